@@ -1,0 +1,1 @@
+//! The hand-off to a debugger, over the remote serial protocol.

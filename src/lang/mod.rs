@@ -1,0 +1,3 @@
+//! The property language: grammar, syntax tree and diagnostics.
+
+pub mod ast;

@@ -1,0 +1,48 @@
+//! The contract between a trampoline and the compiled code that it calls.
+//!
+//! A trampoline steps over the red zone, builds a frame, points r15 at it, aligns the stack down to 16 bytes and calls
+//! each [`Step`] as a System V function with no arguments. A step leaves r15 alone.
+
+/// Offset of a general register, by its DWARF number. The slot of rsp holds the program's own value.
+pub const fn register(number: u8) -> i32 {
+    8 * number as i32
+}
+
+/// The flags, in a form that is the trampoline's own.
+pub const FLAGS: i32 = 128;
+/// The base of `fs`.
+pub const THREAD_POINTER: i32 = 136;
+/// Belongs to the step: set when a read of the program's memory fails.
+pub const FAULT: i32 = 144;
+/// Two words that depend on the door: a branch's destination, or a watched variable's old and new value.
+pub const OPERANDS: [i32; 2] = [152, 160];
+/// The program's MXCSR, and four spare bytes.
+pub const MXCSR: i32 = 168;
+
+/// Offset of the 16 bytes of an XMM register. A frame ends after the last one that it holds.
+pub const fn vector(number: u8) -> i32 {
+    176 + 16 * number as i32
+}
+
+/// The size of a frame that holds every register.
+pub const FULL_SIZE: usize = vector(16) as usize;
+
+/// Where the return address into the trampoline is while a step runs on this frame.
+pub const fn return_slot(frame: u64) -> u64 {
+    (frame & !15).wrapping_sub(8)
+}
+
+/// Compiled code to call at a probe, and what it needs of the trampoline.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Step {
+    pub address: u64,
+    /// General registers that it reads from the frame, a bit for each DWARF number.
+    pub reads: u16,
+    /// General registers that it, or anything that it calls, may leave changed.
+    pub clobbers: u16,
+    /// XMM registers that it reads from the frame or may change. If any, it runs under the default MXCSR.
+    pub vectors: u16,
+    pub reads_thread_pointer: bool,
+    /// The probed instruction is a jump, and the first operand must hold its destination.
+    pub reads_destination: bool,
+}

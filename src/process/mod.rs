@@ -1,0 +1,1 @@
+//! ptrace: threads, signals, memory, fork and exec.

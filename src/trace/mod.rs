@@ -1,0 +1,1 @@
+//! Readers for traces in JSON Lines and CSV.
