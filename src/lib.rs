@@ -6,5 +6,6 @@ pub mod lang;
 pub mod probe;
 pub mod process;
 pub mod report;
+pub mod stock;
 pub mod symbols;
 pub mod trace;

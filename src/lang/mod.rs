@@ -1,3 +1,72 @@
 //! The property language: grammar, syntax tree and diagnostics.
 
+mod action;
 pub mod ast;
+mod automaton;
+mod diagnostic;
+mod event;
+mod expression;
+mod literal;
+mod query;
+mod syntax;
+
+pub use diagnostic::{Diagnostic, nearest};
+
+use crate::stock;
+use anyhow::{Context, anyhow, ensure};
+use ast::{Property, Source};
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+pub const MAX_SLICE_NAMES: usize = 8;
+pub const MAX_STATES: usize = 250;
+pub const MAX_VARIABLES: usize = 64;
+pub const MAX_PARAMETERS: usize = 16;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// Parses and checks a file's text. A file without `property` blocks is one property with the default name.
+pub fn parse(file_name: &str, default_property_name: &str, text: &str) -> Result<Vec<Property>, Diagnostic> {
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    automaton::properties(&Arc::new(Source { name: file_name.to_owned(), text }), default_property_name)
+}
+
+/// Reads a property file or a stock property. A stock name always means the stock property, whatever the working
+/// directory holds: `./heap` is the file.
+pub fn load(file_or_stock_name: &str) -> anyhow::Result<Vec<Property>> {
+    let name = file_or_stock_name;
+    if let Some(stock) = stock::find(name) {
+        return Ok(parse(&format!("{name}.prop"), name, stock.text)?);
+    }
+    let mut bytes = Vec::new();
+    match File::open(name).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Err(not_found(name)),
+        result => result.with_context(|| format!("cannot read the property file {name}"))?,
+    };
+    ensure!(!bytes.contains(&0), "{name} is not a property file: it is binary, or text that is not in UTF-8");
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is larger than 1 MiB, the limit for a property file");
+    let text = String::from_utf8(bytes).with_context(|| format!("{name} is not UTF-8 text"))?;
+    let stem = Path::new(name).file_stem().unwrap_or_default().to_string_lossy();
+    Ok(parse(name, &stem, &text)?)
+}
+
+fn not_found(name: &str) -> anyhow::Error {
+    let stock: Vec<&str> = stock::all().map(|stock| stock.name).collect();
+    let directory = Path::new(name).parent().unwrap_or(Path::new(""));
+    let files = Path::new(".").join(directory).read_dir().into_iter().flatten().flatten();
+    let files = files.map(|entry| directory.join(entry.file_name()).to_string_lossy().into_owned());
+    let candidates: Vec<String> =
+        files.filter(|file| file.ends_with(".prop")).chain(stock.iter().map(|&name| name.to_owned())).collect();
+    let with_or_without_suffix = name.strip_suffix(".prop").map_or_else(|| format!("{name}.prop"), str::to_owned);
+    let question = if candidates.contains(&with_or_without_suffix) {
+        Some(format!("did you mean `{with_or_without_suffix}`?"))
+    } else {
+        diagnostic::did_you_mean(name, &candidates)
+    };
+    let question = question.map(|question| format!("; {question}")).unwrap_or_default();
+    anyhow!(
+        "there is no property file or stock property `{name}`{question}\nthe stock properties are {}",
+        stock.join(", ")
+    )
+}

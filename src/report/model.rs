@@ -1,5 +1,7 @@
 //! What a run found, in a form that knows nothing of how it was found.
 
+use std::fmt;
+
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     pub properties: Vec<Summary>,
@@ -106,4 +108,25 @@ pub struct Frame {
     pub line: Option<u32>,
     /// The path of the executable or library.
     pub module: Option<String>,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Satisfied => "satisfied",
+            Self::Inconclusive => "inconclusive",
+            Self::Unchecked => "unchecked",
+            Self::Violated => "violated",
+        })
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(match self {
+            Self::State => "state",
+            Self::Pending => "pending",
+            Self::Undefined => "undefined",
+        })
+    }
 }

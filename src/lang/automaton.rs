@@ -1,0 +1,168 @@
+//! Builds properties from the parse tree, and checks the names that they declare.
+
+use super::ast::{Branch, Expr, ExprKind, Name, Property, Source, Span, State, Transition, UnaryOp, Variable};
+use super::expression::Scope;
+use super::syntax::{Pair, Parsed, Rule, child, children, name, parse_tree, part, span};
+use super::{Diagnostic, MAX_SLICE_NAMES, MAX_STATES, MAX_VARIABLES};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub fn properties(source: &Arc<Source>, default_name: &str) -> Parsed<Vec<Property>> {
+    let scope = Scope { source, variables: &[], parameters: &[], after: false };
+    let (blocks, items): (Vec<Pair>, Vec<Pair>) =
+        parse_tree(source)?.partition(|pair| pair.as_rule() == Rule::property);
+    if blocks.is_empty() {
+        return Ok(vec![property(scope, &Name { text: default_name.to_owned(), span: Span::default() }, &items)?]);
+    }
+    let mut names = Vec::new();
+    for block in &blocks {
+        let written = child(block, Rule::property_name).unwrap_or_else(|| part(block, Rule::string));
+        names.push(Name { text: scope.spelling(&written)?, span: span(&written) });
+    }
+    check_names(source, &names, "property", usize::MAX)?;
+    let bodies = blocks.into_iter().map(|block| block.into_inner().collect::<Vec<_>>());
+    names.iter().zip(bodies).map(|(name, items)| property(scope, name, &items)).collect()
+}
+
+/// Refuses a name that is declared twice, and more than `limit` names.
+pub fn check_names<'a>(
+    source: &Arc<Source>,
+    names: impl IntoIterator<Item = &'a Name>,
+    noun: &str,
+    limit: usize,
+) -> Parsed<()> {
+    let mut seen = HashMap::new();
+    for name in names {
+        if let Some(first) = seen.insert(&name.text, name.span) {
+            return Err(Diagnostic::new(source, name.span, format!("{noun} `{}` is declared twice", name.text))
+                .help(format!("the first is at {}", source.location(first))));
+        }
+        if seen.len() > limit {
+            return Err(Diagnostic::new(source, name.span, format!("too many {noun}s: the limit is {limit}")));
+        }
+    }
+    Ok(())
+}
+
+fn property(scope: Scope, own_name: &Name, items: &[Pair]) -> Parsed<Property> {
+    let source = scope.source;
+    let all = |rule| items.iter().filter(move |item| item.as_rule() == rule);
+    if let Some(second) = all(Rule::slice).nth(1) {
+        return Err(scope
+            .error(span(&part(second, Rule::kw_slice)), "a property has only one `slice on`")
+            .help("list the names together: `slice on a, b`"));
+    }
+    let slice: Vec<Name> =
+        all(Rule::slice).flat_map(|item| children(item, Rule::name)).map(|pair| name(&pair)).collect();
+    check_names(source, &slice, "slice name", MAX_SLICE_NAMES)?;
+
+    let definitions: Vec<Pair> = all(Rule::initialization).flat_map(|item| children(item, Rule::definition)).collect();
+    let variables = variables(scope, &definitions, &slice)?;
+
+    let names: Vec<Name> = all(Rule::state).map(|state| name(&part(state, Rule::name))).collect();
+    check_names(source, &names, "state", MAX_STATES)?;
+    if names.is_empty() {
+        return Err(scope
+            .error(own_name.span, format!("property `{}` has no states", own_name.text))
+            .help("start with `state init accepting { transition { event f() success init } }`"));
+    }
+    let builder = StateBuilder { scope: Scope { variables: &variables, ..scope }, names: &names };
+    let states = all(Rule::state).map(|state| builder.state(state)).collect::<Parsed<_>>()?;
+    Ok(Property { name: own_name.text.clone(), source: Arc::clone(source), slice, variables, states })
+}
+
+fn variables(scope: Scope, definitions: &[Pair], slice: &[Name]) -> Parsed<Vec<Variable>> {
+    let names: Vec<Name> = definitions.iter().map(|definition| name(&part(definition, Rule::name))).collect();
+    check_names(scope.source, &names, "variable", MAX_VARIABLES)?;
+    let mut variables = Vec::new();
+    for (name, definition) in names.into_iter().zip(definitions) {
+        if slice.iter().any(|key| key.text == name.text) {
+            return Err(scope
+                .error(name.span, format!("`{}` is already a slice name", name.text))
+                .help("give the variable another name"));
+        }
+        let scope = Scope { variables: &variables, ..scope };
+        let initial = scope.expression(&part(definition, Rule::expression))?;
+        check_constant(scope, &initial)?;
+        variables.push(Variable { name, initial });
+    }
+    Ok(variables)
+}
+
+fn check_constant(scope: Scope, expr: &Expr) -> Parsed<()> {
+    let earlier = || scope.variables.iter().map(|variable| &variable.name.text);
+    match &expr.kind {
+        ExprKind::Integer(_) | ExprKind::Float(_) | ExprKind::Text(_) => Ok(()),
+        ExprKind::Name(text) if earlier().any(|name| name == text) => Ok(()),
+        ExprKind::Unary(UnaryOp::Not | UnaryOp::Negate | UnaryOp::Complement, _) | ExprKind::Binary(..) => {
+            expr.operands().try_for_each(|operand| check_constant(scope, operand))
+        }
+        _ => Err(scope
+            .error(expr.span, "an initial value can use only literals and earlier variables")
+            .suggest(scope.source.excerpt(expr.span), earlier())),
+    }
+}
+
+struct StateBuilder<'a> {
+    scope: Scope<'a>,
+    names: &'a [Name],
+}
+
+impl StateBuilder<'_> {
+    fn state(&self, pair: &Pair) -> Parsed<State> {
+        let non_accepting = child(pair, Rule::non_accepting);
+        if let Some(word) = &non_accepting
+            && child(pair, Rule::accepting).is_some()
+        {
+            return Err(self.scope.error(span(word), "a state is either accepting or non-accepting, not both"));
+        }
+        let is_final = child(pair, Rule::is_final);
+        if let Some(word) = &is_final
+            && child(pair, Rule::transition).is_some()
+        {
+            return Err(self
+                .scope
+                .error(span(word), "a final state ends its instance, so it cannot have transitions")
+                .help("remove `final`, or move the transitions to the initial state"));
+        }
+        Ok(State {
+            name: name(&part(pair, Rule::name)),
+            accepting: non_accepting.is_none(),
+            is_final: is_final.is_some(),
+            hook: child(pair, Rule::hook).map(|hook| name(&part(&hook, Rule::name))),
+            transitions: children(pair, Rule::transition).map(|pair| self.transition(&pair)).collect::<Parsed<_>>()?,
+        })
+    }
+
+    fn transition(&self, pair: &Pair) -> Parsed<Transition> {
+        let written = part(pair, Rule::event);
+        let event = Scope { variables: &[], ..self.scope }.event(&written)?;
+        let scope =
+            Scope { parameters: &event.parameters, after: child(&written, Rule::after).is_some(), ..self.scope };
+        let guard =
+            child(pair, Rule::guard).map(|guard| scope.expression(&part(&guard, Rule::expression))).transpose()?;
+        let success = self.branch(scope, pair, Rule::success)?;
+        let failure = self.branch(scope, pair, Rule::failure)?;
+        if success.is_none() && failure.is_none() {
+            return Err(scope
+                .error(event.span, "this transition leads nowhere")
+                .help("add `success STATE` or `failure STATE`"));
+        }
+        Ok(Transition { event, guard, success, failure })
+    }
+
+    fn branch(&self, scope: Scope, transition: &Pair, outcome: Rule) -> Parsed<Option<Branch>> {
+        let mut branches = children(transition, outcome);
+        let Some(pair) = branches.next() else { return Ok(None) };
+        if let Some(second) = branches.next() {
+            return Err(scope.error(span(&second), "this transition already has a branch for that outcome"));
+        }
+        let actions = child(&pair, Rule::block).map_or(Ok(Vec::new()), |block| scope.actions(&block, 0))?;
+        let wanted = name(&part(&pair, Rule::name));
+        let names = || self.names.iter().map(|name| &name.text);
+        let target = names().position(|name| *name == wanted.text).ok_or_else(|| {
+            scope.error(wanted.span, format!("there is no state `{}`", wanted.text)).suggest(&wanted.text, names())
+        })?;
+        Ok(Some(Branch { actions, target }))
+    }
+}

@@ -1,0 +1,113 @@
+//! Builds an event and its parameters.
+
+use super::MAX_PARAMETERS;
+use super::ast::{Event, ExprKind, Function, Name, Parameter, Trigger, TypeName};
+use super::automaton::check_names;
+use super::expression::Scope;
+use super::literal;
+use super::syntax::{Pair, Parsed, Rule, child, children, name, part, span};
+
+const TYPES: [(&str, TypeName); 15] = [
+    ("int", TypeName::Int),
+    ("long", TypeName::Sized { bytes: 8, signed: true }),
+    ("i8", TypeName::Sized { bytes: 1, signed: true }),
+    ("i16", TypeName::Sized { bytes: 2, signed: true }),
+    ("i32", TypeName::Sized { bytes: 4, signed: true }),
+    ("i64", TypeName::Sized { bytes: 8, signed: true }),
+    ("u8", TypeName::Sized { bytes: 1, signed: false }),
+    ("u16", TypeName::Sized { bytes: 2, signed: false }),
+    ("u32", TypeName::Sized { bytes: 4, signed: false }),
+    ("u64", TypeName::Sized { bytes: 8, signed: false }),
+    ("ptr", TypeName::Ptr),
+    ("bool", TypeName::Bool),
+    ("float", TypeName::Float),
+    ("double", TypeName::Double),
+    ("str", TypeName::Str),
+];
+
+impl Scope<'_> {
+    pub fn event(&self, pair: &Pair) -> Parsed<Event> {
+        let after = child(pair, Rule::after);
+        let subject = child(pair, Rule::watch).or_else(|| child(pair, Rule::line));
+        if let Some(after) = &after {
+            if subject.is_some() {
+                return Err(self.error(span(after), "`after` applies only to functions"));
+            }
+            if child(pair, Rule::before).is_some() {
+                return Err(self.error(span(after), "an event is either `before` or `after`, not both"));
+            }
+        }
+        let subject = subject.unwrap_or_else(|| part(pair, Rule::function));
+        let scope = Scope { after: after.is_some(), ..*self };
+        let parameters = children(pair, Rule::parameters)
+            .flat_map(|list| children(&list, Rule::parameter))
+            .map(|parameter| scope.parameter(&parameter))
+            .collect::<Parsed<Vec<_>>>()?;
+        check_names(self.source, parameters.iter().map(|parameter| &parameter.name), "parameter", MAX_PARAMETERS)?;
+        let written = child(&subject, Rule::place).unwrap_or_else(|| subject.clone());
+        Ok(Event {
+            trigger: scope.trigger(&subject)?,
+            optional: child(pair, Rule::optional).is_some(),
+            parameters,
+            span: self.source.trim(span(&written)),
+        })
+    }
+
+    fn trigger(&self, subject: &Pair) -> Parsed<Trigger> {
+        match subject.as_rule() {
+            Rule::watch => {
+                let place = part(subject, Rule::place).as_str().to_owned();
+                Ok(if child(subject, Rule::kw_write).is_some() { Trigger::Write(place) } else { Trigger::Read(place) })
+            }
+            Rule::line => {
+                let number = part(subject, Rule::integer);
+                let Ok(line @ 1..) = u32::try_from(literal::integer(self.source, &number)?) else {
+                    return Err(self.error(span(&number), "no file has a line with this number"));
+                };
+                Ok(Trigger::Line { file: self.spelling(&part(subject, Rule::string))?, line })
+            }
+            _ => {
+                let words = subject.clone().into_inner().filter(|word| word.as_rule() != Rule::colon);
+                let mut words = words.map(|word| self.spelling(&word)).collect::<Parsed<Vec<_>>>()?;
+                let function = Function { name: words.pop().unwrap_or_default(), library: words.pop() };
+                Ok(if self.after { Trigger::Return(function) } else { Trigger::Call(function) })
+            }
+        }
+    }
+
+    /// A name that may be quoted.
+    pub fn spelling(&self, pair: &Pair) -> Parsed<String> {
+        match pair.as_rule() {
+            Rule::string if pair.as_str() == "\"\"" => Err(self.error(span(pair), "this name is empty")),
+            Rule::string => literal::text(self.source, pair),
+            _ => Ok(pair.as_str().to_owned()),
+        }
+    }
+
+    fn parameter(&self, pair: &Pair) -> Parsed<Parameter> {
+        let value = self.expression(&part(pair, Rule::expression))?;
+        let own_name = |text: &str| Name { text: text.to_owned(), span: value.span };
+        let name = match (child(pair, Rule::name), &value.kind) {
+            (Some(given), _) => name(&given),
+            (None, ExprKind::Name(text)) => own_name(text),
+            (None, ExprKind::Returned) => own_name("ret"),
+            (None, ExprKind::Thread) => own_name("thread"),
+            (None, _) => {
+                let help = format!("write `{} as NAME`", self.source.excerpt(value.span));
+                return Err(self.error(value.span, "this parameter needs a name").help(help));
+            }
+        };
+        let declared = child(pair, Rule::type_name).map(|written| self.type_name(&written)).transpose()?;
+        Ok(Parameter { name, value, declared })
+    }
+
+    fn type_name(&self, written: &Pair) -> Parsed<TypeName> {
+        let text = written.as_str();
+        TYPES.iter().find(|(name, _)| *name == text).map(|&(_, meant)| meant).ok_or_else(|| {
+            let names = TYPES.map(|(name, _)| name);
+            self.error(span(written), format!("there is no type `{text}`"))
+                .suggest(text, names)
+                .help(format!("the types are {}", names.join(", ")))
+        })
+    }
+}

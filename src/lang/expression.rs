@@ -1,0 +1,247 @@
+//! Builds expressions from the grammar's flat lists of operands and operators.
+
+use super::ast::{BinaryOp, Expr, ExprKind, Parameter, Source, Span, UnaryOp, Variable};
+use super::syntax::{Pair, Parsed, Rule, children, name, part, span};
+use super::{Diagnostic, literal};
+use std::sync::Arc;
+
+/// No tree is higher, so passes over one may recurse.
+const MAX_HEIGHT: usize = 200;
+/// The middle of `a < b < c` is copied, so nested chains would double the tree at each level.
+const MAX_COPIED_NODES: usize = 256;
+const MAX_ARGUMENT: usize = 127;
+
+/// How tightly an operator binds, in Python's order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Level {
+    Whole,
+    Implication,
+    Or,
+    And,
+    Not,
+    Comparison,
+    BitOr,
+    BitXor,
+    BitAnd,
+    Shift,
+    Sum,
+    Product,
+    Prefix,
+}
+
+/// Where an expression stands, which decides what it may mention.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub source: &'a Arc<Source>,
+    pub variables: &'a [Variable],
+    pub parameters: &'a [Parameter],
+    pub after: bool,
+}
+
+type Tokens<'t, 'p> = &'t [Pair<'p>];
+
+impl Scope<'_> {
+    pub fn error(&self, span: Span, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(self.source, span, message)
+    }
+
+    pub fn expression(&self, pair: &Pair) -> Parsed<Expr> {
+        self.nested(pair, 0)
+    }
+
+    /// Builds a run of an expression's children that starts and ends with an operand.
+    pub fn sequence(&self, mut tokens: Tokens) -> Parsed<Expr> {
+        self.above(Level::Whole, &mut tokens, 0)
+    }
+
+    pub fn binary(&self, operator: BinaryOp, left: Expr, right: Expr) -> Parsed<Expr> {
+        let span = Span { start: left.span.start, end: right.span.end };
+        self.node(ExprKind::Binary(operator, Box::new(left), Box::new(right)), span)
+    }
+
+    fn nested(&self, pair: &Pair, depth: usize) -> Parsed<Expr> {
+        let tokens: Vec<Pair> = pair.clone().into_inner().collect();
+        self.above(Level::Whole, &mut tokens.as_slice(), depth + 1)
+    }
+
+    fn node(&self, kind: ExprKind, span: Span) -> Parsed<Expr> {
+        let expr = Expr { kind, span };
+        if height(&expr) > MAX_HEIGHT { Err(self.too_deep(span)) } else { Ok(expr) }
+    }
+
+    fn too_deep(&self, span: Span) -> Diagnostic {
+        self.error(Span { start: span.start, end: span.start }, "this expression is too long or too deeply nested")
+            .help(format!("the limit is {MAX_HEIGHT} operators in a row; group them with parentheses"))
+    }
+
+    /// Consumes an operand and all the operators after it that bind tighter than `floor`.
+    fn above(&self, floor: Level, tokens: &mut Tokens, depth: usize) -> Parsed<Expr> {
+        let mut left = self.operand(tokens, depth)?;
+        let mut last_compared = None;
+        while let Some((operator, level)) = tokens.first().map(|token| infix(token.as_str()))
+            && level > floor
+        {
+            tokens.split_off_first();
+            let right_floor = if level == Level::Implication { Level::Whole } else { level };
+            let right = self.above(right_floor, tokens, depth + 1)?;
+            left = match level {
+                Level::Comparison => self.compare(operator, left, right, &mut last_compared)?,
+                Level::Implication => {
+                    let span = left.span;
+                    self.binary(operator, self.node(ExprKind::Unary(UnaryOp::Not, Box::new(left)), span)?, right)?
+                }
+                _ => self.binary(operator, left, right)?,
+            };
+        }
+        Ok(left)
+    }
+
+    fn compare(&self, operator: BinaryOp, left: Expr, right: Expr, last: &mut Option<Expr>) -> Parsed<Expr> {
+        match last.replace(right.clone()) {
+            None => self.binary(operator, left, right),
+            Some(middle) if size(&middle) > MAX_COPIED_NODES => Err(self
+                .error(middle.span, "the middle of this chained comparison is too long")
+                .help("write `a < b and b < c`, or name it as a parameter")),
+            Some(middle) => self.binary(BinaryOp::And, left, self.binary(operator, middle, right)?),
+        }
+    }
+
+    fn operand(&self, tokens: &mut Tokens, depth: usize) -> Parsed<Expr> {
+        let first = tokens.split_off_first().expect("the grammar puts an operand after each operator");
+        let start = span(first).start;
+        if depth > MAX_HEIGHT {
+            return Err(self.too_deep(span(first)));
+        }
+        if first.as_rule() == Rule::prefix {
+            let (operator, level) = prefix(first.as_str());
+            let operand = self.above(level, tokens, depth + 1)?;
+            let end = operand.span.end;
+            return self.node(ExprKind::Unary(operator, Box::new(operand)), Span { start, end });
+        }
+        let mut expr = self.node(self.primary(first, depth)?, span(first))?;
+        while let Some(suffix) = tokens.first().filter(|token| token.as_rule() != Rule::infix) {
+            let kind = match suffix.as_rule() {
+                Rule::field => ExprKind::Field(Box::new(expr), name(&part(suffix, Rule::field_name))),
+                _ => ExprKind::Index(Box::new(expr), Box::new(self.nested(&part(suffix, Rule::expression), depth)?)),
+            };
+            expr = self.node(kind, Span { start, end: span(suffix).end })?;
+            tokens.split_off_first();
+        }
+        Ok(expr)
+    }
+
+    fn primary(&self, pair: &Pair, depth: usize) -> Parsed<ExprKind> {
+        match pair.as_rule() {
+            Rule::integer => literal::integer(self.source, pair).map(ExprKind::Integer),
+            Rule::float => literal::float(self.source, pair).map(ExprKind::Float),
+            Rule::string => literal::text(self.source, pair).map(ExprKind::Text),
+            Rule::character => literal::text(self.source, pair).map(|text| match text.as_bytes() {
+                &[byte] => ExprKind::Integer(byte.into()),
+                _ => ExprKind::Text(text),
+            }),
+            Rule::argument => match pair.as_str()["arg".len()..].trim().parse() {
+                Ok(position @ ..=MAX_ARGUMENT) => Ok(ExprKind::Argument(position)),
+                _ => Err(self.error(span(pair), format!("arguments are numbered from 0 to {MAX_ARGUMENT}"))),
+            },
+            Rule::call => self.call(pair, depth),
+            Rule::group => Ok(self.nested(&self.sole(pair)?, depth)?.kind),
+            _ => self.word(pair),
+        }
+    }
+
+    /// The one expression between a pair of parentheses.
+    pub fn sole<'p>(&self, group: &Pair<'p>) -> Parsed<Pair<'p>> {
+        let mut expressions = children(group, Rule::expression);
+        match (expressions.next(), expressions.next()) {
+            (Some(only), None) => Ok(only),
+            _ => Err(self.error(span(group), "expected one expression between these parentheses")),
+        }
+    }
+
+    fn call(&self, pair: &Pair, depth: usize) -> Parsed<ExprKind> {
+        let callee = part(pair, Rule::callee);
+        match callee.as_str() {
+            "old" => {
+                self.require_after(&callee)?;
+                Ok(ExprKind::Old(Box::new(self.nested(&self.sole(&part(pair, Rule::group))?, depth)?)))
+            }
+            text @ ("str" | "hex") => Err(self.error(span(&callee), format!("`{text}()` only makes text for `print`"))),
+            other => Err(self
+                .error(span(&callee), format!("cannot call `{other}`: functions and specs are not supported"))
+                .help("an expression can read the program's memory, but never runs its code")),
+        }
+    }
+
+    fn word(&self, pair: &Pair) -> Parsed<ExprKind> {
+        let text = pair.as_str();
+        let variables = self.variables.iter().map(|variable| &variable.name);
+        let is_declared =
+            variables.chain(self.parameters.iter().map(|parameter| &parameter.name)).any(|name| name.text == text);
+        Ok(match text {
+            _ if is_declared => ExprKind::Name(text.to_owned()),
+            "true" | "True" => ExprKind::Integer(1),
+            "false" | "False" | "NULL" | "null" | "nullptr" | "nil" | "None" => ExprKind::Integer(0),
+            "thread" => ExprKind::Thread,
+            "ret" => self.require_after(pair).map(|()| ExprKind::Returned)?,
+            _ => ExprKind::Name(text.to_owned()),
+        })
+    }
+
+    fn require_after(&self, word: &Pair) -> Parsed<()> {
+        if self.after {
+            return Ok(());
+        }
+        Err(self
+            .error(span(word), format!("`{}` has a value only when a function returns", word.as_str()))
+            .help("use it in an `after event`"))
+    }
+}
+
+/// The operator of an assignment such as `+=`.
+pub fn updating_operator(text: &str) -> BinaryOp {
+    infix(text.trim_end_matches('=')).0
+}
+
+fn infix(text: &str) -> (BinaryOp, Level) {
+    match text {
+        "=>" => (BinaryOp::Or, Level::Implication),
+        "or" | "||" => (BinaryOp::Or, Level::Or),
+        "and" | "&&" => (BinaryOp::And, Level::And),
+        "==" => (BinaryOp::Equal, Level::Comparison),
+        "!=" => (BinaryOp::NotEqual, Level::Comparison),
+        "<" => (BinaryOp::Less, Level::Comparison),
+        "<=" => (BinaryOp::LessOrEqual, Level::Comparison),
+        ">" => (BinaryOp::Greater, Level::Comparison),
+        ">=" => (BinaryOp::GreaterOrEqual, Level::Comparison),
+        "|" => (BinaryOp::BitOr, Level::BitOr),
+        "^" => (BinaryOp::BitXor, Level::BitXor),
+        "&" => (BinaryOp::BitAnd, Level::BitAnd),
+        "<<" => (BinaryOp::ShiftLeft, Level::Shift),
+        ">>" => (BinaryOp::ShiftRight, Level::Shift),
+        "+" => (BinaryOp::Add, Level::Sum),
+        "-" => (BinaryOp::Subtract, Level::Sum),
+        "*" => (BinaryOp::Multiply, Level::Product),
+        "/" => (BinaryOp::Divide, Level::Product),
+        _ => (BinaryOp::Remainder, Level::Product),
+    }
+}
+
+/// `not` binds as in Python and `!` as in C.
+fn prefix(text: &str) -> (UnaryOp, Level) {
+    match text {
+        "not" => (UnaryOp::Not, Level::Not),
+        "!" => (UnaryOp::Not, Level::Prefix),
+        "-" => (UnaryOp::Negate, Level::Prefix),
+        "~" => (UnaryOp::Complement, Level::Prefix),
+        "*" => (UnaryOp::Dereference, Level::Prefix),
+        _ => (UnaryOp::AddressOf, Level::Prefix),
+    }
+}
+
+fn height(expr: &Expr) -> usize {
+    1 + expr.operands().map(height).max().unwrap_or(0)
+}
+
+fn size(expr: &Expr) -> usize {
+    1 + expr.operands().map(size).sum::<usize>()
+}

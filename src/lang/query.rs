@@ -1,0 +1,75 @@
+//! Questions that other modules ask of the syntax tree.
+
+use super::ast::{Expr, ExprKind, Function, Property, Source, Span, Trigger};
+use std::fmt;
+
+impl Source {
+    pub fn excerpt(&self, span: Span) -> &str {
+        self.text.get(span.start..span.end).unwrap_or_default()
+    }
+
+    /// `queue.prop:12`.
+    pub fn location(&self, span: Span) -> String {
+        let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+        format!("{}:{line}", self.name)
+    }
+
+    /// A rule that ends in an absent option also spans the blanks after it.
+    pub(super) fn trim(&self, span: Span) -> Span {
+        Span { end: span.start + self.excerpt(span).trim_end().len(), ..span }
+    }
+}
+
+impl Property {
+    /// For each state, whether some path leads there from `state`. The empty path counts.
+    pub fn reachable_from(&self, state: usize) -> Vec<bool> {
+        let mut reached = vec![false; self.states.len()];
+        let mut pending = vec![state];
+        while let Some(next) = pending.pop() {
+            if !std::mem::replace(&mut reached[next], true) {
+                let transitions = self.states[next].transitions.iter();
+                let branches = transitions.flat_map(|transition| transition.success.iter().chain(&transition.failure));
+                pending.extend(branches.map(|branch| branch.target));
+            }
+        }
+        reached
+    }
+
+    /// Whether entering `state` is a violation: no accepting state can be reached from it.
+    pub fn is_trap(&self, state: usize) -> bool {
+        !self.states.iter().zip(self.reachable_from(state)).any(|(state, reached)| reached && state.accepting)
+    }
+}
+
+impl Expr {
+    /// The expressions directly inside this one, left to right.
+    pub fn operands(&self) -> impl Iterator<Item = &Expr> {
+        let operands = match &self.kind {
+            ExprKind::Old(only) | ExprKind::Unary(_, only) | ExprKind::Field(only, _) => [Some(only), None],
+            ExprKind::Binary(_, left, right) | ExprKind::Index(left, right) => [Some(left), Some(right)],
+            _ => [None, None],
+        };
+        operands.into_iter().flatten().map(Box::as_ref)
+    }
+}
+
+impl fmt::Display for Function {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match &self.library {
+            Some(library) => write!(formatter, "\"{library}\":{}", self.name),
+            None => formatter.write_str(&self.name),
+        }
+    }
+}
+
+impl fmt::Display for Trigger {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Call(function) => write!(formatter, "{function}"),
+            Self::Return(function) => write!(formatter, "after {function}"),
+            Self::Write(place) => write!(formatter, "write {place}"),
+            Self::Read(place) => write!(formatter, "read {place}"),
+            Self::Line { file, line } => write!(formatter, "line {file}:{line}"),
+        }
+    }
+}

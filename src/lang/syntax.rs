@@ -1,0 +1,204 @@
+//! From text to pest's parse tree, with syntax errors in plain words.
+
+use super::Diagnostic;
+use super::ast::{Name, Source, Span};
+use pest::Parser;
+use pest::error::{ErrorVariant, InputLocation};
+use std::sync::Arc;
+
+/// Bounds the recursion of the parser, and of every pass over nested actions.
+const MAX_BRACKETS: usize = 64;
+const QUANTIFIERS: [&str; 7] = ["forall", "exists", "sum", "product", "count", "max", "min"];
+
+#[derive(pest_derive::Parser)]
+#[grammar = "lang/grammar.pest"]
+struct Grammar;
+
+pub type Pair<'a> = pest::iterators::Pair<'a, Rule>;
+pub type Parsed<T> = Result<T, Diagnostic>;
+
+pub fn parse_tree(source: &Arc<Source>) -> Parsed<impl Iterator<Item = Pair<'_>>> {
+    let unclosed = scan(source)?;
+    let file = Grammar::parse(Rule::file, &source.text).map_err(|error| {
+        let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;
+        match (error.variant, unclosed) {
+            (_, Some(open)) if at == source.text.len() => {
+                Diagnostic::new(source, open, format!("this `{}` is never closed", source.excerpt(open)))
+            }
+            (ErrorVariant::ParsingError { positives, .. }, _) => explain(source, at, &positives),
+            (ErrorVariant::CustomError { .. }, _) => too_deep(source, Span { start: at, end: at }),
+        }
+    })?;
+    Ok(file.flat_map(Pair::into_inner))
+}
+
+pub fn span(pair: &Pair) -> Span {
+    Span { start: pair.as_span().start(), end: pair.as_span().end() }
+}
+
+pub fn name(pair: &Pair) -> Name {
+    Name { text: pair.as_str().to_owned(), span: span(pair) }
+}
+
+pub fn children<'a>(pair: &Pair<'a>, rule: Rule) -> impl Iterator<Item = Pair<'a>> + use<'a> {
+    pair.clone().into_inner().filter(move |child| child.as_rule() == rule)
+}
+
+pub fn child<'a>(pair: &Pair<'a>, rule: Rule) -> Option<Pair<'a>> {
+    children(pair, rule).next()
+}
+
+/// A child that the grammar makes mandatory.
+pub fn part<'a>(pair: &Pair<'a>, rule: Rule) -> Pair<'a> {
+    child(pair, rule).expect("the grammar requires this part")
+}
+
+pub fn unsupported(source: &Arc<Source>, span: Span, what: &str) -> Diagnostic {
+    Diagnostic::new(source, span, format!("{what} are not supported"))
+        .help("write the rule as an automaton, with guards over its variables and the program's memory")
+}
+
+fn too_deep(source: &Arc<Source>, span: Span) -> Diagnostic {
+    Diagnostic::new(source, span, "brackets are nested too deeply").help(format!("the limit is {MAX_BRACKETS} levels"))
+}
+
+fn is_word(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
+}
+
+/// The word or single character that `text` starts with.
+fn first_token(text: &str) -> &str {
+    let word = text.find(|character| !is_word(character)).unwrap_or(text.len());
+    &text[..word.max(text.chars().next().map_or(0, char::len_utf8))]
+}
+
+/// Finds what the grammar cannot: deep nesting, open strings, and a `#xs` that it would skip as a comment.
+/// Returns the innermost bracket that is left open.
+fn scan(source: &Arc<Source>) -> Parsed<Option<Span>> {
+    let mut open = Vec::new();
+    let (mut start, mut previous) = (0, "");
+    while start < source.text.len() {
+        let rest = &source.text[start..];
+        let mut token = first_token(rest);
+        let here = Span { start, end: start + token.len() };
+        let wants_operand = || {
+            ["return", "and", "or", "not", "if"].contains(&previous)
+                || previous.starts_with(|last| "([=<>+-*/%&|^!~".contains(last))
+        };
+        match token {
+            "#" if rest[1..].starts_with(is_word) && wants_operand() => {
+                return Err(unsupported(source, here, "sequences and their lengths"));
+            }
+            _ if token == "#" || rest.starts_with("//") => {
+                start += rest.find('\n').unwrap_or(rest.len());
+                continue;
+            }
+            "/" if rest.starts_with("/*") && rest[2..].starts_with([' ', '*', '\r', '\n']) => {
+                return Err(Diagnostic::new(source, here, "comments start with `//` or `#`, and end with the line"));
+            }
+            "\"" | "'" => {
+                token = quoted(rest)
+                    .ok_or_else(|| Diagnostic::new(source, here, "this quote is not closed on its line"))?;
+            }
+            "(" | "[" | "{" if open.len() == MAX_BRACKETS => return Err(too_deep(source, here)),
+            "(" | "[" | "{" => open.push(here),
+            ")" | "]" | "}" => drop(open.pop()),
+            _ => {}
+        }
+        if !token.trim().is_empty() {
+            previous = token;
+        }
+        start += token.len();
+    }
+    Ok(open.pop())
+}
+
+/// The quoted literal that `text` starts with.
+fn quoted(text: &str) -> Option<&str> {
+    let mut bytes = text.bytes().enumerate().take_while(|&(_, byte)| byte != b'\n');
+    let (_, quote) = bytes.next()?;
+    loop {
+        match bytes.next()? {
+            (_, b'\\') => drop(bytes.next()),
+            (at, byte) if byte == quote => return Some(&text[..=at]),
+            _ => {}
+        }
+    }
+}
+
+fn explain(source: &Arc<Source>, at: usize, rules: &[Rule]) -> Diagnostic {
+    let found = first_token(&source.text[at..]);
+    let here = Span { start: at, end: at + found.len() };
+    let previous = source.text[..at].trim_end().rsplit(|character| !is_word(character)).next().unwrap_or("");
+    let after_operand = rules.contains(&Rule::infix);
+    if found == "spec" || found == "invariant" {
+        return unsupported(source, here, &format!("{found}s"));
+    }
+    if ["∀", "∃", "∑", "∏"].contains(&found)
+        || after_operand && QUANTIFIERS.contains(&previous) && found.starts_with(is_word)
+    {
+        return unsupported(source, here, "quantifiers");
+    }
+    let mut expected: Vec<&str> = Vec::new();
+    for &words in rules.iter().flat_map(|&rule| describe(rule)) {
+        if !expected.contains(&words) {
+            expected.push(words);
+        }
+    }
+    let found_words = if found.is_empty() { "the end of the file".to_owned() } else { format!("`{found}`") };
+    let message = match expected.split_last() {
+        None => format!("did not expect {found_words}"),
+        Some((only, [])) => format!("expected {only}, found {found_words}"),
+        Some((last, others)) => format!("expected {} or {last}, found {found_words}", others.join(", ")),
+    };
+    let diagnostic = Diagnostic::new(source, here, message);
+    match found {
+        "=" if after_operand => diagnostic.help("to compare, write `==`"),
+        ":" if after_operand => diagnostic.help("the body of an `if` goes in braces: `if n > 0 { n = 0 }`"),
+        _ if expected == ["`return`"] => diagnostic.help("a guard is written `{ return CONDITION }`"),
+        _ => diagnostic.suggest(found, expected.iter().filter_map(|words| words.strip_prefix('`')?.strip_suffix('`'))),
+    }
+}
+
+/// What a user would write to begin `rule`.
+fn describe(rule: Rule) -> &'static [&'static str] {
+    use Rule::*;
+    match rule {
+        file => &["`state`", "`slice`", "`initialization`", "`property`"],
+        property | kw_property => &["`property`"],
+        slice | kw_slice => &["`slice`"],
+        initialization | kw_initialization => &["`initialization`"],
+        state | kw_state => &["`state`"],
+        transition | kw_transition => &["`transition`"],
+        event => &["`event`", "`after`", "`before`", "`optional`"],
+        kw_event => &["`event`"],
+        kw_on => &["`on`"],
+        kw_as => &["`as`"],
+        kw_return => &["`return`"],
+        success | kw_success => &["`success`"],
+        failure | kw_failure => &["`failure`"],
+        print | kw_print => &["`print`"],
+        conditional | kw_if => &["`if`"],
+        kw_else | kw_else_if => &["`else`"],
+        accepting => &["`accepting`"],
+        non_accepting => &["`non-accepting`"],
+        is_final => &["`final`"],
+        name | property_name | definition | assignment | place => &["a name"],
+        function | symbol => &["a function's name"],
+        field_name => &["a field's name"],
+        type_name => &["a type"],
+        parameter => &["a parameter"],
+        expression | prefix | float | character | argument | call | callee | path => &["an expression"],
+        infix => &["an operator"],
+        assign | update => &["`=`"],
+        open_brace | guard | block => &["`{`"],
+        close_brace => &["`}`"],
+        open_paren | parameters => &["`(`"],
+        close_paren => &["`)`"],
+        close_bracket => &["`]`"],
+        comma => &["`,`"],
+        colon => &["`:`"],
+        // The rest are optional, or only ever expected beside something more telling.
+        _ => &[],
+    }
+}

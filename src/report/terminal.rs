@@ -1,0 +1,53 @@
+//! Messages on stderr. Each is one write, so that it is not mixed with the program's own output, and a closed stderr
+//! never stops a run.
+
+use super::page::{Page, Tone};
+use super::{Frame, Move, Report, Violation};
+use crate::lang::Diagnostic;
+use crossterm::tty::IsTty;
+use std::fmt::Display;
+use std::io::{self, Write};
+
+pub fn show_violation(violation: &Violation) {
+    show(|page| page.violation(violation));
+}
+
+/// `latest` holds the last events of each property.
+pub fn show_crash(signal_name: &str, thread: i32, backtrace: &[Frame], latest: &[(String, Vec<Move>)]) {
+    show(|page| page.crash(signal_name, thread, backtrace, latest));
+}
+
+pub fn show_summary(report: &Report) {
+    show(|page| page.summary(report));
+}
+
+pub fn note(message: impl Display) {
+    show(|page| page.prefix().paragraph(&message.to_string()));
+}
+
+pub fn show_error(error: &anyhow::Error) {
+    match error.downcast_ref::<Diagnostic>() {
+        Some(diagnostic) => show_diagnostic(diagnostic),
+        None => show(|page| page.prefix().put(Tone::Bad, "error: ").paragraph(&format!("{error:#}"))),
+    }
+}
+
+pub fn show_diagnostic(diagnostic: &Diagnostic) {
+    emit(&(diagnostic.render(wants_colour()) + "\n"));
+}
+
+fn show(compose: impl FnOnce(&mut Page)) {
+    let mut page = Page::new(wants_colour());
+    compose(&mut page);
+    emit(&page.finish());
+}
+
+fn emit(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+fn wants_colour() -> bool {
+    io::stderr().is_tty()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
