@@ -1,3 +1,88 @@
 //! Patches and trampolines, with the knowledge of x86-64 code in one place.
+//!
+//! A *hook* asks for a step to run before an instruction. The patcher moves a *window* of whole instructions around it
+//! into a *trampoline*, and puts a *door* in their place: a jump if possible, or else a breakpoint. Every instruction
+//! start that a jump covers holds an opcode that traps, so whatever arrives there unforeseen (through a jump table, as
+//! a landing pad, out of a signal frame) can be sent on with [`Patcher::redirect`].
+//!
+//! Nothing here knows of ptrace or DWARF, and all addresses are runtime addresses.
 
+mod arena;
+mod emitter;
 pub mod frame;
+mod inspect;
+mod listing;
+mod patcher;
+mod plan;
+mod rewrite;
+mod save;
+mod stub;
+mod trampoline;
+mod window;
+
+use std::ops::Range;
+
+use anyhow::Result;
+
+pub use frame::Step;
+pub use inspect::{Access, Exits, access_before, enters_kernel, exits, instruction_length, registers_written};
+pub use patcher::Patcher;
+pub use stub::{Stub, agent_call_stub};
+
+const INT3: u8 = 0xCC;
+const JUMP: u8 = 0xE9;
+const JUMP_LENGTH: u64 = 5;
+
+/// The address space that is patched.
+pub trait Target {
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()>;
+    /// The mappings in ascending order, widened by the room that the heap and the stack may grow into.
+    fn occupied(&mut self) -> Result<Vec<Range<u64>>>;
+    /// Maps executable memory exactly there.
+    fn map_code(&mut self, range: Range<u64>) -> Result<()>;
+}
+
+/// One contiguous piece of a function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Body {
+    pub address: u64,
+    /// The original bytes: the function, then up to 32 bytes that follow it and belong to no other function.
+    pub code: Vec<u8>,
+    pub length: usize,
+}
+
+/// A step to run before an instruction. Hooks at one address run in the order given.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hook {
+    pub address: u64,
+    pub step: Step,
+    /// The body's direct jumps from these ranges to `address` do not run this hook.
+    pub loops_from: Vec<Range<u64>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    /// A jump wherever one is safe.
+    Auto,
+    /// Breakpoints only.
+    Trap,
+}
+
+/// How a thread gets from the program into a trampoline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Door {
+    Jump,
+    /// With the reason why it is not a jump.
+    Breakpoint(&'static str),
+}
+
+/// What an address in a trampoline means to the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// Every register but rip is the program's, as it would be at `original`. Unless `hooks_done`, entering `original`
+    /// afresh is equivalent to going on.
+    At { original: u64, hooks_done: bool },
+    /// In the middle of a save, a restore or an emulated instruction. If the instruction here can fault on behalf of
+    /// one of the program's, `fault` has that one's address, and what to add to rsp to undo the partial work.
+    Between { fault: Option<(u64, i64)> },
+}

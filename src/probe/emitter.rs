@@ -1,0 +1,145 @@
+//! A buffer of machine code that knows its address and what each part means to the program.
+
+use anyhow::{Context, Result};
+use iced_x86::code_asm::{CodeAssembler, rax};
+use iced_x86::{Code, IcedError, Instruction, OpKind, Register};
+
+use super::listing::decoder;
+use super::{JUMP, Position};
+
+pub const BETWEEN: Position = Position::Between { fault: None };
+/// How much longer `mov rax, imm64; call rax` is than a direct call.
+const FAR_CALL_EXTRA: u64 = 7;
+
+/// A 32-bit offset that ends an instruction and is still to be filled in.
+#[derive(Clone, Copy)]
+pub struct Blank(usize);
+
+pub struct Emitter {
+    base: u64,
+    pub code: Vec<u8>,
+    /// Positions by address, ascending. An address without one is `BETWEEN`.
+    pub positions: Vec<(u64, Position)>,
+    /// The program's addresses that the code refers to by 32-bit offsets.
+    pub references: Vec<u64>,
+    /// How much longer the code could be at another address.
+    pub slack: u64,
+}
+
+impl Emitter {
+    pub fn new(base: u64) -> Self {
+        Self { base, code: Vec::new(), positions: Vec::new(), references: Vec::new(), slack: 0 }
+    }
+
+    pub fn here(&self) -> u64 {
+        self.base + self.code.len() as u64
+    }
+
+    /// Says what the next instruction means, unless that has been said.
+    pub fn mark(&mut self, position: Position) {
+        if self.positions.last().is_none_or(|&(address, _)| address != self.here()) {
+            self.positions.push((self.here(), position));
+        }
+    }
+
+    pub fn assemble(&mut self, write: impl FnOnce(&mut CodeAssembler) -> Result<(), IcedError>) -> Result<()> {
+        let mut assembler = CodeAssembler::new(64)?;
+        write(&mut assembler)?;
+        self.code.extend(assembler.assemble(self.here())?);
+        Ok(())
+    }
+
+    /// Emits an instruction that ends with an offset.
+    pub fn with_blank(&mut self, opcode: &[u8]) -> Blank {
+        self.code.extend(opcode);
+        self.code.extend([0; 4]);
+        Blank(self.code.len())
+    }
+
+    pub fn jump(&mut self) -> Blank {
+        self.with_blank(&[JUMP])
+    }
+
+    /// Emits a jump on the same condition as `branch`, which has these bytes.
+    pub fn jump_like(&mut self, branch: &Instruction, bytes: &[u8]) -> Blank {
+        if branch.is_jcc_short_or_near() {
+            // iced numbers the conditions from 1, in the processor's order.
+            return self.with_blank(&[0x0F, 0x80 + (branch.condition_code() as u8 - 1)]);
+        }
+        // `loop` and `jrcxz` have only a short form:  loop 1f; jmp 2f; 1: jmp destination; 2:
+        self.code.extend(&bytes[..bytes.len() - 1]);
+        self.code.extend([2, 0xEB, 5]);
+        self.jump()
+    }
+
+    pub fn fill(&mut self, Blank(end): Blank, destination: u64) -> Result<()> {
+        let offset = offset(self.base + end as u64, destination)?;
+        self.code[end - 4..end].copy_from_slice(&offset);
+        Ok(())
+    }
+
+    /// Fills in an address of the program's.
+    pub fn refer(&mut self, blank: Blank, destination: u64) -> Result<()> {
+        self.references.push(destination);
+        self.fill(blank, destination)
+    }
+
+    /// Calls a function, with rax free to use.
+    pub fn call(&mut self, function: u64) -> Result<()> {
+        if offset(self.here() + 5, function).is_err() {
+            return self.assemble(|a| a.mov(rax, function).and_then(|()| a.call(rax)));
+        }
+        self.slack += FAR_CALL_EXTRA;
+        let blank = self.with_blank(&[0xE8]);
+        self.fill(blank, function)
+    }
+
+    /// Copies an instruction from `address` byte for byte, except that a RIP-relative operand keeps its meaning.
+    pub fn copy(&mut self, bytes: &[u8], address: u64) -> Result<()> {
+        let mut decoder = decoder(bytes, address);
+        let instruction = decoder.decode();
+        let start = self.code.len();
+        self.code.extend(bytes);
+        if instruction.is_ip_rel_memory_operand() {
+            let field = start + decoder.get_constant_offsets(&instruction).displacement_offset();
+            let distance = instruction.ip_rel_memory_address().wrapping_sub(instruction.next_ip()) as i32;
+            let operand = instruction.next_ip().wrapping_add_signed(distance.into());
+            self.references.push(operand);
+            let offset = offset(self.here(), operand)?;
+            self.code[field..field + 4].copy_from_slice(&offset);
+        }
+        Ok(())
+    }
+
+    /// Emits `jmp operand` or `mov rax, operand` for the operand of an indirect branch, while rsp is `depth` bytes
+    /// below the program's.
+    pub fn use_operand(&mut self, code: Code, branch: &Instruction, depth: i32) -> Result<()> {
+        let mut instruction = Instruction::default();
+        instruction.set_code(code);
+        let operand = instruction.op_count() - 1;
+        instruction.set_op0_register(Register::RAX);
+        instruction.set_op_kind(operand, branch.op0_kind());
+        if branch.op0_kind() == OpKind::Register {
+            instruction.set_op_register(operand, branch.op0_register());
+        } else {
+            let shift = if branch.memory_base().full_register() == Register::RSP { depth } else { 0 };
+            instruction.set_segment_prefix(branch.segment_prefix());
+            instruction.set_memory_base(branch.memory_base());
+            instruction.set_memory_index(branch.memory_index());
+            instruction.set_memory_index_scale(branch.memory_index_scale());
+            instruction.set_memory_displacement64(branch.memory_displacement64().wrapping_add_signed(shift.into()));
+            instruction.set_memory_displ_size(branch.memory_displ_size().max((shift != 0).into()));
+        }
+        if branch.is_ip_rel_memory_operand() {
+            self.references.push(branch.ip_rel_memory_address());
+        }
+        self.mark(Position::Between { fault: Some((branch.ip(), depth.into())) });
+        self.assemble(|a| a.add_instruction(instruction))
+    }
+}
+
+/// The offset to `destination` of an instruction that ends at `end`.
+pub fn offset(end: u64, destination: u64) -> Result<[u8; 4]> {
+    let offset = i32::try_from(destination.wrapping_sub(end) as i64).ok();
+    Ok(offset.with_context(|| format!("{destination:#x} is more than 2 GiB from the code at {end:#x}"))?.to_le_bytes())
+}

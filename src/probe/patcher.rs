@@ -1,0 +1,284 @@
+//! The patches of one address space.
+//!
+//! A thread can be in a trampoline that has just been retired: the step that asked for a new hook returns into one, and
+//! a loop can stay in one for good. So where a retired trampoline would pass an instruction without doing what is now
+//! wanted there, it gets a *fence*: an `int3` that [`Patcher::redirect`] resolves like any other.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use iced_x86::Mnemonic;
+
+use super::arena::Arena;
+use super::listing::{Flow, Listing};
+use super::plan::{self, Duties, Jumps, NO_ROOM};
+use super::trampoline::{self, Entries, Trampoline};
+use super::window::{Duty, Window, linked_groups};
+use super::{Body, Door, Engine, Hook, INT3, Position, Target, rewrite};
+
+/// Trampolines by an address.
+type Trampolines = BTreeMap<u64, Arc<Trampoline>>;
+
+/// What is known of a body that has had hooks.
+#[derive(Clone)]
+struct Site {
+    listing: Arc<Listing>,
+    /// The hooks and avoided addresses that the code now reflects.
+    request: Option<(Vec<Hook>, Vec<u64>)>,
+    /// How many of the engine's choices of jumps have found no room.
+    setbacks: usize,
+    /// By the address of the window.
+    current: Trampolines,
+    /// Every group of linked trampolines made so far, by the address of its first window.
+    made: HashMap<u64, Vec<Vec<Arc<Trampoline>>>>,
+}
+
+#[derive(Clone)]
+pub struct Patcher {
+    engine: Engine,
+    arena: Arena,
+    sites: BTreeMap<u64, Site>,
+    /// Those in use, by the address of the window.
+    current: Trampolines,
+    /// All, by their own address.
+    trampolines: Trampolines,
+    /// Hooks at an `endbr64` that run behind it, with the address where they do.
+    deferred: HashMap<u64, u64>,
+    /// For each fence, the program's address that it stands for.
+    fences: BTreeMap<u64, u64>,
+    trapped: BTreeSet<u64>,
+}
+
+impl Patcher {
+    pub fn new(engine: Engine) -> Self {
+        Self {
+            engine,
+            arena: Arena::default(),
+            sites: BTreeMap::new(),
+            current: BTreeMap::new(),
+            trampolines: BTreeMap::new(),
+            deferred: HashMap::new(),
+            fences: BTreeMap::new(),
+            trapped: BTreeSet::new(),
+        }
+    }
+
+    /// Makes these the hooks of this body. No jump will cover an address in `avoid`, where a debugger has breakpoints.
+    /// Other threads may be running, but their traps must wait until this returns.
+    pub fn set(&mut self, target: &mut dyn Target, body: &Body, hooks: &[Hook], avoid: &[u64]) -> Result<()> {
+        let Some(end) = body.address.checked_add(body.code.len() as u64).filter(|&end| end < 1 << 63) else {
+            bail!("cannot probe {:#x}: it is outside the program's address space", body.address);
+        };
+        let avoid = avoid.iter().copied().filter(|address| (body.address..end).contains(address)).collect();
+        let request = (hooks.to_vec(), avoid);
+        let mut site = match self.sites.remove(&body.address) {
+            Some(site) if site.listing.body == *body => site,
+            Some(site) => Site { listing: Arc::new(Listing::new(body)), request: None, setbacks: 0, ..site },
+            None if hooks.is_empty() => return Ok(()),
+            None => Site {
+                listing: Arc::new(Listing::new(body)),
+                request: None,
+                setbacks: 0,
+                current: BTreeMap::new(),
+                made: HashMap::new(),
+            },
+        };
+        let mut outcome = Ok(());
+        if site.request.as_ref() != Some(&request) {
+            outcome = self.update(target, &mut site, hooks, &request.1);
+            site.request = outcome.is_ok().then_some(request);
+        }
+        self.sites.insert(body.address, site);
+        outcome
+    }
+
+    /// Restores the original code and leaves no trap behind. The trampolines stay, for threads that are in them.
+    pub fn remove_all(&mut self, target: &mut dyn Target) -> Result<()> {
+        let bodies: Vec<_> = self.sites.values().map(|site| site.listing.clone()).collect();
+        // One body that cannot be restored is no reason to leave the others patched.
+        let outcomes: Vec<_> = bodies.iter().map(|listing| self.set(target, &listing.body, &[], &[])).collect();
+        outcomes.into_iter().collect()
+    }
+
+    /// Drops the patches in code that is gone, and writes nothing.
+    pub fn forget(&mut self, unmapped: Range<u64>) {
+        for site in self.sites.values_mut() {
+            if site.current.extract_if(.., |address, _| unmapped.contains(address)).count() > 0 {
+                site.request = None;
+            }
+        }
+        self.current.retain(|address, _| !unmapped.contains(address));
+        self.deferred.retain(|address, _| !unmapped.contains(address));
+        self.trapped.retain(|address| !unmapped.contains(address));
+    }
+
+    pub fn door(&self, hook_address: u64) -> Option<Door> {
+        self.covering(self.where_hooks_run(hook_address)).map(|trampoline| trampoline.window.door)
+    }
+
+    /// For an instruction start under a current patch, or a fence, where to go on so that its hooks run and then it.
+    pub fn redirect(&self, address: u64) -> Option<u64> {
+        match self.fences.get(&address) {
+            Some(&original) => Some(self.entries(original).map_or(original, |entries| entries.before_hooks)),
+            None => self.entries(address).map(|entries| entries.before_hooks),
+        }
+    }
+
+    /// For an instruction start under a current patch, where to go on so that it runs without its hooks.
+    pub fn resume_after_hooks(&self, address: u64) -> Option<u64> {
+        self.entries(self.where_hooks_run(address)).map(|entries| entries.after_hooks)
+    }
+
+    /// Whether this instruction start has held a trap at some time, and the program has none of its own there.
+    pub fn was_patched(&self, address: u64) -> bool {
+        self.trapped.contains(&address)
+    }
+
+    /// What an address means, if it is in any trampoline, current or retired.
+    pub fn locate(&self, pc: u64) -> Option<Position> {
+        let (_, trampoline) = self.trampolines.range(..=pc).next_back()?;
+        trampoline.range.contains(&pc).then(|| trampoline.position(pc))
+    }
+
+    /// Replaces patches by the original code in bytes that were read from `address`.
+    pub fn show_original(&self, address: u64, bytes: &mut [u8]) {
+        for trampoline in self.overlapping(address..address.saturating_add(bytes.len() as u64)) {
+            for (patched, &original) in trampoline.window.patched().zip(&trampoline.window.original) {
+                if let Some(byte) = patched.checked_sub(address).and_then(|offset| bytes.get_mut(offset as usize)) {
+                    *byte = original;
+                }
+            }
+        }
+    }
+
+    /// The mappings that it has made.
+    pub fn regions(&self) -> impl Iterator<Item = Range<u64>> {
+        self.arena.chunks.iter().cloned()
+    }
+
+    fn where_hooks_run(&self, address: u64) -> u64 {
+        self.deferred.get(&address).copied().unwrap_or(address)
+    }
+
+    fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &Arc<Trampoline>> {
+        let before_end = self.current.range(..range.end).rev().map(|(_, trampoline)| trampoline);
+        before_end.take_while(move |trampoline| trampoline.window.patched().end > range.start)
+    }
+
+    fn covering(&self, address: u64) -> Option<&Arc<Trampoline>> {
+        self.overlapping(address..address.saturating_add(1)).next()
+    }
+
+    fn entries(&self, address: u64) -> Option<Entries> {
+        self.covering(address)?.entries_for(address)
+    }
+
+    fn update(&mut self, target: &mut dyn Target, site: &mut Site, hooks: &[Hook], avoid: &[u64]) -> Result<()> {
+        let listing = site.listing.clone();
+        let duties = plan::duties(&listing, hooks)?;
+        let wanted = self.prepare(target, site, &duties, avoid)?;
+
+        let (old, new) = (difference(&site.current, &wanted), difference(&wanted, &site.current));
+        let moved = new.iter().flat_map(|trampoline| &trampoline.window.moved).map(|moved| &moved.instruction);
+        let quiet = moved.filter(|it| Flow::of(it) != Flow::Trap || it.mnemonic() == Mnemonic::Hlt);
+        self.trapped.extend(quiet.map(|instruction| instruction.ip()));
+        rewrite::replace(target, &old, &new)?;
+        for address in site.current.keys() {
+            self.current.remove(address);
+        }
+        self.current.extend(wanted.clone());
+        site.current = wanted;
+
+        let entry = listing.body.address;
+        if hooks.iter().any(|hook| hook.address == entry) && listing.has_separable_marker() {
+            self.deferred.insert(entry, listing.instructions[0].next_ip());
+        } else {
+            self.deferred.remove(&entry);
+        }
+        self.update_fences(target, site, &duties)
+    }
+
+    /// Plans windows and sees that they have trampolines, with fewer jumps each time that there is no room.
+    fn prepare(
+        &mut self,
+        target: &mut dyn Target,
+        site: &mut Site,
+        duties: &Duties,
+        avoid: &[u64],
+    ) -> Result<Trampolines> {
+        let listing = site.listing.clone();
+        let Body { address, code, .. } = &listing.body;
+        // Symbols may overlap, and then another body's patches can lie in this one.
+        let foreign: BTreeSet<_> = (self.overlapping(*address..address + code.len() as u64))
+            .filter(|trampoline| !site.current.contains_key(&trampoline.window.address))
+            .flat_map(|trampoline| trampoline.window.patched())
+            .collect();
+        let avoid: Vec<_> = avoid.iter().chain(&foreign).copied().collect();
+        let choices: &[Jumps] = match self.engine {
+            Engine::Auto => &[Jumps::Any, Jumps::Near, Jumps::Forbidden(NO_ROOM)],
+            Engine::Trap => &[Jumps::Forbidden("the trap engine was chosen")],
+        };
+        for (setbacks, &jumps) in choices.iter().enumerate().skip(site.setbacks) {
+            let windows = plan::windows(&listing, duties, &avoid, jumps);
+            ensure!(
+                !windows.iter().any(|window| foreign.contains(&window.address)),
+                "cannot probe the function at {address:#x}: it shares code with another function that is probed"
+            );
+            if let Some(trampolines) = self.provide(target, site, windows)? {
+                site.setbacks = setbacks;
+                return Ok(trampolines);
+            }
+        }
+        bail!("cannot probe the function at {address:#x}: there is no free memory within 2 GiB of it")
+    }
+
+    /// Finds or builds the trampolines of these windows. `None` if there is no room.
+    fn provide(
+        &mut self,
+        target: &mut dyn Target,
+        site: &mut Site,
+        windows: Vec<Window>,
+    ) -> Result<Option<Trampolines>> {
+        let mut provided = Trampolines::new();
+        for group in linked_groups(windows) {
+            let made = site.made.entry(group[0].address).or_default();
+            let known = made.iter().position(|old| old.iter().map(|it| &it.window).eq(&group));
+            let index = known.unwrap_or(made.len());
+            if known.is_none() {
+                let Some(built) = trampoline::build(&group, &mut self.arena, target)? else { return Ok(None) };
+                made.push(built.into_iter().map(Arc::new).collect());
+                self.trampolines.extend(made[index].iter().map(|it| (it.range.start, it.clone())));
+            }
+            provided.extend(made[index].iter().map(|it| (it.window.address, it.clone())));
+        }
+        Ok(Some(provided))
+    }
+
+    fn update_fences(&mut self, target: &mut dyn Target, site: &Site, duties: &Duties) -> Result<()> {
+        let idle = Duty::default();
+        for trampoline in site.made.values().flatten().flatten() {
+            for (moved, entries) in trampoline.window.moved.iter().zip(&trampoline.entries) {
+                let (original, address) = (moved.instruction.ip(), entries.before_hooks);
+                let wanted = site.listing.starting_at(original).and_then(|index| duties.get(&index));
+                let needs_fence = !duties.is_empty() && !moved.duty.serves_for(wanted.unwrap_or(&idle));
+                if needs_fence && !self.fences.contains_key(&address) {
+                    target.write(address, &[INT3])?;
+                    self.fences.insert(address, original);
+                    self.trapped.insert(address);
+                } else if !needs_fence && self.fences.contains_key(&address) {
+                    target.write(address, &[entries.first_byte])?;
+                    self.fences.remove(&address);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Those of `these` that are not among `others`.
+fn difference<'a>(these: &'a Trampolines, others: &Trampolines) -> Vec<&'a Trampoline> {
+    let is_shared = |address, trampoline| others.get(address).is_some_and(|other| Arc::ptr_eq(other, trampoline));
+    these.iter().filter(|(address, it)| !is_shared(*address, *it)).map(|(_, it)| it.as_ref()).collect()
+}

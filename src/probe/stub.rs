@@ -1,0 +1,117 @@
+//! The code through which a step calls the agent.
+//!
+//! It uses `int3`. When the kernel forces that SIGTRAP on a thread that blocks or ignores it, it unblocks the signal
+//! and resets its action. So the stub unblocks it first, and afterwards puts back what the program had.
+
+use iced_x86::BlockEncoderOptions;
+use iced_x86::code_asm::*;
+
+/// Set by the kernel in a robust futex whose owner has died.
+const OWNER_DIED: i32 = 0x4000_0000;
+const SIGNAL_SET_SIZE: i32 = 8;
+const TRAP_BIT: i32 = 1 << (libc::SIGTRAP - 1);
+
+// The stub's stack frame. An action is 32 bytes and starts with the handler.
+const ACTION: i32 = 0;
+const MASK: i32 = 32;
+const ONLY_TRAP: i32 = 40;
+const THIRD_ARGUMENT: i32 = 48;
+const FRAME_SIZE: i32 = 56;
+
+/// Position-independent code, with offsets into it. It changes only rax, rcx, rdx, rsi, rdi, r8 to r11 and the flags.
+#[derive(Clone, Debug)]
+pub struct Stub {
+    /// Starts with a function of three arguments, which returns what the agent puts in rax, or 0 if the agent is dead.
+    pub code: Vec<u8>,
+    /// That function's `int3`, where the arguments are in rdi, rsi and rdx.
+    pub request_trap: usize,
+    /// Stands in for a return address: traps, and jumps to what the agent puts in rax.
+    pub return_entry: usize,
+    pub return_trap: usize,
+}
+
+/// `alive` is the address of the agent's robust futex, and `may_syscall` of a byte that allows system calls.
+pub fn agent_call_stub(alive: u64, may_syscall: u64) -> Stub {
+    assemble(alive, may_syscall).expect("the stub's instructions can be encoded with any addresses")
+}
+
+fn assemble(alive: u64, may_syscall: u64) -> Result<Stub, IcedError> {
+    let a = &mut CodeAssembler::new(64)?;
+    let (mut is_alive, mut return_entry) = (a.create_label(), a.create_label());
+    a.mov(rax, alive)?;
+    a.test(dword_ptr(rax), OWNER_DIED)?;
+    a.jz(is_alive)?;
+    a.xor(eax, eax)?;
+    a.ret()?;
+    a.set_label(&mut is_alive)?;
+    let request_trap = guarded_trap(a, may_syscall)?;
+    a.ret()?;
+    a.set_label(&mut return_entry)?;
+    let return_trap = guarded_trap(a, may_syscall)?;
+    a.jmp(rax)?;
+
+    let result = a.assemble_options(0, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?;
+    Ok(Stub {
+        request_trap: result.label_ip(&request_trap)? as usize,
+        return_entry: result.label_ip(&return_entry)? as usize,
+        return_trap: result.label_ip(&return_trap)? as usize,
+        code: result.inner.code_buffer,
+    })
+}
+
+/// Emits an `int3` that rdi, rsi and rdx reach and rax leaves, and returns its label.
+fn guarded_trap(a: &mut CodeAssembler, may_syscall: u64) -> Result<CodeLabel, IcedError> {
+    let (mut trap, mut mask_done, mut action_done) = (a.create_label(), a.create_label(), a.create_label());
+    a.sub(rsp, FRAME_SIZE)?;
+    // Without the system calls, these say that there is nothing to put back.
+    a.mov(qword_ptr(rsp + ACTION), 0)?;
+    a.mov(qword_ptr(rsp + MASK), 0)?;
+    a.mov(rax, may_syscall)?;
+    a.cmp(byte_ptr(rax), 0)?;
+    a.je(trap)?;
+    a.mov(r8, rdi)?;
+    a.mov(r9, rsi)?;
+    a.mov(rsp + THIRD_ARGUMENT, rdx)?;
+    signal_call(a, libc::SYS_rt_sigaction, libc::SIGTRAP, None, Some(ACTION))?;
+    a.mov(qword_ptr(rsp + ONLY_TRAP), TRAP_BIT)?;
+    signal_call(a, libc::SYS_rt_sigprocmask, libc::SIG_UNBLOCK, Some(ONLY_TRAP), Some(MASK))?;
+    a.mov(rdi, r8)?;
+    a.mov(rsi, r9)?;
+    a.mov(rdx, rsp + THIRD_ARGUMENT)?;
+
+    a.set_label(&mut trap)?;
+    a.int3()?;
+
+    a.mov(r8, rax)?;
+    a.and(qword_ptr(rsp + MASK), TRAP_BIT)?;
+    a.jz(mask_done)?;
+    signal_call(a, libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, Some(MASK), None)?;
+    a.set_label(&mut mask_done)?;
+    a.cmp(qword_ptr(rsp + ACTION), libc::SIG_IGN as i32)?;
+    a.jne(action_done)?;
+    signal_call(a, libc::SYS_rt_sigaction, libc::SIGTRAP, Some(ACTION), None)?;
+    a.set_label(&mut action_done)?;
+    a.mov(rax, r8)?;
+    a.add(rsp, FRAME_SIZE)?;
+    Ok(trap)
+}
+
+/// Emits `number(first, new, old, 8)`, where the two pointers are into the frame or null.
+fn signal_call(
+    a: &mut CodeAssembler,
+    number: i64,
+    first: i32,
+    new: Option<i32>,
+    old: Option<i32>,
+) -> Result<(), IcedError> {
+    a.mov(edi, first)?;
+    for (register, slot) in [(rsi, new), (rdx, old)] {
+        match slot {
+            Some(offset) => a.lea(register, rsp + offset)?,
+            None => a.xor(register, register)?,
+        }
+    }
+    a.mov(r10d, SIGNAL_SET_SIZE)?;
+    a.mov(eax, number as i32)?;
+    a.syscall()
+}
