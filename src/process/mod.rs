@@ -1,1 +1,62 @@
 //! ptrace: threads, signals, memory, fork and exec.
+//!
+//! These are primitives for a single-threaded tracer, which keeps its own account of the threads. Signals are plain
+//! numbers, so that real-time ones fit, and 0 is no signal. A tracee can be killed at any moment: everything here then
+//! fails with `ESRCH`, which [`is_gone`] recognises. A leader that has exited has no memory and few `/proc` entries, so
+//! pass the id of any live thread to what describes a whole process.
+
+mod attach;
+mod front;
+mod inject;
+mod launch;
+pub mod loader;
+mod maps;
+mod memory;
+pub mod proc;
+mod registers;
+mod shared;
+mod startup;
+pub mod thread;
+mod undisturbed;
+mod wait;
+
+pub use attach::{explain_refusal, seize};
+pub use front::{Front, Message, release_stdio, split};
+pub use inject::{Injector, Place, Seccomp, can_suspend_seccomp, inject, leave_syscall, own_filter_allows_injection};
+pub use launch::{CannotExecute, launch};
+pub use maps::{Mapping, maps, open_executable};
+pub use memory::Memory;
+pub use nix::errno::Errno;
+pub use nix::sys::mman::ProtFlags;
+pub use nix::unistd::Pid;
+pub use registers::{ExtendedState, Registers, Watch, WatchKind, dwarf_order, set_dwarf_order};
+pub use shared::SharedMemory;
+pub use thread::SignalInfo;
+pub use undisturbed::{Undisturbed, restart_interrupted_call};
+pub use wait::{Event, Status, Waiter, wait_for};
+
+/// The bytes below the stack pointer that a function may use without moving it.
+const RED_ZONE: u64 = 128;
+const PAGE_SIZE: u64 = 4096;
+
+/// Whether an error says that the thread has died, or is dying. Its last statuses still come from the [`Waiter`].
+pub fn is_gone(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        cause.downcast_ref() == Some(&Errno::ESRCH)
+            || cause.downcast_ref().and_then(std::io::Error::raw_os_error) == Some(libc::ESRCH)
+    })
+}
+
+/// A signal's bit in a mask; none if there is no such signal.
+pub fn signal_bit(signal: i32) -> u64 {
+    if (1..=64).contains(&signal) { 1 << (signal - 1) } else { 0 }
+}
+
+/// `SIGSEGV` for 11, and `SIG34` for a real-time signal.
+pub fn signal_name(signal: i32) -> String {
+    nix::sys::signal::Signal::try_from(signal).map_or_else(|_| format!("SIG{signal}"), |known| known.to_string())
+}
+
+fn errno_of(error: std::io::Error) -> Errno {
+    error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
+}

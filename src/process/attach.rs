@@ -1,0 +1,78 @@
+//! Becoming a thread's tracer.
+
+use nix::sys::ptrace::{self, Options};
+use nix::unistd::geteuid;
+
+use super::{Errno, Pid, proc};
+
+/// There is no `EXITKILL`: the program outlives us.
+pub(super) const OPTIONS: Options = Options::PTRACE_O_TRACECLONE
+    .union(Options::PTRACE_O_TRACEFORK)
+    .union(Options::PTRACE_O_TRACEVFORK)
+    .union(Options::PTRACE_O_TRACEEXEC)
+    .union(Options::PTRACE_O_TRACEEXIT)
+    .union(Options::PTRACE_O_TRACESYSGOOD);
+
+/// Traces one thread, and whatever it starts, without stopping it. A zombie, and a thread that we trace already, give
+/// `EPERM`.
+pub fn seize(tid: Pid) -> nix::Result<()> {
+    ptrace::seize(tid, OPTIONS)
+}
+
+/// Says why [`seize`] failed, and what to do about it.
+pub fn explain_refusal(tid: Pid, error: Errno) -> anyhow::Error {
+    anyhow::anyhow!("cannot attach to process {tid}: {}", refusal(tid, error))
+}
+
+pub(super) fn refusal(tid: Pid, error: Errno) -> String {
+    let status = match proc::status(tid) {
+        Ok(status) if error != Errno::ESRCH => status,
+        Err(_) if error != Errno::ESRCH => {
+            return format!("ptrace failed ({}), and /proc does not show it", error.desc());
+        }
+        _ => return "there is no such process".into(),
+    };
+    if let Some(tracer) = status.tracer {
+        let name = proc::thread_name(tracer).unwrap_or_default();
+        return format!(
+            "ptrace allows one tracer, and process {tracer} ({}) is one; detach it first",
+            name.escape_debug()
+        );
+    }
+    if status.is_zombie() {
+        return "it has exited, and is a zombie until its parent waits for it".into();
+    }
+    if !status.has_memory {
+        return "it is a kernel thread, which runs no program".into();
+    }
+    if status.tgid == Pid::this() {
+        return "it is monitor itself".into();
+    }
+    let privileged = proc::may_trace_anyone();
+    if let Some(user) = status.users.iter().find(|&&user| !privileged && user != geteuid().as_raw()) {
+        return format!(
+            "ptrace is not permitted, because it belongs to user {user}; run monitor as that user or as root"
+        );
+    }
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    match scope.trim() {
+        "1" if !privileged && status.parent != Pid::this() => {
+            "Yama allows ptrace only on descendants; launch the program with monitor, run monitor as root, or run \
+             `sudo sysctl kernel.yama.ptrace_scope=0`"
+                .into()
+        }
+        "2" if !privileged => {
+            "Yama allows ptrace only to root (kernel.yama.ptrace_scope is 2); run monitor as root".into()
+        }
+        "3" => "Yama forbids ptrace until the next boot (kernel.yama.ptrace_scope is 3)".into(),
+        _ if proc::auxv(tid).is_err() => {
+            "ptrace is not permitted, because it is not dumpable or has more rights than monitor; run monitor as root"
+                .into()
+        }
+        _ => format!(
+            "ptrace is forbidden here ({}), probably by a seccomp filter or a security module; in a container, allow it \
+             with `--cap-add=SYS_PTRACE`",
+            error.desc()
+        ),
+    }
+}

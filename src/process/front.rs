@@ -1,0 +1,247 @@
+//! The two processes of `monitor`.
+//!
+//! A tracer that dies leaves its breakpoints behind, and they kill the program. So the process that users see and kill
+//! is a thin *front*. The *tracer* is its child, in a process group of its own, and cleans up when the front goes.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal, raise};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{self, ForkResult};
+
+use super::wait::reap;
+use super::{Errno, Pid, Status, signal_name, startup, thread};
+
+const RELAYED: [Signal; 6] =
+    [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2];
+const JOB_CONTROL: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
+const PANIC_STATUS: i32 = 125;
+
+/// A relayed signal on the wire: its number, whether the terminal sent it, and four bytes of sender.
+type Record = [u8; 6];
+
+/// News from the front.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// INT, QUIT, TERM, HUP, USR1 or USR2 was sent to the front or to the tracer.
+    Signal {
+        signal: i32,
+        /// The terminal sent it to the front's whole group, so a launched program has its own copy.
+        from_terminal: bool,
+        /// 0 for the kernel.
+        sender: Pid,
+    },
+    /// The front is dead. Comes once.
+    Died,
+}
+
+/// The tracer's handle on the front. Clones share their messages.
+#[derive(Clone)]
+pub struct Front(Rc<Link>);
+
+struct Link {
+    pid: Pid,
+    group: Pid,
+    socket: UnixStream,
+    own_signals: SignalFd,
+    inbox: RefCell<VecDeque<Message>>,
+    dead: Cell<bool>,
+}
+
+/// Runs `tracer` in a child process and returns, in the front only, the status that it gave. Call it while the process
+/// has one thread.
+pub fn split(tracer: impl FnOnce(Front) -> i32) -> Result<i32> {
+    let (front_end, tracer_end) = UnixStream::pair().context("cannot create a socket for the tracer")?;
+    let (pid, group) = (Pid::this(), unistd::getpgrp());
+    // A blocked signal is queued even if it is ignored, which would defeat `nohup`.
+    let relayed: SigSet =
+        RELAYED.into_iter().filter(|&signal| signal != Signal::SIGHUP || !startup::is_ignored(signal)).collect();
+    let handled = relayed | SigSet::from_iter(JOB_CONTROL);
+    handled.thread_block()?;
+    startup::set_ignored(Signal::SIGCHLD, false);
+    // SAFETY: the process has one thread, so the child inherits no lock that is held.
+    match unsafe { unistd::fork() }.context("cannot start the tracer process")? {
+        ForkResult::Parent { child } => {
+            drop(tracer_end);
+            release_stdio()?;
+            relay(&front_end, &handled)?;
+            match reap(child)? {
+                Status::Exited(status) => Ok(status),
+                Status::Killed { signal, .. } => bail!("the tracer process was killed by {}", signal_name(signal)),
+                other => bail!("the tracer process ended unexpectedly: {other:?}"),
+            }
+        }
+        ForkResult::Child => {
+            drop(front_end);
+            let run = || match become_tracer(pid, group, tracer_end, &relayed) {
+                Ok(front) => tracer(front),
+                Err(error) => {
+                    let _ = writeln!(std::io::stderr(), "monitor: cannot set up the tracer process: {error:#}");
+                    PANIC_STATUS
+                }
+            };
+            std::process::exit(catch_unwind(AssertUnwindSafe(run)).unwrap_or(PANIC_STATUS))
+        }
+    }
+}
+
+fn become_tracer(pid: Pid, group: Pid, socket: UnixStream, relayed: &SigSet) -> Result<Front> {
+    unistd::setpgid(Pid::this(), Pid::this())?;
+    SigSet::from_iter([Signal::SIGCHLD, Signal::SIGPIPE, Signal::SIGXFSZ]).thread_block()?;
+    // Every traced process costs a descriptor.
+    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+    }
+    socket.set_nonblocking(true)?;
+    let own_signals = signal_fd(relayed)?;
+    Ok(Front(Rc::new(Link { pid, group, socket, own_signals, inbox: RefCell::default(), dead: Cell::new(false) })))
+}
+
+pub(super) fn signal_fd(signals: &SigSet) -> nix::Result<SignalFd> {
+    SignalFd::with_flags(signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+}
+
+/// Lets go of stdin and stdout, so that the other end of a pipe notices when the program closes them.
+pub fn release_stdio() -> Result<()> {
+    // Without /dev/null they stay open, which only delays that news.
+    if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
+        unistd::dup2_stdin(&null)?;
+        unistd::dup2_stdout(&null)?;
+    }
+    Ok(())
+}
+
+/// The front's whole life: passes signals on until the tracer closes its socket.
+fn relay(mut socket: &UnixStream, handled: &SigSet) -> Result<()> {
+    let signals = signal_fd(handled)?;
+    let leads_session = unistd::getsid(None) == Ok(Pid::this());
+    let mut launched = false;
+    loop {
+        if readable(&[socket.as_fd(), signals.as_fd()], None)?[0] {
+            match socket.read(&mut [0]) {
+                Ok(1) => launched = true,
+                _ => return Ok(()),
+            }
+        }
+        while let Some(info) = signals.read_signal()? {
+            let signal = Signal::try_from(info.ssi_signo as i32)?;
+            // A terminal that hangs up tells the session's leader alone.
+            let from_terminal = info.ssi_code == libc::SI_KERNEL && !(signal == Signal::SIGHUP && leads_session);
+            if !JOB_CONTROL.contains(&signal) {
+                let [a, b, c, d] = info.ssi_pid.to_ne_bytes();
+                let record: Record = [signal as u8, from_terminal.into(), a, b, c, d];
+                // If the tracer has ended, the next read says so.
+                let _ = socket.write_all(&record);
+            } else if !(launched && from_terminal) {
+                raise(signal)?;
+                SigSet::from(signal).thread_unblock()?;
+                SigSet::from(signal).thread_block()?;
+            }
+        }
+    }
+}
+
+/// Sleeps until one of `fds` can be read or has closed, and says which. None has at the deadline.
+fn readable(fds: &[BorrowedFd], deadline: Option<Instant>) -> nix::Result<Vec<bool>> {
+    let mut polled: Vec<_> = fds.iter().map(|&fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    let timeout = || deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).into());
+    loop {
+        match ppoll(&mut polled, timeout(), None) {
+            Err(Errno::EINTR) => {}
+            result => return result.map(|_| polled.iter().map(|fd| fd.any().unwrap_or(true)).collect()),
+        }
+    }
+}
+
+impl Front {
+    pub fn pid(&self) -> Pid {
+        self.0.pid
+    }
+
+    /// The process group of the front, and of a launched program.
+    pub fn group(&self) -> Pid {
+        self.0.group
+    }
+
+    /// Stops the front with the signal that stopped a launched program, so that the shell sees its job stop.
+    pub fn stop(&self, signal: i32) {
+        if unistd::getppid() == self.pid() {
+            let _ = thread::kill(self.pid(), signal);
+        }
+    }
+
+    /// Continues the front, for when a launched program was continued without it.
+    pub fn resume(&self) {
+        self.stop(libc::SIGCONT);
+    }
+
+    /// From now on Ctrl-Z is the program's to handle, and the front stops when [`Front::stop`] says so.
+    pub(super) fn leave_job_control_to_program(&self) {
+        let _ = (&self.0.socket).write_all(&[0]);
+    }
+
+    pub(super) fn take_message(&self) -> Option<Message> {
+        self.0.inbox.borrow_mut().pop_front()
+    }
+
+    /// Whether the front is dead, or a message that the waiter has yet to deliver asks `monitor` to end.
+    pub fn wants_to_end(&self) -> bool {
+        let ends =
+            |message: &Message| !matches!(message, Message::Signal { signal: libc::SIGUSR1 | libc::SIGUSR2, .. });
+        self.0.dead.get() || self.0.inbox.borrow().iter().any(ends)
+    }
+
+    /// Sleeps until a message arrives, one of `fds` can be read or the deadline passes, and says which of `fds` can.
+    /// Messages are kept for the waiter.
+    pub fn poll(&self, fds: &[BorrowedFd], deadline: Option<Instant>) -> nix::Result<Vec<bool>> {
+        let mut all = fds.to_vec();
+        all.push(self.0.own_signals.as_fd());
+        if !self.0.dead.get() {
+            all.push(self.0.socket.as_fd());
+        }
+        let mut ready = readable(&all, deadline)?;
+        if ready.split_off(fds.len()).contains(&true) {
+            self.receive()?;
+        }
+        Ok(ready)
+    }
+
+    fn receive(&self) -> nix::Result<()> {
+        let mut inbox = self.0.inbox.borrow_mut();
+        while let Some(info) = self.0.own_signals.read_signal()? {
+            let sender = Pid::from_raw(info.ssi_pid as i32);
+            inbox.push_back(Message::Signal { signal: info.ssi_signo as i32, from_terminal: false, sender });
+        }
+        while !self.0.dead.get() {
+            let mut record = Record::default();
+            match (&self.0.socket).read_exact(&mut record) {
+                Ok(()) => {
+                    let [signal, from_terminal, sender @ ..] = record;
+                    let sender = Pid::from_raw(i32::from_ne_bytes(sender));
+                    inbox.push_back(Message::Signal {
+                        signal: signal.into(),
+                        from_terminal: from_terminal != 0,
+                        sender,
+                    });
+                }
+                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => break,
+                Err(_) => {
+                    self.0.dead.set(true);
+                    inbox.push_back(Message::Died);
+                }
+            }
+        }
+        Ok(())
+    }
+}

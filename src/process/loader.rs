@@ -1,0 +1,87 @@
+//! The dynamic loader's list of objects, read from the target's memory.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use super::proc::Auxv;
+use super::{Memory, PAGE_SIZE};
+
+const DT_NULL: u64 = 0;
+const DT_DEBUG: u64 = 21;
+const PROGRAM_HEADER_SIZE: u64 = 56;
+
+/// The loader's `struct r_debug`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rendezvous {
+    /// The function that the loader calls before and after each change.
+    pub breakpoint: u64,
+    /// No object is being added or removed.
+    pub consistent: bool,
+    first_object: u64,
+    next_namespace: u64,
+}
+
+/// A `struct link_map`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LoadedObject {
+    /// The address of the entry itself.
+    pub entry: u64,
+    pub bias: u64,
+    /// The address of the object's dynamic section.
+    pub dynamic: u64,
+    /// Empty for the program.
+    pub name: PathBuf,
+}
+
+/// The address of `r_debug`. `None` for a static program, and until the loader has started.
+pub fn find_rendezvous(memory: &Memory, auxv: &Auxv) -> nix::Result<Option<u64>> {
+    let (Some(table), Some(count)) = (auxv.get(libc::AT_PHDR), auxv.get(libc::AT_PHNUM)) else { return Ok(None) };
+    let headers: Vec<[u64; 6]> =
+        (0..count).map(|index| memory.read_words(table + index * PROGRAM_HEADER_SIZE)).collect::<Result<_, _>>()?;
+    let segment =
+        |wanted| headers.iter().find(|[kind, ..]| *kind as u32 == wanted).map(|&[_, _, at, _, _, size]| (at, size));
+    let bias = match (segment(libc::PT_PHDR), segment(libc::PT_LOAD)) {
+        (Some((address, _)), _) => table.wrapping_sub(address),
+        (None, Some((address, _))) => (table & !(PAGE_SIZE - 1)).wrapping_sub(address),
+        (None, None) => return Ok(None),
+    };
+    let Some((dynamic, size)) = segment(libc::PT_DYNAMIC) else { return Ok(None) };
+    for offset in (0..size).step_by(16) {
+        match memory.read_words(bias.wrapping_add(dynamic).wrapping_add(offset))? {
+            [DT_DEBUG, address] => return Ok((address != 0).then_some(address)),
+            [DT_NULL, _] => break,
+            _ => {}
+        }
+    }
+    Ok(None)
+}
+
+impl Rendezvous {
+    pub fn read(memory: &Memory, address: u64) -> nix::Result<Rendezvous> {
+        let [version, first_object, breakpoint, state, _base] = memory.read_words(address)?;
+        let next_namespace = if version as u32 >= 2 { memory.read_u64(address + 40)? } else { 0 };
+        Ok(Rendezvous { breakpoint, consistent: state as u32 == 0, first_object, next_namespace })
+    }
+
+    /// The objects of every namespace, the program first. A list that loops is followed once.
+    pub fn objects(&self, memory: &Memory) -> nix::Result<Vec<LoadedObject>> {
+        let mut objects = Vec::new();
+        let mut seen = HashSet::from([0]);
+        let mut namespace = *self;
+        loop {
+            let mut entry = namespace.first_object;
+            while seen.insert(entry) {
+                let [bias, name, dynamic, next] = memory.read_words(entry)?;
+                let name = memory.read_c_string(name, libc::PATH_MAX as usize).unwrap_or_default();
+                objects.push(LoadedObject { entry, bias, dynamic, name: OsString::from_vec(name).into() });
+                entry = next;
+            }
+            if !seen.insert(namespace.next_namespace) {
+                return Ok(objects);
+            }
+            namespace = Rendezvous::read(memory, namespace.next_namespace)?;
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! A process's mappings, and the files behind them.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::{Errno, Pid, proc};
+
+/// A line of `/proc/TID/maps`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    pub readable: bool,
+    pub writable: bool,
+    pub executable: bool,
+    pub shared: bool,
+    pub offset: u64,
+    /// Major and minor.
+    pub device: (u32, u32),
+    /// 0 if no file is behind it.
+    pub inode: u64,
+    /// A file's path, a name such as `[vdso]`, or empty.
+    pub path: PathBuf,
+    /// The file has been removed or replaced since.
+    pub deleted: bool,
+}
+
+/// The mappings, by address.
+pub fn maps(tid: Pid) -> nix::Result<Vec<Mapping>> {
+    let mappings: Vec<_> = proc::read(tid, "maps")?.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect();
+    if mappings.is_empty() { Err(Errno::ESRCH) } else { Ok(mappings) }
+}
+
+/// The program's file, even if it was deleted or is in another mount namespace, and the path that it had.
+pub fn open_executable(tid: Pid) -> Result<(File, PathBuf)> {
+    let link = proc::path(tid, "exe");
+    let opened = link.read_link().and_then(|path| Ok((File::open(&link)?, undeleted(path.as_os_str().as_bytes()).0)));
+    opened.map_err(proc::gone_if_missing).with_context(|| format!("cannot read the executable of process {tid}"))
+}
+
+fn undeleted(name: &[u8]) -> (PathBuf, bool) {
+    let kept = name.strip_suffix(b" (deleted)");
+    (OsStr::from_bytes(kept.unwrap_or(name)).into(), kept.is_some())
+}
+
+impl Mapping {
+    fn parse(line: &[u8]) -> Option<Mapping> {
+        let mut columns = line.splitn(6, |&byte| byte == b' ');
+        let mut column = || str::from_utf8(columns.next()?).ok();
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        let (start, end) = column()?.split_once('-')?;
+        let (permissions, offset) = (column()?, hex(column()?)?);
+        let (major, minor) = column()?.split_once(':')?;
+        let inode = column()?.parse().ok()?;
+        let (path, deleted) = undeleted(columns.next().unwrap_or_default().trim_ascii_start());
+        Some(Mapping {
+            start: hex(start)?,
+            end: hex(end)?,
+            readable: permissions.contains('r'),
+            writable: permissions.contains('w'),
+            executable: permissions.contains('x'),
+            shared: permissions.contains('s'),
+            offset,
+            device: (hex(major)? as u32, hex(minor)? as u32),
+            inode,
+            path,
+            deleted,
+        })
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        (self.start..self.end).contains(&address)
+    }
+
+    pub fn is_vdso(&self) -> bool {
+        self.path == Path::new("[vdso]")
+    }
+
+    /// Opens the very file that is mapped, never another that has taken its path.
+    pub fn open(&self, tid: Pid) -> Result<File> {
+        let regular = |path: PathBuf| path.is_file().then(|| File::open(path).ok()).flatten();
+        let by_name = [
+            proc::path(tid, "root").join(self.path.strip_prefix("/").unwrap_or(&self.path)),
+            self.path.clone(),
+            proc::path(tid, "exe"),
+        ];
+        // Only a privileged user may follow this link.
+        let exact = regular(proc::path(tid, &format!("map_files/{:x}-{:x}", self.start, self.end)));
+        let mut candidates = exact.into_iter().chain(by_name.into_iter().filter_map(regular));
+        if let Some(file) = candidates.find(|file| self.is_of(file)) {
+            return Ok(file);
+        }
+        maps(tid)?;
+        let why = if self.deleted {
+            "it was deleted or replaced; restart the program, or run as root"
+        } else {
+            "it is not readable"
+        };
+        anyhow::bail!("cannot open {}, which process {tid} has loaded: {why}", self.path.display())
+    }
+
+    fn is_of(&self, file: &File) -> bool {
+        let identity = (self.device, self.inode);
+        let stated = file.metadata().map(|file| ((libc::major(file.dev()), libc::minor(file.dev())), file.ino()));
+        stated.is_ok_and(|stated| stated == identity) || identity_when_mapped(file) == Some(identity)
+    }
+}
+
+/// On overlayfs and btrfs, `stat` and `maps` give a file different numbers, so see what `maps` says of this one.
+fn identity_when_mapped(file: &File) -> Option<((u32, u32), u64)> {
+    let mapped = memmap2::MmapOptions::new().len(1).map_raw_read_only(file).ok()?;
+    let own = maps(Pid::this()).ok()?.into_iter().find(|mapping| mapping.contains(mapped.as_ptr() as u64))?;
+    Some((own.device, own.inode))
+}

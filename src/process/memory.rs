@@ -1,0 +1,75 @@
+//! A process's memory, through `/proc`, which can write to read-only pages and needs no thread to be stopped.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use super::{Errno, PAGE_SIZE, Pid, errno_of, proc};
+
+/// One address space. It outlives the thread that it was opened through, but not an `exec`.
+///
+/// An address that is not mapped gives `EIO`; an address space that has gone gives `ESRCH`.
+#[derive(Debug)]
+pub struct Memory(File);
+
+impl Memory {
+    pub fn open(tid: Pid) -> nix::Result<Memory> {
+        File::options().read(true).write(true).open(proc::path(tid, "mem")).map(Memory).map_err(proc::gone_if_missing)
+    }
+
+    /// Reads up to the first page that is not mapped, and returns how much that was. Fails if it is nothing.
+    pub fn read_some(&self, address: u64, buffer: &mut [u8]) -> nix::Result<usize> {
+        transferred(buffer.len(), self.0.read_at(buffer, address))
+    }
+
+    pub fn read(&self, address: u64, buffer: &mut [u8]) -> nix::Result<()> {
+        if self.read_some(address, buffer)? == buffer.len() { Ok(()) } else { Err(Errno::EIO) }
+    }
+
+    pub fn read_vec(&self, address: u64, length: usize) -> nix::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.read(address, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn read_u64(&self, address: u64) -> nix::Result<u64> {
+        self.read_words(address).map(|[word]| word)
+    }
+
+    pub fn read_words<const N: usize>(&self, address: u64) -> nix::Result<[u64; N]> {
+        let mut words = [[0; 8]; N];
+        self.read(address, words.as_flattened_mut())?;
+        Ok(words.map(u64::from_le_bytes))
+    }
+
+    /// The bytes before the first NUL, or the first `limit` of them.
+    pub fn read_c_string(&self, address: u64, limit: usize) -> nix::Result<Vec<u8>> {
+        let mut text = Vec::new();
+        while text.len() < limit {
+            let next = address.wrapping_add(text.len() as u64);
+            let piece = self.read_vec(next, (limit - text.len()).min((PAGE_SIZE - next % PAGE_SIZE) as usize))?;
+            let end = memchr::memchr(0, &piece);
+            text.extend(&piece[..end.unwrap_or(piece.len())]);
+            if end.is_some() {
+                break;
+            }
+        }
+        Ok(text)
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> nix::Result<()> {
+        if transferred(bytes.len(), self.0.write_at(bytes, address))? == bytes.len() { Ok(()) } else { Err(Errno::EIO) }
+    }
+
+    pub fn write_u64(&self, address: u64, value: u64) -> nix::Result<()> {
+        self.write(address, &value.to_le_bytes())
+    }
+}
+
+fn transferred(wanted: usize, result: std::io::Result<usize>) -> nix::Result<usize> {
+    match result.map_err(errno_of) {
+        Ok(0) if wanted > 0 => Err(Errno::ESRCH),
+        // The upper half of the address space is not a file offset.
+        Err(Errno::EINVAL | Errno::EOVERFLOW) => Err(Errno::EIO),
+        other => other,
+    }
+}

@@ -1,0 +1,227 @@
+//! What `/proc` says of a thread, whether or not it is stopped.
+//!
+//! `/proc/TID` exists for every thread, though only leaders are listed. Names and paths in it can be any bytes.
+
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::sys::statvfs::{FsFlags, statvfs};
+
+use super::{Errno, Pid, errno_of, signal_bit};
+
+pub fn path(tid: Pid, entry: &str) -> PathBuf {
+    format!("/proc/{tid}/{entry}").into()
+}
+
+pub(super) fn gone_if_missing(error: std::io::Error) -> Errno {
+    match errno_of(error) {
+        Errno::ENOENT => Errno::ESRCH,
+        other => other,
+    }
+}
+
+pub(super) fn read(tid: Pid, entry: &str) -> nix::Result<Vec<u8>> {
+    std::fs::read(path(tid, entry)).map_err(gone_if_missing)
+}
+
+fn read_text(tid: Pid, entry: &str) -> nix::Result<String> {
+    Ok(String::from_utf8_lossy(&read(tid, entry)?).into_owned())
+}
+
+/// The value on the line `name: value`.
+fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
+}
+
+/// The threads of the process that this one belongs to, a zombie leader included.
+pub fn threads(tid: Pid) -> nix::Result<Vec<Pid>> {
+    let entries = std::fs::read_dir(path(tid, "task")).map_err(gone_if_missing)?;
+    Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).map(Pid::from_raw).collect())
+}
+
+pub fn thread_name(tid: Pid) -> nix::Result<String> {
+    Ok(read_text(tid, "comm")?.trim_end_matches('\n').to_owned())
+}
+
+/// What a signal does when it is delivered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disposition {
+    /// Explicitly or by default.
+    Ignored,
+    Caught,
+    Stops,
+    Terminates,
+    DumpsCore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SeccompState {
+    /// 0 for none, 1 for strict, 2 for filters.
+    pub mode: u32,
+    /// Unknown before Linux 5.9.
+    pub filters: Option<u32>,
+}
+
+/// A snapshot of `/proc/TID/status`.
+#[derive(Clone, Debug)]
+pub struct ThreadStatus {
+    pub tgid: Pid,
+    pub parent: Pid,
+    pub tracer: Option<Pid>,
+    /// The letter that `ps` shows.
+    pub state: char,
+    pub seccomp: SeccompState,
+    /// The mask in force, which is the temporary one during `sigsuspend` or `ppoll`.
+    pub blocked: u64,
+    /// Signals that wait for this thread alone.
+    pub pending: u64,
+    /// Signals that wait for any thread of the process.
+    pub shared_pending: u64,
+    ignored: u64,
+    caught: u64,
+    /// Real, effective and saved.
+    pub(super) users: [u32; 3],
+    pub(super) has_memory: bool,
+    effective_group: u32,
+    capabilities: u64,
+    no_new_privileges: bool,
+}
+
+pub fn status(tid: Pid) -> nix::Result<ThreadStatus> {
+    let text = read_text(tid, "status")?;
+    let column = |name, index| field(&text, name)?.split_whitespace().nth(index)?.parse::<u32>().ok();
+    let number = |name| column(name, 0);
+    let pid = |name| number(name).map(|pid| Pid::from_raw(pid as i32));
+    let mask = |name| u64::from_str_radix(field(&text, name)?, 16).ok();
+    let parse = || {
+        Some(ThreadStatus {
+            tgid: pid("Tgid")?,
+            parent: pid("PPid")?,
+            tracer: pid("TracerPid").filter(|tracer| tracer.as_raw() != 0),
+            state: field(&text, "State")?.chars().next()?,
+            seccomp: SeccompState { mode: number("Seccomp").unwrap_or(0), filters: number("Seccomp_filters") },
+            blocked: mask("SigBlk")?,
+            pending: mask("SigPnd")?,
+            shared_pending: mask("ShdPnd")?,
+            ignored: mask("SigIgn")?,
+            caught: mask("SigCgt")?,
+            users: [column("Uid", 0)?, column("Uid", 1)?, column("Uid", 2)?],
+            has_memory: field(&text, "VmSize").is_some(),
+            effective_group: column("Gid", 1)?,
+            capabilities: mask("CapEff")?,
+            no_new_privileges: number("NoNewPrivs") == Some(1),
+        })
+    };
+    parse().ok_or(Errno::ENODATA)
+}
+
+impl ThreadStatus {
+    pub fn is_zombie(&self) -> bool {
+        matches!(self.state, 'Z' | 'X')
+    }
+
+    pub fn disposition(&self, signal: i32) -> Disposition {
+        use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGQUIT, SIGSEGV, SIGSYS, SIGTRAP, SIGXCPU, SIGXFSZ};
+        use libc::{SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH};
+        match signal {
+            _ if self.caught & signal_bit(signal) != 0 => Disposition::Caught,
+            _ if self.ignored & signal_bit(signal) != 0 => Disposition::Ignored,
+            SIGCHLD | SIGCONT | SIGURG | SIGWINCH => Disposition::Ignored,
+            SIGSTOP | SIGTSTP | SIGTTIN | SIGTTOU => Disposition::Stops,
+            SIGQUIT | SIGILL | SIGTRAP | SIGABRT | SIGBUS | SIGFPE | SIGSEGV | SIGXCPU | SIGXFSZ | SIGSYS => {
+                Disposition::DumpsCore
+            }
+            _ => Disposition::Terminates,
+        }
+    }
+}
+
+/// Whether we have `CAP_SYS_PTRACE`.
+pub(super) fn may_trace_anyone() -> bool {
+    const CAP_SYS_PTRACE: u32 = 19;
+    status(Pid::this()).is_ok_and(|own| own.capabilities >> CAP_SYS_PTRACE & 1 != 0)
+}
+
+/// Where a thread that is not running will go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sleep {
+    /// The call that it is in. If the kernel restarts that, it goes on two bytes before `pc`.
+    pub syscall: Option<i64>,
+    pub sp: u64,
+    pub pc: u64,
+}
+
+/// Looks at a thread without stopping it. `None` if it is running.
+pub fn sleeping(tid: Pid) -> nix::Result<Option<Sleep>> {
+    let text = read_text(tid, "syscall")?;
+    let address = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
+    let parse = || match text.split_whitespace().collect::<Vec<_>>()[..] {
+        [number, .., sp, pc] => Some(Sleep {
+            syscall: number.parse().ok().filter(|&number| number >= 0),
+            sp: address(sp)?,
+            pc: address(pc)?,
+        }),
+        _ => None,
+    };
+    Ok(parse())
+}
+
+/// Whether two tasks have one address space. Fails where the kernel lacks `kcmp` or a sandbox forbids it.
+pub fn share_memory(first: Pid, second: Pid) -> nix::Result<bool> {
+    const KCMP_VM: i32 = 1;
+    // SAFETY: this comparison takes only numbers.
+    let order = unsafe { libc::syscall(libc::SYS_kcmp, first.as_raw(), second.as_raw(), KCMP_VM, 0, 0) };
+    Ok(Errno::result(order)? == 0)
+}
+
+/// The auxiliary vector that the kernel gave the program.
+#[derive(Clone, Debug)]
+pub struct Auxv(Vec<u8>);
+
+pub fn auxv(tid: Pid) -> nix::Result<Auxv> {
+    read(tid, "auxv").map(Auxv)
+}
+
+impl Auxv {
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// The value for a key such as `libc::AT_ENTRY`.
+    pub fn get(&self, key: u64) -> Option<u64> {
+        let (pairs, _) = self.0.as_chunks::<8>().0.as_chunks::<2>();
+        pairs.iter().find(|[found, _]| u64::from_le_bytes(*found) == key).map(|&[_, value]| u64::from_le_bytes(value))
+    }
+}
+
+/// The type bits of an open file's mode, such as `libc::S_IFSOCK`.
+pub(super) fn descriptor_type(tid: Pid, fd: i32) -> Option<u32> {
+    path(tid, &format!("fd/{fd}")).metadata().ok().map(|file| file.mode() & libc::S_IFMT)
+}
+
+pub(super) fn descriptor_blocks(tid: Pid, fd: i32) -> bool {
+    let flags = || i32::from_str_radix(field(&read_text(tid, &format!("fdinfo/{fd}")).ok()?, "flags")?, 8).ok();
+    flags().is_some_and(|flags| flags & libc::O_NONBLOCK == 0)
+}
+
+/// Whether this thread, by executing `file`, would gain rights that it does not get while we trace it.
+pub fn tracing_strips_rights(tid: Pid, file: &Path) -> bool {
+    let (Ok(thread), Ok(metadata)) = (status(tid), file.metadata()) else { return false };
+    let has = |bits| metadata.mode() & bits == bits;
+    let gains = (has(libc::S_ISUID) && metadata.uid() != thread.users[1])
+        || (has(libc::S_ISGID | libc::S_IXGRP) && metadata.gid() != thread.effective_group)
+        || has_capabilities(file);
+    gains
+        && !thread.no_new_privileges
+        && !may_trace_anyone()
+        && !statvfs(file).is_ok_and(|mount| mount.flags().contains(FsFlags::ST_NOSUID))
+}
+
+fn has_capabilities(file: &Path) -> bool {
+    CString::new(file.as_os_str().as_bytes()).is_ok_and(|file| {
+        // SAFETY: both strings end in NUL, and with a size of 0 nothing is written.
+        unsafe { libc::getxattr(file.as_ptr(), c"security.capability".as_ptr(), std::ptr::null_mut(), 0) > 0 }
+    })
+}

@@ -1,0 +1,68 @@
+//! What `monitor` inherited, kept so that the programs it starts inherit the same.
+//!
+//! Before `main`, Rust's runtime ignores `SIGPIPE` and opens `/dev/null` on any closed standard descriptor. So the
+//! record is taken earlier, from a constructor.
+
+use std::mem::MaybeUninit;
+use std::sync::OnceLock;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+
+struct Startup {
+    mask: SigSet,
+    ignored: SigSet,
+    closed: [bool; 3],
+    open_files: Option<(u64, u64)>,
+}
+
+static STARTUP: OnceLock<Startup> = OnceLock::new();
+
+// SAFETY: the constructor makes only system calls, which need nothing of Rust's runtime.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = record;
+
+extern "C" fn record() {
+    STARTUP.get_or_init(|| Startup {
+        mask: SigSet::thread_get_mask().unwrap_or(SigSet::empty()),
+        ignored: Signal::iterator().filter(|&signal| is_ignored(signal)).collect(),
+        // SAFETY: F_GETFD takes any number and changes nothing.
+        closed: [0, 1, 2].map(|fd| unsafe { libc::fcntl(fd, libc::F_GETFD) } < 0),
+        open_files: getrlimit(Resource::RLIMIT_NOFILE).ok(),
+    });
+}
+
+pub(super) fn is_ignored(signal: Signal) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action the call only fills `action`, for which zeroes are valid too.
+    unsafe {
+        libc::sigaction(signal as i32, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
+pub(super) fn set_ignored(signal: Signal, ignored: bool) {
+    // SAFETY: neither disposition runs any code.
+    unsafe { libc::signal(signal as i32, if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) };
+}
+
+/// Undoes what the runtime and the tracer changed. For a child that is about to `exec`; async-signal-safe.
+pub(crate) fn restore_startup_state() {
+    let Some(startup) = STARTUP.get() else { return };
+    for signal in [Signal::SIGPIPE, Signal::SIGCHLD] {
+        set_ignored(signal, startup.ignored.contains(signal));
+    }
+    if let Some((soft, hard)) = startup.open_files {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft, hard);
+    }
+    let _ = startup.mask.thread_set_mask();
+}
+
+/// Makes `exec` close the standard descriptors that were closed at the start.
+pub(super) fn reclose_standard_descriptors() {
+    for fd in (0..3).filter(|&fd| STARTUP.get().is_some_and(|startup| startup.closed[fd])) {
+        // SAFETY: the descriptor stays open for as long as this program runs.
+        unsafe { libc::fcntl(fd as i32, libc::F_SETFD, libc::FD_CLOEXEC) };
+    }
+}
