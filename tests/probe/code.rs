@@ -1,0 +1,86 @@
+//! Machine code to test with, from ELF files.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::path::Path;
+use std::process::Command;
+
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use propmon::probe::{Body, instruction_length};
+
+pub struct Library {
+    bodies: BTreeMap<String, Body>,
+    labels: BTreeMap<String, u64>,
+}
+
+impl Library {
+    /// Builds a fixture, and loads a copy of it that nothing else uses.
+    pub fn load(source: &str, flags: &[&str]) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let (source, path) = (Path::new("tests/probe").join(source), directory.path().join("fixture.so"));
+        let mut gcc = Command::new("gcc");
+        assert!(
+            gcc.args(["-shared", "-fPIC", "-nostdlib", "-o"])
+                .args([&path, &source])
+                .args(flags)
+                .status()
+                .unwrap()
+                .success()
+        );
+        let name = CString::new(path.to_str().unwrap()).unwrap();
+        // SAFETY: the fixtures have no constructors. A handle points at a link map, which starts with the load bias.
+        let bias = unsafe { *libc::dlopen(name.as_ptr(), libc::RTLD_NOW).cast::<u64>().as_ref().unwrap() };
+        Self::read(&path, bias)
+    }
+
+    pub fn hazards() -> Self {
+        Self::load("hazards.S", &[])
+    }
+
+    pub fn read(path: &Path, bias: u64) -> Self {
+        let data = std::fs::read(path).unwrap();
+        let file = object::File::parse(&*data).unwrap();
+        let symbols: Vec<_> = file.symbols().chain(file.dynamic_symbols()).filter(|it| it.address() != 0).collect();
+        let by_address: BTreeMap<_, _> = symbols.iter().map(|symbol| (symbol.address(), symbol)).collect();
+        let functions = symbols.iter().filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0);
+        let distinct: BTreeMap<_, _> = functions.map(|symbol| (symbol.address(), symbol)).collect();
+        let bodies = distinct.into_iter().map(|(start, symbol)| {
+            let section = file.section_by_index(symbol.section_index().unwrap()).unwrap();
+            let end = start + symbol.size();
+            let next = by_address.range(end..).next().map_or(u64::MAX, |(&address, _)| address);
+            let limit = (end + 32).min(next).min(section.address() + section.size());
+            let code = section.data_range(start, limit - start).unwrap().unwrap().to_vec();
+            (symbol.name().unwrap().to_owned(), Body { address: bias + start, code, length: symbol.size() as usize })
+        });
+        let labels = symbols.iter().map(|symbol| (symbol.name().unwrap().to_owned(), bias + symbol.address()));
+        Self { bodies: bodies.collect(), labels: labels.collect() }
+    }
+
+    /// The function that a label of the form `FUNCTION` or `FUNCTION.WHAT` belongs to.
+    pub fn body(&self, label: &str) -> &Body {
+        &self.bodies[label.split('.').next().unwrap()]
+    }
+
+    pub fn bodies(&self) -> impl Iterator<Item = &Body> {
+        self.bodies.values()
+    }
+
+    pub fn at(&self, label: &str) -> u64 {
+        self.labels[label]
+    }
+
+    pub fn call(&self, label: &str, first: u64, second: u64) -> u64 {
+        call(self.body(label).address, [first, second, 0])
+    }
+}
+
+pub fn call(function: u64, [first, second, third]: [u64; 3]) -> u64 {
+    // SAFETY: tests pass the addresses of System V functions, and arguments that suit them.
+    unsafe { std::mem::transmute::<u64, extern "C" fn(u64, u64, u64) -> u64>(function)(first, second, third) }
+}
+
+pub fn instruction_starts(body: &Body) -> Vec<u64> {
+    let next =
+        |&offset: &usize| Some(offset + instruction_length(&body.code[offset..])?).filter(|&it| it < body.length);
+    std::iter::successors(Some(0), next).map(|offset| body.address + offset as u64).collect()
+}

@@ -1,0 +1,118 @@
+//! Which door a hook gets, and when it runs.
+
+use propmon::probe::{Door, Engine, Hook, Step, frame};
+
+use crate::code::{Library, call};
+use crate::process::{EVENTS, Event, OwnMemory, TRAPS, hook, patcher, probe, recorder, set, take_ids, take_turn};
+
+#[test]
+fn awkward_entries_run_once_and_without_a_trap() {
+    let _turn = take_turn(Engine::Auto);
+    let library = Library::hazards();
+    let labels =
+        ["increment.ret", "marked", "marked_loop", "triangle", "counted_loop", "four_pushes", "calls", "relative"];
+    for label in labels {
+        let expected = library.call(label, 4, 0);
+        probe(&library, label, recorder(1));
+        assert_eq!((library.call(label, 4, 0), take_ids(), TRAPS.take()), (expected, vec![1], 0), "{label}");
+        assert_eq!(patcher().door(library.at(label)), Some(Door::Jump), "{label}");
+        patcher().remove_all(&mut OwnMemory).unwrap();
+    }
+}
+
+#[test]
+fn a_jump_goes_behind_endbr64() {
+    let _turn = take_turn(Engine::Auto);
+    let library = Library::hazards();
+    let (entry, behind) = (library.at("marked"), library.at("marked.body"));
+    set(library.body("marked"), &[hook(behind, recorder(2)), hook(entry, recorder(1))]);
+    assert_eq!((library.call("marked", 1, 0), take_ids()), (3, vec![1, 2]));
+    assert_eq!(patcher().redirect(entry), None);
+    let resume = patcher().resume_after_hooks(entry).unwrap();
+    assert_eq!((call(resume, [1, 0, 0]), take_ids()), (3, vec![]));
+}
+
+#[test]
+fn an_unforeseen_arrival_inside_a_jump_traps() {
+    let _turn = take_turn(Engine::Auto);
+    let library = Library::hazards();
+    probe(&library, "hidden_triangle", recorder(1));
+    assert_eq!((library.call("hidden_triangle", 4, 0), take_ids(), TRAPS.take()), (10, vec![1], 3));
+}
+
+#[test]
+fn what_a_jump_must_not_cover_gets_a_breakpoint() {
+    let _turn = take_turn(Engine::Auto);
+    for label in ["process_id", "process_id.syscall", "skips_lock.locked"] {
+        let library = Library::hazards();
+        let expected = library.call(label, 1, 0);
+        probe(&library, label, recorder(1));
+        assert!(matches!(patcher().door(library.at(label)), Some(Door::Breakpoint(_))), "{label}");
+        assert_eq!((library.call(label, 1, 0), take_ids(), TRAPS.take()), (expected, vec![1], 1), "{label}");
+        assert_eq!(library.call("skips_lock", 0, 0), 0);
+    }
+}
+
+#[test]
+fn a_jump_gives_way_to_a_debuggers_breakpoint() {
+    let _turn = take_turn(Engine::Auto);
+    let library = Library::hazards();
+    let (body, head) = (library.body("triangle"), library.at("triangle.head"));
+    let hooks = [hook(body.address, recorder(1))];
+    set(body, &hooks);
+    patcher().set(&mut OwnMemory, body, &hooks, &[head]).unwrap();
+    assert_eq!(patcher().redirect(head), None);
+    assert_eq!((library.call("triangle", 4, 0), take_ids(), TRAPS.take()), (10, vec![1], 1));
+}
+
+#[test]
+fn a_loop_skips_only_the_hooks_that_name_it() {
+    for engine in [Engine::Auto, Engine::Trap] {
+        let _turn = take_turn(engine);
+        let library = Library::hazards();
+        let body = library.body("countdown");
+        let whole = body.address..body.address + body.length as u64;
+        let call = Hook { loops_from: vec![whole], ..hook(body.address, recorder(1)) };
+        set(body, std::slice::from_ref(&call));
+        assert_eq!((library.call("countdown", 3, 1), take_ids()), (7, vec![1]));
+        set(body, &[call, hook(body.address, recorder(2))]);
+        assert_eq!((library.call("countdown", 3, 1), take_ids()), (7, vec![1, 2, 2, 2]));
+        assert_eq!(TRAPS.take() == 0, engine == Engine::Auto);
+    }
+}
+
+fn destination_recorder(id: u64) -> Step {
+    Step { reads_destination: true, ..recorder(id) }
+}
+
+#[test]
+fn a_step_can_read_where_a_jump_goes() {
+    let _turn = take_turn(Engine::Auto);
+    let library = Library::hazards();
+    for (label, destination, argument) in [
+        ("relative.jump", "increment", 41),
+        ("tail_if_zero.jump", "increment", 0),
+        ("tail_through_stack.jump", "increment", 0),
+        ("falls_off.last", "falls_off.next", 5),
+    ] {
+        let expected = library.call(label, 0, 0);
+        probe(&library, label, destination_recorder(1));
+        assert_eq!(library.call(label, 0, 0), expected);
+        let seen = |event: &Event| (event.word(frame::OPERANDS[0]), event.word(frame::register(5)));
+        assert_eq!(
+            EVENTS.take().iter().map(seen).collect::<Vec<_>>(),
+            [(library.at(destination), argument)],
+            "{label}"
+        );
+    }
+}
+
+#[test]
+fn a_destination_hook_runs_last_and_only_if_the_jump_is_taken() {
+    let _turn = take_turn(Engine::Auto);
+    let library = Library::hazards();
+    let jump = library.at("tail_if_zero.jump");
+    set(library.body("tail_if_zero"), &[hook(jump, destination_recorder(2)), hook(jump, recorder(1))]);
+    assert_eq!((library.call("tail_if_zero", 0, 0), take_ids()), (1, vec![1, 2]));
+    assert_eq!((library.call("tail_if_zero", 1, 0), take_ids()), (7, vec![1]));
+}

@@ -1,0 +1,227 @@
+//! Patches code that never runs, in a model of an address space.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use propmon::probe::{Body, Door, Engine, Hook, Patcher, Position, Step, Target, exits, instruction_length};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::code::{Library, instruction_starts};
+use crate::process::hook;
+
+const FIXED: u64 = 0x40_0000;
+const RELOCATED: u64 = 0x7F00_1234_0000;
+const STEP: Step = Step {
+    address: 0x1000,
+    reads: 0x20,
+    clobbers: 0xF37,
+    vectors: 0,
+    reads_thread_pointer: false,
+    reads_destination: false,
+};
+/// push rbp; mov rbp, rsp; mov rax, rdi; pop rbp; ret
+const FRAMED: [u8; 9] = [0x55, 0x48, 0x89, 0xE5, 0x48, 0x89, 0xF8, 0x5D, 0xC3];
+
+#[derive(Default)]
+struct Model {
+    written: BTreeMap<u64, u8>,
+    writes: usize,
+    occupied: Vec<Range<u64>>,
+    refused_maps: usize,
+    failing_write: Option<usize>,
+}
+
+impl Model {
+    fn around(address: u64, room: u64) -> Self {
+        let module = address..address + room;
+        Self { occupied: vec![module], ..Self::default() }
+    }
+
+    fn code_of(&self, body: &Body) -> Vec<u8> {
+        (body.address..).zip(&body.code).map(|(address, byte)| *self.written.get(&address).unwrap_or(byte)).collect()
+    }
+}
+
+impl Target for Model {
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.writes += 1;
+        ensure!(self.failing_write != Some(self.writes), "write refused");
+        self.written.extend((address..).zip(bytes.iter().copied()));
+        Ok(())
+    }
+
+    fn occupied(&mut self) -> Result<Vec<Range<u64>>> {
+        Ok(self.occupied.clone())
+    }
+
+    fn map_code(&mut self, range: Range<u64>) -> Result<()> {
+        assert!(self.occupied.iter().all(|used| used.end <= range.start || range.end <= used.start));
+        let refusals = self.refused_maps;
+        self.refused_maps = refusals.saturating_sub(1);
+        ensure!(refusals == 0, "mapping refused");
+        self.occupied.insert(self.occupied.partition_point(|used| used.start < range.start), range);
+        Ok(())
+    }
+}
+
+fn body(address: u64, code: &[u8]) -> Body {
+    Body { address, code: code.to_vec(), length: code.len() }
+}
+
+fn hooks(addresses: &[u64]) -> Vec<Hook> {
+    addresses.iter().map(|&address| hook(address, STEP)).collect()
+}
+
+/// Each instruction start must be untouched, hold a trap, or hold a jump to where `redirect` leads.
+fn assert_every_start_is_safe(patcher: &Patcher, model: &Model, body: &Body) {
+    let code = model.code_of(body);
+    for start in instruction_starts(body) {
+        let offset = (start - body.address) as usize;
+        let Some(entry) = patcher.redirect(start) else {
+            let range = offset..offset + instruction_length(&body.code[offset..]).unwrap_or(1);
+            assert_eq!(code[range.clone()], body.code[range]);
+            continue;
+        };
+        assert_eq!(patcher.locate(entry), Some(Position::At { original: start, hooks_done: false }));
+        match code[offset..] {
+            [0xE9, a, b, c, d, ..] => {
+                assert_eq!(entry, (start + 5).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))
+            }
+            [0xCC, ..] => {}
+            _ => assert_eq!(instruction_length(&[code[offset], 0, 0, 0, 0, 0, 0, 0]), None),
+        }
+    }
+}
+
+/// Hooks every entry and `ret`, and returns the percentages of each that get a jump.
+fn shares_of_jumps(name: &str, bias: u64) -> [f64; 2] {
+    let path = Command::new("g++").arg(format!("-print-file-name={name}")).output().unwrap().stdout;
+    let library = Library::read(Path::new(String::from_utf8(path).unwrap().trim()), bias);
+    let (mut patcher, mut model) = (Patcher::new(Engine::Auto), Model::around(bias, 1 << 24));
+    let mut doors = [Vec::new(), Vec::new()];
+    for body in library.bodies() {
+        let places = [vec![body.address], exits(body).returns];
+        patcher.set(&mut model, body, &hooks(&places.concat()), &[]).unwrap();
+        assert_every_start_is_safe(&patcher, &model, body);
+        for (doors, places) in doors.iter_mut().zip(places) {
+            doors.extend(places.into_iter().map(|address| patcher.door(address).unwrap()));
+        }
+        model.written.clear();
+    }
+    assert!(doors[0].len() > 1000 && patcher.regions().count() < 16, "{} regions", patcher.regions().count());
+    let shares = doors.map(|all| 100.0 * all.iter().filter(|&&it| it == Door::Jump).count() as f64 / all.len() as f64);
+    println!("{name}: {shares:.2?} in {} regions", patcher.regions().count());
+    shares
+}
+
+#[test]
+fn nearly_all_entries_and_returns_of_libc_get_a_jump() {
+    let [entries, returns] = shares_of_jumps("libc.so.6", RELOCATED);
+    assert!(entries >= 99.0 && returns >= 95.0);
+}
+
+#[test]
+fn nearly_all_entries_and_returns_of_libstdcxx_get_a_jump_at_a_low_address() {
+    let [entries, returns] = shares_of_jumps("libstdc++.so.6", FIXED);
+    assert!(entries >= 99.0 && returns >= 95.0);
+}
+
+#[test]
+fn a_huge_function_takes_many_hooks() {
+    // test eax, eax; jz +1; push rax; pop rax; add rax, 1
+    let body = body(FIXED, &[0x85, 0xC0, 0x74, 0x01, 0x50, 0x58, 0x48, 0x83, 0xC0, 0x01].repeat(10_000));
+    let places: Vec<_> = instruction_starts(&body).into_iter().step_by(49).collect();
+    let (mut patcher, mut model) = (Patcher::new(Engine::Auto), Model::around(FIXED, 1 << 20));
+    patcher.set(&mut model, &body, &hooks(&places), &[]).unwrap();
+    assert!(places.iter().all(|&address| patcher.door(address) == Some(Door::Jump)));
+    assert!(patcher.regions().count() <= 3);
+    assert_every_start_is_safe(&patcher, &model, &body);
+}
+
+#[test]
+fn toggling_uses_no_new_memory_and_repeating_writes_nothing() {
+    let (body, hooks) = (body(FIXED, &FRAMED), hooks(&[FIXED, FIXED + 8]));
+    let (mut patcher, mut model) = (Patcher::new(Engine::Auto), Model::around(FIXED, 4096));
+    let mut cycle = || {
+        for count in [1, 0, 2, 1, 2] {
+            patcher.set(&mut model, &body, &hooks[..count], &[]).unwrap();
+        }
+        model.written.clone()
+    };
+    assert_eq!(cycle(), cycle());
+    let writes = model.writes;
+    patcher.set(&mut model, &body, &hooks, &[]).unwrap();
+    assert_eq!(model.writes, writes);
+}
+
+#[test]
+fn a_failed_write_leaves_the_old_code() {
+    let body = body(FIXED, &FRAMED);
+    for failing_write in 1..=6 {
+        let mut model = Model { failing_write: Some(failing_write), ..Model::around(FIXED, 4096) };
+        let mut patcher = Patcher::new(Engine::Auto);
+        assert!(patcher.set(&mut model, &body, &hooks(&[FIXED]), &[]).is_err());
+        assert_eq!((model.code_of(&body), patcher.door(FIXED)), (body.code.clone(), None));
+    }
+}
+
+#[test]
+fn crowded_or_refused_memory_is_worked_around_or_reported() {
+    let door = |room, refused_maps| {
+        let (mut patcher, mut model) =
+            (Patcher::new(Engine::Auto), Model { refused_maps, ..Model::around(FIXED, room) });
+        let outcome = patcher.set(&mut model, &body(FIXED, &FRAMED), &hooks(&[FIXED]), &[]);
+        outcome.map(|()| patcher.door(FIXED).unwrap()).map_err(|error| format!("{error:#}"))
+    };
+    assert_eq!(door(4096, 2), Ok(Door::Jump));
+    assert!(matches!(door(1 << 32, 0), Ok(Door::Breakpoint(_))));
+    assert_eq!(door(4096, 100).unwrap_err(), "cannot map memory for trampolines: mapping refused");
+}
+
+#[test]
+fn unmapped_code_is_not_written_and_can_be_patched_again() {
+    let (body, hooks) = (body(FIXED, &FRAMED), hooks(&[FIXED]));
+    let (mut patcher, mut model) = (Patcher::new(Engine::Auto), Model::around(FIXED, 4096));
+    patcher.set(&mut model, &body, &hooks, &[]).unwrap();
+    let (patched, writes) = (model.code_of(&body), model.writes);
+    patcher.forget(FIXED..FIXED + 4096);
+    patcher.clone().remove_all(&mut model).unwrap();
+    assert_eq!((model.writes, patcher.was_patched(FIXED)), (writes, false));
+    model.written.clear();
+    patcher.set(&mut model, &body, &hooks, &[]).unwrap();
+    assert_eq!(model.code_of(&body), patched);
+}
+
+#[test]
+fn a_moved_call_names_the_instruction_that_faults() {
+    // call [rax + 0x1000]
+    let (mut patcher, mut model) = (Patcher::new(Engine::Auto), Model::around(FIXED, 4096));
+    patcher.set(&mut model, &body(FIXED, &[0xFF, 0x90, 0, 0x10, 0, 0]), &hooks(&[FIXED]), &[]).unwrap();
+    let push = patcher.resume_after_hooks(FIXED).unwrap();
+    assert_eq!(patcher.locate(push), Some(Position::At { original: FIXED, hooks_done: true }));
+    assert_eq!(patcher.locate(push + 6), Some(Position::Between { fault: Some((FIXED, 8)) }));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn any_bytes_are_patched_safely_or_left_alone(
+        code in prop::collection::vec(prop_oneof![any::<u8>(), 0x50..0x60u8, 0x70..0x80u8, 0..8u8], 1..60),
+        choices in prop::collection::vec(any::<prop::sample::Index>(), 1..5),
+    ) {
+        let body = body(RELOCATED, &code);
+        let starts = instruction_starts(&body);
+        let places: Vec<_> = choices.iter().map(|choice| *choice.get(&starts)).collect();
+        let (mut patcher, mut model) = (Patcher::new(Engine::Auto), Model::around(RELOCATED, 4096));
+        let is_patched = patcher.set(&mut model, &body, &hooks(&places), &[]).is_ok();
+        prop_assert!(places.iter().all(|&address| patcher.door(address).is_some() == is_patched));
+        assert_every_start_is_safe(&patcher, &model, &body);
+        patcher.remove_all(&mut model).unwrap();
+        prop_assert_eq!(model.code_of(&body), code);
+    }
+}

@@ -1,0 +1,156 @@
+//! The test's own process as a target, with signal handlers in the role of the agent.
+
+use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Result, ensure};
+use iced_x86::code_asm::*;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use procfs::process::Process;
+use propmon::probe::{Body, Engine, Hook, Patcher, Step, Target, frame};
+
+use crate::code::Library;
+
+pub struct OwnMemory;
+
+static MEMORY: LazyLock<File> =
+    LazyLock::new(|| File::options().read(true).write(true).open("/proc/self/mem").unwrap());
+
+impl Target for OwnMemory {
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        Ok(MEMORY.write_all_at(bytes, address)?)
+    }
+
+    fn occupied(&mut self) -> Result<Vec<Range<u64>>> {
+        Ok(Process::myself()?.maps()?.iter().map(|map| map.address.0..map.address.1).collect())
+    }
+
+    fn map_code(&mut self, range: Range<u64>) -> Result<()> {
+        ensure!(map(range.start, range.end - range.start, libc::MAP_FIXED_NOREPLACE) == range.start, "in use");
+        Ok(())
+    }
+}
+
+fn map(address: u64, size: u64, flags: i32) -> u64 {
+    let (protection, flags) = (libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | flags);
+    // SAFETY: the mapping replaces nothing.
+    unsafe { libc::mmap(address as _, size as usize, protection, flags, -1, 0) as u64 }
+}
+
+pub fn load_code(code: &[u8]) -> u64 {
+    let address = map(0, code.len() as u64, 0);
+    OwnMemory.write(address, code).unwrap();
+    address
+}
+
+pub fn read(address: u64, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    MEMORY.read_exact_at(&mut bytes, address).unwrap();
+    bytes
+}
+
+pub type Registers = [i64; 23];
+pub const RIP: usize = libc::REG_RIP as usize;
+pub type Handler = extern "C" fn(i32, *mut libc::siginfo_t, *mut libc::c_void);
+
+/// What a recording step found in its frame.
+#[derive(Clone, Copy, Debug)]
+pub struct Event {
+    pub id: u64,
+    pub frame: [u64; frame::FULL_SIZE / 8],
+}
+
+impl Event {
+    pub fn word(&self, offset: i32) -> u64 {
+        self.frame[offset as usize / 8]
+    }
+}
+
+static TURN: Mutex<()> = Mutex::new(());
+static PATCHER: LazyLock<Mutex<Patcher>> = LazyLock::new(|| Mutex::new(Patcher::new(Engine::Auto)));
+
+thread_local! {
+    pub static EVENTS: RefCell<Vec<Event>> = const { RefCell::new(Vec::new()) };
+    pub static TRAPS: Cell<usize> = const { Cell::new(0) };
+    pub static SINGLE_STEPS: RefCell<Vec<Registers>> = const { RefCell::new(Vec::new()) };
+    /// Runs once, inside the next recording step.
+    pub static CHORE: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
+}
+
+pub fn patcher() -> MutexGuard<'static, Patcher> {
+    PATCHER.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Starts with a new patcher. Signal handlers belong to the whole process, so tests take turns.
+pub fn take_turn(engine: Engine) -> MutexGuard<'static, ()> {
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    *patcher() = Patcher::new(engine);
+    handle(Signal::SIGTRAP, on_trap);
+    handle(Signal::SIGILL, on_trap);
+    turn
+}
+
+pub fn handle(signal: Signal, handler: Handler) {
+    let action = SigAction::new(SigHandler::SigAction(handler), SaFlags::empty(), SigSet::empty());
+    // SAFETY: these signals arise only in fixtures and steps, where the thread holds no lock that a handler takes.
+    unsafe { sigaction(signal, &action) }.unwrap();
+}
+
+pub fn registers<'a>(context: *mut libc::c_void) -> &'a mut Registers {
+    // SAFETY: handlers pass the context that the kernel gave them.
+    unsafe { &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs }
+}
+
+extern "C" fn on_trap(signal: i32, info: *mut libc::siginfo_t, context: *mut libc::c_void) {
+    let registers = registers(context);
+    // SAFETY: the kernel passes a valid pointer.
+    if signal == libc::SIGTRAP && unsafe { (*info).si_code } == libc::TRAP_TRACE {
+        return SINGLE_STEPS.with_borrow_mut(|steps| steps.push(*registers));
+    }
+    let address = registers[RIP] as u64 - u64::from(signal == libc::SIGTRAP);
+    let patcher = patcher();
+    assert!(patcher.was_patched(address), "stray signal {signal} at {address:#x}");
+    registers[RIP] = patcher.redirect(address).unwrap_or(address) as i64;
+    TRAPS.set(TRAPS.get() + 1);
+}
+
+extern "C" fn record(id: u64, frame: &[u64; frame::FULL_SIZE / 8]) {
+    EVENTS.with_borrow_mut(|events| events.push(Event { id, frame: *frame }));
+    if let Some(chore) = CHORE.take() {
+        chore();
+    }
+}
+
+/// A step that adds an event with this id to its thread's list.
+pub fn recorder(id: u64) -> Step {
+    let mut a = CodeAssembler::new(64).unwrap();
+    a.mov(rdi, id).unwrap();
+    a.mov(rsi, r15).unwrap();
+    a.mov(rax, record as *const () as u64).unwrap();
+    a.jmp(rax).unwrap();
+    Step { reads_thread_pointer: true, ..greedy_step(load_code(&a.assemble(0).unwrap())) }
+}
+
+/// A step that reads and changes every register.
+pub fn greedy_step(address: u64) -> Step {
+    Step { address, reads: u16::MAX, clobbers: u16::MAX, vectors: u16::MAX, ..Step::default() }
+}
+
+pub fn hook(address: u64, step: Step) -> Hook {
+    Hook { address, step, loops_from: Vec::new() }
+}
+
+pub fn set(body: &Body, hooks: &[Hook]) {
+    patcher().set(&mut OwnMemory, body, hooks, &[]).unwrap();
+}
+
+pub fn probe(library: &Library, label: &str, step: Step) {
+    set(library.body(label), &[hook(library.at(label), step)]);
+}
+
+pub fn take_ids() -> Vec<u64> {
+    EVENTS.take().iter().map(|event| event.id).collect()
+}

@@ -1,0 +1,45 @@
+//! The stub through which steps call the agent.
+
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::SeqCst};
+
+use libc::{REG_RAX, REG_RDI, REG_RDX, REG_RSI};
+use nix::sys::signal::{SigSet, Signal};
+use propmon::probe::{Engine, agent_call_stub};
+
+use crate::code::{Library, call};
+use crate::process::{RIP, handle, load_code, registers, take_turn};
+
+static TRAP_ADDRESS: AtomicU64 = AtomicU64::new(0);
+
+/// Answers with the sum of the arguments.
+extern "C" fn agent(_: i32, _: *mut libc::siginfo_t, context: *mut libc::c_void) {
+    let registers = registers(context);
+    TRAP_ADDRESS.store(registers[RIP] as u64 - 1, SeqCst);
+    registers[REG_RAX as usize] = [REG_RDI, REG_RSI, REG_RDX].iter().map(|&index| registers[index as usize]).sum();
+}
+
+#[test]
+fn the_stub_reaches_a_living_agent_and_keeps_the_signal_mask() {
+    let _turn = take_turn(Engine::Auto);
+    handle(Signal::SIGTRAP, agent);
+    let increment = Library::hazards().at("increment");
+    let (alive, may_syscall) = (AtomicU32::new(1), AtomicU8::new(0));
+    let stub = agent_call_stub(alive.as_ptr() as u64, may_syscall.as_ptr() as u64);
+    let base = load_code(&stub.code);
+    let trap_offset = || (TRAP_ADDRESS.load(SeqCst) - base) as usize;
+
+    for (syscalls, blocked) in [(false, false), (true, false), (true, true)] {
+        may_syscall.store(syscalls.into(), SeqCst);
+        if blocked {
+            SigSet::from(Signal::SIGTRAP).thread_block().unwrap();
+        }
+        assert_eq!((call(base, [1, 20, 300]), trap_offset()), (321, stub.request_trap));
+        let result = call(base + stub.return_entry as u64, [7, increment - 7, 0]);
+        assert_eq!(trap_offset(), stub.return_trap);
+        assert!(syscalls || result == 8);
+        assert_eq!(SigSet::thread_get_mask().unwrap().contains(Signal::SIGTRAP), blocked);
+    }
+    SigSet::from(Signal::SIGTRAP).thread_unblock().unwrap();
+    alive.store(0x4000_0000, SeqCst);
+    assert_eq!(call(base, [1, 20, 300]), 0);
+}
