@@ -13,7 +13,7 @@ macro_rules! embed {
 }
 
 pub fn all() -> impl Iterator<Item = Stock> {
-    embed!("glib-iter").into_iter().map(|(name, text)| {
+    embed!("heap", "mutex", "files", "file-leaks", "fds", "glib-iter").into_iter().map(|(name, text)| {
         let summary = text.lines().next().unwrap_or_default().trim_start_matches(['#', ' ']);
         Stock { name, summary, text }
     })

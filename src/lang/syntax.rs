@@ -145,6 +145,9 @@ fn explain(source: &Arc<Source>, at: usize, rules: &[Rule]) -> Diagnostic {
             expected.push(words);
         }
     }
+    if expected.contains(&"an expression") {
+        expected.retain(|&words| words != "`(`");
+    }
     let found_words = if found.is_empty() { "the end of the file".to_owned() } else { format!("`{found}`") };
     let message = match expected.split_last() {
         None => format!("did not expect {found_words}"),
@@ -188,7 +191,7 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         field_name => &["a field's name"],
         type_name => &["a type"],
         parameter => &["a parameter"],
-        expression | prefix | float | character | argument | call | callee | path => &["an expression"],
+        expression | prefix | float | character | argument | call | path => &["an expression"],
         infix => &["an operator"],
         assign | update => &["`=`"],
         open_brace | guard | block => &["`{`"],

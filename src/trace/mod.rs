@@ -1,1 +1,90 @@
-//! Readers for traces in JSON Lines and CSV.
+//! Streaming readers for traces in JSON Lines and CSV.
+
+mod csv;
+mod json;
+mod lines;
+mod record;
+
+pub use record::{Argument, Record, Scalar};
+
+use anyhow::{Context, bail, ensure};
+use lines::Lines;
+use record::Field;
+use std::io::Read;
+
+/// How a trace ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ending {
+    /// All the events, skipped ones too.
+    pub events: u64,
+    /// The process's status, if the trace records that it exited.
+    pub exit: Option<i32>,
+}
+
+/// What one line holds. The arguments of a wanted event are left in a list of [`Field`]s that point into `text`.
+enum Entry<'a> {
+    Header,
+    Skipped,
+    Exit(i32),
+    Event { event: usize, after: bool, thread: Option<i64>, text: &'a [u8] },
+}
+
+enum Format {
+    Csv(csv::Parser),
+    Json(json::Parser),
+}
+
+impl Format {
+    fn detect(first_line: &[u8]) -> anyhow::Result<Self> {
+        ensure!(
+            !first_line.contains(&0) && !first_line.starts_with(b"\x1f\x8b"),
+            "this is not UTF-8 text; decompress or convert the trace first"
+        );
+        ensure!(!first_line.trim_ascii_end().contains(&b'\r'), "lines must end in LF or CRLF, not in CR alone");
+        match first_line {
+            [b'{', ..] => Ok(Self::Json(json::Parser::default())),
+            [b'[', ..] => bail!("expected one event on each line, not a JSON array; `jq -c '.[]'` converts one"),
+            _ => Ok(Self::Csv(csv::Parser::default())),
+        }
+    }
+}
+
+/// Gives `sink` each event whose name `wanted` knows. `name` is what messages call the input.
+///
+/// Errors, the sink's included, get the file and line as their context.
+pub fn read(
+    input: impl Read,
+    name: &str,
+    wanted: impl Fn(&str) -> Option<usize>,
+    mut sink: impl FnMut(Record<'_>) -> anyhow::Result<()>,
+) -> anyhow::Result<Ending> {
+    let mut lines = Lines::new(input);
+    let mut ending = Ending::default();
+    let mut fields: Vec<Field> = Vec::new();
+    let mut format = None;
+    let mut read_all = || {
+        while let Some((line, bytes)) = lines.next()? {
+            let format = match &mut format {
+                Some(format) => format,
+                None => format.insert(Format::detect(bytes.trim_ascii_start())?),
+            };
+            fields.clear();
+            let (is_csv, entry) = match format {
+                Format::Csv(parser) => (true, parser.parse(bytes, &wanted, &mut fields)?),
+                Format::Json(parser) => (false, parser.parse(bytes, &wanted, &mut fields)?),
+            };
+            ensure!(ending.exit.is_none(), "the trace goes on after the line that records the exit");
+            match entry {
+                Entry::Header => {}
+                Entry::Skipped => ending.events += 1,
+                Entry::Exit(status) => ending.exit = Some(status),
+                Entry::Event { event, after, thread, text } => {
+                    ending.events += 1;
+                    sink(Record { index: ending.events, line, event, after, thread, is_csv, text, fields: &fields })?;
+                }
+            }
+        }
+        Ok(ending)
+    };
+    read_all().with_context(|| format!("{name}:{}", lines.number()))
+}

@@ -1,0 +1,7 @@
+//! The parts that need no process: the language, reports, traces and the stock properties.
+
+mod errors;
+mod parse;
+mod report;
+mod stock;
+mod trace;
