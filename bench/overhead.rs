@@ -44,12 +44,7 @@ impl Checker {
                 env!("CARGO_BIN_EXE_monitor"),
                 &["--prop", "account.prop", "--engine", engine, "--report", "report.json", "--", "./plain", events],
             ),
-            Self::FastTracepoint => {
-                let server = "gdbserver --wrapper env LD_PRELOAD=libinproctrace.so -- -";
-                let target = format!("target remote | {server} ./plain {events}");
-                let setup = ["-nx", "-batch", "-ex", "set sysroot /", "-ex", &target, "-x", "tracepoint.gdb", "plain"];
-                run(directory, "gdb", &setup)
-            }
+            Self::FastTracepoint => trace(directory, events, 0),
             Self::PythonBreakpoint => {
                 run(directory, "gdb", &["-nx", "-batch", "-x", "breakpoint.gdb", "--args", "./plain", events])
             }
@@ -62,8 +57,17 @@ impl Checker {
         let checked = match self {
             Self::Nothing => events,
             Self::Monitor { .. } => {
-                let report: serde_json::Value = serde_json::from_slice(&fs::read(directory.join("report.json"))?)?;
+                let report = fs::read(directory.join("report.json")).context("it wrote no report")?;
+                let report: serde_json::Value = serde_json::from_slice(&report)?;
                 report["properties"][0]["events"].as_u64().context("the report has no event count")?
+            }
+            Self::FastTracepoint => {
+                let counted = trace(directory, &FEW.to_string(), i32::MAX)?;
+                ensure!(
+                    counted.contains(&format!("Collected {FEW} trace frames")),
+                    "it missed events in a counting run"
+                );
+                events
             }
             _ => figure(&output, "checked: ")?.parse()?,
         };
@@ -76,6 +80,14 @@ impl Checker {
         times.sort_by(f64::total_cmp);
         Ok(times[RUNS / 2])
     }
+}
+
+/// Runs under fast tracepoints that record each event whose amount is below `least`.
+fn trace(directory: &Path, events: &str, least: i32) -> Result<String> {
+    let target = format!("target remote | gdbserver --wrapper env LD_PRELOAD=libinproctrace.so -- - ./plain {events}");
+    let least = format!("set $least = {least}");
+    let setup = ["-nx", "-batch", "-ex", "set sysroot /", "-ex", &least, "-ex", &target];
+    run(directory, "gdb", &[&setup[..], &["-x", "tracepoint.gdb", "plain"]].concat())
 }
 
 /// Both output streams, since gdbserver sends the program's stdout to stderr.
@@ -92,13 +104,18 @@ fn figure<'a>(output: &'a str, label: &str) -> Result<&'a str> {
 }
 
 fn main() -> Result<ExitCode> {
+    // `cargo test --all-targets` also starts this program, with a monitor that is not optimised.
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return Ok(ExitCode::SUCCESS);
+    }
     let scratch = tempfile::tempdir()?;
     let directory = scratch.path();
     for (name, text) in INPUTS {
         fs::write(directory.join(name), text)?;
     }
+    // GDB's fast tracepoints need the program's code within a jump of the low addresses that they use.
     for variant in [&["-o", "plain"][..], &["-o", "by-hand", "-DBY_HAND"]] {
-        run(directory, "gcc", &[&["-O2", "-g", "-fcf-protection=none", "workload.c"], variant].concat())?;
+        run(directory, "gcc", &[&["-O2", "-g", "-no-pie", "-fcf-protection=none", "workload.c"], variant].concat())?;
     }
 
     let alone = Checker::Nothing.median_time(directory, MANY)?;

@@ -1,13 +1,12 @@
-# Fast tracepoints cannot keep a balance for each account, so these only count and test the amount.
-# GDB reports a hit only when the condition holds, hence the counter.
+# Fast tracepoints cannot keep a balance for each account, so these only compare the amount with $least.
+# GDB counts a hit only when the condition holds: a timed run has none, and a run with a high $least counts them all.
 break main
 continue
-tvariable $checked = 0
-ftrace *deposit if ($checked = $checked + 1) && amount < 0
-ftrace *withdraw if ($checked = $checked + 1) && amount < 0
+eval "ftrace *deposit if amount < %d", $least
+eval "ftrace *withdraw if amount < %d", $least
 break finished
 tstart
 continue
 tstop
-printf "checked: %ld\n", $checked
+tstatus
 kill

@@ -1,7 +1,8 @@
 /* One producer and several consumers share a bounded queue.
  *
  * The bug: a consumer that is woken does not look at the queue again, although another consumer may have taken the
- * item before this one got the lock back. Nothing crashes; an old item is just handled twice. --fixed looks again.
+ * item before this one got the lock back. Nothing crashes; old items are handled again and new ones lost.
+ * With --fixed, it looks again.
  */
 #include <pthread.h>
 #include <stdbool.h>
@@ -13,7 +14,7 @@ enum { CAPACITY = 4, CONSUMERS = 4, ITEMS = 20000 };
 
 struct queue {
     int *items;
-    int size, head, count;
+    int size, head, tail, count;
 };
 
 static struct queue jobs;
@@ -32,7 +33,8 @@ void queue_init(struct queue *queue, int size)
 
 void queue_push(struct queue *queue, int item)
 {
-    queue->items[(queue->head + queue->count) % queue->size] = item;
+    queue->items[queue->tail] = item;
+    queue->tail = (queue->tail + 1) % queue->size;
     queue->count++;
 }
 

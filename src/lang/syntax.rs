@@ -25,7 +25,9 @@ pub fn parse_tree(source: &Arc<Source>) -> Parsed<impl Iterator<Item = Pair<'_>>
             (_, Some(open)) if at == source.text.len() => {
                 Diagnostic::new(source, open, format!("this `{}` is never closed", source.excerpt(open)))
             }
-            (ErrorVariant::ParsingError { positives, .. }, _) => explain(source, at, &positives),
+            (ErrorVariant::ParsingError { positives, negatives }, _) => {
+                explain(source, at, &[positives, negatives].concat())
+            }
             (ErrorVariant::CustomError { .. }, _) => too_deep(source, Span { start: at, end: at }),
         }
     })?;
@@ -186,7 +188,7 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         accepting => &["`accepting`"],
         non_accepting => &["`non-accepting`"],
         is_final => &["`final`"],
-        name | property_name | definition | assignment | place => &["a name"],
+        name | property_name | definition | assignment | place | next_branch => &["a name"],
         function | symbol => &["a function's name"],
         field_name => &["a field's name"],
         type_name => &["a type"],
