@@ -1,5 +1,19 @@
 //! The hand-off to a debugger, over the remote serial protocol.
+//!
+//! gdbstub speaks the protocol. `server` frames the packets first, and answers the few that gdbstub cannot.
 
 mod debuggee;
+mod debugger;
+mod files;
+mod listener;
+mod registers;
+mod server;
+mod session;
+mod signals;
+mod target;
+mod terminal;
+mod tls;
+mod wire;
 
 pub use debuggee::{Action, Debuggee, Stop, Wake};
+pub use session::{Ending, Endpoint, Session};

@@ -57,6 +57,7 @@ struct Link {
     own_signals: SignalFd,
     inbox: RefCell<VecDeque<Message>>,
     dead: Cell<bool>,
+    launched: Cell<bool>,
 }
 
 /// Runs `tracer` in a child process and returns, in the front only, the status that it gave. Call it while the process
@@ -105,7 +106,15 @@ fn become_tracer(pid: Pid, group: Pid, socket: UnixStream, relayed: &SigSet) -> 
     }
     socket.set_nonblocking(true)?;
     let own_signals = signal_fd(relayed)?;
-    Ok(Front(Rc::new(Link { pid, group, socket, own_signals, inbox: RefCell::default(), dead: Cell::new(false) })))
+    Ok(Front(Rc::new(Link {
+        pid,
+        group,
+        socket,
+        own_signals,
+        inbox: RefCell::default(),
+        dead: false.into(),
+        launched: false.into(),
+    })))
 }
 
 pub(super) fn signal_fd(signals: &SigSet) -> nix::Result<SignalFd> {
@@ -188,6 +197,7 @@ impl Front {
 
     /// From now on Ctrl-Z is the program's to handle, and the front stops when [`Front::stop`] says so.
     pub(super) fn leave_job_control_to_program(&self) {
+        self.0.launched.set(true);
         let _ = (&self.0.socket).write_all(&[0]);
     }
 
@@ -195,11 +205,15 @@ impl Front {
         self.0.inbox.borrow_mut().pop_front()
     }
 
-    /// Whether the front is dead, or a message that the waiter has yet to deliver asks `monitor` to end.
-    pub fn wants_to_end(&self) -> bool {
-        let ends =
-            |message: &Message| !matches!(message, Message::Signal { signal: libc::SIGUSR1 | libc::SIGUSR2, .. });
-        self.0.dead.get() || self.0.inbox.borrow().iter().any(ends)
+    /// Whether the program was launched, rather than attached to.
+    pub fn has_launched(&self) -> bool {
+        self.0.launched.get()
+    }
+
+    /// Whether the front is dead, or a message that the waiter has yet to deliver holds one of these signals.
+    pub fn is_dead_or_got(&self, signals: &[i32]) -> bool {
+        let matches = |message: &Message| matches!(message, Message::Signal { signal, .. } if signals.contains(signal));
+        self.0.dead.get() || self.0.inbox.borrow().iter().any(matches)
     }
 
     /// Sleeps until a message arrives, one of `fds` can be read or the deadline passes, and says which of `fds` can.

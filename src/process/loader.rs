@@ -35,19 +35,42 @@ pub struct LoadedObject {
     pub name: PathBuf,
 }
 
+struct Segment {
+    address: u64,
+    size: u64,
+    alignment: u64,
+}
+
+/// The program's first segment of a kind, at the address that its file gives.
+fn segment(memory: &Memory, auxv: &Auxv, wanted: u32) -> nix::Result<Option<Segment>> {
+    let (Some(table), Some(count)) = (auxv.get(libc::AT_PHDR), auxv.get(libc::AT_PHNUM)) else { return Ok(None) };
+    for index in 0..count {
+        let [kind, _, address, _, _, size, alignment] = memory.read_words(table + index * PROGRAM_HEADER_SIZE)?;
+        if kind as u32 == wanted {
+            return Ok(Some(Segment { address, size, alignment }));
+        }
+    }
+    Ok(None)
+}
+
+/// How far below each thread's `fs_base` the program's own thread-local variables start, if it has any.
+pub fn program_tls_offset(memory: &Memory, auxv: &Auxv) -> nix::Result<Option<u64>> {
+    Ok(segment(memory, auxv, libc::PT_TLS)?.map(|Segment { address, size, alignment }| {
+        size.wrapping_add(address.wrapping_add(size).wrapping_neg() & alignment.saturating_sub(1))
+    }))
+}
+
 /// The address of `r_debug`. `None` for a static program, and until the loader has started.
 pub fn find_rendezvous(memory: &Memory, auxv: &Auxv) -> nix::Result<Option<u64>> {
-    let (Some(table), Some(count)) = (auxv.get(libc::AT_PHDR), auxv.get(libc::AT_PHNUM)) else { return Ok(None) };
-    let headers: Vec<[u64; 6]> =
-        (0..count).map(|index| memory.read_words(table + index * PROGRAM_HEADER_SIZE)).collect::<Result<_, _>>()?;
-    let segment =
-        |wanted| headers.iter().find(|[kind, ..]| *kind as u32 == wanted).map(|&[_, _, at, _, _, size]| (at, size));
-    let bias = match (segment(libc::PT_PHDR), segment(libc::PT_LOAD)) {
-        (Some((address, _)), _) => table.wrapping_sub(address),
-        (None, Some((address, _))) => (table & !(PAGE_SIZE - 1)).wrapping_sub(address),
+    let Some(Segment { address: dynamic, size, .. }) = segment(memory, auxv, libc::PT_DYNAMIC)? else {
+        return Ok(None);
+    };
+    let table = auxv.get(libc::AT_PHDR).unwrap_or_default();
+    let bias = match (segment(memory, auxv, libc::PT_PHDR)?, segment(memory, auxv, libc::PT_LOAD)?) {
+        (Some(headers), _) => table.wrapping_sub(headers.address),
+        (None, Some(first)) => (table & !(PAGE_SIZE - 1)).wrapping_sub(first.address),
         (None, None) => return Ok(None),
     };
-    let Some((dynamic, size)) = segment(libc::PT_DYNAMIC) else { return Ok(None) };
     for offset in (0..size).step_by(16) {
         match memory.read_words(bias.wrapping_add(dynamic).wrapping_add(offset))? {
             [DT_DEBUG, address] => return Ok((address != 0).then_some(address)),

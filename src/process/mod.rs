@@ -31,6 +31,7 @@ pub use nix::sys::mman::ProtFlags;
 pub use nix::unistd::Pid;
 pub use registers::{ExtendedState, Registers, Watch, WatchKind, dwarf_order, set_dwarf_order};
 pub use shared::SharedMemory;
+pub use startup::spawn_companion;
 pub use thread::SignalInfo;
 pub use undisturbed::{Undisturbed, restart_interrupted_call};
 pub use wait::{Event, Status, Waiter, wait_for};

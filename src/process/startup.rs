@@ -4,6 +4,8 @@
 //! record is taken earlier, from a constructor.
 
 use std::mem::MaybeUninit;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
 use std::sync::OnceLock;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -48,7 +50,7 @@ pub(super) fn set_ignored(signal: Signal, ignored: bool) {
 }
 
 /// Undoes what the runtime and the tracer changed. For a child that is about to `exec`; async-signal-safe.
-pub(crate) fn restore_startup_state() {
+pub(super) fn restore_startup_state() {
     let Some(startup) = STARTUP.get() else { return };
     for signal in [Signal::SIGPIPE, Signal::SIGCHLD] {
         set_ignored(signal, startup.ignored.contains(signal));
@@ -65,4 +67,17 @@ pub(super) fn reclose_standard_descriptors() {
         // SAFETY: the descriptor stays open for as long as this program runs.
         unsafe { libc::fcntl(fd as i32, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
+}
+
+/// Starts a program of our own, such as the debugger, in a new process group. It is told to end if the tracer dies.
+/// No shell would notice if it stopped, so it ignores Ctrl-Z, and may use the terminal from the background.
+pub fn spawn_companion(command: &mut Command) -> std::io::Result<Child> {
+    let prepare = || {
+        restore_startup_state();
+        set_ignored(Signal::SIGTSTP, true);
+        set_ignored(Signal::SIGTTOU, true);
+        Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)
+    };
+    // SAFETY: `prepare` makes only async-signal-safe calls.
+    unsafe { command.process_group(0).pre_exec(prepare) }.spawn()
 }

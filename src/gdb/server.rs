@@ -1,0 +1,164 @@
+//! The conversation with one debugger.
+
+use std::os::fd::AsFd;
+
+use anyhow::{Error, Result, anyhow};
+use gdbstub::stub::state_machine::GdbStubStateMachine;
+use gdbstub::stub::{DisconnectReason, GdbStub, GdbStubError, MultiThreadStopReason};
+
+use super::target::{Program, stop_reason};
+use super::terminal::Terminal;
+use super::tls::ThreadLocals;
+use super::wire::{self, MAX_PACKET, Wire};
+use super::{Debuggee, Ending, Stop, Wake, signals};
+use crate::process::Front;
+
+type Machine<'a> = GdbStubStateMachine<'static, Program<'a>, &'a Wire>;
+
+pub struct Server<'a> {
+    program: Program<'a>,
+    wire: &'a Wire,
+    front: &'a Front,
+    /// Present if the program and the debugger take turns at it.
+    terminal: Option<&'a mut Terminal>,
+    thread_locals: ThreadLocals,
+    last_stop: Stop,
+    running: bool,
+    acknowledges: bool,
+    multiprocess: bool,
+}
+
+/// The signals that end a session when `monitor` gets them. Ctrl-C belongs to a program that it launched.
+pub fn ending_signals(front: &Front) -> &'static [i32] {
+    if front.has_launched() { &[libc::SIGTERM, libc::SIGHUP] } else { &[libc::SIGTERM, libc::SIGHUP, libc::SIGINT] }
+}
+
+fn protocol_error(error: GdbStubError<Error, std::convert::Infallible>) -> Error {
+    let described = anyhow!("the debugger broke the remote protocol: {error}");
+    error.into_target_error().unwrap_or(described)
+}
+
+impl<'a> Server<'a> {
+    pub fn new(
+        debuggee: &'a mut dyn Debuggee,
+        first_stop: Stop,
+        wire: &'a Wire,
+        front: &'a Front,
+        terminal: Option<&'a mut Terminal>,
+    ) -> Self {
+        Server {
+            program: Program::new(debuggee, front.has_launched()),
+            wire,
+            front,
+            terminal: terminal.filter(|_| front.has_launched()),
+            thread_locals: ThreadLocals::default(),
+            last_stop: first_stop,
+            running: false,
+            acknowledges: true,
+            multiprocess: false,
+        }
+    }
+
+    pub fn serve(mut self) -> Result<Ending> {
+        let ending = self.converse()?;
+        if self.running {
+            // The debugger left while the program ran.
+            let (silent, _held_open) = std::io::pipe()?;
+            self.program.debuggee.interrupt()?;
+            while self.wait(silent.as_fd())? == Wake::Input {}
+        }
+        Ok(if matches!(self.last_stop, Stop::Exited(_) | Stop::Killed(_)) { Ending::Exited } else { ending })
+    }
+
+    fn converse(&mut self) -> Result<Ending> {
+        let stub = GdbStub::builder(self.wire).packet_buffer_size(MAX_PACKET).build()?;
+        let mut machine = stub.run_state_machine(&mut self.program).map_err(protocol_error)?;
+        loop {
+            self.wire.send();
+            machine = match machine {
+                Machine::Disconnected(end) if end.get_reason() == DisconnectReason::Kill => return Ok(Ending::Kill),
+                Machine::Disconnected(_) => return Ok(Ending::Detach),
+                Machine::CtrlCInterrupt(interrupted) => {
+                    // One that crossed a stop on the wire has nothing left to do.
+                    if self.running {
+                        self.program.debuggee.interrupt()?;
+                    }
+                    interrupted
+                        .interrupt_handled(&mut self.program, None::<MultiThreadStopReason<u64>>)
+                        .map_err(protocol_error)?
+                }
+                Machine::Running(_) if !self.running => {
+                    if let Some(terminal) = &mut self.terminal {
+                        terminal.give_to_program();
+                    }
+                    self.program.start()?;
+                    self.running = true;
+                    machine
+                }
+                _ if let Some(packet) = self.wire.next_packet() => self.handle(machine, &packet)?,
+                Machine::Running(running) => match self.wait(self.wire.fd())? {
+                    Wake::Stopped(stop) => {
+                        running.report_stop(&mut self.program, stop_reason(stop)?).map_err(protocol_error)?
+                    }
+                    Wake::Input if self.wire.receive() => running.into(),
+                    Wake::Input => return Ok(Ending::Disconnected),
+                },
+                Machine::Idle(_) => {
+                    let has_input = self.front.poll(&[self.wire.fd()], None)?[0];
+                    if self.front.is_dead_or_got(ending_signals(self.front)) || has_input && !self.wire.receive() {
+                        return Ok(Ending::Disconnected);
+                    }
+                    machine
+                }
+            };
+        }
+    }
+
+    fn wait(&mut self, connection: std::os::fd::BorrowedFd) -> Result<Wake> {
+        let wake = self.program.debuggee.wait(connection)?;
+        if let Wake::Stopped(stop) = wake {
+            (self.last_stop, self.running) = (stop, false);
+            if let Some(terminal) = &mut self.terminal {
+                terminal.give_to_debugger();
+            }
+        }
+        Ok(wake)
+    }
+
+    fn handle(&mut self, mut machine: Machine<'a>, packet: &[u8]) -> Result<Machine<'a>> {
+        if let Some(answer) = wire::body(packet).and_then(|body| self.answer(body)) {
+            self.wire.reply(&answer, self.acknowledges);
+            return Ok(machine);
+        }
+        for &byte in packet {
+            machine = match machine {
+                Machine::Idle(idle) => idle.incoming_data(&mut self.program, byte),
+                Machine::Running(running) => running.incoming_data(&mut self.program, byte),
+                other => Ok(other),
+            }
+            .map_err(protocol_error)?;
+        }
+        Ok(machine)
+    }
+
+    /// Our answer to a packet, or `None` to leave it to gdbstub.
+    fn answer(&mut self, body: &str) -> Option<String> {
+        let (name, arguments) = body.split_once([':', ',']).unwrap_or((body, ""));
+        match (name, self.last_stop) {
+            ("QStartNoAckMode", _) => self.acknowledges = false,
+            ("qSupported", _) => self.multiprocess = arguments.contains("multiprocess+"),
+            // gdbstub would say SIGTRAP, and `continue` would then lose a crash's signal.
+            ("?", Stop::Signal { tid, signal }) => {
+                let process = format!("p{:x}.", self.program.debuggee.pid().as_raw());
+                let process = if self.multiprocess { &process } else { "" };
+                return Some(format!("T{:02x}thread:{process}{:x};", signals::to_gdb(signal).0, tid.as_raw()));
+            }
+            ("qSymbol", _) => return Some(self.thread_locals.exchange_symbols(arguments)),
+            ("qGetTLSAddr", _) => return Some(self.thread_locals.locate(arguments)),
+            // The processor cannot watch reads alone. Told so, GDB watches accesses and picks out the reads.
+            ("Z3" | "z3", _) => return Some(String::new()),
+            _ => {}
+        }
+        None
+    }
+}

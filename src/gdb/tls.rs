@@ -1,0 +1,66 @@
+//! Finds thread-local variables, which gdbstub does not.
+//!
+//! The program's own block is where the ABI puts it. For a library's, glibc publishes the layout of its `link_map` in
+//! symbols meant for `libthread_db`, and the debugger looks those up for us.
+
+use super::files::loaded_objects;
+use crate::process::{Memory, Pid, loader, proc, thread};
+
+/// Each names three 32-bit numbers, of which the last is a field's offset.
+const DESCRIPTORS: [&str; 2] = ["_thread_db_link_map_l_tls_offset", "_thread_db_link_map_l_tls_modid"];
+const DTV_ENTRY_SIZE: u64 = 16;
+
+#[derive(Default)]
+pub struct ThreadLocals {
+    descriptors: [Option<u64>; 2],
+}
+
+fn hex(text: &str) -> String {
+    text.bytes().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn number(text: &str) -> Option<u64> {
+    u64::from_str_radix(text, 16).ok()
+}
+
+impl ThreadLocals {
+    /// Answers `qSymbol:VALUE:NAME`. With neither, the debugger offers to look symbols up; we ask for each in turn.
+    pub fn exchange_symbols(&mut self, arguments: &str) -> String {
+        let (value, name) = arguments.split_once(':').unwrap_or_default();
+        let answered = DESCRIPTORS.iter().position(|descriptor| hex(descriptor) == name);
+        if let Some(index) = answered {
+            self.descriptors[index] = number(value);
+        }
+        let next = DESCRIPTORS.get(answered.map_or(0, |index| index + 1));
+        next.map_or("OK".into(), |name| format!("qSymbol:{}", hex(name)))
+    }
+
+    /// Answers `qGetTLSAddr:THREAD,OFFSET,LINK_MAP`.
+    pub fn locate(&self, arguments: &str) -> String {
+        let address = || match arguments.split(',').collect::<Vec<_>>()[..] {
+            [thread, offset, object] => {
+                let tid = Pid::from_raw(number(thread.rsplit('.').next()?)? as i32);
+                self.block(tid, number(object)?)?.checked_add(number(offset)?)
+            }
+            _ => None,
+        };
+        address().map_or("E01".into(), |address| format!("{address:x}"))
+    }
+
+    /// `None` if the thread has not allocated the block yet, or the C library does not say where it is.
+    fn block(&self, tid: Pid, object: u64) -> Option<u64> {
+        let (pointer, memory) = (thread::registers(tid).ok()?.fs_base, Memory::open(tid).ok()?);
+        if object == 0 || loaded_objects(tid).ok()?.first()?.entry == object {
+            return pointer.checked_sub(loader::program_tls_offset(&memory, &proc::auxv(tid).ok()?).ok()??);
+        }
+        let word = |base: u64, offset: u64| memory.read_u64(base.wrapping_add(offset)).ok();
+        let [static_offset, module] = self.descriptors.map(|descriptor| word(object, word(descriptor?, 4)? >> 32));
+        if static_offset? as i64 > 0 {
+            return pointer.checked_sub(static_offset?);
+        }
+        let vector = word(pointer, 8)?;
+        let length = word(vector, DTV_ENTRY_SIZE.wrapping_neg())?;
+        let module = module.filter(|module| (1..=length).contains(module))?;
+        word(vector, module.checked_mul(DTV_ENTRY_SIZE)?).filter(|&block| block as i64 > 0)
+    }
+}

@@ -1,0 +1,98 @@
+//! The bytes to and from the debugger, cut into packets.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+pub const MAX_PACKET: usize = 1 << 16;
+const INTERRUPT: u8 = 3;
+/// `#` and two digits.
+const TRAILER: usize = 3;
+
+pub struct Wire {
+    input: File,
+    output: File,
+    received: RefCell<Vec<u8>>,
+    unsent: RefCell<Vec<u8>>,
+}
+
+impl Wire {
+    pub fn new(input: OwnedFd, output: OwnedFd) -> Wire {
+        Wire { input: input.into(), output: output.into(), received: RefCell::default(), unsent: RefCell::default() }
+    }
+
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.input.as_fd()
+    }
+
+    /// Reads once. Returns false if the debugger has gone, or is sending a packet without end.
+    pub fn receive(&self) -> bool {
+        let mut buffer = [0; 4096];
+        let length = (&self.input).read(&mut buffer).unwrap_or(0);
+        let mut received = self.received.borrow_mut();
+        received.extend(&buffer[..length]);
+        length > 0 && received.len() <= 2 * MAX_PACKET
+    }
+
+    pub fn next_packet(&self) -> Option<Vec<u8>> {
+        take_packet(&mut self.received.borrow_mut())
+    }
+
+    /// Answers a packet. The body must need no escapes.
+    pub fn reply(&self, body: &str, acknowledge: bool) {
+        let checksum = body.bytes().fold(0, u8::wrapping_add);
+        let _ = write!(self.unsent.borrow_mut(), "{}${body}#{checksum:02x}", if acknowledge { "+" } else { "" });
+    }
+
+    /// Sends what has been written. If the debugger has gone, the next read says so.
+    pub fn send(&self) {
+        let _ = (&self.output).write_all(&self.unsent.take());
+    }
+}
+
+/// Removes the first whole packet, or interrupt byte. Acknowledgements are dropped: the transport is reliable.
+fn take_packet(received: &mut Vec<u8>) -> Option<Vec<u8>> {
+    received.drain(..memchr::memchr2(b'$', INTERRUPT, received).unwrap_or(received.len()));
+    let length = if *received.first()? == INTERRUPT { 1 } else { memchr::memchr(b'#', received)? + TRAILER };
+    (length <= received.len()).then(|| received.drain(..length).collect())
+}
+
+/// What is between `$` and `#`, if it is text.
+pub fn body(packet: &[u8]) -> Option<&str> {
+    str::from_utf8(packet.get(1..packet.len().checked_sub(TRAILER)?)?).ok()
+}
+
+impl gdbstub::conn::Connection for &Wire {
+    type Error = Infallible;
+
+    fn write(&mut self, byte: u8) -> Result<(), Infallible> {
+        self.unsent.borrow_mut().push(byte);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), Infallible> {
+        self.send();
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn packets_are_found_however_the_bytes_arrive() {
+        let stream = b"+$g#67-\x03noise$X0,1:\x03#00$m";
+        for piece in 1..=stream.len() {
+            let (mut received, mut packets) = (Vec::new(), Vec::new());
+            for bytes in stream.chunks(piece) {
+                received.extend(bytes);
+                packets.extend(std::iter::from_fn(|| take_packet(&mut received)));
+            }
+            assert_eq!(packets, [&b"$g#67"[..], b"\x03", b"$X0,1:\x03#00"]);
+            assert_eq!(received, b"$m");
+        }
+    }
+}
