@@ -18,6 +18,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// Dropping it ends the debugger, and then gives the terminal back.
 pub struct Debugger {
     child: Child,
+    front: Front,
     pub terminal: Option<Terminal>,
 }
 
@@ -71,7 +72,7 @@ impl Debugger {
         }
         let child = spawn_companion(&mut command)
             .with_context(|| format!("cannot start the debugger `{name}`; install it, or name another with --gdb"))?;
-        let mut debugger = Debugger { child, terminal };
+        let mut debugger = Debugger { child, front: front.clone(), terminal };
         let group = debugger.pid();
         if let Some(terminal) = &mut debugger.terminal {
             terminal.admit(group);
@@ -90,15 +91,16 @@ impl Debugger {
 
 impl Drop for Debugger {
     fn drop(&mut self) {
-        if !self.is_running() {
-            return;
-        }
-        for signal in [libc::SIGTERM, libc::SIGCONT] {
-            let _ = thread::kill(self.pid(), signal);
-        }
-        let deadline = Instant::now() + GRACE;
-        while self.is_running() && Instant::now() < deadline {
-            std::thread::sleep(GLANCE);
+        // Once the front is dead the shell has the terminal, whose modes the debugger would change on its way out.
+        let lost_terminal = self.terminal.is_some() && self.front.is_dead_or_got(&[]);
+        if self.is_running() && !lost_terminal {
+            for signal in [libc::SIGTERM, libc::SIGCONT] {
+                let _ = thread::kill(self.pid(), signal);
+            }
+            let deadline = Instant::now() + GRACE;
+            while self.is_running() && Instant::now() < deadline {
+                std::thread::sleep(GLANCE);
+            }
         }
         if self.is_running() {
             let _ = self.child.kill().and_then(|()| self.child.wait());

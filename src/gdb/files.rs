@@ -56,7 +56,7 @@ fn library_list(tid: Pid) -> nix::Result<String> {
     let (objects, mappings) = (loaded_objects(tid)?, maps(tid)?);
     let main = objects.first().map(|program| format!(r#" main-lm="{:#x}""#, program.entry)).unwrap_or_default();
     let mut xml = format!(r#"<library-list-svr4 version="1.0"{main}>"#);
-    for LoadedObject { entry, bias, dynamic, name } in objects.iter().skip(1) {
+    for LoadedObject { entry, namespace, bias, dynamic, name } in objects.iter().skip(1) {
         // A relative name was relative to a directory that the program may have left. The vDSO has no file at all.
         let mapped = || mappings.iter().find(|mapping| mapping.contains(*dynamic) && mapping.inode != 0);
         let Some(path) = (if name.is_absolute() { Some(name) } else { mapped().map(|mapping| &mapping.path) }) else {
@@ -64,7 +64,8 @@ fn library_list(tid: Pid) -> nix::Result<String> {
         };
         let path = path.to_string_lossy().replace('&', "&amp;").replace('<', "&lt;").replace('"', "&quot;");
         let path = path.replace(char::is_control, "?");
-        let _ = write!(xml, r#"<library name="{path}" lm="{entry:#x}" l_addr="{bias:#x}" l_ld="{dynamic:#x}"/>"#);
+        let _ = write!(xml, r#"<library name="{path}" lm="{entry:#x}" l_addr="{bias:#x}" l_ld="{dynamic:#x}""#);
+        let _ = write!(xml, r#" lmid="{namespace:#x}"/>"#);
     }
     Ok(xml + "</library-list-svr4>")
 }

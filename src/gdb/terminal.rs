@@ -6,7 +6,9 @@
 use std::fs::File;
 
 use nix::sys::signal::{Signal, killpg};
-use nix::sys::termios::{InputFlags, LocalFlags, OutputFlags, SetArg, Termios, tcgetattr, tcsetattr};
+use nix::sys::termios::{
+    InputFlags, LocalFlags, OutputFlags, SetArg, SpecialCharacterIndices, Termios, tcgetattr, tcsetattr,
+};
 use nix::unistd::{tcgetpgrp, tcsetpgrp};
 
 use crate::process::{Front, Pid, proc};
@@ -42,6 +44,8 @@ impl Terminal {
         modes.input_flags |= InputFlags::ICRNL;
         modes.output_flags |= OutputFlags::OPOST | OutputFlags::ONLCR;
         modes.local_flags |= LocalFlags::ICANON | LocalFlags::ECHO | LocalFlags::ISIG | LocalFlags::IEXTEN;
+        // No shell would notice that Ctrl-Z had stopped the debugger.
+        modes.control_chars[SpecialCharacterIndices::VSUSP as usize] = libc::_POSIX_VDISABLE;
         let mut terminal = Terminal { device, program, debugger: Tenant { group: nix::unistd::getpgrp(), modes } };
         terminal.give_to_debugger();
         Ok(terminal)

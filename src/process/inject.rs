@@ -56,6 +56,8 @@ pub struct Injector<'a> {
     rseq: Option<(u64, u64)>,
     has_run: bool,
     saw_job_control: bool,
+    /// It may be in its exit stop, which resuming it would hide from the waiter.
+    is_dying: bool,
 }
 
 /// Lends `work` a stopped thread, then puts everything back, whether or not it failed.
@@ -171,6 +173,7 @@ impl<'a> Injector<'a> {
             rseq: thread::rseq_pointer(tid).and_then(|address| Some((address, memory.read_u64(address).ok()?))),
             has_run: false,
             saw_job_control: false,
+            is_dying: false,
         })
     }
 
@@ -259,6 +262,7 @@ impl<'a> Injector<'a> {
 
     /// Runs from `registers` to the entry of a system call.
     fn start(&mut self, registers: &Registers, resume: Resume) -> Result<()> {
+        ensure!(!self.is_dying, Errno::ESRCH);
         let mut requeued = 0;
         if !self.has_run {
             // A fault that is pending already, such as a breakpoint's, is the program's and has to wait.
@@ -283,7 +287,7 @@ impl<'a> Injector<'a> {
     fn run_until(&mut self, resume: Resume, mut signal: i32, is_goal: impl Fn(Status) -> bool) -> Result<()> {
         loop {
             resume(self.tid, signal)?;
-            let status = next_stop(self.tid)?;
+            let status = next_stop(self.tid).inspect_err(|_| self.is_dying = true)?;
             self.saw_job_control |= matches!(status, Status::GroupStop(_));
             signal = match status {
                 _ if is_goal(status) => return Ok(()),
@@ -305,6 +309,7 @@ impl<'a> Injector<'a> {
     }
 
     fn restore(&mut self) -> Result<()> {
+        ensure!(!self.is_dying, Errno::ESRCH);
         if !self.has_run {
             return Ok(());
         }

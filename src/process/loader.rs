@@ -19,6 +19,7 @@ pub struct Rendezvous {
     pub breakpoint: u64,
     /// No object is being added or removed.
     pub consistent: bool,
+    address: u64,
     first_object: u64,
     next_namespace: u64,
 }
@@ -28,6 +29,8 @@ pub struct Rendezvous {
 pub struct LoadedObject {
     /// The address of the entry itself.
     pub entry: u64,
+    /// The address of its namespace's `r_debug`.
+    pub namespace: u64,
     pub bias: u64,
     /// The address of the object's dynamic section.
     pub dynamic: u64,
@@ -85,7 +88,7 @@ impl Rendezvous {
     pub fn read(memory: &Memory, address: u64) -> nix::Result<Rendezvous> {
         let [version, first_object, breakpoint, state, _base] = memory.read_words(address)?;
         let next_namespace = if version as u32 >= 2 { memory.read_u64(address + 40)? } else { 0 };
-        Ok(Rendezvous { breakpoint, consistent: state as u32 == 0, first_object, next_namespace })
+        Ok(Rendezvous { breakpoint, consistent: state as u32 == 0, address, first_object, next_namespace })
     }
 
     /// The objects of every namespace, the program first. A list that loops is followed once.
@@ -98,7 +101,13 @@ impl Rendezvous {
             while seen.insert(entry) {
                 let [bias, name, dynamic, next] = memory.read_words(entry)?;
                 let name = memory.read_c_string(name, libc::PATH_MAX as usize).unwrap_or_default();
-                objects.push(LoadedObject { entry, bias, dynamic, name: OsString::from_vec(name).into() });
+                objects.push(LoadedObject {
+                    entry,
+                    namespace: namespace.address,
+                    bias,
+                    dynamic,
+                    name: OsString::from_vec(name).into(),
+                });
                 entry = next;
             }
             if !seen.insert(namespace.next_namespace) {

@@ -70,11 +70,10 @@ pub(super) fn reclose_standard_descriptors() {
 }
 
 /// Starts a program of our own, such as the debugger, in a new process group. It is told to end if the tracer dies.
-/// No shell would notice if it stopped, so it ignores Ctrl-Z, and may use the terminal from the background.
+/// No shell would notice if it stopped, so it may write to the terminal from the background.
 pub fn spawn_companion(command: &mut Command) -> std::io::Result<Child> {
     let prepare = || {
         restore_startup_state();
-        set_ignored(Signal::SIGTSTP, true);
         set_ignored(Signal::SIGTTOU, true);
         Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)
     };

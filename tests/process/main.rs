@@ -1,0 +1,7 @@
+//! The ptrace primitives, on real processes.
+
+mod front;
+mod inject;
+mod inspect;
+mod support;
+mod undisturbed;

@@ -1,0 +1,117 @@
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nix::unistd::{ForkResult, fork, setpgid};
+use propmon::process::{Front, Memory, Pid, Status, launch, proc, split, thread, wait_for};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub static TARGET: LazyLock<PathBuf> = LazyLock::new(|| {
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let (fresh, program) =
+        (directory.join(format!("process-target-{}", Pid::this())), directory.join("process-target"));
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/process/fixtures/target.c");
+    assert!(Command::new("gcc").args(["-O1", "-pthread", source, "-o"]).arg(&fresh).status().unwrap().success());
+    std::fs::rename(fresh, &program).unwrap();
+    program
+});
+
+/// Runs `test` as the tracer of a new front, and fails if it does.
+pub fn traced(test: impl FnOnce(&Front) -> Result<()>) {
+    // A fork would copy the pipes of any other test that is running.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    LazyLock::force(&TARGET);
+    let (mut outcome, mut report) = std::io::pipe().unwrap();
+    // SAFETY: the harness's other threads are waiting, and glibc keeps the allocator usable in a child.
+    let ForkResult::Parent { child } = unsafe { fork() }.unwrap() else {
+        setpgid(Pid::this(), Pid::this()).unwrap();
+        let mut panics = report.try_clone().unwrap();
+        let _ = split(|front| {
+            nix::unistd::alarm::set(PATIENCE.as_secs() as u32);
+            let text = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test(&front))) {
+                Ok(result) => format!("{result:?}"),
+                Err(panic) => {
+                    return panics.write_all(format!("{:?}", panic.downcast_ref::<String>()).as_bytes()).is_ok().into();
+                }
+            };
+            report.write_all(text.as_bytes()).is_err().into()
+        });
+        // Takes this front with it, and any program that the test left behind.
+        let _ = nix::sys::signal::killpg(Pid::this(), nix::sys::signal::SIGKILL);
+        std::process::abort();
+    };
+    drop(report);
+    let mut text = String::new();
+    outcome.read_to_string(&mut text).unwrap();
+    nix::sys::wait::waitpid(child, None).unwrap();
+    assert_eq!(text, "Ok(())");
+}
+
+/// Starts the fixture in one of its modes, and leaves it running.
+pub fn start(mode: &str, front: &Front) -> Result<(Pid, Memory)> {
+    let pid = launch(&[TARGET.as_os_str(), mode.as_ref()], front)?;
+    let memory = Memory::open(pid)?;
+    thread::cont(pid, 0)?;
+    Ok((pid, memory))
+}
+
+/// Waits for the fixture to call `tell`, and returns what it told.
+pub fn told(tid: Pid) -> Result<u64> {
+    assert_eq!(wait_for(tid)?, Status::Signal(libc::SIGTRAP));
+    Ok(thread::registers(tid)?.rax)
+}
+
+/// For states that the kernel announces in no other way.
+pub fn until(condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up at {deadline:?}");
+        std::thread::yield_now();
+    }
+}
+
+pub fn until_asleep_in(tid: Pid, syscall: i64) {
+    until(|| {
+        proc::sleeping(tid).unwrap().is_some_and(|sleep| sleep.syscall == Some(syscall))
+            && proc::status(tid).unwrap().state == 'S'
+    });
+}
+
+pub fn interrupt_in(tid: Pid, syscall: i64) -> Result<()> {
+    until_asleep_in(tid, syscall);
+    thread::interrupt(tid)?;
+    assert_eq!(wait_for(tid)?, Status::Interrupt);
+    Ok(())
+}
+
+/// Resumes a stopped program with a signal, passes it any others, and returns how it ended.
+pub fn finish(pid: Pid, mut signal: i32) -> Result<Status> {
+    loop {
+        thread::cont(pid, signal)?;
+        signal = match wait_for(pid)? {
+            end @ (Status::Exited(_) | Status::Killed { .. }) => return Ok(end),
+            Status::Signal(signal) => signal,
+            _ => 0,
+        };
+    }
+}
+
+/// Installs a seccomp filter that gives one system call this verdict, here and in what is launched from here.
+pub fn forbid(syscall: i64, verdict: u32) {
+    let instruction = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = [
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        instruction(libc::BPF_JMP | libc::BPF_JEQ, 1, syscall as u32),
+        instruction(libc::BPF_RET, 0, verdict),
+        instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    nix::sys::prctl::set_no_new_privs().unwrap();
+    // SAFETY: `program` and its instructions outlive the call.
+    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) }, 0);
+}
