@@ -1,5 +1,29 @@
 //! ELF and DWARF: sites, value locations, types and unwinding.
+//!
+//! [`Module`] is the way in. Beneath it, `elf`, `table`, `cfi`, `go` and `dwarf` read the formats; `function`, `entry`,
+//! `inlined`, `line` and `variables` turn what they say into sites and places.
 
+mod abi;
+mod cfi;
+mod code;
+mod dwarf;
+mod elf;
+mod entry;
+mod expression;
+mod extents;
+mod function;
+mod go;
+mod inlined;
+mod line;
 mod model;
+mod module;
+mod names;
+mod separate;
+mod table;
+mod term;
+mod unwind;
+mod variables;
 
 pub use model::*;
+pub use module::Module;
+pub use unwind::unwind;

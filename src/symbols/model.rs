@@ -157,6 +157,8 @@ pub enum SiteKind {
 pub struct Definition {
     pub sites: Vec<Site>,
     pub exported: bool,
+    /// Functions of other names that the compiler or linker merged with this one. Their calls pass its sites too.
+    pub folded_with: Vec<String>,
 }
 
 /// The contiguous code around an address: one symbol, one frame description entry, or one PLT stub.
@@ -184,4 +186,12 @@ pub struct SourceFrame {
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
+}
+
+/// One frame of a thread's stack. Unlike the other addresses here, `pc` is one in the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StackFrame {
+    pub pc: u64,
+    /// If so, the call is at `pc - 1`.
+    pub is_return_address: bool,
 }

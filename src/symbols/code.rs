@@ -1,0 +1,97 @@
+//! Reads machine code, for the questions that debug information leaves open.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess};
+
+use super::elf::number;
+use super::term::XMM0;
+use super::{Module, Register};
+
+/// How many instructions are followed to see whether a register is read.
+const SEARCH_LIMIT: usize = 2000;
+
+const CALL: u8 = 0xe8;
+const JUMP: u8 = 0xe9;
+const SHORT_JUMP: u8 = 0xeb;
+
+/// What the code from some address on does with the value in a register. The variants are in order of strength.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Use {
+    Ignored,
+    /// It is still there at a call.
+    ReachesCall,
+    /// It is still there when the function returns.
+    ReachesReturn,
+    Read,
+}
+
+/// DWARF's number for the register that `register` is a part of.
+pub fn dwarf_number(register: iced_x86::Register) -> Option<Register> {
+    const GENERAL: [Register; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
+    let full = register.full_register();
+    if full.is_zmm() { Some(XMM0 + full.number() as Register) } else { full.is_gpr64().then(|| GENERAL[full.number()]) }
+}
+
+impl Module {
+    pub(super) fn instructions(&self, range: Range<u64>) -> impl Iterator<Item = Instruction> {
+        let decoder =
+            Decoder::with_ip(64, self.bytes(range.start).unwrap_or_default(), range.start, DecoderOptions::NONE);
+        decoder.into_iter().take_while(move |instruction| instruction.ip() < range.end && !instruction.is_invalid())
+    }
+
+    pub(super) fn instruction_at(&self, address: u64) -> Option<Instruction> {
+        self.instructions(address..u64::MAX).next()
+    }
+
+    /// The direct calls and jumps to `entry` from other functions.
+    pub(super) fn callers(&self, entry: u64) -> impl Iterator<Item = Instruction> {
+        let long = self.elf.code().into_iter().flat_map(move |section| {
+            let bytes = self.bytes(section.start).unwrap_or_default();
+            let bytes = bytes.get(..(section.end - section.start) as usize).unwrap_or(bytes);
+            memchr::memchr2_iter(CALL, JUMP, bytes).filter_map(move |at| {
+                let (address, distance) = (section.start + at as u64, number(bytes, at + 1, 4)? as i32);
+                (address.wrapping_add(5).wrapping_add_signed(distance.into()) == entry).then_some(address)
+            })
+        });
+        let near = entry.saturating_sub(129)..entry.saturating_add(127);
+        let short = near.filter(|&address| self.bytes(address).is_some_and(|bytes| bytes[0] == SHORT_JUMP));
+        long.chain(short).filter_map(|address| self.instruction_at(address)).filter(move |branch| {
+            branch.near_branch_target() == entry
+                && self.extent(branch.ip()).is_some_and(|extent| extent.range.start != entry)
+        })
+    }
+
+    /// The strongest use of `register` on any path from `start`.
+    pub(super) fn use_of(&self, register: Register, start: u64) -> Use {
+        let (mut pending, mut seen, mut strongest) = (vec![start], HashSet::new(), Use::Ignored);
+        let mut factory = InstructionInfoFactory::new();
+        while let Some(address) = pending.pop().filter(|_| seen.len() < SEARCH_LIMIT) {
+            let Some(instruction) = self.instruction_at(address).filter(|_| seen.insert(address)) else { continue };
+            let used = factory.info(&instruction).used_registers().iter();
+            let accesses: Vec<_> =
+                used.filter(|used| dwarf_number(used.register()) == Some(register)).map(|used| used.access()).collect();
+            if accesses.iter().any(|access| matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite))
+            {
+                // Compilers push a dead rax to align the stack.
+                if instruction.code() != iced_x86::Code::Push_r64 || register != super::term::RAX {
+                    return Use::Read;
+                }
+            } else if accesses.contains(&OpAccess::Write) {
+                continue;
+            }
+            match instruction.flow_control() {
+                FlowControl::Next => pending.push(instruction.next_ip()),
+                FlowControl::ConditionalBranch => {
+                    pending.extend([instruction.near_branch_target(), instruction.next_ip()])
+                }
+                FlowControl::UnconditionalBranch => pending.push(instruction.near_branch_target()),
+                FlowControl::Call | FlowControl::IndirectCall => strongest = strongest.max(Use::ReachesCall),
+                FlowControl::Return => strongest = strongest.max(Use::ReachesReturn),
+                _ => {}
+            }
+        }
+        strongest
+    }
+}

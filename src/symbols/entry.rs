@@ -1,0 +1,261 @@
+//! Describes the first instruction of a function.
+//!
+//! DWARF is written for a debugger that stops after the prologue: it names frame slots that are not yet filled, and
+//! never says where a result is. The calling convention says both, but optimisers change it for functions whose callers
+//! they all know. GCC then renames the function; LLVM leaves no sign. So the convention is used unless there is reason
+//! to doubt it, and a doubtful one only where the machine code bears it out.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use iced_x86::FlowControl;
+
+use super::abi::{Passing, passing};
+use super::code::Use;
+use super::dwarf::{Die, Language, Point};
+use super::names::{Role, demangle, split_suffix};
+use super::term::{RAX, RSP, XMM0};
+use super::{Convention, Module, Object, Place, Register, Site, SiteKind, Term};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trust {
+    Standard,
+    /// LLVM may have dropped a parameter or the result.
+    Doubtful,
+    /// The parameters are not where the convention puts them.
+    Changed,
+}
+
+/// The registers that hold a value, or its address.
+fn registers_of(place: &Place) -> Vec<Register> {
+    let terms = place.terms().into_iter().flat_map(Term::subterms);
+    terms.filter_map(|term| if let Term::Register(register) = term { Some(*register) } else { None }).collect()
+}
+
+/// Whether a place from DWARF can be right before the prologue: it is made of what the caller passed.
+fn holds_at_entry(place: &Place, convention: Convention) -> bool {
+    let in_callers_frame = |term: &Term| match term.as_register_offset() {
+        // Go's callers also provide the room where register arguments will be spilled.
+        Some((RSP, offset)) => offset >= 8 && convention == Convention::SystemV,
+        _ => true,
+    };
+    *place != Place::OptimisedOut
+        && registers_of(place).into_iter().all(|register| register == RSP || convention.passes_arguments_in(register))
+        && place
+            .terms()
+            .into_iter()
+            .all(|term| in_callers_frame(if let Term::Load(address, _) = term { address } else { term }))
+}
+
+impl Module {
+    /// `declared` describes the function if no entry claims its code.
+    pub(super) fn entry_site(&self, address: u64, declared: Option<&Die>) -> Result<Site> {
+        let symbols = || self.table().functions_at(address);
+        let go = self.go_function(address);
+        let role =
+            symbols().map(|symbol| split_suffix(symbol.name()).1).min().filter(|_| go.is_none()).unwrap_or(Role::Whole);
+        let own = self.function_starting_at(address)?;
+        let mut site = self.bare_site(address, SiteKind::Entry);
+        site.loops_from = self.own_ranges(address, own.as_ref())?;
+        let is_clone = matches!(role, Role::Specialised | Role::Reshaped);
+
+        match own.as_ref().or(declared) {
+            Some(function) if function.is_fully_described()? => {
+                self.describe_scope(&mut site, function, Point::first(address))?;
+                let is_local = symbols().all(|symbol| symbol.local);
+                let from_llvm = !function.unit.is_from_gcc() && go.is_none();
+                let trust = match function.inherited_number(gimli::DW_AT_calling_convention)? {
+                    _ if is_clone => Trust::Changed,
+                    Some(convention) if convention != u64::from(gimli::DW_CC_normal.0) => Trust::Changed,
+                    _ if from_llvm && is_local && function.is_optimised()? => Trust::Doubtful,
+                    _ => Trust::Standard,
+                };
+                let may_lose_result = trust != Trust::Standard && role != Role::Specialised;
+                self.place_values(&mut site, function, trust, may_lose_result)?;
+                site.prologue_end = own.map(|function| self.prologue_end(&function, address)).transpose()?.flatten();
+            }
+            _ if is_clone || go.is_some_and(|function| function.is_assembly()) => {
+                site = site.with_lost_parameters();
+                if role != Role::Specialised && (go.is_some() || !self.is_result_used(address, RAX)?) {
+                    site.returned = Some(Object { place: Place::OptimisedOut, type_id: None });
+                }
+            }
+            _ => {}
+        }
+        Ok(site)
+    }
+
+    /// A site about which only symbols say anything.
+    pub(super) fn bare_site(&self, address: u64, kind: SiteKind) -> Site {
+        let go = self.go_function(address);
+        let convention = if go.is_some() { Convention::Go } else { Convention::SystemV };
+        let place = if kind == SiteKind::Inlined { Place::OptimisedOut } else { convention.integer_result() };
+        Site {
+            address,
+            kind,
+            function: go
+                .map(|it| it.name())
+                .or_else(|| self.symbol_name(address))
+                .unwrap_or_else(|| format!("{address:#x}")),
+            loops_from: Vec::new(),
+            convention,
+            described: false,
+            parameters: Vec::new(),
+            locals: Vec::new(),
+            returned: Some(Object { place, type_id: None }),
+            prologue_end: None,
+            unit: None,
+        }
+    }
+
+    pub(super) fn symbol_name(&self, address: u64) -> Option<String> {
+        let symbol = self.table().function_around(address).or_else(|| self.table().functions_at(address).next())?;
+        Some(demangle(symbol.name()).into_owned())
+    }
+
+    pub(super) fn function_starting_at(&self, address: u64) -> Result<Option<Die<'_>>> {
+        let Some(info) = self.debug_info()? else { return Ok(None) };
+        let Some(function) = info.function_at(address)? else { return Ok(None) };
+        Ok((function.entry_address()? == Some(address)).then_some(function))
+    }
+
+    /// The function's code with its cold parts, but without the jumps by which it calls itself.
+    fn own_ranges(&self, entry: u64, function: Option<&Die>) -> Result<Vec<Range<u64>>> {
+        let Some(function) = function else {
+            let mut ranges = Vec::from_iter(self.extent(entry).map(|extent| extent.range));
+            for symbol in self.table().functions_at(entry) {
+                let cold = format!("{}.cold", symbol.name());
+                ranges.extend(
+                    self.table()
+                        .named(&cold)
+                        .map(|cold| cold.range())
+                        .filter(|cold| !ranges.contains(cold))
+                        .collect::<Vec<_>>(),
+                );
+            }
+            return Ok(ranges);
+        };
+        let mut ranges = function.ranges()?;
+        let calls = function.tail_calls()?;
+        if calls.is_empty() {
+            return Ok(ranges);
+        }
+        let branches = ranges.iter().flat_map(|range| self.instructions(range.clone()));
+        let back: Vec<_> = branches.filter(|branch| branch.near_branch_target() == entry).collect();
+        for call in calls {
+            let start = call.address(gimli::DW_AT_call_pc)?;
+            let end = call.address(gimli::DW_AT_call_return_pc)?.or(call.address(gimli::DW_AT_low_pc)?);
+            for jump in back.iter().filter(|jump| start == Some(jump.ip()) || end == Some(jump.next_ip())) {
+                let around = |range: Range<u64>| {
+                    [range.start..range.end.min(jump.ip()), range.start.max(jump.next_ip())..range.end]
+                };
+                ranges = ranges.into_iter().flat_map(around).filter(|range| !range.is_empty()).collect();
+            }
+        }
+        Ok(ranges)
+    }
+
+    /// Replaces the places that DWARF gave for `site`'s parameters, and finds its result.
+    fn place_values(&self, site: &mut Site, function: &Die, mut trust: Trust, may_lose_result: bool) -> Result<()> {
+        let (parameters, results) = function.signature()?;
+        let Passing { parameters: expected, mut result, argument_area } = passing(function, &parameters, &results)?;
+        let from_llvm = !function.unit.is_from_gcc() && function.unit.language != Language::Go;
+        let drops_unused = from_llvm && function.is_optimised()?;
+
+        for (((_, object), parameter), expected) in site.parameters.iter_mut().zip(&parameters).zip(&expected) {
+            // LLVM's stack offsets suppose that the prologue has run.
+            let is_premature = from_llvm && registers_of(&object.place).contains(&RSP);
+            if is_premature || !holds_at_entry(&object.place, site.convention) {
+                object.place = Place::OptimisedOut;
+            }
+            let (stated, conventional) = (registers_of(&object.place), registers_of(expected));
+            let is_dropped =
+                trust == Trust::Doubtful && !conventional.is_empty() && !parameter.has(gimli::DW_AT_location);
+            if is_dropped || *expected != Place::OptimisedOut && stated.iter().any(|it| !conventional.contains(it)) {
+                trust = Trust::Changed;
+            }
+        }
+        // Go's DWARF omits blank parameters and the dictionary of a generic function.
+        if self
+            .go_function(site.address)
+            .is_some_and(|go| go.argument_area().map(|it| it.next_multiple_of(8)) != Some(argument_area))
+        {
+            trust = Trust::Changed;
+            if registers_of(&result).contains(&RSP) {
+                result = Place::OptimisedOut;
+            }
+        }
+        for (((_, object), parameter), expected) in site.parameters.iter_mut().zip(&parameters).zip(expected) {
+            let is_read = |register| register == RSP || self.use_of(register, site.address) == Use::Read;
+            let follows_convention = match trust {
+                _ if expected == Place::OptimisedOut => false,
+                // LLVM's callers pass anything at all for a parameter, or a part of one, that they know to be unused.
+                Trust::Standard if drops_unused => {
+                    object.place == Place::OptimisedOut && parameter.has(gimli::DW_AT_location)
+                }
+                Trust::Standard => true,
+                Trust::Doubtful => {
+                    object.place == Place::OptimisedOut && registers_of(&expected).into_iter().all(is_read)
+                }
+                Trust::Changed => false,
+            };
+            if follows_convention {
+                object.place = expected;
+            }
+        }
+
+        if may_lose_result {
+            for register in registers_of(&result) {
+                if !self.is_result_used(site.address, register)? {
+                    result = Place::OptimisedOut;
+                }
+            }
+        }
+        if let Some(returned) = &mut site.returned {
+            returned.place = result;
+        }
+        Ok(())
+    }
+
+    /// Compilers drop a result only if they know all the callers, and none of them wants it.
+    fn is_result_used(&self, entry: u64, register: Register) -> Result<bool> {
+        let mut is_called = false;
+        for call in self.callers(entry) {
+            is_called = true;
+            let is_used = match if call.flow_control() == FlowControl::Call {
+                self.use_of(register, call.next_ip())
+            } else {
+                Use::ReachesReturn
+            } {
+                Use::Read => true,
+                Use::ReachesReturn => self.returns_in(call.ip(), register)?,
+                // A floating-point result is already where the next call takes its argument.
+                Use::ReachesCall => register >= XMM0,
+                Use::Ignored => false,
+            };
+            if is_used {
+                return Ok(true);
+            }
+        }
+        Ok(!is_called)
+    }
+
+    /// Whether the function around `address` is declared to return something in `register`.
+    fn returns_in(&self, address: u64, register: Register) -> Result<bool> {
+        let Some(function) = self.debug_info()?.map(|info| info.function_at(address)).transpose()?.flatten() else {
+            return Ok(false);
+        };
+        Ok(registers_of(&passing(&function, &[], &function.signature()?.1)?.result).contains(&register))
+    }
+
+    /// Where GDB would put a breakpoint on an unoptimised function.
+    pub(super) fn prologue_end(&self, function: &Die, entry: u64) -> Result<Option<u64>> {
+        let Some(range) = function.ranges()?.into_iter().find(|range| range.start == entry) else { return Ok(None) };
+        if function.is_optimised()? {
+            return Ok(None);
+        }
+        let rows = function.info.rows_within(function.unit, &range)?;
+        let marked = rows.iter().find(|row| row.ends_prologue);
+        Ok(marked.or(rows.iter().find(|row| row.address > entry && row.is_statement)).map(|row| row.address))
+    }
+}

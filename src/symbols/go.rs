@@ -1,0 +1,235 @@
+//! The table of functions that every Go program carries, stripped or not (`runtime.pclntab`, Go 1.18 and later).
+
+use std::ops::Range;
+
+use gimli::{EndianSlice, LittleEndian, Reader as _};
+use memchr::memmem;
+
+use super::SourceFrame;
+use super::elf::{Elf, Reader, c_string, number};
+
+const MAGIC_1_18: u64 = 0xffff_fff0;
+const MAGIC_1_20: u64 = 0xffff_fff1;
+const PCDATA_INLINE_INDEX: usize = 2;
+const FUNCDATA_INLINE_TREE: usize = 3;
+/// Bounds the walk up a damaged tree of inlined calls.
+const DEEPEST_INLINING: usize = 100;
+
+pub struct Table {
+    names: Reader,
+    unit_files: Reader,
+    files: Reader,
+    values: Reader,
+    functions: Reader,
+    count: usize,
+    text: u64,
+    function_data: Option<Reader>,
+    /// Go 1.20 added a field to each function and changed the records of inlined calls.
+    since_1_20: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Function<'a> {
+    table: &'a Table,
+    pub entry: u64,
+    record: &'a [u8],
+}
+
+/// A call that was inlined.
+struct InlinedCall<'a> {
+    name: &'a [u8],
+    /// An instruction whose source position is the call's.
+    caller: u64,
+}
+
+/// Finds the table and `runtime.firstmoduledata`, which starts with pointers to the table and to its names. External
+/// linking merges the table's section into another, so it is recognised by its header.
+fn locate(elf: &Elf) -> Option<(&[u8], &[u8])> {
+    let sections = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"].into_iter();
+    sections.filter_map(|name| elf.section(name)).find_map(|section| {
+        let bytes = elf.bytes(section.addresses.start)?;
+        memmem::find_iter(bytes, b"\xff\xff\xff\0\0\x01\x08").find_map(|after_first| {
+            let table = &bytes[after_first.checked_sub(1)?..];
+            number(table, 0, 4).filter(|magic| [MAGIC_1_18, MAGIC_1_20].contains(magic))?;
+            let address = section.addresses.start.wrapping_add(after_first as u64 - 1);
+            let pointers = [address, address.wrapping_add(number(table, 32, 8)?)].map(u64::to_le_bytes).concat();
+            let mut data = elf.segments.iter().filter(|it| it.writable).filter_map(|it| elf.bytes(it.addresses.start));
+            Some((table, data.find_map(|data| Some(&data[memmem::find(data, &pointers)?..])).unwrap_or_default()))
+        })
+    })
+}
+
+impl Table {
+    pub fn find(elf: &Elf) -> Option<Table> {
+        let (table, module) = locate(elf)?;
+        let word = |bytes, index: usize| number(bytes, 8 * index, 8);
+        let part = |index| Some(elf.window(table.get(word(table, index)? as usize..)?));
+        let since_1_20 = number(table, 0, 4) == Some(MAGIC_1_20);
+        let text = word(module, 22).or(word(table, 3).filter(|&text| text != 0));
+        let function_data = word(module, if since_1_20 { 40 } else { 38 }).and_then(|address| elf.bytes(address));
+        let functions = part(8)?;
+        Some(Table {
+            names: part(4)?,
+            unit_files: part(5)?,
+            files: part(6)?,
+            values: part(7)?,
+            count: (word(table, 1)? as usize).min(functions.len() / 8),
+            functions,
+            text: text.or_else(|| Some(elf.section(".text")?.addresses.start))?,
+            function_data: function_data.map(|bytes| elf.window(bytes)),
+            since_1_20,
+        })
+    }
+
+    fn function(&self, index: usize) -> Option<Function<'_>> {
+        let entry = self.text.checked_add(number(&self.functions, 8 * index, 4)?)?;
+        let record = self.functions.get(number(&self.functions, 8 * index + 4, 4)? as usize..)?;
+        Some(Function { table: self, entry, record })
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = Function<'_>> {
+        (0..self.count).filter_map(|index| self.function(index))
+    }
+
+    pub fn function_at(&self, address: u64) -> Option<Function<'_>> {
+        let offset = address.checked_sub(self.text)?;
+        let index =
+            self.functions.as_chunks::<8>().0[..self.count].partition_point(|it| number(it, 0, 4) <= Some(offset));
+        self.function(index.checked_sub(1)?).filter(|function| function.range().contains(&address))
+    }
+
+    fn name(&self, offset: Option<u64>) -> &[u8] {
+        offset.and_then(|offset| self.names.get(offset as usize..)).map(c_string).unwrap_or_default()
+    }
+}
+
+impl<'a> Function<'a> {
+    fn field(&self, offset: usize) -> Option<u64> {
+        number(self.record, offset, 4)
+    }
+
+    pub fn raw_name(&self) -> &'a [u8] {
+        self.table.name(self.field(4))
+    }
+
+    pub fn name(&self) -> String {
+        String::from_utf8_lossy(self.raw_name()).into_owned()
+    }
+
+    /// Decodes a table that gives a value to each range of instructions.
+    fn runs(&self, offset: Option<u64>) -> impl Iterator<Item = (Range<u64>, i64)> + use<'a> {
+        let bytes = offset.filter(|&offset| offset != 0).and_then(|offset| self.table.values.get(offset as usize..));
+        let mut input = EndianSlice::new(bytes.unwrap_or_default(), LittleEndian);
+        let (entry, mut address, mut value) = (self.entry, self.entry, -1i64);
+        std::iter::from_fn(move || {
+            let step = input.read_uleb128().ok().filter(|&step| step != 0 || address == entry)?;
+            value = value.wrapping_add((step >> 1) as i64 ^ -((step & 1) as i64));
+            let start = address;
+            address = address.checked_add(input.read_uleb128().ok()?)?;
+            Some((start..address, value))
+        })
+    }
+
+    fn value_at(&self, offset: Option<u64>, address: u64) -> Option<i64> {
+        self.runs(offset).find(|(range, _)| range.contains(&address)).map(|(_, value)| value)
+    }
+
+    /// Without the padding that follows.
+    pub fn range(&self) -> Range<u64> {
+        self.entry..self.runs(self.field(16)).last().map_or(self.entry, |(range, _)| range.end)
+    }
+
+    /// How far the stack pointer is below the return address.
+    pub fn frame_size(&self, address: u64) -> Option<i64> {
+        self.value_at(self.field(16), address)
+    }
+
+    /// The size of the area that callers set aside for the arguments.
+    pub fn argument_area(&self) -> Option<u64> {
+        self.field(8)
+    }
+
+    fn header_size(&self) -> usize {
+        if self.table.since_1_20 { 44 } else { 40 }
+    }
+
+    /// Whether the function starts a stack or switches to another, so that it has no caller to find.
+    pub fn is_outermost(&self) -> bool {
+        const TOP_FRAME_OR_WRITES_SP: u8 = 3;
+        self.record.get(self.header_size() - 3).is_some_and(|flags| flags & TOP_FRAME_OR_WRITES_SP != 0)
+    }
+
+    pub fn file(&self, address: u64) -> Option<String> {
+        let index = self.field(32)?.checked_add_signed(self.value_at(self.field(20), address)?)?;
+        let offset = number(&self.table.unit_files, (index as usize).checked_mul(4)?, 4)?;
+        Some(String::from_utf8_lossy(c_string(self.table.files.get(offset as usize..)?)).into_owned())
+    }
+
+    /// Whether the compiler made it, to adapt a receiver, a calling convention or type arguments.
+    pub fn is_wrapper(&self) -> bool {
+        self.file(self.entry).is_some_and(|file| file.ends_with("<autogenerated>"))
+    }
+
+    /// Assembly takes its arguments on the stack, not in registers.
+    pub fn is_assembly(&self) -> bool {
+        self.file(self.entry).is_some_and(|file| file.ends_with(".s"))
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = (Range<u64>, i64)> + use<'a> {
+        self.runs(self.field(24))
+    }
+
+    fn inline_indices(&self) -> Option<u64> {
+        self.field(28).filter(|&count| count as usize > PCDATA_INLINE_INDEX)?;
+        self.field(self.header_size() + 4 * PCDATA_INLINE_INDEX)
+    }
+
+    /// Which inlined call the instruction belongs to.
+    pub fn inline_index(&self, address: u64) -> Option<usize> {
+        self.value_at(self.inline_indices(), address)?.try_into().ok()
+    }
+
+    fn inlined_call(&self, index: usize) -> Option<InlinedCall<'a>> {
+        self.record.get(self.header_size() - 1).filter(|&&count| usize::from(count) > FUNCDATA_INLINE_TREE)?;
+        let tree = self.field(self.header_size() + 4 * (self.field(28)? as usize + FUNCDATA_INLINE_TREE))?;
+        let (size, name, caller) = if self.table.since_1_20 { (16, 4, 8) } else { (20, 12, 16) };
+        let record = self.table.function_data.as_ref()?.get(tree as usize..)?.get(index.checked_mul(size)?..)?;
+        let caller = self.entry.checked_add(number(record, caller, 4)?)?;
+        Some(InlinedCall { name: self.table.name(number(record, name, 4)), caller })
+    }
+
+    /// The inlined call `index` and those around it, innermost first.
+    fn inlined_calls(&self, index: Option<usize>) -> impl Iterator<Item = (usize, InlinedCall<'a>)> {
+        let numbered = |index: Option<usize>| Some((index?, self.inlined_call(index?)?));
+        std::iter::successors(numbered(index), move |(_, call)| numbered(self.inline_index(call.caller)))
+            .take(DEEPEST_INLINING)
+    }
+
+    /// The name and the code of each inlined call whose name is `wanted`.
+    pub fn inlined_copies(&self, wanted: impl Fn(&[u8]) -> bool) -> Vec<(String, Vec<Range<u64>>)> {
+        let runs =
+            || self.runs(self.inline_indices()).filter_map(|(range, index)| Some((range, index.try_into().ok()?)));
+        let count = runs().map(|(_, index): (_, usize)| index + 1).max().unwrap_or(0);
+        let calls = (0..count).map_while(|index| Some((index, self.inlined_call(index)?)));
+        let copies = calls.filter(|(_, call)| wanted(call.name)).map(|(copy, call)| {
+            let inside = runs().filter(|(_, index)| self.inlined_calls(Some(*index)).any(|(outer, _)| outer == copy));
+            (String::from_utf8_lossy(call.name).into_owned(), inside.map(|(range, _)| range).collect())
+        });
+        copies.collect()
+    }
+
+    pub fn source_frames(&self, mut address: u64) -> Vec<SourceFrame> {
+        let frame = |name, address| SourceFrame {
+            function: Some(String::from_utf8_lossy(name).into_owned()),
+            file: self.file(address),
+            line: self.value_at(self.field(24), address).and_then(|line| line.try_into().ok()),
+        };
+        let mut frames = Vec::new();
+        for (_, call) in self.inlined_calls(self.inline_index(address)) {
+            frames.push(frame(call.name, address));
+            address = call.caller;
+        }
+        frames.push(frame(self.raw_name(), address));
+        frames
+    }
+}

@@ -1,0 +1,276 @@
+//! Matches the names that programmers write against those that compilers emit.
+
+use std::borrow::Cow;
+
+use cpp_demangle::DemangleOptions;
+use memchr::memmem;
+
+/// What a suffix such as `.isra.0` says about a function symbol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// The function itself, perhaps renamed.
+    Whole,
+    /// A copy that lacks the parameters that were constant.
+    Specialised,
+    /// A copy whose parameters may have been split or dropped, and its result too.
+    Reshaped,
+    /// Something else, such as a version for one processor or the body of an OpenMP loop.
+    Other,
+    /// Chooses among the versions for each processor.
+    Resolver,
+    /// The tail of a function, called by its head.
+    Part,
+    /// Rarely run code, reached by a jump.
+    Cold,
+}
+
+/// Separates a symbol from the suffixes that optimisers add. Not for Go, whose names contain dots.
+pub fn split_suffix(symbol: &str) -> (&str, Role) {
+    // Rust's legacy mangling has dots of its own, before the `E` that follows its hash.
+    let hash = symbol.rmatch_indices("17h").find(|(at, _)| symbol.as_bytes().get(at + 19) == Some(&b'E'));
+    let from = hash.map_or(0, |(at, _)| at);
+    let Some(dot) = symbol[from..].find('.').map(|dot| from + dot) else { return (symbol, Role::Whole) };
+    let roles = symbol[dot + 1..].split('.').map(|word| match word {
+        "lto_priv" | "llvm" | "localalias" | "__uniq" => Role::Whole,
+        "constprop" => Role::Specialised,
+        "isra" | "specialized" | "argprom" | "argelim" | "clone" => Role::Reshaped,
+        "resolver" => Role::Resolver,
+        "part" => Role::Part,
+        "cold" | "__part" | "eh" => Role::Cold,
+        _ if word.bytes().all(|byte| byte.is_ascii_hexdigit()) => Role::Whole,
+        _ => Role::Other,
+    });
+    (&symbol[..dot], roles.max().unwrap_or(Role::Whole))
+}
+
+/// A symbol as its language writes it, without parameters, hash or suffix.
+pub fn demangle(symbol: &str) -> Cow<'_, str> {
+    let (symbol, _) = split_suffix(symbol);
+    if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
+        return format!("{rust:#}").into();
+    }
+    let options = DemangleOptions::new().no_params().no_return_type();
+    let cpp =
+        symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok());
+    cpp.flatten().map_or(symbol.into(), Cow::Owned)
+}
+
+fn is_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'$' || !byte.is_ascii()
+}
+
+/// The word under which an unqualified name is indexed: `put` for `put<int>`, `Box` for `~Box`.
+pub fn key(name: &[u8]) -> &[u8] {
+    let name = &name[name.iter().position(|&byte| is_word(byte)).unwrap_or(0)..];
+    &name[..name.iter().position(|&byte| !is_word(byte)).unwrap_or(name.len())]
+}
+
+/// The same for Go, which qualifies every name: `Push` for `main.(*Stack[int]).Push`, `Map` for `main.Map[int]`.
+pub fn go_key(name: &[u8]) -> &[u8] {
+    let name = if name.ends_with(b"]") { &name[..memchr::memchr(b'[', name).unwrap_or(0)] } else { name };
+    &name[name.iter().rposition(|&byte| !is_word(byte)).map_or(0, |at| at + 1)..]
+}
+
+fn without_go_arguments(name: &str) -> String {
+    match (name.find('['), name.rfind(']')) {
+        (Some(open), Some(close)) if open < close => [&name[..open], &name[close + 1..]].concat(),
+        _ => name.to_owned(),
+    }
+}
+
+/// Splits at each `separator` that is outside all brackets.
+fn split_outside<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
+    let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0usize);
+    for (at, character) in text.char_indices() {
+        match character {
+            _ if at == start && is_operator(&text[at..]) => break,
+            '<' | '(' | '[' | '{' => depth += 1,
+            '>' if text[..at].ends_with('-') => {}
+            '>' | ')' | ']' | '}' => depth = depth.saturating_sub(1),
+            _ if depth == 0 && at >= start && text[at..].starts_with(separator) => {
+                parts.push(&text[start..at]);
+                start = at + separator.len();
+            }
+            _ => {}
+        }
+    }
+    parts.push(&text[start..]);
+    parts
+}
+
+fn is_operator(text: &str) -> bool {
+    text.strip_prefix("operator")
+        .and_then(|rest| rest.bytes().next())
+        .is_some_and(|next| !is_word(next) && next != b':')
+}
+
+/// Gives `long unsigned int` and `unsigned long`, or `> >` and `>>`, the same spelling.
+fn canonical(text: &str) -> String {
+    let is_punctuation = |character: char| character.is_ascii() && !is_word(character as u8) && character != ' ';
+    let spell = |piece: &str| {
+        let words = piece.trim_end_matches(is_punctuation);
+        let mut sorted: Vec<_> = words.split_whitespace().collect();
+        if sorted.iter().any(|word| matches!(*word, "long" | "short" | "unsigned")) {
+            sorted.retain(|word| *word != "int");
+        }
+        sorted.sort_unstable();
+        sorted.join(" ") + &piece[words.len()..]
+    };
+    text.split_inclusive(is_punctuation).map(spell).collect()
+}
+
+/// One part of a path, such as `Box<int>`.
+#[derive(Clone, Debug, PartialEq)]
+struct Segment {
+    base: String,
+    arguments: Option<String>,
+}
+
+impl Segment {
+    fn parse(text: &str) -> Segment {
+        let text = match text.split_once("[abi:") {
+            Some((before, tag)) => [before, tag.split_once(']').map_or("", |(_, after)| after)].concat(),
+            None => text.to_owned(),
+        };
+        // The brackets of `operator<<` and of `<T as Trait>` hold no arguments.
+        let own = ["operator<=>", "operator<<", "operator<"].iter().find(|name| text.starts_with(**name));
+        let from = own.map_or(0, |name| name.len());
+        match text[from..].find('<').map(|open| from + open).filter(|&open| open > 0) {
+            Some(open) => Segment { base: canonical(&text[..open]), arguments: Some(canonical(&text[open..])) },
+            None => Segment { base: canonical(&text), arguments: None },
+        }
+    }
+
+    fn covers(&self, other: &Segment) -> bool {
+        self.base == other.base && (self.arguments.is_none() || self.arguments == other.arguments)
+    }
+
+    /// The inline namespaces of the C++ libraries, which nobody writes.
+    fn is_optional(&self) -> bool {
+        matches!(self.base.as_str(), "__cxx11" | "__1" | "_V2")
+    }
+}
+
+/// The paths by which a name is known. Rust's `<Type as Trait>::f` is also `Type::f` and `Trait::f`.
+fn paths(name: &str) -> Vec<Vec<Segment>> {
+    let mut paths = vec![Vec::<Segment>::new()];
+    for (index, part) in split_outside(name, "::").into_iter().enumerate() {
+        let inner = part.strip_prefix('<').and_then(|part| part.strip_suffix('>'));
+        let owners = match inner.map(|inner| (inner, inner.strip_prefix("impl "))) {
+            Some((_, Some(block))) => split_outside(block, " for "),
+            Some((inner, None)) if index == 0 => split_outside(inner, " as "),
+            Some(_) => {
+                paths
+                    .iter_mut()
+                    .filter_map(|path| path.last_mut())
+                    .for_each(|last| last.arguments = Some(canonical(part)));
+                continue;
+            }
+            None if part.is_empty() || part == "(anonymous namespace)" => continue,
+            None => {
+                paths.iter_mut().for_each(|path| path.push(Segment::parse(part)));
+                continue;
+            }
+        };
+        paths.iter_mut().for_each(|path| path.push(Segment::parse(part)));
+        paths.extend(owners.iter().map(|owner| split_outside(owner, "::").into_iter().map(Segment::parse).collect()));
+    }
+    paths
+}
+
+/// A name from a property.
+pub struct Pattern<'a> {
+    pub text: &'a str,
+    path: Vec<Segment>,
+    key: Vec<u8>,
+    finder: memmem::Finder<'static>,
+}
+
+impl<'a> Pattern<'a> {
+    pub fn new(text: &'a str) -> Pattern<'a> {
+        let path = paths(text).swap_remove(0);
+        let last =
+            split_outside(text, "::").into_iter().rfind(|part| !part.starts_with('<')).unwrap_or(text).as_bytes();
+        let is_go = split_outside(text, ".").len() > 1;
+        let key = if is_go { go_key(text.as_bytes()) } else { key(last) };
+        // Operators are mangled into codes.
+        let finder = memmem::Finder::new(if key == b"operator" { b"_Z".as_slice() } else { key }).into_owned();
+        Pattern { text, path, key: key.to_vec(), finder }
+    }
+
+    pub fn key(&self) -> &[u8] {
+        &self.key
+    }
+
+    /// Whether this covers a demangled C, C++ or Rust name. Template arguments that are left out match any.
+    pub fn matches(&self, name: &str) -> bool {
+        name == self.text
+            || paths(name).iter().any(|path| {
+                let mut wanted = self.path.iter().peekable();
+                let all =
+                    path.iter().all(|part| wanted.next_if(|next| next.covers(part)).is_some() || part.is_optional());
+                all && wanted.next().is_none()
+            })
+    }
+
+    pub fn matches_symbol(&self, symbol: &[u8]) -> bool {
+        let matches = |symbol| split_suffix(symbol).0 == self.text || self.matches(&demangle(symbol));
+        self.finder.find(symbol).is_some() && str::from_utf8(symbol).is_ok_and(matches)
+    }
+
+    /// A package is known by its import path or by that path's last part. Instantiations share code, so type arguments
+    /// select nothing.
+    pub fn matches_go(&self, name: &[u8]) -> bool {
+        go_key(name) == self.key && {
+            let name = without_go_arguments(&String::from_utf8_lossy(name)).replace("%2e", ".");
+            let rest = name.strip_suffix(&without_go_arguments(self.text));
+            rest.is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_cover_what_programmers_mean() {
+        for (pattern, name, covered) in [
+            ("maths::twice", "maths::twice<long int>", true),
+            ("maths::twice<unsigned long>", "maths::twice<long unsigned int>", true),
+            ("maths::Box<int>::put", "maths::Box<double>::put", false),
+            ("Box<Box<int>>::put", "Box<Box<int> >::put", true),
+            ("twice", "maths::twice", false),
+            ("maths", "maths::twice", false),
+            ("hidden", "(anonymous namespace)::hidden", true),
+            ("std::list::clear", "std::__cxx11::list<int>::clear", true),
+            ("label", "label[abi:cxx11]", true),
+            ("Set::operator<", "Set<int>::operator<", true),
+            ("Set::operator<", "Set::operator<<", false),
+            ("Set::operator ()", "Set::operator()", true),
+            ("Set::Set", "Set::~Set", false),
+            ("a::Jar::fmt", "<a::Jar as core::fmt::Display>::fmt", true),
+            ("core::fmt::Display::fmt", "<a::Jar as core::fmt::Display>::fmt", true),
+            ("<a::Jar as a::Shut>::shut", "<a::Jar as a::Lock>::shut", false),
+            ("a::Jar::shut", "a::lids::<impl a::Lock for a::Jar>::shut", true),
+            ("a::Stack::push", "<a::Stack<fn() -> u8>>::push", true),
+            ("a::twice::<i32>", "a::twice<i32>", true),
+        ] {
+            assert_eq!(Pattern::new(pattern).matches(name), covered, "{pattern} against {name}");
+        }
+    }
+
+    #[test]
+    fn go_names_need_neither_import_path_nor_type_arguments() {
+        assert!(Pattern::new("list.(*Stack).Push").matches_go(b"example.org/list.(*Stack[go.shape.int_0]).Push"));
+        assert!(Pattern::new("main.Map").matches_go(b"main.Map[...]"));
+        assert!(!Pattern::new("list.New").matches_go(b"example.org/skiplist.New"));
+    }
+
+    #[test]
+    fn the_strongest_suffix_decides() {
+        assert_eq!(split_suffix("f.constprop.0.isra.0"), ("f", Role::Reshaped));
+        assert_eq!(split_suffix("f.part.0.lto_priv.1"), ("f", Role::Part));
+        assert_eq!(split_suffix("_ZN4a..b17h0123456789abcdefE.llvm.7"), ("_ZN4a..b17h0123456789abcdefE", Role::Whole));
+    }
+}

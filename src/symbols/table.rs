@@ -1,0 +1,126 @@
+//! ELF symbol tables.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use object::{Object, ObjectSymbol, elf};
+
+use super::elf::{Elf, Reader};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Function,
+    Indirect,
+    Data,
+    ThreadLocal,
+    /// Defined without a type, as assembly often leaves its functions.
+    Label,
+    Imported,
+}
+
+#[derive(Clone)]
+pub struct Symbol {
+    name: Reader,
+    pub address: u64,
+    pub size: u64,
+    pub kind: Kind,
+    pub local: bool,
+}
+
+impl Symbol {
+    /// Without its version.
+    pub fn raw_name(&self) -> &[u8] {
+        self.name.bytes()
+    }
+
+    pub fn name(&self) -> &str {
+        str::from_utf8(self.raw_name()).unwrap_or_default()
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.size)
+    }
+
+    pub fn is_function(&self) -> bool {
+        matches!(self.kind, Kind::Function | Kind::Indirect)
+    }
+}
+
+pub fn dynamic_symbols(elf: &Elf) -> Vec<Symbol> {
+    elf.object().map(|file| read(elf, file.dynamic_symbols())).unwrap_or_default()
+}
+
+pub fn static_symbols(elf: &Elf) -> Vec<Symbol> {
+    elf.object().map(|file| read(elf, file.symbols())).unwrap_or_default()
+}
+
+fn read(file: &Elf, symbols: object::read::elf::ElfSymbolIterator64<object::LittleEndian>) -> Vec<Symbol> {
+    let code = file.code();
+    let convert = |symbol: object::read::elf::ElfSymbol64<object::LittleEndian>| {
+        let kind = match symbol.elf_symbol().st_type() {
+            _ if symbol.is_undefined() => Kind::Imported,
+            elf::STT_FUNC => Kind::Function,
+            elf::STT_GNU_IFUNC => Kind::Indirect,
+            elf::STT_OBJECT if symbol.section_index().is_some() => Kind::Data,
+            elf::STT_TLS => Kind::ThreadLocal,
+            elf::STT_NOTYPE if symbol.is_global() && code.iter().any(|code| code.contains(&symbol.address())) => {
+                Kind::Function
+            }
+            elf::STT_NOTYPE => Kind::Label,
+            _ => return None,
+        };
+        let name = symbol.name_bytes().ok()?;
+        let name = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
+        let (address, size, local) = (symbol.address(), symbol.size(), symbol.is_local());
+        (!name.is_empty()).then(|| Symbol { name: file.window(name), address, size, kind, local })
+    };
+    symbols.filter_map(convert).collect()
+}
+
+/// All the symbols of a module, the dynamic ones first.
+pub struct Table {
+    pub symbols: Vec<Symbol>,
+    /// Indices of the functions, by address.
+    functions: OnceCell<Vec<usize>>,
+}
+
+impl Table {
+    pub fn new(symbols: Vec<Symbol>) -> Table {
+        Table { symbols, functions: OnceCell::new() }
+    }
+
+    pub fn named(&self, name: &str) -> impl Iterator<Item = &Symbol> {
+        self.symbols.iter().filter(move |symbol| symbol.raw_name() == name.as_bytes())
+    }
+
+    pub fn defined(&self, name: &str) -> Option<&Symbol> {
+        self.named(name).filter(|symbol| symbol.kind != Kind::Imported).min_by_key(|symbol| symbol.local)
+    }
+
+    pub fn imports(&self, name: &str) -> bool {
+        self.named(name).any(|symbol| symbol.kind == Kind::Imported)
+    }
+
+    fn by_address(&self) -> &[usize] {
+        self.functions.get_or_init(|| {
+            let mut order: Vec<_> = (0..self.symbols.len()).filter(|&i| self.symbols[i].is_function()).collect();
+            order.sort_by_key(|&i| self.symbols[i].address);
+            order
+        })
+    }
+
+    pub fn functions_at(&self, address: u64) -> impl Iterator<Item = &Symbol> {
+        let order = self.by_address();
+        let first = order.partition_point(|&i| self.symbols[i].address < address);
+        order[first..].iter().map(|&i| &self.symbols[i]).take_while(move |symbol| symbol.address == address)
+    }
+
+    /// Of several aliases, the one that a programmer is likeliest to know.
+    pub fn function_around(&self, address: u64) -> Option<&Symbol> {
+        let order = self.by_address();
+        let before = &order[..order.partition_point(|&i| self.symbols[i].address <= address)];
+        let nearest = before.iter().rev().map(|&i| &self.symbols[i]).find(|symbol| symbol.size > 0)?;
+        let aliases = self.functions_at(nearest.address).filter(|symbol| symbol.range().contains(&address));
+        aliases.min_by_key(|symbol| (symbol.local, symbol.raw_name().starts_with(b"_")))
+    }
+}

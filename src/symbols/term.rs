@@ -1,0 +1,125 @@
+//! Builds and evaluates terms.
+
+use super::{Operator, Place, Register, Term};
+
+pub const RAX: Register = 0;
+pub const RSP: Register = 7;
+pub const RIP: Register = 16;
+pub const XMM0: Register = 17;
+
+impl Operator {
+    fn apply(self, left: u64, right: u64) -> Option<u64> {
+        let distance = u32::try_from(right).unwrap_or(u32::MAX);
+        Some(match self {
+            Operator::Add => left.wrapping_add(right),
+            Operator::Subtract => left.wrapping_sub(right),
+            Operator::Multiply => left.wrapping_mul(right),
+            Operator::SignedDivide => (left as i64).checked_div(right as i64)? as u64,
+            Operator::UnsignedRemainder => left.checked_rem(right)?,
+            Operator::And => left & right,
+            Operator::Or => left | right,
+            Operator::Xor => left ^ right,
+            Operator::ShiftLeft => left.unbounded_shl(distance),
+            Operator::ShiftRight => left.unbounded_shr(distance),
+            Operator::ShiftRightSigned => (left as i64).unbounded_shr(distance) as u64,
+            Operator::Equal => u64::from(left == right),
+            Operator::Less => u64::from((left as i64) < right as i64),
+        })
+    }
+}
+
+impl Term {
+    /// Folds constants, so that a frame slot is one register plus one offset.
+    pub(super) fn combine(self, operator: Operator, right: Term) -> Term {
+        match (operator, self, right) {
+            (_, Term::Constant(left), Term::Constant(right)) if let Some(value) = operator.apply(left, right) => {
+                Term::Constant(value)
+            }
+            (Operator::Add, left, Term::Constant(0)) => left,
+            (Operator::Add, Term::Address(address), Term::Constant(offset)) => {
+                Term::Address(address.wrapping_add(offset))
+            }
+            (Operator::Add, Term::Binary(Operator::Add, base, first), second @ Term::Constant(_))
+                if matches!(*first, Term::Constant(_)) =>
+            {
+                base.combine(Operator::Add, first.combine(Operator::Add, second))
+            }
+            (_, left, right) => Term::Binary(operator, Box::new(left), Box::new(right)),
+        }
+    }
+
+    pub(super) fn offset_by(self, offset: i64) -> Term {
+        self.combine(Operator::Add, Term::Constant(offset as u64))
+    }
+
+    pub(super) fn loaded(self) -> Term {
+        Term::Load(Box::new(self), 8)
+    }
+
+    /// The register and the offset, if the term is just their sum.
+    pub(super) fn as_register_offset(&self) -> Option<(Register, i64)> {
+        match self {
+            Term::Register(register) => Some((*register, 0)),
+            Term::Binary(Operator::Add, left, right) => match (&**left, &**right) {
+                (Term::Register(register), Term::Constant(offset)) => Some((*register, *offset as i64)),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// This term and all its parts.
+    pub(super) fn subterms(&self) -> Vec<&Term> {
+        match self {
+            Term::Load(address, _) => [vec![self], address.subterms()].concat(),
+            Term::Binary(_, left, right) => [vec![self], left.subterms(), right.subterms()].concat(),
+            _ => vec![self],
+        }
+    }
+
+    pub(super) fn value_in(
+        &self,
+        registers: &[Option<u64>],
+        bias: u64,
+        read: &dyn Fn(u64) -> Option<u64>,
+    ) -> Option<u64> {
+        let value = |term: &Term| term.value_in(registers, bias, read);
+        match self {
+            Term::Constant(value) => Some(*value),
+            Term::Address(address) => Some(address.wrapping_add(bias)),
+            Term::Register(register) => *registers.get(usize::from(*register))?,
+            Term::ThreadPointer => None,
+            Term::Load(address, size) => Some(read(value(address)?)? & u64::MAX >> (64 - 8 * size)),
+            Term::Binary(operator, left, right) => operator.apply(value(left)?, value(right)?),
+        }
+    }
+}
+
+impl Place {
+    pub(super) fn in_register(register: Register) -> Place {
+        Place::Value(Term::Register(register))
+    }
+
+    /// At a function's first or last instruction, this far above the return address.
+    pub(super) fn on_stack(offset: u64) -> Place {
+        Place::Memory(Term::Register(RSP).offset_by(offset.wrapping_add(8) as i64))
+    }
+
+    /// Where the pointer that is in this place points.
+    pub(super) fn dereferenced(self) -> Place {
+        match self {
+            Place::Value(address) => Place::Memory(address),
+            Place::Memory(slot) => Place::Memory(slot.loaded()),
+            Place::Pieces(_) | Place::OptimisedOut => Place::OptimisedOut,
+        }
+    }
+
+    /// The terms that the place is made of.
+    pub(super) fn terms(&self) -> Vec<&Term> {
+        match self {
+            Place::Memory(term) | Place::Value(term) => vec![term],
+            Place::Pieces(pieces) => pieces.iter().flat_map(|(_, piece)| piece.terms()).collect(),
+            Place::OptimisedOut => Vec::new(),
+        }
+    }
+}

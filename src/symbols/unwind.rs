@@ -1,0 +1,43 @@
+//! Walks a thread's stack.
+
+use std::rc::Rc;
+
+use super::cfi::Rules;
+use super::term::{RIP, RSP};
+use super::{Module, StackFrame};
+
+const MOST_FRAMES: usize = 256;
+
+/// The frames of a stack, innermost first, as far as the modules describe them.
+///
+/// `registers` are in DWARF's order, with rip last. `module_at` gives the module at a runtime address, and its bias.
+pub fn unwind(
+    registers: &[u64; 17],
+    module_at: &dyn Fn(u64) -> Option<(Rc<Module>, u64)>,
+    read: &dyn Fn(u64) -> Option<u64>,
+) -> Vec<StackFrame> {
+    let mut registers = registers.map(Some);
+    let mut frame = StackFrame { pc: registers[usize::from(RIP)].unwrap_or_default(), is_return_address: false };
+    let mut frames = vec![frame];
+    while frames.len() < MOST_FRAMES {
+        // A call can be a function's last instruction, and its return address is then in the next function.
+        let inside = frame.pc.wrapping_sub(frame.is_return_address.into());
+        let (rules, bias) = match module_at(inside) {
+            Some((module, bias)) => (module.frame_rules(inside.wrapping_sub(bias)), bias),
+            // A call through a wild pointer has pushed its return address, and done nothing more.
+            None => ((!frame.is_return_address && read(frame.pc).is_none()).then(|| Rules::plain(0)), 0),
+        };
+        let Some(rules) = rules else { break };
+        let caller = rules.registers.map(|term| term?.value_in(&registers, bias, read));
+        let Some(pc) = caller[usize::from(RIP)] else { break };
+        // Signal handlers can have a stack of their own, and `vfork` keeps its return address in a register.
+        let (before, after) = (registers[usize::from(RSP)], caller[usize::from(RSP)]);
+        if !rules.is_signal_frame && (pc == 0 || after < before || after == before && pc == frame.pc) {
+            break;
+        }
+        registers = caller;
+        frame = StackFrame { pc, is_return_address: !rules.is_signal_frame };
+        frames.push(frame);
+    }
+    frames
+}
