@@ -1,9 +1,9 @@
 //! Reads machine code, for the questions that debug information leaves open.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
 
 use super::elf::number;
 use super::term::XMM0;
@@ -45,22 +45,77 @@ impl Module {
         self.instructions(address..u64::MAX).next()
     }
 
+    /// The target and the address of whatever looks like a `call` or a long `jmp`, found without decoding.
+    fn long_branches(&self) -> &[(u64, u64)] {
+        self.long_branches.get_or_init(|| {
+            let (mut branches, span) = (Vec::new(), self.span());
+            for section in self.elf.code() {
+                let bytes = self.bytes(section.start).unwrap_or_default();
+                let bytes = bytes.get(..(section.end - section.start) as usize).unwrap_or(bytes);
+                branches.extend(memchr::memchr2_iter(CALL, JUMP, bytes).filter_map(|at| {
+                    let (address, distance) = (section.start + at as u64, number(bytes, at + 1, 4)? as i32);
+                    let target = address.wrapping_add(5).wrapping_add_signed(distance.into());
+                    span.contains(&target).then_some((target, address))
+                }));
+            }
+            branches.sort_unstable();
+            branches
+        })
+    }
+
     /// The direct calls and jumps to `entry` from other functions.
     pub(super) fn callers(&self, entry: u64) -> impl Iterator<Item = Instruction> {
-        let long = self.elf.code().into_iter().flat_map(move |section| {
-            let bytes = self.bytes(section.start).unwrap_or_default();
-            let bytes = bytes.get(..(section.end - section.start) as usize).unwrap_or(bytes);
-            memchr::memchr2_iter(CALL, JUMP, bytes).filter_map(move |at| {
-                let (address, distance) = (section.start + at as u64, number(bytes, at + 1, 4)? as i32);
-                (address.wrapping_add(5).wrapping_add_signed(distance.into()) == entry).then_some(address)
-            })
-        });
+        let branches = self.long_branches();
+        let long =
+            branches[branches.partition_point(|&(to, _)| to < entry)..].iter().take_while(move |(to, _)| *to == entry);
+        let long = long.map(|(_, from)| *from);
         let near = entry.saturating_sub(129)..entry.saturating_add(127);
         let short = near.filter(|&address| self.bytes(address).is_some_and(|bytes| bytes[0] == SHORT_JUMP));
         long.chain(short).filter_map(|address| self.instruction_at(address)).filter(move |branch| {
             branch.near_branch_target() == entry
                 && self.extent(branch.ip()).is_some_and(|extent| extent.range.start != entry)
         })
+    }
+
+    /// What the straight code at `entry` copies from the caller's registers into the frame: for each slot, as a
+    /// register and an offset from it, the size and the register that it came from.
+    pub(super) fn spills(&self, entry: u64) -> BTreeMap<(Register, i64), (u64, Register)> {
+        let mut origins: HashMap<_, _> = (0..XMM0 + 16).map(|register| (register, (8, register))).collect();
+        let (mut spills, mut slots, mut factory) = (BTreeMap::new(), HashMap::new(), InstructionInfoFactory::new());
+        for instruction in self.instructions(entry..u64::MAX).take_while(|it| it.flow_control() == FlowControl::Next) {
+            let register = |operand| dwarf_number(instruction.op_register(operand));
+            let base = dwarf_number(instruction.memory_base())
+                .filter(|_| instruction.memory_index() == iced_x86::Register::None);
+            let slot = base.map(|base| (base, instruction.memory_displacement64() as i64));
+            let size = |operand| match instruction.op_kind(operand) {
+                OpKind::Memory => instruction.memory_size().size() as u64,
+                _ => instruction.op_register(operand).size() as u64,
+            };
+            let source = match instruction.mnemonic() {
+                Mnemonic::Mov | Mnemonic::Movss | Mnemonic::Movsd | Mnemonic::Movaps => match instruction.op1_kind() {
+                    OpKind::Memory => slot.and_then(|slot| slots.get(&slot).copied().flatten()),
+                    _ => register(1).and_then(|register| origins.get(&register).copied()),
+                },
+                // A `bool` is masked on its way.
+                Mnemonic::And if instruction.try_immediate(1).is_ok_and(|mask| mask == 1) => {
+                    register(0).and_then(|register| origins.get(&register).copied())
+                }
+                _ => None,
+            };
+            let source = source.map(|(known, origin): (u64, _)| (known.min(size(0)), origin));
+            for used in factory.info(&instruction).used_registers().iter().filter(|it| it.access() != OpAccess::Read) {
+                dwarf_number(used.register()).and_then(|register| origins.remove(&register));
+            }
+            match (instruction.op0_kind(), slot) {
+                (OpKind::Register, _) => origins.extend(register(0).zip(source)),
+                // Only a slot's first value can be a parameter's.
+                (OpKind::Memory, Some(slot)) if slots.insert(slot, source).is_none() => {
+                    spills.extend(Some(slot).zip(source))
+                }
+                _ => {}
+            }
+        }
+        spills
     }
 
     /// The strongest use of `register` on any path from `start`.

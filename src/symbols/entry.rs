@@ -26,12 +26,6 @@ enum Trust {
     Changed,
 }
 
-/// The registers that hold a value, or its address.
-fn registers_of(place: &Place) -> Vec<Register> {
-    let terms = place.terms().into_iter().flat_map(Term::subterms);
-    terms.filter_map(|term| if let Term::Register(register) = term { Some(*register) } else { None }).collect()
-}
-
 /// Whether a place from DWARF can be right before the prologue: it is made of what the caller passed.
 fn holds_at_entry(place: &Place, convention: Convention) -> bool {
     let in_callers_frame = |term: &Term| match term.as_register_offset() {
@@ -40,7 +34,7 @@ fn holds_at_entry(place: &Place, convention: Convention) -> bool {
         _ => true,
     };
     *place != Place::OptimisedOut
-        && registers_of(place).into_iter().all(|register| register == RSP || convention.passes_arguments_in(register))
+        && place.registers().into_iter().all(|register| register == RSP || convention.passes_arguments_in(register))
         && place
             .terms()
             .into_iter()
@@ -161,14 +155,21 @@ impl Module {
         let Passing { parameters: expected, mut result, argument_area } = passing(function, &parameters, &results)?;
         let from_llvm = !function.unit.is_from_gcc() && function.unit.language != Language::Go;
         let drops_unused = from_llvm && function.is_optimised()?;
+        let is_traced = function.unit.language == Language::Rust && !drops_unused;
 
         for (((_, object), parameter), expected) in site.parameters.iter_mut().zip(&parameters).zip(&expected) {
             // LLVM's stack offsets suppose that the prologue has run.
-            let is_premature = from_llvm && registers_of(&object.place).contains(&RSP);
+            let is_premature = from_llvm && object.place.registers().contains(&RSP);
             if is_premature || !holds_at_entry(&object.place, site.convention) {
                 object.place = Place::OptimisedOut;
             }
-            let (stated, conventional) = (registers_of(&object.place), registers_of(expected));
+            if is_traced && let Some(traced) = self.traced_place(function, parameter, site.address)? {
+                if *expected != Place::OptimisedOut && traced.registers() != expected.registers() {
+                    trust = Trust::Changed;
+                }
+                object.place = traced;
+            }
+            let (stated, conventional) = (object.place.registers(), expected.registers());
             let is_dropped =
                 trust == Trust::Doubtful && !conventional.is_empty() && !parameter.has(gimli::DW_AT_location);
             if is_dropped || *expected != Place::OptimisedOut && stated.iter().any(|it| !conventional.contains(it)) {
@@ -181,22 +182,23 @@ impl Module {
             .is_some_and(|go| go.argument_area().map(|it| it.next_multiple_of(8)) != Some(argument_area))
         {
             trust = Trust::Changed;
-            if registers_of(&result).contains(&RSP) {
+            if result.registers().contains(&RSP) {
                 result = Place::OptimisedOut;
             }
         }
         for (((_, object), parameter), expected) in site.parameters.iter_mut().zip(&parameters).zip(expected) {
-            let is_read = |register| register == RSP || self.use_of(register, site.address) == Use::Read;
+            let is_located = parameter.has(gimli::DW_AT_location);
+            let is_used = |least| {
+                let is_used =
+                    |register| if register == RSP { is_located } else { self.use_of(register, site.address) >= least };
+                !object.place.is_complete() && expected.registers().into_iter().all(is_used)
+            };
             let follows_convention = match trust {
                 _ if expected == Place::OptimisedOut => false,
                 // LLVM's callers pass anything at all for a parameter, or a part of one, that they know to be unused.
-                Trust::Standard if drops_unused => {
-                    object.place == Place::OptimisedOut && parameter.has(gimli::DW_AT_location)
-                }
+                Trust::Standard if drops_unused => is_used(if is_located { Use::ReachesCall } else { Use::Read }),
                 Trust::Standard => true,
-                Trust::Doubtful => {
-                    object.place == Place::OptimisedOut && registers_of(&expected).into_iter().all(is_read)
-                }
+                Trust::Doubtful => is_used(Use::Read),
                 Trust::Changed => false,
             };
             if follows_convention {
@@ -205,7 +207,7 @@ impl Module {
         }
 
         if may_lose_result {
-            for register in registers_of(&result) {
+            for register in result.registers() {
                 if !self.is_result_used(site.address, register)? {
                     result = Place::OptimisedOut;
                 }
@@ -215,6 +217,26 @@ impl Module {
             returned.place = result;
         }
         Ok(())
+    }
+
+    /// The registers from which an unoptimised prologue fills a parameter's slot. This finds what Rust's convention
+    /// leaves open, and shows up an `extern "C"` function.
+    fn traced_place(&self, function: &Die, parameter: &Die, entry: u64) -> Result<Option<Place>> {
+        let (Some(end), Some(type_)) = (self.prologue_end(function, entry)?, parameter.target_definition()?) else {
+            return Ok(None);
+        };
+        let point = Point::last(end);
+        let Place::Memory(slot) = parameter.place(point, &self.context(function, point)?)? else { return Ok(None) };
+        let Some((base, start)) = slot.as_register_offset() else { return Ok(None) };
+        let (mut pieces, mut filled, end) = (Vec::new(), start, start.saturating_add_unsigned(type_.size_of(0)?));
+        for (&(_, offset), &(size, register)) in self.spills(entry).range((base, start)..(base, end)) {
+            pieces.extend((filled < offset).then(|| (offset.abs_diff(filled), Place::OptimisedOut)));
+            pieces.push((size, Place::in_register(register)));
+            filled = offset.saturating_add_unsigned(size);
+        }
+        let is_passed = |register| Convention::SystemV.passes_arguments_in(register);
+        let place = if pieces.len() > 1 { Some(Place::Pieces(pieces)) } else { pieces.pop().map(|(_, place)| place) };
+        Ok(place.filter(|place| filled == end && place.registers().into_iter().all(is_passed)))
     }
 
     /// Compilers drop a result only if they know all the callers, and none of them wants it.
@@ -245,7 +267,7 @@ impl Module {
         let Some(function) = self.debug_info()?.map(|info| info.function_at(address)).transpose()?.flatten() else {
             return Ok(false);
         };
-        Ok(registers_of(&passing(&function, &[], &function.signature()?.1)?.result).contains(&register))
+        Ok(passing(&function, &[], &function.signature()?.1)?.result.registers().contains(&register))
     }
 
     /// Where GDB would put a breakpoint on an unoptimised function.

@@ -7,9 +7,9 @@ use anyhow::Result;
 use iced_x86::FlowControl;
 
 use super::dwarf::Die;
-use super::names::{Pattern, Role, demangle, split_suffix};
+use super::names::{Pattern, Role, split_suffix};
 use super::table::{Kind, Symbol};
-use super::{Definition, Module, Object, Place, Site, SiteKind};
+use super::{Convention, Definition, Module, Object, Place, Site, SiteKind};
 
 pub const FUNCTIONS: [gimli::DwTag; 1] = [gimli::DW_TAG_subprogram];
 
@@ -66,9 +66,17 @@ impl Module {
         let mut copies = BTreeMap::<_, Vec<_>>::new();
         for body in bodies {
             match (body.entry, body.die) {
-                (Some(entry), die) => {
-                    definition.sites.push(self.entry_site(entry, self.codeless_definition(entry, &dies)?)?);
-                    definition.folded_with.extend(self.folded_with(entry, die.as_ref(), &pattern, &dies)?);
+                (Some(entry), _) => {
+                    let mut site = self.entry_site(entry, self.codeless_definition(entry, &dies)?)?;
+                    if site.convention == Convention::SystemV
+                        && !pattern.matches(&site.function)
+                        && !name.starts_with("_Z")
+                    {
+                        // It was found through an alias, as `malloc` finds `__libc_malloc`.
+                        site.function = name.to_owned();
+                    }
+                    definition.sites.push(site);
+                    definition.folded_with.extend(self.folded_with(entry, &pattern, &dies)?);
                 }
                 (None, Some(copy)) => copies.entry((copy.outermost()?.id, copy.origin()?.id)).or_default().push(copy),
                 (None, None) => {}
@@ -172,52 +180,6 @@ impl Module {
         let mut forwarding = bodies.iter().map(forwards).collect::<Vec<_>>().into_iter();
         bodies.retain(|_| forwarding.next() == Some(false));
         Ok(())
-    }
-
-    /// GCC gives no address to a function that it found to be identical to another, even if it kept its code.
-    fn codeless_definition<'a>(&self, entry: u64, dies: &'a [Die<'a>]) -> Result<Option<&'a Die<'a>>> {
-        if self.function_starting_at(entry)?.is_some() {
-            return Ok(None);
-        }
-        let mut found = Vec::new();
-        for die in
-            dies.iter().filter(|die| die.tag() == gimli::DW_TAG_subprogram && !die.flag(gimli::DW_AT_declaration))
-        {
-            let name = die.linkage_name()?.or(die.name()?).unwrap_or_default();
-            if die.entry_address()?.is_none()
-                && self.table().functions_at(entry).any(|it| split_suffix(it.name()).0 == name)
-            {
-                found.push(die);
-            }
-        }
-        Ok(found.pop().filter(|_| found.is_empty()))
-    }
-
-    /// The other functions that share the code at `entry`. An alias is not one: it has no definition of its own.
-    fn folded_with(&self, entry: u64, owner: Option<&Die>, pattern: &Pattern, ours: &[Die]) -> Result<Vec<String>> {
-        let is_defined = |die: &Die| die.tag() == gimli::DW_TAG_subprogram && !die.flag(gimli::DW_AT_declaration);
-        let (Some(owner), true) = (owner, ours.iter().any(is_defined)) else { return Ok(Vec::new()) };
-        let mut names = Vec::new();
-        for symbol in self.table().functions_at(entry).filter(|symbol| !pattern.matches_symbol(symbol.raw_name())) {
-            let name = demangle(symbol.name());
-            let other = Pattern::new(&name);
-            if self.go_function(entry).is_some() || other.key().is_empty() {
-                continue;
-            }
-            for die in owner
-                .info
-                .find(&FUNCTIONS, other.key(), |die| die.is_named(&other))?
-                .iter()
-                .filter(|die| is_defined(die))
-            {
-                let is_here =
-                    die.entry_address()?.map_or(die.id.unit == owner.origin()?.id.unit, |address| address == entry);
-                if is_here && !ours.iter().any(|our| our.id == die.id) {
-                    names.push(name.to_string());
-                }
-            }
-        }
-        Ok(names)
     }
 
     /// Go's runtime keeps the inlined calls for its tracebacks, but not their arguments.

@@ -5,6 +5,7 @@ use iced_x86::{FlowControl, InstructionInfoFactory, OpAccess};
 
 use super::code::dwarf_number;
 use super::dwarf::{Die, Point, Row};
+use super::region::{Flow, Variables};
 use super::term::RSP;
 use super::{Module, Place, Site, SiteKind, Term};
 
@@ -13,14 +14,20 @@ const RBP: super::Register = 6;
 impl Module {
     /// `copies` are all those of one function within one other function.
     pub(super) fn inlined_sites(&self, copies: &[Die]) -> Result<Vec<Site>> {
-        let mut entries = Vec::new();
+        let Some(first) = copies.first() else { return Ok(Vec::new()) };
+        let (flow, mut entries) = (self.flow(&first.outermost()?)?, Vec::new());
         for copy in copies {
             let Some(address) = copy.entry_address()? else { continue };
-            let point = match copy.number(gimli::DW_AT_GNU_entry_view) {
-                Some(view) => Point { address, view },
-                None => Point::last(self.after_spills(copy, address)?),
-            };
-            entries.push((copy, point));
+            if let Some(view) = copy.number(gimli::DW_AT_GNU_entry_view) {
+                entries.push((copy, Point { address, view }));
+            } else if copy.has(gimli::DW_AT_entry_pc) || !copy.is_optimised()? {
+                entries.push((copy, Point::last(self.after_spills(copy, address)?)));
+            } else {
+                for entry in flow.region(&copy.ranges()?).entries(|address| self.variables_of(copy, address))? {
+                    let entry = self.after_spills(copy, entry)?;
+                    entries.push((copy, Point::last(self.best_described(copy, &flow, entry)?)));
+                }
+            }
         }
         entries.extend(duplicated_entries(&entries)?);
 
@@ -29,7 +36,8 @@ impl Module {
             if copy.is_rejoined_part()? {
                 continue;
             }
-            let mut site = Site { loops_from: copy.ranges()?, ..self.bare_site(point.address, SiteKind::Inlined) };
+            let loops_from = flow.region(&copy.ranges()?).loops_to(point.address);
+            let mut site = Site { loops_from, ..self.bare_site(point.address, SiteKind::Inlined) };
             if copy.is_fully_described()? {
                 self.describe_scope(&mut site, copy, point)?;
             } else {
@@ -38,6 +46,44 @@ impl Module {
             sites.push(site);
         }
         Ok(sites)
+    }
+
+    fn variables_of(&self, copy: &Die, address: u64) -> Result<Variables> {
+        let point = Point::last(address);
+        let own = self.locals(copy, point, 0..=u32::MAX)?.into_iter().map(|(_, local)| local.place).collect();
+        Ok(Variables { given: self.parameter_places(copy, point)?, own })
+    }
+
+    fn parameter_places(&self, copy: &Die, point: Point) -> Result<Vec<Place>> {
+        let context = self.context(copy, point)?;
+        copy.signature()?.0.iter().map(|parameter| parameter.place(point, &context)).collect()
+    }
+
+    /// The scheduler mixes a copy's first instructions with those that compute its arguments. Until the copy has an
+    /// effect any address will do, so this is the first at which the most parameters are known.
+    fn best_described(&self, copy: &Die, flow: &Flow, entry: u64) -> Result<u64> {
+        let (mut best, mut most, mut factory) = (entry, 0, InstructionInfoFactory::new());
+        let (mut before, mut written) = (Vec::new(), Vec::new());
+        for instruction in flow.lead_in(entry) {
+            let places = self.parameter_places(copy, Point::last(instruction.ip()))?;
+            // A parameter that was known and is now described differently may have been assigned to.
+            let may_have_changed = |(old, new): (&Place, &Place)| {
+                *old != Place::OptimisedOut && (old != new || new.registers().iter().any(|it| written.contains(it)))
+            };
+            if before.iter().zip(&places).any(may_have_changed) {
+                break;
+            }
+            let known = places.iter().filter(|place| **place != Place::OptimisedOut).count();
+            if known > most && copy.contains(instruction.ip())? {
+                (best, most) = (instruction.ip(), known);
+            }
+            if most == places.len() {
+                break;
+            }
+            let writes = factory.info(instruction).used_registers().iter().filter(|it| it.access() != OpAccess::Read);
+            (before, written) = (places, writes.filter_map(|it| dwarf_number(it.register())).collect());
+        }
+        Ok(best)
     }
 
     /// A parameter that lives in a frame slot may be stored there by the copy's own first instructions. Returns the
@@ -95,7 +141,7 @@ fn duplicated_entries<'a>(known: &[(&'a Die<'a>, Point)]) -> Result<Vec<(&'a Die
         let statements: Vec<_> =
             first.info.rows_within(first.unit, &range)?.iter().filter(|row| row.is_statement).collect();
         let pairs = statements.windows(2).filter(|pair| is_at_name(pair[0]));
-        markers.extend(pairs.map(|pair| (Point { address: pair[0].address, view: pair[0].view.into() }, pair[1])));
+        markers.extend(pairs.map(|pair| (pair[0].point(), pair[1])));
     }
     // In a function that a macro defines, every statement is at the function's name.
     if markers.iter().any(|(_, next)| is_at_name(next)) {

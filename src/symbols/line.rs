@@ -1,12 +1,13 @@
 //! Finds the sites of a source line, so that each execution of the line passes one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 
-use super::dwarf::{DebugInfo, Die, DieId, Point, Row, Unit};
+use super::dwarf::{DebugInfo, Die, DieId, Point, Row};
+use super::region::{Flow, Variables};
 use super::{Module, Site, SiteKind};
 
 /// One copy of the code around a line: a function or an inlined copy, or else an extent.
@@ -15,6 +16,18 @@ enum Instance {
     Described(DieId),
     Bare(Option<u64>),
 }
+
+/// A line's code in one instance.
+#[derive(Default)]
+struct Code {
+    /// Its statements, by address.
+    rows: Vec<Row>,
+    /// The calls that were inlined on it.
+    calls: Vec<Range<u64>>,
+}
+
+/// Where a line starts, and the code from which a branch to there is a loop within the line.
+type Start = (Point, Vec<Range<u64>>);
 
 fn normalised(path: &str) -> PathBuf {
     let mut parts = PathBuf::new();
@@ -38,7 +51,7 @@ fn scope_of<'a>(function: Die<'a>, row: &Row, file: &str) -> Result<Die<'a>> {
         if !holds && ranges.iter().all(|range| range.end != address) && scope.entry_address()? != Some(address) {
             continue;
         }
-        // Go records no position for inlined functions, and has no statements without code.
+        // Only GCC has statements without code.
         let declared = scope.inherited_number(gimli::DW_AT_decl_line)?.filter(|_| function.unit.is_from_gcc());
         let declared = declared.filter(|&declared| declared <= row.line.into());
         let rank = (if scope.declared_in()? == Some(file) { declared } else { None }, holds);
@@ -55,13 +68,14 @@ impl Module {
         let is_wanted = |path: &str| !suffix.as_os_str().is_empty() && normalised(path).ends_with(&suffix);
         let Some(info) = self.debug_info()? else { return Ok(self.stripped_go_line(is_wanted, line)) };
         let mut sites = Vec::new();
-        for (index, unit) in info.units().filter(|(_, unit)| unit.has_code()) {
+        let name = suffix.file_name().unwrap_or_default().as_encoded_bytes();
+        for (index, unit) in info.units().filter(|(_, unit)| unit.has_code() && unit.may_have_file(name)) {
             let files = unit.files()?;
             let wanted: Vec<_> = files.iter().map(|path| is_wanted(path)).collect();
             if !wanted.contains(&true) {
                 continue;
             }
-            let mut instances = BTreeMap::<_, Vec<_>>::new();
+            let mut instances = BTreeMap::<_, Code>::new();
             let rows = info.rows(unit)?.iter().filter(|row| row.is_statement && row.line == line);
             for row in rows.filter(|row| wanted.get(row.file as usize) == Some(&true)) {
                 let instance = match info.function_at(row.address)? {
@@ -70,12 +84,17 @@ impl Module {
                     Some(function) => Instance::Described(scope_of(function, row, &files[row.file as usize])?.id),
                     None => Instance::Bare(self.extent(row.address).map(|extent| extent.range.start)),
                 };
-                instances.entry(instance).or_default().push(*row);
+                instances.entry(instance).or_default().rows.push(*row);
             }
-            for (instance, rows) in instances {
+            for call in inlined_calls(info, index, line, &wanted)? {
+                if let Some(scope) = call.parent()? {
+                    instances.entry(Instance::Described(scope.id)).or_default().calls.extend(call.ranges()?);
+                }
+            }
+            for (instance, code) in instances {
                 match instance {
-                    Instance::Described(scope) => sites.extend(self.line_sites(&info.die(scope)?, &rows)?),
-                    Instance::Bare(_) => sites.push(self.bare_line_site(rows[0].address)),
+                    Instance::Described(scope) => sites.extend(self.line_sites(&info.die(scope)?, line, &code)?),
+                    Instance::Bare(_) => sites.extend(code.rows.first().map(|row| self.bare_line_site(row.address))),
                 }
             }
         }
@@ -87,56 +106,51 @@ impl Module {
         Site { returned: None, ..self.bare_site(address, SiteKind::Line) }
     }
 
-    /// `rows` are the statements of one line in one scope, by address.
-    fn line_sites(&self, scope: &Die, rows: &[Row]) -> Result<Vec<Site>> {
-        let optimised = scope.is_optimised()?;
+    fn line_sites(&self, scope: &Die, line: u32, code: &Code) -> Result<Vec<Site>> {
         let entry = scope.entry_address()?.filter(|_| scope.tag() == gimli::DW_TAG_subprogram);
-        // Optimising GCC marks the start of every copy of every statement, and nothing else. In other line tables the
-        // later rows of a line are its later parts.
-        let is_marked = optimised && scope.unit.is_from_gcc();
-        let leftmost = rows.iter().map(|row| row.column).min();
-        let starts: Vec<_> = match rows.first() {
-            Some(first) if !is_marked || first.column == 0 || Some(first.address) == entry && first.view == 0 => {
-                vec![first]
-            }
-            _ => rows.iter().filter(|row| Some(row.column) == leftmost).collect(),
-        };
-        let mut sites: Vec<Site> = Vec::new();
-        for row in starts {
-            // The statements of a macro all have its position.
-            if sites.last().is_some_and(|last| is_marked && is_one_stretch(scope.info, scope.unit, last.address, row)) {
-                continue;
-            }
-            let mut point = if is_marked {
-                Point { address: row.address, view: row.view.into() }
-            } else {
-                Point::last(row.address)
-            };
-            if Some(row.address) == entry && row.view == 0 {
-                match self.prologue_end(scope, row.address)? {
-                    Some(end) => point = Point::last(end),
+        let starts = match code.rows.first() {
+            Some(first) if Some(first.address) == entry && first.view == 0 => {
+                match self.prologue_end(scope, first.address)? {
+                    Some(end) => vec![(Point::last(end), Vec::new())],
                     None => {
-                        sites.push(Site {
+                        return Ok(vec![Site {
                             kind: SiteKind::Line,
                             returned: None,
-                            ..self.entry_site(row.address, None)?
-                        });
-                        continue;
+                            ..self.entry_site(first.address, None)?
+                        }]);
                     }
                 }
             }
-            let mut site = self.bare_line_site(point.address);
+            // The later rows of a line are its later parts.
+            Some(first) if !scope.is_optimised()? => vec![(Point::last(first.address), rest_of_line(scope, first)?)],
+            _ if scope.unit.is_from_gcc() => marked_starts(scope, &self.flow(&scope.outermost()?)?, &code.rows)?,
+            _ => self.unmarked_starts(scope, line, code)?,
+        };
+        let site = |(point, loops_from): Start| {
+            let mut site = Site { loops_from, ..self.bare_line_site(point.address) };
             if scope.is_fully_described()? {
                 self.describe_scope(&mut site, scope, point)?;
-                site.locals = self.locals(scope, point, row.line)?;
-                site.returned = None;
+                site.locals = self.locals(scope, point, 0..=line)?;
             }
-            if !optimised || is_marked && rows.iter().any(|other| other.column != row.column) {
-                site.loops_from = rest_of_line(scope, row)?;
-            }
-            sites.push(site);
+            Ok(Site { returned: None, ..site })
+        };
+        starts.into_iter().map(site).collect()
+    }
+
+    fn unmarked_starts(&self, scope: &Die, line: u32, code: &Code) -> Result<Vec<Start>> {
+        let mut ranges = code.calls.clone();
+        for row in &code.rows {
+            ranges.extend(line_from(scope, row)?.map(|row| row.address..row.end));
         }
-        Ok(sites)
+        let places = |address, lines| -> Result<_> {
+            Ok(self.locals(scope, Point::last(address), lines)?.into_iter().map(|(_, local)| local.place).collect())
+        };
+        let variables = |address| {
+            Ok(Variables { given: places(address, 0..=line.saturating_sub(1))?, own: places(address, line..=line)? })
+        };
+        let flow = self.flow(&scope.outermost()?)?;
+        let region = flow.region(&ranges);
+        Ok(region.entries(variables)?.into_iter().map(|entry| (Point::last(entry), region.loops_to(entry))).collect())
     }
 
     fn stripped_go_line(&self, is_wanted: impl Fn(&str) -> bool, line: u32) -> Vec<Site> {
@@ -154,18 +168,71 @@ impl Module {
     }
 }
 
-/// Whether no other statement starts between the site at `start` and `row`.
-fn is_one_stretch(info: &DebugInfo, unit: &Unit, start: u64, row: &Row) -> bool {
-    let between = info.rows_within(unit, &(start..row.address.saturating_add(1))).unwrap_or_default();
-    let before = between.iter().take_while(|other| (other.address, other.view) < (row.address, row.view));
-    let is_same = |other: &&Row| (other.file, other.line) == (row.file, row.line);
-    before.filter(|other| other.is_statement).skip_while(|other| !is_same(other)).all(|other| is_same(&other))
+/// The copies in an optimised unit that were inlined on `line`. Unless it is GCC's, their code may be all the line has.
+fn inlined_calls<'a>(info: &'a DebugInfo, unit: usize, line: u32, files: &[bool]) -> Result<Vec<Die<'a>>> {
+    let mut calls = Vec::new();
+    for function in info.concrete_functions(unit)? {
+        let function = function?;
+        if function.unit.is_from_gcc() || !function.is_optimised()? {
+            break;
+        }
+        for copy in
+            function.inlined_copies()?.into_iter().filter(|it| it.number(gimli::DW_AT_call_line) == Some(line.into()))
+        {
+            let file = copy.number(gimli::DW_AT_call_file).and_then(|file| files.get(file as usize));
+            if file == Some(&true) && copy.is_linked()? {
+                calls.push(copy);
+            }
+        }
+    }
+    Ok(calls)
+}
+
+/// Optimising GCC marks the start of every copy of every statement, and the line starts with its leftmost one. But the
+/// statements of a macro share one position, so a mark that follows another with no other line between is not a start.
+fn marked_starts(scope: &Die, flow: &Flow, rows: &[Row]) -> Result<Vec<Start>> {
+    let leftmost = rows.iter().map(|row| row.column).min();
+    let marks: Vec<_> = rows.iter().filter(|row| Some(row.column) == leftmost).collect();
+    let (all, first_line) =
+        (scope.info.rows(scope.unit)?, scope.inherited_number(gimli::DW_AT_decl_line)?.unwrap_or(0));
+    let statements_at = |address| {
+        let here = all[all.partition_point(|row| row.address < address)..]
+            .iter()
+            .take_while(move |row| row.address == address);
+        here.filter(|row| row.is_statement)
+    };
+    let mut continuations = BTreeSet::new();
+    for mark in &marks {
+        // What the line inlines is in another file, or further up.
+        let is_other_line =
+            |row: &Row| row.file == mark.file && row.line != mark.line && u64::from(row.line) >= first_line;
+        let rest = || statements_at(mark.address).filter(|row| row.view > mark.view);
+        let mut following: Vec<_> = rest().take_while(|row| !is_other_line(row)).collect();
+        if !rest().any(is_other_line) {
+            let reached = flow.addresses_after(mark.address, |address| statements_at(address).any(is_other_line));
+            for address in reached.into_iter().filter(|&address| address != mark.address) {
+                following.extend(statements_at(address).take_while(|row| !is_other_line(row)));
+            }
+        }
+        continuations.extend(following.into_iter().map(Row::point));
+    }
+    let mut starts: Vec<_> = marks.iter().filter(|mark| !continuations.contains(&mark.point())).collect();
+    if starts.is_empty() {
+        starts.extend(marks.first());
+    }
+    let loops_from = |row| if marks.len() < rows.len() { rest_of_line(scope, row) } else { Ok(Vec::new()) };
+    starts.into_iter().map(|row| Ok((row.point(), loops_from(row)?))).collect()
+}
+
+/// `first` and the rows of its line that follow without a break.
+fn line_from<'a>(scope: &Die<'a>, first: &Row) -> Result<impl Iterator<Item = &'a Row>> {
+    let following = scope.info.rows_within(scope.unit, &(first.address..u64::MAX))?.iter().skip(first.view as usize);
+    Ok(following.take_while(|row| (row.file, row.line) == (first.file, first.line)))
 }
 
 /// The code of the line's other statements that follows `first` without a break: a branch from there back to the start
 /// is a loop within the line.
 fn rest_of_line(scope: &Die, first: &Row) -> Result<Vec<Range<u64>>> {
-    let following = scope.info.rows_within(scope.unit, &(first.address..u64::MAX))?.iter().skip(first.view as usize);
-    let line = following.take_while(|row| (row.file, row.line) == (first.file, first.line));
+    let line = line_from(scope, first)?;
     Ok(line.filter(|row| row.column != first.column && row.address < row.end).map(|row| row.address..row.end).collect())
 }

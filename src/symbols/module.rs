@@ -33,6 +33,8 @@ pub struct Module {
     eh_frame: OnceCell<Option<Entries<EhFrame<Reader>>>>,
     debug_frame: OnceCell<Option<Entries<DebugFrame<Reader>>>>,
     pub(super) stubs: OnceCell<Vec<Extent>>,
+    pub(super) lone_jumps: OnceCell<Vec<(u64, u64)>>,
+    pub(super) long_branches: OnceCell<Vec<(u64, u64)>>,
     types: RefCell<HashMap<TypeId, Rc<Type>>>,
 }
 
@@ -73,6 +75,8 @@ impl Module {
             eh_frame: OnceCell::new(),
             debug_frame: OnceCell::new(),
             stubs: OnceCell::new(),
+            lone_jumps: OnceCell::new(),
+            long_branches: OnceCell::new(),
             types: RefCell::default(),
         })
     }

@@ -96,6 +96,13 @@ impl Term {
 }
 
 impl Place {
+    pub(super) fn is_complete(&self) -> bool {
+        match self {
+            Place::Pieces(pieces) => pieces.iter().all(|(_, piece)| piece.is_complete()),
+            place => *place != Place::OptimisedOut,
+        }
+    }
+
     pub(super) fn in_register(register: Register) -> Place {
         Place::Value(Term::Register(register))
     }
@@ -112,6 +119,12 @@ impl Place {
             Place::Memory(slot) => Place::Memory(slot.loaded()),
             Place::Pieces(_) | Place::OptimisedOut => Place::OptimisedOut,
         }
+    }
+
+    /// The registers that the value or its address is computed from.
+    pub(super) fn registers(&self) -> Vec<Register> {
+        let terms = self.terms().into_iter().flat_map(Term::subterms);
+        terms.filter_map(|term| if let Term::Register(register) = term { Some(*register) } else { None }).collect()
     }
 
     /// The terms that the place is made of.

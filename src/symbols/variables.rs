@@ -1,5 +1,7 @@
 //! The variables that a site can see: its function's and the module's.
 
+use std::ops::RangeInclusive;
+
 use anyhow::{Result, bail};
 
 use super::dwarf::{Die, Language, Point};
@@ -106,29 +108,55 @@ impl Module {
         // A function that has only just been entered has no locals yet, but has its statics.
         for variable in scope.variables(None)? {
             let (name, object) = named_object(&variable, point, &context)?;
-            let is_static = matches!(&object.place, Place::Memory(term) if !term.subterms().iter().any(|it| matches!(it, Term::Register(_))));
+            let is_static = matches!(object.place, Place::Memory(_)) && object.place.registers().is_empty();
             site.locals.extend(is_static.then_some((name, object)));
         }
         Ok(())
     }
 
-    /// The variables of `scope` that are declared by `line`.
-    pub(super) fn locals(&self, scope: &Die, point: Point, line: u32) -> Result<Vec<(String, Object)>> {
+    /// The variables of `scope` that are declared in these `lines`.
+    pub(super) fn locals(
+        &self,
+        scope: &Die,
+        point: Point,
+        lines: RangeInclusive<u32>,
+    ) -> Result<Vec<(String, Object)>> {
         let (context, mut locals) = (self.context(scope, point)?, Vec::new());
         for variable in scope.variables(Some(point.address))? {
-            if variable.inherited_number(gimli::DW_AT_decl_line)?.is_none_or(|declared| declared <= line.into()) {
+            if variable
+                .inherited_number(gimli::DW_AT_decl_line)?
+                .is_none_or(|declared| lines.contains(&(declared as u32)))
+            {
                 locals.push(named_object(&variable, point, &context)?);
             }
         }
         Ok(locals)
     }
 
+    /// The entries that a name stands for. Failing any, the unit `near` may leave out its package or namespace.
+    fn visible(
+        &self,
+        tags: &[gimli::DwTag],
+        pattern: &Pattern,
+        near: Option<UnitId>,
+        is_named: impl Fn(&Die) -> Result<bool>,
+    ) -> Result<Vec<Die<'_>>> {
+        let Some(info) = self.debug_info()? else { return Ok(Vec::new()) };
+        let found = info.find(tags, pattern.key(), is_named)?;
+        if !found.is_empty() || near.is_none() {
+            return Ok(found);
+        }
+        info.find(tags, pattern.key(), |die| {
+            let in_namespace = die.parent()?.is_none_or(|parent| parent.tag() == gimli::DW_TAG_namespace);
+            let name = die.name()?.unwrap_or_default();
+            Ok(in_namespace && name.rsplit('.').next() == Some(pattern.text) && Some(home(die)?) == near)
+        })
+    }
+
     pub(super) fn find_global(&self, name: &str, near: Option<UnitId>) -> Result<Option<Object>> {
         let pattern = Pattern::new(name);
         let context = Context { thread_block: self.elf.thread_block, ..Context::default() };
-        let variables =
-            self.debug_info()?.map(|info| info.find(&VARIABLES, pattern.key(), |die| die.is_named(&pattern)));
-        let variables = variables.transpose()?.unwrap_or_default();
+        let variables = self.visible(&VARIABLES, &pattern, near, |die| die.is_named(&pattern))?;
         let mut defined = Vec::new();
         for variable in &variables {
             let place = variable.place(Point::first(0), &context)?;
@@ -176,7 +204,7 @@ impl Module {
     }
 
     pub(super) fn find_enumerator(&self, name: &str, near: Option<UnitId>) -> Result<Option<i128>> {
-        let (pattern, Some(info)) = (Pattern::new(name), self.debug_info()?) else { return Ok(None) };
+        let pattern = Pattern::new(name);
         let is_named = |die: &Die| {
             // The enumerators of a plain enum are also names in the scope around it.
             let unscoped =
@@ -186,7 +214,7 @@ impl Module {
             let around = around.map(|scope| scope.qualified_name()).transpose()?.unwrap_or_default();
             Ok(pattern.matches(&format!("{around}::{}", die.name()?.unwrap_or_default())) || die.is_named(&pattern)?)
         };
-        let found = info.find(&CONSTANTS, pattern.key(), is_named)?.into_iter();
+        let found = self.visible(&CONSTANTS, &pattern, near, is_named)?.into_iter();
         let values = found.filter_map(|die| die.constant().map(|value| (die, value))).collect();
         Ok(choose(name, values, near)?.map(|(_, value)| value))
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use anyhow::Result;
-use gimli::{DwTag, Section as _};
+use gimli::{DwAt, DwTag, Section as _};
 use memchr::memmem;
 
 use super::{DebugInfo, Die, DieId, Language, cached};
@@ -24,6 +24,8 @@ pub(super) struct Node {
     origin: Option<DieId>,
     tag: DwTag,
     has_code: bool,
+    /// A declaration, or the form that inlined copies share.
+    is_abstract: bool,
 }
 
 /// FNV-1a: names are short, and a collision costs only a comparison.
@@ -66,8 +68,10 @@ impl DebugInfo {
             };
             let mut rest = abbreviation.attributes();
             if wanted {
-                let mut node = Node { offset, parent, key: 0, origin: None, tag, has_code: false };
-                node.has_code = rest.iter().any(|it| matches!(it.name(), gimli::DW_AT_low_pc | gimli::DW_AT_ranges));
+                let has = |names: [DwAt; 2]| rest.iter().any(|it| names.contains(&it.name()));
+                let has_code = has([gimli::DW_AT_low_pc, gimli::DW_AT_ranges]);
+                let is_abstract = has([gimli::DW_AT_declaration, gimli::DW_AT_inline]);
+                let mut node = Node { offset, parent, key: 0, origin: None, tag, has_code, is_abstract };
                 let is_read = |name| {
                     matches!(name, gimli::DW_AT_name | gimli::DW_AT_abstract_origin | gimli::DW_AT_specification)
                 };
@@ -139,7 +143,7 @@ impl DebugInfo {
     }
 
     /// The functions of a unit that have code.
-    pub(super) fn concrete_functions(&self, unit: usize) -> Result<impl Iterator<Item = Result<Die<'_>>>> {
+    pub fn concrete_functions(&self, unit: usize) -> Result<impl Iterator<Item = Result<Die<'_>>>> {
         let nodes = self.nodes(unit)?.iter().filter(|node| node.has_code && node.tag == gimli::DW_TAG_subprogram);
         Ok(nodes.map(move |node| self.die(DieId { unit: unit as u32, offset: node.offset })))
     }
@@ -155,6 +159,17 @@ impl<'a> Die<'a> {
     pub fn parent(&self) -> Result<Option<Die<'a>>> {
         let parent = self.position()?.and_then(|(nodes, index)| nodes.get(nodes[index].parent as usize));
         parent.map(|node| self.info.die(DieId { offset: node.offset, ..self.id })).transpose()
+    }
+
+    /// The functions of this GCC unit that are defined, have no code, and were not inlined either.
+    pub fn codeless_neighbours(&self) -> Result<Vec<Die<'a>>> {
+        let mut found = Vec::new();
+        let nodes = if self.unit.is_from_gcc() { self.info.nodes(self.id.unit as usize)? } else { &[] };
+        let is_candidate = |node: &&Node| node.tag == gimli::DW_TAG_subprogram && !node.has_code && !node.is_abstract;
+        for node in nodes.iter().filter(is_candidate) {
+            found.push(self.info.die(DieId { offset: node.offset, ..self.id })?);
+        }
+        Ok(found)
     }
 
     /// The inlined copies within this function, at any depth, outer ones first.

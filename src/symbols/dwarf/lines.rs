@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use gimli::ColumnType;
 
-use super::{DebugInfo, Unit, cached};
+use super::{DebugInfo, Point, Unit, cached};
 use crate::symbols::separate::path_of;
 
 #[derive(Clone, Copy)]
@@ -22,7 +22,20 @@ pub struct Row {
     pub ends_prologue: bool,
 }
 
+impl Row {
+    pub fn point(&self) -> Point {
+        Point { address: self.address, view: self.view.into() }
+    }
+}
+
 impl Unit {
+    /// Whether a source file's name may end in `name`. Much quicker than building all the paths.
+    pub fn may_have_file(&self, name: &[u8]) -> bool {
+        let unit = self.linked();
+        let mut files = unit.line_program.iter().flat_map(|program| program.header().file_names());
+        files.any(|file| unit.attr_string(file.path_name()).ok().is_none_or(|path| path.ends_with(name)))
+    }
+
     /// The paths of the source files, by their numbers.
     pub fn files(&self) -> Result<&[String]> {
         let files = cached(&self.files, || {

@@ -111,7 +111,9 @@ impl Die<'_> {
                 Some(views) => views.read_uleb128().map(|view| Point { address, view }),
                 None => Ok(Point::first(address)),
             };
-            if (at(start)?..at(end)?).contains(&point) {
+            let range = at(start)?..at(end)?;
+            // Without views, an empty entry tells what held before the first instruction there.
+            if range.contains(&point) || views.is_none() && range == (point..point) {
                 return Ok(Some(expression));
             }
         }
@@ -121,8 +123,7 @@ impl Die<'_> {
     /// A pair of view numbers for each entry of the location list.
     fn views(&self) -> Option<Reader> {
         let offset = self.attribute(gimli::DW_AT_GNU_locviews)?.offset_value()?;
-        let mut views =
-            self.unit.sections.locations.as_ref()?[usize::from(self.unit.unit.header.version() >= 5)].clone();
+        let mut views = self.unit.sections.locations[usize::from(self.unit.unit.header.version() >= 5)].clone();
         views.skip(offset).ok()?;
         Some(views)
     }

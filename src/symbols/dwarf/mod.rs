@@ -15,7 +15,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use gimli::{DebugTypeSignature, DwarfPackage, SectionId, UnitType};
+use gimli::{
+    DebugTypeSignature, DwarfPackage, IndexSectionId, Reader as _, Section as _, SectionId, UnitIndex, UnitType,
+};
 
 pub use die::{DEEPEST, Die, DieId};
 pub use lines::Row;
@@ -30,7 +32,7 @@ type Dwarf = gimli::Dwarf<Reader>;
 struct Sections {
     dwarf: Dwarf,
     /// `.debug_loc` and `.debug_loclists`, which hold GCC's location views. gimli does not read those.
-    locations: Option<[Reader; 2]>,
+    locations: [Reader; 2],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,7 +93,25 @@ impl Sections {
             SectionId::DebugLocLists => Ok(locations[1].clone()),
             _ => section(elf, id, split),
         })?;
-        Ok(Sections { dwarf, locations: Some(locations) })
+        Ok(Sections { dwarf, locations })
+    }
+
+    /// The sections of the unit in a row of a package's index.
+    fn packaged(
+        package: &DwarfPackage<Reader>,
+        index: &UnitIndex<Reader>,
+        row: u32,
+        parent: &Dwarf,
+    ) -> Result<Sections> {
+        let mut locations = [package.debug_loc.reader().clone(), package.debug_loclists.reader().clone()];
+        for part in index.sections(row)? {
+            match part.section {
+                IndexSectionId::DebugLoc => locations[0].skip(part.offset as usize)?,
+                IndexSectionId::DebugLocLists => locations[1].skip(part.offset as usize)?,
+                _ => {}
+            }
+        }
+        Ok(Sections { dwarf: package.sections(index.sections(row)?, parent)?, locations })
     }
 
     fn units(self) -> Result<Vec<Unit>> {
@@ -145,13 +165,14 @@ impl Unit {
         let (Some(id), Some(name)) = (self.unit.dwo_id, self.unit.dwo_name()?) else { return Ok(Vec::new()) };
         let (name, parent) = (self.reader().attr_string(name)?, self.sections.clone());
         let directory = self.unit.comp_dir.clone();
-        let packaged = package.map(|package| package.find_cu(id, &parent.dwarf)).transpose()?.flatten();
+        let packaged =
+            package.and_then(|it| Some(Sections::packaged(it, &it.cu_index, it.cu_index.find(id.0)?, &parent.dwarf)));
         let loose = locator.split_files(path_of(directory.as_deref().unwrap_or_default()), path_of(&name)).map(|elf| {
             let mut sections = Sections::load(&elf?, true)?;
             sections.dwarf.make_dwo(&parent.dwarf);
             Ok(sections)
         });
-        for sections in packaged.map(|dwarf| Ok(Sections { dwarf, locations: None })).into_iter().chain(loose) {
+        for sections in packaged.into_iter().chain(loose) {
             let mut units = sections.and_then(Sections::units).with_context(|| path_of(&name).display().to_string())?;
             if let Some(at) = units.iter().position(|unit| unit.unit.dwo_id == Some(id)) {
                 let skeleton = std::mem::replace(self, units.remove(at));
@@ -194,9 +215,7 @@ impl DebugInfo {
             }
             if let Some(package) = package {
                 for index in 1..=package.tu_index.unit_count() {
-                    units.extend(
-                        Sections { dwarf: package.tu_sections(index, &parent.dwarf)?, locations: None }.units()?,
-                    );
+                    units.extend(Sections::packaged(&package, &package.tu_index, index, &parent.dwarf)?.units()?);
                 }
             }
         }
