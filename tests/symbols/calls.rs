@@ -97,10 +97,10 @@ fn clones_parts_and_inlined_copies_count_once() {
 }
 
 #[test]
-fn gcc_keeps_the_values_of_clones_and_inlined_copies() {
+fn clones_and_inlined_copies_keep_their_values() {
     let kept: Vec<_> = OPTIMISED.into_iter().filter(|it| it.starts_with("scale") || it.starts_with("re")).collect();
-    for level in ["-O0", "-O2"] {
-        assert_exact(&format!("gcc {level} -g optimised.c -o prog"), "run", &kept);
+    for options in ["gcc -O0", "gcc -O2", "clang -O0", "clang -O2"] {
+        assert_exact(&format!("{options} -g optimised.c -o prog"), "run", &kept);
     }
 }
 
