@@ -1,1 +1,231 @@
 //! Slicing and code generation: a property goes in, and step functions come out.
+//!
+//! The same generated code runs inside the target, and in this process for `replay`. It calls nothing but itself and
+//! the agent, which it [`Ask`]s for the few things that it cannot do.
+
+mod advance;
+mod arithmetic;
+mod automaton;
+mod calls;
+mod catalogue;
+mod emit;
+mod evaluate;
+mod image;
+mod inspect;
+mod instances;
+pub mod ir;
+mod joins;
+mod kinds;
+mod layout;
+mod local;
+mod monitor;
+mod runtime;
+mod services;
+mod shape;
+mod step;
+mod text;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::Result;
+
+pub use self::automaton::{Automaton, Source};
+use self::calls::Calls;
+pub use self::catalogue::Numbering;
+use self::emit::{Emit, Value};
+use self::evaluate::{Evaluator, Library};
+use self::image::Image;
+pub use self::image::Machine;
+pub use self::inspect::{Finding, Instance};
+use self::ir::{Event, Expr};
+use self::kinds::Contents;
+use self::layout::Shards;
+pub use self::layout::{Ask, FORGET};
+pub use self::local::{Frame, Local};
+pub use self::monitor::Monitor;
+pub use self::runtime::Residence;
+use self::runtime::Runtime;
+pub use self::services::{DEFAULT_MEMORY_LIMIT, MAY_SYSCALL_OFFSET, SHARED_SIZE};
+use self::text::Texts;
+use crate::probe::frame::Step;
+use crate::symbols::Convention;
+
+/// An event of one of an engine's monitors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct EventId {
+    pub monitor: usize,
+    index: usize,
+}
+
+/// A step that belongs to no property.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Service {
+    Entry(bool, Vec<EventId>),
+    Jump(bool, Option<(u64, u64)>),
+    Return(bool),
+    Notice(u64, Expr),
+}
+
+/// The monitors of one address space. A clone describes the copy that a fork made.
+#[derive(Clone)]
+pub struct Engine {
+    image: Image,
+    runtime: Runtime,
+    texts: Texts,
+    monitors: Vec<Monitor>,
+    calls: Shards,
+    services: HashMap<Service, Step>,
+    /// The address and the words of the plan for each list of events at a return.
+    plans: HashMap<Vec<EventId>, (u64, Vec<u64>)>,
+    /// What the steps in those plans need of a trampoline.
+    return_needs: Step,
+    arena_size: u64,
+    memory_limit: u64,
+    /// The words of the log that have been fetched, but make no whole line yet.
+    unprinted: Vec<u64>,
+}
+
+impl Engine {
+    /// `shared` is the shared memory's address in the machine. `agent` installs the function that calls the agent.
+    pub fn new(
+        machine: &dyn Machine,
+        residence: Residence,
+        shared: u64,
+        memory_limit: u64,
+        agent: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<u64>) -> Result<u64>,
+    ) -> Result<Engine> {
+        let mut image = Image::default();
+        let agent = agent(&mut |code| image.install_bytes(machine, code))?;
+        let runtime = Runtime::install(&mut image, machine, residence, shared, agent)?;
+        let texts = Texts::install(&mut image, machine, &runtime)?;
+        let calls = image.reserve_shards(machine, true, 0)?;
+        let (monitors, services, plans, return_needs, unprinted) = Default::default();
+        Ok(Engine {
+            image,
+            runtime,
+            texts,
+            monitors,
+            calls,
+            services,
+            plans,
+            return_needs,
+            arena_size: 0,
+            memory_limit,
+            unprinted,
+        })
+    }
+
+    pub fn add_monitor(&mut self, machine: &dyn Machine, automaton: Rc<Automaton>) -> Result<()> {
+        self.monitors.push(Monitor::new(&mut self.image, machine, automaton, self.monitors.len())?);
+        Ok(())
+    }
+
+    pub fn monitors(&self) -> &[Monitor] {
+        &self.monitors
+    }
+
+    /// This may outdate the monitor's other steps: ask for them again.
+    pub fn add_event(&mut self, monitor: usize, event: Event) -> EventId {
+        EventId { monitor, index: self.monitors[monitor].add_event(event) }
+    }
+
+    pub fn step(&mut self, machine: &dyn Machine, event: EventId) -> Result<Step> {
+        self.monitors[event.monitor].step(&mut self.image, machine, (&self.runtime, &self.texts), event.index)
+    }
+
+    pub fn event(&self, event: EventId) -> Rc<Event> {
+        self.monitors[event.monitor].events.items()[event.index].clone()
+    }
+
+    fn service(
+        &mut self,
+        machine: &dyn Machine,
+        (service, convention): (Service, Convention),
+        texts: &[String],
+        body: impl FnOnce(Calls, Evaluator) -> Value,
+    ) -> Result<Step> {
+        if let Some(&step) = self.services.get(&service) {
+            return Ok(step);
+        }
+        let (constants, contents) = (self.image.constants(machine, texts)?, Contents::new(&[]));
+        let (library, shards) =
+            (Library { runtime: &self.runtime, texts: &self.texts, constants: &constants }, self.calls);
+        let step = self.image.install(machine, 0, |e: &Emit, _| {
+            body(Calls { e, library, shards, convention }, Evaluator::bare(e, library, &contents))
+        })?;
+        self.services.insert(service, step);
+        Ok(step)
+    }
+
+    /// For the entry of a function whose exits are probed. These events, if any, happen when the call returns.
+    pub fn entry_step(&mut self, machine: &dyn Machine, convention: Convention, events: &[EventId]) -> Result<Step> {
+        let plan = (!events.is_empty()).then(|| self.plan(machine, events)).transpose()?;
+        let bound: Vec<_> = events.iter().map(|&event| self.event(event)).collect();
+        let saved: Vec<_> = bound.iter().flat_map(|event| &event.saved).collect();
+        let texts: Vec<_> = bound.iter().flat_map(|event| event.texts.clone()).collect();
+        let service = Service::Entry(convention == Convention::Go, events.to_vec());
+        self.service(machine, (service, convention), &texts, |calls, evaluator| {
+            calls.emit_entry(evaluator, plan, &saved)
+        })
+    }
+
+    fn plan(&mut self, machine: &dyn Machine, events: &[EventId]) -> Result<u64> {
+        let mut steps = Vec::new();
+        for &event in events {
+            let step = self.step(machine, event)?;
+            self.return_needs = self.return_needs.also(step);
+            steps.push((step.address, self.event(event).saved.len()));
+        }
+        let words = calls::plan_words(&steps);
+        let address = match self.plans.get(events) {
+            Some((address, written)) if *written == words => return Ok(*address),
+            // Open calls point to the plan, so they get the steps that were compiled again.
+            Some((address, _)) => *address,
+            None => self.image.reserve(machine, 8 * words.len() as u64)?,
+        };
+        machine.write_words(address, &words)?;
+        self.plans.insert(events.to_vec(), (address, words));
+        Ok(address)
+    }
+
+    /// For a `ret`. Ask for it after all entry steps.
+    pub fn return_step(&mut self, machine: &dyn Machine, convention: Convention) -> Result<Step> {
+        let service = Service::Return(convention == Convention::Go);
+        Ok(self.service(machine, (service, convention), &[], |calls, _| calls.emit_return())?.also(self.return_needs))
+    }
+
+    /// For a tail call, or for an indirect jump that is one unless it stays `within` its function.
+    pub fn jump_step(
+        &mut self,
+        machine: &dyn Machine,
+        convention: Convention,
+        within: Option<Range<u64>>,
+    ) -> Result<Step> {
+        let within = within.map(|range| (range.start, range.end));
+        let service = Service::Jump(convention == Convention::Go, within);
+        let step = self.service(machine, (service, convention), &[], |calls, _| calls.emit_jump(within))?;
+        Ok(Step { reads_destination: true, ..step })
+    }
+
+    /// A step that sends [`Ask::Notice`] with this number and the value of the condition, unless that is zero.
+    pub fn notice_step(&mut self, machine: &dyn Machine, number: u64, condition: &Expr) -> Result<Step> {
+        let service = (Service::Notice(number, condition.clone()), Convention::SystemV);
+        self.service(machine, service, &[], |calls, evaluator| step::emit_notice(calls.e, evaluator, condition, number))
+    }
+
+    pub fn holds_code(&self, address: u64) -> bool {
+        self.image.holds_code(address)
+    }
+
+    /// Whether the instruction there is a read of the program's memory, which is to be skipped if it faults.
+    pub fn reads_program_at(&self, address: u64) -> bool {
+        self.image.reads_program_at(address)
+    }
+
+    /// The private mappings that the engine has made.
+    pub fn regions(&self) -> impl Iterator<Item = Range<u64>> {
+        self.image.code_regions.iter().chain(&self.image.data_regions).cloned()
+    }
+}

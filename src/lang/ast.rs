@@ -139,7 +139,7 @@ pub enum Piece {
 }
 
 /// How `print` writes a value: `str(x)` and `%s` are `Natural`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Format {
     Natural,
     Decimal,
@@ -184,7 +184,7 @@ pub enum UnaryOp {
     AddressOf,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BinaryOp {
     Or,
     And,

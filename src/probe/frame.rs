@@ -18,6 +18,8 @@ pub const FAULT: i32 = 144;
 pub const OPERANDS: [i32; 2] = [152, 160];
 /// The program's MXCSR, and four spare bytes.
 pub const MXCSR: i32 = 168;
+/// In a frame that the agent builds for a watchpoint: the address just past the instruction that made the access.
+pub const ACCESS: i32 = MXCSR;
 
 /// Offset of the 16 bytes of an XMM register. A frame ends after the last one that it holds.
 pub const fn vector(number: u8) -> i32 {
@@ -45,4 +47,17 @@ pub struct Step {
     pub reads_thread_pointer: bool,
     /// The probed instruction is a jump, and the first operand must hold its destination.
     pub reads_destination: bool,
+}
+
+impl Step {
+    /// This step, with the needs of another that it calls.
+    pub fn also(self, other: Step) -> Step {
+        Step {
+            reads: self.reads | other.reads,
+            clobbers: self.clobbers | other.clobbers,
+            vectors: self.vectors | other.vectors,
+            reads_thread_pointer: self.reads_thread_pointer || other.reads_thread_pointer,
+            ..self
+        }
+    }
 }

@@ -31,6 +31,14 @@ pub fn exits(body: &Body) -> Exits {
     exits
 }
 
+/// The direct branches of a body, each with its destination.
+pub fn branches(body: &Body) -> Vec<(u64, u64)> {
+    let listing = Listing::new(body);
+    let jumps =
+        listing.instructions[..listing.own].iter().filter(|it| matches!(Flow::of(it), Flow::Jump | Flow::Conditional));
+    jumps.filter_map(|instruction| Some((instruction.ip(), destination(instruction)?))).collect()
+}
+
 pub fn instruction_length(bytes: &[u8]) -> Option<usize> {
     let instruction = decoder(bytes, 0).decode();
     (!instruction.is_invalid()).then(|| instruction.len())

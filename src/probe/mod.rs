@@ -13,6 +13,7 @@ pub mod frame;
 mod inspect;
 mod listing;
 mod patcher;
+mod pause;
 mod plan;
 mod rewrite;
 mod save;
@@ -25,8 +26,11 @@ use std::ops::Range;
 use anyhow::Result;
 
 pub use frame::Step;
-pub use inspect::{Access, Exits, access_before, enters_kernel, exits, instruction_length, registers_written};
+pub use inspect::{
+    Access, Exits, access_before, branches, enters_kernel, exits, instruction_length, registers_written,
+};
 pub use patcher::Patcher;
+pub use pause::pause_stub;
 pub use stub::{Stub, agent_call_stub};
 
 const INT3: u8 = 0xCC;

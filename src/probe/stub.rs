@@ -25,7 +25,8 @@ pub struct Stub {
     pub code: Vec<u8>,
     /// That function's `int3`, where the arguments are in rdi, rsi and rdx.
     pub request_trap: usize,
-    /// Stands in for a return address: traps, and jumps to what the agent puts in rax.
+    /// Stands in for a return address: unblocks SIGTRAP and traps, with the signal mask that it found in rax.
+    /// The agent takes the thread on from there.
     pub return_entry: usize,
     pub return_trap: usize,
 }
@@ -47,8 +48,13 @@ fn assemble(alive: u64, may_syscall: u64) -> Result<Stub, IcedError> {
     let request_trap = guarded_trap(a, may_syscall)?;
     a.ret()?;
     a.set_label(&mut return_entry)?;
-    let return_trap = guarded_trap(a, may_syscall)?;
-    a.jmp(rax)?;
+    let mut return_trap = a.create_label();
+    unblock_trap(a, may_syscall)?;
+    a.mov(rax, rsp + MASK)?;
+    a.add(rsp, FRAME_SIZE)?;
+    a.set_label(&mut return_trap)?;
+    a.int3()?;
+    a.ud2()?;
 
     let result = a.assemble_options(0, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?;
     Ok(Stub {
@@ -59,16 +65,16 @@ fn assemble(alive: u64, may_syscall: u64) -> Result<Stub, IcedError> {
     })
 }
 
-/// Emits an `int3` that rdi, rsi and rdx reach and rax leaves, and returns its label.
-fn guarded_trap(a: &mut CodeAssembler, may_syscall: u64) -> Result<CodeLabel, IcedError> {
-    let (mut trap, mut mask_done, mut action_done) = (a.create_label(), a.create_label(), a.create_label());
+/// Opens the stack frame, and fills it with what the program has arranged for SIGTRAP. Keeps rdi, rsi and rdx.
+fn unblock_trap(a: &mut CodeAssembler, may_syscall: u64) -> Result<(), IcedError> {
+    let mut done = a.create_label();
     a.sub(rsp, FRAME_SIZE)?;
     // Without the system calls, these say that there is nothing to put back.
     a.mov(qword_ptr(rsp + ACTION), 0)?;
     a.mov(qword_ptr(rsp + MASK), 0)?;
     a.mov(rax, may_syscall)?;
     a.cmp(byte_ptr(rax), 0)?;
-    a.je(trap)?;
+    a.je(done)?;
     a.mov(r8, rdi)?;
     a.mov(r9, rsi)?;
     a.mov(rsp + THIRD_ARGUMENT, rdx)?;
@@ -78,7 +84,14 @@ fn guarded_trap(a: &mut CodeAssembler, may_syscall: u64) -> Result<CodeLabel, Ic
     a.mov(rdi, r8)?;
     a.mov(rsi, r9)?;
     a.mov(rdx, rsp + THIRD_ARGUMENT)?;
+    a.set_label(&mut done)?;
+    a.nop()
+}
 
+/// Emits an `int3` that rdi, rsi and rdx reach and rax leaves, and returns its label.
+fn guarded_trap(a: &mut CodeAssembler, may_syscall: u64) -> Result<CodeLabel, IcedError> {
+    let (mut trap, mut mask_done, mut action_done) = (a.create_label(), a.create_label(), a.create_label());
+    unblock_trap(a, may_syscall)?;
     a.set_label(&mut trap)?;
     a.int3()?;
 

@@ -6,7 +6,7 @@ use libc::{REG_RAX, REG_RDI, REG_RDX, REG_RSI};
 use nix::sys::signal::{SigSet, Signal};
 use propmon::probe::{Engine, agent_call_stub};
 
-use crate::code::{Library, call};
+use crate::code::call;
 use crate::process::{RIP, handle, load_code, registers, take_turn};
 
 static TRAP_ADDRESS: AtomicU64 = AtomicU64::new(0);
@@ -22,7 +22,7 @@ extern "C" fn agent(_: i32, _: *mut libc::siginfo_t, context: *mut libc::c_void)
 fn the_stub_reaches_a_living_agent_and_keeps_the_signal_mask() {
     let _turn = take_turn(Engine::Auto);
     handle(Signal::SIGTRAP, agent);
-    let increment = Library::hazards().at("increment");
+
     let (alive, may_syscall) = (AtomicU32::new(1), AtomicU8::new(0));
     let stub = agent_call_stub(alive.as_ptr() as u64, may_syscall.as_ptr() as u64);
     let base = load_code(&stub.code);
@@ -34,9 +34,7 @@ fn the_stub_reaches_a_living_agent_and_keeps_the_signal_mask() {
             SigSet::from(Signal::SIGTRAP).thread_block().unwrap();
         }
         assert_eq!((call(base, [1, 20, 300]), trap_offset()), (321, stub.request_trap));
-        let result = call(base + stub.return_entry as u64, [7, increment - 7, 0]);
-        assert_eq!(trap_offset(), stub.return_trap);
-        assert!(syscalls || result == 8);
+
         assert_eq!(SigSet::thread_get_mask().unwrap().contains(Signal::SIGTRAP), blocked);
     }
     SigSet::from(Signal::SIGTRAP).thread_unblock().unwrap();

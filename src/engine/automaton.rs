@@ -1,0 +1,58 @@
+//! A property that is ready to be checked, wherever that may be.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::ir::Expr;
+use super::shape::{Shape, transitions};
+use crate::lang::ast::{Property, Trigger};
+
+/// Where events come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Program,
+    Trace,
+}
+
+#[derive(Debug)]
+pub struct Automaton {
+    pub property: Property,
+    pub source: Source,
+    pub(super) shape: Shape,
+    /// The variables' initial values, as literals.
+    pub(super) initial: Vec<Expr>,
+    /// For each state, the triggers that need a probe while an instance is in it.
+    pub(super) needs: Vec<BTreeSet<Trigger>>,
+}
+
+impl Automaton {
+    /// `initial` and `texts` are the variables' initial values, and the constant strings in them.
+    pub fn new(property: Property, initial: &[Expr], texts: &[String], source: Source) -> Result<Automaton> {
+        let shape = Shape::of(&property, source == Source::Trace)?;
+        let initial = super::local::fold(&property, initial, texts)?;
+        // A call that returns in a later state must have been seen when it started, so returns are needed early.
+        let needs = (0..property.states.len()).map(|state| {
+            let reachable = property.reachable_from(state);
+            let needed = transitions(&property).filter(|&(from, transition)| {
+                from == state || reachable[from] && matches!(transition.event.trigger, Trigger::Return(_))
+            });
+            needed.map(|(_, transition)| transition.event.trigger.clone()).collect()
+        });
+        Ok(Automaton { needs: needs.collect(), property, source, shape, initial })
+    }
+
+    /// The distinct triggers, in file order.
+    pub fn triggers(&self) -> Vec<&Trigger> {
+        let mut seen = BTreeSet::new();
+        self.shape.classes.iter().map(|class| &class.trigger).filter(|&trigger| seen.insert(trigger)).collect()
+    }
+
+    /// Whether an instance that is first seen could have been in another state than the initial one.
+    pub fn has_other_states(&self) -> bool {
+        let reachable = self.property.reachable_from(0);
+        let lasts =
+            |state: usize| reachable[state] && !self.shape.traps[state] && !self.property.states[state].is_final;
+        (1..reachable.len()).any(lasts)
+    }
+}

@@ -1,0 +1,230 @@
+//! Open calls, for `after` events, in generated code.
+//!
+//! Return addresses are never replaced. A call's entry leaves a record under its stack address, and the function's own
+//! `ret` instructions take it and run the events. A tail call marks the record as *in flight*, and the entry of the
+//! callee keeps a record that is so marked; any other record at an entry's stack address belongs to a call that was
+//! left by `longjmp` or an exception, and is dropped.
+
+use super::emit::{Emit, Field, Value, WORD};
+use super::evaluate::{Evaluator, Library, load_tagged, read_trusted, store_tagged};
+use super::ir::Expr;
+use super::kinds::Kinds;
+use super::layout::{Ask, Shards, entry, tag};
+use super::runtime::{Shard, bucket, bucket_hash, free_block, hash_words, unlink};
+use crate::probe::frame;
+use crate::symbols::Convention;
+
+mod record {
+    use super::Field;
+
+    pub const IN_FLIGHT: Field = Field::word(16);
+    /// The stack pointer; in Go, its distance from the top of the stack, which survives a move.
+    pub const DEPTH: Field = Field::word(24);
+    pub const GOROUTINE: Field = Field::word(32);
+    /// The call that made this one as a tail call.
+    pub const OUTER: Field = Field::word(40);
+    pub const PLAN: Field = Field::word(48);
+    /// The bounds of a goroutine's stack at entry.
+    pub const STACK: Field = Field::word(56);
+    /// Pairs of a word and a tag.
+    pub const SAVED: Field = Field::word(72);
+}
+
+/// What to do when a call returns.
+mod plan {
+    use super::Field;
+
+    pub const RECORD_SIZE: Field = Field::word(0);
+    /// The number of saved values.
+    pub const VALUES: Field = Field::word(8);
+    pub const EVENTS: Field = Field::word(16);
+    /// For each event, its step and the offset of its saved values.
+    pub const STEPS: Field = Field::word(24);
+}
+
+const STACK_POINTER: u8 = 7;
+const GOROUTINE_REGISTER: u8 = 14;
+/// Calls within so many bits of stack share a shard, so that a thread keeps to a few.
+const NEARBY: u32 = 16;
+
+fn record_size(values: usize) -> u64 {
+    record::SAVED.nth(2 * values).offset as u64
+}
+
+/// The words of a plan, given each event's step and how many values it saves.
+pub fn plan_words(events: &[(u64, usize)]) -> Vec<u64> {
+    let values = events.iter().map(|(_, saved)| saved).sum();
+    let (mut words, mut before) = (vec![record_size(values), values as u64, events.len() as u64], 0);
+    for &(step, saved) in events {
+        words.extend([step, record_size(before)]);
+        before += saved;
+    }
+    words
+}
+
+#[derive(Clone, Copy)]
+pub struct Calls<'a> {
+    pub e: &'a Emit,
+    pub library: Library<'a>,
+    pub shards: Shards,
+    pub convention: Convention,
+}
+
+/// The locked place of the current stack address in the table.
+struct Slot {
+    shard: Shard,
+    depth: Value,
+    goroutine: Value,
+    hash: Value,
+    /// The record that was there and has been taken out, or zero.
+    taken: Value,
+}
+
+impl Calls<'_> {
+    /// A word of `runtime.g`, which starts with the low and the high end of the goroutine's stack.
+    fn stack_bound(&self, goroutine: Value, which: usize) -> Value {
+        read_trusted(self.e, self.library.runtime, self.e.add(goroutine, 8 * which))
+    }
+
+    fn take(&self) -> Slot {
+        let (e, runtime) = (self.e, self.library.runtime);
+        runtime.begin(e);
+        let stack_pointer = e.frame_word(frame::register(STACK_POINTER));
+        let (depth, goroutine) = match self.convention {
+            Convention::SystemV => (stack_pointer, e.word(0)),
+            Convention::Go => {
+                let goroutine = e.frame_word(frame::register(GOROUTINE_REGISTER));
+                (e.sub(self.stack_bound(goroutine, 1), stack_pointer), goroutine)
+            }
+        };
+        let shard = runtime.lock(e, self.shards, hash_words(e, [e.add(e.shr(depth, NEARBY), goroutine)]));
+        let hash = bucket_hash(e, hash_words(e, [e.add(depth, e.shl(goroutine, 16))]));
+        let (link, taken) = (e.variable(bucket(e, shard.private, hash)), e.variable(0));
+        e.repeat(|done| {
+            let candidate = e.load(link, entry::NEXT);
+            e.jump_unless(candidate, done);
+            let same_depth = e.eq(e.load(candidate, record::DEPTH), depth);
+            e.when(e.and(same_depth, e.eq(e.load(candidate, record::GOROUTINE), goroutine)), || {
+                unlink(e, shard.private, e.word(link), candidate);
+                e.set(taken, candidate);
+                e.jump(done);
+            });
+            e.set(link, candidate);
+        });
+        Slot { shard, depth, goroutine, hash, taken: e.word(taken) }
+    }
+
+    /// Puts a record, if there is one, in the slot, and unlocks it.
+    fn put(&self, slot: &Slot, record: Value, in_flight: bool) -> Value {
+        let e = self.e;
+        e.when(record, || {
+            e.store(record, record::IN_FLIGHT, u8::from(in_flight));
+            self.library.runtime.insert(e, slot.shard.private, record);
+        });
+        self.library.runtime.unlock(e, slot.shard);
+        e.word(0)
+    }
+
+    /// Visits the address of each saved value of a record.
+    fn each_saved(&self, record: Value, body: impl FnOnce(Value)) {
+        let e = self.e;
+        let values = e.load(e.load(record, record::PLAN), plan::VALUES);
+        e.count_up(values, |index| body(e.add(e.add(record, record::SAVED.offset), e.shl(index, 4))));
+    }
+
+    fn free(&self, shard: Shard, record: Value) {
+        let e = self.e;
+        self.each_saved(record, |pair| {
+            let value = load_tagged(e, pair, WORD, Kinds::TEXT);
+            e.rarely(e.eq(value.tag, tag::TEXT), || self.library.texts.free(e, shard.private, value.word));
+        });
+        free_block(e, shard.private, record, e.load(e.load(record, record::PLAN), plan::RECORD_SIZE));
+    }
+
+    /// The entry of a function. With no plan, it is one that other functions end in.
+    pub fn emit_entry(&self, evaluator: Evaluator, plan: Option<u64>, saved: &[&Expr]) -> Value {
+        let (e, slot) = (self.e, self.take());
+        let open = e.variable(slot.taken);
+        e.rarely(slot.taken, || {
+            e.when(e.eq(e.load(slot.taken, record::IN_FLIGHT), 0), || {
+                e.walk(slot.taken, record::OUTER, |abandoned| self.free(slot.shard, abandoned));
+                e.set(open, 0);
+            });
+        });
+        if let Some(plan) = plan {
+            let record = self.library.runtime.allocate_block(e, slot.shard.private, record_size(saved.len()));
+            e.when(record, || {
+                e.store(record, record::OUTER, open);
+                e.store(record, record::PLAN, plan);
+                self.fill(&slot, record, evaluator, saved);
+                e.set(open, record);
+            });
+        }
+        self.put(&slot, e.word(open), false)
+    }
+
+    fn fill(&self, slot: &Slot, record: Value, evaluator: Evaluator, saved: &[&Expr]) {
+        let e = self.e;
+        e.store(record, entry::HASH, slot.hash);
+        e.store(record, record::DEPTH, slot.depth);
+        e.store(record, record::GOROUTINE, slot.goroutine);
+        if self.convention == Convention::Go {
+            (0..2).for_each(|which| e.store(record, record::STACK.nth(which), self.stack_bound(slot.goroutine, which)));
+        }
+        for (index, expr) in saved.iter().enumerate() {
+            let (value, field) = (evaluator.attempt(expr).value, record::SAVED.nth(2 * index));
+            store_tagged(e, record, field, value);
+            if value.kinds.has(Kinds::TEXT) {
+                let copy = || e.store(record, field, self.library.texts.copy(e, slot.shard.private, value.word));
+                e.when(e.eq(value.tag, tag::TEXT), copy);
+            }
+        }
+    }
+
+    /// A jump to another function. If it is indirect, `within` is the function that it may also stay in.
+    pub fn emit_jump(&self, within: Option<(u64, u64)>) -> Value {
+        let e = self.e;
+        let destination = within.map(|(start, end)| {
+            let destination = e.frame_word(frame::OPERANDS[0]);
+            e.when(e.below(e.sub(destination, start + 1), end - start - 1), || e.leave(0));
+            destination
+        });
+        let slot = self.take();
+        self.put(&slot, slot.taken, true);
+        if let Some(destination) = destination {
+            e.when(slot.taken, || _ = self.library.runtime.recall(e, Ask::Follow, destination));
+        }
+        e.word(0)
+    }
+
+    pub fn emit_return(&self) -> Value {
+        let (e, slot) = (self.e, self.take());
+        e.walk(slot.taken, record::OUTER, |record| {
+            if self.convention == Convention::Go {
+                self.follow_moved_stack(record, slot.goroutine);
+            }
+            let plan = e.load(record, record::PLAN);
+            e.count_up(e.load(plan, plan::EVENTS), |index| {
+                let event = e.add(plan, e.shl(index, 4));
+                e.store(e.frame(), Field::word(frame::OPERANDS[1]), e.add(record, e.load(event, plan::STEPS.nth(1))));
+                e.call(e.load(event, plan::STEPS), &[]);
+            });
+            self.free(slot.shard, record);
+        });
+        self.put(&slot, e.word(0), false)
+    }
+
+    /// Adjusts the saved pointers into a goroutine's stack, as the runtime did with its own when it moved the stack.
+    fn follow_moved_stack(&self, record: Value, goroutine: Value) {
+        let e = self.e;
+        let (low, high) = (e.load(record, record::STACK), e.load(record, record::STACK.nth(1)));
+        let distance = e.sub(self.stack_bound(goroutine, 1), high);
+        e.rarely(distance, || {
+            self.each_saved(record, |pair| {
+                let value = load_tagged(e, pair, WORD, Kinds::INTEGER);
+                let inside = e.below(e.sub(value.word, low), e.sub(high, low));
+                e.when(e.and(e.eq(value.tag, tag::ADDRESS), inside), || e.increase(pair, WORD, distance));
+            });
+        });
+    }
+}

@@ -1,0 +1,82 @@
+//! What the numbers mean that generated code leaves in history, findings and the log.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use super::ir::Piece;
+use crate::lang::ast::{Span, Trigger};
+
+/// Gives each distinct item a number.
+#[derive(Clone, Debug)]
+pub struct Numbering<T> {
+    items: Vec<T>,
+    numbers: HashMap<T, usize>,
+}
+
+impl<T> Default for Numbering<T> {
+    fn default() -> Self {
+        Numbering { items: Vec::new(), numbers: HashMap::new() }
+    }
+}
+
+impl<T: Clone + Eq + Hash> Numbering<T> {
+    pub fn number(&mut self, item: T) -> usize {
+        *self.numbers.entry(item).or_insert_with_key(|item| {
+            self.items.push(item.clone());
+            self.items.len() - 1
+        })
+    }
+
+    pub fn items(&self) -> &[T] {
+        &self.items
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Catalogue {
+    pub moves: Numbering<MoveForm>,
+    pub causes: Numbering<CauseForm>,
+    pub lines: Numbering<Vec<Piece<()>>>,
+}
+
+/// How to read an entry of history.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct MoveForm {
+    pub trigger: Trigger,
+    pub from: usize,
+    pub to: usize,
+    pub arguments: Vec<(String, Argument)>,
+}
+
+/// Each but a key takes up the next words of the entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Argument {
+    Key(usize),
+    Signed,
+    Unsigned,
+    Address,
+    Float,
+    Text { words: usize },
+}
+
+impl Argument {
+    pub fn words(self) -> usize {
+        match self {
+            Argument::Key(_) => 0,
+            Argument::Text { words } => words,
+            _ => 1,
+        }
+    }
+}
+
+/// How to read a finding.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CauseForm {
+    pub trigger: Trigger,
+    /// The guard, or the expression that was undefined.
+    pub span: Option<Span>,
+    pub notes: Vec<Span>,
+    pub held: bool,
+    /// Whether a guard that was evaluated on the way here reads one of the instance's variables.
+    pub reads_variables: bool,
+}

@@ -1,0 +1,312 @@
+//! Reads instances, findings and the log out of a machine, for reports.
+
+use anyhow::{Context, Result};
+
+use super::automaton::Source;
+use super::catalogue::{Argument, CauseForm, MoveForm};
+use super::emit::{Field, WORD};
+use super::image::Machine;
+use super::ir::{MAX_TEXT, Piece, unpack_text};
+use super::layout::{
+    HASH_MULTIPLIER, LATEST_SHIFT, LATEST_SLOTS, MOVE_SHIFT, UNKNOWN_ARGUMENT, entry, finding, instance, shard, shared,
+    tag,
+};
+use super::monitor::Monitor;
+use crate::lang::ast::{Span, Trigger};
+use crate::report::{Cause, Frame, Kind, Move, Outcome, Value, Violation};
+
+/// A violation, and what decides whether it stands.
+pub struct Finding {
+    pub violation: Violation,
+    pub trigger: Trigger,
+    /// No instance is to blame: a key was undefined.
+    pub keyless: bool,
+    pub left_initial: bool,
+    pub reads_variables: bool,
+    /// Where the property names a value that was needed, and that the program does not keep.
+    pub missing: Option<Span>,
+}
+
+/// An instance as it is now.
+pub struct Instance {
+    pub state: String,
+    pub binding: Vec<(String, Value)>,
+    pub variables: Vec<(String, Value)>,
+    pub history: Vec<Move>,
+    pub history_truncated: bool,
+    pub left_initial: bool,
+}
+
+/// A copy of an instance's bytes.
+struct Bytes(Vec<u8>);
+
+impl Bytes {
+    fn get(&self, field: Field) -> u64 {
+        let mut word = [0; 8];
+        if let Some(bytes) = self.0.get(field.offset as usize..).and_then(|rest| rest.get(..field.bytes.into())) {
+            word[..bytes.len()].copy_from_slice(bytes);
+        }
+        u64::from_le_bytes(word)
+    }
+}
+
+fn number(word: u64, tag: i64) -> Value {
+    match tag {
+        tag::NEGATIVE => Value::Integer((word as i64).into()),
+        tag::INTEGER => Value::Integer(word.into()),
+        tag::ADDRESS => Value::Address(word),
+        tag::FLOAT => Value::Float(f64::from_bits(word)),
+        _ => Value::Unknown,
+    }
+}
+
+fn text(bytes: &[u8]) -> Value {
+    Value::Text(String::from_utf8_lossy(bytes).into_owned())
+}
+
+pub(super) fn value(machine: &dyn Machine, word: u64, tag: i64) -> Value {
+    if tag != tag::TEXT {
+        return number(word, tag);
+    }
+    let (address, length) = unpack_text(word);
+    let mut bytes = vec![0; length as usize];
+    if length == 0 || machine.read(address, &mut bytes).is_ok() { text(&bytes) } else { Value::Unknown }
+}
+
+pub(super) fn failure(tag: i64, detail: u64) -> String {
+    match tag {
+        tag::UNREADABLE => format!("cannot read memory at {detail:#x}"),
+        tag::OVERFLOW => "the result does not fit in 64 bits".into(),
+        tag::DIVISION_BY_ZERO => "division by zero".into(),
+        tag::OUT_OF_RANGE => format!("the index {} is out of range", detail as i64),
+        tag::NOT_A_NUMBER => "a string is used as a number".into(),
+        tag::NOT_AN_INTEGER => "an operand is not an integer".into(),
+        tag::TEXT_TOO_LONG => format!("a string is longer than {MAX_TEXT} bytes"),
+        _ => "a value is not available".into(),
+    }
+}
+
+impl Monitor {
+    fn bytes(&self, machine: &dyn Machine, address: u64, size: i32) -> Result<Bytes> {
+        let mut bytes = vec![0; size as usize];
+        machine.read(address, &mut bytes)?;
+        Ok(Bytes(bytes))
+    }
+
+    fn state_name(&self, state: usize) -> String {
+        self.automaton.property.states.get(state).map_or("(violated)", |state| &state.name.text).to_owned()
+    }
+
+    fn instance(&self, machine: &dyn Machine, address: u64) -> Result<Instance> {
+        let (property, shape) = (&self.automaton.property, &self.automaton.shape);
+        let bytes = self.bytes(machine, address, shape.instance_size())?;
+        let (identity, looks) = (bytes.get(entry::IDENTITY), bytes.get(instance::LOOKS));
+        let key = |key: usize| {
+            let has = |bits: u64, shift: u32| bits >> shift >> key & 1 == 1;
+            let tags = [
+                (has(identity, entry::TEXT_KEYS), tag::TEXT),
+                (has(identity, entry::FLOAT_KEYS), tag::FLOAT),
+                (has(looks, 0), tag::ADDRESS),
+                (has(looks, instance::NEGATIVE_KEYS), tag::NEGATIVE),
+                (has(identity, 0), tag::INTEGER),
+            ];
+            let (_, tag) = tags.into_iter().find(|(applies, _)| *applies)?;
+            Some(value(machine, bytes.get(entry::KEYS.nth(key)), tag))
+        };
+        let keys: Vec<_> = (0..shape.keys).map(key).collect();
+        let variables = property.variables.iter().enumerate().map(|(index, variable)| {
+            let field = shape.variable(index);
+            (variable.name.text.clone(), value(machine, bytes.get(field), bytes.get(field.nth(1)) as i64))
+        });
+        let (depth, moves) = (shape.history_depth, bytes.get(instance::MOVES) as i32);
+        let catalogue = self.catalogue.borrow();
+        let history = (1..=moves.min(depth)).rev().filter_map(|age| {
+            let position = (bytes.get(instance::CURSOR) as i32 - age).rem_euclid(depth);
+            let field = Field::word(shape.history().offset + position * shape.history_entry);
+            let form = catalogue.moves.items().get((bytes.get(field) >> MOVE_SHIFT) as usize)?;
+            Some(self.recall_move(form, &bytes, field, &keys))
+        });
+        let names = property.slice.iter().map(|name| name.text.clone());
+        Ok(Instance {
+            state: self.state_name(bytes.get(instance::STATE) as usize),
+            binding: names.zip(&keys).filter_map(|(name, key)| Some((name, key.clone()?))).collect(),
+            variables: variables.collect(),
+            history: history.collect(),
+            history_truncated: moves > depth,
+            left_initial: bytes.get(instance::LEFT_INITIAL) != 0,
+        })
+    }
+
+    fn recall_move(&self, form: &MoveForm, bytes: &Bytes, entry: Field, keys: &[Option<Value>]) -> Move {
+        let mut field = entry.nth(1);
+        let arguments = form.arguments.iter().map(|(name, argument)| {
+            let word = bytes.get(field);
+            let value = match *argument {
+                Argument::Key(key) => keys[key].clone().unwrap_or(Value::Unknown),
+                _ if word == UNKNOWN_ARGUMENT => Value::Unknown,
+                Argument::Signed => number(word, tag::NEGATIVE),
+                Argument::Unsigned => number(word, tag::INTEGER),
+                Argument::Address => number(word, tag::ADDRESS),
+                Argument::Float => number(word, tag::FLOAT),
+                Argument::Text { words } => {
+                    let (length, room) = (usize::from(word as u8), 8 * words - 1);
+                    let kept = &bytes.0[field.offset as usize + 1..][..length.min(room)];
+                    text(&[kept, if length > room { "…".as_bytes() } else { &[] }].concat())
+                }
+            };
+            field = field.nth(argument.words());
+            (name.clone(), value)
+        });
+        let origin = bytes.get(entry) & ((1 << MOVE_SHIFT) - 1);
+        let is_live = self.automaton.source == Source::Program;
+        Move {
+            event: form.trigger.to_string(),
+            arguments: arguments.collect(),
+            from: self.state_name(form.from),
+            to: self.state_name(form.to),
+            caller: is_live.then(|| Frame { address: origin, ..Frame::default() }),
+            event_index: (!is_live).then_some(origin),
+        }
+    }
+
+    fn violation(&self, kind: Kind, instance: Instance, cause: Option<Cause>) -> Violation {
+        let Instance { state, binding, variables, history, history_truncated, .. } = instance;
+        let property = self.automaton.property.name.clone();
+        let (process, thread, event_index, backtrace) = Default::default();
+        Violation {
+            property,
+            kind,
+            state,
+            binding,
+            variables,
+            cause,
+            history,
+            history_truncated,
+            process,
+            thread,
+            event_index,
+            backtrace,
+        }
+    }
+
+    /// What a step has left in a shard for the agent to judge.
+    pub fn finding(&self, machine: &dyn Machine, shard: u64) -> Result<Finding> {
+        let bytes = self.bytes(machine, shard, shard::SIZE as i32)?;
+        let catalogue = self.catalogue.borrow();
+        let form = catalogue
+            .causes
+            .items()
+            .get(bytes.get(finding::CAUSE) as usize)
+            .context("the program has overwritten the monitor's memory")?;
+        let (address, failed, detail) =
+            (bytes.get(finding::INSTANCE), bytes.get(finding::FAILURE) as i64, bytes.get(finding::DETAIL));
+        let instance = self.instance(machine, if address == 0 { self.home.template } else { address })?;
+        let (kind, outcome) = match failed {
+            0 => (Kind::State, if form.held { Outcome::Held } else { Outcome::Failed }),
+            _ => (Kind::Undefined, Outcome::Undefined(failure(failed, detail))),
+        };
+        Ok(Finding {
+            trigger: form.trigger.clone(),
+            keyless: address == 0,
+            left_initial: instance.left_initial,
+            reads_variables: form.reads_variables,
+            missing: (failed == tag::MISSING)
+                .then_some(Span { start: detail as u32 as usize, end: (detail >> 32) as usize }),
+            violation: self.violation(kind, instance, self.cause(machine, form, &bytes, outcome)),
+        })
+    }
+
+    fn cause(&self, machine: &dyn Machine, form: &CauseForm, shard: &Bytes, outcome: Outcome) -> Option<Cause> {
+        let (source, span) = (&self.automaton.property.source, form.span?);
+        let notes = form.notes.iter().enumerate().map(|(index, &span)| {
+            let field = finding::NOTES.nth(2 * index);
+            (source.excerpt(span).to_owned(), value(machine, shard.get(field), shard.get(field.nth(1)) as i64))
+        });
+        Some(Cause {
+            event: form.trigger.to_string(),
+            expression: source.excerpt(span).to_owned(),
+            location: source.location(span),
+            outcome,
+            values: notes.filter(|(_, value)| *value != Value::Unknown).collect(),
+        })
+    }
+
+    /// Up to `limit` of the instances whose headers pass a test.
+    fn instances_where(
+        &self,
+        machine: &dyn Machine,
+        limit: u64,
+        wanted: impl Fn(&Bytes) -> bool,
+    ) -> Result<Vec<Instance>> {
+        let mut found = Vec::new();
+        for shard in (0..self.home.shards.count).map(|index| self.home.shards.private + index * shard::SIZE) {
+            let count = 1u64 << (32 - machine.read_field(shard, shard::SHIFT)?.clamp(6, 32));
+            let buckets = self.bytes(machine, machine.read_field(shard, shard::BUCKETS)?, 8 * count as i32)?;
+            for mut address in (0..count as usize).map(|index| buckets.get(WORD.nth(index))) {
+                while address != 0 {
+                    if found.len() as u64 >= limit {
+                        return Ok(found);
+                    }
+                    let header = self.bytes(machine, address, entry::KEYS.offset)?;
+                    if header.get(entry::IDENTITY) >> entry::CLASS == 0 && wanted(&header) {
+                        found.push(self.instance(machine, address)?);
+                    }
+                    address = header.get(entry::NEXT);
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn instances(&self, machine: &dyn Machine, limit: u64) -> Result<Vec<Instance>> {
+        self.instances_where(machine, limit, |_| true)
+    }
+
+    /// Up to `limit` of the instances that [`Monitor::pending`] counts, and whether each ever left the initial state.
+    pub fn pending_violations(&self, machine: &dyn Machine, limit: u64) -> Result<Vec<(Violation, bool)>> {
+        let generation = machine.shared_word(shared::GENERATION).load(std::sync::atomic::Ordering::SeqCst) as u16;
+        let is_pending = |header: &Bytes| {
+            let unfinished = self.automaton.shape.unfinished.get(header.get(instance::STATE) as usize);
+            unfinished == Some(&true) && header.get(instance::GENERATION) as u16 == generation
+        };
+        let instances = match self.is_pending_untouched(machine) {
+            true => vec![self.instance(machine, self.home.template)?],
+            false => self.instances_where(machine, limit.min(self.pending(machine)), is_pending)?,
+        };
+        let violation = |instance: Instance| {
+            let left_initial = instance.left_initial;
+            (self.violation(Kind::Pending, instance, None), left_initial)
+        };
+        Ok(instances.into_iter().map(violation).collect())
+    }
+
+    /// The instance that the thread on this stack moved last, or failing that, one that another thread did.
+    pub fn latest(&self, machine: &dyn Machine, stack_pointer: u64) -> Option<Instance> {
+        let own = (stack_pointer >> LATEST_SHIFT).wrapping_mul(HASH_MULTIPLIER) >> (64 - LATEST_SLOTS.ilog2());
+        let mut slots = (0..LATEST_SLOTS).map(|slot| self.home.latest + 64 * ((own + slot) % LATEST_SLOTS));
+        let address = slots.find_map(|slot| machine.read_field(slot, WORD).ok().filter(|&address| address != 0))?;
+        self.instance(machine, address).ok()
+    }
+}
+
+/// Turns the first record of the log into a line, and gives the words after it. `None` if it is not all there yet.
+pub(super) fn printed_line<'a>(monitors: &[Monitor], log: &'a [u64], output: &mut String) -> Option<&'a [u64]> {
+    let (&header, mut rest) = log.split_first()?;
+    let catalogue = monitors.get((header >> 32) as usize)?.catalogue.borrow();
+    for piece in catalogue.lines.items().get(header as u32 as usize)? {
+        match piece {
+            Piece::Text(text) => output.push_str(text),
+            Piece::Value((), format) => {
+                let (&[tag, word], after) = rest.split_first_chunk()?;
+                let length = if tag as i64 == tag::TEXT { unpack_text(word).1 as usize } else { 0 };
+                let (words, after) = after.split_at_checked(length.div_ceil(8))?;
+                let bytes = || words.iter().flat_map(|word| word.to_le_bytes()).take(length).collect::<Vec<_>>();
+                let value = if tag as i64 == tag::TEXT { text(&bytes()) } else { number(word, tag as i64) };
+                output.push_str(&value.format(*format));
+                rest = after;
+            }
+        }
+    }
+    output.push('\n');
+    Some(rest)
+}

@@ -1,0 +1,219 @@
+//! The table of a property's instances, in generated code: finding, creating and discarding them.
+
+use super::arithmetic::Tagged;
+use super::emit::{Block, Emit, Field, Value, WORD};
+use super::evaluate::{Library, load_tagged};
+use super::kinds::{Contents, Kinds};
+use super::layout::{entry, instance, shard, tag};
+use super::runtime::{self, bucket, bucket_hash, hash_words};
+use super::shape::{Domain, Shape};
+
+/// Values for some of the slice names.
+#[derive(Clone)]
+pub struct Binding {
+    /// Zero where unbound.
+    pub keys: Vec<Value>,
+    /// As in [`entry::IDENTITY`].
+    pub identity: Value,
+    /// As in [`instance::LOOKS`].
+    pub looks: Value,
+}
+
+#[derive(Clone, Copy)]
+pub struct Table<'a> {
+    pub e: &'a Emit,
+    pub library: Library<'a>,
+    pub shape: &'a Shape,
+    pub contents: &'a Contents,
+}
+
+impl Table<'_> {
+    pub fn binding(&self, values: &[Option<Tagged>]) -> Binding {
+        let e = self.e;
+        let (mut identity, mut looks) = (0u64, e.word(0));
+        for (key, value) in values.iter().enumerate().filter_map(|(key, value)| Some((key, (*value)?))) {
+            let text = u64::from(value.kinds == Kinds::TEXT) << entry::TEXT_KEYS;
+            let float = u64::from(value.kinds == Kinds::FLOAT) << entry::FLOAT_KEYS;
+            identity |= (1 | text | float) << key;
+            let negative = e.shl(e.flag(e.eq(value.tag, tag::NEGATIVE)), instance::NEGATIVE_KEYS);
+            looks = e.or(looks, e.shl(e.or(e.flag(e.eq(value.tag, tag::ADDRESS)), negative), key));
+        }
+        let keys = values.iter().map(|value| value.map_or_else(|| e.word(0), |value| value.word)).collect();
+        Binding { keys, identity: e.word(identity), looks }
+    }
+
+    /// The binding of an instance, or one that [`Table::spill`] wrote.
+    pub fn binding_at(&self, address: Value) -> Binding {
+        let e = self.e;
+        Binding {
+            keys: (0..self.shape.keys).map(|key| e.load(address, entry::KEYS.nth(key))).collect(),
+            identity: e.load(address, entry::IDENTITY),
+            looks: e.load(address, instance::LOOKS),
+        }
+    }
+
+    /// Room on the stack for [`Table::spill`].
+    pub fn binding_slot(&self) -> Value {
+        self.e.local_words(entry::KEYS.nth(self.shape.keys).offset as usize / 8)
+    }
+
+    pub fn spill(&self, binding: &Binding, slot: Value) -> Value {
+        let e = self.e;
+        binding.keys.iter().enumerate().for_each(|(key, &word)| e.store(slot, entry::KEYS.nth(key), word));
+        e.store(slot, entry::IDENTITY, binding.identity);
+        e.store(slot, instance::LOOKS, binding.looks);
+        slot
+    }
+
+    /// The part of a binding that lies in a domain.
+    pub fn project(&self, binding: &Binding, domain: Value) -> Binding {
+        let e = self.e;
+        let kept = |(key, &word): (usize, &Value)| e.select(e.and(domain, 1u64 << key), word, 0);
+        Binding {
+            keys: binding.keys.iter().enumerate().map(kept).collect(),
+            identity: e.and(binding.identity, e.mul(domain, 1 | 1 << entry::TEXT_KEYS | 1 << entry::FLOAT_KEYS)),
+            looks: binding.looks,
+        }
+    }
+
+    /// The union of an event's binding, of this domain, and a compatible one.
+    pub fn join(&self, binding: &Binding, domain: Domain, other: &Binding) -> Binding {
+        let pick = |key: usize| if domain >> key & 1 == 1 { binding.keys[key] } else { other.keys[key] };
+        Binding {
+            keys: (0..self.shape.keys).map(pick).collect(),
+            identity: self.e.or(binding.identity, other.identity),
+            looks: self.e.or(binding.looks, other.looks),
+        }
+    }
+
+    /// Emits one thing for a key that is a string, and another for any other key.
+    fn by_key_kind(&self, identity: Value, key: usize, text: impl FnOnce(), other: impl FnOnce()) {
+        if self.contents.text_keys {
+            self.e.either(self.e.and(identity, 1u64 << (entry::TEXT_KEYS as usize + key)), text, other);
+        } else {
+            other();
+        }
+    }
+
+    /// A word for each key that depends on its value alone.
+    pub fn digests(&self, binding: &Binding) -> Vec<Value> {
+        let e = self.e;
+        let digest = |(key, &word): (usize, &Value)| {
+            let digest = e.variable(word);
+            self.by_key_kind(binding.identity, key, || e.set(digest, self.library.texts.hash(e, word)), || ());
+            e.word(digest)
+        };
+        binding.keys.iter().enumerate().map(digest).collect()
+    }
+
+    pub fn hash(&self, binding: &Binding) -> Value {
+        bucket_hash(self.e, hash_words(self.e, self.digests(binding)))
+    }
+
+    /// Goes on if the two bindings are the same, and else jumps.
+    pub fn require_equal(&self, left: &Binding, right: &Binding, otherwise: Block) {
+        let e = self.e;
+        e.jump_if(e.ne(left.identity, right.identity), otherwise);
+        for (key, (&one, &other)) in left.keys.iter().zip(&right.keys).enumerate() {
+            self.by_key_kind(
+                left.identity,
+                key,
+                || e.jump_if(self.library.texts.compare(e, one, other), otherwise),
+                || e.jump_if(e.ne(one, other), otherwise),
+            );
+        }
+    }
+
+    /// The entry with exactly this binding, or zero.
+    pub fn find(&self, shard: Value, binding: &Binding, hash: Value) -> Value {
+        let e = self.e;
+        let cursor = e.variable(e.load(bucket(e, shard, hash), WORD));
+        e.repeat(|done| {
+            let (candidate, different) = (e.word(cursor), e.cold_block());
+            e.jump_unless(candidate, done);
+            self.require_equal(binding, &self.binding_at(candidate), different);
+            e.jump(done);
+            e.place(different);
+            e.set(cursor, e.load(candidate, entry::NEXT));
+        });
+        e.word(cursor)
+    }
+
+    /// Gives a new entry its own copy of a binding, and adds it to the table.
+    pub fn insert(&self, shard: Value, new: Value, binding: &Binding) {
+        let e = self.e;
+        for (key, &word) in binding.keys.iter().enumerate() {
+            let field = entry::KEYS.nth(key);
+            let copy = || e.store(new, field, self.library.texts.copy(e, shard, word));
+            self.by_key_kind(binding.identity, key, copy, || e.store(new, field, word));
+        }
+        e.store(new, entry::IDENTITY, binding.identity);
+        e.store(new, entry::HASH, self.hash(binding));
+        self.library.runtime.insert(e, shard, new);
+    }
+
+    /// Takes an entry out of the table, and frees its keys.
+    pub fn remove(&self, shard: Value, old: Value) {
+        let (e, binding) = (self.e, self.binding_at(old));
+        runtime::remove(e, shard, old);
+        for (key, &word) in binding.keys.iter().enumerate() {
+            self.by_key_kind(binding.identity, key, || self.library.texts.free(e, shard, word), || ());
+        }
+    }
+
+    /// Visits the variables of an instance that hold strings.
+    fn each_text_variable(&self, holder: Value, body: impl Fn(Field, Value)) {
+        for (index, &kinds) in self.contents.variables.iter().enumerate().filter(|(_, kinds)| kinds.has(Kinds::TEXT)) {
+            let field = self.shape.variable(index);
+            let value = load_tagged(self.e, holder, field, kinds);
+            self.e.when(self.e.eq(value.tag, tag::TEXT), || body(field, value.word));
+        }
+    }
+
+    /// A copy of `source` with a binding of its own, or zero. It is not yet counted as being in its state.
+    pub fn emit_create(&self, shard: Value, source: Value, binding_at: Value) -> Value {
+        let (e, shape, binding) = (self.e, self.shape, self.binding_at(binding_at));
+        let new =
+            self.library.runtime.allocate(e, shard, e.add(shard, shard::FREE_INSTANCES.offset), shape.instance_size());
+        e.rarely(e.eq(new, 0), || e.leave(0));
+        let copy_words = |from: Field, count: Value| {
+            e.count_up(count, |index| {
+                let offset = e.shl(index, 3);
+                e.store(e.add(new, offset), from, e.load(e.add(source, offset), from));
+            });
+        };
+        let header = Field::word(instance::STATE.offset);
+        e.store(new, header, e.load(source, header));
+        e.store(new, instance::LOOKS, binding.looks);
+        copy_words(shape.variable(0), e.word((shape.history().offset - shape.variable(0).offset) / 8));
+        let entries = e.min(e.load(source, instance::MOVES), shape.history_depth);
+        copy_words(shape.history(), e.mul(entries, shape.history_entry / 8));
+        self.each_text_variable(new, |field, text| e.store(new, field, self.library.texts.copy(e, shard, text)));
+        if shape.joins {
+            e.when(binding.identity, || self.extend_lineage(shard, new));
+        }
+        self.insert(shard, new, &binding);
+        new
+    }
+
+    fn extend_lineage(&self, shard: Value, new: Value) {
+        let (e, done) = (self.e, self.e.block());
+        e.increase(shard, shard::CLOCK, 1);
+        for field in (0..self.shape.keys).map(|place| self.shape.lineage().nth(place)) {
+            e.when(e.eq(e.load(new, field), u64::MAX), || {
+                e.store(new, field, e.load(shard, shard::CLOCK));
+                e.jump(done);
+            });
+        }
+        e.place(done);
+    }
+
+    /// Frees an instance that is no longer counted as being in a state.
+    pub fn emit_discard(&self, shard: Value, old: Value) -> Value {
+        let e = self.e;
+        self.each_text_variable(old, |_, text| self.library.texts.free(e, shard, text));
+        self.remove(shard, old);
+        runtime::push(e, e.add(shard, shard::FREE_INSTANCES.offset), old);
+        e.word(0)
+    }
+}

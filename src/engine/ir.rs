@@ -1,0 +1,165 @@
+//! An event with its names resolved: what the binder hands to the code generator.
+
+use crate::lang::ast::{BinaryOp, Format, Span, Trigger};
+use crate::symbols::Operator;
+
+/// The longest string that a property can read, in bytes.
+pub const MAX_TEXT: u64 = 1 << 16;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Expr {
+    Integer(i128),
+    /// The bits of a double.
+    Float(u64),
+    Text(String),
+    Variable(usize),
+    /// An index into [`Event::inputs`].
+    Input(usize),
+    /// An index into [`Event::saved`].
+    Saved(usize),
+    /// The word at this offset in the probe's frame.
+    Frame(i32),
+    /// The word at the top of the program's stack, which is always readable.
+    ReturnAddress,
+    Thread,
+    /// Wrapping arithmetic on words.
+    Word(Operator, Box<Expr>, Box<Expr>),
+    /// So many bytes of the program's memory, zero-extended.
+    Load(Box<Expr>, u8),
+    /// Gives a word its type.
+    View(View, Box<Expr>),
+    /// The string that ends at a zero byte, or after `capacity` bytes.
+    CString {
+        address: Box<Expr>,
+        capacity: Option<u64>,
+    },
+    CountedString {
+        address: Box<Expr>,
+        length: Box<Expr>,
+    },
+    /// An index, which is undefined unless it is below `length`.
+    Bounded {
+        index: Box<Expr>,
+        length: u64,
+    },
+    Binary(BinaryOp, Box<Expr>, Box<Expr>),
+    Not(Box<Expr>),
+    /// Keeps the value for a report, under this index into [`Statement::notes`].
+    Noted(usize, Box<Expr>),
+    /// A value that the program does not keep here. The span is where the property names it.
+    Missing(Span),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum View {
+    Integer {
+        bits: u8,
+        signed: bool,
+    },
+    Address,
+    Float,
+    Double,
+    /// A string that is already in the engine's own memory, packed by [`pack_text`].
+    Text,
+}
+
+/// A string is one word: its address in the low 47 bits, and its length above them.
+pub const TEXT_LENGTH_SHIFT: u32 = 47;
+
+pub fn pack_text(address: u64, length: u64) -> u64 {
+    address | length << TEXT_LENGTH_SHIFT
+}
+
+pub fn unpack_text(word: u64) -> (u64, u64) {
+    (word & ((1 << TEXT_LENGTH_SHIFT) - 1), word >> TEXT_LENGTH_SHIFT)
+}
+
+/// An expression as the user wrote it, with the parts whose values explain its outcome.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Statement {
+    pub value: Expr,
+    pub span: Span,
+    pub notes: Vec<Span>,
+    pub reads_variables: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    Assign(usize, Statement),
+    If(Statement, Vec<Action>, Vec<Action>),
+    Print(Vec<Piece<Statement>>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Piece<V> {
+    Text(String),
+    Value(V, Format),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Branch {
+    pub actions: Vec<Action>,
+    pub target: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Parameter {
+    pub name: String,
+    pub span: Span,
+    /// An index into [`Event::inputs`].
+    pub input: usize,
+    pub declared_text: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Transition {
+    pub state: usize,
+    pub parameters: Vec<Parameter>,
+    pub guard: Option<Statement>,
+    pub success: Option<Branch>,
+    pub failure: Option<Branch>,
+}
+
+/// All that one property does when one site is passed, or one kind of trace record is read.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Event {
+    pub trigger: Trigger,
+    /// Evaluated when the call starts, for an event at its return.
+    pub saved: Vec<Expr>,
+    /// Evaluated once, before any instance is looked at. One that is undefined matters only where it is used.
+    pub inputs: Vec<Expr>,
+    /// What history keeps of where the event happened: a return address, or a position in a trace.
+    pub origin: Expr,
+    /// The constant strings in its expressions.
+    pub texts: Vec<String>,
+    /// In file order.
+    pub transitions: Vec<Transition>,
+}
+
+impl Expr {
+    pub fn word(operator: Operator, left: Expr, right: Expr) -> Expr {
+        Expr::Word(operator, Box::new(left), Box::new(right))
+    }
+
+    pub fn binary(operator: BinaryOp, left: Expr, right: Expr) -> Expr {
+        Expr::Binary(operator, Box::new(left), Box::new(right))
+    }
+
+    pub fn viewed(self, view: View) -> Expr {
+        Expr::View(view, Box::new(self))
+    }
+
+    pub fn plus(self, offset: u64) -> Expr {
+        if offset == 0 { self } else { Expr::word(Operator::Add, self, Expr::Integer(offset.into())) }
+    }
+}
+
+impl Transition {
+    pub fn branches(&self) -> impl Iterator<Item = &Branch> {
+        self.success.iter().chain(&self.failure)
+    }
+
+    pub fn input_named(&self, name: &str) -> Option<usize> {
+        self.parameters.iter().find(|parameter| parameter.name == name).map(|parameter| parameter.input)
+    }
+}

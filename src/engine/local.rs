@@ -1,0 +1,198 @@
+//! Runs generated code in this process: for `replay`, and for a target that cannot be given code.
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::num::NonZeroUsize;
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicU64;
+
+use anyhow::{Context, Result, bail};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+
+use super::emit::{self, WORD};
+use super::evaluate::{Evaluator, Library, store_tagged};
+use super::image::Machine;
+use super::ir::Expr;
+use super::kinds::Contents;
+use super::layout::{Ask, shared, tag};
+use super::{DEFAULT_MEMORY_LIMIT, Engine, Residence, inspect};
+use crate::lang::Diagnostic;
+use crate::lang::ast::Property;
+use crate::probe::frame;
+use crate::report::Value;
+
+/// A probe's frame, with room after it for the arguments of a trace's event.
+pub struct Frame([u64; frame::FULL_SIZE / 8 + Frame::SPARE_WORDS]);
+
+impl Frame {
+    pub const SPARE_WORDS: usize = 256;
+
+    pub const fn spare(index: usize) -> i32 {
+        (frame::FULL_SIZE + 8 * index) as i32
+    }
+
+    pub fn set(&mut self, offset: i32, word: u64) {
+        self.0[offset as usize / 8] = word;
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        self.0[..frame::FULL_SIZE / 8].iter().flat_map(|word| word.to_le_bytes()).collect()
+    }
+}
+
+impl Default for Frame {
+    fn default() -> Self {
+        Frame([0; _])
+    }
+}
+
+/// Answers a step's request. `None` says that a read has failed.
+type Host<'a> = dyn FnMut(Ask, u64, u64) -> Option<u64> + 'a;
+
+struct Mapping {
+    start: NonNull<c_void>,
+    size: usize,
+}
+
+impl Mapping {
+    fn new(size: usize, executable: bool) -> Result<Mapping> {
+        let mut protection = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        protection.set(ProtFlags::PROT_EXEC, executable);
+        let length = NonZeroUsize::new(size).context("an empty mapping")?;
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let start =
+            unsafe { mmap_anonymous(None, length, protection, MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE) };
+        Ok(Mapping { start: start.context("cannot map memory for the monitor")?, size })
+    }
+
+    fn address(&self) -> u64 {
+        self.start.as_ptr() as u64
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is this value's own, and no reference into it outlives the `Local` that holds it.
+        _ = unsafe { munmap(self.start, self.size) };
+    }
+}
+
+/// This process, as a machine.
+pub struct Local {
+    shared: Mapping,
+    mappings: RefCell<Vec<Mapping>>,
+    /// `(frame, step)`, which calls the step with r15 on the frame.
+    enter: u64,
+}
+
+impl Local {
+    pub fn new(memory_limit: u64) -> Result<(Local, Engine)> {
+        let mut local = Local { shared: Mapping::new(shared::SIZE, false)?, mappings: RefCell::default(), enter: 0 };
+        let enter = emit::compile(2, |e, given| {
+            let outer = e.frame();
+            e.set_frame(given[0]);
+            let result = e.call(given[1], &[]);
+            e.set_frame(outer);
+            result
+        })?;
+        local.enter = local.map(enter.bytes.len() as u64, true)?;
+        local.write(local.enter, &enter.bytes)?;
+        let answer: extern "C" fn(u64, u64, u64, *mut u64) -> u64 = answer;
+        let engine =
+            Engine::new(
+                &local,
+                Residence::Agent,
+                local.shared.address(),
+                memory_limit,
+                |_| Ok(answer as usize as u64),
+            )?;
+        Ok((local, engine))
+    }
+
+    /// Runs a step that an engine has installed in this machine. The strings in the frame must outlive the call.
+    pub fn run(&self, step: frame::Step, frame: &mut Frame, mut host: &mut Host) {
+        // No trampoline is there to keep flags in this word.
+        frame.set(frame::FLAGS, &raw mut host as u64);
+        // SAFETY: `enter` and the step are System V functions that the engine compiled for this machine. They touch
+        // only its mappings, the frame and the frame's strings, and read the program through `answer`.
+        unsafe {
+            let enter = std::mem::transmute::<usize, extern "C" fn(*mut u64, u64) -> u64>(self.enter as usize);
+            enter(frame.0.as_mut_ptr(), step.address);
+        }
+    }
+}
+
+extern "C" fn answer(ask: u64, first: u64, second: u64, frame: *mut u64) -> u64 {
+    // SAFETY: only a step under `Local::run` calls this, with the frame in which `run` left a pointer to the host.
+    unsafe {
+        let host = &mut *(*frame.add(frame::FLAGS as usize / 8) as *mut &mut Host);
+        Ask::from_number(ask).and_then(|ask| host(ask, first, second)).unwrap_or_else(|| {
+            *frame.add(frame::FAULT as usize / 8) = 1;
+            0
+        })
+    }
+}
+
+impl Machine for Local {
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the engine reads only its own structures, and the strings of the step that is running.
+        unsafe { std::ptr::copy_nonoverlapping(address as *const u8, bytes.as_mut_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the engine writes only to memory that `map` gave it.
+        unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, bytes.len()) };
+        Ok(())
+    }
+
+    fn map(&self, size: u64, executable: bool) -> Result<u64> {
+        let mapping = Mapping::new(size as usize, executable)?;
+        let address = mapping.address();
+        self.mappings.borrow_mut().push(mapping);
+        Ok(address)
+    }
+
+    fn shared(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is aligned, zeroed, of this size, and lives as long as `self`.
+        unsafe { std::slice::from_raw_parts(self.shared.start.as_ptr().cast(), self.shared.size / 8) }
+    }
+}
+
+/// Works out the variables' initial values, with the same generated code as any other expression.
+pub(super) fn fold(property: &Property, initial: &[Expr], texts: &[String]) -> Result<Vec<Expr>> {
+    if initial.iter().all(|value| matches!(value, Expr::Integer(_) | Expr::Float(_) | Expr::Text(_))) {
+        return Ok(initial.to_vec());
+    }
+    let (local, mut engine) = Local::new(DEFAULT_MEMORY_LIMIT)?;
+    let (constants, contents) = (engine.image.constants(&local, texts)?, Contents::new(initial));
+    let library = Library { runtime: &engine.runtime, texts: &engine.texts, constants: &constants };
+    let step = engine.image.install(&local, 0, |e, _| {
+        let variables = e.add(e.frame(), Frame::spare(0));
+        let evaluator = Evaluator { variables: Some(variables), ..Evaluator::bare(e, library, &contents) };
+        for (index, value) in initial.iter().enumerate() {
+            let attempt = evaluator.attempt(value);
+            store_tagged(e, variables, WORD.nth(2 * index), attempt.value);
+            e.when(attempt.failed(e), || e.leave(0));
+        }
+        e.word(0)
+    })?;
+    let mut frame = Frame::default();
+    local.run(step, &mut frame, &mut |_, _, _| None);
+    let pairs = frame.0[frame::FULL_SIZE / 8..].chunks(2).zip(&property.variables);
+    pairs
+        .map(|(pair, variable)| match inspect::value(&local, pair[0], pair[1] as i64) {
+            Value::Integer(value) => Ok(Expr::Integer(value)),
+            Value::Float(value) => Ok(Expr::Float(value.to_bits())),
+            Value::Text(text) => Ok(Expr::Text(text)),
+            _ => {
+                let why = inspect::failure((pair[1] as i64).max(tag::UNEVALUATED), pair[0]);
+                bail!(Diagnostic::new(
+                    &property.source,
+                    variable.initial.span,
+                    format!("this value is undefined: {why}")
+                ))
+            }
+        })
+        .collect()
+}
