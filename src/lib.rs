@@ -1,10 +1,15 @@
 //! Checks automaton properties inside running programs. `docs/architecture.md` explains how the modules fit together.
 
+pub mod agent;
+pub mod bind;
+pub mod cli;
 pub mod engine;
 pub mod gdb;
 pub mod lang;
+pub mod ledger;
 pub mod probe;
 pub mod process;
+pub mod replay;
 pub mod report;
 pub mod stock;
 pub mod symbols;

@@ -1,0 +1,71 @@
+//! Starts the checks in a process that is already running.
+
+use anyhow::{Context, Result};
+
+use super::Agent;
+use super::host::Host;
+use super::resolve::function_sites;
+use super::space::{Space, SpaceId};
+use super::thread::Thread;
+use crate::lang::ast::Trigger;
+use crate::process::{self, Errno, Pid, proc};
+use crate::report;
+
+impl Agent {
+    pub(super) fn attach(&mut self) -> Result<()> {
+        let id = self.next_space;
+        let worker = self.seize_threads(id)?;
+        self.add_space(Space::new(Host::open(worker)?, self.root));
+        self.study(id).with_context(|| format!("cannot check process {}", self.root))?;
+        // Probes must all go live at once: an instance that saw one event and missed the next could raise a false alarm.
+        self.halt(id)?;
+        let (Some(space), None) = (self.spaces.get_mut(&id), &self.ending) else { return Ok(()) };
+        space.equip(&self.automata, &self.options, !self.options.assume_fresh)?;
+        self.update_modules(id, true)?;
+        self.proceed(id)?;
+        report::note(format!("attached to process {}", self.root));
+        Ok(())
+    }
+
+    /// Traces every thread without stopping any, and returns one that is alive.
+    fn seize_threads(&mut self, id: SpaceId) -> Result<Pid> {
+        let mut refusal = (self.root, Errno::ESRCH);
+        loop {
+            let known = self.threads.len();
+            let tids = proc::threads(self.root).map_err(|error| process::explain_refusal(self.root, error))?;
+            for tid in tids.into_iter().filter(|tid| !self.threads.contains_key(tid)).collect::<Vec<_>>() {
+                match process::seize(tid) {
+                    Ok(()) => _ = self.threads.insert(tid, Thread::new(tid, self.root, id)),
+                    // It has exited, or a thread that we already trace has started it.
+                    Err(error)
+                        if proc::status(tid)
+                            .map_or(true, |status| status.is_zombie() || status.tracer == Some(Pid::this())) =>
+                    {
+                        refusal = (tid, error);
+                    }
+                    Err(error) => return Err(process::explain_refusal(tid, error)),
+                }
+            }
+            if self.threads.len() == known {
+                return self
+                    .threads
+                    .keys()
+                    .min()
+                    .copied()
+                    .ok_or_else(|| process::explain_refusal(refusal.0, refusal.1));
+            }
+        }
+    }
+
+    /// Reads symbols and debug information while the program still runs, so that its pause is short.
+    fn study(&mut self, id: SpaceId) -> Result<()> {
+        let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
+        space.modules.refresh(&space.host, &mut self.library)?;
+        for trigger in self.automata.iter().flat_map(|automaton| automaton.triggers()) {
+            if let Trigger::Call(function) | Trigger::Return(function) = trigger {
+                function_sites(&mut self.library, &space.modules.loaded, function)?;
+            }
+        }
+        Ok(())
+    }
+}

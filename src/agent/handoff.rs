@@ -1,0 +1,324 @@
+//! What happens at an incident, up to serving the halted process to a debugger.
+
+use std::os::fd::BorrowedFd;
+
+use anyhow::{Result, bail};
+
+use super::space::SpaceId;
+use super::{Agent, Cause, Ending, Incident, OnViolation, ignoring_death};
+use crate::gdb::{self, Action, Debuggee, Session, Stop, Wake};
+use crate::process::{Pid, WatchKind, thread};
+
+/// No prologue is longer.
+const MOST_PROLOGUE_STEPS: usize = 200;
+
+/// A debugger's hold on one process.
+pub struct Debugging {
+    pub pid: Pid,
+    space: SpaceId,
+    /// The thread that caused the last stop.
+    current: Pid,
+    /// How the process ended.
+    pub end: Option<Stop>,
+    pub has_execed: bool,
+}
+
+struct Handoff<'a> {
+    agent: &'a mut Agent,
+    pid: Pid,
+    space: SpaceId,
+    /// The threads that the debugger has left stopped.
+    staying: Vec<Pid>,
+}
+
+impl Agent {
+    pub(super) fn handle_incident(&mut self, incident: Incident) -> Result<()> {
+        self.halt(incident.space)?;
+        match (incident.cause, self.options.on_violation.clone()) {
+            _ if self.ending.is_some() => Ok(()),
+            (Cause::LeakCheck, _) => self.release_for_leak_check(incident),
+            (Cause::Violation | Cause::Crash(_), OnViolation::Debug(endpoint)) if self.is_presentable(incident) => {
+                self.debug(incident, &endpoint)
+            }
+            (Cause::Violation, OnViolation::Stop) => {
+                self.end(if self.is_launched() { Ending::Kill } else { Ending::Detach });
+                Ok(())
+            }
+            _ => self.proceed(incident.space),
+        }
+    }
+
+    fn is_presentable(&self, incident: Incident) -> bool {
+        self.threads.get(&incident.tid).is_some_and(|thread| thread.is_parked())
+    }
+
+    fn release_for_leak_check(&mut self, incident: Incident) -> Result<()> {
+        let space = self.space(incident.space)?;
+        let backtrace = space.modules.backtrace(&space.host, &thread::registers(incident.tid)?, false);
+        // The check at exit comes after the program's own handlers and destructors, so this is its end.
+        if backtrace
+            .iter()
+            .any(|frame| frame.function.as_deref().is_some_and(|name| name.trim_start_matches("__GI_") == "exit"))
+        {
+            self.judge_exit(incident.tid)?;
+        } else {
+            self.qualify_all(
+                crate::report::Verdict::Inconclusive,
+                "the checks ended at a sanitizer's leak check, which cannot run under a tracer".into(),
+            );
+        }
+        if let Some(index) = self.incidents.iter().position(|pending| pending.space == incident.space) {
+            // The violations come first. If the program goes on after them, it is let go then.
+            self.incidents.insert(index + 1, incident);
+            return Ok(());
+        }
+        self.release(incident.space)
+    }
+
+    fn debug(&mut self, incident: Incident, endpoint: &gdb::Endpoint) -> Result<()> {
+        let (pid, space) = (self.thread(incident.tid)?.process, incident.space);
+        let mut session = self.session.take().map_or_else(|| Session::open(endpoint, &self.front), Ok)?;
+        self.debugging = Some(Debugging { pid, space, current: incident.tid, end: None, has_execed: false });
+        let ending = self
+            .present(incident)
+            .and_then(|stop| session.run(&mut Handoff { agent: self, pid, space, staying: Vec::new() }, stop));
+        let has_execed = self.debugging.take().is_some_and(|debugging| debugging.has_execed);
+        if let Ok(space) = self.space(space)
+            && let Some(checks) = &mut space.checks
+        {
+            checks.probes.lift_breakpoints(&space.host);
+            checks.probes.breakpoints.clear();
+        }
+        match ending {
+            _ if has_execed => {
+                self.say_once("the program called exec, where the debugger cannot follow; the checks go on".into())
+            }
+            _ if self.ending.is_some() => return Ok(()),
+            Err(error) => return Err(error),
+            Ok(gdb::Ending::Exited) => {}
+            Ok(gdb::Ending::Detach) => self.release_all()?,
+            Ok(gdb::Ending::Kill) => self.kill_for_debugger(incident)?,
+            Ok(gdb::Ending::Disconnected) if self.is_launched() && !self.front.is_dead_or_got(&[]) => {
+                self.kill_for_debugger(incident)?
+            }
+            Ok(gdb::Ending::Disconnected) => self.release_all()?,
+        }
+        session.close()
+    }
+
+    fn kill_for_debugger(&mut self, incident: Incident) -> Result<()> {
+        let is_root = self.threads.get(&incident.tid).is_some_and(|thread| thread.process == self.root);
+        self.kill_all()?;
+        if let (Cause::Crash(signal), true) = (incident.cause, is_root) {
+            self.root_status = Some(128 + signal);
+        }
+        Ok(())
+    }
+
+    /// The stop that the debugger is told of. Others that came with it have been reported on the terminal.
+    fn present(&mut self, incident: Incident) -> Result<Stop> {
+        let tid = incident.tid;
+        self.incidents.retain(|other| other.space != incident.space || other.cause != Cause::Violation);
+        self.debugging.iter_mut().for_each(|debugging| debugging.current = tid);
+        self.space(incident.space)?.print();
+        Ok(match incident.cause {
+            Cause::Debugger(stop) => stop,
+            Cause::Crash(signal) => {
+                self.show_crash(tid, signal)?;
+                Stop::Signal { tid, signal }
+            }
+            Cause::Violation | Cause::LeakCheck => {
+                self.pass_prologue(tid, incident.space)?;
+                Stop::Signal { tid, signal: libc::SIGTRAP }
+            }
+        })
+    }
+
+    /// In unoptimised code, a debugger finds the parameters only once the prologue has stored them.
+    fn pass_prologue(&mut self, tid: Pid, id: SpaceId) -> Result<()> {
+        let entry = thread::registers(tid)?.rip;
+        let sites = &self.space(id)?.checks()?.sites;
+        // A probe at a function that starts with `endbr64` runs just behind that.
+        let here = sites.all().filter(|(.., site)| (site.address..=site.address + 4).contains(&entry));
+        let Some(end) = here.filter_map(|(.., site)| site.prologue_end).next() else { return Ok(()) };
+        for _ in 0..MOST_PROLOGUE_STEPS {
+            let pc = thread::registers(tid)?.rip;
+            if !(entry..end).contains(&pc) || !self.thread(tid)?.is_alive() || self.thread(tid)?.held.is_some() {
+                break;
+            }
+            self.resume_threads(id, &[(tid, Action::Step(0))])?;
+            while !self.thread(tid)?.is_halted() {
+                self.pump(None)?;
+            }
+            self.incidents.retain(|incident| !matches!(incident.cause, Cause::Debugger(Stop::StepDone { .. })));
+        }
+        Ok(())
+    }
+
+    fn resume_threads(&mut self, id: SpaceId, actions: &[(Pid, Action)]) -> Result<()> {
+        self.space(id)?.is_halting = false;
+        actions.iter().try_for_each(|&(tid, action)| ignoring_death(self.resume_thread(tid, action)))
+    }
+
+    fn resume_thread(&mut self, tid: Pid, action: Action) -> Result<()> {
+        let (Action::Continue(signal) | Action::Step(signal)) = action else { return Ok(()) };
+        let thread = self.thread(tid)?;
+        if !thread.is_parked() {
+            return Ok(());
+        }
+        if !std::mem::take(&mut thread.keeps_signal) && thread.held.as_ref().is_none_or(|held| held.signal() != signal)
+        {
+            thread.held = None;
+            if signal != 0 {
+                thread.expected_signal = Some(signal);
+                thread::tgkill(thread.process, tid, signal)?;
+            }
+        }
+        if matches!(action, Action::Step(_)) {
+            thread.stepping = Some((thread::registers(tid)?.rip, false));
+        }
+        self.depart(tid)
+    }
+
+    pub(super) fn interrupt_for_debugger(&mut self) {
+        let Some(debugging) = &self.debugging else { return };
+        let mut live = self
+            .threads
+            .values()
+            .filter(|thread| thread.process == debugging.pid && thread.is_alive())
+            .map(|thread| thread.tid);
+        if let Some(tid) = live.clone().find(|&tid| tid == debugging.current).or_else(|| live.next())
+            && self.spaces.get(&debugging.space).is_some_and(|space| !space.is_halting)
+        {
+            _ = self.raise(tid, Cause::Debugger(Stop::Signal { tid, signal: libc::SIGINT }));
+        }
+    }
+}
+
+impl Handoff<'_> {
+    fn next_incident(&mut self) -> Option<Incident> {
+        let is_due = |incident: &Incident| incident.space != self.space || !self.staying.contains(&incident.tid);
+        let index = self.agent.incidents.iter().position(is_due)?;
+        self.agent.incidents.remove(index)
+    }
+}
+
+impl Debuggee for Handoff<'_> {
+    fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    fn threads(&self) -> Vec<Pid> {
+        let current = self.agent.debugging.as_ref().map(|debugging| debugging.current);
+        let mut tids = self.agent.threads_of(self.space);
+        tids.retain(|tid| self.agent.threads[tid].process == self.pid && self.agent.threads[tid].is_parked());
+        tids.sort_by_key(|&tid| Some(tid) != current);
+        tids
+    }
+
+    fn read_memory(&mut self, address: u64, buffer: &mut [u8]) -> Result<usize> {
+        let space = self.agent.space(self.space)?;
+        let host = space.host.clone();
+        space.checks()?.probes.read_original(&host, address, buffer)
+    }
+
+    fn write_memory(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        let space = self.agent.space(self.space)?;
+        let (host, checks) = (space.host.clone(), space.checks()?);
+        let range = address..address.saturating_add(bytes.len() as u64);
+        let was_probed = checks.probes.around_change(&host, range, || Ok(host.memory.write(address, bytes)?))?;
+        checks.watches.reread(&host);
+        if was_probed { self.agent.place_probes(self.space) } else { Ok(()) }
+    }
+
+    fn insert_breakpoint(&mut self, address: u64) -> Result<()> {
+        let space = self.agent.space(self.space)?;
+        let (host, probes) = (space.host.clone(), &mut space.checks()?.probes);
+        host.memory.read_vec(address, 1)?;
+        probes.breakpoints.entry(address).or_default();
+        if probes.avoided.insert(address) && probes.door(address).is_some() {
+            return self.agent.place_probes(self.space);
+        }
+        probes.plant_breakpoints(&host);
+        Ok(())
+    }
+
+    fn remove_breakpoint(&mut self, address: u64) -> Result<()> {
+        let Ok(space) = self.agent.space(self.space) else { return Ok(()) };
+        let under = space.checks()?.probes.breakpoints.remove(&address).flatten();
+        Ok(under.map_or(Ok(()), |byte| space.host.memory.write(address, &[byte]))?)
+    }
+
+    fn insert_watchpoint(&mut self, address: u64, length: u64, kind: WatchKind) -> Result<bool> {
+        let fits =
+            self.agent.space(self.space)?.checks()?.watches.add_debugger(address..address.saturating_add(length), kind);
+        self.agent.update_watches(self.space).map(|()| fits)
+    }
+
+    fn remove_watchpoint(&mut self, address: u64, length: u64, kind: WatchKind) -> Result<()> {
+        let Ok(space) = self.agent.space(self.space) else { return Ok(()) };
+        space.checks()?.watches.remove_one_debugger(address..address.saturating_add(length), kind);
+        self.agent.update_watches(self.space)
+    }
+
+    fn resume(&mut self, actions: &[(Pid, Action)]) -> Result<()> {
+        let runs = |tid| actions.iter().any(|&(listed, action)| listed == tid && action != Action::Stay);
+        self.staying = actions.iter().filter(|(_, action)| *action == Action::Stay).map(|(tid, _)| *tid).collect();
+        // A stop that came together with the last one is reported before anything runs.
+        if !self
+            .agent
+            .incidents
+            .iter()
+            .any(|incident| incident.space == self.space && runs(incident.tid) && incident.cause != Cause::LeakCheck)
+        {
+            return self.agent.resume_threads(self.space, actions);
+        }
+        for &(tid, action) in actions {
+            let is_awaited = self.agent.incidents.iter().any(|incident| incident.tid == tid);
+            let thread = self.agent.thread(tid)?;
+            // The debugger has had its say on the signal that it heard of, and will not repeat it.
+            if let (Action::Continue(signal) | Action::Step(signal), false) =
+                (action, is_awaited || thread.keeps_signal)
+            {
+                thread.held.take_if(|held| held.signal() != signal);
+                thread.keeps_signal = thread.held.is_some();
+            }
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self, connection: BorrowedFd) -> Result<Wake> {
+        loop {
+            match &self.agent.debugging {
+                Some(Debugging { end: Some(end), .. }) => return Ok(Wake::Stopped(*end)),
+                Some(Debugging { has_execed: false, .. }) if self.agent.ending.is_none() => {}
+                _ => bail!("the debugger has lost the program"),
+            }
+            match self.next_incident() {
+                Some(incident) if incident.space == self.space && incident.cause != Cause::LeakCheck => {
+                    self.agent.halt(self.space)?;
+                    if self.agent.is_presentable(incident) {
+                        return self.agent.present(incident).map(Wake::Stopped);
+                    }
+                    ignoring_death(self.agent.proceed(self.space))?;
+                }
+                // Another process's turn with a debugger would come too late.
+                Some(incident) if incident.cause != Cause::LeakCheck => {
+                    ignoring_death(self.agent.proceed(incident.space))?
+                }
+                Some(incident) => ignoring_death(self.agent.handle_incident(incident))?,
+                None if self.agent.pump(Some(connection))? => return Ok(Wake::Input),
+                None => {}
+            }
+        }
+    }
+
+    fn interrupt(&mut self) -> Result<()> {
+        self.agent.interrupt_for_debugger();
+        Ok(())
+    }
+
+    fn monitor_command(&mut self, command: &str) -> String {
+        self.agent.monitor_command(self.space, command)
+    }
+}

@@ -1,0 +1,135 @@
+//! A traced address space, as a place to put code and data.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
+
+use anyhow::{Context, Result};
+
+use crate::engine::{Local, Machine};
+use crate::probe::Target;
+use crate::process::{self, Injector, Memory, Pid, Place, ProtFlags, Seccomp, SharedMemory, proc};
+
+/// The room that is left for the heap to grow into, and for the main thread's stack.
+const HEAP_ROOM: u64 = 256 << 20;
+const STACK_ROOM: u64 = 1 << 30;
+
+pub struct Host {
+    pub memory: Memory,
+    /// The stopped thread that makes system calls for us, and through which `/proc` is read.
+    pub worker: Cell<Pid>,
+}
+
+/// Where the steps run.
+pub enum Venue {
+    Inside(Rc<Host>, SharedMemory),
+    /// In the agent, because the program's seccomp filter could kill it for taking in our code.
+    Outside(Rc<Local>),
+}
+
+/// Whether the thread is under no filter but those that we are under too, and that let us work.
+pub fn is_unconfined(tid: Pid) -> Result<bool> {
+    static OWN_FILTER_ALLOWS: LazyLock<bool> = LazyLock::new(process::own_filter_allows_injection);
+    let (its, own) = (proc::status(tid)?.seccomp, proc::status(Pid::this())?.seccomp);
+    let same_container = || {
+        ["ns/pid", "ns/mnt"]
+            .iter()
+            .all(|name| proc::path(tid, name).read_link().ok() == proc::path(Pid::this(), name).read_link().ok())
+    };
+    Ok(its.mode == 0
+        || its.mode == own.mode
+            && its.filters.is_some()
+            && its.filters == own.filters
+            && same_container()
+            && *OWN_FILTER_ALLOWS)
+}
+
+impl Host {
+    pub fn open(tid: Pid) -> Result<Host> {
+        Ok(Host { memory: Memory::open(tid).context("cannot open the program's memory")?, worker: Cell::new(tid) })
+    }
+
+    /// How the worker can make our system calls without tripping a filter, if it can.
+    pub fn injection(&self) -> Result<Option<Seccomp>> {
+        let tid = self.worker.get();
+        Ok(if is_unconfined(tid)? {
+            Some(Seccomp::Obey)
+        } else {
+            process::can_suspend_seccomp(tid).then_some(Seccomp::Suspend)
+        })
+    }
+
+    pub fn inject<T>(&self, work: impl FnOnce(&mut Injector) -> Result<T>) -> Result<T> {
+        let seccomp =
+            self.injection()?.context("the program's seccomp filter may forbid the memory that the checks need")?;
+        process::inject(self.worker.get(), &self.memory, seccomp, work)
+    }
+
+    /// Calls a function that makes no system call.
+    pub fn call(&self, function: u64) -> Result<u64> {
+        process::inject(self.worker.get(), &self.memory, Seccomp::Obey, |target| target.call(function))
+    }
+
+    fn map(&self, place: Place, size: u64, executable: bool) -> Result<u64> {
+        // Code is written through /proc, so it is never writable for the program.
+        let protection = ProtFlags::PROT_READ | if executable { ProtFlags::PROT_EXEC } else { ProtFlags::PROT_WRITE };
+        self.inject(|target| target.mmap(place, size, protection)).context("cannot map memory in the program")
+    }
+}
+
+impl Target for &Host {
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.memory.write(address, bytes).with_context(|| format!("cannot change the program's code at {address:#x}"))
+    }
+
+    fn occupied(&mut self) -> Result<Vec<Range<u64>>> {
+        let tid = self.worker.get();
+        let stat = std::fs::read_to_string(proc::path(tid, "stat")).unwrap_or_default();
+        // The start of the heap is the 47th field, and the name in the second may hold spaces.
+        let heap = stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(44)?.parse::<u64>().ok());
+        let widened = process::maps(tid)?.into_iter().map(|mapping| match mapping.path.to_str() {
+            Some("[heap]") => mapping.start..mapping.end.saturating_add(HEAP_ROOM),
+            Some("[stack]") => mapping.start.saturating_sub(STACK_ROOM)..mapping.end,
+            _ => mapping.start..mapping.end,
+        });
+        let mut ranges: Vec<_> = widened.chain(heap.map(|start| start..start.saturating_add(HEAP_ROOM))).collect();
+        ranges.sort_by_key(|range| range.start);
+        Ok(ranges)
+    }
+
+    fn map_code(&mut self, range: Range<u64>) -> Result<()> {
+        self.map(Place::Vacant(range.start), range.end - range.start, true).map(drop)
+    }
+}
+
+impl Machine for Venue {
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        match self {
+            Venue::Inside(host, _) => Ok(host.memory.read(address, bytes)?),
+            Venue::Outside(local) => local.read(address, bytes),
+        }
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        match self {
+            Venue::Inside(host, _) => Ok(host.memory.write(address, bytes)?),
+            Venue::Outside(local) => local.write(address, bytes),
+        }
+    }
+
+    fn map(&self, size: u64, executable: bool) -> Result<u64> {
+        match self {
+            Venue::Inside(host, _) => host.map(Place::Anywhere, size, executable),
+            Venue::Outside(local) => local.map(size, executable),
+        }
+    }
+
+    fn shared(&self) -> &[AtomicU64] {
+        match self {
+            Venue::Inside(_, shared) => shared.words(),
+            Venue::Outside(local) => local.shared(),
+        }
+    }
+}

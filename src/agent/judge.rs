@@ -1,0 +1,184 @@
+//! Decides which findings stand, and what each end of a process means for the verdicts.
+
+use anyhow::{Context, Result};
+
+use super::modules::Modules;
+use super::resolve::events_on;
+use super::space::SpaceId;
+use super::{Agent, Cause, OnViolation};
+use crate::engine::FORGET;
+use crate::process::{self, Pid, signal_name};
+use crate::report::{self, Move, Verdict, Violation};
+
+fn name_callers(modules: &Modules, history: &mut [Move]) {
+    for caller in history.iter_mut().filter_map(|event| event.caller.as_mut()) {
+        *caller = modules.frames_at(caller.address, true).swap_remove(0);
+    }
+}
+
+impl Agent {
+    pub(super) fn qualify(&mut self, property: usize, verdict: Verdict, why: String) {
+        let message = format!("{}: {why}", self.automata[property].property.name);
+        if self.ledger.qualify(property, verdict, why.clone()) && !self.said.contains(&why) {
+            self.say_once(message);
+        }
+    }
+
+    pub(super) fn qualify_all(&mut self, verdict: Verdict, why: String) {
+        (0..self.automata.len()).for_each(|property| _ = self.ledger.qualify(property, verdict, why.clone()));
+        self.say_once(why);
+    }
+
+    fn doubt(&mut self, property: usize) {
+        let why = "an object that was in use before the attach broke the rule, but its unseen past may excuse that";
+        self.qualify(property, Verdict::Inconclusive, why.into());
+    }
+
+    /// Answers a step that has found something.
+    pub(super) fn judge(&mut self, tid: Pid, property: usize, shard: u64) -> Result<u64> {
+        let (thread, space) = self.thread_and_space(tid)?;
+        let (id, checks) = (thread.space, space.checks()?);
+        let monitor =
+            checks.engine.monitors().get(property).context("the program has overwritten the monitor's memory")?;
+        let finding = monitor.finding(&checks.venue, shard)?;
+        // A probe outlasts the wait for its event by a little, and that must not show.
+        if checks.given_up.contains(&property)
+            || finding.keyless && !monitor.awaited(&checks.venue).contains(&finding.trigger)
+        {
+            return Ok(0);
+        }
+        if let Some(span) = finding.missing {
+            let source = &monitor.automaton.property.source;
+            let why = format!(
+                "`{}` ({}) is optimised out at an event `{}`",
+                source.excerpt(span),
+                source.location(span),
+                finding.trigger
+            );
+            self.give_up_on(id, property, why);
+            return Ok(0);
+        }
+        if checks.has_unseen_past
+            && !finding.left_initial
+            && (finding.reads_variables || monitor.automaton.has_other_states())
+        {
+            self.doubt(property);
+            return Ok(FORGET);
+        }
+        self.accuse(tid, property, finding.violation)?;
+        Ok(0)
+    }
+
+    fn accuse(&mut self, tid: Pid, property: usize, violation: Violation) -> Result<()> {
+        let process = self.thread(tid)?.process;
+        // One debugger has one process. Stopping another for it could leave both waiting for ever.
+        let stops = self.options.on_violation != OnViolation::Continue
+            && self.debugging.as_ref().is_none_or(|debugging| debugging.pid == process);
+        if stops || self.ledger.room(property) > 0 {
+            self.thread(tid)?.guilty.push((property, violation));
+        } else {
+            self.ledger.count_unlisted(property, 1);
+        }
+        if stops { self.raise(tid, Cause::Violation) } else { Ok(()) }
+    }
+
+    /// Reports what a thread is guilty of, now that its registers are the program's, or that it has died.
+    pub(super) fn convict(&mut self, tid: Pid) -> Result<()> {
+        let (thread, space) = self.thread_and_space(tid)?;
+        if thread.guilty.is_empty() {
+            return Ok(());
+        }
+        let is_past = std::mem::take(&mut thread.blames_previous);
+        let registers = process::thread::registers(tid).ok();
+        let backtrace =
+            registers.map(|registers| space.modules.backtrace(&space.host, &registers, is_past)).unwrap_or_default();
+        let mut guilty = std::mem::take(&mut thread.guilty);
+        for (_, violation) in &mut guilty {
+            name_callers(&space.modules, &mut violation.history);
+            (violation.process, violation.thread) = (Some(thread.process.as_raw()), Some(tid.as_raw()));
+            violation.backtrace.clone_from(&backtrace);
+        }
+        guilty.into_iter().for_each(|(property, violation)| self.ledger.add_violation(property, violation));
+        Ok(())
+    }
+
+    /// The process of this stopped thread is exiting, with its memory intact. What it leaves pending is a violation.
+    pub(super) fn judge_exit(&mut self, tid: Pid) -> Result<()> {
+        let (thread, space) = self.thread_and_space(tid)?;
+        if space.owner != thread.process || std::mem::replace(&mut space.is_judged, true) {
+            return Ok(());
+        }
+        space.print();
+        for property in 0..self.automata.len() {
+            let room = self.ledger.room(property);
+            let Some(checks) =
+                self.thread_and_space(tid)?.1.checks.as_ref().filter(|checks| !checks.given_up.contains(&property))
+            else {
+                continue;
+            };
+            let monitor = &checks.engine.monitors()[property];
+            let (pending, has_unseen_past) = (monitor.pending_violations(&checks.venue, room)?, checks.has_unseen_past);
+            let unlisted =
+                if pending.len() as u64 == room { monitor.pending(&checks.venue).saturating_sub(room) } else { 0 };
+            self.ledger.count_unlisted(property, unlisted);
+            for (violation, left_initial) in pending {
+                if has_unseen_past && !left_initial {
+                    self.doubt(property)
+                } else {
+                    self.accuse(tid, property, violation)?
+                }
+            }
+        }
+        self.convict(tid)
+    }
+
+    /// Takes a space's counts into the ledger. Unless its exit was judged, `when` says how it ended.
+    pub(super) fn account_for(&mut self, id: SpaceId, when: &str) {
+        let Some(space) = self.spaces.get_mut(&id) else { return };
+        space.print();
+        let Some(checks) = &space.checks else { return };
+        for (property, monitor) in checks.engine.monitors().iter().enumerate() {
+            self.ledger.add_events(property, monitor.events(&checks.venue));
+            if !space.is_judged && !checks.given_up.contains(&property) {
+                self.ledger.leave_pending(property, monitor, &checks.venue, when);
+            }
+        }
+    }
+
+    pub(super) fn show_crash(&mut self, tid: Pid, signal: i32) -> Result<()> {
+        let (_, space) = self.thread_and_space(tid)?;
+        space.print();
+        let registers = process::thread::registers(tid)?;
+        let monitors = space
+            .checks
+            .iter()
+            .flat_map(|checks| checks.engine.monitors().iter().map(move |monitor| (checks, monitor)));
+        let latest = monitors.filter_map(|(checks, monitor)| {
+            let mut history = monitor.latest(&checks.venue, registers.rsp)?.history;
+            name_callers(&space.modules, &mut history);
+            Some((monitor.automaton.property.name.clone(), history))
+        });
+        let backtrace = space.modules.backtrace(&space.host, &registers, false);
+        report::show_crash(&signal_name(signal), tid.as_raw(), &backtrace, &latest.collect::<Vec<_>>());
+        Ok(())
+    }
+
+    pub(super) fn close_ledger(&mut self, has_failed: bool) {
+        for (property, automaton) in self.automata.iter().enumerate() {
+            let mut qualify = |verdict, why| _ = self.ledger.qualify(property, verdict, why);
+            if has_failed {
+                qualify(Verdict::Unchecked, "the checks ended early".into());
+                continue;
+            }
+            let is_required = |trigger: &&_| events_on(&automaton.property, trigger).any(|event| !event.optional);
+            for trigger in automaton.triggers().into_iter().filter(is_required) {
+                if !self.resolved.contains(&(property, trigger.clone())) {
+                    qualify(Verdict::Unchecked, format!("the event `{trigger}` was not found in the program"));
+                }
+            }
+            if !matches!(self.options.subject, super::Subject::Launch(_)) && self.ledger.summary(property).events == 0 {
+                self.ledger.qualify(property, Verdict::Inconclusive, "no event happened during the attach".into());
+            }
+        }
+    }
+}

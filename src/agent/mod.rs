@@ -1,0 +1,325 @@
+//! The tracer: it places probes in a program and its descendants, and answers for what the steps find.
+//!
+//! It has one thread, and one loop ([`Agent::pump`]) that takes the next stop of any traced thread. A stop is first
+//! dealt with by its cause (`tasks`, `signals`, `requests`, `watch`); then `settle` decides how the thread goes on.
+//! Whatever needs the whole process stopped, such as a violation, becomes an [`Incident`] for the outermost loop.
+
+mod attach;
+mod commands;
+mod forking;
+mod handoff;
+mod host;
+mod judge;
+mod listing;
+mod modules;
+mod outside;
+mod probes;
+mod release;
+mod requests;
+mod resolve;
+mod returns;
+mod settle;
+mod signals;
+mod space;
+mod tasks;
+mod thread;
+mod watch;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::ffi::OsString;
+use std::os::fd::BorrowedFd;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use self::handoff::Debugging;
+use self::modules::Library;
+use self::space::{Space, SpaceId};
+use self::thread::Thread;
+use crate::engine::{Automaton, Source};
+use crate::gdb::{Endpoint, Session, Stop};
+use crate::lang::ast::{Property, Trigger};
+use crate::ledger::Ledger;
+use crate::process::{self, Errno, Event, Front, Message, Pid, Status, Waiter};
+use crate::report::{self, Report};
+use crate::{bind, probe};
+
+/// How often printed lines are fetched, and idle probes are looked for.
+const TICK: Duration = Duration::from_millis(25);
+/// How soon the locks are tried again for a thread that waits to fork.
+const FORK_RETRY: Duration = Duration::from_micros(200);
+
+pub enum Subject {
+    Launch(Vec<OsString>),
+    Attach(Pid),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OnViolation {
+    Debug(Endpoint),
+    Stop,
+    Continue,
+}
+
+pub struct Options {
+    pub subject: Subject,
+    pub on_violation: OnViolation,
+    pub engine: probe::Engine,
+    pub duration: Option<Duration>,
+    pub assume_fresh: bool,
+    pub verbose: bool,
+    pub memory_limit: u64,
+}
+
+pub struct Outcome {
+    pub report: Report,
+    /// The program's exit status as a shell gives it, or 0 after a detach.
+    pub status: i32,
+    /// Why the checks ended early, if they did.
+    pub failure: Option<anyhow::Error>,
+}
+
+/// Something for which every thread of a process is brought to a halt.
+#[derive(Clone, Copy, Debug)]
+struct Incident {
+    tid: Pid,
+    space: SpaceId,
+    cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Cause {
+    Violation,
+    Crash(i32),
+    /// Only a debugger that is connected asks for these.
+    Debugger(Stop),
+    /// A sanitizer is about to trace the process itself.
+    LeakCheck,
+}
+
+/// How the run is to end, other than by the program's own end.
+enum Ending {
+    Detach,
+    Kill,
+    /// Detach, or if the program has not started yet, kill it.
+    Failure(anyhow::Error),
+}
+
+struct Agent {
+    options: Options,
+    automata: Vec<Rc<Automaton>>,
+    ledger: Ledger,
+    front: Front,
+    waiter: Waiter,
+    library: Library,
+    threads: HashMap<Pid, Thread>,
+    spaces: BTreeMap<SpaceId, Space>,
+    next_space: SpaceId,
+    /// Stops that have been collected and not yet dealt with.
+    backlog: VecDeque<(Pid, Status)>,
+    /// The first stops of new tasks whose parents have yet to report them.
+    unannounced: HashMap<Pid, Status>,
+    /// Threads that are stopped at a fork until no step is under way.
+    forking: Vec<Pid>,
+    incidents: VecDeque<Incident>,
+    root: Pid,
+    root_status: Option<i32>,
+    /// Whether the program's own code may have run.
+    has_started: bool,
+    /// Job control has stopped the launched program.
+    is_suspended: bool,
+    /// Every process is being let go, so a new one gets no probes.
+    is_releasing: bool,
+    /// The triggers that some process has had sites for, by property.
+    resolved: BTreeSet<(usize, Trigger)>,
+    /// Every message that must not be shown twice.
+    said: BTreeSet<String>,
+    /// A session that had to be opened before the program was launched.
+    session: Option<Session>,
+    debugging: Option<Debugging>,
+    ending: Option<Ending>,
+    next_tick: Instant,
+    deadline: Option<Instant>,
+}
+
+/// Checks the properties in the subject. Call it in the tracer's process: see [`process::split`].
+pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result<Outcome> {
+    let automata = properties
+        .into_iter()
+        .map(|property| bind::automaton(property, Source::Program))
+        .collect::<Result<Vec<_>>>()?;
+    let session = match &options.on_violation {
+        // A bad address is best refused before the program runs.
+        OnViolation::Debug(endpoint @ Endpoint::Serve(Some(_))) => Some(Session::open(endpoint, front)?),
+        _ => None,
+    };
+    let waiter = Waiter::new(front)?;
+    let root = match &options.subject {
+        Subject::Launch(command) => process::launch(command, front)?,
+        Subject::Attach(pid) => {
+            process::proc::status(*pid).map_err(|error| process::explain_refusal(*pid, error))?.tgid
+        }
+    };
+    process::release_stdio()?;
+    let mut agent = Agent {
+        ledger: Ledger::new(automata.iter().map(|automaton| automaton.property.name.clone())),
+        has_started: matches!(options.subject, Subject::Attach(_)),
+        options,
+        automata,
+        front: front.clone(),
+        waiter,
+        library: Library::default(),
+        threads: HashMap::new(),
+        spaces: BTreeMap::new(),
+        next_space: SpaceId::default(),
+        backlog: VecDeque::new(),
+        unannounced: HashMap::new(),
+        forking: Vec::new(),
+        incidents: VecDeque::new(),
+        root,
+        root_status: None,
+        is_suspended: false,
+        is_releasing: false,
+        resolved: BTreeSet::new(),
+        said: BTreeSet::new(),
+        session,
+        debugging: None,
+        ending: None,
+        next_tick: Instant::now() + TICK,
+        deadline: None,
+    };
+    let mut failure = agent.supervise().err();
+    let cleaned = match agent.ending.take() {
+        Some(Ending::Kill) => agent.kill_all(),
+        Some(Ending::Failure(error)) => {
+            failure = Some(error);
+            agent.give_up()
+        }
+        None if failure.is_some() => agent.give_up(),
+        Some(Ending::Detach) | None => agent.release_all(),
+    };
+    let failure = failure.or(cleaned.err());
+    agent.close_ledger(failure.is_some());
+    Ok(Outcome { report: agent.ledger.report().clone(), status: agent.root_status.unwrap_or(0), failure })
+}
+
+impl Agent {
+    fn is_launched(&self) -> bool {
+        matches!(self.options.subject, Subject::Launch(_))
+    }
+
+    fn supervise(&mut self) -> Result<()> {
+        if self.is_launched() {
+            self.threads.insert(self.root, Thread::new(self.root, self.root, self.next_space));
+            self.backlog.push_back((self.root, Status::Exec { former: self.root }));
+        } else {
+            self.attach()?;
+        }
+        self.deadline = self.options.duration.and_then(|duration| Instant::now().checked_add(duration));
+        // A launched program is our child, so its end is reported even after a detach.
+        while self.ending.is_none() && self.root_status.is_none() && (self.is_launched() || !self.threads.is_empty()) {
+            match self.incidents.pop_front() {
+                Some(incident) => ignoring_death(self.handle_incident(incident))?,
+                None => _ = self.pump(None)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for one thing to happen, and deals with it. Returns whether it was that `extra` can be read.
+    fn pump(&mut self, extra: Option<BorrowedFd>) -> Result<bool> {
+        let event = match self.backlog.pop_front() {
+            Some((tid, status)) => Event::Thread(tid, status),
+            None => {
+                let retry = (!self.forking.is_empty()).then(|| Instant::now() + FORK_RETRY);
+                self.waiter.next(extra, [retry, self.deadline, Some(self.next_tick)].into_iter().flatten().min())?
+            }
+        };
+        let handled = match event {
+            Event::Readable => return Ok(true),
+            Event::Thread(tid, status) => self.on_status(tid, status),
+            Event::Front(message) => self.on_message(message),
+            Event::Deadline => self.on_deadline(),
+        };
+        for outcome in [handled, self.advance_forks()] {
+            if let Err(error) = ignoring_death(outcome) {
+                self.fail(error);
+            }
+        }
+        Ok(false)
+    }
+
+    fn on_message(&mut self, message: Message) -> Result<()> {
+        match message {
+            Message::Signal { signal, from_terminal, sender } if self.is_launched() => {
+                // What the terminal or the program sends to our process group has reached the program already.
+                if !from_terminal && !self.threads.contains_key(&sender) && self.root_status.is_none() {
+                    process::thread::kill(self.root, signal)?;
+                }
+            }
+            Message::Signal { signal: libc::SIGUSR1 | libc::SIGUSR2, .. } => {}
+            Message::Signal { signal: libc::SIGINT, .. } if self.debugging.is_some() => self.interrupt_for_debugger(),
+            Message::Signal { .. } | Message::Died => self.end(Ending::Detach),
+        }
+        Ok(())
+    }
+
+    fn on_deadline(&mut self) -> Result<()> {
+        let now = Instant::now();
+        if self.deadline.take_if(|deadline| *deadline <= now).is_some() {
+            self.end(Ending::Detach);
+        }
+        if self.next_tick <= now {
+            self.next_tick = now + TICK;
+            for id in self.spaces.keys().copied().collect::<Vec<_>>() {
+                self.space(id)?.print();
+                ignoring_death(self.remove_idle_probes(id))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, ending: Ending) {
+        self.ending.get_or_insert(ending);
+    }
+
+    /// Ends the run because it cannot be trusted from here on.
+    fn fail(&mut self, error: anyhow::Error) {
+        self.spaces.values().for_each(Space::switch_off);
+        self.end(Ending::Failure(error));
+    }
+
+    fn say_once(&mut self, message: String) {
+        if !self.said.contains(&message) {
+            report::note(&message);
+            self.said.insert(message);
+        }
+    }
+
+    /// A thread or space that is no longer known has died, which callers treat like `ESRCH` from the kernel.
+    fn thread(&mut self, tid: Pid) -> Result<&mut Thread> {
+        self.threads.get_mut(&tid).ok_or(Errno::ESRCH).context("the thread has ended")
+    }
+
+    fn space(&mut self, id: SpaceId) -> Result<&mut Space> {
+        self.spaces.get_mut(&id).ok_or(Errno::ESRCH).context("the process has ended")
+    }
+
+    fn thread_and_space(&mut self, tid: Pid) -> Result<(&mut Thread, &mut Space)> {
+        let found = self.threads.get_mut(&tid).and_then(|thread| Some((self.spaces.get_mut(&thread.space)?, thread)));
+        found.map(|(space, thread)| (thread, space)).ok_or(Errno::ESRCH).context("the thread has ended")
+    }
+
+    fn threads_of(&self, space: SpaceId) -> Vec<Pid> {
+        let mut tids: Vec<_> =
+            self.threads.values().filter(|thread| thread.space == space).map(|thread| thread.tid).collect();
+        tids.sort_unstable();
+        tids
+    }
+}
+
+/// A traced thread can be killed at any moment. Its end is reported like any other, so there is nothing to do here.
+fn ignoring_death(outcome: Result<()>) -> Result<()> {
+    outcome.or_else(|error| if process::is_gone(&error) { Ok(()) } else { Err(error) })
+}

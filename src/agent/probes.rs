@@ -1,0 +1,398 @@
+//! Keeps the probes of an address space in line with the events that its instances are waiting for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+
+use super::Agent;
+use super::host::Host;
+use super::modules::Modules;
+use super::outside::Breakpoints;
+use super::requests::{Notice, own_probes};
+use super::resolve::Duty;
+use super::returns::Returns;
+use super::space::{Checks, SpaceId};
+use super::thread::Motion;
+use crate::engine::Numbering;
+use crate::engine::ir::Expr;
+use crate::lang::ast::Trigger;
+use crate::probe::{self, Body, Door, Hook, Patcher, frame};
+use crate::process::{self, proc, signal_bit};
+use crate::report::Verdict;
+use crate::symbols::Convention;
+
+const INT3: u8 = 0xCC;
+/// The most padding behind a function that a patch may use.
+const PADDING: u64 = 32;
+
+#[derive(Clone)]
+pub enum Doors {
+    Patches(Patcher),
+    Breakpoints(Breakpoints),
+}
+
+#[derive(Clone)]
+pub struct Probes {
+    pub doors: Doors,
+    /// For each property, the triggers that have probes.
+    pub armed: Vec<BTreeSet<Trigger>>,
+    /// What was awaited at the last tick. A probe goes once it has been idle at two in a row.
+    recently_awaited: Vec<BTreeSet<Trigger>>,
+    bodies: BTreeMap<u64, Rc<Body>>,
+    hooked: BTreeSet<u64>,
+    /// Where open calls have gone by indirect tail calls.
+    pub followed: BTreeMap<u64, Convention>,
+    pub notices: Numbering<Notice>,
+    /// What the probes are for that are not the site of an event.
+    pub purposes: BTreeMap<u64, &'static str>,
+    /// The debugger's breakpoints, with the byte under each while it is in the code.
+    pub breakpoints: BTreeMap<u64, Option<u8>>,
+    /// Where the debugger has had breakpoints. It takes them out at every stop, and patches need not follow each time.
+    pub avoided: BTreeSet<u64>,
+    /// A `vfork` child is running in this memory, and the debugger knows nothing of it.
+    pub is_lent: bool,
+}
+
+/// The hooks that are wanted, by the address of their function.
+pub struct Plan<'a> {
+    pub checks: &'a mut Checks,
+    pub host: &'a Host,
+    pub modules: &'a Modules,
+    hooks: BTreeMap<u64, Vec<Hook>>,
+    /// For each function, the properties that rely on its hooks.
+    users: BTreeMap<u64, BTreeSet<usize>>,
+    /// Properties that cannot have all their probes, and why.
+    pub losses: Vec<(usize, String)>,
+}
+
+impl Probes {
+    pub fn new(doors: Doors, properties: usize) -> Probes {
+        let (bodies, hooked, followed, notices, purposes, breakpoints, avoided) = Default::default();
+        let armed = vec![BTreeSet::new(); properties];
+        Probes {
+            doors,
+            recently_awaited: armed.clone(),
+            armed,
+            bodies,
+            hooked,
+            followed,
+            notices,
+            purposes,
+            breakpoints,
+            avoided,
+            is_lent: false,
+        }
+    }
+
+    pub fn patcher(&self) -> Option<&Patcher> {
+        if let Doors::Patches(patcher) = &self.doors { Some(patcher) } else { None }
+    }
+
+    pub fn door(&self, address: u64) -> Option<Door> {
+        match &self.doors {
+            Doors::Patches(patcher) => patcher.door(address),
+            Doors::Breakpoints(breakpoints) => breakpoints.door(address),
+        }
+    }
+
+    /// Reads memory as the program itself has it, up to the first byte that is not mapped.
+    pub fn read_original(&self, host: &Host, address: u64, bytes: &mut [u8]) -> Result<usize> {
+        let length = host.memory.read_some(address, bytes)?;
+        for (&at, &under) in self.breakpoints.range(address..address.saturating_add(length as u64)) {
+            bytes[(at - address) as usize] = under.unwrap_or(bytes[(at - address) as usize]);
+        }
+        match &self.doors {
+            Doors::Patches(patcher) => patcher.show_original(address, &mut bytes[..length]),
+            Doors::Breakpoints(breakpoints) => breakpoints.show_original(address, &mut bytes[..length]),
+        }
+        Ok(length)
+    }
+
+    /// The function around an address.
+    pub fn body(&mut self, host: &Host, modules: &Modules, address: u64) -> Result<Rc<Body>> {
+        let unknown = || format!("no symbol or unwind table says where the code at {address:#x} starts and ends");
+        let loaded = modules.at(address).with_context(unknown)?;
+        let range = loaded.module.extent(address.wrapping_sub(loaded.bias)).with_context(unknown)?.range;
+        let start = loaded.at(range.start);
+        if !self.bodies.contains_key(&start) {
+            let padding = (0..PADDING).take_while(|offset| loaded.module.extent(range.end + offset).is_none()).count();
+            let length = (range.end - range.start) as usize;
+            let mut code = vec![0; length + padding];
+            let readable = self.read_original(host, start, &mut code)?;
+            code.truncate(readable);
+            self.bodies.insert(start, Rc::new(Body { address: start, length: length.min(readable), code }));
+        }
+        Ok(self.bodies[&start].clone())
+    }
+
+    /// Takes the debugger's breakpoints out of the code, and keeps them in mind.
+    pub fn lift_breakpoints(&mut self, host: &Host) {
+        for (&address, under) in &mut self.breakpoints {
+            // The code may have been unloaded since.
+            _ = under.take().map(|byte| host.memory.write(address, &[byte]));
+        }
+    }
+
+    pub fn plant_breakpoints(&mut self, host: &Host) {
+        for (&address, under) in self.breakpoints.iter_mut().filter(|(_, under)| under.is_none() && !self.is_lent) {
+            let byte = host.memory.read_vec(address, 1).ok().filter(|_| host.memory.write(address, &[INT3]).is_ok());
+            *under = byte.map(|byte| byte[0]);
+        }
+    }
+
+    /// Gives the program its own code back.
+    pub fn remove_all(&mut self, mut host: &Host) -> Result<()> {
+        self.lift_breakpoints(host);
+        match &mut self.doors {
+            Doors::Patches(patcher) => patcher.remove_all(&mut host),
+            Doors::Breakpoints(breakpoints) => breakpoints.remove_all(host),
+        }
+    }
+
+    /// Has a function patched afresh from what is in memory, after `change` has altered its original code.
+    pub fn around_change(
+        &mut self,
+        host: &Host,
+        range: Range<u64>,
+        change: impl FnOnce() -> Result<()>,
+    ) -> Result<bool> {
+        let overlaps =
+            |body: &&Rc<Body>| body.address < range.end && range.start < body.address + body.code.len() as u64;
+        let affected: Vec<_> = self.bodies.values().filter(overlaps).cloned().collect();
+        self.lift_breakpoints(host);
+        for body in &affected {
+            self.set(host, body, &[])?;
+            self.bodies.remove(&body.address);
+            self.hooked.remove(&body.address);
+        }
+        let changed = change();
+        self.plant_breakpoints(host);
+        changed.map(|()| !affected.is_empty())
+    }
+
+    fn set(&mut self, mut host: &Host, body: &Body, hooks: &[Hook]) -> Result<()> {
+        match &mut self.doors {
+            Doors::Patches(patcher) => {
+                patcher.set(&mut host, body, hooks, &Vec::from_iter(self.avoided.iter().copied()))
+            }
+            Doors::Breakpoints(breakpoints) => breakpoints.set(host, body, hooks),
+        }
+    }
+}
+
+impl Checks {
+    /// For a library that has been unloaded.
+    pub fn forget_code(&mut self, span: &Range<u64>) {
+        let probes = &mut self.probes;
+        match &mut probes.doors {
+            Doors::Patches(patcher) => patcher.forget(span.clone()),
+            Doors::Breakpoints(breakpoints) => breakpoints.forget(span),
+        }
+        probes.bodies.retain(|address, _| !span.contains(address));
+        probes.hooked.retain(|address| !span.contains(address));
+        probes.breakpoints.retain(|address, _| !span.contains(address));
+        for (address, _) in probes.followed.extract_if(.., |address, _| span.contains(address)) {
+            self.engine.set_answer(&self.venue, address, 0);
+        }
+    }
+
+    fn awaited(&self) -> Vec<BTreeSet<Trigger>> {
+        let monitors = self.engine.monitors().iter().enumerate();
+        monitors
+            .map(
+                |(number, monitor)| {
+                    if self.given_up.contains(&number) { BTreeSet::new() } else { monitor.awaited(&self.venue) }
+                },
+            )
+            .collect()
+    }
+
+    fn publish(&self, armed: &[BTreeSet<Trigger>]) {
+        for (number, (monitor, armed)) in self.engine.monitors().iter().zip(armed).enumerate() {
+            let all = || monitor.automaton.triggers().into_iter().cloned().collect();
+            monitor.set_armed(&self.venue, &if self.given_up.contains(&number) { all() } else { armed.clone() });
+        }
+    }
+}
+
+impl Plan<'_> {
+    pub fn body(&mut self, address: u64) -> Result<Rc<Body>> {
+        self.checks.probes.body(self.host, self.modules, address)
+    }
+
+    /// Asks for a hook on behalf of these properties.
+    pub fn add(&mut self, hook: Hook, users: &BTreeSet<usize>) -> Result<()> {
+        match self.body(hook.address) {
+            Ok(body) => {
+                self.hooks.entry(body.address).or_default().push(hook);
+                self.users.entry(body.address).or_default().extend(users);
+            }
+            Err(error) => self.lose(users, error)?,
+        }
+        Ok(())
+    }
+
+    pub fn lose(&mut self, users: &BTreeSet<usize>, error: anyhow::Error) -> Result<()> {
+        if process::is_gone(&error) {
+            return Err(error);
+        }
+        self.losses.extend(users.iter().map(|&user| (user, format!("{error:#}"))));
+        Ok(())
+    }
+
+    fn notice(
+        &mut self,
+        notice: Notice,
+        value: &Expr,
+        address: u64,
+        loops_from: Vec<Range<u64>>,
+        users: &BTreeSet<usize>,
+    ) -> Result<()> {
+        let number = self.checks.probes.notices.number(notice) as u64;
+        let step = self.checks.engine.notice_step(&self.checks.venue, number, value)?;
+        self.add(Hook { address, step, loops_from }, users)
+    }
+
+    fn gather(&mut self) -> Result<()> {
+        self.checks.probes.purposes.clear();
+        let everyone = (0..self.checks.probes.armed.len()).collect();
+        for (notice, condition, address) in own_probes(self.modules) {
+            let body = self.body(address).map(|body| body.address..body.address + body.length as u64);
+            self.checks.probes.purposes.insert(address, notice.purpose());
+            self.notice(notice, &condition, address, body.into_iter().collect(), &everyone)?;
+        }
+        let (sites, mut returns) = (self.checks.sites.clone(), Returns::default());
+        for (property, trigger, placement) in sites.all() {
+            let (users, address, loops_from) =
+                (BTreeSet::from([property]), placement.address, placement.loops_from.clone());
+            let is_armed =
+                self.checks.probes.armed[property].contains(trigger) && !self.checks.given_up.contains(&property);
+            match &placement.duty {
+                Duty::AwaitChoice => {
+                    let exits = self.body(address).map(|body| probe::exits(&body).returns);
+                    for exit in exits.or_else(|error| self.lose(&users, error).map(|()| Vec::new()))? {
+                        self.notice(
+                            Notice::Choice(address),
+                            &Expr::Frame(frame::register(0)),
+                            exit,
+                            Vec::new(),
+                            &users,
+                        )?;
+                    }
+                }
+                _ if !is_armed => {}
+                Duty::Unchecked(why) => {
+                    self.notice(
+                        Notice::Unchecked(property, trigger.clone(), why.clone()),
+                        &Expr::Integer(1),
+                        address,
+                        loops_from,
+                        &users,
+                    )?;
+                }
+                Duty::Event(event) if matches!(trigger, Trigger::Return(_)) => returns.add(placement, *event),
+                Duty::Event(event) => {
+                    let step = self.checks.engine.step(&self.checks.venue, *event)?;
+                    self.add(Hook { address, step, loops_from }, &users)?;
+                }
+            }
+        }
+        returns.plan(self)
+    }
+
+    fn carry_out(&mut self) -> Result<()> {
+        let before = std::mem::replace(&mut self.checks.probes.hooked, self.hooks.keys().copied().collect());
+        self.checks.probes.lift_breakpoints(self.host);
+        for address in &before | &self.checks.probes.hooked {
+            let (body, hooks) = (self.body(address)?, self.hooks.remove(&address).unwrap_or_default());
+            if let Err(error) = self.checks.probes.set(self.host, &body, &hooks) {
+                let users = self.users.remove(&address).unwrap_or_default();
+                self.checks.probes.hooked.insert(address);
+                self.lose(&users, error)?;
+            }
+        }
+        self.checks.probes.plant_breakpoints(self.host);
+        Ok(())
+    }
+}
+
+impl Agent {
+    /// Makes the code and the debug registers match the triggers that are armed.
+    pub(super) fn place_probes(&mut self, id: SpaceId) -> Result<()> {
+        // While code changes it holds breakpoints for a moment, and one would unblock SIGTRAP in a thread that blocks it.
+        let blocks_trap = |tid| {
+            proc::status(tid).is_ok_and(|status| status.state == 'R' && status.blocked & signal_bit(libc::SIGTRAP) != 0)
+        };
+        self.pause(id, blocks_trap);
+        let space = self.space(id)?;
+        let Some(checks) = &mut space.checks else { return Ok(()) };
+        let (hooks, users, losses) = Default::default();
+        let mut plan = Plan { checks, host: &space.host, modules: &space.modules, hooks, users, losses };
+        plan.gather()?;
+        plan.carry_out()?;
+        let losses = plan.losses;
+        self.update_watches(id)?;
+        let checks = self.space(id)?.checks()?;
+        checks.publish(&checks.probes.armed);
+        losses.into_iter().for_each(|(property, why)| self.give_up_on(id, property, why));
+        self.list_probes(id)
+    }
+
+    /// Adds the probes that instances have come to need.
+    pub(super) fn arm(&mut self, id: SpaceId) -> Result<()> {
+        let checks = self.space(id)?.checks()?;
+        let awaited = checks.awaited();
+        checks.probes.recently_awaited.clone_from(&awaited);
+        checks.probes.armed.iter_mut().zip(awaited).for_each(|(armed, awaited)| armed.extend(awaited));
+        self.place_probes(id)
+    }
+
+    pub(super) fn remove_idle_probes(&mut self, id: SpaceId) -> Result<()> {
+        let live = self
+            .threads
+            .values()
+            .find(|thread| thread.space == id && thread.motion != Motion::Exiting)
+            .map(|thread| thread.tid);
+        let space = self.space(id)?;
+        let (Some(tid), Some(checks), None, false) = (live, &mut space.checks, space.fork, space.is_halting) else {
+            return Ok(());
+        };
+        let awaited = checks.awaited();
+        let earlier = std::mem::replace(&mut checks.probes.recently_awaited, awaited.clone());
+        let wanted = checks.probes.armed.iter().zip(awaited.iter().zip(&earlier));
+        let kept: Vec<BTreeSet<_>> = wanted.map(|(armed, (now, before))| armed & &(now | before)).collect();
+        if kept == checks.probes.armed {
+            return Ok(());
+        }
+        // An instance that starts to wait from now on asks for its probes. One that did so just before shows up here.
+        checks.publish(&kept);
+        let is_settled = checks.engine.monitors().iter().all(|monitor| monitor.steps_have_ended(&checks.venue));
+        if !is_settled || checks.awaited().iter().zip(&kept).any(|(awaited, kept)| !awaited.is_subset(kept)) {
+            checks.publish(&checks.probes.armed);
+            return Ok(());
+        }
+        checks.probes.armed = kept;
+        space.host.worker.set(tid);
+        self.place_probes(id)
+    }
+
+    /// Stops checking a property in one space, where it has missed an event or is about to.
+    pub(super) fn give_up_on(&mut self, id: SpaceId, property: usize, why: String) {
+        if let Some(checks) = self.spaces.get_mut(&id).and_then(|space| space.checks.as_mut()) {
+            checks.given_up.insert(property);
+        }
+        self.qualify(property, Verdict::Unchecked, why);
+    }
+
+    fn list_probes(&mut self, id: SpaceId) -> Result<()> {
+        if !self.options.verbose {
+            return Ok(());
+        }
+        let space = self.space(id)?;
+        let lines = space.checks.as_ref().map(|checks| super::listing::describe(checks, &space.modules));
+        lines.into_iter().flatten().for_each(|line| self.say_once(line));
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! What generated code asks of the agent, and the probes that the agent places for itself.
+
+use anyhow::{Result, bail};
+
+use super::modules::Modules;
+use super::space::SpaceId;
+use super::thread::Followed;
+use super::{Agent, Cause};
+use crate::engine::Ask;
+use crate::engine::ir::{Expr, View};
+use crate::lang::ast::{BinaryOp, Trigger};
+use crate::probe::frame;
+use crate::process::{Pid, loader, proc};
+use crate::symbols::Convention;
+
+const FIRST_ARGUMENT: u8 = 5;
+/// LeakSanitizer stops the other threads by tracing them, which fails if we do.
+const STOP_THE_WORLD: &str = "_ZN11__sanitizer12StopTheWorldEPFvRKNS_20SuspendedThreadsListEPvES3_";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Notice {
+    Loader,
+    Fork,
+    Sandbox,
+    LeakCheck,
+    /// The resolver at this address returns its choice.
+    Choice(u64),
+    /// A property's event has happened where it cannot be checked, for this reason.
+    Unchecked(usize, Trigger, String),
+}
+
+impl Notice {
+    pub fn purpose(&self) -> &'static str {
+        match self {
+            Notice::Loader => "the loading of libraries",
+            Notice::Fork => "a fork",
+            Notice::Sandbox => "a new seccomp filter",
+            Notice::LeakCheck => "a sanitizer's leak check",
+            Notice::Choice(_) => "the choice of an indirect function",
+            Notice::Unchecked(..) => "an event that cannot be checked",
+        }
+    }
+}
+
+/// The agent's own probes, each with its condition and address.
+pub fn own_probes(modules: &Modules) -> Vec<(Notice, Expr, u64)> {
+    let first_argument_is = |value: i64| {
+        let argument = Expr::Frame(frame::register(FIRST_ARGUMENT)).viewed(View::Integer { bits: 32, signed: true });
+        Expr::binary(BinaryOp::Equal, argument, Expr::Integer(value.into()))
+    };
+    // Of each list of names, the first that a module has is the one.
+    let wanted: [(&[&str], _, _); 5] = [
+        (&["_dl_debug_state"], Notice::Loader, Expr::Integer(1)),
+        (&["_Fork", "fork"], Notice::Fork, Expr::Integer(1)),
+        (&["prctl"], Notice::Sandbox, first_argument_is(libc::PR_SET_SECCOMP.into())),
+        (&["syscall"], Notice::Sandbox, first_argument_is(libc::SYS_seccomp)),
+        (&[STOP_THE_WORLD], Notice::LeakCheck, Expr::Integer(1)),
+    ];
+    let in_module = |loaded: &crate::bind::program::Loaded| {
+        let find = |names: &[&str]| {
+            let start = names.iter().find_map(|name| loaded.module.symbol(name))?.start;
+            loaded.module.extent(start).map(|_| loaded.at(start))
+        };
+        wanted
+            .iter()
+            .filter_map(|(names, notice, condition)| Some((notice.clone(), condition.clone(), find(names)?)))
+            .collect::<Vec<_>>()
+    };
+    modules.loaded.iter().flat_map(in_module).collect()
+}
+
+impl Agent {
+    /// Answers a step of this stopped thread. Zero is a refusal.
+    pub(super) fn answer(&mut self, tid: Pid, ask: Ask, first: u64, second: u64) -> Result<u64> {
+        let is_failing = matches!(self.ending, Some(super::Ending::Failure(_)));
+        let (thread, space) = self.thread_and_space(tid)?;
+        let id = thread.space;
+        space.host.worker.set(tid);
+        space.print();
+        let checks = space.checks()?;
+        match ask {
+            Ask::Drain => {}
+            Ask::Thread => {
+                if !thread.shares_pointer {
+                    checks.engine.set_answer(&checks.venue, first, thread.identity);
+                    thread.pointer = Some(first);
+                }
+                return Ok(thread.identity);
+            }
+            _ if is_failing => return Ok(0),
+            Ask::Memory => checks.engine.grow(&checks.venue, first)?,
+            Ask::Judge => return self.judge(tid, first as usize, second),
+            Ask::Arm => self.arm(id)?,
+            Ask::Follow => self.follow(id, first)?,
+            Ask::Notice => match checks.probes.notices.items().get(first as usize).cloned() {
+                Some(notice) => self.take_notice(tid, id, notice, second)?,
+                None => bail!("the program has overwritten the monitor's memory"),
+            },
+            Ask::Read | Ask::ReadText => return Ok(0),
+        }
+        Ok(1)
+    }
+
+    fn follow(&mut self, id: SpaceId, destination: u64) -> Result<()> {
+        let space = self.space(id)?;
+        let is_go = space.modules.at(destination).is_some_and(|loaded| loaded.module.is_go());
+        let home = space.modules.at(destination).filter(|_| is_go);
+        let site = home.map(|home| home.module.site_at(destination.wrapping_sub(home.bias))).transpose()?;
+        let convention = site.map_or(Convention::SystemV, |site| site.convention);
+        if space.checks()?.probes.followed.insert(destination, convention).is_none() {
+            self.place_probes(id)?;
+        }
+        let checks = self.space(id)?.checks()?;
+        checks.engine.set_answer(&checks.venue, destination, 1);
+        Ok(())
+    }
+
+    fn take_notice(&mut self, tid: Pid, id: SpaceId, notice: Notice, value: u64) -> Result<()> {
+        let (thread, space) = self.thread_and_space(tid)?;
+        let host = space.host.clone();
+        let checks = space.checks()?;
+        match notice {
+            Notice::Loader if checks.sites.is_ready => self.update_modules(id, false)?,
+            Notice::Loader => {
+                // The loader also calls when it starts on the first libraries, which can be searched once all are there.
+                let rendezvous = loader::find_rendezvous(&host.memory, &proc::auxv(tid)?)?;
+                if rendezvous
+                    .map(|address| loader::Rendezvous::read(&host.memory, address))
+                    .transpose()?
+                    .is_none_or(|state| state.consistent)
+                {
+                    self.update_modules(id, true)?;
+                }
+            }
+            Notice::Fork => thread.followed = Some(Followed::ToFork),
+            Notice::Sandbox => {
+                checks.engine.allow_system_calls(&checks.venue, false);
+                if !crate::process::can_suspend_seccomp(tid) {
+                    // If even this is refused, what is mapped already may well be enough.
+                    _ = checks.engine.grow_to_limit(&checks.venue);
+                }
+            }
+            Notice::LeakCheck => self.raise(tid, Cause::LeakCheck)?,
+            Notice::Choice(resolver) => {
+                checks.sites.record_choice(resolver, value);
+                self.resolve(id, false)?;
+            }
+            Notice::Unchecked(property, trigger, why) => {
+                if checks.engine.monitors()[property].awaited(&checks.venue).contains(&trigger) {
+                    self.give_up_on(id, property, why);
+                    self.place_probes(id)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,330 @@
+//! Finds the sites of the properties' events in a process, again whenever its libraries change.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use super::modules::{Library, Modules};
+use super::space::{Checks, SpaceId};
+use super::{Agent, host::Host};
+use crate::bind::program::{Loaded, bind_access, bind_site};
+use crate::engine::EventId;
+use crate::lang::Diagnostic;
+use crate::lang::ast::{self, Function, Property, Trigger};
+use crate::report::{self, Verdict};
+use crate::symbols::{Convention, Definition, Site, SiteKind};
+
+/// A site at its address in the process, and what happens there.
+#[derive(Clone)]
+pub struct Placement {
+    pub address: u64,
+    pub loops_from: Vec<Range<u64>>,
+    pub convention: Convention,
+    pub prologue_end: Option<u64>,
+
+    pub duty: Duty,
+}
+
+#[derive(Clone)]
+pub enum Duty {
+    Event(EventId),
+    /// The event cannot be checked here, for this reason.
+    Unchecked(String),
+    /// The site is the resolver of an indirect function, and has not run yet.
+    AwaitChoice,
+}
+
+#[derive(Clone, Default)]
+pub struct Sites {
+    /// For each property and trigger, the placements in each module, by where the module starts.
+    found: BTreeMap<(usize, Trigger), BTreeMap<u64, Vec<Placement>>>,
+    /// The implementation that each resolver has chosen.
+    choices: BTreeMap<u64, u64>,
+    /// Whether the libraries that the program starts with are there.
+    pub is_ready: bool,
+}
+
+impl Sites {
+    pub fn all(&self) -> impl Iterator<Item = (usize, &Trigger, &Placement)> {
+        self.found.iter().flat_map(|((property, trigger), modules)| {
+            modules.values().flatten().map(move |placement| (*property, trigger, placement))
+        })
+    }
+
+    pub fn forget(&mut self, span: &Range<u64>) {
+        self.found.values_mut().for_each(|modules| _ = modules.remove(&span.start));
+        self.choices.retain(|resolver, _| !span.contains(resolver));
+    }
+
+    pub fn record_choice(&mut self, resolver: u64, implementation: u64) {
+        self.choices.insert(resolver, implementation);
+        let awaits =
+            |placement: &Placement| placement.address == resolver && matches!(placement.duty, Duty::AwaitChoice);
+        self.found.values_mut().for_each(|modules| modules.retain(|_, placements| !placements.iter().any(awaits)));
+    }
+}
+
+pub fn events_on<'a>(property: &'a Property, trigger: &'a Trigger) -> impl Iterator<Item = &'a ast::Event> {
+    let transitions = property.states.iter().flat_map(|state| &state.transitions);
+    transitions.map(|transition| &transition.event).filter(move |event| event.trigger == *trigger)
+}
+
+fn is_library(loaded: &Loaded, name: &str) -> bool {
+    let file = loaded.module.path().file_name().and_then(|file| file.to_str());
+    let is_named = |candidate: &str| {
+        candidate.strip_prefix(name).is_some_and(|version| version.is_empty() || version.starts_with('.'))
+    };
+    loaded.module.path().as_os_str() == name || file.into_iter().chain(loaded.module.soname()).any(is_named)
+}
+
+/// The executable's functions of this name if it has any, else those that libraries export, else their internal ones.
+pub fn function_sites(
+    library: &mut Library,
+    modules: &[Loaded],
+    function: &Function,
+) -> Result<Vec<(Loaded, Rc<Definition>)>> {
+    type Tier<'a> = &'a dyn Fn(usize, &Loaded) -> bool;
+    let tiers: [Tier; 3] =
+        [&|index, _| index == 0, &|index, loaded| index != 0 && loaded.module.exports(&function.name), &|index, _| {
+            index != 0
+        }];
+    for tier in tiers {
+        let mut found = Vec::new();
+        for (index, loaded) in modules.iter().enumerate() {
+            if function.library.as_ref().is_none_or(|name| is_library(loaded, name)) && tier(index, loaded) {
+                let definition = library.definition(&loaded.module, &function.name)?;
+                found.extend((!definition.sites.is_empty()).then(|| (loaded.clone(), definition)));
+            }
+        }
+        if !found.is_empty() {
+            return Ok(found);
+        }
+    }
+    Ok(Vec::new())
+}
+
+fn line_sites(modules: &[Loaded], file: &str, line: u32) -> Result<Vec<(Loaded, Rc<Definition>)>> {
+    let mut found = Vec::new();
+    for (index, loaded) in modules.iter().enumerate() {
+        let sites = loaded.module.line(file, line)?;
+        found.extend(
+            (!sites.is_empty()).then(|| (loaded.clone(), Rc::new(Definition { sites, ..Definition::default() }))),
+        );
+        if index == 0 && !found.is_empty() {
+            break;
+        }
+    }
+    Ok(found)
+}
+
+/// The search for one trigger of one property.
+struct Search<'a> {
+    number: usize,
+    property: &'a Property,
+    trigger: &'a Trigger,
+    host: &'a Host,
+    modules: &'a Modules,
+    /// Whether the loader has relocated every module, so that their resolvers can be called.
+    is_relocated: bool,
+}
+
+impl Search<'_> {
+    /// Returns whether the trigger has any site.
+    fn run(&self, checks: &mut Checks, library: &mut Library) -> Result<bool> {
+        let found = match self.trigger {
+            Trigger::Call(function) | Trigger::Return(function) => {
+                function_sites(library, &self.modules.loaded, function)?
+            }
+            Trigger::Line { file, line } => line_sites(&self.modules.loaded, file, *line)?,
+            Trigger::Write(path) | Trigger::Read(path) => return self.watch(checks, path),
+        };
+        let key = (self.number, self.trigger.clone());
+        let mut known = checks.sites.found.remove(&key).unwrap_or_default();
+        let (mut current, mut errors) = (BTreeMap::new(), Vec::new());
+        for (loaded, definition) in &found {
+            let mut placements = match known.remove(&loaded.span().start) {
+                Some(placements) => placements,
+                None => definition
+                    .sites
+                    .iter()
+                    .map(|site| self.place(checks, loaded, site, &mut errors))
+                    .collect::<Result<_>>()?,
+            };
+            if let Some(other) = definition.folded_with.first() {
+                let why = format!(
+                    "`{}` cannot be told from `{other}`, whose identical code was merged with it",
+                    self.trigger
+                );
+                placements.iter_mut().for_each(|placement| placement.duty = Duty::Unchecked(why.clone()));
+            }
+            current.insert(loaded.span().start, placements);
+        }
+        // An overload or a copy that lacks a name may never run. A name that none of them has is a mistake.
+        if errors.len() == current.values().map(Vec::len).sum::<usize>() && !errors.is_empty() {
+            return Err(errors.swap_remove(0));
+        }
+        checks.sites.found.insert(key, current);
+        Ok(!found.is_empty())
+    }
+
+    fn watch(&self, checks: &mut Checks, path: &str) -> Result<bool> {
+        let Some(event) = events_on(self.property, self.trigger).next() else { return Ok(false) };
+        if checks.watches.has(self.number, self.trigger) {
+            return Ok(true);
+        }
+        let Some(watched) = bind_access(self.property, event, path, &self.modules.loaded)? else { return Ok(false) };
+        let id = checks.engine.add_event(self.number, watched.event);
+        checks
+            .watches
+            .add(id, self.trigger, watched.range)
+            .map_err(|why| Diagnostic::new(&self.property.source, event.span, why))?;
+        Ok(true)
+    }
+
+    fn place(
+        &self,
+        checks: &mut Checks,
+        loaded: &Loaded,
+        site: &Site,
+        errors: &mut Vec<anyhow::Error>,
+    ) -> Result<Placement> {
+        let address = loaded.at(site.address);
+        if site.kind == SiteKind::Resolver && self.is_relocated && !checks.sites.choices.contains_key(&address) {
+            checks.sites.choices.insert(address, self.host.call(address)?);
+        }
+        let choice = checks.sites.choices.get(&address).filter(|_| site.kind == SiteKind::Resolver);
+        if let Some((&chosen, home)) = choice.and_then(|chosen| Some((chosen, self.modules.at(*chosen)?))) {
+            let site = Site { kind: SiteKind::Entry, ..home.module.site_at(chosen.wrapping_sub(home.bias))? };
+            return self.place(checks, home, &site, errors);
+        }
+        let duty = match (site.kind, self.trigger) {
+            (SiteKind::Resolver, _) => Duty::AwaitChoice,
+            (SiteKind::Inlined, Trigger::Return(_)) => Duty::Unchecked(format!(
+                "`{}` was inlined, and an inlined call has no return to observe; mark it `noinline`",
+                site.function
+            )),
+            _ => match bind_site(self.property, self.trigger, &self.modules.loaded, loaded, site) {
+                Ok(event) => Duty::Event(checks.engine.add_event(self.number, event)),
+                Err(error) => {
+                    let why = error
+                        .downcast_ref::<Diagnostic>()
+                        .map_or_else(|| format!("{error:#}"), |found| found.message().to_owned());
+                    errors.push(error);
+                    Duty::Unchecked(why)
+                }
+            },
+        };
+        Ok(Placement {
+            address,
+            loops_from: site.loops_from.iter().map(|range| loaded.range(range.clone())).collect(),
+            convention: site.convention,
+            prologue_end: site.prologue_end.map(|end| loaded.at(end)),
+
+            duty,
+        })
+    }
+}
+
+impl Agent {
+    /// Takes in the modules that have come and gone, and finds and probes the events in them.
+    pub(super) fn update_modules(&mut self, id: SpaceId, is_relocated: bool) -> Result<()> {
+        let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
+        let gone = space.modules.refresh(&space.host, &mut self.library)?;
+        let checks = space.checks()?;
+        if gone.is_none() && checks.sites.is_ready {
+            return Ok(());
+        }
+        for span in gone.iter().flatten().map(Loaded::span) {
+            checks.sites.forget(&span);
+            checks.watches.forget(&span);
+            checks.forget_code(&span);
+        }
+        self.resolve(id, is_relocated)
+    }
+
+    pub(super) fn resolve(&mut self, id: SpaceId, is_relocated: bool) -> Result<()> {
+        let mut missing = BTreeSet::new();
+        for (number, automaton) in self.automata.clone().iter().enumerate() {
+            for trigger in automaton.triggers() {
+                let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
+                let Some(checks) = space.checks.as_mut().filter(|checks| !checks.given_up.contains(&number)) else {
+                    continue;
+                };
+                let (property, host, modules) = (&automaton.property, &space.host, &space.modules);
+                match (Search { number, property, trigger, host, modules, is_relocated }).run(checks, &mut self.library)
+                {
+                    Ok(true) => _ = self.resolved.insert((number, trigger.clone())),
+                    Ok(false) => _ = missing.insert((number, trigger.clone())),
+                    Err(error) if self.is_starting(id) || crate::process::is_gone(&error) => return Err(error),
+                    Err(error) => self.give_up_on_error(id, number, &error),
+                }
+            }
+        }
+        for why in self.space(id)?.modules.unreadable.clone() {
+            self.qualify_all(Verdict::Inconclusive, format!("a library was not searched for events: {why}"));
+        }
+        if self.is_starting(id) {
+            missing.iter().try_for_each(|(number, trigger)| self.announce_missing(id, *number, trigger))?;
+        }
+        self.space(id)?.checks()?.sites.is_ready = true;
+        self.arm(id)?;
+        self.has_started = true;
+        Ok(())
+    }
+
+    /// Whether this is the first look at the program that the user named, where a mistake can still be refused.
+    pub(super) fn is_starting(&self, id: SpaceId) -> bool {
+        id == SpaceId::default()
+            && self.spaces.get(&id).and_then(|space| space.checks.as_ref()).is_none_or(|checks| !checks.sites.is_ready)
+    }
+
+    fn give_up_on_error(&mut self, id: SpaceId, number: usize, error: &anyhow::Error) {
+        let why =
+            error.downcast_ref::<Diagnostic>().map_or_else(|| format!("{error:#}"), |found| found.message().to_owned());
+        if self.said.insert(why.clone()) {
+            report::show_error(error);
+        }
+        self.give_up_on(id, number, why);
+    }
+
+    fn announce_missing(&mut self, id: SpaceId, number: usize, trigger: &Trigger) -> Result<()> {
+        let automaton = self.automata[number].clone();
+        let Some(event) = events_on(&automaton.property, trigger).find(|event| !event.optional) else { return Ok(()) };
+        let modules = || {
+            self.spaces
+                .get(&id)
+                .into_iter()
+                .flat_map(|space| &space.modules.loaded)
+                .map(|loaded| Rc::clone(&loaded.module))
+        };
+        let (what, name, candidates): (_, _, Vec<_>) = match trigger {
+            Trigger::Call(function) | Trigger::Return(function) => (
+                format!("no function `{function}`"),
+                &function.name,
+                modules().flat_map(|module| module.function_names()).collect(),
+            ),
+            Trigger::Write(path) | Trigger::Read(path) => (
+                format!("no variable `{path}`"),
+                path,
+                modules().take(1).flat_map(|module| module.global_names()).collect(),
+            ),
+            Trigger::Line { file, line } => {
+                let files = modules().take(1).flat_map(|module| module.source_files());
+                let names = files
+                    .filter_map(|path| Some(path.rsplit('/').next()?.to_owned()))
+                    .filter(|name| !file.ends_with(name));
+                (format!("no code for line {line} of {file}"), file, names.collect())
+            }
+        };
+        if self.said.insert(what.clone()) {
+            let warning =
+                Diagnostic::new(&automaton.property.source, event.span, format!("the program has {what}")).warning();
+            report::show_diagnostic(
+                &warning.suggest(name, candidates).help("it is looked for again at each dlopen and exec"),
+            );
+        }
+        Ok(())
+    }
+}

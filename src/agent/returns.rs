@@ -1,0 +1,132 @@
+//! Plans the hooks by which returns are seen: on a function's exits, and on those of all that it ends in by tail calls.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::probes::Plan;
+use super::resolve::Placement;
+use crate::engine::EventId;
+use crate::probe::{self, Hook};
+use crate::symbols::{Convention, ExtentKind};
+
+struct Entry {
+    convention: Convention,
+    loops_from: Option<Vec<Range<u64>>>,
+    events: Vec<EventId>,
+}
+
+#[derive(Default)]
+pub struct Returns {
+    entries: BTreeMap<u64, Entry>,
+    /// The properties that have events at returns.
+    users: BTreeSet<usize>,
+    /// Addresses that an open call can be at, whose functions have yet to be looked at.
+    open: Vec<(u64, Convention)>,
+    /// Exits, with the function that an indirect jump may also stay in.
+    returns: Vec<(u64, Convention)>,
+    jumps: Vec<(u64, Convention, Option<Range<u64>>)>,
+}
+
+impl Returns {
+    pub fn add(&mut self, site: &Placement, event: EventId) {
+        let entry =
+            Entry { convention: site.convention, loops_from: Some(site.loops_from.clone()), events: Vec::new() };
+        self.entries.entry(site.address).or_insert(entry).events.push(event);
+        self.users.insert(event.monitor);
+        self.open.push((site.address, site.convention));
+    }
+
+    pub fn plan(mut self, plan: &mut Plan) -> Result<()> {
+        if self.users.is_empty() {
+            return Ok(());
+        }
+        for (address, convention) in plan.checks.probes.followed.clone() {
+            self.go_to(plan, address, convention)?;
+        }
+        let mut seen = BTreeSet::new();
+        while let Some((address, convention)) = self.open.pop() {
+            match plan.body(address) {
+                Ok(body) if seen.insert(body.address) => self.find_exits(plan, &body, convention)?,
+                Ok(_) => {}
+                Err(error) => plan.lose(&self.users, error.context("a call's return cannot be followed"))?,
+            }
+        }
+        for (&address, entry) in &self.entries {
+            let step = plan.checks.engine.entry_step(&plan.checks.venue, entry.convention, &entry.events)?;
+            let whole = |body: std::rc::Rc<probe::Body>| body.address..body.address + body.length as u64;
+            let loops_from =
+                entry.loops_from.clone().unwrap_or_else(|| plan.body(address).map(whole).into_iter().collect());
+            if entry.events.is_empty() {
+                plan.checks.probes.purposes.insert(address, "the callee of a tail call");
+            }
+            plan.add(Hook { address, step, loops_from }, &self.users)?;
+        }
+        for &(address, convention) in &self.returns {
+            let step = plan.checks.engine.return_step(&plan.checks.venue, convention)?;
+            plan.checks.probes.purposes.insert(address, "a return");
+            plan.add(Hook { address, step, loops_from: Vec::new() }, &self.users)?;
+        }
+        for (address, convention, within) in self.jumps {
+            let step = plan.checks.engine.jump_step(&plan.checks.venue, convention, within)?;
+            plan.checks.probes.purposes.insert(address, "a tail call");
+            plan.add(Hook { address, step, loops_from: Vec::new() }, &self.users)?;
+        }
+        Ok(())
+    }
+
+    fn find_exits(&mut self, plan: &mut Plan, body: &probe::Body, convention: Convention) -> Result<()> {
+        let exits = probe::exits(body);
+        self.returns.extend(exits.returns.into_iter().map(|address| (address, convention)));
+        for (address, destination) in exits.jumps {
+            let may_be_tail_call =
+                plan.modules.at(address).and_then(|home| home.module.frame_is_empty(address.wrapping_sub(home.bias)))
+                    != Some(false);
+            match destination {
+                None if may_be_tail_call => {
+                    self.jumps.push((address, convention, Some(body.address..body.address + body.length as u64)))
+                }
+                None => {}
+                // Padding behind a call that never returns looks like a way off the end.
+                Some(destination) if destination == body.address + body.length as u64 && !may_be_tail_call => {}
+                Some(destination) if may_be_tail_call && is_entry(plan, destination) => {
+                    self.jumps.push((address, convention, None));
+                    self.go_to(plan, destination, convention)?;
+                }
+                Some(destination) => self.open.push((destination, convention)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in the destination of a tail call.
+    fn go_to(&mut self, plan: &Plan, address: u64, convention: Convention) -> Result<()> {
+        let home = plan.modules.at(address);
+        if let Some(home) =
+            home.filter(|_| kind_at(plan, address).is_some_and(|(kind, _)| kind == ExtentKind::LazyBinding))
+        {
+            // The loader finds the function, and ends in a jump to it with the stack as the call left it.
+            let resolver =
+                home.module.plt_resolver_slot().map(|slot| plan.host.memory.read_u64(home.at(slot))).transpose()?;
+            self.open.extend(resolver.map(|resolver| (resolver, convention)));
+            return Ok(());
+        }
+        if is_entry(plan, address) {
+            self.entries.entry(address).or_insert(Entry { convention, loops_from: None, events: Vec::new() });
+        }
+        self.open.push((address, convention));
+        Ok(())
+    }
+}
+
+/// What kind of code an address is in, and where that starts.
+fn kind_at(plan: &Plan, address: u64) -> Option<(ExtentKind, u64)> {
+    let home = plan.modules.at(address)?;
+    home.module.extent(address.wrapping_sub(home.bias)).map(|extent| (extent.kind, home.at(extent.range.start)))
+}
+
+fn is_entry(plan: &Plan, address: u64) -> bool {
+    kind_at(plan, address)
+        .is_some_and(|(kind, start)| start == address && matches!(kind, ExtentKind::Function | ExtentKind::Stub))
+}

@@ -1,0 +1,328 @@
+//! How a stopped thread goes on.
+//!
+//! A thread may be anywhere in our code, perhaps with a lock, when a signal arrives for it or its process must halt.
+//! Neither a handler nor a debugger may see it there. So it is walked out: a step runs on to its end, where its return
+//! address has been diverted to a trap, and the few instructions of a trampoline are single-stepped.
+
+use anyhow::Result;
+
+use super::space::{SpaceId, Whereabouts};
+use super::thread::{Followed, Motion};
+use super::{Agent, Cause, Incident};
+use crate::gdb::Stop;
+use crate::probe::{self, Position, frame};
+use crate::process::proc::{self, Disposition};
+use crate::process::{self, Pid, Registers, Status, signal_bit, thread};
+
+/// The kernel forces these on a thread, and resets their handlers if they are blocked then.
+pub const FAULTS: [i32; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
+const DUMPING: [i32; 4] = [libc::SIGABRT, libc::SIGQUIT, libc::SIGXCPU, libc::SIGXFSZ];
+/// A loop can lie wholly in trampolines, so a thread is not stepped for ever to get it out of them.
+const MOST_STEPS: u32 = 200;
+/// How many stops at system calls a fault's handler is followed for. One that leaves by `longjmp` never returns.
+const HANDLER_CALLS: u32 = 2000;
+
+pub fn fault_mask() -> u64 {
+    FAULTS.iter().map(|&signal| signal_bit(signal)).sum()
+}
+
+pub fn is_in_system_call(registers: &Registers) -> bool {
+    registers.orig_rax as i64 >= 0
+}
+
+pub fn is_entering_system_call(registers: &Registers) -> bool {
+    is_in_system_call(registers) && registers.rax as i64 == -i64::from(libc::ENOSYS)
+}
+
+impl Agent {
+    pub(super) fn settle(&mut self, tid: Pid) -> Result<()> {
+        let (thread, space) = self.thread_and_space(tid)?;
+        let Motion::Stopped(status) = thread.motion else { return Ok(()) };
+        let is_walking = thread.diverted.is_some() || thread.awaits_step_trap || thread.steps_taken > 0;
+        if !(space.is_halting
+            || is_walking
+            || thread.held.is_some()
+            || !thread.guilty.is_empty()
+            || thread.stepping.is_some())
+        {
+            return self.go_on(tid, 0);
+        }
+        // An interrupt is reported before a trap that has already happened, and the pc is then not to be trusted.
+        if matches!(status, Status::Interrupt | Status::GroupStop(_)) {
+            let signals = proc::status(tid)?;
+            if signals.pending & !signals.blocked & fault_mask() != 0 {
+                return self.resume(tid, |tid| thread::cont(tid, 0));
+            }
+        }
+        let mut registers = thread::registers(tid)?;
+        if status == Status::Syscall
+            && is_entering_system_call(&registers)
+            && space.whereabouts(registers.rip) != Whereabouts::Step
+        {
+            thread::interrupt(tid)?;
+            return self.resume(tid, |tid| thread::syscall(tid, 0));
+        }
+        let (original, hooks_done) = match space.whereabouts(registers.rip) {
+            Whereabouts::Step => {
+                if thread.diverted.is_none() {
+                    let (slot, entry) = (frame::return_slot(registers.r15), space.checks()?.stub.return_entry);
+                    thread.diverted = Some(space.host.memory.read_u64(slot)?);
+                    space.host.memory.write_u64(slot, entry)?;
+                }
+                thread.awaits_step_trap = false;
+                return self.resume(tid, |tid| thread::cont(tid, 0));
+            }
+            Whereabouts::Trampoline(Position::Between { .. }) => return self.single_step(tid),
+            Whereabouts::Trampoline(Position::At { original, hooks_done }) => (original, hooks_done),
+            Whereabouts::Program => (registers.rip, false),
+        };
+        let is_in_trampoline = original != registers.rip;
+        let is_blocked = is_in_trampoline && is_in_system_call(&registers);
+        let is_cut_short = space.is_halting || thread.held.is_some();
+        if thread.stepping.is_some_and(|(start, has_run)| !has_run || original == start && hooks_done)
+            && !is_cut_short
+            && thread.guilty.is_empty()
+        {
+            return self.single_step(tid);
+        }
+        // A handler returns to where it interrupted. Inside a patch that would trap, and at a hook it would repeat the event.
+        let is_awkward =
+            is_in_trampoline && (hooks_done || space.patcher().is_some_and(|patcher| patcher.door(original).is_some()));
+        if thread.held.is_some()
+            && is_awkward
+            && !space.is_halting
+            && thread.guilty.is_empty()
+            && !is_blocked
+            && thread.steps_taken < MOST_STEPS
+        {
+            let next = space.host.memory.read_vec(registers.rip, 2)?;
+            if !probe::enters_kernel(&next) {
+                return self.single_step(tid);
+            }
+        }
+        if is_blocked {
+            // A system call that a breakpoint displaced must be restarted where it is.
+            space.is_pinned = true;
+        } else if is_in_trampoline {
+            registers.rip = original;
+            thread::set_pc(tid, original)?;
+            thread.hooks_done_at = hooks_done.then_some((original, registers.rsp));
+        }
+        self.arrive(tid, original)
+    }
+
+    /// The thread is at an address of the program's own, with that address's registers.
+    fn arrive(&mut self, tid: Pid, pc: u64) -> Result<()> {
+        self.return_mask(tid)?;
+        self.convict(tid)?;
+        let debugged = self.debugging.as_ref().map(|debugging| debugging.pid);
+        let (thread, space) = self.thread_and_space(tid)?;
+        (thread.steps_taken, thread.awaits_step_trap) = (0, false);
+        let has_stepped = thread
+            .stepping
+            .take()
+            .is_some_and(|(start, has_run)| has_run && (pc != start || thread.hooks_done_at.is_none()));
+        let signal = thread
+            .held
+            .as_ref()
+            .map(|held| held.signal())
+            .filter(|&signal| thread.expected_signal.take_if(|expected| *expected == signal).is_none());
+        thread.keeps_signal = thread.held.is_some() && signal.is_none();
+        let (is_debugged, is_halting) = (debugged == Some(thread.process), space.is_halting);
+        match signal {
+            Some(signal) if is_debugged => self.raise(tid, Cause::Debugger(Stop::Signal { tid, signal }))?,
+            Some(signal)
+                if is_crash(tid, signal)?
+                    && debugged.is_none()
+                    && matches!(self.options.on_violation, super::OnViolation::Debug(_)) =>
+            {
+                self.raise(tid, Cause::Crash(signal))?;
+            }
+            Some(signal) if is_crash(tid, signal)? => self.show_crash(tid, signal)?,
+            _ if has_stepped && !is_halting => self.raise(tid, Cause::Debugger(Stop::StepDone { tid }))?,
+            _ => {}
+        }
+        let (thread, space) = self.thread_and_space(tid)?;
+        match thread.motion {
+            Motion::Stopped(status) if space.is_halting => thread.motion = Motion::Parked(status),
+            _ => self.depart(tid)?,
+        }
+        Ok(())
+    }
+
+    /// Lets a thread that has arrived go on, with the signal that it was holding.
+    pub(super) fn depart(&mut self, tid: Pid) -> Result<()> {
+        let signal = self.hand_over_signal(tid)?;
+        let (thread, space) = self.thread_and_space(tid)?;
+        let Some(status) = thread.stop() else { return Ok(()) };
+        thread.motion = Motion::Stopped(status);
+        if matches!(status, Status::Exiting(_)) {
+            return self.go_on(tid, 0);
+        }
+        let registers = thread::registers(tid)?;
+        let is_patched = space.patcher().is_some_and(|patcher| patcher.door(registers.rip).is_some());
+        if signal != 0 && is_patched && (thread.hooks_done_at.is_some() || FAULTS.contains(&signal)) {
+            thread.followed = Some(Followed::ToSigreturn { calls_left: HANDLER_CALLS, is_returning: false });
+        } else if signal == 0 && !is_in_system_call(&registers) {
+            self.rejoin(tid, &registers)?;
+        }
+        let thread = self.thread(tid)?;
+        match thread.stepping {
+            Some((start, _)) if signal != 0 => {
+                (thread.stepping, thread.awaits_step_trap) = (Some((start, true)), true);
+                self.resume(tid, |tid| thread::step(tid, signal))
+            }
+            Some(_) => self.single_step(tid),
+            None => self.go_on(tid, signal),
+        }
+    }
+
+    /// Takes a thread from an address of the program to its counterpart in a trampoline, if it has one.
+    pub(super) fn rejoin(&mut self, tid: Pid, registers: &Registers) -> Result<()> {
+        let (thread, space) = self.thread_and_space(tid)?;
+        let Some((checks, patcher)) = space.checks.as_ref().zip(space.patcher()) else { return Ok(()) };
+        let pc = match thread.hooks_done_at.take_if(|done| *done == (registers.rip, registers.rsp)) {
+            Some(_) => patcher.resume_after_hooks(registers.rip),
+            None if checks.probes.breakpoints.contains_key(&registers.rip) => None,
+            None => patcher.redirect(registers.rip),
+        };
+        Ok(pc.map_or(Ok(()), |pc| thread::set_pc(tid, pc))?)
+    }
+
+    /// The number with which to resume a thread so that it gets the signal that it holds, or 0.
+    pub(super) fn hand_over_signal(&mut self, tid: Pid) -> Result<i32> {
+        let thread = self.thread(tid)?;
+        std::mem::take(&mut thread.requeued)
+            .into_iter()
+            .try_for_each(|signal| thread::tgkill(thread.process, tid, signal))?;
+        let Some(info) = thread.held.take() else { return Ok(0) };
+        if matches!(thread.stop(), Some(Status::Signal(_))) {
+            thread::set_signal_info(tid, &info)?;
+            return Ok(info.signal());
+        }
+        thread.expected_signal = Some(info.signal());
+        thread::tgkill(thread.process, tid, info.signal())?;
+        Ok(0)
+    }
+
+    /// Keeps other signals away from a thread that holds one, so that they stay queued in their order.
+    pub(super) fn block_signals(&mut self, tid: Pid) -> Result<()> {
+        let mask = thread::signal_mask(tid)?;
+        self.thread(tid)?.borrowed_mask.0 |= !mask & !fault_mask();
+        Ok(thread::set_signal_mask(tid, mask | !fault_mask())?)
+    }
+
+    fn return_mask(&mut self, tid: Pid) -> Result<()> {
+        let (blocked, trap_was_blocked) = std::mem::take(&mut self.thread(tid)?.borrowed_mask);
+        if blocked != 0 || trap_was_blocked {
+            let trap = if trap_was_blocked { signal_bit(libc::SIGTRAP) } else { 0 };
+            thread::set_signal_mask(tid, thread::signal_mask(tid)? & !blocked | trap)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn single_step(&mut self, tid: Pid) -> Result<()> {
+        let thread = self.thread(tid)?;
+        if thread.steps_taken == 0 {
+            let mask = thread::signal_mask(tid)?;
+            if mask & signal_bit(libc::SIGTRAP) != 0 {
+                thread::set_signal_mask(tid, mask & !signal_bit(libc::SIGTRAP))?;
+                thread.borrowed_mask.1 = true;
+            }
+        }
+        thread.steps_taken += 1;
+        thread.awaits_step_trap = true;
+        self.resume(tid, |tid| thread::step(tid, 0))
+    }
+
+    fn resume(&mut self, tid: Pid, how: impl FnOnce(Pid) -> nix::Result<()>) -> Result<()> {
+        self.load_watches(tid)?;
+        self.thread(tid)?.motion = Motion::Running;
+        Ok(how(tid)?)
+    }
+
+    /// Resumes a thread that we want nothing more of.
+    pub(super) fn go_on(&mut self, tid: Pid, signal: i32) -> Result<()> {
+        self.load_watches(tid)?;
+        let (thread, space) = self.thread_and_space(tid)?;
+        let status = thread.stop();
+        thread.motion = match status {
+            Some(Status::GroupStop(_)) => Motion::Listening,
+            Some(Status::Exiting(_)) => Motion::Exiting,
+            Some(Status::Vfork(_)) => Motion::InVfork,
+            _ => Motion::Running,
+        };
+        Ok(match thread.motion {
+            Motion::Listening => thread::listen(tid),
+            Motion::Running if thread.followed.is_some() => thread::syscall(tid, signal),
+            Motion::Running => thread.undisturbed.resume(tid, &space.host.memory, signal),
+            _ => thread::cont(tid, 0),
+        }?)
+    }
+
+    /// Queues an incident, and starts to halt the process of its thread.
+    pub(super) fn raise(&mut self, tid: Pid, cause: Cause) -> Result<()> {
+        let space = self.thread(tid)?.space;
+        if !self.incidents.iter().any(|incident| incident.tid == tid && incident.cause == cause) {
+            self.incidents.push_back(Incident { tid, space, cause });
+        }
+        self.begin_halt(space);
+        Ok(())
+    }
+
+    pub(super) fn begin_halt(&mut self, id: SpaceId) {
+        if self.spaces.get_mut(&id).is_some_and(|space| !std::mem::replace(&mut space.is_halting, true)) {
+            let moving = |motion| matches!(motion, Motion::Running | Motion::Listening | Motion::InVfork);
+            let is_in_backlog = |tid| self.backlog.iter().any(|(stopped, _)| *stopped == tid);
+            for thread in self
+                .threads
+                .values()
+                .filter(|thread| thread.space == id && moving(thread.motion) && !is_in_backlog(thread.tid))
+            {
+                // A thread that has just died reports that instead.
+                _ = thread::interrupt(thread.tid);
+            }
+        }
+    }
+
+    /// Returns once every thread of a space is parked, or can run no more of the program.
+    pub(super) fn halt(&mut self, id: SpaceId) -> Result<()> {
+        self.begin_halt(id);
+        while self.threads.values().any(|thread| thread.space == id && !thread.is_halted()) {
+            self.pump(None)?;
+        }
+        let worker = self.threads.values().find(|thread| thread.space == id && thread.is_parked() && thread.is_alive());
+        if let (Some(worker), Some(space)) = (worker, self.spaces.get(&id)) {
+            space.host.worker.set(worker.tid);
+        }
+        Ok(())
+    }
+
+    /// Lets every thread of a halted space go on.
+    pub(super) fn proceed(&mut self, id: SpaceId) -> Result<()> {
+        self.space(id)?.is_halting = false;
+        self.threads_of(id).into_iter().try_for_each(|tid| super::ignoring_death(self.depart_if_parked(tid)))
+    }
+
+    pub(super) fn depart_if_parked(&mut self, tid: Pid) -> Result<()> {
+        if self.thread(tid)?.is_parked() { self.depart(tid) } else { Ok(()) }
+    }
+
+    /// Stops some running threads wherever they are, until the event loop comes round to them.
+    pub(super) fn pause(&mut self, id: SpaceId, wanted: impl Fn(Pid) -> bool) {
+        let is_running = |tid| {
+            self.threads[&tid].motion == Motion::Running && self.backlog.iter().all(|(stopped, _)| *stopped != tid)
+        };
+        let mut tids = self.threads_of(id);
+        tids.retain(|&tid| is_running(tid) && wanted(tid) && thread::interrupt(tid).is_ok());
+        for tid in tids {
+            self.backlog.extend(process::wait_for(tid).ok().map(|status| (tid, status)));
+        }
+    }
+}
+
+/// Whether the signal is about to end the program with a core dump.
+fn is_crash(tid: Pid, signal: i32) -> Result<bool> {
+    Ok((FAULTS.contains(&signal) || DUMPING.contains(&signal))
+        && proc::status(tid)?.disposition(signal) == Disposition::DumpsCore)
+}

@@ -1,0 +1,166 @@
+//! One address space, and all that we have put into it.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+
+use super::host::{Host, Venue, is_unconfined};
+use super::modules::Modules;
+use super::outside::Breakpoints;
+use super::probes::{Doors, Probes};
+use super::watch::Watches;
+use super::{Options, resolve::Sites};
+use crate::engine::{Automaton, Engine, Local, MAY_SYSCALL_OFFSET, Residence, SHARED_SIZE};
+use crate::probe::{self, Patcher, Position};
+use crate::process::{Errno, Pid, Place, SharedMemory};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SpaceId(pub u64);
+
+pub struct Space {
+    pub host: Rc<Host>,
+    /// The process that it was made for. A `vfork` child only borrows it.
+    pub owner: Pid,
+    pub modules: Modules,
+    /// `None` until the threads of an attach have stopped.
+    pub checks: Option<Checks>,
+    /// Its threads are being brought to a halt.
+    pub is_halting: bool,
+    /// A thread that is forking, and how many of the engine's locks we hold for it.
+    pub fork: Option<(Pid, usize)>,
+    /// Threads whose requests would change the code, and so wait until the fork is over.
+    pub postponed: Vec<Pid>,
+    /// A signal frame may point into our code, which must then stay mapped for good.
+    pub is_pinned: bool,
+    /// The instances that were pending at its exit have been reported.
+    pub is_judged: bool,
+}
+
+pub struct Checks {
+    pub venue: Venue,
+    pub engine: Engine,
+    pub stub: Stub,
+    pub sites: Sites,
+    pub probes: Probes,
+    pub watches: Watches,
+    /// Objects may have had a life before the probes were placed.
+    pub has_unseen_past: bool,
+    /// The properties that are no longer checked here, because an event was lost to them.
+    pub given_up: BTreeSet<usize>,
+}
+
+/// The addresses in [`probe::Stub`].
+#[derive(Clone, Copy, Default)]
+pub struct Stub {
+    pub request_trap: u64,
+    pub return_entry: u64,
+    pub return_trap: u64,
+}
+
+/// Whose code a thread is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Whereabouts {
+    Program,
+    Trampoline(Position),
+    Step,
+}
+
+impl Space {
+    pub fn new(host: Host, owner: Pid) -> Space {
+        let (modules, postponed) = Default::default();
+        Space {
+            host: Rc::new(host),
+            owner,
+            modules,
+            checks: None,
+            is_halting: false,
+            fork: None,
+            postponed,
+            is_pinned: false,
+            is_judged: false,
+        }
+    }
+
+    pub fn checks(&mut self) -> Result<&mut Checks> {
+        self.checks.as_mut().ok_or(Errno::ESRCH).context("the process is not being checked")
+    }
+
+    /// Puts the engine in. No probe leads to it yet.
+    pub fn equip(&mut self, automata: &[Rc<Automaton>], options: &Options, has_unseen_past: bool) -> Result<()> {
+        let mut stub = Stub::default();
+        let (venue, mut engine, doors) = if self.host.injection()?.is_some() {
+            let shared =
+                self.host.inject(|target| SharedMemory::create(target, Place::Anywhere, SHARED_SIZE as u64))?;
+            let address = shared.address();
+            let venue = Venue::Inside(self.host.clone(), shared);
+            let engine = Engine::new(&venue, Residence::Target, address, options.memory_limit, |install| {
+                let code = probe::agent_call_stub(address, address + MAY_SYSCALL_OFFSET);
+                let start = install(&code.code)?;
+                let [request_trap, return_entry, return_trap] =
+                    [code.request_trap, code.return_entry, code.return_trap].map(|offset| start + offset as u64);
+                stub = Stub { request_trap, return_entry, return_trap };
+                Ok(start)
+            })?;
+            engine.allow_system_calls(&venue, is_unconfined(self.host.worker.get())?);
+            (venue, engine, Doors::Patches(Patcher::new(options.engine)))
+        } else {
+            let (local, engine) = Local::new(options.memory_limit)?;
+            (Venue::Outside(Rc::new(local)), engine, Doors::Breakpoints(Breakpoints::default()))
+        };
+        automata.iter().try_for_each(|automaton| engine.add_monitor(&venue, automaton.clone()))?;
+        let probes = Probes::new(doors, automata.len());
+        let (sites, watches, given_up) = Default::default();
+        self.checks = Some(Checks { venue, engine, stub, sites, probes, watches, has_unseen_past, given_up });
+        Ok(())
+    }
+
+    /// The space of a child that a fork has just made, in which the checks go on if they can.
+    pub fn fork(&self, child: Pid) -> Result<Space> {
+        let mut space =
+            Space { modules: self.modules.clone(), is_pinned: self.is_pinned, ..Space::new(Host::open(child)?, child) };
+        if let Some(checks @ Checks { venue: Venue::Inside(_, inherited), .. }) = &self.checks
+            && space.host.injection()?.is_some()
+        {
+            let place = Place::Over(inherited.address());
+            let shared = space.host.inject(|target| SharedMemory::create(target, place, SHARED_SIZE as u64))?;
+            let venue = Venue::Inside(space.host.clone(), shared);
+            space.checks = Some(Checks {
+                engine: checks.engine.fork(&checks.venue, &venue),
+                venue,
+                sites: checks.sites.clone(),
+                probes: checks.probes.clone(),
+                watches: checks.watches.clone(),
+                given_up: checks.given_up.clone(),
+                ..*checks
+            });
+        }
+        Ok(space)
+    }
+
+    pub fn patcher(&self) -> Option<&Patcher> {
+        self.checks.as_ref()?.probes.patcher()
+    }
+
+    pub fn whereabouts(&self, pc: u64) -> Whereabouts {
+        match (&self.checks, self.patcher()) {
+            (Some(checks), Some(_)) if checks.engine.holds_code(pc) => Whereabouts::Step,
+            (_, Some(patcher)) => patcher.locate(pc).map_or(Whereabouts::Program, Whereabouts::Trampoline),
+            _ => Whereabouts::Program,
+        }
+    }
+
+    /// Shows the lines that actions have printed.
+    pub fn print(&mut self) {
+        if let Some(checks) = &mut self.checks {
+            _ = std::io::stderr().write_all(checks.engine.drain(&checks.venue).as_bytes());
+        }
+    }
+
+    pub fn switch_off(&self) {
+        if let Some(checks) = &self.checks {
+            checks.engine.switch_off(&checks.venue);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! What the agent keeps about one traced thread.
+
+use super::space::SpaceId;
+use super::watch::Excursion;
+use crate::process::{Pid, SignalInfo, Status, Undisturbed, Watch};
+use crate::report::Violation;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Motion {
+    Running,
+    /// In a ptrace stop that is being dealt with.
+    Stopped(Status),
+    /// In a ptrace stop at an address of the program's own, until its process goes on.
+    Parked(Status),
+    /// Left in a job-control stop.
+    Listening,
+    /// Waiting for its `vfork` child, where nothing can stop it.
+    InVfork,
+    /// Past its exit stop.
+    Exiting,
+}
+
+/// A thread that is followed from one system call to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Followed {
+    /// It is about to fork.
+    ToFork,
+    /// It runs the handler of a fault that we showed at the program's address, and may retry the instruction.
+    ToSigreturn { calls_left: u32, is_returning: bool },
+}
+
+pub struct Thread {
+    pub tid: Pid,
+    pub process: Pid,
+    pub space: SpaceId,
+    pub motion: Motion,
+    pub undisturbed: Undisturbed,
+    /// Its value of `thread`, and the thread pointer under which generated code finds that.
+    pub identity: u64,
+    pub pointer: Option<u64>,
+    /// Another live thread has the same thread pointer, so that only the agent can tell them apart.
+    pub shares_pointer: bool,
+
+    /// A signal that waits until the thread is out of our code.
+    pub held: Option<SignalInfo>,
+    /// It is delivered whatever the debugger says next.
+    pub keeps_signal: bool,
+    /// Signals that arrived meanwhile and could not be blocked. They are sent again.
+    pub requeued: Vec<i32>,
+    /// Violations, by property, that wait for the thread to reach the place where a backtrace is the program's.
+    pub guilty: Vec<(usize, Violation)>,
+    /// The instruction that is to blame has already run.
+    pub blames_previous: bool,
+    /// The debugger asked for a step from this address, and whether anything has run since.
+    pub stepping: Option<(u64, bool)>,
+    /// The signals that we blocked, and whether we unblocked SIGTRAP, to walk it out of our code.
+    pub borrowed_mask: (u64, bool),
+    /// The return address of a step, for which we put the stub's.
+    pub diverted: Option<u64>,
+    pub awaits_step_trap: bool,
+    pub steps_taken: u32,
+    /// The pc and sp at which the thread stands with that address's hooks already run.
+    pub hooks_done_at: Option<(u64, u64)>,
+    /// An illegal instruction that may have been a patch, and that is being tried again.
+    pub retried: Option<u64>,
+    /// A signal that we sent on the debugger's behalf, and that it need not hear of.
+    pub expected_signal: Option<i32>,
+    /// The addresses before and after the last instruction that was stepped over for checks from outside.
+    pub looped: Option<(u64, u64)>,
+    pub followed: Option<Followed>,
+    pub excursion: Option<Excursion>,
+    /// The version of its space's watchpoints that its debug registers hold, and what those are.
+    pub watches: u64,
+    pub watched: [Option<Watch>; 4],
+}
+
+impl Thread {
+    pub fn new(tid: Pid, process: Pid, space: SpaceId) -> Thread {
+        Thread {
+            tid,
+            process,
+            space,
+            motion: Motion::Running,
+            undisturbed: Undisturbed::default(),
+            identity: tid.as_raw() as u64,
+            pointer: None,
+            shares_pointer: false,
+            held: None,
+            keeps_signal: false,
+            requeued: Vec::new(),
+            guilty: Vec::new(),
+            blames_previous: false,
+            stepping: None,
+            borrowed_mask: (0, false),
+            diverted: None,
+            awaits_step_trap: false,
+            steps_taken: 0,
+            hooks_done_at: None,
+            retried: None,
+            expected_signal: None,
+            looped: None,
+            followed: None,
+            excursion: None,
+            watches: 0,
+            watched: [None; 4],
+        }
+    }
+
+    pub fn stop(&self) -> Option<Status> {
+        match self.motion {
+            Motion::Stopped(status) | Motion::Parked(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    pub fn is_parked(&self) -> bool {
+        matches!(self.motion, Motion::Parked(_))
+    }
+
+    /// Whether it will run no more of the program before we let it.
+    pub fn is_halted(&self) -> bool {
+        matches!(self.motion, Motion::Parked(_) | Motion::InVfork | Motion::Exiting)
+    }
+
+    /// Whether it has yet to reach its exit stop.
+    pub fn is_alive(&self) -> bool {
+        self.motion != Motion::Exiting && !matches!(self.stop(), Some(Status::Exiting(_)))
+    }
+}

@@ -1,0 +1,284 @@
+//! `write` and `read` events, on the debug registers that the debugger uses too.
+//!
+//! A watchpoint traps after the access, wherever that is. No trampoline is there, so the agent builds the frame itself,
+//! sends the thread on an *excursion* through the steps, and puts its registers back afterwards.
+
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::host::{Host, Venue};
+use super::space::{SpaceId, Whereabouts};
+use super::{Agent, Cause};
+use crate::engine::{EventId, Frame};
+use crate::gdb::Stop;
+use crate::lang::ast::Trigger;
+use crate::probe::{self, Step, frame};
+use crate::process::{self, ExtendedState, Pid, Registers, Watch, WatchKind, thread};
+
+const SLOTS: usize = 4;
+const RED_ZONE: u64 = 128;
+const DIRECTION_FLAG: u64 = 1 << 10;
+/// Where MXCSR is in the XSAVE area, and its value with every exception masked.
+const MXCSR: (usize, u32) = (24, 0x1F80);
+
+#[derive(Clone, Default)]
+pub struct Watches {
+    variables: Vec<Variable>,
+    debugger: Vec<(Range<u64>, WatchKind)>,
+    slots: [Option<Watch>; SLOTS],
+    /// Counts the changes of `slots`.
+    version: u64,
+}
+
+#[derive(Clone)]
+struct Variable {
+    event: EventId,
+    trigger: Trigger,
+    range: Range<u64>,
+    /// What it held after the last access, while it is being watched.
+    value: Option<u64>,
+}
+
+pub struct Excursion {
+    registers: Registers,
+    vectors: ExtendedState,
+    /// The frame's bytes for each step that is still to run, the next one last.
+    remaining: Vec<(Step, Vec<u8>)>,
+}
+
+impl Variable {
+    fn kind(&self) -> WatchKind {
+        if matches!(self.trigger, Trigger::Write(_)) { WatchKind::Write } else { WatchKind::Access }
+    }
+
+    fn read(&self, host: &Host) -> Result<u64> {
+        let mut bytes = [0; 8];
+        host.memory.read(self.range.start, &mut bytes[..(self.range.end - self.range.start).min(8) as usize])?;
+        Ok(u64::from_le_bytes(bytes))
+    }
+}
+
+/// The debug registers that these ranges take, if there are enough.
+fn slots_for(wanted: impl Iterator<Item = (Range<u64>, WatchKind)>) -> Option<[Option<Watch>; SLOTS]> {
+    let mut watches = Vec::new();
+    for (range, kind) in wanted {
+        for watch in Watch::covering(range.start, range.end - range.start, kind)? {
+            watches.extend((!watches.contains(&watch)).then_some(watch));
+        }
+    }
+    (watches.len() <= SLOTS).then(|| std::array::from_fn(|slot| watches.get(slot).copied()))
+}
+
+impl Watches {
+    /// An event keeps its claim while it is not armed, so that it can always come back.
+    fn all_fit(&self) -> bool {
+        slots_for(self.variables.iter().map(|each| (each.range.clone(), each.kind())).chain(self.debugger.clone()))
+            .is_some()
+    }
+
+    pub fn has(&self, property: usize, trigger: &Trigger) -> bool {
+        self.variables.iter().any(|each| each.event.monitor == property && each.trigger == *trigger)
+    }
+
+    pub fn add(&mut self, event: EventId, trigger: &Trigger, range: Range<u64>) -> Result<(), String> {
+        let size = range.end - range.start;
+        self.variables.push(Variable { event, trigger: trigger.clone(), range, value: None });
+        if size > 0 && self.all_fit() {
+            return Ok(());
+        }
+        self.variables.pop();
+        Err(format!(
+            "the processor's {SLOTS} watchpoints, of up to 8 aligned bytes each, leave no room for these {size} bytes"
+        ))
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = (EventId, &Trigger, &Range<u64>)> {
+        self.variables.iter().filter(|each| each.value.is_some()).map(|each| (each.event, &each.trigger, &each.range))
+    }
+
+    pub fn forget(&mut self, span: &Range<u64>) {
+        self.variables.retain(|each| !span.contains(&each.range.start));
+    }
+
+    pub fn add_debugger(&mut self, range: Range<u64>, kind: WatchKind) -> bool {
+        self.debugger.push((range, kind));
+        self.all_fit() || self.debugger.pop().is_none()
+    }
+
+    pub fn remove_one_debugger(&mut self, range: Range<u64>, kind: WatchKind) {
+        self.debugger.iter().position(|known| *known == (range.clone(), kind)).map(|index| self.debugger.remove(index));
+    }
+
+    pub fn remove_debugger(&mut self) {
+        self.debugger.clear();
+    }
+
+    /// Takes in a change that no thread of the program made.
+    pub fn reread(&mut self, host: &Host) {
+        self.variables.iter_mut().for_each(|each| each.value = each.value.and_then(|_| each.read(host).ok()));
+    }
+}
+
+impl Agent {
+    /// Brings the debug registers in line with the triggers that are armed, before any thread runs on.
+    pub(super) fn update_watches(&mut self, id: SpaceId) -> Result<()> {
+        let checks = self.space(id)?.checks()?;
+        let is_armed = |each: &Variable| checks.probes.armed[each.event.monitor].contains(&each.trigger);
+        let armed: Vec<_> = checks.watches.variables.iter().map(is_armed).collect();
+        let watches = &mut checks.watches;
+        let variables = watches
+            .variables
+            .iter()
+            .zip(&armed)
+            .filter(|(_, armed)| **armed)
+            .map(|(each, _)| (each.range.clone(), each.kind()));
+        let slots = slots_for(variables.chain(watches.debugger.clone())).unwrap_or(watches.slots);
+        if slots != watches.slots {
+            (watches.slots, watches.version) = (slots, watches.version + 1);
+            self.pause(id, |_| true);
+        }
+        let space = self.space(id)?;
+        let host = space.host.clone();
+        for (each, is_armed) in space.checks()?.watches.variables.iter_mut().zip(armed) {
+            each.value = if is_armed { Some(each.value.map_or_else(|| each.read(&host), Ok)?) } else { None };
+        }
+        Ok(())
+    }
+
+    /// For a thread that is about to be resumed.
+    pub(super) fn load_watches(&mut self, tid: Pid) -> Result<()> {
+        let (thread, space) = self.thread_and_space(tid)?;
+        if let Some(watches) =
+            space.checks.as_ref().map(|checks| &checks.watches).filter(|watches| watches.version != thread.watches)
+        {
+            thread::set_watches(tid, &watches.slots)?;
+            (thread.watches, thread.watched) = (watches.version, watches.slots);
+        }
+        Ok(())
+    }
+
+    /// Returns whether one of our watchpoints caused this trap.
+    pub(super) fn on_watchpoint(&mut self, tid: Pid, registers: &Registers) -> Result<bool> {
+        let (thread, space) = self.thread_and_space(tid)?;
+        if thread.watched == [None; SLOTS] {
+            return Ok(false);
+        }
+        let hits: Vec<_> = thread::take_watch_hits(tid)?
+            .into_iter()
+            .zip(thread.watched)
+            .filter_map(|(hit, watch)| watch.filter(|_| hit))
+            .collect();
+        // A guard may read the variable too.
+        if hits.is_empty() || space.whereabouts(registers.rip) == Whereabouts::Step {
+            return Ok(!hits.is_empty());
+        }
+        let is_hit =
+            |range: &Range<u64>, kind| hits.iter().any(|watch| watch.kind == kind && range.contains(&watch.address));
+        let pc = match space.whereabouts(registers.rip) {
+            Whereabouts::Trampoline(probe::Position::At { original, .. }) => original,
+            _ => registers.rip,
+        };
+        let Some(checks) = &mut space.checks else { return Ok(true) };
+        let mut events = Vec::new();
+        for each in checks.watches.variables.iter_mut().filter(|each| is_hit(&each.range, each.kind())) {
+            let new = each.read(&space.host)?;
+            let Some(old) = each.value.as_mut().map(|value| std::mem::replace(value, new)) else { continue };
+            // The processor cannot watch reads alone, so the instruction says which this was.
+            let mut reads = || {
+                let body = checks.probes.body(&space.host, &space.modules, pc.wrapping_sub(1)).ok();
+                body.and_then(|body| probe::access_before(&body, pc)).map_or(old == new, |access| access.reads)
+            };
+            if each.kind() == WatchKind::Write || reads() {
+                events.push((each.kind(), each.event, [old, new]));
+            }
+        }
+        // An instruction that does both reads first.
+        events.sort_by_key(|(kind, ..)| *kind == WatchKind::Write);
+        let for_debugger = checks.watches.debugger.iter().find(|(range, kind)| is_hit(range, *kind)).cloned();
+        if let Some((range, kind)) = for_debugger {
+            self.raise(tid, Cause::Debugger(Stop::Watchpoint { tid, address: range.start, kind }))?;
+        }
+        self.run_access_events(
+            tid,
+            registers,
+            pc,
+            events.into_iter().map(|(_, event, values)| (event, values)).collect(),
+        )?;
+        Ok(true)
+    }
+
+    fn run_access_events(
+        &mut self,
+        tid: Pid,
+        registers: &Registers,
+        pc: u64,
+        events: Vec<(EventId, [u64; 2])>,
+    ) -> Result<()> {
+        if events.is_empty() {
+            return Ok(());
+        }
+        let (thread, space) = self.thread_and_space(tid)?;
+        space.host.worker.set(tid);
+        let (checks, vectors) = (space.checks()?, thread::extended_state(tid)?);
+        let mut steps = Vec::new();
+        for (event, values) in events {
+            let mut frame = frame_of(registers, Some(&vectors));
+            frame::OPERANDS.into_iter().zip(values).for_each(|(offset, value)| frame.set(offset, value));
+            frame.set(frame::ACCESS, pc);
+            steps.push((checks.engine.step(&checks.venue, event)?, frame));
+        }
+        if matches!(checks.venue, Venue::Outside(_)) {
+            steps.into_iter().try_for_each(|(step, mut frame)| self.run_outside(tid, step, &mut frame))?;
+            let thread = self.thread(tid)?;
+            thread.blames_previous = !thread.guilty.is_empty();
+            return Ok(());
+        }
+        let mut neutral = vectors.clone();
+        neutral.bytes_mut()[MXCSR.0..][..4].copy_from_slice(&MXCSR.1.to_le_bytes());
+        thread::set_extended_state(tid, &neutral)?;
+        let remaining = steps.into_iter().rev().map(|(step, frame)| (step, frame.bytes())).collect();
+        thread.excursion = Some(Excursion { registers: *registers, vectors, remaining });
+        self.continue_excursion(tid)
+    }
+
+    /// Sends a thread into the next step of its excursion, or back to where it was.
+    pub(super) fn continue_excursion(&mut self, tid: Pid) -> Result<()> {
+        let (thread, space) = self.thread_and_space(tid)?;
+        let Some(mut excursion) = thread.excursion.take() else { return Ok(()) };
+        let Some((step, bytes)) = excursion.remaining.pop() else {
+            thread.blames_previous = !thread.guilty.is_empty();
+            thread::set_extended_state(tid, &excursion.vectors)?;
+            return Ok(thread::set_registers(tid, &excursion.registers)?);
+        };
+        let (address, way_back) = (
+            excursion.registers.rsp.wrapping_sub(RED_ZONE + bytes.len() as u64) & !15,
+            space.checks()?.stub.return_entry,
+        );
+        space.host.memory.write(frame::return_slot(address), &[&way_back.to_le_bytes(), &bytes[..]].concat())?;
+        let eflags = excursion.registers.eflags & !DIRECTION_FLAG;
+        thread::set_registers(
+            tid,
+            &Registers {
+                rip: step.address,
+                rsp: frame::return_slot(address),
+                r15: address,
+                eflags,
+                ..excursion.registers
+            },
+        )?;
+        (thread.diverted, thread.excursion) = (Some(way_back), Some(excursion));
+        Ok(())
+    }
+}
+
+/// The frame that a trampoline would have built.
+pub fn frame_of(registers: &Registers, vectors: Option<&ExtendedState>) -> Frame {
+    let mut frame = Frame::default();
+    (0..16).zip(process::dwarf_order(registers)).for_each(|(number, value)| frame.set(frame::register(number), value));
+    (0..16)
+        .zip(vectors.into_iter().flat_map(ExtendedState::xmm))
+        .for_each(|(number, value)| frame.set(frame::vector(number), value as u64));
+    frame.set(frame::THREAD_POINTER, registers.fs_base);
+    frame
+}

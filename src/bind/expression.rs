@@ -1,0 +1,292 @@
+//! Names and operators, and the rules for their types.
+
+use anyhow::{Result, bail};
+
+use super::object::{Operand, Type, Typed};
+use super::{Binder, Phase, Scope};
+use crate::engine::ir::{Expr, MAX_TEXT, View};
+use crate::lang::ast::{self, BinaryOp, ExprKind, Span, UnaryOp};
+use crate::symbols::Shape;
+
+impl<'a> Binder<'a> {
+    pub(super) fn scalar(&mut self, expr: &'a ast::Expr) -> Result<Typed> {
+        let operand = self.operand(expr)?;
+        let typed = self.read(operand, expr.span)?;
+        Ok(self.noted(expr, typed))
+    }
+
+    pub(super) fn text_or_scalar(&mut self, expr: &'a ast::Expr) -> Result<Typed> {
+        let operand = self.operand(expr)?;
+        let typed = self.read_text(operand, expr.span)?;
+        Ok(self.noted(expr, typed))
+    }
+
+    pub(super) fn condition(&mut self, expr: &'a ast::Expr) -> Result<Expr> {
+        match self.scalar(expr)? {
+            (_, Type::Text) => {
+                bail!(self.error(expr.span, "a string is not a condition").help("compare it, as in `name != \"\"`"))
+            }
+            (value, _) => Ok(value),
+        }
+    }
+
+    /// Has a name or a read of memory shown in reports, with its value.
+    fn noted(&mut self, expr: &ast::Expr, (value, kind): Typed) -> Typed {
+        if self.phase != Phase::Statement || !is_leaf(expr) || matches!(value, Expr::Integer(_)) {
+            return (value, kind);
+        }
+        let known = self.notes.iter().position(|&span| self.excerpt(span) == self.excerpt(expr.span));
+        let index = known.unwrap_or(self.notes.len());
+        self.notes.extend(known.is_none().then_some(expr.span));
+        (Expr::Noted(index, Box::new(value)), kind)
+    }
+
+    pub(super) fn operand(&mut self, expr: &'a ast::Expr) -> Result<Operand> {
+        if let ExprKind::Name(name) = &expr.kind
+            && let Some(own) = self.own_name(name, expr.span)?
+        {
+            return Ok(own);
+        }
+        let (value, kind) = match (&expr.kind, self.scope) {
+            (ExprKind::Integer(value), _) => (Expr::Integer((*value).into()), Type::Integer),
+            (ExprKind::Float(value), _) => (Expr::Float(value.to_bits()), Type::Float),
+            (ExprKind::Text(text), _) if text.len() as u64 > MAX_TEXT => {
+                bail!(self.error(expr.span, format!("a string can have {MAX_TEXT} bytes at most")))
+            }
+            (ExprKind::Text(text), _) => {
+                self.texts.number(text.clone());
+                (Expr::Text(text.clone()), Type::Text)
+            }
+            (ExprKind::Binary(operator, left, right), _) => self.binary(*operator, left, right)?,
+            (ExprKind::Unary(UnaryOp::Not, operand), _) => {
+                (Expr::Not(Box::new(self.condition(operand)?)), Type::Integer)
+            }
+            (ExprKind::Unary(operator @ (UnaryOp::Negate | UnaryOp::Complement), operand), _) => {
+                self.negation(*operator, operand)?
+            }
+            (_, Scope::Trace(trace)) => (trace.leaf(expr, self.excerpt(expr.span)), Type::Dynamic),
+            (_, Scope::Initialization) => bail!(self.error(expr.span, "an initial value cannot read the program")),
+            (ExprKind::Thread, _) => (Expr::Thread, Type::Integer),
+            (ExprKind::Old(operand), _) => self.old(operand)?,
+            (ExprKind::Name(name), Scope::Program(program)) => return program.name(name, expr.span, self),
+            (ExprKind::Argument(position), Scope::Program(program)) => {
+                return program.argument(*position, expr.span, self);
+            }
+            (ExprKind::Returned, _) if self.phase == Phase::Entry => {
+                bail!(self.error(expr.span, "the result has no value yet when the call starts"))
+            }
+            (ExprKind::Returned, Scope::Program(program)) => return program.returned(expr.span, self),
+            (ExprKind::Unary(UnaryOp::AddressOf, operand), _) => self.address_of(operand)?,
+            (ExprKind::Unary(UnaryOp::Dereference, pointer), _) => {
+                let typed = self.scalar(pointer)?;
+                return self.pointee(typed, None, pointer.span).map(Operand::Object);
+            }
+            (ExprKind::Field(base, name), _) => return self.field(base, name),
+            (ExprKind::Index(base, index), _) => return self.index(base, index),
+        };
+        Ok(Operand::Value(value, kind))
+    }
+
+    /// One of the instance's variables or the event's parameters.
+    fn own_name(&mut self, name: &str, span: Span) -> Result<Option<Operand>> {
+        let variable = self.property.variables.iter().position(|variable| variable.name.text == name);
+        match (variable, self.phase) {
+            (Some(index), Phase::Statement) => {
+                self.reads_variables = true;
+                return Ok(Some(Operand::Value(Expr::Variable(index), Type::Dynamic)));
+            }
+            (Some(_), Phase::Entry) => bail!(self.error(span, "`old` reads the program, not the instance's variables")),
+            _ => {}
+        }
+        // In `b as a, a as b`, both names on the left are the function's.
+        if self.phase == Phase::Parameter
+            && matches!(self.scope, Scope::Program(program) if program.has_parameter(name))
+        {
+            return Ok(None);
+        }
+        let Some(position) = self.parameters.iter().position(|(parameter, _)| parameter.name.text == name) else {
+            return Ok(None);
+        };
+        match self.parameters[position].clone() {
+            (_, Some((input, kind))) if self.phase != Phase::Entry => {
+                Ok(Some(Operand::Value(Expr::Input(input), kind)))
+            }
+            (parameter, _) => {
+                let later = self.parameters.split_off(position);
+                let phase = self.phase;
+                self.phase = if phase == Phase::Entry { phase } else { Phase::Parameter };
+                let operand = self.parameter(parameter);
+                self.phase = phase;
+                self.parameters.extend(later);
+                operand.map(Some)
+            }
+        }
+    }
+
+    /// The names that the property itself offers, for suggestions.
+    pub(super) fn own_names(&self) -> impl Iterator<Item = String> {
+        let parameters = self.parameters.iter().map(|(parameter, _)| &parameter.name);
+        let variables = self.property.variables.iter().map(|variable| &variable.name);
+        parameters.chain(variables).map(|name| name.text.clone()).filter(|_| self.phase == Phase::Statement)
+    }
+
+    fn old(&mut self, operand: &'a ast::Expr) -> Result<Typed> {
+        let outer = std::mem::replace(&mut self.phase, Phase::Entry);
+        let typed = self.scalar(operand);
+        self.phase = outer;
+        let (value, kind) = typed?;
+        Ok((if outer == Phase::Entry { value } else { Expr::Saved(self.saved.number(value)) }, kind))
+    }
+
+    fn address_of(&mut self, expr: &'a ast::Expr) -> Result<Typed> {
+        let Operand::Object(object) = self.operand(expr)? else {
+            bail!(self.error(expr.span, format!("`{}` is a value, and has no address", self.excerpt(expr.span))))
+        };
+        let object = self.referent(object, expr.span)?;
+        Ok((self.address(&object, expr.span)?, Type::Pointer(object.kind)))
+    }
+
+    /// The base of a field or an index: an aggregate as it is, and anything else as a value.
+    fn base(&mut self, expr: &'a ast::Expr) -> Result<Operand> {
+        let operand = match self.operand(expr)? {
+            Operand::Object(object) => Operand::Object(self.referent(object, expr.span)?),
+            value => value,
+        };
+        if matches!(&operand, Operand::Object(object) if matches!(object.shape()?, Some(Shape::Record(_) | Shape::Array { .. })))
+        {
+            return Ok(operand);
+        }
+        let typed = self.read(operand, expr.span)?;
+        let (value, kind) = self.noted(expr, typed);
+        Ok(Operand::Value(value, kind))
+    }
+
+    fn field(&mut self, base: &'a ast::Expr, name: &ast::Name) -> Result<Operand> {
+        let record = match self.base(base)? {
+            Operand::Object(object) => object,
+            Operand::Value(value, kind) => self.pointee((value, kind), None, base.span)?,
+        };
+        self.member(&record, name, base.span).map(Operand::Object)
+    }
+
+    fn index(&mut self, base: &'a ast::Expr, index: &'a ast::Expr) -> Result<Operand> {
+        let (array, declared) = (self.base(base)?, self.declared.take());
+        let position = self.number(index, true);
+        self.declared = declared;
+        let position = position?.0;
+        if let Operand::Object(array) = &array
+            && let Some(element) = self.element(array, &position, base.span)?
+        {
+            return Ok(Operand::Object(element));
+        }
+        let (address, mut kind) = self.read(array, base.span)?;
+        // `arg 0[2] as owner : int` means the same with and without debug information.
+        if matches!(base.kind, ExprKind::Argument(_) | ExprKind::Returned)
+            && let (Some(_), Type::Pointer(Some(pointee))) = (declared, &kind)
+            && matches!(pointee.describe()?.shape, Shape::Record(_) | Shape::Unsupported)
+        {
+            kind = Type::Opaque;
+        }
+        self.pointee((address, kind), Some(position), base.span).map(Operand::Object)
+    }
+
+    fn ask_for_type(&self, span: Span, purpose: &str) -> anyhow::Error {
+        let error = self.error(span, format!("`{}` has no type, so it cannot be {purpose}", self.excerpt(span)));
+        error.help("give the parameter a type, as in `arg 0 as n : int`, or compile the program with -g").into()
+    }
+
+    /// An operand of arithmetic.
+    fn number(&mut self, expr: &'a ast::Expr, whole: bool) -> Result<Typed> {
+        match self.scalar(expr)? {
+            (_, Type::Opaque) => Err(self.ask_for_type(expr.span, "used in arithmetic")),
+            (_, Type::Text) => {
+                bail!(self.error(expr.span, "a string is not a number").help("strings are joined only in `print`"))
+            }
+            (_, Type::Float) if whole => {
+                bail!(self.error(expr.span, "this must be an integer, not a floating-point number"))
+            }
+            typed => Ok(typed),
+        }
+    }
+
+    fn negation(&mut self, operator: UnaryOp, operand: &'a ast::Expr) -> Result<Typed> {
+        let from = -i128::from(operator == UnaryOp::Complement);
+        Ok(match self.number(operand, operator == UnaryOp::Complement)? {
+            (Expr::Integer(value), _) if from - value >= i64::MIN.into() => {
+                (Expr::Integer(from - value), Type::Integer)
+            }
+            (Expr::Float(bits), kind) => (Expr::Float((-f64::from_bits(bits)).to_bits()), kind),
+            (value, Type::Pointer(_)) => (Expr::binary(BinaryOp::Subtract, Expr::Integer(from), value), Type::Integer),
+            (value, kind) => (Expr::binary(BinaryOp::Subtract, Expr::Integer(from), value), kind),
+        })
+    }
+
+    fn binary(&mut self, operator: BinaryOp, left: &'a ast::Expr, right: &'a ast::Expr) -> Result<Typed> {
+        use BinaryOp::*;
+        let (left, right) = match operator {
+            And | Or => (self.condition(left)?, self.condition(right)?),
+            Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual => self.compared(operator, left, right)?,
+            _ => {
+                let whole = !matches!(operator, Add | Subtract | Multiply | Divide);
+                return Ok(arithmetic(operator, self.number(left, whole)?, self.number(right, whole)?));
+            }
+        };
+        Ok((Expr::binary(operator, left, right), Type::Integer))
+    }
+
+    fn compared(&mut self, operator: BinaryOp, left: &'a ast::Expr, right: &'a ast::Expr) -> Result<(Expr, Expr)> {
+        let operands = [(left, self.operand(left)?), (right, self.operand(right)?)];
+        let mut as_text = false;
+        for (expr, operand) in &operands {
+            as_text |= matches!(self.read(operand.clone(), expr.span)?.1, Type::Text);
+        }
+        let [left, right] = operands.map(|(expr, operand)| {
+            let typed = if as_text { self.read_text(operand, expr.span) } else { self.read(operand, expr.span) };
+            typed.map(|typed| (expr.span, self.noted(expr, typed)))
+        });
+        let (left, right) = (left?, right?);
+        for [(span, (_, kind)), (_, (other, other_kind))] in [[&left, &right], [&right, &left]] {
+            match (kind, other, other_kind) {
+                (Type::Opaque, ..) if !matches!(operator, BinaryOp::Equal | BinaryOp::NotEqual) => {
+                    return Err(self.ask_for_type(*span, "ordered"));
+                }
+                (Type::Opaque, Expr::Integer(..0), _) => {
+                    return Err(self.ask_for_type(*span, "compared with a negative number"));
+                }
+                (Type::Opaque, _, Type::Float | Type::Text) => {
+                    return Err(self.ask_for_type(*span, &format!("compared with {}", other_kind.name())));
+                }
+                (Type::Integer | Type::Float | Type::Pointer(_), _, Type::Text) => {
+                    let error = self.error(
+                        *span,
+                        format!("`{}` is {}, and cannot be compared with a string", self.excerpt(*span), kind.name()),
+                    );
+                    bail!(error.help("a parameter declared `: str` is read as a string"))
+                }
+                _ => {}
+            }
+        }
+        Ok((left.1.0, right.1.0))
+    }
+}
+
+/// A pointer counts as its address, so that the result is the same with and without debug information, and when the
+/// pointer has passed through a variable.
+fn arithmetic(operator: BinaryOp, (left, left_kind): Typed, (right, right_kind): Typed) -> Typed {
+    let value = Expr::binary(operator, left, right);
+    match (operator, left_kind, right_kind) {
+        (BinaryOp::Add | BinaryOp::Subtract, Type::Pointer(_), Type::Integer)
+        | (BinaryOp::Add, Type::Integer, Type::Pointer(_)) => (value.viewed(View::Address), Type::Pointer(None)),
+        (_, Type::Float, _) | (_, _, Type::Float) => (value, Type::Float),
+        (_, Type::Dynamic, _) | (_, _, Type::Dynamic) => (value, Type::Dynamic),
+        _ => (value, Type::Integer),
+    }
+}
+
+fn is_leaf(expr: &ast::Expr) -> bool {
+    use ExprKind::*;
+    matches!(
+        expr.kind,
+        Name(_) | Argument(_) | Returned | Thread | Old(_) | Field(..) | Index(..) | Unary(UnaryOp::Dereference, _)
+    )
+}

@@ -1,0 +1,81 @@
+//! What names mean in a trace, where each value has the type that it looks like.
+
+use std::cell::RefCell;
+
+use anyhow::{Result, ensure};
+
+use super::Binder;
+use crate::engine::ir::{Event, Expr, View};
+use crate::engine::{Frame, Numbering};
+use crate::lang::ast::{self, ExprKind, Property, Trigger, TypeName};
+
+/// The frame's spare word that holds the event's position in the trace. The columns follow it.
+pub const INDEX: i32 = Frame::spare(0);
+
+pub const fn column_offset(column: usize) -> i32 {
+    Frame::spare(1 + column)
+}
+
+/// A value that a property takes from a record.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Column {
+    /// Where it is in a record without names. What is not a parameter has no position.
+    pub position: Option<usize>,
+    /// A parameter's name, or an expression as it is written.
+    pub name: String,
+    pub is_text: bool,
+    /// The record's own thread stands in for it.
+    pub is_thread: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Look {
+    Absent,
+    Present(View),
+}
+
+pub struct Scope<'a> {
+    columns: &'a RefCell<Numbering<Column>>,
+    looks: &'a [Look],
+}
+
+/// What a property does at a record whose columns have these looks. Adds the columns that it reads.
+pub fn bind_record(
+    property: &Property,
+    trigger: &Trigger,
+    columns: &RefCell<Numbering<Column>>,
+    looks: &[Look],
+) -> Result<Event> {
+    let event =
+        Binder::new(property, super::Scope::Trace(&Scope { columns, looks })).event(trigger, Expr::Frame(INDEX))?;
+    ensure!(
+        columns.borrow().items().len() < Frame::SPARE_WORDS,
+        "`{trigger}` has too many values to read from a trace"
+    );
+    Ok(event)
+}
+
+impl Scope<'_> {
+    fn read(&self, column: Column, expr: &ast::Expr) -> Expr {
+        let number = self.columns.borrow_mut().number(column);
+        match self.looks.get(number) {
+            Some(&Look::Present(view)) => Expr::Frame(column_offset(number)).viewed(view),
+            _ => Expr::Missing(expr.span),
+        }
+    }
+
+    pub(super) fn parameter(&self, position: usize, parameter: &ast::Parameter) -> Expr {
+        let (is_text, is_thread) =
+            (parameter.declared == Some(TypeName::Str), matches!(parameter.value.kind, ExprKind::Thread));
+        self.read(
+            Column { position: Some(position), name: parameter.name.text.clone(), is_text, is_thread },
+            &parameter.value,
+        )
+    }
+
+    /// Something that would be read from the program.
+    pub(super) fn leaf(&self, expr: &ast::Expr, text: &str) -> Expr {
+        let is_thread = matches!(expr.kind, ExprKind::Thread);
+        self.read(Column { position: None, name: text.to_owned(), is_text: false, is_thread }, expr)
+    }
+}

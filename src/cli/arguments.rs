@@ -1,0 +1,120 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::engine::DEFAULT_MEMORY_LIMIT;
+
+const EXAMPLES: &str = "\
+Examples:
+  monitor --prop queue.prop -- ./prodcons      check a program, and stop in GDB at a violation
+  monitor --prop heap --prop mutex -- sort x   check stock properties, with no debug information
+  monitor --prop heap --pid 4242 --duration 10 check a running process for ten seconds
+  monitor replay --prop file.prop trace.csv    check a trace
+
+Exit status:
+  the program's own, or 66 if a property was violated, or 125 if monitor could not do its job";
+
+/// Checks properties inside a running program, and stops in GDB at a violation
+#[derive(Parser)]
+#[command(name = "monitor", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
+#[command(arg_required_else_help = true, disable_help_subcommand = true)]
+#[command(
+    override_usage = "monitor [--prop P]... [OPTIONS] -- PROGRAM [ARGS]...\n       monitor [--prop P]... [OPTIONS] --pid PID\n       monitor COMMAND"
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub run: Run,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check properties against a trace in JSON Lines or CSV
+    Replay {
+        #[command(flatten)]
+        checks: Checks,
+        /// The trace, or - for standard input
+        trace: PathBuf,
+    },
+    /// List the stock properties, or print one
+    Stock {
+        /// The property to print
+        name: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct Checks {
+    /// A property file, or the name of a stock property; may be given several times
+    #[arg(long = "prop", short, value_name = "P")]
+    pub properties: Vec<String>,
+    /// Write the report as JSON
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    /// The most memory that instances may take in one process
+    #[arg(long, value_name = "MIB", default_value_t = DEFAULT_MEMORY_LIMIT >> 20, value_parser = clap::value_parser!(u64).range(1..1 << 26))]
+    pub max_memory: u64,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub checks: Checks,
+    /// What to do at a violation [default: gdb at a terminal where GDB is installed, else stop]
+    #[arg(long, value_name = "MODE")]
+    pub on_violation: Option<Mode>,
+    /// The debugger's command line; implies --on-violation gdb
+    #[arg(long, value_name = "COMMAND", conflicts_with = "listen")]
+    pub gdb: Option<String>,
+    /// Where `serve` waits: a socket path, HOST:PORT, or - for stdio [default: a socket that only you can open]
+    #[arg(long, value_name = "ADDR", allow_hyphen_values = true)]
+    pub listen: Option<String>,
+    /// How probes are reached
+    #[arg(long, default_value = "auto")]
+    pub engine: Engine,
+    /// Attach to this process; Ctrl-C detaches
+    #[arg(long, conflicts_with = "program", value_parser = clap::value_parser!(i32).range(1..))]
+    pub pid: Option<i32>,
+    /// Detach after this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub duration: Option<Duration>,
+    /// With --pid: no object was in use before the attach
+    #[arg(long, requires = "pid")]
+    pub assume_fresh: bool,
+    /// List every probe: where it is, what kind it is, and where its values are read from
+    #[arg(long, short)]
+    pub verbose: bool,
+    /// The program to launch, and its arguments
+    #[arg(trailing_var_arg = true, value_name = "PROGRAM")]
+    pub program: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Mode {
+    /// Start GDB on the stopped program
+    Gdb,
+    /// Print the `target remote` line and wait for a debugger
+    Serve,
+    /// Report, then kill a launched program or detach from an attached one
+    Stop,
+    /// Report and go on
+    Continue,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Engine {
+    /// By a jump wherever that is safe, else by a breakpoint
+    Auto,
+    /// By breakpoints only
+    Trap,
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or_else(|| "expected a number of seconds, such as 10 or 0.5".to_owned())
+}

@@ -1,0 +1,211 @@
+//! From arguments to calls, and from their results to an exit status.
+
+mod arguments;
+
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Parser;
+
+use self::arguments::{Arguments, Checks, Command, Engine, Mode, Run};
+use crate::agent::{self, OnViolation, Options, Subject};
+use crate::gdb::Endpoint;
+use crate::lang::ast::Property;
+use crate::process::{self, CannotExecute, Front, Pid};
+use crate::report::{self, Report, Verdict};
+use crate::{lang, probe, replay, stock};
+
+const VIOLATED: i32 = 66;
+const FAILED: i32 = 125;
+/// The statuses of the subcommands.
+const FINDING: i32 = 1;
+const ERROR: i32 = 2;
+
+/// Runs the `monitor` command, and returns its exit status.
+pub fn main() -> i32 {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            _ = error.print();
+            let is_subcommand = std::env::args_os()
+                .nth(1)
+                .is_some_and(|first| first.to_str().is_some_and(<Command as clap::Subcommand>::has_subcommand));
+            return if !error.use_stderr() {
+                0
+            } else if is_subcommand {
+                ERROR
+            } else {
+                FAILED
+            };
+        }
+    };
+    match arguments.command {
+        None => or_status(check(arguments.run), FAILED),
+        Some(Command::Replay { checks, trace }) => or_status(check_trace(&checks, &trace), ERROR),
+        Some(Command::Stock { name }) => or_status(show_stock(name.as_deref()), ERROR),
+    }
+}
+
+fn or_status(outcome: Result<i32>, status: i32) -> i32 {
+    outcome.unwrap_or_else(|error| {
+        report::show_error(&error);
+        error.downcast_ref().map_or(status, CannotExecute::exit_status)
+    })
+}
+
+fn stock_list() -> String {
+    stock::all().map(|stock| format!("  {:<12}{}\n", stock.name, stock.summary)).collect()
+}
+
+fn show_stock(name: Option<&str>) -> Result<i32> {
+    let text = match name {
+        None => stock_list(),
+        Some(name) => stock::find(name)
+            .with_context(|| format!("there is no stock property `{name}`; these exist:\n{}", stock_list().trim_end()))?
+            .text
+            .into(),
+    };
+    _ = io::stdout().write_all(text.as_bytes());
+    Ok(0)
+}
+
+impl Checks {
+    fn load(&self) -> Result<Vec<Property>> {
+        ensure!(
+            !self.properties.is_empty(),
+            "give a property file with --prop, or one of the stock properties:\n{}",
+            stock_list().trim_end()
+        );
+        let mut properties: Vec<Property> = Vec::new();
+        for property in
+            self.properties.iter().map(|name| lang::load(name)).collect::<Result<Vec<_>>>()?.into_iter().flatten()
+        {
+            if let Some(first) = properties.iter().find(|known| known.name == property.name) {
+                bail!(
+                    "{} and {} both have a property `{}`; rename one",
+                    first.source.name,
+                    property.source.name,
+                    property.name
+                );
+            }
+            properties.push(property);
+        }
+        Ok(properties)
+    }
+
+    /// The file is made first, so that a bad path is refused before the work, and no earlier report survives a failure.
+    fn create_report(&self) -> Result<Option<File>> {
+        self.report
+            .as_ref()
+            .map(|path| File::create(path).with_context(|| format!("cannot write the report {}", path.display())))
+            .transpose()
+    }
+}
+
+fn write_report(report: &Report, file: Option<&File>) -> Result<()> {
+    let Some(mut output) = file.map(BufWriter::new) else { return Ok(()) };
+    report.write_json(&mut output).and_then(|()| output.flush()).context("cannot write the report")
+}
+
+fn check_trace(checks: &Checks, trace: &Path) -> Result<i32> {
+    let (properties, limit) = (checks.load()?, checks.max_memory << 20);
+    let is_trace =
+        |path: &Path| path.canonicalize().is_ok_and(|path| trace.canonicalize().is_ok_and(|trace| trace == path));
+    ensure!(!checks.report.as_deref().is_some_and(is_trace), "the report would overwrite the trace");
+    let input: Box<dyn io::Read> = match trace.to_str() {
+        Some("-") => Box::new(io::stdin().lock()),
+        _ => Box::new(File::open(trace).with_context(|| format!("cannot read the trace {}", trace.display()))?),
+    };
+    let file = checks.create_report()?;
+    let report = replay::replay(properties, input, &trace.to_string_lossy(), limit)?;
+    report::show_summary(&report);
+    write_report(&report, file.as_ref())?;
+    Ok(if report.has(Verdict::Violated) {
+        FINDING
+    } else if report.has(Verdict::Unchecked) {
+        ERROR
+    } else {
+        0
+    })
+}
+
+fn check(run: Run) -> Result<i32> {
+    let subject = match run.pid {
+        Some(pid) => Subject::Attach(Pid::from_raw(pid)),
+        None if run.program.is_empty() => bail!("name a program after `--`, or a running process with --pid"),
+        None => Subject::Launch(run.program.clone()),
+    };
+    let options = Options {
+        subject,
+        on_violation: on_violation(&run)?,
+        engine: match run.engine {
+            Engine::Auto => probe::Engine::Auto,
+            Engine::Trap => probe::Engine::Trap,
+        },
+        duration: run.duration,
+        assume_fresh: run.assume_fresh,
+        verbose: run.verbose,
+        memory_limit: run.checks.max_memory << 20,
+    };
+    let (properties, file) = (run.checks.load()?, run.checks.create_report()?);
+    process::split(|front| or_status(supervise(properties, options, &front, file.as_ref()), FAILED))
+}
+
+fn supervise(properties: Vec<Property>, options: Options, front: &Front, file: Option<&File>) -> Result<i32> {
+    let outcome = agent::run(properties, options, front)?;
+    match &outcome.failure {
+        Some(failure) => report::show_error(failure),
+        None => report::show_summary(&outcome.report),
+    }
+    let written = write_report(&outcome.report, file).map_err(|error| report::show_error(&error));
+    Ok(if outcome.report.has(Verdict::Violated) {
+        VIOLATED
+    } else if outcome.report.has(Verdict::Unchecked) || written.is_err() {
+        FAILED
+    } else {
+        outcome.status
+    })
+}
+
+fn on_violation(run: &Run) -> Result<OnViolation> {
+    let implied =
+        run.gdb.as_ref().map(|_| (Mode::Gdb, "--gdb")).or(run.listen.as_ref().map(|_| (Mode::Serve, "--listen")));
+    let is_interactive = || io::stdin().is_terminal() && io::stderr().is_terminal() && is_installed("gdb");
+    let mode = match (run.on_violation, implied) {
+        (Some(mode), Some((implied, option))) if mode != implied => {
+            bail!("{option} has no use with this --on-violation")
+        }
+        (Some(mode), _) | (None, Some((mode, _))) => mode,
+        (None, None) if is_interactive() => Mode::Gdb,
+        (None, None) => Mode::Stop,
+    };
+    Ok(match mode {
+        Mode::Gdb => {
+            let words = shlex::split(run.gdb.as_deref().unwrap_or("gdb"))
+                .ok_or_else(|| anyhow!("--gdb has a quote that is not closed"))?;
+            let program = words.first().context("--gdb is empty")?;
+            ensure!(
+                is_installed(program),
+                "the debugger `{program}` is not installed; install it, or use --on-violation stop"
+            );
+            OnViolation::Debug(Endpoint::Gdb(words))
+        }
+        Mode::Serve => OnViolation::Debug(Endpoint::Serve(run.listen.clone())),
+        Mode::Stop => OnViolation::Stop,
+        Mode::Continue => OnViolation::Continue,
+    })
+}
+
+fn is_installed(program: &str) -> bool {
+    let is_executable =
+        |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    if program.contains('/') {
+        is_executable(program.as_ref())
+    } else {
+        std::env::split_paths(&search_path).any(|folder| is_executable(&folder.join(program)))
+    }
+}

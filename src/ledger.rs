@@ -1,0 +1,88 @@
+//! Gathers what happens to each property, over all processes or a whole trace, into verdicts.
+
+use crate::engine::{Machine, Monitor};
+use crate::report::{self, Report, Summary, Verdict, Violation};
+
+/// How many violations of one property are shown and kept. The rest are counted.
+pub const MAX_LISTED: u64 = 100;
+const MAX_REASONS: usize = 10;
+
+pub struct Ledger {
+    report: Report,
+    listed: Vec<u64>,
+}
+
+impl Ledger {
+    pub fn new(names: impl IntoIterator<Item = String>) -> Ledger {
+        let summary = |name| Summary {
+            name,
+            verdict: Verdict::Satisfied,
+            events: 0,
+            reasons: Vec::new(),
+            unlisted_violations: 0,
+        };
+        let properties: Vec<_> = names.into_iter().map(summary).collect();
+        Ledger { listed: vec![0; properties.len()], report: Report { properties, violations: Vec::new() } }
+    }
+
+    pub fn summary(&self, property: usize) -> &Summary {
+        &self.report.properties[property]
+    }
+
+    pub fn add_events(&mut self, property: usize, events: u64) {
+        self.report.properties[property].events += events;
+    }
+
+    /// How many more violations would be listed.
+    pub fn room(&self, property: usize) -> u64 {
+        MAX_LISTED - self.listed[property]
+    }
+
+    pub fn count_unlisted(&mut self, property: usize, violations: u64) {
+        if violations > 0 {
+            let summary = &mut self.report.properties[property];
+            summary.verdict = Verdict::Violated;
+            summary.unlisted_violations += violations;
+        }
+    }
+
+    /// Shows a violation and keeps it, if there is room.
+    pub fn add_violation(&mut self, property: usize, violation: Violation) {
+        if self.room(property) == 0 {
+            return self.count_unlisted(property, 1);
+        }
+        report::show_violation(&violation);
+        self.listed[property] += 1;
+        self.report.properties[property].verdict = Verdict::Violated;
+        self.report.violations.push(violation);
+    }
+
+    /// Keeps a property from being satisfied, and says whether the reason is news.
+    pub fn qualify(&mut self, property: usize, verdict: Verdict, reason: String) -> bool {
+        let summary = &mut self.report.properties[property];
+        summary.verdict = summary.verdict.max(verdict);
+        let is_new = summary.reasons.len() < MAX_REASONS && !summary.reasons.contains(&reason);
+        summary.reasons.extend(is_new.then_some(reason));
+        is_new
+    }
+
+    /// For an end at which the program had no chance to finish what is pending. `when` completes the sentence.
+    pub fn leave_pending(&mut self, property: usize, monitor: &Monitor, machine: &dyn Machine, when: &str) {
+        let instances = match monitor.pending(machine) {
+            0 => return,
+            1 => "1 instance was".to_owned(),
+            count => format!("{count} instances were"),
+        };
+        self.qualify(property, Verdict::Inconclusive, format!("{instances} not in an accepting state {when}"));
+    }
+
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+}
+
+impl Report {
+    pub fn has(&self, verdict: Verdict) -> bool {
+        self.properties.iter().any(|property| property.verdict == verdict)
+    }
+}

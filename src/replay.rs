@@ -1,0 +1,241 @@
+//! Checks properties against a trace, with the same generated steps as in a live run.
+
+use std::cell::RefCell;
+use std::io::{Read, Write};
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+
+use crate::bind::trace::{Column, INDEX, Look, bind_record, column_offset};
+use crate::engine::ir::{MAX_TEXT, View, pack_text};
+use crate::engine::{Ask, Automaton, Engine, EventId, Frame, Local, Numbering, Source};
+use crate::lang::ast::{Property, Trigger};
+use crate::ledger::Ledger;
+use crate::probe::Step;
+use crate::report::{Report, Verdict};
+use crate::trace::{self, Record, Scalar};
+use crate::{bind, lang};
+
+/// The events that go by one name in a trace.
+#[derive(Default)]
+struct Named {
+    /// Each with its property, calls before returns.
+    triggers: Vec<(usize, Trigger)>,
+    columns: RefCell<Numbering<Column>>,
+    variants: Vec<Variant>,
+}
+
+/// The steps for records whose values have certain types.
+struct Variant {
+    looks: Vec<Look>,
+    /// `None` for CSV, which cannot tell a return from a call, and so stands for both.
+    after: Option<bool>,
+    steps: Vec<(EventId, Step)>,
+}
+
+struct Replay {
+    automata: Vec<Rc<Automaton>>,
+    local: Local,
+    checker: Checker,
+    frame: Frame,
+    looks: Vec<Look>,
+}
+
+/// What answers the steps' requests.
+struct Checker {
+    engine: Engine,
+    ledger: Ledger,
+    /// The properties that needed a value which the trace lacks. What they find later could be a false alarm.
+    given_up: Vec<bool>,
+    failure: Option<anyhow::Error>,
+}
+
+/// Shows each violation as it is found. `name` is what messages call the input.
+pub fn replay(properties: Vec<Property>, input: impl Read, name: &str, memory_limit: u64) -> Result<Report> {
+    let automata =
+        properties.into_iter().map(|property| bind::automaton(property, Source::Trace)).collect::<Result<Vec<_>>>()?;
+    let (local, mut engine) = Local::new(memory_limit)?;
+    automata.iter().try_for_each(|automaton| engine.add_monitor(&local, automaton.clone()))?;
+    let (names, mut events) = events_by_name(&automata)?;
+    let ledger = Ledger::new(automata.iter().map(|automaton| automaton.property.name.clone()));
+    let checker = Checker { engine, ledger, given_up: vec![false; automata.len()], failure: None };
+    let mut replay = Replay { automata, local, checker, frame: Frame::default(), looks: Vec::new() };
+
+    let unknown = RefCell::new(Numbering::default());
+    let wanted = |name: &str| {
+        let known = names.iter().position(|known| known == name);
+        if known.is_none()
+            && unknown.borrow().items().len() < 64
+            && !unknown.borrow().items().iter().any(|seen| seen == name)
+        {
+            unknown.borrow_mut().number(name.to_owned());
+        }
+        known
+    };
+    let ending = trace::read(input, name, wanted, |record| replay.feed(&mut events, record));
+    replay.checker.print(&replay.local);
+    replay.finish(ending?, unknown.borrow().items())
+}
+
+fn events_by_name(automata: &[Rc<Automaton>]) -> Result<(Vec<String>, Vec<Named>)> {
+    let (mut names, mut events) = (Numbering::default(), Vec::<Named>::new());
+    for (number, automaton) in automata.iter().enumerate() {
+        let mut triggers = automaton.triggers();
+        triggers.sort();
+        for trigger in triggers {
+            let index = names.number(name_in_trace(trigger));
+            events.resize_with(names.items().len(), Named::default);
+            bind_record(&automaton.property, trigger, &events[index].columns, &[])?;
+            events[index].triggers.push((number, trigger.clone()));
+        }
+    }
+    Ok((names.items().to_vec(), events))
+}
+
+fn name_in_trace(trigger: &Trigger) -> String {
+    match trigger {
+        Trigger::Call(function) | Trigger::Return(function) => function.name.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// The word for a column, and how to read it.
+fn fetch(record: &Record, column: &Column) -> Result<(u64, Look)> {
+    let argument = match record.has_names() {
+        true => record.named_argument(&column.name),
+        false => column.position.and_then(|position| record.positional_argument(position)),
+    };
+    let scalar = match (argument, record.thread) {
+        (Some(argument), _) if column.is_text => Scalar::Text(argument.text),
+        (Some(argument), _) => argument.scalar(),
+        (None, Some(thread)) if column.is_thread => Scalar::Integer(thread.into()),
+        (None, _) => return Ok((0, Look::Absent)),
+    };
+    let (word, view) = match scalar {
+        Scalar::Integer(value) => (value as u64, View::Integer { bits: 64, signed: value <= i64::MAX.into() }),
+        Scalar::Address(address) => (address, View::Address),
+        Scalar::Float(value) => (value.to_bits(), View::Double),
+        Scalar::Text(text) => {
+            ensure!(
+                text.len() as u64 <= MAX_TEXT,
+                "`{}` is longer than {MAX_TEXT} bytes, the limit for a string",
+                column.name
+            );
+            (pack_text(text.as_ptr() as u64, text.len() as u64), View::Text)
+        }
+    };
+    Ok((word, Look::Present(view)))
+}
+
+impl Replay {
+    fn feed(&mut self, events: &mut [Named], record: Record) -> Result<()> {
+        self.looks.clear();
+        self.frame.set(INDEX, record.index);
+        for (number, column) in events[record.event].columns.get_mut().items().iter().enumerate() {
+            let (word, look) = fetch(&record, column)?;
+            self.frame.set(column_offset(number), word);
+            self.looks.push(look);
+        }
+        let after = (!record.is_csv()).then_some(record.after);
+        let known = events[record.event]
+            .variants
+            .iter()
+            .position(|variant| variant.after == after && variant.looks == self.looks);
+        let variant = match known {
+            Some(variant) => variant,
+            None => self.add_variant(events, record.event, after)?,
+        };
+        for &(_, step) in &events[record.event].variants[variant].steps {
+            self.local.run(step, &mut self.frame, &mut |ask, first, second| {
+                let answer = self.checker.answer(&self.local, &record, ask, first, second);
+                Some(answer.map_err(|error| self.checker.failure = Some(error)).unwrap_or(0))
+            });
+        }
+        self.checker.failure.take().map_or(Ok(()), Err)
+    }
+
+    fn add_variant(&mut self, events: &mut [Named], event: usize, after: Option<bool>) -> Result<usize> {
+        let (engine, named) = (&mut self.checker.engine, &mut events[event]);
+        let mut steps = Vec::new();
+        for (number, trigger) in &named.triggers {
+            if after.is_none_or(|after| after == matches!(trigger, Trigger::Return(_))) {
+                let bound = bind_record(&self.automata[*number].property, trigger, &named.columns, &self.looks)?;
+                steps.push((engine.add_event(*number, bound), Step::default()));
+            }
+        }
+        let variant = named.variants.len();
+        named.variants.push(Variant { looks: self.looks.clone(), after, steps });
+        for (event, step) in
+            events.iter_mut().flat_map(|named| &mut named.variants).flat_map(|variant| &mut variant.steps)
+        {
+            *step = engine.step(&self.local, *event)?;
+        }
+        Ok(variant)
+    }
+
+    fn finish(self, ending: trace::Ending, unknown: &[String]) -> Result<Report> {
+        let Checker { engine, mut ledger, given_up, .. } = self.checker;
+        for (number, monitor) in engine.monitors().iter().enumerate() {
+            ledger.add_events(number, monitor.events(&self.local));
+            if monitor.events(&self.local) == 0 && !given_up[number] {
+                ledger.qualify(number, Verdict::Inconclusive, nothing_happened(&monitor.automaton, unknown));
+            }
+            match ending.exit {
+                _ if given_up[number] => {}
+                None => {
+                    ledger.leave_pending(number, monitor, &self.local, "when the trace ended, and it records no exit")
+                }
+                Some(_) => {
+                    let pending = monitor.pending_violations(&self.local, ledger.room(number))?;
+                    ledger.count_unlisted(number, monitor.pending(&self.local) - pending.len() as u64);
+                    for (mut violation, _) in pending {
+                        violation.event_index = Some(ending.events);
+                        ledger.add_violation(number, violation);
+                    }
+                }
+            }
+        }
+        Ok(ledger.report().clone())
+    }
+}
+
+fn nothing_happened(automaton: &Automaton, unknown: &[String]) -> String {
+    let names = automaton.triggers().into_iter().map(name_in_trace);
+    let mut misspelt = names.filter_map(|name| Some((lang::nearest(&name, unknown).into_iter().next()?, name)));
+    let hint = misspelt.next().map(|(seen, named)| format!("; it has `{seen}`, where the property says `{named}`"));
+    format!("no event of the trace moved an instance{}", hint.unwrap_or_default())
+}
+
+impl Checker {
+    fn print(&mut self, local: &Local) {
+        _ = std::io::stderr().write_all(self.engine.drain(local).as_bytes());
+    }
+
+    fn answer(&mut self, local: &Local, record: &Record, ask: Ask, first: u64, second: u64) -> Result<u64> {
+        self.print(local);
+        let number = first as usize;
+        match ask {
+            Ask::Memory => self.engine.grow(local, first)?,
+            Ask::Judge if !self.given_up[number] => {
+                let monitor = &self.engine.monitors()[number];
+                let mut finding = monitor.finding(local, second)?;
+                if let Some(span) = finding.missing {
+                    let (source, line) = (&monitor.automaton.property.source, record.line);
+                    let reason = format!(
+                        "line {line} of the trace has no value for `{}` ({})",
+                        source.excerpt(span),
+                        source.location(span)
+                    );
+                    self.ledger.qualify(number, Verdict::Unchecked, reason);
+                    self.given_up[number] = true;
+                } else {
+                    finding.violation.event_index = Some(record.index);
+                    finding.violation.thread = record.thread.and_then(|thread| thread.try_into().ok());
+                    self.ledger.add_violation(number, finding.violation);
+                }
+            }
+            _ => {}
+        }
+        Ok(u64::from(ask == Ask::Drain))
+    }
+}
