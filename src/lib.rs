@@ -5,6 +5,7 @@ pub mod bind;
 pub mod cli;
 pub mod engine;
 pub mod gdb;
+pub mod go;
 pub mod lang;
 pub mod ledger;
 pub mod probe;

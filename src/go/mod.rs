@@ -1,0 +1,3 @@
+//! Go programs: the protocol that their source describes, and whether a run keeps to it.
+
+pub mod model;
