@@ -13,9 +13,7 @@ impl Module {
     /// The function, fragment or stub around `address`.
     pub fn extent(&self, address: u64) -> Option<Extent> {
         if self.linkage_tables().any(|table| table.contains(&address)) {
-            let stubs = self.stubs();
-            let next = stubs.partition_point(|stub| stub.range.end <= address);
-            return stubs.get(next).filter(|stub| stub.range.contains(&address)).cloned();
+            return self.stub_at(address).cloned();
         }
         let from_symbol = self.table().function_around(address).map(|symbol| self.symbol_extent(symbol));
         from_symbol.or_else(|| {
@@ -47,6 +45,11 @@ impl Module {
             }
         }
         kept.into_values().collect()
+    }
+
+    pub(super) fn stub_at(&self, address: u64) -> Option<&Extent> {
+        let stubs = self.stubs();
+        stubs.get(stubs.partition_point(|stub| stub.range.end <= address)).filter(|stub| stub.range.contains(&address))
     }
 
     fn symbol_extent(&self, symbol: &Symbol) -> Extent {

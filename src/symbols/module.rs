@@ -19,7 +19,7 @@ use super::separate::{DebugFile, Locator};
 use super::table::{self, Kind, Table};
 use super::term::RSP;
 use super::variables::{CONSTANTS, Refusal, VARIABLES};
-use super::{Definition, Extent, Object, Site, SourceFrame, Type, TypeId, UnitId, go};
+use super::{Definition, Extent, ExtentKind, Object, Site, SourceFrame, Type, TypeId, UnitId, go};
 
 /// Only the headers are read when a module is opened. Everything else is read when first asked for, and kept.
 pub struct Module {
@@ -205,6 +205,8 @@ impl Module {
     pub fn frame_is_empty(&self, address: u64) -> Option<bool> {
         match self.go_function(address) {
             Some(function) => Some(function.frame_size(address)? == 0),
+            // Linkers describe the frame of a PLT by an expression, or not at all.
+            None if self.stub_at(address).is_some_and(|stub| stub.kind == ExtentKind::Stub) => Some(true),
             None => Some(self.frame_rules(address)?.cfa.as_register_offset() == Some((RSP, 8))),
         }
     }
