@@ -1,0 +1,1 @@
+long triple(long n) { return 3 * n; }
