@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 
 use super::Agent;
 use super::host::Host;
+use super::modules::Modules;
 use super::resolve::function_sites;
 use super::space::{Space, SpaceId};
 use super::thread::Thread;
@@ -13,14 +14,20 @@ use crate::report;
 
 impl Agent {
     pub(super) fn attach(&mut self) -> Result<()> {
+        // What goes wrong here does so again below, where the cause can be told.
+        _ = self.study();
         let id = self.next_space;
         let worker = self.seize_threads(id)?;
         self.add_space(Space::new(Host::open(worker)?, self.root));
-        self.study(id).with_context(|| format!("cannot check process {}", self.root))?;
+
         // Probes must all go live at once: an instance that saw one event and missed the next could raise a false alarm.
         self.halt(id)?;
         let (Some(space), None) = (self.spaces.get_mut(&id), &self.ending) else { return Ok(()) };
-        space.equip(&self.automata, &self.options, !self.options.assume_fresh)?;
+        let root = self.root;
+        let equipped = space
+            .require_64_bits()
+            .and_then(|()| space.equip(&self.automata, &self.options, !self.options.assume_fresh));
+        equipped.with_context(|| format!("cannot check process {root}"))?;
         self.update_modules(id, true)?;
         self.proceed(id)?;
         report::note(format!("attached to process {}", self.root));
@@ -58,12 +65,12 @@ impl Agent {
     }
 
     /// Reads symbols and debug information while the program still runs, so that its pause is short.
-    fn study(&mut self, id: SpaceId) -> Result<()> {
-        let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
-        space.modules.refresh(&space.host, &mut self.library)?;
+    fn study(&mut self) -> Result<()> {
+        let mut modules = Modules::default();
+        modules.refresh(&Host::open(self.root)?, &mut self.library)?;
         for trigger in self.automata.iter().flat_map(|automaton| automaton.triggers()) {
             if let Trigger::Call(function) | Trigger::Return(function) = trigger {
-                function_sites(&mut self.library, &space.modules.loaded, function)?;
+                function_sites(&mut self.library, &modules.loaded, function)?;
             }
         }
         Ok(())

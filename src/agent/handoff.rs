@@ -52,29 +52,6 @@ impl Agent {
         self.threads.get(&incident.tid).is_some_and(|thread| thread.is_parked())
     }
 
-    fn release_for_leak_check(&mut self, incident: Incident) -> Result<()> {
-        let space = self.space(incident.space)?;
-        let backtrace = space.modules.backtrace(&space.host, &thread::registers(incident.tid)?, false);
-        // The check at exit comes after the program's own handlers and destructors, so this is its end.
-        if backtrace
-            .iter()
-            .any(|frame| frame.function.as_deref().is_some_and(|name| name.trim_start_matches("__GI_") == "exit"))
-        {
-            self.judge_exit(incident.tid)?;
-        } else {
-            self.qualify_all(
-                crate::report::Verdict::Inconclusive,
-                "the checks ended at a sanitizer's leak check, which cannot run under a tracer".into(),
-            );
-        }
-        if let Some(index) = self.incidents.iter().position(|pending| pending.space == incident.space) {
-            // The violations come first. If the program goes on after them, it is let go then.
-            self.incidents.insert(index + 1, incident);
-            return Ok(());
-        }
-        self.release(incident.space)
-    }
-
     fn debug(&mut self, incident: Incident, endpoint: &gdb::Endpoint) -> Result<()> {
         let (pid, space) = (self.thread(incident.tid)?.process, incident.space);
         let mut session = self.session.take().map_or_else(|| Session::open(endpoint, &self.front), Ok)?;

@@ -2,17 +2,28 @@
 
 use anyhow::{Context, Result};
 
-use super::modules::Modules;
 use super::resolve::events_on;
-use super::space::SpaceId;
+use super::space::{Space, SpaceId};
 use super::{Agent, Cause, OnViolation};
 use crate::engine::FORGET;
+use crate::lang::ast::Trigger;
 use crate::process::{self, Pid, signal_name};
 use crate::report::{self, Move, Verdict, Violation};
 
-fn name_callers(modules: &Modules, history: &mut [Move]) {
-    for caller in history.iter_mut().filter_map(|event| event.caller.as_mut()) {
-        *caller = modules.frames_at(caller.address, true).swap_remove(0);
+fn name_callers(space: &Space, history: &mut [Move]) {
+    for event in history {
+        let Some(caller) = &mut event.caller else { continue };
+        let mut frames = space.modules.frames_at(caller.address, true);
+        // The origin of an inlined call lies in the copy itself, and its caller is the next frame out.
+        let mut sites = space.checks.iter().flat_map(|checks| checks.sites.all());
+        let copy = sites.find(|(_, trigger, site)| {
+            site.address + 1 == caller.address
+                && matches!(trigger, Trigger::Call(_))
+                && trigger.to_string() == event.event
+        });
+        let depth =
+            copy.and_then(|(.., site)| frames.iter().position(|frame| frame.function.as_ref() == Some(&site.function)));
+        *caller = frames.swap_remove(depth.map_or(0, |depth| depth + 1).min(frames.len() - 1));
     }
 }
 
@@ -94,7 +105,7 @@ impl Agent {
             registers.map(|registers| space.modules.backtrace(&space.host, &registers, is_past)).unwrap_or_default();
         let mut guilty = std::mem::take(&mut thread.guilty);
         for (_, violation) in &mut guilty {
-            name_callers(&space.modules, &mut violation.history);
+            name_callers(space, &mut violation.history);
             (violation.process, violation.thread) = (Some(thread.process.as_raw()), Some(tid.as_raw()));
             violation.backtrace.clone_from(&backtrace);
         }
@@ -148,6 +159,7 @@ impl Agent {
     pub(super) fn show_crash(&mut self, tid: Pid, signal: i32) -> Result<()> {
         let (_, space) = self.thread_and_space(tid)?;
         space.print();
+        let space = &*space;
         let registers = process::thread::registers(tid)?;
         let monitors = space
             .checks
@@ -155,7 +167,7 @@ impl Agent {
             .flat_map(|checks| checks.engine.monitors().iter().map(move |monitor| (checks, monitor)));
         let latest = monitors.filter_map(|(checks, monitor)| {
             let mut history = monitor.latest(&checks.venue, registers.rsp)?.history;
-            name_callers(&space.modules, &mut history);
+            name_callers(space, &mut history);
             Some((monitor.automaton.property.name.clone(), history))
         });
         let backtrace = space.modules.backtrace(&space.host, &registers, false);

@@ -76,8 +76,8 @@ pub struct Outcome {
     pub report: Report,
     /// The program's exit status as a shell gives it, or 0 after a detach.
     pub status: i32,
-    /// Why the checks ended early, if they did.
-    pub failure: Option<anyhow::Error>,
+    /// The checks ended early, for a reason that has been shown.
+    pub has_failed: bool,
 }
 
 /// Something for which every thread of a process is brought to a halt.
@@ -200,8 +200,16 @@ pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result
         Some(Ending::Detach) | None => agent.release_all(),
     };
     let failure = failure.or(cleaned.err());
+    if let Some(failure) = &failure {
+        report::show_error(failure);
+        agent.await_unchecked_program()?;
+    }
     agent.close_ledger(failure.is_some());
-    Ok(Outcome { report: agent.ledger.report().clone(), status: agent.root_status.unwrap_or(0), failure })
+    Ok(Outcome {
+        report: agent.ledger.report().clone(),
+        status: agent.root_status.unwrap_or(0),
+        has_failed: failure.is_some(),
+    })
 }
 
 impl Agent {
@@ -223,6 +231,20 @@ impl Agent {
                 Some(incident) => ignoring_death(self.handle_incident(incident))?,
                 None => _ = self.pump(None)?,
             }
+        }
+        Ok(())
+    }
+
+    /// A launched program that we had to let go still has the terminal, so the shell must go on waiting.
+    fn await_unchecked_program(&mut self) -> Result<()> {
+        self.ending = None;
+        while self.is_launched()
+            && self.root_status.is_none()
+            && self.ending.is_none()
+            && !self.front.is_dead_or_got(&[])
+        {
+            self.say_once("detached; the program runs on unchecked".into());
+            self.pump(None)?;
         }
         Ok(())
     }

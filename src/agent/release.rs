@@ -5,9 +5,10 @@ use anyhow::Result;
 use super::host::Venue;
 use super::space::SpaceId;
 use super::thread::Motion;
-use super::{Agent, ignoring_death};
+use super::{Agent, Incident, ignoring_death};
 use crate::engine::SHARED_SIZE;
 use crate::process::{Pid, Status, thread};
+use crate::report::Verdict;
 
 impl Agent {
     pub(super) fn release(&mut self, id: SpaceId) -> Result<()> {
@@ -66,6 +67,26 @@ impl Agent {
         }
         thread::detach(tid, signal)?;
         self.threads.remove(&tid);
+        Ok(())
+    }
+
+    /// LeakSanitizer is about to trace the halted process itself.
+    pub(super) fn release_for_leak_check(&mut self, incident: Incident) -> Result<()> {
+        let space = self.space(incident.space)?;
+        let backtrace = space.modules.backtrace(&space.host, &thread::registers(incident.tid)?, false);
+        // The check at exit comes after the program's own handlers and destructors, so this is its end.
+        let mut functions = backtrace.iter().filter_map(|frame| frame.function.as_deref());
+        if functions.any(|name| matches!(name.trim_start_matches("__GI_"), "exit" | "__cxa_finalize")) {
+            self.judge_exit(incident.tid)?;
+        } else {
+            let why = "the checks ended at a sanitizer's leak check, which cannot run under a tracer";
+            self.qualify_all(Verdict::Inconclusive, why.into());
+        }
+        match self.incidents.iter().position(|pending| pending.space == incident.space) {
+            // The violations come first. If the program goes on after them, it is let go then.
+            Some(index) => self.incidents.insert(index + 1, incident),
+            None => self.release(incident.space)?,
+        }
         Ok(())
     }
 

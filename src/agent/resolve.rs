@@ -24,6 +24,7 @@ pub struct Placement {
     pub convention: Convention,
     pub prologue_end: Option<u64>,
 
+    pub function: String,
     pub duty: Duty,
 }
 
@@ -221,6 +222,7 @@ impl Search<'_> {
             loops_from: site.loops_from.iter().map(|range| loaded.range(range.clone())).collect(),
             convention: site.convention,
             prologue_end: site.prologue_end.map(|end| loaded.at(end)),
+            function: site.function.clone(),
 
             duty,
         })

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::host::{Host, Venue, is_unconfined};
 use super::modules::Modules;
@@ -85,6 +85,14 @@ impl Space {
 
     pub fn checks(&mut self) -> Result<&mut Checks> {
         self.checks.as_mut().ok_or(Errno::ESRCH).context("the process is not being checked")
+    }
+
+    pub fn require_64_bits(&self) -> Result<()> {
+        /// The code segment of 64-bit programs.
+        const LONG_MODE: u64 = 0x33;
+        let is_64_bit = crate::process::thread::registers(self.host.worker.get())?.cs == LONG_MODE;
+        ensure!(is_64_bit, "it is a 32-bit program, and only x86-64 programs can be checked");
+        Ok(())
     }
 
     /// Puts the engine in. No probe leads to it yet.

@@ -11,9 +11,6 @@ use crate::gdb::Stop;
 use crate::process::{self, Pid, Status, proc, thread};
 use crate::report::Verdict;
 
-/// The code segment of 64-bit programs.
-const LONG_MODE: u64 = 0x33;
-
 impl Agent {
     pub(super) fn on_status(&mut self, tid: Pid, status: Status) -> Result<()> {
         match status {
@@ -216,11 +213,9 @@ impl Agent {
     /// Readies a program that is stopped before its first instruction.
     fn start_checks(&mut self, tid: Pid) -> Result<()> {
         let id = self.add_space(Space::new(Host::open(tid)?, tid));
-        ensure!(
-            thread::registers(tid)?.cs == LONG_MODE,
-            "it is a 32-bit program, and only x86-64 programs can be checked"
-        );
+
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
+        space.require_64_bits()?;
         space.modules.refresh(&space.host, &mut self.library)?;
         space.equip(&self.automata, &self.options, false)?;
         let is_loaded_later = own_probes(&space.modules).iter().any(|(notice, ..)| *notice == Notice::Loader);

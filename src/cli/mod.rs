@@ -156,9 +156,8 @@ fn check(run: Run) -> Result<i32> {
 
 fn supervise(properties: Vec<Property>, options: Options, front: &Front, file: Option<&File>) -> Result<i32> {
     let outcome = agent::run(properties, options, front)?;
-    match &outcome.failure {
-        Some(failure) => report::show_error(failure),
-        None => report::show_summary(&outcome.report),
+    if !outcome.has_failed {
+        report::show_summary(&outcome.report);
     }
     let written = write_report(&outcome.report, file).map_err(|error| report::show_error(&error));
     Ok(if outcome.report.has(Verdict::Violated) {
