@@ -1,6 +1,7 @@
 //! Checks automaton properties inside running programs. `docs/architecture.md` explains how the modules fit together.
 
 pub mod agent;
+pub mod automata;
 pub mod bind;
 pub mod cli;
 pub mod engine;

@@ -1,0 +1,47 @@
+//! The subset construction.
+
+use std::rc::Rc;
+
+use super::{Action, Edge, Label, Lts, State, TooLarge, explore};
+
+/// Bounds time and memory where subsets are few but huge: this many members, on average, for each state allowed.
+const MEMBERS_PER_STATE: usize = 1024;
+
+impl<L: Label> Lts<L> {
+    /// An automaton with the same traces and the same accepted traces, and with neither choice nor internal action.
+    pub fn determinise(&self, limit: usize) -> Result<Self, TooLarge> {
+        let mut is_member = vec![false; self.state_count()];
+        let initial = self.closure([Self::INITIAL], &mut is_member);
+        let budget = limit.saturating_mul(MEMBERS_PER_STATE);
+        let mut members = 0;
+        let explored = explore(initial, limit, |subset, next| {
+            if members > budget {
+                return false;
+            }
+            let mut edges: Vec<Edge> = subset.iter().flat_map(|&state| self.edges(state)).copied().collect();
+            edges.retain(|edge| edge.action != Action::INTERNAL);
+            edges.sort_unstable();
+            for alike in edges.chunk_by(|first, second| first.action == second.action) {
+                let target = self.closure(alike.iter().map(|edge| edge.to), &mut is_member);
+                members += target.len();
+                next.push(self.label(alike[0].action), target);
+            }
+            subset.iter().any(|&state| self.is_final(state))
+        })?;
+        if members > budget { Err(TooLarge { limit }) } else { Ok(explored.lts) }
+    }
+
+    /// The sorted states that internal actions reach from `seeds`. `is_member` is all false, before and after.
+    fn closure(&self, seeds: impl IntoIterator<Item = State>, is_member: &mut [bool]) -> Rc<[State]> {
+        let mut is_new = |state: &State| !std::mem::replace(&mut is_member[*state as usize], true);
+        let mut members: Vec<State> = seeds.into_iter().filter(&mut is_new).collect();
+        let mut visited = 0;
+        while let Some(&state) = members.get(visited) {
+            members.extend(self.targets(state, Action::INTERNAL).filter(&mut is_new));
+            visited += 1;
+        }
+        members.iter().for_each(|&state| is_member[state as usize] = false);
+        members.sort_unstable();
+        members.into()
+    }
+}

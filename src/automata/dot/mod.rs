@@ -1,0 +1,149 @@
+//! Automata in Graphviz's DOT language.
+//!
+//! The start is the node that an unlabelled edge points to, else the first node. Final states are `doublecircle`s; if
+//! there are none, all states are final. Each line of an edge's label is an edge of its own.
+
+mod syntax;
+
+use std::fmt::{Display, Write};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+
+use self::syntax::{Graph, Text};
+use super::{Builder, Label, Lts, State};
+use crate::lang::Diagnostic;
+use crate::lang::ast::{Source, Span};
+use crate::report::printable;
+
+/// How the internal action is written.
+pub const INTERNAL: &str = "tau";
+const MAX_FILE_BYTES: u64 = 32 << 20;
+
+/// A DOT file whose labels have not been interpreted yet.
+pub struct Document {
+    source: Arc<Source>,
+    graph: Graph,
+}
+
+impl Document {
+    pub fn load(path: &Path) -> Result<Self> {
+        let name = path.display();
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read {name}"))?;
+        ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is larger than 32 MiB, the limit for a DOT file");
+        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        let text = text.with_context(|| format!("{name} is not UTF-8 text; save it as UTF-8"))?;
+        Ok(Self::parse(&name.to_string(), &text)?)
+    }
+
+    pub fn parse(file_name: &str, text: &str) -> Result<Self, Diagnostic> {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let source = Arc::new(Source { name: file_name.to_owned(), text });
+        Ok(Self { graph: syntax::parse(&source)?, source })
+    }
+
+    /// Interprets an attribute of the graph itself, if it is there.
+    pub fn attribute<T>(
+        &self,
+        name: &str,
+        interpret: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Diagnostic> {
+        let interpreted = |text: &Text| interpret(&text.value).map_err(|message| self.error(text.span, message));
+        self.graph.attributes.get(name).map(interpreted).transpose()
+    }
+
+    /// `interpret` turns a label's text into a label, the internal action, or the reason why it is neither.
+    pub fn to_lts<L: Label>(
+        &self,
+        mut interpret: impl FnMut(&str) -> Result<Option<L>, String>,
+    ) -> Result<Lts<L>, Diagnostic> {
+        let start = self.start()?;
+        let mut builder = Builder::default();
+        let marks_finals = self.graph.nodes.values().any(|&is_double| is_double);
+        for &is_double in self.graph.nodes.values() {
+            let state = builder.add_state();
+            if is_double || !marks_finals {
+                builder.set_final(state);
+            }
+        }
+        for edge in &self.graph.edges {
+            for line in edge.label.lines() {
+                let label = interpret(line).map_err(|message| self.error(edge.label.span, message))?;
+                builder.add_edge(edge.from, label, edge.to);
+            }
+        }
+        Ok(builder.build(start))
+    }
+
+    /// A warning about the first labelled edge that no path from the start takes.
+    pub fn unreachable_edge(&self) -> Option<Diagnostic> {
+        let mut targets = vec![Vec::new(); self.graph.nodes.len()];
+        self.graph.edges.iter().for_each(|edge| targets[edge.from as usize].push(edge.to));
+        let start = self.start().ok()?;
+        let mut pending = vec![start];
+        while let Some(node) = pending.pop() {
+            pending.append(&mut targets[node as usize]);
+        }
+        let edge =
+            self.graph.edges.iter().find(|edge| edge.is_labelled() && !targets[edge.from as usize].is_empty())?;
+        let (name, _) = self.graph.nodes.get_index(start as usize)?;
+        let message = format!("this edge cannot be reached from the start, `{name}`, and is ignored");
+        Some(self.error(edge.span, message).warning())
+    }
+
+    fn start(&self) -> Result<State, Diagnostic> {
+        let mut is_state = vec![false; self.graph.nodes.len()];
+        for edge in &self.graph.edges {
+            is_state[edge.to as usize] = true;
+            is_state[edge.from as usize] |= edge.is_labelled();
+        }
+        let mut start = None;
+        for edge in self.graph.edges.iter().filter(|edge| !edge.is_labelled()) {
+            if is_state[edge.from as usize] || *start.get_or_insert(edge.to) != edge.to {
+                return Err(self.error(edge.span, "this edge has no label").help(
+                    "add [label=\"...\"]; only the one edge that marks the start, from a node of its own, has none",
+                ));
+            }
+        }
+        if self.graph.nodes.is_empty() {
+            return Err(self.error(self.graph.span, "the graph has no nodes"));
+        }
+        Ok(start.unwrap_or(0))
+    }
+
+    fn error(&self, span: Span, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(&self.source, span, message)
+    }
+}
+
+/// `attributes` are the graph's own.
+pub fn write<L: Display>(lts: &Lts<L>, name: &str, attributes: &[(&str, &str)]) -> String {
+    let mut text = format!("digraph {} {{\n", quote(name));
+    for (key, value) in attributes {
+        _ = writeln!(text, "  {key}={};", quote(value));
+    }
+    text += "  node [shape=circle];\n  start [shape=point];\n  start -> q0;\n";
+    for state in lts.states().filter(|&state| lts.is_final(state)) {
+        _ = writeln!(text, "  q{state} [shape=doublecircle];");
+    }
+    for state in lts.states() {
+        for (label, to) in lts.moves(state) {
+            _ = writeln!(text, "  q{state} -> q{to} [label={}];", quote(&shown(label)));
+        }
+    }
+    text + "}\n"
+}
+
+pub(super) fn shown<L: Display>(label: Option<&L>) -> String {
+    label.map_or_else(|| INTERNAL.to_owned(), L::to_string)
+}
+
+fn quote(text: &str) -> String {
+    format!("\"{}\"", printable(text).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;"))
+}

@@ -1,0 +1,163 @@
+//! The representation: each state's edges lie together in one array, sorted by action.
+
+use std::hash::Hash;
+use std::ops::Range;
+
+use super::{Interner, explore};
+
+pub type State = u32;
+
+pub trait Label: Clone + Eq + Hash {}
+
+impl<T: Clone + Eq + Hash> Label for T {}
+
+/// The number of a label within one automaton, or the internal action.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Action(pub(super) u32);
+
+impl Action {
+    pub const INTERNAL: Self = Self(u32::MAX);
+
+    /// The label's position in [`Lts::labels`].
+    pub fn index(self) -> Option<usize> {
+        (self != Self::INTERNAL).then_some(self.0 as usize)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Edge {
+    pub action: Action,
+    pub to: State,
+}
+
+/// An automaton. It starts in state 0, every state can be reached, and every label is on some edge. Where a label is
+/// optional, `None` is the internal action.
+#[derive(Clone, Debug)]
+pub struct Lts<L> {
+    pub(super) labels: Interner<L>,
+    /// Where each state's edges start, and then where the last state's end.
+    pub(super) starts: Vec<usize>,
+    pub(super) edges: Vec<Edge>,
+    pub(super) finals: Vec<bool>,
+}
+
+impl<L> Lts<L> {
+    pub const INITIAL: State = 0;
+
+    pub fn state_count(&self) -> usize {
+        self.finals.len()
+    }
+
+    pub fn edge_count(&self) -> usize {
+        self.edges.len()
+    }
+
+    pub fn states(&self) -> Range<State> {
+        0..self.finals.len() as State
+    }
+
+    pub fn is_final(&self, state: State) -> bool {
+        self.finals[state as usize]
+    }
+
+    pub fn labels(&self) -> impl ExactSizeIterator<Item = &L> {
+        self.labels.iter()
+    }
+
+    pub fn label(&self, action: Action) -> Option<&L> {
+        action.index().map(|index| &self.labels[index])
+    }
+
+    pub fn edges(&self, state: State) -> &[Edge] {
+        &self.edges[self.starts[state as usize]..self.starts[state as usize + 1]]
+    }
+
+    /// The label and target of each edge that leaves `state`.
+    pub fn moves(&self, state: State) -> impl Iterator<Item = (Option<&L>, State)> {
+        self.edges(state).iter().map(|edge| (self.label(edge.action), edge.to))
+    }
+
+    pub fn targets(&self, state: State, action: Action) -> impl Iterator<Item = State> {
+        let edges = self.edges(state);
+        let from_action = &edges[edges.partition_point(|edge| edge.action < action)..];
+        from_action.iter().take_while(move |edge| edge.action == action).map(|edge| edge.to)
+    }
+
+    pub fn is_deterministic(&self) -> bool {
+        let repeats = |state| self.edges(state).windows(2).any(|pair| pair[0].action == pair[1].action);
+        self.edges.iter().all(|edge| edge.action != Action::INTERNAL) && !self.states().any(repeats)
+    }
+}
+
+impl<L: Label> Lts<L> {
+    /// Where `label` leads from `state`, in a deterministic automaton.
+    pub fn step(&self, state: State, label: &L) -> Option<State> {
+        self.targets(state, Action(self.labels.get_index_of(label)? as u32)).next()
+    }
+
+    /// Replaces each label by any number of alternatives. `None` among them hides it, and none at all cuts its edges.
+    pub fn substitute<M: Label, I: IntoIterator<Item = Option<M>>>(&self, mut replace: impl FnMut(&L) -> I) -> Lts<M> {
+        let replaced: Vec<Vec<Option<M>>> = self.labels().map(|label| replace(label).into_iter().collect()).collect();
+        Lts::reachable(Self::INITIAL, |state, next| {
+            for edge in self.edges(state) {
+                for label in edge.action.index().map_or(&[None][..], |index| &replaced[index]) {
+                    next.push(label.as_ref(), edge.to);
+                }
+            }
+            self.is_final(state)
+        })
+    }
+
+    /// Renames each label, or hides it where `rename` gives `None`.
+    pub fn relabel<M: Label>(&self, mut rename: impl FnMut(&L) -> Option<M>) -> Lts<M> {
+        self.substitute(|label| [rename(label)])
+    }
+
+    /// An exploration of states that are already numbered, and so cannot be too many.
+    pub(super) fn reachable(
+        initial: State,
+        mut expand: impl FnMut(State, &mut super::Successors<State, L>) -> bool,
+    ) -> Self {
+        explore(initial, usize::MAX, |&state, next| expand(state, next)).expect("there is no limit to pass").lts
+    }
+}
+
+/// Collects states and edges in any order.
+pub struct Builder<L> {
+    moves: Vec<Vec<(Option<L>, State)>>,
+    finals: Vec<bool>,
+}
+
+impl<L> Default for Builder<L> {
+    fn default() -> Self {
+        Self { moves: Vec::new(), finals: Vec::new() }
+    }
+}
+
+impl<L: Label> Builder<L> {
+    pub fn add_state(&mut self) -> State {
+        self.moves.push(Vec::new());
+        self.finals.push(false);
+        self.finals.len() as State - 1
+    }
+
+    pub fn state_count(&self) -> usize {
+        self.finals.len()
+    }
+
+    pub fn add_edge(&mut self, from: State, label: Option<L>, to: State) {
+        self.moves[from as usize].push((label, to));
+    }
+
+    pub fn set_final(&mut self, state: State) {
+        self.finals[state as usize] = true;
+    }
+
+    /// What can be reached from `initial`, numbered afresh.
+    pub fn build(&self, initial: State) -> Lts<L> {
+        Lts::reachable(initial, |state, next| {
+            self.moves[state as usize].iter().for_each(|(label, to)| next.push(label.as_ref(), *to));
+            self.finals[state as usize]
+        })
+    }
+}

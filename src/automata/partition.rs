@@ -1,0 +1,86 @@
+//! A partition of `0..n` that can be refined in time proportional to the elements that were marked.
+
+pub struct Partition {
+    /// Each block's elements lie together, the marked ones first.
+    elements: Vec<usize>,
+    positions: Vec<usize>,
+    owners: Vec<usize>,
+    blocks: Vec<Block>,
+    touched: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct Block {
+    start: usize,
+    unmarked: usize,
+    end: usize,
+}
+
+impl Block {
+    fn new(start: usize, end: usize) -> Self {
+        Self { start, unmarked: start, end }
+    }
+}
+
+impl Partition {
+    /// One block for each distinct key.
+    pub fn by_key<K: Ord>(size: usize, key: impl Fn(usize) -> K) -> Self {
+        let mut elements: Vec<usize> = (0..size).collect();
+        elements.sort_by_key(|&element| key(element));
+        let (mut positions, mut owners, mut blocks) = (vec![0; size], vec![0; size], Vec::new());
+        let mut start = 0;
+        for alike in elements.chunk_by(|&first, &second| key(first) == key(second)) {
+            for (offset, &element) in alike.iter().enumerate() {
+                (positions[element], owners[element]) = (start + offset, blocks.len());
+            }
+            blocks.push(Block::new(start, start + alike.len()));
+            start += alike.len();
+        }
+        Self { elements, positions, owners, blocks, touched: Vec::new() }
+    }
+
+    pub fn block_count(&self) -> usize {
+        self.blocks.len()
+    }
+
+    pub fn block_of(&self, element: usize) -> usize {
+        self.owners[element]
+    }
+
+    pub fn members(&self, block: usize) -> &[usize] {
+        &self.elements[self.blocks[block].start..self.blocks[block].end]
+    }
+
+    /// Parts `marked` from the rest of their blocks. Of a block's two halves, the smaller gets the new number.
+    pub fn split(&mut self, marked: impl IntoIterator<Item = usize>) {
+        marked.into_iter().for_each(|element| self.mark(element));
+        while let Some(number) = self.touched.pop() {
+            let Block { start, unmarked, end } = self.blocks[number];
+            let (mut small, mut large) = (Block::new(start, unmarked), Block::new(unmarked, end));
+            if unmarked - start > end - unmarked {
+                (small, large) = (large, small);
+            }
+            self.blocks[number] = large;
+            if small.start < small.end {
+                for &element in &self.elements[small.start..small.end] {
+                    self.owners[element] = self.blocks.len();
+                }
+                self.blocks.push(small);
+            }
+        }
+    }
+
+    fn mark(&mut self, element: usize) {
+        let (number, position) = (self.owners[element], self.positions[element]);
+        let block = &mut self.blocks[number];
+        if position < block.unmarked {
+            return;
+        }
+        if block.unmarked == block.start {
+            self.touched.push(number);
+        }
+        self.positions.swap(element, self.elements[block.unmarked]);
+        self.elements.swap(position, block.unmarked);
+        block.unmarked += 1;
+    }
+}
