@@ -308,6 +308,10 @@ impl Agent {
 
     /// Ends the run because it cannot be trusted from here on.
     fn fail(&mut self, error: anyhow::Error) {
+        if !self.has_started {
+            // The thread that is stopped in the loader is about to be resumed.
+            _ = process::thread::kill(self.root, libc::SIGKILL);
+        }
         self.spaces.values().for_each(Space::switch_off);
         self.end(Ending::Failure(error));
     }

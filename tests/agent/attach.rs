@@ -1,0 +1,191 @@
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, killpg};
+use propmon::process::{Pid, maps, proc};
+
+use crate::support::{COUNTING, ENGINES, Running, STATELESS, Workshop, lacks_root, until};
+
+fn ready(workshop: &Workshop, words: &[&str]) -> Running {
+    workshop.write("rule.prop", STATELESS).write("count.prop", COUNTING);
+    let target = workshop.start(words);
+    target.await_output("ready");
+    target
+}
+
+fn order(target: &mut Running, line: &str) {
+    target.send(line);
+    target.await_output("done");
+}
+
+/// The executable mappings of a process, with their bytes.
+fn code_of(pid: Pid) -> Vec<(u64, Vec<u8>)> {
+    let memory = File::open(proc::path(pid, "mem")).unwrap();
+    let code = maps(pid).unwrap().into_iter().filter(|mapping| mapping.executable && mapping.readable);
+    code.map(|mapping| {
+        let mut bytes = vec![0; (mapping.end - mapping.start) as usize];
+        memory.read_exact_at(&mut bytes, mapping.start).unwrap();
+        (mapping.start, bytes)
+    })
+    .collect()
+}
+
+fn is_untraced(pid: Pid) -> bool {
+    proc::threads(pid)
+        .unwrap()
+        .into_iter()
+        .filter_map(|tid| proc::status(tid).ok())
+        .all(|status| status.tracer.is_none())
+}
+
+#[test]
+fn attaches_that_end_at_random_moments_leave_a_busy_process_as_it_was() {
+    let workshop = Workshop::new();
+    let mut target = ready(workshop.build("busy"), &["./busy"]);
+    let original = code_of(target.pid());
+    let started = Instant::now();
+    let first = workshop.attach(&target, "--prop rule.prop");
+    let attach_time = started.elapsed();
+    first.signal(Signal::SIGINT);
+    first.finish().expect(0, &[]);
+
+    let mut seed = 1u64;
+    for round in 0..200 {
+        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        let monitor =
+            workshop.start_monitor(&format!("--engine {} --prop rule.prop --pid {}", ENGINES[round % 2], target.pid()));
+        // This waits for nothing: it chooses the moment, before, during or after the attach.
+        std::thread::sleep(attach_time.min(Duration::from_millis(300)).mul_f64((seed >> 40) as f64 / (1 << 23) as f64));
+        match round % 3 {
+            0 => monitor.signal(Signal::SIGINT),
+            1 => monitor.signal(Signal::SIGKILL),
+            _ => killpg(monitor.pid(), Signal::SIGKILL).unwrap(),
+        }
+        let ended = monitor.finish();
+        assert!(!ended.errors.contains("error") && !ended.errors.contains("violated"), "round {round}: {ended:?}");
+        until("the detach", || is_untraced(target.pid()));
+        assert!(code_of(target.pid()) == original, "round {round} changed the code");
+        target.send("");
+        target.await_output("ready");
+    }
+    target.finish().expect(0, &[]);
+}
+
+#[test]
+fn a_duration_ends_the_attach_and_no_event_is_inconclusive() {
+    let workshop = Workshop::new();
+    let mut target = ready(workshop.build("obedient"), &["./obedient"]);
+    workshop
+        .monitor(&format!("--prop rule.prop --duration 0.05 --pid {}", target.pid()))
+        .expect(0, &["attached", "inconclusive"]);
+    assert!(is_untraced(target.pid()));
+    order(&mut target, "tally -1");
+}
+
+#[test]
+fn a_violation_detaches_from_an_attached_process() {
+    let workshop = Workshop::new();
+    let mut target = ready(workshop.build("obedient"), &["./obedient"]);
+    let original = code_of(target.pid());
+    for engine in ENGINES {
+        let monitor = workshop.attach(&target, &format!("--engine {engine} --prop rule.prop"));
+        order(&mut target, "tally -1");
+        monitor.finish().expect(66, &["n >= 0", "main at "]);
+        assert!(code_of(target.pid()) == original);
+    }
+}
+
+#[test]
+fn an_unseen_past_excuses_a_violation_unless_objects_are_assumed_fresh() {
+    let workshop = Workshop::new();
+    let mut target = ready(workshop.build("obedient"), &["./obedient"]);
+    let monitor = workshop.attach(&target, "--prop count.prop");
+    order(&mut target, "tally 5\n");
+    monitor.finish().expect(0, &["unseen past", "count: inconclusive"]);
+
+    let mut target = ready(&workshop, &["./obedient"]);
+    let monitor = workshop.attach(&target, "--prop count.prop --assume-fresh");
+    order(&mut target, "tally 5");
+    monitor.finish().expect(66, &["count: violated"]);
+}
+
+fn check_to_the_end(workshop: &Workshop, mut target: Running) {
+    let monitor = workshop.attach(&target, "--prop rule.prop");
+    target.send("count 10\nexit 4");
+    monitor.finish().expect(4, &["rule: satisfied (20 events)"]);
+}
+
+#[test]
+fn a_deleted_binary_needs_no_privileges() {
+    let workshop = Workshop::unprivileged();
+    let target = ready(workshop.build("obedient"), &["./obedient"]);
+    fs::remove_file(workshop.path("obedient")).unwrap();
+    check_to_the_end(&workshop, target);
+}
+
+#[test]
+fn a_binary_is_found_in_another_mount_namespace() {
+    if lacks_root("a_binary_is_found_in_another_mount_namespace") {
+        return;
+    }
+    let workshop = Workshop::new();
+    workshop.build("obedient").shell("mkdir hidden; cp /bin/true hidden/obedient");
+    let script = "mount -t tmpfs none hidden; cp obedient hidden; exec hidden/obedient";
+    check_to_the_end(&workshop, ready(&workshop, &["unshare", "--mount", "sh", "-ec", script]));
+}
+
+#[test]
+fn a_stopped_process_stays_stopped() {
+    let workshop = Workshop::new();
+    let mut target = ready(workshop.build("obedient"), &["./obedient"]);
+    let is_stopped = |pid| proc::status(pid).unwrap().state == 'T';
+    target.signal(Signal::SIGSTOP);
+    until("the stop", || is_stopped(target.pid()));
+    target.send("count 1");
+    let monitor = workshop.attach(&target, "--prop rule.prop");
+    monitor.signal(Signal::SIGINT);
+    monitor.finish().expect(0, &["(0 events)"]);
+    until("the stop after the detach", || is_stopped(target.pid()));
+    target.signal(Signal::SIGCONT);
+    target.await_output("done");
+}
+
+#[test]
+fn a_seccomp_filter_is_never_tripped_without_privileges() {
+    let workshop = Workshop::unprivileged();
+    let rules = "
+        property names { state s { transition { event create(name: str) { return name == \"an object\" } success s } } }
+        property loops { state s { transition { event drain(left) success s } } }
+        property stores { state s { transition { event write level(old, new) success s } } }";
+    let mut target = ready(workshop.build("obedient").write("more.prop", rules), &["./obedient"]);
+    order(&mut target, "harden");
+    let original = code_of(target.pid());
+    let monitor = workshop.attach(&target, "-v --prop rule.prop --prop more.prop");
+    ["count 10", "threads 50", "create 3", "drain 5"].into_iter().for_each(|line| order(&mut target, line));
+    target.send("fork");
+    assert_eq!(target.await_output("child"), "child 0");
+    target.send("tally -1");
+    let counts = [
+        "rule: violated (321 events)",
+        "names: inconclusive (3 events)",
+        "loops: inconclusive (1 event)",
+        "stores: inconclusive (6 events)",
+    ];
+    monitor.finish().expect(66, &counts).expect(66, &["forked under a seccomp filter", "main at "]);
+    assert!(code_of(target.pid()) == original);
+    target.finish().expect(0, &[]);
+}
+
+#[test]
+fn a_refused_attach_names_the_cause() {
+    let workshop = Workshop::new();
+    let target = ready(workshop.build("obedient"), &["./obedient"]);
+    let arguments = format!("--prop heap --pid {}", target.pid());
+    if !lacks_root("the refusal of another user's process") {
+        Workshop::unprivileged().monitor(&arguments).expect(125, &["user"]);
+    }
+    let _first = workshop.attach(&target, "--prop rule.prop");
+    workshop.monitor(&arguments).expect(125, &["one tracer"]);
+    workshop.monitor(&format!("--prop heap --pid {}", i32::MAX)).expect(125, &["no such process"]);
+}

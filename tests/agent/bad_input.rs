@@ -1,0 +1,104 @@
+use crate::support::{COUNTING, Workshop};
+
+fn rule(event: &str, guard: &str) -> String {
+    format!("state s {{\n  transition {{ {event} {{ return {guard} }} success s }}\n}}\n")
+}
+
+#[test]
+fn a_program_that_cannot_run_has_the_status_that_env_gives() {
+    let workshop = Workshop::new();
+    workshop.write("data", "not a program");
+    workshop.monitor("--prop heap -- ./absent").expect(127, &["./absent", "No such file"]);
+    workshop.monitor("--prop heap -- ./data").expect(126, &["./data", "Permission denied"]);
+}
+
+#[test]
+fn a_32_bit_program_is_refused() {
+    let workshop = Workshop::new();
+    workshop.write("small.s", ".globl _start\n_start: mov $1, %eax; mov $7, %ebx; int $0x80\n");
+    workshop.shell("as --32 small.s -o small.o; ld -m elf_i386 small.o -o small");
+    let ended = workshop.monitor("--prop heap -- ./small");
+    // A kernel that cannot run it says so first.
+    if ended.status != 126 {
+        ended.expect(125, &["32-bit"]);
+    }
+}
+
+#[test]
+fn without_a_property_the_stock_ones_are_listed() {
+    let workshop = Workshop::new();
+    workshop.monitor("-- true").expect(125, &["--prop", "heap", "glib-iter"]);
+    let stock =
+        |words: &[&str]| workshop.start(&[&[workshop.monitor_path().as_str(), "stock"], words].concat()).finish();
+    assert_eq!(stock(&[]).expect(0, &[]).output.lines().count(), 6);
+    assert!(stock(&["heap"]).expect(0, &[]).output.contains("slice on block"));
+    stock(&["heep"]).expect(2, &["no stock property `heep`"]);
+}
+
+#[test]
+fn a_mistake_in_a_property_is_shown_before_the_program_runs() {
+    let workshop = Workshop::new();
+    let program = "#include <stdio.h>\nstruct queue { int length; };
+        __attribute__((noipa)) void push(struct queue *queue, double weight) { puts(\"ran\"); }
+        int main(void) { push(&(struct queue){0}, 1); }";
+    workshop.write("main.c", program).shell("gcc -g -O2 main.c -o prog; gcc -O2 main.c -o plain");
+    let mistakes = [
+        ("prog", "state s { transition { event push( success s } }".to_owned(), &["bad.prop:1"][..]),
+        ("prog", rule("event push(quue)", "1"), &["bad.prop:2", "^^^^", "`queue`"]),
+        ("prog", rule("event push(queue)", "queue->lenght > 0"), &["^^^^^^", "no field `lenght`", "`length`"]),
+        ("prog", rule("event push(weight)", "weight % 2 == 0"), &["must be an integer"]),
+        ("prog", rule("event push(queue)", "queue == \"full\""), &["cannot be compared with a string"]),
+        ("prog", rule("after event push(ret as r)", "r"), &["returns nothing"]),
+        ("plain", rule("event push(queue)", "1"), &["no debug information", "arg 0 as queue"]),
+        ("plain", rule("event push(arg 0 as queue)", "queue > 0"), &["has no type", ": int"]),
+    ];
+    for (program, text, messages) in mistakes {
+        let ended = workshop.write("bad.prop", text).monitor(&format!("--prop bad.prop -- ./{program}"));
+        assert_eq!(ended.expect(125, messages).output, "");
+    }
+}
+
+#[test]
+fn a_misspelt_function_is_never_satisfied() {
+    let workshop = Workshop::new();
+    workshop.build("obedient").write("bad.prop", rule("event taly(n)", "n >= 0"));
+    let ended = workshop.monitor("--prop bad.prop -- ./obedient");
+    assert_eq!(ended.expect(125, &["no function `taly`", "`tally`", "unchecked"]).output, "ready\n");
+    assert_eq!(workshop.verdict(), ("unchecked".into(), 0));
+    workshop
+        .write("bad.prop", rule("optional event taly(n)", "n >= 0"))
+        .monitor("--prop bad.prop -- ./obedient")
+        .expect(0, &[]);
+}
+
+#[test]
+fn damaged_debug_information_is_named() {
+    let workshop = Workshop::new();
+    workshop.build("obedient").write("count.prop", COUNTING).write("noise", [0xFE; 300]);
+    for section in [".debug_info", ".debug_abbrev"] {
+        workshop.shell(&format!("objcopy --update-section {section}=noise obedient damaged"));
+        workshop.monitor("--prop count.prop -- ./damaged").expect(125, &["damaged", "debug information"]);
+    }
+}
+
+#[test]
+fn where_ptrace_is_forbidden_the_program_does_not_run() {
+    let workshop = Workshop::new();
+    let words = ["./no_ptrace", &workshop.monitor_path(), "--prop", "heap", "--", "echo", "ran"];
+    assert_eq!(workshop.build("no_ptrace").start(&words).finish().expect(125, &["ptrace"]).output, "");
+}
+
+#[test]
+fn bad_options_are_refused_before_the_program_runs() {
+    let workshop = Workshop::new();
+    let refusals = [
+        ("--prop absent.prop", "absent.prop"),
+        ("--prop heap --prop heap", "both have a property `heap`"),
+        ("--prop heap --duration soon", "number of seconds"),
+        ("--prop heap --gdb no-such-debugger", "not installed"),
+        ("--prop heap --gdb gdb --on-violation stop", "--gdb has no use"),
+    ];
+    for (options, message) in refusals {
+        assert_eq!(workshop.monitor(&format!("{options} -- echo ran")).expect(125, &[message]).output, "");
+    }
+}

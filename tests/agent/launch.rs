@@ -1,0 +1,135 @@
+use nix::sys::signal::Signal;
+
+use crate::support::{COUNTING, ENGINES, NOBODY, Workshop, lacks_root};
+
+fn obedient(workshop: Workshop) -> Workshop {
+    workshop.build("obedient").write("count.prop", COUNTING);
+    workshop
+}
+
+#[test]
+fn the_program_keeps_its_input_output_and_status() {
+    let workshop = obedient(Workshop::new());
+    let mut run = workshop.start_monitor("--prop count.prop -- ./obedient");
+    run.send("count 5\nexit 9");
+    assert_eq!(run.finish().expect(9, &["count: satisfied (5 events)"]).output, "ready\ndone\n");
+}
+
+#[test]
+fn an_installed_program_runs_unchanged_under_a_property_on_malloc_and_free() {
+    let workshop = Workshop::new();
+    let rule = "slice on p
+        state new { transition { after event malloc(ret as p) success live } }
+        state live { transition { event free(arg 0 as p) success gone } }
+        state gone final";
+    workshop.write("blocks.prop", rule).write("lines", "pear\napple\nfig\n");
+    for engine in ENGINES {
+        let ended = workshop.monitor(&format!("--engine {engine} --prop blocks.prop -- sort lines"));
+        assert_eq!(ended.expect(0, &["blocks: satisfied"]).output, "apple\nfig\npear\n");
+        assert!(workshop.verdict().1 > 0);
+    }
+}
+
+#[test]
+fn properties_are_independent_and_continue_reports_each_violation() {
+    let workshop = obedient(Workshop::new());
+    workshop.write("any.prop", "state s { transition { event tally(n) success { print(\"saw %d\" % n) } s } }");
+    let mut run = workshop.start_monitor("--on-violation continue --prop count.prop --prop any.prop -- ./obedient");
+    // After a violation the instance is silent until an event starts it anew.
+    run.send("count 2\ntally 7\ntally 8\ntally 0\ntally 5");
+    let ended = run.finish();
+    ended.expect(66, &["count: violated (5 events, 2 violations)", "any: satisfied (6 events)", "saw 8\n"]);
+    assert_eq!(ended.output.matches("done").count(), 5);
+}
+
+#[test]
+fn stop_kills_the_program_before_the_guilty_call_returns() {
+    let workshop = obedient(Workshop::new());
+    let mut run = workshop.start_monitor("--prop count.prop -- ./obedient");
+    run.send("tally 3");
+    assert_eq!(run.finish().expect(66, &["n == calls"]).output, "ready\n");
+}
+
+#[test]
+fn a_signal_to_monitor_goes_to_the_program_and_the_report_is_written() {
+    let workshop = obedient(Workshop::new());
+    let mut run = workshop.start_monitor("--prop count.prop -- ./obedient");
+    run.send("count 3");
+    run.await_output("done");
+    run.signal(Signal::SIGTERM);
+    assert_eq!(run.status(), 128 + 15);
+    assert_eq!(workshop.verdict(), ("satisfied".into(), 3));
+}
+
+#[test]
+fn a_program_outlives_a_monitor_that_is_killed() {
+    let workshop = obedient(Workshop::new());
+    for engine in ENGINES {
+        let mut run = workshop.start_monitor(&format!("--engine {engine} --prop count.prop -- ./obedient"));
+        run.await_output("ready");
+        run.signal(Signal::SIGKILL);
+        run.await_error("count: satisfied");
+        run.send("tally 99\nfork");
+        assert_eq!(run.finish().output, "done\nchild 0\ndone\n");
+    }
+}
+
+#[test]
+fn a_daemon_is_let_go_when_its_parent_ends() {
+    let workshop = obedient(Workshop::new());
+    for engine in ENGINES {
+        let mut run = workshop.start_monitor(&format!("--engine {engine} --prop count.prop -- ./obedient"));
+        run.send("count 4\ndaemon");
+        assert_eq!((run.status(), workshop.verdict()), (3, ("satisfied".into(), 4)));
+        run.send("tally 99\nfork");
+        assert!(run.finish().output.ends_with("child 0\ndone\n"));
+    }
+}
+
+#[test]
+fn the_memory_limit_ends_in_an_error_and_a_clean_detach() {
+    let workshop = obedient(Workshop::new());
+    workshop.write("all.prop", "slice on id state a { transition { event create(id) success b } } state b");
+    let mut run = workshop.start_monitor("--max-memory 2 --prop all.prop -- ./obedient");
+    run.send("create 1000000\nfork");
+    let ended = run.finish();
+    assert_eq!(ended.expect(125, &["more than 2 MiB", "--max-memory"]).output, "ready\ndone\nchild 0\ndone\n");
+    assert_eq!(workshop.verdict().0, "unchecked");
+}
+
+#[test]
+fn a_filter_that_the_program_installs_is_never_tripped() {
+    for workshop in [Workshop::new(), Workshop::unprivileged()].map(obedient) {
+        workshop
+            .write("all.prop", "slice on id state a { transition { event create(id, name: str) success b } } state b");
+        let mut run = workshop.start_monitor("--prop all.prop -- ./obedient");
+        run.send("confine\ncreate 200000");
+        run.finish().expect(0, &["all: satisfied (200000 events)"]);
+    }
+}
+
+#[test]
+fn small_resource_limits_do_not_harm_the_program() {
+    let workshop = obedient(Workshop::new());
+    for limit in ["-f 1", "-n 4", "-v 100000", "-s 64"] {
+        let mut run = workshop.start_monitor(&format!("--prop count.prop -- sh -c 'ulimit {limit}; exec ./obedient'"));
+        run.send("count 3\nfork");
+        let ended = run.finish();
+        assert_eq!(ended.expect(0, &["count: satisfied (4 events)"]).output, "ready\ndone\nchild 0\ndone\n", "{limit}");
+    }
+}
+
+#[test]
+fn a_setuid_child_is_told_of() {
+    if lacks_root("a_setuid_child_is_told_of") {
+        return;
+    }
+    let workshop = obedient(Workshop::unprivileged());
+    workshop.shell("cp /usr/bin/id privileged; chmod u+s privileged");
+    let ended = workshop.monitor("--prop count.prop -- sh -c './privileged -u; ./obedient'");
+    let has_rights = ended.output.starts_with("0\n");
+    assert!(
+        has_rights || ended.output.starts_with(&NOBODY.to_string()) && ended.errors.contains("without its setuid"),
+        "{ended:?}"
+    );
+}

@@ -1,0 +1,8 @@
+//! The `monitor` command around real processes: launching, attaching, letting go, and refusing.
+
+mod attach;
+mod bad_input;
+mod example;
+mod launch;
+mod probes;
+mod support;
