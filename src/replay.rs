@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
-use crate::bind::trace::{Column, INDEX, Look, bind_record, column_offset};
+use crate::bind::trace::{Column, INDEX, Look, bind_record, column_offset, tag_offset};
 use crate::engine::ir::{MAX_TEXT, View, pack_text};
 use crate::engine::{Ask, Automaton, Engine, EventId, Frame, Local, Numbering, Source};
 use crate::lang::ast::{Property, Trigger};
@@ -15,6 +15,11 @@ use crate::probe::Step;
 use crate::report::{Report, Verdict};
 use crate::trace::{self, Record, Scalar};
 use crate::{bind, lang};
+
+/// So many variants of an event are compiled for the exact types of their values. Later ones take any types.
+const EXACT_VARIANTS: usize = 4;
+/// Which values are absent always makes a variant.
+const MAX_VARIANTS: usize = 256;
 
 /// The events that go by one name in a trace.
 #[derive(Default)]
@@ -31,6 +36,13 @@ struct Variant {
     /// `None` for CSV, which cannot tell a return from a call, and so stands for both.
     after: Option<bool>,
     steps: Vec<(EventId, Step)>,
+}
+
+impl Variant {
+    fn suits(&self, after: Option<bool>, looks: &[Look]) -> bool {
+        let covers = |(own, look): (&Look, &Look)| own == look || *own == Look::Any && *look != Look::Absent;
+        self.after == after && self.looks.iter().zip(looks).all(covers)
+    }
 }
 
 struct Replay {
@@ -134,13 +146,13 @@ impl Replay {
         for (number, column) in events[record.event].columns.get_mut().items().iter().enumerate() {
             let (word, look) = fetch(&record, column)?;
             self.frame.set(column_offset(number), word);
+            if let Look::Present(view) = look {
+                self.frame.set(tag_offset(number), view.tag(word));
+            }
             self.looks.push(look);
         }
         let after = (!record.is_csv()).then_some(record.after);
-        let known = events[record.event]
-            .variants
-            .iter()
-            .position(|variant| variant.after == after && variant.looks == self.looks);
+        let known = events[record.event].variants.iter().position(|variant| variant.suits(after, &self.looks));
         let variant = match known {
             Some(variant) => variant,
             None => self.add_variant(events, record.event, after)?,
@@ -156,6 +168,13 @@ impl Replay {
 
     fn add_variant(&mut self, events: &mut [Named], event: usize, after: Option<bool>) -> Result<usize> {
         let (engine, named) = (&mut self.checker.engine, &mut events[event]);
+        ensure!(
+            named.variants.len() < MAX_VARIANTS,
+            "this event has come with more than {MAX_VARIANTS} different sets of values; give each record all of them"
+        );
+        if named.variants.len() >= EXACT_VARIANTS {
+            self.looks.iter_mut().filter(|look| **look != Look::Absent).for_each(|look| *look = Look::Any);
+        }
         let mut steps = Vec::new();
         for (number, trigger) in &named.triggers {
             if after.is_none_or(|after| after == matches!(trigger, Trigger::Return(_))) {

@@ -210,14 +210,14 @@ impl<'a> Binder<'a> {
     }
 
     fn negation(&mut self, operator: UnaryOp, operand: &'a ast::Expr) -> Result<Typed> {
-        let from = -i128::from(operator == UnaryOp::Complement);
+        let (from, by) = if operator == UnaryOp::Complement { (-1, BinaryOp::BitXor) } else { (0, BinaryOp::Subtract) };
         Ok(match self.number(operand, operator == UnaryOp::Complement)? {
             (Expr::Integer(value), _) if from - value >= i64::MIN.into() => {
                 (Expr::Integer(from - value), Type::Integer)
             }
             (Expr::Float(bits), kind) => (Expr::Float((-f64::from_bits(bits)).to_bits()), kind),
-            (value, Type::Pointer(_)) => (Expr::binary(BinaryOp::Subtract, Expr::Integer(from), value), Type::Integer),
-            (value, kind) => (Expr::binary(BinaryOp::Subtract, Expr::Integer(from), value), kind),
+            (value, Type::Pointer(_)) => (Expr::binary(by, Expr::Integer(from), value), Type::Integer),
+            (value, kind) => (Expr::binary(by, Expr::Integer(from), value), kind),
         })
     }
 

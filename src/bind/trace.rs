@@ -13,7 +13,11 @@ use crate::lang::ast::{self, ExprKind, Property, Trigger, TypeName};
 pub const INDEX: i32 = Frame::spare(0);
 
 pub const fn column_offset(column: usize) -> i32 {
-    Frame::spare(1 + column)
+    Frame::spare(1 + 2 * column)
+}
+
+pub const fn tag_offset(column: usize) -> i32 {
+    Frame::spare(2 + 2 * column)
 }
 
 /// A value that a property takes from a record.
@@ -32,6 +36,8 @@ pub struct Column {
 pub enum Look {
     Absent,
     Present(View),
+    /// Present, with a type that the step finds out from its tag.
+    Any,
 }
 
 pub struct Scope<'a> {
@@ -49,7 +55,7 @@ pub fn bind_record(
     let event =
         Binder::new(property, super::Scope::Trace(&Scope { columns, looks })).event(trigger, Expr::Frame(INDEX))?;
     ensure!(
-        columns.borrow().items().len() < Frame::SPARE_WORDS,
+        columns.borrow().items().len() < Frame::SPARE_WORDS / 2,
         "`{trigger}` has too many values to read from a trace"
     );
     Ok(event)
@@ -60,6 +66,7 @@ impl Scope<'_> {
         let number = self.columns.borrow_mut().number(column);
         match self.looks.get(number) {
             Some(&Look::Present(view)) => Expr::Frame(column_offset(number)).viewed(view),
+            Some(Look::Any) => Expr::Frame(column_offset(number)).viewed(View::Tagged(tag_offset(number))),
             _ => Expr::Missing(expr.span),
         }
     }

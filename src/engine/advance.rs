@@ -143,6 +143,10 @@ impl<'a> Advance<'a> {
         let instance = e.word(mover.instance);
         e.set(self.moved, 1);
         self.remember(instance, transition, branch.target);
+        // The report shows the strings that the guard saw, which these actions may replace.
+        let has_texts = self.step.table.contents.variables.iter().any(|kinds| kinds.has(Kinds::TEXT));
+        let seen = (shape.traps[branch.target] && has_texts && !branch.actions.is_empty())
+            .then(|| self.step.table.set_texts_aside(self.shard.private, instance));
         self.perform(mover, &branch.actions, reads_variables);
 
         let ends = self.step.property.states[branch.target].is_final;
@@ -159,6 +163,9 @@ impl<'a> Advance<'a> {
         if shape.traps[branch.target] {
             e.store(self.shard.private, finding::FAILURE, 0);
             self.judge(instance);
+            if let Some(seen) = seen {
+                self.step.table.free_texts(self.shard.private, seen);
+            }
         } else if ends {
             e.call(self.step.helpers.discard, &[self.shard.private, instance]);
             self.wake_initial_state();
@@ -287,13 +294,19 @@ impl<'a> Advance<'a> {
                 None if input.value.kinds == Kinds::TEXT => {
                     Argument::Text { words: shape.argument_words(parameter.declared_text) }
                 }
+                None if input.value.kinds == Kinds::ANY => Argument::Tagged,
                 None if input.value.kinds == Kinds::FLOAT => Argument::Float,
                 None => integer_look(&step.event.inputs[parameter.input], &step.event.saved),
             };
+            let keep_text = || {
+                step.table.library.texts.abridge(e, e.add(entry, field.offset), 8 * argument.words(), input.value.word);
+            };
             let keep = || match argument {
-                Argument::Text { words } => {
-                    step.table.library.texts.abridge(e, e.add(entry, field.offset), 8 * words, input.value.word);
-                }
+                Argument::Text { .. } => keep_text(),
+                Argument::Tagged => e.either(e.eq(input.value.tag, tag::TEXT), keep_text, || {
+                    e.store(entry, field, u64::MAX);
+                    store_tagged(e, entry, field.nth(1), input.value);
+                }),
                 _ => e.store(entry, field, input.value.word),
             };
             match argument {

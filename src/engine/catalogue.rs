@@ -48,6 +48,9 @@ pub struct MoveForm {
     pub arguments: Vec<(String, Argument)>,
 }
 
+/// How many words of history hold the start of a string.
+pub const TEXT_WORDS: usize = 3;
+
 /// Each but a key takes up the next words of the entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Argument {
@@ -56,7 +59,11 @@ pub enum Argument {
     Unsigned,
     Address,
     Float,
-    Text { words: usize },
+    Text {
+        words: usize,
+    },
+    /// A string, or else a word of all ones, a value's word and its tag.
+    Tagged,
 }
 
 impl Argument {
@@ -64,6 +71,7 @@ impl Argument {
         match self {
             Argument::Key(_) => 0,
             Argument::Text { words } => words,
+            Argument::Tagged => TEXT_WORDS,
             _ => 1,
         }
     }

@@ -26,7 +26,7 @@ const PROGRAM_READ: TrapCode = TrapCode::unwrap_user(1);
 /// Baseline x86-64, so that the code uses legacy SSE at most and leaves the upper halves of vector registers alone.
 static ISA: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| {
     let mut flags = settings::builder();
-    let verify = if cfg!(test) { "true" } else { "false" };
+    let verify = if cfg!(debug_assertions) { "true" } else { "false" };
     for (name, value) in [("opt_level", "speed"), ("enable_pinned_reg", "true"), ("enable_verifier", verify)] {
         flags.set(name, value).map_err(|error| error.to_string())?;
     }

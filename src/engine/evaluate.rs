@@ -238,6 +238,7 @@ fn view_word(e: &Emit, view: View, word: Value) -> Tagged {
         View::Address => Tagged::new(e, word, tag::ADDRESS, Kinds::INTEGER),
         View::Float => arithmetic::from_float(e, word),
         View::Double => Tagged::new(e, word, tag::FLOAT, Kinds::FLOAT),
+        View::Tagged(tag) => Tagged::new(e, word, e.frame_word(tag), Kinds::ANY),
         View::Text => Tagged::new(e, word, tag::TEXT, Kinds::TEXT),
     }
 }

@@ -148,8 +148,9 @@ impl Monitor {
                 Argument::Unsigned => number(word, tag::INTEGER),
                 Argument::Address => number(word, tag::ADDRESS),
                 Argument::Float => number(word, tag::FLOAT),
-                Argument::Text { words } => {
-                    let (length, room) = (usize::from(word as u8), 8 * words - 1);
+                Argument::Tagged if word == u64::MAX => number(bytes.get(field.nth(1)), bytes.get(field.nth(2)) as i64),
+                Argument::Text { .. } | Argument::Tagged => {
+                    let (length, room) = (usize::from(word as u8), 8 * argument.words() - 1);
                     let kept = &bytes.0[field.offset as usize + 1..][..length.min(room)];
                     text(&[kept, if length > room { "…".as_bytes() } else { &[] }].concat())
                 }

@@ -30,16 +30,21 @@ pub struct Table<'a> {
 impl Table<'_> {
     pub fn binding(&self, values: &[Option<Tagged>]) -> Binding {
         let e = self.e;
-        let (mut identity, mut looks) = (0u64, e.word(0));
+        let (mut identity, mut looks) = (e.word(0), e.word(0));
         for (key, value) in values.iter().enumerate().filter_map(|(key, value)| Some((key, (*value)?))) {
-            let text = u64::from(value.kinds == Kinds::TEXT) << entry::TEXT_KEYS;
-            let float = u64::from(value.kinds == Kinds::FLOAT) << entry::FLOAT_KEYS;
-            identity |= (1 | text | float) << key;
+            identity = e.or(identity, 1u64 << key);
+            for (kind, tag, shift) in
+                [(Kinds::TEXT, tag::TEXT, entry::TEXT_KEYS), (Kinds::FLOAT, tag::FLOAT, entry::FLOAT_KEYS)]
+            {
+                if value.kinds.has(kind) {
+                    identity = e.or(identity, e.shl(e.flag(e.eq(value.tag, tag)), shift as usize + key));
+                }
+            }
             let negative = e.shl(e.flag(e.eq(value.tag, tag::NEGATIVE)), instance::NEGATIVE_KEYS);
             looks = e.or(looks, e.shl(e.or(e.flag(e.eq(value.tag, tag::ADDRESS)), negative), key));
         }
         let keys = values.iter().map(|value| value.map_or_else(|| e.word(0), |value| value.word)).collect();
-        Binding { keys, identity: e.word(identity), looks }
+        Binding { keys, identity, looks }
     }
 
     /// The binding of an instance, or one that [`Table::spill`] wrote.
@@ -170,6 +175,27 @@ impl Table<'_> {
         }
     }
 
+    /// Gives an instance new copies of its strings, and leaves the old ones as they are.
+    fn copy_texts(&self, shard: Value, holder: Value) {
+        let e = self.e;
+        self.each_text_variable(holder, |field, text| e.store(holder, field, self.library.texts.copy(e, shard, text)));
+    }
+
+    pub fn free_texts(&self, shard: Value, holder: Value) {
+        self.each_text_variable(holder, |_, text| self.library.texts.free(self.e, shard, text));
+    }
+
+    /// Keeps an instance's present strings intact, whatever is assigned, until [`Table::free_texts`] gets the result.
+    pub fn set_texts_aside(&self, shard: Value, holder: Value) -> Value {
+        let (e, shape) = (self.e, self.shape);
+        let aside = e.local_words(shape.lineage().offset as usize / 8);
+        for field in (0..2 * shape.variables).map(|word| shape.variable(0).nth(word)) {
+            e.store(aside, field, e.load(holder, field));
+        }
+        self.copy_texts(shard, holder);
+        aside
+    }
+
     /// A copy of `source` with a binding of its own, or zero. It is not yet counted as being in its state.
     pub fn emit_create(&self, shard: Value, source: Value, binding_at: Value) -> Value {
         let (e, shape, binding) = (self.e, self.shape, self.binding_at(binding_at));
@@ -188,7 +214,7 @@ impl Table<'_> {
         copy_words(shape.variable(0), e.word((shape.history().offset - shape.variable(0).offset) / 8));
         let entries = e.min(e.load(source, instance::MOVES), shape.history_depth);
         copy_words(shape.history(), e.mul(entries, shape.history_entry / 8));
-        self.each_text_variable(new, |field, text| e.store(new, field, self.library.texts.copy(e, shard, text)));
+        self.copy_texts(shard, new);
         if shape.joins {
             e.when(binding.identity, || self.extend_lineage(shard, new));
         }
@@ -199,7 +225,7 @@ impl Table<'_> {
     fn extend_lineage(&self, shard: Value, new: Value) {
         let (e, done) = (self.e, self.e.block());
         e.increase(shard, shard::CLOCK, 1);
-        for field in (0..self.shape.keys).map(|place| self.shape.lineage().nth(place)) {
+        for field in (0..self.shape.lineage_length()).map(|place| self.shape.lineage().nth(place)) {
             e.when(e.eq(e.load(new, field), u64::MAX), || {
                 e.store(new, field, e.load(shard, shard::CLOCK));
                 e.jump(done);
@@ -211,7 +237,7 @@ impl Table<'_> {
     /// Frees an instance that is no longer counted as being in a state.
     pub fn emit_discard(&self, shard: Value, old: Value) -> Value {
         let e = self.e;
-        self.each_text_variable(old, |_, text| self.library.texts.free(e, shard, text));
+        self.free_texts(shard, old);
         self.remove(shard, old);
         runtime::push(e, e.add(shard, shard::FREE_INSTANCES.offset), old);
         e.word(0)

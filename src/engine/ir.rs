@@ -1,5 +1,6 @@
 //! An event with its names resolved: what the binder hands to the code generator.
 
+use super::layout::tag;
 use crate::lang::ast::{BinaryOp, Format, Span, Trigger};
 use crate::symbols::Operator;
 
@@ -61,6 +62,22 @@ pub enum View {
     Double,
     /// A string that is already in the engine's own memory, packed by [`pack_text`].
     Text,
+    /// Any of these, by the [`View::tag`] at this offset in the frame.
+    Tagged(i32),
+}
+
+impl View {
+    /// What tells generated code the type of a whole word that is seen this way.
+    pub fn tag(self, word: u64) -> u64 {
+        let tag = match self {
+            View::Integer { signed: true, .. } if word.cast_signed() < 0 => tag::NEGATIVE,
+            View::Integer { .. } | View::Tagged(_) => tag::INTEGER,
+            View::Address => tag::ADDRESS,
+            View::Float | View::Double => tag::FLOAT,
+            View::Text => tag::TEXT,
+        };
+        tag.cast_unsigned()
+    }
 }
 
 /// A string is one word: its address in the low 47 bits, and its length above them.

@@ -14,8 +14,8 @@ use anyhow::Result;
 
 use super::emit::{Emit, Value, Variable, WORD};
 use super::instances::{Binding, Table};
-use super::layout::{entry, instance};
-use super::runtime::free_block;
+use super::layout::{entry, instance, shard};
+use super::runtime::push;
 use super::shape::Domain;
 
 /// Marks a link's back pointer that leads to the index node, and not to the previous instance's link.
@@ -140,8 +140,8 @@ fn set_back_pointer(e: &Emit, link: Value, back: Value) {
     e.when(link, || e.store(link, WORD.nth(1), e.or(e.and(e.load(link, WORD.nth(1)), u64::MAX << OFFSET_SHIFT), back)));
 }
 
-fn node_size(table: Table) -> i32 {
-    entry::KEYS.nth(table.shape.keys).offset
+fn free_nodes(e: &Emit, shard: Value) -> Value {
+    e.add(shard, shard::FREE_NODES.offset)
 }
 
 fn emit_link(table: Table, find: u64, shard: Value, mover: Value, selector: Value, offset: Value) -> Value {
@@ -153,7 +153,7 @@ fn emit_link(table: Table, find: u64, shard: Value, mover: Value, selector: Valu
     let selector = e.and(selector, e.or(held, !u64::from(Domain::MAX)));
     let node = e.variable(e.call(find, &[shard, mover, selector]));
     e.when(e.eq(node, 0), || {
-        e.set(node, table.library.runtime.allocate_block(e, shard, node_size(table)));
+        e.set(node, table.library.runtime.allocate(e, shard, free_nodes(e, shard), table.shape.node_size()));
         e.rarely(e.eq(node, 0), || e.leave(0));
         e.store(node, instance::FIRST, 0);
         table.insert(shard, e.word(node), &select(table, mover, selector));
@@ -176,7 +176,7 @@ fn emit_unlink(table: Table, shard: Value, mover: Value, offset: Value) -> Value
         e.store(node, instance::FIRST, next);
         e.when(e.eq(next, 0), || {
             table.remove(shard, node);
-            free_block(e, shard, node, node_size(table));
+            push(e, free_nodes(e, shard), node);
         });
     };
     e.either(e.and(back, FROM_NODE), first_goes, || e.store(back, WORD, next));
@@ -193,7 +193,7 @@ fn emit_core(table: Table, find: u64, template: u64, shard: Value, binding: Valu
         e.jump_unless(part, next);
         e.jump_if(e.eq(e.load(part, instance::STATE), instance::SILENT), next);
         // Only the instance that binds nothing can tie, with the template, and it wins.
-        for field in (0..shape.keys).map(|place| shape.lineage().nth(place)) {
+        for field in (0..shape.lineage_length()).map(|place| shape.lineage().nth(place)) {
             let (its, least) = (e.load(part, field), e.load(best, field));
             e.jump_if(e.below(its, least), better);
             e.jump_if(e.above(its, least), next);

@@ -16,6 +16,7 @@ impl Kinds {
     pub const INTEGER: Kinds = Kinds(1);
     pub const FLOAT: Kinds = Kinds(2);
     pub const TEXT: Kinds = Kinds(4);
+    pub const ANY: Kinds = Kinds(7);
 
     pub fn has(self, kind: Kinds) -> bool {
         self.0 & kind.0 != 0
@@ -65,6 +66,7 @@ impl Contents {
             Expr::Text(_) | Expr::View(View::Text, _) | Expr::CString { .. } | Expr::CountedString { .. } => {
                 Kinds::TEXT
             }
+            Expr::View(View::Tagged(_), _) => Kinds::ANY,
             Expr::Variable(index) => self.variables[*index],
             Expr::Input(index) => of(&inputs[*index]),
             Expr::Saved(index) => of(&saved[*index]),

@@ -64,8 +64,9 @@ pub mod shard {
     pub const CHUNK_NEXT: Field = Field::word(32);
     pub const CHUNK_END: Field = Field::word(40);
     pub const FREE_INSTANCES: Field = Field::word(48);
+    pub const FREE_NODES: Field = Field::word(56);
     /// A list for each power of two, indexed by the exponent.
-    pub const FREE_BLOCKS: Field = Field::word(56);
+    pub const FREE_BLOCKS: Field = Field::word(64);
     pub const FINDING: i32 = 256;
     /// Not a power of two, so that the shards' first lines fall into different cache sets.
     pub const SIZE: u64 = 576;

@@ -25,7 +25,7 @@ use crate::report::Value;
 pub struct Frame([u64; frame::FULL_SIZE / 8 + Frame::SPARE_WORDS]);
 
 impl Frame {
-    pub const SPARE_WORDS: usize = 256;
+    pub const SPARE_WORDS: usize = 512;
 
     pub const fn spare(index: usize) -> i32 {
         (frame::FULL_SIZE + 8 * index) as i32

@@ -53,7 +53,7 @@ impl Monitor {
             template[shape.variable(index).offset as usize / 8..][..2].copy_from_slice(&pair);
         }
         if shape.joins {
-            template[shape.lineage().offset as usize / 8..][..shape.keys].fill(u64::MAX);
+            template[shape.lineage().offset as usize / 8..][..shape.lineage_length()].fill(u64::MAX);
         }
         let home = Home {
             number,

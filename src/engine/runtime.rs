@@ -35,7 +35,7 @@ pub struct Runtime {
     agent: u64,
     /// `(lock, may_give_up) -> taken`
     wait: u64,
-    /// `(shard, size) -> memory`, zeroed.
+    /// `(shard, size) -> memory`
     carve: u64,
     /// `(shard)`
     grow: u64,
@@ -280,6 +280,12 @@ fn emit_grow(e: &Emit, take: u64, shard: Value) -> Value {
     e.count_up(count_of(old_shift), |index| {
         let first = e.load(e.add(old_buckets, e.shl(index, 3)), WORD);
         e.walk(first, entry::NEXT, |entry| push(e, bucket(e, shard, e.load(entry, entry::HASH)), entry));
+    });
+    // The old buckets become the chunk that entries are carved from.
+    let old_size = e.shl(count_of(old_shift), 3);
+    e.when(e.above(old_size, SHARD_CHUNK), || {
+        e.store(shard, shard::CHUNK_NEXT, old_buckets);
+        e.store(shard, shard::CHUNK_END, e.add(old_buckets, old_size));
     });
     e.word(0)
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
+use super::catalogue::TEXT_WORDS;
 use super::emit::Field;
 use super::layout::entry;
 use crate::lang::ast::{Property, Transition, Trigger, TypeName};
@@ -14,6 +15,10 @@ pub type Domain = u8;
 const MAX_CLASSES: usize = 255;
 /// With its share of the table, an instance of this size stays below 200 bytes.
 const INSTANCE_BUDGET: i32 = 160;
+/// What an index node takes of the table's buckets, at most.
+const BUCKET_SHARE: i32 = 16;
+/// History gets this many bytes even if the budget has none left.
+const LEAST_HISTORY: i32 = 32;
 const HISTORY_DEPTHS: std::ops::RangeInclusive<i32> = 3..=16;
 
 /// The transitions on one trigger that bind the same slice names.
@@ -99,14 +104,15 @@ impl Shape {
             kept.map(|each| self.argument_words(each.declared == Some(TypeName::Str))).sum()
         };
         self.history_entry = 8 * (1 + transitions(property).map(words).max().unwrap_or(0) as i32);
-        let fitting = (INSTANCE_BUDGET - self.history().offset) / self.history_entry;
+        let nodes = self.link_slots() as i32 * (self.node_size() + BUCKET_SHARE);
+        let fitting = (INSTANCE_BUDGET - nodes - self.history().offset).max(LEAST_HISTORY) / self.history_entry;
         let (least, most) = (*HISTORY_DEPTHS.start(), *HISTORY_DEPTHS.end());
         self.history_depth = if self.keys == 0 { most } else { fitting.clamp(least, most) };
     }
 
     /// History keeps the start of a string, in this many words.
     pub fn argument_words(&self, declared_text: bool) -> usize {
-        if declared_text || self.any_text { 3 } else { 1 }
+        if declared_text || self.any_text { TEXT_WORDS } else { 1 }
     }
 
     /// The word of a variable. Its tag follows it.
@@ -114,14 +120,23 @@ impl Shape {
         entry::KEYS.nth(self.keys + 2 * index)
     }
 
-    /// A word for each key: the times at which the binding grew, oldest first, padded with all ones.
+    /// The times at which the binding grew, oldest first, padded with all ones.
     pub fn lineage(&self) -> Field {
         self.variable(self.variables)
     }
 
+    /// How often a binding can grow.
+    pub fn lineage_length(&self) -> usize {
+        self.domains.iter().map(|domain| domain.count_ones()).filter(|&names| names > 0).collect::<BTreeSet<_>>().len()
+    }
+
+    pub fn node_size(&self) -> i32 {
+        entry::KEYS.nth(self.keys).offset
+    }
+
     /// The next instance that the current event is to move.
     pub fn work(&self) -> Field {
-        self.lineage().nth(self.keys)
+        self.lineage().nth(self.lineage_length())
     }
 
     /// The next instance in a list. Where the pointer to this instance is comes after it.

@@ -84,9 +84,9 @@ impl Texts {
         e.call(self.log, &[text]);
     }
 
-    /// Keeps the start of a string in `room` bytes, of which the first is its length, up to 255.
+    /// Keeps the start of a string in `room` bytes, of which the first is its length, up to `room`.
     pub fn abridge(&self, e: &Emit, destination: Value, room: usize, text: Value) {
-        e.store(destination, BYTE, e.min(length(e, text), 255));
+        e.store(destination, BYTE, e.min(length(e, text), room));
         e.call(self.transfer, &[e.add(destination, 1), text, e.min(length(e, text), room - 1)]);
     }
 }

@@ -1,0 +1,67 @@
+use std::fs;
+use std::process::Command;
+
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::Value;
+
+pub const EXIT: &str = "{\"exit\": 0}\n";
+
+pub struct Replayed {
+    pub status: i32,
+    pub stderr: String,
+    /// Null if none was written.
+    pub report: Value,
+}
+
+pub fn replay(property: &str, trace: &str) -> Replayed {
+    replay_with(&[], property, trace)
+}
+
+pub fn replay_with(options: &[&str], property: &str, trace: &str) -> Replayed {
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("case.prop"), property).unwrap();
+    fs::write(directory.path().join("trace"), trace).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_monitor"));
+    command.args(["replay", "--prop", "case.prop", "--report", "report.json", "trace"]).args(options);
+    let output = command.current_dir(&directory).output().unwrap();
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    let report = fs::read(directory.path().join("report.json")).unwrap_or_default();
+    Replayed {
+        status: output.status.code().unwrap_or_else(|| panic!("{}: {stderr}\n{property}", output.status)),
+        report: serde_json::from_slice(&report).unwrap_or_default(),
+        stderr,
+    }
+}
+
+impl Replayed {
+    pub fn summary(&self) -> &Value {
+        &self.report["properties"][0]
+    }
+
+    #[track_caller]
+    pub fn violations(&self) -> &[Value] {
+        self.report["violations"].as_array().unwrap_or_else(|| panic!("no report: {}", self.stderr))
+    }
+
+    /// One member of each violation.
+    #[track_caller]
+    pub fn each(&self, member: &str) -> Value {
+        self.violations().iter().map(|violation| violation[member].clone()).collect()
+    }
+
+    /// The printed lines that start with `>`, without it.
+    pub fn printed(&self) -> Vec<&str> {
+        self.stderr.lines().filter_map(|line| line.strip_prefix('>')).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_error(&self, message: &str) {
+        let words = self.stderr.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(self.status == 2 && words.contains(message), "status {}: {}", self.status, self.stderr);
+    }
+}
+
+/// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for a longer or another search.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 100, ..Config::default() }
+}
