@@ -1,3 +1,4 @@
 //! Go programs: the protocol that their source describes, and whether a run keeps to it.
 
+pub mod choreography;
 pub mod model;

@@ -81,8 +81,8 @@ impl Document {
         Ok(builder.build(start))
     }
 
-    /// A warning about the first labelled edge that no path from the start takes.
-    pub fn unreachable_edge(&self) -> Option<Diagnostic> {
+    /// The line of the first labelled edge that no path from the start takes, and a warning about it.
+    pub fn unreachable_edge(&self) -> Option<(usize, String)> {
         let mut targets = vec![Vec::new(); self.graph.nodes.len()];
         self.graph.edges.iter().for_each(|edge| targets[edge.from as usize].push(edge.to));
         let start = self.start().ok()?;
@@ -94,7 +94,7 @@ impl Document {
             self.graph.edges.iter().find(|edge| edge.is_labelled() && !targets[edge.from as usize].is_empty())?;
         let (name, _) = self.graph.nodes.get_index(start as usize)?;
         let message = format!("this edge cannot be reached from the start, `{name}`, and is ignored");
-        Some(self.error(edge.span, message).warning())
+        Some((self.source.text[..edge.span.start].matches('\n').count() + 1, message))
     }
 
     fn start(&self) -> Result<State, Diagnostic> {
@@ -122,11 +122,12 @@ impl Document {
     }
 }
 
-/// `attributes` are the graph's own.
+/// `attributes` are the graph's own, and may have several lines.
 pub fn write<L: Display>(lts: &Lts<L>, name: &str, attributes: &[(&str, &str)]) -> String {
     let mut text = format!("digraph {} {{\n", quote(name));
     for (key, value) in attributes {
-        _ = writeln!(text, "  {key}={};", quote(value));
+        let lines: Vec<String> = value.split('\n').map(quote).collect();
+        _ = writeln!(text, "  {key}={};", lines.join(" + \"\\n\"\n    + "));
     }
     text += "  node [shape=circle];\n  start [shape=point];\n  start -> q0;\n";
     for state in lts.states().filter(|&state| lts.is_final(state)) {

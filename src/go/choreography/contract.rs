@@ -1,0 +1,113 @@
+//! A choreography's DOT file, and what it asks of each participant.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::enforce::unenforceable;
+use super::project::{MAX_PROJECTION_STATES, project};
+use super::{Exchange, Move};
+use crate::automata::dot::Document;
+use crate::automata::{Interner, Lts};
+
+pub(super) const VERSION: u32 = 1;
+/// The graph's attributes.
+pub(super) const VERSION_KEY: &str = "monitor_choreography";
+pub(super) const ANYTIME_KEY: &str = "anytime";
+pub(super) const UNCHECKED_KEY: &str = "unchecked";
+
+const MAX_PARTICIPANTS: usize = 1000;
+
+/// For each participant, the exchanges in which it may do its part whatever its state.
+pub(super) type Anytime = BTreeMap<String, BTreeSet<Exchange>>;
+
+/// A choreography, projected onto its participants.
+///
+/// Only messages between goroutines are moves: a close, a receive that finds the channel closed, a timer and a context
+/// are not. Nor is an exchange with a goroutine that the choreography does not name.
+#[derive(Debug, Clone)]
+pub struct Contract {
+    /// Those whose goroutines are checked.
+    pub participants: Vec<Participant>,
+    /// Those that the choreography names, but lets do anything.
+    pub unchecked: BTreeSet<String>,
+    /// Whether the choreography has any spawn. If not, no projection has one.
+    pub checks_spawns: bool,
+    /// Ready to be shown; each names the file.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Participant {
+    pub name: String,
+    /// Deterministic. Every goroutine of this name follows it on its own, from state 0, and may end in a final state.
+    pub projection: Lts<Move>,
+}
+
+impl Contract {
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::read(&Document::load(path)?, &path.display().to_string())
+    }
+
+    pub fn parse(file_name: &str, text: &str) -> Result<Self> {
+        Self::read(&Document::parse(file_name, text)?, file_name)
+    }
+
+    pub fn participant(&self, name: &str) -> Option<&Participant> {
+        self.participants.iter().find(|participant| participant.name == name)
+    }
+
+    fn read(document: &Document, file_name: &str) -> Result<Self> {
+        let is_saved = document.attribute(VERSION_KEY, check_version)?.is_some();
+        let anytime = document.attribute(ANYTIME_KEY, parse_anytime)?.unwrap_or_default();
+        let unchecked: BTreeSet<String> = document
+            .attribute(UNCHECKED_KEY, |names| Ok(names.split([',', ' ', '\n']).map(str::to_owned).collect()))?
+            .unwrap_or_default();
+        let choreography = document
+            .to_lts(|label| label.parse::<Exchange>().map(Some))?
+            .minimise(MAX_PROJECTION_STATES)
+            .with_context(|| format!("{file_name} is too large"))?;
+        let exchanges = || choreography.labels().chain(anytime.values().flatten());
+        let names: Interner<&str> = exchanges().flat_map(Exchange::parties).collect();
+        ensure!(is_saved || !names.is_empty(), "{file_name} has no labelled edge that can be reached from its start");
+        ensure!(names.len() <= MAX_PARTICIPANTS, "{file_name} has more than {MAX_PARTICIPANTS} participants");
+
+        let mut participants = Vec::new();
+        for &name in names.iter().filter(|&&name| !unchecked.contains(name)) {
+            let projection = project(&choreography, name, anytime.get(name).unwrap_or(&BTreeSet::new()))
+                .with_context(|| format!("cannot project {file_name} onto {name}"))?;
+            participants.push(Participant { name: name.to_owned(), projection });
+        }
+        let mut warnings: Vec<String> =
+            document.unreachable_edge().into_iter().map(|(line, text)| format!("{file_name}:{line}: {text}")).collect();
+        // A file with exceptions says itself that its order is not a promise.
+        if anytime.is_empty() {
+            warnings.extend(unenforceable(&choreography, &names).iter().map(|text| format!("{file_name}: {text}")));
+        }
+        let checks_spawns = exchanges().any(|exchange| matches!(exchange, Exchange::Spawn { .. }));
+        Ok(Self { participants, unchecked, checks_spawns, warnings })
+    }
+}
+
+fn check_version(text: &str) -> Result<(), String> {
+    match text.trim().parse() {
+        Ok(1..=VERSION) => Ok(()),
+        Ok(0) | Err(_) => Err(format!("`{text}` is not a version of the format; write {VERSION}")),
+        Ok(newer) => Err(format!(
+            "this choreography is in version {newer} of the format, and this monitor reads up to version {VERSION}; \
+             upgrade monitor, or save the choreography again"
+        )),
+    }
+}
+
+fn parse_anytime(text: &str) -> Result<Anytime, String> {
+    let mut anytime = Anytime::new();
+    for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        let malformed = || format!("`{line}` should be a participant and one of its labels: `main: main->worker:int`");
+        let (name, label) = line.split_once(':').ok_or_else(malformed)?;
+        let exchange = label.parse().ok().filter(|exchange: &Exchange| exchange.parties().contains(&name.trim()));
+        anytime.entry(name.trim().to_owned()).or_default().insert(exchange.ok_or_else(malformed)?);
+    }
+    Ok(anytime)
+}

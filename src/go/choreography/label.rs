@@ -1,0 +1,97 @@
+//! What a choreography's edges say, and what that is to one participant.
+
+use std::fmt;
+use std::str::FromStr;
+
+const SPAWN: char = '△';
+
+/// A label of a choreography.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Exchange {
+    Message { from: String, to: String, element: String },
+    Spawn { parent: String, child: String },
+}
+
+/// One goroutine's part in an [`Exchange`]. `element` is the channel's element type as the source writes it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Move {
+    Send { to: String, element: String },
+    Receive { from: String, element: String },
+    Spawn { whom: String },
+}
+
+impl Exchange {
+    pub fn message(from: &str, to: &str, element: &str) -> Self {
+        let element = element.split_whitespace().collect::<Vec<_>>().join(" ");
+        Self::Message { from: from.to_owned(), to: to.to_owned(), element }
+    }
+
+    pub fn spawn(parent: &str, child: &str) -> Self {
+        Self::Spawn { parent: parent.to_owned(), child: child.to_owned() }
+    }
+
+    /// The one who acts, and the other.
+    pub fn parties(&self) -> [&str; 2] {
+        match self {
+            Self::Message { from, to, .. } => [from, to],
+            Self::Spawn { parent, child } => [parent, child],
+        }
+    }
+
+    /// The move of the sender or parent, and that of the receiver.
+    pub(super) fn halves(&self) -> [Option<Move>; 2] {
+        match self.clone() {
+            Self::Message { from, to, element } => {
+                [Some(Move::Send { to, element: element.clone() }), Some(Move::Receive { from, element })]
+            }
+            Self::Spawn { child, .. } => [Some(Move::Spawn { whom: child }), None],
+        }
+    }
+
+    /// Two moves if `participant` sends to itself, and none if it takes no part.
+    pub(super) fn moves_of(&self, participant: &str) -> Vec<Move> {
+        let halves = self.parties().into_iter().zip(self.halves());
+        halves.filter_map(|(party, half)| half.filter(|_| party == participant)).collect()
+    }
+}
+
+impl FromStr for Exchange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let message = || {
+            let (parties, element) = text.split_once(':').filter(|(_, element)| !element.trim().is_empty())?;
+            let (from, to) = parties.split_once("->").or_else(|| parties.split_once('→'))?;
+            Some(Self::message(name(from)?, name(to)?, element))
+        };
+        let spawn =
+            || text.split_once(SPAWN).and_then(|(parent, child)| Some(Self::spawn(name(parent)?, name(child)?)));
+        message().or_else(spawn).ok_or_else(|| {
+            format!("`{text}` is neither a message, such as `main->worker:int`, nor a spawn, `main {SPAWN} worker`")
+        })
+    }
+}
+
+fn name(text: &str) -> Option<&str> {
+    let is_foreign = |character: char| character.is_whitespace() || [':', ',', '>', '→', SPAWN].contains(&character);
+    Some(text.trim()).filter(|name| !name.is_empty() && !name.contains(is_foreign))
+}
+
+impl fmt::Display for Exchange {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Message { from, to, element } => write!(formatter, "{from}->{to}:{element}"),
+            Self::Spawn { parent, child } => write!(formatter, "{parent} {SPAWN} {child}"),
+        }
+    }
+}
+
+impl fmt::Display for Move {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Send { to, element } => write!(formatter, "send {element} to {to}"),
+            Self::Receive { from, element } => write!(formatter, "receive {element} from {from}"),
+            Self::Spawn { whom } => write!(formatter, "spawn {whom}"),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! What a choreography asks of one goroutine.
+
+use std::collections::BTreeSet;
+
+use super::{Exchange, Move};
+use crate::automata::{Builder, Lts, TooLarge, explore};
+
+pub const MAX_PROJECTION_STATES: usize = 10_000;
+
+/// The participant that never has a second goroutine.
+const MAIN: &str = "main";
+
+/// The minimal automaton of `participant`'s moves. Its part in the exchanges of `anytime` is allowed in every state.
+pub fn project(
+    choreography: &Lts<Exchange>,
+    participant: &str,
+    anytime: &BTreeSet<Exchange>,
+) -> Result<Lts<Move>, TooLarge> {
+    let own = choreography.relabel(|exchange| {
+        Some(exchange.moves_of(participant)).filter(|own| !own.is_empty() && !anytime.contains(exchange))
+    });
+    let mut builder = Builder::default();
+    own.states().for_each(|_| _ = builder.add_state());
+    for state in own.states() {
+        if own.is_final(state) {
+            builder.set_final(state);
+        }
+        for (moves, to) in own.moves(state) {
+            match moves.map_or(&[][..], Vec::as_slice) {
+                [send, receive] => {
+                    let sent = builder.add_state();
+                    builder.add_edge(state, Some(send), sent);
+                    builder.add_edge(sent, Some(receive), to);
+                    // The two ends may be different goroutines of one role.
+                    if participant != MAIN {
+                        [send, receive].into_iter().for_each(|half| builder.add_edge(state, Some(half), to));
+                    }
+                }
+                moves => builder.add_edge(state, moves.first(), to),
+            }
+        }
+    }
+    let ordered = builder.build(0).minimise(MAX_PROJECTION_STATES)?;
+    let free: Vec<Move> = anytime.iter().flat_map(|exchange| exchange.moves_of(participant)).collect();
+    let whole = explore(0, usize::MAX, |&state, next| {
+        ordered.moves(state).for_each(|(label, to)| next.push(label.copied(), to));
+        free.iter().for_each(|label| next.push(Some(label), state));
+        ordered.is_final(state)
+    });
+    Ok(whole?.lts)
+}
