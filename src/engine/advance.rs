@@ -58,7 +58,7 @@ impl<'a> Advance<'a> {
             let mut reads_variables = false;
             for (transition, enabled) in offers {
                 reads_variables |= transition.guard.as_ref().is_some_and(|guard| guard.reads_variables);
-                self.try_transition(&mover, transition, *enabled, reads_variables);
+                e.scoped(|| self.try_transition(&mover, transition, *enabled, reads_variables));
             }
             escape.handle(e, || self.report_undefined(&mover));
         });

@@ -264,6 +264,23 @@ impl Arithmetic<'_> {
     }
 }
 
+/// A float that is a whole number becomes that integer, so that equal numbers make the same key.
+pub fn as_key(e: &Emit, value: Tagged) -> Tagged {
+    if !value.kinds.has(Kinds::FLOAT) {
+        return value;
+    }
+    let (whole, is_exact) = {
+        let mut builder = e.builder();
+        let double = builder.ins().bitcast(F64, MemFlagsData::new(), value.word);
+        let whole = builder.ins().fcvt_to_sint_sat(I64, double);
+        let back = builder.ins().fcvt_from_sint(F64, whole);
+        (whole, builder.ins().fcmp(FloatCC::Equal, double, back))
+    };
+    let is_whole = e.and(e.eq(value.tag, tag::FLOAT), e.and(is_exact, e.ne(whole, i64::MAX)));
+    let (word, tag) = (e.select(is_whole, whole, value.word), e.select(is_whole, e.sar(whole, 63), value.tag));
+    Tagged { word, tag, kinds: value.kinds | Kinds::INTEGER }
+}
+
 /// The `float` in the low half of a word.
 pub fn from_float(e: &Emit, word: Value) -> Tagged {
     let double = {

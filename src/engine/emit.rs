@@ -63,7 +63,8 @@ pub fn compile(parameters: usize, body: impl FnOnce(&Emit, &[Value]) -> Value) -
     // SAFETY: only the lifetime changes, which spares every user of `Emit` a second one. The builder is finished
     // below, before what it borrows is touched again, and `body` gets a reference that cannot outlive its call.
     let builder = unsafe { std::mem::transmute::<FunctionBuilder<'_>, FunctionBuilder<'static>>(builder) };
-    let emit = Emit { builder: RefCell::new(builder), uses: Cell::default(), cold: Cell::new(false) };
+    let (uses, cold, variables, variables_in_use) = Default::default();
+    let emit = Emit { builder: RefCell::new(builder), uses, cold, variables, variables_in_use };
     let result = body(&emit, &arguments);
     let mut builder = emit.builder.into_inner();
     builder.ins().return_(&[result]);
@@ -153,6 +154,8 @@ pub struct Emit {
     builder: RefCell<FunctionBuilder<'static>>,
     uses: Cell<FrameUse>,
     cold: Cell<bool>,
+    variables: RefCell<Vec<Variable>>,
+    variables_in_use: Cell<usize>,
 }
 
 macro_rules! binary_operations {
@@ -285,9 +288,22 @@ impl Emit {
     }
 
     pub fn variable(&self, initial: impl Operand) -> Variable {
-        let variable = self.builder().declare_var(I64);
-        self.set(variable, initial);
-        variable
+        let (mut variables, index) = (self.variables.borrow_mut(), self.variables_in_use.get());
+        if index == variables.len() {
+            variables.push(self.builder().declare_var(I64));
+        }
+        self.variables_in_use.set(index + 1);
+        self.set(variables[index], initial);
+        variables[index]
+    }
+
+    /// Lets later code reuse the variables that `body` makes. Cranelift takes memory for each pair of a variable and
+    /// a block, which would otherwise grow with the square of a property's size.
+    pub fn scoped<T>(&self, body: impl FnOnce() -> T) -> T {
+        let in_use = self.variables_in_use.get();
+        let result = body();
+        self.variables_in_use.set(in_use);
+        result
     }
 
     pub fn set(&self, variable: Variable, value: impl Operand) {
@@ -419,7 +435,7 @@ impl Emit {
         }
         for (&case, &block) in cases.iter().zip(&blocks) {
             self.builder().switch_to_block(block);
-            body(case);
+            self.scoped(|| body(case));
             self.builder().ins().jump(join, &[]);
         }
         self.builder().switch_to_block(join);

@@ -127,6 +127,10 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn value(&self, expr: &Expr, escape: Escape) -> Tagged {
+        self.e.scoped(|| self.compute(expr, escape))
+    }
+
+    fn compute(&self, expr: &Expr, escape: Escape) -> Tagged {
         let (e, runtime) = (self.e, self.library.runtime);
         let arithmetic = self.arithmetic(escape);
         let word = |expr| arithmetic.integer(self.value(expr, escape));

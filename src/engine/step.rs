@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use super::advance::Advance;
+use super::arithmetic::as_key;
 use super::catalogue::{Catalogue, CauseForm};
 use super::emit::{Emit, Value};
 use super::evaluate::{Attempt, Evaluator};
@@ -106,7 +107,7 @@ impl<'a> StepContext<'a> {
             if groups.iter().any(|group| group.inputs == keys) {
                 continue;
             }
-            let values: Vec<_> = keys.iter().map(|input| input.map(|input| inputs[input].value)).collect();
+            let values: Vec<_> = keys.iter().map(|input| input.map(|input| as_key(e, inputs[input].value))).collect();
             let fallible = keys.iter().flatten().map(|&input| inputs[input]).filter(|input| input.can_fail);
             groups.push(Group {
                 domain: keys.iter().enumerate().map(|(key, input)| Domain::from(input.is_some()) << key).sum(),

@@ -29,6 +29,10 @@ impl Parser {
         wanted: &impl Fn(&str) -> Option<usize>,
         fields: &mut Vec<Field>,
     ) -> anyhow::Result<Entry<'a>> {
+        ensure!(
+            !line.trim_ascii_start().starts_with(b"{"),
+            "this line is JSON, but the first line of the trace is not"
+        );
         if self.separator.is_none() {
             self.separator = first_separator(line);
         }
@@ -40,6 +44,9 @@ impl Parser {
             fields.push(Field { name: None, value, is_string: false });
         }
         let name = &line[name];
+        if name.is_empty() && fields.iter().all(|field| field.value.is_empty()) {
+            return Ok(Entry::Filler);
+        }
         let is_first_row = !std::mem::replace(&mut self.is_past_first_row, true);
         if is_first_row {
             self.answers.resize(REMEMBERED_NAMES, (Vec::new(), None));
@@ -52,7 +59,7 @@ impl Parser {
         }
         Ok(match *answer {
             Some(event) => Entry::Event { event, after: false, thread: None, text: line },
-            None if is_first_row && is_header(name, line, fields)? => Entry::Header,
+            None if is_first_row && is_header(name, line, fields)? => Entry::Filler,
             None => Entry::Skipped,
         })
     }
@@ -74,7 +81,6 @@ fn look_up(name: &[u8], is_alone: bool, wanted: &impl Fn(&str) -> Option<usize>)
     if let Some(event) = wanted(name) {
         return Ok(Some(event));
     }
-    ensure!(!name.starts_with('{'), "this line is JSON, but the first line of the trace is not");
     let (word, rest) = name.split_at(name.find([' ', '(', '|', ',', ';', '\t']).unwrap_or(name.len()));
     if (is_alone || rest.starts_with('(')) && wanted(word).is_some() {
         bail!("expected `{word},VALUE,...`, with the same separator on every line: a comma, a semicolon or a tab");

@@ -23,10 +23,16 @@ pub struct Ending {
 
 /// What one line holds. The arguments of a wanted event are left in a list of [`Field`]s that point into `text`.
 enum Entry<'a> {
-    Header,
+    /// A header, or a row of empty cells.
+    Filler,
     Skipped,
     Exit(i32),
-    Event { event: usize, after: bool, thread: Option<i64>, text: &'a [u8] },
+    Event {
+        event: usize,
+        after: bool,
+        thread: Option<i64>,
+        text: &'a [u8],
+    },
 }
 
 enum Format {
@@ -75,7 +81,7 @@ pub fn read(
             };
             ensure!(ending.exit.is_none(), "the trace goes on after the line that records the exit");
             match entry {
-                Entry::Header => {}
+                Entry::Filler => {}
                 Entry::Skipped => ending.events += 1,
                 Entry::Exit(status) => ending.exit = Some(status),
                 Entry::Event { event, after, thread, text } => {

@@ -15,7 +15,7 @@ const OPEN: &str = "{\"event\": \"open\", \"args\": {\"fp\": \"0x10\", \"path\":
 
 #[test]
 fn the_report_explains_a_violation() {
-    let replayed = replay(FILES, "open,0x10,/a/path/that/is/too/long/to/keep\nother\nput,0x10,-1\nput,16,101.5\n");
+    let replayed = replay(FILES, "open,0x10,/a/path/that/is/too/long/to/keep\nother\n,,\nput,0x10,-1\nput,16,101.5\n");
     assert_eq!(replayed.status, 1);
     let step = |event, args, from, to, index| json!({"event": event, "args": args, "from": from, "to": to, "event_index": index});
     let expected = json!({
@@ -66,6 +66,7 @@ fn the_verdict_and_the_status_follow_from_how_the_trace_ends() {
 #[test]
 fn a_bad_trace_is_an_error_that_names_its_line() {
     replay(FILES, &format!("{OPEN}{}", &OPEN[..30])).assert_error("trace:2: this line ends before");
+    replay(FILES, &["# a title\n", OPEN].concat()).assert_error("trace:2: this line is JSON");
     replay(FILES, &[EXIT, OPEN].concat()).assert_error("trace:2: the trace goes on after");
     replay(FILES, &format!("open,1,{}\n", "x".repeat(65537))).assert_error("trace:1: `path` is longer than");
 }

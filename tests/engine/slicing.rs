@@ -262,7 +262,7 @@ fn runs() -> impl Strategy<Value = Vec<Vec<Event>>> {
 }
 
 proptest! {
-    #![proptest_config(seeded(12))]
+    #![proptest_config(seeded(8))]
 
     #[test]
     fn slicing_follows_the_definition(model in models(), runs in runs()) {
@@ -272,6 +272,17 @@ proptest! {
     #[test]
     fn keys_start_anew_after_a_final_state_or_a_violation(model in models(), runs in runs()) {
         check(&Model { domains: [model.domains[0]; EVENTS], last_is_final: true, ..model }, &runs, Expected::by_key);
+    }
+
+    /// The definition says nothing of joins that end, but their counts must still agree with their table.
+    #[test]
+    fn joins_that_end_or_are_violated_leave_the_table_whole(model in models(), runs in runs()) {
+        let (model, mut expected) = (Model { last_is_final: true, ..model }, Expected::default());
+        runs.iter().flatten().take(150).for_each(|&event| expected.record(&model, event, Some(0)));
+        let replayed = replay(&model.text(), &(expected.trace + EXIT));
+        let listed = replayed.violations();
+        assert!(listed.len() == MAX_LISTED || replayed.summary()["unlisted_violations"].is_null());
+        assert_eq!(listed.iter().map(describe).collect::<BTreeSet<_>>().len(), listed.len());
     }
 }
 
@@ -334,4 +345,10 @@ fn only_the_instance_of_an_unsliced_property_is_pending_before_it_moves() {
     let states = "state waiting non-accepting { transition { event go(k) success done } } state done";
     assert_eq!(replay(states, EXIT).each("kind"), json!(["pending"]));
     assert_eq!(replay(&format!("slice on k\n{states}"), EXIT).each("kind"), json!([]));
+}
+
+#[test]
+fn equal_numbers_are_one_key_however_they_are_written() {
+    let trace = "open,0,16\nopen,-3,2.5\nappend,-0.0\nappend,-3.0\nnext,2\nnext,1.6e1\nnext,2.50\n";
+    assert_eq!(replay(ITERATORS, trace).each("binding"), json!([{"list": 0, "it": 16}, {"list": -3, "it": 2.5}]));
 }
