@@ -12,6 +12,8 @@ pub struct Exits {
     pub returns: Vec<u64>,
     /// Each with its destination, unless it is indirect. Falling off the end is a jump from the last instruction.
     pub jumps: Vec<(u64, Option<u64>)>,
+    /// Whether a `ret` is an indirect branch in disguise, to an address that was stored over the return address.
+    pub has_retpoline: bool,
 }
 
 pub fn exits(body: &Body) -> Exits {
@@ -20,6 +22,7 @@ pub fn exits(body: &Body) -> Exits {
     for (index, instruction) in listing.instructions[..listing.own].iter().enumerate() {
         if listing.flow(index) == Flow::Return {
             exits.returns.push(instruction.ip());
+            exits.has_retpoline |= listing.instructions[..index].last().is_some_and(replaces_return_address);
         }
         if listing.jumps_out(index) {
             exits.jumps.push((instruction.ip(), destination(instruction)));
@@ -29,6 +32,13 @@ pub fn exits(body: &Body) -> Exits {
         }
     }
     exits
+}
+
+fn replaces_return_address(instruction: &iced_x86::Instruction) -> bool {
+    instruction.code() == Code::Mov_rm64_r64
+        && instruction.memory_base() == iced_x86::Register::RSP
+        && instruction.memory_index() == iced_x86::Register::None
+        && instruction.memory_displacement64() == 0
 }
 
 /// The direct branches of a body, each with its destination.

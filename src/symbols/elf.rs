@@ -59,6 +59,7 @@ pub fn number(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
     Some(bytes.get(offset..)?.get(..size)?.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
 }
 
+#[derive(Clone)]
 pub struct Segment {
     pub addresses: Range<u64>,
     pub file: Range<u64>,
@@ -66,6 +67,7 @@ pub struct Segment {
     pub writable: bool,
 }
 
+#[derive(Clone)]
 pub struct Section {
     pub name: String,
     pub addresses: Range<u64>,
@@ -73,6 +75,7 @@ pub struct Section {
     contents: object::Result<object::CompressedFileRange>,
 }
 
+#[derive(Clone)]
 pub struct Elf {
     pub data: Reader,
     pub entry: u64,

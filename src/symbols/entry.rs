@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use iced_x86::FlowControl;
+use iced_x86::{FlowControl, Mnemonic};
 
 use super::abi::{Passing, passing};
 use super::code::Use;
@@ -39,6 +39,15 @@ fn holds_at_entry(place: &Place, convention: Convention) -> bool {
             .terms()
             .into_iter()
             .all(|term| in_callers_frame(if let Term::Load(address, _) = term { address } else { term }))
+}
+
+/// Without a prototype a `float` is passed as a `double`, of which DWARF says nothing.
+fn is_promoted_float(function: &Die, parameter: &Die) -> Result<bool> {
+    if !function.origin()?.unit.is_plain_c || function.inherited_flag(gimli::DW_AT_prototyped)? {
+        return Ok(false);
+    }
+    let Some(type_) = parameter.target_definition()? else { return Ok(false) };
+    Ok(type_.encoding() == Some(gimli::DW_ATE_float) && type_.size_of(0)? == 4)
 }
 
 impl Module {
@@ -129,6 +138,11 @@ impl Module {
             }
             return Ok(ranges);
         };
+        // A loop would push again in each round. So a jump back to a prologue has left the frame, and is a call.
+        let first = self.instructions(entry..u64::MAX).find(|it| it.mnemonic() != Mnemonic::Endbr64);
+        if first.is_some_and(|first| first.mnemonic() == Mnemonic::Push) && !function.is_optimised()? {
+            return Ok(Vec::new());
+        }
         let mut ranges = function.ranges()?;
         let calls = function.tail_calls()?;
         if calls.is_empty() {
@@ -172,7 +186,7 @@ impl Module {
             let (stated, conventional) = (object.place.registers(), expected.registers());
             let is_dropped =
                 trust == Trust::Doubtful && !conventional.is_empty() && !parameter.has(gimli::DW_AT_location);
-            if is_dropped || *expected != Place::OptimisedOut && stated.iter().any(|it| !conventional.contains(it)) {
+            if is_dropped || !conventional.is_empty() && stated.iter().any(|it| !conventional.contains(it)) {
                 trust = Trust::Changed;
             }
         }
@@ -201,8 +215,15 @@ impl Module {
                 Trust::Doubtful => is_used(Use::Read),
                 Trust::Changed => false,
             };
-            if follows_convention {
+            if is_promoted_float(function, parameter)? {
+                object.place = Place::OptimisedOut;
+            } else if follows_convention {
                 object.place = expected;
+            } else if trust == Trust::Changed
+                && function.unit.language == Language::C
+                && let Some(traced) = self.traced_place(function, parameter, site.address)?
+            {
+                object.place = traced;
             }
         }
 
@@ -220,7 +241,7 @@ impl Module {
     }
 
     /// The registers from which an unoptimised prologue fills a parameter's slot. This finds what Rust's convention
-    /// leaves open, and shows up an `extern "C"` function.
+    /// leaves open, and shows up an `extern "C"` or `ms_abi` function.
     fn traced_place(&self, function: &Die, parameter: &Die, entry: u64) -> Result<Option<Place>> {
         let (Some(end), Some(type_)) = (self.prologue_end(function, entry)?, parameter.target_definition()?) else {
             return Ok(None);

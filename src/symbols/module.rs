@@ -36,6 +36,7 @@ pub struct Module {
     pub(super) lone_jumps: OnceCell<Vec<(u64, u64)>>,
     pub(super) long_branches: OnceCell<Vec<(u64, u64)>>,
     types: RefCell<HashMap<TypeId, Rc<Type>>>,
+    undescribed: OnceCell<Box<Module>>,
 }
 
 impl std::fmt::Debug for Module {
@@ -61,12 +62,15 @@ impl Module {
             ensure!(elf.segments.iter().all(|segment| segment.file.end <= elf.data.len() as u64), "it is truncated");
             Ok(elf)
         };
-        Ok(Module {
-            elf: data
-                .and_then(Elf::parse)
-                .and_then(is_whole)
-                .with_context(|| format!("cannot read {}", path.display()))?,
-            locator: Locator { path: path.to_owned(), root: root.to_owned() },
+        let elf = data.and_then(Elf::parse).and_then(is_whole);
+        let locator = Locator { path: path.to_owned(), root: root.to_owned() };
+        Ok(Module::unread(elf.with_context(|| format!("cannot read {}", path.display()))?, locator))
+    }
+
+    fn unread(elf: Elf, locator: Locator) -> Module {
+        Module {
+            elf,
+            locator,
             debug_file: OnceCell::new(),
             debug_info: OnceCell::new(),
             dynamic_table: OnceCell::new(),
@@ -78,6 +82,15 @@ impl Module {
             lone_jumps: OnceCell::new(),
             long_branches: OnceCell::new(),
             types: RefCell::default(),
+            undescribed: OnceCell::new(),
+        }
+    }
+
+    /// This module as it would be with no DWARF, which is thus never read. Its sites have no types and no inlined
+    /// copies, and can be used with the original.
+    pub fn undescribed(&self) -> &Module {
+        self.undescribed.get_or_init(|| {
+            Box::new(Module { debug_info: Ok(None).into(), ..Module::unread(self.elf.clone(), self.locator.clone()) })
         })
     }
 

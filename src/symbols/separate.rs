@@ -13,6 +13,7 @@ use super::elf::{Elf, Reader, mapped};
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 
 /// Where a module is. All paths are the target's, and are looked for under its root and then under ours.
+#[derive(Clone)]
 pub struct Locator {
     pub path: PathBuf,
     pub root: PathBuf,

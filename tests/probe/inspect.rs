@@ -8,7 +8,10 @@ use crate::code::Library;
 fn exits_are_returns_and_jumps_that_may_leave() {
     let library = Library::hazards();
     let jumps = |name| exits(library.body(name)).jumps;
-    assert_eq!(exits(library.body("increment")), Exits { returns: vec![library.at("increment.ret")], jumps: vec![] });
+    assert_eq!(
+        exits(library.body("increment")),
+        Exits { returns: vec![library.at("increment.ret")], jumps: vec![], has_retpoline: false }
+    );
     assert_eq!(jumps("countdown"), []);
     assert_eq!(jumps("relative"), [(library.at("relative.jump"), None)]);
     assert_eq!(jumps("tail_if_zero"), [(library.at("tail_if_zero.jump"), Some(library.at("increment")))]);

@@ -32,11 +32,13 @@ cases! {
     call_first
     clone_constprop
     clone_part
+    clone_returns
     close_all_fds
     cold_parts
     context_switches
     cxx_classes
     cxx_exceptions
+    cxx_objects
     cxx_overloads
     cxx_templates
     debug_formats
@@ -58,6 +60,7 @@ cases! {
     go_moving_stacks
     go_stack_growth
     go_stripped
+    go_values
     guard_reads_null
     heap
     ignored_signal_epoll
@@ -68,6 +71,7 @@ cases! {
     killed_by_signal
     libc_ifunc
     line_flags
+    line_in_loop
     line_vector_registers
     longjmp
     loop_to_entry
@@ -85,6 +89,8 @@ cases! {
     rip_relative_first
     rust_generics
     rust_methods
+    rust_values
+    sanitizers
     several_returns
     short_function
     signals_blocked
@@ -103,6 +109,7 @@ cases! {
     thread_order
     timer_signal
     tiny_stack
+    unusual_values
     variadic
     vfork
     watch_threads

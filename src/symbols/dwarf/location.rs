@@ -33,7 +33,9 @@ impl Die<'_> {
         // A function's statics, and parameters that are constant in every copy, are described in its abstract form.
         let located = self.holder(gimli::DW_AT_location)?;
         if located.has(gimli::DW_AT_location) && !self.has(gimli::DW_AT_const_value) {
-            return located.evaluate(gimli::DW_AT_location, point, context);
+            let place = located.evaluate(gimli::DW_AT_location, point, context)?;
+            let is_reliable = matches!(place, Place::Memory(_)) || self.unit.tracks_variables();
+            return Ok(if is_reliable { place } else { Place::OptimisedOut });
         }
         let holder = self.holder(gimli::DW_AT_const_value)?;
         Ok(match holder.attribute(gimli::DW_AT_const_value) {

@@ -50,6 +50,8 @@ pub struct Unit {
     /// The part of a split unit that stays in the module, with its addresses and its line table.
     skeleton: Option<(Rc<Sections>, gimli::Unit<Reader>)>,
     pub language: Language,
+    /// C, and not C++.
+    pub is_plain_c: bool,
     producer: String,
     optimised: OnceCell<bool>,
     nodes: OnceCell<Vec<index::Node>>,
@@ -128,17 +130,37 @@ impl Unit {
     fn new(sections: Rc<Sections>, unit: gimli::Unit<Reader>) -> Result<Unit> {
         ensure!(u32::try_from(unit.header.length_including_self()).is_ok(), "a unit is larger than 4 GiB");
         let root = unit.entry(unit.header.root_offset())?;
-        let language = match root.attr_value(gimli::DW_AT_language) {
-            Some(gimli::AttributeValue::Language(gimli::DW_LANG_Rust)) => Language::Rust,
-            Some(gimli::AttributeValue::Language(gimli::DW_LANG_Go)) => Language::Go,
-            Some(gimli::AttributeValue::Language(gimli::DW_LANG_Mips_Assembler)) => Language::Assembly,
+        let stated = match root.attr_value(gimli::DW_AT_language) {
+            Some(gimli::AttributeValue::Language(language)) => Some(language),
+            _ => None,
+        };
+        let is_plain_c = matches!(
+            stated,
+            Some(gimli::DW_LANG_C | gimli::DW_LANG_C89 | gimli::DW_LANG_C99 | gimli::DW_LANG_C11 | gimli::DW_LANG_C17)
+        );
+        let language = match stated {
+            Some(gimli::DW_LANG_Rust) => Language::Rust,
+            Some(gimli::DW_LANG_Go) => Language::Go,
+            Some(gimli::DW_LANG_Mips_Assembler) => Language::Assembly,
             _ => Language::C,
         };
         let producer =
             root.attr_value(gimli::DW_AT_producer).map(|it| sections.dwarf.attr_string(&unit, it)).transpose()?;
         let producer = String::from_utf8_lossy(producer.as_deref().unwrap_or_default()).into_owned();
         let (optimised, nodes, functions, files, rows) = Default::default();
-        Ok(Unit { sections, unit, skeleton: None, language, producer, optimised, nodes, functions, files, rows })
+        Ok(Unit {
+            sections,
+            unit,
+            skeleton: None,
+            language,
+            is_plain_c,
+            producer,
+            optimised,
+            nodes,
+            functions,
+            files,
+            rows,
+        })
     }
 
     pub fn reader(&self) -> gimli::UnitRef<'_, Reader> {
@@ -157,6 +179,11 @@ impl Unit {
 
     pub fn is_from_gcc(&self) -> bool {
         self.producer.starts_with("GNU ") && self.language == Language::C
+    }
+
+    /// If not, a variable is said to be in one register throughout, whatever that holds at the moment.
+    fn tracks_variables(&self) -> bool {
+        self.producer.split(' ').all(|flag| flag != "-fno-var-tracking")
     }
 
     /// Replaces a skeleton by its split unit, and returns the type units that come with that. A skeleton whose file
