@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use anyhow::{Result, bail};
 
 use super::space::SpaceId;
+use super::thread::{Motion, Thread};
 use super::{Agent, Cause, Ending, Incident, OnViolation, ignoring_death};
 use crate::gdb::{self, Action, Debuggee, Session, Stop, Wake};
 use crate::process::{Pid, WatchKind, thread};
@@ -20,7 +21,8 @@ pub struct Debugging {
     current: Pid,
     /// How the process ended.
     pub end: Option<Stop>,
-    pub has_execed: bool,
+    /// It has called exec, and is a program that we cannot check.
+    pub is_lost: bool,
 }
 
 struct Handoff<'a> {
@@ -55,11 +57,11 @@ impl Agent {
     fn debug(&mut self, incident: Incident, endpoint: &gdb::Endpoint) -> Result<()> {
         let (pid, space) = (self.thread(incident.tid)?.process, incident.space);
         let mut session = self.session.take().map_or_else(|| Session::open(endpoint, &self.front), Ok)?;
-        self.debugging = Some(Debugging { pid, space, current: incident.tid, end: None, has_execed: false });
+        self.debugging = Some(Debugging { pid, space, current: incident.tid, end: None, is_lost: false });
         let ending = self
             .present(incident)
             .and_then(|stop| session.run(&mut Handoff { agent: self, pid, space, staying: Vec::new() }, stop));
-        let has_execed = self.debugging.take().is_some_and(|debugging| debugging.has_execed);
+        let (space, is_lost) = self.debugging.take().map_or((space, false), |last| (last.space, last.is_lost));
         if let Ok(space) = self.space(space)
             && let Some(checks) = &mut space.checks
         {
@@ -67,9 +69,7 @@ impl Agent {
             checks.probes.breakpoints.clear();
         }
         match ending {
-            _ if has_execed => {
-                self.say_once("the program called exec, where the debugger cannot follow; the checks go on".into())
-            }
+            _ if is_lost => {}
             _ if self.ending.is_some() => return Ok(()),
             Err(error) => return Err(error),
             Ok(gdb::Ending::Exited) => {}
@@ -80,7 +80,18 @@ impl Agent {
             }
             Ok(gdb::Ending::Disconnected) => self.release_all()?,
         }
-        session.close()
+        session.close()?;
+        if !self.threads.contains_key(&self.root) {
+            self.front.take_back_job_control();
+        }
+        Ok(())
+    }
+
+    /// A debugger follows its process into the program that it has just begun to run.
+    pub(super) fn follow_exec(&mut self, tid: Pid, space: SpaceId) -> Result<()> {
+        let Some(debugging) = self.debugging.as_mut().filter(|debugging| debugging.pid == tid) else { return Ok(()) };
+        (debugging.space, debugging.is_lost) = (space, false);
+        self.raise(tid, Cause::Debugger(Stop::Exec { tid }))
     }
 
     fn kill_for_debugger(&mut self, incident: Incident) -> Result<()> {
@@ -92,10 +103,9 @@ impl Agent {
         Ok(())
     }
 
-    /// The stop that the debugger is told of. Others that came with it have been reported on the terminal.
+    /// The stop that the debugger is told of.
     fn present(&mut self, incident: Incident) -> Result<Stop> {
         let tid = incident.tid;
-        self.incidents.retain(|other| other.space != incident.space || other.cause != Cause::Violation);
         self.debugging.iter_mut().for_each(|debugging| debugging.current = tid);
         self.space(incident.space)?.print();
         Ok(match incident.cause {
@@ -106,7 +116,10 @@ impl Agent {
             }
             Cause::Violation | Cause::LeakCheck => {
                 self.pass_prologue(tid, incident.space)?;
-                Stop::Signal { tid, signal: libc::SIGTRAP }
+                // Other violations that came with this one have been reported on the terminal.
+                self.incidents.retain(|other| other.space != incident.space || other.cause != Cause::Violation);
+                // GDB would take a SIGTRAP for the end of its step, or for a breakpoint here, and might go on.
+                Stop::Signal { tid, signal: 0 }
             }
         })
     }
@@ -118,6 +131,9 @@ impl Agent {
         // A probe at a function that starts with `endbr64` runs just behind that.
         let here = sites.all().filter(|(.., site)| (site.address..=site.address + 4).contains(&entry));
         let Some(end) = here.filter_map(|(.., site)| site.prologue_end).next() else { return Ok(()) };
+        let space = self.space(id)?;
+        let host = space.host.clone();
+        space.checks()?.probes.lift_breakpoints(&host);
         for _ in 0..MOST_PROLOGUE_STEPS {
             let pc = thread::registers(tid)?.rip;
             if !(entry..end).contains(&pc) || !self.thread(tid)?.is_alive() || self.thread(tid)?.held.is_some() {
@@ -129,6 +145,7 @@ impl Agent {
             }
             self.incidents.retain(|incident| !matches!(incident.cause, Cause::Debugger(Stop::StepDone { .. })));
         }
+        self.space(id)?.checks()?.probes.plant_breakpoints(&host);
         Ok(())
     }
 
@@ -143,8 +160,7 @@ impl Agent {
         if !thread.is_parked() {
             return Ok(());
         }
-        if !std::mem::take(&mut thread.keeps_signal) && thread.held.as_ref().is_none_or(|held| held.signal() != signal)
-        {
+        if !thread.keeps_signal && thread.held.as_ref().is_none_or(|held| held.signal() != signal) {
             thread.held = None;
             if signal != 0 {
                 thread.expected_signal = Some(signal);
@@ -159,12 +175,9 @@ impl Agent {
 
     pub(super) fn interrupt_for_debugger(&mut self) {
         let Some(debugging) = &self.debugging else { return };
-        let mut live = self
-            .threads
-            .values()
-            .filter(|thread| thread.process == debugging.pid && thread.is_alive())
-            .map(|thread| thread.tid);
-        if let Some(tid) = live.clone().find(|&tid| tid == debugging.current).or_else(|| live.next())
+        let moving = |thread: &&Thread| thread.process == debugging.pid && !thread.is_halted();
+        let chosen = self.threads.values().filter(moving).min_by_key(|it| (it.tid != debugging.current, it.tid));
+        if let Some(tid) = chosen.map(|thread| thread.tid)
             && self.spaces.get(&debugging.space).is_some_and(|space| !space.is_halting)
         {
             _ = self.raise(tid, Cause::Debugger(Stop::Signal { tid, signal: libc::SIGINT }));
@@ -174,9 +187,20 @@ impl Agent {
 
 impl Handoff<'_> {
     fn next_incident(&mut self) -> Option<Incident> {
-        let is_due = |incident: &Incident| incident.space != self.space || !self.staying.contains(&incident.tid);
+        let is_due = |incident: &Incident| {
+            !self.staying.contains(&incident.tid) || matches!(incident.cause, Cause::Debugger(Stop::Exec { .. }))
+        };
         let index = self.agent.incidents.iter().position(is_due)?;
         self.agent.incidents.remove(index)
+    }
+
+    /// A thread to report a stop of, if all that the debugger let run have ended and the process has not.
+    fn left_behind(&self) -> Option<Pid> {
+        let is_idle = |thread: &Thread| thread.is_parked() || thread.motion == Motion::Exiting;
+        let is_stalled = self.agent.threads.values().all(|thread| thread.process != self.pid || is_idle(thread));
+        // The end of the process takes a thread out of its stop, or on to its exit stop.
+        let is_there = |tid: &Pid| thread::signal_info(*tid).is_ok_and(|it| it.code() >> 8 != libc::PTRACE_EVENT_EXIT);
+        is_stalled.then(|| self.threads().into_iter().find(is_there))?
     }
 }
 
@@ -268,7 +292,7 @@ impl Debuggee for Handoff<'_> {
         loop {
             match &self.agent.debugging {
                 Some(Debugging { end: Some(end), .. }) => return Ok(Wake::Stopped(*end)),
-                Some(Debugging { has_execed: false, .. }) if self.agent.ending.is_none() => {}
+                Some(Debugging { is_lost: false, space, .. }) if self.agent.ending.is_none() => self.space = *space,
                 _ => bail!("the debugger has lost the program"),
             }
             match self.next_incident() {
@@ -284,6 +308,10 @@ impl Debuggee for Handoff<'_> {
                     ignoring_death(self.agent.proceed(incident.space))?
                 }
                 Some(incident) => ignoring_death(self.agent.handle_incident(incident))?,
+                None if let Some(tid) = self.left_behind() => {
+                    self.agent.halt(self.space)?;
+                    return Ok(Wake::Stopped(Stop::Signal { tid, signal: 0 }));
+                }
                 None if self.agent.pump(Some(connection))? => return Ok(Wake::Input),
                 None => {}
             }

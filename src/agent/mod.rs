@@ -21,6 +21,8 @@ mod returns;
 mod settle;
 mod signals;
 mod space;
+mod stack;
+mod stores;
 mod tasks;
 mod thread;
 mod watch;

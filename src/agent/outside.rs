@@ -11,11 +11,10 @@ use anyhow::{Result, ensure};
 use super::Agent;
 use super::host::{Host, Venue};
 use super::probes::Doors;
-use super::settle::fault_mask;
 use super::watch::frame_of;
 use crate::engine::{Ask, Engine, Frame};
 use crate::probe::{self, Body, Door, Hook, Step, frame};
-use crate::process::{self, Pid, Registers, Status, thread};
+use crate::process::{self, Pid, Registers, Status, fault_mask, thread};
 
 const INT3: u8 = 0xCC;
 

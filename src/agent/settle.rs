@@ -12,19 +12,15 @@ use super::{Agent, Cause, Incident};
 use crate::gdb::Stop;
 use crate::probe::{self, Position, frame};
 use crate::process::proc::{self, Disposition};
-use crate::process::{self, Pid, Registers, Status, signal_bit, thread};
+use crate::process::{self, FAULTS, Pid, Registers, Status, fault_mask, signal_bit, thread};
 
-/// The kernel forces these on a thread, and resets their handlers if they are blocked then.
-pub const FAULTS: [i32; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
 const DUMPING: [i32; 4] = [libc::SIGABRT, libc::SIGQUIT, libc::SIGXCPU, libc::SIGXFSZ];
 /// A loop can lie wholly in trampolines, so a thread is not stepped for ever to get it out of them.
 const MOST_STEPS: u32 = 200;
 /// How many stops at system calls a fault's handler is followed for. One that leaves by `longjmp` never returns.
 const HANDLER_CALLS: u32 = 2000;
-
-pub fn fault_mask() -> u64 {
-    FAULTS.iter().map(|&signal| signal_bit(signal)).sum()
-}
+/// How many handlers, one inside another, are followed. The older ones have surely left by `longjmp`.
+const MOST_HANDLERS: usize = 64;
 
 pub fn is_in_system_call(registers: &Registers) -> bool {
     registers.orig_rax as i64 >= 0
@@ -42,6 +38,7 @@ impl Agent {
         if !(space.is_halting
             || is_walking
             || thread.held.is_some()
+            || !thread.loans.is_empty()
             || !thread.guilty.is_empty()
             || thread.stepping.is_some())
         {
@@ -114,19 +111,17 @@ impl Agent {
     /// The thread is at an address of the program's own, with that address's registers.
     fn arrive(&mut self, tid: Pid, pc: u64) -> Result<()> {
         self.return_mask(tid)?;
+        self.take_back_stack(tid)?;
         self.convict(tid)?;
         let debugged = self.debugging.as_ref().map(|debugging| debugging.pid);
         let (thread, space) = self.thread_and_space(tid)?;
         (thread.steps_taken, thread.awaits_step_trap) = (0, false);
-        let has_stepped = thread
-            .stepping
-            .take()
-            .is_some_and(|(start, has_run)| has_run && (pc != start || thread.hooks_done_at.is_none()));
-        let signal = thread
-            .held
-            .as_ref()
-            .map(|held| held.signal())
-            .filter(|&signal| thread.expected_signal.take_if(|expected| *expected == signal).is_none());
+        let has_stepped =
+            thread.stepping.is_some_and(|(start, has_run)| has_run && (pc != start || thread.hooks_done_at.is_none()));
+        // The debugger need not hear of a signal that it sent, or of the shell's `fg`.
+        let signal = thread.held.as_ref().map(|held| held.signal()).filter(|&signal| {
+            thread.expected_signal.take_if(|expected| *expected == signal).is_none() && signal != libc::SIGCONT
+        });
         thread.keeps_signal = thread.held.is_some() && signal.is_none();
         let (is_debugged, is_halting) = (debugged == Some(thread.process), space.is_halting);
         match signal {
@@ -144,7 +139,9 @@ impl Agent {
         }
         let (thread, space) = self.thread_and_space(tid)?;
         match thread.motion {
-            Motion::Stopped(status) if space.is_halting => thread.motion = Motion::Parked(status),
+            Motion::Stopped(status) if space.is_halting => {
+                (thread.motion, thread.stepping) = (Motion::Parked(status), None)
+            }
             _ => self.depart(tid)?,
         }
         Ok(())
@@ -160,9 +157,16 @@ impl Agent {
             return self.go_on(tid, 0);
         }
         let registers = thread::registers(tid)?;
-        let is_patched = space.patcher().is_some_and(|patcher| patcher.door(registers.rip).is_some());
-        if signal != 0 && is_patched && (thread.hooks_done_at.is_some() || FAULTS.contains(&signal)) {
-            thread.followed = Some(Followed::ToSigreturn { calls_left: HANDLER_CALLS, is_returning: false });
+        let here = (registers.rip, registers.rsp);
+        thread.depart_from(here);
+        if signal != 0 && space.patcher().is_some_and(|patcher| patcher.door(registers.rip).is_some()) {
+            let hooks_done = thread.hooks_done_at.take();
+            thread.under_handlers.retain(|&spot| spot != here);
+            thread.under_handlers.splice(..0, hooks_done);
+            thread.under_handlers.truncate(MOST_HANDLERS);
+            if hooks_done.is_some() || FAULTS.contains(&signal) {
+                thread.followed = Some(Followed::ToSigreturn { calls_left: HANDLER_CALLS, is_returning: false });
+            }
         } else if signal == 0 && !is_in_system_call(&registers) {
             self.rejoin(tid, &registers)?;
         }
@@ -181,9 +185,11 @@ impl Agent {
     pub(super) fn rejoin(&mut self, tid: Pid, registers: &Registers) -> Result<()> {
         let (thread, space) = self.thread_and_space(tid)?;
         let Some((checks, patcher)) = space.checks.as_ref().zip(space.patcher()) else { return Ok(()) };
-        let pc = match thread.hooks_done_at.take_if(|done| *done == (registers.rip, registers.rsp)) {
+        if checks.probes.breakpoints.get(&registers.rip).is_some_and(Option::is_some) {
+            return Ok(());
+        }
+        let pc = match thread.hooks_done_at.take() {
             Some(_) => patcher.resume_after_hooks(registers.rip),
-            None if checks.probes.breakpoints.contains_key(&registers.rip) => None,
             None => patcher.redirect(registers.rip),
         };
         Ok(pc.map_or(Ok(()), |pc| thread::set_pc(tid, pc))?)
@@ -192,17 +198,19 @@ impl Agent {
     /// The number with which to resume a thread so that it gets the signal that it holds, or 0.
     pub(super) fn hand_over_signal(&mut self, tid: Pid) -> Result<i32> {
         let thread = self.thread(tid)?;
-        std::mem::take(&mut thread.requeued)
-            .into_iter()
-            .try_for_each(|signal| thread::tgkill(thread.process, tid, signal))?;
-        let Some(info) = thread.held.take() else { return Ok(0) };
-        if matches!(thread.stop(), Some(Status::Signal(_))) {
-            thread::set_signal_info(tid, &info)?;
-            return Ok(info.signal());
+        thread.keeps_signal = false;
+        let is_at_signal = matches!(thread.stop(), Some(Status::Signal(_)));
+        if let Some(info) = thread.held.take_if(|_| !is_at_signal) {
+            thread.expected_signal = Some(info.signal());
+            thread.requeued.insert(0, info);
         }
-        thread.expected_signal = Some(info.signal());
-        thread::tgkill(thread.process, tid, info.signal())?;
-        Ok(0)
+        for info in std::mem::take(&mut thread.requeued) {
+            thread::tgkill(thread.process, tid, info.signal())?;
+            thread.owed.push(info);
+        }
+        let Some(info) = thread.held.take() else { return Ok(0) };
+        thread::set_signal_info(tid, &info)?;
+        Ok(info.signal())
     }
 
     /// Keeps other signals away from a thread that holds one, so that they stay queued in their order.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::settle::{FAULTS, is_entering_system_call, is_in_system_call};
+use super::settle::{is_entering_system_call, is_in_system_call};
 use super::space::Whereabouts;
 use super::thread::Followed;
 use super::{Agent, Cause};
@@ -10,7 +10,7 @@ use crate::engine::Ask;
 use crate::gdb::Stop;
 use crate::probe::{self, Position, frame};
 use crate::process::proc::{self, Disposition};
-use crate::process::{Pid, Registers, SignalInfo, signal_bit, thread};
+use crate::process::{FAULTS, Pid, Registers, SignalInfo, signal_bit, thread};
 use crate::report::Verdict;
 
 const LONGEST_INSTRUCTION: usize = 15;
@@ -19,9 +19,14 @@ impl Agent {
     pub(super) fn on_signal(&mut self, tid: Pid, signal: i32) -> Result<()> {
         let (info, registers) = (thread::signal_info(tid)?, thread::registers(tid)?);
         let is_fault = FAULTS.contains(&signal) && info.is_from_kernel();
+        let is_debug_trap = signal == libc::SIGTRAP && is_fault && info.code() != libc::SI_KERNEL;
+        if is_debug_trap && self.must_wait_for_excursion(tid, registers.rip)? {
+            self.thread_and_space(tid)?.1.postponed.push(tid);
+            return Ok(());
+        }
         let is_ours = match signal {
+            _ if is_debug_trap => self.on_debug_trap(tid, &registers)?,
             libc::SIGTRAP if info.code() == libc::SI_KERNEL => self.on_breakpoint(tid, registers)?,
-            libc::SIGTRAP if is_fault => self.on_debug_trap(tid, &registers)?,
             libc::SIGILL if is_fault => self.on_illegal_instruction(tid, registers.rip)?,
             libc::SIGSEGV | libc::SIGBUS if is_fault => self.on_bad_read(tid, registers)?,
             _ => false,
@@ -113,8 +118,6 @@ impl Agent {
     /// A fault of the program's own. If the instruction was displaced, it must seem to have faulted where it belongs.
     fn on_fault(&mut self, tid: Pid, mut info: SignalInfo, mut registers: Registers) -> Result<()> {
         let (thread, space) = self.thread_and_space(tid)?;
-        // The signal that it was holding comes again.
-        thread.requeued.extend(thread.held.take().map(|held| held.signal()));
         let (original, undone) = match space.whereabouts(registers.rip) {
             Whereabouts::Program => (registers.rip, None),
             // A trap leaves the pc at the next instruction, whose hooks have yet to run.
@@ -125,8 +128,16 @@ impl Agent {
             }
             Whereabouts::Trampoline(Position::At { original, hooks_done }) => (original, hooks_done.then_some(0)),
             Whereabouts::Trampoline(Position::Between { fault: Some((original, undone)) }) => (original, Some(undone)),
-            // Our own code has run out of stack. The handler may make room and return, or never come back.
+            // Our own code has run out of stack.
             elsewhere => {
+                if info.signal() == libc::SIGSEGV && self.lend_stack(tid, info.address(), registers.rsp)? {
+                    return Ok(());
+                }
+                // The handler may make room and return, or never come back.
+                if self.thread(tid)?.excursion.take().is_some() {
+                    self.wake_postponed(tid)?;
+                }
+                let space = self.thread_and_space(tid)?.1;
                 space.is_pinned = true;
                 if elsewhere == Whereabouts::Step {
                     space.switch_off();
@@ -143,19 +154,23 @@ impl Agent {
             thread::set_registers(tid, &registers)?;
             thread.hooks_done_at = undone.map(|_| (original, registers.rsp));
         }
-        thread.held = Some(info);
+        // The signal that it was holding comes again.
+        thread.requeued.extend(thread.held.replace(info));
         Ok(())
     }
 
     /// A signal that was sent to the program.
     fn on_delivery(&mut self, tid: Pid, info: SignalInfo, registers: &Registers) -> Result<()> {
         let (thread, space) = self.thread_and_space(tid)?;
+        let info = thread.next_in_line(info);
         if thread.held.is_some() {
             // One that cannot be blocked. It comes again after the first.
-            thread.requeued.push(info.signal());
+            thread.requeued.push(info);
             return Ok(());
         }
-        if space.whereabouts(registers.rip) != Whereabouts::Program {
+        let whereabouts = space.whereabouts(registers.rip);
+        // A call of the program's is not walked out of, and may have a mask of its own, as `sigsuspend` has.
+        if whereabouts == Whereabouts::Step || whereabouts != Whereabouts::Program && !is_in_system_call(registers) {
             self.block_signals(tid)?;
         } else if is_in_system_call(registers) && proc::status(tid)?.disposition(info.signal()) == Disposition::Ignored
         {
@@ -166,18 +181,19 @@ impl Agent {
         Ok(())
     }
 
-    /// A stop of a thread that is followed through the handler of a fault.
+    /// A stop of a thread that is followed through a signal handler.
     pub(super) fn on_handler_call(&mut self, tid: Pid, calls_left: u32, is_returning: bool) -> Result<()> {
         let registers = thread::registers(tid)?;
         if is_returning {
+            let (thread, here) = (self.thread(tid)?, (registers.rip, registers.rsp));
+            thread.hooks_done_at = thread.under_handlers.extract_if(.., |spot| *spot == here).last();
             self.rejoin(tid, &registers)?;
         }
         let thread = self.thread(tid)?;
-        // A handler that interrupted the fault's own returns to a place further down the stack, or on another.
-        let is_over = calls_left == 0 || is_returning && thread.hooks_done_at.is_none_or(|(_, sp)| sp == registers.rsp);
+        let is_over = calls_left == 0 || is_returning && thread.under_handlers.is_empty();
         let is_returning = is_entering_system_call(&registers) && registers.orig_rax == libc::SYS_rt_sigreturn as u64;
         thread.followed = (!is_over).then(|| Followed::ToSigreturn { calls_left: calls_left - 1, is_returning });
-        thread.hooks_done_at = thread.hooks_done_at.filter(|_| !is_over);
+        thread.under_handlers.retain(|_| !is_over);
         Ok(())
     }
 }

@@ -185,7 +185,7 @@ impl Agent {
             self.threads.values().filter(|thread| thread.process == tid).map(|thread| thread.tid).collect();
         predecessors.into_iter().for_each(|old| self.forget_thread(old, "when the program called exec"));
         if let Some(debugging) = self.debugging.as_mut().filter(|debugging| debugging.pid == tid) {
-            debugging.has_execed = true;
+            debugging.is_lost = true;
         }
         let id = self.next_space;
         self.threads.insert(tid, Thread { motion: Motion::Stopped(Status::Interrupt), ..Thread::new(tid, tid, id) });
@@ -206,7 +206,7 @@ impl Agent {
                 self.thread(tid)?.motion = Motion::Parked(Status::Interrupt);
                 ignoring_death(self.release_halted(id))
             }
-            started => started.and_then(|()| self.settle(tid)),
+            started => started.and_then(|()| self.follow_exec(tid, id)).and_then(|()| self.settle(tid)),
         }
     }
 

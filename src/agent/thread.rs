@@ -1,9 +1,13 @@
 //! What the agent keeps about one traced thread.
 
 use super::space::SpaceId;
+use super::stack::Loan;
 use super::watch::Excursion;
 use crate::process::{Pid, SignalInfo, Status, Undisturbed, Watch};
 use crate::report::Violation;
+
+/// The kernel's. The C library keeps the first few for itself.
+const FIRST_REAL_TIME_SIGNAL: i32 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Motion {
@@ -29,6 +33,9 @@ pub enum Followed {
     ToSigreturn { calls_left: u32, is_returning: bool },
 }
 
+/// A thread's pc and sp.
+pub type Spot = (u64, u64);
+
 pub struct Thread {
     pub tid: Pid,
     pub process: Pid,
@@ -46,7 +53,9 @@ pub struct Thread {
     /// It is delivered whatever the debugger says next.
     pub keeps_signal: bool,
     /// Signals that arrived meanwhile and could not be blocked. They are sent again.
-    pub requeued: Vec<i32>,
+    pub requeued: Vec<SignalInfo>,
+    /// The details of the signals that we have sent again, which a process cannot send along.
+    pub owed: Vec<SignalInfo>,
     /// Violations, by property, that wait for the thread to reach the place where a backtrace is the program's.
     pub guilty: Vec<(usize, Violation)>,
     /// The instruction that is to blame has already run.
@@ -59,8 +68,13 @@ pub struct Thread {
     pub diverted: Option<u64>,
     pub awaits_step_trap: bool,
     pub steps_taken: u32,
-    /// The pc and sp at which the thread stands with that address's hooks already run.
-    pub hooks_done_at: Option<(u64, u64)>,
+    /// Where the thread stands with that address's hooks already run.
+    pub hooks_done_at: Option<Spot>,
+    /// Such spots that it has left for a signal handler, and for a function that the debugger called.
+    pub under_handlers: Vec<Spot>,
+    pub under_calls: Vec<Spot>,
+    /// Pages beyond the end of its stack, until it is out of our code.
+    pub loans: Vec<Loan>,
     /// An illegal instruction that may have been a patch, and that is being tried again.
     pub retried: Option<u64>,
     /// A signal that we sent on the debugger's behalf, and that it need not hear of.
@@ -88,6 +102,7 @@ impl Thread {
             held: None,
             keeps_signal: false,
             requeued: Vec::new(),
+            owed: Vec::new(),
             guilty: Vec::new(),
             blames_previous: false,
             stepping: None,
@@ -96,6 +111,9 @@ impl Thread {
             awaits_step_trap: false,
             steps_taken: 0,
             hooks_done_at: None,
+            under_handlers: Vec::new(),
+            under_calls: Vec::new(),
+            loans: Vec::new(),
             retried: None,
             expected_signal: None,
             looped: None,
@@ -111,6 +129,23 @@ impl Thread {
             Motion::Stopped(status) | Motion::Parked(status) => Some(status),
             _ => None,
         }
+    }
+
+    /// The signal to deliver in place of one that has come. Those of one number keep their order and their details.
+    pub fn next_in_line(&mut self, come: SignalInfo) -> SignalInfo {
+        let Some(index) = self.owed.iter().position(|owed| owed.signal() == come.signal()) else { return come };
+        // Only real-time signals queue, so for any other, ours may have merged with this one.
+        if come.signal() >= FIRST_REAL_TIME_SIGNAL && !come.is_from_tracer() {
+            self.owed.push(come);
+        }
+        self.owed.remove(index)
+    }
+
+    /// Keeps track of the hooks that have run, as the debugger moves the thread into a call, back, or elsewhere.
+    pub fn depart_from(&mut self, here: Spot) {
+        self.under_calls.extend(self.hooks_done_at.take());
+        self.hooks_done_at = self.under_calls.contains(&here).then_some(here);
+        self.under_calls.retain(|&(_, sp)| sp > here.1);
     }
 
     pub fn is_parked(&self) -> bool {

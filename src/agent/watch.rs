@@ -1,7 +1,8 @@
 //! `write` and `read` events, on the debug registers that the debugger uses too.
 //!
 //! A watchpoint traps after the access, wherever that is. No trampoline is there, so the agent builds the frame itself,
-//! sends the thread on an *excursion* through the steps, and puts its registers back afterwards.
+//! sends the thread on an *excursion* through the steps, and puts its registers back afterwards. Threads go one at a time,
+//! so that each event's `old` is the `new` of the one before.
 
 use std::ops::Range;
 
@@ -9,15 +10,15 @@ use anyhow::Result;
 
 use super::host::{Host, Venue};
 use super::space::{SpaceId, Whereabouts};
+use super::stores::Store;
 use super::{Agent, Cause};
 use crate::engine::{EventId, Frame};
 use crate::gdb::Stop;
 use crate::lang::ast::Trigger;
 use crate::probe::{self, Step, frame};
-use crate::process::{self, ExtendedState, Pid, Registers, Watch, WatchKind, thread};
+use crate::process::{self, ExtendedState, Pid, RED_ZONE, Registers, Status, Watch, WatchKind, thread};
 
 const SLOTS: usize = 4;
-const RED_ZONE: u64 = 128;
 const DIRECTION_FLAG: u64 = 1 << 10;
 /// Where MXCSR is in the XSAVE area, and its value with every exception masked.
 const MXCSR: (usize, u32) = (24, 0x1F80);
@@ -179,22 +180,32 @@ impl Agent {
             Whereabouts::Trampoline(probe::Position::At { original, .. }) => original,
             _ => registers.rip,
         };
-        let Some(checks) = &mut space.checks else { return Ok(true) };
+        let (id, Some(checks)) = (thread.space, &mut space.checks) else { return Ok(true) };
+        let body = checks.probes.body(&space.host, &space.modules, pc.wrapping_sub(1)).ok();
+        let access = body.as_ref().and_then(|body| probe::access_before(body, pc));
         let mut events = Vec::new();
-        for each in checks.watches.variables.iter_mut().filter(|each| is_hit(&each.range, each.kind())) {
-            let new = each.read(&space.host)?;
-            let Some(old) = each.value.as_mut().map(|value| std::mem::replace(value, new)) else { continue };
-            // The processor cannot watch reads alone, so the instruction says which this was.
-            let mut reads = || {
-                let body = checks.probes.body(&space.host, &space.modules, pc.wrapping_sub(1)).ok();
-                body.and_then(|body| probe::access_before(&body, pc)).map_or(old == new, |access| access.reads)
+        for index in 0..checks.watches.variables.len() {
+            let space = self.space(id)?;
+            let each = space.checks()?.watches.variables[index].clone();
+            let (Some(old), true) = (each.value, is_hit(&each.range, each.kind())) else { continue };
+            let (now, is_write) = (each.read(&space.host)?, each.kind() == WatchKind::Write);
+            // Another thread may have stored since, and the instruction then knows better than the memory.
+            let instruction = body.as_ref().zip(access).filter(|_| is_write);
+            let store = instruction.and_then(|(body, access)| Store::of(body, access.address, registers, &each.range));
+            let new = match store.map(|store| (store, store.applied_to(old, &each.range))) {
+                Some((Store::Sets(_), new)) => new,
+                Some((Store::Adds(_), new)) if new != now && self.is_raced(tid, &each.range)? => new,
+                _ => now,
             };
-            if each.kind() == WatchKind::Write || reads() {
+            self.space(id)?.checks()?.watches.variables[index].value = Some(new);
+            // The processor cannot watch reads alone, so the instruction says which this was.
+            if is_write || access.map_or(old == new, |access| access.reads) {
                 events.push((each.kind(), each.event, [old, new]));
             }
         }
         // An instruction that does both reads first.
         events.sort_by_key(|(kind, ..)| *kind == WatchKind::Write);
+        let checks = self.space(id)?.checks()?;
         let for_debugger = checks.watches.debugger.iter().find(|(range, kind)| is_hit(range, *kind)).cloned();
         if let Some((range, kind)) = for_debugger {
             self.raise(tid, Cause::Debugger(Stop::Watchpoint { tid, address: range.start, kind }))?;
@@ -206,6 +217,33 @@ impl Agent {
             events.into_iter().map(|(_, event, values)| (event, values)).collect(),
         )?;
         Ok(true)
+    }
+
+    /// Whether another thread has made a store into this range that we have yet to deal with.
+    fn is_raced(&mut self, tid: Pid, range: &Range<u64>) -> Result<bool> {
+        let id = self.thread(tid)?.space;
+        self.pause(id, |_| true);
+        let is_store = |watch: Watch| watch.kind == WatchKind::Write && range.contains(&watch.address);
+        Ok(self.threads.values().filter(|other| other.space == id).any(|other| {
+            let hits = thread::watch_hits(other.tid).unwrap_or_default();
+            hits.into_iter().zip(other.watched).any(|(hit, watch)| hit && watch.is_some_and(is_store))
+        }))
+    }
+
+    /// For a thread at a debug trap. One that is in a step may have a lock that the excursion needs.
+    pub(super) fn must_wait_for_excursion(&mut self, tid: Pid, pc: u64) -> Result<bool> {
+        let (thread, space) = self.thread_and_space(tid)?;
+        let id = thread.space;
+        Ok(space.whereabouts(pc) != Whereabouts::Step
+            && self.threads.values().any(|other| other.excursion.is_some() && other.space == id && other.tid != tid)
+            && thread::watch_hits(tid)?.contains(&true))
+    }
+
+    /// Has the traps that wait in a thread's space looked at again.
+    pub(super) fn wake_postponed(&mut self, tid: Pid) -> Result<()> {
+        let waiting = std::mem::take(&mut self.thread_and_space(tid)?.1.postponed);
+        self.backlog.extend(waiting.into_iter().map(|tid| (tid, Status::Signal(libc::SIGTRAP))));
+        Ok(())
     }
 
     fn run_access_events(
@@ -249,24 +287,25 @@ impl Agent {
         let Some((step, bytes)) = excursion.remaining.pop() else {
             thread.blames_previous = !thread.guilty.is_empty();
             thread::set_extended_state(tid, &excursion.vectors)?;
-            return Ok(thread::set_registers(tid, &excursion.registers)?);
+            thread::set_registers(tid, &excursion.registers)?;
+            return self.wake_postponed(tid);
         };
         let (address, way_back) = (
             excursion.registers.rsp.wrapping_sub(RED_ZONE + bytes.len() as u64) & !15,
             space.checks()?.stub.return_entry,
         );
-        space.host.memory.write(frame::return_slot(address), &[&way_back.to_le_bytes(), &bytes[..]].concat())?;
+        let (host, slot) = (space.host.clone(), frame::return_slot(address));
+        let write = || host.memory.write(slot, &[&way_back.to_le_bytes(), &bytes[..]].concat());
+        if write().is_err() {
+            self.lend_stack(tid, slot, slot)?;
+            write()?;
+        }
         let eflags = excursion.registers.eflags & !DIRECTION_FLAG;
         thread::set_registers(
             tid,
-            &Registers {
-                rip: step.address,
-                rsp: frame::return_slot(address),
-                r15: address,
-                eflags,
-                ..excursion.registers
-            },
+            &Registers { rip: step.address, rsp: slot, r15: address, eflags, ..excursion.registers },
         )?;
+        let thread = self.thread(tid)?;
         (thread.diverted, thread.excursion) = (Some(way_back), Some(excursion));
         Ok(())
     }

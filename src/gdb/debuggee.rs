@@ -9,7 +9,7 @@ use crate::process::{Pid, WatchKind};
 /// Why the program stopped. Signals are Linux's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
-    /// A violation is `SIGTRAP`, and an interrupt is `SIGINT`. The signal is delivered only if an [`Action`] names it.
+    /// A violation is 0, and an interrupt is `SIGINT`. The signal is delivered only if an [`Action`] names it.
     Signal {
         tid: Pid,
         signal: i32,
@@ -26,6 +26,10 @@ pub enum Stop {
         tid: Pid,
         address: u64,
         kind: WatchKind,
+    },
+    /// The process runs a new program, with this one thread and none of the debugger's breakpoints.
+    Exec {
+        tid: Pid,
     },
     Exited(i32),
     Killed(i32),

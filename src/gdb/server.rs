@@ -11,7 +11,7 @@ use super::terminal::Terminal;
 use super::tls::ThreadLocals;
 use super::wire::{self, MAX_PACKET, Wire};
 use super::{Debuggee, Ending, Stop, Wake, signals};
-use crate::process::Front;
+use crate::process::{Front, Pid, proc};
 
 type Machine<'a> = GdbStubStateMachine<'static, Program<'a>, &'a Wire>;
 
@@ -98,7 +98,15 @@ impl<'a> Server<'a> {
                 _ if let Some(packet) = self.wire.next_packet() => self.handle(machine, &packet)?,
                 Machine::Running(running) => match self.wait(self.wire.fd())? {
                     Wake::Stopped(stop) => {
-                        running.report_stop(&mut self.program, stop_reason(stop)?).map_err(protocol_error)?
+                        let idle =
+                            running.report_stop(&mut self.program, stop_reason(stop)?).map_err(protocol_error)?;
+                        // gdbstub has no such stop.
+                        if let Stop::Exec { tid } = stop {
+                            let path = wire::hex(proc::path(tid, "exe").read_link()?.as_os_str().as_encoded_bytes());
+                            self.wire.retract();
+                            self.wire.reply(&format!("{}exec:{path};", self.stop_reply(tid, libc::SIGTRAP)), false);
+                        }
+                        idle
                     }
                     Wake::Input if self.wire.receive() => running.into(),
                     Wake::Input => return Ok(Ending::Disconnected),
@@ -115,14 +123,14 @@ impl<'a> Server<'a> {
     }
 
     fn wait(&mut self, connection: std::os::fd::BorrowedFd) -> Result<Wake> {
-        let wake = self.program.debuggee.wait(connection)?;
-        if let Wake::Stopped(stop) = wake {
+        let wake = self.program.debuggee.wait(connection);
+        if let Ok(Wake::Stopped(stop)) = wake {
             (self.last_stop, self.running) = (stop, false);
-            if let Some(terminal) = &mut self.terminal {
-                terminal.give_to_debugger();
-            }
         }
-        Ok(wake)
+        if let Some(terminal) = self.terminal.as_mut().filter(|_| !matches!(wake, Ok(Wake::Input))) {
+            terminal.give_to_debugger();
+        }
+        wake
     }
 
     fn handle(&mut self, mut machine: Machine<'a>, packet: &[u8]) -> Result<Machine<'a>> {
@@ -141,6 +149,12 @@ impl<'a> Server<'a> {
         Ok(machine)
     }
 
+    fn stop_reply(&self, tid: Pid, signal: i32) -> String {
+        let process = format!("p{:x}.", self.program.debuggee.pid().as_raw());
+        let process = if self.multiprocess { &process } else { "" };
+        format!("T{:02x}thread:{process}{:x};", signals::to_gdb(signal).0, tid.as_raw())
+    }
+
     /// Our answer to a packet, or `None` to leave it to gdbstub.
     fn answer(&mut self, body: &str) -> Option<String> {
         let (name, arguments) = body.split_once([':', ',']).unwrap_or((body, ""));
@@ -149,9 +163,8 @@ impl<'a> Server<'a> {
             ("qSupported", _) => self.multiprocess = arguments.contains("multiprocess+"),
             // gdbstub would say SIGTRAP, and `continue` would then lose a crash's signal.
             ("?", Stop::Signal { tid, signal }) => {
-                let process = format!("p{:x}.", self.program.debuggee.pid().as_raw());
-                let process = if self.multiprocess { &process } else { "" };
-                return Some(format!("T{:02x}thread:{process}{:x};", signals::to_gdb(signal).0, tid.as_raw()));
+                let signal = if signal == 0 { libc::SIGTRAP } else { signal };
+                return Some(self.stop_reply(tid, signal));
             }
             ("qSymbol", _) => return Some(self.thread_locals.exchange_symbols(arguments)),
             ("qGetTLSAddr", _) => return Some(self.thread_locals.locate(arguments)),

@@ -71,7 +71,9 @@ pub fn stop_reason(stop: Stop) -> Result<StopReason<u64>> {
             StopReason::SignalWithThread { tid: to_gdb(tid)?, signal: signals::to_gdb(signal) }
         }
         // gdbstub's `DoneStep` names no thread.
-        Stop::StepDone { tid } => StopReason::SignalWithThread { tid: to_gdb(tid)?, signal: Signal::SIGTRAP },
+        Stop::StepDone { tid } | Stop::Exec { tid } => {
+            StopReason::SignalWithThread { tid: to_gdb(tid)?, signal: Signal::SIGTRAP }
+        }
         Stop::Breakpoint { tid } => StopReason::SwBreak(to_gdb(tid)?),
         Stop::Watchpoint { tid, address, kind } => {
             let kind = match kind {

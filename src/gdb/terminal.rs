@@ -95,5 +95,9 @@ fn pass(device: &File, from: &mut Tenant, to: &Tenant) {
 impl Drop for Terminal {
     fn drop(&mut self) {
         self.give_to_program();
+        // As `fg` does: a program that was let go may have been stopped for reading from the background.
+        if tcgetpgrp(&self.device) == Ok(self.program.group) {
+            let _ = killpg(self.program.group, Signal::SIGCONT);
+        }
     }
 }

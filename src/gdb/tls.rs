@@ -4,6 +4,7 @@
 //! symbols meant for `libthread_db`, and the debugger looks those up for us.
 
 use super::files::loaded_objects;
+use super::wire::hex;
 use crate::process::{Memory, Pid, loader, proc, thread};
 
 /// Each names three 32-bit numbers, of which the last is a field's offset.
@@ -13,10 +14,6 @@ const DTV_ENTRY_SIZE: u64 = 16;
 #[derive(Default)]
 pub struct ThreadLocals {
     descriptors: [Option<u64>; 2],
-}
-
-fn hex(text: &str) -> String {
-    text.bytes().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn number(text: &str) -> Option<u64> {

@@ -46,6 +46,11 @@ impl Wire {
         let _ = write!(self.unsent.borrow_mut(), "{}${body}#{checksum:02x}", if acknowledge { "+" } else { "" });
     }
 
+    /// Takes back what has been written and not yet sent.
+    pub fn retract(&self) {
+        self.unsent.take();
+    }
+
     /// Sends what has been written. If the debugger has gone, the next read says so.
     pub fn send(&self) {
         let _ = (&self.output).write_all(&self.unsent.take());
@@ -57,6 +62,10 @@ fn take_packet(received: &mut Vec<u8>) -> Option<Vec<u8>> {
     received.drain(..memchr::memchr2(b'$', INTERRUPT, received).unwrap_or(received.len()));
     let length = if *received.first()? == INTERRUPT { 1 } else { memchr::memchr(b'#', received)? + TRAILER };
     (length <= received.len()).then(|| received.drain(..length).collect())
+}
+
+pub fn hex(bytes: impl AsRef<[u8]>) -> String {
+    bytes.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// What is between `$` and `#`, if it is text.
@@ -73,7 +82,7 @@ impl gdbstub::conn::Connection for &Wire {
     }
 
     fn flush(&mut self) -> Result<(), Infallible> {
-        self.send();
+        // The server sends when it has had its say.
         Ok(())
     }
 }

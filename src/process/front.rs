@@ -138,8 +138,9 @@ fn relay(mut socket: &UnixStream, handled: &SigSet) -> Result<()> {
     let mut launched = false;
     loop {
         if readable(&[socket.as_fd(), signals.as_fd()], None)?[0] {
-            match socket.read(&mut [0]) {
-                Ok(1) => launched = true,
+            let mut news = [0];
+            match socket.read(&mut news) {
+                Ok(1) => launched = news != [0],
                 _ => return Ok(()),
             }
         }
@@ -198,6 +199,11 @@ impl Front {
     /// From now on Ctrl-Z is the program's to handle, and the front stops when [`Front::stop`] says so.
     pub(super) fn leave_job_control_to_program(&self) {
         self.0.launched.set(true);
+        let _ = (&self.0.socket).write_all(&[1]);
+    }
+
+    /// The front stops at Ctrl-Z again, since nobody hears of the stops of a program that has been let go.
+    pub fn take_back_job_control(&self) {
         let _ = (&self.0.socket).write_all(&[0]);
     }
 

@@ -13,12 +13,10 @@ use nix::unistd::{ForkResult, fork};
 use super::registers::{INTERRUPTED, NO_SYSCALL, RESTART_UNLESS_HANDLED, SYSCALL_LENGTH, syscall_arguments};
 use super::wait::{SYSCALL_STOP, next_stop, reap};
 use super::{
-    Errno, Memory, PAGE_SIZE, Pid, ProtFlags, RED_ZONE, Registers, SignalInfo, Status, attach, maps, proc, signal_bit,
-    signal_name, thread,
+    Errno, FAULTS, Memory, PAGE_SIZE, Pid, ProtFlags, RED_ZONE, Registers, SignalInfo, Status, attach, fault_mask,
+    maps, proc, signal_bit, signal_name, thread,
 };
 
-/// The kernel forces these, so they are left unblocked.
-const FAULTS: [i32; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
 /// A signal that nothing uses. It brings the thread to a signal stop, and is never delivered.
 const CARRIER: i32 = libc::SIGSTKFLT;
 const TRAP_AND_DIRECTION_FLAGS: u64 = 0x500;
@@ -267,8 +265,7 @@ impl<'a> Injector<'a> {
         if !self.has_run {
             // A fault that is pending already, such as a breakpoint's, is the program's and has to wait.
             let pending = proc::status(self.tid)?.pending;
-            let faults = FAULTS.map(signal_bit).iter().sum::<u64>();
-            let mut mask = !faults | self.mask | pending;
+            let mut mask = !fault_mask() | self.mask | pending;
             if self.has_temporary_mask && is_signal_stop(&self.stop) {
                 requeued = self.stop.signal();
                 mask |= signal_bit(requeued);

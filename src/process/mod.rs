@@ -37,8 +37,10 @@ pub use undisturbed::{Undisturbed, restart_interrupted_call};
 pub use wait::{Event, Status, Waiter, wait_for};
 
 /// The bytes below the stack pointer that a function may use without moving it.
-const RED_ZONE: u64 = 128;
-const PAGE_SIZE: u64 = 4096;
+pub const RED_ZONE: u64 = 128;
+pub const PAGE_SIZE: u64 = 4096;
+/// The kernel forces these on a thread, and resets their handlers if they are blocked then.
+pub const FAULTS: [i32; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
 
 /// Whether an error says that the thread has died, or is dying. Its last statuses still come from the [`Waiter`].
 pub fn is_gone(error: &anyhow::Error) -> bool {
@@ -51,6 +53,10 @@ pub fn is_gone(error: &anyhow::Error) -> bool {
 /// A signal's bit in a mask; none if there is no such signal.
 pub fn signal_bit(signal: i32) -> u64 {
     if (1..=64).contains(&signal) { 1 << (signal - 1) } else { 0 }
+}
+
+pub fn fault_mask() -> u64 {
+    FAULTS.map(signal_bit).iter().sum()
 }
 
 /// `SIGSEGV` for 11, and `SIG34` for a real-time signal.

@@ -156,9 +156,15 @@ pub fn set_watches(tid: Pid, slots: &[Option<Watch>; 4]) -> nix::Result<()> {
 
 /// Which slots have fired since the last call.
 pub fn take_watch_hits(tid: Pid) -> nix::Result<[bool; 4]> {
-    let status = ptrace::read_user(tid, debug_register(DEBUG_STATUS))?;
-    if status & 0b1111 != 0 {
+    let hits = watch_hits(tid)?;
+    if hits.contains(&true) {
         ptrace::write_user(tid, debug_register(DEBUG_STATUS), 0)?;
     }
+    Ok(hits)
+}
+
+/// What [`take_watch_hits`] would say, which stays to be taken.
+pub fn watch_hits(tid: Pid) -> nix::Result<[bool; 4]> {
+    let status = ptrace::read_user(tid, debug_register(DEBUG_STATUS))?;
     Ok(std::array::from_fn(|slot| status >> slot & 1 != 0))
 }

@@ -1,7 +1,7 @@
 //! Requests to one traced thread. It must be stopped, except for [`interrupt`] and the two ways to send a signal.
 
 pub use super::registers::{
-    extended_state, registers, set_extended_state, set_pc, set_registers, set_watches, take_watch_hits,
+    extended_state, registers, set_extended_state, set_pc, set_registers, set_watches, take_watch_hits, watch_hits,
 };
 use super::{Errno, Pid};
 use nix::sys::ptrace;
@@ -74,6 +74,11 @@ impl SignalInfo {
     /// Whether the kernel raised it, as it does for a fault or a trap, rather than a process sending it.
     pub fn is_from_kernel(&self) -> bool {
         self.code() > 0
+    }
+
+    /// Whether this process sent it with [`tgkill`]. From outside the thread's pid namespace, the sender is 0.
+    pub fn is_from_tracer(&self) -> bool {
+        self.code() == libc::SI_TKILL && [Pid::this(), Pid::from_raw(0)].contains(&self.sender())
     }
 
     /// Meaningful if a process sent the signal.

@@ -1,0 +1,10 @@
+//! The `monitor` binary with a real GDB, a real terminal, signals and watchpoints, under both engines.
+
+mod commands;
+mod modes;
+mod opening;
+mod processes;
+mod signals;
+mod support;
+mod terminal;
+mod watchpoints;
