@@ -66,6 +66,10 @@ impl Ledger {
         is_new
     }
 
+    pub fn qualify_all(&mut self, verdict: Verdict, reason: &str) {
+        (0..self.report.properties.len()).for_each(|property| _ = self.qualify(property, verdict, reason.to_owned()));
+    }
+
     /// For an end at which the program had no chance to finish what is pending. `when` completes the sentence.
     pub fn leave_pending(&mut self, property: usize, monitor: &Monitor, machine: &dyn Machine, when: &str) {
         let instances = match monitor.pending(machine) {

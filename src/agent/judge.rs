@@ -36,7 +36,7 @@ impl Agent {
     }
 
     pub(super) fn qualify_all(&mut self, verdict: Verdict, why: String) {
-        (0..self.automata.len()).for_each(|property| _ = self.ledger.qualify(property, verdict, why.clone()));
+        self.ledger.qualify_all(verdict, &why);
         self.say_once(why);
     }
 

@@ -295,11 +295,13 @@ impl Agent {
             self.end(Ending::Detach);
         }
         if self.next_tick <= now {
-            self.next_tick = now + TICK;
-            for id in self.spaces.keys().copied().collect::<Vec<_>>() {
+            let visited = self.spaces.keys().copied().collect::<Vec<_>>().into_iter().try_for_each(|id| {
                 self.space(id)?.print();
-                ignoring_death(self.remove_idle_probes(id))?;
-            }
+                ignoring_death(self.remove_idle_probes(id))
+            });
+            // With thousands of processes, ticks must still leave time for their stops.
+            self.next_tick = Instant::now() + TICK.max(now.elapsed() * 10);
+            visited?;
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use super::requests::{Notice, own_probes};
 use super::resolve::Duty;
 use super::returns::Returns;
 use super::space::{Checks, SpaceId};
-use super::thread::Motion;
+
 use crate::engine::Numbering;
 use crate::engine::ir::Expr;
 use crate::lang::ast::Trigger;
@@ -350,13 +350,8 @@ impl Agent {
     }
 
     pub(super) fn remove_idle_probes(&mut self, id: SpaceId) -> Result<()> {
-        let live = self
-            .threads
-            .values()
-            .find(|thread| thread.space == id && thread.motion != Motion::Exiting)
-            .map(|thread| thread.tid);
         let space = self.space(id)?;
-        let (Some(tid), Some(checks), None, false) = (live, &mut space.checks, space.fork, space.is_halting) else {
+        let (Some(checks), None, false) = (&mut space.checks, space.fork, space.is_halting) else {
             return Ok(());
         };
         let awaited = checks.awaited();
@@ -374,7 +369,10 @@ impl Agent {
             return Ok(());
         }
         checks.probes.armed = kept;
-        space.host.worker.set(tid);
+        let Some(live) = self.threads.values().find(|thread| thread.space == id && thread.is_alive()) else {
+            return Ok(());
+        };
+        self.spaces[&id].host.worker.set(live.tid);
         self.place_probes(id)
     }
 

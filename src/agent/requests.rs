@@ -6,6 +6,7 @@ use super::modules::Modules;
 use super::space::SpaceId;
 use super::thread::Followed;
 use super::{Agent, Cause};
+use crate::bind::program::Loaded;
 use crate::engine::Ask;
 use crate::engine::ir::{Expr, View};
 use crate::lang::ast::{BinaryOp, Trigger};
@@ -56,13 +57,16 @@ pub fn own_probes(modules: &Modules) -> Vec<(Notice, Expr, u64)> {
         (&["syscall"], Notice::Sandbox, first_argument_is(libc::SYS_seccomp)),
         (&[STOP_THE_WORLD], Notice::LeakCheck, Expr::Integer(1)),
     ];
-    let in_module = |loaded: &crate::bind::program::Loaded| {
+    let in_module = |loaded: &Loaded| {
         let find = |names: &[&str]| {
             let start = names.iter().find_map(|name| loaded.module.symbol(name))?.start;
             loaded.module.extent(start).map(|_| loaded.at(start))
         };
+        // Any program can have a function of its own that is called `fork`.
+        let is_c_library = loaded.module.symbol("__libc_start_main").is_some();
         wanted
             .iter()
+            .filter(|(_, notice, _)| is_c_library || !matches!(notice, Notice::Fork | Notice::Sandbox))
             .filter_map(|(names, notice, condition)| Some((notice.clone(), condition.clone(), find(names)?)))
             .collect::<Vec<_>>()
     };

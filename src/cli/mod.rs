@@ -14,6 +14,7 @@ use self::arguments::{Arguments, Checks, Command, Engine, Mode, Run};
 use crate::agent::{self, OnViolation, Options, Subject};
 use crate::gdb::Endpoint;
 use crate::lang::ast::Property;
+use crate::ledger::Ledger;
 use crate::process::{self, CannotExecute, Front, Pid};
 use crate::report::{self, Report, Verdict};
 use crate::{lang, probe, replay, stock};
@@ -155,7 +156,11 @@ fn check(run: Run) -> Result<i32> {
 }
 
 fn supervise(properties: Vec<Property>, options: Options, front: &Front, file: Option<&File>) -> Result<i32> {
-    let outcome = agent::run(properties, options, front)?;
+    let mut unstarted = Ledger::new(properties.iter().map(|property| property.name.clone()));
+    let outcome = agent::run(properties, options, front).inspect_err(|error| {
+        unstarted.qualify_all(Verdict::Unchecked, &format!("{error:#}"));
+        _ = write_report(unstarted.report(), file);
+    })?;
     if !outcome.has_failed {
         report::show_summary(&outcome.report);
     }

@@ -9,6 +9,7 @@ fn a_program_that_cannot_run_has_the_status_that_env_gives() {
     let workshop = Workshop::new();
     workshop.write("data", "not a program");
     workshop.monitor("--prop heap -- ./absent").expect(127, &["./absent", "No such file"]);
+    assert_eq!(workshop.verdict(), ("unchecked".into(), 0));
     workshop.monitor("--prop heap -- ./data").expect(126, &["./data", "Permission denied"]);
 }
 
