@@ -68,9 +68,11 @@ impl Agent {
     fn study(&mut self) -> Result<()> {
         let mut modules = Modules::default();
         modules.refresh(&Host::open(self.root)?, &mut self.library)?;
-        for trigger in self.automata.iter().flat_map(|automaton| automaton.triggers()) {
-            if let Trigger::Call(function) | Trigger::Return(function) = trigger {
-                function_sites(&mut self.library, &modules.loaded, function)?;
+        for automaton in &self.automata {
+            for trigger in automaton.triggers() {
+                if let Trigger::Call(function) | Trigger::Return(function) = trigger {
+                    function_sites(&mut self.library, &modules.loaded, &automaton.property, function)?;
+                }
             }
         }
         Ok(())

@@ -31,8 +31,8 @@ pub struct Modules {
 }
 
 impl Library {
-    pub fn definition(&mut self, module: &Rc<Module>, name: &str) -> Result<Rc<Definition>> {
-        let key = (Rc::as_ptr(module), name.to_owned());
+    pub fn definition(&mut self, module: &Module, name: &str) -> Result<Rc<Definition>> {
+        let key = (std::ptr::from_ref(module), name.to_owned());
         if !self.definitions.contains_key(&key) {
             self.definitions.insert(key.clone(), Rc::new(module.function(name)?));
         }

@@ -14,6 +14,7 @@ use crate::engine::EventId;
 use crate::lang::Diagnostic;
 use crate::lang::ast::{self, Function, Property, Trigger};
 use crate::report::{self, Verdict};
+use crate::stock;
 use crate::symbols::{Convention, Definition, Site, SiteKind};
 
 /// A site at its address in the process, and what happens there.
@@ -84,8 +85,11 @@ fn is_library(loaded: &Loaded, name: &str) -> bool {
 pub fn function_sites(
     library: &mut Library,
     modules: &[Loaded],
+    property: &Property,
     function: &Function,
 ) -> Result<Vec<(Loaded, Rc<Definition>)>> {
+    // These are written for libraries without debug information, and reading libc's would double the start-up time.
+    let is_stock = stock::all().any(|stock| stock.text == property.source.text);
     type Tier<'a> = &'a dyn Fn(usize, &Loaded) -> bool;
     let tiers: [Tier; 3] =
         [&|index, _| index == 0, &|index, loaded| index != 0 && loaded.module.exports(&function.name), &|index, _| {
@@ -95,7 +99,8 @@ pub fn function_sites(
         let mut found = Vec::new();
         for (index, loaded) in modules.iter().enumerate() {
             if function.library.as_ref().is_none_or(|name| is_library(loaded, name)) && tier(index, loaded) {
-                let definition = library.definition(&loaded.module, &function.name)?;
+                let module = if is_stock && index != 0 { loaded.module.undescribed() } else { &loaded.module };
+                let definition = library.definition(module, &function.name)?;
                 found.extend((!definition.sites.is_empty()).then(|| (loaded.clone(), definition)));
             }
         }
@@ -136,7 +141,7 @@ impl Search<'_> {
     fn run(&self, checks: &mut Checks, library: &mut Library) -> Result<bool> {
         let found = match self.trigger {
             Trigger::Call(function) | Trigger::Return(function) => {
-                function_sites(library, &self.modules.loaded, function)?
+                function_sites(library, &self.modules.loaded, self.property, function)?
             }
             Trigger::Line { file, line } => line_sites(&self.modules.loaded, file, *line)?,
             Trigger::Write(path) | Trigger::Read(path) => return self.watch(checks, path),

@@ -78,7 +78,16 @@ impl Returns {
 
     fn find_exits(&mut self, plan: &mut Plan, body: &probe::Body, convention: Convention) -> Result<()> {
         let exits = probe::exits(body);
+        if exits.has_retpoline {
+            plan.lose(&self.users, anyhow::anyhow!("a call's return cannot be followed through a retpoline"))?;
+        }
         self.returns.extend(exits.returns.into_iter().map(|address| (address, convention)));
+        if let Some(loops) = self.entries.get(&body.address).and_then(|entry| entry.loops_from.as_ref()) {
+            let calls_itself =
+                |&(from, to): &(u64, u64)| to == body.address && !loops.iter().any(|it| it.contains(&from));
+            let calls = probe::branches(body).into_iter().filter(calls_itself);
+            self.jumps.extend(calls.map(|(address, _)| (address, convention, None)));
+        }
         for (address, destination) in exits.jumps {
             let may_be_tail_call =
                 plan.modules.at(address).and_then(|home| home.module.frame_is_empty(address.wrapping_sub(home.bias)))

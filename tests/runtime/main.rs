@@ -102,6 +102,7 @@ cases! {
     struct_by_value
     symbol_versions
     tail_call_abandoned
+    tail_call_to_self
     tail_calls
     tail_calls_into_libraries
     thread_cancellation
