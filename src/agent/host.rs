@@ -1,6 +1,7 @@
 //! A traced address space, as a place to put code and data.
 
 use std::cell::Cell;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::LazyLock;
@@ -16,10 +17,17 @@ use crate::process::{self, Injector, Memory, Pid, Place, ProtFlags, Seccomp, Sha
 const HEAP_ROOM: u64 = 256 << 20;
 const STACK_ROOM: u64 = 1 << 30;
 
+/// The engine gets the same addresses in every process, so that its code is compiled once. They are random for each
+/// run, and below the libraries, where sanitizers too expect a program's own mappings.
+static FIRST_ADDRESS: LazyLock<u64> =
+    LazyLock::new(|| 0x7E80_0000_0000 + (RandomState::new().hash_one(0) & 0xF_FFFF_F000));
+
 pub struct Host {
     pub memory: Memory,
     /// The stopped thread that makes system calls for us, and through which `/proc` is read.
     pub worker: Cell<Pid>,
+    /// Where the next mapping is tried first.
+    pub next_address: Cell<u64>,
 }
 
 /// Where the steps run.
@@ -48,7 +56,11 @@ pub fn is_unconfined(tid: Pid) -> Result<bool> {
 
 impl Host {
     pub fn open(tid: Pid) -> Result<Host> {
-        Ok(Host { memory: Memory::open(tid).context("cannot open the program's memory")?, worker: Cell::new(tid) })
+        Ok(Host {
+            memory: Memory::open(tid).context("cannot open the program's memory")?,
+            worker: Cell::new(tid),
+            next_address: Cell::new(*FIRST_ADDRESS),
+        })
     }
 
     /// How the worker can make our system calls without tripping a filter, if it can.
@@ -70,6 +82,12 @@ impl Host {
     /// Calls a function that makes no system call.
     pub fn call(&self, function: u64) -> Result<u64> {
         process::inject(self.worker.get(), &self.memory, Seccomp::Obey, |target| target.call(function))
+    }
+
+    /// Makes a mapping at the next of the engine's usual addresses if that is free, else anywhere.
+    pub fn place<T>(&self, size: u64, map: impl Fn(Place) -> Result<T>) -> Result<T> {
+        let address = self.next_address.replace(self.next_address.get() + size.next_multiple_of(1 << 20));
+        map(Place::Vacant(address)).or_else(|_| map(Place::Anywhere))
     }
 
     fn map(&self, place: Place, size: u64, executable: bool) -> Result<u64> {
@@ -121,7 +139,7 @@ impl Machine for Venue {
 
     fn map(&self, size: u64, executable: bool) -> Result<u64> {
         match self {
-            Venue::Inside(host, _) => host.map(Place::Anywhere, size, executable),
+            Venue::Inside(host, _) => host.place(size, |place| host.map(place, size, executable)),
             Venue::Outside(local) => local.map(size, executable),
         }
     }

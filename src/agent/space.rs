@@ -99,8 +99,9 @@ impl Space {
     pub fn equip(&mut self, automata: &[Rc<Automaton>], options: &Options, has_unseen_past: bool) -> Result<()> {
         let mut stub = Stub::default();
         let (venue, mut engine, doors) = if self.host.injection()?.is_some() {
+            let size = SHARED_SIZE as u64;
             let shared =
-                self.host.inject(|target| SharedMemory::create(target, Place::Anywhere, SHARED_SIZE as u64))?;
+                self.host.place(size, |place| self.host.inject(|target| SharedMemory::create(target, place, size)))?;
             let address = shared.address();
             let venue = Venue::Inside(self.host.clone(), shared);
             let engine = Engine::new(&venue, Residence::Target, address, options.memory_limit, |install| {
@@ -131,6 +132,7 @@ impl Space {
         if let Some(checks @ Checks { venue: Venue::Inside(_, inherited), .. }) = &self.checks
             && space.host.injection()?.is_some()
         {
+            space.host.next_address.set(self.host.next_address.get());
             let place = Place::Over(inherited.address());
             let shared = space.host.inject(|target| SharedMemory::create(target, place, SHARED_SIZE as u64))?;
             let venue = Venue::Inside(space.host.clone(), shared);

@@ -3,6 +3,8 @@
 //! Values are 64-bit words, except the results of comparisons, which are bytes.
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow, ensure};
@@ -71,17 +73,38 @@ pub fn compile(parameters: usize, body: impl FnOnce(&Emit, &[Value]) -> Value) -
     builder.seal_all_blocks();
     builder.finalize(isa.frontend_config());
 
+    let (program_reads, bytes) = lower_once(isa, function)?;
+    Ok(Code { bytes, program_reads, uses: emit.uses.get() })
+}
+
+/// The offsets of the reads of the program, and the machine code.
+type Lowered = (Vec<u32>, Vec<u8>);
+
+/// Every process of a build or a script gets the same functions at the same addresses, and lowering is what takes time.
+fn lower_once(isa: &OwnedTargetIsa, function: Function) -> Result<Lowered> {
+    const MOST_KEPT: usize = 2000;
+    thread_local!(static KEPT: RefCell<HashMap<u64, (Function, Lowered)>> = RefCell::default());
+    KEPT.with_borrow_mut(|kept| {
+        let hash = kept.hasher().hash_one(&function.stencil);
+        if let Some((_, lowered)) = kept.get(&hash).filter(|(known, _)| known.stencil == function.stencil) {
+            return Ok(lowered.clone());
+        }
+        let lowered = lower(isa, function.clone())?;
+        if kept.len() < MOST_KEPT {
+            kept.insert(hash, (function, lowered.clone()));
+        }
+        Ok(lowered)
+    })
+}
+
+fn lower(isa: &OwnedTargetIsa, function: Function) -> Result<Lowered> {
     let mut context = Context::for_function(function);
     let compiled = context
         .compile(isa.as_ref(), &mut ControlPlane::default())
         .map_err(|error| anyhow!("cannot compile the property: {:?}", error.inner))?;
     ensure!(compiled.buffer.relocs().is_empty(), "the compiled property needs a library call");
     let reads = compiled.buffer.traps().iter().filter(|trap| trap.code == PROGRAM_READ);
-    Ok(Code {
-        bytes: compiled.code_buffer().to_vec(),
-        program_reads: reads.map(|trap| trap.offset).collect(),
-        uses: emit.uses.get(),
-    })
+    Ok((reads.map(|trap| trap.offset).collect(), compiled.code_buffer().to_vec()))
 }
 
 fn signature(parameters: usize) -> Signature {
