@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::ops::Range;
 
-use super::{Interner, explore};
+use super::{Interner, Successors, TooLarge, explore};
 
 pub type State = u32;
 
@@ -90,6 +90,15 @@ impl<L> Lts<L> {
 }
 
 impl<L: Label> Lts<L> {
+    /// [`explore`] with no limit, for states that are already numbered and so cannot be too many.
+    pub fn reachable(initial: State, mut expand: impl FnMut(State, &mut Successors<State, L>) -> bool) -> Self {
+        explore(initial, usize::MAX, |&state, next| expand(state, next)).expect("there is no limit to pass").lts
+    }
+
+    pub fn has_label(&self, label: &L) -> bool {
+        self.labels.contains(label)
+    }
+
     /// Where `label` leads from `state`, in a deterministic automaton.
     pub fn step(&self, state: State, label: &L) -> Option<State> {
         self.targets(state, Action(self.labels.get_index_of(label)? as u32)).next()
@@ -113,12 +122,20 @@ impl<L: Label> Lts<L> {
         self.substitute(|label| [rename(label)])
     }
 
-    /// An exploration of states that are already numbered, and so cannot be too many.
-    pub(super) fn reachable(
-        initial: State,
-        mut expand: impl FnMut(State, &mut super::Successors<State, L>) -> bool,
-    ) -> Self {
-        explore(initial, usize::MAX, |&state, next| expand(state, next)).expect("there is no limit to pass").lts
+    /// Whether every trace of `other` is one of this deterministic automaton, and accepted if `other` accepts it.
+    pub fn includes(&self, other: &Self, limit: usize) -> Result<bool, TooLarge> {
+        let mut holds = true;
+        explore::<_, ()>((Self::INITIAL, Self::INITIAL), limit, |&(own, theirs), next| {
+            holds &= self.is_final(own) || !other.is_final(theirs);
+            for (label, to) in other.moves(theirs) {
+                match label.map_or(Some(own), |label| self.step(own, label)) {
+                    Some(own) if holds => next.push(None, (own, to)),
+                    _ => holds = false,
+                }
+            }
+            false
+        })?;
+        Ok(holds)
     }
 }
 

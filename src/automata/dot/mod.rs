@@ -123,7 +123,7 @@ impl Document {
 }
 
 /// `attributes` are the graph's own, and may have several lines.
-pub fn write<L: Display>(lts: &Lts<L>, name: &str, attributes: &[(&str, &str)]) -> String {
+pub fn write<L: Display>(lts: &Lts<L>, name: &str, attributes: &[(&str, String)]) -> String {
     let mut text = format!("digraph {} {{\n", quote(name));
     for (key, value) in attributes {
         let lines: Vec<String> = value.split('\n').map(quote).collect();

@@ -62,7 +62,9 @@ impl Contract {
         let is_saved = document.attribute(VERSION_KEY, check_version)?.is_some();
         let anytime = document.attribute(ANYTIME_KEY, parse_anytime)?.unwrap_or_default();
         let unchecked: BTreeSet<String> = document
-            .attribute(UNCHECKED_KEY, |names| Ok(names.split([',', ' ', '\n']).map(str::to_owned).collect()))?
+            .attribute(UNCHECKED_KEY, |names| {
+                Ok(names.replace(',', " ").split_whitespace().map(str::to_owned).collect())
+            })?
             .unwrap_or_default();
         let choreography = document
             .to_lts(|label| label.parse::<Exchange>().map(Some))?

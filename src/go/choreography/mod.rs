@@ -1,9 +1,15 @@
 //! One automaton for a whole program's conversation: composed from its local views, or written down as a contract.
 
+mod compose;
 mod contract;
 mod enforce;
+mod files;
 mod label;
+mod local;
+mod product;
 mod project;
 
+pub use compose::Choreography;
 pub use contract::{Contract, Participant};
+pub use files::write_files;
 pub use label::{Exchange, Move};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Exchange, Move};
-use crate::automata::{Builder, Lts, TooLarge, explore};
+use crate::automata::{Builder, Lts, TooLarge};
 
 pub const MAX_PROJECTION_STATES: usize = 10_000;
 
@@ -42,10 +42,9 @@ pub fn project(
     }
     let ordered = builder.build(0).minimise(MAX_PROJECTION_STATES)?;
     let free: Vec<Move> = anytime.iter().flat_map(|exchange| exchange.moves_of(participant)).collect();
-    let whole = explore(0, usize::MAX, |&state, next| {
+    Ok(Lts::reachable(0, |state, next| {
         ordered.moves(state).for_each(|(label, to)| next.push(label.copied(), to));
         free.iter().for_each(|label| next.push(Some(label), state));
         ordered.is_final(state)
-    });
-    Ok(whole?.lts)
+    }))
 }

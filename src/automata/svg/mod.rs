@@ -1,0 +1,156 @@
+//! Pictures of automata, laid out without Graphviz.
+//!
+//! An arrow's label is a node of the layout, with a line into it and an arrow out of it. The layout library's own
+//! labels run into each other, and its loops can make it panic.
+
+mod canvas;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Result, ensure};
+use layout::adt::dag::NodeHandle;
+use layout::core::base::Orientation;
+use layout::core::format::{RenderBackend, Renderable};
+use layout::core::geometry::{Point, Position};
+use layout::core::style::StyleAttr;
+use layout::std_shapes::shapes::{Arrow, Element, LineEndKind, ShapeKind};
+use layout::topo::layout::VisualGraph;
+
+use self::canvas::{Canvas, text_size};
+use super::{Interner, Lts, dot};
+use crate::report::printable;
+
+/// Past these nobody can follow the picture, and the layout takes seconds.
+const MAX_NODES: usize = 40;
+const MAX_ARROWS: usize = 80;
+const DIRECTION: Orientation = Orientation::TopToBottom;
+const STATE_DIAMETER: f64 = 36.;
+const START_DIAMETER: f64 = 6.;
+/// The library nudges bends up and down by whole pixels, and panics if two meet. No two rows are that far apart.
+const MARGIN: Point = Point { x: 24., y: 26.37 };
+/// From a node to the label of its loop.
+const LOOP_WIDTH: f64 = 30.;
+
+/// The labels between each two nodes.
+type Arrows = BTreeMap<(usize, usize), Vec<String>>;
+
+/// Edges between the same two states share an arrow, with a line for each label.
+pub fn draw<L: Display>(lts: &Lts<L>) -> Result<String> {
+    let start = element(ShapeKind::Circle(String::new()), Point::splat(START_DIAMETER));
+    let states = lts.states().map(|state| {
+        let shape = if lts.is_final(state) { ShapeKind::DoubleCircle } else { ShapeKind::Circle };
+        element(shape(format!("q{state}")), Point::splat(STATE_DIAMETER))
+    });
+    let mut arrows = Arrows::from([((0, 1), Vec::new())]);
+    for state in lts.states() {
+        for (label, to) in lts.moves(state) {
+            arrows.entry((state as usize + 1, to as usize + 1)).or_default().push(dot::shown(label));
+        }
+    }
+    render([start].into_iter().chain(states).collect(), arrows)
+}
+
+/// A labelled arrow for each `(from, label, to)`, between named nodes.
+pub fn draw_network<'a>(links: impl IntoIterator<Item = (&'a str, &'a str, &'a str)>) -> Result<String> {
+    let (mut names, mut arrows) = (Interner::default(), Arrows::new());
+    for (from, label, to) in links {
+        arrows.entry((names.insert_full(from).0, names.insert_full(to).0)).or_default().push(label.to_owned());
+    }
+    let node = |name: &&str| {
+        let text = printable(name).into_owned();
+        let size = text_size(&text).add(Point::splat(STATE_DIAMETER / 2.));
+        element(ShapeKind::Circle(text), size)
+    };
+    render(names.iter().map(node).collect(), arrows)
+}
+
+/// What stands in for a picture that could not be drawn.
+pub fn draw_notice(text: &str) -> String {
+    let mut canvas = Canvas::default();
+    label_box(&[text.to_owned()]).render(false, &mut canvas);
+    canvas.finish()
+}
+
+fn element(shape: ShapeKind, size: Point) -> Element {
+    let mut element = Element::create(shape, StyleAttr::simple(), DIRECTION, size);
+    element.pos = Position::new(Point::zero(), size, Point::zero(), MARGIN);
+    element
+}
+
+fn label_box(labels: &[String]) -> Element {
+    let text = labels.iter().map(|label| printable(label)).collect::<Vec<_>>().join("\n");
+    let size = text_size(&text);
+    element(ShapeKind::Box(text), size)
+}
+
+fn render(nodes: Vec<Element>, arrows: Arrows) -> Result<String> {
+    ensure!(
+        (1..=MAX_NODES).contains(&nodes.len()) && arrows.len() <= MAX_ARROWS,
+        "a picture holds at most {MAX_NODES} nodes and {MAX_ARROWS} arrows"
+    );
+    let mut finished = Vec::new();
+    let mut is_visited = vec![false; nodes.len()];
+    (0..nodes.len()).for_each(|node| visit(node, &arrows, &mut is_visited, &mut finished));
+    let height = |node| finished.iter().position(|&other| other == node);
+
+    let mut graph = VisualGraph::new(DIRECTION);
+    let handles: Vec<NodeHandle> = nodes.into_iter().map(|node| graph.add_node(node)).collect();
+    let mut loops = Vec::new();
+    for (&(from, to), labels) in &arrows {
+        let (source, target) = (handles[from], handles[to]);
+        if labels.is_empty() {
+            graph.add_edge(Arrow::simple(""), source, target);
+            continue;
+        }
+        let label = label_box(labels);
+        if from == to {
+            make_room_for_loop(graph.pos_mut(source), label.pos.size(false));
+            loops.push((source, label));
+            continue;
+        }
+        let label = graph.add_node(label);
+        let line = Arrow { end: LineEndKind::None, ..Arrow::default() };
+        if height(from) > height(to) {
+            graph.add_edge(line, source, label);
+            graph.add_edge(Arrow::default(), label, target);
+        } else {
+            graph.add_edge(Arrow::default().reverse(), target, label);
+            graph.add_edge(line, label, source);
+        }
+    }
+    let mut canvas = Canvas::default();
+    // The library asserts much about its own geometry, and a picture is not worth the analysis that came before it.
+    let laid_out = catch_unwind(AssertUnwindSafe(|| graph.do_it(false, false, false, &mut canvas)));
+    ensure!(laid_out.is_ok(), "the layout failed");
+    loops.into_iter().for_each(|(node, label)| draw_loop(&mut canvas, graph.element(node), label));
+    Ok(canvas.finish())
+}
+
+/// Depth first, so that only the arrows that close a cycle point upwards.
+fn visit(node: usize, arrows: &Arrows, is_visited: &mut [bool], finished: &mut Vec<usize>) {
+    if !std::mem::replace(&mut is_visited[node], true) {
+        arrows.range((node, 0)..(node + 1, 0)).for_each(|(&(_, to), _)| visit(to, arrows, is_visited, finished));
+        finished.push(node);
+    }
+}
+
+/// Widens a node's margin on its right.
+fn make_room_for_loop(position: &mut Position, label: Point) {
+    let size = position.size(false);
+    let room = Point::new(LOOP_WIDTH + label.x, (label.y - size.y).max(0.));
+    *position = Position::new(Point::zero(), size, Point::new(-room.x / 2., 0.), MARGIN.add(room));
+}
+
+fn draw_loop(canvas: &mut Canvas, node: &Element, mut label: Element) {
+    let rim = node.pos.center().add(Point::new(node.pos.size(false).x / 2., 0.));
+    let half = |side: f64| {
+        let control = rim.add(Point::new(1.3 * LOOP_WIDTH, side * 0.8 * LOOP_WIDTH));
+        (node.get_connector_location(control, 1., &None).0, control)
+    };
+    let (end, control) = half(1.);
+    canvas.draw_arrow(&[half(-1.), (control, end)], false, (false, true), &node.look, None, "");
+    label.move_to(rim.add(Point::new(LOOP_WIDTH + label.pos.size(false).x / 2., 0.)));
+    label.render(false, canvas);
+}

@@ -1,0 +1,94 @@
+//! The folder that `monitor choreo -o` fills.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::Choreography;
+use super::local::view_automaton;
+use crate::automata::{dot, svg};
+use crate::go::model::{Action, Analysis, ChannelId, Operation, Origin};
+
+/// Leaves room for a number and a suffix within the 255 bytes of a file name.
+const MAX_STEM_BYTES: usize = 200;
+
+/// Returns a note for each picture that is not what one would expect.
+pub fn write_files(analysis: &Analysis, choreography: &Choreography, folder: &Path) -> Result<Vec<String>> {
+    fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
+    let write = |name: &str, text: &str| {
+        let path = folder.join(name);
+        fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))
+    };
+    let mut notes = Vec::new();
+    write("choreography.dot", &choreography.to_dot())?;
+    let in_order = choreography.is_ordered.then(|| svg::draw(&choreography.lts).ok()).flatten();
+    let picture = in_order.or_else(|| {
+        let network = draw_network(analysis)?;
+        notes.push("the order is too large to draw, so choreography.svg shows only who talks to whom".to_owned());
+        Some(network)
+    });
+    let picture = picture.unwrap_or_else(|| {
+        notes.push("the choreography is too large to draw; give choreography.dot to Graphviz".to_owned());
+        svg::draw_notice("Too large to draw: see choreography.dot")
+    });
+    write("choreography.svg", &picture)?;
+
+    let mut stems = HashSet::new();
+    let mut undrawn = Vec::new();
+    for role in &analysis.roles {
+        let stem = unique_stem(&role.name, &mut stems);
+        let view = view_automaton(role).relabel(|&id| Some(describe(analysis, &analysis.operations[id])));
+        write(&format!("{stem}.view.dot"), &dot::write(&view, &role.name, &[]))?;
+        let picture = svg::draw(&view).unwrap_or_else(|_| {
+            undrawn.push(role.name.as_str());
+            svg::draw_notice(&format!("Too large to draw: see {stem}.view.dot"))
+        });
+        write(&format!("{stem}.view.svg"), &picture)?;
+    }
+    if !undrawn.is_empty() {
+        notes.push(format!("these views are too large to draw, but have DOT files: {}", undrawn.join(", ")));
+    }
+    Ok(notes)
+}
+
+fn draw_network(analysis: &Analysis) -> Option<String> {
+    let name = |role: usize| analysis.roles[role].name.as_str();
+    svg::draw_network(analysis.interactions.iter().map(|it| (name(it.from), it.element.as_str(), name(it.to)))).ok()
+}
+
+fn unique_stem(name: &str, taken: &mut HashSet<String>) -> String {
+    let name = &name[..name.floor_char_boundary(MAX_STEM_BYTES)];
+    let base = name.replace(|character: char| !character.is_alphanumeric() && character != '.', "_");
+    let (mut stem, mut number) = (base.clone(), 1);
+    while !taken.insert(stem.to_lowercase()) {
+        number += 1;
+        stem = format!("{base}-{number}");
+    }
+    stem
+}
+
+fn describe(analysis: &Analysis, operation: &Operation) -> String {
+    let channels = |ids: &[ChannelId]| match ids {
+        [] => "nil".to_owned(),
+        _ => ids.iter().map(|&id| describe_channel(analysis, id)).collect::<Vec<_>>().join(" or "),
+    };
+    let what = match &operation.action {
+        Action::Send(ids) => format!("send {}", channels(ids)),
+        Action::Receive(ids) => format!("receive {}", channels(ids)),
+        Action::Close(ids) => format!("close {}", channels(ids)),
+        Action::Spawn(role) => format!("go {}", analysis.roles[*role].name),
+    };
+    format!("{}: {what}", analysis.locate(operation.site.at))
+}
+
+fn describe_channel(analysis: &Analysis, id: ChannelId) -> String {
+    let channel = &analysis.channels[id];
+    match &channel.origin {
+        Origin::Made(site) => format!("{}@{}", channel.element, analysis.locate(site.at)),
+        Origin::Timer => "timer".to_owned(),
+        Origin::Context => "context".to_owned(),
+        Origin::Unknown => "unknown".to_owned(),
+    }
+}

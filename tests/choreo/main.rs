@@ -1,0 +1,6 @@
+//! Automata, written choreographies, and `monitor choreo`.
+
+mod automata;
+mod compose;
+mod contract;
+mod dot;
