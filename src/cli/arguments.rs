@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::choreo::Choreo;
 use crate::engine::DEFAULT_MEMORY_LIMIT;
 
 const EXAMPLES: &str = "\
@@ -41,6 +42,8 @@ pub enum Command {
         /// The trace, or - for standard input
         trace: PathBuf,
     },
+    /// Extract who talks to whom from the source of a Go program, and look for deadlocks
+    Choreo(Choreo),
     /// List the stock properties, or print one
     Stock {
         /// The property to print

@@ -1,6 +1,7 @@
 //! From arguments to calls, and from their results to an exit status.
 
 mod arguments;
+mod choreo;
 
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -46,6 +47,7 @@ pub fn main() -> i32 {
     match arguments.command {
         None => or_status(check(arguments.run), FAILED),
         Some(Command::Replay { checks, trace }) => or_status(check_trace(&checks, &trace), ERROR),
+        Some(Command::Choreo(choreo)) => or_status(choreo.run(), ERROR),
         Some(Command::Stock { name }) => or_status(show_stock(name.as_deref()), ERROR),
     }
 }
