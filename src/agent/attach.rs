@@ -31,7 +31,7 @@ impl Agent {
         self.update_modules(id, true)?;
         self.proceed(id)?;
         report::note(format!("attached to process {}", self.root));
-        Ok(())
+        self.call_survey(id, true)
     }
 
     /// Traces every thread without stopping any, and returns one that is alive.
@@ -68,6 +68,7 @@ impl Agent {
     fn study(&mut self) -> Result<()> {
         let mut modules = Modules::default();
         modules.refresh(&Host::open(self.root)?, &mut self.library)?;
+        self.studied = self.read_go(&modules, self.root, true)?;
         for automaton in &self.automata {
             for trigger in automaton.triggers() {
                 if let Trigger::Call(function) | Trigger::Return(function) = trigger {

@@ -36,7 +36,9 @@ struct Handoff<'a> {
 impl Agent {
     pub(super) fn handle_incident(&mut self, incident: Incident) -> Result<()> {
         self.halt(incident.space)?;
+        let incident = self.survey_for(incident)?;
         match (incident.cause, self.options.on_violation.clone()) {
+            (Cause::Survey(_), _) if self.incidents.iter().any(|other| other.space == incident.space) => Ok(()),
             _ if self.ending.is_some() => Ok(()),
             (Cause::LeakCheck, _) => self.release_for_leak_check(incident),
             (Cause::Violation | Cause::Crash(_), OnViolation::Debug(endpoint)) if self.is_presentable(incident) => {
@@ -114,7 +116,7 @@ impl Agent {
                 self.show_crash(tid, signal)?;
                 Stop::Signal { tid, signal }
             }
-            Cause::Violation | Cause::LeakCheck => {
+            Cause::Violation | Cause::LeakCheck | Cause::Survey(_) => {
                 self.pass_prologue(tid, incident.space)?;
                 // Other violations that came with this one have been reported on the terminal.
                 self.incidents.retain(|other| other.space != incident.space || other.cause != Cause::Violation);
@@ -298,13 +300,18 @@ impl Debuggee for Handoff<'_> {
             match self.next_incident() {
                 Some(incident) if incident.space == self.space && incident.cause != Cause::LeakCheck => {
                     self.agent.halt(self.space)?;
-                    if self.agent.is_presentable(incident) {
+                    let incident = self.agent.survey_for(incident)?;
+                    if self.agent.is_presentable(incident) && !matches!(incident.cause, Cause::Survey(_)) {
                         return self.agent.present(incident).map(Wake::Stopped);
                     }
                     ignoring_death(self.agent.proceed(self.space))?;
                 }
                 // Another process's turn with a debugger would come too late.
                 Some(incident) if incident.cause != Cause::LeakCheck => {
+                    if matches!(incident.cause, Cause::Survey(_)) {
+                        self.agent.halt(incident.space)?;
+                        ignoring_death(self.agent.survey_for(incident).map(drop))?;
+                    }
                     ignoring_death(self.agent.proceed(incident.space))?
                 }
                 Some(incident) => ignoring_death(self.agent.handle_incident(incident))?,

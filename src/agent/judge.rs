@@ -29,7 +29,7 @@ fn name_callers(space: &Space, history: &mut [Move]) {
 
 impl Agent {
     pub(super) fn qualify(&mut self, property: usize, verdict: Verdict, why: String) {
-        let message = format!("{}: {why}", self.automata[property].property.name);
+        let message = format!("{}: {why}", self.ledger.summary(property).name);
         if self.ledger.qualify(property, verdict, why.clone()) && !self.said.contains(&why) {
             self.say_once(message);
         }
@@ -80,7 +80,7 @@ impl Agent {
         Ok(0)
     }
 
-    fn accuse(&mut self, tid: Pid, property: usize, violation: Violation) -> Result<()> {
+    pub(super) fn accuse(&mut self, tid: Pid, property: usize, violation: Violation) -> Result<()> {
         let process = self.thread(tid)?.process;
         // One debugger has one process. Stopping another for it could leave both waiting for ever.
         let stops = self.options.on_violation != OnViolation::Continue
@@ -107,7 +107,10 @@ impl Agent {
         for (_, violation) in &mut guilty {
             name_callers(space, &mut violation.history);
             (violation.process, violation.thread) = (Some(thread.process.as_raw()), Some(tid.as_raw()));
-            violation.backtrace.clone_from(&backtrace);
+            // A goroutine that is not on the thread has brought its own.
+            if violation.backtrace.is_empty() {
+                violation.backtrace.clone_from(&backtrace);
+            }
         }
         guilty.into_iter().for_each(|(property, violation)| self.ledger.add_violation(property, violation));
         Ok(())
@@ -145,6 +148,7 @@ impl Agent {
 
     /// Takes a space's counts into the ledger. Unless its exit was judged, `when` says how it ended.
     pub(super) fn account_for(&mut self, id: SpaceId, when: &str) {
+        self.account_for_go(id);
         let Some(space) = self.spaces.get_mut(&id) else { return };
         space.print();
         let Some(checks) = &space.checks else { return };
@@ -176,12 +180,11 @@ impl Agent {
     }
 
     pub(super) fn close_ledger(&mut self, has_failed: bool) {
+        if has_failed {
+            return self.ledger.qualify_all(Verdict::Unchecked, "the checks ended early");
+        }
         for (property, automaton) in self.automata.iter().enumerate() {
             let mut qualify = |verdict, why| _ = self.ledger.qualify(property, verdict, why);
-            if has_failed {
-                qualify(Verdict::Unchecked, "the checks ended early".into());
-                continue;
-            }
             let is_required = |trigger: &&_| events_on(&automaton.property, trigger).any(|event| !event.optional);
             for trigger in automaton.triggers().into_iter().filter(is_required) {
                 if !self.resolved.contains(&(property, trigger.clone())) {

@@ -7,6 +7,7 @@
 mod attach;
 mod commands;
 mod forking;
+mod go;
 mod handoff;
 mod host;
 mod judge;
@@ -35,6 +36,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+pub use self::go::GoOptions;
 use self::handoff::Debugging;
 use self::modules::Library;
 use self::space::{Space, SpaceId};
@@ -72,6 +74,8 @@ pub struct Options {
     pub assume_fresh: bool,
     pub verbose: bool,
     pub memory_limit: u64,
+    /// For a run with no properties, in which a Go program is held to its own.
+    pub go: Option<GoOptions>,
 }
 
 pub struct Outcome {
@@ -98,6 +102,8 @@ enum Cause {
     Debugger(Stop),
     /// A sanitizer is about to trace the process itself.
     LeakCheck,
+    /// It is time to look for goroutines that are blocked for ever.
+    Survey(crate::go::runtime::Occasion),
 }
 
 /// How the run is to end, other than by the program's own end.
@@ -115,6 +121,8 @@ struct Agent {
     front: Front,
     waiter: Waiter,
     library: Library,
+    /// A Go program that was read before the attach.
+    studied: Option<go::Go>,
     threads: HashMap<Pid, Thread>,
     spaces: BTreeMap<SpaceId, Space>,
     next_space: SpaceId,
@@ -164,14 +172,16 @@ pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result
         }
     };
     process::release_stdio()?;
+    let names = automata.iter().map(|automaton| automaton.property.name.clone());
     let mut agent = Agent {
-        ledger: Ledger::new(automata.iter().map(|automaton| automaton.property.name.clone())),
+        ledger: Ledger::new(names.chain(options.go.as_ref().map(|_| go::NAME.into()))),
         has_started: matches!(options.subject, Subject::Attach(_)),
         options,
         automata,
         front: front.clone(),
         waiter,
         library: Library::default(),
+        studied: None,
         threads: HashMap::new(),
         spaces: BTreeMap::new(),
         next_space: SpaceId::default(),
@@ -199,7 +209,7 @@ pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result
             agent.give_up()
         }
         None if failure.is_some() => agent.give_up(),
-        Some(Ending::Detach) | None => agent.release_all(),
+        Some(Ending::Detach) | None => agent.survey_before_detach().and(agent.release_all()),
     };
     let failure = failure.or(cleaned.err());
     if let Some(failure) = &failure {
@@ -297,7 +307,7 @@ impl Agent {
         if self.next_tick <= now {
             let visited = self.spaces.keys().copied().collect::<Vec<_>>().into_iter().try_for_each(|id| {
                 self.space(id)?.print();
-                ignoring_death(self.remove_idle_probes(id))
+                ignoring_death(self.remove_idle_probes(id).and_then(|()| self.call_survey(id, false)))
             });
             // With thousands of processes, ticks must still leave time for their stops.
             self.next_tick = Instant::now() + TICK.max(now.elapsed() * 10);

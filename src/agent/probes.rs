@@ -331,6 +331,7 @@ impl Agent {
         let (hooks, users, losses) = Default::default();
         let mut plan = Plan { checks, host: &space.host, modules: &space.modules, hooks, users, losses };
         plan.gather()?;
+        space.go.iter_mut().try_for_each(|go| plan.gather_go(go))?;
         plan.carry_out()?;
         let losses = plan.losses;
         self.update_watches(id)?;

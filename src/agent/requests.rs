@@ -94,6 +94,8 @@ impl Agent {
             _ if is_failing => return Ok(0),
             Ask::Memory => checks.engine.grow(&checks.venue, first)?,
             Ask::Judge => return self.judge(tid, first as usize, second),
+            Ask::GoMove => return self.rule_on_move(tid, first, second),
+            Ask::GoAlarm => self.on_go_alarm(tid, first, second)?,
             Ask::Arm => self.arm(id)?,
             Ask::Follow => self.follow(id, first)?,
             Ask::Notice => match checks.probes.notices.items().get(first as usize).cloned() {

@@ -252,6 +252,7 @@ impl Agent {
     }
 
     pub(super) fn resolve(&mut self, id: SpaceId, is_relocated: bool) -> Result<()> {
+        self.take_in_go(id)?;
         let mut missing = BTreeSet::new();
         for (number, automaton) in self.automata.clone().iter().enumerate() {
             for trigger in automaton.triggers() {

@@ -26,6 +26,7 @@ pub struct Space {
     pub modules: Modules,
     /// `None` until the threads of an attach have stopped.
     pub checks: Option<Checks>,
+    pub go: Option<super::go::Go>,
     /// Its threads are being brought to a halt.
     pub is_halting: bool,
     /// A thread that is forking, and how many of the engine's locks we hold for it.
@@ -75,6 +76,7 @@ impl Space {
             owner,
             modules,
             checks: None,
+            go: None,
             is_halting: false,
             fork: None,
             postponed,
@@ -136,6 +138,7 @@ impl Space {
             let place = Place::Over(inherited.address());
             let shared = space.host.inject(|target| SharedMemory::create(target, place, SHARED_SIZE as u64))?;
             let venue = Venue::Inside(space.host.clone(), shared);
+            space.go = self.go.clone();
             space.checks = Some(Checks {
                 engine: checks.engine.fork(&checks.venue, &venue),
                 venue,

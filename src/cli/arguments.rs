@@ -14,6 +14,7 @@ Examples:
   monitor --prop queue.prop -- ./prodcons      check a program, and stop in GDB at a violation
   monitor --prop heap --prop mutex -- sort x   check stock properties, with no debug information
   monitor --prop heap --pid 4242 --duration 10 check a running process for ten seconds
+  monitor --pid 4242                           find the goroutines that will never wake in a Go program
   monitor replay --prop file.prop trace.csv    check a trace
 
 Exit status:
@@ -89,6 +90,12 @@ pub struct Run {
     /// With --pid: no object was in use before the attach
     #[arg(long, requires = "pid")]
     pub assume_fresh: bool,
+    /// Go: hold the goroutines to this written choreography
+    #[arg(long, value_name = "FILE.dot", conflicts_with = "properties")]
+    pub choreography: Option<PathBuf>,
+    /// Go: the folder of the program's module [default: where it was compiled]
+    #[arg(long, value_name = "DIR", conflicts_with = "properties")]
+    pub source: Option<PathBuf>,
     /// List every probe: where it is, what kind it is, and where its values are read from
     #[arg(long, short)]
     pub verbose: bool,

@@ -7,13 +7,15 @@ use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Parser;
 
 use self::arguments::{Arguments, Checks, Command, Engine, Mode, Run};
-use crate::agent::{self, OnViolation, Options, Subject};
+use crate::agent::{self, GoOptions, OnViolation, Options, Subject};
 use crate::gdb::Endpoint;
+use crate::go::choreography::Contract;
 use crate::lang::ast::Property;
 use crate::ledger::Ledger;
 use crate::process::{self, CannotExecute, Front, Pid};
@@ -63,6 +65,10 @@ fn stock_list() -> String {
     stock::all().map(|stock| format!("  {:<12}{}\n", stock.name, stock.summary)).collect()
 }
 
+fn ask_for_property() -> String {
+    format!("give a property file with --prop, or one of the stock properties:\n{}", stock_list().trim_end())
+}
+
 fn show_stock(name: Option<&str>) -> Result<i32> {
     let text = match name {
         None => stock_list(),
@@ -77,11 +83,6 @@ fn show_stock(name: Option<&str>) -> Result<i32> {
 
 impl Checks {
     fn load(&self) -> Result<Vec<Property>> {
-        ensure!(
-            !self.properties.is_empty(),
-            "give a property file with --prop, or one of the stock properties:\n{}",
-            stock_list().trim_end()
-        );
         let mut properties: Vec<Property> = Vec::new();
         for property in
             self.properties.iter().map(|name| lang::load(name)).collect::<Result<Vec<_>>>()?.into_iter().flatten()
@@ -114,6 +115,7 @@ fn write_report(report: &Report, file: Option<&File>) -> Result<()> {
 }
 
 fn check_trace(checks: &Checks, trace: &Path) -> Result<i32> {
+    ensure!(!checks.properties.is_empty(), ask_for_property());
     let (properties, limit) = (checks.load()?, checks.max_memory << 20);
     let is_trace =
         |path: &Path| path.canonicalize().is_ok_and(|path| trace.canonicalize().is_ok_and(|trace| trace == path));
@@ -152,9 +154,20 @@ fn check(run: Run) -> Result<i32> {
         assume_fresh: run.assume_fresh,
         verbose: run.verbose,
         memory_limit: run.checks.max_memory << 20,
+        go: run.checks.properties.is_empty().then(|| go_options(&run)).transpose()?,
     };
     let (properties, file) = (run.checks.load()?, run.checks.create_report()?);
     process::split(|front| or_status(supervise(properties, options, &front, file.as_ref()), FAILED))
+}
+
+fn go_options(run: &Run) -> Result<GoOptions> {
+    if let Some(folder) = &run.source {
+        ensure!(folder.is_dir(), "--source {} is not a folder", folder.display());
+    }
+    let contract = run.choreography.as_deref().map(Contract::load).transpose()?;
+    contract.iter().flat_map(|contract| &contract.warnings).for_each(report::note);
+    let refusal = format!("only a Go program has a property of its own; {}", ask_for_property());
+    Ok(GoOptions { source: run.source.clone(), contract: contract.map(Rc::new), refusal })
 }
 
 fn supervise(properties: Vec<Property>, options: Options, front: &Front, file: Option<&File>) -> Result<i32> {

@@ -271,8 +271,13 @@ impl Emit {
 
     /// Sets a word from 0 to 1, and gives what it was.
     pub fn test_and_set(&self, address: impl Operand) -> Value {
-        let (address, zero, one) = (address.value(self), self.word(0), self.word(1));
-        self.builder().ins().atomic_cas(MemFlagsData::trusted(), address, zero, one)
+        self.claim(address, 1)
+    }
+
+    /// Sets a word from 0 to `value`, and gives what it was.
+    pub fn claim(&self, address: impl Operand, value: impl Operand) -> Value {
+        let (address, zero, value) = (address.value(self), self.word(0), value.value(self));
+        self.builder().ins().atomic_cas(MemFlagsData::trusted(), address, zero, value)
     }
 
     pub fn frame(&self) -> Value {

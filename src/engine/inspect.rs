@@ -187,6 +187,7 @@ impl Monitor {
             thread,
             event_index,
             backtrace,
+            go: None,
         }
     }
 

@@ -201,12 +201,16 @@ pub enum Ask {
     Read,
     /// A string, as `Texts::measure` takes and gives it, for the same case.
     ReadText,
+    /// The next state of the goroutine with this record, given the thread's own `g`.
+    GoMove,
+    /// The thread's `g` above the number of an alarm, and the channel.
+    GoAlarm,
 }
 
 impl Ask {
     pub fn from_number(number: u64) -> Option<Ask> {
         use Ask::*;
-        [Memory, Drain, Judge, Arm, Thread, Follow, Notice, Read, ReadText]
+        [Memory, Drain, Judge, Arm, Thread, Follow, Notice, Read, ReadText, GoMove, GoAlarm]
             .into_iter()
             .find(|&ask| ask as u64 == number)
     }

@@ -2,4 +2,4 @@
 
 pub mod choreography;
 pub mod model;
-pub mod source;
+pub mod runtime;

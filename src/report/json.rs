@@ -1,6 +1,6 @@
 //! The report as JSON.
 
-use super::{Cause, Frame, Move, Outcome, Report, Summary, Value, Violation};
+use super::{Cause, Channel, Frame, GoFinding, Goroutine, Holder, Move, Outcome, Report, Summary, Value, Violation};
 use serde::{Serialize, Serializer};
 use serde_json::{Value as Json, json};
 use std::io::{self, BufWriter, Write};
@@ -55,6 +55,7 @@ fn violation(violation: &Violation) -> Json {
         "binding": values(&violation.binding),
         "variables": values(&violation.variables),
         "cause": violation.cause.as_ref().map(cause),
+        "goroutine": violation.go.as_deref().map(go_finding),
         "process": violation.process,
         "thread": violation.thread,
         "event_index": violation.event_index,
@@ -62,6 +63,37 @@ fn violation(violation: &Violation) -> Json {
         "history_truncated": violation.history_truncated,
         "backtrace": is_live.then(|| violation.backtrace.iter().map(frame).collect::<Json>()),
     }))
+}
+
+fn go_finding(finding: &GoFinding) -> Json {
+    let channel = |channel: &Channel| {
+        without_nulls(json!({
+            "address": Value::Address(channel.address),
+            "type": channel.element,
+            "capacity": channel.capacity,
+            "made_at": channel.made_at.as_ref().map(frame),
+            "closed_at": channel.closed_at.as_ref().map(frame),
+        }))
+    };
+    let holder = |holder: &Holder| {
+        goroutine(&holder.goroutine, json!({"action": holder.action, "at": holder.at.as_ref().map(frame)}))
+    };
+    let details = json!({
+        "action": finding.action,
+        "count": finding.count,
+        "others": finding.others,
+        "channels": finding.channels.iter().map(channel).collect::<Json>(),
+        "expected": finding.expected,
+        "waits_for": finding.waits_for.iter().map(holder).collect::<Json>(),
+    });
+    goroutine(&finding.goroutine, details)
+}
+
+fn goroutine(goroutine: &Goroutine, mut details: Json) -> Json {
+    details["id"] = json!(goroutine.id);
+    details["role"] = json!(goroutine.role);
+    details["spawned_at"] = json!(goroutine.spawned_at.as_ref().map(frame));
+    without_nulls(details)
 }
 
 fn cause(cause: &Cause) -> Json {

@@ -25,6 +25,9 @@ impl Violation {
 
 impl Page {
     pub fn violation(&mut self, violation: &Violation) {
+        if let Some(finding) = &violation.go {
+            return self.go_violation(violation, finding);
+        }
         self.prefix().plain("property ").put(Tone::Strong, &violation.property).plain(" ").put(Tone::Bad, "violated");
         if !violation.binding.is_empty() {
             self.plain(" for ").put(Tone::Strong, list(&violation.binding, " = "));
@@ -83,9 +86,9 @@ impl Page {
         let event = violation.cause.as_ref().map(|cause| &cause.event).or(last.map(|step| &step.event));
         let event = event.map_or("an event", String::as_str);
         self.plain("  ").plain(match violation.kind {
-            Kind::State => format!("{event} led to state "),
             Kind::Pending => "the process exited in non-accepting state ".to_owned(),
             Kind::Undefined => format!("{event} met an undefined expression in state "),
+            _ => format!("{event} led to state "),
         });
         self.put(Tone::Strong, &violation.state);
         let process = violation.process.filter(|&process| Some(process) != violation.thread);
@@ -141,7 +144,7 @@ impl Page {
         }
     }
 
-    fn backtrace(&mut self, frames: &[Frame]) {
+    pub(super) fn backtrace(&mut self, frames: &[Frame]) {
         if frames.is_empty() {
             return;
         }
@@ -162,11 +165,11 @@ impl Page {
         }
     }
 
-    fn label(&mut self, label: &str) -> &mut Self {
+    pub(super) fn label(&mut self, label: &str) -> &mut Self {
         self.put(Tone::Faint, format!("  {label:<11}"))
     }
 
-    fn heading(&mut self, heading: &str) {
+    pub(super) fn heading(&mut self, heading: &str) {
         self.put(Tone::Faint, format!("  {heading}")).end_line();
     }
 }
@@ -201,7 +204,7 @@ fn function(frame: &Frame) -> String {
     frame.function.clone().unwrap_or_else(|| format!("{:#x}", frame.address))
 }
 
-fn place(frame: &Frame) -> String {
+pub(super) fn place(frame: &Frame) -> String {
     match (&frame.file, frame.line, &frame.module) {
         (Some(file), Some(line), _) => {
             let relative = std::env::current_dir().ok().and_then(|here| Path::new(file).strip_prefix(here).ok());

@@ -33,6 +33,10 @@ pub enum Kind {
     State,
     Pending,
     Undefined,
+    Deviation,
+    BlockedForever,
+    SendOnClosed,
+    CloseOfClosed,
 }
 
 #[derive(Clone, Debug)]
@@ -52,6 +56,8 @@ pub struct Violation {
     pub thread: Option<i32>,
     pub event_index: Option<u64>,
     pub backtrace: Vec<Frame>,
+    /// For the kinds that only Go has. The state is then the goroutine's role.
+    pub go: Option<Box<super::GoFinding>>,
 }
 
 #[derive(Clone, Debug)]
@@ -127,6 +133,10 @@ impl fmt::Display for Kind {
             Self::State => "state",
             Self::Pending => "pending",
             Self::Undefined => "undefined",
+            Self::Deviation => "deviation",
+            Self::BlockedForever => "blocked-forever",
+            Self::SendOnClosed => "send-on-closed",
+            Self::CloseOfClosed => "close-of-closed",
         })
     }
 }

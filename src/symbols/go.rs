@@ -1,10 +1,13 @@
 //! The table of functions that every Go program carries, stripped or not (`runtime.pclntab`, Go 1.18 and later).
 
+mod frames;
+
 use std::ops::Range;
 
 use gimli::{EndianSlice, LittleEndian, Reader as _};
 use memchr::memmem;
 
+pub use self::frames::{GoFrame, GoPointers};
 use super::SourceFrame;
 use super::elf::{Elf, Reader, c_string, number};
 
@@ -23,6 +26,7 @@ pub struct Table {
     functions: Reader,
     count: usize,
     text: u64,
+    types: Option<u64>,
     function_data: Option<Reader>,
     /// Go 1.20 added a field to each function and changed the records of inlined calls.
     since_1_20: bool,
@@ -76,6 +80,7 @@ impl Table {
             count: (word(table, 1)? as usize).min(functions.len() / 8),
             functions,
             text: text.or_else(|| Some(elf.section(".text")?.addresses.start))?,
+            types: word(module, if since_1_20 { 37 } else { 35 }),
             function_data: function_data.map(|bytes| elf.window(bytes)),
             since_1_20,
         })
@@ -180,8 +185,7 @@ impl<'a> Function<'a> {
     }
 
     fn inline_indices(&self) -> Option<u64> {
-        self.field(28).filter(|&count| count as usize > PCDATA_INLINE_INDEX)?;
-        self.field(self.header_size() + 4 * PCDATA_INLINE_INDEX)
+        self.values(PCDATA_INLINE_INDEX)
     }
 
     /// Which inlined call the instruction belongs to.
@@ -190,10 +194,8 @@ impl<'a> Function<'a> {
     }
 
     fn inlined_call(&self, index: usize) -> Option<InlinedCall<'a>> {
-        self.record.get(self.header_size() - 1).filter(|&&count| usize::from(count) > FUNCDATA_INLINE_TREE)?;
-        let tree = self.field(self.header_size() + 4 * (self.field(28)? as usize + FUNCDATA_INLINE_TREE))?;
         let (size, name, caller) = if self.table.since_1_20 { (16, 4, 8) } else { (20, 12, 16) };
-        let record = self.table.function_data.as_ref()?.get(tree as usize..)?.get(index.checked_mul(size)?..)?;
+        let record = self.data(FUNCDATA_INLINE_TREE)?.get(index.checked_mul(size)?..)?;
         let caller = self.entry.checked_add(number(record, caller, 4)?)?;
         Some(InlinedCall { name: self.table.name(number(record, name, 4)), caller })
     }

@@ -26,6 +26,7 @@ mod term;
 mod unwind;
 mod variables;
 
+pub use go::{GoFrame, GoPointers};
 pub use model::*;
 pub use module::Module;
 pub use unwind::unwind;

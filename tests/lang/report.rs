@@ -38,6 +38,7 @@ fn violation() -> Violation {
         process: Some(41),
         thread: Some(42),
         event_index: None,
+        go: None,
         backtrace: vec![
             frame("push", concat!(env!("CARGO_MANIFEST_DIR"), "/LICENSE"), 1),
             frame("produce", "/src/main.c", 40),

@@ -1,0 +1,144 @@
+//! Puts goroutines and channels into the terms of a report.
+
+use anyhow::Result;
+
+use super::{Go, NAME};
+use crate::agent::host::Venue;
+use crate::agent::modules::Modules;
+use crate::agent::space::Space;
+use crate::engine::go::Tracker;
+use crate::go::runtime::{Event, Goroutine, Leak, Snapshot, WaitKind};
+use crate::report::{self, Channel, Frame, GoFinding, Holder, Kind, Move, Violation};
+
+/// How many goroutines' numbers, and how many of those that they wait for, one report lists.
+const MOST_LISTED: usize = 8;
+
+/// A Go process as it stands.
+pub struct Scene<'a> {
+    pub snapshot: Snapshot<'a>,
+    go: &'a Go,
+    tracker: &'a Tracker,
+    venue: &'a Venue,
+    modules: &'a Modules,
+}
+
+pub fn violation(kind: Kind, finding: GoFinding) -> Violation {
+    let (binding, variables, cause, history, history_truncated, process, thread, event_index, backtrace) =
+        Default::default();
+    Violation {
+        property: NAME.into(),
+        kind,
+        state: finding.goroutine.role.clone(),
+        binding,
+        variables,
+        cause,
+        history,
+        history_truncated,
+        process,
+        thread,
+        event_index,
+        backtrace,
+        go: Some(Box::new(finding)),
+    }
+}
+
+/// As in "it waits to ...".
+fn purpose(leak: &Leak) -> &'static str {
+    match (leak.wait.kind, leak.wait.objects.is_empty()) {
+        (WaitKind::Send, false) => "send",
+        (WaitKind::Send, true) => "send on a nil channel",
+        (WaitKind::Receive, false) => "receive",
+        (WaitKind::Receive, true) => "receive from a nil channel",
+        (WaitKind::Select, false) => "select",
+        (WaitKind::Select, true) => "select among no channels",
+        (WaitKind::Mutex, _) => "lock a mutex",
+        (WaitKind::ReadLock, _) => "lock a mutex for reading",
+        (WaitKind::WaitGroup, _) => "see a WaitGroup reach zero",
+        (WaitKind::Condition, _) => "be signalled on a Cond",
+    }
+}
+
+impl<'a> Scene<'a> {
+    pub fn of(space: &'a Space) -> Result<Scene<'a>> {
+        let (go, tracker, venue) = space.tracker()?;
+        Ok(Scene {
+            snapshot: Snapshot::new(&go.binary, &space.host.memory),
+            go,
+            tracker,
+            venue,
+            modules: &space.modules,
+        })
+    }
+
+    fn call(&self, return_address: u64) -> Frame {
+        self.modules.frames_at(return_address, true).swap_remove(0)
+    }
+
+    pub fn frames(&self, backtrace: &[(u64, bool)]) -> Vec<Frame> {
+        backtrace.iter().flat_map(|&(address, is_return)| self.modules.frames_at(address, is_return)).collect()
+    }
+
+    fn identify(&self, goroutine: &Goroutine) -> report::Goroutine {
+        report::Goroutine {
+            id: goroutine.id,
+            role: self.go.protocol.borrow().role(goroutine.spawn_pc, goroutine.start_pc),
+            spawned_at: (goroutine.id != 1 && goroutine.spawn_pc != 0).then(|| self.call(goroutine.spawn_pc)),
+        }
+    }
+
+    fn channel(&self, address: u64) -> Option<Channel> {
+        let ((element, capacity), past) =
+            (self.snapshot.channel(address).ok()?, self.tracker.channel_past(self.venue, address));
+        Some(Channel {
+            address,
+            element: self.go.binary.type_name(element),
+            capacity,
+            made_at: past.made_at.map(|call| self.call(call)),
+            closed_at: past.closed_at.map(|call| self.call(call)),
+        })
+    }
+
+    pub fn finding(&self, goroutine: &Goroutine, action: String, channels: &[u64]) -> GoFinding {
+        GoFinding {
+            goroutine: self.identify(goroutine),
+            count: 1,
+            others: Vec::new(),
+            action,
+            channels: channels.iter().filter_map(|&address| self.channel(address)).collect(),
+            expected: Vec::new(),
+            waits_for: Vec::new(),
+        }
+    }
+
+    pub fn history(&self, events: &[(Event, u64)]) -> Vec<Move> {
+        let step = |&(event, subject): &(Event, u64)| {
+            let (arguments, from, to, caller, event_index) = Default::default();
+            Move { event: self.go.protocol.borrow().describe(event, subject), arguments, from, to, caller, event_index }
+        };
+        events.iter().map(step).collect()
+    }
+
+    /// What goroutines must have in common to share a report.
+    pub fn place(&self, leak: &Leak) -> (String, WaitKind, Option<String>, Option<u32>) {
+        let frame = report::own_frames(&self.frames(&leak.backtrace)).first().cloned().unwrap_or_default();
+        (self.identify(&leak.goroutine).role, leak.wait.kind, frame.file, frame.line)
+    }
+
+    /// One report for `first` and the `others` that stand at the same place.
+    pub fn blocked(&self, first: &Leak, others: &[&Leak], all: &[Leak]) -> Violation {
+        let is_on_channels = matches!(first.wait.kind, WaitKind::Send | WaitKind::Receive | WaitKind::Select);
+        let channels = if is_on_channels { &first.wait.objects[..] } else { &[] };
+        let holder = |&index: &usize| Holder {
+            goroutine: self.identify(&all[index].goroutine),
+            action: purpose(&all[index]).into(),
+            at: report::own_frames(&self.frames(&all[index].backtrace)).first().cloned(),
+        };
+        let finding = GoFinding {
+            count: 1 + others.len() as u64,
+            others: others.iter().take(MOST_LISTED).map(|leak| leak.goroutine.id).collect(),
+            waits_for: first.holders.iter().take(MOST_LISTED).map(holder).collect(),
+            ..self.finding(&first.goroutine, purpose(first).into(), channels)
+        };
+        Violation { backtrace: self.frames(&first.backtrace), ..violation(Kind::BlockedForever, finding) }
+    }
+}

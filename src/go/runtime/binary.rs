@@ -1,0 +1,120 @@
+//! A Go executable, as one process has loaded it.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use iced_x86::Mnemonic;
+
+use super::code::Code;
+use super::layout::Layout;
+use super::points::Points;
+use super::types::Type;
+use super::version;
+use crate::symbols::{GoFrame, Module, SourceFrame};
+
+/// Blocks outside the heap that hold the finalizers or cleanups that are due.
+#[derive(Clone, Debug)]
+pub struct Queue {
+    /// Words among which is the pointer to the newest block.
+    pub heads: Range<u64>,
+    /// The offset of the pointer to the block before.
+    pub link: u64,
+    pub block_size: u64,
+}
+
+/// Addresses are those in the process, except in `points`.
+pub struct Binary {
+    pub module: Rc<Module>,
+    pub bias: u64,
+    pub layout: Layout,
+    pub points: Points,
+    /// The slices of all goroutines and of all processors.
+    pub(super) goroutines: u64,
+    pub(super) processors: u64,
+    pub(super) queues: Vec<Queue>,
+    pub(super) main: Option<u64>,
+    frames: RefCell<HashMap<u64, Option<Rc<GoFrame>>>>,
+}
+
+impl Binary {
+    pub fn read(module: Rc<Module>, bias: u64) -> Result<Binary> {
+        version::check(&module)?;
+        Binary::examine(module, bias).context("its Go runtime is not the one that its version stands for")
+    }
+
+    fn examine(module: Rc<Module>, bias: u64) -> Result<Binary> {
+        let (code, at) = (Code::new(&module), |address: u64| address.wrapping_add(bias));
+        let layout = Layout::read(&code)?;
+        let queues = |function, mnemonic, reach: u64, link, block_size| {
+            let variables = code.references(function, mnemonic).into_iter().map(at);
+            variables.map(move |start| Queue { heads: start..start.saturating_add(reach), link, block_size })
+        };
+        let finalizers = queues("runtime.queuefinalizer", Mnemonic::Mov, 8, 0, 4096);
+        let cleanups = queues("runtime.runCleanups", Mnemonic::Lea, 256, 16, 512);
+        Ok(Binary {
+            points: Points::find(&code, &layout)?,
+            goroutines: at(code.ranged_slice("runtime.forEachG")?),
+            processors: at(code.ranged_slice("runtime.preemptall")?),
+            queues: finalizers.chain(cleanups).collect(),
+            main: code.entry("main.main").map(at),
+            module: module.clone(),
+            bias,
+            layout,
+            frames: RefCell::default(),
+        })
+    }
+
+    fn in_file(&self, address: u64) -> u64 {
+        address.wrapping_sub(self.bias)
+    }
+
+    pub(super) fn frame(&self, address: u64) -> Option<Rc<GoFrame>> {
+        let mut frames = self.frames.borrow_mut();
+        frames.entry(address).or_insert_with(|| self.module.go_frame(self.in_file(address)).map(Rc::new)).clone()
+    }
+
+    pub(super) fn is_function(&self, address: u64) -> bool {
+        self.module.go_code(self.in_file(address)).is_some_and(|code| code.start == self.in_file(address))
+    }
+
+    /// The innermost source position of an instruction.
+    pub(super) fn position(&self, address: u64) -> SourceFrame {
+        self.module.source_frames(self.in_file(address)).into_iter().next().unwrap_or_default()
+    }
+
+    /// As `reflect` gives it. `None` for a type that the program has made up itself.
+    pub fn type_name(&self, address: u64) -> Option<String> {
+        Type { module: &self.module, address: self.in_file(address) }.name()
+    }
+
+    /// The participant whose goroutines start at this address: `main`, `worker`, `tree.Walk`, `ledger.run`.
+    pub fn participant(&self, start: u64) -> String {
+        let wrapped = self.module.go_wrapped(self.in_file(start)).map(|entry| entry.wrapping_add(self.bias));
+        match self.frame(wrapped.unwrap_or(start)) {
+            Some(frame) => participant(&frame.function),
+            None => format!("{start:#x}"),
+        }
+    }
+}
+
+/// A function's name without its import path, the decoration of its receiver and its type arguments.
+pub(super) fn plain_name(function: &str) -> String {
+    let mut depth = 0usize;
+    let is_outside = |next: &char| {
+        let before = depth;
+        depth = (depth + usize::from(*next == '[')).saturating_sub(usize::from(*next == ']'));
+        before == 0 && depth == 0 && !matches!(next, '(' | '*' | ')')
+    };
+    let name: String = function.chars().filter(is_outside).collect();
+    name.rsplit('/').next().unwrap_or_default().trim_end_matches("-fm").to_owned()
+}
+
+fn participant(function: &str) -> String {
+    match plain_name(function) {
+        name if name == "runtime.main" => "main".to_owned(),
+        name => name.strip_prefix("main.").unwrap_or(&name).to_owned(),
+    }
+}

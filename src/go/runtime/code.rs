@@ -1,0 +1,79 @@
+//! The machine code of the runtime's functions, which also tells where its variables and types are.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
+
+use super::types::Type;
+use crate::symbols::Module;
+
+/// Addresses are those in the file.
+pub struct Code<'a> {
+    pub module: &'a Module,
+    entries: HashMap<&'a [u8], u64>,
+}
+
+impl<'a> Code<'a> {
+    pub fn new(module: &'a Module) -> Code<'a> {
+        let mut entries = HashMap::new();
+        for (name, entry) in module.go_functions() {
+            // A wrapper for callers in assembly has the same name, and comes later.
+            entries.entry(name).or_insert(entry);
+        }
+        Code { module, entries }
+    }
+
+    /// `None` if the linker has left the function out, because nothing calls it.
+    pub fn entry(&self, function: &str) -> Option<u64> {
+        self.entries.get(function.as_bytes()).copied()
+    }
+
+    /// Empty if the function was left out.
+    pub fn instructions(&self, function: &str) -> Vec<Instruction> {
+        let decode = || {
+            let range = self.module.go_code(self.entry(function)?)?;
+            let bytes = self.module.bytes(range.start)?.get(..(range.end - range.start) as usize)?;
+            Some(Decoder::with_ip(64, bytes, range.start, DecoderOptions::NONE).into_iter().collect())
+        };
+        decode().unwrap_or_default()
+    }
+
+    /// The fixed addresses that a function reads or writes with `Mov`, or takes with `Lea`.
+    pub fn references(&self, function: &str, mnemonic: Mnemonic) -> Vec<u64> {
+        let instructions = self.instructions(function);
+        instructions.iter().filter_map(|instruction| reference(instruction, mnemonic)).collect()
+    }
+
+    /// The type of this name that a function allocates.
+    pub fn allocated(&self, function: &str, name: &str) -> Result<Type<'a>> {
+        let candidates = self.references(function, Mnemonic::Lea).into_iter();
+        let mut candidates = candidates.map(|address| Type { module: self.module, address });
+        let found = candidates.find(|candidate| candidate.name().is_some_and(|found| found == name));
+        found.with_context(|| format!("its {function} does not use the type {name}"))
+    }
+
+    /// The slice variable that a function ranges over.
+    pub fn ranged_slice(&self, function: &str) -> Result<u64> {
+        let loads = self.references(function, Mnemonic::Mov);
+        let found = loads.iter().copied().find(|pointer| loads.contains(&pointer.wrapping_add(8)));
+        found.with_context(|| format!("its {function} does not range over a slice"))
+    }
+
+    /// The calls from one function to another, each with the last address that was taken before it.
+    pub fn calls(&self, caller: &str, callee: &str) -> Vec<(u64, Option<u64>)> {
+        let (callee, mut taken, mut calls) = (self.entry(callee), None, Vec::new());
+        for instruction in self.instructions(caller) {
+            taken = reference(&instruction, Mnemonic::Lea).or(taken);
+            if instruction.is_call_near() && Some(instruction.near_branch64()) == callee {
+                calls.push((instruction.ip(), taken.take()));
+            }
+        }
+        calls
+    }
+}
+
+fn reference(instruction: &Instruction, mnemonic: Mnemonic) -> Option<u64> {
+    (instruction.mnemonic() == mnemonic && instruction.is_ip_rel_memory_operand())
+        .then(|| instruction.ip_rel_memory_address())
+}

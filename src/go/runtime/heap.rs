@@ -1,0 +1,135 @@
+//! The objects of Go's heap.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+
+use super::goroutine::Snapshot;
+
+const PAGE: u64 = 8192;
+const IN_USE: u64 = 1;
+const HOLDS_NO_POINTERS: u64 = 1;
+/// The runtime maps its list of spans for itself, with at least this capacity.
+const FIRST_CAPACITY: u64 = 8192;
+/// How much of a finalizer's or a cleanup's record follows its header.
+const SPECIAL_BODY: u64 = 24;
+
+struct Span {
+    range: Range<u64>,
+    object_size: u64,
+    has_pointers: bool,
+    /// The number of its first object among those of all spans.
+    first: usize,
+    specials: u64,
+}
+
+pub struct Heap {
+    /// By address.
+    spans: Vec<Span>,
+    pub objects: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    /// Below [`Heap::objects`].
+    pub number: usize,
+    pub range: Range<u64>,
+    pub has_pointers: bool,
+}
+
+impl Heap {
+    /// No function names the list of spans, so it is the slice among the runtime's variables that has spans for
+    /// elements, one of which holds the goroutine at this address.
+    pub fn find(snapshot: &Snapshot, goroutine: u64) -> Result<Heap> {
+        let binary = snapshot.binary;
+        let sections = [".noptrbss", ".bss"].into_iter().filter_map(|name| binary.module.section(name));
+        let search = |section: Range<u64>| {
+            let start = section.start.wrapping_add(binary.bias) & !7;
+            let is_plausible = |(_, slice): &(u64, &[u64])| {
+                slice[0] > PAGE
+                    && slice[0].is_multiple_of(PAGE / 2)
+                    && (slice[1].max(FIRST_CAPACITY)..1 << 32).contains(&slice[2])
+            };
+            let words = snapshot.words.all(start..section.end.wrapping_add(binary.bias));
+            (start..).step_by(8).zip(words.windows(3)).filter(is_plausible).find_map(|(slice, _)| {
+                let heap = Heap::read(snapshot, slice).ok()?;
+                let object = heap.object(goroutine)?.range;
+                (object.end - goroutine >= binary.layout.g.size && goroutine - object.start <= 8).then_some(heap)
+            })
+        };
+        sections.into_iter().find_map(search).context("the Go runtime's list of spans was not found")
+    }
+
+    fn read(snapshot: &Snapshot, slice: u64) -> Result<Heap> {
+        let (words, layout, mut spans) = (&snapshot.words, snapshot.binary.layout.span, Vec::new());
+        // A slice of anything else is most likely told by its first element, before all of it is read.
+        words.word(words.word(words.word(slice, 0)?, 0)?, layout.start)?;
+        for span in words.pointers(slice)? {
+            if words.field(span, layout.state, 1)? != IN_USE {
+                continue;
+            }
+            let (start, object_size) = (words.word(span, layout.start)?, words.word(span, layout.object_size)?);
+            let length = words.word(span, layout.pages)?.saturating_mul(PAGE);
+            // Only a span of one object is large.
+            if object_size >= 8 && length / object_size <= PAGE {
+                spans.push(Span {
+                    range: start..start.saturating_add(length - length % object_size),
+                    object_size,
+                    has_pointers: words.field(span, layout.class, 1)? & HOLDS_NO_POINTERS == 0,
+                    first: 0,
+                    specials: words.word(span, layout.specials)?,
+                });
+            }
+        }
+        spans.sort_unstable_by_key(|span| span.range.start);
+        let mut objects = 0;
+        for span in &mut spans {
+            span.first = objects;
+            objects += ((span.range.end - span.range.start) / span.object_size) as usize;
+        }
+        Ok(Heap { spans, objects })
+    }
+
+    /// The object that an address is in.
+    pub fn object(&self, address: u64) -> Option<Object> {
+        // Most words are no pointers at all.
+        self.spans.first().filter(|first| first.range.start <= address)?;
+        let span = self.spans.get(self.spans.partition_point(|span| span.range.end <= address))?;
+        let index = address.checked_sub(span.range.start)? / span.object_size;
+        let start = span.range.start + index * span.object_size;
+        let (number, range) = (span.first + index as usize, start..start + span.object_size);
+        Some(Object { number, range, has_pointers: span.has_pointers })
+    }
+
+    /// What the finalizers and cleanups that have yet to run will be able to use.
+    pub fn finalizer_roots(&self, snapshot: &Snapshot) -> Vec<u64> {
+        let (binary, words, mut roots) = (snapshot.binary, &snapshot.words, Vec::new());
+        let layout = binary.layout.span;
+        for span in &self.spans {
+            for special in words.list(span.specials, 0) {
+                let body = special.saturating_add(layout.special_size);
+                let body = words.all(body..body.saturating_add(SPECIAL_BODY));
+                // The kinds are numbered differently in each version. Those that matter start with a closure.
+                let code = body.first().and_then(|&closure| words.word(closure, 0).ok());
+                if code.is_some_and(|code| binary.is_function(code)) {
+                    let (offset, bytes) = layout.special_offset;
+                    roots.extend(
+                        words.field(special, offset, bytes).map(|offset| span.range.start.wrapping_add(offset)),
+                    );
+                    roots.extend(body);
+                }
+            }
+        }
+        for queue in &binary.queues {
+            let is_outside = |head: &u64| {
+                self.object(*head).is_none() && !binary.module.span().contains(&head.wrapping_sub(binary.bias))
+            };
+            for head in words.all(queue.heads.clone()).into_iter().filter(is_outside) {
+                for block in words.list(head, queue.link) {
+                    roots.extend(words.all(block..block.saturating_add(queue.block_size)));
+                }
+            }
+        }
+        roots
+    }
+}

@@ -1,0 +1,190 @@
+//! The instructions at which a Go program is observed.
+
+use anyhow::{Result, bail, ensure};
+use iced_x86::{Instruction, Mnemonic, OpKind, Register};
+
+use super::code::Code;
+use super::layout::Layout;
+
+/// The general registers in DWARF's order.
+const REGISTERS: [Register; 16] = {
+    use Register::*;
+    [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15]
+};
+
+/// What the agent must hear of at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Alarm {
+    SendOnClosed,
+    CloseOfClosed,
+    /// `main.main` is about to give up its frame, or `os.Exit` has been called.
+    Exit,
+    /// The runtime is about to abort, because all goroutines are asleep.
+    Deadlock,
+}
+
+impl Alarm {
+    pub const ALL: [Alarm; 4] = [Alarm::SendOnClosed, Alarm::CloseOfClosed, Alarm::Exit, Alarm::Deadlock];
+}
+
+/// Unless a variant says otherwise, the return address is at the top of the stack, and a channel is in rax.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Purpose {
+    /// With the offset from the stack pointer at which the channel is, if any.
+    Alarm(Alarm, Option<u64>),
+    Made,
+    /// The new goroutine is in rax, and its parent is the thread's current one.
+    Spawned,
+    Send,
+    Receive,
+    Close,
+    /// The index of the chosen case is in rax.
+    Selected,
+    /// Whether the one case of a `select` with a `default` was chosen is in al.
+    Polled,
+    End,
+    /// Under the channel's lock, a message goes to the waiter in rbx.
+    SendToWaiter,
+    /// Under the channel's lock, the waiter in rbx gets rid of its message.
+    ReceiveFromWaiter,
+    /// Under the lock of the channel in this register, a message has been copied into its buffer, or out of it.
+    Put(u8),
+    Take(u8),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Point {
+    pub address: u64,
+    pub purpose: Purpose,
+    /// At a function's entry, which runs again after the stack has grown.
+    pub is_entry: bool,
+}
+
+impl Purpose {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Purpose::Alarm(Alarm::SendOnClosed | Alarm::CloseOfClosed, _) => "a panic of a channel operation",
+            Purpose::Alarm(Alarm::Exit | Alarm::Deadlock, _) => "the program's end",
+            Purpose::Made => "a new channel",
+            Purpose::Spawned => "a new goroutine",
+            Purpose::Send | Purpose::SendToWaiter | Purpose::Put(_) => "a send",
+            Purpose::Receive | Purpose::ReceiveFromWaiter | Purpose::Take(_) => "a receive",
+            Purpose::Close => "a close",
+            Purpose::Selected | Purpose::Polled => "a select",
+            Purpose::End => "the end of a goroutine",
+        }
+    }
+}
+
+pub struct Points {
+    /// For the faults that need no protocol.
+    pub faults: Vec<Point>,
+    /// For operations as the source writes them.
+    pub operations: Vec<Point>,
+    /// For messages, with both their ends.
+    pub messages: Result<Vec<Point>>,
+}
+
+impl Points {
+    pub fn find(code: &Code, layout: &Layout) -> Result<Points> {
+        let mut faults = [
+            code.at_returns("runtime.makechan", Purpose::Made),
+            code.at_returns("runtime.newproc1", Purpose::Spawned),
+            code.at_entry("runtime.closechan", Purpose::Close),
+            code.at_entry("syscall.Exit", Purpose::Alarm(Alarm::Exit, None)),
+            code.at_epilogues("main.main", Purpose::Alarm(Alarm::Exit, None)),
+        ]
+        .concat();
+        for (function, callee, message, raised, has_channel) in [
+            ("runtime.chansend", "runtime.gopanic", "send on closed channel", Alarm::SendOnClosed, true),
+            ("runtime.selectgo", "runtime.gopanic", "send on closed channel", Alarm::SendOnClosed, false),
+            ("runtime.closechan", "runtime.gopanic", "close of closed channel", Alarm::CloseOfClosed, true),
+            ("runtime.checkdead", "runtime.fatal", "all goroutines are asleep", Alarm::Deadlock, false),
+        ] {
+            let mut calls = code.calls(function, callee);
+            calls.retain(|(_, taken)| taken.is_some_and(|taken| code.holds_text(taken, message)));
+            ensure!(!calls.is_empty() || code.entry(function).is_none(), "its {function} never says `{message}`");
+            faults.extend(calls.into_iter().map(|(address, _)| {
+                // The first argument has been spilled to its place behind the return address.
+                let channel = code.module.go_frame(address).map(|frame| frame.size + 8).filter(|_| has_channel);
+                Point { address, purpose: Purpose::Alarm(raised, channel), is_entry: false }
+            }));
+        }
+        let operations = [
+            code.at_entry("runtime.chansend1", Purpose::Send),
+            code.at_entry("runtime.chanrecv1", Purpose::Receive),
+            code.at_entry("runtime.chanrecv2", Purpose::Receive),
+            code.at_returns("runtime.selectgo", Purpose::Selected),
+            code.at_returns("runtime.selectnbsend", Purpose::Polled),
+            code.at_returns("runtime.selectnbrecv", Purpose::Polled),
+        ]
+        .concat();
+        Ok(Points { faults, operations, messages: code.at_messages(layout) })
+    }
+}
+
+impl Code<'_> {
+    /// Whether the text is at this address, or in the string that is there.
+    fn holds_text(&self, address: u64, text: &str) -> bool {
+        let bytes = |address| self.module.bytes(address).unwrap_or_default();
+        let behind = bytes(address).first_chunk().map(|pointer| u64::from_le_bytes(*pointer));
+        behind.into_iter().chain([address]).any(|address| bytes(address).starts_with(text.as_bytes()))
+    }
+
+    fn at_entry(&self, function: &str, purpose: Purpose) -> Vec<Point> {
+        Vec::from_iter(self.entry(function).map(|address| Point { address, purpose, is_entry: true }))
+    }
+
+    fn at_each(&self, function: &str, purpose: Purpose, is_wanted: impl Fn(&Instruction) -> bool) -> Vec<Point> {
+        let wanted = self.instructions(function).into_iter().filter(is_wanted);
+        wanted.map(|instruction| Point { address: instruction.ip(), purpose, is_entry: false }).collect()
+    }
+
+    fn at_returns(&self, function: &str, purpose: Purpose) -> Vec<Point> {
+        self.at_each(function, purpose, |instruction| instruction.mnemonic() == Mnemonic::Ret)
+    }
+
+    /// The last instructions at which a function that returns still has its whole frame.
+    fn at_epilogues(&self, function: &str, purpose: Purpose) -> Vec<Point> {
+        let size = |address| self.module.go_frame(address).map_or(0, |frame| frame.size);
+        let whole = self.instructions(function).iter().map(|instruction| size(instruction.ip())).max().unwrap_or(0);
+        if whole == 0 {
+            return self.at_returns(function, purpose);
+        }
+        self.at_each(function, purpose, |instruction| {
+            matches!(instruction.mnemonic(), Mnemonic::Add | Mnemonic::Sub | Mnemonic::Pop | Mnemonic::Leave)
+                && size(instruction.ip()) == whole
+                && size(instruction.next_ip()) < whole
+        })
+    }
+
+    fn at_messages(&self, layout: &Layout) -> Result<Vec<Point>> {
+        let mut points = [
+            self.at_entry("runtime.send", Purpose::SendToWaiter),
+            self.at_entry("runtime.recv", Purpose::ReceiveFromWaiter),
+            self.at_entry("runtime.goexit1", Purpose::End),
+        ]
+        .concat();
+        let (put, take) = (Purpose::Put as fn(u8) -> Purpose, Purpose::Take as fn(u8) -> Purpose);
+        for (function, mnemonic, purpose) in [
+            ("runtime.chansend", Mnemonic::Inc, put),
+            ("runtime.selectgo", Mnemonic::Inc, put),
+            ("runtime.chanrecv", Mnemonic::Dec, take),
+            ("runtime.selectgo", Mnemonic::Dec, take),
+        ] {
+            let counts = self.instructions(function).into_iter().filter_map(|instruction| {
+                let base = REGISTERS.iter().position(|&register| register == instruction.memory_base())?;
+                (instruction.mnemonic() == mnemonic
+                    && instruction.op0_kind() == OpKind::Memory
+                    && instruction.memory_displacement64() == layout.channel.count)
+                    .then(|| Point { address: instruction.ip(), purpose: purpose(base as u8), is_entry: false })
+            });
+            match counts.collect::<Vec<_>>()[..] {
+                [point] => points.push(point),
+                [] if self.entry(function).is_none() => {}
+                _ => bail!("its {function} does not count a buffer's messages in one place"),
+            }
+        }
+        Ok(points)
+    }
+}

@@ -1,0 +1,153 @@
+//! What each goroutine may do next.
+//!
+//! A goroutine's state is the set of places where it may be: more than one after an attach, or where an event fits
+//! several transitions. The sets are numbered as they come up, so that generated code can remember each ruling.
+
+use std::rc::Rc;
+
+use super::binary::Binary;
+use super::source::Source;
+use super::{contract, views};
+use crate::automata::Interner;
+use crate::go::choreography::Contract;
+
+/// Pairs of an automaton and one of its states, sorted.
+pub(super) type Places = Vec<(usize, usize)>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct State {
+    /// Zero for a goroutine that is not checked.
+    pub places: u32,
+    pub party: Party,
+}
+
+/// Who a goroutine is in a written choreography. Those that it names are numbered from 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Party(pub u16);
+
+impl Party {
+    pub const UNNAMED: Party = Party(0);
+    /// It may be anyone: the sender of a message from before the attach, or a goroutine that has deviated.
+    pub const UNKNOWN: Party = Party(u16::MAX);
+}
+
+/// What a goroutine does. For views, the subject of an event is the return address of the operation. For a written
+/// choreography, it is the address of a message's type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Send,
+    Receive,
+    Close,
+    Select,
+    Spawn,
+    SendTo(Party),
+    /// A message goes into a buffer, from which anyone may take it.
+    Enqueue,
+    ReceiveFrom(Party),
+    SpawnOf(Party),
+    End,
+}
+
+pub enum Ruling<T = State> {
+    Allowed(T),
+    /// The protocol does not speak of this event.
+    Ignored,
+    Forbidden,
+    /// The goroutine cannot be checked from here on, for this reason.
+    Doubtful(String),
+}
+
+pub struct Protocol {
+    binary: Rc<Binary>,
+    pub source: Option<Source>,
+    /// If there is one, it is checked in place of the views.
+    pub contract: Option<Rc<Contract>>,
+    sets: Interner<Places>,
+}
+
+impl Protocol {
+    pub fn new(binary: Rc<Binary>, source: Option<Source>, contract: Option<Rc<Contract>>) -> Protocol {
+        Protocol { binary, source, contract, sets: Interner::from_iter([Places::new()]) }
+    }
+
+    fn number(&mut self, mut places: Places) -> u32 {
+        places.sort_unstable();
+        places.dedup();
+        self.sets.insert_full(places).0 as u32
+    }
+
+    /// The state that has these places.
+    pub fn state(&self, places: u32) -> State {
+        let first = self.places(State { places, party: Party::UNNAMED }).first().filter(|_| self.contract.is_some());
+        State { places, party: first.map_or(Party::UNNAMED, |&(participant, _)| Party(participant as u16 + 1)) }
+    }
+
+    fn places(&self, state: State) -> &[(usize, usize)] {
+        self.sets.get_index(state.places as usize).map_or(&[], Vec::as_slice)
+    }
+
+    fn views(&self) -> Option<views::Rules<'_>> {
+        Some(views::Rules { binary: &self.binary, source: self.source.as_ref()? })
+    }
+
+    fn written(&self) -> Option<contract::Rules<'_>> {
+        let (contract, source) = (self.contract.as_ref()?, self.source.as_ref());
+        Some(contract::Rules { binary: &self.binary, contract, source })
+    }
+
+    /// The participant of the goroutines that start at `start_pc`, from the `go` statement before `spawn_pc`.
+    pub fn role(&self, spawn_pc: u64, start_pc: u64) -> String {
+        let in_source = self.views().and_then(|views| match views.roles(spawn_pc, start_pc)[..] {
+            [role] => Some(views.source.analysis.roles[role].name.clone()),
+            _ => None,
+        });
+        in_source.unwrap_or_else(|| self.binary.participant(start_pc))
+    }
+
+    /// A goroutine that is not new was running before the attach.
+    pub fn start(&mut self, spawn_pc: u64, start_pc: u64, is_new: bool) -> State {
+        let (party, places) = match (self.written(), self.views()) {
+            (Some(rules), _) => rules.start(&self.role(spawn_pc, start_pc), is_new),
+            (None, Some(rules)) => (Party::UNNAMED, rules.start(spawn_pc, start_pc, is_new)),
+            (None, None) => Default::default(),
+        };
+        State { places: self.number(places), party }
+    }
+
+    /// `made_at` is the return address of the `make` of the channel, if that is known.
+    pub fn rule(&mut self, state: State, event: Event, subject: u64, made_at: Option<u64>) -> Ruling {
+        let places = self.places(state);
+        let ruling = match (self.written(), self.views()) {
+            (Some(rules), _) => rules.rule(places, event, subject, made_at),
+            (None, Some(rules)) => rules.rule(places, event, subject),
+            (None, None) => Ruling::Ignored,
+        };
+        match ruling {
+            Ruling::Allowed(places) => Ruling::Allowed(State { places: self.number(places), ..state }),
+            Ruling::Ignored => Ruling::Ignored,
+            Ruling::Forbidden => Ruling::Forbidden,
+            Ruling::Doubtful(why) => Ruling::Doubtful(why),
+        }
+    }
+
+    /// As in "it tried to ...".
+    pub fn describe(&self, event: Event, subject: u64) -> String {
+        match (self.written(), self.views()) {
+            (Some(rules), _) => rules.describe(event, subject),
+            (None, Some(rules)) => rules.describe(event, subject),
+            (None, None) => String::new(),
+        }
+    }
+
+    /// What a goroutine in this state may do.
+    pub fn expected(&self, state: State) -> Vec<String> {
+        let mut expected = match (self.written(), self.views()) {
+            (Some(rules), _) => rules.expected(self.places(state)),
+            (None, Some(rules)) => rules.expected(self.places(state)),
+            (None, None) => Vec::new(),
+        };
+        expected.sort();
+        expected.dedup();
+        expected
+    }
+}

@@ -1,0 +1,103 @@
+//! Holds goroutines to the local views of their source. An operation is known by its kind and its line.
+
+use super::binary::Binary;
+use super::protocol::{Event, Places, Ruling};
+use super::source::Source;
+use crate::go::model::{Action, Operation, Position, RoleId};
+
+pub struct Rules<'a> {
+    pub binary: &'a Binary,
+    pub source: &'a Source,
+}
+
+fn verb(event: Event) -> &'static str {
+    match event {
+        Event::Send => "send",
+        Event::Receive => "receive",
+        Event::Close => "close",
+        Event::Select => "select",
+        _ => "spawn",
+    }
+}
+
+fn event_of(action: &Action) -> Event {
+    match action {
+        Action::Send(_) => Event::Send,
+        Action::Receive(_) => Event::Receive,
+        Action::Close(_) => Event::Close,
+        Action::Spawn(_) => Event::Spawn,
+    }
+}
+
+fn fits(operation: &Operation, event: Event, at: Position) -> bool {
+    operation.site.covers(at) && (event == event_of(&operation.action) || event == Event::Select && operation.in_select)
+}
+
+impl Rules<'_> {
+    fn call_position(&self, return_address: u64) -> Option<Position> {
+        self.source.position(self.binary, return_address.wrapping_sub(1))
+    }
+
+    /// None for a goroutine that code outside the module has started.
+    pub fn roles(&self, spawn_pc: u64, start_pc: u64) -> Vec<RoleId> {
+        let roles = self.source.analysis.roles.iter().enumerate();
+        if self.binary.frame(start_pc).is_some_and(|start| start.function == "runtime.main") {
+            return roles.filter(|(_, role)| role.name == "main").map(|(id, _)| id).collect();
+        }
+        let Some(at) = self.call_position(spawn_pc) else { return Vec::new() };
+        roles.filter(|(_, role)| role.spawned_at.iter().any(|site| site.covers(at))).map(|(id, _)| id).collect()
+    }
+
+    pub fn start(&self, spawn_pc: u64, start_pc: u64, is_new: bool) -> Places {
+        let places = |role: RoleId| {
+            let states = 0..self.source.analysis.roles[role].view.states.len();
+            states.take(if is_new { 1 } else { usize::MAX }).map(move |state| (role, state))
+        };
+        self.roles(spawn_pc, start_pc).into_iter().flat_map(places).collect()
+    }
+
+    pub fn rule(&self, places: &[(usize, usize)], event: Event, return_address: u64) -> Ruling<Places> {
+        let (analysis, Some(at)) = (&self.source.analysis, self.call_position(return_address)) else {
+            return Ruling::Ignored;
+        };
+        let is_this = |operation: usize| fits(&analysis.operations[operation], event, at);
+        let mut next = Places::new();
+        for &(role, state) in places {
+            let view = &analysis.roles[role].view;
+            let taken = view.states[state].transitions.iter().filter(|(operation, _)| is_this(*operation));
+            next.extend(taken.map(|&(_, target)| (role, target)));
+            next.extend(view.anytime.iter().any(|&operation| is_this(operation)).then_some((role, state)));
+        }
+        let what = || self.describe(event, return_address);
+        match &self.source.changed {
+            _ if !next.is_empty() => Ruling::Allowed(next),
+            _ if !(0..analysis.operations.len()).any(is_this) => {
+                Ruling::Doubtful(format!("the program has a {}, which was not found in the source", what()))
+            }
+            Some(file) => Ruling::Doubtful(format!(
+                "a {} does not fit the source, but {} is newer than the program; rebuild it",
+                what(),
+                file.display()
+            )),
+            None => Ruling::Forbidden,
+        }
+    }
+
+    pub fn describe(&self, event: Event, return_address: u64) -> String {
+        let at = self.call_position(return_address).map(|at| format!(" at {}", self.source.analysis.locate(at)));
+        format!("{}{}", verb(event), at.unwrap_or_default())
+    }
+
+    pub fn expected(&self, places: &[(usize, usize)]) -> Vec<String> {
+        let (analysis, mut expected) = (&self.source.analysis, Vec::new());
+        for &(role, state) in places {
+            let state = &analysis.roles[role].view.states[state];
+            expected.extend(state.transitions.iter().map(|&(operation, _)| {
+                let Operation { action, site, .. } = &analysis.operations[operation];
+                format!("{} at {}", verb(event_of(action)), analysis.locate(site.at))
+            }));
+            expected.extend(state.is_final.then(|| "end".to_owned()));
+        }
+        expected
+    }
+}

@@ -1,0 +1,105 @@
+//! What a violation in a Go program is made of, and what it looks like.
+
+use super::layout::place;
+use super::page::{Page, Tone};
+use super::{Frame, Kind, Violation};
+
+#[derive(Clone, Debug)]
+pub struct GoFinding {
+    pub goroutine: Goroutine,
+    /// How many goroutines are stuck at this place, and the numbers of some of the others.
+    pub count: u64,
+    pub others: Vec<u64>,
+    /// What it tried or waits to do: `send int to worker`.
+    pub action: String,
+    pub channels: Vec<Channel>,
+    /// What its protocol allowed.
+    pub expected: Vec<String>,
+    /// The goroutines that could have woken it, and are blocked for ever too.
+    pub waits_for: Vec<Holder>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Goroutine {
+    pub id: u64,
+    pub role: String,
+    pub spawned_at: Option<Frame>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Channel {
+    pub address: u64,
+    pub element: Option<String>,
+    pub capacity: u64,
+    /// `None` if that was before the attach.
+    pub made_at: Option<Frame>,
+    pub closed_at: Option<Frame>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Holder {
+    pub goroutine: Goroutine,
+    pub action: String,
+    pub at: Option<Frame>,
+}
+
+/// A goroutine's frames without those of the runtime and of `sync` at either end, unless it has no others.
+pub fn own_frames(frames: &[Frame]) -> &[Frame] {
+    let is_own = |frame: &Frame| {
+        let function = frame.function.as_deref().unwrap_or_default();
+        !["runtime.", "sync.", "internal/sync."].iter().any(|package| function.starts_with(package))
+    };
+    let ends = frames.iter().position(is_own).zip(frames.iter().rposition(is_own));
+    ends.map_or(frames, |(first, last)| &frames[first..=last])
+}
+
+impl Page {
+    pub(super) fn go_violation(&mut self, violation: &Violation, finding: &GoFinding) {
+        self.prefix().put(Tone::Bad, violation.kind.to_string()).plain(": ").goroutine(&finding.goroutine);
+        match (violation.kind, finding.count) {
+            (Kind::BlockedForever, 1) => self.plain(" waits to "),
+            (Kind::BlockedForever, count) => self.plain(format!(" and {} more wait to ", count - 1)),
+            _ => self.plain(" tried to "),
+        };
+        self.put(Tone::Strong, &finding.action).end_line();
+        if !finding.others.is_empty() {
+            let numbers: Vec<_> = finding.others.iter().map(u64::to_string).collect();
+            let rest = if finding.count > 1 + numbers.len() as u64 { ", ..." } else { "" };
+            self.label("others").plain(numbers.join(", ")).plain(rest).end_line();
+        }
+        if let Some(frame) = &finding.goroutine.spawned_at {
+            self.label("spawned").plain(place(frame)).end_line();
+        }
+        finding.channels.iter().for_each(|channel| self.channel(channel));
+        if violation.kind == Kind::Deviation {
+            self.label("expected").plain(finding.expected.join(", or ")).end_line();
+        }
+        for holder in &finding.waits_for {
+            self.label("waits for").goroutine(&holder.goroutine).plain(format!(", which waits to {} ", holder.action));
+            self.plain(holder.at.as_ref().map(place).unwrap_or_default()).end_line();
+        }
+        if violation.kind == Kind::BlockedForever && finding.waits_for.is_empty() {
+            self.label("because").plain("nothing that can still run is able to wake it").end_line();
+        }
+        if !violation.history.is_empty() {
+            self.heading(if violation.history_truncated { "history (earlier events omitted)" } else { "history" });
+            violation.history.iter().for_each(|step| self.plain("    ").plain(&step.event).end_line());
+        }
+        self.backtrace(own_frames(&violation.backtrace));
+    }
+
+    fn goroutine(&mut self, goroutine: &Goroutine) -> &mut Self {
+        self.plain(format!("goroutine {} (", goroutine.id)).put(Tone::Strong, &goroutine.role).plain(")")
+    }
+
+    fn channel(&mut self, channel: &Channel) {
+        self.label("channel").plain(format!("chan {}", channel.element.as_deref().unwrap_or("?")));
+        if channel.capacity > 0 {
+            self.plain(format!(" of {}", channel.capacity));
+        }
+        for (verb, frame) in [("made", &channel.made_at), ("closed", &channel.closed_at)] {
+            self.plain(frame.as_ref().map(|frame| format!(", {verb} {}", place(frame))).unwrap_or_default());
+        }
+        self.put(Tone::Faint, format!("  ({:#x})", channel.address)).end_line();
+    }
+}

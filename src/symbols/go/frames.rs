@@ -1,0 +1,126 @@
+//! What Go's own tables say about frames: their sizes, and which of their words the collector would follow.
+
+use std::ops::Range;
+
+use super::Function;
+use crate::symbols::Module;
+use crate::symbols::elf::number;
+
+const PCDATA_STACK_MAP_INDEX: usize = 1;
+const FUNCDATA_ARGUMENT_MAPS: usize = 0;
+const FUNCDATA_LOCAL_MAPS: usize = 1;
+const FUNCDATA_STACK_OBJECTS: usize = 2;
+const FUNCDATA_WRAPPED: usize = 7;
+const ABSENT: u64 = u32::MAX as u64;
+
+/// A Go function's frame, at one instruction.
+#[derive(Clone, Debug)]
+pub struct GoFrame {
+    pub function: String,
+    /// How far the stack pointer is below the return address.
+    pub size: u64,
+    /// Whether it starts a stack or switches to another, so that it has no caller to find.
+    pub is_outermost: bool,
+    /// Holds only at a call. Assembly has none.
+    pub pointers: Option<GoPointers>,
+}
+
+/// Offsets from the stack pointer.
+#[derive(Clone, Debug, Default)]
+pub struct GoPointers {
+    /// The locals and arguments that hold pointers and will be used again.
+    pub live: Vec<u64>,
+    /// The variables whose addresses are taken. Each is live if a live pointer leads to it.
+    pub objects: Vec<Range<u64>>,
+}
+
+impl<'a> Function<'a> {
+    fn data_offset(&self, index: usize) -> Option<u64> {
+        self.record.get(self.header_size() - 1).filter(|&&count| usize::from(count) > index)?;
+        self.field(self.header_size() + 4 * (self.field(28)? as usize + index)).filter(|&offset| offset != ABSENT)
+    }
+
+    pub(super) fn data(&self, index: usize) -> Option<&'a [u8]> {
+        self.table.function_data.as_ref()?.get(self.data_offset(index)? as usize..)
+    }
+
+    /// The table that gives each instruction a value of this kind.
+    pub(super) fn values(&self, index: usize) -> Option<u64> {
+        self.field(28).filter(|&count| count as usize > index)?;
+        self.field(self.header_size() + 4 * index)
+    }
+
+    /// The number of words that one bitmap of a list covers, and those of them that are set.
+    fn bitmap(&self, list: usize, index: u64) -> Option<(u64, Vec<u64>)> {
+        let maps = self.data(list)?;
+        let words = number(maps, 4, 4)?;
+        if words == 0 {
+            return Some((0, Vec::new()));
+        }
+        number(maps, 0, 4).filter(|&count| index < count)?;
+        let length = words.div_ceil(8) as usize;
+        let bits = maps.get(8 + index as usize * length..)?.get(..length)?;
+        Some((words, (0..words).filter(|word| bits[*word as usize / 8] >> (word % 8) & 1 != 0).collect()))
+    }
+
+    fn pointers(&self, address: u64, size: u64) -> Option<GoPointers> {
+        // Before the first change of the index, the map is that of the entry.
+        let index = self.value_at(self.values(PCDATA_STACK_MAP_INDEX), address).unwrap_or(0).max(0) as u64;
+        // The locals end at the saved frame pointer, and the arguments start behind the return address.
+        let (locals_end, arguments) = (size.saturating_sub(8), size + 8);
+        let (_, live_arguments) = self.bitmap(FUNCDATA_ARGUMENT_MAPS, index)?;
+        let mut live: Vec<_> = live_arguments.iter().map(|word| arguments + 8 * word).collect();
+        if locals_end > 0 {
+            let (words, live_locals) = self.bitmap(FUNCDATA_LOCAL_MAPS, index)?;
+            let start = locals_end.checked_sub(8 * words)?;
+            live.extend(live_locals.iter().map(|word| start + 8 * word));
+        }
+        let records = self.data(FUNCDATA_STACK_OBJECTS).unwrap_or(&[0; 8]);
+        let records = records.get(8..)?.as_chunks::<16>().0.iter().take(number(records, 0, 8)? as usize);
+        let object = |record: &[u8; 16]| {
+            let offset = i64::from(number(record, 0, 4)? as i32);
+            let start = if offset < 0 { locals_end } else { arguments }.checked_add_signed(offset)?;
+            Some(start..start + number(record, 4, 4)?)
+        };
+        Some(GoPointers { live, objects: records.filter_map(object).collect() })
+    }
+}
+
+impl Module {
+    pub fn go_frame(&self, address: u64) -> Option<GoFrame> {
+        let function = self.go_function(address)?;
+        let size = function.frame_size(address)?.try_into().ok()?;
+        Some(GoFrame {
+            function: function.name(),
+            size,
+            is_outermost: function.is_outermost(),
+            pointers: function.pointers(address, size).filter(|_| !function.is_assembly()),
+        })
+    }
+
+    /// The name and the entry of every Go function.
+    pub fn go_functions(&self) -> impl Iterator<Item = (&[u8], u64)> {
+        self.go().into_iter().flat_map(|table| table.functions()).map(|function| (function.raw_name(), function.entry))
+    }
+
+    /// The code of the Go function at an address.
+    pub fn go_code(&self, address: u64) -> Option<Range<u64>> {
+        Some(self.go_function(address)?.range())
+    }
+
+    /// The function that the wrapper of a `go` or `defer` statement calls, if that is always the same.
+    pub fn go_wrapped(&self, wrapper: u64) -> Option<u64> {
+        let function = self.go_function(wrapper)?;
+        function.table.text.checked_add(number(function.data(FUNCDATA_WRAPPED)?, 0, 4)?)
+    }
+
+    /// Where the runtime's descriptions of types start. Their names are offsets from here.
+    pub fn go_types(&self) -> Option<u64> {
+        self.go()?.types
+    }
+
+    /// The addresses of a section that is loaded.
+    pub fn section(&self, name: &str) -> Option<Range<u64>> {
+        Some(self.elf.section(name)?.addresses.clone())
+    }
+}
