@@ -56,9 +56,13 @@ impl Module {
                 others.extend((is_here && defines_function(&die)).then_some(die));
             }
         }
-        let jumps = self.lone_jumps().iter().filter(|(_, to)| *to == target);
-        let jumpers: Vec<_> =
-            jumps.flat_map(|(from, _)| self.table().functions_at(*from)).map(|it| it.name()).collect();
+        let mut jumpers = Vec::new();
+        for &(from, _) in self.lone_jumps().iter().filter(|(_, to)| *to == target) {
+            // One whose code is described is an ordinary tail call.
+            if self.function_starting_at(from)?.is_none() {
+                jumpers.extend(self.table().functions_at(from).map(|symbol| symbol.name()));
+            }
+        }
         if !jumpers.is_empty() {
             for die in kept.origin()?.codeless_neighbours()? {
                 others.extend(jumpers.contains(&symbol_of(&die)?.as_str()).then_some(die));
