@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use anyhow::{Result, bail};
 
 use super::space::SpaceId;
-use super::thread::{Motion, Thread};
+use super::thread::{Motion, Stepping, Thread};
 use super::{Agent, Cause, Ending, Incident, OnViolation, ignoring_death};
 use crate::gdb::{self, Action, Debuggee, Session, Stop, Wake};
 use crate::process::{Pid, WatchKind, thread};
@@ -70,6 +70,10 @@ impl Agent {
             checks.probes.lift_breakpoints(&space.host);
             checks.probes.breakpoints.clear();
         }
+        // The Ctrl-C that stopped the program for the debugger must not end it once it is let go.
+        for thread in self.threads.values_mut().filter(|thread| thread.is_signal_offered) {
+            thread.held.take_if(|held| held.signal() == libc::SIGINT);
+        }
         match ending {
             _ if is_lost => {}
             _ if self.ending.is_some() => return Ok(()),
@@ -82,11 +86,10 @@ impl Agent {
             }
             Ok(gdb::Ending::Disconnected) => self.release_all()?,
         }
-        session.close()?;
         if !self.threads.contains_key(&self.root) {
             self.front.take_back_job_control();
         }
-        Ok(())
+        session.close()
     }
 
     /// A debugger follows its process into the program that it has just begun to run.
@@ -110,6 +113,10 @@ impl Agent {
         let tid = incident.tid;
         self.debugging.iter_mut().for_each(|debugging| debugging.current = tid);
         self.space(incident.space)?.print();
+        if let Cause::Crash(signal) | Cause::Debugger(Stop::Signal { signal, .. }) = incident.cause {
+            let thread = self.thread(tid)?;
+            thread.is_signal_offered = thread.held_signal() == Some(signal);
+        }
         Ok(match incident.cause {
             Cause::Debugger(stop) => stop,
             Cause::Crash(signal) => {
@@ -157,22 +164,28 @@ impl Agent {
     }
 
     fn resume_thread(&mut self, tid: Pid, action: Action) -> Result<()> {
-        let (Action::Continue(signal) | Action::Step(signal)) = action else { return Ok(()) };
         let thread = self.thread(tid)?;
-        if !thread.is_parked() {
+        if action == Action::Stay || !thread.is_parked() {
             return Ok(());
         }
-        if !thread.keeps_signal && thread.held.as_ref().is_none_or(|held| held.signal() != signal) {
-            thread.held = None;
-            if signal != 0 {
-                thread.expected_signal = Some(signal);
-                thread::tgkill(thread.process, tid, signal)?;
-            }
-        }
         if matches!(action, Action::Step(_)) {
-            thread.stepping = Some((thread::registers(tid)?.rip, false));
+            thread.stepping = Some(Stepping { start: thread::registers(tid)?.rip, has_run: false });
         }
         self.depart(tid)
+    }
+
+    /// The debugger says once which signal a thread gets. It has no say over one that it has not heard of.
+    fn choose_signal(&mut self, tid: Pid, action: Action) -> Result<()> {
+        let (Action::Continue(signal) | Action::Step(signal)) = action else { return Ok(()) };
+        let thread = self.thread(tid)?;
+        if std::mem::take(&mut thread.is_signal_offered) && thread.held.take_if(|it| it.signal() != signal).is_none() {
+            return Ok(());
+        }
+        if signal != 0 {
+            thread.expected_signal = Some(signal);
+            thread::tgkill(thread.process, tid, signal)?;
+        }
+        Ok(())
     }
 
     pub(super) fn interrupt_for_debugger(&mut self) {
@@ -267,27 +280,10 @@ impl Debuggee for Handoff<'_> {
     fn resume(&mut self, actions: &[(Pid, Action)]) -> Result<()> {
         let runs = |tid| actions.iter().any(|&(listed, action)| listed == tid && action != Action::Stay);
         self.staying = actions.iter().filter(|(_, action)| *action == Action::Stay).map(|(tid, _)| *tid).collect();
+        actions.iter().try_for_each(|&(tid, action)| ignoring_death(self.agent.choose_signal(tid, action)))?;
         // A stop that came together with the last one is reported before anything runs.
-        if !self
-            .agent
-            .incidents
-            .iter()
-            .any(|incident| incident.space == self.space && runs(incident.tid) && incident.cause != Cause::LeakCheck)
-        {
-            return self.agent.resume_threads(self.space, actions);
-        }
-        for &(tid, action) in actions {
-            let is_awaited = self.agent.incidents.iter().any(|incident| incident.tid == tid);
-            let thread = self.agent.thread(tid)?;
-            // The debugger has had its say on the signal that it heard of, and will not repeat it.
-            if let (Action::Continue(signal) | Action::Step(signal), false) =
-                (action, is_awaited || thread.keeps_signal)
-            {
-                thread.held.take_if(|held| held.signal() != signal);
-                thread.keeps_signal = thread.held.is_some();
-            }
-        }
-        Ok(())
+        let is_due = |incident: &Incident| runs(incident.tid) && incident.cause != Cause::LeakCheck;
+        if self.agent.incidents.iter().any(is_due) { Ok(()) } else { self.agent.resume_threads(self.space, actions) }
     }
 
     fn wait(&mut self, connection: BorrowedFd) -> Result<Wake> {

@@ -6,6 +6,7 @@
 
 mod attach;
 mod commands;
+mod excursion;
 mod forking;
 mod go;
 mod handoff;

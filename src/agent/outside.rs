@@ -9,9 +9,9 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 
 use super::Agent;
+use super::excursion::frame_of;
 use super::host::{Host, Venue};
 use super::probes::Doors;
-use super::watch::frame_of;
 use crate::engine::{Ask, Engine, Frame};
 use crate::probe::{self, Body, Door, Hook, Step, frame};
 use crate::process::{self, Pid, Registers, Status, fault_mask, thread};

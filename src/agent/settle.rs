@@ -7,8 +7,8 @@
 use anyhow::Result;
 
 use super::space::{SpaceId, Whereabouts};
-use super::thread::{Followed, Motion};
-use super::{Agent, Cause, Incident};
+use super::thread::{BorrowedMask, Followed, Motion};
+use super::{Agent, Cause, Incident, OnViolation};
 use crate::gdb::Stop;
 use crate::probe::{self, Position, frame};
 use crate::process::proc::{self, Disposition};
@@ -34,14 +34,7 @@ impl Agent {
     pub(super) fn settle(&mut self, tid: Pid) -> Result<()> {
         let (thread, space) = self.thread_and_space(tid)?;
         let Motion::Stopped(status) = thread.motion else { return Ok(()) };
-        let is_walking = thread.diverted.is_some() || thread.awaits_step_trap || thread.steps_taken > 0;
-        if !(space.is_halting
-            || is_walking
-            || thread.held.is_some()
-            || !thread.loans.is_empty()
-            || !thread.guilty.is_empty()
-            || thread.stepping.is_some())
-        {
+        if !space.is_halting && !thread.is_unsettled() {
             return self.go_on(tid, 0);
         }
         // An interrupt is reported before a trap that has already happened, and the pc is then not to be trusted.
@@ -75,27 +68,21 @@ impl Agent {
         };
         let is_in_trampoline = original != registers.rip;
         let is_blocked = is_in_trampoline && is_in_system_call(&registers);
-        let is_cut_short = space.is_halting || thread.held.is_some();
-        if thread.stepping.is_some_and(|(start, has_run)| !has_run || original == start && hooks_done)
-            && !is_cut_short
-            && thread.guilty.is_empty()
-        {
+        let may_run_on = !space.is_halting && thread.guilty.is_empty();
+        let takes_a_step = if thread.held.is_some() {
+            // A handler returns to where it interrupted. Inside a patch that would trap, and at a hook it would repeat
+            // the event.
+            let is_awkward = hooks_done || space.patcher().is_some_and(|patcher| patcher.door(original).is_some());
+            is_in_trampoline
+                && is_awkward
+                && !is_blocked
+                && thread.steps_taken < MOST_STEPS
+                && !probe::enters_kernel(&space.host.memory.read_vec(registers.rip, 2)?)
+        } else {
+            thread.stepping.is_some_and(|step| !step.has_run || original == step.start && hooks_done)
+        };
+        if may_run_on && takes_a_step {
             return self.single_step(tid);
-        }
-        // A handler returns to where it interrupted. Inside a patch that would trap, and at a hook it would repeat the event.
-        let is_awkward =
-            is_in_trampoline && (hooks_done || space.patcher().is_some_and(|patcher| patcher.door(original).is_some()));
-        if thread.held.is_some()
-            && is_awkward
-            && !space.is_halting
-            && thread.guilty.is_empty()
-            && !is_blocked
-            && thread.steps_taken < MOST_STEPS
-        {
-            let next = space.host.memory.read_vec(registers.rip, 2)?;
-            if !probe::enters_kernel(&next) {
-                return self.single_step(tid);
-            }
         }
         if is_blocked {
             // A system call that a breakpoint displaced must be restarted where it is.
@@ -117,23 +104,18 @@ impl Agent {
         let (thread, space) = self.thread_and_space(tid)?;
         (thread.steps_taken, thread.awaits_step_trap) = (0, false);
         let has_stepped =
-            thread.stepping.is_some_and(|(start, has_run)| has_run && (pc != start || thread.hooks_done_at.is_none()));
+            thread.stepping.is_some_and(|step| step.has_run && (pc != step.start || thread.hooks_done_at.is_none()));
         // The debugger need not hear of a signal that it sent, or of the shell's `fg`.
-        let signal = thread.held.as_ref().map(|held| held.signal()).filter(|&signal| {
+        let signal = thread.held_signal().filter(|&signal| {
             thread.expected_signal.take_if(|expected| *expected == signal).is_none() && signal != libc::SIGCONT
         });
-        thread.keeps_signal = thread.held.is_some() && signal.is_none();
         let (is_debugged, is_halting) = (debugged == Some(thread.process), space.is_halting);
         match signal {
             Some(signal) if is_debugged => self.raise(tid, Cause::Debugger(Stop::Signal { tid, signal }))?,
-            Some(signal)
-                if is_crash(tid, signal)?
-                    && debugged.is_none()
-                    && matches!(self.options.on_violation, super::OnViolation::Debug(_)) =>
-            {
-                self.raise(tid, Cause::Crash(signal))?;
-            }
-            Some(signal) if is_crash(tid, signal)? => self.show_crash(tid, signal)?,
+            Some(signal) if is_crash(tid, signal)? => match (&self.options.on_violation, debugged) {
+                (OnViolation::Debug(_), None) => self.raise(tid, Cause::Crash(signal))?,
+                _ => self.show_crash(tid, signal)?,
+            },
             _ if has_stepped && !is_halting => self.raise(tid, Cause::Debugger(Stop::StepDone { tid }))?,
             _ => {}
         }
@@ -171,9 +153,9 @@ impl Agent {
             self.rejoin(tid, &registers)?;
         }
         let thread = self.thread(tid)?;
-        match thread.stepping {
-            Some((start, _)) if signal != 0 => {
-                (thread.stepping, thread.awaits_step_trap) = (Some((start, true)), true);
+        match &mut thread.stepping {
+            Some(step) if signal != 0 => {
+                (step.has_run, thread.awaits_step_trap) = (true, true);
                 self.resume(tid, |tid| thread::step(tid, signal))
             }
             Some(_) => self.single_step(tid),
@@ -198,7 +180,6 @@ impl Agent {
     /// The number with which to resume a thread so that it gets the signal that it holds, or 0.
     pub(super) fn hand_over_signal(&mut self, tid: Pid) -> Result<i32> {
         let thread = self.thread(tid)?;
-        thread.keeps_signal = false;
         let is_at_signal = matches!(thread.stop(), Some(Status::Signal(_)));
         if let Some(info) = thread.held.take_if(|_| !is_at_signal) {
             thread.expected_signal = Some(info.signal());
@@ -216,15 +197,14 @@ impl Agent {
     /// Keeps other signals away from a thread that holds one, so that they stay queued in their order.
     pub(super) fn block_signals(&mut self, tid: Pid) -> Result<()> {
         let mask = thread::signal_mask(tid)?;
-        self.thread(tid)?.borrowed_mask.0 |= !mask & !fault_mask();
+        self.thread(tid)?.borrowed_mask.blocked |= !mask & !fault_mask();
         Ok(thread::set_signal_mask(tid, mask | !fault_mask())?)
     }
 
     fn return_mask(&mut self, tid: Pid) -> Result<()> {
-        let (blocked, trap_was_blocked) = std::mem::take(&mut self.thread(tid)?.borrowed_mask);
-        if blocked != 0 || trap_was_blocked {
-            let trap = if trap_was_blocked { signal_bit(libc::SIGTRAP) } else { 0 };
-            thread::set_signal_mask(tid, thread::signal_mask(tid)? & !blocked | trap)?;
+        let BorrowedMask { blocked, unblocked } = std::mem::take(&mut self.thread(tid)?.borrowed_mask);
+        if blocked | unblocked != 0 {
+            thread::set_signal_mask(tid, thread::signal_mask(tid)? & !blocked | unblocked)?;
         }
         Ok(())
     }
@@ -235,7 +215,7 @@ impl Agent {
             let mask = thread::signal_mask(tid)?;
             if mask & signal_bit(libc::SIGTRAP) != 0 {
                 thread::set_signal_mask(tid, mask & !signal_bit(libc::SIGTRAP))?;
-                thread.borrowed_mask.1 = true;
+                thread.borrowed_mask.unblocked = signal_bit(libc::SIGTRAP);
             }
         }
         thread.steps_taken += 1;

@@ -24,6 +24,10 @@ impl Agent {
             self.thread_and_space(tid)?.1.postponed.push(tid);
             return Ok(());
         }
+        // A single step over a system call ends with this code, and only `sigreturn` leaves no trace of the call.
+        if is_debug_trap && info.code() == libc::TRAP_BRKPT && !is_in_system_call(&registers) {
+            self.thread(tid)?.return_to((registers.rip, registers.rsp));
+        }
         let is_ours = match signal {
             _ if is_debug_trap => self.on_debug_trap(tid, &registers)?,
             libc::SIGTRAP if info.code() == libc::SI_KERNEL => self.on_breakpoint(tid, registers)?,
@@ -54,7 +58,7 @@ impl Agent {
             thread::set_registers(tid, &registers)?;
             super::ignoring_death(answer.map(drop)).unwrap_or_else(|error| self.fail(error));
         } else if address == checks.stub.return_trap {
-            thread.borrowed_mask.1 |= registers.rax & signal_bit(libc::SIGTRAP) != 0;
+            thread.borrowed_mask.unblocked |= registers.rax & signal_bit(libc::SIGTRAP);
             thread.steps_taken += 1;
             match thread.diverted.take() {
                 Some(destination) if thread.excursion.is_none() => thread::set_pc(tid, destination)?,
@@ -82,8 +86,8 @@ impl Agent {
     pub(super) fn on_debug_trap(&mut self, tid: Pid, registers: &Registers) -> Result<bool> {
         let thread = self.thread(tid)?;
         let is_step = std::mem::take(&mut thread.awaits_step_trap);
-        if let Some((_, has_run)) = thread.stepping.as_mut().filter(|_| is_step) {
-            *has_run = true;
+        if let Some(stepping) = thread.stepping.as_mut().filter(|_| is_step) {
+            stepping.has_run = true;
         }
         Ok(self.on_watchpoint(tid, registers)? || is_step)
     }
@@ -185,8 +189,7 @@ impl Agent {
     pub(super) fn on_handler_call(&mut self, tid: Pid, calls_left: u32, is_returning: bool) -> Result<()> {
         let registers = thread::registers(tid)?;
         if is_returning {
-            let (thread, here) = (self.thread(tid)?, (registers.rip, registers.rsp));
-            thread.hooks_done_at = thread.under_handlers.extract_if(.., |spot| *spot == here).last();
+            self.thread(tid)?.return_to((registers.rip, registers.rsp));
             self.rejoin(tid, &registers)?;
         }
         let thread = self.thread(tid)?;

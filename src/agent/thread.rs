@@ -1,8 +1,8 @@
 //! What the agent keeps about one traced thread.
 
+use super::excursion::Excursion;
 use super::space::SpaceId;
 use super::stack::Loan;
-use super::watch::Excursion;
 use crate::process::{Pid, SignalInfo, Status, Undisturbed, Watch};
 use crate::report::Violation;
 
@@ -33,6 +33,20 @@ pub enum Followed {
     ToSigreturn { calls_left: u32, is_returning: bool },
 }
 
+/// A single step that the debugger has asked for.
+#[derive(Clone, Copy)]
+pub struct Stepping {
+    pub start: u64,
+    pub has_run: bool,
+}
+
+/// How we have changed a thread's signal mask, to walk it out of our code.
+#[derive(Default)]
+pub struct BorrowedMask {
+    pub blocked: u64,
+    pub unblocked: u64,
+}
+
 /// A thread's pc and sp.
 pub type Spot = (u64, u64);
 
@@ -50,8 +64,8 @@ pub struct Thread {
 
     /// A signal that waits until the thread is out of our code.
     pub held: Option<SignalInfo>,
-    /// It is delivered whatever the debugger says next.
-    pub keeps_signal: bool,
+    /// The debugger has been told of it, and has yet to say whether it is delivered.
+    pub is_signal_offered: bool,
     /// Signals that arrived meanwhile and could not be blocked. They are sent again.
     pub requeued: Vec<SignalInfo>,
     /// The details of the signals that we have sent again, which a process cannot send along.
@@ -60,10 +74,8 @@ pub struct Thread {
     pub guilty: Vec<(usize, Violation)>,
     /// The instruction that is to blame has already run.
     pub blames_previous: bool,
-    /// The debugger asked for a step from this address, and whether anything has run since.
-    pub stepping: Option<(u64, bool)>,
-    /// The signals that we blocked, and whether we unblocked SIGTRAP, to walk it out of our code.
-    pub borrowed_mask: (u64, bool),
+    pub stepping: Option<Stepping>,
+    pub borrowed_mask: BorrowedMask,
     /// The return address of a step, for which we put the stub's.
     pub diverted: Option<u64>,
     pub awaits_step_trap: bool,
@@ -100,13 +112,13 @@ impl Thread {
             pointer: None,
             shares_pointer: false,
             held: None,
-            keeps_signal: false,
+            is_signal_offered: false,
             requeued: Vec::new(),
             owed: Vec::new(),
             guilty: Vec::new(),
             blames_previous: false,
             stepping: None,
-            borrowed_mask: (0, false),
+            borrowed_mask: BorrowedMask::default(),
             diverted: None,
             awaits_step_trap: false,
             steps_taken: 0,
@@ -131,6 +143,20 @@ impl Thread {
         }
     }
 
+    pub fn held_signal(&self) -> Option<i32> {
+        self.held.as_ref().map(SignalInfo::signal)
+    }
+
+    /// Whether it must come to an address of the program's own before it runs freely again.
+    pub fn is_unsettled(&self) -> bool {
+        let is_walking = self.diverted.is_some() || self.awaits_step_trap || self.steps_taken > 0;
+        is_walking
+            || self.held.is_some()
+            || self.stepping.is_some()
+            || !self.loans.is_empty()
+            || !self.guilty.is_empty()
+    }
+
     /// The signal to deliver in place of one that has come. Those of one number keep their order and their details.
     pub fn next_in_line(&mut self, come: SignalInfo) -> SignalInfo {
         let Some(index) = self.owed.iter().position(|owed| owed.signal() == come.signal()) else { return come };
@@ -139,6 +165,11 @@ impl Thread {
             self.owed.push(come);
         }
         self.owed.remove(index)
+    }
+
+    /// A handler has returned to here.
+    pub fn return_to(&mut self, here: Spot) {
+        self.hooks_done_at = self.under_handlers.extract_if(.., |spot| *spot == here).last();
     }
 
     /// Keeps track of the hooks that have run, as the debugger moves the thread into a call, back, or elsewhere.

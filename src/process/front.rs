@@ -27,6 +27,9 @@ const RELAYED: [Signal; 6] =
     [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2];
 const JOB_CONTROL: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
 const PANIC_STATUS: i32 = 125;
+/// What the tracer tells the front about the program.
+const LAUNCHED: u8 = 0;
+const LET_GO: u8 = 1;
 
 /// A relayed signal on the wire: its number, whether the terminal sent it, and four bytes of sender.
 type Record = [u8; 6];
@@ -135,12 +138,12 @@ pub fn release_stdio() -> Result<()> {
 fn relay(mut socket: &UnixStream, handled: &SigSet) -> Result<()> {
     let signals = signal_fd(handled)?;
     let leads_session = unistd::getsid(None) == Ok(Pid::this());
-    let mut launched = false;
+    let (mut launched, mut is_let_go) = (false, false);
     loop {
         if readable(&[socket.as_fd(), signals.as_fd()], None)?[0] {
             let mut news = [0];
             match socket.read(&mut news) {
-                Ok(1) => launched = news != [0],
+                Ok(1) => (launched, is_let_go) = (true, news == [LET_GO]),
                 _ => return Ok(()),
             }
         }
@@ -153,7 +156,7 @@ fn relay(mut socket: &UnixStream, handled: &SigSet) -> Result<()> {
                 let record: Record = [signal as u8, from_terminal.into(), a, b, c, d];
                 // If the tracer has ended, the next read says so.
                 let _ = socket.write_all(&record);
-            } else if !(launched && from_terminal) {
+            } else if !(launched && from_terminal) || is_let_go && signal == Signal::SIGTSTP {
                 raise(signal)?;
                 SigSet::from(signal).thread_unblock()?;
                 SigSet::from(signal).thread_block()?;
@@ -199,12 +202,12 @@ impl Front {
     /// From now on Ctrl-Z is the program's to handle, and the front stops when [`Front::stop`] says so.
     pub(super) fn leave_job_control_to_program(&self) {
         self.0.launched.set(true);
-        let _ = (&self.0.socket).write_all(&[1]);
+        let _ = (&self.0.socket).write_all(&[LAUNCHED]);
     }
 
     /// The front stops at Ctrl-Z again, since nobody hears of the stops of a program that has been let go.
     pub fn take_back_job_control(&self) {
-        let _ = (&self.0.socket).write_all(&[0]);
+        let _ = (&self.0.socket).write_all(&[LET_GO]);
     }
 
     pub(super) fn take_message(&self) -> Option<Message> {

@@ -34,7 +34,8 @@ fn variables_can_be_printed_and_set() {
             "detach",
         ];
         case.debug("threads", &commands)
-            .shows(&["$1 = 2", "$2 = 33", "$3 = 3", "$4 = 1", "$5 = 2", "desk 9 errno 5", "balance 339"])
+            .shows(&["$1 = 2", "$2 = 33", "$3 = 3", "$4 = 1", "$5 = 2"])
+            .shows(&["desk 9 errno 5", "balance 339"])
             .has_status(VIOLATED);
     });
 }
@@ -231,5 +232,15 @@ fn monitor_commands_show_the_instances() {
             "rule amount=30: seen calls=1",
             "no command `nonsense`",
         ]);
+    });
+}
+
+#[test]
+fn stepping_out_of_a_handler_that_interrupted_a_probe_repeats_no_event() {
+    for_each_engine("bank", "-O2", LIMIT, |case| {
+        // A breakpoint keeps the thread at the probe, so that the handler returns there.
+        let commands = ["tbreak *withdraw", "break on_signal", "signal SIGUSR1", "delete", "stepi 60", "continue"];
+        case.debug("once", &commands).shows(&["on_signal", "caught 1", "exited with code 03"]);
+        assert_eq!(case.events(), 2);
     });
 }

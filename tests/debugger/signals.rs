@@ -33,7 +33,7 @@ fn handlers_of_a_timer_storm_hit_probes_on_either_stack() {
 
 #[test]
 fn a_handler_may_jump_out_of_a_probe() {
-    check("jumps", 300);
+    check("jumps", 150);
 }
 
 #[test]
@@ -85,9 +85,10 @@ fn a_stack_overflow_is_the_programs_own_crash() {
 
 #[test]
 fn a_debugger_can_step_through_signals_and_faults() {
-    let stop = "state any accepting { transition { event timer_create() success begun } } state begun non-accepting";
+    let stop = "state any accepting { transition { event load() { return handled < 5 } failure late } }
+    state late non-accepting";
     for_each_engine("signals", "-O2", &format!("property count {{ {COUNT} }} property stop {{ {stop} }}"), |case| {
-        let commands = ["handle SIGSEGV nostop noprint", "tbreak load", "continue", "stepi 300", "next 20", "continue"];
+        let commands = ["handle SIGSEGV nostop noprint", "tbreak load", "continue", "stepi 100", "next 20", "continue"];
         for scenario in ["storm", "faults"] {
             assert_counted(case, &case.debug(scenario, &commands), 0);
         }

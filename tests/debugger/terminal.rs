@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use propmon::process::{Pid, proc};
+
 use crate::support::{Case, LIMIT, MONITOR, Running, for_each_engine};
 
 const SIZE: (u16, u16) = (200, 160);
@@ -86,8 +88,14 @@ fn a_background_job_waits_for_the_terminal_before_it_starts_gdb() {
 fn a_detached_program_gets_the_terminal_and_its_job_control_back() {
     for_each_engine("bank", "-O2", LIMIT, |case| {
         let mut shell = shell(case, "serve");
-        shell.expect("listening").send("500\n").expect("(gdb) ").send("detach\n").expect("left 500");
-        shell.send("quit\n1\n").expect("left 499").send(CTRL_Z).expect("Stopped").expect(PROMPT).send("fg\n");
+        shell.expect("listening").send("500\n").expect("(gdb) ").send("continue\n").expect("left 500");
+        let pid = shell.send(CTRL_C).expect("(gdb) ").send("detach\n").expect("(process ").until(") detached");
+        shell.expect("(gdb) ").send("quit\n1\n").expect("left 499").send(CTRL_Z).expect("Stopped").expect(PROMPT);
+        // The shell does not wait for the program to stop, and until then that would read the next line.
+        while proc::status(Pid::from_raw(pid.parse().unwrap())).unwrap().state != 'T' {
+            std::thread::yield_now();
+        }
+        shell.send("fg\n");
         shell.expect("./program serve").send("0\n").expect("balance 499");
         expect_status(&mut shell, 66);
     });
