@@ -21,7 +21,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{self, ForkResult};
 
 use super::wait::reap;
-use super::{Errno, Pid, Status, signal_name, startup, thread};
+use super::{Errno, Pid, Status, proc, signal_bit, signal_name, startup, thread};
 
 const RELAYED: [Signal; 6] =
     [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2];
@@ -189,6 +189,12 @@ impl Front {
 
     /// Stops the front with the signal that stopped a launched program, so that the shell sees its job stop.
     pub fn stop(&self, signal: i32) {
+        // Ours would merge with the terminal's copy if the front has yet to read that, and be ignored with it.
+        let would_merge = proc::status(self.pid()).is_ok_and(|front| front.shared_pending & signal_bit(signal) != 0);
+        self.signal(if would_merge { libc::SIGSTOP } else { signal });
+    }
+
+    fn signal(&self, signal: i32) {
         if unistd::getppid() == self.pid() {
             let _ = thread::kill(self.pid(), signal);
         }
@@ -196,7 +202,7 @@ impl Front {
 
     /// Continues the front, for when a launched program was continued without it.
     pub fn resume(&self) {
-        self.stop(libc::SIGCONT);
+        self.signal(libc::SIGCONT);
     }
 
     /// From now on Ctrl-Z is the program's to handle, and the front stops when [`Front::stop`] says so.

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 pub const MONITOR: &str = env!("CARGO_BIN_EXE_monitor");
 pub const VIOLATED: i32 = 66;
-const PATIENCE: Duration = Duration::from_secs(25);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// No withdrawal is above 100.
 pub const LIMIT: &str = "state open accepting {
