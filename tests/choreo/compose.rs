@@ -51,12 +51,18 @@ fn random_program() -> impl Strategy<Value = Analysis> {
     let edges = prop::collection::vec((0..VIEW_STATES, action, 0..VIEW_STATES), 2..7);
     let capacity = prop::sample::select(&[Some(0), Some(0), Some(1), Some(2), Some(6), None][..]);
     let parts = (prop::collection::vec((edges, any::<bool>()), ROLES), prop::collection::vec(capacity, CHANNELS));
-    parts.prop_map(|(mut sketches, capacities)| {
-        // Main first spawns the others, or most programs would be main alone.
-        let shifted = sketches[0].0.iter().map(|(from, action, to)| (from + ROLES - 1, action.clone(), to + ROLES - 1));
-        sketches[0].0 = (1..ROLES).map(|role| (role - 1, Action::Spawn(role), role)).chain(shifted).collect();
-        program(sketches, capacities)
-    })
+    (parts, prop::option::weighted(0.2, any::<prop::sample::Index>())).prop_map(
+        |((mut sketches, capacities), callback)| {
+            // Main first spawns the others, or most programs would be main alone.
+            let shifted =
+                sketches[0].0.iter().map(|(from, action, to)| (from + ROLES - 1, action.clone(), to + ROLES - 1));
+            sketches[0].0 = (1..ROLES).map(|role| (role - 1, Action::Spawn(role), role)).chain(shifted).collect();
+            let mut analysis = program(sketches, capacities);
+            let callback = callback.map(|index| index.index(analysis.operations.len()));
+            analysis.roles.iter_mut().for_each(|role| role.view.anytime.extend(callback));
+            analysis
+        },
+    )
 }
 
 struct Goroutine {
@@ -77,8 +83,10 @@ struct Run<'a> {
 impl Run<'_> {
     fn offers(&self, id: usize) -> Vec<(Action, usize)> {
         let Goroutine { role, state, .. } = self.goroutines[id];
-        let transitions = self.analysis.roles[role].view.states[state].transitions.iter();
-        transitions.map(|&(operation, to)| (self.analysis.operations[operation].action.clone(), to)).collect()
+        let view = &self.analysis.roles[role].view;
+        let transitions =
+            view.states[state].transitions.iter().copied().chain(view.anytime.iter().map(|&id| (id, state)));
+        transitions.map(|(operation, to)| (self.analysis.operations[operation].action.clone(), to)).collect()
     }
 
     fn name(&self, id: usize) -> String {

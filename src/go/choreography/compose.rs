@@ -6,10 +6,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::contract::{ANYTIME_KEY, Anytime, UNCHECKED_KEY, VERSION, VERSION_KEY};
-use super::local::{Offer, offers, talks_on_lost_channels};
+use super::contract::{ANYTIME_KEY, Anytime, END, UNCHECKED_KEY, VERSION, VERSION_KEY};
+use super::local::{Offer, callback_offers, expose, offers, talks_on_lost_channels};
 use super::product::{Event, Product, is_buffered, product};
-use super::project::project;
+use super::project::{Liberties, project};
 use super::{Exchange, Move};
 use crate::automata::{Lts, dot};
 use crate::go::model::{Analysis, ChannelId, Role, RoleId};
@@ -31,14 +31,18 @@ pub struct Choreography {
 
 impl Choreography {
     pub fn compose(analysis: &Analysis) -> Self {
+        let callbacks = callback_offers(analysis);
+        let analysis = &expose(analysis, &callbacks);
         let locals: Vec<Lts<Offer>> = analysis.roles.iter().map(|role| offers(analysis, role)).collect();
         let composer = Composer { analysis, locals: &locals };
-        let ordered = composer.order();
-        let is_ordered = ordered.is_some();
-        let conceivable = composer.conceivable_events();
-        let (product, lts) =
-            ordered.map_or_else(|| (None, composer.unordered(&conceivable)), |(p, lts)| (Some(p), lts));
-        let events = product.as_ref().map_or(conceivable, |product| product.lts.labels().copied().collect());
+        let (product, lts) = composer.order().unzip();
+        let events = match &product {
+            Some(product) => product.lts.labels().copied().collect(),
+            None => composer.conceivable_events(&[]),
+        };
+        let lts = lts.unwrap_or_else(|| composer.unordered(&events));
+        let mut stray_events = composer.conceivable_events(&callbacks);
+        stray_events.retain(|&event| callbacks.iter().any(|&offer| concerns(event, offer)));
 
         let (mut anytime, mut unchecked) = (Anytime::new(), BTreeSet::new());
         for (id, role) in analysis.roles.iter().enumerate() {
@@ -46,15 +50,18 @@ impl Choreography {
                 unchecked.insert(role.name.clone());
                 continue;
             }
-            let parts = composer.parts(id, &events);
-            let exceptions = composer.exceptions(id, &parts, &lts, product.as_ref());
-            anytime.extend((!exceptions.is_empty()).then(|| (role.name.clone(), exceptions)));
+            let strays = composer.parts(id, &stray_events).into_iter().map(|part| part.exchange).collect();
+            let liberties = composer.liberties(id, &composer.parts(id, &events), strays, &lts, product.as_ref());
+            anytime.insert(role.name.clone(), liberties);
         }
-        Self { lts, is_ordered, anytime, unchecked }
+        Self { lts, is_ordered: product.is_some(), anytime, unchecked }
     }
 
     pub fn to_dot(&self) -> String {
-        let lines = self.anytime.iter().flat_map(|(name, all)| all.iter().map(move |label| format!("{name}: {label}")));
+        let lines = self.anytime.iter().flat_map(|(name, liberties)| {
+            let labels = liberties.exchanges.iter().map(Exchange::to_string).chain(liberties.end.then(|| END.into()));
+            labels.map(move |label| format!("{name}: {label}"))
+        });
         let mut attributes = vec![
             (VERSION_KEY, VERSION.to_string()),
             (ANYTIME_KEY, Vec::from_iter(lines).join("\n")),
@@ -97,10 +104,11 @@ impl Composer<'_> {
         best.filter(|(_, lts)| lts.state_count() <= MAX_STATES)
     }
 
-    /// Every event that the views offer, whether or not they can offer it at the same time.
-    fn conceivable_events(&self) -> BTreeSet<Event> {
-        let all_offers =
-            || self.locals.iter().enumerate().flat_map(|(role, local)| local.labels().map(move |&offer| (role, offer)));
+    /// Every event that the views offer, whether or not they can offer it at the same time. Any role may make the
+    /// `shared` offers too.
+    fn conceivable_events(&self, shared: &[Offer]) -> BTreeSet<Event> {
+        let offers_of = |role: RoleId| self.locals[role].labels().chain(shared).map(move |&offer| (role, offer));
+        let all_offers = || (0..self.locals.len()).flat_map(offers_of);
         let mut receivers: BTreeMap<ChannelId, Vec<RoleId>> = BTreeMap::new();
         for (role, offer) in all_offers() {
             if let Offer::Receive(channel) = offer {
@@ -174,33 +182,36 @@ impl Composer<'_> {
         parts
     }
 
-    /// The first of three growing sets of exceptions with which the role's projection allows all that it may do.
-    fn exceptions(
+    /// The first of several growing sets of liberties with which the role's projection allows all that it may do. Each
+    /// set includes the exchanges in `given`.
+    fn liberties(
         &self,
         role: RoleId,
         parts: &[Part],
+        given: BTreeSet<Exchange>,
         choreography: &Lts<Exchange>,
         product: Option<&Product>,
-    ) -> BTreeSet<Exchange> {
-        let exchanges = |wanted: &dyn Fn(&Part) -> bool| -> BTreeSet<Exchange> {
-            parts.iter().filter(|part| wanted(part)).map(|part| part.exchange.clone()).collect()
+    ) -> Liberties {
+        let with = |wanted: &dyn Fn(&Part) -> bool| -> BTreeSet<Exchange> {
+            let is_unordered =
+                |part: &Part| self.meets_a_stranger(role, part) || !choreography.has_label(&part.exchange);
+            let chosen = parts.iter().filter(|&part| wanted(part) || is_unordered(part));
+            chosen.map(|part| &part.exchange).chain(&given).cloned().collect()
         };
-        let is_unordered = |part: &Part| !choreography.has_label(&part.exchange) || self.meets_a_stranger(role, part);
-        let Some(product) = product else { return exchanges(&is_unordered) };
+        let Some(product) = product else { return Liberties { exchanges: with(&|_| false), end: false } };
         let behaviour = match self.analysis.roles[role].many {
             true => self.behaviour_alone(role, parts),
             false => behaviour_within(product, role, parts),
         };
-        let mut candidates = vec![
-            exchanges(&is_unordered),
-            exchanges(&|part| is_unordered(part) || matches!(part.event, Event::Put { .. })),
-        ];
-        candidates.dedup();
-        let suffices = |anytime: &BTreeSet<Exchange>| {
-            let projection = project(choreography, &self.analysis.roles[role].name, anytime);
+        let mut tiers = vec![with(&|_| false), with(&|part| matches!(part.event, Event::Put { .. })), with(&|_| true)];
+        tiers.dedup();
+        let mut candidates =
+            tiers.iter().flat_map(|tier| [false, true].map(|end| Liberties { exchanges: tier.clone(), end }));
+        let suffices = |liberties: &Liberties| {
+            let projection = project(choreography, &self.analysis.roles[role].name, liberties);
             projection.is_ok_and(|projection| projection.includes(&behaviour, MAX_INCLUSION_STATES) == Ok(true))
         };
-        candidates.into_iter().find(suffices).unwrap_or_else(|| exchanges(&|_| true))
+        candidates.find(suffices).unwrap_or_else(|| Liberties { exchanges: with(&|_| true), end: true })
     }
 
     /// A handler runs on a goroutine that is named after code outside the module, so a run may not count its messages.
@@ -222,6 +233,16 @@ impl Composer<'_> {
             let moves = parts.iter().filter(move |part| part.offer == offer).map(|part| Some(part.own.clone()));
             moves.chain(is_silent.then_some(None))
         })
+    }
+}
+
+/// Whether the two are about the same channel, or the same child.
+fn concerns(event: Event, offer: Offer) -> bool {
+    match event {
+        Event::Spawn { child, .. } => offer == Offer::Spawn(child),
+        Event::Put { channel, .. } | Event::Deliver { channel, .. } => {
+            [Offer::Send(channel), Offer::Receive(channel)].contains(&offer)
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::enforce::unenforceable;
-use super::project::{MAX_PROJECTION_STATES, project};
+use super::project::{Liberties, MAX_PROJECTION_STATES, project};
 use super::{Exchange, Move};
 use crate::automata::dot::Document;
 use crate::automata::{Interner, Lts};
@@ -16,11 +16,13 @@ pub(super) const VERSION: u32 = 1;
 pub(super) const VERSION_KEY: &str = "monitor_choreography";
 pub(super) const ANYTIME_KEY: &str = "anytime";
 pub(super) const UNCHECKED_KEY: &str = "unchecked";
+/// Stands for a label in `anytime`.
+pub(super) const END: &str = "end";
 
 const MAX_PARTICIPANTS: usize = 1000;
 
-/// For each participant, the exchanges in which it may do its part whatever its state.
-pub(super) type Anytime = BTreeMap<String, BTreeSet<Exchange>>;
+/// By participant.
+pub(super) type Anytime = BTreeMap<String, Liberties>;
 
 /// A choreography, projected onto its participants.
 ///
@@ -70,21 +72,21 @@ impl Contract {
             .to_lts(|label| label.parse::<Exchange>().map(Some))?
             .minimise(MAX_PROJECTION_STATES)
             .with_context(|| format!("{file_name} is too large"))?;
-        let exchanges = || choreography.labels().chain(anytime.values().flatten());
+        let exchanges = || choreography.labels().chain(anytime.values().flat_map(|liberties| &liberties.exchanges));
         let names: Interner<&str> = exchanges().flat_map(Exchange::parties).collect();
         ensure!(is_saved || !names.is_empty(), "{file_name} has no labelled edge that can be reached from its start");
         ensure!(names.len() <= MAX_PARTICIPANTS, "{file_name} has more than {MAX_PARTICIPANTS} participants");
 
         let mut participants = Vec::new();
         for &name in names.iter().filter(|&&name| !unchecked.contains(name)) {
-            let projection = project(&choreography, name, anytime.get(name).unwrap_or(&BTreeSet::new()))
+            let projection = project(&choreography, name, anytime.get(name).unwrap_or(&Liberties::default()))
                 .with_context(|| format!("cannot project {file_name} onto {name}"))?;
             participants.push(Participant { name: name.to_owned(), projection });
         }
         let mut warnings: Vec<String> =
             document.unreachable_edge().into_iter().map(|(line, text)| format!("{file_name}:{line}: {text}")).collect();
         // A file with exceptions says itself that its order is not a promise.
-        if anytime.is_empty() {
+        if anytime.values().all(|liberties| liberties.exchanges.is_empty()) {
             warnings.extend(unenforceable(&choreography, &names).iter().map(|text| format!("{file_name}: {text}")));
         }
         let checks_spawns = exchanges().any(|exchange| matches!(exchange, Exchange::Spawn { .. }));
@@ -108,8 +110,13 @@ fn parse_anytime(text: &str) -> Result<Anytime, String> {
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
         let malformed = || format!("`{line}` should be a participant and one of its labels: `main: main->worker:int`");
         let (name, label) = line.split_once(':').ok_or_else(malformed)?;
-        let exchange = label.parse().ok().filter(|exchange: &Exchange| exchange.parties().contains(&name.trim()));
-        anytime.entry(name.trim().to_owned()).or_default().insert(exchange.ok_or_else(malformed)?);
+        let liberties = anytime.entry(name.trim().to_owned()).or_default();
+        if label.trim() == END {
+            liberties.end = true;
+        } else {
+            let exchange = label.parse().ok().filter(|exchange: &Exchange| exchange.parties().contains(&name.trim()));
+            liberties.exchanges.insert(exchange.ok_or_else(malformed)?);
+        }
     }
     Ok(anytime)
 }

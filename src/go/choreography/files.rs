@@ -1,6 +1,6 @@
 //! The folder that `monitor choreo -o` fills.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::Path;
 
@@ -72,7 +72,7 @@ fn unique_stem(name: &str, taken: &mut HashSet<String>) -> String {
 fn describe(analysis: &Analysis, operation: &Operation) -> String {
     let channels = |ids: &[ChannelId]| match ids {
         [] => "nil".to_owned(),
-        _ => ids.iter().map(|&id| describe_channel(analysis, id)).collect::<Vec<_>>().join(" or "),
+        _ => Vec::from_iter(BTreeSet::from_iter(ids.iter().map(|&id| describe_channel(analysis, id)))).join(" or "),
     };
     let what = match &operation.action {
         Action::Send(ids) => format!("send {}", channels(ids)),

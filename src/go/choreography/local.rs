@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::automata::{Lts, State};
+use crate::automata::{Interner, Lts, State};
 use crate::go::model::{Action, Analysis, ChannelId, Origin, Role, RoleId};
 
 const MAX_LOCAL_STATES: usize = 5000;
@@ -20,41 +20,64 @@ pub enum Offer {
 pub fn view_automaton(role: &Role) -> Lts<usize> {
     let view = &role.calm_view;
     Lts::reachable(0, |index, next| {
-        view.anytime.iter().for_each(|operation| next.push(Some(operation), index));
         let Some(state) = view.states.get(index as usize) else { return true };
         state.transitions.iter().for_each(|(operation, to)| next.push(Some(operation), *to as State));
         state.is_final
     })
 }
 
-/// An operation that may meet a timer, a context or code outside the module can also pass unnoticed. One on a channel
-/// that the analysis lost may be on any channel that left its sight.
+/// An operation that may meet a timer, a context or code outside the module can also pass unnoticed.
 pub fn offers(analysis: &Analysis, role: &Role) -> Lts<Offer> {
-    let is_own = |channel: &ChannelId| matches!(analysis.channels[*channel].origin, Origin::Made(_));
-    let escaped: Vec<ChannelId> =
-        (0..analysis.channels.len()).filter(|channel| is_own(channel) && analysis.channels[*channel].escapes).collect();
     let offers = view_automaton(role).substitute(|&operation| {
         let action = &analysis.operations[operation].action;
-        let offer = match action {
-            Action::Spawn(child) => return vec![Some(Offer::Spawn(*child))],
-            Action::Send(_) => Offer::Send,
-            Action::Receive(_) => Offer::Receive,
-            Action::Close(_) => Offer::Close,
-        };
-        let mut channels: BTreeSet<ChannelId> = action.channels().iter().copied().filter(is_own).collect();
-        if is_lost(analysis, action) {
-            channels.extend(&escaped);
-        }
-        let is_open = action.channels().iter().any(|channel| !is_own(channel) || analysis.channels[*channel].escapes);
-        channels.into_iter().map(|channel| Some(offer(channel))).chain(is_open.then_some(None)).collect()
+        let is_open = action.channels().iter().any(|&id| !is_own(analysis, id) || analysis.channels[id].escapes);
+        meanings(analysis, action).into_iter().map(Some).chain(is_open.then_some(None))
     });
     offers.minimise(MAX_LOCAL_STATES).unwrap_or(offers)
+}
+
+/// An operation on a channel that the analysis lost may be on any channel that left its sight.
+fn meanings(analysis: &Analysis, action: &Action) -> Vec<Offer> {
+    let offer = match action {
+        Action::Spawn(child) => return vec![Offer::Spawn(*child)],
+        Action::Send(_) => Offer::Send,
+        Action::Receive(_) => Offer::Receive,
+        Action::Close(_) => Offer::Close,
+    };
+    let mut channels = BTreeSet::from_iter(action.channels().iter().copied());
+    if is_lost(analysis, action) {
+        channels.extend((0..analysis.channels.len()).filter(|&channel| analysis.channels[channel].escapes));
+    }
+    channels.into_iter().filter(|&channel| is_own(analysis, channel)).map(offer).collect()
+}
+
+/// What callbacks and initialisers do. No calm view has it, and any goroutine may do it at any time.
+pub fn callback_offers(analysis: &Analysis) -> Vec<Offer> {
+    let operations = BTreeSet::from_iter(analysis.roles.iter().flat_map(|role| &role.view.anytime));
+    let offers = operations.into_iter().flat_map(|&id| meanings(analysis, &analysis.operations[id].action));
+    Vec::from_iter(Interner::from_iter(offers))
+}
+
+/// Treats whatever `callbacks` touch as if code outside the module did so, which keeps them out of the product.
+pub fn expose(analysis: &Analysis, callbacks: &[Offer]) -> Analysis {
+    let mut exposed = analysis.clone();
+    for &offer in callbacks {
+        match offer {
+            Offer::Send(id) | Offer::Receive(id) | Offer::Close(id) => exposed.channels[id].escapes = true,
+            Offer::Spawn(id) => (exposed.roles[id].spawned_at, exposed.roles[id].many) = (Vec::new(), true),
+        }
+    }
+    exposed
 }
 
 /// Whether the role may send or receive on a channel of which not even the type is known.
 pub fn talks_on_lost_channels(analysis: &Analysis, role: &Role) -> bool {
     let is_lost_message = |action: &Action| !matches!(action, Action::Close(_)) && is_lost(analysis, action);
     view_automaton(role).labels().any(|&operation| is_lost_message(&analysis.operations[operation].action))
+}
+
+fn is_own(analysis: &Analysis, channel: ChannelId) -> bool {
+    matches!(analysis.channels[channel].origin, Origin::Made(_))
 }
 
 fn is_lost(analysis: &Analysis, action: &Action) -> bool {

@@ -10,14 +10,18 @@ pub const MAX_PROJECTION_STATES: usize = 10_000;
 /// The participant that never has a second goroutine.
 const MAIN: &str = "main";
 
-/// The minimal automaton of `participant`'s moves. Its part in the exchanges of `anytime` is allowed in every state.
-pub fn project(
-    choreography: &Lts<Exchange>,
-    participant: &str,
-    anytime: &BTreeSet<Exchange>,
-) -> Result<Lts<Move>, TooLarge> {
+/// What a participant may do whatever its state.
+#[derive(Clone, Default, PartialEq)]
+pub struct Liberties {
+    /// Its part in these.
+    pub exchanges: BTreeSet<Exchange>,
+    pub end: bool,
+}
+
+/// The minimal automaton of `participant`'s moves.
+pub fn project(choreography: &Lts<Exchange>, participant: &str, anytime: &Liberties) -> Result<Lts<Move>, TooLarge> {
     let own = choreography.relabel(|exchange| {
-        Some(exchange.moves_of(participant)).filter(|own| !own.is_empty() && !anytime.contains(exchange))
+        Some(exchange.moves_of(participant)).filter(|own| !own.is_empty() && !anytime.exchanges.contains(exchange))
     });
     let mut builder = Builder::default();
     own.states().for_each(|_| _ = builder.add_state());
@@ -41,10 +45,10 @@ pub fn project(
         }
     }
     let ordered = builder.build(0).minimise(MAX_PROJECTION_STATES)?;
-    let free: Vec<Move> = anytime.iter().flat_map(|exchange| exchange.moves_of(participant)).collect();
+    let free: Vec<Move> = anytime.exchanges.iter().flat_map(|exchange| exchange.moves_of(participant)).collect();
     Ok(Lts::reachable(0, |state, next| {
         ordered.moves(state).for_each(|(label, to)| next.push(label.copied(), to));
         free.iter().for_each(|label| next.push(Some(label), state));
-        ordered.is_final(state)
+        anytime.end || ordered.is_final(state)
     }))
 }
