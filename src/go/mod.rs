@@ -3,3 +3,4 @@
 pub mod choreography;
 pub mod model;
 pub mod runtime;
+pub mod source;

@@ -1,0 +1,255 @@
+//! A module as flat code: calls and channel operations are instructions, in Go's order, and expressions have neither.
+
+use gosyn::token::Operator;
+
+use super::library::Known;
+use super::scalar::Scalar;
+use super::types::{Name, TypeId, Types};
+use crate::go::model::{Position, Site};
+
+pub type FuncId = usize;
+pub type VarId = usize;
+/// An index into [`Function::labels`].
+pub type Label = usize;
+
+#[derive(Default)]
+pub struct Program {
+    pub types: Types,
+    pub functions: Vec<Function>,
+    pub variables: Vec<Variable>,
+    pub makes: Vec<Make>,
+    /// Initialises the packages and calls `main`; a library has none.
+    pub entry: Option<FuncId>,
+    pub main: Option<FuncId>,
+    /// What runs before `main`, in an order that depends on the compiler.
+    pub initialisers: Vec<FuncId>,
+    /// What code outside the module can name: a library's interface, and functions exported to C.
+    pub exports: Vec<Expr>,
+    /// The types that type parameters may stand for, or be part of.
+    pub type_arguments: Vec<TypeId>,
+    /// For each file, whether a binary may attribute its operations to some other file, so that they go unseen.
+    pub relocated: Vec<bool>,
+}
+
+pub struct Variable {
+    pub ty: TypeId,
+    pub home: Home,
+    /// The variable whose value it is declared with.
+    pub copy_of: Option<VarId>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Home {
+    Local(FuncId),
+    Global { has_initialiser: bool },
+}
+
+/// A `make(chan T)`.
+pub struct Make {
+    pub site: Site,
+    pub element: String,
+    pub capacity: Option<usize>,
+    /// The function, and the instruction at or before which it is evaluated.
+    pub within: (FuncId, usize),
+}
+
+#[derive(Default)]
+pub struct Function {
+    pub name: String,
+    pub receiver: Option<VarId>,
+    pub params: Vec<VarId>,
+    pub results: Vec<VarId>,
+    pub variadic: bool,
+    pub captures: Vec<VarId>,
+    pub recovers: bool,
+    /// Ends with a `Return`.
+    pub code: Vec<Instr>,
+    /// Where each instruction is written.
+    pub positions: Vec<Position>,
+    pub labels: Vec<usize>,
+}
+
+impl Function {
+    /// The instructions that may follow the one at `pc`.
+    pub fn successors(&self, pc: usize) -> Vec<usize> {
+        match &self.code[pc] {
+            Instr::Return | Instr::Panic => Vec::new(),
+            Instr::Jump(to) => vec![self.labels[*to]],
+            Instr::Branch { yes, no, .. } => vec![self.labels[*yes], self.labels[*no]],
+            Instr::Next(next) => vec![pc + 1, self.labels[next.done]],
+            Instr::Communicate { cases, default, .. } => {
+                cases.iter().map(|case| case.then).chain(*default).map(|to| self.labels[to]).collect()
+            }
+            _ => vec![pc + 1],
+        }
+    }
+}
+
+pub enum Instr {
+    /// Makes a new instance of the variable.
+    Declare(VarId, Expr),
+    Assign(Expr, Expr),
+    Delete(Expr, Expr),
+    Call(Call, Vec<VarId>),
+    Go(Call, Site),
+    Defer(Call),
+    /// A send, a receive or a `select`.
+    Communicate {
+        cases: Vec<Case>,
+        default: Option<Label>,
+        is_select: bool,
+    },
+    Close {
+        channel: Expr,
+        site: Site,
+        wrapped: bool,
+    },
+    Next(Next),
+    Jump(Label),
+    Branch {
+        condition: Expr,
+        yes: Label,
+        no: Label,
+    },
+    Return,
+    Panic,
+}
+
+pub struct Call {
+    pub callee: Expr,
+    pub args: Vec<Expr>,
+    /// Whether the signature was known, so that variadic arguments have been gathered into a slice.
+    pub packed: bool,
+    /// The callee as it is written.
+    pub written: Name,
+}
+
+impl Call {
+    /// A call that is not written in the source.
+    pub fn new(callee: Expr, args: Vec<Expr>) -> Call {
+        Call { callee, args, packed: true, written: "".into() }
+    }
+
+    pub fn known(&self) -> Option<Known> {
+        match &self.callee {
+            Expr::Library(known) => Some(*known),
+            Expr::Member(member) => match member.owner {
+                Owner::Foreign(known) => Some(known),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+}
+
+pub struct Case {
+    pub channel: Expr,
+    pub transfer: Transfer,
+    pub site: Site,
+    pub then: Label,
+}
+
+pub enum Transfer {
+    Send(Expr),
+    Receive { value: VarId, ok: VarId },
+}
+
+/// One turn of a `range` over anything that is not known to be a channel.
+pub struct Next {
+    pub over: VarId,
+    pub cursor: VarId,
+    pub key: VarId,
+    pub value: VarId,
+    pub done: Label,
+    /// Set if the type leaves open that it is a channel.
+    pub may_receive: Option<Site>,
+}
+
+/// A field of all the structs that share an underlying type.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Field {
+    pub owner: TypeId,
+    pub index: usize,
+}
+
+/// A selector whose meaning depends on the value.
+#[derive(Debug, Clone)]
+pub struct Member {
+    pub of: Expr,
+    pub name: Name,
+    pub owner: Owner,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Owner {
+    Interface,
+    Foreign(Known),
+    Vague,
+}
+
+impl Member {
+    pub fn of(of: Expr, name: &Name, owner: Owner) -> Expr {
+        Expr::Member(Box::new(Member { of, name: name.clone(), owner }))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum Expr {
+    Const(Scalar),
+    Nil,
+    Zero(TypeId),
+    Var(VarId),
+    /// The value inside an interface, while a [`Member`] is being resolved.
+    Receiver,
+    Closure(FuncId),
+    /// A method with its receiver.
+    Bound(FuncId, Box<Expr>),
+    /// A name from a package outside the module.
+    Library(Known),
+    /// A value made outside the module, which is given the operands.
+    Foreign(Vec<Expr>),
+    Member(Box<Member>),
+    Field(Box<Expr>, Field),
+    /// With the type of the element.
+    Index(Box<Expr>, Box<Expr>, TypeId),
+    /// Whether a map has a key.
+    Has(Box<Expr>, Box<Expr>),
+    Deref(Box<Expr>),
+    /// With the type of the operand.
+    Address(Box<Expr>, TypeId),
+    Slice(Box<Expr>, Box<[Option<Expr>; 3]>),
+    /// With the type of the operands.
+    Binary(Operator, Box<Expr>, Box<Expr>, TypeId),
+    Convert(Box<Expr>, TypeId),
+    /// A value of the given type, put into an interface.
+    Boxed(Box<Expr>, TypeId),
+    /// Whether an interface holds the type.
+    Is(Box<Expr>, TypeId),
+    Assert(Box<Expr>, TypeId),
+    /// A struct, array or slice, with the elements that are given.
+    Composite(TypeId, Vec<(usize, Expr)>),
+    Map(TypeId, Vec<(Expr, Expr)>),
+    /// An index into [`Program::makes`], the element type and the capacity.
+    MakeChan(usize, TypeId, Box<Expr>),
+    /// With the length and the capacity.
+    MakeSlice(TypeId, Box<Expr>, Box<Expr>),
+    /// Two slices and the type of the first.
+    Append(Box<Expr>, Box<Expr>, TypeId),
+    Len(Box<Expr>),
+}
+
+impl Expr {
+    pub const UNKNOWN: Expr = Expr::Const(Scalar::Unknown);
+    pub const FOREIGN: Expr = Expr::Foreign(Vec::new());
+
+    pub fn int(n: i64) -> Expr {
+        Expr::Const(Scalar::Int(n))
+    }
+
+    pub fn as_size(&self) -> Option<usize> {
+        match self {
+            Expr::Const(Scalar::Int(n)) => usize::try_from(*n).ok(),
+            _ => None,
+        }
+    }
+}

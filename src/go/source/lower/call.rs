@@ -1,0 +1,200 @@
+//! Calls, conversions and built-in functions.
+
+use gosyn::ast::{self, Expression};
+use gosyn::token::Operator;
+
+use super::typing::{unparen, written};
+use super::{Lowering, Typed};
+use crate::go::source::ir::{Call, Expr, Instr, Make};
+use crate::go::source::library;
+use crate::go::source::types::{self, Signature, Type, TypeId};
+
+const BUILT_INS: [&str; 18] = [
+    "append", "cap", "clear", "close", "complex", "copy", "delete", "imag", "len", "make", "max", "min", "new",
+    "panic", "print", "println", "real", "recover",
+];
+
+impl<'a> Lowering<'a> {
+    /// Lowers a call. `expected` is the number of results, should the signature not tell.
+    pub(super) fn call(&mut self, call: &'a ast::Call, expected: usize) -> Vec<Typed> {
+        if let Some(name) = self.built_in_name(call) {
+            return vec![self.built_in(name, call)];
+        }
+        if let [operand] = &call.args[..]
+            && self.is_type(&call.func)
+        {
+            return vec![self.conversion(&call.func, operand)];
+        }
+        let (call, result_types) = self.prepare(call, expected);
+        let results: Vec<_> = result_types.iter().map(|&ty| self.variable("_", ty)).collect();
+        self.emit(Instr::Call(call, results.clone()));
+        results.into_iter().map(Expr::Var).zip(result_types).collect()
+    }
+
+    /// The call of a `go` or `defer` statement. Like the compiler, this wraps a built-in function in one of its own.
+    pub(super) fn postponed(&mut self, call: &'a ast::Call) -> Call {
+        let Some(name) = self.built_in_name(call) else { return self.prepare(call, 0).0 };
+        let args = self.arguments(call, 1);
+        let wrapper = self.new_function(name.to_owned());
+        self.build(wrapper, |lowering| {
+            let params: Vec<_> = args.iter().map(|&(_, ty)| lowering.variable("_", ty)).collect();
+            let values = params.iter().zip(&args).map(|(&param, &(_, ty))| (Expr::Var(param), ty)).collect();
+            lowering.context.builder.function.params = params;
+            lowering.apply_built_in(name, call, values, true);
+        });
+        let args = args.into_iter().map(|(value, _)| value).collect();
+        Call { callee: Expr::Closure(wrapper), args, packed: true, written: name.into() }
+    }
+
+    fn conversion(&mut self, ty: &'a Expression, operand: &'a Expression) -> Typed {
+        let (ty, operand) = (self.type_of(ty), self.expression(operand));
+        match operand {
+            operand if self.program.types.is_open(ty) => (self.coerce(operand, ty), ty),
+            (Expr::Const(constant), _) => (Expr::Const(self.program.types.fit(constant, ty)), ty),
+            (value, _) => (Expr::Convert(value.into(), ty), ty),
+        }
+    }
+
+    /// The arguments, which may all be the results of one call.
+    fn arguments(&mut self, call: &'a ast::Call, expected: usize) -> Vec<Typed> {
+        match call.args.iter().map(unparen).collect::<Vec<_>>()[..] {
+            [Expression::Call(inner)] => self.call(inner, expected.max(1)),
+            _ => call.args.iter().map(|argument| self.expression(argument)).collect(),
+        }
+    }
+
+    /// Evaluates the function and its arguments, and gives the types of the results.
+    fn prepare(&mut self, call: &'a ast::Call, expected: usize) -> (Call, Vec<TypeId>) {
+        let (callee, ty) = self.expression(&call.func);
+        let written = written(&call.func).into();
+        if let Type::Func(signature) = self.program.types.underlying(ty).clone() {
+            let args = self.arguments(call, signature.params.len().saturating_sub(signature.variadic.into()));
+            let args = self.pass(args, &signature, call.dots.is_some());
+            return (Call { callee, args, packed: true, written }, signature.results.clone());
+        }
+        let args = self.arguments(call, 1).into_iter().map(|value| self.coerce(value, types::ANY)).collect();
+        let call = Call { callee, args, packed: call.dots.is_some(), written };
+        let mut results = vec![if ty == types::VAGUE { types::VAGUE } else { types::FOREIGN }; expected];
+        if let (Some(first), Some(known)) = (results.first_mut().filter(|_| ty != types::VAGUE), call.known()) {
+            *first = library::result_type(&mut self.program.types, known, &call.written);
+        }
+        (call, results)
+    }
+
+    fn pass(&mut self, mut args: Vec<Typed>, signature: &Signature, spread: bool) -> Vec<Expr> {
+        if let Some(&slice) = signature.params.last().filter(|_| signature.variadic && !spread) {
+            let rest = args.split_off(args.len().min(signature.params.len() - 1));
+            args.push((self.pack(rest, slice), slice));
+        }
+        args.into_iter().zip(&signature.params).map(|(value, &ty)| self.coerce(value, ty)).collect()
+    }
+
+    fn pack(&mut self, values: Vec<Typed>, slice: TypeId) -> Expr {
+        if values.is_empty() {
+            return Expr::Nil;
+        }
+        let element = self.program.types.element(slice);
+        let slice = self.program.types.intern(Type::Slice(element));
+        Expr::Composite(slice, values.into_iter().map(|value| self.coerce(value, element)).enumerate().collect())
+    }
+
+    fn built_in_name(&mut self, call: &'a ast::Call) -> Option<&'a str> {
+        let Expression::Ident(name) = unparen(&call.func) else { return None };
+        (BUILT_INS.contains(&&*name.name) && self.lookup(&name.name).is_none()).then_some(&name.name)
+    }
+
+    fn built_in(&mut self, name: &str, call: &'a ast::Call) -> Typed {
+        match (name, &call.args[..]) {
+            ("make", [ty, sizes @ ..]) => self.make(call, ty, sizes),
+            ("new", [operand]) if self.is_type(operand) || self.foreign_name(operand).is_some() => {
+                let ty = self.type_of(operand);
+                self.address((Expr::Zero(ty), ty))
+            }
+            _ => {
+                let args = self.arguments(call, 1);
+                self.apply_built_in(name, call, args, false)
+            }
+        }
+    }
+
+    fn apply_built_in(&mut self, name: &str, call: &ast::Call, mut args: Vec<Typed>, wrapped: bool) -> Typed {
+        if name == "recover" {
+            self.context.builder.function.recovers = true;
+            return (Expr::FOREIGN, types::ANY);
+        }
+        if args.is_empty() {
+            return (Expr::UNKNOWN, types::VAGUE);
+        }
+        let (first, ty) = args.remove(0);
+        let element = self.program.types.element(ty);
+        let any_element = |of: Expr| Expr::Index(of.into(), Expr::UNKNOWN.into(), element);
+        match (name, args.pop()) {
+            ("len", _) => return (Expr::Len(first.into()), types::INT),
+            ("new", _) => {
+                let variable = self.declare("_", (first, ty));
+                return self.address((Expr::Var(variable), self.program.variables[variable].ty));
+            }
+            ("append", Some((rest, _))) if call.dots.is_some() => {
+                return (Expr::Append(first.into(), rest.into(), ty), ty);
+            }
+            ("append", last) => {
+                let rest = self.pack(args.into_iter().chain(last).collect(), ty);
+                return (Expr::Append(first.into(), rest.into(), ty), ty);
+            }
+            ("min" | "max", last) => return self.extreme(name, (first, ty), args.into_iter().chain(last)),
+            ("close", _) => {
+                self.emit(Instr::Close { channel: first, site: self.site(call.pos.0, call.pos.1), wrapped })
+            }
+            ("copy", Some((source, _))) => self.emit(Instr::Assign(any_element(first), any_element(source))),
+            ("clear", _) => self.emit(Instr::Assign(any_element(first), Expr::Nil)),
+            ("delete", Some(key)) => {
+                let key = self.coerce(key, self.program.types.key(ty));
+                self.emit(Instr::Delete(first, key));
+            }
+            ("panic", _) => {
+                let args = vec![self.coerce((first, ty), types::ANY)];
+                self.temporary((Expr::Foreign(args), types::FOREIGN));
+                self.emit(Instr::Panic);
+            }
+            _ => {}
+        }
+        (Expr::UNKNOWN, if matches!(name, "cap" | "copy") { types::INT } else { types::FLOAT })
+    }
+
+    fn extreme(&mut self, name: &str, first: Typed, others: impl Iterator<Item = Typed>) -> Typed {
+        let beats = if name == "min" { Operator::Less } else { Operator::Greater };
+        let mut best = first;
+        for other in others {
+            let ty = self.binary(Operator::Add, best.clone(), other.clone()).1;
+            let (kept, other, done) = (self.declare("_", (best.0, ty)), self.temporary(other), self.label());
+            best = (Expr::Var(kept), ty);
+            let (wins, _) = self.binary(beats, other.clone(), best.clone());
+            self.unless(wins, done);
+            self.emit(Instr::Assign(Expr::Var(kept), other.0));
+            self.place(done);
+        }
+        best
+    }
+
+    fn make(&mut self, call: &ast::Call, written_type: &'a Expression, sizes: &'a [Expression]) -> Typed {
+        let ty = self.type_of(written_type);
+        let sizes: Vec<Expr> = sizes.iter().map(|size| self.expression(size).0).collect();
+        let size = |size: Option<&Expr>| Box::new(size.cloned().unwrap_or(Expr::int(0)));
+        let value = match *self.program.types.underlying(ty) {
+            Type::Slice(_) => Expr::MakeSlice(ty, size(sizes.first()), size(sizes.last())),
+            Type::Map(..) => Expr::Map(ty, Vec::new()),
+            Type::Chan(element_type) => {
+                let element = match unparen(written_type) {
+                    Expression::TypeChannel(channel) => written(&channel.typ),
+                    _ => self.written_elements.get(&self.program.types.underlying_id(ty)).cloned().unwrap_or_default(),
+                };
+                let (site, capacity) = (self.site(call.pos.0, call.pos.1), size(sizes.first()));
+                let within = (self.context.builder.id, self.context.builder.function.code.len());
+                self.program.makes.push(Make { site, element, capacity: capacity.as_size(), within });
+                Expr::MakeChan(self.program.makes.len() - 1, element_type, capacity)
+            }
+            _ => Expr::FOREIGN,
+        };
+        (value, ty)
+    }
+}

@@ -1,0 +1,417 @@
+//! Resolves names and types, and turns syntax into the flat code of [`super::ir`].
+
+mod builder;
+mod call;
+mod expr;
+mod literal;
+mod loops;
+mod stmt;
+mod typing;
+
+use std::collections::HashMap;
+use std::mem;
+
+use gosyn::ast;
+
+use self::builder::Builder;
+use super::ir::{Call, Expr, FuncId, Function, Home, Instr, Program, VarId, Variable};
+use super::module::{self, Module};
+use super::types::{self, Method, Type, TypeId};
+use crate::go::model::{Declaration, FileId, Position};
+
+/// An expression and its type.
+type Typed = (Expr, TypeId);
+
+/// What a name stands for.
+#[derive(Clone)]
+enum Entity<'a> {
+    Value(Typed),
+    Type(TypeId),
+    Package(usize),
+    ForeignPackage(&'a str),
+    /// Declared at package level, and resolved on first use because such declarations have no order.
+    Pending(FileId, Pending<'a>),
+}
+
+#[derive(Clone, Copy)]
+enum Pending<'a> {
+    Type(&'a ast::TypeSpec),
+    Const(Constant<'a>),
+    Var(&'a ast::VarSpec),
+    Func(&'a ast::FuncDecl),
+}
+
+#[derive(Clone, Copy)]
+struct Constant<'a> {
+    value: Option<&'a ast::Expression>,
+    ty: Option<&'a ast::Expression>,
+    iota: usize,
+}
+
+type Scope<'a> = HashMap<&'a str, Entity<'a>>;
+
+struct Lowering<'a> {
+    module: &'a Module,
+    program: Program,
+    packages: Vec<Scope<'a>>,
+    imports: Vec<Scope<'a>>,
+    dot_imports: Vec<Vec<usize>>,
+    /// The functions whose signatures are known and whose bodies are still to be lowered.
+    bodies: Vec<(FileId, &'a ast::FuncDecl, FuncId)>,
+    /// How the element of each channel type was first written.
+    written_elements: HashMap<TypeId, String>,
+    context: Context<'a>,
+}
+
+/// The place in the source that is being lowered.
+#[derive(Default)]
+struct Context<'a> {
+    file: FileId,
+    /// The first line of the current statement.
+    line: u32,
+    scopes: Vec<Scope<'a>>,
+    /// The functions that enclose `builder`'s, outermost first.
+    enclosing: Vec<Builder<'a>>,
+    builder: Builder<'a>,
+    depth: usize,
+}
+
+pub fn lower(module: &Module) -> Program {
+    let mut lowering = Lowering {
+        module,
+        program: Program::default(),
+        packages: vec![Scope::new(); module.packages.len()],
+        imports: Vec::new(),
+        dot_imports: Vec::new(),
+        bodies: Vec::new(),
+        written_elements: HashMap::new(),
+        context: Context::default(),
+    };
+    for file in 0..module.files.len() {
+        lowering.collect(file);
+    }
+    for (file, declaration) in functions(module, 0..module.files.len()) {
+        lowering.at_package_level(file, |lowering| lowering.attach_method(declaration));
+    }
+    for package in 0..module.packages.len() {
+        lowering.package(package);
+    }
+    while let Some((file, declaration, function)) = lowering.bodies.pop() {
+        lowering.at_package_level(file, |lowering| {
+            lowering.declare_type_parameters(declaration);
+            lowering.function(function, receiver(declaration), &declaration.typ, declaration.body.as_ref());
+        });
+    }
+    lowering.entry_points();
+    lowering.program
+}
+
+/// The functions that a file declares, with their lines.
+pub fn declarations(module: &Module, file: FileId) -> Vec<Declaration> {
+    let line = |offset| module.files[file].line(offset);
+    let declared = functions(module, file..file + 1).filter_map(|(_, function)| {
+        let lines = line(function.typ.pos.min(function.name.pos))..=line(function.body.as_ref()?.pos.1);
+        Some(Declaration { name: declared_name(function), lines })
+    });
+    declared.collect()
+}
+
+fn functions(module: &Module, files: impl Iterator<Item = FileId>) -> impl Iterator<Item = (FileId, &ast::FuncDecl)> {
+    files.flat_map(|file| {
+        module.files[file].syntax.decl.iter().filter_map(move |declaration| match declaration {
+            ast::Declaration::Function(function) => Some((file, function)),
+            _ => None,
+        })
+    })
+}
+
+fn receiver(function: &ast::FuncDecl) -> Option<&ast::Field> {
+    function.recv.as_ref()?.list.first()
+}
+
+fn declared_name(function: &ast::FuncDecl) -> String {
+    match receiver(function) {
+        Some(receiver) => format!("{}.{}", typing::base_name(&receiver.typ), function.name.name),
+        None => function.name.name.clone(),
+    }
+}
+
+/// The constants of a group, in which one without a value repeats the expression above it.
+fn constants(group: &ast::Decl<ast::ConstSpec>) -> Vec<(&str, Constant<'_>)> {
+    let mut constants = Vec::new();
+    let mut model = None;
+    for (iota, spec) in group.specs.iter().enumerate() {
+        let model = *if spec.values.is_empty() { model.get_or_insert(spec) } else { model.insert(spec) };
+        for (index, name) in spec.name.iter().enumerate() {
+            constants.push((&*name.name, Constant { value: model.values.get(index), ty: model.typ.as_ref(), iota }));
+        }
+    }
+    constants
+}
+
+/// The name that a package outside the module most likely has. A wrong guess leaves its names foreign all the same.
+fn likely_package_name(path: &str) -> &str {
+    let is_version = |part: &str| part.strip_prefix('v').is_some_and(|number| number.parse::<u32>().is_ok());
+    path.rsplit(['/', '.']).find(|part| !is_version(part)).unwrap_or(path).trim_start_matches("go-")
+}
+
+impl<'a> Lowering<'a> {
+    fn collect(&mut self, file: FileId) {
+        let source = &self.module.files[file];
+        let (mut imports, mut dot_imports) = (Scope::new(), Vec::new());
+        for import in &source.syntax.imports {
+            let path = module::import_path(import);
+            let (name, entity) = match self.module.package(path) {
+                Some(package) => (&*self.module.packages[package].name, Entity::Package(package)),
+                None => (likely_package_name(path), Entity::ForeignPackage(path)),
+            };
+            match (import.name.as_ref().map_or(name, |name| &name.name), entity) {
+                (".", Entity::Package(package)) => dot_imports.push(package),
+                (name, entity) => drop(imports.insert(name, entity)),
+            }
+        }
+        self.program.relocated.push(source.has_line_directive);
+        self.imports.push(imports);
+        self.dot_imports.push(dot_imports);
+        for (name, pending) in Self::package_level(&source.syntax) {
+            if name != "_" && name != "init" {
+                self.packages[source.package].insert(name, Entity::Pending(file, pending));
+            }
+        }
+    }
+
+    fn package_level(file: &'a ast::File) -> Vec<(&'a str, Pending<'a>)> {
+        let mut names: Vec<(&str, Pending)> = Vec::new();
+        for declaration in &file.decl {
+            match declaration {
+                ast::Declaration::Function(function) if function.recv.is_some() => {}
+                ast::Declaration::Function(function) => names.push((&function.name.name, Pending::Func(function))),
+                ast::Declaration::Type(group) => {
+                    names.extend(group.specs.iter().map(|spec| (&*spec.name.name, Pending::Type(spec))));
+                }
+                ast::Declaration::Const(group) => {
+                    names.extend(constants(group).into_iter().map(|(name, value)| (name, Pending::Const(value))));
+                }
+                ast::Declaration::Variable(group) => {
+                    for spec in &group.specs {
+                        let named: Vec<&str> =
+                            spec.name.iter().map(|name| &*name.name).filter(|&name| name != "_").collect();
+                        names.extend(named.is_empty().then_some(("_", Pending::Var(spec))));
+                        names.extend(named.into_iter().map(|name| (name, Pending::Var(spec))));
+                    }
+                }
+            }
+        }
+        names
+    }
+
+    /// Resolves every declaration of a package, and queues its initialisation.
+    fn package(&mut self, package: usize) {
+        let module = self.module;
+        let first = module.files.partition_point(|file| file.package < package);
+        let mut inits = Vec::new();
+        for (file, source) in module.files.iter().enumerate().skip(first).take_while(|(_, f)| f.package == package) {
+            for (name, pending) in Self::package_level(&source.syntax) {
+                match (name, pending) {
+                    ("init", Pending::Func(function)) => {
+                        inits.push(self.at_package_level(file, |lowering| lowering.declare_function(function).0));
+                    }
+                    ("_", Pending::Var(spec)) => self.at_package_level(file, |lowering| lowering.globals(spec)),
+                    _ => drop(self.member_of_package(package, name)),
+                }
+            }
+        }
+        self.program.initialisers.extend(inits);
+    }
+
+    fn entry_points(&mut self) {
+        let program = self.module.packages.iter().rposition(|package| package.name == "main");
+        let main = program.and_then(|package| self.member_of_package(package, "main"));
+        let Some(Entity::Value((Expr::Closure(main), _))) = main else { return self.export_library() };
+        let entry = self.new_function("main".to_owned());
+        let start = self.program.functions[main].positions[0];
+        (self.context.file, self.context.line) = (start.file, start.line);
+        self.build(entry, |lowering| {
+            for function in lowering.program.initialisers.clone().into_iter().chain([main]) {
+                lowering.emit(Instr::Call(Call::new(Expr::Closure(function), Vec::new()), Vec::new()));
+            }
+        });
+        (self.program.entry, self.program.main) = (Some(entry), Some(main));
+    }
+
+    fn export_library(&mut self) {
+        for scope in &self.packages {
+            let mut exported: Vec<_> = scope.iter().filter(|(name, _)| types::is_exported(name)).collect();
+            exported.sort_by_key(|(name, _)| **name);
+            self.program.exports.extend(exported.into_iter().filter_map(|(_, entity)| match entity {
+                Entity::Value((variable @ Expr::Var(_), ty)) => Some(Expr::Address(variable.clone().into(), *ty)),
+                Entity::Value((value, _)) => Some(value.clone()),
+                Entity::Type(ty) => Some(Expr::Boxed(Expr::Nil.into(), *ty)),
+                _ => None,
+            }));
+        }
+    }
+
+    fn at_package_level<T>(&mut self, file: FileId, work: impl FnOnce(&mut Self) -> T) -> T {
+        let fresh = Context { file, scopes: vec![Scope::new()], ..Context::default() };
+        let interrupted = mem::replace(&mut self.context, fresh);
+        let result = work(self);
+        self.context = interrupted;
+        result
+    }
+
+    fn current_package(&self) -> usize {
+        self.module.files[self.context.file].package
+    }
+
+    fn lookup(&mut self, name: &str) -> Option<Entity<'a>> {
+        if let Some(entity) = self.context.scopes.iter().rev().find_map(|scope| scope.get(name)).cloned() {
+            if let Entity::Value((Expr::Var(variable), _)) = entity {
+                self.capture(variable);
+            }
+            return Some(entity);
+        }
+        let file = self.context.file;
+        self.member_of_package(self.current_package(), name).or_else(|| self.imports[file].get(name).cloned()).or_else(
+            || {
+                let dotted = self.dot_imports[file].clone().into_iter().filter(|_| types::is_exported(name));
+                dotted.into_iter().find_map(|package| self.member_of_package(package, name))
+            },
+        )
+    }
+
+    /// What an identifier, or one qualified by a package of the module, stands for.
+    fn entity(&mut self, expression: &'a ast::Expression) -> Option<Entity<'a>> {
+        match expression {
+            ast::Expression::Ident(name) => self.lookup(&name.name),
+            ast::Expression::Selector(selector) if matches!(*selector.x, ast::Expression::Ident(_)) => {
+                let Entity::Package(package) = self.entity(&selector.x)? else { return None };
+                self.member_of_package(package, &selector.sel.name)
+            }
+            _ => None,
+        }
+    }
+
+    /// The import path and the name, for a name from a package outside the module.
+    fn foreign_name(&mut self, expression: &'a ast::Expression) -> Option<(&'a str, &'a str)> {
+        let ast::Expression::Selector(selector) = expression else { return None };
+        let ast::Expression::Ident(qualifier) = &*selector.x else { return None };
+        match self.lookup(&qualifier.name) {
+            Some(Entity::ForeignPackage(path)) => Some((path, &selector.sel.name)),
+            None if self.basic_type(&qualifier.name).is_none() => Some((&qualifier.name, &selector.sel.name)),
+            _ => None,
+        }
+    }
+
+    fn member_of_package(&mut self, package: usize, name: &str) -> Option<Entity<'a>> {
+        let (&name, entity) = self.packages[package].get_key_value(name)?;
+        let &Entity::Pending(file, pending) = entity else { return Some(entity.clone()) };
+        // Stands in while the declaration is resolved, in case it refers to itself.
+        self.packages[package].insert(name, Entity::Value((Expr::UNKNOWN, types::VAGUE)));
+        self.at_package_level(file, |lowering| {
+            let publish = |lowering: &mut Self, entity| drop(lowering.packages[package].insert(name, entity));
+            match pending {
+                Pending::Type(spec) => lowering.declare_type(spec, publish),
+                Pending::Var(spec) => lowering.globals(spec),
+                Pending::Const(constant) => {
+                    let value = lowering.constant(constant);
+                    publish(lowering, Entity::Value(value));
+                }
+                Pending::Func(declaration) => {
+                    let (function, signature) = lowering.declare_function(declaration);
+                    publish(lowering, Entity::Value((Expr::Closure(function), signature)));
+                }
+            }
+        });
+        self.packages[package].get(name).cloned()
+    }
+
+    fn constant(&mut self, constant: Constant<'a>) -> Typed {
+        let Some(value) = constant.value else { return (Expr::UNKNOWN, types::VAGUE) };
+        let (value, ty) = self.scoped(|lowering| {
+            lowering.bind("iota", Entity::Value((Expr::int(constant.iota as i64), types::UNTYPED)));
+            lowering.expression(value)
+        });
+        let ty = constant.ty.map_or(ty, |written| self.type_of(written));
+        match value {
+            Expr::Const(value) => (Expr::Const(self.program.types.fit(value, ty)), ty),
+            _ => (Expr::UNKNOWN, ty),
+        }
+    }
+
+    fn globals(&mut self, spec: &'a ast::VarSpec) {
+        let declared = spec.typ.as_ref().map(|written| self.type_of(written));
+        let home = Home::Global { has_initialiser: !spec.values.is_empty() };
+        let first = self.program.variables.len();
+        self.program.variables.extend(spec.name.iter().map(|_| Variable {
+            ty: declared.unwrap_or(types::VAGUE),
+            home,
+            copy_of: None,
+        }));
+        self.publish_globals(spec, first);
+        let (Some(name), false) = (spec.name.first(), spec.values.is_empty()) else { return };
+        self.context.line = self.line(name.pos);
+        let initialiser = self.new_function(self.qualified("init"));
+        self.build(initialiser, |lowering| {
+            for (index, (value, ty)) in lowering.initial_values(spec, declared).into_iter().enumerate() {
+                lowering.program.variables[first + index].ty = ty;
+                lowering.emit(Instr::Assign(Expr::Var(first + index), value));
+            }
+        });
+        self.publish_globals(spec, first);
+        self.program.initialisers.push(initialiser);
+    }
+
+    fn publish_globals(&mut self, spec: &'a ast::VarSpec, first: VarId) {
+        let package = self.current_package();
+        for (variable, name) in (first..).zip(&spec.name).filter(|(_, name)| name.name != "_") {
+            let value = (Expr::Var(variable), self.program.variables[variable].ty);
+            self.packages[package].insert(&name.name, Entity::Value(value));
+        }
+    }
+
+    fn qualified(&self, name: &str) -> String {
+        match &*self.module.packages[self.current_package()].name {
+            "main" => name.to_owned(),
+            package => format!("{package}.{name}"),
+        }
+    }
+
+    fn new_function(&mut self, name: String) -> FuncId {
+        self.program.functions.push(Function { name, ..Function::default() });
+        self.program.functions.len() - 1
+    }
+
+    fn declare_function(&mut self, declaration: &'a ast::FuncDecl) -> (FuncId, TypeId) {
+        let function = self.new_function(self.qualified(&declared_name(declaration)));
+        self.bodies.push((self.context.file, declaration, function));
+        if declaration.docs.iter().any(|doc| doc.text.starts_with("//export ") || doc.text.starts_with("//go:linkname"))
+        {
+            self.program.exports.push(Expr::Closure(function));
+        }
+        self.declare_type_parameters(declaration);
+        (function, self.signature(&declaration.typ))
+    }
+
+    fn attach_method(&mut self, declaration: &'a ast::FuncDecl) {
+        let Some(receiver) = receiver(declaration) else { return };
+        let (function, signature) = self.declare_function(declaration);
+        let ty = self.type_of(&receiver.typ);
+        let (owner, by_pointer) = match *self.program.types.get(ty) {
+            Type::Pointer(owner) => (owner, true),
+            _ => (ty, false),
+        };
+        if let Type::Named(named) = *self.program.types.get(owner) {
+            let method = Method { function, signature, by_pointer };
+            self.program.types.named[named].methods.insert(declaration.name.name.as_str().into(), method);
+        }
+    }
+
+    fn line(&self, offset: usize) -> u32 {
+        self.module.files[self.context.file].line(offset)
+    }
+
+    fn position(&self, offset: usize) -> Position {
+        Position { file: self.context.file, line: self.line(offset) }
+    }
+}

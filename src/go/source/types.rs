@@ -1,0 +1,312 @@
+//! As much of Go's types as it takes to tell what a selector, an index or a `range` means.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::rc::Rc;
+
+use super::ir::{Expr, Field, FuncId, Member, Owner};
+use super::library::{self, Known};
+use super::scalar::Scalar;
+
+pub type TypeId = usize;
+pub type Name = Rc<str>;
+
+pub const VAGUE: TypeId = 0;
+pub const FOREIGN: TypeId = 1;
+pub const FOREIGN_CHANNEL: TypeId = 2;
+pub const NIL: TypeId = 3;
+pub const UNTYPED: TypeId = 4;
+pub const BOOL: TypeId = 5;
+pub const STRING: TypeId = 6;
+pub const INT: TypeId = 7;
+pub const FLOAT: TypeId = 8;
+pub const ANY: TypeId = 9;
+
+/// Bounds every walk through types, which may be cyclic.
+pub const MAX_DEPTH: usize = 16;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Type {
+    /// A type parameter, or a type that could not be worked out.
+    Vague,
+    /// Declared outside the module. The name is empty if it is not known.
+    Foreign(Name),
+    Nil,
+    /// An integer constant.
+    Untyped,
+    Bool,
+    String,
+    Int(&'static str),
+    Float,
+    Named(usize),
+    Pointer(TypeId),
+    Slice(TypeId),
+    Array(Option<usize>, TypeId),
+    Map(TypeId, TypeId),
+    Chan(TypeId),
+    Func(Rc<Signature>),
+    Struct(Rc<[StructField]>),
+    Interface {
+        methods: BTreeMap<Name, TypeId>,
+        embedded: Vec<TypeId>,
+    },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Signature {
+    /// The last is a slice if the function is variadic.
+    pub params: Vec<TypeId>,
+    pub results: Vec<TypeId>,
+    pub variadic: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct StructField {
+    pub name: Name,
+    pub ty: TypeId,
+    pub embedded: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Named {
+    pub definition: TypeId,
+    pub generic: bool,
+    pub methods: BTreeMap<Name, Method>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Method {
+    pub function: FuncId,
+    pub signature: TypeId,
+    pub by_pointer: bool,
+}
+
+pub struct Types {
+    all: Vec<Type>,
+    ids: HashMap<Type, TypeId>,
+    pub named: Vec<Named>,
+}
+
+pub fn is_exported(name: &str) -> bool {
+    name.starts_with(char::is_uppercase)
+}
+
+impl Default for Types {
+    fn default() -> Types {
+        let mut types = Types { all: Vec::new(), ids: HashMap::new(), named: Vec::new() };
+        let any = Type::Interface { methods: BTreeMap::new(), embedded: Vec::new() };
+        let outside = [Type::Vague, Type::Foreign("".into()), Type::Chan(FOREIGN)];
+        let basic = [Type::Nil, Type::Untyped, Type::Bool, Type::String, Type::Int("int"), Type::Float, any];
+        for ty in outside.into_iter().chain(basic) {
+            types.intern(ty);
+        }
+        types
+    }
+}
+
+impl Types {
+    pub fn intern(&mut self, ty: Type) -> TypeId {
+        *self.ids.entry(ty).or_insert_with_key(|ty| {
+            self.all.push(ty.clone());
+            self.all.len() - 1
+        })
+    }
+
+    pub fn foreign(&mut self, name: &str) -> TypeId {
+        self.intern(Type::Foreign(name.into()))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (TypeId, &Type)> {
+        self.all.iter().enumerate()
+    }
+
+    pub fn get(&self, ty: TypeId) -> &Type {
+        &self.all[ty]
+    }
+
+    pub fn underlying_id(&self, mut ty: TypeId) -> TypeId {
+        for _ in 0..MAX_DEPTH {
+            let Type::Named(named) = self.all[ty] else { return ty };
+            ty = self.named[named].definition;
+        }
+        VAGUE
+    }
+
+    pub fn underlying(&self, ty: TypeId) -> &Type {
+        &self.all[self.underlying_id(ty)]
+    }
+
+    /// What indexing, receiving from or dereferencing a value gives.
+    pub fn element(&self, ty: TypeId) -> TypeId {
+        match *self.underlying(ty) {
+            Type::Pointer(to) | Type::Slice(to) | Type::Array(_, to) | Type::Map(_, to) | Type::Chan(to) => to,
+            Type::String => UNTYPED,
+            Type::Foreign(_) => FOREIGN,
+            _ => VAGUE,
+        }
+    }
+
+    pub fn key(&self, ty: TypeId) -> TypeId {
+        match *self.underlying(ty) {
+            Type::Map(key, _) => key,
+            Type::Foreign(_) => FOREIGN,
+            Type::Vague | Type::Func(_) => VAGUE,
+            Type::Int(_) => ty,
+            _ => INT,
+        }
+    }
+
+    pub fn field(&self, field: Field) -> &StructField {
+        &self.fields(field.owner)[field.index]
+    }
+
+    pub fn fields(&self, ty: TypeId) -> &[StructField] {
+        match self.underlying(ty) {
+            Type::Struct(fields) => fields,
+            _ => &[],
+        }
+    }
+
+    /// The types that a type is written in terms of, short of fields and definitions.
+    pub fn parts(&self, ty: TypeId) -> Vec<TypeId> {
+        match &self.all[ty] {
+            Type::Pointer(to) | Type::Slice(to) | Type::Array(_, to) | Type::Chan(to) => vec![*to],
+            Type::Map(key, value) => vec![*key, *value],
+            Type::Func(signature) => [&signature.params[..], &signature.results].concat(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn mentions_vague(&self, ty: TypeId) -> bool {
+        ty == VAGUE || self.parts(ty).into_iter().any(|part| self.mentions_vague(part))
+    }
+
+    /// Whether a value of the type may be an interface value.
+    pub fn is_open(&self, ty: TypeId) -> bool {
+        match self.underlying(ty) {
+            Type::Foreign(name) => &**name != library::DURATION && !library::is_synchroniser(name),
+            other => matches!(other, Type::Vague | Type::Interface { .. }),
+        }
+    }
+
+    pub fn has_methods(&self, ty: TypeId) -> bool {
+        matches!(self.all[ty], Type::Named(named) if !self.named[named].methods.is_empty())
+    }
+
+    /// Whether two types that satisfy this are identical just when their ids are.
+    pub fn is_exact(&self, ty: TypeId) -> bool {
+        match self.all[ty] {
+            Type::Bool | Type::String | Type::Int(_) => true,
+            Type::Named(named) => !self.named[named].generic && !self.is_open(ty),
+            Type::Pointer(to) | Type::Slice(to) => self.is_exact(to),
+            _ => false,
+        }
+    }
+
+    /// Whether a value may lead to a channel or a function other than through the fields of a struct.
+    pub fn carries(&self, mut ty: TypeId) -> bool {
+        for _ in 0..MAX_DEPTH {
+            ty = match *self.underlying(ty) {
+                Type::Chan(_) | Type::Func(_) => return true,
+                Type::Map(key, _) if !matches!(self.underlying(key), Type::String | Type::Int(_)) => return true,
+                Type::Pointer(to) | Type::Slice(to) | Type::Array(_, to) | Type::Map(_, to) => to,
+                _ => return self.is_open(ty),
+            }
+        }
+        true
+    }
+
+    /// `value` as a value of the type; unknown if that would take wrapping or rounding.
+    pub fn fit(&self, value: Scalar, ty: TypeId) -> Scalar {
+        let fits = match (&value, self.underlying(ty)) {
+            (Scalar::Bool(_), _) | (Scalar::Text(_), Type::String) | (Scalar::Int(_), Type::Untyped) => true,
+            (Scalar::Int(_), Type::Foreign(name)) => &**name == library::DURATION,
+            (&Scalar::Int(n), Type::Int(name)) => {
+                let bits: u32 = name.trim_start_matches(char::is_alphabetic).parse().unwrap_or(64);
+                let lowest = if name.starts_with('u') { 0 } else { -(1i128 << (bits - 1)) };
+                (lowest..lowest + (1 << bits)).contains(&n.into())
+            }
+            _ => false,
+        };
+        if fits { value } else { Scalar::Unknown }
+    }
+
+    /// Spells out `base.name`, with the embedded fields and the `*` and `&` that Go leaves implicit.
+    pub fn select(&self, base: Expr, ty: TypeId, name: &Name) -> (Expr, TypeId) {
+        let mut level = vec![(base.clone(), ty)];
+        let mut seen = HashSet::new();
+        let mut foreign: Vec<(Expr, TypeId, &Name)> = Vec::new();
+        while !level.is_empty() {
+            let may_have_it = |owner| !library::is_synchroniser(owner) || library::known(owner, name) != Known::Other;
+            let may_be_hidden = is_exported(name) && foreign.iter().any(|(.., owner)| may_have_it(owner));
+            let mut deeper = Vec::new();
+            for (value, ty) in level {
+                let (value, ty) = match *self.underlying(ty) {
+                    Type::Pointer(to) => (Expr::Deref(value.into()), to),
+                    _ => (value, ty),
+                };
+                if !seen.insert(ty) {
+                    continue;
+                }
+                match self.select_directly(&value, ty, name) {
+                    // A foreign type that is embedded less deeply may have a method of the same name.
+                    Some((method @ Expr::Bound(..), ty)) if may_be_hidden => return (Expr::Foreign(vec![method]), ty),
+                    Some(found) => return found,
+                    None => {}
+                }
+                let owner = self.underlying_id(ty);
+                for (index, field) in self.fields(ty).iter().enumerate().filter(|(_, field)| field.embedded) {
+                    deeper.push((Expr::Field(value.clone().into(), Field { owner, index }), field.ty));
+                }
+                if let Type::Foreign(owner) = self.get(owner) {
+                    foreign.push((value, ty, owner));
+                }
+            }
+            level = deeper;
+        }
+        let likeliest = foreign.into_iter().min_by_key(|(.., owner)| library::known(owner, name) == Known::Other);
+        let Some((value, ty, owner)) = likeliest else {
+            let owner =
+                if matches!(self.underlying(ty), Type::Interface { .. }) { Owner::Interface } else { Owner::Vague };
+            return (Member::of(base, name, owner), VAGUE);
+        };
+        let known = library::known(owner, name);
+        let value = match value {
+            value if library::is_synchroniser(owner) => Expr::Address(value.into(), ty),
+            Expr::Deref(pointer) => *pointer,
+            value => value,
+        };
+        let ty = match known {
+            Known::TimerChannel => FOREIGN_CHANNEL,
+            _ if is_exported(name) => FOREIGN,
+            _ => VAGUE,
+        };
+        (Member::of(value, name, Owner::Foreign(known)), ty)
+    }
+
+    fn select_directly(&self, value: &Expr, ty: TypeId, name: &Name) -> Option<(Expr, TypeId)> {
+        if let Type::Named(named) = self.all[ty]
+            && let Some(method) = self.named[named].methods.get(name)
+        {
+            let receiver = if method.by_pointer { Expr::Address(value.clone().into(), ty) } else { value.clone() };
+            return Some((Expr::Bound(method.function, receiver.into()), method.signature));
+        }
+        if let Some(index) = self.fields(ty).iter().position(|field| field.name == *name) {
+            let field = Field { owner: self.underlying_id(ty), index };
+            return Some((Expr::Field(value.clone().into(), field), self.field(field).ty));
+        }
+        let signature = self.interface_method(ty, name, 0)?;
+        Some((Member::of(value.clone(), name, Owner::Interface), signature))
+    }
+
+    fn interface_method(&self, ty: TypeId, name: &Name, depth: usize) -> Option<TypeId> {
+        match self.underlying(ty) {
+            Type::Interface { methods, embedded } if depth < MAX_DEPTH => {
+                let inherited = || embedded.iter().find_map(|&inner| self.interface_method(inner, name, depth + 1));
+                let is_foreign = |&inner: &TypeId| matches!(self.underlying(inner), Type::Foreign(_));
+                let outside = || (depth == 0 && embedded.iter().any(is_foreign)).then_some(FOREIGN);
+                methods.get(name).copied().or_else(inherited).or_else(outside)
+            }
+            _ => None,
+        }
+    }
+}

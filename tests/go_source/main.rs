@@ -1,0 +1,61 @@
+//! The analysis of Go source, on small programs in which a comment such as `//: name` marks a line.
+
+mod findings;
+mod modules;
+mod views;
+
+use std::fs;
+
+use propmon::go::model::{Analysis, Position, Role};
+use propmon::go::source::analyse;
+use tempfile::TempDir;
+
+const MANIFEST: (&str, &str) = ("go.mod", "module example.com/m\n\ngo 1.23\n");
+
+fn folder(files: &[(&str, &str)]) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    folder
+}
+
+fn interactions(analysis: &Analysis) -> Vec<String> {
+    let name = |role: usize| &analysis.roles[role].name;
+    let all = analysis.interactions.iter().map(|i| format!("{}->{}:{}", name(i.from), name(i.to), i.element));
+    let mut all: Vec<String> = all.collect();
+    all.sort();
+    all
+}
+
+struct Program {
+    text: String,
+    analysis: Analysis,
+}
+
+impl Program {
+    fn new(declarations: &str) -> Program {
+        Program::in_module(MANIFEST.1, declarations)
+    }
+
+    /// Imports the standard packages that the declarations use.
+    fn in_module(manifest: &str, declarations: &str) -> Program {
+        let used = ["context", "fmt", "io", "net/http", "os", "reflect", "sort", "sync", "time"].into_iter();
+        let used = used.filter(|path| declarations.contains(&format!("{}.", path.trim_start_matches("net/"))));
+        let imports: String = used.map(|path| format!("import \"{path}\"\n")).collect();
+        let text = format!("package main\n{imports}{declarations}\n");
+        let analysis = analyse(folder(&[("go.mod", manifest), ("main.go", &text)]).path()).unwrap();
+        Program { text, analysis }
+    }
+
+    fn mark(&self, at: Position) -> &str {
+        let line = self.text.lines().nth(at.line as usize - 1).unwrap();
+        line.split_once("//: ").map_or(line, |(_, mark)| mark)
+    }
+
+    fn role(&self, name: &str) -> &Role {
+        self.analysis.roles.iter().find(|role| role.name == name).unwrap_or_else(|| panic!("no role {name}"))
+    }
+}

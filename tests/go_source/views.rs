@@ -1,0 +1,329 @@
+//! Views allow what a run can do, and little else.
+
+use propmon::go::model::{Origin, View};
+
+use crate::{Program, interactions};
+
+impl Program {
+    /// Whether a view has a path through the marked lines. A closing `.` asks for a final state.
+    fn follows(&self, view: &View, marks: &str) -> bool {
+        let mut states = vec![0];
+        for mark in marks.split_whitespace() {
+            if mark == "." {
+                return states.iter().any(|&state| view.states[state].is_final);
+            }
+            let is_it = |operation: usize| self.mark(self.analysis.operations[operation].site.at) == mark;
+            let moves = states.iter().flat_map(|&state| &view.states[state].transitions);
+            let stays = states.iter().filter(|_| view.anytime.iter().any(|&operation| is_it(operation)));
+            states =
+                moves.filter(|&&(operation, _)| is_it(operation)).map(|(_, to)| to).chain(stays).copied().collect();
+        }
+        !states.is_empty()
+    }
+
+    #[track_caller]
+    fn check(&self, role: &str, allowed: &[&str], forbidden: &[&str]) {
+        for (paths, expected) in [(allowed, true), (forbidden, false)] {
+            for path in paths {
+                assert_eq!(self.follows(&self.role(role).view, path), expected, "{role}: {path}");
+            }
+        }
+    }
+
+    /// What the operations on a marked line may concern, by the marks of the `make` expressions.
+    fn channels(&self, mark: &str) -> String {
+        let operations = self.analysis.operations.iter().filter(|operation| self.mark(operation.site.at) == mark);
+        let names = operations.flat_map(|operation| operation.action.channels()).map(|&id| {
+            match &self.analysis.channels[id].origin {
+                Origin::Made(site) => self.mark(site.at).to_owned(),
+                other => format!("{other:?}"),
+            }
+        });
+        Vec::from_iter(names.collect::<std::collections::BTreeSet<_>>()).join(" ")
+    }
+}
+
+#[test]
+fn control_flow_orders_operations() {
+    let program = Program::new(
+        "func main() {
+            c := make(chan int, 9)
+        outer:
+            for range c { //: range
+                select {
+                case c <- 1: //: send
+                    continue outer
+                case <-c: //: receive
+                    break outer
+                default:
+                }
+                switch len(c) {
+                case 0:
+                    c <- 2 //: first
+                    fallthrough
+                case 1:
+                    c <- 3 //: second
+                    goto end
+                }
+            }
+            close(c) //: close
+        end:
+        }",
+    );
+    let allowed = ["range close .", "range send range range receive close .", "range first second .", "range second"];
+    program.check("main", &allowed, &["close", "range send close", "range first range", "range second close"]);
+}
+
+#[test]
+fn deferred_calls_run_backwards_and_after_any_panic() {
+    let program = Program::new(
+        "func work(a, b chan int) {
+            defer close(a) //: a
+            defer func() {
+                recover()
+                b <- 0 //: b
+            }()
+            a <- 1 //: one
+            a <- 2 //: two
+        }
+        func main() {
+            a, b := make(chan int, 9), make(chan int, 9)
+            work(a, b)
+            <-b //: after
+        }",
+    );
+    program.check("main", &["one two b a after .", "one b a after", "b a after"], &["one two a b", "one two after"]);
+    assert!(!program.follows(&program.role("main").calm_view, "one b"));
+}
+
+#[test]
+fn a_defer_in_a_loop_runs_any_number_of_times_and_exit_skips_it() {
+    let program = Program::new(
+        "func main() {
+            c := make(chan int, 9)
+            for range os.Args {
+                defer func() { <-c }() //: late
+            }
+            c <- 1 //: send
+            if len(c) > 1 {
+                c <- 2 //: doomed
+                os.Exit(1)
+            }
+        }",
+    );
+    program.check("main", &["send .", "send late late late .", "send doomed ."], &["send late send"]);
+    assert!(!program.follows(&program.role("main").calm_view, "send doomed late"));
+}
+
+#[test]
+fn recursion_is_allowed_to_any_depth_and_is_a_gap() {
+    let program = Program::new(
+        "func nest(c chan int, n int) {
+            if n > 0 {
+                c <- n //: in
+                nest(c, n-1)
+                <-c //: out
+            }
+        }
+        func main() {
+            c := make(chan int, 9)
+            nest(c, 3)
+            close(c) //: close
+        }",
+    );
+    program.check("main", &["close", "in in in out out out close ."], &["out", "close in"]);
+    assert!(program.analysis.gaps[0].why.starts_with("nest calls itself"));
+}
+
+#[test]
+fn operations_under_a_line_directive_may_go_unseen() {
+    let program = Program::new(
+        "var c = make(chan int, 1)
+        func main() {
+            generated()
+            <-c //: receive
+        }\n//line grammar.y:1
+        func generated() { c <- 1 } //: send",
+    );
+    program.check("main", &["receive .", "send receive ."], &["receive send"]);
+}
+
+#[test]
+fn callbacks_may_run_at_any_time() {
+    let program = Program::new(
+        "var c = make(chan int, 9)
+        type noisy struct{}
+        func (noisy) String() string { c <- 1; return \"\" } //: printed
+        type target struct{}
+        func (target) Poke() { c <- 2 } //: reflected
+        func (target) hidden() { c <- 3 } //: hidden
+        func main() {
+            sort.Slice(os.Args, func(i, j int) bool { return <-c > 0 }) //: less
+            fmt.Println(noisy{})
+            reflect.ValueOf(target{}).Method(0).Call(nil)
+            close(c) //: close
+        }",
+    );
+    program.check("main", &["less less printed reflected close .", "close"], &["hidden", "close close"]);
+}
+
+#[test]
+fn iterators_interleave_with_the_body_of_their_loop() {
+    let program = Program::new(
+        "func values(c chan int) func(func(int) bool) {
+            return func(yield func(int) bool) {
+                defer close(c) //: close
+                for yield(<-c) { //: next
+                }
+            }
+        }
+        func main() {
+            in, out := make(chan int), make(chan int)
+            for n := range values(in) {
+                out <- n //: body
+            }
+        }",
+    );
+    program.check("main", &["next body next body close ."], &[]);
+}
+
+#[test]
+fn channels_are_followed_through_data() {
+    let program = Program::new(
+        "type request struct{ reply chan int }
+        type base struct{ quit chan int }
+        func (b *base) stop() { close(b.quit) } //: embedded
+        type server struct{ *base }
+        type stopper interface{ stop() }
+        type box[T any] struct{ held []T }
+        func (b *box[T]) put(values ...T) { b.held = append(b.held, values...) }
+        func (b *box[T]) get() T { return b.held[0] }
+        func set(p *chan int) { *p = make(chan int) } //: p
+        func main() {
+            requests := make(chan request, 1)
+            requests <- request{make(chan int)} //: r
+            r := <-requests
+            r.reply <- 1 //: sent
+            var s stopper = server{&base{make(chan int)}} //: q
+            s.stop()
+            var b box[chan int]
+            b.put(make(chan int)) //: g
+            <-b.get() //: generic
+            subscribers := map[chan int]bool{make(chan int): true} //: k
+            for key := range subscribers {
+                key <- 1 //: key
+            }
+            var array [2]chan int
+            set(&array[1])
+            <-array[:][1] //: pointer
+            var wrapped any = make(chan int) //: w
+            <-wrapped.(chan int) //: asserted
+            var never chan int
+            <-never //: nil
+        }",
+    );
+    let expected =
+        [("sent", "r"), ("embedded", "q"), ("generic", "g"), ("key", "k"), ("pointer", "p"), ("asserted", "w")];
+    for (operation, make) in expected.into_iter().chain([("nil", "")]) {
+        assert_eq!(program.channels(operation), make, "{operation}");
+    }
+    assert_eq!(program.analysis.resolution.resolved, program.analysis.resolution.total);
+}
+
+#[test]
+fn channels_from_outside_are_told_apart() {
+    let program = Program::new(
+        "func main() {
+            <-time.After(1) //: timer
+            ctx, cancel := context.WithCancel(context.Background())
+            cancel()
+            <-ctx.Done() //: context
+            var shared sync.Map
+            shared.Store(1, make(chan int))
+            back, _ := shared.Load(1)
+            <-back.(chan int) //: back
+        }",
+    );
+    assert_eq!(["timer", "context", "back"].map(|mark| program.channels(mark)), ["Timer", "Context", "Unknown"]);
+    let analysis = &program.analysis;
+    assert_eq!((analysis.resolution.resolved, analysis.resolution.total), (2, 3));
+    assert_eq!(program.mark(analysis.gaps[0].at), "back");
+    assert!(analysis.channels[0].escapes);
+}
+
+#[test]
+fn a_fake_ticker_may_hold_a_channel_of_the_module() {
+    let program = Program::new(
+        "func main() {
+            ticker := &time.Ticker{C: make(chan time.Time)}
+            <-ticker.C //: tick
+        }",
+    );
+    assert_eq!(program.channels("tick"), "Timer Unknown");
+}
+
+#[test]
+fn a_shared_helper_does_not_mix_up_its_callers() {
+    let program = Program::new(
+        "func drain(c chan int) { for range c {} }
+        func left(c chan int) { drain(c) }
+        func right(c chan int) { drain(c) }
+        func feed(c chan int) { c <- 1 }
+        func main() {
+            a, b := make(chan int), make(chan int)
+            go left(a)
+            go right(b)
+            go feed(b)
+            a <- 1
+        }",
+    );
+    assert_eq!(interactions(&program.analysis), ["feed->right:int", "main->left:int"]);
+}
+
+#[test]
+fn roles_are_named_after_their_entry_and_counted() {
+    let program = Program::new(
+        "type site struct{ hits chan map[string][]byte }
+        func (s *site) ServeHTTP(http.ResponseWriter, *http.Request) { s.hits <- nil }
+        func (s *site) count() { <-s.hits }
+        func worker() {}
+        func main() {
+            s := &site{make(chan map[string][]byte)}
+            go s.count()
+            for range 3 {
+                go worker()
+            }
+            go func() {}()
+            go http.ListenAndServe(\"\", s)
+        }",
+    );
+    let roles = program.analysis.roles.iter().map(|role| (&*role.name, role.many, role.spawned_at.len()));
+    let expected = [
+        ("main", false, 0),
+        ("site.count", false, 1),
+        ("worker", true, 1),
+        ("main.func1", false, 1),
+        ("http.ListenAndServe", false, 1),
+        ("site.ServeHTTP", true, 0),
+    ];
+    assert_eq!(Vec::from_iter(roles), expected);
+    assert_eq!(interactions(&program.analysis), ["site.ServeHTTP->site.count:map[string][]byte"]);
+}
+
+#[test]
+fn only_a_buffer_lets_a_single_goroutine_receive_its_own_message() {
+    let with = |capacity| {
+        let text = format!("const n = {capacity}\nfunc main() {{ c := make(chan int, n*2); c <- 1; <-c }}");
+        interactions(&Program::new(&text).analysis)
+    };
+    assert_eq!(with(1), ["main->main:int"]);
+    assert!(with(0).is_empty());
+}
+
+#[test]
+fn calls_that_double_at_each_level_are_cut_short() {
+    let levels: String = (0..60).map(|n| format!("func f{n}() {{ f{0}(); f{0}() }}\n", n + 1)).collect();
+    let program = Program::new(&format!("var c chan int\nfunc main() {{ f0() }}\n{levels}func f60() {{ <-c }} //: r"));
+    program.check("main", &[&"r ".repeat(2000)], &[]);
+    assert!(program.analysis.gaps.iter().any(|gap| gap.why.contains("too large")));
+}
