@@ -88,13 +88,17 @@ pub fn function_sites(
     property: &Property,
     function: &Function,
 ) -> Result<Vec<(Loaded, Rc<Definition>)>> {
-    // These are written for libraries without debug information, and reading libc's would double the start-up time.
+    // Stock properties mean the libraries' functions, not a private `bind` of the program's. They need no debug
+    // information, and reading libc's would double the start-up time.
     let is_stock = stock::all().any(|stock| stock.text == property.source.text);
+    let exports = |loaded: &Loaded| loaded.module.exports(&function.name);
     type Tier<'a> = &'a dyn Fn(usize, &Loaded) -> bool;
-    let tiers: [Tier; 3] =
-        [&|index, _| index == 0, &|index, loaded| index != 0 && loaded.module.exports(&function.name), &|index, _| {
-            index != 0
-        }];
+    let tiers: [Tier; 4] = [
+        &|index, loaded| index == 0 && (!is_stock || exports(loaded)),
+        &|index, loaded| index != 0 && exports(loaded),
+        &|index, _| index == 0,
+        &|index, _| index != 0,
+    ];
     for tier in tiers {
         let mut found = Vec::new();
         for (index, loaded) in modules.iter().enumerate() {
