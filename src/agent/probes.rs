@@ -337,6 +337,7 @@ impl Agent {
         self.update_watches(id)?;
         let checks = self.space(id)?.checks()?;
         checks.publish(&checks.probes.armed);
+        self.count_threads(id);
         losses.into_iter().for_each(|(property, why)| self.give_up_on(id, property, why));
         self.list_probes(id)
     }
@@ -360,6 +361,10 @@ impl Agent {
         let wanted = checks.probes.armed.iter().zip(awaited.iter().zip(&earlier));
         let kept: Vec<BTreeSet<_>> = wanted.map(|(armed, (now, before))| armed & &(now | before)).collect();
         if kept == checks.probes.armed {
+            return Ok(());
+        }
+        // Only an atomic lock orders a step with what follows here. By the next tick, every step has taken one.
+        if checks.engine.set_solitary(&checks.venue, false) {
             return Ok(());
         }
         // An instance that starts to wait from now on asks for its probes. One that did so just before shows up here.

@@ -62,6 +62,7 @@ impl Agent {
         let adopted = self.adopt(tid, child);
         let id = self.thread(tid)?.space;
         self.end_fork(tid, id);
+        self.count_threads(id);
         let (thread, space) = self.thread_and_space(tid)?;
         // The thread is still inside its call, where it cannot be parked, so it is asked to stop again.
         if space.is_halting {
@@ -108,6 +109,14 @@ impl Agent {
         }
         self.threads.insert(child, thread);
         Ok(())
+    }
+
+    /// Tells the steps of a space whether they have it to themselves. A new thread must not run before this.
+    pub(super) fn count_threads(&self, id: SpaceId) {
+        if let Some(checks) = self.spaces.get(&id).and_then(|space| space.checks.as_ref()) {
+            let is_solitary = self.threads.values().filter(|thread| thread.space == id).nth(1).is_none();
+            checks.engine.set_solitary(&checks.venue, is_solitary);
+        }
     }
 
     pub(super) fn add_space(&mut self, space: Space) -> SpaceId {

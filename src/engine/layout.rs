@@ -17,6 +17,8 @@ pub mod shared {
     pub const MAY_SYSCALL: Field = Field::word(64);
     /// How many forks lie between the first process and this one.
     pub const GENERATION: Field = Field::word(72);
+    /// Nonzero while only one thread runs steps, which then takes a shard's lock with a plain store.
+    pub const SOLITARY: Field = Field::word(80);
     pub const ARENA_LOCK: Field = Field::word(128);
     pub const LOG_LOCK: Field = Field::word(192);
     pub const LOG_WRITTEN: Field = Field::word(200);

@@ -106,6 +106,7 @@ impl Local {
                 memory_limit,
                 |_| Ok(answer as usize as u64),
             )?;
+        engine.set_solitary(&local, true);
         Ok((local, engine))
     }
 

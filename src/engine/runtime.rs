@@ -106,9 +106,12 @@ impl Runtime {
     pub fn lock(&self, e: &Emit, shards: Shards, hash: Value) -> Shard {
         let index = if shards.count == 1 { e.word(0) } else { e.shr(hash, 64 - SHARD_BITS) };
         let tally = e.add(e.mul(index, shards.tally_size), self.shared + shards.tallies);
-        e.rarely(e.test_and_set(tally), || {
-            e.when(e.eq(e.call(self.wait, &[tally, e.word(1)]), 0), || e.leave(0));
-        });
+        let contend = || {
+            e.rarely(e.test_and_set(tally), || {
+                e.when(e.eq(e.call(self.wait, &[tally, e.word(1)]), 0), || e.leave(0));
+            });
+        };
+        e.either(e.load_fresh(self.shared, shared::SOLITARY), || e.store(tally, tally::LOCK, 1), contend);
         Shard { private: e.add(e.mul(index, shard::SIZE), shards.private), tally }
     }
 

@@ -76,6 +76,11 @@ impl Engine {
         machine.shared_word(shared::MAY_SYSCALL).store(allowed.into(), SeqCst);
     }
 
+    /// Says whether steps can do without atomic instructions, and returns whether they could until now.
+    pub fn set_solitary(&self, machine: &dyn Machine, is_solitary: bool) -> bool {
+        machine.shared_word(shared::SOLITARY).swap(is_solitary.into(), SeqCst) != 0
+    }
+
     /// Makes every step that starts from now on do nothing.
     pub fn switch_off(&self, machine: &dyn Machine) {
         machine.shared_word(shared::ALIVE).fetch_or(shared::AGENT_GONE, SeqCst);
