@@ -126,7 +126,7 @@ impl Agent {
         for property in 0..self.automata.len() {
             let room = self.ledger.room(property);
             let Some(checks) =
-                self.thread_and_space(tid)?.1.checks.as_ref().filter(|checks| !checks.given_up.contains(&property))
+                self.thread_and_space(tid)?.1.checks.as_ref().filter(|checks| checks.answers_for(property))
             else {
                 continue;
             };
@@ -154,7 +154,7 @@ impl Agent {
         let Some(checks) = &space.checks else { return };
         for (property, monitor) in checks.engine.monitors().iter().enumerate() {
             self.ledger.add_events(property, monitor.events(&checks.venue));
-            if !space.is_judged && !checks.given_up.contains(&property) {
+            if !space.is_judged && checks.answers_for(property) {
                 self.ledger.leave_pending(property, monitor, &checks.venue, when);
             }
         }

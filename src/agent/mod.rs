@@ -293,7 +293,7 @@ impl Agent {
                     process::thread::kill(self.root, signal)?;
                 }
             }
-            Message::Signal { signal: libc::SIGUSR1 | libc::SIGUSR2, .. } => {}
+
             Message::Signal { signal: libc::SIGINT, .. } if self.debugging.is_some() => self.interrupt_for_debugger(),
             Message::Signal { .. } | Message::Died => self.end(Ending::Detach),
         }

@@ -12,7 +12,7 @@ use super::outside::Breakpoints;
 use super::probes::{Doors, Probes};
 use super::watch::Watches;
 use super::{Options, resolve::Sites};
-use crate::engine::{Automaton, Engine, Local, MAY_SYSCALL_OFFSET, Residence, SHARED_SIZE};
+use crate::engine::{Automaton, Engine, Local, MAY_SYSCALL_OFFSET, Monitor, Residence, SHARED_SIZE};
 use crate::probe::{self, Patcher, Position};
 use crate::process::{Errno, Pid, Place, SharedMemory};
 
@@ -66,6 +66,14 @@ pub enum Whereabouts {
     Program,
     Trampoline(Position),
     Step,
+}
+
+impl Checks {
+    /// Whether what is pending here counts. A shell or a helper that has none of a property's events owes it nothing.
+    pub fn answers_for(&self, property: usize) -> bool {
+        let has_events = self.engine.monitors().get(property).is_some_and(Monitor::has_events);
+        has_events && !self.given_up.contains(&property)
+    }
 }
 
 impl Space {

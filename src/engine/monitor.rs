@@ -122,6 +122,11 @@ impl Monitor {
         self.home.shards.words(field).map(|word| machine.shared()[word].load(SeqCst)).fold(0, u64::wrapping_add)
     }
 
+    /// Whether any of the property's events has ever had a site here.
+    pub fn has_events(&self) -> bool {
+        !self.events.items().is_empty()
+    }
+
     /// How many events have moved an instance in this process.
     pub fn events(&self, machine: &dyn Machine) -> u64 {
         self.total(machine, tally::EVENTS)

@@ -23,8 +23,11 @@ use nix::unistd::{self, ForkResult};
 use super::wait::reap;
 use super::{Errno, Pid, Status, proc, signal_bit, signal_name, startup, thread};
 
-const RELAYED: [Signal; 6] =
-    [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2];
+/// These are about the front's own running, or do nothing by default. All others are relayed, real-time ones too.
+const NOT_RELAYED: [Signal; 12] = {
+    use Signal::*;
+    [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS, SIGABRT, SIGPIPE, SIGCHLD, SIGCONT, SIGURG, SIGWINCH]
+};
 const JOB_CONTROL: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
 const PANIC_STATUS: i32 = 125;
 /// What the tracer tells the front about the program.
@@ -37,7 +40,7 @@ type Record = [u8; 6];
 /// News from the front.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Message {
-    /// INT, QUIT, TERM, HUP, USR1 or USR2 was sent to the front or to the tracer.
+    /// A signal that would have ended it was sent to the front or to the tracer.
     Signal {
         signal: i32,
         /// The terminal sent it to the front's whole group, so a launched program has its own copy.
@@ -68,10 +71,12 @@ struct Link {
 pub fn split(tracer: impl FnOnce(Front) -> i32) -> Result<i32> {
     let (front_end, tracer_end) = UnixStream::pair().context("cannot create a socket for the tracer")?;
     let (pid, group) = (Pid::this(), unistd::getpgrp());
+    let mut handled = SigSet::all();
     // A blocked signal is queued even if it is ignored, which would defeat `nohup`.
-    let relayed: SigSet =
-        RELAYED.into_iter().filter(|&signal| signal != Signal::SIGHUP || !startup::is_ignored(signal)).collect();
-    let handled = relayed | SigSet::from_iter(JOB_CONTROL);
+    let ignored = startup::is_ignored(Signal::SIGHUP).then_some(Signal::SIGHUP);
+    NOT_RELAYED.into_iter().chain(ignored).for_each(|signal| handled.remove(signal));
+    let mut relayed = handled;
+    JOB_CONTROL.into_iter().chain([Signal::SIGXFSZ]).for_each(|signal| relayed.remove(signal));
     handled.thread_block()?;
     startup::set_ignored(Signal::SIGCHLD, false);
     // SAFETY: the process has one thread, so the child inherits no lock that is held.
@@ -148,15 +153,17 @@ fn relay(mut socket: &UnixStream, handled: &SigSet) -> Result<()> {
             }
         }
         while let Some(info) = signals.read_signal()? {
-            let signal = Signal::try_from(info.ssi_signo as i32)?;
+            let signal = info.ssi_signo as i32;
             // A terminal that hangs up tells the session's leader alone.
-            let from_terminal = info.ssi_code == libc::SI_KERNEL && !(signal == Signal::SIGHUP && leads_session);
-            if !JOB_CONTROL.contains(&signal) {
+            let from_terminal = info.ssi_code == libc::SI_KERNEL && !(signal == libc::SIGHUP && leads_session);
+            let Some(signal) = JOB_CONTROL.into_iter().find(|&known| known as i32 == signal) else {
                 let [a, b, c, d] = info.ssi_pid.to_ne_bytes();
                 let record: Record = [signal as u8, from_terminal.into(), a, b, c, d];
                 // If the tracer has ended, the next read says so.
                 let _ = socket.write_all(&record);
-            } else if !(launched && from_terminal) || is_let_go && signal == Signal::SIGTSTP {
+                continue;
+            };
+            if !(launched && from_terminal) || is_let_go && signal == Signal::SIGTSTP {
                 raise(signal)?;
                 SigSet::from(signal).thread_unblock()?;
                 SigSet::from(signal).thread_block()?;

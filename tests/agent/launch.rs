@@ -53,12 +53,23 @@ fn stop_kills_the_program_before_the_guilty_call_returns() {
 #[test]
 fn a_signal_to_monitor_goes_to_the_program_and_the_report_is_written() {
     let workshop = obedient(Workshop::new());
-    let mut run = workshop.start_monitor("--prop count.prop -- ./obedient");
-    run.send("count 3");
-    run.await_output("done");
-    run.signal(Signal::SIGTERM);
-    assert_eq!(run.status(), 128 + 15);
-    assert_eq!(workshop.verdict(), ("satisfied".into(), 3));
+    for signal in [libc::SIGTERM, libc::SIGALRM, libc::SIGRTMIN()] {
+        let mut run = workshop.start_monitor("--prop count.prop -- ./obedient");
+        run.send("count 3");
+        run.await_output("done");
+        propmon::process::thread::kill(run.pid(), signal).unwrap();
+        assert_eq!(run.status(), 128 + signal);
+        assert_eq!(workshop.verdict(), ("satisfied".into(), 3));
+    }
+}
+
+#[test]
+fn a_helper_program_without_the_events_owes_the_property_nothing() {
+    let workshop = obedient(Workshop::new());
+    workshop.write("must.prop", "state owed non-accepting { transition { event tally(n) success paid } } state paid");
+    let script = |input| format!("--prop must.prop -- sh -c 'echo {input} | env ./obedient; /bin/true'");
+    workshop.monitor(&script("tally 1")).expect(0, &["must: satisfied"]);
+    workshop.monitor(&script("nothing")).expect(66, &["owed"]);
 }
 
 #[test]
