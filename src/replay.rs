@@ -67,7 +67,7 @@ pub fn replay(properties: Vec<Property>, input: impl Read, name: &str, memory_li
     let automata =
         properties.into_iter().map(|property| bind::automaton(property, Source::Trace)).collect::<Result<Vec<_>>>()?;
     let (local, mut engine) = Local::new(memory_limit)?;
-    automata.iter().try_for_each(|automaton| engine.add_monitor(&local, automaton.clone()))?;
+    automata.iter().try_for_each(|automaton| engine.add_monitor(&local, automaton.clone(), false))?;
     let (names, mut events) = events_by_name(&automata)?;
     let ledger = Ledger::new(automata.iter().map(|automaton| automaton.property.name.clone()));
     let checker = Checker { engine, ledger, given_up: vec![false; automata.len()], failure: None };

@@ -30,7 +30,7 @@ pub fn describe(checks: &Checks, modules: &Modules) -> Vec<String> {
     {
         let detail = match &site.duty {
             Duty::Event(event) => values(checks, *event),
-            Duty::Unchecked(why) => format!("\n  cannot be checked: {why}"),
+            Duty::Unchecked(why) | Duty::Misfit(why) => format!("\n  cannot be checked: {why}"),
             Duty::AwaitChoice => continue,
         };
         lines.extend(

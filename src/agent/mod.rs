@@ -287,9 +287,9 @@ impl Agent {
 
     fn on_message(&mut self, message: Message) -> Result<()> {
         match message {
-            Message::Signal { signal, from_terminal, sender } if self.is_launched() => {
-                // What the terminal or the program sends to our process group has reached the program already.
-                if !from_terminal && !self.threads.contains_key(&sender) && self.root_status.is_none() {
+            Message::Signal { signal, to_group, sender } if self.is_launched() => {
+                // What the program sends to its parent, which is the tracer, is not meant for itself.
+                if !to_group && !self.threads.contains_key(&sender) && self.root_status.is_none() {
                     process::thread::kill(self.root, signal)?;
                 }
             }

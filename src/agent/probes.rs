@@ -283,7 +283,7 @@ impl Plan<'_> {
                     }
                 }
                 _ if !is_armed => {}
-                Duty::Unchecked(why) => {
+                Duty::Unchecked(why) | Duty::Misfit(why) => {
                     self.notice(
                         Notice::Unchecked(property, trigger.clone(), why.clone()),
                         &Expr::Integer(1),

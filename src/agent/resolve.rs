@@ -1,6 +1,6 @@
 //! Finds the sites of the properties' events in a process, again whenever its libraries change.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -34,6 +34,8 @@ pub enum Duty {
     Event(EventId),
     /// The event cannot be checked here, for this reason.
     Unchecked(String),
+    /// The property's names do not fit this function, which is perhaps not the one that it means.
+    Misfit(String),
     /// The site is the resolver of an indirect function, and has not run yet.
     AwaitChoice,
 }
@@ -140,15 +142,31 @@ struct Search<'a> {
     is_relocated: bool,
 }
 
+enum Found {
+    Nowhere,
+    Somewhere,
+    /// The property's names fit none of the sites. There is an error for those that are new.
+    Misfit(Option<anyhow::Error>, Owner),
+}
+
+/// Who has a function, from the most to the least likely to be the one that a property means.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Owner {
+    Executable,
+    Exporter,
+    Library,
+}
+
 impl Search<'_> {
-    /// Returns whether the trigger has any site.
-    fn run(&self, checks: &mut Checks, library: &mut Library) -> Result<bool> {
+    fn run(&self, checks: &mut Checks, library: &mut Library) -> Result<Found> {
         let found = match self.trigger {
             Trigger::Call(function) | Trigger::Return(function) => {
                 function_sites(library, &self.modules.loaded, self.property, function)?
             }
             Trigger::Line { file, line } => line_sites(&self.modules.loaded, file, *line)?,
-            Trigger::Write(path) | Trigger::Read(path) => return self.watch(checks, path),
+            Trigger::Write(path) | Trigger::Read(path) => {
+                return Ok(if self.watch(checks, path)? { Found::Somewhere } else { Found::Nowhere });
+            }
         };
         let key = (self.number, self.trigger.clone());
         let mut known = checks.sites.found.remove(&key).unwrap_or_default();
@@ -172,11 +190,20 @@ impl Search<'_> {
             current.insert(loaded.span().start, placements);
         }
         // An overload or a copy that lacks a name may never run. A name that none of them has is a mistake.
-        if errors.len() == current.values().map(Vec::len).sum::<usize>() && !errors.is_empty() {
-            return Err(errors.swap_remove(0));
-        }
+        let fits = current.values().flatten().any(|placement| !matches!(placement.duty, Duty::Misfit(_)));
         checks.sites.found.insert(key, current);
-        Ok(!found.is_empty())
+        Ok(match found.first() {
+            None => Found::Nowhere,
+            Some(_) if fits => Found::Somewhere,
+            Some((loaded, definition)) => {
+                let owner = match self.modules.loaded.first() {
+                    Some(executable) if Rc::ptr_eq(&executable.module, &loaded.module) => Owner::Executable,
+                    _ if definition.exported => Owner::Exporter,
+                    _ => Owner::Library,
+                };
+                Found::Misfit(errors.into_iter().next(), owner)
+            }
+        })
     }
 
     fn watch(&self, checks: &mut Checks, path: &str) -> Result<bool> {
@@ -218,11 +245,10 @@ impl Search<'_> {
             _ => match bind_site(self.property, self.trigger, &self.modules.loaded, loaded, site) {
                 Ok(event) => Duty::Event(checks.engine.add_event(self.number, event)),
                 Err(error) => {
-                    let why = error
-                        .downcast_ref::<Diagnostic>()
-                        .map_or_else(|| format!("{error:#}"), |found| found.message().to_owned());
+                    let program = self.modules.loaded.first().unwrap_or(loaded).module.path().display();
+                    let why = format!("{}, in {program}", gist(&error));
                     errors.push(error);
-                    Duty::Unchecked(why)
+                    Duty::Misfit(why)
                 }
             },
         };
@@ -257,29 +283,20 @@ impl Agent {
 
     pub(super) fn resolve(&mut self, id: SpaceId, is_relocated: bool) -> Result<()> {
         self.take_in_go(id)?;
-        let mut missing = BTreeSet::new();
-        for (number, automaton) in self.automata.clone().iter().enumerate() {
-            for trigger in automaton.triggers() {
-                let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
-                let Some(checks) = space.checks.as_mut().filter(|checks| !checks.given_up.contains(&number)) else {
-                    continue;
-                };
-                let (property, host, modules) = (&automaton.property, &space.host, &space.modules);
-                match (Search { number, property, trigger, host, modules, is_relocated }).run(checks, &mut self.library)
-                {
-                    Ok(true) => _ = self.resolved.insert((number, trigger.clone())),
-                    Ok(false) => _ = missing.insert((number, trigger.clone())),
-                    Err(error) if self.is_starting(id) || crate::process::is_gone(&error) => return Err(error),
-                    Err(error) => self.give_up_on_error(id, number, &error),
+
+        for number in 0..self.automata.len() {
+            match self.resolve_property(id, number, is_relocated) {
+                Err(error) if !self.is_starting(id) && !crate::process::is_gone(&error) => {
+                    self.show_once(&error);
+                    self.give_up_on(id, number, gist(&error));
                 }
+                outcome => outcome?,
             }
         }
         for why in self.space(id)?.modules.unreadable.clone() {
             self.qualify_all(Verdict::Inconclusive, format!("a library was not searched for events: {why}"));
         }
-        if self.is_starting(id) {
-            missing.iter().try_for_each(|(number, trigger)| self.announce_missing(id, *number, trigger))?;
-        }
+
         self.space(id)?.checks()?.sites.is_ready = true;
         self.arm(id)?;
         self.has_started = true;
@@ -292,13 +309,37 @@ impl Agent {
             && self.spaces.get(&id).and_then(|space| space.checks.as_ref()).is_none_or(|checks| !checks.sites.is_ready)
     }
 
-    fn give_up_on_error(&mut self, id: SpaceId, number: usize, error: &anyhow::Error) {
-        let why =
-            error.downcast_ref::<Diagnostic>().map_or_else(|| format!("{error:#}"), |found| found.message().to_owned());
-        if self.said.insert(why.clone()) {
+    fn resolve_property(&mut self, id: SpaceId, number: usize, is_relocated: bool) -> Result<()> {
+        let (automaton, is_starting) = (self.automata[number].clone(), self.is_starting(id));
+        let (property, mut missing, mut misfits) = (&automaton.property, Vec::new(), Vec::new());
+        for trigger in automaton.triggers() {
+            let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
+            let Some(checks) = space.checks.as_mut().filter(|checks| !checks.given_up.contains(&number)) else { break };
+            let search = Search { number, property, trigger, host: &space.host, modules: &space.modules, is_relocated };
+            match search.run(checks, &mut self.library)? {
+                Found::Somewhere => _ = self.resolved.insert((number, trigger.clone())),
+                Found::Nowhere => missing.push(trigger),
+                Found::Misfit(error, owner) => misfits.extend(error.map(|error| (error, owner))),
+            }
+        }
+        // A shell or a helper on the way to the real program lacks some of the events, and may have namesakes of others.
+        let is_meant = !missing.iter().any(|trigger| events_on(property, trigger).any(|event| !event.optional));
+        for (error, owner) in misfits {
+            let is_mistake = owner == Owner::Executable || is_meant && is_starting && owner == Owner::Exporter;
+            match (is_mistake, is_starting) {
+                (true, true) => return Err(error),
+                (true, false) => self.show_once(&error),
+                (false, true) if is_meant => self.show_once(&error),
+                (false, _) => {}
+            }
+        }
+        missing.into_iter().filter(|_| is_starting).try_for_each(|trigger| self.announce_missing(id, number, trigger))
+    }
+
+    fn show_once(&mut self, error: &anyhow::Error) {
+        if self.said.insert(gist(error)) {
             report::show_error(error);
         }
-        self.give_up_on(id, number, why);
     }
 
     fn announce_missing(&mut self, id: SpaceId, number: usize, trigger: &Trigger) -> Result<()> {
@@ -339,4 +380,9 @@ impl Agent {
         }
         Ok(())
     }
+}
+
+/// An error in one line.
+fn gist(error: &anyhow::Error) -> String {
+    error.downcast_ref::<Diagnostic>().map_or_else(|| format!("{error:#}"), |found| found.message().to_owned())
 }

@@ -128,7 +128,7 @@ impl Space {
             let (local, engine) = Local::new(options.memory_limit)?;
             (Venue::Outside(Rc::new(local)), engine, Doors::Breakpoints(Breakpoints::default()))
         };
-        automata.iter().try_for_each(|automaton| engine.add_monitor(&venue, automaton.clone()))?;
+        automata.iter().try_for_each(|automaton| engine.add_monitor(&venue, automaton.clone(), has_unseen_past))?;
         let probes = Probes::new(doors, automata.len());
         let (sites, watches, given_up) = Default::default();
         self.checks = Some(Checks { venue, engine, stub, sites, probes, watches, has_unseen_past, given_up });

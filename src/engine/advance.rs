@@ -7,10 +7,10 @@ use super::evaluate::{Attempt, Evaluator, load_tagged, store_tagged};
 use super::ir::{Action, Branch, Expr, Piece, Statement, Transition, View};
 use super::kinds::Kinds;
 use super::layout::{
-    Ask, FORGET, HASH_MULTIPLIER, LATEST_SHIFT, LATEST_SLOTS, MAX_NOTES, MOVE_SHIFT, UNKNOWN_ARGUMENT, finding,
-    instance, shared, tag, tally,
+    Ask, FORGET, HASH_MULTIPLIER, LATEST_SHIFT, LATEST_SLOTS, MAX_NOTES, MOVE_SHIFT, TOMBSTONE_BITS, UNKNOWN_ARGUMENT,
+    finding, instance, shared, tag, tally,
 };
-use super::runtime::Shard;
+use super::runtime::{Shard, hash_words};
 use super::step::{Offer, StepContext};
 
 pub struct Advance<'a> {
@@ -167,6 +167,9 @@ impl<'a> Advance<'a> {
                 self.step.table.free_texts(self.shard.private, seen);
             }
         } else if ends {
+            if let Some((slot, mark)) = self.tombstone(instance) {
+                e.store(slot, WORD, mark);
+            }
             e.call(self.step.helpers.discard, &[self.shard.private, instance]);
             self.wake_initial_state();
         } else {
@@ -263,8 +266,19 @@ impl<'a> Advance<'a> {
         e.jump(mover.done);
     }
 
+    /// Where it is noted, and with what mark, that an instance with this one's keys has ended. Such a key has no past
+    /// that could excuse its next instance. A later key can take the place, which only brings the doubt back.
+    fn tombstone(&self, instance: Value) -> Option<(Value, Value)> {
+        let (table, e, tombstones) = (self.step.table, self.step.table.e, self.step.home.tombstones?);
+        let hash = hash_words(e, table.digests(&table.binding_at(instance)));
+        Some((e.add(e.shl(e.shr(hash, 64 - TOMBSTONE_BITS), 3), tombstones), e.xor(hash, u64::MAX)))
+    }
+
     fn judge(&self, instance: Value) {
         let (e, shard) = (self.step.table.e, self.shard.private);
+        if let Some((slot, mark)) = self.tombstone(instance) {
+            e.when(e.eq(e.load(slot, WORD), mark), || e.store(instance, instance::LEFT_INITIAL, 1));
+        }
         e.store(shard, finding::INSTANCE, instance);
         let answer = self.step.table.library.runtime.ask(e, Ask::Judge, self.step.home.number, shard);
         e.either(
@@ -396,7 +410,11 @@ fn most_notes(transition: &Transition) -> usize {
             Action::If(condition, then, otherwise) => {
                 condition.notes.len().max(in_actions(then)).max(in_actions(otherwise))
             }
-            Action::Print(_) => 0,
+            Action::Print(pieces) => {
+                let notes =
+                    |piece: &Piece<Statement>| if let Piece::Value(value, _) = piece { value.notes.len() } else { 0 };
+                pieces.iter().map(notes).max().unwrap_or(0)
+            }
         };
         actions.iter().map(of_action).max().unwrap_or(0)
     }

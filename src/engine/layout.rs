@@ -162,6 +162,9 @@ pub const LATEST_SLOTS: u64 = 64;
 /// Stacks that differ only below this bit share a line.
 pub const LATEST_SHIFT: u32 = 21;
 
+/// After an attach, the keys that ended last are kept in a table of this size.
+pub const TOMBSTONE_BITS: u32 = 18;
+
 pub const SHARD_BITS: u32 = 6;
 pub const HASH_MULTIPLIER: u64 = 0x9E37_79B9_7F4A_7C15;
 

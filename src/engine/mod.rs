@@ -118,8 +118,13 @@ impl Engine {
         })
     }
 
-    pub fn add_monitor(&mut self, machine: &dyn Machine, automaton: Rc<Automaton>) -> Result<()> {
-        self.monitors.push(Monitor::new(&mut self.image, machine, automaton, self.monitors.len())?);
+    pub fn add_monitor(
+        &mut self,
+        machine: &dyn Machine,
+        automaton: Rc<Automaton>,
+        has_unseen_past: bool,
+    ) -> Result<()> {
+        self.monitors.push(Monitor::new(&mut self.image, machine, automaton, self.monitors.len(), has_unseen_past)?);
         Ok(())
     }
 

@@ -16,7 +16,7 @@ use super::instances::Table;
 use super::ir::{Event, Expr, pack_text};
 use super::joins::Joins;
 use super::kinds::Contents;
-use super::layout::{LATEST_SLOTS, MOVE_SHIFT, tag, tally};
+use super::layout::{LATEST_SLOTS, MOVE_SHIFT, TOMBSTONE_BITS, tag, tally};
 use super::runtime::Runtime;
 use super::step::{Helpers, Home, StepContext};
 use super::text::Texts;
@@ -40,6 +40,7 @@ impl Monitor {
         machine: &dyn Machine,
         automaton: Rc<Automaton>,
         number: usize,
+        has_unseen_past: bool,
     ) -> Result<Self> {
         let (shape, states) = (&automaton.shape, automaton.property.states.len());
         let mut template = vec![0; shape.instance_size() as usize / 8];
@@ -60,6 +61,9 @@ impl Monitor {
             shards: image.reserve_shards(machine, shape.common != 0, states)?,
             template: image.reserve(machine, shape.instance_size() as u64)?,
             latest: image.reserve(machine, 64 * LATEST_SLOTS)?,
+            tombstones: (has_unseen_past && !shape.joins)
+                .then(|| image.reserve(machine, 8 << TOMBSTONE_BITS))
+                .transpose()?,
             dormant: image.reserve_shared(8 * states as u64)?,
         };
         machine.write_words(home.template, &template)?;

@@ -24,6 +24,8 @@ pub struct Home {
     /// An instance in the initial state that binds nothing, and never changes.
     pub template: u64,
     pub latest: u64,
+    /// Only where objects may have an unseen past, and an instance is no copy of another that may have one.
+    pub tombstones: Option<u64>,
     /// The offset in shared memory of a word for each state, which is set while its events lack probes.
     pub dormant: u64,
 }

@@ -21,6 +21,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{self, ForkResult};
 
 use super::wait::reap;
+use super::witness::Witness;
 use super::{Errno, Pid, Status, proc, signal_bit, signal_name, startup, thread};
 
 /// These are about the front's own running, or do nothing by default. All others are relayed, real-time ones too.
@@ -34,7 +35,7 @@ const PANIC_STATUS: i32 = 125;
 const LAUNCHED: u8 = 0;
 const LET_GO: u8 = 1;
 
-/// A relayed signal on the wire: its number, whether the terminal sent it, and four bytes of sender.
+/// A relayed signal on the wire: its number, whether its whole group got it, and four bytes of sender.
 type Record = [u8; 6];
 
 /// News from the front.
@@ -43,8 +44,8 @@ pub enum Message {
     /// A signal that would have ended it was sent to the front or to the tracer.
     Signal {
         signal: i32,
-        /// The terminal sent it to the front's whole group, so a launched program has its own copy.
-        from_terminal: bool,
+        /// It was sent to the front's whole group, so a launched program has its own copy.
+        to_group: bool,
         /// 0 for the kernel.
         sender: Pid,
     },
@@ -69,7 +70,6 @@ struct Link {
 /// Runs `tracer` in a child process and returns, in the front only, the status that it gave. Call it while the process
 /// has one thread.
 pub fn split(tracer: impl FnOnce(Front) -> i32) -> Result<i32> {
-    let (front_end, tracer_end) = UnixStream::pair().context("cannot create a socket for the tracer")?;
     let (pid, group) = (Pid::this(), unistd::getpgrp());
     let mut handled = SigSet::all();
     // A blocked signal is queued even if it is ignored, which would defeat `nohup`.
@@ -79,12 +79,15 @@ pub fn split(tracer: impl FnOnce(Front) -> i32) -> Result<i32> {
     JOB_CONTROL.into_iter().chain([Signal::SIGXFSZ]).for_each(|signal| relayed.remove(signal));
     handled.thread_block()?;
     startup::set_ignored(Signal::SIGCHLD, false);
+    let mut witness = Witness::start()?;
+    let (front_end, tracer_end) = UnixStream::pair().context("cannot create a socket for the tracer")?;
     // SAFETY: the process has one thread, so the child inherits no lock that is held.
     match unsafe { unistd::fork() }.context("cannot start the tracer process")? {
         ForkResult::Parent { child } => {
             drop(tracer_end);
             release_stdio()?;
-            relay(&front_end, &handled)?;
+            relay(&front_end, &handled, &mut witness)?;
+            witness.dismiss();
             match reap(child)? {
                 Status::Exited(status) => Ok(status),
                 Status::Killed { signal, .. } => bail!("the tracer process was killed by {}", signal_name(signal)),
@@ -92,7 +95,7 @@ pub fn split(tracer: impl FnOnce(Front) -> i32) -> Result<i32> {
             }
         }
         ForkResult::Child => {
-            drop(front_end);
+            drop((front_end, witness));
             let run = || match become_tracer(pid, group, tracer_end, &relayed) {
                 Ok(front) => tracer(front),
                 Err(error) => {
@@ -140,7 +143,7 @@ pub fn release_stdio() -> Result<()> {
 }
 
 /// The front's whole life: passes signals on until the tracer closes its socket.
-fn relay(mut socket: &UnixStream, handled: &SigSet) -> Result<()> {
+fn relay(mut socket: &UnixStream, handled: &SigSet, witness: &mut Witness) -> Result<()> {
     let signals = signal_fd(handled)?;
     let leads_session = unistd::getsid(None) == Ok(Pid::this());
     let (mut launched, mut is_let_go) = (false, false);
@@ -158,7 +161,7 @@ fn relay(mut socket: &UnixStream, handled: &SigSet) -> Result<()> {
             let from_terminal = info.ssi_code == libc::SI_KERNEL && !(signal == libc::SIGHUP && leads_session);
             let Some(signal) = JOB_CONTROL.into_iter().find(|&known| known as i32 == signal) else {
                 let [a, b, c, d] = info.ssi_pid.to_ne_bytes();
-                let record: Record = [signal as u8, from_terminal.into(), a, b, c, d];
+                let record: Record = [signal as u8, (witness.also_got(signal) || from_terminal).into(), a, b, c, d];
                 // If the tracer has ended, the next read says so.
                 let _ = socket.write_all(&record);
                 continue;
@@ -257,19 +260,15 @@ impl Front {
         let mut inbox = self.0.inbox.borrow_mut();
         while let Some(info) = self.0.own_signals.read_signal()? {
             let sender = Pid::from_raw(info.ssi_pid as i32);
-            inbox.push_back(Message::Signal { signal: info.ssi_signo as i32, from_terminal: false, sender });
+            inbox.push_back(Message::Signal { signal: info.ssi_signo as i32, to_group: false, sender });
         }
         while !self.0.dead.get() {
             let mut record = Record::default();
             match (&self.0.socket).read_exact(&mut record) {
                 Ok(()) => {
-                    let [signal, from_terminal, sender @ ..] = record;
+                    let [signal, to_group, sender @ ..] = record;
                     let sender = Pid::from_raw(i32::from_ne_bytes(sender));
-                    inbox.push_back(Message::Signal {
-                        signal: signal.into(),
-                        from_terminal: from_terminal != 0,
-                        sender,
-                    });
+                    inbox.push_back(Message::Signal { signal: signal.into(), to_group: to_group != 0, sender });
                 }
                 Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => break,
                 Err(_) => {

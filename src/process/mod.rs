@@ -19,6 +19,7 @@ mod startup;
 pub mod thread;
 mod undisturbed;
 mod wait;
+mod witness;
 
 pub use attach::{explain_refusal, seize};
 pub use front::{Front, Message, release_stdio, split};

@@ -189,3 +189,12 @@ fn a_refused_attach_names_the_cause() {
     workshop.monitor(&arguments).expect(125, &["one tracer"]);
     workshop.monitor(&format!("--prop heap --pid {}", i32::MAX)).expect(125, &["no such process"]);
 }
+
+#[test]
+fn an_object_whose_end_was_seen_has_no_unseen_past() {
+    let workshop = Workshop::new();
+    let mut target = ready(workshop.build("obedient"), &["./obedient"]);
+    let monitor = workshop.attach(&target, "--prop heap");
+    target.send("free 2");
+    monitor.finish().expect(66, &["invalid_free", "free(block);"]);
+}

@@ -1,4 +1,5 @@
 use nix::sys::signal::Signal;
+use propmon::process::{Pid, thread::kill};
 
 use crate::support::{COUNTING, ENGINES, NOBODY, Workshop, lacks_root};
 
@@ -57,7 +58,7 @@ fn a_signal_to_monitor_goes_to_the_program_and_the_report_is_written() {
         let mut run = workshop.start_monitor("--prop count.prop -- ./obedient");
         run.send("count 3");
         run.await_output("done");
-        propmon::process::thread::kill(run.pid(), signal).unwrap();
+        kill(run.pid(), signal).unwrap();
         assert_eq!(run.status(), 128 + signal);
         assert_eq!(workshop.verdict(), ("satisfied".into(), 3));
     }
@@ -143,4 +144,39 @@ fn a_setuid_child_is_told_of() {
         has_rights || ended.output.starts_with(&NOBODY.to_string()) && ended.errors.contains("without its setuid"),
         "{ended:?}"
     );
+}
+
+#[test]
+fn a_signal_reaches_the_program_once_whether_sent_to_monitor_or_to_its_group() {
+    let workshop = obedient(Workshop::new());
+    let mut run = workshop.start_monitor("--prop count.prop -- ./obedient");
+    run.send("block");
+    run.await_output("done");
+    let (counted, last) = (libc::SIGRTMIN(), libc::SIGRTMIN() + 1);
+    for target in [-run.pid().as_raw(), run.pid().as_raw()].repeat(20) {
+        kill(Pid::from_raw(target), counted).unwrap();
+    }
+    kill(run.pid(), last).unwrap();
+    run.send("signals");
+    assert_eq!(run.await_output("signals"), "40 signals");
+}
+
+#[test]
+fn a_namesake_in_a_library_does_not_spoil_a_property_in_a_wrapper_or_a_helper() {
+    let workshop = Workshop::new();
+    let program = "#include <stdlib.h>\n__attribute__((noipa)) void start(int job) {}
+        __attribute__((noipa)) void sync(int job) {}
+        int main(void) { start(1); sync(1); return system(\"/bin/true\"); }";
+    let rule = "state s { transition { event start(job) success s } transition { event sync(job) success s } }";
+    workshop.write("main.c", program).write("jobs.prop", rule).shell("gcc -g -O2 main.c -o prog");
+    workshop.monitor("--prop jobs.prop -- env ./prog").expect(0, &["jobs: satisfied (2 events)"]);
+}
+
+#[test]
+fn an_undefined_action_shows_its_operands() {
+    let workshop = obedient(Workshop::new());
+    workshop.write("zero.prop", "state s { transition { event tally(n) success { print(n / 0) } s } }");
+    let mut run = workshop.start_monitor("--prop zero.prop -- ./obedient");
+    run.send("tally -7");
+    run.finish().expect(66, &["division by zero", "n = -7"]);
 }

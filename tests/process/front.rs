@@ -14,7 +14,7 @@ fn a_signal_to_either_process_becomes_a_message() {
         let mut waiter = Waiter::new(front)?;
         for (receiver, signal) in [(front.pid(), libc::SIGTERM), (Pid::this(), libc::SIGINT)] {
             thread::kill(receiver, signal)?;
-            let message = Message::Signal { signal, from_terminal: false, sender: Pid::this() };
+            let message = Message::Signal { signal, to_group: false, sender: Pid::this() };
             assert_eq!(waiter.next(None, None)?, Event::Front(message));
         }
         Ok(())
