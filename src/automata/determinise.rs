@@ -6,6 +6,8 @@ use super::{Action, Edge, Label, Lts, State, TooLarge, explore};
 
 /// Bounds time and memory where subsets are few but huge: this many members, on average, for each state allowed.
 const MEMBERS_PER_STATE: usize = 1024;
+/// Looking at this many edges counts as much as keeping one member.
+const EDGES_PER_MEMBER: usize = 4;
 
 impl<L: Label> Lts<L> {
     /// An automaton with the same traces and the same accepted traces, and with neither choice nor internal action.
@@ -19,6 +21,7 @@ impl<L: Label> Lts<L> {
                 return false;
             }
             let mut edges: Vec<Edge> = subset.iter().flat_map(|&state| self.edges(state)).copied().collect();
+            members += edges.len() / EDGES_PER_MEMBER;
             edges.retain(|edge| edge.action != Action::INTERNAL);
             edges.sort_unstable();
             for alike in edges.chunk_by(|first, second| first.action == second.action) {

@@ -95,6 +95,15 @@ impl<L: Label> Lts<L> {
         explore(initial, usize::MAX, |&state, next| expand(state, next)).expect("there is no limit to pass").lts
     }
 
+    /// One final state, with a loop for each label.
+    pub fn any_order(labels: impl IntoIterator<Item = L>) -> Self {
+        let mut labels = labels.into_iter();
+        Self::reachable(Self::INITIAL, |only, next| {
+            labels.by_ref().for_each(|label| next.push(Some(&label), only));
+            true
+        })
+    }
+
     pub fn has_label(&self, label: &L) -> bool {
         self.labels.contains(label)
     }

@@ -25,6 +25,7 @@ use crate::report::printable;
 /// Past these nobody can follow the picture, and the layout takes seconds.
 const MAX_NODES: usize = 40;
 const MAX_ARROWS: usize = 80;
+const MAX_LABELS: usize = 150;
 const DIRECTION: Orientation = Orientation::TopToBottom;
 const STATE_DIAMETER: f64 = 36.;
 const START_DIAMETER: f64 = 6.;
@@ -86,9 +87,10 @@ fn label_box(labels: &[String]) -> Element {
 }
 
 fn render(nodes: Vec<Element>, arrows: Arrows) -> Result<String> {
+    let label_count: usize = arrows.values().map(Vec::len).sum();
     ensure!(
-        (1..=MAX_NODES).contains(&nodes.len()) && arrows.len() <= MAX_ARROWS,
-        "a picture holds at most {MAX_NODES} nodes and {MAX_ARROWS} arrows"
+        (1..=MAX_NODES).contains(&nodes.len()) && arrows.len() <= MAX_ARROWS && label_count <= MAX_LABELS,
+        "a picture holds at most {MAX_NODES} nodes, {MAX_ARROWS} arrows and {MAX_LABELS} labels"
     );
     let mut finished = Vec::new();
     let mut is_visited = vec![false; nodes.len()];

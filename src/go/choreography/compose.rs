@@ -19,6 +19,8 @@ const MAX_STATES: usize = 2000;
 const READABLE_STATES: usize = 12;
 /// How many messages of each buffer to keep in order, from the most exact to the smallest.
 const DEPTHS: [usize; 3] = [4, 1, 0];
+/// With more exceptions than this a participant is left unchecked, so that the file stays in proportion.
+const MAX_LIBERTIES: usize = 100;
 const MAX_INCLUSION_STATES: usize = 100_000;
 
 pub struct Choreography {
@@ -40,19 +42,20 @@ impl Choreography {
             Some(product) => product.lts.labels().copied().collect(),
             None => composer.conceivable_events(&[]),
         };
-        let lts = lts.unwrap_or_else(|| composer.unordered(&events));
+        let lts = lts.unwrap_or_else(|| Lts::any_order(events.iter().filter_map(|&event| composer.exchange(event))));
         let mut stray_events = composer.conceivable_events(&callbacks);
         stray_events.retain(|&event| callbacks.iter().any(|&offer| concerns(event, offer)));
 
         let (mut anytime, mut unchecked) = (Anytime::new(), BTreeSet::new());
         for (id, role) in analysis.roles.iter().enumerate() {
-            if talks_on_lost_channels(analysis, role) {
-                unchecked.insert(role.name.clone());
-                continue;
+            let liberties = (!talks_on_lost_channels(analysis, role)).then(|| {
+                let strays = composer.parts(id, &stray_events).into_iter().map(|part| part.exchange).collect();
+                composer.liberties(id, &composer.parts(id, &events), strays, &lts, product.as_ref())
+            });
+            match liberties.filter(|liberties| liberties.exchanges.len() <= MAX_LIBERTIES) {
+                Some(liberties) => _ = anytime.insert(role.name.clone(), liberties),
+                None => _ = unchecked.insert(role.name.clone()),
             }
-            let strays = composer.parts(id, &stray_events).into_iter().map(|part| part.exchange).collect();
-            let liberties = composer.liberties(id, &composer.parts(id, &events), strays, &lts, product.as_ref());
-            anytime.insert(role.name.clone(), liberties);
         }
         Self { lts, is_ordered: product.is_some(), anytime, unchecked }
     }
@@ -86,18 +89,27 @@ struct Composer<'a> {
 }
 
 impl Composer<'_> {
-    /// The most exact choreography that is readable, else the smallest.
+    /// The most exact choreography that is readable, else the smallest. Buffers lose their order first, and then pools.
     fn order(&self) -> Option<(Product, Lts<Exchange>)> {
         let buffers = |offer: &Offer| matches!(*offer, Offer::Send(channel) if is_buffered(self.analysis, channel));
         let has_buffers = self.locals.iter().flat_map(Lts::labels).any(buffers);
+        let jumble = |(local, role): (&Lts<Offer>, &Role)| match role.many {
+            true => Lts::any_order(local.labels().copied()),
+            false => local.clone(),
+        };
+        let jumbled: Vec<Lts<Offer>> = self.locals.iter().zip(&self.analysis.roles).map(jumble).collect();
+        let depths = if has_buffers { &DEPTHS[..] } else { &[0] };
+        let exact_pools = depths.iter().map(|&depth| (self.locals, depth));
+        let has_pools = self.analysis.roles.iter().any(|role| role.many);
+
         let mut best: Option<(Product, Lts<Exchange>)> = None;
-        for depth in DEPTHS {
-            let attempt = product(self.analysis, self.locals, depth).and_then(|product| {
+        for (locals, depth) in exact_pools.chain(has_pools.then_some((&jumbled[..], 0))) {
+            let attempt = product(self.analysis, locals, depth).and_then(|product| {
                 let lts = product.lts.relabel(|&event| self.exchange(event)).minimise(MAX_STATES)?;
                 Ok((product, lts))
             });
             best = best.into_iter().chain(attempt).min_by_key(|(_, lts)| lts.state_count());
-            if !has_buffers || best.as_ref().is_some_and(|(_, lts)| lts.state_count() <= READABLE_STATES) {
+            if best.as_ref().is_some_and(|(_, lts)| lts.state_count() <= READABLE_STATES) {
                 break;
             }
         }
@@ -126,17 +138,10 @@ impl Composer<'_> {
                     events.extend(others.map(|&to| Event::Deliver { from, to, channel }));
                     events.extend(has_buffer.then_some(Event::Put { from, channel }));
                 }
-                Offer::Receive(_) | Offer::Close(_) => {}
+                Offer::Receive(_) | Offer::FindClosed(_) | Offer::Close(_) => {}
             }
         }
         events
-    }
-
-    fn unordered(&self, events: &BTreeSet<Event>) -> Lts<Exchange> {
-        Lts::reachable(0, |only, next| {
-            events.iter().filter_map(|&event| self.exchange(event)).for_each(|label| next.push(Some(&label), only));
-            true
-        })
     }
 
     fn exchange(&self, event: Event) -> Option<Exchange> {
@@ -227,8 +232,8 @@ impl Composer<'_> {
         self.locals[role].substitute(|&offer| {
             let is_silent = match offer {
                 Offer::Close(_) => true,
-                Offer::Receive(channel) => self.locals.iter().any(|local| local.has_label(&Offer::Close(channel))),
-                Offer::Send(_) | Offer::Spawn(_) => false,
+                Offer::FindClosed(channel) => self.locals.iter().any(|local| local.has_label(&Offer::Close(channel))),
+                Offer::Send(_) | Offer::Receive(_) | Offer::Spawn(_) => false,
             };
             let moves = parts.iter().filter(move |part| part.offer == offer).map(|part| Some(part.own.clone()));
             moves.chain(is_silent.then_some(None))

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::automata::{Interner, Lts, State};
-use crate::go::model::{Action, Analysis, ChannelId, Origin, Role, RoleId};
+use crate::go::model::{Action, Analysis, ChannelId, Operation, Origin, Role, RoleId};
 
 const MAX_LOCAL_STATES: usize = 5000;
 
@@ -11,7 +11,10 @@ const MAX_LOCAL_STATES: usize = 5000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Offer {
     Send(ChannelId),
+    /// A receive that gets a message.
     Receive(ChannelId),
+    /// A receive that gets none.
+    FindClosed(ChannelId),
     Close(ChannelId),
     Spawn(RoleId),
 }
@@ -31,30 +34,34 @@ pub fn offers(analysis: &Analysis, role: &Role) -> Lts<Offer> {
     let offers = view_automaton(role).substitute(|&operation| {
         let action = &analysis.operations[operation].action;
         let is_open = action.channels().iter().any(|&id| !is_own(analysis, id) || analysis.channels[id].escapes);
-        meanings(analysis, action).into_iter().map(Some).chain(is_open.then_some(None))
+        meanings(analysis, &analysis.operations[operation]).into_iter().map(Some).chain(is_open.then_some(None))
     });
     offers.minimise(MAX_LOCAL_STATES).unwrap_or(offers)
 }
 
 /// An operation on a channel that the analysis lost may be on any channel that left its sight.
-fn meanings(analysis: &Analysis, action: &Action) -> Vec<Offer> {
-    let offer = match action {
+fn meanings(analysis: &Analysis, Operation { action, .. }: &Operation) -> Vec<Offer> {
+    let offers: &[fn(ChannelId) -> Offer] = match action {
         Action::Spawn(child) => return vec![Offer::Spawn(*child)],
-        Action::Send(_) => Offer::Send,
-        Action::Receive(_) => Offer::Receive,
-        Action::Close(_) => Offer::Close,
+        Action::Send(_) => &[Offer::Send],
+        Action::Receive(_) => &[Offer::Receive, Offer::FindClosed],
+        Action::Close(_) => &[Offer::Close],
     };
     let mut channels = BTreeSet::from_iter(action.channels().iter().copied());
     if is_lost(analysis, action) {
         channels.extend((0..analysis.channels.len()).filter(|&channel| analysis.channels[channel].escapes));
     }
-    channels.into_iter().filter(|&channel| is_own(analysis, channel)).map(offer).collect()
+    channels
+        .into_iter()
+        .filter(|&channel| is_own(analysis, channel))
+        .flat_map(|channel| offers.iter().map(move |offer| offer(channel)))
+        .collect()
 }
 
 /// What callbacks and initialisers do. No calm view has it, and any goroutine may do it at any time.
 pub fn callback_offers(analysis: &Analysis) -> Vec<Offer> {
     let operations = BTreeSet::from_iter(analysis.roles.iter().flat_map(|role| &role.view.anytime));
-    let offers = operations.into_iter().flat_map(|&id| meanings(analysis, &analysis.operations[id].action));
+    let offers = operations.into_iter().flat_map(|&id| meanings(analysis, &analysis.operations[id]));
     Vec::from_iter(Interner::from_iter(offers))
 }
 
@@ -64,6 +71,7 @@ pub fn expose(analysis: &Analysis, callbacks: &[Offer]) -> Analysis {
     for &offer in callbacks {
         match offer {
             Offer::Send(id) | Offer::Receive(id) | Offer::Close(id) => exposed.channels[id].escapes = true,
+            Offer::FindClosed(_) => {}
             Offer::Spawn(id) => (exposed.roles[id].spawned_at, exposed.roles[id].many) = (Vec::new(), true),
         }
     }

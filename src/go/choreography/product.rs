@@ -10,6 +10,8 @@ use crate::automata::{Lts, State, Successors, TooLarge, explore};
 use crate::go::model::{Analysis, ChannelId, RoleId};
 
 const MAX_PRODUCT_STATES: usize = 20_000;
+/// Bounds the time where states are few but huge, in moves tried times the size of the state that they copy.
+const MAX_WORK: usize = 4_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Event {
@@ -67,11 +69,23 @@ pub fn product(analysis: &Analysis, locals: &[Lts<Offer>], depth: usize) -> Resu
     let rules = Rules { analysis, locals, depth };
     let is_first = |role: &RoleId| analysis.roles[*role].spawned_at.is_empty();
     let places = (0..locals.len()).filter(is_first).map(|role| (role, 0)).collect();
+    let mut work = 0;
     let explored = explore(World { places, ..World::default() }, MAX_PRODUCT_STATES, |world, next| {
-        world.places.iter().for_each(|&place| rules.expand(world, place, next));
+        let moves: usize = world.places.iter().map(|&(role, state)| locals[role].edges(state).len()).sum();
+        work += moves * (world.places.len() + 4 * world.channels.len());
+        if work > MAX_WORK {
+            return false;
+        }
+        match rules.saturate(world) {
+            Some(saturated) => next.push(None, saturated),
+            None => world.places.iter().for_each(|&place| rules.expand(world, place, next)),
+        }
         let mut mains = world.places.iter().filter(|(role, _)| is_first(role) && !analysis.roles[*role].many);
         mains.all(|&(role, state)| locals[role].is_final(state))
     })?;
+    if work > MAX_WORK {
+        return Err(TooLarge { limit: explored.states.len() });
+    }
     let ending = |world: &World| {
         world.places.iter().filter(|&&(role, state)| locals[role].is_final(state)).map(|&(role, _)| role).collect()
     };
@@ -85,6 +99,37 @@ struct Rules<'a> {
 }
 
 impl Rules<'_> {
+    /// Takes at once every step of a pool that nobody sees and that only makes more possible, if there is one. Their
+    /// orders would multiply the states and add no behaviour.
+    fn saturate(&self, world: &World) -> Option<World> {
+        let mut grown = world.clone();
+        let mut pending: Vec<Place> = world.places.iter().copied().filter(|place| self.is_pool(place.0)).collect();
+        while let Some((role, state)) = pending.pop() {
+            for (offer, to) in self.locals[role].moves(state) {
+                match offer.copied() {
+                    None => {}
+                    Some(Offer::FindClosed(channel)) if is_drained(&grown, channel) => {}
+                    Some(Offer::Close(channel)) if !self.is_tracked(channel) => {
+                        grown.channels.entry(channel).or_default().is_closed = true;
+                    }
+                    Some(Offer::Send(channel)) if self.is_bag(channel) && !self.is_surely_closed(&grown, channel) => {
+                        insert(&mut grown.channels.entry(channel).or_default().tail, role);
+                    }
+                    Some(_) => continue,
+                }
+                if insert(&mut grown.places, (role, to)) {
+                    pending.push((role, to));
+                }
+            }
+        }
+        (grown != *world).then_some(grown)
+    }
+
+    /// Whether it has a buffer whose messages are not counted.
+    fn is_bag(&self, channel: ChannelId) -> bool {
+        is_buffered(self.analysis, channel) && (self.depth == 0 || !self.is_tracked(channel))
+    }
+
     fn expand(&self, world: &World, place: Place, next: &mut Successors<World, Event>) {
         let role = place.0;
         for (offer, to) in self.locals[role].moves(place.1) {
@@ -114,11 +159,10 @@ impl Rules<'_> {
                         next.push(Some(&event), self.advance(moved(), receiver, arrival));
                     }
                 }
+                Some(Offer::FindClosed(channel)) if is_drained(world, channel) => next.push(None, moved()),
+                Some(Offer::FindClosed(_)) => {}
                 Some(Offer::Receive(channel)) => {
                     let Some(queue) = world.channels.get(&channel) else { continue };
-                    if queue.is_closed && queue.head.is_empty() {
-                        next.push(None, moved());
-                    }
                     for &from in queue.head.get(..1).unwrap_or(&queue.tail) {
                         next.push(Some(&Event::Deliver { from, to: role, channel }), take(moved(), channel));
                     }
@@ -173,6 +217,10 @@ impl Rules<'_> {
     }
 }
 
+fn is_drained(world: &World, channel: ChannelId) -> bool {
+    world.channels.get(&channel).is_some_and(|queue| queue.is_closed && queue.head.is_empty())
+}
+
 fn take(mut world: World, channel: ChannelId) -> World {
     if let Some(queue) = world.channels.get_mut(&channel).filter(|queue| !queue.head.is_empty()) {
         queue.head.remove(0);
@@ -183,8 +231,7 @@ fn take(mut world: World, channel: ChannelId) -> World {
     world
 }
 
-fn insert<T: Ord>(sorted: &mut Vec<T>, item: T) {
-    if let Err(position) = sorted.binary_search(&item) {
-        sorted.insert(position, item);
-    }
+/// Whether the item is new.
+fn insert<T: Ord>(sorted: &mut Vec<T>, item: T) -> bool {
+    sorted.binary_search(&item).map_err(|position| sorted.insert(position, item)).is_err()
 }
