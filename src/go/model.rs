@@ -124,6 +124,8 @@ pub struct Operation {
     pub in_select: bool,
     /// Whether it is `defer close(c)` or `go close(c)`, which a binary performs in a wrapper of its own.
     pub wrapped: bool,
+    /// In a calm view, a receive whose `ok` is tested at once, as by a `range`, is two operations: one for each value.
+    pub ok: Option<bool>,
 }
 
 /// An empty set of channels means that the channel is always nil.

@@ -75,6 +75,18 @@ fn a_pool_is_summarised_and_saved() {
 }
 
 #[test]
+fn a_closed_channel_is_not_taken_for_a_message() {
+    for head in ["for range jobs {", "for {\nif _, ok := <-jobs; !ok { return }"] {
+        let module = module(&POOL.replace("for range jobs {", head).replace("for range os.Args {", "{"));
+        assert_eq!(choreo(&module, &["-o", "."]).0, 0);
+        let contract = Contract::load(&module.path().join("choreography.dot")).unwrap();
+        let worker = &contract.participant("worker").unwrap().projection;
+        let moves = |state| Vec::from_iter(worker.moves(state).map(|(label, _)| label.unwrap().to_string()));
+        assert_eq!(Vec::from_iter(worker.states().map(moves)), [["receive int from main"], ["send string to main"]]);
+    }
+}
+
+#[test]
 fn a_finding_comes_with_its_schedule_and_status_1() {
     let module = module(CLOSES_TWICE);
     let (status, summary, _) = choreo(&module, &[]);

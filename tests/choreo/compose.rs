@@ -29,7 +29,13 @@ fn program(sketches: Vec<Sketch>, capacities: Vec<Option<usize>>) -> Analysis {
         let mut view = View { states: vec![ViewState::default(); count], anytime: Vec::new() };
         for (from, action, to) in edges {
             view.states[from].transitions.push((analysis.operations.len(), to));
-            analysis.operations.push(Operation { action, site: site.clone(), in_select: false, wrapped: false });
+            analysis.operations.push(Operation {
+                action,
+                site: site.clone(),
+                in_select: false,
+                wrapped: false,
+                ok: None,
+            });
         }
         for (index, state) in view.states.iter_mut().enumerate() {
             state.is_final = state.transitions.is_empty() || index + 1 == count;

@@ -76,6 +76,7 @@ fn describe(analysis: &Analysis, operation: &Operation) -> String {
     };
     let what = match &operation.action {
         Action::Send(ids) => format!("send {}", channels(ids)),
+        Action::Receive(ids) if operation.ok == Some(false) => format!("find {} closed", channels(ids)),
         Action::Receive(ids) => format!("receive {}", channels(ids)),
         Action::Close(ids) => format!("close {}", channels(ids)),
         Action::Spawn(role) => format!("go {}", analysis.roles[*role].name),

@@ -40,12 +40,14 @@ pub fn offers(analysis: &Analysis, role: &Role) -> Lts<Offer> {
 }
 
 /// An operation on a channel that the analysis lost may be on any channel that left its sight.
-fn meanings(analysis: &Analysis, Operation { action, .. }: &Operation) -> Vec<Offer> {
-    let offers: &[fn(ChannelId) -> Offer] = match action {
-        Action::Spawn(child) => return vec![Offer::Spawn(*child)],
-        Action::Send(_) => &[Offer::Send],
-        Action::Receive(_) => &[Offer::Receive, Offer::FindClosed],
-        Action::Close(_) => &[Offer::Close],
+fn meanings(analysis: &Analysis, Operation { action, ok, .. }: &Operation) -> Vec<Offer> {
+    let offers: &[fn(ChannelId) -> Offer] = match (action, ok) {
+        (Action::Spawn(child), _) => return vec![Offer::Spawn(*child)],
+        (Action::Send(_), _) => &[Offer::Send],
+        (Action::Receive(_), None) => &[Offer::Receive, Offer::FindClosed],
+        (Action::Receive(_), Some(true)) => &[Offer::Receive],
+        (Action::Receive(_), Some(false)) => &[Offer::FindClosed],
+        (Action::Close(_), _) => &[Offer::Close],
     };
     let mut channels = BTreeSet::from_iter(action.channels().iter().copied());
     if is_lost(analysis, action) {

@@ -83,6 +83,30 @@ impl Function {
             _ => vec![pc + 1],
         }
     }
+
+    /// If the instruction at `pc` is a receive whose `ok` decides the next branch: where it leads if true, and if false.
+    pub fn outcomes(&self, pc: usize, case: usize) -> Option<[usize; 2]> {
+        let Instr::Communicate { cases, .. } = &self.code[pc] else { return None };
+        let Case { transfer: Transfer::Receive { ok, .. }, then, .. } = cases.get(case)? else { return None };
+        let mut copies = vec![*ok];
+        for instr in &self.code[self.labels[*then]..] {
+            let is_ok = |expr: &Expr| matches!(expr, Expr::Var(variable) if copies.contains(variable));
+            match instr {
+                Instr::Declare(copy, value) if is_ok(value) => copies.push(*copy),
+                Instr::Declare(..) => {}
+                Instr::Branch { condition, yes, no } if is_ok(condition) => {
+                    return Some([self.labels[*yes], self.labels[*no]]);
+                }
+                Instr::Branch { condition: Expr::Binary(Operator::Equal, left, right, _), yes, no }
+                    if matches!(**left, Expr::Const(Scalar::Bool(false))) && is_ok(right) =>
+                {
+                    return Some([self.labels[*no], self.labels[*yes]]);
+                }
+                _ => break,
+            }
+        }
+        None
+    }
 }
 
 pub enum Instr {

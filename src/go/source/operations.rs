@@ -102,7 +102,8 @@ impl<'a> Catalogue<'a> {
     /// The operations among which an instruction chooses: for a `select`, one for each case in order.
     pub fn at(&mut self, point: Point, arguments: &Arguments) -> Vec<OperationId> {
         let channels = |operand, expr| self.channels(point, operand, expr, arguments);
-        let plain = |action, site: &Site| Operation { action, site: site.clone(), in_select: false, wrapped: false };
+        let plain =
+            |action, site: &Site| Operation { action, site: site.clone(), in_select: false, wrapped: false, ok: None };
         let operations: Vec<Operation> = match self.instr(point) {
             Instr::Go(_, site) => {
                 self.spawned(point).into_iter().map(|role| plain(Action::Spawn(role), site)).collect()
@@ -127,6 +128,11 @@ impl<'a> Catalogue<'a> {
         operations.into_iter().map(|operation| self.operations.insert_full(operation).0).collect()
     }
 
+    /// A receive, narrowed to one value of its `ok`.
+    pub fn with_ok(&mut self, receive: OperationId, ok: bool) -> OperationId {
+        self.operations.insert_full(Operation { ok: Some(ok), ..self.operations[receive].clone() }).0
+    }
+
     /// Every operation that `roots` may perform, themselves or through calls.
     pub fn below(&mut self, roots: impl IntoIterator<Item = FuncId>) -> BTreeSet<OperationId> {
         let mut found = BTreeSet::new();
@@ -148,8 +154,13 @@ impl<'a> Catalogue<'a> {
                 && let Some(site) = next.may_receive.clone()
                 && self.flow.channels(point, 0) == [UNKNOWN]
             {
-                let operation =
-                    Operation { action: Action::Receive(vec![UNKNOWN]), site, in_select: false, wrapped: false };
+                let operation = Operation {
+                    action: Action::Receive(vec![UNKNOWN]),
+                    site,
+                    in_select: false,
+                    wrapped: false,
+                    ok: None,
+                };
                 found.push(self.operations.insert_full(operation).0);
             }
         }

@@ -246,7 +246,15 @@ impl<'a, 'b> Views<'a, 'b> {
             }
             _ => {
                 for (index, to) in successors.into_iter().enumerate() {
-                    draft.go(state, operations.get(index).copied(), Place::At(to, deferred.clone()));
+                    let outcomes = self.catalogue.program.functions[draft.function].outcomes(pc, index);
+                    let Some(outcomes) = outcomes.filter(|_| !self.stormy) else {
+                        draft.go(state, operations.get(index).copied(), Place::At(to, deferred.clone()));
+                        continue;
+                    };
+                    for (ok, to) in [true, false].into_iter().zip(outcomes) {
+                        let operation = self.catalogue.with_ok(operations[index], ok);
+                        draft.go(state, Some(operation), Place::At(to, deferred.clone()));
+                    }
                 }
             }
         }
