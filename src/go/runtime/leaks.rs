@@ -86,13 +86,24 @@ impl Snapshot<'_> {
             for thread in threads {
                 roots.extend(&thread.registers);
                 if !goroutines.iter().any(|goroutine| goroutine.stack.contains(&thread.sp)) {
-                    let words = self.words.fetch(thread.sp..thread.sp.saturating_add(SYSTEM_STACK));
-                    Stack::walk(self.binary, (thread.pc, thread.sp), false, words).add_pointers(&mut roots);
+                    self.system_stack(thread).add_pointers(&mut roots);
                 }
             }
             marker.mark_all(roots, variables)?;
         }
         Ok(marker.into_leaks())
+    }
+
+    /// The stack of a thread that runs the scheduler, a signal handler or C.
+    fn system_stack(&self, thread: &Thread) -> Stack {
+        let words = self.words.fetch(thread.sp..thread.sp.saturating_add(SYSTEM_STACK));
+        let mut stack = Stack::walk(self.binary, (thread.pc, thread.sp), false, words);
+        if thread.registers.is_empty() {
+            // An idle thread sleeps where it parked its last goroutine, whose traces would be taken for pointers.
+            let in_assembly = stack.frames.iter().take_while(|frame| frame.code.pointers.is_none()).count();
+            stack.frames.drain(..in_assembly.min(stack.frames.len().saturating_sub(1)));
+        }
+        stack
     }
 
     /// Gives a goroutine that is blocked, and adds the pointers of any other to the roots.

@@ -35,7 +35,7 @@ impl Source {
             None if main_file.is_absolute() && main_file.is_file() => main_file.to_owned(),
             None => bail!("{} is not there; name the module's folder with --source", main_file.display()),
         };
-        let analysis = Err::<Analysis, _>(anyhow::anyhow!("{} cannot be analysed", found.display()))?;
+        let analysis = crate::go::source::analyse(found.parent().unwrap_or(&found))?;
         let ends = analysis.files.iter().filter(|file| main_file.ends_with(&file.path));
         let depth = ends.map(|file| file.path.iter().count()).max().context("the module does not hold `main.main`")?;
         let compiled_in = main_file.ancestors().nth(depth).unwrap_or(Path::new(""));
