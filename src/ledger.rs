@@ -10,6 +10,8 @@ const MAX_REASONS: usize = 10;
 pub struct Ledger {
     report: Report,
     listed: Vec<u64>,
+    /// Verdicts, by property, from runs that a restore has undone.
+    undone: Vec<(usize, Verdict)>,
 }
 
 impl Ledger {
@@ -22,7 +24,11 @@ impl Ledger {
             unlisted_violations: 0,
         };
         let properties: Vec<_> = names.into_iter().map(summary).collect();
-        Ledger { listed: vec![0; properties.len()], report: Report { properties, violations: Vec::new() } }
+        Ledger {
+            undone: Vec::new(),
+            listed: vec![0; properties.len()],
+            report: Report { properties, violations: Vec::new() },
+        }
     }
 
     pub fn summary(&self, property: usize) -> &Summary {
@@ -78,6 +84,25 @@ impl Ledger {
             count => format!("{count} instances were"),
         };
         self.qualify(property, Verdict::Inconclusive, format!("{instances} not in an accepting state {when}"));
+    }
+
+    pub fn verdicts(&self) -> Vec<Verdict> {
+        self.report.properties.iter().map(|summary| summary.verdict).collect()
+    }
+
+    /// Goes back to earlier verdicts, until [`Ledger::recall`].
+    pub fn rewind(&mut self, verdicts: &[Verdict]) {
+        for (property, (summary, &earlier)) in self.report.properties.iter_mut().zip(verdicts).enumerate() {
+            self.undone.push((property, std::mem::replace(&mut summary.verdict, earlier)));
+        }
+    }
+
+    /// What was found before a restore is still true of the program, so it counts in the end.
+    pub fn recall(&mut self) {
+        for (property, verdict) in self.undone.drain(..) {
+            let summary = &mut self.report.properties[property];
+            summary.verdict = summary.verdict.max(verdict);
+        }
     }
 
     pub fn report(&self) -> &Report {

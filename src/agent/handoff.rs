@@ -18,7 +18,7 @@ pub struct Debugging {
     pub pid: Pid,
     space: SpaceId,
     /// The thread that caused the last stop.
-    current: Pid,
+    pub current: Pid,
     /// How the process ended.
     pub end: Option<Stop>,
     /// It has called exec, and is a program that we cannot check.
@@ -148,13 +148,19 @@ impl Agent {
             if !(entry..end).contains(&pc) || !self.thread(tid)?.is_alive() || self.thread(tid)?.held.is_some() {
                 break;
             }
-            self.resume_threads(id, &[(tid, Action::Step(0))])?;
-            while !self.thread(tid)?.is_halted() {
-                self.pump(None)?;
-            }
+            self.step_alone(id, tid)?;
             self.incidents.retain(|incident| !matches!(incident.cause, Cause::Debugger(Stop::StepDone { .. })));
         }
         self.space(id)?.checks()?.probes.plant_breakpoints(&host);
+        Ok(())
+    }
+
+    /// Runs one instruction of one thread of a halted space, which leaves a `StepDone` incident.
+    pub(super) fn step_alone(&mut self, id: SpaceId, tid: Pid) -> Result<()> {
+        self.resume_threads(id, &[(tid, Action::Step(0))])?;
+        while !self.thread(tid)?.is_halted() {
+            self.pump(None)?;
+        }
         Ok(())
     }
 
@@ -281,6 +287,7 @@ impl Debuggee for Handoff<'_> {
         let runs = |tid| actions.iter().any(|&(listed, action)| listed == tid && action != Action::Stay);
         self.staying = actions.iter().filter(|(_, action)| *action == Action::Stay).map(|(tid, _)| *tid).collect();
         actions.iter().try_for_each(|&(tid, action)| ignoring_death(self.agent.choose_signal(tid, action)))?;
+        ignoring_death(self.agent.leave_restored_stop(self.space, actions))?;
         // A stop that came together with the last one is reported before anything runs.
         let is_due = |incident: &Incident| runs(incident.tid) && incident.cause != Cause::LeakCheck;
         if self.agent.incidents.iter().any(is_due) { Ok(()) } else { self.agent.resume_threads(self.space, actions) }
@@ -327,6 +334,7 @@ impl Debuggee for Handoff<'_> {
     }
 
     fn monitor_command(&mut self, command: &str) -> String {
-        self.agent.monitor_command(self.space, command)
+        let answer = self.agent.checkpoint_command(self.space, command);
+        answer.unwrap_or_else(|| self.agent.monitor_command(self.space, command))
     }
 }

@@ -118,6 +118,10 @@ impl Agent {
 
     /// The process of this stopped thread is exiting, with its memory intact. What it leaves pending is a violation.
     pub(super) fn judge_exit(&mut self, tid: Pid) -> Result<()> {
+        self.accuse_pending(tid).and_then(|()| self.convict(tid))
+    }
+
+    pub(super) fn accuse_pending(&mut self, tid: Pid) -> Result<()> {
         let (thread, space) = self.thread_and_space(tid)?;
         if space.owner != thread.process || std::mem::replace(&mut space.is_judged, true) {
             return Ok(());
@@ -143,7 +147,7 @@ impl Agent {
                 }
             }
         }
-        self.convict(tid)
+        Ok(())
     }
 
     /// Takes a space's counts into the ledger. Unless its exit was judged, `when` says how it ended.
@@ -180,6 +184,7 @@ impl Agent {
     }
 
     pub(super) fn close_ledger(&mut self, has_failed: bool) {
+        self.ledger.recall();
         if has_failed {
             return self.ledger.qualify_all(Verdict::Unchecked, "the checks ended early");
         }

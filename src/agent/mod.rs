@@ -5,6 +5,7 @@
 //! Whatever needs the whole process stopped, such as a violation, becomes an [`Incident`] for the outermost loop.
 
 mod attach;
+mod checkpoint;
 mod commands;
 mod excursion;
 mod forking;

@@ -10,7 +10,7 @@ use super::Agent;
 use super::host::Host;
 use super::modules::Modules;
 use super::outside::Breakpoints;
-use super::requests::{Notice, own_probes};
+use super::requests::{Notice, exits, own_probes};
 use super::resolve::Duty;
 use super::returns::Returns;
 use super::space::{Checks, SpaceId};
@@ -53,6 +53,8 @@ pub struct Probes {
     pub avoided: BTreeSet<u64>,
     /// A `vfork` child is running in this memory, and the debugger knows nothing of it.
     pub is_lent: bool,
+    /// There are checkpoints, which cannot be restored once the kernel has begun to end the process.
+    pub stops_before_exit: bool,
 }
 
 /// The hooks that are wanted, by the address of their function.
@@ -83,6 +85,7 @@ impl Probes {
             breakpoints,
             avoided,
             is_lent: false,
+            stops_before_exit: false,
         }
     }
 
@@ -299,7 +302,13 @@ impl Plan<'_> {
                 }
             }
         }
-        returns.plan(self)
+        returns.plan(self)?;
+        // This comes last, because a property may have an event there.
+        for address in exits(self.modules).filter(|_| self.checks.probes.stops_before_exit).collect::<Vec<_>>() {
+            self.checks.probes.purposes.insert(address, Notice::Exit.purpose());
+            self.notice(Notice::Exit, &Expr::Integer(1), address, Vec::new(), &BTreeSet::new())?;
+        }
+        Ok(())
     }
 
     fn carry_out(&mut self) -> Result<()> {

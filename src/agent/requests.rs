@@ -24,6 +24,7 @@ pub enum Notice {
     Fork,
     Sandbox,
     LeakCheck,
+    Exit,
     /// The resolver at this address returns its choice.
     Choice(u64),
     /// A property's event has happened where it cannot be checked, for this reason.
@@ -37,6 +38,7 @@ impl Notice {
             Notice::Fork => "a fork",
             Notice::Sandbox => "a new seccomp filter",
             Notice::LeakCheck => "a sanitizer's leak check",
+            Notice::Exit => "the exit, while there are checkpoints",
             Notice::Choice(_) => "the choice of an indirect function",
             Notice::Unchecked(..) => "an event that cannot be checked",
         }
@@ -71,6 +73,12 @@ pub fn own_probes(modules: &Modules) -> Vec<(Notice, Expr, u64)> {
             .collect::<Vec<_>>()
     };
     modules.loaded.iter().flat_map(in_module).collect()
+}
+
+/// The C library's `_exit`.
+pub fn exits(modules: &Modules) -> impl Iterator<Item = u64> {
+    let libraries = modules.loaded.iter().filter(|loaded| loaded.module.symbol("__libc_start_main").is_some());
+    libraries.filter_map(|loaded| Some(loaded.at(loaded.module.symbol("_exit")?.start)))
 }
 
 impl Agent {
@@ -147,6 +155,11 @@ impl Agent {
                 }
             }
             Notice::LeakCheck => self.raise(tid, Cause::LeakCheck)?,
+            Notice::Exit => {
+                // As the exit itself would.
+                self.pause(id, |_| true);
+                self.accuse_pending(tid)?;
+            }
             Notice::Choice(resolver) => {
                 checks.sites.record_choice(resolver, value);
                 self.resolve(id, false)?;

@@ -37,6 +37,7 @@ pub struct Space {
     pub is_pinned: bool,
     /// The instances that were pending at its exit have been reported.
     pub is_judged: bool,
+    pub checkpoints: super::checkpoint::Checkpoints,
 }
 
 pub struct Checks {
@@ -90,6 +91,7 @@ impl Space {
             postponed,
             is_pinned: false,
             is_judged: false,
+            checkpoints: Default::default(),
         }
     }
 

@@ -101,6 +101,11 @@ impl Watches {
         self.debugger.clear();
     }
 
+    /// Goes back to an earlier time's variables, and keeps what the debugger watches.
+    pub fn rewind(&mut self, earlier: &Watches) {
+        self.variables.clone_from(&earlier.variables);
+    }
+
     /// Takes in a change that no thread of the program made.
     pub fn reread(&mut self, host: &Host) {
         self.variables.iter_mut().for_each(|each| each.value = each.value.and_then(|_| each.read(host).ok()));

@@ -102,6 +102,11 @@ impl Image {
         Ok(offset)
     }
 
+    /// How many words of the shared memory are in use.
+    pub fn shared_words(&self) -> usize {
+        (shared::TALLIES + self.tallies_used as usize) / 8
+    }
+
     pub fn reserve_shards(&mut self, machine: &dyn Machine, split: bool, states: usize) -> Result<Shards> {
         let count = if split { 1 << SHARD_BITS } else { 1 };
         let tally_size = (tally::POPULATION.nth(states).offset as u64).next_multiple_of(64);

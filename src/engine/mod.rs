@@ -29,6 +29,7 @@ mod text;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 
@@ -228,6 +229,19 @@ impl Engine {
     /// Whether the instruction there is a read of the program's memory, which is to be skipped if it faults.
     pub fn reads_program_at(&self, address: u64) -> bool {
         self.image.reads_program_at(address)
+    }
+
+    /// The words of the shared memory, while no step is under way.
+    pub fn save_shared(&self, machine: &dyn Machine) -> Vec<u64> {
+        machine.shared()[..self.image.shared_words()].iter().map(|word| word.load(Relaxed)).collect()
+    }
+
+    /// Puts back what [`Engine::save_shared`] gave, but for the words that say how things are with the agent.
+    pub fn restore_shared(&self, machine: &dyn Machine, saved: &[u64]) {
+        let words = machine.shared()[..self.image.shared_words().max(saved.len())].iter().enumerate();
+        for (index, word) in words.skip(layout::shared::GENERATION.offset as usize / 8) {
+            word.store(saved.get(index).copied().unwrap_or(0), Relaxed);
+        }
     }
 
     /// The private mappings that the engine has made.

@@ -6,6 +6,8 @@
 //! The kernel restarts an interrupted call, and delivers a signal, only from its signal code. So the thread is brought
 //! back there, to the kind of stop that it was found in, before it gets its registers back.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::{ForkResult, fork};
@@ -52,6 +54,10 @@ pub struct Injector<'a> {
     has_temporary_mask: bool,
     /// Moving the pc out of a restartable sequence makes the kernel forget it: an address and the word to put back.
     rseq: Option<(u64, u64)>,
+    /// The stack below this address is neither the program's nor borrowed.
+    free_stack: u64,
+    /// The task that the last call has made.
+    spawned: Option<Pid>,
     has_run: bool,
     saw_job_control: bool,
     /// It may be in its exit stop, which resuming it would hide from the waiter.
@@ -169,6 +175,8 @@ impl<'a> Injector<'a> {
             mask,
             has_temporary_mask: interrupted && proc::status(tid)?.blocked != mask,
             rseq: thread::rseq_pointer(tid).and_then(|address| Some((address, memory.read_u64(address).ok()?))),
+            free_stack: registers.rsp.wrapping_sub(RED_ZONE),
+            spawned: None,
             has_run: false,
             saw_job_control: false,
             is_dying: false,
@@ -241,12 +249,67 @@ impl<'a> Injector<'a> {
         word: u64,
         work: impl FnOnce(&mut Self, u64) -> Result<T>,
     ) -> Result<T> {
-        let address = (self.registers.rsp.wrapping_sub(RED_ZONE) & !15).wrapping_sub(8);
-        let borrowed = self.memory.read_u64(address).context("the thread's stack is full")?;
-        self.memory.write_u64(address, word)?;
+        self.with_stack_bytes(&word.to_le_bytes(), work)
+    }
+
+    /// The same for any bytes. A use inside another goes below it.
+    pub(super) fn with_stack_bytes<T>(
+        &mut self,
+        bytes: &[u8],
+        work: impl FnOnce(&mut Self, u64) -> Result<T>,
+    ) -> Result<T> {
+        let free = self.free_stack;
+        let address = (free.wrapping_sub(bytes.len().saturating_sub(8) as u64) & !15).wrapping_sub(8);
+        let borrowed = self.memory.read_vec(address, bytes.len()).context("the thread's stack is full")?;
+        self.memory.write(address, bytes)?;
+        self.free_stack = address;
         let result = work(self, address);
-        self.memory.write_u64(address, borrowed)?;
+        self.free_stack = free;
+        self.memory.write(address, &borrowed)?;
         result
+    }
+
+    /// Makes a call that fills in `N` words. `arguments` is given their address.
+    pub(super) fn query<const N: usize>(
+        &mut self,
+        number: i64,
+        arguments: impl Fn(u64) -> Vec<u64>,
+    ) -> Result<[u64; N]> {
+        self.with_stack_bytes([[0; 8]; N].as_flattened(), |this, address| {
+            this.syscall(number, &arguments(address))?;
+            Ok(this.memory.read_words(address)?)
+        })
+    }
+
+    /// Makes a call that reads these words. `arguments` is given their address.
+    pub(super) fn submit(&mut self, number: i64, words: &[u64], arguments: impl Fn(u64) -> Vec<u64>) -> Result<()> {
+        let bytes: Vec<_> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        self.with_stack_bytes(&bytes, |this, address| this.syscall(number, &arguments(address)).map(drop))
+    }
+
+    /// Lends `work` the address of a C string.
+    pub(super) fn with_path<T>(&mut self, path: &Path, work: impl FnOnce(&mut Self, u64) -> Result<T>) -> Result<T> {
+        self.with_stack_bytes(&[path.as_os_str().as_encoded_bytes(), &[0]].concat(), work)
+    }
+
+    pub(super) fn open(&mut self, path: &Path, flags: i32) -> Result<u64> {
+        self.with_path(path, |this, name| {
+            this.syscall(libc::SYS_openat, &[libc::AT_FDCWD as u64, name, flags as u64, 0])
+        })
+        .with_context(|| format!("the program cannot open {}", path.display()))
+    }
+
+    pub(super) fn set_name(&mut self, name: &str) -> Result<()> {
+        self.with_path(name.as_ref(), |this, name| this.syscall(libc::SYS_prctl, &[libc::PR_SET_NAME as u64, name]))
+            .map(drop)
+    }
+
+    /// Makes a task by `clone` or `clone3`, and leaves it in its first stop. Returns its id for us, and for the program.
+    pub(super) fn spawn(&mut self, number: i64, arguments: &[u64]) -> Result<(Pid, u64)> {
+        let own_id = self.syscall(number, arguments)?;
+        let task = self.spawned.take().context("the new task is not traced")?;
+        next_stop(task)?;
+        Ok((task, own_id))
     }
 
     fn registers_at(&self, rip: u64) -> Registers {
@@ -288,6 +351,10 @@ impl<'a> Injector<'a> {
             self.saw_job_control |= matches!(status, Status::GroupStop(_));
             signal = match status {
                 _ if is_goal(status) => return Ok(()),
+                Status::Clone(task) => {
+                    self.spawned = Some(task);
+                    0
+                }
                 Status::Signal(signal) => {
                     let faulted = FAULTS.contains(&signal) && thread::signal_info(self.tid)?.is_from_kernel();
                     ensure!(!faulted, "it raised {}", signal_name(signal));

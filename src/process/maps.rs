@@ -49,7 +49,7 @@ fn undeleted(name: &[u8]) -> (PathBuf, bool) {
 }
 
 impl Mapping {
-    fn parse(line: &[u8]) -> Option<Mapping> {
+    pub(super) fn parse(line: &[u8]) -> Option<Mapping> {
         let mut columns = line.splitn(6, |&byte| byte == b' ');
         let mut column = || str::from_utf8(columns.next()?).ok();
         let hex = |text| u64::from_str_radix(text, 16).ok();
@@ -75,6 +75,15 @@ impl Mapping {
 
     pub fn contains(&self, address: u64) -> bool {
         (self.start..self.end).contains(&address)
+    }
+
+    pub fn range(&self) -> std::ops::Range<u64> {
+        self.start..self.end
+    }
+
+    /// Whether it is the vDSO or one of its like, which the kernel provides.
+    pub fn is_kernels(&self) -> bool {
+        ["[vdso]", "[vvar]", "[vvar_vclock]", "[vsyscall]", "[uprobes]"].iter().any(|name| self.path == Path::new(name))
     }
 
     pub fn is_vdso(&self) -> bool {
@@ -104,7 +113,7 @@ impl Mapping {
         anyhow::bail!("cannot open {}, which process {tid} has loaded: {why}", self.path.display())
     }
 
-    fn is_of(&self, file: &File) -> bool {
+    pub(super) fn is_of(&self, file: &File) -> bool {
         let identity = (self.device, self.inode);
         let stated = file.metadata().map(|file| ((libc::major(file.dev()), libc::minor(file.dev())), file.ino()));
         stated.is_ok_and(|stated| stated == identity) || identity_when_mapped(file) == Some(identity)

@@ -26,12 +26,12 @@ pub(super) fn read(tid: Pid, entry: &str) -> nix::Result<Vec<u8>> {
     std::fs::read(path(tid, entry)).map_err(gone_if_missing)
 }
 
-fn read_text(tid: Pid, entry: &str) -> nix::Result<String> {
+pub(super) fn read_text(tid: Pid, entry: &str) -> nix::Result<String> {
     Ok(String::from_utf8_lossy(&read(tid, entry)?).into_owned())
 }
 
 /// The value on the line `name: value`.
-fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+pub(super) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }
 

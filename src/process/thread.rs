@@ -123,11 +123,24 @@ pub fn set_signal_mask(tid: Pid, mask: u64) -> nix::Result<()> {
     transfer_mask(libc::PTRACE_SETSIGMASK, tid, mask).map(drop)
 }
 
-/// The address of the thread's pointer to the restartable sequence that it is in, if it registered one.
-pub(super) fn rseq_pointer(tid: Pid) -> Option<u64> {
+/// A thread's registration for restartable sequences.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Rseq {
+    pub address: u64,
+    pub length: u64,
+    pub signature: u64,
+}
+
+pub(super) fn rseq(tid: Pid) -> Option<Rseq> {
     const GET_RSEQ_CONFIGURATION: libc::c_uint = 0x420f;
     let mut configuration = [0u64; 3];
     // SAFETY: the kernel writes at most the given size. If it fails, the zeroes stay.
     unsafe { libc::ptrace(GET_RSEQ_CONFIGURATION, tid.as_raw(), size_of_val(&configuration), &raw mut configuration) };
-    (configuration[0] != 0).then(|| configuration[0] + 8)
+    let [address, both, _] = configuration;
+    (address != 0).then_some(Rseq { address, length: both & 0xffff_ffff, signature: both >> 32 })
+}
+
+/// The address of the thread's pointer to the restartable sequence that it is in, if it registered one.
+pub(super) fn rseq_pointer(tid: Pid) -> Option<u64> {
+    rseq(tid).map(|rseq| rseq.address + 8)
 }

@@ -16,6 +16,8 @@ use super::{Memory, Pid, RED_ZONE, Registers, Status, thread};
 const SYS_IO_GETEVENTS: i64 = 208;
 /// `ERESTARTSYS`, with which a transfer that has moved nothing is interrupted.
 const RESTART: u64 = -512i64 as u64;
+/// `ERESTART_RESTARTBLOCK`: the kernel has noted what is left of a timed wait.
+const RESUME: u64 = -516i64 as u64;
 
 /// If the stopped thread's call has just failed with `EINTR`, makes it start again, with its whole timeout, unless a
 /// signal handler runs first. For stops that the program would not have had alone. Returns whether it did.
@@ -50,6 +52,8 @@ fn can_restart(tid: Pid, call: &Registers) -> bool {
 #[derive(Default)]
 pub struct Undisturbed {
     call: Option<Box<Call>>,
+    /// The last call that the kernel took up again by `restart_syscall`, which hides its number.
+    resumed: Option<u64>,
 }
 
 struct Call {
@@ -93,6 +97,9 @@ impl Undisturbed {
     pub fn mend(&mut self, tid: Pid, memory: &Memory) -> nix::Result<()> {
         let restarts = restart_interrupted_call(tid)?;
         let registers = thread::registers(tid)?;
+        if registers.rax == RESUME && registers.orig_rax != SYS_restart_syscall as u64 {
+            self.resumed = Some(registers.orig_rax);
+        }
         if !self.call.as_ref().is_some_and(|call| call.registers == registers) {
             let rest =
                 if restarts { Rest::of_wait(registers, memory) } else { Rest::of_transfer(tid, &registers, memory) };
@@ -104,6 +111,20 @@ impl Undisturbed {
     /// Whether a detach now would leave the program with a short count.
     pub fn is_mid_transfer(&self) -> bool {
         self.call.as_ref().is_some_and(|call| matches!(call.rest, Rest::Transfer { .. }))
+    }
+
+    /// Registers with which the stopped thread can go on at any later time. A timed wait then starts afresh.
+    pub fn repeatable_registers(&self, tid: Pid) -> anyhow::Result<Registers> {
+        anyhow::ensure!(!self.is_mid_transfer(), "thread {tid} is halfway through a write");
+        let mut registers = thread::registers(tid)?;
+        if registers.orig_rax != NO_SYSCALL && registers.rax == RESUME {
+            let number =
+                if registers.orig_rax == SYS_restart_syscall as u64 { self.resumed } else { Some(registers.orig_rax) };
+            registers.orig_rax =
+                number.ok_or_else(|| anyhow::anyhow!("thread {tid} is in a wait that cannot be repeated"))?;
+            registers.rax = RESTART_UNLESS_HANDLED;
+        }
+        Ok(registers)
     }
 
     /// In place of `thread::cont`.
