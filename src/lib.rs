@@ -7,6 +7,7 @@ pub mod cli;
 pub mod engine;
 pub mod gdb;
 pub mod go;
+pub mod graph;
 pub mod lang;
 pub mod ledger;
 pub mod probe;

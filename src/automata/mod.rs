@@ -2,6 +2,7 @@
 //! label means.
 
 mod determinise;
+pub mod diagram;
 pub mod dot;
 mod explore;
 mod lts;

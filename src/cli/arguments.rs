@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::choreo::Choreo;
+use super::drawing::Graph;
 use crate::engine::DEFAULT_MEMORY_LIMIT;
 
 const EXAMPLES: &str = "\
@@ -43,6 +44,8 @@ pub enum Command {
         /// The trace, or - for standard input
         trace: PathBuf,
     },
+    /// Draw a property, as DOT or SVG
+    Graph(Graph),
     /// Extract who talks to whom from the source of a Go program, and look for deadlocks
     Choreo(Choreo),
     /// List the stock properties, or print one
@@ -60,6 +63,9 @@ pub struct Checks {
     /// Write the report as JSON
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
+    /// Write the report as one HTML page, with the automata and the source around each frame
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
     /// The most memory that instances may take in one process
     #[arg(long, value_name = "MIB", default_value_t = DEFAULT_MEMORY_LIMIT >> 20, value_parser = clap::value_parser!(u64).range(1..1 << 26))]
     pub max_memory: u64,

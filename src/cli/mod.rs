@@ -2,6 +2,7 @@
 
 mod arguments;
 mod choreo;
+mod drawing;
 
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -13,6 +14,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Parser;
 
 use self::arguments::{Arguments, Checks, Command, Engine, Mode, Run};
+use self::drawing::HtmlFile;
 use crate::agent::{self, GoOptions, OnViolation, Options, Subject};
 use crate::gdb::Endpoint;
 use crate::go::choreography::Contract;
@@ -49,6 +51,7 @@ pub fn main() -> i32 {
     match arguments.command {
         None => or_status(check(arguments.run), FAILED),
         Some(Command::Replay { checks, trace }) => or_status(check_trace(&checks, &trace), ERROR),
+        Some(Command::Graph(graph)) => or_status(graph.run(), ERROR),
         Some(Command::Choreo(choreo)) => or_status(choreo.run(), ERROR),
         Some(Command::Stock { name }) => or_status(show_stock(name.as_deref()), ERROR),
     }
@@ -100,18 +103,26 @@ impl Checks {
         Ok(properties)
     }
 
-    /// The file is made first, so that a bad path is refused before the work, and no earlier report survives a failure.
-    fn create_report(&self) -> Result<Option<File>> {
-        self.report
-            .as_ref()
-            .map(|path| File::create(path).with_context(|| format!("cannot write the report {}", path.display())))
-            .transpose()
+    /// Files are made first, so that a bad path is refused before the work, and no earlier report survives a failure.
+    fn create_report(&self, subject: &str, properties: &[Property]) -> Result<ReportFiles> {
+        ensure!(self.html.is_none() || self.html != self.report, "--report and --html name the same file");
+        let create =
+            |path: &Path| File::create(path).with_context(|| format!("cannot write the report {}", path.display()));
+        let json = self.report.as_deref().map(create).transpose()?;
+        Ok(ReportFiles { json, html: HtmlFile::create(self.html.as_deref(), subject, properties)? })
     }
 }
 
-fn write_report(report: &Report, file: Option<&File>) -> Result<()> {
-    let Some(mut output) = file.map(BufWriter::new) else { return Ok(()) };
-    report.write_json(&mut output).and_then(|()| output.flush()).context("cannot write the report")
+struct ReportFiles {
+    json: Option<File>,
+    html: Option<HtmlFile>,
+}
+
+fn write_report(report: &Report, files: &ReportFiles) -> Result<()> {
+    if let Some(mut output) = files.json.as_ref().map(BufWriter::new) {
+        report.write_json(&mut output).and_then(|()| output.flush()).context("cannot write the report")?;
+    }
+    files.html.iter().try_for_each(|page| page.write(report))
 }
 
 fn check_trace(checks: &Checks, trace: &Path) -> Result<i32> {
@@ -119,15 +130,18 @@ fn check_trace(checks: &Checks, trace: &Path) -> Result<i32> {
     let (properties, limit) = (checks.load()?, checks.max_memory << 20);
     let is_trace =
         |path: &Path| path.canonicalize().is_ok_and(|path| trace.canonicalize().is_ok_and(|trace| trace == path));
-    ensure!(!checks.report.as_deref().is_some_and(is_trace), "the report would overwrite the trace");
+    ensure!(
+        !checks.report.iter().chain(&checks.html).any(|path| is_trace(path)),
+        "the report would overwrite the trace"
+    );
     let input: Box<dyn io::Read> = match trace.to_str() {
         Some("-") => Box::new(io::stdin().lock()),
         _ => Box::new(File::open(trace).with_context(|| format!("cannot read the trace {}", trace.display()))?),
     };
-    let file = checks.create_report()?;
+    let file = checks.create_report(&trace.to_string_lossy(), &properties)?;
     let report = replay::replay(properties, input, &trace.to_string_lossy(), limit)?;
     report::show_summary(&report);
-    write_report(&report, file.as_ref())?;
+    write_report(&report, &file)?;
     Ok(if report.has(Verdict::Violated) {
         FINDING
     } else if report.has(Verdict::Unchecked) {
@@ -156,8 +170,10 @@ fn check(run: Run) -> Result<i32> {
         memory_limit: run.checks.max_memory << 20,
         go: run.checks.properties.is_empty().then(|| go_options(&run)).transpose()?,
     };
-    let (properties, file) = (run.checks.load()?, run.checks.create_report()?);
-    process::split(|front| or_status(supervise(properties, options, &front, file.as_ref()), FAILED))
+    let command = run.program.join(std::ffi::OsStr::new(" ")).to_string_lossy().into_owned();
+    let (properties, subject) = (run.checks.load()?, run.pid.map_or(command, |pid| format!("process {pid}")));
+    let file = run.checks.create_report(&subject, &properties)?;
+    process::split(|front| or_status(supervise(properties, options, &front, &file), FAILED))
 }
 
 fn go_options(run: &Run) -> Result<GoOptions> {
@@ -170,7 +186,7 @@ fn go_options(run: &Run) -> Result<GoOptions> {
     Ok(GoOptions { source: run.source.clone(), contract: contract.map(Rc::new), refusal })
 }
 
-fn supervise(properties: Vec<Property>, options: Options, front: &Front, file: Option<&File>) -> Result<i32> {
+fn supervise(properties: Vec<Property>, options: Options, front: &Front, file: &ReportFiles) -> Result<i32> {
     let mut unstarted = Ledger::new(properties.iter().map(|property| property.name.clone()));
     let outcome = agent::run(properties, options, front).inspect_err(|error| {
         unstarted.qualify_all(Verdict::Unchecked, &format!("{error:#}"));

@@ -178,14 +178,14 @@ fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-fn list<'a>(values: impl IntoIterator<Item = &'a (String, Value)>, equals: &str) -> String {
+pub(super) fn list<'a>(values: impl IntoIterator<Item = &'a (String, Value)>, equals: &str) -> String {
     let entry = |(name, value): &(String, Value)| {
         format!("{name}{equals}{}", shorten(&value.to_string(), MAX_VALUE_CHARACTERS))
     };
     values.into_iter().map(entry).collect::<Vec<_>>().join(", ")
 }
 
-fn shorten(text: &str, limit: usize) -> String {
+pub fn shorten(text: &str, limit: usize) -> String {
     match text.char_indices().nth(limit) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text.to_owned(),
@@ -200,7 +200,7 @@ fn column(cells: impl Iterator<Item = String>) -> Vec<String> {
     cells.iter().map(|cell| format!("{cell:width$}")).collect()
 }
 
-fn function(frame: &Frame) -> String {
+pub(super) fn function(frame: &Frame) -> String {
     frame.function.clone().unwrap_or_else(|| format!("{:#x}", frame.address))
 }
 
@@ -220,10 +220,17 @@ fn base_name(path: &str) -> &str {
 }
 
 fn source_line(frame: &Frame) -> Option<(u32, String)> {
+    let (line, text) = source_lines(frame, 0)?.pop()?;
+    Some((line, shorten(&text.trim().replace('\t', " "), MAX_LINE_CHARACTERS)))
+}
+
+/// A frame's line and so many on each side of it, with their numbers.
+pub(super) fn source_lines(frame: &Frame, context: u32) -> Option<Vec<(u32, String)>> {
     // Debug information can name anything, and opening a pipe would block.
     let path = Path::new(frame.file.as_ref()?);
     let file = path.is_file().then(|| File::open(path))?.ok()?;
-    let line = frame.line?;
-    let bytes = BufReader::new(file.take(MAX_SOURCE_BYTES)).split(b'\n').nth(line.checked_sub(1)? as usize)?.ok()?;
-    Some((line, shorten(&String::from_utf8_lossy(&bytes).trim().replace('\t', " "), MAX_LINE_CHARACTERS)))
+    let (first, last) = (frame.line?.saturating_sub(context), frame.line?.saturating_add(context));
+    let lines = (1..=last).zip(BufReader::new(file.take(MAX_SOURCE_BYTES)).split(b'\n').map_while(Result::ok));
+    let wanted = lines.skip_while(|&(line, _)| line < first);
+    Some(wanted.map(|(line, bytes)| (line, String::from_utf8_lossy(&bytes).into_owned())).collect())
 }

@@ -1,6 +1,7 @@
-//! The findings of a run, on the terminal and as JSON.
+//! The findings of a run, on the terminal, as JSON and as HTML.
 
 mod go;
+mod html;
 mod json;
 mod layout;
 mod model;
@@ -9,6 +10,7 @@ mod terminal;
 mod value;
 
 pub use go::{Channel, GoFinding, Goroutine, Holder, own_frames};
+pub use layout::shorten;
 pub use model::*;
 pub use terminal::{note, show_crash, show_diagnostic, show_error, show_summary, show_violation};
 pub use value::printable;

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use self::syntax::{Graph, Text};
+use super::diagram::{Diagram, Outline};
 use super::{Builder, Label, Lts, State};
 use crate::lang::Diagnostic;
 use crate::lang::ast::{Source, Span};
@@ -141,10 +142,32 @@ pub fn write<L: Display>(lts: &Lts<L>, name: &str, attributes: &[(&str, String)]
     text + "}\n"
 }
 
+pub fn write_diagram(diagram: &Diagram, name: &str) -> String {
+    let mut text = format!("digraph {} {{\n", quote(name));
+    for (index, node) in diagram.nodes.iter().enumerate() {
+        let look = match node.outline {
+            Outline::Point => "shape=point",
+            Outline::Single => "shape=circle",
+            Outline::Double => "shape=doublecircle",
+        };
+        _ = writeln!(text, "  n{index} [{look}, label={}];", quote(&node.name));
+    }
+    for ((from, to), link) in &diagram.links {
+        let lines: Vec<String> = link.labels.iter().map(|label| escape(label)).collect();
+        let label = if lines.is_empty() { String::new() } else { format!(" [label=\"{}\"]", lines.join("\\n")) };
+        _ = writeln!(text, "  n{from} -> n{to}{label};");
+    }
+    text + "}\n"
+}
+
 pub(super) fn shown<L: Display>(label: Option<&L>) -> String {
     label.map_or_else(|| INTERNAL.to_owned(), L::to_string)
 }
 
 fn quote(text: &str) -> String {
-    format!("\"{}\"", printable(text).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;"))
+    format!("\"{}\"", escape(text))
+}
+
+fn escape(text: &str) -> String {
+    printable(text).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
 }

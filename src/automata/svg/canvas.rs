@@ -10,12 +10,24 @@ use layout::core::style::StyleAttr;
 const LINE_HEIGHT: f64 = 16.;
 const CHARACTER_WIDTH: f64 = 7.9;
 const PADDING: f64 = 6.;
+const MARKED_WIDTH: usize = 3;
 const PREAMBLE: &str = r##"<style>
 text { font: 13px monospace; text-anchor: middle; fill: #111 }
 ellipse, path { fill: none; stroke: #333; stroke-width: 1.2 }
+ellipse.marked, path.marked { stroke: #d02830; stroke-width: 1.6 }
+rect.marked { fill: #fde0e0 }
 </style>
 <marker id="end" markerWidth="8" markerHeight="6" refX="8" refY="3" orient="auto"><polygon points="0,0 8,3 0,6"/></marker>
 <marker id="start" markerWidth="8" markerHeight="6" refY="3" orient="auto"><polygon points="8,0 0,3 8,6"/></marker>"##;
+
+/// The layout hands a style through to the canvas, which reads from it only whether the shape is marked.
+pub fn look(is_marked: bool) -> StyleAttr {
+    StyleAttr { line_width: if is_marked { MARKED_WIDTH } else { 1 }, ..StyleAttr::simple() }
+}
+
+fn class(look: &StyleAttr) -> &'static str {
+    if look.line_width == MARKED_WIDTH { r#" class="marked""# } else { "" }
+}
 
 /// The size of a box around `text`.
 pub fn text_size(text: &str) -> Point {
@@ -50,12 +62,13 @@ impl Canvas {
 }
 
 impl RenderBackend for Canvas {
-    fn draw_rect(&mut self, corner: Point, size: Point, _: &StyleAttr, _: Option<String>, _: Option<ClipHandle>) {
+    fn draw_rect(&mut self, corner: Point, size: Point, look: &StyleAttr, _: Option<String>, _: Option<ClipHandle>) {
         self.corners.extend([corner, corner.add(size)]);
         let (Point { x, y }, Point { x: width, y: height }) = (corner, size);
         _ = writeln!(
             self.shapes,
-            r##"<rect x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" rx="4" fill="#e8eef7"/>"##
+            r##"<rect x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" rx="4" fill="#e8eef7"{}/>"##,
+            class(look)
         );
     }
 
@@ -63,11 +76,11 @@ impl RenderBackend for Canvas {
         self.draw_arrow(&[(start, start), (stop, stop)], false, (false, false), look, None, "");
     }
 
-    fn draw_circle(&mut self, centre: Point, size: Point, _: &StyleAttr, _: Option<String>) {
+    fn draw_circle(&mut self, centre: Point, size: Point, look: &StyleAttr, _: Option<String>) {
         let radius = size.scale(0.5);
         self.corners.extend([centre.sub(radius), centre.add(radius)]);
         let (Point { x, y }, Point { x: rx, y: ry }) = (centre, radius);
-        _ = writeln!(self.shapes, r#"<ellipse cx="{x:.1}" cy="{y:.1}" rx="{rx:.1}" ry="{ry:.1}"/>"#);
+        _ = writeln!(self.shapes, r#"<ellipse cx="{x:.1}" cy="{y:.1}" rx="{rx:.1}" ry="{ry:.1}"{}/>"#, class(look));
     }
 
     fn draw_text(&mut self, centre: Point, text: &str, _: &StyleAttr) {
@@ -85,7 +98,7 @@ impl RenderBackend for Canvas {
         path: &[(Point, Point)],
         _: bool,
         (has_start, has_end): (bool, bool),
-        _: &StyleAttr,
+        look: &StyleAttr,
         _: Option<String>,
         _: &str,
     ) {
@@ -97,7 +110,7 @@ impl RenderBackend for Canvas {
         }
         let start = if has_start { r#" marker-start="url(#start)""# } else { "" };
         let end = if has_end { r#" marker-end="url(#end)""# } else { "" };
-        _ = writeln!(self.lines, "\"{start}{end}/>");
+        _ = writeln!(self.lines, "\"{start}{end}{}/>", class(look));
     }
 
     /// Only records are clipped, and no picture has one.

@@ -5,7 +5,6 @@
 
 mod canvas;
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -14,11 +13,11 @@ use layout::adt::dag::NodeHandle;
 use layout::core::base::Orientation;
 use layout::core::format::{RenderBackend, Renderable};
 use layout::core::geometry::{Point, Position};
-use layout::core::style::StyleAttr;
 use layout::std_shapes::shapes::{Arrow, Element, LineEndKind, ShapeKind};
 use layout::topo::layout::VisualGraph;
 
-use self::canvas::{Canvas, text_size};
+use self::canvas::{Canvas, look, text_size};
+use super::diagram::{Diagram, Link, Node, Outline};
 use super::{Interner, Lts, dot};
 use crate::report::printable;
 
@@ -28,97 +27,104 @@ const MAX_ARROWS: usize = 80;
 const MAX_LABELS: usize = 150;
 const DIRECTION: Orientation = Orientation::TopToBottom;
 const STATE_DIAMETER: f64 = 36.;
+/// An oval is this much wider than the text in it.
+const OVAL_STRETCH: f64 = 1.15;
 const START_DIAMETER: f64 = 6.;
 /// The library nudges bends up and down by whole pixels, and panics if two meet. No two rows are that far apart.
 const MARGIN: Point = Point { x: 24., y: 26.37 };
 /// From a node to the label of its loop.
 const LOOP_WIDTH: f64 = 30.;
 
-/// The labels between each two nodes.
-type Arrows = BTreeMap<(usize, usize), Vec<String>>;
-
 /// Edges between the same two states share an arrow, with a line for each label.
 pub fn draw<L: Display>(lts: &Lts<L>) -> Result<String> {
-    let start = element(ShapeKind::Circle(String::new()), Point::splat(START_DIAMETER));
-    let states = lts.states().map(|state| {
-        let shape = if lts.is_final(state) { ShapeKind::DoubleCircle } else { ShapeKind::Circle };
-        element(shape(format!("q{state}")), Point::splat(STATE_DIAMETER))
-    });
-    let mut arrows = Arrows::from([((0, 1), Vec::new())]);
+    let mut diagram = Diagram::default();
+    diagram.add_node("", Outline::Point);
+    diagram.link(0, 1);
     for state in lts.states() {
+        let from =
+            diagram.add_node(format!("q{state}"), if lts.is_final(state) { Outline::Double } else { Outline::Single });
         for (label, to) in lts.moves(state) {
-            arrows.entry((state as usize + 1, to as usize + 1)).or_default().push(dot::shown(label));
+            diagram.link(from, to as usize + 1).labels.push(dot::shown(label));
         }
     }
-    render([start].into_iter().chain(states).collect(), arrows)
+    draw_diagram(&diagram)
 }
 
 /// A labelled arrow for each `(from, label, to)`, between named nodes.
 pub fn draw_network<'a>(links: impl IntoIterator<Item = (&'a str, &'a str, &'a str)>) -> Result<String> {
-    let (mut names, mut arrows) = (Interner::default(), Arrows::new());
+    let (mut names, mut diagram) = (Interner::default(), Diagram::default());
     for (from, label, to) in links {
-        arrows.entry((names.insert_full(from).0, names.insert_full(to).0)).or_default().push(label.to_owned());
+        diagram.link(names.insert_full(from).0, names.insert_full(to).0).labels.push(label.to_owned());
     }
-    let node = |name: &&str| {
-        let text = printable(name).into_owned();
-        let size = text_size(&text).add(Point::splat(STATE_DIAMETER / 2.));
-        element(ShapeKind::Circle(text), size)
-    };
-    render(names.iter().map(node).collect(), arrows)
+    names.into_iter().for_each(|name| _ = diagram.add_node(name, Outline::Single));
+    draw_diagram(&diagram)
 }
 
 /// What stands in for a picture that could not be drawn.
 pub fn draw_notice(text: &str) -> String {
     let mut canvas = Canvas::default();
-    label_box(&[text.to_owned()]).render(false, &mut canvas);
+    label_box(&[text.to_owned()], false).render(false, &mut canvas);
     canvas.finish()
 }
 
-fn element(shape: ShapeKind, size: Point) -> Element {
-    let mut element = Element::create(shape, StyleAttr::simple(), DIRECTION, size);
+fn element(shape: ShapeKind, size: Point, is_marked: bool) -> Element {
+    let mut element = Element::create(shape, look(is_marked), DIRECTION, size);
     element.pos = Position::new(Point::zero(), size, Point::zero(), MARGIN);
     element
 }
 
-fn label_box(labels: &[String]) -> Element {
-    let text = labels.iter().map(|label| printable(label)).collect::<Vec<_>>().join("\n");
-    let size = text_size(&text);
-    element(ShapeKind::Box(text), size)
+fn node_shape(node: &Node) -> Element {
+    let text = printable(&node.name).into_owned();
+    let size = Point::new(text_size(&text).x * OVAL_STRETCH, STATE_DIAMETER);
+    let size = Point::new(size.x.max(STATE_DIAMETER), size.y);
+    match node.outline {
+        Outline::Point => element(ShapeKind::Circle(String::new()), Point::splat(START_DIAMETER), node.is_marked),
+        Outline::Single => element(ShapeKind::Circle(text), size, node.is_marked),
+        Outline::Double => element(ShapeKind::DoubleCircle(text), size, node.is_marked),
+    }
 }
 
-fn render(nodes: Vec<Element>, arrows: Arrows) -> Result<String> {
-    let label_count: usize = arrows.values().map(Vec::len).sum();
+fn label_box(labels: &[String], is_marked: bool) -> Element {
+    let text = labels.iter().map(|label| printable(label)).collect::<Vec<_>>().join("\n");
+    let size = text_size(&text);
+    element(ShapeKind::Box(text), size, is_marked)
+}
+
+pub fn draw_diagram(diagram: &Diagram) -> Result<String> {
+    let Diagram { nodes, links: arrows } = diagram;
+    let label_count: usize = arrows.values().map(|link| link.labels.len()).sum();
     ensure!(
         (1..=MAX_NODES).contains(&nodes.len()) && arrows.len() <= MAX_ARROWS && label_count <= MAX_LABELS,
         "a picture holds at most {MAX_NODES} nodes, {MAX_ARROWS} arrows and {MAX_LABELS} labels"
     );
     let mut finished = Vec::new();
     let mut is_visited = vec![false; nodes.len()];
-    (0..nodes.len()).for_each(|node| visit(node, &arrows, &mut is_visited, &mut finished));
+    (0..nodes.len()).for_each(|node| visit(node, diagram, &mut is_visited, &mut finished));
     let height = |node| finished.iter().position(|&other| other == node);
 
     let mut graph = VisualGraph::new(DIRECTION);
-    let handles: Vec<NodeHandle> = nodes.into_iter().map(|node| graph.add_node(node)).collect();
+    let handles: Vec<NodeHandle> = nodes.iter().map(|node| graph.add_node(node_shape(node))).collect();
     let mut loops = Vec::new();
-    for (&(from, to), labels) in &arrows {
+    for (&(from, to), Link { labels, is_marked }) in arrows {
+        let arrow = Arrow { look: look(*is_marked), ..Arrow::default() };
         let (source, target) = (handles[from], handles[to]);
         if labels.is_empty() {
-            graph.add_edge(Arrow::simple(""), source, target);
+            graph.add_edge(arrow, source, target);
             continue;
         }
-        let label = label_box(labels);
+        let label = label_box(labels, *is_marked);
         if from == to {
             make_room_for_loop(graph.pos_mut(source), label.pos.size(false));
             loops.push((source, label));
             continue;
         }
         let label = graph.add_node(label);
-        let line = Arrow { end: LineEndKind::None, ..Arrow::default() };
+        let line = Arrow { end: LineEndKind::None, ..arrow.clone() };
         if height(from) > height(to) {
             graph.add_edge(line, source, label);
-            graph.add_edge(Arrow::default(), label, target);
+            graph.add_edge(arrow, label, target);
         } else {
-            graph.add_edge(Arrow::default().reverse(), target, label);
+            graph.add_edge(arrow.reverse(), target, label);
             graph.add_edge(line, label, source);
         }
     }
@@ -131,9 +137,12 @@ fn render(nodes: Vec<Element>, arrows: Arrows) -> Result<String> {
 }
 
 /// Depth first, so that only the arrows that close a cycle point upwards.
-fn visit(node: usize, arrows: &Arrows, is_visited: &mut [bool], finished: &mut Vec<usize>) {
+fn visit(node: usize, diagram: &Diagram, is_visited: &mut [bool], finished: &mut Vec<usize>) {
     if !std::mem::replace(&mut is_visited[node], true) {
-        arrows.range((node, 0)..(node + 1, 0)).for_each(|(&(_, to), _)| visit(to, arrows, is_visited, finished));
+        diagram
+            .links
+            .range((node, 0)..(node + 1, 0))
+            .for_each(|(&(_, to), _)| visit(to, diagram, is_visited, finished));
         finished.push(node);
     }
 }
@@ -152,7 +161,7 @@ fn draw_loop(canvas: &mut Canvas, node: &Element, mut label: Element) {
         (node.get_connector_location(control, 1., &None).0, control)
     };
     let (end, control) = half(1.);
-    canvas.draw_arrow(&[half(-1.), (control, end)], false, (false, true), &node.look, None, "");
+    canvas.draw_arrow(&[half(-1.), (control, end)], false, (false, true), &label.look, None, "");
     label.move_to(rim.add(Point::new(LOOP_WIDTH + label.pos.size(false).x / 2., 0.)));
     label.render(false, canvas);
 }
