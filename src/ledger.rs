@@ -6,12 +6,15 @@ use crate::report::{self, Report, Summary, Verdict, Violation};
 /// How many violations of one property are shown and kept. The rest are counted.
 pub const MAX_LISTED: u64 = 100;
 const MAX_REASONS: usize = 10;
+pub const DOUBT: &str =
+    "an object that was in use before the attach broke the rule, but its unseen past may excuse that";
 
 pub struct Ledger {
     report: Report,
     listed: Vec<u64>,
     /// Verdicts, by property, from runs that a restore has undone.
     undone: Vec<(usize, Verdict)>,
+    caveats: Vec<(usize, Verdict, String)>,
 }
 
 impl Ledger {
@@ -26,6 +29,7 @@ impl Ledger {
         let properties: Vec<_> = names.into_iter().map(summary).collect();
         Ledger {
             undone: Vec::new(),
+            caveats: Vec::new(),
             listed: vec![0; properties.len()],
             report: Report { properties, violations: Vec::new() },
         }
@@ -65,6 +69,18 @@ impl Ledger {
 
     /// Keeps a property from being satisfied, and says whether the reason is news.
     pub fn qualify(&mut self, property: usize, verdict: Verdict, reason: String) -> bool {
+        let is_worse = self.caveats.iter().all(|caveat| caveat.0 != property || caveat.1 < verdict);
+        let is_new = self.lower(property, verdict, reason.clone());
+        self.caveats.extend(((is_new || is_worse) && reason != DOUBT).then_some((property, verdict, reason)));
+        is_new
+    }
+
+    /// The qualifications that do not follow from the events, and that a recording must therefore hold.
+    pub fn caveats(&self) -> &[(usize, Verdict, String)] {
+        &self.caveats
+    }
+
+    fn lower(&mut self, property: usize, verdict: Verdict, reason: String) -> bool {
         let summary = &mut self.report.properties[property];
         summary.verdict = summary.verdict.max(verdict);
         let is_new = summary.reasons.len() < MAX_REASONS && !summary.reasons.contains(&reason);
@@ -83,7 +99,7 @@ impl Ledger {
             1 => "1 instance was".to_owned(),
             count => format!("{count} instances were"),
         };
-        self.qualify(property, Verdict::Inconclusive, format!("{instances} not in an accepting state {when}"));
+        self.lower(property, Verdict::Inconclusive, format!("{instances} not in an accepting state {when}"));
     }
 
     pub fn verdicts(&self) -> Vec<Verdict> {

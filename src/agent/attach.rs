@@ -28,6 +28,7 @@ impl Agent {
             .require_64_bits()
             .and_then(|()| space.equip(&self.automata, &self.options, !self.options.assume_fresh));
         equipped.with_context(|| format!("cannot check process {root}"))?;
+        self.record_begin(id, None);
         self.update_modules(id, true)?;
         self.proceed(id)?;
         report::note(format!("attached to process {}", self.root));

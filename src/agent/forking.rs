@@ -90,6 +90,7 @@ impl Agent {
             space.switch_off();
         }
         self.spaces.insert(id, space);
+        self.record_begin(id, Some(tid));
         self.count_threads(id);
         if let Some(problem) = problem {
             self.qualify_all(

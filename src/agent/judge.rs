@@ -7,6 +7,7 @@ use super::space::{Space, SpaceId};
 use super::{Agent, Cause, OnViolation};
 use crate::engine::FORGET;
 use crate::lang::ast::Trigger;
+use crate::ledger::DOUBT;
 use crate::process::{self, Pid, signal_name};
 use crate::report::{self, Move, Verdict, Violation};
 
@@ -41,8 +42,7 @@ impl Agent {
     }
 
     fn doubt(&mut self, property: usize) {
-        let why = "an object that was in use before the attach broke the rule, but its unseen past may excuse that";
-        self.qualify(property, Verdict::Inconclusive, why.into());
+        self.qualify(property, Verdict::Inconclusive, DOUBT.into());
     }
 
     /// Answers a step that has found something.
@@ -53,9 +53,7 @@ impl Agent {
             checks.engine.monitors().get(property).context("the program has overwritten the monitor's memory")?;
         let finding = monitor.finding(&checks.venue, shard)?;
         // A probe outlasts the wait for its event by a little, and that must not show.
-        if checks.given_up.contains(&property)
-            || finding.keyless && !monitor.awaited(&checks.venue).contains(&finding.trigger)
-        {
+        if checks.given_up.contains(&property) || finding.is_unawaited(monitor, &checks.venue) {
             return Ok(0);
         }
         if let Some(span) = finding.missing {
@@ -69,10 +67,7 @@ impl Agent {
             self.give_up_on(id, property, why);
             return Ok(0);
         }
-        if checks.has_unseen_past
-            && !finding.left_initial
-            && (finding.reads_variables || monitor.automaton.has_other_states())
-        {
+        if checks.has_unseen_past && finding.a_past_could_excuse(monitor) {
             self.doubt(property);
             return Ok(FORGET);
         }
@@ -126,6 +121,7 @@ impl Agent {
         if space.owner != thread.process || std::mem::replace(&mut space.is_judged, true) {
             return Ok(());
         }
+        space.record_exit();
         space.print();
         for property in 0..self.automata.len() {
             let room = self.ledger.room(property);
@@ -155,6 +151,7 @@ impl Agent {
         self.account_for_go(id);
         let Some(space) = self.spaces.get_mut(&id) else { return };
         space.print();
+        space.record_end();
         let Some(checks) = &space.checks else { return };
         for (property, monitor) in checks.engine.monitors().iter().enumerate() {
             self.ledger.add_events(property, monitor.events(&checks.venue));

@@ -107,8 +107,12 @@ fn expression(event: &Event, value: &Expr) -> String {
         Expr::CString { address, .. } | Expr::CountedString { address, .. } => {
             format!("the string at {}", show(address))
         }
-        Expr::View(_, inner) | Expr::Noted(_, inner) | Expr::Bounded { index: inner, .. } => show(inner),
+        Expr::View(_, inner)
+        | Expr::Noted(_, inner)
+        | Expr::Recorded(_, inner)
+        | Expr::Bounded { index: inner, .. } => show(inner),
         Expr::Not(inner) => format!("not {}", show(inner)),
+        Expr::Fetched { column, .. } => event.columns[*column].name.clone(),
         Expr::Missing(_) => "<optimised out>".into(),
     }
 }

@@ -17,6 +17,7 @@ mod listing;
 mod modules;
 mod outside;
 mod probes;
+mod record;
 mod release;
 mod requests;
 mod resolve;
@@ -41,6 +42,7 @@ use anyhow::{Context, Result};
 pub use self::go::GoOptions;
 use self::handoff::Debugging;
 use self::modules::Library;
+pub use self::record::Recording;
 use self::space::{Space, SpaceId};
 use self::thread::Thread;
 use crate::engine::{Automaton, Source};
@@ -76,6 +78,7 @@ pub struct Options {
     pub assume_fresh: bool,
     pub verbose: bool,
     pub memory_limit: u64,
+    pub recording: Option<Rc<Recording>>,
     /// For a run with no properties, in which a Go program is held to its own.
     pub go: Option<GoOptions>,
 }
@@ -166,6 +169,7 @@ pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result
         OnViolation::Debug(endpoint @ Endpoint::Serve(Some(_))) => Some(Session::open(endpoint, front)?),
         _ => None,
     };
+    options.recording.iter().try_for_each(|recording| recording.start(&automata))?;
     let waiter = Waiter::new(front)?;
     let root = match &options.subject {
         Subject::Launch(command) => process::launch(command, front)?,
@@ -213,12 +217,17 @@ pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result
         None if failure.is_some() => agent.give_up(),
         Some(Ending::Detach) | None => agent.survey_before_detach().and(agent.release_all()),
     };
-    let failure = failure.or(cleaned.err());
+    let mut failure = failure.or(cleaned.err());
     if let Some(failure) = &failure {
         report::show_error(failure);
         agent.await_unchecked_program()?;
     }
     agent.close_ledger(failure.is_some());
+    if let Err(error) = agent.record_finish() {
+        report::show_error(&error);
+        agent.close_ledger(true);
+        failure = Some(error);
+    }
     Ok(Outcome {
         report: agent.ledger.report().clone(),
         status: agent.root_status.unwrap_or(0),
@@ -278,7 +287,7 @@ impl Agent {
             Event::Front(message) => self.on_message(message),
             Event::Deadline => self.on_deadline(),
         };
-        for outcome in [handled, self.advance_forks()] {
+        for outcome in [handled, self.advance_forks(), self.check_recording()] {
             if let Err(error) = ignoring_death(outcome) {
                 self.fail(error);
             }

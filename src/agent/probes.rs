@@ -204,11 +204,14 @@ impl Checks {
     fn awaited(&self) -> Vec<BTreeSet<Trigger>> {
         let monitors = self.engine.monitors().iter().enumerate();
         monitors
-            .map(
-                |(number, monitor)| {
-                    if self.given_up.contains(&number) { BTreeSet::new() } else { monitor.awaited(&self.venue) }
-                },
-            )
+            .map(|(number, monitor)| {
+                match self.given_up.contains(&number) {
+                    true => BTreeSet::new(),
+                    // A recording waits for every event.
+                    false if self.engine.has_tape() => monitor.automaton.triggers().into_iter().cloned().collect(),
+                    false => monitor.awaited(&self.venue),
+                }
+            })
             .collect()
     }
 
@@ -393,6 +396,7 @@ impl Agent {
 
     /// Stops checking a property in one space, where it has missed an event or is about to.
     pub(super) fn give_up_on(&mut self, id: SpaceId, property: usize, why: String) {
+        self.record_giving_up(id, property);
         if let Some(checks) = self.spaces.get_mut(&id).and_then(|space| space.checks.as_mut()) {
             checks.given_up.insert(property);
         }

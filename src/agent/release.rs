@@ -9,6 +9,7 @@ use super::{Agent, Incident, ignoring_death};
 use crate::engine::SHARED_SIZE;
 use crate::process::{Pid, Status, thread};
 use crate::report::Verdict;
+use crate::trace::recording::Fate;
 
 impl Agent {
     pub(super) fn release(&mut self, id: SpaceId) -> Result<()> {
@@ -18,7 +19,7 @@ impl Agent {
 
     /// Takes out all that we put into a space, and detaches from its parked threads. The others follow when they stop.
     pub(super) fn release_halted(&mut self, id: SpaceId) -> Result<()> {
-        self.account_for(id, "at the detach");
+        self.account_for(id, Fate::Detach.when());
         self.incidents.retain(|incident| incident.space != id);
         let tids = self.threads_of(id);
         // A thread that waits for its vfork child may be in a trampoline that we cannot move it out of.

@@ -211,7 +211,10 @@ impl Search<'_> {
         if checks.watches.has(self.number, self.trigger) {
             return Ok(true);
         }
-        let Some(watched) = bind_access(self.property, event, path, &self.modules.loaded)? else { return Ok(false) };
+        let Some(watched) = bind_access(self.property, event, path, &self.modules.loaded, checks.engine.has_tape())?
+        else {
+            return Ok(false);
+        };
         let id = checks.engine.add_event(self.number, watched.event);
         checks
             .watches
@@ -242,7 +245,14 @@ impl Search<'_> {
                 "`{}` was inlined, and an inlined call has no return to observe; mark it `noinline`",
                 site.function
             )),
-            _ => match bind_site(self.property, self.trigger, &self.modules.loaded, loaded, site) {
+            _ => match bind_site(
+                self.property,
+                self.trigger,
+                &self.modules.loaded,
+                loaded,
+                site,
+                checks.engine.has_tape(),
+            ) {
                 Ok(event) => Duty::Event(checks.engine.add_event(self.number, event)),
                 Err(error) => {
                     let program = self.modules.loaded.first().unwrap_or(loaded).module.path().display();

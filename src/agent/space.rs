@@ -10,6 +10,7 @@ use super::host::{Host, Venue, is_unconfined};
 use super::modules::Modules;
 use super::outside::Breakpoints;
 use super::probes::{Doors, Probes};
+use super::record::Track;
 use super::watch::Watches;
 use super::{Options, resolve::Sites};
 use crate::engine::{Automaton, Engine, Local, MAY_SYSCALL_OFFSET, Monitor, Residence, SHARED_SIZE};
@@ -38,6 +39,7 @@ pub struct Space {
     /// The instances that were pending at its exit have been reported.
     pub is_judged: bool,
     pub checkpoints: super::checkpoint::Checkpoints,
+    pub track: Option<Track>,
 }
 
 pub struct Checks {
@@ -92,6 +94,7 @@ impl Space {
             is_pinned: false,
             is_judged: false,
             checkpoints: Default::default(),
+            track: None,
         }
     }
 
@@ -130,6 +133,9 @@ impl Space {
             let (local, engine) = Local::new(options.memory_limit)?;
             (Venue::Outside(Rc::new(local)), engine, Doors::Breakpoints(Breakpoints::default()))
         };
+        if options.recording.is_some() {
+            engine.start_tape(&venue)?;
+        }
         automata.iter().try_for_each(|automaton| engine.add_monitor(&venue, automaton.clone(), has_unseen_past))?;
         let probes = Probes::new(doors, automata.len());
         let (sites, watches, given_up) = Default::default();
@@ -174,9 +180,10 @@ impl Space {
         }
     }
 
-    /// Shows the lines that actions have printed.
+    /// Shows the lines that actions have printed, and writes the events that steps have recorded.
     pub fn print(&mut self) {
         if let Some(checks) = &mut self.checks {
+            self.track.iter_mut().for_each(|track| track.drain(checks));
             _ = std::io::stderr().write_all(checks.engine.drain(&checks.venue).as_bytes());
         }
     }

@@ -10,6 +10,7 @@ use super::{Agent, ignoring_death};
 use crate::gdb::Stop;
 use crate::process::{self, Pid, Status, proc, thread};
 use crate::report::Verdict;
+use crate::trace::recording::Fate;
 
 impl Agent {
     pub(super) fn on_status(&mut self, tid: Pid, status: Status) -> Result<()> {
@@ -162,7 +163,8 @@ impl Agent {
             debugging.end = Some(end);
         }
         self.unannounced.remove(&tid);
-        self.forget_thread(tid, "when a signal ended the program");
+        self.record_fate(tid, Some(status));
+        self.forget_thread(tid, Fate::Signal.when());
         Ok(())
     }
 
@@ -192,7 +194,8 @@ impl Agent {
             .is_some_and(|thread| thread.space < self.next_space && !self.spaces.contains_key(&thread.space));
         let predecessors: Vec<_> =
             self.threads.values().filter(|thread| thread.process == tid).map(|thread| thread.tid).collect();
-        predecessors.into_iter().for_each(|old| self.forget_thread(old, "when the program called exec"));
+        self.record_fate(former, None);
+        predecessors.into_iter().for_each(|old| self.forget_thread(old, Fate::Exec.when()));
         if let Some(debugging) = self.debugging.as_mut().filter(|debugging| debugging.pid == tid) {
             debugging.is_lost = true;
         }
@@ -235,6 +238,7 @@ impl Agent {
             is_loaded_later || !has_loader,
             "its dynamic loader has no `_dl_debug_state`, by which libraries are found"
         );
+        self.record_begin(id, None);
         if has_loader || is_loader { self.place_probes(id) } else { self.resolve(id, false) }
     }
 }

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::object::{Operand, Type, Typed};
+use super::recorded::is_read;
 use super::{Binder, Phase, Scope};
 use crate::engine::ir::{Expr, MAX_TEXT, View};
 use crate::lang::ast::{self, BinaryOp, ExprKind, Span, UnaryOp};
@@ -32,6 +33,7 @@ impl<'a> Binder<'a> {
 
     /// Has a name or a read of memory shown in reports, with its value.
     fn noted(&mut self, expr: &ast::Expr, (value, kind): Typed) -> Typed {
+        let value = self.through_recording(expr, value);
         if self.phase != Phase::Statement || !is_leaf(expr) || matches!(value, Expr::Integer(_)) {
             return (value, kind);
         }
@@ -42,6 +44,14 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn operand(&mut self, expr: &'a ast::Expr) -> Result<Operand> {
+        let outer = self.is_in_read;
+        self.is_in_read |= is_read(expr);
+        let operand = self.resolve(expr);
+        self.is_in_read = outer;
+        operand
+    }
+
+    fn resolve(&mut self, expr: &'a ast::Expr) -> Result<Operand> {
         if let ExprKind::Name(name) = &expr.kind
             && let Some(own) = self.own_name(name, expr.span)?
         {
@@ -65,6 +75,7 @@ impl<'a> Binder<'a> {
                 self.negation(*operator, operand)?
             }
             (_, Scope::Trace(trace)) => (trace.leaf(expr, self.excerpt(expr.span)), Type::Dynamic),
+            (_, Scope::Recording) => return Ok(Self::fetched(self.column_of(expr).unwrap_or_default())),
             (_, Scope::Initialization) => bail!(self.error(expr.span, "an initial value cannot read the program")),
             (ExprKind::Thread, _) => (Expr::Thread, Type::Integer),
             (ExprKind::Old(operand), _) => self.old(operand)?,

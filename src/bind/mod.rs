@@ -3,6 +3,7 @@
 mod expression;
 mod object;
 pub mod program;
+pub mod recorded;
 pub mod trace;
 
 use std::rc::Rc;
@@ -22,6 +23,7 @@ enum Scope<'a> {
     Initialization,
     Program(&'a program::Scope<'a>),
     Trace(&'a trace::Scope<'a>),
+    Recording,
 }
 
 /// When, and for whom, an expression is evaluated.
@@ -48,6 +50,10 @@ struct Binder<'a> {
     texts: Numbering<String>,
     notes: Vec<Span>,
     reads_variables: bool,
+    /// Only if a recording is made or replayed.
+    columns: Option<recorded::Columns>,
+    /// The expression being bound is part of a larger read, such as the `p` of `p->next`.
+    is_in_read: bool,
 }
 
 /// Readies a property for events from this source.
@@ -75,6 +81,8 @@ impl<'a> Binder<'a> {
             texts,
             notes,
             reads_variables: false,
+            columns: None,
+            is_in_read: false,
         }
     }
 
@@ -95,7 +103,8 @@ impl<'a> Binder<'a> {
         }
         let (saved, inputs, texts) =
             (self.saved.items().to_vec(), self.inputs.items().to_vec(), self.texts.items().to_vec());
-        Ok(ir::Event { trigger: trigger.clone(), saved, inputs, origin, texts, transitions })
+        let columns = self.columns.unwrap_or_default().list;
+        Ok(ir::Event { trigger: trigger.clone(), columns, saved, inputs, origin, texts, transitions })
     }
 
     fn transition(&mut self, state: usize, transition: &'a ast::Transition) -> Result<ir::Transition> {
@@ -103,8 +112,10 @@ impl<'a> Binder<'a> {
         self.phase = Phase::Parameter;
         let mut parameters = Vec::new();
         for (position, parameter) in transition.event.parameters.iter().enumerate() {
-            let operand = match self.scope {
-                Scope::Trace(trace) => Operand::Value(trace.parameter(position, parameter), Type::Dynamic),
+            let column = self.parameter_column(&transition.event.parameters[..=position]);
+            let operand = match (self.scope, column) {
+                (Scope::Trace(trace), _) => Operand::Value(trace.parameter(position, parameter), Type::Dynamic),
+                (Scope::Recording, Some(column)) => Self::fetched(column),
                 _ => self.parameter(parameter)?,
             };
             let is_key = self.property.slice.iter().any(|key| key.text == parameter.name.text);
@@ -115,6 +126,7 @@ impl<'a> Binder<'a> {
                     Some((self.inputs.number(value), kind))
                 }
             };
+            self.fill_column(column, value.as_ref().map(|&(input, _)| input));
             parameters.extend(value.as_ref().map(|&(input, _)| ir::Parameter {
                 name: parameter.name.text.clone(),
                 span: parameter.value.span,
@@ -186,7 +198,7 @@ impl<'a> Binder<'a> {
     }
 
     fn piece(&mut self, piece: &'a ast::Piece) -> Result<ir::Piece<Statement>> {
-        let (statement, format) = match piece {
+        let (mut statement, format) = match piece {
             ast::Piece::Text(text) => return Ok(ir::Piece::Text(text.clone())),
             ast::Piece::Value(value, Format::Natural) => {
                 (self.statement(value, |binder, value| Ok(binder.text_or_scalar(value)?.0))?, Format::Natural)
@@ -196,6 +208,7 @@ impl<'a> Binder<'a> {
             }
         };
         // No verdict depends on what is only printed.
+        recorded::make_optional(&mut statement.value);
         Ok(if self.is_missing(&statement.value) {
             ir::Piece::Text("?".into())
         } else {
@@ -207,6 +220,7 @@ impl<'a> Binder<'a> {
         match value {
             Expr::Missing(_) => true,
             Expr::Noted(_, inner)
+            | Expr::Recorded(_, inner)
             | Expr::View(_, inner)
             | Expr::Load(inner, _)
             | Expr::CString { address: inner, .. } => self.is_missing(inner),

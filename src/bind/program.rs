@@ -64,6 +64,7 @@ pub fn bind_site(
     modules: &[Loaded],
     home: &Loaded,
     site: &Site,
+    is_recorded: bool,
 ) -> Result<Event> {
     let scope =
         Scope { modules, home, site: Some(site), is_return: matches!(trigger, Trigger::Return(_)), watched: None };
@@ -72,11 +73,17 @@ pub fn bind_site(
         // An origin is looked up one byte back, as a return address is.
         SiteKind::Inlined | SiteKind::Line => Expr::Integer((home.at(site.address) + 1).into()),
     };
-    Binder::new(property, super::Scope::Program(&scope)).event(trigger, origin)
+    Binder::new(property, super::Scope::Program(&scope)).recorded(is_recorded).event(trigger, origin)
 }
 
 /// What a property does at an access to the variable of this event, if any of the modules has that variable.
-pub fn bind_access(property: &Property, event: &ast::Event, path: &str, modules: &[Loaded]) -> Result<Option<Watched>> {
+pub fn bind_access(
+    property: &Property,
+    event: &ast::Event,
+    path: &str,
+    modules: &[Loaded],
+    is_recorded: bool,
+) -> Result<Option<Watched>> {
     let Some(home) = modules.first() else { return Ok(None) };
     let mut scope = Scope { modules, home, site: None, is_return: false, watched: None };
     let mut steps = path.split_inclusive(['.', '[']).map(|step| step.trim_end_matches(['.', '[']).trim());
@@ -118,8 +125,9 @@ pub fn bind_access(property: &Property, event: &ast::Event, path: &str, modules:
     };
     let start = (*base as u64).wrapping_add(object.offset);
     scope.watched = Some(object);
-    let event =
-        Binder::new(property, super::Scope::Program(&scope)).event(&event.trigger, Expr::Frame(frame::ACCESS))?;
+    let event = Binder::new(property, super::Scope::Program(&scope))
+        .recorded(is_recorded)
+        .event(&event.trigger, Expr::Frame(frame::ACCESS))?;
     Ok(Some(Watched { range: start..start.saturating_add(size), event }))
 }
 

@@ -15,7 +15,7 @@ use clap::Parser;
 
 use self::arguments::{Arguments, Checks, Command, Engine, Mode, Run};
 use self::drawing::HtmlFile;
-use crate::agent::{self, GoOptions, OnViolation, Options, Subject};
+use crate::agent::{self, GoOptions, OnViolation, Options, Recording, Subject};
 use crate::gdb::Endpoint;
 use crate::go::choreography::Contract;
 use crate::lang::ast::Property;
@@ -103,6 +103,11 @@ impl Checks {
         Ok(properties)
     }
 
+    fn reports_to(&self, file: &Path) -> bool {
+        let mut reports = self.report.iter().chain(&self.html).filter_map(|path| path.canonicalize().ok());
+        file.canonicalize().is_ok_and(|file| reports.any(|report| report == file))
+    }
+
     /// Files are made first, so that a bad path is refused before the work, and no earlier report survives a failure.
     fn create_report(&self, subject: &str, properties: &[Property]) -> Result<ReportFiles> {
         ensure!(self.html.is_none() || self.html != self.report, "--report and --html name the same file");
@@ -128,12 +133,7 @@ fn write_report(report: &Report, files: &ReportFiles) -> Result<()> {
 fn check_trace(checks: &Checks, trace: &Path) -> Result<i32> {
     ensure!(!checks.properties.is_empty(), ask_for_property());
     let (properties, limit) = (checks.load()?, checks.max_memory << 20);
-    let is_trace =
-        |path: &Path| path.canonicalize().is_ok_and(|path| trace.canonicalize().is_ok_and(|trace| trace == path));
-    ensure!(
-        !checks.report.iter().chain(&checks.html).any(|path| is_trace(path)),
-        "the report would overwrite the trace"
-    );
+    ensure!(!checks.reports_to(trace), "the report would overwrite the trace");
     let input: Box<dyn io::Read> = match trace.to_str() {
         Some("-") => Box::new(io::stdin().lock()),
         _ => Box::new(File::open(trace).with_context(|| format!("cannot read the trace {}", trace.display()))?),
@@ -157,8 +157,9 @@ fn check(run: Run) -> Result<i32> {
         None if run.program.is_empty() => bail!("name a program after `--`, or a running process with --pid"),
         None => Subject::Launch(run.program.clone()),
     };
-    let options = Options {
+    let mut options = Options {
         subject,
+        recording: None,
         on_violation: on_violation(&run)?,
         engine: match run.engine {
             Engine::Auto => probe::Engine::Auto,
@@ -173,6 +174,11 @@ fn check(run: Run) -> Result<i32> {
     let command = run.program.join(std::ffi::OsStr::new(" ")).to_string_lossy().into_owned();
     let (properties, subject) = (run.checks.load()?, run.pid.map_or(command, |pid| format!("process {pid}")));
     let file = run.checks.create_report(&subject, &properties)?;
+    if let Some(path) = &run.record {
+        ensure!(path != Path::new("-"), "--record needs a file, because standard output is the program's");
+        ensure!(!run.checks.reports_to(path), "the report would overwrite the recording");
+        options.recording = Some(Recording::create(path)?);
+    }
     process::split(|front| or_status(supervise(properties, options, &front, &file), FAILED))
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::arithmetic::{self, Arithmetic, Escape, Tagged};
 use super::emit::{Block, Emit, Field, Value, Variable, WORD};
-use super::ir::{Expr, MAX_TEXT, TEXT_LENGTH_SHIFT, View, pack_text};
+use super::ir::{Expr, FETCHED_TAG, MAX_TEXT, TEXT_LENGTH_SHIFT, View, pack_text};
 use super::kinds::{Contents, Kinds};
 use super::layout::{Ask, tag};
 use super::runtime::{Residence, Runtime};
@@ -195,6 +195,16 @@ impl<'a> Evaluator<'a> {
                     e.set(tag, value.tag);
                 }
                 value
+            }
+            Expr::Recorded(column, value) => {
+                let attempt = self.attempt(value);
+                runtime.tape.inspect(|tape| tape.value(e, *column, attempt.value));
+                attempt.require(e, escape)
+            }
+            Expr::Fetched { column, is_optional } => {
+                let word = runtime.ask(e, Ask::Read, *column, u8::from(*is_optional));
+                let value = Tagged::new(e, word, runtime.ask(e, Ask::Read, FETCHED_TAG, 0), Kinds::ANY);
+                Attempt { value, can_fail: true }.require(e, escape)
             }
             Expr::Missing(span) => {
                 escape.take(e, tag::MISSING, span.start | span.end << 32);

@@ -27,6 +27,18 @@ pub struct Finding {
     pub missing: Option<Span>,
 }
 
+impl Finding {
+    /// Whether it comes from an event that no instance is waiting for, and that may as well have had no probe.
+    pub fn is_unawaited(&self, monitor: &Monitor, machine: &dyn Machine) -> bool {
+        self.keyless && !monitor.awaited(machine).contains(&self.trigger)
+    }
+
+    /// Whether events from before an attach could have made it no violation.
+    pub fn a_past_could_excuse(&self, monitor: &Monitor) -> bool {
+        !self.left_initial && (self.reads_variables || monitor.automaton.has_other_states())
+    }
+}
+
 /// An instance as it is now.
 pub struct Instance {
     pub state: String,

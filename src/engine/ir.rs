@@ -49,6 +49,24 @@ pub enum Expr {
     Noted(usize, Box<Expr>),
     /// A value that the program does not keep here. The span is where the property names it.
     Missing(Span),
+    /// Writes the value to the recording, under this index into [`Event::columns`].
+    Recorded(usize, Box<Expr>),
+    /// The next value of a column of a recording. The step asks to read the column, and then [`FETCHED_TAG`].
+    Fetched {
+        column: usize,
+        is_optional: bool,
+    },
+}
+
+pub const FETCHED_TAG: u64 = u64::MAX;
+
+/// A value that a recording keeps of an event.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Column {
+    pub name: String,
+    pub span: Span,
+    /// For a parameter, an index into [`Event::inputs`].
+    pub input: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -151,6 +169,8 @@ pub struct Event {
     pub texts: Vec<String>,
     /// In file order.
     pub transitions: Vec<Transition>,
+    /// Empty unless a recording is made or replayed.
+    pub columns: Vec<Column>,
 }
 
 impl Expr {

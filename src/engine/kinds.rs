@@ -66,11 +66,11 @@ impl Contents {
             Expr::Text(_) | Expr::View(View::Text, _) | Expr::CString { .. } | Expr::CountedString { .. } => {
                 Kinds::TEXT
             }
-            Expr::View(View::Tagged(_), _) => Kinds::ANY,
+            Expr::View(View::Tagged(_), _) | Expr::Fetched { .. } => Kinds::ANY,
             Expr::Variable(index) => self.variables[*index],
             Expr::Input(index) => of(&inputs[*index]),
             Expr::Saved(index) => of(&saved[*index]),
-            Expr::Noted(_, value) => of(value),
+            Expr::Noted(_, value) | Expr::Recorded(_, value) => of(value),
             Expr::Binary(operator, left, right) => Kinds::of_binary(*operator, of(left), of(right)),
             _ => Kinds::INTEGER,
         }

@@ -113,7 +113,16 @@ impl Monitor {
         };
         let step = image.install(machine, 0, |e: &emit::Emit, _| {
             let (table, property) = (Table { e, library, shape, contents }, &self.automaton.property);
-            StepContext { table, property, event: bound, home: self.home, helpers, catalogue: &self.catalogue }.emit()
+            StepContext {
+                table,
+                property,
+                event: bound,
+                index: event,
+                home: self.home,
+                helpers,
+                catalogue: &self.catalogue,
+            }
+            .emit()
         })?;
         let moves = self.catalogue.borrow().moves.items().len();
         ensure!(moves <= 1 << (64 - MOVE_SHIFT), "{}: too many transitions", self.automaton.property.name);

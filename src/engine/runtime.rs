@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::emit::{Emit, Field, Operand, Value, WORD};
 use super::image::{Image, Machine};
 use super::layout::{Ask, HASH_MULTIPLIER, SHARD_BITS, Shards, arena, entry, shard, shared, tally};
+use super::tape::Tape;
 use crate::probe::{self, frame};
 
 const SHARD_CHUNK: u64 = 16 << 10;
@@ -40,9 +41,26 @@ pub struct Runtime {
     /// `(shard)`
     grow: u64,
     /// `(word)`, with the log's lock held.
-    log: u64,
+    pub log: u64,
     /// `(ask, key) -> answer`
     recall: u64,
+    /// Only while a recording is made.
+    pub tape: Option<Tape>,
+}
+
+/// Words on their way to the agent, in shared memory. A step that finds no room waits for the agent to make some.
+#[derive(Clone, Copy, Debug)]
+pub struct Ring {
+    pub written: Field,
+    pub read: Field,
+    pub first: Field,
+    /// A power of two.
+    pub words: usize,
+}
+
+impl Ring {
+    pub const LOG: Ring =
+        Ring { written: shared::LOG_WRITTEN, read: shared::LOG_READ, first: shared::LOG, words: shared::LOG_WORDS };
 }
 
 /// A shard, in generated code.
@@ -61,13 +79,14 @@ impl Runtime {
         agent: u64,
     ) -> Result<Self> {
         let arena = image.reserve(machine, 16)?;
-        let mut runtime = Runtime { residence, shared, arena, agent, wait: 0, carve: 0, grow: 0, log: 0, recall: 0 };
+        let mut runtime =
+            Runtime { residence, shared, arena, agent, wait: 0, carve: 0, grow: 0, log: 0, recall: 0, tape: None };
         let pause = image.install_bytes(machine, &probe::pause_stub(shared + shared::MAY_SYSCALL.offset as u64)?)?;
         runtime.wait = image.helper(machine, 2, |e, given| runtime.emit_wait(e, pause, given[0], given[1]))?;
         let take = image.helper(machine, 1, |e, given| runtime.emit_take(e, given[0]))?;
         runtime.carve = image.helper(machine, 2, |e, given| emit_carve(e, take, given[0], given[1]))?;
         runtime.grow = image.helper(machine, 1, |e, given| emit_grow(e, take, given[0]))?;
-        runtime.log = image.helper(machine, 1, |e, given| runtime.emit_log(e, given[0]))?;
+        runtime.log = image.helper(machine, 1, |e, given| runtime.emit_log(e, Ring::LOG, given[0]))?;
         runtime.recall = image.helper(machine, 2, |e, given| runtime.emit_recall(e, given[0], given[1]))?;
         Ok(runtime)
     }
@@ -181,13 +200,13 @@ impl Runtime {
         })
     }
 
-    fn emit_log(&self, e: &Emit, word: Value) -> Value {
-        let written = e.load(self.shared, shared::LOG_WRITTEN);
-        e.rarely(e.eq(e.sub(written, e.load_fresh(self.shared, shared::LOG_READ)), shared::LOG_WORDS), || {
+    pub fn emit_log(&self, e: &Emit, ring: Ring, word: Value) -> Value {
+        let written = e.load(self.shared, ring.written);
+        e.rarely(e.eq(e.sub(written, e.load_fresh(self.shared, ring.read)), ring.words), || {
             e.when(e.eq(self.ask(e, Ask::Drain, 0, 0), 0), || e.leave(0));
         });
-        e.store(e.add(e.shl(e.and(written, shared::LOG_WORDS - 1), 3), self.shared), shared::LOG, word);
-        e.store(self.shared, shared::LOG_WRITTEN, e.add(written, 1));
+        e.store(e.add(e.shl(e.and(written, ring.words - 1), 3), self.shared), ring.first, word);
+        e.store(self.shared, ring.written, e.add(written, 1));
         e.word(0)
     }
 

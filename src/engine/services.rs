@@ -1,6 +1,6 @@
 //! The agent's side of the shared memory, and of the requests that every host answers alike.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Result, ensure};
 
@@ -9,6 +9,7 @@ use super::image::Machine;
 use super::inspect::printed_line;
 use super::ir::{MAX_TEXT, pack_text};
 use super::layout::{HASH_MULTIPLIER, shared, tally};
+use super::runtime::Ring;
 use super::text::COUNTED;
 
 pub const SHARED_SIZE: usize = shared::SIZE;
@@ -44,13 +45,7 @@ impl Engine {
 
     /// Empties the log, and gives the lines that were printed.
     pub fn drain(&mut self, machine: &dyn Machine) -> String {
-        let (written, read) =
-            (machine.shared_word(shared::LOG_WRITTEN).load(Acquire), machine.shared_word(shared::LOG_READ));
-        let fresh = (read.load(Relaxed)..written).take(shared::LOG_WORDS);
-        self.unprinted.extend(
-            fresh.map(|at| machine.shared_word(shared::LOG.nth(at as usize % shared::LOG_WORDS)).load(Relaxed)),
-        );
-        read.store(written, Release);
+        Ring::LOG.empty_into(machine, &mut self.unprinted);
         let (mut lines, mut whole, mut rest) = (String::new(), 0, &self.unprinted[..]);
         while let Some(after) = printed_line(&self.monitors, rest, &mut lines) {
             (whole, rest) = (lines.len(), after);
@@ -89,7 +84,11 @@ impl Engine {
     /// In the order in which steps take them.
     fn locks(&self) -> impl Iterator<Item = usize> {
         let monitors = self.monitors.iter().map(|monitor| monitor.home.shards);
-        [self.calls].into_iter().chain(monitors).flat_map(|shards| shards.words(tally::LOCK))
+        [self.calls]
+            .into_iter()
+            .chain(self.runtime.tape.map(|tape| tape.lock))
+            .chain(monitors)
+            .flat_map(|shards| shards.words(tally::LOCK))
     }
 
     /// Goes on taking locks from the `held` first ones, and says whether all are now held, so that no step is under way.

@@ -42,6 +42,8 @@ pub struct StepContext<'a> {
     pub table: Table<'a>,
     pub property: &'a Property,
     pub event: &'a Event,
+    /// The event's number among those of its monitor.
+    pub index: usize,
     pub home: Home,
     pub helpers: Helpers,
     pub catalogue: &'a RefCell<Catalogue>,
@@ -69,9 +71,21 @@ impl<'a> StepContext<'a> {
     pub fn emit(&self) -> Value {
         let e = self.table.e;
         self.table.library.runtime.begin(e);
-        let mut inputs = Vec::new();
+        self.taped(|| self.deliver_all());
+        e.word(0)
+    }
+
+    /// Gives the number of events that it has counted.
+    fn deliver_all(&self) -> Value {
+        let e = self.table.e;
+        let (mut inputs, counted) = (Vec::new(), e.variable(0));
         for input in &self.event.inputs {
             inputs.push(self.evaluator(&inputs).attempt(input));
+        }
+        for (number, column) in self.event.columns.iter().enumerate() {
+            if let Some((tape, input)) = self.table.library.runtime.tape.zip(column.input) {
+                tape.value(e, number, inputs[input].value);
+            }
         }
         let groups = self.groups(&inputs);
         for (position, group) in groups.iter().enumerate() {
@@ -93,10 +107,11 @@ impl<'a> StepContext<'a> {
                 if keys == group.inputs { Some((transition, None)) } else { shared }
             };
             let offers: Vec<_> = self.event.transitions.iter().filter_map(offer).collect();
-            self.deliver(group, &offers, &inputs);
+            let moved = self.deliver(group, &offers, &inputs);
+            e.set(counted, e.add(counted, moved));
             e.place(done);
         }
-        e.word(0)
+        e.word(counted)
     }
 
     fn key_inputs(&self, transition: &Transition) -> Vec<Option<usize>> {
@@ -160,7 +175,7 @@ impl<'a> StepContext<'a> {
         runtime.unlock(e, shard);
     }
 
-    fn deliver(&self, group: &Group, offers: &[Offer], inputs: &[Attempt]) {
+    fn deliver(&self, group: &Group, offers: &[Offer], inputs: &[Attempt]) -> Value {
         let Table { e, shape, library, .. } = self.table;
         let digests = self.table.digests(&group.binding);
         let common = digests.iter().enumerate().filter(|(key, _)| shape.common >> key & 1 == 1);
@@ -172,6 +187,7 @@ impl<'a> StepContext<'a> {
         }
         e.increase(shard.tally, tally::EVENTS, advance.moved);
         library.runtime.unlock(e, shard);
+        e.word(advance.moved)
     }
 
     /// When all events bind the same names, an event concerns the instance with its own binding and no other.

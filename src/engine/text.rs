@@ -128,7 +128,7 @@ fn emit_copy(e: &Emit, runtime: &Runtime, transfer: u64, shard: Value, text: Val
     pack(e, e.call(transfer, &[block, text, length]), length)
 }
 
-fn emit_log(e: &Emit, runtime: &Runtime, text: Value) -> Value {
+pub fn emit_log(e: &Emit, runtime: &Runtime, text: Value) -> Value {
     let word = e.variable(0);
     e.count_up(length(e, text), |index| {
         e.set(word, e.or(word, e.shl(byte(e, text, index), e.shl(e.and(index, 7), 3))));

@@ -5,14 +5,20 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 use std::fmt;
 use std::ops::Range;
 
 /// A string that is copied only if it has escapes.
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(transparent)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+pub(super) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+impl Borrow<str> for Text<'_> {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
 
 #[derive(Deserialize)]
 struct Line<'a> {
@@ -65,7 +71,7 @@ fn thread(raw: &RawValue) -> Option<i64> {
     }
 }
 
-fn explain(error: serde_json::Error) -> anyhow::Error {
+pub(super) fn explain(error: serde_json::Error) -> anyhow::Error {
     if error.is_eof() {
         anyhow!("this line ends before its JSON object does: the trace is truncated, or not one object a line")
     } else {

@@ -4,6 +4,7 @@ mod csv;
 mod json;
 mod lines;
 mod record;
+pub mod recording;
 
 pub use record::{Argument, Record, Scalar};
 

@@ -135,6 +135,7 @@ impl Agent {
     fn threads_at_rest(&mut self, id: SpaceId) -> Result<Vec<Pid>> {
         let space = self.space(id)?;
         ensure!(space.go.is_none(), "what is known of a Go program's choreography cannot go back; use a property");
+        ensure!(space.track.is_none(), "a recording cannot go back in time; run without --record");
         let owner = space.owner;
         // A thread that is on its way out still writes to memory.
         let is_leaving =

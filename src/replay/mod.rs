@@ -1,16 +1,18 @@
 //! Checks properties against a trace, with the same generated steps as in a live run.
 
+mod recording;
+
 use std::cell::RefCell;
 use std::io::{Read, Write};
 use std::rc::Rc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::bind::trace::{Column, INDEX, Look, bind_record, column_offset, tag_offset};
 use crate::engine::ir::{MAX_TEXT, View, pack_text};
-use crate::engine::{Ask, Automaton, Engine, EventId, Frame, Local, Numbering, Source};
-use crate::lang::ast::{Property, Trigger};
-use crate::ledger::Ledger;
+use crate::engine::{Ask, Automaton, Engine, EventId, Frame, Local, Monitor, Numbering, Source};
+use crate::lang::ast::{Property, Span, Trigger};
+use crate::ledger::{DOUBT, Ledger};
 use crate::probe::Step;
 use crate::report::{Report, Verdict};
 use crate::trace::{self, Record, Scalar};
@@ -66,6 +68,11 @@ struct Checker {
 pub fn replay(properties: Vec<Property>, input: impl Read, name: &str, memory_limit: u64) -> Result<Report> {
     let automata =
         properties.into_iter().map(|property| bind::automaton(property, Source::Trace)).collect::<Result<Vec<_>>>()?;
+    let (is_recording, input) =
+        trace::recording::sniff(input).with_context(|| format!("cannot read the trace {name}"))?;
+    if is_recording {
+        return recording::replay(automata, input, name, memory_limit);
+    }
     let (local, mut engine) = Local::new(memory_limit)?;
     automata.iter().try_for_each(|automaton| engine.add_monitor(&local, automaton.clone(), false))?;
     let (names, mut events) = events_by_name(&automata)?;
@@ -204,18 +211,38 @@ impl Replay {
                 None => {
                     ledger.leave_pending(number, monitor, &self.local, "when the trace ended, and it records no exit")
                 }
-                Some(_) => {
-                    let pending = monitor.pending_violations(&self.local, ledger.room(number))?;
-                    ledger.count_unlisted(number, monitor.pending(&self.local) - pending.len() as u64);
-                    for (mut violation, _) in pending {
-                        violation.event_index = Some(ending.events);
-                        ledger.add_violation(number, violation);
-                    }
-                }
+                Some(_) => judge_exit(&mut ledger, number, monitor, &self.local, false, (None, ending.events))?,
             }
         }
         Ok(ledger.report().clone())
     }
+}
+
+/// What is pending when a process exits, after so many events, is a violation.
+fn judge_exit(
+    ledger: &mut Ledger,
+    number: usize,
+    monitor: &Monitor,
+    local: &Local,
+    has_unseen_past: bool,
+    (process, events): (Option<i32>, u64),
+) -> Result<()> {
+    let pending = monitor.pending_violations(local, ledger.room(number))?;
+    ledger.count_unlisted(number, monitor.pending(local).saturating_sub(pending.len() as u64));
+    for (mut violation, left_initial) in pending {
+        if has_unseen_past && !left_initial {
+            ledger.qualify(number, Verdict::Inconclusive, DOUBT.into());
+        } else {
+            (violation.process, violation.event_index) = (process, Some(events));
+            ledger.add_violation(number, violation);
+        }
+    }
+    Ok(())
+}
+
+fn lacks_value(automaton: &Automaton, span: Span, line: u64) -> String {
+    let source = &automaton.property.source;
+    format!("line {line} of the trace has no value for `{}` ({})", source.excerpt(span), source.location(span))
 }
 
 fn nothing_happened(automaton: &Automaton, unknown: &[String]) -> String {
@@ -239,12 +266,7 @@ impl Checker {
                 let monitor = &self.engine.monitors()[number];
                 let mut finding = monitor.finding(local, second)?;
                 if let Some(span) = finding.missing {
-                    let (source, line) = (&monitor.automaton.property.source, record.line);
-                    let reason = format!(
-                        "line {line} of the trace has no value for `{}` ({})",
-                        source.excerpt(span),
-                        source.location(span)
-                    );
+                    let reason = lacks_value(&monitor.automaton, span, record.line);
                     self.ledger.qualify(number, Verdict::Unchecked, reason);
                     self.given_up[number] = true;
                 } else {

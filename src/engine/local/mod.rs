@@ -1,5 +1,7 @@
 //! Runs generated code in this process: for `replay`, and for a target that cannot be given code.
 
+mod parked;
+
 use std::cell::RefCell;
 use std::ffi::c_void;
 use std::num::NonZeroUsize;
@@ -9,6 +11,7 @@ use std::sync::atomic::AtomicU64;
 use anyhow::{Context, Result, bail};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
+pub use self::parked::Parked;
 use super::emit::{self, WORD};
 use super::evaluate::{Evaluator, Library, store_tagged};
 use super::image::Machine;

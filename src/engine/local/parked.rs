@@ -1,0 +1,84 @@
+//! Lets the processes of a recording take turns in one [`Local`].
+//!
+//! Instances point to each other, so a forked copy is valid only at its original's addresses. The pages of the processes
+//! that are waiting are moved aside, which copies nothing.
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use anyhow::{Context, Result};
+use nix::sys::mman::{MRemapFlags, mremap};
+
+use super::{Local, Mapping};
+use crate::engine::layout::shared;
+use crate::engine::{Engine, Machine};
+
+const PAGE: usize = 4096;
+
+/// The memory of an engine that is not in its machine now: each mapping, with the address where it belongs.
+pub struct Parked(Vec<(u64, Mapping)>);
+
+/// Moves pages over others, and leaves a hole.
+///
+/// # Safety
+/// Both ranges are mappings of the caller's, to which there is no reference. It must not unmap the hole later.
+unsafe fn move_pages(from: u64, to: u64, size: usize) -> Result<()> {
+    let pointer = |address: u64| NonNull::new(address as *mut c_void).context("a mapping at address zero");
+    let flags = MRemapFlags::MREMAP_MAYMOVE | MRemapFlags::MREMAP_FIXED;
+    // SAFETY: as the caller promises.
+    unsafe { mremap(pointer(from)?, size, size, flags, Some(pointer(to)?)) }
+        .context("cannot move the instances of a process; the recording may have too many processes at once")?;
+    Ok(())
+}
+
+impl Local {
+    fn put(&self, address: u64, pages: Mapping) -> Result<()> {
+        // SAFETY: the address is that of one of this machine's data mappings, of this size, and no step is running.
+        unsafe { move_pages(pages.address(), address, pages.size) }?;
+        std::mem::forget(pages);
+        Ok(())
+    }
+
+    fn copy(&self, region: &Range<u64>) -> Result<(u64, Mapping)> {
+        let (copy, mut page) = (Mapping::new((region.end - region.start) as usize, false)?, [0; PAGE]);
+        for offset in (0..copy.size).step_by(PAGE) {
+            let page = &mut page[..PAGE.min(copy.size - offset)];
+            self.read(region.start + offset as u64, page)?;
+            if *page != [0; PAGE] {
+                self.write(copy.address() + offset as u64, page)?;
+            }
+        }
+        Ok((region.start, copy))
+    }
+
+    /// Takes out the memory of the engine that is in the machine.
+    pub fn park(&mut self, engine: &Engine) -> Result<Parked> {
+        let shared = self.shared.address()..self.shared.address() + shared::SIZE as u64;
+        let take = |region: &Range<u64>| {
+            let size = (region.end - region.start) as usize;
+            let (aside, filler) = (Mapping::new(size, false)?, Mapping::new(size, false)?);
+            // SAFETY: the region is this machine's, which is borrowed exclusively. The hole is filled at once, and a
+            // replay has no other thread that could map something there first.
+            unsafe { move_pages(region.start, aside.address(), size) }?;
+            self.put(region.start, filler)?;
+            Ok((region.start, aside))
+        };
+        engine.image.data_regions.iter().chain([&shared]).map(take).collect::<Result<_>>().map(Parked)
+    }
+
+    pub fn unpark(&mut self, parked: Parked) -> Result<()> {
+        parked.0.into_iter().try_for_each(|(address, pages)| self.put(address, pages))
+    }
+
+    /// A copy of the engine that is in the machine: that of a forked child, or else one that starts its counts afresh.
+    pub fn duplicate(&self, engine: &Engine, is_fork: bool) -> Result<(Engine, Parked)> {
+        let child = Local { shared: Mapping::new(shared::SIZE, false)?, mappings: RefCell::default(), enter: 0 };
+        let copy = if is_fork { engine.fork(self, &child) } else { engine.clone() };
+        copy.set_solitary(&child, true);
+        let data = engine.image.data_regions.iter().map(|region| self.copy(region));
+        let memory = data.chain([Ok((self.shared.address(), child.shared))]).collect::<Result<_>>()?;
+        Ok((copy, Parked(memory)))
+    }
+}

@@ -1,0 +1,150 @@
+//! A run and the replay of its recording give the same report.
+
+use serde_json::{Value, json};
+
+use crate::support::{ENGINES, Workshop};
+use crate::{lines, replay, workshop_with_subject};
+
+/// Its verdict depends on the exact order of the threads' events, and on a variable that they race on.
+const ORDER: &str = "
+    slice on id
+    initialization { last = 0 }
+    state free { transition { event take(id, thread as t) { return racing % 5 != 0 } success { last = t } held } }
+    state held {
+      transition { event give(id, thread as t) { return t == last and racing % 1000 != 0 } success free failure bad }
+    }
+    state bad non-accepting";
+
+/// All that a run and a replay both know.
+fn essence(report: &Value) -> (Value, Vec<String>) {
+    let mut properties = report["properties"].clone();
+    for summary in properties.as_array_mut().unwrap() {
+        summary["reasons"].as_array_mut().into_iter().for_each(|reasons| reasons.sort_by_key(Value::to_string));
+    }
+    let brief = |violation: &Value| {
+        let thread = if violation["kind"] == "pending" { &Value::Null } else { &violation["thread"] };
+        let parts = ["property", "kind", "state", "binding", "variables", "process"].map(|key| &violation[key]);
+        json!([parts, thread, violation["cause"]["expression"], violation["cause"]["reason"]]).to_string()
+    };
+    let mut violations: Vec<_> = report["violations"].as_array().unwrap().iter().map(brief).collect();
+    // Past the limit of the list, it depends on timing which ones a run has listed.
+    if violations.len() >= 100 {
+        violations.clear();
+    }
+    violations.sort();
+    (properties, violations)
+}
+
+#[track_caller]
+fn assert_replay_agrees(workshop: &Workshop, properties: &str) {
+    let live = workshop.report();
+    std::fs::remove_file(workshop.path("report.json")).unwrap();
+    let replayed = replay(workshop, &format!("{properties} run.jsonl"));
+    assert!(workshop.path("report.json").metadata().unwrap().len() > 0, "{replayed:?}");
+    assert_eq!(essence(&workshop.report()), essence(&live));
+}
+
+#[track_caller]
+fn record(workshop: &Workshop, properties: &str, rest: &str, status: i32) {
+    workshop.monitor(&format!("{properties} --record run.jsonl {rest}")).expect(status, &[]);
+    assert_replay_agrees(workshop, properties);
+}
+
+/// How each process began and ended.
+fn lives(workshop: &Workshop) -> String {
+    let word = |line: Value| {
+        let (sign, mark) = line.get("begin").map(|mark| ('+', mark)).or(line.get("end").map(|mark| ('-', mark)))?;
+        Some(format!("{sign}{}{}", mark["by"].as_str()?, mark.get("status").map(Value::to_string).unwrap_or_default()))
+    };
+    lines(workshop).into_iter().filter_map(word).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn forks_copy_the_instances_and_exec_starts_afresh() {
+    let workshop = workshop_with_subject();
+    for engine in ENGINES {
+        record(
+            &workshop,
+            "--prop held.prop",
+            &format!("--engine {engine} --on-violation continue ./subject family"),
+            66,
+        );
+        assert_eq!(lives(&workshop), "+launch +fork +fork -exit0 -exit3 -exec +exec -exit0");
+        assert_eq!(workshop.verdict(), ("violated".into(), 8));
+        assert_eq!(workshop.report()["violations"].as_array().unwrap().len(), 2);
+    }
+}
+
+#[test]
+fn racing_threads_that_fork_are_recorded_in_the_order_of_their_steps() {
+    let workshop = workshop_with_subject();
+    workshop.write("order.prop", ORDER);
+    record(&workshop, "--prop order.prop", "--on-violation continue ./subject threads", 66);
+    let events = lines(&workshop).into_iter().filter(|line| line.get("event").is_some());
+    assert_eq!(events.count(), 2 * (3 * 30_000 + 5 * 250));
+}
+
+#[test]
+fn threads_that_the_exit_cuts_short_are_counted_alike() {
+    let workshop = workshop_with_subject();
+    workshop.write("all.prop", "state any { transition { event take(id) success any } }");
+    record(&workshop, "--prop all.prop", "./subject abandoned", 0);
+}
+
+#[test]
+fn a_crash_or_a_kill_loses_no_event() {
+    let workshop = workshop_with_subject();
+    for signal in [libc::SIGSEGV, libc::SIGKILL] {
+        record(&workshop, "--prop held.prop", &format!("./subject signal {signal}"), 128 + signal);
+        assert_eq!(workshop.verdict(), ("inconclusive".into(), 100_001));
+        assert_eq!(lives(&workshop), format!("+launch -signal{}", 128 + signal));
+    }
+}
+
+#[test]
+fn a_run_that_stops_at_a_violation_owes_nothing_more() {
+    let workshop = workshop_with_subject();
+    record(&workshop, "--prop held.prop", "--on-violation stop ./subject family", 66);
+    assert_eq!(workshop.report()["violations"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn every_kind_of_value_is_recorded() {
+    let workshop = workshop_with_subject();
+    record(&workshop, "--prop values.prop", "--on-violation continue ./subject values", 66);
+    let report = workshop.report();
+    assert!(
+        report["properties"].as_array().unwrap().iter().all(|summary| summary["verdict"] == "violated"),
+        "{report}"
+    );
+    let sweep = lines(&workshop).into_iter().find(|line| line["event"] == "sweep").unwrap();
+    assert_eq!(sweep["args"]["slots[slot]"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn an_attach_keeps_its_doubts() {
+    let workshop = workshop_with_subject();
+    let mut target = workshop.start(&["./subject", "attached"]);
+    target.await_output("ready");
+    let monitor = workshop.attach(&target, "--prop held.prop --record run.jsonl --on-violation stop");
+    target.send("");
+    monitor.finish().expect(66, &["unseen past"]);
+    assert_replay_agrees(&workshop, "--prop held.prop");
+    assert_eq!(lives(&workshop), "+attach -detach");
+}
+
+#[test]
+fn an_event_that_was_never_found_leaves_the_replay_unchecked() {
+    let workshop = workshop_with_subject();
+    workshop.write("typo.prop", "state any { transition { event tkae(id) success any } }");
+    record(&workshop, "--prop typo.prop", "./subject fresh", 125);
+    assert_eq!(workshop.verdict().0, "unchecked");
+}
+
+#[test]
+fn stock_properties_agree_on_a_shell_pipeline() {
+    let workshop = workshop_with_subject();
+    let properties = "--prop heap --prop mutex --prop files";
+    record(&workshop, properties, "--on-violation continue -- sh -c 'sort subject.c | uniq | wc'", 0);
+    assert!(workshop.verdict().1 > 100);
+}
