@@ -17,3 +17,4 @@ pub mod report;
 pub mod stock;
 pub mod symbols;
 pub mod trace;
+pub mod view;

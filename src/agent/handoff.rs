@@ -57,6 +57,7 @@ impl Agent {
     }
 
     fn debug(&mut self, incident: Incident, endpoint: &gdb::Endpoint) -> Result<()> {
+        self.close_view();
         let (pid, space) = (self.thread(incident.tid)?.process, incident.space);
         let mut session = self.session.take().map_or_else(|| Session::open(endpoint, &self.front), Ok)?;
         self.debugging = Some(Debugging { pid, space, current: incident.tid, end: None, is_lost: false });

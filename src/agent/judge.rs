@@ -107,6 +107,9 @@ impl Agent {
                 violation.backtrace.clone_from(&backtrace);
             }
         }
+        if self.options.on_violation != OnViolation::Continue {
+            self.close_view();
+        }
         guilty.into_iter().for_each(|(property, violation)| self.ledger.add_violation(property, violation));
         Ok(())
     }
@@ -149,6 +152,7 @@ impl Agent {
     /// Takes a space's counts into the ledger. Unless its exit was judged, `when` says how it ended.
     pub(super) fn account_for(&mut self, id: SpaceId, when: &str) {
         self.account_for_go(id);
+        self.account_for_view(id);
         let Some(space) = self.spaces.get_mut(&id) else { return };
         space.print();
         space.record_end();
@@ -162,6 +166,7 @@ impl Agent {
     }
 
     pub(super) fn show_crash(&mut self, tid: Pid, signal: i32) -> Result<()> {
+        self.hide_view();
         let (_, space) = self.thread_and_space(tid)?;
         space.print();
         let space = &*space;

@@ -22,6 +22,7 @@ mod release;
 mod requests;
 mod resolve;
 mod returns;
+mod sampling;
 mod settle;
 mod signals;
 mod space;
@@ -43,6 +44,7 @@ pub use self::go::GoOptions;
 use self::handoff::Debugging;
 use self::modules::Library;
 pub use self::record::Recording;
+use self::sampling::Sampler;
 use self::space::{Space, SpaceId};
 use self::thread::Thread;
 use crate::engine::{Automaton, Source};
@@ -51,6 +53,7 @@ use crate::lang::ast::{Property, Trigger};
 use crate::ledger::Ledger;
 use crate::process::{self, Errno, Event, Front, Message, Pid, Status, Waiter};
 use crate::report::{self, Report};
+use crate::view::Keyboard;
 use crate::{bind, probe};
 
 /// How often printed lines are fetched, and idle probes are looked for.
@@ -77,6 +80,8 @@ pub struct Options {
     pub duration: Option<Duration>,
     pub assume_fresh: bool,
     pub verbose: bool,
+    /// Asks for the live view.
+    pub view: Option<Keyboard>,
     pub memory_limit: u64,
     pub recording: Option<Rc<Recording>>,
     /// For a run with no properties, in which a Go program is held to its own.
@@ -154,6 +159,7 @@ struct Agent {
     session: Option<Session>,
     debugging: Option<Debugging>,
     ending: Option<Ending>,
+    sampler: Option<Sampler>,
     next_tick: Instant,
     deadline: Option<Instant>,
 }
@@ -178,6 +184,7 @@ pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result
         }
     };
     process::release_stdio()?;
+    let sampler = options.view.and_then(|keyboard| Sampler::open(front, keyboard, &automata));
     let names = automata.iter().map(|automaton| automaton.property.name.clone());
     let mut agent = Agent {
         ledger: Ledger::new(names.chain(options.go.as_ref().map(|_| go::NAME.into()))),
@@ -204,10 +211,12 @@ pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result
         session,
         debugging: None,
         ending: None,
+        sampler,
         next_tick: Instant::now() + TICK,
         deadline: None,
     };
     let mut failure = agent.supervise().err();
+    agent.close_view();
     let cleaned = match agent.ending.take() {
         Some(Ending::Kill) => agent.kill_all(),
         Some(Ending::Failure(error)) => {
@@ -320,6 +329,7 @@ impl Agent {
                 self.space(id)?.print();
                 ignoring_death(self.remove_idle_probes(id).and_then(|()| self.call_survey(id, false)))
             });
+            self.refresh_view();
             // With thousands of processes, ticks must still leave time for their stops.
             self.next_tick = Instant::now() + TICK.max(now.elapsed() * 10);
             visited?;

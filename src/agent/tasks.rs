@@ -55,6 +55,7 @@ impl Agent {
             && self.is_launched()
             && std::mem::replace(&mut self.is_suspended, stopped_by.is_some()) != stopped_by.is_some()
         {
+            self.hide_view();
             stopped_by.map_or_else(|| self.front.resume(), |signal| self.front.stop(signal));
         }
     }

@@ -105,6 +105,9 @@ pub struct Run {
     /// Go: the folder of the program's module [default: where it was compiled]
     #[arg(long, value_name = "DIR", conflicts_with = "properties")]
     pub source: Option<PathBuf>,
+    /// Draw the automata, their rates and their instances at the bottom of the terminal while the program runs
+    #[arg(long)]
+    pub view: bool,
     /// List every probe: where it is, what kind it is, and where its values are read from
     #[arg(long, short)]
     pub verbose: bool,

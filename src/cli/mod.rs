@@ -22,6 +22,7 @@ use crate::lang::ast::Property;
 use crate::ledger::Ledger;
 use crate::process::{self, CannotExecute, Front, Pid};
 use crate::report::{self, Report, Verdict};
+use crate::view::{Keyboard, Rescue};
 use crate::{lang, probe, replay, stock};
 
 const VIOLATED: i32 = 66;
@@ -157,6 +158,7 @@ fn check(run: Run) -> Result<i32> {
         None if run.program.is_empty() => bail!("name a program after `--`, or a running process with --pid"),
         None => Subject::Launch(run.program.clone()),
     };
+    let rescue = run.view.then(Rescue::prepare).transpose()?;
     let mut options = Options {
         subject,
         recording: None,
@@ -168,6 +170,11 @@ fn check(run: Run) -> Result<i32> {
         duration: run.duration,
         assume_fresh: run.assume_fresh,
         verbose: run.verbose,
+        view: run.view.then_some(if run.pid.is_none() && io::stdin().is_terminal() {
+            Keyboard::Program
+        } else {
+            Keyboard::View
+        }),
         memory_limit: run.checks.max_memory << 20,
         go: run.checks.properties.is_empty().then(|| go_options(&run)).transpose()?,
     };
@@ -180,6 +187,7 @@ fn check(run: Run) -> Result<i32> {
         options.recording = Some(Recording::create(path)?);
     }
     process::split(|front| or_status(supervise(properties, options, &front, &file), FAILED))
+        .inspect_err(|_| rescue.iter().for_each(Rescue::restore))
 }
 
 fn go_options(run: &Run) -> Result<GoOptions> {
@@ -214,7 +222,8 @@ fn supervise(properties: Vec<Property>, options: Options, front: &Front, file: &
 fn on_violation(run: &Run) -> Result<OnViolation> {
     let implied =
         run.gdb.as_ref().map(|_| (Mode::Gdb, "--gdb")).or(run.listen.as_ref().map(|_| (Mode::Serve, "--listen")));
-    let is_interactive = || io::stdin().is_terminal() && io::stderr().is_terminal() && is_installed("gdb");
+    let is_interactive =
+        || (io::stdin().is_terminal() || run.view) && io::stderr().is_terminal() && is_installed("gdb");
     let mode = match (run.on_violation, implied) {
         (Some(mode), Some((implied, option))) if mode != implied => {
             bail!("{option} has no use with this --on-violation")

@@ -143,6 +143,7 @@ impl<'a> Advance<'a> {
         let instance = e.word(mover.instance);
         e.set(self.moved, 1);
         self.remember(instance, transition, branch.target);
+        self.count_arrow(mover.state, branch.target);
         // The report shows the strings that the guard saw, which these actions may replace.
         let has_texts = self.step.table.contents.variables.iter().any(|kinds| kinds.has(Kinds::TEXT));
         let seen = (shape.traps[branch.target] && has_texts && !branch.actions.is_empty())
@@ -179,6 +180,13 @@ impl<'a> Advance<'a> {
             self.enter(instance, branch.target);
         }
         e.jump(mover.done);
+    }
+
+    fn count_arrow(&self, from: usize, to: usize) {
+        let (step, arrow) = (self.step, (from, self.step.event.trigger.clone(), to));
+        if let Some(number) = step.arrows.iter().position(|counted| *counted == arrow) {
+            step.table.e.increase(self.shard.tally, tally::POPULATION.nth(step.property.states.len() + number), 1);
+        }
     }
 
     fn generation(&self) -> Value {

@@ -1,9 +1,11 @@
 //! A property that is ready to be checked, wherever that may be.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 
+use super::catalogue::Numbering;
 use super::ir::Expr;
 use super::shape::{Shape, transitions};
 use crate::lang::ast::{Property, Trigger};
@@ -15,6 +17,9 @@ pub enum Source {
     Trace,
 }
 
+/// A state, an event, and the state that it leads to.
+pub type Arrow = (usize, Trigger, usize);
+
 #[derive(Debug)]
 pub struct Automaton {
     pub property: Property,
@@ -24,6 +29,7 @@ pub struct Automaton {
     pub(super) initial: Vec<Expr>,
     /// For each state, the triggers that need a probe while an instance is in it.
     pub(super) needs: Vec<BTreeSet<Trigger>>,
+    counted: OnceCell<Numbering<Arrow>>,
 }
 
 impl Automaton {
@@ -39,7 +45,26 @@ impl Automaton {
             });
             needed.map(|(_, transition)| transition.event.trigger.clone()).collect()
         });
-        Ok(Automaton { needs: needs.collect(), property, source, shape, initial })
+        Ok(Automaton { needs: needs.collect(), counted: OnceCell::new(), property, source, shape, initial })
+    }
+
+    /// Has steps count how often each arrow is taken. Call it before a monitor is made of this automaton.
+    pub fn count_arrows(&self) {
+        let mut arrows = Numbering::default();
+        for (from, transition) in transitions(&self.property) {
+            for branch in transition.success.iter().chain(&transition.failure) {
+                arrows.number((from, transition.event.trigger.clone(), branch.target));
+            }
+        }
+        _ = self.counted.set(arrows);
+    }
+
+    pub fn counted_arrows(&self) -> &[Arrow] {
+        self.counted.get_or_init(Numbering::default).items()
+    }
+
+    pub fn is_trap(&self, state: usize) -> bool {
+        self.shape.traps[state]
     }
 
     /// The distinct triggers, in file order.

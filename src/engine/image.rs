@@ -107,9 +107,9 @@ impl Image {
         (shared::TALLIES + self.tallies_used as usize) / 8
     }
 
-    pub fn reserve_shards(&mut self, machine: &dyn Machine, split: bool, states: usize) -> Result<Shards> {
+    pub fn reserve_shards(&mut self, machine: &dyn Machine, split: bool, counts: usize) -> Result<Shards> {
         let count = if split { 1 << SHARD_BITS } else { 1 };
-        let tally_size = (tally::POPULATION.nth(states).offset as u64).next_multiple_of(64);
+        let tally_size = (tally::POPULATION.nth(counts).offset as u64).next_multiple_of(64);
         let private = self.reserve(machine, count * shard::SIZE)?;
         // A table starts as two empty buckets with no room, so that the first insertion grows it.
         let empty = self.reserve(machine, 16)?;

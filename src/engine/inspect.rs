@@ -50,10 +50,10 @@ pub struct Instance {
 }
 
 /// A copy of an instance's bytes.
-struct Bytes(Vec<u8>);
+pub(super) struct Bytes(Vec<u8>);
 
 impl Bytes {
-    fn get(&self, field: Field) -> u64 {
+    pub(super) fn get(&self, field: Field) -> u64 {
         let mut word = [0; 8];
         if let Some(bytes) = self.0.get(field.offset as usize..).and_then(|rest| rest.get(..field.bytes.into())) {
             word[..bytes.len()].copy_from_slice(bytes);
@@ -99,7 +99,7 @@ pub(super) fn failure(tag: i64, detail: u64) -> String {
 }
 
 impl Monitor {
-    fn bytes(&self, machine: &dyn Machine, address: u64, size: i32) -> Result<Bytes> {
+    pub(super) fn bytes(&self, machine: &dyn Machine, address: u64, size: i32) -> Result<Bytes> {
         let mut bytes = vec![0; size as usize];
         machine.read(address, &mut bytes)?;
         Ok(Bytes(bytes))
@@ -109,7 +109,7 @@ impl Monitor {
         self.automaton.property.states.get(state).map_or("(violated)", |state| &state.name.text).to_owned()
     }
 
-    fn instance(&self, machine: &dyn Machine, address: u64) -> Result<Instance> {
+    pub(super) fn instance(&self, machine: &dyn Machine, address: u64) -> Result<Instance> {
         let (property, shape) = (&self.automaton.property, &self.automaton.shape);
         let bytes = self.bytes(machine, address, shape.instance_size())?;
         let (identity, looks) = (bytes.get(entry::IDENTITY), bytes.get(instance::LOOKS));

@@ -49,7 +49,7 @@ pub mod tally {
     pub const EVENTS: Field = Field::word(8);
     /// Instances that this process left in a non-accepting state.
     pub const PENDING: Field = Field::word(16);
-    /// The number of instances in each state.
+    /// The number of instances in each state, and after those, how often each counted arrow was taken.
     pub const POPULATION: Field = Field::word(24);
 }
 

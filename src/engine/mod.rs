@@ -10,6 +10,7 @@ mod calls;
 mod catalogue;
 mod emit;
 mod evaluate;
+mod glimpse;
 pub mod go;
 mod image;
 mod inspect;

@@ -58,7 +58,7 @@ impl Monitor {
         }
         let home = Home {
             number,
-            shards: image.reserve_shards(machine, shape.common != 0, states)?,
+            shards: image.reserve_shards(machine, shape.common != 0, states + automaton.counted_arrows().len())?,
             template: image.reserve(machine, shape.instance_size() as u64)?,
             latest: image.reserve(machine, 64 * LATEST_SLOTS)?,
             tombstones: (has_unseen_past && !shape.joins)
@@ -116,6 +116,7 @@ impl Monitor {
             StepContext {
                 table,
                 property,
+                arrows: self.automaton.counted_arrows(),
                 event: bound,
                 index: event,
                 home: self.home,
@@ -131,7 +132,7 @@ impl Monitor {
         Ok(step)
     }
 
-    fn total(&self, machine: &dyn Machine, field: Field) -> u64 {
+    pub(super) fn total(&self, machine: &dyn Machine, field: Field) -> u64 {
         self.home.shards.words(field).map(|word| machine.shared()[word].load(SeqCst)).fold(0, u64::wrapping_add)
     }
 

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use super::advance::Advance;
 use super::arithmetic::as_key;
+use super::automaton::Arrow;
 use super::catalogue::{Catalogue, CauseForm};
 use super::emit::{Emit, Value};
 use super::evaluate::{Attempt, Evaluator};
@@ -41,6 +42,8 @@ pub struct Helpers {
 pub struct StepContext<'a> {
     pub table: Table<'a>,
     pub property: &'a Property,
+    /// Those that are counted.
+    pub arrows: &'a [Arrow],
     pub event: &'a Event,
     /// The event's number among those of its monitor.
     pub index: usize,

@@ -11,7 +11,7 @@ mod server;
 mod session;
 mod signals;
 mod target;
-mod terminal;
+pub mod terminal;
 mod tls;
 mod wire;
 

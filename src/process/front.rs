@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
@@ -34,6 +35,9 @@ const PANIC_STATUS: i32 = 125;
 /// What the tracer tells the front about the program.
 const LAUNCHED: u8 = 0;
 const LET_GO: u8 = 1;
+/// The tracer asks for what has been typed. Each byte comes back in a record of this signal.
+const READ_KEYS: u8 = 2;
+const KEY: u8 = 0;
 
 /// A relayed signal on the wire: its number, whether its whole group got it, and four bytes of sender.
 type Record = [u8; 6];
@@ -63,6 +67,7 @@ struct Link {
     socket: UnixStream,
     own_signals: SignalFd,
     inbox: RefCell<VecDeque<Message>>,
+    keys: RefCell<Vec<u8>>,
     dead: Cell<bool>,
     launched: Cell<bool>,
 }
@@ -123,6 +128,7 @@ fn become_tracer(pid: Pid, group: Pid, socket: UnixStream, relayed: &SigSet) -> 
         socket,
         own_signals,
         inbox: RefCell::default(),
+        keys: RefCell::default(),
         dead: false.into(),
         launched: false.into(),
     })))
@@ -151,6 +157,7 @@ fn relay(mut socket: &UnixStream, handled: &SigSet, witness: &mut Witness) -> Re
         if readable(&[socket.as_fd(), signals.as_fd()], None)?[0] {
             let mut news = [0];
             match socket.read(&mut news) {
+                Ok(1) if news == [READ_KEYS] => _ = relay_keys(socket),
                 Ok(1) => (launched, is_let_go) = (true, news == [LET_GO]),
                 _ => return Ok(()),
             }
@@ -173,6 +180,13 @@ fn relay(mut socket: &UnixStream, handled: &SigSet, witness: &mut Witness) -> Re
             }
         }
     }
+}
+
+/// It never waits. In the background the read fails, since `SIGTTIN` is blocked.
+fn relay_keys(mut socket: &UnixStream) -> std::io::Result<()> {
+    let mut typed = [0; 256];
+    let length = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty")?.read(&mut typed)?;
+    socket.write_all(typed[..length].iter().map(|&key| [KEY, key, 0, 0, 0, 0]).collect::<Vec<Record>>().as_flattened())
 }
 
 /// Sleeps until one of `fds` can be read or has closed, and says which. None has at the deadline.
@@ -226,6 +240,16 @@ impl Front {
         let _ = (&self.0.socket).write_all(&[LET_GO]);
     }
 
+    /// Has the front read the terminal, which the tracer cannot do from the background.
+    pub fn ask_for_keys(&self) {
+        let _ = (&self.0.socket).write_all(&[READ_KEYS]);
+    }
+
+    /// What the front has read since the last call.
+    pub fn take_keys(&self) -> Vec<u8> {
+        self.0.keys.take()
+    }
+
     pub(super) fn take_message(&self) -> Option<Message> {
         self.0.inbox.borrow_mut().pop_front()
     }
@@ -265,6 +289,7 @@ impl Front {
         while !self.0.dead.get() {
             let mut record = Record::default();
             match (&self.0.socket).read_exact(&mut record) {
+                Ok(()) if record[0] == KEY => self.0.keys.borrow_mut().push(record[1]),
                 Ok(()) => {
                     let [signal, to_group, sender @ ..] = record;
                     let sender = Pid::from_raw(i32::from_ne_bytes(sender));

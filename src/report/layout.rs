@@ -178,7 +178,7 @@ fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-pub(super) fn list<'a>(values: impl IntoIterator<Item = &'a (String, Value)>, equals: &str) -> String {
+pub fn list<'a>(values: impl IntoIterator<Item = &'a (String, Value)>, equals: &str) -> String {
     let entry = |(name, value): &(String, Value)| {
         format!("{name}{equals}{}", shorten(&value.to_string(), MAX_VALUE_CHARACTERS))
     };

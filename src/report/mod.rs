@@ -10,7 +10,7 @@ mod terminal;
 mod value;
 
 pub use go::{Channel, GoFinding, Goroutine, Holder, own_frames};
-pub use layout::shorten;
+pub use layout::{list, shorten};
 pub use model::*;
 pub use terminal::{note, show_crash, show_diagnostic, show_error, show_summary, show_violation};
 pub use value::printable;

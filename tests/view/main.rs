@@ -1,10 +1,12 @@
 //! What people look at: graphs, the HTML page, and the live view.
 
 mod graph;
+mod live;
 mod page;
 #[allow(dead_code, reason = "the debugger's tests use the rest")]
 #[path = "../debugger/support.rs"]
 mod support;
+mod terminal;
 
 use std::path::Path;
 

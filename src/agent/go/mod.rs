@@ -14,6 +14,7 @@ use anyhow::{Context, Result, bail};
 use super::host::Venue;
 use super::modules::Modules;
 use super::probes::Plan;
+use super::sampling::Sampler;
 use super::space::{Space, SpaceId};
 use super::{Agent, Cause};
 use crate::engine::go::{Following, Question, Request, Tracker};
@@ -41,6 +42,7 @@ pub struct Go {
     binary: Rc<Binary>,
     protocol: Rc<RefCell<Protocol>>,
     following: Following,
+    is_viewed: bool,
     /// `None` until the first probes are placed.
     tracker: Option<Tracker>,
     /// The goroutines that have been reported as blocked.
@@ -51,8 +53,10 @@ pub struct Go {
 impl Plan<'_> {
     pub(super) fn gather_go(&mut self, go: &mut Go) -> Result<()> {
         let (checks, binary, users) = (&mut *self.checks, &go.binary, BTreeSet::from([PROPERTY]));
-        let tracker =
-            go.tracker.take().map_or_else(|| checks.engine.go_tracker(&checks.venue, binary, go.following), Ok)?;
+        let tracker = go
+            .tracker
+            .take()
+            .map_or_else(|| checks.engine.go_tracker(&checks.venue, binary, go.following, go.is_viewed), Ok)?;
         let tracker = go.tracker.insert(tracker);
         let followed = match go.following {
             Following::Nothing => &[][..],
@@ -73,7 +77,7 @@ impl Plan<'_> {
 }
 
 impl Space {
-    fn tracker(&self) -> Result<(&Go, &Tracker, &Venue)> {
+    pub(super) fn tracker(&self) -> Result<(&Go, &Tracker, &Venue)> {
         let parts = || Some((self.go.as_ref()?, self.go.as_ref()?.tracker.as_ref()?, &self.checks.as_ref()?.venue));
         parts().context("the program has overwritten the monitor's memory")
     }
@@ -114,7 +118,7 @@ impl Agent {
             _ => {}
         }
         let (tracker, reported, next_survey) = (None, HashSet::new(), Instant::now() + survey::SHORTEST_INTERVAL);
-        Ok(Some(Go { binary, protocol, following, tracker, reported, next_survey }))
+        Ok(Some(Go { binary, protocol, following, is_viewed: self.sampler.is_some(), tracker, reported, next_survey }))
     }
 
     /// At the first look at a space's modules.
@@ -137,12 +141,13 @@ impl Agent {
 
     /// Answers a step that has met an event for the first time, or a forbidden one. `running` is the thread's `g`.
     pub(super) fn rule_on_move(&mut self, tid: Pid, record: u64, running: u64) -> Result<u64> {
-        let (go, tracker, venue) = self.thread_and_space(tid)?.1.tracker()?;
+        let id = self.thread(tid)?.space;
+        let (go, tracker, venue) = self.spaces.get(&id).ok_or(process::Errno::ESRCH)?.tracker()?;
         let request = tracker.request(venue, record)?;
         let mut protocol = go.protocol.borrow_mut();
         let (places, event, subject) = match request.question {
             Question::Start { spawn_pc, start_pc, is_new } => {
-                return Ok(tracker.teach(venue, &request, protocol.start(spawn_pc, start_pc, is_new), false));
+                return Ok(tracker.teach(venue, &request, protocol.start(spawn_pc, start_pc, is_new), None));
             }
             Question::Move { places, event, subject } => (places, event, subject),
         };
@@ -150,8 +155,12 @@ impl Agent {
         let ruling = protocol.rule(state, event, subject, tracker.channel_past(venue, request.channel).made_at);
         let abandon = tracker.abandon();
         match ruling {
-            Ruling::Allowed(next) => return Ok(tracker.teach(venue, &request, next, true)),
-            Ruling::Ignored => return Ok(tracker.teach(venue, &request, state, false)),
+            Ruling::Allowed(next) => {
+                let number =
+                    |sampler: &mut Sampler| sampler.counter(protocol.role_in(state), protocol.describe(event, subject));
+                return Ok(tracker.teach(venue, &request, next, Some(self.sampler.as_mut().map_or(0, number))));
+            }
+            Ruling::Ignored => return Ok(tracker.teach(venue, &request, state, None)),
             Ruling::Doubtful(why) => {
                 drop(protocol);
                 self.qualify(PROPERTY, Verdict::Inconclusive, why);

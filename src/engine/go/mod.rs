@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use anyhow::{Context, Result};
 
 use self::steps::Steps;
-use self::tables::{Tables, answer, channel, record};
+use self::tables::{Tables, answer, channel, record, traffic};
 use super::Engine;
 use super::emit::{Emit, Field};
 use super::image::Machine;
@@ -61,8 +61,16 @@ pub struct ChannelPast {
 }
 
 impl Engine {
-    pub fn go_tracker(&mut self, machine: &dyn Machine, binary: &Binary, following: Following) -> Result<Tracker> {
-        let tables = Tables::reserve(&mut self.image, machine, binary.bias, following)?;
+    pub fn go_tracker(
+        &mut self,
+        machine: &dyn Machine,
+        binary: &Binary,
+        following: Following,
+        counts_traffic: bool,
+    ) -> Result<Tracker> {
+        let mut tables = Tables::reserve(&mut self.image, machine, binary.bias, following)?;
+        tables.traffic =
+            counts_traffic.then(|| self.image.reserve_shared(traffic::ROWS * traffic::ROW_SIZE)).transpose()?;
         Ok(Tracker { tables, following, steps: HashMap::new() })
     }
 
@@ -107,9 +115,12 @@ impl Tracker {
         })
     }
 
-    /// The answer that leads to a state, which is not asked for again. If it `counts`, the event is one of the protocol's.
-    pub fn teach(&self, machine: &dyn Machine, request: &Request, state: State, counts: bool) -> u64 {
-        let (word, first) = (tables::answer_word(state, counts), answer::first_slot(request.key));
+    /// The answer that leads to a state, which is not asked for again. An event of the protocol has a
+    /// `counter` of traffic, which may be zero.
+    pub fn teach(&self, machine: &dyn Machine, request: &Request, state: State, counter: Option<usize>) -> u64 {
+        let number = counter.map(|number| number as u64).filter(|&number| number < traffic::COUNTERS).unwrap_or(0);
+        let word = tables::answer_word(state, counter.is_some()) | number << answer::COUNTER_SHIFT;
+        let first = answer::first_slot(request.key);
         let slot = |index: u64, field: Field| {
             &machine.shared()[(self.tables.answers + index * answer::SIZE + field.offset as u64) as usize / 8]
         };
@@ -141,6 +152,17 @@ impl Tracker {
     pub fn events(&self, machine: &dyn Machine) -> u64 {
         let count = |line| machine.shared()[(self.tables.counts + line * tables::LINE) as usize / 8].load(Relaxed);
         (0..tables::COUNTERS).map(count).fold(0, u64::wrapping_add)
+    }
+
+    /// The counters of traffic from the one numbered 1 to `last`.
+    pub fn traffic(&self, machine: &dyn Machine, last: usize) -> Vec<u64> {
+        let Some(table) = self.tables.traffic else { return Vec::new() };
+        let total = |counter: u64| {
+            let count =
+                |row| machine.shared()[((table + row * traffic::ROW_SIZE) / 8 + counter) as usize].load(Relaxed);
+            (0..traffic::ROWS).map(count).fold(0, u64::wrapping_add)
+        };
+        (1..traffic::COUNTERS).take(last).map(total).collect()
     }
 
     /// Whether some goroutine found no room for its record.

@@ -1,7 +1,7 @@
 //! The generated code for each point at which a Go program is observed.
 
 use super::Following;
-use super::tables::{self, PARTY_SHIFT, PLACES_SHIFT, Tables, answer, channel, kind, record, sender};
+use super::tables::{self, PARTY_SHIFT, PLACES_SHIFT, Tables, answer, channel, kind, record, sender, traffic};
 use crate::engine::emit::{Emit, Field, Operand, Value, WORD};
 use crate::engine::evaluate::read_trusted;
 use crate::engine::layout::{Ask, HASH_MULTIPLIER};
@@ -199,6 +199,11 @@ impl Steps<'_> {
                 let thread = self.read(self.read(self.register(GOROUTINE), self.layout.g.m), self.layout.m.id);
                 let line = e.mul(e.and(thread, tables::COUNTERS - 1), tables::LINE);
                 e.increase(e.add(line, self.runtime.shared + self.tables.counts), WORD, 1);
+                if let Some(table) = self.tables.traffic {
+                    let row = e.mul(e.and(thread, traffic::ROWS - 1), traffic::ROW_SIZE);
+                    let counter = e.shl(e.and(e.shr(state, answer::COUNTER_SHIFT), traffic::COUNTERS - 1), 3);
+                    e.increase(e.add(e.add(row, counter), self.runtime.shared + table), WORD, 1);
+                }
             });
         });
     }

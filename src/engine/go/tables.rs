@@ -50,6 +50,8 @@ pub mod answer {
     /// An answer's word holds the places in its upper half, then the party, and these flags.
     pub const IS_GIVEN: u64 = 1;
     pub const COUNTS: u64 = 2;
+    /// Between the flags and the party is the number of a counter of traffic.
+    pub const COUNTER_SHIFT: u32 = 3;
 
     pub const MIXING: u32 = 29;
 
@@ -77,6 +79,14 @@ pub mod channel {
 pub mod sender {
     pub const BITS: u32 = 20;
     pub const SLOTS: u64 = 1 << BITS;
+}
+
+/// How often each role has done each thing, for the live view. Threads share a row only if there are more than rows.
+pub mod traffic {
+    pub const ROWS: u64 = 256;
+    /// The first takes what has no counter of its own.
+    pub const COUNTERS: u64 = 512;
+    pub const ROW_SIZE: u64 = 8 * COUNTERS;
 }
 
 /// A question's word holds the places in its upper half, then the other party, and one of these.
@@ -113,6 +123,7 @@ pub struct Tables {
     pub answers: u64,
     pub counts: u64,
     pub overflow: u64,
+    pub traffic: Option<u64>,
     pub bias: u64,
 }
 
@@ -127,6 +138,7 @@ impl Tables {
             answers: image.reserve_shared(((1 << answer::BITS) + answer::PROBES) * answer::SIZE)?,
             counts: image.reserve_shared(COUNTERS * LINE)?,
             overflow: image.reserve_shared(8)?,
+            traffic: None,
             bias,
         };
         let anyone = answer_word(State { places: 0, party: Party::UNKNOWN }, false);

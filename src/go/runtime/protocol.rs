@@ -104,6 +104,17 @@ impl Protocol {
         in_source.unwrap_or_else(|| self.binary.participant(start_pc))
     }
 
+    /// The role of the goroutines in this state. After an attach it may be one of several.
+    pub fn role_in(&self, state: State) -> String {
+        let name = |&(index, _): &(usize, usize)| match (&self.contract, &self.source) {
+            (Some(contract), _) => Some(contract.participants.get(index)?.name.as_str()),
+            (None, source) => Some(source.as_ref()?.analysis.roles.get(index)?.name.as_str()),
+        };
+        let mut names: Vec<_> = self.places(state).iter().filter_map(name).collect();
+        names.dedup();
+        names.join(" or ")
+    }
+
     /// A goroutine that is not new was running before the attach.
     pub fn start(&mut self, spawn_pc: u64, start_pc: u64, is_new: bool) -> State {
         let (party, places) = match (self.written(), self.views()) {

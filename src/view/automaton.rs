@@ -1,0 +1,110 @@
+//! An automaton in rows: each state with its instances, and from it an arrow for each transition.
+
+use std::cmp::Reverse;
+
+use ratatui_core::style::{Color, Style};
+use ratatui_core::text::Line;
+
+use super::model::{Board, Node, NodeKind};
+use super::rates::Rates;
+use super::text::{FAINT, PLAIN, STRONG, amount, fit, span, width};
+
+/// The columns of a row that hold no name.
+const FIXED_COLUMNS: usize = 33;
+
+/// A node, and one of its edges if any is drawn.
+type Place = (usize, Option<usize>);
+
+/// As many rows as the whole automaton takes.
+pub fn height(board: &Board) -> usize {
+    places(board, |_| true).len()
+}
+
+fn places(board: &Board, is_drawn: impl Fn(usize) -> bool) -> Vec<Place> {
+    let mut edges = vec![Vec::new(); board.nodes.len()];
+    (0..board.edges.len())
+        .filter(|&edge| is_drawn(edge))
+        .for_each(|edge| edges[board.edges[edge].from].push(Some(edge)));
+    edges.iter_mut().filter(|edges| edges.is_empty()).for_each(|edges| edges.push(None));
+    edges.into_iter().enumerate().flat_map(|(node, edges)| edges.into_iter().map(move |edge| (node, edge))).collect()
+}
+
+/// The rows that matter most: those with instances, then the arrows that have been taken most. Their order changes
+/// slowly, so that the picture stays still.
+fn choose(board: &Board, room: usize) -> Vec<Place> {
+    let count = |edge: Option<usize>| edge.map_or(0, |edge| board.edges[edge].count);
+    let mut chosen = places(board, |_| true);
+    if chosen.len() > room {
+        chosen = places(board, |edge| count(Some(edge)) > 0);
+        chosen.sort_by_key(|&(node, edge)| (node, Reverse(count(edge))));
+        let leads = |index: usize| index == 0 || chosen[index - 1].0 != chosen[index].0;
+        let mut ranked: Vec<_> = (0..chosen.len()).collect();
+        ranked.sort_by_key(|&index| {
+            let (node, edge) = chosen[index];
+            Reverse((leads(index) && board.nodes[node].instances > 0, count(edge)))
+        });
+        chosen = ranked.into_iter().take(room).map(|index| chosen[index]).collect();
+        chosen.sort_unstable();
+    }
+    chosen
+}
+
+fn outlined(node: &Node) -> (String, Style) {
+    match node.kind {
+        NodeKind::Accepting => (format!("(({}))", node.name), PLAIN.fg(Color::Green)),
+        NodeKind::NonAccepting => (format!("({})", node.name), PLAIN.fg(Color::Yellow)),
+        NodeKind::Trap => (format!("[{}]", node.name), PLAIN.fg(Color::Red)),
+        NodeKind::Role => (node.name.clone(), STRONG),
+    }
+}
+
+/// The rows, and how many transitions they leave out.
+pub fn draw(board: &Board, property: usize, rates: &Rates, columns: usize, room: usize) -> (Vec<Line<'static>>, usize) {
+    let places = choose(board, room);
+    let edges = || places.iter().filter_map(|&(_, edge)| Some(&board.edges[edge?]));
+    let free = columns.saturating_sub(FIXED_COLUMNS);
+    let from_width =
+        places.iter().map(|&(node, _)| width(&outlined(&board.nodes[node]).0)).max().unwrap_or(0).min(free / 3);
+    let to_width = edges().filter_map(|edge| Some(width(&board.nodes[edge.to?].name))).max().unwrap_or(0).min(free / 4);
+    let label_width = edges().map(|edge| width(&edge.label) + 1).max().unwrap_or(0).min(free - from_width - to_width);
+
+    let row = |(index, &(from, edge)): (usize, &Place)| {
+        let shares_node =
+            |other: Option<usize>| other.and_then(|other| places.get(other)).is_some_and(|it| it.0 == from);
+        let (is_first, is_last) = (!shares_node(index.checked_sub(1)), !shares_node(Some(index + 1)));
+        let node = &board.nodes[from];
+        let (name, style) = if is_first { outlined(node) } else { Default::default() };
+        let instances =
+            if is_first && node.kind != NodeKind::Role { amount(node.instances as f64) } else { String::new() };
+        let mut spans = vec![
+            span(format!(" {}", fit(&name, from_width, " ")), style),
+            span(format!(" {instances:>5} "), if node.instances > 0 { STRONG } else { FAINT }),
+        ];
+        if let Some(number) = edge {
+            let (edge, rate) = (&board.edges[number], rates.of_edge(property, number));
+            let fork = match (is_first, is_last) {
+                (true, true) => "───",
+                (true, false) => "─┬─",
+                (false, false) => " ├─",
+                (false, true) => " └─",
+            };
+            let style = match edge.count {
+                0 => FAINT,
+                _ if rate > 0. => STRONG.fg(Color::Cyan),
+                _ => PLAIN,
+            };
+            let (shaft, head) = match (edge.to, rate > 0.) {
+                (None, _) => (" ", "  "),
+                (_, true) => ("━", "━▶"),
+                (_, false) => ("─", "─▷"),
+            };
+            let label = fit(&format!("{} ", edge.label), label_width, shaft);
+            let to = fit(edge.to.map_or("", |to| &board.nodes[to].name), to_width, " ");
+            let rate = if rate > 0. { format!("{:>5}/s", amount(rate.max(1.))) } else { String::new() };
+            spans.push(span(fork, FAINT));
+            spans.push(span(format!(" {label}{head} {to}  {:>5}  {rate}", amount(edge.count as f64)), style));
+        }
+        Line::from(spans)
+    };
+    (places.iter().enumerate().map(row).collect(), board.edges.len() - edges().count())
+}

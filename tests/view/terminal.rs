@@ -1,0 +1,89 @@
+//! A shell with job control, in a terminal emulator.
+
+use std::fs::File;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use crate::shell;
+use crate::support::{Case, MONITOR, Running};
+
+pub const PROMPT: &str = "ready> ";
+const END_OF_FRAME: &str = "\x1b[?7h\x1b8";
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Terminal<'a> {
+    case: &'a Case,
+    pub shell: Running,
+    emulator: vt100::Parser,
+    /// How much of the shell's transcript the emulator has seen.
+    fed: usize,
+    /// A pipe called `orders`, for the program to read.
+    orders: File,
+}
+
+impl<'a> Terminal<'a> {
+    /// 80 by 24, with this line typed. The shell is `dash`, which puts no modes right after a job.
+    pub fn start(case: &'a Case, line: &str) -> Terminal<'a> {
+        shell(case, &format!("rm -f orders; mkfifo orders; ln -sf '{MONITOR}' monitor")).has_status(0);
+        let orders = File::options().read(true).write(true).open(case.path("orders")).unwrap();
+        let mut command = case.command("dash");
+        let mut shell = Running::start_at_terminal(command.arg("-i").env("PS1", PROMPT), 24, 80);
+        shell.expect(PROMPT).send("stty -g >modes\n").expect(PROMPT).send(&format!("{line}\n"));
+        let emulator = vt100::Parser::new(24.try_into().unwrap(), 80.try_into().unwrap(), 0);
+        Terminal { case, shell, emulator, fed: 0, orders }
+    }
+
+    pub fn order(&mut self, orders: &str) -> &mut Self {
+        writeln!(self.orders, "{orders}").unwrap();
+        self
+    }
+
+    pub fn press(&mut self, keys: &str) -> &mut Self {
+        self.shell.send(keys);
+        self
+    }
+
+    pub fn resize(&mut self, rows: u16, columns: u16) -> &mut Self {
+        self.screen();
+        self.emulator.screen_mut().set_size(rows.try_into().unwrap(), columns.try_into().unwrap());
+        shell(self.case, &format!("stty -F /proc/{}/fd/2 rows {rows} cols {columns}", self.shell.pid())).has_status(0);
+        self
+    }
+
+    pub fn screen(&mut self) -> &vt100::Screen {
+        self.emulator.process(&self.shell.transcript[self.fed..]);
+        self.fed = self.shell.transcript.len();
+        self.emulator.screen()
+    }
+
+    /// The rows, without the lines and blanks that only fill them.
+    pub fn rows(&mut self) -> Vec<String> {
+        let plain = |row: String| row.replace(['─', '━', '┬', '├', '└'], " ").replace(['▷', '▶'], ">");
+        let rows = self.screen().rows(0, u16::MAX).map(plain);
+        rows.map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+    }
+
+    /// Reads frames until the screen has all the pieces.
+    #[track_caller]
+    pub fn shows(&mut self, pieces: &[&str]) -> &mut Self {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            self.shell.expect(END_OF_FRAME);
+            let text = self.rows().join("\n") + "\n";
+            if pieces.iter().all(|piece| text.contains(piece)) {
+                return self;
+            }
+            assert!(Instant::now() < deadline, "not all of {pieces:?} in:\n{text}");
+        }
+    }
+
+    /// Waits for the shell, and asserts that the modes are as they were and that every row scrolls again.
+    #[track_caller]
+    pub fn is_restored(&mut self, status: i32) -> &mut Self {
+        self.shell.expect(PROMPT).send("s=$?; seq 101 140; stty -g | cmp - modes; echo $?-$s.\n");
+        assert!(self.shell.expect("140\r\n").until(PROMPT).contains(&format!("0-{status}.")), "{:#?}", self.rows());
+        let rows = self.rows();
+        assert_eq!(rows[rows.len() - 3], "140", "{rows:#?}");
+        self
+    }
+}
