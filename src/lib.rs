@@ -8,6 +8,7 @@ pub mod engine;
 pub mod gdb;
 pub mod go;
 pub mod graph;
+pub mod input;
 pub mod lang;
 pub mod ledger;
 pub mod probe;

@@ -353,7 +353,7 @@ impl Agent {
 
     fn say_once(&mut self, message: String) {
         if !self.said.contains(&message) {
-            report::note(&message);
+            report::remark(&message);
             self.said.insert(message);
         }
     }

@@ -16,10 +16,14 @@ Examples:
   monitor --prop heap --prop mutex -- sort x   check stock properties, with no debug information
   monitor --prop heap --pid 4242 --duration 10 check a running process for ten seconds
   monitor --pid 4242                           find the goroutines that will never wake in a Go program
+  monitor --prop heap --record run.jsonl ./app write the events to a file, for replay
   monitor replay --prop file.prop trace.csv    check a trace
 
 Exit status:
-  the program's own, or 66 if a property was violated, or 125 if monitor could not do its job";
+  the program's own, or 66 if a property was violated, or 125 if monitor could not do its job
+
+Environment:
+  NO_COLOR   if it is not empty, nothing is coloured";
 
 /// Checks properties inside a running program, and stops in GDB at a violation
 #[derive(Parser)]
@@ -37,7 +41,10 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Check properties against a trace in JSON Lines or CSV
+    /// Check properties against a recording, or a trace in JSON Lines or CSV
+    #[command(
+        after_help = "Examples:\n  monitor replay --prop heap run.jsonl\n  zcat trace.csv.gz | monitor replay --prop file.prop -"
+    )]
     Replay {
         #[command(flatten)]
         checks: Checks,
@@ -53,11 +60,24 @@ pub enum Command {
         /// The property to print
         name: Option<String>,
     },
+    /// Print the script that has a shell complete this command
+    #[command(after_help = "Example:\n  monitor completions bash >~/.local/share/bash-completion/completions/monitor")]
+    Completions {
+        /// The shell that it is for
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page
+    #[command(after_help = "Examples:\n  monitor man | man -l -\n  monitor man -o ~/.local/share/man/man1")]
+    Man {
+        /// Write it, and a page for each subcommand, into this folder
+        #[arg(long, short, value_name = "DIR")]
+        output: Option<PathBuf>,
+    },
 }
 
 #[derive(Args)]
 pub struct Checks {
-    /// A property file, or the name of a stock property; may be given several times
+    /// A property file, - for standard input, or the name of a stock property; may be given several times
     #[arg(long = "prop", short, value_name = "P")]
     pub properties: Vec<String>,
     /// Write the report as JSON
@@ -66,6 +86,9 @@ pub struct Checks {
     /// Write the report as one HTML page, with the automata and the source around each frame
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
+    /// Say only what is wrong, and what the properties print
+    #[arg(long, short)]
+    pub quiet: bool,
     /// The most memory that instances may take in one process
     #[arg(long, value_name = "MIB", default_value_t = DEFAULT_MEMORY_LIMIT >> 20, value_parser = clap::value_parser!(u64).range(1..1 << 26))]
     pub max_memory: u64,
@@ -109,7 +132,7 @@ pub struct Run {
     #[arg(long)]
     pub view: bool,
     /// List every probe: where it is, what kind it is, and where its values are read from
-    #[arg(long, short)]
+    #[arg(long, short, conflicts_with = "quiet")]
     pub verbose: bool,
     /// The program to launch, and its arguments
     #[arg(trailing_var_arg = true, value_name = "PROGRAM")]

@@ -1,14 +1,13 @@
 //! `monitor choreo`: what a Go module's source says about its goroutines.
 
 use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::FINDING;
+use super::{FINDING, write_stdout};
 use crate::go::choreography::{Choreography, Exchange, write_files};
 use crate::go::model::{Analysis, Finding, FindingKind, Interaction, Resolution, Role};
 use crate::go::source;
@@ -42,10 +41,7 @@ impl Choreo {
             true => format!("{:#}\n", to_json(&analysis, &choreography)),
             false => self.summary(&analysis, &choreography),
         };
-        match io::stdout().write_all(text.as_bytes()) {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
-            written => written.context("cannot write to standard output")?,
-        }
+        write_stdout(text.as_bytes())?;
         Ok(if analysis.findings.is_empty() { 0 } else { FINDING })
     }
 

@@ -17,7 +17,7 @@ use crate::{graph, lang};
     after_help = "Examples:\n  monitor graph queue.prop -o queue.svg\n  monitor graph heap | dot -Tpdf >heap.pdf"
 )]
 pub struct Graph {
-    /// A property file, or the name of a stock property
+    /// A property file, - for standard input, or the name of a stock property
     #[arg(value_name = "P")]
     property: String,
     /// The file to write, or - for standard output

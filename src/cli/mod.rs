@@ -3,6 +3,7 @@
 mod arguments;
 mod choreo;
 mod drawing;
+mod manual;
 
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -21,9 +22,9 @@ use crate::go::choreography::Contract;
 use crate::lang::ast::Property;
 use crate::ledger::Ledger;
 use crate::process::{self, CannotExecute, Front, Pid};
-use crate::report::{self, Report, Verdict};
+use crate::report::{self, Progress, Report, Verdict};
 use crate::view::{Keyboard, Rescue};
-use crate::{lang, probe, replay, stock};
+use crate::{input, lang, probe, replay, stock};
 
 const VIOLATED: i32 = 66;
 const FAILED: i32 = 125;
@@ -49,11 +50,17 @@ pub fn main() -> i32 {
             };
         }
     };
+    if arguments.run.checks.quiet || matches!(&arguments.command, Some(Command::Replay { checks, .. }) if checks.quiet)
+    {
+        report::be_quiet();
+    }
     match arguments.command {
         None => or_status(check(arguments.run), FAILED),
         Some(Command::Replay { checks, trace }) => or_status(check_trace(&checks, &trace), ERROR),
         Some(Command::Graph(graph)) => or_status(graph.run(), ERROR),
         Some(Command::Choreo(choreo)) => or_status(choreo.run(), ERROR),
+        Some(Command::Completions { shell }) => or_status(manual::completions(shell), ERROR),
+        Some(Command::Man { output }) => or_status(manual::pages(output.as_deref()), ERROR),
         Some(Command::Stock { name }) => or_status(show_stock(name.as_deref()), ERROR),
     }
 }
@@ -81,8 +88,15 @@ fn show_stock(name: Option<&str>) -> Result<i32> {
             .text
             .into(),
     };
-    _ = io::stdout().write_all(text.as_bytes());
-    Ok(0)
+    write_stdout(text.as_bytes()).map(|()| 0)
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn write_stdout(bytes: &[u8]) -> Result<()> {
+    match io::stdout().write_all(bytes) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
 }
 
 impl Checks {
@@ -135,12 +149,10 @@ fn check_trace(checks: &Checks, trace: &Path) -> Result<i32> {
     ensure!(!checks.properties.is_empty(), ask_for_property());
     let (properties, limit) = (checks.load()?, checks.max_memory << 20);
     ensure!(!checks.reports_to(trace), "the report would overwrite the trace");
-    let input: Box<dyn io::Read> = match trace.to_str() {
-        Some("-") => Box::new(io::stdin().lock()),
-        _ => Box::new(File::open(trace).with_context(|| format!("cannot read the trace {}", trace.display()))?),
-    };
-    let file = checks.create_report(&trace.to_string_lossy(), &properties)?;
-    let report = replay::replay(properties, input, &trace.to_string_lossy(), limit)?;
+    let name = input::name(trace);
+    let input = input::open(trace).with_context(|| format!("cannot read the trace {name}"))?;
+    let file = checks.create_report(&name, &properties)?;
+    let report = replay::replay(properties, Progress::new(input), &name, limit)?;
     report::show_summary(&report);
     write_report(&report, &file)?;
     Ok(if report.has(Verdict::Violated) {
@@ -153,6 +165,9 @@ fn check_trace(checks: &Checks, trace: &Path) -> Result<i32> {
 }
 
 fn check(run: Run) -> Result<i32> {
+    if run.listen.as_ref().is_some_and(input::is_stdin) {
+        input::take_stdin()?;
+    }
     let subject = match run.pid {
         Some(pid) => Subject::Attach(Pid::from_raw(pid)),
         None if run.program.is_empty() => bail!("name a program after `--`, or a running process with --pid"),

@@ -12,10 +12,9 @@ mod syntax;
 
 pub use diagnostic::{Diagnostic, nearest};
 
-use crate::stock;
+use crate::{input, stock};
 use anyhow::{Context, anyhow, ensure};
 use ast::{Property, Source};
-use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 use std::sync::Arc;
@@ -39,8 +38,8 @@ pub fn load(file_or_stock_name: &str) -> anyhow::Result<Vec<Property>> {
     if let Some(stock) = stock::find(name) {
         return Ok(parse(&format!("{name}.prop"), name, stock.text)?);
     }
-    let mut bytes = Vec::new();
-    match File::open(name).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
+    let (mut bytes, name) = (Vec::new(), &input::name(name));
+    match input::open(file_or_stock_name).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Err(not_found(name)),
         result => result.with_context(|| format!("cannot read the property file {name}"))?,
     };

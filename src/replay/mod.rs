@@ -3,7 +3,7 @@
 mod recording;
 
 use std::cell::RefCell;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
@@ -14,7 +14,7 @@ use crate::engine::{Ask, Automaton, Engine, EventId, Frame, Local, Monitor, Numb
 use crate::lang::ast::{Property, Span, Trigger};
 use crate::ledger::{DOUBT, Ledger};
 use crate::probe::Step;
-use crate::report::{Report, Verdict};
+use crate::report::{self, Report, Verdict};
 use crate::trace::{self, Record, Scalar};
 use crate::{bind, lang};
 
@@ -254,7 +254,7 @@ fn nothing_happened(automaton: &Automaton, unknown: &[String]) -> String {
 
 impl Checker {
     fn print(&mut self, local: &Local) {
-        _ = std::io::stderr().write_all(self.engine.drain(local).as_bytes());
+        report::emit(&self.engine.drain(local));
     }
 
     fn answer(&mut self, local: &Local, record: &Record, ask: Ask, first: u64, second: u64) -> Result<u64> {

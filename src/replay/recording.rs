@@ -1,7 +1,7 @@
 //! Replays a recording. Each process has its own instances, and each finding is judged as it was in the run.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{Read, Write};
+use std::io::Read;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,7 +13,7 @@ use crate::engine::ir::{self, Column};
 use crate::engine::{Ask, Automaton, Engine, FORGET, Frame, Local, Parked};
 use crate::ledger::{DOUBT, Ledger};
 use crate::probe::Step;
-use crate::report::{Report, Verdict};
+use crate::report::{self, Report, Verdict};
 use crate::trace::recording::{self, Datum, Event, Fate, Header, Line, Mark, Origin, Reader};
 
 /// The key of the process that never has an event, and of which each new program is a copy.
@@ -271,7 +271,7 @@ impl Replay {
 
 impl Process {
     fn print(&mut self, local: &Local) {
-        _ = std::io::stderr().write_all(self.engine.drain(local).as_bytes());
+        report::emit(&self.engine.drain(local));
     }
 
     fn judge(

@@ -6,11 +6,15 @@ mod json;
 mod layout;
 mod model;
 mod page;
+mod progress;
 mod terminal;
 mod value;
 
 pub use go::{Channel, GoFinding, Goroutine, Holder, own_frames};
 pub use layout::{list, shorten};
 pub use model::*;
-pub use terminal::{note, show_crash, show_diagnostic, show_error, show_summary, show_violation};
+pub use progress::Progress;
+pub use terminal::{
+    be_quiet, emit, note, remark, show_crash, show_diagnostic, show_error, show_summary, show_violation,
+};
 pub use value::printable;

@@ -2,11 +2,23 @@
 //! never stops a run.
 
 use super::page::{Page, Tone};
-use super::{Frame, Move, Report, Violation};
+use super::{Frame, Move, Report, Verdict, Violation};
 use crate::lang::Diagnostic;
 use crossterm::tty::IsTty;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// From now on, there are no remarks, no progress bar and no line for a satisfied property.
+pub fn be_quiet() {
+    IS_QUIET.store(true, Relaxed);
+}
+
+pub(super) fn is_quiet() -> bool {
+    IS_QUIET.load(Relaxed)
+}
 
 pub fn show_violation(violation: &Violation) {
     show(|page| page.violation(violation));
@@ -18,11 +30,20 @@ pub fn show_crash(signal_name: &str, thread: i32, backtrace: &[Frame], latest: &
 }
 
 pub fn show_summary(report: &Report) {
-    show(|page| page.summary(report));
+    let mut report = report.clone();
+    report.properties.retain(|property| !is_quiet() || property.verdict != Verdict::Satisfied);
+    show(|page| page.summary(&report));
 }
 
 pub fn note(message: impl Display) {
     show(|page| page.prefix().paragraph(&message.to_string()));
+}
+
+/// A note that the user can do without.
+pub fn remark(message: impl Display) {
+    if !is_quiet() {
+        note(message);
+    }
 }
 
 pub fn show_error(error: &anyhow::Error) {
@@ -42,8 +63,10 @@ fn show(compose: impl FnOnce(&mut Page)) {
     emit(&page.finish());
 }
 
-fn emit(text: &str) {
-    let _ = io::stderr().write_all(text.as_bytes());
+pub fn emit(text: &str) {
+    if !text.is_empty() {
+        super::progress::aside(|| _ = io::stderr().write_all(text.as_bytes()));
+    }
 }
 
 fn wants_colour() -> bool {

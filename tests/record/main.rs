@@ -2,6 +2,7 @@
 
 mod agreement;
 mod format;
+mod habits;
 #[path = "../agent/support.rs"]
 #[allow(dead_code, reason = "the agent's tests use the rest")]
 mod support;

@@ -6,7 +6,6 @@
 mod syntax;
 
 use std::fmt::{Display, Write};
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
@@ -16,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 use self::syntax::{Graph, Text};
 use super::diagram::{Diagram, Outline};
 use super::{Builder, Label, Lts, State};
+use crate::input;
 use crate::lang::Diagnostic;
 use crate::lang::ast::{Source, Span};
 use crate::report::printable;
@@ -32,15 +32,15 @@ pub struct Document {
 
 impl Document {
     pub fn load(path: &Path) -> Result<Self> {
-        let name = path.display();
+        let name = input::name(path);
         let mut bytes = Vec::new();
-        File::open(path)
+        input::open(path)
             .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
             .with_context(|| format!("cannot read {name}"))?;
         ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is larger than 32 MiB, the limit for a DOT file");
         let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.with_context(|| format!("{name} is not UTF-8 text; save it as UTF-8"))?;
-        Ok(Self::parse(&name.to_string(), &text)?)
+        Ok(Self::parse(&name, &text)?)
     }
 
     pub fn parse(file_name: &str, text: &str) -> Result<Self, Diagnostic> {

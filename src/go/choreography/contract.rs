@@ -49,7 +49,7 @@ pub struct Participant {
 
 impl Contract {
     pub fn load(path: &Path) -> Result<Self> {
-        Self::read(&Document::load(path)?, &path.display().to_string())
+        Self::read(&Document::load(path)?, &crate::input::name(path))
     }
 
     pub fn parse(file_name: &str, text: &str) -> Result<Self> {

@@ -1,0 +1,32 @@
+//! `monitor completions` and `monitor man`, both made from the definition of the command line.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+use clap_complete::Shell;
+use clap_mangen::Man;
+
+use super::arguments::Arguments;
+use super::write_stdout;
+
+pub fn completions(shell: Shell) -> Result<i32> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "monitor", &mut script);
+    write_stdout(&script).map(|()| 0)
+}
+
+/// Prints the main page, or writes it and one for each subcommand into a folder.
+pub fn pages(folder: Option<&Path>) -> Result<i32> {
+    if let Some(folder) = folder {
+        fs::create_dir_all(folder)
+            .and_then(|()| clap_mangen::generate_to(Arguments::command(), folder))
+            .with_context(|| format!("cannot write the manual pages to {}", folder.display()))?;
+    } else {
+        let mut page = Vec::new();
+        Man::new(Arguments::command()).render(&mut page)?;
+        write_stdout(&page)?;
+    }
+    Ok(0)
+}

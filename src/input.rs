@@ -1,0 +1,35 @@
+//! The files that the user names, where `-` is standard input.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// A second reader would find standard input empty, and take that for the user's file.
+static STDIN_IS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+pub fn is_stdin(path: impl AsRef<Path>) -> bool {
+    path.as_ref().as_os_str() == "-"
+}
+
+pub fn open(path: impl AsRef<Path>) -> io::Result<File> {
+    if !is_stdin(&path) {
+        return File::open(path);
+    }
+    take_stdin()?;
+    Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
+}
+
+/// Sets standard input aside for one use.
+pub fn take_stdin() -> io::Result<()> {
+    match STDIN_IS_TAKEN.swap(true, Relaxed) {
+        true => Err(io::Error::other("standard input is already in use; name a file in place of one `-`")),
+        false => Ok(()),
+    }
+}
+
+/// What messages call the file.
+pub fn name(path: impl AsRef<Path>) -> String {
+    if is_stdin(&path) { "stdin".into() } else { path.as_ref().display().to_string() }
+}

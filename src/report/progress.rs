@@ -1,0 +1,58 @@
+//! A progress bar for a file that takes long to read. It shows only at a terminal, and messages go above it.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::{self, Read};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+/// A shorter job gets no bar, which would only flicker.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+thread_local!(static BAR: RefCell<Option<ProgressBar>> = const { RefCell::new(None) });
+
+pub struct Progress {
+    file: File,
+    start: Instant,
+    position: u64,
+}
+
+impl Progress {
+    pub fn new(file: File) -> Progress {
+        Progress { file, start: Instant::now(), position: 0 }
+    }
+
+    fn bar(&self) -> ProgressBar {
+        let (bar, template) = match self.file.metadata() {
+            Ok(file) if file.is_file() => (ProgressBar::new(file.len()), "replaying {wide_bar} {percent}%, {eta} left"),
+            _ => (ProgressBar::no_length(), "replaying {spinner} {bytes} read"),
+        };
+        bar.with_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner()))
+    }
+}
+
+impl Read for Progress {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.file.read(buffer)?;
+        self.position += length as u64;
+        if length > 0 && self.start.elapsed() >= PATIENCE && !super::terminal::is_quiet() {
+            BAR.with_borrow_mut(|bar| bar.get_or_insert_with(|| self.bar()).set_position(self.position));
+        }
+        Ok(length)
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        BAR.take().inspect(ProgressBar::finish_and_clear);
+    }
+}
+
+/// Takes the bar, if there is one, off the screen while `write` runs.
+pub(super) fn aside(write: impl FnOnce()) {
+    BAR.with_borrow(|bar| match bar {
+        Some(bar) => bar.suspend(write),
+        None => write(),
+    });
+}
