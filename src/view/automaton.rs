@@ -10,38 +10,35 @@ use super::rates::Rates;
 use super::text::{FAINT, PLAIN, STRONG, amount, fit, span, width};
 
 /// The columns of a row that hold no name.
-const FIXED_COLUMNS: usize = 33;
+const FIXED_COLUMNS: usize = 31;
 
-/// A node, and one of its edges if any is drawn.
+/// A node, and one of its edges if it has any.
 type Place = (usize, Option<usize>);
 
 /// As many rows as the whole automaton takes.
 pub fn height(board: &Board) -> usize {
-    places(board, |_| true).len()
+    places(board).len()
 }
 
-fn places(board: &Board, is_drawn: impl Fn(usize) -> bool) -> Vec<Place> {
+fn places(board: &Board) -> Vec<Place> {
     let mut edges = vec![Vec::new(); board.nodes.len()];
-    (0..board.edges.len())
-        .filter(|&edge| is_drawn(edge))
-        .for_each(|edge| edges[board.edges[edge].from].push(Some(edge)));
+    board.edges.iter().enumerate().for_each(|(number, edge)| edges[edge.from].push(Some(number)));
     edges.iter_mut().filter(|edges| edges.is_empty()).for_each(|edges| edges.push(None));
     edges.into_iter().enumerate().flat_map(|(node, edges)| edges.into_iter().map(move |edge| (node, edge))).collect()
 }
 
-/// The rows that matter most: those with instances, then the arrows that have been taken most. Their order changes
-/// slowly, so that the picture stays still.
+/// The rows that matter most: one for each state with instances, the arrows that have been taken most, one for each
+/// other state, and the rest. That order changes slowly, so the picture stays still.
 fn choose(board: &Board, room: usize) -> Vec<Place> {
     let count = |edge: Option<usize>| edge.map_or(0, |edge| board.edges[edge].count);
-    let mut chosen = places(board, |_| true);
+    let mut chosen = places(board);
     if chosen.len() > room {
-        chosen = places(board, |edge| count(Some(edge)) > 0);
         chosen.sort_by_key(|&(node, edge)| (node, Reverse(count(edge))));
         let leads = |index: usize| index == 0 || chosen[index - 1].0 != chosen[index].0;
         let mut ranked: Vec<_> = (0..chosen.len()).collect();
         ranked.sort_by_key(|&index| {
             let (node, edge) = chosen[index];
-            Reverse((leads(index) && board.nodes[node].instances > 0, count(edge)))
+            Reverse((leads(index) && board.nodes[node].instances > 0, count(edge), leads(index)))
         });
         chosen = ranked.into_iter().take(room).map(|index| chosen[index]).collect();
         chosen.sort_unstable();
