@@ -20,6 +20,8 @@ pub struct Recording {
     path: PathBuf,
     /// Gone after a failure, so that no line follows a gap.
     file: RefCell<Option<File>>,
+    /// Its room is used again, since fresh pages would cost as much as the formatting.
+    lines: RefCell<Vec<u8>>,
     /// Kept for the agent's loop, which ends the run.
     failure: RefCell<Option<anyhow::Error>>,
 }
@@ -27,7 +29,12 @@ pub struct Recording {
 impl Recording {
     pub fn create(path: &Path) -> Result<Rc<Recording>> {
         let file = File::create(path).with_context(|| format!("cannot write the recording {}", path.display()))?;
-        Ok(Rc::new(Recording { path: path.to_owned(), file: Some(file).into(), failure: None.into() }))
+        Ok(Rc::new(Recording {
+            path: path.to_owned(),
+            file: Some(file).into(),
+            lines: Vec::new().into(),
+            failure: None.into(),
+        }))
     }
 
     pub(super) fn start(&self, automata: &[Rc<Automaton>]) -> Result<()> {
@@ -45,7 +52,8 @@ impl Recording {
     }
 
     fn append(&self, compose: impl FnOnce(&mut Vec<u8>) -> Result<()>) {
-        let (mut file, mut lines) = (self.file.borrow_mut(), Vec::new());
+        let (mut file, mut lines) = (self.file.borrow_mut(), self.lines.borrow_mut());
+        lines.clear();
         let written =
             compose(&mut lines).and_then(|()| file.iter_mut().try_for_each(|file| Ok(file.write_all(&lines)?)));
         if let Err(error) = written

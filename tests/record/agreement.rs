@@ -134,6 +134,17 @@ fn an_attach_keeps_its_doubts() {
 }
 
 #[test]
+fn a_debugger_that_steps_doubles_no_event_and_cannot_go_back() {
+    let workshop = workshop_with_subject();
+    workshop.write("first.prop", "state new { transition { event take(id) success bad } transition { event give(id) success new } } state bad non-accepting");
+    let gdb = "gdb -nx -batch -ex \"monitor checkpoint\" -ex \"stepi 200\" -ex continue";
+    let run = workshop.monitor(&format!("--prop first.prop --record run.jsonl --gdb '{gdb}' ./subject fresh"));
+    run.expect(66, &["a recording cannot go back in time"]);
+    assert_replay_agrees(&workshop, "--prop first.prop");
+    assert_eq!(lines(&workshop).into_iter().filter(|line| line.get("event").is_some()).count(), 2);
+}
+
+#[test]
 fn an_event_that_was_never_found_leaves_the_replay_unchecked() {
     let workshop = workshop_with_subject();
     workshop.write("typo.prop", "state any { transition { event tkae(id) success any } }");
