@@ -7,7 +7,7 @@ use crate::report::{self, Report, Summary, Verdict, Violation};
 pub const MAX_LISTED: u64 = 100;
 const MAX_REASONS: usize = 10;
 pub const DOUBT: &str =
-    "an object that was in use before the attach broke the rule, but its unseen past may excuse that";
+    "an object that was in use before the checks began broke the rule, but its unseen past may excuse that";
 
 pub struct Ledger {
     report: Report,
@@ -19,20 +19,21 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(names: impl IntoIterator<Item = String>) -> Ledger {
-        let summary = |name| Summary {
-            name,
-            verdict: Verdict::Satisfied,
-            events: 0,
-            reasons: Vec::new(),
-            unlisted_violations: 0,
-        };
-        let properties: Vec<_> = names.into_iter().map(summary).collect();
-        Ledger {
+        let mut ledger = Ledger {
             undone: Vec::new(),
             caveats: Vec::new(),
-            listed: vec![0; properties.len()],
-            report: Report { properties, violations: Vec::new() },
-        }
+            listed: Vec::new(),
+            report: Report { properties: Vec::new(), violations: Vec::new() },
+        };
+        names.into_iter().for_each(|name| ledger.add_property(name));
+        ledger
+    }
+
+    pub fn add_property(&mut self, name: String) {
+        let summary =
+            Summary { name, verdict: Verdict::Satisfied, events: 0, reasons: Vec::new(), unlisted_violations: 0 };
+        self.report.properties.push(summary);
+        self.listed.push(0);
     }
 
     pub fn summary(&self, property: usize) -> &Summary {

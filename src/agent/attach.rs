@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result};
 
-use super::Agent;
 use super::host::Host;
 use super::modules::Modules;
 use super::resolve::function_sites;
 use super::space::{Space, SpaceId};
 use super::thread::Thread;
+use super::{Agent, Cause};
 use crate::lang::ast::Trigger;
 use crate::process::{self, Errno, Pid, proc};
 use crate::report;
@@ -30,7 +30,11 @@ impl Agent {
         equipped.with_context(|| format!("cannot check process {root}"))?;
         self.record_begin(id, None);
         self.update_modules(id, true)?;
-        self.proceed(id)?;
+        if self.options.debug {
+            self.raise(self.spaces[&id].host.worker.get(), Cause::Start)?;
+        } else {
+            self.proceed(id)?;
+        }
         report::note(format!("attached to process {}", self.root));
         self.call_survey(id, true)
     }

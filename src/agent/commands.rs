@@ -1,51 +1,53 @@
 //! The debugger's `monitor` commands.
 
+use anyhow::{Context, Result, bail};
+
 use super::Agent;
 use super::space::SpaceId;
-use crate::report::{Value, printable};
+use crate::lang::Diagnostic;
+use crate::report::printable;
 
-const HELP: &str = "monitor status      each property's verdict so far, its events, and the instances in each state\n\
-                    monitor instances   the instances, with their states and variables\n\
-                    monitor help        this list\n";
-const MOST_INSTANCES: u64 = 50;
+const HELP: &str = "\
+monitor status              each property's verdict so far, its events, and the instances in each state
+monitor instances [FILTER]  instances, with their states and variables
+monitor history [FILTER]    the events that led to this stop, or that moved some instances
+monitor load FILE           check the properties of a file, or a stock property, from now on
+monitor disable NAME        stop checking a property, and forget its instances
+monitor enable NAME         check it again from now on
+monitor checkpoint          save the program and its monitors
+monitor restore N           go back to checkpoint N
+monitor help                this list
+A FILTER is any of: a property, a state, NAME=VALUE for a key or a variable, and how many to show.
+";
 
 impl Agent {
     pub(super) fn monitor_command(&mut self, id: SpaceId, command: &str) -> String {
-        let Some(checks) = self.spaces.get(&id).and_then(|space| space.checks.as_ref()) else {
-            return "the checks have ended\n".into();
-        };
-        let mut lines = Vec::new();
-        for (number, monitor) in checks.engine.monitors().iter().enumerate() {
-            let (property, summary) = (&monitor.automaton.property, self.ledger.summary(number));
-            match command.trim() {
-                "status" => {
-                    lines.push(format!(
-                        "{}: {}, {} events",
-                        property.name,
-                        summary.verdict,
-                        summary.events + monitor.events(&checks.venue)
-                    ));
-                    let states =
-                        property.states.iter().zip(monitor.population(&checks.venue)).filter(|(_, count)| *count > 0);
-                    lines.extend(states.map(|(state, count)| format!("  {count} in {}", state.name.text)));
-                }
-                "instances" => {
-                    let instances = monitor.instances(&checks.venue, MOST_INSTANCES + 1).unwrap_or_default();
-                    let list = |values: &[(String, Value)]| {
-                        values.iter().map(|(name, value)| format!(" {name}={value}")).collect::<String>()
-                    };
-                    let shown = instances.iter().take(MOST_INSTANCES as usize);
-                    lines.extend(shown.map(|each| {
-                        format!("{}{}: {}{}", property.name, list(&each.binding), each.state, list(&each.variables))
-                    }));
-                    lines.extend(
-                        (instances.len() as u64 > MOST_INSTANCES).then(|| format!("{}: and more", property.name)),
-                    );
-                }
-                "help" | "" => return HELP.into(),
-                other => return format!("there is no command `{}`\n{HELP}", printable(other)),
+        self.run_command(id, command).unwrap_or_else(|error| match error.downcast_ref::<Diagnostic>() {
+            Some(diagnostic) => diagnostic.render(false),
+            None => format!("{error:#}").lines().map(|line| format!("{}\n", printable(line))).collect(),
+        })
+    }
+
+    fn run_command(&mut self, id: SpaceId, command: &str) -> Result<String> {
+        let words = shlex::split(command).context("a quote is not closed")?;
+        let Some((verb, arguments)) = words.split_first() else { return Ok(HELP.into()) };
+        match (verb.as_str(), arguments) {
+            ("help", _) => Ok(HELP.into()),
+            ("status", []) => self.status(id, 0..self.ledger.report().properties.len()),
+            ("status", [name]) => self.status(id, [self.require_property(name)?]),
+            ("instances", filter) => self.instances(id, filter),
+            ("history", filter) => self.history(id, filter),
+            ("load", [file]) => {
+                let numbers = self.load(id, file)?;
+                let disclosures = self.automata[numbers.clone()].iter().flat_map(|it| it.property.disclosures());
+                Ok(disclosures.map(|line| format!("{}\n", printable(&line))).collect::<String>()
+                    + &self.status(id, numbers)?)
             }
+            ("disable", [name]) => self.disable(id, name).and_then(|number| self.status(id, [number])),
+            ("enable", [name]) => self.enable(id, name).and_then(|number| self.status(id, [number])),
+            ("load", _) => bail!("`monitor load` takes one file; put a name with spaces in quotes"),
+            ("status" | "disable" | "enable", _) => bail!("`monitor {verb}` takes the name of one property"),
+            _ => bail!("there is no command `{verb}`\n{HELP}"),
         }
-        lines.iter().map(|line| format!("{}\n", printable(line))).collect()
     }
 }

@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use anyhow::{Result, bail};
 
 use super::space::SpaceId;
+use super::steering::commands_gdb;
 use super::thread::{Motion, Stepping, Thread};
 use super::{Agent, Cause, Ending, Incident, OnViolation, ignoring_death};
 use crate::gdb::{self, Action, Debuggee, Session, Stop, Wake};
@@ -19,6 +20,12 @@ pub struct Debugging {
     space: SpaceId,
     /// The thread that caused the last stop.
     pub current: Pid,
+    /// The listed violation that did, if any.
+    pub violation: Option<usize>,
+    /// The program has yet to run its first instruction.
+    pub is_unstarted: bool,
+    /// What a property wants GDB to run at the last stop.
+    commands: Vec<String>,
     /// How the process ended.
     pub end: Option<Stop>,
     /// It has called exec, and is a program that we cannot check.
@@ -31,17 +38,24 @@ struct Handoff<'a> {
     space: SpaceId,
     /// The threads that the debugger has left stopped.
     staying: Vec<Pid>,
+    /// Those that it has asked to take a step.
+    stepping: Vec<Pid>,
 }
 
 impl Agent {
     pub(super) fn handle_incident(&mut self, incident: Incident) -> Result<()> {
         self.halt(incident.space)?;
         let incident = self.survey_for(incident)?;
+        if incident.cause == Cause::Orders && self.ending.is_none() && !self.obey(incident)? {
+            return if self.has_incident(incident.space, &[]) { Ok(()) } else { self.proceed(incident.space) };
+        }
         match (incident.cause, self.options.on_violation.clone()) {
-            (Cause::Survey(_), _) if self.incidents.iter().any(|other| other.space == incident.space) => Ok(()),
+            (Cause::Survey(_), _) if self.has_incident(incident.space, &[]) => Ok(()),
             _ if self.ending.is_some() => Ok(()),
             (Cause::LeakCheck, _) => self.release_for_leak_check(incident),
-            (Cause::Violation | Cause::Crash(_), OnViolation::Debug(endpoint)) if self.is_presentable(incident) => {
+            (Cause::Violation | Cause::Crash(_) | Cause::Start | Cause::Orders, OnViolation::Debug(endpoint))
+                if self.is_presentable(incident) =>
+            {
                 self.debug(incident, &endpoint)
             }
             (Cause::Violation, OnViolation::Stop) => {
@@ -52,7 +66,12 @@ impl Agent {
         }
     }
 
-    fn is_presentable(&self, incident: Incident) -> bool {
+    /// Whether a space must stay halted for an incident of a thread other than these.
+    fn has_incident(&self, space: SpaceId, except: &[Pid]) -> bool {
+        self.incidents.iter().any(|incident| incident.space == space && !except.contains(&incident.tid))
+    }
+
+    pub(super) fn is_presentable(&self, incident: Incident) -> bool {
         self.threads.get(&incident.tid).is_some_and(|thread| thread.is_parked())
     }
 
@@ -60,10 +79,22 @@ impl Agent {
         self.close_view();
         let (pid, space) = (self.thread(incident.tid)?.process, incident.space);
         let mut session = self.session.take().map_or_else(|| Session::open(endpoint, &self.front), Ok)?;
-        self.debugging = Some(Debugging { pid, space, current: incident.tid, end: None, is_lost: false });
-        let ending = self
-            .present(incident)
-            .and_then(|stop| session.run(&mut Handoff { agent: self, pid, space, staying: Vec::new() }, stop));
+        self.debugging = Some(Debugging {
+            pid,
+            space,
+            current: incident.tid,
+            violation: None,
+            is_unstarted: incident.cause == Cause::Start && self.is_launched(),
+            commands: Vec::new(),
+            end: None,
+            is_lost: false,
+        });
+        if self.automata.iter().any(|automaton| commands_gdb(&automaton.property)) {
+            session.expect_commands()?;
+        }
+        let ending = self.present(incident).and_then(|stop| {
+            session.run(&mut Handoff { agent: self, pid, space, staying: Vec::new(), stepping: Vec::new() }, stop)
+        });
         let (space, is_lost) = self.debugging.take().map_or((space, false), |last| (last.space, last.is_lost));
         if let Ok(space) = self.space(space)
             && let Some(checks) = &mut space.checks
@@ -112,7 +143,12 @@ impl Agent {
     /// The stop that the debugger is told of.
     fn present(&mut self, incident: Incident) -> Result<Stop> {
         let tid = incident.tid;
-        self.debugging.iter_mut().for_each(|debugging| debugging.current = tid);
+        let commands = self.thread(tid)?.orders.take_commands();
+        let violation = self.ledger.report().violations.iter().rposition(|it| it.thread == Some(tid.as_raw()));
+        if let Some(debugging) = &mut self.debugging {
+            (debugging.current, debugging.commands) = (tid, commands);
+            debugging.violation = violation.filter(|_| incident.cause == Cause::Violation);
+        }
         self.space(incident.space)?.print();
         if let Cause::Crash(signal) | Cause::Debugger(Stop::Signal { signal, .. }) = incident.cause {
             let thread = self.thread(tid)?;
@@ -120,6 +156,7 @@ impl Agent {
         }
         Ok(match incident.cause {
             Cause::Debugger(stop) => stop,
+            Cause::Start | Cause::Orders => Stop::Signal { tid, signal: 0 },
             Cause::Crash(signal) => {
                 self.show_crash(tid, signal)?;
                 Stop::Signal { tid, signal }
@@ -135,7 +172,7 @@ impl Agent {
     }
 
     /// In unoptimised code, a debugger finds the parameters only once the prologue has stored them.
-    fn pass_prologue(&mut self, tid: Pid, id: SpaceId) -> Result<()> {
+    pub(super) fn pass_prologue(&mut self, tid: Pid, id: SpaceId) -> Result<()> {
         let entry = thread::registers(tid)?.rip;
         let sites = &self.space(id)?.checks()?.sites;
         // A probe at a function that starts with `endbr64` runs just behind that.
@@ -216,6 +253,16 @@ impl Handoff<'_> {
         self.agent.incidents.remove(index)
     }
 
+    /// Goes on as the debugger last asked, after a halt that it need not hear of.
+    fn carry_on(&mut self) -> Result<()> {
+        if self.agent.has_incident(self.space, &self.staying) {
+            return Ok(());
+        }
+        let moving = self.agent.threads_of(self.space).into_iter().filter(|tid| !self.staying.contains(tid));
+        let action = |tid| (tid, if self.stepping.contains(&tid) { Action::Step(0) } else { Action::Continue(0) });
+        self.agent.resume_threads(self.space, &moving.map(action).collect::<Vec<_>>())
+    }
+
     /// A thread to report a stop of, if all that the debugger let run have ended and the process has not.
     fn left_behind(&self) -> Option<Pid> {
         let is_idle = |thread: &Thread| thread.is_parked() || thread.motion == Motion::Exiting;
@@ -287,6 +334,8 @@ impl Debuggee for Handoff<'_> {
     fn resume(&mut self, actions: &[(Pid, Action)]) -> Result<()> {
         let runs = |tid| actions.iter().any(|&(listed, action)| listed == tid && action != Action::Stay);
         self.staying = actions.iter().filter(|(_, action)| *action == Action::Stay).map(|(tid, _)| *tid).collect();
+        self.stepping = actions.iter().filter(|(_, it)| matches!(it, Action::Step(_))).map(|(tid, _)| *tid).collect();
+        self.agent.debugging.iter_mut().for_each(|debugging| debugging.is_unstarted = false);
         actions.iter().try_for_each(|&(tid, action)| ignoring_death(self.agent.choose_signal(tid, action)))?;
         ignoring_death(self.agent.leave_restored_stop(self.space, actions))?;
         // A stop that came together with the last one is reported before anything runs.
@@ -305,6 +354,10 @@ impl Debuggee for Handoff<'_> {
                 Some(incident) if incident.space == self.space && incident.cause != Cause::LeakCheck => {
                     self.agent.halt(self.space)?;
                     let incident = self.agent.survey_for(incident)?;
+                    if incident.cause == Cause::Orders && !self.agent.obey(incident)? {
+                        ignoring_death(self.carry_on())?;
+                        continue;
+                    }
                     if self.agent.is_presentable(incident) && !matches!(incident.cause, Cause::Survey(_)) {
                         return self.agent.present(incident).map(Wake::Stopped);
                     }
@@ -332,6 +385,10 @@ impl Debuggee for Handoff<'_> {
     fn interrupt(&mut self) -> Result<()> {
         self.agent.interrupt_for_debugger();
         Ok(())
+    }
+
+    fn take_commands(&mut self) -> Vec<String> {
+        self.agent.debugging.as_mut().map(|debugging| std::mem::take(&mut debugging.commands)).unwrap_or_default()
     }
 
     fn monitor_command(&mut self, command: &str) -> String {

@@ -11,7 +11,7 @@ use crate::ledger::DOUBT;
 use crate::process::{self, Pid, signal_name};
 use crate::report::{self, Move, Verdict, Violation};
 
-fn name_callers(space: &Space, history: &mut [Move]) {
+pub fn name_callers(space: &Space, history: &mut [Move]) {
     for event in history {
         let Some(caller) = &mut event.caller else { continue };
         let mut frames = space.modules.frames_at(caller.address, true);
@@ -67,7 +67,7 @@ impl Agent {
             self.give_up_on(id, property, why);
             return Ok(0);
         }
-        if checks.has_unseen_past && finding.a_past_could_excuse(monitor) {
+        if monitor.has_unseen_past && finding.a_past_could_excuse(monitor) {
             self.doubt(property);
             return Ok(FORGET);
         }
@@ -134,7 +134,8 @@ impl Agent {
                 continue;
             };
             let monitor = &checks.engine.monitors()[property];
-            let (pending, has_unseen_past) = (monitor.pending_violations(&checks.venue, room)?, checks.has_unseen_past);
+            let (pending, has_unseen_past) =
+                (monitor.pending_violations(&checks.venue, room)?, monitor.has_unseen_past);
             let unlisted =
                 if pending.len() as u64 == room { monitor.pending(&checks.venue).saturating_sub(room) } else { 0 };
             self.ledger.count_unlisted(property, unlisted);
@@ -200,6 +201,8 @@ impl Agent {
             }
             if !matches!(self.options.subject, super::Subject::Launch(_)) && self.ledger.summary(property).events == 0 {
                 self.ledger.qualify(property, Verdict::Inconclusive, "no event happened during the attach".into());
+            } else if self.roster.latecomers.contains(&property) && self.ledger.summary(property).events == 0 {
+                self.ledger.qualify(property, Verdict::Inconclusive, "no event happened while it was checked".into());
             }
         }
     }

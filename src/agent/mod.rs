@@ -17,16 +17,19 @@ mod listing;
 mod modules;
 mod outside;
 mod probes;
+mod queries;
 mod record;
 mod release;
 mod requests;
 mod resolve;
 mod returns;
+mod roster;
 mod sampling;
 mod settle;
 mod signals;
 mod space;
 mod stack;
+mod steering;
 mod stores;
 mod tasks;
 mod thread;
@@ -76,6 +79,8 @@ pub enum OnViolation {
 pub struct Options {
     pub subject: Subject,
     pub on_violation: OnViolation,
+    /// The debugger of `on_violation` gets the program at once.
+    pub debug: bool,
     pub engine: probe::Engine,
     pub duration: Option<Duration>,
     pub assume_fresh: bool,
@@ -108,6 +113,10 @@ struct Incident {
 enum Cause {
     Violation,
     Crash(i32),
+    /// The user asked for the debugger from the start.
+    Start,
+    /// Actions have left orders with the thread.
+    Orders,
     /// Only a debugger that is connected asks for these.
     Debugger(Stop),
     /// A sanitizer is about to trace the process itself.
@@ -127,6 +136,7 @@ enum Ending {
 struct Agent {
     options: Options,
     automata: Vec<Rc<Automaton>>,
+    roster: roster::Roster,
     ledger: Ledger,
     front: Front,
     waiter: Waiter,
@@ -166,6 +176,7 @@ struct Agent {
 
 /// Checks the properties in the subject. Call it in the tracer's process: see [`process::split`].
 pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result<Outcome> {
+    properties.iter().flat_map(Property::disclosures).for_each(report::note);
     let automata = properties
         .into_iter()
         .map(|property| bind::automaton(property, Source::Program))
@@ -191,6 +202,7 @@ pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result
         has_started: matches!(options.subject, Subject::Attach(_)),
         options,
         automata,
+        roster: roster::Roster::default(),
         front: front.clone(),
         waiter,
         library: Library::default(),

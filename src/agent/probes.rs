@@ -89,6 +89,12 @@ impl Probes {
         }
     }
 
+    /// Makes room for properties that were loaded late.
+    pub fn resize(&mut self, properties: usize) {
+        self.armed.resize(properties, BTreeSet::new());
+        self.recently_awaited.resize(properties, BTreeSet::new());
+    }
+
     pub fn patcher(&self) -> Option<&Patcher> {
         if let Doors::Patches(patcher) = &self.doors { Some(patcher) } else { None }
     }

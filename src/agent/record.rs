@@ -165,7 +165,8 @@ impl Agent {
             None => Origin::Attach,
         };
         let Some(Space { checks: Some(checks), owner, track, .. }) = self.spaces.get_mut(&id) else { return };
-        recording.mark(Mark::Begin { process: owner.as_raw(), by, parent, unseen_past: checks.has_unseen_past });
+        let unseen_past = checks.engine.monitors().iter().any(|monitor| monitor.has_unseen_past);
+        recording.mark(Mark::Begin { process: owner.as_raw(), by, parent, unseen_past });
         let (forms, unread, step, values, counted, fate, status) = Default::default();
         let process = *owner;
         *track =

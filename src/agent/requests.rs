@@ -104,6 +104,8 @@ impl Agent {
             Ask::Judge => return self.judge(tid, first as usize, second),
             Ask::GoMove => return self.rule_on_move(tid, first, second),
             Ask::GoAlarm => self.on_go_alarm(tid, first, second)?,
+            Ask::Order => self.take_order(tid, first as usize, second)?,
+            Ask::Store => return self.store(tid, first as usize, second),
             Ask::Arm => self.arm(id)?,
             Ask::Follow => self.follow(id, first)?,
             Ask::Notice => match checks.probes.notices.items().get(first as usize).cloned() {

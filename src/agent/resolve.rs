@@ -294,8 +294,8 @@ impl Agent {
     pub(super) fn resolve(&mut self, id: SpaceId, is_relocated: bool) -> Result<()> {
         self.take_in_go(id)?;
 
-        for number in 0..self.automata.len() {
-            match self.resolve_property(id, number, is_relocated) {
+        for number in 0..self.space(id)?.checks()?.engine.monitors().len() {
+            match self.resolve_property(id, number, is_relocated, self.is_starting(id)) {
                 Err(error) if !self.is_starting(id) && !crate::process::is_gone(&error) => {
                     self.show_once(&error);
                     self.give_up_on(id, number, gist(&error));
@@ -319,8 +319,15 @@ impl Agent {
             && self.spaces.get(&id).and_then(|space| space.checks.as_ref()).is_none_or(|checks| !checks.sites.is_ready)
     }
 
-    fn resolve_property(&mut self, id: SpaceId, number: usize, is_relocated: bool) -> Result<()> {
-        let (automaton, is_starting) = (self.automata[number].clone(), self.is_starting(id));
+    /// With `is_starting`, a mistake in the property is an error, and events that are missing are announced.
+    pub(super) fn resolve_property(
+        &mut self,
+        id: SpaceId,
+        number: usize,
+        is_relocated: bool,
+        is_starting: bool,
+    ) -> Result<()> {
+        let automaton = self.automata[number].clone();
         let (property, mut missing, mut misfits) = (&automaton.property, Vec::new(), Vec::new());
         for trigger in automaton.triggers() {
             let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };

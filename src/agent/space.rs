@@ -49,9 +49,7 @@ pub struct Checks {
     pub sites: Sites,
     pub probes: Probes,
     pub watches: Watches,
-    /// Objects may have had a life before the probes were placed.
-    pub has_unseen_past: bool,
-    /// The properties that are no longer checked here, because an event was lost to them.
+    /// The properties that are no longer checked here, because an event was lost to them, or the user said so.
     pub given_up: BTreeSet<usize>,
 }
 
@@ -139,7 +137,7 @@ impl Space {
         automata.iter().try_for_each(|automaton| engine.add_monitor(&venue, automaton.clone(), has_unseen_past))?;
         let probes = Probes::new(doors, automata.len());
         let (sites, watches, given_up) = Default::default();
-        self.checks = Some(Checks { venue, engine, stub, sites, probes, watches, has_unseen_past, given_up });
+        self.checks = Some(Checks { venue, engine, stub, sites, probes, watches, given_up });
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use super::host::Host;
 use super::requests::{Notice, own_probes};
 use super::space::{Space, SpaceId};
 use super::thread::{Followed, Motion, Thread};
-use super::{Agent, ignoring_death};
+use super::{Agent, Cause, ignoring_death};
 use crate::gdb::Stop;
 use crate::process::{self, Pid, Status, proc, thread};
 use crate::report::Verdict;
@@ -219,6 +219,9 @@ impl Agent {
                 self.thread(tid)?.motion = Motion::Parked(Status::Interrupt);
                 ignoring_death(self.release_halted(id))
             }
+            Ok(()) if self.options.debug && id == SpaceId::default() => {
+                self.raise(tid, Cause::Start).and_then(|()| self.settle(tid))
+            }
             started => started.and_then(|()| self.follow_exec(tid, id)).and_then(|()| self.settle(tid)),
         }
     }
@@ -231,6 +234,7 @@ impl Agent {
         space.require_64_bits()?;
         space.modules.refresh(&space.host, &mut self.library)?;
         space.equip(&self.automata, &self.options, false)?;
+        space.checks()?.given_up.clone_from(&self.roster.disabled);
         let is_loaded_later = own_probes(&space.modules).iter().any(|(notice, ..)| *notice == Notice::Loader);
         let has_loader = proc::auxv(tid)?.get(libc::AT_BASE).is_some_and(|base| base != 0);
         let is_loader =

@@ -3,6 +3,7 @@
 use super::excursion::Excursion;
 use super::space::SpaceId;
 use super::stack::Loan;
+use super::steering::Orders;
 use crate::process::{Pid, SignalInfo, Status, Undisturbed, Watch};
 use crate::report::Violation;
 
@@ -72,6 +73,8 @@ pub struct Thread {
     pub owed: Vec<SignalInfo>,
     /// Violations, by property, that wait for the thread to reach the place where a backtrace is the program's.
     pub guilty: Vec<(usize, Violation)>,
+    /// What actions have asked for at its last event, which waits until the process has halted.
+    pub orders: Orders,
     /// The instruction that is to blame has already run.
     pub blames_previous: bool,
     pub stepping: Option<Stepping>,
@@ -116,6 +119,7 @@ impl Thread {
             requeued: Vec::new(),
             owed: Vec::new(),
             guilty: Vec::new(),
+            orders: Orders::default(),
             blames_previous: false,
             stepping: None,
             borrowed_mask: BorrowedMask::default(),

@@ -106,9 +106,16 @@ impl Watches {
         self.variables.clone_from(&earlier.variables);
     }
 
+    /// Takes in a property's store. Other variables may have stores under way, whose old values must stay.
+    pub fn reread_within(&mut self, host: &Host, range: Range<u64>) {
+        let changed =
+            self.variables.iter_mut().filter(|each| each.range.start < range.end && range.start < each.range.end);
+        changed.for_each(|each| each.value = each.value.and_then(|_| each.read(host).ok()));
+    }
+
     /// Takes in a change that no thread of the program made.
     pub fn reread(&mut self, host: &Host) {
-        self.variables.iter_mut().for_each(|each| each.value = each.value.and_then(|_| each.read(host).ok()));
+        self.reread_within(host, 0..u64::MAX);
     }
 }
 

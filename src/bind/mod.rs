@@ -4,6 +4,7 @@ mod expression;
 mod object;
 pub mod program;
 pub mod recorded;
+mod store;
 pub mod trace;
 
 use std::rc::Rc;
@@ -178,7 +179,11 @@ impl<'a> Binder<'a> {
     }
 
     fn actions(&mut self, actions: &'a [ast::Action]) -> Result<Vec<ir::Action>> {
-        actions.iter().map(|action| self.action(action)).collect()
+        // A trace has no program to steer.
+        let is_live = matches!(self.scope, Scope::Program(_));
+        let applies =
+            |action: &&ast::Action| is_live || !matches!(action, ast::Action::Store { .. } | ast::Action::Order(..));
+        actions.iter().filter(applies).map(|action| self.action(action)).collect()
     }
 
     fn action(&mut self, action: &'a ast::Action) -> Result<ir::Action> {
@@ -191,6 +196,8 @@ impl<'a> Binder<'a> {
                 self.actions(then)?,
                 self.actions(otherwise)?,
             ),
+            ast::Action::Store { place, value } => self.store(place, value)?,
+            ast::Action::Order(order, span) => ir::Action::Order(order.clone(), *span),
             ast::Action::Print(pieces) => {
                 ir::Action::Print(pieces.iter().map(|piece| self.piece(piece)).collect::<Result<_>>()?)
             }

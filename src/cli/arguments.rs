@@ -107,6 +107,9 @@ pub struct Run {
     /// Where `serve` waits: a socket path, HOST:PORT, or - for stdio [default: a socket that only you can open]
     #[arg(long, value_name = "ADDR", allow_hyphen_values = true)]
     pub listen: Option<String>,
+    /// Hand the program to the debugger at once; properties are checked while it steps and continues
+    #[arg(long)]
+    pub debug: bool,
     /// Write every event as JSON Lines, for `monitor replay`
     #[arg(long, value_name = "FILE", requires = "properties")]
     pub record: Option<PathBuf>,

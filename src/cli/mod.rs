@@ -178,6 +178,7 @@ fn check(run: Run) -> Result<i32> {
         subject,
         recording: None,
         on_violation: on_violation(&run)?,
+        debug: run.debug,
         engine: match run.engine {
             Engine::Auto => probe::Engine::Auto,
             Engine::Trap => probe::Engine::Trap,
@@ -243,8 +244,12 @@ fn on_violation(run: &Run) -> Result<OnViolation> {
         (Some(mode), Some((implied, option))) if mode != implied => {
             bail!("{option} has no use with this --on-violation")
         }
+        (Some(Mode::Stop | Mode::Continue), _) if run.debug => {
+            bail!("--debug needs a debugger: use --on-violation gdb or serve")
+        }
         (Some(mode), _) | (None, Some((mode, _))) => mode,
-        (None, None) if is_interactive() => Mode::Gdb,
+        (None, None) if run.debug && !io::stdin().is_terminal() => Mode::Serve,
+        (None, None) if run.debug || is_interactive() => Mode::Gdb,
         (None, None) => Mode::Stop,
     };
     Ok(match mode {

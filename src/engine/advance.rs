@@ -365,6 +365,11 @@ impl<'a> Advance<'a> {
                         || self.perform(mover, otherwise, reads_variables),
                     );
                 }
+                Action::Store { address, cell, value } => {
+                    let value = evaluate(value);
+                    self.step.emit_store(evaluate(address).word, *cell, value, mover.escape);
+                }
+                Action::Order(order, span) => self.step.emit_order(order, *span),
                 Action::Print(pieces) => {
                     let values = pieces.iter().filter_map(|piece| match piece {
                         Piece::Value(statement, _) => Some(evaluate(statement)),
@@ -415,6 +420,8 @@ fn most_notes(transition: &Transition) -> usize {
     fn in_actions(actions: &[Action]) -> usize {
         let of_action = |action: &Action| match action {
             Action::Assign(_, statement) => statement.notes.len(),
+            Action::Store { address, value, .. } => address.notes.len().max(value.notes.len()),
+            Action::Order(..) => 0,
             Action::If(condition, then, otherwise) => {
                 condition.notes.len().max(in_actions(then)).max(in_actions(otherwise))
             }

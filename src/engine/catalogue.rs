@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use super::ir::Piece;
-use crate::lang::ast::{Span, Trigger};
+use super::ir::{Cell, Piece};
+use crate::lang::ast::{Order, Span, Trigger};
 
 /// Gives each distinct item a number.
 #[derive(Clone, Debug)]
@@ -37,6 +37,8 @@ pub struct Catalogue {
     pub moves: Numbering<MoveForm>,
     pub causes: Numbering<CauseForm>,
     pub lines: Numbering<Vec<Piece<()>>>,
+    pub cells: Numbering<Cell>,
+    pub orders: Numbering<(Order, Span)>,
 }
 
 /// How to read an entry of history.

@@ -62,7 +62,7 @@ impl Bytes {
     }
 }
 
-fn number(word: u64, tag: i64) -> Value {
+pub(super) fn number(word: u64, tag: i64) -> Value {
     match tag {
         tag::NEGATIVE => Value::Integer((word as i64).into()),
         tag::INTEGER => Value::Integer(word.into()),
@@ -94,6 +94,8 @@ pub(super) fn failure(tag: i64, detail: u64) -> String {
         tag::NOT_A_NUMBER => "a string is used as a number".into(),
         tag::NOT_AN_INTEGER => "an operand is not an integer".into(),
         tag::TEXT_TOO_LONG => format!("a string is longer than {MAX_TEXT} bytes"),
+        tag::UNWRITABLE => format!("cannot write memory at {detail:#x}"),
+        tag::DOES_NOT_FIT => "the value does not fit the type of this place".into(),
         _ => "a value is not available".into(),
     }
 }
@@ -245,12 +247,13 @@ impl Monitor {
         })
     }
 
-    /// Up to `limit` of the instances whose headers pass a test.
+    /// Up to `limit` of the instances whose headers pass one test, and that then pass another.
     fn instances_where(
         &self,
         machine: &dyn Machine,
         limit: u64,
         wanted: impl Fn(&Bytes) -> bool,
+        keep: impl Fn(&Instance) -> bool,
     ) -> Result<Vec<Instance>> {
         let mut found = Vec::new();
         for shard in (0..self.home.shards.count).map(|index| self.home.shards.private + index * shard::SIZE) {
@@ -263,7 +266,7 @@ impl Monitor {
                     }
                     let header = self.bytes(machine, address, entry::KEYS.offset)?;
                     if header.get(entry::IDENTITY) >> entry::CLASS == 0 && wanted(&header) {
-                        found.push(self.instance(machine, address)?);
+                        found.extend(Some(self.instance(machine, address)?).filter(&keep));
                     }
                     address = header.get(entry::NEXT);
                 }
@@ -273,7 +276,19 @@ impl Monitor {
     }
 
     pub fn instances(&self, machine: &dyn Machine, limit: u64) -> Result<Vec<Instance>> {
-        self.instances_where(machine, limit, |_| true)
+        self.instances_where(machine, limit, |_| true, |_| true)
+    }
+
+    /// Up to `limit` of the instances that are in `state`, if one is given, and that pass a test.
+    pub fn search(
+        &self,
+        machine: &dyn Machine,
+        limit: u64,
+        state: Option<usize>,
+        keep: impl Fn(&Instance) -> bool,
+    ) -> Result<Vec<Instance>> {
+        let is_in_state = |header: &Bytes| state.is_none_or(|state| header.get(instance::STATE) == state as u64);
+        self.instances_where(machine, limit, is_in_state, keep)
     }
 
     /// Up to `limit` of the instances that [`Monitor::pending`] counts, and whether each ever left the initial state.
@@ -285,7 +300,7 @@ impl Monitor {
         };
         let instances = match self.is_pending_untouched(machine) {
             true => vec![self.instance(machine, self.home.template)?],
-            false => self.instances_where(machine, limit.min(self.pending(machine)), is_pending)?,
+            false => self.instances_where(machine, limit.min(self.pending(machine)), is_pending, |_| true)?,
         };
         let violation = |instance: Instance| {
             let left_initial = instance.left_initial;

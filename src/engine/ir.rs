@@ -1,7 +1,7 @@
 //! An event with its names resolved: what the binder hands to the code generator.
 
 use super::layout::tag;
-use crate::lang::ast::{BinaryOp, Format, Span, Trigger};
+use crate::lang::ast::{BinaryOp, Format, Order, Span, Trigger};
 use crate::symbols::Operator;
 
 /// The longest string that a property can read, in bytes.
@@ -123,6 +123,17 @@ pub enum Action {
     Assign(usize, Statement),
     If(Statement, Vec<Action>, Vec<Action>),
     Print(Vec<Piece<Statement>>),
+    Store { address: Statement, cell: Cell, value: Statement },
+    Order(Order, Span),
+}
+
+/// The type of a place in the program that a property writes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cell {
+    Integer { bytes: u8, signed: bool },
+    Bool,
+    Float,
+    Double,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -105,7 +105,7 @@ impl Contents {
                     self.cover_actions(event, then);
                     self.cover_actions(event, otherwise);
                 }
-                Action::Print(_) => {}
+                Action::Print(_) | Action::Store { .. } | Action::Order(..) => {}
             }
         }
     }

@@ -150,6 +150,9 @@ pub mod tag {
     pub const TEXT_TOO_LONG: i64 = 11;
     /// The word is a span of the property's text: its start, and its end in the upper half.
     pub const MISSING: i64 = 12;
+    /// The word is the address.
+    pub const UNWRITABLE: i64 = 13;
+    pub const DOES_NOT_FIT: i64 = 14;
 }
 
 /// What history holds for an argument that could not be read.
@@ -210,12 +213,16 @@ pub enum Ask {
     GoMove,
     /// The thread's `g` above the number of an alarm, and the channel.
     GoAlarm,
+    /// A monitor, and the number of an order in its catalogue.
+    Order,
+    /// A monitor, and the address of the words that `Monitor::store` takes.
+    Store,
 }
 
 impl Ask {
     pub fn from_number(number: u64) -> Option<Ask> {
         use Ask::*;
-        [Memory, Drain, Judge, Arm, Thread, Follow, Notice, Read, ReadText, GoMove, GoAlarm]
+        [Memory, Drain, Judge, Arm, Thread, Follow, Notice, Read, ReadText, GoMove, GoAlarm, Order, Store]
             .into_iter()
             .find(|&ask| ask as u64 == number)
     }

@@ -24,6 +24,7 @@ mod monitor;
 mod runtime;
 mod services;
 mod shape;
+mod steering;
 mod step;
 mod tape;
 mod text;
@@ -129,6 +130,21 @@ impl Engine {
         has_unseen_past: bool,
     ) -> Result<()> {
         self.monitors.push(Monitor::new(&mut self.image, machine, automaton, self.monitors.len(), has_unseen_past)?);
+        Ok(())
+    }
+
+    /// Takes back the monitors after the first `count`, none of whose steps has been compiled.
+    pub fn keep_monitors(&mut self, count: usize) {
+        self.monitors.truncate(count);
+    }
+
+    /// Has a monitor start with no instances, while no thread is in a step. Ask for its steps again.
+    pub fn restart_monitor(&mut self, machine: &dyn Machine, number: usize, has_unseen_past: bool) -> Result<()> {
+        self.monitors[number].restart(&mut self.image, machine, has_unseen_past)?;
+        // With new plans, the calls that are open now have no event at their return.
+        let is_concerned = |events: &[EventId]| events.iter().any(|event| event.monitor == number);
+        self.plans.retain(|events, _| !is_concerned(events));
+        self.services.retain(|service, _| !matches!(service, Service::Entry(_, events) if is_concerned(events)));
         Ok(())
     }
 

@@ -26,6 +26,8 @@ use crate::probe::frame::Step;
 #[derive(Clone)]
 pub struct Monitor {
     pub automaton: Rc<Automaton>,
+    /// Objects may have had a life before its probes were placed.
+    pub has_unseen_past: bool,
     pub(super) home: Home,
     pub(super) catalogue: RefCell<Catalogue>,
     pub(super) events: Numbering<Rc<Event>>,
@@ -69,7 +71,18 @@ impl Monitor {
         machine.write_words(home.template, &template)?;
         let contents = Contents::new(&automaton.initial);
         let (catalogue, events, steps) = Default::default();
-        Ok(Monitor { automaton, home, catalogue, events, contents, helpers: None, steps })
+        Ok(Monitor { automaton, has_unseen_past, home, catalogue, events, contents, helpers: None, steps })
+    }
+
+    /// Forgets every instance and count, and keeps the events. No thread may be in a step.
+    pub(super) fn restart(&mut self, image: &mut Image, machine: &dyn Machine, has_unseen_past: bool) -> Result<()> {
+        /// `xor eax, eax; ret`
+        const DO_NOTHING: [u8; 3] = [0x31, 0xC0, 0xC3];
+        let fresh = Monitor::new(image, machine, self.automaton.clone(), self.home.number, has_unseen_past)?;
+        // The records of open calls still lead to the old steps.
+        self.steps.drain().try_for_each(|(_, step)| machine.write(step.address, &DO_NOTHING))?;
+        (self.home, self.helpers, self.has_unseen_past) = (fresh.home, None, has_unseen_past);
+        Ok(())
     }
 
     pub(super) fn add_event(&mut self, event: Event) -> usize {

@@ -84,6 +84,11 @@ pub trait Debuggee {
     /// Asks the running program to stop, which a later `wait` reports.
     fn interrupt(&mut self) -> Result<()>;
 
+    /// The commands that GDB is to run at the last stop.
+    fn take_commands(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Answers the debugger's `monitor COMMAND`.
     fn monitor_command(&mut self, command: &str) -> String;
 }

@@ -27,8 +27,9 @@ fn is_batch(words: &[String]) -> bool {
     words.iter().any(|word| word.starts_with('-') && word.trim_start_matches('-').starts_with("batch"))
 }
 
-/// Puts our options before the user's, and after any wrapper such as `env` or `timeout`.
-fn command_line(words: &[String], address: &str, local_files: bool) -> Vec<String> {
+/// Puts our options before the user's, and after any wrapper such as `env` or `timeout`. `first` are the
+/// options that follow the connection.
+fn command_line(words: &[String], address: &str, local_files: bool, first: &[String]) -> Vec<String> {
     let is_gdb = |word: &String| Path::new(word).file_name().is_some_and(|name| name.to_string_lossy().contains("gdb"));
     let mut before_options = words.iter().take_while(|word| !["-ex", "-x", "-iex"].contains(&word.as_str()));
     let after = before_options.position(|word| is_gdb(word) && !word.starts_with('-')).unwrap_or(0) + 1;
@@ -37,7 +38,7 @@ fn command_line(words: &[String], address: &str, local_files: bool) -> Vec<Strin
     let sysroot = if local_files { &["-iex", "set sysroot /"][..] } else { &[] };
     let connect = format!("target remote {address}");
     let ours = [&["-q"], sysroot, &["-ex", &connect]].concat().into_iter().map(String::from);
-    program.iter().cloned().chain(ours).chain(options.iter().cloned()).collect()
+    program.iter().cloned().chain(ours).chain(first.iter().cloned()).chain(options.iter().cloned()).collect()
 }
 
 impl Debugger {
@@ -47,12 +48,13 @@ impl Debugger {
         words: &[String],
         address: &str,
         local_files: bool,
+        first: &[String],
         front: &Front,
         gives_up: impl Fn() -> bool,
     ) -> Result<Option<Debugger>> {
         let Some(name) = words.first() else { bail!("the debugger's command line is empty") };
         let mut command = Command::new(name);
-        command.args(&command_line(words, address, local_files)[1..]);
+        command.args(&command_line(words, address, local_files, first)[1..]);
         let mut terminal = None;
         if let Some(device) = terminal::open().filter(|_| !is_batch(words)) {
             if !terminal::is_ours(&device, front) {
@@ -114,7 +116,7 @@ mod tests {
 
     #[test]
     fn the_connection_comes_before_the_users_commands() {
-        let line = |text| command_line(&shlex::split(text).unwrap(), "/s", false).join("|");
+        let line = |text| command_line(&shlex::split(text).unwrap(), "/s", false, &[]).join("|");
         assert_eq!(line("gdb -batch -ex bt"), "gdb|-q|-ex|target remote /s|-batch|-ex|bt");
         assert_eq!(line("timeout 9 /bin/rust-gdb -ex bt"), "timeout|9|/bin/rust-gdb|-q|-ex|target remote /s|-ex|bt");
         assert_eq!(line("dbg -x my.gdb"), "dbg|-q|-ex|target remote /s|-x|my.gdb");

@@ -7,6 +7,7 @@ mod debugger;
 mod files;
 mod listener;
 mod registers;
+mod script;
 mod server;
 mod session;
 mod signals;

@@ -6,6 +6,7 @@ use anyhow::{Error, Result, anyhow};
 use gdbstub::stub::state_machine::GdbStubStateMachine;
 use gdbstub::stub::{DisconnectReason, GdbStub, GdbStubError, MultiThreadStopReason};
 
+use super::script::Script;
 use super::target::{Program, stop_reason};
 use super::terminal::Terminal;
 use super::tls::ThreadLocals;
@@ -21,11 +22,13 @@ pub struct Server<'a> {
     front: &'a Front,
     /// Present if the program and the debugger take turns at it.
     terminal: Option<&'a mut Terminal>,
+    script: &'a Script,
     thread_locals: ThreadLocals,
     last_stop: Stop,
     running: bool,
     acknowledges: bool,
     multiprocess: bool,
+    is_lldb: bool,
 }
 
 /// The signals that end a session when `monitor` gets them. Ctrl-C belongs to a program that it launched.
@@ -45,17 +48,20 @@ impl<'a> Server<'a> {
         wire: &'a Wire,
         front: &'a Front,
         terminal: Option<&'a mut Terminal>,
+        script: &'a Script,
     ) -> Self {
         Server {
             program: Program::new(debuggee, front.has_launched()),
             wire,
             front,
             terminal: terminal.filter(|_| front.has_launched()),
+            script,
             thread_locals: ThreadLocals::default(),
             last_stop: first_stop,
             running: false,
             acknowledges: true,
             multiprocess: false,
+            is_lldb: false,
         }
     }
 
@@ -98,13 +104,24 @@ impl<'a> Server<'a> {
                 _ if let Some(packet) = self.wire.next_packet() => self.handle(machine, &packet)?,
                 Machine::Running(running) => match self.wait(self.wire.fd())? {
                     Wake::Stopped(stop) => {
-                        let idle =
-                            running.report_stop(&mut self.program, stop_reason(stop)?).map_err(protocol_error)?;
+                        let mut reason = stop_reason(stop)?;
+                        if let MultiThreadStopReason::SignalWithThread { signal, .. } = &mut reason
+                            && self.script.offer(&self.program.debuggee.take_commands())?
+                        {
+                            *signal = Script::SIGNAL;
+                        }
+                        let idle = running.report_stop(&mut self.program, reason).map_err(protocol_error)?;
                         // gdbstub has no such stop.
                         if let Stop::Exec { tid } = stop {
                             let path = wire::hex(proc::path(tid, "exe").read_link()?.as_os_str().as_encoded_bytes());
                             self.wire.retract();
                             self.wire.reply(&format!("{}exec:{path};", self.stop_reply(tid, libc::SIGTRAP)), false);
+                        }
+                        // LLDB goes on from a stop that has no signal and no reason.
+                        if let (Stop::Signal { tid, signal: 0 }, true) = (stop, self.is_lldb) {
+                            let (reply, text) = (self.stop_reply(tid, libc::SIGTRAP), wire::hex("monitor"));
+                            self.wire.retract();
+                            self.wire.reply(&format!("{reply}reason:exception;description:{text};"), false);
                         }
                         idle
                     }
@@ -138,6 +155,8 @@ impl<'a> Server<'a> {
             self.wire.reply(&answer, self.acknowledges);
             return Ok(machine);
         }
+        // LLDB's `c` means every thread, and gdbstub would run only one.
+        let packet = if self.is_lldb && wire::body(packet) == Some("c") { b"$vCont;c#a8" } else { packet };
         for &byte in packet {
             machine = match machine {
                 Machine::Idle(idle) => idle.incoming_data(&mut self.program, byte),
@@ -160,6 +179,7 @@ impl<'a> Server<'a> {
         let (name, arguments) = body.split_once([':', ',']).unwrap_or((body, ""));
         match (name, self.last_stop) {
             ("QStartNoAckMode", _) => self.acknowledges = false,
+            ("qHostInfo", _) => self.is_lldb = true,
             ("qSupported", _) => self.multiprocess = arguments.contains("multiprocess+"),
             // gdbstub would say SIGTRAP, and `continue` would then lose a crash's signal.
             ("?", Stop::Signal { tid, signal }) => {

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::debugger::{Debugger, GLANCE};
 use super::files::shares_our_files;
 use super::listener::Listener;
+use super::script::Script;
 use super::server::{Server, ending_signals};
 use super::wire::Wire;
 use super::{Debuggee, Stop};
@@ -40,6 +41,7 @@ pub struct Session {
     listener: Option<Listener>,
     wire: Option<Wire>,
     debugger: Option<Debugger>,
+    script: Script,
 }
 
 impl Session {
@@ -56,15 +58,25 @@ impl Session {
             listener: Some(listener),
             wire: None,
             debugger: None,
+            script: Script::default(),
         })
+    }
+
+    /// Readies a GDB that we are about to start to run the debuggee's commands.
+    pub fn expect_commands(&mut self) -> Result<()> {
+        if matches!(self.endpoint, Endpoint::Gdb(_)) {
+            self.script = Script::create()?;
+        }
+        Ok(())
     }
 
     /// Starts or awaits the debugger, and serves it until it lets go of the program. A session runs once.
     pub fn run(&mut self, debuggee: &mut dyn Debuggee, first_stop: Stop) -> Result<Ending> {
         let listener = self.listener.take().context("the debugger has already left")?;
+        self.script.offer(&debuggee.take_commands())?;
         let Some(wire) = self.connect(listener, debuggee)? else { return Ok(Ending::Disconnected) };
         let terminal = self.debugger.as_mut().and_then(|debugger| debugger.terminal.as_mut());
-        let ending = Server::new(debuggee, first_stop, &wire, &self.front, terminal).serve()?;
+        let ending = Server::new(debuggee, first_stop, &wire, &self.front, terminal, &self.script).serve()?;
         // GDB may still acknowledge our last packet, and complains if it cannot.
         self.wire = (ending != Ending::Disconnected).then_some(wire);
         Ok(ending)
@@ -85,7 +97,8 @@ impl Session {
         match (&self.endpoint, listener.address()?) {
             (Endpoint::Gdb(words), Some(address)) => {
                 let local_files = debuggee.threads().first().is_some_and(|&tid| shares_our_files(tid));
-                self.debugger = Debugger::start(words, &address, local_files, &self.front, gives_up)?;
+                self.debugger =
+                    Debugger::start(words, &address, local_files, &self.script.options(), &self.front, gives_up)?;
             }
             (_, Some(address)) => announce(&address, matches!(listener, Listener::Tcp(_))),
             (_, None) => {}

@@ -1,6 +1,6 @@
 //! Builds the actions of a branch, and takes `print` apart into pieces.
 
-use super::ast::{Action, Expr, ExprKind, Format, Piece};
+use super::ast::{Action, Expr, ExprKind, Format, Order, Piece};
 use super::expression::{Scope, updating_operator};
 use super::literal;
 use super::syntax::{Pair, Parsed, Rule, child, children, name, part, span};
@@ -16,10 +16,54 @@ impl Scope<'_> {
                 Rule::assignment => actions.push(self.assignment(&pair)?),
                 Rule::conditional => actions.extend(self.conditional(&pair, depth)?),
                 Rule::print => actions.push(self.print(&part(&pair, Rule::group))?),
+                Rule::store => actions.push(self.store(&pair)?),
+                Rule::order => actions.push(Action::Order(self.order(&pair)?, span(&pair))),
                 _ => {}
             }
         }
         Ok(actions)
+    }
+
+    fn store(&self, pair: &Pair) -> Parsed<Action> {
+        let mut sides = children(pair, Rule::expression).map(|side| self.expression(&side));
+        let mut side = || sides.next().expect("the grammar requires both sides");
+        let (place, mut value) = (side()?, side()?);
+        if let ExprKind::Name(name) = &place.kind
+            && self.variables.iter().any(|variable| variable.name.text == *name)
+        {
+            return Err(self
+                .error(place.span, format!("`set` writes to the program, but `{name}` is the property's own"))
+                .help("leave out `set`"));
+        }
+        if let Some(update) = child(pair, Rule::update) {
+            value = self.binary(updating_operator(update.as_str()), place.clone(), value)?;
+        }
+        Ok(Action::Store { place, value })
+    }
+
+    fn order(&self, pair: &Pair) -> Parsed<Order> {
+        let group = part(pair, Rule::group);
+        if child(pair, Rule::kw_gdb).is_some() {
+            return self.command(&self.sole(&group)?).map(Order::Gdb);
+        }
+        match child(&group, Rule::expression) {
+            Some(argument) => Err(self.error(span(&argument), "this action takes no arguments")),
+            None if child(pair, Rule::kw_stop).is_some() => Ok(Order::Stop),
+            None => Ok(Order::Checkpoint),
+        }
+    }
+
+    /// GDB can run anything, so no value of the program may become part of a command.
+    fn command(&self, argument: &Pair) -> Parsed<String> {
+        match self.expression(argument)?.kind {
+            ExprKind::Text(text) if !text.contains(char::is_control) => Ok(text),
+            ExprKind::Text(_) => Err(self
+                .error(span(argument), "a GDB command is one line, with no control characters")
+                .help("write one `gdb(...)` for each command")),
+            _ => Err(self
+                .error(span(argument), "a GDB command must be one string in quotes")
+                .help("have GDB read the value itself, as in `gdb(\"print q->size\")`")),
+        }
     }
 
     fn assignment(&self, pair: &Pair) -> Parsed<Action> {
@@ -29,7 +73,10 @@ impl Scope<'_> {
             return Err(self
                 .error(target.span, format!("`{}` is not a variable of this property", target.text))
                 .suggest(&target.text, names())
-                .help(format!("declare it with `initialization {{ {} = 0 }}`", target.text)));
+                .help(format!(
+                    "declare it with `initialization {{ {0} = 0 }}`, or change the program's with `set {0} = ...`",
+                    target.text
+                )));
         };
         let mut value = self.expression(&part(pair, Rule::expression))?;
         if let Some(update) = child(pair, Rule::update) {

@@ -59,6 +59,7 @@ pub struct Transition {
 
 #[derive(Clone, Debug)]
 pub struct Branch {
+    /// Its own, and then those of the hook of the state that it enters.
     pub actions: Vec<Action>,
     /// An index into [`Property::states`].
     pub target: usize,
@@ -130,6 +131,21 @@ pub enum Action {
     },
     /// Both spellings of `print`, taken apart into the pieces of the line.
     Print(Vec<Piece>),
+    /// `set place = value`, where the place is in the program's memory.
+    Store {
+        place: Expr,
+        value: Expr,
+    },
+    Order(Order, Span),
+}
+
+/// An action that only a debugger gives a meaning to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Order {
+    Stop,
+    Checkpoint,
+    /// One line, which is a literal of the property file.
+    Gdb(String),
 }
 
 #[derive(Clone, Debug)]

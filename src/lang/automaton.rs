@@ -2,6 +2,7 @@
 
 use super::ast::{Branch, Expr, ExprKind, Name, Property, Source, Span, State, Transition, UnaryOp, Variable};
 use super::expression::Scope;
+use super::hook::Hooks;
 use super::syntax::{Pair, Parsed, Rule, child, children, name, parse_tree, part, span};
 use super::{Diagnostic, MAX_SLICE_NAMES, MAX_STATES, MAX_VARIABLES};
 use std::collections::HashMap;
@@ -66,8 +67,10 @@ fn property(scope: Scope, own_name: &Name, items: &[Pair]) -> Parsed<Property> {
             .error(own_name.span, format!("property `{}` has no states", own_name.text))
             .help("start with `state init accepting { transition { event f() success init } }`"));
     }
-    let builder = StateBuilder { scope: Scope { variables: &variables, ..scope }, names: &names };
-    let states = all(Rule::state).map(|state| builder.state(state)).collect::<Parsed<_>>()?;
+    let hooks = Hooks::new(source, all(Rule::hook_body), all(Rule::state))?;
+    let builder = StateBuilder { scope: Scope { variables: &variables, ..scope }, names: &names, hooks };
+    let states =
+        all(Rule::state).enumerate().map(|(number, state)| builder.state(number, state)).collect::<Parsed<_>>()?;
     Ok(Property { name: own_name.text.clone(), source: Arc::clone(source), slice, variables, states })
 }
 
@@ -106,10 +109,11 @@ fn check_constant(scope: Scope, expr: &Expr) -> Parsed<()> {
 struct StateBuilder<'a> {
     scope: Scope<'a>,
     names: &'a [Name],
+    hooks: Hooks<'a>,
 }
 
 impl StateBuilder<'_> {
-    fn state(&self, pair: &Pair) -> Parsed<State> {
+    fn state(&self, number: usize, pair: &Pair) -> Parsed<State> {
         let non_accepting = child(pair, Rule::non_accepting);
         if let Some(word) = &non_accepting
             && child(pair, Rule::accepting).is_some()
@@ -130,19 +134,21 @@ impl StateBuilder<'_> {
             accepting: non_accepting.is_none(),
             is_final: is_final.is_some(),
             hook: child(pair, Rule::hook).map(|hook| name(&part(&hook, Rule::name))),
-            transitions: children(pair, Rule::transition).map(|pair| self.transition(&pair)).collect::<Parsed<_>>()?,
+            transitions: children(pair, Rule::transition)
+                .map(|pair| self.transition(number, &pair))
+                .collect::<Parsed<_>>()?,
         })
     }
 
-    fn transition(&self, pair: &Pair) -> Parsed<Transition> {
+    fn transition(&self, from: usize, pair: &Pair) -> Parsed<Transition> {
         let written = part(pair, Rule::event);
         let event = Scope { variables: &[], ..self.scope }.event(&written)?;
         let scope =
             Scope { parameters: &event.parameters, after: child(&written, Rule::after).is_some(), ..self.scope };
         let guard =
             child(pair, Rule::guard).map(|guard| scope.expression(&part(&guard, Rule::expression))).transpose()?;
-        let success = self.branch(scope, pair, Rule::success)?;
-        let failure = self.branch(scope, pair, Rule::failure)?;
+        let success = self.branch(scope, from, pair, Rule::success)?;
+        let failure = self.branch(scope, from, pair, Rule::failure)?;
         if success.is_none() && failure.is_none() {
             return Err(scope
                 .error(event.span, "this transition leads nowhere")
@@ -151,18 +157,21 @@ impl StateBuilder<'_> {
         Ok(Transition { event, guard, success, failure })
     }
 
-    fn branch(&self, scope: Scope, transition: &Pair, outcome: Rule) -> Parsed<Option<Branch>> {
+    fn branch(&self, scope: Scope, from: usize, transition: &Pair, outcome: Rule) -> Parsed<Option<Branch>> {
         let mut branches = children(transition, outcome);
         let Some(pair) = branches.next() else { return Ok(None) };
         if let Some(second) = branches.next() {
             return Err(scope.error(span(&second), "this transition already has a branch for that outcome"));
         }
-        let actions = child(&pair, Rule::block).map_or(Ok(Vec::new()), |block| scope.actions(&block, 0))?;
+        let mut actions = child(&pair, Rule::block).map_or(Ok(Vec::new()), |block| scope.actions(&block, 0))?;
         let wanted = name(&part(&pair, Rule::name));
         let names = || self.names.iter().map(|name| &name.text);
         let target = names().position(|name| *name == wanted.text).ok_or_else(|| {
             scope.error(wanted.span, format!("there is no state `{}`", wanted.text)).suggest(&wanted.text, names())
         })?;
+        if target != from {
+            actions.extend(self.hooks.on_entering(target, scope)?);
+        }
         Ok(Some(Branch { actions, target }))
     }
 }

@@ -6,6 +6,7 @@ mod automaton;
 mod diagnostic;
 mod event;
 mod expression;
+mod hook;
 mod literal;
 mod query;
 mod syntax;

@@ -1,6 +1,7 @@
 //! Questions that other modules ask of the syntax tree.
 
-use super::ast::{Expr, ExprKind, Function, Property, Source, Span, Trigger};
+use super::ast::{Action, Expr, ExprKind, Function, Order, Property, Source, Span, Trigger};
+use std::collections::BTreeMap;
 use std::fmt;
 
 impl Source {
@@ -33,6 +34,34 @@ impl Property {
             }
         }
         reached
+    }
+
+    /// Every action, those inside an `if` too.
+    pub fn actions(&self) -> Vec<&Action> {
+        let transitions = self.states.iter().flat_map(|state| &state.transitions);
+        let branches = transitions.flat_map(|transition| transition.success.iter().chain(&transition.failure));
+        let mut actions: Vec<_> = branches.flat_map(|branch| &branch.actions).collect();
+        let mut next = 0;
+        while let Some(&action) = actions.get(next) {
+            if let Action::If { then, otherwise, .. } = action {
+                actions.extend(then.iter().chain(otherwise));
+            }
+            next += 1;
+        }
+        actions
+    }
+
+    /// What a user must be told of a property that changes the program or commands GDB.
+    pub fn disclosures(&self) -> Vec<String> {
+        let spans = self.actions().into_iter().filter_map(|action| match action {
+            Action::Store { place, .. } => Some((place.span.start, (place.span, "writes to the program"))),
+            Action::Order(Order::Gdb(_), span) => Some((span.start, (*span, "runs a GDB command"))),
+            _ => None,
+        });
+        let line = |(span, deed)| {
+            format!("{} {deed}: {} ({})", self.name, self.source.excerpt(span), self.source.location(span))
+        };
+        BTreeMap::from_iter(spans).into_values().map(line).collect()
     }
 
     /// Whether entering `state` is a violation: no accepting state can be reached from it.

@@ -1,7 +1,10 @@
 //! A process's memory, through `/proc`, which can write to read-only pages and needs no thread to be stopped.
 
 use std::fs::File;
+use std::io::IoSlice;
 use std::os::unix::fs::FileExt;
+
+use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 
 use super::{Errno, PAGE_SIZE, Pid, errno_of, proc};
 
@@ -63,6 +66,12 @@ impl Memory {
     pub fn write_u64(&self, address: u64, value: u64) -> nix::Result<()> {
         self.write(address, &value.to_le_bytes())
     }
+}
+
+/// Writes as the program itself could: not to read-only pages.
+pub fn store(tid: Pid, address: u64, bytes: &[u8]) -> nix::Result<()> {
+    let place = RemoteIoVec { base: address as usize, len: bytes.len() };
+    if process_vm_writev(tid, &[IoSlice::new(bytes)], &[place])? == bytes.len() { Ok(()) } else { Err(Errno::EFAULT) }
 }
 
 fn transferred(wanted: usize, result: std::io::Result<usize>) -> nix::Result<usize> {

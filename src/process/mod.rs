@@ -28,7 +28,7 @@ pub use front::{Front, Message, release_stdio, split};
 pub use inject::{Injector, Place, Seccomp, can_suspend_seccomp, inject, leave_syscall, own_filter_allows_injection};
 pub use launch::{CannotExecute, launch};
 pub use maps::{Mapping, maps, open_executable};
-pub use memory::Memory;
+pub use memory::{Memory, store};
 pub use nix::errno::Errno;
 pub use nix::sys::mman::ProtFlags;
 pub use nix::unistd::Pid;

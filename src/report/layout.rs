@@ -23,6 +23,13 @@ impl Violation {
     }
 }
 
+/// Moves as a violation's history shows them, without the arguments that only repeat `binding`.
+pub fn render_moves(moves: &[Move], binding: &[(String, Value)]) -> String {
+    let mut page = Page::new(false);
+    page.moves(moves, binding);
+    page.finish()
+}
+
 impl Page {
     pub fn violation(&mut self, violation: &Violation) {
         if let Some(finding) = &violation.go {

@@ -60,12 +60,23 @@ fn mistakes_in_transitions() {
         ("event f(ret as r) success s", "`after event`"),
         ("event f() { return old(x) } success s", "`after event`"),
         ("after event write x() success s", "only to functions"),
+        ("event f() success { set n = 1 } s", "leave out `set`"),
+        ("event f() success { stop(1) } s", "takes no arguments"),
+        ("event f() success { gdb() } s", "expected one expression"),
         ("event f() success { total = 1 } s", "`total` is not a variable"),
         ("event f() success { print(\"%d %d\" % n) } s", "places for 2"),
         ("event f() success { print(\"%é\" % n) } s", "no `%é`"),
     ] {
         assert_refused(&around(text), expected);
     }
+}
+
+#[test]
+fn mistakes_in_hooks() {
+    assert_refused("state s alarm()\nhook alram() { stop() }", "did you mean `alarm`?");
+    assert_refused("state s a()\nhook a() {}\nhook a() {}", "hook `a` is declared twice");
+    let (branches, body) = ("transition { event f() success t }\n".repeat(300), "stop();".repeat(600));
+    assert_refused(&format!("state s {{ {branches} }} state t a() hook a() {{ {body} }}"), "hook is too long");
 }
 
 #[test]

@@ -43,6 +43,8 @@ fn action(action: &Action) -> String {
         Action::If { condition, then, otherwise } => {
             format!("if {} [{}] [{}]", shape(condition), all(then), all(otherwise))
         }
+        Action::Store { place, value } => format!("set {} = {}", shape(place), shape(value)),
+        Action::Order(order, _) => format!("{order:?}"),
         Action::Print(pieces) => pieces.iter().map(piece).collect(),
     }
 }

@@ -24,7 +24,7 @@ impl Agent {
         let number =
             arguments.join(" ").parse().ok().context("give a checkpoint's number, as in `monitor restore 1`")?;
         let current = self.restore_checkpoint(id, number)?;
-        self.debugging.iter_mut().for_each(|debugging| debugging.current = current);
+        self.debugging.iter_mut().for_each(|debugging| (debugging.current, debugging.violation) = (current, None));
         Ok(format!("checkpoint {number} restored"))
     }
 }

@@ -1,0 +1,66 @@
+//! Has a GDB that we started run commands at a stop.
+//!
+//! The protocol has no way to send any. So they go in a private file, and the stop is reported with a signal that Linux
+//! does not have, for which GDB has been given a catchpoint that reads the file.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use gdbstub::common::Signal;
+use tempfile::TempDir;
+
+use crate::report;
+
+const SET_UP: &str = "set-up.gdb";
+const COMMANDS: &str = "commands.gdb";
+
+/// The default is for a debugger that has no such catchpoint. The commands are then shown to the user.
+#[derive(Default)]
+pub struct Script(Option<TempDir>);
+
+impl Script {
+    pub const SIGNAL: Signal = Signal::SIGMSG;
+
+    pub fn create() -> Result<Script> {
+        let folder =
+            tempfile::Builder::new().prefix("monitor-").permissions(PermissionsExt::from_mode(0o700)).tempdir();
+        let script = Script(Some(folder.context("cannot make a folder for GDB's commands")?));
+        let commands = script.path(COMMANDS).unwrap_or_default();
+        let set_up = format!("catch signal SIGMSG\ncommands\nsilent\nframe\nsource {}\nend\n", commands.display());
+        script.write(SET_UP, &set_up)?;
+        script.write(COMMANDS, "")?;
+        Ok(script)
+    }
+
+    fn path(&self, name: &str) -> Option<PathBuf> {
+        self.0.as_ref().map(|folder| folder.path().join(name))
+    }
+
+    fn write(&self, name: &str, text: &str) -> Result<bool> {
+        let Some(path) = self.path(name) else { return Ok(false) };
+        // After a `continue` in the old file, GDB is still reading it.
+        _ = fs::remove_file(&path);
+        fs::write(path, text).context("cannot write GDB's commands").map(|()| true)
+    }
+
+    /// The options that make the catchpoint, and run the commands of the first stop, which no catchpoint sees.
+    pub fn options(&self) -> Vec<String> {
+        let files = [SET_UP, COMMANDS].into_iter().filter_map(|name| self.path(name));
+        files.flat_map(|path| ["-x".into(), path.display().to_string()]).collect()
+    }
+
+    /// Returns whether there are commands that GDB will run if it is sent [`Script::SIGNAL`].
+    pub fn offer(&self, commands: &[String]) -> Result<bool> {
+        if commands.is_empty() {
+            return Ok(false);
+        }
+        let text = commands.join("\n") + "\n";
+        let is_written = self.write(COMMANDS, &text)?;
+        if !is_written {
+            report::note(format!("this debugger cannot be sent commands; the property asks for these:\n{text}"));
+        }
+        Ok(is_written)
+    }
+}

@@ -1,0 +1,128 @@
+//! The `monitor` commands that show, load, disable and enable properties.
+
+use std::fs;
+
+use crate::support::{Case, Ended, VIOLATED, for_each_engine};
+
+const ACCOUNTS: &str = "slice on id
+initialization { twice = 0 }
+state closed {
+  transition { event open_account(id) success { twice = 2 * id } open }
+  transition { event close_account(id) success broken }
+}
+state open { transition { event close_account(id) success done } }
+state done final
+state broken non-accepting";
+
+const VISITS: &str = "state s { transition { after event visit(id) success { print(\"left %d\" % id) } s } }";
+
+/// Runs `shop` under `--debug`, with so many accounts.
+pub fn from_start(case: &Case, accounts: &str, commands: &[&str]) -> Ended {
+    case.start(&["--debug", "--gdb", &Case::gdb(commands), "--", "./program", accounts]).end()
+}
+
+#[test]
+fn instances_are_filtered_and_brief() {
+    for_each_engine("shop", "-O2", ACCOUNTS, |case| {
+        let commands = [
+            "break visit",
+            "continue",
+            "monitor status",
+            "monitor instances",
+            "monitor instances rule open id=0x10",
+            "monitor instances twice=14",
+            "monitor instances broken",
+            "monitor instances ids=1",
+            "monitor instances opne",
+            "monitor instances 0",
+            "monitor history",
+            "monitor history id=3",
+        ];
+        let ended = from_start(case, "3000", &commands);
+        ended.shows(&[
+            "rule: satisfied, 3000 events\n  3000 in open\n",
+            "rule: and more, of 3000;",
+            "\nrule id=16: open twice=32\nrule id=7: open twice=14\nthere is no such instance\n",
+            "no property has a slice name or variable `ids`",
+            "`opne` is not a property, a state",
+            "the count must be from 1",
+            "rule id=2999: open",
+            "rule id=3: open twice=6\n    open_account()  closed -> open  from main at shop.c:",
+        ]);
+        assert_eq!(ended.text.matches(": open twice=").count(), 20 + 4);
+    });
+}
+
+#[test]
+fn history_explains_the_violation() {
+    for_each_engine("shop", "-O0", ACCOUNTS, |case| {
+        case.debug("1", &["echo asked\\n", "monitor history", "monitor help"])
+            .shows(&["asked\n", "violated for id = -1", "close_account()  closed -> broken", "monitor load FILE"])
+            .has_status(VIOLATED);
+    });
+}
+
+#[test]
+fn a_late_property_doubts_the_past_and_judges_what_it_saw() {
+    for_each_engine("shop", "-O2", VISITS, |case| {
+        fs::write(case.path("late one.prop"), ACCOUNTS).unwrap();
+        let load = "monitor load 'late one.prop'";
+        from_start(case, "1", &["tbreak visit", "continue", load, load, "continue", "bt 1"])
+            .shows(&[
+                "late one: satisfied, 0 events",
+                "already loaded",
+                "unseen past",
+                "violated for id = -1",
+                "#0  close_account",
+            ])
+            .lacks("id = 0")
+            .has_status(VIOLATED);
+        from_start(case, "0", &[load, "continue"]).shows(&["violated for id = 0"]).lacks("unseen").has_status(VIOLATED);
+    });
+}
+
+#[test]
+fn a_property_with_a_mistake_is_not_loaded() {
+    for_each_engine("shop", "-O2", VISITS, |case| {
+        fs::write(case.path("late.prop"), ACCOUNTS.replace("2 * id", "2 * idd")).unwrap();
+        fs::write(case.path("good.prop"), "state s { transition { event ring() success { set count = 1 } s } }")
+            .unwrap();
+        let loads = ["monitor load late.prop", "monitor load absent", "monitor load", "monitor load good.prop"];
+        from_start(case, "1", &[&["tbreak visit", "continue"], &loads[..], &["continue"]].concat())
+            .shows(&["`idd` is neither", "no property file", "takes one file", "good writes to the program: count"])
+            .shows(&["rule: satisfied (2 events)", "good: satisfied (1 event)"])
+            .has_status(0);
+        assert_eq!(case.report()["properties"].as_array().unwrap().len(), 2);
+    });
+}
+
+#[test]
+fn a_disabled_property_sees_nothing_and_starts_afresh() {
+    for_each_engine("shop", "-O2", ACCOUNTS, |case| {
+        let disable = ["break visit", "continue", "monitor enable rule", "monitor disable rule", "monitor disable x"];
+        from_start(case, "2", &[&disable[..], &["continue", "continue"]].concat())
+            .shows(&["already enabled", "rule: satisfied, 2 events (disabled)", "no property `x`", "exited normally"])
+            .has_status(0);
+        // The account -1 is opened unseen, so to close it is no violation.
+        from_start(
+            case,
+            "2",
+            &[&disable[..], &["continue", "monitor enable rule", "monitor instances", "continue"]].concat(),
+        )
+        .shows(&["there is no such instance", "unseen past", "exited normally", "rule: inconclusive"])
+        .has_status(0);
+    });
+}
+
+#[test]
+fn a_call_that_was_open_before_an_enable_has_no_return() {
+    for_each_engine("shop", "-O2", VISITS, |case| {
+        let (disable, enable) = ("monitor disable rule", "monitor enable rule");
+        from_start(case, "1", &["break pause_here", "continue", disable, "continue", enable, "continue"])
+            .lacks("left")
+            .has_status(0);
+        from_start(case, "1", &["break pause_here", "continue", disable, enable, "continue", "continue"])
+            .shows(&["left 2", "rule: satisfied (1 event)"])
+            .lacks("left 1");
+    });
+}
