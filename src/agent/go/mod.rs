@@ -201,7 +201,7 @@ impl Agent {
         let (kind, action) = match Alarm::ALL.get(usize::from(who as u8)) {
             Some(Alarm::SendOnClosed) => (Kind::SendOnClosed, "send on a closed channel"),
             Some(Alarm::CloseOfClosed) => (Kind::CloseOfClosed, "close a closed channel"),
-            Some(Alarm::Exit) => return self.raise(tid, Cause::Survey(Occasion::Running)),
+            Some(Alarm::Exit) => return self.raise(tid, Cause::Survey(Occasion::Exit)),
             Some(Alarm::Deadlock) => return self.raise(tid, Cause::Survey(Occasion::Deadlock)),
             None => bail!("the program has overwritten the monitor's memory"),
         };

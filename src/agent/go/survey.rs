@@ -19,10 +19,10 @@ pub const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 /// The program runs this many times as long as it was paused, before it is paused again.
 const RUN_PER_PAUSE: u32 = 100;
 
-fn stopped_thread(tid: Pid) -> Result<Thread> {
+fn stopped_thread(tid: Pid, is_exiting: bool) -> Result<Thread> {
     let all = thread::registers(tid)?;
     let mut registers = Vec::new();
-    if !is_in_system_call(&all) {
+    if !is_in_system_call(&all) && !is_exiting {
         registers.extend(process::dwarf_order(&all));
         let vectors = thread::extended_state(tid)?.xmm();
         registers.extend(vectors.into_iter().flat_map(|vector| [vector as u64, (vector >> 64) as u64]));
@@ -64,7 +64,7 @@ impl Agent {
     /// Carries out the survey that an incident calls for in a halted space. One that finds something is a violation.
     pub(in crate::agent) fn survey_for(&mut self, incident: Incident) -> Result<Incident> {
         let Cause::Survey(occasion) = incident.cause else { return Ok(incident) };
-        let has_found = self.ending.is_none() && self.survey(incident.space, occasion)?;
+        let has_found = self.ending.is_none() && self.survey(incident.space, occasion, Some(incident.tid))?;
         let stops = has_found && self.options.on_violation != OnViolation::Continue;
         Ok(if stops { Incident { cause: Cause::Violation, ..incident } } else { incident })
     }
@@ -75,14 +75,16 @@ impl Agent {
             return Ok(());
         }
         let ids: Vec<_> = self.spaces.iter().filter(|(_, space)| space.go.is_some()).map(|(id, _)| *id).collect();
-        let mut look = |id| self.halt(id).and_then(|()| self.survey(id, Occasion::Running)).map(drop);
+        let mut look = |id| self.halt(id).and_then(|()| self.survey(id, Occasion::Running, None)).map(drop);
         ids.into_iter().try_for_each(|id| ignoring_death(look(id)))
     }
 
-    fn survey(&mut self, id: SpaceId, occasion: Occasion) -> Result<bool> {
+    fn survey(&mut self, id: SpaceId, occasion: Occasion, caller: Option<Pid>) -> Result<bool> {
         let (began, tids) = (Instant::now(), self.threads_of(id));
         let parked = tids.iter().filter(|tid| self.threads[tid].is_parked());
-        let threads = parked.map(|&tid| stopped_thread(tid)).collect::<Result<Vec<_>>>()?;
+        let threads = parked
+            .map(|&tid| stopped_thread(tid, occasion == Occasion::Exit && caller == Some(tid)))
+            .collect::<Result<Vec<_>>>()?;
         // A process that is being torn down has lost the registers of some threads.
         if threads.is_empty() || self.space(id)?.is_judged || self.space(id)?.tracker().is_err() {
             return Ok(false);

@@ -73,7 +73,16 @@ impl Binary {
 
     pub(super) fn frame(&self, address: u64) -> Option<Rc<GoFrame>> {
         let mut frames = self.frames.borrow_mut();
-        frames.entry(address).or_insert_with(|| self.module.go_frame(self.in_file(address)).map(Rc::new)).clone()
+        frames.entry(address).or_insert_with(|| self.read_frame(self.in_file(address)).map(Rc::new)).clone()
+    }
+
+    /// The variables of `main.main` count until the program ends, whether or not it will use them again.
+    fn read_frame(&self, address: u64) -> Option<GoFrame> {
+        let mut frame = self.module.go_frame(address)?;
+        if let Some(pointers) = frame.pointers.as_mut().filter(|_| frame.function == "main.main") {
+            pointers.live.extend(self.module.go_pointer_slots(address).unwrap_or_default());
+        }
+        Some(frame)
     }
 
     pub(super) fn is_function(&self, address: u64) -> bool {

@@ -49,9 +49,8 @@ pub struct M {
 /// A processor.
 #[derive(Clone, Debug)]
 pub struct P {
-    pub size: u64,
-    /// The write barrier's buffer, which keeps pointers long after they were overwritten.
-    pub stale: Range<u64>,
+    /// Only these lead to the program's data. Its other fields hold many addresses that have lost their meaning.
+    pub timers: Range<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -113,7 +112,7 @@ impl Layout {
         let (m, waiter, defer) = (g.behind("m")?, g.behind("waiting")?, g.behind("_defer")?);
         let span = p.behind("mspancache.buf")?.element()?;
         let special = span.behind("specials")?;
-        let ((stale, buffer), (special_offset, offset_type)) = (p.field("wbBuf")?, special.field("offset")?);
+        let ((timers, timers_type), (special_offset, offset_type)) = (p.field("timers")?, special.field("offset")?);
         Ok(Layout {
             g: G {
                 size: g.size()?,
@@ -132,7 +131,7 @@ impl Layout {
                 link: g.offset("schedlink")?,
             },
             m: M { id: m.offset("id")?, goroutine: m.offset("curg")? },
-            p: P { size: p.size()?, stale: stale..stale + buffer.size()? },
+            p: P { timers: timers..timers + timers_type.size()? },
             channel: Channel {
                 count: channel.offset("qcount")?,
                 capacity: channel.offset("dataqsiz")?,

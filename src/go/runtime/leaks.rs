@@ -25,13 +25,14 @@ const HELD_OBJECTS: usize = 4096;
 pub struct Thread {
     pub pc: u64,
     pub sp: u64,
-    /// Empty during a system call, across which Go keeps nothing in registers.
+    /// Empty where Go keeps nothing in them: during a system call, and at the program's end.
     pub registers: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Occasion {
     Running,
+    Exit,
     /// The runtime has found that no goroutine will run again.
     Deadlock,
 }
@@ -82,7 +83,7 @@ impl Snapshot<'_> {
         for goroutine in &goroutines {
             marker.set_aside(goroutine.address);
         }
-        if occasion == Occasion::Running {
+        if occasion != Occasion::Deadlock {
             for thread in threads {
                 roots.extend(&thread.registers);
                 if !goroutines.iter().any(|goroutine| goroutine.stack.contains(&thread.sp)) {
@@ -110,7 +111,12 @@ impl Snapshot<'_> {
     fn sort_out(&self, g: &Goroutine, threads: &[Thread], occasion: Occasion, roots: &mut Vec<u64>) -> Option<Sleeper> {
         let (layout, words) = (&self.binary.layout, &self.words);
         let thread = threads.iter().find(|thread| g.stack.contains(&thread.sp));
-        let stack = self.resting_stack(g).or_else(|| self.stack_from(g, thread.map(|it| (it.pc, it.sp))?, false));
+        let on_thread = |thread: &Thread| {
+            let mut stack = self.stack_from(g, (thread.pc, thread.sp), false)?;
+            stack.is_at_rest = thread.registers.is_empty();
+            Some(stack)
+        };
+        let stack = self.resting_stack(g).or_else(|| on_thread(thread?));
         let mut pointers = words.all(g.address..g.address.saturating_add(layout.g.size));
         // The links to other goroutines are the scheduler's, and outlast their meaning.
         pointers[..].get_mut((layout.g.link / 8) as usize).into_iter().for_each(|link| *link = 0);
@@ -206,8 +212,8 @@ impl Marker<'_> {
         }
         for processor in words.pointers(binary.processors)? {
             self.set_aside(processor);
-            let (p, at) = (&binary.layout.p, |offset| processor.saturating_add(offset));
-            self.unscanned.extend([processor..at(p.stale.start), at(p.stale.end)..at(p.size)]);
+            let timers = &binary.layout.p.timers;
+            self.unscanned.push(processor.saturating_add(timers.start)..processor.saturating_add(timers.end));
         }
         self.unscanned.extend(variables.iter().cloned());
         self.heap.finalizer_roots(self.snapshot).into_iter().for_each(|pointer| self.mark(pointer));

@@ -31,12 +31,14 @@ pub struct Stack {
     words: Vec<u64>,
     /// Innermost first.
     pub frames: Vec<Frame>,
+    /// The innermost frame has nothing in flight, though it may be at no call.
+    pub is_at_rest: bool,
 }
 
 impl Stack {
     /// `words` are those from `sp` up.
     pub fn walk(binary: &Binary, (pc, sp): (u64, u64), is_at_call: bool, words: Vec<u64>) -> Stack {
-        let mut stack = Stack { start: sp, words, frames: Vec::new() };
+        let mut stack = Stack { start: sp, words, frames: Vec::new(), is_at_rest: false };
         let mut next = Some((pc, sp, is_at_call));
         while let Some((pc, sp, is_at_call)) = next {
             // A goroutine that has yet to run is at its function's entry.
@@ -62,28 +64,33 @@ impl Stack {
 
     /// Whether the walk has come to the function that all goroutines return to, or that switched to this stack.
     fn is_complete(&self) -> bool {
-        const BOTTOMS: [&str; 5] =
-            ["runtime.goexit", "runtime.mcall", "runtime.mstart", "runtime.systemstack", "runtime.morestack"];
+        const BOTTOMS: [&str; 6] = [
+            "runtime.goexit",
+            "runtime.mcall",
+            "runtime.mstart",
+            "runtime.systemstack",
+            "runtime.morestack",
+            "runtime.clone",
+        ];
         self.frames.last().is_some_and(|frame| BOTTOMS.contains(&frame.code.function.as_str()))
     }
 
     /// Adds to `found`, which holds what else the goroutine has, whatever may be a pointer that it will use.
     ///
-    /// Where the compiler's maps do not hold, every word counts. So it does in `main.main`, whose variables mean
-    /// something to the programmer until the program ends.
+    /// Where the compiler's maps do not hold, every word counts.
     pub fn add_pointers(&self, found: &mut Vec<u64>) {
         if !self.is_complete() {
             return found.extend(&self.words);
         }
         let (mut objects, mut callee_is_mapped) = (Vec::new(), true);
-        for frame in &self.frames[..self.frames.len() - 1] {
-            let map = frame.code.pointers.as_ref().filter(|_| frame.is_at_call);
+        for (depth, frame) in self.frames[..self.frames.len() - 1].iter().enumerate() {
+            let map = frame.code.pointers.as_ref().filter(|_| frame.is_at_call || depth == 0 && self.is_at_rest);
             if let Some(map) = map {
                 found.extend(map.live.iter().filter_map(|offset| self.word(frame.sp + offset)));
                 objects.extend(map.objects.iter().map(|object| frame.sp + object.start..frame.sp + object.end));
             }
             // A function's arguments lie in its caller's frame.
-            if map.is_none() || !callee_is_mapped || frame.code.function == "main.main" {
+            if map.is_none() || !callee_is_mapped {
                 found.extend(self.words(frame.sp..frame.arguments()));
             }
             callee_is_mapped = map.is_some();

@@ -1,5 +1,6 @@
 //! What Go's own tables say about frames: their sizes, and which of their words the collector would follow.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::Function;
@@ -63,9 +64,12 @@ impl<'a> Function<'a> {
         Some((words, (0..words).filter(|word| bits[*word as usize / 8] >> (word % 8) & 1 != 0).collect()))
     }
 
-    fn pointers(&self, address: u64, size: u64) -> Option<GoPointers> {
+    fn map_index(&self, address: u64) -> u64 {
         // Before the first change of the index, the map is that of the entry.
-        let index = self.value_at(self.values(PCDATA_STACK_MAP_INDEX), address).unwrap_or(0).max(0) as u64;
+        self.value_at(self.values(PCDATA_STACK_MAP_INDEX), address).unwrap_or(0).max(0) as u64
+    }
+
+    fn pointers(&self, index: u64, size: u64) -> Option<GoPointers> {
         // The locals end at the saved frame pointer, and the arguments start behind the return address.
         let (locals_end, arguments) = (size.saturating_sub(8), size + 8);
         let (_, live_arguments) = self.bitmap(FUNCDATA_ARGUMENT_MAPS, index)?;
@@ -94,8 +98,18 @@ impl Module {
             function: function.name(),
             size,
             is_outermost: function.is_outermost(),
-            pointers: function.pointers(address, size).filter(|_| !function.is_assembly()),
+            pointers: function.pointers(function.map_index(address), size).filter(|_| !function.is_assembly()),
         })
+    }
+
+    /// The offsets from the stack pointer of all the words that hold a pointer at some call of the function.
+    pub fn go_pointer_slots(&self, address: u64) -> Option<Vec<u64>> {
+        let function = self.go_function(address)?;
+        let size = function.frame_size(address)?.try_into().ok()?;
+        let maps =
+            (0..number(function.data(FUNCDATA_LOCAL_MAPS)?, 0, 4)?).map_while(|index| function.pointers(index, size));
+        let words = |map: GoPointers| map.live.into_iter().chain(map.objects.into_iter().flat_map(|it| it.step_by(8)));
+        Some(maps.flat_map(words).collect::<BTreeSet<_>>().into_iter().collect())
     }
 
     /// The name and the entry of every Go function.

@@ -1,0 +1,86 @@
+//! Closed channels, the ends of a program, and the binaries that are refused.
+
+use super::support::{ENGINES, Workshop};
+use super::{builds, fixture, line_of};
+
+#[test]
+fn each_fault_is_reported_at_its_line() {
+    for workshop in fixture("faults", "") {
+        for (fault, kind) in [
+            ("send", "send-on-closed"),
+            ("parked", "send-on-closed"),
+            ("select", "send-on-closed"),
+            ("close", "close-of-closed"),
+            ("deadlock", "blocked-forever"),
+            ("exit", "blocked-forever"),
+            ("running", "blocked-forever"),
+        ] {
+            let ended = workshop.monitor(&format!("-- ./prog {fault}"));
+            let [violation] = &workshop.violations()[..] else { panic!("{fault}: {ended:?}") };
+            assert_eq!((ended.status, &violation["kind"]), (66, &kind.into()), "{fault}");
+            assert_eq!(line_of(violation), workshop.line_marked(fault), "{fault}");
+            assert_eq!(ended.output, "", "the panic has not begun to unwind");
+        }
+    }
+}
+
+#[test]
+fn a_program_goes_on_to_recover_and_the_report_says_who_closed_first() {
+    for workshop in fixture("faults", "") {
+        for engine in ENGINES {
+            let ended = workshop.monitor(&format!("--engine {engine} --on-violation continue -- ./prog close"));
+            assert_eq!((ended.status, ended.output.as_str()), (66, "recovered: close of closed channel\n"));
+            let channel = &workshop.violations()[0]["goroutine"]["channels"][0];
+            assert_eq!((&channel["type"], &channel["made_at"]["function"]), (&"int".into(), &"main.main".into()));
+            assert_eq!(channel["closed_at"]["line"], workshop.line_marked("close") - 1);
+        }
+    }
+}
+
+#[test]
+fn other_panics_and_a_main_that_leaves_the_work_to_others_are_no_findings() {
+    for workshop in fixture("faults", "") {
+        for argument in ["nil", "server"] {
+            let ended = workshop.monitor(&format!("-- ./prog {argument}"));
+            assert_eq!((ended.status, workshop.violations().len()), (0, 0), "{ended:?}");
+        }
+    }
+}
+
+#[test]
+fn the_debugger_gets_the_goroutine_before_it_panics() {
+    for workshop in fixture("faults", "") {
+        let ended = workshop.monitor("--gdb 'gdb -nx -batch -ex bt' -- ./prog send");
+        let frame = format!("main.go:{}", workshop.line_marked("send"));
+        let shown = ended.output + &ended.errors;
+        assert!(shown.lines().any(|line| line.starts_with('#') && line.ends_with(&frame)), "{shown}");
+    }
+}
+
+#[test]
+fn an_unknown_version_is_refused_before_the_program_runs() {
+    for workshop in fixture("faults", "") {
+        workshop.shell(r"perl -0777 -pi -e 's/(Go buildinf:.{19})go1\.\d\d/${1}go1.99/s' prog");
+        let ended = workshop.monitor("-- ./prog nil");
+        assert_eq!((ended.status, ended.output.as_str()), (125, ""));
+        assert!(ended.errors.contains("built by go1.99") && ended.errors.contains("1.19 to 1.26"), "{ended:?}");
+    }
+}
+
+#[test]
+fn a_program_in_another_language_is_asked_for_a_property() {
+    let ended = Workshop::new().monitor("-- echo started");
+    assert_eq!((ended.status, ended.output.as_str()), (125, ""));
+    assert!(ended.errors.contains("--prop") && ended.errors.contains("heap"), "{ended:?}");
+}
+
+#[test]
+fn the_example_leaks_unless_it_is_fixed() {
+    for workshop in builds("examples/go-service", "") {
+        assert_eq!(workshop.monitor("-- ./prog -requests 8 -fixed").status, 0);
+        let service = workshop.start(&["./prog"]);
+        service.await_output("timed out");
+        let ended = workshop.attach(&service, "").finish();
+        assert_eq!((ended.status, &workshop.violations()[0]["goroutine"]["role"]), (66, &"lookup".into()));
+    }
+}

@@ -1,0 +1,63 @@
+//! Goroutines that are blocked for ever are all found, and no others.
+
+use nix::sys::signal::Signal;
+
+use super::support::Workshop;
+use super::{fixture, line_of};
+
+fn assert_finds_the_marked_leaks(workshop: &Workshop) {
+    let count = |(line, mark): (u64, String)| Some((line, mark.strip_prefix("LEAK ")?.parse::<u64>().ok()?));
+    let violations = workshop.violations();
+    let mut found: Vec<_> =
+        violations.iter().map(|it| (line_of(it), it["goroutine"]["count"].as_u64().unwrap())).collect();
+    found.sort_unstable();
+    assert_eq!(found, workshop.marks().into_iter().filter_map(count).collect::<Vec<_>>());
+}
+
+#[test]
+fn every_leak_is_found_at_exit_however_the_program_was_built() {
+    for flags in ["", "-ldflags='-s -w' -trimpath", "-gcflags='-N -l' -buildmode=pie"] {
+        for workshop in fixture("leaks", flags) {
+            let ended = workshop.monitor("-- ./prog");
+            assert_eq!(ended.status, 66, "{flags}: {ended:?}");
+            assert_finds_the_marked_leaks(&workshop);
+        }
+    }
+}
+
+#[test]
+fn an_attach_finds_earlier_leaks_once_and_shows_who_waits_for_whom() {
+    for workshop in fixture("leaks", "") {
+        let target = workshop.start(&["./prog", "wait"]);
+        target.await_output("ready");
+        let monitor = workshop.attach(&target, "--on-violation continue");
+        monitor.await_error("blocked-forever");
+        monitor.signal(Signal::SIGINT);
+        assert_eq!(monitor.finish().status, 66);
+        assert_finds_the_marked_leaks(&workshop);
+        let violations = workshop.violations();
+        let cycle = &violations.iter().find(|it| it["goroutine"]["role"] == "transfer").unwrap()["goroutine"];
+        assert_eq!(cycle["waits_for"][0]["id"], cycle["others"][0]);
+        assert_eq!(target.finish().status, 0);
+    }
+}
+
+#[test]
+fn a_loaded_server_with_idle_goroutines_has_no_finding() {
+    for workshop in fixture("healthy", "") {
+        let ended = workshop.monitor("-- ./prog");
+        assert_eq!(
+            (ended.status, ended.output.as_str(), workshop.verdict().0.as_str()),
+            (0, "done\n", "satisfied"),
+            "{ended:?}"
+        );
+        // Each attach and each detach halts the program at another instruction.
+        let target = workshop.start(&["./prog", "busy"]);
+        target.await_output("ready");
+        for _ in 0..5 {
+            let ended = workshop.monitor(&format!("--duration 0.05 --pid {}", target.pid()));
+            assert_eq!(ended.status, 0, "{ended:?}");
+        }
+        assert_eq!(target.finish().output, "done\n");
+    }
+}

@@ -1,0 +1,71 @@
+//! Views from the source, and written choreographies.
+
+use super::support::ENGINES;
+use super::{fixture, line_of};
+
+#[test]
+fn a_run_keeps_to_its_views_and_its_choreography_with_any_buffer() {
+    for workshop in fixture("ring", "") {
+        for (size, engine) in [(0, "auto"), (1, "auto"), (1, "trap"), (16, "auto")] {
+            let ended = workshop.monitor(&format!("--engine {engine} --choreography ring.dot -- ./prog {size} none"));
+            // Both ends of three messages in each round, and the search at exit. The logger's are not counted.
+            assert_eq!(workshop.verdict().0, "satisfied", "{ended:?}");
+            assert!((601..610).contains(&workshop.verdict().1), "{ended:?}");
+        }
+        let ended = workshop.monitor("-- ./prog 1 none");
+        assert!(workshop.verdict().0 == "satisfied" && workshop.verdict().1 > 700, "{ended:?}");
+    }
+}
+
+#[test]
+fn the_first_forbidden_message_is_a_deviation_of_its_sender() {
+    for workshop in fixture("ring", "") {
+        for engine in ENGINES {
+            let ended = workshop.monitor(&format!("--engine {engine} --choreography ring.dot -- ./prog 0 twice"));
+            let violation = &workshop.violations()[0];
+            assert_eq!((ended.status, &violation["kind"]), (66, &"deviation".into()));
+            assert_eq!(line_of(violation), workshop.line_marked("twice"));
+            assert_eq!(violation["goroutine"]["role"], "squarer");
+            assert!(ended.errors.contains("receive job from main"), "{ended:?}");
+        }
+    }
+}
+
+#[test]
+fn a_goroutine_may_end_only_in_a_final_state() {
+    for workshop in fixture("ring", "") {
+        let endless = r#"digraph { a -> b [label="main->squarer:job"]; b -> b [label="main->squarer:job"]
+                                   b -> c [label="main->squarer:string"]; c [shape=doublecircle] }"#;
+        let ended = workshop.write("endless.dot", endless).monitor("--choreography endless.dot -- ./prog 0 early");
+        assert_eq!((ended.status, &workshop.violations()[0]["goroutine"]["action"]), (66, &"end".into()), "{ended:?}");
+    }
+}
+
+#[test]
+fn the_source_can_be_elsewhere() {
+    for workshop in fixture("ring", "-trimpath") {
+        let ended = workshop.monitor("-- ./prog 0 none");
+        assert!(ended.status == 0 && ended.errors.contains("--source"), "{ended:?}");
+        let ended = workshop.monitor("--source . -- ./prog 0 none");
+        assert!(workshop.verdict().0 == "satisfied" && workshop.verdict().1 > 700, "{ended:?}");
+    }
+}
+
+#[test]
+fn source_that_is_not_the_binarys_raises_no_deviation() {
+    for workshop in fixture("ring", "") {
+        workshop.shell("touch -d '1 hour ago' prog; cp main.go original");
+        for (edit, notice) in [
+            ("s/^package main/&\\n\\n\\n\\n/", "the source has changed"),
+            ("s/for n := range squares {/if n := <-squares; true {/", "is newer than the program"),
+        ] {
+            let ended =
+                workshop.shell(&format!("sed '{edit}' original > main.go")).monitor("--source . -- ./prog 0 none");
+            assert_eq!((ended.status, workshop.verdict().0.as_str()), (0, "inconclusive"), "{ended:?}");
+            assert!(ended.errors.contains(notice), "{ended:?}");
+        }
+        // Only here does nothing give the edit away.
+        let ended = workshop.shell("touch -d '2 hours ago' main.go").monitor("-- ./prog 0 none");
+        assert_eq!((ended.status, &workshop.violations()[0]["goroutine"]["role"]), (66, &"summer".into()));
+    }
+}
