@@ -1,5 +1,7 @@
 //! Goroutines that are blocked for ever are all found, and no others.
 
+use std::collections::BTreeMap;
+
 use nix::sys::signal::Signal;
 
 use super::support::Workshop;
@@ -7,18 +9,19 @@ use super::{fixture, line_of};
 
 fn assert_finds_the_marked_leaks(workshop: &Workshop) {
     let count = |(line, mark): (u64, String)| Some((line, mark.strip_prefix("LEAK ")?.parse::<u64>().ok()?));
-    let violations = workshop.violations();
-    let mut found: Vec<_> =
-        violations.iter().map(|it| (line_of(it), it["goroutine"]["count"].as_u64().unwrap())).collect();
-    found.sort_unstable();
-    assert_eq!(found, workshop.marks().into_iter().filter_map(count).collect::<Vec<_>>());
+    // On a slow machine, a search may come while the leaks are still being made.
+    let mut found = BTreeMap::new();
+    for violation in workshop.violations() {
+        *found.entry(line_of(&violation)).or_default() += violation["goroutine"]["count"].as_u64().unwrap();
+    }
+    assert_eq!(found, workshop.marks().into_iter().filter_map(count).collect::<BTreeMap<_, u64>>());
 }
 
 #[test]
 fn every_leak_is_found_at_exit_however_the_program_was_built() {
     for flags in ["", "-ldflags='-s -w' -trimpath", "-gcflags='-N -l' -buildmode=pie"] {
         for workshop in fixture("leaks", flags) {
-            let ended = workshop.monitor("-- ./prog");
+            let ended = workshop.monitor("--on-violation continue -- ./prog");
             assert_eq!(ended.status, 66, "{flags}: {ended:?}");
             assert_finds_the_marked_leaks(&workshop);
         }

@@ -1,12 +1,12 @@
 //! A Go executable, as one process has loaded it.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use iced_x86::Mnemonic;
+use rustc_hash::FxHashMap;
 
 use super::code::Code;
 use super::layout::Layout;
@@ -36,7 +36,7 @@ pub struct Binary {
     pub(super) processors: u64,
     pub(super) queues: Vec<Queue>,
     pub(super) main: Option<u64>,
-    frames: RefCell<HashMap<u64, Option<Rc<GoFrame>>>>,
+    frames: RefCell<FxHashMap<u64, Option<Rc<GoFrame>>>>,
 }
 
 impl Binary {

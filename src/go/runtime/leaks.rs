@@ -4,10 +4,10 @@
 //! goroutine joins in once its channel or lock is marked. The runtime's own links from queues to goroutines are not
 //! followed. Any word of an object that may hold pointers counts as one, which can hide a leak but not invent one.
 
-use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::goroutine::{Goroutine, Snapshot, Wait, WaitKind};
 use super::heap::{Heap, Object};
@@ -59,17 +59,17 @@ struct Marker<'a> {
     marks: Vec<u64>,
     unscanned: Vec<Range<u64>>,
     /// By the address of the goroutine, for all of them. `None` unless it is still taken to be blocked.
-    sleepers: HashMap<u64, Option<Sleeper>>,
+    sleepers: FxHashMap<u64, Option<Sleeper>>,
     asleep: usize,
     /// The goroutines that wait on each object, by its number.
-    waiting_on: HashMap<usize, Vec<u64>>,
+    waiting_on: FxHashMap<usize, Vec<u64>>,
     woken: Vec<u64>,
 }
 
 impl Snapshot<'_> {
     /// Every thread of the process must be stopped. `variables` are those of all its Go modules.
     pub fn leaks(&self, threads: &[Thread], variables: &[Range<u64>], occasion: Occasion) -> Result<Vec<Leak>> {
-        let (goroutines, mut roots, mut sleepers) = (self.goroutines()?, Vec::new(), HashMap::new());
+        let (goroutines, mut roots, mut sleepers) = (self.goroutines()?, Vec::new(), FxHashMap::default());
         for goroutine in &goroutines {
             let sleeper = goroutine.is_alive().then(|| self.sort_out(goroutine, threads, occasion, &mut roots));
             sleepers.insert(goroutine.address, sleeper.flatten());
@@ -184,7 +184,7 @@ impl Marker<'_> {
     }
 
     /// Code that has a goroutine or its place in a queue at hand may be about to wake it, and those queued behind it.
-    fn mark_held(&mut self, pointer: u64, seen: &mut HashSet<u64>) {
+    fn mark_held(&mut self, pointer: u64, seen: &mut FxHashSet<u64>) {
         self.mark(pointer);
         if self.sleepers.contains_key(&pointer) {
             self.woken.push(pointer);
@@ -217,7 +217,7 @@ impl Marker<'_> {
         }
         self.unscanned.extend(variables.iter().cloned());
         self.heap.finalizer_roots(self.snapshot).into_iter().for_each(|pointer| self.mark(pointer));
-        let (mut seen, mut contents) = (HashSet::new(), Vec::new());
+        let (mut seen, mut contents) = (FxHashSet::default(), Vec::new());
         while self.asleep > 0 {
             if let Some(pointer) = held.pop() {
                 self.mark_held(pointer, &mut seen);
@@ -240,8 +240,8 @@ impl Marker<'_> {
     }
 
     /// The numbers of the unmarked objects that these pointers lead to.
-    fn reach(&self, pointers: &[u64]) -> HashSet<usize> {
-        let (mut reached, mut pending) = (HashSet::new(), pointers.to_vec());
+    fn reach(&self, pointers: &[u64]) -> FxHashSet<usize> {
+        let (mut reached, mut pending) = (FxHashSet::default(), pointers.to_vec());
         while let Some(pointer) = pending.pop().filter(|_| reached.len() < HELD_OBJECTS) {
             if let Some(object) = self.heap.object(pointer)
                 && self.marks[object.number / 64] >> (object.number % 64) & 1 == 0
@@ -259,7 +259,7 @@ impl Marker<'_> {
     fn into_leaks(mut self) -> Vec<Leak> {
         let mut sleepers: Vec<_> = self.sleepers.values_mut().filter_map(Option::take).collect();
         sleepers.sort_by_key(|sleeper| sleeper.leak.goroutine.id);
-        let mut at_place = HashMap::new();
+        let mut at_place = FxHashMap::default();
         let examined = sleepers.iter().enumerate().filter(|(_, sleeper)| {
             let count: &mut usize = at_place.entry(&sleeper.leak.backtrace).or_default();
             *count += 1;
@@ -270,7 +270,7 @@ impl Marker<'_> {
         let mut leaks: Vec<_> = sleepers.into_iter().map(|sleeper| sleeper.leak).collect();
         for &(index, _) in &reaches {
             let awaited: Vec<_> = leaks[index].wait.objects.iter().filter_map(|&it| self.heap.object(it)).collect();
-            let holds = |reach: &HashSet<usize>| awaited.iter().any(|object| reach.contains(&object.number));
+            let holds = |reach: &FxHashSet<usize>| awaited.iter().any(|object| reach.contains(&object.number));
             let holders = reaches.iter().filter(|(other, reach)| *other != index && holds(reach));
             leaks[index].holders = holders.map(|(other, _)| *other).collect();
         }

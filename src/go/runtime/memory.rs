@@ -1,10 +1,10 @@
 //! The memory of a halted process, read in blocks because the structures that matter lie close together.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
 
 use crate::process::Memory;
 
@@ -14,7 +14,7 @@ const MOST_BLOCKS: usize = 32 << 10;
 
 pub struct Words<'a> {
     memory: &'a Memory,
-    blocks: RefCell<HashMap<u64, Vec<u64>>>,
+    blocks: RefCell<FxHashMap<u64, Vec<u64>>>,
 }
 
 impl<'a> Words<'a> {
