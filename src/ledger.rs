@@ -103,14 +103,16 @@ impl Ledger {
         self.lower(property, Verdict::Inconclusive, format!("{instances} not in an accepting state {when}"));
     }
 
-    pub fn verdicts(&self) -> Vec<Verdict> {
-        self.report.properties.iter().map(|summary| summary.verdict).collect()
+    /// Each property's verdict and events.
+    pub fn standings(&self) -> Vec<(Verdict, u64)> {
+        self.report.properties.iter().map(|summary| (summary.verdict, summary.events)).collect()
     }
 
-    /// Goes back to earlier verdicts, until [`Ledger::recall`].
-    pub fn rewind(&mut self, verdicts: &[Verdict]) {
-        for (property, (summary, &earlier)) in self.report.properties.iter_mut().zip(verdicts).enumerate() {
-            self.undone.push((property, std::mem::replace(&mut summary.verdict, earlier)));
+    /// Goes back to earlier standings, whose verdicts hold until [`Ledger::recall`].
+    pub fn rewind(&mut self, standings: &[(Verdict, u64)]) {
+        for (property, summary) in self.report.properties.iter_mut().enumerate() {
+            self.undone.push((property, summary.verdict));
+            (summary.verdict, summary.events) = standings.get(property).copied().unwrap_or((Verdict::Satisfied, 0));
         }
     }
 

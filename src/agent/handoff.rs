@@ -20,6 +20,8 @@ pub struct Debugging {
     space: SpaceId,
     /// The thread that caused the last stop.
     pub current: Pid,
+    /// For a GDB that we started.
+    pub refresh: Option<gdb::Refresh>,
     /// The listed violation that did, if any.
     pub violation: Option<usize>,
     /// The program has yet to run its first instruction.
@@ -49,6 +51,7 @@ impl Agent {
         if incident.cause == Cause::Orders && self.ending.is_none() && !self.obey(incident)? {
             return if self.has_incident(incident.space, &[]) { Ok(()) } else { self.proceed(incident.space) };
         }
+        self.dump_core(incident)?;
         match (incident.cause, self.options.on_violation.clone()) {
             (Cause::Survey(_), _) if self.has_incident(incident.space, &[]) => Ok(()),
             _ if self.ending.is_some() => Ok(()),
@@ -83,6 +86,7 @@ impl Agent {
             pid,
             space,
             current: incident.tid,
+            refresh: session.expect_restores()?,
             violation: None,
             is_unstarted: incident.cause == Cause::Start && self.is_launched(),
             commands: Vec::new(),
@@ -358,6 +362,7 @@ impl Debuggee for Handoff<'_> {
                         ignoring_death(self.carry_on())?;
                         continue;
                     }
+                    self.agent.dump_core(incident)?;
                     if self.agent.is_presentable(incident) && !matches!(incident.cause, Cause::Survey(_)) {
                         return self.agent.present(incident).map(Wake::Stopped);
                     }
@@ -365,10 +370,8 @@ impl Debuggee for Handoff<'_> {
                 }
                 // Another process's turn with a debugger would come too late.
                 Some(incident) if incident.cause != Cause::LeakCheck => {
-                    if matches!(incident.cause, Cause::Survey(_)) {
-                        self.agent.halt(incident.space)?;
-                        ignoring_death(self.agent.survey_for(incident).map(drop))?;
-                    }
+                    self.agent.halt(incident.space)?;
+                    ignoring_death(self.agent.survey_for(incident).and_then(|found| self.agent.dump_core(found)))?;
                     ignoring_death(self.agent.proceed(incident.space))?
                 }
                 Some(incident) => ignoring_death(self.agent.handle_incident(incident))?,

@@ -80,6 +80,7 @@ impl Agent {
         // One debugger has one process. Stopping another for it could leave both waiting for ever.
         let stops = self.options.on_violation != OnViolation::Continue
             && self.debugging.as_ref().is_none_or(|debugging| debugging.pid == process);
+        let stops = stops || self.options.core.is_some();
         if stops || self.ledger.room(property) > 0 {
             self.thread(tid)?.guilty.push((property, violation));
         } else {

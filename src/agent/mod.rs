@@ -7,6 +7,7 @@
 mod attach;
 mod checkpoint;
 mod commands;
+mod core_file;
 mod excursion;
 mod forking;
 mod go;
@@ -89,6 +90,8 @@ pub struct Options {
     pub view: Option<Keyboard>,
     pub memory_limit: u64,
     pub recording: Option<Rc<Recording>>,
+    /// Where the core file goes, until it has been written.
+    pub core: Option<std::path::PathBuf>,
     /// For a run with no properties, in which a Go program is held to its own.
     pub go: Option<GoOptions>,
 }

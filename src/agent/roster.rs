@@ -36,7 +36,7 @@ impl Agent {
     }
 
     /// Refuses where the properties cannot change.
-    fn prepare_change(&mut self, id: SpaceId) -> Result<()> {
+    pub(super) fn prepare_change(&mut self, id: SpaceId) -> Result<()> {
         ensure!(self.options.go.is_none(), "a run that checks a Go program's choreography has no other properties");
         ensure!(
             self.options.recording.is_none(),

@@ -114,6 +114,9 @@ impl Agent {
             Some(signal) if is_debugged => self.raise(tid, Cause::Debugger(Stop::Signal { tid, signal }))?,
             Some(signal) if is_crash(tid, signal)? => match (&self.options.on_violation, debugged) {
                 (OnViolation::Debug(_), None) => self.raise(tid, Cause::Crash(signal))?,
+                _ if self.options.core.is_some() => {
+                    self.show_crash(tid, signal).and_then(|()| self.raise(tid, Cause::Crash(signal)))?
+                }
                 _ => self.show_crash(tid, signal)?,
             },
             _ if has_stepped && !is_halting => self.raise(tid, Cause::Debugger(Stop::StepDone { tid }))?,
@@ -310,7 +313,7 @@ impl Agent {
 }
 
 /// Whether the signal is about to end the program with a core dump.
-fn is_crash(tid: Pid, signal: i32) -> Result<bool> {
+pub fn is_crash(tid: Pid, signal: i32) -> Result<bool> {
     Ok((FAULTS.contains(&signal) || DUMPING.contains(&signal))
         && proc::status(tid)?.disposition(signal) == Disposition::DumpsCore)
 }

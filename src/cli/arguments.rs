@@ -113,6 +113,9 @@ pub struct Run {
     /// Write every event as JSON Lines, for `monitor replay`
     #[arg(long, value_name = "FILE", requires = "properties")]
     pub record: Option<PathBuf>,
+    /// Write a core file at the first violation or crash, for `gdb PROGRAM FILE`
+    #[arg(long, value_name = "FILE")]
+    pub core: Option<PathBuf>,
     /// How probes are reached
     #[arg(long, default_value = "auto")]
     pub engine: Engine,

@@ -174,6 +174,9 @@ fn check(run: Run) -> Result<i32> {
         None => Subject::Launch(run.program.clone()),
     };
     let rescue = run.view.then(Rescue::prepare).transpose()?;
+    if let Some(path) = &run.core {
+        process::core::draft(path).with_context(|| format!("cannot write the core file {}", path.display()))?;
+    }
     let mut options = Options {
         subject,
         recording: None,
@@ -191,6 +194,7 @@ fn check(run: Run) -> Result<i32> {
         } else {
             Keyboard::View
         }),
+        core: run.core.clone(),
         memory_limit: run.checks.max_memory << 20,
         go: run.checks.properties.is_empty().then(|| go_options(&run)).transpose()?,
     };

@@ -6,6 +6,7 @@ mod debuggee;
 mod debugger;
 mod files;
 mod listener;
+mod refresh;
 mod registers;
 mod script;
 mod server;
@@ -17,4 +18,5 @@ mod tls;
 mod wire;
 
 pub use debuggee::{Action, Debuggee, Stop, Wake};
+pub use refresh::Refresh;
 pub use session::{Ending, Endpoint, Session};

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::debugger::{Debugger, GLANCE};
 use super::files::shares_our_files;
 use super::listener::Listener;
+use super::refresh::Refresh;
 use super::script::Script;
 use super::server::{Server, ending_signals};
 use super::wire::Wire;
@@ -42,6 +43,7 @@ pub struct Session {
     wire: Option<Wire>,
     debugger: Option<Debugger>,
     script: Script,
+    hook_options: Vec<String>,
 }
 
 impl Session {
@@ -59,6 +61,7 @@ impl Session {
             wire: None,
             debugger: None,
             script: Script::default(),
+            hook_options: Vec::new(),
         })
     }
 
@@ -68,6 +71,14 @@ impl Session {
             self.script = Script::create()?;
         }
         Ok(())
+    }
+
+    /// Readies a GDB that we are about to start to notice when the program is put back.
+    pub fn expect_restores(&mut self) -> Result<Option<Refresh>> {
+        let Endpoint::Gdb(_) = self.endpoint else { return Ok(None) };
+        let refresh = Refresh::create()?;
+        self.hook_options = refresh.options().into();
+        Ok(Some(refresh))
     }
 
     /// Starts or awaits the debugger, and serves it until it lets go of the program. A session runs once.
@@ -97,8 +108,8 @@ impl Session {
         match (&self.endpoint, listener.address()?) {
             (Endpoint::Gdb(words), Some(address)) => {
                 let local_files = debuggee.threads().first().is_some_and(|&tid| shares_our_files(tid));
-                self.debugger =
-                    Debugger::start(words, &address, local_files, &self.script.options(), &self.front, gives_up)?;
+                let first = [self.hook_options.clone(), self.script.options()].concat();
+                self.debugger = Debugger::start(words, &address, local_files, &first, &self.front, gives_up)?;
             }
             (_, Some(address)) => announce(&address, matches!(listener, Listener::Tcp(_))),
             (_, None) => {}

@@ -6,6 +6,7 @@
 //! pass the id of any live thread to what describes a whole process.
 
 mod attach;
+pub mod core;
 mod front;
 mod inject;
 mod launch;

@@ -122,6 +122,10 @@ impl ThreadStatus {
         matches!(self.state, 'Z' | 'X')
     }
 
+    pub(super) fn handled_or_ignored(&self) -> u64 {
+        self.caught | self.ignored
+    }
+
     pub fn disposition(&self, signal: i32) -> Disposition {
         use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGQUIT, SIGSEGV, SIGSYS, SIGTRAP, SIGXCPU, SIGXFSZ};
         use libc::{SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH};

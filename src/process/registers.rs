@@ -44,6 +44,12 @@ pub fn set_dwarf_order(registers: &mut Registers, values: &[u64; 17]) {
     dwarf_slots(registers).into_iter().zip(values).for_each(|(slot, value)| *slot = *value);
 }
 
+/// The registers as a core file has them.
+pub(super) fn kernel_order(registers: &Registers) -> [u64; 27] {
+    // SAFETY: the structure is just these words.
+    unsafe { std::mem::transmute(*registers) }
+}
+
 pub(super) fn syscall_arguments(registers: &mut Registers) -> [&mut u64; 6] {
     let Registers { rdi, rsi, rdx, r10, r8, r9, .. } = registers;
     [rdi, rsi, rdx, r10, r8, r9]

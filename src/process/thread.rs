@@ -93,6 +93,11 @@ impl SignalInfo {
         unsafe { self.0.si_addr() as u64 }
     }
 
+    pub(super) fn bytes(&self) -> [u8; 128] {
+        // SAFETY: as in `sender`.
+        unsafe { std::mem::transmute(self.0) }
+    }
+
     pub fn set_address(&mut self, address: u64) {
         // SAFETY: a `siginfo_t` is 128 bytes aligned to 8, and the address is its third word.
         unsafe { (&raw mut self.0).cast::<u64>().add(2).write(address) }

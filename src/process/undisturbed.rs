@@ -46,9 +46,9 @@ fn can_restart(tid: Pid, call: &Registers) -> bool {
 /// Sees one thread's disturbed call through to the end that it would have had.
 ///
 /// Call [`stopped`](Self::stopped) first at every stop, then [`mend`](Self::mend) if the stop is our doing, and
-/// continue the thread with [`resume`](Self::resume). The first and last cost nothing extra while no call is followed.
-/// A followed call ends in a [`Status::Syscall`], which also takes the place of an interrupt stop. Between `stopped`
-/// and `resume` the registers are valid as they stand, so the thread can be stepped, injected into or detached.
+/// continue the thread with [`resume`](Self::resume). At a trap, the first and last cost nothing extra while no call is
+/// followed. A followed call ends in a [`Status::Syscall`], which also takes the place of an interrupt stop. Between
+/// `stopped` and `resume` the registers are valid as they stand, so the thread can be stepped, injected into or detached.
 #[derive(Default)]
 pub struct Undisturbed {
     call: Option<Box<Call>>,
@@ -83,6 +83,13 @@ enum Timeout {
 impl Undisturbed {
     /// Puts the program's arguments back, if the thread has come out of a followed call.
     pub fn stopped(&mut self, tid: Pid, status: Status) -> nix::Result<()> {
+        // A trap, which is the frequent stop, interrupts no call.
+        if status != Status::Signal(SIGTRAP)
+            && let Ok(Registers { rax: RESUME, orig_rax, .. }) = thread::registers(tid)
+            && orig_rax != SYS_restart_syscall as u64
+        {
+            self.resumed = Some(orig_rax);
+        }
         let Some(mut call) = self.call.take_if(|call| call.running) else { return Ok(()) };
         if status == Status::Syscall {
             let unfinished = call.account(thread::registers(tid)?.rax);
@@ -97,9 +104,6 @@ impl Undisturbed {
     pub fn mend(&mut self, tid: Pid, memory: &Memory) -> nix::Result<()> {
         let restarts = restart_interrupted_call(tid)?;
         let registers = thread::registers(tid)?;
-        if registers.rax == RESUME && registers.orig_rax != SYS_restart_syscall as u64 {
-            self.resumed = Some(registers.orig_rax);
-        }
         if !self.call.as_ref().is_some_and(|call| call.registers == registers) {
             let rest =
                 if restarts { Rest::of_wait(registers, memory) } else { Rest::of_transfer(tid, &registers, memory) };

@@ -48,7 +48,8 @@ struct Checkpoint {
     probes: Probes,
     watches: Watches,
     given_up: BTreeSet<usize>,
-    verdicts: Vec<Verdict>,
+    disabled: BTreeSet<usize>,
+    standings: Vec<(Verdict, u64)>,
 }
 
 /// What matters of a parked [`Thread`].
@@ -100,7 +101,7 @@ impl Agent {
         if !std::mem::replace(&mut self.space(id)?.checks()?.probes.stops_before_exit, true) {
             self.place_probes(id)?;
         }
-        let verdicts = self.ledger.verdicts();
+        let (standings, disabled) = (self.ledger.standings(), self.roster.disabled.clone());
         let space = self.space(id)?;
         space.print();
         let Some(checks) = &mut space.checks else { bail!("the checks have ended") };
@@ -122,7 +123,8 @@ impl Agent {
             probes,
             watches: checks.watches.clone(),
             given_up: checks.given_up.clone(),
-            verdicts,
+            disabled,
+            standings,
         };
         let all = &mut space.checkpoints;
         all.taken = checkpoint.number;
@@ -133,6 +135,7 @@ impl Agent {
 
     /// The threads of a halted space, if it is one that can be saved or restored.
     fn threads_at_rest(&mut self, id: SpaceId) -> Result<Vec<Pid>> {
+        ensure!(self.options.recording.is_none(), "a recording cannot go back in time; run without --record");
         let space = self.space(id)?;
         ensure!(space.go.is_none(), "what is known of a Go program's choreography cannot go back; use a property");
         ensure!(space.track.is_none(), "a recording cannot go back in time; run without --record");

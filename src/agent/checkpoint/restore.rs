@@ -39,10 +39,6 @@ impl Agent {
         let (host, owner) = (space.host.clone(), space.owner);
         let has_leader = saved.threads.iter().any(|notes| notes.tid == owner);
         ensure!(living.contains(&owner) || !has_leader, "the program's first thread has ended since");
-        ensure!(
-            space.checks()?.engine.monitors().len() == saved.engine.monitors().len(),
-            "a property has been loaded since, whose monitor it lacks"
-        );
         let restoration = saved.snapshot.prepare(living, &host.memory, &Vec::from_iter(saved.engine.regions()))?;
         space.print();
         space.checks()?.probes.lift_breakpoints(&host);
@@ -52,7 +48,7 @@ impl Agent {
         saved.threads.iter().zip(&tids).for_each(|(notes, &tid)| self.reinstate(id, owner, tid, notes.clone()));
         host.worker.set(tids[0]);
         self.incidents.retain(|incident| incident.space != id);
-        self.ledger.rewind(&saved.verdicts);
+        self.ledger.rewind(&saved.standings);
 
         let space = self.space(id)?;
         (space.modules, space.is_pinned, space.is_judged) = (saved.modules.clone(), saved.is_pinned, saved.is_judged);
@@ -67,9 +63,28 @@ impl Agent {
             bail!("{error:#}; the program is only partly restored, so restore it again or kill it");
         }
         self.place_probes(id)?;
+        self.readmit_latecomers(id, saved)?;
         let registers = thread::registers(tids[0])?;
         self.space(id)?.checkpoints.returned = Some((tids[0], (registers.rip, registers.rsp)));
         Ok(tids[0])
+    }
+
+    /// A property that was loaded since has no monitor in the checkpoint, and starts again.
+    fn readmit_latecomers(&mut self, id: SpaceId, saved: &Checkpoint) -> Result<()> {
+        let known = saved.engine.monitors().len();
+        self.roster.disabled.retain(|&number| number >= known);
+        self.roster.disabled.extend(&saved.disabled);
+        // Nothing more happens in a program that is exiting.
+        for number in (known..self.automata.len()).filter(|_| !saved.is_judged) {
+            self.prepare_change(id)?;
+            let name = self.automata[number].property.name.clone();
+            if !self.roster.disabled.contains(&number)
+                && let Err(error) = self.enable(id, &name)
+            {
+                self.give_up_on(id, number, format!("{error:#}"));
+            }
+        }
+        Ok(())
     }
 
     fn reinstate(&mut self, id: SpaceId, process: Pid, tid: Pid, notes: Notes) {

@@ -17,7 +17,7 @@ use self::descriptors::Descriptors;
 use self::threads::ThreadState;
 use self::twin::Twin;
 use super::pages::{self, LARGEST_SEARCHED, PageMap, Region};
-use super::{Errno, Injector, Memory, PAGE_SIZE, Pid, Registers, Seccomp, inject, proc, thread};
+use super::{Errno, Injector, Memory, PAGE_SIZE, Pid, Registers, Seccomp, inject, proc, signal_bit, thread};
 
 /// The kernel's `struct sigaction`.
 type SignalAction = [u64; 4];
@@ -47,8 +47,14 @@ fn work<T>(tid: Pid, memory: &Memory, job: impl FnOnce(&mut Injector) -> Result<
     inject(tid, memory, Seccomp::Obey, job)
 }
 
-fn catchable_signals() -> impl Iterator<Item = u64> {
-    (1..=64).filter(|signal| ![libc::SIGKILL, libc::SIGSTOP].contains(&(*signal as i32)))
+/// Those of the signals from 1 to 64. Only the few that are not the default take a call.
+fn signal_actions(target: &mut Injector) -> Result<Vec<SignalAction>> {
+    let changed = proc::status(target.tid())?.handled_or_ignored() | signal_bit(libc::SIGCHLD);
+    let action = |signal| match changed & signal_bit(signal) {
+        0 => Ok(SignalAction::default()),
+        _ => target.query(libc::SYS_rt_sigaction, |answer| vec![signal as u64, 0, answer, 8]),
+    };
+    (1..=64).map(action).collect()
 }
 
 fn require_no_children(target: &mut Injector) -> Result<()> {
@@ -87,8 +93,7 @@ impl Snapshot {
         let threads = threads.collect::<Result<_>>()?;
         let (program_break, actions) = work(worker, memory, |target| {
             require_no_children(target)?;
-            let action = |signal| target.query(libc::SYS_rt_sigaction, |answer| vec![signal, 0, answer, 8]);
-            let actions = catchable_signals().map(action).collect::<Result<_>>()?;
+            let actions = signal_actions(target)?;
             Ok((target.syscall(libc::SYS_brk, &[0])?, actions))
         })?;
         let (descriptors, directory) = (Descriptors::read(worker)?, proc::path(worker, "cwd").read_link()?);
@@ -201,10 +206,9 @@ impl Restoration<'_> {
             if proc::path(worker, "cwd").read_link()? != snapshot.directory {
                 target.with_path(&snapshot.directory, |target, path| target.syscall(libc::SYS_chdir, &[path]))?;
             }
-            for (signal, action) in catchable_signals().zip(&snapshot.actions) {
-                let query = |answer| vec![signal, 0, answer, 8];
+            for ((signal, action), present) in (1..).zip(&snapshot.actions).zip(signal_actions(target)?) {
                 // Setting one that is ignored would discard a signal that is pending.
-                if target.query(libc::SYS_rt_sigaction, query)? != *action {
+                if present != *action {
                     target.submit(libc::SYS_rt_sigaction, action, |action| vec![signal, action, 0, 8])?;
                 }
             }
