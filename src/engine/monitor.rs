@@ -156,7 +156,8 @@ impl Monitor {
 
     /// How many events have moved an instance in this process.
     pub fn events(&self, machine: &dyn Machine) -> u64 {
-        self.total(machine, tally::EVENTS)
+        let arrows = if self.automaton.shape.joins { Vec::new() } else { self.arrow_counts(machine) };
+        arrows.into_iter().fold(self.total(machine, tally::EVENTS), u64::wrapping_add)
     }
 
     /// How many instances this process has left in a non-accepting state.

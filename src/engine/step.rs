@@ -188,7 +188,10 @@ impl<'a> StepContext<'a> {
             None => self.deliver_to_one(group, shard, bucket_hash(e, hash_words(e, digests)), &advance),
             Some(joins) => self.deliver_to_many(group, shard, joins, &advance),
         }
-        e.increase(shard.tally, tally::EVENTS, advance.moved);
+        // Without joins an event takes one arrow at most, so where arrows are counted, their sum is the events.
+        if shape.joins || self.arrows.is_empty() {
+            e.increase(shard.tally, tally::EVENTS, advance.moved);
+        }
         library.runtime.unlock(e, shard);
         e.word(advance.moved)
     }

@@ -33,7 +33,8 @@ fn it_counts_states_and_arrows_under_the_programs_output_and_follows_a_resize() 
             assert!(terminal.rows()[usize::from(rows) - 1].starts_with("↑↓"));
             assert_eq!(terminal.screen().contents().matches("rule:").count(), 1);
         }
-        terminal.order("exit 3").is_restored(3);
+        terminal.order("exit 3").shell.expect("(252 events)");
+        terminal.is_restored(3);
     }
 }
 
@@ -53,6 +54,19 @@ fn keys_browse_instances_and_properties_and_close_it() {
     terminal.press("q").shell.expect("\x1b[r");
     terminal.order("say 30").shell.expect("did say 30");
     assert_eq!(terminal.rows()[22], "did say 30");
+    terminal.order("exit 0").is_restored(0);
+}
+
+#[test]
+fn an_event_that_moves_several_instances_counts_once_and_its_arrow_for_each() {
+    let case = doors();
+    let rule = "slice on door
+        state shut { transition { event door_open(door) success open } }
+        state open { transition { event door_shut() success aired } }
+        state aired";
+    fs::write(case.path("rule.prop"), rule).unwrap();
+    let mut terminal = Terminal::start(&case, BROWSABLE);
+    terminal.order("fill 3 shut 0").shows(&["4 events", "door_shut > aired 3", "((aired)) 3", "door=2 aired"]);
     terminal.order("exit 0").is_restored(0);
 }
 
