@@ -146,17 +146,38 @@ fn a_property_takes_checkpoints_before_and_after_the_debugger_comes() {
     }
     state bad non-accepting";
     for_each_engine("bank", "-O0", property, |case| {
-        let again = [
-            "maintenance flush register-cache",
-            "maintenance flush dcache",
-            "print amount",
-            "continue",
-            "print amount",
-        ];
+        let again = ["print amount", "continue", "print amount"];
         let commands = [&["continue", "monitor restore 2"], &again[..], &["monitor restore 1"], &again].concat();
         case.debug("threads", &commands)
             .shows(&["took checkpoint 1", "violated", "took checkpoint 2", "violated"])
             .shows(&["$1 = 30", "$2 = 600", "$3 = 10", "$4 = 500"])
             .has_status(VIOLATED);
+    });
+}
+
+#[test]
+fn a_checkpoint_does_not_end_a_next_and_a_stop_does() {
+    let property =
+        "state s { transition { event write balance(new) success { checkpoint(); if new < 490 { stop() } } s } }";
+    for_each_engine("bank", "-O0", property, |case| {
+        let gdb = Case::gdb(&["break teller", "continue", "next 4", "print balance", "next", "bt 1"]);
+        case.start(&["--debug", "--gdb", &gdb, "--", "./program", "threads"]).end().shows(&[
+            "took checkpoint 2",
+            "$1 = 490",
+            "took checkpoint 3",
+            "stop()",
+            "#0  withdraw (amount=20)",
+        ]);
+    });
+}
+
+#[test]
+fn commands_run_once_for_each_event_of_racing_threads() {
+    let property = r#"state s {
+      transition { event withdraw(amount) { return amount == 1 } success { gdb("set $n += 1"); gdb("continue") } s }
+    }"#;
+    for_each_engine("bank", "-O2", property, |case| {
+        let gdb = Case::gdb(&["set $n = 0", "continue", "print $n"]);
+        case.start(&["--debug", "--gdb", &gdb, "--", "./program", "crowd"]).end().shows(&["$1 = 100\n"]).has_status(3);
     });
 }
