@@ -44,6 +44,8 @@ pub struct G {
 pub struct M {
     pub id: u64,
     pub goroutine: u64,
+    /// Those on which it runs the scheduler and signal handlers.
+    pub own_goroutines: [u64; 2],
 }
 
 /// A processor.
@@ -130,7 +132,11 @@ impl Layout {
                 defer: g.offset("_defer")?,
                 link: g.offset("schedlink")?,
             },
-            m: M { id: m.offset("id")?, goroutine: m.offset("curg")? },
+            m: M {
+                id: m.offset("id")?,
+                goroutine: m.offset("curg")?,
+                own_goroutines: [m.offset("g0")?, m.offset("gsignal")?],
+            },
             p: P { timers: timers..timers + timers_type.size()? },
             channel: Channel {
                 count: channel.offset("qcount")?,

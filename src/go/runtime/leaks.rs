@@ -134,7 +134,7 @@ impl Snapshot<'_> {
             }
             None => pointers.extend(words.fetch(g.stack.clone())),
         }
-        pointers.retain(|&word| word >= 1 << 16 && word != g.address && !g.stack.contains(&word));
+        pointers.retain(|&word| word >= 1 << 16 && word != g.address && !(g.stack.start..=g.stack.end).contains(&word));
         // `select {}` is how a server's `main` leaves the work to other goroutines.
         let is_idle_main = |wait: &Wait| g.id == 1 && wait.kind == WaitKind::Select && wait.objects.is_empty();
         let blocked = stack.and_then(|stack| Some((self.wait(g, &stack)?, stack.backtrace())));
@@ -173,11 +173,20 @@ impl Marker<'_> {
         self.sleepers.contains_key(&goroutine).then_some(goroutine)
     }
 
+    /// Whether the object is one of a thread's own two `g`s. The end of its stack is the address of whatever follows.
+    fn is_system_goroutine(&self, object: &Object) -> bool {
+        let (layout, words, start) = (&self.snapshot.binary.layout, &self.snapshot.words, object.range.start);
+        let is_own = |m| layout.m.own_goroutines.iter().any(|&at| words.word(m, at).is_ok_and(|g| g == start));
+        (layout.g.size..=layout.g.size + layout.g.size / 4).contains(&(object.range.end - start))
+            && words.word(start, layout.g.id).is_ok_and(|id| id == 0)
+            && words.word(start, layout.g.m).is_ok_and(|m| m != 0 && is_own(m))
+    }
+
     fn mark(&mut self, pointer: u64) {
         let Some(object) = self.heap.object(pointer) else { return };
         if self.set_mark(&object) {
             self.woken.extend(self.waiting_on.remove(&object.number).unwrap_or_default());
-            if object.has_pointers && self.owner(&object).is_none() {
+            if object.has_pointers && self.owner(&object).is_none() && !self.is_system_goroutine(&object) {
                 self.unscanned.push(object.range);
             }
         }
