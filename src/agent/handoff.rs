@@ -122,7 +122,7 @@ impl Agent {
             }
             Ok(gdb::Ending::Disconnected) => self.release_all()?,
         }
-        if !self.threads.contains_key(&self.root) {
+        if !self.threads.contains_key(&self.root) && self.root_status.is_none() {
             self.front.take_back_job_control();
         }
         session.close()

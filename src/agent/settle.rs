@@ -144,7 +144,12 @@ impl Agent {
         let registers = thread::registers(tid)?;
         let here = (registers.rip, registers.rsp);
         thread.depart_from(here);
-        if signal != 0 && space.patcher().is_some_and(|patcher| patcher.door(registers.rip).is_some()) {
+        let is_patched = space.patcher().is_some_and(|patcher| patcher.door(registers.rip).is_some());
+        // A signal that has no handler and is not fatal leaves the thread to go straight on from here.
+        let is_diverted = signal != 0
+            && is_patched
+            && !matches!(proc::status(tid)?.disposition(signal), Disposition::Ignored | Disposition::Stops);
+        if is_diverted {
             let hooks_done = thread.hooks_done_at.take();
             thread.under_handlers.retain(|&spot| spot != here);
             thread.under_handlers.splice(..0, hooks_done);
@@ -152,7 +157,7 @@ impl Agent {
             if hooks_done.is_some() || FAULTS.contains(&signal) {
                 thread.followed = Some(Followed::ToSigreturn { calls_left: HANDLER_CALLS, is_returning: false });
             }
-        } else if signal == 0 && !is_in_system_call(&registers) {
+        } else if (signal == 0 || is_patched) && !is_in_system_call(&registers) {
             self.rejoin(tid, &registers)?;
         }
         let thread = self.thread(tid)?;

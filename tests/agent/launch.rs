@@ -180,3 +180,18 @@ fn an_undefined_action_shows_its_operands() {
     run.send("tally -7");
     run.finish().expect(66, &["division by zero", "n = -7"]);
 }
+
+#[test]
+fn an_ignored_signal_that_comes_with_a_violation_does_not_repeat_its_event() {
+    let workshop = obedient(Workshop::new());
+    let rules = "
+        property even { state s { transition { event tally(n) { return n == 0 } success s failure odd } } state odd non-accepting }
+        property any { state s { transition { event tally(n) success s } } }";
+    workshop.write("two.prop", rules);
+    for engine in ENGINES {
+        let mut run =
+            workshop.start_monitor(&format!("--engine {engine} --on-violation continue --prop two.prop -- ./obedient"));
+        run.send("ignored-timer 160");
+        run.finish().expect(66, &["any: satisfied (160 events)"]);
+    }
+}
