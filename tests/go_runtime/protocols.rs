@@ -69,3 +69,12 @@ fn source_that_is_not_the_binarys_raises_no_deviation() {
         assert_eq!((ended.status, &workshop.violations()[0]["goroutine"]["role"]), (66, &"summer".into()));
     }
 }
+
+#[test]
+fn an_init_function_and_a_one_line_import_group_do_not_cost_the_views() {
+    for workshop in fixture("terse", "") {
+        let ended = workshop.monitor("-- ./prog");
+        assert_eq!(ended.expect(0, &["satisfied"]).output, "1\n");
+        assert!(!ended.errors.contains("source"), "{ended:?}");
+    }
+}

@@ -60,6 +60,10 @@ impl Source {
             let Some(at) = self.position(binary, entry.wrapping_add(binary.bias)) else { continue };
             let name = plain_name(&String::from_utf8_lossy(name));
             let name = name.split_once('.').map_or(&*name, |(_, name)| name);
+            // That is the compiler's own function for a package's variables. Those of the source are `init.0` and so on.
+            if name == "init" {
+                continue;
+            }
             let mut declared = self.analysis.files[at.file].functions.iter().filter(|it| it.name == name).peekable();
             ensure!(
                 declared.peek().is_none() || declared.any(|declaration| declaration.lines.contains(&at.line)),

@@ -182,8 +182,11 @@ fn find_packages(folder: &Path, found: &mut Vec<(PathBuf, bool)>) -> Result<()> 
 }
 
 fn parse(path: &Path, text: &str) -> Result<(ast::File, Vec<usize>)> {
-    // gosyn numbers the lines of its errors from the first line break.
-    let text = format!("\n{text}\n");
+    // gosyn needs a semicolon after the last path of an import group, even where Go lets it be left out.
+    let terminated =
+        |line: &str| if line.starts_with("import") { line.replacen("\")", "\";)", 1) } else { line.to_owned() };
+    // It numbers the lines of its errors from the first line break.
+    let text = format!("\n{}\n", text.split_inclusive('\n').map(terminated).collect::<String>());
     let syntax = gosyn::parse_source(&text).map_err(|error| {
         let (line, reason) = match error.downcast_ref() {
             Some(gosyn::Error::UnexpectedToken { location, actual: Some(token), .. }) => {
