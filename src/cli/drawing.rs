@@ -45,6 +45,7 @@ impl Graph {
             _ if is_stdout => Format::Dot,
             _ => bail!("cannot tell the format of {path}; end its name in .dot or .svg, or give --format"),
         };
+        super::spare([Path::new(&self.property)], &[&Some(self.output.clone())])?;
         let diagram = graph::of_properties(&lang::load(&self.property)?);
         let text = match format {
             Format::Dot => dot::write_diagram(&diagram, &self.property),

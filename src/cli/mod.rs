@@ -8,7 +8,7 @@ mod manual;
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -119,8 +119,7 @@ impl Checks {
     }
 
     fn reports_to(&self, file: &Path) -> bool {
-        let mut reports = self.report.iter().chain(&self.html).filter_map(|path| path.canonicalize().ok());
-        file.canonicalize().is_ok_and(|file| reports.any(|report| report == file))
+        self.report.iter().chain(&self.html).any(|report| is_same_file(report, file))
     }
 
     /// Files are made first, so that a bad path is refused before the work, and no earlier report survives a failure.
@@ -131,6 +130,17 @@ impl Checks {
         let json = self.report.as_deref().map(create).transpose()?;
         Ok(ReportFiles { json, html: HtmlFile::create(self.html.as_deref(), subject, properties)? })
     }
+}
+
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+}
+
+/// Refuses to write over a file that the user wrote.
+fn spare<'a>(inputs: impl IntoIterator<Item = &'a Path>, outputs: &[&Option<PathBuf>]) -> Result<()> {
+    let is_output = |input: &&Path| outputs.iter().copied().flatten().any(|output| is_same_file(input, output));
+    let overwritten = inputs.into_iter().filter(|input| input.is_file()).find(is_output);
+    overwritten.map_or(Ok(()), |input| bail!("{} is an input, and would be overwritten", input.display()))
 }
 
 struct ReportFiles {
@@ -149,6 +159,7 @@ fn check_trace(checks: &Checks, trace: &Path) -> Result<i32> {
     ensure!(!checks.properties.is_empty(), ask_for_property());
     let (properties, limit) = (checks.load()?, checks.max_memory << 20);
     ensure!(!checks.reports_to(trace), "the report would overwrite the trace");
+    spare(checks.properties.iter().map(Path::new), &[&checks.report, &checks.html])?;
     let name = input::name(trace);
     let input = input::open(trace).with_context(|| format!("cannot read the trace {name}"))?;
     let file = checks.create_report(&name, &properties)?;
@@ -173,6 +184,14 @@ fn check(run: Run) -> Result<i32> {
         None if run.program.is_empty() => bail!("name a program after `--`, or a running process with --pid"),
         None => Subject::Launch(run.program.clone()),
     };
+    let inputs = run
+        .checks
+        .properties
+        .iter()
+        .map(Path::new)
+        .chain(run.choreography.as_deref())
+        .chain(run.program.first().map(Path::new));
+    spare(inputs, &[&run.checks.report, &run.checks.html, &run.record, &run.core])?;
     let rescue = run.view.then(Rescue::prepare).transpose()?;
     if let Some(path) = &run.core {
         process::core::draft(path).with_context(|| format!("cannot write the core file {}", path.display()))?;

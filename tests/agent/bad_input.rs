@@ -103,3 +103,15 @@ fn bad_options_are_refused_before_the_program_runs() {
         assert_eq!(workshop.monitor(&format!("{options} -- echo ran")).expect(125, &[message]).output, "");
     }
 }
+
+#[test]
+fn no_output_overwrites_a_property() {
+    let workshop = Workshop::new();
+    workshop.write("count.prop", COUNTING);
+    for option in ["--record", "--html", "--core"] {
+        workshop.monitor(&format!("--prop count.prop {option} ./count.prop -- true")).expect(125, &["overwritten"]);
+    }
+    let graph = [&workshop.monitor_path(), "graph", "count.prop", "--format", "dot", "-o", "count.prop"];
+    workshop.start(&graph).finish().expect(2, &["overwritten"]);
+    assert_eq!(std::fs::read_to_string(workshop.path("count.prop")).unwrap(), COUNTING);
+}

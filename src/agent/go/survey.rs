@@ -27,7 +27,7 @@ fn stopped_thread(tid: Pid, is_exiting: bool) -> Result<Thread> {
         let vectors = thread::extended_state(tid)?.xmm();
         registers.extend(vectors.into_iter().flat_map(|vector| [vector as u64, (vector >> 64) as u64]));
     }
-    Ok(Thread { pc: all.rip, sp: all.rsp, registers })
+    Ok(Thread { pc: all.rip, sp: all.rsp, pointer: all.fs_base, registers })
 }
 
 /// The reports on the goroutines that have not had one, and those goroutines' numbers.

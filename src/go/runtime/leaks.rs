@@ -25,6 +25,8 @@ const HELD_OBJECTS: usize = 4096;
 pub struct Thread {
     pub pc: u64,
     pub sp: u64,
+    /// The base of `fs`. The runtime keeps the thread's current `g` in the word before it.
+    pub pointer: u64,
     /// Empty where Go keeps nothing in them: during a system call, and at the program's end.
     pub registers: Vec<u64>,
 }
@@ -95,9 +97,28 @@ impl Snapshot<'_> {
         Ok(marker.into_leaks())
     }
 
+    /// Goroutines' stacks may lie right behind a thread's own. Where its frames cannot be walked, as in the vDSO, all
+    /// their pointers would be taken for the thread's.
+    fn system_stack_end(&self, thread: &Thread) -> Option<u64> {
+        let (layout, words) = (&self.binary.layout, &self.words);
+        let m = words.word(words.word(thread.pointer.wrapping_sub(8), 0).ok()?, layout.g.m).ok()?;
+        let bounds = |at| {
+            let g = words.word(m, at).ok()?;
+            Some(words.word(g, 0).ok()?..words.word(g, 8).ok()?)
+        };
+        layout
+            .m
+            .own_goroutines
+            .iter()
+            .filter_map(|&at| bounds(at))
+            .find(|stack| stack.contains(&thread.sp))
+            .map(|stack| stack.end)
+    }
+
     /// The stack of a thread that runs the scheduler, a signal handler or C.
     fn system_stack(&self, thread: &Thread) -> Stack {
-        let words = self.words.fetch(thread.sp..thread.sp.saturating_add(SYSTEM_STACK));
+        let most = thread.sp.saturating_add(SYSTEM_STACK);
+        let words = self.words.fetch(thread.sp..self.system_stack_end(thread).map_or(most, |end| end.min(most)));
         let mut stack = Stack::walk(self.binary, (thread.pc, thread.sp), false, words);
         if thread.registers.is_empty() {
             // An idle thread sleeps where it parked its last goroutine, whose traces would be taken for pointers.
