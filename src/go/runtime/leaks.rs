@@ -104,7 +104,7 @@ impl Snapshot<'_> {
         let m = words.word(words.word(thread.pointer.wrapping_sub(8), 0).ok()?, layout.g.m).ok()?;
         let bounds = |at| {
             let g = words.word(m, at).ok()?;
-            Some(words.word(g, 0).ok()?..words.word(g, 8).ok()?)
+            Some(words.word(g, layout.g.stack).ok()?..words.word(g, layout.g.stack + 8).ok()?)
         };
         layout
             .m
