@@ -13,10 +13,8 @@ use super::excursion::frame_of;
 use super::host::{Host, Venue};
 use super::probes::Doors;
 use crate::engine::{Ask, Engine, Frame};
-use crate::probe::{self, Body, Door, Hook, Step, frame};
+use crate::probe::{self, Body, Door, Hook, INT3, Step, frame};
 use crate::process::{self, Pid, Registers, Status, fault_mask, thread};
-
-const INT3: u8 = 0xCC;
 
 #[derive(Clone, Default)]
 pub struct Breakpoints {

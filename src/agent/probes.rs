@@ -18,12 +18,11 @@ use super::space::{Checks, SpaceId};
 use crate::engine::Numbering;
 use crate::engine::ir::Expr;
 use crate::lang::ast::Trigger;
-use crate::probe::{self, Body, Door, Hook, Patcher, frame};
+use crate::probe::{self, Body, Door, Hook, INT3, Patcher, frame};
 use crate::process::{self, proc, signal_bit};
 use crate::report::Verdict;
 use crate::symbols::Convention;
 
-const INT3: u8 = 0xCC;
 /// The most padding behind a function that a patch may use.
 const PADDING: u64 = 32;
 

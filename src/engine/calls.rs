@@ -11,7 +11,7 @@ use super::ir::Expr;
 use super::kinds::Kinds;
 use super::layout::{Ask, Shards, entry, tag};
 use super::runtime::{Shard, bucket, bucket_hash, free_block, hash_words, unlink};
-use crate::probe::frame;
+use crate::probe::{self, frame};
 use crate::symbols::Convention;
 
 mod record {
@@ -42,7 +42,6 @@ mod plan {
     pub const STEPS: Field = Field::word(24);
 }
 
-const STACK_POINTER: u8 = 7;
 const GOROUTINE_REGISTER: u8 = 14;
 /// Calls within so many bits of stack share a shard, so that a thread keeps to a few.
 const NEARBY: u32 = 16;
@@ -89,7 +88,7 @@ impl Calls<'_> {
     fn take(&self) -> Slot {
         let (e, runtime) = (self.e, self.library.runtime);
         runtime.begin(e);
-        let stack_pointer = e.frame_word(frame::register(STACK_POINTER));
+        let stack_pointer = e.frame_word(frame::register(probe::STACK_POINTER));
         let (depth, goroutine) = match self.convention {
             Convention::SystemV => (stack_pointer, e.word(0)),
             Convention::Go => {

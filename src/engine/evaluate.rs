@@ -10,11 +10,10 @@ use super::layout::{Ask, tag};
 use super::runtime::{Residence, Runtime};
 use super::text::{self, COUNTED, Texts};
 use crate::lang::ast::BinaryOp;
-use crate::probe::frame;
+use crate::probe::{self, frame};
 
 /// Nothing is ever mapped below this address.
 const NULL_PAGE: u64 = 4096;
-const STACK_POINTER: u8 = 7;
 
 /// The functions and constants that expressions use.
 #[derive(Clone, Copy)]
@@ -152,7 +151,7 @@ impl<'a> Evaluator<'a> {
             }
             Expr::Frame(offset) => Tagged::unsigned(e, e.frame_word(*offset)),
             Expr::ReturnAddress => {
-                let top = e.frame_word(frame::register(STACK_POINTER));
+                let top = e.frame_word(frame::register(probe::STACK_POINTER));
                 Tagged::unsigned(e, read_trusted(e, runtime, top))
             }
             Expr::Thread => Tagged::unsigned(e, runtime.recall(e, Ask::Thread, e.frame_word(frame::THREAD_POINTER))),

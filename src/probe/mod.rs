@@ -31,9 +31,10 @@ pub use inspect::{
 };
 pub use patcher::Patcher;
 pub use pause::pause_stub;
+pub use save::STACK_POINTER;
 pub use stub::{Stub, agent_call_stub};
 
-const INT3: u8 = 0xCC;
+pub const INT3: u8 = 0xCC;
 const JUMP: u8 = 0xE9;
 const JUMP_LENGTH: u64 = 5;
 

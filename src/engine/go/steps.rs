@@ -7,11 +7,10 @@ use crate::engine::evaluate::read_trusted;
 use crate::engine::layout::{Ask, HASH_MULTIPLIER};
 use crate::engine::runtime::Runtime;
 use crate::go::runtime::{Alarm, Layout, Party, Purpose};
-use crate::probe::frame;
+use crate::probe::{self, frame};
 
 const RAX: u8 = 0;
 const RBX: u8 = 3;
-const STACK_POINTER: u8 = 7;
 const GOROUTINE: u8 = 14;
 
 pub struct Steps<'a> {
@@ -62,7 +61,7 @@ impl Steps<'_> {
     }
 
     fn return_address(&self) -> Value {
-        self.read(self.register(STACK_POINTER), 0)
+        self.read(self.register(probe::STACK_POINTER), 0)
     }
 
     fn alarm(&self, alarm: Alarm, channel: Option<u64>) {
@@ -70,7 +69,8 @@ impl Steps<'_> {
         if alarm == Alarm::Exit && self.following == Following::Messages {
             self.advance(self.own_record(), kind::END, 0, 0);
         }
-        let channel = channel.map_or_else(|| e.word(0), |offset| self.read(self.register(STACK_POINTER), offset));
+        let channel =
+            channel.map_or_else(|| e.word(0), |offset| self.read(self.register(probe::STACK_POINTER), offset));
         let who = e.or(e.shl(self.register(GOROUTINE), 8), alarm as u64);
         self.runtime.ask(e, Ask::GoAlarm, who, channel);
     }
