@@ -4,11 +4,12 @@ mod arguments;
 mod choreo;
 mod drawing;
 mod manual;
+mod outputs;
 
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -16,6 +17,7 @@ use clap::Parser;
 
 use self::arguments::{Arguments, Checks, Command, Engine, Mode, Run};
 use self::drawing::HtmlFile;
+use self::outputs::spare;
 use crate::agent::{self, GoOptions, OnViolation, Options, Recording, Subject};
 use crate::gdb::Endpoint;
 use crate::go::choreography::Contract;
@@ -118,29 +120,13 @@ impl Checks {
         Ok(properties)
     }
 
-    fn reports_to(&self, file: &Path) -> bool {
-        self.report.iter().chain(&self.html).any(|report| is_same_file(report, file))
-    }
-
     /// Files are made first, so that a bad path is refused before the work, and no earlier report survives a failure.
     fn create_report(&self, subject: &str, properties: &[Property]) -> Result<ReportFiles> {
-        ensure!(self.html.is_none() || self.html != self.report, "--report and --html name the same file");
         let create =
             |path: &Path| File::create(path).with_context(|| format!("cannot write the report {}", path.display()));
         let json = self.report.as_deref().map(create).transpose()?;
         Ok(ReportFiles { json, html: HtmlFile::create(self.html.as_deref(), subject, properties)? })
     }
-}
-
-fn is_same_file(one: &Path, other: &Path) -> bool {
-    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
-}
-
-/// Refuses to write over a file that the user wrote.
-fn spare<'a>(inputs: impl IntoIterator<Item = &'a Path>, outputs: &[&Option<PathBuf>]) -> Result<()> {
-    let is_output = |input: &&Path| outputs.iter().copied().flatten().any(|output| is_same_file(input, output));
-    let overwritten = inputs.into_iter().filter(|input| input.is_file()).find(is_output);
-    overwritten.map_or(Ok(()), |input| bail!("{} is an input, and would be overwritten", input.display()))
 }
 
 struct ReportFiles {
@@ -158,8 +144,7 @@ fn write_report(report: &Report, files: &ReportFiles) -> Result<()> {
 fn check_trace(checks: &Checks, trace: &Path) -> Result<i32> {
     ensure!(!checks.properties.is_empty(), ask_for_property());
     let (properties, limit) = (checks.load()?, checks.max_memory << 20);
-    ensure!(!checks.reports_to(trace), "the report would overwrite the trace");
-    spare(checks.properties.iter().map(Path::new), &[&checks.report, &checks.html])?;
+    spare(checks.properties.iter().map(Path::new).chain([trace]), &[&checks.report, &checks.html])?;
     let name = input::name(trace);
     let input = input::open(trace).with_context(|| format!("cannot read the trace {name}"))?;
     let file = checks.create_report(&name, &properties)?;
@@ -222,7 +207,6 @@ fn check(run: Run) -> Result<i32> {
     let file = run.checks.create_report(&subject, &properties)?;
     if let Some(path) = &run.record {
         ensure!(path != Path::new("-"), "--record needs a file, because standard output is the program's");
-        ensure!(!run.checks.reports_to(path), "the report would overwrite the recording");
         options.recording = Some(Recording::create(path)?);
     }
     process::split(|front| or_status(supervise(properties, options, &front, &file), FAILED))

@@ -111,6 +111,11 @@ fn no_output_overwrites_a_property() {
     for option in ["--record", "--html", "--core"] {
         workshop.monitor(&format!("--prop count.prop {option} ./count.prop -- true")).expect(125, &["overwritten"]);
     }
+    std::fs::hard_link(workshop.path("count.prop"), workshop.path("link")).unwrap();
+    workshop.monitor("--prop count.prop --report link -- true").expect(125, &["overwritten"]);
+    for options in ["--report new --html ./new", "--record new --core new", "--report new --record new"] {
+        workshop.monitor(&format!("--prop count.prop {options} -- true")).expect(125, &["the same file"]);
+    }
     let graph = [&workshop.monitor_path(), "graph", "count.prop", "--format", "dot", "-o", "count.prop"];
     workshop.start(&graph).finish().expect(2, &["overwritten"]);
     assert_eq!(std::fs::read_to_string(workshop.path("count.prop")).unwrap(), COUNTING);

@@ -61,7 +61,7 @@ fn a_clean_run_writes_none_and_a_bad_path_is_refused_first() {
     let case = build("-O0", LIMIT);
     run(&case, &[], "none").has_status(0);
     assert!(!case.path("dump").exists());
-    std::os::unix::fs::symlink("rule.prop", case.path("dump")).unwrap();
+    std::os::unix::fs::symlink("start.prop", case.path("dump")).unwrap();
     run(&case, &[], "plain")
         .shows(&["cannot write the core file dump", "not a plain file"])
         .lacks("violated")

@@ -61,5 +61,5 @@ fn a_bad_path_is_refused_before_the_work() {
     run.has_status(125).shows(&["cannot write the page no/page.html"]).lacks("started");
     let replay =
         shell(&case, "echo door_shut,1 >t.csv; monitor replay --prop rule.prop --html t.csv t.csv || cat t.csv");
-    replay.shows(&["overwrite the trace", "door_shut,1"]);
+    replay.shows(&["would be overwritten", "door_shut,1"]);
 }
