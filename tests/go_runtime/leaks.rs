@@ -18,7 +18,6 @@ fn assert_finds_the_marked_leaks(workshop: &Workshop) {
 }
 
 #[test]
-#[ignore = "known fault: in about one run of forty, the search at exit takes nearly every leak to be reachable"]
 fn every_leak_is_found_at_exit_however_the_program_was_built() {
     for flags in ["", "-ldflags='-s -w' -trimpath", "-gcflags='-N -l' -buildmode=pie"] {
         for workshop in fixture("leaks", flags) {

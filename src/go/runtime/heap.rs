@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 
-use super::goroutine::Snapshot;
+use super::goroutine::{Goroutine, Snapshot};
 
 const PAGE: u64 = 8192;
 const IN_USE: u64 = 1;
@@ -39,11 +39,11 @@ pub struct Object {
 
 impl Heap {
     /// No function names the list of spans, so it is the slice among the runtime's variables that has spans for
-    /// elements, one of which holds the goroutine at this address.
-    pub fn find(snapshot: &Snapshot, goroutine: u64) -> Result<Heap> {
-        let binary = snapshot.binary;
-        let sections = [".noptrbss", ".bss"].into_iter().filter_map(|name| binary.module.section(name));
-        let search = |section: Range<u64>| {
+    /// elements, which hold all the goroutines. Other variables can pass for such a slice, as a pointer to a span does,
+    /// since a span starts with links to others. They list only some spans, so the longest list is the true one.
+    pub fn find(snapshot: &Snapshot, goroutines: &[Goroutine]) -> Result<Heap> {
+        let (binary, mut slices) = (snapshot.binary, Vec::new());
+        for section in [".noptrbss", ".bss"].into_iter().filter_map(|name| binary.module.section(name)) {
             let start = section.start.wrapping_add(binary.bias) & !7;
             let is_plausible = |(_, slice): &(u64, &[u64])| {
                 slice[0] > PAGE
@@ -51,13 +51,16 @@ impl Heap {
                     && (slice[1].max(FIRST_CAPACITY)..1 << 32).contains(&slice[2])
             };
             let words = snapshot.words.all(start..section.end.wrapping_add(binary.bias));
-            (start..).step_by(8).zip(words.windows(3)).filter(is_plausible).find_map(|(slice, _)| {
-                let heap = Heap::read(snapshot, slice).ok()?;
-                let object = heap.object(goroutine)?.range;
-                (object.end - goroutine >= binary.layout.g.size && goroutine - object.start <= 8).then_some(heap)
-            })
+            slices.extend((start..).step_by(8).zip(words.windows(3)).filter(is_plausible).map(|(slice, _)| slice));
+        }
+        let holds = |heap: &Heap, g: u64| {
+            heap.object(g).is_some_and(|it| it.range.end - g >= binary.layout.g.size && g - it.range.start <= 8)
         };
-        sections.into_iter().find_map(search).context("the Go runtime's list of spans was not found")
+        let heaps = slices.into_iter().filter_map(|slice| Heap::read(snapshot, slice).ok());
+        heaps
+            .filter(|heap| goroutines.iter().all(|g| holds(heap, g.address)))
+            .max_by_key(|heap| heap.spans.len())
+            .context("the Go runtime's list of spans was not found")
     }
 
     fn read(snapshot: &Snapshot, slice: u64) -> Result<Heap> {
@@ -82,6 +85,7 @@ impl Heap {
             }
         }
         spans.sort_unstable_by_key(|span| span.range.start);
+        spans.dedup_by_key(|span| span.range.start);
         let mut objects = 0;
         for span in &mut spans {
             span.first = objects;

@@ -77,8 +77,10 @@ impl Snapshot<'_> {
             sleepers.insert(goroutine.address, sleeper.flatten());
         }
         let asleep = sleepers.values().flatten().count();
-        let Some(first) = goroutines.first().filter(|_| asleep > 0) else { return Ok(Vec::new()) };
-        let heap = Heap::find(self, first.address)?;
+        if asleep == 0 {
+            return Ok(Vec::new());
+        }
+        let heap = Heap::find(self, &goroutines)?;
         let (marks, unscanned, waiting_on, woken) = Default::default();
         let mut marker = Marker { snapshot: self, heap, marks, unscanned, sleepers, asleep, waiting_on, woken };
         marker.marks = vec![0; marker.heap.objects.div_ceil(64)];
