@@ -74,6 +74,10 @@ impl<'a> Binder<'a> {
             (ExprKind::Unary(operator @ (UnaryOp::Negate | UnaryOp::Complement), operand), _) => {
                 self.negation(*operator, operand)?
             }
+            (ExprKind::Local(_) | ExprKind::Length(_) | ExprKind::Sequence(..), _)
+            | (ExprKind::Call(..) | ExprKind::Quantified(_), _) => {
+                bail!(self.error(expr.span, "specs and quantifiers cannot be compiled"))
+            }
             (_, Scope::Trace(trace)) => (trace.leaf(expr, self.excerpt(expr.span)), Type::Dynamic),
             (_, Scope::Recording) => return Ok(Self::fetched(self.column_of(expr).unwrap_or_default())),
             (_, Scope::Initialization) => bail!(self.error(expr.span, "an initial value cannot read the program")),

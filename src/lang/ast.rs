@@ -30,6 +30,17 @@ pub struct Property {
     pub slice: Vec<Name>,
     pub variables: Vec<Variable>,
     pub states: Vec<State>,
+    /// Those that it can call.
+    pub specs: Vec<Arc<Spec>>,
+    pub origin: Origin,
+}
+
+/// What the user wrote.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Automaton,
+    /// Invariants and contracts. They all hold in the first state, and each other state stands for one that is broken.
+    Invariants,
 }
 
 /// An instance's own variable. `initial` uses only literals and earlier variables.
@@ -189,6 +200,96 @@ pub enum ExprKind {
     /// `s.f` and `p->f` alike: a pointer is followed under either spelling.
     Field(Box<Expr>, Name),
     Index(Box<Expr>, Box<Expr>),
+    /// The locals are numbered from 0: the parameters of the spec that this stands in, if any, and then the variables
+    /// of the quantifiers around it, from the outermost.
+    Local(usize),
+    /// `#xs`.
+    Length(Box<Expr>),
+    /// `seq(start, length)`.
+    Sequence(Box<Expr>, Box<Expr>),
+    /// The arguments are evaluated first, from left to right. One for a `bool` counts as 1 unless it is 0.
+    Call(Arc<Spec>, Vec<Expr>),
+    Quantified(Arc<Quantified>),
+}
+
+/// A named expression, which does not call itself. A `Name` in its body is a global or a constant of the program.
+#[derive(Debug)]
+pub struct Spec {
+    pub name: Name,
+    pub source: Arc<Source>,
+    pub parameters: Vec<Local>,
+    pub body: Expr,
+    /// That of the body, with the specs that it calls written out.
+    pub(super) height: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Local {
+    pub name: Name,
+    pub kind: LocalType,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LocalType {
+    Int,
+    Bool,
+    /// `seq int`.
+    Ints,
+    /// `seq bool`.
+    Bools,
+}
+
+/// `(quantifier variables : range : term)`. It is undefined if a bound, a test or the term is wherever the steps reach
+/// it, even after the result is settled. A sum or a product is exact, and only the whole must fit 64 bits.
+#[derive(Debug)]
+pub struct Quantified {
+    pub quantifier: Quantifier,
+    pub variables: Vec<Name>,
+    /// The number of the first variable among the locals.
+    pub first: usize,
+    /// As it is written. It means what the steps do.
+    pub range: Expr,
+    /// Each runs inside the one before it, and the term inside the last. Each variable has one loop.
+    pub steps: Vec<Step>,
+    pub term: Expr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Quantifier {
+    Forall,
+    Exists,
+    Sum,
+    Product,
+    /// How often the term is not zero.
+    Count,
+    Max,
+    Min,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Step<E = Expr> {
+    /// Goes on only if this is not zero.
+    Test(E),
+    /// Evaluates all bounds, and counts up from the lowest value that a case allows to the highest. A case allows what
+    /// all its bounds do, and has some on both sides. There are several cases only for a range with `or`. It is an
+    /// overflow if the loop would leave the signed 64-bit integers.
+    Loop { local: usize, cases: Vec<Vec<Bound<E>>> },
+}
+
+/// `divisor * variable` is at least, or at most, the exact sum of `constant` and each `factor * term`. The divisor is
+/// positive. If it is not 1, a sum outside the signed 64-bit integers is an overflow.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Bound<E = Expr> {
+    pub side: Side,
+    pub divisor: i128,
+    pub constant: i128,
+    pub terms: Vec<(i128, E)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    Lower,
+    Upper,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,19 +1,24 @@
 //! Builds properties from the parse tree, and checks the names that they declare.
 
-use super::ast::{Branch, Expr, ExprKind, Name, Property, Source, Span, State, Transition, UnaryOp, Variable};
+use super::ast::{
+    Branch, Expr, ExprKind, Name, Origin, Property, Source, Span, Spec, State, Transition, UnaryOp, Variable,
+};
 use super::expression::Scope;
 use super::hook::Hooks;
+use super::spec::Specs;
 use super::syntax::{Pair, Parsed, Rule, child, children, name, parse_tree, part, span};
-use super::{Diagnostic, MAX_SLICE_NAMES, MAX_STATES, MAX_VARIABLES};
+use super::{Diagnostic, MAX_SLICE_NAMES, MAX_STATES, MAX_VARIABLES, invariant};
 use std::collections::HashMap;
 use std::sync::Arc;
 
 pub fn properties(source: &Arc<Source>, default_name: &str) -> Parsed<Vec<Property>> {
-    let scope = Scope { source, variables: &[], parameters: &[], after: false };
+    let mut text = String::new();
     let (blocks, items): (Vec<Pair>, Vec<Pair>) =
-        parse_tree(source)?.partition(|pair| pair.as_rule() == Rule::property);
+        parse_tree(source, &mut text)?.partition(|pair| pair.as_rule() == Rule::property);
+    let specs = Specs::default().with(source, &items)?;
+    let scope = Scope::new(source, &specs);
     if blocks.is_empty() {
-        return Ok(vec![property(scope, &Name { text: default_name.to_owned(), span: Span::default() }, &items)?]);
+        return automata(scope, &Name { text: default_name.to_owned(), span: Span::default() }, &items);
     }
     let mut names = Vec::new();
     for block in &blocks {
@@ -21,8 +26,39 @@ pub fn properties(source: &Arc<Source>, default_name: &str) -> Parsed<Vec<Proper
         names.push(Name { text: scope.spelling(&written)?, span: span(&written) });
     }
     check_names(source, &names, "property", usize::MAX)?;
-    let bodies = blocks.into_iter().map(|block| block.into_inner().collect::<Vec<_>>());
-    names.iter().zip(bodies).map(|(name, items)| property(scope, name, &items)).collect()
+    let mut properties = Vec::new();
+    for (name, block) in names.iter().zip(blocks) {
+        let items: Vec<Pair> = block.into_inner().collect();
+        properties.extend(automata(Scope::new(source, &specs.with(source, &items)?), name, &items)?);
+    }
+    Ok(properties)
+}
+
+/// The specs that stand outside any `property` block.
+pub fn specs(source: &Arc<Source>) -> Parsed<Vec<Arc<Spec>>> {
+    let mut text = String::new();
+    let items: Vec<Pair> = parse_tree(source, &mut text)?.collect();
+    Ok(Specs::default().with(source, &items)?.list)
+}
+
+/// A property's own automaton, and one for its invariants and contracts, which hold whatever state that is in.
+fn automata(scope: Scope, name: &Name, items: &[Pair]) -> Parsed<Vec<Property>> {
+    let is_check = |item: &Pair| matches!(item.as_rule(), Rule::invariant | Rule::contract);
+    let is_own =
+        |item: &Pair| item.clone().into_inner().next().is_some() && !is_check(item) && item.as_rule() != Rule::spec;
+    let has_own = items.iter().any(is_own) || !items.iter().any(is_check);
+    let own = has_own.then(|| property(scope, name, items)).transpose()?;
+    let states = invariant::states(scope, items, own.as_ref().map_or(&[], |own| &own.variables))?;
+    let checks = (!states.is_empty()).then(|| Property {
+        name: if has_own { format!("{}.invariants", name.text) } else { name.text.clone() },
+        source: Arc::clone(scope.source),
+        slice: Vec::new(),
+        variables: Vec::new(),
+        states,
+        specs: scope.specs.list.clone(),
+        origin: Origin::Invariants,
+    });
+    Ok(own.into_iter().chain(checks).collect())
 }
 
 /// Refuses a name that is declared twice, and more than `limit` names.
@@ -71,7 +107,15 @@ fn property(scope: Scope, own_name: &Name, items: &[Pair]) -> Parsed<Property> {
     let builder = StateBuilder { scope: Scope { variables: &variables, ..scope }, names: &names, hooks };
     let states =
         all(Rule::state).enumerate().map(|(number, state)| builder.state(number, state)).collect::<Parsed<_>>()?;
-    Ok(Property { name: own_name.text.clone(), source: Arc::clone(source), slice, variables, states })
+    Ok(Property {
+        name: own_name.text.clone(),
+        source: Arc::clone(source),
+        slice,
+        variables,
+        states,
+        specs: scope.specs.list.clone(),
+        origin: Origin::Automaton,
+    })
 }
 
 fn variables(scope: Scope, definitions: &[Pair], slice: &[Name]) -> Parsed<Vec<Variable>> {
@@ -145,8 +189,7 @@ impl StateBuilder<'_> {
         let event = Scope { variables: &[], ..self.scope }.event(&written)?;
         let scope =
             Scope { parameters: &event.parameters, after: child(&written, Rule::after).is_some(), ..self.scope };
-        let guard =
-            child(pair, Rule::guard).map(|guard| scope.expression(&part(&guard, Rule::expression))).transpose()?;
+        let guard = child(pair, Rule::guard).map(|guard| scope.guard(&guard)).transpose()?;
         let success = self.branch(scope, from, pair, Rule::success)?;
         let failure = self.branch(scope, from, pair, Rule::failure)?;
         if success.is_none() && failure.is_none() {

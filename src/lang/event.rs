@@ -39,11 +39,7 @@ impl Scope<'_> {
         }
         let subject = subject.unwrap_or_else(|| part(pair, Rule::function));
         let scope = Scope { after: after.is_some(), ..*self };
-        let parameters = children(pair, Rule::parameters)
-            .flat_map(|list| children(&list, Rule::parameter))
-            .map(|parameter| scope.parameter(&parameter))
-            .collect::<Parsed<Vec<_>>>()?;
-        check_names(self.source, parameters.iter().map(|parameter| &parameter.name), "parameter", MAX_PARAMETERS)?;
+        let parameters = scope.parameters(pair)?;
         let written = child(&subject, Rule::place).unwrap_or_else(|| subject.clone());
         Ok(Event {
             trigger: scope.trigger(&subject)?,
@@ -53,7 +49,17 @@ impl Scope<'_> {
         })
     }
 
-    fn trigger(&self, subject: &Pair) -> Parsed<Trigger> {
+    /// The list of parameters that is a child of `pair`, if any.
+    pub fn parameters(&self, pair: &Pair) -> Parsed<Vec<Parameter>> {
+        let parameters = children(pair, Rule::parameters)
+            .flat_map(|list| children(&list, Rule::parameter))
+            .map(|parameter| self.parameter(&parameter))
+            .collect::<Parsed<Vec<_>>>()?;
+        check_names(self.source, parameters.iter().map(|parameter| &parameter.name), "parameter", MAX_PARAMETERS)?;
+        Ok(parameters)
+    }
+
+    pub fn trigger(&self, subject: &Pair) -> Parsed<Trigger> {
         match subject.as_rule() {
             Rule::watch => {
                 let place = part(subject, Rule::place).as_str().to_owned();

@@ -1,7 +1,8 @@
 //! Builds expressions from the grammar's flat lists of operands and operators.
 
-use super::ast::{BinaryOp, Expr, ExprKind, Parameter, Source, Span, UnaryOp, Variable};
-use super::syntax::{Pair, Parsed, Rule, children, name, part, span};
+use super::ast::{BinaryOp, Expr, ExprKind, Local, Parameter, Source, Span, UnaryOp, Variable};
+use super::spec::Specs;
+use super::syntax::{LENGTH, Pair, Parsed, Rule, children, name, part, span};
 use super::{Diagnostic, literal};
 use std::sync::Arc;
 
@@ -36,17 +37,29 @@ pub struct Scope<'a> {
     pub variables: &'a [Variable],
     pub parameters: &'a [Parameter],
     pub after: bool,
+    pub specs: &'a Specs,
+    pub locals: &'a [Local],
 }
 
 type Tokens<'t, 'p> = &'t [Pair<'p>];
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
+    pub fn new(source: &'a Arc<Source>, specs: &'a Specs) -> Self {
+        Scope { source, variables: &[], parameters: &[], after: false, specs, locals: &[] }
+    }
+
     pub fn error(&self, span: Span, message: impl Into<String>) -> Diagnostic {
         Diagnostic::new(self.source, span, message)
     }
 
     pub fn expression(&self, pair: &Pair) -> Parsed<Expr> {
-        self.nested(pair, 0)
+        let expr = self.nested(pair, 0)?;
+        self.require_scalar(&expr).map(|()| expr)
+    }
+
+    /// `{ return EXPRESSION }`.
+    pub fn guard(&self, pair: &Pair) -> Parsed<Expr> {
+        self.expression(&part(pair, Rule::expression))
     }
 
     /// Builds a run of an expression's children that starts and ends with an operand.
@@ -59,13 +72,14 @@ impl Scope<'_> {
         self.node(ExprKind::Binary(operator, Box::new(left), Box::new(right)), span)
     }
 
-    fn nested(&self, pair: &Pair, depth: usize) -> Parsed<Expr> {
+    pub(super) fn nested(&self, pair: &Pair, depth: usize) -> Parsed<Expr> {
         let tokens: Vec<Pair> = pair.clone().into_inner().collect();
         self.above(Level::Whole, &mut tokens.as_slice(), depth + 1)
     }
 
     fn node(&self, kind: ExprKind, span: Span) -> Parsed<Expr> {
         let expr = Expr { kind, span };
+        self.check_operands(&expr)?;
         if height(&expr) > MAX_HEIGHT { Err(self.too_deep(span)) } else { Ok(expr) }
     }
 
@@ -99,7 +113,7 @@ impl Scope<'_> {
     fn compare(&self, operator: BinaryOp, left: Expr, right: Expr, last: &mut Option<Expr>) -> Parsed<Expr> {
         match last.replace(right.clone()) {
             None => self.binary(operator, left, right),
-            Some(middle) if size(&middle) > MAX_COPIED_NODES => Err(self
+            Some(middle) if middle.size() > MAX_COPIED_NODES => Err(self
                 .error(middle.span, "the middle of this chained comparison is too long")
                 .help("write `a < b and b < c`, or name it as a parameter")),
             Some(middle) => self.binary(BinaryOp::And, left, self.binary(operator, middle, right)?),
@@ -116,7 +130,11 @@ impl Scope<'_> {
             let (operator, level) = prefix(first.as_str());
             let operand = self.above(level, tokens, depth + 1)?;
             let end = operand.span.end;
-            return self.node(ExprKind::Unary(operator, Box::new(operand)), Span { start, end });
+            let kind = match first.as_str() {
+                LENGTH => ExprKind::Length(Box::new(operand)),
+                _ => ExprKind::Unary(operator, Box::new(operand)),
+            };
+            return self.node(kind, Span { start, end });
         }
         let mut expr = self.node(self.primary(first, depth)?, span(first))?;
         while let Some(suffix) = tokens.first().filter(|token| token.as_rule() != Rule::infix) {
@@ -144,6 +162,7 @@ impl Scope<'_> {
                 _ => Err(self.error(span(pair), format!("arguments are numbered from 0 to {MAX_ARGUMENT}"))),
             },
             Rule::call => self.call(pair, depth),
+            Rule::quantified => self.quantified(pair, depth),
             Rule::group => Ok(self.nested(&self.sole(pair)?, depth)?.kind),
             _ => self.word(pair),
         }
@@ -166,14 +185,18 @@ impl Scope<'_> {
                 Ok(ExprKind::Old(Box::new(self.nested(&self.sole(&part(pair, Rule::group))?, depth)?)))
             }
             text @ ("str" | "hex") => Err(self.error(span(&callee), format!("`{text}()` only makes text for `print`"))),
-            other => Err(self
-                .error(span(&callee), format!("cannot call `{other}`: functions and specs are not supported"))
-                .help("an expression can read the program's memory, but never runs its code")),
+            _ => {
+                let arguments = children(&part(pair, Rule::group), Rule::expression);
+                self.application(&callee, arguments.map(|each| self.nested(&each, depth)).collect::<Parsed<_>>()?)
+            }
         }
     }
 
     fn word(&self, pair: &Pair) -> Parsed<ExprKind> {
         let text = pair.as_str();
+        if let Some(local) = self.locals.iter().rposition(|local| local.name.text == text) {
+            return Ok(ExprKind::Local(local));
+        }
         let variables = self.variables.iter().map(|variable| &variable.name);
         let is_declared =
             variables.chain(self.parameters.iter().map(|parameter| &parameter.name)).any(|name| name.text == text);
@@ -238,10 +261,8 @@ fn prefix(text: &str) -> (UnaryOp, Level) {
     }
 }
 
-fn height(expr: &Expr) -> usize {
-    1 + expr.operands().map(height).max().unwrap_or(0)
-}
-
-fn size(expr: &Expr) -> usize {
-    1 + expr.operands().map(size).sum::<usize>()
+/// With the specs that it calls written out.
+pub(super) fn height(expr: &Expr) -> usize {
+    let body = if let ExprKind::Call(spec, _) = &expr.kind { spec.height } else { 0 };
+    1 + expr.operands().map(height).fold(body, usize::max)
 }

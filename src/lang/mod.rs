@@ -7,15 +7,19 @@ mod diagnostic;
 mod event;
 mod expression;
 mod hook;
+mod invariant;
+mod linear;
 mod literal;
 mod query;
+mod range;
+mod spec;
 mod syntax;
 
 pub use diagnostic::{Diagnostic, nearest};
 
 use crate::{input, stock};
 use anyhow::{Context, anyhow, ensure};
-use ast::{Property, Source};
+use ast::{Property, Source, Spec};
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 use std::sync::Arc;
@@ -28,8 +32,21 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Parses and checks a file's text. A file without `property` blocks is one property with the default name.
 pub fn parse(file_name: &str, default_property_name: &str, text: &str) -> Result<Vec<Property>, Diagnostic> {
+    automaton::properties(&source(file_name, text), default_property_name)
+}
+
+/// The specs of a file's text, each after those that it calls. The file need hold nothing else.
+pub fn parse_specs(file_name: &str, text: &str) -> Result<Vec<Arc<Spec>>, Diagnostic> {
+    automaton::specs(&source(file_name, text))
+}
+
+pub fn load_specs(file: &str) -> anyhow::Result<Vec<Arc<Spec>>> {
+    Ok(parse_specs(&input::name(file), &read(file)?)?)
+}
+
+fn source(file_name: &str, text: &str) -> Arc<Source> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    automaton::properties(&Arc::new(Source { name: file_name.to_owned(), text }), default_property_name)
+    Arc::new(Source { name: file_name.to_owned(), text })
 }
 
 /// Reads a property file or a stock property. A stock name always means the stock property, whatever the working
@@ -39,16 +56,20 @@ pub fn load(file_or_stock_name: &str) -> anyhow::Result<Vec<Property>> {
     if let Some(stock) = stock::find(name) {
         return Ok(parse(&format!("{name}.prop"), name, stock.text)?);
     }
-    let (mut bytes, name) = (Vec::new(), &input::name(name));
-    match input::open(file_or_stock_name).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
+    let (text, name) = (read(name)?, &input::name(name));
+    let stem = Path::new(name).file_stem().unwrap_or_default().to_string_lossy();
+    Ok(parse(name, &stem, &text)?)
+}
+
+fn read(file: &str) -> anyhow::Result<String> {
+    let (mut bytes, name) = (Vec::new(), &input::name(file));
+    match input::open(file).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Err(not_found(name)),
         result => result.with_context(|| format!("cannot read the property file {name}"))?,
     };
     ensure!(!bytes.contains(&0), "{name} is not a property file: it is binary, or text that is not in UTF-8");
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is larger than 1 MiB, the limit for a property file");
-    let text = String::from_utf8(bytes).with_context(|| format!("{name} is not UTF-8 text"))?;
-    let stem = Path::new(name).file_stem().unwrap_or_default().to_string_lossy();
-    Ok(parse(name, &stem, &text)?)
+    String::from_utf8(bytes).with_context(|| format!("{name} is not UTF-8 text"))
 }
 
 fn not_found(name: &str) -> anyhow::Error {

@@ -1,6 +1,6 @@
 //! Questions that other modules ask of the syntax tree.
 
-use super::ast::{Action, Expr, ExprKind, Function, Order, Property, Source, Span, Trigger};
+use super::ast::{Action, Expr, ExprKind, Function, LocalType, Order, Property, Source, Span, Step, Trigger};
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -73,12 +73,51 @@ impl Property {
 impl Expr {
     /// The expressions directly inside this one, left to right.
     pub fn operands(&self) -> impl Iterator<Item = &Expr> {
-        let operands = match &self.kind {
-            ExprKind::Old(only) | ExprKind::Unary(_, only) | ExprKind::Field(only, _) => [Some(only), None],
-            ExprKind::Binary(_, left, right) | ExprKind::Index(left, right) => [Some(left), Some(right)],
-            _ => [None, None],
+        let (operands, arguments): ([Option<&Expr>; 2], &[Expr]) = match &self.kind {
+            ExprKind::Old(only) | ExprKind::Unary(_, only) | ExprKind::Field(only, _) | ExprKind::Length(only) => {
+                ([Some(only), None], &[])
+            }
+            ExprKind::Binary(_, left, right) | ExprKind::Index(left, right) | ExprKind::Sequence(left, right) => {
+                ([Some(left), Some(right)], &[])
+            }
+            ExprKind::Quantified(quantified) => ([Some(&quantified.range), Some(&quantified.term)], &[]),
+            ExprKind::Call(_, arguments) => ([None, None], arguments),
+            _ => ([None, None], &[]),
         };
-        operands.into_iter().flatten().map(Box::as_ref)
+        operands.into_iter().flatten().chain(arguments)
+    }
+
+    /// How many operators and operands it has.
+    pub fn size(&self) -> usize {
+        1 + self.operands().map(Expr::size).sum::<usize>()
+    }
+
+    /// Whether it uses a local whose number passes the test.
+    pub fn mentions(&self, is_wanted: &dyn Fn(usize) -> bool) -> bool {
+        matches!(self.kind, ExprKind::Local(local) if is_wanted(local))
+            || self.operands().any(|operand| operand.mentions(is_wanted))
+    }
+
+    /// Whether it has a value only when a function returns.
+    pub(super) fn needs_return(&self) -> bool {
+        matches!(self.kind, ExprKind::Returned | ExprKind::Old(_)) || self.operands().any(Expr::needs_return)
+    }
+}
+
+impl LocalType {
+    pub fn is_sequence(self) -> bool {
+        matches!(self, LocalType::Ints | LocalType::Bools)
+    }
+}
+
+impl<E> Step<E> {
+    /// Its test, or the terms of its bounds.
+    pub fn expressions(&self) -> impl Iterator<Item = &E> {
+        let (test, cases) = match self {
+            Step::Test(test) => (Some(test), &[][..]),
+            Step::Loop { cases, .. } => (None, &cases[..]),
+        };
+        test.into_iter().chain(cases.iter().flatten().flat_map(|bound| &bound.terms).map(|(_, term)| term))
     }
 }
 

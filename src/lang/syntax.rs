@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 /// Bounds the recursion of the parser, and of every pass over nested actions.
 const MAX_BRACKETS: usize = 64;
-const QUANTIFIERS: [&str; 7] = ["forall", "exists", "sum", "product", "count", "max", "min"];
+/// What the grammar sees in place of the `#` of a length, which it would skip as a comment.
+pub const LENGTH: &str = "\0";
 
 #[derive(pest_derive::Parser)]
 #[grammar = "lang/grammar.pest"]
@@ -17,9 +18,11 @@ struct Grammar;
 pub type Pair<'a> = pest::iterators::Pair<'a, Rule>;
 pub type Parsed<T> = Result<T, Diagnostic>;
 
-pub fn parse_tree(source: &Arc<Source>) -> Parsed<impl Iterator<Item = Pair<'_>>> {
-    let unclosed = scan(source)?;
-    let file = Grammar::parse(Rule::file, &source.text).map_err(|error| {
+/// The pairs point into `text`, which gets a copy of the source's.
+pub fn parse_tree<'a>(source: &Arc<Source>, text: &'a mut String) -> Parsed<impl Iterator<Item = Pair<'a>> + use<'a>> {
+    text.clone_from(&source.text);
+    let unclosed = scan(source, text)?;
+    let file = Grammar::parse(Rule::file, text).map_err(|error| {
         let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;
         match (error.variant, unclosed) {
             (_, Some(open)) if at == source.text.len() => {
@@ -55,11 +58,6 @@ pub fn part<'a>(pair: &Pair<'a>, rule: Rule) -> Pair<'a> {
     child(pair, rule).expect("the grammar requires this part")
 }
 
-pub fn unsupported(source: &Arc<Source>, span: Span, what: &str) -> Diagnostic {
-    Diagnostic::new(source, span, format!("{what} are not supported"))
-        .help("write the rule as an automaton, with guards over its variables and the program's memory")
-}
-
 fn too_deep(source: &Arc<Source>, span: Span) -> Diagnostic {
     Diagnostic::new(source, span, "brackets are nested too deeply").help(format!("the limit is {MAX_BRACKETS} levels"))
 }
@@ -74,9 +72,9 @@ fn first_token(text: &str) -> &str {
     &text[..word.max(text.chars().next().map_or(0, char::len_utf8))]
 }
 
-/// Finds what the grammar cannot: deep nesting, open strings, and a `#xs` that it would skip as a comment.
+/// Finds what the grammar cannot: deep nesting, open strings, and the lengths, which it marks in `copy`.
 /// Returns the innermost bracket that is left open.
-fn scan(source: &Arc<Source>) -> Parsed<Option<Span>> {
+fn scan(source: &Arc<Source>, copy: &mut String) -> Parsed<Option<Span>> {
     let mut open = Vec::new();
     let (mut start, mut previous) = (0, "");
     while start < source.text.len() {
@@ -84,13 +82,12 @@ fn scan(source: &Arc<Source>) -> Parsed<Option<Span>> {
         let mut token = first_token(rest);
         let here = Span { start, end: start + token.len() };
         let wants_operand = || {
-            ["return", "and", "or", "not", "if"].contains(&previous)
+            ["return", "and", "or", "not", "if", "requires", "ensures"].contains(&previous)
+                || [",", ":"].contains(&previous) && open.last().is_some_and(|&last| source.excerpt(last) == "(")
                 || previous.starts_with(|last| "([=<>+-*/%&|^!~".contains(last))
         };
         match token {
-            "#" if rest[1..].starts_with(is_word) && wants_operand() => {
-                return Err(unsupported(source, here, "sequences and their lengths"));
-            }
+            "#" if rest[1..].starts_with(is_word) && wants_operand() => copy.replace_range(start..=start, LENGTH),
             _ if token == "#" || rest.starts_with("//") => {
                 start += rest.find('\n').unwrap_or(rest.len());
                 continue;
@@ -131,16 +128,7 @@ fn quoted(text: &str) -> Option<&str> {
 fn explain(source: &Arc<Source>, at: usize, rules: &[Rule]) -> Diagnostic {
     let found = first_token(&source.text[at..]);
     let here = Span { start: at, end: at + found.len() };
-    let previous = source.text[..at].trim_end().rsplit(|character| !is_word(character)).next().unwrap_or("");
     let after_operand = rules.contains(&Rule::infix);
-    if found == "spec" || found == "invariant" {
-        return unsupported(source, here, &format!("{found}s"));
-    }
-    if ["∀", "∃", "∑", "∏"].contains(&found)
-        || after_operand && QUANTIFIERS.contains(&previous) && found.starts_with(is_word)
-    {
-        return unsupported(source, here, "quantifiers");
-    }
     let mut expected: Vec<&str> = Vec::new();
     for &words in rules.iter().flat_map(|&rule| describe(rule)) {
         if !expected.contains(&words) {
@@ -160,6 +148,9 @@ fn explain(source: &Arc<Source>, at: usize, rules: &[Rule]) -> Diagnostic {
     match found {
         "=" if after_operand => diagnostic.help("to compare, write `==`"),
         ":" if after_operand => diagnostic.help("the body of an `if` goes in braces: `if n > 0 { n = 0 }`"),
+        ")" if after_operand && rules.contains(&Rule::colon) => {
+            diagnostic.help("a quantifier has three parts, as in `(sum i : 0 <= i < n : xs[i])`")
+        }
         _ if expected == ["`return`"] => diagnostic.help("a guard is written `{ return CONDITION }`"),
         _ => diagnostic.suggest(found, expected.iter().filter_map(|words| words.strip_prefix('`')?.strip_suffix('`'))),
     }
@@ -169,7 +160,7 @@ fn explain(source: &Arc<Source>, at: usize, rules: &[Rule]) -> Diagnostic {
 fn describe(rule: Rule) -> &'static [&'static str] {
     use Rule::*;
     match rule {
-        file => &["`state`", "`slice`", "`initialization`", "`property`"],
+        file => &["`state`", "`slice`", "`initialization`", "`property`", "`spec`", "`invariant`", "`contract`"],
         property | kw_property => &["`property`"],
         slice | kw_slice => &["`slice`"],
         initialization | kw_initialization => &["`initialization`"],
@@ -177,6 +168,10 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         transition | kw_transition => &["`transition`"],
         event => &["`event`", "`after`", "`before`", "`optional`"],
         kw_event => &["`event`"],
+        spec | kw_spec => &["`spec`"],
+        invariant | kw_invariant => &["`invariant`"],
+        contract | kw_contract => &["`contract`"],
+        clause => &["`requires`", "`ensures`"],
         kw_on => &["`on`"],
         kw_as => &["`as`"],
         kw_return => &["`return`"],
@@ -192,8 +187,8 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         function | symbol => &["a function's name"],
         field_name => &["a field's name"],
         type_name => &["a type"],
-        parameter => &["a parameter"],
-        expression | prefix | float | character | argument | call | path => &["an expression"],
+        parameter | spec_parameter => &["a parameter"],
+        expression | range | prefix | float | character | argument | call | path => &["an expression"],
         infix => &["an operator"],
         assign | update => &["`=`"],
         open_brace | guard | block => &["`{`"],

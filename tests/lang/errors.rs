@@ -36,8 +36,6 @@ fn mistakes_in_structure() {
         ("slice on a,b,c,d,e,f,g,h,i state s", "the limit is 8"),
         ("slice on a initialization { a = 0 } state s", "already a slice name"),
         ("initialization { a = b; b = 0 } state s", "earlier variables"),
-        ("spec f(xs: seq int) { return 1 }", "specs are not supported"),
-        ("state s invariant i { return x > 0 }", "invariants are not supported"),
         ("/* note */ state s", "comments start with"),
     ] {
         assert_refused(text, expected);
@@ -88,9 +86,8 @@ fn mistakes_in_expressions() {
         ("0644", "octal"),
         ("18446744073709551616", "64 bits"),
         ("strlen(p)", "cannot call `strlen`"),
-        ("(forall i : i > 0 : i)", "quantifiers are not supported"),
-        ("(∃ i : i > 0 : i)", "quantifiers are not supported"),
-        ("n < #xs and\n n", "lengths are not supported"),
+        ("(forall i : i > 0 : i)", "nothing gives `i` its upper bound"),
+        ("(∃ i : i < 0 : i)", "nothing gives `i` its lower bound"),
     ] {
         assert_refused(&guarded(text), expected);
     }

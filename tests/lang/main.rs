@@ -2,6 +2,7 @@
 
 mod errors;
 mod parse;
+mod ranges;
 mod report;
 mod stock;
 mod trace;

@@ -1,0 +1,73 @@
+//! Linear inequalities over the integers, and Fourier-Motzkin elimination.
+
+use super::ast::Side;
+use std::collections::BTreeMap;
+
+/// With these, the sum of a bound's terms fits 128 bits.
+const MAX_FACTOR: i128 = 1 << 31;
+const MAX_CONSTANT: i128 = 1 << 100;
+/// Each elimination can square the number of inequalities. Dropping one only loosens the result.
+const MAX_DERIVED: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unknown {
+    Variable(usize),
+    Atom(usize),
+}
+
+/// A sum, which stands for `sum >= 0`. No factor is zero.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Inequality {
+    pub constant: i128,
+    pub terms: BTreeMap<Unknown, i128>,
+}
+
+impl Inequality {
+    pub fn constant(constant: i128) -> Self {
+        Inequality { constant, terms: BTreeMap::new() }
+    }
+
+    pub fn unknown(unknown: Unknown) -> Self {
+        Inequality { constant: 0, terms: BTreeMap::from([(unknown, 1)]) }
+    }
+
+    pub fn factor(&self, unknown: Unknown) -> i128 {
+        self.terms.get(&unknown).copied().unwrap_or(0)
+    }
+
+    /// The side from which it bounds a variable.
+    pub fn side(&self, variable: usize) -> Option<Side> {
+        self.terms.get(&Unknown::Variable(variable)).map(|&factor| if factor > 0 { Side::Lower } else { Side::Upper })
+    }
+
+    /// `self + times * other`, unless its numbers are too large.
+    pub fn plus(mut self, times: i128, other: &Self) -> Option<Self> {
+        let add = |sum: i128, part: i128, limit: i128| {
+            sum.checked_add(part.checked_mul(times)?).filter(|result| (-limit..=limit).contains(result))
+        };
+        self.constant = add(self.constant, other.constant, MAX_CONSTANT)?;
+        for (&unknown, &factor) in &other.terms {
+            match add(self.factor(unknown), factor, MAX_FACTOR)? {
+                0 => self.terms.remove(&unknown),
+                sum => self.terms.insert(unknown, sum),
+            };
+        }
+        Some(self)
+    }
+}
+
+/// Inequalities that follow from these, and do not mention the variables.
+pub fn project(mut inequalities: Vec<Inequality>, variables: &[usize]) -> Vec<Inequality> {
+    for &variable in variables {
+        let on = |side| inequalities.iter().filter(move |each| each.side(variable) == side);
+        let factor = |inequality: &Inequality| inequality.factor(Unknown::Variable(variable)).abs();
+        let pairs = on(Some(Side::Lower)).flat_map(|lower| on(Some(Side::Upper)).map(move |upper| (lower, upper)));
+        let mut kept: Vec<_> = on(None).cloned().collect();
+        for (lower, upper) in pairs.take(MAX_DERIVED) {
+            let sum = Inequality::constant(0).plus(factor(upper), lower).and_then(|sum| sum.plus(factor(lower), upper));
+            kept.extend(sum.filter(|sum| !kept.contains(sum)));
+        }
+        inequalities = kept;
+    }
+    inequalities
+}

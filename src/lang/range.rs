@@ -1,0 +1,254 @@
+//! Works out, from a quantifier's range, the loops and tests that visit it.
+//!
+//! The range is read from left to right, as `and` is. A variable's loop is made from the fewest leading conditions
+//! that bound it, so that no condition is evaluated where an earlier one was meant to protect it.
+
+use super::ast::{BinaryOp, Bound, Expr, ExprKind, Side, Source, Step, UnaryOp};
+use super::linear::{Inequality, Unknown, project};
+use std::ops::Range;
+
+/// A disjunction that would make more cases than this bounds nothing.
+const MAX_CASES: usize = 16;
+
+/// One of the cases holds, and a case is inequalities that all do.
+type Cases = Vec<Vec<Inequality>>;
+
+/// One operand of the range's outermost `and`s.
+struct Condition<'a> {
+    expr: &'a Expr,
+    /// What follows from it.
+    cases: Cases,
+    /// It says no more than its one case does.
+    is_linear: bool,
+    is_placed: bool,
+}
+
+/// A variable that has no bound on this side.
+pub struct Unbounded(pub usize, pub Side);
+
+struct Planner<'a> {
+    source: &'a Source,
+    /// The locals that have no loop yet.
+    open: Vec<usize>,
+    variables: Range<usize>,
+    /// The parts of comparisons that are not linear in the variables.
+    atoms: Vec<&'a Expr>,
+    conditions: Vec<Condition<'a>>,
+    steps: Vec<Step>,
+}
+
+/// `variables` are the quantifier's own locals.
+pub fn plan(source: &Source, range: &Expr, variables: Range<usize>) -> Result<Vec<Step>, Unbounded> {
+    let (atoms, conditions, steps) = Default::default();
+    let mut planner = Planner { source, open: variables.clone().collect(), variables, atoms, conditions, steps };
+    planner.split(range);
+    while !planner.open.is_empty() {
+        let (local, leading, with_cases) = planner.next_variable()?;
+        planner.place_tests(leading);
+        planner.place_loop(local, leading, with_cases);
+    }
+    planner.place_tests(planner.conditions.len());
+    Ok(planner.steps)
+}
+
+/// Whether it can be evaluated early, since it is as good as never undefined.
+fn is_plain(expr: &Expr) -> bool {
+    match &expr.kind {
+        ExprKind::Length(operand) => is_plain(operand),
+        kind => matches!(kind, ExprKind::Local(_) | ExprKind::Name(_) | ExprKind::Argument(_) | ExprKind::Returned),
+    }
+}
+
+fn both(left: Cases, right: &Cases) -> Cases {
+    if left.len() * right.len() > MAX_CASES {
+        return left;
+    }
+    left.iter().flat_map(|one| right.iter().map(move |other| [&one[..], other].concat())).collect()
+}
+
+impl<'a> Planner<'a> {
+    fn split(&mut self, expr: &'a Expr) {
+        if let ExprKind::Binary(BinaryOp::And, left, right) = &expr.kind {
+            self.split(left);
+            return self.split(right);
+        }
+        let exact = self.comparison(expr, true);
+        let is_linear = exact.is_some();
+        let cases = exact.map_or_else(|| self.cases(expr, true), |case| vec![case]);
+        self.conditions.push(Condition { expr, cases, is_linear, is_placed: false });
+    }
+
+    /// What follows if the truth of `expr` is `holds`.
+    fn cases(&mut self, expr: &'a Expr, holds: bool) -> Cases {
+        match &expr.kind {
+            ExprKind::Unary(UnaryOp::Not, operand) => self.cases(operand, !holds),
+            ExprKind::Binary(operator @ (BinaryOp::And | BinaryOp::Or), left, right) => {
+                let (left, right) = (self.cases(left, holds), self.cases(right, holds));
+                match (*operator == BinaryOp::And) == holds {
+                    true => both(left, &right),
+                    false if left.len() + right.len() > MAX_CASES => vec![Vec::new()],
+                    false => [left, right].concat(),
+                }
+            }
+            _ => vec![self.comparison(expr, holds).into_iter().flatten().filter(|it| self.is_plain(it)).collect()],
+        }
+    }
+
+    /// The inequalities that say the same as a comparison whose truth is `holds`.
+    fn comparison(&mut self, expr: &'a Expr, holds: bool) -> Option<Vec<Inequality>> {
+        use BinaryOp::*;
+        let (operator, left, right) = match &expr.kind {
+            ExprKind::Unary(UnaryOp::Not, operand) => return self.comparison(operand, !holds),
+            ExprKind::Binary(operator, left, right) => (*operator, left, right),
+            _ => return None,
+        };
+        // Each is `sign * (right - left) >= gap`.
+        let forms: &[(i128, i128)] = match (operator, holds) {
+            (Less, true) | (GreaterOrEqual, false) => &[(1, 1)],
+            (LessOrEqual, true) | (Greater, false) => &[(1, 0)],
+            (Greater, true) | (LessOrEqual, false) => &[(-1, 1)],
+            (GreaterOrEqual, true) | (Less, false) => &[(-1, 0)],
+            (Equal, true) | (NotEqual, false) => &[(1, 0), (-1, 0)],
+            _ => return None,
+        };
+        let difference = self.linear(right).plus(-1, &self.linear(left))?;
+        forms.iter().map(|&(sign, gap)| Inequality::constant(-gap).plus(sign, &difference)).collect()
+    }
+
+    fn linear(&mut self, expr: &'a Expr) -> Inequality {
+        self.arithmetic(expr).unwrap_or_else(|| {
+            let text = self.source.excerpt(expr.span);
+            let known = self.atoms.iter().position(|atom| self.source.excerpt(atom.span) == text);
+            self.atoms.extend(known.is_none().then_some(expr));
+            Inequality::unknown(Unknown::Atom(known.unwrap_or(self.atoms.len() - 1)))
+        })
+    }
+
+    fn arithmetic(&mut self, expr: &'a Expr) -> Option<Inequality> {
+        let zero = Inequality::constant(0);
+        match &expr.kind {
+            ExprKind::Integer(value) => Some(Inequality::constant((*value).into())),
+            ExprKind::Local(local) if self.variables.contains(local) => {
+                Some(Inequality::unknown(Unknown::Variable(*local)))
+            }
+            ExprKind::Unary(UnaryOp::Negate, operand) => zero.plus(-1, &self.linear(operand)),
+            ExprKind::Binary(BinaryOp::Add, left, right) => self.linear(left).plus(1, &self.linear(right)),
+            ExprKind::Binary(BinaryOp::Subtract, left, right) => self.linear(left).plus(-1, &self.linear(right)),
+            ExprKind::Binary(BinaryOp::Multiply, left, right) => match (self.linear(left), self.linear(right)) {
+                (factor, other) | (other, factor) if factor.terms.is_empty() => zero.plus(factor.constant, &other),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    fn atoms_of(&self, inequality: &Inequality) -> impl Iterator<Item = &'a Expr> {
+        inequality.terms.keys().filter_map(|unknown| match unknown {
+            Unknown::Atom(atom) => Some(self.atoms[*atom]),
+            Unknown::Variable(_) => None,
+        })
+    }
+
+    fn is_plain(&self, inequality: &Inequality) -> bool {
+        self.atoms_of(inequality).all(is_plain)
+    }
+
+    fn is_ready(&self, expr: &Expr) -> bool {
+        !expr.mentions(&|local| self.open.contains(&local))
+    }
+
+    /// Whether a loop can be bounded by it before the other open variables have values.
+    fn bounds_only(&self, inequality: &Inequality, local: usize) -> bool {
+        let has = |other: usize| inequality.factor(Unknown::Variable(other)) != 0;
+        self.open.iter().all(|&other| has(other) == (other == local))
+            && self.atoms_of(inequality).all(|atom| self.is_ready(atom))
+    }
+
+    /// For each case, the bounds that the `leading` conditions put on a variable.
+    fn limits(&self, local: usize, leading: usize, with_cases: bool) -> Cases {
+        let conditions = self.conditions[..leading].iter().filter(|each| with_cases || each.cases.len() == 1);
+        let cases = conditions.fold(vec![Vec::new()], |cases, condition| both(cases, &condition.cases));
+        let others: Vec<usize> = self.open.iter().copied().filter(|&other| other != local).collect();
+        let of_case = |mut case: Vec<Inequality>| {
+            case.retain(|inequality| self.atoms_of(inequality).all(|atom| self.is_ready(atom)));
+            let (mut limits, shared): (Vec<_>, Vec<_>) = case.into_iter().partition(|it| self.bounds_only(it, local));
+            let written: Vec<_> = limits.iter().map(|limit| limit.side(local)).collect();
+            let is_wanted =
+                |it: &Inequality| it.side(local).is_some() && (self.is_plain(it) || !written.contains(&it.side(local)));
+            limits.extend(project(shared, &others).into_iter().filter(is_wanted));
+            limits
+        };
+        cases.into_iter().map(of_case).collect()
+    }
+
+    fn open_side(&self, local: usize, leading: usize, with_cases: bool) -> Option<Side> {
+        let cases = self.limits(local, leading, with_cases);
+        let lacks = |side| cases.iter().any(|case| case.iter().all(|limit| limit.side(local) != Some(side)));
+        [Side::Lower, Side::Upper].into_iter().find(|&side| lacks(side))
+    }
+
+    /// The variable that the fewest leading conditions bound, their number, and whether it takes an `or` among them.
+    fn next_variable(&self) -> Result<(usize, usize, bool), Unbounded> {
+        let counts: Vec<usize> = (1..=self.conditions.len()).collect();
+        for with_cases in [false, true] {
+            let needed = |&local: &usize| {
+                let is_open = |&leading: &usize| self.open_side(local, leading, with_cases).is_some();
+                let leading = counts.get(counts.partition_point(is_open)).filter(|leading| !is_open(leading))?;
+                Some((local, *leading, with_cases))
+            };
+            if let Some(found) = self.open.iter().filter_map(needed).min_by_key(|&(_, leading, _)| leading) {
+                return Ok(found);
+            }
+        }
+        let local = self.open[0];
+        Err(Unbounded(local, self.open_side(local, counts.len(), true).unwrap_or(Side::Upper)))
+    }
+
+    /// Places those of the `leading` conditions whose variables all have values, up to one that may protect the rest.
+    fn place_tests(&mut self, leading: usize) {
+        for index in 0..leading {
+            let Condition { expr, is_linear, is_placed, .. } = self.conditions[index];
+            match (is_placed, self.is_ready(expr)) {
+                (false, true) => {
+                    self.steps.push(Step::Test(expr.clone()));
+                    self.conditions[index].is_placed = true;
+                }
+                (false, false) if !is_linear => break,
+                _ => {}
+            }
+        }
+    }
+
+    fn place_loop(&mut self, local: usize, leading: usize, with_cases: bool) {
+        let is_harmless = |each: &&Condition| each.is_linear && each.cases[0].iter().all(|it| self.is_plain(it));
+        let longer = leading + self.conditions[leading..].iter().take_while(is_harmless).count();
+        let leading = if self.open_side(local, longer, with_cases).is_none() { longer } else { leading };
+        let bounds = |case: &Vec<Inequality>| case.iter().map(|limit| self.bound(limit, local)).collect();
+        let cases = self.limits(local, leading, with_cases).iter().map(bounds).collect();
+        self.steps.push(Step::Loop { local, cases });
+        for index in 0..leading {
+            let Condition { is_linear, cases, .. } = &self.conditions[index];
+            let is_implied = *is_linear && cases[0].iter().all(|it| self.bounds_only(it, local));
+            self.conditions[index].is_placed |= is_implied;
+        }
+        self.open.retain(|&other| other != local);
+    }
+
+    fn bound(&self, limit: &Inequality, local: usize) -> Bound {
+        let own = limit.factor(Unknown::Variable(local));
+        let sign = -own.signum();
+        let terms = limit.terms.iter().filter(|(unknown, _)| **unknown != Unknown::Variable(local));
+        let term = |(unknown, factor): (&Unknown, &i128)| match *unknown {
+            Unknown::Atom(atom) => (sign * factor, self.atoms[atom].clone()),
+            Unknown::Variable(other) => {
+                (sign * factor, Expr { kind: ExprKind::Local(other), span: Default::default() })
+            }
+        };
+        Bound {
+            side: if own > 0 { Side::Lower } else { Side::Upper },
+            divisor: own.abs(),
+            constant: sign * limit.constant,
+            terms: terms.map(term).collect(),
+        }
+    }
+}
