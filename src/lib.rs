@@ -18,4 +18,5 @@ pub mod report;
 pub mod stock;
 pub mod symbols;
 pub mod trace;
+pub mod verify;
 pub mod view;

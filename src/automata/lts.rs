@@ -3,6 +3,7 @@
 use std::hash::Hash;
 use std::ops::Range;
 
+use super::draft::renumber;
 use super::{Interner, Successors, TooLarge, explore};
 
 pub type State = u32;
@@ -78,9 +79,13 @@ impl<L> Lts<L> {
     }
 
     pub fn targets(&self, state: State, action: Action) -> impl Iterator<Item = State> {
+        self.edges_with(state, action).iter().map(|edge| edge.to)
+    }
+
+    pub fn edges_with(&self, state: State, action: Action) -> &[Edge] {
         let edges = self.edges(state);
         let from_action = &edges[edges.partition_point(|edge| edge.action < action)..];
-        from_action.iter().take_while(move |edge| edge.action == action).map(|edge| edge.to)
+        &from_action[..from_action.iter().take_while(|edge| edge.action == action).count()]
     }
 
     pub fn is_deterministic(&self) -> bool {
@@ -110,20 +115,45 @@ impl<L: Label> Lts<L> {
 
     /// Where `label` leads from `state`, in a deterministic automaton.
     pub fn step(&self, state: State, label: &L) -> Option<State> {
-        self.targets(state, Action(self.labels.get_index_of(label)? as u32)).next()
+        self.targets(state, self.action(label)?).next()
+    }
+
+    pub fn action(&self, label: &L) -> Option<Action> {
+        self.labels.get_index_of(label).map(|index| Action(index as u32))
     }
 
     /// Replaces each label by any number of alternatives. `None` among them hides it, and none at all cuts its edges.
-    pub fn substitute<M: Label, I: IntoIterator<Item = Option<M>>>(&self, mut replace: impl FnMut(&L) -> I) -> Lts<M> {
-        let replaced: Vec<Vec<Option<M>>> = self.labels().map(|label| replace(label).into_iter().collect()).collect();
-        Lts::reachable(Self::INITIAL, |state, next| {
+    pub fn substitute<M: Label, I: IntoIterator<Item = Option<M>>>(&self, replace: impl FnMut(&L) -> I) -> Lts<M> {
+        self.substitute_with_origins(replace).0
+    }
+
+    /// [`Self::substitute`], and the number that each state had before.
+    pub fn substitute_with_origins<M: Label, I: IntoIterator<Item = Option<M>>>(
+        &self,
+        mut replace: impl FnMut(&L) -> I,
+    ) -> (Lts<M>, Vec<State>) {
+        let mut names = Vec::new();
+        let mut number = |label: Option<M>| {
+            label.map_or(Action::INTERNAL, |label| {
+                names.push(label);
+                Action(names.len() as u32 - 1)
+            })
+        };
+        let replaced: Vec<Vec<Action>> =
+            self.labels().map(|label| replace(label).into_iter().map(&mut number).collect()).collect();
+        renumber(&names, self.state_count(), Self::INITIAL, |state, edges| {
             for edge in self.edges(state) {
-                for label in edge.action.index().map_or(&[None][..], |index| &replaced[index]) {
-                    next.push(label.as_ref(), edge.to);
-                }
+                let actions = edge.action.index().map_or(&[Action::INTERNAL][..], |index| &replaced[index]);
+                edges.extend(actions.iter().map(|&action| Edge { action, to: edge.to }));
             }
             self.is_final(state)
         })
+    }
+
+    /// The same automaton, in which every state is final or none is.
+    pub fn with_finals(mut self, is_final: bool) -> Self {
+        self.finals.fill(is_final);
+        self
     }
 
     /// Renames each label, or hides it where `rename` gives `None`.

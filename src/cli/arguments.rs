@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::choreo::Choreo;
 use super::drawing::Graph;
+use super::verify::{Compose, Verify};
 use crate::engine::DEFAULT_MEMORY_LIMIT;
 
 const EXAMPLES: &str = "\
@@ -55,6 +56,10 @@ pub enum Command {
     Graph(Graph),
     /// Extract who talks to whom from the source of a Go program, and look for deadlocks
     Choreo(Choreo),
+    /// Compose labelled transition systems, hide labels and minimise
+    Compose(Compose),
+    /// Check a design on all its schedules, for deadlock, safety and progress
+    Verify(Verify),
     /// List the stock properties, or print one
     Stock {
         /// The property to print

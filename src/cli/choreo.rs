@@ -126,7 +126,7 @@ fn resolved(Resolution { resolved, total }: Resolution) -> String {
     }
 }
 
-fn count(number: usize, noun: &str) -> String {
+pub(super) fn count(number: usize, noun: &str) -> String {
     match number {
         0 => format!("no {noun}s"),
         1 => format!("1 {noun}"),
@@ -134,7 +134,7 @@ fn count(number: usize, noun: &str) -> String {
     }
 }
 
-fn columns(rows: impl Iterator<Item = (String, impl Display)> + Clone) -> Vec<String> {
+pub(super) fn columns(rows: impl Iterator<Item = (String, impl Display)> + Clone) -> Vec<String> {
     let width = rows.clone().map(|(first, _)| first.chars().count()).max().unwrap_or(0).min(MAX_COLUMN);
     rows.map(|(first, second)| format!("{first:width$}  {second}").trim_end().to_owned()).collect()
 }

@@ -5,6 +5,7 @@ mod choreo;
 mod drawing;
 mod manual;
 mod outputs;
+mod verify;
 
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -61,6 +62,8 @@ pub fn main() -> i32 {
         Some(Command::Replay { checks, trace }) => or_status(check_trace(&checks, &trace), ERROR),
         Some(Command::Graph(graph)) => or_status(graph.run(), ERROR),
         Some(Command::Choreo(choreo)) => or_status(choreo.run(), ERROR),
+        Some(Command::Compose(compose)) => or_status(compose.run(), ERROR),
+        Some(Command::Verify(verify)) => or_status(verify.run(), ERROR),
         Some(Command::Completions { shell }) => or_status(manual::completions(shell), ERROR),
         Some(Command::Man { output }) => or_status(manual::pages(output.as_deref()), ERROR),
         Some(Command::Stock { name }) => or_status(show_stock(name.as_deref()), ERROR),

@@ -98,7 +98,7 @@ fn distance(lowered: &str, candidate: &str) -> Option<usize> {
     lacks_qualifier().or_else(edits)
 }
 
-pub(super) fn did_you_mean(wrong: &str, candidates: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
+pub fn did_you_mean(wrong: &str, candidates: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
     let names = nearest(wrong, candidates);
     (!names.is_empty()).then(|| format!("did you mean `{}`?", names.join("` or `")))
 }

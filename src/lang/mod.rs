@@ -15,7 +15,7 @@ mod range;
 mod spec;
 mod syntax;
 
-pub use diagnostic::{Diagnostic, nearest};
+pub use diagnostic::{Diagnostic, did_you_mean, nearest};
 
 use crate::{input, stock};
 use anyhow::{Context, anyhow, ensure};

@@ -13,7 +13,7 @@ mod value;
 pub use go::{Channel, GoFinding, Goroutine, Holder, own_frames};
 pub use layout::{list, render_moves, shorten};
 pub use model::*;
-pub use progress::Progress;
+pub use progress::{Activity, Progress};
 pub use terminal::{
     be_quiet, emit, note, remark, show_crash, show_diagnostic, show_error, show_summary, show_violation,
 };

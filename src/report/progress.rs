@@ -1,14 +1,16 @@
-//! A progress bar for a file that takes long to read. It shows only at a terminal, and messages go above it.
+//! Signs of life from a long job. A bar shows only at a terminal, and messages go above it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Read};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
 /// A shorter job gets no bar, which would only flicker.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// How often a job of unknown length writes a line, where there is no terminal.
+const LOG_INTERVAL: Duration = Duration::from_secs(5);
 
 thread_local!(static BAR: RefCell<Option<ProgressBar>> = const { RefCell::new(None) });
 
@@ -44,6 +46,37 @@ impl Read for Progress {
 }
 
 impl Drop for Progress {
+    fn drop(&mut self) {
+        BAR.take().inspect(ProgressBar::finish_and_clear);
+    }
+}
+
+/// Says what a job of unknown length is doing.
+pub struct Activity {
+    due: Cell<Instant>,
+    is_terminal: bool,
+}
+
+impl Activity {
+    pub fn start() -> Activity {
+        let is_terminal = io::stderr().is_terminal();
+        Activity { due: Cell::new(Instant::now() + if is_terminal { PATIENCE } else { LOG_INTERVAL }), is_terminal }
+    }
+
+    pub fn show(&self, describe: impl FnOnce() -> String) {
+        if Instant::now() < self.due.get() || super::terminal::is_quiet() {
+            return;
+        }
+        if self.is_terminal {
+            BAR.with_borrow_mut(|bar| bar.get_or_insert_with(ProgressBar::new_spinner).set_message(describe()));
+        } else {
+            self.due.set(Instant::now() + LOG_INTERVAL);
+            super::note(describe());
+        }
+    }
+}
+
+impl Drop for Activity {
     fn drop(&mut self) {
         BAR.take().inspect(ProgressBar::finish_and_clear);
     }

@@ -33,14 +33,16 @@ pub struct Document {
 impl Document {
     pub fn load(path: &Path) -> Result<Self> {
         let name = input::name(path);
+        Self::read(&name, input::open(path).with_context(|| format!("cannot read {name}"))?)
+    }
+
+    pub fn read(name: &str, input: impl Read) -> Result<Self> {
         let mut bytes = Vec::new();
-        input::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .with_context(|| format!("cannot read {name}"))?;
+        input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
         ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is larger than 32 MiB, the limit for a DOT file");
         let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.with_context(|| format!("{name} is not UTF-8 text; save it as UTF-8"))?;
-        Ok(Self::parse(&name, &text)?)
+        Ok(Self::parse(name, &text)?)
     }
 
     pub fn parse(file_name: &str, text: &str) -> Result<Self, Diagnostic> {
@@ -66,7 +68,7 @@ impl Document {
     ) -> Result<Lts<L>, Diagnostic> {
         let start = self.start()?;
         let mut builder = Builder::default();
-        let marks_finals = self.graph.nodes.values().any(|&is_double| is_double);
+        let marks_finals = self.marks_finals();
         for &is_double in self.graph.nodes.values() {
             let state = builder.add_state();
             if is_double || !marks_finals {
@@ -80,6 +82,10 @@ impl Document {
             }
         }
         Ok(builder.build(start))
+    }
+
+    pub fn marks_finals(&self) -> bool {
+        self.graph.nodes.values().any(|&is_double| is_double)
     }
 
     /// The line of the first labelled edge that no path from the start takes, and a warning about it.

@@ -1,0 +1,231 @@
+//! Strong, branching and divergence-preserving branching bisimulation, by refining signatures.
+//!
+//! A state's signature is what it can do, and into which blocks. An internal step is *inert* if it stays in its block.
+//! Cycles of internal steps are contracted first, so a state can be signed after all that it reaches inertly, and can
+//! refer to their signatures in place of copying them (Martens and Laveaux's inductive signatures). A round signs only
+//! the states that can see one that moved in the round before, and of a split block the larger half does not move.
+
+use super::draft::{Buckets, renumber};
+use super::partition::Partition;
+use super::{Action, Edge, Interner, Label, Lts, State};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Equivalence {
+    Strong,
+    Branching,
+    /// Branching, and a state that can take internal steps for ever differs from one that cannot.
+    Divergence,
+}
+
+pub struct Quotient<L> {
+    pub lts: Lts<L>,
+    /// The state of `lts` for each state of the original.
+    pub class_of: Vec<State>,
+}
+
+/// Being final and diverging are loops with these actions, so that refinement needs no case for them.
+const FINAL: Action = Action(u32::MAX - 1);
+const DIVERGES: Action = Action(u32::MAX - 2);
+/// In a signature, these mark an internal step that is not inert, and the state's own block.
+const LEAVES: Action = Action(u32::MAX - 3);
+const OWN_BLOCK: Action = Action(u32::MAX - 4);
+/// The key of a state that is not signed in this round. Signatures are numbered from 1.
+const CLEAN: u32 = 0;
+const DIRTY: u32 = u32::MAX;
+
+impl<L: Label> Lts<L> {
+    /// The smallest equivalent automaton, once the labels that `is_hidden` picks are internal.
+    pub fn quotient(&self, equivalence: Equivalence, is_hidden: impl Fn(&L) -> bool) -> Quotient<L> {
+        let hidden: Vec<bool> = self.labels().map(is_hidden).collect();
+        let is_internal = |action: Action| action.index().is_none_or(|index| hidden[index]);
+        let is_weak = equivalence != Equivalence::Strong;
+        let (node_of, node_count) = self.cycles(|action| is_weak && is_internal(action));
+        let members = Buckets::new(node_count, node_of.iter().copied().zip(0..));
+        let mut graph = Graph { starts: vec![0], edges: Vec::with_capacity(self.edge_count()), is_weak };
+        for node in 0..node_count as State {
+            for &state in members.get(node) {
+                for edge in self.edges(state) {
+                    let to = node_of[edge.to as usize];
+                    let action = match is_internal(edge.action) {
+                        false => edge.action,
+                        true if to != node || !is_weak => Action::INTERNAL,
+                        true if equivalence == Equivalence::Divergence => DIVERGES,
+                        true => continue,
+                    };
+                    graph.edges.push(Edge { action, to });
+                }
+                graph.edges.extend(self.is_final(state).then_some(Edge { action: FINAL, to: node }));
+            }
+            graph.starts.push(graph.edges.len());
+        }
+        drop(members);
+
+        let blocks = graph.refine();
+        let block_of = |node: State| blocks.block_of(node as usize) as State;
+        let names: Vec<L> = self.labels().cloned().collect();
+        let (lts, order) = renumber(&names, blocks.block_count(), block_of(node_of[0]), |block, edges| {
+            // The first node of a block has no inert step, so it does itself all that the block can do.
+            let first = blocks.members(block as usize).iter().min();
+            let own = first.map_or(&[][..], |&node| graph.edges(node as State));
+            edges.extend(own.iter().filter(|edge| edge.action != FINAL).map(|edge| Edge {
+                action: if edge.action == DIVERGES { Action::INTERNAL } else { edge.action },
+                to: block_of(edge.to),
+            }));
+            own.iter().any(|edge| edge.action == FINAL)
+        });
+        let mut numbers = vec![0; blocks.block_count()];
+        order.iter().zip(0..).for_each(|(&block, number)| numbers[block as usize] = number);
+        Quotient { lts, class_of: node_of.iter().map(|&node| numbers[block_of(node) as usize]).collect() }
+    }
+
+    /// Whether each state lies on a cycle of internal steps.
+    pub fn divergent_states(&self) -> Vec<bool> {
+        let (node_of, _) = self.cycles(|action| action == Action::INTERNAL);
+        let stays =
+            |state| self.targets(state, Action::INTERNAL).any(|to| node_of[to as usize] == node_of[state as usize]);
+        self.states().map(stays).collect()
+    }
+
+    /// Tarjan's strongly connected components over the edges to `follow`, and their number. No such edge leads to a
+    /// component with a higher number.
+    fn cycles(&self, follow: impl Fn(Action) -> bool) -> (Vec<State>, usize) {
+        const UNSEEN: State = State::MAX;
+        const CLOSED: State = State::MAX - 1;
+        // The lowest position in `open` that each state is known to reach.
+        let (mut low, mut component) = (vec![UNSEEN; self.state_count()], vec![0; self.state_count()]);
+        let (mut open, mut path, mut count) = (Vec::new(), Vec::new(), 0);
+        for root in self.states().rev() {
+            let mut entering = (low[root as usize] == UNSEEN).then_some(root);
+            loop {
+                if let Some(state) = entering.take() {
+                    low[state as usize] = open.len() as State;
+                    path.push((state, open.len() as State, self.edges(state)));
+                    open.push(state);
+                }
+                let Some((state, position, edges)) = path.last_mut() else { break };
+                while let Some((edge, rest)) = edges.split_first() {
+                    if follow(edge.action) {
+                        if low[edge.to as usize] == UNSEEN {
+                            entering = Some(edge.to);
+                            break;
+                        }
+                        low[*state as usize] = low[*state as usize].min(low[edge.to as usize]);
+                    }
+                    *edges = rest;
+                }
+                if entering.is_none() {
+                    if low[*state as usize] == *position {
+                        for member in open.drain(*position as usize..) {
+                            (low[member as usize], component[member as usize]) = (CLOSED, count);
+                        }
+                        count += 1;
+                    }
+                    path.pop();
+                }
+            }
+        }
+        (component, count as usize)
+    }
+}
+
+/// If it `is_weak`, internal steps may be inert, and each leads to a lower node.
+struct Graph {
+    starts: Vec<usize>,
+    edges: Vec<Edge>,
+    is_weak: bool,
+}
+
+impl Graph {
+    fn edges(&self, node: State) -> &[Edge] {
+        &self.edges[self.starts[node as usize]..self.starts[node as usize + 1]]
+    }
+
+    fn may_be_inert(&self, edge: &Edge) -> bool {
+        self.is_weak && edge.action == Action::INTERNAL
+    }
+
+    fn refine(&self) -> Partition {
+        let count = self.starts.len() - 1;
+        // The lowest bit says whether the step may be inert.
+        let sources = Buckets::new(
+            count,
+            (0..count as State).flat_map(|node| {
+                self.edges(node).iter().map(move |edge| (edge.to, node << 1 | State::from(self.may_be_inert(edge))))
+            }),
+        );
+        let mut blocks = Partition::by_key(count, |_| ());
+        let (mut keys, mut dirty) = (vec![CLEAN; count], Vec::from_iter(0..count as State));
+        while !dirty.is_empty() {
+            self.sign(&dirty, &blocks, &mut keys);
+            let first_new = blocks.block_count();
+            dirty.sort_unstable_by_key(|&node| keys[node as usize]);
+            for alike in dirty.chunk_by(|&first, &second| keys[first as usize] == keys[second as usize]) {
+                blocks.split(alike.iter().map(|&node| node as usize));
+            }
+            dirty.drain(..).for_each(|node| keys[node as usize] = CLEAN);
+
+            let mut soil = |node: State, dirty: &mut Vec<State>| {
+                if keys[node as usize] == CLEAN && blocks.members(blocks.block_of(node as usize)).len() > 1 {
+                    keys[node as usize] = DIRTY;
+                    dirty.push(node);
+                }
+            };
+            for &moved in (first_new..blocks.block_count()).flat_map(|block| blocks.members(block)) {
+                soil(moved as State, &mut dirty);
+                sources.get(moved as State).iter().for_each(|source| soil(source >> 1, &mut dirty));
+            }
+            let mut visited = 0;
+            while let Some(&node) = dirty.get(visited) {
+                let block = blocks.block_of(node as usize);
+                // All of a new block is dirty already.
+                for source in if block < first_new { sources.get(node) } else { &[] } {
+                    if source & 1 == 1 && blocks.block_of((source >> 1) as usize) == block {
+                        soil(source >> 1, &mut dirty);
+                    }
+                }
+                visited += 1;
+            }
+            dirty.sort_unstable();
+        }
+        blocks
+    }
+
+    /// Gives the same key to those of `nodes`, which ascend, that cannot be told apart yet.
+    fn sign(&self, nodes: &[State], blocks: &Partition, keys: &mut [u32]) {
+        let entry = |action: Action, number: u32| u64::from(action.0) << 32 | u64::from(number);
+        let (mut signatures, mut signature) = (Interner::<Box<[u64]>>::default(), Vec::new());
+        for &node in nodes {
+            let own = blocks.block_of(node as usize) as u32;
+            signature.clear();
+            let mut latest = CLEAN;
+            for edge in self.edges(node) {
+                let block = blocks.block_of(edge.to as usize) as u32;
+                let item = if self.may_be_inert(edge) && block == own {
+                    latest = latest.max(keys[edge.to as usize]);
+                    entry(Action::INTERNAL, keys[edge.to as usize])
+                } else {
+                    entry(if edge.action == Action::INTERNAL { LEAVES } else { edge.action }, block)
+                };
+                if signature.last() != Some(&item) {
+                    signature.push(item);
+                }
+            }
+            // A signature refers only to earlier ones, so only the latest can cover all the other steps.
+            let is_covered = latest != CLEAN && {
+                let theirs = &signatures[latest as usize - 1];
+                signature
+                    .iter()
+                    .all(|item| *item == entry(Action::INTERNAL, latest) || theirs.binary_search(item).is_ok())
+            };
+            keys[node as usize] = if is_covered {
+                latest
+            } else {
+                signature.push(entry(OWN_BLOCK, own));
+                signature.sort_unstable();
+                signature.dedup();
+                let known = signatures.get_index_of(&signature[..]);
+                known.unwrap_or_else(|| signatures.insert_full(signature[..].into()).0) as u32 + 1
+            };
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Automata that run side by side: all that have a label take it together, and internal steps are taken alone.
+
+use std::ops::ControlFlow;
+
+use super::draft::Draft;
+use super::{Action, Budget, Edge, Interner, Label, Lts, OutOfMemory, State, Tuples, working_bytes};
+
+const STATES_PER_REPORT: usize = 1 << 12;
+
+#[derive(Clone, Copy)]
+pub struct Operand<'a, L> {
+    pub lts: &'a Lts<L>,
+    /// Its labels, each once, and any others that it blocks.
+    pub alphabet: &'a [L],
+}
+
+/// How a label is taken. It belongs to the first operand that has the label.
+#[derive(Clone)]
+struct Rule {
+    action: Action,
+    /// The other operands that have the label, and their own numbers for it.
+    partners: Vec<(usize, Option<Action>)>,
+    is_eager: bool,
+}
+
+pub struct Product<'a, L> {
+    operands: Vec<&'a Lts<L>>,
+    watcher: Option<usize>,
+    labels: Vec<L>,
+    /// By operand, and then by its action. The last of each is for the internal action.
+    rules: Vec<Vec<Option<Rule>>>,
+}
+
+/// A shortest way to a state that was sought.
+pub struct Path<L> {
+    /// Each step's label, and the state after it.
+    pub steps: Vec<(Option<L>, State)>,
+    pub tuples: Tuples,
+}
+
+impl<L> Path<L> {
+    /// Where each operand is at the end.
+    pub fn end(&self) -> Vec<State> {
+        self.tuples.get(self.steps.last().map_or(0, |step| step.1)).collect()
+    }
+}
+
+impl<'a, L: Label> Product<'a, L> {
+    /// A `watcher` comes last in each tuple. It follows the others and blocks nothing: on a label that it has no edge
+    /// for, it goes to the state just past its own, where the product stops.
+    pub fn new(operands: impl IntoIterator<Item = Operand<'a, L>>, watcher: Option<Operand<'a, L>>) -> Self {
+        let operands: Vec<_> = operands.into_iter().chain(watcher.clone()).collect();
+        let watcher = watcher.map(|_| operands.len() - 1);
+        let (mut labels, mut owners) = (Interner::default(), Vec::new());
+        for (number, operand) in operands.iter().enumerate() {
+            for label in operand.alphabet {
+                let index = labels.insert_full(label).0;
+                owners.resize(labels.len(), Vec::new());
+                owners[index].push((number, operand.lts.action(label)));
+            }
+        }
+        let alone = Rule { action: Action::INTERNAL, partners: Vec::new(), is_eager: false };
+        let no_rules = |operand: &Operand<L>| operand.lts.labels().map(|_| None).chain([Some(alone.clone())]).collect();
+        let mut rules: Vec<Vec<_>> = operands.iter().map(no_rules).collect();
+        for (mut partners, index) in owners.into_iter().zip(0..) {
+            if let (first, Some(Action(own))) = partners.remove(0)
+                && Some(first) != watcher
+            {
+                rules[first][own as usize] = Some(Rule { action: Action(index), partners, is_eager: false });
+            }
+        }
+        let operands = operands.iter().map(|operand| operand.lts).collect();
+        Self { operands, watcher, labels: labels.into_iter().cloned().collect(), rules }
+    }
+
+    /// Reduces the product while it is explored. A hidden step that is the only choice of all who take it commutes
+    /// with every other step, so the state after it is equivalent to the state before, whose other steps can be left
+    /// out. What remains is equivalent to the whole under divergence-preserving branching bisimulation.
+    pub fn reduced(mut self, is_hidden: impl Fn(&L) -> bool) -> Self {
+        for rule in self.rules.iter_mut().flatten().flatten() {
+            rule.is_eager = rule.action.index().is_none_or(|index| is_hidden(&self.labels[index]));
+        }
+        self
+    }
+
+    pub fn is_final(&self, tuple: &[State]) -> bool {
+        self.operands.iter().zip(tuple).all(|(lts, &state)| lts.is_final(state))
+    }
+
+    pub fn is_refused(&self, tuple: &[State]) -> bool {
+        self.watcher.is_some_and(|watcher| tuple[watcher] as usize == self.operands[watcher].state_count())
+    }
+
+    /// The budget has to allow for minimising the result too.
+    pub fn explore(&self, budget: Budget) -> Result<(Lts<L>, Tuples), OutOfMemory> {
+        let mut draft = Draft::new(&self.labels);
+        let tuples = self.walk(budget, |_, tuple, edges| {
+            draft.add_state(edges, !self.is_refused(tuple) && self.is_final(tuple));
+            ControlFlow::Continue(working_bytes(draft.lts.state_count(), draft.lts.edge_count()))
+        })?;
+        Ok((draft.lts, tuples))
+    }
+
+    /// Keeps no edges. `is_sought` is told the operands' states, and whether they can take no step.
+    pub fn search(
+        &self,
+        budget: Budget,
+        is_sought: impl Fn(&[State], bool) -> bool,
+    ) -> Result<Option<Path<L>>, OutOfMemory> {
+        // The edge that leads back from each state but the first.
+        let (mut back, mut found) = (Vec::new(), None);
+        let tuples = self.walk(budget, |state, tuple, edges| {
+            if is_sought(tuple, edges.is_empty()) {
+                found = Some(state);
+                return ControlFlow::Break(());
+            }
+            for edge in edges {
+                if edge.to as usize > back.len() {
+                    back.push(Edge { action: edge.action, to: state });
+                }
+            }
+            ControlFlow::Continue(size_of_val(&back[..]))
+        })?;
+        let Some(mut state) = found else { return Ok(None) };
+        let mut steps = Vec::new();
+        while state != 0 {
+            let Edge { action, to } = back[state as usize - 1];
+            steps.push((action.index().map(|index| self.labels[index].clone()), state));
+            state = to;
+        }
+        steps.reverse();
+        Ok(Some(Path { steps, tuples }))
+    }
+
+    /// Goes breadth first. `visit` sees each state with its tuple and edges, and says how much memory it holds.
+    fn walk(
+        &self,
+        budget: Budget,
+        mut visit: impl FnMut(State, &[State], &[Edge]) -> ControlFlow<(), usize>,
+    ) -> Result<Tuples, OutOfMemory> {
+        let size = |(number, lts): (usize, &&Lts<L>)| lts.state_count() + usize::from(Some(number) == self.watcher);
+        let tuples = Tuples::new(self.operands.iter().enumerate().map(size));
+        let mut walk = Walk {
+            product: self,
+            tuples,
+            budget,
+            from: 0,
+            tuple: vec![],
+            edges: vec![],
+            choices: vec![],
+            next: vec![],
+        };
+        while (walk.from as usize) < walk.tuples.count() {
+            walk.expand()?;
+            let ControlFlow::Continue(held) = visit(walk.from, &walk.tuple, &walk.edges) else { break };
+            walk.budget = budget.less(held);
+            walk.budget.afford(walk.tuples.bytes())?;
+            walk.from += 1;
+            if (walk.from as usize).is_multiple_of(STATES_PER_REPORT) {
+                (budget.on_progress)(walk.tuples.count(), held + walk.tuples.bytes());
+            }
+        }
+        Ok(walk.tuples)
+    }
+}
+
+struct Walk<'a, L> {
+    product: &'a Product<'a, L>,
+    tuples: Tuples,
+    budget: Budget<'a>,
+    /// The state being expanded, its operands' states, and the edges found so far.
+    from: State,
+    tuple: Vec<State>,
+    edges: Vec<Edge>,
+    /// For each partner in one rendezvous, the edges that it may take and which of them is being tried.
+    choices: Vec<(&'a [Edge], usize)>,
+    next: Vec<u64>,
+}
+
+impl<'a, L: Label> Walk<'a, L> {
+    fn expand(&mut self) -> Result<(), OutOfMemory> {
+        let Product { operands, rules, .. } = self.product;
+        self.tuple.clear();
+        self.tuple.extend(self.tuples.get(self.from));
+        self.edges.clear();
+        if self.product.is_refused(&self.tuple) {
+            return Ok(());
+        }
+        let rule = |operand: usize, edge: &Edge| {
+            rules[operand][(edge.action.0 as usize).min(rules[operand].len() - 1)].as_ref()
+        };
+        for (operand, lts) in operands.iter().enumerate() {
+            if let [edge] = lts.edges(self.tuple[operand])
+                && let Some(rule) = rule(operand, edge).filter(|rule| rule.is_eager)
+                && !lts.is_final(self.tuple[operand])
+                && rule.partners.iter().all(|&(partner, _)| operands[partner].edges(self.tuple[partner]).len() == 1)
+            {
+                self.take(operand, edge, rule)?;
+                // Going only forward, such steps form no cycle in which the others would be put off for ever.
+                if self.edges.pop_if(|edge| edge.to <= self.from).is_none() && !self.edges.is_empty() {
+                    return Ok(());
+                }
+            }
+        }
+        for (operand, lts) in operands.iter().enumerate() {
+            for edge in lts.edges(self.tuple[operand]) {
+                if let Some(rule) = rule(operand, edge) {
+                    self.take(operand, edge, rule)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds an edge for each way in which the partners can join `operand`.
+    fn take(&mut self, operand: usize, edge: &Edge, rule: &Rule) -> Result<(), OutOfMemory> {
+        let Product { operands, watcher, .. } = self.product;
+        self.choices.clear();
+        for &(partner, action) in &rule.partners {
+            let edges = action.map_or(&[][..], |action| operands[partner].edges_with(self.tuple[partner], action));
+            if edges.is_empty() && Some(partner) != *watcher {
+                return Ok(());
+            }
+            self.choices.push((edges, 0));
+        }
+        self.next.clear();
+        self.next.extend(self.tuples.packed(self.from).iter().copied());
+        self.tuples.fields[operand].set(&mut self.next, edge.to);
+        loop {
+            for (&(partner, _), &(edges, chosen)) in rule.partners.iter().zip(&self.choices) {
+                let to = edges.get(chosen).map_or(operands[partner].state_count() as State, |edge| edge.to);
+                self.tuples.fields[partner].set(&mut self.next, to);
+            }
+            self.edges.push(Edge { action: rule.action, to: self.tuples.insert(&self.next) });
+            let Some(turning) = self.choices.iter().position(|(edges, chosen)| chosen + 1 < edges.len()) else {
+                return Ok(());
+            };
+            self.choices[..turning].iter_mut().for_each(|choice| choice.1 = 0);
+            self.choices[turning].1 += 1;
+            self.budget.afford(self.tuples.bytes() + working_bytes(0, self.edges.len()))?;
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The states of a product, packed into words and numbered in the order of their arrival.
+
+use super::State;
+
+const EMPTY: State = State::MAX;
+const FIRST_SLOTS: usize = 16;
+
+/// Where one operand's state lies in a tuple.
+#[derive(Clone, Copy)]
+pub(super) struct Field {
+    word: usize,
+    shift: u32,
+    mask: u64,
+}
+
+impl Field {
+    fn get(self, tuple: &[u64]) -> State {
+        (tuple[self.word] >> self.shift & self.mask) as State
+    }
+
+    pub fn set(self, tuple: &mut [u64], state: State) {
+        tuple[self.word] = tuple[self.word] & !(self.mask << self.shift) | u64::from(state) << self.shift;
+    }
+}
+
+pub struct Tuples {
+    pub(super) fields: Vec<Field>,
+    /// The words in one tuple.
+    pub(super) width: usize,
+    words: Vec<u64>,
+    count: usize,
+    /// A hash table with linear probing, at most half full.
+    slots: Vec<State>,
+}
+
+impl Tuples {
+    /// Holds only the tuple of zeros. `sizes` are the operands' numbers of states.
+    pub(super) fn new(sizes: impl Iterator<Item = usize>) -> Self {
+        let (mut word, mut used) = (0, 0);
+        let place = |size: usize| {
+            let bits = size.next_power_of_two().trailing_zeros();
+            if used + bits.max(1) > u64::BITS {
+                (word, used) = (word + 1, 0);
+            }
+            used += bits;
+            Field { word, shift: used - bits, mask: (1 << bits) - 1 }
+        };
+        let fields = sizes.map(place).collect();
+        let mut tuples = Self { fields, width: word + 1, words: Vec::new(), count: 0, slots: vec![EMPTY; FIRST_SLOTS] };
+        tuples.insert(&vec![0; word + 1]);
+        tuples
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The state of each operand.
+    pub fn get(&self, state: State) -> impl Iterator<Item = State> {
+        let tuple = self.packed(state);
+        self.fields.iter().map(move |field| field.get(tuple))
+    }
+
+    /// With the table as it is just after it has grown.
+    pub(super) fn bytes(&self) -> usize {
+        size_of_val(&self.words[..]) + 4 * size_of::<State>() * self.count
+    }
+
+    pub(super) fn packed(&self, state: State) -> &[u64] {
+        &self.words[state as usize * self.width..][..self.width]
+    }
+
+    pub(super) fn insert(&mut self, tuple: &[u64]) -> State {
+        let slot = self.probe(tuple, |state| self.packed(state).iter().eq(tuple));
+        if self.slots[slot] != EMPTY {
+            return self.slots[slot];
+        }
+        self.slots[slot] = self.count as State;
+        self.words.extend_from_slice(tuple);
+        self.count += 1;
+        if 2 * self.count > self.slots.len() {
+            let size = 2 * self.slots.len();
+            self.slots.clear();
+            self.slots.resize(size, EMPTY);
+            for state in 0..self.count as State {
+                let slot = self.probe(self.packed(state), |_| false);
+                self.slots[slot] = state;
+            }
+        }
+        self.count as State - 1
+    }
+
+    /// The first slot for `tuple` that is empty or whose state `matches`.
+    fn probe(&self, tuple: &[u64], matches: impl Fn(State) -> bool) -> usize {
+        let mix = |hash: u64, word: &u64| {
+            let wide = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+            wide as u64 ^ (wide >> 64) as u64
+        };
+        let mut slot = mix(tuple.iter().fold(0, mix), &0) as usize;
+        loop {
+            slot &= self.slots.len() - 1;
+            if self.slots[slot] == EMPTY || matches(self.slots[slot]) {
+                return slot;
+            }
+            slot += 1;
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Chooses what to compose next, what to hide, and when to stop and search the rest directly.
+//!
+//! Nobody can tell in advance which is cheaper, so both get a budget, which grows until one of them answers. Within
+//! it, groups are merged, the most promising first, and then the question is put to the product of what is left. That
+//! product never has more states than the product of the components.
+
+use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
+
+use super::Limits;
+use super::part::{Event, Group, Origin, Part};
+use crate::automata::{Budget, Equivalence, OutOfMemory, Product};
+
+const BUDGET_GROWTH: usize = 8;
+/// After this many groups have outgrown a budget, no more are tried with it.
+const MAX_FAILURES: usize = 3;
+/// Groups whose costs, which are logarithms, are this close to the best are merged in one pass.
+const COST_TOLERANCE: f64 = 0.7;
+/// The cost of merging parts that hide nothing, on top of their size.
+const UNRELATED_COST: f64 = 8.0;
+/// Subsystems may hold on to one part in this many of the memory. The rest is for the direct search.
+const HELD_SHARE: usize = 4;
+const MAX_INTERFACE_STATES: usize = 256;
+
+/// What a reduction has to preserve.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Preserve {
+    Traces,
+    Bisimilarity(Equivalence),
+}
+
+pub struct Hierarchy<'a> {
+    /// By a number that is never used again.
+    parts: BTreeMap<usize, Rc<Part>>,
+    next_number: usize,
+    /// For each event, the parts that have it.
+    owners: Vec<Vec<usize>>,
+    is_visible: Vec<bool>,
+    preserve: Preserve,
+    limits: Limits<'a>,
+    /// The bytes in the subsystems that were built.
+    held: usize,
+    /// The first attempt leaves nothing out, so that a small system gets a shortest counterexample.
+    is_reducing: bool,
+}
+
+impl<'a> Hierarchy<'a> {
+    pub fn new(parts: &[Rc<Part>], is_visible: Vec<bool>, preserve: Preserve, limits: Limits<'a>) -> Self {
+        let (owners, no_parts) = (vec![Vec::new(); is_visible.len()], BTreeMap::new());
+        let mut hierarchy =
+            Self { parts: no_parts, next_number: 0, owners, is_visible, preserve, limits, held: 0, is_reducing: false };
+        parts.iter().for_each(|part| hierarchy.add(part.clone()));
+        hierarchy
+    }
+
+    pub fn parts(&self) -> Vec<Rc<Part>> {
+        self.parts.values().cloned().collect()
+    }
+
+    pub fn free_memory(&self) -> Budget<'a> {
+        self.limits.memory.less(self.held)
+    }
+
+    pub fn product<'p>(&'p self, watcher: Option<&'p Part>) -> Product<'p, Event> {
+        let product = Product::new(self.parts.values().map(|part| part.operand()), watcher.map(Part::operand));
+        if self.is_reducing { product.reduced(|&event| !self.is_visible[event as usize]) } else { product }
+    }
+
+    /// The whole system as one minimal part.
+    pub fn whole(&self, budget: Budget) -> Result<Part, OutOfMemory> {
+        let all: Vec<usize> = self.parts.keys().copied().collect();
+        self.merge(&all, Vec::new(), if all.len() == 1 { self.free_memory() } else { budget })
+    }
+
+    /// Reduces the system until `attempt` succeeds within its budget.
+    pub fn solve<T>(&mut self, attempt: impl Fn(&Self, Budget) -> Result<T, OutOfMemory>) -> Result<T, OutOfMemory> {
+        let mut bytes = self.limits.first_attempt.max(1);
+        if let Ok(answer) = attempt(self, self.free_memory().at_most(bytes)) {
+            return Ok(answer);
+        }
+        self.is_reducing = true;
+        for number in 0..self.next_number {
+            if let Ok(part) = self.merge(&[number], Vec::new(), self.free_memory()) {
+                self.replace(&[number], part);
+            }
+        }
+        loop {
+            if !self.shrink(bytes) {
+                bytes = usize::MAX;
+            }
+            match attempt(self, self.free_memory().at_most(bytes)) {
+                Err(OutOfMemory) if bytes < self.free_memory().bytes => bytes = bytes.saturating_mul(BUDGET_GROWTH),
+                answer => return answer,
+            }
+        }
+    }
+
+    /// Merges groups that need at most `bytes` each. Says whether more might be merged with more.
+    fn shrink(&mut self, bytes: usize) -> bool {
+        let mut failed = HashSet::new();
+        loop {
+            let mut candidates = self.candidates();
+            candidates.retain(|(_, group)| !failed.contains(group));
+            let Some(&(best, _)) = candidates.first() else { return !failed.is_empty() };
+            for (_, group) in candidates.into_iter().take_while(|(cost, _)| *cost <= best + COST_TOLERANCE) {
+                if self.held > self.limits.memory.bytes / HELD_SHARE {
+                    return false;
+                }
+                if group.iter().any(|number| !self.parts.contains_key(number)) {
+                    continue;
+                }
+                let budget = self.free_memory().at_most(bytes);
+                let constrained = |_| {
+                    let interfaces = self.interfaces(&group);
+                    if interfaces.is_empty() { Err(OutOfMemory) } else { self.merge(&group, interfaces, budget) }
+                };
+                match self.merge(&group, Vec::new(), budget).or_else(constrained) {
+                    Ok(part) => self.replace(&group, part),
+                    Err(OutOfMemory) if failed.len() + 1 == MAX_FAILURES => return true,
+                    Err(OutOfMemory) => _ = failed.insert(group),
+                }
+            }
+        }
+    }
+
+    /// The groups that own some event that could be hidden, cheapest first. A group is cheap if its product cannot be
+    /// large, and if it hides a large share of its events.
+    fn candidates(&self) -> Vec<(f64, Vec<usize>)> {
+        let mut hidden: BTreeMap<&[usize], usize> = BTreeMap::new();
+        for (owners, _) in
+            self.owners.iter().zip(&self.is_visible).filter(|(owners, is_visible)| owners.len() > 1 && !**is_visible)
+        {
+            *hidden.entry(owners).or_default() += 1;
+        }
+        let size = |group: &[usize]| {
+            group.iter().map(|number| (self.parts[number].lts.state_count() as f64).ln()).sum::<f64>()
+        };
+        let cost = |group: &[usize], hidden: usize| {
+            let events: usize = group.iter().map(|number| self.parts[number].alphabet.len()).sum();
+            size(group) + (events as f64 / (hidden * group.len()) as f64).ln()
+        };
+        let mut candidates: Vec<_> =
+            hidden.into_iter().map(|(group, count)| (cost(group, count), group.to_vec())).collect();
+        // Parts that share nothing still collapse together, if little of them is visible.
+        let mut by_size: Vec<usize> = self.parts.keys().copied().collect();
+        by_size.sort_by_key(|number| (self.parts[number].alphabet.len(), self.parts[number].lts.state_count()));
+        candidates.extend(by_size.chunks_exact(2).map(|pair| (size(pair) + UNRELATED_COST, pair.to_vec())));
+        candidates.retain(|(_, group)| group.len() < self.parts.len());
+        candidates.sort_by(|first, second| first.0.total_cmp(&second.0));
+        candidates
+    }
+
+    fn events_of(&self, group: &[usize]) -> Vec<Event> {
+        let mut events: Vec<Event> = group.iter().flat_map(|number| &self.parts[number].alphabet).copied().collect();
+        events.sort_unstable();
+        events
+    }
+
+    fn merge(&self, group: &[usize], interfaces: Vec<Part>, budget: Budget) -> Result<Part, OutOfMemory> {
+        let is_needed = |copies: &&[Event]| {
+            self.is_visible[copies[0] as usize] || copies.len() < self.owners[copies[0] as usize].len()
+        };
+        let alphabet = self.events_of(group).chunk_by(Event::eq).filter(is_needed).map(|copies| copies[0]).collect();
+        let equivalence = match self.preserve {
+            Preserve::Traces => Equivalence::Branching,
+            Preserve::Bisimilarity(equivalence) => equivalence,
+        };
+        let members = group.iter().map(|number| self.parts[number].clone()).collect();
+        let group = Group { members, interfaces, equivalence, is_reduced_on_the_fly: self.is_reducing };
+        let mut part = group.build(alphabet, budget)?;
+        if self.preserve == Preserve::Traces {
+            let count = part.lts.state_count();
+            let smaller = part.lts.minimise(budget.subsets().max(MAX_INTERFACE_STATES).min(2 * count));
+            part.lts = smaller.ok().filter(|smaller| smaller.state_count() <= count).unwrap_or(part.lts);
+        }
+        Ok(part)
+    }
+
+    /// The orders in which each neighbour of `group` can take the events that they share, where that rules some out.
+    fn interfaces(&self, group: &[usize]) -> Vec<Part> {
+        let mut shared: BTreeMap<usize, Vec<Event>> = BTreeMap::new();
+        for copies in self.events_of(group).chunk_by(Event::eq) {
+            let neighbours = self.owners[copies[0] as usize].iter().filter(|owner| !group.contains(owner));
+            neighbours.for_each(|&neighbour| shared.entry(neighbour).or_default().push(copies[0]));
+        }
+        let interface = |(neighbour, events): (usize, Vec<Event>)| {
+            let seen = self.parts[&neighbour].lts.relabel(|event| events.binary_search(event).ok().map(|_| *event));
+            let lts = seen.with_finals(true).minimise(MAX_INTERFACE_STATES).ok()?;
+            (lts.edge_count() < lts.state_count() * events.len()).then(|| Part::new(lts, events, Origin::Onlooker))
+        };
+        shared.into_iter().filter_map(interface).collect()
+    }
+
+    fn replace(&mut self, group: &[usize], part: Part) {
+        for copies in self.events_of(group).chunk_by(Event::eq) {
+            self.owners[copies[0] as usize].retain(|owner| !group.contains(owner));
+        }
+        group.iter().for_each(|number| _ = self.parts.remove(number));
+        self.held += part.lts.bytes();
+        self.add(Rc::new(part));
+    }
+
+    fn add(&mut self, part: Rc<Part>) {
+        part.alphabet.iter().for_each(|&event| self.owners[event as usize].push(self.next_number));
+        self.parts.insert(self.next_number, part);
+        self.next_number += 1;
+    }
+}
