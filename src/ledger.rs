@@ -12,15 +12,44 @@ pub const DOUBT: &str =
 pub struct Ledger {
     report: Report,
     listed: Vec<u64>,
-    /// Verdicts, by property, from runs that a restore has undone.
-    undone: Vec<(usize, Verdict)>,
+    undone: Vec<Undone>,
+    /// What has been learnt about the program, and so outlasts a restore.
+    findings: Vec<(usize, Verdict, String)>,
     caveats: Vec<(usize, Verdict, String)>,
+}
+
+/// What restores have taken back from one property.
+#[derive(Clone, Copy, Default)]
+struct Undone {
+    violations: u64,
+    /// Of the pass that got furthest.
+    events: u64,
+}
+
+/// Where one property stood at a checkpoint.
+pub struct Standing {
+    summary: Summary,
+    violations: u64,
+}
+
+fn blank(name: String) -> Summary {
+    Summary { name, verdict: Verdict::Satisfied, events: 0, reasons: Vec::new(), unlisted_violations: 0 }
+}
+
+/// `when` completes the sentence.
+fn describe_pending(monitor: &Monitor, machine: &dyn Machine, when: &str) -> Option<String> {
+    match monitor.pending(machine) {
+        0 => None,
+        1 => Some(format!("1 instance was not in an accepting state {when}")),
+        count => Some(format!("{count} instances were not in an accepting state {when}")),
+    }
 }
 
 impl Ledger {
     pub fn new(names: impl IntoIterator<Item = String>) -> Ledger {
         let mut ledger = Ledger {
             undone: Vec::new(),
+            findings: Vec::new(),
             caveats: Vec::new(),
             listed: Vec::new(),
             report: Report { properties: Vec::new(), violations: Vec::new() },
@@ -30,9 +59,8 @@ impl Ledger {
     }
 
     pub fn add_property(&mut self, name: String) {
-        let summary =
-            Summary { name, verdict: Verdict::Satisfied, events: 0, reasons: Vec::new(), unlisted_violations: 0 };
-        self.report.properties.push(summary);
+        self.report.properties.push(blank(name));
+        self.undone.push(Undone::default());
         self.listed.push(0);
     }
 
@@ -82,6 +110,14 @@ impl Ledger {
     }
 
     fn lower(&mut self, property: usize, verdict: Verdict, reason: String) -> bool {
+        let is_worse = self.findings.iter().all(|finding| finding.0 != property || finding.1 < verdict);
+        let is_new = self.lower_until_restore(property, verdict, reason.clone());
+        self.findings.extend((is_new || is_worse).then_some((property, verdict, reason)));
+        is_new
+    }
+
+    /// For what the user has done, and a restore undoes. Says whether the reason is news.
+    pub fn lower_until_restore(&mut self, property: usize, verdict: Verdict, reason: String) -> bool {
         let summary = &mut self.report.properties[property];
         summary.verdict = summary.verdict.max(verdict);
         let is_new = summary.reasons.len() < MAX_REASONS && !summary.reasons.contains(&reason);
@@ -95,32 +131,54 @@ impl Ledger {
 
     /// For an end at which the program had no chance to finish what is pending. `when` completes the sentence.
     pub fn leave_pending(&mut self, property: usize, monitor: &Monitor, machine: &dyn Machine, when: &str) {
-        let instances = match monitor.pending(machine) {
-            0 => return,
-            1 => "1 instance was".to_owned(),
-            count => format!("{count} instances were"),
+        if let Some(reason) = describe_pending(monitor, machine, when) {
+            self.lower(property, Verdict::Inconclusive, reason);
+        }
+    }
+
+    pub fn leave_disabled(&mut self, property: usize, monitor: &Monitor, machine: &dyn Machine) {
+        if let Some(reason) = describe_pending(monitor, machine, "when it was disabled") {
+            self.lower_until_restore(property, Verdict::Inconclusive, reason);
+        }
+    }
+
+    fn violations(&self, property: usize) -> u64 {
+        self.listed[property] + self.summary(property).unlisted_violations
+    }
+
+    pub fn standings(&self) -> Vec<Standing> {
+        let standing = |(property, undone): (usize, &Undone)| Standing {
+            summary: self.summary(property).clone(),
+            violations: self.violations(property) - undone.violations,
         };
-        self.lower(property, Verdict::Inconclusive, format!("{instances} not in an accepting state {when}"));
+        self.undone.iter().enumerate().map(standing).collect()
     }
 
-    /// Each property's verdict and events.
-    pub fn standings(&self) -> Vec<(Verdict, u64)> {
-        self.report.properties.iter().map(|summary| (summary.verdict, summary.events)).collect()
-    }
-
-    /// Goes back to earlier standings, whose verdicts hold until [`Ledger::recall`].
-    pub fn rewind(&mut self, standings: &[(Verdict, u64)]) {
-        for (property, summary) in self.report.properties.iter_mut().enumerate() {
-            self.undone.push((property, summary.verdict));
-            (summary.verdict, summary.events) = standings.get(property).copied().unwrap_or((Verdict::Satisfied, 0));
+    /// Goes back to earlier standings, which hold until [`Ledger::recall`]. `running` are the events, by property, that
+    /// the process which goes back has counted so far.
+    pub fn rewind(&mut self, standings: &[Standing], running: &[u64]) {
+        for property in 0..self.undone.len() {
+            let (standing, violations) = (standings.get(property), self.violations(property));
+            let (summary, undone) = (&mut self.report.properties[property], &mut self.undone[property]);
+            undone.violations = violations - standing.map_or(0, |standing| standing.violations);
+            undone.events = undone.events.max(summary.events + running.get(property).unwrap_or(&0));
+            let earlier = standing.map_or_else(|| blank(summary.name.clone()), |standing| standing.summary.clone());
+            *summary = Summary { unlisted_violations: summary.unlisted_violations, ..earlier };
         }
     }
 
     /// What was found before a restore is still true of the program, so it counts in the end.
     pub fn recall(&mut self) {
-        for (property, verdict) in self.undone.drain(..) {
+        for (property, verdict, reason) in self.findings.clone() {
+            self.lower_until_restore(property, verdict, reason);
+        }
+        for (property, undone) in self.undone.clone().into_iter().enumerate() {
             let summary = &mut self.report.properties[property];
-            summary.verdict = summary.verdict.max(verdict);
+            summary.events = summary.events.max(undone.events);
+            if undone.violations > 0 {
+                let reason = format!("a restore undid {}", report::count(undone.violations, "violation"));
+                self.lower_until_restore(property, Verdict::Violated, reason);
+            }
         }
     }
 

@@ -10,6 +10,7 @@ use super::thread::{Motion, Stepping, Thread};
 use super::{Agent, Cause, Ending, Incident, OnViolation, ignoring_death};
 use crate::gdb::{self, Action, Debuggee, Session, Stop, Wake};
 use crate::process::{Pid, WatchKind, thread};
+use crate::report;
 
 /// No prologue is longer.
 const MOST_PROLOGUE_STEPS: usize = 200;
@@ -20,10 +21,10 @@ pub struct Debugging {
     space: SpaceId,
     /// The thread that caused the last stop.
     pub current: Pid,
-    /// For a GDB that we started.
-    pub refresh: Option<gdb::Refresh>,
     /// The listed violation that did, if any.
     pub violation: Option<usize>,
+    /// The command that is being answered has restored a checkpoint.
+    pub has_moved: bool,
     /// The program has yet to run its first instruction.
     pub is_unstarted: bool,
     /// What a property wants GDB to run at the last stop.
@@ -79,14 +80,14 @@ impl Agent {
     }
 
     fn debug(&mut self, incident: Incident, endpoint: &gdb::Endpoint) -> Result<()> {
-        self.close_view();
+        self.make_way_for_debugger();
         let (pid, space) = (self.thread(incident.tid)?.process, incident.space);
         let mut session = self.session.take().map_or_else(|| Session::open(endpoint, &self.front), Ok)?;
         self.debugging = Some(Debugging {
             pid,
             space,
             current: incident.tid,
-            refresh: session.expect_restores()?,
+            has_moved: false,
             violation: None,
             is_unstarted: incident.cause == Cause::Start && self.is_launched(),
             commands: Vec::new(),
@@ -99,6 +100,7 @@ impl Agent {
         let ending = self.present(incident).and_then(|stop| {
             session.run(&mut Handoff { agent: self, pid, space, staying: Vec::new(), stepping: Vec::new() }, stop)
         });
+        self.close_view();
         let (space, is_lost) = self.debugging.take().map_or((space, false), |last| (last.space, last.is_lost));
         if let Ok(space) = self.space(space)
             && let Some(checks) = &mut space.checks
@@ -267,6 +269,44 @@ impl Handoff<'_> {
         self.agent.resume_threads(self.space, &moving.map(action).collect::<Vec<_>>())
     }
 
+    fn run_on(&mut self, connection: BorrowedFd) -> Result<Wake> {
+        loop {
+            match &self.agent.debugging {
+                Some(Debugging { end: Some(end), .. }) => return Ok(Wake::Stopped(*end)),
+                Some(Debugging { is_lost: false, space, .. }) if self.agent.ending.is_none() => self.space = *space,
+                _ => bail!("the debugger has lost the program"),
+            }
+            match self.next_incident() {
+                Some(incident) if incident.space == self.space && incident.cause != Cause::LeakCheck => {
+                    self.agent.halt(self.space)?;
+                    let incident = self.agent.survey_for(incident)?;
+                    if incident.cause == Cause::Orders && !self.agent.obey(incident)? {
+                        ignoring_death(self.carry_on())?;
+                        continue;
+                    }
+                    self.agent.dump_core(incident)?;
+                    if self.agent.is_presentable(incident) && !matches!(incident.cause, Cause::Survey(_)) {
+                        return self.agent.present(incident).map(Wake::Stopped);
+                    }
+                    ignoring_death(self.agent.proceed(self.space))?;
+                }
+                // Another process's turn with a debugger would come too late.
+                Some(incident) if incident.cause != Cause::LeakCheck => {
+                    self.agent.halt(incident.space)?;
+                    ignoring_death(self.agent.survey_for(incident).and_then(|found| self.agent.dump_core(found)))?;
+                    ignoring_death(self.agent.proceed(incident.space))?
+                }
+                Some(incident) => ignoring_death(self.agent.handle_incident(incident))?,
+                None if let Some(tid) = self.left_behind() => {
+                    self.agent.halt(self.space)?;
+                    return Ok(Wake::Stopped(Stop::Signal { tid, signal: 0 }));
+                }
+                None if self.agent.pump(Some(connection))? => return Ok(Wake::Input),
+                None => {}
+            }
+        }
+    }
+
     /// A thread to report a stop of, if all that the debugger let run have ended and the process has not.
     fn left_behind(&self) -> Option<Pid> {
         let is_idle = |thread: &Thread| thread.is_parked() || thread.motion == Motion::Exiting;
@@ -339,6 +379,13 @@ impl Debuggee for Handoff<'_> {
         let runs = |tid| actions.iter().any(|&(listed, action)| listed == tid && action != Action::Stay);
         self.staying = actions.iter().filter(|(_, action)| *action == Action::Stay).map(|(tid, _)| *tid).collect();
         self.stepping = actions.iter().filter(|(_, it)| matches!(it, Action::Step(_))).map(|(tid, _)| *tid).collect();
+        if let Some(Err(error)) = self.agent.spaces.get(&self.space).map(|space| space.checkpoints.require_whole())
+            && let Some(&(tid, _)) = actions.iter().find(|(tid, _)| runs(*tid))
+        {
+            report::note(error);
+            return self.agent.raise(tid, Cause::Debugger(Stop::Signal { tid, signal: 0 }));
+        }
+        self.agent.hide_view();
         self.agent.debugging.iter_mut().for_each(|debugging| debugging.is_unstarted = false);
         actions.iter().try_for_each(|&(tid, action)| ignoring_death(self.agent.choose_signal(tid, action)))?;
         ignoring_death(self.agent.leave_restored_stop(self.space, actions))?;
@@ -348,41 +395,9 @@ impl Debuggee for Handoff<'_> {
     }
 
     fn wait(&mut self, connection: BorrowedFd) -> Result<Wake> {
-        loop {
-            match &self.agent.debugging {
-                Some(Debugging { end: Some(end), .. }) => return Ok(Wake::Stopped(*end)),
-                Some(Debugging { is_lost: false, space, .. }) if self.agent.ending.is_none() => self.space = *space,
-                _ => bail!("the debugger has lost the program"),
-            }
-            match self.next_incident() {
-                Some(incident) if incident.space == self.space && incident.cause != Cause::LeakCheck => {
-                    self.agent.halt(self.space)?;
-                    let incident = self.agent.survey_for(incident)?;
-                    if incident.cause == Cause::Orders && !self.agent.obey(incident)? {
-                        ignoring_death(self.carry_on())?;
-                        continue;
-                    }
-                    self.agent.dump_core(incident)?;
-                    if self.agent.is_presentable(incident) && !matches!(incident.cause, Cause::Survey(_)) {
-                        return self.agent.present(incident).map(Wake::Stopped);
-                    }
-                    ignoring_death(self.agent.proceed(self.space))?;
-                }
-                // Another process's turn with a debugger would come too late.
-                Some(incident) if incident.cause != Cause::LeakCheck => {
-                    self.agent.halt(incident.space)?;
-                    ignoring_death(self.agent.survey_for(incident).and_then(|found| self.agent.dump_core(found)))?;
-                    ignoring_death(self.agent.proceed(incident.space))?
-                }
-                Some(incident) => ignoring_death(self.agent.handle_incident(incident))?,
-                None if let Some(tid) = self.left_behind() => {
-                    self.agent.halt(self.space)?;
-                    return Ok(Wake::Stopped(Stop::Signal { tid, signal: 0 }));
-                }
-                None if self.agent.pump(Some(connection))? => return Ok(Wake::Input),
-                None => {}
-            }
-        }
+        let wake = self.run_on(connection);
+        self.agent.hide_view();
+        wake
     }
 
     fn interrupt(&mut self) -> Result<()> {
@@ -392,6 +407,11 @@ impl Debuggee for Handoff<'_> {
 
     fn take_commands(&mut self) -> Vec<String> {
         self.agent.debugging.as_mut().map(|debugging| std::mem::take(&mut debugging.commands)).unwrap_or_default()
+    }
+
+    fn take_move(&mut self) -> Option<Pid> {
+        let debugging = self.agent.debugging.as_mut()?;
+        std::mem::take(&mut debugging.has_moved).then_some(debugging.current)
     }
 
     fn monitor_command(&mut self, command: &str) -> String {

@@ -109,7 +109,7 @@ impl Agent {
             }
         }
         if self.options.on_violation != OnViolation::Continue {
-            self.close_view();
+            self.make_way_for_debugger();
         }
         guilty.into_iter().for_each(|(property, violation)| self.ledger.add_violation(property, violation));
         Ok(())
@@ -196,8 +196,17 @@ impl Agent {
             let mut qualify = |verdict, why| _ = self.ledger.qualify(property, verdict, why);
             let is_required = |trigger: &&_| events_on(&automaton.property, trigger).any(|event| !event.optional);
             for trigger in automaton.triggers().into_iter().filter(is_required) {
-                if !self.resolved.contains(&(property, trigger.clone())) {
-                    qualify(Verdict::Unchecked, format!("the event `{trigger}` was not found in the program"));
+                match self.is_found.get(&(property, trigger.clone())) {
+                    Some(true) => {}
+                    // In these two cases the user has cut the search short, so the program may well have the event.
+                    None if self.options.debug => {
+                        qualify(Verdict::Inconclusive, "its checks ended before the program had started".into())
+                    }
+                    _ if self.roster.disabled.contains(&property) => qualify(
+                        Verdict::Inconclusive,
+                        format!("the event `{trigger}` had not been found when the property was disabled"),
+                    ),
+                    _ => qualify(Verdict::Unchecked, format!("the event `{trigger}` was not found in the program")),
                 }
             }
             if !matches!(self.options.subject, super::Subject::Launch(_)) && self.ledger.summary(property).events == 0 {

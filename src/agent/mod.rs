@@ -164,8 +164,8 @@ struct Agent {
     is_suspended: bool,
     /// Every process is being let go, so a new one gets no probes.
     is_releasing: bool,
-    /// The triggers that some process has had sites for, by property.
-    resolved: BTreeSet<(usize, Trigger)>,
+    /// For each property's triggers that have been looked for, whether some process has had sites for them.
+    is_found: BTreeMap<(usize, Trigger), bool>,
     /// Every message that must not be shown twice.
     said: BTreeSet<String>,
     /// A session that had to be opened before the program was launched.
@@ -221,7 +221,7 @@ pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result
         root_status: None,
         is_suspended: false,
         is_releasing: false,
-        resolved: BTreeSet::new(),
+        is_found: BTreeMap::new(),
         said: BTreeSet::new(),
         session,
         debugging: None,

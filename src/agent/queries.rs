@@ -6,7 +6,7 @@ use super::Agent;
 use super::judge::name_callers;
 use super::resolve::events_on;
 use super::space::{Checks, Space, SpaceId};
-use crate::engine::{Instance, Monitor};
+use crate::engine::{Condition, Instance, Monitor};
 use crate::process::thread;
 use crate::report::{self, Value, printable};
 
@@ -67,7 +67,7 @@ impl Agent {
             lines.extend(states.map(|(state, count)| format!("  {count} in {}", state.name.text)));
             for trigger in monitor.automaton.triggers().into_iter().filter(|_| checks.sites.is_ready) {
                 let is_required = events_on(property, trigger).any(|event| !event.optional);
-                if is_required && !self.resolved.contains(&(number, trigger.clone())) {
+                if is_required && self.is_found.get(&(number, trigger.clone())) != Some(&true) {
                     lines.push(format!("  the event `{trigger}` has not been found in the program"));
                 }
             }
@@ -100,20 +100,16 @@ impl Agent {
 
     fn listing(&self, id: SpaceId, filter: &Filter, show: impl Fn(&Monitor, Instance) -> String) -> Result<String> {
         let (checks, mut text) = (self.checked(id)?.1, String::new());
-        let has_values = |instance: &Instance| {
-            let own = || instance.binding.iter().chain(&instance.variables);
-            filter
-                .values
-                .iter()
-                .all(|(wanted, text)| own().any(|(name, value)| name == wanted && is_written(value, text)))
-        };
+        let tests: Vec<_> = filter.values.iter().map(|(_, text)| |value: &Value| is_written(value, text)).collect();
+        let conditions: Vec<Condition> =
+            filter.values.iter().zip(&tests).map(|((name, _), test)| (*name, test as _)).collect();
         for (number, monitor) in checks.engine.monitors().iter().enumerate() {
             let property = &monitor.automaton.property;
             let state = property.states.iter().position(|state| Some(&*state.name.text) == filter.state);
             if filter.property.is_some_and(|wanted| wanted != number) || state.is_some() != filter.state.is_some() {
                 continue;
             }
-            let found = monitor.search(&checks.venue, filter.limit + 1, state, has_values)?;
+            let found = monitor.search(&checks.venue, filter.limit + 1, state, &conditions)?;
             let has_more = found.len() as u64 > filter.limit;
             text.extend(found.into_iter().take(filter.limit as usize).map(|instance| show(monitor, instance)));
             if has_more {

@@ -333,8 +333,9 @@ impl Agent {
             let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
             let Some(checks) = space.checks.as_mut().filter(|checks| !checks.given_up.contains(&number)) else { break };
             let search = Search { number, property, trigger, host: &space.host, modules: &space.modules, is_relocated };
+            let is_found = self.is_found.entry((number, trigger.clone())).or_default();
             match search.run(checks, &mut self.library)? {
-                Found::Somewhere => _ = self.resolved.insert((number, trigger.clone())),
+                Found::Somewhere => *is_found = true,
                 Found::Nowhere => missing.push(trigger),
                 Found::Misfit(error, owner) => misfits.extend(error.map(|error| (error, owner))),
             }

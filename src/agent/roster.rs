@@ -12,7 +12,7 @@ use super::thread::Thread;
 use crate::engine::Source;
 use crate::{bind, lang};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Roster {
     /// A program that is executed from now on starts without these.
     pub disabled: BTreeSet<usize>,
@@ -31,7 +31,7 @@ impl Agent {
             .with_context(|| format!("there is no property `{name}`; these are loaded: {}", names.join(", ")))
     }
 
-    fn has_past(&self) -> bool {
+    pub(super) fn has_past(&self) -> bool {
         self.debugging.as_ref().is_none_or(|debugging| !debugging.is_unstarted)
     }
 
@@ -48,6 +48,7 @@ impl Agent {
             self.threads.values().find(can_work).filter(|_| !is_exiting).context("the program is exiting")?.tid;
         let space = self.spaces.get_mut(&id).context("the program has ended")?;
         ensure!(space.fork.is_none(), "a thread is in the middle of a fork; step past it first");
+        space.checkpoints.require_whole()?;
         space.host.worker.set(worker);
         // A checkpoint may be older than some of the properties.
         let checks = space.checks()?;
@@ -74,7 +75,7 @@ impl Agent {
         let before = (checks.sites.clone(), checks.watches.clone());
         if let Err(error) = numbers.clone().try_for_each(|number| self.admit(id, number)) {
             self.automata.truncate(first);
-            self.resolved.retain(|(number, _)| *number < first);
+            self.is_found.retain(|(number, _), _| *number < first);
             let checks = self.space(id)?.checks()?;
             (checks.sites, checks.watches) = before;
             checks.engine.keep_monitors(first);
@@ -90,6 +91,9 @@ impl Agent {
 
     fn admit(&mut self, id: SpaceId, number: usize) -> Result<()> {
         let (automaton, has_past) = (self.automata[number].clone(), self.has_past());
+        if self.sampler.is_some() {
+            automaton.count_arrows();
+        }
         let checks = self.space(id)?.checks()?;
         checks.engine.add_monitor(&checks.venue, automaton, has_past)?;
         self.find_events(id, number)
@@ -114,7 +118,7 @@ impl Agent {
         let checks = self.spaces.get_mut(&id).context("the program has ended")?.checks()?;
         ensure!(!checks.given_up.contains(&number), "`{name}` is not enabled");
         if checks.answers_for(number) {
-            self.ledger.leave_pending(number, &checks.engine.monitors()[number], &checks.venue, "when it was disabled");
+            self.ledger.leave_disabled(number, &checks.engine.monitors()[number], &checks.venue);
         }
         self.restart(id, number, true)?;
         self.roster.disabled.insert(number);

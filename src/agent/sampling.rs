@@ -94,9 +94,14 @@ impl Agent {
         }
     }
 
-    /// Gives the whole terminal back until the next tick, or while the program is suspended.
+    /// Gives the whole terminal back for a frame, or while the program is suspended.
     pub(super) fn hide_view(&mut self) {
         self.sampler.iter_mut().for_each(|sampler| sampler.view.hide());
+    }
+
+    /// Under `--debug` the program runs only at the debugger's word, so the view comes back whenever it does.
+    pub(super) fn make_way_for_debugger(&mut self) {
+        if self.options.debug { self.hide_view() } else { self.close_view() }
     }
 
     /// Gives the whole terminal back for good.

@@ -71,6 +71,9 @@ pub enum Command {
         /// The shell that it is for
         shell: clap_complete::Shell,
     },
+    /// Print the hook with which a GDB that you connect yourself follows `monitor restore`
+    #[command(after_help = "Example:\n  monitor gdbinit >>~/.gdbinit")]
+    Gdbinit,
     /// Print the manual page
     #[command(after_help = "Examples:\n  monitor man | man -l -\n  monitor man -o ~/.local/share/man/man1")]
     Man {
@@ -116,7 +119,7 @@ pub struct Run {
     #[arg(long)]
     pub debug: bool,
     /// Write every event as JSON Lines, for `monitor replay`
-    #[arg(long, value_name = "FILE", requires = "properties")]
+    #[arg(long, value_name = "FILE")]
     pub record: Option<PathBuf>,
     /// Write a core file at the first violation or crash, for `gdb PROGRAM FILE`
     #[arg(long, value_name = "FILE")]

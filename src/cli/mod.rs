@@ -20,7 +20,7 @@ use self::arguments::{Arguments, Checks, Command, Engine, Mode, Run};
 use self::drawing::HtmlFile;
 use self::outputs::spare;
 use crate::agent::{self, GoOptions, OnViolation, Options, Recording, Subject};
-use crate::gdb::Endpoint;
+use crate::gdb::{self, Endpoint};
 use crate::go::choreography::Contract;
 use crate::lang::ast::Property;
 use crate::ledger::Ledger;
@@ -65,6 +65,7 @@ pub fn main() -> i32 {
         Some(Command::Compose(compose)) => or_status(compose.run(), ERROR),
         Some(Command::Verify(verify)) => or_status(verify.run(), ERROR),
         Some(Command::Completions { shell }) => or_status(manual::completions(shell), ERROR),
+        Some(Command::Gdbinit) => or_status(write_stdout(gdb::HOOK.as_bytes()).map(|()| 0), ERROR),
         Some(Command::Man { output }) => or_status(manual::pages(output.as_deref()), ERROR),
         Some(Command::Stock { name }) => or_status(show_stock(name.as_deref()), ERROR),
     }
@@ -172,6 +173,10 @@ fn check(run: Run) -> Result<i32> {
         None if run.program.is_empty() => bail!("name a program after `--`, or a running process with --pid"),
         None => Subject::Launch(run.program.clone()),
     };
+    ensure!(
+        run.record.is_none() || !run.checks.properties.is_empty(),
+        "--record needs --prop: it holds the events of properties, and not those of a Go program's choreography"
+    );
     let inputs = run
         .checks
         .properties
@@ -266,6 +271,11 @@ fn on_violation(run: &Run) -> Result<OnViolation> {
         Mode::Gdb => {
             let words = shlex::split(run.gdb.as_deref().unwrap_or("gdb"))
                 .ok_or_else(|| anyhow!("--gdb has a quote that is not closed"))?;
+            ensure!(
+                !(run.view && run.debug && run.pid.is_some()),
+                "GDB keeps the terminal while an attached program runs, which leaves none for --view; \
+                 use --on-violation serve, and connect GDB from another terminal"
+            );
             let program = words.first().context("--gdb is empty")?;
             ensure!(
                 is_installed(program),

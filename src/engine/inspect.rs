@@ -50,7 +50,8 @@ pub struct Instance {
 }
 
 /// A copy of an instance's bytes.
-pub(super) struct Bytes(Vec<u8>);
+#[derive(Default)]
+pub(super) struct Bytes(pub(super) Vec<u8>);
 
 impl Bytes {
     pub(super) fn get(&self, field: Field) -> u64 {
@@ -111,44 +112,52 @@ impl Monitor {
         self.automaton.property.states.get(state).map_or("(violated)", |state| &state.name.text).to_owned()
     }
 
-    pub(super) fn instance(&self, machine: &dyn Machine, address: u64) -> Result<Instance> {
-        let (property, shape) = (&self.automaton.property, &self.automaton.shape);
-        let bytes = self.bytes(machine, address, shape.instance_size())?;
+    /// `None` if the instance does not bind it.
+    pub(super) fn key(&self, machine: &dyn Machine, bytes: &Bytes, key: usize) -> Option<Value> {
         let (identity, looks) = (bytes.get(entry::IDENTITY), bytes.get(instance::LOOKS));
-        let key = |key: usize| {
-            let has = |bits: u64, shift: u32| bits >> shift >> key & 1 == 1;
-            let tags = [
-                (has(identity, entry::TEXT_KEYS), tag::TEXT),
-                (has(identity, entry::FLOAT_KEYS), tag::FLOAT),
-                (has(looks, 0), tag::ADDRESS),
-                (has(looks, instance::NEGATIVE_KEYS), tag::NEGATIVE),
-                (has(identity, 0), tag::INTEGER),
-            ];
-            let (_, tag) = tags.into_iter().find(|(applies, _)| *applies)?;
-            Some(value(machine, bytes.get(entry::KEYS.nth(key)), tag))
-        };
-        let keys: Vec<_> = (0..shape.keys).map(key).collect();
-        let variables = property.variables.iter().enumerate().map(|(index, variable)| {
-            let field = shape.variable(index);
-            (variable.name.text.clone(), value(machine, bytes.get(field), bytes.get(field.nth(1)) as i64))
-        });
+        let has = |bits: u64, shift: u32| bits >> shift >> key & 1 == 1;
+        let tags = [
+            (has(identity, entry::TEXT_KEYS), tag::TEXT),
+            (has(identity, entry::FLOAT_KEYS), tag::FLOAT),
+            (has(looks, 0), tag::ADDRESS),
+            (has(looks, instance::NEGATIVE_KEYS), tag::NEGATIVE),
+            (has(identity, 0), tag::INTEGER),
+        ];
+        let (_, tag) = tags.into_iter().find(|(applies, _)| *applies)?;
+        Some(value(machine, bytes.get(entry::KEYS.nth(key)), tag))
+    }
+
+    pub(super) fn variable(&self, machine: &dyn Machine, bytes: &Bytes, index: usize) -> Value {
+        let field = self.automaton.shape.variable(index);
+        value(machine, bytes.get(field), bytes.get(field.nth(1)) as i64)
+    }
+
+    pub(super) fn instance(&self, machine: &dyn Machine, address: u64) -> Result<Instance> {
+        Ok(self.describe(machine, &self.bytes(machine, address, self.automaton.shape.instance_size())?))
+    }
+
+    pub(super) fn describe(&self, machine: &dyn Machine, bytes: &Bytes) -> Instance {
+        let (property, shape) = (&self.automaton.property, &self.automaton.shape);
+        let keys: Vec<_> = (0..shape.keys).map(|key| self.key(machine, bytes, key)).collect();
+        let variables = property.variables.iter().enumerate();
+        let variables = variables.map(|(index, it)| (it.name.text.clone(), self.variable(machine, bytes, index)));
         let (depth, moves) = (shape.history_depth, bytes.get(instance::MOVES) as i32);
         let catalogue = self.catalogue.borrow();
         let history = (1..=moves.min(depth)).rev().filter_map(|age| {
             let position = (bytes.get(instance::CURSOR) as i32 - age).rem_euclid(depth);
             let field = Field::word(shape.history().offset + position * shape.history_entry);
             let form = catalogue.moves.items().get((bytes.get(field) >> MOVE_SHIFT) as usize)?;
-            Some(self.recall_move(form, &bytes, field, &keys))
+            Some(self.recall_move(form, bytes, field, &keys))
         });
         let names = property.slice.iter().map(|name| name.text.clone());
-        Ok(Instance {
+        Instance {
             state: self.state_name(bytes.get(instance::STATE) as usize),
             binding: names.zip(&keys).filter_map(|(name, key)| Some((name, key.clone()?))).collect(),
             variables: variables.collect(),
             history: history.collect(),
             history_truncated: moves > depth,
             left_initial: bytes.get(instance::LEFT_INITIAL) != 0,
-        })
+        }
     }
 
     fn recall_move(&self, form: &MoveForm, bytes: &Bytes, entry: Field, keys: &[Option<Value>]) -> Move {
@@ -247,50 +256,6 @@ impl Monitor {
         })
     }
 
-    /// Up to `limit` of the instances whose headers pass one test, and that then pass another.
-    fn instances_where(
-        &self,
-        machine: &dyn Machine,
-        limit: u64,
-        wanted: impl Fn(&Bytes) -> bool,
-        keep: impl Fn(&Instance) -> bool,
-    ) -> Result<Vec<Instance>> {
-        let mut found = Vec::new();
-        for shard in (0..self.home.shards.count).map(|index| self.home.shards.private + index * shard::SIZE) {
-            let count = 1u64 << (32 - machine.read_field(shard, shard::SHIFT)?.clamp(6, 32));
-            let buckets = self.bytes(machine, machine.read_field(shard, shard::BUCKETS)?, 8 * count as i32)?;
-            for mut address in (0..count as usize).map(|index| buckets.get(WORD.nth(index))) {
-                while address != 0 {
-                    if found.len() as u64 >= limit {
-                        return Ok(found);
-                    }
-                    let header = self.bytes(machine, address, entry::KEYS.offset)?;
-                    if header.get(entry::IDENTITY) >> entry::CLASS == 0 && wanted(&header) {
-                        found.extend(Some(self.instance(machine, address)?).filter(&keep));
-                    }
-                    address = header.get(entry::NEXT);
-                }
-            }
-        }
-        Ok(found)
-    }
-
-    pub fn instances(&self, machine: &dyn Machine, limit: u64) -> Result<Vec<Instance>> {
-        self.instances_where(machine, limit, |_| true, |_| true)
-    }
-
-    /// Up to `limit` of the instances that are in `state`, if one is given, and that pass a test.
-    pub fn search(
-        &self,
-        machine: &dyn Machine,
-        limit: u64,
-        state: Option<usize>,
-        keep: impl Fn(&Instance) -> bool,
-    ) -> Result<Vec<Instance>> {
-        let is_in_state = |header: &Bytes| state.is_none_or(|state| header.get(instance::STATE) == state as u64);
-        self.instances_where(machine, limit, is_in_state, keep)
-    }
-
     /// Up to `limit` of the instances that [`Monitor::pending`] counts, and whether each ever left the initial state.
     pub fn pending_violations(&self, machine: &dyn Machine, limit: u64) -> Result<Vec<(Violation, bool)>> {
         let generation = machine.shared_word(shared::GENERATION).load(std::sync::atomic::Ordering::SeqCst) as u16;
@@ -300,7 +265,7 @@ impl Monitor {
         };
         let instances = match self.is_pending_untouched(machine) {
             true => vec![self.instance(machine, self.home.template)?],
-            false => self.instances_where(machine, limit.min(self.pending(machine)), is_pending, |_| true)?,
+            false => self.instances_where(machine, limit.min(self.pending(machine)), is_pending)?,
         };
         let violation = |instance: Instance| {
             let left_initial = instance.left_initial;

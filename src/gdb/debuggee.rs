@@ -89,6 +89,9 @@ pub trait Debuggee {
         Vec::new()
     }
 
+    /// The thread to show, if the last `monitor` command has moved the program.
+    fn take_move(&mut self) -> Option<Pid>;
+
     /// Answers the debugger's `monitor COMMAND`.
     fn monitor_command(&mut self, command: &str) -> String;
 }

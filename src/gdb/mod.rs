@@ -18,5 +18,5 @@ mod tls;
 mod wire;
 
 pub use debuggee::{Action, Debuggee, Stop, Wake};
-pub use refresh::Refresh;
+pub use refresh::HOOK;
 pub use session::{Ending, Endpoint, Session};

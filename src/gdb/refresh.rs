@@ -1,59 +1,80 @@
-//! Has a GDB that we start notice a `monitor` command that moves the program.
+//! Has GDB notice a `monitor` command that moves the program.
 //!
-//! The protocol has no way to say so, and GDB would go on showing what it has cached. So it gets a hook that reads a
-//! private file after each such command. The file is empty unless the program has moved, since a flush also loses the
-//! user's choice of frame.
+//! A stub cannot say so: GDB takes only text in answer to the command, and leaves notifications until it next resumes.
+//! So GDB gets a hook that asks, by reading an address that no program has. The answer is 0 unless the program has
+//! moved, since a flush also loses the user's choice of frame. Otherwise it is the stack pointer of the thread to show,
+//! because GDB numbers the threads itself. Before the flush, the hook has GDB drop the threads that have ended.
 
 use std::io::Write;
-use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
-use crate::process::Registers;
+use crate::process::Pid;
 
+pub const HOOK: &str = include_str!("hook.gdb");
+/// Where the hook reads. It is not canonical.
+const ASKED_AT: u64 = u64::from_be_bytes(*b"monitor\0");
+
+/// A file with the hook, for as long as a session lasts.
+pub struct HookFile(NamedTempFile);
+
+impl HookFile {
+    pub fn create() -> Result<HookFile> {
+        let file =
+            NamedTempFile::with_prefix("monitor-").or_else(|_| NamedTempFile::with_prefix_in("monitor-", "/tmp"));
+        let written = file.and_then(|mut file| file.write_all(HOOK.as_bytes()).map(|()| HookFile(file)));
+        written.context("cannot make a file for GDB's commands; set TMPDIR to a writable directory")
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+}
+
+/// What one debugger has yet to learn. The default is for one that has the hook.
+#[derive(Default)]
 pub struct Refresh {
-    hook: NamedTempFile,
-    commands: NamedTempFile,
+    /// What to tell the user of a debugger that may lack the hook.
+    advice: Option<String>,
+    /// The hook's next answer, and the threads whose registers have been read since the move.
+    unnoticed: Option<(u64, Vec<Pid>)>,
 }
 
 impl Refresh {
-    /// What the user of any other GDB has to do.
-    pub const BY_HAND: &str =
-        "GDB may show old values until `maintenance flush register-cache` and `maintenance flush dcache`";
-
-    pub fn create() -> Result<Refresh> {
-        let file = || {
-            let file =
-                NamedTempFile::with_prefix("monitor-").or_else(|_| NamedTempFile::with_prefix_in("monitor-", "/tmp"));
-            file.context("cannot make a file for GDB's commands; set TMPDIR to a writable directory")
-        };
-        let (mut hook, commands) = (file()?, file()?);
-        writeln!(hook, "define hookpost-monitor\nsource {}\nend", commands.path().display())?;
-        Ok(Refresh { hook, commands })
+    /// For a debugger that may lack the hook, which is in this file.
+    pub fn advising(file: Option<&Path>) -> Refresh {
+        let remedy = file.map(|path| format!("; this adds it: source {}", path.display())).unwrap_or_default();
+        let advice = format!("without the hook of `monitor gdbinit`, GDB shows old values{remedy}");
+        Refresh { advice: Some(advice), unnoticed: None }
     }
 
-    /// The options that give GDB the hook.
-    pub fn options(&self) -> [String; 2] {
-        ["-ix".into(), self.hook.path().display().to_string()]
+    /// The program has moved, and the thread to show has this stack pointer. Returns any advice for the user.
+    pub fn announce(&mut self, stack: u64) -> Option<&str> {
+        self.unnoticed = Some((stack, Vec::new()));
+        self.advice.as_deref()
     }
 
-    /// Call it at every command, with the registers of the thread to show if the program has moved.
-    pub fn announce(&self, moved_to: Option<&Registers>) -> Result<()> {
-        // The first line has GDB drop the threads that have ended, whose registers a flush would ask for. It numbers
-        // the threads itself, so the one to show is found by its stack.
-        let commands = moved_to.map(|Registers { rsp, .. }| {
-            format!(
-                "thread apply all -q -s echo\n\
-                 maintenance flush register-cache\n\
-                 maintenance flush dcache\n\
-                 set var $monitor_thread = 0\n\
-                 with language c -- thread apply all -q -s set var $monitor_thread += ($rsp == {rsp:#x}) * $_thread\n\
-                 thread $monitor_thread\n"
-            )
-        });
-        let file = self.commands.as_file();
-        let written = file.set_len(0).and_then(|()| file.write_all_at(commands.unwrap_or_default().as_bytes(), 0));
-        written.context("cannot write GDB's commands")
+    /// The answer to a read of memory, if it is the hook's.
+    pub fn answer(&mut self, address: u64) -> Option<[u8; 8]> {
+        (address == ASKED_AT).then(|| {
+            self.advice = None;
+            self.unnoticed.take().map_or(0, |(stack, _)| stack).to_le_bytes()
+        })
+    }
+
+    pub fn on_registers_read(&mut self, tid: Pid) {
+        self.unnoticed.iter_mut().for_each(|(_, fresh)| fresh.push(tid));
+    }
+
+    /// A debugger drops its caches when the program runs.
+    pub fn on_resume(&mut self) {
+        self.unnoticed = None;
+    }
+
+    /// Whether the debugger may hold registers from before the move. To change one, it would write them all back.
+    pub fn is_stale(&self, tid: Pid) -> bool {
+        self.unnoticed.as_ref().is_some_and(|(_, fresh)| !fresh.contains(&tid))
     }
 }

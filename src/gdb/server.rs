@@ -6,6 +6,7 @@ use anyhow::{Error, Result, anyhow};
 use gdbstub::stub::state_machine::GdbStubStateMachine;
 use gdbstub::stub::{DisconnectReason, GdbStub, GdbStubError, MultiThreadStopReason};
 
+use super::refresh::Refresh;
 use super::script::Script;
 use super::target::{Program, stop_reason};
 use super::terminal::Terminal;
@@ -49,9 +50,10 @@ impl<'a> Server<'a> {
         front: &'a Front,
         terminal: Option<&'a mut Terminal>,
         script: &'a Script,
+        refresh: Refresh,
     ) -> Self {
         Server {
-            program: Program::new(debuggee, front.has_launched()),
+            program: Program::new(debuggee, front.has_launched(), refresh),
             wire,
             front,
             terminal: terminal.filter(|_| front.has_launched()),

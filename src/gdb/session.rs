@@ -1,6 +1,7 @@
 //! One hand-off, from finding a debugger to its exit.
 
 use std::io::Write;
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -8,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use super::debugger::{Debugger, GLANCE};
 use super::files::shares_our_files;
 use super::listener::Listener;
-use super::refresh::Refresh;
+use super::refresh::{HookFile, Refresh};
 use super::script::Script;
 use super::server::{Server, ending_signals};
 use super::wire::Wire;
@@ -43,7 +44,8 @@ pub struct Session {
     wire: Option<Wire>,
     debugger: Option<Debugger>,
     script: Script,
-    hook_options: Vec<String>,
+    /// A user who connects the debugger can do without it, where no file can be written.
+    hook: Option<HookFile>,
 }
 
 impl Session {
@@ -61,7 +63,7 @@ impl Session {
             wire: None,
             debugger: None,
             script: Script::default(),
-            hook_options: Vec::new(),
+            hook: if let Endpoint::Gdb(_) = endpoint { Some(HookFile::create()?) } else { HookFile::create().ok() },
         })
     }
 
@@ -73,21 +75,14 @@ impl Session {
         Ok(())
     }
 
-    /// Readies a GDB that we are about to start to notice when the program is put back.
-    pub fn expect_restores(&mut self) -> Result<Option<Refresh>> {
-        let Endpoint::Gdb(_) = self.endpoint else { return Ok(None) };
-        let refresh = Refresh::create()?;
-        self.hook_options = refresh.options().into();
-        Ok(Some(refresh))
-    }
-
     /// Starts or awaits the debugger, and serves it until it lets go of the program. A session runs once.
     pub fn run(&mut self, debuggee: &mut dyn Debuggee, first_stop: Stop) -> Result<Ending> {
         let listener = self.listener.take().context("the debugger has already left")?;
         self.script.offer(&debuggee.take_commands())?;
         let Some(wire) = self.connect(listener, debuggee)? else { return Ok(Ending::Disconnected) };
+        let refresh = if self.debugger.is_some() { Refresh::default() } else { Refresh::advising(self.hook_path()) };
         let terminal = self.debugger.as_mut().and_then(|debugger| debugger.terminal.as_mut());
-        let ending = Server::new(debuggee, first_stop, &wire, &self.front, terminal, &self.script).serve()?;
+        let ending = Server::new(debuggee, first_stop, &wire, &self.front, terminal, &self.script, refresh).serve()?;
         // GDB may still acknowledge our last packet, and complains if it cannot.
         self.wire = (ending != Ending::Disconnected).then_some(wire);
         Ok(ending)
@@ -103,15 +98,20 @@ impl Session {
         Ok(())
     }
 
+    fn hook_path(&self) -> Option<&Path> {
+        self.hook.as_ref().map(HookFile::path)
+    }
+
     fn connect(&mut self, listener: Listener, debuggee: &dyn Debuggee) -> Result<Option<Wire>> {
         let gives_up = || self.front.is_dead_or_got(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP]);
         match (&self.endpoint, listener.address()?) {
             (Endpoint::Gdb(words), Some(address)) => {
                 let local_files = debuggee.threads().first().is_some_and(|&tid| shares_our_files(tid));
-                let first = [self.hook_options.clone(), self.script.options()].concat();
+                let hook = self.hook_path().into_iter().flat_map(|path| ["-ix".into(), path.display().to_string()]);
+                let first: Vec<_> = hook.chain(self.script.options()).collect();
                 self.debugger = Debugger::start(words, &address, local_files, &first, &self.front, gives_up)?;
             }
-            (_, Some(address)) => announce(&address, matches!(listener, Listener::Tcp(_))),
+            (_, Some(address)) => announce(&address, self.hook_path(), matches!(listener, Listener::Tcp(_))),
             (_, None) => {}
         }
         while !gives_up() {
@@ -128,8 +128,10 @@ impl Session {
     }
 }
 
-fn announce(address: &str, is_open_to_all: bool) {
+fn announce(address: &str, hook: Option<&Path>, is_open_to_all: bool) {
     let warning = if is_open_to_all { "monitor: anyone who can reach this port can control the program\n" } else { "" };
-    let text = format!("{warning}monitor: waiting for a debugger; in GDB, type:\n    target remote {address}\n");
+    let source = hook.map(|path| format!("    source {}\n", path.display())).unwrap_or_default();
+    let text =
+        format!("{warning}monitor: waiting for a debugger; in GDB, type:\n{source}    target remote {address}\n");
     let _ = std::io::stderr().write_all(text.as_bytes());
 }

@@ -15,9 +15,10 @@ use gdbstub::target::ext::{auxv::AuxvOps, exec_file::ExecFileOps, host_io::HostI
 use gdbstub::target::{Target, TargetError, TargetResult};
 
 use super::files::copy_part;
+use super::refresh::Refresh;
 use super::registers::{Amd64, RegisterFile};
 use super::{Action, Debuggee, Stop, signals};
-use crate::process::{Pid, WatchKind, proc};
+use crate::process::{Pid, WatchKind, proc, thread};
 
 pub struct Program<'a> {
     pub debuggee: &'a mut dyn Debuggee,
@@ -27,11 +28,12 @@ pub struct Program<'a> {
     launched: bool,
     actions: HashMap<Pid, Action>,
     others: Action,
+    refresh: Refresh,
 }
 
 impl<'a> Program<'a> {
-    pub fn new(debuggee: &'a mut dyn Debuggee, launched: bool) -> Self {
-        Program { debuggee, files: HashMap::new(), launched, actions: HashMap::new(), others: Action::Stay }
+    pub fn new(debuggee: &'a mut dyn Debuggee, launched: bool, refresh: Refresh) -> Self {
+        Program { debuggee, files: HashMap::new(), launched, actions: HashMap::new(), others: Action::Stay, refresh }
     }
 
     /// A thread to reach `/proc` through, since the leader may have exited.
@@ -43,6 +45,7 @@ impl<'a> Program<'a> {
     pub fn start(&mut self) -> Result<()> {
         let action = |tid| (tid, self.actions.get(&tid).copied().unwrap_or(self.others));
         let actions: Vec<_> = self.debuggee.threads().into_iter().map(action).collect();
+        self.refresh.on_resume();
         self.debuggee.resume(&actions)
     }
 
@@ -132,14 +135,21 @@ impl Target for Program<'_> {
 impl MultiThreadBase for Program<'_> {
     fn read_registers(&mut self, registers: &mut RegisterFile, tid: Tid) -> TargetResult<(), Self> {
         *registers = RegisterFile::read(self.own_thread(tid)?).map_err(refuse)?;
+        self.refresh.on_registers_read(from_gdb(tid));
         Ok(())
     }
 
     fn write_registers(&mut self, registers: &RegisterFile, tid: Tid) -> TargetResult<(), Self> {
+        if self.refresh.is_stale(from_gdb(tid)) {
+            return Err(TargetError::NonFatal);
+        }
         registers.write(self.own_thread(tid)?).map_err(refuse)
     }
 
     fn read_addrs(&mut self, address: u64, buffer: &mut [u8], _: Tid) -> TargetResult<usize, Self> {
+        if let Some(answer) = self.refresh.answer(address) {
+            return Ok(copy_part(&answer, 0, answer.len(), buffer));
+        }
         self.debuggee.read_memory(address, buffer).ok().filter(|&length| length > 0).ok_or(TargetError::NonFatal)
     }
 
@@ -237,7 +247,8 @@ impl HwWatchpoint for Program<'_> {
 impl MonitorCmd for Program<'_> {
     fn handle_monitor_cmd(&mut self, command: &[u8], mut output: ConsoleOutput<'_>) -> Result<()> {
         let answer = self.debuggee.monitor_command(&String::from_utf8_lossy(command));
-        for line in answer.lines() {
+        let moved = self.debuggee.take_move().and_then(|tid| thread::registers(tid).ok());
+        for line in answer.lines().chain(moved.and_then(|registers| self.refresh.announce(registers.rsp))) {
             gdbstub::outputln!(output, "{line}");
             output.flush();
         }

@@ -11,7 +11,7 @@ mod terminal;
 mod value;
 
 pub use go::{Channel, GoFinding, Goroutine, Holder, own_frames};
-pub use layout::{list, render_moves, shorten};
+pub use layout::{count, list, render_moves, shorten};
 pub use model::*;
 pub use progress::{Activity, Progress};
 pub use terminal::{

@@ -13,7 +13,7 @@ pub struct Summary {
     pub name: String,
     pub verdict: Verdict,
     pub events: u64,
-    /// Why the verdict is inconclusive or unchecked, a sentence each.
+    /// Why the verdict is inconclusive or unchecked, or what else qualifies it, a sentence each.
     pub reasons: Vec<String>,
     /// Violations that were counted but are not listed, because there were so many.
     pub unlisted_violations: u64,

@@ -68,8 +68,9 @@ impl View {
         self.screen.draw(|buffer| self.panel.paint(sample, buffer));
     }
 
-    /// Restores the terminal until the next sample is shown.
+    /// Restores the terminal until the next sample is shown. That is a frame away, so a debugger's steps cause no flicker.
     pub fn hide(&mut self) {
+        self.next_frame = Instant::now() + FRAME;
         self.screen.hide();
     }
 }

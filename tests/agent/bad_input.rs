@@ -112,8 +112,8 @@ fn no_output_overwrites_a_property() {
         workshop.monitor(&format!("--prop count.prop {option} ./count.prop -- true")).expect(125, &["overwritten"]);
     }
     std::fs::hard_link(workshop.path("count.prop"), workshop.path("link")).unwrap();
-    workshop.monitor("--prop count.prop --report link -- true").expect(125, &["overwritten"]);
-    for options in ["--report new --html ./new", "--record new --core new", "--report new --record new"] {
+    workshop.monitor("--prop count.prop --html link -- true").expect(125, &["overwritten"]);
+    for options in ["--core new --html ./new", "--record new --core new", "--record report.json"] {
         workshop.monitor(&format!("--prop count.prop {options} -- true")).expect(125, &["the same file"]);
     }
     let graph = [&workshop.monitor_path(), "graph", "count.prop", "--format", "dot", "-o", "count.prop"];

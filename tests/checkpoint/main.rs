@@ -6,6 +6,7 @@ mod restoring;
 #[path = "../debugger/support.rs"]
 mod support;
 mod traces;
+mod verdicts;
 
 use std::path::Path;
 

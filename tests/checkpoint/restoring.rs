@@ -1,6 +1,6 @@
 //! Going back, and meeting the same again.
 
-use crate::support::{Case, LIMIT, MONITOR, Running, VIOLATED};
+use crate::support::{Case, Ended, LIMIT, MONITOR, Running, VIOLATED};
 use crate::{build, for_each_engine, from_mark};
 
 const VIOLATION: &str = "property rule violated";
@@ -54,17 +54,53 @@ fn other_commands_leave_the_selected_frame_alone() {
     from_mark(&build("-O0", LIMIT), "plain", &commands).shows(&["now:#1 "]);
 }
 
+/// From the first stop to a restore, in a thread that the restore ends.
+const TO_RESTORE: [&str; 5] = ["break mark", "continue", "monitor checkpoint", "continue", "monitor restore 1"];
+
+fn own_gdb(case: &Case, commands: &[&[&str]]) -> Ended {
+    Running::start(case.command("sh").args(["-c", &Case::gdb(&commands.concat())])).end()
+}
+
+fn through_pipe() -> String {
+    format!("target remote | {MONITOR} -p start.prop -p rule.prop --listen - -- ./program late")
+}
+
 #[test]
-fn a_gdb_that_the_user_connects_is_told_how_to_catch_up() {
+fn a_gdb_that_was_given_the_printed_lines_shows_the_restored_program() {
     let case = build("-O0", LIMIT);
-    let connect = format!("target remote | {MONITOR} -p start.prop -p rule.prop --listen - -- ./program plain");
-    let commands = [&[&connect, "break mark", "continue", "monitor checkpoint"][..], &TWICE_BACK].concat();
-    let ended = Running::start(case.command("sh").args(["-c", &Case::gdb(&commands)])).end();
-    ended.shows(&[
-        RESTORED,
-        "maintenance flush register-cache",
-        "amount=150",
-        RESTORED,
+    let mut monitor = case.start(&["-p", "start.prop", "--on-violation", "serve", "--", "./program", "late"]);
+    let lines = [monitor.expect("type:\n").until("\n"), monitor.until("\n")];
+    own_gdb(&case, &[&[&lines[0], &lines[1]], &TO_RESTORE, &["echo now:", "backtrace", "continue", "continue"]])
+        .shows(&[RESTORED, "now:#0  mark (round=0)", "in late ()", "amount=500", "exited normally"])
+        .lacks("old values");
+    monitor.end().has_status(VIOLATED);
+}
+
+#[test]
+fn a_gdb_that_starts_the_monitor_gets_the_hook_from_gdbinit() {
+    let case = build("-O0", LIMIT);
+    std::fs::write(case.path("check.gdb"), case.command(MONITOR).arg("gdbinit").output().unwrap().stdout).unwrap();
+    let set_up = ["source check.gdb", &through_pipe()];
+    own_gdb(&case, &[&set_up, &TO_RESTORE[..4], &["set language rust", "monitor restore 1", "echo now:", "backtrace"]])
+        .shows(&[RESTORED, "now:#0  mark (round=0)"])
+        .lacks("old values");
+}
+
+#[test]
+fn a_gdb_without_the_hook_is_told_how_to_catch_up_and_cannot_write_old_registers() {
+    let case = build("-O0", LIMIT);
+    let connect = through_pipe().replace("late", "plain");
+    let follow_advice = [
+        "pipe monitor restore 1 | grep -o 'source .*' >advice",
+        "set $rbx = 1",
+        "source advice",
+        "echo now:",
+        "backtrace",
+    ];
+    own_gdb(&case, &[&[&connect], &TO_RESTORE, &follow_advice, &TWICE_BACK]).shows(&[
+        "old values",
+        "Could not write registers",
+        "now:#0  mark (round=7)",
         "amount=150",
         "exited normally",
     ]);

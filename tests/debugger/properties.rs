@@ -126,3 +126,19 @@ fn a_call_that_was_open_before_an_enable_has_no_return() {
             .lacks("left 1");
     });
 }
+
+#[test]
+fn an_event_that_was_not_looked_for_to_the_end_is_not_called_missing() {
+    for_each_engine("shop", "-O2", VISITS, |case| {
+        for commands in [&["kill"][..], &["detach"], &["monitor disable rule", "continue"]] {
+            let ended = from_start(case, "1", commands);
+            ended.shows(&["rule: inconclusive", "before the program had started"]).lacks("not found");
+        }
+        fs::write(case.path("absent.prop"), VISITS.replace("visit", "plugin")).unwrap();
+        let load = ["monitor load absent.prop", "tbreak main", "continue"];
+        from_start(case, "1", &[&load[..], &["monitor disable absent", "continue"]].concat())
+            .shows(&["absent: inconclusive", "had not been found when"])
+            .has_status(0);
+        from_start(case, "1", &[&load[..], &["continue"]].concat()).shows(&["absent: unchecked"]).has_status(125);
+    });
+}

@@ -102,6 +102,20 @@ fn it_gives_the_whole_screen_to_the_report_and_gdb() {
 }
 
 #[test]
+fn under_debug_it_is_there_whenever_the_program_runs() {
+    let case = doors();
+    fs::write(case.path("shuts.prop"), "state on { transition { event door_shut() success on } }").unwrap();
+    let mut terminal = Terminal::start(&case, "./monitor --view --debug --prop rule.prop -- ./program orders");
+    terminal.shell.expect("(gdb) ").send("continue\n");
+    terminal.order("open 1").shows(&["1 events"]).order("open 1").shell.expect("(gdb) ");
+    assert!(!terminal.rows().join("\n").contains("recent events"));
+    terminal.shell.send("monitor load shuts.prop\n").expect("(gdb) ").send("continue\n");
+    terminal.order("open 2 shut 2").shows(&["door_shut > on 1"]).order("exit 0");
+    terminal.shell.expect("(gdb) ").send("quit\n");
+    terminal.is_restored(VIOLATED).shell.send(&format!("{VIEW} --debug --pid $$\n")).expect("another terminal");
+}
+
+#[test]
 fn it_stays_through_a_violation_that_stops_nothing() {
     let case = doors();
     let mut terminal = Terminal::start(&case, &format!("{VIEW} --on-violation continue -- ./program orders"));

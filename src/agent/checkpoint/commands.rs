@@ -4,17 +4,12 @@ use anyhow::{Context, Result};
 
 use crate::agent::Agent;
 use crate::agent::space::SpaceId;
-use crate::gdb::Refresh;
-use crate::process::thread;
 use crate::report::printable;
 
 impl Agent {
     /// The answer to a debugger's command, if it is one of these two.
     pub(in crate::agent) fn checkpoint_command(&mut self, id: SpaceId, command: &str) -> Option<String> {
-        let debugging = self.debugging.as_ref()?;
-        let current = debugging.current;
-        // At worst, GDB flushes once too often.
-        debugging.refresh.iter().for_each(|refresh| _ = refresh.announce(None));
+        let current = self.debugging.as_ref()?.current;
         let answer = match command.split_whitespace().collect::<Vec<_>>()[..] {
             ["checkpoint"] => self
                 .take_checkpoint(id, current)
@@ -28,13 +23,6 @@ impl Agent {
     fn restore_for_debugger(&mut self, id: SpaceId, arguments: &[&str]) -> Result<String> {
         let number =
             arguments.join(" ").parse().ok().context("give a checkpoint's number, as in `monitor restore 1`")?;
-        let current = self.restore_checkpoint(id, number)?;
-        let debugging = self.debugging.as_mut().context("the debugger has left")?;
-        (debugging.current, debugging.violation) = (current, None);
-        let registers = thread::registers(current)?;
-        Ok(match debugging.refresh.as_ref().map(|refresh| refresh.announce(Some(&registers))) {
-            Some(Ok(())) => format!("checkpoint {number} restored"),
-            _ => format!("checkpoint {number} restored; {}", Refresh::BY_HAND),
-        })
+        self.restore_checkpoint(id, number).map(|()| format!("checkpoint {number} restored"))
     }
 }

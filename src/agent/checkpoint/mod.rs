@@ -15,12 +15,13 @@ use super::host::{Venue, is_unconfined};
 use super::modules::Modules;
 use super::probes::Probes;
 use super::resolve::Sites;
+use super::roster::Roster;
 use super::space::SpaceId;
 use super::thread::{Followed, Motion, Spot, Thread};
 use super::watch::Watches;
 use crate::engine::Engine;
+use crate::ledger::Standing;
 use crate::process::{FAULTS, Pid, SignalInfo, Snapshot};
-use crate::report::Verdict;
 
 /// Each is a process. Past this many, the oldest makes room.
 const MOST_KEPT: usize = 64;
@@ -32,6 +33,16 @@ pub struct Checkpoints {
     taken: usize,
     /// The thread that the last restore has put back at its stop, until the debugger resumes it.
     returned: Option<(Pid, Spot)>,
+    /// The last restore failed halfway.
+    is_torn: bool,
+}
+
+impl Checkpoints {
+    /// A program that is neither as it was nor as it is to be must not run, or be built upon.
+    pub fn require_whole(&self) -> Result<()> {
+        ensure!(!self.is_torn, "the program is only partly restored, so restore it again or kill it");
+        Ok(())
+    }
 }
 
 struct Checkpoint {
@@ -48,8 +59,9 @@ struct Checkpoint {
     probes: Probes,
     watches: Watches,
     given_up: BTreeSet<usize>,
-    disabled: BTreeSet<usize>,
-    standings: Vec<(Verdict, u64)>,
+    roster: Roster,
+    has_past: bool,
+    standings: Vec<Standing>,
 }
 
 /// What matters of a parked [`Thread`].
@@ -93,6 +105,7 @@ impl Agent {
     }
 
     fn try_checkpoint(&mut self, id: SpaceId, current: Pid) -> Result<usize> {
+        self.space(id)?.checkpoints.require_whole()?;
         let mut tids = self.threads_at_rest(id)?;
         tids.sort_by_key(|&tid| tid != current);
         let threads = tids.iter().map(|tid| Notes::of(&self.threads[tid])).collect();
@@ -101,7 +114,7 @@ impl Agent {
         if !std::mem::replace(&mut self.space(id)?.checks()?.probes.stops_before_exit, true) {
             self.place_probes(id)?;
         }
-        let (standings, disabled) = (self.ledger.standings(), self.roster.disabled.clone());
+        let (standings, roster, has_past) = (self.ledger.standings(), self.roster.clone(), self.has_past());
         let space = self.space(id)?;
         space.print();
         let Some(checks) = &mut space.checks else { bail!("the checks have ended") };
@@ -123,7 +136,8 @@ impl Agent {
             probes,
             watches: checks.watches.clone(),
             given_up: checks.given_up.clone(),
-            disabled,
+            roster,
+            has_past,
             standings,
         };
         let all = &mut space.checkpoints;
@@ -138,7 +152,6 @@ impl Agent {
         ensure!(self.options.recording.is_none(), "a recording cannot go back in time; run without --record");
         let space = self.space(id)?;
         ensure!(space.go.is_none(), "what is known of a Go program's choreography cannot go back; use a property");
-        ensure!(space.track.is_none(), "a recording cannot go back in time; run without --record");
         let owner = space.owner;
         // A thread that is on its way out still writes to memory.
         let is_leaving =

@@ -1,13 +1,15 @@
 //! Going back to a checkpoint, and going on from there.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::{Checkpoint, Checkpoints, Notes};
+use crate::agent::roster::Roster;
 use crate::agent::space::SpaceId;
 use crate::agent::thread::{Motion, Thread};
 use crate::agent::{Agent, Cause};
 use crate::gdb::{Action, Stop};
 use crate::process::{Pid, Status, thread};
+use crate::report::Verdict;
 
 impl Checkpoints {
     fn position(&self, number: usize) -> Result<usize> {
@@ -21,11 +23,11 @@ impl Checkpoints {
 }
 
 impl Agent {
-    /// Puts a halted space back as it was at a checkpoint, and returns the thread that had stopped then.
-    pub(in crate::agent) fn restore_checkpoint(&mut self, id: SpaceId, number: usize) -> Result<Pid> {
+    /// Puts a halted space back as it was at a checkpoint, and the debugger at the thread that had stopped then.
+    pub(in crate::agent) fn restore_checkpoint(&mut self, id: SpaceId, number: usize) -> Result<()> {
         let mut restore = || {
-            let index = self.space(id)?.checkpoints.position(number)?;
             let living = self.threads_at_rest(id)?;
+            let index = self.space(id)?.checkpoints.position(number)?;
             let kept = std::mem::take(&mut self.space(id)?.checkpoints.kept);
             let restored = self.go_back(id, &kept[index], &living);
             self.space(id)?.checkpoints.kept = kept;
@@ -34,21 +36,29 @@ impl Agent {
         restore().with_context(|| format!("cannot restore checkpoint {number}"))
     }
 
-    fn go_back(&mut self, id: SpaceId, saved: &Checkpoint, living: &[Pid]) -> Result<Pid> {
+    fn go_back(&mut self, id: SpaceId, saved: &Checkpoint, living: &[Pid]) -> Result<()> {
         let space = self.space(id)?;
         let (host, owner) = (space.host.clone(), space.owner);
         let has_leader = saved.threads.iter().any(|notes| notes.tid == owner);
         ensure!(living.contains(&owner) || !has_leader, "the program's first thread has ended since");
         let restoration = saved.snapshot.prepare(living, &host.memory, &Vec::from_iter(saved.engine.regions()))?;
         space.print();
-        space.checks()?.probes.lift_breakpoints(&host);
+        let is_torn = space.checkpoints.is_torn;
+        let checks = space.checks()?;
+        checks.probes.lift_breakpoints(&host);
+        let monitors = checks.engine.monitors().iter().filter(|_| !is_torn);
+        let running: Vec<_> = monitors.map(|monitor| monitor.events(&checks.venue)).collect();
         let carried_out = restoration.carry_out();
         restoration.surplus.iter().for_each(|tid| _ = self.threads.remove(tid));
         let tids = restoration.tids;
         saved.threads.iter().zip(&tids).for_each(|(notes, &tid)| self.reinstate(id, owner, tid, notes.clone()));
         host.worker.set(tids[0]);
         self.incidents.retain(|incident| incident.space != id);
-        self.ledger.rewind(&saved.standings);
+        self.ledger.rewind(&saved.standings, &running);
+        if let Some(debugging) = &mut self.debugging {
+            (debugging.current, debugging.violation) = (tids[0], None);
+            (debugging.has_moved, debugging.is_unstarted) = (true, !saved.has_past);
+        }
 
         let space = self.space(id)?;
         (space.modules, space.is_pinned, space.is_judged) = (saved.modules.clone(), saved.is_pinned, saved.is_judged);
@@ -59,21 +69,28 @@ impl Agent {
         checks.watches.rewind(&saved.watches);
         let latest = std::mem::replace(&mut checks.probes, saved.probes.clone());
         (checks.probes.breakpoints, checks.probes.avoided) = (latest.breakpoints, latest.avoided);
+        space.checkpoints.is_torn = carried_out.is_err();
         if let Err(error) = carried_out {
-            bail!("{error:#}; the program is only partly restored, so restore it again or kill it");
+            let advice = space.checkpoints.require_whole();
+            for property in 0..self.automata.len() {
+                self.ledger.lower_until_restore(property, Verdict::Unchecked, "a restore failed halfway".into());
+            }
+            return advice.context(format!("{error:#}"));
         }
         self.place_probes(id)?;
         self.readmit_latecomers(id, saved)?;
         let registers = thread::registers(tids[0])?;
         self.space(id)?.checkpoints.returned = Some((tids[0], (registers.rip, registers.rsp)));
-        Ok(tids[0])
+        Ok(())
     }
 
     /// A property that was loaded since has no monitor in the checkpoint, and starts again.
     fn readmit_latecomers(&mut self, id: SpaceId, saved: &Checkpoint) -> Result<()> {
         let known = saved.engine.monitors().len();
-        self.roster.disabled.retain(|&number| number >= known);
-        self.roster.disabled.extend(&saved.disabled);
+        let Roster { disabled, latecomers } = &mut self.roster;
+        disabled.retain(|&number| number >= known);
+        disabled.extend(&saved.roster.disabled);
+        *latecomers = saved.roster.latecomers.iter().copied().chain(known..self.automata.len()).collect();
         // Nothing more happens in a program that is exiting.
         for number in (known..self.automata.len()).filter(|_| !saved.is_judged) {
             self.prepare_change(id)?;
