@@ -1,10 +1,9 @@
 // `messages CAPACITY COUNT` sends numbers from one goroutine to another, and prints the time for each.
-// `messages crowd COUNT` keeps so many goroutines waiting, and prints its longest pause when its input ends.
+// `messages crowd COUNT` keeps so many goroutines waiting, and prints its longest pause at the first input.
 package main
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"strconv"
 	"time"
@@ -37,7 +36,7 @@ func crowd(count int) {
 	}
 	go func() {
 		fmt.Println("ready")
-		io.ReadAll(os.Stdin)
+		os.Stdin.Read(make([]byte, 1))
 		done <- true
 	}()
 	for longest, last := time.Duration(0), time.Now(); ; last = time.Now() {

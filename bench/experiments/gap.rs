@@ -1,0 +1,36 @@
+//! check-exec's first experiment: the slow-down against the gap between events, with and without reading arguments.
+
+use anyhow::Result;
+
+use super::accounts::{self, alone, counted, gdb_python, monitored};
+use crate::harness::{Lab, Table};
+
+const BARE: &str = "state open {
+    transition { event deposit() success open }
+    transition { event withdraw() success open }
+}";
+
+pub fn run(lab: &Lab) -> Result<()> {
+    lab.write("bare.prop", BARE)?;
+    for gap in [100, 1_000, 10_000, 100_000, 1_000_000] {
+        accounts::build(lab, "plain", &[&format!("-DGAP={gap}")])?;
+        // As many calls as take a tenth of a second, if each costs about so many nanoseconds.
+        let calls = |cost: u64| 2 * (50_000_000 / (gap + cost));
+        let unchecked = alone(lab, calls(0))?;
+        let title = format!("Slow-down with {} microseconds between events", gap as f64 / 1e3);
+        let mut table = Table::new(title, "times").rounds(3);
+        for (reading, property, reads) in [("no argument", "bare.prop", false), ("arguments", "account.prop", true)] {
+            for (name, engine, calls) in
+                [("monitor", "auto", calls(0)), ("monitor --engine trap", "trap", calls(10_000))]
+            {
+                let run = move || Ok(monitored(lab, property, engine, calls, calls)? / unchecked);
+                table.row(format!("{name}, {reading}"), run);
+            }
+            let calls = calls(100_000);
+            let run = move || Ok(counted(gdb_python(lab, reads), calls, calls)? / unchecked);
+            table.peer(format!("GDB Python breakpoint, {reading}"), run);
+        }
+        lab.measure(table)?;
+    }
+    Ok(())
+}

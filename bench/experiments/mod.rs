@@ -1,0 +1,44 @@
+//! The experiments, by the names that the command line takes.
+
+mod accounts;
+mod attach;
+mod checkpoint;
+mod event;
+mod gap;
+mod go;
+mod programs;
+mod record;
+mod replay;
+mod shapes;
+mod stack;
+mod startup;
+mod view;
+mod wget;
+
+use anyhow::Result;
+
+use crate::harness::Lab;
+
+type Experiment = fn(&Lab) -> Result<()>;
+
+pub const EXPERIMENTS: &[(&str, Experiment)] = &[
+    ("event", event::run),
+    ("threads", shapes::threads),
+    ("return", shapes::returns),
+    ("idle", shapes::idle),
+    ("million", shapes::million),
+    ("print", shapes::print),
+    ("gap", gap::run),
+    ("stack", stack::run),
+    ("wget", wget::run),
+    ("python", programs::python),
+    ("glib", programs::glib),
+    ("exec", programs::exec),
+    ("startup", startup::run),
+    ("attach", attach::run),
+    ("replay", replay::run),
+    ("record", record::run),
+    ("view", view::run),
+    ("checkpoint", checkpoint::run),
+    ("go", go::run),
+];

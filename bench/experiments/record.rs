@@ -1,0 +1,27 @@
+//! How many events a second `--record` gets into a file, and `replay` out of it.
+
+use anyhow::Result;
+
+use super::accounts;
+use crate::harness::{AtLeast, Lab, Run, Table};
+
+const EVENTS: u64 = 3_000_000;
+
+pub fn run(lab: &Lab) -> Result<()> {
+    accounts::build(lab, "plain", &[])?;
+    let rate = |monitor: Run| {
+        let seconds = monitor.run()?.seconds;
+        lab.expect_events(EVENTS).map(|()| EVENTS as f64 / seconds / 1e6)
+    };
+    let record = ["--record", "run.jsonl", "./plain", &EVENTS.to_string()];
+    let replay = ["replay", "--prop", "account.prop", "--report", "report.json", "run.jsonl"];
+    let mut table = Table::new("A recording, over the whole run", "million events/s").rounds(3);
+    table.row("monitor --record", || rate(lab.check("account.prop", &record)));
+    table.row("monitor replay", || rate(lab.monitor(&replay)));
+    table.target("monitor --record", AtLeast(2.0));
+    lab.measure(table)?;
+
+    let mut table = Table::new("Size of a recorded event", "bytes").rounds(1);
+    table.row("monitor --record", || Ok(lab.path("run.jsonl").metadata()?.len() as f64 / EVENTS as f64));
+    lab.measure(table)
+}

@@ -1,0 +1,58 @@
+//! check-exec's download: `wget` with every `read` watched, from a server of our own on the loopback interface.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, TcpListener};
+
+use anyhow::{Result, ensure};
+
+use crate::harness::{AtMost, Lab, Output, Run, Table};
+
+const BLOCK: usize = 1 << 20;
+/// The bytes that it counts are those of the response only if no `read` was missed.
+const PROPERTY: &str = r#"initialization { socket = -1; total = 0 }
+    state reading {
+      transition { event connect(arg 0 as fd : int) success { socket = fd; total = 0 } reading }
+      transition {
+        after event read(arg 0 as fd : int, ret as got : long)
+        success { if fd == socket and got > 0 { total += got } } reading
+      }
+      transition { event exit() success { print("bytes: %d" % total) } reading }
+    }"#;
+
+pub fn run(lab: &Lab) -> Result<()> {
+    lab.write("read.prop", PROPERTY)?;
+    // The short download shows the start-up, which the long one spreads out.
+    for (blocks, target) in [(2048, Some(AtMost(1.05))), (100, None)] {
+        let mut table = Table::new(format!("wget of {blocks} MiB, with start-up"), "s").rounds(7);
+        table.peer("wget alone", || Ok(download(lab.command("wget", &[]), blocks)?.seconds));
+        table.row("monitor", || {
+            let output = download(lab.check("read.prop", &["wget"]), blocks)?;
+            let (seen, sent) = (output.figure("bytes")?, header(blocks).len() + blocks * BLOCK);
+            ensure!(seen == sent as f64, "monitor saw {seen} of {sent} bytes being read");
+            Ok(output.seconds)
+        });
+        table.ratio("monitor", "wget alone", target);
+        lab.measure(table)?;
+    }
+    Ok(())
+}
+
+fn header(blocks: usize) -> String {
+    format!("HTTP/1.0 200 OK\r\nContent-Length: {}\r\n\r\n", blocks * BLOCK)
+}
+
+fn download(wget: Run, blocks: usize) -> Result<Output> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let url = format!("http://{}/", listener.local_addr()?);
+    // If the server fails, so does wget.
+    std::thread::spawn(move || serve(&listener, blocks));
+    wget.args(&["--no-config", "--no-proxy", "--no-hsts", "--tries=1", "--no-verbose", "-O", "/dev/null", &url]).run()
+}
+
+fn serve(listener: &TcpListener, blocks: usize) -> io::Result<()> {
+    let (mut client, _) = listener.accept()?;
+    BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
+    client.write_all(header(blocks).as_bytes())?;
+    let block = vec![b'x'; BLOCK];
+    (0..blocks).try_for_each(|_| client.write_all(&block))
+}
