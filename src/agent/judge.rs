@@ -56,14 +56,11 @@ impl Agent {
         if checks.given_up.contains(&property) || finding.is_unawaited(monitor, &checks.venue) {
             return Ok(0);
         }
-        if let Some(span) = finding.missing {
-            let source = &monitor.automaton.property.source;
-            let why = format!(
-                "`{}` ({}) is optimised out at an event `{}`",
-                source.excerpt(span),
-                source.location(span),
-                finding.trigger
-            );
+        let (source, event) = (&monitor.automaton.property.source, &finding.trigger);
+        let lacks = |span| {
+            format!("`{}` ({}) is optimised out at an event `{event}`", source.excerpt(span), source.location(span))
+        };
+        if let Some(why) = finding.obstacle(lacks) {
             self.give_up_on(id, property, why);
             return Ok(0);
         }

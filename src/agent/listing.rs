@@ -110,7 +110,13 @@ fn expression(event: &Event, value: &Expr) -> String {
         Expr::View(_, inner)
         | Expr::Noted(_, inner)
         | Expr::Recorded(_, inner)
+        | Expr::Term(_, inner)
+        | Expr::Length { length: inner, .. }
+        | Expr::Let { body: inner, .. }
         | Expr::Bounded { index: inner, .. } => show(inner),
+        Expr::Stored(address) => format!("[{}]", show(address)),
+        Expr::Local(number) => format!("local {number}"),
+        Expr::Quantified(quantified) => format!("{:?}({})", quantified.quantifier, show(&quantified.term)),
         Expr::Not(inner) => format!("not {}", show(inner)),
         Expr::Fetched { column, .. } => event.columns[*column].name.clone(),
         Expr::Missing(_) => "<optimised out>".into(),

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::modules::{Library, Modules};
 use super::space::{Checks, SpaceId};
 use super::{Agent, host::Host};
-use crate::bind::program::{Loaded, bind_access, bind_site};
+use crate::bind::program::{Loaded, advise, bind_access, bind_site, is_constant};
 use crate::engine::EventId;
 use crate::lang::Diagnostic;
 use crate::lang::ast::{self, Function, Property, Trigger};
@@ -208,7 +208,7 @@ impl Search<'_> {
 
     fn watch(&self, checks: &mut Checks, path: &str) -> Result<bool> {
         let Some(event) = events_on(self.property, self.trigger).next() else { return Ok(false) };
-        if checks.watches.has(self.number, self.trigger) {
+        if checks.watches.has(self.number, self.trigger) || is_constant(self.property, path, &self.modules.loaded)? {
             return Ok(true);
         }
         let Some(watched) = bind_access(self.property, event, path, &self.modules.loaded, checks.engine.has_tape())?
@@ -219,7 +219,7 @@ impl Search<'_> {
         checks
             .watches
             .add(id, self.trigger, watched.range)
-            .map_err(|why| Diagnostic::new(&self.property.source, event.span, why))?;
+            .map_err(|why| advise(self.property, Diagnostic::new(&self.property.source, event.span, why)))?;
         Ok(true)
     }
 

@@ -23,7 +23,12 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn condition(&mut self, expr: &'a ast::Expr) -> Result<Expr> {
-        match self.scalar(expr)? {
+        // The truth of a call shows in the outcome, and needs no note.
+        let typed = match &expr.kind {
+            ExprKind::Call(..) => self.operand(expr).and_then(|operand| self.read(operand, expr.span))?,
+            _ => self.scalar(expr)?,
+        };
+        match typed {
             (_, Type::Text) => {
                 bail!(self.error(expr.span, "a string is not a condition").help("compare it, as in `name != \"\"`"))
             }
@@ -34,10 +39,13 @@ impl<'a> Binder<'a> {
     /// Has a name or a read of memory shown in reports, with its value.
     fn noted(&mut self, expr: &ast::Expr, (value, kind): Typed) -> Typed {
         let value = self.through_recording(expr, value);
-        if self.phase != Phase::Statement || !is_leaf(expr) || matches!(value, Expr::Integer(_)) {
+        let value = if self.locals.are_any() { as_term(expr, value) } else { value };
+        let is_shown = is_leaf(expr) || self.is_worth_noting(expr);
+        if self.phase != Phase::Statement || !is_shown || matches!(value, Expr::Integer(_)) {
             return (value, kind);
         }
-        let known = self.notes.iter().position(|&span| self.excerpt(span) == self.excerpt(expr.span));
+        let is_same = |&note: &usize| self.excerpt(self.notes[note]) == self.excerpt(expr.span);
+        let known = (self.locals.first_note..self.notes.len()).find(is_same);
         let index = known.unwrap_or(self.notes.len());
         self.notes.extend(known.is_none().then_some(expr.span));
         (Expr::Noted(index, Box::new(value)), kind)
@@ -52,7 +60,11 @@ impl<'a> Binder<'a> {
     }
 
     fn resolve(&mut self, expr: &'a ast::Expr) -> Result<Operand> {
+        if let Some(operand) = self.spec_operand(expr)? {
+            return Ok(operand);
+        }
         if let ExprKind::Name(name) = &expr.kind
+            && !self.locals.is_in_spec
             && let Some(own) = self.own_name(name, expr.span)?
         {
             return Ok(own);
@@ -74,12 +86,15 @@ impl<'a> Binder<'a> {
             (ExprKind::Unary(operator @ (UnaryOp::Negate | UnaryOp::Complement), operand), _) => {
                 self.negation(*operator, operand)?
             }
-            (ExprKind::Local(_) | ExprKind::Length(_) | ExprKind::Sequence(..), _)
-            | (ExprKind::Call(..) | ExprKind::Quantified(_), _) => {
-                bail!(self.error(expr.span, "specs and quantifiers cannot be compiled"))
+            (_, Scope::Trace(trace)) => {
+                self.require_in_trace(expr)?;
+                (trace.leaf(expr, self.excerpt(expr.span)), Type::Dynamic)
             }
-            (_, Scope::Trace(trace)) => (trace.leaf(expr, self.excerpt(expr.span)), Type::Dynamic),
             (_, Scope::Recording) => return Ok(Self::fetched(self.column_of(expr).unwrap_or_default())),
+            (_, Scope::Initialization) if self.locals.is_in_spec => {
+                let error = self.error(expr.span, format!("`{}` needs a running program", self.excerpt(expr.span)));
+                bail!(error.help("on its own, a spec can use only its parameters"))
+            }
             (_, Scope::Initialization) => bail!(self.error(expr.span, "an initial value cannot read the program")),
             (ExprKind::Thread, _) => (Expr::Thread, Type::Integer),
             (ExprKind::Old(operand), _) => self.old(operand)?,
@@ -98,6 +113,7 @@ impl<'a> Binder<'a> {
             }
             (ExprKind::Field(base, name), _) => return self.field(base, name),
             (ExprKind::Index(base, index), _) => return self.index(base, index),
+            _ => bail!(self.error(expr.span, "a sequence is not a value")),
         };
         Ok(Operand::Value(value, kind))
     }
@@ -147,8 +163,11 @@ impl<'a> Binder<'a> {
 
     fn old(&mut self, operand: &'a ast::Expr) -> Result<Typed> {
         let outer = std::mem::replace(&mut self.phase, Phase::Entry);
+        // What is saved is evaluated on its own, outside any quantifier.
+        let depth = self.locals.depth;
+        self.locals.depth = if outer == Phase::Entry { depth } else { 0 };
         let typed = self.scalar(operand);
-        self.phase = outer;
+        (self.phase, self.locals.depth) = (outer, depth);
         let (value, kind) = typed?;
         Ok((if outer == Phase::Entry { value } else { Expr::Saved(self.saved.number(value)) }, kind))
     }
@@ -211,7 +230,7 @@ impl<'a> Binder<'a> {
     }
 
     /// An operand of arithmetic.
-    fn number(&mut self, expr: &'a ast::Expr, whole: bool) -> Result<Typed> {
+    pub(super) fn number(&mut self, expr: &'a ast::Expr, whole: bool) -> Result<Typed> {
         match self.scalar(expr)? {
             (_, Type::Opaque) => Err(self.ask_for_type(expr.span, "used in arithmetic")),
             (_, Type::Text) => {
@@ -295,6 +314,15 @@ fn arithmetic(operator: BinaryOp, (left, left_kind): Typed, (right, right_kind):
         (_, Type::Float, _) | (_, _, Type::Float) => (value, Type::Float),
         (_, Type::Dynamic, _) | (_, _, Type::Dynamic) => (value, Type::Dynamic),
         _ => (value, Type::Integer),
+    }
+}
+
+/// Has a part of a spec or a quantifier named if it is undefined, since the whole says too little.
+fn as_term(expr: &ast::Expr, value: Expr) -> Expr {
+    match value {
+        Expr::Integer(_) | Expr::Float(_) | Expr::Text(_) | Expr::Local(_) | Expr::Term(..) => value,
+        Expr::Not(_) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..) => value,
+        _ => Expr::Term(expr.span, Box::new(value)),
     }
 }
 

@@ -4,6 +4,7 @@ mod expression;
 mod object;
 pub mod program;
 pub mod recorded;
+mod spec;
 mod store;
 pub mod trace;
 
@@ -12,6 +13,7 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use self::object::{Operand, Type};
+pub use self::spec::compile_spec;
 use crate::engine::ir::{self, Expr, Statement};
 use crate::engine::{Automaton, Numbering, Source};
 use crate::lang::Diagnostic;
@@ -55,6 +57,7 @@ struct Binder<'a> {
     columns: Option<recorded::Columns>,
     /// The expression being bound is part of a larger read, such as the `p` of `p->next`.
     is_in_read: bool,
+    locals: spec::Locals,
 }
 
 /// Readies a property for events from this source.
@@ -84,6 +87,7 @@ impl<'a> Binder<'a> {
             reads_variables: false,
             columns: None,
             is_in_read: false,
+            locals: spec::Locals::default(),
         }
     }
 
@@ -148,8 +152,10 @@ impl<'a> Binder<'a> {
 
     fn parameter(&mut self, parameter: &'a ast::Parameter) -> Result<Operand> {
         let outer = std::mem::replace(&mut self.declared, parameter.declared);
+        let apart = self.locals.apart();
+        let locals = std::mem::replace(&mut self.locals, apart);
         let operand = self.operand(&parameter.value);
-        self.declared = outer;
+        (self.declared, self.locals) = (outer, locals);
         match parameter.declared {
             Some(declared) => {
                 let (value, kind) = self.convert(operand?, declared, parameter.value.span)?;
@@ -228,6 +234,7 @@ impl<'a> Binder<'a> {
             Expr::Missing(_) => true,
             Expr::Noted(_, inner)
             | Expr::Recorded(_, inner)
+            | Expr::Term(_, inner)
             | Expr::View(_, inner)
             | Expr::Load(inner, _)
             | Expr::CString { address: inner, .. } => self.is_missing(inner),

@@ -189,6 +189,7 @@ impl Binder<'_> {
     pub(super) fn referent(&mut self, object: Object, span: Span) -> Result<Object> {
         let (Some(Shape::Reference(id)), Some(kind)) = (object.shape()?, &object.kind) else { return Ok(object) };
         let address = self.held(&object, object.word(0, 8, span).viewed(View::Address));
+        self.require_watched(&address, span)?;
         Ok(Object::new(Storage::Memory(address), Some(kind.sibling(id))))
     }
 
@@ -261,6 +262,7 @@ impl Binder<'_> {
         };
         match self.read(operand, span)? {
             (address, Type::Pointer(Some(pointee))) if pointee.is_char()? => {
+                self.require_watched(&address, span)?;
                 Ok((Expr::CString { address: Box::new(address), capacity }, Type::Text))
             }
             other => Ok(other),
@@ -315,6 +317,7 @@ impl Binder<'_> {
             Type::Opaque | Type::Dynamic => None,
             kind => bail!(self.error(span, format!("`{}` is {}, not a pointer", self.excerpt(span), kind.name()))),
         };
+        self.require_watched(&address, span)?;
         let size = pointee
             .as_ref()
             .map(TypeRef::describe)
@@ -343,7 +346,12 @@ impl Binder<'_> {
             return Ok(Some(array.part(index.wrapping_mul(element_type.describe()?.size), element)));
         }
         let first = (self.address(array, span)?, Type::Pointer(Some(element_type)));
-        self.pointee(first, Some(Expr::Bounded { index: Box::new(index.clone()), length }), span).map(Some)
+        self.pointee(
+            first,
+            Some(Expr::Bounded { index: Box::new(index.clone()), length: Box::new(Expr::Integer(length.into())) }),
+            span,
+        )
+        .map(Some)
     }
 
     pub(super) fn member(&self, record: &Object, name: &Name, span: Span) -> Result<Object> {

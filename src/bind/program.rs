@@ -8,7 +8,8 @@ use anyhow::{Result, bail};
 use super::object::{Object, Operand, Storage, Type, TypeRef, size_of};
 use super::{Binder, Phase};
 use crate::engine::ir::{Event, Expr};
-use crate::lang::ast::{self, BinaryOp, Property, Span, Trigger, TypeName};
+use crate::lang::Diagnostic;
+use crate::lang::ast::{self, BinaryOp, Origin, Property, Span, Trigger, TypeName};
 use crate::probe::frame;
 use crate::symbols::{self, Module, Operator, Shape, Site, SiteKind};
 
@@ -99,11 +100,16 @@ pub fn bind_access(
     };
     for step in steps {
         object = match step.strip_suffix(']').map(|index| index.trim().parse()) {
+            None if property.origin == Origin::Invariants && matches!(object.shape()?, Some(Shape::Pointer(_))) => {
+                bail!(binder.unwatched(span))
+            }
             None => binder.member(&object, &ast::Name { text: step.to_owned(), span }, span)?,
             Some(index) => {
                 match index.ok().map(|index| binder.element(&object, &Expr::Integer(index), span)).transpose()? {
                     Some(Some(element)) => element,
-                    _ => bail!(binder.error(span, "only an array of known length can be indexed here")),
+                    _ => {
+                        bail!(advise(property, binder.error(span, "only an array of known length can be indexed here")))
+                    }
                 }
             }
         };
@@ -129,6 +135,45 @@ pub fn bind_access(
         .recorded(is_recorded)
         .event(&event.trigger, Expr::Frame(frame::ACCESS))?;
     Ok(Some(Watched { range: start..start.saturating_add(size), event }))
+}
+
+/// Whether a name in an invariant is that of an enum's constant, to which nothing writes.
+pub fn is_constant(property: &Property, name: &str, modules: &[Loaded]) -> Result<bool> {
+    let Some(home) = modules.first().filter(|_| property.origin == Origin::Invariants) else { return Ok(false) };
+    let scope = Scope { modules, home, site: None, is_return: false, watched: None };
+    Ok(scope.global(name)?.is_none() && scope.enumerator(name)?.is_some())
+}
+
+/// Adds the remedy to an error about a place that cannot be watched, if that is for an invariant.
+pub fn advise(property: &Property, error: Diagnostic) -> Diagnostic {
+    match property.origin {
+        Origin::Invariants => error.help("check it after the operations instead: `invariant NAME after f, g { ... }`"),
+        _ => error,
+    }
+}
+
+/// Whether it is the address of a global, or of an element of one.
+fn is_fixed(address: &Expr) -> bool {
+    match address {
+        Expr::Integer(_) | Expr::Bounded { .. } | Expr::Local(_) => true,
+        Expr::View(..) | Expr::Word(..) | Expr::Binary(..) => address.operands().into_iter().all(is_fixed),
+        _ => false,
+    }
+}
+
+impl Binder<'_> {
+    fn unwatched(&self, span: Span) -> Diagnostic {
+        advise(self.property, self.error(span, "an invariant at every write cannot see the writes behind a pointer"))
+    }
+
+    /// Refuses a read that would let an invariant break unseen.
+    pub(super) fn require_watched(&self, address: &Expr, span: Span) -> Result<()> {
+        let is_at_write = matches!(self.scope, super::Scope::Program(scope) if scope.watched.is_some());
+        if is_at_write && self.property.origin == Origin::Invariants && !is_fixed(address) {
+            bail!(self.unwatched(span));
+        }
+        Ok(())
+    }
 }
 
 impl Scope<'_> {
@@ -177,14 +222,16 @@ impl Scope<'_> {
     }
 
     pub(super) fn name(&self, name: &str, span: Span, binder: &Binder) -> Result<Operand> {
-        if let (Some(watched), Some(which)) = (&self.watched, ["old", "new"].iter().position(|&known| known == name)) {
+        let sees_event = !binder.locals.is_in_spec;
+        let watched = self.watched.as_ref().filter(|_| sees_event && binder.property.origin != Origin::Invariants);
+        if let (Some(watched), Some(which)) = (watched, ["old", "new"].iter().position(|&known| known == name)) {
             return Ok(Operand::Object(Object::new(
                 Storage::Word(Expr::Frame(frame::OPERANDS[which])),
                 watched.kind.clone(),
             )));
         }
         let named = |(known, _): &&(String, symbols::Object)| known == name;
-        if let Some(site) = self.site {
+        if let Some(site) = self.site.filter(|_| sees_event) {
             if let Some((_, local)) =
                 site.locals.iter().find(named).filter(|_| !self.is_return || !self.has_parameter(name))
             {
@@ -204,6 +251,10 @@ impl Scope<'_> {
             return Ok(Operand::Value(Expr::Integer(value), Type::Integer));
         }
         let error = match self.site {
+            _ if !sees_event => {
+                binder.error(span, format!("`{name}` is neither a parameter of this spec nor a global"))
+            }
+            None if watched.is_none() => binder.error(span, format!("the program has no global `{name}`")),
             Some(site) if !site.described => binder
                 .error(span, format!("`{name}` is unknown, because `{}` has no debug information", site.function))
                 .help(format!("compile it with -g, or name the parameter by its position, as in `arg 0 as {name}`")),

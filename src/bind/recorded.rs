@@ -25,7 +25,7 @@ pub(super) struct Columns {
 impl Columns {
     fn named(&mut self, name: &str, span: Span) -> usize {
         self.list.iter().position(|column| column.name == name).unwrap_or_else(|| {
-            self.list.push(Column { name: name.to_owned(), span, input: None });
+            self.list.push(Column { name: name.to_owned(), span, input: None, is_local: false });
             self.list.len() - 1
         })
     }
@@ -36,7 +36,15 @@ pub(super) fn is_read(expr: &ast::Expr) -> bool {
     use ExprKind::*;
     !matches!(
         expr.kind,
-        Integer(_) | Float(_) | Text(_) | Binary(..) | Unary(UnaryOp::Not | UnaryOp::Negate | UnaryOp::Complement, _)
+        Integer(_)
+            | Float(_)
+            | Text(_)
+            | Binary(..)
+            | Unary(UnaryOp::Not | UnaryOp::Negate | UnaryOp::Complement, _)
+            | Local(_)
+            | Length(_)
+            | Call(..)
+            | Quantified(_)
     )
 }
 
@@ -83,14 +91,34 @@ impl Binder<'_> {
 
     pub(super) fn column_of(&mut self, expr: &ast::Expr) -> Option<usize> {
         let (text, columns) = (self.excerpt(expr.span), self.columns.as_mut()?);
-        let is_named = |name: &str| matches!(&expr.kind, ExprKind::Name(own) if own == name);
+        let is_in_spec = self.locals.is_in_spec;
+        let is_named = |name: &str| !is_in_spec && matches!(&expr.kind, ExprKind::Name(own) if own == name);
         let parameter = columns
             .current
             .iter()
             .take(self.parameters.len())
             .find(|(name, _)| is_named(name))
             .map(|&(_, column)| column);
-        Some(parameter.unwrap_or_else(|| columns.named(text, expr.span)))
+        let column = parameter.unwrap_or_else(|| columns.named(text, expr.span));
+        columns.list[column].is_local |= expr.mentions(&|_| true);
+        Some(column)
+    }
+
+    /// The same as [`Binder::through_recording`], for the length of a sequence.
+    pub(super) fn length_through_recording(&mut self, sequence: &ast::Expr, length: Expr) -> Expr {
+        let name = format!("#{}", self.excerpt(sequence.span));
+        let is_kept = self.phase == Phase::Statement && !self.is_in_read;
+        let Some(columns) = self.columns.as_mut().filter(|_| is_kept) else { return length };
+        let column = columns.named(&name, sequence.span);
+        columns.list[column].is_local |= sequence.mentions(&|_| true);
+        self.taped(column, length)
+    }
+
+    fn taped(&self, column: usize, value: Expr) -> Expr {
+        match self.scope {
+            Scope::Recording => Expr::Fetched { column, is_optional: false },
+            _ => Expr::Recorded(column, Box::new(value)),
+        }
     }
 
     /// Has a value that a statement reads go to the recording, or come from it. So does each use of a parameter, since
@@ -99,10 +127,9 @@ impl Binder<'_> {
         if self.phase != Phase::Statement || self.is_in_read || !is_read(expr) || matches!(value, Expr::Variable(_)) {
             return value;
         }
-        match (self.column_of(expr), self.scope) {
-            (None, _) => value,
-            (Some(column), Scope::Recording) => Expr::Fetched { column, is_optional: false },
-            (Some(column), _) => Expr::Recorded(column, Box::new(value)),
+        match self.column_of(expr) {
+            None => value,
+            Some(column) => self.taped(column, value),
         }
     }
 }

@@ -30,6 +30,8 @@ pub struct Column {
     pub is_text: bool,
     /// The record's own thread stands in for it.
     pub is_thread: bool,
+    /// The step gets the address of its length, which the elements follow.
+    pub is_array: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +77,7 @@ impl Scope<'_> {
         let (is_text, is_thread) =
             (parameter.declared == Some(TypeName::Str), matches!(parameter.value.kind, ExprKind::Thread));
         self.read(
-            Column { position: Some(position), name: parameter.name.text.clone(), is_text, is_thread },
+            Column { position: Some(position), name: parameter.name.text.clone(), is_text, is_thread, is_array: false },
             &parameter.value,
         )
     }
@@ -83,6 +85,11 @@ impl Scope<'_> {
     /// Something that would be read from the program.
     pub(super) fn leaf(&self, expr: &ast::Expr, text: &str) -> Expr {
         let is_thread = matches!(expr.kind, ExprKind::Thread);
-        self.read(Column { position: None, name: text.to_owned(), is_text: false, is_thread }, expr)
+        self.read(Column { position: None, name: text.to_owned(), is_text: false, is_thread, is_array: false }, expr)
+    }
+
+    /// An array, which has a position if it is a parameter.
+    pub(super) fn array(&self, expr: &ast::Expr, text: &str, position: Option<usize>) -> Expr {
+        self.read(Column { position, name: text.to_owned(), is_text: false, is_thread: false, is_array: true }, expr)
     }
 }

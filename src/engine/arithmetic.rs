@@ -5,6 +5,7 @@ use cranelift_codegen::ir::types::{F32, F64, I32, I64};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData};
 
 use super::emit::{Block, Emit, IntCC, Operand, Value, Variable};
+use super::interval::Interval;
 use super::kinds::Kinds;
 use super::layout::tag;
 use super::text::Texts;
@@ -17,33 +18,40 @@ pub struct Tagged {
     pub word: Value,
     pub tag: Value,
     pub kinds: Kinds,
+    /// Where it lies if it is an integer.
+    pub interval: Interval,
 }
 
 impl Tagged {
     pub fn new(e: &Emit, word: impl Operand, tag: impl Operand, kinds: Kinds) -> Tagged {
-        Tagged { word: e.word(word), tag: e.word(tag), kinds }
+        Tagged { word: e.word(word), tag: e.word(tag), kinds, interval: Interval::ANY }
     }
 
     pub fn unsigned(e: &Emit, word: impl Operand) -> Tagged {
-        Tagged::new(e, word, tag::INTEGER, Kinds::INTEGER)
+        Tagged::within(e, word, Interval::UNSIGNED)
     }
 
     pub fn signed(e: &Emit, word: Value) -> Tagged {
-        Tagged::new(e, word, e.sar(word, 63), Kinds::INTEGER)
+        Tagged::within(e, word, Interval::SIGNED)
+    }
+
+    /// The interval must lie within the signed words, or within the unsigned ones.
+    pub fn within(e: &Emit, word: impl Operand, interval: Interval) -> Tagged {
+        let tag = if interval.low < 0 { e.sar(word, 63) } else { e.word(tag::INTEGER) };
+        Tagged { interval, ..Tagged::new(e, word, tag, Kinds::INTEGER) }
     }
 
     /// Of an integer: all ones if it is negative, else zero.
-    fn sign(self, e: &Emit) -> Value {
+    pub fn sign(self, e: &Emit) -> Value {
         e.sar(self.tag, 63)
     }
 
-    fn magnitude(self, e: &Emit) -> Value {
+    pub fn magnitude(self, e: &Emit) -> Value {
         e.sub(e.xor(self.word, self.sign(e)), self.sign(e))
     }
 
-    fn wide(self, e: &Emit) -> Value {
-        let sign = self.sign(e);
-        e.builder().ins().iconcat(self.word, sign)
+    pub fn wide(self, e: &Emit) -> Value {
+        e.join(self.word, self.sign(e))
     }
 }
 
@@ -53,15 +61,20 @@ pub struct Escape {
     pub block: Block,
     pub failure: Variable,
     pub detail: Variable,
+    /// Zero, or what [`tag::of_term`] gives for the term that is being evaluated.
+    pub term: i64,
 }
 
 impl Escape {
     pub fn new(e: &Emit) -> Escape {
-        Escape { block: e.cold_block(), failure: e.variable(0), detail: e.variable(0) }
+        Escape { block: e.cold_block(), failure: e.variable(0), detail: e.variable(0), term: 0 }
     }
 
     pub fn take(self, e: &Emit, failure: impl Operand, detail: impl Operand) {
         e.set(self.failure, failure);
+        if self.term != 0 {
+            e.set(self.failure, e.or(failure, e.select(e.above(failure, tag::FAILURE_MASK), 0, self.term)));
+        }
         e.set(self.detail, detail);
         e.jump(self.block);
     }
@@ -91,6 +104,9 @@ impl Arithmetic<'_> {
     pub fn binary(&self, operator: BinaryOp, left: Tagged, right: Tagged) -> Tagged {
         let e = self.e;
         let kinds = Kinds::of_binary(operator, left.kinds, right.kinds);
+        if left.kinds | right.kinds == Kinds::INTEGER {
+            return self.binary_of_known_kinds(operator, left, right);
+        }
         let (word, tag) = (e.variable(0), e.variable(0));
         self.by_kind(left, |left| {
             self.by_kind(right, |right| {
@@ -141,9 +157,20 @@ impl Arithmetic<'_> {
         let comparison = comparison(operator);
         match (left.kinds, right.kinds, comparison) {
             (Kinds::INTEGER, Kinds::INTEGER, Some((condition, _))) => {
-                Tagged::unsigned(e, e.flag(e.compare(condition, left.wide(e), right.wide(e))))
+                let are_within = |words| left.interval.is_within(words) && right.interval.is_within(words);
+                let holds = match (are_within(Interval::SIGNED), are_within(Interval::UNSIGNED)) {
+                    (true, _) => e.compare(condition, left.word, right.word),
+                    (_, true) => e.compare(condition.unsigned(), left.word, right.word),
+                    _ => e.compare(condition, left.wide(e), right.wide(e)),
+                };
+                Tagged::within(e, e.flag(holds), Interval::TRUTH)
             }
-            (Kinds::INTEGER, Kinds::INTEGER, None) => self.integers(operator, left, right),
+            (Kinds::INTEGER, Kinds::INTEGER, None) => {
+                match Interval::of_binary(operator, left.interval, right.interval) {
+                    Some(interval) => Tagged::within(e, self.unchecked(operator, left.word, right.word), interval),
+                    None => self.integers(operator, left, right),
+                }
+            }
             (Kinds::TEXT, Kinds::TEXT, Some((condition, _))) => {
                 Tagged::unsigned(e, e.flag(e.compare(condition, self.texts.compare(e, left.word, right.word), 0)))
             }
@@ -164,6 +191,20 @@ impl Arithmetic<'_> {
     fn undefined(&self, failure: i64) -> Tagged {
         self.escape.take(self.e, failure, 0);
         Tagged::unsigned(self.e, 0)
+    }
+
+    fn unchecked(&self, operator: BinaryOp, left: Value, right: Value) -> Value {
+        let e = self.e;
+        match operator {
+            BinaryOp::Add => e.add(left, right),
+            BinaryOp::Subtract => e.sub(left, right),
+            BinaryOp::Multiply => e.mul(left, right),
+            BinaryOp::Divide => e.signed_div(left, right),
+            BinaryOp::Remainder => e.signed_rem(left, right),
+            BinaryOp::BitAnd => e.and(left, right),
+            BinaryOp::BitOr => e.or(left, right),
+            _ => e.xor(left, right),
+        }
     }
 
     fn integers(&self, operator: BinaryOp, left: Tagged, right: Tagged) -> Tagged {
@@ -192,7 +233,12 @@ impl Arithmetic<'_> {
                 e.sar(left.wide(e), e.min(right.word, 64))
             }
         };
-        let (word, sign) = e.builder().ins().isplit(wide);
+        self.narrow(wide)
+    }
+
+    /// An integer of 128 bits, which is undefined unless the language has it.
+    pub fn narrow(&self, wide: Value) -> Tagged {
+        let (e, (word, sign)) = (self.e, self.e.split(wide));
         // In range, the upper half is zero, or all ones above a word that is negative too.
         e.rarely(sign, || {
             self.escape.take_if(e, e.ne(sign, e.sar(word, 63)), tag::OVERFLOW, 0);
@@ -205,7 +251,7 @@ impl Arithmetic<'_> {
         self.with_sign(self.e.mul(left, right), sign)
     }
 
-    fn with_sign(&self, magnitude: Value, sign: Value) -> Tagged {
+    pub fn with_sign(&self, magnitude: Value, sign: Value) -> Tagged {
         let e = self.e;
         let sign = e.select(magnitude, sign, 0);
         self.escape.take_if(e, e.above(e.and(magnitude, sign), 1u64 << 63), tag::OVERFLOW, 0);
@@ -278,7 +324,7 @@ pub fn as_key(e: &Emit, value: Tagged) -> Tagged {
     };
     let is_whole = e.and(e.eq(value.tag, tag::FLOAT), e.and(is_exact, e.ne(whole, i64::MAX)));
     let (word, tag) = (e.select(is_whole, whole, value.word), e.select(is_whole, e.sar(whole, 63), value.tag));
-    Tagged { word, tag, kinds: value.kinds | Kinds::INTEGER }
+    Tagged::new(e, word, tag, value.kinds | Kinds::INTEGER)
 }
 
 /// The `float` in the low half of a word.

@@ -204,7 +204,8 @@ impl Emit {
     }
 
     binary_operations!(add => iadd, sub => isub, mul => imul, mul_high => umulhi, div => udiv, rem => urem,
-        and => band, or => bor, xor => bxor, shl => ishl, shr => ushr, sar => sshr, rotate => rotl, min => umin);
+        and => band, or => bor, xor => bxor, shl => ishl, shr => ushr, sar => sshr, rotate => rotl, min => umin,
+        signed_div => sdiv, signed_rem => srem, join => iconcat);
     comparisons!(eq => Equal, ne => NotEqual, below => UnsignedLessThan, above => UnsignedGreaterThan,
         less => SignedLessThan);
 
@@ -225,6 +226,11 @@ impl Emit {
     pub fn select(&self, condition: Value, then: impl Operand, otherwise: impl Operand) -> Value {
         let (then, otherwise) = (then.value(self), otherwise.value(self));
         self.builder().ins().select(condition, then, otherwise)
+    }
+
+    /// The lower and the upper word of a value that [`Emit::join`] has made 128 bits wide.
+    pub fn split(&self, wide: Value) -> (Value, Value) {
+        self.builder().ins().isplit(wide)
     }
 
     pub fn leading_zeros(&self, word: Value) -> Value {
@@ -262,6 +268,13 @@ impl Emit {
     /// A load from the program. If it faults, the agent skips it and sets the frame's fault word.
     pub fn load_program(&self, address: Value, bytes: u8) -> Value {
         self.load_once(address, bytes, MemFlagsData::new().with_trap_code(Some(PROGRAM_READ)))
+    }
+
+    /// The same, but it can be merged with other loads, and into the instruction that uses it.
+    pub fn load_program_freely(&self, address: Value, bytes: u8) -> Value {
+        let flags = MemFlagsData::new().with_trap_code(Some(PROGRAM_READ));
+        let value = self.builder().ins().load(integer_type(bytes), flags, address, 0);
+        self.widen(value, bytes)
     }
 
     fn load_once(&self, address: Value, bytes: u8, flags: MemFlagsData) -> Value {
@@ -427,6 +440,13 @@ impl Emit {
         self.place(top);
         body(done);
         self.jump_and_continue_in(top, done);
+    }
+
+    /// Runs `body` once, and again as long as the condition that it gives holds.
+    pub fn repeat_while(&self, body: impl FnOnce() -> Value) {
+        let top = self.block();
+        self.place(top);
+        self.jump_if(body(), top);
     }
 
     pub fn count_up(&self, end: impl Operand, body: impl FnOnce(Value)) {

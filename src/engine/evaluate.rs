@@ -4,10 +4,12 @@ use std::collections::HashMap;
 
 use super::arithmetic::{self, Arithmetic, Escape, Tagged};
 use super::emit::{Block, Emit, Field, Value, Variable, WORD};
-use super::ir::{Expr, FETCHED_TAG, MAX_TEXT, TEXT_LENGTH_SHIFT, View, pack_text};
+use super::interval::Interval;
+use super::ir::{Expr, FETCHED_TAG, MAX_LENGTH, MAX_TEXT, TEXT_LENGTH_SHIFT, View, pack_text};
 use super::kinds::{Contents, Kinds};
 use super::layout::{Ask, tag};
 use super::runtime::{Residence, Runtime};
+use super::sweep::Sweep;
 use super::text::{self, COUNTED, Texts};
 use crate::lang::ast::BinaryOp;
 use crate::probe::{self, frame};
@@ -35,6 +37,10 @@ pub struct Evaluator<'a> {
     pub inputs: &'a [Attempt],
     pub saved: &'a [Expr],
     pub notes: &'a [(Variable, Variable)],
+    pub locals: &'a [Tagged],
+    /// Inside a quantifier, how many more values may be visited.
+    pub budget: Option<Variable>,
+    pub sweep: Option<&'a Sweep>,
 }
 
 /// A value that was computed before it is known to be needed. If it is undefined, its tag says why.
@@ -70,7 +76,8 @@ pub fn store_tagged(e: &Emit, base: Value, field: Field, value: Tagged) {
 impl<'a> Evaluator<'a> {
     /// For expressions that belong to no instance and no event.
     pub fn bare(e: &'a Emit, library: Library<'a>, contents: &'a Contents) -> Self {
-        Evaluator { e, library, contents, variables: None, inputs: &[], saved: &[], notes: &[] }
+        let (variables, inputs, saved, notes, locals, budget, sweep) = Default::default();
+        Evaluator { e, library, contents, variables, inputs, saved, notes, locals, budget, sweep }
     }
 
     pub fn attempt(&self, expr: &Expr) -> Attempt {
@@ -82,7 +89,10 @@ impl<'a> Evaluator<'a> {
             e.set(tag, escape.failure);
         });
         let can_fail = self.can_fail(expr);
-        Attempt { value: if can_fail { Tagged::new(e, word, tag, value.kinds) } else { value }, can_fail }
+        Attempt {
+            value: if can_fail { Tagged { word: e.word(word), tag: e.word(tag), ..value } } else { value },
+            can_fail,
+        }
     }
 
     fn can_fail(&self, expr: &Expr) -> bool {
@@ -96,7 +106,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn arithmetic(&self, escape: Escape) -> Arithmetic<'_> {
+    pub fn arithmetic(&self, escape: Escape) -> Arithmetic<'a> {
         Arithmetic { e: self.e, texts: self.library.texts, escape }
     }
 
@@ -126,7 +136,14 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn value(&self, expr: &Expr, escape: Escape) -> Tagged {
-        self.e.scoped(|| self.compute(expr, escape))
+        let prepared = self.sweep.and_then(|sweep| sweep.value(self.e, expr));
+        prepared.unwrap_or_else(|| self.e.scoped(|| self.compute(expr, escape)))
+    }
+
+    /// The value of an expression that must be an integer or an address.
+    pub fn whole(&self, expr: &Expr, escape: Escape) -> Tagged {
+        let value = self.value(expr, escape);
+        Tagged { word: self.arithmetic(escape).integer(value), kinds: Kinds::INTEGER, ..value }
     }
 
     fn compute(&self, expr: &Expr, escape: Escape) -> Tagged {
@@ -134,7 +151,7 @@ impl<'a> Evaluator<'a> {
         let arithmetic = self.arithmetic(escape);
         let word = |expr| arithmetic.integer(self.value(expr, escape));
         match expr {
-            Expr::Integer(value) => Tagged::new(e, *value as u64, (*value >> 64) as i64, Kinds::INTEGER),
+            Expr::Integer(value) => Tagged::within(e, *value as u64, Interval { low: *value, high: *value }),
             Expr::Float(bits) => Tagged::new(e, *bits, tag::FLOAT, Kinds::FLOAT),
             Expr::Text(text) => {
                 Tagged::new(e, pack_text(self.library.constants[text], text.len() as u64), tag::TEXT, Kinds::TEXT)
@@ -173,16 +190,30 @@ impl<'a> Evaluator<'a> {
                 self.text(address, e.add(e.min(length, MAX_TEXT + 1), COUNTED), escape)
             }
             Expr::Bounded { index, length } => {
-                let index = word(index);
-                escape.take_if(e, e.eq(e.flag(e.below(index, *length)), 0), tag::OUT_OF_RANGE, index);
-                Tagged::unsigned(e, index)
+                let (index, length) = (word(index), self.whole(length, escape));
+                escape.take_if(e, e.eq(e.flag(e.below(index, length.word)), 0), tag::OUT_OF_RANGE, index);
+                Tagged::within(e, index, Interval { low: 0, high: length.interval.high })
             }
+            Expr::Length { length, most } => {
+                let length = word(length);
+                escape.take_if(e, e.above(length, e.min(word(most), MAX_LENGTH)), tag::BAD_LENGTH, length);
+                Tagged::within(e, length, Interval { low: 0, high: MAX_LENGTH.into() })
+            }
+            Expr::Stored(address) => Tagged::unsigned(e, e.load(word(address), WORD)),
+            Expr::Local(number) => self.locals[*number],
+            Expr::Let { values, body } => {
+                let values = values.iter().map(|value| self.whole(value, escape));
+                let locals: Vec<_> = self.locals.iter().copied().chain(values).collect();
+                Evaluator { locals: &locals, ..*self }.value(body, escape)
+            }
+            Expr::Quantified(quantified) => self.quantify(quantified, escape),
+            Expr::Term(span, term) => self.value(term, Escape { term: tag::of_term(*span), ..escape }),
             Expr::Not(_) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..) => {
                 let (result, done) = (e.variable(0), e.block());
                 self.require(expr, true, done, escape);
                 e.set(result, 1);
                 e.place(done);
-                Tagged::unsigned(e, result)
+                Tagged::within(e, result, Interval::TRUTH)
             }
             Expr::Binary(operator, left, right) => {
                 arithmetic.binary(*operator, self.value(left, escape), self.value(right, escape))
@@ -215,13 +246,21 @@ impl<'a> Evaluator<'a> {
     /// Runs a read of the program's memory, and escapes if it fails.
     fn reading(&self, address: Value, escape: Escape, read: impl FnOnce() -> Value) -> Value {
         let (e, runtime) = (self.e, self.library.runtime);
-        // A fault is slow, and unblocks SIGSEGV, so the common bad pointers are caught without one.
-        let impossible = e.above(e.sub(address, NULL_PAGE), (1 << TEXT_LENGTH_SHIFT) - 1 - NULL_PAGE);
-        escape.take_if(e, impossible, tag::UNREADABLE, address);
+        self.require_possible(address, escape);
+        if self.sweep.is_some() {
+            return read();
+        }
         runtime.clear_fault(e);
         let value = read();
         escape.take_if(e, runtime.faulted(e), tag::UNREADABLE, address);
         value
+    }
+
+    /// A fault is slow, and unblocks SIGSEGV, so the common bad pointers are caught without one.
+    pub fn require_possible(&self, address: Value, escape: Escape) {
+        let e = self.e;
+        let impossible = e.above(e.sub(address, NULL_PAGE), (1 << TEXT_LENGTH_SHIFT) - 1 - NULL_PAGE);
+        escape.take_if(e, impossible, tag::UNREADABLE, address);
     }
 
     fn text(&self, address: Value, limit: Value, escape: Escape) -> Tagged {
@@ -246,9 +285,12 @@ pub fn read_trusted(e: &Emit, runtime: &Runtime, address: Value) -> Value {
 
 fn view_word(e: &Emit, view: View, word: Value) -> Tagged {
     match view {
-        View::Integer { bits, signed: true } => Tagged::signed(e, e.sar(e.shl(word, 64 - bits), 64 - bits)),
-        View::Integer { bits, signed: false } => Tagged::unsigned(e, e.and(word, u64::MAX >> (64 - bits))),
-        View::Address => Tagged::new(e, word, tag::ADDRESS, Kinds::INTEGER),
+        View::Integer { bits, signed } => {
+            let word =
+                if signed { e.sar(e.shl(word, 64 - bits), 64 - bits) } else { e.and(word, u64::MAX >> (64 - bits)) };
+            Tagged::within(e, word, Interval::of_bits(bits, signed))
+        }
+        View::Address => Tagged { tag: e.word(tag::ADDRESS), ..Tagged::unsigned(e, word) },
         View::Float => arithmetic::from_float(e, word),
         View::Double => Tagged::new(e, word, tag::FLOAT, Kinds::FLOAT),
         View::Tagged(tag) => Tagged::new(e, word, e.frame_word(tag), Kinds::ANY),

@@ -12,7 +12,8 @@ use super::layout::{
     tag,
 };
 use super::monitor::Monitor;
-use crate::lang::ast::{Span, Trigger};
+use super::quantify::MAX_SLOW_VALUES;
+use crate::lang::ast::{self, Origin, Span, Trigger};
 use crate::report::{Cause, Frame, Kind, Move, Outcome, Value, Violation};
 
 /// A violation, and what decides whether it stands.
@@ -24,10 +25,17 @@ pub struct Finding {
     pub left_initial: bool,
     pub reads_variables: bool,
     /// Where the property names a value that was needed, and that the program does not keep.
-    pub missing: Option<Span>,
+    missing: Option<Span>,
+    /// Says which quantifier had too many values to visit.
+    excess: Option<String>,
 }
 
 impl Finding {
+    /// Why the property cannot be checked, if it is that and no violation. `lacks` words it for a missing value.
+    pub fn obstacle(&self, lacks: impl FnOnce(Span) -> String) -> Option<String> {
+        self.missing.map(lacks).or_else(|| self.excess.clone())
+    }
+
     /// Whether it comes from an event that no instance is waiting for, and that may as well have had no probe.
     pub fn is_unawaited(&self, monitor: &Monitor, machine: &dyn Machine) -> bool {
         self.keyless && !monitor.awaited(machine).contains(&self.trigger)
@@ -97,8 +105,30 @@ pub(super) fn failure(tag: i64, detail: u64) -> String {
         tag::TEXT_TOO_LONG => format!("a string is longer than {MAX_TEXT} bytes"),
         tag::UNWRITABLE => format!("cannot write memory at {detail:#x}"),
         tag::DOES_NOT_FIT => "the value does not fit the type of this place".into(),
+        tag::EMPTY_RANGE => "the range is empty".into(),
+        tag::BAD_LENGTH => format!("the length {} is out of range", detail as i64),
+        tag::TOO_MANY_VALUES if detail == MAX_SLOW_VALUES => {
+            format!("more than {detail} values are in range, the limit with --record or where no code can be loaded")
+        }
+        tag::TOO_MANY_VALUES => format!("more than {detail} values are in range, which is the limit"),
         _ => "a value is not available".into(),
     }
+}
+
+/// The notes that have a value, each with its text. `read` gives the word and the tag of one.
+pub(super) fn noted_values(
+    machine: &dyn Machine,
+    source: &ast::Source,
+    notes: &[Span],
+    read: impl Fn(usize) -> (u64, i64),
+) -> Vec<(String, Value)> {
+    let mut values = Vec::new();
+    for (index, &span) in notes.iter().enumerate() {
+        let (word, tag) = read(index);
+        let note = (source.line_of_text(span), value(machine, word, tag));
+        values.extend((note.1 != Value::Unknown && !values.contains(&note)).then_some(note));
+    }
+    values
 }
 
 impl Monitor {
@@ -223,18 +253,28 @@ impl Monitor {
             .items()
             .get(bytes.get(finding::CAUSE) as usize)
             .context("the program has overwritten the monitor's memory")?;
-        let (address, failed, detail) =
-            (bytes.get(finding::INSTANCE), bytes.get(finding::FAILURE) as i64, bytes.get(finding::DETAIL));
+        let (address, detail) = (bytes.get(finding::INSTANCE), bytes.get(finding::DETAIL));
+        let (property, (failed, term)) =
+            (&self.automaton.property, tag::without_term(bytes.get(finding::FAILURE) as i64));
+        let why = match term.filter(|&term| Some(term) != form.span || failed == tag::TOO_MANY_VALUES) {
+            Some(term) => {
+                let (text, location) = (property.source.line_of_text(term), property.source.location(term));
+                format!("{}, in `{text}` ({location})", failure(failed, detail))
+            }
+            None => failure(failed, detail),
+        };
         let instance = self.instance(machine, if address == 0 { self.home.template } else { address })?;
         let (kind, outcome) = match failed {
+            0 if property.origin == Origin::Invariants => (Kind::Invariant, Outcome::Failed),
             0 => (Kind::State, if form.held { Outcome::Held } else { Outcome::Failed }),
-            _ => (Kind::Undefined, Outcome::Undefined(failure(failed, detail))),
+            _ => (Kind::Undefined, Outcome::Undefined(why.clone())),
         };
         Ok(Finding {
             trigger: form.trigger.clone(),
             keyless: address == 0,
             left_initial: instance.left_initial,
             reads_variables: form.reads_variables,
+            excess: (failed == tag::TOO_MANY_VALUES).then_some(why),
             missing: (failed == tag::MISSING)
                 .then_some(Span { start: detail as u32 as usize, end: (detail >> 32) as usize }),
             violation: self.violation(kind, instance, self.cause(machine, form, &bytes, outcome)),
@@ -243,16 +283,13 @@ impl Monitor {
 
     fn cause(&self, machine: &dyn Machine, form: &CauseForm, shard: &Bytes, outcome: Outcome) -> Option<Cause> {
         let (source, span) = (&self.automaton.property.source, form.span?);
-        let notes = form.notes.iter().enumerate().map(|(index, &span)| {
-            let field = finding::NOTES.nth(2 * index);
-            (source.excerpt(span).to_owned(), value(machine, shard.get(field), shard.get(field.nth(1)) as i64))
-        });
+        let read = |note| (shard.get(finding::NOTES.nth(2 * note)), shard.get(finding::NOTES.nth(2 * note + 1)) as i64);
         Some(Cause {
             event: form.trigger.to_string(),
             expression: source.excerpt(span).to_owned(),
             location: source.location(span),
             outcome,
-            values: notes.filter(|(_, value)| *value != Value::Unknown).collect(),
+            values: noted_values(machine, source, &form.notes, read),
         })
     }
 

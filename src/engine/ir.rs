@@ -1,11 +1,15 @@
 //! An event with its names resolved: what the binder hands to the code generator.
 
+use std::ops::Range;
+
 use super::layout::tag;
-use crate::lang::ast::{BinaryOp, Format, Order, Span, Trigger};
+use crate::lang::ast::{BinaryOp, Format, Order, Quantifier, Span, Step, Trigger};
 use crate::symbols::Operator;
 
 /// The longest string that a property can read, in bytes.
 pub const MAX_TEXT: u64 = 1 << 16;
+/// No sequence has more elements than a process has addresses.
+pub const MAX_LENGTH: u64 = 1 << 47;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expr {
@@ -41,8 +45,25 @@ pub enum Expr {
     /// An index, which is undefined unless it is below `length`.
     Bounded {
         index: Box<Expr>,
-        length: u64,
+        length: Box<Expr>,
     },
+    /// The length of a sequence, which is undefined unless it is from 0 to `most`.
+    Length {
+        length: Box<Expr>,
+        most: Box<Expr>,
+    },
+    /// The word at this address in the engine's own memory.
+    Stored(Box<Expr>),
+    /// An integer that a `Let` or a quantifier around this has set. They are numbered from the outermost.
+    Local(usize),
+    /// Evaluates integers, which are the next locals in the body.
+    Let {
+        values: Vec<Expr>,
+        body: Box<Expr>,
+    },
+    Quantified(Box<Quantified>),
+    /// Names the part of the property's text that is to blame if this is undefined, unless a part inside it is.
+    Term(Span, Box<Expr>),
     Binary(BinaryOp, Box<Expr>, Box<Expr>),
     Not(Box<Expr>),
     /// Keeps the value for a report, under this index into [`Statement::notes`].
@@ -58,6 +79,34 @@ pub enum Expr {
     },
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Quantified {
+    pub quantifier: Quantifier,
+    /// The number of its first variable among the locals.
+    pub first: usize,
+    pub steps: Vec<Step<Expr>>,
+    /// For each step, the notes that are taken inside it. The first of a loop's is its variable.
+    pub notes: Vec<Range<usize>>,
+    pub term: Expr,
+}
+
+impl Quantified {
+    pub fn variables(&self) -> usize {
+        self.steps.iter().filter(|step| matches!(step, Step::Loop { .. })).count()
+    }
+
+    /// The expressions that are evaluated inside the step at this position.
+    pub fn inside(&self, position: usize) -> impl Iterator<Item = &Expr> {
+        self.steps[position + 1..].iter().flat_map(Step::expressions).chain([&self.term])
+    }
+
+    /// The notes that are taken inside its loops.
+    pub fn inner_notes(&self) -> Range<usize> {
+        let outermost = self.steps.iter().position(|step| matches!(step, Step::Loop { .. }));
+        outermost.map_or(0..0, |position| self.notes[position].clone())
+    }
+}
+
 pub const FETCHED_TAG: u64 = u64::MAX;
 
 /// A value that a recording keeps of an event.
@@ -67,6 +116,8 @@ pub struct Column {
     pub span: Span,
     /// For a parameter, an index into [`Event::inputs`].
     pub input: Option<usize>,
+    /// What its name stands for depends on a quantified variable or a spec's parameter.
+    pub is_local: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -195,6 +246,33 @@ impl Expr {
 
     pub fn viewed(self, view: View) -> Expr {
         Expr::View(view, Box::new(self))
+    }
+
+    /// The expressions directly inside this one.
+    pub fn operands(&self) -> Vec<&Expr> {
+        match self {
+            Expr::Load(only, _) | Expr::CString { address: only, .. } | Expr::Stored(only) | Expr::Not(only) => {
+                vec![only]
+            }
+            Expr::View(_, only) | Expr::Noted(_, only) | Expr::Recorded(_, only) | Expr::Term(_, only) => vec![only],
+            Expr::Word(_, left, right)
+            | Expr::Binary(_, left, right)
+            | Expr::CountedString { address: left, length: right }
+            | Expr::Bounded { index: left, length: right }
+            | Expr::Length { length: left, most: right } => vec![left, right],
+            Expr::Let { values, body } => values.iter().chain([&**body]).collect(),
+            Expr::Quantified(it) => it.steps.iter().flat_map(Step::expressions).chain([&it.term]).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether it, or any part of it, passes the test.
+    pub fn contains(&self, is_wanted: &dyn Fn(&Expr) -> bool) -> bool {
+        is_wanted(self) || self.operands().into_iter().any(|operand| operand.contains(is_wanted))
+    }
+
+    pub fn size(&self) -> usize {
+        1 + self.operands().into_iter().map(Expr::size).sum::<usize>()
     }
 
     pub fn plus(self, offset: u64) -> Expr {

@@ -6,7 +6,7 @@
 use std::ops::BitOr;
 
 use super::ir::{Action, Event, Expr, View};
-use crate::lang::ast::{BinaryOp, Property};
+use crate::lang::ast::{BinaryOp, Property, Quantifier};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kinds(u8);
@@ -31,6 +31,13 @@ impl Kinds {
                 Kinds(Kinds::FLOAT.0 | u8::from(integers))
             }
             _ => Kinds::INTEGER,
+        }
+    }
+
+    pub fn of_quantifier(quantifier: Quantifier, term: Kinds) -> Kinds {
+        match quantifier {
+            Quantifier::Forall | Quantifier::Exists | Quantifier::Count => Kinds::INTEGER,
+            _ => Kinds(Kinds::INTEGER.0 | term.0 & Kinds::FLOAT.0),
         }
     }
 }
@@ -70,7 +77,9 @@ impl Contents {
             Expr::Variable(index) => self.variables[*index],
             Expr::Input(index) => of(&inputs[*index]),
             Expr::Saved(index) => of(&saved[*index]),
-            Expr::Noted(_, value) | Expr::Recorded(_, value) => of(value),
+            Expr::Noted(_, value) | Expr::Recorded(_, value) | Expr::Term(_, value) => of(value),
+            Expr::Let { body, .. } => of(body),
+            Expr::Quantified(quantified) => Kinds::of_quantifier(quantified.quantifier, of(&quantified.term)),
             Expr::Binary(operator, left, right) => Kinds::of_binary(*operator, of(left), of(right)),
             _ => Kinds::INTEGER,
         }

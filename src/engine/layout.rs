@@ -89,7 +89,7 @@ pub mod finding {
 }
 
 /// How many values a report shows of one expression.
-pub const MAX_NOTES: usize = 12;
+pub const MAX_NOTES: usize = 18;
 
 /// The start of everything that is kept in a table.
 pub mod entry {
@@ -132,6 +132,8 @@ pub mod instance {
 
 /// A value is a word and a tag. An integer's tag is the rest of its sign, so that it spans -2^63 to 2^64 - 1.
 pub mod tag {
+    use crate::lang::ast::Span;
+
     pub const NEGATIVE: i64 = -1;
     pub const INTEGER: i64 = 0;
     pub const ADDRESS: i64 = 1;
@@ -153,6 +155,25 @@ pub mod tag {
     /// The word is the address.
     pub const UNWRITABLE: i64 = 13;
     pub const DOES_NOT_FIT: i64 = 14;
+    pub const EMPTY_RANGE: i64 = 15;
+    /// The word is the length.
+    pub const BAD_LENGTH: i64 = 16;
+    /// The word is the limit.
+    pub const TOO_MANY_VALUES: i64 = 17;
+
+    /// A failure's tag is its lowest byte. Above that can be the span of the term that is undefined.
+    pub const FAILURE_MASK: i64 = 0xFF;
+    const SPAN_BITS: u32 = 27;
+
+    pub fn of_term(span: Span) -> i64 {
+        ((span.start | span.end << SPAN_BITS) << 8) as i64
+    }
+
+    pub fn without_term(failure: i64) -> (i64, Option<Span>) {
+        let term = failure as usize >> 8;
+        let span = Span { start: term & ((1 << SPAN_BITS) - 1), end: term >> SPAN_BITS };
+        (failure & FAILURE_MASK, (term != 0).then_some(span))
+    }
 }
 
 /// What history holds for an argument that could not be read.

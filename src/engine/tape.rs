@@ -31,7 +31,7 @@ mod item {
     pub const END: u64 = 3;
 }
 
-const FAILURES: [(i64, Failure); 8] = [
+const FAILURES: [(i64, Failure); 10] = [
     (tag::UNREADABLE, Failure::Unreadable),
     (tag::OVERFLOW, Failure::Overflow),
     (tag::DIVISION_BY_ZERO, Failure::DivisionByZero),
@@ -40,6 +40,8 @@ const FAILURES: [(i64, Failure); 8] = [
     (tag::NOT_AN_INTEGER, Failure::NotAnInteger),
     (tag::TEXT_TOO_LONG, Failure::TooLong),
     (tag::MISSING, Failure::Missing),
+    (tag::EMPTY_RANGE, Failure::EmptyRange),
+    (tag::BAD_LENGTH, Failure::BadLength),
 ];
 
 #[derive(Clone, Copy, Debug)]

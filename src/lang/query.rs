@@ -9,6 +9,11 @@ impl Source {
         self.text.get(span.start..span.end).unwrap_or_default()
     }
 
+    /// The excerpt, with its lines joined.
+    pub fn line_of_text(&self, span: Span) -> String {
+        self.excerpt(span).lines().map(str::trim).collect::<Vec<_>>().join(" ")
+    }
+
     /// `queue.prop:12`.
     pub fn location(&self, span: Span) -> String {
         let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();

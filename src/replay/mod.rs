@@ -53,6 +53,8 @@ struct Replay {
     checker: Checker,
     frame: Frame,
     looks: Vec<Look>,
+    /// The current record's arrays, each with its length first.
+    arrays: Vec<Vec<i64>>,
 }
 
 /// What answers the steps' requests.
@@ -78,7 +80,8 @@ pub fn replay(properties: Vec<Property>, input: impl Read, name: &str, memory_li
     let (names, mut events) = events_by_name(&automata)?;
     let ledger = Ledger::new(automata.iter().map(|automaton| automaton.property.name.clone()));
     let checker = Checker { engine, ledger, given_up: vec![false; automata.len()], failure: None };
-    let mut replay = Replay { automata, local, checker, frame: Frame::default(), looks: Vec::new() };
+    let mut replay =
+        Replay { automata, local, checker, frame: Frame::default(), looks: Vec::new(), arrays: Vec::new() };
 
     let unknown = RefCell::new(Numbering::default());
     let wanted = |name: &str| {
@@ -119,12 +122,21 @@ fn name_in_trace(trigger: &Trigger) -> String {
 }
 
 /// The word for a column, and how to read it.
-fn fetch(record: &Record, column: &Column) -> Result<(u64, Look)> {
+fn fetch(record: &Record, column: &Column, arrays: &mut Vec<Vec<i64>>) -> Result<(u64, Look)> {
     let argument = match record.has_names() {
         true => record.named_argument(&column.name),
         false => column.position.and_then(|position| record.positional_argument(position)),
     };
     let scalar = match (argument, record.thread) {
+        (Some(argument), _) if column.is_array => {
+            let elements = argument.integers();
+            let mut array =
+                elements.with_context(|| format!("`{}` must be an array of 64-bit integers", column.name))?;
+            array.insert(0, array.len() as i64);
+            let address = array.as_ptr() as u64;
+            arrays.push(array);
+            Scalar::Address(address)
+        }
         (Some(argument), _) if column.is_text => Scalar::Text(argument.text),
         (Some(argument), _) => argument.scalar(),
         (None, Some(thread)) if column.is_thread => Scalar::Integer(thread.into()),
@@ -149,9 +161,10 @@ fn fetch(record: &Record, column: &Column) -> Result<(u64, Look)> {
 impl Replay {
     fn feed(&mut self, events: &mut [Named], record: Record) -> Result<()> {
         self.looks.clear();
+        self.arrays.clear();
         self.frame.set(INDEX, record.index);
         for (number, column) in events[record.event].columns.get_mut().items().iter().enumerate() {
-            let (word, look) = fetch(&record, column)?;
+            let (word, look) = fetch(&record, column, &mut self.arrays)?;
             self.frame.set(column_offset(number), word);
             if let Look::Present(view) = look {
                 self.frame.set(tag_offset(number), view.tag(word));
@@ -265,8 +278,7 @@ impl Checker {
             Ask::Judge if !self.given_up[number] => {
                 let monitor = &self.engine.monitors()[number];
                 let mut finding = monitor.finding(local, second)?;
-                if let Some(span) = finding.missing {
-                    let reason = lacks_value(&monitor.automaton, span, record.line);
+                if let Some(reason) = finding.obstacle(|span| lacks_value(&monitor.automaton, span, record.line)) {
                     self.ledger.qualify(number, Verdict::Unchecked, reason);
                     self.given_up[number] = true;
                 } else {

@@ -217,7 +217,7 @@ impl Replay {
             *reads = 0;
             event.read_values(&column.name, values).with_context(|| format!("bad value for `{}`", column.name))?;
             // Which of several values another property would have seen is not known.
-            if values.len() > 1 && !listener.is_unchanged {
+            if (values.len() > 1 || column.is_local) && !listener.is_unchanged {
                 values.clear();
             }
         }
@@ -288,8 +288,8 @@ impl Process {
         if self.given_up.contains(&property) || finding.is_unawaited(monitor, local) {
             return Ok(0);
         }
-        if let Some(span) = finding.missing {
-            ledger.qualify(property, Verdict::Unchecked, lacks_value(&monitor.automaton, span, line));
+        if let Some(reason) = finding.obstacle(|span| lacks_value(&monitor.automaton, span, line)) {
+            ledger.qualify(property, Verdict::Unchecked, reason);
             self.given_up.insert(property);
         } else if self.has_unseen_past && finding.a_past_could_excuse(monitor) {
             ledger.qualify(property, Verdict::Inconclusive, DOUBT.into());

@@ -95,6 +95,7 @@ impl Page {
         self.plain("  ").plain(match violation.kind {
             Kind::Pending => "the process exited in non-accepting state ".to_owned(),
             Kind::Undefined => format!("{event} met an undefined expression in state "),
+            Kind::Invariant => format!("{event} broke "),
             _ => format!("{event} led to state "),
         });
         self.put(Tone::Strong, &violation.state);

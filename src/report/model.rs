@@ -33,6 +33,8 @@ pub enum Kind {
     State,
     Pending,
     Undefined,
+    /// An invariant or a contract is broken. The state has its name.
+    Invariant,
     Deviation,
     BlockedForever,
     SendOnClosed,
@@ -133,6 +135,7 @@ impl fmt::Display for Kind {
             Self::State => "state",
             Self::Pending => "pending",
             Self::Undefined => "undefined",
+            Self::Invariant => "invariant",
             Self::Deviation => "deviation",
             Self::BlockedForever => "blocked-forever",
             Self::SendOnClosed => "send-on-closed",

@@ -1,5 +1,6 @@
 //! One event of a trace. Values are converted only when they are asked for.
 
+use serde_json::value::RawValue;
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,6 +80,15 @@ impl<'a> Record<'a> {
 }
 
 impl<'a> Argument<'a> {
+    /// The elements, if it is a JSON array of signed integers or truth values.
+    pub fn integers(self) -> Option<Vec<i64>> {
+        let element = |raw: &RawValue| match (Argument { text: raw.get().as_bytes(), is_string: false }).scalar() {
+            Scalar::Integer(value) => value.try_into().ok(),
+            _ => None,
+        };
+        serde_json::from_slice::<Vec<&RawValue>>(self.text).ok()?.into_iter().map(element).collect()
+    }
+
     /// The value, with the type that it looks like.
     #[inline]
     pub fn scalar(self) -> Scalar<'a> {

@@ -1,6 +1,7 @@
 //! Runs generated code in this process: for `replay`, and for a target that cannot be given code.
 
 mod parked;
+mod spec;
 
 use std::cell::RefCell;
 use std::ffi::c_void;
@@ -12,6 +13,7 @@ use anyhow::{Context, Result, bail};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 pub use self::parked::Parked;
+pub use self::spec::{CompiledSpec, SpecArgument, Undefined};
 use super::emit::{self, WORD};
 use super::evaluate::{Evaluator, Library, store_tagged};
 use super::image::Machine;

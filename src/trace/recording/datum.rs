@@ -32,6 +32,8 @@ pub enum Failure {
     NotAnInteger,
     TooLong,
     Missing,
+    EmptyRange,
+    BadLength,
 }
 
 /// The values that plain JSON cannot hold.

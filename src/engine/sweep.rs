@@ -1,0 +1,173 @@
+//! The fast way through a chunk of a quantifier's innermost loop.
+//!
+//! What does not change in the loop is evaluated before it. An address that is linear in the variable is checked at the
+//! chunk's two ends, which covers all between, and faults are looked for once, after the chunk. A sweep keeps no notes:
+//! whenever anything is amiss or worth a report, it takes back what it did, and the ordinary loop does the chunk.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+
+use super::arithmetic::{Escape, Tagged};
+use super::emit::{Emit, Value, Variable};
+use super::evaluate::Evaluator;
+use super::interval::Interval;
+use super::ir::{Expr, View};
+use super::quantify::Quantification;
+use super::runtime::Residence;
+use crate::lang::ast::{BinaryOp, Step};
+use crate::symbols::Operator;
+
+/// With fewer values than this, the checks before a sweep cost more than it saves.
+const LEAST_VALUES: u64 = 12;
+/// A body of up to so many nodes is unrolled.
+const SMALL_BODY: usize = 100;
+const UNROLLED: u64 = 4;
+/// A sweep's variable stays within this many bits, so that arithmetic on it needs few checks.
+const VARIABLE_BITS: u8 = 48;
+
+enum Prepared {
+    Value(Tagged),
+    /// A load, from an address that goes up by `stride` at each value.
+    Stream {
+        first: Value,
+        stride: i64,
+        bytes: u8,
+    },
+}
+
+pub struct Sweep {
+    local: usize,
+    /// The locals from this one on belong to calls in the loop.
+    inner: usize,
+    /// Expressions are known by their addresses.
+    prepared: HashMap<*const Expr, Prepared>,
+    /// How far the current value is from the chunk's first, as the sum of a value and a constant.
+    offset: Cell<Option<(Value, u64)>>,
+}
+
+impl Sweep {
+    /// Tries the values from `next` on, and moves `next` past those that it has done. It always leaves `last` undone.
+    pub fn try_chunk(
+        quantification: &Quantification,
+        evaluator: Evaluator,
+        position: usize,
+        local: usize,
+        next: Variable,
+        last: Value,
+    ) {
+        let (e, runtime, quantified) = (evaluator.e, evaluator.library.runtime, quantification.quantified);
+        let (steps, body) = (&quantified.steps[position + 1..], || quantified.inside(position));
+        let is_obstacle = |expr: &Expr| match expr {
+            Expr::Load(..) => runtime.residence == Residence::Agent,
+            Expr::Quantified(_) | Expr::Recorded(..) | Expr::Fetched { .. } => true,
+            other => matches!(other, Expr::CString { .. } | Expr::CountedString { .. }),
+        };
+        if steps.iter().any(|step| matches!(step, Step::Loop { .. })) || body().any(|expr| expr.contains(&is_obstacle))
+        {
+            return;
+        }
+        let (start, give_up, done) = (e.word(next), Escape::new(e), e.block());
+        let unrolled = if body().map(Expr::size).sum::<usize>() <= SMALL_BODY { UNROLLED } else { 1 };
+        let count = e.and(e.sub(last, start), !(unrolled - 1));
+        e.jump_if(e.below(count, LEAST_VALUES), done);
+        let half = 1u64 << (VARIABLE_BITS - 2);
+        e.jump_unless(e.below(e.add(start, half), 2 * half), done);
+
+        let before = quantification.total.variables().map(|variable| (variable, e.word(variable)));
+        let evaluator = Evaluator { notes: &[], ..evaluator };
+        let mut sweep = Sweep { local, inner: evaluator.locals.len(), prepared: HashMap::new(), offset: None.into() };
+        let ends = [start, e.add(start, e.sub(count, 1))];
+        body().for_each(|expr| sweep.prepare(evaluator, expr, ends, give_up));
+        runtime.clear_fault(e);
+        let offset = e.variable(0);
+        e.repeat_while(|| {
+            for copy in 0..unrolled {
+                sweep.offset.set(Some((e.word(offset), copy)));
+                let value = Sweep::variable(e, e.add(e.add(start, offset), copy));
+                Evaluator { sweep: Some(&sweep), ..evaluator }.with_local(local, value, |inner| {
+                    let skip = e.block();
+                    steps.iter().flat_map(Step::expressions).for_each(|test| inner.require(test, true, skip, give_up));
+                    quantification.total.add(inner, &quantified.term, give_up, || e.jump(give_up.block));
+                    e.place(skip);
+                });
+            }
+            e.set(offset, e.add(offset, unrolled));
+            e.ne(offset, count)
+        });
+        e.jump_if(runtime.faulted(e), give_up.block);
+        e.set(next, e.add(start, count));
+        give_up.handle(e, || before.into_iter().for_each(|(variable, value)| e.set(variable, value)));
+        e.place(done);
+    }
+
+    fn variable(e: &Emit, word: Value) -> Tagged {
+        Tagged::within(e, word, Interval::of_bits(VARIABLE_BITS, true))
+    }
+
+    /// The value of an expression, if it was prepared.
+    pub fn value(&self, e: &Emit, expr: &Expr) -> Option<Tagged> {
+        Some(match *self.prepared.get(&std::ptr::from_ref(expr))? {
+            Prepared::Value(value) => value,
+            Prepared::Stream { first, stride, bytes } => {
+                let (offset, copy) = self.offset.get()?;
+                let address = e.add(e.add(first, e.mul(offset, stride)), stride.wrapping_mul(copy as i64));
+                Tagged::unsigned(e, e.load_program_freely(address, bytes))
+            }
+        })
+    }
+
+    fn prepare(&mut self, evaluator: Evaluator, expr: &Expr, ends: [Value; 2], give_up: Escape) {
+        let stream = match expr {
+            Expr::Load(address, bytes) => self.address_stride(address).map(|stride| (address, stride, *bytes)),
+            Expr::Stored(address) => self.address_stride(address).map(|stride| (address, stride, 8)),
+            _ => None,
+        };
+        // Conditions become jumps, and have no value to look up.
+        let is_condition = matches!(expr, Expr::Not(_) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..));
+        let prepared = if self.is_constant(expr) && !is_condition {
+            Prepared::Value(evaluator.value(expr, give_up))
+        } else if let Some((address, stride, bytes)) = stream {
+            let [first, _] = ends.map(|end| {
+                let at_end = |at: Evaluator| at.whole(address, give_up).word;
+                let address = evaluator.with_local(self.local, Sweep::variable(evaluator.e, end), at_end);
+                evaluator.require_possible(address, give_up);
+                address
+            });
+            Prepared::Stream { first, stride, bytes }
+        } else {
+            return expr.operands().into_iter().for_each(|operand| self.prepare(evaluator, operand, ends, give_up));
+        };
+        self.prepared.insert(expr, prepared);
+    }
+
+    fn is_constant(&self, expr: &Expr) -> bool {
+        !expr.contains(&|part| matches!(*part, Expr::Local(local) if local == self.local || local >= self.inner))
+    }
+
+    fn address_stride(&self, address: &Expr) -> Option<i64> {
+        match address {
+            Expr::View(View::Address, inner) => self.address_stride(inner),
+            Expr::Word(Operator::Add, inner, offset) if self.is_constant(offset) => self.address_stride(inner),
+            _ => self.stride(address),
+        }
+    }
+
+    /// By how much it grows from one value to the next, if it is defined between any two values at which it is.
+    fn stride(&self, expr: &Expr) -> Option<i64> {
+        match expr {
+            _ if self.is_constant(expr) => Some(0),
+            Expr::Local(local) => (*local == self.local).then_some(1),
+            Expr::Noted(_, inner) | Expr::Term(_, inner) => self.stride(inner),
+            Expr::Bounded { index, length } if self.is_constant(length) => self.stride(index),
+            Expr::Binary(BinaryOp::Add, left, right) => self.stride(left)?.checked_add(self.stride(right)?),
+            Expr::Binary(BinaryOp::Subtract, left, right) => self.stride(left)?.checked_sub(self.stride(right)?),
+            Expr::Binary(BinaryOp::Multiply, left, right) => match (&**left, &**right) {
+                (&Expr::Integer(factor), other) | (other, &Expr::Integer(factor)) => {
+                    self.stride(other)?.checked_mul(factor.try_into().ok()?)
+                }
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! Specs, quantifiers, invariants and contracts.
+
+mod compiled;
