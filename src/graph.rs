@@ -1,7 +1,7 @@
 //! Properties as diagrams.
 
 use crate::automata::diagram::{Diagram, Outline};
-use crate::lang::ast::{Property, Transition};
+use crate::lang::ast::{BinaryOp, Expr, ExprKind, Property, Transition};
 use crate::report::{Violation, shorten};
 
 const MAX_GUARD_CHARACTERS: usize = 40;
@@ -56,7 +56,20 @@ fn add(diagram: &mut Diagram, property: &Property) -> usize {
 fn label(property: &Property, transition: &Transition, held: bool) -> String {
     let event = &transition.event.trigger;
     let Some(guard) = &transition.guard else { return format!("{event}{}", if held { "" } else { " [never]" }) };
-    let words: Vec<_> = property.source.excerpt(guard.span).split_whitespace().collect();
-    let guard = shorten(&words.join(" "), MAX_GUARD_CHARACTERS);
+    let guards = wording(property, guard);
+    let guard = if let [only] = &guards[..] { only.clone() } else { format!("({})", guards.join(") and (")) };
     if held { format!("{event} [{guard}]") } else { format!("{event} [not ({guard})]") }
+}
+
+/// A guard as it is written, or the several guards of a pattern that it joins.
+fn wording(property: &Property, guard: &Expr) -> Vec<String> {
+    match &guard.kind {
+        ExprKind::Binary(BinaryOp::And, earlier, last) if last.span == guard.span => {
+            [wording(property, earlier), wording(property, last)].concat()
+        }
+        _ => {
+            let words: Vec<_> = property.source.excerpt(guard.span).split_whitespace().collect();
+            vec![shorten(&words.join(" "), MAX_GUARD_CHARACTERS).to_string()]
+        }
+    }
 }

@@ -41,6 +41,8 @@ pub enum Origin {
     Automaton,
     /// Invariants and contracts. They all hold in the first state, and each other state stands for one that is broken.
     Invariants,
+    /// `never` or `must`. Where a transition needs several of the pattern's guards, their `and` has the span of the last.
+    Pattern,
 }
 
 /// An instance's own variable. `initial` uses only literals and earlier variables.

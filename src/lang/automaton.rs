@@ -7,7 +7,7 @@ use super::expression::Scope;
 use super::hook::Hooks;
 use super::spec::Specs;
 use super::syntax::{Pair, Parsed, Rule, child, children, name, parse_tree, part, span};
-use super::{Diagnostic, MAX_SLICE_NAMES, MAX_STATES, MAX_VARIABLES, invariant};
+use super::{Diagnostic, MAX_SLICE_NAMES, MAX_STATES, MAX_VARIABLES, invariant, pattern};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -93,6 +93,14 @@ fn property(scope: Scope, own_name: &Name, items: &[Pair]) -> Parsed<Property> {
         all(Rule::slice).flat_map(|item| children(item, Rule::name)).map(|pair| name(&pair)).collect();
     check_names(source, &slice, "slice name", MAX_SLICE_NAMES)?;
 
+    let assemble = |slice, variables, states, origin| {
+        let (name, source, specs) = (own_name.text.clone(), Arc::clone(source), scope.specs.list.clone());
+        Property { name, source, slice, variables, states, specs, origin }
+    };
+    if let Some(states) = pattern::states(scope, items, &slice)? {
+        return Ok(assemble(slice, Vec::new(), states, Origin::Pattern));
+    }
+
     let definitions: Vec<Pair> = all(Rule::initialization).flat_map(|item| children(item, Rule::definition)).collect();
     let variables = variables(scope, &definitions, &slice)?;
 
@@ -107,15 +115,7 @@ fn property(scope: Scope, own_name: &Name, items: &[Pair]) -> Parsed<Property> {
     let builder = StateBuilder { scope: Scope { variables: &variables, ..scope }, names: &names, hooks };
     let states =
         all(Rule::state).enumerate().map(|(number, state)| builder.state(number, state)).collect::<Parsed<_>>()?;
-    Ok(Property {
-        name: own_name.text.clone(),
-        source: Arc::clone(source),
-        slice,
-        variables,
-        states,
-        specs: scope.specs.list.clone(),
-        origin: Origin::Automaton,
-    })
+    Ok(assemble(slice, variables, states, Origin::Automaton))
 }
 
 fn variables(scope: Scope, definitions: &[Pair], slice: &[Name]) -> Parsed<Vec<Variable>> {

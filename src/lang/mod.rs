@@ -10,6 +10,7 @@ mod hook;
 mod invariant;
 mod linear;
 mod literal;
+mod pattern;
 mod query;
 mod range;
 mod spec;

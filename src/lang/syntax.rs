@@ -151,6 +151,7 @@ fn explain(source: &Arc<Source>, at: usize, rules: &[Rule]) -> Diagnostic {
         ")" if after_operand && rules.contains(&Rule::colon) => {
             diagnostic.help("a quantifier has three parts, as in `(sum i : 0 <= i < n : xs[i])`")
         }
+        _ if expected == ["a count"] => diagnostic.help("in a pattern, a guard goes in brackets: `f(n) [n > 0]`"),
         _ if expected == ["`return`"] => diagnostic.help("a guard is written `{ return CONDITION }`"),
         _ => diagnostic.suggest(found, expected.iter().filter_map(|words| words.strip_prefix('`')?.strip_suffix('`'))),
     }
@@ -160,7 +161,17 @@ fn explain(source: &Arc<Source>, at: usize, rules: &[Rule]) -> Diagnostic {
 fn describe(rule: Rule) -> &'static [&'static str] {
     use Rule::*;
     match rule {
-        file => &["`state`", "`slice`", "`initialization`", "`property`", "`spec`", "`invariant`", "`contract`"],
+        file => &[
+            "`state`",
+            "`slice`",
+            "`initialization`",
+            "`property`",
+            "`spec`",
+            "`invariant`",
+            "`contract`",
+            "`never`",
+            "`must`",
+        ],
         property | kw_property => &["`property`"],
         slice | kw_slice => &["`slice`"],
         initialization | kw_initialization => &["`initialization`"],
@@ -172,6 +183,9 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         invariant | kw_invariant => &["`invariant`"],
         contract | kw_contract => &["`contract`"],
         clause => &["`requires`", "`ensures`"],
+        pattern => &["`never`", "`must`"],
+        choice | chain | piece | mention => &["an event"],
+        count => &["a count"],
         kw_on => &["`on`"],
         kw_as => &["`as`"],
         kw_return => &["`return`"],

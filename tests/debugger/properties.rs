@@ -142,3 +142,21 @@ fn an_event_that_was_not_looked_for_to_the_end_is_not_called_missing() {
         from_start(case, "1", &[&load[..], &["continue"]].concat()).shows(&["absent: unchecked"]).has_status(125);
     });
 }
+
+#[test]
+fn a_pattern_stops_the_program_at_the_event_that_breaks_it() {
+    let never = "slice on id\nnever { close_account(id) !open_account(id)* close_account(id) [id < 0] }";
+    let must = "slice on id\nmust { (open_account(id) close_account(id))* }";
+    for (pattern, state) in [(never, "matched"), (must, "mismatched")] {
+        for_each_engine("shop", "-O2", pattern, |case| {
+            case.debug("3", &["bt 1", "monitor status"])
+                .shows(&[
+                    "violated for id = -1",
+                    &format!("led to state {state}"),
+                    "#0  close_account (id=",
+                    "in after_",
+                ])
+                .has_status(VIOLATED);
+        });
+    }
+}

@@ -2,6 +2,7 @@
 
 mod actions;
 mod expressions;
+mod patterns;
 mod reports;
 mod scale;
 mod slicing;

@@ -2,6 +2,7 @@
 
 mod errors;
 mod parse;
+mod patterns;
 mod ranges;
 mod report;
 mod stock;

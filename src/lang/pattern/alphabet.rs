@@ -1,0 +1,144 @@
+//! The letters of a pattern. One call can pass several guards, so a letter is an event with an outcome for each.
+
+use std::collections::HashMap;
+
+use crate::lang::ast::{BinaryOp, Event, Expr, ExprKind, Name, Source};
+use crate::lang::expression::Scope;
+use crate::lang::syntax::{Pair, Parsed, Rule, child, children, part, span};
+
+const MAX_MENTIONS: usize = 500;
+const MAX_LETTERS: usize = 1024;
+const MAX_GUARDS: usize = u64::BITS as usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Letter {
+    /// An index into [`Alphabet::events`].
+    pub event: usize,
+    /// A bit for each of the event's guards that is true.
+    pub passed: u64,
+}
+
+/// An event with the longest of its parameter lists, and its distinct guards in the order of the text.
+pub struct Guarded {
+    pub event: Event,
+    pub guards: Vec<Expr>,
+    /// Which of the slice names it binds.
+    binds: Vec<bool>,
+}
+
+pub struct Alphabet {
+    pub events: Vec<Guarded>,
+    letters: Vec<Letter>,
+    /// By where a mention starts, the least letter that it matches.
+    mentions: HashMap<usize, Letter>,
+}
+
+/// A piece of text without its blanks and comments.
+fn tokens<'a>(pair: &Pair<'a>) -> Vec<&'a str> {
+    let leaves = pair.clone().into_inner().flatten().filter(|leaf| leaf.clone().into_inner().next().is_none());
+    leaves.map(|leaf| leaf.as_str()).collect()
+}
+
+fn parameter_texts<'a>(mention: &Pair<'a>) -> Vec<Vec<&'a str>> {
+    children(&part(mention, Rule::parameters), Rule::parameter).map(|parameter| tokens(&parameter)).collect()
+}
+
+/// Whether they compare one thing with different literals. Nothing else is known about how guards relate.
+fn exclude_each_other(source: &Source, one: &Expr, other: &Expr) -> bool {
+    let (ExprKind::Binary(BinaryOp::Equal, left, first), ExprKind::Binary(BinaryOp::Equal, right, second)) =
+        (&one.kind, &other.kind)
+    else {
+        return false;
+    };
+    let differ = match (&first.kind, &second.kind) {
+        (ExprKind::Integer(first), ExprKind::Integer(second)) => *first as f64 != *second as f64,
+        (ExprKind::Text(first), ExprKind::Text(second)) => first != second,
+        _ => false,
+    };
+    differ && source.excerpt(left.span) == source.excerpt(right.span)
+}
+
+impl Alphabet {
+    pub fn of(scope: Scope, pattern: &Pair, slice: &[Name]) -> Parsed<Alphabet> {
+        let mut mentions: Vec<(Pair, Event)> = Vec::new();
+        for mention in pattern.clone().into_inner().flatten().filter(|pair| pair.as_rule() == Rule::mention) {
+            if mentions.len() == MAX_MENTIONS {
+                return Err(scope.error(span(&mention), format!("a pattern can be {MAX_MENTIONS} events long at most")));
+            }
+            mentions.push((mention.clone(), scope.event(&mention)?));
+        }
+        if mentions.is_empty() {
+            return Err(scope.error(span(pattern), "this pattern names no event, and `.` is only one that it names"));
+        }
+        let mut alphabet = Alphabet { events: Vec::new(), letters: Vec::new(), mentions: HashMap::new() };
+        while let Some(trigger) = mentions.first().map(|(_, event)| event.trigger.clone()) {
+            let alike: Vec<_> = mentions.extract_if(.., |(_, event)| event.trigger == trigger).collect();
+            alphabet.add_event(scope, &alike, slice)?;
+        }
+        Ok(alphabet)
+    }
+
+    /// `mentions` are all those of one trigger.
+    fn add_event(&mut self, scope: Scope, mentions: &[(Pair, Event)], slice: &[Name]) -> Parsed<()> {
+        let Some((longest, event)) = mentions.iter().rev().max_by_key(|(_, event)| event.parameters.len()) else {
+            return Ok(());
+        };
+        let binds = |event: &Event| -> Vec<bool> {
+            slice.iter().map(|key| event.parameters.iter().any(|parameter| parameter.name.text == key.text)).collect()
+        };
+        let (number, parameters) = (self.events.len(), parameter_texts(longest));
+        let scope = Scope { parameters: &event.parameters, after: child(longest, Rule::after).is_some(), ..scope };
+        let (mut guards, mut texts, mut outcomes) = (Vec::new(), Vec::new(), vec![0]);
+        for (mention, own) in mentions {
+            if !parameters.starts_with(&parameter_texts(mention)) || binds(own) != binds(event) {
+                let other = scope.source.location(event.span);
+                return Err(scope
+                    .error(own.span, format!("`{}` has other parameters at {other}", own.trigger))
+                    .help("write the same list each time; only its end can be left out, if that has no slice name"));
+            }
+            let condition = child(mention, Rule::condition);
+            let text = condition.as_ref().map(tokens);
+            if let Some(condition) = condition.filter(|_| !texts.contains(&text)) {
+                let guard = scope.guard(&condition)?;
+                let rivals = guards.iter().enumerate().filter(|(_, it)| exclude_each_other(scope.source, it, &guard));
+                let rivals: u64 = rivals.map(|(bit, _)| 1 << bit).sum();
+                let possible: Vec<u64> = outcomes.iter().copied().filter(|passed| passed & rivals == 0).collect();
+                if guards.len() == MAX_GUARDS || self.letters.len() + outcomes.len() + possible.len() > MAX_LETTERS {
+                    return Err(scope.error(guard.span, "this pattern has too many guards").help(format!(
+                        "the limits are {MAX_GUARDS} on one event, and {MAX_LETTERS} combinations of outcomes in all"
+                    )));
+                }
+                outcomes.extend(possible.iter().map(|passed| passed | 1 << guards.len()));
+                guards.push(guard);
+                texts.push(text.clone());
+            }
+            let passed = texts.iter().position(|known| *known == text).map_or(0, |bit| 1 << bit);
+            self.mentions.insert(span(mention).start, Letter { event: number, passed });
+        }
+        self.letters.extend(outcomes.into_iter().map(|passed| Letter { event: number, passed }));
+        let optional = mentions.iter().any(|(_, event)| event.optional);
+        self.events.push(Guarded { event: Event { optional, ..event.clone() }, guards, binds: binds(event) });
+        Ok(())
+    }
+
+    /// Those of one event stand together.
+    pub fn letters(&self) -> &[Letter] {
+        &self.letters
+    }
+
+    /// For each letter, whether the mention matches it.
+    pub fn matched_by(&self, mention: &Pair) -> Vec<bool> {
+        let Letter { event, passed } = self.mentions[&span(mention).start];
+        self.letters.iter().map(|letter| letter.event == event && letter.passed & passed == passed).collect()
+    }
+
+    pub fn binds_names(&self) -> bool {
+        self.events.iter().any(|event| event.binds.contains(&true))
+    }
+
+    /// Whether it binds each slice name that any event does.
+    pub fn binds_all_names(&self, event: usize) -> bool {
+        let own = &self.events[event].binds;
+        self.events.iter().all(|other| other.binds.iter().zip(own).all(|(theirs, ours)| theirs <= ours))
+    }
+}

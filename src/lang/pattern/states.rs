@@ -1,0 +1,124 @@
+//! Writes an automaton over letters as states with names, whose transitions have events and guards.
+
+use std::collections::{HashMap, HashSet};
+
+use super::alphabet::{Guarded, Letter};
+use super::{Kind, Pattern};
+use crate::automata::Lts;
+use crate::lang::ast::{BinaryOp, Branch, Expr, ExprKind, Name, State, Transition, Trigger};
+use crate::lang::syntax::Parsed;
+
+/// Each is compiled into the program.
+const MAX_TRANSITIONS: usize = 2000;
+
+/// An outcome of an event's guards, and the state that it leads to.
+type Case = (u64, usize);
+
+/// The first rule whose guards all hold gives the next state.
+struct Rule {
+    guards: Vec<usize>,
+    target: usize,
+}
+
+/// Adds the rules for `cases`, in all of which the guards `held` do. A guard that changes nothing is not asked.
+fn decide(cases: &[Case], held: &[usize], rules: &mut Vec<Rule>) {
+    let targets: HashMap<u64, usize> = cases.iter().copied().collect();
+    let asked = cases.iter().fold(0, |bits, (passed, _)| bits | passed);
+    let matters = |guard: &usize| {
+        let differs =
+            |(passed, target): &Case| targets.get(&(passed ^ 1 << guard)).is_some_and(|other| other != target);
+        asked >> guard & 1 == 1 && cases.iter().any(differs)
+    };
+    let Some(guard) = (0..u64::BITS as usize).find(matters) else {
+        return rules.extend(cases.first().map(|&(_, target)| Rule { guards: held.to_vec(), target }));
+    };
+    let (passing, failing): (Vec<Case>, Vec<Case>) = cases.iter().partition(|(passed, _)| passed >> guard & 1 == 1);
+    decide(&passing, &[held, &[guard]].concat(), rules);
+    // The rules so far have taken every case in which it holds, so these need not say that it fails.
+    decide(&failing, held, rules);
+}
+
+/// `idle` is the state to which no branch need lead, since an instance that takes none stays there.
+fn transitions(guarded: &Guarded, cases: &[Case], idle: Option<usize>) -> Vec<Transition> {
+    let mut rules = Vec::new();
+    decide(cases, &[], &mut rules);
+    let branch = |target| Some(Branch { actions: Vec::new(), target });
+    let both = |left, right: Expr| Expr {
+        span: right.span,
+        kind: ExprKind::Binary(BinaryOp::And, Box::new(left), Box::new(right)),
+    };
+    let transition = |rule: &Rule| Transition {
+        event: guarded.event.clone(),
+        guard: rule.guards.iter().map(|&guard| guarded.guards[guard].clone()).reduce(both),
+        success: branch(rule.target),
+        failure: None,
+    };
+    let unless_idle = |rule: &Rule| branch(rule.target).filter(|_| Some(rule.target) != idle);
+    match &rules[..] {
+        // As a `failure` branch, the last rule has the report name the guard that was false.
+        [earlier @ .., rule, otherwise] if rule.guards.len() == 1 => {
+            let last = Transition { success: unless_idle(rule), failure: unless_idle(otherwise), ..transition(rule) };
+            earlier.iter().map(transition).chain([last]).collect()
+        }
+        _ => {
+            let needed = rules.iter().rposition(|rule| Some(rule.target) != idle).map_or(0, |last| last + 1);
+            rules[..needed].iter().map(transition).collect()
+        }
+    }
+}
+
+/// One word, so that it can be typed in a filter.
+fn word_for(trigger: &Trigger) -> String {
+    match trigger {
+        Trigger::Call(function) | Trigger::Return(function) => function.name.replace(' ', "_"),
+        other => other.to_string().replace(' ', "_"),
+    }
+}
+
+impl Pattern<'_> {
+    pub(super) fn write_states(&self, judge: &Lts<Letter>) -> Parsed<Vec<State>> {
+        let (mut states, mut count) = (Vec::new(), 0);
+        for (state, name) in judge.states().zip(self.names(judge)) {
+            let (accepting, mut own) = (judge.is_final(state), Vec::new());
+            // A loop is kept where it tells what an instance did while it owed something. Others only cost time.
+            let idle = (accepting || is_trap(judge, state)).then_some(state as usize);
+            for letters in self.alphabet.letters().chunk_by(|one, next| one.event == next.event) {
+                let case = |letter: &Letter| Some((letter.passed, judge.step(state, letter)? as usize));
+                let cases: Vec<Case> = letters.iter().filter_map(case).collect();
+                own.extend(transitions(&self.alphabet.events[letters[0].event], &cases, idle));
+            }
+            count += own.len();
+            if count > MAX_TRANSITIONS {
+                return Err(self.too_large(MAX_TRANSITIONS, "transitions"));
+            }
+            states.push(State { name, accepting, is_final: false, hook: None, transitions: own });
+        }
+        Ok(states)
+    }
+
+    /// A state is named after the last event of the shortest way to it. The states are numbered breadth first.
+    fn names(&self, judge: &Lts<Letter>) -> Vec<Name> {
+        let mut entered_by = vec![None; judge.state_count()];
+        for (letter, to) in judge.states().flat_map(|state| judge.moves(state)) {
+            entered_by[to as usize] = entered_by[to as usize].or(letter);
+        }
+        let mut taken = HashSet::new();
+        let name = |(state, letter): (_, Option<&Letter>)| {
+            let event = letter.filter(|_| state != 0).map(|letter| &self.alphabet.events[letter.event].event);
+            let (stem, span) = match event {
+                _ if is_trap(judge, state) && self.kind == Kind::Never => ("matched".into(), self.keyword),
+                _ if is_trap(judge, state) => ("mismatched".into(), self.keyword),
+                Some(event) => (format!("after_{}", word_for(&event.trigger)), event.span),
+                None => ("start".into(), self.keyword),
+            };
+            let mut texts = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}_{number}")));
+            Name { text: texts.find(|text| taken.insert(text.clone())).unwrap_or_default(), span }
+        };
+        judge.states().zip(entered_by).map(name).collect()
+    }
+}
+
+/// A minimal automaton has at most one state from which all is lost.
+fn is_trap(judge: &Lts<Letter>, state: crate::automata::State) -> bool {
+    !judge.is_final(state) && judge.moves(state).all(|(_, to)| to == state)
+}
