@@ -1,9 +1,9 @@
 //! Automata in the Aldebaran format of CADP and mCRL2: `des (START, TRANSITIONS, STATES)`, and then a line
 //! `(FROM, "LABEL", TO)` for each transition. The quotes are optional, and no state is final.
 
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead, Write};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::draft::{Buckets, renumber};
 use super::{Action, Budget, Edge, Lts, State, dot, working_bytes};
@@ -19,22 +19,31 @@ pub fn is_internal(label: &str) -> bool {
 
 /// Gives the automaton, and all the labels in the file, which include those that cannot be reached.
 pub fn read(name: &str, mut input: impl BufRead, budget: Budget) -> Result<(Lts<String>, Vec<String>)> {
-    let (mut reader, mut line) = (Reader::default(), Vec::new());
-    let failed = || format!("cannot read {name}");
+    let (mut reader, mut cut) = (Reader::default(), Vec::new());
+    let mut read_line =
+        |line: &[u8]| reader.line(line, budget).with_context(|| format!("{name}:{}", reader.line_number));
+    let mut last_ending = None;
     loop {
-        // Whole lines are read where they lie. Only the one that the buffer cuts is copied.
-        let buffer = input.fill_buf().with_context(failed)?;
-        let mut used = 0;
-        for end in memchr::memchr_iter(b'\n', buffer) {
-            reader.line(&buffer[used..end], budget).with_context(|| format!("{name}:{}", reader.line_number))?;
-            used = end + 1;
-        }
-        input.consume(used);
-        line.clear();
-        if input.by_ref().take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line).with_context(failed)? == 0 {
+        // Lines are read where they lie. Only one that the buffer cuts is copied.
+        let buffer = input.fill_buf().with_context(|| format!("cannot read {name}"))?;
+        if buffer.is_empty() || cut.len() > MAX_LINE_BYTES {
+            read_line(&cut)?;
             break;
         }
-        reader.line(&line, budget).with_context(|| format!("{name}:{}", reader.line_number))?;
+        let mut used = 0;
+        for end in memchr::memchr2_iter(b'\n', b'\r', buffer) {
+            let (line, ending) = (&buffer[used..end], buffer[end]);
+            if !cut.is_empty() {
+                cut.extend_from_slice(line);
+                read_line(&std::mem::take(&mut cut))?;
+            } else if !(line.is_empty() && ending == b'\n' && last_ending == Some(b'\r')) {
+                read_line(line)?;
+            }
+            (used, last_ending) = (end + 1, Some(ending));
+        }
+        cut.extend_from_slice(&buffer[used..]);
+        let length = buffer.len();
+        input.consume(length);
     }
     let Reader { header, names, transitions, state_count, .. } = reader;
     let header = header.with_context(|| format!("{name}:1: {HEADER}"))?;
@@ -121,7 +130,6 @@ impl Reader {
             str::from_utf8(spelling).map_err(|_| anyhow!("the label is not UTF-8 text; save the file as UTF-8"))?;
         let name = match text.strip_prefix('"') {
             Some(rest) => rest.strip_suffix('"').context("the label's quote is not closed")?,
-            None if text.ends_with('"') => bail!("the label's quote is not opened"),
             None => text,
         };
         ensure!(!name.is_empty(), "the label is empty; write `tau` for an internal step");

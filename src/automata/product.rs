@@ -148,7 +148,7 @@ impl<'a, L: Label> Product<'a, L> {
             tuple: vec![],
             edges: vec![],
             choices: vec![],
-            next: vec![],
+            targets: vec![],
         };
         while (walk.from as usize) < walk.tuples.count() {
             walk.expand()?;
@@ -174,7 +174,8 @@ struct Walk<'a, L> {
     edges: Vec<Edge>,
     /// For each partner in one rendezvous, the edges that it may take and which of them is being tried.
     choices: Vec<(&'a [Edge], usize)>,
-    next: Vec<u64>,
+    /// The packed tuple that each edge leads to, until the edges have their numbers.
+    targets: Vec<u64>,
 }
 
 impl<'a, L: Label> Walk<'a, L> {
@@ -196,6 +197,7 @@ impl<'a, L: Label> Walk<'a, L> {
                 && rule.partners.iter().all(|&(partner, _)| operands[partner].edges(self.tuple[partner]).len() == 1)
             {
                 self.take(operand, edge, rule)?;
+                self.number_targets();
                 // Going only forward, such steps form no cycle in which the others would be put off for ever.
                 if self.edges.pop_if(|edge| edge.to <= self.from).is_none() && !self.edges.is_empty() {
                     return Ok(());
@@ -209,7 +211,13 @@ impl<'a, L: Label> Walk<'a, L> {
                 }
             }
         }
+        self.number_targets();
         Ok(())
+    }
+
+    fn number_targets(&mut self) {
+        self.edges.iter_mut().zip(self.tuples.insert_all(&self.targets)).for_each(|(edge, to)| edge.to = to);
+        self.targets.clear();
     }
 
     /// Adds an edge for each way in which the partners can join `operand`.
@@ -223,21 +231,23 @@ impl<'a, L: Label> Walk<'a, L> {
             }
             self.choices.push((edges, 0));
         }
-        self.next.clear();
-        self.next.extend(self.tuples.packed(self.from).iter().copied());
-        self.tuples.fields[operand].set(&mut self.next, edge.to);
         loop {
+            let start = self.targets.len();
+            self.targets.extend(self.tuples.packed(self.from).iter().copied());
+            let target = &mut self.targets[start..];
+            self.tuples.fields[operand].set(target, edge.to);
             for (&(partner, _), &(edges, chosen)) in rule.partners.iter().zip(&self.choices) {
                 let to = edges.get(chosen).map_or(operands[partner].state_count() as State, |edge| edge.to);
-                self.tuples.fields[partner].set(&mut self.next, to);
+                self.tuples.fields[partner].set(target, to);
             }
-            self.edges.push(Edge { action: rule.action, to: self.tuples.insert(&self.next) });
+            self.edges.push(Edge { action: rule.action, to: 0 });
             let Some(turning) = self.choices.iter().position(|(edges, chosen)| chosen + 1 < edges.len()) else {
                 return Ok(());
             };
             self.choices[..turning].iter_mut().for_each(|choice| choice.1 = 0);
             self.choices[turning].1 += 1;
-            self.budget.afford(self.tuples.bytes() + working_bytes(0, self.edges.len()))?;
+            let pending = 2 * size_of_val(&self.targets[..]) + working_bytes(0, self.edges.len());
+            self.budget.afford(self.tuples.bytes() + pending)?;
         }
     }
 }

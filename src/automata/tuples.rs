@@ -4,6 +4,7 @@ use super::State;
 
 const EMPTY: State = State::MAX;
 const FIRST_SLOTS: usize = 16;
+const CACHED_SLOTS: usize = 1 << 16;
 
 /// Where one operand's state lies in a tuple.
 #[derive(Clone, Copy)]
@@ -70,7 +71,20 @@ impl Tuples {
         &self.words[state as usize * self.width..][..self.width]
     }
 
-    pub(super) fn insert(&mut self, tuple: &[u64]) -> State {
+    /// Gives the number of each of `tuples`, which lie end to end.
+    pub(super) fn insert_all(&mut self, tuples: &[u64]) -> impl Iterator<Item = State> {
+        // Loads on which no branch depends wait for memory together, and leave what `insert` needs in the cache.
+        if self.slots.len() > CACHED_SLOTS {
+            let first_word = |tuple| {
+                let state = self.slots[hash(tuple) & (self.slots.len() - 1)];
+                self.words[(state as usize).min(self.count - 1) * self.width]
+            };
+            std::hint::black_box(tuples.chunks_exact(self.width).map(first_word).fold(0, u64::wrapping_add));
+        }
+        tuples.chunks_exact(self.width).map(|tuple| self.insert(tuple))
+    }
+
+    fn insert(&mut self, tuple: &[u64]) -> State {
         let slot = self.probe(tuple, |state| self.packed(state).iter().eq(tuple));
         if self.slots[slot] != EMPTY {
             return self.slots[slot];
@@ -92,11 +106,7 @@ impl Tuples {
 
     /// The first slot for `tuple` that is empty or whose state `matches`.
     fn probe(&self, tuple: &[u64], matches: impl Fn(State) -> bool) -> usize {
-        let mix = |hash: u64, word: &u64| {
-            let wide = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
-            wide as u64 ^ (wide >> 64) as u64
-        };
-        let mut slot = mix(tuple.iter().fold(0, mix), &0) as usize;
+        let mut slot = hash(tuple);
         loop {
             slot &= self.slots.len() - 1;
             if self.slots[slot] == EMPTY || matches(self.slots[slot]) {
@@ -105,4 +115,12 @@ impl Tuples {
             slot += 1;
         }
     }
+}
+
+fn hash(tuple: &[u64]) -> usize {
+    let mix = |hash: u64, word: &u64| {
+        let wide = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+        wide as u64 ^ (wide >> 64) as u64
+    };
+    mix(tuple.iter().fold(0, mix), &0) as usize
 }

@@ -16,8 +16,6 @@ const BUDGET_GROWTH: usize = 8;
 const MAX_FAILURES: usize = 3;
 /// Groups whose costs, which are logarithms, are this close to the best are merged in one pass.
 const COST_TOLERANCE: f64 = 0.7;
-/// The cost of merging parts that hide nothing, on top of their size.
-const UNRELATED_COST: f64 = 8.0;
 /// Subsystems may hold on to one part in this many of the memory. The rest is for the direct search.
 const HELD_SHARE: usize = 4;
 const MAX_INTERFACE_STATES: usize = 256;
@@ -141,10 +139,12 @@ impl<'a> Hierarchy<'a> {
         };
         let mut candidates: Vec<_> =
             hidden.into_iter().map(|(group, count)| (cost(group, count), group.to_vec())).collect();
-        // Parts that share nothing still collapse together, if little of them is visible.
-        let mut by_size: Vec<usize> = self.parts.keys().copied().collect();
-        by_size.sort_by_key(|number| (self.parts[number].alphabet.len(), self.parts[number].lts.state_count()));
-        candidates.extend(by_size.chunks_exact(2).map(|pair| (size(pair) + UNRELATED_COST, pair.to_vec())));
+        if candidates.is_empty() {
+            // Parts with nothing left to hide still collapse together, if little of them is visible.
+            let mut by_size: Vec<usize> = self.parts.keys().copied().collect();
+            by_size.sort_by_key(|number| (self.parts[number].alphabet.len(), self.parts[number].lts.state_count()));
+            candidates.extend(by_size.chunks_exact(2).map(|pair| (size(pair), pair.to_vec())));
+        }
         candidates.retain(|(_, group)| group.len() < self.parts.len());
         candidates.sort_by(|first, second| first.0.total_cmp(&second.0));
         candidates
