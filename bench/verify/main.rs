@@ -9,11 +9,11 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{UsageWho, getrusage};
 
-/// The family, its size, its Promela twin, and SPIN's deepest search as a power of two.
+/// The family, its size, its Promela twin, and the depth of search that SPIN needs.
 const AGAINST_SPIN: [(&str, usize, &str, u32); 3] = [
-    ("philosophers-fixed", 13, include_str!("philosophers.pml"), 23),
-    ("elevator", 8, include_str!("elevator.pml"), 24),
-    ("token-ring", 17, include_str!("token-ring.pml"), 23),
+    ("philosophers-fixed", 13, include_str!("philosophers.pml"), 4_500_000),
+    ("elevator", 8, include_str!("elevator.pml"), 3_500_000),
+    ("token-ring", 17, include_str!("token-ring.pml"), 1_500_000),
 ];
 const MEASURE: &str = "--measure";
 const USAGE_FILE: &str = "usage";
@@ -68,7 +68,7 @@ fn spin(folder: &Path, (family, n, promela, depth): (&str, usize, &str, u32)) ->
         ensure!(output.status.success(), "{} failed: {}", words[0], String::from_utf8_lossy(&output.stderr));
     }
     let mut command = measured(folder, "./pan")?;
-    let output = report(folder, &format!("{family} {n}, SPIN"), command.arg(format!("-m{}", 1 << depth)), "errors: 0")?;
+    let output = report(folder, &format!("{family} {n}, SPIN"), command.arg(format!("-m{depth}")), "errors: 0")?;
     ensure!(
         !output.contains("too small") && !output.contains("not completed"),
         "SPIN's search was cut short:\n{output}"

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use propmon::automata::{Budget, Equivalence};
+use propmon::automata::{Budget, Equivalence, aut};
 use propmon::verify::{Component, Limits, Network, Rendezvous, Verifier};
 use serde::Deserialize;
 
@@ -97,4 +97,24 @@ fn a_small_quotient_does_not_need_the_memory_of_its_product() {
         let (network, _) = load(family, 40);
         assert_eq!(size(&Verifier::new(&network, limits()).unwrap(), Some(visible)), expected);
     }
+}
+
+/// Two counters are the cheapest subsystem, and it fits the budget only under the interface of their driver.
+#[test]
+fn a_trace_is_found_through_a_subsystem_that_an_interface_constrains() {
+    const ROUNDS: usize = 200;
+    let counter = |name: &str| {
+        let moves = (0..100).flat_map(|n| [format!("{n} up_{name} {}", n + 1), format!("{} down_{name} {n}", n + 1)]);
+        Vec::from_iter(moves.chain(["99 meet 0".into()]))
+    };
+    let round = ["up_a", "up_b", "down_a", "down_b"];
+    let driver = Vec::from_iter((0..4).map(|n| format!("{n} {} {}", round[n], (n + 1) % 4)));
+    let fuse =
+        (0..ROUNDS).flat_map(|n| round.map(|label| format!("{n} {label} {}", n + usize::from(label == "down_b"))));
+    let components = [counter("a"), counter("b"), driver, fuse.collect()].map(|transitions| {
+        let text = families::aldebaran(&transitions);
+        Component::new("", aut::read("", text.as_bytes(), limits().memory).unwrap().0)
+    });
+    let network = Network { components: components.into(), rendezvous: Rendezvous::Csp };
+    assert_eq!(verdicts(&network, &None, Limits { first_attempt: 4096, ..limits() }), (Some(4 * ROUNDS), None));
 }
