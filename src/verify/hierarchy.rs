@@ -18,7 +18,10 @@ const MAX_FAILURES: usize = 3;
 const COST_TOLERANCE: f64 = 0.7;
 /// Subsystems may hold on to one part in this many of the memory. The rest is for the direct search.
 const HELD_SHARE: usize = 4;
-const MAX_INTERFACE_STATES: usize = 256;
+/// A subset construction may always go this far.
+const MIN_SUBSETS: usize = 256;
+/// A larger interface is likely to multiply the states by more than it saves.
+const MAX_INTERFACE_STATES: usize = 64;
 
 /// What a reduction has to preserve.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -170,7 +173,7 @@ impl<'a> Hierarchy<'a> {
         let mut part = group.build(alphabet, budget)?;
         if self.preserve == Preserve::Traces {
             let count = part.lts.state_count();
-            let smaller = part.lts.minimise(budget.subsets().max(MAX_INTERFACE_STATES).min(2 * count));
+            let smaller = part.lts.minimise(budget.subsets().max(MIN_SUBSETS).min(2 * count));
             part.lts = smaller.ok().filter(|smaller| smaller.state_count() <= count).unwrap_or(part.lts);
         }
         Ok(part)
@@ -185,7 +188,7 @@ impl<'a> Hierarchy<'a> {
         }
         let interface = |(neighbour, events): (usize, Vec<Event>)| {
             let seen = self.parts[&neighbour].lts.relabel(|event| events.binary_search(event).ok().map(|_| *event));
-            let lts = seen.with_finals(true).minimise(MAX_INTERFACE_STATES).ok()?;
+            let lts = seen.with_finals(true).minimise(MIN_SUBSETS).ok().filter(|lts| lts.state_count() <= MAX_INTERFACE_STATES)?;
             (lts.edge_count() < lts.state_count() * events.len()).then(|| Part::new(lts, events, Origin::Onlooker))
         };
         shared.into_iter().filter_map(interface).collect()

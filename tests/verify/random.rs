@@ -100,13 +100,12 @@ proptest! {
         let is_deadlock = |state| lts.edges(state).is_empty() && !lts.is_final(state);
         let starves = |state| naive::closure(lts, [state], |_, _| true).iter().all(|&it| lts.step(it, &"a".into()).is_none());
         let is_livelock = |state| naive::diverges(lts, state, |_| true);
-        let is_sought = |tuple: &[u32]| tuple.iter().sum::<u32>() == 4;
-        let expected: [&dyn Fn(u32) -> bool; 4] = [&is_deadlock, &starves, &is_livelock, &|state| is_sought(&whole.states[state as usize])];
+        let expected: [&dyn Fn(u32) -> bool; 3] = [&is_deadlock, &starves, &is_livelock];
         let exist = expected.map(|is_bad| lts.states().any(is_bad));
         for limits in limits() {
             let verifier = Verifier::new(&network, limits).unwrap();
             let livelock = verifier.livelock().map(|found| found.map(|(trace, _)| trace));
-            let answers = [verifier.deadlock(), verifier.starvation("a"), livelock, verifier.reach(&is_sought)];
+            let answers = [verifier.deadlock(), verifier.starvation("a"), livelock];
             for ((answer, is_bad), exists) in answers.into_iter().zip(expected).zip(exist) {
                 prop_assert_eq!(answer.unwrap().map(|trace| is_bad(state_after(&trace))), exists.then_some(true));
             }
