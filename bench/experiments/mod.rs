@@ -4,6 +4,7 @@ mod accounts;
 mod attach;
 mod checkpoint;
 mod event;
+mod families;
 mod gap;
 mod go;
 mod programs;
@@ -12,6 +13,7 @@ mod replay;
 mod shapes;
 mod stack;
 mod startup;
+mod verify;
 mod view;
 mod wget;
 
@@ -41,4 +43,6 @@ pub const EXPERIMENTS: &[(&str, Experiment)] = &[
     ("view", view::run),
     ("checkpoint", checkpoint::run),
     ("go", go::run),
+    ("verify", verify::run),
+    ("spin", verify::beside_spin),
 ];

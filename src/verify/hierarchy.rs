@@ -188,7 +188,11 @@ impl<'a> Hierarchy<'a> {
         }
         let interface = |(neighbour, events): (usize, Vec<Event>)| {
             let seen = self.parts[&neighbour].lts.relabel(|event| events.binary_search(event).ok().map(|_| *event));
-            let lts = seen.with_finals(true).minimise(MIN_SUBSETS).ok().filter(|lts| lts.state_count() <= MAX_INTERFACE_STATES)?;
+            let lts = seen
+                .with_finals(true)
+                .minimise(MIN_SUBSETS)
+                .ok()
+                .filter(|lts| lts.state_count() <= MAX_INTERFACE_STATES)?;
             (lts.edge_count() < lts.state_count() * events.len()).then(|| Part::new(lts, events, Origin::Onlooker))
         };
         shared.into_iter().filter_map(interface).collect()

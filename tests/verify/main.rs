@@ -1,7 +1,7 @@
 //! `monitor compose` and `monitor verify`.
 
 mod command;
-#[path = "../../bench/verify/families.rs"]
+#[path = "../../bench/experiments/families.rs"]
 mod families;
 mod known;
 mod naive;
