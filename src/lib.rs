@@ -11,6 +11,7 @@ pub mod graph;
 pub mod input;
 pub mod lang;
 pub mod ledger;
+pub mod model;
 pub mod probe;
 pub mod process;
 pub mod replay;

@@ -23,9 +23,13 @@ struct Rule {
     is_eager: bool,
 }
 
+/// Gives its own next state, from the tuples before and after a step. Each ends with its state before.
+pub type Observer<'a, L> = &'a dyn Fn(&[State], Option<&L>, &[State]) -> State;
+
 pub struct Product<'a, L> {
     operands: Vec<&'a Lts<L>>,
     watcher: Option<usize>,
+    observer: Option<Observer<'a, L>>,
     labels: Vec<L>,
     /// By operand, and then by its action. The last of each is for the internal action.
     rules: Vec<Vec<Option<Rule>>>,
@@ -70,7 +74,7 @@ impl<'a, L: Label> Product<'a, L> {
             }
         }
         let operands = operands.iter().map(|operand| operand.lts).collect();
-        Self { operands, watcher, labels: labels.into_iter().cloned().collect(), rules }
+        Self { operands, watcher, observer: None, labels: labels.into_iter().cloned().collect(), rules }
     }
 
     /// Reduces the product while it is explored. A hidden step that is the only choice of all who take it commutes
@@ -81,6 +85,11 @@ impl<'a, L: Label> Product<'a, L> {
             rule.is_eager = rule.action.index().is_none_or(|index| is_hidden(&self.labels[index]));
         }
         self
+    }
+
+    /// Adds a last member to each tuple, which starts at 0 and whose states need not be known beforehand.
+    pub fn observed(self, observer: Observer<'a, L>) -> Self {
+        Self { observer: Some(observer), ..self }
     }
 
     pub fn is_final(&self, tuple: &[State]) -> bool {
@@ -139,7 +148,8 @@ impl<'a, L: Label> Product<'a, L> {
         mut visit: impl FnMut(State, &[State], &[Edge]) -> ControlFlow<(), usize>,
     ) -> Result<Tuples, OutOfMemory> {
         let size = |(number, lts): (usize, &&Lts<L>)| lts.state_count() + usize::from(Some(number) == self.watcher);
-        let tuples = Tuples::new(self.operands.iter().enumerate().map(size));
+        let tuples =
+            Tuples::new(self.operands.iter().enumerate().map(size).chain(self.observer.map(|_| 1 << State::BITS)));
         let mut walk = Walk {
             product: self,
             tuples,
@@ -216,6 +226,14 @@ impl<'a, L: Label> Walk<'a, L> {
     }
 
     fn number_targets(&mut self) {
+        if let Some(observer) = self.product.observer {
+            let fields = &self.tuples.fields;
+            for (edge, target) in self.edges.iter().zip(self.targets.chunks_mut(self.tuples.width)) {
+                let after = Vec::from_iter(fields.iter().map(|field| field.get(target)));
+                let label = edge.action.index().map(|index| &self.product.labels[index]);
+                fields[fields.len() - 1].set(target, observer(&self.tuple, label, &after));
+            }
+        }
         self.edges.iter_mut().zip(self.tuples.insert_all(&self.targets)).for_each(|(edge, to)| edge.to = to);
         self.targets.clear();
     }

@@ -15,7 +15,7 @@ pub(super) struct Field {
 }
 
 impl Field {
-    fn get(self, tuple: &[u64]) -> State {
+    pub fn get(self, tuple: &[u64]) -> State {
         (tuple[self.word] >> self.shift & self.mask) as State
     }
 

@@ -90,6 +90,7 @@ impl<'a> Binder<'a> {
                 self.require_in_trace(expr)?;
                 (trace.leaf(expr, self.excerpt(expr.span)), Type::Dynamic)
             }
+            (_, Scope::Model(resolve)) => (self.model_read(resolve(expr)?)?, Type::Integer),
             (_, Scope::Recording) => return Ok(Self::fetched(self.column_of(expr).unwrap_or_default())),
             (_, Scope::Initialization) if self.locals.is_in_spec => {
                 let error = self.error(expr.span, format!("`{}` needs a running program", self.excerpt(expr.span)));

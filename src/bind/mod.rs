@@ -1,6 +1,7 @@
 //! Resolves a property's names and types against one site of a program, or one kind of record in a trace.
 
 mod expression;
+pub mod model;
 mod object;
 pub mod program;
 pub mod recorded;
@@ -27,6 +28,7 @@ enum Scope<'a> {
     Program(&'a program::Scope<'a>),
     Trace(&'a trace::Scope<'a>),
     Recording,
+    Model(model::Resolve<'a>),
 }
 
 /// When, and for whom, an expression is evaluated.

@@ -105,25 +105,23 @@ fn write_stdout(bytes: &[u8]) -> Result<()> {
     }
 }
 
-impl Checks {
-    fn load(&self) -> Result<Vec<Property>> {
-        let mut properties: Vec<Property> = Vec::new();
-        for property in
-            self.properties.iter().map(|name| lang::load(name)).collect::<Result<Vec<_>>>()?.into_iter().flatten()
-        {
-            if let Some(first) = properties.iter().find(|known| known.name == property.name) {
-                bail!(
-                    "{} and {} both have a property `{}`; rename one",
-                    first.source.name,
-                    property.source.name,
-                    property.name
-                );
-            }
-            properties.push(property);
+fn load_properties(names: &[String]) -> Result<Vec<Property>> {
+    let mut properties: Vec<Property> = Vec::new();
+    for property in names.iter().map(|name| lang::load(name)).collect::<Result<Vec<_>>>()?.into_iter().flatten() {
+        if let Some(first) = properties.iter().find(|known| known.name == property.name) {
+            bail!(
+                "{} and {} both have a property `{}`; rename one",
+                first.source.name,
+                property.source.name,
+                property.name
+            );
         }
-        Ok(properties)
+        properties.push(property);
     }
+    Ok(properties)
+}
 
+impl Checks {
     /// Files are made first, so that a bad path is refused before the work, and no earlier report survives a failure.
     fn create_report(&self, subject: &str, properties: &[Property]) -> Result<ReportFiles> {
         let create =
@@ -147,7 +145,7 @@ fn write_report(report: &Report, files: &ReportFiles) -> Result<()> {
 
 fn check_trace(checks: &Checks, trace: &Path) -> Result<i32> {
     ensure!(!checks.properties.is_empty(), ask_for_property());
-    let (properties, limit) = (checks.load()?, checks.max_memory << 20);
+    let (properties, limit) = (load_properties(&checks.properties)?, checks.max_memory << 20);
     spare(checks.properties.iter().map(Path::new).chain([trace]), &[&checks.report, &checks.html])?;
     let name = input::name(trace);
     let input = input::open(trace).with_context(|| format!("cannot read the trace {name}"))?;
@@ -211,7 +209,8 @@ fn check(run: Run) -> Result<i32> {
         go: run.checks.properties.is_empty().then(|| go_options(&run)).transpose()?,
     };
     let command = run.program.join(std::ffi::OsStr::new(" ")).to_string_lossy().into_owned();
-    let (properties, subject) = (run.checks.load()?, run.pid.map_or(command, |pid| format!("process {pid}")));
+    let (properties, subject) =
+        (load_properties(&run.checks.properties)?, run.pid.map_or(command, |pid| format!("process {pid}")));
     let file = run.checks.create_report(&subject, &properties)?;
     if let Some(path) = &run.record {
         ensure!(path != Path::new("-"), "--record needs a file, because standard output is the program's");

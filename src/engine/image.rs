@@ -102,6 +102,13 @@ impl Image {
         Ok(offset)
     }
 
+    /// The private memory that has been reserved.
+    pub fn used_data(&self) -> impl Iterator<Item = Range<u64>> {
+        let used =
+            |region: &Range<u64>| region.start..if region.end == self.data.end { self.data.start } else { region.end };
+        self.data_regions.iter().map(used)
+    }
+
     /// How many words of the shared memory are in use.
     pub fn shared_words(&self) -> usize {
         (shared::TALLIES + self.tallies_used as usize) / 8

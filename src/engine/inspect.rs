@@ -55,6 +55,8 @@ pub struct Instance {
     pub history: Vec<Move>,
     pub history_truncated: bool,
     pub left_initial: bool,
+    /// When its binding grew, if events bind different names. See `joins.rs`.
+    pub lineage: Vec<u64>,
 }
 
 /// A copy of an instance's bytes.
@@ -180,6 +182,7 @@ impl Monitor {
             Some(self.recall_move(form, bytes, field, &keys))
         });
         let names = property.slice.iter().map(|name| name.text.clone());
+        let growths = if shape.joins { shape.lineage_length() } else { 0 };
         Instance {
             state: self.state_name(bytes.get(instance::STATE) as usize),
             binding: names.zip(&keys).filter_map(|(name, key)| Some((name, key.clone()?))).collect(),
@@ -187,6 +190,7 @@ impl Monitor {
             history: history.collect(),
             history_truncated: moves > depth,
             left_initial: bytes.get(instance::LEFT_INITIAL) != 0,
+            lineage: (0..growths).map(|place| bytes.get(shape.lineage().nth(place))).collect(),
         }
     }
 

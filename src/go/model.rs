@@ -91,6 +91,10 @@ pub struct Role {
     pub spawned_at: Vec<Site>,
     /// Whether a run may have more than one.
     pub many: bool,
+    /// Whether it may end the process, by `os.Exit` or a call of `panic`, where its views only end.
+    pub may_exit: bool,
+    /// Whether it may wait for something that is in no view: a lock, a `WaitGroup`, or code outside the module.
+    pub waits_unseen: bool,
     /// Everything that a correct run may do, including what is deferred when a panic interrupts it at any point.
     pub view: View,
     /// The part of `view` in which nothing panics unless it calls `panic`: the one to draw and to compose.

@@ -193,28 +193,39 @@ impl StateBuilder<'_> {
         let success = self.branch(scope, from, pair, Rule::success)?;
         let failure = self.branch(scope, from, pair, Rule::failure)?;
         if success.is_none() && failure.is_none() {
-            return Err(scope
-                .error(event.span, "this transition leads nowhere")
-                .help("add `success STATE` or `failure STATE`"));
+            return Err(scope.leads_nowhere(event.span));
         }
         Ok(Transition { event, guard, success, failure })
     }
 
     fn branch(&self, scope: Scope, from: usize, transition: &Pair, outcome: Rule) -> Parsed<Option<Branch>> {
-        let mut branches = children(transition, outcome);
-        let Some(pair) = branches.next() else { return Ok(None) };
-        if let Some(second) = branches.next() {
-            return Err(scope.error(span(&second), "this transition already has a branch for that outcome"));
-        }
+        let Some(pair) = scope.branch_for(transition, outcome)? else { return Ok(None) };
         let mut actions = child(&pair, Rule::block).map_or(Ok(Vec::new()), |block| scope.actions(&block, 0))?;
-        let wanted = name(&part(&pair, Rule::name));
-        let names = || self.names.iter().map(|name| &name.text);
-        let target = names().position(|name| *name == wanted.text).ok_or_else(|| {
-            scope.error(wanted.span, format!("there is no state `{}`", wanted.text)).suggest(&wanted.text, names())
-        })?;
+        let target = scope.target(&pair, self.names.iter())?;
         if target != from {
             actions.extend(self.hooks.on_entering(target, scope)?);
         }
         Ok(Some(Branch { actions, target }))
+    }
+}
+
+impl Scope<'_> {
+    pub(super) fn branch_for<'p>(&self, transition: &Pair<'p>, outcome: Rule) -> Parsed<Option<Pair<'p>>> {
+        match children(transition, outcome).nth(1) {
+            Some(second) => Err(self.error(span(&second), "this transition already has a branch for that outcome")),
+            None => Ok(child(transition, outcome)),
+        }
+    }
+
+    /// The number of the state that a branch leads to.
+    pub(super) fn target<'n>(&self, branch: &Pair, states: impl Iterator<Item = &'n Name> + Clone) -> Parsed<usize> {
+        let (wanted, names) = (name(&part(branch, Rule::name)), states.map(|name| &name.text));
+        names.clone().position(|name| *name == wanted.text).ok_or_else(|| {
+            self.error(wanted.span, format!("there is no state `{}`", wanted.text)).suggest(&wanted.text, names)
+        })
+    }
+
+    pub(super) fn leads_nowhere(&self, transition: Span) -> Diagnostic {
+        self.error(transition, "this transition leads nowhere").help("add `success STATE` or `failure STATE`")
     }
 }

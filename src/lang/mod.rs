@@ -10,6 +10,7 @@ mod hook;
 mod invariant;
 mod linear;
 mod literal;
+pub mod model;
 mod pattern;
 mod query;
 mod range;
@@ -21,6 +22,7 @@ pub use diagnostic::{Diagnostic, did_you_mean, nearest};
 use crate::{input, stock};
 use anyhow::{Context, anyhow, ensure};
 use ast::{Property, Source, Spec};
+use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 use std::sync::Arc;
@@ -45,6 +47,12 @@ pub fn load_specs(file: &str) -> anyhow::Result<Vec<Arc<Spec>>> {
     Ok(parse_specs(&input::name(file), &read(file)?)?)
 }
 
+pub fn load_model(file: &Path) -> anyhow::Result<model::Model> {
+    let name = input::name(file);
+    let text = read_text(input::open(file), &name, "model")?;
+    Ok(model::build(&source(&name, &text))?)
+}
+
 fn source(file_name: &str, text: &str) -> Arc<Source> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     Arc::new(Source { name: file_name.to_owned(), text })
@@ -63,13 +71,18 @@ pub fn load(file_or_stock_name: &str) -> anyhow::Result<Vec<Property>> {
 }
 
 fn read(file: &str) -> anyhow::Result<String> {
-    let (mut bytes, name) = (Vec::new(), &input::name(file));
-    match input::open(file).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Err(not_found(name)),
-        result => result.with_context(|| format!("cannot read the property file {name}"))?,
-    };
-    ensure!(!bytes.contains(&0), "{name} is not a property file: it is binary, or text that is not in UTF-8");
-    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is larger than 1 MiB, the limit for a property file");
+    match input::open(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(not_found(file)),
+        opened => read_text(opened, &input::name(file), "property"),
+    }
+}
+
+fn read_text(file: std::io::Result<File>, name: &str, kind: &str) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    file.and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read the {kind} file {name}"))?;
+    ensure!(!bytes.contains(&0), "{name} is not a {kind} file: it is binary, or text that is not in UTF-8");
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is larger than 1 MiB, the limit for a {kind} file");
     String::from_utf8(bytes).with_context(|| format!("{name} is not UTF-8 text"))
 }
 

@@ -20,9 +20,17 @@ pub type Parsed<T> = Result<T, Diagnostic>;
 
 /// The pairs point into `text`, which gets a copy of the source's.
 pub fn parse_tree<'a>(source: &Arc<Source>, text: &'a mut String) -> Parsed<impl Iterator<Item = Pair<'a>> + use<'a>> {
+    parse_tree_as(Rule::file, source, text)
+}
+
+pub fn parse_tree_as<'a>(
+    start: Rule,
+    source: &Arc<Source>,
+    text: &'a mut String,
+) -> Parsed<impl Iterator<Item = Pair<'a>> + use<'a>> {
     text.clone_from(&source.text);
     let unclosed = scan(source, text)?;
-    let file = Grammar::parse(Rule::file, text).map_err(|error| {
+    let file = Grammar::parse(start, text).map_err(|error| {
         let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;
         match (error.variant, unclosed) {
             (_, Some(open)) if at == source.text.len() => {
@@ -212,6 +220,18 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         close_bracket => &["`]`"],
         comma => &["`,`"],
         colon => &["`:`"],
+        model_file => &["`component`", "`channel`", "`const`", "`spec`", "`invariant`"],
+        component | kw_component => &["`component`"],
+        channel | kw_channel => &["`channel`"],
+        constant | kw_const => &["`const`"],
+        kw_buffer => &["`buffer`"],
+        kw_choose => &["`choose`"],
+        deed => &["`event`", "`send`", "`receive`"],
+        model_state => &["`state`"],
+        model_transition => &["`transition`"],
+        bounded | declaration => &["a name"],
+        interval => &["a range, such as `0..9`"],
+        dots => &["`..`"],
         // The rest are optional, or only ever expected beside something more telling.
         _ => &[],
     }

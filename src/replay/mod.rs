@@ -1,5 +1,6 @@
 //! Checks properties against a trace, with the same generated steps as in a live run.
 
+mod branching;
 mod recording;
 
 use std::cell::RefCell;
@@ -8,6 +9,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 
+pub use self::branching::Branching;
 use crate::bind::trace::{Column, INDEX, Look, bind_record, column_offset, tag_offset};
 use crate::engine::ir::{MAX_TEXT, View, pack_text};
 use crate::engine::{Ask, Automaton, Engine, EventId, Frame, Local, Monitor, Numbering, Source};
@@ -75,13 +77,8 @@ pub fn replay(properties: Vec<Property>, input: impl Read, name: &str, memory_li
     if is_recording {
         return recording::replay(automata, input, name, memory_limit);
     }
-    let (local, mut engine) = Local::new(memory_limit)?;
-    automata.iter().try_for_each(|automaton| engine.add_monitor(&local, automaton.clone(), false))?;
     let (names, mut events) = events_by_name(&automata)?;
-    let ledger = Ledger::new(automata.iter().map(|automaton| automaton.property.name.clone()));
-    let checker = Checker { engine, ledger, given_up: vec![false; automata.len()], failure: None };
-    let mut replay =
-        Replay { automata, local, checker, frame: Frame::default(), looks: Vec::new(), arrays: Vec::new() };
+    let mut replay = Replay::new(automata, memory_limit)?;
 
     let unknown = RefCell::new(Numbering::default());
     let wanted = |name: &str| {
@@ -114,7 +111,7 @@ fn events_by_name(automata: &[Rc<Automaton>]) -> Result<(Vec<String>, Vec<Named>
     Ok((names.items().to_vec(), events))
 }
 
-fn name_in_trace(trigger: &Trigger) -> String {
+pub fn name_in_trace(trigger: &Trigger) -> String {
     match trigger {
         Trigger::Call(function) | Trigger::Return(function) => function.name.clone(),
         other => other.to_string(),
@@ -159,12 +156,22 @@ fn fetch(record: &Record, column: &Column, arrays: &mut Vec<Vec<i64>>) -> Result
 }
 
 impl Replay {
-    fn feed(&mut self, events: &mut [Named], record: Record) -> Result<()> {
+    fn new(automata: Vec<Rc<Automaton>>, memory_limit: u64) -> Result<Self> {
+        let (local, mut engine) = Local::new(memory_limit)?;
+        automata.iter().try_for_each(|automaton| engine.add_monitor(&local, automaton.clone(), false))?;
+        let ledger = Ledger::new(automata.iter().map(|automaton| automaton.property.name.clone()));
+        let checker = Checker { engine, ledger, given_up: vec![false; automata.len()], failure: None };
+        Ok(Replay { automata, local, checker, frame: Frame::default(), looks: Vec::new() })
+    }
+
+    /// Puts a record's values into the frame, and gives the variant whose steps read them.
+    #[inline(always)]
+    fn load(&mut self, events: &mut [Named], record: &Record) -> Result<usize> {
         self.looks.clear();
         self.arrays.clear();
         self.frame.set(INDEX, record.index);
         for (number, column) in events[record.event].columns.get_mut().items().iter().enumerate() {
-            let (word, look) = fetch(&record, column, &mut self.arrays)?;
+            let (word, look) = fetch(record, column, &mut self.arrays)?;
             self.frame.set(column_offset(number), word);
             if let Look::Present(view) = look {
                 self.frame.set(tag_offset(number), view.tag(word));
@@ -173,10 +180,11 @@ impl Replay {
         }
         let after = (!record.is_csv()).then_some(record.after);
         let known = events[record.event].variants.iter().position(|variant| variant.suits(after, &self.looks));
-        let variant = match known {
-            Some(variant) => variant,
-            None => self.add_variant(events, record.event, after)?,
-        };
+        known.map_or_else(|| self.add_variant(events, record.event, after), Ok)
+    }
+
+    fn feed(&mut self, events: &mut [Named], record: Record) -> Result<()> {
+        let variant = self.load(events, &record)?;
         for &(_, step) in &events[record.event].variants[variant].steps {
             self.local.run(step, &mut self.frame, &mut |ask, first, second| {
                 let answer = self.checker.answer(&self.local, &record, ask, first, second);

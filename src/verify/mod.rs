@@ -3,14 +3,19 @@
 
 mod hierarchy;
 mod network;
+mod observe;
 mod part;
+mod promela;
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use self::hierarchy::{Hierarchy, Preserve};
 use self::network::Events;
 pub use self::network::{Component, Network, Rendezvous};
+pub use self::observe::Observer;
 use self::part::{Ending, Event, Part, lift_all};
+pub use self::promela::{comment, identifier};
 pub use crate::automata::OutOfMemory;
 use crate::automata::{Budget, Equivalence, Lts, Path, Product, State, explore};
 
@@ -112,9 +117,17 @@ impl<'a> Verifier<'a> {
         Ok(trace.map(|trace| self.causes(trace, |label| safety.alphabet.contains(label))))
     }
 
+    /// The labels that `name` stands for: itself, or else `name(...)` with any values.
+    pub fn labels_called(&self, name: &str) -> Vec<&'a str> {
+        let has_values = |label: &&str| label.strip_prefix(name).is_some_and(|rest| rest.starts_with('('));
+        let exact = self.labels().find(|&label| label == name);
+        exact.map_or_else(|| self.labels().filter(has_values).collect(), |label| vec![label])
+    }
+
     /// A way to a state after which `label` can never happen.
     pub fn starvation(&self, label: &str) -> Answer {
-        let is_visible = |event: Event| self.events.names[event as usize] == label;
+        let labels = HashSet::<&str>::from_iter(self.labels_called(label));
+        let is_visible = |event: Event| labels.contains(self.events.names[event as usize]);
         let mut hierarchy = self.hierarchy(is_visible, Preserve::Bisimilarity(Equivalence::Branching));
         let whole = Rc::new(hierarchy.solve(Hierarchy::whole)?);
         // With all else hidden and divergence ignored, what cannot reach the label collapses into states with no step.
@@ -149,19 +162,6 @@ impl<'a> Verifier<'a> {
             *state = origins[*component][*state as usize];
         }
         Ok(trace.pop().map(|mark| (trace, mark.moves[0].0)))
-    }
-
-    /// A shortest way to where the components' states are as sought. Nothing can be hidden from such a question, so
-    /// this is a direct search.
-    pub fn reach(&self, is_sought: &dyn Fn(&[State]) -> bool) -> Answer {
-        let states = std::cell::RefCell::new(Vec::new());
-        let path = self.plain_product().search(self.limits.memory, |tuple, _| {
-            let mut states = states.borrow_mut();
-            states.clear();
-            states.extend(self.parts.iter().zip(tuple).filter_map(|(part, &state)| part.own_state(state)));
-            is_sought(&states)
-        })?;
-        self.trace(&self.parts, path, Ending::InClass, self.limits.memory)
     }
 
     fn plain_product(&self) -> Product<'_, Event> {

@@ -6,8 +6,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 
+use super::Step;
 use super::part::{Event, Origin, Part};
-use crate::automata::{Budget, Interner, Lts, OutOfMemory, aut, dot, working_bytes};
+use crate::automata::{Budget, Interner, Lts, OutOfMemory, State, aut, dot, working_bytes};
 use crate::input;
 
 const READ_BUFFER_BYTES: usize = 1 << 16;
@@ -115,6 +116,13 @@ fn afford_substitution(lts: &Lts<String>, budget: Budget, count: impl Fn(&str) -
 }
 
 impl Network {
+    /// Where each component is at the end of a trace.
+    pub fn states_after(&self, trace: &[Step]) -> Vec<State> {
+        let mut states = vec![0; self.components.len()];
+        trace.iter().flat_map(|step| &step.moves).for_each(|&(component, state)| states[component] = state);
+        states
+    }
+
     pub(super) fn lower(&self, mut budget: Budget) -> Result<(Events<'_>, Vec<Part>), OutOfMemory> {
         let mut owners: IndexMap<&str, Vec<usize>> = IndexMap::new();
         for (number, component) in self.components.iter().enumerate() {

@@ -42,7 +42,15 @@ fn program(sketches: Vec<Sketch>, capacities: Vec<Option<usize>>) -> Analysis {
         }
         let (name, spawned_at) =
             if id == 0 { ("main".to_owned(), vec![]) } else { (format!("r{id}"), vec![site.clone()]) };
-        analysis.roles.push(Role { name, spawned_at, many: many && id > 0, view: view.clone(), calm_view: view });
+        analysis.roles.push(Role {
+            name,
+            spawned_at,
+            many: many && id > 0,
+            may_exit: false,
+            waits_unseen: false,
+            view: view.clone(),
+            calm_view: view,
+        });
     }
     analysis
 }

@@ -1,7 +1,9 @@
 //! Runs generated code in this process: for `replay`, and for a target that cannot be given code.
 
+mod formula;
 mod parked;
 mod spec;
+mod snapshot;
 
 use std::cell::RefCell;
 use std::ffi::c_void;
@@ -12,8 +14,10 @@ use std::sync::atomic::AtomicU64;
 use anyhow::{Context, Result, bail};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
+pub use self::formula::{Calculator, Formula};
 pub use self::parked::Parked;
 pub use self::spec::{CompiledSpec, SpecArgument, Undefined};
+pub use self::snapshot::{Rewinder, Snapshot};
 use super::emit::{self, WORD};
 use super::evaluate::{Evaluator, Library, store_tagged};
 use super::image::Machine;

@@ -1,15 +1,15 @@
 //! The folder that `monitor choreo -o` fills.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
 use super::Choreography;
-use super::local::view_automaton;
-use crate::automata::{dot, svg};
-use crate::go::model::{Action, Analysis, ChannelId, Operation, Origin};
+use super::view_file::ViewWriter;
+use crate::automata::svg;
+use crate::go::model::Analysis;
 
 /// Leaves room for a number and a suffix within the 255 bytes of a file name.
 const MAX_STEM_BYTES: usize = 200;
@@ -37,10 +37,11 @@ pub fn write_files(analysis: &Analysis, choreography: &Choreography, folder: &Pa
 
     let mut stems = HashSet::new();
     let mut undrawn = Vec::new();
-    for role in &analysis.roles {
+    let writer = ViewWriter::new(analysis);
+    for (id, role) in analysis.roles.iter().enumerate() {
         let stem = unique_stem(&role.name, &mut stems);
-        let view = view_automaton(role).relabel(|&id| Some(describe(analysis, &analysis.operations[id])));
-        write(&format!("{stem}.view.dot"), &dot::write(&view, &role.name, &[]))?;
+        let view = writer.automaton(id);
+        write(&format!("{stem}.view.dot"), &writer.file(id, &view))?;
         let picture = svg::draw(&view).unwrap_or_else(|_| {
             undrawn.push(role.name.as_str());
             svg::draw_notice(&format!("Too large to draw: see {stem}.view.dot"))
@@ -67,29 +68,4 @@ fn unique_stem(name: &str, taken: &mut HashSet<String>) -> String {
         stem = format!("{base}-{number}");
     }
     stem
-}
-
-fn describe(analysis: &Analysis, operation: &Operation) -> String {
-    let channels = |ids: &[ChannelId]| match ids {
-        [] => "nil".to_owned(),
-        _ => Vec::from_iter(BTreeSet::from_iter(ids.iter().map(|&id| describe_channel(analysis, id)))).join(" or "),
-    };
-    let what = match &operation.action {
-        Action::Send(ids) => format!("send {}", channels(ids)),
-        Action::Receive(ids) if operation.ok == Some(false) => format!("find {} closed", channels(ids)),
-        Action::Receive(ids) => format!("receive {}", channels(ids)),
-        Action::Close(ids) => format!("close {}", channels(ids)),
-        Action::Spawn(role) => format!("go {}", analysis.roles[*role].name),
-    };
-    format!("{}: {what}", analysis.locate(operation.site.at))
-}
-
-fn describe_channel(analysis: &Analysis, id: ChannelId) -> String {
-    let channel = &analysis.channels[id];
-    match &channel.origin {
-        Origin::Made(site) => format!("{}@{}", channel.element, analysis.locate(site.at)),
-        Origin::Timer => "timer".to_owned(),
-        Origin::Context => "context".to_owned(),
-        Origin::Unknown => "unknown".to_owned(),
-    }
 }

@@ -2,14 +2,18 @@
 
 mod compose;
 mod contract;
+mod deadlock;
 mod enforce;
 mod files;
 mod label;
 mod local;
 mod product;
 mod project;
+mod view_file;
 
 pub use compose::Choreography;
 pub use contract::{Contract, Participant};
+pub use deadlock::{Deadlock, find_deadlock};
 pub use files::write_files;
 pub use label::{Exchange, Move};
+pub use view_file::Views;

@@ -55,7 +55,9 @@ fn roles(catalogue: &mut Catalogue, gaps: &mut BTreeSet<Gap>) -> Vec<Role> {
         let name = if *count == 1 { name.to_owned() } else { format!("{name}_{count}") };
         let many = matches!(entry, Entry::Function(function) if flow.kept.contains(function));
         let view = View { anytime: anytime.iter().copied().collect(), ..view };
-        roles.push(Role { name, spawned_at: Vec::new(), many, view, calm_view });
+        let [may_exit, waits_unseen] = [&calls.may_exit, &calls.waits_unseen]
+            .map(|marked| if let Entry::Function(function) = entry { marked[*function] } else { true });
+        roles.push(Role { name, spawned_at: Vec::new(), many, may_exit, waits_unseen, view, calm_view });
     }
     for (point, site) in catalogue.go_statements() {
         for role in catalogue.spawned(point) {

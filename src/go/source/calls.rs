@@ -13,6 +13,9 @@ pub struct CallGraph {
     looped: Vec<Vec<bool>>,
     runs_many_times: Vec<bool>,
     communicates: Vec<bool>,
+    /// See the fields of [`crate::go::model::Role`].
+    pub may_exit: Vec<bool>,
+    pub waits_unseen: Vec<bool>,
     /// Whether the module's own code calls or spawns it.
     pub called: Vec<bool>,
 }
@@ -68,11 +71,23 @@ impl CallGraph {
         let (mut callees, mut callers) = (vec![BTreeSet::new(); count], vec![Vec::new(); count]);
         let (mut started, mut called) = (vec![Vec::new(); count], vec![false; count]);
         let (mut repeated, mut operating) = (Vec::from_iter(flow.callbacks.iter().copied()), Vec::new());
+        let (mut exiting, mut waiting) = (Vec::new(), Vec::new());
         for &caller in &flow.reached {
             for (pc, instr) in program.functions[caller].code.iter().enumerate() {
                 let point = (caller, pc);
                 if is_operation(flow, point, instr) {
                     operating.push(caller);
+                }
+                match instr {
+                    Instr::Panic => exiting.push(caller),
+                    Instr::Call(call, _) | Instr::Defer(call) => match call.known() {
+                        Some(Known::Exit) => exiting.push(caller),
+                        Some(Known::Lock | Known::ReadLock | Known::GroupWait | Known::OnceDo | Known::Other) => {
+                            waiting.push(caller)
+                        }
+                        _ => {}
+                    },
+                    _ => {}
                 }
                 let is_call = matches!(instr, Instr::Call(..) | Instr::Defer(_) | Instr::Go(..));
                 for callee in flow.functions(point, 0).filter(|_| is_call).chain(lent(program, flow, point)) {
@@ -86,10 +101,14 @@ impl CallGraph {
                 }
             }
         }
-        let (mut runs_many_times, mut communicates) = (vec![false; count], vec![false; count]);
+        let mut runs_many_times = vec![false; count];
         spread(repeated, &mut runs_many_times, |function| &started[function]);
-        spread(operating, &mut communicates, |function| &callers[function]);
-        CallGraph { callees, looped, runs_many_times, communicates, called }
+        let [communicates, may_exit, waits_unseen] = [operating, exiting, waiting].map(|functions| {
+            let mut marked = vec![false; count];
+            spread(functions, &mut marked, |function| &callers[function]);
+            marked
+        });
+        CallGraph { callees, looped, runs_many_times, communicates, may_exit, waits_unseen, called }
     }
 
     /// Whether a run may pass a point more than once.

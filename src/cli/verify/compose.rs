@@ -1,0 +1,109 @@
+//! `monitor compose`.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::{Args, ValueEnum};
+use serde_json::json;
+
+use super::{Design, Outcome, first_finding, load, safety_checks, split_labels, unknown_label};
+use crate::automata::{Equivalence, Lts, aut, dot};
+use crate::cli::choreo::count;
+use crate::cli::{spare, write_stdout};
+use crate::verify::{Limits, Verifier};
+use crate::{input, report};
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  monitor compose buffer_*.aut --export put,get --minimize branching -o queue.aut")]
+pub struct Compose {
+    #[command(flatten)]
+    design: Design,
+    /// Hide all labels but these
+    #[arg(long, value_name = "LABEL,...", allow_hyphen_values = true)]
+    export: Option<Vec<String>>,
+    /// An automaton of what the environment allows; nothing else is explored
+    #[arg(long, value_name = "I.aut")]
+    context: Vec<PathBuf>,
+    /// Merge the states that are equivalent under this bisimulation
+    #[arg(long, alias = "minimise", default_value = "none")]
+    minimize: Minimize,
+    /// Write the result: as DOT if the name ends in .dot or .gv, else as .aut; - is standard output
+    #[arg(long, short, value_name = "OUT.aut")]
+    output: Option<PathBuf>,
+    /// How to spell the internal action in an .aut file: mCRL2 reads tau, and CADP reads i
+    #[arg(long, default_value = dot::INTERNAL, value_parser = [dot::INTERNAL, "i"])]
+    internal: String,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Minimize {
+    None,
+    /// Internal steps count like any other
+    Strong,
+    /// Internal steps count only where they decide something
+    Branching,
+    /// Branching, and a livelock stays a livelock
+    Divergence,
+}
+
+impl Compose {
+    pub fn run(&self) -> Result<i32> {
+        let inputs = self.design.files.iter().chain(&self.design.safety).chain(&self.context);
+        spare(inputs.map(PathBuf::as_path), &[&self.output])?;
+        let outcome = self.design.within_limits(|limits| self.compose(limits))?;
+        let summary = self.design.render(&outcome);
+        match self.output.as_ref().is_some_and(input::is_stdin) {
+            true => report::emit(&summary),
+            false => write_stdout(summary.as_bytes())?,
+        }
+        Ok(outcome.status)
+    }
+
+    fn compose(&self, limits: Limits) -> Result<Outcome> {
+        let (network, safety) = (self.design.network(limits)?, load(&self.design.safety, limits)?);
+        let mut verifier = Verifier::new(&network, limits)?;
+        load(&self.context, limits)?.iter().try_for_each(|context| verifier.constrain(context))?;
+        let exported = self.export.as_deref().map(split_labels);
+        let complaints = exported.iter().flatten().filter_map(|label| unknown_label(&verifier, label));
+        complaints.for_each(|complaint| report::note(format!("--export: {complaint}")));
+        let exported = exported.map(HashSet::<&str>::from_iter);
+        let export = exported.map(|labels| move |label: &str| labels.contains(label));
+        let equivalence = match self.minimize {
+            Minimize::None => None,
+            Minimize::Strong => Some(Equivalence::Strong),
+            Minimize::Branching => Some(Equivalence::Branching),
+            Minimize::Divergence => Some(Equivalence::Divergence),
+        };
+        let lts = verifier.compose(export.as_ref().map(|export| export as _), equivalence)?;
+        let mut outcome = match first_finding(&safety_checks(&verifier, &safety))? {
+            Some(finding) => finding.outcome(&network),
+            None if safety.is_empty() => Outcome { text: String::new(), json: json!({}), status: 0 },
+            None => {
+                Outcome { text: "ok: safety holds\n".into(), json: json!({"verdict": "ok", "trace": []}), status: 0 }
+            }
+        };
+        if let Some(path) = &self.output {
+            match self.write(&lts, path) {
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+                written => written.with_context(|| format!("cannot write {}", path.display()))?,
+            }
+        }
+        outcome.text += &format!("{}, {}\n", count(lts.state_count(), "state"), count(lts.edge_count(), "transition"));
+        (outcome.json["states"], outcome.json["transitions"]) = (lts.state_count().into(), lts.edge_count().into());
+        Ok(outcome)
+    }
+
+    fn write(&self, lts: &Lts<String>, path: &Path) -> io::Result<()> {
+        let file: Box<dyn Write> =
+            if input::is_stdin(path) { Box::new(io::stdout()) } else { Box::new(File::create(path)?) };
+        let mut output = BufWriter::with_capacity(1 << 16, file);
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("dot" | "gv") => output.write_all(dot::write(lts, "composition", &[]).as_bytes())?,
+            _ => aut::write(lts, &self.internal, &mut output)?,
+        }
+        output.flush()
+    }
+}

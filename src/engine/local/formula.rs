@@ -1,0 +1,62 @@
+//! Integer expressions over numbered cells, compiled as any other expression is. A model's guards and actions are these.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use super::{Frame, Local};
+use crate::engine::emit::WORD;
+use crate::engine::evaluate::{Evaluator, Library, store_tagged};
+use crate::engine::ir::{Expr, View};
+use crate::engine::kinds::Contents;
+use crate::engine::{DEFAULT_MEMORY_LIMIT, Engine, inspect};
+use crate::probe::frame::{self, Step};
+use crate::report::Value;
+
+/// Generated code reads a cell as it would a program's memory, at this address plus the cell's number.
+const FIRST_CELL: u64 = 1 << 16;
+
+#[derive(Clone, Copy)]
+pub struct Formula(Step);
+
+pub struct Calculator {
+    local: Local,
+    engine: Engine,
+    frame: RefCell<Frame>,
+}
+
+impl Calculator {
+    pub fn new() -> Result<Self> {
+        let (local, engine) = Local::new(DEFAULT_MEMORY_LIMIT)?;
+        Ok(Self { local, engine, frame: RefCell::default() })
+    }
+
+    /// Reads the cell with this number.
+    pub fn cell(number: Expr) -> Expr {
+        Expr::Load(Box::new(number.plus(FIRST_CELL)), 8).viewed(View::Integer { bits: 64, signed: true })
+    }
+
+    /// The expression has no strings and no floats.
+    pub fn compile(&mut self, expr: &Expr) -> Result<Formula> {
+        let (engine, constants, contents) = (&mut self.engine, HashMap::new(), Contents::new(&[]));
+        let library = Library { runtime: &engine.runtime, texts: &engine.texts, constants: &constants };
+        let step = engine.image.install(&self.local, 0, |e, _| {
+            let outcome = Evaluator::bare(e, library, &contents).attempt(expr);
+            store_tagged(e, e.add(e.frame(), Frame::spare(0)), WORD, outcome.value);
+            e.word(0)
+        })?;
+        Ok(Formula(step))
+    }
+
+    /// Its value, or why it has none.
+    pub fn evaluate(&self, formula: Formula, cell: impl Fn(usize) -> i64) -> Result<i128, String> {
+        let frame = &mut *self.frame.borrow_mut();
+        self.local.run(formula.0, frame, &mut |_, address, _| Some(cell((address - FIRST_CELL) as usize) as u64));
+        let (word, tag) = (frame.0[frame::FULL_SIZE / 8], frame.0[frame::FULL_SIZE / 8 + 1] as i64);
+        match inspect::number(word, tag) {
+            Value::Integer(value) => Ok(value),
+            _ => Err(inspect::failure(tag, word)),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Saves the instances of a [`Local`] and puts them back, so that a search can try several events in one state.
+//!
+//! Instances point to each other, so they go back to the addresses that they came from.
+
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::Local;
+use crate::engine::layout::{arena, shared};
+use crate::engine::{Engine, Machine};
+
+const LINE: usize = 64;
+const BLOCK: usize = 2048;
+
+/// The lines of memory that differ from what [`Rewinder::new`] found, by their addresses.
+#[derive(Default)]
+pub struct Snapshot(Box<[(u64, [u8; LINE])]>);
+
+impl Snapshot {
+    pub fn size(&self) -> usize {
+        size_of_val(&*self.0)
+    }
+}
+
+pub struct Rewinder {
+    /// The tables' heads and the counts, as they were at first. Whatever the engine reserves later is a constant.
+    fixed: Vec<(u64, Vec<u8>)>,
+    /// The address of the arena's bounds, and where the arena starts.
+    arena: (u64, u64),
+    zeros: Vec<u8>,
+}
+
+impl Rewinder {
+    /// For an engine that has all its monitors, and has run no step.
+    pub fn new(local: &Local, engine: &mut Engine) -> Result<Self> {
+        let counts = [shared::TALLIES, 8 * engine.image.shared_words()].map(|at| local.shared.address() + at as u64);
+        let used: Vec<Range<u64>> = engine.image.used_data().chain([counts[0]..counts[1]]).collect();
+        engine.grow_to_limit(local)?;
+        let copy = |range: Range<u64>| {
+            let mut bytes = vec![0; (range.end - range.start) as usize];
+            local.read(range.start, &mut bytes).map(|()| (range.start, bytes))
+        };
+        Ok(Self {
+            fixed: used.into_iter().map(copy).collect::<Result<_>>()?,
+            arena: (engine.runtime.arena, local.read_field(engine.runtime.arena, arena::NEXT)?),
+            zeros: Vec::new(),
+        })
+    }
+
+    /// Has `zeros` be as long as the part of the arena that is in use.
+    fn measure_arena(&mut self, local: &Local) -> Result<()> {
+        let used = local.read_field(self.arena.0, arena::NEXT)? - self.arena.1;
+        self.zeros = vec![0; (used as usize).next_multiple_of(LINE)];
+        Ok(())
+    }
+
+    pub fn save(&mut self, local: &Local) -> Result<Snapshot> {
+        self.measure_arena(local)?;
+        let (mut changed, mut block) = (Vec::new(), [0; BLOCK]);
+        for (start, before) in
+            self.fixed.iter().map(|(start, bytes)| (*start, bytes)).chain([(self.arena.1, &self.zeros)])
+        {
+            for (address, before) in (start..).step_by(BLOCK).zip(before.chunks(BLOCK)) {
+                let now = &mut block[..before.len()];
+                local.read(address, now)?;
+                if now != before {
+                    let lines = (address..).step_by(LINE).zip(now.as_chunks::<LINE>().0).zip(before.chunks(LINE));
+                    changed.extend(lines.filter(|((_, now), before)| now != before).map(|((at, now), _)| (at, *now)));
+                }
+            }
+        }
+        Ok(Snapshot(changed.into()))
+    }
+
+    pub fn restore(&mut self, local: &Local, snapshot: &Snapshot) -> Result<()> {
+        self.measure_arena(local)?;
+        local.write(self.arena.1, &self.zeros)?;
+        self.fixed.iter().try_for_each(|(address, bytes)| local.write(*address, bytes))?;
+        snapshot.0.iter().try_for_each(|(address, line)| local.write(*address, line))
+    }
+}

@@ -1,0 +1,108 @@
+//! What a model means, and what is said of one that is wrong.
+
+use crate::{Folder, PHILOSOPHERS, QUEUE, aut, changed};
+
+fn output(model: &str, options: &str) -> (i32, String, String) {
+    Folder::with(&[("m.model", model)]).run(format!("verify m.model {options}").trim_end())
+}
+
+fn verdict(model: &str) -> (String, Vec<String>) {
+    Folder::with(&[("m.model", model)]).verify("m.model")
+}
+
+#[test]
+fn a_value_that_leaves_its_range_is_shown_with_its_line() {
+    let model = "channel add(1..2)
+        component source { state on { transition { choose n : 1..2 send add(n) success on } } }
+        component tank {
+          initialization { level : 0..3 = 0 }
+          state on { transition { receive add(n) success { level += n } on } }
+        }";
+    let expected = "violation: tank sets `level` to 4, outside 0..3 (m.model:5), on this schedule of 2 steps
+  1  add(2)  source, tank
+  2  add(2)  source, tank
+where
+  source  in on
+  tank    in on, level = 2
+";
+    assert_eq!(output(model, ""), (1, expected.into(), String::new()));
+}
+
+#[test]
+fn behaviour_is_checked_before_invariants() {
+    let impossible = changed(PHILOSOPHERS, "<= 1 }", "== 0 }");
+    let (kind, trace) = verdict(&impossible);
+    assert_eq!((kind.as_str(), trace.len()), ("invariant", 2));
+    let (status, text, _) = output(&changed(&impossible, "FIXED = 1", "FIXED = 0"), "");
+    assert!(status == 1 && text.starts_with("deadlock: nothing can move, on this schedule of 3 steps"), "{text}");
+    assert!(text.contains("phil[2]  in hungry, swap = 0, first = 2, second = 0; waits to send take"), "{text}");
+}
+
+#[test]
+fn a_buffer_holds_exactly_its_capacity_and_shows_only_its_ends() {
+    let (kind, trace) = verdict(&changed(QUEUE, "<= 4 }", "<= 3 }"));
+    assert_eq!(kind, "invariant");
+    assert_eq!(trace, ["wire.send(0,-1)", "wire.send(1,0)", "wire.send(2,1)", "wire.send(3,-1)"]);
+}
+
+#[test]
+fn a_message_needs_another_component_to_take_it() {
+    let alone = "channel c(0..1)
+        component a { state s { transition { send c(0) success t } transition { receive c(_) success t } } state t final }";
+    assert_eq!(verdict(alone), ("deadlock".into(), vec![]));
+    assert_eq!(verdict(&changed(alone, "component a", "component a[i : 1..2]")).0, "ok");
+    assert_eq!(verdict(&changed(alone, "component a", "component a[i : 1..3]")).0, "deadlock");
+}
+
+#[test]
+fn safety_and_progress_apply_to_a_model() {
+    let folder = Folder::with(&[("m.model", PHILOSOPHERS), ("turns.aut", &aut("0 eat(0) 1; 1 eat(1) 0"))]);
+    assert_eq!(folder.verify("m.model --safety turns.aut").0, "safety");
+    assert_eq!(folder.verify("m.model --progress eat,eat(2)").0, "ok");
+}
+
+#[test]
+fn a_model_past_the_limit_of_memory_is_unknown() {
+    let model = "component a {
+          initialization { n : 0..2000000000 }
+          state s { transition { success { n += 1 } s } }
+        }";
+    assert_eq!(Folder::with(&[("m.model", model)]).verify("m.model --max-memory 1").0, "unknown");
+}
+
+#[test]
+fn line_ends_and_a_byte_order_mark_change_nothing() {
+    let model = changed(PHILOSOPHERS, "FIXED = 1", "FIXED = 0");
+    assert_eq!(output(&format!("\u{feff}{}", model.replace('\n', "\r\n")), ""), output(&model, ""));
+}
+
+#[test]
+fn mistakes_get_their_line_and_a_remedy() {
+    let cases = [
+        ("send take(first)", "send tak(first)", 18, "did you mean `take`?"),
+        ("send take(first)", "send take(first, 1)", 18, "`take` carries 1 value, not 2"),
+        ("send take(first)", "send take(frist)", 18, "did you mean `first`?"),
+        ("send take(first)", "send take(fork[0].free)", 18, "only an invariant can read another component"),
+        ("send take(first)", "event take(first)", 18, "`take` is a channel"),
+        ("send take(first)", "send take(1.5)", 18, "a model has only integers"),
+        ("send take(first)", "receive take(first)", 18, "`first` is declared twice"),
+        ("send take(first)", "receive take(1)", 18, "test the name in a guard"),
+        ("send take(first)", "sned take(first)", 18, "did you mean `send`?"),
+        ("success hungry", "success { print(1) } hungry", 18, "assignments and `if`"),
+        ("success hungry", "success { i = 1 } hungry", 18, "not a variable of this component"),
+        ("success hungry", "success hungy", 18, "did you mean `hungry`?"),
+        ("swap : 0..1 =", "swap =", 14, "expected `:`"),
+        ("swap : 0..1", "swap : 1..0", 14, "this range is empty"),
+        ("swap : 0..1", "swap : 1..1", 14, "this is 0, outside 1..1"),
+        ("N = 3", "N = 3 / 0", 1, "division by zero"),
+        ("N = 3", "N = 600", 12, "too many components"),
+        ("N = 3", "N = 100000", 4, "more than 65536 possible messages"),
+        ("phil[0].eating", "phil.eating", 25, "as in `phil[0]`"),
+        ("phil[0].eating", "phil[0].eatin", 25, "did you mean `eating`?"),
+        ("one_eats", "one_eats after eats", 25, "did you mean `eat`?"),
+    ];
+    for (old, new, line, words) in cases {
+        let (status, _, error) = output(&changed(PHILOSOPHERS, old, new), "");
+        assert!(status == 2 && error.contains(&format!("m.model:{line}:")) && error.contains(words), "{new}: {error}");
+    }
+}

@@ -1,0 +1,135 @@
+//! Ordinary properties, checked against a design.
+
+use propmon::replay::Branching;
+use serde_json::Value;
+
+use crate::{Folder, QUEUE, aut};
+
+const STACKS: &str = "slice on stack
+    initialization { depth = 0; pushes = 0 }
+    state used {
+      transition { event push(stack, value) { return depth < 2 and value > 0 } success { depth += 1; pushes += 1 } used failure misused }
+      transition { event pop(stack) { return depth > 0 } success { depth -= 1; print(pushes) } used failure misused }
+    }
+    state misused non-accepting";
+
+const FILES: &str = "slice on name
+    state closed { transition { after event open(name, ret as fd) { return fd >= 0 } success open } }
+    state open non-accepting { transition { event close(name) success done } }
+    state done final";
+
+/// Checks that `replay` finds one violation in the saved trace, and gives it.
+fn replayed(folder: &Folder) -> Value {
+    assert_eq!(folder.run("replay --prop p.prop bad.jsonl --report report.json").0, 1);
+    let report: Value = serde_json::from_str(&folder.read("report.json")).unwrap();
+    assert_eq!(report["violations"].as_array().unwrap().len(), 1);
+    report["violations"][0].clone()
+}
+
+#[test]
+fn guards_variables_and_slices_read_the_values_in_labels() {
+    let folder = Folder::with(&[
+        ("p.prop", STACKS),
+        ("one.aut", &aut("0 push(1,2) 1; 1 push(1, 3) 2; 2 pop(1) 1; 1 pop(1) 0")),
+        ("two.aut", &aut("0 push !red !1 1; 1 tau 2; 2 pop !red 0")),
+        ("extra.aut", &aut("0 think 1; 1 push(1,0x7) 2; 2 pop(1) 0")),
+    ]);
+    assert_eq!(folder.verify("one.aut two.aut --prop p.prop").0, "ok");
+    let (kind, trace) = folder.verify("one.aut two.aut extra.aut --prop p.prop --save-trace bad.jsonl");
+    assert_eq!((kind.as_str(), trace.len()), ("property", 4));
+    let violation = replayed(&folder);
+    assert_eq!((&violation["binding"]["stack"], &violation["variables"]["depth"]), (&1.into(), &2.into()));
+    assert_eq!(violation["event_index"], 4);
+}
+
+#[test]
+fn what_is_pending_when_the_design_ends_is_a_violation() {
+    let design = |close| {
+        format!(
+            "digraph {{ a -> b [label=\"open(log,3)\"]; b -> c [label=\"open(data,-1)\"]; c -> d [label=\"{close}\"];
+               d -> e [label=tau]; e [shape=doublecircle] }}"
+        )
+    };
+    let folder =
+        Folder::with(&[("p.prop", FILES), ("good.dot", &design("close(log)")), ("bad.dot", &design("close(data)"))]);
+    assert_eq!(folder.verify("good.dot --prop p.prop").0, "ok");
+    assert_eq!(folder.verify("bad.dot --prop p.prop --save-trace bad.jsonl").1.len(), 4);
+    assert_eq!(replayed(&folder)["kind"], "pending");
+}
+
+#[test]
+fn a_property_reads_the_variables_of_a_model() {
+    let verdict = |property: &str| {
+        let folder = Folder::with(&[("p.prop", property), ("m.model", QUEUE)]);
+        let (kind, trace) = folder.verify("m.model --prop p.prop --save-trace bad.jsonl");
+        (kind == "property").then(|| replayed(&folder));
+        (kind, trace.len())
+    };
+    let after_send = |guard| {
+        format!(
+            "state s {{ transition {{ after event wire.send(n) {{ return {guard} }} success s failure bad }} }} state bad non-accepting"
+        )
+    };
+    assert_eq!(verdict(&after_send("old(producer.next) == n and next == n + 1")), ("ok".into(), 0));
+    assert_eq!(verdict(&after_send("n - consumer.expected < 3")), ("property".into(), 4));
+    assert_eq!(verdict("invariant slow { return consumer.expected < 2 }"), ("property".into(), 4));
+}
+
+#[test]
+fn what_cannot_be_checked_is_never_ok() {
+    let counter = "initialization { n = 0 }
+        state s { transition { event pop() { return n >= 0 } success { n += 1 } s failure bad } } state bad non-accepting";
+    let folder = Folder::with(&[
+        ("p.prop", STACKS),
+        ("counter.prop", counter),
+        ("short.aut", &aut("0 push(1) 0")),
+        ("other.aut", &aut("0 psuh(1,2) 0")),
+        ("pops.aut", &aut("0 pop 0")),
+    ]);
+    for (options, words) in [
+        ("short.aut --prop p.prop", "`push(1)` cannot be checked: it has no value for `value` (p.prop:4)"),
+        ("other.aut --prop p.prop", "no step moves an instance of `p`"),
+        ("pops.aut --prop counter.prop --max-memory 1", "more than 1 MiB"),
+    ] {
+        let (status, output, _) = folder.run(&format!("verify {options}"));
+        assert!(status == 2 && output.starts_with("unknown") && output.contains(words), "{output}");
+    }
+    assert!(folder.run("verify other.aut --prop p.prop").2.contains("no step is called `push`; did you mean `psuh`?"));
+}
+
+/// Later walks pass through states that earlier ones reached by other events, and must not notice.
+#[test]
+fn merged_states_give_the_verdicts_of_a_plain_replay() {
+    let text = "slice on a, b
+        initialization { n = 0 }
+        state start {
+          transition { event f(a) success left }
+          transition { event g(b) success { n = 1 } right }
+        }
+        state left { transition { event h(a, b) success done } transition { event g(b) success right } }
+        state right { transition { event h(a, b) { return n == 0 } success { n = 2 } start failure bad }
+                      transition { event f(a) success { n = 0 } left } }
+        state done final
+        state bad non-accepting";
+    let properties = propmon::lang::parse("p.prop", "p", text).unwrap();
+    let (mut branching, mut seed) = (Branching::new(&properties).unwrap(), 7_u64);
+    let mut random = |below: u64| {
+        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (seed >> 33) % below
+    };
+    for walk in 0..600 {
+        let (mut state, mut lines, mut length) = (Some(0), String::new(), 0);
+        while let Some(from) = state.filter(|_| length < 10) {
+            let (name, first, second) = (["f", "g", "f", "g", "h"][random(5) as usize], random(2), random(2));
+            let line = format!("{{\"event\":\"{name}\",\"args\":[{first},{second}]}}\n");
+            (state, length) = (branching.step(from, &line).unwrap(), length + 1);
+            lines += &line;
+        }
+        if walk >= 570 {
+            let folder = Folder::with(&[("p.prop", text), ("walk.jsonl", &lines)]);
+            folder.run("replay --prop p.prop walk.jsonl --report report.json");
+            let report: Value = serde_json::from_str(&folder.read("report.json")).unwrap();
+            assert_eq!(report["violations"][0]["event_index"].as_u64(), state.is_none().then_some(length), "{lines}");
+        }
+    }
+}
