@@ -106,3 +106,9 @@ fn mistakes_get_their_line_and_a_remedy() {
         assert!(status == 2 && error.contains(&format!("m.model:{line}:")) && error.contains(words), "{new}: {error}");
     }
 }
+
+#[test]
+fn the_model_in_the_manual_is_correct() {
+    let (_, rest) = include_str!("../../docs/models.md").split_once("```model\n").unwrap();
+    assert_eq!(verdict(rest.split_once("```").unwrap().0).0, "ok");
+}

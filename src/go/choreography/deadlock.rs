@@ -43,6 +43,8 @@ enum Cause {
     Quitting,
     /// An open channel is ready, where the goroutine could have done something else.
     Outside,
+    /// Only the views' vagueness about a count or a channel allows it.
+    Vagueness,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -75,7 +77,10 @@ pub fn find_deadlock(views: &Views, limit: usize) -> Result<Option<Deadlock>, To
     let is_sure = |_, taken: &Move| knows_schedules && taken.cause == Cause::Schedule;
     let doomed = shortest_path(&lts, 0, |state| !may_escape[state as usize], is_sure);
     let must_quit = |state| lts.moves(state).all(|(taken, _)| taken.is_some_and(|it| it.cause == Cause::Quitting));
-    let is_plausible = |state, taken: &Move| taken.cause != Cause::Quitting || must_quit(state);
+    let is_plausible = |state, taken: &Move| match taken.cause {
+        Cause::Quitting => must_quit(state),
+        cause => cause != Cause::Vagueness,
+    };
     let found = match &doomed {
         Some((first, state)) => shortest_path(&lts, *state, is_fault, |_, taken| taken.cause < Cause::Outside)
             .map(|(rest, end)| ([&first[..], &rest].concat(), end)),
@@ -146,7 +151,7 @@ impl Views {
     fn cause_at(&self, place: Place) -> Cause {
         let mut deeds = self.deeds(place).map(|(deed, _)| (&deed.at, &deed.action));
         let is_forced = match deeds.next() {
-            None => true,
+            None => !self.may_exit(place.0),
             Some(first) => {
                 let may_end = self.roles[place.0].lts.is_final(place.1);
                 !may_end && first.1.channels().len() <= 1 && deeds.all(|other| other == first)
@@ -221,6 +226,9 @@ impl Views {
                 (capacity, Cause::Schedule)
             }
             Capacity::Fixed(_) | Capacity::Varying => (usize::MAX, Cause::Data),
+            Capacity::Open if deed.action.channels().len() > 1 => {
+                return push(Some(rest.clone()), None, Cause::Vagueness);
+            }
             Capacity::Open => {
                 let is_forced = self.deeds(place).count() == 1 && self.cause_at(place) == Cause::Schedule;
                 return push(Some(rest.clone()), None, if is_forced { Cause::Data } else { Cause::Outside });
@@ -248,7 +256,7 @@ impl Views {
             Action::Receive(_) if held > 0 && !deed.finds_closed => {
                 push(with(held - 1, is_closed), None, cause);
                 if held == MANY_MESSAGES && capacity > held {
-                    push(Some(rest.clone()), None, cause);
+                    push(Some(rest.clone()), None, Cause::Vagueness);
                 }
             }
             Action::Receive(_) if held == 0 && is_closed && (deed.finds_closed || !tests_ok()) => {
@@ -313,7 +321,7 @@ impl World {
         let mut fewer = self.clone();
         fewer.places.remove(self.places.partition_point(|&other| other < place));
         match self.count(place) {
-            MANY_GOROUTINES => vec![(fewer, Cause::Data), (self.clone(), Cause::Data)],
+            MANY_GOROUTINES => vec![(fewer, Cause::Data), (self.clone(), Cause::Vagueness)],
             _ => vec![(fewer, Cause::Schedule)],
         }
     }
