@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::spec::bare_property;
 use super::{Binder, Scope};
 use crate::engine::Calculator;
 use crate::engine::ir::Expr;
 use crate::lang::Diagnostic;
-use crate::lang::ast::{self, BinaryOp, Origin, Property, Source};
+use crate::lang::ast::{self, BinaryOp, Source};
 
 pub enum Place<'e> {
     Constant(i64),
@@ -26,9 +27,7 @@ pub enum Place<'e> {
 pub type Resolve<'a> = &'a dyn Fn(&ast::Expr) -> Result<Place<'_>, Diagnostic>;
 
 pub fn bind_formula(source: &Arc<Source>, expr: &ast::Expr, resolve: Resolve) -> Result<Expr> {
-    let (name, slice, variables, states, specs) = Default::default();
-    let bare = Property { name, source: source.clone(), slice, variables, states, specs, origin: Origin::Automaton };
-    Ok(Binder::new(&bare, Scope::Model(resolve)).scalar(expr)?.0)
+    Ok(Binder::new(&bare_property(source), Scope::Model(resolve)).scalar(expr)?.0)
 }
 
 impl<'a> Binder<'a> {
@@ -40,7 +39,8 @@ impl<'a> Binder<'a> {
                 let offset =
                     Expr::binary(BinaryOp::Subtract, self.scalar(index)?.0, Expr::Integer((*indices.start()).into()));
                 Calculator::cell(
-                    Expr::Bounded { index: Box::new(offset), length: indices.count() as u64 }.plus(first as u64),
+                    Expr::Bounded { index: Box::new(offset), length: Box::new(Expr::Integer(indices.count() as i128)) }
+                        .plus(first as u64),
                 )
             }
         })

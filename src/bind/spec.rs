@@ -57,11 +57,15 @@ enum Argument {
     Sequence(Sequence),
 }
 
+/// For binding an expression that belongs to no automaton.
+pub(super) fn bare_property(source: &Arc<ast::Source>) -> Property {
+    let (name, slice, variables, states, specs) = Default::default();
+    Property { name, source: Arc::clone(source), slice, variables, states, specs, origin: Origin::Automaton }
+}
+
 /// Compiles a spec that uses nothing of a program, and gives an integer.
 pub fn compile_spec(spec: &Arc<Spec>) -> Result<CompiledSpec> {
-    let (name, slice, variables, states, specs) = Default::default();
-    let source = Arc::clone(&spec.source);
-    let property = Property { name, source, slice, variables, states, specs, origin: Origin::Automaton };
+    let property = bare_property(&spec.source);
     let mut binder = Binder::new(&property, Scope::Initialization);
     binder.phase = Phase::Statement;
     let arguments = spec.parameters.iter().enumerate().map(|(position, parameter)| {

@@ -53,7 +53,9 @@ use self::ir::{Event, Expr};
 use self::kinds::Contents;
 use self::layout::Shards;
 pub use self::layout::{Ask, FORGET};
-pub use self::local::{Calculator, CompiledSpec, Formula, Frame, Local, Parked, Rewinder, Snapshot, SpecArgument, Undefined};
+pub use self::local::{
+    Calculator, CompiledSpec, Formula, Frame, Local, Parked, Rewinder, Snapshot, SpecArgument, Undefined,
+};
 pub use self::monitor::Monitor;
 pub use self::runtime::Residence;
 use self::runtime::Runtime;

@@ -93,7 +93,7 @@ pub struct Role {
     pub many: bool,
     /// Whether it may end the process, by `os.Exit` or a call of `panic`, where its views only end.
     pub may_exit: bool,
-    /// Whether it may wait for something that is in no view: a lock, a `WaitGroup`, or code outside the module.
+    /// Whether it may wait for something that is in no view: a lock, a `WaitGroup`, what it polls, or other code.
     pub waits_unseen: bool,
     /// Everything that a correct run may do, including what is deferred when a panic interrupts it at any point.
     pub view: View,

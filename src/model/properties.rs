@@ -90,7 +90,9 @@ fn split(label: &str) -> (&str, Vec<&str>) {
 /// A value has the type that it looks like.
 fn to_json(text: &str) -> Value {
     let number = text.parse::<i64>().map(Value::from).or_else(|_| text.parse::<u64>().map(Value::from));
-    let is_literal = |value: &Value| value.is_boolean() || value.is_string() || value.is_f64() && text.contains('.');
+    let is_literal = |value: &Value| {
+        value.is_boolean() || value.is_array() || value.is_string() || value.is_f64() && text.contains('.')
+    };
     number.ok().or_else(|| serde_json::from_str(text).ok().filter(is_literal)).unwrap_or_else(|| text.into())
 }
 

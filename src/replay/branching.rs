@@ -124,9 +124,9 @@ fn holds(engine: &Engine, local: &Local, ask: Ask, first: u64, second: u64) -> R
         Ask::Memory => bail!("the instances of one state need more than {} MiB", MEMORY_LIMIT >> 20),
         Ask::Judge => {
             let monitor = &engine.monitors()[first as usize];
-            let Some(span) = monitor.finding(local, second)?.missing else { return Ok(false) };
             let source = &monitor.automaton.property.source;
-            bail!("it has no value for `{}` ({})", source.excerpt(span), source.location(span))
+            let lacks = |span| format!("it has no value for `{}` ({})", source.excerpt(span), source.location(span));
+            monitor.finding(local, second)?.obstacle(lacks).map_or(Ok(false), |reason| bail!(reason))
         }
         _ => Ok(true),
     }

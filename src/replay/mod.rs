@@ -161,7 +161,7 @@ impl Replay {
         automata.iter().try_for_each(|automaton| engine.add_monitor(&local, automaton.clone(), false))?;
         let ledger = Ledger::new(automata.iter().map(|automaton| automaton.property.name.clone()));
         let checker = Checker { engine, ledger, given_up: vec![false; automata.len()], failure: None };
-        Ok(Replay { automata, local, checker, frame: Frame::default(), looks: Vec::new() })
+        Ok(Replay { automata, local, checker, frame: Frame::default(), looks: Vec::new(), arrays: Vec::new() })
     }
 
     /// Puts a record's values into the frame, and gives the variant whose steps read them.

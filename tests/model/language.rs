@@ -97,8 +97,9 @@ fn mistakes_get_their_line_and_a_remedy() {
         ("N = 3", "N = 3 / 0", 1, "division by zero"),
         ("N = 3", "N = 600", 12, "too many components"),
         ("N = 3", "N = 100000", 4, "more than 65536 possible messages"),
-        ("phil[0].eating", "phil.eating", 25, "as in `phil[0]`"),
-        ("phil[0].eating", "phil[0].eatin", 25, "did you mean `eating`?"),
+        ("phil[i].eating", "phil.eating", 25, "as in `phil[0]`"),
+        ("phil[i].eating", "phil[i].eatin", 25, "did you mean `eating`?"),
+        ("(i + 1) % N }", "(i + swap) % N }", 27, "there is no `swap` here"),
         ("one_eats", "one_eats after eats", 25, "did you mean `eat`?"),
     ];
     for (old, new, line, words) in cases {

@@ -37,6 +37,12 @@ fn on_buffers_and_invariants() {
 }
 
 #[test]
+fn on_quantifiers() {
+    assert_agree_on_model(&changed(PHILOSOPHERS, "N = 3", "N = 4"), "invariant");
+    assert_agree_on_model(&changed(PHILOSOPHERS, "(i + 1) % N }", "i + 1 }"), "undefined");
+}
+
+#[test]
 fn on_faults() {
     assert_agree_on_model(&changed(QUEUE, "next <= 20", "next <= 21"), "range");
     assert_agree_on_model(&changed(QUEUE, "n == expected and", "n == expected and 9 / (n - 7) < 99 and"), "undefined");

@@ -10,6 +10,7 @@ use crate::engine::emit::WORD;
 use crate::engine::evaluate::{Evaluator, Library, store_tagged};
 use crate::engine::ir::{Expr, View};
 use crate::engine::kinds::Contents;
+use crate::engine::layout::tag;
 use crate::engine::{DEFAULT_MEMORY_LIMIT, Engine, inspect};
 use crate::probe::frame::{self, Step};
 use crate::report::Value;
@@ -56,7 +57,7 @@ impl Calculator {
         let (word, tag) = (frame.0[frame::FULL_SIZE / 8], frame.0[frame::FULL_SIZE / 8 + 1] as i64);
         match inspect::number(word, tag) {
             Value::Integer(value) => Ok(value),
-            _ => Err(inspect::failure(tag, word)),
+            _ => Err(inspect::failure(tag::without_term(tag).0, word)),
         }
     }
 }

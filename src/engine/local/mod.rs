@@ -2,8 +2,8 @@
 
 mod formula;
 mod parked;
-mod spec;
 mod snapshot;
+mod spec;
 
 use std::cell::RefCell;
 use std::ffi::c_void;
@@ -16,8 +16,8 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 pub use self::formula::{Calculator, Formula};
 pub use self::parked::Parked;
-pub use self::spec::{CompiledSpec, SpecArgument, Undefined};
 pub use self::snapshot::{Rewinder, Snapshot};
+pub use self::spec::{CompiledSpec, SpecArgument, Undefined};
 use super::emit::{self, WORD};
 use super::evaluate::{Evaluator, Library, store_tagged};
 use super::image::Machine;

@@ -82,6 +82,7 @@ impl CallGraph {
                     Instr::Panic => exiting.push(caller),
                     Instr::Call(call, _) | Instr::Defer(call) => match call.known() {
                         Some(Known::Exit) => exiting.push(caller),
+                        Some(Known::Sleep) if looped[caller][pc] => waiting.push(caller),
                         Some(Known::Lock | Known::ReadLock | Known::GroupWait | Known::OnceDo | Known::Other) => {
                             waiting.push(caller)
                         }
