@@ -9,12 +9,13 @@ fn assert_agree(folder: &Folder, options: &str, kind: &str) {
         let (status, output, errors) = folder.execute(program, line);
         assert_eq!(status, 0, "{output}{errors}{}", folder.read("m.pml"));
     }
-    let (_, output, _) = folder.execute(folder.0.path().join("pan").to_str().unwrap(), "-w16");
-    let expected = match kind {
-        "ok" => "errors: 0",
-        "deadlock" => "pan:1: invalid end state",
-        _ => "pan:1: assertion violated",
+    // SPIN stops at the first fault of any kind, and `verify` puts a deadlock before an invariant.
+    let (options, expected) = match kind {
+        "ok" => ("-w16", "errors: 0"),
+        "deadlock" => ("-w16 -A", "pan:1: invalid end state"),
+        _ => ("-w16", "pan:1: assertion violated"),
     };
+    let (_, output, _) = folder.execute(folder.0.path().join("pan").to_str().unwrap(), options);
     assert!(output.contains(expected) && !output.contains("depth too small"), "{kind}: {output}");
 }
 
