@@ -10,13 +10,15 @@ mod names;
 mod promela;
 mod properties;
 mod term;
+mod unfold;
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-pub use self::lower::{Fault, Lowered};
+pub use self::lower::Lowered;
 use self::names::Names;
 pub use self::properties::{Breach, Properties, Unknown};
+pub use self::unfold::Fault;
 use crate::engine::{Calculator, Formula};
 use crate::lang::ast::{Expr, Span};
 use crate::lang::model::{Deed, Machine, Model};

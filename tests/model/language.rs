@@ -71,6 +71,22 @@ fn a_model_past_the_limit_of_memory_is_unknown() {
 }
 
 #[test]
+fn messages_that_nobody_sends_cost_nothing() {
+    let model = "channel ask(0..60000)
+        channel answer(0..60000)
+        component client {
+          state asking { transition { choose n : 1..3 send ask(n * 1000) success waiting } }
+          state waiting { transition { receive answer(n) { return n % 2 == 1 } success asking } }
+        }
+        component server {
+          initialization { held : 0..60000 }
+          state idle { transition { receive ask(n) success { held = n + 1 } busy } }
+          state busy { transition { send answer(held) success idle } }
+        }";
+    assert_eq!(Folder::with(&[("m.model", model)]).verify("m.model --max-memory 1").0, "ok");
+}
+
+#[test]
 fn line_ends_and_a_byte_order_mark_change_nothing() {
     let model = changed(PHILOSOPHERS, "FIXED = 1", "FIXED = 0");
     assert_eq!(output(&format!("\u{feff}{}", model.replace('\n', "\r\n")), ""), output(&model, ""));

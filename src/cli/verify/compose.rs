@@ -5,10 +5,11 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
+use super::design::is_model;
 use super::{Design, Outcome, first_finding, load, safety_checks, split_labels, unknown_label};
 use crate::automata::{Equivalence, Lts, aut, dot};
 use crate::cli::choreo::count;
@@ -63,6 +64,10 @@ impl Compose {
     }
 
     fn compose(&self, limits: Limits) -> Result<Outcome> {
+        ensure!(
+            !self.design.files.iter().any(|file| is_model(file)),
+            "compose takes automata; give a .model file to verify"
+        );
         let (network, safety) = (self.design.network(limits)?, load(&self.design.safety, limits)?);
         let mut verifier = Verifier::new(&network, limits)?;
         load(&self.context, limits)?.iter().try_for_each(|context| verifier.constrain(context))?;

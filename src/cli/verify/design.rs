@@ -25,8 +25,12 @@ fn has_extension(path: &Path, wanted: &str) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
+pub fn is_model(path: &Path) -> bool {
+    has_extension(path, "model")
+}
+
 pub fn load_model(files: &[PathBuf]) -> Result<Option<System>> {
-    match (files.iter().find(|file| has_extension(file, "model")), files) {
+    match (files.iter().find(|file| is_model(file)), files) {
         (None, _) => Ok(None),
         (Some(file), [_]) => System::new(lang::load_model(file)?).map(Some),
         (Some(file), _) => bail!("{} is a whole model; give no other file with it", file.display()),
