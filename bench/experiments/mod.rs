@@ -5,6 +5,7 @@ mod attach;
 mod checkpoint;
 mod event;
 mod families;
+mod forall;
 mod gap;
 mod go;
 mod programs;
@@ -30,6 +31,7 @@ pub const EXPERIMENTS: &[(&str, Experiment)] = &[
     ("idle", shapes::idle),
     ("million", shapes::million),
     ("print", shapes::print),
+    ("forall", forall::run),
     ("gap", gap::run),
     ("stack", stack::run),
     ("wget", wget::run),

@@ -8,7 +8,9 @@ use super::object::{Operand, Type, TypeRef, Typed};
 use super::{Binder, Phase, Scope};
 use crate::engine::CompiledSpec;
 use crate::engine::ir::{self, Expr, MAX_LENGTH, Statement, View};
-use crate::lang::ast::{self, BinaryOp, Bound, ExprKind, LocalType, Origin, Property, Quantifier, Span, Spec, Step};
+use crate::lang::ast::{
+    self, BinaryOp, Bound, ExprKind, LocalType, Origin, Property, Quantifier, Span, Spec, Step, TypeName,
+};
 use crate::symbols::Shape;
 
 /// What one of the syntax tree's locals stands for.
@@ -24,9 +26,16 @@ pub enum Local {
 pub struct Sequence {
     start: Expr,
     length: Expr,
-    /// If there is none, the elements are signed words in the engine's own memory.
-    element: Option<TypeRef>,
+    element: Element,
     is_of_truths: bool,
+}
+
+#[derive(Clone)]
+enum Element {
+    Described(TypeRef),
+    Declared(TypeName),
+    /// A signed word in the engine's own memory.
+    Stored,
 }
 
 /// The locals where an expression stands.
@@ -71,7 +80,7 @@ pub fn compile_spec(spec: &Arc<Spec>) -> Result<CompiledSpec> {
     let arguments = spec.parameters.iter().enumerate().map(|(position, parameter)| {
         let (start, length) = CompiledSpec::sequence(position);
         match parameter.kind.is_sequence() {
-            true => Argument::Sequence(Sequence::new(start, length, Expr::Integer(MAX_LENGTH.into()), None)),
+            true => Argument::Sequence(Sequence::new(start, length, Expr::Integer(MAX_LENGTH.into()), Element::Stored)),
             false => Argument::Scalar(CompiledSpec::integer(position)),
         }
     });
@@ -88,7 +97,7 @@ fn is_not_zero(value: Expr) -> Expr {
 }
 
 impl Sequence {
-    fn new(start: Expr, length: Expr, most: Expr, element: Option<TypeRef>) -> Sequence {
+    fn new(start: Expr, length: Expr, most: Expr, element: Element) -> Sequence {
         let length = Expr::Length { length: Box::new(length), most: Box::new(most) };
         Sequence { start, length, element, is_of_truths: false }
     }
@@ -138,8 +147,8 @@ impl<'a> Binder<'a> {
             LocalType::Bool => Argument::Scalar(self.condition(given)?),
             LocalType::Ints | LocalType::Bools => {
                 let sequence = self.sequence(given)?;
-                let described = sequence.element.as_ref().map(TypeRef::describe).transpose()?;
-                if let Some(element) = described
+                if let Element::Described(element) = &sequence.element
+                    && let element = element.describe()?
                     && !matches!(element.shape, Shape::Integer { .. } | Shape::Bool | Shape::Pointer(_))
                 {
                     let error = self.error(given.span, format!("these elements are `{}`, not integers", element.name));
@@ -219,15 +228,15 @@ impl<'a> Binder<'a> {
     }
 
     fn sequence(&mut self, expr: &'a ast::Expr) -> Result<Sequence> {
-        let (array, length) = match &expr.kind {
+        let (array, length, declared) = match &expr.kind {
             ExprKind::Local(local) => match &self.locals.named[*local] {
                 Local::Sequence(sequence) => return Ok(sequence.clone()),
                 _ => bail!(self.error(expr.span, "this is not a sequence")),
             },
-            ExprKind::Sequence(start, length) => (&**start, Some(&**length)),
-            _ => (expr, None),
+            ExprKind::Sequence(start, length, declared) => (&**start, Some(&**length), *declared),
+            _ => (expr, None, None),
         };
-        let (start, capacity, element) = self.array(array)?;
+        let (start, capacity, element) = self.array(array, declared)?;
         // A recording keeps the length as it was after the check, which needs the program's types.
         let outer = std::mem::replace(&mut self.is_in_read, true);
         let length = match (length, &capacity) {
@@ -246,13 +255,13 @@ impl<'a> Binder<'a> {
     }
 
     /// The address of the first element, how many there is room for if that is known, and their type.
-    fn array(&mut self, expr: &'a ast::Expr) -> Result<(Expr, Option<Expr>, Option<TypeRef>)> {
+    fn array(&mut self, expr: &'a ast::Expr, declared: Option<TypeName>) -> Result<(Expr, Option<Expr>, Element)> {
         if let Scope::Trace(trace) = self.scope {
             self.require_in_trace(expr)?;
             let is_it = |(parameter, _): &(&ast::Parameter, _)| parameter.name.text == self.excerpt(expr.span);
             let position = self.parameters.iter().position(is_it).filter(|_| !self.locals.is_in_spec);
             let header = trace.array(expr, self.excerpt(expr.span), position);
-            return Ok((header.clone().plus(8), Some(Expr::Stored(Box::new(header))), None));
+            return Ok((header.clone().plus(8), Some(Expr::Stored(Box::new(header))), Element::Stored));
         }
         let (operand, capacity) = match self.operand(expr)? {
             Operand::Object(object) => {
@@ -267,23 +276,35 @@ impl<'a> Binder<'a> {
         };
         let (start, kind) = self.read(operand, expr.span)?;
         self.require_watched(&start, expr.span)?;
-        let element = match (kind, self.scope) {
-            (Type::Pointer(Some(element)), _) => Some(element),
-            (_, Scope::Recording) => None,
-            _ => bail!(
-                self.error(expr.span, format!("`{}` is not an array or a typed pointer", self.excerpt(expr.span)))
-                    .help("the type of a sequence's elements comes from debug information; compile with -g")
+        let text = self.excerpt(expr.span);
+        let element = match (kind, declared) {
+            _ if matches!(self.scope, Scope::Recording) => Element::Stored,
+            (Type::Pointer(Some(element)), None) => Element::Described(element),
+            (Type::Pointer(_) | Type::Opaque | Type::Dynamic, Some(declared)) => Element::Declared(declared),
+            (Type::Pointer(_) | Type::Opaque | Type::Dynamic, None) => bail!(
+                self.error(expr.span, format!("the type of what `{text}` points to is not known"))
+                    .help(format!("name it, as in `seq({text}, LENGTH, u8)`"))
             ),
+            (kind, _) => bail!(self.error(expr.span, format!("`{text}` is {}, not an array", kind.name()))),
         };
-        Ok((self.through_recording(expr, start), capacity, element))
+        Ok((self.through_recording(expr, start), capacity.filter(|_| declared.is_none()), element))
     }
 
     fn sequence_element(&mut self, base: &'a ast::Expr, index: &'a ast::Expr, span: Span) -> Result<Operand> {
         let Sequence { start, length, element, is_of_truths } = self.sequence(base)?;
         let index = Expr::Bounded { index: Box::new(self.number(index, true)?.0), length: Box::new(length) };
         let operand = match element {
-            Some(element) => Operand::Object(self.pointee((start, Type::Pointer(Some(element))), Some(index), span)?),
-            None => {
+            Element::Described(element) => {
+                Operand::Object(self.pointee((start, Type::Pointer(Some(element))), Some(index), span)?)
+            }
+            Element::Declared(declared) => {
+                let outer = self.declared.replace(declared);
+                let object = self.pointee((start, Type::Opaque), Some(index), span);
+                self.declared = outer;
+                let (value, kind) = self.convert(Operand::Object(object?), declared, span)?;
+                Operand::Value(value, kind)
+            }
+            Element::Stored => {
                 let address =
                     Expr::binary(BinaryOp::Add, start, Expr::binary(BinaryOp::Multiply, index, Expr::Integer(8)));
                 let word = Expr::Stored(Box::new(address));

@@ -233,6 +233,15 @@ impl Emit {
         self.builder().ins().isplit(wide)
     }
 
+    /// The signed integer in the low bits of a word.
+    pub fn extend_sign(&self, word: Value, bits: u8) -> Value {
+        if !matches!(bits, 8 | 16 | 32) {
+            return self.sar(self.shl(word, 64 - bits), 64 - bits);
+        }
+        let narrow = self.builder().ins().ireduce(integer_type(bits / 8), word);
+        self.builder().ins().sextend(I64, narrow)
+    }
+
     pub fn leading_zeros(&self, word: Value) -> Value {
         self.builder().ins().clz(word)
     }

@@ -32,14 +32,14 @@ impl Interval {
             Some(Interval { low: a.min(b).min(c).min(d), high: a.max(b).max(c).max(d) })
         };
         let are_signed = left.is_within(Interval::SIGNED) && right.is_within(Interval::SIGNED);
+        // Only a constant is sure not to be zero after a read that has faulted.
+        let is_safe_division = are_signed && right.low > 0 && right.low == right.high;
         let result = match operator {
             BinaryOp::Add => corners(i128::checked_add)?,
             BinaryOp::Subtract => corners(i128::checked_sub)?,
             BinaryOp::Multiply => corners(i128::checked_mul)?,
-            BinaryOp::Divide if are_signed && right.low > 0 => corners(i128::checked_div)?,
-            BinaryOp::Remainder if are_signed && right.low > 0 => {
-                Interval { low: 1 - right.high, high: right.high - 1 }
-            }
+            BinaryOp::Divide if is_safe_division => corners(i128::checked_div)?,
+            BinaryOp::Remainder if is_safe_division => Interval { low: 1 - right.high, high: right.high - 1 },
             BinaryOp::BitAnd if right.low >= 0 => Interval { low: 0, high: right.high },
             BinaryOp::BitAnd | BinaryOp::BitOr | BinaryOp::BitXor if are_signed => Interval::SIGNED,
             _ => return None,

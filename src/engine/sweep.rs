@@ -21,6 +21,8 @@ use crate::symbols::Operator;
 const LEAST_VALUES: u64 = 12;
 /// A body of up to so many nodes is unrolled.
 const SMALL_BODY: usize = 100;
+/// A larger one would keep too many values on the program's stack.
+const LARGEST_BODY: usize = 400;
 const UNROLLED: u64 = 4;
 /// A sweep's variable stays within this many bits, so that arithmetic on it needs few checks.
 const VARIABLE_BITS: u8 = 48;
@@ -62,12 +64,15 @@ impl Sweep {
             Expr::Quantified(_) | Expr::Recorded(..) | Expr::Fetched { .. } => true,
             other => matches!(other, Expr::CString { .. } | Expr::CountedString { .. }),
         };
-        if steps.iter().any(|step| matches!(step, Step::Loop { .. })) || body().any(|expr| expr.contains(&is_obstacle))
+        let size: usize = body().map(Expr::size).sum();
+        if size > LARGEST_BODY
+            || steps.iter().any(|step| matches!(step, Step::Loop { .. }))
+            || body().any(|expr| expr.contains(&is_obstacle))
         {
             return;
         }
         let (start, give_up, done) = (e.word(next), Escape::new(e), e.block());
-        let unrolled = if body().map(Expr::size).sum::<usize>() <= SMALL_BODY { UNROLLED } else { 1 };
+        let unrolled = if size <= SMALL_BODY { UNROLLED } else { 1 };
         let count = e.and(e.sub(last, start), !(unrolled - 1));
         e.jump_if(e.below(count, LEAST_VALUES), done);
         let half = 1u64 << (VARIABLE_BITS - 2);

@@ -207,8 +207,8 @@ pub enum ExprKind {
     Local(usize),
     /// `#xs`.
     Length(Box<Expr>),
-    /// `seq(start, length)`.
-    Sequence(Box<Expr>, Box<Expr>),
+    /// `seq(start, length)`, which can also name the type of the elements.
+    Sequence(Box<Expr>, Box<Expr>, Option<TypeName>),
     /// The arguments are evaluated first, from left to right. One for a `bool` counts as 1 unless it is 0.
     Call(Arc<Spec>, Vec<Expr>),
     Quantified(Arc<Quantified>),

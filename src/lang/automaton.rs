@@ -106,6 +106,11 @@ fn property(scope: Scope, own_name: &Name, items: &[Pair]) -> Parsed<Property> {
 
     let names: Vec<Name> = all(Rule::state).map(|state| name(&part(state, Rule::name))).collect();
     check_names(source, &names, "state", MAX_STATES)?;
+    if names.is_empty() && all(Rule::spec).next().is_some() {
+        return Err(scope
+            .error(own_name.span, format!("property `{}` has only specs, which nothing checks", own_name.text))
+            .help("call one in a guard, or as in `invariant NAME after f { return SPEC(...) }`"));
+    }
     if names.is_empty() {
         return Err(scope
             .error(own_name.span, format!("property `{}` has no states", own_name.text))

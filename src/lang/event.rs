@@ -1,7 +1,7 @@
 //! Builds an event and its parameters.
 
 use super::MAX_PARAMETERS;
-use super::ast::{Event, ExprKind, Function, Name, Parameter, Trigger, TypeName};
+use super::ast::{Event, ExprKind, Function, Name, Parameter, Span, Trigger, TypeName};
 use super::automaton::check_names;
 use super::expression::Scope;
 use super::literal;
@@ -103,15 +103,15 @@ impl Scope<'_> {
                 return Err(self.error(value.span, "this parameter needs a name").help(help));
             }
         };
-        let declared = child(pair, Rule::type_name).map(|written| self.type_name(&written)).transpose()?;
+        let declared = child(pair, Rule::type_name).map(|written| self.type_name(span(&written))).transpose()?;
         Ok(Parameter { name, value, declared })
     }
 
-    fn type_name(&self, written: &Pair) -> Parsed<TypeName> {
-        let text = written.as_str();
+    pub fn type_name(&self, written: Span) -> Parsed<TypeName> {
+        let text = self.source.excerpt(written);
         TYPES.iter().find(|(name, _)| *name == text).map(|&(_, meant)| meant).ok_or_else(|| {
             let names = TYPES.map(|(name, _)| name);
-            self.error(span(written), format!("there is no type `{text}`"))
+            self.error(written, format!("there is no type `{text}`"))
                 .suggest(text, names)
                 .help(format!("the types are {}", names.join(", ")))
         })

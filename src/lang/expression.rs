@@ -116,7 +116,10 @@ impl<'a> Scope<'a> {
             Some(middle) if middle.size() > MAX_COPIED_NODES => Err(self
                 .error(middle.span, "the middle of this chained comparison is too long")
                 .help("write `a < b and b < c`, or name it as a parameter")),
-            Some(middle) => self.binary(BinaryOp::And, left, self.binary(operator, middle, right)?),
+            Some(middle) => {
+                self.charge_copy(&middle)?;
+                self.binary(BinaryOp::And, left, self.binary(operator, middle, right)?)
+            }
         }
     }
 

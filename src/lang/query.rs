@@ -82,7 +82,7 @@ impl Expr {
             ExprKind::Old(only) | ExprKind::Unary(_, only) | ExprKind::Field(only, _) | ExprKind::Length(only) => {
                 ([Some(only), None], &[])
             }
-            ExprKind::Binary(_, left, right) | ExprKind::Index(left, right) | ExprKind::Sequence(left, right) => {
+            ExprKind::Binary(_, left, right) | ExprKind::Index(left, right) | ExprKind::Sequence(left, right, _) => {
                 ([Some(left), Some(right)], &[])
             }
             ExprKind::Quantified(quantified) => ([Some(&quantified.range), Some(&quantified.term)], &[]),

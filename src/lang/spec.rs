@@ -1,6 +1,8 @@
 //! Builds specs, calls of them, and quantifiers.
 
-use super::ast::{Expr, ExprKind, Local, LocalType, Quantified, Quantifier, Side, Source, Span, Spec, Step, UnaryOp};
+use super::ast::{
+    Expr, ExprKind, Local, LocalType, Quantified, Quantifier, Side, Source, Span, Spec, Step, TypeName, UnaryOp,
+};
 use super::automaton::check_names;
 use super::expression::{Scope, height};
 use super::range::{self, Unbounded};
@@ -24,6 +26,8 @@ const BUILT_IN: [&str; 5] = ["old", "seq", "str", "hex", "print"];
 #[derive(Default)]
 pub struct Specs {
     pub list: Vec<Arc<Spec>>,
+    /// Also of those that are not built yet, for suggestions.
+    names: Vec<String>,
     copied_nodes: Cell<usize>,
 }
 
@@ -38,7 +42,8 @@ impl Specs {
             calls.filter_map(|callee| names.iter().position(|name| name.text == callee.as_str())).collect()
         };
         let mut waiting: Vec<_> = written().enumerate().map(|(number, spec)| (number, spec, callees(spec))).collect();
-        let mut specs = Specs { list: self.list.clone(), copied_nodes: self.copied_nodes.clone() };
+        let known = self.names.iter().cloned().chain(names.iter().map(|name| name.text.clone())).collect();
+        let mut specs = Specs { list: self.list.clone(), names: known, copied_nodes: self.copied_nodes.clone() };
         while let Some(ready) = waiting.iter().position(|(.., callees)| callees.is_empty()) {
             let (number, pair, _) = waiting.remove(ready);
             let spec = Scope::new(source, &specs).spec(pair)?;
@@ -122,19 +127,33 @@ impl Scope<'_> {
         )))
     }
 
+    /// For the middle of a chained comparison, which is evaluated twice.
+    pub(super) fn charge_copy(&self, expr: &Expr) -> Parsed<()> {
+        self.charge(compiled_size(expr).saturating_sub(expr.size()), expr.span)
+    }
+
+    fn sequence_of(&self, callee: &Pair, mut arguments: Vec<Expr>) -> Parsed<ExprKind> {
+        let written = (arguments.len() == 3).then(|| arguments.remove(2));
+        let element = written.map(|written| match self.type_name(written.span)? {
+            element @ (TypeName::Int | TypeName::Sized { .. } | TypeName::Bool | TypeName::Ptr) => Ok(element),
+            _ => Err(self.error(written.span, "the elements of a sequence are integers")),
+        });
+        let [start, length] = <[Expr; 2]>::try_from(arguments).map_err(|_| {
+            self.error(span(callee), "`seq` takes a pointer and a length").help("write `seq(values, n)`")
+        })?;
+        Ok(ExprKind::Sequence(Box::new(start), Box::new(length), element.transpose()?))
+    }
+
     /// A call of a spec, or of `seq`.
     pub(super) fn application(&self, callee: &Pair, arguments: Vec<Expr>) -> Parsed<ExprKind> {
         let (text, given) = (callee.as_str(), arguments.len());
         if text == "seq" {
-            let [start, length] = <[Expr; 2]>::try_from(arguments).map_err(|_| {
-                self.error(span(callee), "`seq` takes a pointer and a length").help("write `seq(values, n)`")
-            })?;
-            return Ok(ExprKind::Sequence(Box::new(start), Box::new(length)));
+            return self.sequence_of(callee, arguments);
         }
         let Some(spec) = self.specs.list.iter().find(|spec| spec.name.text == text) else {
             return Err(self
                 .error(span(callee), format!("cannot call `{text}`: there is no spec of that name"))
-                .suggest(text, self.specs.list.iter().map(|spec| &spec.name.text))
+                .suggest(text, &self.specs.names)
                 .help("an expression can read the program's memory, but never runs its code"));
         };
         if given != spec.parameters.len() {
@@ -171,7 +190,7 @@ impl Scope<'_> {
         let term = scope.nested(&part(pair, Rule::expression), depth)?;
         [&range, &term].into_iter().try_for_each(|part| scope.require_scalar(part))?;
         let steps = range::plan(self.source, &range, first..locals.len()).map_err(unbounded)?;
-        self.charge(planned_size(&steps), range.span)?;
+        self.charge(planned_size(&steps).max(range.size()), range.span)?;
         let quantifier = quantifier(part(pair, Rule::quantifier).as_str());
         Ok(ExprKind::Quantified(Arc::new(Quantified { quantifier, variables, first, range, steps, term })))
     }

@@ -124,7 +124,10 @@ fn blocks_hooks_and_windows_text() {
 
 #[test]
 fn the_manual_and_the_examples_parse() {
-    let blocks: Vec<&str> = include_str!("../../docs/language.md").split("```prop\n").skip(1).collect();
+    let blocks: Vec<&str> = [include_str!("../../docs/language.md"), include_str!("../../docs/specs.md")]
+        .iter()
+        .flat_map(|page| page.split("```prop\n").skip(1))
+        .collect();
     assert!(!blocks.is_empty());
     for block in blocks {
         parse(block.split("```").next().unwrap()).unwrap();

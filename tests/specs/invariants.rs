@@ -1,0 +1,75 @@
+//! Invariants and contracts, and the vending machine.
+
+use serde_json::json;
+
+use crate::support::{ENGINES, Workshop};
+use crate::{check, replay, workshop};
+
+fn first_violation(workshop: &Workshop) -> serde_json::Value {
+    let violation = &workshop.report()["violations"][0];
+    json!([violation["property"], violation["kind"], violation["state"], violation["backtrace"][0]["function"]])
+}
+
+#[test]
+fn the_vending_machine_loses_money_in_a_refund() {
+    let workshop = Workshop::new();
+    workshop.shell(&format!("cp '{}'/examples/vending/* .; make -s", env!("CARGO_MANIFEST_DIR")));
+    for engine in ENGINES {
+        let command = format!("--engine {engine} --prop vending.prop -- ./vending");
+        workshop
+            .monitor(&command)
+            .expect(66, &["after refund broke books_balance", "value_sold() = 350, safe.total = 270"]);
+        assert_eq!(first_violation(&workshop), json!(["vending", "invariant", "books_balance", "refund"]));
+        workshop.monitor(&format!("{command} --fixed")).expect(0, &["vending: satisfied"]);
+    }
+}
+
+#[test]
+fn an_invariant_at_every_write_blames_the_store() {
+    let workshop = workshop("arrays");
+    let property = "spec above(floor: int) { return (forall i : 0 <= i < #levels : levels[i] >= floor) }
+                    invariant floored { return above(FLOOR) and low >= FLOOR }";
+    check(&workshop, "", property)
+        .expect(66, &["write levels broke floored", "i = 3, levels[i] = -4", "below the floor"]);
+    assert_eq!(workshop.verdict(), ("violated".into(), 3));
+}
+
+#[test]
+fn writes_that_cannot_be_watched_are_refused() {
+    let workshop = workshop("arrays");
+    for condition in
+        ["first->id", "*edge", "(exists i : 0 <= i < 3 : edge[i])", "edge[1]", "(*first).id", "numbers[low]"]
+    {
+        let ended = check(&workshop, "", &format!("invariant unseen {{ return {condition} != 9 }}"));
+        ended.expect(125, &["invariant NAME after f, g"]);
+    }
+    check(&workshop, "", "invariant typo { return lwo < 9 }").expect(125, &["unchecked"]);
+}
+
+#[test]
+fn contracts_see_the_result_and_the_old_values() {
+    let workshop = workshop("arrays");
+    let contracts = |factor| {
+        format!(
+            "contract look(n, ret as r) {{ requires n > 0; ensures r == n }}
+             contract twice {{
+               requires values != NULL
+               ensures values[9] == 2 * old(values[9])
+               ensures (forall k : 0 <= k < 2 : (sum i : 0 <= i < n : values[i]) == {factor} * old((sum i : 0 <= i < n : values[i])))
+             }}"
+        )
+    };
+    check(&workshop, "", &contracts(2)).expect(0, &["case: satisfied (4 events)"]);
+    check(&workshop, "--record run.jsonl", &contracts(3)).expect(66, &["values[i])) = 45"]);
+    assert_eq!(first_violation(&workshop), json!(["case", "invariant", "twice.ensures.2", "twice"]));
+    replay(&workshop, "run.jsonl").expect(1, &["broke twice.ensures.2"]);
+}
+
+#[test]
+fn invariants_run_beside_a_sliced_automaton() {
+    let workshop = workshop("arrays");
+    let property = "slice on n  state s { transition { event look(n) success seen } }  state seen
+                    contract twice(n) { requires n > 10 }";
+    check(&workshop, "", property).expect(66, &["case: satisfied (1 event)", "n = 10"]);
+    assert_eq!(first_violation(&workshop), json!(["case.invariants", "invariant", "twice.requires", "twice"]));
+}
