@@ -16,6 +16,7 @@ pub mod probe;
 pub mod process;
 pub mod replay;
 pub mod report;
+pub mod solver;
 pub mod stock;
 pub mod symbols;
 pub mod trace;

@@ -1,6 +1,6 @@
 //! Questions that other modules ask of the syntax tree.
 
-use super::ast::{Action, Expr, ExprKind, Function, LocalType, Order, Property, Source, Span, Step, Trigger};
+use super::ast::{Action, BinaryOp, Expr, ExprKind, Function, LocalType, Order, Property, Source, Span, Step, Trigger};
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -106,6 +106,13 @@ impl Expr {
     /// Whether it has a value only when a function returns.
     pub(super) fn needs_return(&self) -> bool {
         matches!(self.kind, ExprKind::Returned | ExprKind::Old(_)) || self.operands().any(Expr::needs_return)
+    }
+}
+
+impl BinaryOp {
+    pub fn is_comparison(self) -> bool {
+        use BinaryOp::*;
+        matches!(self, Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual)
     }
 }
 

@@ -192,13 +192,22 @@ impl Elf {
     }
 
     pub fn dynamic(&self, tag: elf::DynamicTag) -> Option<u64> {
-        let entries = self.data.get(self.dynamic.clone())?.chunks_exact(16);
-        let mut entries = entries.take_while(|entry| number(entry, 0, 8) != Some(0));
-        number(entries.find(|entry| number(entry, 0, 8) == Some(tag.0 as u64))?, 8, 8)
+        self.dynamic_values(tag).next()
+    }
+
+    fn dynamic_values(&self, tag: elf::DynamicTag) -> impl Iterator<Item = u64> {
+        let entries = self.data.get(self.dynamic.clone()).unwrap_or_default().chunks_exact(16);
+        let entries = entries.take_while(|entry| number(entry, 0, 8) != Some(0));
+        entries.filter(move |entry| number(entry, 0, 8) == Some(tag.0 as u64)).filter_map(|entry| number(entry, 8, 8))
+    }
+
+    pub fn dynamic_strings(&self, tag: elf::DynamicTag) -> impl Iterator<Item = &str> {
+        self.dynamic_values(tag).filter_map(|offset| {
+            str::from_utf8(c_string(self.bytes(self.dynamic(elf::DT_STRTAB)?.checked_add(offset)?)?)).ok()
+        })
     }
 
     pub fn soname(&self) -> Option<&str> {
-        let address = self.dynamic(elf::DT_STRTAB)?.checked_add(self.dynamic(elf::DT_SONAME)?)?;
-        str::from_utf8(c_string(self.bytes(address)?)).ok()
+        self.dynamic_strings(elf::DT_SONAME).next()
     }
 }

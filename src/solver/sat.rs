@@ -1,0 +1,155 @@
+//! Asks batsat whether a bit of a circuit can be true.
+
+use batsat::{Callbacks, ClauseKind, Lit, Solver, SolverInterface, SolverOpts, lbool};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::budget::{Budget, Exhausted};
+use super::circuit::{Bit, Circuit, Gate};
+
+/// What batsat takes for these, with the slack of its growing vectors.
+const VARIABLE_BYTES: usize = 256;
+const CLAUSE_BYTES: usize = 48;
+const LITERAL_BYTES: usize = 8;
+
+/// The gates that are true in a solution. An input that the question does not depend on is false.
+#[derive(Default)]
+pub struct Model(FxHashSet<usize>);
+
+impl Model {
+    /// The bit was built before the model was found.
+    pub fn holds(&self, bit: Bit) -> bool {
+        self.0.contains(&bit.gate()) != bit.is_negated()
+    }
+}
+
+struct Meter {
+    budget: Budget,
+    bytes: usize,
+    conflicts_left: u64,
+}
+
+impl Callbacks for Meter {
+    fn on_new_clause(&mut self, clause: &[Lit], kind: ClauseKind) {
+        if matches!(kind, ClauseKind::Learnt) {
+            self.bytes += clause_bytes(clause.len());
+            self.conflicts_left = self.conflicts_left.saturating_sub(1);
+        }
+    }
+
+    fn on_delete_clause(&mut self, clause: &[Lit]) {
+        self.bytes = self.bytes.saturating_sub(clause_bytes(clause.len()));
+    }
+
+    fn stop(&self) -> bool {
+        self.conflicts_left == 0 || self.budget.check(self.bytes).is_err()
+    }
+}
+
+fn clause_bytes(literals: usize) -> usize {
+    CLAUSE_BYTES + literals * LITERAL_BYTES
+}
+
+impl Circuit {
+    /// Inputs that make `goal` true, or `None` if there are none. Running out of `conflicts` counts as running out of
+    /// time, for this question alone.
+    pub(super) fn solve(&mut self, goal: Bit, conflicts: u64) -> Result<Option<Model>, Exhausted> {
+        self.check()?;
+        if goal == Bit::FALSE {
+            return Ok(None);
+        }
+        let cone = self.cone(&[goal]);
+        let bytes = self.bytes() + cone.len() * (VARIABLE_BYTES + 6 * clause_bytes(3));
+        let meter = Meter { budget: self.budget, bytes, conflicts_left: conflicts };
+        let mut solver = Solver::new(SolverOpts::default(), meter);
+        self.budget.check(bytes)?;
+        let variables: FxHashMap<_, _> = cone.iter().map(|&gate| (gate, solver.new_var_default())).collect();
+        let literal = |bit: Bit| Lit::new(variables[&bit.gate()], !bit.is_negated());
+        let mut buffer = Vec::new();
+        let mut add = |clause: &[Lit]| {
+            clause.clone_into(&mut buffer);
+            solver.add_clause_reuse(&mut buffer);
+        };
+        for gate in &cone {
+            define(Lit::new(variables[gate], true), self.gates[*gate], literal, &mut add);
+        }
+        add(&[literal(goal)]);
+        match solver.solve_limited(&[]) {
+            answer if answer == lbool::FALSE => Ok(None),
+            answer if answer == lbool::TRUE => {
+                let holds = |gate: &usize| solver.value_var(variables[gate]) == lbool::TRUE;
+                Ok(Some(Model(cone.into_iter().filter(holds).collect())))
+            }
+            _ => Err(self.budget.check(solver.cb().bytes).err().unwrap_or(Exhausted::Time)),
+        }
+    }
+
+    /// The gates that some bits depend on, in order.
+    fn cone(&self, bits: &[Bit]) -> Vec<usize> {
+        let (mut seen, mut open) = (FxHashSet::default(), Vec::from_iter(bits.iter().map(|bit| bit.gate())));
+        while let Some(gate) = open.pop() {
+            if seen.insert(gate) {
+                open.extend(self.gates[gate].operands().iter().map(|operand| operand.gate()));
+            }
+        }
+        let mut cone = Vec::from_iter(seen);
+        cone.sort_unstable();
+        cone
+    }
+
+    /// What some bits are when all inputs are false.
+    pub(super) fn at_zero(&self, bits: &[Bit]) -> Model {
+        self.evaluate(self.cone(bits), Model::default())
+    }
+
+    /// Works out these gates, in order, from the model's inputs.
+    pub(super) fn evaluate(&self, gates: impl IntoIterator<Item = usize>, mut model: Model) -> Model {
+        for index in gates {
+            let holds = match self.gates[index] {
+                Gate::False | Gate::Input(_) => false,
+                Gate::And([left, right]) => model.holds(left) && model.holds(right),
+                Gate::Xor([left, right]) => model.holds(left) != model.holds(right),
+                Gate::Majority(bits) => bits.into_iter().filter(|&bit| model.holds(bit)).count() >= 2,
+                Gate::Choice([test, then, otherwise]) => model.holds(if model.holds(test) { then } else { otherwise }),
+            };
+            model.0.extend(holds.then_some(index));
+        }
+        model
+    }
+}
+
+/// Tseitin's clauses for one gate.
+fn define(output: Lit, gate: Gate, literal: impl Fn(Bit) -> Lit, add: &mut impl FnMut(&[Lit])) {
+    let mut with_dual = |clause: [Lit; 3]| {
+        add(&clause);
+        add(&clause.map(|literal| !literal));
+    };
+    match gate {
+        Gate::False => add(&[!output]),
+        Gate::Input(_) => {}
+        Gate::And(bits) => {
+            let [left, right] = bits.map(literal);
+            add(&[!output, left]);
+            add(&[!output, right]);
+            add(&[output, !left, !right]);
+        }
+        Gate::Xor(bits) => {
+            let [left, right] = bits.map(literal);
+            for (left, right) in [(left, right), (!left, !right)] {
+                add(&[!output, left, right]);
+                add(&[output, !left, right]);
+            }
+        }
+        Gate::Majority(bits) => {
+            let [first, second, third] = bits.map(literal);
+            [[first, second], [first, third], [second, third]].into_iter().for_each(|[a, b]| with_dual([!output, a, b]));
+        }
+        Gate::Choice(bits) => {
+            let [test, then, otherwise] = bits.map(literal);
+            with_dual([!output, then, otherwise]);
+            for (test, value) in [(test, then), (!test, otherwise)] {
+                add(&[!test, !output, value]);
+                add(&[!test, output, !value]);
+            }
+        }
+    }
+}
