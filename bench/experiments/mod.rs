@@ -3,6 +3,7 @@
 mod accounts;
 mod attach;
 mod checkpoint;
+mod compare;
 mod event;
 mod families;
 mod forall;
@@ -47,4 +48,5 @@ pub const EXPERIMENTS: &[(&str, Experiment)] = &[
     ("go", go::run),
     ("verify", verify::run),
     ("spin", verify::beside_spin),
+    ("compare", compare::run),
 ];

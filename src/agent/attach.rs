@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::host::Host;
 use super::modules::Modules;
-use super::resolve::function_sites;
+use super::sites::function_sites;
 use super::space::{Space, SpaceId};
 use super::thread::Thread;
 use super::{Agent, Cause};

@@ -7,15 +7,15 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use super::modules::{Library, Modules};
+use super::sites::{absence, lacks_return, merged_with_another, sites_of};
 use super::space::{Checks, SpaceId};
 use super::{Agent, host::Host};
 use crate::bind::program::{Loaded, advise, bind_access, bind_site, is_constant};
 use crate::engine::EventId;
-use crate::lang::Diagnostic;
-use crate::lang::ast::{self, Function, Property, Trigger};
+use crate::lang::ast::{self, Property, Trigger};
+use crate::lang::{Diagnostic, gist};
 use crate::report::{self, Verdict};
-use crate::stock;
-use crate::symbols::{Convention, Definition, Site, SiteKind};
+use crate::symbols::{Convention, Site, SiteKind};
 
 /// A site at its address in the process, and what happens there.
 #[derive(Clone)]
@@ -75,62 +75,6 @@ pub fn events_on<'a>(property: &'a Property, trigger: &'a Trigger) -> impl Itera
     transitions.map(|transition| &transition.event).filter(move |event| event.trigger == *trigger)
 }
 
-fn is_library(loaded: &Loaded, name: &str) -> bool {
-    let file = loaded.module.path().file_name().and_then(|file| file.to_str());
-    let is_named = |candidate: &str| {
-        candidate.strip_prefix(name).is_some_and(|version| version.is_empty() || version.starts_with('.'))
-    };
-    loaded.module.path().as_os_str() == name || file.into_iter().chain(loaded.module.soname()).any(is_named)
-}
-
-/// The executable's functions of this name if it has any, else those that libraries export, else their internal ones.
-pub fn function_sites(
-    library: &mut Library,
-    modules: &[Loaded],
-    property: &Property,
-    function: &Function,
-) -> Result<Vec<(Loaded, Rc<Definition>)>> {
-    // Stock properties mean the libraries' functions, not a private `bind` of the program's. They need no debug
-    // information, and reading libc's would double the start-up time.
-    let is_stock = stock::all().any(|stock| stock.text == property.source.text);
-    let exports = |loaded: &Loaded| loaded.module.exports(&function.name);
-    type Tier<'a> = &'a dyn Fn(usize, &Loaded) -> bool;
-    let tiers: [Tier; 4] = [
-        &|index, loaded| index == 0 && (!is_stock || exports(loaded)),
-        &|index, loaded| index != 0 && exports(loaded),
-        &|index, _| index == 0,
-        &|index, _| index != 0,
-    ];
-    for tier in tiers {
-        let mut found = Vec::new();
-        for (index, loaded) in modules.iter().enumerate() {
-            if function.library.as_ref().is_none_or(|name| is_library(loaded, name)) && tier(index, loaded) {
-                let module = if is_stock && index != 0 { loaded.module.undescribed() } else { &loaded.module };
-                let definition = library.definition(module, &function.name)?;
-                found.extend((!definition.sites.is_empty()).then(|| (loaded.clone(), definition)));
-            }
-        }
-        if !found.is_empty() {
-            return Ok(found);
-        }
-    }
-    Ok(Vec::new())
-}
-
-fn line_sites(modules: &[Loaded], file: &str, line: u32) -> Result<Vec<(Loaded, Rc<Definition>)>> {
-    let mut found = Vec::new();
-    for (index, loaded) in modules.iter().enumerate() {
-        let sites = loaded.module.line(file, line)?;
-        found.extend(
-            (!sites.is_empty()).then(|| (loaded.clone(), Rc::new(Definition { sites, ..Definition::default() }))),
-        );
-        if index == 0 && !found.is_empty() {
-            break;
-        }
-    }
-    Ok(found)
-}
-
 /// The search for one trigger of one property.
 struct Search<'a> {
     number: usize,
@@ -159,15 +103,10 @@ enum Owner {
 
 impl Search<'_> {
     fn run(&self, checks: &mut Checks, library: &mut Library) -> Result<Found> {
-        let found = match self.trigger {
-            Trigger::Call(function) | Trigger::Return(function) => {
-                function_sites(library, &self.modules.loaded, self.property, function)?
-            }
-            Trigger::Line { file, line } => line_sites(&self.modules.loaded, file, *line)?,
-            Trigger::Write(path) | Trigger::Read(path) => {
-                return Ok(if self.watch(checks, path)? { Found::Somewhere } else { Found::Nowhere });
-            }
-        };
+        if let Trigger::Write(path) | Trigger::Read(path) = self.trigger {
+            return Ok(if self.watch(checks, path)? { Found::Somewhere } else { Found::Nowhere });
+        }
+        let found = sites_of(library, &self.modules.loaded, self.property, self.trigger)?;
         let key = (self.number, self.trigger.clone());
         let mut known = checks.sites.found.remove(&key).unwrap_or_default();
         let (mut current, mut errors) = (BTreeMap::new(), Vec::new());
@@ -180,11 +119,7 @@ impl Search<'_> {
                     .map(|site| self.place(checks, loaded, site, &mut errors))
                     .collect::<Result<_>>()?,
             };
-            if let Some(other) = definition.folded_with.first() {
-                let why = format!(
-                    "`{}` cannot be told from `{other}`, whose identical code was merged with it",
-                    self.trigger
-                );
+            if let Some(why) = merged_with_another(self.trigger, definition) {
                 placements.iter_mut().for_each(|placement| placement.duty = Duty::Unchecked(why.clone()));
             }
             current.insert(loaded.span().start, placements);
@@ -239,12 +174,9 @@ impl Search<'_> {
             let site = Site { kind: SiteKind::Entry, ..home.module.site_at(chosen.wrapping_sub(home.bias))? };
             return self.place(checks, home, &site, errors);
         }
-        let duty = match (site.kind, self.trigger) {
+        let duty = match (site.kind, lacks_return(self.trigger, site)) {
             (SiteKind::Resolver, _) => Duty::AwaitChoice,
-            (SiteKind::Inlined, Trigger::Return(_)) => Duty::Unchecked(format!(
-                "`{}` was inlined, and an inlined call has no return to observe; mark it `noinline`",
-                site.function
-            )),
+            (_, Some(why)) => Duty::Unchecked(why),
             _ => match bind_site(
                 self.property,
                 self.trigger,
@@ -363,44 +295,11 @@ impl Agent {
     fn announce_missing(&mut self, id: SpaceId, number: usize, trigger: &Trigger) -> Result<()> {
         let automaton = self.automata[number].clone();
         let Some(event) = events_on(&automaton.property, trigger).find(|event| !event.optional) else { return Ok(()) };
-        let modules = || {
-            self.spaces
-                .get(&id)
-                .into_iter()
-                .flat_map(|space| &space.modules.loaded)
-                .map(|loaded| Rc::clone(&loaded.module))
-        };
-        let (what, name, candidates): (_, _, Vec<_>) = match trigger {
-            Trigger::Call(function) | Trigger::Return(function) => (
-                format!("no function `{function}`"),
-                &function.name,
-                modules().flat_map(|module| module.function_names()).collect(),
-            ),
-            Trigger::Write(path) | Trigger::Read(path) => (
-                format!("no variable `{path}`"),
-                path,
-                modules().take(1).flat_map(|module| module.global_names()).collect(),
-            ),
-            Trigger::Line { file, line } => {
-                let files = modules().take(1).flat_map(|module| module.source_files());
-                let names = files
-                    .filter_map(|path| Some(path.rsplit('/').next()?.to_owned()))
-                    .filter(|name| !file.ends_with(name));
-                (format!("no code for line {line} of {file}"), file, names.collect())
-            }
-        };
-        if self.said.insert(what.clone()) {
-            let warning =
-                Diagnostic::new(&automaton.property.source, event.span, format!("the program has {what}")).warning();
-            report::show_diagnostic(
-                &warning.suggest(name, candidates).help("it is looked for again at each dlopen and exec"),
-            );
+        let modules = self.spaces.get(&id).map_or(&[][..], |space| &space.modules.loaded);
+        let warning = absence(&automaton.property, event, modules);
+        if self.said.insert(warning.message().to_owned()) {
+            report::show_diagnostic(&warning.help("it is looked for again at each dlopen and exec"));
         }
         Ok(())
     }
-}
-
-/// An error in one line.
-fn gist(error: &anyhow::Error) -> String {
-    error.downcast_ref::<Diagnostic>().map_or_else(|| format!("{error:#}"), |found| found.message().to_owned())
 }

@@ -36,7 +36,7 @@ struct Variable {
 
 impl Variable {
     fn kind(&self) -> WatchKind {
-        if matches!(self.trigger, Trigger::Write(_)) { WatchKind::Write } else { WatchKind::Access }
+        kind_of(&self.trigger)
     }
 
     fn read(&self, host: &Host) -> Result<u64> {
@@ -57,6 +57,21 @@ fn slots_for(wanted: impl Iterator<Item = (Range<u64>, WatchKind)>) -> Option<[O
     (watches.len() <= SLOTS).then(|| std::array::from_fn(|slot| watches.get(slot).copied()))
 }
 
+fn kind_of(trigger: &Trigger) -> WatchKind {
+    if matches!(trigger, Trigger::Write(_)) { WatchKind::Write } else { WatchKind::Access }
+}
+
+fn no_room(size: u64) -> String {
+    format!("the processor's {SLOTS} watchpoints, of up to 8 aligned bytes each, leave no room for these {size} bytes")
+}
+
+/// Whether the last of these variables can be watched beside the others.
+pub fn room_to_watch(variables: &[(&Trigger, Range<u64>)]) -> Result<(), String> {
+    let size = variables.last().map_or(0, |(_, range)| range.end - range.start);
+    let slots = slots_for(variables.iter().map(|(trigger, range)| (range.clone(), kind_of(trigger))));
+    if size > 0 && slots.is_some() { Ok(()) } else { Err(no_room(size)) }
+}
+
 impl Watches {
     /// An event keeps its claim while it is not armed, so that it can always come back.
     fn all_fit(&self) -> bool {
@@ -75,9 +90,7 @@ impl Watches {
             return Ok(());
         }
         self.variables.pop();
-        Err(format!(
-            "the processor's {SLOTS} watchpoints, of up to 8 aligned bytes each, leave no room for these {size} bytes"
-        ))
+        Err(no_room(size))
     }
 
     pub fn events(&self) -> impl Iterator<Item = (EventId, &Trigger, &Range<u64>)> {

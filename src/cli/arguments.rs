@@ -7,7 +7,9 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::choreo::Choreo;
+use super::compare::Compare;
 use super::drawing::Graph;
+use super::lint::Lint;
 use super::verify::{Compose, Verify};
 use crate::engine::DEFAULT_MEMORY_LIMIT;
 
@@ -52,6 +54,10 @@ pub enum Command {
         /// The trace, or - for standard input
         trace: PathBuf,
     },
+    /// Find mistakes in properties
+    Lint(Lint),
+    /// Search for an input that tells two specs apart
+    Compare(Compare),
     /// Draw a property, as DOT or SVG
     Graph(Graph),
     /// Extract who talks to whom from the source of a Go program, and look for deadlocks
@@ -173,7 +179,7 @@ pub enum Engine {
     Trap,
 }
 
-fn seconds(text: &str) -> Result<Duration, String> {
+pub fn seconds(text: &str) -> Result<Duration, String> {
     let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration.ok_or_else(|| "expected a number of seconds, such as 10 or 0.5".to_owned())
 }

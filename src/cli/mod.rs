@@ -2,7 +2,9 @@
 
 mod arguments;
 mod choreo;
+mod compare;
 mod drawing;
+mod lint;
 mod manual;
 mod outputs;
 mod verify;
@@ -60,6 +62,8 @@ pub fn main() -> i32 {
     match arguments.command {
         None => or_status(check(arguments.run), FAILED),
         Some(Command::Replay { checks, trace }) => or_status(check_trace(&checks, &trace), ERROR),
+        Some(Command::Lint(lint)) => or_status(lint.run(), ERROR),
+        Some(Command::Compare(compare)) => or_status(compare.run(), ERROR),
         Some(Command::Graph(graph)) => or_status(graph.run(), ERROR),
         Some(Command::Choreo(choreo)) => or_status(choreo.run(), ERROR),
         Some(Command::Compose(compose)) => or_status(compose.run(), ERROR),

@@ -15,9 +15,9 @@ impl Input {
     /// The values of each parameter, and whether it is a sequence.
     pub fn arguments(&self) -> impl Iterator<Item = (&[i64], bool)> {
         let mut rest = &self.values[..];
-        self.lengths.iter().map(move |length| {
-            (rest.split_off(..length.unwrap_or(1)).unwrap_or_default(), length.is_some())
-        })
+        self.lengths
+            .iter()
+            .map(move |length| (rest.split_off(..length.unwrap_or(1)).unwrap_or_default(), length.is_some()))
     }
 }
 
@@ -38,13 +38,17 @@ impl Shape {
         self.lengths.iter().flatten().copied().max().unwrap_or(0)
     }
 
+    pub fn contains(&self, input: &Input) -> bool {
+        self.ranges.iter().zip(&input.values).all(|(range, &value)| range.contains(value.into()))
+    }
+
     pub fn input(&self, values: &[i64]) -> Input {
         Input { lengths: self.lengths.clone(), values: values.to_vec() }
     }
 }
 
 /// The member of a range at a place in the order 0, 1, -1, 2, -2 and so on.
-pub fn value_at(range: Interval, rank: u128) -> i64 {
+fn value_at(range: Interval, rank: u128) -> i64 {
     let (centre, rank) = (range.nearest(0), rank as i128);
     let paired = (range.high - centre).min(centre - range.low);
     let offset = match rank {

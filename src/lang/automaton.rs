@@ -41,6 +41,14 @@ pub fn specs(source: &Arc<Source>) -> Parsed<Vec<Arc<Spec>>> {
     Ok(Specs::default().with(source, &items)?.list)
 }
 
+/// Whether a file is anything but a collection of specs.
+pub fn has_more_than_specs(source: &Arc<Source>) -> Parsed<bool> {
+    let mut text = String::new();
+    let mut rules: Vec<Rule> = parse_tree(source, &mut text)?.map(|item| item.as_rule()).collect();
+    rules.retain(|rule| !matches!(rule, Rule::semicolon | Rule::EOI));
+    Ok(rules.is_empty() || rules.iter().any(|&rule| rule != Rule::spec))
+}
+
 /// A property's own automaton, and one for its invariants and contracts, which hold whatever state that is in.
 fn automata(scope: Scope, name: &Name, items: &[Pair]) -> Parsed<Vec<Property>> {
     let is_check = |item: &Pair| matches!(item.as_rule(), Rule::invariant | Rule::contract);

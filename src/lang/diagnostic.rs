@@ -43,6 +43,19 @@ impl Diagnostic {
         &self.message
     }
 
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
+    /// The text that it points at.
+    pub fn excerpt(&self) -> &str {
+        self.source.excerpt(self.span)
+    }
+
+    pub fn location(&self) -> String {
+        self.source.location(self.span)
+    }
+
     pub fn render(&self, colour: bool) -> String {
         let text = &self.source.text;
         let start = text.floor_char_boundary(self.span.start);
@@ -66,6 +79,11 @@ impl fmt::Display for Diagnostic {
 }
 
 impl std::error::Error for Diagnostic {}
+
+/// An error in one line.
+pub fn gist(error: &anyhow::Error) -> String {
+    error.downcast_ref::<Diagnostic>().map_or_else(|| format!("{error:#}"), |found| found.message().to_owned())
+}
 
 /// The few candidates that `wrong` could be a slip for, nearest first.
 pub fn nearest(wrong: &str, candidates: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {

@@ -3,6 +3,7 @@
 mod action;
 pub mod ast;
 mod automaton;
+mod contents;
 mod diagnostic;
 mod event;
 mod expression;
@@ -17,7 +18,8 @@ mod range;
 mod spec;
 mod syntax;
 
-pub use diagnostic::{Diagnostic, did_you_mean, nearest};
+pub use contents::{Contents, uncalled};
+pub use diagnostic::{Diagnostic, did_you_mean, gist, nearest};
 
 use crate::{input, stock};
 use anyhow::{Context, anyhow, ensure};
@@ -61,13 +63,24 @@ fn source(file_name: &str, text: &str) -> Arc<Source> {
 /// Reads a property file or a stock property. A stock name always means the stock property, whatever the working
 /// directory holds: `./heap` is the file.
 pub fn load(file_or_stock_name: &str) -> anyhow::Result<Vec<Property>> {
-    let name = file_or_stock_name;
+    let (source, default_name) = open(file_or_stock_name)?;
+    Ok(automaton::properties(&source, &default_name)?)
+}
+
+/// As [`load`], but the file may hold only specs.
+pub fn load_all(file_or_stock_name: &str) -> anyhow::Result<Contents> {
+    let (source, default_name) = open(file_or_stock_name)?;
+    let properties = automaton::has_more_than_specs(&source)?.then(|| automaton::properties(&source, &default_name));
+    Ok(Contents { properties: properties.transpose()?.unwrap_or_default(), specs: automaton::specs(&source)? })
+}
+
+/// The text, and the name of a property that has none of its own.
+fn open(name: &str) -> anyhow::Result<(Arc<Source>, String)> {
     if let Some(stock) = stock::find(name) {
-        return Ok(parse(&format!("{name}.prop"), name, stock.text)?);
+        return Ok((source(&format!("{name}.prop"), stock.text), name.to_owned()));
     }
     let (text, name) = (read(name)?, &input::name(name));
-    let stem = Path::new(name).file_stem().unwrap_or_default().to_string_lossy();
-    Ok(parse(name, &stem, &text)?)
+    Ok((source(name, &text), Path::new(name).file_stem().unwrap_or_default().to_string_lossy().into_owned()))
 }
 
 fn read(file: &str) -> anyhow::Result<String> {

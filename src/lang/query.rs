@@ -1,6 +1,9 @@
 //! Questions that other modules ask of the syntax tree.
 
-use super::ast::{Action, BinaryOp, Expr, ExprKind, Function, LocalType, Order, Property, Source, Span, Step, Trigger};
+use super::ast::{
+    Action, BinaryOp, Expr, ExprKind, Function, LocalType, Order, Property, Quantifier, Source, Span, Step, Trigger,
+    UnaryOp,
+};
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -39,21 +42,6 @@ impl Property {
             }
         }
         reached
-    }
-
-    /// Every action, those inside an `if` too.
-    pub fn actions(&self) -> Vec<&Action> {
-        let transitions = self.states.iter().flat_map(|state| &state.transitions);
-        let branches = transitions.flat_map(|transition| transition.success.iter().chain(&transition.failure));
-        let mut actions: Vec<_> = branches.flat_map(|branch| &branch.actions).collect();
-        let mut next = 0;
-        while let Some(&action) = actions.get(next) {
-            if let Action::If { then, otherwise, .. } = action {
-                actions.extend(then.iter().chain(otherwise));
-            }
-            next += 1;
-        }
-        actions
     }
 
     /// What a user must be told of a property that changes the program or commands GDB.
@@ -97,6 +85,29 @@ impl Expr {
         1 + self.operands().map(Expr::size).sum::<usize>()
     }
 
+    /// Whether it, or any part of it, passes the test.
+    pub fn any(&self, is_wanted: &dyn Fn(&Expr) -> bool) -> bool {
+        is_wanted(self) || self.operands().any(|operand| operand.any(is_wanted))
+    }
+
+    /// Whether it uses a name that passes the test.
+    pub fn names(&self, is_wanted: &dyn Fn(&String) -> bool) -> bool {
+        self.any(&|part| matches!(&part.kind, ExprKind::Name(name) if is_wanted(name)))
+    }
+
+    /// Whether its operator yields only 0 and 1.
+    pub fn is_condition(&self) -> bool {
+        match &self.kind {
+            ExprKind::Unary(operator, _) => *operator == UnaryOp::Not,
+            ExprKind::Binary(operator, ..) => {
+                operator.is_comparison() || matches!(operator, BinaryOp::And | BinaryOp::Or)
+            }
+            ExprKind::Quantified(it) => matches!(it.quantifier, Quantifier::Forall | Quantifier::Exists),
+            ExprKind::Call(spec, _) => spec.body.is_condition(),
+            _ => false,
+        }
+    }
+
     /// Whether it uses a local whose number passes the test.
     pub fn mentions(&self, is_wanted: &dyn Fn(usize) -> bool) -> bool {
         matches!(self.kind, ExprKind::Local(local) if is_wanted(local))
@@ -117,6 +128,11 @@ impl BinaryOp {
 }
 
 impl LocalType {
+    /// Whether it is `bool`, or a sequence of them.
+    pub fn is_truth(self) -> bool {
+        matches!(self, LocalType::Bool | LocalType::Bools)
+    }
+
     pub fn is_sequence(self) -> bool {
         matches!(self, LocalType::Ints | LocalType::Bools)
     }

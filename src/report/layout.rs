@@ -193,6 +193,14 @@ pub fn list<'a>(values: impl IntoIterator<Item = &'a (String, Value)>, equals: &
     values.into_iter().map(entry).collect::<Vec<_>>().join(", ")
 }
 
+/// An input, as in `xs = [1, 2], n = 0`.
+pub fn assignments(values: &[(String, serde_json::Value)]) -> String {
+    let spaced = |value: &serde_json::Value| {
+        if value.is_array() { value.to_string().replace(',', ", ") } else { value.to_string() }
+    };
+    values.iter().map(|(name, value)| format!("{name} = {}", spaced(value))).collect::<Vec<_>>().join(", ")
+}
+
 pub fn shorten(text: &str, limit: usize) -> String {
     match text.char_indices().nth(limit) {
         Some((end, _)) => format!("{}...", &text[..end]),

@@ -11,10 +11,11 @@ mod terminal;
 mod value;
 
 pub use go::{Channel, GoFinding, Goroutine, Holder, own_frames};
-pub use layout::{count, list, render_moves, shorten};
+pub use layout::{assignments, count, list, render_moves, shorten};
 pub use model::*;
 pub use progress::{Activity, Progress};
 pub use terminal::{
     be_quiet, emit, note, remark, show_crash, show_diagnostic, show_error, show_summary, show_violation,
+    stdout_wants_colour,
 };
 pub use value::printable;

@@ -31,6 +31,11 @@ impl Budget {
         Budget::new(time.min(self.time_left()), self.bytes)
     }
 
+    /// One of so many equal parts of the time that this budget began with.
+    pub fn share(&self, parts: u32) -> Budget {
+        self.at_most(self.time / parts)
+    }
+
     /// Whether work that holds so many bytes may go on.
     pub fn check(&self, bytes: usize) -> Result<(), Exhausted> {
         match (bytes > self.bytes, self.time_left().is_zero()) {

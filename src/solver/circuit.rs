@@ -144,6 +144,9 @@ impl Circuit {
         let mut bits = Vec::from_iter(bits);
         bits.sort_unstable();
         bits.dedup();
+        if bits.windows(2).any(|pair| pair[0] == !pair[1]) {
+            return Bit::FALSE;
+        }
         bits.into_iter().fold(Bit::TRUE, |all, bit| self.and(all, bit))
     }
 

@@ -22,7 +22,11 @@ impl Interval {
 
     /// The values of a machine integer.
     pub const fn of_bits(bits: u32, signed: bool) -> Interval {
-        if signed { Interval::new(-(1 << (bits - 1)), (1 << (bits - 1)) - 1) } else { Interval::new(0, (1 << bits) - 1) }
+        if signed {
+            Interval::new(-(1 << (bits - 1)), (1 << (bits - 1)) - 1)
+        } else {
+            Interval::new(0, (1 << bits) - 1)
+        }
     }
 
     pub fn contains(self, value: i128) -> bool {
@@ -57,14 +61,13 @@ impl Interval {
         bits(self.low).max(bits(self.high))
     }
 
-    pub(super) fn plus(self, other: Interval) -> Interval {
+    pub fn plus(self, other: Interval) -> Interval {
         Interval::new(self.low.saturating_add(other.low), self.high.saturating_add(other.high))
     }
 
-    pub(super) fn times(self, other: Interval) -> Interval {
-        let scaled = |by: i128| {
-            Interval::point(self.low.saturating_mul(by)).hull(Interval::point(self.high.saturating_mul(by)))
-        };
+    pub fn times(self, other: Interval) -> Interval {
+        let scaled =
+            |by: i128| Interval::point(self.low.saturating_mul(by)).hull(Interval::point(self.high.saturating_mul(by)));
         scaled(other.low).hull(scaled(other.high))
     }
 

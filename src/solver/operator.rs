@@ -43,7 +43,11 @@ impl Solver {
             }
             BinaryOp::ShiftLeft | BinaryOp::ShiftRight => {
                 hazards.push((Hazard::NegativeShift, !self.at_least(right, &Integer::constant(0))));
-                if operator == BinaryOp::ShiftLeft { self.shift_left(left, right) } else { self.shift_right(left, right) }
+                if operator == BinaryOp::ShiftLeft {
+                    self.shift_left(left, right)
+                } else {
+                    self.shift_right(left, right)
+                }
             }
             _ => self.bitwise(operator, left, right),
         };

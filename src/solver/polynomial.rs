@@ -49,7 +49,10 @@ impl Integer {
     /// The factor is small, so that no coefficient overflows.
     pub fn scaled(&self, factor: i128) -> Integer {
         let terms = self.terms.iter().map(|&(monomial, coefficient)| (monomial, coefficient * factor));
-        Integer { terms: terms.filter(|term| term.1 != 0).collect(), bounds: self.bounds.times(Interval::point(factor)) }
+        Integer {
+            terms: terms.filter(|term| term.1 != 0).collect(),
+            bounds: self.bounds.times(Interval::point(factor)),
+        }
     }
 
     pub(super) fn has_negative_lead(&self) -> bool {
@@ -89,6 +92,10 @@ impl Solver {
     /// Values of the unknowns for which `goal` holds, or `None` if there are none.
     pub fn satisfy(&mut self, goal: Bit) -> Result<Option<Model>, Exhausted> {
         Ok(self.circuit.solve(goal, u64::MAX)?.map(|model| self.circuit.evaluate(0..self.circuit.gates.len(), model)))
+    }
+
+    pub fn can_hold(&mut self, goal: Bit) -> Result<bool, Exhausted> {
+        Ok(self.circuit.solve(goal, u64::MAX)?.is_some())
     }
 
     /// The value of an integer that was built before the model was found.
@@ -174,7 +181,8 @@ impl Solver {
 
     /// The exact sum of a constant and multiples of integers, unless it could be too large to work with.
     pub fn linear(&self, constant: i128, multiples: &[(i128, Integer)]) -> Option<Integer> {
-        let weights = multiples.iter().map(|(factor, integer)| self.weight(integer).saturating_mul(factor.saturating_abs()));
+        let weights =
+            multiples.iter().map(|(factor, integer)| self.weight(integer).saturating_mul(factor.saturating_abs()));
         (weights.fold(constant.saturating_abs(), i128::saturating_add) <= MAX_PRODUCT_WEIGHT).then(|| {
             let multiples = multiples.iter().map(|(factor, integer)| integer.scaled(*factor));
             multiples.fold(Integer::constant(constant), |sum, multiple| self.plus(&sum, &multiple))

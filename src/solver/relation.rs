@@ -114,6 +114,11 @@ impl Solver {
         matches!(self.circuit.solve(!claim, LEMMA_CONFLICTS), Ok(None))
     }
 
+    /// Whether inputs that meet a goal are quickly found.
+    pub fn is_easily_met(&mut self, goal: Bit) -> bool {
+        matches!(self.circuit.solve(goal, LEMMA_CONFLICTS), Ok(Some(_)))
+    }
+
     /// One where the condition holds, and else zero. Conditions that mean the same get the same atom, if that is
     /// quickly shown, so that their terms can cancel.
     pub fn indicator(&mut self, condition: Bit) -> Integer {

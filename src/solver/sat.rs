@@ -141,7 +141,9 @@ fn define(output: Lit, gate: Gate, literal: impl Fn(Bit) -> Lit, add: &mut impl 
         }
         Gate::Majority(bits) => {
             let [first, second, third] = bits.map(literal);
-            [[first, second], [first, third], [second, third]].into_iter().for_each(|[a, b]| with_dual([!output, a, b]));
+            [[first, second], [first, third], [second, third]]
+                .into_iter()
+                .for_each(|[a, b]| with_dual([!output, a, b]));
         }
         Gate::Choice(bits) => {
             let [test, then, otherwise] = bits.map(literal);

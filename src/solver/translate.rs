@@ -95,9 +95,14 @@ impl<W: World> Translator<W> {
         self.is_in_spec
     }
 
+    /// Where evaluation gets to a place that is `reached`, and has not failed on the way.
+    pub fn gets_to(&mut self, reached: Bit) -> Bit {
+        self.solver.circuit.and(reached, !self.failed)
+    }
+
     pub fn fail(&mut self, hazard: Option<Hazard>, term: Span, reached: Bit, condition: Bit) {
         let here = self.solver.circuit.and(reached, condition);
-        let when = self.solver.circuit.and(here, !self.failed);
+        let when = self.gets_to(here);
         self.failed = self.solver.circuit.or(self.failed, here);
         if when != Bit::FALSE {
             self.solver.circuit.charge(2 * size_of::<Failure>());
@@ -230,7 +235,8 @@ impl<W: World> Translator<W> {
         let is_outside = self.solver.circuit.or(is_negative, is_beyond);
         self.fail(Some(Hazard::IndexOutOfRange), term, reached, is_outside);
         let Interval { low, high } = index.bounds;
-        let mut possible = (low.max(0)..=high).map_while(|at| Some((at, sequence.elements.get(usize::try_from(at).ok()?)?)));
+        let mut possible =
+            (low.max(0)..=high).map_while(|at| Some((at, sequence.elements.get(usize::try_from(at).ok()?)?)));
         let first = possible.next().map_or(Integer::constant(0), |(_, element)| element.clone());
         Ok(possible.fold(first, |others, (position, element)| {
             let is_chosen = self.solver.equal(index, &Integer::constant(position));

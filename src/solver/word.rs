@@ -47,9 +47,10 @@ impl Word {
 
     /// A word of up to 128 bits.
     pub fn value(&self, model: &Model) -> i128 {
-        self.0.iter().rev().fold(-i128::from(model.holds(self.sign())), |high, &bit| {
-            high << 1 | i128::from(model.holds(bit))
-        })
+        self.0
+            .iter()
+            .rev()
+            .fold(-i128::from(model.holds(self.sign())), |high, &bit| high << 1 | i128::from(model.holds(bit)))
     }
 
     fn shifted_left(&self, places: usize) -> Word {

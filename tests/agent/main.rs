@@ -5,4 +5,5 @@ mod bad_input;
 mod example;
 mod launch;
 mod probes;
+#[expect(dead_code, reason = "other tests use the rest")]
 mod support;

@@ -113,6 +113,12 @@ impl Workshop {
         self.start_monitor(arguments).finish()
     }
 
+    /// Runs one of the subcommands, which take no report.
+    pub fn subcommand(&self, arguments: &str) -> Ended {
+        let words = [vec![self.monitor_path()], shlex::split(arguments).unwrap()].concat();
+        self.start(&words.iter().map(String::as_str).collect::<Vec<_>>()).finish()
+    }
+
     /// Returns once the probes are live.
     pub fn attach(&self, target: &Running, arguments: &str) -> Running {
         let monitor = self.start_monitor(&format!("{arguments} --pid {}", target.pid()));

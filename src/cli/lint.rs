@@ -1,0 +1,86 @@
+//! `monitor lint`: finds mistakes in properties.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::{Map, Value, json};
+
+use super::arguments::seconds;
+use super::{ERROR, FINDING, write_stdout};
+use crate::lint::{self, Finding, Kind, Program};
+use crate::report::{self, stdout_wants_colour};
+use crate::{input, lang};
+
+const EXAMPLES: &str = "\
+Examples:
+  monitor lint queue.prop
+  monitor lint queue.prop heap --program ./prodcons
+
+Exit status:
+  0 if there is no finding, 1 if there is one, 2 for an error or a question that stayed undecided";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Lint {
+    /// A property file, - for standard input, or the name of a stock property
+    #[arg(value_name = "P", required = true)]
+    properties: Vec<String>,
+    /// Also find the events and values that this program cannot supply; it is read, and not run
+    #[arg(long, value_name = "BINARY")]
+    program: Option<PathBuf>,
+    /// How long the solver may take for each property
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
+    timeout: Duration,
+    /// Print JSON in place of the warnings
+    #[arg(long)]
+    json: bool,
+}
+
+impl Lint {
+    pub fn run(&self) -> Result<i32> {
+        let mut program = self.program.as_deref().map(Program::open).transpose()?;
+        for library in program.iter().flat_map(|program| &program.missing_libraries) {
+            report::note(format!("the library {library} was not found; add its folder to LD_LIBRARY_PATH"));
+        }
+        let (mut findings, mut errors) = (Vec::new(), Vec::new());
+        for file in &self.properties {
+            match lang::load_all(file).and_then(|contents| lint::check(&contents, program.as_mut(), self.timeout)) {
+                Ok(found) => findings.extend(found),
+                Err(error) => {
+                    report::show_error(&error);
+                    errors.push(json!({"file": input::name(file), "message": lang::gist(&error)}));
+                }
+            }
+        }
+        let count = findings.iter().filter(|finding| finding.kind != Kind::Unknown).count();
+        let mut text = String::new();
+        if self.json {
+            text =
+                format!("{:#}\n", json!({"findings": Vec::from_iter(findings.iter().map(to_json)), "errors": errors}));
+        } else {
+            text.extend(findings.iter().map(|finding| finding.diagnostic.render(stdout_wants_colour()) + "\n\n"));
+            match count {
+                0 if findings.is_empty() && errors.is_empty() => text += "no findings\n",
+                0 => {}
+                _ => text += &(report::count(count as u64, "finding") + "\n"),
+            }
+        }
+        write_stdout(text.as_bytes())?;
+        Ok(match (errors.len(), count, findings.len()) {
+            (0, 0, 0) => 0,
+            (0, 1.., _) => FINDING,
+            _ => ERROR,
+        })
+    }
+}
+
+fn to_json(finding: &Finding) -> Value {
+    let Finding { kind, diagnostic, witness } = finding;
+    let mut object = json!({"kind": kind, "at": diagnostic.location(), "term": diagnostic.excerpt(), "message": diagnostic.message()});
+    if let Some(witness) = witness {
+        object["witness"] = Map::from_iter(witness.iter().cloned()).into();
+    }
+    object
+}

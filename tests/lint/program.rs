@@ -1,0 +1,62 @@
+//! `--program`: what a binary cannot supply.
+
+use crate::lint_in;
+use crate::support::Workshop;
+
+const PROGRAM: &str = r#"
+struct queue { unsigned size; long items[8]; } queue;
+void library_call(int level);
+static inline __attribute__((always_inline)) int twice(int n) { return 2 * n; }
+__attribute__((noinline)) void push(struct queue *q, long item, double weight) { q->items[q->size++ & 7] = item * weight; }
+int main(int count, char **words) {
+    volatile int doubled = twice(count);
+    long dropped = (long)words[doubled] * queue.size;
+    push(&queue, doubled, count);
+    library_call(count);
+    __builtin_trap();
+}
+"#;
+
+fn built() -> Workshop {
+    let workshop = Workshop::new();
+    workshop.write("main.c", PROGRAM).write("library.c", "void library_call(int level) {}");
+    workshop.shell("mkdir lib; gcc -g -shared -fPIC library.c -o lib/libmine.so");
+    workshop.shell("gcc -g -O2 main.c -o main -Llib -lmine '-Wl,-rpath,$ORIGIN/lib'");
+    workshop
+}
+
+#[test]
+fn events_and_values_are_looked_up_in_the_program_and_its_libraries() {
+    let workshop = built();
+    let cases: [(&str, &[&str]); 14] = [
+        ("event push(q, item) { return q->size < 8 and item != 0 }", &[]),
+        ("event library_call(level) { return level > 0 }", &[]),
+        ("after event strlen(ret as n : long) { return n > 9 }", &[]),
+        ("event write queue.size(new) { return new > 8 }", &[]),
+        ("optional event pop()", &[]),
+        ("event psuh()", &["missing-event: psuh"]),
+        ("event line \"main.c\":99", &["missing-event: line main.c:99"]),
+        ("event write queue.length(new)", &["missing-event: queue.length"]),
+        ("event write queue.items(new)", &["missing-event: queue.items"]),
+        ("after event twice()", &["missing-event: twice"]),
+        (
+            "event push(q, iten, wait) { return iten > 0 and q->length > 0 or limit > 0 }",
+            &["missing-value: iten", "missing-value: wait", "missing-value: length", "missing-value: limit"],
+        ),
+        ("event line \"main.c\":10 (dropped) { return dropped > 0 }", &["missing-value: dropped"]),
+        ("event push(q, weight) { return q->size >= 0 }", &["always-true: q->size >= 0"]),
+        ("event push(weight) { return weight != weight }", &[]),
+    ];
+    for (event, expected) in cases {
+        let text = format!("state a {{ transition {{ {event} success bad }} }} state bad non-accepting");
+        assert_eq!(lint_in(&workshop, &text, "--program main"), expected, "{event}");
+    }
+}
+
+#[test]
+fn what_is_not_a_whole_program_is_named() {
+    let workshop = built();
+    workshop.subcommand("lint heap --program main.c").expect(2, &["main.c", "not an ELF file"]);
+    workshop.subcommand("lint heap --program lib").expect(2, &["it is not a file"]);
+    workshop.shell("rm -r lib").subcommand("lint heap --program main").expect(0, &["libmine.so was not found"]);
+}
