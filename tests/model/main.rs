@@ -3,6 +3,7 @@
 mod language;
 mod properties;
 mod spin;
+mod vending;
 mod views;
 
 use std::fs;

@@ -3,7 +3,7 @@
 use crate::{Folder, PHILOSOPHERS, QUEUE, aut, changed};
 
 /// `kind` is what `verify` should find.
-fn assert_agree(folder: &Folder, options: &str, kind: &str) {
+pub fn assert_agree(folder: &Folder, options: &str, kind: &str) {
     assert_eq!(folder.verify(&format!("{options} --emit-promela m.pml")).0, kind);
     for (program, line) in [("spin", "-a m.pml"), ("gcc", "-w -DSAFETY -o pan pan.c")] {
         let (status, output, errors) = folder.execute(program, line);
