@@ -35,7 +35,7 @@ impl Rewinder {
     /// For an engine that has all its monitors, and has run no step.
     pub fn new(local: &Local, engine: &mut Engine) -> Result<Self> {
         let counts = [shared::TALLIES, 8 * engine.image.shared_words()].map(|at| local.shared.address() + at as u64);
-        let used: Vec<Range<u64>> = engine.image.used_data().chain([counts[0]..counts[1]]).collect();
+        let used: Vec<Range<u64>> = engine.image.used_data().chain(Some(counts[0]..counts[1])).collect();
         engine.grow_to_limit(local)?;
         let copy = |range: Range<u64>| {
             let mut bytes = vec![0; (range.end - range.start) as usize];
