@@ -64,7 +64,7 @@ impl<'a> Binder<'a> {
             return Ok(operand);
         }
         if let ExprKind::Name(name) = &expr.kind
-            && !self.locals.is_in_spec
+            && !self.locals.is_in_spec()
             && let Some(own) = self.own_name(name, expr.span)?
         {
             return Ok(own);
@@ -92,7 +92,7 @@ impl<'a> Binder<'a> {
             }
             (_, Scope::Model(resolve)) => (self.model_read(resolve(expr)?)?, Type::Integer),
             (_, Scope::Recording) => return Ok(Self::fetched(self.column_of(expr).unwrap_or_default())),
-            (_, Scope::Initialization) if self.locals.is_in_spec => {
+            (_, Scope::Initialization) if self.locals.is_in_spec() => {
                 let error = self.error(expr.span, format!("`{}` needs a running program", self.excerpt(expr.span)));
                 bail!(error.help("on its own, a spec can use only its parameters"))
             }
@@ -213,6 +213,12 @@ impl<'a> Binder<'a> {
             && let Some(element) = self.element(array, &position, base.span)?
         {
             return Ok(Operand::Object(element));
+        }
+        if let Operand::Object(array) = &array
+            && let Some((start, length)) = self.slice(array, base.span)?
+        {
+            let index = Expr::Bounded { index: Box::new(position), length: Box::new(length) };
+            return self.pointee(start, Some(index), base.span).map(Operand::Object);
         }
         let (address, mut kind) = self.read(array, base.span)?;
         // `arg 0[2] as owner : int` means the same with and without debug information.

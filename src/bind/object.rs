@@ -354,6 +354,19 @@ impl Binder<'_> {
         .map(Some)
     }
 
+    /// The pointer and the length of a slice of Go's or Rust's, or `None` if the object is anything else.
+    pub(super) fn slice(&mut self, object: &Object, span: Span) -> Result<Option<(Typed, Expr)>> {
+        let Some(described) = object.kind.as_ref().map(TypeRef::describe).transpose()? else { return Ok(None) };
+        let Shape::Record(members) = &described.shape else { return Ok(None) };
+        let names: Vec<&str> = members.iter().map(|member| member.name.as_str()).collect();
+        if !matches!(names[..], ["array", "len", "cap"] | ["data_ptr", "length"]) {
+            return Ok(None);
+        }
+        let [pointer, length] =
+            [&members[0], &members[1]].map(|it| self.read(Operand::Object(object.part(it.offset, it.type_id)), span));
+        Ok(Some((pointer?, length?.0)))
+    }
+
     pub(super) fn member(&self, record: &Object, name: &Name, span: Span) -> Result<Object> {
         let described = record.kind.as_ref().map(TypeRef::describe).transpose()?;
         let Some((Shape::Record(members), type_name)) =

@@ -222,7 +222,7 @@ impl Scope<'_> {
     }
 
     pub(super) fn name(&self, name: &str, span: Span, binder: &Binder) -> Result<Operand> {
-        let sees_event = !binder.locals.is_in_spec;
+        let sees_event = !binder.locals.is_in_spec();
         let watched = self.watched.as_ref().filter(|_| sees_event && binder.property.origin != Origin::Invariants);
         if let (Some(watched), Some(which)) = (watched, ["old", "new"].iter().position(|&known| known == name)) {
             return Ok(Operand::Object(Object::new(

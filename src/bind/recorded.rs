@@ -91,7 +91,7 @@ impl Binder<'_> {
 
     pub(super) fn column_of(&mut self, expr: &ast::Expr) -> Option<usize> {
         let (text, columns) = (self.excerpt(expr.span), self.columns.as_mut()?);
-        let is_in_spec = self.locals.is_in_spec;
+        let is_in_spec = self.locals.is_in_spec();
         let is_named = |name: &str| !is_in_spec && matches!(&expr.kind, ExprKind::Name(own) if own == name);
         let parameter = columns
             .current

@@ -44,8 +44,8 @@ pub struct Locals {
     named: Vec<Local>,
     /// How many the generated code has here.
     pub depth: usize,
-    /// The names here are those of a spec's body, which sees nothing of the event.
-    pub is_in_spec: bool,
+    /// That of the spec which this stands in.
+    body: Option<Span>,
     /// An earlier note is about other values, even if it reads the same.
     pub first_note: usize,
 }
@@ -56,8 +56,13 @@ impl Locals {
         Locals { depth: self.depth, first_note: self.first_note, ..Locals::default() }
     }
 
+    /// A spec's body sees nothing of the event.
+    pub fn is_in_spec(&self) -> bool {
+        self.body.is_some()
+    }
+
     pub fn are_any(&self) -> bool {
-        self.is_in_spec || !self.named.is_empty()
+        self.is_in_spec() || !self.named.is_empty()
     }
 }
 
@@ -136,6 +141,7 @@ impl<'a> Binder<'a> {
     pub(super) fn is_worth_noting(&self, expr: &ast::Expr) -> bool {
         match &expr.kind {
             ExprKind::Local(local) => matches!(self.locals.named[*local], Local::Parameter(_)),
+            ExprKind::Quantified(_) if self.locals.body == Some(expr.span) => false,
             ExprKind::Quantified(it) => !matches!(it.quantifier, Quantifier::Forall | Quantifier::Exists),
             kind => matches!(kind, ExprKind::Call(..) | ExprKind::Length(_)),
         }
@@ -176,7 +182,8 @@ impl<'a> Binder<'a> {
             }),
         });
         let named = named.collect();
-        let inner = Locals { named, depth: depth + values.len(), is_in_spec: true, first_note: self.notes.len() };
+        let inner =
+            Locals { named, depth: depth + values.len(), body: Some(spec.body.span), first_note: self.notes.len() };
         let (outer, declared) = (std::mem::replace(&mut self.locals, inner), self.declared.take());
         let body = self.scalar(&spec.body);
         (self.locals, self.declared) = (outer, declared);
@@ -259,7 +266,7 @@ impl<'a> Binder<'a> {
         if let Scope::Trace(trace) = self.scope {
             self.require_in_trace(expr)?;
             let is_it = |(parameter, _): &(&ast::Parameter, _)| parameter.name.text == self.excerpt(expr.span);
-            let position = self.parameters.iter().position(is_it).filter(|_| !self.locals.is_in_spec);
+            let position = self.parameters.iter().position(is_it).filter(|_| !self.locals.is_in_spec());
             let header = trace.array(expr, self.excerpt(expr.span), position);
             return Ok((header.clone().plus(8), Some(Expr::Stored(Box::new(header))), Element::Stored));
         }
@@ -270,7 +277,10 @@ impl<'a> Binder<'a> {
                     Some(Shape::Array { length: Some(length @ 1..), .. }) => Some(Expr::Integer(length.into())),
                     _ => None,
                 };
-                (Operand::Object(object), capacity)
+                match self.slice(&object, expr.span)? {
+                    Some(((start, kind), length)) => (Operand::Value(start, kind), Some(length)),
+                    None => (Operand::Object(object), capacity),
+                }
             }
             value => (value, None),
         };

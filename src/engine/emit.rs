@@ -233,15 +233,6 @@ impl Emit {
         self.builder().ins().isplit(wide)
     }
 
-    /// The signed integer in the low bits of a word.
-    pub fn extend_sign(&self, word: Value, bits: u8) -> Value {
-        if !matches!(bits, 8 | 16 | 32) {
-            return self.sar(self.shl(word, 64 - bits), 64 - bits);
-        }
-        let narrow = self.builder().ins().ireduce(integer_type(bits / 8), word);
-        self.builder().ins().sextend(I64, narrow)
-    }
-
     pub fn leading_zeros(&self, word: Value) -> Value {
         self.builder().ins().clz(word)
     }
@@ -280,10 +271,17 @@ impl Emit {
     }
 
     /// The same, but it can be merged with other loads, and into the instruction that uses it.
-    pub fn load_program_freely(&self, address: Value, bytes: u8) -> Value {
-        let flags = MemFlagsData::new().with_trap_code(Some(PROGRAM_READ));
-        let value = self.builder().ins().load(integer_type(bytes), flags, address, 0);
-        self.widen(value, bytes)
+    pub fn load_program_freely(&self, address: Value, bytes: u8, signed: bool) -> Value {
+        let (flags, mut builder) = (MemFlagsData::new().with_trap_code(Some(PROGRAM_READ)), self.builder());
+        match (bytes, signed) {
+            (1, true) => builder.ins().sload8(I64, flags, address, 0),
+            (1, false) => builder.ins().uload8(I64, flags, address, 0),
+            (2, true) => builder.ins().sload16(I64, flags, address, 0),
+            (2, false) => builder.ins().uload16(I64, flags, address, 0),
+            (4, true) => builder.ins().sload32(flags, address, 0),
+            (4, false) => builder.ins().uload32(flags, address, 0),
+            _ => builder.ins().load(I64, flags, address, 0),
+        }
     }
 
     fn load_once(&self, address: Value, bytes: u8, flags: MemFlagsData) -> Value {

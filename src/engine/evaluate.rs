@@ -286,7 +286,8 @@ pub fn read_trusted(e: &Emit, runtime: &Runtime, address: Value) -> Value {
 fn view_word(e: &Emit, view: View, word: Value) -> Tagged {
     match view {
         View::Integer { bits, signed } => {
-            let word = if signed { e.extend_sign(word, bits) } else { e.and(word, u64::MAX >> (64 - bits)) };
+            let word =
+                if signed { e.sar(e.shl(word, 64 - bits), 64 - bits) } else { e.and(word, u64::MAX >> (64 - bits)) };
             Tagged::within(e, word, Interval::of_bits(bits, signed))
         }
         View::Address => Tagged { tag: e.word(tag::ADDRESS), ..Tagged::unsigned(e, word) },

@@ -34,6 +34,7 @@ enum Prepared {
         first: Value,
         stride: i64,
         bytes: u8,
+        signed: bool,
     },
 }
 
@@ -113,32 +114,29 @@ impl Sweep {
     pub fn value(&self, e: &Emit, expr: &Expr) -> Option<Tagged> {
         Some(match *self.prepared.get(&std::ptr::from_ref(expr))? {
             Prepared::Value(value) => value,
-            Prepared::Stream { first, stride, bytes } => {
+            Prepared::Stream { first, stride, bytes, signed } => {
                 let (offset, copy) = self.offset.get()?;
                 let address = e.add(e.add(first, e.mul(offset, stride)), stride.wrapping_mul(copy as i64));
-                Tagged::unsigned(e, e.load_program_freely(address, bytes))
+                Tagged::within(e, e.load_program_freely(address, bytes, signed), Interval::of_bits(8 * bytes, signed))
             }
         })
     }
 
     fn prepare(&mut self, evaluator: Evaluator, expr: &Expr, ends: [Value; 2], give_up: Escape) {
-        let stream = match expr {
-            Expr::Load(address, bytes) => self.address_stride(address).map(|stride| (address, stride, *bytes)),
-            Expr::Stored(address) => self.address_stride(address).map(|stride| (address, stride, 8)),
-            _ => None,
-        };
         // Conditions become jumps, and have no value to look up.
         let is_condition = matches!(expr, Expr::Not(_) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..));
         let prepared = if self.is_constant(expr) && !is_condition {
             Prepared::Value(evaluator.value(expr, give_up))
-        } else if let Some((address, stride, bytes)) = stream {
+        } else if let Some((address, bytes, signed)) = as_load(expr)
+            && let Some(stride) = self.address_stride(address)
+        {
             let [first, _] = ends.map(|end| {
                 let at_end = |at: Evaluator| at.whole(address, give_up).word;
                 let address = evaluator.with_local(self.local, Sweep::variable(evaluator.e, end), at_end);
                 evaluator.require_possible(address, give_up);
                 address
             });
-            Prepared::Stream { first, stride, bytes }
+            Prepared::Stream { first, stride, bytes, signed }
         } else {
             return expr.operands().into_iter().for_each(|operand| self.prepare(evaluator, operand, ends, give_up));
         };
@@ -174,5 +172,17 @@ impl Sweep {
             },
             _ => None,
         }
+    }
+}
+
+/// The address, the size and the signedness of what one instruction can load.
+fn as_load(expr: &Expr) -> Option<(&Expr, u8, bool)> {
+    match expr {
+        Expr::Load(address, bytes) => Some((address, *bytes, false)),
+        Expr::Stored(address) => Some((address, 8, false)),
+        Expr::View(View::Integer { bits, signed }, word) => as_load(word)
+            .filter(|&(_, bytes, _)| *bits == 8 * bytes)
+            .map(|(address, bytes, _)| (address, bytes, *signed)),
+        _ => None,
     }
 }

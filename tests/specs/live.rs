@@ -2,6 +2,7 @@
 
 use nix::sys::signal::Signal;
 
+use crate::support::Workshop;
 use crate::{check, replay, workshop};
 
 const SPECS: &str = "
@@ -108,4 +109,17 @@ fn what_is_no_sequence_of_integers_is_refused() {
     }
     let leaky = format!("spec peek() {{ return n }} {}", guarded("peek()"));
     check(&workshop, "", &leaky).expect(125, &["neither a parameter of this spec nor a global"]);
+}
+
+#[test]
+fn slices_are_sequences() {
+    let workshop = Workshop::new();
+    workshop.shell(&format!("cp '{}'/tests/specs/fixtures/slices.* .", env!("CARGO_MANIFEST_DIR")));
+    for (build, function) in
+        [("rustc -g slices.rs", "slices::inspect"), ("go build -o slices slices.go", "main.inspect")]
+    {
+        let contract = format!("contract {function} {{ ensures values[#values - 1] != 0 and sorted(values) }}");
+        workshop.shell(build).write("case.prop", format!("{SPECS} {contract}"));
+        workshop.monitor("--prop case.prop -- ./slices").expect(66, &["i = 2, xs[i - 1] = 5, xs[i] = -4", "2 events"]);
+    }
 }
