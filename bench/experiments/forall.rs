@@ -18,8 +18,8 @@ pub fn run(lab: &Lab) -> Result<()> {
     };
     for element in ["int", "long"] {
         let element_flag = format!("-DELEMENT={element}");
-        lab.compile("plain", "sorted.c", &["-O2", "-g", &element_flag])?;
-        lab.compile("by-hand", "sorted.c", &["-O2", "-DBY_HAND", &element_flag])?;
+        lab.compile("plain", "sorted.c", &[&element_flag])?;
+        lab.compile("by-hand", "sorted.c", &["-DBY_HAND", &element_flag])?;
         let mut table = Table::new(format!("Checking that a million of `{element}` are sorted, for each"), "ns");
         table.row("monitor, in a spec", || monitored("spec.prop"));
         table.row("monitor, through the pointer", || monitored("pointer.prop"));

@@ -27,5 +27,5 @@ fn check(workshop: &Workshop, options: &str, property: &str) -> Ended {
 }
 
 fn replay(workshop: &Workshop, trace: &str) -> Ended {
-    workshop.start(&[&workshop.monitor_path(), "replay", "--prop", "case.prop", trace]).finish()
+    workshop.subcommand(&format!("replay --prop case.prop {trace}"))
 }
