@@ -1,4 +1,4 @@
-//! Sums, products and extrema of many values, each of which counts only if its condition holds.
+//! Sums and products of many values, each of which counts only if its condition holds.
 
 use super::circuit::Bit;
 use super::interval::Interval;
@@ -7,14 +7,19 @@ use super::polynomial::{Integer, Solver};
 impl Solver {
     /// The exact sum, and whether it is an integer of the language.
     pub(super) fn sum(&mut self, values: &[(Integer, Bit)]) -> (Integer, Bit) {
-        let (mut terms, mut bounds) = (Vec::new(), Interval::point(0));
-        for (value, condition) in values {
+        let addend = |(value, condition): &(Integer, Bit)| {
             let indicator = self.indicator(*condition);
-            let addend = self.times(&indicator, value).0;
-            terms.extend_from_slice(&addend.terms);
-            bounds = bounds.plus(addend.bounds);
+            self.times(&indicator, value).0
+        };
+        let addends: Vec<_> = values.iter().map(addend).collect();
+        let bounds = addends.iter().map(|addend| addend.bounds).fold(Interval::point(0), Interval::plus);
+        let sum = self.collect(addends.iter().flat_map(|addend| &*addend.terms).copied(), bounds);
+        let is_proper_part = |addend: &Integer| addend.bounds.low >= 0 && addend.bounds.high < sum.bounds.high;
+        if addends.iter().all(is_proper_part) {
+            self.circuit.charge(addends.iter().map(|addend| size_of_val(addend) + size_of_val(&*addend.terms)).sum());
+            self.natural_sums.insert(sum.terms.clone(), addends);
         }
-        self.checked(self.collect(terms, bounds))
+        self.checked(sum)
     }
 
     /// The exact product, and whether it is an integer of the language.
@@ -42,28 +47,5 @@ impl Solver {
         let fits = self.circuit.and(fits, sign_fits);
         let signed = self.choice(is_negative, &negated, &magnitude);
         (self.choice(has_zero, &Integer::constant(0), &signed), self.circuit.or(has_zero, fits))
-    }
-
-    /// The greatest or least of the values whose conditions hold. The order of the list makes no difference.
-    pub(super) fn extremum(&mut self, mut values: Vec<(Integer, Bit)>, is_greatest: bool) -> Integer {
-        let sign = if values.iter().all(|(value, _)| value.has_negative_lead()) { -1 } else { 1 };
-        values.sort_by_cached_key(|(value, condition)| (value.scaled(sign).terms, *condition));
-        values.dedup();
-        let mut best = values.first().map_or(Integer::constant(0), |(first, _)| first.clone());
-        let bounds = values.iter().fold(best.bounds, |all, (value, _)| all.hull(value.bounds));
-        let (mut word, mut has_any) = (self.word(&best.scaled(sign)), Bit::FALSE);
-        for (value, condition) in &values {
-            let next = self.word(&value.scaled(sign));
-            let (high, low) = if is_greatest == (sign == 1) { (&next, &word) } else { (&word, &next) };
-            let is_better = self.circuit.greater(high, low, false);
-            let is_wanted = self.circuit.or(is_better, !has_any);
-            let is_taken = self.circuit.and(*condition, is_wanted);
-            word = self.circuit.choose(is_taken, &next, &word);
-            has_any = self.circuit.or(has_any, *condition);
-        }
-        if values.len() > 1 {
-            best = self.atom(&word, bounds.clamped(Interval::INTEGERS).times(Interval::point(sign))).scaled(sign);
-        }
-        best
     }
 }

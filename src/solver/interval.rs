@@ -10,6 +10,7 @@ pub struct Interval {
 impl Interval {
     /// The integers of the language.
     pub const INTEGERS: Interval = Interval::new(i64::MIN as i128, u64::MAX as i128);
+    pub const ANY: Interval = Interval::new(i128::MIN, i128::MAX);
     pub const TRUTH: Interval = Interval::new(0, 1);
 
     pub const fn new(low: i128, high: i128) -> Interval {

@@ -1,12 +1,13 @@
 //! Decides questions about the language's expressions, for all inputs at once.
 //!
 //! `translate` and `quantifier` run an expression on symbolic integers, and note where it is undefined. `polynomial`,
-//! `relation`, `operator` and `aggregate` simplify those integers, `word` and `circuit` turn what is left into gates, and `sat` gives
+//! `relation`, `operator`, `aggregate` and `extremum` simplify those integers, `word` and `circuit` turn what is left into gates, and `sat` gives
 //! the gates to batsat.
 
 mod aggregate;
 mod budget;
 mod circuit;
+mod extremum;
 mod interval;
 mod operator;
 mod polynomial;

@@ -11,6 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::budget::{Budget, Exhausted};
 use super::circuit::{Bit, Circuit, Support};
+use super::extremum::Extremum;
 use super::interval::Interval;
 use super::sat::Model;
 use super::word::Word;
@@ -72,13 +73,26 @@ pub struct Solver {
     /// The conditions that have been used as numbers.
     pub(super) indicators: FxHashMap<Support, Vec<Bit>>,
     pub(super) representatives: FxHashMap<Bit, Bit>,
+    pub(super) extrema: FxHashMap<Monomial, Rc<Extremum>>,
+    /// Sums whose addends are never negative, which their terms no longer show.
+    pub(super) natural_sums: FxHashMap<Terms, Vec<Integer>>,
 }
 
 impl Solver {
     pub fn new(budget: Budget) -> Solver {
-        let (atoms, words, unknowns, indicators, representatives) = Default::default();
+        let (atoms, words, unknowns, indicators, representatives, extrema, natural_sums) = Default::default();
         let monomials = IndexSet::from_iter([Vec::new()]);
-        Solver { circuit: Circuit::new(budget), atoms, monomials, words, unknowns, indicators, representatives }
+        Solver {
+            circuit: Circuit::new(budget),
+            atoms,
+            monomials,
+            words,
+            unknowns,
+            indicators,
+            representatives,
+            extrema,
+            natural_sums,
+        }
     }
 
     /// A new unknown, and the condition that it is within `bounds`, without which nothing that uses it has a meaning.
@@ -114,13 +128,17 @@ impl Solver {
     /// The integer that a word holds. The caller vouches for the bounds wherever the value matters.
     pub(super) fn atom(&mut self, word: &Word, bounds: Interval) -> Integer {
         let word = word.within(bounds);
-        if bounds.size() == 1 || word.bits().iter().all(|bit| bit.plain() == Bit::FALSE) {
+        if bounds.size() == 1 || word.is_constant() {
             return Integer::constant(bounds.nearest(word.value(&Model::default())));
         }
         let bytes = ENTRY_BYTES + size_of_val(word.bits());
         let (atom, is_new) = self.atoms.insert_full((word, bounds));
         self.circuit.charge(usize::from(is_new) * bytes);
         Integer { terms: Rc::new([(self.monomial(vec![atom]), 1)]), bounds }
+    }
+
+    pub(super) fn atom_count(&self) -> usize {
+        self.atoms.len()
     }
 
     fn monomial(&mut self, mut atoms: Vec<usize>) -> Monomial {

@@ -13,7 +13,8 @@ const LEMMA_CONFLICTS: u64 = 2000;
 const LEMMA_UNKNOWNS: u32 = 4;
 /// How many earlier conditions on the same unknowns a new one is tried against.
 const LEMMA_CANDIDATES: usize = 6;
-const ANY: Interval = Interval::new(i128::MIN, i128::MAX);
+/// Merging takes time in the square of this.
+const MAX_MERGED_GROUPS: usize = 256;
 
 impl Solver {
     /// `left >= right`.
@@ -22,6 +23,11 @@ impl Solver {
             return Bit::from(left.bounds.low >= right.bounds.high);
         }
         let difference = self.minus(left, right);
+        if self.has_cases(&difference)
+            && let Some(holds) = self.is_natural_by_cases(&difference)
+        {
+            return holds;
+        }
         if difference.has_negative_lead() {
             return !self.is_natural(&self.minus(&Integer::constant(-1), &difference));
         }
@@ -51,7 +57,17 @@ impl Solver {
     }
 
     pub fn is_zero(&mut self, integer: &Integer) -> Bit {
-        let integer = self.without_constant_parts(integer);
+        // The addends are out of the table meanwhile, since one of them may have the same terms as their sum.
+        if let Some(addends) = self.natural_sums.remove(&integer.terms) {
+            let zeros: Vec<_> = addends.iter().map(|addend| self.is_zero(addend)).collect();
+            self.natural_sums.insert(integer.terms.clone(), addends);
+            return self.circuit.all(zeros);
+        }
+        let integer = self.without_constant_parts(integer, false);
+        let integer = self.without_constant_parts(&integer, true);
+        if self.has_cases(&integer) {
+            return self.is_within(&integer, Interval::point(0));
+        }
         self.is_zero_as_it_stands(&integer)
     }
 
@@ -76,25 +92,34 @@ impl Solver {
     fn sides(&mut self, terms: &[(Monomial, i128)], constant: i128) -> (Word, Word) {
         let [added, subtracted] = [1, -1].map(|sign| {
             let terms = terms.iter().chain([&(ONE, constant)]).map(|term| (term.0, term.1 * sign)).collect::<Vec<_>>();
-            self.word(&self.collect(terms.into_iter().filter(|term| term.1 > 0), ANY))
+            self.word(&self.collect(terms.into_iter().filter(|term| term.1 > 0), Interval::ANY))
         });
         (added, subtracted)
     }
 
     /// Two sums often agree element by element, for a reason that is not algebra. So the terms are grouped by the
-    /// unknowns in them, and a group that can be shown to be constant is replaced by its value.
-    fn without_constant_parts(&mut self, integer: &Integer) -> Integer {
+    /// unknowns in them, and a group that can be shown to be constant is replaced by its value. With `merges`, a group
+    /// joins another that has all its unknowns, if there is just one.
+    fn without_constant_parts(&mut self, integer: &Integer, merges: bool) -> Integer {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for &term in integer.terms.iter().filter(|term| term.0 != ONE) {
             groups.entry(self.support(term.0)).or_default().push(term);
         }
-        if groups.len() < 2 {
+        let count = groups.len();
+        for support in Vec::from_iter(groups.keys().copied().filter(|_| merges && count <= MAX_MERGED_GROUPS)) {
+            let mut wider = groups.keys().copied().filter(|&other| other != support && other & support == support);
+            if let (Some(only), None) = (wider.next(), wider.next()) {
+                let terms = groups.remove(&support).unwrap_or_default();
+                groups.entry(only).or_default().extend(terms);
+            }
+        }
+        if groups.len() < 2 || merges && groups.len() == count {
             return integer.clone();
         }
         let mut kept = Vec::from_iter(integer.terms.iter().copied().filter(|term| term.0 == ONE));
         for (support, terms) in groups {
             let is_worth_trying = terms.len() > 1 && support.count_ones() <= LEMMA_UNKNOWNS;
-            match is_worth_trying.then(|| self.proven_constant(&self.collect(terms.clone(), ANY))).flatten() {
+            match is_worth_trying.then(|| self.proven_constant(&self.collect(terms.clone(), Interval::ANY))).flatten() {
                 Some(value) => kept.push((ONE, value)),
                 None => kept.extend(terms),
             }

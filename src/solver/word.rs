@@ -34,6 +34,10 @@ impl Word {
         self.bit(usize::MAX)
     }
 
+    pub fn is_constant(&self) -> bool {
+        self.0.iter().all(|bit| bit.plain() == Bit::FALSE)
+    }
+
     fn width_with(&self, other: &Word) -> usize {
         self.0.len().max(other.0.len())
     }
@@ -132,12 +136,16 @@ impl Circuit {
         !self.any(differences.0)
     }
 
-    /// `left > right`, or `left >= right` with `or_equal`.
+    /// `left > right`, or `left >= right` with `or_equal`. Two unknown words get one chain of gates for all their
+    /// comparisons, so that the solver need not find out bit by bit how `<`, `==` and `>` are related.
     pub(super) fn greater(&mut self, left: &Word, right: &Word, or_equal: bool) -> Bit {
-        let top = left.width_with(right) - 1;
-        (0..=top).fold(Bit::from(or_equal), |below, place| {
-            let is_sign = place == top;
-            self.majority([left.bit(place).negated_if(is_sign), right.bit(place).negated_if(!is_sign), below])
-        })
+        let (top, has_constant) = (left.width_with(right) - 1, left.is_constant() || right.is_constant());
+        let is_greater = (0..=top).fold(Bit::from(or_equal && has_constant), |below, place| {
+            let differ = self.xor(left.bit(place), right.bit(place));
+            let (left, right) = (left.bit(place).negated_if(place == top), right.bit(place).negated_if(place == top));
+            if has_constant { self.majority([left, !right, below]) } else { self.choice(differ, left, below) }
+        });
+        let is_equal = if or_equal && !has_constant { self.equal(left, right) } else { Bit::FALSE };
+        self.or(is_greater, is_equal)
     }
 }
