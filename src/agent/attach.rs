@@ -3,12 +3,9 @@
 use anyhow::{Context, Result};
 
 use super::host::Host;
-use super::modules::Modules;
-use super::sites::function_sites;
 use super::space::{Space, SpaceId};
 use super::thread::Thread;
 use super::{Agent, Cause};
-use crate::lang::ast::Trigger;
 use crate::process::{self, Errno, Pid, proc};
 use crate::report;
 
@@ -69,18 +66,11 @@ impl Agent {
         }
     }
 
-    /// Reads symbols and debug information while the program still runs, so that its pause is short.
+    /// Reads symbols and debug information and compiles while the program still runs, so that its pause is short.
     fn study(&mut self) -> Result<()> {
-        let mut modules = Modules::default();
-        modules.refresh(&Host::open(self.root)?, &mut self.library)?;
-        self.studied = self.read_go(&modules, self.root, true)?;
-        for automaton in &self.automata {
-            for trigger in automaton.triggers() {
-                if let Trigger::Call(function) | Trigger::Return(function) = trigger {
-                    function_sites(&mut self.library, &modules.loaded, &automaton.property, function)?;
-                }
-            }
-        }
-        Ok(())
+        let mut space = Space::new(Host::open(self.root)?, self.root);
+        space.modules.refresh(&space.host, &mut self.library)?;
+        self.studied = self.read_go(&space.modules, self.root, true)?;
+        self.rehearse(space)
     }
 }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use crate::engine::{Local, Machine};
 use crate::probe::Target;
@@ -35,23 +35,28 @@ pub enum Venue {
     Inside(Rc<Host>, SharedMemory),
     /// In the agent, because the program's seccomp filter could kill it for taking in our code.
     Outside(Rc<Local>),
+    /// Nowhere: it has the addresses that the program would give, and only the shared memory.
+    Rehearsal(Rc<Host>, Vec<AtomicU64>),
 }
 
 /// Whether the thread is under no filter but those that we are under too, and that let us work.
 pub fn is_unconfined(tid: Pid) -> Result<bool> {
     static OWN_FILTER_ALLOWS: LazyLock<bool> = LazyLock::new(process::own_filter_allows_injection);
-    let (its, own) = (proc::status(tid)?.seccomp, proc::status(Pid::this())?.seccomp);
+    let its = proc::status(tid)?.seccomp;
+    if its.mode == 0 {
+        return Ok(true);
+    }
+    let own = proc::status(Pid::this())?.seccomp;
     let same_container = || {
         ["ns/pid", "ns/mnt"]
             .iter()
             .all(|name| proc::path(tid, name).read_link().ok() == proc::path(Pid::this(), name).read_link().ok())
     };
-    Ok(its.mode == 0
-        || its.mode == own.mode
-            && its.filters.is_some()
-            && its.filters == own.filters
-            && same_container()
-            && *OWN_FILTER_ALLOWS)
+    Ok(its.mode == own.mode
+        && its.filters.is_some()
+        && its.filters == own.filters
+        && same_container()
+        && *OWN_FILTER_ALLOWS)
 }
 
 impl Host {
@@ -86,8 +91,11 @@ impl Host {
 
     /// Makes a mapping at the next of the engine's usual addresses if that is free, else anywhere.
     pub fn place<T>(&self, size: u64, map: impl Fn(Place) -> Result<T>) -> Result<T> {
-        let address = self.next_address.replace(self.next_address.get() + size.next_multiple_of(1 << 20));
-        map(Place::Vacant(address)).or_else(|_| map(Place::Anywhere))
+        map(Place::Vacant(self.take_address(size))).or_else(|_| map(Place::Anywhere))
+    }
+
+    fn take_address(&self, size: u64) -> u64 {
+        self.next_address.replace(self.next_address.get() + size.next_multiple_of(1 << 20))
     }
 
     fn map(&self, place: Place, size: u64, executable: bool) -> Result<u64> {
@@ -127,6 +135,7 @@ impl Machine for Venue {
         match self {
             Venue::Inside(host, _) => Ok(host.memory.read(address, bytes)?),
             Venue::Outside(local) => local.read(address, bytes),
+            Venue::Rehearsal(..) => bail!("a rehearsal has no memory to read"),
         }
     }
 
@@ -134,6 +143,7 @@ impl Machine for Venue {
         match self {
             Venue::Inside(host, _) => Ok(host.memory.write(address, bytes)?),
             Venue::Outside(local) => local.write(address, bytes),
+            Venue::Rehearsal(..) => Ok(()),
         }
     }
 
@@ -141,6 +151,7 @@ impl Machine for Venue {
         match self {
             Venue::Inside(host, _) => host.place(size, |place| host.map(place, size, executable)),
             Venue::Outside(local) => local.map(size, executable),
+            Venue::Rehearsal(host, _) => Ok(host.take_address(size)),
         }
     }
 
@@ -148,6 +159,7 @@ impl Machine for Venue {
         match self {
             Venue::Inside(_, shared) => shared.words(),
             Venue::Outside(local) => local.shared(),
+            Venue::Rehearsal(_, shared) => shared,
         }
     }
 }

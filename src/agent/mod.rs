@@ -20,6 +20,7 @@ mod outside;
 mod probes;
 mod queries;
 mod record;
+mod rehearsal;
 mod release;
 mod requests;
 mod resolve;

@@ -13,7 +13,7 @@ use super::outside::Breakpoints;
 use super::requests::{Notice, exits, own_probes};
 use super::resolve::Duty;
 use super::returns::Returns;
-use super::space::{Checks, SpaceId};
+use super::space::{Checks, Space, SpaceId};
 
 use crate::engine::Numbering;
 use crate::engine::ir::Expr;
@@ -332,6 +332,16 @@ impl Plan<'_> {
         }
         self.checks.probes.plant_breakpoints(self.host);
         Ok(())
+    }
+}
+
+impl Space {
+    /// Compiles what the first probes will call, and places none of them.
+    pub fn compile_awaited_steps(&mut self) -> Result<()> {
+        let Some(checks) = &mut self.checks else { return Ok(()) };
+        checks.probes.armed = checks.awaited();
+        let (hooks, users, losses) = Default::default();
+        Plan { checks, host: &self.host, modules: &self.modules, hooks, users, losses }.gather()
     }
 }
 

@@ -8,10 +8,10 @@ use anyhow::Result;
 
 use super::modules::{Library, Modules};
 use super::sites::{absence, lacks_return, merged_with_another, sites_of};
-use super::space::{Checks, SpaceId};
+use super::space::{Checks, Space, SpaceId};
 use super::{Agent, host::Host};
 use crate::bind::program::{Loaded, advise, bind_access, bind_site, is_constant};
-use crate::engine::EventId;
+use crate::engine::{Automaton, EventId};
 use crate::lang::ast::{self, Property, Trigger};
 use crate::lang::{Diagnostic, gist};
 use crate::report::{self, Verdict};
@@ -204,6 +204,18 @@ impl Search<'_> {
             duty,
         })
     }
+}
+
+/// Finds the sites of all events, and neither calls into the program nor says what is missing.
+pub fn find_sites(space: &mut Space, automata: &[Rc<Automaton>], library: &mut Library) -> Result<()> {
+    let (Some(checks), host, modules) = (&mut space.checks, &space.host, &space.modules) else { return Ok(()) };
+    for (number, automaton) in automata.iter().enumerate() {
+        for trigger in automaton.triggers() {
+            Search { number, property: &automaton.property, trigger, host, modules, is_relocated: false }
+                .run(checks, library)?;
+        }
+    }
+    Ok(())
 }
 
 impl Agent {

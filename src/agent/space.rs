@@ -70,6 +70,23 @@ pub enum Whereabouts {
 }
 
 impl Checks {
+    fn new(
+        venue: Venue,
+        mut engine: Engine,
+        doors: Doors,
+        automata: &[Rc<Automaton>],
+        options: &Options,
+        has_unseen_past: bool,
+    ) -> Result<Checks> {
+        if options.recording.is_some() {
+            engine.start_tape(&venue)?;
+        }
+        automata.iter().try_for_each(|automaton| engine.add_monitor(&venue, automaton.clone(), has_unseen_past))?;
+        let probes = Probes::new(doors, automata.len());
+        let (stub, sites, watches, given_up) = Default::default();
+        Ok(Checks { venue, engine, stub, sites, probes, watches, given_up })
+    }
+
     /// Whether what is pending here counts. A shell or a helper that has none of a property's events owes it nothing.
     pub fn answers_for(&self, property: usize) -> bool {
         let has_events = self.engine.monitors().get(property).is_some_and(Monitor::has_events);
@@ -110,34 +127,40 @@ impl Space {
 
     /// Puts the engine in. No probe leads to it yet.
     pub fn equip(&mut self, automata: &[Rc<Automaton>], options: &Options, has_unseen_past: bool) -> Result<()> {
-        let mut stub = Stub::default();
-        let (venue, mut engine, doors) = if self.host.injection()?.is_some() {
-            let size = SHARED_SIZE as u64;
-            let shared =
-                self.host.place(size, |place| self.host.inject(|target| SharedMemory::create(target, place, size)))?;
-            let address = shared.address();
-            let venue = Venue::Inside(self.host.clone(), shared);
-            let engine = Engine::new(&venue, Residence::Target, address, options.memory_limit, |install| {
-                let code = probe::agent_call_stub(address, address + MAY_SYSCALL_OFFSET);
-                let start = install(&code.code)?;
-                let [request_trap, return_entry, return_trap] =
-                    [code.request_trap, code.return_entry, code.return_trap].map(|offset| start + offset as u64);
-                stub = Stub { request_trap, return_entry, return_trap };
-                Ok(start)
-            })?;
-            engine.allow_system_calls(&venue, is_unconfined(self.host.worker.get())?);
-            (venue, engine, Doors::Patches(Patcher::new(options.engine)))
-        } else {
+        if self.host.injection()?.is_none() {
             let (local, engine) = Local::new(options.memory_limit)?;
-            (Venue::Outside(Rc::new(local)), engine, Doors::Breakpoints(Breakpoints::default()))
-        };
-        if options.recording.is_some() {
-            engine.start_tape(&venue)?;
+            let (venue, doors) = (Venue::Outside(Rc::new(local)), Doors::Breakpoints(Breakpoints::default()));
+            self.checks = Some(Checks::new(venue, engine, doors, automata, options, has_unseen_past)?);
+            return Ok(());
         }
-        automata.iter().try_for_each(|automaton| engine.add_monitor(&venue, automaton.clone(), has_unseen_past))?;
-        let probes = Probes::new(doors, automata.len());
-        let (sites, watches, given_up) = Default::default();
-        self.checks = Some(Checks { venue, engine, stub, sites, probes, watches, given_up });
+        let size = SHARED_SIZE as u64;
+        let shared =
+            self.host.place(size, |place| self.host.inject(|target| SharedMemory::create(target, place, size)))?;
+        let address = shared.address();
+        self.equip_at(Venue::Inside(self.host.clone(), shared), address, automata, options, has_unseen_past)
+    }
+
+    /// The same in a venue that has the shared memory at this address.
+    pub fn equip_at(
+        &mut self,
+        venue: Venue,
+        address: u64,
+        automata: &[Rc<Automaton>],
+        options: &Options,
+        has_unseen_past: bool,
+    ) -> Result<()> {
+        let mut stub = Stub::default();
+        let engine = Engine::new(&venue, Residence::Target, address, options.memory_limit, |install| {
+            let code = probe::agent_call_stub(address, address + MAY_SYSCALL_OFFSET);
+            let start = install(&code.code)?;
+            let [request_trap, return_entry, return_trap] =
+                [code.request_trap, code.return_entry, code.return_trap].map(|offset| start + offset as u64);
+            stub = Stub { request_trap, return_entry, return_trap };
+            Ok(start)
+        })?;
+        engine.allow_system_calls(&venue, is_unconfined(self.host.worker.get())?);
+        let doors = Doors::Patches(Patcher::new(options.engine));
+        self.checks = Some(Checks { stub, ..Checks::new(venue, engine, doors, automata, options, has_unseen_past)? });
         Ok(())
     }
 

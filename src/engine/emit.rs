@@ -85,7 +85,7 @@ fn lower_once(isa: &OwnedTargetIsa, function: Function) -> Result<Lowered> {
     const MOST_KEPT: usize = 2000;
     thread_local!(static KEPT: RefCell<HashMap<u64, (Function, Lowered)>> = RefCell::default());
     KEPT.with_borrow_mut(|kept| {
-        let hash = kept.hasher().hash_one(&function.stencil);
+        let hash = rustc_hash::FxBuildHasher.hash_one(&function.stencil);
         if let Some((_, lowered)) = kept.get(&hash).filter(|(known, _)| known.stencil == function.stencil) {
             return Ok(lowered.clone());
         }

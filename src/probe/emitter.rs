@@ -86,7 +86,7 @@ impl Emitter {
 
     /// Calls a function, with rax free to use.
     pub fn call(&mut self, function: u64) -> Result<()> {
-        if offset(self.here() + 5, function).is_err() {
+        if distance(self.here() + 5, function).is_none() {
             return self.assemble(|a| a.mov(rax, function).and_then(|()| a.call(rax)));
         }
         self.slack += FAR_CALL_EXTRA;
@@ -140,6 +140,10 @@ impl Emitter {
 
 /// The offset to `destination` of an instruction that ends at `end`.
 pub fn offset(end: u64, destination: u64) -> Result<[u8; 4]> {
-    let offset = i32::try_from(destination.wrapping_sub(end) as i64).ok();
+    let offset = distance(end, destination);
     Ok(offset.with_context(|| format!("{destination:#x} is more than 2 GiB from the code at {end:#x}"))?.to_le_bytes())
+}
+
+fn distance(end: u64, destination: u64) -> Option<i32> {
+    i32::try_from(destination.wrapping_sub(end) as i64).ok()
 }

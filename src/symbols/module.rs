@@ -36,6 +36,8 @@ pub struct Module {
     pub(super) lone_jumps: OnceCell<Vec<(u64, u64)>>,
     pub(super) long_branches: OnceCell<Vec<(u64, u64)>>,
     types: RefCell<HashMap<TypeId, Rc<Type>>>,
+    /// Each process that a script or a build starts asks the same of the same libraries.
+    exported: RefCell<HashMap<String, bool>>,
     undescribed: OnceCell<Box<Module>>,
 }
 
@@ -82,6 +84,7 @@ impl Module {
             lone_jumps: OnceCell::new(),
             long_branches: OnceCell::new(),
             types: RefCell::default(),
+            exported: RefCell::default(),
             undescribed: OnceCell::new(),
         }
     }
@@ -133,11 +136,10 @@ impl Module {
 
     /// Whether other modules can call a function of this source-level name.
     pub fn exports(&self, name: &str) -> bool {
-        let pattern = Pattern::new(name);
-        self.dynamic_table()
-            .symbols
-            .iter()
-            .any(|it| it.is_function() && !it.local && pattern.matches_symbol(it.raw_name()))
+        *self.exported.borrow_mut().entry(name.to_owned()).or_insert_with(|| {
+            let (pattern, mut symbols) = (Pattern::new(name), self.dynamic_table().symbols.iter());
+            symbols.any(|it| it.is_function() && !it.local && pattern.matches_symbol(it.raw_name()))
+        })
     }
 
     /// The slot that holds the address of the loader's lazy binder.
