@@ -52,7 +52,7 @@ impl Ledger {
             findings: Vec::new(),
             caveats: Vec::new(),
             listed: Vec::new(),
-            report: Report { properties: Vec::new(), violations: Vec::new() },
+            report: Report::default(),
         };
         names.into_iter().for_each(|name| ledger.add_property(name));
         ledger

@@ -15,6 +15,7 @@ mod handoff;
 mod host;
 mod judge;
 mod listing;
+mod meter;
 mod modules;
 mod outside;
 mod probes;
@@ -48,6 +49,7 @@ use anyhow::{Context, Result};
 
 pub use self::go::GoOptions;
 use self::handoff::Debugging;
+use self::meter::Meter;
 pub use self::modules::Library;
 pub use self::record::Recording;
 use self::sampling::Sampler;
@@ -89,6 +91,8 @@ pub struct Options {
     pub duration: Option<Duration>,
     pub assume_fresh: bool,
     pub verbose: bool,
+    /// Asks for an estimate of the cost.
+    pub stats: bool,
     /// Asks for the live view.
     pub view: Option<Keyboard>,
     pub memory_limit: u64,
@@ -176,6 +180,7 @@ struct Agent {
     debugging: Option<Debugging>,
     ending: Option<Ending>,
     sampler: Option<Sampler>,
+    meter: Option<Meter>,
     next_tick: Instant,
     deadline: Option<Instant>,
 }
@@ -230,10 +235,12 @@ pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result
         debugging: None,
         ending: None,
         sampler,
+        meter: None,
         next_tick: Instant::now() + TICK,
         deadline: None,
     };
     let mut failure = agent.supervise().err();
+    let end = Instant::now();
     agent.close_view();
     let cleaned = match agent.ending.take() {
         Some(Ending::Kill) => agent.kill_all(),
@@ -255,8 +262,10 @@ pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result
         agent.close_ledger(true);
         failure = Some(error);
     }
+    // The process is about to end, and freeing the debug information piece by piece would only delay that.
+    std::mem::forget(std::mem::take(&mut agent.library));
     Ok(Outcome {
-        report: agent.ledger.report().clone(),
+        report: Report { cost: agent.read_meter(end), ..agent.ledger.report().clone() },
         status: agent.root_status.unwrap_or(0),
         has_failed: failure.is_some(),
     })
@@ -274,10 +283,14 @@ impl Agent {
         } else {
             self.attach()?;
         }
+        self.meter = self.options.stats.then(|| Meter::new(Instant::now()));
         self.deadline = self.options.duration.and_then(|duration| Instant::now().checked_add(duration));
         // A launched program is our child, so its end is reported even after a detach.
         while self.ending.is_none() && self.root_status.is_none() && (self.is_launched() || !self.threads.is_empty()) {
             match self.incidents.pop_front() {
+                Some(incident @ Incident { cause: Cause::Survey(_), .. }) => {
+                    ignoring_death(self.metered(|agent| agent.handle_incident(incident)))?
+                }
                 Some(incident) => ignoring_death(self.handle_incident(incident))?,
                 None => _ = self.pump(None)?,
             }
@@ -305,12 +318,14 @@ impl Agent {
             Some((tid, status)) => Event::Thread(tid, status),
             None => {
                 let retry = (!self.forking.is_empty()).then(|| Instant::now() + FORK_RETRY);
-                self.waiter.next(extra, [retry, self.deadline, Some(self.next_tick)].into_iter().flatten().min())?
+                let sample = self.meter.as_ref().map(|meter| meter.next_sample);
+                self.waiter
+                    .next(extra, [retry, sample, self.deadline, Some(self.next_tick)].into_iter().flatten().min())?
             }
         };
         let handled = match event {
             Event::Readable => return Ok(true),
-            Event::Thread(tid, status) => self.on_status(tid, status),
+            Event::Thread(tid, status) => self.on_metered_status(tid, status),
             Event::Front(message) => self.on_message(message),
             Event::Deadline => self.on_deadline(),
         };
@@ -342,6 +357,7 @@ impl Agent {
         if self.deadline.take_if(|deadline| *deadline <= now).is_some() {
             self.end(Ending::Detach);
         }
+        self.take_sample(now);
         if self.next_tick <= now {
             let visited = self.spaces.keys().copied().collect::<Vec<_>>().into_iter().try_for_each(|id| {
                 self.space(id)?.print();

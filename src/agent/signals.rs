@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::meter::Meter;
 use super::settle::{is_entering_system_call, is_in_system_call};
 use super::space::Whereabouts;
 use super::thread::Followed;
@@ -84,6 +85,7 @@ impl Agent {
 
     /// A single step or a watchpoint.
     pub(super) fn on_debug_trap(&mut self, tid: Pid, registers: &Registers) -> Result<bool> {
+        self.meter.iter_mut().for_each(Meter::note_debug_trap);
         let thread = self.thread(tid)?;
         let is_step = std::mem::take(&mut thread.awaits_step_trap);
         if let Some(stepping) = thread.stepping.as_mut().filter(|_| is_step) {

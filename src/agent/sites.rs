@@ -34,7 +34,7 @@ fn is_library(loaded: &Loaded, name: &str) -> bool {
 }
 
 /// The executable's functions of this name if it has any, else those that libraries export, else their internal ones.
-pub fn function_sites(
+fn function_sites(
     library: &mut Library,
     modules: &[Loaded],
     property: &Property,

@@ -151,6 +151,9 @@ pub struct Run {
     /// Draw the automata, their rates and their instances at the bottom of the terminal while the program runs
     #[arg(long)]
     pub view: bool,
+    /// At the end, show the rate of events and an estimate of what the checks cost
+    #[arg(long)]
+    pub stats: bool,
     /// List every probe: where it is, what kind it is, and where its values are read from
     #[arg(long, short, conflicts_with = "quiet")]
     pub verbose: bool,

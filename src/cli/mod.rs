@@ -203,6 +203,7 @@ fn check(run: Run) -> Result<i32> {
         duration: run.duration,
         assume_fresh: run.assume_fresh,
         verbose: run.verbose,
+        stats: run.stats,
         view: run.view.then_some(if run.pid.is_none() && io::stdin().is_terminal() {
             Keyboard::Program
         } else {

@@ -9,11 +9,12 @@ const VERSION: u32 = 1;
 
 impl Report {
     pub fn write_json(&self, output: impl Write) -> io::Result<()> {
-        let report = json!({
+        let report = without_nulls(json!({
             "version": VERSION,
             "properties": self.properties.iter().map(summary).collect::<Json>(),
             "violations": self.violations.iter().map(violation).collect::<Json>(),
-        });
+            "stats": self.cost.as_ref().map(|cost| cost.to_json(&self.properties)),
+        }));
         let mut output = BufWriter::new(output);
         serde_json::to_writer_pretty(&mut output, &report)?;
         writeln!(output)?;

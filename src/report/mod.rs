@@ -1,5 +1,6 @@
 //! The findings of a run, on the terminal, as JSON and as HTML.
 
+mod cost;
 mod go;
 mod html;
 mod json;
@@ -10,6 +11,7 @@ mod progress;
 mod terminal;
 mod value;
 
+pub use cost::Cost;
 pub use go::{Channel, GoFinding, Goroutine, Holder, own_frames};
 pub use layout::{assignments, count, list, render_moves, shorten};
 pub use model::*;

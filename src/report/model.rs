@@ -6,6 +6,7 @@ use std::fmt;
 pub struct Report {
     pub properties: Vec<Summary>,
     pub violations: Vec<Violation>,
+    pub cost: Option<super::Cost>,
 }
 
 #[derive(Clone, Debug)]

@@ -30,9 +30,11 @@ pub fn show_crash(signal_name: &str, thread: i32, backtrace: &[Frame], latest: &
 }
 
 pub fn show_summary(report: &Report) {
+    let cost = report.cost.as_ref().map(|cost| cost.describe(&report.properties));
     let mut report = report.clone();
     report.properties.retain(|property| !is_quiet() || property.verdict != Verdict::Satisfied);
     show(|page| page.summary(&report));
+    cost.into_iter().for_each(note);
 }
 
 pub fn note(message: impl Display) {

@@ -5,5 +5,6 @@ mod bad_input;
 mod example;
 mod launch;
 mod probes;
+mod stats;
 #[expect(dead_code, reason = "other tests use the rest")]
 mod support;

@@ -56,7 +56,7 @@ fn as_json(violation: Violation) -> serde_json::Value {
         unlisted_violations: 0,
     };
     let mut bytes = Vec::new();
-    Report { properties: vec![summary], violations: vec![violation] }.write_json(&mut bytes).unwrap();
+    Report { properties: vec![summary], violations: vec![violation], cost: None }.write_json(&mut bytes).unwrap();
     serde_json::from_slice(&bytes).unwrap()
 }
 
