@@ -13,7 +13,8 @@ pub const VERY_FEW: u64 = 4_000;
 pub fn build(lab: &Lab, program: &str, flags: &[&str]) -> Result<()> {
     std::fs::copy(lab.input("account.prop"), lab.path("account.prop"))?;
     // GDB's fast tracepoints need the program's code within a jump of the low addresses that they use.
-    lab.compile(program, "accounts.c", &[&["-no-pie", "-fcf-protection=none"], flags].concat())
+    // Vector code would put an instruction at an entry that uftrace cannot move.
+    lab.compile(program, "accounts.c", &[&["-no-pie", "-fcf-protection=none", "-fno-tree-vectorize"], flags].concat())
 }
 
 /// Runs a command whose last argument is to be the number of calls.

@@ -15,6 +15,7 @@ mod replay;
 mod shapes;
 mod stack;
 mod startup;
+mod stats;
 mod verify;
 mod view;
 mod wget;
@@ -41,6 +42,7 @@ pub const EXPERIMENTS: &[(&str, Experiment)] = &[
     ("exec", programs::exec),
     ("startup", startup::run),
     ("attach", attach::run),
+    ("stats", stats::run),
     ("replay", replay::run),
     ("record", record::run),
     ("view", view::run),

@@ -1,8 +1,8 @@
 //! Real programs under the stock properties, from start to exit.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use crate::harness::{AtMost, Lab, Table};
+use crate::harness::{AtMost, Lab, Run, Table};
 
 pub fn python(lab: &Lab) -> Result<()> {
     // What is on the path may be a script that starts the interpreter.
@@ -24,20 +24,31 @@ pub fn python(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// check-exec's property of GLib's iterators, in a tool that keeps all its data in hash tables.
+/// check-exec's property of GLib's iterators, in a tool that keeps its data in hash tables.
 pub fn glib(lab: &Lab) -> Result<()> {
     const SCHEMAS: u64 = 2_000;
     const KEYS: u64 = 20;
-    const COMPILER: &str = "glib-compile-schemas";
     let keys: String = (0..KEYS).map(|n| format!("<key name='key{n}' type='i'><default>{n}</default></key>")).collect();
-    let schemas: String = (0..SCHEMAS).map(|n| format!("<schema id='bench.s{n}'>{keys}</schema>\n")).collect();
-    lab.write("bench.gschema.xml", format!("<schemalist>{schemas}</schemalist>"))?;
-    let mut table = Table::new(format!("{COMPILER} on {} keys, with start-up", SCHEMAS * KEYS), "s");
-    table.row("alone", || Ok(lab.command(COMPILER, &["--strict", "."]).run()?.seconds));
-    table.row("monitor --prop glib-iter", || {
-        let output = lab.check("glib-iter", &[COMPILER, "--strict", "."]).run()?;
-        lab.expect_events_from(SCHEMAS)?;
+    let schema = |n| format!("<schema id='bench.s{n}' path='/s{n}/'>{keys}</schema>\n");
+    lab.write(
+        "bench.gschema.xml",
+        format!("<schemalist>{}</schemalist>", String::from_iter((0..SCHEMAS).map(schema))),
+    )?;
+    lab.command("glib-compile-schemas", &["--strict", "."]).run()?;
+    let time = |gsettings: Run| {
+        // It sees these schemas only, and none of the user's settings.
+        let gsettings = gsettings.env("GSETTINGS_BACKEND", "memory").env("GSETTINGS_SCHEMA_DIR", lab.path(""));
+        let gsettings = gsettings.env("XDG_DATA_DIRS", lab.path("")).env("XDG_DATA_HOME", lab.path(""));
+        let output = gsettings.args(&["list-recursively"]).run()?;
+        ensure!(output.text.matches("bench.s").count() as u64 == SCHEMAS * KEYS, "it did not list every key");
         Ok(output.seconds)
+    };
+    let mut table = Table::new(format!("gsettings list-recursively on {} keys, with start-up", SCHEMAS * KEYS), "s");
+    table.row("alone", || time(lab.command("gsettings", &[])));
+    table.row("monitor --prop glib-iter", || {
+        let seconds = time(lab.check("glib-iter", &["gsettings"]))?;
+        // Each schema's keys are gone through, from the start of an iterator to its end.
+        lab.expect_events_from(2 * SCHEMAS).map(|()| seconds)
     });
     table.ratio("monitor --prop glib-iter", "alone", None);
     lab.measure(table)

@@ -10,7 +10,7 @@ const PROPERTY: &str =
     state hit non-accepting";
 
 pub fn run(lab: &Lab) -> Result<()> {
-    lab.command("g++", &["-g", "-fno-weak", "-c", &lab.input("unit.cc")]).run()?;
+    lab.command("g++", &["-g", "-fno-weak", "-fno-rtti", "-c", &lab.input("unit.cc")]).run()?;
     // The unit that matters comes last.
     let linker = lab.command("gcc", &["-g", "-o", "large"]).args(&["unit.o"; COPIES]);
     linker.args(&[&lab.input("accounts.c"), "-pthread", "-lstdc++"]).run()?;

@@ -22,8 +22,8 @@ const PROPERTY: &str = r#"initialization { socket = -1; total = 0 }
 pub fn run(lab: &Lab) -> Result<()> {
     lab.write("read.prop", PROPERTY)?;
     // The short download shows the start-up, which the long one spreads out.
-    for (blocks, target) in [(2048, Some(AtMost(1.05))), (100, None)] {
-        let mut table = Table::new(format!("wget of {blocks} MiB, with start-up"), "s").rounds(7);
+    for (blocks, target) in [(4096, Some(AtMost(1.05))), (100, None)] {
+        let mut table = Table::new(format!("wget of {blocks} MiB, with start-up"), "s");
         table.peer("wget alone", || Ok(download(lab.command("wget", &[]), blocks)?.seconds));
         table.row("monitor", || {
             let output = download(lab.check("read.prop", &["wget"]), blocks)?;

@@ -72,11 +72,13 @@ impl<'a> Lab<'a> {
         self.monitor(&["--prop", property, "--report", REPORT]).args(arguments)
     }
 
-    /// How many events the last report counts.
+    /// The last one.
+    pub fn report(&self) -> Result<serde_json::Value> {
+        Ok(serde_json::from_slice(&fs::read(self.path(REPORT)).context("monitor wrote no report")?)?)
+    }
+
     pub fn events(&self) -> Result<u64> {
-        let report = fs::read(self.path(REPORT)).context("monitor wrote no report")?;
-        let report: serde_json::Value = serde_json::from_slice(&report)?;
-        report["properties"][0]["events"].as_u64().context("the report has no count of events")
+        self.report()?["properties"][0]["events"].as_u64().context("the report has no count of events")
     }
 
     pub fn expect_events(&self, expected: u64) -> Result<()> {

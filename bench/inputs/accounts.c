@@ -4,7 +4,8 @@
  * -DBY_HAND     checks account.prop itself, with a hash table of balances under one lock
  * -DUNLOCKED    leaves that lock out
  * -DCROWD=N     first opens N accounts, and then picks them at random
- * -DGAP=N       works for N nanoseconds between calls */
+ * -DGAP=N       waits for N nanoseconds between calls
+ * -DWORK=N      does N multiplications between calls, and counts the calls in a variable */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -24,6 +25,7 @@ struct account {
 
 static _Alignas(128) struct account accounts[MOST_THREADS][ACCOUNTS];
 static long calls_of_a_thread;
+volatile long calls_made;
 
 #ifdef BY_HAND
 static struct {
@@ -84,6 +86,11 @@ static struct account *pick(struct account *own, unsigned long turn)
 #ifdef GAP
     for (double end = nanoseconds_on(CLOCK_MONOTONIC) + GAP; nanoseconds_on(CLOCK_MONOTONIC) < end;) {
     }
+#endif
+#ifdef WORK
+    for (long i = 0, product = turn; i < WORK; i++)
+        __asm__ volatile("imul %0, %0" : "+r"(product));
+    calls_made++;
 #endif
 #ifdef CROWD
     static uint64_t random;
