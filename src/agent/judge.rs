@@ -175,7 +175,7 @@ impl Agent {
             .iter()
             .flat_map(|checks| checks.engine.monitors().iter().map(move |monitor| (checks, monitor)));
         let latest = monitors.filter_map(|(checks, monitor)| {
-            let mut history = monitor.latest(&checks.venue, registers.rsp)?.history;
+            let mut history = monitor.latest(&checks.venue, registers.fs_base)?.history;
             name_callers(space, &mut history);
             Some((monitor.automaton.property.name.clone(), history))
         });

@@ -390,8 +390,8 @@ impl Agent {
         if kept == checks.probes.armed {
             return Ok(());
         }
-        // Only an atomic lock orders a step with what follows here. By the next tick, every step has taken one.
-        if checks.engine.set_solitary(&checks.venue, false) {
+        // Only a fence orders a step with what follows here. By the next tick, every step has used one.
+        if !checks.engine.demand_fences(&checks.venue) {
             return Ok(());
         }
         // An instance that starts to wait from now on asks for its probes. One that did so just before shows up here.

@@ -135,8 +135,8 @@ impl Agent {
         if let Some(violation) = debugging.violation.and_then(|index| self.ledger.report().violations.get(index)) {
             return Ok(violation.render(false));
         }
-        let stack = thread::registers(debugging.current).map_or(0, |registers| registers.rsp);
-        let latest = |monitor: &Monitor| Some(story(space, monitor, monitor.latest(&checks.venue, stack)?));
+        let pointer = thread::registers(debugging.current).map_or(0, |registers| registers.fs_base);
+        let latest = |monitor: &Monitor| Some(story(space, monitor, monitor.latest(&checks.venue, pointer)?));
         let text: String = checks.engine.monitors().iter().filter_map(latest).collect();
         Ok(if text.is_empty() { "no instance has moved yet\n".into() } else { text })
     }

@@ -92,6 +92,7 @@ impl Agent {
         let checks = space.checks()?;
         match ask {
             Ask::Drain => {}
+            Ask::Fence => checks.engine.fence_lanes(&checks.venue),
             Ask::Thread => {
                 if !thread.shares_pointer {
                     checks.engine.set_answer(&checks.venue, first, thread.identity);

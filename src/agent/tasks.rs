@@ -7,6 +7,7 @@ use super::requests::{Notice, own_probes};
 use super::space::{Space, SpaceId};
 use super::thread::{Followed, Motion, Thread};
 use super::{Agent, Cause, ignoring_death};
+use crate::engine::Company;
 use crate::gdb::Stop;
 use crate::process::{self, Pid, Status, proc, thread};
 use crate::report::Verdict;
@@ -116,8 +117,13 @@ impl Agent {
     /// Tells the steps of a space whether they have it to themselves. A new thread must not run before this.
     pub(super) fn count_threads(&self, id: SpaceId) {
         if let Some(checks) = self.spaces.get(&id).and_then(|space| space.checks.as_ref()) {
-            let is_solitary = self.threads.values().filter(|thread| thread.space == id).nth(1).is_none();
-            checks.engine.set_solitary(&checks.venue, is_solitary);
+            let mut threads = self.threads.values().filter(|thread| thread.space == id);
+            let company = match threads.clone().nth(1) {
+                None => Company::OneThread,
+                Some(_) if threads.any(|thread| thread.shares_pointer) => Company::Twins,
+                Some(_) => Company::Threads,
+            };
+            checks.engine.set_company(&checks.venue, company);
         }
     }
 

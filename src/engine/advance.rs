@@ -2,13 +2,13 @@
 
 use super::arithmetic::{Escape, Tagged};
 use super::catalogue::{Argument, CauseForm, MoveForm};
-use super::emit::{Block, Value, Variable, WORD};
+use super::emit::{Block, Field, Value, Variable, WORD};
 use super::evaluate::{Attempt, Evaluator, load_tagged, store_tagged};
 use super::ir::{Action, Branch, Expr, Piece, Statement, Transition, View};
 use super::kinds::Kinds;
+
 use super::layout::{
-    Ask, FORGET, HASH_MULTIPLIER, LATEST_SHIFT, LATEST_SLOTS, MAX_NOTES, MOVE_SHIFT, TOMBSTONE_BITS, UNKNOWN_ARGUMENT,
-    finding, instance, shared, tag, tally,
+    Ask, FORGET, MAX_NOTES, MOVE_SHIFT, TOMBSTONE_BITS, UNKNOWN_ARGUMENT, finding, instance, shared, tag, tally,
 };
 use super::runtime::{Shard, hash_words};
 use super::step::{Offer, StepContext};
@@ -143,6 +143,7 @@ impl<'a> Advance<'a> {
         let instance = e.word(mover.instance);
         e.set(self.moved, 1);
         self.remember(instance, transition, branch.target);
+        e.store(self.step.lanes().nearest(), tally::LATEST, instance);
         self.count_arrow(mover.state, branch.target);
         // The report shows the strings that the guard saw, which these actions may replace.
         let has_texts = self.step.table.contents.variables.iter().any(|kinds| kinds.has(Kinds::TEXT));
@@ -157,6 +158,7 @@ impl<'a> Advance<'a> {
                 || self.claim(instance, mover.state),
                 || self.enter(instance, mover.state),
             );
+            self.adopt(instance);
             return e.jump(mover.done);
         }
         e.when(self.is_in_place(mover), || self.leave(instance, mover.state));
@@ -178,11 +180,12 @@ impl<'a> Advance<'a> {
                 e.store(instance, instance::LEFT_INITIAL, 1);
             }
             self.enter(instance, branch.target);
+            self.adopt(instance);
         }
         e.jump(mover.done);
     }
 
-    fn count_arrow(&self, from: usize, to: usize) {
+    pub fn count_arrow(&self, from: usize, to: usize) {
         let (step, arrow) = (self.step, (from, self.step.event.trigger.clone(), to));
         if let Some(number) = step.arrows.iter().position(|counted| *counted == arrow) {
             step.table.e.increase(self.shard.tally, tally::POPULATION.nth(step.property.states.len() + number), 1);
@@ -200,7 +203,7 @@ impl<'a> Advance<'a> {
         e.flag(e.eq(e.load(instance, instance::GENERATION), self.generation()))
     }
 
-    fn claim(&self, instance: Value, state: usize) {
+    pub fn claim(&self, instance: Value, state: usize) {
         let e = self.step.table.e;
         if self.step.table.shape.unfinished[state] {
             e.increase(self.shard.tally, tally::PENDING, e.sub(1, self.is_own(instance)));
@@ -208,20 +211,30 @@ impl<'a> Advance<'a> {
         }
     }
 
-    fn enter(&self, instance: Value, state: usize) {
+    fn adopt(&self, instance: Value) {
+        if self.step.table.shape.has_lanes() {
+            self.step.lanes().adopt(instance);
+        }
+    }
+
+    pub fn count_in(&self, instance: Value, state: usize) {
         let e = self.step.table.e;
         e.increase(self.shard.tally, tally::POPULATION.nth(state), 1);
         if self.step.table.shape.unfinished[state] {
             e.increase(self.shard.tally, tally::PENDING, 1);
             e.store(instance, instance::GENERATION, self.generation());
         }
+    }
+
+    fn enter(&self, instance: Value, state: usize) {
+        self.count_in(instance, state);
         if let Some(joins) = self.step.helpers.joins {
             joins.enter(self.step.table, self.shard.private, instance, state);
         }
         self.wake(state);
     }
 
-    fn leave(&self, instance: Value, state: usize) {
+    pub fn leave(&self, instance: Value, state: usize) {
         let e = self.step.table.e;
         e.increase(self.shard.tally, tally::POPULATION.nth(state), -1);
         if self.step.table.shape.unfinished[state] {
@@ -235,8 +248,7 @@ impl<'a> Advance<'a> {
     /// Has the probes of a state's events placed before this thread goes on.
     fn wake(&self, state: usize) {
         let (e, runtime, home) = (self.step.table.e, self.step.table.library.runtime, self.step.home);
-        let dormant = e.load_fresh(runtime.shared + home.dormant, WORD.nth(state));
-        e.rarely(dormant, || _ = runtime.ask(e, Ask::Arm, home.number, 0));
+        e.rarely(self.step.is_dormant(state), || _ = runtime.ask(e, Ask::Arm, home.number, 0));
     }
 
     /// When the only instance ends, the next one is waiting in the initial state.
@@ -297,16 +309,12 @@ impl<'a> Advance<'a> {
         self.wake_initial_state();
     }
 
-    fn remember(&self, instance: Value, transition: &Transition, target: usize) {
+    pub fn remember(&self, instance: Value, transition: &Transition, target: usize) {
         let (step, e, shape) = (self.step, self.step.table.e, self.step.table.shape);
-        let cursor = e.load(instance, instance::CURSOR);
-        let entry = e.add(instance, e.mul(cursor, shape.history_entry));
-        let next = e.add(cursor, 1);
-        e.store(instance, instance::CURSOR, e.select(e.eq(next, shape.history_depth), 0, next));
-        let moves = e.add(e.load(instance, instance::MOVES), 1);
-        e.store(instance, instance::MOVES, e.sub(moves, e.shr(moves, 8)));
-        let slot = e.shr(e.mul(e.shr(e.frame(), LATEST_SHIFT), HASH_MULTIPLIER), 64 - LATEST_SLOTS.ilog2());
-        e.store(e.add(e.shl(slot, 6), step.home.latest), WORD, instance);
+        let (cursor, position) = (e.load(instance, instance::CURSOR), |cursor| e.and(cursor, !instance::WRAPPED));
+        let cursor = e.select(e.eq(position(cursor), shape.history_depth), instance::WRAPPED, cursor);
+        let entry = e.add(instance, e.mul(position(cursor), shape.history_entry));
+        e.store(instance, instance::CURSOR, e.add(cursor, 1));
 
         let (mut field, mut arguments) = (shape.history().nth(1), Vec::new());
         for parameter in &transition.parameters {
@@ -342,7 +350,8 @@ impl<'a> Advance<'a> {
         let form = MoveForm { trigger: step.event.trigger.clone(), from: transition.state, to: target, arguments };
         let number = step.catalogue.borrow_mut().moves.number(form) as u64;
         let origin = step.evaluator(self.inputs).attempt(&step.event.origin).value.word;
-        e.store(entry, shape.history(), e.or(e.and(origin, (1u64 << MOVE_SHIFT) - 1), number << MOVE_SHIFT));
+        e.store(entry, shape.history(), origin);
+        e.store(entry, Field { offset: shape.history().offset + MOVE_SHIFT as i32 / 8, bytes: 2 }, number);
     }
 
     fn perform(&self, mover: &Mover, actions: &[Action], reads_variables: bool) {

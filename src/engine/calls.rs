@@ -4,11 +4,14 @@
 //! `ret` instructions take it and run the events. A tail call marks the record as *in flight*, and the entry of the
 //! callee keeps a record that is so marked; any other record at an entry's stack address belongs to a call that was
 //! left by `longjmp` or an exception, and is dropped.
+//!
+//! Records are kept in a locked table. To spare most calls that, a stack address can have a *seat*: a record of its own,
+//! for good, that only the thread on that stack touches. A plain call and its return just fill it and empty it.
 
 use super::emit::{Emit, Field, Value, WORD};
 use super::evaluate::{Evaluator, Library, load_tagged, read_trusted, store_tagged};
 use super::ir::Expr;
-use super::kinds::Kinds;
+use super::kinds::{Contents, Kinds};
 use super::layout::{Ask, Shards, entry, tag};
 use super::runtime::{Shard, bucket, bucket_hash, free_block, hash_words, unlink};
 use crate::probe::{self, frame};
@@ -30,6 +33,25 @@ mod record {
     pub const SAVED: Field = Field::word(72);
 }
 
+/// A record, followed by these.
+mod seat {
+    use super::Field;
+
+    pub const SIZE: u64 = 128;
+    pub const BITS: u32 = 13;
+    pub const MOST_VALUES: usize = 3;
+
+    pub const STATE: Field = Field::word(120);
+    /// No call is open at its stack address.
+    pub const FREE: u8 = 0;
+    /// It holds the only call that is open there, and is not in the table.
+    pub const TAKEN: u8 = 1;
+    /// The table tells what is open there.
+    pub const IN_TABLE: u8 = 2;
+}
+
+pub const SEATS_SIZE: u64 = seat::SIZE << seat::BITS;
+
 /// What to do when a call returns.
 mod plan {
     use super::Field;
@@ -43,8 +65,6 @@ mod plan {
 }
 
 const GOROUTINE_REGISTER: u8 = 14;
-/// Calls within so many bits of stack share a shard, so that a thread keeps to a few.
-const NEARBY: u32 = 16;
 
 fn record_size(values: usize) -> u64 {
     record::SAVED.nth(2 * values).offset as u64
@@ -66,6 +86,7 @@ pub struct Calls<'a> {
     pub e: &'a Emit,
     pub library: Library<'a>,
     pub shards: Shards,
+    pub seats: u64,
     pub convention: Convention,
 }
 
@@ -85,6 +106,53 @@ impl Calls<'_> {
         read_trusted(self.e, self.library.runtime, self.e.add(goroutine, 8 * which))
     }
 
+    /// The seat that the current stack address has, unless another address was first.
+    fn seat(&self) -> (Value, Value) {
+        let (e, stack_pointer) = (self.e, self.e.frame_word(frame::register(probe::STACK_POINTER)));
+        let seat =
+            e.add(e.mul(e.shr(hash_words(e, [e.shr(stack_pointer, 4)]), 64 - seat::BITS), seat::SIZE), self.seats);
+        (seat, e.eq(e.load(seat, record::DEPTH), stack_pointer))
+    }
+
+    /// Runs `body` if the current stack address has a seat in this state, and else calls a step.
+    fn seated(&self, state: u8, otherwise: u64, body: impl FnOnce(Value)) -> Value {
+        let (e, unseated) = (self.e, self.e.cold_block());
+        self.library.runtime.begin(e);
+        let (seat, is_own) = self.seat();
+        e.jump_unless(is_own, unseated);
+        e.jump_if(e.ne(e.load(seat, seat::STATE), state), unseated);
+        body(seat);
+        e.leave(0);
+        e.place(unseated);
+        e.call(otherwise, &[])
+    }
+
+    /// Whether [`Calls::emit_seated_entry`] can keep these values. A string would need memory.
+    pub fn fit_a_seat(saved: &[&Expr]) -> bool {
+        let contents = Contents::new(&[]);
+        saved.len() <= seat::MOST_VALUES && !saved.iter().any(|expr| contents.kinds(expr, &[], &[]).has(Kinds::TEXT))
+    }
+
+    /// The entry of a function whose plan has one event.
+    pub fn emit_seated_entry(&self, evaluator: Evaluator, plan: u64, saved: &[&Expr], otherwise: u64) -> Value {
+        self.seated(seat::FREE, otherwise, |seat| {
+            for (index, expr) in saved.iter().enumerate() {
+                store_tagged(self.e, seat, record::SAVED.nth(2 * index), evaluator.attempt(expr).value);
+            }
+            self.e.store(seat, record::PLAN, plan);
+            self.e.store(seat, seat::STATE, seat::TAKEN);
+        })
+    }
+
+    pub fn emit_seated_return(&self, otherwise: u64) -> Value {
+        let e = self.e;
+        self.seated(seat::TAKEN, otherwise, |seat| {
+            e.store(seat, seat::STATE, seat::FREE);
+            e.store(e.frame(), Field::word(frame::OPERANDS[1]), e.add(seat, record::SAVED.offset));
+            e.call(e.load(e.load(seat, record::PLAN), plan::STEPS), &[]);
+        })
+    }
+
     fn take(&self) -> Slot {
         let (e, runtime) = (self.e, self.library.runtime);
         runtime.begin(e);
@@ -96,7 +164,7 @@ impl Calls<'_> {
                 (e.sub(self.stack_bound(goroutine, 1), stack_pointer), goroutine)
             }
         };
-        let shard = runtime.lock(e, self.shards, hash_words(e, [e.add(e.shr(depth, NEARBY), goroutine)]));
+        let shard = runtime.lock(e, self.shards, e.add(depth, hash_words(e, [goroutine])));
         let hash = bucket_hash(e, hash_words(e, [e.add(depth, e.shl(goroutine, 16))]));
         let (link, taken) = (e.variable(bucket(e, shard.private, hash)), e.variable(0));
         e.repeat(|done| {
@@ -110,6 +178,15 @@ impl Calls<'_> {
             });
             e.set(link, candidate);
         });
+        if self.convention == Convention::SystemV {
+            let (seat, is_own) = self.seat();
+            e.when(e.and(is_own, e.eq(e.load(seat, seat::STATE), seat::TAKEN)), || {
+                e.store(seat, entry::HASH, hash);
+                e.store(seat, record::OUTER, 0);
+                e.store(seat, record::IN_FLIGHT, 0);
+                e.set(taken, seat);
+            });
+        }
         Slot { shard, depth, goroutine, hash, taken: e.word(taken) }
     }
 
@@ -120,6 +197,12 @@ impl Calls<'_> {
             e.store(record, record::IN_FLIGHT, u8::from(in_flight));
             self.library.runtime.insert(e, slot.shard.private, record);
         });
+        if self.convention == Convention::SystemV {
+            let holder = e.add(self.seat().0, record::DEPTH.offset);
+            e.rarely(e.eq(e.load(holder, WORD), 0), || _ = e.claim(holder, slot.depth));
+            let (seat, is_own) = self.seat();
+            e.when(is_own, || e.store(seat, seat::STATE, e.select(record, seat::IN_TABLE, seat::FREE)));
+        }
         self.library.runtime.unlock(e, slot.shard);
         e.word(0)
     }
@@ -137,7 +220,9 @@ impl Calls<'_> {
             let value = load_tagged(e, pair, WORD, Kinds::TEXT);
             e.rarely(e.eq(value.tag, tag::TEXT), || self.library.texts.free(e, shard.private, value.word));
         });
-        free_block(e, shard.private, record, e.load(e.load(record, record::PLAN), plan::RECORD_SIZE));
+        e.when(e.above(e.sub(record, self.seats), SEATS_SIZE - 1), || {
+            free_block(e, shard.private, record, e.load(e.load(record, record::PLAN), plan::RECORD_SIZE));
+        });
     }
 
     /// The entry of a function. With no plan, it is one that other functions end in.

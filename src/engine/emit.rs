@@ -20,10 +20,12 @@ use cranelift_codegen::{Context, control::ControlPlane};
 pub use cranelift_frontend::Variable;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Switch};
 
-use crate::probe::frame;
+use crate::probe::{self, frame};
 
 /// Marks the loads that read the program's memory, and so may fault.
 const PROGRAM_READ: TrapCode = TrapCode::unwrap_user(1);
+/// Marks the loads that keep a place for `rdfsbase`, which Cranelift does not know.
+const FS_BASE: TrapCode = TrapCode::unwrap_user(2);
 
 /// Baseline x86-64, so that the code uses legacy SSE at most and leaves the upper halves of vector registers alone.
 static ISA: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| {
@@ -103,8 +105,10 @@ fn lower(isa: &OwnedTargetIsa, function: Function) -> Result<Lowered> {
         .compile(isa.as_ref(), &mut ControlPlane::default())
         .map_err(|error| anyhow!("cannot compile the property: {:?}", error.inner))?;
     ensure!(compiled.buffer.relocs().is_empty(), "the compiled property needs a library call");
-    let reads = compiled.buffer.traps().iter().filter(|trap| trap.code == PROGRAM_READ);
-    Ok((reads.map(|trap| trap.offset).collect(), compiled.code_buffer().to_vec()))
+    let marked = |code| compiled.buffer.traps().iter().filter(move |trap| trap.code == code).map(|trap| trap.offset);
+    let mut bytes = compiled.code_buffer().to_vec();
+    marked(FS_BASE).try_for_each(|offset| probe::turn_into_rdfsbase(&mut bytes[offset as usize..]))?;
+    Ok((marked(PROGRAM_READ).collect(), bytes))
 }
 
 fn signature(parameters: usize) -> Signature {
@@ -243,8 +247,13 @@ impl Emit {
 
     pub fn load(&self, base: impl Operand, field: Field) -> Value {
         let base = base.value(self);
-        let value = self.builder().ins().load(integer_type(field.bytes), MemFlagsData::trusted(), base, field.offset);
-        self.widen(value, field.bytes)
+        let (mut builder, flags) = (self.builder(), MemFlagsData::trusted());
+        match field.bytes {
+            1 => builder.ins().uload8(I64, flags, base, field.offset),
+            2 => builder.ins().uload16(I64, flags, base, field.offset),
+            4 => builder.ins().uload32(flags, base, field.offset),
+            _ => builder.ins().load(I64, flags, base, field.offset),
+        }
     }
 
     pub fn store(&self, base: impl Operand, field: Field, value: impl Operand) {
@@ -300,8 +309,22 @@ impl Emit {
         self.builder().ins().atomic_cas(MemFlagsData::trusted(), address, zero, value)
     }
 
+    /// Orders earlier stores before later loads, by a locked instruction on a word that it leaves as it is. That costs less than `mfence`.
+    pub fn fence(&self, own_word: Value) {
+        self.claim(own_word, 0);
+    }
+
     pub fn frame(&self) -> Value {
         self.builder().ins().get_pinned_reg(I64)
+    }
+
+    /// The base of `fs`, read only if this place is reached. Only for kernels that allow `rdfsbase`.
+    pub fn fs_base(&self) -> Value {
+        self.load_once(
+            self.add(self.frame(), frame::THREAD_POINTER),
+            8,
+            MemFlagsData::new().with_trap_code(Some(FS_BASE)),
+        )
     }
 
     pub fn set_frame(&self, frame: Value) {

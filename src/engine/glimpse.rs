@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::emit::WORD;
 use super::image::Machine;
 use super::inspect::Instance;
-use super::layout::{LATEST_SLOTS, entry, instance, shard, tally};
+use super::layout::{entry, instance, shard, tally};
 use super::monitor::Monitor;
 use crate::report::Move;
 
@@ -56,8 +56,7 @@ impl Monitor {
 
     /// The last move of the instance that each thread has moved last.
     pub fn latest_moves(&self, machine: &dyn Machine) -> Vec<Move> {
-        let Ok(slots) = self.bytes(machine, self.home.latest, 64 * LATEST_SLOTS as i32) else { return Vec::new() };
-        let mut addresses: Vec<_> = (0..LATEST_SLOTS as usize).map(|slot| slots.get(WORD.nth(8 * slot))).collect();
+        let mut addresses = self.latest_addresses(machine);
         addresses.retain(|&address| address != 0);
         addresses.sort_unstable();
         addresses.dedup();

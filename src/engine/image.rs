@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use anyhow::{Result, ensure};
 
 use super::emit::{self, Emit, Field, Value};
-use super::layout::{SHARD_BITS, Shards, shard, shared, tally};
+use super::layout::{LANES, SHARD_BITS, Shards, shard, shared, tally};
 use crate::probe::{self, frame::Step};
 
 /// The address space in which generated code runs: the target's, or our own.
@@ -114,8 +114,14 @@ impl Image {
         (shared::TALLIES + self.tallies_used as usize) / 8
     }
 
-    pub fn reserve_shards(&mut self, machine: &dyn Machine, split: bool, counts: usize) -> Result<Shards> {
-        let count = if split { 1 << SHARD_BITS } else { 1 };
+    pub fn reserve_shards(
+        &mut self,
+        machine: &dyn Machine,
+        split: bool,
+        has_lanes: bool,
+        counts: usize,
+    ) -> Result<Shards> {
+        let (count, lanes) = (if split { 1 << SHARD_BITS } else { 1 }, if has_lanes { LANES } else { 0 });
         let tally_size = (tally::POPULATION.nth(counts).offset as u64).next_multiple_of(64);
         let private = self.reserve(machine, count * shard::SIZE)?;
         // A table starts as two empty buckets with no room, so that the first insertion grows it.
@@ -126,7 +132,7 @@ impl Image {
             shard[shard::SHIFT.offset as usize / 8] = 31;
         }
         machine.write_words(private, &words)?;
-        Ok(Shards { count, private, tallies: self.reserve_shared(count * tally_size)?, tally_size })
+        Ok(Shards { count, lanes, private, tallies: self.reserve_shared((count + lanes) * tally_size)?, tally_size })
     }
 
     /// The address of a constant string.

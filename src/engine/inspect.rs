@@ -1,16 +1,16 @@
 //! Reads instances, findings and the log out of a machine, for reports.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use anyhow::{Context, Result};
 
 use super::automaton::Source;
 use super::catalogue::{Argument, CauseForm, MoveForm};
-use super::emit::{Field, WORD};
+use super::emit::Field;
 use super::image::Machine;
 use super::ir::{MAX_TEXT, Piece, unpack_text};
-use super::layout::{
-    HASH_MULTIPLIER, LATEST_SHIFT, LATEST_SLOTS, MOVE_SHIFT, UNKNOWN_ARGUMENT, entry, finding, instance, shard, shared,
-    tag,
-};
+use super::lanes::lane_of;
+use super::layout::{MOVE_SHIFT, UNKNOWN_ARGUMENT, entry, finding, instance, shard, shared, tag, tally};
 use super::monitor::Monitor;
 use super::quantify::MAX_SLOW_VALUES;
 use crate::lang::ast::{self, Origin, Span, Trigger};
@@ -173,10 +173,10 @@ impl Monitor {
         let keys: Vec<_> = (0..shape.keys).map(|key| self.key(machine, bytes, key)).collect();
         let variables = property.variables.iter().enumerate();
         let variables = variables.map(|(index, it)| (it.name.text.clone(), self.variable(machine, bytes, index)));
-        let (depth, moves) = (shape.history_depth, bytes.get(instance::MOVES) as i32);
+        let (depth, cursor) = (shape.history_depth, bytes.get(instance::CURSOR) as u8);
         let catalogue = self.catalogue.borrow();
-        let history = (1..=moves.min(depth)).rev().filter_map(|age| {
-            let position = (bytes.get(instance::CURSOR) as i32 - age).rem_euclid(depth);
+        let history = (1..=depth.min(cursor.into())).rev().filter_map(|age| {
+            let position = (i32::from(cursor & !instance::WRAPPED) - age).rem_euclid(depth);
             let field = Field::word(shape.history().offset + position * shape.history_entry);
             let form = catalogue.moves.items().get((bytes.get(field) >> MOVE_SHIFT) as usize)?;
             Some(self.recall_move(form, bytes, field, &keys))
@@ -188,7 +188,7 @@ impl Monitor {
             binding: names.zip(&keys).filter_map(|(name, key)| Some((name, key.clone()?))).collect(),
             variables: variables.collect(),
             history: history.collect(),
-            history_truncated: moves > depth,
+            history_truncated: cursor & instance::WRAPPED != 0,
             left_initial: bytes.get(instance::LEFT_INITIAL) != 0,
             lineage: (0..growths).map(|place| bytes.get(shape.lineage().nth(place))).collect(),
         }
@@ -299,7 +299,7 @@ impl Monitor {
 
     /// Up to `limit` of the instances that [`Monitor::pending`] counts, and whether each ever left the initial state.
     pub fn pending_violations(&self, machine: &dyn Machine, limit: u64) -> Result<Vec<(Violation, bool)>> {
-        let generation = machine.shared_word(shared::GENERATION).load(std::sync::atomic::Ordering::SeqCst) as u16;
+        let generation = machine.shared_word(shared::GENERATION).load(SeqCst) as u16;
         let is_pending = |header: &Bytes| {
             let unfinished = self.automaton.shape.unfinished.get(header.get(instance::STATE) as usize);
             unfinished == Some(&true) && header.get(instance::GENERATION) as u16 == generation
@@ -315,11 +315,16 @@ impl Monitor {
         Ok(instances.into_iter().map(violation).collect())
     }
 
-    /// The instance that the thread on this stack moved last, or failing that, one that another thread did.
-    pub fn latest(&self, machine: &dyn Machine, stack_pointer: u64) -> Option<Instance> {
-        let own = (stack_pointer >> LATEST_SHIFT).wrapping_mul(HASH_MULTIPLIER) >> (64 - LATEST_SLOTS.ilog2());
-        let mut slots = (0..LATEST_SLOTS).map(|slot| self.home.latest + 64 * ((own + slot) % LATEST_SLOTS));
-        let address = slots.find_map(|slot| machine.read_field(slot, WORD).ok().filter(|&address| address != 0))?;
+    /// For each lane, the address of the instance that was moved last, or zero.
+    pub(super) fn latest_addresses(&self, machine: &dyn Machine) -> Vec<u64> {
+        self.home.shards.lane_words(tally::LATEST).map(|word| machine.shared()[word].load(SeqCst)).collect()
+    }
+
+    /// The instance that the thread with this pointer moved last, or failing that, one that another thread did.
+    pub fn latest(&self, machine: &dyn Machine, thread_pointer: u64) -> Option<Instance> {
+        let (addresses, is_solitary) = (self.latest_addresses(machine), machine.shared_word(shared::SOLITARY));
+        let own = addresses[if is_solitary.load(SeqCst) != 0 { 0 } else { lane_of(thread_pointer) as usize }];
+        let address = [own].into_iter().chain(addresses).find(|&address| address != 0)?;
         self.instance(machine, address).ok()
     }
 }

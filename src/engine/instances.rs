@@ -4,7 +4,7 @@ use super::arithmetic::Tagged;
 use super::emit::{Block, Emit, Field, Value, WORD};
 use super::evaluate::{Library, load_tagged};
 use super::kinds::{Contents, Kinds};
-use super::layout::{entry, instance, shard, tag};
+use super::layout::{CACHE_LINE, entry, instance, shard, tag};
 use super::runtime::{self, bucket, bucket_hash, hash_words};
 use super::shape::{Domain, Shape};
 
@@ -49,12 +49,14 @@ impl Table<'_> {
 
     /// The binding of an instance, or one that [`Table::spill`] wrote.
     pub fn binding_at(&self, address: Value) -> Binding {
+        Binding { looks: self.e.load(address, instance::LOOKS), ..self.comparable_at(address) }
+    }
+
+    /// The same, with only what a comparison needs: Cranelift does not drop a load whose value is unused.
+    pub fn comparable_at(&self, address: Value) -> Binding {
         let e = self.e;
-        Binding {
-            keys: (0..self.shape.keys).map(|key| e.load(address, entry::KEYS.nth(key))).collect(),
-            identity: e.load(address, entry::IDENTITY),
-            looks: e.load(address, instance::LOOKS),
-        }
+        let keys = (0..self.shape.keys).map(|key| e.load(address, entry::KEYS.nth(key))).collect();
+        Binding { keys, identity: e.load(address, entry::IDENTITY), looks: e.word(0) }
     }
 
     /// Room on the stack for [`Table::spill`].
@@ -136,7 +138,7 @@ impl Table<'_> {
         e.repeat(|done| {
             let (candidate, different) = (e.word(cursor), e.cold_block());
             e.jump_unless(candidate, done);
-            self.require_equal(binding, &self.binding_at(candidate), different);
+            self.require_equal(binding, &self.comparable_at(candidate), different);
             e.jump(done);
             e.place(different);
             e.set(cursor, e.load(candidate, entry::NEXT));
@@ -199,8 +201,10 @@ impl Table<'_> {
     /// A copy of `source` with a binding of its own, or zero. It is not yet counted as being in its state.
     pub fn emit_create(&self, shard: Value, source: Value, binding_at: Value) -> Value {
         let (e, shape, binding) = (self.e, self.shape, self.binding_at(binding_at));
-        let new =
-            self.library.runtime.allocate(e, shard, e.add(shard, shard::FREE_INSTANCES.offset), shape.instance_size());
+        // With cache lines of their own, neighbours that belong to different threads do not slow each other.
+        let size = shape.instance_size() as u64;
+        let size = e.select(runtime::is_small(e, shard), size.next_multiple_of(CACHE_LINE), size);
+        let new = self.library.runtime.allocate(e, shard, e.add(shard, shard::FREE_INSTANCES.offset), size);
         e.rarely(e.eq(new, 0), || e.leave(0));
         let copy_words = |from: Field, count: Value| {
             e.count_up(count, |index| {
@@ -212,7 +216,7 @@ impl Table<'_> {
         e.store(new, header, e.load(source, header));
         e.store(new, instance::LOOKS, binding.looks);
         copy_words(shape.variable(0), e.word((shape.history().offset - shape.variable(0).offset) / 8));
-        let entries = e.min(e.load(source, instance::MOVES), shape.history_depth);
+        let entries = e.min(e.load(source, instance::CURSOR), shape.history_depth);
         copy_words(shape.history(), e.mul(entries, shape.history_entry / 8));
         self.copy_texts(shard, new);
         if shape.joins {

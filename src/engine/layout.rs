@@ -19,6 +19,10 @@ pub mod shared {
     pub const GENERATION: Field = Field::word(72);
     /// Nonzero while only one thread runs steps, which then takes a shard's lock with a plain store.
     pub const SOLITARY: Field = Field::word(80);
+    /// What a thread must heed when it uses its lane, as `lanes` defines it.
+    pub const LANE_RULES: Field = Field::word(88);
+    /// Nonzero once every thread that is in its lane has used a fence.
+    pub const LANES_ARE_FENCED: Field = Field::word(96);
     pub const ARENA_LOCK: Field = Field::word(128);
     pub const LOG_LOCK: Field = Field::word(192);
     pub const LOG_WRITTEN: Field = Field::word(200);
@@ -41,16 +45,21 @@ pub mod arena {
     pub const END: Field = Field::word(8);
 }
 
-/// The shared part of a shard.
+/// The shared part of a shard, or a lane.
 pub mod tally {
     use super::Field;
 
+    /// In a lane, it says that its thread is busy there, and only that thread writes it.
     pub const LOCK: Field = Field::word(0);
     pub const EVENTS: Field = Field::word(8);
     /// Instances that this process left in a non-accepting state.
     pub const PENDING: Field = Field::word(16);
+    /// In a lane: one more than the pointer of the thread that has it.
+    pub const THREAD: Field = Field::word(24);
+    /// In a lane: the instance that was moved last, for the report of a crash.
+    pub const LATEST: Field = Field::word(32);
     /// The number of instances in each state, and after those, how often each counted arrow was taken.
-    pub const POPULATION: Field = Field::word(24);
+    pub const POPULATION: Field = Field::word(40);
 }
 
 /// The private part of a shard: a chained hash table and its allocator. All zeros is an empty one.
@@ -117,10 +126,12 @@ pub mod instance {
     /// The state of an instance that was violated.
     pub const SILENT: u8 = 255;
     pub const LEFT_INITIAL: Field = Field { offset: 17, bytes: 1 };
-    /// The history entry to write next.
+    /// One more than the history entry that was written last, and [`WRAPPED`].
     pub const CURSOR: Field = Field { offset: 18, bytes: 1 };
-    /// How many branches it has taken, up to 255.
-    pub const MOVES: Field = Field { offset: 19, bytes: 1 };
+    /// History has begun to overwrite its oldest entries.
+    pub const WRAPPED: u8 = 0x80;
+    /// One more than the lane whose lock guards it, or zero if its shard's does.
+    pub const OWNER: Field = Field { offset: 19, bytes: 1 };
     /// That of the process that last moved it.
     pub const GENERATION: Field = Field { offset: 20, bytes: 2 };
     /// A byte of the keys that are addresses, and one of those that are negative.
@@ -179,12 +190,11 @@ pub mod tag {
 /// What history holds for an argument that could not be read.
 pub const UNKNOWN_ARGUMENT: u64 = 0x8BAD_0BAD_8BAD_0BAD;
 /// The first word of a history entry holds the origin below this bit, and the number of the move above it.
-pub const MOVE_SHIFT: u32 = 47;
+pub const MOVE_SHIFT: u32 = 48;
 
-/// Each stack has a cache line that points to the instance that its thread moved last, for the report of a crash.
-pub const LATEST_SLOTS: u64 = 64;
-/// Stacks that differ only below this bit share a line.
-pub const LATEST_SHIFT: u32 = 21;
+pub const LANE_BITS: u32 = 7;
+pub const LANES: u64 = 1 << LANE_BITS;
+pub const CACHE_LINE: u64 = 64;
 
 /// After an attach, the keys that ended last are kept in a table of this size.
 pub const TOMBSTONE_BITS: u32 = 18;
@@ -196,6 +206,8 @@ pub const HASH_MULTIPLIER: u64 = 0x9E37_79B9_7F4A_7C15;
 #[derive(Clone, Copy, Debug)]
 pub struct Shards {
     pub count: u64,
+    /// How many tallies follow those of the shards.
+    pub lanes: u64,
     pub private: u64,
     /// An offset into the shared memory.
     pub tallies: u64,
@@ -203,9 +215,18 @@ pub struct Shards {
 }
 
 impl Shards {
-    /// The index of a tally's word, among the words of the shared memory, for every shard.
+    /// The index of a tally's word, among the words of the shared memory, for every shard and then every lane.
     pub fn words(self, field: Field) -> impl Iterator<Item = usize> {
-        (0..self.count).map(move |shard| (self.tallies + shard * self.tally_size + field.offset as u64) as usize / 8)
+        let offsets = (0..self.count + self.lanes).map(move |tally| self.tallies + tally * self.tally_size);
+        offsets.map(move |offset| (offset + field.offset as u64) as usize / 8)
+    }
+
+    pub fn shard_words(self, field: Field) -> impl Iterator<Item = usize> {
+        self.words(field).take(self.count as usize)
+    }
+
+    pub fn lane_words(self, field: Field) -> impl Iterator<Item = usize> {
+        self.words(field).skip(self.count as usize)
     }
 }
 
@@ -238,12 +259,14 @@ pub enum Ask {
     Order,
     /// A monitor, and the address of the words that `Monitor::store` takes.
     Store,
+    /// An instance is about to be taken from another thread's lane.
+    Fence,
 }
 
 impl Ask {
     pub fn from_number(number: u64) -> Option<Ask> {
         use Ask::*;
-        [Memory, Drain, Judge, Arm, Thread, Follow, Notice, Read, ReadText, GoMove, GoAlarm, Order, Store]
+        [Memory, Drain, Judge, Arm, Thread, Follow, Notice, Read, ReadText, GoMove, GoAlarm, Order, Store, Fence]
             .into_iter()
             .find(|&ask| ask as u64 == number)
     }

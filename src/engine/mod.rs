@@ -19,6 +19,7 @@ mod interval;
 pub mod ir;
 mod joins;
 mod kinds;
+mod lanes;
 mod layout;
 mod local;
 mod monitor;
@@ -27,6 +28,7 @@ mod runtime;
 mod search;
 mod services;
 mod shape;
+mod shortcut;
 mod steering;
 mod step;
 mod sweep;
@@ -51,6 +53,7 @@ pub use self::image::Machine;
 pub use self::inspect::{Finding, Instance};
 use self::ir::{Event, Expr};
 use self::kinds::Contents;
+pub use self::lanes::Company;
 use self::layout::Shards;
 pub use self::layout::{Ask, FORGET};
 pub use self::local::{
@@ -79,6 +82,8 @@ enum Service {
     Entry(bool, Vec<EventId>),
     Jump(bool, Option<(u64, u64)>),
     Return(bool),
+    SeatedEntry(EventId),
+    SeatedReturn,
     Notice(u64, Expr),
 }
 
@@ -90,6 +95,7 @@ pub struct Engine {
     texts: Texts,
     monitors: Vec<Monitor>,
     calls: Shards,
+    seats: u64,
     services: HashMap<Service, Step>,
     /// The address and the words of the plan for each list of events at a return.
     plans: HashMap<Vec<EventId>, (u64, Vec<u64>)>,
@@ -114,7 +120,8 @@ impl Engine {
         let agent = agent(&mut |code| image.install_bytes(machine, code))?;
         let runtime = Runtime::install(&mut image, machine, residence, shared, agent)?;
         let texts = Texts::install(&mut image, machine, &runtime)?;
-        let calls = image.reserve_shards(machine, true, 0)?;
+        let calls = image.reserve_shards(machine, true, false, 0)?;
+        let seats = image.reserve(machine, calls::SEATS_SIZE)?;
         let (monitors, services, plans, return_needs, unprinted) = Default::default();
         Ok(Engine {
             image,
@@ -122,6 +129,7 @@ impl Engine {
             texts,
             monitors,
             calls,
+            seats,
             services,
             plans,
             return_needs,
@@ -152,7 +160,11 @@ impl Engine {
         // With new plans, the calls that are open now have no event at their return.
         let is_concerned = |events: &[EventId]| events.iter().any(|event| event.monitor == number);
         self.plans.retain(|events, _| !is_concerned(events));
-        self.services.retain(|service, _| !matches!(service, Service::Entry(_, events) if is_concerned(events)));
+        self.services.retain(|service, _| match service {
+            Service::Entry(_, events) => !is_concerned(events),
+            Service::SeatedEntry(event) => event.monitor != number,
+            _ => true,
+        });
         Ok(())
     }
 
@@ -186,8 +198,9 @@ impl Engine {
         let (constants, contents) = (self.image.constants(machine, texts)?, Contents::new(&[]));
         let (library, shards) =
             (Library { runtime: &self.runtime, texts: &self.texts, constants: &constants }, self.calls);
+        let seats = self.seats;
         let step = self.image.install(machine, 0, |e: &Emit, _| {
-            body(Calls { e, library, shards, convention }, Evaluator::bare(e, library, &contents))
+            body(Calls { e, library, shards, seats, convention }, Evaluator::bare(e, library, &contents))
         })?;
         self.services.insert(service, step);
         Ok(step)
@@ -200,9 +213,19 @@ impl Engine {
         let saved: Vec<_> = bound.iter().flat_map(|event| &event.saved).collect();
         let texts: Vec<_> = bound.iter().flat_map(|event| event.texts.clone()).collect();
         let service = Service::Entry(convention == Convention::Go, events.to_vec());
-        self.service(machine, (service, convention), &texts, |calls, evaluator| {
+        let entry = self.service(machine, (service, convention), &texts, |calls, evaluator| {
             calls.emit_entry(evaluator, plan, &saved)
-        })
+        })?;
+        match (plan, events) {
+            (Some(plan), &[event]) if convention == Convention::SystemV && Calls::fit_a_seat(&saved) => {
+                let seated =
+                    self.service(machine, (Service::SeatedEntry(event), convention), &texts, |calls, evaluator| {
+                        calls.emit_seated_entry(evaluator, plan, &saved, entry.address)
+                    });
+                Ok(seated?.also(entry))
+            }
+            _ => Ok(entry),
+        }
     }
 
     fn plan(&mut self, machine: &dyn Machine, events: &[EventId]) -> Result<u64> {
@@ -227,7 +250,12 @@ impl Engine {
     /// For a `ret`. Ask for it after all entry steps.
     pub fn return_step(&mut self, machine: &dyn Machine, convention: Convention) -> Result<Step> {
         let service = Service::Return(convention == Convention::Go);
-        Ok(self.service(machine, (service, convention), &[], |calls, _| calls.emit_return())?.also(self.return_needs))
+        let mut step = self.service(machine, (service, convention), &[], |calls, _| calls.emit_return())?;
+        if convention == Convention::SystemV {
+            let service = (Service::SeatedReturn, convention);
+            step = self.service(machine, service, &[], |calls, _| calls.emit_seated_return(step.address))?.also(step);
+        }
+        Ok(step.also(self.return_needs))
     }
 
     /// For a tail call, or for an indirect jump that is one unless it stays `within` its function.

@@ -1,6 +1,6 @@
 //! One property in one machine: its data, and its steps, compiled as they are needed.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -16,7 +16,7 @@ use super::instances::Table;
 use super::ir::{Event, Expr, pack_text};
 use super::joins::Joins;
 use super::kinds::Contents;
-use super::layout::{LATEST_SLOTS, MOVE_SHIFT, TOMBSTONE_BITS, tag, tally};
+use super::layout::{MOVE_SHIFT, TOMBSTONE_BITS, tag, tally};
 use super::runtime::Runtime;
 use super::step::{Helpers, Home, StepContext};
 use super::text::Texts;
@@ -60,9 +60,14 @@ impl Monitor {
         }
         let home = Home {
             number,
-            shards: image.reserve_shards(machine, shape.common != 0, states + automaton.counted_arrows().len())?,
+            shards: image.reserve_shards(
+                machine,
+                shape.common != 0,
+                true,
+                states + automaton.counted_arrows().len(),
+            )?,
             template: image.reserve(machine, shape.instance_size() as u64)?,
-            latest: image.reserve(machine, 64 * LATEST_SLOTS)?,
+
             tombstones: (has_unseen_past && !shape.joins)
                 .then(|| image.reserve(machine, 8 << TOMBSTONE_BITS))
                 .transpose()?,
@@ -124,20 +129,28 @@ impl Monitor {
                 joins: shape.joins.then(|| Joins::install(&mut install, self.home.template)).transpose()?,
             },
         };
-        let step = image.install(machine, 0, |e: &emit::Emit, _| {
-            let (table, property) = (Table { e, library, shape, contents }, &self.automaton.property);
-            StepContext {
-                table,
-                property,
-                arrows: self.automaton.counted_arrows(),
-                event: bound,
-                index: event,
-                home: self.home,
-                helpers,
-                catalogue: &self.catalogue,
-            }
-            .emit()
+        let mut install_step = |body: &dyn Fn(&StepContext) -> Value| {
+            image.install(machine, 0, |e: &emit::Emit, _| {
+                body(&StepContext {
+                    table: Table { e, library, shape, contents },
+                    property: &self.automaton.property,
+                    arrows: self.automaton.counted_arrows(),
+                    event: bound,
+                    index: event,
+                    home: self.home,
+                    helpers,
+                    catalogue: &self.catalogue,
+                })
+            })
+        };
+        let has_shortcut = Cell::new(false);
+        let mut step = install_step(&|context| {
+            has_shortcut.set(context.has_shortcut());
+            context.emit()
         })?;
+        if has_shortcut.get() {
+            step = install_step(&|context| context.emit_shortcut(step.address))?.also(step);
+        }
         let moves = self.catalogue.borrow().moves.items().len();
         ensure!(moves <= 1 << (64 - MOVE_SHIFT), "{}: too many transitions", self.automaton.property.name);
         self.helpers = Some(helpers);
@@ -174,7 +187,9 @@ impl Monitor {
 
     /// The number of instances in each state.
     pub fn population(&self, machine: &dyn Machine) -> Vec<u64> {
-        (0..self.automaton.needs.len()).map(|state| self.total(machine, tally::POPULATION.nth(state))).collect()
+        // While threads run, an instance's leaving may be read without its entering.
+        let count = |state| self.total(machine, tally::POPULATION.nth(state)).cast_signed().max(0).cast_unsigned();
+        (0..self.automaton.needs.len()).map(count).collect()
     }
 
     /// The triggers that an instance, present or future, is waiting for.
@@ -202,8 +217,10 @@ impl Monitor {
     /// The words of shared memory that a forked child starts with: all but the locks, and what the parent answers for.
     pub(super) fn inherited_words(&self) -> impl Iterator<Item = usize> + use<> {
         let (home, states) = (self.home, 0..self.automaton.needs.len());
-        states.flat_map(move |state| {
-            home.shards.words(tally::POPULATION.nth(state)).chain([home.dormant as usize / 8 + state])
-        })
+        states
+            .flat_map(move |state| {
+                home.shards.words(tally::POPULATION.nth(state)).chain([home.dormant as usize / 8 + state])
+            })
+            .chain(home.shards.lane_words(tally::LATEST))
     }
 }

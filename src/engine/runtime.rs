@@ -14,7 +14,7 @@ use crate::probe::{self, frame};
 const SHARD_CHUNK: u64 = 16 << 10;
 const FIRST_BUCKET_BITS: u64 = 8;
 /// A table with fewer buckets stays a quarter full at most, because a walk along a chain is a mispredicted branch.
-const SPARSE_BUCKETS: u64 = 1 << 13;
+const SPARSE_BUCKETS: u64 = 1 << 14;
 const SPINS_BEFORE_SLEEP: u64 = 64;
 
 /// Where generated code runs.
@@ -36,6 +36,8 @@ pub struct Runtime {
     agent: u64,
     /// `(lock, may_give_up) -> taken`
     wait: u64,
+    /// The same, but it leaves the lock free.
+    outwait: u64,
     /// `(shard, size) -> memory`
     carve: u64,
     /// `(shard)`
@@ -79,10 +81,23 @@ impl Runtime {
         agent: u64,
     ) -> Result<Self> {
         let arena = image.reserve(machine, 16)?;
-        let mut runtime =
-            Runtime { residence, shared, arena, agent, wait: 0, carve: 0, grow: 0, log: 0, recall: 0, tape: None };
+        let mut runtime = Runtime {
+            residence,
+            shared,
+            arena,
+            agent,
+            wait: 0,
+            outwait: 0,
+            carve: 0,
+            grow: 0,
+            log: 0,
+            recall: 0,
+            tape: None,
+        };
         let pause = image.install_bytes(machine, &probe::pause_stub(shared + shared::MAY_SYSCALL.offset as u64)?)?;
-        runtime.wait = image.helper(machine, 2, |e, given| runtime.emit_wait(e, pause, given[0], given[1]))?;
+        let mut wait =
+            |takes| image.helper(machine, 2, |e, given| runtime.emit_wait(e, pause, takes, given[0], given[1]));
+        (runtime.wait, runtime.outwait) = (wait(true)?, wait(false)?);
         let take = image.helper(machine, 1, |e, given| runtime.emit_take(e, given[0]))?;
         runtime.carve = image.helper(machine, 2, |e, given| emit_carve(e, take, given[0], given[1]))?;
         runtime.grow = image.helper(machine, 1, |e, given| emit_grow(e, take, given[0]))?;
@@ -110,7 +125,7 @@ impl Runtime {
 
     /// Starts a step: with no agent to catch a fault or hear of a violation, it does nothing.
     pub fn begin(&self, e: &Emit) {
-        e.rarely(self.agent_is_gone(e), || e.leave(0));
+        e.rarely(e.and(e.load(self.shared, shared::ALIVE), shared::AGENT_GONE), || e.leave(0));
     }
 
     pub fn clear_fault(&self, e: &Emit) {
@@ -121,17 +136,27 @@ impl Runtime {
         e.load_fresh(e.frame(), Field::word(frame::FAULT))
     }
 
-    /// Locks the shard that a hash belongs to. Leaves the function if the agent is gone, since it may have held the lock.
-    pub fn lock(&self, e: &Emit, shards: Shards, hash: Value) -> Shard {
-        let index = if shards.count == 1 { e.word(0) } else { e.shr(hash, 64 - SHARD_BITS) };
-        let tally = e.add(e.mul(index, shards.tally_size), self.shared + shards.tallies);
+    /// Locks the shard that a key belongs to. Leaves the function if the agent is gone, since it may have held the lock.
+    pub fn lock(&self, e: &Emit, shards: Shards, key: Value) -> Shard {
+        let index = shard_index(e, shards, key);
+        // As a variable, the address is worked out once, and not again wherever it is used.
+        let tally = e.variable(0);
+        let locate = || {
+            e.set(tally, e.add(e.mul(index, shards.tally_size), self.shared + shards.tallies));
+            e.word(tally)
+        };
         let contend = || {
-            e.rarely(e.test_and_set(tally), || {
-                e.when(e.eq(e.call(self.wait, &[tally, e.word(1)]), 0), || e.leave(0));
+            e.rarely(e.test_and_set(locate()), || {
+                e.when(e.eq(e.call(self.wait, &[e.word(tally), e.word(1)]), 0), || e.leave(0));
             });
         };
-        e.either(e.load_fresh(self.shared, shared::SOLITARY), || e.store(tally, tally::LOCK, 1), contend);
-        Shard { private: e.add(e.mul(index, shard::SIZE), shards.private), tally }
+        e.either(e.load(self.shared, shared::SOLITARY), || e.store(locate(), tally::LOCK, 1), contend);
+        Shard { private: e.add(e.mul(index, shard::SIZE), shards.private), tally: e.word(tally) }
+    }
+
+    /// Waits until a lock has been seen free, without taking it.
+    pub fn outwait(&self, e: &Emit, lock: Value) {
+        e.when(e.load_fresh(lock, WORD), || _ = e.call(self.outwait, &[lock, e.word(1)]));
     }
 
     pub fn unlock(&self, e: &Emit, shard: Shard) {
@@ -175,12 +200,14 @@ impl Runtime {
         push(e, bucket(e, shard, e.load(entry, entry::HASH)), entry);
     }
 
-    fn emit_wait(&self, e: &Emit, pause: u64, lock: Value, may_give_up: Value) -> Value {
+    fn emit_wait(&self, e: &Emit, pause: u64, takes: bool, lock: Value, may_give_up: Value) -> Value {
         let spins = e.variable(0);
         e.repeat(|taken| {
             e.call(pause, &[lock, e.flag(e.above(spins, SPINS_BEFORE_SLEEP))]);
             e.set(spins, e.add(spins, 1));
-            e.when(e.eq(e.load_fresh(lock, WORD), 0), || e.jump_unless(e.test_and_set(lock), taken));
+            e.when(e.eq(e.load_fresh(lock, WORD), 0), || {
+                if takes { e.jump_unless(e.test_and_set(lock), taken) } else { e.jump(taken) }
+            });
             e.when(may_give_up, || e.when(self.agent_is_gone(e), || e.leave(0)));
         });
         e.word(1)
@@ -223,9 +250,21 @@ impl Runtime {
     }
 }
 
-/// The part of a 64-bit hash that chooses a bucket: the best bits after those that chose the shard.
+/// Addresses within a mebibyte share a shard. Each thread has its own stack and its own part of the heap, so threads
+/// that create and end their own objects seldom meet at a lock.
+pub fn shard_index(e: &Emit, shards: Shards, address: Value) -> Value {
+    const NEARBY: u32 = 20;
+    e.and(e.xor(e.shr(address, NEARBY), e.shr(address, NEARBY + SHARD_BITS)), shards.count - 1)
+}
+
+/// The part of a 64-bit hash that chooses a bucket.
 pub fn bucket_hash(e: &Emit, hash: Value) -> Value {
-    e.shr(e.shl(hash, SHARD_BITS), 32)
+    e.shr(hash, 32)
+}
+
+/// Whether a table is still so small that it spends memory on speed.
+pub fn is_small(e: &Emit, shard: Value) -> Value {
+    e.above(e.load(shard, shard::SHIFT), 32 - SPARSE_BUCKETS.ilog2())
 }
 
 pub fn hash_words(e: &Emit, words: impl IntoIterator<Item = Value>) -> Value {

@@ -71,11 +71,6 @@ impl Engine {
         machine.shared_word(shared::MAY_SYSCALL).store(allowed.into(), SeqCst);
     }
 
-    /// Says whether steps can do without atomic instructions, and returns whether they could until now.
-    pub fn set_solitary(&self, machine: &dyn Machine, is_solitary: bool) -> bool {
-        machine.shared_word(shared::SOLITARY).swap(is_solitary.into(), SeqCst) != 0
-    }
-
     /// Makes every step that starts from now on do nothing.
     pub fn switch_off(&self, machine: &dyn Machine) {
         machine.shared_word(shared::ALIVE).fetch_or(shared::AGENT_GONE, SeqCst);
@@ -88,7 +83,7 @@ impl Engine {
             .into_iter()
             .chain(self.runtime.tape.map(|tape| tape.lock))
             .chain(monitors)
-            .flat_map(|shards| shards.words(tally::LOCK))
+            .flat_map(|shards| shards.shard_words(tally::LOCK))
     }
 
     /// Goes on taking locks from the `held` first ones, and says whether all are now held, so that no step is under way.
@@ -98,10 +93,11 @@ impl Engine {
             let taken = (0..PATIENCE).any(|_| machine.shared()[lock].compare_exchange(0, 1, SeqCst, SeqCst).is_ok());
             *held += usize::from(taken);
             taken
-        })
+        }) && self.hold_lanes(machine)
     }
 
     pub fn release_locks(&self, machine: &dyn Machine, held: usize) {
+        self.release_lanes(machine);
         self.locks().take(held).for_each(|lock| machine.shared()[lock].store(0, SeqCst));
     }
 

@@ -43,6 +43,8 @@ pub struct Shape {
     /// Whether events differ in the names that they bind, so that an instance can grow out of another.
     pub joins: bool,
     pub traps: Vec<bool>,
+    /// The states in which an instance can be in the table.
+    pub stored: Vec<bool>,
     /// The states in which an instance is pending.
     pub unfinished: Vec<bool>,
     /// Whether any argument may turn out to be a string, as in a trace.
@@ -79,7 +81,12 @@ impl Shape {
             waiting.iter().copied().filter(|&class| is_partial(state, &classes[class])).collect()
         });
         let traps: Vec<_> = (0..property.states.len()).map(|state| property.is_trap(state)).collect();
+        let mut stored = vec![false; traps.len()];
+        for &(state, _) in &places {
+            stored[state] = !traps[state] && !property.states[state].is_final;
+        }
         let mut shape = Shape {
+            stored,
             keys: property.slice.len(),
             variables: property.variables.len(),
             linked: linked.collect(),
@@ -154,6 +161,11 @@ impl Shape {
 
     pub fn instance_size(&self) -> i32 {
         self.history().offset + self.history_depth * self.history_entry
+    }
+
+    /// Whether a thread can own an instance. With joins, an event concerns many.
+    pub fn has_lanes(&self) -> bool {
+        !self.joins
     }
 
     /// Whether no event binds a name, so that there is only ever one instance.

@@ -6,11 +6,12 @@ use super::advance::Advance;
 use super::arithmetic::as_key;
 use super::automaton::Arrow;
 use super::catalogue::{Catalogue, CauseForm};
-use super::emit::{Emit, Value};
+use super::emit::{Emit, Value, WORD};
 use super::evaluate::{Attempt, Evaluator};
 use super::instances::{Binding, Table};
 use super::ir::{Event, Expr, Transition};
 use super::joins::Joins;
+use super::lanes::Lanes;
 use super::layout::{Ask, Shards, entry, finding, instance, tally};
 use super::runtime::{Shard, bucket_hash, hash_words};
 use super::shape::{Class, Domain};
@@ -24,7 +25,6 @@ pub struct Home {
     pub shards: Shards,
     /// An instance in the initial state that binds nothing, and never changes.
     pub template: u64,
-    pub latest: u64,
     /// Only where objects may have an unseen past, and an instance is no copy of another that may have one.
     pub tombstones: Option<u64>,
     /// The offset in shared memory of a word for each state, which is set while its events lack probes.
@@ -53,13 +53,13 @@ pub struct StepContext<'a> {
 }
 
 /// The transitions that draw the same binding from the event, and so make one event of the property.
-struct Group {
+pub struct Group {
     /// For each slice name, the input that binds it.
     inputs: Vec<Option<usize>>,
     domain: Domain,
-    binding: Binding,
+    pub binding: Binding,
     /// Nonzero if a key is undefined.
-    undefined: Value,
+    pub undefined: Value,
 }
 
 /// A transition that this event may fire, and the condition for that if there is one.
@@ -78,13 +78,34 @@ impl<'a> StepContext<'a> {
         e.word(0)
     }
 
-    /// Gives the number of events that it has counted.
-    fn deliver_all(&self) -> Value {
-        let e = self.table.e;
-        let (mut inputs, counted) = (Vec::new(), e.variable(0));
+    pub fn lanes(&self) -> Lanes<'a> {
+        Lanes { e: self.table.e, runtime: self.table.library.runtime, shards: self.home.shards }
+    }
+
+    /// Nonzero while the events of a state lack probes.
+    pub fn is_dormant(&self, state: usize) -> Value {
+        self.table.e.load_fresh(self.table.library.runtime.shared + self.home.dormant, WORD.nth(state))
+    }
+
+    pub fn inputs(&self) -> Vec<Attempt> {
+        let mut inputs = Vec::new();
         for input in &self.event.inputs {
             inputs.push(self.evaluator(&inputs).attempt(input));
         }
+        inputs
+    }
+
+    /// What chooses the shard, given the digests of all keys.
+    pub fn shard_key(&self, digests: &[Value]) -> Value {
+        let Table { e, shape, .. } = self.table;
+        let common = digests.iter().enumerate().filter(|(key, _)| shape.common >> key & 1 == 1);
+        common.fold(e.word(0), |sum, (_, &digest)| e.add(sum, digest))
+    }
+
+    /// Gives the number of events that it has counted.
+    fn deliver_all(&self) -> Value {
+        let e = self.table.e;
+        let (inputs, counted) = (self.inputs(), e.variable(0));
         for (number, column) in self.event.columns.iter().enumerate() {
             if let Some((tape, input)) = self.table.library.runtime.tape.zip(column.input) {
                 tape.value(e, number, inputs[input].value);
@@ -117,11 +138,11 @@ impl<'a> StepContext<'a> {
         e.word(counted)
     }
 
-    fn key_inputs(&self, transition: &Transition) -> Vec<Option<usize>> {
+    pub fn key_inputs(&self, transition: &Transition) -> Vec<Option<usize>> {
         self.property.slice.iter().map(|key| transition.input_named(&key.text)).collect()
     }
 
-    fn groups(&self, inputs: &[Attempt]) -> Vec<Group> {
+    pub fn groups(&self, inputs: &[Attempt]) -> Vec<Group> {
         let (e, mut groups) = (self.table.e, Vec::<Group>::new());
         for keys in self.event.transitions.iter().map(|transition| self.key_inputs(transition)) {
             if groups.iter().any(|group| group.inputs == keys) {
@@ -181,8 +202,7 @@ impl<'a> StepContext<'a> {
     fn deliver(&self, group: &Group, offers: &[Offer], inputs: &[Attempt]) -> Value {
         let Table { e, shape, library, .. } = self.table;
         let digests = self.table.digests(&group.binding);
-        let common = digests.iter().enumerate().filter(|(key, _)| shape.common >> key & 1 == 1);
-        let shard = library.runtime.lock(e, self.home.shards, hash_words(e, common.map(|(_, &digest)| digest)));
+        let shard = library.runtime.lock(e, self.home.shards, self.shard_key(&digests));
         let advance = Advance::new(self, shard, inputs, offers);
         match self.helpers.joins {
             None => self.deliver_to_one(group, shard, bucket_hash(e, hash_words(e, digests)), &advance),
@@ -202,6 +222,7 @@ impl<'a> StepContext<'a> {
         let found = self.table.find(shard.private, &group.binding, hash);
         let (source, known) = (e.variable(self.home.template), e.block());
         e.jump_unless(found, known);
+        self.lanes().disown(found);
         e.jump_if(e.eq(e.load(found, instance::STATE), instance::SILENT), known);
         e.set(source, found);
         e.place(known);

@@ -100,7 +100,8 @@ impl Engine {
             e.word(0)
         })?;
         let put_text = self.image.helper(machine, 1, |e, given| text::emit_log(e, &runtime, given[0]))?;
-        self.runtime.tape = Some(Tape { lock: self.image.reserve_shards(machine, false, 0)?, ring, put, put_text });
+        self.runtime.tape =
+            Some(Tape { lock: self.image.reserve_shards(machine, false, false, 0)?, ring, put, put_text });
         Ok(())
     }
 

@@ -7,6 +7,7 @@
 
 mod attach;
 pub mod core;
+mod fence;
 mod front;
 mod inject;
 mod launch;
@@ -26,6 +27,7 @@ mod wait;
 mod witness;
 
 pub use attach::{explain_refusal, seize};
+pub use fence::fence_all_processors;
 pub use front::{Front, Message, release_stdio, split};
 pub use inject::{Injector, Place, Seccomp, can_suspend_seccomp, inject, leave_syscall, own_filter_allows_injection};
 pub use launch::{CannotExecute, launch};

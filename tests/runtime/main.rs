@@ -80,6 +80,7 @@ cases! {
     mutex
     narrow_integers
     o0_parameters
+    objects_change_hands
     optimised_out
     own_backtrace
     own_ifunc

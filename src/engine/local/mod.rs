@@ -115,7 +115,7 @@ impl Local {
                 memory_limit,
                 |_| Ok(answer as usize as u64),
             )?;
-        engine.set_solitary(&local, true);
+        engine.set_company(&local, crate::engine::Company::OneThread);
         Ok((local, engine))
     }
 

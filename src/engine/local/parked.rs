@@ -76,7 +76,7 @@ impl Local {
     pub fn duplicate(&self, engine: &Engine, is_fork: bool) -> Result<(Engine, Parked)> {
         let child = Local { shared: Mapping::new(shared::SIZE, false)?, mappings: RefCell::default(), enter: 0 };
         let copy = if is_fork { engine.fork(self, &child) } else { engine.clone() };
-        copy.set_solitary(&child, true);
+        copy.set_company(&child, crate::engine::Company::OneThread);
         let data = engine.image.data_regions.iter().map(|region| self.copy(region));
         let memory = data.chain([Ok((self.shared.address(), child.shared))]).collect::<Result<_>>()?;
         Ok((copy, Parked(memory)))
