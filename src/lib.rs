@@ -10,6 +10,7 @@ pub mod gdb;
 pub mod go;
 pub mod graph;
 pub mod input;
+pub mod interval;
 pub mod lang;
 pub mod ledger;
 pub mod lint;

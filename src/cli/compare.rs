@@ -10,9 +10,10 @@ use serde_json::{Map, Value, json};
 use super::arguments::seconds;
 use super::{ERROR, FINDING, write_stdout};
 use crate::compare::{Bounds, Input, Method, Obstacle, Outcome, Pair, Unsettled, Verdict, Witness};
+use crate::interval::Interval;
 use crate::lang::ast::Spec;
 use crate::report::{assignments, printable, stdout_wants_colour};
-use crate::solver::{Budget, Exhausted, Interval};
+use crate::solver::{Budget, Exhausted};
 use crate::{input, lang};
 
 const EXAMPLES: &str = "\

@@ -13,6 +13,9 @@ use crate::lint::{self, Finding, Kind, Program};
 use crate::report::{self, stdout_wants_colour};
 use crate::{input, lang};
 
+/// Each is located and drawn by a pass over its file, so the others are only counted.
+const MAX_LISTED: usize = 200;
+
 const EXAMPLES: &str = "\
 Examples:
   monitor lint queue.prop
@@ -55,21 +58,26 @@ impl Lint {
             }
         }
         let count = findings.iter().filter(|finding| finding.kind != Kind::Unknown).count();
+        let (omitted, is_clean) = (findings.len().saturating_sub(MAX_LISTED), findings.is_empty());
+        findings.truncate(MAX_LISTED);
         let mut text = String::new();
         if self.json {
-            text =
-                format!("{:#}\n", json!({"findings": Vec::from_iter(findings.iter().map(to_json)), "errors": errors}));
+            text = format!(
+                "{:#}\n",
+                json!({"findings": Vec::from_iter(findings.iter().map(to_json)), "omitted": omitted, "errors": errors})
+            );
         } else {
             text.extend(findings.iter().map(|finding| finding.diagnostic.render(stdout_wants_colour()) + "\n\n"));
-            match count {
-                0 if findings.is_empty() && errors.is_empty() => text += "no findings\n",
-                0 => {}
-                _ => text += &(report::count(count as u64, "finding") + "\n"),
+            match (count, omitted) {
+                (0, _) if is_clean && errors.is_empty() => text += "no findings\n",
+                (0, _) => {}
+                (_, 0) => text += &(report::count(count as u64, "finding") + "\n"),
+                _ => text += &format!("{count} findings, of which the first {MAX_LISTED} are shown\n"),
             }
         }
         write_stdout(text.as_bytes())?;
-        Ok(match (errors.len(), count, findings.len()) {
-            (0, 0, 0) => 0,
+        Ok(match (errors.len(), count, is_clean) {
+            (0, 0, true) => 0,
             (0, 1.., _) => FINDING,
             _ => ERROR,
         })

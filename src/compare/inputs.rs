@@ -1,6 +1,6 @@
 //! The inputs of a spec, simplest first.
 
-use crate::solver::Interval;
+use crate::interval::Interval;
 
 /// A value for each parameter.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -12,9 +12,10 @@ use anyhow::{Result, bail};
 pub use self::explain::{Outcome, Witness};
 pub use self::inputs::Input;
 use self::search::{Goal, Search};
+use crate::interval::Interval;
 use crate::lang::Diagnostic;
 use crate::lang::ast::{Expr, ExprKind, Spec, UnaryOp};
-use crate::solver::{Budget, Exhausted, Interval};
+use crate::solver::{Budget, Exhausted};
 
 /// The inputs that are searched.
 #[derive(Clone, Copy)]

@@ -8,9 +8,10 @@ use super::inputs::{Input, Odometer, Shape};
 use super::{Bounds, Method, Obstacle, Pair, Unsettled, symbolic};
 use crate::bind::compile_spec;
 use crate::engine::{CompiledSpec, SpecArgument};
+use crate::interval::Interval;
 use crate::lang::MAX_PARAMETERS;
 use crate::lang::ast::LocalType;
-use crate::solver::{Budget, Interval};
+use crate::solver::Budget;
 
 /// A verdict waits for a better witness, or for a remark, for one part in so many of the time.
 pub const AFTERTHOUGHT: u32 = 15;

@@ -3,7 +3,8 @@
 use super::inputs::{Input, Shape};
 use super::search::Goal;
 use super::{Obstacle, Pair};
-use crate::solver::{Bit, Budget, Integer, Interval, Sequence, Solver, Stop, Translation, Translator, Value, World};
+use crate::interval::Interval;
+use crate::solver::{Bit, Budget, Integer, Sequence, Solver, Stop, Translation, Translator, Value, World};
 
 /// How far from the ends of a sequence a scalar may be, and still be expected to make an index into it.
 const MARGIN: i128 = 2;

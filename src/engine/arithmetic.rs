@@ -5,10 +5,10 @@ use cranelift_codegen::ir::types::{F32, F64, I32, I64};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData};
 
 use super::emit::{Block, Emit, IntCC, Operand, Value, Variable};
-use super::interval::Interval;
 use super::kinds::Kinds;
 use super::layout::tag;
 use super::text::Texts;
+use crate::interval::Interval;
 use crate::lang::ast::BinaryOp;
 use crate::symbols::Operator;
 
@@ -24,7 +24,7 @@ pub struct Tagged {
 
 impl Tagged {
     pub fn new(e: &Emit, word: impl Operand, tag: impl Operand, kinds: Kinds) -> Tagged {
-        Tagged { word: e.word(word), tag: e.word(tag), kinds, interval: Interval::ANY }
+        Tagged { word: e.word(word), tag: e.word(tag), kinds, interval: Interval::INTEGERS }
     }
 
     pub fn unsigned(e: &Emit, word: impl Operand) -> Tagged {

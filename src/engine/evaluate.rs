@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use super::arithmetic::{self, Arithmetic, Escape, Tagged};
 use super::emit::{Block, Emit, Field, Value, Variable, WORD};
-use super::interval::Interval;
 use super::ir::{Expr, FETCHED_TAG, MAX_LENGTH, MAX_TEXT, TEXT_LENGTH_SHIFT, View, pack_text};
 use super::kinds::{Contents, Kinds};
 use super::layout::{Ask, tag};
 use super::runtime::{Residence, Runtime};
 use super::sweep::Sweep;
 use super::text::{self, COUNTED, Texts};
+use crate::interval::Interval;
 use crate::lang::ast::BinaryOp;
 use crate::probe::{self, frame};
 

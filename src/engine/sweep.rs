@@ -10,10 +10,10 @@ use std::collections::HashMap;
 use super::arithmetic::{Escape, Tagged};
 use super::emit::{Emit, Value, Variable};
 use super::evaluate::Evaluator;
-use super::interval::Interval;
 use super::ir::{Expr, View};
 use super::quantify::Quantification;
 use super::runtime::Residence;
+use crate::interval::Interval;
 use crate::lang::ast::{BinaryOp, Step};
 use crate::symbols::Operator;
 

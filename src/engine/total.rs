@@ -5,10 +5,10 @@ use std::cell::Cell;
 use super::arithmetic::{Arithmetic, Escape, Tagged};
 use super::emit::{Value, Variable};
 use super::evaluate::Evaluator;
-use super::interval::Interval;
 use super::ir::Expr;
 use super::kinds::Kinds;
 use super::layout::tag;
+use crate::interval::Interval;
 use crate::lang::ast::{BinaryOp, Quantifier};
 
 pub struct Total<'a> {

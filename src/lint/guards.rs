@@ -8,9 +8,10 @@ use std::collections::{HashMap, HashSet};
 use super::reads::{Names, Sort, Types, is_read, rivals};
 use super::{Finding, Kind, variables};
 use crate::engine::Numbering;
+use crate::interval::Interval;
 use crate::lang::Diagnostic;
 use crate::lang::ast::{BinaryOp, Expr, ExprKind, Origin, Property, Span, Transition, UnaryOp};
-use crate::solver::{Bit, Budget, Integer, Interval, Solver, Translation, Translator, World};
+use crate::solver::{Bit, Budget, Integer, Solver, Translation, Translator, World};
 
 /// A value that may not be an integer is counted in these parts of one, so that `0 < x < 1` can hold.
 const PARTS: i128 = 1 << 20;

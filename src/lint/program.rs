@@ -12,9 +12,9 @@ use crate::agent::sites::{absence, lacks_return, merged_with_another, sites_of};
 use crate::agent::{Library, room_to_watch};
 use crate::bind::program::{Loaded, bind_access, bind_site};
 use crate::engine::ir::{self, View};
+use crate::interval::Interval;
 use crate::lang::Diagnostic;
 use crate::lang::ast::{Action, BinaryOp, Branch, Expr, ExprKind, Property, State, Transition, Trigger, UnaryOp};
-use crate::solver::Interval;
 use crate::symbols::{Linked, Site, SiteKind};
 
 /// How far apart the modules are taken to be.
@@ -232,7 +232,7 @@ fn operands<'a>(event: &'a ir::Event, value: &'a ir::Expr) -> Vec<&'a ir::Expr> 
 fn sort_of(event: &ir::Event, value: &ir::Expr) -> Sort {
     match value {
         ir::Expr::Input(_) | ir::Expr::Saved(_) => sort_of(event, operands(event, value)[0]),
-        ir::Expr::View(View::Integer { bits, signed }, _) => Sort::Integer(Interval::of_bits((*bits).into(), *signed)),
+        ir::Expr::View(View::Integer { bits, signed }, _) => Sort::Integer(Interval::of_bits(*bits, *signed)),
         ir::Expr::Term(_, inner) => sort_of(event, inner),
         ir::Expr::View(View::Float | View::Double, _) => Sort::Float,
         _ => Sort::Untyped,

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 
+use crate::interval::Interval;
 use crate::lang::ast::{
     BinaryOp, Expr, ExprKind, Parameter, Property, Quantifier, Span, State, Transition, TypeName, UnaryOp,
 };
-use crate::solver::Interval;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sort {
@@ -19,11 +19,11 @@ pub enum Sort {
 
 impl Sort {
     pub const ANY_INTEGER: Sort = Sort::Integer(Interval::INTEGERS);
-    const NATURAL: Sort = Sort::Integer(Interval::of_bits(64, false));
+    const NATURAL: Sort = Sort::Integer(Interval::UNSIGNED);
 
     pub fn declared(declared: Option<TypeName>) -> Sort {
         match declared {
-            Some(TypeName::Sized { bytes, signed }) => Sort::Integer(Interval::of_bits(8 * u32::from(bytes), signed)),
+            Some(TypeName::Sized { bytes, signed }) => Sort::Integer(Interval::of_bits(8 * bytes, signed)),
             Some(TypeName::Int) => Sort::ANY_INTEGER,
             Some(TypeName::Bool) => Sort::Integer(Interval::TRUTH),
             Some(TypeName::Ptr) => Sort::NATURAL,
@@ -137,19 +137,18 @@ impl Names<'_> {
 
     pub fn sort(&self, expr: &Expr) -> Sort {
         use BinaryOp::*;
-        let negated = |bounds: Interval| bounds.times(Interval::point(-1));
         let integer = |bounds: Interval| Sort::Integer(bounds.clamped(Interval::INTEGERS));
         match &expr.kind {
             ExprKind::Integer(value) => Sort::Integer(Interval::point((*value).into())),
             ExprKind::Float(_) => Sort::Float,
             ExprKind::Unary(UnaryOp::Negate, operand) => match self.sort(operand) {
-                Sort::Integer(bounds) => integer(negated(bounds)),
+                Sort::Integer(bounds) => integer(bounds.negated()),
                 other => other,
             },
             ExprKind::Binary(operator @ (Add | Subtract | Multiply | Divide), left, right) => {
                 match (operator, self.sort(left), self.sort(right)) {
                     (Add, Sort::Integer(left), Sort::Integer(right)) => integer(left.plus(right)),
-                    (Subtract, Sort::Integer(left), Sort::Integer(right)) => integer(left.plus(negated(right))),
+                    (Subtract, Sort::Integer(left), Sort::Integer(right)) => integer(left.plus(right.negated())),
                     (_, left, right) => left.join(right).join(Sort::ANY_INTEGER),
                 }
             }

@@ -8,8 +8,9 @@ use serde_json::json;
 
 use super::reads::{Names, Sort, is_read, spelling};
 use crate::engine::Numbering;
+use crate::interval::Interval;
 use crate::lang::ast::{BinaryOp, Expr, ExprKind, Source, Spec, UnaryOp};
-use crate::solver::{Bit, Hazard, Integer, Interval, Model, Sequence, Solver, Translation, Translator, Value, World};
+use crate::solver::{Bit, Hazard, Integer, Model, Sequence, Solver, Translation, Translator, Value, World};
 
 /// The longest sequence, and the most values of a range that has no fixed size.
 pub const MAX_LENGTH: usize = 4;

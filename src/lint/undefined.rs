@@ -8,11 +8,10 @@ use indexmap::IndexMap;
 use super::reads::{Names, Types, rivals};
 use super::runs::{MAX_LENGTH, Run, Runner, Shown, unknown};
 use super::{Finding, Kind, variables};
+use crate::interval::Interval;
 use crate::lang::Diagnostic;
 use crate::lang::ast::{Action, Expr, ExprKind, Property, Source, Span, Spec, Trigger};
-use crate::solver::{
-    Bit, Budget, Failure, Hazard, Integer, Interval, Model, Sequence, Solver, Translation, Translator, Value,
-};
+use crate::solver::{Bit, Budget, Failure, Hazard, Integer, Model, Sequence, Solver, Translation, Translator, Value};
 
 /// How many different ways into one state are followed.
 const MAX_VISITS: usize = 12;
@@ -47,7 +46,7 @@ fn domain<'a>(expressions: impl IntoIterator<Item = &'a Expr>) -> Interval {
         expr.operands().map(largest).fold(own, u64::max)
     }
     let bits = expressions.into_iter().map(largest).fold(1, u64::max).ilog2() + 3;
-    Interval::of_bits(bits.min(64), true).hull(MODEST)
+    Interval::of_bits(bits.min(64) as u8, true).hull(MODEST)
 }
 
 pub fn in_spec(spec: &Spec, budget: Budget, findings: &mut Vec<Finding>) -> Translation<()> {

@@ -2,9 +2,9 @@
 
 use super::reads::{Names, Sort, Types};
 use super::{Finding, Kind};
+use crate::interval::Interval;
 use crate::lang::Diagnostic;
 use crate::lang::ast::{Action, Property, Variable};
-use crate::solver::Interval;
 
 /// A bound that still moves after this many rounds is taken to move for ever.
 const EXACT_ROUNDS: usize = 3;

@@ -1,8 +1,8 @@
 //! Sums and products of many values, each of which counts only if its condition holds.
 
 use super::circuit::Bit;
-use super::interval::Interval;
 use super::polynomial::{Integer, Solver};
+use crate::interval::Interval;
 
 impl Solver {
     /// The exact sum, and whether it is an integer of the language.

@@ -6,8 +6,8 @@
 use std::rc::Rc;
 
 use super::circuit::Bit;
-use super::interval::Interval;
 use super::polynomial::{Integer, Solver};
+use crate::interval::Interval;
 
 /// A comparison is not taken apart into more than this many.
 const MAX_CASES: usize = 1 << 13;
@@ -87,7 +87,7 @@ impl Solver {
             Some((extremum.is_greatest == (term.1 > 0), term, extremum))
         });
         let (is_greatest, (monomial, coefficient), extremum) = found.min_by_key(|found| found.0)?;
-        let rest = self.collect(integer.terms.iter().copied().filter(|term| term.0 != monomial), Interval::ANY);
+        let rest = self.collect(integer.terms.iter().copied().filter(|term| term.0 != monomial), Interval::UNBOUNDED);
         let case = |(value, condition): &(Integer, Bit)| {
             Some((self.linear(0, &[(1, rest.clone()), (coefficient, value.clone())])?, *condition))
         };

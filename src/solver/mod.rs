@@ -8,7 +8,6 @@ mod aggregate;
 mod budget;
 mod circuit;
 mod extremum;
-mod interval;
 mod operator;
 mod polynomial;
 mod quantifier;
@@ -19,7 +18,6 @@ mod word;
 
 pub use budget::{Budget, Exhausted};
 pub use circuit::Bit;
-pub use interval::Interval;
 pub use operator::Hazard;
 pub use polynomial::{Integer, Solver};
 pub use sat::Model;

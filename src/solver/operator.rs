@@ -1,8 +1,8 @@
 //! The language's operators on symbolic integers, each with the condition under which it has no value.
 
 use super::circuit::{Bit, Circuit};
-use super::interval::Interval;
 use super::polynomial::{Integer, Solver};
+use crate::interval::Interval;
 use crate::lang::ast::BinaryOp;
 
 /// Why a term can be undefined.
@@ -100,7 +100,7 @@ impl Solver {
 
     fn bitwise(&mut self, operator: BinaryOp, left: &Integer, right: &Integer) -> (Integer, Bit) {
         let both = left.bounds.hull(right.bounds);
-        let widest = Interval::of_bits(both.width() as u32, true);
+        let widest = Interval::of_bits(both.width() as u8, true);
         let mut bounds = Interval::new(if both.low >= 0 { 0 } else { widest.low }, widest.high);
         let gate = match operator {
             BinaryOp::BitAnd => {

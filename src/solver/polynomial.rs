@@ -12,9 +12,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::budget::{Budget, Exhausted};
 use super::circuit::{Bit, Circuit, Support};
 use super::extremum::Extremum;
-use super::interval::Interval;
 use super::sat::Model;
 use super::word::Word;
+use crate::interval::Interval;
 
 /// A product with more terms than this is not multiplied out.
 const MAX_EXPANDED_TERMS: usize = 1024;

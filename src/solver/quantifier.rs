@@ -1,14 +1,14 @@
 //! Unrolls quantifiers.
 
 use super::circuit::Bit;
-use super::interval::Interval;
 use super::operator::Hazard;
 use super::polynomial::Integer;
 use super::translate::{Translation, Translator, Value, World};
+use crate::interval::Interval;
 use crate::lang::ast::{BinaryOp, Bound, Quantified, Quantifier, Side, Span, Step};
 
 /// What a loop's variable and bounds can be. Ranges beyond it are not followed.
-const COUNTERS: Interval = Interval::of_bits(64, true);
+const COUNTERS: Interval = Interval::SIGNED;
 /// A range that lies among this many numbers gets a copy of its term for each of them, so that indices are constants.
 const NARROW: u128 = 64;
 /// After this many values, and then at each power of two, the solver is asked whether a loop can still go on.

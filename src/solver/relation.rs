@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::circuit::Bit;
-use super::interval::Interval;
 use super::polynomial::{Integer, Monomial, ONE, Solver};
 use super::word::Word;
+use crate::interval::Interval;
 
 /// A lemma is a small question whose answer may simplify a large one. It is given up after this many conflicts.
 const LEMMA_CONFLICTS: u64 = 2000;
@@ -92,7 +92,7 @@ impl Solver {
     fn sides(&mut self, terms: &[(Monomial, i128)], constant: i128) -> (Word, Word) {
         let [added, subtracted] = [1, -1].map(|sign| {
             let terms = terms.iter().chain([&(ONE, constant)]).map(|term| (term.0, term.1 * sign)).collect::<Vec<_>>();
-            self.word(&self.collect(terms.into_iter().filter(|term| term.1 > 0), Interval::ANY))
+            self.word(&self.collect(terms.into_iter().filter(|term| term.1 > 0), Interval::UNBOUNDED))
         });
         (added, subtracted)
     }
@@ -119,7 +119,10 @@ impl Solver {
         let mut kept = Vec::from_iter(integer.terms.iter().copied().filter(|term| term.0 == ONE));
         for (support, terms) in groups {
             let is_worth_trying = terms.len() > 1 && support.count_ones() <= LEMMA_UNKNOWNS;
-            match is_worth_trying.then(|| self.proven_constant(&self.collect(terms.clone(), Interval::ANY))).flatten() {
+            match is_worth_trying
+                .then(|| self.proven_constant(&self.collect(terms.clone(), Interval::UNBOUNDED)))
+                .flatten()
+            {
                 Some(value) => kept.push((ONE, value)),
                 None => kept.extend(terms),
             }

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use super::budget::Exhausted;
 use super::circuit::Bit;
-use super::interval::Interval;
 use super::operator::Hazard;
 use super::polynomial::{Integer, Solver};
+use crate::interval::Interval;
 use crate::lang::ast::{BinaryOp, Expr, ExprKind, LocalType, Span, Spec, UnaryOp};
 
 #[derive(Clone)]

@@ -1,8 +1,8 @@
 //! Integers as bits. An operation's result is as wide as it needs to be, so nothing wraps around.
 
 use super::circuit::{Bit, Circuit};
-use super::interval::Interval;
 use super::sat::Model;
+use crate::interval::Interval;
 
 /// Two's complement, lowest bit first. The last bit is the sign, which goes on for ever.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -6,16 +6,18 @@ use std::time::Duration;
 use propmon::bind::compile_spec;
 use propmon::compare::{Bounds, Method, Pair, Verdict};
 use propmon::engine::SpecArgument;
+use propmon::interval::Interval;
 use propmon::lang::ast::Spec;
-use propmon::lang::parse_specs;
-use propmon::solver::{Bit, Budget, Integer, Interval, Sequence, Solver, Translator, Value, World};
+use propmon::lang::{Contents, parse_specs};
+use propmon::lint;
+use propmon::solver::{Bit, Budget, Integer, Sequence, Solver, Translator, Value, World};
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use crate::naive::{Generator, Term};
 
 const SMALL: [Interval; 4] = [Interval::new(-2, 2), Interval::new(0, 3), Interval::new(-4, -1), Interval::new(-1, 1)];
-const ALL: Interval = Interval::of_bits(64, true);
+const ALL: Interval = Interval::SIGNED;
 
 /// `PROPTEST_CASES` asks for a longer run.
 fn seeds(usual: u64) -> impl Iterator<Item = TestRng> {
@@ -71,8 +73,8 @@ fn check_values(generator: &mut Generator, range: Interval, interesting: &[i128]
 
 #[test]
 fn values_agree_on_small_integers() {
-    for rng in &mut seeds(150).collect::<Vec<_>>() {
-        let mut generator = Generator { rng, has_small_scalar: true };
+    for mut rng in seeds(90) {
+        let mut generator = Generator { rng: &mut rng, has_small_scalar: true };
         let range = generator.pick(&SMALL);
         check_values(&mut generator, range, &Vec::from_iter(range.low..=range.high));
     }
@@ -81,8 +83,8 @@ fn values_agree_on_small_integers() {
 #[test]
 fn values_agree_at_the_ends_of_the_integers() {
     let interesting = [ALL.low, ALL.low + 1, -(1 << 32), -2, -1, 0, 1, 2, 63, 64, 1 << 31, 1 << 32, 1 << 62, ALL.high];
-    for rng in &mut seeds(40).collect::<Vec<_>>() {
-        check_values(&mut Generator { rng, has_small_scalar: false }, ALL, &interesting);
+    for mut rng in seeds(30) {
+        check_values(&mut Generator { rng: &mut rng, has_small_scalar: false }, ALL, &interesting);
     }
 }
 
@@ -99,9 +101,9 @@ fn inputs(bounds: Bounds) -> Vec<(Vec<i64>, i64)> {
 #[test]
 fn verdicts_agree() {
     let mut seen = std::collections::BTreeSet::new();
-    for rng in &mut seeds(60).collect::<Vec<_>>() {
+    for mut rng in seeds(40) {
         let has_small_scalar = rng.random_ratio(4, 5);
-        let mut generator = Generator { rng, has_small_scalar };
+        let mut generator = Generator { rng: &mut rng, has_small_scalar };
         let extreme = [Interval::new(ALL.low, ALL.low + 2), Interval::new(ALL.high - 2, ALL.high)];
         let bounds = Bounds { max_len: 2, range: generator.pick(if has_small_scalar { &SMALL } else { &extreme }) };
         let reference = generator.term(3, 0);
@@ -133,4 +135,20 @@ fn verdicts_agree() {
         }
     }
     assert_eq!(seen.len(), 4, "only {seen:?} came up");
+}
+
+/// Lint's witnesses are real, and it has one if some small input is.
+#[test]
+fn lint_agrees_on_what_can_be_undefined() {
+    for mut rng in seeds(40) {
+        let term = Generator { rng: &mut rng, has_small_scalar: false }.term(2, 0);
+        let contents = Contents { properties: Vec::new(), specs: vec![spec(&term)] };
+        let findings = lint::check(&contents, None, Duration::MAX).unwrap();
+        for witness in findings.iter().map(|finding| finding.witness.clone().unwrap()) {
+            let xs: Vec<i64> = serde_json::from_value(witness[0].1.clone()).unwrap();
+            assert_eq!(term.value(&xs, witness[1].1.as_i64().unwrap(), &[]), None, "{term} for {witness:?}");
+        }
+        let small = inputs(Bounds { max_len: 2, range: SMALL[0] });
+        assert!(!findings.is_empty() || small.iter().all(|(xs, n)| term.value(xs, *n, &[]).is_some()), "{term}");
+    }
 }

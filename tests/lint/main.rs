@@ -78,6 +78,15 @@ fn a_broken_file_is_an_error_and_the_others_are_still_checked() {
 }
 
 #[test]
+fn a_flood_of_findings_is_counted() {
+    let workshop = Workshop::new();
+    workshop
+        .write("p.prop", format!("state a non-accepting {{ {} }}", "transition { event f() success a }\n".repeat(301)));
+    let ended = workshop.subcommand("lint p.prop");
+    assert!(ended.expect(1, &[]).output.ends_with("300 findings, of which the first 200 are shown\n"));
+}
+
+#[test]
 fn a_question_left_open_is_not_called_clean() {
     let ended = Workshop::new().subcommand("lint mutex --timeout 0");
     assert!(ended.expect(2, &[]).output.contains("unknown: the solver ran out of time"));

@@ -10,7 +10,9 @@ pub struct Interval {
 impl Interval {
     /// The integers of the language.
     pub const INTEGERS: Interval = Interval::new(i64::MIN as i128, u64::MAX as i128);
-    pub const ANY: Interval = Interval::new(i128::MIN, i128::MAX);
+    pub const UNBOUNDED: Interval = Interval::new(i128::MIN, i128::MAX);
+    pub const SIGNED: Interval = Interval::of_bits(64, true);
+    pub const UNSIGNED: Interval = Interval::of_bits(64, false);
     pub const TRUTH: Interval = Interval::new(0, 1);
 
     pub const fn new(low: i128, high: i128) -> Interval {
@@ -22,7 +24,7 @@ impl Interval {
     }
 
     /// The values of a machine integer.
-    pub const fn of_bits(bits: u32, signed: bool) -> Interval {
+    pub const fn of_bits(bits: u8, signed: bool) -> Interval {
         if signed {
             Interval::new(-(1 << (bits - 1)), (1 << (bits - 1)) - 1)
         } else {
@@ -32,6 +34,10 @@ impl Interval {
 
     pub fn contains(self, value: i128) -> bool {
         self.low <= value && value <= self.high
+    }
+
+    pub fn is_within(self, other: Interval) -> bool {
+        other.low <= self.low && self.high <= other.high
     }
 
     pub fn size(self) -> u128 {
@@ -52,18 +58,22 @@ impl Interval {
         Interval::new(self.low.min(other.low), self.high.max(other.high))
     }
 
-    pub(super) fn magnitude(self) -> i128 {
+    pub fn magnitude(self) -> i128 {
         self.low.saturating_abs().max(self.high.saturating_abs())
     }
 
     /// How many bits two's complement needs.
-    pub(super) fn width(self) -> usize {
+    pub fn width(self) -> usize {
         let bits = |value: i128| 129 - (if value < 0 { !value } else { value }).leading_zeros() as usize;
         bits(self.low).max(bits(self.high))
     }
 
     pub fn plus(self, other: Interval) -> Interval {
         Interval::new(self.low.saturating_add(other.low), self.high.saturating_add(other.high))
+    }
+
+    pub fn negated(self) -> Interval {
+        self.times(Interval::point(-1))
     }
 
     pub fn times(self, other: Interval) -> Interval {
@@ -73,14 +83,14 @@ impl Interval {
     }
 
     /// For divisors other than zero.
-    pub(super) fn quotient(self, divisor: Interval) -> Interval {
+    pub fn quotient(self, divisor: Interval) -> Interval {
         let divisors = [divisor.low, -1, 1, divisor.high].into_iter().filter(|&by| by != 0 && divisor.contains(by));
         let corners = divisors.flat_map(|by| [self.low / by, self.high / by]);
         corners.map(Interval::point).reduce(Interval::hull).unwrap_or(Interval::point(0))
     }
 
     /// For divisors other than zero.
-    pub(super) fn remainder(self, divisor: Interval) -> Interval {
+    pub fn remainder(self, divisor: Interval) -> Interval {
         let most = (divisor.magnitude() - 1).max(0);
         self.hull(Interval::point(0)).clamped(Interval::new(-most, most))
     }
