@@ -6,6 +6,7 @@ mod harness;
 use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -38,11 +39,12 @@ fn main() -> Result<ExitCode> {
     fs::create_dir_all(&output).with_context(|| format!("cannot make {}", output.display()))?;
     let (mut tables, mut failures) = (Vec::new(), Vec::new());
     for &(name, run) in EXPERIMENTS.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|n| n == name)) {
-        let lab = Lab::new(name, &settings)?;
+        let (lab, start) = (Lab::new(name, &settings)?, Instant::now());
         if let Err(error) = run(&lab) {
             println!("{name} failed: {error:#}\n");
             failures.push(serde_json::json!({"experiment": name, "error": format!("{error:#}")}));
         }
+        println!("{name} took {:.0} s\n", start.elapsed().as_secs_f64());
         tables.extend(lab.into_results());
     }
     results::print_targets(&tables);

@@ -39,11 +39,14 @@ static ISA: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| {
 });
 
 /// Position-independent machine code.
+#[derive(Clone)]
 pub struct Code {
     pub bytes: Vec<u8>,
     /// The offsets of the instructions that read the program's memory.
     pub program_reads: Vec<u32>,
     pub uses: FrameUse,
+    /// The XMM registers that it touches.
+    pub vectors: u16,
 }
 
 /// What a function reads from the probe's frame.
@@ -75,23 +78,24 @@ pub fn compile(parameters: usize, body: impl FnOnce(&Emit, &[Value]) -> Value) -
     builder.seal_all_blocks();
     builder.finalize(isa.frontend_config());
 
-    let (program_reads, bytes) = lower_once(isa, function)?;
-    Ok(Code { bytes, program_reads, uses: emit.uses.get() })
+    Ok(Code { uses: emit.uses.get(), ..lower_once(isa, function)? })
 }
 
 /// The offsets of the reads of the program, and the machine code.
 type Lowered = (Vec<u32>, Vec<u8>);
 
 /// Every process of a build or a script gets the same functions at the same addresses, and lowering is what takes time.
-fn lower_once(isa: &OwnedTargetIsa, function: Function) -> Result<Lowered> {
+fn lower_once(isa: &OwnedTargetIsa, function: Function) -> Result<Code> {
     const MOST_KEPT: usize = 2000;
-    thread_local!(static KEPT: RefCell<HashMap<u64, (Function, Lowered)>> = RefCell::default());
+    thread_local!(static KEPT: RefCell<HashMap<u64, (Function, Code)>> = RefCell::default());
     KEPT.with_borrow_mut(|kept| {
         let hash = rustc_hash::FxBuildHasher.hash_one(&function.stencil);
         if let Some((_, lowered)) = kept.get(&hash).filter(|(known, _)| known.stencil == function.stencil) {
             return Ok(lowered.clone());
         }
-        let lowered = lower(isa, function.clone())?;
+        let (program_reads, bytes) = lower(isa, function.clone())?;
+        let vectors = probe::registers_written(&bytes).1;
+        let lowered = Code { bytes, program_reads, uses: FrameUse::default(), vectors };
         if kept.len() < MOST_KEPT {
             kept.insert(hash, (function, lowered.clone()));
         }

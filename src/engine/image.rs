@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use super::emit::{self, Emit, Field, Value};
 use super::layout::{LANES, SHARD_BITS, Shards, shard, shared, tally};
-use crate::probe::{self, frame::Step};
+use crate::probe::frame::Step;
 
 /// The address space in which generated code runs: the target's, or our own.
 pub trait Machine {
@@ -71,7 +71,7 @@ impl Image {
             address,
             reads: code.uses.registers,
             clobbers: CALLER_SAVED,
-            vectors: code.uses.vectors | probe::registers_written(&code.bytes).1,
+            vectors: code.uses.vectors | code.vectors,
             reads_thread_pointer: code.uses.thread_pointer,
             reads_destination: false,
         })
