@@ -2,6 +2,7 @@
 
 use crate::engine::{Machine, Monitor};
 use crate::report::{self, Report, Summary, Verdict, Violation};
+use crate::trace::recording::Fate;
 
 /// How many violations of one property are shown and kept. The rest are counted.
 pub const MAX_LISTED: u64 = 100;
@@ -16,6 +17,8 @@ pub struct Ledger {
     /// What has been learnt about the program, and so outlasts a restore.
     findings: Vec<(usize, Verdict, String)>,
     caveats: Vec<(usize, Verdict, String)>,
+    /// What was pending in the processes that we killed.
+    cut_short: Vec<(usize, String)>,
 }
 
 /// What restores have taken back from one property.
@@ -51,6 +54,7 @@ impl Ledger {
             undone: Vec::new(),
             findings: Vec::new(),
             caveats: Vec::new(),
+            cut_short: Vec::new(),
             listed: Vec::new(),
             report: Report::default(),
         };
@@ -136,6 +140,11 @@ impl Ledger {
         }
     }
 
+    /// A kill mostly follows a violation, beside which this is no news. So it waits for [`Ledger::close`].
+    pub fn leave_killed(&mut self, property: usize, monitor: &Monitor, machine: &dyn Machine) {
+        self.cut_short.extend(describe_pending(monitor, machine, Fate::Stop.when()).map(|reason| (property, reason)));
+    }
+
     pub fn leave_disabled(&mut self, property: usize, monitor: &Monitor, machine: &dyn Machine) {
         if let Some(reason) = describe_pending(monitor, machine, "when it was disabled") {
             self.lower_until_restore(property, Verdict::Inconclusive, reason);
@@ -154,7 +163,7 @@ impl Ledger {
         self.undone.iter().enumerate().map(standing).collect()
     }
 
-    /// Goes back to earlier standings, which hold until [`Ledger::recall`]. `running` are the events, by property, that
+    /// Goes back to earlier standings, which hold until [`Ledger::close`]. `running` are the events, by property, that
     /// the process which goes back has counted so far.
     pub fn rewind(&mut self, standings: &[Standing], running: &[u64]) {
         for property in 0..self.undone.len() {
@@ -167,8 +176,13 @@ impl Ledger {
         }
     }
 
-    /// What was found before a restore is still true of the program, so it counts in the end.
-    pub fn recall(&mut self) {
+    /// Makes the verdicts final. What was found before a restore is still true of the program, so it counts now.
+    pub fn close(&mut self) {
+        for (property, reason) in std::mem::take(&mut self.cut_short) {
+            if self.violations(property) == 0 {
+                self.lower(property, Verdict::Inconclusive, reason);
+            }
+        }
         for (property, verdict, reason) in self.findings.clone() {
             self.lower_until_restore(property, verdict, reason);
         }

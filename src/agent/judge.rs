@@ -158,8 +158,10 @@ impl Agent {
         let Some(checks) = &space.checks else { return };
         for (property, monitor) in checks.engine.monitors().iter().enumerate() {
             self.ledger.add_events(property, monitor.events(&checks.venue));
-            if !space.is_judged && checks.answers_for(property) {
-                self.ledger.leave_pending(property, monitor, &checks.venue, when);
+            match checks.answers_for(property) {
+                true if space.is_killed => self.ledger.leave_killed(property, monitor, &checks.venue),
+                true if !space.is_judged => self.ledger.leave_pending(property, monitor, &checks.venue, when),
+                _ => {}
             }
         }
     }
@@ -185,7 +187,7 @@ impl Agent {
     }
 
     pub(super) fn close_ledger(&mut self, has_failed: bool) {
-        self.ledger.recall();
+        self.ledger.close();
         if has_failed {
             return self.ledger.qualify_all(Verdict::Unchecked, "the checks ended early");
         }

@@ -137,7 +137,7 @@ impl Space {
         track.write_last_step(checks);
         let by = match track.fate {
             Some(Fate::Exit) => Fate::Exit,
-            _ if self.is_judged => Fate::Stop,
+            _ if self.is_killed => Fate::Stop,
             fate => fate.unwrap_or(Fate::Detach),
         };
         let monitors = checks.engine.monitors().iter().enumerate();

@@ -105,7 +105,7 @@ impl Agent {
 
     pub(super) fn kill_all(&mut self) -> Result<()> {
         self.is_releasing = true;
-        self.spaces.values_mut().for_each(|space| space.is_judged = true);
+        self.spaces.values_mut().for_each(|space| space.is_killed |= !std::mem::replace(&mut space.is_judged, true));
         while !self.threads.is_empty() || self.is_launched() && self.root_status.is_none() {
             let root = self.root_status.is_none().then_some(self.root);
             for pid in self

@@ -38,6 +38,8 @@ pub struct Space {
     pub is_pinned: bool,
     /// The instances that were pending at its exit have been reported.
     pub is_judged: bool,
+    /// We have killed it before its exit, which is then not judged.
+    pub is_killed: bool,
     pub checkpoints: super::checkpoint::Checkpoints,
     pub track: Option<Track>,
 }
@@ -108,6 +110,7 @@ impl Space {
             postponed,
             is_pinned: false,
             is_judged: false,
+            is_killed: false,
             checkpoints: Default::default(),
             track: None,
         }

@@ -186,7 +186,8 @@ impl Replay {
             self.ledger.add_events(number, monitor.events(&self.local));
             match fate {
                 _ if process.given_up.contains(&number) => {}
-                None | Some(Fate::Stop) => {}
+                None => {}
+                Some(Fate::Stop) => self.ledger.leave_killed(number, monitor, &self.local),
                 Some(Fate::Exit) => {
                     let place = (Some(id), self.events);
                     judge_exit(&mut self.ledger, number, monitor, &self.local, process.has_unseen_past, place)?
@@ -255,6 +256,7 @@ impl Replay {
     fn finish(mut self, header: &Header) -> Result<Report> {
         let unended: Vec<_> = self.processes.keys().copied().filter(|&id| id != PRISTINE).collect();
         unended.iter().try_for_each(|&id| self.end(id, None, &[]))?;
+        self.ledger.close();
         if !self.is_finished || !unended.is_empty() {
             self.ledger.qualify_all(Verdict::Inconclusive, "the recording stops before the end of the run");
         }

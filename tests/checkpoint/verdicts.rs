@@ -16,7 +16,7 @@ fn a_disable_is_undone_with_its_caveat() {
         "when it was disabled",
         "restored",
         "rule: satisfied, 1 events\n  1 in busy",
-        "rule: satisfied (1 event)",
+        "rule: inconclusive (1 event)\n  1 instance was not in an accepting state when the program was killed",
     ]);
     let commands = ["monitor disable rule", "monitor checkpoint", "monitor restore 1", "monitor restore 2", "kill"];
     from_mark(&case, "pending", &commands).shows(&["rule: inconclusive (1 event)", "when it was disabled"]);

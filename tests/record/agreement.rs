@@ -109,6 +109,27 @@ fn a_run_that_stops_at_a_violation_owes_nothing_more() {
 }
 
 #[test]
+fn a_kill_leaves_in_doubt_what_another_property_has_pending() {
+    let workshop = workshop_with_subject();
+    workshop.write("first.prop", "state new { transition { event give(id) success bad } } state bad non-accepting");
+    workshop.write(
+        "owed.prop",
+        "state owed non-accepting { transition { event take(id) { return id < 0 } success paid } } state paid",
+    );
+    record(&workshop, "--prop first.prop --prop owed.prop", "--on-violation stop ./subject fresh", 66);
+    assert_eq!(workshop.report()["properties"][1]["verdict"], "inconclusive");
+}
+
+#[test]
+fn a_go_program_replays_though_its_stacks_move() {
+    let workshop = crate::workshop();
+    workshop.shell("go build -o queues queues.go");
+    record(&workshop, "--prop queues.prop", "./queues", 66);
+    assert_eq!(workshop.verdict(), ("violated".into(), 2 * 4 * 300 + 1));
+    assert_eq!(workshop.report()["violations"][0]["variables"]["owner"], "empty");
+}
+
+#[test]
 fn every_kind_of_value_is_recorded() {
     let workshop = workshop_with_subject();
     record(&workshop, "--prop values.prop", "--on-violation continue ./subject values", 66);

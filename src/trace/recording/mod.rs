@@ -54,7 +54,8 @@ impl Fate {
     pub const fn when(self) -> &'static str {
         match self {
             Fate::Exit => "when the program exited",
-            Fate::Signal | Fate::Stop => "when a signal ended the program",
+            Fate::Signal => "when a signal ended the program",
+            Fate::Stop => "when the program was killed",
             Fate::Exec => "when the program called exec",
             Fate::Detach => "at the detach",
         }
