@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use super::Agent;
 use super::space::SpaceId;
+use crate::input;
 use crate::lang::Diagnostic;
 use crate::report::printable;
 
@@ -37,6 +38,7 @@ impl Agent {
             ("status", [name]) => self.status(id, [self.require_property(name)?]),
             ("instances", filter) => self.instances(id, filter),
             ("history", filter) => self.history(id, filter),
+            ("load", [file]) if input::is_stdin(file) => bail!("standard input is the program's; name a file"),
             ("load", [file]) => {
                 let numbers = self.load(id, file)?;
                 let disclosures = self.automata[numbers.clone()].iter().flat_map(|it| it.property.disclosures());
@@ -45,6 +47,16 @@ impl Agent {
             }
             ("disable", [name]) => self.disable(id, name).and_then(|number| self.status(id, [number])),
             ("enable", [name]) => self.enable(id, name).and_then(|number| self.status(id, [number])),
+            ("checkpoint", []) => {
+                let current = self.debugging.as_ref().context("no debugger has the program")?.current;
+                let number = self.take_checkpoint(id, current)?;
+                Ok(format!("checkpoint {number} taken; `monitor restore {number}` comes back here\n"))
+            }
+            ("restore", [word]) if let Ok(number) = word.parse() => {
+                self.restore_checkpoint(id, number).map(|()| format!("checkpoint {number} restored\n"))
+            }
+            ("checkpoint", _) => bail!("`monitor checkpoint` takes no name: checkpoints are numbered from 1"),
+            ("restore", _) => bail!("give a checkpoint's number, as in `monitor restore 1`"),
             ("load", _) => bail!("`monitor load` takes one file; put a name with spaces in quotes"),
             ("status" | "disable" | "enable", _) => bail!("`monitor {verb}` takes the name of one property"),
             _ => bail!("there is no command `{verb}`\n{HELP}"),

@@ -415,7 +415,6 @@ impl Debuggee for Handoff<'_> {
     }
 
     fn monitor_command(&mut self, command: &str) -> String {
-        let answer = self.agent.checkpoint_command(self.space, command);
-        answer.unwrap_or_else(|| self.agent.monitor_command(self.space, command))
+        self.agent.monitor_command(self.space, command)
     }
 }

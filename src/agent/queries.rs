@@ -52,11 +52,20 @@ impl Agent {
         self.spaces.get(&id).and_then(|space| Some((space, space.checks.as_ref()?))).context("the checks have ended")
     }
 
+    /// In all processes, running or gone.
+    pub(super) fn events_so_far(&self, property: usize) -> u64 {
+        let counted = |space: &Space| match (space.tracker(), &space.checks) {
+            (Ok((_, tracker, venue)), _) => Some(tracker.events(venue)),
+            (_, checks) => checks.as_ref().and_then(|it| Some(it.engine.monitors().get(property)?.events(&it.venue))),
+        };
+        self.spaces.values().filter_map(counted).fold(self.ledger.summary(property).events, u64::wrapping_add)
+    }
+
     pub(super) fn status(&self, id: SpaceId, numbers: impl IntoIterator<Item = usize>) -> Result<String> {
         let (checks, mut lines) = (self.checked(id)?.1, Vec::new());
         for number in numbers {
             let (summary, monitor) = (self.ledger.summary(number), checks.engine.monitors().get(number));
-            let events = summary.events + monitor.map_or(0, |monitor| monitor.events(&checks.venue));
+            let events = self.events_so_far(number);
             let monitor = monitor.filter(|_| !checks.given_up.contains(&number));
             let remark = if monitor.is_none() && self.options.go.is_none() { " (disabled)" } else { "" };
             lines.push(format!("{}: {}, {events} events{remark}", summary.name, summary.verdict));
@@ -119,7 +128,7 @@ impl Agent {
                 text += &format!("{name}: and more, of {total}; add a state, NAME=VALUE or a count\n");
             }
         }
-        Ok(if text.is_empty() { "there is no such instance\n".into() } else { text })
+        Ok(if text.is_empty() { self.lack("there is no such instance") } else { text })
     }
 
     pub(super) fn instances(&self, id: SpaceId, words: &[String]) -> Result<String> {
@@ -138,6 +147,11 @@ impl Agent {
         let pointer = thread::registers(debugging.current).map_or(0, |registers| registers.fs_base);
         let latest = |monitor: &Monitor| Some(story(space, monitor, monitor.latest(&checks.venue, pointer)?));
         let text: String = checks.engine.monitors().iter().filter_map(latest).collect();
-        Ok(if text.is_empty() { "no instance has moved yet\n".into() } else { text })
+        Ok(if text.is_empty() { self.lack("no instance has moved yet") } else { text })
+    }
+
+    fn lack(&self, usual: &str) -> String {
+        let in_go = "a choreography has no instances; at a finding, `monitor history` shows the goroutine's moves";
+        format!("{}\n", if self.options.go.is_some() { in_go } else { usual })
     }
 }

@@ -22,11 +22,11 @@ pub struct Roster {
 
 impl Agent {
     pub(super) fn property_named(&self, name: &str) -> Option<usize> {
-        self.automata.iter().position(|automaton| automaton.property.name == name)
+        self.ledger.report().properties.iter().position(|summary| summary.name == name)
     }
 
     pub(super) fn require_property(&self, name: &str) -> Result<usize> {
-        let names: Vec<_> = self.automata.iter().map(|automaton| automaton.property.name.as_str()).collect();
+        let names: Vec<_> = self.ledger.report().properties.iter().map(|summary| summary.name.as_str()).collect();
         self.property_named(name)
             .with_context(|| format!("there is no property `{name}`; these are loaded: {}", names.join(", ")))
     }

@@ -125,15 +125,10 @@ impl Agent {
         };
         let board = |(property, summary): (usize, &report::Summary)| {
             let (name, nodes, edges) = (summary.name.clone(), Vec::new(), Vec::new());
-            let mut board = Board { name, verdict: summary.verdict, events: summary.events, nodes, edges };
+            let mut board =
+                Board { name, verdict: summary.verdict, events: self.events_so_far(property), nodes, edges };
             let mut population = Vec::new();
-            for (monitor, venue) in monitors(property) {
-                board.events = board.events.wrapping_add(monitor.events(venue));
-                add(&mut population, &monitor.population(venue));
-            }
-            let trackers = self.spaces.values().filter_map(|space| space.tracker().ok());
-            board.events =
-                trackers.map(|(_, tracker, venue)| tracker.events(venue)).fold(board.events, u64::wrapping_add);
+            monitors(property).for_each(|(monitor, venue)| add(&mut population, &monitor.population(venue)));
             match self.automata.get(property) {
                 Some(automaton) => draw_states(automaton, &population, &mut board),
                 None => sampler.draw_roles(&mut board),

@@ -160,3 +160,11 @@ fn a_pattern_stops_the_program_at_the_event_that_breaks_it() {
         });
     }
 }
+
+#[test]
+fn a_mistyped_command_says_what_is_wrong_and_leaves_the_programs_input_alone() {
+    for_each_engine("shop", "-O2", VISITS, |case| {
+        from_start(case, "1", &["monitor load -", "monitor checkpoint here", "monitor restore '1'", "continue"])
+            .shows(&["standard input is the program's", "takes no name", "there is none yet", "rule: satisfied"]);
+    });
+}

@@ -48,6 +48,17 @@ fn other_panics_and_a_main_that_leaves_the_work_to_others_are_no_findings() {
 }
 
 #[test]
+fn the_debuggers_commands_know_the_choreography() {
+    for workshop in fixture("faults", "") {
+        let gdb = "gdb -nx -batch -ex \"monitor status choreography\" -ex \"monitor instances\"";
+        let ended = workshop.monitor(&format!("--gdb '{gdb}' -- ./prog send"));
+        let events = workshop.verdict().1;
+        assert!(events > 1, "{ended:?}");
+        ended.expect(66, &[&format!("choreography: violated, {events} events"), "a choreography has no instances"]);
+    }
+}
+
+#[test]
 fn the_debugger_gets_the_goroutine_before_it_panics() {
     for workshop in fixture("faults", "") {
         let ended = workshop.monitor("--gdb 'gdb -nx -batch -ex bt' -- ./prog send");

@@ -3,7 +3,6 @@
 //! The instances and the probes are in the program's memory, so a [`Snapshot`] has them. Beside it go the counts from
 //! the shared memory, and what the agent knew of the process at that moment.
 
-mod commands;
 mod restore;
 
 use std::collections::{BTreeSet, VecDeque};
