@@ -81,11 +81,6 @@ impl Page {
         if violation.kind == Kind::BlockedForever && finding.waits_for.is_empty() {
             self.label("because").plain("nothing that can still run is able to wake it").end_line();
         }
-        if !violation.history.is_empty() {
-            self.heading(if violation.history_truncated { "history (earlier events omitted)" } else { "history" });
-            violation.history.iter().for_each(|step| self.plain("    ").plain(&step.event).end_line());
-        }
-        self.backtrace(own_frames(&violation.backtrace));
     }
 
     fn goroutine(&mut self, goroutine: &Goroutine) -> &mut Self {

@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write};
 
 use super::layout::{function, list, place, source_lines};
-use super::{Frame, Report, Violation, own_frames, printable, shorten};
+use super::{Frame, Report, Violation, printable, shorten};
 use crate::automata::diagram::Diagram;
 use crate::automata::svg;
 use crate::graph;
@@ -69,17 +69,16 @@ impl Report {
 }
 
 fn section(violation: &Violation, property: Option<&Property>) -> String {
-    let brief = Violation { history: Vec::new(), backtrace: Vec::new(), ..violation.clone() }.render(false);
+    let brief = violation.render_brief();
     let (headline, details) = brief.split_once('\n').unwrap_or((&brief, ""));
     let details: String = details.lines().map(|line| escape(line.trim_start()) + "\n").collect();
     let caption = "Red marks the way that this instance took, as far as its history goes. ";
-    let frames = if violation.go.is_some() { own_frames(&violation.backtrace) } else { &violation.backtrace };
     format!(
         "<h2>{}</h2>\n<div class=\"sides\">\n{}<div>\n<pre>{details}</pre>\n{}{}</div>\n</div>\n",
         escape(headline.trim_start_matches("monitor: ")),
         property.map(|property| figure(&graph::of_violation(property, violation), caption)).unwrap_or_default(),
         history(violation),
-        backtrace(frames),
+        backtrace(violation.frames()),
     )
 }
 

@@ -1,7 +1,7 @@
 //! What violations, crashes and summaries look like.
 
 use super::page::{Page, Tone};
-use super::{Cause, Frame, Kind, Move, Outcome, Report, Value, Verdict, Violation, printable};
+use super::{Cause, Frame, Kind, Move, Outcome, Report, Value, Verdict, Violation, own_frames, printable};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
@@ -21,6 +21,18 @@ impl Violation {
         page.violation(self);
         page.finish()
     }
+
+    /// The same without the history and the backtrace.
+    pub(super) fn render_brief(&self) -> String {
+        let mut page = Page::new(false);
+        page.brief(self);
+        page.finish()
+    }
+
+    /// The frames that are worth showing.
+    pub(super) fn frames(&self) -> &[Frame] {
+        if self.go.is_some() { own_frames(&self.backtrace) } else { &self.backtrace }
+    }
 }
 
 /// Moves as a violation's history shows them, without the arguments that only repeat `binding`.
@@ -32,6 +44,18 @@ pub fn render_moves(moves: &[Move], binding: &[(String, Value)]) -> String {
 
 impl Page {
     pub fn violation(&mut self, violation: &Violation) {
+        self.brief(violation);
+        if !violation.history.is_empty() {
+            self.heading(if violation.history_truncated { "history (earlier events omitted)" } else { "history" });
+            match violation.go {
+                Some(_) => violation.history.iter().for_each(|step| self.plain("    ").plain(&step.event).end_line()),
+                None => self.moves(&violation.history, &violation.binding),
+            }
+        }
+        self.backtrace(violation.frames());
+    }
+
+    fn brief(&mut self, violation: &Violation) {
         if let Some(finding) = &violation.go {
             return self.go_violation(violation, finding);
         }
@@ -47,11 +71,6 @@ impl Page {
         if !violation.variables.is_empty() {
             self.label("variables").plain(list(&violation.variables, " = ")).end_line();
         }
-        if !violation.history.is_empty() {
-            self.heading(if violation.history_truncated { "history (earlier events omitted)" } else { "history" });
-            self.moves(&violation.history, &violation.binding);
-        }
-        self.backtrace(&violation.backtrace);
     }
 
     pub fn crash(&mut self, signal_name: &str, thread: i32, backtrace: &[Frame], latest: &[(String, Vec<Move>)]) {

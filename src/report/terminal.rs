@@ -79,7 +79,7 @@ pub fn stdout_wants_colour() -> bool {
     io::stdout().is_tty() && allows_colour()
 }
 
-fn allows_colour() -> bool {
+pub fn allows_colour() -> bool {
     std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
         && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
 }

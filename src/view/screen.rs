@@ -21,6 +21,7 @@ use ratatui_core::text::Span;
 use super::Keyboard;
 use crate::gdb::terminal;
 use crate::process::Front;
+use crate::report;
 
 const LEAST: Size = Size { width: 40, height: 15 };
 const MOST: Size = Size { width: 240, height: 32 };
@@ -75,7 +76,7 @@ impl Screen {
         let mut output = device.try_clone()?;
         let write = move || texts.iter().for_each(|text| _ = output.write_all(text.as_bytes()));
         std::thread::Builder::new().spawn(write).context("cannot start the view")?;
-        let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let has_colour = report::allows_colour();
         Ok(Screen { device, writer, front: front.clone(), keyboard, has_colour, shown: None, modes: None, frames: 0 })
     }
 

@@ -40,6 +40,7 @@ fn a_run_shows_the_path_the_history_and_the_source_and_all_of_it_stays_text() {
     assert!(page["marked_lines"][1].as_str().unwrap().ends_with("door_open(n, \"ann\");"), "{page}");
     let history = r#"door_open(who="\u{1b}[2J\"<i>&lt;")"#;
     assert_reads(&page, &["property rule violated for door = 7", history, "open → forced", "</pre><script>"]);
+    assert_reads(&page, &["door_open led to state forced"]);
 }
 
 #[test]
