@@ -95,6 +95,8 @@ pub struct Options {
     pub stats: bool,
     /// Asks for the live view.
     pub view: Option<Keyboard>,
+    /// How many moves an instance remembers, if the user has said.
+    pub history: Option<u8>,
     pub memory_limit: u64,
     pub recording: Option<Rc<Recording>>,
     /// Where the core file goes, until it has been written.
@@ -190,7 +192,7 @@ pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result
     properties.iter().flat_map(Property::disclosures).for_each(report::note);
     let automata = properties
         .into_iter()
-        .map(|property| bind::automaton(property, Source::Program))
+        .map(|property| bind::automaton(property, Source::Program, options.history))
         .collect::<Result<Vec<_>>>()?;
     let session = match &options.on_violation {
         // A bad address is best refused before the program runs.

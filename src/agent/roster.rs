@@ -67,7 +67,8 @@ impl Agent {
         if let Some(twin) = properties.iter().find(|property| self.property_named(&property.name).is_some()) {
             bail!("a property `{}` is already loaded; rename the new one", twin.name);
         }
-        let automata = properties.into_iter().map(|property| bind::automaton(property, Source::Program));
+        let history = self.options.history;
+        let automata = properties.into_iter().map(|property| bind::automaton(property, Source::Program, history));
         let first = self.automata.len();
         self.automata.extend(automata.collect::<Result<Vec<_>>>()?);
         let numbers = first..self.automata.len();

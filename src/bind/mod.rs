@@ -63,13 +63,13 @@ struct Binder<'a> {
 }
 
 /// Readies a property for events from this source.
-pub fn automaton(property: Property, source: Source) -> Result<Rc<Automaton>> {
+pub fn automaton(property: Property, source: Source, history: Option<u8>) -> Result<Rc<Automaton>> {
     let mut binder = Binder::new(&property, Scope::Initialization);
     binder.phase = Phase::Statement;
     let initial = property.variables.iter().map(|variable| Ok(binder.scalar(&variable.initial)?.0));
     let initial = initial.collect::<Result<Vec<_>>>()?;
     let texts = binder.texts.items().to_vec();
-    Ok(Rc::new(Automaton::new(property, &initial, &texts, source)?))
+    Ok(Rc::new(Automaton::new(property, &initial, &texts, source, history)?))
 }
 
 impl<'a> Binder<'a> {

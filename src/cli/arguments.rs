@@ -11,7 +11,7 @@ use super::compare::Compare;
 use super::drawing::Graph;
 use super::lint::Lint;
 use super::verify::{Compose, Verify};
-use crate::engine::DEFAULT_MEMORY_LIMIT;
+use crate::engine::{Automaton, DEFAULT_MEMORY_LIMIT};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -94,12 +94,15 @@ pub struct Checks {
     /// A property file, - for standard input, or the name of a stock property; may be given several times
     #[arg(long = "prop", short, value_name = "P")]
     pub properties: Vec<String>,
-    /// Write the report as JSON
+    /// Write the report as JSON; in a replay, - is standard output
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
     /// Write the report as one HTML page, with the automata and the source around each frame
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
+    /// Keep the last N moves of each instance, which takes more memory [default: 3 to 16, as many as fit]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(3..=i64::from(Automaton::MOST_HISTORY)))]
+    pub history: Option<u8>,
     /// Say only what is wrong, and what the properties print
     #[arg(long, short)]
     pub quiet: bool,

@@ -1,15 +1,14 @@
-//! `monitor graph`, and the page of `--html`.
+//! `monitor graph`.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 
+use super::outputs::{is_stdout, spare};
+use super::write_stdout;
 use crate::automata::{dot, svg};
-use crate::lang::ast::Property;
-use crate::report::Report;
 use crate::{graph, lang};
 
 #[derive(Args)]
@@ -36,7 +35,7 @@ enum Format {
 
 impl Graph {
     pub fn run(&self) -> Result<i32> {
-        let (path, is_stdout) = (self.output.display(), self.output == Path::new("-"));
+        let (path, is_stdout) = (self.output.display(), is_stdout(&self.output));
         let ending = self.output.extension().unwrap_or_default().to_ascii_lowercase();
         let format = match (self.format, ending.to_str()) {
             (Some(format), _) => format,
@@ -45,7 +44,7 @@ impl Graph {
             _ if is_stdout => Format::Dot,
             _ => bail!("cannot tell the format of {path}; end its name in .dot or .svg, or give --format"),
         };
-        super::spare([Path::new(&self.property)], &[&Some(self.output.clone())])?;
+        spare([Path::new(&self.property)], &[&Some(self.output.clone())])?;
         let diagram = graph::of_properties(&lang::load(&self.property)?);
         let text = match format {
             Format::Dot => dot::write_diagram(&diagram, &self.property),
@@ -53,30 +52,11 @@ impl Graph {
                 svg::draw_diagram(&diagram).context("cannot draw it; write DOT, and give that to Graphviz")?
             }
         };
-        match if is_stdout { io::stdout().write_all(text.as_bytes()) } else { fs::write(&self.output, text) } {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(0),
-            written => written.map(|()| 0).with_context(|| format!("cannot write {path}")),
+        if is_stdout {
+            write_stdout(text.as_bytes())?;
+        } else {
+            fs::write(&self.output, text).with_context(|| format!("cannot write {path}"))?;
         }
-    }
-}
-
-/// It is made before the work, so that a bad path is refused at once, and no earlier page survives a failure.
-pub struct HtmlFile {
-    file: File,
-    subject: String,
-    properties: Vec<Property>,
-}
-
-impl HtmlFile {
-    /// `subject` names what is checked.
-    pub fn create(path: Option<&Path>, subject: &str, properties: &[Property]) -> Result<Option<HtmlFile>> {
-        let Some(path) = path else { return Ok(None) };
-        let file = File::create(path).with_context(|| format!("cannot write the page {}", path.display()))?;
-        Ok(Some(HtmlFile { file, subject: subject.into(), properties: properties.to_vec() }))
-    }
-
-    pub fn write(&self, report: &Report) -> Result<()> {
-        let page = report.html(&self.subject, &self.properties);
-        (&self.file).write_all(page.as_bytes()).context("cannot write the page")
+        Ok(0)
     }
 }

@@ -1,6 +1,7 @@
-//! Keeps the files that a command writes away from those that it reads, and from each other.
+//! The files that a command writes, which must be neither those that it reads nor each other.
 
 use std::ffi::OsString;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -9,8 +10,20 @@ use anyhow::{Result, bail, ensure};
 /// A file by whatever path or link: its device and inode, or those of its folder and its name if it is yet to be made.
 type Identity = (u64, u64, Option<OsString>);
 
+pub fn is_stdout(path: impl AsRef<Path>) -> bool {
+    path.as_ref().as_os_str() == "-"
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+pub fn forgiving_reader(written: io::Result<()>) -> io::Result<()> {
+    written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
 /// `None` for what loses nothing by being written to, such as `/dev/null`.
 fn identify(path: &Path) -> Option<Identity> {
+    if is_stdout(path) {
+        return None;
+    }
     if let Ok(file) = path.metadata() {
         return file.is_file().then(|| (file.dev(), file.ino(), None));
     }

@@ -32,10 +32,23 @@ pub struct Automaton {
     counted: OnceCell<Numbering<Arrow>>,
 }
 
+const _: () = assert!(Automaton::MOST_HISTORY < super::layout::instance::WRAPPED);
+
 impl Automaton {
-    /// `initial` and `texts` are the variables' initial values, and the constant strings in them.
-    pub fn new(property: Property, initial: &[Expr], texts: &[String], source: Source) -> Result<Automaton> {
-        let shape = Shape::of(&property, source == Source::Trace)?;
+    /// The most moves that an instance can be asked to remember.
+    pub const MOST_HISTORY: u8 = 100;
+
+    /// `initial` and `texts` are the variables' initial values, and the constant strings in them. `history` is how many
+    /// moves an instance remembers, in place of as many as fit.
+    pub fn new(
+        property: Property,
+        initial: &[Expr],
+        texts: &[String],
+        source: Source,
+        history: Option<u8>,
+    ) -> Result<Automaton> {
+        let mut shape = Shape::of(&property, source == Source::Trace)?;
+        shape.history_depth = history.map_or(shape.history_depth, i32::from);
         let initial = super::local::fold(&property, initial, texts)?;
         // A call that returns in a later state must have been seen when it started, so returns are needed early.
         let needs = (0..property.states.len()).map(|state| {

@@ -61,7 +61,7 @@ impl Finding {
 pub fn check(contents: &Contents, mut program: Option<&mut Program>, time: Duration) -> Result<Vec<Finding>> {
     let (mut findings, budget) = (Vec::new(), || Budget::new(time, SOLVER_MIB << 20));
     for property in &contents.properties {
-        bind::automaton(property.clone(), engine::Source::Program)?;
+        bind::automaton(property.clone(), engine::Source::Program, None)?;
         let mut types = Types::default();
         if let Some(program) = &mut program {
             program.check(property, &mut types, &mut findings)?;

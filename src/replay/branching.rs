@@ -37,7 +37,7 @@ pub struct Branching {
 
 impl Branching {
     pub fn new(properties: &[Property]) -> Result<Self> {
-        let automata = properties.iter().map(|property| bind::automaton(property.clone(), Source::Trace));
+        let automata = properties.iter().map(|property| bind::automaton(property.clone(), Source::Trace, None));
         let mut replay = Replay::new(automata.collect::<Result<_>>()?, MEMORY_LIMIT)?;
         let (names, events) = events_by_name(&replay.automata)?;
         let rewinder = Rewinder::new(&replay.local, &mut replay.checker.engine)?;

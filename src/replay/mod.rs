@@ -69,9 +69,17 @@ struct Checker {
 }
 
 /// Shows each violation as it is found. `name` is what messages call the input.
-pub fn replay(properties: Vec<Property>, input: impl Read, name: &str, memory_limit: u64) -> Result<Report> {
-    let automata =
-        properties.into_iter().map(|property| bind::automaton(property, Source::Trace)).collect::<Result<Vec<_>>>()?;
+pub fn replay(
+    properties: Vec<Property>,
+    input: impl Read,
+    name: &str,
+    memory_limit: u64,
+    history: Option<u8>,
+) -> Result<Report> {
+    let automata = properties
+        .into_iter()
+        .map(|property| bind::automaton(property, Source::Trace, history))
+        .collect::<Result<Vec<_>>>()?;
     let (is_recording, input) =
         trace::recording::sniff(input).with_context(|| format!("cannot read the trace {name}"))?;
     if is_recording {

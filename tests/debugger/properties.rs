@@ -168,3 +168,14 @@ fn a_mistyped_command_says_what_is_wrong_and_leaves_the_programs_input_alone() {
             .shows(&["standard input is the program's", "takes no name", "there is none yet", "rule: satisfied"]);
     });
 }
+
+#[test]
+fn a_longer_history_holds_for_a_late_property_too() {
+    let every_account = "state s { transition { event open_account(id) success s } }";
+    for_each_engine("shop", "-O2", every_account, |case| {
+        fs::write(case.path("late.prop"), every_account).unwrap();
+        let gdb = Case::gdb(&["monitor load late.prop", "break visit", "continue", "monitor history"]);
+        let ended = case.start(&["--history", "40", "--debug", "--gdb", &gdb, "--", "./program", "50"]).end();
+        ended.shows(&["rule: s\n", "(id=10)", "(id=49)", "late: s\n", "(id=10)", "(id=49)"]).lacks("(id=9)");
+    });
+}

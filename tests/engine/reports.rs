@@ -40,6 +40,17 @@ fn the_report_explains_a_violation() {
 }
 
 #[test]
+fn history_is_as_long_as_the_user_asks() {
+    for (puts, first, is_truncated) in [(98, 1, false), (99, 2, true), (600, 503, true)] {
+        let trace = format!("open,1,a\n{}put,1,100\n", "put,1,0\n".repeat(puts));
+        let replayed = crate::support::replay_with(&["--history", "100"], FILES, &trace);
+        let history = replayed.violations()[0]["history"].as_array().unwrap();
+        assert!(history.iter().map(|step| step["event_index"].as_u64().unwrap()).eq(first..first + 100));
+        assert_eq!(replayed.each("history_truncated"), json!([is_truncated]));
+    }
+}
+
+#[test]
 fn history_keeps_the_last_moves() {
     let replayed = replay(FILES, &format!("open,1,a\n{}put,1,100\n", "put,1,0\n".repeat(300)));
     let history = replayed.violations()[0]["history"].as_array().unwrap();

@@ -58,6 +58,21 @@ fn a_dash_is_standard_input() {
     shell(&workshop, "monitor --prop - --listen - ./subject < held.prop").expect(125, &["already in use"]);
 }
 
+#[test]
+fn a_dash_is_standard_output_unless_a_program_has_that() {
+    let workshop = workshop_with_subject();
+    let replaying = |options| shell(&workshop, &format!("monitor replay --prop held.prop {options} family-v1.jsonl"));
+    let report: serde_json::Value = serde_json::from_str(&replaying("--report -").expect(1, &[]).output).unwrap();
+    assert_eq!(report["properties"][0]["verdict"], "violated");
+    assert!(replaying("--html -").output.starts_with("<!DOCTYPE html>"));
+    replaying("--report - --html -").expect(2, &["cannot share"]);
+    for option in ["--report", "--html", "--record", "--core"] {
+        shell(&workshop, &format!("monitor --prop held.prop {option} - ./subject fresh"))
+            .expect(125, &["needs a file"]);
+    }
+    assert!(!workshop.path("-").exists());
+}
+
 /// Starts `monitor` with its output on a terminal, and gives the terminal's other end.
 fn at_terminal(workshop: &Workshop, arguments: &str, no_color: &str) -> (Child, File) {
     let terminal = nix::pty::openpty(None, None).unwrap();

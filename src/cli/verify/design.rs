@@ -99,7 +99,8 @@ pub fn invariant_check<'a>(verifier: &'a Verifier, model: &'a Lowered) -> Check<
 pub fn property_check<'a>(verifier: &'a Verifier, watcher: &'a Properties, properties: &'a [Property]) -> Check<'a> {
     Box::new(|| {
         let Some(Breach { trace, lines }) = watcher.check(verifier)? else { return Ok(None) };
-        let report = replay::replay(properties.to_vec(), lines.as_bytes(), "the counterexample", DEFAULT_MEMORY_LIMIT)?;
+        let report =
+            replay::replay(properties.to_vec(), lines.as_bytes(), "the counterexample", DEFAULT_MEMORY_LIMIT, None)?;
         let violation = report.violations.first().context("the counterexample does not replay")?;
         let headline = format!("the property `{}` is violated", violation.property);
         Ok(Some(Finding { kind: "property", lines: Some(lines), ..Finding::new("violation", headline, trace) }))

@@ -1,0 +1,51 @@
+//! The files of `--report` and `--html`.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use super::arguments::Checks;
+use super::outputs::{forgiving_reader, is_stdout};
+use crate::lang::ast::Property;
+use crate::report::Report;
+
+/// They are made before the work, so that a bad path is refused at once, and no earlier report survives a failure.
+pub struct ReportFiles {
+    json: Option<File>,
+    html: Option<File>,
+    subject: String,
+    properties: Vec<Property>,
+}
+
+fn create(path: &Option<PathBuf>, kind: &str) -> Result<Option<File>> {
+    let Some(path) = path else { return Ok(None) };
+    let file =
+        if is_stdout(path) { io::stdout().as_fd().try_clone_to_owned().map(File::from) } else { File::create(path) };
+    file.map(Some).with_context(|| format!("cannot write the {kind} {}", path.display()))
+}
+
+impl ReportFiles {
+    /// `subject` names what is checked.
+    pub fn create(checks: &Checks, subject: &str, properties: &[Property]) -> Result<ReportFiles> {
+        let on_stdout = checks.report.iter().chain(&checks.html).filter(|path| is_stdout(path));
+        ensure!(on_stdout.count() < 2, "--report and --html cannot share standard output; name a file for one");
+        let (json, html) = (create(&checks.report, "report")?, create(&checks.html, "page")?);
+        Ok(ReportFiles { json, html, subject: subject.into(), properties: properties.to_vec() })
+    }
+
+    pub fn write(&self, report: &Report) -> Result<()> {
+        if let Some(mut file) = self.json.as_ref() {
+            let mut text = Vec::new();
+            report.write_json(&mut text)?;
+            forgiving_reader(file.write_all(&text)).context("cannot write the report")?;
+        }
+        if let Some(mut file) = self.html.as_ref() {
+            let page = report.html(&self.subject, &self.properties);
+            forgiving_reader(file.write_all(page.as_bytes())).context("cannot write the page")?;
+        }
+        Ok(())
+    }
+}

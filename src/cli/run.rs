@@ -1,0 +1,163 @@
+//! A launch or an attach: from its arguments to the agent's options, and from the outcome to an exit status.
+
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::arguments::{Engine, Mode, Run};
+use super::outputs::{is_stdout, spare};
+use super::reports::ReportFiles;
+use super::{FAILED, VIOLATED, ask_for_property, load_properties, or_status};
+use crate::agent::{self, GoOptions, OnViolation, Options, Recording, Subject};
+use crate::gdb::Endpoint;
+use crate::go::choreography::Contract;
+use crate::lang::ast::Property;
+use crate::ledger::Ledger;
+use crate::process::{self, Front, Pid};
+use crate::report::{self, Verdict};
+use crate::view::{Keyboard, Rescue};
+use crate::{input, probe};
+
+pub fn check(run: Run) -> Result<i32> {
+    if run.listen.as_ref().is_some_and(input::is_stdin) {
+        input::take_stdin()?;
+    }
+    let subject = match run.pid {
+        Some(pid) => Subject::Attach(Pid::from_raw(pid)),
+        None if run.program.is_empty() => bail!("name a program after `--`, or a running process with --pid"),
+        None => Subject::Launch(run.program.clone()),
+    };
+    ensure!(
+        run.record.is_none() || !run.checks.properties.is_empty(),
+        "--record needs --prop: it holds the events of properties, and not those of a Go program's choreography"
+    );
+    let inputs = run
+        .checks
+        .properties
+        .iter()
+        .map(Path::new)
+        .chain(run.choreography.as_deref())
+        .chain(run.program.first().map(Path::new));
+    let outputs = [&run.checks.report, &run.checks.html, &run.record, &run.core];
+    ensure!(
+        !outputs.into_iter().flatten().any(is_stdout),
+        "a run needs a file in place of `-`, because standard output is the program's"
+    );
+    spare(inputs, &outputs)?;
+    let rescue = run.view.then(Rescue::prepare).transpose()?;
+    if let Some(path) = &run.core {
+        process::core::draft(path).with_context(|| format!("cannot write the core file {}", path.display()))?;
+    }
+    let mut options = Options {
+        subject,
+        recording: None,
+        on_violation: on_violation(&run)?,
+        debug: run.debug,
+        engine: match run.engine {
+            Engine::Auto => probe::Engine::Auto,
+            Engine::Trap => probe::Engine::Trap,
+        },
+        duration: run.duration,
+        assume_fresh: run.assume_fresh,
+        verbose: run.verbose,
+        stats: run.stats,
+        view: run.view.then_some(if run.pid.is_none() && io::stdin().is_terminal() {
+            Keyboard::Program
+        } else {
+            Keyboard::View
+        }),
+        core: run.core.clone(),
+        history: run.checks.history,
+        memory_limit: run.checks.max_memory << 20,
+        go: run.checks.properties.is_empty().then(|| go_options(&run)).transpose()?,
+    };
+    let command = run.program.join(std::ffi::OsStr::new(" ")).to_string_lossy().into_owned();
+    let (properties, subject) =
+        (load_properties(&run.checks.properties)?, run.pid.map_or(command, |pid| format!("process {pid}")));
+    let file = ReportFiles::create(&run.checks, &subject, &properties)?;
+    options.recording = run.record.as_deref().map(Recording::create).transpose()?;
+    process::split(|front| or_status(supervise(properties, options, &front, &file), FAILED))
+        .inspect_err(|_| rescue.iter().for_each(Rescue::restore))
+}
+
+fn go_options(run: &Run) -> Result<GoOptions> {
+    if let Some(folder) = &run.source {
+        ensure!(folder.is_dir(), "--source {} is not a folder", folder.display());
+    }
+    let contract = run.choreography.as_deref().map(Contract::load).transpose()?;
+    contract.iter().flat_map(|contract| &contract.warnings).for_each(report::note);
+    let refusal = format!("only a Go program has a property of its own; {}", ask_for_property());
+    Ok(GoOptions { source: run.source.clone(), contract: contract.map(Rc::new), refusal })
+}
+
+fn supervise(properties: Vec<Property>, options: Options, front: &Front, file: &ReportFiles) -> Result<i32> {
+    let mut unstarted = Ledger::new(properties.iter().map(|property| property.name.clone()));
+    let outcome = agent::run(properties, options, front).inspect_err(|error| {
+        unstarted.qualify_all(Verdict::Unchecked, &format!("{error:#}"));
+        _ = file.write(unstarted.report());
+    })?;
+    if !outcome.has_failed {
+        report::show_summary(&outcome.report);
+    }
+    let written = file.write(&outcome.report).map_err(|error| report::show_error(&error));
+    Ok(if outcome.report.has(Verdict::Violated) {
+        VIOLATED
+    } else if outcome.report.has(Verdict::Unchecked) || written.is_err() {
+        FAILED
+    } else {
+        outcome.status
+    })
+}
+
+fn on_violation(run: &Run) -> Result<OnViolation> {
+    let implied =
+        run.gdb.as_ref().map(|_| (Mode::Gdb, "--gdb")).or(run.listen.as_ref().map(|_| (Mode::Serve, "--listen")));
+    let is_interactive =
+        || (io::stdin().is_terminal() || run.view) && io::stderr().is_terminal() && is_installed("gdb");
+    let mode = match (run.on_violation, implied) {
+        (Some(mode), Some((implied, option))) if mode != implied => {
+            bail!("{option} has no use with this --on-violation")
+        }
+        (Some(Mode::Stop | Mode::Continue), _) if run.debug => {
+            bail!("--debug needs a debugger: use --on-violation gdb or serve")
+        }
+        (Some(mode), _) | (None, Some((mode, _))) => mode,
+        (None, None) if run.debug && !io::stdin().is_terminal() => Mode::Serve,
+        (None, None) if run.debug || is_interactive() => Mode::Gdb,
+        (None, None) => Mode::Stop,
+    };
+    Ok(match mode {
+        Mode::Gdb => {
+            let words = shlex::split(run.gdb.as_deref().unwrap_or("gdb"))
+                .ok_or_else(|| anyhow!("--gdb has a quote that is not closed"))?;
+            ensure!(
+                !(run.view && run.debug && run.pid.is_some()),
+                "GDB keeps the terminal while an attached program runs, which leaves none for --view; \
+                 use --on-violation serve, and connect GDB from another terminal"
+            );
+            let program = words.first().context("--gdb is empty")?;
+            ensure!(
+                is_installed(program),
+                "the debugger `{program}` is not installed; install it, or use --on-violation stop"
+            );
+            OnViolation::Debug(Endpoint::Gdb(words))
+        }
+        Mode::Serve => OnViolation::Debug(Endpoint::Serve(run.listen.clone())),
+        Mode::Stop => OnViolation::Stop,
+        Mode::Continue => OnViolation::Continue,
+    })
+}
+
+fn is_installed(program: &str) -> bool {
+    let is_executable =
+        |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    if program.contains('/') {
+        is_executable(program.as_ref())
+    } else {
+        std::env::split_paths(&search_path).any(|folder| is_executable(&folder.join(program)))
+    }
+}
