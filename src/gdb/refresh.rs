@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
 use crate::process::Pid;
+use crate::report;
 
 pub const HOOK: &str = include_str!("hook.gdb");
 /// Where the hook reads. It is not canonical.
@@ -38,8 +39,14 @@ impl HookFile {
 pub struct Refresh {
     /// What to tell the user of a debugger that may lack the hook.
     advice: Option<String>,
-    /// The hook's next answer, and the threads whose registers have been read since the move.
-    unnoticed: Option<(u64, Vec<Pid>)>,
+    unnoticed: Option<Move>,
+}
+
+struct Move {
+    /// The hook's next answer.
+    stack: u64,
+    /// The threads whose registers have been read since. `None` after a refusal, when a read proves nothing.
+    fresh: Option<Vec<Pid>>,
 }
 
 impl Refresh {
@@ -52,7 +59,7 @@ impl Refresh {
 
     /// The program has moved, and the thread to show has this stack pointer. Returns any advice for the user.
     pub fn announce(&mut self, stack: u64) -> Option<&str> {
-        self.unnoticed = Some((stack, Vec::new()));
+        self.unnoticed = Some(Move { stack, fresh: Some(Vec::new()) });
         self.advice.as_deref()
     }
 
@@ -60,12 +67,12 @@ impl Refresh {
     pub fn answer(&mut self, address: u64) -> Option<[u8; 8]> {
         (address == ASKED_AT).then(|| {
             self.advice = None;
-            self.unnoticed.take().map_or(0, |(stack, _)| stack).to_le_bytes()
+            self.unnoticed.take().map_or(0, |moved| moved.stack).to_le_bytes()
         })
     }
 
     pub fn on_registers_read(&mut self, tid: Pid) {
-        self.unnoticed.iter_mut().for_each(|(_, fresh)| fresh.push(tid));
+        self.unnoticed.iter_mut().flat_map(|moved| &mut moved.fresh).for_each(|fresh| fresh.push(tid));
     }
 
     /// A debugger drops its caches when the program runs.
@@ -75,6 +82,15 @@ impl Refresh {
 
     /// Whether the debugger may hold registers from before the move. To change one, it would write them all back.
     pub fn is_stale(&self, tid: Pid) -> bool {
-        self.unnoticed.as_ref().is_some_and(|(_, fresh)| !fresh.contains(&tid))
+        self.unnoticed.as_ref().is_some_and(|moved| !moved.fresh.iter().any(|fresh| fresh.contains(&tid)))
+    }
+
+    /// After a failed write GDB reads the registers again, but keeps its old frames, and the registers that it saved
+    /// for a function call and now tries to put back.
+    pub fn on_refusal(&mut self) {
+        let is_first = self.unnoticed.as_mut().and_then(|moved| moved.fresh.take()).is_some();
+        if let Some(advice) = self.advice.as_ref().filter(|_| is_first) {
+            report::note(format!("a write was refused: {advice}"));
+        }
     }
 }

@@ -167,6 +167,11 @@ impl<'a> Server<'a> {
             }
             .map_err(protocol_error)?;
         }
+        // LLDB expects to hear how the program ended.
+        if self.is_lldb && wire::body(packet) == Some("k") {
+            self.wire.retract();
+            self.wire.reply(&format!("X{:02x}", signals::to_gdb(libc::SIGKILL).0), self.acknowledges);
+        }
         Ok(machine)
     }
 

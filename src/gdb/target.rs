@@ -18,7 +18,7 @@ use super::files::copy_part;
 use super::refresh::Refresh;
 use super::registers::{Amd64, RegisterFile};
 use super::{Action, Debuggee, Stop, signals};
-use crate::process::{Pid, WatchKind, proc, thread};
+use crate::process::{Mapping, Pid, WatchKind, maps, proc, thread};
 
 pub struct Program<'a> {
     pub debuggee: &'a mut dyn Debuggee,
@@ -52,6 +52,15 @@ impl<'a> Program<'a> {
     /// The debugger may name any number, but only the debuggee's threads are its to touch.
     fn own_thread(&self, tid: Tid) -> TargetResult<Pid, Self> {
         Some(from_gdb(tid)).filter(|tid| self.debuggee.threads().contains(tid)).ok_or(TargetError::NonFatal)
+    }
+
+    /// A debugger with old frames would put a local variable, or the frame for a call, on top of the restored ones.
+    fn is_on_stale_stack(&self, address: u64) -> bool {
+        let stale = self.debuggee.threads().into_iter().filter(|&tid| self.refresh.is_stale(tid));
+        let stacks: Vec<_> = stale.filter_map(|tid| Some(thread::registers(tid).ok()?.rsp)).collect();
+        let is_stack = |mapping: &Mapping| stacks.iter().any(|&stack| mapping.contains(stack));
+        !stacks.is_empty()
+            && maps(self.live_thread()).iter().flatten().any(|mapping| mapping.contains(address) && is_stack(mapping))
     }
 }
 
@@ -141,6 +150,7 @@ impl MultiThreadBase for Program<'_> {
 
     fn write_registers(&mut self, registers: &RegisterFile, tid: Tid) -> TargetResult<(), Self> {
         if self.refresh.is_stale(from_gdb(tid)) {
+            self.refresh.on_refusal();
             return Err(TargetError::NonFatal);
         }
         registers.write(self.own_thread(tid)?).map_err(refuse)
@@ -155,7 +165,14 @@ impl MultiThreadBase for Program<'_> {
 
     fn write_addrs(&mut self, address: u64, bytes: &[u8], _: Tid) -> TargetResult<(), Self> {
         // GDB tries out binary writes with an empty one.
-        if bytes.is_empty() { Ok(()) } else { self.debuggee.write_memory(address, bytes).map_err(refuse) }
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        if self.is_on_stale_stack(address) {
+            self.refresh.on_refusal();
+            return Err(TargetError::NonFatal);
+        }
+        self.debuggee.write_memory(address, bytes).map_err(refuse)
     }
 
     fn list_active_threads(&mut self, list: &mut dyn FnMut(Tid)) -> Result<()> {

@@ -107,6 +107,15 @@ fn a_gdb_without_the_hook_is_told_how_to_catch_up_and_cannot_write_old_registers
 }
 
 #[test]
+fn a_gdb_without_the_hook_cannot_spoil_the_restored_stack() {
+    let case = build("-O0", LIMIT);
+    let connect = through_pipe().replace("late", "plain");
+    let stale = ["print mark(3)", "print mark(4)", "print plain()", "set var amount = 1", "set var watched = 41"];
+    own_gdb(&case, &[&[&connect], &TO_RESTORE, &stale, &["continue", "print balance", "print watched", "continue"]])
+        .shows(&["a write was refused", "Cannot access memory", "amount=150", "$1 = 847\n$2 = 41", "exited normally"]);
+}
+
+#[test]
 fn mappings_the_heap_and_libraries_come_back() {
     for_each_engine(LIMIT, |case| goes_back_twice(case, "memory", 500));
 }

@@ -77,9 +77,18 @@ fn lldb_prints_a_backtrace() {
         let options = commands.iter().flat_map(|command| ["-o", command]);
         // To LLDB a later violation is a crash, after which it runs only these.
         let options = options.chain(["-k", "bt", "-k", "kill", "-k", "quit"]);
-        Running::start(case.command("lldb").args(["--no-lldbinit", "--batch", "program"]).args(options)).end().shows(
-            &["(lldb) bt", "withdraw(amount=500)", "teller(", "rule: violated", "(lldb) bt", "withdraw(amount=600)"],
-        );
+        Running::start(case.command("lldb").args(["--no-lldbinit", "--batch", "program"]).args(options))
+            .end()
+            .shows(&[
+                "(lldb) bt",
+                "withdraw(amount=500)",
+                "teller(",
+                "rule: violated",
+                "(lldb) bt",
+                "withdraw(amount=600)",
+            ])
+            .shows(&["(lldb) kill", "status = 9"])
+            .lacks("unexpected");
         monitor.end().has_status(VIOLATED);
     });
 }
