@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, Result, bail};
 
-use crate::engine::{Local, Machine};
+use crate::engine::{Local, Machine, WORTH_HUGE_PAGES};
 use crate::probe::Target;
 use crate::process::{self, Injector, Memory, Pid, Place, ProtFlags, Seccomp, SharedMemory, proc};
 
@@ -101,7 +101,14 @@ impl Host {
     fn map(&self, place: Place, size: u64, executable: bool) -> Result<u64> {
         // Code is written through /proc, so it is never writable for the program.
         let protection = ProtFlags::PROT_READ | if executable { ProtFlags::PROT_EXEC } else { ProtFlags::PROT_WRITE };
-        self.inject(|target| target.mmap(place, size, protection)).context("cannot map memory in the program")
+        let map = |target: &mut Injector| {
+            let address = target.mmap(place, size, protection)?;
+            if size >= WORTH_HUGE_PAGES {
+                target.prefer_huge_pages(address, size);
+            }
+            Ok(address)
+        };
+        self.inject(map).context("cannot map memory in the program")
     }
 }
 

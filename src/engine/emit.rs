@@ -20,12 +20,11 @@ use cranelift_codegen::{Context, control::ControlPlane};
 pub use cranelift_frontend::Variable;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Switch};
 
-use crate::probe::{self, frame};
+use super::stand_in::StandIn;
+use crate::probe::frame;
 
 /// Marks the loads that read the program's memory, and so may fault.
 const PROGRAM_READ: TrapCode = TrapCode::unwrap_user(1);
-/// Marks the loads that keep a place for `rdfsbase`, which Cranelift does not know.
-const FS_BASE: TrapCode = TrapCode::unwrap_user(2);
 
 /// Baseline x86-64, so that the code uses legacy SSE at most and leaves the upper halves of vector registers alone.
 static ISA: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| {
@@ -111,7 +110,9 @@ fn lower(isa: &OwnedTargetIsa, function: Function) -> Result<Lowered> {
     ensure!(compiled.buffer.relocs().is_empty(), "the compiled property needs a library call");
     let marked = |code| compiled.buffer.traps().iter().filter(move |trap| trap.code == code).map(|trap| trap.offset);
     let mut bytes = compiled.code_buffer().to_vec();
-    marked(FS_BASE).try_for_each(|offset| probe::turn_into_rdfsbase(&mut bytes[offset as usize..]))?;
+    for stand_in in StandIn::ALL {
+        marked(stand_in.mark()).try_for_each(|offset| stand_in.replace(&mut bytes[offset as usize..]))?;
+    }
     Ok((marked(PROGRAM_READ).collect(), bytes))
 }
 
@@ -327,8 +328,13 @@ impl Emit {
         self.load_once(
             self.add(self.frame(), frame::THREAD_POINTER),
             8,
-            MemFlagsData::new().with_trap_code(Some(FS_BASE)),
+            MemFlagsData::new().with_trap_code(Some(StandIn::FsBase.mark())),
         )
+    }
+
+    /// Starts to bring memory into the cache. The address need not be valid.
+    pub fn prefetch(&self, base: Value, offset: u64) {
+        self.load_once(self.add(base, offset), 1, MemFlagsData::new().with_trap_code(Some(StandIn::Prefetch.mark())));
     }
 
     pub fn set_frame(&self, frame: Value) {

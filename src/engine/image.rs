@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use anyhow::{Result, ensure};
 
 use super::emit::{self, Emit, Field, Value};
-use super::layout::{LANES, SHARD_BITS, Shards, shard, shared, tally};
+use super::layout::{LANES, NEIGHBOURS, SHARD_BITS, Shards, shard, shared, tally};
 use crate::probe::frame::Step;
 
 /// The address space in which generated code runs: the target's, or our own.
@@ -34,6 +34,8 @@ pub trait Machine {
     }
 }
 
+/// A mapping of this size holds so many instances that a walk of the page tables would come with each.
+pub const WORTH_HUGE_PAGES: u64 = 8 << 20;
 const CHUNK: u64 = 1 << 20;
 /// rax, rdx, rcx, rsi, rdi and r8 to r11, which System V lets a function change.
 const CALLER_SAVED: u16 = 0b0000_1111_0011_0111;
@@ -125,7 +127,8 @@ impl Image {
         let tally_size = (tally::POPULATION.nth(counts).offset as u64).next_multiple_of(64);
         let private = self.reserve(machine, count * shard::SIZE)?;
         // A table starts as two empty buckets with no room, so that the first insertion grows it.
-        let empty = self.reserve(machine, 16)?;
+        // A lookup may read any of their neighbours.
+        let empty = self.reserve(machine, 8 * (NEIGHBOURS + 1))?;
         let mut words = vec![0; (count * shard::SIZE / 8) as usize];
         for shard in words.chunks_mut(shard::SIZE as usize / 8) {
             shard[shard::BUCKETS.offset as usize / 8] = empty;

@@ -5,8 +5,10 @@ use super::emit::{Block, Emit, Field, Value, WORD};
 use super::evaluate::{Library, load_tagged};
 use super::kinds::{Contents, Kinds};
 use super::layout::{CACHE_LINE, entry, instance, shard, tag};
-use super::runtime::{self, bucket, bucket_hash, hash_words};
+use super::runtime::{self, bucket, bucket_hash, hash_words, neighbourly_hash};
 use super::shape::{Domain, Shape};
+
+const UNROLLED_WORDS: usize = 16;
 
 /// Values for some of the slice names.
 #[derive(Clone)]
@@ -114,7 +116,14 @@ impl Table<'_> {
     }
 
     pub fn hash(&self, binding: &Binding) -> Value {
-        bucket_hash(self.e, hash_words(self.e, self.digests(binding)))
+        self.hash_of(&self.digests(binding))
+    }
+
+    pub fn hash_of(&self, digests: &[Value]) -> Value {
+        match digests {
+            &[digest] if self.shape.is_fleeting => neighbourly_hash(self.e, digest),
+            _ => bucket_hash(self.e, hash_words(self.e, digests.iter().copied())),
+        }
     }
 
     /// Goes on if the two bindings are the same, and else jumps.
@@ -206,18 +215,19 @@ impl Table<'_> {
         let size = e.select(runtime::is_small(e, shard), size.next_multiple_of(CACHE_LINE), size);
         let new = self.library.runtime.allocate(e, shard, e.add(shard, shard::FREE_INSTANCES.offset), size);
         e.rarely(e.eq(new, 0), || e.leave(0));
-        let copy_words = |from: Field, count: Value| {
-            e.count_up(count, |index| {
-                let offset = e.shl(index, 3);
-                e.store(e.add(new, offset), from, e.load(e.add(source, offset), from));
-            });
-        };
-        let header = Field::word(instance::STATE.offset);
-        e.store(new, header, e.load(source, header));
+        let copy_word = |field, offset| e.store(e.add(new, offset), field, e.load(e.add(source, offset), field));
+        let copy_words = |from: Field, count: Value| e.count_up(count, |index| copy_word(from, e.shl(index, 3)));
+        copy_word(Field::word(instance::STATE.offset), e.word(0));
         e.store(new, instance::LOOKS, binding.looks);
-        copy_words(shape.variable(0), e.word((shape.history().offset - shape.variable(0).offset) / 8));
-        let entries = e.min(e.load(source, instance::CURSOR), shape.history_depth);
-        copy_words(shape.history(), e.mul(entries, shape.history_entry / 8));
+        match (shape.history().offset - shape.variable(0).offset) as usize / 8 {
+            words @ ..=UNROLLED_WORDS => (0..words).for_each(|word| copy_word(shape.variable(0).nth(word), e.word(0))),
+            words => copy_words(shape.variable(0), e.word(words)),
+        }
+        // Without joins the source is the template, which has no history.
+        if shape.joins {
+            let entries = e.min(e.load(source, instance::CURSOR), shape.history_depth);
+            copy_words(shape.history(), e.mul(entries, shape.history_entry / 8));
+        }
         self.copy_texts(shard, new);
         if shape.joins {
             e.when(binding.identity, || self.extend_lineage(shard, new));

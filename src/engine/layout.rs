@@ -199,6 +199,8 @@ pub const CACHE_LINE: u64 = 64;
 /// After an attach, the keys that ended last are kept in a table of this size.
 pub const TOMBSTONE_BITS: u32 = 18;
 
+/// The low bits of a bucket hash, which choose among buckets that lie side by side.
+pub const NEIGHBOURS: u64 = 0xFF;
 pub const SHARD_BITS: u32 = 6;
 pub const HASH_MULTIPLIER: u64 = 0x9E37_79B9_7F4A_7C15;
 

@@ -7,13 +7,16 @@ use anyhow::Result;
 
 use super::emit::{Emit, Field, Operand, Value, WORD};
 use super::image::{Image, Machine};
-use super::layout::{Ask, HASH_MULTIPLIER, SHARD_BITS, Shards, arena, entry, shard, shared, tally};
+use super::layout::{
+    Ask, CACHE_LINE, HASH_MULTIPLIER, NEIGHBOURS, SHARD_BITS, Shards, arena, entry, shard, shared, tally,
+};
 use super::tape::Tape;
 use crate::probe::{self, frame};
 
 const SHARD_CHUNK: u64 = 16 << 10;
 const FIRST_BUCKET_BITS: u64 = 8;
 /// A table with fewer buckets stays a quarter full at most, because a walk along a chain is a mispredicted branch.
+/// A larger one stays half full.
 const SPARSE_BUCKETS: u64 = 1 << 14;
 const SPINS_BEFORE_SLEEP: u64 = 64;
 
@@ -181,7 +184,11 @@ impl Runtime {
         let block = e.variable(e.load(list, WORD));
         e.either(
             e.word(block),
-            || e.store(list, WORD, e.load(block, WORD)),
+            || {
+                let next = e.load(block, WORD);
+                e.store(list, WORD, next);
+                [0, CACHE_LINE].into_iter().for_each(|offset| e.prefetch(next, offset));
+            },
             || e.set(block, e.call(self.carve, &[shard, e.word(size)])),
         );
         e.word(block)
@@ -257,9 +264,20 @@ pub fn shard_index(e: &Emit, shards: Shards, address: Value) -> Value {
     e.and(e.xor(e.shr(address, NEARBY), e.shr(address, NEARBY + SHARD_BITS)), shards.count - 1)
 }
 
-/// The part of a 64-bit hash that chooses a bucket.
+/// The part of a 64-bit hash that chooses a bucket. It leaves the [`NEIGHBOURS`] bits clear.
 pub fn bucket_hash(e: &Emit, hash: Value) -> Value {
-    e.shr(hash, 32)
+    e.and(e.shr(hash, 32), !NEIGHBOURS)
+}
+
+/// A bucket hash that gives blocks that lie close together buckets that do too, at the price of more collisions.
+pub fn neighbourly_hash(e: &Emit, address: Value) -> Value {
+    const ALIGNMENT: u32 = 4;
+    let rest = hash_words(e, [e.and(address, !(NEIGHBOURS << ALIGNMENT))]);
+    e.or(bucket_hash(e, rest), e.and(e.shr(address, ALIGNMENT), NEIGHBOURS))
+}
+
+pub fn bucket_index(e: &Emit, bucket_hash: Value, shift: Value) -> Value {
+    e.xor(e.shr(bucket_hash, shift), e.and(bucket_hash, NEIGHBOURS))
 }
 
 /// Whether a table is still so small that it spends memory on speed.
@@ -276,7 +294,7 @@ pub fn hash_words(e: &Emit, words: impl IntoIterator<Item = Value>) -> Value {
 
 /// The address of the pointer to a bucket's first entry.
 pub fn bucket(e: &Emit, shard: Value, bucket_hash: Value) -> Value {
-    e.add(e.load(shard, shard::BUCKETS), e.shl(e.shr(bucket_hash, e.load(shard, shard::SHIFT)), 3))
+    e.add(e.load(shard, shard::BUCKETS), e.shl(bucket_index(e, bucket_hash, e.load(shard, shard::SHIFT)), 3))
 }
 
 /// Takes an entry out of the table that it is in.
@@ -332,7 +350,7 @@ fn emit_grow(e: &Emit, take: u64, shard: Value) -> Value {
     let (old_buckets, old_shift) = (e.load(shard, shard::BUCKETS), e.load(shard, shard::SHIFT));
     let shift = e.min(e.sub(old_shift, 1), 32 - FIRST_BUCKET_BITS);
     let count_of = |shift| e.shr(1u64 << 32, shift);
-    let capacity = |count| e.select(e.below(count, SPARSE_BUCKETS), e.shr(count, 2), count);
+    let capacity = |count| e.select(e.below(count, SPARSE_BUCKETS), e.shr(count, 2), e.shr(count, 1));
     let buckets = e.call(take, &[e.shl(count_of(shift), 3)]);
     e.when(e.eq(buckets, 0), || e.leave(0));
     e.store(shard, shard::BUCKETS, buckets);

@@ -45,6 +45,9 @@ pub struct Shape {
     pub traps: Vec<bool>,
     /// The states in which an instance can be in the table.
     pub stored: Vec<bool>,
+    /// Whether instances end, and no event leaves one in its state, as with blocks of memory. Most events then bring a
+    /// key that is in no cache.
+    pub is_fleeting: bool,
     /// The states in which an instance is pending.
     pub unfinished: Vec<bool>,
     /// Whether any argument may turn out to be a string, as in a trace.
@@ -85,8 +88,12 @@ impl Shape {
         for &(state, _) in &places {
             stored[state] = !traps[state] && !property.states[state].is_final;
         }
+        let loops = |(state, it): (usize, &Transition)| {
+            it.success.iter().chain(&it.failure).any(|branch| branch.target == state)
+        };
         let mut shape = Shape {
             stored,
+            is_fleeting: property.states.iter().any(|state| state.is_final) && !transitions(property).any(loops),
             keys: property.slice.len(),
             variables: property.variables.len(),
             linked: linked.collect(),

@@ -13,7 +13,7 @@ use super::kinds::Kinds;
 use super::lanes::Busy;
 
 use super::layout::{entry, instance, shard, tally};
-use super::runtime::{Shard, bucket_hash, hash_words, shard_index};
+use super::runtime::{Shard, bucket_index, shard_index};
 use super::step::StepContext;
 
 struct Shortcut<'a> {
@@ -87,7 +87,9 @@ impl StepContext<'_> {
         // A table that grows stores its buckets before their shift, and only then reuses the old ones.
         let shift = e.load(shard, shard::SHIFT);
         let buckets = e.load(shard, shard::BUCKETS);
-        let index = e.shr(bucket_hash(e, hash_words(e, digests)), shift);
+        let hash = self.table.hash_of(&digests);
+        // Any other hash is known to choose no neighbour.
+        let index = if self.table.shape.is_fleeting { bucket_index(e, hash, shift) } else { e.shr(hash, shift) };
         let cursor = e.variable(e.load(e.add(buckets, e.shl(index, 3)), WORD));
         e.jump_if(e.ne(e.load_fresh(shard, shard::BUCKETS), buckets), otherwise);
         e.repeat(|found| {

@@ -13,7 +13,7 @@ use super::ir::{Event, Expr, Transition};
 use super::joins::Joins;
 use super::lanes::Lanes;
 use super::layout::{Ask, Shards, entry, finding, instance, tally};
-use super::runtime::{Shard, bucket_hash, hash_words};
+use super::runtime::Shard;
 use super::shape::{Class, Domain};
 use crate::lang::ast::Property;
 
@@ -205,7 +205,7 @@ impl<'a> StepContext<'a> {
         let shard = library.runtime.lock(e, self.home.shards, self.shard_key(&digests));
         let advance = Advance::new(self, shard, inputs, offers);
         match self.helpers.joins {
-            None => self.deliver_to_one(group, shard, bucket_hash(e, hash_words(e, digests)), &advance),
+            None => self.deliver_to_one(group, shard, self.table.hash_of(&digests), &advance),
             Some(joins) => self.deliver_to_many(group, shard, joins, &advance),
         }
         // Without joins an event takes one arrow at most, so where arrows are counted, their sum is the events.

@@ -31,7 +31,7 @@ pub use inspect::{
 };
 pub use patcher::Patcher;
 pub use pause::pause_stub;
-pub use save::{STACK_POINTER, has_rdfsbase, turn_into_rdfsbase};
+pub use save::{STACK_POINTER, has_rdfsbase};
 pub use stub::{Stub, agent_call_stub};
 
 pub const INT3: u8 = 0xCC;

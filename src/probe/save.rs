@@ -3,9 +3,9 @@
 //! `pushf` is out: it would save the trap flag of a thread that is being single-stepped. Steps leave the direction flag
 //! alone, so `lahf` and `seto` cover all that changes. Legacy SSE moves keep the upper halves of YMM and ZMM registers.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use iced_x86::code_asm::*;
-use iced_x86::{Code, Decoder, Encoder, Instruction};
+use iced_x86::{Code, Instruction};
 
 use super::emitter::Emitter;
 use super::frame::{self, Step};
@@ -147,15 +147,4 @@ fn vector_slots(mask: u16) -> impl Iterator<Item = (AsmRegisterXmm, AsmMemoryOpe
 pub fn has_rdfsbase() -> bool {
     // SAFETY: getauxval has no preconditions.
     unsafe { libc::getauxval(libc::AT_HWCAP2) & HWCAP2_FSGSBASE != 0 }
-}
-
-/// Has the load that `code` starts with give the base of `fs` instead.
-pub fn turn_into_rdfsbase(code: &mut [u8]) -> Result<()> {
-    const NOP: u8 = 0x90;
-    let (load, mut encoder) = (Decoder::new(64, code, 0).decode(), Encoder::new(64));
-    let length = encoder.encode(&Instruction::with1(Code::Rdfsbase_r64, load.op0_register())?, 0)?;
-    ensure!(load.code() == Code::Mov_r64_rm64 && length <= load.len(), "the compiled code has no room for `rdfsbase`");
-    code[..load.len()].fill(NOP);
-    code[..length].copy_from_slice(&encoder.take_buffer());
-    Ok(())
 }

@@ -109,7 +109,9 @@ pub fn own_filter_allows_injection() -> bool {
                 let page = libc::mmap(std::ptr::null_mut(), size, data, PRIVATE, -1, 0);
                 let allowed = page != libc::MAP_FAILED
                     && libc::mmap(page, size, data, libc::MAP_SHARED | libc::MAP_FIXED, fd, 0) == page
-                    && libc::munmap(page, size) == 0
+                    // It may fail, but must not kill.
+&& libc::madvise(page, size, libc::MADV_HUGEPAGE) <= 0
+&& libc::munmap(page, size) == 0
                     && libc::mmap(
                         page,
                         size,
@@ -218,6 +220,11 @@ impl<'a> Injector<'a> {
             return Err(Errno::EEXIST.into());
         }
         Ok(address)
+    }
+
+    /// Huge pages are a wish, which a kernel may not know.
+    pub fn prefer_huge_pages(&mut self, address: u64, length: u64) {
+        _ = self.syscall(libc::SYS_madvise, &[address, length, libc::MADV_HUGEPAGE as u64]);
     }
 
     pub fn munmap(&mut self, address: u64, length: u64) -> Result<()> {

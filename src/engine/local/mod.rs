@@ -12,7 +12,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, Result, bail};
-use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap_anonymous, munmap};
 
 pub use self::formula::{Calculator, Formula};
 pub use self::parked::Parked;
@@ -158,6 +158,10 @@ impl Machine for Local {
 
     fn map(&self, size: u64, executable: bool) -> Result<u64> {
         let mapping = Mapping::new(size as usize, executable)?;
+        if size >= super::WORTH_HUGE_PAGES {
+            // SAFETY: this advice changes no contents.
+            _ = unsafe { madvise(mapping.start, mapping.size, MmapAdvise::MADV_HUGEPAGE) };
+        }
         let address = mapping.address();
         self.mappings.borrow_mut().push(mapping);
         Ok(address)
