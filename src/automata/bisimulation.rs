@@ -4,6 +4,7 @@
 //! Cycles of internal steps are contracted first, so a state can be signed after all that it reaches inertly, and can
 //! refer to their signatures in place of copying them (Martens and Laveaux's inductive signatures). A round signs only
 //! the states that can see one that moved in the round before, and of a split block the larger half does not move.
+//! States that reach no cycle need no rounds: each is signed once, after all that it leads to.
 
 use super::draft::{Buckets, renumber};
 use super::partition::Partition;
@@ -153,8 +154,10 @@ impl Graph {
                 self.edges(node).iter().map(move |edge| (edge.to, node << 1 | State::from(self.may_be_inert(edge))))
             }),
         );
-        let mut blocks = Partition::by_key(count, |_| ());
-        let (mut keys, mut dirty) = (vec![CLEAN; count], Vec::from_iter(0..count as State));
+        let mut keys = self.settle(&sources);
+        let mut blocks = Partition::by_key(count, |node| keys[node]);
+        let mut dirty = Vec::from_iter((0..count as State).filter(|&node| keys[node as usize] == CLEAN));
+        keys.fill(CLEAN);
         while !dirty.is_empty() {
             self.sign(&dirty, &blocks, &mut keys);
             let first_new = blocks.block_count();
@@ -190,42 +193,71 @@ impl Graph {
         blocks
     }
 
+    /// The class of each node that reaches no cycle, and `CLEAN` for the rest, none of which is equivalent to those.
+    fn settle(&self, sources: &Buckets<State>) -> Vec<u32> {
+        let is_mark = |edge: &Edge| edge.action == FINAL || edge.action == DIVERGES;
+        let nodes = 0..self.starts.len() as State - 1;
+        let steps = |node| self.edges(node).iter().filter(|edge| !is_mark(edge)).count() as u32;
+        let mut unsettled = Vec::from_iter(nodes.clone().map(steps));
+        let mut ready = Vec::from_iter(nodes.filter(|&node| unsettled[node as usize] == 0));
+        let (mut keys, mut signatures) = (vec![CLEAN; unsettled.len()], Signatures::default());
+        while let Some(node) = ready.pop() {
+            // A mark leads to the node itself, which has no key yet.
+            let steps = self.edges(node).iter().map(|edge| (edge.action, keys[edge.to as usize]));
+            keys[node as usize] = signatures.key(steps, self.is_weak, 0);
+            for source in sources.get(node).iter().map(|source| source >> 1).filter(|&source| source != node) {
+                unsettled[source as usize] -= 1;
+                ready.extend((unsettled[source as usize] == 0).then_some(source));
+            }
+        }
+        keys
+    }
+
     /// Gives the same key to those of `nodes`, which ascend, that cannot be told apart yet.
     fn sign(&self, nodes: &[State], blocks: &Partition, keys: &mut [u32]) {
-        let entry = |action: Action, number: u32| u64::from(action.0) << 32 | u64::from(number);
-        let (mut signatures, mut signature) = (Interner::<Box<[u64]>>::default(), Vec::new());
+        let mut signatures = Signatures::default();
         for &node in nodes {
             let own = blocks.block_of(node as usize) as u32;
-            signature.clear();
-            let mut latest = CLEAN;
-            for edge in self.edges(node) {
-                let block = blocks.block_of(edge.to as usize) as u32;
-                let item = if self.may_be_inert(edge) && block == own {
-                    latest = latest.max(keys[edge.to as usize]);
-                    entry(Action::INTERNAL, keys[edge.to as usize])
-                } else {
-                    entry(if edge.action == Action::INTERNAL { LEAVES } else { edge.action }, block)
-                };
-                if signature.last() != Some(&item) {
-                    signature.push(item);
-                }
-            }
-            // A signature refers only to earlier ones, so only the latest can cover all the other steps.
-            let is_covered = latest != CLEAN && {
-                let theirs = &signatures[latest as usize - 1];
-                signature
-                    .iter()
-                    .all(|item| *item == entry(Action::INTERNAL, latest) || theirs.binary_search(item).is_ok())
-            };
-            keys[node as usize] = if is_covered {
-                latest
-            } else {
-                signature.push(entry(OWN_BLOCK, own));
-                signature.sort_unstable();
-                signature.dedup();
-                let known = signatures.get_index_of(&signature[..]);
-                known.unwrap_or_else(|| signatures.insert_full(signature[..].into()).0) as u32 + 1
-            };
+            let steps = self.edges(node).iter().map(|edge| match blocks.block_of(edge.to as usize) as u32 {
+                block if self.may_be_inert(edge) && block == own => (Action::INTERNAL, keys[edge.to as usize]),
+                block => (if edge.action == Action::INTERNAL { LEAVES } else { edge.action }, block),
+            });
+            keys[node as usize] = signatures.key(steps, self.is_weak, own);
         }
+    }
+}
+
+#[derive(Default)]
+struct Signatures {
+    known: Interner<Box<[u64]>>,
+    next: Vec<u64>,
+}
+
+impl Signatures {
+    /// The key of a state in `block` with these steps, where an internal one comes with the key of its target. If it
+    /// `may_inherit`, a state takes the key of such a target that can do all its other steps.
+    fn key(&mut self, steps: impl Iterator<Item = (Action, u32)>, may_inherit: bool, block: u32) -> u32 {
+        let entry = |action: Action, number: u32| u64::from(action.0) << 32 | u64::from(number);
+        let (Self { known, next }, mut latest) = (self, CLEAN);
+        next.clear();
+        for (action, number) in steps {
+            if may_inherit && action == Action::INTERNAL {
+                latest = latest.max(number);
+            }
+            if next.last() != Some(&entry(action, number)) {
+                next.push(entry(action, number));
+            }
+        }
+        // A signature refers only to earlier ones, so only the latest can cover all the other steps.
+        if latest != CLEAN {
+            let theirs = &known[latest as usize - 1];
+            if next.iter().all(|item| *item == entry(Action::INTERNAL, latest) || theirs.binary_search(item).is_ok()) {
+                return latest;
+            }
+        }
+        next.push(entry(OWN_BLOCK, block));
+        next.sort_unstable();
+        next.dedup();
+        known.get_index_of(&next[..]).unwrap_or_else(|| known.insert_full(next[..].into()).0) as u32 + 1
     }
 }

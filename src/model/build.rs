@@ -1,12 +1,13 @@
 //! Works out a model's constants and ranges, and compiles its expressions.
 
-use std::collections::HashMap;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, bail};
 
 use super::names::{Names, Within};
-use super::{Channel, Family, Range, System, size, step_name, within};
-use crate::bind::model::bind_formula;
+use super::{Channel, Family, Range, System, size, step_names, within};
+use crate::bind::model::{Place, bind_formula};
 use crate::engine::{Calculator, Formula};
 use crate::lang::Diagnostic;
 use crate::lang::ast::{Action, Expr, ExprKind, Span};
@@ -19,12 +20,12 @@ const MAX_ALTERNATIVES: usize = 1 << 16;
 
 impl System {
     pub fn new(model: Model) -> Result<Self> {
-        let (constants, channels, families, formulas) = Default::default();
+        let (constants, channels, families, formulas, watched) = Default::default();
         let mut builder =
-            Builder { model: &model, calculator: Calculator::new()?, constants, channels, families, formulas };
+            Builder { model: &model, calculator: Calculator::new()?, constants, channels, families, formulas, watched };
         builder.build()?;
-        let Builder { calculator, constants, channels, families, formulas, .. } = builder;
-        Ok(Self { model, calculator, constants, channels, families, formulas })
+        let Builder { calculator, constants, channels, families, formulas, watched, .. } = builder;
+        Ok(Self { model, calculator, constants, channels, families, formulas, watched: watched.into_inner() })
     }
 }
 
@@ -35,6 +36,7 @@ struct Builder<'a> {
     channels: Vec<Channel>,
     families: Vec<Family>,
     formulas: HashMap<Span, Formula>,
+    watched: RefCell<HashSet<usize>>,
 }
 
 impl Builder<'_> {
@@ -56,8 +58,7 @@ impl Builder<'_> {
             first_cell += family.initial.len() * machine.members().count();
             self.families.push(family);
         }
-        let moves = model.machines.iter().flat_map(|machine| &machine.moves);
-        let steps = Vec::from_iter(moves.filter_map(|step| step_name(model, &self.channels, &step.deed)));
+        let steps = Vec::from_iter(step_names(model, &self.channels));
         for invariant in &model.invariants {
             if let Some(name) = invariant.after.iter().find(|name| !steps.contains(&name.text)) {
                 let message = format!("no step is called `{}`", name.text);
@@ -115,7 +116,13 @@ impl Builder<'_> {
         }
         self.require_integers(expr)?;
         let names = Names { model: self.model, constants: &self.constants, families: &self.families };
-        let bound = bind_formula(&self.model.source, expr, &|leaf| names.resolve(within, leaf))?;
+        let bound = bind_formula(&self.model.source, expr, &|leaf| {
+            let place = names.resolve(within, leaf)?;
+            if let Within::Invariant = within {
+                self.watched.borrow_mut().extend(cells_of(&place));
+            }
+            Ok(place)
+        })?;
         let formula = self.calculator.compile(&bound)?;
         self.formulas.insert(expr.span, formula);
         Ok(formula)
@@ -175,5 +182,18 @@ impl Builder<'_> {
 
     fn error(&self, span: Span, message: impl Into<String>) -> Diagnostic {
         Diagnostic::new(&self.model.source, span, message)
+    }
+}
+
+/// The cells that a place may turn out to be.
+fn cells_of(place: &Place) -> Vec<usize> {
+    match place {
+        Place::Constant(_) => Vec::new(),
+        Place::Cell(cell) => vec![*cell],
+        Place::Element { first, index, indices } => {
+            let may_be =
+                |copy: i64| !matches!(index.kind, ExprKind::Integer(value) if i64::try_from(value) != Ok(copy));
+            indices.clone().zip(*first..).filter(|&(copy, _)| may_be(copy)).map(|(_, cell)| cell).collect()
+        }
     }
 }

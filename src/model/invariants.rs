@@ -1,10 +1,9 @@
 //! Checks the invariants of a model in every state that it can reach.
 
-use super::lower::name_in;
 use super::{Fault, Lowered};
 use crate::automata::State;
 use crate::lang::model::Invariant;
-use crate::verify::{Answer, Observer, Trace, Verifier};
+use crate::verify::{Answer, Observer, Trace, Verifier, label};
 
 /// Its state is 0, or one more than the number of an invariant that the latest step has broken.
 struct Invariants<'a>(&'a Lowered<'a>);
@@ -52,17 +51,21 @@ impl Invariants<'_> {
     }
 }
 
+fn is_due(invariant: &Invariant, label: &str) -> bool {
+    invariant.after.iter().any(|step| step.text == label::name(label))
+}
+
 impl Observer for Invariants<'_> {
-    fn reads_states(&self) -> bool {
-        true
+    fn reads(&self, component: usize) -> bool {
+        self.0.system.watched.iter().any(|&cell| self.0.system.owner(cell) == component)
     }
 
-    fn sees(&self, _: &str) -> bool {
-        true
+    fn sees(&self, label: &str) -> bool {
+        self.all().iter().any(|invariant| is_due(invariant, label))
     }
 
     fn step(&self, _: State, _: &[State], label: Option<&str>, after: &[State]) -> State {
-        let is_due = |invariant: &Invariant| invariant.after.iter().any(|step| Some(&*step.text) == label.map(name_in));
+        let is_due = |invariant| label.is_some_and(|label| is_due(invariant, label));
         let broken = self.all().iter().position(|invariant| is_due(invariant) && self.fails(invariant, after));
         broken.map_or(0, |number| number as State + 1)
     }

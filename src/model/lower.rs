@@ -1,13 +1,13 @@
 //! A model as a network: an automaton for each component, and some for each buffer. They meet as in CCS, where a send is
 //! `name(1,2)` and the receive is `-name(1,2)`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::unfold::{FAULT, Fault, Local, Unfolded};
-use super::{STATE, System, VARIABLES};
+use super::{STATE, System, VARIABLES, step_names};
 use crate::automata::{Budget, Interner, Lts, OutOfMemory, State, explore};
 use crate::lang::model::{Deed, Machine};
-use crate::verify::{Answer, Component, Network, Rendezvous, Trace, Verifier};
+use crate::verify::{Answer, Component, Network, Rendezvous, Trace, Verifier, label};
 
 /// Starts the labels that are no step of the model.
 const PRIVATE: char = '\n';
@@ -19,11 +19,6 @@ pub struct Lowered<'a> {
     /// The model's components come first.
     pub network: Network,
     locals: Vec<Interner<Local>>,
-}
-
-/// The name in one of these labels.
-pub(super) fn name_in(label: &str) -> &str {
-    label.split('(').next().unwrap_or(label)
 }
 
 impl System {
@@ -42,6 +37,7 @@ impl System {
     }
 
     /// Under CCS, a label with no partner is taken alone. This one has the complements of such labels, and never moves.
+    /// It also has the steps that are written but never offered, so that the checks know their names.
     fn silent_partner(&self, components: &[Component]) -> Component {
         let mut owners = HashMap::<&str, Vec<usize>>::new();
         for (number, component) in components.iter().enumerate() {
@@ -60,6 +56,8 @@ impl System {
                 }
             }
         }
+        let offered = HashSet::<&str>::from_iter(owners.keys().map(|label| label::name(label.trim_start_matches('-'))));
+        partner.alphabet.extend(step_names(&self.model, &self.channels).filter(|name| !offered.contains(&**name)));
         partner
     }
 }
@@ -67,7 +65,8 @@ impl System {
 /// The queues of a channel, for the messages that some component may send.
 fn buffer(name: &str, capacity: usize, components: &[Component]) -> Result<Vec<Component>, OutOfMemory> {
     let (entrance, exit) = (format!("{name}.send"), format!("{name}.receive"));
-    let sent = components.iter().flat_map(|component| &component.alphabet).filter(|label| name_in(label) == entrance);
+    let sent =
+        components.iter().flat_map(|component| &component.alphabet).filter(|label| label::name(label) == entrance);
     let messages = Interner::from_iter(sent.map(|label| &label[entrance.len()..]));
     let fits = |length: &usize| messages.len().saturating_pow(*length as u32) <= QUEUE_STATES;
     let length = (1..=capacity).take_while(fits).last().unwrap_or(1);

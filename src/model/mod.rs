@@ -12,7 +12,7 @@ mod properties;
 mod term;
 mod unfold;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 pub use self::lower::Lowered;
@@ -34,6 +34,8 @@ pub struct System {
     families: Vec<Family>,
     /// By where they are written.
     formulas: HashMap<Span, Formula>,
+    /// The cells that the invariants may read.
+    watched: HashSet<usize>,
 }
 
 struct Channel {
@@ -95,6 +97,11 @@ fn step_name(model: &Model, channels: &[Channel], deed: &Deed) -> Option<String>
     Some(if channels[channel].capacity == 0 { name.clone() } else { format!("{name}.{end}") })
 }
 
+fn step_names<'a>(model: &'a Model, channels: &'a [Channel]) -> impl Iterator<Item = String> {
+    let moves = model.machines.iter().flat_map(|machine| &machine.moves);
+    moves.filter_map(|step| step_name(model, channels, &step.deed))
+}
+
 impl System {
     /// Each component's declaration, its family, and its position in that.
     fn components(&self) -> impl Iterator<Item = (&Machine, &Family, usize)> {
@@ -107,6 +114,12 @@ impl System {
         let number = self.families.partition_point(|family| family.first_cell <= cell) - 1;
         let (offset, copies) = (cell - self.families[number].first_cell, self.families[number].initial.len());
         (number, offset / copies, offset % copies)
+    }
+
+    /// The component that a cell belongs to.
+    fn owner(&self, cell: usize) -> usize {
+        let (family, _, copy) = self.locate(cell);
+        self.families[family].first_component + copy
     }
 
     fn evaluate(&self, expr: &Expr, cell: impl Fn(usize) -> i64) -> Result<i128, String> {

@@ -17,7 +17,7 @@ use crate::lang::ast::Property;
 use crate::lang::did_you_mean;
 use crate::replay::{Branching, name_in_trace};
 use crate::report;
-use crate::verify::{Network, Observer, OutOfMemory, Trace, Verifier};
+use crate::verify::{Network, Observer, OutOfMemory, Trace, Verifier, label};
 
 /// The observer's states that are not [`Branching`]'s.
 const VIOLATED: State = State::MAX;
@@ -70,21 +70,10 @@ struct Search {
     failure: Option<anyhow::Error>,
 }
 
-/// The name and the values in `push(1, 2)`, or in CADP's `push !1 !2`.
-fn split(label: &str) -> (&str, Vec<&str>) {
-    let (name, values, separator) = match (label.split_once('('), label.split_once(" !")) {
-        (Some((name, rest)), _) if !name.contains(" !") && rest.ends_with(')') => (name, &rest[..rest.len() - 1], ','),
-        (_, Some((name, rest))) => (name, rest, '!'),
-        _ => return (label, Vec::new()),
-    };
-    let (mut depth, mut is_quoted) = (0, false);
-    let is_separator = |character| {
-        is_quoted ^= character == '"';
-        depth +=
-            i32::from(!is_quoted && "([{".contains(character)) - i32::from(!is_quoted && ")]}".contains(character));
-        character == separator && depth == 0 && !is_quoted
-    };
-    (name.trim(), values.split(is_separator).map(str::trim).filter(|_| !values.trim().is_empty()).collect())
+/// What each event of a property is called, and whether a design must have it.
+fn events(property: &Property) -> impl Iterator<Item = (String, bool)> {
+    let transitions = property.states.iter().flat_map(|state| &state.transitions);
+    transitions.map(|it| (name_in_trace(&it.event.trigger), !it.event.optional))
 }
 
 /// A value has the type that it looks like.
@@ -142,14 +131,19 @@ impl<'a> Properties<'a> {
     }
 
     pub fn check(&self, verifier: &Verifier) -> Result<Option<Breach>> {
-        let names = Interner::from_iter(verifier.labels().map(|label| split(label).0));
+        let names = Interner::from_iter(verifier.labels().filter(|label| Lowered::is_step(label)).map(label::name));
         let is_absent = |name: &str| !names.contains(name) && self.writes.iter().all(|(write, _)| write != name);
+        let mut unresolved = None;
         for property in self.properties {
-            let events = property.states.iter().flat_map(|state| &state.transitions).map(|it| &it.event);
-            let needed = Interner::from_iter(events.filter(|it| !it.optional).map(|it| name_in_trace(&it.trigger)));
+            let needed =
+                Interner::from_iter(events(property).filter_map(|(name, is_needed)| is_needed.then_some(name)));
             for name in needed.iter().filter(|name| is_absent(name)) {
                 let advice = did_you_mean(name, &names).map(|question| format!("; {question}")).unwrap_or_default();
                 report::note(format!("{}: no step is called `{name}`{advice}", property.name));
+                unresolved.get_or_insert_with(|| {
+                    let property = &property.name;
+                    format!("`{property}` needs `{name}`; add it to the design, or write `optional event`")
+                });
             }
         }
         let found = verifier.observe(self)?;
@@ -160,10 +154,15 @@ impl<'a> Properties<'a> {
                 let exit = if own == VIOLATED { "" } else { "{\"exit\":0}\n" };
                 Ok(Some(Breach { lines: self.lines_of(&trace) + exit, trace }))
             }
-            None => match (0..self.properties.len()).find(|&number| !search.branching.has_moved(number)) {
-                Some(idle) => bail!(Unknown(format!("no step moves an instance of `{}`", self.properties[idle].name))),
-                None => Ok(None),
-            },
+            None => {
+                // A property that meets the design's steps and never has to move, as `never` does, simply holds.
+                let is_idle = |&(number, property): &(usize, &Property)| {
+                    !search.branching.has_moved(number) && events(property).all(|(name, _)| !names.contains(&*name))
+                };
+                let idle = self.properties.iter().enumerate().find(is_idle);
+                let idle = idle.map(|(_, property)| format!("no step moves an instance of `{}`", property.name));
+                unresolved.or(idle).map_or(Ok(None), |reason| bail!(Unknown(reason)))
+            }
         }
     }
 
@@ -193,7 +192,7 @@ impl<'a> Properties<'a> {
             }
             format!("{line}\n")
         };
-        let call = label.map(split).map(|(name, values)| (name, Vec::from_iter(values.into_iter().map(to_json))));
+        let call = label.map(|label| (label::name(label), Vec::from_iter(label::values(label).map(to_json))));
         let mut lines = String::from_iter(call.iter().map(|(name, values)| line(name, values, before, false)));
         for (name, at) in self.writes.iter().filter(|(_, at)| cell(*at, before) != cell(*at, after)) {
             lines += &line(name, &[cell(*at, before).into(), cell(*at, after).into()], after, false);
@@ -205,12 +204,14 @@ impl<'a> Properties<'a> {
 }
 
 impl Observer for Properties<'_> {
-    fn reads_states(&self) -> bool {
-        !self.writes.is_empty() || self.wanted.values().any(|wanted| !wanted.reads.is_empty())
+    fn reads(&self, component: usize) -> bool {
+        let reads = self.wanted.values().flat_map(|wanted| &wanted.reads).map(|read| read.1);
+        let mut cells = reads.chain(self.writes.iter().map(|write| write.1));
+        self.model.is_some_and(|model| cells.any(|cell| model.system.owner(cell) == component))
     }
 
     fn sees(&self, label: &str) -> bool {
-        self.wanted.contains_key(split(label).0)
+        self.wanted.contains_key(label::name(label))
     }
 
     fn step(&self, own: State, before: &[State], label: Option<&str>, after: &[State]) -> State {

@@ -2,6 +2,7 @@
 //! and minimising. Each check hides as much as its own verdict allows.
 
 mod hierarchy;
+pub mod label;
 mod network;
 mod observe;
 mod part;
@@ -14,7 +15,7 @@ use self::hierarchy::{Hierarchy, Preserve};
 use self::network::Events;
 pub use self::network::{Component, Network, Rendezvous};
 pub use self::observe::Observer;
-use self::part::{Ending, Event, Part, lift_all};
+use self::part::{Ending, Event, Move, Part, lift_all};
 pub use self::promela::{comment, identifier};
 pub use crate::automata::OutOfMemory;
 use crate::automata::{Budget, Equivalence, Lts, Path, Product, State, explore};
@@ -87,7 +88,8 @@ impl<'a> Verifier<'a> {
         let is_visible = |event: usize| export.map_or(!is_pair[event], |export| export(names[event]));
         let name = |&event: &Event| is_visible(event as usize).then(|| names[event as usize].to_owned());
         let Some(equivalence) = equivalence else {
-            return Ok(self.plain_product().explore(self.limits.memory)?.0.relabel(name));
+            let product = Product::new(self.parts.iter().map(|part| part.operand()), None);
+            return Ok(product.explore(self.limits.memory)?.0.relabel(name));
         };
         let mut hierarchy = self.hierarchy(|event| is_visible(event as usize), Preserve::Bisimilarity(equivalence));
         let lts = hierarchy.solve(Hierarchy::whole)?.lts.relabel(name);
@@ -117,11 +119,12 @@ impl<'a> Verifier<'a> {
         Ok(trace.map(|trace| self.causes(trace, |label| safety.alphabet.contains(label))))
     }
 
-    /// The labels that `name` stands for: itself, or else `name(...)` with any values.
+    /// The labels that `name` stands for: itself, or else that name with any values.
     pub fn labels_called(&self, name: &str) -> Vec<&'a str> {
-        let has_values = |label: &&str| label.strip_prefix(name).is_some_and(|rest| rest.starts_with('('));
-        let exact = self.labels().find(|&label| label == name);
-        exact.map_or_else(|| self.labels().filter(has_values).collect(), |label| vec![label])
+        match self.events.named(name) {
+            [event, ..] => vec![self.events.names[*event as usize]],
+            [] => self.labels().filter(|label| label::name(label) == name).collect(),
+        }
     }
 
     /// A way to a state after which `label` can never happen.
@@ -164,10 +167,6 @@ impl<'a> Verifier<'a> {
         Ok(trace.pop().map(|mark| (trace, mark.moves[0].0)))
     }
 
-    fn plain_product(&self) -> Product<'_, Event> {
-        Product::new(self.parts.iter().map(|part| part.operand()), None)
-    }
-
     fn hierarchy(&self, is_visible: impl Fn(Event) -> bool, preserve: Preserve) -> Hierarchy<'a> {
         let is_visible = (0..self.events.names.len() as Event).map(is_visible).collect();
         Hierarchy::new(&self.parts, is_visible, preserve, self.limits)
@@ -175,11 +174,15 @@ impl<'a> Verifier<'a> {
 
     fn trace(&self, parts: &[Rc<Part>], path: Option<Path<Event>>, ending: Ending, budget: Budget) -> Answer {
         let Some((ends, steps)) = path.map(|path| (path.end(), path.steps)) else { return Ok(None) };
-        let named = lift_all(parts, &steps, &ends, ending, budget)?.into_iter().map(|mut step| {
-            step.movers.sort_unstable();
-            Step { label: step.event.map(|event| self.events.names[event as usize].to_owned()), moves: step.movers }
-        });
-        Ok(Some(named.collect()))
+        Ok(Some(self.named(lift_all(parts, &steps, &ends, ending, budget)?)))
+    }
+
+    fn named(&self, moves: Vec<Move>) -> Trace {
+        let step = |Move { event, mut movers }| {
+            movers.sort_unstable();
+            Step { label: event.map(|event| self.events.names[event as usize].to_owned()), moves: movers }
+        };
+        moves.into_iter().map(step).collect()
     }
 
     /// Leaves out the steps that neither a watched step nor the context depends on.

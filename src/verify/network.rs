@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 
 use super::Step;
@@ -36,7 +36,14 @@ impl Component {
         let is_aut = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("aut") => true,
             Some("dot" | "gv") => false,
-            _ => start.trim_start_matches('\u{feff}').trim_start().starts_with("des") || !start.contains('{'),
+            _ if start.trim_start_matches('\u{feff}').trim_start().starts_with("des") || !start.contains('{') => true,
+            _ => {
+                ensure!(
+                    start.to_ascii_lowercase().contains("graph"),
+                    "{file_name} is neither .aut nor DOT; a model's name ends in .model, and a property follows --prop"
+                );
+                false
+            }
         };
         let (lts, labels) = if is_aut {
             aut::read(&file_name, input, budget)?

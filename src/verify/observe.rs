@@ -1,16 +1,17 @@
 //! Searches under an observer whose states are found on the way, such as a property with variables.
 
-use super::hierarchy::Preserve;
-use super::part::{Ending, Event};
-use super::{Answer, Step, Verifier};
+use std::rc::Rc;
+
+use super::hierarchy::{Hierarchy, Preserve};
+use super::part::{Ending, Event, Move, Part, advance, lift_all};
+use super::{Answer, Trace, Verifier};
 use crate::automata::{Budget, Equivalence, Path, Product, State};
 
-/// A deterministic automaton that starts in state 0. The slices hold the components' states if it reads those, and
-/// are empty if not.
+/// A deterministic automaton that starts in state 0. In the slices, only the components that it reads have their states.
 pub trait Observer {
-    /// If it does, nothing can be hidden from it, and the search is direct.
-    fn reads_states(&self) -> bool;
-    /// Whether a step with this label can move it.
+    /// Such a component is searched as it is. The others are reduced around it.
+    fn reads(&self, component: usize) -> bool;
+    /// Whether a step with this label can move it, even if no component that it reads takes part.
     fn sees(&self, label: &str) -> bool;
     fn step(&self, own: State, before: &[State], label: Option<&str>, after: &[State]) -> State;
     /// `has_ended` says that nothing can move, and that all components are final.
@@ -19,49 +20,74 @@ pub trait Observer {
 
 impl Verifier<'_> {
     /// A short way to what the observer seeks, and its state there.
-    pub fn observe(&self, observer: &dyn Observer) -> Answer<(Vec<Step>, State)> {
-        let name = |event: Event| self.events.names[event as usize];
-        let own_state = |path: &Path<Event>| path.end().pop().unwrap_or_default();
-        if observer.reads_states() {
-            let path = self.search(self.plain_product(), observer, self.limits.memory)?;
-            return Ok(path.map(|path| (self.exact_trace(&path), own_state(&path))));
-        }
+    pub fn observe(&self, observer: &dyn Observer) -> Answer<(Trace, State)> {
+        let is_read = |part: &Rc<Part>| part.as_component(0).is_some_and(|(number, _)| observer.reads(number));
+        let (read, rest): (Vec<_>, Vec<_>) = self.parts.iter().cloned().partition(is_read);
+        let mut is_visible = Vec::from_iter(self.events.names.iter().map(|name| observer.sees(name)));
+        read.iter().flat_map(|part| &part.alphabet).for_each(|&event| is_visible[event as usize] = true);
         let can_end = self.parts.iter().all(|part| part.lts.states().any(|state| part.lts.is_final(state)));
         let preserve = if can_end { Preserve::Bisimilarity(Equivalence::Divergence) } else { Preserve::Traces };
-        let mut hierarchy = self.hierarchy(|event| observer.sees(name(event)), preserve);
-        let path = hierarchy.solve(|hierarchy, budget| self.search(hierarchy.product(None), observer, budget))?;
-        let Some(own) = path.as_ref().map(own_state) else { return Ok(None) };
-        let needs_end = !observer.is_sought(own, &[], false);
+        let mut hierarchy = Hierarchy::new(&rest, is_visible, preserve, self.limits);
+        let path = hierarchy.solve(|hierarchy, budget| {
+            let parts = [&read[..], &hierarchy.parts()].concat();
+            // Reduction on the fly would pass over states of the components that are read.
+            let product = match read.is_empty() {
+                true => hierarchy.product(None),
+                false => Product::new(parts.iter().map(|part| part.operand()), None),
+            };
+            self.search(product, &read, observer, budget)
+        })?;
+        let Some(path) = path else { return Ok(None) };
+
+        let ends = path.end();
+        let own = ends[ends.len() - 1];
+        let needs_end = !observer.is_sought(own, &own_states(&read, &ends), false);
         let ending = if needs_end { Ending::AtRest } else { Ending::Anywhere };
-        let trace = self.trace(&hierarchy.parts(), path, ending, hierarchy.free_memory())?;
-        Ok(trace.map(|trace| (if needs_end { trace } else { self.causes(trace, |label| observer.sees(label)) }, own)))
+        let others = lift_all(&hierarchy.parts(), &path.steps, &ends[read.len()..], ending, hierarchy.free_memory())?;
+        let trace = self.named(interleave(&path, &read, others));
+        let is_lean = needs_end || !read.is_empty();
+        Ok(Some((if is_lean { trace } else { self.causes(trace, |label| observer.sees(label)) }, own)))
     }
 
-    fn search(&self, product: Product<Event>, observer: &dyn Observer, budget: Budget) -> Answer<Path<Event>> {
-        let parts = if observer.reads_states() { &self.parts[..] } else { &[] };
-        let states =
-            |tuple: &[State]| Vec::from_iter(parts.iter().zip(tuple).filter_map(|(part, &at)| part.own_state(at)));
+    /// The parts that are `read` come first in the product.
+    fn search(
+        &self,
+        product: Product<Event>,
+        read: &[Rc<Part>],
+        observer: &dyn Observer,
+        budget: Budget,
+    ) -> Answer<Path<Event>> {
         let step = |before: &[State], event: Option<&Event>, after: &[State]| {
             let label = event.map(|&event| self.events.names[event as usize]);
-            observer.step(before[before.len() - 1], &states(before), label, &states(after))
+            observer.step(before[before.len() - 1], &own_states(read, before), label, &own_states(read, after))
         };
         let product = product.observed(&step);
         product.search(budget, |tuple, is_stuck| {
-            observer.is_sought(tuple[tuple.len() - 1], &states(tuple), is_stuck && product.is_final(tuple))
+            observer.is_sought(tuple[tuple.len() - 1], &own_states(read, tuple), is_stuck && product.is_final(tuple))
         })
     }
+}
 
-    /// Passes through the very states that the search did, where a lifted trace only has the same labels.
-    fn exact_trace(&self, path: &Path<Event>) -> Vec<Step> {
-        let mut from = 0;
-        let step = |&(event, to): &(Option<Event>, State)| {
-            let tuples = path.tuples.get(std::mem::replace(&mut from, to)).zip(path.tuples.get(to));
-            let moves = self.parts.iter().zip(tuples).enumerate().filter_map(|(number, (part, (before, after)))| {
-                let takes_part = event.map_or(before != after, |event| part.has(event));
-                Some((number, part.own_state(after).filter(|_| takes_part)?))
-            });
-            Step { label: event.map(|event| self.events.names[event as usize].to_owned()), moves: moves.collect() }
-        };
-        path.steps.iter().map(step).collect()
+/// By component, up to the last that is read. The others stay at their start.
+fn own_states(read: &[Rc<Part>], tuple: &[State]) -> Vec<State> {
+    let placed = read.iter().zip(tuple).filter_map(|(part, &state)| part.as_component(state));
+    let mut states = vec![0; placed.clone().next_back().map_or(0, |(last, _)| last + 1)];
+    placed.for_each(|(number, state)| states[number] = state);
+    states
+}
+
+/// The parts that are `read` pass through the very states that the search did. The run of the `others` only shows the
+/// same events.
+fn interleave(path: &Path<Event>, read: &[Rc<Part>], others: Vec<Move>) -> Vec<Move> {
+    let (mut others, mut moves, mut from) = (others.into_iter(), Vec::new(), 0);
+    for &(event, to) in &path.steps {
+        let mut movers = event.map(|event| advance(&mut others, event, &mut moves)).unwrap_or_default();
+        for (part, (before, after)) in read.iter().zip(path.tuples.get(from).zip(path.tuples.get(to))) {
+            movers.extend(part.as_component(after).filter(|_| event.map_or(before != after, |event| part.has(event))));
+        }
+        moves.extend((!movers.is_empty()).then_some(Move { event, movers }));
+        from = to;
     }
+    moves.extend(others);
+    moves
 }

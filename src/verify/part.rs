@@ -118,19 +118,20 @@ impl Part {
         self.alphabet.binary_search(&event).is_ok()
     }
 
-    /// The state of the component, if this is one.
-    pub fn own_state(&self, state: State) -> Option<State> {
-        if let Origin::Component { states, .. } = &self.origin { Some(states[state as usize]) } else { None }
+    /// The component's number and its own state, if this is a component.
+    pub fn as_component(&self, state: State) -> Option<(usize, State)> {
+        let Origin::Component { number, states } = &self.origin else { return None };
+        Some((*number, states[state as usize]))
     }
 
     /// A short run of the components inside that shows `events`, and ends as `end` does.
     fn lift(&self, events: &[Event], end: State, ending: Ending, budget: Budget) -> Result<Vec<Move>, OutOfMemory> {
         match &self.origin {
             Origin::Onlooker => Ok(Vec::new()),
-            Origin::Component { number, states } => {
+            Origin::Component { .. } => {
                 let path =
                     self.follow(&self.lts, events, budget, |state| ending == Ending::Anywhere || state == end)?;
-                let mover = |after| path.tuples.get(after).take(1).map(|state| (*number, states[state as usize]));
+                let mover = |after| path.tuples.get(after).take(1).filter_map(|state| self.as_component(state));
                 Ok(path.steps.iter().map(|&(event, after)| Move { event, movers: mover(after).collect() }).collect())
             }
             Origin::Group(group) => {
@@ -182,19 +183,22 @@ pub fn lift_all(
         runs.push(part.lift(&own, end, ending, budget)?.into_iter());
     }
     let mut merged = Vec::new();
-    for event in events().map(Some) {
-        let mut movers = Vec::new();
-        for (_, run) in parts.iter().zip(&mut runs).filter(|(part, _)| event.is_some_and(|event| part.has(event))) {
-            for step in run {
-                if step.event == event {
-                    movers.extend(step.movers);
-                    break;
-                }
-                merged.push(step);
-            }
-        }
-        merged.push(Move { event, movers });
+    for event in events() {
+        let owners = parts.iter().zip(&mut runs).filter(|(part, _)| part.has(event));
+        let movers = owners.flat_map(|(_, run)| advance(run, event, &mut merged)).collect();
+        merged.push(Move { event: Some(event), movers });
     }
     merged.extend(runs.into_iter().flatten());
     Ok(merged)
+}
+
+/// Adds to `done` what comes before `event` in a run, and gives those who take it.
+pub fn advance(run: &mut impl Iterator<Item = Move>, event: Event, done: &mut Vec<Move>) -> Vec<(usize, State)> {
+    for step in run {
+        if step.event == Some(event) {
+            return step.movers;
+        }
+        done.push(step);
+    }
+    Vec::new()
 }

@@ -129,3 +129,19 @@ fn the_model_in_the_manual_is_correct() {
     let (_, rest) = include_str!("../../docs/models.md").split_once("```model\n").unwrap();
     assert_eq!(verdict(rest.split_once("```").unwrap().0).0, "ok");
 }
+
+#[test]
+fn components_that_no_invariant_reads_are_reduced() {
+    let lamps = "component lamp[i : 0..39] {
+        state off { transition { success on } } state on { transition { event dim(i) success off } } }";
+    let verdict = |invariant: &str| {
+        let folder = Folder::with(&[("m.model", &format!("{lamps}\ninvariant it {invariant}"))]);
+        folder.verify("m.model --max-memory 4")
+    };
+    assert_eq!(verdict("{ return lamp[3].on + lamp[30].on <= 2 }").0, "ok");
+    assert_eq!(
+        verdict("{ return not lamp[3].on or not lamp[29 + 1].on }"),
+        ("invariant".into(), vec!["tau".into(); 2])
+    );
+    assert_eq!(verdict("after dim { return lamp[39].off }").1.len(), 3);
+}

@@ -84,17 +84,34 @@ fn what_cannot_be_checked_is_never_ok() {
         ("counter.prop", counter),
         ("short.aut", &aut("0 push(1) 0")),
         ("other.aut", &aut("0 psuh(1,2) 0")),
+        ("optional.prop", "state s { transition { optional event pop() success bad } } state bad non-accepting"),
+        ("pushes.aut", &aut("0 push(1,2) 1; 1 po(1) 2; 2 tau 2")),
         ("pops.aut", &aut("0 pop 0")),
     ]);
     for (options, words) in [
         ("short.aut --prop p.prop", "`push(1)` cannot be checked: it has no value for `value` (p.prop:4)"),
-        ("other.aut --prop p.prop", "no step moves an instance of `p`"),
+        ("other.aut --prop p.prop", "`p` needs `push`"),
+        ("pushes.aut --prop p.prop", "`p` needs `pop`"),
+        ("pushes.aut --prop optional.prop", "no step moves an instance of `optional`"),
         ("pops.aut --prop counter.prop --max-memory 1", "more than 1 MiB"),
     ] {
         let (status, output, _) = folder.run(&format!("verify {options}"));
         assert!(status == 2 && output.starts_with("unknown") && output.contains(words), "{output}");
     }
     assert!(folder.run("verify other.aut --prop p.prop").2.contains("no step is called `push`; did you mean `psuh`?"));
+}
+
+#[test]
+fn a_property_that_never_has_to_move_holds() {
+    let clock = "component clock { initialization { n : 0..3 } state on {
+        transition { event tick(n) success { n = (n + 1) % 3 } on }
+        transition { event alarm() { return n == 3 } success on } } }";
+    for event in ["alarm()", "tick(n) { return n > 2 }"] {
+        let property = format!("state s {{ transition {{ event {event} success bad }} }} state bad non-accepting");
+        let folder = Folder::with(&[("m.model", clock), ("p.prop", &property)]);
+        assert_eq!(folder.verify("m.model --prop p.prop").0, "ok");
+        assert_eq!(folder.verify("m.model --progress alarm").0, "starvation");
+    }
 }
 
 /// Later walks pass through states that earlier ones reached by other events, and must not notice.

@@ -70,6 +70,16 @@ fn programs_that_work_have_none() {
 }
 
 #[test]
+fn ok_lists_what_was_not_checked() {
+    let folder = views_of("a, c := make(chan int), make(chan int, len(os.Args))\ngo func() { <-a }()\nc <- 1");
+    let (status, output, _) = folder.run("verify out");
+    assert!(status == 0 && output.starts_with("ok: channels never stop the whole program, if"), "{output}");
+    for words in ["not checked\n  leaks:", "locks, WaitGroups", "count as never full: int@main.go:10"] {
+        assert!(output.contains(words), "{output}");
+    }
+}
+
+#[test]
 fn what_data_or_a_lock_may_prevent_is_unknown() {
     assert_verdicts(
         "unknown",

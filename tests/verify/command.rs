@@ -173,3 +173,27 @@ fn past_the_limit_on_memory_the_verdict_is_unknown() {
     folder.write("sparse.aut", "des (0, 1, 999999999999)\n(0, a, 999999999998)\n");
     assert_eq!(folder.verdict("verify sparse.aut"), (2, json!(["unknown", []])));
 }
+
+#[test]
+fn a_name_stands_for_its_labels_with_values_or_is_refused() {
+    let folder = Folder::with(&[("bare", "0 put 1")]);
+    folder.write("cadp.aut", "des (0, 3, 3)\n(0, put !1, 1)\n(1, put(2), 2)\n(2, putty, 0)\n");
+    assert_eq!(folder.verdict("verify cadp.aut --progress put"), (0, json!(["ok", []])));
+    assert_eq!(folder.size("cadp.aut --export put --minimize branching"), (2, 2));
+    let (status, _, errors) = folder.run("verify cadp.aut --safety bare.aut");
+    assert!(status == 2 && errors.contains("bare: `put` has values in the design"), "{errors}");
+}
+
+#[test]
+fn compose_says_when_its_file_loses_a_blocked_label() {
+    let folder = Folder::with(&[("both", "0 a 1, 1 b 0"), ("only_a", "0 a 0, 1 b 1")]);
+    assert!(folder.run("compose both.aut only_a.aut -o out.aut").2.contains("`b` never happens"));
+    assert_eq!(folder.run("compose both.aut only_a.aut --export a -o out.aut").2, "");
+}
+
+#[test]
+fn a_file_of_another_kind_is_told_where_it_belongs() {
+    let folder = Folder::with(&[]);
+    folder.write("rule.prop", "state s { }");
+    assert!(folder.run("verify rule.prop").2.contains("a property follows --prop"));
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use propmon::automata::{Budget, Builder, Equivalence, Lts, explore};
-use propmon::verify::{Component, Limits, Network, Rendezvous, Verifier};
+use propmon::verify::{Component, Limits, Network, Observer, Rendezvous, Verifier};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -52,6 +52,27 @@ fn assert_is_minimal_form(result: &Lts<String>, original: &Lts<String>, equivale
     assert_eq!(BTreeSet::from_iter(&classes[0]).len(), result.state_count(), "{equivalence:?} left equivalent states");
 }
 
+/// Seeks the first and the third component in state 1 just after an `a`, or both in state 2.
+struct Meeting;
+
+impl Observer for Meeting {
+    fn reads(&self, component: usize) -> bool {
+        component == 0 || component == 2
+    }
+
+    fn sees(&self, label: &str) -> bool {
+        label == "a"
+    }
+
+    fn step(&self, _: u32, _: &[u32], label: Option<&str>, after: &[u32]) -> u32 {
+        (label == Some("a") && after[0] == 1 && after[2] == 1).into()
+    }
+
+    fn is_sought(&self, own: u32, states: &[u32], _: bool) -> bool {
+        own == 1 || states[0] == 2 && states[2] == 2
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(600))]
 
@@ -64,6 +85,19 @@ proptest! {
             let classes = naive::classes(&[&quotient.lts, &lts], equivalence);
             let claimed: Vec<usize> = quotient.class_of.iter().map(|&class| classes[0][class as usize]).collect();
             prop_assert_eq!(&claimed, &classes[1]);
+        }
+    }
+
+    #[test]
+    fn states_that_reach_no_cycle_get_the_same_classes(lts in component(14, 25, 0.5)) {
+        // Only edges that go forward are kept, and `b` loops.
+        let lts = Lts::<String>::reachable(0, |state, next| {
+            let kept = lts.moves(state).filter(|&(label, to)| to > state || to == state && label.is_none_or(|it| it == "b"));
+            kept.for_each(|(label, to)| next.push(label, to));
+            lts.is_final(state)
+        });
+        for equivalence in EQUIVALENCES {
+            assert_is_minimal_form(&lts.quotient(equivalence, |_| false).lts, &lts, equivalence);
         }
     }
 }
@@ -113,6 +147,25 @@ proptest! {
     }
 
     #[test]
+    fn reducing_around_the_components_that_are_read_loses_none_of_their_states(
+        drawn in prop::collection::vec(component(4, 4, 0.15), 3..7),
+        is_ccs: bool,
+    ) {
+        let network = network(drawn, is_ccs);
+        let whole = naive::product(&network);
+        let is_sought = |label: Option<&String>, after: &[u32]| {
+            Meeting.is_sought(Meeting.step(0, &[], label.map(String::as_str), after), after, false)
+        };
+        let mut moves = whole.lts.states().flat_map(|state| whole.lts.moves(state));
+        let exists = moves.any(|(label, to)| is_sought(label, &whole.states[to as usize]));
+        for limits in limits() {
+            let found = Verifier::new(&network, limits).unwrap().observe(&Meeting).unwrap();
+            let ends_there = found.map(|(trace, _)| is_sought(trace.last().unwrap().label.as_ref(), &naive::replay(&network, &trace)));
+            prop_assert_eq!(ends_there, exists.then_some(true));
+        }
+    }
+
+    #[test]
     fn safety_is_that_of_the_naive_product(
         drawn in prop::collection::vec(component(4, 4, 0.1), 1..6),
         is_ccs: bool,
@@ -136,4 +189,15 @@ proptest! {
             }
         }
     }
+}
+
+/// Each state can do one `a` more than the next, which refinement by rounds would take a round for each to see.
+#[test]
+fn a_long_ladder_of_internal_steps_keeps_its_states() {
+    let (rungs, label) = (50_000, "a".to_owned());
+    let ladder = Lts::reachable(0, |state, next| {
+        [None, Some(&label)].into_iter().filter(|_| state < rungs).for_each(|label| next.push(label, state + 1));
+        false
+    });
+    assert_eq!(ladder.quotient(Equivalence::Branching, |_| false).lts.state_count(), ladder.state_count());
 }

@@ -9,12 +9,12 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
-use super::design::is_model;
-use super::{Design, Outcome, first_finding, load, safety_checks, split_labels, unknown_label};
+use super::checks::{first_finding, safety_checks, unknown_label};
+use super::{Design, Outcome, is_model, load, split_labels};
 use crate::automata::{Equivalence, Lts, aut, dot};
 use crate::cli::choreo::count;
 use crate::cli::{spare, write_stdout};
-use crate::verify::{Limits, Verifier};
+use crate::verify::{Limits, Rendezvous, Verifier};
 use crate::{input, report};
 
 #[derive(Args)]
@@ -71,11 +71,17 @@ impl Compose {
         let (network, safety) = (self.design.network(limits)?, load(&self.design.safety, limits)?);
         let mut verifier = Verifier::new(&network, limits)?;
         load(&self.context, limits)?.iter().try_for_each(|context| verifier.constrain(context))?;
-        let exported = self.export.as_deref().map(split_labels);
-        let complaints = exported.iter().flatten().filter_map(|label| unknown_label(&verifier, label));
-        complaints.for_each(|complaint| report::note(format!("--export: {complaint}")));
-        let exported = exported.map(HashSet::<&str>::from_iter);
+        let labels_called = |name: &str| {
+            let labels = verifier.labels_called(name);
+            if labels.is_empty() {
+                report::note(format!("--export: {}", unknown_label(&verifier, name)));
+            }
+            labels
+        };
+        let exported: Option<HashSet<&str>> =
+            self.export.as_deref().map(|lists| split_labels(lists).into_iter().flat_map(labels_called).collect());
         let export = exported.map(|labels| move |label: &str| labels.contains(label));
+        let checks = safety_checks(&verifier, &safety)?;
         let equivalence = match self.minimize {
             Minimize::None => None,
             Minimize::Strong => Some(Equivalence::Strong),
@@ -83,7 +89,7 @@ impl Compose {
             Minimize::Divergence => Some(Equivalence::Divergence),
         };
         let lts = verifier.compose(export.as_ref().map(|export| export as _), equivalence)?;
-        let mut outcome = match first_finding(&safety_checks(&verifier, &safety))? {
+        let mut outcome = match first_finding(&checks)? {
             Some(finding) => finding.outcome(&network),
             None if safety.is_empty() => Outcome { text: String::new(), json: json!({}), status: 0 },
             None => {
@@ -91,6 +97,12 @@ impl Compose {
             }
         };
         if let Some(path) = &self.output {
+            if network.rendezvous == Rendezvous::Csp {
+                note_blocked(
+                    verifier.labels().filter(|label| export.as_ref().is_none_or(|export| export(label))),
+                    &lts,
+                );
+            }
             match self.write(&lts, path) {
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
                 written => written.with_context(|| format!("cannot write {}", path.display()))?,
@@ -110,5 +122,15 @@ impl Compose {
             _ => aut::write(lts, &self.internal, &mut output)?,
         }
         output.flush()
+    }
+}
+
+/// A file has only the labels of its transitions, so it no longer holds back others that have the rest.
+fn note_blocked<'a>(mut visible: impl Iterator<Item = &'a str>, lts: &Lts<String>) {
+    let taken = HashSet::<&str>::from_iter(lts.labels().map(String::as_str));
+    if let Some(label) = visible.find(|label| !taken.contains(label)) {
+        report::note(format!(
+            "`{label}` never happens, so the result lacks it and would not block it in another component"
+        ));
     }
 }

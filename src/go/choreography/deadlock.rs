@@ -143,6 +143,12 @@ fn shortest_path<'a>(
 }
 
 impl Views {
+    /// The channels whose buffers are taken never to fill.
+    pub fn unbounded_channels(&self) -> Vec<&str> {
+        let is_counted = |capacity| matches!(capacity, Capacity::Open | Capacity::Fixed(..=MANY_MESSAGES));
+        self.channels.iter().filter(|(_, capacity)| !is_counted(*capacity)).map(|(name, _)| name.as_str()).collect()
+    }
+
     fn deeds(&self, (role, state): Place) -> impl Iterator<Item = (&Deed, State)> {
         self.roles[role].lts.moves(state).filter_map(|(deed, to)| Some((deed?, to)))
     }

@@ -1,0 +1,129 @@
+//! The checks of a design, each with the words for what it finds.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, Result, bail};
+
+use super::outcome::Finding;
+use crate::cli::choreo::{columns, count};
+use crate::engine::DEFAULT_MEMORY_LIMIT;
+use crate::lang::ast::Property;
+use crate::lang::did_you_mean;
+use crate::model::{Breach, Fault, Lowered, Properties, Unknown};
+use crate::verify::{Answer, Component, Network, OutOfMemory, Trace, Verifier, label};
+use crate::{replay, report};
+
+/// A deadlock is explained by what this many components wait for, and by this many labels of each.
+const MAX_SHOWN_WAITERS: usize = 20;
+const MAX_SHOWN_OFFERS: usize = 6;
+
+pub type Check<'a> = Box<dyn Fn() -> Result<Option<Finding>> + 'a>;
+
+/// A finding stands even if an earlier check gave no answer.
+pub fn first_finding(checks: &[Check]) -> Result<Option<Finding>> {
+    let mut answer = Ok(None);
+    for check in checks {
+        match check() {
+            Ok(None) => {}
+            Err(error) if error.is::<OutOfMemory>() || error.is::<Unknown>() => answer = answer.and(Err(error)),
+            found => return found,
+        }
+    }
+    answer
+}
+
+pub fn unknown_label(verifier: &Verifier, label: &str) -> String {
+    let steps = verifier.labels().filter(|label| Lowered::is_step(label));
+    let advice = did_you_mean(label, steps.flat_map(|label| [label::name(label), label]));
+    format!("no step is called `{label}`{}", advice.map_or(String::new(), |question| format!("; {question}")))
+}
+
+/// A label that the design never takes is worth a note. One that it takes only with values would be silently missed.
+pub fn safety_checks<'a>(verifier: &'a Verifier, automata: &'a [Component]) -> Result<Vec<Check<'a>>> {
+    let known: HashSet<&str> = verifier.labels().collect();
+    let by_name: HashMap<&str, &str> = verifier.labels().map(|label| (label::name(label), label)).collect();
+    for Component { name, alphabet, .. } in automata {
+        let mut foreign = alphabet.iter().filter(|label| !known.contains(label.as_str()));
+        if let Some((label, example)) = foreign.clone().find_map(|label| by_name.get_key_value(label.as_str())) {
+            bail!("{name}: `{label}` has values in the design, as in `{example}`; write them, or use --prop");
+        }
+        foreign.next().inspect(|label| report::note(format!("{name}: {}", unknown_label(verifier, label))));
+    }
+    let check = |safety: &'a Component| -> Check<'a> {
+        Box::new(move || {
+            Ok(verifier.violation(safety)?.map(|trace| {
+                let last = trace.last().and_then(|step| step.label.as_deref()).unwrap_or_default();
+                let headline = format!("`{}` does not allow `{last}`", safety.name);
+                Finding { kind: "safety", ..Finding::new("violation", headline, trace) }
+            }))
+        })
+    };
+    Ok(automata.iter().map(check).collect())
+}
+
+pub fn progress_checks<'a>(verifier: &'a Verifier, network: &'a Network, labels: &'a [&str]) -> Vec<Check<'a>> {
+    let starvation = |label: &'a &str| -> Check<'a> {
+        let finding = move |trace| Finding::new("starvation", format!("`{label}` can never happen again"), trace);
+        Box::new(move || Ok(verifier.starvation(label)?.map(finding)))
+    };
+    let finding = |(trace, component): (Trace, usize)| {
+        let name = &network.components[component].name;
+        Finding::new("livelock", format!("{name} can take internal steps for ever"), trace)
+    };
+    let livelock = |_| -> Check<'a> { Box::new(move || Ok(verifier.livelock()?.map(finding))) };
+    labels.first().map(livelock).into_iter().chain(labels.iter().map(starvation)).collect()
+}
+
+pub fn deadlock(network: &Network, trace: Trace) -> Finding {
+    let states = network.states_after(&trace);
+    let waiting = network.components.iter().zip(states).filter(|(it, state)| !it.lts.is_final(*state));
+    let rows = waiting.map(|(component, state)| {
+        let mut offers: Vec<&str> = component.lts.moves(state).filter_map(|(label, _)| Some(label?.as_str())).collect();
+        offers.dedup();
+        if offers.len() > MAX_SHOWN_OFFERS {
+            offers.splice(MAX_SHOWN_OFFERS.., ["..."]);
+        }
+        let what = if offers.is_empty() { "has stopped".into() } else { format!("waits for {}", offers.join(" or ")) };
+        (component.name.clone(), what)
+    });
+    Finding { details: abridge(rows.collect()), ..Finding::new("deadlock", "nothing can move".into(), trace) }
+}
+
+/// Each row is about one component.
+fn abridge(rows: Vec<(String, String)>) -> Vec<String> {
+    let hidden = rows.len().saturating_sub(MAX_SHOWN_WAITERS);
+    let mut lines = columns(rows.into_iter().take(MAX_SHOWN_WAITERS));
+    lines.extend((hidden > 0).then(|| format!("and {}", count(hidden, "other component"))));
+    lines
+}
+
+fn finding(answer: Answer<(Trace, Fault)>) -> Result<Option<Finding>> {
+    Ok(answer?.map(|(trace, Fault { kind, reason })| Finding { kind, ..Finding::new("violation", reason, trace) }))
+}
+
+pub fn fault_check<'a>(verifier: &'a Verifier, model: &'a Lowered) -> Check<'a> {
+    Box::new(|| finding(model.fault(verifier)))
+}
+
+pub fn invariant_check<'a>(verifier: &'a Verifier, model: &'a Lowered) -> Check<'a> {
+    Box::new(|| finding(model.broken_invariant(verifier)))
+}
+
+/// The counterexample is replayed, which explains the violation as a run would.
+pub fn property_check<'a>(verifier: &'a Verifier, watcher: &'a Properties, properties: &'a [Property]) -> Check<'a> {
+    Box::new(|| {
+        let Some(Breach { trace, lines }) = watcher.check(verifier)? else { return Ok(None) };
+        let report =
+            replay::replay(properties.to_vec(), lines.as_bytes(), "the counterexample", DEFAULT_MEMORY_LIMIT, None)?;
+        let violation = report.violations.first().context("the counterexample does not replay")?;
+        let headline = format!("the property `{}` is violated", violation.property);
+        Ok(Some(Finding { kind: "property", lines: Some(lines), ..Finding::new("violation", headline, trace) }))
+    })
+}
+
+/// Puts a finding in the model's own terms.
+pub fn explain(model: &Lowered, finding: &mut Finding) {
+    let rows = model.describe(&model.network.states_after(&finding.trace), finding.verdict == "deadlock");
+    finding.details = abridge(rows);
+    finding.trace.retain(|step| step.label.as_deref().is_none_or(Lowered::is_step));
+}

@@ -1,0 +1,60 @@
+//! A verdict and its counterexample, as text and as JSON.
+
+use serde_json::{Value, json};
+
+use crate::automata::dot;
+use crate::cli::FINDING;
+use crate::cli::choreo::{columns, count};
+use crate::report::printable;
+use crate::verify::{Network, Trace};
+
+/// A check that failed.
+pub struct Finding {
+    pub verdict: &'static str,
+    /// Which check it was.
+    pub kind: &'static str,
+    pub headline: String,
+    pub trace: Trace,
+    /// The trace as `replay` reads it, if the check has written it so.
+    pub lines: Option<String>,
+    /// Lines that follow the trace.
+    pub details: Vec<String>,
+}
+
+/// What a command prints, as text and as JSON, and its exit status.
+pub struct Outcome {
+    pub text: String,
+    pub json: Value,
+    pub status: i32,
+}
+
+impl Finding {
+    pub fn new(verdict: &'static str, headline: String, trace: Trace) -> Self {
+        Self { verdict, kind: verdict, headline, trace, lines: None, details: Vec::new() }
+    }
+
+    pub fn outcome(&self, network: &Network) -> Outcome {
+        let names = |moves: &[(usize, _)]| moves.iter().map(|mover| &*network.components[mover.0].name).collect();
+        let steps = self.trace.iter().map(|step| (step.label.as_deref().unwrap_or(dot::INTERNAL), names(&step.moves)));
+        let mut outcome = present(self.verdict, &self.headline, &Vec::from_iter(steps), &self.details, FINDING);
+        outcome.json["kind"] = self.kind.into();
+        outcome
+    }
+}
+
+/// Each step is a label, and those who take it.
+pub fn present(verdict: &str, headline: &str, steps: &[(&str, Vec<&str>)], details: &[String], status: i32) -> Outcome {
+    let mut lines = vec![match steps.len() {
+        0 => format!("{verdict}: {headline}, from the start"),
+        steps => format!("{verdict}: {headline}, on this schedule of {}", count(steps, "step")),
+    }];
+    let rows = columns(steps.iter().map(|(label, movers)| (label.to_string(), movers.join(", "))));
+    let width = steps.len().to_string().len();
+    lines.extend(rows.iter().zip(1..).map(|(row, number)| format!("  {number:>width$}  {row}")));
+    lines.extend(details.first().map(|_| "where".to_owned()));
+    lines.extend(details.iter().map(|line| format!("  {line}")));
+    let text = lines.iter().map(|line| format!("{}\n", printable(line))).collect();
+    let (labels, movers): (Vec<&str>, Vec<_>) = steps.iter().cloned().unzip();
+    let json = json!({"verdict": verdict, "reason": headline, "trace": labels, "components": movers});
+    Outcome { text, json, status }
+}

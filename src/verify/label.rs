@@ -1,0 +1,34 @@
+//! The name and the values in a label: `push(1, 2)`, or CADP's `push !1 !2`.
+
+/// The name, the text of the values, and what separates them.
+fn pieces(label: &str) -> (&str, &str, char) {
+    match (label.split_once('('), label.split_once(" !")) {
+        (Some((name, rest)), _) if !name.contains(" !") && rest.ends_with(')') => {
+            (name.trim(), &rest[..rest.len() - 1], ',')
+        }
+        (_, Some((name, rest))) => (name.trim(), rest, '!'),
+        _ => (label, "", ','),
+    }
+}
+
+pub fn name(label: &str) -> &str {
+    pieces(label).0
+}
+
+pub fn values(label: &str) -> impl Iterator<Item = &str> {
+    let (_, values, separator) = pieces(label);
+    items(values, separator).filter(move |_| !values.trim().is_empty())
+}
+
+/// Splits at each `separator` that is outside brackets and quotes.
+pub fn items(list: &str, separator: char) -> impl Iterator<Item = &str> {
+    let (mut depth, mut is_quoted) = (0, false);
+    let is_separator = move |character| {
+        is_quoted ^= character == '"';
+        if !is_quoted {
+            depth += i32::from("([{".contains(character)) - i32::from(")]}".contains(character));
+        }
+        character == separator && depth == 0 && !is_quoted
+    };
+    list.split(is_separator).map(str::trim)
+}
