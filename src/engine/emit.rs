@@ -21,7 +21,7 @@ pub use cranelift_frontend::Variable;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Switch};
 
 use super::stand_in::StandIn;
-use crate::probe::frame;
+use crate::probe::{self, frame};
 
 /// Marks the loads that read the program's memory, and so may fault.
 const PROGRAM_READ: TrapCode = TrapCode::unwrap_user(1);
