@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::SystemTime;
 
 /// A second reader would find standard input empty, and take that for the user's file.
 static STDIN_IS_TAKEN: AtomicBool = AtomicBool::new(false);
@@ -27,6 +28,11 @@ pub fn take_stdin() -> io::Result<()> {
         true => Err(io::Error::other("standard input is already in use; name a file in place of one `-`")),
         false => Ok(()),
     }
+}
+
+/// Whether a source file was written after the program that was `built` from it.
+pub fn is_newer(source: &Path, built: Option<SystemTime>) -> bool {
+    built.is_some_and(|built| source.metadata().and_then(|file| file.modified()).is_ok_and(|written| written > built))
 }
 
 /// What messages call the file.

@@ -84,7 +84,7 @@ impl Agent {
     fn study(&mut self) -> Result<()> {
         let mut space = Space::new(Host::open(self.root)?, self.root);
         space.modules.refresh(&space.host, &mut self.library)?;
-        self.studied = self.read_go(&space.modules, self.root, true)?;
+        self.studied = self.read_go(&space.modules, true)?;
         self.rehearse(space)
     }
 }

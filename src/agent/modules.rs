@@ -122,6 +122,7 @@ impl Modules {
             file,
             line,
             module: module.clone(),
+            built: loaded.module.built,
         };
         frames.into_iter().map(frame).collect()
     }

@@ -230,22 +230,7 @@ impl Monitor {
     fn violation(&self, kind: Kind, instance: Instance, cause: Option<Cause>) -> Violation {
         let Instance { state, binding, variables, history, history_truncated, .. } = instance;
         let property = self.automaton.property.name.clone();
-        let (process, thread, event_index, backtrace) = Default::default();
-        Violation {
-            property,
-            kind,
-            state,
-            binding,
-            variables,
-            cause,
-            history,
-            history_truncated,
-            process,
-            thread,
-            event_index,
-            backtrace,
-            go: None,
-        }
+        Violation { binding, variables, cause, history, history_truncated, ..Violation::new(property, kind, state) }
     }
 
     /// What a step has left in a shard for the agent to judge.

@@ -1,5 +1,6 @@
 //! What the source of a Go module says about its goroutines and channels.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -24,6 +25,8 @@ pub struct Analysis {
     /// `main` comes first, if there is one.
     pub roles: Vec<Role>,
     pub channels: Vec<Channel>,
+    /// The element types that a binary may spell in another way, such as aliases and type parameters.
+    pub inexact_types: BTreeSet<String>,
     /// The alphabet of all views.
     pub operations: Vec<Operation>,
     /// Sorted, without duplicates.

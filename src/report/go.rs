@@ -4,6 +4,9 @@ use super::layout::place;
 use super::page::{Page, Tone};
 use super::{Frame, Kind, Violation};
 
+/// How many of the allowed operations the terminal shows.
+const MOST_EXPECTED: usize = 8;
+
 #[derive(Clone, Debug)]
 pub struct GoFinding {
     pub goroutine: Goroutine,
@@ -43,11 +46,13 @@ pub struct Holder {
     pub at: Option<Frame>,
 }
 
-/// A goroutine's frames without those of the runtime and of `sync` at either end, unless it has no others.
+/// A goroutine's frames without those of the runtime, of `sync` and of the compiler's wrapper for `go` at either end,
+/// unless it has no others.
 pub fn own_frames(frames: &[Frame]) -> &[Frame] {
     let is_own = |frame: &Frame| {
         let function = frame.function.as_deref().unwrap_or_default();
-        !["runtime.", "sync.", "internal/sync."].iter().any(|package| function.starts_with(package))
+        let is_wrapper = function.trim_end_matches(char::is_numeric).ends_with(".gowrap");
+        !is_wrapper && !["runtime.", "sync.", "internal/sync."].iter().any(|package| function.starts_with(package))
     };
     let ends = frames.iter().position(is_own).zip(frames.iter().rposition(is_own));
     ends.map_or(frames, |(first, last)| &frames[first..=last])
@@ -72,7 +77,9 @@ impl Page {
         }
         finding.channels.iter().for_each(|channel| self.channel(channel));
         if violation.kind == Kind::Deviation {
-            self.label("expected").plain(finding.expected.join(", or ")).end_line();
+            let (shown, rest) = finding.expected.split_at(finding.expected.len().min(MOST_EXPECTED));
+            let rest = if rest.is_empty() { String::new() } else { format!(", or {} more", rest.len()) };
+            self.label("expected").plain(shown.join(", or ")).plain(rest).end_line();
         }
         for holder in &finding.waits_for {
             self.label("waits for").goroutine(&holder.goroutine).plain(format!(", which waits to {} ", holder.action));

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use super::layout::{function, list, place, source_lines};
+use super::layout::{function, list, place, source_lines, unquoted};
 use super::{Frame, Report, Violation, printable, shorten};
 use crate::automata::diagram::Diagram;
 use crate::automata::svg;
@@ -133,5 +133,6 @@ fn backtrace(frames: &[Frame]) -> String {
             quoted += 1;
         }
     }
+    text.extend(unquoted(frames).map(|notice| format!("<p class=\"faint\">{}</p>\n", escape(notice))));
     text
 }

@@ -2,6 +2,8 @@
 
 use super::page::{Page, Tone};
 use super::{Cause, Frame, Kind, Move, Outcome, Report, Value, Verdict, Violation, own_frames, printable};
+use crate::input;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
@@ -187,6 +189,9 @@ impl Page {
                 quoted += 1;
             }
         }
+        if let Some(notice) = unquoted(&frames[..frames.len().min(MAX_FRAMES)]) {
+            self.put(Tone::Faint, format!("    {notice}")).end_line();
+        }
         if frames.len() > MAX_FRAMES {
             self.put(Tone::Faint, format!("    and {} more", frames.len() - MAX_FRAMES)).end_line();
         }
@@ -254,6 +259,16 @@ fn base_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
+fn edited_file(frame: &Frame) -> Option<&str> {
+    frame.file.as_deref().filter(|file| input::is_newer(Path::new(file), frame.built))
+}
+
+/// Why some of these frames have no source, if that is because it was edited.
+pub(super) fn unquoted(frames: &[Frame]) -> Option<String> {
+    let names = Vec::from_iter(BTreeSet::from_iter(frames.iter().filter_map(edited_file).map(base_name)));
+    (!names.is_empty()).then(|| format!("(changed since the build, so not quoted: {})", names.join(", ")))
+}
+
 fn source_line(frame: &Frame) -> Option<(u32, String)> {
     let (line, text) = source_lines(frame, 0)?.pop()?;
     Some((line, shorten(&text.trim().replace('\t', " "), MAX_LINE_CHARACTERS)))
@@ -262,7 +277,7 @@ fn source_line(frame: &Frame) -> Option<(u32, String)> {
 /// A frame's line and so many on each side of it, with their numbers.
 pub(super) fn source_lines(frame: &Frame, context: u32) -> Option<Vec<(u32, String)>> {
     // Debug information can name anything, and opening a pipe would block.
-    let path = Path::new(frame.file.as_ref()?);
+    let path = Path::new(frame.file.as_ref().filter(|_| edited_file(frame).is_none())?);
     let file = path.is_file().then(|| File::open(path))?.ok()?;
     let (first, last) = (frame.line?.saturating_sub(context), frame.line?.saturating_add(context));
     let lines = (1..=last).zip(BufReader::new(file.take(MAX_SOURCE_BYTES)).split(b'\n').map_while(Result::ok));

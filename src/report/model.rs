@@ -1,6 +1,7 @@
 //! What a run found, in a form that knows nothing of how it was found.
 
 use std::fmt;
+use std::time::SystemTime;
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
@@ -63,6 +64,27 @@ pub struct Violation {
     pub go: Option<Box<super::GoFinding>>,
 }
 
+impl Violation {
+    /// One of which nothing more is known yet.
+    pub fn new(property: String, kind: Kind, state: String) -> Violation {
+        Violation {
+            property,
+            kind,
+            state,
+            binding: Vec::new(),
+            variables: Vec::new(),
+            cause: None,
+            history: Vec::new(),
+            history_truncated: false,
+            process: None,
+            thread: None,
+            event_index: None,
+            backtrace: Vec::new(),
+            go: None,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Cause {
     /// The event at which it was evaluated, such as `queue_push` or `after fopen`.
@@ -85,7 +107,7 @@ pub enum Outcome {
 }
 
 /// An event on which an instance took a branch.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Move {
     pub event: String,
     pub arguments: Vec<(String, Value)>,
@@ -117,6 +139,8 @@ pub struct Frame {
     pub line: Option<u32>,
     /// The path of the executable or library.
     pub module: Option<String>,
+    /// When that was written. A source file that is newer may have other lines.
+    pub built: Option<SystemTime>,
 }
 
 impl fmt::Display for Verdict {

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use gimli::{DebugFrame, EhFrame};
@@ -25,6 +26,8 @@ use super::{Definition, Extent, ExtentKind, Object, Site, SourceFrame, Type, Typ
 pub struct Module {
     pub(super) elf: Elf,
     locator: Locator,
+    /// When its file was last written.
+    pub built: Option<SystemTime>,
     debug_file: OnceCell<Option<DebugFile>>,
     debug_info: OnceCell<Result<Option<DebugInfo>>>,
     dynamic_table: OnceCell<Table>,
@@ -50,7 +53,8 @@ impl std::fmt::Debug for Module {
 impl Module {
     /// `path` is the name of `file` in the target, and `root` is the target's root directory as we see it.
     pub fn open(file: &File, path: &Path, root: &Path) -> Result<Module> {
-        Module::new(elf::mapped(file), path, root)
+        let built = file.metadata().and_then(|file| file.modified()).ok();
+        Ok(Module { built, ..Module::new(elf::mapped(file), path, root)? })
     }
 
     /// For a module that has no file, such as the vDSO.
@@ -73,6 +77,7 @@ impl Module {
         Module {
             elf,
             locator,
+            built: None,
             debug_file: OnceCell::new(),
             debug_info: OnceCell::new(),
             dynamic_table: OnceCell::new(),

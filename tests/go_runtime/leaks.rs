@@ -64,3 +64,26 @@ fn a_loaded_server_with_idle_goroutines_has_no_finding() {
         assert_eq!(target.finish().output, "done\n");
     }
 }
+
+#[test]
+fn goroutines_in_one_queue_do_not_wait_for_each_other() {
+    let workshop = Workshop::new();
+    let senders = "package main\nfunc send(c chan int) { c <- 1; c <- 2 }\n\
+                   //go:noinline\nfunc leak() { c := make(chan int); go send(c); go send(c) }\nfunc main() { leak(); select {} }\n";
+    let ended = workshop.write("main.go", senders).shell("go build -o prog main.go").monitor("-- ./prog");
+    ended.expect(66, &["and 1 more wait to send", "nothing that can still run"]);
+    assert!(!ended.errors.contains("waits for"), "{ended:?}");
+}
+
+#[test]
+fn a_backtrace_does_not_quote_a_file_that_was_edited_after_the_build() {
+    for workshop in fixture("leaks", "") {
+        let ended = workshop.monitor("-- ./prog");
+        assert!(ended.errors.contains(" | ") && !ended.errors.contains("not quoted"), "{ended:?}");
+        let ended = workshop.shell("touch -d '1 hour' main.go").monitor("--html page.html -- ./prog");
+        ended.expect(66, &["(changed since the build, so not quoted: main.go)"]);
+        assert!(!ended.errors.contains("// LEAK"), "{ended:?}");
+        let page = std::fs::read_to_string(workshop.path("page.html")).unwrap();
+        assert!(page.contains("not quoted: main.go") && !page.contains("// LEAK"));
+    }
+}

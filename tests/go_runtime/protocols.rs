@@ -78,3 +78,62 @@ fn an_init_function_and_a_one_line_import_group_do_not_cost_the_views() {
         assert!(!ended.errors.contains("source"), "{ended:?}");
     }
 }
+
+#[test]
+fn aliases_type_parameters_and_a_librarys_channels_raise_no_deviation() {
+    for (flags, files) in
+        [("", &["saved/choreography.dot", "relay.dot"][..]), ("-trimpath", &["saved/choreography.dot"])]
+    {
+        for workshop in fixture("relay", flags) {
+            workshop.shell(&format!("'{}' choreo . -o saved", workshop.monitor_path()));
+            let target = workshop.start(&["./prog"]);
+            target.await_output("ready");
+            for (file, subject) in files.iter().flat_map(|file| {
+                ["-- ./prog".to_owned(), format!("--duration 0.3 --pid {}", target.pid())]
+                    .map(|subject| (file, subject))
+            }) {
+                let ended = workshop.monitor(&format!("--choreography {file} {subject}"));
+                assert_eq!(
+                    (ended.status, workshop.verdict().0.as_str()),
+                    (0, "satisfied"),
+                    "{flags} {file}: {ended:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_channel_from_before_the_attach_is_still_held_to_the_choreography() {
+    for workshop in fixture("relay", "-trimpath") {
+        let target = workshop.start(&["./prog"]);
+        target.await_output("ready");
+        workshop.write("wrong.dot", r#"digraph { a -> a [label="sink->main:string"] }"#);
+        let ended = workshop.monitor(&format!("--choreography wrong.dot --pid {}", target.pid()));
+        ended.expect(66, &["(sink) tried to send int64 to main"]);
+    }
+}
+
+#[test]
+fn a_misspelt_participant_is_pointed_out() {
+    for workshop in fixture("relay", "") {
+        let ended = workshop.shell("sed -i s/forward/froward/ relay.dot").monitor("--choreography relay.dot -- ./prog");
+        assert!(ended.errors.contains("names `froward`") && ended.errors.contains("`forward`?"), "{ended:?}");
+        assert_eq!(ended.errors.matches("no such function").count(), 1, "{ended:?}");
+    }
+}
+
+#[test]
+fn a_goroutine_that_is_started_through_an_interface_is_known_by_its_method() {
+    for workshop in ["", "-trimpath"].into_iter().flat_map(|flags| fixture("services", flags)) {
+        workshop.shell(&format!("'{}' choreo . -o saved || true", workshop.monitor_path()));
+        workshop.monitor("--choreography saved/choreography.dot -- ./prog").expect(0, &["satisfied"]);
+
+        let silent = r#"digraph { a -> a [label="main->doubler.run:int"]; a -> a [label="doubler.run->main:int"]
+                                  a -> a [label="main->printer.run:int"] }"#;
+        let ended = workshop.write("silent.dot", silent).monitor("--choreography silent.dot -- ./prog");
+        ended.expect(66, &["(printer.run) tried to send int to main"]);
+
+        workshop.monitor("-- ./prog extra").expect(66, &["(doubler.run) and 1 more wait to send"]);
+    }
+}

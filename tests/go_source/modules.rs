@@ -28,7 +28,7 @@ fn a_program_is_read_with_the_packages_and_files_that_it_is_built_from() {
         ("internal/tree/generate.go", "//go:build ignore\n\npackage main"),
         ("unused/unused.go", "package unused"),
     ]);
-    for start in ["", "cmd/walk", "cmd/walk/main.go"] {
+    for start in ["", "...", "cmd/walk", "cmd/walk/main.go"] {
         let analysis = analyse(&module.path().join(start)).unwrap();
         assert_eq!(interactions(&analysis), ["tree.Walk->main:t.Key"]);
         let paths: Vec<_> = analysis.files.iter().map(|file| file.path.to_str().unwrap()).collect();
@@ -47,6 +47,12 @@ fn a_librarys_exported_functions_are_its_roles() {
         func work() { <-jobs }";
     let analysis = analyse(folder(&[MANIFEST, ("pool.go", text)]).path()).unwrap();
     assert_eq!(interactions(&analysis), ["pool.Submit->pool.work:int"]);
+}
+
+#[test]
+fn a_byte_order_mark_and_crlf_change_nothing() {
+    let [manifest, main] = [MANIFEST.1, EMPTY_MAIN].map(|text| format!("\u{feff}{}", text.replace('\n', "\r\n")));
+    assert_eq!(analyse(folder(&[("go.mod", &manifest), ("main.go", &main)]).path()).unwrap().module, "example.com/m");
 }
 
 #[test]

@@ -252,6 +252,25 @@ fn channels_from_outside_are_told_apart() {
 }
 
 #[test]
+fn a_channel_that_comes_back_from_outside_keeps_its_interactions() {
+    let program = Program::new(
+        "func take(shared *sync.Map) {
+            back, _ := shared.Load(1)
+            <-back.(chan int)
+        }
+        func main() {
+            var shared sync.Map
+            numbers, private := make(chan int), make(chan bool)
+            shared.Store(1, numbers)
+            go take(&shared)
+            numbers <- 1
+            private <- true
+        }",
+    );
+    assert_eq!(super::interactions(&program.analysis), ["main->take:int"]);
+}
+
+#[test]
 fn a_fake_ticker_may_hold_a_channel_of_the_module() {
     let program = Program::new(
         "func main() {

@@ -23,23 +23,8 @@ pub struct Scene<'a> {
 }
 
 pub fn violation(kind: Kind, finding: GoFinding) -> Violation {
-    let (binding, variables, cause, history, history_truncated, process, thread, event_index, backtrace) =
-        Default::default();
-    Violation {
-        property: NAME.into(),
-        kind,
-        state: finding.goroutine.role.clone(),
-        binding,
-        variables,
-        cause,
-        history,
-        history_truncated,
-        process,
-        thread,
-        event_index,
-        backtrace,
-        go: Some(Box::new(finding)),
-    }
+    let role = finding.goroutine.role.clone();
+    Violation { go: Some(Box::new(finding)), ..Violation::new(NAME.into(), kind, role) }
 }
 
 /// As in "it waits to ...".
@@ -78,10 +63,11 @@ impl<'a> Scene<'a> {
         backtrace.iter().flat_map(|&(address, is_return)| self.modules.frames_at(address, is_return)).collect()
     }
 
-    fn identify(&self, goroutine: &Goroutine) -> report::Goroutine {
+    /// `calls` are its return addresses, if they are known.
+    fn identify(&self, goroutine: &Goroutine, calls: &[u64]) -> report::Goroutine {
         report::Goroutine {
             id: goroutine.id,
-            role: self.go.protocol.borrow().role(goroutine.spawn_pc, goroutine.start_pc),
+            role: self.go.protocol.borrow().role(goroutine.spawn_pc, self.go.binary.entry(goroutine.start_pc, calls)),
             spawned_at: (goroutine.id != 1 && goroutine.spawn_pc != 0).then(|| self.call(goroutine.spawn_pc)),
         }
     }
@@ -98,9 +84,9 @@ impl<'a> Scene<'a> {
         })
     }
 
-    pub fn finding(&self, goroutine: &Goroutine, action: String, channels: &[u64]) -> GoFinding {
+    pub fn finding(&self, goroutine: &Goroutine, calls: &[u64], action: String, channels: &[u64]) -> GoFinding {
         GoFinding {
-            goroutine: self.identify(goroutine),
+            goroutine: self.identify(goroutine, calls),
             count: 1,
             others: Vec::new(),
             action,
@@ -111,17 +97,16 @@ impl<'a> Scene<'a> {
     }
 
     pub fn history(&self, events: &[(Event, u64)]) -> Vec<Move> {
-        let step = |&(event, subject): &(Event, u64)| {
-            let (arguments, from, to, caller, event_index) = Default::default();
-            Move { event: self.go.protocol.borrow().describe(event, subject), arguments, from, to, caller, event_index }
-        };
+        let protocol = self.go.protocol.borrow();
+        let step =
+            |&(event, subject): &(Event, u64)| Move { event: protocol.describe(event, subject), ..Move::default() };
         events.iter().map(step).collect()
     }
 
     /// What goroutines must have in common to share a report.
     pub fn place(&self, leak: &Leak) -> (String, WaitKind, Option<String>, Option<u32>) {
         let frame = report::own_frames(&self.frames(&leak.backtrace)).first().cloned().unwrap_or_default();
-        (self.identify(&leak.goroutine).role, leak.wait.kind, frame.file, frame.line)
+        (self.identify(&leak.goroutine, &leak.calls()).role, leak.wait.kind, frame.file, frame.line)
     }
 
     /// One report for `first` and the `others` that stand at the same place.
@@ -129,7 +114,7 @@ impl<'a> Scene<'a> {
         let is_on_channels = matches!(first.wait.kind, WaitKind::Send | WaitKind::Receive | WaitKind::Select);
         let channels = if is_on_channels { &first.wait.objects[..] } else { &[] };
         let holder = |&index: &usize| Holder {
-            goroutine: self.identify(&all[index].goroutine),
+            goroutine: self.identify(&all[index].goroutine, &all[index].calls()),
             action: purpose(&all[index]).into(),
             at: report::own_frames(&self.frames(&all[index].backtrace)).first().cloned(),
         };
@@ -137,7 +122,7 @@ impl<'a> Scene<'a> {
             count: 1 + others.len() as u64,
             others: others.iter().take(MOST_LISTED).map(|leak| leak.goroutine.id).collect(),
             waits_for: first.holders.iter().take(MOST_LISTED).map(holder).collect(),
-            ..self.finding(&first.goroutine, purpose(first).into(), channels)
+            ..self.finding(&first.goroutine, &first.calls(), purpose(first).into(), channels)
         };
         Violation { backtrace: self.frames(&first.backtrace), ..violation(Kind::BlockedForever, finding) }
     }

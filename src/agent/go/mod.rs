@@ -19,7 +19,7 @@ use super::space::{Space, SpaceId};
 use super::{Agent, Cause};
 use crate::engine::go::{Following, Question, Request, Tracker};
 use crate::go::choreography::Contract;
-use crate::go::runtime::{Alarm, Binary, Occasion, Protocol, Purpose, Ruling, Source};
+use crate::go::runtime::{Alarm, Binary, Occasion, Protocol, Purpose, Ruling, Snapshot, Source};
 use crate::probe::Hook;
 use crate::process::{self, Pid};
 use crate::report::{Kind, Verdict};
@@ -85,7 +85,7 @@ impl Space {
 
 impl Agent {
     /// Reads a process's executable and its source, if that is Go. The process need not be stopped.
-    pub(super) fn read_go(&mut self, modules: &Modules, tid: Pid, is_named_by_user: bool) -> Result<Option<Go>> {
+    pub(super) fn read_go(&mut self, modules: &Modules, is_named_by_user: bool) -> Result<Option<Go>> {
         let Some(options) = &self.options.go else { return Ok(None) };
         let Some(program) = modules.loaded.first().filter(|program| program.module.is_go()) else {
             return if is_named_by_user { bail!("{}", options.refusal) } else { Ok(None) };
@@ -97,9 +97,8 @@ impl Agent {
         if let (Some(_), Err(error)) = (&options.contract, &binary.points.messages) {
             bail!("its messages cannot be followed: {error:#}");
         }
-        let built = process::open_executable(tid)?.0.metadata()?.modified().ok();
         let folder = options.source.as_deref().filter(|_| is_named_by_user);
-        let (source, lack) = match Source::find(&binary, folder, built) {
+        let (source, lack) = match Source::find(&binary, folder) {
             Ok(source) => (Some(source), None),
             Err(error) => (None, Some(error)),
         };
@@ -117,6 +116,9 @@ impl Agent {
             }
             _ => {}
         }
+        if is_named_by_user {
+            protocol.borrow().notices().into_iter().for_each(|notice| self.say_once(notice));
+        }
         let (tracker, reported, next_survey) = (None, HashSet::new(), Instant::now() + survey::SHORTEST_INTERVAL);
         Ok(Some(Go { binary, protocol, following, is_viewed: self.sampler.is_some(), tracker, reported, next_survey }))
     }
@@ -127,8 +129,8 @@ impl Agent {
         if space.checks()?.sites.is_ready {
             return Ok(());
         }
-        let (modules, tid) = (space.modules.clone(), space.host.worker.get());
-        match self.read_go(&modules, tid, is_starting) {
+        let modules = space.modules.clone();
+        match self.read_go(&modules, is_starting) {
             Ok(go) => self.space(id)?.go = go,
             Err(error) if is_starting || process::is_gone(&error) => return Err(error),
             Err(error) => {
@@ -142,17 +144,26 @@ impl Agent {
     /// Answers a step that has met an event for the first time, or a forbidden one. `running` is the thread's `g`.
     pub(super) fn rule_on_move(&mut self, tid: Pid, record: u64, running: u64) -> Result<u64> {
         let id = self.thread(tid)?.space;
-        let (go, tracker, venue) = self.spaces.get(&id).ok_or(process::Errno::ESRCH)?.tracker()?;
+        let space = self.spaces.get(&id).ok_or(process::Errno::ESRCH)?;
+        let (go, tracker, venue) = space.tracker()?;
         let request = tracker.request(venue, record)?;
         let mut protocol = go.protocol.borrow_mut();
+        let calls =
+            || Snapshot::new(&go.binary, &space.host.memory).calls(request.goroutine, request.frame_if(running));
         let (places, event, subject) = match request.question {
-            Question::Start { spawn_pc, start_pc, is_new } => {
-                return Ok(tracker.teach(venue, &request, protocol.start(spawn_pc, start_pc, is_new), None));
+            Question::Start { spawn_pc, start_pc, is_new, has_run } => {
+                return Ok(match protocol.needs_stack(spawn_pc, start_pc) {
+                    false => tracker.teach(venue, &request, protocol.start(spawn_pc, start_pc, is_new), None),
+                    true if has_run => {
+                        tracker.tell(protocol.start(spawn_pc, go.binary.entry(start_pc, &calls()), is_new))
+                    }
+                    true => tracker.postpone(venue, &request),
+                });
             }
             Question::Move { places, event, subject } => (places, event, subject),
         };
         let state = protocol.state(places);
-        let ruling = protocol.rule(state, event, subject, tracker.channel_past(venue, request.channel).made_at);
+        let ruling = protocol.rule(state, event, subject, calls);
         let abandon = tracker.abandon();
         match ruling {
             Ruling::Allowed(next) => {
@@ -185,7 +196,8 @@ impl Agent {
         let space = &*self.thread_and_space(tid)?.1;
         let scene = describe::Scene::of(space)?;
         let goroutine = scene.snapshot.goroutine(request.goroutine)?;
-        let mut finding = scene.finding(&goroutine, action, &[request.channel]);
+        let calls = scene.snapshot.calls(request.goroutine, request.frame_if(running));
+        let mut finding = scene.finding(&goroutine, &calls, action, &[request.channel]);
         finding.expected = expected;
         let mut violation = describe::violation(Kind::Deviation, finding);
         violation.history = scene.history(&request.history);
@@ -206,7 +218,7 @@ impl Agent {
             None => bail!("the program has overwritten the monitor's memory"),
         };
         let scene = describe::Scene::of(self.thread_and_space(tid)?.1)?;
-        let finding = scene.finding(&scene.snapshot.goroutine(who >> 8)?, action.into(), &[channel]);
+        let finding = scene.finding(&scene.snapshot.goroutine(who >> 8)?, &[], action.into(), &[channel]);
         self.ledger.add_events(PROPERTY, 1);
         self.accuse(tid, PROPERTY, describe::violation(kind, finding))
     }

@@ -37,7 +37,7 @@ pub struct Tracker {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Question {
-    Start { spawn_pc: u64, start_pc: u64, is_new: bool },
+    Start { spawn_pc: u64, start_pc: u64, is_new: bool, has_run: bool },
     Move { places: u32, event: Event, subject: u64 },
 }
 
@@ -50,7 +50,15 @@ pub struct Request {
     /// The goroutine's latest moves, oldest first, and whether it has made more.
     pub history: Vec<(Event, u64)>,
     pub history_truncated: bool,
+    frame: u64,
     key: [u64; 2],
+}
+
+impl Request {
+    /// The goroutine's frame pointer, if it is the one that is `running` on the thread that asks.
+    pub fn frame_if(&self, running: u64) -> Option<u64> {
+        (self.goroutine == running).then_some(self.frame)
+    }
 }
 
 /// The return addresses of the calls that made a channel and that closed it, if they were seen and are remembered.
@@ -109,6 +117,7 @@ impl Tracker {
             goroutine: read(record::GOROUTINE)?,
             question: tables::question(key).context(damaged)?,
             channel: read(record::CHANNEL)?,
+            frame: read(record::FRAME)?,
             history,
             history_truncated: moves > record::REMEMBERED,
             key,
@@ -119,7 +128,20 @@ impl Tracker {
     /// `counter` of traffic, which may be zero.
     pub fn teach(&self, machine: &dyn Machine, request: &Request, state: State, counter: Option<usize>) -> u64 {
         let number = counter.map(|number| number as u64).filter(|&number| number < traffic::COUNTERS).unwrap_or(0);
-        let word = tables::answer_word(state, counter.is_some()) | number << answer::COUNTER_SHIFT;
+        self.remember(machine, request, tables::answer_word(state, counter.is_some()) | number << answer::COUNTER_SHIFT)
+    }
+
+    /// The answer to a start with which the question comes again once the goroutine has run. Until then it may be anyone.
+    pub fn postpone(&self, machine: &dyn Machine, request: &Request) -> u64 {
+        self.remember(machine, request, self.abandon() | answer::IS_POSTPONED)
+    }
+
+    /// The answer to a start that holds for one goroutine only.
+    pub fn tell(&self, state: State) -> u64 {
+        tables::answer_word(state, false)
+    }
+
+    fn remember(&self, machine: &dyn Machine, request: &Request, word: u64) -> u64 {
         let first = answer::first_slot(request.key);
         let slot = |index: u64, field: Field| {
             &machine.shared()[(self.tables.answers + index * answer::SIZE + field.offset as u64) as usize / 8]

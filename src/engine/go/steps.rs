@@ -11,6 +11,7 @@ use crate::probe::{self, frame};
 
 const RAX: u8 = 0;
 const RBX: u8 = 3;
+const FRAME_POINTER: u8 = 6;
 const GOROUTINE: u8 = 14;
 
 pub struct Steps<'a> {
@@ -75,13 +76,21 @@ impl Steps<'_> {
         self.runtime.ask(e, Ask::GoAlarm, who, channel);
     }
 
+    /// An address in 32 bits, or zero if it is not in the binary.
+    fn offset(&self, address: Value) -> Value {
+        let offset = self.e.sub(address, self.tables.bias);
+        self.e.select(self.e.shr(offset, 32), 0, offset)
+    }
+
+    fn channel_slot(&self, address: Value) -> Value {
+        let e = self.e;
+        e.add(e.mul(e.and(e.shr(address, channel::SHIFT), channel::SLOTS - 1), channel::SIZE), self.tables.channels)
+    }
+
     /// Remembers the current call in a channel's slot, and gives the slot.
     fn note_call(&self, address: Value, field: Field) -> Value {
-        let e = self.e;
-        let index = e.and(e.shr(address, channel::SHIFT), channel::SLOTS - 1);
-        let slot = e.add(e.mul(index, channel::SIZE), self.tables.channels);
-        let offset = e.sub(self.return_address(), self.tables.bias);
-        let offset = e.select(e.shr(offset, 32), 0, offset);
+        let (e, slot) = (self.e, self.channel_slot(address));
+        let offset = self.offset(self.return_address());
         e.store(slot, field, e.or(e.shl(e.shr(address, channel::TAG_SHIFT), 32), offset));
         slot
     }
@@ -143,7 +152,9 @@ impl Steps<'_> {
             });
         });
         let id = self.read(goroutine, g.id);
-        e.rarely(e.ne(e.load(found, record::ID), id), || {
+        let is_another = e.xor(e.load(found, record::ID), id);
+        e.rarely(e.or(is_another, e.and(e.load(found, record::STATE), answer::IS_POSTPONED)), || {
+            let start = e.select(is_another, start, kind::START_POSTPONED);
             e.store(found, record::ID, id);
             e.store(found, record::MOVES, 0);
             let question = e.or(e.shl(self.read(goroutine, g.spawn_pc), PARTY_SHIFT), start);
@@ -176,6 +187,7 @@ impl Steps<'_> {
             e.store(record, record::QUESTION, question);
             e.store(record, record::SUBJECT, subject);
             e.store(record, record::CHANNEL, channel);
+            e.store(record, record::FRAME, self.register(FRAME_POINTER));
             e.set(word, self.runtime.ask(e, Ask::GoMove, record, self.register(GOROUTINE)));
         });
         e.place(done);
@@ -209,7 +221,11 @@ impl Steps<'_> {
     }
 
     fn message(&self, record: Value, event: impl Operand, channel: Value) {
-        self.advance(record, event, self.read(channel, self.layout.channel.element_type), channel);
+        let e = self.e;
+        let made = e.load_fresh(self.channel_slot(channel), channel::MADE);
+        let made = e.select(e.eq(e.shr(made, 32), e.shr(channel, channel::TAG_SHIFT)), e.shl(made, 32), 0);
+        let element = self.offset(self.read(channel, self.layout.channel.element_type));
+        self.advance(record, event, e.or(made, element), channel);
     }
 
     /// The sender goes first, so that the receiver is not blamed for a message that should not have been sent.

@@ -20,6 +20,7 @@ pub mod record {
     pub const QUESTION: Field = Field::word(32);
     pub const SUBJECT: Field = Field::word(40);
     pub const CHANNEL: Field = Field::word(48);
+    pub const FRAME: Field = Field::word(56);
     /// A ring of questions and their subjects.
     pub const HISTORY: Field = Field::word(64);
     pub const REMEMBERED: u64 = 4;
@@ -50,6 +51,8 @@ pub mod answer {
     /// An answer's word holds the places in its upper half, then the party, and these flags.
     pub const IS_GIVEN: u64 = 1;
     pub const COUNTS: u64 = 2;
+    /// The goroutine gets its state when it is next seen.
+    pub const IS_POSTPONED: u64 = 4;
     /// Between the flags and the party is the number of a counter of traffic.
     pub const COUNTER_SHIFT: u32 = 3;
 
@@ -104,6 +107,7 @@ pub mod kind {
     pub const RECEIVE_FROM: u64 = 10;
     pub const SPAWN_OF: u64 = 11;
     pub const END: u64 = 12;
+    pub const START_POSTPONED: u64 = 13;
 }
 
 pub const PARTY_SHIFT: u32 = 16;
@@ -160,9 +164,9 @@ pub fn answer_word(state: State, counts: bool) -> u64 {
 pub fn question([word, subject]: [u64; 2]) -> Option<Question> {
     let other = Party((word >> PARTY_SHIFT) as u16);
     let event = match u64::from(word as u16) {
-        start @ (kind::START_NEW | kind::START_OLD) => {
-            let is_new = start == kind::START_NEW;
-            return Some(Question::Start { spawn_pc: word >> PARTY_SHIFT, start_pc: subject, is_new });
+        start @ (kind::START_NEW | kind::START_OLD | kind::START_POSTPONED) => {
+            let (is_new, has_run) = (start != kind::START_OLD, start != kind::START_NEW);
+            return Some(Question::Start { spawn_pc: word >> PARTY_SHIFT, start_pc: subject, is_new, has_run });
         }
         kind::SEND => Event::Send,
         kind::RECEIVE => Event::Receive,

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::contract::{ANYTIME_KEY, Anytime, END, UNCHECKED_KEY, VERSION, VERSION_KEY};
+use super::contract::{ANYTIME_KEY, Anytime, END, INEXACT_KEY, UNCHECKED_KEY, VERSION, VERSION_KEY};
 use super::local::{Offer, callback_offers, expose, offers, talks_on_lost_channels};
 use super::product::{Event, Product, is_buffered, product};
 use super::project::{Liberties, project};
@@ -29,6 +29,7 @@ pub struct Choreography {
     pub is_ordered: bool,
     anytime: Anytime,
     unchecked: BTreeSet<String>,
+    inexact_types: BTreeSet<String>,
 }
 
 impl Choreography {
@@ -57,7 +58,7 @@ impl Choreography {
                 None => _ = unchecked.insert(role.name.clone()),
             }
         }
-        Self { lts, is_ordered: product.is_some(), anytime, unchecked }
+        Self { lts, is_ordered: product.is_some(), anytime, unchecked, inexact_types: analysis.inexact_types.clone() }
     }
 
     pub fn to_dot(&self) -> String {
@@ -69,6 +70,7 @@ impl Choreography {
             (VERSION_KEY, VERSION.to_string()),
             (ANYTIME_KEY, Vec::from_iter(lines).join("\n")),
             (UNCHECKED_KEY, Vec::from_iter(self.unchecked.iter().cloned()).join("\n")),
+            (INEXACT_KEY, Vec::from_iter(self.inexact_types.iter().cloned()).join("\n")),
         ];
         attributes.retain(|(_, value)| !value.is_empty());
         dot::write(&self.lts, "choreography", &attributes)

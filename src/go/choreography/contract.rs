@@ -16,6 +16,7 @@ pub(super) const VERSION: u32 = 1;
 pub(super) const VERSION_KEY: &str = "monitor_choreography";
 pub(super) const ANYTIME_KEY: &str = "anytime";
 pub(super) const UNCHECKED_KEY: &str = "unchecked";
+pub(super) const INEXACT_KEY: &str = "inexact_types";
 /// Stands for a label in `anytime`.
 pub(super) const END: &str = "end";
 
@@ -34,6 +35,8 @@ pub struct Contract {
     pub participants: Vec<Participant>,
     /// Those that the choreography names, but lets do anything.
     pub unchecked: BTreeSet<String>,
+    /// The types in its labels that a binary may spell in another way.
+    pub inexact_types: BTreeSet<String>,
     /// Whether the choreography has any spawn. If not, no projection has one.
     pub checks_spawns: bool,
     /// Ready to be shown; each names the file.
@@ -68,6 +71,8 @@ impl Contract {
                 Ok(names.replace(',', " ").split_whitespace().map(str::to_owned).collect())
             })?
             .unwrap_or_default();
+        let lines = |text: &str| Ok(text.lines().map(|line| line.trim().to_owned()).collect());
+        let inexact_types = document.attribute(INEXACT_KEY, lines)?.unwrap_or_default();
         let choreography = document
             .to_lts(|label| label.parse::<Exchange>().map(Some))?
             .minimise(MAX_PROJECTION_STATES)
@@ -90,7 +95,7 @@ impl Contract {
             warnings.extend(unenforceable(&choreography, &names).iter().map(|text| format!("{file_name}: {text}")));
         }
         let checks_spawns = exchanges().any(|exchange| matches!(exchange, Exchange::Spawn { .. }));
-        Ok(Self { participants, unchecked, checks_spawns, warnings })
+        Ok(Self { participants, unchecked, inexact_types, checks_spawns, warnings })
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Binary {
     pub(super) processors: u64,
     pub(super) queues: Vec<Queue>,
     pub(super) main: Option<u64>,
+    /// The import path of the main module.
+    import_path: Option<String>,
     frames: RefCell<FxHashMap<u64, Option<Rc<GoFrame>>>>,
 }
 
@@ -60,6 +62,7 @@ impl Binary {
             processors: at(code.ranged_slice("runtime.preemptall")?),
             queues: finalizers.chain(cleanups).collect(),
             main: code.entry("main.main").map(at),
+            import_path: version::import_path(&module),
             module: module.clone(),
             bias,
             layout,
@@ -94,9 +97,38 @@ impl Binary {
         self.module.source_frames(self.in_file(address)).into_iter().next().unwrap_or_default()
     }
 
+    /// Whether an instruction is from the main module, and not from a library.
+    pub(super) fn is_in_module(&self, address: u64) -> bool {
+        let function = self.position(address).function.unwrap_or_default();
+        let is_in = |package: &str| function.strip_prefix(package).is_some_and(|rest| rest.starts_with(['.', '/']));
+        is_in("main") || self.import_path.as_deref().is_some_and(is_in)
+    }
+
+    /// The names that its goroutines could have.
+    pub(super) fn participants(&self) -> impl Iterator<Item = String> {
+        self.module.go_functions().map(|(name, _)| participant(&String::from_utf8_lossy(name)))
+    }
+
     /// As `reflect` gives it. `None` for a type that the program has made up itself.
     pub fn type_name(&self, address: u64) -> Option<String> {
         Type { module: &self.module, address: self.in_file(address) }.name()
+    }
+
+    /// Whether goroutines that start here go on to a function that is chosen at run time, as in `go service.Run()`.
+    pub(super) fn hides_entry(&self, start: u64) -> bool {
+        // The wrapper of a method has that method's name, and that of a `go` statement has a number.
+        self.frame(start).is_some_and(|frame| frame.function.ends_with(char::is_numeric))
+            && self.module.go_wrapped(self.in_file(start)).is_none()
+            && self.module.is_go_wrapper(self.in_file(start))
+    }
+
+    /// An address in a goroutine's entry function, as far as its return addresses show it.
+    pub fn entry(&self, start: u64, calls: &[u64]) -> u64 {
+        let wrapper = self.module.go_code(self.in_file(start)).filter(|_| self.hides_entry(start)).unwrap_or_default();
+        calls
+            .windows(2)
+            .rfind(|pair| wrapper.contains(&self.in_file(pair[1])))
+            .map_or(start, |pair| pair[0].wrapping_sub(1))
     }
 
     /// The participant whose goroutines start at this address: `main`, `worker`, `tree.Walk`, `ledger.run`.

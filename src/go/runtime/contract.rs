@@ -1,15 +1,19 @@
 //! Holds goroutines to the projections of a written choreography. A message is known by its two ends and its type.
 
+use std::collections::BTreeSet;
+
 use super::binary::Binary;
 use super::protocol::{Event, Party, Places, Ruling};
 use super::source::Source;
 use crate::go::choreography::{Contract, Move};
 use crate::go::model::Origin;
+use crate::lang::nearest;
 
 pub struct Rules<'a> {
     pub binary: &'a Binary,
     pub contract: &'a Contract,
     pub source: Option<&'a Source>,
+    pub functions: &'a BTreeSet<String>,
 }
 
 /// A type's name without its packages and spaces, and with one spelling for Go's own aliases.
@@ -28,6 +32,25 @@ fn canonical(name: &str) -> String {
     pieces.collect()
 }
 
+/// What a label may call the type of a message. Names are canonical.
+struct Element {
+    names: Vec<String>,
+    /// Aliases and type parameters that cannot be ruled out.
+    possible_names: Vec<String>,
+    /// Generic code of Go 1.19 knows only the shape of a type, and `reflect` makes types that the file does not have.
+    is_unnamed: bool,
+}
+
+impl Element {
+    fn is(&self, name: &str) -> bool {
+        self.names.contains(&canonical(name))
+    }
+
+    fn may_be(&self, name: &str) -> bool {
+        self.is_unnamed || self.is(name) || self.possible_names.contains(&canonical(name))
+    }
+}
+
 impl Rules<'_> {
     fn names(&self) -> impl Iterator<Item = &str> {
         let checked = self.contract.participants.iter().map(|participant| &participant.name);
@@ -38,60 +61,108 @@ impl Rules<'_> {
         self.names().nth(usize::from(party.0).checked_sub(1)?)
     }
 
-    pub fn start(&self, role: &str, is_new: bool) -> (Party, Places) {
+    pub fn start(&self, role: Option<String>, is_new: bool) -> (Party, Places) {
+        let Some(role) = role else { return (Party::UNKNOWN, Places::new()) };
         let Some(index) = self.names().position(|name| name == role) else { return Default::default() };
         let states = self.contract.participants.get(index).map_or(0, |it| it.projection.state_count());
         let states = (0..states).take(if is_new { 1 } else { usize::MAX });
         (Party(index as u16 + 1), states.map(|state| (index, state)).collect())
     }
 
-    /// The binary's name for a type, and the source's for the channel, which may be an alias or a type parameter.
-    fn spellings(&self, element_type: u64, made_at: Option<u64>) -> Vec<String> {
-        let written = self.source.zip(made_at).into_iter().flat_map(|(source, made_at)| {
-            let at = source.position(self.binary, made_at.wrapping_sub(1));
-            let is_here =
-                move |origin: &Origin| matches!((origin, at), (Origin::Made(site), Some(at)) if site.covers(at));
-            let mut here = source.analysis.channels.iter().filter(move |channel| is_here(&channel.origin));
-            let first = here.next().map(|channel| &channel.element);
-            // A line may make channels of several types.
-            first.filter(|&first| here.all(|other| other.element == *first)).cloned()
-        });
-        self.binary.type_name(element_type).into_iter().chain(written).map(|name| canonical(&name)).collect()
+    pub fn notices(&self) -> Vec<String> {
+        let notice = |name: &str| {
+            let guess = nearest(name, self.functions).first().map(|guess| format!("; did you mean `{guess}`?"));
+            format!(
+                "the choreography names `{name}`, and the program has no such function{}",
+                guess.unwrap_or_default()
+            )
+        };
+        let unchecked = Vec::from_iter(self.contract.unchecked.iter().map(String::as_str)).join(", ");
+        let unchecked =
+            (!unchecked.is_empty()).then(|| format!("the choreography leaves these unchecked: {unchecked}"));
+        self.names().filter(|&name| !self.functions.contains(name)).map(notice).chain(unchecked).collect()
+    }
+
+    /// The name of a message's type in the binary, and the return address of its channel's `make`.
+    fn unpack(&self, subject: u64) -> (Option<String>, Option<u64>) {
+        let address = |half: u64| (half != 0).then(|| half.wrapping_add(self.binary.bias));
+        let element = address(subject & u64::from(u32::MAX)).and_then(|element| self.binary.type_name(element));
+        (element, address(subject >> 32))
+    }
+
+    /// The source's name for a channel's element type, which may be an alias or a type parameter.
+    fn written_element(&self, made_at: u64) -> Option<&String> {
+        let source = self.source?;
+        let at = source.position(self.binary, made_at.wrapping_sub(1))?;
+        let is_here = |origin: &Origin| matches!(origin, Origin::Made(site) if site.covers(at));
+        let mut here = source.analysis.channels.iter().filter(|channel| is_here(&channel.origin));
+        let first = &here.next()?.element;
+        // A line may make channels of several types.
+        here.all(|other| other.element == *first).then_some(first)
+    }
+
+    fn element(&self, compiled: Option<String>, made_at: Option<u64>) -> Element {
+        let written = made_at.and_then(|made_at| self.written_element(made_at));
+        let in_source = self.source.iter().flat_map(|source| &source.analysis.inexact_types);
+        let inexact = self.contract.inexact_types.iter().chain(in_source).filter(|_| written.is_none());
+        Element {
+            names: compiled.iter().chain(written).map(|name| canonical(name)).collect(),
+            possible_names: inexact.map(|name| canonical(name)).collect(),
+            is_unnamed: compiled.is_none_or(|name| name.contains("go.shape.")),
+        }
     }
 
     /// Whether the source shows that only named goroutines receive what this participant sends of this type.
-    fn has_named_receivers(&self, sender: &str, is_type: impl Fn(&str) -> bool) -> bool {
+    fn has_named_receivers(&self, sender: &str, element: &Element) -> bool {
         let Some(Source { analysis, .. }) = self.source else { return false };
-        let sent =
-            analysis.interactions.iter().filter(|it| analysis.roles[it.from].name == sender && is_type(&it.element));
-        let receivers: Vec<_> = sent.map(|interaction| &analysis.roles[interaction.to].name).collect();
-        !receivers.is_empty()
-            && receivers.iter().all(|receiver| self.names().any(|name| name == *receiver))
-            && !analysis.channels.iter().any(|channel| channel.escapes && is_type(&channel.element))
+        let sent = || analysis.interactions.iter().filter(|it| analysis.roles[it.from].name == sender);
+        let is_named = |role: usize| self.names().any(|name| name == analysis.roles[role].name);
+        sent().any(|it| element.is(&it.element))
+            && sent().all(|it| !element.may_be(&it.element) || is_named(it.to))
+            && !analysis.channels.iter().any(|channel| channel.escapes && element.may_be(&channel.element))
     }
 
-    pub fn rule(&self, places: &[(usize, usize)], event: Event, subject: u64, made_at: Option<u64>) -> Ruling<Places> {
+    /// An `io.Pipe` or an HTTP client passes messages between its callers, and no choreography need list those.
+    fn is_librarys(&self, made_at: Option<u64>, calls: impl FnOnce() -> Vec<u64>) -> bool {
+        let is_own = |call: u64| self.binary.is_in_module(call.wrapping_sub(1));
+        let is_operation = |call: &u64| self.binary.frame(*call).is_some_and(|it| !it.function.starts_with("runtime."));
+        !made_at.is_some_and(is_own) && !calls().into_iter().find(is_operation).is_some_and(is_own)
+    }
+
+    pub fn rule(
+        &self,
+        places: &[(usize, usize)],
+        event: Event,
+        subject: u64,
+        calls: impl FnOnce() -> Vec<u64>,
+    ) -> Ruling<Places> {
         let Some(participant) = places.first().map(|&(index, _)| &self.contract.participants[index]) else {
             return Ruling::Ignored;
         };
-        let spellings = self.spellings(subject, made_at);
-        let is_type = |element: &str| spellings.contains(&canonical(element));
+        let (compiled, made_at) = self.unpack(subject);
+        let message = self.element(compiled, made_at);
         let (other, may_not_count) = match event {
             Event::End if places.iter().any(|&(_, state)| participant.projection.is_final(state as u32)) => {
                 return Ruling::Ignored;
             }
             Event::End => return Ruling::Forbidden,
             Event::SpawnOf(_) if !self.contract.checks_spawns => return Ruling::Ignored,
-            Event::Enqueue => (None, !self.has_named_receivers(&participant.name, is_type)),
+            // Only the source knows that `go server.Serve()` is called so, and not `http.Server.Serve`.
+            Event::SpawnOf(Party::UNNAMED) => (None, true),
+            Event::Enqueue => (None, !self.has_named_receivers(&participant.name, &message)),
             Event::SendTo(party) | Event::ReceiveFrom(party) | Event::SpawnOf(party) if party != Party::UNNAMED => {
                 (self.name(party), party == Party::UNKNOWN)
             }
             _ => return Ruling::Ignored,
         };
+        let is_librarys = !matches!(event, Event::SpawnOf(_)) && self.is_librarys(made_at, calls);
         let is_other = |name: &str| other.is_none_or(|other| other == name);
         let fits = |label: &Move| match (label, event) {
             (Move::Send { to: name, element }, Event::SendTo(_) | Event::Enqueue)
-            | (Move::Receive { from: name, element }, Event::ReceiveFrom(_)) => is_other(name) && is_type(element),
+            | (Move::Receive { from: name, element }, Event::ReceiveFrom(_)) => {
+                is_other(name) && message.may_be(element)
+            }
+            (Move::Spawn { whom }, Event::SpawnOf(Party::UNNAMED)) => !self.functions.contains(whom),
             (Move::Spawn { whom }, Event::SpawnOf(_)) => is_other(whom),
             _ => false,
         };
@@ -100,7 +171,7 @@ impl Rules<'_> {
             let taken = participant.projection.moves(state as u32).filter(|(label, _)| label.is_some_and(fits));
             next.extend(taken.map(|(_, target)| (index, target as usize)));
         }
-        match (next.is_empty(), may_not_count) {
+        match (next.is_empty(), may_not_count || is_librarys) {
             (true, true) => Ruling::Ignored,
             (true, false) => Ruling::Forbidden,
             (false, true) => Ruling::Allowed([places, &next].concat()),
@@ -110,7 +181,7 @@ impl Rules<'_> {
 
     pub fn describe(&self, event: Event, subject: u64) -> String {
         let name = |party| self.name(party).unwrap_or("an unknown goroutine").to_owned();
-        let element = self.binary.type_name(subject).map_or("a value".into(), |name| name.replace("main.", ""));
+        let element = self.unpack(subject).0.map_or("a value".into(), |name| name.replace("main.", ""));
         match event {
             Event::SendTo(party) => Move::Send { to: name(party), element }.to_string(),
             Event::Enqueue => format!("send {element} into a buffer"),

@@ -48,7 +48,7 @@ pub enum WaitKind {
     Condition,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wait {
     pub kind: WaitKind,
     /// The channels other than nil, or the word of a `sync` object.
@@ -100,6 +100,17 @@ impl<'a> Snapshot<'a> {
     /// For a goroutine that is not on its own stack: each frame's address, and whether that is a return address.
     pub fn backtrace(&self, goroutine: &Goroutine) -> Vec<(u64, bool)> {
         self.saved_stack(goroutine).as_ref().map(Stack::backtrace).unwrap_or_default()
+    }
+
+    /// A goroutine's return addresses, innermost first. It is parked, or runs with this frame pointer.
+    pub fn calls(&self, goroutine: u64, frame: Option<u64>) -> Vec<u64> {
+        let Ok(goroutine) = self.goroutine(goroutine) else { return Vec::new() };
+        if frame.is_none() {
+            return self.backtrace(&goroutine).into_iter().map(|(pc, _)| pc).collect();
+        }
+        let outer = |&frame: &u64| self.words.word(frame, 0).ok().filter(|&outer| outer > frame);
+        let frames = std::iter::successors(frame, outer).take_while(|frame| goroutine.stack.contains(frame));
+        frames.map_while(|frame| self.words.word(frame, 8).ok()).collect()
     }
 
     /// The goroutine's places in the queues of its channels.

@@ -49,6 +49,12 @@ pub struct Leak {
     pub holders: Vec<usize>,
 }
 
+impl Leak {
+    pub fn calls(&self) -> Vec<u64> {
+        self.backtrace.iter().map(|&(address, _)| address).collect()
+    }
+}
+
 /// A goroutine that is blocked, with the pointers that it would bring along if it woke.
 struct Sleeper {
     leak: Leak,
@@ -303,7 +309,9 @@ impl Marker<'_> {
         for &(index, _) in &reaches {
             let awaited: Vec<_> = leaks[index].wait.objects.iter().filter_map(|&it| self.heap.object(it)).collect();
             let holds = |reach: &FxHashSet<usize>| awaited.iter().any(|object| reach.contains(&object.number));
-            let holders = reaches.iter().filter(|(other, reach)| *other != index && holds(reach));
+            // Those in the same queue wait with it, and not for it.
+            let is_alongside = |other: usize| leaks[other].wait == leaks[index].wait;
+            let holders = reaches.iter().filter(|(other, reach)| !is_alongside(*other) && holds(reach));
             leaks[index].holders = holders.map(|(other, _)| *other).collect();
         }
         leaks

@@ -3,6 +3,7 @@
 //! A goroutine's state is the set of places where it may be: more than one after an attach, or where an event fits
 //! several transitions. The sets are numbered as they come up, so that generated code can remember each ruling.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::binary::Binary;
@@ -27,12 +28,14 @@ pub struct Party(pub u16);
 
 impl Party {
     pub const UNNAMED: Party = Party(0);
-    /// It may be anyone: the sender of a message from before the attach, or a goroutine that has deviated.
+    /// It may be anyone: the sender of a message from before the attach, or a goroutine that has deviated or whose
+    /// entry function is not known.
     pub const UNKNOWN: Party = Party(u16::MAX);
 }
 
 /// What a goroutine does. For views, the subject of an event is the return address of the operation. For a written
-/// choreography, it is the address of a message's type.
+/// choreography, its lower half is a message's type, and its upper half the return address of the channel's `make`.
+/// Both are addresses in the file, or zero if they are not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     Send,
@@ -62,12 +65,16 @@ pub struct Protocol {
     pub source: Option<Source>,
     /// If there is one, it is checked in place of the views.
     pub contract: Option<Rc<Contract>>,
+    /// With a written choreography, the names that goroutines of this program can have.
+    functions: BTreeSet<String>,
     sets: Interner<Places>,
 }
 
 impl Protocol {
     pub fn new(binary: Rc<Binary>, source: Option<Source>, contract: Option<Rc<Contract>>) -> Protocol {
-        Protocol { binary, source, contract, sets: Interner::from_iter([Places::new()]) }
+        let roles = source.iter().flat_map(|source| &source.analysis.roles).map(|role| role.name.clone());
+        let functions = if contract.is_some() { binary.participants().chain(roles).collect() } else { BTreeSet::new() };
+        Protocol { binary, source, contract, functions, sets: Interner::from_iter([Places::new()]) }
     }
 
     fn number(&mut self, mut places: Places) -> u32 {
@@ -92,16 +99,34 @@ impl Protocol {
 
     fn written(&self) -> Option<contract::Rules<'_>> {
         let (contract, source) = (self.contract.as_ref()?, self.source.as_ref());
-        Some(contract::Rules { binary: &self.binary, contract, source })
+        Some(contract::Rules { binary: &self.binary, contract, source, functions: &self.functions })
     }
 
-    /// The participant of the goroutines that start at `start_pc`, from the `go` statement before `spawn_pc`.
-    pub fn role(&self, spawn_pc: u64, start_pc: u64) -> String {
-        let in_source = self.views().and_then(|views| match views.roles(spawn_pc, start_pc)[..] {
-            [role] => Some(views.source.analysis.roles[role].name.clone()),
-            _ => None,
-        });
-        in_source.unwrap_or_else(|| self.binary.participant(start_pc))
+    /// The roles that the source has for the `go` statement before `spawn_pc`.
+    fn candidates(&self, spawn_pc: u64, start_pc: u64) -> Vec<&str> {
+        let Some(views) = self.views() else { return Vec::new() };
+        views.roles(spawn_pc, start_pc).into_iter().map(|role| &*views.source.analysis.roles[role].name).collect()
+    }
+
+    /// The participant of a goroutine with this entry function, if that can be told.
+    fn certain_role(&self, spawn_pc: u64, entry: u64) -> Option<String> {
+        let name = self.binary.participant(entry);
+        match &self.candidates(spawn_pc, entry)[..] {
+            [only] => Some(only.to_string()),
+            [] if !self.binary.is_in_module(spawn_pc.wrapping_sub(1)) => Some(name),
+            _ if self.binary.hides_entry(entry) => None,
+            candidates => (candidates.is_empty() || candidates.contains(&&*name)).then_some(name),
+        }
+    }
+
+    pub fn role(&self, spawn_pc: u64, entry: u64) -> String {
+        let candidates = Some(self.candidates(spawn_pc, entry).join(" or ")).filter(|names| !names.is_empty());
+        self.certain_role(spawn_pc, entry).or(candidates).unwrap_or_else(|| self.binary.participant(entry))
+    }
+
+    /// Whether each goroutine that starts here must show by its stack which participant it is.
+    pub fn needs_stack(&self, spawn_pc: u64, start_pc: u64) -> bool {
+        self.contract.is_some() && self.binary.hides_entry(start_pc) && self.certain_role(spawn_pc, start_pc).is_none()
     }
 
     /// The role of the goroutines in this state. After an attach it may be one of several.
@@ -116,20 +141,25 @@ impl Protocol {
     }
 
     /// A goroutine that is not new was running before the attach.
-    pub fn start(&mut self, spawn_pc: u64, start_pc: u64, is_new: bool) -> State {
+    pub fn start(&mut self, spawn_pc: u64, entry: u64, is_new: bool) -> State {
         let (party, places) = match (self.written(), self.views()) {
-            (Some(rules), _) => rules.start(&self.role(spawn_pc, start_pc), is_new),
-            (None, Some(rules)) => (Party::UNNAMED, rules.start(spawn_pc, start_pc, is_new)),
+            (Some(rules), _) => rules.start(self.certain_role(spawn_pc, entry), is_new),
+            (None, Some(rules)) => (Party::UNNAMED, rules.start(spawn_pc, entry, is_new)),
             (None, None) => Default::default(),
         };
         State { places: self.number(places), party }
     }
 
-    /// `made_at` is the return address of the `make` of the channel, if that is known.
-    pub fn rule(&mut self, state: State, event: Event, subject: u64, made_at: Option<u64>) -> Ruling {
+    /// What the user should know about the participants of a written choreography.
+    pub fn notices(&self) -> Vec<String> {
+        self.written().map(|rules| rules.notices()).unwrap_or_default()
+    }
+
+    /// `calls` finds the goroutine's return addresses.
+    pub fn rule(&mut self, state: State, event: Event, subject: u64, calls: impl FnOnce() -> Vec<u64>) -> Ruling {
         let places = self.places(state);
         let ruling = match (self.written(), self.views()) {
-            (Some(rules), _) => rules.rule(places, event, subject, made_at),
+            (Some(rules), _) => rules.rule(places, event, subject, calls),
             (None, Some(rules)) => rules.rule(places, event, subject),
             (None, None) => Ruling::Ignored,
         };

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -19,7 +18,7 @@ pub struct Source {
 
 impl Source {
     /// `given` is the module's folder, or that of its main package. Else the source must be where it was compiled.
-    pub fn find(binary: &Binary, given: Option<&Path>, built: Option<SystemTime>) -> Result<Source> {
+    pub fn find(binary: &Binary, given: Option<&Path>) -> Result<Source> {
         let main_file = binary.main.and_then(|main| binary.position(main).file).context("it has no `main.main`")?;
         let main_file = Path::new(&main_file);
         // With `-trimpath`, or on another machine, only the end of the path is of use.
@@ -41,7 +40,7 @@ impl Source {
         let compiled_in = main_file.ancestors().nth(depth).unwrap_or(Path::new(""));
         let name = |path: &Path| compiled_in.join(path).to_string_lossy().into_owned();
         let files = analysis.files.iter().enumerate().map(|(id, file)| (name(&file.path), id)).collect();
-        let is_newer = |path: &PathBuf| path.metadata().and_then(|file| file.modified()).ok() > built;
+        let is_newer = |path: &PathBuf| crate::input::is_newer(path, binary.module.built);
         let changed = analysis.files.iter().map(|file| analysis.root.join(&file.path)).find(is_newer);
         let source = Source { analysis, files, changed };
         source.compare(binary).context("the source has changed since the program was built")?;

@@ -22,6 +22,8 @@ pub fn assemble(program: &Program, flow: &Flow, calls: &CallGraph) -> Analysis {
     let mut analysis =
         Analysis { roles, channels, operations, resolution, gaps: Vec::from_iter(gaps), ..Analysis::default() };
     analysis.interactions = interactions(&analysis);
+    let elements = analysis.channels.iter().map(|channel| &channel.element);
+    analysis.inexact_types = elements.filter(|element| program.types.is_inexact(element)).cloned().collect();
     analysis
 }
 
@@ -133,6 +135,13 @@ fn interactions(analysis: &Analysis) -> Vec<Interaction> {
             for &channel in channels {
                 ends[channel][end].insert(id);
             }
+        }
+    }
+    // What comes from outside the module may be any channel that has gone there.
+    if let Some(unknown) = analysis.channels.iter().position(|channel| channel.origin == Origin::Unknown) {
+        let strays = ends[unknown].clone();
+        for (_, ends) in analysis.channels.iter().zip(&mut ends).filter(|(channel, _)| channel.escapes) {
+            ends.iter_mut().zip(&strays).for_each(|(end, strays)| end.extend(strays));
         }
     }
     let mut interactions = BTreeSet::new();

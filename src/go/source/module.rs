@@ -50,6 +50,11 @@ pub fn import_path(import: &ast::Import) -> &str {
 impl Module {
     /// Reads the program at or below `path` with the packages that it imports or, if there is none, every package.
     pub fn load(path: &Path) -> Result<Module> {
+        // `./...` is how the `go` command is told the same.
+        let path = path
+            .parent()
+            .filter(|_| path.ends_with("..."))
+            .map_or(path.to_owned(), |folder| Path::new(".").join(folder));
         let path = path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
         let folder = path.parent().filter(|_| path.is_file()).unwrap_or(&path);
         let mut module = Module::around(folder)?;
@@ -86,7 +91,7 @@ impl Module {
         let manifest = root.join("go.mod");
         let text = fs::read_to_string(&manifest).with_context(|| format!("cannot read {}", manifest.display()))?;
         let directive = |name: &str| {
-            text.lines().find_map(|line| {
+            text.trim_start_matches('\u{feff}').lines().find_map(|line| {
                 let mut words = line.split("//").next()?.split_whitespace();
                 (words.next()? == name).then(|| words.next())?
             })

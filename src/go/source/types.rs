@@ -84,6 +84,8 @@ pub struct Types {
     all: Vec<Type>,
     ids: HashMap<Type, TypeId>,
     pub named: Vec<Named>,
+    /// The names of all aliases and type parameters.
+    pub stand_ins: HashSet<Name>,
 }
 
 pub fn is_exported(name: &str) -> bool {
@@ -92,7 +94,7 @@ pub fn is_exported(name: &str) -> bool {
 
 impl Default for Types {
     fn default() -> Types {
-        let mut types = Types { all: Vec::new(), ids: HashMap::new(), named: Vec::new() };
+        let mut types = Types { all: Vec::new(), ids: HashMap::new(), named: Vec::new(), stand_ins: HashSet::new() };
         let any = Type::Interface { methods: BTreeMap::new(), embedded: Vec::new() };
         let outside = [Type::Vague, Type::Foreign("".into()), Type::Chan(FOREIGN)];
         let basic = [Type::Nil, Type::Untyped, Type::Bool, Type::String, Type::Int("int"), Type::Float, any];
@@ -104,6 +106,13 @@ impl Default for Types {
 }
 
 impl Types {
+    /// Whether a binary may spell this type in another way. It has no stand-ins, no names of parameters and no constants.
+    pub fn is_inexact(&self, written: &str) -> bool {
+        let has_length = written.replace("[]", "").replace("map[", "").contains('[');
+        let mut words = written.split(|next: char| !next.is_alphanumeric() && next != '_');
+        has_length || written.contains("{ ") || written.contains('(') || words.any(|word| self.stand_ins.contains(word))
+    }
+
     pub fn intern(&mut self, ty: Type) -> TypeId {
         *self.ids.entry(ty).or_insert_with_key(|ty| {
             self.all.push(ty.clone());

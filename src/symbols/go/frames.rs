@@ -128,6 +128,14 @@ impl Module {
         function.table.text.checked_add(number(function.data(FUNCDATA_WRAPPED)?, 0, 4)?)
     }
 
+    /// Whether the runtime counts this function as a wrapper. That of a `go` statement has a line in the source.
+    pub fn is_go_wrapper(&self, address: u64) -> bool {
+        // The number of that kind differs between versions, and the runtime has some in each.
+        let kind = |function: Function| function.record.get(function.header_size() - 4).copied();
+        let known = self.go().and_then(|table| table.functions().find(|it| it.data(FUNCDATA_WRAPPED).is_some()));
+        known.zip(self.go_function(address)).is_some_and(|(known, function)| kind(known) == kind(function))
+    }
+
     /// Where the runtime's descriptions of types start. Their names are offsets from here.
     pub fn go_types(&self) -> Option<u64> {
         self.go()?.types

@@ -213,9 +213,14 @@ impl<'a> Lowering<'a> {
         self.program.types.intern(Type::Func(Signature { params, results, variadic: is_variadic(signature) }.into()))
     }
 
+    fn bind_type_parameter(&mut self, name: &'a str) {
+        self.program.types.stand_ins.insert(name.into());
+        self.bind(name, Entity::Type(types::VAGUE));
+    }
+
     fn bind_type_parameters(&mut self, parameters: &'a ast::FieldList) {
         for name in parameters.list.iter().flat_map(|field| &field.name) {
-            self.bind(&name.name, Entity::Type(types::VAGUE));
+            self.bind_type_parameter(&name.name);
         }
     }
 
@@ -224,7 +229,7 @@ impl<'a> Lowering<'a> {
         let receiver = super::receiver(function).map(|receiver| unparen(&receiver.typ));
         if let Some((_, parameters)) = receiver.and_then(|ty| instantiation(pointee(ty).unwrap_or(ty))) {
             for parameter in parameters {
-                self.bind(base_name(parameter), Entity::Type(types::VAGUE));
+                self.bind_type_parameter(base_name(parameter));
             }
         }
     }
@@ -242,6 +247,7 @@ impl<'a> Lowering<'a> {
             lowering.type_of(&spec.typ)
         });
         if spec.alias {
+            self.program.types.stand_ins.insert((*spec.name.name).into());
             publish(self, Entity::Type(definition));
         } else {
             self.program.types.named[named].definition = definition;
