@@ -19,6 +19,9 @@ const FIRST_BUCKET_BITS: u64 = 8;
 /// A larger one stays half full.
 const SPARSE_BUCKETS: u64 = 1 << 14;
 const SPINS_BEFORE_SLEEP: u64 = 64;
+/// Naps grow, or thousands of waiting threads would keep the one that holds the lock from running.
+const FIRST_NAP_NANOSECONDS: u64 = 20_000;
+const MOST_DOUBLINGS: u64 = 10;
 
 /// Where generated code runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -210,7 +213,8 @@ impl Runtime {
     fn emit_wait(&self, e: &Emit, pause: u64, takes: bool, lock: Value, may_give_up: Value) -> Value {
         let spins = e.variable(0);
         e.repeat(|taken| {
-            e.call(pause, &[lock, e.flag(e.above(spins, SPINS_BEFORE_SLEEP))]);
+            let nap = e.shl(FIRST_NAP_NANOSECONDS, e.min(e.sub(spins, SPINS_BEFORE_SLEEP), MOST_DOUBLINGS));
+            e.call(pause, &[lock, e.select(e.below(spins, SPINS_BEFORE_SLEEP), 0, nap)]);
             e.set(spins, e.add(spins, 1));
             e.when(e.eq(e.load_fresh(lock, WORD), 0), || {
                 if takes { e.jump_unless(e.test_and_set(lock), taken) } else { e.jump(taken) }

@@ -3,10 +3,8 @@
 use anyhow::Result;
 use iced_x86::code_asm::*;
 
-const NAP_NANOSECONDS: i32 = 20_000;
-
-/// A function of a lock's address and whether to sleep. It sleeps only if the byte at `may_syscall` is set, and in
-/// `futex`, which even strict seccomp policies allow. Nobody wakes it, so that an unlock is a plain store.
+/// A function of a lock's address and the nanoseconds to sleep, if any. It sleeps only if the byte at `may_syscall` is
+/// set, and in `futex`, which even strict seccomp policies allow. Nobody wakes it, so that an unlock is a plain store.
 pub fn pause_stub(may_syscall: u64) -> Result<Vec<u8>> {
     let a = &mut CodeAssembler::new(64)?;
     let mut done = a.create_label();
@@ -16,7 +14,7 @@ pub fn pause_stub(may_syscall: u64) -> Result<Vec<u8>> {
     a.mov(rax, may_syscall)?;
     a.cmp(byte_ptr(rax), 0)?;
     a.je(done)?;
-    a.push(NAP_NANOSECONDS)?;
+    a.push(rsi)?;
     a.push(0)?;
     a.mov(r10, rsp)?;
     a.mov(edx, 1)?;
