@@ -23,7 +23,7 @@ pub struct Meter {
     /// The program has been running, as far as we are concerned, since then.
     sampled_until: Instant,
     last_stop: Instant,
-    debug_traps: u64,
+    watch_hits: u64,
     /// Its time is already being counted as a stop.
     is_timing: bool,
     pub next_sample: Instant,
@@ -31,8 +31,8 @@ pub struct Meter {
 
 impl Meter {
     pub fn new(start: Instant) -> Meter {
-        let (cost, debug_traps, is_timing) = Default::default();
-        Meter { cost, start, sampled_until: start, last_stop: start, debug_traps, is_timing, next_sample: start }
+        let (cost, watch_hits, is_timing) = Default::default();
+        Meter { cost, start, sampled_until: start, last_stop: start, watch_hits, is_timing, next_sample: start }
     }
 
     fn add_stop(&mut self, since: Instant, is_starting: bool) {
@@ -47,8 +47,8 @@ impl Meter {
         }
     }
 
-    pub fn note_debug_trap(&mut self) {
-        self.debug_traps += 1;
+    pub fn note_watch_hit(&mut self) {
+        self.watch_hits += 1;
     }
 }
 
@@ -103,16 +103,16 @@ impl Agent {
 
     /// `end` is when the checks ended.
     pub(super) fn read_meter(&mut self, end: Instant) -> Option<Cost> {
-        let Meter { mut cost, start, debug_traps, .. } = self.meter.take()?;
+        let Meter { mut cost, start, watch_hits, .. } = self.meter.take()?;
         cost.elapsed = (end - start).as_secs_f64();
         let unhandled = (cost.elapsed - cost.start_up - cost.stopped).max(0.0);
         let gap = Duration::from_secs_f64(unhandled / cost.stops.max(1) as f64);
-        let trips = RoundTrips::measure(&mut self.waiter, gap).unwrap_or_else(|error| {
+        let trips = RoundTrips::measure(&mut self.waiter, gap, watch_hits > 0).unwrap_or_else(|error| {
             report::note(format!("the kernel's part in a stop cannot be timed, and is left out: {error}"));
             RoundTrips::default()
         });
-        cost.stopped += trips.breakpoint.as_secs_f64() * cost.stops.saturating_sub(debug_traps) as f64;
-        cost.stopped += trips.debug_trap.as_secs_f64() * debug_traps as f64;
+        cost.stopped += trips.breakpoint.as_secs_f64() * cost.stops.saturating_sub(watch_hits) as f64;
+        cost.stopped += trips.watchpoint.as_secs_f64() * watch_hits as f64;
         // The threads of a program can overlap their stops with each other.
         cost.stopped = cost.stopped.min((cost.elapsed - cost.start_up).max(0.0));
         Some(cost)

@@ -85,13 +85,14 @@ impl Agent {
 
     /// A single step or a watchpoint.
     pub(super) fn on_debug_trap(&mut self, tid: Pid, registers: &Registers) -> Result<bool> {
-        self.meter.iter_mut().for_each(Meter::note_debug_trap);
         let thread = self.thread(tid)?;
         let is_step = std::mem::take(&mut thread.awaits_step_trap);
         if let Some(stepping) = thread.stepping.as_mut().filter(|_| is_step) {
             stepping.has_run = true;
         }
-        Ok(self.on_watchpoint(tid, registers)? || is_step)
+        let is_watch = self.on_watchpoint(tid, registers)?;
+        self.meter.iter_mut().filter(|_| is_watch).for_each(Meter::note_watch_hit);
+        Ok(is_watch || is_step)
     }
 
     /// A patch fills the instructions that it covers with opcodes that trap, some of them in this way.
