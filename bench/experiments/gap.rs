@@ -16,7 +16,7 @@ pub fn run(lab: &Lab) -> Result<()> {
         accounts::build(lab, "plain", &[&format!("-DGAP={gap}")])?;
         // As many calls as take a tenth of a second, if each costs about so many nanoseconds.
         let calls = |cost: u64| 2 * (50_000_000 / (gap + cost));
-        let unchecked = alone(lab, calls(0))?;
+        let unchecked = (0..3).try_fold(f64::INFINITY, |least, _| alone(lab, calls(0)).map(|time| least.min(time)))?;
         let title = format!("Slow-down with {} microseconds between events", gap as f64 / 1e3);
         let mut table = Table::new(title, "times").rounds(3);
         for (reading, property, reads) in [("no argument", "bare.prop", false), ("arguments", "account.prop", true)] {

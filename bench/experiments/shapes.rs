@@ -17,10 +17,10 @@ pub fn threads(lab: &Lab) -> Result<()> {
     table.row("monitor, 1 thread", || added(1, "nanoseconds"));
     table.row("monitor, 2 threads", || added(2, "nanoseconds"));
     // With more threads than processors, the elapsed time would mostly be that of the others.
-    table.row("monitor, 2 threads (processor time)", || added(2, "processor"));
+    table.row("monitor, 1 thread (processor time)", || added(1, "processor"));
     table.row("monitor, 16 threads (processor time)", || added(16, "processor"));
     table.ratio("monitor, 2 threads", "monitor, 1 thread", Some(AtMost(1.5)));
-    table.ratio("monitor, 16 threads (processor time)", "monitor, 1 thread", Some(AtMost(1.5)));
+    table.ratio("monitor, 16 threads (processor time)", "monitor, 1 thread (processor time)", Some(AtMost(1.5)));
     lab.measure(table)
 }
 

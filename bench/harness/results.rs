@@ -85,8 +85,11 @@ pub fn rounded(value: f64) -> String {
 pub fn print_targets(tables: &[Results]) {
     println!("Targets");
     for table in tables {
-        for claim in table.claims.iter().filter(|claim| claim.target.is_some()) {
-            println!("  {:<11} {claim}", table.experiment);
+        for (index, claim) in table.claims.iter().filter(|claim| claim.target.is_some()).enumerate() {
+            if index == 0 {
+                println!("  {}: {}", table.experiment, table.title);
+            }
+            println!("    {claim}");
         }
     }
     println!();

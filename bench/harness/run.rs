@@ -58,6 +58,8 @@ impl Run {
         // A pipe would need a reader, which competes for the processors.
         let mut file = tempfile::tempfile()?;
         self.command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file.try_clone()?);
+        // A child starts with our own peak of memory, unless that is reset.
+        std::fs::write("/proc/self/clear_refs", "5")?;
         let start = Instant::now();
         let (status, usage) = wait(self.spawn()?)?;
         let elapsed = start.elapsed().as_secs_f64();
