@@ -33,7 +33,7 @@ impl StandIn {
                     load.memory_index(),
                     scale,
                     offset,
-                    1,
+                    load.memory_displ_size(),
                 );
                 Instruction::with1(Code::Prefetcht0_m8, place)?
             }
@@ -43,5 +43,18 @@ impl StandIn {
         code[..load.len()].fill(NOP);
         code[..length].copy_from_slice(&encoder.take_buffer());
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::StandIn;
+
+    #[test]
+    fn a_prefetch_fits_in_place_of_a_load_with_no_displacement() {
+        // From `movzx rax, byte [r8]` to `prefetcht0 [r8]`.
+        let mut code = [0x49, 0x0F, 0xB6, 0x00];
+        StandIn::Prefetch.replace(&mut code).unwrap();
+        assert_eq!(code, [0x41, 0x0F, 0x18, 0x08]);
     }
 }
