@@ -1,5 +1,6 @@
 //! Checks automaton properties inside running programs. `docs/architecture.md` explains how the modules fit together.
 
+mod abi;
 pub mod agent;
 pub mod automata;
 pub mod bind;

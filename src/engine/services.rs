@@ -11,6 +11,7 @@ use super::ir::{MAX_TEXT, pack_text};
 use super::layout::{HASH_MULTIPLIER, shared, tally};
 use super::runtime::Ring;
 use super::text::COUNTED;
+use crate::abi::PAGE_SIZE;
 
 pub const SHARED_SIZE: usize = shared::SIZE;
 pub const MAY_SYSCALL_OFFSET: u64 = shared::MAY_SYSCALL.offset as u64;
@@ -118,11 +119,10 @@ impl Engine {
         kept: &mut Vec<Vec<u8>>,
         read: impl Fn(u64, &mut [u8]) -> bool,
     ) -> Option<u64> {
-        const PAGE: u64 = 4096;
         let (most, mut bytes) = ((limit % COUNTED).min(MAX_TEXT + 1), Vec::new());
         while (bytes.len() as u64) < most {
             let (start, next) = (bytes.len(), address + bytes.len() as u64);
-            bytes.resize(start + (PAGE - next % PAGE).min(most - start as u64) as usize, 0);
+            bytes.resize(start + (PAGE_SIZE - next % PAGE_SIZE).min(most - start as u64) as usize, 0);
             read(next, &mut bytes[start..]).then_some(())?;
             if let Some(end) = memchr::memchr(0, &bytes[start..]).filter(|_| limit < COUNTED) {
                 bytes.truncate(start + end);

@@ -6,13 +6,13 @@ use anyhow::Result;
 
 use super::window::Window;
 use super::{JUMP_LENGTH, Target};
+use crate::abi::PAGE_SIZE;
 
 /// One-byte opcodes that trap: `int3`, and those that are invalid in 64-bit mode. As the top byte of an offset each
 /// selects a band of 16 MiB, and they are listed in the order in which those are tried: first the only one below the
 /// code, then those that leave a heap above the code the most room while they stay in reach of the first.
 const TRAPS: [u8; 14] = [0xCC, 0x3F, 0x37, 0x2F, 0x27, 0x1F, 0x1E, 0x17, 0x16, 0x0E, 0x07, 0x06, 0x61, 0x60];
 
-const PAGE: u64 = 4096;
 const USER_SPACE: Range<u64> = 0x1_0000..0x7FFF_FFFF_F000;
 /// Large enough to hold a suitable third byte for jumps from megabytes of code. Untouched pages cost nothing.
 const CHUNK: u64 = 1 << 20;
@@ -79,10 +79,10 @@ impl Placement {
 
     /// A range to map in a gap between mappings, and the trampoline's address in it.
     fn chunk_in(&self, gap: &Range<u64>) -> Option<(Range<u64>, u64)> {
-        let gap = gap.start.checked_next_multiple_of(PAGE)?..gap.end / PAGE * PAGE;
+        let gap = gap.start.checked_next_multiple_of(PAGE_SIZE)?..gap.end / PAGE_SIZE * PAGE_SIZE;
         let address = self.first_in(&gap)?;
-        let start = address / PAGE * PAGE;
-        let end = (start + CHUNK).max((address + self.size).next_multiple_of(PAGE)).min(gap.end);
+        let start = address / PAGE_SIZE * PAGE_SIZE;
+        let end = (start + CHUNK).max((address + self.size).next_multiple_of(PAGE_SIZE)).min(gap.end);
         (end - start >= SMALLEST_CHUNK).then_some((start..end, address))
     }
 }

@@ -9,6 +9,7 @@ use iced_x86::{Code, Instruction};
 
 use super::emitter::Emitter;
 use super::frame::{self, Step};
+use crate::abi::RED_ZONE;
 
 /// The general registers in DWARF's order.
 pub const GENERAL: [AsmRegister64; 16] = [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15];
@@ -18,7 +19,6 @@ pub const STACK_POINTER: u8 = 7;
 /// rax and r15, which the trampoline itself changes.
 const SCRATCH: u16 = 1 | 1 << 15;
 
-const RED_ZONE: i32 = 128;
 const DEFAULT_MXCSR: i32 = 0x1F80;
 const MXCSR_STATUS: i32 = 0x3F;
 const SPARE: i32 = frame::MXCSR + 4;
@@ -72,7 +72,7 @@ impl Needs {
             changes: union(|step| step.clobbers) | SCRATCH,
             vectors,
             thread_pointer: steps.iter().any(|step| step.reads_thread_pointer),
-            depth: RED_ZONE + size,
+            depth: RED_ZONE as i32 + size,
         }
     }
 

@@ -7,7 +7,6 @@ use iced_x86::BlockEncoderOptions;
 use iced_x86::code_asm::*;
 
 /// Set by the kernel in a robust futex whose owner has died.
-const OWNER_DIED: i32 = 0x4000_0000;
 const SIGNAL_SET_SIZE: i32 = 8;
 const TRAP_BIT: i32 = 1 << (libc::SIGTRAP - 1);
 
@@ -40,7 +39,7 @@ fn assemble(alive: u64, may_syscall: u64) -> Result<Stub, IcedError> {
     let a = &mut CodeAssembler::new(64)?;
     let (mut is_alive, mut return_entry) = (a.create_label(), a.create_label());
     a.mov(rax, alive)?;
-    a.test(dword_ptr(rax), OWNER_DIED)?;
+    a.test(dword_ptr(rax), libc::FUTEX_OWNER_DIED)?;
     a.jz(is_alive)?;
     a.xor(eax, eax)?;
     a.ret()?;

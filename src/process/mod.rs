@@ -45,9 +45,8 @@ pub use thread::SignalInfo;
 pub use undisturbed::{Undisturbed, restart_interrupted_call};
 pub use wait::{Event, Status, Waiter, wait_for};
 
-/// The bytes below the stack pointer that a function may use without moving it.
-pub const RED_ZONE: u64 = 128;
-pub const PAGE_SIZE: u64 = 4096;
+pub use crate::abi::{PAGE_SIZE, RED_ZONE};
+
 /// The kernel forces these on a thread, and resets their handlers if they are blocked then.
 pub const FAULTS: [i32; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
 

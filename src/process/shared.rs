@@ -13,7 +13,7 @@ use super::{Injector, PAGE_SIZE, Place, ProtFlags, proc};
 /// Zeroed pages that both sides can write. They stay readable here after the target's `exec` or death.
 ///
 /// The first [`HEADER`](Self::HEADER) bytes hold a robust mutex that the tracer owns, and must not be written. When
-/// the tracer dies or drops this, the 32 bits at offset 0 gain [`OWNER_DIED`](Self::OWNER_DIED). The kernel does that
+/// the tracer dies or drops this, the 32 bits at offset 0 gain `FUTEX_OWNER_DIED`. The kernel does that
 /// for 2,048 mutexes at most.
 pub struct SharedMemory {
     local: MmapRaw,
@@ -24,7 +24,6 @@ pub struct SharedMemory {
 
 impl SharedMemory {
     pub const HEADER: usize = 64;
-    pub const OWNER_DIED: u32 = 0x4000_0000;
 
     /// Maps `length` bytes, rounded up to whole pages, on both sides. The target keeps no descriptor.
     pub fn create(target: &mut Injector, place: Place, length: u64) -> Result<SharedMemory> {
@@ -88,6 +87,6 @@ impl Drop for SharedMemory {
         // SAFETY: the mutex is still mapped. Unlocking takes it off this thread's robust list, and fails harmlessly if
         // it was never locked.
         unsafe { libc::pthread_mutex_unlock(self.mutex()) };
-        self.word(0).fetch_or(Self::OWNER_DIED.into(), Ordering::SeqCst);
+        self.word(0).fetch_or(libc::FUTEX_OWNER_DIED.into(), Ordering::SeqCst);
     }
 }

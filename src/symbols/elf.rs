@@ -10,6 +10,8 @@ use memmap2::Mmap;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Architecture, FileKind, LittleEndian, Object, ObjectKind, ObjectSection, SectionKind, elf};
 
+use crate::abi::PAGE_SIZE;
+
 /// A cheaply cloned window on a file or on a decompressed section.
 pub type Reader = gimli::EndianReader<gimli::LittleEndian, Bytes>;
 
@@ -85,8 +87,6 @@ pub struct Elf {
     pub thread_block: Option<u64>,
     dynamic: Range<usize>,
 }
-
-const PAGE: u64 = 4096;
 
 impl Elf {
     pub fn parse(data: Reader) -> Result<Elf> {
@@ -185,7 +185,8 @@ impl Elf {
 
     pub fn bias(&self, mapping_start: u64, file_offset: u64) -> Option<u64> {
         // A page of the file can belong to two segments, at different addresses, so only executable ones are tried.
-        let covers = |segment: &&Segment| (segment.file.start & !(PAGE - 1)..segment.file.end).contains(&file_offset);
+        let covers =
+            |segment: &&Segment| (segment.file.start & !(PAGE_SIZE - 1)..segment.file.end).contains(&file_offset);
         let segment = self.segments.iter().filter(|segment| segment.executable).rfind(covers)?;
         let address = segment.addresses.start.wrapping_sub(segment.file.start).wrapping_add(file_offset);
         Some(mapping_start.wrapping_sub(address))

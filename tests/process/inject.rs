@@ -137,7 +137,7 @@ fn shared_memory_leaves_no_descriptor_and_tells_of_its_owners_end() {
         assert_eq!(memory.read_u64(address + 64)?, 5);
         assert_eq!(memory.read_u64(address)? as u32, Pid::this().as_raw() as u32);
         drop(shared);
-        assert_eq!(memory.read_u64(address)? as u32, SharedMemory::OWNER_DIED);
+        assert_eq!(memory.read_u64(address)? as u32, libc::FUTEX_OWNER_DIED);
         Ok(())
     });
 }
@@ -172,7 +172,7 @@ fn a_target_can_tell_that_its_tracer_was_killed() {
         until_asleep_in(pid, libc::SYS_rt_sigsuspend);
         let word = Memory::open(pid)?.read_u64(address)?;
         thread::kill(pid, libc::SIGKILL)?;
-        assert_eq!(word as u32, SharedMemory::OWNER_DIED);
+        assert_eq!(word as u32, libc::FUTEX_OWNER_DIED);
         assert_eq!(ending.unwrap_err().to_string(), "the tracer process was killed by SIGKILL");
         Ok(())
     });

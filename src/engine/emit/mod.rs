@@ -2,51 +2,26 @@
 //!
 //! Values are 64-bit words, except the results of comparisons, which are bytes.
 
-use std::cell::{Cell, RefCell, RefMut};
-use std::collections::HashMap;
-use std::hash::BuildHasher;
-use std::sync::LazyLock;
+mod flow;
+mod lower;
 
-use anyhow::{Result, anyhow, ensure};
+use std::cell::{Cell, RefCell, RefMut};
+
 use cranelift_codegen::ir::types::{I8, I16, I32, I64};
 use cranelift_codegen::ir::{
-    AbiParam, Function, InstBuilder, MemFlagsData, Signature, StackSlotData, StackSlotKind, TrapCode, Type,
-    UserFuncName,
+    AbiParam, InstBuilder, MemFlagsData, Signature, StackSlotData, StackSlotKind, TrapCode, Type,
 };
 pub use cranelift_codegen::ir::{Block, Value, condcodes::IntCC};
-use cranelift_codegen::isa::{self, CallConv, OwnedTargetIsa};
-use cranelift_codegen::settings::{self, Configurable};
-use cranelift_codegen::{Context, control::ControlPlane};
+use cranelift_codegen::isa::CallConv;
+use cranelift_frontend::FunctionBuilder;
 pub use cranelift_frontend::Variable;
-use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Switch};
 
+pub use self::lower::compile;
 use super::stand_in::StandIn;
-use crate::probe::{self, frame};
+use crate::probe::frame;
 
 /// Marks the loads that read the program's memory, and so may fault.
 const PROGRAM_READ: TrapCode = TrapCode::unwrap_user(1);
-
-/// Baseline x86-64, so that the code uses legacy SSE at most and leaves the upper halves of vector registers alone.
-static ISA: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| {
-    let mut flags = settings::builder();
-    let verify = if cfg!(debug_assertions) { "true" } else { "false" };
-    for (name, value) in [("opt_level", "speed"), ("enable_pinned_reg", "true"), ("enable_verifier", verify)] {
-        flags.set(name, value).map_err(|error| error.to_string())?;
-    }
-    let target = isa::lookup_by_name("x86_64-unknown-linux-gnu").map_err(|error| error.to_string())?;
-    target.finish(settings::Flags::new(flags)).map_err(|error| error.to_string())
-});
-
-/// Position-independent machine code.
-#[derive(Clone)]
-pub struct Code {
-    pub bytes: Vec<u8>,
-    /// The offsets of the instructions that read the program's memory.
-    pub program_reads: Vec<u32>,
-    pub uses: FrameUse,
-    /// The XMM registers that it touches.
-    pub vectors: u16,
-}
 
 /// What a function reads from the probe's frame.
 #[derive(Clone, Copy, Default)]
@@ -54,66 +29,6 @@ pub struct FrameUse {
     pub registers: u16,
     pub vectors: u16,
     pub thread_pointer: bool,
-}
-
-/// Compiles a System V function of so many words that returns one.
-pub fn compile(parameters: usize, body: impl FnOnce(&Emit, &[Value]) -> Value) -> Result<Code> {
-    let isa = ISA.as_ref().map_err(|error| anyhow!("cannot set up the code generator: {error}"))?;
-    let mut function = Function::with_name_signature(UserFuncName::default(), signature(parameters));
-    let mut scratch = FunctionBuilderContext::new();
-    let mut builder = FunctionBuilder::new(&mut function, &mut scratch);
-    let entry = builder.create_block();
-    builder.append_block_params_for_function_params(entry);
-    builder.switch_to_block(entry);
-    let arguments = builder.block_params(entry).to_vec();
-    // SAFETY: only the lifetime changes, which spares every user of `Emit` a second one. The builder is finished
-    // below, before what it borrows is touched again, and `body` gets a reference that cannot outlive its call.
-    let builder = unsafe { std::mem::transmute::<FunctionBuilder<'_>, FunctionBuilder<'static>>(builder) };
-    let (uses, cold, variables, variables_in_use) = Default::default();
-    let emit = Emit { builder: RefCell::new(builder), uses, cold, variables, variables_in_use };
-    let result = body(&emit, &arguments);
-    let mut builder = emit.builder.into_inner();
-    builder.ins().return_(&[result]);
-    builder.seal_all_blocks();
-    builder.finalize(isa.frontend_config());
-
-    Ok(Code { uses: emit.uses.get(), ..lower_once(isa, function)? })
-}
-
-/// The offsets of the reads of the program, and the machine code.
-type Lowered = (Vec<u32>, Vec<u8>);
-
-/// Every process of a build or a script gets the same functions at the same addresses, and lowering is what takes time.
-fn lower_once(isa: &OwnedTargetIsa, function: Function) -> Result<Code> {
-    const MOST_KEPT: usize = 2000;
-    thread_local!(static KEPT: RefCell<HashMap<u64, (Function, Code)>> = RefCell::default());
-    KEPT.with_borrow_mut(|kept| {
-        let hash = rustc_hash::FxBuildHasher.hash_one(&function.stencil);
-        if let Some((_, lowered)) = kept.get(&hash).filter(|(known, _)| known.stencil == function.stencil) {
-            return Ok(lowered.clone());
-        }
-        let (program_reads, bytes) = lower(isa, function.clone())?;
-        let vectors = probe::registers_written(&bytes).1;
-        let lowered = Code { bytes, program_reads, uses: FrameUse::default(), vectors };
-        if kept.len() < MOST_KEPT {
-            kept.insert(hash, (function, lowered.clone()));
-        }
-        Ok(lowered)
-    })
-}
-
-fn lower(isa: &OwnedTargetIsa, function: Function) -> Result<Lowered> {
-    let mut context = Context::for_function(function);
-    let compiled = context
-        .compile(isa.as_ref(), &mut ControlPlane::default())
-        .map_err(|error| anyhow!("cannot compile the property: {:?}", error.inner))?;
-    ensure!(compiled.buffer.relocs().is_empty(), "the compiled property needs a library call");
-    let marked = |code| compiled.buffer.traps().iter().filter(move |trap| trap.code == code).map(|trap| trap.offset);
-    let mut bytes = compiled.code_buffer().to_vec();
-    for stand_in in StandIn::ALL {
-        marked(stand_in.mark()).try_for_each(|offset| stand_in.replace(&mut bytes[offset as usize..]))?;
-    }
-    Ok((marked(PROGRAM_READ).collect(), bytes))
 }
 
 fn signature(parameters: usize) -> Signature {
@@ -390,142 +305,5 @@ impl Emit {
     pub fn set(&self, variable: Variable, value: impl Operand) {
         let value = value.value(self);
         self.builder().def_var(variable, value);
-    }
-
-    pub fn block(&self) -> Block {
-        let block = self.builder().create_block();
-        if self.cold.get() {
-            self.builder().set_cold_block(block);
-        }
-        block
-    }
-
-    /// Goes on in `block`, which the code so far falls into.
-    pub fn place(&self, block: Block) {
-        self.jump_and_continue_in(block, block);
-    }
-
-    /// What is emitted after this is unreachable, up to the next block that is placed.
-    pub fn jump(&self, block: Block) {
-        self.jump_and_continue_in(block, self.block());
-    }
-
-    fn jump_and_continue_in(&self, destination: Block, next: Block) {
-        self.builder().ins().jump(destination, &[]);
-        self.builder().switch_to_block(next);
-    }
-
-    fn branch_and_continue_in(&self, condition: Value, then: Block, otherwise: Block, next: Block) {
-        self.builder().ins().brif(condition, then, &[], otherwise, &[]);
-        self.builder().switch_to_block(next);
-    }
-
-    pub fn jump_if(&self, condition: Value, block: Block) {
-        let next = self.block();
-        self.branch_and_continue_in(condition, block, next, next);
-    }
-
-    pub fn jump_unless(&self, condition: Value, block: Block) {
-        let next = self.block();
-        self.branch_and_continue_in(condition, next, block, next);
-    }
-
-    pub fn leave(&self, result: impl Operand) {
-        let (result, next) = (result.value(self), self.block());
-        self.builder().ins().return_(&[result]);
-        self.builder().switch_to_block(next);
-    }
-
-    /// Emits code that is laid out away from the fast path. What follows it must place a block of its own.
-    pub fn cold<T>(&self, body: impl FnOnce() -> T) -> T {
-        let outer = self.cold.replace(true);
-        self.place(self.block());
-        let result = body();
-        self.cold.set(outer);
-        result
-    }
-
-    pub fn cold_block(&self) -> Block {
-        let block = self.block();
-        self.builder().set_cold_block(block);
-        block
-    }
-
-    pub fn either(&self, condition: Value, then: impl FnOnce(), otherwise: impl FnOnce()) {
-        let (yes, no, join) = (self.block(), self.block(), self.block());
-        self.branch_and_continue_in(condition, yes, no, yes);
-        then();
-        self.jump_and_continue_in(join, no);
-        otherwise();
-        self.place(join);
-    }
-
-    pub fn when(&self, condition: Value, then: impl FnOnce()) {
-        let join = self.block();
-        self.jump_unless(condition, join);
-        then();
-        self.place(join);
-    }
-
-    pub fn rarely(&self, condition: Value, then: impl FnOnce()) {
-        let (rare, join) = (self.cold_block(), self.block());
-        self.branch_and_continue_in(condition, rare, join, rare);
-        self.cold(then);
-        self.place(join);
-    }
-
-    /// Repeats `body`, which is given the block that follows the loop.
-    pub fn repeat(&self, body: impl FnOnce(Block)) {
-        let (top, done) = (self.block(), self.block());
-        self.place(top);
-        body(done);
-        self.jump_and_continue_in(top, done);
-    }
-
-    /// Runs `body` once, and again as long as the condition that it gives holds.
-    pub fn repeat_while(&self, body: impl FnOnce() -> Value) {
-        let top = self.block();
-        self.place(top);
-        self.jump_if(body(), top);
-    }
-
-    pub fn count_up(&self, end: impl Operand, body: impl FnOnce(Value)) {
-        let (index, end) = (self.variable(0), end.value(self));
-        self.repeat(|done| {
-            self.jump_unless(self.below(index, end), done);
-            body(self.word(index));
-            self.set(index, self.add(index, 1));
-        });
-    }
-
-    /// Visits a linked list. The body may unlink or free the node that it is given.
-    pub fn walk(&self, first: Value, link: Field, body: impl FnOnce(Value)) {
-        let cursor = self.variable(first);
-        self.repeat(|done| {
-            let node = self.word(cursor);
-            self.jump_unless(node, done);
-            self.set(cursor, self.load(node, link));
-            body(node);
-        });
-    }
-
-    /// Runs `body` for the one of `cases` that `selector` equals, if any.
-    pub fn switch(&self, selector: Value, cases: &[usize], mut body: impl FnMut(usize)) {
-        let (mut switch, join) = (Switch::new(), self.block());
-        let blocks: Vec<_> = cases.iter().map(|_| self.block()).collect();
-        cases.iter().zip(&blocks).for_each(|(&case, &block)| switch.set_entry(case as u128, block));
-        if cases.len() <= 4 {
-            // A jump table's indirect branch costs more than a few comparisons.
-            cases.iter().zip(&blocks).for_each(|(&case, &block)| self.jump_if(self.eq(selector, case), block));
-            self.builder().ins().jump(join, &[]);
-        } else {
-            switch.emit(&mut self.builder(), selector, join);
-        }
-        for (&case, &block) in cases.iter().zip(&blocks) {
-            self.builder().switch_to_block(block);
-            self.scoped(|| body(case));
-            self.builder().ins().jump(join, &[]);
-        }
-        self.builder().switch_to_block(join);
     }
 }

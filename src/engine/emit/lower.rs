@@ -1,0 +1,99 @@
+//! From what was emitted to machine code.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+use std::sync::LazyLock;
+
+use anyhow::{Result, anyhow, ensure};
+use cranelift_codegen::ir::{Function, InstBuilder, UserFuncName};
+use cranelift_codegen::isa::{self, OwnedTargetIsa};
+use cranelift_codegen::settings::{self, Configurable};
+use cranelift_codegen::{Context, control::ControlPlane};
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+
+use super::{Emit, FrameUse, PROGRAM_READ, Value, signature};
+use crate::engine::stand_in::StandIn;
+use crate::probe;
+
+/// Baseline x86-64, so that the code uses legacy SSE at most and leaves the upper halves of vector registers alone.
+static ISA: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| {
+    let mut flags = settings::builder();
+    let verify = if cfg!(debug_assertions) { "true" } else { "false" };
+    for (name, value) in [("opt_level", "speed"), ("enable_pinned_reg", "true"), ("enable_verifier", verify)] {
+        flags.set(name, value).map_err(|error| error.to_string())?;
+    }
+    let target = isa::lookup_by_name("x86_64-unknown-linux-gnu").map_err(|error| error.to_string())?;
+    target.finish(settings::Flags::new(flags)).map_err(|error| error.to_string())
+});
+
+/// Position-independent machine code.
+#[derive(Clone)]
+pub struct Code {
+    pub bytes: Vec<u8>,
+    /// The offsets of the instructions that read the program's memory.
+    pub program_reads: Vec<u32>,
+    pub uses: FrameUse,
+    /// The XMM registers that it touches.
+    pub vectors: u16,
+}
+
+/// Compiles a System V function of so many words that returns one.
+pub fn compile(parameters: usize, body: impl FnOnce(&Emit, &[Value]) -> Value) -> Result<Code> {
+    let isa = ISA.as_ref().map_err(|error| anyhow!("cannot set up the code generator: {error}"))?;
+    let mut function = Function::with_name_signature(UserFuncName::default(), signature(parameters));
+    let mut scratch = FunctionBuilderContext::new();
+    let mut builder = FunctionBuilder::new(&mut function, &mut scratch);
+    let entry = builder.create_block();
+    builder.append_block_params_for_function_params(entry);
+    builder.switch_to_block(entry);
+    let arguments = builder.block_params(entry).to_vec();
+    // SAFETY: only the lifetime changes, which spares every user of `Emit` a second one. The builder is finished
+    // below, before what it borrows is touched again, and `body` gets a reference that cannot outlive its call.
+    let builder = unsafe { std::mem::transmute::<FunctionBuilder<'_>, FunctionBuilder<'static>>(builder) };
+    let (uses, cold, variables, variables_in_use) = Default::default();
+    let emit = Emit { builder: RefCell::new(builder), uses, cold, variables, variables_in_use };
+    let result = body(&emit, &arguments);
+    let mut builder = emit.builder.into_inner();
+    builder.ins().return_(&[result]);
+    builder.seal_all_blocks();
+    builder.finalize(isa.frontend_config());
+
+    Ok(Code { uses: emit.uses.get(), ..lower_once(isa, function)? })
+}
+
+/// The offsets of the reads of the program, and the machine code.
+type Lowered = (Vec<u32>, Vec<u8>);
+
+/// Every process of a build or a script gets the same functions at the same addresses, and lowering is what takes time.
+fn lower_once(isa: &OwnedTargetIsa, function: Function) -> Result<Code> {
+    const MOST_KEPT: usize = 2000;
+    thread_local!(static KEPT: RefCell<HashMap<u64, (Function, Code)>> = RefCell::default());
+    KEPT.with_borrow_mut(|kept| {
+        let hash = rustc_hash::FxBuildHasher.hash_one(&function.stencil);
+        if let Some((_, lowered)) = kept.get(&hash).filter(|(known, _)| known.stencil == function.stencil) {
+            return Ok(lowered.clone());
+        }
+        let (program_reads, bytes) = lower(isa, function.clone())?;
+        let vectors = probe::registers_written(&bytes).1;
+        let lowered = Code { bytes, program_reads, uses: FrameUse::default(), vectors };
+        if kept.len() < MOST_KEPT {
+            kept.insert(hash, (function, lowered.clone()));
+        }
+        Ok(lowered)
+    })
+}
+
+fn lower(isa: &OwnedTargetIsa, function: Function) -> Result<Lowered> {
+    let mut context = Context::for_function(function);
+    let compiled = context
+        .compile(isa.as_ref(), &mut ControlPlane::default())
+        .map_err(|error| anyhow!("cannot compile the property: {:?}", error.inner))?;
+    ensure!(compiled.buffer.relocs().is_empty(), "the compiled property needs a library call");
+    let marked = |code| compiled.buffer.traps().iter().filter(move |trap| trap.code == code).map(|trap| trap.offset);
+    let mut bytes = compiled.code_buffer().to_vec();
+    for stand_in in StandIn::ALL {
+        marked(stand_in.mark()).try_for_each(|offset| stand_in.replace(&mut bytes[offset as usize..]))?;
+    }
+    Ok((marked(PROGRAM_READ).collect(), bytes))
+}
