@@ -6,5 +6,5 @@ mod example;
 mod launch;
 mod probes;
 mod stats;
-#[expect(dead_code, reason = "other tests use the rest")]
+#[path = "../support/workshop.rs"]
 mod support;

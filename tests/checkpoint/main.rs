@@ -2,8 +2,7 @@
 
 mod core_file;
 mod restoring;
-#[expect(dead_code, reason = "the debugger's tests use the rest")]
-#[path = "../debugger/support.rs"]
+#[path = "../support/session.rs"]
 mod support;
 mod traces;
 mod verdicts;

@@ -1,11 +1,11 @@
 //! `monitor choreo` as a user runs it.
 
 use std::fs;
-use std::process::Command;
 
 use propmon::go::choreography::Contract;
 use serde_json::{Value, json};
-use tempfile::TempDir;
+
+use crate::folder::Folder;
 
 const POOL: &str = "package main
 
@@ -39,33 +39,19 @@ func main() {
 }
 ";
 
-fn module(main: &str) -> TempDir {
-    let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("go.mod"), "module example.com/test\n\ngo 1.19\n").unwrap();
-    fs::write(folder.path().join("main.go"), main).unwrap();
-    folder
-}
-
-/// The exit status, stdout and stderr.
-fn choreo(module: &TempDir, options: &[&str]) -> (i32, String, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_monitor"));
-    let output = command.current_dir(module).args(["choreo", "."]).args(options).output().unwrap();
-    (
-        output.status.code().unwrap(),
-        String::from_utf8(output.stdout).unwrap(),
-        String::from_utf8(output.stderr).unwrap(),
-    )
+fn module(main: &str) -> Folder {
+    Folder::with(&[("go.mod", "module example.com/test\n\ngo 1.19\n"), ("main.go", main)])
 }
 
 #[test]
 fn a_pool_is_summarised_and_saved() {
     let module = module(POOL);
-    let (status, summary, notes) = choreo(&module, &["-o", "out"]);
+    let (status, summary, notes) = module.run("choreo . -o out");
     assert_eq!((status, notes.as_str()), (0, ""));
     for line in ["worker  many, spawned at main.go:14", "main->worker:int", "(100%); no findings."] {
         assert!(summary.contains(line), "{summary}");
     }
-    let file = |name: &str| module.path().join("out").join(name);
+    let file = |name: &str| module.path("out").join(name);
     let text = |name: &str| fs::read_to_string(file(name)).unwrap();
     assert!(text("choreography.svg").contains(">main-&gt;worker:int<"));
     assert!(text("worker.view.dot").contains("main.go:7: send string@main.go:12"));
@@ -78,8 +64,8 @@ fn a_pool_is_summarised_and_saved() {
 fn a_closed_channel_is_not_taken_for_a_message() {
     for head in ["for range jobs {", "for {\nif _, ok := <-jobs; !ok { return }"] {
         let module = module(&POOL.replace("for range jobs {", head).replace("for range os.Args {", "{"));
-        assert_eq!(choreo(&module, &["-o", "."]).0, 0);
-        let contract = Contract::load(&module.path().join("choreography.dot")).unwrap();
+        assert_eq!(module.run("choreo . -o .").0, 0);
+        let contract = Contract::load(&module.path("choreography.dot")).unwrap();
         let worker = &contract.participant("worker").unwrap().projection;
         let moves = |state| Vec::from_iter(worker.moves(state).map(|(label, _)| label.unwrap().to_string()));
         assert_eq!(Vec::from_iter(worker.states().map(moves)), [["receive int from main"], ["send string to main"]]);
@@ -89,20 +75,20 @@ fn a_closed_channel_is_not_taken_for_a_message() {
 #[test]
 fn a_finding_comes_with_its_schedule_and_status_1() {
     let module = module(CLOSES_TWICE);
-    let (status, summary, _) = choreo(&module, &[]);
+    let (status, summary, _) = module.run("choreo .");
     assert_eq!(status, 1);
     assert!(
         summary.contains("main.go:6: close-of-closed") && summary.contains("  main.go:5  main closes"),
         "{summary}"
     );
-    let printed: Value = serde_json::from_str(&choreo(&module, &["--json"]).1).unwrap();
+    let printed: Value = serde_json::from_str(&module.run("choreo . --json").1).unwrap();
     let finding = &printed["findings"][0];
     assert_eq!((&finding["kind"], &finding["at"]), (&json!("close-of-closed"), &json!("main.go:6")));
 }
 
 #[test]
 fn json_lists_the_interactions() {
-    let printed: Value = serde_json::from_str(&choreo(&module(POOL), &["--json"]).1).unwrap();
+    let printed: Value = serde_json::from_str(&module(POOL).run("choreo . --json").1).unwrap();
     let expected =
         json!([{"from": "main", "to": "worker", "type": "int"}, {"from": "worker", "to": "main", "type": "string"}]);
     assert_eq!(printed["interactions"], expected);
@@ -110,8 +96,8 @@ fn json_lists_the_interactions() {
 
 #[test]
 fn an_error_names_its_cause_and_exits_with_2() {
-    let (status, printed, error) = choreo(&module("package main\n\nfunc main() { <- }\n"), &["--json"]);
+    let (status, printed, error) = module("package main\n\nfunc main() { <- }\n").run("choreo . --json");
     assert!(status == 2 && printed.is_empty() && error.contains("main.go:3"), "{error}");
-    let (status, _, error) = choreo(&module(POOL), &["-o", "go.mod"]);
+    let (status, _, error) = module(POOL).run("choreo . -o go.mod");
     assert!(status == 2 && error.contains("cannot make the folder go.mod"), "{error}");
 }

@@ -5,3 +5,5 @@ mod command;
 mod compose;
 mod contract;
 mod dot;
+#[path = "../support/folder.rs"]
+mod folder;

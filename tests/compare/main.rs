@@ -4,6 +4,5 @@ mod agreement;
 mod command;
 mod naive;
 mod pairs;
-#[expect(dead_code, reason = "the agent's tests use the rest")]
-#[path = "../agent/support.rs"]
+#[path = "../support/workshop.rs"]
 mod support;

@@ -8,6 +8,7 @@ mod properties;
 mod signals;
 mod starting;
 mod steering;
+#[path = "../support/session.rs"]
 mod support;
 mod terminal;
 mod watchpoints;

@@ -2,6 +2,8 @@
 
 mod actions;
 mod expressions;
+#[path = "../support/folder.rs"]
+mod folder;
 mod patterns;
 mod reports;
 mod scale;

@@ -1,8 +1,9 @@
 use std::fs;
-use std::process::Command;
 
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
+
+use crate::folder::Folder;
 
 pub const EXIT: &str = "{\"exit\": 0}\n";
 
@@ -18,19 +19,11 @@ pub fn replay(property: &str, trace: &str) -> Replayed {
 }
 
 pub fn replay_with(options: &[&str], property: &str, trace: &str) -> Replayed {
-    let directory = tempfile::tempdir().unwrap();
-    fs::write(directory.path().join("case.prop"), property).unwrap();
-    fs::write(directory.path().join("trace"), trace).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_monitor"));
-    command.args(["replay", "--prop", "case.prop", "--report", "report.json", "trace"]).args(options);
-    let output = command.current_dir(&directory).output().unwrap();
-    let stderr = String::from_utf8(output.stderr).unwrap();
-    let report = fs::read(directory.path().join("report.json")).unwrap_or_default();
-    Replayed {
-        status: output.status.code().unwrap_or_else(|| panic!("{}: {stderr}\n{property}", output.status)),
-        report: serde_json::from_slice(&report).unwrap_or_default(),
-        stderr,
-    }
+    let folder = Folder::with(&[("case.prop", property), ("trace", trace)]);
+    let options = shlex::try_join(options.iter().copied()).unwrap();
+    let (status, _, stderr) = folder.run(&format!("replay --prop case.prop --report report.json trace {options}"));
+    let report = fs::read(folder.path("report.json")).unwrap_or_default();
+    Replayed { status, stderr, report: serde_json::from_slice(&report).unwrap_or_default() }
 }
 
 impl Replayed {

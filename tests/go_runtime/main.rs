@@ -3,8 +3,7 @@
 mod faults;
 mod leaks;
 mod protocols;
-#[allow(dead_code, reason = "it serves the tests of the agent too")]
-#[path = "../agent/support.rs"]
+#[path = "../support/workshop.rs"]
 mod support;
 
 use serde_json::Value;

@@ -2,8 +2,7 @@
 
 mod findings;
 mod program;
-#[expect(dead_code, reason = "the agent's tests use the rest")]
-#[path = "../agent/support.rs"]
+#[path = "../support/workshop.rs"]
 mod support;
 
 use serde_json::Value;

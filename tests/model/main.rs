@@ -1,44 +1,21 @@
 //! Components with state, properties on models, Promela, and local views.
 
+#[path = "../support/folder.rs"]
+mod folder;
 mod language;
 mod properties;
 mod spin;
 mod vending;
 mod views;
 
-use std::fs;
-use std::process::Command;
-
 use serde_json::Value;
-use tempfile::TempDir;
+
+use folder::Folder;
 
 const PHILOSOPHERS: &str = include_str!("models/philosophers.model");
 const QUEUE: &str = include_str!("models/queue.model");
 
-struct Folder(TempDir);
-
 impl Folder {
-    fn with(files: &[(&str, &str)]) -> Self {
-        let folder = Self(TempDir::new().unwrap());
-        files.iter().for_each(|(name, text)| fs::write(folder.0.path().join(name), text).unwrap());
-        folder
-    }
-
-    fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.0.path().join(name)).unwrap()
-    }
-
-    /// The exit status, standard output and standard error.
-    fn execute(&self, program: &str, line: &str) -> (i32, String, String) {
-        let output = Command::new(program).args(line.split(' ')).current_dir(&self.0).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
-    }
-
-    fn run(&self, line: &str) -> (i32, String, String) {
-        self.execute(env!("CARGO_BIN_EXE_monitor"), line)
-    }
-
     /// The kind of the finding, or else the verdict; and the trace.
     fn verify(&self, options: &str) -> (String, Vec<String>) {
         let (status, output, notes) = self.run(&format!("verify --json {options}"));

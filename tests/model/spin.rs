@@ -15,7 +15,7 @@ pub fn assert_agree(folder: &Folder, options: &str, kind: &str) {
         "deadlock" => ("-w16 -A", "pan:1: invalid end state"),
         _ => ("-w16", "pan:1: assertion violated"),
     };
-    let (_, output, _) = folder.execute(folder.0.path().join("pan").to_str().unwrap(), options);
+    let (_, output, _) = folder.execute(folder.path("pan").to_str().unwrap(), options);
     assert!(output.contains(expected) && !output.contains("depth too small"), "{kind}: {output}");
 }
 

@@ -3,8 +3,7 @@
 mod agreement;
 mod format;
 mod habits;
-#[path = "../agent/support.rs"]
-#[allow(dead_code, reason = "the agent's tests use the rest")]
+#[path = "../support/workshop.rs"]
 mod support;
 
 use serde_json::Value;

@@ -4,8 +4,7 @@ mod compiled;
 mod invariants;
 mod live;
 mod refusals;
-#[path = "../agent/support.rs"]
-#[allow(dead_code, reason = "the agent's tests use the rest")]
+#[path = "../support/workshop.rs"]
 mod support;
 mod traces;
 

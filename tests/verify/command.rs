@@ -1,35 +1,18 @@
 //! The two commands as a user runs them.
 
-use std::fs;
-use std::process::Command;
-
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use crate::families;
-
-struct Folder(TempDir);
+use crate::folder::Folder;
 
 impl Folder {
     /// Each automaton is given as `FROM LABEL TO, ...`.
-    fn with(automata: &[(&str, &str)]) -> Self {
-        let folder = Self(TempDir::new().unwrap());
+    fn with_automata(automata: &[(&str, &str)]) -> Self {
+        let folder = Self::with(&[]);
         for (name, transitions) in automata {
             folder.write(&format!("{name}.aut"), families::aldebaran(&Vec::from_iter(transitions.split(','))));
         }
         folder
-    }
-
-    fn write(&self, name: &str, text: impl AsRef<[u8]>) {
-        fs::write(self.0.path().join(name), text).unwrap();
-    }
-
-    /// The exit status, standard output and standard error.
-    fn run(&self, line: &str) -> (i32, String, String) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_monitor"));
-        let output = command.args(shlex::split(line).unwrap()).current_dir(self.0.path()).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
     }
 
     fn verdict(&self, line: &str) -> (i32, Value) {
@@ -46,7 +29,8 @@ impl Folder {
 
 #[test]
 fn a_deadlock_shows_who_did_what_and_who_waits() {
-    let folder = Folder::with(&[("client", "0 ask 1, 1 reply 0"), ("server", "0 ask 1, 1 reply 0, 1 tau 2, 2 ask 1")]);
+    let folder =
+        Folder::with_automata(&[("client", "0 ask 1, 1 reply 0"), ("server", "0 ask 1, 1 reply 0, 1 tau 2, 2 ask 1")]);
     let expected = "deadlock: nothing can move, on this schedule of 2 steps
   1  ask  client, server
   2  tau  server
@@ -60,7 +44,8 @@ where
 
 #[test]
 fn a_livelock_is_no_deadlock_but_it_stops_progress() {
-    let folder = Folder::with(&[("spins", "0 work 0, 0 fail 1, 1 i 1"), ("idles", "0 work 0, 0 fail 1, 1 idle 1")]);
+    let folder =
+        Folder::with_automata(&[("spins", "0 work 0, 0 fail 1, 1 i 1"), ("idles", "0 work 0, 0 fail 1, 1 idle 1")]);
     assert_eq!(folder.verdict("verify spins.aut"), (0, json!(["ok", []])));
     assert_eq!(folder.verdict("verify spins.aut --progress work"), (1, json!(["livelock", ["fail"]])));
     assert_eq!(folder.verdict("verify idles.aut --progress idle"), (0, json!(["ok", []])));
@@ -73,7 +58,7 @@ fn a_livelock_is_no_deadlock_but_it_stops_progress() {
 
 #[test]
 fn under_ccs_a_label_pairs_with_one_complement() {
-    let folder = Folder::with(&[("sender", "0 a 1"), ("receiver", "0 -a 1, 1 done 2")]);
+    let folder = Folder::with_automata(&[("sender", "0 a 1"), ("receiver", "0 -a 1, 1 done 2")]);
     let compose = |options| folder.run(&format!("compose --sync ccs sender.aut receiver.aut -o - {options}")).1;
     assert_eq!(compose(""), "des (0, 2, 3)\n(0, \"tau\", 1)\n(1, \"done\", 2)\n");
     assert_eq!(compose("--export a --internal i"), "des (0, 2, 3)\n(0, \"a\", 1)\n(1, \"i\", 2)\n");
@@ -83,7 +68,7 @@ fn under_ccs_a_label_pairs_with_one_complement() {
 
 #[test]
 fn context_safety_export_and_minimisation_combine() {
-    let folder = Folder::with(&[
+    let folder = Folder::with_automata(&[
         ("left", "0 put 1, 1 move 0"),
         ("right", "0 move 1, 1 get 0"),
         ("patient", "0 put 1, 1 think 2, 2 get 0"),
@@ -100,7 +85,7 @@ fn context_safety_export_and_minimisation_combine() {
 
 #[test]
 fn a_label_that_cannot_be_reached_still_blocks_and_forbids() {
-    let folder = Folder::with(&[("both", "0 a 1, 1 b 0"), ("only_a", "0 a 0, 1 b 1")]);
+    let folder = Folder::with_automata(&[("both", "0 a 1, 1 b 0"), ("only_a", "0 a 0, 1 b 1")]);
     assert_eq!(folder.verdict("verify both.aut only_a.aut"), (1, json!(["deadlock", ["a"]])));
     assert_eq!(folder.verdict("verify both.aut --safety only_a.aut"), (1, json!(["violation", ["a", "b"]])));
 }
@@ -162,13 +147,14 @@ fn past_the_limit_on_memory_the_verdict_is_unknown() {
     // Each coin may land either way at the one toss, and shows its side to everybody who asks.
     let coins = Vec::from_iter((0..40).map(|n| format!("0 toss 1, 0 toss 2, 1 heads_{n} 0, 2 tails_{n} 0")));
     let names = Vec::from_iter((0..40).map(|n| format!("coin{n}")));
-    let folder = Folder::with(&Vec::from_iter(names.iter().zip(&coins).map(|(name, coin)| (&**name, &**coin))));
+    let folder =
+        Folder::with_automata(&Vec::from_iter(names.iter().zip(&coins).map(|(name, coin)| (&**name, &**coin))));
     folder.write("anything.aut", families::aldebaran(&Vec::from_iter((0..40).map(|n| format!("0 heads_{n} 0")))));
     let files = names.join(".aut ") + ".aut --max-memory 1";
     assert_eq!(folder.verdict(&format!("verify {files} --safety anything.aut")), (2, json!(["unknown", []])));
     let (status, output, _) = folder.run(&format!("compose {files} -o out.aut"));
     assert!(status == 2 && output.starts_with("unknown: the states need more than 1 MiB"), "{output}");
-    assert!(!folder.0.path().join("out.aut").exists());
+    assert!(!folder.path("out.aut").exists());
 
     folder.write("sparse.aut", "des (0, 1, 999999999999)\n(0, a, 999999999998)\n");
     assert_eq!(folder.verdict("verify sparse.aut"), (2, json!(["unknown", []])));
@@ -176,7 +162,7 @@ fn past_the_limit_on_memory_the_verdict_is_unknown() {
 
 #[test]
 fn a_name_stands_for_its_labels_with_values_or_is_refused() {
-    let folder = Folder::with(&[("bare", "0 put 1")]);
+    let folder = Folder::with_automata(&[("bare", "0 put 1")]);
     folder.write("cadp.aut", "des (0, 3, 3)\n(0, put !1, 1)\n(1, put(2), 2)\n(2, putty, 0)\n");
     assert_eq!(folder.verdict("verify cadp.aut --progress put"), (0, json!(["ok", []])));
     assert_eq!(folder.size("cadp.aut --export put --minimize branching"), (2, 2));
@@ -186,7 +172,7 @@ fn a_name_stands_for_its_labels_with_values_or_is_refused() {
 
 #[test]
 fn compose_says_when_its_file_loses_a_blocked_label() {
-    let folder = Folder::with(&[("both", "0 a 1, 1 b 0"), ("only_a", "0 a 0, 1 b 1")]);
+    let folder = Folder::with_automata(&[("both", "0 a 1, 1 b 0"), ("only_a", "0 a 0, 1 b 1")]);
     assert!(folder.run("compose both.aut only_a.aut -o out.aut").2.contains("`b` never happens"));
     assert_eq!(folder.run("compose both.aut only_a.aut --export a -o out.aut").2, "");
 }

@@ -3,6 +3,8 @@
 mod command;
 #[path = "../../bench/experiments/families.rs"]
 mod families;
+#[path = "../support/folder.rs"]
+mod folder;
 mod known;
 mod naive;
 mod random;

@@ -3,8 +3,7 @@
 mod graph;
 mod live;
 mod page;
-#[allow(dead_code, reason = "the debugger's tests use the rest")]
-#[path = "../debugger/support.rs"]
+#[path = "../support/session.rs"]
 mod support;
 mod terminal;
 

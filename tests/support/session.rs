@@ -1,4 +1,6 @@
-//! Builds a fixture, runs `monitor` on it, and reads what comes out.
+//! Holds a conversation with `monitor` or GDB, through pipes or a terminal, as one transcript.
+
+#![allow(dead_code, reason = "each test program uses a part")]
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -198,7 +200,7 @@ impl Drop for Running {
 }
 
 pub struct Ended {
-    status: Option<i32>,
+    pub status: Option<i32>,
     pub text: String,
 }
 

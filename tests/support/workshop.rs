@@ -1,3 +1,7 @@
+//! Runs programs and `monitor` side by side, as any user, and reads their two streams apart.
+
+#![allow(dead_code, reason = "each test program uses a part")]
+
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
