@@ -18,7 +18,7 @@ import (
 var (
 	fixed    = flag.Bool("fixed", false, "leave room for an answer that comes too late")
 	requests = flag.Int("requests", 0, "exit after so many requests (0: never)")
-	delays   = map[string]time.Duration{"rope": time.Millisecond, "lamp": 300 * time.Millisecond}
+	delays   = map[string]time.Duration{"rope": 0, "lamp": 300 * time.Millisecond}
 )
 
 func lookup(item string, answer chan<- int) {

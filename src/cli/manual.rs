@@ -4,16 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::arguments::Arguments;
-use super::write_stdout;
+use super::{definition, write_stdout};
 
 pub fn completions(shell: Shell) -> Result<i32> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Arguments::command(), "monitor", &mut script);
+    clap_complete::generate(shell, &mut definition(), "monitor", &mut script);
     write_stdout(&script).map(|()| 0)
 }
 
@@ -21,11 +19,11 @@ pub fn completions(shell: Shell) -> Result<i32> {
 pub fn pages(folder: Option<&Path>) -> Result<i32> {
     if let Some(folder) = folder {
         fs::create_dir_all(folder)
-            .and_then(|()| clap_mangen::generate_to(Arguments::command(), folder))
+            .and_then(|()| clap_mangen::generate_to(definition(), folder))
             .with_context(|| format!("cannot write the manual pages to {}", folder.display()))?;
     } else {
         let mut page = Vec::new();
-        Man::new(Arguments::command()).render(&mut page)?;
+        Man::new(definition()).render(&mut page)?;
         write_stdout(&page)?;
     }
     Ok(0)

@@ -15,7 +15,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use self::arguments::{Arguments, Checks, Command};
 use self::outputs::{forgiving_reader, spare};
@@ -30,6 +30,11 @@ const FAILED: i32 = 125;
 /// The statuses of the subcommands.
 const FINDING: i32 = 1;
 const ERROR: i32 = 2;
+
+/// The commands and options, from which the completions and the manual pages are made.
+pub fn definition() -> clap::Command {
+    Arguments::command()
+}
 
 /// Runs the `monitor` command, and returns its exit status.
 pub fn main() -> i32 {

@@ -121,16 +121,3 @@ fn blocks_hooks_and_windows_text() {
     assert_eq!(first.reachable_from(1), [false, true, false]);
     assert_eq!(first.source.location(first.states[2].hook.as_ref().unwrap().span), "p.prop:3");
 }
-
-#[test]
-fn the_manual_and_the_examples_parse() {
-    let blocks: Vec<&str> = [include_str!("../../docs/language.md"), include_str!("../../docs/specs.md")]
-        .iter()
-        .flat_map(|page| page.split("```prop\n").skip(1))
-        .collect();
-    assert!(!blocks.is_empty());
-    for block in blocks {
-        parse(block.split("```").next().unwrap()).unwrap();
-    }
-    assert_eq!(lang::load("examples/queue.prop").unwrap()[0].name, "queue");
-}

@@ -125,12 +125,6 @@ fn mistakes_get_their_line_and_a_remedy() {
 }
 
 #[test]
-fn the_model_in_the_manual_is_correct() {
-    let (_, rest) = include_str!("../../docs/models.md").split_once("```model\n").unwrap();
-    assert_eq!(verdict(rest.split_once("```").unwrap().0).0, "ok");
-}
-
-#[test]
 fn components_that_no_invariant_reads_are_reduced() {
     let lamps = "component lamp[i : 0..39] {
         state off { transition { success on } } state on { transition { event dim(i) success off } } }";

@@ -1,0 +1,154 @@
+//! Runs the blocks of each page.
+
+use std::path::Path;
+use std::process::Command;
+use std::{env, thread};
+
+use anyhow::{Result, bail, ensure};
+use propmon::cli;
+use propmon::go::choreography::Contract;
+
+use crate::folder::Folder;
+use crate::page::{Block, Page, root};
+use crate::session::{MONITOR, Running};
+use crate::transcript::{Numbers, agrees};
+
+/// Parts the output of one command from that of the next.
+const SEPARATOR: &str = "@@ next command @@";
+
+/// A finding is no failure of an example. Go keeps its cache, and all else that a page writes to `~` stays in the folder.
+const PRELUDE: &str = r#"
+set -eo pipefail
+export GOCACHE=$(go env GOCACHE)
+export HOME=$PWD
+monitor() { command monitor "$@" || { local status=$?; ((status == 1 || status == 66)); }; }
+exec </dev/null
+cd examples
+"#;
+
+struct Reader(Folder);
+
+impl Reader {
+    fn new() -> Reader {
+        let reader = Reader(Folder::with(&[("exit.jsonl", "{\"exit\": 0}")]));
+        assert_eq!(reader.0.execute("cp", &format!("-r {} .", quoted(root().join("examples").to_str().unwrap()))).0, 0);
+        reader.shell("make -C vending clean; make -B").unwrap();
+        reader
+    }
+
+    fn follow(&self, block: &Block) -> Result<()> {
+        let text = &block.text;
+        match block.kind.as_str() {
+            "sh" => self.shell(text).map(drop),
+            "sh no-run" => text.lines().try_for_each(parse_command_line),
+            "console" => self.converse(text, Numbers::Exact),
+            "console timed" => self.converse(text, Numbers::Any),
+            "prop" => self.accept("shown.prop", text, &["lint shown.prop", "replay --prop shown.prop exit.jsonl"]),
+            "model" => self.accept("shown.model", text, &["verify shown.model"]),
+            "dot" => {
+                self.0.write("shown.dot", text);
+                Contract::load(&self.0.path("shown.dot")).map(drop)
+            }
+            "json" => {
+                let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde_json::Value>();
+                Ok(values.try_for_each(|value| value.map(drop))?)
+            }
+            "text" if !text.starts_with("$ ") && !text.starts_with("(gdb) ") => Ok(()),
+            kind => bail!("this block is marked `{kind}`; tests/manual/main.rs says how to mark it"),
+        }
+    }
+
+    fn accept(&self, file: &str, text: &str, commands: &[&str]) -> Result<()> {
+        self.0.write(file, text);
+        for command in commands {
+            let (status, printed, errors) = self.0.run(command);
+            ensure!(status == 0, "{command}:\n{printed}{errors}");
+        }
+        Ok(())
+    }
+
+    /// Gives standard output and standard error together.
+    fn shell(&self, script: &str) -> Result<String> {
+        let path = format!("{}:{}", Path::new(MONITOR).parent().unwrap().display(), env::var("PATH")?);
+        let mut bash = Command::new("bash");
+        bash.args(["-c", &format!("{PRELUDE}{script}")]).current_dir(self.0.path("")).env("PATH", path);
+        let ended = Running::start(bash.env("LC_ALL", "C.UTF-8")).end();
+        ensure!(ended.status == Some(0), "a command failed:\n{}", ended.text);
+        Ok(ended.text)
+    }
+
+    fn converse(&self, text: &str, numbers: Numbers) -> Result<()> {
+        let text = format!("\n{text}");
+        let exchanges = Vec::from_iter(text.split("\n$ ").skip(1).map(|it| it.split_once('\n').unwrap_or((it, ""))));
+        ensure!(text.starts_with("\n$ "), "the block does not start with a command");
+        let mut script = String::new();
+        for (command, shown) in &exchanges {
+            script += &format!("{}\necho {SEPARATOR}\n", self.as_typed(command, shown));
+        }
+        let printed = self.shell(&script)?;
+        for ((command, shown), printed) in exchanges.iter().zip(printed.split(&format!("{SEPARATOR}\n"))) {
+            ensure!(agrees(shown, printed, numbers), "`{command}` printed:\n{printed}");
+        }
+        Ok(())
+    }
+
+    /// The command, with what a reader does around it: writing a file that `cat` shows, and typing at GDB's prompt.
+    fn as_typed(&self, command: &str, shown: &str) -> String {
+        let for_gdb = shown.lines().filter_map(|line| line.strip_prefix("(gdb) "));
+        let for_gdb = String::from_iter(for_gdb.map(|line| format!("echo (gdb) {line}\\n\n{line}\n")));
+        if let Some(file) = command.strip_prefix("cat ") {
+            format!("[[ -e {file} ]] || echo {} >{file}; {command}", quoted(shown.trim_end()))
+        } else if !for_gdb.is_empty() {
+            self.0.write("typed.gdb", for_gdb);
+            command.replacen("monitor", "monitor --gdb \"gdb -nx -batch -x $HOME/typed.gdb\"", 1)
+        } else {
+            command.into()
+        }
+    }
+}
+
+fn quoted(text: &str) -> String {
+    shlex::try_quote(text).unwrap().into()
+}
+
+fn parse_command_line(line: &str) -> Result<()> {
+    let Some(words) = shlex::split(line) else { bail!("a quote is open in `{line}`") };
+    let words = words.iter().skip_while(|word| *word != "monitor");
+    let words = Vec::from_iter(words.take_while(|word| !word.starts_with(['|', '<', '>', '&'])));
+    if !words.is_empty() {
+        cli::definition().try_get_matches_from(words)?;
+    }
+    Ok(())
+}
+
+fn failures(page: &Page) -> String {
+    let reader = Reader::new();
+    let failure = |block: &Block| Some(format!("{}:{}: {:#}\n", page.name(), block.line, reader.follow(block).err()?));
+    page.blocks.iter().filter_map(failure).collect()
+}
+
+#[test]
+fn the_examples_do_what_the_manual_says() {
+    let pages = Page::all();
+    let failures: String = thread::scope(|scope| {
+        let pages = pages.iter().filter(|page| !page.is_about_benchmarks());
+        let readers = Vec::from_iter(pages.map(|page| scope.spawn(|| failures(page))));
+        readers.into_iter().map(|reader| reader.join().unwrap()).collect()
+    });
+    assert!(failures.is_empty(), "\n{failures}");
+}
+
+#[test]
+fn a_wrong_example_is_noticed() {
+    let reader = Reader::new();
+    for (kind, text) in [
+        ("sh", "monitor graph absent.prop | cat\ntrue"),
+        ("sh no-run", "monitor --prop heap --pid 4242 --for 10"),
+        ("console", "$ monitor lint queue.prop\n1 finding"),
+        ("prop", "state a { transition { event f() success b } }"),
+        ("model", "component stuck { state waiting }"),
+        ("text", "$ monitor stock"),
+    ] {
+        assert!(reader.follow(&Block { line: 1, kind: kind.into(), text: text.into() }).is_err(), "{text}");
+    }
+}
