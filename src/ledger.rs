@@ -1,4 +1,8 @@
 //! Gathers what happens to each property, over all processes or a whole trace, into verdicts.
+//!
+//! Callers name a property by the number of one of its automata.
+
+use std::ops::Range;
 
 use crate::engine::{Machine, Monitor};
 use crate::report::{self, Report, Summary, Verdict, Violation};
@@ -12,6 +16,8 @@ pub const DOUBT: &str =
 
 pub struct Ledger {
     report: Report,
+    /// For each automaton, the place of its property in the report, and in `listed` and `undone`.
+    rows: Vec<usize>,
     listed: Vec<u64>,
     undone: Vec<Undone>,
     /// What has been learnt about the program, and so outlasts a restore.
@@ -55,6 +61,7 @@ impl Ledger {
             findings: Vec::new(),
             caveats: Vec::new(),
             cut_short: Vec::new(),
+            rows: Vec::new(),
             listed: Vec::new(),
             report: Report::default(),
         };
@@ -62,28 +69,42 @@ impl Ledger {
         ledger
     }
 
+    /// An automaton with the name of the one before it is a part of the same property.
     pub fn add_property(&mut self, name: String) {
-        self.report.properties.push(blank(name));
-        self.undone.push(Undone::default());
-        self.listed.push(0);
+        if self.report.properties.last().is_none_or(|last| last.name != name) {
+            self.report.properties.push(blank(name));
+            self.undone.push(Undone::default());
+            self.listed.push(0);
+        }
+        self.rows.push(self.listed.len() - 1);
+    }
+
+    pub fn automata(&self) -> Range<usize> {
+        0..self.rows.len()
+    }
+
+    /// All the automata of the property that has this one.
+    pub fn parts(&self, property: usize) -> Range<usize> {
+        let own = self.rows[property];
+        self.rows.partition_point(|&row| row < own)..self.rows.partition_point(|&row| row <= own)
     }
 
     pub fn summary(&self, property: usize) -> &Summary {
-        &self.report.properties[property]
+        &self.report.properties[self.rows[property]]
     }
 
     pub fn add_events(&mut self, property: usize, events: u64) {
-        self.report.properties[property].events += events;
+        self.report.properties[self.rows[property]].events += events;
     }
 
     /// How many more violations would be listed.
     pub fn room(&self, property: usize) -> u64 {
-        MAX_LISTED - self.listed[property]
+        MAX_LISTED - self.listed[self.rows[property]]
     }
 
     pub fn count_unlisted(&mut self, property: usize, violations: u64) {
         if violations > 0 {
-            let summary = &mut self.report.properties[property];
+            let summary = &mut self.report.properties[self.rows[property]];
             summary.verdict = Verdict::Violated;
             summary.unlisted_violations += violations;
         }
@@ -95,8 +116,8 @@ impl Ledger {
             return self.count_unlisted(property, 1);
         }
         report::show_violation(&violation);
-        self.listed[property] += 1;
-        self.report.properties[property].verdict = Verdict::Violated;
+        self.listed[self.rows[property]] += 1;
+        self.report.properties[self.rows[property]].verdict = Verdict::Violated;
         self.report.violations.push(violation);
     }
 
@@ -122,7 +143,7 @@ impl Ledger {
 
     /// For what the user has done, and a restore undoes. Says whether the reason is news.
     pub fn lower_until_restore(&mut self, property: usize, verdict: Verdict, reason: String) -> bool {
-        let summary = &mut self.report.properties[property];
+        let summary = &mut self.report.properties[self.rows[property]];
         summary.verdict = summary.verdict.max(verdict);
         let is_new = summary.reasons.len() < MAX_REASONS && !summary.reasons.contains(&reason);
         summary.reasons.extend(is_new.then_some(reason));
@@ -130,7 +151,7 @@ impl Ledger {
     }
 
     pub fn qualify_all(&mut self, verdict: Verdict, reason: &str) {
-        (0..self.report.properties.len()).for_each(|property| _ = self.qualify(property, verdict, reason.to_owned()));
+        self.automata().for_each(|property| _ = self.qualify(property, verdict, reason.to_owned()));
     }
 
     /// For an end at which the program had no chance to finish what is pending. `when` completes the sentence.
@@ -151,26 +172,27 @@ impl Ledger {
         }
     }
 
-    fn violations(&self, property: usize) -> u64 {
-        self.listed[property] + self.summary(property).unlisted_violations
+    fn violations(&self, row: usize) -> u64 {
+        self.listed[row] + self.report.properties[row].unlisted_violations
     }
 
     pub fn standings(&self) -> Vec<Standing> {
-        let standing = |(property, undone): (usize, &Undone)| Standing {
-            summary: self.summary(property).clone(),
-            violations: self.violations(property) - undone.violations,
+        let standing = |(row, undone): (usize, &Undone)| Standing {
+            summary: self.report.properties[row].clone(),
+            violations: self.violations(row) - undone.violations,
         };
         self.undone.iter().enumerate().map(standing).collect()
     }
 
-    /// Goes back to earlier standings, which hold until [`Ledger::close`]. `running` are the events, by property, that
+    /// Goes back to earlier standings, which hold until [`Ledger::close`]. `running` are the events, by automaton, that
     /// the process which goes back has counted so far.
     pub fn rewind(&mut self, standings: &[Standing], running: &[u64]) {
-        for property in 0..self.undone.len() {
-            let (standing, violations) = (standings.get(property), self.violations(property));
-            let (summary, undone) = (&mut self.report.properties[property], &mut self.undone[property]);
+        for row in 0..self.undone.len() {
+            let (standing, violations) = (standings.get(row), self.violations(row));
+            let running: u64 = running.iter().zip(&self.rows).filter(|(_, own)| **own == row).map(|it| it.0).sum();
+            let (summary, undone) = (&mut self.report.properties[row], &mut self.undone[row]);
             undone.violations = violations - standing.map_or(0, |standing| standing.violations);
-            undone.events = undone.events.max(summary.events + running.get(property).unwrap_or(&0));
+            undone.events = undone.events.max(summary.events + running);
             let earlier = standing.map_or_else(|| blank(summary.name.clone()), |standing| standing.summary.clone());
             *summary = Summary { unlisted_violations: summary.unlisted_violations, ..earlier };
         }
@@ -179,15 +201,16 @@ impl Ledger {
     /// Makes the verdicts final. What was found before a restore is still true of the program, so it counts now.
     pub fn close(&mut self) {
         for (property, reason) in std::mem::take(&mut self.cut_short) {
-            if self.violations(property) == 0 {
+            if self.violations(self.rows[property]) == 0 {
                 self.lower(property, Verdict::Inconclusive, reason);
             }
         }
         for (property, verdict, reason) in self.findings.clone() {
             self.lower_until_restore(property, verdict, reason);
         }
-        for (property, undone) in self.undone.clone().into_iter().enumerate() {
-            let summary = &mut self.report.properties[property];
+        for property in self.automata() {
+            let undone = self.undone[self.rows[property]];
+            let summary = &mut self.report.properties[self.rows[property]];
             summary.events = summary.events.max(undone.events);
             if undone.violations > 0 {
                 let reason = format!("a restore undid {}", report::count(undone.violations, "violation"));

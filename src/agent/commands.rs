@@ -34,8 +34,8 @@ impl Agent {
         let Some((verb, arguments)) = words.split_first() else { return Ok(HELP.into()) };
         match (verb.as_str(), arguments) {
             ("help", _) => Ok(HELP.into()),
-            ("status", []) => self.status(id, 0..self.ledger.report().properties.len()),
-            ("status", [name]) => self.status(id, [self.require_property(name)?]),
+            ("status", []) => self.status(id, self.ledger.automata()),
+            ("status", [name]) => self.status(id, self.require_property(name)?),
             ("instances", filter) => self.instances(id, filter),
             ("history", filter) => self.history(id, filter),
             ("load", [file]) if input::is_stdin(file) => bail!("standard input is the program's; name a file"),
@@ -45,8 +45,8 @@ impl Agent {
                 Ok(disclosures.map(|line| format!("{}\n", printable(&line))).collect::<String>()
                     + &self.status(id, numbers)?)
             }
-            ("disable", [name]) => self.disable(id, name).and_then(|number| self.status(id, [number])),
-            ("enable", [name]) => self.enable(id, name).and_then(|number| self.status(id, [number])),
+            ("disable", [name]) => self.disable(id, name).and_then(|parts| self.status(id, parts)),
+            ("enable", [name]) => self.enable(id, name).and_then(|parts| self.status(id, parts)),
             ("checkpoint", []) => {
                 let current = self.debugging.as_ref().context("no debugger has the program")?.current;
                 let number = self.take_checkpoint(id, current)?;

@@ -157,7 +157,7 @@ impl Agent {
         space.record_end();
         let Some(checks) = &space.checks else { return };
         for (property, monitor) in checks.engine.monitors().iter().enumerate() {
-            self.ledger.add_events(property, monitor.events(&checks.venue));
+            self.ledger.add_events(property, monitor.share_of_events(&checks.venue));
             match checks.answers_for(property) {
                 true if space.is_killed => self.ledger.leave_killed(property, monitor, &checks.venue),
                 true if !space.is_judged => self.ledger.leave_pending(property, monitor, &checks.venue, when),

@@ -16,7 +16,7 @@ const MOST_INSTANCES: u64 = 100_000;
 
 /// Which instances the user wants to see.
 struct Filter<'a> {
-    property: Option<usize>,
+    property: Option<std::ops::Range<usize>>,
     state: Option<&'a str>,
     values: Vec<(&'a str, &'a str)>,
     limit: u64,
@@ -56,7 +56,10 @@ impl Agent {
     pub(super) fn events_so_far(&self, property: usize) -> u64 {
         let counted = |space: &Space| match (space.tracker(), &space.checks) {
             (Ok((_, tracker, venue)), _) => Some(tracker.events(venue)),
-            (_, checks) => checks.as_ref().and_then(|it| Some(it.engine.monitors().get(property)?.events(&it.venue))),
+            (_, checks) => checks.as_ref().and_then(|checks| {
+                let parts = checks.engine.monitors().get(self.ledger.parts(property))?;
+                Some(parts.iter().map(|part| part.share_of_events(&checks.venue)).fold(0, u64::wrapping_add))
+            }),
         };
         self.spaces.values().filter_map(counted).fold(self.ledger.summary(property).events, u64::wrapping_add)
     }
@@ -68,8 +71,10 @@ impl Agent {
             let events = self.events_so_far(number);
             let monitor = monitor.filter(|_| !checks.given_up.contains(&number));
             let remark = if monitor.is_none() && self.options.go.is_none() { " (disabled)" } else { "" };
-            lines.push(format!("{}: {}, {events} events{remark}", summary.name, summary.verdict));
-            lines.extend(summary.reasons.iter().map(|reason| format!("  {reason}")));
+            if self.ledger.parts(number).start == number {
+                lines.push(format!("{}: {}, {events} events{remark}", summary.name, summary.verdict));
+                lines.extend(summary.reasons.iter().map(|reason| format!("  {reason}")));
+            }
             let Some(monitor) = monitor else { continue };
             let property = &monitor.automaton.property;
             let states = property.states.iter().zip(monitor.population(&checks.venue)).filter(|(_, count)| *count > 0);
@@ -93,8 +98,8 @@ impl Agent {
                 let mut names = properties().flat_map(|property| &property.slice).chain(variables);
                 ensure!(names.any(|known| known.text == name), "no property has a slice name or variable `{name}`");
                 filter.values.push((name, value));
-            } else if let (Some(number), None) = (self.property_named(word), filter.property) {
-                filter.property = Some(number);
+            } else if let (Some(parts), None) = (self.property_named(word), &filter.property) {
+                filter.property = Some(parts);
             } else if properties().flat_map(|property| &property.states).any(|state| state.name.text == *word) {
                 filter.state = Some(word);
             } else if let Ok(limit) = word.parse() {
@@ -115,7 +120,9 @@ impl Agent {
         for (number, monitor) in checks.engine.monitors().iter().enumerate() {
             let property = &monitor.automaton.property;
             let state = property.states.iter().position(|state| Some(&*state.name.text) == filter.state);
-            if filter.property.is_some_and(|wanted| wanted != number) || state.is_some() != filter.state.is_some() {
+            if filter.property.as_ref().is_some_and(|parts| !parts.contains(&number))
+                || state.is_some() != filter.state.is_some()
+            {
                 continue;
             }
             let found = monitor.search(&checks.venue, filter.limit + 1, state, &conditions)?;

@@ -39,7 +39,7 @@ impl Recording {
 
     pub(super) fn start(&self, automata: &[Rc<Automaton>]) -> Result<()> {
         let properties = automata.iter().map(|automaton| Recorded {
-            name: automaton.property.name.clone(),
+            name: automaton.property.name_in_recording(),
             checksum: recording::checksum(&automaton.property),
             events: automaton.triggers().iter().map(ToString::to_string).collect(),
         });
@@ -92,7 +92,7 @@ impl Track {
         let form = self.forms.entry(id).or_insert_with(|| {
             let (event, property) = (checks.engine.event(id), &checks.engine.monitors()[id.monitor].automaton.property);
             let columns = event.columns.iter().map(|column| column.name.as_str());
-            EventForm::new(&property.name, &event.trigger, columns, self.process.as_raw())
+            EventForm::new(&property.name_in_recording(), &event.trigger, columns, self.process.as_raw())
         });
         let thread = if self.inherited_identity == Some(thread) { self.process.as_raw() as u64 } else { thread };
         form.write(&mut self.values, thread, lines)
@@ -142,7 +142,7 @@ impl Space {
         };
         let monitors = checks.engine.monitors().iter().enumerate();
         let excused = monitors.filter(|&(number, _)| !checks.answers_for(number));
-        let excused = excused.map(|(_, monitor)| monitor.automaton.property.name.clone()).collect();
+        let excused = excused.map(|(_, monitor)| monitor.automaton.property.name_in_recording()).collect();
         track.recording.mark(Mark::End { process: track.process.as_raw(), by, status: track.status, excused });
     }
 }
@@ -186,7 +186,7 @@ impl Agent {
     pub(super) fn record_giving_up(&mut self, id: SpaceId, property: usize) {
         let Some(space) = self.spaces.get_mut(&id).filter(|space| space.track.is_some()) else { return };
         space.print();
-        let (process, property) = (space.owner.as_raw(), self.ledger.summary(property).name.clone());
+        let (process, property) = (space.owner.as_raw(), self.automata[property].property.name_in_recording());
         space.track.iter().for_each(|track| track.recording.mark(Mark::GiveUp { process, property: property.clone() }));
     }
 
@@ -194,7 +194,7 @@ impl Agent {
     pub(super) fn record_finish(&self) -> Result<()> {
         let Some(recording) = &self.options.recording else { return Ok(()) };
         let caveats = self.ledger.caveats().iter().map(|(property, verdict, reason)| Caveat {
-            property: self.ledger.summary(*property).name.clone(),
+            property: self.automata[*property].property.name_in_recording(),
             unchecked: *verdict == Verdict::Unchecked,
             reason: reason.clone(),
         });

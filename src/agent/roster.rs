@@ -3,6 +3,7 @@
 //! To disable a property is to detach it, and to load or enable one is to attach it.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -21,11 +22,13 @@ pub struct Roster {
 }
 
 impl Agent {
-    pub(super) fn property_named(&self, name: &str) -> Option<usize> {
-        self.ledger.report().properties.iter().position(|summary| summary.name == name)
+    /// The numbers of its automata.
+    pub(super) fn property_named(&self, name: &str) -> Option<Range<usize>> {
+        let first = self.ledger.automata().find(|&number| self.ledger.summary(number).name == name)?;
+        Some(self.ledger.parts(first))
     }
 
-    pub(super) fn require_property(&self, name: &str) -> Result<usize> {
+    pub(super) fn require_property(&self, name: &str) -> Result<Range<usize>> {
         let names: Vec<_> = self.ledger.report().properties.iter().map(|summary| summary.name.as_str()).collect();
         self.property_named(name)
             .with_context(|| format!("there is no property `{name}`; these are loaded: {}", names.join(", ")))
@@ -61,7 +64,7 @@ impl Agent {
     }
 
     /// Loads all the properties of a file, or none. Returns their numbers.
-    pub(super) fn load(&mut self, id: SpaceId, file: &str) -> Result<std::ops::Range<usize>> {
+    pub(super) fn load(&mut self, id: SpaceId, file: &str) -> Result<Range<usize>> {
         self.prepare_change(id)?;
         let properties = lang::load(file)?;
         if let Some(twin) = properties.iter().find(|property| self.property_named(&property.name).is_some()) {
@@ -113,11 +116,17 @@ impl Agent {
         found
     }
 
-    pub(super) fn disable(&mut self, id: SpaceId, name: &str) -> Result<usize> {
+    pub(super) fn disable(&mut self, id: SpaceId, name: &str) -> Result<Range<usize>> {
         self.prepare_change(id)?;
-        let number = self.require_property(name)?;
+        let (parts, given_up) = (self.require_property(name)?, &self.space(id)?.checks()?.given_up);
+        let enabled: Vec<_> = parts.clone().filter(|number| !given_up.contains(number)).collect();
+        ensure!(!enabled.is_empty(), "`{name}` is not enabled");
+        enabled.into_iter().try_for_each(|number| self.disable_automaton(id, number))?;
+        self.place_probes(id).map(|()| parts)
+    }
+
+    fn disable_automaton(&mut self, id: SpaceId, number: usize) -> Result<()> {
         let checks = self.spaces.get_mut(&id).context("the program has ended")?.checks()?;
-        ensure!(!checks.given_up.contains(&number), "`{name}` is not enabled");
         if checks.answers_for(number) {
             self.ledger.leave_disabled(number, &checks.engine.monitors()[number], &checks.venue);
         }
@@ -127,13 +136,18 @@ impl Agent {
         let checks = self.space(id)?.checks()?;
         checks.given_up.insert(number);
         checks.probes.armed[number].clear();
-        self.place_probes(id).map(|()| number)
+        Ok(())
     }
 
-    pub(super) fn enable(&mut self, id: SpaceId, name: &str) -> Result<usize> {
+    pub(super) fn enable(&mut self, id: SpaceId, name: &str) -> Result<Range<usize>> {
         self.prepare_change(id)?;
-        let number = self.require_property(name)?;
-        ensure!(self.space(id)?.checks()?.given_up.contains(&number), "`{name}` is already enabled");
+        let (parts, given_up) = (self.require_property(name)?, &self.space(id)?.checks()?.given_up);
+        let disabled: Vec<_> = parts.clone().filter(|number| given_up.contains(number)).collect();
+        ensure!(!disabled.is_empty(), "`{name}` is already enabled");
+        disabled.into_iter().try_for_each(|number| self.enable_automaton(id, number)).map(|()| parts)
+    }
+
+    pub(super) fn enable_automaton(&mut self, id: SpaceId, number: usize) -> Result<()> {
         self.restart(id, number, self.has_past())?;
         self.space(id)?.checks()?.given_up.remove(&number);
         if let Err(error) = self.find_events(id, number) {
@@ -144,14 +158,14 @@ impl Agent {
         if !self.has_past() {
             self.roster.latecomers.remove(&number);
         }
-        self.arm(id).map(|()| number)
+        self.arm(id)
     }
 
     fn restart(&mut self, id: SpaceId, number: usize, has_past: bool) -> Result<()> {
         let space = self.space(id)?;
         space.print();
         let checks = space.checks()?;
-        let events = checks.engine.monitors()[number].events(&checks.venue);
+        let events = checks.engine.monitors()[number].share_of_events(&checks.venue);
         checks.engine.restart_monitor(&checks.venue, number, has_past)?;
         self.ledger.add_events(number, events);
         Ok(())

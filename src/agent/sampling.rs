@@ -123,7 +123,8 @@ impl Agent {
             let checks = self.spaces.values().filter_map(|space| space.checks.as_ref());
             checks.filter_map(move |checks| Some((checks.engine.monitors().get(property)?, &checks.venue)))
         };
-        let board = |(property, summary): (usize, &report::Summary)| {
+        let board = |property: usize| {
+            let summary = self.ledger.summary(property);
             let (name, nodes, edges) = (summary.name.clone(), Vec::new(), Vec::new());
             let mut board =
                 Board { name, verdict: summary.verdict, events: self.events_so_far(property), nodes, edges };
@@ -149,7 +150,7 @@ impl Agent {
         let row = |Instance { state, binding, variables, history, .. }| Row { state, binding, variables, history };
         let active = monitors(focus.property).filter(|(monitor, venue)| monitor.events(*venue) > 0).take(MOST_GLIMPSED);
         Sample {
-            boards: self.ledger.report().properties.iter().enumerate().map(board).collect(),
+            boards: self.ledger.automata().map(board).collect(),
             instances: instances.into_iter().map(row).collect(),
             latest: active.flat_map(|(monitor, venue)| monitor.latest_moves(venue)).collect(),
         }

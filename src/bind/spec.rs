@@ -74,7 +74,16 @@ enum Argument {
 /// For binding an expression that belongs to no automaton.
 pub(super) fn bare_property(source: &Arc<ast::Source>) -> Property {
     let (name, slice, variables, states, specs) = Default::default();
-    Property { name, source: Arc::clone(source), slice, variables, states, specs, origin: Origin::Automaton }
+    Property {
+        name,
+        source: Arc::clone(source),
+        slice,
+        variables,
+        states,
+        specs,
+        origin: Origin::Automaton,
+        sibling: None,
+    }
 }
 
 /// Compiles a spec that uses nothing of a program, and gives an integer.

@@ -107,7 +107,7 @@ fn write_stdout(bytes: &[u8]) -> Result<()> {
 fn load_properties(names: &[String]) -> Result<Vec<Property>> {
     let mut properties: Vec<Property> = Vec::new();
     for property in names.iter().map(|name| lang::load(name)).collect::<Result<Vec<_>>>()?.into_iter().flatten() {
-        if let Some(first) = properties.iter().find(|known| known.name == property.name) {
+        if let Some(first) = properties.iter().find(|known| known.name == property.name && !property.is_second_part()) {
             bail!(
                 "{} and {} both have a property `{}`; rename one",
                 first.source.name,

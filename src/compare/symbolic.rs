@@ -4,6 +4,7 @@ use super::inputs::{Input, Shape};
 use super::search::Goal;
 use super::{Obstacle, Pair};
 use crate::interval::Interval;
+use crate::lang::ast::{BinaryOp, Expr, ExprKind};
 use crate::solver::{Bit, Budget, Integer, Sequence, Solver, Stop, Translation, Translator, Value, World};
 
 /// How far from the ends of a sequence a scalar may be, and still be expected to make an index into it.
@@ -21,6 +22,16 @@ impl World for Pivots {
     fn steer(&self, solver: &Solver, position: &Integer) -> Translation<()> {
         let pivot = self.0.iter().find(|(_, pivot)| solver.are_related(pivot, position));
         pivot.map_or(Ok(()), |&(place, _)| Err(Stop::Split(place)))
+    }
+}
+
+fn is_nonlinear(expr: &Expr) -> bool {
+    match &expr.kind {
+        ExprKind::Binary(BinaryOp::Multiply | BinaryOp::Divide | BinaryOp::Remainder, ..) => {
+            expr.operands().all(|operand| operand.mentions(&|_| true))
+        }
+        ExprKind::Call(spec, _) => spec.body.any(&is_nonlinear),
+        _ => false,
     }
 }
 
@@ -69,6 +80,7 @@ fn solve_part(pair: &Pair, goal: Goal, shape: &Shape, budget: Budget) -> Transla
         place += own.len();
     }
     let mut translator = Translator::new(solver, Pivots(pivots));
+    translator.matches_terms = pair.0.iter().any(|spec| spec.body.any(&is_nonlinear));
     let mut unfollowed = Vec::new();
     let mut run = |side: usize, reached: Bit| -> Translation<(Integer, Bit)> {
         let value = translator.apply(&pair.0[side], arguments.clone(), reached)?;

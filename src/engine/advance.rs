@@ -1,5 +1,7 @@
 //! One instance at one event, in generated code: guards, actions, history, and the change of state.
 
+mod invariants;
+
 use super::arithmetic::{Escape, Tagged};
 use super::catalogue::{Argument, CauseForm, MoveForm};
 use super::emit::{Block, Field, Value, Variable, WORD};
@@ -12,6 +14,7 @@ use super::layout::{
 };
 use super::runtime::{Shard, hash_words};
 use super::step::{Offer, StepContext};
+use crate::lang::ast::Origin;
 
 pub struct Advance<'a> {
     step: &'a StepContext<'a>,
@@ -55,6 +58,9 @@ impl<'a> Advance<'a> {
             let notes = (0..notes).map(|_| (e.variable(0), e.variable(tag::UNEVALUATED))).collect();
             let (instance, escape, cause) = (e.variable(0), Escape::new(e), e.variable(0));
             let mover = Mover { state, source, existing, binding, instance, escape, cause, notes, done };
+            if self.step.property.origin == Origin::Invariants {
+                return self.check_all(&mover);
+            }
             let mut reads_variables = false;
             for (transition, enabled) in offers {
                 reads_variables |= transition.guard.as_ref().is_some_and(|guard| guard.reads_variables);

@@ -58,8 +58,10 @@ pub mod tally {
     pub const THREAD: Field = Field::word(24);
     /// In a lane: the instance that was moved last, for the report of a crash.
     pub const LATEST: Field = Field::word(32);
+    /// Those of the events that the property's invariants count too.
+    pub const COUNTED_TWICE: Field = Field::word(40);
     /// The number of instances in each state, and after those, how often each counted arrow was taken.
-    pub const POPULATION: Field = Field::word(40);
+    pub const POPULATION: Field = Field::word(48);
 }
 
 /// The private part of a shard: a chained hash table and its allocator. All zeros is an empty one.

@@ -173,6 +173,12 @@ impl Monitor {
         arrows.into_iter().fold(self.total(machine, tally::EVENTS), u64::wrapping_add)
     }
 
+    /// What it adds to its property's events.
+    pub fn share_of_events(&self, machine: &dyn Machine) -> u64 {
+        let twice = self.total(machine, tally::COUNTED_TWICE);
+        self.events(machine).saturating_sub(twice)
+    }
+
     /// How many instances this process has left in a non-accepting state.
     pub fn pending(&self, machine: &dyn Machine) -> u64 {
         self.total(machine, tally::PENDING) + u64::from(self.is_pending_untouched(machine))

@@ -118,6 +118,7 @@ impl Shortcut<'_> {
         let (failed, next) = (e.block(), e.block());
         if let Some(guard) = &transition.guard {
             self.evaluator().require(&guard.value, true, failed, self.detour);
+            self.step.note_holding(self.instance, transition);
         }
         for (branch, after) in [(&transition.success, failed), (&transition.failure, next)] {
             match branch {
@@ -139,9 +140,7 @@ impl Shortcut<'_> {
         self.advance.remember(instance, transition, to);
         e.store(self.lane, tally::LATEST, instance);
         self.advance.count_arrow(from, to);
-        if step.arrows.is_empty() {
-            e.increase(self.lane, tally::EVENTS, 1);
-        }
+        step.count(self.lane, e.word(1));
         if from == to {
             self.advance.claim(instance, from);
         } else {

@@ -6,7 +6,7 @@ use super::advance::Advance;
 use super::arithmetic::as_key;
 use super::automaton::Arrow;
 use super::catalogue::{Catalogue, CauseForm};
-use super::emit::{Emit, Value, WORD};
+use super::emit::{Emit, Field, Value, WORD};
 use super::evaluate::{Attempt, Evaluator};
 use super::instances::{Binding, Table};
 use super::ir::{Event, Expr, Transition};
@@ -15,7 +15,7 @@ use super::lanes::Lanes;
 use super::layout::{Ask, Shards, entry, finding, instance, tally};
 use super::runtime::Shard;
 use super::shape::{Class, Domain};
-use crate::lang::ast::Property;
+use crate::lang::ast::{Origin, Property};
 
 /// Where a property's data is.
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +85,28 @@ impl<'a> StepContext<'a> {
     /// Nonzero while the events of a state lack probes.
     pub fn is_dormant(&self, state: usize) -> Value {
         self.table.e.load_fresh(self.table.library.runtime.shared + self.home.dormant, WORD.nth(state))
+    }
+
+    /// For the check of an invariant: the byte that is set from its report until it holds again.
+    pub fn silence(&self, transition: &Transition) -> Option<Field> {
+        let trap = transition.failure.as_ref().filter(|_| self.property.origin == Origin::Invariants)?.target;
+        (!self.property.states[trap].is_final).then(|| self.table.shape.silence(trap))
+    }
+
+    /// The transition's guard has held.
+    pub fn note_holding(&self, instance: Value, transition: &Transition) {
+        self.silence(transition).into_iter().for_each(|silence| self.table.e.store(instance, silence, 0));
+    }
+
+    /// Adds to the events of a tally.
+    pub fn count(&self, tally: Value, events: Value) {
+        // Without joins an event takes one arrow at most, so where arrows are counted, their sum is the events.
+        if self.table.shape.joins || self.arrows.is_empty() {
+            self.table.e.increase(tally, tally::EVENTS, events);
+        }
+        if self.property.has_invariants_at(&self.event.trigger) {
+            self.table.e.increase(tally, tally::COUNTED_TWICE, events);
+        }
     }
 
     pub fn inputs(&self) -> Vec<Attempt> {
@@ -200,7 +222,7 @@ impl<'a> StepContext<'a> {
     }
 
     fn deliver(&self, group: &Group, offers: &[Offer], inputs: &[Attempt]) -> Value {
-        let Table { e, shape, library, .. } = self.table;
+        let Table { e, library, .. } = self.table;
         let digests = self.table.digests(&group.binding);
         let shard = library.runtime.lock(e, self.home.shards, self.shard_key(&digests));
         let advance = Advance::new(self, shard, inputs, offers);
@@ -208,10 +230,7 @@ impl<'a> StepContext<'a> {
             None => self.deliver_to_one(group, shard, self.table.hash_of(&digests), &advance),
             Some(joins) => self.deliver_to_many(group, shard, joins, &advance),
         }
-        // Without joins an event takes one arrow at most, so where arrows are counted, their sum is the events.
-        if shape.joins || self.arrows.is_empty() {
-            e.increase(shard.tally, tally::EVENTS, advance.moved);
-        }
+        self.count(shard.tally, e.word(advance.moved));
         library.runtime.unlock(e, shard);
         e.word(advance.moved)
     }

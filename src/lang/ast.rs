@@ -33,13 +33,17 @@ pub struct Property {
     /// Those that it can call.
     pub specs: Vec<Arc<Spec>>,
     pub origin: Origin,
+    /// A property with both states and invariants is two automata of one name, which follow each other. These are the
+    /// other one's events.
+    pub sibling: Option<Vec<Trigger>>,
 }
 
 /// What the user wrote.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Automaton,
-    /// Invariants and contracts. They all hold in the first state, and each other state stands for one that is broken.
+    /// Invariants and contracts. They are checked in the first state, and each other state stands for one that is broken.
+    /// That of a contract's clause is final, as the next call owes nothing to this one.
     Invariants,
     /// `never` or `must`. Where a transition needs several of the pattern's guards, their `and` has the span of the last.
     Pattern,

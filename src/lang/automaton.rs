@@ -55,17 +55,22 @@ fn automata(scope: Scope, name: &Name, items: &[Pair]) -> Parsed<Vec<Property>> 
     let is_own =
         |item: &Pair| item.clone().into_inner().next().is_some() && !is_check(item) && item.as_rule() != Rule::spec;
     let has_own = items.iter().any(is_own) || !items.iter().any(is_check);
-    let own = has_own.then(|| property(scope, name, items)).transpose()?;
+    let mut own = has_own.then(|| property(scope, name, items)).transpose()?;
     let states = invariant::states(scope, items, own.as_ref().map_or(&[], |own| &own.variables))?;
-    let checks = (!states.is_empty()).then(|| Property {
-        name: if has_own { format!("{}.invariants", name.text) } else { name.text.clone() },
+    let mut checks = (!states.is_empty()).then(|| Property {
+        name: name.text.clone(),
         source: Arc::clone(scope.source),
         slice: Vec::new(),
         variables: Vec::new(),
         states,
         specs: scope.specs.list.clone(),
         origin: Origin::Invariants,
+        sibling: None,
     });
+    if let (Some(own), Some(checks)) = (&mut own, &mut checks) {
+        let triggers = |property: &Property| property.transitions().map(|each| each.event.trigger.clone()).collect();
+        (own.sibling, checks.sibling) = (Some(triggers(checks)), Some(triggers(own)));
+    }
     Ok(own.into_iter().chain(checks).collect())
 }
 
@@ -103,7 +108,7 @@ fn property(scope: Scope, own_name: &Name, items: &[Pair]) -> Parsed<Property> {
 
     let assemble = |slice, variables, states, origin| {
         let (name, source, specs) = (own_name.text.clone(), Arc::clone(source), scope.specs.list.clone());
-        Property { name, source, slice, variables, states, specs, origin }
+        Property { name, source, slice, variables, states, specs, origin, sibling: None }
     };
     if let Some(states) = pattern::states(scope, items, &slice)? {
         return Ok(assemble(slice, Vec::new(), states, Origin::Pattern));

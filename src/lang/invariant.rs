@@ -1,4 +1,4 @@
-//! Lowers invariants and contracts to an automaton: one state in which they all hold, and a trap for each.
+//! Lowers invariants and contracts to an automaton: one state in which they are checked, and a trap for each.
 
 use super::MAX_STATES;
 use super::ast::{Branch, Event, Expr, ExprKind, Name, Span, State, Transition, Trigger, UnaryOp, Variable};
@@ -14,6 +14,7 @@ struct Check {
     name: Name,
     events: Vec<Event>,
     condition: Expr,
+    is_clause: bool,
 }
 
 /// The states for the invariants and contracts among `items`, if there are any. `variables` are those of the
@@ -46,10 +47,16 @@ pub fn states(scope: Scope, items: &[Pair], variables: &[Variable]) -> Parsed<Ve
             });
         }
     }
-    let state =
-        |name, accepting: bool, transitions| State { name, accepting, is_final: false, hook: None, transitions };
-    let holding = state(Name { text: "(holding)".to_owned(), span: first.name.span }, true, transitions);
-    Ok([holding].into_iter().chain(checks.into_iter().map(|check| state(check.name, false, Vec::new()))).collect())
+    let name = Name { text: "(checking)".to_owned(), span: first.name.span };
+    let checking = State { name, accepting: true, is_final: false, hook: None, transitions };
+    let trap = |Check { name, is_clause, .. }| State {
+        name,
+        accepting: false,
+        is_final: is_clause,
+        hook: None,
+        transitions: Vec::new(),
+    };
+    Ok([checking].into_iter().chain(checks.into_iter().map(trap)).collect())
 }
 
 /// The name of a part of a global that is always at the same address.
@@ -103,7 +110,7 @@ impl Scope<'_> {
             0 => Err(self
                 .error(name.span, "this invariant reads no variable, so no write would check it")
                 .help(format!("name the operations, as in `invariant {} after f, g`", name.text))),
-            1..=MAX_EVENTS => Ok(Check { name, events, condition }),
+            1..=MAX_EVENTS => Ok(Check { name, events, condition, is_clause: false }),
             _ => {
                 Err(self
                     .error(name.span, format!("an invariant can have {MAX_EVENTS} operations or variables at most")))
@@ -124,7 +131,12 @@ impl Scope<'_> {
                 let condition = scope.expression(&part(&clause, Rule::expression))?;
                 let ordinal = if number == 0 { String::new() } else { format!(".{}", number + 1) };
                 let text = format!("{}.{}{ordinal}", self.source.excerpt(event.span), word.as_str());
-                checks.push(Check { name: Name { text, span: span(&word) }, events: vec![event], condition });
+                checks.push(Check {
+                    name: Name { text, span: span(&word) },
+                    events: vec![event],
+                    condition,
+                    is_clause: true,
+                });
             }
         }
         Ok(checks)

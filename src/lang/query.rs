@@ -1,8 +1,8 @@
 //! Questions that other modules ask of the syntax tree.
 
 use super::ast::{
-    Action, BinaryOp, Expr, ExprKind, Function, LocalType, Order, Property, Quantifier, Source, Span, Step, Trigger,
-    UnaryOp,
+    Action, BinaryOp, Expr, ExprKind, Function, LocalType, Order, Origin, Property, Quantifier, Source, Span, Step,
+    Trigger, UnaryOp,
 };
 use std::collections::BTreeMap;
 use std::fmt;
@@ -60,6 +60,21 @@ impl Property {
     /// Whether entering `state` is a violation: no accepting state can be reached from it.
     pub fn is_trap(&self, state: usize) -> bool {
         !self.states.iter().zip(self.reachable_from(state)).any(|(state, reached)| reached && state.accepting)
+    }
+
+    /// Whether it is the invariants that run beside the states of the automaton before it.
+    pub fn is_second_part(&self) -> bool {
+        self.origin == Origin::Invariants && self.sibling.is_some()
+    }
+
+    /// Whether the invariants beside this automaton are checked at an event.
+    pub fn has_invariants_at(&self, trigger: &Trigger) -> bool {
+        !self.is_second_part() && self.sibling.as_ref().is_some_and(|triggers| triggers.contains(trigger))
+    }
+
+    /// Tells the two automata of one property apart.
+    pub fn name_in_recording(&self) -> String {
+        if self.is_second_part() { format!("{}.invariants", self.name) } else { self.name.clone() }
     }
 }
 

@@ -31,6 +31,7 @@ struct Planner<'a> {
     /// The locals that have no loop yet.
     open: Vec<usize>,
     variables: Range<usize>,
+    uses_squares: bool,
     /// The parts of comparisons that are not linear in the variables.
     atoms: Vec<&'a Expr>,
     conditions: Vec<Condition<'a>>,
@@ -39,8 +40,19 @@ struct Planner<'a> {
 
 /// `variables` are the quantifier's own locals.
 pub fn plan(source: &Source, range: &Expr, variables: Range<usize>) -> Result<Vec<Step>, Unbounded> {
+    // The bound that a square gives is loose, and so a last resort.
+    plan_with(source, range, variables.clone(), false).or_else(|_| plan_with(source, range, variables, true))
+}
+
+fn plan_with(
+    source: &Source,
+    range: &Expr,
+    variables: Range<usize>,
+    uses_squares: bool,
+) -> Result<Vec<Step>, Unbounded> {
     let (atoms, conditions, steps) = Default::default();
-    let mut planner = Planner { source, open: variables.clone().collect(), variables, atoms, conditions, steps };
+    let open = variables.clone().collect();
+    let mut planner = Planner { source, open, variables, uses_squares, atoms, conditions, steps };
     planner.split(range);
     while !planner.open.is_empty() {
         let (local, leading, with_cases) = planner.next_variable()?;
@@ -112,7 +124,28 @@ impl<'a> Planner<'a> {
             _ => return None,
         };
         let difference = self.linear(right).plus(-1, &self.linear(left))?;
-        forms.iter().map(|&(sign, gap)| Inequality::constant(-gap).plus(sign, &difference)).collect()
+        let exact = forms.iter().map(|&(sign, gap)| Inequality::constant(-gap).plus(sign, &difference));
+        let exact = exact.collect::<Option<Vec<_>>>()?;
+        let implied = exact.iter().filter(|_| self.uses_squares).flat_map(|it| self.without_squares(it));
+        Some(implied.flatten().chain(exact.iter().cloned()).collect())
+    }
+
+    /// What follows from a limit on squares of variables: each is at least `v` and `-v`, and fits 64 bits.
+    fn without_squares(&self, inequality: &Inequality) -> Vec<Option<Inequality>> {
+        let square = |(&unknown, &factor): (&Unknown, &i128)| {
+            let Unknown::Atom(atom) = unknown else { return None };
+            let ExprKind::Binary(BinaryOp::Multiply, left, right) = &self.atoms[atom].kind else { return None };
+            let (&ExprKind::Local(local), &ExprKind::Local(other)) = (&left.kind, &right.kind) else { return None };
+            (local == other && factor < 0 && self.variables.contains(&local)).then_some((unknown, factor, local))
+        };
+        let squares: Vec<_> = inequality.terms.iter().filter_map(square).collect();
+        let mut rest = inequality.clone();
+        rest.terms.retain(|unknown, _| squares.iter().all(|square| square.0 != *unknown));
+        let limits = |&(_, factor, local): &(Unknown, i128, usize)| {
+            let (root, most) = (Inequality::unknown(Unknown::Variable(local)), Inequality::constant(u32::MAX.into()));
+            [1, -1].map(|sign| [rest.clone().plus(sign * factor, &root), most.clone().plus(sign, &root)])
+        };
+        squares.iter().flat_map(limits).flatten().collect()
     }
 
     fn linear(&mut self, expr: &'a Expr) -> Inequality {

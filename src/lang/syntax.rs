@@ -28,8 +28,14 @@ pub fn parse_tree_as<'a>(
     source: &Arc<Source>,
     text: &'a mut String,
 ) -> Parsed<impl Iterator<Item = Pair<'a>> + use<'a>> {
-    text.clone_from(&source.text);
-    let unclosed = scan(source, text)?;
+    let mut scanned = scan(source, text, true);
+    if text.contains(LENGTH)
+        && (scanned.is_err() || Grammar::parse(start, text).is_err())
+        && has_only_comments(start, source)
+    {
+        scanned = scan(source, text, false);
+    }
+    let unclosed = scanned?;
     let file = Grammar::parse(start, text).map_err(|error| {
         let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;
         match (error.variant, unclosed) {
@@ -43,6 +49,15 @@ pub fn parse_tree_as<'a>(
         }
     })?;
     Ok(file.flat_map(Pair::into_inner))
+}
+
+/// Whether the text parses with each `#` as a comment, as check-exec reads it. Where it has rules about data, that would
+/// more likely hide a mistake beside a length.
+fn has_only_comments(start: Rule, source: &Arc<Source>) -> bool {
+    let is_about_data =
+        |pair: Pair| matches!(pair.as_rule(), Rule::spec | Rule::invariant | Rule::contract | Rule::quantified);
+    scan(source, &mut String::new(), false).is_ok()
+        && Grammar::parse(start, &source.text).is_ok_and(|file| !file.flatten().any(is_about_data))
 }
 
 pub fn span(pair: &Pair) -> Span {
@@ -80,22 +95,37 @@ fn first_token(text: &str) -> &str {
     &text[..word.max(text.chars().next().map_or(0, char::len_utf8))]
 }
 
+struct Bracket {
+    span: Span,
+    /// It holds events, so that `*`, `+` and `|` are followed by no operand.
+    is_pattern: bool,
+}
+
 /// Finds what the grammar cannot: deep nesting, open strings, and the lengths, which it marks in `copy`.
 /// Returns the innermost bracket that is left open.
-fn scan(source: &Arc<Source>, copy: &mut String) -> Parsed<Option<Span>> {
-    let mut open = Vec::new();
+fn scan(source: &Arc<Source>, copy: &mut String, has_lengths: bool) -> Parsed<Option<Span>> {
+    const BEFORE_OPERAND: [&str; 7] = ["return", "and", "or", "not", "if", "requires", "ensures"];
+    copy.clone_from(&source.text);
+    let mut open: Vec<Bracket> = Vec::new();
     let (mut start, mut previous) = (0, "");
     while start < source.text.len() {
         let rest = &source.text[start..];
         let mut token = first_token(rest);
         let here = Span { start, end: start + token.len() };
+        if let Some(last) = open.last_mut().filter(|_| token == "=" || BEFORE_OPERAND.contains(&token)) {
+            // The `never` or `must` before it was a name.
+            last.is_pattern = false;
+        }
+        let is_pattern = open.last().is_some_and(|last| last.is_pattern);
         let wants_operand = || {
-            ["return", "and", "or", "not", "if", "requires", "ensures"].contains(&previous)
-                || [",", ":"].contains(&previous) && open.last().is_some_and(|&last| source.excerpt(last) == "(")
+            BEFORE_OPERAND.contains(&previous)
+                || [",", ":"].contains(&previous) && open.last().is_some_and(|last| source.excerpt(last.span) == "(")
                 || previous.starts_with(|last| "([=<>+-*/%&|^!~".contains(last))
         };
         match token {
-            "#" if rest[1..].starts_with(is_word) && wants_operand() => copy.replace_range(start..=start, LENGTH),
+            "#" if has_lengths && !is_pattern && rest[1..].starts_with(is_word) && wants_operand() => {
+                copy.replace_range(start..=start, LENGTH)
+            }
             _ if token == "#" || rest.starts_with("//") => {
                 start += rest.find('\n').unwrap_or(rest.len());
                 continue;
@@ -108,7 +138,11 @@ fn scan(source: &Arc<Source>, copy: &mut String) -> Parsed<Option<Span>> {
                     .ok_or_else(|| Diagnostic::new(source, here, "this quote is not closed on its line"))?;
             }
             "(" | "[" | "{" if open.len() == MAX_BRACKETS => return Err(too_deep(source, here)),
-            "(" | "[" | "{" => open.push(here),
+            "(" | "[" | "{" => {
+                let is_group = is_pattern && token == "(" && !previous.ends_with(|last| is_word(last) || last == '"');
+                let is_pattern = is_group || token == "{" && ["never", "must"].contains(&previous);
+                open.push(Bracket { span: here, is_pattern });
+            }
             ")" | "]" | "}" => drop(open.pop()),
             _ => {}
         }
@@ -117,7 +151,7 @@ fn scan(source: &Arc<Source>, copy: &mut String) -> Parsed<Option<Span>> {
         }
         start += token.len();
     }
-    Ok(open.pop())
+    Ok(open.pop().map(|bracket| bracket.span))
 }
 
 /// The quoted literal that `text` starts with.

@@ -10,7 +10,7 @@ use super::{Finding, Kind, variables};
 use crate::engine::Numbering;
 use crate::interval::Interval;
 use crate::lang::Diagnostic;
-use crate::lang::ast::{BinaryOp, Expr, ExprKind, Origin, Property, Span, Transition, UnaryOp};
+use crate::lang::ast::{BinaryOp, Expr, ExprKind, Origin, Property, Quantified, Quantifier, Span, Transition, UnaryOp};
 use crate::solver::{Bit, Budget, Integer, Solver, Translation, Translator, World};
 
 /// A value that may not be an integer is counted in these parts of one, so that `0 < x < 1` can hold.
@@ -33,9 +33,49 @@ struct AnyEvent<'a> {
     assumed: Bit,
     /// The string literals, which are numbered to tell them apart.
     texts: Numbering<String>,
+    budget: Budget,
 }
 
 type Guesser<'a> = Translator<AnyEvent<'a>>;
+
+fn guesser(names: Names, budget: Budget) -> Guesser {
+    let world = AnyEvent { names, unknowns: HashMap::new(), assumed: Bit::TRUE, texts: Numbering::default(), budget };
+    Translator::new(Solver::new(budget), world)
+}
+
+impl AnyEvent<'_> {
+    /// The first of `truths` that a term is quickly shown to have throughout a range, whatever the locals are.
+    fn constant_truth(&self, range: Option<&Expr>, term: &Expr, truths: &[bool]) -> Translation<Option<bool>> {
+        let mut translator = guesser(self.names, self.budget);
+        let is_in_range = range.map_or(Ok(Bit::TRUE), |range| translator.condition(range, Bit::TRUE))?;
+        let holds = translator.condition(term, is_in_range)?;
+        let (is_defined, assumed, solver) = (translator.finish().1, translator.world.assumed, &mut translator.solver);
+        Ok(truths.iter().copied().find(|&truth| {
+            let exception = solver.circuit.all([is_in_range, holds.negated_if(truth), is_defined, assumed]);
+            solver.is_lemma(!exception)
+        }))
+    }
+
+    /// The value of a quantifier or of a call, if it can have only one.
+    fn fixed_value(&self, expr: &Expr) -> Translation<Option<bool>> {
+        Ok(match &expr.kind {
+            ExprKind::Quantified(quantified) => {
+                let Quantified { quantifier, range, term, .. } = &**quantified;
+                let of_nothing = match quantifier {
+                    Quantifier::Forall => true,
+                    Quantifier::Exists | Quantifier::Count => false,
+                    _ => return Ok(None),
+                };
+                self.constant_truth(Some(range), term, &[of_nothing])?
+            }
+            // A global in the body could be taken for a name of the transition.
+            ExprKind::Call(spec, _) if spec.body.is_condition() && !spec.body.names(&|_| true) => {
+                self.constant_truth(None, &spec.body, &[true, false])?
+            }
+            _ => None,
+        })
+    }
+}
 
 impl World for AnyEvent<'_> {
     const UNROLLING: u128 = 0;
@@ -53,7 +93,10 @@ impl World for AnyEvent<'_> {
             }
             ExprKind::Integer(_) | ExprKind::Binary(..) => None,
             ExprKind::Unary(..) if !is_read(expr) => None,
-            _ => Some(unknown(translator, names.spelling(expr), names.sort(expr).bounds())),
+            _ => Some(match translator.world.fixed_value(expr)? {
+                Some(value) => Integer::constant(value.into()),
+                None => unknown(translator, names.spelling(expr), names.sort(expr).bounds()),
+            }),
         })
     }
 }
@@ -170,8 +213,7 @@ pub fn check(
     for (state, declared) in property.states.iter().enumerate() {
         for group in rivals(property, declared) {
             let names = Names { property, transition: group[0].1, types, variables: &variables };
-            let world = AnyEvent { names, unknowns: HashMap::new(), assumed: Bit::TRUE, texts: Numbering::default() };
-            let (mut translator, mut is_left) = (Translator::new(Solver::new(budget), world), Bit::TRUE);
+            let (mut translator, mut is_left) = (guesser(names, budget), Bit::TRUE);
             for &(number, transition) in &group {
                 let judged = judge(&mut translator, transition, &mut is_left, group[0].1.event.span)?;
                 let untaken = [false, true].into_iter().filter(|&outcome| !judged.is_taken[usize::from(outcome)]);

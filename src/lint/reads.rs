@@ -155,6 +155,7 @@ impl Names<'_> {
             _ if expr.is_condition() => Sort::Integer(Interval::TRUTH),
             ExprKind::Quantified(quantified) if quantified.quantifier == Quantifier::Count => Sort::NATURAL,
             ExprKind::Length(_) => Sort::NATURAL,
+            ExprKind::Local(_) => Sort::ANY_INTEGER,
             ExprKind::Binary(..) | ExprKind::Unary(UnaryOp::Complement, _) | ExprKind::Thread => Sort::ANY_INTEGER,
             _ => self.variable(expr).map_or_else(|| self.sort_of_read(expr), |variable| self.variables[variable]),
         }

@@ -30,6 +30,8 @@ pub struct Run<'a> {
     /// The instance's keys, which are the same at each event.
     pub keys: HashMap<String, Integer>,
     pub shown: Vec<Shown>,
+    /// The event is the return of a call that has changed nothing, so that what held at the call still does.
+    pub is_unchanged: bool,
     texts: Numbering<String>,
 }
 
@@ -90,7 +92,7 @@ impl Place {
 impl<'a> Run<'a> {
     pub fn new(source: &'a Source, domain: Interval) -> Run<'a> {
         let (names, variables, memory, keys, shown, texts) = Default::default();
-        Run { source, names, variables, domain, assumed: Bit::TRUE, memory, keys, shown, texts }
+        Run { source, names, variables, domain, assumed: Bit::TRUE, memory, keys, shown, is_unchanged: false, texts }
     }
 }
 
@@ -112,6 +114,7 @@ impl World for Run<'_> {
                 runner.fail(Some(Hazard::DivisionByZero), expr.span, reached, is_zero);
                 Ok(Some(runner.give_up(expr.span, reached)))
             }
+            ExprKind::Old(inner) if runner.world.is_unchanged => runner.value(inner, reached).map(Some),
             _ if is_read(expr) => read(runner, expr, reached).map(Some),
             _ => Ok(None),
         }
@@ -198,6 +201,7 @@ fn place(runner: &mut Runner, expr: &Expr, reached: Bit) -> Translation<Place> {
         ExprKind::Unary(UnaryOp::Dereference, pointer) => {
             place(runner, pointer, reached)?.then("[]", Some(Integer::constant(0)))
         }
+        ExprKind::Old(inner) if runner.world.is_unchanged => place(runner, inner, reached)?,
         ExprKind::Field(base, field) => place(runner, base, reached)?.then(&format!(".{}", field.text), None),
         _ => {
             // Its spelling does not say which value the local has.

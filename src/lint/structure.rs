@@ -66,7 +66,8 @@ fn never_violated(property: &Property) -> Finding {
         true => "all its states are accepting; mark the ones that are wrong, or unfinished, `non-accepting`",
         false => "no instance can enter a non-accepting state",
     };
-    let message = format!("the property `{}` can never be violated", property.name);
+    let exception = if property.sibling.is_some() { ", but for its invariants and contracts" } else { "" };
+    let message = format!("the property `{}` can never be violated{exception}", property.name);
     Finding::new(
         Kind::NeverViolated,
         Diagnostic::new(&property.source, property.states[0].name.span, message).help(cause),

@@ -10,7 +10,7 @@ use super::runs::{MAX_LENGTH, Run, Runner, Shown, unknown};
 use super::{Finding, Kind, variables};
 use crate::interval::Interval;
 use crate::lang::Diagnostic;
-use crate::lang::ast::{Action, Expr, ExprKind, Property, Source, Span, Spec, Trigger};
+use crate::lang::ast::{Action, Expr, ExprKind, Origin, Property, Source, Span, Spec, Trigger};
 use crate::solver::{Bit, Budget, Failure, Hazard, Integer, Model, Sequence, Solver, Translation, Translator, Value};
 
 /// How many different ways into one state are followed.
@@ -111,7 +111,8 @@ impl<'a> Explorer<'a> {
         for group in rivals(names.property, &names.property.states[path.state]) {
             self.runner.world.memory.clear();
             self.runner.world.shown.clear();
-            let mut is_left = path.is_taken;
+            let is_called = self.preconditions(names, &group[0].1.event.trigger)?;
+            let mut is_left = self.runner.solver.circuit.and(path.is_taken, is_called);
             for (_, transition) in group {
                 let (trigger, runner) = (Some(&transition.event.trigger), &mut self.runner);
                 runner.world.names = Some(Names { transition, ..names });
@@ -138,6 +139,23 @@ impl<'a> Explorer<'a> {
             }
         }
         Ok(successors)
+    }
+
+    /// That the contract's `requires` held, if the event is the return of a function that has some.
+    fn preconditions(&mut self, names: Names<'a>, trigger: &Trigger) -> Translation<Bit> {
+        let (runner, mut holds) = (&mut self.runner, Bit::TRUE);
+        runner.world.is_unchanged = false;
+        let (Trigger::Return(function), Origin::Invariants) = (trigger, names.property.origin) else {
+            return Ok(holds);
+        };
+        let call = Trigger::Call(function.clone());
+        for transition in names.property.transitions().filter(|each| each.event.trigger == call) {
+            let Some(clause) = &transition.guard else { continue };
+            (runner.world.names, runner.world.is_unchanged) = (Some(Names { transition, ..names }), true);
+            let (is_true, is_defined) = (runner.condition(clause, holds)?, runner.finish().1);
+            holds = runner.solver.circuit.all([holds, is_true, is_defined]);
+        }
+        Ok(holds)
     }
 
     fn perform(&mut self, actions: &[Action], reached: Bit) -> Translation<()> {

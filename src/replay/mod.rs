@@ -231,8 +231,10 @@ impl Replay {
     fn finish(self, ending: trace::Ending, unknown: &[String]) -> Result<Report> {
         let Checker { engine, mut ledger, given_up, .. } = self.checker;
         for (number, monitor) in engine.monitors().iter().enumerate() {
-            ledger.add_events(number, monitor.events(&self.local));
-            if monitor.events(&self.local) == 0 && !given_up[number] {
+            ledger.add_events(number, monitor.share_of_events(&self.local));
+        }
+        for (number, monitor) in engine.monitors().iter().enumerate() {
+            if ledger.summary(number).events == 0 && !given_up[number] {
                 ledger.qualify(number, Verdict::Inconclusive, nothing_happened(&monitor.automaton, unknown));
             }
             match ending.exit {

@@ -85,8 +85,8 @@ impl Replay {
         let (mut bound, mut given_up) = (Vec::new(), BTreeSet::new());
         for (number, automaton) in automata.iter().enumerate() {
             engine.add_monitor(&local, automaton.clone(), has_unseen_past)?;
-            let property = &automaton.property;
-            let namesake = header.properties.iter().filter(|recorded| recorded.name == property.name);
+            let (property, name) = (&automaton.property, automaton.property.name_in_recording());
+            let namesake = header.properties.iter().filter(|recorded| recorded.name == name);
             for trigger in automaton.triggers() {
                 let mut candidates = namesake.clone().chain(&header.properties);
                 if let Some(source) = candidates.find(|recorded| recorded.events.contains(&trigger.to_string())) {
@@ -105,7 +105,8 @@ impl Replay {
                 label: recording::label(&event.trigger),
                 source: source.name.clone(),
                 is_unchanged: source.checksum == recording::checksum(property)
-                    && (source.name == property.name || header.properties.len() == 1 && automata.len() == 1),
+                    && (source.name == property.name_in_recording()
+                        || header.properties.len() == 1 && automata.len() == 1),
                 event,
                 step: engine.step(&local, id)?,
             });
@@ -183,7 +184,7 @@ impl Replay {
         let Some(mut process) = self.processes.remove(&id) else { return Ok(()) };
         process.given_up.extend(excused.iter().flat_map(|name| self.heirs(name)));
         for (number, monitor) in process.engine.monitors().iter().enumerate() {
-            self.ledger.add_events(number, monitor.events(&self.local));
+            self.ledger.add_events(number, monitor.share_of_events(&self.local));
             match fate {
                 _ if process.given_up.contains(&number) => {}
                 None => {}

@@ -37,13 +37,18 @@ impl Report {
             self.verdicts()
         );
         for (index, violation) in self.violations.iter().enumerate() {
-            let property = properties.iter().find(|property| property.name == violation.property);
+            let has_state =
+                |property: &&Property| property.states.iter().any(|state| state.name.text == violation.state);
+            let parts = properties.iter().filter(|property| property.name == violation.property).filter(has_state);
+            let is_invariant = violation.kind == super::Kind::Invariant;
+            let property = parts.max_by_key(|part| part.is_second_part() == is_invariant);
             _ = writeln!(page, "<section id=\"violation-{}\">\n{}</section>", index + 1, section(violation, property));
         }
-        for property in properties {
+        for parts in properties.chunk_by(|_, next| next.is_second_part()) {
+            let property = &parts[0];
             _ = writeln!(page, "<section>\n<h2>Property {}</h2>", escape(&property.name));
             if self.violations.iter().all(|violation| violation.property != property.name) {
-                page += &figure(&graph::of_properties(std::slice::from_ref(property)), "");
+                page += &figure(&graph::of_properties(parts), "");
             }
             let (name, text) = (escape(&property.source.name), escape_lines(&property.source.text));
             _ = writeln!(page, "<details><summary>{name}</summary><pre>{text}</pre></details>\n</section>");

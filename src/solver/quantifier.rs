@@ -91,7 +91,8 @@ impl<W: World> Translator<W> {
         let visit = match quantifier {
             Quantifier::Forall | Quantifier::Exists | Quantifier::Count => {
                 let counts = self.condition(term, here)?.negated_if(*quantifier == Quantifier::Forall);
-                (Integer::constant(1), self.solver.circuit.and(selected, counts))
+                let counts = self.solver.circuit.and(selected, counts);
+                (Integer::constant(1), if self.matches_terms { self.solver.standard(counts) } else { counts })
             }
             _ => (self.value(term, here)?, selected),
         };

@@ -52,8 +52,22 @@ impl Solver {
         let (terms, constant, divisor) = reduced(integer);
         let constant = constant.div_euclid(divisor);
         let is_strict = constant == -1;
+        if let (&[(monomial, 1)], -1 | 0) = (&terms[..], constant)
+            && let factors @ [_, _, ..] = &self.factors(monomial)[..]
+        {
+            let (is_zero, is_flipped) = self.sign_of_product(factors);
+            return self.circuit.choice(is_zero, Bit::from(!is_strict), !is_flipped);
+        }
         let (added, subtracted) = self.sides(&terms, if is_strict { 0 } else { constant });
         self.circuit.greater(&added, &subtracted, !is_strict)
+    }
+
+    /// Whether a factor is zero, and whether an odd number of them are negative. That takes no multiplier.
+    fn sign_of_product(&mut self, factors: &[Integer]) -> (Bit, Bit) {
+        factors.iter().fold((Bit::FALSE, Bit::FALSE), |(has_zero, is_flipped), factor| {
+            let (is_zero, is_negative) = (self.is_zero_as_it_stands(factor), !self.is_natural(factor));
+            (self.circuit.or(has_zero, is_zero), self.circuit.xor(is_flipped, is_negative))
+        })
     }
 
     pub fn is_zero(&mut self, integer: &Integer) -> Bit {
@@ -138,7 +152,7 @@ impl Solver {
     }
 
     /// Whether a claim is quickly shown to hold for all inputs.
-    pub(super) fn is_lemma(&mut self, claim: Bit) -> bool {
+    pub fn is_lemma(&mut self, claim: Bit) -> bool {
         matches!(self.circuit.solve(!claim, LEMMA_CONFLICTS), Ok(None))
     }
 
@@ -150,9 +164,14 @@ impl Solver {
     /// One where the condition holds, and else zero. Conditions that mean the same get the same atom, if that is
     /// quickly shown, so that their terms can cancel.
     pub fn indicator(&mut self, condition: Bit) -> Integer {
-        let condition = self.representative(condition.plain()).negated_if(condition.is_negated());
+        let condition = self.standard(condition);
         let plain = self.atom(&Word::new([condition.plain(), Bit::FALSE]), Interval::TRUTH);
         if condition.is_negated() { self.minus(&Integer::constant(1), &plain) } else { plain }
+    }
+
+    /// The first condition that is quickly shown to mean the same as this one.
+    pub(super) fn standard(&mut self, condition: Bit) -> Bit {
+        self.representative(condition.plain()).negated_if(condition.is_negated())
     }
 
     fn representative(&mut self, condition: Bit) -> Bit {

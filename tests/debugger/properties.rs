@@ -179,3 +179,16 @@ fn a_longer_history_holds_for_a_late_property_too() {
         ended.shows(&["rule: s\n", "(id=10)", "(id=49)", "late: s\n", "(id=10)", "(id=49)"]).lacks("(id=9)");
     });
 }
+
+#[test]
+fn states_and_invariants_are_one_property() {
+    let property = format!("{ACCOUNTS}\ninvariant few after open_account {{ return count < 9 }}");
+    for_each_engine("shop", "-O2", &property, |case| {
+        let commands =
+            ["break visit", "continue", "monitor status rule", "monitor disable rule", "monitor enable rule"];
+        from_start(case, "3", &commands).shows(&[
+            "rule: satisfied, 6 events\n  3 in open\n  1 in (checking)\n",
+            "rule: satisfied, 6 events (disabled)\nrule: satisfied, 6 events\n",
+        ]);
+    });
+}

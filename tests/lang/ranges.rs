@@ -53,3 +53,18 @@ fn the_words_of_quantifiers_are_not_reserved() {
         parse(&guarded(guard)).unwrap_or_else(|error| panic!("{error}"));
     }
 }
+
+#[test]
+fn a_comment_may_touch_its_mark_where_no_length_fits() {
+    for text in [
+        &guarded("a and #don't mind\n b"),
+        &guarded("#first\n a > 0"),
+        "state s { transition { event f(a, #the size\n n) success s } }",
+        "spec f(xs: seq int) { return #xs }  must { a()* #note\n ( #one\n b()+ #two\n | #three\n c(v) [2 * #v > 0]) }",
+        "invariant never { return 2 * #table > n }",
+    ] {
+        parse(text).unwrap_or_else(|error| panic!("{error}"));
+    }
+    // With `#xs` as a comment, this would be `0 < n > 0`.
+    assert!(parse("spec f(xs: seq int, n: int) { return 0 < #xs adn\n n > 0 }  state s").is_err());
+}

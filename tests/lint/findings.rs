@@ -187,3 +187,40 @@ fn invariants_contracts_and_patterns_are_spoken_of_as_written() {
     assert_eq!(lint("never { f(n) [n > 0] g() | f(n) [n < 0] h() }"), NONE);
     assert_eq!(lint("never { f() g(n) [n < n] }"), ["never-violated: never", "always-false: n < n"]);
 }
+
+#[test]
+fn a_postcondition_can_rely_on_the_precondition() {
+    for contract in [
+        "requires b != 0  ensures ret == a / b",
+        "requires q->n > 0  ensures ret == a % q->n + a / old(q->n)",
+        "requires b > 0  ensures ret == (max i : 0 <= i < b : a[i])",
+    ] {
+        assert_eq!(lint(&format!("contract f(a, b, q) {{ {contract} }}")), NONE, "{contract}");
+    }
+    let findings = lint("contract f(a, b) { requires b >= 0  ensures ret == a / b }");
+    assert!(matches!(&findings[..], [only] if only.starts_with("undefined: a / b")), "{findings:?}");
+}
+
+#[test]
+fn quantifiers_and_calls_with_one_outcome() {
+    for (kind, text) in [
+        ("always-true", "(forall i : n <= i < n : v[i] > 0)"),
+        ("always-true", "(forall i : 0 <= i < n : v[i] <= v[i])"),
+        ("always-false", "(exists i : 0 <= i < n : v[i] > 0 and v[i] < 0)"),
+        ("always-false", "(exists i : 0 <= i < n : i == n)"),
+    ] {
+        assert_eq!(guard("v, n", text), [format!("{kind}: {text}")]);
+    }
+    for text in [
+        "(forall i : 0 <= i < n : v[i] > 0) or (forall i : 0 <= i < n : v[i] <= 0)",
+        "(forall i : 0 <= i < n : (exists j : 0 <= j < n : v[i] < v[j]))",
+        "(exists i : 0 <= i < n : true)",
+    ] {
+        assert_eq!(guard("v, n", text), NONE, "{text}");
+    }
+    let call = |body| {
+        with_transitions(&format!("spec s(x: int) {{ return {body} }}"), &["event f(n) { return s(n) } success a"])
+    };
+    assert_eq!(call("x > 0 or x < 1"), ["always-true: s(n)"]);
+    assert_eq!(call("x > 0"), NONE);
+}

@@ -70,6 +70,50 @@ fn invariants_run_beside_a_sliced_automaton() {
     let workshop = workshop("arrays");
     let property = "slice on n  state s { transition { event look(n) success seen } }  state seen
                     contract twice(n) { requires n > 10 }";
-    check(&workshop, "", property).expect(66, &["case: satisfied (1 event)", "n = 10"]);
-    assert_eq!(first_violation(&workshop), json!(["case.invariants", "invariant", "twice.requires", "twice"]));
+    check(&workshop, "", property).expect(66, &["case: violated (2 events)", "n = 10"]);
+    assert_eq!(first_violation(&workshop), json!(["case", "invariant", "twice.requires", "twice"]));
+    assert_eq!(workshop.report()["properties"].as_array().unwrap().len(), 1);
+}
+
+/// Each violation as its state, with a `?` if a term was undefined.
+fn broken(workshop: &Workshop) -> Vec<String> {
+    let name = |violation: &serde_json::Value| {
+        format!("{}{}", violation["state"].as_str().unwrap(), if violation["kind"] == "undefined" { "?" } else { "" })
+    };
+    workshop.report()["violations"].as_array().unwrap().iter().map(name).collect()
+}
+
+#[test]
+fn each_invariant_is_reported_when_it_breaks_whatever_the_others_do() {
+    let workshop = Workshop::new();
+    workshop.write(
+        "steps.c",
+        "int a = 1, b = 1;
+         __attribute__((noipa)) void step(int x, int y) { a = x; b = y; }
+         int main(void) { step(1, 1); step(0, 1); step(0, 1); step(0, -1); step(1, -1); step(0, 1); step(1, 1);
+                          step(0, -1); step(1, 0); step(1, 0); }",
+    );
+    workshop.shell("gcc -g -O2 steps.c -o steps");
+    let after = "invariant A after step { return a > 0 }  invariant B after step { return 1 / b > 0 }";
+    let beside = format!("state s {{ transition {{ after event step() success s }} }} {after}");
+    let both = ["A", "B", "A", "A", "B"];
+    for (property, events, expected) in [
+        (after, 10, &both[..]),
+        (&beside, 10, &both),
+        ("invariant A { return a > 0 }  invariant B { return b >= 0 }", 20, &both),
+        ("invariant B after step { return 1 / b != 0 }", 10, &["B?"]),
+        ("contract step(y) { requires y != 0  requires 1 / y < 9 }", 10, &["step.requires"; 2]),
+    ] {
+        let judge = || {
+            assert_eq!(broken(&workshop), expected, "{property}");
+            assert_eq!(workshop.verdict(), ("violated".into(), events), "{property}");
+        };
+        workshop.write("case.prop", property);
+        for options in ["--engine auto", "--engine trap", "--record run.jsonl"] {
+            workshop.monitor(&format!("{options} --on-violation continue --prop case.prop -- ./steps")).expect(66, &[]);
+            judge();
+        }
+        replay(&workshop, "run.jsonl --report report.json").expect(1, &[]);
+        judge();
+    }
 }

@@ -15,7 +15,7 @@ fn in_spec(body: &str) -> String {
 #[test]
 fn mistakes_in_specs() {
     for (body, expected) in [
-        ("(sum i : 0 <= i and i * i < n : i)", "nothing gives `i` its upper bound"),
+        ("(sum i : 0 <= i and i * n < 9 : i)", "nothing gives `i` its upper bound"),
         ("(sum p, q : 0 <= p < n and p < q : 1)", "nothing gives `q` its upper bound"),
         ("(sum i : i < 0 or 0 <= i < n : 1)", "nothing gives `i` its lower bound"),
         ("(sum i :: 1)", "unbounded"),

@@ -29,3 +29,18 @@ fn what_a_trace_cannot_hold_is_refused() {
     let property = "contract f(items) { requires (forall i : 0 <= i < 3 : items[i].price > 0) }";
     replay(property, "f,1\n").expect(2, &["a trace has no value for `items[i].price`"]);
 }
+
+#[test]
+fn a_square_bounds_its_root() {
+    let property = "contract prime(n) { requires (forall d : 2 <= d and d * d <= n : n % d != 0) }
+                    contract disc(n, points) { requires points == (count x, y : x * x + y * y <= n : true) }";
+    replay(property, "prime,2\nprime,97\ndisc,-1,0\ndisc,1,5\ndisc,25,81\n").expect(0, &["satisfied (5 events)"]);
+    replay(property, "prime,49\n").expect(1, &["d = 7"]);
+}
+
+#[test]
+fn an_event_for_the_states_or_the_invariants_is_enough() {
+    let property = "state s { transition { event f() success s } }  contract g(n) { requires n > 0 }";
+    replay(property, "f\n").expect(0, &["case: satisfied (1 event)"]);
+    replay(property, "g,1\n").expect(0, &["case: satisfied (1 event)"]);
+}

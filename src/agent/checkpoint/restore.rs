@@ -47,7 +47,7 @@ impl Agent {
         let checks = space.checks()?;
         checks.probes.lift_breakpoints(&host);
         let monitors = checks.engine.monitors().iter().filter(|_| !is_torn);
-        let running: Vec<_> = monitors.map(|monitor| monitor.events(&checks.venue)).collect();
+        let running: Vec<_> = monitors.map(|monitor| monitor.share_of_events(&checks.venue)).collect();
         let carried_out = restoration.carry_out();
         restoration.surplus.iter().for_each(|tid| _ = self.threads.remove(tid));
         let tids = restoration.tids;
@@ -94,9 +94,8 @@ impl Agent {
         // Nothing more happens in a program that is exiting.
         for number in (known..self.automata.len()).filter(|_| !saved.is_judged) {
             self.prepare_change(id)?;
-            let name = self.automata[number].property.name.clone();
             if !self.roster.disabled.contains(&number)
-                && let Err(error) = self.enable(id, &name)
+                && let Err(error) = self.enable_automaton(id, number)
             {
                 self.give_up_on(id, number, format!("{error:#}"));
             }

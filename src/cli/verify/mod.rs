@@ -140,7 +140,8 @@ impl Verify {
         }
         let components = model.as_ref().map_or(network.components.len(), Lowered::component_count);
         let mut held = vec![format!("no deadlock in {}", count(components, "component"))];
-        let names = safety.iter().map(|safety| &safety.name).chain(properties.iter().map(|property| &property.name));
+        let whole = properties.iter().filter(|property| !property.is_second_part());
+        let names = safety.iter().map(|safety| &safety.name).chain(whole.map(|property| &property.name));
         held.extend(names.map(|name| format!("`{name}` holds")));
         held.extend(progress.iter().map(|label| format!("`{label}` can always still happen")));
         held.extend(progress.first().map(|_| "no component can take internal steps for ever".to_owned()));
