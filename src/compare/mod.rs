@@ -2,6 +2,7 @@
 
 mod explain;
 mod inputs;
+mod order;
 mod search;
 mod symbolic;
 

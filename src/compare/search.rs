@@ -81,13 +81,19 @@ impl<'a> Search<'a> {
     fn shapes(&self) -> impl Iterator<Item = Shape> + use<'a> {
         let (kinds, bounds) = (self.pair.reference().parameters.iter().map(|parameter| parameter.kind), self.bounds);
         let most = |kind: LocalType| Interval::new(0, if kind.is_sequence() { bounds.max_len as i128 } else { 0 });
+        let pair = self.pair;
         let mut odometer = Odometer::new(&kinds.clone().map(most).collect::<Vec<_>>());
         std::iter::from_fn(move || {
             let mut shape = Shape { lengths: Vec::new(), ranges: Vec::new() };
-            for (kind, &length) in kinds.clone().zip(odometer.advance()?) {
+            let lengths = odometer.advance()?;
+            let elements = pair.element_range(bounds.range, lengths.iter().sum::<i64>() as usize);
+            for (kind, &length) in kinds.clone().zip(lengths) {
                 let length = kind.is_sequence().then_some(length as usize);
-                let is_truth = kind.is_truth();
-                let range = if is_truth { Interval::TRUTH } else { bounds.range };
+                let range = match kind {
+                    LocalType::Bool | LocalType::Bools => Interval::TRUTH,
+                    LocalType::Int => bounds.range,
+                    LocalType::Ints => elements,
+                };
                 shape.lengths.push(length);
                 shape.ranges.extend(std::iter::repeat_n(range, length.unwrap_or(1)));
             }

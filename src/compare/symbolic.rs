@@ -80,7 +80,7 @@ fn solve_part(pair: &Pair, goal: Goal, shape: &Shape, budget: Budget) -> Transla
         place += own.len();
     }
     let mut translator = Translator::new(solver, Pivots(pivots));
-    translator.matches_terms = pair.0.iter().any(|spec| spec.body.any(&is_nonlinear));
+    translator.solver.matches_cases = pair.0.iter().any(|spec| spec.body.any(&is_nonlinear));
     let mut unfollowed = Vec::new();
     let mut run = |side: usize, reached: Bit| -> Translation<(Integer, Bit)> {
         let value = translator.apply(&pair.0[side], arguments.clone(), reached)?;

@@ -113,7 +113,8 @@ impl Solver {
         }
         let decides = |(case, condition): &(Integer, Bit)| {
             let holds = self.at_least(case, &Integer::constant(0));
-            self.circuit.and(*condition, holds.negated_if(!cases.is_greatest))
+            let decides = self.circuit.and(*condition, holds.negated_if(!cases.is_greatest));
+            self.case(decides)
         };
         let deciding: Vec<_> = cases.each.iter().map(decides).collect();
         Some(self.circuit.any(deciding).negated_if(!cases.is_greatest))

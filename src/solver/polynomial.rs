@@ -64,6 +64,8 @@ impl Integer {
 /// Builds integers and conditions, and finds values of the unknowns that meet a condition.
 pub struct Solver {
     pub circuit: Circuit,
+    /// Whether the cases of quantifiers are first proved equal on their own. That pays where they multiply.
+    pub matches_cases: bool,
     /// The variables of the polynomials: unknowns, and the results of all operations but `+`, `-` and `*`.
     atoms: IndexSet<(Word, Interval), FxBuildHasher>,
     /// Sorted lists of atoms.
@@ -84,6 +86,7 @@ impl Solver {
         let monomials = IndexSet::from_iter([Vec::new()]);
         Solver {
             circuit: Circuit::new(budget),
+            matches_cases: false,
             atoms,
             monomials,
             words,

@@ -92,7 +92,7 @@ impl<W: World> Translator<W> {
             Quantifier::Forall | Quantifier::Exists | Quantifier::Count => {
                 let counts = self.condition(term, here)?.negated_if(*quantifier == Quantifier::Forall);
                 let counts = self.solver.circuit.and(selected, counts);
-                (Integer::constant(1), if self.matches_terms { self.solver.standard(counts) } else { counts })
+                (Integer::constant(1), self.solver.case(counts))
             }
             _ => (self.value(term, here)?, selected),
         };

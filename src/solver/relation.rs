@@ -169,8 +169,13 @@ impl Solver {
         if condition.is_negated() { self.minus(&Integer::constant(1), &plain) } else { plain }
     }
 
+    /// The condition that one value of a quantifier decides it.
+    pub(super) fn case(&mut self, condition: Bit) -> Bit {
+        if self.matches_cases { self.standard(condition) } else { condition }
+    }
+
     /// The first condition that is quickly shown to mean the same as this one.
-    pub(super) fn standard(&mut self, condition: Bit) -> Bit {
+    fn standard(&mut self, condition: Bit) -> Bit {
         self.representative(condition.plain()).negated_if(condition.is_negated())
     }
 

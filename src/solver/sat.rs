@@ -10,10 +10,13 @@ use super::circuit::{Bit, Circuit, Gate};
 const VARIABLE_BYTES: usize = 256;
 const CLAUSE_BYTES: usize = 48;
 const LITERAL_BYTES: usize = 8;
+/// About so many gates of a truth table take the time of one conflict.
+const GATES_PER_CONFLICT: u64 = 1 << 15;
+const FEW_CONFLICTS: u64 = 16;
 
 /// The gates that are true in a solution. An input that the question does not depend on is false.
 #[derive(Default)]
-pub struct Model(FxHashSet<usize>);
+pub struct Model(pub(super) FxHashSet<usize>);
 
 impl Model {
     /// The bit was built before the model was found.
@@ -58,6 +61,16 @@ impl Circuit {
             return Ok(None);
         }
         let cone = self.cone(&[goal]);
+        let table = self.table_size(&cone).map(|size| size / GATES_PER_CONFLICT).filter(|&cost| cost <= conflicts);
+        let Some(cost) = table else { return self.search(goal, &cone, conflicts) };
+        // Nobody knows how long a search will take. If it is not much quicker, little is lost.
+        match self.search(goal, &cone, FEW_CONFLICTS + cost / 4) {
+            Err(Exhausted::Time) => self.tabulate(goal, &cone),
+            answer => answer,
+        }
+    }
+
+    fn search(&self, goal: Bit, cone: &[usize], conflicts: u64) -> Result<Option<Model>, Exhausted> {
         let bytes = self.bytes() + cone.len() * (VARIABLE_BYTES + 6 * clause_bytes(3));
         let meter = Meter { budget: self.budget, bytes, conflicts_left: conflicts };
         let mut solver = Solver::new(SolverOpts::default(), meter);
@@ -69,7 +82,7 @@ impl Circuit {
             clause.clone_into(&mut buffer);
             solver.add_clause_reuse(&mut buffer);
         };
-        for gate in &cone {
+        for gate in cone {
             define(Lit::new(variables[gate], true), self.gates[*gate], literal, &mut add);
         }
         add(&[literal(goal)]);
@@ -77,14 +90,14 @@ impl Circuit {
             answer if answer == lbool::FALSE => Ok(None),
             answer if answer == lbool::TRUE => {
                 let holds = |gate: &usize| solver.value_var(variables[gate]) == lbool::TRUE;
-                Ok(Some(Model(cone.into_iter().filter(holds).collect())))
+                Ok(Some(Model(cone.iter().copied().filter(holds).collect())))
             }
             _ => Err(self.budget.check(solver.cb().bytes).err().unwrap_or(Exhausted::Time)),
         }
     }
 
     /// The gates that some bits depend on, in order.
-    fn cone(&self, bits: &[Bit]) -> Vec<usize> {
+    pub(super) fn cone(&self, bits: &[Bit]) -> Vec<usize> {
         let (mut seen, mut open) = (FxHashSet::default(), Vec::from_iter(bits.iter().map(|bit| bit.gate())));
         while let Some(gate) = open.pop() {
             if seen.insert(gate) {

@@ -72,8 +72,6 @@ pub trait World: Sized {
 pub struct Translator<W> {
     pub solver: Solver,
     pub world: W,
-    /// Whether the terms of `forall` and `exists` are first proved equal on their own. It pays where they multiply.
-    pub matches_terms: bool,
     /// In the order of evaluation. At most one of them holds.
     failures: Vec<Failure>,
     /// Whether one of the failures holds. Values mean nothing then.
@@ -84,15 +82,7 @@ pub struct Translator<W> {
 
 impl<W: World> Translator<W> {
     pub fn new(solver: Solver, world: W) -> Self {
-        Translator {
-            solver,
-            world,
-            matches_terms: false,
-            failures: Vec::new(),
-            failed: Bit::FALSE,
-            locals: Vec::new(),
-            is_in_spec: false,
-        }
+        Translator { solver, world, failures: Vec::new(), failed: Bit::FALSE, locals: Vec::new(), is_in_spec: false }
     }
 
     /// Ends an evaluation. Returns its failures, and whether it has a value.
