@@ -3,14 +3,14 @@
 //! The keys of `case.toml` are `about`, which names the hazard, and the fields of [`Case`]. If it has `[[variant]]`
 //! tables, each of them is run, with the keys that it lacks taken from the top of the file.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::running::{Outcome, Running};
+use crate::support::{ENGINES, Ended, Workshop};
 
 pub const CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runtime/cases");
 
@@ -50,7 +50,7 @@ impl Default for Case {
             compilers: vec!["gcc -g -O2".into()],
             command: "./prog".into(),
             properties: vec!["case.prop".into()],
-            engines: vec!["auto".into(), "trap".into()],
+            engines: ENGINES.map(String::from).into(),
             attach: false,
             events: None,
             verdict: "satisfied".into(),
@@ -64,20 +64,15 @@ impl Default for Case {
 
 pub fn check(name: &str) {
     let source = Path::new(CASES).join(name);
-    let scratch = tempfile::tempdir().unwrap();
-    let folder = scratch.path().join(name);
-    let mut built = None;
+    let mut built = HashMap::new();
     for case in variants(&source) {
         for compiler in &case.compilers {
-            let recipe = Some((compiler.clone(), case.build.clone()));
-            if built != recipe {
-                case.build(&source, &folder, compiler);
-                built = recipe;
-            }
-            let alone = case.violation.is_none().then(|| case.run(&folder, &[]));
+            let recipe = (compiler.clone(), case.build.clone());
+            let workshop = built.entry(recipe).or_insert_with(|| case.build(&source, compiler));
+            let alone = case.violation.is_none().then(|| case.run(workshop, None));
             for engine in &case.engines {
                 println!("`{}`, built with `{compiler}`, under --engine {engine}", case.command);
-                case.check(&folder, engine, alone.as_ref());
+                case.check(workshop, engine, alone.as_ref());
             }
         }
     }
@@ -97,50 +92,41 @@ fn source_line(frame: &Value) -> Option<String> {
 }
 
 impl Case {
-    fn build(&self, source: &Path, folder: &Path, compiler: &str) {
-        if folder.exists() {
-            fs::remove_dir_all(folder).unwrap();
-        }
-        assert!(Command::new("cp").arg("-r").args([source, folder]).status().unwrap().success());
-        let mut shell = Command::new("sh");
-        shell.args(["-ec", &self.build]).env("CC", compiler).env("CPATH", Path::new(CASES).with_file_name("include"));
-        let built = shell.current_dir(folder).output().unwrap();
-        assert!(built.status.success(), "`{compiler}` failed: {}", String::from_utf8_lossy(&built.stderr));
+    fn build(&self, source: &Path, compiler: &str) -> Workshop {
+        let (workshop, source, script) = (Workshop::new(), source.display(), &self.build);
+        let compiler = shlex::try_quote(compiler).unwrap();
+        workshop.shell(&format!("cp -r '{source}/.' .; export CC={compiler} CPATH='{CASES}/../include'\n{script}"));
+        workshop
     }
 
-    /// With no `monitor` command line, the program runs on its own.
-    fn run(&self, folder: &Path, monitor: &[&str]) -> Outcome {
-        let words = shlex::split(&self.command).unwrap();
-        let program: Vec<_> = words.iter().map(String::as_str).collect();
-        if !self.attach {
-            let command = if monitor.is_empty() { program } else { [monitor, &["--"], &program].concat() };
-            return Running::start(&command, folder).finish();
+    /// With no options for `monitor`, the program runs on its own.
+    fn run(&self, workshop: &Workshop, options: Option<&str>) -> Ended {
+        if let Some(options) = options.filter(|_| !self.attach) {
+            return workshop.monitor(&format!("{options} -- {}", self.command));
         }
-        let mut target = Running::start(&program, folder);
-        target.stdout.wait_for("ready");
-        let agent = (!monitor.is_empty()).then(|| {
-            let mut agent = Running::start(&[monitor, &["--pid", &target.pid().to_string()]].concat(), folder);
-            agent.stderr.wait_for("attached");
-            agent
-        });
-        target.send_line();
+        let words = shlex::split(&self.command).unwrap();
+        let mut target = workshop.start(&Vec::from_iter(words.iter().map(String::as_str)));
+        if !self.attach {
+            return target.finish();
+        }
+        target.await_output("ready");
+        let agent = options.map(|options| workshop.attach(&target, options));
+        target.send("");
         let outcome = target.finish();
         match agent {
-            Some(agent) => Outcome { stdout: outcome.stdout, ..agent.finish() },
+            Some(agent) => Ended { output: outcome.output, ..agent.finish() },
             None => outcome,
         }
     }
 
-    fn check(&self, folder: &Path, engine: &str, alone: Option<&Outcome>) {
-        let mut monitor = vec![env!("CARGO_BIN_EXE_monitor"), "--engine", engine, "--on-violation", "stop"];
-        monitor.extend(["--report", "report.json"]);
-        monitor.extend(self.properties.iter().flat_map(|property| ["--prop", property]));
-        let outcome = self.run(folder, &monitor);
-        println!("{}", outcome.stderr);
-        assert!(outcome.stderr.contains(&self.says), "monitor did not say {:?}", self.says);
+    fn check(&self, workshop: &Workshop, engine: &str, alone: Option<&Ended>) {
+        let properties = self.properties.join(" --prop ");
+        let outcome = self.run(workshop, Some(&format!("--engine {engine} --on-violation stop --prop {properties}")));
+        println!("{}", outcome.errors);
+        assert!(outcome.errors.contains(&self.says), "monitor did not say {:?}", self.says);
 
-        let report: Value = serde_json::from_slice(&fs::read(folder.join("report.json")).unwrap()).unwrap();
-        fs::remove_file(folder.join("report.json")).unwrap();
+        let report = workshop.report();
+        fs::remove_file(workshop.path("report.json")).unwrap();
         let (properties, violation) = (report["properties"].as_array().unwrap(), &report["violations"][0]);
         assert_eq!(violation["kind"].as_str(), self.violation.as_deref(), "the first violation");
         let events: u64 = properties.iter().map(|property| property["events"].as_u64().unwrap()).sum();
@@ -154,7 +140,7 @@ impl Case {
             assert_eq!(property["verdict"], self.verdict, "the verdict of {}", property["name"]);
         }
         assert_eq!(outcome.status, if self.verdict == "unchecked" { UNCHECKED } else { alone.status });
-        assert_eq!(outcome.stdout, alone.stdout);
+        assert_eq!(outcome.output, alone.output);
     }
 
     fn check_violation(&self, violation: &Value) {

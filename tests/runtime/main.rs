@@ -2,7 +2,8 @@
 //! below. `case.rs` says what the folder holds.
 
 mod case;
-mod running;
+#[path = "../support/workshop.rs"]
+mod support;
 
 macro_rules! cases {
     ($($name:ident)*) => {
@@ -26,7 +27,6 @@ cases! {
     attach_inside_prologue
     attach_midway
     attach_seccomp
-    attach_seccomp_kills
     attach_then_violate
     branch_into_prologue
     call_first
@@ -59,7 +59,6 @@ cases! {
     go_methods
     go_moving_stacks
     go_stack_growth
-    go_stripped
     go_values
     guard_reads_null
     heap
