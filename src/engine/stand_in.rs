@@ -48,7 +48,45 @@ impl StandIn {
 
 #[cfg(test)]
 mod tests {
-    use super::StandIn;
+    use iced_x86::{Code, Decoder, Encoder, Instruction, MemoryOperand, Register};
+
+    use super::{NOP, StandIn};
+    use crate::probe::frame::THREAD_POINTER;
+
+    fn registers() -> impl Iterator<Item = Register> {
+        Register::values().filter(|register| register.is_gpr64())
+    }
+
+    /// The load in its shortest form, and what it is rewritten to.
+    fn rewritten(stand_in: StandIn, load: Code, register: Register, place: MemoryOperand) -> [Instruction; 2] {
+        let mut encoder = Encoder::new(64);
+        encoder.encode(&Instruction::with2(load, register, place).unwrap(), 0).unwrap();
+        let mut code = encoder.take_buffer();
+        let before = Decoder::new(64, &code, 0).decode();
+        stand_in.replace(&mut code).unwrap();
+        let after = Decoder::new(64, &code, 0).decode();
+        assert!(code[after.len()..].iter().all(|&byte| byte == NOP));
+        [before, after]
+    }
+
+    #[test]
+    fn stand_ins_fit_with_any_registers() {
+        let place = |it: Instruction| (it.memory_base(), it.memory_index(), it.memory_displacement64());
+        for (register, base) in registers().flat_map(|register| registers().map(move |base| (register, base))) {
+            let pointer = MemoryOperand::with_base_displ(base, THREAD_POINTER.into());
+            let [_, read] = rewritten(StandIn::FsBase, Code::Mov_r64_rm64, register, pointer);
+            assert_eq!((read.code(), read.op0_register()), (Code::Rdfsbase_r64, register));
+
+            let indices = registers().filter(|&index| index != Register::RSP).chain([Register::None]);
+            for (index, offset) in indices.flat_map(|index| [0, 64, -8, 4096].map(|offset| (index, offset))) {
+                let byte =
+                    MemoryOperand::with_base_index_scale_displ_size(base, index, 1, offset, (offset != 0).into());
+                let [load, prefetch] =
+                    rewritten(StandIn::Prefetch, Code::Movzx_r32_rm8, register.full_register32(), byte);
+                assert_eq!((prefetch.code(), place(prefetch)), (Code::Prefetcht0_m8, place(load)));
+            }
+        }
+    }
 
     #[test]
     fn a_prefetch_fits_in_place_of_a_load_with_no_displacement() {
