@@ -43,6 +43,8 @@ pub struct Probes {
     hooked: BTreeSet<u64>,
     /// Where open calls have gone by indirect tail calls.
     pub followed: BTreeMap<u64, Convention>,
+    /// The places between the hook of a tail call and that of its callee, each with whether its own hooks are done.
+    pub flights: BTreeSet<(u64, bool)>,
     pub notices: Numbering<Notice>,
     /// What the probes are for that are not the site of an event.
     pub purposes: BTreeMap<u64, &'static str>,
@@ -70,7 +72,7 @@ pub struct Plan<'a> {
 
 impl Probes {
     pub fn new(doors: Doors, properties: usize) -> Probes {
-        let (bodies, hooked, followed, notices, purposes, breakpoints, avoided) = Default::default();
+        let (bodies, hooked, followed, flights, notices, purposes, breakpoints, avoided) = Default::default();
         let armed = vec![BTreeSet::new(); properties];
         Probes {
             doors,
@@ -79,6 +81,7 @@ impl Probes {
             bodies,
             hooked,
             followed,
+            flights,
             notices,
             purposes,
             breakpoints,
@@ -268,6 +271,7 @@ impl Plan<'_> {
 
     fn gather(&mut self) -> Result<()> {
         self.checks.probes.purposes.clear();
+        self.checks.probes.flights.clear();
         let everyone = (0..self.checks.probes.armed.len()).collect();
         for (notice, condition, address) in own_probes(self.modules) {
             let body = self.body(address).map(|body| body.address..body.address + body.length as u64);

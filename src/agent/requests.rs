@@ -3,12 +3,13 @@
 use anyhow::{Result, bail};
 
 use super::modules::Modules;
+use super::returns::is_lazy_binding;
 use super::space::SpaceId;
 use super::thread::Followed;
 use super::{Agent, Cause};
 use crate::bind::program::Loaded;
-use crate::engine::Ask;
 use crate::engine::ir::{Expr, View};
+use crate::engine::{Ask, LAYOVER};
 use crate::lang::ast::{BinaryOp, Trigger};
 use crate::probe::frame;
 use crate::process::{Pid, loader, proc};
@@ -108,7 +109,7 @@ impl Agent {
             Ask::Order => self.take_order(tid, first as usize, second)?,
             Ask::Store => return self.store(tid, first as usize, second),
             Ask::Arm => self.arm(id)?,
-            Ask::Follow => self.follow(id, first)?,
+            Ask::Follow => return self.follow(id, first),
             Ask::Notice => match checks.probes.notices.items().get(first as usize).cloned() {
                 Some(notice) => self.take_notice(tid, id, notice, second)?,
                 None => bail!("the program has overwritten the monitor's memory"),
@@ -118,8 +119,9 @@ impl Agent {
         Ok(1)
     }
 
-    fn follow(&mut self, id: SpaceId, destination: u64) -> Result<()> {
+    fn follow(&mut self, id: SpaceId, destination: u64) -> Result<u64> {
         let space = self.space(id)?;
+        let answer = if is_lazy_binding(&space.modules, destination) { LAYOVER } else { 1 };
         let is_go = space.modules.at(destination).is_some_and(|loaded| loaded.module.is_go());
         let home = space.modules.at(destination).filter(|_| is_go);
         let site = home.map(|home| home.module.site_at(destination.wrapping_sub(home.bias))).transpose()?;
@@ -128,8 +130,8 @@ impl Agent {
             self.place_probes(id)?;
         }
         let checks = self.space(id)?.checks()?;
-        checks.engine.set_answer(&checks.venue, destination, 1);
-        Ok(())
+        checks.engine.set_answer(&checks.venue, destination, answer);
+        Ok(answer)
     }
 
     fn take_notice(&mut self, tid: Pid, id: SpaceId, notice: Notice, value: u64) -> Result<()> {

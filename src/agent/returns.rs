@@ -5,11 +5,15 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+use super::modules::Modules;
 use super::probes::Plan;
 use super::resolve::Placement;
 use crate::engine::EventId;
 use crate::probe::{self, Hook};
 use crate::symbols::{Convention, ExtentKind};
+
+/// The hooks of an entry may run behind an `endbr64`.
+const ENDBR64_LENGTH: u64 = 4;
 
 struct Entry {
     convention: Convention,
@@ -24,6 +28,8 @@ pub struct Returns {
     users: BTreeSet<usize>,
     /// Addresses that an open call can be at, whose functions have yet to be looked at.
     open: Vec<(u64, Convention)>,
+    /// The loader's functions for lazy binding.
+    resolvers: BTreeSet<u64>,
     /// Exits, with the function that an indirect jump may also stay in.
     returns: Vec<(u64, Convention)>,
     jumps: Vec<(u64, Convention, Option<Range<u64>>)>,
@@ -61,6 +67,9 @@ impl Returns {
             if entry.events.is_empty() {
                 plan.checks.probes.purposes.insert(address, "the callee of a tail call");
             }
+            if !self.jumps.is_empty() {
+                plan.checks.probes.flights.extend([(address, false), (address + ENDBR64_LENGTH, false)]);
+            }
             plan.add(Hook { address, step, loops_from }, &self.users)?;
         }
         for &(address, convention) in &self.returns {
@@ -69,8 +78,10 @@ impl Returns {
             plan.add(Hook { address, step, loops_from: Vec::new() }, &self.users)?;
         }
         for (address, convention, within) in self.jumps {
-            let step = plan.checks.engine.jump_step(&plan.checks.venue, convention, within)?;
+            let is_loaders = within.as_ref().is_some_and(|function| self.resolvers.contains(&function.start));
+            let step = plan.checks.engine.jump_step(&plan.checks.venue, convention, within, is_loaders)?;
             plan.checks.probes.purposes.insert(address, "a tail call");
+            plan.checks.probes.flights.insert((address, true));
             plan.add(Hook { address, step, loops_from: Vec::new() }, &self.users)?;
         }
         Ok(())
@@ -112,12 +123,11 @@ impl Returns {
     /// Takes in the destination of a tail call.
     fn go_to(&mut self, plan: &Plan, address: u64, convention: Convention) -> Result<()> {
         let home = plan.modules.at(address);
-        if let Some(home) =
-            home.filter(|_| kind_at(plan, address).is_some_and(|(kind, _)| kind == ExtentKind::LazyBinding))
-        {
+        if let Some(home) = home.filter(|_| is_lazy_binding(plan.modules, address)) {
             // The loader finds the function, and ends in a jump to it with the stack as the call left it.
             let resolver =
                 home.module.plt_resolver_slot().map(|slot| plan.host.memory.read_u64(home.at(slot))).transpose()?;
+            self.resolvers.extend(resolver);
             self.open.extend(resolver.map(|resolver| (resolver, convention)));
             return Ok(());
         }
@@ -130,12 +140,16 @@ impl Returns {
 }
 
 /// What kind of code an address is in, and where that starts.
-fn kind_at(plan: &Plan, address: u64) -> Option<(ExtentKind, u64)> {
-    let home = plan.modules.at(address)?;
+fn kind_at(modules: &Modules, address: u64) -> Option<(ExtentKind, u64)> {
+    let home = modules.at(address)?;
     home.module.extent(address.wrapping_sub(home.bias)).map(|extent| (extent.kind, home.at(extent.range.start)))
 }
 
+pub fn is_lazy_binding(modules: &Modules, address: u64) -> bool {
+    kind_at(modules, address).is_some_and(|(kind, _)| kind == ExtentKind::LazyBinding)
+}
+
 fn is_entry(plan: &Plan, address: u64) -> bool {
-    kind_at(plan, address)
+    kind_at(plan.modules, address)
         .is_some_and(|(kind, start)| start == address && matches!(kind, ExtentKind::Function | ExtentKind::Stub))
 }

@@ -6,7 +6,7 @@
 
 use anyhow::Result;
 
-use super::space::{SpaceId, Whereabouts};
+use super::space::{Checks, SpaceId, Whereabouts};
 use super::thread::{BorrowedMask, Followed, Motion};
 use super::{Agent, Cause, Incident, OnViolation};
 use crate::gdb::Stop;
@@ -17,6 +17,8 @@ use crate::process::{self, FAULTS, Pid, Registers, Status, fault_mask, signal_bi
 const DUMPING: [i32; 4] = [libc::SIGABRT, libc::SIGQUIT, libc::SIGXCPU, libc::SIGXFSZ];
 /// A loop can lie wholly in trampolines, so a thread is not stepped for ever to get it out of them.
 const MOST_STEPS: u32 = 200;
+/// A tail call is seen through to its callee for longer, though jumps alone can make a loop too.
+const MOST_STEPS_IN_FLIGHT: u32 = 1000;
 /// How many stops at system calls a fault's handler is followed for. One that leaves by `longjmp` never returns.
 const HANDLER_CALLS: u32 = 2000;
 /// How many handlers, one inside another, are followed. The older ones have surely left by `longjmp`.
@@ -69,19 +71,28 @@ impl Agent {
         let is_in_trampoline = original != registers.rip;
         let is_blocked = is_in_trampoline && is_in_system_call(&registers);
         let may_run_on = !space.is_halting && thread.guilty.is_empty();
+        // A handler that left by `longjmp` here would leave a tail call in flight, for the next call to take as its own.
+        let is_in_flight = thread.held_signal().is_some_and(|signal| !FAULTS.contains(&signal))
+            && space.checks.as_ref().is_some_and(|Checks { probes, .. }| {
+                probes.flights.contains(&(original, hooks_done)) && !probes.breakpoints.contains_key(&original)
+            })
+            && thread.stepping.is_none()
+            && thread.hooks_done_at.is_none()
+            && !is_in_system_call(&registers)
+            && thread.steps_taken < MOST_STEPS_IN_FLIGHT;
         let takes_a_step = if thread.held.is_some() {
             // A handler returns to where it interrupted. Inside a patch that would trap, and at a hook it would repeat
             // the event.
             let is_awkward = hooks_done || space.patcher().is_some_and(|patcher| patcher.door(original).is_some());
-            is_in_trampoline
-                && is_awkward
-                && !is_blocked
-                && thread.steps_taken < MOST_STEPS
+            (is_in_flight || is_in_trampoline && is_awkward && !is_blocked && thread.steps_taken < MOST_STEPS)
                 && !probe::enters_kernel(&space.host.memory.read_vec(registers.rip, 2)?)
         } else {
             thread.stepping.is_some_and(|step| !step.has_run || original == step.start && hooks_done)
         };
         if may_run_on && takes_a_step {
+            if is_in_flight {
+                self.block_signals(tid)?;
+            }
             return self.single_step(tid);
         }
         if is_blocked {

@@ -12,7 +12,7 @@ use super::emit::{Emit, Field, Value, WORD};
 use super::evaluate::{Evaluator, Library, load_tagged, read_trusted, store_tagged};
 use super::ir::Expr;
 use super::kinds::{Contents, Kinds};
-use super::layout::{Ask, Shards, entry, tag};
+use super::layout::{Ask, LAYOVER, Shards, entry, shared, tag};
 use super::runtime::{Shard, bucket, bucket_hash, free_block, hash_words, unlink};
 use crate::probe::{self, frame};
 use crate::symbols::Convention;
@@ -20,7 +20,10 @@ use crate::symbols::Convention;
 mod record {
     use super::Field;
 
+    /// Zero, [`IN_LAYOVER`], or one more than the generation of the process that made the jump.
     pub const IN_FLIGHT: Field = Field::word(16);
+    /// The loader is binding the callee. Only its jump continues the call, and no entry does.
+    pub const IN_LAYOVER: u64 = u64::MAX;
     /// The stack pointer; in Go, its distance from the top of the stack, which survives a move.
     pub const DEPTH: Field = Field::word(24);
     pub const GOROUTINE: Field = Field::word(32);
@@ -190,11 +193,16 @@ impl Calls<'_> {
         Slot { shard, depth, goroutine, hash, taken: e.word(taken) }
     }
 
+    /// It differs in a forked child, whose new threads get the stacks of those that the fork left behind, perhaps in flight.
+    fn flight_mark(&self) -> Value {
+        self.e.add(self.e.load(self.library.runtime.shared, shared::GENERATION), 1)
+    }
+
     /// Puts a record, if there is one, in the slot, and unlocks it.
-    fn put(&self, slot: &Slot, record: Value, in_flight: bool) -> Value {
+    fn put(&self, slot: &Slot, record: Value, in_flight: Value) -> Value {
         let e = self.e;
         e.when(record, || {
-            e.store(record, record::IN_FLIGHT, u8::from(in_flight));
+            e.store(record, record::IN_FLIGHT, in_flight);
             self.library.runtime.insert(e, slot.shard.private, record);
         });
         if self.convention == Convention::SystemV {
@@ -230,7 +238,7 @@ impl Calls<'_> {
         let (e, slot) = (self.e, self.take());
         let open = e.variable(slot.taken);
         e.rarely(slot.taken, || {
-            e.when(e.eq(e.load(slot.taken, record::IN_FLIGHT), 0), || {
+            e.when(e.ne(e.load(slot.taken, record::IN_FLIGHT), self.flight_mark()), || {
                 e.walk(slot.taken, record::OUTER, |abandoned| self.free(slot.shard, abandoned));
                 e.set(open, 0);
             });
@@ -244,7 +252,7 @@ impl Calls<'_> {
                 e.set(open, record);
             });
         }
-        self.put(&slot, e.word(open), false)
+        self.put(&slot, e.word(open), e.word(0))
     }
 
     fn fill(&self, slot: &Slot, record: Value, evaluator: Evaluator, saved: &[&Expr]) {
@@ -266,7 +274,7 @@ impl Calls<'_> {
     }
 
     /// A jump to another function. If it is indirect, `within` is the function that it may also stay in.
-    pub fn emit_jump(&self, within: Option<(u64, u64)>) -> Value {
+    pub fn emit_jump(&self, within: Option<(u64, u64)>, is_loaders: bool) -> Value {
         let e = self.e;
         let destination = within.map(|(start, end)| {
             let destination = e.frame_word(frame::OPERANDS[0]);
@@ -274,9 +282,22 @@ impl Calls<'_> {
             destination
         });
         let slot = self.take();
-        self.put(&slot, slot.taken, true);
+        // Any call may pass through the loader, also at the stack address of one that was abandoned.
+        if is_loaders {
+            e.when(slot.taken, || {
+                e.when(e.ne(e.load(slot.taken, record::IN_FLIGHT), record::IN_LAYOVER), || {
+                    e.leave(self.put(&slot, slot.taken, e.word(0)));
+                });
+            });
+        }
+        self.put(&slot, slot.taken, self.flight_mark());
         if let Some(destination) = destination {
-            e.when(slot.taken, || _ = self.library.runtime.recall(e, Ask::Follow, destination));
+            e.when(slot.taken, || {
+                e.rarely(e.eq(self.library.runtime.recall(e, Ask::Follow, destination), LAYOVER), || {
+                    let slot = self.take();
+                    self.put(&slot, slot.taken, e.word(record::IN_LAYOVER));
+                });
+            });
         }
         e.word(0)
     }
@@ -295,7 +316,7 @@ impl Calls<'_> {
             });
             self.free(slot.shard, record);
         });
-        self.put(&slot, e.word(0), false)
+        self.put(&slot, e.word(0), e.word(0))
     }
 
     /// Adjusts the saved pointers into a goroutine's stack, as the runtime did with its own when it moved the stack.

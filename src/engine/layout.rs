@@ -247,7 +247,7 @@ pub enum Ask {
     Arm,
     /// The value of `thread` for this thread pointer.
     Thread,
-    /// An open call is about to jump to this address, whose exits need probes.
+    /// An open call is about to jump to this address, whose exits need probes. The answer is one, or [`LAYOVER`].
     Follow,
     /// A probe that the agent placed for itself, by its number.
     Notice,
@@ -276,5 +276,7 @@ impl Ask {
     }
 }
 
+/// The jump leads to the loader, which binds the function first, and then jumps again.
+pub const LAYOVER: u64 = 2;
 /// The instance is to start afresh, and not to fall silent.
 pub const FORGET: u64 = 1;

@@ -56,7 +56,7 @@ use self::ir::{Event, Expr};
 use self::kinds::Contents;
 pub use self::lanes::Company;
 use self::layout::Shards;
-pub use self::layout::{Ask, FORGET};
+pub use self::layout::{Ask, FORGET, LAYOVER};
 pub use self::local::{
     Calculator, CompiledSpec, Formula, Frame, Local, Parked, Rewinder, Snapshot, SpecArgument, Undefined,
 };
@@ -81,7 +81,7 @@ pub struct EventId {
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Service {
     Entry(bool, Vec<EventId>),
-    Jump(bool, Option<(u64, u64)>),
+    Jump(bool, Option<(u64, u64)>, bool),
     Return(bool),
     SeatedEntry(EventId),
     SeatedReturn,
@@ -260,15 +260,17 @@ impl Engine {
     }
 
     /// For a tail call, or for an indirect jump that is one unless it stays `within` its function.
+    /// The loader's is the one that ends a [`LAYOVER`].
     pub fn jump_step(
         &mut self,
         machine: &dyn Machine,
         convention: Convention,
         within: Option<Range<u64>>,
+        is_loaders: bool,
     ) -> Result<Step> {
         let within = within.map(|range| (range.start, range.end));
-        let service = Service::Jump(convention == Convention::Go, within);
-        let step = self.service(machine, (service, convention), &[], |calls, _| calls.emit_jump(within))?;
+        let service = Service::Jump(convention == Convention::Go, within, is_loaders);
+        let step = self.service(machine, (service, convention), &[], |calls, _| calls.emit_jump(within, is_loaders))?;
         Ok(Step { reads_destination: true, ..step })
     }
 

@@ -102,6 +102,9 @@ cases! {
     struct_by_value
     symbol_versions
     tail_call_abandoned
+    tail_call_at_fork
+    tail_call_interrupted
+    tail_call_lazily_bound
     tail_call_to_self
     tail_calls
     tail_calls_into_libraries

@@ -1,0 +1,1 @@
+long inner(long n) { return n + 7; }
