@@ -1,7 +1,5 @@
 //! Starts the checks in a process that is already running.
 
-use std::collections::HashMap;
-
 use anyhow::{Context, Result};
 
 use super::host::Host;
@@ -21,7 +19,7 @@ impl Agent {
 
         // Probes must all go live at once: an instance that saw one event and missed the next could raise a false alarm.
         self.halt(id)?;
-        self.find_twins();
+        self.threads_of(id).into_iter().for_each(|tid| self.find_twins(id, tid));
         let (Some(space), None) = (self.spaces.get_mut(&id), &self.ending) else { return Ok(()) };
         let root = self.root;
         let equipped = space
@@ -37,17 +35,6 @@ impl Agent {
         }
         report::note(format!("attached to process {}", self.root));
         self.call_survey(id, true)
-    }
-
-    /// Marks the halted threads that have the same thread pointer as another.
-    fn find_twins(&mut self) {
-        let mut by_pointer = HashMap::<u64, Vec<&mut Thread>>::new();
-        for thread in self.threads.values_mut() {
-            if let Ok(registers) = process::thread::registers(thread.tid) {
-                by_pointer.entry(registers.fs_base).or_default().push(thread);
-            }
-        }
-        by_pointer.into_values().filter(|twins| twins.len() > 1).flatten().for_each(|twin| twin.shares_pointer = true);
     }
 
     /// Traces every thread without stopping any, and returns one that is alive.

@@ -94,13 +94,6 @@ impl Agent {
         let mut thread = Thread::new(child, if has(libc::CLONE_THREAD) { parent.process } else { child }, parent.space);
         if !has(libc::CLONE_VM) || has(libc::CLONE_VFORK) {
             thread.identity = parent.identity;
-        } else if !has(libc::CLONE_SETTLS) {
-            (parent.shares_pointer, thread.shares_pointer) = (true, true);
-            space
-                .checks
-                .iter()
-                .zip(parent.pointer.take())
-                .for_each(|(checks, pointer)| checks.engine.set_answer(&checks.venue, pointer, 0));
         }
         if !has(libc::CLONE_VM) && !first_stop.is_end() {
             self.threads.insert(child, thread);
@@ -110,8 +103,32 @@ impl Agent {
             checks.probes.is_lent = true;
             checks.probes.lift_breakpoints(&space.host);
         }
+        let id = thread.space;
+        parent.known_pointer = Some(registers.fs_base);
         self.threads.insert(child, thread);
+        // The parent of a `vfork` waits, so it and its child never run together.
+        if !has(libc::CLONE_VFORK) {
+            self.find_twins(id, child);
+        }
         Ok(())
+    }
+
+    /// Marks a stopped thread, and the others that have its thread pointer, if there are any.
+    pub(super) fn find_twins(&mut self, id: SpaceId, tid: Pid) {
+        let (Ok(registers), Ok(thread)) = (thread::registers(tid), self.thread(tid)) else { return };
+        let pointer = Some(registers.fs_base);
+        thread.known_pointer = pointer;
+        let is_twin = |it: &&mut Thread| it.space == id && it.known_pointer == pointer && it.is_alive();
+        let twins: Vec<_> = self.threads.values_mut().filter(is_twin).collect();
+        if twins.len() > 1 {
+            let checks = self.spaces.get(&id).and_then(|space| space.checks.as_ref());
+            for twin in twins {
+                twin.shares_pointer = true;
+                if let Some((checks, pointer)) = checks.zip(twin.pointer.take()) {
+                    checks.engine.set_answer(&checks.venue, pointer, 0);
+                }
+            }
+        }
     }
 
     /// Tells the steps of a space whether they have it to themselves. A new thread must not run before this.

@@ -60,6 +60,8 @@ pub struct Thread {
     /// Its value of `thread`, and the thread pointer under which generated code finds that.
     pub identity: u64,
     pub pointer: Option<u64>,
+    /// Its thread pointer when we first met it, or when it last made a thread.
+    pub known_pointer: Option<u64>,
     /// Another live thread has the same thread pointer, so that only the agent can tell them apart.
     pub shares_pointer: bool,
 
@@ -113,6 +115,7 @@ impl Thread {
             undisturbed: Undisturbed::default(),
             identity: tid.as_raw() as u64,
             pointer: None,
+            known_pointer: None,
             shares_pointer: false,
             held: None,
             is_signal_offered: false,
