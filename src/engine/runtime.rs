@@ -18,9 +18,11 @@ const FIRST_BUCKET_BITS: u64 = 8;
 /// A table with fewer buckets stays a quarter full at most, because a walk along a chain is a mispredicted branch.
 /// A larger one stays half full.
 const SPARSE_BUCKETS: u64 = 1 << 14;
-const SPINS_BEFORE_SLEEP: u64 = 64;
-/// Naps grow, or thousands of waiting threads would keep the one that holds the lock from running.
+const SPINS_BETWEEN_NAPS: u64 = 64;
+/// Naps grow, or thousands of waiting threads would keep the one that holds the lock from running. They grow slowly, or
+/// a thread that keeps retaking the lock would starve the others.
 const FIRST_NAP_NANOSECONDS: u64 = 20_000;
+const NAPS_OF_ONE_LENGTH: u64 = 8;
 const MOST_DOUBLINGS: u64 = 10;
 
 /// Where generated code runs.
@@ -213,9 +215,10 @@ impl Runtime {
     fn emit_wait(&self, e: &Emit, pause: u64, takes: bool, lock: Value, may_give_up: Value) -> Value {
         let spins = e.variable(0);
         e.repeat(|taken| {
-            let nap = e.shl(FIRST_NAP_NANOSECONDS, e.min(e.sub(spins, SPINS_BEFORE_SLEEP), MOST_DOUBLINGS));
-            e.call(pause, &[lock, e.select(e.below(spins, SPINS_BEFORE_SLEEP), 0, nap)]);
             e.set(spins, e.add(spins, 1));
+            let doublings = e.min(e.div(spins, SPINS_BETWEEN_NAPS * NAPS_OF_ONE_LENGTH), MOST_DOUBLINGS);
+            let nap = e.select(e.rem(spins, SPINS_BETWEEN_NAPS), 0, e.shl(FIRST_NAP_NANOSECONDS, doublings));
+            e.call(pause, &[lock, nap]);
             e.when(e.eq(e.load_fresh(lock, WORD), 0), || {
                 if takes { e.jump_unless(e.test_and_set(lock), taken) } else { e.jump(taken) }
             });
