@@ -12,11 +12,11 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 pub static TARGET: LazyLock<PathBuf> = LazyLock::new(|| {
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let (fresh, program) =
-        (directory.join(format!("process-target-{}", Pid::this())), directory.join("process-target"));
+    // A runner may start each test in a process of its own, and none may replace another's file.
+    let program = directory.join(format!("process-target-{}", Pid::this()));
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/process/fixtures/target.c");
-    assert!(Command::new("gcc").args(["-O1", "-pthread", source, "-o"]).arg(&fresh).status().unwrap().success());
-    std::fs::rename(fresh, &program).unwrap();
+    assert!(Command::new("gcc").args(["-O1", "-pthread", source, "-o"]).arg(&program).status().unwrap().success());
+
     program
 });
 
