@@ -33,7 +33,7 @@ Interceptor.attach(address("finished"), () => { send(table.readS64().toNumber())
 done = threading.Event()
 
 
-def on_message(message, _data):
+def on_message(message: dict[str, object], _data: bytes | None) -> None:
     print("checked:", message.get("payload", message))
     done.set()
 
