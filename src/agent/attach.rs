@@ -14,8 +14,8 @@ impl Agent {
         // What goes wrong here does so again below, where the cause can be told.
         _ = self.study();
         let id = self.next_space;
-        let worker = self.seize_threads(id)?;
-        self.add_space(Space::new(Host::open(worker)?, self.root));
+        self.seize_threads(id)?;
+        self.add_space(Space::new(self.open_through_any_thread(id)?, self.root));
 
         // Probes must all go live at once: an instance that saw one event and missed the next could raise a false alarm.
         self.halt(id)?;
@@ -37,8 +37,24 @@ impl Agent {
         self.call_survey(id, true)
     }
 
-    /// Traces every thread without stopping any, and returns one that is alive.
-    fn seize_threads(&mut self, id: SpaceId) -> Result<Pid> {
+    /// The leader may have ended before the others, and any of those may be ending now.
+    fn open_through_any_thread(&self, id: SpaceId) -> Result<Host> {
+        let mut tids = self.threads_of(id);
+        tids.sort_by_key(|&tid| tid != self.root);
+        let mut failure = process::explain_refusal(self.root, Errno::ESRCH);
+        for tid in tids {
+            match Host::open(tid) {
+                // Some kernels open the memory of a thread that no longer has any.
+                Ok(host) if process::maps(tid).is_ok_and(|maps| !maps.is_empty()) => return Ok(host),
+                Err(error) if !process::is_gone(&error) => failure = error,
+                _ => {}
+            }
+        }
+        Err(failure)
+    }
+
+    /// Traces every thread without stopping any.
+    fn seize_threads(&mut self, id: SpaceId) -> Result<()> {
         let mut refusal = (self.root, Errno::ESRCH);
         loop {
             let known = self.threads.len();
@@ -57,12 +73,7 @@ impl Agent {
                 }
             }
             if self.threads.len() == known {
-                return self
-                    .threads
-                    .keys()
-                    .min()
-                    .copied()
-                    .ok_or_else(|| process::explain_refusal(refusal.0, refusal.1));
+                return if known > 0 { Ok(()) } else { Err(process::explain_refusal(refusal.0, refusal.1)) };
             }
         }
     }

@@ -135,6 +135,10 @@ impl Agent {
         if !self.has_started {
             return self.kill_all();
         }
+        // An attach can fail before its threads have a space. They are let go as they stop.
+        for thread in self.threads.values().filter(|thread| !self.spaces.contains_key(&thread.space)) {
+            _ = thread::interrupt(thread.tid);
+        }
         // The failure may have cut short the handling of a stop.
         let stranded: Vec<_> = self
             .threads

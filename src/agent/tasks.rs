@@ -30,7 +30,15 @@ impl Agent {
         };
         let before = std::mem::replace(&mut thread.motion, Motion::Stopped(status));
         thread.undisturbed.stopped(tid, status)?;
-        let Some(space) = self.spaces.get(&thread.space) else { return self.let_go(tid) };
+        let id = thread.space;
+        let Some(space) = self.spaces.get(&id) else {
+            if let Status::Clone(child) | Status::Fork(child) | Status::Vfork(child) = status {
+                // It is traced from birth, and is let go at its first stop.
+                self.threads.insert(child, Thread::new(child, child, id));
+                self.backlog.extend(self.unannounced.remove(&child).map(|first_stop| (child, first_stop)));
+            }
+            return self.let_go(tid);
+        };
         match (status, thread.followed) {
             (Status::Signal(signal), _) => return self.on_signal(tid, signal),
             (Status::Clone(child) | Status::Fork(child) | Status::Vfork(child), _) => {

@@ -73,6 +73,23 @@ fn attaches_that_end_at_random_moments_leave_a_busy_process_as_it_was() {
 }
 
 #[test]
+fn an_attach_that_is_refused_halfway_lets_the_other_threads_go() {
+    use nix::sys::{ptrace, wait};
+    let workshop = Workshop::new();
+    let target = ready(workshop.build("busy"), &["./busy"]);
+    // The first thread after the leader keeps raising a signal, so it soon stops.
+    let taken = proc::threads(target.pid()).unwrap()[1];
+    ptrace::seize(taken, ptrace::Options::empty()).unwrap();
+    wait::waitpid(taken, Some(wait::WaitPidFlag::__WALL)).unwrap();
+    let ended = workshop.monitor(&format!("--prop rule.prop --pid {}", target.pid()));
+    // Before any assertion: a process cannot be reaped while one of its threads is ours.
+    ptrace::detach(taken, None).unwrap();
+    ended.expect(125, &["one tracer"]);
+    assert!(is_untraced(target.pid()));
+    target.finish().expect(0, &[]);
+}
+
+#[test]
 fn a_duration_ends_the_attach_and_no_event_is_inconclusive() {
     let workshop = Workshop::new();
     let mut target = ready(workshop.build("obedient"), &["./obedient"]);
