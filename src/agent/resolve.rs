@@ -7,7 +7,7 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use super::modules::{Library, Modules};
-use super::sites::{absence, lacks_return, merged_with_another, sites_of};
+use super::sites::{absence, merged_with_another, obstacle, sites_of};
 use super::space::{Checks, Space, SpaceId};
 use super::{Agent, host::Host};
 use crate::bind::program::{Loaded, advise, bind_access, bind_site, is_constant};
@@ -174,7 +174,7 @@ impl Search<'_> {
             let site = Site { kind: SiteKind::Entry, ..home.module.site_at(chosen.wrapping_sub(home.bias))? };
             return self.place(checks, home, &site, errors);
         }
-        let duty = match (site.kind, lacks_return(self.trigger, site)) {
+        let duty = match (site.kind, obstacle(self.trigger, site)) {
             (SiteKind::Resolver, _) => Duty::AwaitChoice,
             (_, Some(why)) => Duty::Unchecked(why),
             _ => match bind_site(

@@ -86,10 +86,15 @@ pub fn merged_with_another(trigger: &Trigger, definition: &Definition) -> Option
     Some(format!("`{trigger}` cannot be told from `{other}`, whose identical code was merged with it"))
 }
 
-pub fn lacks_return(trigger: &Trigger, site: &Site) -> Option<String> {
-    matches!((site.kind, trigger), (SiteKind::Inlined, Trigger::Return(_))).then(|| {
-        format!("`{}` was inlined, and an inlined call has no return to observe; mark it `noinline`", site.function)
-    })
+/// Why the event cannot be observed at this site.
+pub fn obstacle(trigger: &Trigger, site: &Site) -> Option<String> {
+    if site.kind == SiteKind::Inlined && matches!(trigger, Trigger::Return(_)) {
+        let function = &site.function;
+        return Some(format!(
+            "`{function}` was inlined, and an inlined call has no return to observe; mark it `noinline`"
+        ));
+    }
+    site.obstacle.clone()
 }
 
 /// Says that none of the modules has this event, with the nearest names that they do have.

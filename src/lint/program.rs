@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::reads::{Sort, Types};
 use super::{Finding, Kind};
-use crate::agent::sites::{absence, lacks_return, merged_with_another, sites_of};
+use crate::agent::sites::{absence, merged_with_another, obstacle, sites_of};
 use crate::agent::{Library, room_to_watch};
 use crate::bind::program::{Loaded, bind_access, bind_site};
 use crate::engine::ir::{self, View};
@@ -75,7 +75,7 @@ impl<'a> Rehearsal<'a> {
         let (modules, found) = (self.modules, sites_of(library, self.modules, self.property, trigger)?);
         for (home, definition) in &found {
             for site in &definition.sites {
-                if let Some(why) = merged_with_another(trigger, definition).or_else(|| lacks_return(trigger, site)) {
+                if let Some(why) = merged_with_another(trigger, definition).or_else(|| obstacle(trigger, site)) {
                     self.complain(Kind::MissingEvent, transitions[0], why);
                     continue;
                 }

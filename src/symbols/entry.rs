@@ -108,6 +108,7 @@ impl Module {
             returned: Some(Object { place, type_id: None }),
             prologue_end: None,
             unit: None,
+            obstacle: None,
         }
     }
 

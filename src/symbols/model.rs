@@ -137,6 +137,8 @@ pub struct Site {
     pub prologue_end: Option<u64>,
     /// Which unit's statics and enumerators are the nearest.
     pub unit: Option<UnitId>,
+    /// Why passes through this site do not match the source's calls one for one. Reaching it ends the check.
+    pub obstacle: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

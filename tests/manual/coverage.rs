@@ -87,5 +87,5 @@ fn assert_named_on(page: &str, names: impl Iterator<Item = String>) {
 fn each_module_and_stock_property_is_described() {
     let modules = entries("src").map(|path| path.file_stem().unwrap().to_str().unwrap().to_owned());
     assert_named_on("docs/architecture.md", modules.filter(|name| name != "lib" && name != "main"));
-    assert_named_on("docs/running.md", stock::all().map(|stock| stock.name.to_owned()));
+    assert_named_on("docs/stock.md", stock::all().map(|stock| stock.name.to_owned()));
 }

@@ -5,12 +5,13 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::support::{ENGINES, Ended, Workshop};
+use crate::support::{ENGINES, Ended, Workshop, toolchains};
 
 pub const CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runtime/cases");
 
@@ -24,7 +25,13 @@ struct Case {
     build: String,
     /// The case is built and run once with each of these as `$CC`.
     compilers: Vec<String>,
+    /// Folders in `$TOOLCHAINS` that the case uses. Without them it is skipped.
+    needs: Vec<String>,
     command: String,
+    /// Further options for `monitor`.
+    options: String,
+    /// What `--on-violation` is given.
+    on_violation: String,
     properties: Vec<String>,
     engines: Vec<String>,
     /// The program prints `ready`, is attached to, and is then sent a line.
@@ -35,6 +42,8 @@ struct Case {
     verdict: String,
     /// The kind of the first violation.
     violation: Option<String>,
+    /// How many violations are listed.
+    violations: Option<usize>,
     /// The state that the first violation names.
     state: Option<String>,
     /// Text of a source line in the first violation's backtrace.
@@ -48,13 +57,17 @@ impl Default for Case {
         Case {
             build: "$CC main.c -o prog".into(),
             compilers: vec!["gcc -g -O2".into()],
+            needs: Vec::new(),
             command: "./prog".into(),
+            options: String::new(),
+            on_violation: "stop".into(),
             properties: vec!["case.prop".into()],
             engines: ENGINES.map(String::from).into(),
             attach: false,
             events: None,
             verdict: "satisfied".into(),
             violation: None,
+            violations: None,
             state: None,
             violation_at: None,
             says: String::new(),
@@ -62,7 +75,13 @@ impl Default for Case {
     }
 }
 
-pub fn check(name: &str) {
+pub fn has_toolchains(name: &str) -> bool {
+    let variants = variants(&Path::new(CASES).join(name));
+    variants.iter().flat_map(|case| &case.needs).all(|folder| toolchains().join(folder).exists())
+}
+
+/// Runs every variant of a case. The error says which run failed an assertion.
+pub fn check(name: &str) -> Result<(), String> {
     let source = Path::new(CASES).join(name);
     let mut built = HashMap::new();
     for case in variants(&source) {
@@ -71,16 +90,22 @@ pub fn check(name: &str) {
             let workshop = built.entry(recipe).or_insert_with(|| case.build(&source, compiler));
             let alone = case.violation.is_none().then(|| case.run(workshop, None));
             for engine in &case.engines {
-                println!("`{}`, built with `{compiler}`, under --engine {engine}", case.command);
-                case.check(workshop, engine, alone.as_ref());
+                let outcome = case.run(workshop, Some(&case.options(engine)));
+                panic::catch_unwind(AssertUnwindSafe(|| case.check(workshop, &outcome, alone.as_ref()))).map_err(
+                    |_| {
+                        let command = &case.command;
+                        format!("`{command}`, built with `{compiler}`, under --engine {engine}:\n{}", outcome.errors)
+                    },
+                )?;
             }
         }
     }
+    Ok(())
 }
 
 fn variants(source: &Path) -> Vec<Case> {
     let mut common: toml::Table = fs::read_to_string(source.join("case.toml")).unwrap().parse().unwrap();
-    println!("{}", common.remove("about").expect("a case says what it is about"));
+    common.remove("about").expect("a case says what it is about");
     let variants = common.remove("variant").map_or(vec![toml::Table::new()], |tables| tables.try_into().unwrap());
     let completed = |variant| common.clone().into_iter().chain(variant).collect::<toml::Table>().try_into().unwrap();
     variants.into_iter().map(completed).collect()
@@ -119,16 +144,21 @@ impl Case {
         }
     }
 
-    fn check(&self, workshop: &Workshop, engine: &str, alone: Option<&Ended>) {
-        let properties = self.properties.join(" --prop ");
-        let outcome = self.run(workshop, Some(&format!("--engine {engine} --on-violation stop --prop {properties}")));
-        println!("{}", outcome.errors);
+    fn options(&self, engine: &str) -> String {
+        let properties: String = self.properties.iter().map(|property| format!(" --prop {property}")).collect();
+        format!("--engine {engine} --on-violation {} {}{properties}", self.on_violation, self.options)
+    }
+
+    fn check(&self, workshop: &Workshop, outcome: &Ended, alone: Option<&Ended>) {
         assert!(outcome.errors.contains(&self.says), "monitor did not say {:?}", self.says);
 
         let report = workshop.report();
         fs::remove_file(workshop.path("report.json")).unwrap();
         let (properties, violation) = (report["properties"].as_array().unwrap(), &report["violations"][0]);
         assert_eq!(violation["kind"].as_str(), self.violation.as_deref(), "the first violation");
+        if let Some(listed) = self.violations {
+            assert_eq!(report["violations"].as_array().unwrap().len(), listed, "the number of violations");
+        }
         let events: u64 = properties.iter().map(|property| property["events"].as_u64().unwrap()).sum();
         assert_eq!(events, self.events.unwrap_or(events.max(1)), "the number of events");
 

@@ -34,6 +34,12 @@ pub const STATELESS: &str = "
     }
     state bad non-accepting";
 
+/// The folder of the compilers, debuggers and C libraries that are newer than the system's.
+pub fn toolchains() -> PathBuf {
+    std::env::var_os("TOOLCHAINS")
+        .map_or(Path::new(env!("CARGO_MANIFEST_DIR")).join("target/toolchains"), PathBuf::from)
+}
+
 /// A folder that every user can use, with its own link to `monitor`.
 pub struct Workshop {
     folder: TempDir,
@@ -79,7 +85,9 @@ impl Workshop {
     }
 
     pub fn shell(&self, script: &str) -> &Self {
-        let done = Command::new("sh").args(["-ec", script]).current_dir(self.folder.path()).output().unwrap();
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", script]).env("TOOLCHAINS", toolchains()).current_dir(self.folder.path());
+        let done = shell.output().unwrap();
         assert!(done.status.success(), "{script}: {}", String::from_utf8_lossy(&done.stderr));
         self
     }
