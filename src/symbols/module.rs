@@ -38,6 +38,7 @@ pub struct Module {
     pub(super) stubs: OnceCell<Vec<Extent>>,
     pub(super) lone_jumps: OnceCell<Vec<(u64, u64)>>,
     pub(super) long_branches: OnceCell<Vec<(u64, u64)>>,
+    pub(super) slots: OnceCell<HashMap<u64, String>>,
     types: RefCell<HashMap<TypeId, Rc<Type>>>,
     /// Each process that a script or a build starts asks the same of the same libraries.
     exported: RefCell<HashMap<String, bool>>,
@@ -88,6 +89,7 @@ impl Module {
             stubs: OnceCell::new(),
             lone_jumps: OnceCell::new(),
             long_branches: OnceCell::new(),
+            slots: OnceCell::new(),
             types: RefCell::default(),
             exported: RefCell::default(),
             undescribed: OnceCell::new(),
@@ -266,7 +268,7 @@ impl Module {
 
     pub(super) fn debug_info(&self) -> Result<Option<&DebugInfo>> {
         let load = |(elf, path)| DebugInfo::load(elf, path, &self.locator, self.elf.code());
-        match self.debug_info.get_or_init(|| self.debug_source().map(load).transpose()) {
+        match self.debug_info.get_or_init(|| self.debug_source().map_or(Ok(None), load)) {
             Ok(info) => Ok(info.as_ref()),
             Err(error) => Err(anyhow!("{error:#}")),
         }
@@ -284,7 +286,8 @@ impl Module {
         self.table.get_or_init(|| {
             let separate = self.elf.section(".symtab").is_none().then(|| self.debug_file()).flatten();
             let mut symbols = self.dynamic_table().symbols.clone();
-            symbols.extend(table::static_symbols(separate.map_or(&self.elf, |file| &file.elf)));
+            let full = table::static_symbols(separate.map_or(&self.elf, |file| &file.elf));
+            symbols.extend(if full.is_empty() { table::embedded_symbols(&self.elf) } else { full });
             Table::new(symbols)
         })
     }

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use gimli::Reader as _;
 use object::Object;
 
 use super::elf::{Elf, Reader, mapped};
@@ -22,6 +23,23 @@ pub struct Locator {
 pub struct DebugFile {
     pub path: PathBuf,
     pub elf: Elf,
+}
+
+pub enum Supplement {
+    NotNeeded,
+    Found(Elf),
+    Missing,
+}
+
+/// The file name and the checksum in a `.debug_sup` section (DWARF 5, section 7.3.6). The supplementary file has such a
+/// section too, with no name and the same checksum.
+fn supplement_link(elf: &Elf) -> Option<(Reader, Reader)> {
+    const VERSION_AND_FLAG: usize = 3;
+    let mut section = elf.contents(".debug_sup").ok()?;
+    section.skip(VERSION_AND_FLAG).ok()?;
+    let name = section.read_null_terminated_slice().ok()?;
+    let length = section.read_uleb128().ok()?;
+    Some((name, section.split(length as usize).ok()?))
 }
 
 pub fn path_of(bytes: &[u8]) -> &Path {
@@ -76,10 +94,17 @@ impl Locator {
     }
 
     /// The file into which `dwz` moved what `elf`, at `path`, shares with other modules.
-    pub fn supplement(&self, elf: &Elf, path: &Path) -> Result<Option<Elf>> {
-        let Some((name, id)) = elf.object().and_then(|file| file.gnu_debugaltlink().ok()?) else { return Ok(None) };
-        let found = self.with_build_id(id, Some(beside(path, path_of(name))));
-        Ok(Some(found.with_context(|| format!("its shared part, {}, is missing", path_of(name).display()))?.elf))
+    pub fn supplement(&self, elf: &Elf, path: &Path) -> Supplement {
+        let found = if let Some((name, id)) = elf.object().and_then(|file| file.gnu_debugaltlink().ok()?) {
+            self.with_build_id(id, Some(beside(path, path_of(name)))).map(|file| file.elf)
+        } else if let Some((name, checksum)) = supplement_link(elf).filter(|(name, _)| !name.is_empty()) {
+            let places = [beside(path, path_of(&name))].into_iter().chain(build_id_path(&checksum));
+            let mut files = self.existing(places).filter_map(|(_, data)| Elf::parse(data).ok());
+            files.find(|file| supplement_link(file).is_some_and(|(_, own)| own.bytes() == checksum.bytes()))
+        } else {
+            return Supplement::NotNeeded;
+        };
+        found.map_or(Supplement::Missing, Supplement::Found)
     }
 
     /// The module's `.dwp` file.

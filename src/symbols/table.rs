@@ -1,11 +1,14 @@
 //! ELF symbol tables.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::io::Read;
 use std::ops::Range;
 
-use object::{Object, ObjectSymbol, elf};
+use lzma_rust2::XzReader;
+use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget, elf};
 
-use super::elf::{Elf, Reader};
+use super::elf::{Elf, Reader, owned};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -52,6 +55,29 @@ pub fn dynamic_symbols(elf: &Elf) -> Vec<Symbol> {
 
 pub fn static_symbols(elf: &Elf) -> Vec<Symbol> {
     elf.object().map(|file| read(elf, file.symbols())).unwrap_or_default()
+}
+
+/// The symbol whose address the loader puts in each slot of the GOT.
+pub fn slots(elf: &Elf) -> HashMap<u64, String> {
+    let Some(file) = elf.object() else { return HashMap::new() };
+    let named = |(slot, relocation): (u64, object::Relocation)| {
+        let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+        Some((slot, file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?.to_owned()))
+    };
+    file.dynamic_relocations().into_iter().flatten().filter_map(named).collect()
+}
+
+/// The symbols that a stripped file keeps, as an ELF file compressed with xz, in its `.gnu_debugdata` section.
+pub fn embedded_symbols(elf: &Elf) -> Vec<Symbol> {
+    /// Bounds what a damaged section can unpack to.
+    const LARGEST: u64 = 1 << 30;
+    let unpack = || {
+        let packed = elf.contents(".gnu_debugdata").ok().filter(|packed| !packed.is_empty())?;
+        let mut bytes = Vec::new();
+        XzReader::new(packed.bytes(), true).take(LARGEST).read_to_end(&mut bytes).ok()?;
+        Elf::parse(owned(bytes)).ok()
+    };
+    unpack().map(|inner| static_symbols(&inner)).unwrap_or_default()
 }
 
 fn read(file: &Elf, symbols: object::read::elf::ElfSymbolIterator64<object::LittleEndian>) -> Vec<Symbol> {

@@ -126,6 +126,10 @@ impl Die<'_> {
     fn views(&self) -> Option<Reader> {
         let offset = self.attribute(gimli::DW_AT_GNU_locviews)?.offset_value()?;
         let mut views = self.unit.sections.locations[usize::from(self.unit.unit.header.version() >= 5)].clone();
+        // In a split unit, GCC counts from the end of the section's header. Before DWARF 5 there is no header.
+        if self.unit.skeleton.is_some() {
+            views.skip(self.unit.unit.loclists_base.0).ok()?;
+        }
         views.skip(offset).ok()?;
         Some(views)
     }

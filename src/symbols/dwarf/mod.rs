@@ -24,7 +24,7 @@ pub use lines::Row;
 pub use location::Point;
 
 use super::elf::{Elf, Reader, owned};
-use super::separate::{Locator, path_of};
+use super::separate::{Locator, Supplement, path_of};
 
 type Dwarf = gimli::Dwarf<Reader>;
 
@@ -213,11 +213,17 @@ impl Unit {
 }
 
 impl DebugInfo {
-    /// `elf`, at `path`, is the file with the `.debug_info` section.
-    pub fn load(elf: &Elf, path: &Path, locator: &Locator, code: Vec<Range<u64>>) -> Result<DebugInfo> {
+    /// `elf`, at `path`, is the file with the `.debug_info` section. Without the file that it shares names and
+    /// types with, it describes nothing.
+    pub fn load(elf: &Elf, path: &Path, locator: &Locator, code: Vec<Range<u64>>) -> Result<Option<DebugInfo>> {
+        let supplement = match locator.supplement(elf, path) {
+            Supplement::NotNeeded => None,
+            Supplement::Found(supplement) => Some(supplement),
+            Supplement::Missing => return Ok(None),
+        };
         let mut sections = Sections::load(elf, false)?;
         let mut shared = Vec::new();
-        if let Some(supplement) = locator.supplement(elf, path)? {
+        if let Some(supplement) = supplement {
             let supplement = Sections::load(&supplement, false)?;
             // Entries of the supplement are read through its own units; only its strings are reached from here.
             let mut strings = Dwarf::load(|_| anyhow::Ok(owned(Vec::new())))?;
@@ -252,7 +258,8 @@ impl DebugInfo {
             }
             _ => None,
         });
-        Ok(DebugInfo { signatures: signatures.collect(), units, main, supplement, code, unit_ranges: OnceCell::new() })
+        let signatures = signatures.collect();
+        Ok(Some(DebugInfo { signatures, units, main, supplement, code, unit_ranges: OnceCell::new() }))
     }
 
     fn is_code(&self, address: u64) -> bool {
