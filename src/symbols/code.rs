@@ -7,7 +7,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, InstructionInf
 
 use super::elf::number;
 use super::term::XMM0;
-use super::{Module, Register};
+use super::{Module, Register, table};
 
 /// How many instructions are followed to see whether a register is read.
 const SEARCH_LIMIT: usize = 2000;
@@ -43,6 +43,18 @@ impl Module {
 
     pub(super) fn instruction_at(&self, address: u64) -> Option<Instruction> {
         self.instructions(address..u64::MAX).next()
+    }
+
+    /// The symbols of what a call or a jump leads to, be it directly, through the PLT or through the GOT.
+    pub(super) fn callee_symbols(&self, branch: &Instruction) -> Vec<String> {
+        let target = branch.near_branch_target();
+        let stub = self.stub_at(target).and_then(|stub| self.instructions(stub.range.clone()).last());
+        let jump = stub.as_ref().unwrap_or(branch);
+        if jump.is_ip_rel_memory_operand() {
+            let slots = self.slots.get_or_init(|| table::slots(&self.elf));
+            return Vec::from_iter(slots.get(&jump.ip_rel_memory_address()).cloned());
+        }
+        self.table().functions_at(target).map(|symbol| symbol.name().to_owned()).collect()
     }
 
     /// The target and the address of whatever looks like a `call` or a long `jmp`, found without decoding.

@@ -51,7 +51,7 @@ fn is_promoted_float(function: &Die, parameter: &Die) -> Result<bool> {
 }
 
 impl Module {
-    /// `declared` describes the function if no entry claims its code.
+    /// `declared` describes the function if no entry does so at this address.
     pub(super) fn entry_site(&self, address: u64, declared: Option<&Die>) -> Result<Site> {
         let symbols = || self.table().functions_at(address);
         let go = self.go_function(address);
@@ -62,7 +62,7 @@ impl Module {
         site.loops_from = self.own_ranges(address, own.as_ref())?;
         let is_clone = matches!(role, Role::Specialised | Role::Reshaped);
 
-        match own.as_ref().or(declared) {
+        match declared.or(own.as_ref()) {
             Some(function) if function.is_fully_described()? => {
                 self.describe_scope(&mut site, function, Point::first(address))?;
                 let is_local = symbols().all(|symbol| symbol.local);
@@ -96,6 +96,7 @@ impl Module {
         Site {
             address,
             kind,
+            order: (if matches!(kind, SiteKind::Entry | SiteKind::Resolver) { 0 } else { address }, 0),
             function: go
                 .map(|it| it.name())
                 .or_else(|| self.symbol_name(address))

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::Result;
-use iced_x86::FlowControl;
 
 use super::dwarf::Die;
-use super::names::{Pattern, Role, split_suffix};
+use super::names::{Pattern, Role, demangle, split_suffix};
 use super::table::{Kind, Symbol};
+use super::variants::Thunk;
 use super::{Convention, Definition, Module, Object, Place, Site, SiteKind};
 
 pub const FUNCTIONS: [gimli::DwTag; 1] = [gimli::DW_TAG_subprogram];
@@ -16,27 +16,18 @@ pub const FUNCTIONS: [gimli::DwTag; 1] = [gimli::DW_TAG_subprogram];
 /// How many positions are reported as optimised out where the number of parameters is unknown.
 const LOST_PARAMETERS: usize = 16;
 
-/// A body of the function, out of line or inlined, that may only pass the call on to another.
-struct Body<'a> {
-    symbols: Vec<String>,
-    entry: Option<u64>,
-    die: Option<Die<'a>>,
-    ranges: Vec<Range<u64>>,
-}
-
-/// Whether two symbols are variants of one C++ constructor or destructor, the first of which may hand over to the
-/// second: deleting (`D0`), complete (`C1`, `D1`), base (`C2`, `D2`) and unified (`C4`, `D4`).
-fn is_outer_variant(outer: &str, inner: &str) -> bool {
-    let (outer, inner) = (split_suffix(outer).0.as_bytes(), split_suffix(inner).0.as_bytes());
-    let Some(at) = outer.iter().zip(inner).position(|(a, b)| a != b).filter(|&at| at > 0) else { return false };
-    matches!(outer[at - 1], b'C' | b'D')
-        && outer[at] < inner[at]
-        && inner[at] <= b'4'
-        && outer[at + 1..] == inner[at + 1..]
-}
-
 impl Module {
     pub(super) fn find_function(&self, name: &str) -> Result<Definition> {
+        let definition = self.definition_of(name)?;
+        if definition.sites.is_empty()
+            && let Some(path) = self.complete_rust_path(name)?
+        {
+            return self.definition_of(&path);
+        }
+        Ok(definition)
+    }
+
+    fn definition_of(&self, name: &str) -> Result<Definition> {
         let pattern = Pattern::new(name);
         let dies = self.debug_info()?.map(|info| info.find(&FUNCTIONS, pattern.key(), |die| die.is_named(&pattern)));
         let dies = dies.transpose()?.unwrap_or_default();
@@ -45,43 +36,26 @@ impl Module {
             self.table().symbols.iter().filter(is_named).filter(|it| self.go_function(it.address).is_none()).collect();
 
         let (entries, resolvers) = self.entries(&pattern, &symbols, &dies)?;
-        let mut bodies = Vec::new();
-        for entry in entries {
-            let symbols = self.table().functions_at(entry).map(|symbol| symbol.name().to_owned()).collect();
-            let ranges = Vec::from_iter(self.table().function_around(entry).map(Symbol::range));
-            bodies.push(Body { symbols, entry: Some(entry), die: self.function_starting_at(entry)?, ranges });
-        }
-        for copy in dies.iter().filter(|die| die.tag() == gimli::DW_TAG_inlined_subroutine) {
-            if copy.is_linked()? && !self.wraps_import(copy)? {
-                let symbols = Vec::from_iter(copy.linkage_name()?);
-                bodies.push(Body { symbols, entry: None, die: Some(copy.clone()), ranges: copy.ranges()? });
-            }
-        }
-        self.remove_forwarders(&mut bodies, name)?;
-
         let mut definition = Definition { exported: self.exports(name), ..Definition::default() };
         let resolver =
             |&address: &u64| Site { function: name.to_owned(), ..self.bare_site(address, SiteKind::Resolver) };
         definition.sites.extend(resolvers.iter().map(resolver));
+        for entry in entries.into_iter().filter(|&entry| !self.entry_forwards(entry)) {
+            let mut site = self.entry_site(entry, self.codeless_definition(entry, &dies)?)?;
+            if site.convention == Convention::SystemV && !pattern.matches(&site.function) && !name.starts_with("_Z") {
+                // It was found through an alias, as `malloc` finds `__libc_malloc`.
+                site.function = name.to_owned();
+            }
+            definition.sites.push(site);
+            definition.folded_with.extend(self.folded_with(entry, &pattern, &dies)?);
+        }
         let mut copies = BTreeMap::<_, Vec<_>>::new();
-        for body in bodies {
-            match (body.entry, body.die) {
-                (Some(entry), _) => {
-                    let mut site = self.entry_site(entry, self.codeless_definition(entry, &dies)?)?;
-                    if site.convention == Convention::SystemV
-                        && !pattern.matches(&site.function)
-                        && !name.starts_with("_Z")
-                    {
-                        // It was found through an alias, as `malloc` finds `__libc_malloc`.
-                        site.function = name.to_owned();
-                    }
-                    definition.sites.push(site);
-                    definition.folded_with.extend(self.folded_with(entry, &pattern, &dies)?);
-                }
-                (None, Some(copy)) => copies.entry((copy.outermost()?.id, copy.origin()?.id)).or_default().push(copy),
-                (None, None) => {}
+        for copy in dies.iter().filter(|die| die.tag() == gimli::DW_TAG_inlined_subroutine) {
+            if copy.is_linked()? && !self.wraps_import(copy)? {
+                copies.entry((copy.outermost()?.id, copy.origin()?.id)).or_default().push(copy.clone());
             }
         }
+        definition.sites.extend(self.thunk_sites(&pattern, &dies)?);
         for copies in copies.values() {
             definition.sites.extend(self.inlined_sites(copies)?);
         }
@@ -104,7 +78,9 @@ impl Module {
         let mut entries: BTreeSet<_> =
             symbols.iter().filter(|symbol| is_body(symbol)).map(|symbol| symbol.address).collect();
         for function in dies.iter().filter(|die| die.tag() == gimli::DW_TAG_subprogram) {
-            entries.extend(function.entry_address()?.filter(|&entry| self.go_function(entry).is_none()));
+            if !function.resumes_coroutine()? {
+                entries.extend(function.entry_address()?.filter(|&entry| self.go_function(entry).is_none()));
+            }
         }
         entries.retain(|&entry| {
             let is_piece = |symbol: &Symbol| matches!(role(symbol), Role::Part | Role::Cold | Role::Resolver);
@@ -145,41 +121,29 @@ impl Module {
         Ok(is_in_system_header && has_c_linkage || self.imports(&name) || self.imports(&format!("__{name}_chk")))
     }
 
-    fn remove_forwarders(&self, bodies: &mut Vec<Body>, name: &str) -> Result<()> {
-        let is_destructor = name.contains("::~");
-        let deletes = |body: &Body| is_destructor && body.symbols.iter().any(|it| split_suffix(it).0.ends_with("D0Ev"));
-        bodies.retain(|body| !deletes(body));
-        if !bodies.iter().flat_map(|body| &body.symbols).any(|it| {
-            it.starts_with("_Z") && (it.contains("C1") || it.contains("D1") || it.contains("C4") || it.contains("D4"))
-        }) {
-            return Ok(());
-        }
-        let by_entry: BTreeMap<_, _> = bodies.iter().filter_map(|body| Some((body.entry?, body))).collect();
-        let mut by_parent = BTreeMap::<_, Vec<_>>::new();
-        for body in bodies.iter().filter(|body| body.entry.is_none()) {
-            // An inlined copy of GCC's carries the name of the unified variant, whichever it is.
-            if let Some(parent) =
-                body.die.as_ref().filter(|die| !die.unit.is_from_gcc()).map(Die::parent).transpose()?.flatten()
+    /// The thunks that have a copy of the function's code. GCC's debug information says nothing of them.
+    fn thunk_sites(&self, pattern: &Pattern, dies: &[Die]) -> Result<Vec<Site>> {
+        let mut sites = BTreeMap::new();
+        for symbol in self.table().symbols.iter().filter(|it| it.is_function() && it.raw_name().starts_with(b"_ZT")) {
+            let Some(thunk) = Thunk::parse(symbol.name()) else { continue };
+            if split_suffix(symbol.name()).1 != Role::Whole
+                || !pattern.matches_symbol(thunk.target.as_bytes())
+                || self.entry_forwards(symbol.address)
             {
-                by_parent.entry(parent.id).or_default().push(body);
+                continue;
             }
+            // A thunk whose entry has the function's name is one of its entries already.
+            if self.function_starting_at(symbol.address)?.is_some_and(|own| dies.iter().any(|die| die.id == own.id)) {
+                continue;
+            }
+            let target = self.table().defined(&thunk.target);
+            let declared = target.map(|target| self.function_starting_at(target.address)).transpose()?.flatten();
+            let mut site = self.entry_site(symbol.address, declared.as_ref())?;
+            site.function = demangle(&thunk.target).into_owned();
+            thunk.adjust_this(&mut site);
+            sites.insert(site.address, site);
         }
-        let forwards = |outer: &Body| {
-            let instructions = outer.ranges.iter().flat_map(|range| self.instructions(range.clone()));
-            let calls = instructions
-                .filter(|it| matches!(it.flow_control(), FlowControl::Call | FlowControl::UnconditionalBranch));
-            let called = calls
-                .filter_map(|call| by_entry.get(&call.near_branch_target()))
-                .filter(|inner| inner.entry != outer.entry);
-            let inlined = outer.die.iter().filter_map(|die| by_parent.get(&die.id)).flatten();
-            called.chain(inlined).any(|inner| {
-                outer.symbols.iter().any(|outer| inner.symbols.iter().any(|inner| is_outer_variant(outer, inner)))
-                    && !outer.symbols.iter().any(|symbol| inner.symbols.contains(symbol))
-            })
-        };
-        let mut forwarding = bodies.iter().map(forwards).collect::<Vec<_>>().into_iter();
-        bodies.retain(|_| forwarding.next() == Some(false));
-        Ok(())
+        Ok(sites.into_values().collect())
     }
 
     /// Go's runtime keeps the inlined calls for its tracebacks, but not their arguments.

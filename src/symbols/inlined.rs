@@ -33,7 +33,7 @@ impl Module {
 
         let mut sites = Vec::new();
         for (copy, point) in entries {
-            if copy.is_rejoined_part()? {
+            if copy.is_rejoined_part()? || self.copy_continues_call(copy)? {
                 continue;
             }
             let loops_from = flow.region(&copy.ranges()?).loops_to(point.address);

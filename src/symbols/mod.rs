@@ -22,10 +22,12 @@ mod names;
 mod needed;
 mod region;
 mod separate;
+mod short_names;
 mod table;
 mod term;
 mod unwind;
 mod variables;
+mod variants;
 
 pub use go::{GoFrame, GoPointers};
 pub use model::*;

@@ -120,6 +120,8 @@ pub enum Convention {
 pub struct Site {
     pub address: u64,
     pub kind: SiteKind,
+    /// Of the sites at one address, those with a lower order come first in the source.
+    pub order: (u64, u64),
     /// The function, as its language writes it.
     pub function: String,
     /// A branch from these ranges to `address` is a loop or a retry, not an event.

@@ -18,7 +18,7 @@ pub enum Role {
     Other,
     /// Chooses among the versions for each processor.
     Resolver,
-    /// The tail of a function, called by its head.
+    /// The tail of a function, called by its head; or what resumes or destroys a coroutine.
     Part,
     /// Rarely run code, reached by a jump.
     Cold,
@@ -35,7 +35,7 @@ pub fn split_suffix(symbol: &str) -> (&str, Role) {
         "constprop" => Role::Specialised,
         "isra" | "specialized" | "argprom" | "argelim" | "clone" => Role::Reshaped,
         "resolver" => Role::Resolver,
-        "part" => Role::Part,
+        "part" | "actor" | "resume" | "destroy" | "cleanup" => Role::Part,
         "cold" | "__part" | "eh" => Role::Cold,
         _ if word.bytes().all(|byte| byte.is_ascii_hexdigit()) => Role::Whole,
         _ => Role::Other,
@@ -216,6 +216,21 @@ impl<'a> Pattern<'a> {
     pub fn matches_symbol(&self, symbol: &[u8]) -> bool {
         let matches = |symbol| split_suffix(symbol).0 == self.text || self.matches(&demangle(symbol));
         self.finder.find(symbol).is_some() && str::from_utf8(symbol).is_ok_and(matches)
+    }
+
+    /// For each path of a Rust symbol that ends in this name, the crate and modules before it.
+    pub fn rust_prefixes(&self, symbol: &[u8]) -> Vec<String> {
+        let text = self.finder.find(symbol).and_then(|_| str::from_utf8(symbol).ok());
+        let Some(name) = text.and_then(|text| rustc_demangle::try_demangle(split_suffix(text).0).ok()) else {
+            return Vec::new();
+        };
+        let prefix = |path: Vec<Segment>| {
+            let (before, end) = path.split_at(path.len().checked_sub(self.path.len())?);
+            let names: Vec<_> = before.iter().map(|segment| segment.base.as_str()).collect();
+            let is_match = self.path.iter().zip(end).all(|(wanted, segment)| wanted.covers(segment));
+            (is_match && !names.is_empty()).then(|| names.join("::"))
+        };
+        paths(&format!("{name:#}")).into_iter().filter_map(prefix).collect()
     }
 
     /// A package is known by its import path or by that path's last part. Instantiations share code, so type arguments

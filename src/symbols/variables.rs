@@ -9,7 +9,7 @@ use super::expression::Context;
 use super::names::Pattern;
 use super::table::{Kind, Symbol};
 use super::term::RSP;
-use super::{Module, Object, Place, Site, Term, UnitId};
+use super::{Module, Object, Place, Site, SiteKind, Term, UnitId};
 
 pub const VARIABLES: [gimli::DwTag; 2] = [gimli::DW_TAG_variable, gimli::DW_TAG_member];
 pub const CONSTANTS: [gimli::DwTag; 2] = [gimli::DW_TAG_enumerator, gimli::DW_TAG_constant];
@@ -56,7 +56,7 @@ fn choose<'a, T: PartialEq>(
 
 /// An error in what was asked, not in the debug information.
 #[derive(Debug)]
-pub struct Refusal(String);
+pub struct Refusal(pub String);
 
 impl std::fmt::Display for Refusal {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -101,6 +101,11 @@ impl Module {
         let context = self.context(scope, point)?;
         let (parameters, results) = scope.signature()?;
         site.function = scope.source_name()?;
+        if site.kind != SiteKind::Entry {
+            // GCC numbers the statements at an address. Otherwise a line comes before the calls that are inlined on it.
+            let nesting = 2 * scope.depth()? + u64::from(site.kind == SiteKind::Line);
+            site.order = (point.address, if point == Point::last(point.address) { nesting } else { point.view });
+        }
         site.described = true;
         site.unit = Some(home(scope)?);
         site.parameters = parameters.iter().map(|it| named_object(it, point, &context)).collect::<Result<_>>()?;

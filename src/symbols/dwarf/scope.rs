@@ -85,6 +85,17 @@ impl<'a> Die<'a> {
         Ok(die)
     }
 
+    /// How many inlined copies there are around this entry, itself included.
+    pub fn depth(&self) -> Result<u64> {
+        let (mut die, mut depth) = (self.clone(), 0);
+        while die.tag() == gimli::DW_TAG_inlined_subroutine
+            && let Some(parent) = die.parent()?
+        {
+            (die, depth) = (parent, depth + 1);
+        }
+        Ok(depth)
+    }
+
     /// Whether this is the description of code that is in the module: not of a discarded function, nor a second one.
     pub fn is_linked(&self) -> Result<bool> {
         let function = self.outermost()?;
