@@ -64,7 +64,7 @@ impl Branching {
         self.rewinder.restore(&replay.local, &self.snapshots[from as usize].0)?;
         let mut outcome = Ok(true);
         let wanted = |name: &str| names.iter().position(|known| known == name);
-        trace::read(lines.as_bytes(), "the model's trace", wanted, |record| {
+        trace::read(lines.as_bytes(), "the model's trace", wanted, &[], |record| {
             let variant = replay.load(events, &record)?;
             let (engine, local) = (&mut replay.checker.engine, &replay.local);
             for &(_, step) in &events[record.event].variants[variant].steps {

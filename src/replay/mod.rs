@@ -17,7 +17,7 @@ use crate::lang::ast::{Property, Span, Trigger};
 use crate::ledger::{DOUBT, Ledger};
 use crate::probe::Step;
 use crate::report::{self, Report, Verdict};
-use crate::trace::{self, Record, Scalar};
+use crate::trace::{self, Header, Record, Scalar};
 use crate::{bind, lang};
 
 /// So many variants of an event are compiled for the exact types of their values. Later ones take any types.
@@ -31,7 +31,29 @@ struct Named {
     /// Each with its property, calls before returns.
     triggers: Vec<(usize, Trigger)>,
     columns: RefCell<Numbering<Column>>,
+    /// For each column, where a record without names has its value.
+    positions: Vec<Option<usize>>,
+    /// The line of the CSV header that `positions` follow.
+    header_line: Option<u64>,
     variants: Vec<Variant>,
+}
+
+impl Named {
+    /// Finds each column under a header. What is not a parameter, such as `thread`, can only go by its name.
+    #[cold]
+    fn follow(&mut self, header: &Header) -> Result<()> {
+        let columns = self.columns.get_mut().items();
+        for (column, position) in columns.iter().zip(&mut self.positions) {
+            if header.has_names || column.position.is_none() {
+                let others = columns.iter().filter(|other| other.position != column.position);
+                *position = header.position(&column.name, &Vec::from_iter(others.map(|other| other.name.as_str())))?;
+            } else {
+                *position = column.position;
+            }
+        }
+        self.header_line = Some(header.line);
+        Ok(())
+    }
 }
 
 /// The steps for records whose values have certain types.
@@ -99,8 +121,16 @@ pub fn replay(
         }
         known
     };
-    let ending = trace::read(input, name, wanted, |record| replay.feed(&mut events, record));
+    let parameters = parameter_names(&events);
+    let mut ignores_header = false;
+    let ending = trace::read(input, name, wanted, &parameters, |record| {
+        ignores_header |= record.header.is_some_and(|header| !header.has_names);
+        replay.feed(&mut events, record)
+    });
     replay.checker.print(&replay.local);
+    if ignores_header && !parameters.is_empty() {
+        report::remark(format!("the header of {name} names no parameter, so the values were taken in their order"));
+    }
     replay.finish(ending?, unknown.borrow().items())
 }
 
@@ -116,7 +146,15 @@ fn events_by_name(automata: &[Rc<Automaton>]) -> Result<(Vec<String>, Vec<Named>
             events[index].triggers.push((number, trigger.clone()));
         }
     }
+    for named in &mut events {
+        named.positions = named.columns.get_mut().items().iter().map(|column| column.position).collect();
+    }
     Ok((names.items().to_vec(), events))
+}
+
+fn parameter_names(events: &[Named]) -> Vec<String> {
+    let columns = events.iter().flat_map(|named| named.columns.borrow().items().to_vec());
+    columns.filter(|column| column.position.is_some()).map(|column| column.name).collect()
 }
 
 pub fn name_in_trace(trigger: &Trigger) -> String {
@@ -127,10 +165,10 @@ pub fn name_in_trace(trigger: &Trigger) -> String {
 }
 
 /// The word for a column, and how to read it.
-fn fetch(record: &Record, column: &Column, arrays: &mut Vec<Vec<i64>>) -> Result<(u64, Look)> {
+fn fetch(record: &Record, column: &Column, position: Option<usize>, arrays: &mut Vec<Vec<i64>>) -> Result<(u64, Look)> {
     let argument = match record.has_names() {
         true => record.named_argument(&column.name),
-        false => column.position.and_then(|position| record.positional_argument(position)),
+        false => position.and_then(|position| record.positional_argument(position)),
     };
     let scalar = match (argument, record.thread) {
         (Some(argument), _) if column.is_array => {
@@ -178,8 +216,14 @@ impl Replay {
         self.looks.clear();
         self.arrays.clear();
         self.frame.set(INDEX, record.index);
-        for (number, column) in events[record.event].columns.get_mut().items().iter().enumerate() {
-            let (word, look) = fetch(record, column, &mut self.arrays)?;
+        let named = &mut events[record.event];
+        if let Some(header) = record.header
+            && named.header_line != Some(header.line)
+        {
+            named.follow(header)?;
+        }
+        for (number, (column, &position)) in named.columns.get_mut().items().iter().zip(&named.positions).enumerate() {
+            let (word, look) = fetch(record, column, position, &mut self.arrays)?;
             self.frame.set(column_offset(number), word);
             if let Look::Present(view) = look {
                 self.frame.set(tag_offset(number), view.tag(word));
@@ -187,7 +231,7 @@ impl Replay {
             self.looks.push(look);
         }
         let after = (!record.is_csv()).then_some(record.after);
-        let known = events[record.event].variants.iter().position(|variant| variant.suits(after, &self.looks));
+        let known = named.variants.iter().position(|variant| variant.suits(after, &self.looks));
         known.map_or_else(|| self.add_variant(events, record.event, after), Ok)
     }
 

@@ -3,29 +3,34 @@
 //! Fields are cut in place rather than by the `csv` crate, which copies each record, needs its separator in advance,
 //! and lets one stray quote swallow the rest of the trace in silence.
 
-use super::{Entry, Field};
+use super::{Entry, Field, Header};
 use anyhow::{bail, ensure};
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
 const SEPARATORS: &[u8] = b",;\t";
-/// What a header calls the column of event names.
-const TITLES: [&str; 6] = ["event", "name", "event_name", "event name", "eventname", "function"];
 const REMEMBERED_NAMES: usize = 256;
 
-#[derive(Default)]
-pub struct Parser {
+pub struct Parser<'p> {
+    /// The names by which a header is recognised.
+    parameters: &'p [String],
     /// Taken from the first row that has one.
     separator: Option<u8>,
     is_past_first_row: bool,
+    header: Option<Header>,
     /// Recent names and what `wanted` said of them, in slots chosen by [`slot`].
     answers: Vec<(Vec<u8>, Option<usize>)>,
 }
 
-impl Parser {
+impl<'p> Parser<'p> {
+    pub(super) fn new(parameters: &'p [String]) -> Self {
+        let answers = vec![(Vec::new(), None); REMEMBERED_NAMES];
+        Parser { parameters, separator: None, is_past_first_row: false, header: None, answers }
+    }
+
     #[inline]
     pub(super) fn parse<'a>(
-        &mut self,
-        line: &'a mut [u8],
+        &'a mut self,
+        (number, line): (u64, &'a mut [u8]),
         wanted: &impl Fn(&str) -> Option<usize>,
         fields: &mut Vec<Field>,
     ) -> anyhow::Result<Entry<'a>> {
@@ -37,31 +42,58 @@ impl Parser {
             self.separator = first_separator(line);
         }
         let separator = self.separator.unwrap_or(b',');
-        let (name, mut end) = field(line, 0, separator)?;
+        let (first, mut end) = field(line, 0, separator)?;
         while end < line.len() {
             let value;
             (value, end) = field(line, end + 1, separator)?;
             fields.push(Field { name: None, value, is_string: false });
         }
-        let name = &line[name];
-        if name.is_empty() && fields.iter().all(|field| field.value.is_empty()) {
-            return Ok(Entry::Filler);
+        let event_field = self.header.as_ref().and_then(|header| header.event_column.checked_sub(1));
+        let name = match event_field {
+            None => &line[first.clone()],
+            Some(position) => fields.get(position).map_or(&[][..], |field| &line[field.value.clone()]),
+        };
+        let (known, answer) = &self.answers[slot(name)];
+        let mut answer = *answer;
+        if name.is_empty() || known != name {
+            let cells = [first.clone()].into_iter().chain(fields.iter().map(|field| field.value.clone()));
+            match self.examine(name, cells.map(|cell| &line[cell]), number, wanted)? {
+                ControlFlow::Break(entry) => return Ok(entry),
+                ControlFlow::Continue(event) => answer = event,
+            }
+        }
+        let Some(event) = answer else { return Ok(Entry::Skipped) };
+        if let Some(position) = event_field {
+            fields[position].value = first;
+        }
+        Ok(Entry::Event { event, after: false, thread: None, text: line, header: self.header.as_ref() })
+    }
+
+    /// Looks at a row whose name is not remembered. Breaks if it is no event, and otherwise says what `wanted` does.
+    #[cold]
+    fn examine<'a>(
+        &mut self,
+        name: &[u8],
+        cells: impl Iterator<Item = &'a [u8]> + Clone,
+        line: u64,
+        wanted: &impl Fn(&str) -> Option<usize>,
+    ) -> anyhow::Result<ControlFlow<Entry<'static>, Option<usize>>> {
+        if cells.clone().all(<[u8]>::is_empty) {
+            return Ok(ControlFlow::Break(Entry::Filler));
         }
         let is_first_row = !std::mem::replace(&mut self.is_past_first_row, true);
-        if is_first_row {
-            self.answers.resize(REMEMBERED_NAMES, (Vec::new(), None));
+        let answer = look_up(name, cells.clone().count() == 1, wanted)?;
+        if answer.is_none()
+            && let Some(header) = Header::recognise(cells, self.parameters, line, is_first_row)
+        {
+            self.header = Some(header);
+            return Ok(ControlFlow::Break(Entry::Header));
         }
-        ensure!(!name.is_empty(), "this row does not start with an event's name");
-        let (known, answer) = &mut self.answers[slot(name)];
-        if known != name {
-            *answer = look_up(name, fields.is_empty(), wanted)?;
-            name.clone_into(known);
-        }
-        Ok(match *answer {
-            Some(event) => Entry::Event { event, after: false, thread: None, text: line },
-            None if is_first_row && is_header(name, line, fields)? => Entry::Filler,
-            None => Entry::Skipped,
-        })
+        ensure!(!name.is_empty(), "this row has no event's name");
+        let (known, known_answer) = &mut self.answers[slot(name)];
+        name.clone_into(known);
+        *known_answer = answer;
+        Ok(ControlFlow::Continue(answer))
     }
 }
 
@@ -86,15 +118,6 @@ fn look_up(name: &[u8], is_alone: bool, wanted: &impl Fn(&str) -> Option<usize>)
         bail!("expected `{word},VALUE,...`, with the same separator on every line: a comma, a semicolon or a tab");
     }
     Ok(None)
-}
-
-fn is_header(name: &[u8], line: &[u8], fields: &[Field]) -> anyhow::Result<bool> {
-    if TITLES.iter().any(|title| name.eq_ignore_ascii_case(title.as_bytes())) {
-        return Ok(true);
-    }
-    let is_misplaced = fields.iter().any(|field| line[field.value.clone()].eq_ignore_ascii_case(b"event"));
-    ensure!(!is_misplaced, "this header has `event` in a later column, but each row must start with its event");
-    Ok(false)
 }
 
 /// The value of the field that begins at `start`, and the position of the separator or line end after it.

@@ -59,7 +59,7 @@ impl Parser {
             arguments.deserialize_any(collector).map_err(|error| anyhow!(r#"bad "args": {}"#, cause(&error)))?;
         }
         let thread = line.thread.map(|raw| thread(raw).context(r#""thread" must be an integer"#)).transpose()?;
-        Ok(Entry::Event { event, after: line.after.unwrap_or(false), thread, text: &self.text })
+        Ok(Entry::Event { event, after: line.after.unwrap_or(false), thread, text: &self.text, header: None })
     }
 }
 

@@ -1,11 +1,13 @@
 //! Streaming readers for traces in JSON Lines and CSV.
 
 mod csv;
+mod header;
 mod json;
 mod lines;
 mod record;
 pub mod recording;
 
+pub use header::Header;
 pub use record::{Argument, Record, Scalar};
 
 use anyhow::{Context, bail, ensure};
@@ -24,8 +26,9 @@ pub struct Ending {
 
 /// What one line holds. The arguments of a wanted event are left in a list of [`Field`]s that point into `text`.
 enum Entry<'a> {
-    /// A header, or a row of empty cells.
+    /// A row of empty cells.
     Filler,
+    Header,
     Skipped,
     Exit(i32),
     Event {
@@ -33,16 +36,17 @@ enum Entry<'a> {
         after: bool,
         thread: Option<i64>,
         text: &'a [u8],
+        header: Option<&'a Header>,
     },
 }
 
-enum Format {
-    Csv(csv::Parser),
+enum Format<'p> {
+    Csv(csv::Parser<'p>),
     Json(json::Parser),
 }
 
-impl Format {
-    fn detect(first_line: &[u8]) -> anyhow::Result<Self> {
+impl<'p> Format<'p> {
+    fn detect(first_line: &[u8], parameters: &'p [String]) -> anyhow::Result<Self> {
         ensure!(
             !first_line.contains(&0) && !first_line.starts_with(b"\x1f\x8b"),
             "this is not UTF-8 text; decompress or convert the trace first"
@@ -51,43 +55,54 @@ impl Format {
         match first_line {
             [b'{', ..] => Ok(Self::Json(json::Parser::default())),
             [b'[', ..] => bail!("expected one event on each line, not a JSON array; `jq -c '.[]'` converts one"),
-            _ => Ok(Self::Csv(csv::Parser::default())),
+            _ => Ok(Self::Csv(csv::Parser::new(parameters))),
         }
     }
 }
 
-/// Gives `sink` each event whose name `wanted` knows. `name` is what messages call the input.
+/// Gives `sink` each event whose name `wanted` knows. `name` is what messages call the input, and `parameters` are
+/// those of the wanted events, by which a CSV header is recognised.
 ///
 /// Errors, the sink's included, get the file and line as their context.
 pub fn read(
     input: impl Read,
     name: &str,
     wanted: impl Fn(&str) -> Option<usize>,
+    parameters: &[String],
     mut sink: impl FnMut(Record<'_>) -> anyhow::Result<()>,
 ) -> anyhow::Result<Ending> {
     let mut lines = Lines::new(input);
     let mut ending = Ending::default();
     let mut fields: Vec<Field> = Vec::new();
     let mut format = None;
+    let mut has_begun = false;
     let mut read_all = || {
         while let Some((line, bytes)) = lines.next()? {
             let format = match &mut format {
                 Some(format) => format,
-                None => format.insert(Format::detect(bytes.trim_ascii_start())?),
+                None => format.insert(Format::detect(bytes.trim_ascii_start(), parameters)?),
             };
             fields.clear();
             let (is_csv, entry) = match format {
-                Format::Csv(parser) => (true, parser.parse(bytes, &wanted, &mut fields)?),
+                Format::Csv(parser) => (true, parser.parse((line, bytes), &wanted, &mut fields)?),
                 Format::Json(parser) => (false, parser.parse(bytes, &wanted, &mut fields)?),
             };
             ensure!(ending.exit.is_none(), "the trace goes on after the line that records the exit");
             match entry {
                 Entry::Filler => {}
+                Entry::Header => {
+                    // The rows above the first header were a title, unless one of them was a wanted event.
+                    if !std::mem::replace(&mut has_begun, true) {
+                        ending.events = 0;
+                    }
+                }
                 Entry::Skipped => ending.events += 1,
                 Entry::Exit(status) => ending.exit = Some(status),
-                Entry::Event { event, after, thread, text } => {
+                Entry::Event { event, after, thread, text, header } => {
+                    has_begun = true;
                     ending.events += 1;
-                    sink(Record { index: ending.events, line, event, after, thread, is_csv, text, fields: &fields })?;
+                    let (index, fields) = (ending.events, &fields[..]);
+                    sink(Record { index, line, event, after, thread, header, is_csv, text, fields })?;
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! One event of a trace. Values are converted only when they are asked for.
 
+use super::Header;
 use serde_json::value::RawValue;
 use std::ops::Range;
 
@@ -38,6 +39,8 @@ pub struct Record<'a> {
     pub event: usize,
     pub after: bool,
     pub thread: Option<i64>,
+    /// The last header above it, in a CSV trace.
+    pub header: Option<&'a Header>,
     pub(super) is_csv: bool,
     pub(super) text: &'a [u8],
     pub(super) fields: &'a [Field],
@@ -50,12 +53,7 @@ impl<'a> Record<'a> {
 
     /// Whether the arguments were given as a JSON object, rather than in a row.
     pub fn has_names(&self) -> bool {
-        self.names().next().is_some()
-    }
-
-    pub fn names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        let text = self.text;
-        self.fields.iter().filter_map(move |field| str::from_utf8(&text[field.name.clone()?]).ok())
+        self.fields.first().is_some_and(|field| field.name.is_some())
     }
 
     #[inline]
@@ -67,9 +65,13 @@ impl<'a> Record<'a> {
         self.named_argument(name).map(Argument::scalar)
     }
 
+    /// Under a header, an empty cell is no value: each event leaves empty the columns that are for other events.
     #[inline]
     pub fn positional_argument(&self, position: usize) -> Option<Argument<'a>> {
         let field = self.fields.get(position)?;
+        if field.value.is_empty() && self.header.is_some() {
+            return None;
+        }
         Some(Argument { text: &self.text[field.value.clone()], is_string: field.is_string })
     }
 

@@ -11,7 +11,7 @@ fn wanted(name: &str) -> Option<usize> {
 /// The wanted events as `INDEX NAME VALUE...`, or the error.
 fn read(input: impl Read) -> Result<(Vec<String>, Ending), String> {
     let mut seen = Vec::new();
-    let ending = trace::read(input, "t", wanted, |record| {
+    let ending = trace::read(input, "t", wanted, &[], |record| {
         let values = (0..).map_while(|position| record.positional(position)).map(|value| match value {
             Scalar::Text(text) => format!(" '{}'", String::from_utf8_lossy(text)),
             other => format!(" {other:?}"),
@@ -71,7 +71,7 @@ fn values_have_the_type_that_they_look_like() {
 fn json_has_names_returns_threads_and_an_exit() {
     let text = br#"{"event": "open", "after": true, "thread": 7, "args": {"f": "0x10", "mode": "12", "n": 1.50}}
         {"exit": 3}"#;
-    let ending = trace::read(&text[..], "t", wanted, |record| {
+    let ending = trace::read(&text[..], "t", wanted, &[], |record| {
         assert!(record.after && record.has_names() && !record.is_csv());
         assert_eq!(record.thread, Some(7));
         assert_eq!(record.named("f"), Some(Scalar::Address(16)));
@@ -98,7 +98,7 @@ fn bad_traces_name_the_line_and_the_cause() {
         ("open(1,2)", 1, "separator"),
         ("open,1\nclose;1", 2, "separator"),
         ("open,1\rclose,1\r", 1, "CR alone"),
-        ("time,event\n1,open", 1, "later column"),
+        ("time,event\n1", 2, "no event's name"),
         ("o\0p\0e\0n\0", 1, "not UTF-8"),
     ] {
         let error = read(text.as_bytes()).unwrap_err();

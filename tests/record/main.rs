@@ -1,6 +1,7 @@
 //! `--record` and `replay`, and the habits of the command line.
 
 mod agreement;
+mod columns;
 mod format;
 mod habits;
 #[path = "../support/workshop.rs"]

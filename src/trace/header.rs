@@ -1,0 +1,79 @@
+//! The header of a CSV trace, which says which cell of a row holds the event, and which holds each value.
+
+use anyhow::{Result, bail};
+
+use super::{Argument, Scalar};
+
+/// What a header may call the column of event names. If it has several of these, the earliest in this list counts.
+const EVENT_TITLES: [&str; 6] = ["event", "event_name", "event name", "eventname", "function", "name"];
+
+pub struct Header {
+    /// Its line in the trace, which tells it from a later header.
+    pub line: u64,
+    pub(super) event_column: usize,
+    /// The titles of the other columns, in the order of a record's values. In both, the first column takes the place
+    /// of the event's.
+    titles: Vec<String>,
+    /// Whether the titles decide which value is which. Titles such as `arg1` and `arg2` leave that to the order.
+    pub has_names: bool,
+}
+
+fn is_name(cell: &[u8], name: &str) -> bool {
+    cell.eq_ignore_ascii_case(name.as_bytes())
+}
+
+fn is_number(cell: &[u8]) -> bool {
+    !matches!(Argument { text: cell, is_string: false }.scalar(), Scalar::Text(_))
+}
+
+impl Header {
+    /// Decides whether a row that is no wanted event is a header. `parameters` are those of all the wanted events.
+    ///
+    /// A header can follow a title, or start a second file that was appended to the first. There it needs more
+    /// evidence than in the first row, because the row could as well be an event that no property names.
+    pub(super) fn recognise<'a>(
+        cells: impl Iterator<Item = &'a [u8]> + Clone,
+        parameters: &[String],
+        line: u64,
+        is_first_row: bool,
+    ) -> Option<Header> {
+        let column_of = |title: &str| cells.clone().position(|cell| is_name(cell, title));
+        let starts_with_title = is_first_row && EVENT_TITLES.iter().any(|title| column_of(title) == Some(0));
+        if !starts_with_title && cells.clone().any(is_number) {
+            return None;
+        }
+        let is_parameter = |cell: &[u8]| parameters.iter().any(|parameter| is_name(cell, parameter));
+        let titled = EVENT_TITLES.into_iter().filter(|title| !is_parameter(title.as_bytes())).find_map(column_of);
+        let event_column = titled.unwrap_or(0);
+        let names_parameter = cells.clone().enumerate().any(|(at, cell)| at != event_column && is_parameter(cell));
+        let is_header = if is_first_row {
+            starts_with_title || names_parameter || column_of("event").is_some()
+        } else {
+            column_of("event") == Some(0) || names_parameter && titled.is_some()
+        };
+        if !is_header {
+            return None;
+        }
+        let mut titles: Vec<String> = cells.map(|cell| String::from_utf8_lossy(cell).into_owned()).collect();
+        titles.swap(0, event_column);
+        titles.remove(0);
+        Some(Header { line, event_column, titles, has_names: names_parameter || event_column != 0 })
+    }
+
+    /// Where a record has the value of this name. Letter case matters only where it must: between two titles, and
+    /// where a title is exactly one of the `others`, the names of the same event's other values.
+    pub fn position(&self, name: &str, others: &[&str]) -> Result<Option<usize>> {
+        let positions = |matches: &dyn Fn(&str) -> bool| -> Vec<usize> {
+            (0..self.titles.len()).filter(|&position| matches(&self.titles[position])).collect()
+        };
+        let mut found = positions(&|title| title == name);
+        if found.is_empty() {
+            found = positions(&|title| title.eq_ignore_ascii_case(name) && !others.contains(&title));
+        }
+        match found[..] {
+            [] => Ok(None),
+            [position] => Ok(Some(position)),
+            _ => bail!("the header on line {} has more than one column for `{name}`; rename the others", self.line),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! A CSV header's names decide which value is which.
+
+use crate::replay;
+use crate::support::{Ended, Workshop};
+
+const WITHIN_LIMIT: &str = "state open {
+  transition { event transfer(amount, limit) { return amount <= limit } success open failure over }
+}
+state over non-accepting";
+
+fn check(property: &str, trace: &str) -> (Workshop, Ended) {
+    let workshop = Workshop::new();
+    workshop.write("rule.prop", property).write("trace.csv", trace);
+    let ended = replay(&workshop, "--prop rule.prop trace.csv");
+    (workshop, ended)
+}
+
+#[test]
+fn values_go_by_name_however_the_header_is_written() {
+    for trace in [
+        "event,limit,amount\ntransfer,9,1\nother,,\ntransfer,1,9",
+        "\"Event\"; LIMIT ;note;Amount\ntransfer;9;;1\nother\ntransfer;1;x;9",
+        "limit,name,event,amount\n9,x,transfer,1\n,,other,\n1,y,transfer,9",
+        ",amount,limit,function\n0,1,9,transfer\n1,,,other\n2,9,1,transfer",
+        "operation,limit,amount\ntransfer,9,1\nother\ntransfer,1,9",
+        "Transfers of March\n,,\ntime,event,limit,amount\n1,transfer,9,1\n2,other\n3,transfer,1,9",
+        "event,limit,amount\ntransfer,9,1\nother\namount,event,limit\n9,transfer,1",
+        "event,limit,amount\ntransfer,9,1\nother\nevent,arg1,arg2\ntransfer,9,1",
+        "transfer,1,9\nnote,limit\ntransfer,9,1",
+    ] {
+        let (workshop, ended) = check(WITHIN_LIMIT, trace);
+        assert_eq!((ended.status, workshop.verdict().1), (1, 2), "{trace}\n{}", ended.errors);
+        assert_eq!(workshop.report()["violations"][0]["event_index"], 3, "{trace}");
+    }
+}
+
+#[test]
+fn a_header_that_names_no_parameter_leaves_the_values_in_order() {
+    check(WITHIN_LIMIT, "event,arg1,arg2\ntransfer,1,9").1.expect(0, &["names no parameter", "satisfied"]);
+}
+
+#[test]
+fn no_other_column_stands_in_for_a_missing_value() {
+    for trace in [
+        "event,amount,fee\ntransfer,1,9",
+        "event,amount,limit\ntransfer,1,",
+        "event,amount,limit\ntransfer,1",
+        "time,event,arg1,arg2\n0,transfer,1,9",
+        "event,a,b,c\ntransfer,,1,9",
+    ] {
+        check(WITHIN_LIMIT, trace).1.expect(2, &["unchecked", "has no value for"]);
+    }
+    let two_cases = WITHIN_LIMIT.replace("amount", "n").replace("limit", "N");
+    check(&two_cases, "event,N,n\ntransfer,1,9").1.expect(1, &[]);
+    check(&two_cases, "event,N\ntransfer,1").1.expect(2, &["has no value for `n`"]);
+}
+
+#[test]
+fn two_columns_of_one_name_are_refused() {
+    check(WITHIN_LIMIT, "event,limit,amount,limit\ntransfer,9,5,1").1.expect(2, &["more than one column for `limit`"]);
+}
+
+#[test]
+fn a_column_can_hold_an_expression() {
+    let property = WITHIN_LIMIT.replace("<= limit", "<= account->limit");
+    check(&property, "event,account->limit,amount\ntransfer,1,9").1.expect(1, &[]);
+}
