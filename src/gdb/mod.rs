@@ -1,11 +1,12 @@
 //! The hand-off to a debugger, over the remote serial protocol.
 //!
-//! gdbstub speaks the protocol. `server` frames the packets first, and answers the few that gdbstub cannot.
+//! gdbstub speaks the protocol. `packet` frames the packets first, and `server` answers the few that gdbstub cannot.
 
 mod debuggee;
 mod debugger;
 mod files;
 mod listener;
+pub mod packet;
 mod refresh;
 mod registers;
 mod script;

@@ -116,6 +116,9 @@ fn avx512() -> Vec<Register> {
     registers
 }
 
+/// GDB assumes this many of the features, in this order, for a Linux program of which it has no description.
+const ASSUMED_FEATURES: usize = 4;
+
 static FEATURES: LazyLock<Vec<Feature>> = LazyLock::new(|| {
     let xmm = (0..16).map(|n| extended(format!("xmm{n}"), "vec128", 16, SSE, XMM + 16 * n));
     let mxcsr = extended("mxcsr".into(), "int", 4, SSE, 24);
@@ -208,6 +211,12 @@ impl RegisterFile {
     pub fn read(tid: Pid) -> nix::Result<RegisterFile> {
         let (mut general, state) = (thread::registers(tid)?, thread::extended_state(tid)?);
         Ok(RegisterFile(all().flat_map(|register| register.get(&mut general, &state)).collect()))
+    }
+
+    /// Keeps those that a debugger expects if it has not read the description. It would refuse a longer packet.
+    pub fn keep_assumed(&mut self) {
+        let assumed = FEATURES.iter().take(ASSUMED_FEATURES).flat_map(|feature| &feature.registers);
+        self.0.truncate(assumed.map(|register| register.size).sum());
     }
 
     /// Writes those that differ. A short file leaves the rest alone.

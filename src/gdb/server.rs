@@ -6,6 +6,7 @@ use anyhow::{Error, Result, anyhow};
 use gdbstub::stub::state_machine::GdbStubStateMachine;
 use gdbstub::stub::{DisconnectReason, GdbStub, GdbStubError, MultiThreadStopReason};
 
+use super::packet::{self, Request};
 use super::refresh::Refresh;
 use super::script::Script;
 use super::target::{Program, stop_reason};
@@ -153,12 +154,13 @@ impl<'a> Server<'a> {
     }
 
     fn handle(&mut self, mut machine: Machine<'a>, packet: &[u8]) -> Result<Machine<'a>> {
-        if let Some(answer) = wire::body(packet).and_then(|body| self.answer(body)) {
+        let request = packet::parse(packet);
+        if let Some(answer) = request.as_ref().and_then(|request| self.answer(request)) {
             self.wire.reply(&answer, self.acknowledges);
             return Ok(machine);
         }
         // LLDB's `c` means every thread, and gdbstub would run only one.
-        let packet = if self.is_lldb && wire::body(packet) == Some("c") { b"$vCont;c#a8" } else { packet };
+        let packet = if self.is_lldb && request == Some(Request::Continue) { b"$vCont;c#a8" } else { packet };
         for &byte in packet {
             machine = match machine {
                 Machine::Idle(idle) => idle.incoming_data(&mut self.program, byte),
@@ -168,7 +170,7 @@ impl<'a> Server<'a> {
             .map_err(protocol_error)?;
         }
         // LLDB expects to hear how the program ended.
-        if self.is_lldb && wire::body(packet) == Some("k") {
+        if self.is_lldb && request == Some(Request::Kill) {
             self.wire.retract();
             self.wire.reply(&format!("X{:02x}", signals::to_gdb(libc::SIGKILL).0), self.acknowledges);
         }
@@ -182,22 +184,27 @@ impl<'a> Server<'a> {
     }
 
     /// Our answer to a packet, or `None` to leave it to gdbstub.
-    fn answer(&mut self, body: &str) -> Option<String> {
-        let (name, arguments) = body.split_once([':', ',']).unwrap_or((body, ""));
-        match (name, self.last_stop) {
-            ("QStartNoAckMode", _) => self.acknowledges = false,
-            ("qHostInfo", _) => self.is_lldb = true,
-            ("qSupported", _) => self.multiprocess = arguments.contains("multiprocess+"),
+    fn answer(&mut self, request: &Request) -> Option<String> {
+        match *request {
+            Request::NoAcknowledgements => self.acknowledges = false,
+            Request::HostInfo => self.is_lldb = true,
+            Request::Supported { multiprocess, reads_xml } => {
+                self.multiprocess = multiprocess;
+                self.program.reads_xml = reads_xml;
+            }
+            Request::TargetDescription => self.program.has_description = true,
             // gdbstub would say SIGTRAP, and `continue` would then lose a crash's signal.
-            ("?", Stop::Signal { tid, signal }) => {
+            Request::StopReason if let Stop::Signal { tid, signal } = self.last_stop => {
                 let signal = if signal == 0 { libc::SIGTRAP } else { signal };
                 return Some(self.stop_reply(tid, signal));
             }
-            ("qSymbol", _) => return Some(self.thread_locals.exchange_symbols(arguments)),
-            ("qGetTLSAddr", _) => return Some(self.thread_locals.locate(arguments)),
+            Request::Symbol { value, name } => return Some(self.thread_locals.exchange_symbols(value, name)),
+            Request::ThreadLocal { thread, offset, link_map } => {
+                return Some(self.thread_locals.locate(Pid::from_raw(thread), offset, link_map));
+            }
             // The processor cannot watch reads alone. Told so, GDB watches accesses and picks out the reads.
-            ("Z3" | "z3", _) => return Some(String::new()),
-            _ => {}
+            Request::ReadWatchpoint => return Some(String::new()),
+            Request::StopReason | Request::Continue | Request::Kill => {}
         }
         None
     }

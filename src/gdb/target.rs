@@ -24,6 +24,9 @@ pub struct Program<'a> {
     pub debuggee: &'a mut dyn Debuggee,
     /// The files that the debugger has open.
     pub files: HashMap<u32, File>,
+    /// Whether the debugger has said that it can read a target description, and whether it has asked for ours.
+    pub reads_xml: bool,
+    pub has_description: bool,
     /// Quitting the debugger kills a program that we launched, and detaches from any other.
     launched: bool,
     actions: HashMap<Pid, Action>,
@@ -33,7 +36,16 @@ pub struct Program<'a> {
 
 impl<'a> Program<'a> {
     pub fn new(debuggee: &'a mut dyn Debuggee, launched: bool, refresh: Refresh) -> Self {
-        Program { debuggee, files: HashMap::new(), launched, actions: HashMap::new(), others: Action::Stay, refresh }
+        Program {
+            debuggee,
+            files: HashMap::new(),
+            reads_xml: false,
+            has_description: false,
+            launched,
+            actions: HashMap::new(),
+            others: Action::Stay,
+            refresh,
+        }
     }
 
     /// A thread to reach `/proc` through, since the leader may have exited.
@@ -117,6 +129,10 @@ impl Target for Program<'_> {
         BaseOps::MultiThread(self)
     }
 
+    fn use_target_description_xml(&self) -> bool {
+        self.reads_xml
+    }
+
     // Children are monitored, but not handed to the debugger.
     fn use_fork_stop_reason(&self) -> bool {
         false
@@ -144,6 +160,9 @@ impl Target for Program<'_> {
 impl MultiThreadBase for Program<'_> {
     fn read_registers(&mut self, registers: &mut RegisterFile, tid: Tid) -> TargetResult<(), Self> {
         *registers = RegisterFile::read(self.own_thread(tid)?).map_err(refuse)?;
+        if !self.has_description {
+            registers.keep_assumed();
+        }
         self.refresh.on_registers_read(from_gdb(tid));
         Ok(())
     }

@@ -16,32 +16,21 @@ pub struct ThreadLocals {
     descriptors: [Option<u64>; 2],
 }
 
-fn number(text: &str) -> Option<u64> {
-    u64::from_str_radix(text, 16).ok()
-}
-
 impl ThreadLocals {
-    /// Answers `qSymbol:VALUE:NAME`. With neither, the debugger offers to look symbols up; we ask for each in turn.
-    pub fn exchange_symbols(&mut self, arguments: &str) -> String {
-        let (value, name) = arguments.split_once(':').unwrap_or_default();
+    /// Takes the value of one symbol, or the debugger's offer to look some up, and asks for the next.
+    pub fn exchange_symbols(&mut self, value: Option<u64>, name: &str) -> String {
         let answered = DESCRIPTORS.iter().position(|descriptor| hex(descriptor) == name);
         if let Some(index) = answered {
-            self.descriptors[index] = number(value);
+            self.descriptors[index] = value;
         }
         let next = DESCRIPTORS.get(answered.map_or(0, |index| index + 1));
         next.map_or("OK".into(), |name| format!("qSymbol:{}", hex(name)))
     }
 
-    /// Answers `qGetTLSAddr:THREAD,OFFSET,LINK_MAP`.
-    pub fn locate(&self, arguments: &str) -> String {
-        let address = || match arguments.split(',').collect::<Vec<_>>()[..] {
-            [thread, offset, object] => {
-                let tid = Pid::from_raw(number(thread.rsplit('.').next()?)? as i32);
-                self.block(tid, number(object)?)?.checked_add(number(offset)?)
-            }
-            _ => None,
-        };
-        address().map_or("E01".into(), |address| format!("{address:x}"))
+    /// Answers with the address of the variable at this offset in an object's block.
+    pub fn locate(&self, tid: Pid, offset: u64, object: u64) -> String {
+        let address = self.block(tid, object).and_then(|block| block.checked_add(offset));
+        address.map_or("E01".into(), |address| format!("{address:x}"))
     }
 
     /// `None` if the thread has not allocated the block yet, or the C library does not say where it is.

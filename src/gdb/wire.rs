@@ -1,4 +1,4 @@
-//! The bytes to and from the debugger, cut into packets.
+//! The bytes to and from the debugger.
 
 use std::cell::RefCell;
 use std::convert::Infallible;
@@ -6,10 +6,9 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use super::packet;
+
 pub const MAX_PACKET: usize = 1 << 16;
-const INTERRUPT: u8 = 3;
-/// `#` and two digits.
-const TRAILER: usize = 3;
 
 pub struct Wire {
     input: File,
@@ -37,7 +36,7 @@ impl Wire {
     }
 
     pub fn next_packet(&self) -> Option<Vec<u8>> {
-        take_packet(&mut self.received.borrow_mut())
+        packet::take(&mut self.received.borrow_mut())
     }
 
     /// Answers a packet. The body must need no escapes.
@@ -57,20 +56,8 @@ impl Wire {
     }
 }
 
-/// Removes the first whole packet, or interrupt byte. Acknowledgements are dropped: the transport is reliable.
-fn take_packet(received: &mut Vec<u8>) -> Option<Vec<u8>> {
-    received.drain(..memchr::memchr2(b'$', INTERRUPT, received).unwrap_or(received.len()));
-    let length = if *received.first()? == INTERRUPT { 1 } else { memchr::memchr(b'#', received)? + TRAILER };
-    (length <= received.len()).then(|| received.drain(..length).collect())
-}
-
 pub fn hex(bytes: impl AsRef<[u8]>) -> String {
     bytes.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// What is between `$` and `#`, if it is text.
-pub fn body(packet: &[u8]) -> Option<&str> {
-    str::from_utf8(packet.get(1..packet.len().checked_sub(TRAILER)?)?).ok()
 }
 
 impl gdbstub::conn::Connection for &Wire {
@@ -84,24 +71,5 @@ impl gdbstub::conn::Connection for &Wire {
     fn flush(&mut self) -> Result<(), Infallible> {
         // The server sends when it has had its say.
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn packets_are_found_however_the_bytes_arrive() {
-        let stream = b"+$g#67-\x03noise$X0,1:\x03#00$m";
-        for piece in 1..=stream.len() {
-            let (mut received, mut packets) = (Vec::new(), Vec::new());
-            for bytes in stream.chunks(piece) {
-                received.extend(bytes);
-                packets.extend(std::iter::from_fn(|| take_packet(&mut received)));
-            }
-            assert_eq!(packets, [&b"$g#67"[..], b"\x03", b"$X0,1:\x03#00"]);
-            assert_eq!(received, b"$m");
-        }
     }
 }

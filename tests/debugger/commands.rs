@@ -1,6 +1,6 @@
 //! GDB's commands work as under gdbserver, and the checks go on meanwhile.
 
-use crate::support::{LIMIT, VIOLATED, for_each_engine};
+use crate::support::{Case, LIMIT, VIOLATED, for_each_engine};
 
 /// Also counts returns, so that `withdraw` has a probe at each end.
 const BOTH_ENDS: &str = "state open accepting {
@@ -37,6 +37,32 @@ fn variables_can_be_printed_and_set() {
             .shows(&["$1 = 2", "$2 = 33", "$3 = 3", "$4 = 1", "$5 = 2"])
             .shows(&["desk 9 errno 5", "balance 339"])
             .has_status(VIOLATED);
+    });
+}
+
+/// With the packet turned off, any GDB lays out the registers as one that was built without XML does.
+#[test]
+fn registers_can_be_read_and_written_with_or_without_the_target_description() {
+    let commands = [
+        "print $rdi",
+        "print $orig_rax",
+        "print *(long *) $fs_base == $fs_base",
+        "print/x $mxcsr & 0xffc0",
+        "set var $xmm15.v2_int64[1] = 77",
+        "set var $rdi = 1",
+        "maintenance flush register-cache",
+        "print $xmm15.v2_int64[1]",
+        "detach",
+    ];
+    for_each_engine("bank", "-O2", LIMIT, |case| {
+        for setting in ["auto", "off"] {
+            let gdb = format!("{} -iex 'set remote target-features-packet {setting}'", Case::gdb(&commands));
+            case.start(&["--gdb", &gdb, "--", "./program", "threads"])
+                .end()
+                .shows(&["$1 = 500", "$2 = -1", "$3 = 1", "$4 = 0x1f80", "$5 = 77"])
+                .shows(&["balance 339"])
+                .lacks("XML");
+        }
     });
 }
 

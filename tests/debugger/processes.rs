@@ -36,7 +36,10 @@ fn next_steps_over_forks() {
 #[test]
 fn the_debugger_and_the_checks_follow_exec() {
     for_each_engine("bank", "-O2", LIMIT, |case| {
-        case.debug("exec", &["break begin", "continue", "continue", "print desk", "continue"])
+        // GDB 18 finds thread-local variables by itself, and after an `exec` only if the loader is where it was.
+        let gdb = Case::gdb(&["break begin", "continue", "continue", "print desk", "continue"]);
+        case.start(&["--gdb", &gdb, "--", "setarch", "-R", "./program", "exec"])
+            .end()
             .shows(&["is executing new program", "Breakpoint 1, begin", "overdrawn", "$1 = 1", "exited with code 03"])
             .has_status(VIOLATED);
         assert_eq!(case.events(), 2);
