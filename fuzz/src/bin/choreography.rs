@@ -1,0 +1,9 @@
+//! Written and saved choreographies.
+
+#![no_main]
+
+use propmon::go::choreography::Contract;
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    _ = Contract::parse("fuzz.dot", text);
+});

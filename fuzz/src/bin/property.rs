@@ -1,0 +1,18 @@
+//! Property files, with their patterns, specs and invariants, and the messages about them.
+
+#![no_main]
+
+use propmon::engine::Source;
+use propmon::{bind, lang};
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    _ = lang::parse_specs("fuzz.prop", text);
+    match lang::parse("fuzz.prop", "fuzz", text) {
+        Ok(properties) => {
+            for property in properties {
+                _ = bind::automaton(property, Source::Trace, None);
+            }
+        }
+        Err(diagnostic) => _ = diagnostic.render(false),
+    }
+});
