@@ -74,6 +74,16 @@ pub fn load_all(file_or_stock_name: &str) -> anyhow::Result<Contents> {
     Ok(Contents { properties: properties.transpose()?.unwrap_or_default(), specs: automaton::specs(&source)? })
 }
 
+/// The property to replay a recording with, given the checksum that it has under this property's name. A stock
+/// property is replaced by the text that an earlier release recorded it with, as today's reads other events and values.
+pub fn as_recorded(property: Property, checksum: u32) -> Result<Property, Diagnostic> {
+    let is_stock = stock::find(&property.name).is_some_and(|stock| stock.text == property.source.text);
+    match stock::earlier_text(&property.name, checksum) {
+        Some(text) if is_stock => Ok(parse(&property.source.name, &property.name, text)?.pop().unwrap_or(property)),
+        _ => Ok(property),
+    }
+}
+
 /// The text, and the name of a property that has none of its own.
 fn open(name: &str) -> anyhow::Result<(Arc<Source>, String)> {
     if let Some(stock) = stock::find(name) {

@@ -3,7 +3,7 @@ use propmon::{lang, stock};
 #[test]
 fn every_file_is_embedded_with_a_summary() {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/properties")).unwrap();
-    assert_eq!(files.count(), stock::all().count());
+    assert_eq!(files.filter(|entry| entry.as_ref().unwrap().path().is_file()).count(), stock::all().count());
     for stock in stock::all() {
         assert!(stock.text.starts_with("# ") && stock.summary.ends_with('.'), "{}", stock.name);
     }
