@@ -60,6 +60,10 @@ impl Module {
         let own = self.function_starting_at(address)?;
         let mut site = self.bare_site(address, SiteKind::Entry);
         site.loops_from = self.own_ranges(address, own.as_ref())?;
+        // Calls that the debug information shows are the user's own, unless they are the inner workings of a library.
+        if go.is_none() && (own.is_none() || symbols().any(|symbol| self.exports(symbol.name()))) {
+            site.loops_from.extend(self.retries(address));
+        }
         let is_clone = matches!(role, Role::Specialised | Role::Reshaped);
 
         match declared.or(own.as_ref()) {

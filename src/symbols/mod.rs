@@ -21,6 +21,7 @@ mod module;
 mod names;
 mod needed;
 mod region;
+mod retry;
 mod separate;
 mod short_names;
 mod table;
