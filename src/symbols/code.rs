@@ -58,7 +58,7 @@ impl Module {
     }
 
     /// The target and the address of whatever looks like a `call` or a long `jmp`, found without decoding.
-    fn long_branches(&self) -> &[(u64, u64)] {
+    pub(super) fn long_branches(&self) -> &[(u64, u64)] {
         self.long_branches.get_or_init(|| {
             let (mut branches, span) = (Vec::new(), self.span());
             for section in self.elf.code() {

@@ -16,11 +16,12 @@ impl Module {
             return self.stub_at(address).cloned();
         }
         let from_symbol = self.table().function_around(address).map(|symbol| self.symbol_extent(symbol));
-        from_symbol.or_else(|| {
+        let described = from_symbol.or_else(|| {
             let range = self.eh_frame().and_then(|entries| entries.range(address));
             let range = range.or_else(|| Some(self.go()?.function_at(address)?.range()));
             Some(self.unnamed_extent(range.or_else(|| self.debug_frame()?.range(address))?))
-        })
+        });
+        described.or_else(|| self.inferred_extent(address))
     }
 
     /// All extents, by address. Where two would overlap, the one from the better source is kept.

@@ -36,6 +36,7 @@ pub struct Module {
     eh_frame: OnceCell<Option<Entries<EhFrame<Reader>>>>,
     debug_frame: OnceCell<Option<Entries<DebugFrame<Reader>>>>,
     pub(super) stubs: OnceCell<Vec<Extent>>,
+    pub(super) inferred_functions: OnceCell<Vec<Range<u64>>>,
     pub(super) lone_jumps: OnceCell<Vec<(u64, u64)>>,
     pub(super) long_branches: OnceCell<Vec<(u64, u64)>>,
     pub(super) slots: OnceCell<HashMap<u64, String>>,
@@ -87,6 +88,7 @@ impl Module {
             eh_frame: OnceCell::new(),
             debug_frame: OnceCell::new(),
             stubs: OnceCell::new(),
+            inferred_functions: OnceCell::new(),
             lone_jumps: OnceCell::new(),
             long_branches: OnceCell::new(),
             slots: OnceCell::new(),
@@ -278,7 +280,8 @@ impl Module {
         self.dynamic_table.get_or_init(|| Table::new(table::dynamic_symbols(&self.elf)))
     }
 
-    pub(super) fn imports(&self, name: &str) -> bool {
+    /// Whether it takes a symbol of this raw name from another module.
+    pub fn imports(&self, name: &str) -> bool {
         self.dynamic_table().imports(name)
     }
 
