@@ -114,6 +114,7 @@ impl Module {
             prologue_end: None,
             unit: None,
             obstacle: None,
+            stale_memory: None,
         }
     }
 

@@ -141,6 +141,8 @@ pub struct Site {
     pub unit: Option<UnitId>,
     /// Why passes through this site do not match the source's calls one for one. Reaching it ends the check.
     pub obstacle: Option<String>,
+    /// Why memory may not be here as the source has it. That is an obstacle only to a check that reads memory.
+    pub stale_memory: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
