@@ -25,6 +25,7 @@ mod rehearsal;
 mod release;
 mod requests;
 mod resolve;
+mod retries;
 mod returns;
 mod roster;
 mod sampling;

@@ -13,7 +13,7 @@ use super::excursion::frame_of;
 use super::host::{Host, Venue};
 use super::probes::Doors;
 use crate::engine::{Ask, Engine, Frame};
-use crate::probe::{self, Body, Door, Hook, INT3, Step, frame};
+use crate::probe::{self, Body, Door, Hook, INT3, Retry, Step, frame};
 use crate::process::{self, Pid, Registers, Status, fault_mask, thread};
 
 #[derive(Clone, Default)]
@@ -30,15 +30,18 @@ struct Breakpoint {
     body: Range<u64>,
     /// None at a branch that is watched only because a hook at its destination must not count it.
     hooks: Vec<Hook>,
+    /// For the jump of a retry, the entry that it leads to.
+    retried: Option<u64>,
 }
 
 impl Breakpoints {
-    pub fn set(&mut self, host: &Host, body: &Body, hooks: &[Hook]) -> Result<()> {
+    pub fn set(&mut self, host: &Host, body: &Body, hooks: &[Hook], retries: &[Retry]) -> Result<()> {
         let range = body.address..body.address + body.length as u64;
         let loops = probe::branches(body).into_iter().filter(|(from, to)| {
             hooks.iter().any(|hook| hook.address == *to && hook.loops_from.iter().any(|range| range.contains(from)))
         });
-        let wanted: BTreeSet<_> = hooks.iter().map(|hook| hook.address).chain(loops.map(|(from, _)| from)).collect();
+        let branches = loops.map(|(from, _)| from).chain(retries.iter().map(|retry| retry.jump));
+        let wanted: BTreeSet<_> = hooks.iter().map(|hook| hook.address).chain(branches).collect();
         for (address, old) in self.current.extract_if(range.clone(), |address, _| !wanted.contains(address)) {
             host.memory.write(address, &[old.original])?;
         }
@@ -50,8 +53,13 @@ impl Breakpoints {
                 "cannot probe the system call at {address:#x} under this seccomp filter"
             );
             let hooks = hooks.iter().filter(|hook| hook.address == address).cloned().collect();
+            let retried = retries.iter().find(|retry| retry.jump == address).map(|retry| retry.entry);
             self.former.insert(address);
-            if self.current.insert(address, Breakpoint { original: code[0], body: range.clone(), hooks }).is_none() {
+            if self
+                .current
+                .insert(address, Breakpoint { original: code[0], body: range.clone(), hooks, retried })
+                .is_none()
+            {
                 host.memory.write(address, &[INT3])?;
             }
         }
@@ -112,6 +120,9 @@ impl Agent {
         }
         let after = thread::registers(tid)?;
         self.thread(tid)?.looped = Some((registers.rip, after.rip));
+        if breakpoint.retried == Some(after.rip) {
+            self.thread(tid)?.hooks_done_at = Some((after.rip, after.rsp));
+        }
         if !breakpoint.body.contains(&after.rip) || after.rip == breakpoint.body.start {
             let mut hooks = breakpoint.hooks.iter().filter(|hook| hook.step.reads_destination);
             hooks.try_for_each(|hook| self.run_hook(tid, hook.step, &after, after.rip))?;

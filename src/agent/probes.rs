@@ -18,7 +18,7 @@ use super::space::{Checks, Space, SpaceId};
 use crate::engine::Numbering;
 use crate::engine::ir::Expr;
 use crate::lang::ast::Trigger;
-use crate::probe::{self, Body, Door, Hook, INT3, Patcher, frame};
+use crate::probe::{self, Body, Door, Hook, INT3, Patcher, Retry, frame};
 use crate::process::{self, proc, signal_bit};
 use crate::report::Verdict;
 use crate::symbols::Convention;
@@ -64,6 +64,8 @@ pub struct Plan<'a> {
     pub host: &'a Host,
     pub modules: &'a Modules,
     hooks: BTreeMap<u64, Vec<Hook>>,
+    /// By the address of the function that holds the jump.
+    pub retries: BTreeMap<u64, BTreeSet<Retry>>,
     /// For each function, the properties that rely on its hooks.
     users: BTreeMap<u64, BTreeSet<usize>>,
     /// Properties that cannot have all their probes, and why.
@@ -174,7 +176,7 @@ impl Probes {
         let affected: Vec<_> = self.bodies.values().filter(overlaps).cloned().collect();
         self.lift_breakpoints(host);
         for body in &affected {
-            self.set(host, body, &[])?;
+            self.set(host, body, &[], &[])?;
             self.bodies.remove(&body.address);
             self.hooked.remove(&body.address);
         }
@@ -183,12 +185,12 @@ impl Probes {
         changed.map(|()| !affected.is_empty())
     }
 
-    fn set(&mut self, mut host: &Host, body: &Body, hooks: &[Hook]) -> Result<()> {
+    fn set(&mut self, mut host: &Host, body: &Body, hooks: &[Hook], retries: &[Retry]) -> Result<()> {
         match &mut self.doors {
             Doors::Patches(patcher) => {
-                patcher.set(&mut host, body, hooks, &Vec::from_iter(self.avoided.iter().copied()))
+                patcher.set_with_retries(&mut host, body, hooks, retries, &Vec::from_iter(self.avoided.iter().copied()))
             }
-            Doors::Breakpoints(breakpoints) => breakpoints.set(host, body, hooks),
+            Doors::Breakpoints(breakpoints) => breakpoints.set(host, body, hooks, retries),
         }
     }
 }
@@ -236,12 +238,17 @@ impl Plan<'_> {
         self.checks.probes.body(self.host, self.modules, address)
     }
 
+    /// Has the failure to patch a function count against these properties.
+    pub fn rely_on(&mut self, function: u64, users: &BTreeSet<usize>) {
+        self.users.entry(function).or_default().extend(users);
+    }
+
     /// Asks for a hook on behalf of these properties.
     pub fn add(&mut self, hook: Hook, users: &BTreeSet<usize>) -> Result<()> {
         match self.body(hook.address) {
             Ok(body) => {
                 self.hooks.entry(body.address).or_default().push(hook);
-                self.users.entry(body.address).or_default().extend(users);
+                self.rely_on(body.address, users);
             }
             Err(error) => self.lose(users, error)?,
         }
@@ -284,6 +291,9 @@ impl Plan<'_> {
                 (BTreeSet::from([property]), placement.address, placement.loops_from.clone());
             let is_armed =
                 self.checks.probes.armed[property].contains(trigger) && !self.checks.given_up.contains(&property);
+            if is_armed {
+                self.add_retries(address, &loops_from, &users);
+            }
             match &placement.duty {
                 Duty::AwaitChoice => {
                     let exits = self.body(address).map(|body| probe::exits(&body).returns);
@@ -324,11 +334,16 @@ impl Plan<'_> {
     }
 
     fn carry_out(&mut self) -> Result<()> {
-        let before = std::mem::replace(&mut self.checks.probes.hooked, self.hooks.keys().copied().collect());
+        let wanted = self.hooks.keys().chain(self.retries.keys()).copied().collect();
+        let before = std::mem::replace(&mut self.checks.probes.hooked, wanted);
         self.checks.probes.lift_breakpoints(self.host);
-        for address in &before | &self.checks.probes.hooked {
+        let mut addresses = Vec::from_iter(&before | &self.checks.probes.hooked);
+        // A retry leads into the trampoline of another function, which must be there first.
+        addresses.sort_by_key(|address| self.retries.contains_key(address));
+        for address in addresses {
+            let retries = Vec::from_iter(self.retries.remove(&address).unwrap_or_default());
             let (body, hooks) = (self.body(address)?, self.hooks.remove(&address).unwrap_or_default());
-            if let Err(error) = self.checks.probes.set(self.host, &body, &hooks) {
+            if let Err(error) = self.checks.probes.set(self.host, &body, &hooks, &retries) {
                 let users = self.users.remove(&address).unwrap_or_default();
                 self.checks.probes.hooked.insert(address);
                 self.lose(&users, error)?;
@@ -344,8 +359,8 @@ impl Space {
     pub fn compile_awaited_steps(&mut self) -> Result<()> {
         let Some(checks) = &mut self.checks else { return Ok(()) };
         checks.probes.armed = checks.awaited();
-        let (hooks, users, losses) = Default::default();
-        Plan { checks, host: &self.host, modules: &self.modules, hooks, users, losses }.gather()
+        let (hooks, retries, users, losses) = Default::default();
+        Plan { checks, host: &self.host, modules: &self.modules, hooks, retries, users, losses }.gather()
     }
 }
 
@@ -359,8 +374,8 @@ impl Agent {
         self.pause(id, blocks_trap);
         let space = self.space(id)?;
         let Some(checks) = &mut space.checks else { return Ok(()) };
-        let (hooks, users, losses) = Default::default();
-        let mut plan = Plan { checks, host: &space.host, modules: &space.modules, hooks, users, losses };
+        let (hooks, retries, users, losses) = Default::default();
+        let mut plan = Plan { checks, host: &space.host, modules: &space.modules, hooks, retries, users, losses };
         plan.gather()?;
         space.go.iter_mut().try_for_each(|go| plan.gather_go(go))?;
         plan.carry_out()?;

@@ -108,6 +108,8 @@ impl Returns {
                     self.jumps.push((address, convention, Some(body.address..body.address + body.length as u64)))
                 }
                 None => {}
+                // The entry's hooks do not run, so the call's record stays as it is.
+                Some(destination) if plan.is_retry(address) => self.open.push((destination, convention)),
                 // Padding behind a call that never returns looks like a way off the end.
                 Some(destination) if destination == body.address + body.length as u64 && !may_be_tail_call => {}
                 Some(destination) if may_be_tail_call && is_entry(plan, destination) => {

@@ -65,6 +65,13 @@ pub struct Hook {
     pub loops_from: Vec<Range<u64>>,
 }
 
+/// A direct jump to the entry of another body, which runs none of the hooks there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Retry {
+    pub jump: u64,
+    pub entry: u64,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
     /// A jump wherever one is safe.

@@ -16,17 +16,26 @@ use super::listing::{Flow, Listing};
 use super::plan::{self, Duties, Jumps, NO_ROOM};
 use super::trampoline::{self, Entries, Trampoline};
 use super::window::{Duty, Window, linked_groups};
-use super::{Body, Door, Engine, Hook, INT3, Position, Target, rewrite};
+use super::{Body, Door, Engine, Hook, INT3, Position, Retry, Target, rewrite};
 
 /// Trampolines by an address.
 type Trampolines = BTreeMap<u64, Arc<Trampoline>>;
+
+/// What is wanted of a body.
+#[derive(Clone, PartialEq)]
+struct Request {
+    hooks: Vec<Hook>,
+    /// The jump of each retry, and where it is to lead.
+    bypasses: Vec<(u64, u64)>,
+    avoid: Vec<u64>,
+}
 
 /// What is known of a body that has had hooks.
 #[derive(Clone)]
 struct Site {
     listing: Arc<Listing>,
-    /// The hooks and avoided addresses that the code now reflects.
-    request: Option<(Vec<Hook>, Vec<u64>)>,
+    /// What the code now reflects.
+    request: Option<Request>,
     /// How many of the engine's choices of jumps have found no room.
     setbacks: usize,
     /// By the address of the window.
@@ -68,15 +77,28 @@ impl Patcher {
     /// Makes these the hooks of this body. No jump will cover an address in `avoid`, where a debugger has breakpoints.
     /// Other threads may be running, but their traps must wait until this returns.
     pub fn set(&mut self, target: &mut dyn Target, body: &Body, hooks: &[Hook], avoid: &[u64]) -> Result<()> {
+        self.set_with_retries(target, body, hooks, &[], avoid)
+    }
+
+    /// The same for a body with retries. Call it whenever the hooks at their entries have been set.
+    pub fn set_with_retries(
+        &mut self,
+        target: &mut dyn Target,
+        body: &Body,
+        hooks: &[Hook],
+        retries: &[Retry],
+        avoid: &[u64],
+    ) -> Result<()> {
         let Some(end) = body.address.checked_add(body.code.len() as u64).filter(|&end| end < 1 << 63) else {
             bail!("cannot probe {:#x}: it is outside the program's address space", body.address);
         };
         let avoid = avoid.iter().copied().filter(|address| (body.address..end).contains(address)).collect();
-        let request = (hooks.to_vec(), avoid);
+        let bypasses = retries.iter().filter_map(|retry| Some((retry.jump, self.resume_after_hooks(retry.entry)?)));
+        let request = Request { hooks: hooks.to_vec(), bypasses: bypasses.collect(), avoid };
         let mut site = match self.sites.remove(&body.address) {
             Some(site) if site.listing.body == *body => site,
             Some(site) => Site { listing: Arc::new(Listing::new(body)), request: None, setbacks: 0, ..site },
-            None if hooks.is_empty() => return Ok(()),
+            None if hooks.is_empty() && retries.is_empty() => return Ok(()),
             None => Site {
                 listing: Arc::new(Listing::new(body)),
                 request: None,
@@ -87,7 +109,7 @@ impl Patcher {
         };
         let mut outcome = Ok(());
         if site.request.as_ref() != Some(&request) {
-            outcome = self.update(target, &mut site, hooks, &request.1);
+            outcome = self.update(target, &mut site, &request);
             site.request = outcome.is_ok().then_some(request);
         }
         self.sites.insert(body.address, site);
@@ -175,9 +197,14 @@ impl Patcher {
         self.covering(address)?.entries_for(address)
     }
 
-    fn update(&mut self, target: &mut dyn Target, site: &mut Site, hooks: &[Hook], avoid: &[u64]) -> Result<()> {
-        let listing = site.listing.clone();
-        let duties = plan::duties(&listing, hooks)?;
+    fn update(&mut self, target: &mut dyn Target, site: &mut Site, request: &Request) -> Result<()> {
+        let (listing, Request { hooks, bypasses, avoid }) = (site.listing.clone(), request);
+        let mut duties = plan::duties(&listing, hooks)?;
+        for &(jump, bypass) in bypasses {
+            if let Some(index) = listing.starting_at(jump) {
+                duties.entry(index).or_default().bypass = Some(bypass);
+            }
+        }
         let wanted = self.prepare(target, site, &duties, avoid)?;
 
         let (old, new) = (difference(&site.current, &wanted), difference(&wanted, &site.current));

@@ -201,7 +201,7 @@ impl<'a> Draft<'a> {
     fn aim(&mut self, blank: Blank, branch: &'a Moved) -> Result<()> {
         match branch.linked_to() {
             Some((address, steps)) => self.links.push((blank, address, steps)),
-            None => self.out.refer(blank, branch.instruction.near_branch64())?,
+            None => self.out.refer(blank, branch.duty.bypass.unwrap_or(branch.instruction.near_branch64()))?,
         }
         Ok(())
     }

@@ -13,12 +13,16 @@ pub struct Duty {
     pub steps: Vec<Step>,
     /// For a branch that skips hooks at its destination, the steps there that it still runs.
     pub looping: Option<Vec<Step>>,
+    /// For a retry, the place behind the hooks in the trampoline of its destination.
+    pub bypass: Option<u64>,
 }
 
 impl Duty {
     /// Whether doing this in place of `wanted` neither loses an event nor makes one up.
     pub fn serves_for(&self, wanted: &Self) -> bool {
-        self.looping == wanted.looping && wanted.steps.iter().all(|step| self.steps.contains(step))
+        self.looping == wanted.looping
+            && self.bypass == wanted.bypass
+            && wanted.steps.iter().all(|step| self.steps.contains(step))
     }
 }
 
