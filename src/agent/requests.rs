@@ -90,10 +90,14 @@ impl Agent {
         let id = thread.space;
         space.host.worker.set(tid);
         space.print();
+        // Of the processes that borrow another's memory, only a `vfork` child goes by its parent's identity.
+        let is_vfork_child = thread.process != space.owner && thread.identity != tid.as_raw() as u64;
         let checks = space.checks()?;
         match ask {
             Ask::Drain => {}
             Ask::Fence => checks.engine.fence_lanes(&checks.venue),
+            // This answer is not kept, because the parent has the same thread pointer.
+            Ask::Thread if is_vfork_child => return Ok(thread.identity | (tid.as_raw() as u64) << 32),
             Ask::Thread => {
                 if !thread.shares_pointer {
                     checks.engine.set_answer(&checks.venue, first, thread.identity);

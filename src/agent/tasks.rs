@@ -110,6 +110,10 @@ impl Agent {
         if let Some(checks) = space.checks.as_mut().filter(|_| has(libc::CLONE_VFORK)) {
             checks.probes.is_lent = true;
             checks.probes.lift_breakpoints(&space.host);
+            // The child has its parent's thread pointer, and must not find the answer that was given to the parent.
+            if let Some(pointer) = parent.pointer.take() {
+                checks.engine.set_answer(&checks.venue, pointer, 0);
+            }
         }
         let id = thread.space;
         parent.known_pointer = Some(registers.fs_base);

@@ -17,7 +17,7 @@ pub use layout::{assignments, count, list, render_moves, shorten};
 pub use model::*;
 pub use progress::{Activity, Progress};
 pub use terminal::{
-    allows_colour, be_quiet, emit, note, remark, show_crash, show_diagnostic, show_error, show_summary, show_violation,
-    stdout_wants_colour,
+    allows_colour, be_quiet, emit, is_quiet, note, remark, show_crash, show_diagnostic, show_error, show_summary,
+    show_violation, stdout_wants_colour,
 };
 pub use value::printable;

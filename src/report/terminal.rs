@@ -16,7 +16,7 @@ pub fn be_quiet() {
     IS_QUIET.store(true, Relaxed);
 }
 
-pub(super) fn is_quiet() -> bool {
+pub fn is_quiet() -> bool {
     IS_QUIET.load(Relaxed)
 }
 
