@@ -98,15 +98,15 @@ pub fn replay(
     memory_limit: u64,
     history: Option<u8>,
 ) -> Result<Report> {
+    let (is_recording, input) =
+        trace::recording::sniff(input).with_context(|| format!("cannot read the trace {name}"))?;
+    if is_recording {
+        return recording::replay(properties, input, name, memory_limit, history);
+    }
     let automata = properties
         .into_iter()
         .map(|property| bind::automaton(property, Source::Trace, history))
         .collect::<Result<Vec<_>>>()?;
-    let (is_recording, input) =
-        trace::recording::sniff(input).with_context(|| format!("cannot read the trace {name}"))?;
-    if is_recording {
-        return recording::replay(automata, input, name, memory_limit);
-    }
     let (names, mut events) = events_by_name(&automata)?;
     let mut replay = Replay::new(automata, memory_limit)?;
 

@@ -10,11 +10,13 @@ use super::{judge_exit, lacks_value, nothing_happened};
 use crate::bind::recorded::bind_recorded;
 use crate::bind::trace::INDEX;
 use crate::engine::ir::{self, Column};
-use crate::engine::{Ask, Automaton, Engine, FORGET, Frame, Local, Parked};
+use crate::engine::{Ask, Automaton, Engine, FORGET, Frame, Local, Parked, Source};
+use crate::lang::ast::Property;
 use crate::ledger::{DOUBT, Ledger};
 use crate::probe::Step;
 use crate::report::{self, Report, Verdict};
 use crate::trace::recording::{self, Datum, Event, Fate, Header, Line, Mark, Origin, Reader};
+use crate::{bind, lang};
 
 /// The key of the process that never has an event, and of which each new program is a copy.
 const PRISTINE: i32 = 0;
@@ -54,8 +56,21 @@ struct Replay {
     is_finished: bool,
 }
 
-pub fn replay(automata: Vec<Rc<Automaton>>, input: impl Read, name: &str, memory_limit: u64) -> Result<Report> {
+pub fn replay(
+    properties: Vec<Property>,
+    input: impl Read,
+    name: &str,
+    memory_limit: u64,
+    history: Option<u8>,
+) -> Result<Report> {
     let (header, mut reader) = Reader::open(input).with_context(|| format!("{name}:1"))?;
+    let mut automata = Vec::new();
+    for mut property in properties {
+        if let Some(recorded) = header.properties.iter().find(|recorded| recorded.name == property.name) {
+            property = lang::as_recorded(property, recorded.checksum)?;
+        }
+        automata.push(bind::automaton(property, Source::Trace, history)?);
+    }
     let mut replay = None;
     let mut read_all = || {
         while let Some((number, line)) = reader.next_line()? {
