@@ -183,7 +183,7 @@ impl<'a> Binder<'a> {
     }
 
     fn branch(&mut self, branch: &'a ast::Branch) -> Result<ir::Branch> {
-        Ok(ir::Branch { actions: self.actions(&branch.actions)?, target: branch.target })
+        Ok(ir::Branch { actions: self.actions(&branch.actions)?, target: branch.target, resume: branch.resume })
     }
 
     fn actions(&mut self, actions: &'a [ast::Action]) -> Result<Vec<ir::Action>> {

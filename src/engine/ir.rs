@@ -197,6 +197,8 @@ pub enum Piece<V> {
 pub struct Branch {
     pub actions: Vec<Action>,
     pub target: usize,
+    /// Where the instance goes on from after the violation, unless it falls silent.
+    pub resume: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -80,6 +80,8 @@ pub struct Branch {
     pub actions: Vec<Action>,
     /// An index into [`Property::states`].
     pub target: usize,
+    /// Where the instance goes on from, if entering `target` is a violation that does not silence it.
+    pub resume: Option<usize>,
 }
 
 #[derive(Clone, Debug)]

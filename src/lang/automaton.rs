@@ -223,7 +223,7 @@ impl StateBuilder<'_> {
         if target != from {
             actions.extend(self.hooks.on_entering(target, scope)?);
         }
-        Ok(Some(Branch { actions, target }))
+        Ok(Some(Branch { actions, target, resume: None }))
     }
 }
 

@@ -30,7 +30,7 @@ pub fn states(scope: Scope, items: &[Pair], variables: &[Variable]) -> Parsed<Ve
     }
     let Some(first) = checks.first() else { return Ok(Vec::new()) };
     check_names(scope.source, checks.iter().map(|check| &check.name), "invariant", MAX_STATES - 1)?;
-    let branch = |target| Some(Branch { actions: Vec::new(), target });
+    let branch = |target| Some(Branch { actions: Vec::new(), target, resume: None });
     let mut transitions: Vec<Transition> = Vec::new();
     for (number, check) in checks.iter().enumerate() {
         scope.refuse_variables(&check.condition, check, variables)?;

@@ -38,7 +38,7 @@ impl Property {
             if !std::mem::replace(&mut reached[next], true) {
                 let transitions = self.states[next].transitions.iter();
                 let branches = transitions.flat_map(|transition| transition.success.iter().chain(&transition.failure));
-                pending.extend(branches.map(|branch| branch.target));
+                pending.extend(branches.flat_map(|branch| [branch.target].into_iter().chain(branch.resume)));
             }
         }
         reached

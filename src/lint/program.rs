@@ -158,7 +158,10 @@ impl<'a> Rehearsal<'a> {
                 (*then, *otherwise) = Default::default();
             }
             if action.expressions().into_iter().all(is_bound) {
-                attempt(Transition { success: Some(Branch { actions: vec![action], target: 0 }), ..bare.clone() })?;
+                attempt(Transition {
+                    success: Some(Branch { actions: vec![action], target: 0, resume: None }),
+                    ..bare.clone()
+                })?;
             }
         }
         Ok(())

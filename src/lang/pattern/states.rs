@@ -42,7 +42,7 @@ fn decide(cases: &[Case], held: &[usize], rules: &mut Vec<Rule>) {
 fn transitions(guarded: &Guarded, cases: &[Case], idle: Option<usize>) -> Vec<Transition> {
     let mut rules = Vec::new();
     decide(cases, &[], &mut rules);
-    let branch = |target| Some(Branch { actions: Vec::new(), target });
+    let branch = |target| Some(Branch { actions: Vec::new(), target, resume: None });
     let both = |left, right: Expr| Expr {
         span: right.span,
         kind: ExprKind::Binary(BinaryOp::And, Box::new(left), Box::new(right)),
