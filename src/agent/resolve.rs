@@ -7,7 +7,7 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use super::modules::{Library, Modules};
-use super::sites::{absence, merged_with_another, obstacle, sites_of};
+use super::sites::{absence, merged_with_another, obstacle, sites_of, stale_read};
 use super::space::{Checks, Space, SpaceId};
 use super::{Agent, host::Host};
 use crate::bind::program::{Loaded, advise, bind_access, bind_site, is_constant};
@@ -21,6 +21,8 @@ use crate::symbols::{Convention, Site, SiteKind};
 #[derive(Clone)]
 pub struct Placement {
     pub address: u64,
+    /// See [`Site::order`].
+    pub order: (u64, u64),
     pub loops_from: Vec<Range<u64>>,
     pub convention: Convention,
     pub prologue_end: Option<u64>,
@@ -51,10 +53,14 @@ pub struct Sites {
 }
 
 impl Sites {
+    /// Placements at one address come in the order of the source, which is the order in which their steps run.
     pub fn all(&self) -> impl Iterator<Item = (usize, &Trigger, &Placement)> {
-        self.found.iter().flat_map(|((property, trigger), modules)| {
+        let all = self.found.iter().flat_map(|((property, trigger), modules)| {
             modules.values().flatten().map(move |placement| (*property, trigger, placement))
-        })
+        });
+        let mut all: Vec<_> = all.collect();
+        all.sort_by_key(|(_, _, placement)| placement.order);
+        all.into_iter()
     }
 
     pub fn forget(&mut self, span: &Range<u64>) {
@@ -185,7 +191,10 @@ impl Search<'_> {
                 site,
                 checks.engine.has_tape(),
             ) {
-                Ok(event) => Duty::Event(checks.engine.add_event(self.number, event)),
+                Ok(event) => match stale_read(site, &event) {
+                    Some(why) => Duty::Unchecked(why),
+                    None => Duty::Event(checks.engine.add_event(self.number, event)),
+                },
                 Err(error) => {
                     let program = self.modules.loaded.first().unwrap_or(loaded).module.path().display();
                     let why = format!("{}, in {program}", gist(&error));
@@ -196,6 +205,7 @@ impl Search<'_> {
         };
         Ok(Placement {
             address,
+            order: site.order,
             loops_from: site.loops_from.iter().map(|range| loaded.range(range.clone())).collect(),
             convention: site.convention,
             prologue_end: site.prologue_end.map(|end| loaded.at(end)),

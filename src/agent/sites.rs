@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::modules::Library;
 use crate::bind::program::Loaded;
+use crate::engine::ir::{self, Action, Expr, Piece};
 use crate::lang::Diagnostic;
 use crate::lang::ast::{Event, Function, Property, Trigger};
 use crate::stock;
@@ -95,6 +96,35 @@ pub fn obstacle(trigger: &Trigger, site: &Site) -> Option<String> {
         ));
     }
     site.obstacle.clone()
+}
+
+/// Why the event would not find the program's memory as the source has it at this site, if it reads any.
+pub fn stale_read(site: &Site, event: &ir::Event) -> Option<String> {
+    let why = site.stale_memory.as_ref()?;
+    let is_read_by = |transition: &ir::Transition| {
+        transition.guard.iter().any(|guard| reads_memory(&guard.value))
+            || transition.branches().flat_map(|branch| &branch.actions).any(action_reads_memory)
+    };
+    (event.inputs.iter().any(reads_memory) || event.transitions.iter().any(is_read_by)).then(|| why.clone())
+}
+
+fn reads_memory(expression: &Expr) -> bool {
+    expression.contains(&|part| matches!(part, Expr::Load(..) | Expr::CString { .. } | Expr::CountedString { .. }))
+}
+
+fn action_reads_memory(action: &Action) -> bool {
+    match action {
+        Action::Assign(_, statement) => reads_memory(&statement.value),
+        Action::If(condition, then, otherwise) => {
+            reads_memory(&condition.value) || then.iter().chain(otherwise).any(action_reads_memory)
+        }
+        Action::Print(pieces) => {
+            pieces.iter().any(|piece| matches!(piece, Piece::Value(statement, _) if reads_memory(&statement.value)))
+        }
+        // A store of the property's could be undone by one that the compiler has put off.
+        Action::Store { .. } => true,
+        Action::Order(..) => false,
+    }
 }
 
 /// Says that none of the modules has this event, with the nearest names that they do have.
