@@ -25,6 +25,9 @@ pub struct Choreo {
     /// Write choreography.dot, choreography.svg and each participant's view into this folder
     #[arg(long, short, value_name = "DIR")]
     output: Option<PathBuf>,
+    /// Build tags, as for `go build`
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    tags: Vec<String>,
     /// Print JSON in place of the summary
     #[arg(long)]
     json: bool,
@@ -32,7 +35,7 @@ pub struct Choreo {
 
 impl Choreo {
     pub fn run(&self) -> Result<i32> {
-        let analysis = source::analyse(&self.path)?;
+        let analysis = source::analyse_build(&self.path, &source::Build::with_tags(&self.tags))?;
         let choreography = Choreography::compose(&analysis);
         if let Some(folder) = &self.output {
             write_files(&analysis, &choreography, folder)?.into_iter().for_each(report::note);

@@ -100,7 +100,8 @@ pub struct Role {
     pub waits_unseen: bool,
     /// Everything that a correct run may do, including what is deferred when a panic interrupts it at any point.
     pub view: View,
-    /// The part of `view` in which nothing panics unless it calls `panic`: the one to draw and to compose.
+    /// The part of `view` in which nothing panics unless it calls `panic`, or the module recovers from it: the one to
+    /// draw and to compose.
     pub calm_view: View,
 }
 

@@ -101,3 +101,11 @@ fn an_error_names_its_cause_and_exits_with_2() {
     let (status, _, error) = module(POOL).run("choreo . -o go.mod");
     assert!(status == 2 && error.contains("cannot make the folder go.mod"), "{error}");
 }
+
+#[test]
+fn tags_choose_the_files() {
+    let tagged = format!("//go:build faulty\n\n{CLOSES_TWICE}");
+    let plain = "//go:build !faulty\n\npackage main\nfunc main() {}\n";
+    let module = Folder::with(&[("go.mod", "module m\n"), ("faulty.go", &tagged), ("plain.go", plain)]);
+    assert_eq!((module.run("choreo .").0, module.run("choreo --tags other,faulty .").0), (0, 1));
+}

@@ -1,6 +1,7 @@
 //! The analysis of Go source, on small programs in which a comment such as `//: name` marks a line.
 
 mod findings;
+mod limits;
 mod modules;
 mod views;
 

@@ -93,7 +93,10 @@ fn deferred_calls_run_backwards_and_after_any_panic() {
         }",
     );
     program.check("main", &["one two b a after .", "one b a after", "b a after"], &["one two a b", "one two after"]);
-    assert!(!program.follows(&program.role("main").calm_view, "one b"));
+    // The view that is drawn has only the panics that the module recovers from.
+    assert!(program.follows(&program.role("main").calm_view, "one b"));
+    let careless = Program::new(&program.text.replace("package main", "").replace("recover()", ""));
+    assert!(!careless.follows(&careless.role("main").calm_view, "one b"));
 }
 
 #[test]
@@ -345,4 +348,72 @@ fn calls_that_double_at_each_level_are_cut_short() {
     let program = Program::new(&format!("var c chan int\nfunc main() {{ f0() }}\n{levels}func f60() {{ <-c }} //: r"));
     program.check("main", &[&"r ".repeat(2000)], &[]);
     assert!(program.analysis.gaps.iter().any(|gap| gap.why.contains("too large")));
+}
+
+#[test]
+fn one_branch_of_an_else_if_chain_is_taken() {
+    let program = Program::new(
+        "func main() {
+            c := make(chan int, 9)
+        chain:
+            if d := c; len(c) == 0 {
+                d <- 1 //: first
+            } else if d := make(chan int, 9); len(c) == 1 { //: inner
+                d <- 2 //: second
+                goto chain
+            } else if len(c) == 2 {
+                d <- 3 //: third
+            } else {
+                d <- 4 //: fourth
+            }
+            if len(c) == 3 {
+                close(c) //: close
+            }
+        }",
+    );
+    program.check("main", &["first close .", "second third .", "fourth ."], &["first second", "third fourth"]);
+    assert_eq!(program.channels("third"), "inner");
+}
+
+#[test]
+fn a_function_that_is_reached_through_unsafe_may_run() {
+    let program = Program::new(
+        "import \"unsafe\"
+        type private struct{ run func() }
+        type mirror struct{ run func() }
+        var c = make(chan int, 9)
+        func first() {
+            c <- 1 //: first
+        }
+        func second() {
+            c <- 2 //: second
+        }
+        func main() {
+            p := private{first}
+            (*mirror)(unsafe.Pointer(&p)).run = second
+            p.run()
+            close(c) //: close
+        }",
+    );
+    program.check("main", &["second close ."], &["close close"]);
+}
+
+#[test]
+fn a_generic_method_and_a_promoted_key_are_read() {
+    let program = Program::new(
+        "type inner struct{ c chan int }
+        type outer struct{ inner }
+        func (o outer) put[
+            T any,
+        ](value T) {
+            o.c <- 1 //: put
+        }
+        func main() {
+            o := outer{c: make(chan int, 9)} //: made
+            o.put[int](1)
+        }",
+    );
+    program.check("main", &["put ."], &["put put"]);
+    assert_eq!(program.channels("put"), "made");
+    assert!(program.analysis.findings.is_empty());
 }

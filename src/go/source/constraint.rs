@@ -1,6 +1,8 @@
-//! Which files a build for linux/amd64 without tags includes.
+//! What a file's name and its build constraint ask of a build, as in Go's `go/build`.
 
-const OTHER_SYSTEMS: [&str; 17] = [
+use gosyn::token::{Keyword, LitKind, Token};
+
+const SYSTEMS: [&str; 18] = [
     "aix",
     "android",
     "darwin",
@@ -10,6 +12,7 @@ const OTHER_SYSTEMS: [&str; 17] = [
     "illumos",
     "ios",
     "js",
+    "linux",
     "nacl",
     "netbsd",
     "openbsd",
@@ -19,8 +22,9 @@ const OTHER_SYSTEMS: [&str; 17] = [
     "windows",
     "zos",
 ];
-const OTHER_ARCHITECTURES: [&str; 23] = [
+const ARCHITECTURES: [&str; 24] = [
     "386",
+    "amd64",
     "amd64p32",
     "arm",
     "armbe",
@@ -46,64 +50,149 @@ const OTHER_ARCHITECTURES: [&str; 23] = [
 ];
 const MAX_NESTING: usize = 100;
 
-pub fn name_is_built(name: &str) -> bool {
-    let Some(stem) = name.strip_suffix(".go").filter(|stem| !stem.starts_with(['.', '_'])) else { return false };
+pub enum Constraint {
+    Tag(String),
+    Not(Box<Constraint>),
+    All(Vec<Constraint>),
+    Any(Vec<Constraint>),
+}
+
+pub fn is_platform(tag: &str) -> bool {
+    SYSTEMS.contains(&tag) || ARCHITECTURES.contains(&tag)
+}
+
+/// The system and the architecture that a file's name asks for. `None` for a test, and for what is no Go file.
+pub fn platform_in_name(name: &str) -> Option<Vec<&str>> {
+    let stem = name.strip_suffix(".go").filter(|stem| !stem.starts_with(['.', '_']) && !stem.ends_with("_test"))?;
     let suffixes: Vec<&str> = stem.split('.').next().unwrap_or(stem).split('_').skip(1).collect();
-    match suffixes[..] {
-        [.., "test"] => false,
-        [.., system, "amd64"] => !OTHER_SYSTEMS.contains(&system),
-        [.., last] => !OTHER_SYSTEMS.contains(&last) && !OTHER_ARCHITECTURES.contains(&last),
-        [] => true,
+    Some(match suffixes[..] {
+        [.., system, last] if SYSTEMS.contains(&system) && ARCHITECTURES.contains(&last) => vec![system, last],
+        [.., last] if is_platform(last) => vec![last],
+        _ => Vec::new(),
+    })
+}
+
+impl Constraint {
+    /// The error is the line of a malformed one.
+    pub fn of_file(text: &str) -> Result<Constraint, usize> {
+        let written = Constraint::in_header(text)?;
+        Ok(if imports_c(text) { Constraint::All(vec![written, Constraint::Tag("cgo".into())]) } else { written })
+    }
+
+    /// `//go:build` counts anywhere in the comments at the top. The older `// +build` counts only without it, and only
+    /// in the line comments at the very top that have a blank line after them.
+    fn in_header(text: &str) -> Result<Constraint, usize> {
+        let (mut old_style, mut counted) = (Vec::new(), 0);
+        let (mut is_in_block, mut has_seen_block) = (false, false);
+        for (index, line) in text.lines().map(str::trim).enumerate() {
+            if !is_in_block && let Some(mut rest) = after_word(line, "//go:build") {
+                return disjunction(&mut rest, 0).filter(|_| rest.trim().is_empty()).ok_or(index + 1);
+            }
+            if !has_seen_block {
+                let options = line.strip_prefix("//").and_then(|comment| after_word(comment.trim_start(), "+build"));
+                old_style.extend(options.map(Constraint::old_style));
+                if line.is_empty() {
+                    counted = old_style.len();
+                }
+            }
+            has_seen_block |= line.starts_with("/*");
+            if has_code(line, &mut is_in_block) {
+                break;
+            }
+        }
+        old_style.truncate(counted);
+        Ok(Constraint::All(old_style))
+    }
+
+    fn old_style(options: &str) -> Constraint {
+        let term = |term: &str| match term.strip_prefix('!') {
+            Some(tag) => Constraint::Not(Constraint::Tag(tag.into()).into()),
+            None => Constraint::Tag(term.into()),
+        };
+        let option = |option: &str| Constraint::All(option.split(',').map(term).collect());
+        Constraint::Any(options.split_whitespace().map(option).collect())
+    }
+
+    pub fn holds(&self, is_set: &impl Fn(&str) -> bool) -> bool {
+        match self {
+            Constraint::Tag(tag) => is_set(tag),
+            Constraint::Not(operand) => !operand.holds(is_set),
+            Constraint::All(operands) => operands.iter().all(|operand| operand.holds(is_set)),
+            Constraint::Any(operands) => operands.iter().any(|operand| operand.holds(is_set)),
+        }
+    }
+
+    pub fn tags(&self) -> Vec<&str> {
+        match self {
+            Constraint::Tag(tag) => vec![tag],
+            Constraint::Not(operand) => operand.tags(),
+            Constraint::All(operands) | Constraint::Any(operands) => operands.iter().flat_map(Self::tags).collect(),
+        }
     }
 }
 
-/// Evaluates the constraint above the package clause. The error is the line of a malformed one.
-pub fn text_is_built(text: &str) -> Result<bool, usize> {
-    let mut old_style = true;
-    for (index, line) in text.lines().map(str::trim).take_while(|line| !line.starts_with("package ")).enumerate() {
-        if let Some(mut rest) = line.strip_prefix("//go:build ") {
-            return disjunction(&mut rest, 0).filter(|_| rest.trim().is_empty()).ok_or(index + 1);
-        }
-        if let Some(options) = line.strip_prefix("// +build ") {
-            let term = |term: &str| term.strip_prefix('!').map_or_else(|| holds(term), |tag| !holds(tag));
-            old_style &= options.split_whitespace().any(|option| option.split(',').all(term));
-        }
-    }
-    Ok(old_style)
+fn after_word<'a>(line: &'a str, word: &str) -> Option<&'a str> {
+    line.strip_prefix(word).filter(|rest| rest.is_empty() || rest.starts_with(char::is_whitespace))
 }
 
-fn holds(tag: &str) -> bool {
-    matches!(tag, "linux" | "amd64" | "amd64.v1" | "unix" | "gc" | "cgo") || tag.starts_with("go1.")
+/// Whether a line holds anything but comments. `is_in_block` follows the block comments from line to line.
+fn has_code(mut line: &str, is_in_block: &mut bool) -> bool {
+    loop {
+        if *is_in_block {
+            let Some((_, rest)) = line.split_once("*/") else { return false };
+            (line, *is_in_block) = (rest.trim_start(), false);
+        } else if let Some(rest) = line.strip_prefix("/*") {
+            (line, *is_in_block) = (rest, true);
+        } else {
+            return !line.is_empty() && !line.starts_with("//");
+        }
+    }
+}
+
+/// A file that imports `C` is built only with cgo.
+fn imports_c(text: &str) -> bool {
+    if !text.contains("\"C\"") {
+        return false;
+    }
+    let tokens = gosyn::tokenize_source(text).unwrap_or_default().into_iter().map(|it| it.token);
+    // Up to the first keyword of another declaration, all strings are import paths.
+    let mut imports = tokens.take_while(|token| match token {
+        Token::Keyword(keyword) => matches!(keyword, Keyword::Package | Keyword::Import),
+        _ => true,
+    });
+    imports.any(|token| matches!(token, Token::Literal(LitKind::String, path) if path == "\"C\""))
 }
 
 fn eat(rest: &mut &str, token: &str) -> bool {
     rest.trim_start().strip_prefix(token).map(|after| *rest = after).is_some()
 }
 
-fn disjunction(rest: &mut &str, depth: usize) -> Option<bool> {
-    let (mut any, mut all) = (false, true);
+fn disjunction(rest: &mut &str, depth: usize) -> Option<Constraint> {
+    let mut alternatives = Vec::new();
     loop {
-        all &= operand(rest, depth)?;
-        if eat(rest, "||") {
-            (any, all) = (any || all, true);
-        } else if !eat(rest, "&&") {
-            return Some(any || all);
+        let mut operands = vec![operand(rest, depth)?];
+        while eat(rest, "&&") {
+            operands.push(operand(rest, depth)?);
+        }
+        alternatives.push(Constraint::All(operands));
+        if !eat(rest, "||") {
+            return Some(Constraint::Any(alternatives));
         }
     }
 }
 
-fn operand(rest: &mut &str, depth: usize) -> Option<bool> {
+fn operand(rest: &mut &str, depth: usize) -> Option<Constraint> {
     if depth > MAX_NESTING {
         None
     } else if eat(rest, "!") {
-        operand(rest, depth + 1).map(|value| !value)
+        Some(Constraint::Not(operand(rest, depth + 1)?.into()))
     } else if eat(rest, "(") {
         disjunction(rest, depth + 1).filter(|_| eat(rest, ")"))
     } else {
         let text = rest.trim_start();
         let end = text.find(|c: char| !c.is_alphanumeric() && c != '_' && c != '.').unwrap_or(text.len());
         *rest = &text[end..];
-        (end > 0).then(|| holds(&text[..end]))
+        (end > 0).then(|| Constraint::Tag(text[..end].into()))
     }
 }
 
@@ -111,22 +200,44 @@ fn operand(rest: &mut &str, depth: usize) -> Option<bool> {
 mod tests {
     use super::*;
 
+    fn is_set(tag: &str) -> bool {
+        matches!(tag, "linux" | "amd64")
+    }
+
+    fn is_built(text: &str) -> Result<bool, usize> {
+        Ok(Constraint::of_file(text)?.holds(&is_set))
+    }
+
     #[test]
     fn names_select_the_platform() {
+        let is_built = |name| platform_in_name(name).is_some_and(|tags| tags.into_iter().all(is_set));
         for name in ["a.go", "windows.go", "a_linux.go", "a_linux_amd64.go", "a_windows_helper.go"] {
-            assert!(name_is_built(name), "{name}");
+            assert!(is_built(name), "{name}");
         }
         for name in ["a_test.go", "_a.go", "a_windows.go", "a_linux_arm64.go", "a_darwin_amd64.go", "a.c"] {
-            assert!(!name_is_built(name), "{name}");
+            assert!(!is_built(name), "{name}");
         }
     }
 
     #[test]
     fn expressions_follow_precedence() {
-        assert_eq!(text_is_built("//go:build linux || windows && arm\npackage a"), Ok(true));
-        assert_eq!(text_is_built("//go:build (linux || windows) && !amd64\npackage a"), Ok(false));
-        assert_eq!(text_is_built("// +build darwin linux,!cgo\npackage a"), Ok(false));
-        assert_eq!(text_is_built("package a\n//go:build ignore"), Ok(true));
-        assert_eq!(text_is_built("\n//go:build (linux\npackage a"), Err(2));
+        assert_eq!(is_built("//go:build linux || windows && arm\npackage a"), Ok(true));
+        assert_eq!(is_built("//go:build (linux || windows) && !amd64\npackage a"), Ok(false));
+        assert_eq!(is_built("// +build darwin linux,!amd64\n\npackage a"), Ok(false));
+        assert_eq!(is_built("\n//go:build (linux\npackage a"), Err(2));
+    }
+
+    #[test]
+    fn only_the_header_counts() {
+        assert_eq!(is_built("package\ta\n//go:build ignore"), Ok(true));
+        assert_eq!(is_built("/*\n//go:build ignore\n*/\npackage a"), Ok(true));
+        assert_eq!(is_built("/*\npackage a does this.\n*/\n//go:build ignore\npackage a"), Ok(false));
+        assert_eq!(is_built("// +build ignore\npackage a"), Ok(true));
+    }
+
+    #[test]
+    fn importing_c_takes_cgo() {
+        assert_eq!(is_built("package a\nimport (\n\t\"fmt\"\n\t\"C\"\n)"), Ok(false));
+        assert_eq!(is_built("package a\nconst language = \"C\""), Ok(true));
     }
 }

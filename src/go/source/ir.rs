@@ -27,6 +27,8 @@ pub struct Program {
     pub exports: Vec<Expr>,
     /// The types that type parameters may stand for, or be part of.
     pub type_arguments: Vec<TypeId>,
+    /// The pointer types to which a value from outside the module, such as an `unsafe.Pointer`, is converted.
+    pub reinterpreted: Vec<TypeId>,
     /// For each file, whether a binary may attribute its operations to some other file, so that they go unseen.
     pub relocated: Vec<bool>,
 }

@@ -83,6 +83,11 @@ pub struct Method {
 pub struct Types {
     all: Vec<Type>,
     ids: HashMap<Type, TypeId>,
+    /// By id. These are worked out as each type is made, because its parts may be deep and shared.
+    depths: Vec<usize>,
+    mentions_vague: Vec<bool>,
+    /// The greatest of the depths.
+    pub deepest: usize,
     pub named: Vec<Named>,
     /// The names of all aliases and type parameters.
     pub stand_ins: HashSet<Name>,
@@ -94,7 +99,8 @@ pub fn is_exported(name: &str) -> bool {
 
 impl Default for Types {
     fn default() -> Types {
-        let mut types = Types { all: Vec::new(), ids: HashMap::new(), named: Vec::new(), stand_ins: HashSet::new() };
+        let (all, ids, depths, mentions_vague, named, stand_ins) = Default::default();
+        let mut types = Types { all, ids, depths, mentions_vague, deepest: 0, named, stand_ins };
         let any = Type::Interface { methods: BTreeMap::new(), embedded: Vec::new() };
         let outside = [Type::Vague, Type::Foreign("".into()), Type::Chan(FOREIGN)];
         let basic = [Type::Nil, Type::Untyped, Type::Bool, Type::String, Type::Int("int"), Type::Float, any];
@@ -114,10 +120,33 @@ impl Types {
     }
 
     pub fn intern(&mut self, ty: Type) -> TypeId {
-        *self.ids.entry(ty).or_insert_with_key(|ty| {
-            self.all.push(ty.clone());
-            self.all.len() - 1
-        })
+        if let Some(&id) = self.ids.get(&ty) {
+            return id;
+        }
+        let id = self.all.len();
+        self.all.push(ty.clone());
+        self.ids.insert(ty, id);
+        self.mentions_vague.push(id == VAGUE || self.parts(id).into_iter().any(|part| self.mentions_vague[part]));
+        let depth = self.depth_of_parts(id) + 1;
+        self.depths.push(depth);
+        self.deepest = self.deepest.max(depth);
+        id
+    }
+
+    /// How deep a walk may go below a type. Walks stop at a name, unless its value is contained or embedded.
+    fn depth_of_parts(&self, ty: TypeId) -> usize {
+        let depths: Vec<usize> = match &self.all[ty] {
+            Type::Array(_, element) => vec![self.depths[self.underlying_id(*element)]],
+            Type::Struct(fields) => {
+                let contained = fields.iter().map(|field| match self.all[field.ty] {
+                    Type::Pointer(pointee) if field.embedded => pointee,
+                    _ => field.ty,
+                });
+                contained.map(|ty| self.depths[self.underlying_id(ty)]).collect()
+            }
+            _ => self.parts(ty).into_iter().map(|part| self.depths[part]).collect(),
+        };
+        depths.into_iter().max().unwrap_or(0)
     }
 
     pub fn foreign(&mut self, name: &str) -> TypeId {
@@ -186,7 +215,7 @@ impl Types {
     }
 
     pub fn mentions_vague(&self, ty: TypeId) -> bool {
-        ty == VAGUE || self.parts(ty).into_iter().any(|part| self.mentions_vague(part))
+        self.mentions_vague[ty]
     }
 
     /// Whether a value of the type may be an interface value.
@@ -222,6 +251,22 @@ impl Types {
             }
         }
         true
+    }
+
+    /// Whether a channel or a function may be reached from a value of the type, through any of its fields too.
+    pub fn leads_to_channel_or_function(&self, ty: TypeId) -> bool {
+        let (mut pending, mut seen) = (vec![ty], HashSet::new());
+        while let Some(ty) = pending.pop() {
+            let ty = self.underlying_id(ty);
+            if matches!(self.all[ty], Type::Chan(_) | Type::Func(_) | Type::Interface { .. } | Type::Vague) {
+                return true;
+            }
+            if seen.insert(ty) {
+                pending.extend(self.parts(ty));
+                pending.extend(self.fields(ty).iter().map(|field| field.ty));
+            }
+        }
+        false
     }
 
     /// `value` as a value of the type; unknown if that would take wrapping or rounding.
@@ -303,19 +348,23 @@ impl Types {
             let field = Field { owner: self.underlying_id(ty), index };
             return Some((Expr::Field(value.clone().into(), field), self.field(field).ty));
         }
-        let signature = self.interface_method(ty, name, 0)?;
+        let signature = self.interface_method(ty, name)?;
         Some((Member::of(value.clone(), name, Owner::Interface), signature))
     }
 
-    fn interface_method(&self, ty: TypeId, name: &Name, depth: usize) -> Option<TypeId> {
-        match self.underlying(ty) {
-            Type::Interface { methods, embedded } if depth < MAX_DEPTH => {
-                let inherited = || embedded.iter().find_map(|&inner| self.interface_method(inner, name, depth + 1));
-                let is_foreign = |&inner: &TypeId| matches!(self.underlying(inner), Type::Foreign(_));
-                let outside = || (depth == 0 && embedded.iter().any(is_foreign)).then_some(FOREIGN);
-                methods.get(name).copied().or_else(inherited).or_else(outside)
+    fn interface_method(&self, ty: TypeId, name: &Name) -> Option<TypeId> {
+        let Type::Interface { embedded, .. } = self.underlying(ty) else { return None };
+        let (mut pending, mut seen) = (vec![ty], HashSet::new());
+        while let Some(inner) = pending.pop() {
+            if let Type::Interface { methods, embedded } = self.underlying(inner)
+                && seen.insert(inner)
+            {
+                if let Some(&signature) = methods.get(name) {
+                    return Some(signature);
+                }
+                pending.extend(embedded);
             }
-            _ => None,
         }
+        embedded.iter().any(|&inner| matches!(self.underlying(inner), Type::Foreign(_))).then_some(FOREIGN)
     }
 }

@@ -53,10 +53,11 @@ struct Deferred {
 
 pub struct Views<'a, 'b> {
     catalogue: &'b mut Catalogue<'a>,
-    /// Whether any instruction may panic.
+    /// Whether any instruction may panic. If not, only those may whose panic the module would recover from.
     stormy: bool,
-    summaries: FxHashMap<(FuncId, Arguments), Summary>,
-    loose_summaries: FxHashMap<FuncId, Summary>,
+    /// The last part of each key says whether any instruction of the function may panic.
+    summaries: FxHashMap<(FuncId, Arguments, bool), Summary>,
+    loose_summaries: FxHashMap<(FuncId, bool), Summary>,
     active: Vec<FuncId>,
     total_edges: usize,
     pub gaps: BTreeSet<Gap>,
@@ -66,6 +67,7 @@ pub struct Views<'a, 'b> {
 struct Draft<'c> {
     function: FuncId,
     arguments: &'c Arguments,
+    may_panic: bool,
     builder: Builder<Move>,
     states: FxHashMap<Place, State>,
     pending: Vec<(Place, State)>,
@@ -126,7 +128,7 @@ impl<'a, 'b> Views<'a, 'b> {
         let Some(entry) = entry.filter(|&entry| self.catalogue.calls.communicates(entry)) else {
             return View { states: vec![ViewState { transitions: Vec::new(), is_final: true }], anytime: Vec::new() };
         };
-        let summary = self.summary(entry, Arguments::new());
+        let summary = self.summary(entry, Arguments::new(), self.stormy);
         let mut builder = Builder::default();
         for state in summary.states() {
             builder.add_state();
@@ -146,35 +148,35 @@ impl<'a, 'b> Views<'a, 'b> {
         View { states: states.collect(), anytime: Vec::new() }
     }
 
-    fn summary(&mut self, function: FuncId, arguments: Arguments) -> Summary {
-        let key = (function, arguments);
+    fn summary(&mut self, function: FuncId, arguments: Arguments, may_panic: bool) -> Summary {
+        let key = (function, arguments, may_panic);
         if let Some(summary) = self.summaries.get(&key) {
             return summary.clone();
         }
         if self.active.contains(&function) {
-            return self.loose(function, "calls itself");
+            return self.loose(function, may_panic, "calls itself");
         }
         self.active.push(function);
-        let exact = self.exact(function, &key.1).map(Rc::new);
+        let exact = self.exact(function, &key.1, may_panic).map(Rc::new);
         self.active.pop();
-        let summary = exact.unwrap_or_else(|| self.loose(function, "is too large to follow"));
+        let summary = exact.unwrap_or_else(|| self.loose(function, may_panic, "is too large to follow"));
         self.summaries.insert(key, summary.clone());
         summary
     }
 
     /// Allows a function its operations in any order.
-    fn loose(&mut self, function: FuncId, reason: &str) -> Summary {
+    fn loose(&mut self, function: FuncId, may_panic: bool, reason: &str) -> Summary {
         let written = &self.catalogue.program.functions[function];
         let why = format!("{} {reason}, so its operations are allowed in any order", written.name);
         self.gaps.insert(Gap { at: written.positions[0], why });
-        let summary = self.loose_summaries.entry(function).or_insert_with(|| {
+        let summary = self.loose_summaries.entry((function, may_panic)).or_insert_with(|| {
             let mut builder = Builder::default();
             let (busy, over) = (builder.add_state(), builder.add_state());
             for operation in self.catalogue.below([function]) {
                 builder.add_edge(busy, Some(Move::Do(operation)), busy);
             }
             builder.add_edge(busy, Some(Move::End(End::Return)), over);
-            if self.stormy {
+            if may_panic {
                 builder.add_edge(busy, Some(Move::End(End::Unwind)), over);
             }
             Rc::new(builder.build(busy))
@@ -182,9 +184,9 @@ impl<'a, 'b> Views<'a, 'b> {
         summary.clone()
     }
 
-    fn exact(&mut self, function: FuncId, arguments: &Arguments) -> Option<Lts<Move>> {
+    fn exact(&mut self, function: FuncId, arguments: &Arguments, may_panic: bool) -> Option<Lts<Move>> {
         let (builder, states) = Default::default();
-        let mut draft = Draft { function, arguments, builder, states, pending: Vec::new(), edges: 0 };
+        let mut draft = Draft { function, arguments, may_panic, builder, states, pending: Vec::new(), edges: 0 };
         let (start, over) = (draft.state(Place::At(0, Deferred::default())), draft.builder.add_state());
         while let Some((place, state)) = draft.pending.pop() {
             let before = draft.edges;
@@ -209,7 +211,7 @@ impl<'a, 'b> Views<'a, 'b> {
         let successors = function.successors(pc);
         let operations = self.catalogue.at(point, draft.arguments);
         let instr = self.catalogue.instr(point);
-        if self.stormy || matches!(instr, Instr::Panic) {
+        if self.may_panic(draft, &deferred) || matches!(instr, Instr::Panic) {
             draft.go(state, None, Place::Leaving(End::Unwind, deferred.clone()));
         }
         if self.stormy && !operations.is_empty() && self.catalogue.program.relocated[function.positions[pc].file] {
@@ -266,6 +268,11 @@ impl<'a, 'b> Views<'a, 'b> {
         self.may_recover(point) || callees.any(|callee| calls.communicates(callee))
     }
 
+    /// Whether to allow for a panic that no call of `panic` raises, such as that of an index out of range.
+    fn may_panic(&self, draft: &Draft, deferred: &Deferred) -> bool {
+        draft.may_panic || deferred.stack.iter().any(|&pc| self.may_recover((draft.function, pc)))
+    }
+
     fn may_recover(&self, point: Point) -> bool {
         let Catalogue { program, flow, .. } = *self.catalogue;
         let is_unknown = matches!(self.catalogue.instr(point), Instr::Defer(call) if call.known().is_none_or(|known| known == Known::Other));
@@ -281,7 +288,7 @@ impl<'a, 'b> Views<'a, 'b> {
         if rest.jumbled {
             draft.go(state, None, Place::Leaving(end, Deferred::default()));
         }
-        if self.stormy {
+        if self.may_panic(draft, &rest) {
             draft.go(state, None, Place::Leaving(End::Unwind, rest.clone()));
         }
         for point in candidates.into_iter().map(|pc| (draft.function, pc)).collect::<Vec<_>>() {
@@ -304,7 +311,8 @@ impl<'a, 'b> Views<'a, 'b> {
             draft.go(state, None, next.clone());
         }
         for callee in busy {
-            let summary = self.summary(callee, self.catalogue.arguments(point, callee, draft.arguments));
+            let arguments = self.catalogue.arguments(point, callee, draft.arguments);
+            let summary = self.summary(callee, arguments, self.may_panic(draft, deferred));
             draft.splice(state, &summary, next, deferred);
         }
     }
@@ -312,7 +320,7 @@ impl<'a, 'b> Views<'a, 'b> {
     fn lend(&mut self, draft: &mut Draft, state: State, point: Point, returned: &Place, deferred: &Deferred) {
         let Catalogue { program, flow, calls, .. } = *self.catalogue;
         for callee in calls::lent(program, flow, point).into_iter().filter(|&callee| calls.communicates(callee)) {
-            let summary = self.summary(callee, Arguments::new());
+            let summary = self.summary(callee, Arguments::new(), self.may_panic(draft, deferred));
             draft.splice(state, &summary, returned, deferred);
         }
     }

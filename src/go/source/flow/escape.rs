@@ -67,7 +67,7 @@ impl Flow<'_> {
                 }
                 Type::Struct(fields) => {
                     for (index, field) in fields.iter().enumerate() {
-                        if field.embedded || is_exported(&field.name) {
+                        if field.embedded || is_exported(&field.name) || self.uses_unsafe {
                             let node = self.field(Field { owner: ty, index });
                             self.expose(node);
                             pending.push(field.ty);

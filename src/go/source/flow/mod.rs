@@ -47,6 +47,8 @@ pub struct Flow<'a> {
     unread: Vec<FuncId>,
     escaped: FxHashSet<Token>,
     exposed_types: FxHashSet<TypeId>,
+    /// Whether the module may get at channels or functions through `unsafe`, to which no field is private.
+    uses_unsafe: bool,
     pub reached: BTreeSet<FuncId>,
     /// The functions that code outside the module may call.
     pub callbacks: BTreeSet<FuncId>,
@@ -89,6 +91,7 @@ impl<'a> Flow<'a> {
             unread: Vec::new(),
             escaped: FxHashSet::default(),
             exposed_types: FxHashSet::default(),
+            uses_unsafe: false,
             reached: BTreeSet::new(),
             callbacks: BTreeSet::new(),
             kept: BTreeSet::new(),
@@ -160,6 +163,10 @@ impl<'a> Flow<'a> {
 
     fn start(&mut self) {
         let program = self.program;
+        for &ty in program.reinterpreted.iter().filter(|&&ty| program.types.leads_to_channel_or_function(ty)) {
+            self.uses_unsafe = true;
+            self.graph.add(Node::ESCAPED, Token::Type(ty as u32));
+        }
         for &function in program.entry.iter().chain(&program.initialisers) {
             self.reach(function);
         }

@@ -48,6 +48,10 @@ impl<'a> Lowering<'a> {
 
     fn conversion(&mut self, ty: &'a Expression, operand: &'a Expression) -> Typed {
         let (ty, operand) = (self.type_of(ty), self.expression(operand));
+        let types = &self.program.types;
+        if matches!((types.underlying(operand.1), types.underlying(ty)), (Type::Foreign(_), Type::Pointer(_))) {
+            self.program.reinterpreted.push(ty);
+        }
         match operand {
             operand if self.program.types.is_open(ty) => (self.coerce(operand, ty), ty),
             (Expr::Const(constant), _) => (Expr::Const(self.program.types.fit(constant, ty)), ty),
@@ -58,7 +62,7 @@ impl<'a> Lowering<'a> {
     /// The arguments, which may all be the results of one call.
     fn arguments(&mut self, call: &'a ast::Call, expected: usize) -> Vec<Typed> {
         match call.args.iter().map(unparen).collect::<Vec<_>>()[..] {
-            [Expression::Call(inner)] => self.call(inner, expected.max(1)),
+            [Expression::Call(inner)] => self.nested(Vec::new(), |lowering| lowering.call(inner, expected.max(1))),
             _ => call.args.iter().map(|argument| self.expression(argument)).collect(),
         }
     }

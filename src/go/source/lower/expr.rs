@@ -11,8 +11,8 @@ use crate::go::source::library;
 use crate::go::source::scalar::{self, Scalar};
 use crate::go::source::types::{self, Type, TypeId};
 
-/// Operators nested deeper than this are split by temporaries, so that no later walk recurses far.
-const MAX_NESTING: usize = 32;
+/// A longer chain of operators is split by temporaries, so that no later walk recurses far.
+const MAX_OPERATORS: usize = 32;
 
 /// Where an expression ends, to within a line.
 pub fn end(expression: &Expression) -> usize {
@@ -41,13 +41,7 @@ pub fn as_receive(expression: &Expression) -> Option<&ast::Operation> {
 
 impl<'a> Lowering<'a> {
     pub(super) fn expression(&mut self, expression: &'a Expression) -> Typed {
-        self.context.depth += 1;
-        let value = self.nested_expression(unparen(expression));
-        self.context.depth -= 1;
-        match value {
-            (Expr::Binary(..), _) if (self.context.depth + 1).is_multiple_of(MAX_NESTING) => self.temporary(value),
-            value => value,
-        }
+        self.nested((Expr::UNKNOWN, types::VAGUE), |lowering| lowering.nested_expression(unparen(expression)))
     }
 
     /// An expression as a value of the type that its context wants.
@@ -145,14 +139,8 @@ impl<'a> Lowering<'a> {
             Expression::CompositeLit(literal) => self.composite_literal(literal),
             Expression::Selector(selector) => self.selector(selector),
             Expression::Star(star) => self.dereference(&star.right),
-            Expression::Operation(operation) => match (operation.op, &operation.y) {
-                (Operator::AndAnd | Operator::OrOr, Some(right)) => self.short_circuit(operation, right),
-                (operator, Some(right)) => {
-                    let (left, right) = (self.expression(&operation.x), self.expression(right));
-                    self.binary(operator, left, right)
-                }
-                (_, None) => self.unary(operation),
-            },
+            Expression::Operation(operation) if operation.y.is_none() => self.unary(operation),
+            Expression::Operation(_) => self.operators(expression),
             Expression::Slice(slice) => {
                 let (base, ty) = self.indexable(&slice.left);
                 let bounds = slice.index.each_ref().map(|bound| bound.as_ref().map(|bound| self.expression(bound).0));
@@ -237,6 +225,28 @@ impl<'a> Lowering<'a> {
         self.binary(operator, left, operand)
     }
 
+    /// Binary operators nest to the left, and a chain of them may be too long to recurse into.
+    fn operators(&mut self, expression: &'a Expression) -> Typed {
+        let (mut leftmost, mut chain) = (expression, Vec::new());
+        while let Expression::Operation(ast::Operation { op, x, y: Some(right), .. }) = leftmost {
+            chain.push((*op, right));
+            leftmost = x;
+        }
+        let mut value = self.expression(leftmost);
+        for (index, (operator, right)) in chain.into_iter().rev().enumerate() {
+            if (index + 1).is_multiple_of(MAX_OPERATORS) {
+                value = self.temporary(value);
+            }
+            value = if matches!(operator, Operator::AndAnd | Operator::OrOr) {
+                self.short_circuit(operator == Operator::AndAnd, value, right)
+            } else {
+                let right = self.expression(right);
+                self.binary(operator, value, right)
+            };
+        }
+        value
+    }
+
     pub(super) fn binary(&mut self, operator: Operator, left: Typed, right: Typed) -> Typed {
         let types = &self.program.types;
         // The type of a constant yields to that of the other operand, and a concrete type to an interface.
@@ -260,9 +270,7 @@ impl<'a> Lowering<'a> {
         (Expr::Binary(operator, left.into(), right.into(), ty), result)
     }
 
-    fn short_circuit(&mut self, operation: &'a ast::Operation, right: &'a Expression) -> Typed {
-        let left = self.expression(&operation.x);
-        let is_and = operation.op == Operator::AndAnd;
+    fn short_circuit(&mut self, is_and: bool, left: Typed, right: &'a Expression) -> Typed {
         if let (Expr::Const(Scalar::Bool(holds)), _) = left {
             return if holds == is_and { self.expression(right) } else { left };
         }

@@ -4,7 +4,7 @@ use gosyn::ast::{self, Element, Expression};
 
 use super::{Lowering, Typed};
 use crate::go::source::ir::{Expr, Instr};
-use crate::go::source::types::{self, Type, TypeId};
+use crate::go::source::types::{self, StructField, Type, TypeId};
 
 impl<'a> Lowering<'a> {
     pub(super) fn closure(&mut self, literal: &'a ast::FuncLit) -> Typed {
@@ -35,17 +35,7 @@ impl<'a> Lowering<'a> {
                 let value = self.composite(literal, pointee);
                 return self.address(value);
             }
-            Type::Struct(fields) => {
-                let mut given = Vec::new();
-                for (position, element) in literal.values.iter().enumerate() {
-                    let index = match &element.key {
-                        Some(Element::Expr(Expression::Ident(key))) => fields.iter().position(|f| *f.name == key.name),
-                        _ => Some(position).filter(|&position| position < fields.len()),
-                    };
-                    given.extend(index.map(|index| (index, self.element(&element.val, fields[index].ty))));
-                }
-                Expr::Composite(ty, given)
-            }
+            Type::Struct(fields) => self.struct_literal(literal, ty, &fields),
             Type::Slice(element) | Type::Array(_, element) => return self.sequence(literal, ty, element),
             Type::Map(key, value) => {
                 let entries = literal.values.iter().filter_map(|entry| {
@@ -66,6 +56,31 @@ impl<'a> Lowering<'a> {
             }
         };
         (value, ty)
+    }
+
+    fn struct_literal(&mut self, literal: &'a ast::LiteralValue, ty: TypeId, fields: &[StructField]) -> Expr {
+        let (mut given, mut promoted) = (Vec::new(), Vec::new());
+        for (position, element) in literal.values.iter().enumerate() {
+            let key = if let Some(Element::Expr(Expression::Ident(key))) = &element.key { Some(key) } else { None };
+            let index = key.map_or(Some(position), |key| fields.iter().position(|field| *field.name == key.name));
+            if let Some(index) = index.filter(|&index| index < fields.len()) {
+                given.push((index, self.element(&element.val, fields[index].ty)));
+            } else if let Some(key) = key {
+                // Since Go 1.27, a key may name a field of an embedded struct.
+                let name = key.name.as_str().into();
+                let (_, field_type) = self.program.types.select(Expr::UNKNOWN, ty, &name);
+                promoted.push((name, self.element(&element.val, field_type)));
+            }
+        }
+        if promoted.is_empty() {
+            return Expr::Composite(ty, given);
+        }
+        let (whole, _) = self.temporary((Expr::Composite(ty, given), ty));
+        for (name, value) in promoted {
+            let (field, _) = self.program.types.select(whole.clone(), ty, &name);
+            self.emit(Instr::Assign(field, value));
+        }
+        whole
     }
 
     fn sequence(&mut self, literal: &'a ast::LiteralValue, ty: TypeId, element: TypeId) -> Typed {
@@ -89,7 +104,7 @@ impl<'a> Lowering<'a> {
     fn element(&mut self, element: &'a Element, ty: TypeId) -> Expr {
         match element {
             Element::Expr(expression) => self.value(expression, ty),
-            Element::LitValue(literal) => self.composite(literal, ty).0,
+            Element::LitValue(literal) => self.nested(Expr::UNKNOWN, |lowering| lowering.composite(literal, ty).0),
         }
     }
 }

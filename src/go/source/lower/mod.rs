@@ -11,6 +11,7 @@ mod typing;
 use std::collections::HashMap;
 use std::mem;
 
+use anyhow::{Result, bail};
 use gosyn::ast;
 
 use self::builder::Builder;
@@ -18,6 +19,11 @@ use super::ir::{Call, Expr, FuncId, Function, Home, Instr, Program, VarId, Varia
 use super::module::{self, Module};
 use super::types::{self, Method, Type, TypeId};
 use crate::go::model::{Declaration, FileId, Position};
+
+/// A declaration is lowered where it is first needed, so a chain of them nests, each with its expressions and types.
+const MAX_NESTING: usize = 20_000;
+/// Declarations can build a type that is deeper than any that is written out.
+const MAX_TYPE_DEPTH: usize = 100;
 
 /// An expression and its type.
 type Typed = (Expr, TypeId);
@@ -61,6 +67,9 @@ struct Lowering<'a> {
     /// How the element of each channel type was first written.
     written_elements: HashMap<TypeId, String>,
     context: Context<'a>,
+    nesting: usize,
+    /// Where the source first passed a limit, and which. From then on nothing more is lowered.
+    refusal: Option<(Position, String)>,
 }
 
 /// The place in the source that is being lowered.
@@ -73,10 +82,9 @@ struct Context<'a> {
     /// The functions that enclose `builder`'s, outermost first.
     enclosing: Vec<Builder<'a>>,
     builder: Builder<'a>,
-    depth: usize,
 }
 
-pub fn lower(module: &Module) -> Program {
+pub fn lower(module: &Module) -> Result<Program> {
     let mut lowering = Lowering {
         module,
         program: Program::default(),
@@ -86,6 +94,8 @@ pub fn lower(module: &Module) -> Program {
         bodies: Vec::new(),
         written_elements: HashMap::new(),
         context: Context::default(),
+        nesting: 0,
+        refusal: None,
     };
     for file in 0..module.files.len() {
         lowering.collect(file);
@@ -102,8 +112,11 @@ pub fn lower(module: &Module) -> Program {
             lowering.function(function, receiver(declaration), &declaration.typ, declaration.body.as_ref());
         });
     }
+    if let Some((at, why)) = lowering.refusal {
+        bail!("{}:{}: {why}", module.root.join(&module.files[at.file].path).display(), at.line.max(1));
+    }
     lowering.entry_points();
-    lowering.program
+    Ok(lowering.program)
 }
 
 /// The functions that a file declares, with their lines.
@@ -260,6 +273,29 @@ impl<'a> Lowering<'a> {
         result
     }
 
+    /// Does work that may recurse, or gives `refused` once the source has passed a limit.
+    fn nested<T>(&mut self, refused: T, work: impl FnOnce(&mut Self) -> T) -> T {
+        if self.nesting >= MAX_NESTING {
+            self.refuse(format!(
+                "declarations depend on each other too deeply to analyse; the limit is {MAX_NESTING} levels"
+            ));
+        }
+        if self.program.types.deepest > MAX_TYPE_DEPTH {
+            self.refuse(format!("types nest too deeply to analyse; the limit is {MAX_TYPE_DEPTH} levels"));
+        }
+        if self.refusal.is_some() {
+            return refused;
+        }
+        self.nesting += 1;
+        let result = work(self);
+        self.nesting -= 1;
+        result
+    }
+
+    fn refuse(&mut self, why: String) {
+        self.refusal.get_or_insert((Position { file: self.context.file, line: self.context.line }, why));
+    }
+
     fn current_package(&self) -> usize {
         self.module.files[self.context.file].package
     }
@@ -328,6 +364,7 @@ impl<'a> Lowering<'a> {
 
     fn constant(&mut self, constant: Constant<'a>) -> Typed {
         let Some(value) = constant.value else { return (Expr::UNKNOWN, types::VAGUE) };
+        self.context.line = self.line(expr::end(value));
         let (value, ty) = self.scoped(|lowering| {
             lowering.bind("iota", Entity::Value((Expr::int(constant.iota as i64), types::UNTYPED)));
             lowering.expression(value)

@@ -49,8 +49,10 @@ fn compound(operator: Operator) -> Option<Operator> {
 
 impl<'a> Lowering<'a> {
     pub(super) fn statements(&mut self, statements: &'a [Statement]) {
-        for statement in statements {
-            self.statement(statement, None);
+        let else_ifs = &self.module.files[self.context.file].else_ifs;
+        let is_else_if = |statement: &Statement| matches!(statement, Statement::If(it) if else_ifs.contains(&it.pos));
+        for chain in statements.chunk_by(|_, next| is_else_if(next)) {
+            self.statement(&chain[0], None, &chain[1..]);
         }
     }
 
@@ -60,14 +62,19 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn optional(&mut self, statement: &'a Option<Box<Statement>>) {
         if let Some(statement) = statement {
-            self.statement(statement, None);
+            self.statement(statement, None, &[]);
         }
     }
 
-    fn statement(&mut self, statement: &'a Statement, name: Option<&'a str>) {
+    /// `else_ifs` are the branches that the parser has split off, if the statement is an `if`.
+    fn statement(&mut self, statement: &'a Statement, name: Option<&'a str>, else_ifs: &'a [Statement]) {
         if let Some(offset) = start(statement) {
             self.context.line = self.line(offset);
         }
+        self.nested((), |lowering| lowering.nested_statement(statement, name, else_ifs));
+    }
+
+    fn nested_statement(&mut self, statement: &'a Statement, name: Option<&'a str>, else_ifs: &'a [Statement]) {
         match statement {
             Statement::Empty(_) => {}
             Statement::Block(block) => self.block(&block.list),
@@ -103,10 +110,10 @@ impl<'a> Lowering<'a> {
             Statement::Label(labelled) => {
                 let label = self.named_label(&labelled.name.name);
                 self.place(label);
-                self.statement(&labelled.stmt, Some(&labelled.name.name));
+                self.statement(&labelled.stmt, Some(&labelled.name.name), else_ifs);
             }
             Statement::Branch(branch) => self.jump(branch),
-            Statement::If(statement) => self.scoped(|lowering| lowering.conditional(statement)),
+            Statement::If(statement) => self.scoped(|lowering| lowering.conditional(statement, else_ifs)),
             Statement::For(statement) => self.scoped(|lowering| lowering.for_loop(statement, name)),
             Statement::Range(statement) => self.scoped(|lowering| lowering.range_loop(statement, name)),
             Statement::Switch(statement) => self.scoped(|lowering| lowering.switch(statement, name)),
@@ -245,13 +252,27 @@ impl<'a> Lowering<'a> {
         self.emit(target.map_or(Instr::Panic, Instr::Jump));
     }
 
-    fn conditional(&mut self, statement: &'a ast::IfStmt) {
-        self.optional(&statement.init);
-        let ((condition, _), otherwise, done) = (self.expression(&statement.cond), self.label(), self.label());
-        self.unless(condition, otherwise);
-        self.block(&statement.body.list);
-        self.emit(Instr::Jump(done));
-        self.place(otherwise);
+    /// A chain of `else if` may be too long to give each of its links a scope to search.
+    fn conditional(&mut self, mut statement: &'a ast::IfStmt, else_ifs: &'a [Statement]) {
+        let (done, mut else_ifs) = (self.label(), else_ifs.iter());
+        loop {
+            // A `:=` here makes new variables, which hide those of earlier links for the rest of the chain.
+            let declared = self.scoped(|lowering| {
+                lowering.optional(&statement.init);
+                lowering.context.scopes.last_mut().map(std::mem::take)
+            });
+            for (name, entity) in declared.into_iter().flatten() {
+                self.bind(name, entity);
+            }
+            let ((condition, _), otherwise) = (self.expression(&statement.cond), self.label());
+            self.unless(condition, otherwise);
+            self.block(&statement.body.list);
+            self.emit(Instr::Jump(done));
+            self.place(otherwise);
+            let Some(Statement::If(next)) = else_ifs.next() else { break };
+            self.context.line = self.line(next.pos);
+            statement = next;
+        }
         self.optional(&statement.else_);
         self.place(done);
     }

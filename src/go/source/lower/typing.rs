@@ -131,7 +131,10 @@ impl<'a> Lowering<'a> {
     }
 
     pub(super) fn type_of(&mut self, expression: &'a Expression) -> TypeId {
-        let expression = unparen(expression);
+        self.nested(types::VAGUE, |lowering| lowering.nested_type(unparen(expression)))
+    }
+
+    fn nested_type(&mut self, expression: &'a Expression) -> TypeId {
         if let Some((generic, arguments)) = instantiation(expression) {
             self.note_type_arguments(arguments);
             return self.type_of(generic);
@@ -236,6 +239,7 @@ impl<'a> Lowering<'a> {
 
     /// `publish` makes the name visible, which a recursive type needs before its definition is read.
     pub(super) fn declare_type(&mut self, spec: &'a ast::TypeSpec, publish: impl Fn(&mut Self, Entity<'a>)) {
+        self.context.line = self.line(spec.name.pos);
         let named = self.program.types.named.len();
         if !spec.alias {
             self.program.types.named.push(Named { generic: !spec.params.list.is_empty(), ..Named::default() });

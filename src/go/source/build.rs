@@ -1,0 +1,153 @@
+//! Which files of a package are part of a build.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::constraint::{self, Constraint};
+
+/// Every combination of the tags that a binary leaves open is tried, so their number is limited.
+const MAX_OPEN_TAGS: usize = 12;
+const EXPERIMENT: &str = "goexperiment.";
+
+/// A build for linux/amd64.
+pub struct Build {
+    /// The tags that are known to be set, or known not to be.
+    tags: HashMap<String, bool>,
+    /// 26 for Go 1.26. Without one, all releases' tags are set.
+    release: Option<u32>,
+    binary: Option<Evidence>,
+}
+
+/// What a binary shows of its files.
+pub struct Evidence {
+    /// Those that have contributed code, relative to the module's root. Others may have been compiled too.
+    pub files: HashSet<PathBuf>,
+    /// The folder of the main package, if its files were listed as in `go build main.go`.
+    pub listed: Option<PathBuf>,
+}
+
+/// A Go file that is not a test.
+struct Candidate {
+    /// Relative to the module's root.
+    path: PathBuf,
+    text: String,
+    constraint: Constraint,
+}
+
+impl Build {
+    /// With cgo, the newest Go and these tags.
+    pub fn with_tags(tags: &[String]) -> Build {
+        let usual = ["linux", "amd64", "amd64.v1", "unix", "gc", "cgo"].map(String::from);
+        Build { tags: usual.iter().chain(tags).map(|tag| (tag.clone(), true)).collect(), release: None, binary: None }
+    }
+
+    /// The build that made a binary, from the settings that the `go` command has noted in it.
+    pub fn of_binary(release: Option<u32>, settings: &HashMap<&str, &str>, evidence: Evidence) -> Build {
+        let mut build = Build { release, binary: Some(evidence), ..Build::with_tags(&[]) };
+        let list = |key| settings.get(key).into_iter().flat_map(|list| list.split(','));
+        match settings.get("CGO_ENABLED") {
+            Some(&value) => build.tags.insert("cgo".into(), value == "1"),
+            None => build.tags.remove("cgo"),
+        };
+        for experiment in list("GOEXPERIMENT") {
+            let disabled = experiment.strip_prefix("no");
+            build.tags.insert(format!("{EXPERIMENT}{}", disabled.unwrap_or(experiment)), disabled.is_none());
+        }
+        // Since Go 1.20, a level of the instruction set is a tag, and so is each level below it.
+        let level: u8 = settings.get("GOAMD64").and_then(|level| level.strip_prefix('v')?.parse().ok()).unwrap_or(1);
+        let has_levels = release.is_none_or(|release| release >= 20);
+        build.tags.extend((1..=level).map(|level| (format!("amd64.v{level}"), has_levels)));
+        let instrumented = ["-race", "-msan", "-asan"].into_iter().filter(|flag| settings.contains_key(flag));
+        build.tags.extend(instrumented.map(|flag| &flag[1..]).chain(list("-tags")).map(|tag| (tag.to_owned(), true)));
+        build
+    }
+
+    /// `None` for a tag that a binary does not tell of. It notes neither the experiments that its toolchain has on by
+    /// default, nor anything at all if the `go` command did not build it.
+    fn holds(&self, tag: &str) -> Option<bool> {
+        if let Some(&is_set) = self.tags.get(tag) {
+            return Some(is_set);
+        }
+        if let Some(release) = tag.strip_prefix("go1.").and_then(|number| number.parse::<u32>().ok()) {
+            return Some(self.release.is_none_or(|own| release <= own));
+        }
+        if tag == "boringcrypto" {
+            return self.holds("goexperiment.boringcrypto");
+        }
+        let has_settings = self.tags.contains_key("cgo");
+        let is_toolchains = tag.starts_with(EXPERIMENT) || tag.starts_with("fips140");
+        let is_never_set = tag == "ignore" || constraint::is_platform(tag);
+        if self.binary.is_some() && (is_toolchains || !has_settings && !is_never_set) {
+            return None;
+        }
+        Some(false)
+    }
+
+    /// The files of a package that are built, with their text. Paths are relative to `root`.
+    pub(super) fn files(&self, root: &Path, folder: &Path) -> Result<Vec<(PathBuf, String)>> {
+        let mut candidates = self.candidates(root, folder)?;
+        let chosen = match &self.binary {
+            Some(evidence) if evidence.listed.as_deref() == Some(folder) => {
+                // Where a name is declared twice, the later declaration counts.
+                candidates.sort_by_key(|file| evidence.files.contains(&file.path));
+                candidates.iter().map(|file| evidence.files.contains(&file.path) || self.may_be_listed(file)).collect()
+            }
+            _ => self.choose(&candidates)?,
+        };
+        let built = candidates.into_iter().zip(chosen).filter(|(_, is_built)| *is_built);
+        Ok(built.map(|(file, _)| (file.path, file.text)).collect())
+    }
+
+    fn candidates(&self, root: &Path, folder: &Path) -> Result<Vec<Candidate>> {
+        let mut candidates = Vec::new();
+        for full in super::module::entries(&root.join(folder))? {
+            let Some(name) = full.file_name().and_then(|name| name.to_str()) else { continue };
+            let Some(platform) = constraint::platform_in_name(name) else { continue };
+            if platform.iter().any(|tag| self.holds(tag) == Some(false)) || !full.is_file() {
+                continue;
+            }
+            let bytes = fs::read(&full).with_context(|| format!("cannot read {}", full.display()))?;
+            let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned();
+            let malformed = |line| anyhow!("{}:{line}: this build constraint does not parse", full.display());
+            let constraint = Constraint::of_file(&text).map_err(malformed)?;
+            candidates.push(Candidate { path: folder.join(name), text, constraint });
+        }
+        Ok(candidates)
+    }
+
+    /// Whether a file that has left no code may have been in the list all the same, as one with only constants is.
+    fn may_be_listed(&self, file: &Candidate) -> bool {
+        let would_leave_code =
+            file.text.lines().any(|line| line.starts_with("func main(") || line.starts_with("func init("));
+        !would_leave_code && file.constraint.holds(&|tag| self.holds(tag) == Some(true))
+    }
+
+    /// Says for each file whether it is built. The tags that are open must be such that the binary's files are.
+    fn choose(&self, files: &[Candidate]) -> Result<Vec<bool>> {
+        let mentioned: BTreeSet<&str> = files.iter().flat_map(|file| file.constraint.tags()).collect();
+        let open: Vec<&str> = mentioned.into_iter().filter(|tag| self.holds(tag).is_none()).collect();
+        let unknown = || format!("the program does not say whether it was built with {}", open.join(" or "));
+        ensure!(open.len() <= MAX_OPEN_TAGS, unknown());
+        let is_compiled = |file: &Candidate| self.binary.as_ref().is_some_and(|it| it.files.contains(&file.path));
+        let (mut choices, mut left_out) = (BTreeSet::new(), None);
+        for combination in 0..1u32 << open.len() {
+            let is_set = |tag: &str| match open.iter().position(|other| *other == tag) {
+                Some(index) => combination >> index & 1 != 0,
+                None => self.holds(tag) == Some(true),
+            };
+            let chosen: Vec<bool> = files.iter().map(|file| file.constraint.holds(&is_set)).collect();
+            match files.iter().zip(&chosen).find(|&(file, &is_built)| is_compiled(file) && !is_built) {
+                Some((file, _)) => left_out = Some(file.path.display()),
+                None => drop(choices.insert(chosen)),
+            }
+        }
+        match (choices.pop_first(), left_out) {
+            (Some(only), _) if choices.is_empty() => Ok(only),
+            (None, Some(file)) => bail!("the program has code from {file}, which its build constraint leaves out"),
+            _ => bail!(unknown()),
+        }
+    }
+}
