@@ -1,16 +1,20 @@
 //! The table of functions that every Go program carries, stripped or not (`runtime.pclntab`, Go 1.18 and later).
 
+mod data;
 mod frames;
+mod moduledata;
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use gimli::{EndianSlice, LittleEndian, Reader as _};
-use memchr::memmem;
 
+use self::data::Data;
 pub use self::frames::{GoFrame, GoPointers};
 use super::SourceFrame;
 use super::elf::{Elf, Reader, c_string, number};
 
+// Go changes this number with the format of the table, so a table that has one of these can be read.
 const MAGIC_1_18: u64 = 0xffff_fff0;
 const MAGIC_1_20: u64 = 0xffff_fff1;
 const PCDATA_INLINE_INDEX: usize = 2;
@@ -19,15 +23,20 @@ const FUNCDATA_INLINE_TREE: usize = 3;
 const DEEPEST_INLINING: usize = 100;
 
 pub struct Table {
+    data: Data,
     names: Reader,
     unit_files: Reader,
     files: Reader,
+    file_count: usize,
     values: Reader,
     functions: Reader,
     count: usize,
     text: u64,
-    types: Option<u64>,
-    function_data: Option<Reader>,
+    /// The names of types are offsets from here.
+    types: u64,
+    function_data: Reader,
+    /// The number that marks a function as a wrapper, which differs between releases.
+    wrapper_id: OnceCell<Option<u8>>,
     /// Go 1.20 added a field to each function and changed the records of inlined calls.
     since_1_20: bool,
 }
@@ -46,44 +55,32 @@ struct InlinedCall<'a> {
     caller: u64,
 }
 
-/// Finds the table and `runtime.firstmoduledata`, which starts with pointers to the table and to its names. External
-/// linking merges the table's section into another, so it is recognised by its header.
-fn locate(elf: &Elf) -> Option<(&[u8], &[u8])> {
-    let sections = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"].into_iter();
-    sections.filter_map(|name| elf.section(name)).find_map(|section| {
-        let bytes = elf.bytes(section.addresses.start)?;
-        memmem::find_iter(bytes, b"\xff\xff\xff\0\0\x01\x08").find_map(|after_first| {
-            let table = &bytes[after_first.checked_sub(1)?..];
-            number(table, 0, 4).filter(|magic| [MAGIC_1_18, MAGIC_1_20].contains(magic))?;
-            let address = section.addresses.start.wrapping_add(after_first as u64 - 1);
-            let pointers = [address, address.wrapping_add(number(table, 32, 8)?)].map(u64::to_le_bytes).concat();
-            let mut data = elf.segments.iter().filter(|it| it.writable).filter_map(|it| elf.bytes(it.addresses.start));
-            Some((table, data.find_map(|data| Some(&data[memmem::find(data, &pointers)?..])).unwrap_or_default()))
-        })
-    })
-}
-
 impl Table {
+    /// `None` unless the table has a known format, and the runtime's description of its module data checks out.
     pub fn find(elf: &Elf) -> Option<Table> {
-        let (table, module) = locate(elf)?;
-        let word = |bytes, index: usize| number(bytes, 8 * index, 8);
-        let part = |index| Some(elf.window(table.get(word(table, index)? as usize..)?));
-        let since_1_20 = number(table, 0, 4) == Some(MAGIC_1_20);
-        let text = word(module, 22).or(word(table, 3).filter(|&text| text != 0));
-        let function_data = word(module, if since_1_20 { 40 } else { 38 }).and_then(|address| elf.bytes(address));
+        let data = Data::new(elf);
+        let (address, module) = moduledata::locate(&data)?;
+        let bytes = elf.bytes(address)?;
+        let word = |index: usize| number(bytes, 8 * index, 8);
+        let part = |index| Some(elf.window(bytes.get(word(index)? as usize..)?));
         let functions = part(8)?;
-        Some(Table {
+        let table = Table {
             names: part(4)?,
             unit_files: part(5)?,
             files: part(6)?,
+            file_count: word(2)? as usize,
             values: part(7)?,
-            count: (word(table, 1)? as usize).min(functions.len() / 8),
+            count: (word(1)? as usize).min(functions.len() / 8),
             functions,
-            text: text.or_else(|| Some(elf.section(".text")?.addresses.start))?,
-            types: word(module, if since_1_20 { 37 } else { 35 }),
-            function_data: function_data.map(|bytes| elf.window(bytes)),
-            since_1_20,
-        })
+            text: data.word(module, moduledata::TEXT)?,
+            types: 0,
+            function_data: elf.window(&[]),
+            wrapper_id: OnceCell::new(),
+            since_1_20: number(bytes, 0, 4) == Some(MAGIC_1_20),
+            data,
+        };
+        let (types, function_data) = moduledata::bases(&table, module)?;
+        Some(Table { types, function_data: elf.window(elf.bytes(function_data)?), ..table })
     }
 
     fn function(&self, index: usize) -> Option<Function<'_>> {

@@ -69,12 +69,22 @@ fn the_debugger_gets_the_goroutine_before_it_panics() {
 }
 
 #[test]
-fn an_unknown_version_is_refused_before_the_program_runs() {
-    for workshop in fixture("faults", "") {
+fn a_newer_release_is_checked_if_its_runtime_can_be_read() {
+    for workshop in fixture("faults", "-ldflags='-s -w'") {
         workshop.shell(r"perl -0777 -pi -e 's/(Go buildinf:.{19})go1\.\d\d/${1}go1.99/s' prog");
-        let ended = workshop.monitor("-- ./prog nil");
-        assert_eq!((ended.status, ended.output.as_str()), (125, ""));
-        assert!(ended.errors.contains("built by go1.99") && ended.errors.contains("1.19 to 1.26"), "{ended:?}");
+        workshop.monitor("-- ./prog exit").expect(66, &["blocked-forever"]);
+
+        for (edit, reason) in [
+            ("s/dataqsiz/datasize/g", "no field `dataqsiz`"),
+            (r"s/runtime\.chansend1/runtime.chansendX/g", "no runtime.chansend1"),
+            ("s/gofunc/gofunk/g", "unknown format"),
+            (r"s/[\xf0\xf1](\xff\xff\xff\0\0\x01\x08)/\xf2$1/g", "unknown format"),
+            ("s/go1.99/go1.18/", "needs Go 1.19"),
+        ] {
+            workshop.shell(&format!("perl -0777 -pe '{edit}' prog >edited; chmod +x edited"));
+            let ended = workshop.monitor("-- ./edited nil");
+            assert_eq!(ended.expect(125, &["built by go1.", reason]).output, "");
+        }
     }
 }
 

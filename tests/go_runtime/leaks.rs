@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use nix::sys::signal::Signal;
 
 use super::support::Workshop;
-use super::{fixture, line_of};
+use super::{OLDEST_RELEASE, build, fixture, fixture_since, line_of, toolchains};
 
 fn assert_finds_the_marked_leaks(workshop: &Workshop) {
     let count = |(line, mark): (u64, String)| Some((line, mark.strip_prefix("LEAK ")?.parse::<u64>().ok()?));
@@ -19,12 +19,30 @@ fn assert_finds_the_marked_leaks(workshop: &Workshop) {
 
 #[test]
 fn every_leak_is_found_at_exit_however_the_program_was_built() {
-    for flags in ["", "-ldflags='-s -w' -trimpath", "-gcflags='-N -l' -buildmode=pie"] {
+    for flags in ["", "-ldflags='-s -w' -trimpath", "-gcflags='all=-N -l' -buildmode=pie"] {
         for workshop in fixture("leaks", flags) {
             let ended = workshop.monitor("--on-violation continue -- ./prog");
             assert_eq!(ended.status, 66, "{flags}: {ended:?}");
             assert_finds_the_marked_leaks(&workshop);
         }
+    }
+}
+
+#[test]
+fn the_pointers_that_lld_leaves_to_the_loader_are_read() {
+    for go in toolchains(OLDEST_RELEASE) {
+        let flags = "-buildmode=pie -ldflags='-s -w -linkmode=external -extldflags=-fuse-ld=lld'";
+        let workshop = build(&format!("CGO_ENABLED=1 CC=gcc {go}"), "tests/go_runtime/fixtures/leaks", flags);
+        workshop.monitor("--on-violation continue -- ./prog").expect(66, &[]);
+        assert_finds_the_marked_leaks(&workshop);
+    }
+}
+
+#[test]
+fn weak_pointers_and_cleanups_keep_reachable_what_they_lead_to() {
+    for workshop in fixture_since(24, "weak", "") {
+        workshop.monitor("--on-violation continue -- ./prog").expect(66, &[]);
+        assert_finds_the_marked_leaks(&workshop);
     }
 }
 

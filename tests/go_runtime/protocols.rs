@@ -1,7 +1,7 @@
 //! Views from the source, and written choreographies.
 
-use super::support::ENGINES;
-use super::{fixture, line_of};
+use super::support::{ENGINES, Workshop};
+use super::{fixture, fixture_since, line_of};
 
 #[test]
 fn a_run_keeps_to_its_views_and_its_choreography_with_any_buffer() {
@@ -115,10 +115,10 @@ fn a_channel_from_before_the_attach_is_still_held_to_the_choreography() {
 }
 
 #[test]
-fn a_misspelt_participant_is_pointed_out() {
+fn a_participant_that_no_goroutine_can_be_is_refused() {
     for workshop in fixture("relay", "") {
         let ended = workshop.shell("sed -i s/forward/froward/ relay.dot").monitor("--choreography relay.dot -- ./prog");
-        assert!(ended.errors.contains("names `froward`") && ended.errors.contains("`forward`?"), "{ended:?}");
+        assert_eq!(ended.expect(125, &["names `froward`", "`forward`?"]).output, "");
         assert_eq!(ended.errors.matches("no such function").count(), 1, "{ended:?}");
     }
 }
@@ -135,5 +135,43 @@ fn a_goroutine_that_is_started_through_an_interface_is_known_by_its_method() {
         ended.expect(66, &["(printer.run) tried to send int to main"]);
 
         workshop.monitor("-- ./prog extra").expect(66, &["(doubler.run) and 1 more wait to send"]);
+    }
+}
+
+#[test]
+fn a_function_that_is_only_called_is_no_participant() {
+    let main = "package main\n//go:noinline\nfunc work(c chan int) { c <- 1 }\n\
+                func main() { c := make(chan int); go func() { work(c) }(); <-c }\n";
+    let workshop = Workshop::new();
+    workshop.write("go.mod", "module m\n").write("main.go", main).shell("go build -o prog .");
+    workshop.write("work.dot", r#"digraph { a -> a [label="work->main:int"] }"#);
+    workshop.monitor("--choreography work.dot -- ./prog").expect(125, &["no goroutine starts in that function"]);
+}
+
+#[test]
+fn a_saved_choreography_allows_a_recovery_from_any_panic() {
+    let main = "package main
+        var table []int
+        func attempt(c chan int) { defer func() { recover() }(); c <- table[0] }
+        func work(c chan int, done chan string) { attempt(c); done <- \"\" }
+        func main() {
+            c, done := make(chan int), make(chan string)
+            go work(c, done)
+            select { case <-c: <-done; case <-done: }
+        }";
+    let workshop = Workshop::new();
+    workshop.write("go.mod", "module m\n").write("main.go", main).shell("go build -o prog .");
+    workshop.subcommand("choreo . -o saved").expect(0, &[]);
+    workshop.monitor("--choreography saved/choreography.dot -- ./prog").expect(0, &["satisfied"]);
+}
+
+#[test]
+fn generic_methods_and_promoted_keys_are_followed() {
+    for workshop in fixture_since(27, "newest", "") {
+        let ended = workshop.monitor("-- ./prog");
+        assert_eq!(workshop.verdict(), ("satisfied".into(), 7), "{ended:?}");
+        let property = "state s accepting { transition { event main.(*outbox).post() success s } }";
+        let ended = workshop.write("post.prop", property).monitor("--prop post.prop -- ./prog");
+        assert_eq!(workshop.verdict(), ("satisfied".into(), 2), "{ended:?}");
     }
 }

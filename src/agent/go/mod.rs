@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::host::Venue;
 use super::modules::Modules;
@@ -108,6 +108,10 @@ impl Agent {
             (None, None) => Following::Nothing,
         };
         let protocol = Rc::new(RefCell::new(Protocol::new(binary.clone(), source, options.contract.clone())));
+        let missing = if is_named_by_user { protocol.borrow().missing() } else { Vec::new() };
+        ensure!(missing.is_empty(), missing.join("\n"));
+        let unchecked = options.contract.iter().flat_map(|contract| contract.unchecked.iter().cloned());
+        let unchecked = Vec::from_iter(unchecked).join(", ");
         let path = binary.module.path().display();
         match lack.map(|error| format!("the goroutines of {path} are not held to their source: {error:#}")) {
             Some(why) if folder.is_some() => self.qualify(PROPERTY, Verdict::Inconclusive, why),
@@ -116,8 +120,8 @@ impl Agent {
             }
             _ => {}
         }
-        if is_named_by_user {
-            protocol.borrow().notices().into_iter().for_each(|notice| self.say_once(notice));
+        if is_named_by_user && !unchecked.is_empty() {
+            self.say_once(format!("the choreography leaves these unchecked: {unchecked}"));
         }
         let (tracker, reported, next_survey) = (None, HashSet::new(), Instant::now() + survey::SHORTEST_INTERVAL);
         Ok(Some(Go { binary, protocol, following, is_viewed: self.sampler.is_some(), tracker, reported, next_survey }))

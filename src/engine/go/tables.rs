@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Following, Question};
 use crate::engine::emit::Field;
 use crate::engine::image::{Image, Machine};
-use crate::go::runtime::{Event, Party, State};
+use crate::go::runtime::{Channel, Event, G, Party, State};
 
 /// One for each `g` that has been seen. The runtime never frees those, so a record is never removed.
 pub mod record {
@@ -28,8 +28,7 @@ pub mod record {
 
     /// The records of one page of Go's heap share a block, so that few of our pages are touched.
     pub const PAGE_SHIFT: u32 = 13;
-    /// No `g` is smaller.
-    pub const SPACING_SHIFT: u32 = 8;
+    pub const SPACING_SHIFT: u32 = super::G::SMALLEST.ilog2();
     pub const BLOCK_SIZE: u64 = SIZE << (PAGE_SHIFT - SPACING_SHIFT);
     pub const BLOCK_BITS: u32 = 15;
     pub const PROBES: u64 = 64;
@@ -72,8 +71,7 @@ pub mod channel {
     pub const MADE: Field = Field::word(0);
     pub const CLOSED: Field = Field::word(8);
     pub const SIZE: u64 = 16;
-    /// No channel is smaller.
-    pub const SHIFT: u32 = 6;
+    pub const SHIFT: u32 = super::Channel::SMALLEST.ilog2();
     pub const SLOTS: u64 = 1 << 20;
     pub const TAG_SHIFT: u32 = SHIFT + SLOTS.ilog2();
 }

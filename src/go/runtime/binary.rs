@@ -1,29 +1,22 @@
 //! A Go executable, as one process has loaded it.
 
 use std::cell::RefCell;
-use std::ops::Range;
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
-use iced_x86::Mnemonic;
+use anyhow::{Context, Result, anyhow, ensure};
 use rustc_hash::FxHashMap;
 
+use super::build_info::BuildInfo;
 use super::code::Code;
+use super::goroutine::{CONDITION_WAIT, SEMAPHORE_WAIT};
 use super::layout::Layout;
 use super::points::Points;
+use super::specials::Specials;
+use super::status::Statuses;
 use super::types::Type;
-use super::version;
 use crate::symbols::{GoFrame, Module, SourceFrame};
 
-/// Blocks outside the heap that hold the finalizers or cleanups that are due.
-#[derive(Clone, Debug)]
-pub struct Queue {
-    /// Words among which is the pointer to the newest block.
-    pub heads: Range<u64>,
-    /// The offset of the pointer to the block before.
-    pub link: u64,
-    pub block_size: u64,
-}
+const OLDEST_RELEASE: u32 = 19;
 
 /// Addresses are those in the process, except in `points`.
 pub struct Binary {
@@ -34,35 +27,43 @@ pub struct Binary {
     /// The slices of all goroutines and of all processors.
     pub(super) goroutines: u64,
     pub(super) processors: u64,
-    pub(super) queues: Vec<Queue>,
+    pub(super) specials: Specials,
+    pub(super) statuses: Statuses,
+    /// Where in its frame the function that parks on a semaphore has that, and the one that parks on a `Cond`.
+    pub(super) semaphore_slot: u64,
+    pub(super) condition_slot: Option<u64>,
     pub(super) main: Option<u64>,
-    /// The import path of the main module.
-    import_path: Option<String>,
+    pub(super) info: BuildInfo,
     frames: RefCell<FxHashMap<u64, Option<Rc<GoFrame>>>>,
 }
 
 impl Binary {
     pub fn read(module: Rc<Module>, bias: u64) -> Result<Binary> {
-        version::check(&module)?;
-        Binary::examine(module, bias).context("its Go runtime is not the one that its version stands for")
+        let advice = "the default check needs Go 1.19 or later; properties can be given with --prop";
+        let info = BuildInfo::read(&module).map_err(|error| anyhow!("{error}, and {advice}"))?;
+        let version = info.version.clone();
+        ensure!(info.release().is_none_or(|it| it >= OLDEST_RELEASE), "it was built by {version}, and {advice}");
+        Binary::examine(module, bias, info)
+            .with_context(|| format!("it was built by {version}, whose runtime this monitor cannot read"))
     }
 
-    fn examine(module: Rc<Module>, bias: u64) -> Result<Binary> {
+    fn examine(module: Rc<Module>, bias: u64, info: BuildInfo) -> Result<Binary> {
+        ensure!(module.has_go_table(), "its table of functions is missing or has an unknown format");
         let (code, at) = (Code::new(&module), |address: u64| address.wrapping_add(bias));
+        code.check_names()?;
         let layout = Layout::read(&code)?;
-        let queues = |function, mnemonic, reach: u64, link, block_size| {
-            let variables = code.references(function, mnemonic).into_iter().map(at);
-            variables.map(move |start| Queue { heads: start..start.saturating_add(reach), link, block_size })
-        };
-        let finalizers = queues("runtime.queuefinalizer", Mnemonic::Mov, 8, 0, 4096);
-        let cleanups = queues("runtime.runCleanups", Mnemonic::Lea, 256, 16, 512);
+        let slot =
+            |function| code.first_argument(function).with_context(|| format!("its {function} keeps no argument"));
         Ok(Binary {
+            semaphore_slot: slot(SEMAPHORE_WAIT)?,
+            condition_slot: code.entry(CONDITION_WAIT).map(|_| slot(CONDITION_WAIT)).transpose()?,
             points: Points::find(&code, &layout)?,
             goroutines: at(code.ranged_slice("runtime.forEachG")?),
             processors: at(code.ranged_slice("runtime.preemptall")?),
-            queues: finalizers.chain(cleanups).collect(),
+            specials: Specials::read(&code, &layout)?,
+            statuses: Statuses::read(&code)?,
             main: code.entry("main.main").map(at),
-            import_path: version::import_path(&module),
+            info,
             module: module.clone(),
             bias,
             layout,
@@ -101,12 +102,13 @@ impl Binary {
     pub(super) fn is_in_module(&self, address: u64) -> bool {
         let function = self.position(address).function.unwrap_or_default();
         let is_in = |package: &str| function.strip_prefix(package).is_some_and(|rest| rest.starts_with(['.', '/']));
-        is_in("main") || self.import_path.as_deref().is_some_and(is_in)
+        is_in("main") || self.info.module_path().is_some_and(is_in)
     }
 
-    /// The names that its goroutines could have.
-    pub(super) fn participants(&self) -> impl Iterator<Item = String> {
-        self.module.go_functions().map(|(name, _)| participant(&String::from_utf8_lossy(name)))
+    /// The names that its goroutines could have, if they start at the addresses that are `wanted`.
+    pub(super) fn participants(&self, wanted: impl Fn(u64) -> bool) -> impl Iterator<Item = String> {
+        let functions = self.module.go_functions().filter(move |(_, entry)| wanted(entry.wrapping_add(self.bias)));
+        functions.map(|(name, _)| participant(&String::from_utf8_lossy(name)))
     }
 
     /// As `reflect` gives it. `None` for a type that the program has made up itself.

@@ -2,11 +2,30 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result};
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
+use anyhow::{Context, Result, ensure};
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, Register};
 
 use super::types::Type;
-use crate::symbols::Module;
+use crate::symbols::{GoFrame, Module};
+
+/// Functions that probes and stack walks know by name, and that the runtime itself uses. Others may be left out by the
+/// linker, but a binary that lacks one of these does the same work somewhere else.
+const ALWAYS_LINKED: [&str; 14] = [
+    "runtime.asyncPreempt",
+    "runtime.chanrecv",
+    "runtime.chanrecv1",
+    "runtime.chansend",
+    "runtime.chansend1",
+    "runtime.checkdead",
+    "runtime.goexit",
+    "runtime.goexit1",
+    "runtime.gopark",
+    "runtime.main",
+    "runtime.makechan",
+    "runtime.newproc1",
+    "runtime.recv",
+    "runtime.send",
+];
 
 /// Addresses are those in the file.
 pub struct Code<'a> {
@@ -22,6 +41,31 @@ impl<'a> Code<'a> {
             entries.entry(name).or_insert(entry);
         }
         Code { module, entries }
+    }
+
+    pub fn check_names(&self) -> Result<()> {
+        for function in ALWAYS_LINKED {
+            ensure!(self.entry(function).is_some(), "it has no {function}");
+        }
+        Ok(())
+    }
+
+    /// Where a function keeps its first argument, a pointer, across its calls: an offset from its stack pointer there.
+    ///
+    /// That is the argument's own place behind the return address or, in unoptimised code, a local that the function
+    /// starts by storing it in. The pointer maps tell which, and this is thus a check of how they are read, too.
+    pub fn first_argument(&self, function: &str) -> Option<u64> {
+        let instructions = self.instructions(function);
+        let mut opening = instructions.iter().take_while(|it| !it.is_call_near());
+        let is_spill = |it: &&Instruction| {
+            it.mnemonic() == Mnemonic::Mov && it.memory_base() == Register::RSP && it.op1_register() == Register::RAX
+        };
+        let local = opening.find(is_spill).map(Instruction::memory_displacement64);
+        let calls = instructions.iter().filter(|it| it.is_call_near());
+        let frames: Vec<GoFrame> = calls.filter_map(|call| self.module.go_frame(call.ip())).collect();
+        let own_place = frames.iter().map(|frame| frame.size + 8).max();
+        let is_live = |slot: &u64| frames.iter().flat_map(|frame| &frame.pointers).any(|map| map.live.contains(slot));
+        own_place.into_iter().chain(local).find(is_live)
     }
 
     /// `None` if the linker has left the function out, because nothing calls it.

@@ -69,18 +69,29 @@ impl Rules<'_> {
         (Party(index as u16 + 1), states.map(|state| (index, state)).collect())
     }
 
-    pub fn notices(&self) -> Vec<String> {
-        let notice = |name: &str| {
-            let guess = nearest(name, self.functions).first().map(|guess| format!("; did you mean `{guess}`?"));
-            format!(
-                "the choreography names `{name}`, and the program has no such function{}",
-                guess.unwrap_or_default()
-            )
-        };
-        let unchecked = Vec::from_iter(self.contract.unchecked.iter().map(String::as_str)).join(", ");
-        let unchecked =
-            (!unchecked.is_empty()).then(|| format!("the choreography leaves these unchecked: {unchecked}"));
-        self.names().filter(|&name| !self.functions.contains(name)).map(notice).chain(unchecked).collect()
+    /// For each participant that no goroutine can be, the reason. Its messages would go unchecked, and those who
+    /// wait for them would be blamed.
+    pub fn missing(&self) -> Vec<String> {
+        let missing =
+            self.names().filter(|name| !self.functions.contains(*name) && !self.may_be_called_as_written(name));
+        missing.map(|name| self.explain_missing(name)).collect()
+    }
+
+    /// Only the source knows that `go server.Serve()` starts a participant of that name. Its spawn can be checked
+    /// without knowing, but no message of its.
+    fn may_be_called_as_written(&self, name: &str) -> bool {
+        let has_moves = self.contract.participant(name).is_some_and(|it| it.projection.labels().next().is_some());
+        self.source.is_none() && name.contains('.') && !has_moves
+    }
+
+    fn explain_missing(&self, name: &str) -> String {
+        if self.binary.participants(|_| true).any(|function| function == name) {
+            return format!(
+                "the choreography names `{name}`, and no goroutine starts in that function; `monitor choreo` lists the participants"
+            );
+        }
+        let guess = nearest(name, self.functions).first().map(|guess| format!("; did you mean `{guess}`?"));
+        format!("the choreography names `{name}`, and the program has no such function{}", guess.unwrap_or_default())
     }
 
     /// The name of a message's type in the binary, and the return address of its channel's `make`.

@@ -7,17 +7,11 @@ use anyhow::Result;
 use super::binary::Binary;
 use super::memory::Words;
 use super::stack::Stack;
+use super::status::Status;
 use crate::process::Memory;
 
-const RUNNABLE: u64 = 1;
-const IN_SYSTEM_CALL: u64 = 3;
-const WAITING: u64 = 4;
-/// Never started, ended, or set aside for a thread that C has made.
-const UNUSED: [u64; 3] = [0, 6, 11];
-const PREEMPTED: u64 = 9;
-const LEAKED: u64 = 10;
-/// The collector has the stack, and may be moving it.
-const BEING_SCANNED: u64 = 0x1000;
+pub(super) const SEMAPHORE_WAIT: &str = "runtime.semacquire1";
+pub(super) const CONDITION_WAIT: &str = "sync.runtime_notifyListWait";
 /// The runtime's own limit, which also keeps a damaged goroutine from using up our memory.
 const LARGEST_STACK: u64 = 2 << 30;
 
@@ -34,7 +28,7 @@ pub struct Goroutine {
     pub spawn_pc: u64,
     pub start_pc: u64,
     pub(super) stack: Range<u64>,
-    status: u64,
+    status: Status,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,14 +57,14 @@ impl<'a> Snapshot<'a> {
 
     pub fn goroutine(&self, address: u64) -> Result<Goroutine> {
         let (g, word) = (self.binary.layout.g, |offset| self.words.word(address, offset));
-        let top = word(g.stack + 8)?;
+        let top = word(g.stack_end)?;
         Ok(Goroutine {
             address,
             id: word(g.id)?,
             spawn_pc: word(g.spawn_pc)?,
             start_pc: word(g.start_pc)?,
-            stack: word(g.stack)?.max(top.saturating_sub(LARGEST_STACK))..top,
-            status: self.words.field(address, g.status, 4)?,
+            stack: word(g.stack_start)?.max(top.saturating_sub(LARGEST_STACK))..top,
+            status: self.binary.statuses.of(self.words.field(address, g.status, 4)?),
         })
     }
 
@@ -93,7 +87,7 @@ impl<'a> Snapshot<'a> {
 
     /// `None` for a goroutine that is running, or whose stack may be on the move.
     pub(super) fn resting_stack(&self, goroutine: &Goroutine) -> Option<Stack> {
-        let is_resting = [RUNNABLE, IN_SYSTEM_CALL, WAITING, PREEMPTED, LEAKED].contains(&goroutine.status);
+        let is_resting = matches!(goroutine.status, Status::Waiting | Status::Suspended);
         is_resting.then(|| self.saved_stack(goroutine))?
     }
 
@@ -123,25 +117,27 @@ impl<'a> Snapshot<'a> {
     pub(super) fn wait(&self, goroutine: &Goroutine, stack: &Stack) -> Option<Wait> {
         let start = self.binary.frame(goroutine.start_pc);
         let is_internal = start.is_some_and(|it| it.function.starts_with("runtime.") && it.function != "runtime.main");
-        let [parking, operation, callers @ ..] = &stack.frames[..] else { return None };
-        if is_internal || ![WAITING, LEAKED].contains(&goroutine.status) || parking.code.function != "runtime.gopark" {
+        // That function has a frame only where inlining is turned off, as it is for debuggers.
+        let mut frames = stack.frames.iter().filter(|frame| frame.code.function != "runtime.goparkunlock");
+        let (parking, operation) = (frames.next()?, frames.next()?);
+        if is_internal || goroutine.status != Status::Waiting || parking.code.function != "runtime.gopark" {
             return None;
         }
-        // Its first argument has been spilled, because it is needed after a call.
-        let on_argument = |kind| Some(Wait { kind, objects: vec![stack.word(operation.arguments())?] });
+        let on_slot = |slot: u64, kind| Some(Wait { kind, objects: vec![stack.word(operation.sp + slot)?] });
         match operation.code.function.as_str() {
             "runtime.chansend" => self.channel_wait(goroutine, WaitKind::Send),
             "runtime.chanrecv" => self.channel_wait(goroutine, WaitKind::Receive),
             "runtime.selectgo" | "runtime.block" => self.channel_wait(goroutine, WaitKind::Select),
-            "sync.runtime_notifyListWait" => on_argument(WaitKind::Condition),
-            "runtime.semacquire1" => {
+            CONDITION_WAIT => on_slot(self.binary.condition_slot?, WaitKind::Condition),
+            SEMAPHORE_WAIT => {
                 // The wrapper's name says little in older versions, so the method that called it decides.
-                let method = self.binary.position(callers.get(1)?.pc.wrapping_sub(1)).function?;
-                on_argument(match method.trim_start_matches("internal/").strip_prefix("sync.")? {
+                let method = self.binary.position(frames.nth(1)?.pc.wrapping_sub(1)).function?;
+                let kind = match method.trim_start_matches("internal/").strip_prefix("sync.")? {
                     "(*WaitGroup).Wait" => WaitKind::WaitGroup,
                     "(*RWMutex).RLock" => WaitKind::ReadLock,
                     _ => WaitKind::Mutex,
-                })
+                };
+                on_slot(self.binary.semaphore_slot, kind)
             }
             _ => None,
         }
@@ -171,7 +167,7 @@ impl<'a> Snapshot<'a> {
 
 impl Goroutine {
     pub fn is_alive(&self) -> bool {
-        !UNUSED.contains(&(self.status & !BEING_SCANNED))
+        self.status != Status::Unused
     }
 }
 

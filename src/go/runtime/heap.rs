@@ -6,18 +6,19 @@ use anyhow::{Context, Result};
 
 use super::goroutine::{Goroutine, Snapshot};
 
+// No type says what these are. They are checked on the spans that hold goroutines.
 const PAGE: u64 = 8192;
 const IN_USE: u64 = 1;
 const HOLDS_NO_POINTERS: u64 = 1;
 /// The runtime maps its list of spans for itself, with at least this capacity.
 const FIRST_CAPACITY: u64 = 8192;
-/// How much of a finalizer's or a cleanup's record follows its header.
-const SPECIAL_BODY: u64 = 24;
 
 struct Span {
     range: Range<u64>,
     object_size: u64,
     has_pointers: bool,
+    /// Whether the runtime, too, has its objects end in its last page.
+    fills_pages: bool,
     /// The number of its first object among those of all spans.
     first: usize,
     specials: u64,
@@ -54,7 +55,8 @@ impl Heap {
             slices.extend((start..).step_by(8).zip(words.windows(3)).filter(is_plausible).map(|(slice, _)| slice));
         }
         let holds = |heap: &Heap, g: u64| {
-            heap.object(g).is_some_and(|it| it.range.end - g >= binary.layout.g.size && g - it.range.start <= 8)
+            heap.span(g).is_some_and(|span| span.has_pointers && span.fills_pages)
+                && heap.object(g).is_some_and(|it| it.range.end - g >= binary.layout.g.size && g - it.range.start <= 8)
         };
         let heaps = slices.into_iter().filter_map(|slice| Heap::read(snapshot, slice).ok());
         heaps
@@ -79,6 +81,7 @@ impl Heap {
                     range: start..start.saturating_add(length - length % object_size),
                     object_size,
                     has_pointers: words.field(span, layout.class, 1)? & HOLDS_NO_POINTERS == 0,
+                    fills_pages: start.wrapping_add(length).wrapping_sub(words.word(span, layout.limit)?) < PAGE / 2,
                     first: 0,
                     specials: words.word(span, layout.specials)?,
                 });
@@ -94,46 +97,24 @@ impl Heap {
         Ok(Heap { spans, objects })
     }
 
-    /// The object that an address is in.
-    pub fn object(&self, address: u64) -> Option<Object> {
+    /// The first span that ends above an address.
+    fn span(&self, address: u64) -> Option<&Span> {
         // Most words are no pointers at all.
         self.spans.first().filter(|first| first.range.start <= address)?;
-        let span = self.spans.get(self.spans.partition_point(|span| span.range.end <= address))?;
+        self.spans.get(self.spans.partition_point(|span| span.range.end <= address))
+    }
+
+    /// The object that an address is in.
+    pub fn object(&self, address: u64) -> Option<Object> {
+        let span = self.span(address)?;
         let index = address.checked_sub(span.range.start)? / span.object_size;
         let start = span.range.start + index * span.object_size;
         let (number, range) = (span.first + index as usize, start..start + span.object_size);
         Some(Object { number, range, has_pointers: span.has_pointers })
     }
 
-    /// What the finalizers and cleanups that have yet to run will be able to use.
-    pub fn finalizer_roots(&self, snapshot: &Snapshot) -> Vec<u64> {
-        let (binary, words, mut roots) = (snapshot.binary, &snapshot.words, Vec::new());
-        let layout = binary.layout.span;
-        for span in &self.spans {
-            for special in words.list(span.specials, 0) {
-                let body = special.saturating_add(layout.special_size);
-                let body = words.all(body..body.saturating_add(SPECIAL_BODY));
-                // The kinds are numbered differently in each version. Those that matter start with a closure.
-                let code = body.first().and_then(|&closure| words.word(closure, 0).ok());
-                if code.is_some_and(|code| binary.is_function(code)) {
-                    let (offset, bytes) = layout.special_offset;
-                    roots.extend(
-                        words.field(special, offset, bytes).map(|offset| span.range.start.wrapping_add(offset)),
-                    );
-                    roots.extend(body);
-                }
-            }
-        }
-        for queue in &binary.queues {
-            let is_outside = |head: &u64| {
-                self.object(*head).is_none() && !binary.module.span().contains(&head.wrapping_sub(binary.bias))
-            };
-            for head in words.all(queue.heads.clone()).into_iter().filter(is_outside) {
-                for block in words.list(head, queue.link) {
-                    roots.extend(words.all(block..block.saturating_add(queue.block_size)));
-                }
-            }
-        }
-        roots
+    /// The start of each span, and the first of the records that are attached to its objects.
+    pub fn specials(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.spans.iter().map(|span| (span.range.start, span.specials))
     }
 }

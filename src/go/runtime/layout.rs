@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::code::Code;
 use super::types::Type;
@@ -16,14 +16,17 @@ pub struct Layout {
     pub waiter: Waiter,
     pub defer: Defer,
     pub span: Span,
+    pub special: Special,
+    /// Before Go 1.25, cleanups are queued with the finalizers.
+    pub cleanup_block: Option<CleanupBlock>,
 }
 
 /// A goroutine.
 #[derive(Clone, Copy, Debug)]
 pub struct G {
     pub size: u64,
-    /// Its low and its high end.
-    pub stack: u64,
+    pub stack_start: u64,
+    pub stack_end: u64,
     pub id: u64,
     pub status: u64,
     pub m: u64,
@@ -37,6 +40,11 @@ pub struct G {
     pub waiting: u64,
     pub defer: u64,
     pub link: u64,
+}
+
+impl G {
+    /// The tables of the steps tell goroutines apart by their addresses, at this distance.
+    pub const SMALLEST: u64 = 256;
 }
 
 /// A thread.
@@ -67,6 +75,11 @@ pub struct Channel {
     pub first_receiver: u64,
 }
 
+impl Channel {
+    /// The tables of the steps tell channels apart by their addresses, at this distance.
+    pub const SMALLEST: u64 = 64;
+}
+
 /// A `sudog`: a goroutine's place in one queue.
 #[derive(Clone, Copy, Debug)]
 pub struct Waiter {
@@ -91,13 +104,29 @@ pub struct Defer {
 pub struct Span {
     pub start: u64,
     pub pages: u64,
+    /// Where its objects end.
+    pub limit: u64,
     pub object_size: u64,
     pub class: u64,
     pub state: u64,
     pub specials: u64,
-    /// Within a special: the offset of its object in the span, and how many bytes that takes.
-    pub special_offset: (u64, u64),
-    pub special_size: u64,
+}
+
+/// The header of a record that is attached to an object, such as a finalizer's.
+#[derive(Clone, Copy, Debug)]
+pub struct Special {
+    pub size: u64,
+    pub link: u64,
+    pub kind: u64,
+    /// The field that holds the object's offset in its span.
+    pub offset: u64,
+    pub offset_size: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CleanupBlock {
+    pub size: u64,
+    pub link: u64,
 }
 
 /// Since Go 1.26 some pointers are two words, of which the collector may blank the first.
@@ -115,59 +144,71 @@ impl Layout {
         let span = p.behind("mspancache.buf")?.element()?;
         let special = span.behind("specials")?;
         let ((timers, timers_type), (special_offset, offset_type)) = (p.field("timers")?, special.field("offset")?);
+        let cleanup_block = match p.behind("cleanups") {
+            Ok(block) => Some(CleanupBlock { size: block.size()?, link: block.word("cleanupBlockHeader.alllink")? }),
+            Err(_) => None,
+        };
+        ensure!(
+            g.size()? >= G::SMALLEST && channel.size()? >= Channel::SMALLEST,
+            "its goroutines or channels are too small"
+        );
         Ok(Layout {
             g: G {
                 size: g.size()?,
-                stack: g.offset("stack.lo")?,
-                id: g.offset("goid")?,
-                status: g.offset("atomicstatus")?,
-                m: g.offset("m")?,
-                saved_pc: g.offset("sched.pc")?,
-                saved_sp: g.offset("sched.sp")?,
-                syscall_pc: g.offset("syscallpc")?,
-                syscall_sp: g.offset("syscallsp")?,
-                spawn_pc: g.offset("gopc")?,
-                start_pc: g.offset("startpc")?,
-                waiting: g.offset("waiting")?,
-                defer: g.offset("_defer")?,
-                link: g.offset("schedlink")?,
+                stack_start: g.word("stack.lo")?,
+                stack_end: g.word("stack.hi")?,
+                id: g.word("goid")?,
+                status: g.sized("atomicstatus", 4)?,
+                m: g.word("m")?,
+                saved_pc: g.word("sched.pc")?,
+                saved_sp: g.word("sched.sp")?,
+                syscall_pc: g.word("syscallpc")?,
+                syscall_sp: g.word("syscallsp")?,
+                spawn_pc: g.word("gopc")?,
+                start_pc: g.word("startpc")?,
+                waiting: g.word("waiting")?,
+                defer: g.word("_defer")?,
+                link: g.word("schedlink")?,
             },
-            m: M {
-                id: m.offset("id")?,
-                goroutine: m.offset("curg")?,
-                own_goroutines: [m.offset("g0")?, m.offset("gsignal")?],
-            },
+            m: M { id: m.word("id")?, goroutine: m.word("curg")?, own_goroutines: [m.word("g0")?, m.word("gsignal")?] },
             p: P { timers: timers..timers + timers_type.size()? },
             channel: Channel {
-                count: channel.offset("qcount")?,
-                capacity: channel.offset("dataqsiz")?,
-                closed: channel.offset("closed")?,
-                element_type: channel.offset("elemtype")?,
-                send_index: channel.offset("sendx")?,
-                receive_index: channel.offset("recvx")?,
-                first_sender: channel.offset("sendq.first")?,
-                first_receiver: channel.offset("recvq.first")?,
+                count: channel.word("qcount")?,
+                capacity: channel.word("dataqsiz")?,
+                closed: channel.sized("closed", 4)?,
+                element_type: channel.word("elemtype")?,
+                send_index: channel.word("sendx")?,
+                receive_index: channel.word("recvx")?,
+                first_sender: channel.word("sendq.first")?,
+                first_receiver: channel.word("recvq.first")?,
             },
             waiter: Waiter {
                 size: waiter.size()?,
-                goroutine: waiter.offset("g")?,
-                next: waiter.offset("next")?,
-                previous: waiter.offset("prev")?,
+                goroutine: waiter.word("g")?,
+                next: waiter.word("next")?,
+                previous: waiter.word("prev")?,
                 element: pointer(waiter, "elem")?,
                 channel: pointer(waiter, "c")?,
-                sibling: waiter.offset("waitlink")?,
+                sibling: waiter.word("waitlink")?,
             },
-            defer: Defer { function: defer.offset("fn")?, link: defer.offset("link")? },
+            defer: Defer { function: defer.word("fn")?, link: defer.word("link")? },
             span: Span {
-                start: span.offset("startAddr")?,
-                pages: span.offset("npages")?,
-                object_size: span.offset("elemsize")?,
-                class: span.offset("spanclass")?,
-                state: span.offset("state")?,
-                specials: span.offset("specials")?,
-                special_offset: (special_offset, offset_type.size()?),
-                special_size: special.size()?,
+                start: span.word("startAddr")?,
+                limit: span.word("limit")?,
+                pages: span.word("npages")?,
+                object_size: span.word("elemsize")?,
+                class: span.sized("spanclass", 1)?,
+                state: span.sized("state", 1)?,
+                specials: span.word("specials")?,
             },
+            special: Special {
+                size: special.size()?,
+                link: special.word("next")?,
+                kind: special.sized("kind", 1)?,
+                offset: special_offset,
+                offset_size: offset_type.size()?,
+            },
+            cleanup_block,
         })
     }
 }

@@ -3,6 +3,7 @@
 //! It marks the heap as the collector does, from the variables and from the goroutines that are not blocked. A blocked
 //! goroutine joins in once its channel or lock is marked. The runtime's own links from queues to goroutines are not
 //! followed. Any word of an object that may hold pointers counts as one, which can hide a leak but not invent one.
+//! A weak pointer counts like any other, because a blocked goroutine keeps its object from being collected.
 
 use std::ops::Range;
 
@@ -72,6 +73,8 @@ struct Marker<'a> {
     /// The goroutines that wait on each object, by its number.
     waiting_on: FxHashMap<usize, Vec<u64>>,
     woken: Vec<u64>,
+    /// The handles of weak pointers, by the numbers of the objects that they lie in. The heap has those as plain data.
+    weak_handles: FxHashMap<usize, Vec<u64>>,
 }
 
 impl Snapshot<'_> {
@@ -87,8 +90,9 @@ impl Snapshot<'_> {
             return Ok(Vec::new());
         }
         let heap = Heap::find(self, &goroutines)?;
-        let (marks, unscanned, waiting_on, woken) = Default::default();
-        let mut marker = Marker { snapshot: self, heap, marks, unscanned, sleepers, asleep, waiting_on, woken };
+        let (marks, unscanned, waiting_on, woken, weak_handles) = Default::default();
+        let mut marker =
+            Marker { snapshot: self, heap, marks, unscanned, sleepers, asleep, waiting_on, woken, weak_handles };
         marker.marks = vec![0; marker.heap.objects.div_ceil(64)];
         for goroutine in &goroutines {
             marker.set_aside(goroutine.address);
@@ -112,7 +116,7 @@ impl Snapshot<'_> {
         let m = words.word(words.word(thread.pointer.wrapping_sub(8), 0).ok()?, layout.g.m).ok()?;
         let bounds = |at| {
             let g = words.word(m, at).ok()?;
-            Some(words.word(g, layout.g.stack).ok()?..words.word(g, layout.g.stack + 8).ok()?)
+            Some(words.word(g, layout.g.stack_start).ok()?..words.word(g, layout.g.stack_end).ok()?)
         };
         layout
             .m
@@ -215,6 +219,11 @@ impl Marker<'_> {
         let Some(object) = self.heap.object(pointer) else { return };
         if self.set_mark(&object) {
             self.woken.extend(self.waiting_on.remove(&object.number).unwrap_or_default());
+            if !object.has_pointers
+                && let Some(handles) = self.weak_handles.remove(&object.number)
+            {
+                self.unscanned.extend(handles.into_iter().map(|handle| handle..handle + 8));
+            }
             if object.has_pointers && self.owner(&object).is_none() && !self.is_system_goroutine(&object) {
                 self.unscanned.push(object.range);
             }
@@ -254,7 +263,13 @@ impl Marker<'_> {
             self.unscanned.push(processor.saturating_add(timers.start)..processor.saturating_add(timers.end));
         }
         self.unscanned.extend(variables.iter().cloned());
-        self.heap.finalizer_roots(self.snapshot).into_iter().for_each(|pointer| self.mark(pointer));
+        let specials = self.snapshot.special_pointers(&self.heap);
+        for handle in specials.weak_handles {
+            if let Some(object) = self.heap.object(handle) {
+                self.weak_handles.entry(object.number).or_default().push(handle);
+            }
+        }
+        specials.roots.into_iter().for_each(|pointer| self.mark(pointer));
         let (mut seen, mut contents) = (FxHashSet::default(), Vec::new());
         while self.asleep > 0 {
             if let Some(pointer) = held.pop() {

@@ -104,11 +104,8 @@ impl Points {
             let mut calls = code.calls(function, callee);
             calls.retain(|(_, taken)| taken.is_some_and(|taken| code.holds_text(taken, message)));
             ensure!(!calls.is_empty() || code.entry(function).is_none(), "its {function} never says `{message}`");
-            faults.extend(calls.into_iter().map(|(address, _)| {
-                // The first argument has been spilled to its place behind the return address.
-                let channel = code.module.go_frame(address).map(|frame| frame.size + 8).filter(|_| has_channel);
-                Point { address, purpose: Purpose::Alarm(raised, channel), is_entry: false }
-            }));
+            let purpose = Purpose::Alarm(raised, if has_channel { code.first_argument(function) } else { None });
+            faults.extend(calls.into_iter().map(|(address, _)| Point { address, purpose, is_entry: false }));
         }
         let operations = [
             code.at_entry("runtime.chansend1", Purpose::Send),
@@ -127,7 +124,7 @@ impl Code<'_> {
     /// Whether the text is at this address, or in the string that is there.
     fn holds_text(&self, address: u64, text: &str) -> bool {
         let bytes = |address| self.module.bytes(address).unwrap_or_default();
-        let behind = bytes(address).first_chunk().map(|pointer| u64::from_le_bytes(*pointer));
+        let behind = self.module.go_word(address, 0);
         behind.into_iter().chain([address]).any(|address| bytes(address).starts_with(text.as_bytes()))
     }
 

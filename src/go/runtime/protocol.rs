@@ -72,8 +72,13 @@ pub struct Protocol {
 
 impl Protocol {
     pub fn new(binary: Rc<Binary>, source: Option<Source>, contract: Option<Rc<Contract>>) -> Protocol {
-        let roles = source.iter().flat_map(|source| &source.analysis.roles).map(|role| role.name.clone());
-        let functions = if contract.is_some() { binary.participants().chain(roles).collect() } else { BTreeSet::new() };
+        let mut functions = BTreeSet::new();
+        if contract.is_some() {
+            // Of the functions that the source declares, a goroutine can start only in those that are roles.
+            let may_be_entry = |entry| source.as_ref().is_none_or(|source| !source.declares(&binary, entry));
+            functions.extend(binary.participants(may_be_entry));
+            functions.extend(source.iter().flat_map(|source| &source.analysis.roles).map(|role| role.name.clone()));
+        }
         Protocol { binary, source, contract, functions, sets: Interner::from_iter([Places::new()]) }
     }
 
@@ -150,9 +155,9 @@ impl Protocol {
         State { places: self.number(places), party }
     }
 
-    /// What the user should know about the participants of a written choreography.
-    pub fn notices(&self) -> Vec<String> {
-        self.written().map(|rules| rules.notices()).unwrap_or_default()
+    /// For each participant of a written choreography that no goroutine can be, the reason.
+    pub fn missing(&self) -> Vec<String> {
+        self.written().map(|rules| rules.missing()).unwrap_or_default()
     }
 
     /// `calls` finds the goroutine's return addresses.

@@ -1,12 +1,15 @@
 //! Finds the source of a binary, and makes sure that it is the one that the binary was built from.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::binary::{Binary, plain_name};
 use crate::go::model::{Analysis, FileId, Position};
+use crate::go::source::{Build, Evidence, analyse_build, module_root};
 
 pub struct Source {
     pub analysis: Analysis,
@@ -14,6 +17,20 @@ pub struct Source {
     files: HashMap<String, FileId>,
     /// A file that was written after the binary. It may differ in ways that leave no trace in the line table.
     pub changed: Option<PathBuf>,
+}
+
+/// How the binary was built. `compiled_in` is its name for the module's root, and `package` leads from there to `main`.
+fn build(binary: &Binary, compiled_in: &Path, package: &Path) -> Build {
+    let names = binary.module.go_files().map(|name| Path::new(OsStr::from_bytes(name)));
+    let files = names.filter_map(|name| Some(name.strip_prefix(compiled_in).ok()?.to_owned())).collect();
+    let listed = binary.info.is_from_files().then(|| package.to_owned());
+    Build::of_binary(binary.info.release(), &binary.info.settings().collect(), Evidence { files, listed })
+}
+
+/// A function's name as a declaration has it, without the package.
+fn declared_name(function: &str) -> String {
+    let name = plain_name(function);
+    name.split_once('.').map_or(&*name, |(_, name)| name).to_owned()
 }
 
 impl Source {
@@ -34,15 +51,17 @@ impl Source {
             None if main_file.is_absolute() && main_file.is_file() => main_file.to_owned(),
             None => bail!("{} is not there; name the module's folder with --source", main_file.display()),
         };
-        let analysis = crate::go::source::analyse(found.parent().unwrap_or(&found))?;
-        let ends = analysis.files.iter().filter(|file| main_file.ends_with(&file.path));
-        let depth = ends.map(|file| file.path.iter().count()).max().context("the module does not hold `main.main`")?;
-        let compiled_in = main_file.ancestors().nth(depth).unwrap_or(Path::new(""));
+        let folder = found.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder = folder.canonicalize().with_context(|| format!("cannot read {}", folder.display()))?;
+        let package = folder.strip_prefix(module_root(&folder)?)?;
+        let compiled_in = main_file.ancestors().nth(package.iter().count() + 1).unwrap_or(Path::new(""));
+        let analysis = analyse_build(&folder, &build(binary, compiled_in, package))?;
         let name = |path: &Path| compiled_in.join(path).to_string_lossy().into_owned();
         let files = analysis.files.iter().enumerate().map(|(id, file)| (name(&file.path), id)).collect();
         let is_newer = |path: &PathBuf| crate::input::is_newer(path, binary.module.built);
         let changed = analysis.files.iter().map(|file| analysis.root.join(&file.path)).find(is_newer);
         let source = Source { analysis, files, changed };
+        ensure!(source.files.contains_key(&*main_file.to_string_lossy()), "the module does not hold `main.main`");
         source.compare(binary).context("the source has changed since the program was built")?;
         Ok(source)
     }
@@ -53,12 +72,18 @@ impl Source {
         Some(Position { file: *self.files.get(&frame.file?)?, line: frame.line? })
     }
 
+    /// Whether the function that starts here is declared in the module, and so is no closure and no wrapper.
+    pub(super) fn declares(&self, binary: &Binary, entry: u64) -> bool {
+        let Some(at) = self.position(binary, entry) else { return false };
+        let name = binary.frame(entry).map(|frame| declared_name(&frame.function));
+        self.analysis.files[at.file].functions.iter().any(|declaration| Some(&declaration.name) == name.as_ref())
+    }
+
     /// Every function that the binary has from a file must start on a line of its declaration.
     fn compare(&self, binary: &Binary) -> Result<()> {
         for (name, entry) in binary.module.go_functions() {
             let Some(at) = self.position(binary, entry.wrapping_add(binary.bias)) else { continue };
-            let name = plain_name(&String::from_utf8_lossy(name));
-            let name = name.split_once('.').map_or(&*name, |(_, name)| name);
+            let name = declared_name(&String::from_utf8_lossy(name));
             // That is the compiler's own function for a package's variables. Those of the source are `init.0` and so on.
             if name == "init" {
                 continue;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::Function;
+use super::{Function, Table};
 use crate::symbols::Module;
 use crate::symbols::elf::number;
 
@@ -35,14 +35,27 @@ pub struct GoPointers {
     pub objects: Vec<Range<u64>>,
 }
 
+impl Table {
+    /// Whether this is the `funcID` of wrappers. The runtime's own `go` statements have some in every program.
+    pub(super) fn is_wrapper_id(&self, id: Option<u8>) -> bool {
+        let find = || self.functions().find(|function| function.data(FUNCDATA_WRAPPED).is_some())?.id();
+        id.is_some() && id == *self.wrapper_id.get_or_init(find)
+    }
+}
+
 impl<'a> Function<'a> {
+    /// Its `funcID`, by which the runtime knows some special kinds of function.
+    pub(super) fn id(&self) -> Option<u8> {
+        self.record.get(self.header_size() - 4).copied()
+    }
+
     fn data_offset(&self, index: usize) -> Option<u64> {
         self.record.get(self.header_size() - 1).filter(|&&count| usize::from(count) > index)?;
         self.field(self.header_size() + 4 * (self.field(28)? as usize + index)).filter(|&offset| offset != ABSENT)
     }
 
     pub(super) fn data(&self, index: usize) -> Option<&'a [u8]> {
-        self.table.function_data.as_ref()?.get(self.data_offset(index)? as usize..)
+        self.table.function_data.get(self.data_offset(index)? as usize..)
     }
 
     /// The table that gives each instruction a value of this kind.
@@ -112,6 +125,11 @@ impl Module {
         Some(maps.flat_map(words).collect::<BTreeSet<_>>().into_iter().collect())
     }
 
+    /// Whether the binary has Go's table of functions, in a form that can be read.
+    pub fn has_go_table(&self) -> bool {
+        self.go().is_some()
+    }
+
     /// The name and the entry of every Go function.
     pub fn go_functions(&self) -> impl Iterator<Item = (&[u8], u64)> {
         self.go().into_iter().flat_map(|table| table.functions()).map(|function| (function.raw_name(), function.entry))
@@ -130,15 +148,12 @@ impl Module {
 
     /// Whether the runtime counts this function as a wrapper. That of a `go` statement has a line in the source.
     pub fn is_go_wrapper(&self, address: u64) -> bool {
-        // The number of that kind differs between versions, and the runtime has some in each.
-        let kind = |function: Function| function.record.get(function.header_size() - 4).copied();
-        let known = self.go().and_then(|table| table.functions().find(|it| it.data(FUNCDATA_WRAPPED).is_some()));
-        known.zip(self.go_function(address)).is_some_and(|(known, function)| kind(known) == kind(function))
+        self.go_function(address).is_some_and(|function| function.table.is_wrapper_id(function.id()))
     }
 
-    /// Where the runtime's descriptions of types start. Their names are offsets from here.
-    pub fn go_types(&self) -> Option<u64> {
-        self.go()?.types
+    /// The files that have contributed code, as the compiler named them.
+    pub fn go_files(&self) -> impl Iterator<Item = &[u8]> {
+        self.go().into_iter().flat_map(|table| table.files.split(|&byte| byte == 0).take(table.file_count))
     }
 
     /// The addresses of a section that is loaded.

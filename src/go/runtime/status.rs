@@ -1,0 +1,59 @@
+//! What the numbers in a goroutine's status mean. They are read from the names that the runtime has for its tracebacks.
+
+use anyhow::{Context, Result};
+use iced_x86::Mnemonic;
+
+use super::code::Code;
+
+/// The collector has the stack, and may be moving it.
+const BEING_SCANNED: u64 = 0x1000;
+/// The runtime has twelve. What is read beyond its list has none of the names that matter.
+const MOST_STATUSES: u64 = 32;
+const STRING_SIZE: u64 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// Never started, ended, or set aside for a thread that C has made.
+    Unused,
+    /// Parked until something wakes it.
+    Waiting,
+    /// It will go on by itself, and has saved where it stands.
+    Suspended,
+    /// Running, or its stack may be on the move. A status that is not known counts as this one, which blames nobody.
+    Active,
+}
+
+#[derive(Clone, Debug)]
+pub struct Statuses(Vec<Status>);
+
+impl Statuses {
+    pub fn read(code: &Code) -> Result<Statuses> {
+        let lists = code.references("runtime.goroutineheader", Mnemonic::Lea);
+        let found = lists.into_iter().find_map(|list| Statuses::named_at(code, list));
+        found.context("its runtime.goroutineheader has no names for the statuses of goroutines")
+    }
+
+    fn named_at(code: &Code, list: u64) -> Option<Statuses> {
+        let name = |number: u64| {
+            let word = |offset| code.module.go_word(list, number * STRING_SIZE + offset);
+            code.module.bytes(word(0)?)?.get(..word(8)? as usize)
+        };
+        let status = |number| match name(number) {
+            Some(b"idle" | b"dead" | b"waiting for cgo callback") => Status::Unused,
+            Some(b"waiting" | b"leaked") => Status::Waiting,
+            Some(b"runnable" | b"syscall" | b"preempted") => Status::Suspended,
+            _ => Status::Active,
+        };
+        let statuses: Vec<Status> = (0..MOST_STATUSES).map(status).collect();
+        let is_the_list = name(0) == Some(b"idle") && statuses.contains(&Status::Waiting);
+        is_the_list.then_some(Statuses(statuses))
+    }
+
+    pub fn of(&self, number: u64) -> Status {
+        match self.0.get((number & !BEING_SCANNED) as usize) {
+            Some(Status::Unused) => Status::Unused,
+            Some(&status) if number & BEING_SCANNED == 0 => status,
+            _ => Status::Active,
+        }
+    }
+}
