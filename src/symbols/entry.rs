@@ -109,6 +109,7 @@ impl Module {
             convention,
             described: false,
             parameters: Vec::new(),
+            hidden_argument: None,
             locals: Vec::new(),
             returned: Some(Object { place, type_id: None }),
             prologue_end: None,

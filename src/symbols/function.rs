@@ -1,7 +1,6 @@
 //! Finds the sites of a function name, so that each source-level call passes exactly one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
 use anyhow::Result;
 
@@ -35,7 +34,7 @@ impl Module {
         let symbols: Vec<_> =
             self.table().symbols.iter().filter(is_named).filter(|it| self.go_function(it.address).is_none()).collect();
 
-        let (entries, resolvers) = self.entries(&pattern, &symbols, &dies)?;
+        let (entries, resolvers) = self.entries(&symbols, &dies)?;
         let mut definition = Definition { exported: self.exports(name), ..Definition::default() };
         let resolver =
             |&address: &u64| Site { function: name.to_owned(), ..self.bare_site(address, SiteKind::Resolver) };
@@ -51,7 +50,7 @@ impl Module {
         }
         let mut copies = BTreeMap::<_, Vec<_>>::new();
         for copy in dies.iter().filter(|die| die.tag() == gimli::DW_TAG_inlined_subroutine) {
-            if copy.is_linked()? && !self.wraps_import(copy)? {
+            if copy.is_linked()? && !self.wraps_import(copy)? && !self.is_go_wrapper_copy(copy)? {
                 copies.entry((copy.outermost()?.id, copy.origin()?.id)).or_default().push(copy.clone());
             }
         }
@@ -59,9 +58,7 @@ impl Module {
         for copies in copies.values() {
             definition.sites.extend(self.inlined_sites(copies)?);
         }
-        if self.debug_info()?.is_none() {
-            definition.sites.extend(self.stripped_go_copies(&pattern));
-        }
+        definition.sites.extend(self.go_sites(&pattern)?);
         definition.sites.sort_by_key(|site| site.address);
         definition.folded_with.sort();
         definition.folded_with.dedup();
@@ -69,7 +66,7 @@ impl Module {
     }
 
     /// The addresses of the out-of-line bodies, and those of the resolvers.
-    fn entries(&self, pattern: &Pattern, symbols: &[&Symbol], dies: &[Die]) -> Result<(BTreeSet<u64>, BTreeSet<u64>)> {
+    fn entries(&self, symbols: &[&Symbol], dies: &[Die]) -> Result<(BTreeSet<u64>, BTreeSet<u64>)> {
         let role = |symbol: &Symbol| split_suffix(symbol.name()).1;
         // `target_clones` names every version after the function, so there is no need to ask its resolver.
         let has_versions = symbols.iter().any(|symbol| role(symbol) == Role::Resolver);
@@ -90,19 +87,6 @@ impl Module {
                 && self.bytes(entry).is_some()
                 && !self.table().functions_at(entry).any(|it| it.kind == Kind::Indirect)
         });
-
-        let go: Vec<_> = self
-            .go()
-            .iter()
-            .flat_map(|table| table.functions())
-            .filter(|it| pattern.matches_go(it.raw_name()))
-            .collect();
-        let only_wrappers = go.iter().all(|function| {
-            function.is_wrapper() && function.inlined_copies(|name| pattern.matches_go(name)).is_empty()
-        });
-        entries.extend(
-            go.iter().filter(|function| only_wrappers || !function.is_wrapper()).map(|function| function.entry),
-        );
         Ok((entries, indirect.map(|symbol| symbol.address).collect()))
     }
 
@@ -144,17 +128,6 @@ impl Module {
             sites.insert(site.address, site);
         }
         Ok(sites.into_values().collect())
-    }
-
-    /// Go's runtime keeps the inlined calls for its tracebacks, but not their arguments.
-    fn stripped_go_copies(&self, pattern: &Pattern) -> Vec<Site> {
-        let functions = self.go().into_iter().flat_map(|table| table.functions());
-        let copies = functions.flat_map(|function| function.inlined_copies(|name| pattern.matches_go(name)));
-        let site = |(function, ranges): (String, Vec<Range<u64>>)| {
-            let site = self.bare_site(ranges.first()?.start, SiteKind::Inlined);
-            Some(Site { function, loops_from: ranges, ..site.with_lost_parameters() })
-        };
-        copies.filter_map(site).collect()
     }
 }
 

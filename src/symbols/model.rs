@@ -131,6 +131,8 @@ pub struct Site {
     pub described: bool,
     /// In source order, with `this` or `self` first. Empty if the site is not described.
     pub parameters: Vec<(String, Object)>,
+    /// Which integer argument the source does not have, if the site is not described: a Go function's dictionary.
+    pub hidden_argument: Option<usize>,
     /// The other variables in scope, innermost first: locals for a line, and the function's statics.
     pub locals: Vec<(String, Object)>,
     /// The result, as it is at the function's `ret`. `None` if the function is known to return nothing.
@@ -143,6 +145,14 @@ pub struct Site {
     pub obstacle: Option<String>,
     /// Why memory may not be here as the source has it. That is an obstacle only to a check that reads memory.
     pub stale_memory: Option<String>,
+}
+
+impl Site {
+    /// The `n`th integer or pointer argument that the source has, as the convention places it.
+    pub fn integer_argument(&self, n: usize) -> Place {
+        let is_behind_hidden = self.hidden_argument.is_some_and(|hidden| hidden <= n);
+        self.convention.integer_argument(n.saturating_add(is_behind_hidden.into()))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

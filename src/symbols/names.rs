@@ -67,15 +67,25 @@ pub fn key(name: &[u8]) -> &[u8] {
 
 /// The same for Go, which qualifies every name: `Push` for `main.(*Stack[int]).Push`, `Map` for `main.Map[int]`.
 pub fn go_key(name: &[u8]) -> &[u8] {
-    let name = if name.ends_with(b"]") { &name[..memchr::memchr(b'[', name).unwrap_or(0)] } else { name };
+    let mut depth = 0usize;
+    let outside = name.iter().rposition(|&byte| {
+        let is_inside = depth > 0 || byte == b']';
+        depth = (depth + usize::from(byte == b']')).saturating_sub(usize::from(byte == b'['));
+        !is_inside
+    });
+    let name = &name[..outside.map_or(0, |at| at + 1)];
     &name[name.iter().rposition(|&byte| !is_word(byte)).map_or(0, |at| at + 1)..]
 }
 
-fn without_go_arguments(name: &str) -> String {
-    match (name.find('['), name.rfind(']')) {
-        (Some(open), Some(close)) if open < close => [&name[..open], &name[close + 1..]].concat(),
-        _ => name.to_owned(),
-    }
+/// Since Go 1.27, a method may have type arguments of its own as well as its receiver's.
+pub fn without_go_arguments(name: &str) -> String {
+    let mut depth = 0usize;
+    let is_outside = |&next: &char| {
+        let is_inside = depth > 0 || next == '[';
+        depth = (depth + usize::from(next == '[')).saturating_sub(usize::from(next == ']'));
+        !is_inside
+    };
+    name.chars().filter(is_outside).collect()
 }
 
 /// Splits at each `separator` that is outside all brackets.
@@ -278,6 +288,7 @@ mod tests {
     #[test]
     fn go_names_need_neither_import_path_nor_type_arguments() {
         assert!(Pattern::new("list.(*Stack).Push").matches_go(b"example.org/list.(*Stack[go.shape.int_0]).Push"));
+        assert!(Pattern::new("main.(*Stack).Map").matches_go(b"main.(*Stack[go.shape.[]int]).Map[go.shape.[2]int]"));
         assert!(Pattern::new("main.Map").matches_go(b"main.Map[...]"));
         assert!(!Pattern::new("list.New").matches_go(b"example.org/skiplist.New"));
     }
