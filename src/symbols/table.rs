@@ -28,6 +28,8 @@ pub struct Symbol {
     pub size: u64,
     pub kind: Kind,
     pub local: bool,
+    /// It is private to a source file, and not a hidden symbol that the linker has made local.
+    pub is_static: bool,
 }
 
 impl Symbol {
@@ -82,7 +84,12 @@ pub fn embedded_symbols(elf: &Elf) -> Vec<Symbol> {
 
 fn read(file: &Elf, symbols: object::read::elf::ElfSymbolIterator64<object::LittleEndian>) -> Vec<Symbol> {
     let code = file.code();
+    // GNU ld lists the symbols that it has made local under a file with no name. Other linkers leave them hidden.
+    let mut is_in_source_file = true;
     let convert = |symbol: object::read::elf::ElfSymbol64<object::LittleEndian>| {
+        if symbol.elf_symbol().st_type() == elf::STT_FILE {
+            is_in_source_file = symbol.name_bytes().is_ok_and(|name| !name.is_empty());
+        }
         let kind = match symbol.elf_symbol().st_type() {
             _ if symbol.is_undefined() => Kind::Imported,
             elf::STT_FUNC => Kind::Function,
@@ -98,7 +105,8 @@ fn read(file: &Elf, symbols: object::read::elf::ElfSymbolIterator64<object::Litt
         let name = symbol.name_bytes().ok()?;
         let name = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
         let (address, size, local) = (symbol.address(), symbol.size(), symbol.is_local());
-        (!name.is_empty()).then(|| Symbol { name: file.window(name), address, size, kind, local })
+        let is_static = local && is_in_source_file && symbol.elf_symbol().st_visibility() == elf::STV_DEFAULT;
+        (!name.is_empty()).then(|| Symbol { name: file.window(name), address, size, kind, local, is_static })
     };
     symbols.filter_map(convert).collect()
 }
