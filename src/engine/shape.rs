@@ -47,6 +47,8 @@ pub struct Shape {
     pub traps: Vec<bool>,
     /// The states in which an instance can be in the table.
     pub stored: Vec<bool>,
+    /// Those of them that an instance can reach without a violation.
+    pub usual: Vec<bool>,
     /// Whether instances end, and no event leaves one in its state, as with blocks of memory. Most events then bring a
     /// key that is in no cache.
     pub is_fleeting: bool,
@@ -79,22 +81,26 @@ impl Shape {
             "{}: a property whose events bind different names can have {MAX_CLASSES} events at most",
             property.name
         );
-        let places = reachable_places(property);
+        let places = reachable_places(property, true);
         let is_partial =
             |state, class: &Class| places.iter().any(|&(at, held)| at == state && held & !class.domain != 0);
         let linked = by_state.iter().enumerate().map(|(state, waiting)| {
             waiting.iter().copied().filter(|&class| is_partial(state, &classes[class])).collect()
         });
         let traps: Vec<_> = (0..property.states.len()).map(|state| property.is_trap(state)).collect();
-        let mut stored = vec![false; traps.len()];
-        for &(state, _) in &places {
-            stored[state] = !traps[state] && !property.states[state].is_final;
-        }
+        let stored_among = |places: &BTreeSet<(usize, Domain)>| {
+            let mut stored = vec![false; traps.len()];
+            for &(state, _) in places {
+                stored[state] = !traps[state] && !property.states[state].is_final;
+            }
+            stored
+        };
         let loops = |(state, it): (usize, &Transition)| {
             it.success.iter().chain(&it.failure).any(|branch| branch.target == state)
         };
         let mut shape = Shape {
-            stored,
+            stored: stored_among(&places),
+            usual: stored_among(&reachable_places(property, false)),
             is_fleeting: property.states.iter().any(|state| state.is_final) && !transitions(property).any(loops),
             keys: property.slice.len(),
             variables: property.variables.len(),
@@ -194,14 +200,16 @@ pub fn transitions(property: &Property) -> impl Iterator<Item = (usize, &Transit
 }
 
 /// The pairs of a state and a domain that a stored instance can have.
-fn reachable_places(property: &Property) -> BTreeSet<(usize, Domain)> {
+fn reachable_places(property: &Property, after_violations: bool) -> BTreeSet<(usize, Domain)> {
     let mut places = BTreeSet::new();
     let mut open = vec![(0, 0)];
     while let Some((state, held)) = open.pop() {
         for transition in &property.states[state].transitions {
             let joined = held | domain_of(property, transition);
-            let targets = transition.success.iter().chain(&transition.failure).map(|branch| (branch.target, joined));
-            open.extend(targets.filter(|&place| places.insert(place)));
+            for branch in transition.success.iter().chain(&transition.failure) {
+                let targets = [branch.target].into_iter().chain(branch.resume.filter(|_| after_violations));
+                open.extend(targets.map(|target| (target, joined)).filter(|&place| places.insert(place)));
+            }
         }
     }
     places

@@ -32,8 +32,8 @@ impl StepContext<'_> {
     pub fn has_shortcut(&self) -> bool {
         let (shape, contents, transitions) = (self.table.shape, self.table.contents, &self.event.transitions);
         let branches = || transitions.iter().flat_map(|it| it.branches().map(|branch| (it.state, branch)));
-        let short = || branches().filter(|&(state, branch)| shape.stored[state] && self.is_short(branch));
-        let mostly_creates = !shape.stored[0] && branches().any(|(state, it)| state == 0 && !shape.traps[it.target]);
+        let short = || branches().filter(|&(state, branch)| shape.usual[state] && self.is_short(branch));
+        let mostly_creates = !shape.usual[0] && branches().any(|(state, it)| state == 0 && !shape.traps[it.target]);
         shape.has_lanes()
             && self.event.columns.is_empty()
             && self.table.library.runtime.tape.is_none()

@@ -1,6 +1,6 @@
 //! Holds the automata of `never` and `must` to a matcher that tries every way through the pattern.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -74,14 +74,17 @@ impl Node {
         }
     }
 
-    /// How many events come up to the first violation, or 0 if that is at the exit.
-    fn first_violation(&self, is_never: bool, word: &[Event], possible: &[Event]) -> Option<usize> {
+    /// How many events come up to each violation, or 0 if that is at the exit. Only a `never` has more than one.
+    fn violations(&self, is_never: bool, word: &[Event], possible: &[Event]) -> Vec<usize> {
         let is_lost = |&length: &usize| match is_never {
             true => self.ends(&word[..length], &[], (0..=length).collect()).contains(&length),
             false => self.ends(&word[..length], possible, [0].into()).last().is_none_or(|&end| end < length),
         };
-        let is_pending = || !is_never && !word.is_empty() && !self.ends(word, &[], [0].into()).contains(&word.len());
-        (1..=word.len()).find(is_lost).or_else(|| is_pending().then_some(0))
+        let is_pending = || !word.is_empty() && !self.ends(word, &[], [0].into()).contains(&word.len());
+        if is_never {
+            return (1..=word.len()).filter(is_lost).collect();
+        }
+        Vec::from_iter((1..=word.len()).find(is_lost).or_else(|| is_pending().then_some(0)))
     }
 }
 
@@ -103,12 +106,19 @@ fn check(node: &Node, is_never: bool, mut words: Vec<Vec<Event>>) {
     let is_named = |name: &usize| text.contains(&format!("e{name}("));
     let values = |name| (0..12).map(move |both| Event { name, x: both % 4, y: both / 4 });
     let possible: Vec<_> = (0..NAMES).filter(is_named).flat_map(values).collect();
-    let (mut trace, mut expected, mut index) = (String::new(), BTreeMap::new(), 0);
+    let (mut trace, mut expected, mut index) = (String::new(), BTreeSet::new(), 0);
     for (run, word) in words.iter_mut().enumerate() {
         word.retain(|event| is_named(&event.name));
-        let violation = node.first_violation(is_never, word, &possible);
-        expected.extend(violation.map(|length| (run as u64, (length > 0).then_some((index + length) as u64))));
-        word.truncate(violation.filter(|&length| length > 0).unwrap_or(word.len()));
+        let violations = node.violations(is_never, word, &possible);
+        // A report lists no more.
+        if expected.len() + violations.len() > 100 {
+            break;
+        }
+        let index_of = |length: usize| (length > 0).then_some((index + length) as u64);
+        expected.extend(violations.iter().map(|&length| (run as u64, index_of(length))));
+        if let Some(&length) = violations.first().filter(|&&length| length > 0 && !is_never) {
+            word.truncate(length);
+        }
         for Event { name, x, y } in word.iter() {
             trace += &format!("{}\n", json!({"event": format!("e{name}"), "args": [run, x, y]}));
         }
@@ -126,7 +136,7 @@ fn check(node: &Node, is_never: bool, mut words: Vec<Vec<Event>>) {
         let found = replayed.violations().iter().map(|it| {
             (it["binding"]["run"].as_u64().unwrap(), it["event_index"].as_u64().filter(|_| it["kind"] == "state"))
         });
-        assert_eq!(found.collect::<BTreeMap<_, _>>(), expected, "{text}");
+        assert_eq!(found.collect::<BTreeSet<_>>(), expected, "{text}");
     }
 }
 
@@ -167,4 +177,18 @@ fn the_report_names_the_guard_and_no_guard_is_asked_in_vain() {
     assert!(replay(property, "open\ntake,5\ntake,60\n").stderr.contains("100 / n > 1  is false"));
     assert_eq!(replay(property, "take,0\n").each("kind"), json!(["state"]));
     assert_eq!(replay(property, "open\ntake,0\n").each("kind"), json!(["undefined"]));
+}
+
+#[test]
+fn each_match_of_a_never_is_a_violation() {
+    assert_eq!(replay("never { f(n) [n == 0] }", "f,0\nf,1\nf,0\nf,0\n").each("event_index"), json!([1, 3, 4]));
+    assert_eq!(replay("never { a() b() a() }", "a\nb\na\nb\na\na\n").each("event_index"), json!([3, 5]));
+    let stale = "slice on list, it\nnever { open(list, it) .* update(list) .* next(it) }";
+    let trace = "open,1,10\nopen,1,11\nupdate,1\nnext,10\nnext,11\nupdate,1\nnext,10\n";
+    assert_eq!(replay(stale, trace).each("event_index"), json!([4, 5, 7]));
+}
+
+#[test]
+fn a_never_that_is_too_large_for_overlapping_matches_finds_disjoint_ones() {
+    assert_eq!(replay("never { a() a() | a() .{8} b() }", "a\na\na\na\n").each("event_index"), json!([2, 4]));
 }

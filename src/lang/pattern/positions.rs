@@ -1,6 +1,7 @@
 //! Thompson's construction: an automaton with a state for each position in the pattern.
 
 use super::alphabet::Letter;
+use super::judge::Matches;
 use super::{Kind, Pattern};
 use crate::automata::{Builder, Lts, State};
 use crate::lang::literal;
@@ -15,8 +16,9 @@ struct Positions<'a> {
 }
 
 impl Pattern<'_> {
-    /// It accepts the sequences that match, or for `never`, those that hold a match. It can read any sequence.
-    pub(super) fn positions(&self, choice: &Pair) -> Parsed<Lts<Letter>> {
+    /// It accepts the sequences that match, or for `never`, those that end in a match, and with disjoint
+    /// matches also all that follows one. It can read any sequence.
+    pub(super) fn positions(&self, choice: &Pair, matches: Matches) -> Parsed<Lts<Letter>> {
         let mut positions = Positions { pattern: self, builder: Builder::default() };
         let (start, astray) = (positions.state()?, positions.state()?);
         positions.skip(start, astray);
@@ -25,6 +27,8 @@ impl Pattern<'_> {
         positions.builder.set_final(end);
         if self.kind == Kind::Never {
             positions.take_anything(start);
+        }
+        if matches == Matches::Disjoint {
             positions.take_anything(end);
         }
         Ok(positions.builder.build(start))

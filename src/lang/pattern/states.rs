@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use super::alphabet::{Guarded, Letter};
+use super::judge::{Row, Target};
 use super::{Kind, Pattern};
-use crate::automata::Lts;
 use crate::lang::ast::{BinaryOp, Branch, Expr, ExprKind, Name, State, Transition, Trigger};
 use crate::lang::syntax::Parsed;
 
@@ -12,17 +12,17 @@ use crate::lang::syntax::Parsed;
 const MAX_TRANSITIONS: usize = 2000;
 
 /// An outcome of an event's guards, and the state that it leads to.
-type Case = (u64, usize);
+type Case = (u64, Target);
 
 /// The first rule whose guards all hold gives the next state.
 struct Rule {
     guards: Vec<usize>,
-    target: usize,
+    target: Target,
 }
 
 /// Adds the rules for `cases`, in all of which the guards `held` do. A guard that changes nothing is not asked.
 fn decide(cases: &[Case], held: &[usize], rules: &mut Vec<Rule>) {
-    let targets: HashMap<u64, usize> = cases.iter().copied().collect();
+    let targets: HashMap<u64, Target> = cases.iter().copied().collect();
     let asked = cases.iter().fold(0, |bits, (passed, _)| bits | passed);
     let matters = |guard: &usize| {
         let differs =
@@ -39,10 +39,10 @@ fn decide(cases: &[Case], held: &[usize], rules: &mut Vec<Rule>) {
 }
 
 /// `idle` is the state to which no branch need lead, since an instance that takes none stays there.
-fn transitions(guarded: &Guarded, cases: &[Case], idle: Option<usize>) -> Vec<Transition> {
+fn transitions(guarded: &Guarded, cases: &[Case], idle: Option<Target>) -> Vec<Transition> {
     let mut rules = Vec::new();
     decide(cases, &[], &mut rules);
-    let branch = |target| Some(Branch { actions: Vec::new(), target, resume: None });
+    let branch = |Target { state, resume }| Some(Branch { actions: Vec::new(), target: state, resume });
     let both = |left, right: Expr| Expr {
         span: right.span,
         kind: ExprKind::Binary(BinaryOp::And, Box::new(left), Box::new(right)),
@@ -76,14 +76,15 @@ fn word_for(trigger: &Trigger) -> String {
 }
 
 impl Pattern<'_> {
-    pub(super) fn write_states(&self, judge: &Lts<Letter>) -> Parsed<Vec<State>> {
+    pub(super) fn write_states(&self, judge: &[Row]) -> Parsed<Vec<State>> {
         let (mut states, mut count) = (Vec::new(), 0);
-        for (state, name) in judge.states().zip(self.names(judge)) {
-            let (accepting, mut own) = (judge.is_final(state), Vec::new());
+        for (state, name) in self.names(judge).into_iter().enumerate() {
+            let (accepting, mut own) = (judge[state].accepting, Vec::new());
+            let targets: HashMap<Letter, Target> = judge[state].moves.iter().copied().collect();
             // A loop is kept where it tells what an instance did while it owed something. Others only cost time.
-            let idle = (accepting || is_trap(judge, state)).then_some(state as usize);
+            let idle = (accepting || is_trap(judge, state)).then_some(Target::plain(state));
             for letters in self.alphabet.letters().chunk_by(|one, next| one.event == next.event) {
-                let case = |letter: &Letter| Some((letter.passed, judge.step(state, letter)? as usize));
+                let case = |letter: &Letter| Some((letter.passed, *targets.get(letter)?));
                 let cases: Vec<Case> = letters.iter().filter_map(case).collect();
                 own.extend(transitions(&self.alphabet.events[letters[0].event], &cases, idle));
             }
@@ -97,10 +98,12 @@ impl Pattern<'_> {
     }
 
     /// A state is named after the last event of the shortest way to it. The states are numbered breadth first.
-    fn names(&self, judge: &Lts<Letter>) -> Vec<Name> {
-        let mut entered_by = vec![None; judge.state_count()];
-        for (letter, to) in judge.states().flat_map(|state| judge.moves(state)) {
-            entered_by[to as usize] = entered_by[to as usize].or(letter);
+    fn names(&self, judge: &[Row]) -> Vec<Name> {
+        let mut entered_by = vec![None; judge.len()];
+        for (letter, target) in judge.iter().flat_map(|row| &row.moves) {
+            for state in [target.state].into_iter().chain(target.resume) {
+                entered_by[state].get_or_insert(letter);
+            }
         }
         let mut taken = HashSet::new();
         let name = |(state, letter): (_, Option<&Letter>)| {
@@ -114,11 +117,11 @@ impl Pattern<'_> {
             let mut texts = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}_{number}")));
             Name { text: texts.find(|text| taken.insert(text.clone())).unwrap_or_default(), span }
         };
-        judge.states().zip(entered_by).map(name).collect()
+        entered_by.into_iter().enumerate().map(name).collect()
     }
 }
 
 /// A minimal automaton has at most one state from which all is lost.
-fn is_trap(judge: &Lts<Letter>, state: crate::automata::State) -> bool {
-    !judge.is_final(state) && judge.moves(state).all(|(_, to)| to == state)
+fn is_trap(judge: &[Row], state: usize) -> bool {
+    !judge[state].accepting && judge[state].moves.iter().all(|(_, target)| target.state == state)
 }
