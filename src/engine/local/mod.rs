@@ -1,20 +1,22 @@
 //! Runs generated code in this process: for `replay`, and for a target that cannot be given code.
 
 mod formula;
+mod mapping;
 mod parked;
 mod snapshot;
 mod spec;
 
 use std::cell::RefCell;
-use std::ffi::c_void;
-use std::num::NonZeroUsize;
-use std::ptr::NonNull;
+use std::io::IoSliceMut;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result, bail};
-use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap_anonymous, munmap};
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::getpid;
 
 pub use self::formula::{Calculator, Formula};
+use self::mapping::{Mapping, Mappings};
 pub use self::parked::Parked;
 pub use self::snapshot::{Rewinder, Snapshot};
 pub use self::spec::{CompiledSpec, SpecArgument, Undefined};
@@ -58,38 +60,10 @@ impl Default for Frame {
 /// Answers a step's request. `None` says that a read has failed.
 type Host<'a> = dyn FnMut(Ask, u64, u64) -> Option<u64> + 'a;
 
-struct Mapping {
-    start: NonNull<c_void>,
-    size: usize,
-}
-
-impl Mapping {
-    fn new(size: usize, executable: bool) -> Result<Mapping> {
-        let mut protection = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        protection.set(ProtFlags::PROT_EXEC, executable);
-        let length = NonZeroUsize::new(size).context("an empty mapping")?;
-        // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let start =
-            unsafe { mmap_anonymous(None, length, protection, MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE) };
-        Ok(Mapping { start: start.context("cannot map memory for the monitor")?, size })
-    }
-
-    fn address(&self) -> u64 {
-        self.start.as_ptr() as u64
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is this value's own, and no reference into it outlives the `Local` that holds it.
-        _ = unsafe { munmap(self.start, self.size) };
-    }
-}
-
 /// This process, as a machine.
 pub struct Local {
     shared: Mapping,
-    mappings: RefCell<Vec<Mapping>>,
+    mappings: RefCell<Mappings>,
     /// `(frame, step)`, which calls the step with r15 on the frame.
     enter: u64,
 }
@@ -119,6 +93,13 @@ impl Local {
         Ok((local, engine))
     }
 
+    /// The words of the shared memory that these bytes are, if they are whole words of it.
+    fn shared_words(&self, address: u64, length: usize) -> Option<&[AtomicU64]> {
+        let offset = address.checked_sub(self.shared.address())? as usize;
+        let is_aligned = offset.is_multiple_of(8) && length.is_multiple_of(8);
+        self.shared.words().get(offset / 8..)?.get(..length / 8).filter(|_| is_aligned)
+    }
+
     /// Runs a step that an engine has installed in this machine. The strings in the frame must outlive the call.
     pub fn run(&self, step: frame::Step, frame: &mut Frame, mut host: &mut Host) {
         // No trampoline is there to keep flags in this word.
@@ -145,31 +126,46 @@ extern "C" fn answer(ask: u64, first: u64, second: u64, frame: *mut u64) -> u64 
 
 impl Machine for Local {
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        // SAFETY: the engine reads only its own structures, and the strings of the step that is running.
-        unsafe { std::ptr::copy_nonoverlapping(address as *const u8, bytes.as_mut_ptr(), bytes.len()) };
+        if let Some(words) = self.shared_words(address, bytes.len()) {
+            for (word, bytes) in words.iter().zip(bytes.as_chunks_mut().0) {
+                *bytes = word.load(Relaxed).to_ne_bytes();
+            }
+        } else if let Some(part) = self.mappings.borrow_mut().part(address, bytes.len()) {
+            bytes.copy_from_slice(part);
+        } else {
+            // The strings of a running step lie elsewhere in this process. The kernel checks such an address for us.
+            let source = RemoteIoVec { base: address as usize, len: bytes.len() };
+            let copied = process_vm_readv(getpid(), &mut [IoSliceMut::new(bytes)], &[source]);
+            ensure!(copied == Ok(source.len), "cannot read the monitor's own memory at {address:#x}");
+        }
         Ok(())
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the engine writes only to memory that `map` gave it.
-        unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, bytes.len()) };
+        if let Some(words) = self.shared_words(address, bytes.len()) {
+            for (word, bytes) in words.iter().zip(bytes.as_chunks().0) {
+                word.store(u64::from_ne_bytes(*bytes), Relaxed);
+            }
+            return Ok(());
+        }
+        let mut mappings = self.mappings.borrow_mut();
+        let part = mappings.part(address, bytes.len());
+        part.with_context(|| format!("the monitor has no memory of its own at {address:#x}"))?.copy_from_slice(bytes);
         Ok(())
     }
 
     fn map(&self, size: u64, executable: bool) -> Result<u64> {
         let mapping = Mapping::new(size as usize, executable)?;
         if size >= super::WORTH_HUGE_PAGES {
-            // SAFETY: this advice changes no contents.
-            _ = unsafe { madvise(mapping.start, mapping.size, MmapAdvise::MADV_HUGEPAGE) };
+            mapping.prefer_huge_pages();
         }
         let address = mapping.address();
-        self.mappings.borrow_mut().push(mapping);
+        self.mappings.borrow_mut().add(mapping);
         Ok(address)
     }
 
     fn shared(&self) -> &[AtomicU64] {
-        // SAFETY: the mapping is aligned, zeroed, of this size, and lives as long as `self`.
-        unsafe { std::slice::from_raw_parts(self.shared.start.as_ptr().cast(), self.shared.size / 8) }
+        self.shared.words()
     }
 }
 
@@ -209,4 +205,23 @@ pub(super) fn fold(property: &Property, initial: &[Expr], texts: &[String]) -> R
             }
         })
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{DEFAULT_MEMORY_LIMIT, Local, Machine};
+
+    #[test]
+    fn an_address_outside_the_machine_is_an_error() {
+        let (local, _) = Local::new(DEFAULT_MEMORY_LIMIT).unwrap();
+        let (page, foreign, mut bytes) = (local.map(4096, false).unwrap(), *b"a string", [0; 8]);
+        for address in [0, 8, 1 << 63, u64::MAX - 3] {
+            assert!(local.read(address, &mut bytes).is_err());
+            assert!(local.write(address, &bytes).is_err());
+        }
+        assert!(local.write(page + 4092, &bytes).is_err());
+        assert!(local.write(foreign.as_ptr() as u64, &bytes).is_err());
+        local.read(foreign.as_ptr() as u64, &mut bytes).unwrap();
+        assert_eq!(bytes, foreign);
+    }
 }

@@ -8,7 +8,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::sys::mman::{MRemapFlags, mremap};
 
 use super::{Local, Mapping};
@@ -34,20 +34,28 @@ unsafe fn move_pages(from: u64, to: u64, size: usize) -> Result<()> {
 }
 
 impl Local {
+    fn require_own(&self, address: u64, size: usize) -> Result<()> {
+        let is_own =
+            self.shared_words(address, size).is_some() || self.mappings.borrow_mut().part(address, size).is_some();
+        ensure!(is_own, "the instances of a process belong to another machine");
+        Ok(())
+    }
+
     fn put(&self, address: u64, pages: Mapping) -> Result<()> {
-        // SAFETY: the address is that of one of this machine's data mappings, of this size, and no step is running.
-        unsafe { move_pages(pages.address(), address, pages.size) }?;
+        self.require_own(address, pages.size())?;
+        // SAFETY: the range is this machine's, and its callers borrow the machine exclusively.
+        unsafe { move_pages(pages.address(), address, pages.size()) }?;
         std::mem::forget(pages);
         Ok(())
     }
 
     fn copy(&self, region: &Range<u64>) -> Result<(u64, Mapping)> {
-        let (copy, mut page) = (Mapping::new((region.end - region.start) as usize, false)?, [0; PAGE]);
-        for offset in (0..copy.size).step_by(PAGE) {
-            let page = &mut page[..PAGE.min(copy.size - offset)];
-            self.read(region.start + offset as u64, page)?;
+        let (mut copy, mut page) = (Mapping::new((region.end - region.start) as usize, false)?, [0; PAGE]);
+        for (address, destination) in region.clone().step_by(PAGE).zip(copy.bytes().chunks_mut(PAGE)) {
+            let page = &mut page[..destination.len()];
+            self.read(address, page)?;
             if *page != [0; PAGE] {
-                self.write(copy.address() + offset as u64, page)?;
+                destination.copy_from_slice(page);
             }
         }
         Ok((region.start, copy))
@@ -58,6 +66,7 @@ impl Local {
         let shared = self.shared.address()..self.shared.address() + shared::SIZE as u64;
         let take = |region: &Range<u64>| {
             let size = (region.end - region.start) as usize;
+            self.require_own(region.start, size)?;
             let (aside, filler) = (Mapping::new(size, false)?, Mapping::new(size, false)?);
             // SAFETY: the region is this machine's, which is borrowed exclusively. The hole is filled at once, and a
             // replay has no other thread that could map something there first.
