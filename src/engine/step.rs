@@ -1,18 +1,20 @@
 //! The step: what one property does at one event. It finds the instances concerned, and has each take its branch.
 
+mod keyless;
+
 use std::cell::RefCell;
 
 use super::advance::Advance;
 use super::arithmetic::as_key;
 use super::automaton::Arrow;
-use super::catalogue::{Catalogue, CauseForm};
+use super::catalogue::Catalogue;
 use super::emit::{Emit, Field, Value, WORD};
 use super::evaluate::{Attempt, Evaluator};
 use super::instances::{Binding, Table};
 use super::ir::{Event, Expr, Transition};
 use super::joins::Joins;
 use super::lanes::Lanes;
-use super::layout::{Ask, Shards, entry, finding, instance, tally};
+use super::layout::{Ask, Shards, entry, instance, tally};
 use super::runtime::Shard;
 use super::shape::{Class, Domain};
 use crate::lang::ast::{Origin, Property};
@@ -27,6 +29,8 @@ pub struct Home {
     pub template: u64,
     /// Only where objects may have an unseen past, and an instance is no copy of another that may have one.
     pub tombstones: Option<u64>,
+    /// Only where objects may have an unseen past: the kinds of findings that the agent has let pass because of that.
+    pub excuses: Option<u64>,
     /// The offset in shared memory of a word for each state, which is set while its events lack probes.
     pub dormant: u64,
 }
@@ -137,7 +141,7 @@ impl<'a> StepContext<'a> {
         for (position, group) in groups.iter().enumerate() {
             let done = e.block();
             e.rarely(group.undefined, || {
-                self.report_undefined_key(group, &inputs);
+                self.judge_undefined_key(group, &inputs);
                 e.jump(done);
             });
             // Keys that are written differently may still be equal, and then the first group takes the event for all.
@@ -190,35 +194,6 @@ impl<'a> StepContext<'a> {
         e.set(same, 1);
         e.place(done);
         e.word(same)
-    }
-
-    fn report_undefined_key(&self, group: &Group, inputs: &[Attempt]) {
-        let (e, runtime) = (self.table.e, self.table.library.runtime);
-        let parameters = || self.event.transitions.iter().flat_map(|transition| &transition.parameters);
-        let keys = group.inputs.iter().flatten().filter(|&&input| inputs[input].can_fail);
-        let shard = runtime.lock(e, self.home.shards, e.word(0));
-        let reported = e.block();
-        for parameter in keys.filter_map(|&input| parameters().find(|parameter| parameter.input == input)) {
-            let key = inputs[parameter.input];
-            e.when(key.failed(e), || {
-                let trigger = self.event.trigger.clone();
-                let cause = CauseForm {
-                    trigger,
-                    span: Some(parameter.span),
-                    notes: Vec::new(),
-                    held: false,
-                    reads_variables: false,
-                };
-                e.store(shard.private, finding::CAUSE, self.catalogue.borrow_mut().causes.number(cause));
-                e.store(shard.private, finding::INSTANCE, 0);
-                e.store(shard.private, finding::FAILURE, key.value.tag);
-                e.store(shard.private, finding::DETAIL, key.value.word);
-                runtime.ask(e, Ask::Judge, self.home.number, shard.private);
-                e.jump(reported);
-            });
-        }
-        e.place(reported);
-        runtime.unlock(e, shard);
     }
 
     fn deliver(&self, group: &Group, offers: &[Offer], inputs: &[Attempt]) -> Value {
