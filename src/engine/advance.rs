@@ -1,7 +1,9 @@
 //! One instance at one event, in generated code: guards, actions, history, and the change of state.
 
 mod invariants;
+mod judgement;
 
+pub use self::judgement::EXCUSES;
 use super::arithmetic::{Escape, Tagged};
 use super::catalogue::{Argument, CauseForm, MoveForm};
 use super::emit::{Block, Field, Value, Variable, WORD};
@@ -9,10 +11,8 @@ use super::evaluate::{Attempt, Evaluator, load_tagged, store_tagged};
 use super::ir::{Action, Branch, Expr, Piece, Statement, Transition, View};
 use super::kinds::Kinds;
 
-use super::layout::{
-    Ask, FORGET, MAX_NOTES, MOVE_SHIFT, TOMBSTONE_BITS, UNKNOWN_ARGUMENT, finding, instance, shared, tag, tally,
-};
-use super::runtime::{Shard, hash_words};
+use super::layout::{Ask, MAX_NOTES, MOVE_SHIFT, UNKNOWN_ARGUMENT, finding, instance, shared, tag, tally};
+use super::runtime::Shard;
 use super::step::{Offer, StepContext};
 use crate::lang::ast::Origin;
 
@@ -171,7 +171,7 @@ impl<'a> Advance<'a> {
         e.store(instance, instance::STATE, branch.target);
         if shape.traps[branch.target] {
             e.store(self.shard.private, finding::FAILURE, 0);
-            self.judge(instance);
+            self.judge(instance, branch.resume);
             if let Some(seen) = seen {
                 self.step.table.free_texts(self.shard.private, seen);
             }
@@ -288,31 +288,8 @@ impl<'a> Advance<'a> {
         e.store(self.shard.private, finding::FAILURE, mover.escape.failure);
         e.store(self.shard.private, finding::DETAIL, mover.escape.detail);
         e.when(self.is_in_place(mover), || self.leave(instance, mover.state));
-        self.judge(instance);
+        self.judge(instance, None);
         e.jump(mover.done);
-    }
-
-    /// Where it is noted, and with what mark, that an instance with this one's keys has ended. Such a key has no past
-    /// that could excuse its next instance. A later key can take the place, which only brings the doubt back.
-    fn tombstone(&self, instance: Value) -> Option<(Value, Value)> {
-        let (table, e, tombstones) = (self.step.table, self.step.table.e, self.step.home.tombstones?);
-        let hash = hash_words(e, table.digests(&table.binding_at(instance)));
-        Some((e.add(e.shl(e.shr(hash, 64 - TOMBSTONE_BITS), 3), tombstones), e.xor(hash, u64::MAX)))
-    }
-
-    fn judge(&self, instance: Value) {
-        let (e, shard) = (self.step.table.e, self.shard.private);
-        if let Some((slot, mark)) = self.tombstone(instance) {
-            e.when(e.eq(e.load(slot, WORD), mark), || e.store(instance, instance::LEFT_INITIAL, 1));
-        }
-        e.store(shard, finding::INSTANCE, instance);
-        let answer = self.step.table.library.runtime.ask(e, Ask::Judge, self.step.home.number, shard);
-        e.either(
-            e.eq(answer, FORGET),
-            || _ = e.call(self.step.helpers.discard, &[shard, instance]),
-            || e.store(instance, instance::STATE, instance::SILENT),
-        );
-        self.wake_initial_state();
     }
 
     pub fn remember(&self, instance: Value, transition: &Transition, target: usize) {

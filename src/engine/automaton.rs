@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::catalogue::Numbering;
 use super::ir::Expr;
 use super::shape::{Shape, transitions};
-use crate::lang::ast::{Property, Trigger};
+use crate::lang::ast::{Origin, Property, Trigger};
 
 /// Where events come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,8 +86,13 @@ impl Automaton {
         self.shape.classes.iter().map(|class| &class.trigger).filter(|&trigger| seen.insert(trigger)).collect()
     }
 
-    /// Whether an instance that is first seen could have been in another state than the initial one.
+    /// Whether an instance that is first seen could have been in another state, in which it would not have failed.
     pub fn has_other_states(&self) -> bool {
+        // A match of a `never` is one, whatever came before it.
+        let mut branches = transitions(&self.property).flat_map(|(_, it)| it.success.iter().chain(&it.failure));
+        if self.property.origin == Origin::Pattern && branches.any(|branch| branch.resume.is_some()) {
+            return false;
+        }
         let reachable = self.property.reachable_from(0);
         let lasts =
             |state: usize| reachable[state] && !self.shape.traps[state] && !self.property.states[state].is_final;

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Result, ensure};
 
+use super::advance::EXCUSES;
 use super::automaton::Automaton;
 use super::catalogue::{Catalogue, Numbering};
 use super::emit::{self, Field, Value};
@@ -71,6 +72,7 @@ impl Monitor {
             tombstones: (has_unseen_past && !shape.joins)
                 .then(|| image.reserve(machine, 8 << TOMBSTONE_BITS))
                 .transpose()?,
+            excuses: has_unseen_past.then(|| image.reserve(machine, 8 * EXCUSES)).transpose()?,
             dormant: image.reserve_shared(8 * states as u64)?,
         };
         machine.write_words(home.template, &template)?;
