@@ -26,6 +26,7 @@ pub enum Expr {
     Frame(i32),
     /// The word at the top of the program's stack, which is always readable.
     ReturnAddress,
+    /// The thread's identity in the low 32 bits. Above them, the process id if it is a `vfork` child.
     Thread,
     /// Wrapping arithmetic on words.
     Word(Operator, Box<Expr>, Box<Expr>),

@@ -79,7 +79,7 @@ impl StepContext<'_> {
             body();
             return;
         };
-        let thread = self.evaluator(&[]).attempt(&Expr::Thread).value.word;
+        let thread = e.and(self.evaluator(&[]).attempt(&Expr::Thread).value.word, u64::from(u32::MAX));
         let lock = runtime.lock(e, tape.lock, e.word(0));
         e.call(tape.put, &[e.word(item::BEGIN | (self.home.number as u64) << 8 | (self.index as u64) << 32), thread]);
         let counted = body();
