@@ -299,8 +299,7 @@ impl Scope<'_> {
         for id in site.parameters.iter().filter_map(|(_, parameter)| parameter.type_id) {
             place -= usize::from(matches!(self.home.module.describe(id)?.shape, Shape::Float) != is_float);
         }
-        let place =
-            if is_float { site.convention.float_argument(place) } else { site.convention.integer_argument(place) };
+        let place = if is_float { site.convention.float_argument(place) } else { site.integer_argument(place) };
         Ok(self.parameter(&symbols::Object { place, type_id: None }))
     }
 
