@@ -40,7 +40,8 @@ fn the_pointers_that_lld_leaves_to_the_loader_are_read() {
 
 #[test]
 fn weak_pointers_and_cleanups_keep_reachable_what_they_lead_to() {
-    for workshop in fixture_since(24, "weak", "") {
+    // In Go 1.24 the handles of several weak pointers can share one object, which hides the first leak.
+    for workshop in fixture_since(26, "weak", "") {
         workshop.monitor("--on-violation continue -- ./prog").expect(66, &[]);
         assert_finds_the_marked_leaks(&workshop);
     }

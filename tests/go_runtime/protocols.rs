@@ -175,3 +175,35 @@ fn generic_methods_and_promoted_keys_are_followed() {
         assert_eq!(workshop.verdict(), ("satisfied".into(), 2), "{ended:?}");
     }
 }
+
+#[test]
+fn types_of_one_name_are_told_apart_by_their_packages() {
+    let main = "package main
+        import (\"m/reply\"; \"m/request\")
+        func work(a chan request.Body, b chan reply.Body) { b <- 0; a <- 0 }
+        func main() { a, b := make(chan request.Body), make(chan reply.Body); go work(a, b); <-b; <-a }";
+    let workshop = Workshop::new();
+    workshop.write("go.mod", "module m\n").write("main.go", main).shell(
+        r#"for name in request reply; do mkdir $name; echo "package $name; type Body int" >$name/body.go; done
+           go build -o prog ."#,
+    );
+    for (first, second, status) in [("reply.", "request.", 0), ("request.", "reply.", 66), ("", "", 0)] {
+        let edges = format!(r#"a -> b [label="work->main:{first}Body"]; b -> c [label="work->main:{second}Body"]"#);
+        workshop.write("order.dot", format!("digraph {{ {edges} }}"));
+        workshop.monitor("--choreography order.dot -- ./prog").expect(status, &[]);
+    }
+}
+
+#[test]
+fn a_function_that_starts_with_an_inlined_call_is_not_taken_for_an_edit() {
+    let main = "package main
+        var total int
+        func add(n int) { total += n }
+        //go:noinline
+        func forward(n int) { add(n); total ^= 1 }
+        func main() { c := make(chan int, 1); forward(1); c <- 1 }";
+    let workshop = Workshop::new();
+    workshop.write("go.mod", "module m\n").write("main.go", main.replace("        //go", "//go"));
+    let ended = workshop.shell("go build -o prog .").monitor("--source . -- ./prog");
+    assert_eq!(workshop.verdict(), ("satisfied".into(), 2), "{ended:?}");
+}

@@ -39,6 +39,8 @@ pub struct Contract {
     pub inexact_types: BTreeSet<String>,
     /// Whether the choreography has any spawn. If not, no projection has one.
     pub checks_spawns: bool,
+    /// Whether `monitor choreo` may have written it, and so spelt its types as the source does.
+    pub is_saved: bool,
     /// Ready to be shown; each names the file.
     pub warnings: Vec<String>,
 }
@@ -95,7 +97,7 @@ impl Contract {
             warnings.extend(unenforceable(&choreography, &names).iter().map(|text| format!("{file_name}: {text}")));
         }
         let checks_spawns = exchanges().any(|exchange| matches!(exchange, Exchange::Spawn { .. }));
-        Ok(Self { participants, unchecked, inexact_types, checks_spawns, warnings })
+        Ok(Self { participants, unchecked, inexact_types, checks_spawns, is_saved, warnings })
     }
 }
 

@@ -98,6 +98,11 @@ impl Binary {
         self.module.source_frames(self.in_file(address)).into_iter().next().unwrap_or_default()
     }
 
+    /// Where the function that starts here is. Its first instruction may be that of an inlined call.
+    pub(super) fn entry_position(&self, entry: u64) -> SourceFrame {
+        self.module.source_frames(self.in_file(entry)).pop().unwrap_or_default()
+    }
+
     /// Whether an instruction is from the main module, and not from a library.
     pub(super) fn is_in_module(&self, address: u64) -> bool {
         let function = self.position(address).function.unwrap_or_default();

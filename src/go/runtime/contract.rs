@@ -18,10 +18,22 @@ pub struct Rules<'a> {
 
 /// A type's name without its packages and spaces, and with one spelling for Go's own aliases.
 fn canonical(name: &str) -> String {
+    respell(name, |word| word.rsplit('.').next().unwrap_or(word))
+}
+
+/// The same with the names of its packages, other than `main`.
+fn qualified(name: &str) -> String {
+    respell(name, |word| {
+        let word = word.rsplit('/').next().unwrap_or(word);
+        word.strip_prefix("main.").unwrap_or(word)
+    })
+}
+
+fn respell(name: &str, shorten: fn(&str) -> &str) -> String {
     let is_in_name = |next: char| next.is_alphanumeric() || ['_', '.', '/'].contains(&next);
     let pieces = name.split_inclusive(|next| !is_in_name(next)).flat_map(|piece| {
         let (word, mark) = piece.split_at(piece.trim_end_matches(|next| !is_in_name(next)).len());
-        let word = match word.rsplit('.').next().unwrap_or(word) {
+        let word = match shorten(word) {
             "byte" => "uint8",
             "rune" => "int32",
             "any" => "interface{}",
@@ -35,6 +47,8 @@ fn canonical(name: &str) -> String {
 /// What a label may call the type of a message. Names are canonical.
 struct Element {
     names: Vec<String>,
+    /// Its qualified names, if the choreography uses one of them and so tells it from its namesakes in other packages.
+    exact_names: Vec<String>,
     /// Aliases and type parameters that cannot be ruled out.
     possible_names: Vec<String>,
     /// Generic code of Go 1.19 knows only the shape of a type, and `reflect` makes types that the file does not have.
@@ -48,6 +62,12 @@ impl Element {
 
     fn may_be(&self, name: &str) -> bool {
         self.is_unnamed || self.is(name) || self.possible_names.contains(&canonical(name))
+    }
+
+    fn fits_label(&self, name: &str) -> bool {
+        let label = qualified(name);
+        let is_namesake = label.contains('.') && !self.exact_names.is_empty() && !self.exact_names.contains(&label);
+        self.is_unnamed || self.is(name) && !is_namesake || self.possible_names.contains(&canonical(name))
     }
 }
 
@@ -112,11 +132,26 @@ impl Rules<'_> {
         here.all(|other| other.element == *first).then_some(first)
     }
 
+    fn labelled_types(&self) -> impl Iterator<Item = &str> {
+        let labels = self.contract.participants.iter().flat_map(|participant| participant.projection.labels());
+        labels.filter_map(|label| match label {
+            Move::Send { element, .. } | Move::Receive { element, .. } => Some(element.as_str()),
+            Move::Spawn { .. } => None,
+        })
+    }
+
     fn element(&self, compiled: Option<String>, made_at: Option<u64>) -> Element {
         let written = made_at.and_then(|made_at| self.written_element(made_at));
         let in_source = self.source.iter().flat_map(|source| &source.analysis.inexact_types);
         let inexact = self.contract.inexact_types.iter().chain(in_source).filter(|_| written.is_none());
+        let mut exact_names: Vec<String> = compiled.iter().chain(written).map(|name| qualified(name)).collect();
+        // A saved file may have one type under the different names that its package is imported by.
+        let is_spelling_known = written.is_some() || !self.contract.is_saved;
+        if !is_spelling_known || !self.labelled_types().any(|name| exact_names.contains(&qualified(name))) {
+            exact_names.clear();
+        }
         Element {
+            exact_names,
             names: compiled.iter().chain(written).map(|name| canonical(name)).collect(),
             possible_names: inexact.map(|name| canonical(name)).collect(),
             is_unnamed: compiled.is_none_or(|name| name.contains("go.shape.")),
@@ -171,7 +206,7 @@ impl Rules<'_> {
         let fits = |label: &Move| match (label, event) {
             (Move::Send { to: name, element }, Event::SendTo(_) | Event::Enqueue)
             | (Move::Receive { from: name, element }, Event::ReceiveFrom(_)) => {
-                is_other(name) && message.may_be(element)
+                is_other(name) && message.fits_label(element)
             }
             (Move::Spawn { whom }, Event::SpawnOf(Party::UNNAMED)) => !self.functions.contains(whom),
             (Move::Spawn { whom }, Event::SpawnOf(_)) => is_other(whom),

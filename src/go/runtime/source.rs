@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::binary::{Binary, plain_name};
 use crate::go::model::{Analysis, FileId, Position};
 use crate::go::source::{Build, Evidence, analyse_build, module_root};
+use crate::symbols::SourceFrame;
 
 pub struct Source {
     pub analysis: Analysis,
@@ -36,7 +37,8 @@ fn declared_name(function: &str) -> String {
 impl Source {
     /// `given` is the module's folder, or that of its main package. Else the source must be where it was compiled.
     pub fn find(binary: &Binary, given: Option<&Path>) -> Result<Source> {
-        let main_file = binary.main.and_then(|main| binary.position(main).file).context("it has no `main.main`")?;
+        let main_file =
+            binary.main.and_then(|main| binary.entry_position(main).file).context("it has no `main.main`")?;
         let main_file = Path::new(&main_file);
         // With `-trimpath`, or on another machine, only the end of the path is of use.
         let within = |root: &Path| {
@@ -68,13 +70,16 @@ impl Source {
 
     /// Where an instruction is in the module, if it is.
     pub(super) fn position(&self, binary: &Binary, address: u64) -> Option<Position> {
-        let frame = binary.position(address);
+        self.locate(binary.position(address))
+    }
+
+    fn locate(&self, frame: SourceFrame) -> Option<Position> {
         Some(Position { file: *self.files.get(&frame.file?)?, line: frame.line? })
     }
 
     /// Whether the function that starts here is declared in the module, and so is no closure and no wrapper.
     pub(super) fn declares(&self, binary: &Binary, entry: u64) -> bool {
-        let Some(at) = self.position(binary, entry) else { return false };
+        let Some(at) = self.locate(binary.entry_position(entry)) else { return false };
         let name = binary.frame(entry).map(|frame| declared_name(&frame.function));
         self.analysis.files[at.file].functions.iter().any(|declaration| Some(&declaration.name) == name.as_ref())
     }
@@ -82,7 +87,7 @@ impl Source {
     /// Every function that the binary has from a file must start on a line of its declaration.
     fn compare(&self, binary: &Binary) -> Result<()> {
         for (name, entry) in binary.module.go_functions() {
-            let Some(at) = self.position(binary, entry.wrapping_add(binary.bias)) else { continue };
+            let Some(at) = self.locate(binary.entry_position(entry.wrapping_add(binary.bias))) else { continue };
             let name = declared_name(&String::from_utf8_lossy(name));
             // That is the compiler's own function for a package's variables. Those of the source are `init.0` and so on.
             if name == "init" {
