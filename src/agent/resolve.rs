@@ -1,19 +1,21 @@
 //! Finds the sites of the properties' events in a process, again whenever its libraries change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::Result;
 
 use super::modules::{Library, Modules};
-use super::sites::{absence, merged_with_another, obstacle, sites_of, stale_read};
+use super::sites::{absence, hides_its_functions, is_unused, merged_with_another, obstacle, sites_of, stale_read};
 use super::space::{Checks, Space, SpaceId};
 use super::{Agent, host::Host};
+use crate::bind::libraries::Libraries;
 use crate::bind::program::{Loaded, advise, bind_access, bind_site, is_constant};
 use crate::engine::{Automaton, EventId};
 use crate::lang::ast::{self, Property, Trigger};
 use crate::lang::{Diagnostic, gist};
+use crate::process::{loader, proc};
 use crate::report::{self, Verdict};
 use crate::symbols::{Convention, Site, SiteKind};
 
@@ -88,6 +90,7 @@ struct Search<'a> {
     trigger: &'a Trigger,
     host: &'a Host,
     modules: &'a Modules,
+    libraries: &'a Libraries<'a>,
     /// Whether the loader has relocated every module, so that their resolvers can be called.
     is_relocated: bool,
 }
@@ -107,23 +110,26 @@ enum Owner {
     Library,
 }
 
+/// For each function that has been found, the first of the property's names that led to it.
+type Claims = HashMap<u64, ast::Function>;
+
 impl Search<'_> {
-    fn run(&self, checks: &mut Checks, library: &mut Library) -> Result<Found> {
+    fn run(&self, checks: &mut Checks, library: &mut Library, claims: &mut Claims) -> Result<Found> {
         if let Trigger::Write(path) | Trigger::Read(path) = self.trigger {
             return Ok(if self.watch(checks, path)? { Found::Somewhere } else { Found::Nowhere });
         }
-        let found = sites_of(library, &self.modules.loaded, self.property, self.trigger)?;
+        let Some(event) = events_on(self.property, self.trigger).next() else { return Ok(Found::Nowhere) };
+        let found = sites_of(library, self.libraries, self.property, event)?;
         let key = (self.number, self.trigger.clone());
         let mut known = checks.sites.found.remove(&key).unwrap_or_default();
         let (mut current, mut errors) = (BTreeMap::new(), Vec::new());
         for (loaded, definition) in &found {
+            let sites: Vec<_> = definition.sites.iter().filter(|site| self.claim(claims, loaded, site)).collect();
             let mut placements = match known.remove(&loaded.span().start) {
                 Some(placements) => placements,
-                None => definition
-                    .sites
-                    .iter()
-                    .map(|site| self.place(checks, loaded, site, &mut errors))
-                    .collect::<Result<_>>()?,
+                None => {
+                    sites.iter().map(|site| self.place(checks, loaded, site, &mut errors)).collect::<Result<_>>()?
+                }
             };
             if let Some(why) = merged_with_another(self.trigger, definition) {
                 placements.iter_mut().for_each(|placement| placement.duty = Duty::Unchecked(why.clone()));
@@ -131,11 +137,13 @@ impl Search<'_> {
             current.insert(loaded.span().start, placements);
         }
         // An overload or a copy that lacks a name may never run. A name that none of them has is a mistake.
-        let fits = current.values().flatten().any(|placement| !matches!(placement.duty, Duty::Misfit(_)));
+        let mut duties = current.values().flatten().map(|placement| &placement.duty).peekable();
+        let fits = duties.peek().is_none() || duties.any(|duty| !matches!(duty, Duty::Misfit(_)));
         checks.sites.found.insert(key, current);
         Ok(match found.first() {
             None => Found::Nowhere,
             Some(_) if fits => Found::Somewhere,
+            Some((loaded, _)) if self.is_namesake_in_system(loaded) => Found::Nowhere,
             Some((loaded, definition)) => {
                 let owner = match self.modules.loaded.first() {
                     Some(executable) if Rc::ptr_eq(&executable.module, &loaded.module) => Owner::Executable,
@@ -145,6 +153,23 @@ impl Search<'_> {
                 Found::Misfit(errors.into_iter().next(), owner)
             }
         })
+    }
+
+    /// Whether the function that this module has is likely to share only its name with the one that is meant.
+    fn is_namesake_in_system(&self, loaded: &Loaded) -> bool {
+        let unqualified = self.trigger.function().filter(|function| function.library.is_none());
+        unqualified.is_some_and(|function| is_unused(self.libraries.modules, loaded, &function.name))
+    }
+
+    /// Whether the site is this trigger's. Under `use exports`, a function with several names goes by the first in the
+    /// file, so that one call is one event.
+    fn claim(&self, claims: &mut Claims, loaded: &Loaded, site: &Site) -> bool {
+        match self.trigger.function() {
+            Some(function) if self.property.linkage.uses_exports && site.kind != SiteKind::Inlined => {
+                claims.entry(loaded.at(site.address)).or_insert_with(|| function.clone()) == function
+            }
+            _ => true,
+        }
     }
 
     fn watch(&self, checks: &mut Checks, path: &str) -> Result<bool> {
@@ -180,17 +205,10 @@ impl Search<'_> {
             let site = Site { kind: SiteKind::Entry, ..home.module.site_at(chosen.wrapping_sub(home.bias))? };
             return self.place(checks, home, &site, errors);
         }
-        let duty = match (site.kind, obstacle(self.trigger, site)) {
+        let duty = match (site.kind, obstacle(self.trigger, site).or_else(|| self.libraries.obstacle())) {
             (SiteKind::Resolver, _) => Duty::AwaitChoice,
             (_, Some(why)) => Duty::Unchecked(why),
-            _ => match bind_site(
-                self.property,
-                self.trigger,
-                &self.modules.loaded,
-                loaded,
-                site,
-                checks.engine.has_tape(),
-            ) {
+            _ => match bind_site(self.property, self.trigger, self.libraries, loaded, site, checks.engine.has_tape()) {
                 Ok(event) => match stale_read(site, &event) {
                     Some(why) => Duty::Unchecked(why),
                     None => Duty::Event(checks.engine.add_event(self.number, event)),
@@ -219,13 +237,38 @@ impl Search<'_> {
 /// Finds the sites of all events, and neither calls into the program nor says what is missing.
 pub fn find_sites(space: &mut Space, automata: &[Rc<Automaton>], library: &mut Library) -> Result<()> {
     let (Some(checks), host, modules) = (&mut space.checks, &space.host, &space.modules) else { return Ok(()) };
+    let in_order = in_lookup_order(host, &modules.loaded);
     for (number, automaton) in automata.iter().enumerate() {
+        let (property, mut claims) = (&automaton.property, Claims::new());
+        let libraries = &Libraries::new(&property.linkage, &in_order);
         for trigger in automaton.triggers() {
-            Search { number, property: &automaton.property, trigger, host, modules, is_relocated: false }
-                .run(checks, library)?;
+            Search { number, property, trigger, host, modules, libraries, is_relocated: false }.run(
+                checks,
+                library,
+                &mut claims,
+            )?;
         }
     }
     Ok(())
+}
+
+/// The executable, and then the libraries in the order in which the dynamic linker searches them. Those that are not on
+/// its list come last, and a static program has no list.
+fn in_lookup_order(host: &Host, modules: &[Loaded]) -> Vec<Loaded> {
+    let read_list = || {
+        let found = loader::find_rendezvous(&host.memory, &proc::auxv(host.worker.get()).ok()?).ok()?;
+        // A loader that is run as a command is the executable, and has no pointer to its own list.
+        let own = || modules.first().and_then(|first| Some(first.at(first.module.symbol("_r_debug")?.start)));
+        loader::Rendezvous::read(&host.memory, found.or_else(own)?).ok()?.objects(&host.memory).ok()
+    };
+    let (objects, mut modules) = (read_list().unwrap_or_default(), modules.to_vec());
+    if let Some(libraries) = modules.get_mut(1..) {
+        libraries.sort_by_cached_key(|loaded| {
+            let span = loaded.span();
+            objects.iter().position(|object| span.contains(&object.dynamic)).unwrap_or(objects.len())
+        });
+    }
+    modules
 }
 
 impl Agent {
@@ -283,19 +326,29 @@ impl Agent {
     ) -> Result<()> {
         let automaton = self.automata[number].clone();
         let (property, mut missing, mut misfits) = (&automaton.property, Vec::new(), Vec::new());
+        let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
+        let (host, modules, mut claims) = (&space.host, &space.modules, Claims::new());
+        let in_order = in_lookup_order(host, &modules.loaded);
+        let libraries = &Libraries::new(&property.linkage, &in_order);
         for trigger in automaton.triggers() {
-            let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
             let Some(checks) = space.checks.as_mut().filter(|checks| !checks.given_up.contains(&number)) else { break };
-            let search = Search { number, property, trigger, host: &space.host, modules: &space.modules, is_relocated };
+            let search = Search { number, property, trigger, host, modules, libraries, is_relocated };
             let is_found = self.is_found.entry((number, trigger.clone())).or_default();
-            match search.run(checks, &mut self.library)? {
+            match search.run(checks, &mut self.library, &mut claims)? {
                 Found::Somewhere => *is_found = true,
+                Found::Nowhere if trigger.function().is_some() && libraries.is_linked_statically() => *is_found = true,
                 Found::Nowhere => missing.push(trigger),
                 Found::Misfit(error, owner) => misfits.extend(error.map(|error| (error, owner))),
             }
         }
         // A shell or a helper on the way to the real program lacks some of the events, and may have namesakes of others.
         let is_meant = !missing.iter().any(|trigger| events_on(property, trigger).any(|event| !event.optional));
+        let lacks_function = missing.iter().any(|trigger| trigger.function().is_some());
+        if lacks_function && hides_its_functions(&in_order) {
+            let program = in_order[0].module.path().display();
+            let why = format!("{program} is linked statically and stripped, so its functions cannot be found");
+            self.qualify(number, Verdict::Inconclusive, why);
+        }
         for (error, owner) in misfits {
             let is_mistake = owner == Owner::Executable || is_meant && is_starting && owner == Owner::Exporter;
             match (is_mistake, is_starting) {
@@ -305,7 +358,11 @@ impl Agent {
                 (false, _) => {}
             }
         }
-        missing.into_iter().filter(|_| is_starting).try_for_each(|trigger| self.announce_missing(id, number, trigger))
+        // A later process may have the events, and the verdict names those that none had.
+        if !is_starting || report::is_quiet() {
+            return Ok(());
+        }
+        missing.into_iter().try_for_each(|trigger| self.announce_missing(id, number, trigger))
     }
 
     fn show_once(&mut self, error: &anyhow::Error) {

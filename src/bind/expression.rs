@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::object::{Operand, Type, Typed};
 use super::recorded::is_read;
-use super::{Binder, Phase, Scope};
+use super::{Binder, Phase, Scope, context, program};
 use crate::engine::ir::{Expr, MAX_TEXT, View};
 use crate::lang::ast::{self, BinaryOp, ExprKind, Span, UnaryOp};
 use crate::symbols::Shape;
@@ -86,6 +86,12 @@ impl<'a> Binder<'a> {
             (ExprKind::Unary(operator @ (UnaryOp::Negate | UnaryOp::Complement), operand), _) => {
                 self.negation(*operator, operand)?
             }
+            // A trace comes from no process, and so from none of the declared libraries.
+            (ExprKind::Name(name), Scope::Trace(_))
+                if self.property.linkage.libraries.iter().any(|library| library.name.text == *name) =>
+            {
+                (Expr::Integer(0), Type::Integer)
+            }
             (_, Scope::Trace(trace)) => {
                 self.require_in_trace(expr)?;
                 (trace.leaf(expr, self.excerpt(expr.span)), Type::Dynamic)
@@ -97,7 +103,12 @@ impl<'a> Binder<'a> {
                 bail!(error.help("on its own, a spec can use only its parameters"))
             }
             (_, Scope::Initialization) => bail!(self.error(expr.span, "an initial value cannot read the program")),
-            (ExprKind::Thread, _) => (Expr::Thread, Type::Integer),
+            (ExprKind::Thread, Scope::Program(program))
+                if program.has_parameter("thread") && !self.locals.is_in_spec() =>
+            {
+                return self.thread_or_parameter(program, expr.span);
+            }
+            (ExprKind::Thread, _) => (context::thread(), Type::Integer),
             (ExprKind::Old(operand), _) => self.old(operand)?,
             (ExprKind::Name(name), Scope::Program(program)) => return program.name(name, expr.span, self),
             (ExprKind::Argument(position), Scope::Program(program)) => {
@@ -117,6 +128,19 @@ impl<'a> Binder<'a> {
             _ => bail!(self.error(expr.span, "a sequence is not a value")),
         };
         Ok(Operand::Value(value, kind))
+    }
+
+    /// What `thread` means in the event of a function that has a parameter of that name.
+    fn thread_or_parameter(&self, program: &program::Scope, span: Span) -> Result<Operand> {
+        if self.phase != Phase::Parameter {
+            let error = self.error(span, "`thread` is ambiguous, because the function has a parameter of that name");
+            bail!(error.help("list `thread` among the event's parameters for that, or `thread as me` for the thread"))
+        }
+        let mut listed = self.property.transitions().flat_map(|transition| &transition.event.parameters);
+        if listed.any(|parameter| parameter.value.span == span && parameter.name.text != "thread") {
+            return Ok(Operand::Value(context::thread(), Type::Integer));
+        }
+        program.name("thread", span, self)
     }
 
     /// One of the instance's variables or the event's parameters.
@@ -209,6 +233,7 @@ impl<'a> Binder<'a> {
         let position = self.number(index, true);
         self.declared = declared;
         let position = position?.0;
+        let position = fold(&position).map_or(position, |value| Expr::Integer(value.into()));
         if let Operand::Object(array) = &array
             && let Some(element) = self.element(array, &position, base.span)?
         {
@@ -321,6 +346,19 @@ fn arithmetic(operator: BinaryOp, (left, left_kind): Typed, (right, right_kind):
         (_, Type::Float, _) | (_, _, Type::Float) => (value, Type::Float),
         (_, Type::Dynamic, _) | (_, _, Type::Dynamic) => (value, Type::Dynamic),
         _ => (value, Type::Integer),
+    }
+}
+
+/// The value of arithmetic on constants, as an index is that depends on which library the process has.
+fn fold(value: &Expr) -> Option<i64> {
+    match value {
+        Expr::Integer(value) => i64::try_from(*value).ok(),
+        Expr::Term(_, inner) => fold(inner),
+        Expr::Let { values, body } if values.is_empty() => fold(body),
+        Expr::Binary(BinaryOp::Add, left, right) => fold(left)?.checked_add(fold(right)?),
+        Expr::Binary(BinaryOp::Subtract, left, right) => fold(left)?.checked_sub(fold(right)?),
+        Expr::Binary(BinaryOp::Multiply, left, right) => fold(left)?.checked_mul(fold(right)?),
+        _ => None,
     }
 }
 

@@ -1,6 +1,9 @@
 //! Resolves a property's names and types against one site of a program, or one kind of record in a trace.
 
+mod context;
+mod errno;
 mod expression;
+pub mod libraries;
 pub mod model;
 mod object;
 pub mod program;

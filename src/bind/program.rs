@@ -5,16 +5,14 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail};
 
+use super::libraries::Libraries;
 use super::object::{Object, Operand, Storage, Type, TypeRef, size_of};
 use super::{Binder, Phase};
 use crate::engine::ir::{Event, Expr};
 use crate::lang::Diagnostic;
-use crate::lang::ast::{self, BinaryOp, Origin, Property, Span, Trigger, TypeName};
+use crate::lang::ast::{self, Origin, Property, Span, Trigger, TypeName};
 use crate::probe::frame;
-use crate::symbols::{self, Module, Operator, Shape, Site, SiteKind};
-
-/// The only code of glibc that frees memory twice on purpose. It marks the library within a static executable.
-const THREAD_CLEANUP: &str = "__malloc_arena_thread_freeres";
+use crate::symbols::{self, Module, Shape, Site, SiteKind};
 
 /// A module at its place in a process.
 #[derive(Clone)]
@@ -36,6 +34,23 @@ impl Loaded {
         self.range(self.module.span())
     }
 
+    pub fn is_c_library(&self) -> bool {
+        self.module.symbol("__libc_start_main").is_some()
+    }
+
+    /// Whether it is a library that every program has, and whose names a program's author therefore does not avoid.
+    pub fn is_system_library(&self) -> bool {
+        const SONAMES: [&str; 5] = ["libc.so", "libc.musl-", "libm.so", "ld-linux", "linux-vdso"];
+        let is_listed = |soname: &str| SONAMES.iter().any(|start| soname.starts_with(start));
+        self.module.soname().is_some_and(is_listed) || self.module.exports("__libc_start_main")
+    }
+
+    /// Whether an internal name of this module's would match only by accident. Names with a leading underscore are the
+    /// system's own, so those are meant.
+    pub fn is_private_to_system(&self, name: &str) -> bool {
+        !name.starts_with('_') && self.is_system_library()
+    }
+
     fn object(&self, object: &symbols::Object) -> Object {
         let kind = object.type_id.map(|id| TypeRef { module: self.module.clone(), id });
         Object::new(Storage::of(&object.place, self.bias), kind)
@@ -43,10 +58,12 @@ impl Loaded {
 }
 
 pub struct Scope<'a> {
-    /// The executable first.
-    modules: &'a [Loaded],
-    home: &'a Loaded,
-    site: Option<&'a Site>,
+    pub(super) libraries: &'a Libraries<'a>,
+    pub(super) uses_exports: bool,
+    pub(super) home: &'a Loaded,
+    pub(super) site: Option<&'a Site>,
+    /// The name of the event's function.
+    pub(super) function: Option<&'a str>,
     is_return: bool,
     /// The variable of a `write` or `read` event.
     watched: Option<Object>,
@@ -58,17 +75,18 @@ pub struct Watched {
     pub event: Event,
 }
 
-/// What a property does at a site in `home`. `modules` are all those of the process, the executable first.
+/// What a property does at a site in `home`.
 pub fn bind_site(
     property: &Property,
     trigger: &Trigger,
-    modules: &[Loaded],
+    libraries: &Libraries,
     home: &Loaded,
     site: &Site,
     is_recorded: bool,
 ) -> Result<Event> {
-    let scope =
-        Scope { modules, home, site: Some(site), is_return: matches!(trigger, Trigger::Return(_)), watched: None };
+    let function = trigger.function().map(|function| function.name.as_str());
+    let is_return = matches!(trigger, Trigger::Return(_));
+    let scope = Scope { site: Some(site), function, is_return, ..Scope::new(property, libraries, home) };
     let origin = match site.kind {
         SiteKind::Entry | SiteKind::Resolver => Expr::ReturnAddress,
         // An origin is looked up one byte back, as a return address is.
@@ -86,7 +104,8 @@ pub fn bind_access(
     is_recorded: bool,
 ) -> Result<Option<Watched>> {
     let Some(home) = modules.first() else { return Ok(None) };
-    let mut scope = Scope { modules, home, site: None, is_return: false, watched: None };
+    let libraries = Libraries::new(&property.linkage, modules);
+    let mut scope = Scope::new(property, &libraries, home);
     let mut steps = path.split_inclusive(['.', '[']).map(|step| step.trim_end_matches(['.', '[']).trim());
     let (binder, span) = (Binder::new(property, super::Scope::Initialization), event.span);
     // A Go variable's own name has dots in it.
@@ -140,7 +159,8 @@ pub fn bind_access(
 /// Whether a name in an invariant is that of an enum's constant, to which nothing writes.
 pub fn is_constant(property: &Property, name: &str, modules: &[Loaded]) -> Result<bool> {
     let Some(home) = modules.first().filter(|_| property.origin == Origin::Invariants) else { return Ok(false) };
-    let scope = Scope { modules, home, site: None, is_return: false, watched: None };
+    let libraries = Libraries::new(&property.linkage, modules);
+    let scope = Scope::new(property, &libraries, home);
     Ok(scope.global(name)?.is_none() && scope.enumerator(name)?.is_some())
 }
 
@@ -176,7 +196,13 @@ impl Binder<'_> {
     }
 }
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
+    /// A scope that has only globals.
+    fn new(property: &Property, libraries: &'a Libraries<'a>, home: &'a Loaded) -> Self {
+        let uses_exports = property.linkage.uses_exports;
+        Scope { libraries, uses_exports, home, site: None, function: None, is_return: false, watched: None }
+    }
+
     pub(super) fn has_parameter(&self, name: &str) -> bool {
         self.site.is_some_and(|site| site.parameters.iter().any(|(parameter, _)| parameter == name))
     }
@@ -185,23 +211,47 @@ impl Scope<'_> {
         Operand::Object(Object { at_entry: self.is_return, ..self.home.object(object) })
     }
 
+    pub(super) fn is_executable(&self, loaded: &Loaded) -> bool {
+        self.libraries.modules.first().is_some_and(|first| Rc::ptr_eq(&first.module, &loaded.module))
+    }
+
+    fn is_home(&self, loaded: &Loaded) -> bool {
+        Rc::ptr_eq(&loaded.module, &self.home.module)
+    }
+
     /// The site's own module comes first, then the executable and the libraries.
     fn search_order(&self) -> impl Iterator<Item = (&Loaded, Option<symbols::UnitId>)> {
-        let others = self.modules.iter().filter(|other| !Rc::ptr_eq(&other.module, &self.home.module));
+        let others = self.libraries.modules.iter().filter(|other| !self.is_home(other));
         [(self.home, self.site.and_then(|site| site.unit))].into_iter().chain(others.map(|other| (other, None)))
     }
 
+    /// Whether a name can mean a variable of this module. That spares reading the debug information of most modules.
+    fn can_mean_variable_in(&self, loaded: &Loaded, name: &str) -> bool {
+        let is_executable = self.is_executable(loaded);
+        if !is_executable && (self.uses_exports || loaded.is_private_to_system(name)) {
+            loaded.module.has_global_symbol(name)
+        } else if self.is_home(loaded) {
+            true
+        } else if is_executable || self.site.is_none() {
+            loaded.module.symbol(name).is_some()
+        } else {
+            // A misspelt parameter must not find the static of an unrelated library.
+            loaded.module.has_global_symbol(name)
+        }
+    }
+
+    fn readable<'m>(&self, loaded: &'m Loaded) -> &'m Module {
+        if self.uses_exports { loaded.module.undescribed() } else { &loaded.module }
+    }
+
     fn global(&self, name: &str) -> Result<Option<Object>> {
-        for (loaded, near) in self.search_order() {
-            // Reading the debug information of every library would be slow, and would find their private names.
-            let is_candidate = Rc::ptr_eq(&loaded.module, &self.home.module) || loaded.module.symbol(name).is_some();
-            let Some(found) = is_candidate.then(|| loaded.module.global(name, near)).transpose()?.flatten() else {
-                continue;
-            };
+        for (loaded, near) in self.search_order().filter(|(loaded, _)| self.can_mean_variable_in(loaded, name)) {
+            let Some(found) = self.readable(loaded).global(name, near)? else { continue };
             let mut object = loaded.object(&found);
             // The linker moves a library's variable into the executable that uses it, but not its description.
-            if let Some(executable) = self.modules.first().filter(|first| first.module.symbol(name).is_some())
-                && let Some(copy @ symbols::Object { type_id: None, .. }) = executable.module.global(name, None)?
+            if let Some(executable) = self.libraries.modules.first().filter(|first| first.module.symbol(name).is_some())
+                && let Some(copy @ symbols::Object { type_id: None, .. }) =
+                    self.readable(executable).global(name, None)?
             {
                 object.storage = Storage::of(&copy.place, executable.bias);
             }
@@ -212,8 +262,8 @@ impl Scope<'_> {
 
     fn enumerator(&self, name: &str) -> Result<Option<i128>> {
         self.search_order()
-            .take(2)
-            .find_map(|(loaded, near)| loaded.module.enumerator(name, near).transpose())
+            .filter(|(loaded, _)| self.is_home(loaded) || self.is_executable(loaded))
+            .find_map(|(loaded, near)| self.readable(loaded).enumerator(name, near).transpose())
             .transpose()
     }
 
@@ -222,6 +272,9 @@ impl Scope<'_> {
     }
 
     pub(super) fn name(&self, name: &str, span: Span, binder: &Binder) -> Result<Operand> {
+        if let Some(members) = self.libraries.members(name) {
+            return Ok(Operand::Value(Expr::Integer((!members.is_empty()).into()), Type::Integer));
+        }
         let sees_event = !binder.locals.is_in_spec();
         let watched = self.watched.as_ref().filter(|_| sees_event && binder.property.origin != Origin::Invariants);
         if let (Some(watched), Some(which)) = (watched, ["old", "new"].iter().position(|&known| known == name)) {
@@ -241,8 +294,8 @@ impl Scope<'_> {
                 return Ok(self.parameter(parameter));
             }
         }
-        if name == "internal_call" {
-            return Ok(Operand::Value(self.internal_call(), Type::Integer));
+        if let Some(value) = self.context_value(name)? {
+            return Ok(Operand::Value(value, Type::Integer));
         }
         if let Some(global) = self.global(name)? {
             return Ok(Operand::Object(global));
@@ -251,6 +304,7 @@ impl Scope<'_> {
             return Ok(Operand::Value(Expr::Integer(value), Type::Integer));
         }
         let error = match self.site {
+            _ if name == "errno" => binder.error(span, "the program has no C library whose `errno` can be found"),
             _ if !sees_event => {
                 binder.error(span, format!("`{name}` is neither a parameter of this spec nor a global"))
             }
@@ -267,22 +321,6 @@ impl Scope<'_> {
         };
         let nearby = self.variables().map(|(known, _)| known.clone()).chain(binder.own_names());
         bail!(error.suggest(name, nearby.chain(self.home.module.global_names())))
-    }
-
-    fn internal_call(&self) -> Expr {
-        let is_executable = self.modules.first().is_some_and(|first| Rc::ptr_eq(&first.module, &self.home.module));
-        let library =
-            if is_executable { self.home.module.symbol(THREAD_CLEANUP) } else { Some(self.home.module.span()) };
-        match (library.map(|range| self.home.range(range)), self.site) {
-            (Some(range), Some(site)) if matches!(site.kind, SiteKind::Inlined | SiteKind::Line) => {
-                Expr::Integer(range.contains(&self.home.at(site.address)).into())
-            }
-            (Some(range), Some(_)) => {
-                let offset = Expr::word(Operator::Subtract, Expr::ReturnAddress, Expr::Integer(range.start.into()));
-                Expr::binary(BinaryOp::Less, offset, Expr::Integer((range.end - range.start).into()))
-            }
-            _ => Expr::Integer(0),
-        }
     }
 
     pub(super) fn argument(&self, position: usize, span: Span, binder: &Binder) -> Result<Operand> {

@@ -73,7 +73,7 @@ enum Argument {
 
 /// For binding an expression that belongs to no automaton.
 pub(super) fn bare_property(source: &Arc<ast::Source>) -> Property {
-    let (name, slice, variables, states, specs) = Default::default();
+    let (name, slice, variables, states, specs, linkage) = Default::default();
     Property {
         name,
         source: Arc::clone(source),
@@ -81,6 +81,7 @@ pub(super) fn bare_property(source: &Arc<ast::Source>) -> Property {
         variables,
         states,
         specs,
+        linkage,
         origin: Origin::Automaton,
         sibling: None,
     }

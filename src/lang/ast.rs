@@ -32,10 +32,29 @@ pub struct Property {
     pub states: Vec<State>,
     /// Those that it can call.
     pub specs: Vec<Arc<Spec>>,
+    pub linkage: Linkage,
     pub origin: Origin,
     /// A property with both states and invariants is two automata of one name, which follow each other. These are the
     /// other one's events.
     pub sibling: Option<Vec<Trigger>>,
+}
+
+/// Which modules a property's names belong to.
+#[derive(Clone, Debug, Default)]
+pub struct Linkage {
+    /// `use exports`: its functions are those that modules export, and no library's debug information is read.
+    pub uses_exports: bool,
+    /// `use exports of a, b`: it can be checked only in a process that has one of these libraries.
+    pub required: Vec<Name>,
+    pub libraries: Vec<Library>,
+}
+
+/// `library NAME defines SYMBOLS`.
+#[derive(Clone, Debug)]
+pub struct Library {
+    pub name: Name,
+    /// Names of symbols, joined by `and`, `or` and `not`.
+    pub symbols: Expr,
 }
 
 /// What the user wrote.
@@ -110,6 +129,8 @@ pub enum Trigger {
 pub struct Function {
     pub library: Option<String>,
     pub name: String,
+    /// Each `*` in the name stands for any characters.
+    pub has_wildcards: bool,
 }
 
 /// `EXPR as name : TYPE`. For a bare `name`, `value` is that name.

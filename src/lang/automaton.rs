@@ -1,13 +1,13 @@
 //! Builds properties from the parse tree, and checks the names that they declare.
 
 use super::ast::{
-    Branch, Expr, ExprKind, Name, Origin, Property, Source, Span, Spec, State, Transition, UnaryOp, Variable,
+    Branch, Expr, ExprKind, Linkage, Name, Origin, Property, Source, Span, Spec, State, Transition, UnaryOp, Variable,
 };
 use super::expression::Scope;
 use super::hook::Hooks;
 use super::spec::Specs;
 use super::syntax::{Pair, Parsed, Rule, child, children, name, parse_tree, part, span};
-use super::{Diagnostic, MAX_SLICE_NAMES, MAX_STATES, MAX_VARIABLES, invariant, pattern};
+use super::{Diagnostic, MAX_SLICE_NAMES, MAX_STATES, MAX_VARIABLES, invariant, linkage, pattern};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -52,10 +52,11 @@ pub fn has_more_than_specs(source: &Arc<Source>) -> Parsed<bool> {
 /// A property's own automaton, and one for its invariants and contracts, which hold whatever state that is in.
 fn automata(scope: Scope, name: &Name, items: &[Pair]) -> Parsed<Vec<Property>> {
     let is_check = |item: &Pair| matches!(item.as_rule(), Rule::invariant | Rule::contract);
-    let is_own =
-        |item: &Pair| item.clone().into_inner().next().is_some() && !is_check(item) && item.as_rule() != Rule::spec;
+    let is_shared = |item: &Pair| matches!(item.as_rule(), Rule::spec | Rule::library | Rule::exports);
+    let is_own = |item: &Pair| item.clone().into_inner().next().is_some() && !is_check(item) && !is_shared(item);
+    let linkage = linkage::linkage(scope, items)?;
     let has_own = items.iter().any(is_own) || !items.iter().any(is_check);
-    let mut own = has_own.then(|| property(scope, name, items)).transpose()?;
+    let mut own = has_own.then(|| property(scope, name, items, linkage.clone())).transpose()?;
     let states = invariant::states(scope, items, own.as_ref().map_or(&[], |own| &own.variables))?;
     let mut checks = (!states.is_empty()).then(|| Property {
         name: name.text.clone(),
@@ -64,6 +65,7 @@ fn automata(scope: Scope, name: &Name, items: &[Pair]) -> Parsed<Vec<Property>> 
         variables: Vec::new(),
         states,
         specs: scope.specs.list.clone(),
+        linkage,
         origin: Origin::Invariants,
         sibling: None,
     });
@@ -94,7 +96,7 @@ pub fn check_names<'a>(
     Ok(())
 }
 
-fn property(scope: Scope, own_name: &Name, items: &[Pair]) -> Parsed<Property> {
+fn property(scope: Scope, own_name: &Name, items: &[Pair], linkage: Linkage) -> Parsed<Property> {
     let source = scope.source;
     let all = |rule| items.iter().filter(move |item| item.as_rule() == rule);
     if let Some(second) = all(Rule::slice).nth(1) {
@@ -108,7 +110,7 @@ fn property(scope: Scope, own_name: &Name, items: &[Pair]) -> Parsed<Property> {
 
     let assemble = |slice, variables, states, origin| {
         let (name, source, specs) = (own_name.text.clone(), Arc::clone(source), scope.specs.list.clone());
-        Property { name, source, slice, variables, states, specs, origin, sibling: None }
+        Property { name, source, slice, variables, states, specs, linkage, origin, sibling: None }
     };
     if let Some(states) = pattern::states(scope, items, &slice)? {
         return Ok(assemble(slice, Vec::new(), states, Origin::Pattern));

@@ -75,7 +75,8 @@ impl Scope<'_> {
             _ => {
                 let words = subject.clone().into_inner().filter(|word| word.as_rule() != Rule::colon);
                 let mut words = words.map(|word| self.spelling(&word)).collect::<Parsed<Vec<_>>>()?;
-                let function = Function { name: words.pop().unwrap_or_default(), library: words.pop() };
+                let has_wildcards = child(subject, Rule::glob).is_some();
+                let function = Function { name: words.pop().unwrap_or_default(), library: words.pop(), has_wildcards };
                 Ok(if self.after { Trigger::Return(function) } else { Trigger::Call(function) })
             }
         }

@@ -10,6 +10,7 @@ mod expression;
 mod hook;
 mod invariant;
 mod linear;
+mod linkage;
 mod literal;
 pub mod model;
 mod pattern;

@@ -164,6 +164,16 @@ impl<E> Step<E> {
     }
 }
 
+impl Trigger {
+    /// The function of a call or a return.
+    pub fn function(&self) -> Option<&Function> {
+        match self {
+            Trigger::Call(function) | Trigger::Return(function) => Some(function),
+            _ => None,
+        }
+    }
+}
+
 impl fmt::Display for Function {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match &self.library {

@@ -229,6 +229,8 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         choice | chain | piece | mention => &["an event"],
         count => &["a count"],
         kw_on => &["`on`"],
+        kw_defines => &["`defines`"],
+        kw_exports => &["`exports`"],
         kw_as => &["`as`"],
         kw_return => &["`return`"],
         success | kw_success => &["`success`"],

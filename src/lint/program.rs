@@ -10,6 +10,7 @@ use super::reads::{Sort, Types};
 use super::{Finding, Kind};
 use crate::agent::sites::{absence, merged_with_another, obstacle, sites_of};
 use crate::agent::{Library, room_to_watch};
+use crate::bind::libraries::Libraries;
 use crate::bind::program::{Loaded, bind_access, bind_site};
 use crate::engine::ir::{self, View};
 use crate::interval::Interval;
@@ -31,7 +32,7 @@ struct Rehearsal<'a> {
     property: &'a Property,
     /// The property without its states.
     blank: Property,
-    modules: &'a [Loaded],
+    libraries: &'a Libraries<'a>,
     types: &'a mut Types,
     findings: &'a mut Vec<Finding>,
 }
@@ -47,7 +48,8 @@ impl Program {
     /// Also adds the types of what the guards read to `types`.
     pub(super) fn check(&mut self, property: &Property, types: &mut Types, findings: &mut Vec<Finding>) -> Result<()> {
         let blank = Property { states: Vec::new(), ..property.clone() };
-        let mut rehearsal = Rehearsal { property, blank, modules: &self.modules, types, findings };
+        let libraries = &Libraries::new(&property.linkage, &self.modules);
+        let mut rehearsal = Rehearsal { property, blank, libraries, types, findings };
         let mut groups = indexmap::IndexMap::<_, Vec<_>>::new();
         property.transitions().for_each(|each| groups.entry(&each.event.trigger).or_default().push(each));
         let mut watched = Vec::new();
@@ -72,10 +74,18 @@ impl<'a> Rehearsal<'a> {
     }
 
     fn probe(&mut self, library: &mut Library, trigger: &Trigger, transitions: &[&Transition]) -> Result<bool> {
-        let (modules, found) = (self.modules, sites_of(library, self.modules, self.property, trigger)?);
+        let libraries = self.libraries;
+        let found = match sites_of(library, libraries, self.property, &transitions[0].event) {
+            Ok(found) => found,
+            Err(error) => {
+                self.findings.push(Finding::new(Kind::MissingEvent, error.downcast()?));
+                return Ok(true);
+            }
+        };
         for (home, definition) in &found {
             for site in &definition.sites {
-                if let Some(why) = merged_with_another(trigger, definition).or_else(|| obstacle(trigger, site)) {
+                let why = merged_with_another(trigger, definition).or_else(|| obstacle(trigger, site));
+                if let Some(why) = why.or_else(|| libraries.obstacle()) {
                     self.complain(Kind::MissingEvent, transitions[0], why);
                     continue;
                 }
@@ -84,11 +94,11 @@ impl<'a> Rehearsal<'a> {
                 let chosen = chosen.transpose()?.map(|chosen| Site { kind: SiteKind::Entry, ..chosen });
                 let site = chosen.as_ref().unwrap_or(site);
                 for transition in transitions {
-                    self.bind(transition, &|part| bind_site(part, trigger, modules, home, site, false).map(Some))?;
+                    self.bind(transition, &|part| bind_site(part, trigger, libraries, home, site, false).map(Some))?;
                 }
             }
         }
-        Ok(!found.is_empty())
+        Ok(!found.is_empty() || trigger.function().is_some() && libraries.is_linked_statically())
     }
 
     fn watch(
@@ -97,7 +107,7 @@ impl<'a> Rehearsal<'a> {
         transitions: &[&'a Transition],
         watched: &mut Vec<(&'a Trigger, Range<u64>)>,
     ) -> Result<bool> {
-        let (modules, event) = (self.modules, &transitions[0].event);
+        let (modules, event) = (self.libraries.modules, &transitions[0].event);
         match bind_access(&self.blank, event, path, modules, false) {
             Ok(None) => return Ok(false),
             Ok(Some(variable)) => watched.push((&event.trigger, variable.range)),

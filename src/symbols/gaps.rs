@@ -19,13 +19,18 @@ impl Module {
         piece.contains(&address).then(|| Extent { range: piece.clone(), kind: ExtentKind::Function })
     }
 
-    /// Whether the module was compiled without unwind tables, and then stripped.
+    /// Whether the module has code without unwind tables for which symbols may not make up. Most modules have none, and
+    /// are spared the search.
     fn has_unbounded_functions(&self) -> bool {
+        let has_entry = |address| self.eh_frame().is_some_and(|entries| entries.range(address).is_some());
+        // musl is built without them, and the symbols of its assembly functions have no size.
+        if self.symbol("__libc_start_main").is_some_and(|function| !has_entry(function.start)) {
+            return true;
+        }
         if self.elf.section(".symtab").is_some() || self.is_go() {
             return false;
         }
         let functions = self.table().symbols.iter().filter(|symbol| symbol.is_function());
-        let has_entry = |address| self.eh_frame().is_some_and(|entries| entries.range(address).is_some());
         let (with, without): (Vec<_>, Vec<_>) = functions.take(SAMPLE).partition(|symbol| has_entry(symbol.address));
         without.len() > with.len()
     }

@@ -1,0 +1,60 @@
+//! The modules of a process, and which of them are the libraries that a property declares.
+
+use super::program::Loaded;
+use crate::lang::ast::{BinaryOp, Expr, ExprKind, Linkage};
+
+pub struct Libraries<'a> {
+    /// The executable first, and then the libraries in the order in which the dynamic linker searches them.
+    pub modules: &'a [Loaded],
+    linkage: &'a Linkage,
+    /// For each declared library, the positions of the modules that fit it.
+    members: Vec<Vec<usize>>,
+}
+
+impl<'a> Libraries<'a> {
+    pub fn new(linkage: &'a Linkage, modules: &'a [Loaded]) -> Libraries<'a> {
+        let members = linkage.libraries.iter().map(|library| {
+            (0..modules.len()).filter(|&position| fits(&library.symbols, &modules[position], position == 0)).collect()
+        });
+        Libraries { modules, linkage, members: members.collect() }
+    }
+
+    /// The positions of the modules that fit a declared library, or `None` if the property declares no such name.
+    pub fn members(&self, name: &str) -> Option<&[usize]> {
+        let declared = self.linkage.libraries.iter().position(|library| library.name.text == name)?;
+        Some(&self.members[declared])
+    }
+
+    fn required_members(&self) -> impl Iterator<Item = usize> {
+        self.linkage.required.iter().filter_map(|name| self.members(&name.text)).flatten().copied()
+    }
+
+    /// Whether the library that the property is about is a part of the executable. A function that is missing there
+    /// was left out by the linker, because nothing calls it.
+    pub fn is_linked_statically(&self) -> bool {
+        self.required_members().any(|position| position == 0)
+    }
+
+    /// Why the property cannot be checked, if the process has none of the libraries that it is written for.
+    pub fn obstacle(&self) -> Option<String> {
+        if self.linkage.required.is_empty() || self.required_members().next().is_some() {
+            return None;
+        }
+        let names: Vec<_> = self.linkage.required.iter().map(|name| name.text.as_str()).collect();
+        let program = self.modules.first()?.module.path().display();
+        Some(format!("the property is written for {}, which {program} does not use", names.join(" or ")))
+    }
+}
+
+fn fits(symbols: &Expr, loaded: &Loaded, is_executable: bool) -> bool {
+    let mut operands = symbols.operands().map(|operand| fits(operand, loaded, is_executable));
+    match &symbols.kind {
+        // A library that is linked into the executable exports nothing there.
+        ExprKind::Name(name) if is_executable => loaded.module.has_external_symbol(name),
+        ExprKind::Name(name) => loaded.module.has_global_symbol(name),
+        ExprKind::Binary(BinaryOp::And, ..) => operands.all(|holds| holds),
+        ExprKind::Binary(BinaryOp::Or, ..) => operands.any(|holds| holds),
+        // The parser allows only `not` besides.
+        _ => !operands.any(|holds| holds),
+    }
+}

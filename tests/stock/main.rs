@@ -1,0 +1,6 @@
+//! How names bind in real programs, and the stock properties on recordings of earlier releases.
+
+mod names;
+mod recordings;
+#[path = "../support/workshop.rs"]
+mod support;
