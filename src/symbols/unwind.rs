@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use iced_x86::Mnemonic;
+
 use super::cfi::Rules;
 use super::term::{RIP, RSP};
 use super::{Module, StackFrame};
@@ -23,7 +25,11 @@ pub fn unwind(
         // A call can be a function's last instruction, and its return address is then in the next function.
         let inside = frame.pc.wrapping_sub(frame.is_return_address.into());
         let (rules, bias) = match module_at(inside) {
-            Some((module, bias)) => (module.frame_rules(inside.wrapping_sub(bias)), bias),
+            Some((module, bias)) => {
+                let address = inside.wrapping_sub(bias);
+                let frameless = || (!frame.is_return_address && is_at_edge(&module, address)).then(|| Rules::plain(0));
+                (module.frame_rules(address).or_else(frameless), bias)
+            }
             // A call through a wild pointer has pushed its return address, and done nothing more.
             None => ((!frame.is_return_address && read(frame.pc).is_none()).then(|| Rules::plain(0)), 0),
         };
@@ -40,4 +46,12 @@ pub fn unwind(
         frames.push(frame);
     }
     frames
+}
+
+/// Whether this is a function's first instruction or a `ret`, where the return address is at the top of the stack. Events
+/// happen there, and musl has no unwind tables to say so.
+fn is_at_edge(module: &Module, address: u64) -> bool {
+    let is_entry = module.table().functions_at(address).next().is_some() && address != module.entry();
+    let is_return = module.instruction_at(address).is_some_and(|it| it.mnemonic() == Mnemonic::Ret);
+    (is_entry || is_return) && module.go_function(address).is_none()
 }
