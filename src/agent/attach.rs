@@ -6,7 +6,7 @@ use super::host::Host;
 use super::space::{Space, SpaceId};
 use super::thread::Thread;
 use super::{Agent, Cause};
-use crate::process::{self, Errno, Pid, proc};
+use crate::process::{self, Errno, Lineage, Pid, proc};
 use crate::report;
 
 impl Agent {
@@ -19,13 +19,13 @@ impl Agent {
 
         // Probes must all go live at once: an instance that saw one event and missed the next could raise a false alarm.
         self.halt(id)?;
-        self.threads_of(id).into_iter().for_each(|tid| self.find_twins(id, tid));
         let (Some(space), None) = (self.spaces.get_mut(&id), &self.ending) else { return Ok(()) };
         let root = self.root;
         let equipped = space
             .require_64_bits()
             .and_then(|()| space.equip(&self.automata, &self.options, !self.options.assume_fresh));
         equipped.with_context(|| format!("cannot check process {root}"))?;
+        self.identify_threads(id, &self.threads_of(id))?;
         self.record_begin(id, None);
         self.update_modules(id, true)?;
         if self.options.debug {
@@ -43,9 +43,9 @@ impl Agent {
         tids.sort_by_key(|&tid| tid != self.root);
         let mut failure = process::explain_refusal(self.root, Errno::ESRCH);
         for tid in tids {
-            match Host::open(tid) {
+            match Host::open(tid, Lineage::Attached) {
                 // Some kernels open the memory of a thread that no longer has any.
-                Ok(host) if process::maps(tid).is_ok_and(|maps| !maps.is_empty()) => return Ok(host),
+                Ok(host) if host.memory.maps().is_ok() => return Ok(host),
                 Err(error) if !process::is_gone(&error) => failure = error,
                 _ => {}
             }
@@ -59,7 +59,9 @@ impl Agent {
         loop {
             let known = self.threads.len();
             let tids = proc::threads(self.root).map_err(|error| process::explain_refusal(self.root, error))?;
-            for tid in tids.into_iter().filter(|tid| !self.threads.contains_key(tid)).collect::<Vec<_>>() {
+            // The kernel's workers never run the program, and one that is made to work for us never comes back.
+            let is_wanted = |tid: &Pid| !self.threads.contains_key(tid) && !proc::is_kernel_worker(*tid);
+            for tid in tids.into_iter().filter(is_wanted).collect::<Vec<_>>() {
                 match process::seize(tid) {
                     Ok(()) => _ = self.threads.insert(tid, Thread::new(tid, self.root, id)),
                     // It has exited, or a thread that we already trace has started it.
@@ -80,7 +82,7 @@ impl Agent {
 
     /// Reads symbols and debug information and compiles while the program still runs, so that its pause is short.
     fn study(&mut self) -> Result<()> {
-        let mut space = Space::new(Host::open(self.root)?, self.root);
+        let mut space = Space::new(Host::open(self.root, Lineage::Attached)?, self.root);
         space.modules.refresh(&space.host, &mut self.library)?;
         self.studied = self.read_go(&space.modules, true)?;
         self.rehearse(space)

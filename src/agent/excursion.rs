@@ -1,7 +1,7 @@
 //! Runs the steps of an access to a watched variable.
 //!
 //! A watchpoint traps after the access, wherever that is. No trampoline is there, so the agent builds the frame itself,
-//! sends the thread on an *excursion* through the steps, and puts its registers back afterwards. Threads go one at a
+//! sends the thread on an *excursion* through the steps on a side stack, and puts its registers back afterwards. Threads go one at a
 //! time, so that each event's `old` is the `new` of the one before.
 
 use anyhow::Result;
@@ -11,7 +11,7 @@ use super::host::Venue;
 use super::space::Whereabouts;
 use crate::engine::{EventId, Frame};
 use crate::probe::{Step, frame};
-use crate::process::{self, ExtendedState, Pid, RED_ZONE, Registers, Status, thread};
+use crate::process::{self, ExtendedState, NO_SYSCALL, Pid, Registers, Status, thread};
 
 const DIRECTION_FLAG: u64 = 1 << 10;
 /// Where MXCSR is in the XSAVE area, and its value with every exception masked.
@@ -22,6 +22,14 @@ pub struct Excursion {
     vectors: ExtendedState,
     /// The frame's bytes for each step that is still to run, the next one last.
     remaining: Vec<(Step, Vec<u8>)>,
+}
+
+impl Excursion {
+    /// Gives the thread its vector registers back, and returns the others.
+    pub fn abandon(self, tid: Pid) -> Result<Registers> {
+        thread::set_extended_state(tid, &self.vectors)?;
+        Ok(Registers { orig_rax: NO_SYSCALL, ..self.registers })
+    }
 }
 
 impl Agent {
@@ -77,32 +85,22 @@ impl Agent {
 
     /// Sends a thread into the next step of its excursion, or back to where it was.
     pub(super) fn continue_excursion(&mut self, tid: Pid) -> Result<()> {
+        let frame = self.borrow_stack(tid)?;
         let (thread, space) = self.thread_and_space(tid)?;
-        let Some(mut excursion) = thread.excursion.take() else { return Ok(()) };
-        let Some((step, bytes)) = excursion.remaining.pop() else {
-            thread.blames_previous = !thread.guilty.is_empty();
-            thread::set_extended_state(tid, &excursion.vectors)?;
-            thread::set_registers(tid, &excursion.registers)?;
-            return self.wake_postponed(tid);
-        };
-        let (address, way_back) = (
-            excursion.registers.rsp.wrapping_sub(RED_ZONE + bytes.len() as u64) & !15,
-            space.checks()?.stub.return_entry,
-        );
-        let (host, slot) = (space.host.clone(), frame::return_slot(address));
-        let write = || host.memory.write(slot, &[&way_back.to_le_bytes(), &bytes[..]].concat());
-        if write().is_err() {
-            self.lend_stack(tid, slot, slot)?;
-            write()?;
+        let Some(excursion) = &mut thread.excursion else { return Ok(()) };
+        if let Some((step, bytes)) = excursion.remaining.pop() {
+            space.host.memory.write(frame, &bytes)?;
+            let (rip, eflags) = (space.checks()?.stub.step_entry, excursion.registers.eflags & !DIRECTION_FLAG);
+            let entry = Registers { rip, rax: step.address, rsp: frame, r15: frame, eflags, ..excursion.registers };
+            return Ok(thread::set_registers(tid, &Registers { orig_rax: NO_SYSCALL, ..entry })?);
         }
-        let eflags = excursion.registers.eflags & !DIRECTION_FLAG;
-        thread::set_registers(
-            tid,
-            &Registers { rip: step.address, rsp: slot, r15: address, eflags, ..excursion.registers },
-        )?;
-        let thread = self.thread(tid)?;
-        (thread.diverted, thread.excursion) = (Some(way_back), Some(excursion));
-        Ok(())
+        thread.blames_previous = !thread.guilty.is_empty();
+        thread.borrowed_stack = None;
+        space.checks()?.stacks()?.give_back(frame);
+        if let Some(excursion) = thread.excursion.take() {
+            thread::set_registers(tid, &excursion.abandon(tid)?)?;
+        }
+        self.wake_postponed(tid)
     }
 }
 

@@ -6,7 +6,8 @@
 use anyhow::Result;
 
 use super::settle::is_entering_system_call;
-use super::space::SpaceId;
+use super::space::{Space, SpaceId};
+use super::thread::Thread;
 use super::{Agent, ignoring_death};
 use crate::process::{Pid, Status, thread};
 use crate::report::Verdict;
@@ -34,11 +35,13 @@ impl Agent {
     /// Lets each waiting thread fork, if the locks can be had for it now.
     pub(super) fn advance_forks(&mut self) -> Result<()> {
         for tid in std::mem::take(&mut self.forking) {
-            let Ok((_, space)) = self.thread_and_space(tid) else { continue };
-            let (forker, held) = space.fork.get_or_insert((tid, 0));
-            if *forker == tid
-                && space.checks.as_ref().is_none_or(|checks| checks.engine.take_locks(&checks.venue, held))
-            {
+            let Ok((&mut Thread { space: id, .. }, _)) = self.thread_and_space(tid) else { continue };
+            let take_locks = |space: &mut Space| {
+                let (forker, held) = space.fork.get_or_insert((tid, 0));
+                *forker == tid
+                    && space.checks.as_ref().is_none_or(|checks| checks.engine.take_locks(&checks.venue, held))
+            };
+            if self.while_threads_run(id, take_locks)? {
                 ignoring_death(self.go_on(tid, 0))?;
             } else {
                 self.forking.push(tid);
@@ -72,20 +75,23 @@ impl Agent {
         let id = self.thread(child)?.space;
         let parent = self.space(parent_id)?;
         let is_whole = parent.fork.is_some_and(|(forker, _)| forker == tid) || !has_company;
-        let mut space = parent.fork(child)?;
-        let problem = match (&mut space.checks, &parent.checks) {
-            (Some(checks), _) => {
-                checks.probes.lift_breakpoints(&space.host);
-                checks.probes.breakpoints.clear();
-                checks.watches.remove_debugger();
-                (!is_whole).then_some("a threaded process forked without the C library's `fork`")
-            }
-            (None, Some(inherited)) => {
-                inherited.probes.clone().remove_all(&space.host)?;
-                Some("a process forked under a seccomp filter")
-            }
-            (None, None) => None,
-        };
+        let (space, problem) = parent.host.with_child(child, |host| {
+            let mut space = parent.of_child(host, child);
+            let problem = match (space.inherit_checks(parent), &mut space.checks) {
+                (Err(error), _) => {
+                    space.host.restore_code()?;
+                    Some(format!("the checks cannot follow a fork ({error:#})"))
+                }
+                (Ok(()), Some(checks)) => {
+                    checks.probes.lift_breakpoints(&space.host);
+                    checks.probes.breakpoints.clear();
+                    checks.watches.remove_debugger();
+                    (!is_whole).then(|| "a threaded process forked without the C library's `fork`".to_owned())
+                }
+                (Ok(()), None) => None,
+            };
+            Ok((space, problem))
+        })?;
         if problem.is_some() {
             space.switch_off();
         }

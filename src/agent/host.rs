@@ -1,6 +1,7 @@
 //! A traced address space, as a place to put code and data.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::rc::Rc;
@@ -11,23 +12,44 @@ use anyhow::{Context, Result, bail};
 
 use crate::engine::{Local, Machine, WORTH_HUGE_PAGES};
 use crate::probe::Target;
-use crate::process::{self, Injector, Memory, Pid, Place, ProtFlags, Seccomp, SharedMemory, proc};
+use crate::process::proc::{self, Auxv};
+use crate::process::{
+    self, Caller, Errno, Injector, Lineage, Memory, PAGE_SIZE, Pid, Place, ProtFlags, Seccomp, SharedMemory, Status,
+    thread,
+};
 
 /// The room that is left for the heap to grow into, and for the main thread's stack.
 const HEAP_ROOM: u64 = 256 << 20;
 const STACK_ROOM: u64 = 1 << 30;
+const DATA: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
 /// The engine gets the same addresses in every process, so that its code is compiled once. They are random for each
 /// run, and below the libraries, where sanitizers too expect a program's own mappings.
 static FIRST_ADDRESS: LazyLock<u64> =
     LazyLock::new(|| 0x7E80_0000_0000 + (RandomState::new().hash_one(0) & 0xF_FFFF_F000));
 
+/// The stacks come so far behind that, so that the number of threads does not move the engine.
+const STACKS_OFFSET: u64 = 128 << 30;
+
 pub struct Host {
     pub memory: Memory,
+    pub auxv: Auxv,
+    lineage: Lineage,
     /// The stopped thread that makes system calls for us, and through which `/proc` is read.
     pub worker: Cell<Pid>,
     /// Where the next mapping is tried first.
-    pub next_address: Cell<u64>,
+    next_address: Cell<u64>,
+    next_stacks: Cell<u64>,
+    pub caller: Cell<Option<Caller>>,
+    /// The program has asked for all its future mappings to be locked.
+    pub locks_new_mappings: Cell<bool>,
+    /// The original of every byte of code that has ever been changed. It is written down before the change, so the code
+    /// can be restored whatever has gone wrong since.
+    pub journal: RefCell<BTreeMap<u64, u8>>,
+    /// The threads that may be running. The agent lists them around work that needs [`Host::interrupt_running`].
+    pub running: RefCell<Vec<Pid>>,
+    /// The stops that those have been brought to.
+    pub interrupted: RefCell<Vec<(Pid, Status)>>,
 }
 
 /// Where the steps run.
@@ -39,39 +61,67 @@ pub enum Venue {
     Rehearsal(Rc<Host>, Vec<AtomicU64>),
 }
 
-/// Whether the thread is under no filter but those that we are under too, and that let us work.
-pub fn is_unconfined(tid: Pid) -> Result<bool> {
-    static OWN_FILTER_ALLOWS: LazyLock<bool> = LazyLock::new(process::own_filter_allows_injection);
-    let its = proc::status(tid)?.seccomp;
-    if its.mode == 0 {
-        return Ok(true);
-    }
-    let own = proc::status(Pid::this())?.seccomp;
-    let same_container = || {
-        ["ns/pid", "ns/mnt"]
-            .iter()
-            .all(|name| proc::path(tid, name).read_link().ok() == proc::path(Pid::this(), name).read_link().ok())
-    };
-    Ok(its.mode == own.mode
-        && its.filters.is_some()
-        && its.filters == own.filters
-        && same_container()
-        && *OWN_FILTER_ALLOWS)
-}
-
 impl Host {
-    pub fn open(tid: Pid) -> Result<Host> {
+    pub fn open(tid: Pid, lineage: Lineage) -> Result<Host> {
         Ok(Host {
             memory: Memory::open(tid).context("cannot open the program's memory")?,
+            auxv: proc::auxv(tid)?,
+            lineage,
             worker: Cell::new(tid),
             next_address: Cell::new(*FIRST_ADDRESS),
+            next_stacks: Cell::new(*FIRST_ADDRESS + STACKS_OFFSET),
+            caller: Cell::new(None),
+            locks_new_mappings: Cell::new(false),
+            journal: RefCell::default(),
+            running: RefCell::default(),
+            interrupted: RefCell::default(),
         })
+    }
+
+    /// Lends `work` the host of a stopped child that a fork has just made.
+    ///
+    /// Only root can open the memory of a process that is not dumpable. Such a child is made dumpable for that moment.
+    pub fn with_child<T>(&self, child: Pid, work: impl FnOnce(Host) -> Result<T>) -> Result<T> {
+        let open_and_work = || {
+            let host = Host::open(child, self.lineage)?;
+            host.next_address.set(self.next_address.get());
+            host.next_stacks.set(self.next_stacks.get());
+            host.journal.replace(self.journal.borrow().clone());
+            work(host)
+        };
+        if !is_closed(child) {
+            return open_and_work();
+        }
+        let seccomp = self.injection_into(child)?.context("the program is not dumpable, and has a seccomp filter")?;
+        // The child's memory is a copy of ours, which is all that is needed to find a `syscall` instruction in it.
+        let set_dumpable = |value| process::inject(child, &self.memory, seccomp, |target| target.set_dumpable(value));
+        set_dumpable(true)?;
+        let result = open_and_work();
+        set_dumpable(false)?;
+        result
+    }
+
+    /// Whether [`Host::with_child`] would work for a child of this stopped thread.
+    pub fn can_reach_child_of(&self, tid: Pid) -> Result<bool> {
+        Ok(!is_closed(tid) || self.injection_into(tid)?.is_some())
+    }
+
+    /// Whether a thread runs in this address space or in a forked copy, and has not called `exec` since.
+    pub fn describes(&self, tid: Pid) -> bool {
+        proc::auxv(tid).map_or(true, |auxv| auxv.bytes() == self.auxv.bytes()) && self.memory.maps().is_ok()
+    }
+
+    pub fn is_unconfined(&self, tid: Pid) -> Result<bool> {
+        process::is_unconfined(tid, self.lineage)
     }
 
     /// How the worker can make our system calls without tripping a filter, if it can.
     pub fn injection(&self) -> Result<Option<Seccomp>> {
-        let tid = self.worker.get();
-        Ok(if is_unconfined(tid)? {
+        self.injection_into(self.worker.get())
+    }
+
+    fn injection_into(&self, tid: Pid) -> Result<Option<Seccomp>> {
+        Ok(if self.is_unconfined(tid)? {
             Some(Seccomp::Obey)
         } else {
             process::can_suspend_seccomp(tid).then_some(Seccomp::Suspend)
@@ -81,12 +131,76 @@ impl Host {
     pub fn inject<T>(&self, work: impl FnOnce(&mut Injector) -> Result<T>) -> Result<T> {
         let seccomp =
             self.injection()?.context("the program's seccomp filter may forbid the memory that the checks need")?;
-        process::inject(self.worker.get(), &self.memory, seccomp, work)
+        // Nothing but locked memory shows that a process called `mlockall` before an attach.
+        let locks_new_mappings = self.locks_new_mappings.get() || proc::status(self.worker.get())?.has_locked_memory;
+        process::inject(self.worker.get(), &self.memory, seccomp, |target| {
+            target.locks_new_mappings = locks_new_mappings;
+            work(target)
+        })
     }
 
     /// Calls a function that makes no system call.
     pub fn call(&self, function: u64) -> Result<u64> {
-        process::inject(self.worker.get(), &self.memory, Seccomp::Obey, |target| target.call(function))
+        process::inject(self.worker.get(), &self.memory, Seccomp::Obey, |target| {
+            target.call(function, self.caller.get())
+        })
+    }
+
+    /// Changes code that the program may run.
+    pub fn patch(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let change = || {
+            let present = self.memory.read_vec(address, bytes.len())?;
+            let mut journal = self.journal.borrow_mut();
+            for (address, byte) in (address..).zip(present) {
+                journal.entry(address).or_insert(byte);
+            }
+            drop(journal);
+            self.memory.write(address, bytes)
+        };
+        change().with_context(|| format!("cannot change the program's code at {address:#x}"))
+    }
+
+    pub fn has_patched(&self, address: u64) -> bool {
+        self.journal.borrow().contains_key(&address)
+    }
+
+    /// For code that has been unloaded, or that a debugger is about to change.
+    pub fn forget_patches(&self, range: &Range<u64>) {
+        self.journal.borrow_mut().retain(|address, _| !range.contains(address));
+    }
+
+    /// Undoes every patch, while no thread runs.
+    pub fn restore_code(&self) -> Result<()> {
+        let mappings = self.memory.maps()?;
+        let journal: Vec<(u64, u8)> = self.journal.borrow().iter().map(|(&address, &byte)| (address, byte)).collect();
+        let mut outcome = Ok(());
+        for run in journal.chunk_by(|(one, _), (next, _)| one + 1 == *next) {
+            let (address, original) = (run[0].0, Vec::from_iter(run.iter().map(|&(_, byte)| byte)));
+            // A library may have been unloaded a moment ago, and its place taken by data.
+            let is_code = mappings.iter().any(|mapping| mapping.executable && mapping.contains(address));
+            if is_code && self.memory.read_vec(address, original.len()).is_ok_and(|present| present != original) {
+                // One place that cannot be restored is no reason to leave the others patched.
+                outcome = outcome.and(self.memory.write(address, &original));
+            }
+        }
+        outcome.context("cannot restore the program's code")
+    }
+
+    pub fn restore_code_in_child(&self, child: Pid) -> Result<()> {
+        self.with_child(child, |host| host.restore_code())
+    }
+
+    /// Stops those of the listed threads that are on a processor. That drains its stores and its fetched instructions, and
+    /// the kernel does the same for any other thread before it runs again.
+    pub fn interrupt_running(&self) {
+        let mut running = self.running.borrow_mut();
+        let asked: Vec<Pid> =
+            running.extract_if(.., |&mut tid| proc::is_runnable(tid) && thread::interrupt(tid).is_ok()).collect();
+        for tid in asked {
+            if let Ok(status) = process::wait_for(tid) {
+                self.interrupted.borrow_mut().push((tid, status));
+            }
+        }
     }
 
     /// Makes a mapping at the next of the engine's usual addresses if that is free, else anywhere.
@@ -100,7 +214,7 @@ impl Host {
 
     fn map(&self, place: Place, size: u64, executable: bool) -> Result<u64> {
         // Code is written through /proc, so it is never writable for the program.
-        let protection = ProtFlags::PROT_READ | if executable { ProtFlags::PROT_EXEC } else { ProtFlags::PROT_WRITE };
+        let protection = if executable { ProtFlags::PROT_READ | ProtFlags::PROT_EXEC } else { DATA };
         let map = |target: &mut Injector| {
             let address = target.mmap(place, size, protection)?;
             if size >= WORTH_HUGE_PAGES {
@@ -112,17 +226,31 @@ impl Host {
     }
 }
 
+/// Whether we may not open the files of a thread that we trace.
+fn is_closed(tid: Pid) -> bool {
+    proc::auxv(tid).is_err_and(|error| matches!(error, Errno::EACCES | Errno::EPERM))
+}
+
 impl Target for &Host {
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        Ok(self.memory.read(address, bytes)?)
+    }
+
     fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
-        self.memory.write(address, bytes).with_context(|| format!("cannot change the program's code at {address:#x}"))
+        self.memory.write(address, bytes).with_context(|| format!("cannot write to the program at {address:#x}"))
+    }
+
+    fn patch(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        Host::patch(self, address, bytes)
+    }
+
+    fn serialise(&mut self) {
+        self.interrupt_running();
     }
 
     fn occupied(&mut self) -> Result<Vec<Range<u64>>> {
-        let tid = self.worker.get();
-        let stat = std::fs::read_to_string(proc::path(tid, "stat")).unwrap_or_default();
-        // The start of the heap is the 47th field, and the name in the second may hold spaces.
-        let heap = stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(44)?.parse::<u64>().ok());
-        let widened = process::maps(tid)?.into_iter().map(|mapping| match mapping.path.to_str() {
+        let heap = proc::stat(self.worker.get()).ok().and_then(|stat| stat.start_brk);
+        let widened = self.memory.maps()?.into_iter().map(|mapping| match mapping.path.to_str() {
             Some("[heap]") => mapping.start..mapping.end.saturating_add(HEAP_ROOM),
             Some("[stack]") => mapping.start.saturating_sub(STACK_ROOM)..mapping.end,
             _ => mapping.start..mapping.end,
@@ -134,6 +262,14 @@ impl Target for &Host {
 
     fn map_code(&mut self, range: Range<u64>) -> Result<()> {
         self.map(Place::Vacant(range.start), range.end - range.start, true).map(drop)
+    }
+
+    fn map_stacks(&mut self, size: u64) -> Result<u64> {
+        // The gap keeps the kernel from merging the mappings into one that it would back with huge pages.
+        let address = self.next_stacks.replace(self.next_stacks.get() + size + PAGE_SIZE);
+        self.inject(|target| {
+            target.mmap(Place::Vacant(address), size, DATA).or_else(|_| target.mmap(Place::Anywhere, size, DATA))
+        })
     }
 }
 
@@ -159,6 +295,12 @@ impl Machine for Venue {
             Venue::Inside(host, _) => host.place(size, |place| host.map(place, size, executable)),
             Venue::Outside(local) => local.map(size, executable),
             Venue::Rehearsal(host, _) => Ok(host.take_address(size)),
+        }
+    }
+
+    fn fence_threads(&self) {
+        if let Venue::Inside(host, _) = self {
+            host.interrupt_running();
         }
     }
 

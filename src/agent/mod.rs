@@ -15,6 +15,7 @@ mod handoff;
 mod host;
 mod judge;
 mod listing;
+mod memory_calls;
 mod meter;
 mod modules;
 mod outside;
@@ -24,6 +25,7 @@ mod record;
 mod rehearsal;
 mod release;
 mod requests;
+mod rescue;
 mod resolve;
 mod retries;
 mod returns;
@@ -33,23 +35,26 @@ mod settle;
 mod signals;
 pub mod sites;
 mod space;
-mod stack;
+mod stacks;
 mod steering;
 mod stores;
 mod tasks;
 mod thread;
+mod walk;
 mod watch;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 pub use self::go::GoOptions;
 use self::handoff::Debugging;
+use self::host::Host;
 use self::meter::Meter;
 pub use self::modules::Library;
 pub use self::record::Recording;
@@ -61,13 +66,17 @@ use crate::engine::{Automaton, Source};
 use crate::gdb::{Endpoint, Session, Stop};
 use crate::lang::ast::{Property, Trigger};
 use crate::ledger::Ledger;
-use crate::process::{self, Errno, Event, Front, Message, Pid, Status, Waiter};
-use crate::report::{self, Report};
+use crate::process::{self, Errno, Event, Front, Lineage, Message, Pid, Status, Waiter};
+use crate::report::{self, Report, Verdict};
 use crate::view::Keyboard;
 use crate::{bind, probe};
 
 /// How often printed lines are fetched, and idle probes are looked for.
 const TICK: Duration = Duration::from_millis(25);
+/// How often the probes are checked for being still in the code.
+const VERIFICATION: Duration = Duration::from_secs(1);
+/// How long the descendants of a program that has ended get to end too. A helper often notices a moment later.
+const GRACE: Duration = Duration::from_millis(250);
 /// How soon the locks are tried again for a thread that waits to fork.
 const FORK_RETRY: Duration = Duration::from_micros(200);
 
@@ -112,6 +121,17 @@ pub struct Outcome {
     pub status: i32,
     /// The checks ended early, for a reason that has been shown.
     pub has_failed: bool,
+    pub remainder: Option<Remainder>,
+}
+
+/// Threads that have been let go in all but name: each is in the rest of a transfer that our stops had cut short.
+pub struct Remainder(Box<Agent>);
+
+impl Remainder {
+    /// Waits for the transfers, gives each its whole count, and detaches.
+    pub fn finish(mut self) {
+        while !self.0.threads.is_empty() && self.0.pump(None).is_ok() {}
+    }
 }
 
 /// Something for which every thread of a process is brought to a halt.
@@ -158,6 +178,8 @@ struct Agent {
     studied: Option<go::Go>,
     threads: HashMap<Pid, Thread>,
     spaces: BTreeMap<SpaceId, Space>,
+    /// The spaces that have been let go, for those of their threads that have yet to stop.
+    released: BTreeMap<SpaceId, Rc<Host>>,
     next_space: SpaceId,
     /// Stops that have been collected and not yet dealt with.
     backlog: VecDeque<(Pid, Status)>,
@@ -185,6 +207,7 @@ struct Agent {
     sampler: Option<Sampler>,
     meter: Option<Meter>,
     next_tick: Instant,
+    next_verification: Instant,
     deadline: Option<Instant>,
 }
 
@@ -223,6 +246,7 @@ pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result
         studied: None,
         threads: HashMap::new(),
         spaces: BTreeMap::new(),
+        released: BTreeMap::new(),
         next_space: SpaceId::default(),
         backlog: VecDeque::new(),
         unannounced: HashMap::new(),
@@ -240,21 +264,19 @@ pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result
         sampler,
         meter: None,
         next_tick: Instant::now() + TICK,
+        next_verification: Instant::now() + VERIFICATION,
         deadline: None,
     };
-    let mut failure = agent.supervise().err();
-    let end = Instant::now();
-    agent.close_view();
-    let cleaned = match agent.ending.take() {
-        Some(Ending::Kill) => agent.kill_all(),
-        Some(Ending::Failure(error)) => {
-            failure = Some(error);
-            agent.give_up()
-        }
-        None if failure.is_some() => agent.give_up(),
-        Some(Ending::Detach) | None => agent.survey_before_detach().and(agent.release_all()),
-    };
-    let mut failure = failure.or(cleaned.err());
+    let mut end = None;
+    let mut failure = catch_unwind(AssertUnwindSafe(|| {
+        let failure = agent.supervise().err();
+        end = Some(Instant::now());
+        agent.wind_up(failure)
+    }))
+    .unwrap_or_else(|_| {
+        agent.abandon();
+        Some(anyhow!("the tracer has failed, and has let the program go; this is a bug in monitor"))
+    });
     if let Some(failure) = &failure {
         report::show_error(failure);
         agent.await_unchecked_program()?;
@@ -268,15 +290,61 @@ pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result
     // The process is about to end, and freeing the debug information piece by piece would only delay that.
     std::mem::forget(std::mem::take(&mut agent.library));
     Ok(Outcome {
-        report: Report { cost: agent.read_meter(end), ..agent.ledger.report().clone() },
+        report: Report { cost: end.and_then(|end| agent.read_meter(end)), ..agent.ledger.report().clone() },
         status: agent.root_status.unwrap_or(0),
         has_failed: failure.is_some(),
+        remainder: agent.threads.values().any(Thread::is_finishing_transfer).then(|| Remainder(Box::new(agent))),
     })
 }
 
 impl Agent {
     fn is_launched(&self) -> bool {
         matches!(self.options.subject, Subject::Launch(_))
+    }
+
+    fn lineage(&self) -> Lineage {
+        if self.is_launched() { Lineage::Launched } else { Lineage::Attached }
+    }
+
+    /// Ends the run in the way that was asked for, and returns what went wrong in it or before.
+    fn wind_up(&mut self, mut failure: Option<anyhow::Error>) -> Option<anyhow::Error> {
+        self.close_view();
+        let cleaned = match self.ending.take() {
+            Some(Ending::Kill) => self.kill_all(),
+            Some(Ending::Failure(error)) => {
+                failure = Some(error);
+                self.give_up()
+            }
+            None if failure.is_some() => self.give_up(),
+            Some(Ending::Detach) | None => {
+                self.doubt_survivors();
+                self.survey_before_detach().and(self.release_all())
+            }
+        };
+        if cleaned.is_err() {
+            self.abandon();
+        }
+        failure.or(cleaned.err())
+    }
+
+    /// The last resort, when the agent's own state cannot be trusted.
+    fn abandon(&mut self) {
+        if !self.has_started {
+            _ = process::thread::kill(self.root, libc::SIGKILL);
+        }
+        self.rescue();
+        self.close_view();
+    }
+
+    /// What a descendant does after the program's end is not seen.
+    fn doubt_survivors(&mut self) {
+        let survivor =
+            self.threads.values().filter(|thread| thread.is_alive() && self.spaces.contains_key(&thread.space));
+        if let Some(pid) = survivor.map(|thread| thread.process).min().filter(|_| self.root_status.is_some()) {
+            let name = process::proc::thread_name(pid).unwrap_or_default();
+            let why = format!("process {pid} ({}) outlives the program, and runs on unchecked", name.escape_debug());
+            self.qualify_all(Verdict::Inconclusive, why);
+        }
     }
 
     fn supervise(&mut self) -> Result<()> {
@@ -289,7 +357,10 @@ impl Agent {
         self.meter = self.options.stats.then(|| Meter::new(Instant::now()));
         self.deadline = self.options.duration.and_then(|duration| Instant::now().checked_add(duration));
         // A launched program is our child, so its end is reported even after a detach.
-        while self.ending.is_none() && self.root_status.is_none() && (self.is_launched() || !self.threads.is_empty()) {
+        while self.ending.is_none() && (self.is_launched() && self.root_status.is_none() || self.is_checking()) {
+            if self.root_status.is_some() {
+                self.deadline = self.deadline.into_iter().chain([Instant::now() + GRACE]).min();
+            }
             match self.incidents.pop_front() {
                 Some(incident @ Incident { cause: Cause::Survey(_), .. }) => {
                     ignoring_death(self.metered(|agent| agent.handle_incident(incident)))?
@@ -299,6 +370,10 @@ impl Agent {
             }
         }
         Ok(())
+    }
+
+    fn is_checking(&self) -> bool {
+        self.threads.values().any(|thread| self.spaces.contains_key(&thread.space))
     }
 
     /// A launched program that we had to let go still has the terminal, so the shell must go on waiting.
@@ -362,8 +437,15 @@ impl Agent {
         }
         self.take_sample(now);
         if self.next_tick <= now {
+            let is_verification_due = self.next_verification <= now;
+            if is_verification_due {
+                self.next_verification = now + VERIFICATION;
+            }
             let visited = self.spaces.keys().copied().collect::<Vec<_>>().into_iter().try_for_each(|id| {
                 self.space(id)?.print();
+                if is_verification_due {
+                    ignoring_death(self.verify_probes(id))?;
+                }
                 ignoring_death(self.remove_idle_probes(id).and_then(|()| self.call_survey(id, false)))
             });
             self.refresh_view();
@@ -395,18 +477,30 @@ impl Agent {
         }
     }
 
-    /// A thread or space that is no longer known has died, which callers treat like `ESRCH` from the kernel.
     fn thread(&mut self, tid: Pid) -> Result<&mut Thread> {
-        self.threads.get_mut(&tid).ok_or(Errno::ESRCH).context("the thread has ended")
+        self.threads.get_mut(&tid).ok_or_else(|| missing_thread(tid))
     }
 
     fn space(&mut self, id: SpaceId) -> Result<&mut Space> {
-        self.spaces.get_mut(&id).ok_or(Errno::ESRCH).context("the process has ended")
+        if !self.spaces.contains_key(&id) {
+            return Err(self.missing_space(id));
+        }
+        self.spaces.get_mut(&id).context("the process has ended")
     }
 
     fn thread_and_space(&mut self, tid: Pid) -> Result<(&mut Thread, &mut Space)> {
-        let found = self.threads.get_mut(&tid).and_then(|thread| Some((self.spaces.get_mut(&thread.space)?, thread)));
-        found.map(|(space, thread)| (thread, space)).ok_or(Errno::ESRCH).context("the thread has ended")
+        let id = self.thread(tid)?.space;
+        self.space(id)?;
+        self.threads.get_mut(&tid).zip(self.spaces.get_mut(&id)).context("the thread has ended")
+    }
+
+    /// A space that has ended or been let go counts as `ESRCH` from the kernel. If a thread of it lives on, this is a bug.
+    fn missing_space(&self, id: SpaceId) -> anyhow::Error {
+        let has_thread = self.threads.values().any(|thread| thread.space == id && is_live_tracee(thread.tid));
+        if has_thread && !self.released.contains_key(&id) {
+            return anyhow!("a traced process is missing from the tracer's tables; this is a bug in monitor");
+        }
+        anyhow!(Errno::ESRCH).context("the process has ended")
     }
 
     fn threads_of(&self, space: SpaceId) -> Vec<Pid> {
@@ -415,6 +509,21 @@ impl Agent {
         tids.sort_unstable();
         tids
     }
+}
+
+fn is_live_tracee(tid: Pid) -> bool {
+    process::proc::status(tid).is_ok_and(|status| status.tracer == Some(Pid::this()) && status.has_memory)
+}
+
+/// A thread that has ended or been let go counts as `ESRCH` from the kernel. If we still trace it, this is a bug.
+fn missing_thread(tid: Pid) -> anyhow::Error {
+    // The leader's id passes to the thread that calls `exec` before that is reported.
+    if is_live_tracee(tid)
+        && process::thread::signal_info(tid).is_ok_and(|stop| stop.code() >> 8 != libc::PTRACE_EVENT_EXEC)
+    {
+        return anyhow!("thread {tid} is missing from the tracer's tables; this is a bug in monitor");
+    }
+    anyhow!(Errno::ESRCH).context("the thread has ended")
 }
 
 /// A traced thread can be killed at any moment. Its end is reported like any other, so there is nothing to do here.

@@ -1,14 +1,17 @@
 //! The executable and libraries of a process, and backtraces through them.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
 
 use super::host::Host;
 use crate::bind::program::Loaded;
-use crate::process::{self, Mapping, Pid, Registers, proc};
+use crate::process::{self, Mapping, PAGE_SIZE, Pid, Registers, proc};
 use crate::report::Frame;
 use crate::symbols::{self, Definition, Module};
 
@@ -24,8 +27,8 @@ pub struct Library {
 #[derive(Clone, Default)]
 pub struct Modules {
     pub loaded: Vec<Loaded>,
-    /// For each, the start and the inode of the mapping by which it was found.
-    origins: Vec<(u64, u64)>,
+    /// For each, the inode of its mappings.
+    inodes: Vec<u64>,
     /// Libraries whose files could not be read, with the reason.
     pub unreadable: Vec<String>,
 }
@@ -39,13 +42,8 @@ impl Library {
         Ok(self.definitions[&key].clone())
     }
 
-    fn open(&mut self, host: &Host, mapping: &Mapping, is_executable: bool) -> Result<Rc<Module>> {
-        let tid = host.worker.get();
-        let file = match mapping.is_vdso() {
-            true => None,
-            false if is_executable => Some(process::open_executable(tid)?.0),
-            false => Some(mapping.open(tid)?),
-        };
+    /// `file` is `None` for the vDSO, which is read from `memory`.
+    fn open(&mut self, host: &Host, file: Option<File>, path: &Path, memory: Range<u64>) -> Result<Rc<Module>> {
         let metadata = file.as_ref().map(|file| file.metadata()).transpose()?;
         let key =
             metadata.map(|file| [file.dev(), file.ino(), file.size(), file.mtime() as u64, file.mtime_nsec() as u64]);
@@ -53,11 +51,10 @@ impl Library {
             return Ok(known.clone());
         }
         let module = match file {
-            Some(file) => Module::open(&file, &mapping.path, &root_of(tid))?,
-            None => Module::from_bytes(
-                host.memory.read_vec(mapping.start, (mapping.end - mapping.start) as usize)?,
-                "[vdso]",
-            )?,
+            Some(file) => Module::open(&file, path, &root_of(host.worker.get()))?,
+            None => {
+                Module::from_bytes(host.memory.read_vec(memory.start, (memory.end - memory.start) as usize)?, "[vdso]")?
+            }
         };
         Ok(self.modules.entry(key).or_insert(Rc::new(module)).clone())
     }
@@ -66,43 +63,56 @@ impl Library {
 /// Debug files are read late, perhaps after this thread has gone, so its root is used only if it is not ours.
 fn root_of(tid: Pid) -> std::path::PathBuf {
     let view = |tid| (proc::path(tid, "ns/mnt").read_link().ok(), proc::path(tid, "root").read_link().ok());
-    if view(tid) == view(Pid::this()) { "/".into() } else { proc::path(tid, "root") }
+    // A process that is not dumpable does not show its own.
+    if [view(Pid::this()), (None, None)].contains(&view(tid)) { "/".into() } else { proc::path(tid, "root") }
 }
 
 impl Modules {
     /// Brings the list up to date. Returns the modules that have gone, or `None` if nothing has changed.
     pub fn refresh(&mut self, host: &Host, library: &mut Library) -> Result<Option<Vec<Loaded>>> {
-        let tid = host.worker.get();
-        let mut mappings = process::maps(tid)?;
-        mappings.retain(|mapping| mapping.executable && !mapping.shared && (mapping.inode != 0 || mapping.is_vdso()));
-        let entry = proc::auxv(tid)?.get(libc::AT_ENTRY).unwrap_or(0);
-        mappings.sort_by_key(|mapping| !mapping.contains(entry));
-
+        let mappings = host.memory.maps()?;
         let mut fresh = Modules::default();
-        for mapping in &mappings {
-            let origin = (mapping.start, mapping.inode);
-            let is_executable = fresh.loaded.is_empty();
-            let loaded = match self.origins.iter().position(|known| *known == origin) {
-                Some(known) => self.loaded[known].clone(),
-                None if fresh.at(mapping.start).is_some() => continue,
-                None => match library.open(host, mapping, is_executable).and_then(|module| place(module, mapping)) {
-                    Ok(loaded) => loaded,
-                    Err(error) if is_executable || process::is_gone(&error) => return Err(error),
-                    // A compiler at run time may map a file of its own making.
-                    Err(_) if !starts_like_elf(host, mapping) => continue,
-                    Err(error) => {
-                        fresh.unreadable.push(format!("{error:#}"));
-                        continue;
-                    }
-                },
-            };
-            fresh.loaded.push(loaded);
-            fresh.origins.push(origin);
+        match self.loaded.first() {
+            Some(executable) => fresh.add(executable.clone(), 0),
+            None => fresh.add(open_executable(host, library)?, 0),
         }
-        let gone = self.loaded.iter().zip(&self.origins).filter(|(_, origin)| !fresh.origins.contains(origin));
-        let changes = (fresh.origins != self.origins).then(|| gone.map(|(loaded, _)| loaded.clone()).collect());
+        // A program may move its code to anonymous memory, for huge pages, so any mapping of a module's file will do.
+        let mut gone = Vec::new();
+        for (loaded, &inode) in self.loaded.iter().zip(&self.inodes).skip(1) {
+            let span = loaded.span();
+            if mappings.iter().any(|it| it.inode == inode && it.start < span.end && span.start < it.end) {
+                fresh.add(loaded.clone(), inode);
+            } else {
+                gone.push(loaded.clone());
+            }
+        }
+        let kept = fresh.loaded.len();
+        for (index, mapping) in mappings.iter().enumerate() {
+            let is_moved_code = |next: &Mapping| next.start == mapping.end && next.executable && next.inode == 0;
+            let is_header = mapping.offset == 0 && mappings.get(index + 1).is_some_and(is_moved_code);
+            let is_module =
+                (mapping.executable || is_header) && !mapping.shared && (mapping.inode != 0 || mapping.is_vdso());
+            let is_known = |loaded: &Loaded| loaded.span().start < mapping.end && mapping.start < loaded.span().end;
+            if !is_module || fresh.loaded.iter().any(is_known) {
+                continue;
+            }
+            match open_library(host, library, mapping) {
+                Ok(loaded) => fresh.add(loaded, mapping.inode),
+                Err(error) if process::is_gone(&error) => return Err(error),
+                // A compiler at run time may map a file of its own making.
+                Err(_) if !starts_like_elf(host, mapping) => {}
+                Err(error) => fresh.unreadable.push(format!("{error:#}")),
+            }
+        }
+        gone.iter().for_each(|loaded| host.forget_patches(&loaded.span()));
+        let has_changed = self.loaded.is_empty() || !gone.is_empty() || fresh.loaded.len() > kept;
         *self = fresh;
-        Ok(changes)
+        Ok(has_changed.then_some(gone))
+    }
+
+    fn add(&mut self, loaded: Loaded, inode: u64) {
+        self.loaded.push(loaded);
+        self.inodes.push(inode);
     }
 
     pub fn at(&self, address: u64) -> Option<&Loaded> {
@@ -140,8 +150,21 @@ impl Modules {
     }
 }
 
-fn place(module: Rc<Module>, mapping: &Mapping) -> Result<Loaded> {
-    let bias = module.bias(mapping.start, mapping.offset);
+/// The kernel says where it put the entry point, which holds even if no code is mapped from the file any more.
+fn open_executable(host: &Host, library: &mut Library) -> Result<Loaded> {
+    let (file, path) = process::open_executable(host.worker.get())?;
+    let module = library.open(host, Some(file), &path, 0..0)?;
+    let entry = host.auxv.get(libc::AT_ENTRY).context("the kernel does not say where the program was loaded")?;
+    Ok(Loaded { bias: entry.wrapping_sub(module.entry()), module })
+}
+
+fn open_library(host: &Host, library: &mut Library, mapping: &Mapping) -> Result<Loaded> {
+    let file = if mapping.is_vdso() { None } else { Some(mapping.open(host.worker.get())?) };
+    let module = library.open(host, file, &mapping.path, mapping.range())?;
+    let bias = match mapping.executable {
+        true => module.bias(mapping.start, mapping.offset),
+        false => Some(mapping.start.wrapping_sub(module.span().start & !(PAGE_SIZE - 1))),
+    };
     Ok(Loaded {
         bias: bias.with_context(|| format!("{} is not mapped as its headers say", mapping.path.display()))?,
         module,

@@ -14,7 +14,7 @@ use super::host::{Host, Venue};
 use super::probes::Doors;
 use crate::engine::{Ask, Engine, Frame};
 use crate::probe::{self, Body, Door, Hook, INT3, Retry, Step, frame};
-use crate::process::{self, Pid, Registers, Status, fault_mask, thread};
+use crate::process::{self, Pid, Registers, Status, thread};
 
 #[derive(Clone, Default)]
 pub struct Breakpoints {
@@ -43,7 +43,7 @@ impl Breakpoints {
         let branches = loops.map(|(from, _)| from).chain(retries.iter().map(|retry| retry.jump));
         let wanted: BTreeSet<_> = hooks.iter().map(|hook| hook.address).chain(branches).collect();
         for (address, old) in self.current.extract_if(range.clone(), |address, _| !wanted.contains(address)) {
-            host.memory.write(address, &[old.original])?;
+            host.patch(address, &[old.original])?;
         }
         for address in wanted {
             let code = body.code.get((address - body.address) as usize..).unwrap_or_default();
@@ -60,16 +60,23 @@ impl Breakpoints {
                 .insert(address, Breakpoint { original: code[0], body: range.clone(), hooks, retried })
                 .is_none()
             {
-                host.memory.write(address, &[INT3])?;
+                host.patch(address, &[INT3])?;
+                host.interrupt_running();
             }
         }
         Ok(())
     }
 
-    pub fn remove_all(&mut self, host: &Host) -> Result<()> {
-        Ok(std::mem::take(&mut self.current)
-            .into_iter()
-            .try_for_each(|(address, old)| host.memory.write(address, &[old.original]))?)
+    /// Puts back the breakpoints where the program has got its original code back. Says whether it had.
+    pub fn repair(&self, host: &Host) -> Result<bool> {
+        let mut has_lost = false;
+        for (&address, breakpoint) in self.current.iter().filter(|(_, it)| it.original != INT3) {
+            if host.memory.read_vec(address, 1).is_ok_and(|byte| byte == [breakpoint.original]) {
+                host.patch(address, &[INT3])?;
+                has_lost = true;
+            }
+        }
+        Ok(has_lost)
     }
 
     pub fn forget(&mut self, span: &Range<u64>) {
@@ -138,14 +145,13 @@ impl Agent {
         let (id, host) = (thread.space, space.host.clone());
         self.pause(id, |_| true);
         self.load_watches(tid)?;
-        let mask = thread::signal_mask(tid)?;
-        thread::set_signal_mask(tid, mask | !fault_mask())?;
+        self.block_signals(tid)?;
         host.memory.write(address, &[breakpoint.original])?;
         let status = thread::step(tid, 0).and_then(|()| process::wait_for(tid));
         host.memory.write(address, &[INT3])?;
         let status = status?;
         if !status.is_end() {
-            thread::set_signal_mask(tid, mask)?;
+            self.return_mask(tid)?;
         }
         if status != Status::Signal(libc::SIGTRAP) {
             self.thread(tid)?.motion = super::thread::Motion::Running;

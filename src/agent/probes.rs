@@ -1,5 +1,6 @@
 //! Keeps the probes of an address space in line with the events that its instances are waiting for.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
@@ -18,10 +19,10 @@ use super::space::{Checks, Space, SpaceId};
 use crate::engine::Numbering;
 use crate::engine::ir::Expr;
 use crate::lang::ast::Trigger;
-use crate::probe::{self, Body, Door, Hook, INT3, Patcher, Retry, frame};
-use crate::process::{self, proc, signal_bit};
+use crate::probe::{self, Body, Door, Hook, INT3, Patcher, Retry, Stacks, frame};
+use crate::process;
 use crate::report::Verdict;
-use crate::symbols::Convention;
+use crate::symbols::{Convention, Extent, ExtentKind};
 
 /// The most padding behind a function that a patch may use.
 const PADDING: u64 = 32;
@@ -35,6 +36,9 @@ pub enum Doors {
 #[derive(Clone)]
 pub struct Probes {
     pub doors: Doors,
+    /// The stacks that steps run on, if they run in the program.
+    pub stacks: Option<Stacks>,
+    pub has_shadow_stack: bool,
     /// For each property, the triggers that have probes.
     pub armed: Vec<BTreeSet<Trigger>>,
     /// What was awaited at the last tick. A probe goes once it has been idle at two in a row.
@@ -78,6 +82,8 @@ impl Probes {
         let armed = vec![BTreeSet::new(); properties];
         Probes {
             doors,
+            stacks: None,
+            has_shadow_stack: false,
             recently_awaited: armed.clone(),
             armed,
             bodies,
@@ -101,6 +107,15 @@ impl Probes {
 
     pub fn patcher(&self) -> Option<&Patcher> {
         if let Doors::Patches(patcher) = &self.doors { Some(patcher) } else { None }
+    }
+
+    pub fn patcher_mut(&mut self) -> Option<&mut Patcher> {
+        if let Doors::Patches(patcher) = &mut self.doors { Some(patcher) } else { None }
+    }
+
+    /// Whether a probe would break if a debugger put a breakpoint at this address.
+    pub fn relies_on(&self, address: u64) -> bool {
+        self.door(address).is_some() || self.patcher().is_some_and(|patcher| patcher.relies_on(address))
     }
 
     pub fn door(&self, address: u64) -> Option<Door> {
@@ -127,7 +142,7 @@ impl Probes {
     pub fn body(&mut self, host: &Host, modules: &Modules, address: u64) -> Result<Rc<Body>> {
         let unknown = || format!("no symbol or unwind table says where the code at {address:#x} starts and ends");
         let loaded = modules.at(address).with_context(unknown)?;
-        let range = loaded.module.extent(address.wrapping_sub(loaded.bias)).with_context(unknown)?.range;
+        let Extent { range, kind } = loaded.module.extent(address.wrapping_sub(loaded.bias)).with_context(unknown)?;
         let start = loaded.at(range.start);
         if !self.bodies.contains_key(&start) {
             let padding = (0..PADDING).take_while(|offset| loaded.module.extent(range.end + offset).is_none()).count();
@@ -135,7 +150,18 @@ impl Probes {
             let mut code = vec![0; length + padding];
             let readable = self.read_original(host, start, &mut code)?;
             code.truncate(readable);
-            self.bodies.insert(start, Rc::new(Body { address: start, length: length.min(readable), code }));
+            let length = length.min(readable);
+            let sequences = probe::restartable_sequences(start, &code[..length], |descriptor| {
+                // The loader may not have relocated the library yet, so this goes by its file.
+                let words = loaded.module.bytes(descriptor.wrapping_sub(loaded.bias))?.as_chunks().0;
+                let word = |index: usize| words.get(index).copied().map(u64::from_le_bytes);
+                Some([word(0)?, loaded.at(word(1)?), word(2)?, loaded.at(word(3)?)])
+            });
+            let (is_function, has_shadow_stack) = (kind == ExtentKind::Function, self.has_shadow_stack);
+            self.bodies.insert(
+                start,
+                Rc::new(Body { address: start, code, length, is_function, sequences, has_shadow_stack }),
+            );
         }
         Ok(self.bodies[&start].clone())
     }
@@ -150,17 +176,16 @@ impl Probes {
 
     pub fn plant_breakpoints(&mut self, host: &Host) {
         for (&address, under) in self.breakpoints.iter_mut().filter(|(_, under)| under.is_none() && !self.is_lent) {
-            let byte = host.memory.read_vec(address, 1).ok().filter(|_| host.memory.write(address, &[INT3]).is_ok());
+            let byte = host.memory.read_vec(address, 1).ok().filter(|_| host.patch(address, &[INT3]).is_ok());
             *under = byte.map(|byte| byte[0]);
         }
     }
 
-    /// Gives the program its own code back.
-    pub fn remove_all(&mut self, mut host: &Host) -> Result<()> {
-        self.lift_breakpoints(host);
-        match &mut self.doors {
-            Doors::Patches(patcher) => patcher.remove_all(&mut host),
-            Doors::Breakpoints(breakpoints) => breakpoints.remove_all(host),
+    /// Patches again where the program has got its original code back. Says whether it had.
+    pub fn repair(&self, mut host: &Host) -> Result<bool> {
+        match &self.doors {
+            Doors::Patches(patcher) => patcher.repair(&mut host),
+            Doors::Breakpoints(breakpoints) => breakpoints.repair(host),
         }
     }
 
@@ -171,8 +196,10 @@ impl Probes {
         range: Range<u64>,
         change: impl FnOnce() -> Result<()>,
     ) -> Result<bool> {
-        let overlaps =
-            |body: &&Rc<Body>| body.address < range.end && range.start < body.address + body.code.len() as u64;
+        // A punned jump relies on a few bytes behind its function.
+        let overlaps = |body: &&Rc<Body>| {
+            body.address < range.end && range.start < body.address + body.code.len() as u64 + probe::JUMP_LENGTH
+        };
         let affected: Vec<_> = self.bodies.values().filter(overlaps).cloned().collect();
         self.lift_breakpoints(host);
         for body in &affected {
@@ -180,6 +207,7 @@ impl Probes {
             self.bodies.remove(&body.address);
             self.hooked.remove(&body.address);
         }
+        host.forget_patches(&range);
         let changed = change();
         self.plant_breakpoints(host);
         changed.map(|()| !affected.is_empty())
@@ -280,7 +308,8 @@ impl Plan<'_> {
         self.checks.probes.purposes.clear();
         self.checks.probes.flights.clear();
         let everyone = (0..self.checks.probes.armed.len()).collect();
-        for (notice, condition, address) in own_probes(self.modules) {
+        let probed: Vec<u64> = self.checks.sites.all().map(|(.., placement)| placement.address).collect();
+        for (notice, condition, address) in own_probes(self.modules, &probed) {
             let body = self.body(address).map(|body| body.address..body.address + body.length as u64);
             self.checks.probes.purposes.insert(address, notice.purpose());
             self.notice(notice, &condition, address, body.into_iter().collect(), &everyone)?;
@@ -338,8 +367,9 @@ impl Plan<'_> {
         let before = std::mem::replace(&mut self.checks.probes.hooked, wanted);
         self.checks.probes.lift_breakpoints(self.host);
         let mut addresses = Vec::from_iter(&before | &self.checks.probes.hooked);
-        // A retry leads into the trampoline of another function, which must be there first.
-        addresses.sort_by_key(|address| self.retries.contains_key(address));
+        // A retry leads into the trampoline of another function, which must be there first. A punned jump relies on the
+        // first bytes of the next function, which are best settled first too.
+        addresses.sort_by_key(|&address| (self.retries.contains_key(&address), Reverse(address)));
         for address in addresses {
             let retries = Vec::from_iter(self.retries.remove(&address).unwrap_or_default());
             let (body, hooks) = (self.body(address)?, self.hooks.remove(&address).unwrap_or_default());
@@ -367,19 +397,16 @@ impl Space {
 impl Agent {
     /// Makes the code and the debug registers match the triggers that are armed.
     pub(super) fn place_probes(&mut self, id: SpaceId) -> Result<()> {
-        // While code changes it holds breakpoints for a moment, and one would unblock SIGTRAP in a thread that blocks it.
-        let blocks_trap = |tid| {
-            proc::status(tid).is_ok_and(|status| status.state == 'R' && status.blocked & signal_bit(libc::SIGTRAP) != 0)
-        };
-        self.pause(id, blocks_trap);
-        let space = self.space(id)?;
-        let Some(checks) = &mut space.checks else { return Ok(()) };
-        let (hooks, retries, users, losses) = Default::default();
-        let mut plan = Plan { checks, host: &space.host, modules: &space.modules, hooks, retries, users, losses };
-        plan.gather()?;
-        space.go.iter_mut().try_for_each(|go| plan.gather_go(go))?;
-        plan.carry_out()?;
-        let losses = plan.losses;
+        let losses = self.while_threads_run(id, |space| -> Result<_> {
+            let Some(checks) = &mut space.checks else { return Ok(None) };
+            let (hooks, retries, users, losses) = Default::default();
+            let mut plan = Plan { checks, host: &space.host, modules: &space.modules, hooks, retries, users, losses };
+            plan.gather()?;
+            space.go.iter_mut().try_for_each(|go| plan.gather_go(go))?;
+            plan.carry_out()?;
+            Ok(Some(plan.losses))
+        })??;
+        let Some(losses) = losses else { return Ok(()) };
         self.update_watches(id)?;
         let checks = self.space(id)?.checks()?;
         checks.publish(&checks.probes.armed);

@@ -1,12 +1,10 @@
 //! The ways to be done with a process: letting it go as it was, or killing it.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::host::Venue;
 use super::space::SpaceId;
 use super::thread::Motion;
 use super::{Agent, Incident, ignoring_death};
-use crate::engine::SHARED_SIZE;
 use crate::process::{Pid, Status, thread};
 use crate::report::Verdict;
 use crate::trace::recording::Fate;
@@ -19,54 +17,61 @@ impl Agent {
 
     /// Takes out all that we put into a space, and detaches from its parked threads. The others follow when they stop.
     pub(super) fn release_halted(&mut self, id: SpaceId) -> Result<()> {
+        let verified = ignoring_death(self.verify_probes(id));
         self.account_for(id, Fate::Detach.when());
         self.incidents.retain(|incident| incident.space != id);
         let tids = self.threads_of(id);
         // A thread that waits for its vfork child may be in a trampoline that we cannot move it out of.
         let is_vacated = tids.iter().all(|tid| self.threads[tid].motion != Motion::InVfork);
         let can_work = tids.iter().any(|tid| self.threads[tid].is_parked() && self.threads[tid].is_alive());
-        let mut restored = Ok(());
-        if let Some(mut space) = self.spaces.remove(&id)
-            && let Some(checks) = &mut space.checks
-        {
-            restored = ignoring_death(checks.probes.remove_all(&space.host));
-            if let (Venue::Inside(host, shared), Some(patcher), true) =
-                (&checks.venue, checks.probes.patcher(), restored.is_ok())
-                && is_vacated
-                && can_work
-                && !space.is_pinned
-            {
-                let mut regions = checks
-                    .engine
-                    .regions()
-                    .chain(patcher.regions())
-                    .chain(Some(shared.address()..shared.address() + SHARED_SIZE as u64));
+        if let Some(space) = self.spaces.get(&id) {
+            ignoring_death(space.host.restore_code())?;
+            if let Some(checks) = space.checks.as_ref().filter(|_| is_vacated && can_work && !space.is_pinned) {
+                let regions = checks.regions();
                 // If a seccomp filter is in the way, the memory stays, and nothing leads to it.
-                _ = host.inject(|target| {
-                    regions.try_for_each(|region| target.munmap(region.start, region.end - region.start))
+                _ = space.host.inject(|target| {
+                    regions.iter().try_for_each(|region| target.munmap(region.start, region.end - region.start))
                 });
+                regions.iter().for_each(|region| space.host.forget_patches(region));
             }
+            self.released.insert(id, space.host.clone());
+            self.spaces.remove(&id);
         }
-        for tid in tids {
-            restored = restored.and(ignoring_death(self.let_go(tid)));
-        }
-        restored
+        tids.into_iter().try_for_each(|tid| ignoring_death(self.let_go(tid)))?;
+        verified
     }
 
-    /// Detaches from a thread whose space is no longer ours, if it is stopped.
+    /// Detaches from a thread whose space is no longer ours, if it is stopped. One that our stops have left halfway through
+    /// a transfer makes the rest of that first.
     pub(super) fn let_go(&mut self, tid: Pid) -> Result<()> {
+        let space = self.thread(tid)?.space;
+        let host = self.released.get(&space).cloned();
         let thread = self.thread(tid)?;
-        let signal = match (thread.motion, thread.held.is_some()) {
-            (Motion::Stopped(Status::Signal(signal)), false) => signal,
-            (Motion::Stopped(_) | Motion::Parked(_), _) => self.hand_over_signal(tid)?,
+        let status = match thread.motion {
+            Motion::Stopped(status) | Motion::Parked(status) => status,
             // A leader that has exited cannot be detached from, and reports only when its threads have all ended.
-            (Motion::Exiting, _) => return Ok(_ = self.threads.remove(&tid)),
-            _ => return Ok(()),
+            Motion::Exiting => return Ok(_ = self.threads.remove(&tid)),
+            Motion::Running | Motion::Listening | Motion::InVfork => return Ok(()),
         };
-        if self.thread(tid)?.watches != 0 {
+        if matches!(thread.motion, Motion::Stopped(Status::Signal(_))) && thread.held.is_none() {
+            thread.held = Some(thread.next_in_line(thread::signal_info(tid)?));
+        }
+        if thread.watches != 0 {
             thread::set_watches(tid, &[None; 4])?;
         }
-        thread::detach(tid, signal)?;
+        let mut signal = thread.held_signal().unwrap_or(0);
+        if let Some(host) = host.filter(|_| !status.is_end()) {
+            signal = thread.repay_signals(&host.memory, matches!(status, Status::Signal(_)))?;
+            let is_job_control = matches!(status, Status::GroupStop(_));
+            if thread.undisturbed.is_mid_transfer()
+                && !is_job_control
+                && thread.undisturbed.continues_call(tid, signal)?
+            {
+                thread.motion = Motion::Running;
+                return Ok(thread.undisturbed.resume(tid, &host.memory, signal)?);
+            }
+        }
+        thread::detach(tid, signal).context("cannot detach from the program")?;
         self.threads.remove(&tid);
         Ok(())
     }
@@ -93,14 +98,14 @@ impl Agent {
 
     pub(super) fn release_all(&mut self) -> Result<()> {
         self.is_releasing = true;
-        let mut outcome = Ok(());
-        while !self.threads.is_empty() {
+        // A transfer may take any time, and is seen to its end after the run.
+        while !self.spaces.is_empty() || self.threads.values().any(|thread| !thread.is_finishing_transfer()) {
             match self.spaces.keys().next() {
-                Some(&id) => outcome = outcome.and(self.release(id)),
+                Some(&id) => self.release(id)?,
                 None => _ = self.pump(None)?,
             }
         }
-        outcome
+        Ok(())
     }
 
     pub(super) fn kill_all(&mut self) -> Result<()> {

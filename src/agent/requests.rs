@@ -5,6 +5,7 @@ use anyhow::{Result, bail};
 use super::modules::Modules;
 use super::returns::is_lazy_binding;
 use super::space::SpaceId;
+use super::stacks::STACKS_FOR_SANDBOX;
 use super::thread::Followed;
 use super::{Agent, Cause};
 use crate::bind::program::Loaded;
@@ -12,10 +13,11 @@ use crate::engine::ir::{Expr, View};
 use crate::engine::{Ask, LAYOVER};
 use crate::lang::ast::{BinaryOp, Trigger};
 use crate::probe::frame;
-use crate::process::{Pid, loader, proc};
-use crate::symbols::Convention;
+use crate::process::{Pid, loader};
+use crate::symbols::{Convention, Operator};
 
-const FIRST_ARGUMENT: u8 = 5;
+/// The DWARF numbers of the first two arguments.
+const ARGUMENTS: [u8; 2] = [5, 4];
 /// LeakSanitizer stops the other threads by tracing them, which fails if we do.
 const STOP_THE_WORLD: &str = "_ZN11__sanitizer12StopTheWorldEPFvRKNS_20SuspendedThreadsListEPvES3_";
 
@@ -24,6 +26,8 @@ pub enum Notice {
     Loader,
     Fork,
     Sandbox,
+    /// The C library is about to make the system call of this number.
+    MemoryCall(i64),
     LeakCheck,
     Exit,
     /// The resolver at this address returns its choice.
@@ -38,6 +42,8 @@ impl Notice {
             Notice::Loader => "the loading of libraries",
             Notice::Fork => "a fork",
             Notice::Sandbox => "a new seccomp filter",
+            Notice::MemoryCall(libc::SYS_mlockall) => "the locking of all memory",
+            Notice::MemoryCall(_) => "the dropping of pages of code",
             Notice::LeakCheck => "a sanitizer's leak check",
             Notice::Exit => "the exit, while there are checkpoints",
             Notice::Choice(_) => "the choice of an indirect function",
@@ -46,18 +52,31 @@ impl Notice {
     }
 }
 
-/// The agent's own probes, each with its condition and address.
-pub fn own_probes(modules: &Modules) -> Vec<(Notice, Expr, u64)> {
+/// The agent's own probes, each with its condition and address. `probed` has the addresses of the properties' sites.
+pub fn own_probes(modules: &Modules, probed: &[u64]) -> Vec<(Notice, Expr, u64)> {
+    let [first, second] = ARGUMENTS.map(|number| Expr::Frame(frame::register(number)));
     let first_argument_is = |value: i64| {
-        let argument = Expr::Frame(frame::register(FIRST_ARGUMENT)).viewed(View::Integer { bits: 32, signed: true });
+        let argument = first.clone().viewed(View::Integer { bits: 32, signed: true });
         Expr::binary(BinaryOp::Equal, argument, Expr::Integer(value.into()))
     };
+    // Allocators give advice all the time, so only that on a module with probes is worth a stop.
+    let mut touches_probes = Expr::Integer(0);
+    for span in modules.loaded.iter().map(Loaded::span).filter(|span| probed.iter().any(|site| span.contains(site))) {
+        let end = Expr::word(Operator::Add, first.clone(), second.clone());
+        let starts_before = Expr::binary(BinaryOp::Less, first.clone(), Expr::Integer(span.end.into()));
+        let ends_behind = Expr::binary(BinaryOp::Greater, end, Expr::Integer(span.start.into()));
+        let overlaps = Expr::binary(BinaryOp::And, starts_before, ends_behind);
+        touches_probes = Expr::binary(BinaryOp::Or, touches_probes, overlaps);
+    }
     // Of each list of names, the first that a module has is the one.
-    let wanted: [(&[&str], _, _); 5] = [
+    let wanted: [(&[&str], _, _); 8] = [
         (&["_dl_debug_state"], Notice::Loader, Expr::Integer(1)),
         (&["_Fork", "fork"], Notice::Fork, Expr::Integer(1)),
         (&["prctl"], Notice::Sandbox, first_argument_is(libc::PR_SET_SECCOMP.into())),
         (&["syscall"], Notice::Sandbox, first_argument_is(libc::SYS_seccomp)),
+        (&["madvise"], Notice::MemoryCall(libc::SYS_madvise), touches_probes),
+        (&["mlockall"], Notice::MemoryCall(libc::SYS_mlockall), Expr::Integer(1)),
+        (&["syscall"], Notice::MemoryCall(libc::SYS_mlockall), first_argument_is(libc::SYS_mlockall)),
         (&[STOP_THE_WORLD], Notice::LeakCheck, Expr::Integer(1)),
     ];
     let in_module = |loaded: &Loaded| {
@@ -69,7 +88,7 @@ pub fn own_probes(modules: &Modules) -> Vec<(Notice, Expr, u64)> {
         let is_c_library = loaded.module.symbol("__libc_start_main").is_some();
         wanted
             .iter()
-            .filter(|(_, notice, _)| is_c_library || !matches!(notice, Notice::Fork | Notice::Sandbox))
+            .filter(|(_, notice, _)| is_c_library || matches!(notice, Notice::Loader | Notice::LeakCheck))
             .filter_map(|(names, notice, condition)| Some((notice.clone(), condition.clone(), find(names)?)))
             .collect::<Vec<_>>()
     };
@@ -95,7 +114,9 @@ impl Agent {
         let checks = space.checks()?;
         match ask {
             Ask::Drain => {}
-            Ask::Fence => checks.engine.fence_lanes(&checks.venue),
+            Ask::Fence => self.while_threads_run(id, |space| {
+                space.checks.iter().for_each(|checks| checks.engine.fence_lanes(&checks.venue));
+            })?,
             // This answer is not kept, because the parent has the same thread pointer.
             Ask::Thread if is_vfork_child => return Ok(thread.identity | (tid.as_raw() as u64) << 32),
             Ask::Thread => {
@@ -146,7 +167,7 @@ impl Agent {
             Notice::Loader if checks.sites.is_ready => self.update_modules(id, false)?,
             Notice::Loader => {
                 // The loader also calls when it starts on the first libraries, which can be searched once all are there.
-                let rendezvous = loader::find_rendezvous(&host.memory, &proc::auxv(tid)?)?;
+                let rendezvous = loader::find_rendezvous(&host.memory, &host.auxv)?;
                 if rendezvous
                     .map(|address| loader::Rendezvous::read(&host.memory, address))
                     .transpose()?
@@ -155,12 +176,19 @@ impl Agent {
                     self.update_modules(id, true)?;
                 }
             }
+            Notice::Fork if !host.can_reach_child_of(tid)? => {
+                // The probes could not be taken out of the child, so they must go before it is made.
+                self.begin_halt(id);
+                bail!("the program is about to fork, but is not dumpable and has a seccomp filter");
+            }
             Notice::Fork => thread.followed = Some(Followed::ToFork),
+            Notice::MemoryCall(number) => thread.followed = Some(Followed::ToMemoryCall(number)),
             Notice::Sandbox => {
                 checks.engine.allow_system_calls(&checks.venue, false);
                 if !crate::process::can_suspend_seccomp(tid) {
                     // If even this is refused, what is mapped already may well be enough.
                     _ = checks.engine.grow_to_limit(&checks.venue);
+                    _ = checks.stacks().and_then(|stacks| stacks.grow(&mut &*host, STACKS_FOR_SANDBOX));
                 }
             }
             Notice::LeakCheck => self.raise(tid, Cause::LeakCheck)?,

@@ -1,18 +1,19 @@
 //! How a stopped thread goes on.
 //!
 //! A thread may be anywhere in our code, perhaps with a lock, when a signal arrives for it or its process must halt.
-//! Neither a handler nor a debugger may see it there. So it is walked out: a step runs on to its end, where its return
-//! address has been diverted to a trap, and the few instructions of a trampoline are single-stepped.
+//! Neither a handler nor a debugger may see it there, so it is walked out first, with the moves that `walk` has.
+
+use std::collections::HashSet;
 
 use anyhow::Result;
 
-use super::space::{Checks, SpaceId, Whereabouts};
-use super::thread::{BorrowedMask, Followed, Motion};
+use super::space::{Checks, Space, SpaceId, Whereabouts};
+use super::thread::{Followed, Motion, Walk};
 use super::{Agent, Cause, Incident, OnViolation};
 use crate::gdb::Stop;
-use crate::probe::{self, Position, frame};
+use crate::probe::{self, Position};
 use crate::process::proc::{self, Disposition};
-use crate::process::{self, FAULTS, Pid, Registers, Status, fault_mask, signal_bit, thread};
+use crate::process::{self, FAULTS, Pid, Registers, Status, fault_mask, thread};
 
 const DUMPING: [i32; 4] = [libc::SIGABRT, libc::SIGQUIT, libc::SIGXCPU, libc::SIGXFSZ];
 /// A loop can lie wholly in trampolines, so a thread is not stepped for ever to get it out of them.
@@ -54,18 +55,14 @@ impl Agent {
             thread::interrupt(tid)?;
             return self.resume(tid, |tid| thread::syscall(tid, 0));
         }
+        self.unspill(tid, &mut registers)?;
+        let (thread, space) = self.thread_and_space(tid)?;
         let (original, hooks_done) = match space.whereabouts(registers.rip) {
-            Whereabouts::Step => {
-                if thread.diverted.is_none() {
-                    let (slot, entry) = (frame::return_slot(registers.r15), space.checks()?.stub.return_entry);
-                    thread.diverted = Some(space.host.memory.read_u64(slot)?);
-                    space.host.memory.write_u64(slot, entry)?;
-                }
-                thread.awaits_step_trap = false;
-                return self.resume(tid, |tid| thread::cont(tid, 0));
+            Whereabouts::Step | Whereabouts::Trampoline(Position::Claiming(_)) => {
+                return self.finish_steps(tid, registers.r15);
             }
-            Whereabouts::Trampoline(Position::Between { .. }) => return self.single_step(tid),
             Whereabouts::Trampoline(Position::At { original, hooks_done }) => (original, hooks_done),
+            Whereabouts::Trampoline(_) => return self.advance(tid),
             Whereabouts::Program => (registers.rip, false),
         };
         let is_in_trampoline = original != registers.rip;
@@ -90,10 +87,7 @@ impl Agent {
             thread.stepping.is_some_and(|step| !step.has_run || original == step.start && hooks_done)
         };
         if may_run_on && takes_a_step {
-            if is_in_flight {
-                self.block_signals(tid)?;
-            }
-            return self.single_step(tid);
+            return self.advance(tid);
         }
         if is_blocked {
             // A system call that a breakpoint displaced must be restarted where it is.
@@ -103,17 +97,29 @@ impl Agent {
             thread::set_pc(tid, original)?;
             thread.hooks_done_at = hooks_done.then_some((original, registers.rsp));
         }
+        // A signal can be delivered only from the stop of one, so it is sent again, to arrive at this same place.
+        if may_run_on
+            && thread.is_at_skipped_call()
+            && let Some(held) = thread.held.take()
+        {
+            thread.requeued.insert(0, held);
+            thread.resend_signals()?;
+            self.return_mask(tid)?;
+            return self.resume(tid, |tid| thread::cont(tid, 0));
+        }
+        if thread.is_at_skipped_call() {
+            return self.interrupt_again(tid);
+        }
         self.arrive(tid, original)
     }
 
     /// The thread is at an address of the program's own, with that address's registers.
     fn arrive(&mut self, tid: Pid, pc: u64) -> Result<()> {
         self.return_mask(tid)?;
-        self.take_back_stack(tid)?;
         self.convict(tid)?;
         let debugged = self.debugging.as_ref().map(|debugging| debugging.pid);
         let (thread, space) = self.thread_and_space(tid)?;
-        (thread.steps_taken, thread.awaits_step_trap) = (0, false);
+        (thread.steps_taken, thread.awaits_step_trap, thread.walk) = (0, false, Walk::Idle);
         let has_stepped =
             thread.stepping.is_some_and(|step| step.has_run && (pc != step.start || thread.hooks_done_at.is_none()));
         // The debugger need not hear of a signal that it sent, or of the shell's `fg`.
@@ -177,7 +183,7 @@ impl Agent {
                 (step.has_run, thread.awaits_step_trap) = (true, true);
                 self.resume(tid, |tid| thread::step(tid, signal))
             }
-            Some(_) => self.single_step(tid),
+            Some(_) => self.advance(tid),
             None => self.go_on(tid, signal),
         }
     }
@@ -204,10 +210,7 @@ impl Agent {
             thread.expected_signal = Some(info.signal());
             thread.requeued.insert(0, info);
         }
-        for info in std::mem::take(&mut thread.requeued) {
-            thread::tgkill(thread.process, tid, info.signal())?;
-            thread.owed.push(info);
-        }
+        thread.resend_signals()?;
         let Some(info) = thread.held.take() else { return Ok(0) };
         thread::set_signal_info(tid, &info)?;
         Ok(info.signal())
@@ -220,29 +223,11 @@ impl Agent {
         Ok(thread::set_signal_mask(tid, mask | !fault_mask())?)
     }
 
-    fn return_mask(&mut self, tid: Pid) -> Result<()> {
-        let BorrowedMask { blocked, unblocked } = std::mem::take(&mut self.thread(tid)?.borrowed_mask);
-        if blocked | unblocked != 0 {
-            thread::set_signal_mask(tid, thread::signal_mask(tid)? & !blocked | unblocked)?;
-        }
-        Ok(())
+    pub(super) fn return_mask(&mut self, tid: Pid) -> Result<()> {
+        self.thread(tid)?.return_mask()
     }
 
-    pub(super) fn single_step(&mut self, tid: Pid) -> Result<()> {
-        let thread = self.thread(tid)?;
-        if thread.steps_taken == 0 {
-            let mask = thread::signal_mask(tid)?;
-            if mask & signal_bit(libc::SIGTRAP) != 0 {
-                thread::set_signal_mask(tid, mask & !signal_bit(libc::SIGTRAP))?;
-                thread.borrowed_mask.unblocked = signal_bit(libc::SIGTRAP);
-            }
-        }
-        thread.steps_taken += 1;
-        thread.awaits_step_trap = true;
-        self.resume(tid, |tid| thread::step(tid, 0))
-    }
-
-    fn resume(&mut self, tid: Pid, how: impl FnOnce(Pid) -> nix::Result<()>) -> Result<()> {
+    pub(super) fn resume(&mut self, tid: Pid, how: impl FnOnce(Pid) -> nix::Result<()>) -> Result<()> {
         self.load_watches(tid)?;
         self.thread(tid)?.motion = Motion::Running;
         Ok(how(tid)?)
@@ -315,17 +300,54 @@ impl Agent {
         if self.thread(tid)?.is_parked() { self.depart(tid) } else { Ok(()) }
     }
 
+    /// The threads of a space that have no stop of which we know.
+    fn running_threads(&self, id: SpaceId) -> Vec<Pid> {
+        let collected: HashSet<Pid> = self.backlog.iter().map(|&(tid, _)| tid).collect();
+        let mut tids = self.threads_of(id);
+        tids.retain(|tid| self.threads[tid].motion == Motion::Running && !collected.contains(tid));
+        tids
+    }
+
     /// Stops some running threads wherever they are, until the event loop comes round to them.
     pub(super) fn pause(&mut self, id: SpaceId, wanted: impl Fn(Pid) -> bool) {
-        let is_running = |tid| {
-            self.threads[&tid].motion == Motion::Running && self.backlog.iter().all(|(stopped, _)| *stopped != tid)
-        };
-        let mut tids = self.threads_of(id);
-        tids.retain(|&tid| is_running(tid) && wanted(tid) && thread::interrupt(tid).is_ok());
+        let mut tids = self.running_threads(id);
+        tids.retain(|&tid| wanted(tid) && thread::interrupt(tid).is_ok());
         for tid in tids {
             self.backlog.extend(process::wait_for(tid).ok().map(|status| (tid, status)));
         }
     }
+
+    /// Does work that may have to pause the threads that are on a processor, such as changing their code.
+    pub(super) fn while_threads_run<T>(&mut self, id: SpaceId, work: impl FnOnce(&mut Space) -> T) -> Result<T> {
+        let running = self.running_threads(id);
+        let space = self.space(id)?;
+        let host = space.host.clone();
+        host.running.replace(running);
+        let result = work(space);
+        host.running.take();
+        let interrupted = host.interrupted.take();
+        for &(tid, status) in &interrupted {
+            if status == Status::Interrupt {
+                // A thread that has died needs no help.
+                _ = step_off_patch(space, tid);
+            }
+        }
+        self.backlog.extend(interrupted);
+        Ok(result)
+    }
+}
+
+/// Sends a thread on that was interrupted where a new patch now has a trap. If it blocks SIGTRAP, the trap would make
+/// the kernel reset the program's handler.
+fn step_off_patch(space: &Space, tid: Pid) -> Result<()> {
+    let registers = thread::registers(tid)?;
+    if let Some(entry) = space.patcher().and_then(|patcher| patcher.redirect(registers.rip))
+        && !is_in_system_call(&registers)
+        && proc::status(tid)?.pending & fault_mask() == 0
+    {
+        thread::set_pc(tid, entry)?;
+    }
+    Ok(())
 }
 
 /// Whether the signal is about to end the program with a core dump.

@@ -5,22 +5,24 @@ use anyhow::Result;
 use super::meter::Meter;
 use super::settle::{is_entering_system_call, is_in_system_call};
 use super::space::Whereabouts;
-use super::thread::Followed;
+use super::thread::{FIRST_REAL_TIME_SIGNAL, Followed};
 use super::{Agent, Cause};
 use crate::engine::Ask;
 use crate::gdb::Stop;
-use crate::probe::{self, Position, frame};
+use crate::probe::{self, LONGEST_INSTRUCTION, Position, frame};
 use crate::process::proc::{self, Disposition};
-use crate::process::{FAULTS, Pid, Registers, SignalInfo, signal_bit, thread};
+use crate::process::{FAULTS, Pid, Registers, SignalInfo, thread};
 use crate::report::Verdict;
-
-const LONGEST_INSTRUCTION: usize = 15;
 
 impl Agent {
     pub(super) fn on_signal(&mut self, tid: Pid, signal: i32) -> Result<()> {
-        let (info, registers) = (thread::signal_info(tid)?, thread::registers(tid)?);
+        let (mut info, mut registers) = (thread::signal_info(tid)?, thread::registers(tid)?);
         let is_fault = FAULTS.contains(&signal) && info.is_from_kernel();
-        let is_debug_trap = signal == libc::SIGTRAP && is_fault && info.code() != libc::SI_KERNEL;
+        let is_breakpoint = signal == libc::SIGTRAP && info.code() == libc::SI_KERNEL;
+        if is_fault && !is_breakpoint && self.on_fault_at_spill(tid, &mut info, &mut registers)? {
+            return Ok(());
+        }
+        let is_debug_trap = signal == libc::SIGTRAP && is_fault && !is_breakpoint;
         if is_debug_trap && self.must_wait_for_excursion(tid, registers.rip)? {
             self.thread_and_space(tid)?.1.postponed.push(tid);
             return Ok(());
@@ -31,21 +33,57 @@ impl Agent {
         }
         let is_ours = match signal {
             _ if is_debug_trap => self.on_debug_trap(tid, &registers)?,
-            libc::SIGTRAP if info.code() == libc::SI_KERNEL => self.on_breakpoint(tid, registers)?,
+            _ if is_breakpoint => self.on_breakpoint(tid, registers)?,
             libc::SIGILL if is_fault => self.on_illegal_instruction(tid, registers.rip)?,
             libc::SIGSEGV | libc::SIGBUS if is_fault => self.on_bad_read(tid, registers)?,
             _ => false,
         };
         match is_ours {
             true => {}
-            false if is_fault => self.on_fault(tid, info, registers)?,
-            false => self.on_delivery(tid, info, &registers)?,
+            false if is_fault => return self.on_fault(tid, info, registers),
+            false => return self.on_delivery(tid, info, &registers),
         }
         if self.thread_and_space(tid)?.1.postponed.contains(&tid) { Ok(()) } else { self.settle(tid) }
     }
 
-    fn on_breakpoint(&mut self, tid: Pid, mut registers: Registers) -> Result<bool> {
+    /// Deals with a fault or a debug trap of our own use of the program's stack, and says whether this was one. A thread
+    /// at either end of a displaced instruction is taken to the place that the copy stands for.
+    fn on_fault_at_spill(&mut self, tid: Pid, info: &mut SignalInfo, registers: &mut Registers) -> Result<bool> {
         let (thread, space) = self.thread_and_space(tid)?;
+        let Some(patcher) = space.patcher() else { return Ok(false) };
+        let pc = registers.rip;
+        let has_pushed = match patcher.locate(pc) {
+            Some(Position::Spilled(spill)) => spill.depth() > 0,
+            Some(Position::Claiming(_) | Position::Leaving { .. }) => true,
+            _ => false,
+        };
+        if info.signal() == libc::SIGTRAP && has_pushed {
+            // A debugger watches a variable whose place on the stack is no longer in use.
+            thread::take_watch_hits(tid)?;
+            thread.awaits_step_trap = false;
+            return self.settle(tid).map(|()| true);
+        }
+        let is_push = info.signal() != libc::SIGTRAP
+            && info.signal() != libc::SIGILL
+            && (has_pushed || patcher.frame_entry(pc).is_some());
+        self.unspill(tid, registers)?;
+        if info.address() == pc {
+            info.set_address(registers.rip);
+        }
+        if !is_push {
+            return Ok(false);
+        }
+        // The program's stack is full. It overflows, or does not, just as it would alone.
+        let framed = self.thread_and_space(tid)?.1.patcher().and_then(|patcher| patcher.frame_entry(registers.rip));
+        match framed {
+            Some(framed) => self.enter_steps(tid, *registers, framed)?,
+            None => self.settle(tid)?,
+        }
+        Ok(true)
+    }
+
+    fn on_breakpoint(&mut self, tid: Pid, mut registers: Registers) -> Result<bool> {
+        let (_, space) = self.thread_and_space(tid)?;
         let (address, Some(checks)) = (registers.rip.wrapping_sub(1), &space.checks) else { return Ok(false) };
         if address == checks.stub.request_trap {
             let ask = Ask::from_number(registers.rdi);
@@ -58,13 +96,6 @@ impl Agent {
             registers.rax = answer.as_ref().map_or(0, |answer| *answer);
             thread::set_registers(tid, &registers)?;
             super::ignoring_death(answer.map(drop)).unwrap_or_else(|error| self.fail(error));
-        } else if address == checks.stub.return_trap {
-            thread.borrowed_mask.unblocked |= registers.rax & signal_bit(libc::SIGTRAP);
-            thread.steps_taken += 1;
-            match thread.diverted.take() {
-                Some(destination) if thread.excursion.is_none() => thread::set_pc(tid, destination)?,
-                _ => self.continue_excursion(tid)?,
-            }
         } else if checks.probes.breakpoints.get(&address).is_some_and(Option::is_some) {
             thread::set_pc(tid, address)?;
             // If the debugger hears of another stop first, this thread meets the breakpoint again.
@@ -109,6 +140,12 @@ impl Agent {
 
     fn on_bad_read(&mut self, tid: Pid, registers: Registers) -> Result<bool> {
         let (_, space) = self.thread_and_space(tid)?;
+        if let Some(Position::Framed { on_fault: Some(onward) }) =
+            space.patcher().and_then(|it| it.locate(registers.rip))
+        {
+            thread::set_pc(tid, onward)?;
+            return Ok(true);
+        }
         if space.whereabouts(registers.rip) != Whereabouts::Step
             || !space.checks()?.engine.reads_program_at(registers.rip)
         {
@@ -135,20 +172,13 @@ impl Agent {
             }
             Whereabouts::Trampoline(Position::At { original, hooks_done }) => (original, hooks_done.then_some(0)),
             Whereabouts::Trampoline(Position::Between { fault: Some((original, undone)) }) => (original, Some(undone)),
-            // Our own code has run out of stack.
-            elsewhere => {
-                if info.signal() == libc::SIGSEGV && self.lend_stack(tid, info.address(), registers.rsp)? {
-                    return Ok(());
-                }
-                // The handler may make room and return, or never come back.
+            // Nothing of ours faults unless the program has unmapped or overwritten our memory.
+            _ => {
+                space.is_pinned = true;
+                space.switch_off();
+                self.qualify_all(Verdict::Unchecked, "the program has damaged the monitor's memory".into());
                 if self.thread(tid)?.excursion.take().is_some() {
                     self.wake_postponed(tid)?;
-                }
-                let space = self.thread_and_space(tid)?.1;
-                space.is_pinned = true;
-                if elsewhere == Whereabouts::Step {
-                    space.switch_off();
-                    self.qualify_all(Verdict::Unchecked, "a thread ran out of stack during a check".into());
                 }
                 return self.go_on(tid, info.signal());
             }
@@ -162,30 +192,43 @@ impl Agent {
             thread.hooks_done_at = undone.map(|_| (original, registers.rsp));
         }
         // The signal that it was holding comes again.
-        thread.requeued.extend(thread.held.replace(info));
-        Ok(())
+        thread.requeued.splice(..0, thread.held.replace(info));
+        self.settle(tid)
     }
 
     /// A signal that was sent to the program.
     fn on_delivery(&mut self, tid: Pid, info: SignalInfo, registers: &Registers) -> Result<()> {
+        let debugged = self.debugging.as_ref().map(|debugging| debugging.pid);
         let (thread, space) = self.thread_and_space(tid)?;
         let info = thread.next_in_line(info);
+        let signal = info.signal();
         if thread.held.is_some() {
-            // One that cannot be blocked. It comes again after the first.
-            thread.requeued.push(info);
-            return Ok(());
+            let is_taken = thread.held.iter().chain(&thread.requeued).any(|taken| taken.signal() == signal);
+            // Two of one number are one, except for real-time signals. Those could keep coming, and wait in the kernel.
+            if signal >= FIRST_REAL_TIME_SIGNAL || !is_taken {
+                thread.requeued.push(info);
+            }
+            if signal >= FIRST_REAL_TIME_SIGNAL {
+                self.block_signals(tid)?;
+            }
+            return self.settle(tid);
         }
-        let whereabouts = space.whereabouts(registers.rip);
-        // A call of the program's is not walked out of, and may have a mask of its own, as `sigsuspend` has.
-        if whereabouts == Whereabouts::Step || whereabouts != Whereabouts::Program && !is_in_system_call(registers) {
-            self.block_signals(tid)?;
-        } else if is_in_system_call(registers) && proc::status(tid)?.disposition(info.signal()) == Disposition::Ignored
-        {
-            // Alone, the program would not have been woken.
-            thread.undisturbed.mend(tid, &space.host.memory)?;
+        let is_in_our_code = space.whereabouts(registers.rip) != Whereabouts::Program;
+        if is_in_system_call(registers) || is_in_our_code {
+            let disposition = proc::status(tid)?.disposition(signal);
+            if disposition == Disposition::Ignored && is_in_system_call(registers) {
+                // Alone, the program would not have been woken.
+                thread.undisturbed.mend(tid, &space.host.memory)?;
+            }
+            // With no handler and no debugger, nobody sees where the thread is.
+            let is_unseen =
+                matches!(disposition, Disposition::Ignored | Disposition::Stops) && debugged != Some(thread.process);
+            if is_unseen && is_in_our_code && !space.is_halting && !thread.is_unsettled() {
+                return self.go_on(tid, signal);
+            }
         }
-        self.thread(tid)?.held = Some(info);
-        Ok(())
+        thread.held = Some(info);
+        self.settle(tid)
     }
 
     /// A stop of a thread that is followed through a signal handler.

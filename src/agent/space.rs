@@ -2,20 +2,23 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
+use std::ops::Range;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::host::{Host, Venue, is_unconfined};
+use super::host::{Host, Venue};
 use super::modules::Modules;
 use super::outside::Breakpoints;
 use super::probes::{Doors, Probes};
 use super::record::Track;
 use super::watch::Watches;
 use super::{Options, resolve::Sites};
-use crate::engine::{Automaton, Engine, Local, MAY_SYSCALL_OFFSET, Monitor, Residence, SHARED_SIZE};
-use crate::probe::{self, Patcher, Position};
-use crate::process::{Errno, Pid, Place, SharedMemory};
+use crate::engine::{
+    Automaton, Engine, Local, MAY_SYSCALL_OFFSET, Monitor, Residence, SHARED_SIZE, directory_at, stack_directory,
+};
+use crate::probe::{self, Patcher, Position, Stacks};
+use crate::process::{Caller, Pid, Place, SharedMemory, proc};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SpaceId(pub u64);
@@ -59,8 +62,8 @@ pub struct Checks {
 #[derive(Clone, Copy, Default)]
 pub struct Stub {
     pub request_trap: u64,
-    pub return_entry: u64,
-    pub return_trap: u64,
+    pub step_entry: u64,
+    pub step_end: u64,
 }
 
 /// Whose code a thread is in.
@@ -68,6 +71,7 @@ pub struct Stub {
 pub enum Whereabouts {
     Program,
     Trampoline(Position),
+    /// A step, or the part of a trampoline around it. r15 points to the frame.
     Step,
 }
 
@@ -87,6 +91,30 @@ impl Checks {
         let probes = Probes::new(doors, automata.len());
         let (stub, sites, watches, given_up) = Default::default();
         Ok(Checks { venue, engine, stub, sites, probes, watches, given_up })
+    }
+
+    pub fn stacks(&mut self) -> Result<&mut Stacks> {
+        self.probes.stacks.as_mut().context("the program has no stacks for the checks")
+    }
+
+    /// Every mapping that we have made in the program.
+    pub fn regions(&self) -> Vec<Range<u64>> {
+        let Venue::Inside(_, shared) = &self.venue else { return Vec::new() };
+        let mut regions: Vec<_> = self.engine.regions().collect();
+        regions.extend(self.probes.patcher().into_iter().flat_map(Patcher::regions));
+        regions.extend(self.probes.stacks.iter().flat_map(Stacks::regions));
+        regions.push(shared.address()..shared.address() + SHARED_SIZE as u64);
+        regions
+    }
+
+    /// Takes up the stacks, and has the host call functions on one of them.
+    fn use_stacks(&mut self, stacks: Stacks, host: &Host) {
+        host.caller.set(Some(Caller {
+            entry: self.stub.step_entry,
+            end: self.stub.step_end,
+            stack: stacks.for_calls(),
+        }));
+        self.probes.stacks = Some(stacks);
     }
 
     /// Whether what is pending here counts. A shell or a helper that has none of a property's events owes it nothing.
@@ -117,7 +145,7 @@ impl Space {
     }
 
     pub fn checks(&mut self) -> Result<&mut Checks> {
-        self.checks.as_mut().ok_or(Errno::ESRCH).context("the process is not being checked")
+        self.checks.as_mut().context("the process is not being checked")
     }
 
     pub fn require_64_bits(&self) -> Result<()> {
@@ -140,7 +168,12 @@ impl Space {
         let shared =
             self.host.place(size, |place| self.host.inject(|target| SharedMemory::create(target, place, size)))?;
         let address = shared.address();
-        self.equip_at(Venue::Inside(self.host.clone(), shared), address, automata, options, has_unseen_past)
+        self.equip_at(Venue::Inside(self.host.clone(), shared), address, automata, options, has_unseen_past)?;
+        let host = self.host.clone();
+        let checks = self.checks()?;
+        checks.probes.has_shadow_stack = proc::uses_shadow_stack(host.worker.get());
+        checks.use_stacks(Stacks::new(directory_at(address), &mut &*host, stack_directory(&checks.venue))?, &host);
+        Ok(())
     }
 
     /// The same in a venue that has the shared memory at this address.
@@ -156,40 +189,45 @@ impl Space {
         let engine = Engine::new(&venue, Residence::Target, address, options.memory_limit, |install| {
             let code = probe::agent_call_stub(address, address + MAY_SYSCALL_OFFSET);
             let start = install(&code.code)?;
-            let [request_trap, return_entry, return_trap] =
-                [code.request_trap, code.return_entry, code.return_trap].map(|offset| start + offset as u64);
-            stub = Stub { request_trap, return_entry, return_trap };
+            let [request_trap, step_entry, step_end] =
+                [code.request_trap, code.step_entry, code.step_end].map(|offset| start + offset as u64);
+            stub = Stub { request_trap, step_entry, step_end };
             Ok(start)
         })?;
-        engine.allow_system_calls(&venue, is_unconfined(self.host.worker.get())?);
-        let doors = Doors::Patches(Patcher::new(options.engine));
+        engine.allow_system_calls(&venue, self.host.is_unconfined(self.host.worker.get())?);
+        let doors = Doors::Patches(Patcher::new(options.engine, directory_at(address)));
         self.checks = Some(Checks { stub, ..Checks::new(venue, engine, doors, automata, options, has_unseen_past)? });
         Ok(())
     }
 
-    /// The space of a child that a fork has just made, in which the checks go on if they can.
-    pub fn fork(&self, child: Pid) -> Result<Space> {
-        let mut space =
-            Space { modules: self.modules.clone(), is_pinned: self.is_pinned, ..Space::new(Host::open(child)?, child) };
-        if let Some(checks @ Checks { venue: Venue::Inside(_, inherited), .. }) = &self.checks
-            && space.host.injection()?.is_some()
-        {
-            space.host.next_address.set(self.host.next_address.get());
-            let place = Place::Over(inherited.address());
-            let shared = space.host.inject(|target| SharedMemory::create(target, place, SHARED_SIZE as u64))?;
-            let venue = Venue::Inside(space.host.clone(), shared);
-            space.go = self.go.clone();
-            space.checks = Some(Checks {
-                engine: checks.engine.fork(&checks.venue, &venue),
-                venue,
-                sites: checks.sites.clone(),
-                probes: checks.probes.clone(),
-                watches: checks.watches.clone(),
-                given_up: checks.given_up.clone(),
-                ..*checks
-            });
-        }
-        Ok(space)
+    /// The space of a child that a fork has just made, as yet without checks.
+    pub fn of_child(&self, host: Host, child: Pid) -> Space {
+        Space { modules: self.modules.clone(), is_pinned: self.is_pinned, ..Space::new(host, child) }
+    }
+
+    /// Has the checks of the parent go on in the space of its child.
+    pub fn inherit_checks(&mut self, parent: &Space) -> Result<()> {
+        let Some(checks) = &parent.checks else { return Ok(()) };
+        let (Venue::Inside(_, inherited), Some(_)) = (&checks.venue, self.host.injection()?) else {
+            bail!("it has a seccomp filter");
+        };
+        let place = Place::Over(inherited.address());
+        let shared = self.host.inject(|target| SharedMemory::create(target, place, SHARED_SIZE as u64))?;
+        let venue = Venue::Inside(self.host.clone(), shared);
+        let mut stacks = checks.probes.stacks.clone().context("the program has no stacks for the checks")?;
+        stacks.restart(&mut &*self.host, stack_directory(&venue))?;
+        let mut inherited = Checks {
+            engine: checks.engine.fork(&checks.venue, &venue),
+            venue,
+            sites: checks.sites.clone(),
+            probes: checks.probes.clone(),
+            watches: checks.watches.clone(),
+            given_up: checks.given_up.clone(),
+            ..*checks
+        };
+        inherited.use_stacks(stacks, &self.host);
+        (self.checks, self.go) = (Some(inherited), parent.go.clone());
+        Ok(())
     }
 
     pub fn patcher(&self) -> Option<&Patcher> {
@@ -199,7 +237,11 @@ impl Space {
     pub fn whereabouts(&self, pc: u64) -> Whereabouts {
         match (&self.checks, self.patcher()) {
             (Some(checks), Some(_)) if checks.engine.holds_code(pc) => Whereabouts::Step,
-            (_, Some(patcher)) => patcher.locate(pc).map_or(Whereabouts::Program, Whereabouts::Trampoline),
+            (_, Some(patcher)) => match patcher.locate(pc) {
+                Some(Position::Framed { .. }) => Whereabouts::Step,
+                Some(position) => Whereabouts::Trampoline(position),
+                None => Whereabouts::Program,
+            },
             _ => Whereabouts::Program,
         }
     }

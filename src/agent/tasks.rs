@@ -5,9 +5,8 @@ use anyhow::{Context, Result, ensure};
 use super::host::Host;
 use super::requests::{Notice, own_probes};
 use super::space::{Space, SpaceId};
-use super::thread::{Followed, Motion, Thread};
+use super::thread::{Followed, Motion, Thread, Walk};
 use super::{Agent, Cause, ignoring_death};
-use crate::engine::Company;
 use crate::gdb::Stop;
 use crate::process::{self, Pid, Status, proc, thread};
 use crate::report::Verdict;
@@ -32,6 +31,9 @@ impl Agent {
         thread.undisturbed.stopped(tid, status)?;
         let id = thread.space;
         let Some(space) = self.spaces.get(&id) else {
+            if let (Status::Interrupt, Some(host)) = (status, self.released.get(&id)) {
+                thread.undisturbed.mend(tid, &host.memory)?;
+            }
             if let Status::Clone(child) | Status::Fork(child) | Status::Vfork(child) = status {
                 // It is traced from birth, and is let go at its first stop.
                 self.threads.insert(child, Thread::new(child, child, id));
@@ -45,6 +47,10 @@ impl Agent {
                 return self.on_new_task(tid, child);
             }
             (Status::Exiting(raw), _) => return self.on_exiting(tid, raw),
+            (Status::Syscall, _) if thread.walk != Walk::Idle => return self.on_walk_call(tid),
+            (Status::Syscall, Some(Followed::ToMemoryCall(number))) => {
+                return self.on_call_before_memory_call(tid, number);
+            }
             (Status::Syscall, Some(Followed::ToFork)) => return self.on_call_before_fork(tid),
             (Status::Syscall, Some(Followed::ToSigreturn { calls_left, is_returning })) => {
                 self.on_handler_call(tid, calls_left, is_returning)?
@@ -116,44 +122,12 @@ impl Agent {
             }
         }
         let id = thread.space;
-        parent.known_pointer = Some(registers.fs_base);
         self.threads.insert(child, thread);
-        // The parent of a `vfork` waits, so it and its child never run together.
-        if !has(libc::CLONE_VFORK) {
-            self.find_twins(id, child);
-        }
-        Ok(())
-    }
-
-    /// Marks a stopped thread, and the others that have its thread pointer, if there are any.
-    pub(super) fn find_twins(&mut self, id: SpaceId, tid: Pid) {
-        let (Ok(registers), Ok(thread)) = (thread::registers(tid), self.thread(tid)) else { return };
-        let pointer = Some(registers.fs_base);
-        thread.known_pointer = pointer;
-        let is_twin = |it: &&mut Thread| it.space == id && it.known_pointer == pointer && it.is_alive();
-        let twins: Vec<_> = self.threads.values_mut().filter(is_twin).collect();
-        if twins.len() > 1 {
-            let checks = self.spaces.get(&id).and_then(|space| space.checks.as_ref());
-            for twin in twins {
-                twin.shares_pointer = true;
-                if let Some((checks, pointer)) = checks.zip(twin.pointer.take()) {
-                    checks.engine.set_answer(&checks.venue, pointer, 0);
-                }
-            }
-        }
-    }
-
-    /// Tells the steps of a space whether they have it to themselves. A new thread must not run before this.
-    pub(super) fn count_threads(&self, id: SpaceId) {
-        if let Some(checks) = self.spaces.get(&id).and_then(|space| space.checks.as_ref()) {
-            let mut threads = self.threads.values().filter(|thread| thread.space == id);
-            let company = match threads.clone().nth(1) {
-                None => Company::OneThread,
-                Some(_) if threads.any(|thread| thread.shares_pointer) => Company::Twins,
-                Some(_) => Company::Threads,
-            };
-            checks.engine.set_company(&checks.venue, company);
-        }
+        // The parent of a `vfork` waits, so it and its child never run together, and can use one stack.
+        let distinct: &[Pid] = if has(libc::CLONE_VFORK) { &[tid] } else { &[tid, child] };
+        // The parent is still inside its call, which it would have to finish in order to work for us.
+        self.space(id)?.host.worker.set(child);
+        self.identify_threads(id, distinct)
     }
 
     pub(super) fn add_space(&mut self, space: Space) -> SpaceId {
@@ -166,9 +140,10 @@ impl Agent {
     fn on_exiting(&mut self, tid: Pid, raw: i32) -> Result<()> {
         let (thread, space) = self.thread_and_space(tid)?;
         let (process, id) = (thread.process, thread.space);
-        // Its thread pointer is free for a new thread as soon as it goes on from here.
-        if let Some((checks, pointer)) = space.checks.as_ref().zip(thread.pointer.take()) {
-            checks.engine.set_answer(&checks.venue, pointer, 0);
+        let is_memory_thread = space.host.memory.thread() == tid;
+        self.retire_thread(tid)?;
+        if is_memory_thread {
+            self.reopen_memory(id);
         }
         self.end_fork(tid, id);
         let is_last = || self.threads.values().all(|other| other.process != process || !other.is_alive());
@@ -179,7 +154,7 @@ impl Agent {
             _ => false,
         };
         let judged = if ends_process && matches!(Status::of_end(raw), Status::Exited(_)) {
-            self.judge_exit(tid)
+            self.verify_probes(id).and_then(|()| self.judge_exit(tid))
         } else {
             self.convict(tid)
         };
@@ -189,6 +164,13 @@ impl Agent {
             self.go_on(tid, 0)?;
         }
         judged
+    }
+
+    /// Moves the files of a space's memory to a thread that is not ending. If none lets us, the old files mostly do.
+    fn reopen_memory(&self, id: SpaceId) {
+        let Some(space) = self.spaces.get(&id) else { return };
+        let is_staying = |thread: &&Thread| thread.space == id && thread.process == space.owner && thread.is_alive();
+        self.threads.values().filter(is_staying).find(|thread| space.host.memory.reopen(thread.tid).is_ok());
     }
 
     fn on_end(&mut self, tid: Pid, status: i32, end: Stop) -> Result<()> {
@@ -263,15 +245,14 @@ impl Agent {
 
     /// Readies a program that is stopped before its first instruction.
     fn start_checks(&mut self, tid: Pid) -> Result<()> {
-        let id = self.add_space(Space::new(Host::open(tid)?, tid));
-
+        let id = self.add_space(Space::new(Host::open(tid, self.lineage())?, tid));
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
         space.require_64_bits()?;
         space.modules.refresh(&space.host, &mut self.library)?;
         space.equip(&self.automata, &self.options, false)?;
         space.checks()?.given_up.clone_from(&self.roster.disabled);
-        let is_loaded_later = own_probes(&space.modules).iter().any(|(notice, ..)| *notice == Notice::Loader);
-        let has_loader = proc::auxv(tid)?.get(libc::AT_BASE).is_some_and(|base| base != 0);
+        let is_loaded_later = own_probes(&space.modules, &[]).iter().any(|(notice, ..)| *notice == Notice::Loader);
+        let has_loader = space.host.auxv.get(libc::AT_BASE).is_some_and(|base| base != 0);
         let is_loader =
             space.modules.loaded.first().is_some_and(|program| program.module.symbol("_rtld_global").is_some());
         ensure!(

@@ -1,14 +1,15 @@
 //! What the agent keeps about one traced thread.
 
+use anyhow::Result;
+
 use super::excursion::Excursion;
 use super::space::SpaceId;
-use super::stack::Loan;
 use super::steering::Orders;
-use crate::process::{Pid, SignalInfo, Status, Undisturbed, Watch};
+use crate::process::{self, Memory, Pid, Seccomp, SignalInfo, Status, Undisturbed, Watch, proc, signal_bit, thread};
 use crate::report::Violation;
 
 /// The kernel's. The C library keeps the first few for itself.
-const FIRST_REAL_TIME_SIGNAL: i32 = 32;
+pub const FIRST_REAL_TIME_SIGNAL: i32 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Motion {
@@ -30,8 +31,20 @@ pub enum Motion {
 pub enum Followed {
     /// It is about to fork.
     ToFork,
+    /// It is about to make the call of this number, which concerns our probes or our memory.
+    ToMemoryCall(i64),
     /// It runs the handler of a fault that we showed at the program's address, and may retry the instruction.
     ToSigreturn { calls_left: u32, is_returning: bool },
+}
+
+/// How a thread that is being walked through our code has been resumed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Walk {
+    Idle,
+    /// It stops at its next system call, which the kernel skips.
+    Skipping,
+    /// The skipped call was not our stop, and the thread is making it again.
+    Repeating,
 }
 
 /// A single step that the debugger has asked for.
@@ -81,8 +94,9 @@ pub struct Thread {
     pub blames_previous: bool,
     pub stepping: Option<Stepping>,
     pub borrowed_mask: BorrowedMask,
-    /// The return address of a step, for which we put the stub's.
-    pub diverted: Option<u64>,
+    pub walk: Walk,
+    /// The frame of a side stack that we have put it on.
+    pub borrowed_stack: Option<u64>,
     pub awaits_step_trap: bool,
     pub steps_taken: u32,
     /// Where the thread stands with that address's hooks already run.
@@ -90,8 +104,6 @@ pub struct Thread {
     /// Such spots that it has left for a signal handler, and for a function that the debugger called.
     pub under_handlers: Vec<Spot>,
     pub under_calls: Vec<Spot>,
-    /// Pages beyond the end of its stack, until it is out of our code.
-    pub loans: Vec<Loan>,
     /// An illegal instruction that may have been a patch, and that is being tried again.
     pub retried: Option<u64>,
     /// A signal that we sent on the debugger's behalf, and that it need not hear of.
@@ -126,13 +138,13 @@ impl Thread {
             blames_previous: false,
             stepping: None,
             borrowed_mask: BorrowedMask::default(),
-            diverted: None,
+            walk: Walk::Idle,
+            borrowed_stack: None,
             awaits_step_trap: false,
             steps_taken: 0,
             hooks_done_at: None,
             under_handlers: Vec::new(),
             under_calls: Vec::new(),
-            loans: Vec::new(),
             retried: None,
             expected_signal: None,
             looped: None,
@@ -156,12 +168,72 @@ impl Thread {
 
     /// Whether it must come to an address of the program's own before it runs freely again.
     pub fn is_unsettled(&self) -> bool {
-        let is_walking = self.diverted.is_some() || self.awaits_step_trap || self.steps_taken > 0;
+        let is_walking = self.walk != Walk::Idle || self.awaits_step_trap || self.steps_taken > 0;
         is_walking
             || self.held.is_some()
             || self.stepping.is_some()
-            || !self.loans.is_empty()
+            || self.excursion.is_some()
             || !self.guilty.is_empty()
+    }
+
+    /// Gives the stopped thread its own signal mask back.
+    pub fn return_mask(&mut self) -> Result<()> {
+        let BorrowedMask { blocked, unblocked } = self.borrowed_mask;
+        if blocked | unblocked != 0 {
+            thread::set_signal_mask(self.tid, thread::signal_mask(self.tid)? & !blocked | unblocked)?;
+            self.borrowed_mask = BorrowedMask::default();
+        }
+        Ok(())
+    }
+
+    pub fn is_at_skipped_call(&self) -> bool {
+        self.walk == Walk::Skipping && self.stop() == Some(Status::Syscall)
+    }
+
+    /// Whether we hold a signal with just these details.
+    pub fn has_taken(&self, info: &SignalInfo) -> bool {
+        self.held.iter().chain(&self.requeued).any(|taken| taken.bytes() == info.bytes())
+    }
+
+    /// Sends the requeued signals again. They were taken before any of their numbers that are still owed.
+    pub fn resend_signals(&mut self) -> Result<()> {
+        for (index, info) in std::mem::take(&mut self.requeued).into_iter().enumerate() {
+            self.owed.insert(index, info);
+            thread::tgkill(self.process, self.tid, info.signal())?;
+        }
+        Ok(())
+    }
+
+    /// Before a detach: puts the signals that we have taken back in the kernel's queue, with their details and in their
+    /// order. Returns the one that the detach itself is to deliver, or 0.
+    pub fn repay_signals(&mut self, memory: &Memory, is_at_signal: bool) -> Result<i32> {
+        if !is_at_signal {
+            self.requeued.splice(..0, self.held.take());
+        }
+        if !self.requeued.is_empty() || !self.owed.is_empty() {
+            process::inject(self.tid, memory, Seccomp::Obey, |target| {
+                let numbers: u64 =
+                    self.requeued.iter().chain(&self.owed).fold(0, |all, it| all | signal_bit(it.signal()));
+                // The queue holds our own copies of those that are owed, and later ones that must stay behind them.
+                for signal in (1..=64).filter(|&signal| numbers & signal_bit(signal) != 0 && signal != libc::SIGSTOP) {
+                    while proc::status(self.tid)?.pending & signal_bit(signal) != 0 {
+                        let next = self.next_in_line(target.take_signal(signal)?);
+                        self.requeued.push(next);
+                    }
+                }
+                self.owed.clear();
+                for info in std::mem::take(&mut self.requeued) {
+                    match info.signal() {
+                        libc::SIGSTOP => thread::tgkill(self.process, self.tid, libc::SIGSTOP)?,
+                        _ => target.queue_signal(&info)?,
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        let Some(info) = self.held.take() else { return Ok(0) };
+        thread::set_signal_info(self.tid, &info)?;
+        Ok(info.signal())
     }
 
     /// The signal to deliver in place of one that has come. Those of one number keep their order and their details.
@@ -184,6 +256,10 @@ impl Thread {
         self.under_calls.extend(self.hooks_done_at.take());
         self.hooks_done_at = self.under_calls.contains(&here).then_some(here);
         self.under_calls.retain(|&(_, sp)| sp > here.1);
+    }
+
+    pub fn is_finishing_transfer(&self) -> bool {
+        self.motion == Motion::Running && self.undisturbed.is_mid_transfer()
     }
 
     pub fn is_parked(&self) -> bool {

@@ -103,13 +103,18 @@ fn supervise(properties: Vec<Property>, options: Options, front: &Front, file: &
         report::show_summary(&outcome.report);
     }
     let written = file.write(&outcome.report).map_err(|error| report::show_error(&error));
-    Ok(if outcome.report.has(Verdict::Violated) {
+    let status = if outcome.report.has(Verdict::Violated) {
         VIOLATED
     } else if outcome.report.has(Verdict::Unchecked) || written.is_err() {
         FAILED
     } else {
         outcome.status
-    })
+    };
+    if let Some(remainder) = outcome.remainder {
+        front.finish(status);
+        remainder.finish();
+    }
+    Ok(status)
 }
 
 fn on_violation(run: &Run) -> Result<OnViolation> {
@@ -126,6 +131,8 @@ fn on_violation(run: &Run) -> Result<OnViolation> {
         }
         (Some(mode), _) | (None, Some((mode, _))) => mode,
         (None, None) if run.debug && !io::stdin().is_terminal() => Mode::Serve,
+        // Someone who samples a service for a set time does not expect to find it waiting in a debugger.
+        (None, None) if run.pid.is_some() && run.duration.is_some() && !run.debug => Mode::Continue,
         (None, None) if run.debug || is_interactive() => Mode::Gdb,
         (None, None) => Mode::Stop,
     };

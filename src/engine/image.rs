@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 
 use super::emit::{self, Emit, Field, Value};
 use super::layout::{LANES, NEIGHBOURS, SHARD_BITS, Shards, shard, shared, tally};
+use crate::probe::LARGEST_FUNCTION_FRAME;
 use crate::probe::frame::Step;
 
 /// The address space in which generated code runs: the target's, or our own.
@@ -18,6 +19,9 @@ pub trait Machine {
     fn map(&self, size: u64, executable: bool) -> Result<u64>;
     /// Our own view of the shared memory.
     fn shared(&self) -> &[AtomicU64];
+
+    /// Returns once every store that another thread made before the call can be seen.
+    fn fence_threads(&self) {}
 
     fn shared_word(&self, field: Field) -> &AtomicU64 {
         &self.shared()[field.offset as usize / 8]
@@ -67,6 +71,11 @@ impl Image {
         body: impl FnOnce(&Emit, &[Value]) -> Value,
     ) -> Result<Step> {
         let code = emit::compile(parameters, body)?;
+        ensure!(
+            code.stack_frame <= LARGEST_FUNCTION_FRAME,
+            "one event of the property needs more than {} KiB of stack; split its largest expressions",
+            LARGEST_FUNCTION_FRAME >> 10
+        );
         let address = self.install_bytes(machine, &code.bytes)?;
         self.program_reads.extend(code.program_reads.iter().map(|&offset| address + u64::from(offset)));
         Ok(Step {

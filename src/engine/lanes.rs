@@ -5,18 +5,17 @@
 //!
 //! The owner marks its lane busy and then reads who owns the instance. A taker clears the owner and then waits until
 //! the lane is not busy. That is Dekker's protocol, which needs a fence on both sides. Owners leave theirs out until
-//! the first time that an instance goes from one thread to another: the agent then turns their fences on, and has the
-//! kernel make up for those that were left out.
+//! the first time that an instance goes from one thread to another: the agent then turns their fences on, and interrupts
+//! the running threads to make up for those that were left out.
 
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Engine;
-use super::emit::{Block, Emit, Value, WORD};
+use super::emit::{Block, Emit, Field, Value, WORD};
 use super::image::Machine;
 use super::layout::{Ask, HASH_MULTIPLIER, LANE_BITS, Shards, instance, shared, tally};
 use super::runtime::Runtime;
-use crate::probe;
-use crate::process;
+use crate::probe::{self, frame};
 
 /// The bits of [`shared::LANE_RULES`].
 mod rule {
@@ -66,8 +65,8 @@ impl Lanes<'_> {
     /// What [`tally::THREAD`] holds in the current thread's lane, and that lane.
     fn current(self) -> (Value, Value) {
         let e = self.e;
-        // Without that instruction the pointer is read from memory, which faults in a thread that has none.
-        let pointer = if probe::has_rdfsbase() { e.fs_base() } else { e.word(0) };
+        // The frame of a thread among several always holds its pointer, except without `rdfsbase`, when lanes are shut.
+        let pointer = e.load(e.frame(), Field::word(frame::THREAD_POINTER));
         (e.add(pointer, 1), e.shr(e.mul(pointer, HASH_MULTIPLIER), 64 - LANE_BITS))
     }
 
@@ -166,7 +165,7 @@ impl Engine {
         let is_fenced = machine.shared_word(shared::LANES_ARE_FENCED);
         if is_fenced.load(SeqCst) == 0 {
             self.demand_fences(machine);
-            process::fence_all_processors();
+            machine.fence_threads();
             is_fenced.store(1, SeqCst);
         }
     }

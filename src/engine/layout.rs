@@ -34,7 +34,9 @@ pub mod shared {
     pub const ANSWER_PROBES: usize = 8;
     pub const LOG: Field = ANSWERS.nth(2 * ((1 << ANSWER_BITS) + ANSWER_PROBES));
     pub const LOG_WORDS: usize = 1 << 16;
-    pub const TALLIES: usize = (LOG.nth(LOG_WORDS).offset as usize).next_multiple_of(4096);
+    /// The directory in which trampolines find the threads' stacks.
+    pub const STACKS: Field = LOG.nth(LOG_WORDS);
+    pub const TALLIES: usize = (STACKS.nth(crate::probe::DIRECTORY_WORDS).offset as usize).next_multiple_of(4096);
 }
 
 /// The private memory that has not been handed out yet.

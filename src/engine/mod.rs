@@ -40,6 +40,7 @@ mod total;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
@@ -68,7 +69,18 @@ pub use self::services::{DEFAULT_MEMORY_LIMIT, MAY_SYSCALL_OFFSET, SHARED_SIZE};
 pub use self::tape::Taped;
 use self::text::Texts;
 use crate::probe::frame::Step;
+use crate::probe::{DIRECTORY_WORDS, Directory};
 use crate::symbols::Convention;
+
+/// Where trampolines find the stacks, given the address of the shared memory.
+pub fn directory_at(shared: u64) -> Directory {
+    Directory { alive: shared, words: shared + layout::shared::STACKS.offset as u64 }
+}
+
+/// The agent's own view of that directory.
+pub fn stack_directory(machine: &dyn Machine) -> &[AtomicU64] {
+    &machine.shared()[layout::shared::STACKS.offset as usize / 8..][..DIRECTORY_WORDS]
+}
 
 /// An event of one of an engine's monitors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

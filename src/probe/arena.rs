@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::window::Window;
-use super::{JUMP_LENGTH, Target};
+use super::Target;
+use super::window::{OffsetByte, Window};
 use crate::abi::PAGE_SIZE;
 
 /// One-byte opcodes that trap: `int3`, and those that are invalid in 64-bit mode. As the top byte of an offset each
@@ -27,8 +27,8 @@ const ALIGNMENT: u64 = 16;
 pub struct Placement {
     /// The end of the jump that leads to it.
     origin: u64,
-    /// The bytes of that jump's offset that must be opcodes that trap, lowest first.
-    trapping: [bool; 4],
+    /// The bytes of that jump's offset, lowest first.
+    offset: [OffsetByte; 4],
     size: u64,
     within: Range<u64>,
 }
@@ -36,12 +36,30 @@ pub struct Placement {
 impl Placement {
     /// For the trampoline of a window, which must reach all of `references` with 32-bit offsets.
     pub fn new(window: &Window, size: u64, references: impl Iterator<Item = u64>) -> Self {
+        Self { offset: window.offset_bytes(), ..Self::near(window.jump_end(), size, references) }
+    }
+
+    /// For code that may be anywhere in reach of `origin` and of `references`.
+    pub fn near(origin: u64, size: u64, references: impl Iterator<Item = u64>) -> Self {
         const REACH: u64 = i32::MAX as u64;
-        let origin = window.address + JUMP_LENGTH;
         let within = references.chain([origin]).fold(USER_SPACE, |within, address| {
             intersection(&within, &(address.saturating_sub(REACH)..address.saturating_add(REACH)))
         });
-        Self { origin, trapping: window.trapping_bytes(), size, within }
+        Self { origin, offset: [OffsetByte::Any; 4], size, within }
+    }
+
+    fn is_punned(&self) -> bool {
+        matches!(self.offset[3], OffsetByte::Exactly(_))
+    }
+
+    /// The least value from `least` up that a byte of the offset may have, or 0x100.
+    fn next_allowed(&self, byte: usize, least: u8) -> u64 {
+        let next = match self.offset[byte] {
+            OffsetByte::Any => Some(least),
+            OffsetByte::Trap => TRAPS.into_iter().filter(|&trap| trap >= least).min(),
+            OffsetByte::Exactly(value) => Some(value).filter(|&value| value >= least),
+        };
+        next.map_or(0x100, u64::from)
     }
 
     /// The lowest suitable address in a free range.
@@ -51,11 +69,12 @@ impl Placement {
         while address.saturating_add(self.size) <= free.end {
             let offset = address.wrapping_sub(self.origin) as u32;
             let bytes = offset.to_le_bytes();
-            let Some(wrong) = (0..4).rfind(|&byte| self.trapping[byte] && !TRAPS.contains(&bytes[byte])) else {
+            let Some(wrong) = (0..4).rfind(|&byte| self.next_allowed(byte, bytes[byte]) != u64::from(bytes[byte]))
+            else {
                 return Some(address);
             };
-            // Raise that byte to the next trap, or carry into the byte above, and clear the bytes below.
-            let next = TRAPS.into_iter().filter(|&trap| trap > bytes[wrong]).min().map_or(0x100, u64::from);
+            // Raise that byte to its next value, or carry into the byte above, and clear the bytes below.
+            let next = self.next_allowed(wrong, bytes[wrong]);
             let unit = 1 << (8 * wrong);
             address += next * unit - u64::from(offset) % (unit << 8);
         }
@@ -69,8 +88,8 @@ impl Placement {
             let start = i64::from(top as i8) << 24;
             self.origin.saturating_add_signed(start)..self.origin.saturating_add_signed(start + (1 << 24))
         };
-        let demanding = TRAPS.into_iter().map(move |top| Self {
-            trapping: [true; 4],
+        let demanding = TRAPS.into_iter().filter(|_| !self.is_punned()).map(move |top| Self {
+            offset: [OffsetByte::Trap; 4],
             within: intersection(&self.within, &band(top)),
             ..*self
         });
@@ -82,7 +101,9 @@ impl Placement {
         let gap = gap.start.checked_next_multiple_of(PAGE_SIZE)?..gap.end / PAGE_SIZE * PAGE_SIZE;
         let address = self.first_in(&gap)?;
         let start = address / PAGE_SIZE * PAGE_SIZE;
-        let end = (start + CHUNK).max((address + self.size).next_multiple_of(PAGE_SIZE)).min(gap.end);
+        // The address of a punned jump suits no other.
+        let size = if self.is_punned() { SMALLEST_CHUNK } else { CHUNK };
+        let end = (start + size).max((address + self.size).next_multiple_of(PAGE_SIZE)).min(gap.end);
         (end - start >= SMALLEST_CHUNK).then_some((start..end, address))
     }
 }

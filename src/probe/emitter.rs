@@ -1,10 +1,13 @@
 //! A buffer of machine code that knows its address and what each part means to the program.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use iced_x86::code_asm::{CodeAssembler, rax};
 use iced_x86::{Code, IcedError, Instruction, OpKind, Register};
 
 use super::listing::decoder;
+use super::trampoline::CodeMap;
 use super::{JUMP, Position};
 
 pub const BETWEEN: Position = Position::Between { fault: None };
@@ -15,11 +18,22 @@ const FAR_CALL_EXTRA: u64 = 7;
 #[derive(Clone, Copy)]
 pub struct Blank(usize);
 
+/// The conditions of our own jumps, as the processor numbers them.
+#[derive(Clone, Copy)]
+pub enum Condition {
+    Equal = 4,
+    NotEqual = 5,
+}
+
 pub struct Emitter {
     base: u64,
     pub code: Vec<u8>,
-    /// Positions by address, ascending. An address without one is `BETWEEN`.
-    pub positions: Vec<(u64, Position)>,
+    /// The positions of single instructions.
+    marks: BTreeMap<u64, Position>,
+    /// The positions of the other instructions, each from its address up to the next one's.
+    stretches: BTreeMap<u64, Position>,
+    /// For the start of each call of steps, where it goes on once the thread has a frame.
+    pub frame_entries: Vec<(u64, u64)>,
     /// The program's addresses that the code refers to by 32-bit offsets.
     pub references: Vec<u64>,
     /// How much longer the code could be at another address.
@@ -28,7 +42,15 @@ pub struct Emitter {
 
 impl Emitter {
     pub fn new(base: u64) -> Self {
-        Self { base, code: Vec::new(), positions: Vec::new(), references: Vec::new(), slack: 0 }
+        Self {
+            base,
+            code: Vec::new(),
+            marks: BTreeMap::new(),
+            stretches: BTreeMap::new(),
+            frame_entries: Vec::new(),
+            references: Vec::new(),
+            slack: 0,
+        }
     }
 
     pub fn here(&self) -> u64 {
@@ -37,9 +59,25 @@ impl Emitter {
 
     /// Says what the next instruction means, unless that has been said.
     pub fn mark(&mut self, position: Position) {
-        if self.positions.last().is_none_or(|&(address, _)| address != self.here()) {
-            self.positions.push((self.here(), position));
-        }
+        self.mark_at(self.here(), position);
+    }
+
+    pub fn mark_at(&mut self, address: u64, position: Position) {
+        self.marks.entry(address).or_insert(position);
+    }
+
+    /// Says what the instructions from here on mean, where they have no mark.
+    pub fn begin(&mut self, position: Position) {
+        self.begin_at(self.here(), position);
+    }
+
+    pub fn begin_at(&mut self, address: u64, position: Position) {
+        self.stretches.insert(address, position);
+    }
+
+    pub fn into_map(self) -> CodeMap {
+        let range = self.base..self.here();
+        CodeMap { range, marks: self.marks, stretches: self.stretches, frame_entries: self.frame_entries }
     }
 
     pub fn assemble(&mut self, write: impl FnOnce(&mut CodeAssembler) -> Result<(), IcedError>) -> Result<()> {
@@ -58,6 +96,10 @@ impl Emitter {
 
     pub fn jump(&mut self) -> Blank {
         self.with_blank(&[JUMP])
+    }
+
+    pub fn jump_if(&mut self, condition: Condition) -> Blank {
+        self.with_blank(&[0x0F, 0x80 + condition as u8])
     }
 
     /// Emits a jump on the same condition as `branch`, which has these bytes.
@@ -111,29 +153,32 @@ impl Emitter {
         Ok(())
     }
 
-    /// Emits `jmp operand` or `mov rax, operand` for the operand of an indirect branch, while rsp is `depth` bytes
-    /// below the program's.
-    pub fn use_operand(&mut self, code: Code, branch: &Instruction, depth: i32) -> Result<()> {
+    /// Emits `jmp operand` for the operand of an indirect call, whose return address has been pushed.
+    pub fn jump_to_callee(&mut self, branch: &Instruction) -> Result<()> {
+        const PUSHED: i64 = 8;
         let mut instruction = Instruction::default();
-        instruction.set_code(code);
-        let operand = instruction.op_count() - 1;
-        instruction.set_op0_register(Register::RAX);
-        instruction.set_op_kind(operand, branch.op0_kind());
+        instruction.set_code(Code::Jmp_rm64);
+        instruction.set_op0_kind(branch.op0_kind());
         if branch.op0_kind() == OpKind::Register {
-            instruction.set_op_register(operand, branch.op0_register());
+            instruction.set_op0_register(branch.op0_register());
         } else {
-            let shift = if branch.memory_base().full_register() == Register::RSP { depth } else { 0 };
+            let shift = if branch.memory_base().full_register() == Register::RSP { PUSHED } else { 0 };
             instruction.set_segment_prefix(branch.segment_prefix());
             instruction.set_memory_base(branch.memory_base());
             instruction.set_memory_index(branch.memory_index());
             instruction.set_memory_index_scale(branch.memory_index_scale());
-            instruction.set_memory_displacement64(branch.memory_displacement64().wrapping_add_signed(shift.into()));
+            instruction.set_memory_displacement64(branch.memory_displacement64().wrapping_add_signed(shift));
             instruction.set_memory_displ_size(branch.memory_displ_size().max((shift != 0).into()));
         }
-        if branch.is_ip_rel_memory_operand() {
-            self.references.push(branch.ip_rel_memory_address());
+        self.mark(Position::Between { fault: Some((branch.ip(), PUSHED)) });
+        self.instruction(instruction)
+    }
+
+    /// Emits an instruction that may have an operand of the program's.
+    pub fn instruction(&mut self, instruction: Instruction) -> Result<()> {
+        if instruction.is_ip_rel_memory_operand() {
+            self.references.push(instruction.ip_rel_memory_address());
         }
-        self.mark(Position::Between { fault: Some((branch.ip(), depth.into())) });
         self.assemble(|a| a.add_instruction(instruction))
     }
 }

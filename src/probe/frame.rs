@@ -1,15 +1,25 @@
 //! The contract between a trampoline and the compiled code that it calls.
 //!
-//! A trampoline steps over the red zone, builds a frame, points r15 at it, aligns the stack down to 16 bytes and calls
-//! each [`Step`] as a System V function with no arguments. A step leaves r15 alone.
+//! A trampoline fills in the frame at the top of a side stack, points r15 and rsp at it, and calls each [`Step`] as a
+//! System V function with no arguments. A step leaves r15 alone.
+
+/// The DWARF numbers of the registers that a trampoline itself uses.
+pub const RAX: u8 = 0;
+pub const RCX: u8 = 2;
+pub const R11: u8 = 11;
+pub const R15: u8 = 15;
 
 /// Offset of a general register, by its DWARF number. The slot of rsp holds the program's own value.
 pub const fn register(number: u8) -> i32 {
     8 * number as i32
 }
 
-/// The flags, in a form that is the trampoline's own.
+/// Four bytes: the flags, as `lahf; seto al` leaves them in eax.
 pub const FLAGS: i32 = 128;
+/// A byte that the agent sets to have the thread stop when the steps have run.
+pub const STOP_REQUEST: i32 = 132;
+/// A byte that is set in the frame of the shared stack. A trampoline tests this and the one before as one word.
+pub const IS_SHARED: i32 = 133;
 /// The base of `fs`.
 pub const THREAD_POINTER: i32 = 136;
 /// Belongs to the step: set when a read of the program's memory fails.
@@ -28,11 +38,6 @@ pub const fn vector(number: u8) -> i32 {
 
 /// The size of a frame that holds every register.
 pub const FULL_SIZE: usize = vector(16) as usize;
-
-/// Where the return address into the trampoline is while a step runs on this frame.
-pub const fn return_slot(frame: u64) -> u64 {
-    (frame & !15).wrapping_sub(8)
-}
 
 /// Compiled code to call at a probe, and what it needs of the trampoline.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use iced_x86::{Code, InstructionInfoFactory, OpAccess};
 
 use super::Body;
 use super::listing::{Flow, Listing, decoder, destination};
-use super::save::{GENERAL, STACK_POINTER};
+use super::save::{STACK_POINTER, dwarf_number};
 
 /// The instructions by which a body may be left, other than calls.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -111,7 +111,7 @@ pub fn registers_written(code: &[u8]) -> (u16, u16) {
             if register.is_zmm() && register.number() < 16 {
                 vectors |= 1 << register.number();
             } else if is_write(used.access()) {
-                general |= GENERAL.iter().position(|&it| register == it.into()).map_or(0, |number| 1 << number);
+                general |= dwarf_number(register).map_or(0, |number| 1 << number);
             }
         }
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use super::rseq::SIGNATURE_LENGTH;
 use super::{Body, INT3};
 
 /// What an instruction does to the flow of control, as far as moving it is concerned.
@@ -88,7 +89,14 @@ pub struct Listing {
 impl Listing {
     pub fn new(body: &Body) -> Self {
         let (function, rest) = body.code.split_at(body.length.min(body.code.len()));
-        let mut instructions: Vec<_> = decoder(function, body.address).into_iter().collect();
+        // The bytes before the abort handler of a restartable sequence are a signature, and need not be an instruction.
+        let handlers = body.sequences.iter().map(|sequence| sequence.abort.wrapping_sub(body.address) as usize);
+        let mut cuts: Vec<_> = handlers.filter(|&offset| offset < function.len()).chain([0, function.len()]).collect();
+        cuts.sort_unstable();
+        let mut instructions = Vec::new();
+        for piece in cuts.windows(2) {
+            instructions.extend(decoder(&function[piece[0]..piece[1]], body.address + piece[0] as u64));
+        }
         let own = instructions.len();
         if let Some(last) = instructions.last().copied().filter(|last| Flow::of(last).is_dead_end()) {
             let filler = if rest.first() == Some(&INT3) { Mnemonic::Int3 } else { Mnemonic::Nop };
@@ -132,6 +140,29 @@ impl Listing {
 
     pub fn is_split(&self, index: usize) -> bool {
         self.split.contains(&index)
+    }
+
+    /// Why an instruction must run where it is, if it must.
+    pub fn why_pinned(&self, index: usize) -> Option<&'static str> {
+        let instruction = &self.instructions[index];
+        let overlaps = |range: &Range<u64>| range.start < instruction.next_ip() && instruction.ip() < range.end;
+        let is_restartable = self.body.sequences.iter().any(|sequence| {
+            overlaps(&sequence.critical) || overlaps(&(sequence.abort.saturating_sub(SIGNATURE_LENGTH)..sequence.abort))
+        });
+        match self.flow(index) {
+            _ if is_restartable => Some("a restartable sequence cannot run at another address"),
+            Flow::Fixed => Some("the instruction there cannot run at another address"),
+            flow if flow.is_call() && self.body.has_shadow_stack => {
+                Some("under a shadow stack, a call cannot run at another address")
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether data may be live below rsp before this instruction. There is none at a function's entry or return.
+    pub fn has_red_zone(&self, index: usize) -> bool {
+        let is_entry = index == 0 || index == 1 && self.instructions[0].mnemonic() == Mnemonic::Endbr64;
+        !(self.body.is_function && is_entry || self.flow(index) == Flow::Return)
     }
 
     /// Whether this is `int3` padding, which no working program reaches.

@@ -14,9 +14,10 @@ use iced_x86::Mnemonic;
 use super::arena::Arena;
 use super::listing::{Flow, Listing};
 use super::plan::{self, Duties, Jumps, NO_ROOM};
-use super::trampoline::{self, Entries, Trampoline};
-use super::window::{Duty, Window, linked_groups};
-use super::{Body, Door, Engine, Hook, INT3, Position, Retry, Target, rewrite};
+use super::trampoline::{self, CodeMap, Entries, Trampoline};
+use super::window::{Duty, Pun, Window, linked_groups};
+use super::{Body, Directory, Door, Engine, Hook, INT3, Position, Retry, Target, displaced, rewrite};
+use crate::abi::PAGE_SIZE;
 
 /// Trampolines by an address.
 type Trampolines = BTreeMap<u64, Arc<Trampoline>>;
@@ -47,12 +48,15 @@ struct Site {
 #[derive(Clone)]
 pub struct Patcher {
     engine: Engine,
+    directory: Directory,
     arena: Arena,
     sites: BTreeMap<u64, Site>,
     /// Those in use, by the address of the window.
     current: Trampolines,
-    /// All, by their own address.
-    trampolines: Trampolines,
+    /// All the code that has been written, by its own address.
+    code: BTreeMap<u64, Arc<CodeMap>>,
+    /// The address of the copy of each instruction that has been stepped.
+    displaced: HashMap<u64, u64>,
     /// Hooks at an `endbr64` that run behind it, with the address where they do.
     deferred: HashMap<u64, u64>,
     /// For each fence, the program's address that it stands for.
@@ -61,13 +65,15 @@ pub struct Patcher {
 }
 
 impl Patcher {
-    pub fn new(engine: Engine) -> Self {
+    pub fn new(engine: Engine, directory: Directory) -> Self {
         Self {
             engine,
+            directory,
             arena: Arena::default(),
             sites: BTreeMap::new(),
             current: BTreeMap::new(),
-            trampolines: BTreeMap::new(),
+            code: BTreeMap::new(),
+            displaced: HashMap::new(),
             deferred: HashMap::new(),
             fences: BTreeMap::new(),
             trapped: BTreeSet::new(),
@@ -92,13 +98,54 @@ impl Patcher {
         let Some(end) = body.address.checked_add(body.code.len() as u64).filter(|&end| end < 1 << 63) else {
             bail!("cannot probe {:#x}: it is outside the program's address space", body.address);
         };
-        let avoid = avoid.iter().copied().filter(|address| (body.address..end).contains(address)).collect();
+        let nearby = body.address..end + Pun::MOST_BORROWED as u64;
+        let avoid = avoid.iter().copied().filter(|address| nearby.contains(address)).collect();
         let bypasses = retries.iter().filter_map(|retry| Some((retry.jump, self.resume_after_hooks(retry.entry)?)));
         let request = Request { hooks: hooks.to_vec(), bypasses: bypasses.collect(), avoid };
+        let is_current = match self.sites.get(&body.address) {
+            Some(site) => site.listing.body == *body && site.request.as_ref() == Some(&request),
+            None => hooks.is_empty() && retries.is_empty(),
+        };
+        if is_current {
+            return Ok(());
+        }
+        // The jumps that borrow this body's first bytes give way while those change, and are then planned for the new ones.
+        let borrowers = self.borrowers_of(body.address..end);
+        let mut outcome = borrowers.iter().rev().try_for_each(|(listing, request, borrowed)| {
+            let avoid = request.avoid.iter().copied().chain([*borrowed]).collect();
+            self.set_one(target, &listing.body, Request { avoid, ..request.clone() })
+        });
+        outcome = outcome.and_then(|()| self.set_one(target, body, request));
+        for (listing, request, _) in borrowers {
+            self.sites.entry(listing.body.address).and_modify(|site| site.setbacks = 0);
+            outcome = outcome.and(self.set_one(target, &listing.body, request));
+        }
+        outcome
+    }
+
+    /// The bodies whose punned jumps rely on these bytes, or on the bytes of such a body, nearest first. Each comes with
+    /// its request, and the first address that it borrows.
+    fn borrowers_of(&self, mut lender: Range<u64>) -> Vec<(Arc<Listing>, Request, u64)> {
+        let mut borrowers = Vec::new();
+        for (&address, site) in self.sites.range(..lender.start).rev() {
+            let borrowed = site.current.values().next_back().map(|last| last.window.borrowed());
+            match (borrowed, &site.request) {
+                (Some(borrowed), Some(request)) if !borrowed.is_empty() && borrowed.end > lender.start => {
+                    borrowers.push((site.listing.clone(), request.clone(), borrowed.start));
+                    lender.start = address;
+                }
+                // A jump may reach past a function of one or two bytes.
+                _ if address + Pun::MOST_BORROWED as u64 > lender.start => {}
+                _ => break,
+            }
+        }
+        borrowers
+    }
+
+    fn set_one(&mut self, target: &mut dyn Target, body: &Body, request: Request) -> Result<()> {
         let mut site = match self.sites.remove(&body.address) {
             Some(site) if site.listing.body == *body => site,
             Some(site) => Site { listing: Arc::new(Listing::new(body)), request: None, setbacks: 0, ..site },
-            None if hooks.is_empty() && retries.is_empty() => return Ok(()),
             None => Site {
                 listing: Arc::new(Listing::new(body)),
                 request: None,
@@ -107,21 +154,30 @@ impl Patcher {
                 made: HashMap::new(),
             },
         };
-        let mut outcome = Ok(());
-        if site.request.as_ref() != Some(&request) {
-            outcome = self.update(target, &mut site, &request);
-            site.request = outcome.is_ok().then_some(request);
-        }
+        let outcome = self.update(target, &mut site, &request);
+        site.request = outcome.is_ok().then_some(request);
         self.sites.insert(body.address, site);
         outcome
     }
 
-    /// Restores the original code and leaves no trap behind. The trampolines stay, for threads that are in them.
-    pub fn remove_all(&mut self, target: &mut dyn Target) -> Result<()> {
-        let bodies: Vec<_> = self.sites.values().map(|site| site.listing.clone()).collect();
-        // One body that cannot be restored is no reason to leave the others patched.
-        let outcomes: Vec<_> = bodies.iter().map(|listing| self.set(target, &listing.body, &[], &[])).collect();
-        outcomes.into_iter().collect()
+    /// Patches again where the program has got its original code back, as by dropping a page. Says whether it had.
+    pub fn repair(&self, target: &mut dyn Target) -> Result<bool> {
+        let mut lost = Vec::new();
+        // Code comes back by whole pages, so one window speaks for all that start in its page.
+        let windows: Vec<&Trampoline> = self.current.values().map(Arc::as_ref).collect();
+        for in_page in windows.chunk_by(|one, next| one.window.address / PAGE_SIZE == next.window.address / PAGE_SIZE) {
+            let last = in_page[in_page.len() - 1];
+            let mut bytes = vec![0; last.patch.len()];
+            if target.read(last.window.address, &mut bytes).is_ok() && bytes != last.patch {
+                // Anything but the original code is the program's own business, such as a copy that is half made.
+                let mut known = bytes.iter().zip(last.patch.iter().zip(&last.window.original));
+                if known.all(|(byte, (patched, original))| byte == patched || byte == original) {
+                    lost.extend(in_page);
+                }
+            }
+        }
+        rewrite::replace(target, &[], &lost)?;
+        Ok(!lost.is_empty())
     }
 
     /// Drops the patches in code that is gone, and writes nothing.
@@ -160,8 +216,29 @@ impl Patcher {
 
     /// What an address means, if it is in any trampoline, current or retired.
     pub fn locate(&self, pc: u64) -> Option<Position> {
-        let (_, trampoline) = self.trampolines.range(..=pc).next_back()?;
-        trampoline.range.contains(&pc).then(|| trampoline.position(pc))
+        Some(self.code_at(pc)?.position(pc))
+    }
+
+    /// If a call of steps starts at this address, where it goes on once the thread has a frame.
+    pub fn frame_entry(&self, pc: u64) -> Option<u64> {
+        self.code_at(pc)?.frame_entries.iter().find(|&&(start, _)| start == pc).map(|&(_, framed)| framed)
+    }
+
+    /// The address of a copy of the instruction in a trampoline that `code` starts with, and of a stop behind it.
+    pub fn displace(&mut self, target: &mut dyn Target, pc: u64, code: &[u8]) -> Result<Option<u64>> {
+        if !self.displaced.contains_key(&pc)
+            && let Some(copy) = displaced::build(code, pc, &mut self.arena, target)?
+        {
+            self.displaced.insert(pc, copy.range.start);
+            self.code.insert(copy.range.start, Arc::new(copy));
+        }
+        Ok(self.displaced.get(&pc).copied())
+    }
+
+    /// Whether a jump covers this address, or relies on the byte there.
+    pub fn relies_on(&self, address: u64) -> bool {
+        let mut nearest = self.current.range(..=address).rev().take(Pun::MOST_BORROWED + 1);
+        nearest.any(|(_, trampoline)| address < trampoline.window.borrowed().end)
     }
 
     /// Replaces patches by the original code in bytes that were read from `address`.
@@ -178,6 +255,11 @@ impl Patcher {
     /// The mappings that it has made.
     pub fn regions(&self) -> impl Iterator<Item = Range<u64>> {
         self.arena.chunks.iter().cloned()
+    }
+
+    fn code_at(&self, pc: u64) -> Option<&CodeMap> {
+        let (_, map) = self.code.range(..=pc).next_back()?;
+        map.range.contains(&pc).then_some(map)
     }
 
     fn where_hooks_run(&self, address: u64) -> u64 {
@@ -243,12 +325,21 @@ impl Patcher {
             .flat_map(|trampoline| trampoline.window.patched())
             .collect();
         let avoid: Vec<_> = avoid.iter().chain(&foreign).copied().collect();
-        let choices: &[Jumps] = match self.engine {
-            Engine::Auto => &[Jumps::Any, Jumps::Near, Jumps::Forbidden(NO_ROOM)],
-            Engine::Trap => &[Jumps::Forbidden("the trap engine was chosen")],
+        let choices = match self.engine {
+            Engine::Auto => {
+                let mut choices = puns(target, &listing, &avoid);
+                choices.extend([Some(Jumps::Any), Some(Jumps::Near), Some(Jumps::Forbidden(NO_ROOM))]);
+                choices
+            }
+            Engine::Trap => vec![Some(Jumps::Forbidden("the trap engine was chosen"))],
         };
+        let mut refused = None;
         for (setbacks, &jumps) in choices.iter().enumerate().skip(site.setbacks) {
+            let Some(jumps) = jumps else { continue };
             let windows = plan::windows(&listing, duties, &avoid, jumps);
+            if refused.replace(windows.clone()).as_ref() == Some(&windows) {
+                continue;
+            }
             ensure!(
                 !windows.iter().any(|window| foreign.contains(&window.address)),
                 "cannot probe the function at {address:#x}: it shares code with another function that is probed"
@@ -274,9 +365,11 @@ impl Patcher {
             let known = made.iter().position(|old| old.iter().map(|it| &it.window).eq(&group));
             let index = known.unwrap_or(made.len());
             if known.is_none() {
-                let Some(built) = trampoline::build(&group, &mut self.arena, target)? else { return Ok(None) };
+                let Some(built) = trampoline::build(&group, self.directory, &mut self.arena, target)? else {
+                    return Ok(None);
+                };
                 made.push(built.into_iter().map(Arc::new).collect());
-                self.trampolines.extend(made[index].iter().map(|it| (it.range.start, it.clone())));
+                self.code.extend(made[index].iter().map(|it| (it.map.range.start, it.map.clone())));
             }
             provided.extend(made[index].iter().map(|it| (it.window.address, it.clone())));
         }
@@ -291,17 +384,27 @@ impl Patcher {
                 let wanted = site.listing.starting_at(original).and_then(|index| duties.get(&index));
                 let needs_fence = !duties.is_empty() && !moved.duty.serves_for(wanted.unwrap_or(&idle));
                 if needs_fence && !self.fences.contains_key(&address) {
-                    target.write(address, &[INT3])?;
+                    target.patch(address, &[INT3])?;
+                    target.serialise();
                     self.fences.insert(address, original);
                     self.trapped.insert(address);
                 } else if !needs_fence && self.fences.contains_key(&address) {
-                    target.write(address, &[entries.first_byte])?;
+                    target.patch(address, &[entries.first_byte])?;
                     self.fences.remove(&address);
                 }
             }
         }
         Ok(())
     }
+}
+
+/// A pun for each number of prefixes. They are all `None` if the bytes behind the body cannot be relied on.
+fn puns(target: &mut dyn Target, listing: &Listing, avoid: &[u64]) -> Vec<Option<Jumps>> {
+    let end = listing.instructions.last().map_or(listing.body.address, |last| last.next_ip());
+    let mut following = [0; Pun::MOST_BORROWED];
+    let is_avoided = avoid.iter().any(|address| (end..end + following.len() as u64).contains(address));
+    let is_usable = !is_avoided && target.read(end, &mut following).is_ok();
+    (0..=Pun::MOST_PREFIXES).map(|prefixes| is_usable.then_some(Jumps::Punned(Pun { prefixes, following }))).collect()
 }
 
 /// Those of `these` that are not among `others`.

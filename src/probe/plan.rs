@@ -7,11 +7,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use iced_x86::Mnemonic;
 
 use super::listing::{Flow, Listing, destination};
-use super::window::{Duty, Moved, Window};
+use super::window::{Duty, Moved, Pun, Window};
 use super::{Door, Hook, JUMP_LENGTH};
 
 const MAX_WINDOW_BYTES: usize = 256;
@@ -32,6 +32,8 @@ const HIDDEN_ENTRY_COST: usize = 1000;
 /// Which jumps may be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Jumps {
+    /// Any, and this pun where the end of the body has no room for a whole one.
+    Punned(Pun),
     Any,
     /// Only those whose offset has a free top byte, so that the trampoline may be close by.
     Near,
@@ -49,7 +51,6 @@ pub fn duties(listing: &Listing, hooks: &[Hook]) -> Result<Duties> {
         let index = (listing.starting_at(address).filter(|&index| index < listing.own))
             .with_context(|| format!("cannot probe {address:#x}: no instruction of the function starts there"))?;
         let (flow, instruction) = (listing.flow(index), &listing.instructions[index]);
-        ensure!(flow != Flow::Fixed, "cannot probe {address:#x}: the instruction there cannot run at another address");
         let is_jump = matches!(flow, Flow::Jump | Flow::Conditional | Flow::IndirectJump);
         let counts = instruction.is_loop() || instruction.is_loopcc();
         ensure!(
@@ -75,6 +76,11 @@ pub fn duties(listing: &Listing, hooks: &[Hook]) -> Result<Duties> {
             if remaining.len() < hooks.len() && matches!(listing.flow(source), Flow::Jump | Flow::Conditional) {
                 duties.entry(source).or_default().looping = Some(remaining);
             }
+        }
+    }
+    for &index in duties.keys() {
+        if let Some(why) = listing.why_pinned(index) {
+            bail!("cannot probe {:#x}: {why}", listing.instructions[index].ip());
         }
     }
     Ok(duties)
@@ -147,6 +153,8 @@ impl Planner<'_> {
             }
         }
         candidates.sort_by_key(|(cost, _)| *cost);
+        // A pun comes last, because it needs a mapping of its own, and changes with the next function's patches.
+        candidates.extend(self.punned_runs(index).filter_map(|run| Some((self.cost(run.clone()).ok()?, run))));
         for (_, run) in candidates {
             self.attempts = self.attempts.checked_sub(1).ok_or(BRANCHED_INTO)?;
             if self.try_run(run, depth) {
@@ -169,6 +177,17 @@ impl Planner<'_> {
             }
         }
         runs
+    }
+
+    /// The runs from the instruction, or from one before it, to the end of the body that are too short for a jump.
+    fn punned_runs(&self, index: usize) -> impl Iterator<Item = Run> {
+        let end = self.listing.instructions.len();
+        let runs = (0..=index).rev().map(move |start| start..end);
+        let short = runs.take_while(|run| (self.listing.bytes(run.clone()).len() as u64) < JUMP_LENGTH);
+        // The prefixes and the opcode must all lie in the first instruction, as the start of another has to trap.
+        short.filter(
+            |run| matches!(self.jumps, Jumps::Punned(pun) if pun.prefixes < self.listing.instructions[run.start].len()),
+        )
     }
 
     fn try_run(&mut self, run: Run, depth: usize) -> bool {
@@ -206,9 +225,12 @@ impl Planner<'_> {
             if self.jumps == Jumps::Near && instruction.ip() == top_byte {
                 return Err(NO_ROOM);
             }
+            if let Some(why) = listing.why_pinned(index) {
+                return Err(why);
+            }
             cost += match listing.flow(index) {
                 _ if listing.is_split(index) => return Err(BRANCHED_INTO),
-                Flow::Kernel | Flow::Trap | Flow::Fixed => return Err("a jump would cover a system call or a trap"),
+                Flow::Kernel | Flow::Trap => return Err("a jump would cover a system call or a trap"),
                 flow if flow.is_call() && index + 1 < run.end => return Err("a jump would cover a return address"),
                 flow if flow.is_call() => CALL_COST,
                 _ if instruction.mnemonic() == Mnemonic::Endbr64 => MARKER_COST,
@@ -255,9 +277,15 @@ impl Planner<'_> {
                 duty: own,
                 jumps_out: listing.jumps_out(index),
                 falls_out: listing.falls_out(index),
+                has_red_zone: listing.has_red_zone(index),
             }
         });
         let address = listing.instructions[run.start].ip();
-        Window { address, moved: moved.collect(), original: listing.bytes(run).to_vec(), door }
+        let original = listing.bytes(run).to_vec();
+        let pun = match self.jumps {
+            Jumps::Punned(pun) if door == Door::Jump && (original.len() as u64) < JUMP_LENGTH => Some(pun),
+            _ => None,
+        };
+        Window { address, moved: moved.collect(), original, door, pun }
     }
 }

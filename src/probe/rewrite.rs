@@ -3,6 +3,8 @@
 //! First every affected instruction start gets `int3`, then the bytes between them change, and then the starts get
 //! their final bytes. At each moment a thread either runs a whole instruction of the old or new code, or traps. A start
 //! inside a jump is part of its offset, so it changes only while the jump's own first byte is `int3`.
+//!
+//! A processor may have fetched instructions well before it runs them, so all are serialised between the phases.
 
 use std::collections::BTreeMap;
 
@@ -16,6 +18,8 @@ struct Byte {
     now: u8,
     wanted: u8,
     is_start: bool,
+    /// It is the first byte of a new window.
+    is_head: bool,
 }
 
 /// Replaces the doors of `old` by those of `new`. After an error the old ones are back, if the target allows it.
@@ -24,12 +28,18 @@ pub fn replace(target: &mut dyn Target, old: &[&Trampoline], new: &[&Trampoline]
     for (trampolines, is_new) in [(old, false), (new, true)] {
         for Trampoline { window, patch, .. } in trampolines {
             for ((address, &original), &patched) in window.patched().zip(&window.original).zip(patch) {
-                let byte = bytes.entry(address).or_insert(Byte { now: original, wanted: original, is_start: false });
+                let byte = bytes.entry(address).or_insert(Byte {
+                    now: original,
+                    wanted: original,
+                    is_start: false,
+                    is_head: false,
+                });
                 *(if is_new { &mut byte.wanted } else { &mut byte.now }) = patched;
             }
             for start in window.starts() {
                 bytes.entry(start).and_modify(|byte| byte.is_start = true);
             }
+            bytes.entry(window.address).and_modify(|byte| byte.is_head |= is_new);
         }
     }
 
@@ -37,7 +47,10 @@ pub fn replace(target: &mut dyn Target, old: &[&Trampoline], new: &[&Trampoline]
     let outcome = rewrite.run(&loop_branches(old, new));
     if outcome.is_err() {
         // Going backwards passes through the same safe states. The first error is the one to report.
-        let _ = rewrite.undo.iter().rev().try_for_each(|(address, bytes)| rewrite.target.write(*address, bytes));
+        let _ = rewrite.undo.iter().rev().try_for_each(|(address, bytes)| {
+            rewrite.target.serialise();
+            rewrite.target.patch(*address, bytes)
+        });
     }
     outcome
 }
@@ -62,22 +75,34 @@ struct Rewrite<'a> {
 impl Rewrite<'_> {
     fn run(&mut self, urgent: &[u64]) -> Result<()> {
         let all: Vec<_> = self.bytes.iter().map(|(&address, &byte)| (address, byte)).collect();
+        if all.is_empty() {
+            return Ok(());
+        }
         let starts = all.iter().filter(|(_, byte)| byte.is_start);
+        self.target.serialise();
         for &start in urgent.iter().chain(starts.clone().map(|(address, _)| address)) {
             self.write(start, &[INT3])?;
         }
+        self.target.serialise();
         for run in all.chunk_by(|(one, _), (next, _)| one + 1 == *next) {
             let bytes: Vec<_> = run.iter().map(|(_, byte)| if byte.is_start { INT3 } else { byte.wanted }).collect();
             self.write(run[0].0, &bytes)?;
         }
-        starts.rev().try_for_each(|(address, byte)| self.write(*address, &[byte.wanted]))
+        // A jump's offset must be whole before its first byte goes in.
+        for is_head in [false, true] {
+            self.target.serialise();
+            for (address, byte) in starts.clone().rev().filter(|(_, byte)| byte.is_head == is_head) {
+                self.write(*address, &[byte.wanted])?;
+            }
+        }
+        Ok(())
     }
 
     fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         let known = self.bytes.range_mut(address..).zip(bytes);
         let before: Vec<_> = known.map(|((_, byte), &value)| std::mem::replace(&mut byte.now, value)).collect();
         if before != bytes {
-            self.target.write(address, bytes)?;
+            self.target.patch(address, bytes)?;
             self.undo.push((address, before));
         }
         Ok(())

@@ -6,7 +6,8 @@
 use iced_x86::BlockEncoderOptions;
 use iced_x86::code_asm::*;
 
-/// Set by the kernel in a robust futex whose owner has died.
+use super::save::STOP_CALL;
+
 const SIGNAL_SET_SIZE: i32 = 8;
 const TRAP_BIT: i32 = 1 << (libc::SIGTRAP - 1);
 
@@ -24,10 +25,10 @@ pub struct Stub {
     pub code: Vec<u8>,
     /// That function's `int3`, where the arguments are in rdi, rsi and rdx.
     pub request_trap: usize,
-    /// Stands in for a return address: unblocks SIGTRAP and traps, with the signal mask that it found in rax.
-    /// The agent takes the thread on from there.
-    pub return_entry: usize,
-    pub return_trap: usize,
+    /// Calls the function in rax, and then stops for the agent with the result in rdi. The agent takes it on from there.
+    pub step_entry: usize,
+    /// The pc at that stop.
+    pub step_end: usize,
 }
 
 /// `alive` is the address of the agent's robust futex, and `may_syscall` of a byte that allows system calls.
@@ -37,7 +38,7 @@ pub fn agent_call_stub(alive: u64, may_syscall: u64) -> Stub {
 
 fn assemble(alive: u64, may_syscall: u64) -> Result<Stub, IcedError> {
     let a = &mut CodeAssembler::new(64)?;
-    let (mut is_alive, mut return_entry) = (a.create_label(), a.create_label());
+    let (mut is_alive, mut step_entry, mut step_end) = (a.create_label(), a.create_label(), a.create_label());
     a.mov(rax, alive)?;
     a.test(dword_ptr(rax), libc::FUTEX_OWNER_DIED)?;
     a.jz(is_alive)?;
@@ -46,20 +47,19 @@ fn assemble(alive: u64, may_syscall: u64) -> Result<Stub, IcedError> {
     a.set_label(&mut is_alive)?;
     let request_trap = guarded_trap(a, may_syscall)?;
     a.ret()?;
-    a.set_label(&mut return_entry)?;
-    let mut return_trap = a.create_label();
-    unblock_trap(a, may_syscall)?;
-    a.mov(rax, rsp + MASK)?;
-    a.add(rsp, FRAME_SIZE)?;
-    a.set_label(&mut return_trap)?;
-    a.int3()?;
+    a.set_label(&mut step_entry)?;
+    a.call(rax)?;
+    a.mov(rdi, rax)?;
+    a.mov(eax, STOP_CALL)?;
+    a.syscall()?;
+    a.set_label(&mut step_end)?;
     a.ud2()?;
 
     let result = a.assemble_options(0, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?;
     Ok(Stub {
         request_trap: result.label_ip(&request_trap)? as usize,
-        return_entry: result.label_ip(&return_entry)? as usize,
-        return_trap: result.label_ip(&return_trap)? as usize,
+        step_entry: result.label_ip(&step_entry)? as usize,
+        step_end: result.label_ip(&step_end)? as usize,
         code: result.inner.code_buffer,
     })
 }

@@ -1,20 +1,23 @@
 //! Turns windows into trampolines in the target.
 //!
 //! For each moved instruction a trampoline has its hooks and then its copy, or an equivalent. It ends with a jump back.
-//! Behind that come the side entries of branches that skip some hooks.
+//! Behind that come the side entries of branches that skip some hooks, and the rare paths of the hooks.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use iced_x86::Code;
 
 use super::arena::{Arena, Placement};
 use super::emitter::{BETWEEN, Blank, Emitter, offset};
 use super::listing::Flow;
-use super::save::{Destination, call_steps};
+use super::save::{ColdPaths, Destination, call_steps};
 use super::window::{Moved, Window};
-use super::{Door, INT3, JUMP, JUMP_LENGTH, Position, Step, Target};
+use super::{Directory, Door, INT3, JUMP, Position, Step, Target};
+
+/// A segment override, which changes nothing about a jump.
+const IDLE_PREFIX: u8 = 0x3E;
 
 /// The places in a trampoline that belong to one moved instruction.
 #[derive(Clone, Copy)]
@@ -25,28 +28,43 @@ pub struct Entries {
     pub first_byte: u8,
 }
 
+/// What each address in a piece of our code means.
+pub struct CodeMap {
+    pub range: Range<u64>,
+    pub marks: BTreeMap<u64, Position>,
+    pub stretches: BTreeMap<u64, Position>,
+    pub frame_entries: Vec<(u64, u64)>,
+}
+
+impl CodeMap {
+    pub fn position(&self, pc: u64) -> Position {
+        let stretch = || self.stretches.range(..=pc).next_back().map(|(_, position)| position);
+        self.marks.get(&pc).or_else(stretch).copied().unwrap_or(BETWEEN)
+    }
+}
+
 pub struct Trampoline {
     pub window: Window,
-    pub range: Range<u64>,
+    pub map: Arc<CodeMap>,
     /// What the window's patched bytes hold while it is in use.
     pub patch: Vec<u8>,
     /// In the order of the window's instructions.
     pub entries: Vec<Entries>,
-    positions: Vec<(u64, Position)>,
 }
 
 impl Trampoline {
-    pub fn position(&self, pc: u64) -> Position {
-        self.positions.binary_search_by_key(&pc, |&(address, _)| address).map_or(BETWEEN, |it| self.positions[it].1)
-    }
-
     pub fn entries_for(&self, original: u64) -> Option<Entries> {
         self.window.starts().position(|start| start == original).map(|index| self.entries[index])
     }
 }
 
 /// Writes the trampolines of windows that may be linked to each other. `None` if there is no room for them.
-pub fn build(group: &[Window], arena: &mut Arena, target: &mut dyn Target) -> Result<Option<Vec<Trampoline>>> {
+pub fn build(
+    group: &[Window],
+    directory: Directory,
+    arena: &mut Arena,
+    target: &mut dyn Target,
+) -> Result<Option<Vec<Trampoline>>> {
     let mut wanted = SideEntries::new();
     for (address, steps) in group.iter().flat_map(|window| &window.moved).filter_map(Moved::linked_to) {
         let variants = wanted.entry(address).or_default();
@@ -58,13 +76,13 @@ pub fn build(group: &[Window], arena: &mut Arena, target: &mut dyn Target) -> Re
     let mut drafts: Vec<Draft> = Vec::new();
     let mut neighbours: Option<Range<u64>> = None;
     for window in group {
-        let trial = Draft::new(window, window.address, &wanted)?.out;
+        let trial = Draft::new(window, window.address, directory, &wanted)?.out;
         let size = trial.code.len() as u64 + trial.slack;
         let linked = neighbours.iter().flat_map(|range| [range.start, range.end]);
         let placement = Placement::new(window, size, trial.references.iter().copied().chain(linked));
         let Some(base) = arena.allocate(target, &placement)? else { return Ok(None) };
         neighbours = Some(neighbours.map_or(base..base + size, |it| it.start.min(base)..it.end.max(base + size)));
-        drafts.push(Draft::new(window, base, &wanted)?);
+        drafts.push(Draft::new(window, base, directory, &wanted)?);
     }
 
     let mut offered: HashMap<u64, Vec<_>> = HashMap::new();
@@ -88,7 +106,9 @@ type SideEntries<'a> = HashMap<u64, Vec<&'a [Step]>>;
 struct Draft<'a> {
     window: &'a Window,
     base: u64,
+    directory: Directory,
     out: Emitter,
+    cold_paths: Vec<ColdPaths>,
     /// The addresses before and after the hooks of each instruction.
     entries: Vec<(u64, u64)>,
     /// Each link's blank, the original destination, and the steps to run there.
@@ -98,9 +118,17 @@ struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    fn new(window: &'a Window, base: u64, wanted: &SideEntries<'a>) -> Result<Self> {
-        let out = Emitter::new(base);
-        let mut draft = Self { window, base, out, entries: Vec::new(), links: Vec::new(), offered: Vec::new() };
+    fn new(window: &'a Window, base: u64, directory: Directory, wanted: &SideEntries<'a>) -> Result<Self> {
+        let mut draft = Self {
+            window,
+            base,
+            directory,
+            out: Emitter::new(base),
+            cold_paths: Vec::new(),
+            entries: Vec::new(),
+            links: Vec::new(),
+            offered: Vec::new(),
+        };
         for moved in &window.moved {
             let (original, before_hooks) = (moved.instruction.ip(), draft.out.here());
             draft.out.mark(Position::At { original, hooks_done: false });
@@ -122,7 +150,16 @@ impl<'a> Draft<'a> {
                 draft.offered.push((moved.instruction.ip(), steps, entry));
             }
         }
+        for paths in std::mem::take(&mut draft.cold_paths) {
+            paths.emit(&mut draft.out)?;
+        }
         Ok(draft)
+    }
+
+    fn call_steps(&mut self, moved: &Moved, steps: &[Step], destination: Destination) -> Result<()> {
+        let paths = call_steps(&mut self.out, self.directory, steps, destination, moved.has_red_zone)?;
+        self.cold_paths.extend(paths);
+        Ok(())
     }
 
     /// Finds or emits an entry that runs just these steps, and then the instruction.
@@ -142,22 +179,22 @@ impl<'a> Draft<'a> {
 
     /// Emits the calls of those steps that come before the instruction.
     fn hooks(&mut self, moved: &Moved, steps: &[Step]) -> Result<()> {
-        let (out, instruction) = (&mut self.out, &moved.instruction);
+        let instruction = &moved.instruction;
         let known = Destination::Known(instruction.near_branch64());
         let (when_taken, always): (Vec<Step>, Vec<Step>) = steps.iter().partition(|step| step.reads_destination);
         match Flow::of(instruction) {
-            Flow::Jump => call_steps(out, steps, known),
-            Flow::IndirectJump => call_steps(out, steps, Destination::OperandOf(instruction)),
+            Flow::Jump => self.call_steps(moved, steps, known),
+            Flow::IndirectJump => self.call_steps(moved, steps, Destination::OperandOf(instruction)),
             Flow::Conditional if !when_taken.is_empty() && (moved.jumps_out || !moved.falls_out) => {
                 // The condition is tested twice, so that there is one place where all hooks are done.
-                let taken = out.jump_like(instruction, self.window.bytes_of(instruction));
-                call_steps(out, &always, known)?;
-                let done = out.jump();
-                out.fill(taken, out.here())?;
-                call_steps(out, &[always, when_taken].concat(), known)?;
-                out.fill(done, out.here())
+                let taken = self.out.jump_like(instruction, self.window.bytes_of(instruction));
+                self.call_steps(moved, &always, known)?;
+                let done = self.out.jump();
+                self.out.fill(taken, self.out.here())?;
+                self.call_steps(moved, &[always, when_taken].concat(), known)?;
+                self.out.fill(done, self.out.here())
             }
-            _ => call_steps(out, &always, known),
+            _ => self.call_steps(moved, &always, known),
         }
     }
 
@@ -174,11 +211,7 @@ impl<'a> Draft<'a> {
             //   push [rip + 1f]; jmp callee; 1: .quad original
             flow @ (Flow::Call | Flow::IndirectCall) => {
                 let return_address = self.out.with_blank(&[0xFF, 0x35]);
-                if flow == Flow::Call {
-                    self.jump(moved)
-                } else {
-                    self.out.use_operand(Code::Jmp_rm64, instruction, 8)
-                }?;
+                if flow == Flow::Call { self.jump(moved) } else { self.out.jump_to_callee(instruction) }?;
                 // Stops speculation from running on into the data.
                 self.out.code.push(INT3);
                 self.out.fill(return_address, self.out.here())?;
@@ -188,7 +221,9 @@ impl<'a> Draft<'a> {
         }
         if moved.falls_out {
             let steps: Vec<_> = moved.duty.steps.iter().copied().filter(|step| step.reads_destination).collect();
-            call_steps(&mut self.out, &steps, Destination::Known(instruction.next_ip()))?;
+            // The instruction has run, so what was said of the red zone before it no longer holds.
+            let moved = Moved { has_red_zone: true, ..moved.clone() };
+            self.call_steps(&moved, &steps, Destination::Known(instruction.next_ip()))?;
         }
         Ok(())
     }
@@ -210,8 +245,12 @@ impl<'a> Draft<'a> {
         let Self { window, base, out, entries, .. } = self;
         let mut patch = vec![INT3; window.patched().count()];
         if window.door == Door::Jump {
-            patch[0] = JUMP;
-            patch[1..JUMP_LENGTH as usize].copy_from_slice(&offset(window.address + JUMP_LENGTH, base)?);
+            let mut jump = vec![IDLE_PREFIX; window.prefixes()];
+            jump.push(JUMP);
+            jump.extend(offset(window.jump_end(), base)?);
+            // A punned jump ends in bytes that are there already.
+            let length = jump.len().min(patch.len());
+            patch[..length].copy_from_slice(&jump[..length]);
         }
         target.write(base, &out.code)?;
         let entries = entries.into_iter().map(|(before_hooks, after_hooks)| Entries {
@@ -219,7 +258,7 @@ impl<'a> Draft<'a> {
             after_hooks,
             first_byte: out.code[(before_hooks - base) as usize],
         });
-        let (entries, range) = (entries.collect(), base..out.here());
-        Ok(Trampoline { window: window.clone(), range, patch, entries, positions: out.positions })
+        let entries = entries.collect();
+        Ok(Trampoline { window: window.clone(), map: Arc::new(out.into_map()), patch, entries })
     }
 }

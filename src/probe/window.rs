@@ -35,12 +35,37 @@ pub struct Moved {
     pub link: Option<Vec<Step>>,
     pub jumps_out: bool,
     pub falls_out: bool,
+    /// The function may keep data below rsp when it comes here.
+    pub has_red_zone: bool,
 }
 
 impl Moved {
     pub fn linked_to(&self) -> Option<(u64, &[Step])> {
         destination(&self.instruction).zip(self.link.as_deref())
     }
+}
+
+/// How a jump fits where a function has fewer than five bytes left: its offset ends in the bytes that follow the
+/// function, whatever they are, and the trampoline is put where that offset leads. This is called instruction punning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pun {
+    /// Each prefix before the jump moves its offset by a byte, and so gives another choice of address.
+    pub prefixes: usize,
+    pub following: [u8; Pun::MOST_BORROWED],
+}
+
+impl Pun {
+    pub const MOST_BORROWED: usize = 4;
+    pub const MOST_PREFIXES: usize = 3;
+}
+
+/// What a byte of a jump's offset may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OffsetByte {
+    Any,
+    /// An instruction starts there, so it must be an opcode that traps.
+    Trap,
+    Exactly(u8),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +75,7 @@ pub struct Window {
     pub original: Vec<u8>,
     pub moved: Vec<Moved>,
     pub door: Door,
+    pub pun: Option<Pun>,
 }
 
 impl Window {
@@ -62,9 +88,33 @@ impl Window {
         self.moved.iter().map(|moved| moved.instruction.ip())
     }
 
-    /// For each byte of the jump's offset, whether an instruction starts there.
-    pub fn trapping_bytes(&self) -> [bool; JUMP_LENGTH as usize - 1] {
-        std::array::from_fn(|byte| self.starts().any(|start| start == self.address + 1 + byte as u64))
+    pub fn prefixes(&self) -> usize {
+        self.pun.map_or(0, |pun| pun.prefixes)
+    }
+
+    /// The address from which the jump's offset counts.
+    pub fn jump_end(&self) -> u64 {
+        self.address + self.prefixes() as u64 + JUMP_LENGTH
+    }
+
+    /// The bytes behind the window that its jump relies on.
+    pub fn borrowed(&self) -> Range<u64> {
+        let end = self.patched().end;
+        end..if self.pun.is_some() { self.jump_end() } else { end }
+    }
+
+    /// The bytes of the jump's offset, lowest first.
+    pub fn offset_bytes(&self) -> [OffsetByte; 4] {
+        std::array::from_fn(|byte| {
+            let address = self.jump_end() - 4 + byte as u64;
+            match self.pun {
+                Some(pun) if self.borrowed().contains(&address) => {
+                    OffsetByte::Exactly(pun.following[(address - self.borrowed().start) as usize])
+                }
+                _ if self.starts().any(|start| start == address) => OffsetByte::Trap,
+                _ => OffsetByte::Any,
+            }
+        })
     }
 
     pub fn bytes_of(&self, instruction: &Instruction) -> &[u8] {

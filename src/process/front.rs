@@ -38,6 +38,8 @@ const LET_GO: u8 = 1;
 /// The tracer asks for what has been typed. Each byte comes back in a record of this signal.
 const READ_KEYS: u8 = 2;
 const KEY: u8 = 0;
+/// The run is over, though the tracer is not. The next byte is the exit status.
+const FINISHED: u8 = 3;
 
 /// A relayed signal on the wire: its number, whether its whole group got it, and four bytes of sender.
 type Record = [u8; 6];
@@ -91,8 +93,11 @@ pub fn split(tracer: impl FnOnce(Front) -> i32) -> Result<i32> {
         ForkResult::Parent { child } => {
             drop(tracer_end);
             release_stdio()?;
-            relay(&front_end, &handled, &mut witness)?;
+            let early_status = relay(&front_end, &handled, &mut witness)?;
             witness.dismiss();
+            if let Some(status) = early_status {
+                return Ok(status);
+            }
             match reap(child)? {
                 Status::Exited(status) => Ok(status),
                 Status::Killed { signal, .. } => bail!("the tracer process was killed by {}", signal_name(signal)),
@@ -148,8 +153,8 @@ pub fn release_stdio() -> Result<()> {
     Ok(())
 }
 
-/// The front's whole life: passes signals on until the tracer closes its socket.
-fn relay(mut socket: &UnixStream, handled: &SigSet, witness: &mut Witness) -> Result<()> {
+/// The front's whole life: passes signals on until the tracer closes its socket, or gives an exit status.
+fn relay(mut socket: &UnixStream, handled: &SigSet, witness: &mut Witness) -> Result<Option<i32>> {
     let signals = signal_fd(handled)?;
     let leads_session = unistd::getsid(None) == Ok(Pid::this());
     let (mut launched, mut is_let_go) = (false, false);
@@ -158,8 +163,9 @@ fn relay(mut socket: &UnixStream, handled: &SigSet, witness: &mut Witness) -> Re
             let mut news = [0];
             match socket.read(&mut news) {
                 Ok(1) if news == [READ_KEYS] => _ = relay_keys(socket),
+                Ok(1) if news == [FINISHED] => return Ok(socket.read_exact(&mut news).ok().map(|()| news[0].into())),
                 Ok(1) => (launched, is_let_go) = (true, news == [LET_GO]),
-                _ => return Ok(()),
+                _ => return Ok(None),
             }
         }
         while let Some(info) = signals.read_signal()? {
@@ -238,6 +244,14 @@ impl Front {
     /// The front stops at Ctrl-Z again, since nobody hears of the stops of a program that has been let go.
     pub fn take_back_job_control(&self) {
         let _ = (&self.0.socket).write_all(&[LET_GO]);
+    }
+
+    /// Lets the front exit with this status while the tracer goes on, and lets go of the last of its streams.
+    pub fn finish(&self, status: i32) {
+        if let Ok(null) = File::options().write(true).open("/dev/null") {
+            let _ = unistd::dup2_stderr(&null);
+        }
+        let _ = (&self.0.socket).write_all(&[FINISHED, status as u8]);
     }
 
     /// Has the front read the terminal, which the tracer cannot do from the background.

@@ -6,23 +6,28 @@
 //! The kernel restarts an interrupted call, and delivers a signal, only from its signal code. So the thread is brought
 //! back there, to the kind of stop that it was found in, before it gets its registers back.
 
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::ptrace::{self, Options};
-use nix::unistd::{ForkResult, fork};
 
 use super::registers::{INTERRUPTED, NO_SYSCALL, RESTART_UNLESS_HANDLED, SYSCALL_LENGTH, syscall_arguments};
-use super::wait::{SYSCALL_STOP, next_stop, reap};
+use super::wait::{next_stop, wait_for};
 use super::{
     Errno, FAULTS, Memory, PAGE_SIZE, Pid, ProtFlags, RED_ZONE, Registers, SignalInfo, Status, attach, fault_mask,
-    maps, proc, signal_bit, signal_name, thread,
+    is_gone, proc, signal_bit, signal_name, thread,
 };
 
 /// A signal that nothing uses. It brings the thread to a signal stop, and is never delivered.
 const CARRIER: i32 = libc::SIGSTKFLT;
 const TRAP_AND_DIRECTION_FLAGS: u64 = 0x500;
-const PRIVATE: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+/// What `PTRACE_GETEVENTMSG` gives at the entry of a system call.
+const SYSCALL_ENTRY: i64 = 1;
+/// The flags of a thread that shares the process's memory, but has a copy of its descriptors.
+pub(super) const HELPER_THREAD: i32 = libc::CLONE_VM | libc::CLONE_SIGHAND | libc::CLONE_THREAD;
+pub(super) const PRIVATE: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 
 /// What to do about the thread's seccomp filter, which may kill it for a call of ours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +45,16 @@ pub enum Place {
     Vacant(u64),
     /// Exactly here, in place of what is.
     Over(u64),
+}
+
+/// Code and a stack of ours in the process, with which a function can be called.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    /// This code calls the function in rax, and then makes a system call with the result in rdi.
+    pub entry: u64,
+    /// The address behind that `syscall` instruction.
+    pub end: u64,
+    pub stack: u64,
 }
 
 /// A thread that is on loan to us. See [`inject`].
@@ -62,13 +77,15 @@ pub struct Injector<'a> {
     saw_job_control: bool,
     /// It may be in its exit stop, which resuming it would hide from the waiter.
     is_dying: bool,
+    /// The process may have asked for all its future mappings to be locked.
+    pub locks_new_mappings: bool,
 }
 
-/// Lends `work` a stopped thread, then puts everything back, whether or not it failed.
+/// Lends `work` a stopped thread, then puts everything back, whether or not it failed or panicked.
 ///
 /// A signal stop is still that signal's stop afterwards; any other becomes an interrupt stop. From an exec, fork or
-/// clone event, the thread first finishes that call. A vfork event, an exit event and the entry to a system call are
-/// refused. If the thread dies, the error [`is_gone`](super::is_gone) and the waiter reports its end.
+/// clone event, the thread first finishes that call. A vfork event, an exit event and the entry to a system call that
+/// is not being skipped are refused. If the thread dies, the error [`is_gone`](super::is_gone) and the waiter reports its end.
 pub fn inject<T>(
     tid: Pid,
     memory: &Memory,
@@ -79,8 +96,11 @@ pub fn inject<T>(
     if seccomp == Seccomp::Suspend {
         suspend_seccomp(tid).context("cannot suspend the program's seccomp filter, which takes CAP_SYS_ADMIN")?;
     }
-    let result = work(&mut injector);
-    let restored = injector.restore();
+    let outcome = catch_unwind(AssertUnwindSafe(|| (work(&mut injector), injector.restore())));
+    let (result, restored) = outcome.unwrap_or_else(|panic| {
+        _ = injector.skip_current_call().and_then(|()| injector.restore());
+        resume_unwind(panic)
+    });
     if seccomp == Seccomp::Suspend {
         ptrace::setoptions(tid, attach::OPTIONS)?;
     }
@@ -96,39 +116,7 @@ pub fn can_suspend_seccomp(tid: Pid) -> bool {
     suspend_seccomp(tid).and_then(|()| ptrace::setoptions(tid, attach::OPTIONS)).is_ok()
 }
 
-/// Tries every call that this module injects in a throwaway child, under the seccomp filters that we run under.
-pub fn own_filter_allows_injection() -> bool {
-    // SAFETY: the child makes only system calls, on mappings and a descriptor of its own, and never returns.
-    unsafe {
-        match fork() {
-            Ok(ForkResult::Parent { child }) => reap(child) == Ok(Status::Exited(0)),
-            Ok(ForkResult::Child) => {
-                libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-                let (size, data) = (PAGE_SIZE as usize, libc::PROT_READ | libc::PROT_WRITE);
-                let fd = libc::memfd_create(c"".as_ptr(), libc::MFD_CLOEXEC);
-                let page = libc::mmap(std::ptr::null_mut(), size, data, PRIVATE, -1, 0);
-                let allowed = page != libc::MAP_FAILED
-                    && libc::mmap(page, size, data, libc::MAP_SHARED | libc::MAP_FIXED, fd, 0) == page
-                    // It may fail, but must not kill.
-&& libc::madvise(page, size, libc::MADV_HUGEPAGE) <= 0
-&& libc::munmap(page, size) == 0
-                    && libc::mmap(
-                        page,
-                        size,
-                        libc::PROT_READ | libc::PROT_EXEC,
-                        PRIVATE | libc::MAP_FIXED_NOREPLACE,
-                        -1,
-                        0,
-                    ) == page
-                    && libc::close(fd) == 0;
-                libc::_exit((!allowed).into())
-            }
-            Err(_) => false,
-        }
-    }
-}
-
-/// Takes a thread from an exec, fork or clone event to the end of that call, where its registers are the program's.
+/// Takes a thread from the entry of a call, or an exec, fork or clone event, to the end of that call, where its registers are the program's.
 pub fn leave_syscall(tid: Pid) -> Result<()> {
     thread::syscall(tid, 0)?;
     let status = next_stop(tid)?;
@@ -137,7 +125,7 @@ pub fn leave_syscall(tid: Pid) -> Result<()> {
 }
 
 fn find_syscall_instruction(tid: Pid, memory: &Memory) -> Result<u64> {
-    let mut code = maps(tid)?;
+    let mut code = memory.maps()?;
     code.retain(|mapping| mapping.executable && !mapping.writable && (mapping.inode != 0 || mapping.is_vdso()));
     code.sort_by_key(|mapping| !mapping.is_vdso());
     for page in code.iter().flat_map(|mapping| (mapping.start..mapping.end).step_by(PAGE_SIZE as usize)) {
@@ -150,8 +138,21 @@ fn find_syscall_instruction(tid: Pid, memory: &Memory) -> Result<u64> {
     bail!("process {tid} has no syscall instruction to borrow")
 }
 
-fn is_signal_stop(stop: &SignalInfo) -> bool {
-    stop.code() >> 8 <= 0 && (stop.signal(), stop.code()) != (libc::SIGTRAP, SYSCALL_STOP)
+fn is_at_syscall_entry(tid: Pid) -> Result<bool> {
+    Ok(thread::signal_info(tid)?.is_syscall_stop() && ptrace::getevent(tid)? == SYSCALL_ENTRY)
+}
+
+/// Ends a stopped thread that is not the leader, and collects it.
+pub(super) fn end_thread(tid: Pid, memory: &Memory) -> Result<()> {
+    thread::set_registers(tid, &Registers { orig_rax: NO_SYSCALL, ..thread::registers(tid)? })?;
+    match inject(tid, memory, Seccomp::Obey, |target| target.syscall(libc::SYS_exit, &[0])) {
+        Err(error) if !is_gone(&error) => return Err(error),
+        _ => {}
+    }
+    while matches!(wait_for(tid)?, Status::Exiting(_)) {
+        thread::cont(tid, 0)?;
+    }
+    Ok(())
 }
 
 impl<'a> Injector<'a> {
@@ -164,8 +165,10 @@ impl<'a> Injector<'a> {
             _ => {}
         }
         let (registers, mask) = (thread::registers(tid)?, thread::signal_mask(tid)?);
-        let entering = stop.code() == SYSCALL_STOP && registers.rax == -libc::ENOSYS as u64;
-        ensure!(!entering, "thread {tid} is entering a system call");
+        if is_at_syscall_entry(tid)? {
+            ensure!(registers.orig_rax == NO_SYSCALL, "thread {tid} is entering a system call");
+            leave_syscall(tid)?;
+        }
         let interrupted =
             registers.orig_rax != NO_SYSCALL && [INTERRUPTED, RESTART_UNLESS_HANDLED].contains(&registers.rax);
         Ok(Injector {
@@ -182,11 +185,16 @@ impl<'a> Injector<'a> {
             has_run: false,
             saw_job_control: false,
             is_dying: false,
+            locks_new_mappings: false,
         })
     }
 
     pub fn tid(&self) -> Pid {
         self.tid
+    }
+
+    pub(super) fn memory(&self) -> &'a Memory {
+        self.memory
     }
 
     /// Makes a system call. If it fails, the error is its [`Errno`].
@@ -207,19 +215,94 @@ impl<'a> Injector<'a> {
     }
 
     pub(super) fn map(&mut self, place: Place, length: u64, protection: ProtFlags, flags: i32, fd: u64) -> Result<u64> {
+        if self.locks_new_mappings && length > PAGE_SIZE {
+            return self.map_unlocked(place, length, protection, flags, fd);
+        }
         let (wanted, placement) = match place {
             Place::Anywhere => (0, 0),
             Place::Vacant(address) => (address, libc::MAP_FIXED_NOREPLACE),
             Place::Over(address) => (address, libc::MAP_FIXED),
         };
         let arguments = [wanted, length, protection.bits() as u64, (flags | placement) as u64, fd, 0];
-        let address = self.syscall(libc::SYS_mmap, &arguments)?;
-        // Before Linux 4.17, the address of a vacant place is only a hint.
-        if place != Place::Anywhere && address != wanted {
+        self.syscall(libc::SYS_mmap, &arguments)
+    }
+
+    /// A new mapping would be locked, and count against the program's limit. One that grows keeps its own flags, so this
+    /// maps a page, unlocks it and lets it grow.
+    fn map_unlocked(&mut self, place: Place, length: u64, protection: ProtFlags, flags: i32, fd: u64) -> Result<u64> {
+        if let Place::Over(address) = place {
             self.munmap(address, length)?;
-            return Err(Errno::EEXIST.into());
         }
-        Ok(address)
+        let page = self.map(place, PAGE_SIZE, protection, flags, fd)?;
+        let may_move = if place == Place::Anywhere { libc::MREMAP_MAYMOVE } else { 0 };
+        self.unlock(page..page + PAGE_SIZE)
+            .and_then(|()| self.syscall(libc::SYS_mremap, &[page, PAGE_SIZE, length, may_move as u64]))
+            .inspect_err(|_| _ = self.munmap(page, PAGE_SIZE))
+    }
+
+    pub fn unlock(&mut self, range: Range<u64>) -> Result<()> {
+        self.syscall(libc::SYS_munlock, &[range.start, range.end - range.start]).map(drop)
+    }
+
+    pub fn set_dumpable(&mut self, is_dumpable: bool) -> Result<()> {
+        self.syscall(libc::SYS_prctl, &[libc::PR_SET_DUMPABLE as u64, is_dumpable.into()]).map(drop)
+    }
+
+    /// Lends `work` a new thread whose descriptors are a copy, so that it can close one to make room for another.
+    pub(super) fn with_own_descriptors<T>(&mut self, work: impl FnOnce(&mut Injector) -> Result<T>) -> Result<T> {
+        let (helper, _) = self.spawn(libc::SYS_clone, &[HELPER_THREAD as u64, 0, 0, 0, 0])?;
+        let result = inject(helper, self.memory, Seccomp::Obey, |target| {
+            target.locks_new_mappings = self.locks_new_mappings;
+            work(target)
+        });
+        end_thread(helper, self.memory)?;
+        result
+    }
+
+    /// Takes the first of the thread's pending signals of this number out of its queue.
+    pub fn take_signal(&mut self, signal: i32) -> Result<SignalInfo> {
+        self.receive(signal, 0)?;
+        let info = thread::signal_info(self.tid)?;
+        self.leave_signal_stop(0)?;
+        Ok(info)
+    }
+
+    /// Adds a signal to the thread's queue with all its details, which no other process could send along.
+    pub fn queue_signal(&mut self, info: &SignalInfo) -> Result<()> {
+        self.receive(CARRIER, CARRIER)?;
+        thread::set_signal_info(self.tid, info)?;
+        // The kernel queues a signal again if the thread is resumed with it while it is blocked.
+        self.leave_signal_stop(info.signal())
+    }
+
+    /// Brings the thread to the stop of a signal, which is pending or is `sent` now.
+    fn receive(&mut self, signal: i32, sent: i32) -> Result<()> {
+        self.start(&self.registers_at(self.instruction), thread::skip_syscall)?;
+        thread::set_registers(self.tid, &self.registers_at(self.instruction))?;
+        thread::set_signal_mask(self.tid, !signal_bit(signal))?;
+        self.run_until(thread::skip_syscall, sent, |status| {
+            matches!(status, Status::Syscall) || status == Status::Signal(signal)
+        })?;
+        thread::set_signal_mask(self.tid, u64::MAX)?;
+        if is_at_syscall_entry(self.tid)? {
+            self.skip_current_call()?;
+            bail!("{} is not pending", signal_name(signal));
+        }
+        Ok(())
+    }
+
+    fn leave_signal_stop(&mut self, signal: i32) -> Result<()> {
+        self.run_to_syscall_stop(thread::skip_syscall, signal)?;
+        self.run_to_syscall_stop(thread::syscall, 0)
+    }
+
+    /// Takes the thread past the call that it is entering, if any, without making it.
+    fn skip_current_call(&mut self) -> Result<()> {
+        if self.has_run && is_at_syscall_entry(self.tid)? {
+            thread::set_registers(self.tid, &self.registers_at(self.instruction))?;
+            self.run_to_syscall_stop(thread::syscall, 0)?;
+        }
+        Ok(())
     }
 
     /// Huge pages are a wish, which a kernel may not know.
@@ -232,19 +315,28 @@ impl<'a> Injector<'a> {
     }
 
     /// Calls a function that takes no arguments and makes no system call, such as an IFUNC resolver.
-    pub fn call(&mut self, function: u64) -> Result<u64> {
-        let (tid, return_address) = (self.tid, self.instruction);
+    pub fn call(&mut self, function: u64, caller: Option<Caller>) -> Result<u64> {
+        if let Some(caller) = caller {
+            let entry = Registers { rsp: caller.stack, rax: function, ..self.registers_at(caller.entry) };
+            return Ok(self.run_function(function, &entry, caller.end)?.rdi);
+        }
+        let return_address = self.instruction;
+        // With no code of ours, it returns to the `syscall` instruction, so its result shows as the number of a call, which is skipped.
+        self.with_stack_word(return_address, |this, rsp| {
+            let entry = Registers { rsp, rax: 0, ..this.registers_at(function) };
+            Ok(this.run_function(function, &entry, return_address + SYSCALL_LENGTH)?.orig_rax)
+        })
+    }
+
+    /// Runs from `entry` to the system call that ends at `end`, and returns the registers there.
+    fn run_function(&mut self, function: u64, entry: &Registers, end: u64) -> Result<Registers> {
+        let tid = self.tid;
         let extended = thread::extended_state(tid)?;
-        // It returns to the `syscall` instruction, so its result shows as the number of a call, which is skipped.
-        let result = self.with_stack_word(return_address, |this, rsp| {
-            this.start(&Registers { rsp, rax: 0, ..this.registers_at(function) }, thread::skip_syscall)?;
+        let result = self.start(entry, thread::skip_syscall).and_then(|()| {
             let returned = thread::registers(tid)?;
-            this.run_to_syscall_stop(thread::syscall, 0)?;
-            ensure!(
-                (returned.rip, returned.rsp) == (return_address + SYSCALL_LENGTH, rsp + 8),
-                "it made a system call"
-            );
-            Ok(returned.orig_rax)
+            self.run_to_syscall_stop(thread::syscall, 0)?;
+            ensure!(returned.rip == end, "it made a system call");
+            Ok(returned)
         });
         thread::set_extended_state(tid, &extended)?;
         result.with_context(|| format!("cannot call the function at {function:#x}"))
@@ -336,12 +428,12 @@ impl<'a> Injector<'a> {
             // A fault that is pending already, such as a breakpoint's, is the program's and has to wait.
             let pending = proc::status(self.tid)?.pending;
             let mut mask = !fault_mask() | self.mask | pending;
-            if self.has_temporary_mask && is_signal_stop(&self.stop) {
+            if self.has_temporary_mask && self.stop.is_signal_stop() {
                 requeued = self.stop.signal();
                 mask |= signal_bit(requeued);
             }
-            thread::set_signal_mask(self.tid, mask)?;
             self.has_run = true;
+            thread::set_signal_mask(self.tid, mask)?;
         }
         thread::set_registers(self.tid, registers)?;
         self.run_to_syscall_stop(resume, requeued)
@@ -388,10 +480,10 @@ impl<'a> Injector<'a> {
         if self.has_temporary_mask {
             self.repeat_interrupted_call()?;
         } else {
-            if !is_signal_stop(&self.stop) {
+            if !self.stop.is_signal_stop() {
                 self.run_to_interrupt_stop()?;
             } else {
-                if !is_signal_stop(&thread::signal_info(tid)?) {
+                if !thread::signal_info(tid)?.is_signal_stop() {
                     thread::set_signal_mask(tid, !signal_bit(CARRIER))?;
                     self.run_until(thread::cont, CARRIER, |status| status == Status::Signal(CARRIER))?;
                 }

@@ -32,7 +32,11 @@ pub struct Mapping {
 
 /// The mappings, by address.
 pub fn maps(tid: Pid) -> nix::Result<Vec<Mapping>> {
-    let mappings: Vec<_> = proc::read(tid, "maps")?.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect();
+    parse_all(&proc::read(tid, "maps")?)
+}
+
+pub(super) fn parse_all(text: &[u8]) -> nix::Result<Vec<Mapping>> {
+    let mappings: Vec<_> = text.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect();
     if mappings.is_empty() { Err(Errno::ESRCH) } else { Ok(mappings) }
 }
 
@@ -104,7 +108,7 @@ impl Mapping {
         if let Some(file) = candidates.find(|file| self.is_of(file)) {
             return Ok(file);
         }
-        maps(tid)?;
+        proc::status(tid)?;
         let why = if self.deleted {
             "it was deleted or replaced; restart the program, or run as root"
         } else {

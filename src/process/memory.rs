@@ -1,27 +1,76 @@
 //! A process's memory, through `/proc`, which can write to read-only pages and needs no thread to be stopped.
 
+use std::cell::RefCell;
 use std::fs::File;
-use std::io::IoSlice;
+use std::io::{IoSlice, Read, Seek};
 use std::os::unix::fs::FileExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 
-use super::{Errno, PAGE_SIZE, Pid, errno_of, proc};
+use super::fault_injection::before_request;
+use super::{Errno, Mapping, PAGE_SIZE, Pid, errno_of, maps, proc};
 
-/// One address space. It outlives the thread that it was opened through, but not an `exec`.
+/// One address space, up to an `exec`. Its files stay open, since a process that makes itself not dumpable refuses
+/// to have them opened again.
 ///
 /// An address that is not mapped gives `EIO`; an address space that has gone gives `ESRCH`.
 #[derive(Debug)]
-pub struct Memory(File);
+pub struct Memory(RefCell<Files>);
+
+#[derive(Debug)]
+struct Files {
+    /// The thread that they were opened through.
+    tid: Pid,
+    contents: File,
+    maps: File,
+}
+
+impl Files {
+    fn open(tid: Pid) -> nix::Result<Files> {
+        let contents = File::options().read(true).write(true).open(proc::path(tid, "mem"));
+        let maps = File::open(proc::path(tid, "maps"));
+        Ok(Files {
+            tid,
+            contents: contents.map_err(proc::gone_if_missing)?,
+            maps: maps.map_err(proc::gone_if_missing)?,
+        })
+    }
+
+    fn mappings(&self) -> nix::Result<Vec<Mapping>> {
+        let (mut file, mut text) = (&self.maps, Vec::new());
+        file.rewind().and_then(|()| file.read_to_end(&mut text)).map_err(errno_of)?;
+        maps::parse_all(&text)
+    }
+}
 
 impl Memory {
     pub fn open(tid: Pid) -> nix::Result<Memory> {
-        File::options().read(true).write(true).open(proc::path(tid, "mem")).map(Memory).map_err(proc::gone_if_missing)
+        Files::open(tid).map(RefCell::new).map(Memory)
+    }
+
+    /// The thread that must go on existing. Without it the mappings cannot be listed, and under
+    /// `proc_mem.force_override=ptrace` code cannot be written.
+    pub fn thread(&self) -> Pid {
+        self.0.borrow().tid
+    }
+
+    /// Goes through another thread of the same address space from now on.
+    pub fn reopen(&self, tid: Pid) -> nix::Result<()> {
+        let files = Files::open(tid)?;
+        // Some kernels open the files of a thread that no longer has any memory.
+        files.mappings()?;
+        self.0.replace(files);
+        Ok(())
+    }
+
+    /// The mappings, by address.
+    pub fn maps(&self) -> nix::Result<Vec<Mapping>> {
+        self.0.borrow().mappings()
     }
 
     /// Reads up to the first page that is not mapped, and returns how much that was. Fails if it is nothing.
     pub fn read_some(&self, address: u64, buffer: &mut [u8]) -> nix::Result<usize> {
-        transferred(buffer.len(), self.0.read_at(buffer, address))
+        transferred(buffer.len(), self.0.borrow().contents.read_at(buffer, address))
     }
 
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> nix::Result<()> {
@@ -60,7 +109,9 @@ impl Memory {
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> nix::Result<()> {
-        if transferred(bytes.len(), self.0.write_at(bytes, address))? == bytes.len() { Ok(()) } else { Err(Errno::EIO) }
+        before_request();
+        let written = transferred(bytes.len(), self.0.borrow().contents.write_at(bytes, address))?;
+        if written == bytes.len() { Ok(()) } else { Err(Errno::EIO) }
     }
 
     pub fn write_u64(&self, address: u64, value: u64) -> nix::Result<()> {

@@ -7,17 +7,19 @@
 
 mod attach;
 pub mod core;
-mod fence;
+mod fault_injection;
 mod front;
 mod inject;
 mod launch;
 pub mod loader;
+mod locking;
 mod maps;
 mod memory;
 pub mod pages;
 pub mod proc;
 mod registers;
 mod round_trip;
+mod seccomp;
 mod shared;
 mod snapshot;
 mod startup;
@@ -27,17 +29,21 @@ mod wait;
 mod witness;
 
 pub use attach::{explain_refusal, seize};
-pub use fence::fence_all_processors;
+pub use fault_injection::observe_requests;
 pub use front::{Front, Message, release_stdio, split};
-pub use inject::{Injector, Place, Seccomp, can_suspend_seccomp, inject, leave_syscall, own_filter_allows_injection};
+pub use inject::{Caller, Injector, Place, Seccomp, can_suspend_seccomp, inject, leave_syscall};
 pub use launch::{CannotExecute, launch};
+pub use locking::lock_all_but;
 pub use maps::{Mapping, maps, open_executable};
 pub use memory::{Memory, store};
 pub use nix::errno::Errno;
 pub use nix::sys::mman::ProtFlags;
 pub use nix::unistd::Pid;
-pub use registers::{ExtendedState, Registers, Watch, WatchKind, dwarf_order, set_dwarf_order};
+pub use registers::{
+    ExtendedState, NO_SYSCALL, Registers, SYSCALL_LENGTH, Watch, WatchKind, dwarf_order, set_dwarf_order,
+};
 pub use round_trip::RoundTrips;
+pub use seccomp::{Lineage, is_unconfined, own_filters_allow_injection};
 pub use shared::SharedMemory;
 pub use snapshot::Snapshot;
 pub use startup::spawn_companion;

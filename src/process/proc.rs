@@ -8,6 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::statvfs::{FsFlags, statvfs};
+use procfs::FromRead;
+use procfs::process::Stat;
 
 use super::{Errno, Pid, errno_of, signal_bit};
 
@@ -39,6 +41,39 @@ pub(super) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 pub fn threads(tid: Pid) -> nix::Result<Vec<Pid>> {
     let entries = std::fs::read_dir(path(tid, "task")).map_err(gone_if_missing)?;
     Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).map(Pid::from_raw).collect())
+}
+
+/// The processes that this thread has made, and that have not been waited for.
+pub fn children(tid: Pid) -> nix::Result<Vec<Pid>> {
+    let text = read_text(tid, &format!("task/{tid}/children"))?;
+    Ok(text.split_whitespace().filter_map(|word| word.parse().ok()).map(Pid::from_raw).collect())
+}
+
+pub fn stat(tid: Pid) -> nix::Result<Stat> {
+    // The file of a whole process adds up the times of all its threads.
+    Stat::from_read(&read(tid, &format!("task/{tid}/stat"))?[..]).map_err(|_| Errno::ENODATA)
+}
+
+/// Whether a thread is on a processor or waiting for one.
+pub fn is_runnable(tid: Pid) -> bool {
+    stat(tid).is_ok_and(|stat| stat.state == 'R')
+}
+
+/// Whether the kernel runs this thread on a process's behalf, as for io_uring or vhost. It never runs the program's code.
+pub fn is_kernel_worker(tid: Pid) -> bool {
+    const PF_IO_WORKER: u32 = 0x10;
+    const PF_USER_WORKER: u32 = 0x4000;
+    // Before Linux 6.4 the second flag had another meaning, but such a worker is also told by its stack pointer.
+    let has_no_stack = || sleeping(tid).is_ok_and(|sleep| sleep.is_none_or(|sleep| sleep.sp == 0));
+    stat(tid).is_ok_and(|stat| stat.flags & PF_IO_WORKER != 0 || stat.flags & PF_USER_WORKER != 0 && has_no_stack())
+}
+
+/// Whether a thread has a hardware shadow stack, or its C library has been asked to give it one.
+pub fn uses_shadow_stack(tid: Pid) -> bool {
+    let is_enabled = |text: String| field(&text, "x86_Thread_features").is_some_and(|list| list.contains("shstk"));
+    let asks = |entry: &[u8]| entry.starts_with(b"GLIBC_TUNABLES=") && memchr::memmem::find(entry, b"SHSTK").is_some();
+    read_text(tid, "status").is_ok_and(is_enabled)
+        || read(tid, "environ").is_ok_and(|environment| environment.split(|&byte| byte == 0).any(asks))
 }
 
 pub fn thread_name(tid: Pid) -> nix::Result<String> {
@@ -79,11 +114,13 @@ pub struct ThreadStatus {
     pub pending: u64,
     /// Signals that wait for any thread of the process.
     pub shared_pending: u64,
+    /// It has pages that are locked in memory.
+    pub has_locked_memory: bool,
     ignored: u64,
     caught: u64,
     /// Real, effective and saved.
     pub(super) users: [u32; 3],
-    pub(super) has_memory: bool,
+    pub has_memory: bool,
     effective_group: u32,
     capabilities: u64,
     no_new_privileges: bool,
@@ -105,6 +142,7 @@ pub fn status(tid: Pid) -> nix::Result<ThreadStatus> {
             blocked: mask("SigBlk")?,
             pending: mask("SigPnd")?,
             shared_pending: mask("ShdPnd")?,
+            has_locked_memory: number("VmLck").is_some_and(|kibibytes| kibibytes > 0),
             ignored: mask("SigIgn")?,
             caught: mask("SigCgt")?,
             users: [column("Uid", 0)?, column("Uid", 1)?, column("Uid", 2)?],
@@ -200,14 +238,14 @@ impl Auxv {
     }
 }
 
-/// The type bits of an open file's mode, such as `libc::S_IFSOCK`.
-pub(super) fn descriptor_type(tid: Pid, fd: i32) -> Option<u32> {
-    path(tid, &format!("fd/{fd}")).metadata().ok().map(|file| file.mode() & libc::S_IFMT)
+/// What an open descriptor leads to. A process that is not dumpable does not say.
+pub(super) fn descriptor(tid: Pid, fd: i32) -> Option<std::fs::Metadata> {
+    path(tid, &format!("fd/{fd}")).metadata().ok()
 }
 
-pub(super) fn descriptor_blocks(tid: Pid, fd: i32) -> bool {
+pub(super) fn descriptor_is_nonblocking(tid: Pid, fd: i32) -> bool {
     let flags = || i32::from_str_radix(field(&read_text(tid, &format!("fdinfo/{fd}")).ok()?, "flags")?, 8).ok();
-    flags().is_some_and(|flags| flags & libc::O_NONBLOCK == 0)
+    flags().is_some_and(|flags| flags & libc::O_NONBLOCK != 0)
 }
 
 /// Whether this thread, by executing `file`, would gain rights that it does not get while we trace it.

@@ -4,29 +4,33 @@ use std::mem::offset_of;
 
 use nix::sys::ptrace;
 
+use super::fault_injection::before_request;
 use super::{Errno, Pid};
 
 pub type Registers = libc::user_regs_struct;
 
 /// The length of the `syscall` instruction.
-pub(super) const SYSCALL_LENGTH: u64 = 2;
+pub const SYSCALL_LENGTH: u64 = 2;
 /// In `orig_rax`: the thread is in no system call, so the kernel restarts none.
-pub(super) const NO_SYSCALL: u64 = u64::MAX;
+pub const NO_SYSCALL: u64 = u64::MAX;
 /// A call's result when a signal interrupted it.
 pub(super) const INTERRUPTED: u64 = -libc::EINTR as u64;
 /// `ERESTARTNOHAND`: the kernel restarts the call, unless a handler runs first, which turns this into `EINTR`.
 pub(super) const RESTART_UNLESS_HANDLED: u64 = -514i64 as u64;
 
 pub fn registers(tid: Pid) -> nix::Result<Registers> {
+    before_request();
     ptrace::getregs(tid)
 }
 
 pub fn set_registers(tid: Pid, registers: &Registers) -> nix::Result<()> {
+    before_request();
     ptrace::setregs(tid, *registers)
 }
 
 /// Cheaper than writing every register.
 pub fn set_pc(tid: Pid, pc: u64) -> nix::Result<()> {
+    before_request();
     ptrace::write_user(tid, offset_of!(Registers, rip) as _, pc as _)
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result, ensure};
 use memmap2::MmapRaw;
 
-use super::{Injector, PAGE_SIZE, Place, ProtFlags, proc};
+use super::{Errno, Injector, PAGE_SIZE, Place, ProtFlags, proc};
 
 /// Zeroed pages that both sides can write. They stay readable here after the target's `exec` or death.
 ///
@@ -28,6 +28,16 @@ impl SharedMemory {
     /// Maps `length` bytes, rounded up to whole pages, on both sides. The target keeps no descriptor.
     pub fn create(target: &mut Injector, place: Place, length: u64) -> Result<SharedMemory> {
         let length = length.max(1).checked_next_multiple_of(PAGE_SIZE).context("too much memory to share")?;
+        match Self::create_with_descriptor(target, place, length) {
+            Err(error) if error.downcast_ref() == Some(&Errno::EMFILE) => target.with_own_descriptors(|helper| {
+                helper.syscall(libc::SYS_close, &[0])?;
+                Self::create_with_descriptor(helper, place, length)
+            }),
+            outcome => outcome,
+        }
+    }
+
+    fn create_with_descriptor(target: &mut Injector, place: Place, length: u64) -> Result<SharedMemory> {
         let name = u64::from_le_bytes(*b"monitor\0");
         let fd = target
             .with_stack_word(name, |target, name| {

@@ -1,13 +1,16 @@
 //! Requests to one traced thread. It must be stopped, except for [`interrupt`] and the two ways to send a signal.
 
+use super::fault_injection::before_request;
 pub use super::registers::{
     extended_state, registers, set_extended_state, set_pc, set_registers, set_watches, take_watch_hits, watch_hits,
 };
+use super::wait::SYSCALL_STOP;
 use super::{Errno, Pid};
 use nix::sys::ptrace;
 
 /// A request that takes a number, not a pointer. nix's wrappers cannot pass real-time signals.
 fn restart(request: libc::c_uint, tid: Pid, signal: i32) -> nix::Result<()> {
+    before_request();
     // SAFETY: the requests of this function's callers touch none of our memory.
     Errno::result(unsafe { libc::ptrace(request, tid.as_raw(), 0usize, signal as usize) }).map(drop)
 }
@@ -28,7 +31,7 @@ pub fn syscall(tid: Pid, signal: i32) -> nix::Result<()> {
 }
 
 /// Resumes the thread until it enters a system call, which is then skipped.
-pub(super) fn skip_syscall(tid: Pid, signal: i32) -> nix::Result<()> {
+pub fn skip_syscall(tid: Pid, signal: i32) -> nix::Result<()> {
     restart(libc::PTRACE_SYSEMU, tid, signal)
 }
 
@@ -71,6 +74,15 @@ impl SignalInfo {
         self.0.si_code
     }
 
+    /// Whether a stop with these details is that of a signal, and not of a system call or another event.
+    pub fn is_signal_stop(&self) -> bool {
+        self.code() >> 8 <= 0 && !self.is_syscall_stop()
+    }
+
+    pub fn is_syscall_stop(&self) -> bool {
+        (self.signal(), self.code()) == (libc::SIGTRAP, SYSCALL_STOP)
+    }
+
     /// Whether the kernel raised it, as it does for a fault or a trap, rather than a process sending it.
     pub fn is_from_kernel(&self) -> bool {
         self.code() > 0
@@ -93,7 +105,7 @@ impl SignalInfo {
         unsafe { self.0.si_addr() as u64 }
     }
 
-    pub(super) fn bytes(&self) -> [u8; 128] {
+    pub fn bytes(&self) -> [u8; 128] {
         // SAFETY: as in `sender`.
         unsafe { std::mem::transmute(self.0) }
     }

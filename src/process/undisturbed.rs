@@ -4,9 +4,12 @@
 //! restarts most calls by itself. The rest fail with `EINTR`, or return having moved only part of their data.
 
 use std::collections::VecDeque;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::time::{Duration, Instant};
 
 use libc::*;
+use nix::sys::socket::{GetSockOpt, SockType, getsockopt, sockopt};
 
 use super::proc::{self, Disposition};
 use super::registers::{INTERRUPTED, NO_SYSCALL, RESTART_UNLESS_HANDLED, SYSCALL_LENGTH, syscall_arguments};
@@ -14,6 +17,8 @@ use super::wait::{next_stop, peek_stop};
 use super::{Memory, Pid, RED_ZONE, Registers, Status, thread};
 
 const SYS_IO_GETEVENTS: i64 = 208;
+/// The kernel moves no more in one call, so such a count is not short.
+const MOST_MOVED_AT_ONCE: u64 = 0x7FFF_F000;
 /// `ERESTARTSYS`, with which a transfer that has moved nothing is interrupted.
 const RESTART: u64 = -512i64 as u64;
 /// `ERESTART_RESTARTBLOCK`: the kernel has noted what is left of a timed wait.
@@ -37,7 +42,7 @@ fn can_restart(tid: Pid, call: &Registers) -> bool {
         | SYS_IO_GETEVENTS | SYS_io_uring_enter | SYS_accept | SYS_accept4 | SYS_connect | SYS_recvfrom
         | SYS_recvmsg | SYS_recvmmsg | SYS_sendto | SYS_sendmsg | SYS_sendmmsg => true,
         SYS_read | SYS_readv | SYS_write | SYS_writev | SYS_sendfile => {
-            proc::descriptor_type(tid, call.rdi as i32) == Some(S_IFSOCK)
+            proc::descriptor(tid, call.rdi as i32).is_none_or(|file| file.file_type().is_socket())
         }
         _ => false,
     }
@@ -68,8 +73,19 @@ struct Call {
 enum Rest {
     /// Nothing says how long it had waited before the first stop, so the timeout counts from there, once.
     Wait { deadline: Instant, timeout: Timeout },
-    /// The addresses and lengths that remain, and the call and flags that move one of them.
-    Transfer { pieces: VecDeque<(u64, u64)>, number: i64, flags: u64 },
+    /// The addresses and lengths that remain, and how one of them is moved.
+    Transfer { pieces: VecDeque<(u64, u64)>, mover: Mover },
+}
+
+/// A call that moves one piece. The arguments that it does not name stay the program's.
+#[derive(Clone, Copy)]
+enum Mover {
+    /// `(fd, address, length, flags)`, as `write` and `sendto` have them.
+    Descriptor { number: i64, flags: u64 },
+    /// `getrandom(address, length, flags)`
+    Random,
+    /// `sendfile(to, from, offset, length)`. The kernel keeps the offset, so a piece has no address.
+    File,
 }
 
 #[derive(Clone, Copy)]
@@ -119,7 +135,7 @@ impl Undisturbed {
 
     /// Registers with which the stopped thread can go on at any later time. A timed wait then starts afresh.
     pub fn repeatable_registers(&self, tid: Pid) -> anyhow::Result<Registers> {
-        anyhow::ensure!(!self.is_mid_transfer(), "thread {tid} is halfway through a write");
+        anyhow::ensure!(!self.is_mid_transfer(), "thread {tid} is halfway through a transfer");
         let mut registers = thread::registers(tid)?;
         if registers.orig_rax != NO_SYSCALL && registers.rax == RESUME {
             let number =
@@ -131,13 +147,17 @@ impl Undisturbed {
         Ok(registers)
     }
 
+    /// Whether resuming the thread with this signal takes up a followed call, which a handler would rightly end.
+    pub fn continues_call(&self, tid: Pid, signal: i32) -> nix::Result<bool> {
+        let Some(call) = &self.call else { return Ok(false) };
+        let is_felt = signal != 0 && proc::status(tid)?.disposition(signal) != Disposition::Ignored;
+        Ok(!is_felt && thread::registers(tid)? == call.registers)
+    }
+
     /// In place of `thread::cont`.
     pub fn resume(&mut self, tid: Pid, memory: &Memory, signal: i32) -> nix::Result<()> {
-        let Some(mut call) = self.call.take() else { return thread::cont(tid, signal) };
-        let is_felt = signal != 0 && proc::status(tid)?.disposition(signal) != Disposition::Ignored;
-        if is_felt || thread::registers(tid)? != call.registers {
-            return thread::cont(tid, signal);
-        }
+        let continues = self.continues_call(tid, signal)?;
+        let Some(mut call) = self.call.take().filter(|_| continues) else { return thread::cont(tid, signal) };
         thread::set_registers(tid, &call.next_attempt(memory))?;
         thread::syscall(tid, signal)?;
         call.running = peek_stop(tid)? == Status::Syscall;
@@ -172,9 +192,15 @@ impl Call {
                     }
                 }
             }
-            Rest::Transfer { ref pieces, number, flags } => {
-                let (rsi, rdx) = pieces.front().copied().unwrap_or_default();
-                next = Registers { rax: number as u64, rsi, rdx, r10: flags, r8: 0, r9: 0, ..next };
+            Rest::Transfer { ref pieces, mover } => {
+                let (address, length) = pieces.front().copied().unwrap_or_default();
+                next = match mover {
+                    Mover::Descriptor { number, flags } => {
+                        Registers { rax: number as u64, rsi: address, rdx: length, r10: flags, r8: 0, r9: 0, ..next }
+                    }
+                    Mover::Random => Registers { rdi: address, rsi: length, ..next },
+                    Mover::File => Registers { r10: length, ..next },
+                };
             }
         }
         next
@@ -238,23 +264,60 @@ impl Rest {
             let piece = |index: u64| memory.read_words(address.wrapping_add(16 * index)).ok().map(<(u64, u64)>::from);
             (0..count.min(UIO_MAXIOV as u64)).map(piece).collect::<Option<VecDeque<_>>>()
         };
-        let has = |flags: u64, flag: i32| flags as i32 & flag != 0;
-        let (mut pieces, number, flags) = match call.orig_rax as i64 {
-            SYS_write => (single(), SYS_write, 0),
-            SYS_writev => (vector(call.rsi, call.rdx)?, SYS_write, 0),
-            SYS_sendto => (single(), SYS_sendto, call.r10),
-            SYS_sendmsg => {
-                let [_, _, address, count] = memory.read_words(call.rsi).ok()?;
-                (vector(address, count)?, SYS_sendto, call.rdx)
-            }
+        let message = || memory.read_words(call.rsi).ok().and_then(|[_, _, address, count]| vector(address, count));
+        let by = |number: i64, flags: u64| Mover::Descriptor { number, flags };
+        let fd = call.rdi as i32;
+        let (mut pieces, mover) = match call.orig_rax as i64 {
+            SYS_write => (single(), by(SYS_write, 0)),
+            SYS_writev => (vector(call.rsi, call.rdx)?, by(SYS_write, 0)),
+            SYS_sendto => (single(), by(SYS_sendto, call.r10)),
+            SYS_sendmsg => (message()?, by(SYS_sendto, call.rdx)),
+            SYS_sendfile => (VecDeque::from([(0, call.r10)]), Mover::File),
+            SYS_recvfrom if waits_for_all(tid, fd, call.r10) => (single(), by(SYS_recvfrom, call.r10)),
+            SYS_recvmsg if waits_for_all(tid, fd, call.rdx) => (message()?, by(SYS_recvfrom, call.rdx)),
+            SYS_read if is_endless(tid, fd) => (single(), by(SYS_read, 0)),
+            SYS_readv if is_endless(tid, fd) => (vector(call.rsi, call.rdx)?, by(SYS_read, 0)),
+            SYS_getrandom => (VecDeque::from([(call.rdi, call.rsi)]), Mover::Random),
             _ => return None,
         };
         advance(&mut pieces, call.rax);
-        let fd = call.rdi as i32;
-        let was_cut_short = !pieces.is_empty()
-            && !has(flags, MSG_DONTWAIT)
-            && matches!(proc::descriptor_type(tid, fd), Some(S_IFIFO | S_IFSOCK | S_IFCHR))
-            && proc::descriptor_blocks(tid, fd);
-        was_cut_short.then_some(Rest::Transfer { pieces, number, flags })
+        let can_be_cut_short = match mover {
+            Mover::Descriptor { flags, .. } if flags as i32 & MSG_DONTWAIT != 0 => false,
+            // A signal cuts short a copy between files, but no plain write to one.
+            Mover::Descriptor { .. } if proc::descriptor(tid, fd).is_some_and(|file| file.is_file()) => false,
+            Mover::Descriptor { .. } | Mover::File => is_endless(tid, fd) || !proc::descriptor_is_nonblocking(tid, fd),
+            Mover::Random => true,
+        };
+        let was_cut_short = !pieces.is_empty() && call.rax < MOST_MOVED_AT_ONCE && can_be_cut_short;
+        was_cut_short.then_some(Rest::Transfer { pieces, mover })
     }
+}
+
+/// Whether a receive with these flags returns only with a full buffer. For a datagram, `MSG_WAITALL` means nothing.
+fn waits_for_all(tid: Pid, fd: i32, flags: u64) -> bool {
+    flags as i32 & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL
+        && socket_option(tid, fd, sockopt::SockType).is_some_and(|kind| kind == SockType::Stream)
+}
+
+/// Whether a descriptor leads to `/dev/zero`, `/dev/full` or a random device, which always fill a buffer.
+fn is_endless(tid: Pid, fd: i32) -> bool {
+    const MEMORY_DEVICES: u32 = 1;
+    const ENDLESS: [u32; 4] = [5, 7, 8, 9];
+    proc::descriptor(tid, fd).is_some_and(|file| {
+        let device = file.rdev();
+        file.file_type().is_char_device() && major(device) == MEMORY_DEVICES && ENDLESS.contains(&minor(device))
+    })
+}
+
+/// An option of a thread's socket, read through a copy of its descriptor.
+fn socket_option<O: GetSockOpt>(tid: Pid, fd: i32, option: O) -> Option<O::Val> {
+    let owned = |result: i64| {
+        // SAFETY: both calls below return a new descriptor, which nothing else owns.
+        (result >= 0).then(|| unsafe { OwnedFd::from_raw_fd(result as i32) })
+    };
+    // SAFETY: these calls take only numbers.
+    let process = owned(unsafe { syscall(SYS_pidfd_open, proc::status(tid).ok()?.tgid.as_raw(), 0) })?;
+    // SAFETY: as above.
+    let socket = owned(unsafe { syscall(SYS_pidfd_getfd, process.as_raw_fd(), fd, 0) })?;
+    getsockopt(&socket, option).ok()
 }

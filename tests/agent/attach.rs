@@ -189,7 +189,7 @@ fn a_seccomp_filter_is_never_tripped_without_privileges() {
         "loops: inconclusive (1 event)",
         "stores: inconclusive (6 events)",
     ];
-    monitor.finish().expect(66, &counts).expect(66, &["forked under a seccomp filter", "main at "]);
+    monitor.finish().expect(66, &counts).expect(66, &["cannot follow a fork (it has a seccomp filter)", "main at "]);
     assert!(code_of(target.pid()) == original);
     target.finish().expect(0, &[]);
 }

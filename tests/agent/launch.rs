@@ -92,7 +92,8 @@ fn a_daemon_is_let_go_when_its_parent_ends() {
     for engine in ENGINES {
         let mut run = workshop.start_monitor(&format!("--engine {engine} --prop count.prop -- ./obedient"));
         run.send("count 4\ndaemon");
-        assert_eq!((run.status(), workshop.verdict()), (3, ("satisfied".into(), 4)));
+        assert_eq!((run.status(), workshop.verdict()), (3, ("inconclusive".into(), 4)));
+        run.await_error("outlives the program");
         run.send("tally 99\nfork");
         assert!(run.finish().output.ends_with("child 0\ndone\n"));
     }

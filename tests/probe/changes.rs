@@ -6,7 +6,7 @@ use std::thread;
 use propmon::probe::{Engine, Hook};
 
 use crate::code::{Library, instruction_starts};
-use crate::process::{CHORE, EVENTS, OwnMemory, hook, patcher, read, recorder, set, take_ids, take_turn};
+use crate::process::{CHORE, EVENTS, hook, patcher, read, recorder, remove_all, set, take_ids, take_turn};
 
 #[test]
 fn a_hook_that_stays_loses_no_event_while_others_come_and_go() {
@@ -88,7 +88,7 @@ fn patches_can_be_hidden_and_removed() {
         assert_eq!(bytes, original);
     }
     let trampoline = patcher().redirect(body.address).unwrap();
-    patcher().remove_all(&mut OwnMemory).unwrap();
+    remove_all(&library);
     assert_eq!(read(body.address, body.code.len()), body.code);
     let patcher = patcher();
     assert!(patcher.was_patched(body.address) && patcher.locate(trampoline).is_some());

@@ -50,7 +50,16 @@ impl Library {
             let next = by_address.range(end..).next().map_or(u64::MAX, |(&address, _)| address);
             let limit = (end + 32).min(next).min(section.address() + section.size());
             let code = section.data_range(start, limit - start).unwrap().unwrap().to_vec();
-            (symbol.name().unwrap().to_owned(), Body { address: bias + start, code, length: symbol.size() as usize })
+            (
+                symbol.name().unwrap().to_owned(),
+                Body {
+                    address: bias + start,
+                    code,
+                    length: symbol.size() as usize,
+                    is_function: true,
+                    ..Body::default()
+                },
+            )
         });
         let labels = symbols.iter().map(|symbol| (symbol.name().unwrap().to_owned(), bias + symbol.address()));
         Self { bodies: bodies.collect(), labels: labels.collect() }

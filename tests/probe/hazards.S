@@ -244,6 +244,20 @@ function vandal
   ret
 end vandal
 
+/* Functions of one to four bytes, with nothing between them. */
+  .balign 16
+  .macro unpadded name, code:vararg
+  .type \name, @function
+\name:
+  .byte \code
+  .size \name, . - \name
+  .endm
+unpadded tiny_empty, 0xC3                     /* ret */
+unpadded tiny_first, 0x89, 0xF8, 0xC3         /* mov %edi, %eax; ret */
+unpadded tiny_second, 0x48, 0x89, 0xF0, 0xC3  /* mov %rsi, %rax; ret */
+unpadded tiny_swap, 0x97, 0xC3                /* xchg %eax, %edi; ret */
+unpadded tiny_neighbour, 0x48, 0x8D, 0x44, 0x37, 0x01, 0xC3  /* lea 1(%rdi,%rsi), %rax; ret */
+
 /* Calls rdx(rdi, rsi) with the trap flag set, and with the same registers each time. */
 function stepped
   .irp r, rbx,rbp,r12,r13,r14,r15,rax

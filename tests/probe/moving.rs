@@ -3,7 +3,9 @@
 use propmon::probe::{Door, Engine, Hook, Step, frame};
 
 use crate::code::{Library, call};
-use crate::process::{EVENTS, Event, OwnMemory, TRAPS, hook, patcher, probe, recorder, set, take_ids, take_turn};
+use crate::process::{
+    EVENTS, Event, OwnMemory, TRAPS, hook, patcher, probe, recorder, remove_all, set, take_ids, take_turn,
+};
 
 #[test]
 fn awkward_entries_run_once_and_without_a_trap() {
@@ -16,7 +18,7 @@ fn awkward_entries_run_once_and_without_a_trap() {
         probe(&library, label, recorder(1));
         assert_eq!((library.call(label, 4, 0), take_ids(), TRAPS.take()), (expected, vec![1], 0), "{label}");
         assert_eq!(patcher().door(library.at(label)), Some(Door::Jump), "{label}");
-        patcher().remove_all(&mut OwnMemory).unwrap();
+        remove_all(&library);
     }
 }
 
@@ -115,4 +117,32 @@ fn a_destination_hook_runs_last_and_only_if_the_jump_is_taken() {
     set(library.body("tail_if_zero"), &[hook(jump, destination_recorder(2)), hook(jump, recorder(1))]);
     assert_eq!((library.call("tail_if_zero", 0, 0), take_ids()), (1, vec![1, 2]));
     assert_eq!((library.call("tail_if_zero", 1, 0), take_ids()), (7, vec![1]));
+}
+
+#[test]
+fn functions_of_under_five_bytes_get_jumps_whichever_neighbours_have_hooks() {
+    let _turn = take_turn(Engine::Auto);
+    let library = Library::hazards();
+    let functions = [("tiny_first", 3), ("tiny_second", 4), ("tiny_swap", 3), ("tiny_neighbour", 8)];
+    let steps = [0, 1, 2, 3].map(recorder);
+    // Consecutive numbers of this Gray code differ in one bit, so each function comes and goes beside the others.
+    for chosen in (0..16).chain((0..16).rev()).map(|count| count ^ count >> 1) {
+        let is_hooked = |index: usize| chosen >> index & 1 != 0;
+        for (index, (name, _)) in functions.into_iter().enumerate() {
+            let hooks = Vec::from_iter(is_hooked(index).then(|| hook(library.at(name), steps[index])));
+            set(library.body(name), &hooks);
+        }
+        for (index, (name, result)) in functions.into_iter().enumerate() {
+            let ids = Vec::from_iter(is_hooked(index).then_some(index as u64));
+            assert_eq!((library.call(name, 3, 4), take_ids()), (result, ids), "{name} among {chosen:04b}");
+            // Where a pun leads depends on the next function's jump, and may be in use. The original bytes lead far away.
+            if chosen == 1 << index {
+                assert_eq!(patcher().door(library.at(name)), Some(Door::Jump), "{name}");
+            }
+        }
+    }
+    probe(&library, "tiny_empty", steps[0]);
+    library.call("tiny_empty", 0, 0);
+    assert_eq!((take_ids(), patcher().door(library.at("tiny_empty"))), (vec![0], Some(Door::Jump)));
+    TRAPS.take();
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
-use propmon::probe::{Body, Door, Engine, Hook, Patcher, Position, Step, Target, exits, instruction_length};
+use anyhow::{Context, Result, ensure};
+use propmon::probe::{Body, Directory, Door, Engine, Hook, Patcher, Position, Step, Target, exits, instruction_length};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -30,6 +30,9 @@ const FRAMED: [u8; 9] = [0x55, 0x48, 0x89, 0xE5, 0x48, 0x89, 0xF8, 0x5D, 0xC3];
 struct Model {
     written: BTreeMap<u64, u8>,
     writes: usize,
+    patches_since_serialising: Vec<Vec<(u64, u8)>>,
+    /// The bytes that were patched between one serialisation and the next.
+    phases: Vec<Vec<(u64, u8)>>,
     occupied: Vec<Range<u64>>,
     refused_maps: usize,
     failing_write: Option<usize>,
@@ -47,6 +50,26 @@ impl Model {
 }
 
 impl Target for Model {
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        for (address, byte) in (address..).zip(bytes) {
+            *byte = *self.written.get(&address).context("not mapped")?;
+        }
+        Ok(())
+    }
+
+    fn patch(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.patches_since_serialising.push(Vec::from_iter((address..).zip(bytes.iter().copied())));
+        self.write(address, bytes)
+    }
+
+    fn serialise(&mut self) {
+        self.phases.push(std::mem::take(&mut self.patches_since_serialising).concat());
+    }
+
+    fn map_stacks(&mut self, _: u64) -> Result<u64> {
+        unreachable!("a patcher maps no stacks")
+    }
+
     fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         self.writes += 1;
         ensure!(self.failing_write != Some(self.writes), "write refused");
@@ -69,7 +92,11 @@ impl Target for Model {
 }
 
 fn body(address: u64, code: &[u8]) -> Body {
-    Body { address, code: code.to_vec(), length: code.len() }
+    Body { address, code: code.to_vec(), length: code.len(), ..Body::default() }
+}
+
+fn new_patcher() -> Patcher {
+    Patcher::new(Engine::Auto, Directory { alive: 0x2000, words: 0x3000 })
 }
 
 fn hooks(addresses: &[u64]) -> Vec<Hook> {
@@ -101,7 +128,7 @@ fn assert_every_start_is_safe(patcher: &Patcher, model: &Model, body: &Body) {
 fn shares_of_jumps(name: &str, bias: u64) -> [f64; 2] {
     let path = Command::new("g++").arg(format!("-print-file-name={name}")).output().unwrap().stdout;
     let library = Library::read(Path::new(String::from_utf8(path).unwrap().trim()), bias);
-    let (mut patcher, mut model) = (Patcher::new(Engine::Auto), Model::around(bias, 1 << 24));
+    let (mut patcher, mut model) = (new_patcher(), Model::around(bias, 1 << 24));
     let mut doors = [Vec::new(), Vec::new()];
     for body in library.bodies() {
         let places = [vec![body.address], exits(body).returns];
@@ -135,7 +162,7 @@ fn a_huge_function_takes_many_hooks() {
     // test eax, eax; jz +1; push rax; pop rax; add rax, 1
     let body = body(FIXED, &[0x85, 0xC0, 0x74, 0x01, 0x50, 0x58, 0x48, 0x83, 0xC0, 0x01].repeat(10_000));
     let places: Vec<_> = instruction_starts(&body).into_iter().step_by(49).collect();
-    let (mut patcher, mut model) = (Patcher::new(Engine::Auto), Model::around(FIXED, 1 << 20));
+    let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 1 << 20));
     patcher.set(&mut model, &body, &hooks(&places), &[]).unwrap();
     assert!(places.iter().all(|&address| patcher.door(address) == Some(Door::Jump)));
     assert!(patcher.regions().count() <= 3);
@@ -145,7 +172,7 @@ fn a_huge_function_takes_many_hooks() {
 #[test]
 fn toggling_uses_no_new_memory_and_repeating_writes_nothing() {
     let (body, hooks) = (body(FIXED, &FRAMED), hooks(&[FIXED, FIXED + 8]));
-    let (mut patcher, mut model) = (Patcher::new(Engine::Auto), Model::around(FIXED, 4096));
+    let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 4096));
     let mut cycle = || {
         for count in [1, 0, 2, 1, 2] {
             patcher.set(&mut model, &body, &hooks[..count], &[]).unwrap();
@@ -163,7 +190,7 @@ fn a_failed_write_leaves_the_old_code() {
     let body = body(FIXED, &FRAMED);
     for failing_write in 1..=6 {
         let mut model = Model { failing_write: Some(failing_write), ..Model::around(FIXED, 4096) };
-        let mut patcher = Patcher::new(Engine::Auto);
+        let mut patcher = new_patcher();
         assert!(patcher.set(&mut model, &body, &hooks(&[FIXED]), &[]).is_err());
         assert_eq!((model.code_of(&body), patcher.door(FIXED)), (body.code.clone(), None));
     }
@@ -172,8 +199,7 @@ fn a_failed_write_leaves_the_old_code() {
 #[test]
 fn crowded_or_refused_memory_is_worked_around_or_reported() {
     let door = |room, refused_maps| {
-        let (mut patcher, mut model) =
-            (Patcher::new(Engine::Auto), Model { refused_maps, ..Model::around(FIXED, room) });
+        let (mut patcher, mut model) = (new_patcher(), Model { refused_maps, ..Model::around(FIXED, room) });
         let outcome = patcher.set(&mut model, &body(FIXED, &FRAMED), &hooks(&[FIXED]), &[]);
         outcome.map(|()| patcher.door(FIXED).unwrap()).map_err(|error| format!("{error:#}"))
     };
@@ -185,11 +211,11 @@ fn crowded_or_refused_memory_is_worked_around_or_reported() {
 #[test]
 fn unmapped_code_is_not_written_and_can_be_patched_again() {
     let (body, hooks) = (body(FIXED, &FRAMED), hooks(&[FIXED]));
-    let (mut patcher, mut model) = (Patcher::new(Engine::Auto), Model::around(FIXED, 4096));
+    let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 4096));
     patcher.set(&mut model, &body, &hooks, &[]).unwrap();
     let (patched, writes) = (model.code_of(&body), model.writes);
     patcher.forget(FIXED..FIXED + 4096);
-    patcher.clone().remove_all(&mut model).unwrap();
+    patcher.clone().set(&mut model, &body, &[], &[]).unwrap();
     assert_eq!((model.writes, patcher.was_patched(FIXED)), (writes, false));
     model.written.clear();
     patcher.set(&mut model, &body, &hooks, &[]).unwrap();
@@ -199,11 +225,31 @@ fn unmapped_code_is_not_written_and_can_be_patched_again() {
 #[test]
 fn a_moved_call_names_the_instruction_that_faults() {
     // call [rax + 0x1000]
-    let (mut patcher, mut model) = (Patcher::new(Engine::Auto), Model::around(FIXED, 4096));
+    let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 4096));
     patcher.set(&mut model, &body(FIXED, &[0xFF, 0x90, 0, 0x10, 0, 0]), &hooks(&[FIXED]), &[]).unwrap();
     let push = patcher.resume_after_hooks(FIXED).unwrap();
     assert_eq!(patcher.locate(push), Some(Position::At { original: FIXED, hooks_done: true }));
     assert_eq!(patcher.locate(push + 6), Some(Position::Between { fault: Some((FIXED, 8)) }));
+}
+
+#[test]
+fn processors_are_serialised_between_the_phases_of_a_rewrite() {
+    let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 4096));
+    patcher.set(&mut model, &body(FIXED, &FRAMED), &hooks(&[FIXED]), &[]).unwrap();
+    let [before, traps, ..] = &model.phases[..] else { panic!("{:?}", model.phases) };
+    assert_eq!((&before[..], &traps[..]), (&[][..], &[(FIXED, 0xCC), (FIXED + 1, 0xCC), (FIXED + 4, 0xCC)][..]));
+    assert_eq!(model.patches_since_serialising, [[(FIXED, 0xE9)]]);
+}
+
+#[test]
+fn no_call_is_moved_under_a_shadow_stack() {
+    // push rax; call +0; pop rax; ret
+    let body = Body { has_shadow_stack: true, ..body(FIXED, &[0x50, 0xE8, 0, 0x10, 0, 0, 0x58, 0xC3]) };
+    let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 4096));
+    patcher.set(&mut model, &body, &hooks(&[FIXED]), &[]).unwrap();
+    assert_eq!(model.code_of(&body)[1..], body.code[1..]);
+    let refusal = patcher.set(&mut model, &body, &hooks(&[FIXED + 1]), &[]).unwrap_err();
+    assert!(refusal.to_string().contains("shadow stack"), "{refusal}");
 }
 
 proptest! {
@@ -217,11 +263,11 @@ proptest! {
         let body = body(RELOCATED, &code);
         let starts = instruction_starts(&body);
         let places: Vec<_> = choices.iter().map(|choice| *choice.get(&starts)).collect();
-        let (mut patcher, mut model) = (Patcher::new(Engine::Auto), Model::around(RELOCATED, 4096));
+        let (mut patcher, mut model) = (new_patcher(), Model::around(RELOCATED, 4096));
         let is_patched = patcher.set(&mut model, &body, &hooks(&places), &[]).is_ok();
         prop_assert!(places.iter().all(|&address| patcher.door(address).is_some() == is_patched));
         assert_every_start_is_safe(&patcher, &model, &body);
-        patcher.remove_all(&mut model).unwrap();
+        patcher.set(&mut model, &body, &[], &[]).unwrap();
         prop_assert_eq!(model.code_of(&body), code);
     }
 }

@@ -4,13 +4,16 @@ use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::AtomicU64;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
 use iced_x86::code_asm::*;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use procfs::process::Process;
-use propmon::probe::{Body, Engine, Hook, Patcher, Step, Target, frame};
+use propmon::probe::{
+    Body, DIRECTORY_WORDS, Directory, Engine, Hook, Patcher, Position, Stacks, Step, Target, ThreadState, frame,
+};
 
 use crate::code::Library;
 
@@ -20,6 +23,20 @@ static MEMORY: LazyLock<File> =
     LazyLock::new(|| File::options().read(true).write(true).open("/proc/self/mem").unwrap());
 
 impl Target for OwnMemory {
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        Ok(MEMORY.read_exact_at(bytes, address)?)
+    }
+
+    fn patch(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.write(address, bytes)
+    }
+
+    fn serialise(&mut self) {}
+
+    fn map_stacks(&mut self, size: u64) -> Result<u64> {
+        Ok(Vec::leak(vec![0u128; size as usize / 16]).as_mut_ptr() as u64)
+    }
+
     fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         Ok(MEMORY.write_all_at(bytes, address)?)
     }
@@ -69,13 +86,41 @@ impl Event {
     }
 }
 
+/// The agent's futex, and then the directory of the stacks.
+pub static SHARED: [AtomicU64; 1 + DIRECTORY_WORDS] = [const { AtomicU64::new(0) }; _];
+
+pub fn directory() -> Directory {
+    Directory { alive: SHARED[0].as_ptr() as u64, words: SHARED[1].as_ptr() as u64 }
+}
+
+/// How a trampoline of this thread finds its stack.
+#[derive(Clone, Copy, Debug)]
+pub enum StackKind {
+    Sole,
+    Listed,
+    Shared,
+}
+
+pub fn use_stack(kind: StackKind) {
+    let words = &SHARED[1..];
+    SHARED.iter().for_each(|word| word.store(0, std::sync::atomic::Ordering::SeqCst));
+    let mut stacks = Stacks::new(directory(), &mut OwnMemory, words).unwrap();
+    stacks.set_single_threaded(words, matches!(kind, StackKind::Sole));
+    if matches!(kind, StackKind::Listed) {
+        // SAFETY: pthread_self has no preconditions.
+        stacks.list(&mut OwnMemory, words, unsafe { libc::pthread_self() }).unwrap();
+    }
+}
+
 static TURN: Mutex<()> = Mutex::new(());
-static PATCHER: LazyLock<Mutex<Patcher>> = LazyLock::new(|| Mutex::new(Patcher::new(Engine::Auto)));
+static PATCHER: LazyLock<Mutex<Patcher>> = LazyLock::new(|| Mutex::new(Patcher::new(Engine::Auto, directory())));
 
 thread_local! {
     pub static EVENTS: RefCell<Vec<Event>> = const { RefCell::new(Vec::new()) };
     pub static TRAPS: Cell<usize> = const { Cell::new(0) };
-    pub static SINGLE_STEPS: RefCell<Vec<Registers>> = const { RefCell::new(Vec::new()) };
+    pub static SINGLE_STEPS: RefCell<Vec<ThreadState>> = const { RefCell::new(Vec::new()) };
+    /// What the agent would have made of the instruction that is being stepped, in place of running it.
+    static EMULATED: Cell<Option<ThreadState>> = const { Cell::new(None) };
     /// Runs once, inside the next recording step.
     pub static CHORE: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
 }
@@ -87,7 +132,8 @@ pub fn patcher() -> MutexGuard<'static, Patcher> {
 /// Starts with a new patcher. Signal handlers belong to the whole process, so tests take turns.
 pub fn take_turn(engine: Engine) -> MutexGuard<'static, ()> {
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    *patcher() = Patcher::new(engine);
+    *patcher() = Patcher::new(engine, directory());
+    use_stack(StackKind::Listed);
     handle(Signal::SIGTRAP, on_trap);
     handle(Signal::SIGILL, on_trap);
     turn
@@ -108,13 +154,44 @@ extern "C" fn on_trap(signal: i32, info: *mut libc::siginfo_t, context: *mut lib
     let registers = registers(context);
     // SAFETY: the kernel passes a valid pointer.
     if signal == libc::SIGTRAP && unsafe { (*info).si_code } == libc::TRAP_TRACE {
-        return SINGLE_STEPS.with_borrow_mut(|steps| steps.push(*registers));
+        return on_single_step(registers);
     }
+    EMULATED.set(None);
     let address = registers[RIP] as u64 - u64::from(signal == libc::SIGTRAP);
     let patcher = patcher();
     assert!(patcher.was_patched(address), "stray signal {signal} at {address:#x}");
     registers[RIP] = patcher.redirect(address).unwrap_or(address) as i64;
     TRAPS.set(TRAPS.get() + 1);
+}
+
+/// Notes the state that the agent would take the thread to from here.
+fn on_single_step(registers: &Registers) {
+    use libc::*;
+    const DWARF_ORDER: [i32; 16] = [
+        REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8, REG_R9, REG_R10, REG_R11,
+        REG_R12, REG_R13, REG_R14, REG_R15,
+    ];
+    const STATUS_FLAGS: i64 = 0x8D5;
+    let mut state = ThreadState {
+        general: DWARF_ORDER.map(|index| registers[index as usize] as u64),
+        pc: registers[REG_RIP as usize] as u64,
+        flags: (registers[REG_EFL as usize] & STATUS_FLAGS) as u64,
+    };
+    let read_word = |address| {
+        let mut word = [0; 8];
+        OwnMemory.read(address, &mut word).map(|()| u64::from_le_bytes(word))
+    };
+    assert_eq!(EMULATED.take().unwrap_or(state), state);
+    let (mut code, mut next) = ([0; 15], state);
+    OwnMemory.read(state.pc, &mut code).unwrap();
+    EMULATED.set(next.emulate(&code, false, read_word).then_some(next));
+    match patcher().locate(state.pc) {
+        Some(Position::Claiming(_)) if state.has_zero_flag() => {}
+        Some(Position::Spilled(spill) | Position::Claiming(spill)) => spill.undo(&mut state, read_word).unwrap(),
+        Some(Position::Leaving { resume }) => state.leave_frame(resume, read_word).unwrap(),
+        _ => {}
+    }
+    SINGLE_STEPS.with_borrow_mut(|steps| steps.push(state));
 }
 
 extern "C" fn record(id: u64, frame: &[u64; frame::FULL_SIZE / 8]) {
@@ -145,6 +222,10 @@ pub fn hook(address: u64, step: Step) -> Hook {
 
 pub fn set(body: &Body, hooks: &[Hook]) {
     patcher().set(&mut OwnMemory, body, hooks, &[]).unwrap();
+}
+
+pub fn remove_all(library: &Library) {
+    library.bodies().for_each(|body| set(body, &[]));
 }
 
 pub fn probe(library: &Library, label: &str, step: Step) {

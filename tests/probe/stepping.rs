@@ -1,41 +1,28 @@
 //! Single-steps code with random hooks, and holds it to the same code without them.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::SeqCst;
 
-use libc::*;
-use propmon::probe::{Engine, Position};
+use propmon::probe::{Engine, Position, ThreadState};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use crate::code::{Library, call, instruction_starts};
 use crate::process::{
-    EVENTS, OwnMemory, RIP, Registers, SINGLE_STEPS, greedy_step, hook, patcher, recorder, set, take_turn,
+    EVENTS, SHARED, SINGLE_STEPS, StackKind, greedy_step, hook, patcher, recorder, remove_all, set, take_turn,
+    use_stack,
 };
 
-const DWARF_ORDER: [i32; 16] = [
-    REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8, REG_R9, REG_R10, REG_R11, REG_R12,
-    REG_R13, REG_R14, REG_R15,
-];
-const STATUS_FLAGS: i64 = 0x8D5;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct State {
-    pc: u64,
-    general: [u64; 16],
-    flags: i64,
-}
-
 /// The program's states among those of the processor.
-fn program_states(steps: Vec<Registers>, is_program: impl Fn(u64) -> bool) -> Vec<State> {
+fn program_states(steps: Vec<ThreadState>, is_program: impl Fn(u64) -> bool) -> Vec<ThreadState> {
     let patcher = patcher();
-    let state = |registers: Registers| {
-        let pc = match patcher.locate(registers[RIP] as u64) {
+    let state = |state: ThreadState| {
+        let pc = match patcher.locate(state.pc) {
             Some(Position::At { original, .. }) => original,
-            Some(Position::Between { .. }) => return None,
-            None => registers[RIP] as u64,
+            Some(_) => return None,
+            None => state.pc,
         };
-        let general = DWARF_ORDER.map(|index| registers[index as usize] as u64);
-        is_program(pc).then_some(State { pc, general, flags: registers[REG_EFL as usize] & STATUS_FLAGS })
+        is_program(pc).then_some(ThreadState { pc, ..state })
     };
     let mut states: Vec<_> = steps.into_iter().filter_map(state).collect();
     states.dedup();
@@ -52,7 +39,7 @@ fn check(library: &Library, function: &str, cases: u32) {
     let config = Config { cases, failure_persistence: None, max_shrink_iters: 0, ..Config::default() };
     let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
     let outcome = runner.run(&inputs, |(argument, sparseness, dice)| {
-        patcher().remove_all(&mut OwnMemory).unwrap();
+        remove_all(library);
         let result = run(argument);
         let expected = program_states(SINGLE_STEPS.take(), |pc| recorders.contains_key(&pc));
         prop_assert!(!expected.is_empty());
@@ -67,8 +54,12 @@ fn check(library: &Library, function: &str, cases: u32) {
         };
 
         install(&|_| vandal);
-        prop_assert_eq!(run(argument), result);
-        prop_assert_eq!(&program_states(SINGLE_STEPS.take(), |pc| recorders.contains_key(&pc)), &expected);
+        // With no kind of stack, the agent is dead.
+        for kind in [None, Some(StackKind::Sole), Some(StackKind::Shared), Some(StackKind::Listed)] {
+            kind.map_or_else(|| SHARED[0].store(libc::FUTEX_OWNER_DIED.into(), SeqCst), use_stack);
+            prop_assert_eq!(run(argument), result);
+            prop_assert_eq!(&program_states(SINGLE_STEPS.take(), |pc| recorders.contains_key(&pc)), &expected);
+        }
 
         install(&|address| recorders[&address]);
         prop_assert_eq!(library.call(function, argument, 0), result);

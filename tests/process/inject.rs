@@ -100,8 +100,8 @@ fn a_call_leaves_every_register_even_if_it_faults() {
         let function = told(pid)?;
         let state = || (thread::registers(pid), thread::extended_state(pid), thread::signal_mask(pid));
         let before = state();
-        assert_eq!(inject(pid, &memory, Seccomp::Obey, |target| target.call(function))?, 0x1234_5678_9abc_def0);
-        let fault = inject(pid, &memory, Seccomp::Obey, |target| target.call(8)).unwrap_err();
+        assert_eq!(inject(pid, &memory, Seccomp::Obey, |target| target.call(function, None))?, 0x1234_5678_9abc_def0);
+        let fault = inject(pid, &memory, Seccomp::Obey, |target| target.call(8, None)).unwrap_err();
         assert!(format!("{fault:#}").contains("SIGSEGV"), "{fault:#}");
         assert_eq!(state(), before);
         thread::cont(pid, 0)?;
@@ -145,9 +145,9 @@ fn shared_memory_leaves_no_descriptor_and_tells_of_its_owners_end() {
 #[test]
 fn a_filter_that_would_kill_is_found_out_in_a_child() {
     traced(|_| {
-        let before = own_filter_allows_injection();
+        let before = own_filters_allow_injection();
         forbid(libc::SYS_memfd_create, libc::SECCOMP_RET_KILL_PROCESS);
-        assert_eq!((before, own_filter_allows_injection()), (true, false));
+        assert_eq!((before, own_filters_allow_injection()), (true, false));
         Ok(())
     });
 }

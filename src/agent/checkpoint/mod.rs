@@ -5,12 +5,12 @@
 
 mod restore;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Agent;
-use super::host::{Venue, is_unconfined};
+use super::host::Venue;
 use super::modules::Modules;
 use super::probes::Probes;
 use super::resolve::Sites;
@@ -56,6 +56,7 @@ struct Checkpoint {
     shared: Vec<u64>,
     sites: Sites,
     probes: Probes,
+    journal: BTreeMap<u64, u8>,
     watches: Watches,
     given_up: BTreeSet<usize>,
     roster: Roster,
@@ -69,6 +70,7 @@ struct Notes {
     tid: Pid,
     identity: u64,
     pointer: Option<u64>,
+    known_pointer: Option<u64>,
     shares_pointer: bool,
     hooks_done_at: Option<Spot>,
     under_handlers: Vec<Spot>,
@@ -87,6 +89,7 @@ impl Notes {
             tid: thread.tid,
             identity: thread.identity,
             pointer: thread.pointer,
+            known_pointer: thread.known_pointer,
             shares_pointer: thread.shares_pointer,
             hooks_done_at: thread.hooks_done_at,
             under_handlers: thread.under_handlers.clone(),
@@ -133,6 +136,7 @@ impl Agent {
             shared: checks.engine.save_shared(&checks.venue),
             sites: checks.sites.clone(),
             probes,
+            journal: space.host.journal.borrow().clone(),
             watches: checks.watches.clone(),
             given_up: checks.given_up.clone(),
             roster,
@@ -151,7 +155,7 @@ impl Agent {
         ensure!(self.options.recording.is_none(), "a recording cannot go back in time; run without --record");
         let space = self.space(id)?;
         ensure!(space.go.is_none(), "what is known of a Go program's choreography cannot go back; use a property");
-        let owner = space.owner;
+        let (owner, host) = (space.owner, space.host.clone());
         // A thread that is on its way out still writes to memory.
         let is_leaving =
             |thread: &Thread| thread.space == id && thread.motion == Motion::Exiting && thread.tid != owner;
@@ -163,7 +167,10 @@ impl Agent {
         for thread in tids.iter().map(|tid| &self.threads[tid]) {
             ensure!(thread.is_alive(), "the program is in its last system call");
             ensure!(thread.is_parked() && thread.process == owner, "another process is using the program's memory");
-            ensure!(is_unconfined(thread.tid)?, "the program has a seccomp filter, which may forbid the calls for it");
+            ensure!(
+                host.is_unconfined(thread.tid)?,
+                "the program has a seccomp filter, which may forbid the calls for it"
+            );
         }
         let worker = *tids.first().context("the program has ended")?;
         self.space(id)?.host.worker.set(worker);

@@ -8,6 +8,7 @@ use crate::agent::space::SpaceId;
 use crate::agent::thread::{Motion, Thread};
 use crate::agent::{Agent, Cause};
 use crate::gdb::{Action, Stop};
+use crate::probe::Stacks;
 use crate::process::{Pid, Status, thread};
 use crate::report::Verdict;
 
@@ -41,7 +42,9 @@ impl Agent {
         let (host, owner) = (space.host.clone(), space.owner);
         let has_leader = saved.threads.iter().any(|notes| notes.tid == owner);
         ensure!(living.contains(&owner) || !has_leader, "the program's first thread has ended since");
-        let restoration = saved.snapshot.prepare(living, &host.memory, &Vec::from_iter(saved.engine.regions()))?;
+        let stacks = saved.probes.stacks.iter().flat_map(Stacks::regions);
+        let ours: Vec<_> = saved.engine.regions().chain(stacks).collect();
+        let restoration = saved.snapshot.prepare(living, &host.memory, &ours)?;
         space.print();
         let is_torn = space.checkpoints.is_torn;
         let checks = space.checks()?;
@@ -53,6 +56,8 @@ impl Agent {
         let tids = restoration.tids;
         saved.threads.iter().zip(&tids).for_each(|(notes, &tid)| self.reinstate(id, owner, tid, notes.clone()));
         host.worker.set(tids[0]);
+        host.journal.borrow_mut().extend(&saved.journal);
+        _ = host.memory.reopen(tids[0]);
         self.incidents.retain(|incident| incident.space != id);
         self.ledger.rewind(&saved.standings, &running);
         if let Some(debugging) = &mut self.debugging {
@@ -104,11 +109,22 @@ impl Agent {
     }
 
     fn reinstate(&mut self, id: SpaceId, process: Pid, tid: Pid, notes: Notes) {
-        let Notes { identity, pointer, shares_pointer, hooks_done_at, under_handlers, followed, signals, .. } = notes;
+        let Notes {
+            identity,
+            pointer,
+            known_pointer,
+            shares_pointer,
+            hooks_done_at,
+            under_handlers,
+            followed,
+            signals,
+            ..
+        } = notes;
         let mut thread = Thread {
             motion: Motion::Parked(Status::Interrupt),
             identity,
             pointer,
+            known_pointer,
             shares_pointer,
             hooks_done_at,
             under_handlers,

@@ -126,7 +126,7 @@ impl Debuggee for Handoff<'_> {
         let (host, probes) = (space.host.clone(), &mut space.checks()?.probes);
         host.memory.read_vec(address, 1)?;
         probes.breakpoints.entry(address).or_default();
-        if probes.avoided.insert(address) && probes.door(address).is_some() {
+        if probes.avoided.insert(address) && probes.relies_on(address) {
             return self.agent.place_probes(self.space);
         }
         probes.plant_breakpoints(&host);

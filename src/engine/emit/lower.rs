@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use cranelift_codegen::ir::{Function, InstBuilder, UserFuncName};
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
@@ -36,6 +36,8 @@ pub struct Code {
     pub uses: FrameUse,
     /// The XMM registers that it touches.
     pub vectors: u16,
+    /// The bytes of stack that it takes itself.
+    pub stack_frame: u64,
 }
 
 /// Compiles a System V function of so many words that returns one.
@@ -62,9 +64,6 @@ pub fn compile(parameters: usize, body: impl FnOnce(&Emit, &[Value]) -> Value) -
     Ok(Code { uses: emit.uses.get(), ..lower_once(isa, function)? })
 }
 
-/// The offsets of the reads of the program, and the machine code.
-type Lowered = (Vec<u32>, Vec<u8>);
-
 /// Every process of a build or a script gets the same functions at the same addresses, and lowering is what takes time.
 fn lower_once(isa: &OwnedTargetIsa, function: Function) -> Result<Code> {
     const MOST_KEPT: usize = 2000;
@@ -74,9 +73,7 @@ fn lower_once(isa: &OwnedTargetIsa, function: Function) -> Result<Code> {
         if let Some((_, lowered)) = kept.get(&hash).filter(|(known, _)| known.stencil == function.stencil) {
             return Ok(lowered.clone());
         }
-        let (program_reads, bytes) = lower(isa, function.clone())?;
-        let vectors = probe::registers_written(&bytes).1;
-        let lowered = Code { bytes, program_reads, uses: FrameUse::default(), vectors };
+        let lowered = lower(isa, function.clone())?;
         if kept.len() < MOST_KEPT {
             kept.insert(hash, (function, lowered.clone()));
         }
@@ -84,7 +81,7 @@ fn lower_once(isa: &OwnedTargetIsa, function: Function) -> Result<Code> {
     })
 }
 
-fn lower(isa: &OwnedTargetIsa, function: Function) -> Result<Lowered> {
+fn lower(isa: &OwnedTargetIsa, function: Function) -> Result<Code> {
     let mut context = Context::for_function(function);
     let compiled = context
         .compile(isa.as_ref(), &mut ControlPlane::default())
@@ -95,5 +92,13 @@ fn lower(isa: &OwnedTargetIsa, function: Function) -> Result<Lowered> {
     for stand_in in StandIn::ALL {
         marked(stand_in.mark()).try_for_each(|offset| stand_in.replace(&mut bytes[offset as usize..]))?;
     }
-    Ok((marked(PROGRAM_READ).collect(), bytes))
+    // The return address and the frame pointer come on top of what the layout counts.
+    let layout = compiled.buffer.frame_layout().context("the compiled property has no frame layout")?;
+    Ok(Code {
+        program_reads: marked(PROGRAM_READ).collect(),
+        uses: FrameUse::default(),
+        vectors: probe::registers_written(&bytes).1,
+        stack_frame: u64::from(layout.frame_to_fp_offset) + 16,
+        bytes,
+    })
 }

@@ -16,6 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use self::descriptors::Descriptors;
 use self::threads::ThreadState;
 use self::twin::Twin;
+use super::inject::end_thread;
 use super::pages::{self, LARGEST_SEARCHED, PageMap, Region};
 use super::{Errno, Injector, Memory, PAGE_SIZE, Pid, Registers, Seccomp, inject, proc, signal_bit, thread};
 
@@ -131,7 +132,7 @@ impl Snapshot {
             match if kept.contains(&thread.tid) { Ok(thread.tid) } else { thread.revive(worker, memory, may_rename) } {
                 Ok(tid) => tids.push(tid),
                 Err(error) => {
-                    tids.iter().filter(|tid| !kept.contains(tid)).try_for_each(|&tid| threads::end(tid, memory))?;
+                    tids.iter().filter(|tid| !kept.contains(tid)).try_for_each(|&tid| end_thread(tid, memory))?;
                     return Err(error);
                 }
             }
@@ -196,7 +197,7 @@ impl Restoration<'_> {
         let Restoration { snapshot, memory, worker, .. } = *self;
         let threads = || snapshot.threads.iter().zip(self.tids.iter().copied());
         // The kernel writes to a thread's memory as it ends, so that comes first.
-        self.surplus.iter().try_for_each(|&tid| threads::end(tid, memory))?;
+        self.surplus.iter().try_for_each(|&tid| end_thread(tid, memory))?;
         threads().try_for_each(|(thread, tid)| thread.clear(tid, memory))?;
         work(worker, memory, |target| layout::restore(target, &snapshot.regions, snapshot.program_break))?;
         self.restore_contents()?;

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::work;
 use crate::process::registers::NO_SYSCALL;
 use crate::process::thread::{self, Rseq};
-use crate::process::{ExtendedState, Memory, Pid, RED_ZONE, Registers, Status, is_gone, proc, wait_for};
+use crate::process::{ExtendedState, Memory, Pid, RED_ZONE, Registers, proc};
 
 const THREAD_FLAGS: i32 = libc::CLONE_VM
     | libc::CLONE_FS
@@ -126,17 +126,4 @@ impl ThreadState {
 
 fn leave_call(tid: Pid) -> Result<()> {
     Ok(thread::set_registers(tid, &Registers { orig_rax: NO_SYSCALL, ..thread::registers(tid)? })?)
-}
-
-/// Ends a stopped thread that is not the leader, and collects it.
-pub fn end(tid: Pid, memory: &Memory) -> Result<()> {
-    leave_call(tid)?;
-    match work(tid, memory, |target| target.syscall(libc::SYS_exit, &[0])) {
-        Err(error) if !is_gone(&error) => return Err(error),
-        _ => {}
-    }
-    while matches!(wait_for(tid)?, Status::Exiting(_)) {
-        thread::cont(tid, 0)?;
-    }
-    Ok(())
 }

@@ -1,0 +1,42 @@
+//! `mlockall` for a process in which some mappings are ours.
+//!
+//! The kernel compares the size of the whole address space with `RLIMIT_MEMLOCK`, which is 8 MiB by default. Our
+//! mappings alone are larger, though hardly any of their pages are touched.
+
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::Injector;
+
+/// Does what `mlockall` with these flags would if `ours` were not mapped, and says whether that succeeds.
+pub fn lock_all_but(target: &mut Injector, flags: i32, ours: &[Range<u64>]) -> Result<bool> {
+    /// The vsyscall page is listed above this address, but is not the process's own.
+    const GATE: u64 = 1 << 63;
+    let mappings = target.memory().maps()?;
+    let counted = mappings.iter().filter(|mapping| mapping.start < GATE);
+    let own: Vec<_> = counted.flat_map(|mapping| without(mapping.range(), ours)).collect();
+    let [limit, _] = target.query(libc::SYS_prlimit64, |into| vec![0, libc::RLIMIT_MEMLOCK.into(), 0, into])?;
+    if own.iter().map(|range| range.end - range.start).sum::<u64>() > limit {
+        return Ok(false);
+    }
+    let on_fault = if flags & libc::MCL_ONFAULT != 0 { libc::MLOCK_ONFAULT } else { 0 };
+    for range in own {
+        // `mlockall` too passes over a mapping that it cannot fill, such as a guard page.
+        _ = target.syscall(libc::SYS_mlock2, &[range.start, range.end - range.start, on_fault.into()]);
+    }
+    if flags & libc::MCL_FUTURE != 0 {
+        target.syscall(libc::SYS_mlockall, &[(flags & !libc::MCL_CURRENT) as u64])?;
+    }
+    Ok(true)
+}
+
+/// The parts of a mapping outside some ranges. The kernel may have merged one of ours with one of the program's.
+fn without(mapping: Range<u64>, ranges: &[Range<u64>]) -> Vec<Range<u64>> {
+    let mut parts = vec![mapping];
+    for range in ranges {
+        let around = |part: Range<u64>| [part.start..part.end.min(range.start), part.start.max(range.end)..part.end];
+        parts = parts.into_iter().flat_map(around).filter(|part| !part.is_empty()).collect();
+    }
+    parts
+}
