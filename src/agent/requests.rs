@@ -133,6 +133,7 @@ impl Agent {
             Ask::GoAlarm => self.on_go_alarm(tid, first, second)?,
             Ask::Order => self.take_order(tid, first as usize, second)?,
             Ask::Store => return self.store(tid, first as usize, second),
+            Ask::Confusion => self.doubt_returns(),
             Ask::Arm => self.arm(id)?,
             Ask::Follow => return self.follow(id, first),
             Ask::Notice => match checks.probes.notices.items().get(first as usize).cloned() {

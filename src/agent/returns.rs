@@ -5,15 +5,21 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+use super::Agent;
 use super::modules::Modules;
 use super::probes::Plan;
 use super::resolve::Placement;
 use crate::engine::EventId;
+use crate::lang::ast::Trigger;
 use crate::probe::{self, Hook};
+use crate::report::Verdict;
 use crate::symbols::{Convention, ExtentKind};
 
 /// The hooks of an entry may run behind an `endbr64`.
 const ENDBR64_LENGTH: u64 = 4;
+
+/// The functions that switch to a `ucontext_t`, each with the register that points to it.
+const SWITCHES: [(&str, u8); 2] = [("swapcontext", 4), ("setcontext", 5)];
 
 struct Entry {
     convention: Convention,
@@ -84,7 +90,7 @@ impl Returns {
             plan.checks.probes.flights.insert((address, true));
             plan.add(Hook { address, step, loops_from: Vec::new() }, &self.users)?;
         }
-        Ok(())
+        plan_switches(plan)
     }
 
     fn find_exits(&mut self, plan: &mut Plan, body: &probe::Body, convention: Convention) -> Result<()> {
@@ -138,6 +144,34 @@ impl Returns {
         }
         self.open.push((address, convention));
         Ok(())
+    }
+}
+
+/// Coroutines that share a stack may differ in nothing but their context.
+fn plan_switches(plan: &mut Plan) -> Result<()> {
+    let modules = &plan.modules.loaded;
+    for (name, register) in SWITCHES {
+        let is_imported = modules.iter().any(|loaded| loaded.module.imports(name));
+        // Every C library has them, but a static executable only if it uses them.
+        for loaded in modules.iter().take(if is_imported { modules.len() } else { 1 }) {
+            let Some(address) = loaded.module.symbol(name).map(|range| loaded.at(range.start)) else { continue };
+            let step = plan.checks.engine.switch_step(&plan.checks.venue, register)?;
+            plan.checks.probes.purposes.insert(address, "a switch of context");
+            plan.add(Hook { address, step, loops_from: Vec::new() }, &BTreeSet::new())?;
+        }
+    }
+    Ok(())
+}
+
+impl Agent {
+    /// A return may have been given the parameters of another call.
+    pub(super) fn doubt_returns(&mut self) {
+        for (property, automaton) in self.automata.clone().into_iter().enumerate() {
+            if automaton.triggers().into_iter().any(|trigger| matches!(trigger, Trigger::Return(_))) {
+                let why = "coroutines that share a stack made calls whose returns cannot be told apart";
+                self.qualify(property, Verdict::Inconclusive, why.into());
+            }
+        }
     }
 }
 

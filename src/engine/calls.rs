@@ -3,11 +3,14 @@
 //! Return addresses are never replaced. A call's entry leaves a record under its stack address, and the function's own
 //! `ret` instructions take it and run the events. A tail call marks the record as *in flight*, and the entry of the
 //! callee keeps a record that is so marked; any other record at an entry's stack address belongs to a call that was
-//! left by `longjmp` or an exception, and is dropped.
+//! abandoned, or whose stack was copied away, and is [`suspended`].
 //!
 //! Records are kept in a locked table. To spare most calls that, a stack address can have a *seat*: a record of its own,
 //! for good, that only the thread on that stack touches. A plain call and its return just fill it and empty it.
 
+mod suspended;
+
+pub use self::suspended::{CONTEXTS_SIZE, with_callee_saved};
 use super::emit::{Emit, Field, Value, WORD};
 use super::evaluate::{Evaluator, Library, load_tagged, read_trusted, store_tagged};
 use super::ir::Expr;
@@ -26,12 +29,19 @@ mod record {
     pub const IN_LAYOVER: u64 = u64::MAX;
     /// The stack pointer; in Go, its distance from the top of the stack, which survives a move.
     pub const DEPTH: Field = Field::word(24);
-    pub const GOROUTINE: Field = Field::word(32);
+    /// The rest of the key: the goroutine in Go, and else zero unless the record is suspended.
+    pub const OWNER: Field = Field::word(32);
     /// The call that made this one as a tail call.
     pub const OUTER: Field = Field::word(40);
     pub const PLAN: Field = Field::word(48);
     /// The bounds of a goroutine's stack at entry.
     pub const STACK: Field = Field::word(56);
+    /// Outside Go, these two take the place of the bounds.
+    pub const RETURN_ADDRESS: Field = STACK;
+    /// Zero if the call is anonymous.
+    pub const IDENTITY: Field = STACK.nth(1);
+    /// While it is suspended: the identity of another call that may have been taken for it.
+    pub const RIVAL: Field = IN_FLIGHT;
     /// Pairs of a word and a tag.
     pub const SAVED: Field = Field::word(72);
 }
@@ -44,13 +54,15 @@ mod seat {
     pub const BITS: u32 = 13;
     pub const MOST_VALUES: usize = 3;
 
+    /// One of the following, or the plan of the only call that is open there. The seat holds that call's record, and is
+    /// not in the table.
     pub const STATE: Field = Field::word(120);
     /// No call is open at its stack address.
     pub const FREE: u8 = 0;
-    /// It holds the only call that is open there, and is not in the table.
-    pub const TAKEN: u8 = 1;
     /// The table tells what is open there.
-    pub const IN_TABLE: u8 = 2;
+    pub const IN_TABLE: u8 = 1;
+    /// The same, and calls there have been suspended.
+    pub const SHARED: u8 = 2;
 }
 
 pub const SEATS_SIZE: u64 = seat::SIZE << seat::BITS;
@@ -94,6 +106,7 @@ pub struct Calls<'a> {
 }
 
 /// The locked place of the current stack address in the table.
+#[derive(Clone, Copy)]
 struct Slot {
     shard: Shard,
     depth: Value,
@@ -117,17 +130,25 @@ impl Calls<'_> {
         (seat, e.eq(e.load(seat, record::DEPTH), stack_pointer))
     }
 
-    /// Runs `body` if the current stack address has a seat in this state, and else calls a step.
-    fn seated(&self, state: u8, otherwise: u64, body: impl FnOnce(Value)) -> Value {
+    fn return_address(&self) -> Value {
+        read_trusted(self.e, self.library.runtime, self.e.frame_word(frame::register(probe::STACK_POINTER)))
+    }
+
+    /// Runs `body` with the seat of the current stack address and its state, if it has one that is taken or free as
+    /// wanted. Else it goes on in another step.
+    fn seated(&self, is_taken: bool, otherwise: u64, body: impl FnOnce(Value, Value)) -> Value {
         let (e, unseated) = (self.e, self.e.cold_block());
         self.library.runtime.begin(e);
         let (seat, is_own) = self.seat();
         e.jump_unless(is_own, unseated);
-        e.jump_if(e.ne(e.load(seat, seat::STATE), state), unseated);
-        body(seat);
+        let state = e.load(seat, seat::STATE);
+        e.jump_unless(if is_taken { e.above(state, seat::SHARED) } else { e.eq(state, seat::FREE) }, unseated);
+        body(seat, state);
         e.leave(0);
         e.place(unseated);
-        e.call(otherwise, &[])
+        // That step reads the callee-saved registers, which a tail call puts back first.
+        e.tail_call(otherwise);
+        e.word(0)
     }
 
     /// Whether [`Calls::emit_seated_entry`] can keep these values. A string would need memory.
@@ -138,22 +159,44 @@ impl Calls<'_> {
 
     /// The entry of a function whose plan has one event.
     pub fn emit_seated_entry(&self, evaluator: Evaluator, plan: u64, saved: &[&Expr], otherwise: u64) -> Value {
-        self.seated(seat::FREE, otherwise, |seat| {
+        self.seated(false, otherwise, |seat, _| {
             for (index, expr) in saved.iter().enumerate() {
                 store_tagged(self.e, seat, record::SAVED.nth(2 * index), evaluator.attempt(expr).value);
             }
-            self.e.store(seat, record::PLAN, plan);
-            self.e.store(seat, seat::STATE, seat::TAKEN);
+            self.e.store(seat, record::RETURN_ADDRESS, self.return_address());
+            self.e.store(seat, seat::STATE, plan);
         })
     }
 
     pub fn emit_seated_return(&self, otherwise: u64) -> Value {
         let e = self.e;
-        self.seated(seat::TAKEN, otherwise, |seat| {
+        self.seated(true, otherwise, |seat, plan| {
             e.store(seat, seat::STATE, seat::FREE);
             e.store(e.frame(), Field::word(frame::OPERANDS[1]), e.add(seat, record::SAVED.offset));
-            e.call(e.load(e.load(seat, record::PLAN), plan::STEPS), &[]);
+            e.call(e.load(plan, plan::STEPS), &[]);
         })
+    }
+
+    fn hash(&self, depth: Value, owner: Value) -> Value {
+        bucket_hash(self.e, hash_words(self.e, [self.e.add(depth, self.e.shl(owner, 16))]))
+    }
+
+    /// Removes the record with this key from the table. Gives zero if there is none.
+    fn take_out(&self, shard: Shard, depth: Value, owner: Value, hash: Value) -> Value {
+        let e = self.e;
+        let (link, taken) = (e.variable(bucket(e, shard.private, hash)), e.variable(0));
+        e.repeat(|done| {
+            let candidate = e.load(link, entry::NEXT);
+            e.jump_unless(candidate, done);
+            let same_depth = e.eq(e.load(candidate, record::DEPTH), depth);
+            e.when(e.and(same_depth, e.eq(e.load(candidate, record::OWNER), owner)), || {
+                unlink(e, shard.private, e.word(link), candidate);
+                e.set(taken, candidate);
+                e.jump(done);
+            });
+            e.set(link, candidate);
+        });
+        e.word(taken)
     }
 
     fn take(&self) -> Slot {
@@ -168,25 +211,17 @@ impl Calls<'_> {
             }
         };
         let shard = runtime.lock(e, self.shards, e.add(depth, hash_words(e, [goroutine])));
-        let hash = bucket_hash(e, hash_words(e, [e.add(depth, e.shl(goroutine, 16))]));
-        let (link, taken) = (e.variable(bucket(e, shard.private, hash)), e.variable(0));
-        e.repeat(|done| {
-            let candidate = e.load(link, entry::NEXT);
-            e.jump_unless(candidate, done);
-            let same_depth = e.eq(e.load(candidate, record::DEPTH), depth);
-            e.when(e.and(same_depth, e.eq(e.load(candidate, record::GOROUTINE), goroutine)), || {
-                unlink(e, shard.private, e.word(link), candidate);
-                e.set(taken, candidate);
-                e.jump(done);
-            });
-            e.set(link, candidate);
-        });
+        let hash = self.hash(depth, goroutine);
+        let taken = e.variable(self.take_out(shard, depth, goroutine, hash));
         if self.convention == Convention::SystemV {
             let (seat, is_own) = self.seat();
-            e.when(e.and(is_own, e.eq(e.load(seat, seat::STATE), seat::TAKEN)), || {
+            let state = e.load(seat, seat::STATE);
+            e.when(e.and(is_own, e.above(state, seat::SHARED)), || {
                 e.store(seat, entry::HASH, hash);
-                e.store(seat, record::OUTER, 0);
-                e.store(seat, record::IN_FLIGHT, 0);
+                e.store(seat, record::PLAN, state);
+                for field in [record::OUTER, record::IN_FLIGHT, record::OWNER, record::IDENTITY] {
+                    e.store(seat, field, 0);
+                }
                 e.set(taken, seat);
             });
         }
@@ -209,7 +244,9 @@ impl Calls<'_> {
             let holder = e.add(self.seat().0, record::DEPTH.offset);
             e.rarely(e.eq(e.load(holder, WORD), 0), || _ = e.claim(holder, slot.depth));
             let (seat, is_own) = self.seat();
-            e.when(is_own, || e.store(seat, seat::STATE, e.select(record, seat::IN_TABLE, seat::FREE)));
+            let stays_shared = e.and(e.eq(e.load(seat, seat::STATE), seat::SHARED), e.ne(self.has_suspended(slot), 0));
+            let state = e.select(stays_shared, seat::SHARED, e.select(record, seat::IN_TABLE, seat::FREE));
+            e.when(is_own, || e.store(seat, seat::STATE, state));
         }
         self.library.runtime.unlock(e, slot.shard);
         e.word(0)
@@ -233,35 +270,51 @@ impl Calls<'_> {
         });
     }
 
+    /// Frees a record, if there is one, and those of the calls that ended in it.
+    fn free_all(&self, shard: Shard, innermost: Value) {
+        self.e.walk(innermost, record::OUTER, |record| self.free(shard, record));
+    }
+
     /// The entry of a function. With no plan, it is one that other functions end in.
     pub fn emit_entry(&self, evaluator: Evaluator, plan: Option<u64>, saved: &[&Expr]) -> Value {
         let (e, slot) = (self.e, self.take());
         let open = e.variable(slot.taken);
         e.rarely(slot.taken, || {
             e.when(e.ne(e.load(slot.taken, record::IN_FLIGHT), self.flight_mark()), || {
-                e.walk(slot.taken, record::OUTER, |abandoned| self.free(slot.shard, abandoned));
+                match self.convention {
+                    Convention::SystemV => self.suspend(&slot, slot.taken),
+                    Convention::Go => self.free_all(slot.shard, slot.taken),
+                }
                 e.set(open, 0);
             });
         });
+        let identity = e.variable(0);
+        if self.convention == Convention::SystemV {
+            let continue_call = || e.set(identity, e.load(open, record::IDENTITY));
+            e.either(e.word(open), continue_call, || e.set(identity, self.identify(&slot, plan.is_some())));
+        }
         if let Some(plan) = plan {
             let record = self.library.runtime.allocate_block(e, slot.shard.private, record_size(saved.len()));
             e.when(record, || {
                 e.store(record, record::OUTER, open);
                 e.store(record, record::PLAN, plan);
-                self.fill(&slot, record, evaluator, saved);
+                self.fill(&slot, record, e.word(identity), evaluator, saved);
                 e.set(open, record);
             });
         }
         self.put(&slot, e.word(open), e.word(0))
     }
 
-    fn fill(&self, slot: &Slot, record: Value, evaluator: Evaluator, saved: &[&Expr]) {
+    fn fill(&self, slot: &Slot, record: Value, identity: Value, evaluator: Evaluator, saved: &[&Expr]) {
         let e = self.e;
         e.store(record, entry::HASH, slot.hash);
         e.store(record, record::DEPTH, slot.depth);
-        e.store(record, record::GOROUTINE, slot.goroutine);
+        e.store(record, record::OWNER, slot.goroutine);
         if self.convention == Convention::Go {
             (0..2).for_each(|which| e.store(record, record::STACK.nth(which), self.stack_bound(slot.goroutine, which)));
+        } else {
+            e.store(record, record::RETURN_ADDRESS, self.return_address());
+            e.store(record, record::IDENTITY, identity);
         }
         for (index, expr) in saved.iter().enumerate() {
             let (value, field) = (evaluator.attempt(expr).value, record::SAVED.nth(2 * index));
@@ -281,13 +334,13 @@ impl Calls<'_> {
             e.when(e.below(e.sub(destination, start + 1), end - start - 1), || e.leave(0));
             destination
         });
-        let slot = self.take();
-        // Any call may pass through the loader, also at the stack address of one that was abandoned.
+        let slot = if is_loaders { self.take() } else { self.take_running() };
+        // Any call may pass through the loader, also at the stack address of one that was abandoned, even in the loader.
         if is_loaders {
             e.when(slot.taken, || {
-                e.when(e.ne(e.load(slot.taken, record::IN_FLIGHT), record::IN_LAYOVER), || {
-                    e.leave(self.put(&slot, slot.taken, e.word(0)));
-                });
+                let is_elsewhere = e.ne(e.load(slot.taken, record::IN_FLIGHT), record::IN_LAYOVER);
+                let is_another = e.ne(e.load(slot.taken, record::RETURN_ADDRESS), self.return_address());
+                e.when(e.or(is_elsewhere, is_another), || e.leave(self.put(&slot, slot.taken, e.word(0))));
             });
         }
         self.put(&slot, slot.taken, self.flight_mark());
@@ -303,7 +356,7 @@ impl Calls<'_> {
     }
 
     pub fn emit_return(&self) -> Value {
-        let (e, slot) = (self.e, self.take());
+        let (e, slot) = (self.e, self.take_running());
         e.walk(slot.taken, record::OUTER, |record| {
             if self.convention == Convention::Go {
                 self.follow_moved_stack(record, slot.goroutine);

@@ -267,14 +267,19 @@ pub enum Ask {
     Store,
     /// An instance is about to be taken from another thread's lane.
     Fence,
+    /// Calls on a stack that is copied may have been taken for each other.
+    Confusion,
 }
 
 impl Ask {
     pub fn from_number(number: u64) -> Option<Ask> {
         use Ask::*;
-        [Memory, Drain, Judge, Arm, Thread, Follow, Notice, Read, ReadText, GoMove, GoAlarm, Order, Store, Fence]
-            .into_iter()
-            .find(|&ask| ask as u64 == number)
+        [
+            Memory, Drain, Judge, Arm, Thread, Follow, Notice, Read, ReadText, GoMove, GoAlarm, Order, Store, Fence,
+            Confusion,
+        ]
+        .into_iter()
+        .find(|&ask| ask as u64 == number)
     }
 }
 

@@ -97,6 +97,7 @@ enum Service {
     Return(bool),
     SeatedEntry(EventId),
     SeatedReturn,
+    Switch(u8),
     Notice(u64, Expr),
 }
 
@@ -134,7 +135,7 @@ impl Engine {
         let runtime = Runtime::install(&mut image, machine, residence, shared, agent)?;
         let texts = Texts::install(&mut image, machine, &runtime)?;
         let calls = image.reserve_shards(machine, true, false, 0)?;
-        let seats = image.reserve(machine, calls::SEATS_SIZE)?;
+        let seats = image.reserve(machine, calls::SEATS_SIZE + calls::CONTEXTS_SIZE)?;
         let (monitors, services, plans, return_needs, unprinted) = Default::default();
         Ok(Engine {
             image,
@@ -212,9 +213,14 @@ impl Engine {
         let (library, shards) =
             (Library { runtime: &self.runtime, texts: &self.texts, constants: &constants }, self.calls);
         let seats = self.seats;
-        let step = self.image.install(machine, 0, |e: &Emit, _| {
+        let mut step = self.image.install(machine, 0, |e: &Emit, _| {
             body(Calls { e, library, shards, seats, convention }, Evaluator::bare(e, library, &contents))
         })?;
+        let identifies_calls =
+            matches!(service, Service::Entry(false, _) | Service::Jump(false, ..) | Service::Return(false));
+        if identifies_calls && self.runtime.residence == Residence::Target {
+            step = calls::with_callee_saved(&mut self.image, machine, step)?;
+        }
         self.services.insert(service, step);
         Ok(step)
     }

@@ -20,7 +20,12 @@ use crate::probe;
 static ISA: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| {
     let mut flags = settings::builder();
     let verify = if cfg!(debug_assertions) { "true" } else { "false" };
-    for (name, value) in [("opt_level", "speed"), ("enable_pinned_reg", "true"), ("enable_verifier", verify)] {
+    for (name, value) in [
+        ("opt_level", "speed"),
+        ("enable_pinned_reg", "true"),
+        ("preserve_frame_pointers", "true"),
+        ("enable_verifier", verify),
+    ] {
         flags.set(name, value).map_err(|error| error.to_string())?;
     }
     let target = isa::lookup_by_name("x86_64-unknown-linux-gnu").map_err(|error| error.to_string())?;

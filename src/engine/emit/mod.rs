@@ -283,6 +283,17 @@ impl Emit {
         builder.inst_results(call)[0]
     }
 
+    /// Leaves a function without parameters by a jump to another. For such functions, Cranelift's convention for tail
+    /// calls is the same as System V's.
+    pub fn tail_call(&self, function: u64) {
+        let (function, next) = (self.word(function), self.block());
+        let mut builder = self.builder();
+        builder.func.signature.call_conv = CallConv::Tail;
+        let signature = builder.import_signature(Signature { call_conv: CallConv::Tail, ..signature(0) });
+        builder.ins().return_call_indirect(signature, function, &[]);
+        builder.switch_to_block(next);
+    }
+
     pub fn variable(&self, initial: impl Operand) -> Variable {
         let (mut variables, index) = (self.variables.borrow_mut(), self.variables_in_use.get());
         if index == variables.len() {
