@@ -28,7 +28,7 @@ impl Excursion {
     /// Gives the thread its vector registers back, and returns the others.
     pub fn abandon(self, tid: Pid) -> Result<Registers> {
         thread::set_extended_state(tid, &self.vectors)?;
-        Ok(Registers { orig_rax: NO_SYSCALL, ..self.registers })
+        Ok(self.registers)
     }
 }
 

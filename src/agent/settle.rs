@@ -247,6 +247,9 @@ impl Agent {
         Ok(match thread.motion {
             Motion::Listening => thread::listen(tid),
             Motion::Running if thread.followed.is_some() => thread::syscall(tid, signal),
+            Motion::Running if space.checks.as_ref().is_some_and(|checks| checks.watches.follows_system_calls()) => {
+                thread.undisturbed.resume_by(thread::syscall, tid, &space.host.memory, signal)
+            }
             Motion::Running => thread.undisturbed.resume(tid, &space.host.memory, signal),
             _ => thread::cont(tid, 0),
         }?)

@@ -23,7 +23,10 @@ impl Agent {
             return Ok(());
         }
         let is_debug_trap = signal == libc::SIGTRAP && is_fault && !is_breakpoint;
-        if is_debug_trap && self.must_wait_for_excursion(tid, registers.rip)? {
+        if is_debug_trap
+            && (self.must_wait_for_excursion(tid, registers.rip)?
+                || self.must_wait_for_earlier_store(tid, &registers)?)
+        {
             self.thread_and_space(tid)?.1.postponed.push(tid);
             return Ok(());
         }

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+};
 
 use crate::probe::Body;
 use crate::process::{Registers, dwarf_order};
@@ -11,44 +13,124 @@ const ZERO_FLAG: u64 = 1 << 6;
 /// DWARF's number for each general register, in the order of the instruction encoding.
 const DWARF_NUMBERS: [usize; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
 
+/// How many instructions before an exchange are searched for the value that its register had.
+const LOOK_BACK: usize = 4;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Store {
-    Sets(u64),
-    /// Atomically.
-    Adds(u64),
+enum Operation {
+    Set,
+    Add,
+    And,
+    Or,
+    Xor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Store {
+    /// Whether a correct program may make it without holding a lock.
+    pub is_atomic: bool,
+    /// The value that it replaced, if it has left that in a register.
+    pub found: Option<u64>,
+    effect: Option<(Operation, u64)>,
+    /// The bits that the variable has.
+    mask: u64,
 }
 
 impl Store {
-    /// `None` unless the instruction at `address` is of a known kind and writes exactly this range.
+    pub const UNKNOWN: Store = Store { is_atomic: false, found: None, effect: None, mask: u64::MAX };
+
+    /// `None` unless the instruction at `address` writes exactly this range.
     pub fn of(body: &Body, address: u64, registers: &Registers, range: &Range<u64>) -> Option<Store> {
-        let code = body.code.get(address.checked_sub(body.address)? as usize..)?;
-        let instruction = Decoder::with_ip(64, code, address, DecoderOptions::NONE).decode();
+        let decoder = Decoder::with_ip(64, &body.code, body.address, DecoderOptions::NONE);
+        let code: Vec<_> = decoder.into_iter().collect();
+        let index = code.iter().position(|instruction| instruction.ip() == address)?;
+        let (instruction, size) = (code[index], range.end - range.start);
         if instruction.op0_kind() != OpKind::Memory
-            || instruction.memory_size().size() as u64 != range.end - range.start
+            || instruction.memory_size().size() as u64 != size
+            || !(1..=8).contains(&size)
             || instruction.virtual_address(0, 0, |register, _, _| value(register, registers))? != range.start
         {
             return None;
         }
-        let operand = || second_operand(&instruction, registers);
-        match (instruction.mnemonic(), instruction.has_lock_prefix()) {
-            (Mnemonic::Mov, _) => operand().map(Store::Sets),
-            (Mnemonic::Cmpxchg, _) if registers.eflags & ZERO_FLAG != 0 => operand().map(Store::Sets),
-            (Mnemonic::Cmpxchg, true) => Some(Store::Adds(0)),
-            (Mnemonic::Add, true) => operand().map(Store::Adds),
-            (Mnemonic::Sub, true) => operand().map(|amount| Store::Adds(amount.wrapping_neg())),
-            (Mnemonic::Inc, true) => Some(Store::Adds(1)),
-            (Mnemonic::Dec, true) => Some(Store::Adds(u64::MAX)),
-            _ => None,
-        }
+        let (mnemonic, mask) = (instruction.mnemonic(), u64::MAX >> (64 - 8 * size));
+        let operand = second_operand(&instruction, registers);
+        let exchanged = || value_before(&code, index, registers);
+        let (found, operation, operand) = match mnemonic {
+            Mnemonic::Mov => (None, Operation::Set, operand),
+            Mnemonic::Xchg => (operand, Operation::Set, exchanged()),
+            Mnemonic::Xadd => (operand, Operation::Add, exchanged()),
+            Mnemonic::Cmpxchg if registers.eflags & ZERO_FLAG != 0 => (Some(registers.rax), Operation::Set, operand),
+            // One that fails writes back what it found.
+            Mnemonic::Cmpxchg => (Some(registers.rax), Operation::Add, Some(0)),
+            Mnemonic::Add => (None, Operation::Add, operand),
+            Mnemonic::Sub => (None, Operation::Add, operand.map(u64::wrapping_neg)),
+            Mnemonic::Inc => (None, Operation::Add, Some(1)),
+            Mnemonic::Dec => (None, Operation::Add, Some(u64::MAX)),
+            Mnemonic::And => (None, Operation::And, operand),
+            Mnemonic::Or => (None, Operation::Or, operand),
+            Mnemonic::Xor => (None, Operation::Xor, operand),
+            Mnemonic::Bts => (None, Operation::Or, operand.map(|bit| 1 << (bit % (8 * size)))),
+            Mnemonic::Btr => (None, Operation::And, operand.map(|bit| !(1 << (bit % (8 * size))))),
+            Mnemonic::Btc => (None, Operation::Xor, operand.map(|bit| 1 << (bit % (8 * size)))),
+            _ => (None, Operation::Set, None),
+        };
+        Some(Store {
+            is_atomic: instruction.has_lock_prefix() || matches!(mnemonic, Mnemonic::Mov | Mnemonic::Xchg),
+            found: found.map(|found| found & mask),
+            effect: operand.map(|operand| (operation, operand)),
+            mask,
+        })
     }
 
-    pub fn applied_to(self, old: u64, range: &Range<u64>) -> u64 {
-        let new = match self {
-            Store::Sets(new) => new,
-            Store::Adds(amount) => old.wrapping_add(amount),
+    /// What it leaves in a variable that held `old`.
+    pub fn result(self, old: u64) -> Option<u64> {
+        let (operation, operand) = self.effect?;
+        let new = match operation {
+            Operation::Set => operand,
+            Operation::Add => old.wrapping_add(operand),
+            Operation::And => old & operand,
+            Operation::Or => old | operand,
+            Operation::Xor => old ^ operand,
         };
-        new & u64::MAX >> (64 - 8 * (range.end - range.start).clamp(1, 8))
+        Some(new & self.mask)
     }
+
+    /// What it left, if that does not depend on what came before it.
+    pub fn constant(self) -> Option<u64> {
+        self.effect.filter(|(operation, _)| *operation == Operation::Set).and_then(|_| self.result(0))
+    }
+}
+
+/// What the register of the exchange at this index held before it, if the code has just loaded it from a constant, or
+/// from a register that still has that value.
+fn value_before(code: &[Instruction], index: usize, registers: &Registers) -> Option<u64> {
+    let register = code[index].op1_register();
+    let (mut factory, mut changed) = (InstructionInfoFactory::new(), vec![register.full_register()]);
+    for instruction in code[..index].iter().rev().take(LOOK_BACK) {
+        // Another path may join the code there.
+        let is_joined = code.iter().any(|branch| branch.near_branch_target() == instruction.next_ip());
+        if instruction.flow_control() != FlowControl::Next || is_joined {
+            return None;
+        }
+        let used = factory.info(instruction).used_registers().iter();
+        let written: Vec<_> =
+            used.filter(|used| used.access() != OpAccess::Read).map(|used| used.register().full_register()).collect();
+        if written.contains(&register.full_register()) {
+            let (destination, source) = (instruction.op0_register(), instruction.op1_register());
+            let loaded = match instruction.mnemonic() {
+                Mnemonic::Xor if destination == source => Some(0),
+                Mnemonic::Mov if !changed.contains(&source.full_register()) => second_operand(instruction, registers),
+                _ => None,
+            };
+            return match destination.size() {
+                8 => loaded,
+                4 => loaded.map(|loaded| loaded & u64::from(u32::MAX)),
+                _ => None,
+            };
+        }
+        changed.extend(written);
+    }
+    None
 }
 
 fn second_operand(instruction: &Instruction, registers: &Registers) -> Option<u64> {

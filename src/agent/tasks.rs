@@ -60,6 +60,9 @@ impl Agent {
             (Status::Interrupt | Status::Syscall, None) => thread.undisturbed.mend(tid, &space.host.memory)?,
             _ => {}
         }
+        if status == Status::Syscall {
+            self.look_for_kernel_stores(tid)?;
+        }
         self.settle(tid)
     }
 

@@ -1,12 +1,14 @@
 //! `write` and `read` events, on the debug registers that the debugger uses too.
 
+mod kernel;
+mod races;
+
 use std::ops::Range;
 
 use anyhow::Result;
 
 use super::host::Host;
-use super::space::{SpaceId, Whereabouts};
-use super::stores::Store;
+use super::space::{Space, SpaceId, Whereabouts};
 use super::{Agent, Cause};
 use crate::engine::EventId;
 use crate::gdb::Stop;
@@ -32,6 +34,8 @@ struct Variable {
     range: Range<u64>,
     /// What it held after the last access, while it is being watched.
     value: Option<u64>,
+    /// All its bytes when we last looked, by which a store of the kernel's shows.
+    seen: Vec<u8>,
 }
 
 impl Variable {
@@ -39,10 +43,37 @@ impl Variable {
         kind_of(&self.trigger)
     }
 
-    fn read(&self, host: &Host) -> Result<u64> {
-        let mut bytes = [0; 8];
-        host.memory.read(self.range.start, &mut bytes[..(self.range.end - self.range.start).min(8) as usize])?;
-        Ok(u64::from_le_bytes(bytes))
+    fn is_write(&self) -> bool {
+        self.kind() == WatchKind::Write
+    }
+
+    fn read(&self, host: &Host) -> Result<Vec<u8>> {
+        Ok(host.memory.read_vec(self.range.start, (self.range.end - self.range.start) as usize)?)
+    }
+
+    fn note(&mut self, value: u64, contents: Vec<u8>) {
+        (self.value, self.seen) = (Some(value), contents);
+    }
+
+    fn reread(&mut self, host: &Host) -> Result<()> {
+        let contents = self.read(host)?;
+        self.note(first_word(&contents), contents);
+        Ok(())
+    }
+}
+
+/// The value of a variable with these bytes, as far as an event has it.
+fn first_word(contents: &[u8]) -> u64 {
+    u64::from_le_bytes(std::array::from_fn(|index| contents.get(index).copied().unwrap_or(0)))
+}
+
+impl Space {
+    /// The program's own address for a pc that may be in a trampoline.
+    fn original_pc(&self, pc: u64) -> u64 {
+        match self.whereabouts(pc) {
+            Whereabouts::Trampoline(probe::Position::At { original, .. }) => original,
+            _ => pc,
+        }
     }
 }
 
@@ -85,7 +116,7 @@ impl Watches {
 
     pub fn add(&mut self, event: EventId, trigger: &Trigger, range: Range<u64>) -> Result<(), String> {
         let size = range.end - range.start;
-        self.variables.push(Variable { event, trigger: trigger.clone(), range, value: None });
+        self.variables.push(Variable { event, trigger: trigger.clone(), range, value: None, seen: Vec::new() });
         if size > 0 && self.all_fit() {
             return Ok(());
         }
@@ -123,7 +154,12 @@ impl Watches {
     pub fn reread_within(&mut self, host: &Host, range: Range<u64>) {
         let changed =
             self.variables.iter_mut().filter(|each| each.range.start < range.end && range.start < each.range.end);
-        changed.for_each(|each| each.value = each.value.and_then(|_| each.read(host).ok()));
+        for each in changed {
+            if each.value.take().is_some() {
+                // One that is no longer mapped has no more events.
+                _ = each.reread(host);
+            }
+        }
     }
 
     /// Takes in a change that no thread of the program made.
@@ -153,7 +189,11 @@ impl Agent {
         let space = self.space(id)?;
         let host = space.host.clone();
         for (each, is_armed) in space.checks()?.watches.variables.iter_mut().zip(armed) {
-            each.value = if is_armed { Some(each.value.map_or_else(|| each.read(&host), Ok)?) } else { None };
+            if !is_armed {
+                each.value = None;
+            } else if each.value.is_none() {
+                each.reread(&host)?;
+            }
         }
         Ok(())
     }
@@ -172,6 +212,15 @@ impl Agent {
 
     /// Returns whether one of our watchpoints caused this trap.
     pub(super) fn on_watchpoint(&mut self, tid: Pid, registers: &Registers) -> Result<bool> {
+        let is_ours = self.take_hits(tid, registers)?;
+        // Other threads may be waiting for this store. An excursion wakes them at its end.
+        if is_ours && self.thread(tid)?.excursion.is_none() {
+            self.wake_postponed(tid)?;
+        }
+        Ok(is_ours)
+    }
+
+    fn take_hits(&mut self, tid: Pid, registers: &Registers) -> Result<bool> {
         let (thread, space) = self.thread_and_space(tid)?;
         if thread.watched == [None; SLOTS] {
             return Ok(false);
@@ -187,10 +236,7 @@ impl Agent {
         }
         let is_hit =
             |range: &Range<u64>, kind| hits.iter().any(|watch| watch.kind == kind && range.contains(&watch.address));
-        let pc = match space.whereabouts(registers.rip) {
-            Whereabouts::Trampoline(probe::Position::At { original, .. }) => original,
-            _ => registers.rip,
-        };
+        let pc = space.original_pc(registers.rip);
         let (id, Some(checks)) = (thread.space, &mut space.checks) else { return Ok(true) };
         let body = checks.probes.body(&space.host, &space.modules, pc.wrapping_sub(1)).ok();
         let access = body.as_ref().and_then(|body| probe::access_before(body, pc));
@@ -199,19 +245,24 @@ impl Agent {
             let space = self.space(id)?;
             let each = space.checks()?.watches.variables[index].clone();
             let (Some(old), true) = (each.value, is_hit(&each.range, each.kind())) else { continue };
-            let (now, is_write) = (each.read(&space.host)?, each.kind() == WatchKind::Write);
-            // Another thread may have stored since, and the instruction then knows better than the memory.
-            let instruction = body.as_ref().zip(access).filter(|_| is_write);
-            let store = instruction.and_then(|(body, access)| Store::of(body, access.address, registers, &each.range));
-            let new = match store.map(|store| (store, store.applied_to(old, &each.range))) {
-                Some((Store::Sets(_), new)) => new,
-                Some((Store::Adds(_), new)) if new != now && self.is_raced(tid, &each.range)? => new,
-                _ => now,
-            };
-            self.space(id)?.checks()?.watches.variables[index].value = Some(new);
-            // The processor cannot watch reads alone, so the instruction says which this was.
-            if is_write || access.map_or(old == new, |access| access.reads) {
-                events.push((each.kind(), each.event, [old, new]));
+            if each.is_write() {
+                let outcome = self.outcome_of_store(tid, registers, &each)?;
+                let now = first_word(&outcome.now);
+                if outcome.new.is_none() {
+                    self.lose_values(tid, &each)?;
+                }
+                let new = outcome.new.unwrap_or(now);
+                let value = if outcome.is_raced { new } else { now };
+                self.space(id)?.checks()?.watches.variables[index].note(value, outcome.now);
+                events.push((each.kind(), each.event, [outcome.old, new]));
+            } else {
+                let now = each.read(&space.host)?;
+                let new = first_word(&now);
+                space.checks()?.watches.variables[index].note(new, now);
+                // The processor cannot watch reads alone, so the instruction says which this was.
+                if access.map_or(old == new, |access| access.reads) {
+                    events.push((each.kind(), each.event, [old, new]));
+                }
             }
         }
         // An instruction that does both reads first.
@@ -228,16 +279,5 @@ impl Agent {
             events.into_iter().map(|(_, event, values)| (event, values)).collect(),
         )?;
         Ok(true)
-    }
-
-    /// Whether another thread has made a store into this range that we have yet to deal with.
-    fn is_raced(&mut self, tid: Pid, range: &Range<u64>) -> Result<bool> {
-        let id = self.thread(tid)?.space;
-        self.pause(id, |_| true);
-        let is_store = |watch: Watch| watch.kind == WatchKind::Write && range.contains(&watch.address);
-        Ok(self.threads.values().filter(|other| other.space == id).any(|other| {
-            let hits = thread::watch_hits(other.tid).unwrap_or_default();
-            hits.into_iter().zip(other.watched).any(|(hit, watch)| hit && watch.is_some_and(is_store))
-        }))
     }
 }

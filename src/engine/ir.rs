@@ -283,6 +283,34 @@ impl Expr {
     }
 }
 
+impl Event {
+    /// Those that its step evaluates.
+    pub fn expressions(&self) -> Vec<&Expr> {
+        let mut expressions = Vec::from_iter(&self.inputs);
+        let mut actions = Vec::new();
+        for transition in &self.transitions {
+            expressions.extend(transition.guard.iter().map(|guard| &guard.value));
+            actions.extend(transition.branches().flat_map(|branch| &branch.actions));
+        }
+        while let Some(action) = actions.pop() {
+            match action {
+                Action::Assign(_, statement) => expressions.push(&statement.value),
+                Action::If(condition, then, otherwise) => {
+                    expressions.push(&condition.value);
+                    actions.extend(then.iter().chain(otherwise));
+                }
+                Action::Print(pieces) => expressions.extend(pieces.iter().filter_map(|piece| match piece {
+                    Piece::Value(statement, _) => Some(&statement.value),
+                    Piece::Text(_) => None,
+                })),
+                Action::Store { address, value, .. } => expressions.extend([&address.value, &value.value]),
+                Action::Order(..) => {}
+            }
+        }
+        expressions
+    }
+}
+
 impl Transition {
     pub fn branches(&self) -> impl Iterator<Item = &Branch> {
         self.success.iter().chain(&self.failure)

@@ -156,8 +156,19 @@ impl Undisturbed {
 
     /// In place of `thread::cont`.
     pub fn resume(&mut self, tid: Pid, memory: &Memory, signal: i32) -> nix::Result<()> {
+        self.resume_by(thread::cont, tid, memory, signal)
+    }
+
+    /// In place of `request`, which may also be `thread::syscall`.
+    pub fn resume_by(
+        &mut self,
+        request: fn(Pid, i32) -> nix::Result<()>,
+        tid: Pid,
+        memory: &Memory,
+        signal: i32,
+    ) -> nix::Result<()> {
         let continues = self.continues_call(tid, signal)?;
-        let Some(mut call) = self.call.take().filter(|_| continues) else { return thread::cont(tid, signal) };
+        let Some(mut call) = self.call.take().filter(|_| continues) else { return request(tid, signal) };
         thread::set_registers(tid, &call.next_attempt(memory))?;
         thread::syscall(tid, signal)?;
         call.running = peek_stop(tid)? == Status::Syscall;
