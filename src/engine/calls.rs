@@ -136,15 +136,14 @@ impl Calls<'_> {
 
     /// Runs `body` with the seat of the current stack address and its state, if it has one that is taken or free as
     /// wanted. Else it goes on in another step.
-    fn seated(&self, is_taken: bool, otherwise: u64, body: impl FnOnce(Value, Value)) -> Value {
+    fn seated(&self, is_taken: bool, otherwise: u64, body: impl FnOnce(Value, Value) -> Value) -> Value {
         let (e, unseated) = (self.e, self.e.cold_block());
         self.library.runtime.begin(e);
         let (seat, is_own) = self.seat();
         e.jump_unless(is_own, unseated);
         let state = e.load(seat, seat::STATE);
         e.jump_unless(if is_taken { e.above(state, seat::SHARED) } else { e.eq(state, seat::FREE) }, unseated);
-        body(seat, state);
-        e.leave(0);
+        e.leave(body(seat, state));
         e.place(unseated);
         // That step reads the callee-saved registers, which a tail call puts back first.
         e.tail_call(otherwise);
@@ -165,6 +164,7 @@ impl Calls<'_> {
             }
             self.e.store(seat, record::RETURN_ADDRESS, self.return_address());
             self.e.store(seat, seat::STATE, plan);
+            self.e.word(0)
         })
     }
 
@@ -173,7 +173,7 @@ impl Calls<'_> {
         self.seated(true, otherwise, |seat, plan| {
             e.store(seat, seat::STATE, seat::FREE);
             e.store(e.frame(), Field::word(frame::OPERANDS[1]), e.add(seat, record::SAVED.offset));
-            e.call(e.load(plan, plan::STEPS), &[]);
+            e.call(e.load(plan, plan::STEPS), &[])
         })
     }
 
