@@ -29,6 +29,8 @@ enum Operation {
 pub struct Store {
     /// Whether a correct program may make it without holding a lock.
     pub is_atomic: bool,
+    /// Whether it is an atomic read and write, which shows that threads use the variable without a lock.
+    pub is_locked: bool,
     /// The value that it replaced, if it has left that in a register.
     pub found: Option<u64>,
     effect: Option<(Operation, u64)>,
@@ -37,7 +39,7 @@ pub struct Store {
 }
 
 impl Store {
-    pub const UNKNOWN: Store = Store { is_atomic: false, found: None, effect: None, mask: u64::MAX };
+    pub const UNKNOWN: Store = Store { is_atomic: false, is_locked: false, found: None, effect: None, mask: u64::MAX };
 
     /// `None` unless the instruction at `address` writes exactly this range.
     pub fn of(body: &Body, address: u64, registers: &Registers, range: &Range<u64>) -> Option<Store> {
@@ -74,8 +76,10 @@ impl Store {
             Mnemonic::Btc => (None, Operation::Xor, operand.map(|bit| 1 << (bit % (8 * size)))),
             _ => (None, Operation::Set, None),
         };
+        let is_locked = instruction.has_lock_prefix() || mnemonic == Mnemonic::Xchg;
         Some(Store {
-            is_atomic: instruction.has_lock_prefix() || matches!(mnemonic, Mnemonic::Mov | Mnemonic::Xchg),
+            is_atomic: is_locked || mnemonic == Mnemonic::Mov,
+            is_locked,
             found: found.map(|found| found & mask),
             effect: operand.map(|operand| (operation, operand)),
             mask,

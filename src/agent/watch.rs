@@ -36,6 +36,8 @@ struct Variable {
     value: Option<u64>,
     /// All its bytes when we last looked, by which a store of the kernel's shows.
     seen: Vec<u8>,
+    /// Whether a locked instruction has stored to it, so that any store may be one of several at once.
+    is_lock_free: bool,
 }
 
 impl Variable {
@@ -116,7 +118,14 @@ impl Watches {
 
     pub fn add(&mut self, event: EventId, trigger: &Trigger, range: Range<u64>) -> Result<(), String> {
         let size = range.end - range.start;
-        self.variables.push(Variable { event, trigger: trigger.clone(), range, value: None, seen: Vec::new() });
+        self.variables.push(Variable {
+            event,
+            trigger: trigger.clone(),
+            range,
+            value: None,
+            seen: Vec::new(),
+            is_lock_free: false,
+        });
         if size > 0 && self.all_fit() {
             return Ok(());
         }
@@ -253,7 +262,9 @@ impl Agent {
                 }
                 let new = outcome.new.unwrap_or(now);
                 let value = if outcome.is_raced { new } else { now };
-                self.space(id)?.checks()?.watches.variables[index].note(value, outcome.now);
+                let variable = &mut self.space(id)?.checks()?.watches.variables[index];
+                variable.note(value, outcome.now);
+                variable.is_lock_free |= outcome.is_locked;
                 events.push((each.kind(), each.event, [outcome.old, new]));
             } else {
                 let now = each.read(&space.host)?;

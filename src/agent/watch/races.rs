@@ -25,6 +25,8 @@ pub struct Outcome {
     pub new: Option<u64>,
     /// The variable's contents.
     pub now: Vec<u8>,
+    /// Whether the instruction was a locked one.
+    pub is_locked: bool,
     /// Whether other threads have stores that we have yet to deal with.
     pub is_raced: bool,
     /// The threads of which one must have stored before this one did.
@@ -98,11 +100,15 @@ impl Agent {
     /// For a thread that has just stored to this variable.
     pub(super) fn outcome_of_store(&mut self, tid: Pid, registers: &Registers, each: &Variable) -> Result<Outcome> {
         let (old, now) = (each.value.unwrap_or_default(), each.read(&self.thread_and_space(tid)?.1.host)?);
-        let alone = |old, new, now| Outcome { old, new: Some(new), now, is_raced: false, earlier: Vec::new() };
         let own = self.store_before(tid, registers, each)?;
-        // A correct program makes its other stores under a lock, which the thread still holds.
-        let is_as_expected = own.found.is_none_or(|found| found == old) && own.result(old) == Some(first_word(&now));
-        if is_as_expected || !own.is_atomic {
+        let is_locked = own.is_locked;
+        let alone =
+            |old, new, now| Outcome { old, new: Some(new), now, is_locked, is_raced: false, earlier: Vec::new() };
+        // Looking for rivals costs time for each thread, so a plain store that explains the memory is taken as it is.
+        // That is not enough among atomic updates, where an exchange that fails leaves no trace in the memory.
+        let is_plain = !is_locked && !each.is_lock_free && own.result(old) == Some(first_word(&now));
+        // A correct program makes a store that is not atomic under a lock, which the thread still holds.
+        if is_plain || !own.is_atomic {
             return Ok(alone(old, first_word(&now), now));
         }
         let (now, rivals) = self.pending_stores(tid, each)?;
@@ -122,7 +128,7 @@ impl Agent {
         }
         let old = own.found.unwrap_or(old);
         let new = own.result(old).or(results.first().copied().filter(|_| results.len() == 1));
-        Ok(Outcome { old, new, now, is_raced: true, earlier })
+        Ok(Outcome { old, new, now, is_locked, is_raced: true, earlier })
     }
 
     fn store_before(&mut self, tid: Pid, registers: &Registers, each: &Variable) -> Result<Store> {
