@@ -6,11 +6,30 @@ use std::ops::Range;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
 
 use super::elf::number;
+use super::table::{self, Callee};
 use super::term::XMM0;
-use super::{Module, Register, table};
+use super::{Extent, Module, Register};
 
 /// How many instructions are followed to see whether a register is read.
 const SEARCH_LIMIT: usize = 2000;
+
+/// The functions of the C and C++ libraries that compilers know not to return.
+const NEVER_RETURNING: [&str; 14] = [
+    "abort",
+    "exit",
+    "_exit",
+    "longjmp",
+    "_longjmp",
+    "siglongjmp",
+    "__longjmp_chk",
+    "pthread_exit",
+    "__assert_fail",
+    "__stack_chk_fail",
+    "__cxa_throw",
+    "__cxa_rethrow",
+    "_Unwind_Resume",
+    "_ZSt9terminatev",
+];
 
 const CALL: u8 = 0xe8;
 const JUMP: u8 = 0xe9;
@@ -45,16 +64,42 @@ impl Module {
         self.instructions(address..u64::MAX).next()
     }
 
-    /// The symbols of what a call or a jump leads to, be it directly, through the PLT or through the GOT.
-    pub(super) fn callee_symbols(&self, branch: &Instruction) -> Vec<String> {
+    /// What a call or a jump leads to, be it directly, through the PLT or through the GOT.
+    fn callee(&self, branch: &Instruction) -> Option<Callee> {
         let target = branch.near_branch_target();
         let stub = self.stub_at(target).and_then(|stub| self.instructions(stub.range.clone()).last());
         let jump = stub.as_ref().unwrap_or(branch);
         if jump.is_ip_rel_memory_operand() {
-            let slots = self.slots.get_or_init(|| table::slots(&self.elf));
-            return Vec::from_iter(slots.get(&jump.ip_rel_memory_address()).cloned());
+            return self.slots.get_or_init(|| table::slots(&self.elf)).get(&jump.ip_rel_memory_address()).cloned();
         }
-        self.table().functions_at(target).map(|symbol| symbol.name().to_owned()).collect()
+        (target != 0).then_some(Callee::Address(target))
+    }
+
+    pub(super) fn callee_symbols(&self, branch: &Instruction) -> Vec<String> {
+        match self.callee(branch) {
+            Some(Callee::Symbol(name)) => vec![name],
+            Some(Callee::Address(entry)) => self.table().functions_at(entry).map(|it| it.name().to_owned()).collect(),
+            None => Vec::new(),
+        }
+    }
+
+    /// Whether a call is known not to come back.
+    pub(super) fn never_returns(&self, call: &Instruction) -> bool {
+        match self.callee(call) {
+            Some(Callee::Symbol(name)) => {
+                NEVER_RETURNING.contains(&name.as_str()) || name.starts_with("_ZSt") && name.contains("__throw_")
+            }
+            Some(Callee::Address(entry)) => self.extent(entry).is_some_and(|Extent { range, .. }| {
+                self.instructions(range.clone()).all(|it| match it.flow_control() {
+                    FlowControl::Return | FlowControl::IndirectBranch => false,
+                    FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch => {
+                        range.contains(&it.near_branch_target())
+                    }
+                    _ => true,
+                })
+            }),
+            None => false,
+        }
     }
 
     /// The target and the address of whatever looks like a `call` or a long `jmp`, found without decoding.

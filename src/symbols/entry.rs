@@ -131,7 +131,7 @@ impl Module {
     }
 
     /// The function's code with its cold parts, but without the jumps by which it calls itself.
-    fn own_ranges(&self, entry: u64, function: Option<&Die>) -> Result<Vec<Range<u64>>> {
+    pub(super) fn own_ranges(&self, entry: u64, function: Option<&Die>) -> Result<Vec<Range<u64>>> {
         let Some(function) = function else {
             let mut ranges = Vec::from_iter(self.extent(entry).map(|extent| extent.range));
             for symbol in self.table().functions_at(entry) {

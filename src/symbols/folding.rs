@@ -10,13 +10,29 @@ use super::Module;
 use super::dwarf::Die;
 use super::function::FUNCTIONS;
 use super::names::{Pattern, demangle, split_suffix};
+use super::source::Token;
 
-fn defines_function(die: &Die) -> bool {
+pub fn defines_function(die: &Die) -> bool {
     die.tag() == gimli::DW_TAG_subprogram && !die.flag(gimli::DW_AT_declaration)
 }
 
 fn symbol_of(function: &Die) -> Result<String> {
     Ok(function.linkage_name()?.or(function.name()?).unwrap_or_default())
+}
+
+fn differ_only_in_local_names(one: (&Die, &[Token]), other: (&Die, &[Token])) -> Result<bool> {
+    if one.1.len() != other.1.len() {
+        return Ok(false);
+    }
+    let types = |function: &Die| -> Result<Vec<_>> {
+        function.parameters()?.iter().map(|it| Ok(it.target_definition()?.map(|type_| type_.id))).collect()
+    };
+    if types(one.0)? != types(other.0)? {
+        return Ok(false);
+    }
+    let (ours, theirs) = (one.0.local_names()?, other.0.local_names()?);
+    let are_alike = |(a, b): (&Token, &Token)| a.text == b.text || ours.contains(&a.text) && theirs.contains(&b.text);
+    Ok(one.1.iter().zip(other.1).all(are_alike))
 }
 
 impl Module {
@@ -69,6 +85,24 @@ impl Module {
             }
         }
         others.iter().filter(|other| ours.iter().all(|our| our.id != other.id)).map(Die::source_name).collect()
+    }
+
+    /// The other functions that GCC merged with `function` before it inlined anything, so that calls of one are
+    /// described as calls of the other. The one that went keeps an entry with no code, but so does a function that was
+    /// never needed, so their bodies must be alike in the source too.
+    pub(super) fn early_twins<'a>(&self, function: &Die<'a>) -> Result<Vec<Die<'a>>> {
+        let mut candidates = function.codeless_neighbours()?;
+        if candidates.iter().any(|other| other.id == function.id) {
+            candidates = function.neighbours_with_code()?;
+        }
+        let tokens = if candidates.is_empty() { Vec::new() } else { self.body_tokens(function)? };
+        let mut twins = Vec::new();
+        for other in candidates.into_iter().filter(|_| !tokens.is_empty()) {
+            if differ_only_in_local_names((function, &tokens), (&other, &self.body_tokens(&other)?))? {
+                twins.push(other);
+            }
+        }
+        Ok(twins)
     }
 
     /// Each function that is only a jump, and its target.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::dwarf::Die;
+use super::folding::defines_function;
 use super::names::{Pattern, Role, demangle, split_suffix};
 use super::table::{Kind, Symbol};
 use super::variants::Thunk;
@@ -17,36 +18,50 @@ const LOST_PARAMETERS: usize = 16;
 
 impl Module {
     pub(super) fn find_function(&self, name: &str) -> Result<Definition> {
-        let definition = self.definition_of(name)?;
+        let dies = self.function_dies(name)?;
+        let mut definition = self.definition_of(name, &dies)?;
         if definition.sites.is_empty()
             && let Some(path) = self.complete_rust_path(name)?
         {
-            return self.definition_of(&path);
+            definition = self.definition_of(&path, &self.function_dies(&path)?)?;
         }
+        for function in dies.iter().filter(|die| defines_function(die) && !die.has(gimli::DW_AT_abstract_origin)) {
+            for twin in self.early_twins(function)?.iter().filter(|twin| dies.iter().all(|die| die.id != twin.id)) {
+                let name = twin.source_name()?;
+                definition.sites.extend(self.definition_of(&name, &self.function_dies(&name)?)?.sites);
+                definition.folded_with.push(name);
+            }
+        }
+        definition.sites.sort_by_key(|site| site.address);
+        definition.folded_with.sort();
+        definition.folded_with.dedup();
         Ok(definition)
     }
 
-    fn definition_of(&self, name: &str) -> Result<Definition> {
+    fn function_dies(&self, name: &str) -> Result<Vec<Die<'_>>> {
+        let (Some(info), pattern) = (self.debug_info()?, Pattern::new(name)) else { return Ok(Vec::new()) };
+        info.find(&FUNCTIONS, pattern.key(), |die| die.is_named(&pattern))
+    }
+
+    fn definition_of(&self, name: &str, dies: &[Die]) -> Result<Definition> {
         let pattern = Pattern::new(name);
-        let dies = self.debug_info()?.map(|info| info.find(&FUNCTIONS, pattern.key(), |die| die.is_named(&pattern)));
-        let dies = dies.transpose()?.unwrap_or_default();
         let is_named = |symbol: &&Symbol| symbol.is_function() && pattern.matches_symbol(symbol.raw_name());
         let symbols: Vec<_> =
             self.table().symbols.iter().filter(is_named).filter(|it| self.go_function(it.address).is_none()).collect();
 
-        let (entries, resolvers) = self.entries(&symbols, &dies)?;
+        let (entries, resolvers) = self.entries(&symbols, dies)?;
         let mut definition = Definition { exported: self.exports(name), ..Definition::default() };
         let resolver =
             |&address: &u64| Site { function: name.to_owned(), ..self.bare_site(address, SiteKind::Resolver) };
         definition.sites.extend(resolvers.iter().map(resolver));
         for entry in entries.into_iter().filter(|&entry| !self.entry_forwards(entry)) {
-            let mut site = self.entry_site(entry, self.codeless_definition(entry, &dies)?)?;
+            let mut site = self.entry_site(entry, self.codeless_definition(entry, dies)?)?;
             if site.convention == Convention::SystemV && !pattern.matches(&site.function) && !name.starts_with("_Z") {
                 // It was found through an alias, as `malloc` finds `__libc_malloc`.
                 site.function = name.to_owned();
             }
             definition.sites.push(site);
-            definition.folded_with.extend(self.folded_with(entry, &pattern, &dies)?);
+            definition.folded_with.extend(self.folded_with(entry, &pattern, dies)?);
         }
         let mut copies = BTreeMap::<_, Vec<_>>::new();
         for copy in dies.iter().filter(|die| die.tag() == gimli::DW_TAG_inlined_subroutine) {
@@ -54,14 +69,13 @@ impl Module {
                 copies.entry((copy.outermost()?.id, copy.origin()?.id)).or_default().push(copy.clone());
             }
         }
-        definition.sites.extend(self.thunk_sites(&pattern, &dies)?);
+        definition.sites.extend(self.thunk_sites(&pattern, dies)?);
         for copies in copies.values() {
             definition.sites.extend(self.inlined_sites(copies)?);
         }
         definition.sites.extend(self.go_sites(&pattern)?);
-        definition.sites.sort_by_key(|site| site.address);
-        definition.folded_with.sort();
-        definition.folded_with.dedup();
+        definition.sites.extend(self.merged_copies(dies)?);
+        self.obstruct_lost_recursion(dies, &mut definition.sites)?;
         Ok(definition)
     }
 

@@ -1,49 +1,131 @@
 //! Where an inlined copy of a function is entered.
 
 use anyhow::Result;
-use iced_x86::{FlowControl, InstructionInfoFactory, OpAccess};
+use iced_x86::{FlowControl, InstructionInfoFactory, Mnemonic, OpAccess};
 
 use super::code::dwarf_number;
-use super::dwarf::{Die, Point, Row};
-use super::region::{Flow, Variables};
+use super::dwarf::{Die, Language, Point};
+use super::markers::duplicated_marks;
+use super::miscount::{Cause, Miscount};
+use super::region::{Region, Variables};
 use super::term::RSP;
-use super::{Module, Place, Site, SiteKind, Term};
+use super::{Module, Place, Register, Site, SiteKind, Term};
 
-const RBP: super::Register = 6;
+const RBP: Register = 6;
+
+/// The copies of one function within another, taken together.
+struct Marked<'a> {
+    everywhere: Region<'a>,
+    /// Where their marks are.
+    steps: Vec<usize>,
+}
 
 impl Module {
     /// `copies` are all those of one function within one other function.
     pub(super) fn inlined_sites(&self, copies: &[Die]) -> Result<Vec<Site>> {
         let Some(first) = copies.first() else { return Ok(Vec::new()) };
-        let (flow, mut entries) = (self.flow(&first.outermost()?)?, Vec::new());
-        for copy in copies {
-            let Some(address) = copy.entry_address()? else { continue };
-            if let Some(view) = copy.number(gimli::DW_AT_GNU_entry_view) {
-                entries.push((copy, Point { address, view }));
-            } else if copy.has(gimli::DW_AT_entry_pc) || !copy.is_optimised()? {
-                entries.push((copy, Point::last(self.after_spills(copy, address)?)));
-            } else {
-                for entry in flow.region(&copy.ranges()?).entries(|address| self.variables_of(copy, address))? {
-                    let entry = self.after_spills(copy, entry)?;
-                    entries.push((copy, Point::last(self.best_described(copy, &flow, entry)?)));
-                }
+        let flow = self.flow(&first.outermost()?)?;
+        let mut marks = Vec::new();
+        for (index, copy) in copies.iter().enumerate() {
+            if let (Some(address), Some(view)) = (copy.entry_address()?, copy.number(gimli::DW_AT_GNU_entry_view)) {
+                marks.push((index, Point { address, view }));
             }
         }
-        entries.extend(duplicated_entries(&entries)?);
+        marks.extend(duplicated_marks(copies, &marks)?);
+        let ranges = copies.iter().map(Die::ranges).collect::<Result<Vec<_>>>()?;
+        let marked = Marked {
+            everywhere: flow.region(&ranges.concat()),
+            steps: marks.iter().filter_map(|(_, mark)| flow.step_at(mark.address)).collect(),
+        };
 
         let mut sites = Vec::new();
-        for (copy, point) in entries {
+        for (index, copy) in copies.iter().enumerate() {
             if copy.is_rejoined_part()? || self.copy_continues_call(copy)? {
                 continue;
             }
-            let loops_from = flow.region(&copy.ranges()?).loops_to(point.address);
-            let mut site = Site { loops_from, ..self.bare_site(point.address, SiteKind::Inlined) };
-            if copy.is_fully_described()? {
-                self.describe_scope(&mut site, copy, point)?;
-            } else {
-                site = Site { function: copy.source_name()?, ..site.with_lost_parameters() };
+            let Some(entry) = copy.entry_address()? else { continue };
+            let region = flow.region(&ranges[index]);
+            let own: Vec<_> = marks.iter().filter(|(owner, _)| *owner == index).map(|(_, mark)| *mark).collect();
+            if !copy.is_optimised()? {
+                sites.push(self.copy_site(copy, &region, Point::last(self.after_spills(copy, entry)?))?);
+                continue;
             }
+            let mut found = if own.is_empty() {
+                self.inferred_sites(copy, &region, &marked)?
+            } else {
+                self.marked_sites(copy, &region, &own, &marked)?
+            };
+            region.note_moved_stores(&mut found, &subject(copy)?, &copy.outermost()?.source_name()?);
+            sites.extend(found);
+        }
+        Ok(sites)
+    }
+
+    fn copy_site(&self, copy: &Die, region: &Region, point: Point) -> Result<Site> {
+        let loops_from = region.loops_to(point.address);
+        let mut site = Site { loops_from, ..self.bare_site(point.address, SiteKind::Inlined) };
+        if copy.is_fully_described()? {
+            self.describe_scope(&mut site, copy, point)?;
+        } else {
+            site = Site { function: copy.source_name()?, ..site.with_lost_parameters() };
+        }
+        Ok(site)
+    }
+
+    fn marked_sites(&self, copy: &Die, region: &Region, marks: &[Point], marked: &Marked) -> Result<Vec<Site>> {
+        let mut sites = Vec::new();
+        for &mark in marks {
+            let mut site = self.copy_site(copy, region, mark)?;
+            if region.is_vectorised_at(&site) {
+                site.obstacle = Some(explain(copy, Cause::Vectorised)?);
+            }
+            site.loops_from.extend(region.branches_past(mark, &marked.everywhere, &marked.steps));
+            region.precede_stores(&mut site, mark, marks);
             sites.push(site);
+        }
+        // When GCC threads a jump into the copy, it may leave that path without a mark.
+        for step in region.unmarked_effects(&marked.everywhere, &marked.steps) {
+            let site = self.copy_site(copy, region, Point::last(region.flow.address(step)))?;
+            sites.push(Site { obstacle: Some(explain(copy, Cause::Unmarked)?), ..site });
+        }
+        Ok(sites)
+    }
+
+    fn inferred_sites(&self, copy: &Die, region: &Region, marked: &Marked) -> Result<Vec<Site>> {
+        let flow = region.flow;
+        let entries = region.entries(|address| self.variables_of(copy, address))?;
+        let mut sites = Vec::new();
+        for &entry in &entries.steps {
+            let described_from = described_from(copy, region, entry, &entries.steps)?;
+            let start = self.after_spills(copy, flow.address(entry))?;
+            // Any later address in a loop would be passed in each round.
+            let address = match region.own_loop(entry) {
+                Some(_) => flow.address(entry),
+                None => self.best_described(copy, region, start, &described_from)?,
+            };
+            let mut site = self.copy_site(copy, region, Point::last(address))?;
+            forget_outdated(site.parameters.iter_mut().map(|(_, it)| &mut it.place), &described_from, address);
+            sites.extend(region.at_probe_points(entry, site));
+        }
+        // Go neither unrolls nor vectorises, and moves nothing out of a loop.
+        if copy.unit.language == Language::Go {
+            return Ok(sites);
+        }
+        let miscount = entries.miscount.or_else(|| {
+            // GCC drops a mark along with its block, as when it turns a branch into a conditional move.
+            // What is left of the copy may also be an end that it shares with a marked one.
+            let is_shared = || {
+                let continued = marked.everywhere.continuation(&marked.steps);
+                entries.steps.iter().any(|entry| continued.contains(entry))
+            };
+            if copy.unit.marks_inlined_entries() && (region.effects.is_empty() || is_shared()) {
+                return Some(Miscount { cause: Cause::Unmarked, steps: Vec::new() });
+            }
+            let is_vectorised = sites.iter().any(|site| region.is_vectorised_at(site));
+            is_vectorised.then_some(Miscount { cause: Cause::Vectorised, steps: Vec::new() })
+        });
+        if let Some(miscount) = miscount {
+            miscount.obstruct(&mut sites, flow, &explain(copy, miscount.cause)?);
         }
         Ok(sites)
     }
@@ -61,27 +143,42 @@ impl Module {
 
     /// The scheduler mixes a copy's first instructions with those that compute its arguments. Until the copy has an
     /// effect any address will do, so this is the first at which the most parameters are known.
-    fn best_described(&self, copy: &Die, flow: &Flow, entry: u64) -> Result<u64> {
+    fn best_described(&self, copy: &Die, region: &Region, entry: u64, described_from: &[u64]) -> Result<u64> {
         let (mut best, mut most, mut factory) = (entry, 0, InstructionInfoFactory::new());
-        let (mut before, mut written) = (Vec::new(), Vec::new());
-        for instruction in flow.lead_in(entry) {
-            let places = self.parameter_places(copy, Point::last(instruction.ip()))?;
-            // A parameter that was known and is now described differently may have been assigned to.
-            let may_have_changed = |(old, new): (&Place, &Place)| {
-                *old != Place::OptimisedOut && (old != new || new.registers().iter().any(|it| written.contains(it)))
+        // The registers that the last instruction wrote, and those that hold what the copy itself has computed.
+        let (mut before, mut written, mut computed) = (Vec::new(), Vec::new(), Vec::new());
+        for step in region.flow.lead_in(entry) {
+            let instruction = region.flow.instruction(step);
+            let mut places = self.parameter_places(copy, Point::last(instruction.ip()))?;
+            forget_outdated(places.iter_mut(), described_from, instruction.ip());
+            let is_in =
+                |place: &Place, registers: &[Register]| place.registers().iter().any(|it| registers.contains(it));
+            let may_be_assigned = |(old, new): (&Place, &Place)| match old {
+                Place::OptimisedOut => is_in(new, &computed),
+                _ => old != new || is_in(new, &written),
             };
-            if before.iter().zip(&places).any(may_have_changed) {
+            if before.iter().zip(&places).any(may_be_assigned) {
                 break;
             }
             let known = places.iter().filter(|place| **place != Place::OptimisedOut).count();
-            if known > most && copy.contains(instruction.ip())? {
+            if known > most && region.holds(step) {
                 (best, most) = (instruction.ip(), known);
             }
             if most == places.len() {
                 break;
             }
-            let writes = factory.info(instruction).used_registers().iter().filter(|it| it.access() != OpAccess::Read);
-            (before, written) = (places, writes.filter_map(|it| dwarf_number(it.register())).collect());
+            let used = factory.info(instruction).used_registers();
+            let registers = |is_wanted: fn(OpAccess) -> bool| -> Vec<_> {
+                used.iter().filter(|it| is_wanted(it.access())).filter_map(|it| dwarf_number(it.register())).collect()
+            };
+            let (read, is_move) = (registers(|it| it != OpAccess::Write), instruction.mnemonic() == Mnemonic::Mov);
+            (before, written) = (places, registers(|it| it != OpAccess::Read));
+            let is_own = region.holds(step) && region.flow.is_telling(step) && !is_move;
+            if is_own || read.iter().any(|it| computed.contains(it)) {
+                computed.extend(&written);
+            } else {
+                computed.retain(|it| !written.contains(it));
+            }
         }
         Ok(best)
     }
@@ -124,45 +221,35 @@ impl Module {
     }
 }
 
-/// When GCC unrolls a loop or threads a jump it duplicates the entry of an inlined copy, and DWARF can name only one.
-/// The line table has them all: each is a statement at the function's name, followed by its first real statement.
-fn duplicated_entries<'a>(known: &[(&'a Die<'a>, Point)]) -> Result<Vec<(&'a Die<'a>, Point)>> {
-    let Some((first, _)) = known.iter().find(|(copy, _)| copy.has(gimli::DW_AT_GNU_entry_view)) else {
+/// For each parameter, the address from which its place is that of the call which starts at `entry`. In an unrolled
+/// loop, a parameter keeps the place that it had in the previous call until its new value has been computed.
+fn described_from(copy: &Die, region: &Region, entry: usize, entries: &[usize]) -> Result<Vec<u64>> {
+    let flow = region.flow;
+    let previous = region.steps.iter().rfind(|&&step| step < entry && flow.is_telling(step));
+    let Some(&previous) = previous.filter(|_| entries.iter().any(|&other| other < entry)) else {
         return Ok(Vec::new());
     };
-    let name = (first.inherited_number(gimli::DW_AT_decl_line)?, first.inherited_number(gimli::DW_AT_decl_column)?);
-    let (file, files) = (first.declared_in()?, first.unit.files()?);
-    let is_at_name = |row: &Row| {
-        (Some(row.line.into()), Some(row.column.into())) == name
-            && files.get(row.file as usize).map(String::as_str) == file
-    };
-    let mut markers = Vec::new();
-    for range in first.outermost()?.ranges()? {
-        let statements: Vec<_> =
-            first.info.rows_within(first.unit, &range)?.iter().filter(|row| row.is_statement).collect();
-        let pairs = statements.windows(2).filter(|pair| is_at_name(pair[0]));
-        markers.extend(pairs.map(|pair| (pair[0].point(), pair[1])));
+    let next = entries.iter().copied().filter(|&other| other > entry).min().unwrap_or(usize::MAX);
+    let last = flow.block(entry).rfind(|&step| step < next && region.holds(step)).unwrap_or(entry);
+    let mut starts = Vec::new();
+    for parameter in copy.signature()?.0 {
+        let range = parameter.location_range(Point::last(flow.address(entry)))?;
+        let outdated = range.filter(|range| range.start <= flow.address(previous) && range.end <= flow.address(last));
+        starts.push(outdated.map_or(0, |range| range.end));
     }
-    // In a function that a macro defines, every statement is at the function's name.
-    if markers.iter().any(|(_, next)| is_at_name(next)) {
-        return Ok(Vec::new());
+    Ok(starts)
+}
+
+fn forget_outdated<'a>(places: impl Iterator<Item = &'a mut Place>, described_from: &[u64], address: u64) {
+    for (place, _) in places.zip(described_from).filter(|(_, from)| address < **from) {
+        *place = Place::OptimisedOut;
     }
-    let mut beginnings = Vec::new();
-    for (copy, entry) in known {
-        let exact = markers.iter().position(|(marker, _)| marker == entry);
-        if let Some(at) = exact.or_else(|| markers.iter().position(|(marker, _)| marker.address == entry.address)) {
-            let (_, next) = markers.remove(at);
-            beginnings.push((*copy, (next.file, next.line, next.column), copy.ranges()?));
-        }
-    }
-    let owner = |(marker, next): (Point, &Row)| {
-        let alike = beginnings.iter().filter(|(_, beginning, _)| *beginning == (next.file, next.line, next.column));
-        // The copy whose code comes soonest from the marker on.
-        let distance = |ranges: &[std::ops::Range<u64>]| {
-            let ahead = ranges.iter().filter(|range| marker.address < range.end);
-            ahead.map(|range| range.start.saturating_sub(marker.address)).min().unwrap_or(u64::MAX)
-        };
-        alike.min_by_key(|(_, _, ranges)| distance(ranges)).map(|(copy, _, _)| (*copy, marker))
-    };
-    Ok(markers.into_iter().filter_map(owner).collect())
+}
+
+fn subject(copy: &Die) -> Result<String> {
+    Ok(format!("an inlined call of `{}`", copy.source_name()?))
+}
+
+fn explain(copy: &Die, cause: Cause) -> Result<String> {
+    Ok(cause.explain(&subject(copy)?, &copy.outermost()?.source_name()?) + "; mark it `noinline`")
 }

@@ -6,8 +6,10 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 
-use super::dwarf::{DebugInfo, Die, DieId, Point, Row};
-use super::region::{Flow, Variables};
+use super::dwarf::{DebugInfo, Die, DieId, Language, Point, Row};
+use super::flow::Flow;
+use super::miscount::{Cause, Miscount};
+use super::region::{Region, Variables};
 use super::{Module, Site, SiteKind};
 
 /// One copy of the code around a line: a function or an inlined copy, or else an extent.
@@ -22,8 +24,8 @@ enum Instance {
 struct Code {
     /// Its statements, by address.
     rows: Vec<Row>,
-    /// The calls that were inlined on it.
-    calls: Vec<Range<u64>>,
+    /// All its instructions, with those of the calls that were inlined on it.
+    ranges: Vec<Range<u64>>,
 }
 
 /// Where a line starts, and the code from which a branch to there is a loop within the line.
@@ -76,7 +78,7 @@ impl Module {
                 continue;
             }
             let mut instances = BTreeMap::<_, Code>::new();
-            let rows = info.rows(unit)?.iter().filter(|row| row.is_statement && row.line == line);
+            let rows = info.rows(unit)?.iter().filter(|row| row.line == line);
             for row in rows.filter(|row| wanted.get(row.file as usize) == Some(&true)) {
                 let instance = match info.function_at(row.address)? {
                     // Several units can describe one copy of an inline function.
@@ -84,11 +86,13 @@ impl Module {
                     Some(function) => Instance::Described(scope_of(function, row, &files[row.file as usize])?.id),
                     None => Instance::Bare(self.extent(row.address).map(|extent| extent.range.start)),
                 };
-                instances.entry(instance).or_default().rows.push(*row);
+                let code = instances.entry(instance).or_default();
+                code.rows.extend(row.is_statement.then_some(*row));
+                code.ranges.push(row.address..row.end);
             }
             for call in inlined_calls(info, index, line, &wanted)? {
                 if let Some(scope) = call.parent()? {
-                    instances.entry(Instance::Described(scope.id)).or_default().calls.extend(call.ranges()?);
+                    instances.entry(Instance::Described(scope.id)).or_default().ranges.extend(call.ranges()?);
                 }
             }
             for (instance, code) in instances {
@@ -108,49 +112,94 @@ impl Module {
 
     fn line_sites(&self, scope: &Die, line: u32, code: &Code) -> Result<Vec<Site>> {
         let entry = scope.entry_address()?.filter(|_| scope.tag() == gimli::DW_TAG_subprogram);
-        let starts = match code.rows.first() {
+        match code.rows.first() {
             Some(first) if Some(first.address) == entry && first.view == 0 => {
-                match self.prologue_end(scope, first.address)? {
-                    Some(end) => vec![(Point::last(end), Vec::new())],
+                let site = match self.prologue_end(scope, first.address)? {
+                    Some(end) => self.line_site(scope, line, (Point::last(end), Vec::new()))?,
                     None => {
-                        return Ok(vec![Site {
-                            kind: SiteKind::Line,
-                            returned: None,
-                            ..self.entry_site(first.address, None)?
-                        }]);
+                        let site = self.entry_site(first.address, None)?;
+                        Site { kind: SiteKind::Line, order: (0, 1), returned: None, ..site }
                     }
-                }
+                };
+                return Ok(vec![site]);
             }
             // The later rows of a line are its later parts.
-            Some(first) if !scope.is_optimised()? => vec![(Point::last(first.address), rest_of_line(scope, first)?)],
-            _ if scope.unit.is_from_gcc() => marked_starts(scope, &self.flow(&scope.outermost()?)?, &code.rows)?,
-            _ => self.unmarked_starts(scope, line, code)?,
-        };
-        let site = |(point, loops_from): Start| {
-            let mut site = Site { loops_from, ..self.bare_line_site(point.address) };
-            if scope.is_fully_described()? {
-                self.describe_scope(&mut site, scope, point)?;
-                site.locals = self.locals(scope, point, 0..=line)?;
+            Some(first) if !scope.is_optimised()? => {
+                return Ok(vec![self.line_site(
+                    scope,
+                    line,
+                    (Point::last(first.address), rest_of_line(scope, first)?),
+                )?]);
             }
-            Ok(Site { returned: None, ..site })
+            // GCC marks every statement, so code without a mark was moved here or continues an earlier line.
+            None if scope.unit.is_from_gcc() || !scope.is_optimised()? => return Ok(Vec::new()),
+            _ => {}
+        }
+        let function = scope.outermost()?;
+        let (flow, subject, function) = (self.flow(&function)?, format!("line {line}"), function.source_name()?);
+        let region = flow.region(&code.ranges);
+        let (mut sites, miscount) = if scope.unit.is_from_gcc() {
+            (self.marked_line_sites(scope, line, code, &region)?, None)
+        } else {
+            self.inferred_line_sites(scope, line, &region)?
         };
-        starts.into_iter().map(site).collect()
+        // Go neither unrolls nor vectorises, and moves nothing out of a loop.
+        if scope.unit.language == Language::Go {
+            return Ok(sites);
+        }
+        for site in sites.iter_mut().filter(|site| region.is_vectorised_at(site)) {
+            site.obstacle = Some(Cause::Vectorised.explain(&subject, &function));
+        }
+        if let Some(miscount) = miscount {
+            miscount.obstruct(&mut sites, &flow, &miscount.cause.explain(&subject, &function));
+        }
+        region.note_moved_stores(&mut sites, &subject, &function);
+        Ok(sites)
     }
 
-    fn unmarked_starts(&self, scope: &Die, line: u32, code: &Code) -> Result<Vec<Start>> {
-        let mut ranges = code.calls.clone();
-        for row in &code.rows {
-            ranges.extend(line_from(scope, row)?.map(|row| row.address..row.end));
+    fn line_site(&self, scope: &Die, line: u32, (point, loops_from): Start) -> Result<Site> {
+        let mut site = Site { loops_from, ..self.bare_line_site(point.address) };
+        if scope.is_fully_described()? {
+            self.describe_scope(&mut site, scope, point)?;
+            site.locals = self.locals(scope, point, 0..=line)?;
         }
+        Ok(Site { returned: None, ..site })
+    }
+
+    fn marked_line_sites(&self, scope: &Die, line: u32, code: &Code, region: &Region) -> Result<Vec<Site>> {
+        let starts = marked_starts(scope, region.flow, &code.rows)?;
+        let marks: Vec<_> = starts.iter().map(|(mark, _)| *mark).collect();
+        let mut sites = Vec::new();
+        for (start, &mark) in starts.into_iter().zip(&marks) {
+            let mut site = self.line_site(scope, line, start)?;
+            site.loops_from.extend(region.branches_past(mark, region, &[]));
+            region.precede_stores(&mut site, mark, &marks);
+            sites.push(site);
+        }
+        Ok(sites)
+    }
+
+    fn inferred_line_sites(&self, scope: &Die, line: u32, region: &Region) -> Result<(Vec<Site>, Option<Miscount>)> {
         let places = |address, lines| -> Result<_> {
             Ok(self.locals(scope, Point::last(address), lines)?.into_iter().map(|(_, local)| local.place).collect())
         };
         let variables = |address| {
             Ok(Variables { given: places(address, 0..=line.saturating_sub(1))?, own: places(address, line..=line)? })
         };
-        let flow = self.flow(&scope.outermost()?)?;
-        let region = flow.region(&ranges);
-        Ok(region.entries(variables)?.into_iter().map(|entry| (Point::last(entry), region.loops_to(entry))).collect())
+        let mut entries = region.entries(variables)?;
+        // All of the line's code may have left a loop in which the rest of its function is inlined.
+        let around = region.flow.region(&scope.ranges()?);
+        let displaced = around.displaced();
+        if entries.steps.iter().any(|step| displaced.contains(step)) {
+            entries.miscount = Some(Miscount { cause: Cause::Moved, steps: Vec::new() });
+        }
+        let mut sites = Vec::new();
+        for &entry in &entries.steps {
+            let address = region.flow.address(entry);
+            let site = self.line_site(scope, line, (Point::last(address), region.loops_to(address)))?;
+            sites.extend(region.at_probe_points(entry, site));
+        }
+        Ok((sites, entries.miscount))
     }
 
     fn stripped_go_line(&self, is_wanted: impl Fn(&str) -> bool, line: u32) -> Vec<Site> {

@@ -17,6 +17,7 @@ use super::elf::{self, Elf, Reader};
 use super::function::FUNCTIONS;
 use super::names::{Pattern, demangle};
 use super::separate::{DebugFile, Locator};
+use super::source::Source;
 use super::table::{self, Kind, Table};
 use super::term::RSP;
 use super::variables::{CONSTANTS, Refusal, VARIABLES};
@@ -25,7 +26,7 @@ use super::{Definition, Extent, ExtentKind, Object, Site, SourceFrame, Type, Typ
 /// Only the headers are read when a module is opened. Everything else is read when first asked for, and kept.
 pub struct Module {
     pub(super) elf: Elf,
-    locator: Locator,
+    pub(super) locator: Locator,
     /// When its file was last written.
     pub built: Option<SystemTime>,
     debug_file: OnceCell<Option<DebugFile>>,
@@ -39,7 +40,8 @@ pub struct Module {
     pub(super) inferred_functions: OnceCell<Vec<Range<u64>>>,
     pub(super) lone_jumps: OnceCell<Vec<(u64, u64)>>,
     pub(super) long_branches: OnceCell<Vec<(u64, u64)>>,
-    pub(super) slots: OnceCell<HashMap<u64, String>>,
+    pub(super) slots: OnceCell<HashMap<u64, table::Callee>>,
+    pub(super) sources: RefCell<HashMap<String, Option<Rc<Source>>>>,
     types: RefCell<HashMap<TypeId, Rc<Type>>>,
     /// Each process that a script or a build starts asks the same of the same libraries.
     exported: RefCell<HashMap<String, bool>>,
@@ -92,6 +94,7 @@ impl Module {
             lone_jumps: OnceCell::new(),
             long_branches: OnceCell::new(),
             slots: OnceCell::new(),
+            sources: RefCell::default(),
             types: RefCell::default(),
             exported: RefCell::default(),
             undescribed: OnceCell::new(),

@@ -55,7 +55,7 @@ pub fn demangle(symbol: &str) -> Cow<'_, str> {
     cpp.flatten().map_or(symbol.into(), Cow::Owned)
 }
 
-fn is_word(byte: u8) -> bool {
+pub fn is_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'$' || !byte.is_ascii()
 }
 

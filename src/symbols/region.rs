@@ -4,30 +4,17 @@
 //! need not be its entry: blocks are reordered, and unrolling or jump threading leaves several copies of the code under
 //! one description. So the entries are worked out from the flow of control.
 
-use std::cell::OnceCell;
-use std::collections::{BTreeSet, VecDeque};
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use anyhow::Result;
-use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, UsedMemory};
+use iced_x86::FlowControl;
 
-use super::dwarf::{Die, Row};
-use super::{Module, Place};
-
-/// The instructions of one function, by address.
-pub struct Flow<'a> {
-    steps: Vec<Step>,
-    entry: Option<usize>,
-    rows: &'a [Row],
-}
-
-struct Step {
-    instruction: Instruction,
-    /// The next instruction and the branch's target. Those of an indirect jump are unknown.
-    successors: [Option<usize>; 2],
-    is_target: bool,
-    has_effect: OnceCell<bool>,
-}
+use super::flow::{Flow, Origin};
+use super::miscount::{Cause, Miscount};
+use super::operation::Operation;
+use super::{Place, Site};
 
 /// The places of the variables at some address, which tell whose loop was unrolled.
 #[derive(Default)]
@@ -41,111 +28,34 @@ pub struct Variables {
 /// What the duplicates of an effect have in common.
 #[derive(PartialEq)]
 struct Identity {
-    position: (u32, u32, u32),
+    origin: Origin,
     is_branch: bool,
     /// Zero for an indirect call.
     callee: Option<u64>,
 }
 
-impl Module {
-    pub(super) fn flow<'a>(&self, function: &Die<'a>) -> Result<Flow<'a>> {
-        let mut instructions: Vec<_> =
-            function.ranges()?.into_iter().flat_map(|range| self.instructions(range)).collect();
-        instructions.sort_by_key(Instruction::ip);
-        let index = |address| instructions.binary_search_by_key(&address, Instruction::ip).ok();
-        let step = |instruction: &Instruction| {
-            let (next, target) = (|| index(instruction.next_ip()), || index(instruction.near_branch_target()));
-            let successors = match instruction.flow_control() {
-                FlowControl::Next | FlowControl::Call | FlowControl::IndirectCall => [next(), None],
-                FlowControl::ConditionalBranch => [next(), target()],
-                FlowControl::UnconditionalBranch => [None, target()],
-                _ => [None, None],
-            };
-            Step { instruction: *instruction, successors, is_target: false, has_effect: OnceCell::new() }
-        };
-        let mut steps: Vec<_> = instructions.iter().map(step).collect();
-        for target in steps.iter().filter_map(|step| step.successors[1]).collect::<Vec<_>>() {
-            steps[target].is_target = true;
-        }
-        Ok(Flow { steps, entry: function.entry_address()?.and_then(index), rows: function.info.rows(function.unit)? })
-    }
+pub struct Region<'a> {
+    pub flow: &'a Flow<'a>,
+    /// Both in order of address.
+    pub steps: Vec<usize>,
+    pub effects: Vec<usize>,
+    /// Which loops have been found to be the region's own.
+    own_loops: RefCell<HashMap<usize, bool>>,
+}
+
+/// The steps of which each execution of a region passes one, unless there is a miscount.
+pub struct Entries {
+    pub steps: Vec<usize>,
+    pub miscount: Option<Miscount>,
 }
 
 impl Flow<'_> {
-    fn address(&self, step: usize) -> u64 {
-        self.steps[step].instruction.ip()
-    }
-
-    fn first_from(&self, address: u64) -> usize {
-        self.steps.partition_point(|step| step.instruction.ip() < address)
-    }
-
-    fn position(&self, step: usize) -> (u32, u32, u32) {
-        let row = self.rows[..self.rows.partition_point(|row| row.address <= self.address(step))].last();
-        row.map_or((0, 0, 0), |row| (row.file, row.line, row.column))
-    }
-
-    fn is_padding(&self, step: usize) -> bool {
-        self.steps[step].instruction.mnemonic() == Mnemonic::Nop
-    }
-
-    /// Whether the step decides something, calls something, or changes memory outside the frame.
-    fn has_effect(&self, step: usize) -> bool {
-        let Step { instruction, successors, has_effect, .. } = &self.steps[step];
-        let is_store = |access: &UsedMemory| {
-            !matches!(access.access(), OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
-                && access.base() != iced_x86::Register::RSP
-        };
-        *has_effect.get_or_init(|| match instruction.flow_control() {
-            FlowControl::Next => InstructionInfoFactory::new().info(instruction).used_memory().iter().any(is_store),
-            FlowControl::UnconditionalBranch => successors[1].is_none(),
-            FlowControl::Return => false,
-            _ => true,
-        })
-    }
-
     fn identity(&self, step: usize) -> Identity {
-        let instruction = &self.steps[step].instruction;
+        let instruction = self.instruction(step);
         let flow = instruction.flow_control();
         let calls = matches!(flow, FlowControl::Call | FlowControl::IndirectCall | FlowControl::UnconditionalBranch);
         let callee = calls.then(|| instruction.near_branch_target());
-        Identity { position: self.position(step), is_branch: flow == FlowControl::ConditionalBranch, callee }
-    }
-
-    /// The steps that control reaches from `starts`, nearest first. It goes no further where `stops` holds.
-    fn reached(&self, starts: impl IntoIterator<Item = usize>, stops: impl Fn(usize) -> bool) -> Vec<usize> {
-        let (mut seen, mut pending, mut order) =
-            (vec![false; self.steps.len()], VecDeque::from_iter(starts), Vec::new());
-        while let Some(step) = pending.pop_front() {
-            if !std::mem::replace(&mut seen[step], true) {
-                order.push(step);
-                if !stops(step) {
-                    pending.extend(self.steps[step].successors.iter().flatten());
-                }
-            }
-        }
-        order
-    }
-
-    fn after(&self, step: usize, stops: impl Fn(usize) -> bool) -> Vec<usize> {
-        self.reached(self.steps.get(step).into_iter().flat_map(|step| step.successors).flatten(), stops)
-    }
-
-    /// The instructions that can follow the one at `address`, up to those where `stops` holds.
-    pub fn addresses_after(&self, address: u64, stops: impl Fn(u64) -> bool) -> Vec<u64> {
-        self.after(self.first_from(address), |step| stops(self.address(step)))
-            .into_iter()
-            .map(|step| self.address(step))
-            .collect()
-    }
-
-    /// The instructions from `address` to the first that has an effect. All run if any does.
-    pub fn lead_in(&self, address: u64) -> impl Iterator<Item = &Instruction> {
-        let next = |&step: &usize| {
-            self.steps[step].successors[0].filter(|&next| !self.steps[next].is_target && !self.has_effect(step))
-        };
-        let first = Some(self.first_from(address)).filter(|&first| first < self.steps.len());
-        std::iter::successors(first, next).map(|step| &self.steps[step].instruction)
+        Identity { origin: self.origin(step), is_branch: flow == FlowControl::ConditionalBranch, callee }
     }
 
     pub fn region(&self, ranges: &[Range<u64>]) -> Region<'_> {
@@ -153,21 +63,80 @@ impl Flow<'_> {
         let mut steps: Vec<_> = steps.filter(|&step| !self.is_padding(step)).collect();
         steps.sort_unstable();
         steps.dedup();
+        self.region_of(steps)
+    }
+
+    fn region_of(&self, steps: Vec<usize>) -> Region<'_> {
         let effects = steps.iter().copied().filter(|&step| self.has_effect(step)).collect();
-        Region { flow: self, steps, effects }
+        Region { flow: self, steps, effects, own_loops: RefCell::default() }
     }
 }
 
-pub struct Region<'a> {
-    flow: &'a Flow<'a>,
-    /// Both in order of address.
-    steps: Vec<usize>,
-    effects: Vec<usize>,
-}
-
 impl Region<'_> {
-    fn holds(&self, step: usize) -> bool {
+    pub fn holds(&self, step: usize) -> bool {
         self.steps.binary_search(&step).is_ok()
+    }
+
+    /// The innermost loop around `step` that has other code too, and so may execute the region in each round.
+    pub fn home(&self, step: usize) -> Option<usize> {
+        let loops = self.flow.loops();
+        loops.around(step).find(|&index| {
+            let is_own = || loops.all[index].body.iter().all(|&step| self.holds(step) || !self.flow.is_telling(step));
+            !*self.own_loops.borrow_mut().entry(index).or_insert_with(is_own)
+        })
+    }
+
+    /// The outermost loop around `step` that has only the region's code.
+    pub fn own_loop(&self, step: usize) -> Option<usize> {
+        let home = self.home(step);
+        self.flow.loops().around(step).take_while(|&index| Some(index) != home).last()
+    }
+
+    /// The steps that lead to `step` from inside the region's own loop around it, and those that do from outside.
+    fn ways_into(&self, step: usize) -> (Vec<usize>, Vec<usize>) {
+        let (loops, own) = (self.flow.loops(), self.own_loop(step));
+        loops.predecessors[step].iter().partition(|&&from| loops.around(from).any(|index| Some(index) == own))
+    }
+
+    /// Where a probe sees each execution that starts at `entry`. That is the entry itself, unless a loop of the region's
+    /// own falls back into it, since a probe can only tell branches apart. Then it is the jumps into that loop, and
+    /// there is no such place if a conditional branch enters it.
+    fn probe_points(&self, entry: usize) -> Option<Vec<usize>> {
+        let (inside, outside) = self.ways_into(entry);
+        if inside.iter().all(|&from| self.flow.targets(from) == [entry]) {
+            return Some(vec![entry]);
+        }
+        outside.iter().all(|&from| self.flow.instruction(from).is_jmp_short_or_near()).then_some(outside)
+    }
+
+    /// The steps that an execution can get to from `starts` before other code decides or calls anything.
+    pub fn continuation(&self, starts: &[usize]) -> HashSet<usize> {
+        let ends = |step| !self.holds(step) && matches!(self.flow.operation(step), Operation::Branch | Operation::Call);
+        self.flow.reached(starts.iter().copied(), ends).into_iter().collect()
+    }
+
+    /// Separates the steps that stay in their loop from those that were hoisted or sunk out of it. A step that has a
+    /// twin in the loop stays too, since it belongs to a round that was peeled off or left over.
+    fn partition_by_loop(&self) -> (Vec<usize>, Vec<usize>) {
+        let (flow, loops) = (self.flow, self.flow.loops());
+        let mut anchors: Vec<_> = self.steps.iter().copied().filter(|&step| flow.is_telling(step)).collect();
+        if anchors.is_empty() {
+            anchors = self.steps.clone();
+        }
+        // For each loop, and for the function itself, the signatures of the anchors in the loops inside it.
+        let mut nested: HashMap<Option<usize>, HashSet<_>> = HashMap::new();
+        for &step in &anchors {
+            let mut level = self.home(step);
+            while let Some(index) = level {
+                level = loops.all[index].parent;
+                nested.entry(level).or_default().insert(flow.signature(step));
+            }
+        }
+        let homes: HashSet<_> = anchors.iter().map(|&step| self.home(step)).collect();
+        self.steps.iter().partition(|&&step| match nested.get(&self.home(step)) {
+            Some(inside) => inside.contains(&flow.signature(step)),
+            None => homes.contains(&self.home(step)),
+        })
     }
 
     /// What can follow `step` before any other code runs.
@@ -181,29 +150,79 @@ impl Region<'_> {
     }
 
     fn loops_at(&self, step: usize) -> bool {
-        self.stretch_after(step).contains(&step)
+        self.own_loop(step).is_some() || self.stretch_after(step).contains(&step)
     }
 
     /// The region's branches to `entry` that go round a loop of its own. Any other ends one execution, or a part that
     /// was moved ahead of it, and starts the next.
     pub fn loops_to(&self, entry: u64) -> Vec<Range<u64>> {
-        let instruction = |step: usize| &self.flow.steps[step].instruction;
+        let instruction = |step: usize| self.flow.instruction(step);
+        if let Some(step) = self.flow.step_at(entry).filter(|&step| self.flow.is_target(step))
+            && self.own_loop(step).is_some()
+        {
+            return self.ways_into(step).0.into_iter().map(|from| self.flow.range(from)).collect();
+        }
         let mut back: Vec<_> =
             self.steps.iter().copied().filter(|&it| instruction(it).near_branch_target() == entry).collect();
         if !back.is_empty() {
-            let start = self.flow.first_from(entry);
+            let Some(start) = self.flow.step_at(entry) else { return Vec::new() };
             let stretch = self.stretch_after(start);
-            let has_table = stretch.iter().any(|&step| instruction(step).flow_control() == FlowControl::IndirectBranch);
-            back.retain(|step| has_table || *step == start || stretch.contains(step));
+            let has_unknown_targets = stretch.iter().any(|&step| {
+                instruction(step).flow_control() == FlowControl::IndirectBranch && self.flow.targets(step).is_empty()
+            });
+            back.retain(|step| has_unknown_targets || *step == start || stretch.contains(step));
         }
-        back.into_iter().map(|step| instruction(step).ip()..instruction(step).next_ip()).collect()
+        back.into_iter().map(|step| self.flow.range(step)).collect()
     }
 
-    /// The addresses of which each execution of the region passes one. Optimisers move plain computation freely, even
-    /// out of loops, but keep effects in place; so an execution is recognised by its first effect.
-    pub fn entries(&self, variables: impl Fn(u64) -> Result<Variables>) -> Result<Vec<u64>> {
+    /// `site`, which describes `entry`, at each of its probe points. A jump changes no register, so its places hold.
+    pub fn at_probe_points(&self, entry: usize, site: Site) -> Vec<Site> {
+        match self.probe_points(entry) {
+            Some(jumps) if jumps != [entry] => {
+                let at = |jump| Site { address: self.flow.address(jump), loops_from: Vec::new(), ..site.clone() };
+                jumps.into_iter().map(at).collect()
+            }
+            _ => vec![site],
+        }
+    }
+
+    /// The steps that were hoisted or sunk out of a loop, without those by which an execution itself leaves it.
+    pub fn displaced(&self) -> Vec<usize> {
+        let (kept, mut moved) = self.partition_by_loop();
+        if !moved.is_empty() {
+            let continued = self.continuation(&kept);
+            moved.retain(|step| !continued.contains(step));
+        }
+        moved
+    }
+
+    pub fn entries(&self, variables: impl Fn(u64) -> Result<Variables>) -> Result<Entries> {
+        let kept = self.flow.region_of(self.partition_by_loop().0);
+        let mut steps = Vec::new();
+        for start in kept.starts(variables)? {
+            // An execution that begins with a loop begins wherever that loop is entered.
+            match kept.own_loop(start).map(|index| &self.flow.loops().all[index].body) {
+                Some(body) => steps.extend(body.iter().filter(|&&step| !kept.ways_into(step).1.is_empty())),
+                None => steps.push(start),
+            }
+        }
+        steps.sort_unstable();
+        steps.dedup();
+        // A branch that has left the loop chooses among versions of it, of which some may have none of the region.
+        let mut moved = self.displaced();
+        moved.retain(|&step| matches!(self.flow.operation(step), Operation::Branch | Operation::Call));
+        let miscount =
+            if moved.is_empty() { kept.miscount(&steps) } else { Some(Miscount { cause: Cause::Moved, steps: moved }) };
+        let is_unobservable = steps.iter().any(|&step| self.probe_points(step).is_none());
+        let miscount = miscount.or(is_unobservable.then_some(Miscount { cause: Cause::Unmarked, steps: Vec::new() }));
+        Ok(Entries { steps, miscount })
+    }
+
+    /// Optimisers move plain computation freely, but keep effects in order; so an execution is recognised by its first
+    /// effect.
+    fn starts(&self, variables: impl Fn(u64) -> Result<Variables>) -> Result<Vec<usize>> {
         let mut firsts = self.first_reached(&self.effects);
-        let entries = match firsts.first() {
+        Ok(match firsts.first() {
             Some(&first) if !self.loops_at(first) => {
                 let twins = self.effects.iter().filter(|&&it| self.flow.identity(it) == self.flow.identity(first));
                 for &twin in twins {
@@ -214,9 +233,12 @@ impl Region<'_> {
                 firsts.iter().map(|&effect| self.lead_up_to(effect, firsts.len() > 1)).collect()
             }
             Some(&first) => self.first_reached(&self.leading_to(first)),
-            None => self.first_reached(&self.steps),
-        };
-        Ok(entries.into_iter().map(|step| self.flow.address(step)).collect())
+            None => {
+                let telling: Vec<_> = self.steps.iter().copied().filter(|&step| self.flow.is_telling(step)).collect();
+                let firsts = self.first_reached(if telling.is_empty() { &self.steps } else { &telling });
+                firsts.into_iter().map(|first| self.lead_up_to(first, false)).collect()
+            }
+        })
     }
 
     /// The steps from which `goal` is reached without leaving the region.
@@ -225,8 +247,8 @@ impl Region<'_> {
         loop {
             let known = leading.len();
             for &step in self.steps.iter().rev() {
-                let mut next = self.flow.steps[step].successors.into_iter().flatten();
-                let unpadded = |step| (step..self.flow.steps.len()).find(|&step| !self.flow.is_padding(step));
+                let mut next = self.flow.successors(step);
+                let unpadded = |step| (step..self.flow.len()).find(|&step| !self.flow.is_padding(step));
                 if next.any(|next| unpadded(next).is_some_and(|next| leading.contains(&next))) {
                     leading.insert(step);
                 }
@@ -240,9 +262,9 @@ impl Region<'_> {
     /// Those of `steps` that come first on some path from the function's entry, less those that another leads to.
     fn first_reached(&self, steps: &[usize]) -> Vec<usize> {
         let is_one = |step: usize| steps.binary_search(&step).is_ok();
-        let span = steps.first().zip(steps.last()).map_or(0..0, |(first, last)| first + 1..last + 1);
+        let mut span = steps.first().zip(steps.last()).map_or(0..0, |(first, last)| first + 1..last + 1);
         let mut firsts = Vec::new();
-        if self.flow.steps[span].iter().any(|step| step.is_target) {
+        if span.any(|step| !self.flow.runs_on(step - 1)) {
             let mut candidates = self.flow.reached(self.flow.entry, is_one);
             candidates.retain(|&step| is_one(step));
             while let Some(&first) = candidates.first() {
@@ -252,7 +274,7 @@ impl Region<'_> {
                 firsts.push(first);
             }
         }
-        // Straight code needs no search, and the search does not find code behind a jump table.
+        // Straight code needs no search, and the search does not find the landing pads of exceptions.
         if firsts.is_empty() { steps.iter().take(1).copied().collect() } else { firsts }
     }
 
@@ -267,8 +289,7 @@ impl Region<'_> {
         let Some(&earlier) = firsts.iter().rfind(|&&first| self.execution_after(first).contains(&twin)) else {
             return Ok(true);
         };
-        let is_latch =
-            |&step: &usize| flow.steps[step].successors[1].is_some_and(|to| to <= step) && self.loops_at(step);
+        let is_latch = |&step: &usize| flow.targets(step).iter().any(|&to| to <= step) && self.loops_at(step);
         if self.steps.iter().any(is_latch) || self.is_repeated_by_macro(twin) {
             return Ok(false);
         }
@@ -279,7 +300,7 @@ impl Region<'_> {
             return Ok(false);
         }
         let differs = |(a, b): (&Place, &Place)| a != b && a.is_complete() && b.is_complete();
-        let goes_on = |step: usize| flow.has_effect(step) && flow.position(step) != flow.position(twin);
+        let goes_on = |step: usize| flow.has_effect(step) && flow.origin(step) != flow.origin(twin);
         Ok(one.given.iter().zip(&other.given).any(differs)
             || flow.identity(twin).callee.is_some()
             || !flow.after(earlier, goes_on).contains(&twin))
@@ -290,7 +311,7 @@ impl Region<'_> {
     fn is_repeated_by_macro(&self, effect: usize) -> bool {
         let own = self.flow.identity(effect);
         let kinds: Vec<_> =
-            self.effects.iter().map(|&it| self.flow.identity(it)).filter(|it| it.position == own.position).collect();
+            self.effects.iter().map(|&it| self.flow.identity(it)).filter(|it| it.origin == own.origin).collect();
         let count = |kind: &Identity| kinds.iter().filter(|other| *other == kind).count();
         let own = count(&own);
         kinds.iter().any(|kind| count(kind) < own)
@@ -301,8 +322,7 @@ impl Region<'_> {
     fn lead_up_to(&self, effect: usize, repeated: bool) -> usize {
         let flow = self.flow;
         let is_joined = |&step: &usize| {
-            !flow.steps[step + 1].is_target
-                && flow.steps[step].successors[0].is_some()
+            flow.runs_on(step)
                 && !flow.has_effect(step)
                 && (!repeated || self.holds(step) && flow.position(step).1 <= flow.position(step + 1).1)
         };

@@ -107,6 +107,11 @@ impl Locator {
         found.map_or(Supplement::Missing, Supplement::Found)
     }
 
+    /// Where a source file is, as we see it.
+    pub fn source_file(&self, path: &Path) -> Option<PathBuf> {
+        [under(&self.root, path), path.to_owned()].into_iter().find(|place| place.is_file())
+    }
+
     /// The module's `.dwp` file.
     pub fn package(&self) -> Result<Option<Elf>> {
         self.parsed([self.path.with_added_extension("dwp")]).next().transpose()

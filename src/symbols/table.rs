@@ -6,7 +6,7 @@ use std::io::Read;
 use std::ops::Range;
 
 use lzma_rust2::XzReader;
-use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget, elf};
+use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf};
 
 use super::elf::{Elf, Reader, owned};
 
@@ -59,14 +59,29 @@ pub fn static_symbols(elf: &Elf) -> Vec<Symbol> {
     elf.object().map(|file| read(elf, file.symbols())).unwrap_or_default()
 }
 
-/// The symbol whose address the loader puts in each slot of the GOT.
-pub fn slots(elf: &Elf) -> HashMap<u64, String> {
+#[derive(Clone)]
+pub enum Callee {
+    /// The loader looks for it in all modules.
+    Symbol(String),
+    Address(u64),
+}
+
+/// What the loader puts in each slot of the GOT.
+pub fn slots(elf: &Elf) -> HashMap<u64, Callee> {
     let Some(file) = elf.object() else { return HashMap::new() };
-    let named = |(slot, relocation): (u64, object::Relocation)| {
-        let RelocationTarget::Symbol(index) = relocation.target() else { return None };
-        Some((slot, file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?.to_owned()))
+    let tables: Vec<_> = elf.sections.iter().filter(|section| section.name.starts_with(".got")).collect();
+    let callee = |relocation: object::Relocation| match relocation.target() {
+        RelocationTarget::Symbol(index) => {
+            Some(Callee::Symbol(file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?.to_owned()))
+        }
+        _ if relocation.flags() == (RelocationFlags::Elf { r_type: elf::R_X86_64_RELATIVE }) => {
+            Some(Callee::Address(relocation.addend() as u64))
+        }
+        _ => None,
     };
-    file.dynamic_relocations().into_iter().flatten().filter_map(named).collect()
+    let relocations = file.dynamic_relocations().into_iter().flatten();
+    let slots = relocations.filter(|(slot, _)| tables.iter().any(|table| table.addresses.contains(slot)));
+    slots.filter_map(|(slot, relocation)| Some((slot, callee(relocation)?))).collect()
 }
 
 /// The symbols that a stripped file keeps, as an ELF file compressed with xz, in its `.gnu_debugdata` section.

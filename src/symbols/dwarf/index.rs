@@ -163,13 +163,20 @@ impl<'a> Die<'a> {
 
     /// The functions of this GCC unit that are defined, have no code, and were not inlined either.
     pub fn codeless_neighbours(&self) -> Result<Vec<Die<'a>>> {
-        let mut found = Vec::new();
-        let nodes = if self.unit.is_from_gcc() { self.info.nodes(self.id.unit as usize)? } else { &[] };
-        let is_candidate = |node: &&Node| node.tag == gimli::DW_TAG_subprogram && !node.has_code && !node.is_abstract;
-        for node in nodes.iter().filter(is_candidate) {
-            found.push(self.info.die(DieId { offset: node.offset, ..self.id })?);
-        }
+        self.neighbours(|node| !node.has_code && !node.is_abstract)
+    }
+
+    /// The functions of this GCC unit that have code or were inlined.
+    pub fn neighbours_with_code(&self) -> Result<Vec<Die<'a>>> {
+        let mut found = self.neighbours(|node| node.has_code || node.is_abstract)?;
+        found.retain(|die| !die.flag(gimli::DW_AT_declaration) && !die.has(gimli::DW_AT_abstract_origin));
         Ok(found)
+    }
+
+    fn neighbours(&self, is_wanted: impl Fn(&Node) -> bool) -> Result<Vec<Die<'a>>> {
+        let nodes = if self.unit.is_from_gcc() { self.info.nodes(self.id.unit as usize)? } else { &[] };
+        let functions = nodes.iter().filter(|node| node.tag == gimli::DW_TAG_subprogram && is_wanted(node));
+        functions.map(|node| self.info.die(DieId { offset: node.offset, ..self.id })).collect()
     }
 
     /// The inlined copies within this function, at any depth, outer ones first.

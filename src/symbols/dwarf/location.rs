@@ -1,5 +1,7 @@
 //! Where a variable is at one point of the code.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use gimli::{AttributeValue, DwAt, Expression, LocationListsOffset, Operation, RawLocListEntry, Reader as _};
 
@@ -56,12 +58,19 @@ impl Die<'_> {
     pub fn evaluate(&self, attribute: DwAt, point: Point, context: &Context) -> Result<Place> {
         let Some(value) = self.attribute(attribute) else { return Ok(Place::OptimisedOut) };
         let expression = match self.unit.reader().attr_locations_offset(value.clone())? {
-            Some(list) => self.select(list, point)?,
+            Some(list) => self.select(list, point)?.map(|(_, expression)| expression),
             None => value.exprloc_value(),
         };
         let context = Context { unit: Some(self.unit), ..context.clone() };
         let place = expression.map(|expression| context.place(expression, self.unit.unit.encoding(), None));
         Ok(place.transpose()?.unwrap_or(Place::OptimisedOut))
+    }
+
+    /// The addresses for which the entry of the variable's location list that covers `point` holds.
+    pub fn location_range(&self, point: Point) -> Result<Option<Range<u64>>> {
+        let Some(value) = self.attribute(gimli::DW_AT_location) else { return Ok(None) };
+        let Some(list) = self.unit.reader().attr_locations_offset(value)? else { return Ok(None) };
+        Ok(self.select(list, point)?.map(|(range, _)| range))
     }
 
     /// Whether the variable has one slot in the frame for its whole life. Such a location also claims to hold before
@@ -79,7 +88,7 @@ impl Die<'_> {
     }
 
     /// gimli's own iterator drops entries that start and end at one address, but with views those cover something.
-    fn select(&self, list: LocationListsOffset, point: Point) -> Result<Option<Expression<Reader>>> {
+    fn select(&self, list: LocationListsOffset, point: Point) -> Result<Option<(Range<u64>, Expression<Reader>)>> {
         let unit = self.unit.reader();
         let (mut entries, mut views) = (unit.raw_locations(list)?, self.views());
         let (mut base, mut default) = (unit.low_pc, None);
@@ -94,7 +103,7 @@ impl Die<'_> {
                     continue;
                 }
                 RawLocListEntry::DefaultLocation { data } => {
-                    default = Some(data);
+                    default = Some((0..u64::MAX, data));
                     continue;
                 }
                 RawLocListEntry::AddressOrOffsetPair { begin, end, data }
@@ -116,7 +125,7 @@ impl Die<'_> {
             let range = at(start)?..at(end)?;
             // Without views, an empty entry tells what held before the first instruction there.
             if range.contains(&point) || views.is_none() && range == (point..point) {
-                return Ok(Some(expression));
+                return Ok(Some((start..end, expression)));
             }
         }
         Ok(default)

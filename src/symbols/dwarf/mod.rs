@@ -181,6 +181,12 @@ impl Unit {
         self.producer.starts_with("GNU ") && self.language == Language::C
     }
 
+    /// Whether the compiler marks where inlined copies are entered, as GCC does whenever it numbers views.
+    pub fn marks_inlined_entries(&self) -> bool {
+        let mut abbreviations = (1..).map_while(|code| self.unit.abbreviations.get(code));
+        abbreviations.any(|it| it.attributes().iter().any(|it| it.name() == gimli::DW_AT_GNU_locviews))
+    }
+
     /// If not, a variable is said to be in one register throughout, whatever that holds at the moment.
     fn tracks_variables(&self) -> bool {
         self.producer.split(' ').all(|flag| flag != "-fno-var-tracking")

@@ -135,7 +135,17 @@ impl<'a> Die<'a> {
         let Some(parent) = self.parent()? else { return Ok(false) };
         let call = (self.number(gimli::DW_AT_call_line), self.number(gimli::DW_AT_call_column));
         let name = (self.inherited_number(gimli::DW_AT_decl_line)?, self.inherited_number(gimli::DW_AT_decl_column)?);
-        Ok((call == name || call.0.unwrap_or(0) == 0) && parent.declaration()?.id == self.declaration()?.id)
+        if parent.declaration()?.id == self.declaration()?.id {
+            return Ok(call == name || call.0.unwrap_or(0) == 0);
+        }
+        // The head is not around it if the caller was split just there. One macro may also define both functions.
+        let caller =
+            (parent.inherited_number(gimli::DW_AT_decl_line)?, parent.inherited_number(gimli::DW_AT_decl_column)?);
+        Ok(call == name
+            && caller != name
+            && self.file(gimli::DW_AT_call_file)? == self.declared_in()?
+            && !self.has(gimli::DW_AT_GNU_entry_view)
+            && self.unit.marks_inlined_entries())
     }
 
     /// Whether the compiler optimised this entry's unit.
@@ -220,6 +230,16 @@ impl<'a> Die<'a> {
         }
         variables.reverse();
         Ok(variables)
+    }
+
+    /// The names that this function declares, in any of its blocks, and its own.
+    pub fn local_names(&self) -> Result<Vec<String>> {
+        let (mut names, mut pending) = (Vec::new(), vec![self.clone()]);
+        while let Some(die) = pending.pop() {
+            names.extend(die.name()?);
+            pending.extend(die.children()?);
+        }
+        Ok(names)
     }
 
     /// The entries for the tail calls that this function's code makes.

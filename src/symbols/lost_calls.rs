@@ -1,0 +1,165 @@
+//! Recognises calls that the source makes and of which neither the code nor the debug information has a trace.
+//!
+//! A function whose calls of itself became a loop looks like one that was written as a loop. And when LLVM merges two
+//! inlined copies, their code may be left with no line and belong to neither.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use iced_x86::FlowControl;
+
+use super::dwarf::{Die, Language};
+use super::miscount::Cause;
+use super::operation::Operation;
+use super::source::Token;
+use super::{Module, Site, SiteKind};
+
+/// A call that the code makes or has inlined.
+struct Call {
+    line: u32,
+    column: u32,
+    has_same_name: bool,
+}
+
+impl Module {
+    /// Gives an obstacle to the `sites` of each function among `dies` that has lost a call of itself.
+    pub(super) fn obstruct_lost_recursion(&self, dies: &[Die], sites: &mut [Site]) -> Result<()> {
+        let mut functions = BTreeMap::<_, Vec<_>>::new();
+        for die in dies {
+            if die.entry_address()?.is_some() {
+                functions.entry(die.origin()?.id).or_default().push(die);
+            }
+        }
+        for bodies in functions.values() {
+            let Some(line) = self.lost_call(bodies, &bodies[0].name()?.unwrap_or_default())? else { continue };
+            let why = format!(
+                "`{}` calls itself on line {line}, and that became a loop; compile it with -fno-optimize-sibling-calls",
+                bodies[0].source_name()?
+            );
+            for body in bodies {
+                let ranges = body.outermost()?.ranges()?;
+                for site in sites.iter_mut().filter(|site| ranges.iter().any(|range| range.contains(&site.address))) {
+                    site.obstacle = Some(why.clone());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Sites with an obstacle, where a C function among `dies` may have been inlined and then merged.
+    pub(super) fn merged_copies(&self, dies: &[Die]) -> Result<Vec<Site>> {
+        let (mut sites, mut units) = (Vec::new(), BTreeSet::new());
+        for die in dies.iter().filter(|die| die.unit.is_plain_c && !die.unit.is_from_gcc()) {
+            if !die.is_definition()? || !units.insert(die.id.unit) || !die.is_optimised()? {
+                continue;
+            }
+            // Merged code is recognised by its calls.
+            if self.body_tokens(die)?.iter().all(|token| token.text != "(") {
+                continue;
+            }
+            let name = die.name()?.unwrap_or_default();
+            for (scope, calls) in self.calls_without_line(die)? {
+                if self.lost_call(&[&scope], &name)?.is_some() {
+                    let why = Cause::Unmarked.explain(&format!("an inlined call of `{name}`"), &scope.source_name()?);
+                    let (function, obstacle) = (name.clone(), Some(why + "; mark it `noinline`"));
+                    let model = Site { function, obstacle, ..self.bare_site(calls[0], SiteKind::Inlined) };
+                    sites.extend(calls.into_iter().map(|address| Site { address, ..model.clone() }));
+                }
+            }
+        }
+        Ok(sites)
+    }
+
+    /// The addresses of the calls in the unit of `die` that have no line, by their function or inlined copy.
+    fn calls_without_line<'a>(&self, die: &Die<'a>) -> Result<Vec<(Die<'a>, Vec<u64>)>> {
+        let mut functions = BTreeMap::<_, Vec<_>>::new();
+        for row in die.info.rows(die.unit)?.iter().filter(|row| row.line == 0) {
+            for call in
+                self.instructions(row.address..row.end).filter(|it| it.is_call_near() || it.is_call_near_indirect())
+            {
+                if let Some(function) = die.info.function_at(call.ip())? {
+                    functions.entry(function.id).or_default().push(call.ip());
+                }
+            }
+        }
+        let mut scopes = Vec::new();
+        for (function, mut calls) in functions {
+            let function = die.info.die(function)?;
+            for scope in function.inlined_copies()?.into_iter().rev().chain([function]) {
+                let ranges = scope.ranges()?;
+                let own: Vec<_> = calls.extract_if(.., |call| ranges.iter().any(|it| it.contains(call))).collect();
+                if !own.is_empty() {
+                    scopes.push((scope, own));
+                }
+            }
+        }
+        Ok(scopes)
+    }
+
+    /// The line of a call of `name` that a function makes in its source, and in none of its `bodies`. Those are entries
+    /// for code of that one function, inlined or not.
+    fn lost_call(&self, bodies: &[&Die], name: &str) -> Result<Option<u32>> {
+        let Some(first) = bodies.first() else { return Ok(None) };
+        if first.unit.language == Language::Go || !first.is_optimised()? {
+            return Ok(None);
+        }
+        let tokens = self.body_tokens(first)?;
+        let name = name.split('<').next().unwrap_or_default();
+        let is_plain_c = first.origin()?.unit.is_plain_c;
+        // In C, `object->name(` calls through a pointer. In other languages it may be this very method.
+        let is_member = |at: usize| at > 0 && matches!(tokens[at - 1].text.as_str(), "." | ">");
+        let is_call =
+            |&at: &usize| tokens[at].text == name && tokens[at + 1].text == "(" && !(is_plain_c && is_member(at));
+        let written: Vec<&Token> = (0..tokens.len().saturating_sub(1)).filter(is_call).map(|at| &tokens[at]).collect();
+        if written.is_empty() {
+            return Ok(None);
+        }
+
+        let (mut calls, mut has_loop) = (Vec::new(), false);
+        for body in bodies {
+            has_loop |= self.collect_calls(body, name, &mut calls)?;
+        }
+        // Where names can be overloaded, the call may be of a namesake that left no code. Only a loop tells otherwise.
+        let writes_loop = tokens.iter().any(|token| matches!(token.text.as_str(), "for" | "while" | "loop" | "goto"));
+        if !is_plain_c && (!has_loop || writes_loop) {
+            return Ok(None);
+        }
+        let is_made = |token: &Token| {
+            let is_alone = written.iter().filter(|other| other.line == token.line).count() == 1;
+            let columns = token.column..=token.column.saturating_add(name.len() as u32);
+            calls.iter().any(|call| match call.line {
+                // LLVM has merged several calls into this one.
+                0 => call.has_same_name,
+                line => line == token.line && (columns.contains(&call.column) || call.has_same_name && is_alone),
+            })
+        };
+        Ok(written.iter().find(|token| !is_made(token)).map(|token| token.line))
+    }
+
+    /// Adds the calls of `body` to `calls`, and returns whether it has a loop.
+    fn collect_calls(&self, body: &Die, name: &str, calls: &mut Vec<Call>) -> Result<bool> {
+        for copy in body.inlined_copies()? {
+            let number = |attribute| copy.number(attribute).unwrap_or(0) as u32;
+            let has_same_name = copy.name()?.is_some_and(|it| it.split('<').next() == Some(name));
+            if !copy.is_rejoined_part()? {
+                let (line, column) = (number(gimli::DW_AT_call_line), number(gimli::DW_AT_call_column));
+                calls.push(Call { line, column, has_same_name });
+            }
+        }
+        let function = body.outermost()?;
+        let flow = self.flow(&function)?;
+        let region = flow.region(&body.ranges()?);
+        let own_code = flow.entry.map(|entry| self.own_ranges(flow.address(entry), Some(&function))).transpose()?;
+        for &step in &region.steps {
+            let instruction = flow.instruction(step);
+            let is_tail_call_to_self = instruction.flow_control() == FlowControl::UnconditionalBranch
+                && own_code.iter().flatten().all(|range| !range.contains(&instruction.ip()));
+            if flow.operation(step) == Operation::Call || is_tail_call_to_self {
+                let (_, line, column) = flow.position(step);
+                let has_same_name = self.callee_symbols(instruction).iter().any(|symbol| symbol.contains(name));
+                calls.push(Call { line, column, has_same_name });
+            }
+        }
+        Ok(region.steps.iter().any(|&step| flow.loops().around(step).next() != region.home(step)))
+    }
+}
