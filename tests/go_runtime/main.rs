@@ -28,7 +28,8 @@ fn toolchains(release: u32) -> Vec<String> {
     if found.is_empty() {
         assert!(release > OLDEST_RELEASE, "these tests need Go");
         let test = std::thread::current();
-        writeln!(std::io::stderr(), "SKIPPED: {}, which needs Go 1.{release}", test.name().unwrap()).unwrap();
+        // The test harness would hide what `eprintln!` prints.
+        _ = writeln!(std::io::stderr(), "SKIPPED: {}, which needs Go 1.{release}", test.name().unwrap());
     }
     found
 }
