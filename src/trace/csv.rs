@@ -5,6 +5,8 @@
 
 use super::{Entry, Field, Header};
 use anyhow::{bail, ensure};
+use rustc_hash::FxHasher;
+use std::hash::Hasher;
 use std::ops::{ControlFlow, Range};
 
 const SEPARATORS: &[u8] = b",;\t";
@@ -99,7 +101,9 @@ impl<'p> Parser<'p> {
 
 #[inline]
 fn slot(name: &[u8]) -> usize {
-    name.iter().fold(0_usize, |hash, &byte| hash.wrapping_mul(31).wrapping_add(byte.into())) % REMEMBERED_NAMES
+    let mut hasher = FxHasher::default();
+    hasher.write(name);
+    hasher.finish() as usize % REMEMBERED_NAMES
 }
 
 fn first_separator(line: &[u8]) -> Option<u8> {
