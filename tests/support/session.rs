@@ -129,6 +129,8 @@ impl Running {
         unsafe {
             command.pre_exec(|| {
                 setsid()?;
+                // A shell has its background jobs ignore this signal, and the tests may be such a job.
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
                 libc::ioctl(0, libc::TIOCSCTTY, 0);
                 libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
                 Ok(())

@@ -11,7 +11,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::signal::{SigHandler, Signal, kill, killpg, signal};
 use nix::unistd::{Pid, geteuid};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -105,6 +105,9 @@ impl Workshop {
     pub fn start(&self, words: &[&str]) -> Running {
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).current_dir(self.folder.path()).process_group(0);
+        // A shell has its background jobs ignore SIGINT, and the tests may be such a job.
+        // SAFETY: this is a plain system call.
+        unsafe { command.pre_exec(|| Ok(signal(Signal::SIGINT, SigHandler::SigDfl).map(drop)?)) };
         if let Some(user) = self.user {
             command.uid(user).gid(user);
         }
