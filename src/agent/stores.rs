@@ -106,7 +106,7 @@ impl Store {
 }
 
 /// What the register of the exchange at this index held before it, if the code has just loaded it from a constant, or
-/// from a register that still has that value.
+/// from registers that still have their values.
 fn value_before(code: &[Instruction], index: usize, registers: &Registers) -> Option<u64> {
     let register = code[index].op1_register();
     let (mut factory, mut changed) = (InstructionInfoFactory::new(), vec![register.full_register()]);
@@ -124,6 +124,9 @@ fn value_before(code: &[Instruction], index: usize, registers: &Registers) -> Op
             let loaded = match instruction.mnemonic() {
                 Mnemonic::Xor if destination == source => Some(0),
                 Mnemonic::Mov if !changed.contains(&source.full_register()) => second_operand(instruction, registers),
+                Mnemonic::Lea => instruction.virtual_address(1, 0, |part, _, _| {
+                    value(part, registers).filter(|_| !changed.contains(&part.full_register()))
+                }),
                 _ => None,
             };
             return match destination.size() {
