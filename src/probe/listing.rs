@@ -7,6 +7,7 @@ use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic
 
 use super::rseq::SIGNATURE_LENGTH;
 use super::{Body, INT3};
+use crate::abi::RED_ZONE;
 
 /// What an instruction does to the flow of control, as far as moving it is concerned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,10 +160,18 @@ impl Listing {
         }
     }
 
-    /// Whether data may be live below rsp before this instruction. There is none at a function's entry or return.
-    pub fn has_red_zone(&self, index: usize) -> bool {
+    /// How many bytes below rsp may be in use before this instruction.
+    pub fn live_red_zone(&self, index: usize) -> i32 {
+        /// At a return, unwind tables still find the callee-saved registers in the slots that they were popped from.
+        const POPPED_REGISTERS: i32 = 64;
         let is_entry = index == 0 || index == 1 && self.instructions[0].mnemonic() == Mnemonic::Endbr64;
-        !(self.body.is_function && is_entry || self.flow(index) == Flow::Return)
+        if self.body.is_function && is_entry {
+            0
+        } else if self.flow(index) == Flow::Return {
+            POPPED_REGISTERS
+        } else {
+            RED_ZONE as i32
+        }
     }
 
     /// Whether this is `int3` padding, which no working program reaches.

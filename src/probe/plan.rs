@@ -277,7 +277,7 @@ impl Planner<'_> {
                 duty: own,
                 jumps_out: listing.jumps_out(index),
                 falls_out: listing.falls_out(index),
-                has_red_zone: listing.has_red_zone(index),
+                live_red_zone: listing.live_red_zone(index),
             }
         });
         let address = listing.instructions[run.start].ip();

@@ -24,7 +24,6 @@ use super::emitter::{BETWEEN, Blank, Condition, Emitter};
 use super::frame::{self, R11, R15, RAX, RCX, Step};
 use super::spill::{Slot, Spill};
 use super::stacks::{self, Directory};
-use crate::abi::RED_ZONE;
 
 /// The general registers in DWARF's order.
 pub const GENERAL: [AsmRegister64; 16] = [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15];
@@ -73,14 +72,14 @@ pub fn call_steps(
     directory: Directory,
     steps: &[Step],
     destination: Destination,
-    has_red_zone: bool,
+    live_red_zone: i32,
 ) -> Result<Option<ColdPaths>> {
     if steps.is_empty() {
         return Ok(None);
     }
     let needs = Needs::of(steps, destination);
     let start = out.here();
-    let mut spill = Spill::none(start).push(out, if has_red_zone { RED_ZONE as i32 } else { 0 }, &SPILLED[..1])?;
+    let mut spill = Spill::none(start).push(out, live_red_zone, &SPILLED[..1])?;
     out.assemble(|a| a.lahf().and_then(|()| a.seto(al)))?;
     out.assemble(|a| a.push(r15))?;
     spill = Spill { slots: &SPILLED[..2], has_flags_in_ax: true, ..spill };

@@ -15,6 +15,7 @@ use super::listing::Flow;
 use super::save::{ColdPaths, Destination, call_steps};
 use super::window::{Moved, Window};
 use super::{Directory, Door, INT3, JUMP, Position, Step, Target};
+use crate::abi::RED_ZONE;
 
 /// A segment override, which changes nothing about a jump.
 const IDLE_PREFIX: u8 = 0x3E;
@@ -157,7 +158,7 @@ impl<'a> Draft<'a> {
     }
 
     fn call_steps(&mut self, moved: &Moved, steps: &[Step], destination: Destination) -> Result<()> {
-        let paths = call_steps(&mut self.out, self.directory, steps, destination, moved.has_red_zone)?;
+        let paths = call_steps(&mut self.out, self.directory, steps, destination, moved.live_red_zone)?;
         self.cold_paths.extend(paths);
         Ok(())
     }
@@ -222,7 +223,7 @@ impl<'a> Draft<'a> {
         if moved.falls_out {
             let steps: Vec<_> = moved.duty.steps.iter().copied().filter(|step| step.reads_destination).collect();
             // The instruction has run, so what was said of the red zone before it no longer holds.
-            let moved = Moved { has_red_zone: true, ..moved.clone() };
+            let moved = Moved { live_red_zone: RED_ZONE as i32, ..moved.clone() };
             self.call_steps(&moved, &steps, Destination::Known(instruction.next_ip()))?;
         }
         Ok(())

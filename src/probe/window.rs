@@ -35,8 +35,8 @@ pub struct Moved {
     pub link: Option<Vec<Step>>,
     pub jumps_out: bool,
     pub falls_out: bool,
-    /// The function may keep data below rsp when it comes here.
-    pub has_red_zone: bool,
+    /// How many bytes below rsp may be in use when the function comes here.
+    pub live_red_zone: i32,
 }
 
 impl Moved {
