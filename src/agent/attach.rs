@@ -61,7 +61,7 @@ impl Agent {
             let tids = proc::threads(self.root).map_err(|error| process::explain_refusal(self.root, error))?;
             // The kernel's workers never run the program, and one that is made to work for us never comes back.
             let is_wanted = |tid: &Pid| !self.threads.contains_key(tid) && !proc::is_kernel_worker(*tid);
-            for tid in tids.into_iter().filter(is_wanted).collect::<Vec<_>>() {
+            for tid in process::in_order_of_detaching(tids.into_iter().filter(is_wanted).collect()).into_iter().rev() {
                 match process::seize(tid) {
                     Ok(()) => _ = self.threads.insert(tid, Thread::new(tid, self.root, id)),
                     // It has exited, or a thread that we already trace has started it.

@@ -186,10 +186,6 @@ impl Host {
         outcome.context("cannot restore the program's code")
     }
 
-    pub fn restore_code_in_child(&self, child: Pid) -> Result<()> {
-        self.with_child(child, |host| host.restore_code())
-    }
-
     /// Stops those of the listed threads that are on a processor. That drains its stores and its fetched instructions, and
     /// the kernel does the same for any other thread before it runs again.
     pub fn interrupt_running(&self) {

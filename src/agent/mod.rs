@@ -130,7 +130,12 @@ pub struct Remainder(Box<Agent>);
 impl Remainder {
     /// Waits for the transfers, gives each its whole count, and detaches.
     pub fn finish(mut self) {
-        while !self.0.threads.is_empty() && self.0.pump(None).is_ok() {}
+        let agent = &mut self.0;
+        let finish = |agent: &mut Agent| while !agent.threads.is_empty() && agent.pump(None).is_ok() {};
+        if catch_unwind(AssertUnwindSafe(|| finish(agent))).is_err() {
+            agent.rescue();
+            finish(agent);
+        }
     }
 }
 

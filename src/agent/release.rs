@@ -1,17 +1,38 @@
 //! The ways to be done with a process: letting it go as it was, or killing it.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result};
 
 use super::space::SpaceId;
 use super::thread::Motion;
 use super::{Agent, Incident, ignoring_death};
-use crate::process::{Pid, Status, thread};
+use crate::process::{self, Pid, Status, thread};
 use crate::report::Verdict;
 use crate::trace::recording::Fate;
 
+const VFORK_PATIENCE: Duration = Duration::from_millis(100);
+
 impl Agent {
     pub(super) fn release(&mut self, id: SpaceId) -> Result<()> {
+        // The parent of a `vfork` cannot be let go with the other threads, so its child gets a moment to be done.
+        let patience = Instant::now() + VFORK_PATIENCE;
+        let is_in_vfork =
+            |agent: &Agent| agent.threads.values().any(|it| it.space == id && it.motion == Motion::InVfork);
         self.halt(id)?;
+        while is_in_vfork(self) && Instant::now() < patience {
+            self.space(id)?.is_halting = false;
+            let owner = self.space(id)?.owner;
+            for tid in self.threads_of(id) {
+                if self.threads[&tid].process != owner {
+                    ignoring_death(self.depart_if_parked(tid))?;
+                }
+            }
+            while is_in_vfork(self) && Instant::now() < patience {
+                self.pump(None)?;
+            }
+            self.halt(id)?;
+        }
         self.release_halted(id)
     }
 
@@ -37,7 +58,7 @@ impl Agent {
             self.released.insert(id, space.host.clone());
             self.spaces.remove(&id);
         }
-        tids.into_iter().try_for_each(|tid| ignoring_death(self.let_go(tid)))?;
+        process::in_order_of_detaching(tids).into_iter().try_for_each(|tid| ignoring_death(self.let_go(tid)))?;
         verified
     }
 

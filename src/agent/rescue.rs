@@ -10,38 +10,43 @@ use anyhow::Result;
 
 use super::Agent;
 use super::host::Host;
-use super::space::Stub;
-use super::thread::{Motion, Walk};
-use crate::process::{self, NO_SYSCALL, Pid, SignalInfo, fault_mask, proc, thread};
+use super::space::{SpaceId, Stub};
+use super::thread::{Motion, Thread, Walk};
+use crate::probe::INT3;
+use crate::process::{self, NO_SYSCALL, Pid, Registers, SignalInfo, Status, fault_mask, proc, thread};
 
 /// What we had put into the memory of a thread's process.
-#[derive(Clone)]
 struct Traces {
+    id: SpaceId,
     host: Rc<Host>,
     stub: Stub,
-    /// The memory is a forked copy of the host's.
-    is_copy: bool,
 }
 
 impl Agent {
     pub(super) fn rescue(&mut self) {
+        self.is_releasing = true;
         self.spaces.values().for_each(|space| space.switch_off());
-        let tids = self.stop_all_tracees();
-        let traces: HashMap<Pid, Traces> = tids.iter().filter_map(|&tid| Some((tid, self.traces_in(tid)?))).collect();
+        let stopped = self.stop_all_tracees();
+        let traces: HashMap<Pid, Traces> =
+            stopped.iter().filter_map(|&tid| Some((tid, self.traces_in(tid)?))).collect();
         let mut restored = BTreeSet::new();
-        for (&tid, Traces { host, is_copy, .. }) in &traces {
+        let process_of = |tid| proc::status(tid).ok().map(|status| status.tgid);
+        for (&tid, Traces { host, .. }) in &traces {
             // One process that cannot be helped is no reason to give up on the others.
-            if proc::status(tid).is_ok_and(|status| restored.insert(status.tgid)) {
-                _ = if *is_copy { host.restore_code_in_child(tid) } else { host.restore_code() };
+            if restored.insert(process_of(tid)) {
+                let is_child = process_of(tid) != process_of(host.memory.thread());
+                _ = if is_child { host.with_child(tid, |child| child.restore_code()) } else { host.restore_code() };
             }
         }
-        for tid in tids {
-            let signal = traces.get(&tid).and_then(|traces| self.undo_thread(tid, traces).ok());
-            _ = thread::set_watches(tid, &[None; 4]);
-            _ = thread::detach(tid, signal.unwrap_or(0));
-        }
-        self.threads.clear();
+        self.released.extend(std::mem::take(&mut self.spaces).into_iter().map(|(id, space)| (id, space.host)));
         self.backlog.clear();
+        self.threads.retain(|tid, thread| stopped.contains(tid) || thread.motion == Motion::InVfork);
+        for tid in process::in_order_of_detaching(stopped) {
+            if self.undo_thread(tid, traces.get(&tid)).and_then(|()| self.let_go(tid)).is_err() {
+                _ = thread::detach(tid, 0);
+                self.threads.remove(&tid);
+            }
+        }
     }
 
     /// Brings every thread that we trace to a stop, and returns those that have one.
@@ -52,9 +57,12 @@ impl Agent {
             if !seen.insert(tid) {
                 continue;
             }
-            let is_vforking = self.threads.get(&tid).is_some_and(|it| it.motion == Motion::InVfork);
-            // A thread that waits for its vfork child cannot stop. The kernel detaches it when the tracer ends.
-            if !is_vforking && stop_before_own_code(tid).is_ok() {
+            let is_skipping = self.threads.get(&tid).is_some_and(|thread| thread.walk == Walk::Skipping);
+            if is_waiting_for_vfork(tid) {
+                // It cannot stop before its child has been let go. If the tracer ends first, the kernel detaches it.
+                self.threads.entry(tid).and_modify(|thread| thread.motion = Motion::InVfork);
+                _ = thread::interrupt(tid);
+            } else if stop_outside_any_call(tid, is_skipping).is_ok() {
                 stopped.push(tid);
             }
             waiting.extend(proc::threads(tid).unwrap_or_default());
@@ -64,74 +72,95 @@ impl Agent {
     }
 
     fn traces_in(&self, tid: Pid) -> Option<Traces> {
-        let in_known_process = |process: Pid| {
-            let mut threads = self.threads.values().filter(|thread| thread.process == process);
-            threads.find_map(|thread| {
+        let of_process = |process: Pid| {
+            self.threads.values().filter(|thread| thread.process == process).find_map(|thread| {
                 let space = self.spaces.get(&thread.space);
                 let host = space.map(|space| &space.host).or(self.released.get(&thread.space))?.clone();
                 let stub = space.and_then(|space| space.checks.as_ref()).map(|checks| checks.stub).unwrap_or_default();
-                Some(Traces { host, stub, is_copy: false })
+                host.describes(tid).then_some(Traces { id: thread.space, host, stub })
             })
         };
         let status = proc::status(tid).ok()?;
-        let own = in_known_process(status.tgid).filter(|traces| traces.host.describes(tid));
         // A child may have been forked a moment ago, and have no space yet.
-        let inherited = || in_known_process(status.parent).filter(|traces| traces.host.describes(tid));
-        own.or_else(|| Some(Traces { is_copy: true, ..inherited()? }))
+        of_process(status.tgid).or_else(|| of_process(status.parent))
     }
 
-    /// Undoes what we had done to a stopped thread, and returns the signal that it is to get.
-    fn undo_thread(&mut self, tid: Pid, traces: &Traces) -> Result<i32> {
-        let (stop, mut registers) = (thread::signal_info(tid)?, thread::registers(tid)?);
-        let is_kernels = stop.is_signal_stop() && stop.is_from_kernel();
-        let trap = registers.rip.wrapping_sub(1);
-        let is_ours = match stop.signal() {
-            _ if !is_kernels => false,
-            libc::SIGTRAP if stop.code() != libc::SI_KERNEL => true,
-            libc::SIGTRAP if trap == traces.stub.request_trap => {
-                registers.rax = 0;
-                true
-            }
-            libc::SIGTRAP if traces.host.has_patched(trap) => {
-                registers.rip = trap;
-                true
-            }
-            // The thread may have been sent on from a breakpoint already.
-            libc::SIGTRAP => traces.host.memory.read_vec(trap, 1).is_ok_and(|byte| byte != [crate::probe::INT3]),
-            libc::SIGILL => traces.host.has_patched(registers.rip),
-            _ => false,
+    /// Undoes what we had done to a stopped thread, and brings its entry in our table up to date.
+    fn undo_thread(&mut self, tid: Pid, traces: Option<&Traces>) -> Result<()> {
+        let (stop, status) = (thread::signal_info(tid)?, process::current_stop(tid)?);
+        let process = proc::status(tid)?.tgid;
+        let thread = self.threads.entry(tid).or_insert_with(|| Thread::new(tid, process, self.next_space));
+        thread.motion = Motion::Parked(status);
+        let Some(traces) = traces.filter(|_| !status.is_end()) else {
+            thread.held = stop.is_signal_stop().then_some(stop);
+            return Ok(());
         };
-        let mut signal = (stop.is_signal_stop() && !is_ours).then_some(stop);
-        if let Some(known) = self.threads.get_mut(&tid) {
-            if known.walk == Walk::Skipping && stop.is_syscall_stop() {
-                registers.orig_rax = NO_SYSCALL;
+        thread.space = traces.id;
+        thread.undisturbed.stopped(tid, status)?;
+        let mut registers = thread::registers(tid)?;
+        if stop.is_signal_stop() && !undo_trap(&stop, &mut registers, traces) && !thread.has_taken(&stop) {
+            let next = thread.next_in_line(stop);
+            match thread.held {
+                Some(_) => thread.requeued.push(next),
+                None => thread.held = Some(next),
             }
-            if let Some(excursion) = known.excursion.take() {
-                registers = excursion.abandon(tid)?;
-            }
-            known.return_mask()?;
-            signal = signal.filter(|stop| !known.has_taken(stop)).map(|stop| known.next_in_line(stop));
-            known.requeued.extend(signal.take());
+        }
+        if let Some(excursion) = thread.excursion.take() {
+            registers = excursion.abandon(tid)?;
         }
         thread::set_registers(tid, &registers)?;
-        if stop.code() >> 8 == libc::PTRACE_EVENT_STOP {
-            process::restart_interrupted_call(tid)?;
+        thread.return_mask()?;
+        if matches!(status, Status::Interrupt | Status::Syscall | Status::Signal(_)) {
+            thread.undisturbed.mend(tid, &traces.host.memory)?;
         }
-        match self.threads.get_mut(&tid) {
-            Some(known) => known.repay_signals(&traces.host.memory, stop.is_signal_stop()),
-            None => Ok(signal.as_ref().map_or(0, SignalInfo::signal)),
-        }
+        Ok(())
     }
 }
 
-/// Stops a thread that we trace, wherever it is. A trap that it has hit but not reported is let through first.
-fn stop_before_own_code(tid: Pid) -> Result<()> {
+/// Whether the signal of a stop is our own doing. If so, the registers become those with which the thread goes on.
+fn undo_trap(stop: &SignalInfo, registers: &mut Registers, traces: &Traces) -> bool {
+    let trap = registers.rip.wrapping_sub(1);
+    match stop.signal() {
+        _ if !stop.is_from_kernel() => false,
+        // A single step or a watchpoint.
+        libc::SIGTRAP if stop.code() != libc::SI_KERNEL => true,
+        libc::SIGTRAP if trap == traces.stub.request_trap => {
+            registers.rax = 0;
+            true
+        }
+        libc::SIGTRAP if traces.host.has_patched(trap) => {
+            registers.rip = trap;
+            true
+        }
+        // The thread may have been sent on from a breakpoint already.
+        libc::SIGTRAP => traces.host.memory.read_vec(trap, 1).is_ok_and(|byte| byte != [INT3]),
+        libc::SIGILL => traces.host.has_patched(registers.rip),
+        _ => false,
+    }
+}
+
+/// Whether a thread is running a call that has lent its memory to a child.
+fn is_waiting_for_vfork(tid: Pid) -> bool {
+    let borrows_memory = |&child: &Pid| process::proc::share_memory(tid, child).unwrap_or(false);
+    thread::signal_info(tid).is_err() && proc::children(tid).is_ok_and(|children| children.iter().any(borrows_memory))
+}
+
+/// Stops a thread that we trace. A call that it is entering, and a trap that it has hit but not reported, come first.
+fn stop_outside_any_call(tid: Pid, is_skipping: bool) -> Result<()> {
     if thread::signal_info(tid).is_err() {
         thread::interrupt(tid)?;
         process::wait_for(tid)?;
     }
-    let status = proc::status(tid)?;
-    if status.pending & !status.blocked & fault_mask() != 0 && !thread::signal_info(tid)?.is_signal_stop() {
+    if process::is_at_syscall_entry(tid)? {
+        if is_skipping {
+            thread::set_registers(tid, &Registers { orig_rax: NO_SYSCALL, ..thread::registers(tid)? })?;
+        }
+        thread::interrupt(tid)?;
+        thread::syscall(tid, 0)?;
+        process::wait_for(tid)?;
+    }
+    let has_trapped = |status: proc::ThreadStatus| status.pending & !status.blocked & fault_mask() != 0;
+    while has_trapped(proc::status(tid)?) && !thread::signal_info(tid)?.is_signal_stop() {
         thread::cont(tid, 0)?;
         process::wait_for(tid)?;
     }

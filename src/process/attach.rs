@@ -3,7 +3,7 @@
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::geteuid;
 
-use super::{Errno, Pid, proc};
+use super::{Errno, Pid, proc, thread};
 
 /// There is no `EXITKILL`: the program outlives us.
 pub(super) const OPTIONS: Options = Options::PTRACE_O_TRACECLONE
@@ -17,6 +17,18 @@ pub(super) const OPTIONS: Options = Options::PTRACE_O_TRACECLONE
 /// `EPERM`.
 pub fn seize(tid: Pid) -> nix::Result<()> {
     ptrace::seize(tid, OPTIONS)
+}
+
+/// Puts the threads that signals are sent to first: leaders, and those that have children.
+///
+/// The kernel queues a signal that the program ignores only if that thread is traced, but any thread may then be woken to
+/// take it. If that one is not traced, its call fails with `EINTR`, and we never hear of it. So these threads are the first
+/// to be detached, and the last to be seized.
+pub fn in_order_of_detaching(mut tids: Vec<Pid>) -> Vec<Pid> {
+    // Signal 0 is not sent. It only asks whether the thread is in the process of that id.
+    let is_leader = |tid| thread::tgkill(tid, tid, 0).is_ok();
+    tids.sort_by_cached_key(|&tid| !is_leader(tid) && !proc::children(tid).is_ok_and(|children| !children.is_empty()));
+    tids
 }
 
 /// Says why [`seize`] failed, and what to do about it.

@@ -138,7 +138,7 @@ fn find_syscall_instruction(tid: Pid, memory: &Memory) -> Result<u64> {
     bail!("process {tid} has no syscall instruction to borrow")
 }
 
-fn is_at_syscall_entry(tid: Pid) -> Result<bool> {
+pub fn is_at_syscall_entry(tid: Pid) -> Result<bool> {
     Ok(thread::signal_info(tid)?.is_syscall_stop() && ptrace::getevent(tid)? == SYSCALL_ENTRY)
 }
 

@@ -28,10 +28,10 @@ mod undisturbed;
 mod wait;
 mod witness;
 
-pub use attach::{explain_refusal, seize};
+pub use attach::{explain_refusal, in_order_of_detaching, seize};
 pub use fault_injection::observe_requests;
 pub use front::{Front, Message, release_stdio, split};
-pub use inject::{Caller, Injector, Place, Seccomp, can_suspend_seccomp, inject, leave_syscall};
+pub use inject::{Caller, Injector, Place, Seccomp, can_suspend_seccomp, inject, is_at_syscall_entry, leave_syscall};
 pub use launch::{CannotExecute, launch};
 pub use locking::lock_all_but;
 pub use maps::{Mapping, maps, open_executable};
@@ -49,7 +49,7 @@ pub use snapshot::Snapshot;
 pub use startup::spawn_companion;
 pub use thread::SignalInfo;
 pub use undisturbed::{Undisturbed, restart_interrupted_call};
-pub use wait::{Event, Status, Waiter, wait_for};
+pub use wait::{Event, Status, Waiter, current_stop, wait_for};
 
 pub use crate::abi::{PAGE_SIZE, RED_ZONE};
 

@@ -65,8 +65,17 @@ struct Call {
     /// As the program should see them, with the result so far.
     registers: Registers,
     rest: Rest,
-    /// The thread is in the kernel with our arguments.
-    running: bool,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// The thread has the program's registers.
+    Resting,
+    /// It has our arguments, and its next stop at the end of a call has a result for us.
+    Running,
+    /// That result has been taken in, and it has yet to get the program's registers back.
+    Ended { is_finished: bool },
 }
 
 /// What is left to do.
@@ -106,12 +115,20 @@ impl Undisturbed {
         {
             self.resumed = Some(orig_rax);
         }
-        let Some(mut call) = self.call.take_if(|call| call.running) else { return Ok(()) };
-        if status == Status::Syscall {
-            let unfinished = call.account(thread::registers(tid)?.rax);
-            thread::set_registers(tid, &call.registers)?;
-            call.running = false;
-            self.call = unfinished.then_some(call);
+        if status.is_end() || matches!(status, Status::Exec { .. }) {
+            self.call = None;
+        }
+        let Some(call) = self.call.as_mut().filter(|call| call.phase != Phase::Resting) else { return Ok(()) };
+        if call.phase == Phase::Running && status == Status::Syscall {
+            let registers = thread::registers(tid)?;
+            // A panic may have come between setting our arguments and making the call.
+            if registers.orig_rax != NO_SYSCALL {
+                call.phase = Phase::Ended { is_finished: !call.account(registers.rax) };
+            }
+        }
+        thread::set_registers(tid, &call.registers)?;
+        if std::mem::replace(&mut call.phase, Phase::Resting) == (Phase::Ended { is_finished: true }) {
+            self.call = None;
         }
         Ok(())
     }
@@ -123,7 +140,7 @@ impl Undisturbed {
         if !self.call.as_ref().is_some_and(|call| call.registers == registers) {
             let rest =
                 if restarts { Rest::of_wait(registers, memory) } else { Rest::of_transfer(tid, &registers, memory) };
-            self.call = rest.map(|rest| Box::new(Call { registers, rest, running: false }));
+            self.call = rest.map(|rest| Box::new(Call { registers, rest, phase: Phase::Resting }));
         }
         Ok(())
     }
@@ -168,19 +185,18 @@ impl Undisturbed {
         signal: i32,
     ) -> nix::Result<()> {
         let continues = self.continues_call(tid, signal)?;
-        let Some(mut call) = self.call.take().filter(|_| continues) else { return request(tid, signal) };
+        let Some(call) = self.call.as_mut().filter(|_| continues) else {
+            self.call = None;
+            return request(tid, signal);
+        };
         thread::set_registers(tid, &call.next_attempt(memory))?;
+        call.phase = Phase::Running;
         thread::syscall(tid, signal)?;
-        call.running = peek_stop(tid)? == Status::Syscall;
-        if call.running {
-            next_stop(tid)?;
-            thread::syscall(tid, 0)?;
-        } else {
+        match peek_stop(tid)? {
+            Status::Syscall => next_stop(tid).and_then(|_| thread::syscall(tid, 0)),
             // Another stop came first, which the waiter reports.
-            thread::set_registers(tid, &call.registers)?;
+            other => self.stopped(tid, other),
         }
-        self.call = Some(call);
-        Ok(())
     }
 }
 

@@ -9,7 +9,7 @@ use nix::sys::signalfd::SignalFd;
 use nix::sys::time::TimeSpec;
 
 use super::front::signal_fd;
-use super::{Errno, Front, Message, Pid, proc};
+use super::{Errno, Front, Message, Pid, proc, thread};
 
 /// Waking a sleeping tracer costs more than the rest of a breakpoint, so it looks for the next stop this long first.
 const SPIN: Duration = Duration::from_micros(40);
@@ -200,6 +200,12 @@ pub(super) fn reap(child: Pid) -> nix::Result<Status> {
 /// has exited before its threads.
 pub fn wait_for(tid: Pid) -> nix::Result<Status> {
     wait_until(tid, || Ok(take_status(tid)?.map(|(_, status)| status)))
+}
+
+/// The stop that a thread is in, whether or not its status has been collected.
+pub fn current_stop(tid: Pid) -> nix::Result<Status> {
+    let info = thread::signal_info(tid)?;
+    Status::of_stop(tid, if info.is_signal_stop() { info.signal() } else { info.code() })
 }
 
 /// Waits for a stop and leaves its status to be collected. Fails with `ESRCH` if the thread ends instead.

@@ -1,11 +1,10 @@
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
-use std::time::{Duration, Instant};
+use std::fs;
 
-use nix::sys::signal::{Signal, killpg};
-use propmon::process::{Pid, maps, proc};
+use nix::sys::signal::Signal;
+use propmon::process::proc;
 
 use crate::support::{COUNTING, ENGINES, Running, STATELESS, Workshop, lacks_root, until};
+use crate::tracee::{code_of, is_untraced};
 
 fn ready(workshop: &Workshop, words: &[&str]) -> Running {
     workshop.write("rule.prop", STATELESS).write("count.prop", COUNTING);
@@ -17,59 +16,6 @@ fn ready(workshop: &Workshop, words: &[&str]) -> Running {
 fn order(target: &mut Running, line: &str) {
     target.send(line);
     target.await_output("done");
-}
-
-/// The executable mappings of a process, with their bytes.
-fn code_of(pid: Pid) -> Vec<(u64, Vec<u8>)> {
-    let memory = File::open(proc::path(pid, "mem")).unwrap();
-    let code = maps(pid).unwrap().into_iter().filter(|mapping| mapping.executable && mapping.readable);
-    code.map(|mapping| {
-        let mut bytes = vec![0; (mapping.end - mapping.start) as usize];
-        memory.read_exact_at(&mut bytes, mapping.start).unwrap();
-        (mapping.start, bytes)
-    })
-    .collect()
-}
-
-fn is_untraced(pid: Pid) -> bool {
-    proc::threads(pid)
-        .unwrap()
-        .into_iter()
-        .filter_map(|tid| proc::status(tid).ok())
-        .all(|status| status.tracer.is_none())
-}
-
-#[test]
-fn attaches_that_end_at_random_moments_leave_a_busy_process_as_it_was() {
-    let workshop = Workshop::new();
-    let mut target = ready(workshop.build("busy"), &["./busy"]);
-    let original = code_of(target.pid());
-    let started = Instant::now();
-    let first = workshop.attach(&target, "--prop rule.prop");
-    let attach_time = started.elapsed();
-    first.signal(Signal::SIGINT);
-    first.finish().expect(0, &[]);
-
-    let mut seed = 1u64;
-    for round in 0..200 {
-        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        let monitor =
-            workshop.start_monitor(&format!("--engine {} --prop rule.prop --pid {}", ENGINES[round % 2], target.pid()));
-        // This waits for nothing: it chooses the moment, before, during or after the attach.
-        std::thread::sleep(attach_time.min(Duration::from_millis(300)).mul_f64((seed >> 40) as f64 / (1 << 23) as f64));
-        match round % 3 {
-            0 => monitor.signal(Signal::SIGINT),
-            1 => monitor.signal(Signal::SIGKILL),
-            _ => killpg(monitor.pid(), Signal::SIGKILL).unwrap(),
-        }
-        let ended = monitor.finish();
-        assert!(!ended.errors.contains("error") && !ended.errors.contains("violated"), "round {round}: {ended:?}");
-        until("the detach", || is_untraced(target.pid()));
-        assert!(code_of(target.pid()) == original, "round {round} changed the code");
-        target.send("");
-        target.await_output("ready");
-    }
-    target.finish().expect(0, &[]);
 }
 
 #[test]

@@ -8,3 +8,5 @@ mod probes;
 mod stats;
 #[path = "../support/workshop.rs"]
 mod support;
+#[path = "../support/tracee.rs"]
+mod tracee;

@@ -1,0 +1,128 @@
+//! Ends attaches at random moments and in every way, while the program takes signals, cancels threads, forks and waits.
+//!
+//! `TORTURE_ROUNDS` multiplies the number of attaches. With `PANIC_AT_REQUEST` set, this program is `monitor` itself,
+//! and panics at the tracer's request of that number.
+
+#[path = "../support/workshop.rs"]
+mod support;
+#[path = "../support/tracee.rs"]
+mod tracee;
+
+use std::env;
+use std::io::Write;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use libtest_mimic::{Arguments, Trial};
+use nix::sys::signal::{Signal, killpg};
+
+use crate::support::{ENGINES, Running, STATELESS, Workshop, until};
+use crate::tracee::{code_of, is_untraced};
+
+const PANIC_AT_REQUEST: &str = "PANIC_AT_REQUEST";
+
+fn main() {
+    if let Ok(number) = env::var(PANIC_AT_REQUEST) {
+        run_monitor_until_request(number.parse().unwrap());
+    }
+    let tests: [(&str, fn()); 2] = [
+        ("attaches_that_end_at_random_moments_leave_a_busy_process_as_it_was", end_at_random_moments),
+        ("a_panic_at_any_request_leaves_a_busy_process_alive_with_its_own_code", panic_at_random_requests),
+    ];
+    let trials = tests.map(|(name, test)| {
+        Trial::test(name, move || {
+            test();
+            Ok(())
+        })
+    });
+    libtest_mimic::run(&Arguments::from_args(), trials.into()).exit();
+}
+
+fn run_monitor_until_request(number: i64) -> ! {
+    static REQUESTS_LEFT: AtomicI64 = AtomicI64::new(0);
+    REQUESTS_LEFT.store(number, Relaxed);
+    propmon::process::observe_requests(|| {
+        if REQUESTS_LEFT.fetch_sub(1, Relaxed) == 0 {
+            // This unwinds as a panic does, without the message that the harness takes for a failure.
+            std::panic::resume_unwind(Box::new(()));
+        }
+    });
+    std::process::exit(propmon::cli::main())
+}
+
+/// Each round's number, with a seeded fraction from 0 to 1.
+fn rounds(count: usize) -> impl Iterator<Item = (usize, f64)> {
+    let factor: usize = env::var("TORTURE_ROUNDS").map_or(1, |factor| factor.parse().unwrap());
+    let mut seed = 1u64;
+    (0..count * factor).map(move |round| {
+        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (round, (seed >> 40) as f64 / f64::from(1 << 24))
+    })
+}
+
+fn start_busy(workshop: &Workshop) -> Running {
+    let target = workshop.build("busy").write("rule.prop", STATELESS).start(&["./busy"]);
+    target.await_output("ready");
+    target
+}
+
+fn await_another_round(target: &mut Running) {
+    // If the program has died, its last words say more than the failed write.
+    _ = writeln!(target.child.stdin.as_mut().unwrap());
+    target.await_output("ready");
+    until("the detach", || is_untraced(target.pid()));
+}
+
+fn end_at_random_moments() {
+    let workshop = Workshop::new();
+    let mut target = start_busy(&workshop);
+    let original = code_of(target.pid());
+    let started = Instant::now();
+    let first = workshop.attach(&target, "--prop rule.prop");
+    let longest = 2 * started.elapsed().min(Duration::from_millis(300));
+    first.signal(Signal::SIGINT);
+    first.finish().expect(0, &[]);
+    await_another_round(&mut target);
+
+    for (round, fraction) in rounds(200) {
+        let arguments = format!("--engine {} --prop rule.prop --pid {}", ENGINES[round % 2], target.pid());
+        let monitor = workshop.start_monitor(&arguments);
+        // This waits for nothing: it chooses the moment, before, during or after the attach.
+        std::thread::sleep(longest.mul_f64(fraction));
+        match round % 3 {
+            0 => monitor.signal(Signal::SIGINT),
+            1 => monitor.signal(Signal::SIGKILL),
+            _ => killpg(monitor.pid(), Signal::SIGKILL).unwrap(),
+        }
+        let ended = monitor.finish();
+        assert!(!ended.errors.contains("error") && !ended.errors.contains("violated"), "round {round}: {ended:?}");
+        await_another_round(&mut target);
+        // A thread that waits for its vfork child cannot be moved out of our code, which then stays mapped.
+        let code = code_of(target.pid());
+        assert!(original.iter().all(|mapping| code.contains(mapping)), "round {round} changed the code");
+    }
+    target.finish().expect(0, &[]);
+}
+
+fn panic_at_random_requests() {
+    /// An attach takes a few hundred requests, and the rest come from the program's stops and from the detach.
+    const MOST_REQUESTS: f64 = 3000.0;
+    let workshop = Workshop::new();
+    let mut target = start_busy(&workshop);
+    let (original, pid) = (code_of(target.pid()), target.pid().to_string());
+    let own_path = env::current_exe().unwrap();
+    let mut panics = 0;
+    for (round, fraction) in rounds(100) {
+        let setting = format!("{PANIC_AT_REQUEST}={}", (MOST_REQUESTS * fraction * fraction) as u64);
+        let options = ["--engine", ENGINES[round % 2], "--prop", "rule.prop", "--duration", "0.02", "--pid", &pid];
+        let ended = workshop.start(&[&["env", &setting, own_path.to_str().unwrap()][..], &options].concat()).finish();
+        let has_panicked = ended.errors.contains("the tracer has failed");
+        assert_eq!(ended.status, if has_panicked { 125 } else { 0 }, "{setting}: {ended:?}");
+        panics += usize::from(has_panicked);
+        await_another_round(&mut target);
+        let code = code_of(target.pid());
+        assert!(original.iter().all(|mapping| code.contains(mapping)), "{setting} changed the code");
+    }
+    assert!(panics >= 25, "only {panics} attaches came to their panic");
+    target.finish().expect(0, &[]);
+}
