@@ -272,7 +272,13 @@ impl Plan<'_> {
     }
 
     /// Asks for a hook on behalf of these properties.
-    pub fn add(&mut self, hook: Hook, users: &BTreeSet<usize>) -> Result<()> {
+    pub fn add(&mut self, mut hook: Hook, users: &BTreeSet<usize>) -> Result<()> {
+        if hook.step.reads_destination
+            && let Some(home) = self.modules.at(hook.address)
+        {
+            let extent = home.module.extent(hook.address.wrapping_sub(home.bias));
+            hook.step.is_at_stub = extent.is_some_and(|extent| extent.kind == ExtentKind::Stub);
+        }
         match self.body(hook.address) {
             Ok(body) => {
                 self.hooks.entry(body.address).or_default().push(hook);

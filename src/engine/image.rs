@@ -85,6 +85,7 @@ impl Image {
             vectors: code.uses.vectors | code.vectors,
             reads_thread_pointer: code.uses.thread_pointer,
             reads_destination: false,
+            is_at_stub: false,
         })
     }
 

@@ -52,6 +52,8 @@ pub struct Step {
     pub reads_thread_pointer: bool,
     /// The probed instruction is a jump, and the first operand must hold its destination.
     pub reads_destination: bool,
+    /// That jump is a PLT stub's, whose slot another thread may have the loader fill in at any moment.
+    pub is_at_stub: bool,
 }
 
 impl Step {

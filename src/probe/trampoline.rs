@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
 use super::arena::{Arena, Placement};
 use super::emitter::{BETWEEN, Blank, Emitter, offset};
@@ -185,6 +186,11 @@ impl<'a> Draft<'a> {
         let (when_taken, always): (Vec<Step>, Vec<Step>) = steps.iter().partition(|step| step.reads_destination);
         match Flow::of(instruction) {
             Flow::Jump => self.call_steps(moved, steps, known),
+            Flow::IndirectJump
+                if instruction.is_ip_rel_memory_operand() && steps.iter().any(|step| step.is_at_stub) =>
+            {
+                self.jump_from_stub(moved, steps)
+            }
             Flow::IndirectJump => self.call_steps(moved, steps, Destination::OperandOf(instruction)),
             Flow::Conditional if !when_taken.is_empty() && (moved.jumps_out || !moved.falls_out) => {
                 // The condition is tested twice, so that there is one place where all hooks are done.
@@ -197,6 +203,16 @@ impl<'a> Draft<'a> {
             }
             _ => self.call_steps(moved, &always, known),
         }
+    }
+
+    /// Emits the hooks and the jump of a PLT stub. Its slot is read once, so that the thread goes where the steps were
+    /// told that it would. The ABI lets a stub change r11.
+    fn jump_from_stub(&mut self, moved: &Moved, steps: &[Step]) -> Result<()> {
+        let slot = MemoryOperand::with_base_displ(Register::RIP, moved.instruction.ip_rel_memory_address() as i64);
+        let jump = Instruction::with1(Code::Jmp_rm64, Register::R11)?;
+        self.out.instruction(Instruction::with2(Code::Mov_r64_rm64, Register::R11, slot)?)?;
+        self.call_steps(moved, steps, Destination::OperandOf(&jump))?;
+        self.out.instruction(jump)
     }
 
     fn instruction(&mut self, moved: &'a Moved) -> Result<()> {

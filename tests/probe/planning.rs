@@ -22,6 +22,7 @@ const STEP: Step = Step {
     vectors: 0,
     reads_thread_pointer: false,
     reads_destination: false,
+    is_at_stub: false,
 };
 /// push rbp; mov rbp, rsp; mov rax, rdi; pop rbp; ret
 const FRAMED: [u8; 9] = [0x55, 0x48, 0x89, 0xE5, 0x48, 0x89, 0xF8, 0x5D, 0xC3];
