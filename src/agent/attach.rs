@@ -26,6 +26,7 @@ impl Agent {
             .and_then(|()| space.equip(&self.automata, &self.options, !self.options.assume_fresh));
         equipped.with_context(|| format!("cannot check process {root}"))?;
         self.identify_threads(id, &self.threads_of(id))?;
+        self.read_handlers(id)?;
         self.record_begin(id, None);
         self.update_modules(id, true)?;
         if self.options.debug {

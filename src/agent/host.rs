@@ -135,6 +135,9 @@ impl Host {
         let locks_new_mappings = self.locks_new_mappings.get() || proc::status(self.worker.get())?.has_locked_memory;
         process::inject(self.worker.get(), &self.memory, seccomp, |target| {
             target.locks_new_mappings = locks_new_mappings;
+            if let Some(caller) = self.caller.get() {
+                target.use_scratch_below(caller.stack);
+            }
             work(target)
         })
     }

@@ -28,6 +28,7 @@ use crate::symbols::{Convention, Extent, ExtentKind};
 const PADDING: u64 = 32;
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "a process has one, and it is nearly always the larger")]
 pub enum Doors {
     Patches(Patcher),
     Breakpoints(Breakpoints),
@@ -316,6 +317,10 @@ impl Plan<'_> {
         let everyone = (0..self.checks.probes.armed.len()).collect();
         let probed: Vec<u64> = self.checks.sites.all().map(|(.., placement)| placement.address).collect();
         for (notice, condition, address) in own_probes(self.modules, &probed) {
+            // From outside, each call would be a breakpoint, and nothing could be done about most of them.
+            if matches!(notice, Notice::Call(_)) && self.checks.probes.patcher().is_none() {
+                continue;
+            }
             let body = self.body(address).map(|body| body.address..body.address + body.length as u64);
             self.checks.probes.purposes.insert(address, notice.purpose());
             self.notice(notice, &condition, address, body.into_iter().collect(), &everyone)?;

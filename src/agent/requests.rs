@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 
+use super::handlers::RAISED_BY_CHECKS;
 use super::modules::Modules;
 use super::returns::is_lazy_binding;
 use super::space::SpaceId;
@@ -27,7 +28,7 @@ pub enum Notice {
     Fork,
     Sandbox,
     /// The C library is about to make the system call of this number.
-    MemoryCall(i64),
+    Call(i64),
     LeakCheck,
     Exit,
     /// The resolver at this address returns its choice.
@@ -42,8 +43,9 @@ impl Notice {
             Notice::Loader => "the loading of libraries",
             Notice::Fork => "a fork",
             Notice::Sandbox => "a new seccomp filter",
-            Notice::MemoryCall(libc::SYS_mlockall) => "the locking of all memory",
-            Notice::MemoryCall(_) => "the dropping of pages of code",
+            Notice::Call(libc::SYS_mlockall) => "the locking of all memory",
+            Notice::Call(libc::SYS_rt_sigaction) => "a new handler for a trap or a fault",
+            Notice::Call(_) => "the dropping of pages of code",
             Notice::LeakCheck => "a sanitizer's leak check",
             Notice::Exit => "the exit, while there are checkpoints",
             Notice::Choice(_) => "the choice of an indirect function",
@@ -68,15 +70,20 @@ pub fn own_probes(modules: &Modules, probed: &[u64]) -> Vec<(Notice, Expr, u64)>
         let overlaps = Expr::binary(BinaryOp::And, starts_before, ends_behind);
         touches_probes = Expr::binary(BinaryOp::Or, touches_probes, overlaps);
     }
+    let is_raised = RAISED_BY_CHECKS.map(|signal| first_argument_is(signal.into()));
+    let is_raised = is_raised.into_iter().fold(Expr::Integer(0), |any, next| Expr::binary(BinaryOp::Or, any, next));
+    let sets_action = Expr::binary(BinaryOp::NotEqual, second, Expr::Integer(0));
+    let sets_handler = Expr::binary(BinaryOp::And, is_raised, sets_action);
     // Of each list of names, the first that a module has is the one.
-    let wanted: [(&[&str], _, _); 8] = [
+    let wanted: [(&[&str], _, _); 9] = [
         (&["_dl_debug_state"], Notice::Loader, Expr::Integer(1)),
         (&["_Fork", "fork"], Notice::Fork, Expr::Integer(1)),
         (&["prctl"], Notice::Sandbox, first_argument_is(libc::PR_SET_SECCOMP.into())),
         (&["syscall"], Notice::Sandbox, first_argument_is(libc::SYS_seccomp)),
-        (&["madvise"], Notice::MemoryCall(libc::SYS_madvise), touches_probes),
-        (&["mlockall"], Notice::MemoryCall(libc::SYS_mlockall), Expr::Integer(1)),
-        (&["syscall"], Notice::MemoryCall(libc::SYS_mlockall), first_argument_is(libc::SYS_mlockall)),
+        (&["madvise"], Notice::Call(libc::SYS_madvise), touches_probes),
+        (&["mlockall"], Notice::Call(libc::SYS_mlockall), Expr::Integer(1)),
+        (&["syscall"], Notice::Call(libc::SYS_mlockall), first_argument_is(libc::SYS_mlockall)),
+        (&["__libc_sigaction", "sigaction"], Notice::Call(libc::SYS_rt_sigaction), sets_handler),
         (&[STOP_THE_WORLD], Notice::LeakCheck, Expr::Integer(1)),
     ];
     let in_module = |loaded: &Loaded| {
@@ -183,7 +190,7 @@ impl Agent {
                 bail!("the program is about to fork, but is not dumpable and has a seccomp filter");
             }
             Notice::Fork => thread.followed = Some(Followed::ToFork),
-            Notice::MemoryCall(number) => thread.followed = Some(Followed::ToMemoryCall(number)),
+            Notice::Call(number) => thread.followed = Some(Followed::ToCall(number)),
             Notice::Sandbox => {
                 checks.engine.allow_system_calls(&checks.venue, false);
                 if !crate::process::can_suspend_seccomp(tid) {

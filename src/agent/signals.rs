@@ -11,7 +11,7 @@ use crate::engine::Ask;
 use crate::gdb::Stop;
 use crate::probe::{self, LONGEST_INSTRUCTION, Position, frame};
 use crate::process::proc::{self, Disposition};
-use crate::process::{FAULTS, Pid, Registers, SignalInfo, thread};
+use crate::process::{FAULTS, Pid, Registers, SignalInfo, Status, thread};
 use crate::report::Verdict;
 
 impl Agent {
@@ -34,6 +34,7 @@ impl Agent {
         if is_debug_trap && info.code() == libc::TRAP_BRKPT && !is_in_system_call(&registers) {
             self.thread(tid)?.return_to((registers.rip, registers.rsp));
         }
+        let was_in_step = self.thread_and_space(tid)?.1.whereabouts(registers.rip) == Whereabouts::Step;
         let is_ours = match signal {
             _ if is_debug_trap => self.on_debug_trap(tid, &registers)?,
             _ if is_breakpoint => self.on_breakpoint(tid, registers)?,
@@ -42,6 +43,9 @@ impl Agent {
             _ => false,
         };
         match is_ours {
+            // The stub through which steps ask looks after the handler itself.
+            true if is_breakpoint && was_in_step => {}
+            true if self.thread(tid)?.stop() == Some(Status::Signal(signal)) => self.restore_handler(tid, signal)?,
             true => {}
             false if is_fault => return self.on_fault(tid, info, registers),
             false => return self.on_delivery(tid, info, &registers),
@@ -76,6 +80,7 @@ impl Agent {
         if !is_push {
             return Ok(false);
         }
+        self.restore_handler(tid, info.signal())?;
         // The program's stack is full. It overflows, or does not, just as it would alone.
         let framed = self.thread_and_space(tid)?.1.patcher().and_then(|patcher| patcher.frame_entry(registers.rip));
         match framed {

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::handlers::Handlers;
 use super::host::{Host, Venue};
 use super::modules::Modules;
 use super::outside::Breakpoints;
@@ -43,6 +44,7 @@ pub struct Space {
     pub is_judged: bool,
     /// We have killed it before its exit, which is then not judged.
     pub is_killed: bool,
+    pub handlers: Handlers,
     pub checkpoints: super::checkpoint::Checkpoints,
     pub track: Option<Track>,
 }
@@ -139,6 +141,7 @@ impl Space {
             is_pinned: false,
             is_judged: false,
             is_killed: false,
+            handlers: Handlers::default(),
             checkpoints: Default::default(),
             track: None,
         }
@@ -202,7 +205,12 @@ impl Space {
 
     /// The space of a child that a fork has just made, as yet without checks.
     pub fn of_child(&self, host: Host, child: Pid) -> Space {
-        Space { modules: self.modules.clone(), is_pinned: self.is_pinned, ..Space::new(host, child) }
+        Space {
+            modules: self.modules.clone(),
+            handlers: self.handlers.clone(),
+            is_pinned: self.is_pinned,
+            ..Space::new(host, child)
+        }
     }
 
     /// Has the checks of the parent go on in the space of its child.

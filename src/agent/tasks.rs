@@ -48,8 +48,8 @@ impl Agent {
             }
             (Status::Exiting(raw), _) => return self.on_exiting(tid, raw),
             (Status::Syscall, _) if thread.walk != Walk::Idle => return self.on_walk_call(tid),
-            (Status::Syscall, Some(Followed::ToMemoryCall(number))) => {
-                return self.on_call_before_memory_call(tid, number);
+            (Status::Syscall, Some(Followed::ToCall(number))) => {
+                return self.on_followed_call(tid, number);
             }
             (Status::Syscall, Some(Followed::ToFork)) => return self.on_call_before_fork(tid),
             (Status::Syscall, Some(Followed::ToSigreturn { calls_left, is_returning })) => {
@@ -262,6 +262,7 @@ impl Agent {
             is_loaded_later || !has_loader,
             "its dynamic loader has no `_dl_debug_state`, by which libraries are found"
         );
+        self.read_handlers(id)?;
         self.record_begin(id, None);
         if has_loader || is_loader { self.place_probes(id) } else { self.resolve(id, false) }
     }

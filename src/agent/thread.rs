@@ -28,11 +28,12 @@ pub enum Motion {
 
 /// A thread that is followed from one system call to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::enum_variant_names, reason = "each says what the thread is followed to")]
 pub enum Followed {
     /// It is about to fork.
     ToFork,
-    /// It is about to make the call of this number, which concerns our probes or our memory.
-    ToMemoryCall(i64),
+    /// It is about to make the call of this number, which concerns the checks.
+    ToCall(i64),
     /// It runs the handler of a fault that we showed at the program's address, and may retry the instruction.
     ToSigreturn { calls_left: u32, is_returning: bool },
 }

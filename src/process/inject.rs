@@ -22,6 +22,7 @@ use super::{
 
 /// A signal that nothing uses. It brings the thread to a signal stop, and is never delivered.
 const CARRIER: i32 = libc::SIGSTKFLT;
+const SIGNAL_SET_SIZE: u64 = 8;
 const TRAP_AND_DIRECTION_FLAGS: u64 = 0x500;
 /// What `PTRACE_GETEVENTMSG` gives at the entry of a system call.
 const SYSCALL_ENTRY: i64 = 1;
@@ -193,6 +194,11 @@ impl<'a> Injector<'a> {
         self.tid
     }
 
+    /// Has the arguments of calls put below this address, and not on the thread's stack, whose end is not known.
+    pub fn use_scratch_below(&mut self, address: u64) {
+        self.free_stack = address;
+    }
+
     pub(super) fn memory(&self) -> &'a Memory {
         self.memory
     }
@@ -242,6 +248,15 @@ impl<'a> Injector<'a> {
 
     pub fn unlock(&mut self, range: Range<u64>) -> Result<()> {
         self.syscall(libc::SYS_munlock, &[range.start, range.end - range.start]).map(drop)
+    }
+
+    /// The kernel's `struct sigaction`: the handler, the flags, the restorer and the mask.
+    pub fn signal_action(&mut self, signal: i32) -> Result<[u64; 4]> {
+        self.query(libc::SYS_rt_sigaction, |into| vec![signal as u64, 0, into, SIGNAL_SET_SIZE])
+    }
+
+    pub fn set_signal_action(&mut self, signal: i32, action: [u64; 4]) -> Result<()> {
+        self.submit(libc::SYS_rt_sigaction, &action, |from| vec![signal as u64, from, 0, SIGNAL_SET_SIZE])
     }
 
     pub fn set_dumpable(&mut self, is_dumpable: bool) -> Result<()> {

@@ -160,7 +160,7 @@ impl ThreadStatus {
         matches!(self.state, 'Z' | 'X')
     }
 
-    pub(super) fn handled_or_ignored(&self) -> u64 {
+    pub fn handled_or_ignored(&self) -> u64 {
         self.caught | self.ignored
     }
 

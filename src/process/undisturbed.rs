@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use libc::*;
 use nix::sys::socket::{GetSockOpt, SockType, getsockopt, sockopt};
+use nix::sys::time::TimeValLike;
 
 use super::proc::{self, Disposition};
 use super::registers::{INTERRUPTED, NO_SYSCALL, RESTART_UNLESS_HANDLED, SYSCALL_LENGTH, syscall_arguments};
@@ -103,6 +104,9 @@ enum Timeout {
     Milliseconds,
     /// Behind the argument with this index.
     Timespec(usize),
+    /// An option of the socket, which starts again with each attempt. One that is interrupted after the deadline fails
+    /// with this error, as it would have by itself.
+    Socket(i32),
 }
 
 impl Undisturbed {
@@ -138,8 +142,11 @@ impl Undisturbed {
         let restarts = restart_interrupted_call(tid)?;
         let registers = thread::registers(tid)?;
         if !self.call.as_ref().is_some_and(|call| call.registers == registers) {
-            let rest =
-                if restarts { Rest::of_wait(registers, memory) } else { Rest::of_transfer(tid, &registers, memory) };
+            let rest = if restarts {
+                Rest::of_wait(tid, registers, memory)
+            } else {
+                Rest::of_transfer(tid, &registers, memory)
+            };
             self.call = rest.map(|rest| Box::new(Call { registers, rest, phase: Phase::Resting }));
         }
         Ok(())
@@ -210,6 +217,7 @@ impl Call {
                 let left = deadline.saturating_duration_since(Instant::now());
                 match timeout {
                     Timeout::Milliseconds => next.r10 = left.as_nanos().div_ceil(1_000_000) as u64,
+                    Timeout::Socket(_) => {}
                     Timeout::Timespec(argument) => {
                         let scratch = rsp.wrapping_sub(RED_ZONE + 16);
                         let timespec = [left.as_secs(), left.subsec_nanos().into()].map(u64::to_le_bytes);
@@ -237,6 +245,10 @@ impl Call {
     fn account(&mut self, result: u64) -> bool {
         let interrupted = [INTERRUPTED, RESTART].contains(&result);
         match &mut self.rest {
+            Rest::Wait { deadline, timeout: Timeout::Socket(error) } if interrupted && *deadline <= Instant::now() => {
+                self.registers.rax = -i64::from(*error) as u64;
+                false
+            }
             Rest::Wait { .. } => {
                 self.registers.rax = if interrupted { RESTART_UNLESS_HANDLED } else { result };
                 interrupted
@@ -262,15 +274,26 @@ fn advance(pieces: &mut VecDeque<(u64, u64)>, mut moved: u64) {
 
 #[expect(non_upper_case_globals, reason = "libc's names")]
 impl Rest {
-    fn of_wait(mut call: Registers, memory: &Memory) -> Option<Rest> {
+    fn of_wait(tid: Pid, mut call: Registers, memory: &Memory) -> Option<Rest> {
         let timeout = match call.orig_rax as i64 {
             SYS_epoll_wait | SYS_epoll_pwait => Timeout::Milliseconds,
             SYS_rt_sigtimedwait => Timeout::Timespec(2),
             SYS_epoll_pwait2 | SYS_semtimedop => Timeout::Timespec(3),
             SYS_IO_GETEVENTS => Timeout::Timespec(4),
-            _ => return None,
+            SYS_semop | SYS_io_uring_enter => return None,
+            SYS_connect => Timeout::Socket(EINPROGRESS),
+            _ => Timeout::Socket(EAGAIN),
         };
         let length = match timeout {
+            Timeout::Socket(_) => {
+                let (fd, number) = (call.rdi as i32, call.orig_rax as i64);
+                let receives = [SYS_read, SYS_readv, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_accept, SYS_accept4];
+                let time = match receives.contains(&number) {
+                    true => socket_option(tid, fd, sockopt::ReceiveTimeout)?,
+                    false => socket_option(tid, fd, sockopt::SendTimeout)?,
+                };
+                Some(Duration::from_micros(time.num_microseconds().try_into().ok()?)).filter(|it| !it.is_zero())?
+            }
             Timeout::Milliseconds => Duration::from_millis((call.r10 as i32).try_into().ok()?),
             Timeout::Timespec(argument) => {
                 let [seconds, nanoseconds] = memory.read_words(*syscall_arguments(&mut call)[argument]).ok()?;

@@ -161,3 +161,26 @@ fn an_object_whose_end_was_seen_has_no_unseen_past() {
     target.send("free 2");
     monitor.finish().expect(66, &["invalid_free", "free(block);"]);
 }
+
+#[test]
+fn a_write_that_waits_at_the_detach_keeps_its_count_and_does_not_hold_monitor_up() {
+    let workshop = Workshop::new();
+    let mut target = ready(workshop.build("writer"), &["./writer"]);
+    let monitor = workshop.attach(&target, "--prop rule.prop");
+    monitor.signal(Signal::SIGINT);
+    monitor.finish().expect(0, &[]);
+    target.send("");
+    assert_eq!(target.finish().output, "wrote 1048576\nread 1048576\n");
+}
+
+#[test]
+fn an_attach_with_a_duration_reports_and_goes_on() {
+    let workshop = Workshop::new();
+    let mut target = ready(workshop.build("obedient"), &["./obedient"]);
+    let monitor = workshop.attach(&target, "--prop rule.prop --duration 1000");
+    order(&mut target, "tally -1");
+    order(&mut target, "count 1");
+    assert!(!is_untraced(target.pid()));
+    monitor.signal(Signal::SIGINT);
+    monitor.finish().expect(66, &["n >= 0"]);
+}

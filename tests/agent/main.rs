@@ -3,6 +3,7 @@
 mod attach;
 mod bad_input;
 mod example;
+mod hardened;
 mod launch;
 mod probes;
 mod stats;

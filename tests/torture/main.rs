@@ -14,7 +14,8 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use libtest_mimic::{Arguments, Trial};
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::signal::{Signal, kill, killpg};
+use propmon::process::proc;
 
 use crate::support::{ENGINES, Running, STATELESS, Workshop, until};
 use crate::tracee::{code_of, is_untraced};
@@ -25,7 +26,8 @@ fn main() {
     if let Ok(number) = env::var(PANIC_AT_REQUEST) {
         run_monitor_until_request(number.parse().unwrap());
     }
-    let tests: [(&str, fn()); 2] = [
+    let tests: [(&str, fn()); 3] = [
+        ("a_process_that_takes_signals_in_probes_outlives_a_killed_tracer", kill_tracer_at_random_moments),
         ("attaches_that_end_at_random_moments_leave_a_busy_process_as_it_was", end_at_random_moments),
         ("a_panic_at_any_request_leaves_a_busy_process_alive_with_its_own_code", panic_at_random_requests),
     ];
@@ -71,6 +73,24 @@ fn await_another_round(target: &mut Running) {
     _ = writeln!(target.child.stdin.as_mut().unwrap());
     target.await_output("ready");
     until("the detach", || is_untraced(target.pid()));
+}
+
+/// The probes are all jumps, since a breakpoint cannot do without the tracer.
+fn kill_tracer_at_random_moments() {
+    let workshop = Workshop::new();
+    workshop.build("profiled").write("rule.prop", STATELESS);
+    for (round, fraction) in rounds(30) {
+        let mut target = workshop.start(&["./profiled"]);
+        target.await_output("ready");
+        let monitor = workshop.attach(&target, "--prop rule.prop");
+        // This waits for nothing: it chooses the moment.
+        std::thread::sleep(Duration::from_millis(20).mul_f64(fraction));
+        kill(proc::status(target.pid()).unwrap().tracer.unwrap(), Signal::SIGKILL).unwrap();
+        monitor.finish().expect(125, &["SIGKILL"]);
+        target.send("");
+        let ended = target.finish();
+        assert_eq!((ended.status, ended.output.as_str()), (0, "done\n"), "round {round}");
+    }
 }
 
 fn end_at_random_moments() {

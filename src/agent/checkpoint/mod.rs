@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Agent;
+use super::handlers::Handlers;
 use super::host::Venue;
 use super::modules::Modules;
 use super::probes::Probes;
@@ -50,6 +51,7 @@ struct Checkpoint {
     /// In the snapshot's order, with the thread that had stopped first.
     threads: Vec<Notes>,
     modules: Modules,
+    handlers: Handlers,
     is_pinned: bool,
     is_judged: bool,
     engine: Engine,
@@ -130,6 +132,7 @@ impl Agent {
             snapshot: snapshot?,
             threads,
             modules: space.modules.clone(),
+            handlers: space.handlers.clone(),
             is_pinned: space.is_pinned,
             is_judged: space.is_judged,
             engine: checks.engine.clone(),

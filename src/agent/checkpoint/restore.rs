@@ -66,6 +66,7 @@ impl Agent {
         }
 
         let space = self.space(id)?;
+        space.handlers.clone_from(&saved.handlers);
         (space.modules, space.is_pinned, space.is_judged) = (saved.modules.clone(), saved.is_pinned, saved.is_judged);
         let checks = space.checks()?;
         checks.engine.restore_shared(&checks.venue, &saved.shared);

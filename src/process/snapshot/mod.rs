@@ -53,7 +53,7 @@ fn signal_actions(target: &mut Injector) -> Result<Vec<SignalAction>> {
     let changed = proc::status(target.tid())?.handled_or_ignored() | signal_bit(libc::SIGCHLD);
     let action = |signal| match changed & signal_bit(signal) {
         0 => Ok(SignalAction::default()),
-        _ => target.query(libc::SYS_rt_sigaction, |answer| vec![signal as u64, 0, answer, 8]),
+        _ => target.signal_action(signal),
     };
     (1..=64).map(action).collect()
 }
@@ -210,7 +210,7 @@ impl Restoration<'_> {
             for ((signal, action), present) in (1..).zip(&snapshot.actions).zip(signal_actions(target)?) {
                 // Setting one that is ignored would discard a signal that is pending.
                 if present != *action {
-                    target.submit(libc::SYS_rt_sigaction, action, |action| vec![signal, action, 0, 8])?;
+                    target.set_signal_action(signal, *action)?;
                 }
             }
             snapshot.descriptors.restore(target)

@@ -1,23 +1,29 @@
-//! The program's own calls that concern the memory that we have added or changed.
+//! The program's own system calls that concern what we have added or changed. A probe in the C library has the thread
+//! followed to each.
 
 use anyhow::Result;
 
 use super::Agent;
 use super::settle::is_entering_system_call;
-use super::space::SpaceId;
+use super::space::{SpaceId, Whereabouts};
 use crate::process::{self, Pid, Registers, thread};
 use crate::report::Verdict;
 
 impl Agent {
-    /// A stop of a thread that is followed to a call of this number, which is then made while we wait.
-    pub(super) fn on_call_before_memory_call(&mut self, tid: Pid, number: i64) -> Result<()> {
+    /// A stop of a thread that is followed to a call of this number.
+    pub(super) fn on_followed_call(&mut self, tid: Pid, number: i64) -> Result<()> {
         let registers = thread::registers(tid)?;
-        if registers.orig_rax as i64 != number || !is_entering_system_call(&registers) {
+        let (thread, space) = self.thread_and_space(tid)?;
+        let is_programs = space.whereabouts(registers.rip) != Whereabouts::Step;
+        if registers.orig_rax as i64 != number || !is_entering_system_call(&registers) || !is_programs {
             return self.settle(tid);
         }
-        let thread = self.thread(tid)?;
         thread.followed = None;
         let id = thread.space;
+        if number == libc::SYS_rt_sigaction {
+            self.note_handler(tid, &registers)?;
+            return self.settle(tid);
+        }
         // No other thread may pass through code that has lost its probes, or map memory while the limit is worked out.
         self.pause(id, |_| true);
         process::leave_syscall(tid)?;

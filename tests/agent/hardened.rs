@@ -1,0 +1,66 @@
+//! Programs that shut themselves in, checked without the privileges that would make that easy.
+
+use crate::support::Workshop;
+
+/// The output of a scenario of the fixture on its own.
+fn alone(workshop: &Workshop, scenario: &str) -> String {
+    let ended = workshop.start(&["./hardened", scenario]).finish();
+    assert!(ended.status == 0 && ended.output.contains("status 0"), "{ended:?}");
+    ended.output
+}
+
+#[test]
+fn a_hardened_program_and_its_child_are_checked_and_cannot_tell() {
+    let workshop = Workshop::unprivileged();
+    workshop.build("hardened");
+    for scenario in ["secret", "descriptors", "locked", "orphaned"] {
+        let ended = workshop.monitor(&format!("--prop heap -- ./hardened {scenario}"));
+        assert_eq!(ended.expect(0, &["heap: satisfied"]).output, alone(&workshop, scenario), "{scenario}");
+    }
+}
+
+#[test]
+fn a_program_with_no_spare_descriptor_or_with_locked_memory_can_be_attached_to() {
+    let workshop = Workshop::unprivileged();
+    workshop.build("hardened");
+    for scenario in ["descriptors", "locked"] {
+        let mut target = workshop.start(&["./hardened", scenario, "wait"]);
+        target.await_output("ready");
+        let monitor = workshop.attach(&target, "--prop heap");
+        target.send("");
+        target.await_output("status 0");
+        monitor.finish().expect(0, &["heap: satisfied"]);
+    }
+}
+
+#[test]
+fn a_child_that_cannot_be_checked_has_no_breakpoint_left() {
+    let workshop = Workshop::unprivileged();
+    workshop.build("hardened").write("rule.prop", "never { dup(arg 0 as fd : int) [fd < 0] }");
+    for (scenario, status, verdict) in [("filtered", 0, "inconclusive"), ("secret-filtered", 125, "is not dumpable")] {
+        let ended = workshop.monitor(&format!("--engine trap --prop rule.prop -- ./hardened {scenario}"));
+        assert_eq!(ended.expect(status, &[verdict]).output, alone(&workshop, scenario), "{scenario}");
+    }
+}
+
+#[test]
+fn a_filter_is_not_taken_for_ours_because_we_have_one_too() {
+    let workshop = Workshop::new();
+    let mut target = workshop.build("hardened").start(&["./hardened", "filtered", "wait", "briefly"]);
+    target.await_output("ready");
+    let (path, pid) = (workshop.monitor_path(), target.pid().to_string());
+    let monitor = workshop.start(&["./hardened", "harmless-filter", &path, "--prop", "heap", "--pid", &pid]);
+    monitor.await_error("attached");
+    target.send("");
+    monitor.finish().expect(0, &["heap: satisfied"]);
+    target.finish().expect(0, &[]);
+}
+
+#[test]
+fn a_program_under_the_filter_that_we_have_gets_jumps() {
+    let workshop = Workshop::new();
+    let path = workshop.build("hardened").monitor_path();
+    let words = ["./hardened", "harmless-filter", &path, "-v", "--prop", "heap", "--", "./hardened", "descriptors"];
+    let ended = workshop.start(&words).finish();
+    assert!(!ended.expect(0, &["heap: satisfied", ": a jump"]).errors.contains("a breakpoint"), "{ended:?}");
+}

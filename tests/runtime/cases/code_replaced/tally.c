@@ -1,0 +1,5 @@
+#include <opaque.h>
+
+long checksum;
+
+OPAQUE void tally(long n) { checksum += n * n; }
