@@ -14,8 +14,10 @@ impl Agent {
         // What goes wrong here does so again below, where the cause can be told.
         _ = self.study();
         let id = self.next_space;
-        self.seize_threads(id)?;
-        self.add_space(Space::new(self.open_through_any_thread(id)?, self.root));
+        // If a thread is refused, those that we have seized need a space in order to be let go unharmed.
+        let seized = self.seize_threads(id);
+        let opened = self.open_through_any_thread(id).map(|host| self.add_space(Space::new(host, self.root)));
+        seized.and(opened)?;
 
         // Probes must all go live at once: an instance that saw one event and missed the next could raise a false alarm.
         self.halt(id)?;

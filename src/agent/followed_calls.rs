@@ -64,7 +64,18 @@ impl Agent {
         })?
     }
 
-    /// The same for code that came back in a way that no probe of ours sees, so that events may have been lost.
+    /// Keeps steps from making system calls once a filter has come that no probe saw being installed.
+    pub(super) fn look_for_new_filter(&mut self, id: SpaceId) -> Result<()> {
+        let space = self.space(id)?;
+        if let Some(checks) = &space.checks
+            && !space.host.is_unconfined(space.host.memory.thread())?
+        {
+            checks.engine.allow_system_calls(&checks.venue, false);
+        }
+        Ok(())
+    }
+
+    /// Repairs code that came back in a way that no probe of ours sees, so that events may have been lost.
     pub(super) fn verify_probes(&mut self, id: SpaceId) -> Result<()> {
         if self.repair_probes(id)? {
             let why = "the program replaced code that had probes in it, so events may have been missed";

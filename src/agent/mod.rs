@@ -74,7 +74,7 @@ use crate::{bind, probe};
 
 /// How often printed lines are fetched, and idle probes are looked for.
 const TICK: Duration = Duration::from_millis(25);
-/// How often the probes are checked for being still in the code.
+/// How often a process is checked for changes that no probe has seen: to its code, and to its seccomp filters.
 const VERIFICATION: Duration = Duration::from_secs(1);
 /// How long the descendants of a program that has ended get to end too. A helper often notices a moment later.
 const GRACE: Duration = Duration::from_millis(250);
@@ -450,7 +450,7 @@ impl Agent {
             let visited = self.spaces.keys().copied().collect::<Vec<_>>().into_iter().try_for_each(|id| {
                 self.space(id)?.print();
                 if is_verification_due {
-                    ignoring_death(self.verify_probes(id))?;
+                    ignoring_death(self.verify_probes(id).and_then(|()| self.look_for_new_filter(id)))?;
                 }
                 ignoring_death(self.remove_idle_probes(id).and_then(|()| self.call_survey(id, false)))
             });
