@@ -11,12 +11,13 @@ use crate::process::{self, Pid, Status, thread};
 use crate::report::Verdict;
 use crate::trace::recording::Fate;
 
-const VFORK_PATIENCE: Duration = Duration::from_millis(100);
+/// How long a detach waits for a thread that is in a call which cannot be left halfway.
+const PATIENCE: Duration = Duration::from_millis(250);
 
 impl Agent {
     pub(super) fn release(&mut self, id: SpaceId) -> Result<()> {
         // The parent of a `vfork` cannot be let go with the other threads, so its child gets a moment to be done.
-        let patience = Instant::now() + VFORK_PATIENCE;
+        let patience = Instant::now() + PATIENCE;
         let is_in_vfork =
             |agent: &Agent| agent.threads.values().any(|it| it.space == id && it.motion == Motion::InVfork);
         self.halt(id)?;
@@ -119,12 +120,13 @@ impl Agent {
 
     pub(super) fn release_all(&mut self) -> Result<()> {
         self.is_releasing = true;
-        // A transfer may take any time, and is seen to its end after the run.
-        while !self.spaces.is_empty() || self.threads.values().any(|thread| !thread.is_finishing_transfer()) {
-            match self.spaces.keys().next() {
-                Some(&id) => self.release(id)?,
-                None => _ = self.pump(None)?,
-            }
+        while let Some(&id) = self.spaces.keys().next() {
+            self.release(id)?;
+        }
+        // A transfer mostly ends at once. One that takes longer is seen to its end after the run.
+        let patience = Instant::now() + PATIENCE;
+        while self.threads.values().any(|thread| !thread.is_finishing_transfer() || Instant::now() < patience) {
+            self.pump(None)?;
         }
         Ok(())
     }

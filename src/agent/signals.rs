@@ -209,6 +209,7 @@ impl Agent {
         let debugged = self.debugging.as_ref().map(|debugging| debugging.pid);
         let (thread, space) = self.thread_and_space(tid)?;
         let info = thread.next_in_line(info);
+        thread::set_signal_info(tid, &info)?;
         let signal = info.signal();
         if thread.held.is_some() {
             let is_taken = thread.held.iter().chain(&thread.requeued).any(|taken| taken.signal() == signal);

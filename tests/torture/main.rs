@@ -62,8 +62,8 @@ fn rounds(count: usize) -> impl Iterator<Item = (usize, f64)> {
     })
 }
 
-fn start_busy(workshop: &Workshop) -> Running {
-    let target = workshop.build("busy").write("rule.prop", STATELESS).start(&["./busy"]);
+fn start_busy(workshop: &Workshop, command: &[&str]) -> Running {
+    let target = workshop.build("busy").write("rule.prop", STATELESS).start(command);
     target.await_output("ready");
     target
 }
@@ -83,6 +83,9 @@ fn kill_tracer_at_random_moments() {
         let mut target = workshop.start(&["./profiled"]);
         target.await_output("ready");
         let monitor = workshop.attach(&target, "--prop rule.prop");
+        // At their first events, steps ask the tracer for memory, which takes a trap.
+        target.send("");
+        target.await_output("steady");
         // This waits for nothing: it chooses the moment.
         std::thread::sleep(Duration::from_millis(20).mul_f64(fraction));
         kill(proc::status(target.pid()).unwrap().tracer.unwrap(), Signal::SIGKILL).unwrap();
@@ -95,7 +98,7 @@ fn kill_tracer_at_random_moments() {
 
 fn end_at_random_moments() {
     let workshop = Workshop::new();
-    let mut target = start_busy(&workshop);
+    let mut target = start_busy(&workshop, &["./busy"]);
     let original = code_of(target.pid());
     let started = Instant::now();
     let first = workshop.attach(&target, "--prop rule.prop");
@@ -128,7 +131,8 @@ fn panic_at_random_requests() {
     /// An attach takes a few hundred requests, and the rest come from the program's stops and from the detach.
     const MOST_REQUESTS: f64 = 3000.0;
     let workshop = Workshop::new();
-    let mut target = start_busy(&workshop);
+    // A panic while a signal is on its way back into the kernel's queue may lose that one, or repeat it.
+    let mut target = start_busy(&workshop, &["./busy", "unqueued"]);
     let (original, pid) = (code_of(target.pid()), target.pid().to_string());
     let own_path = env::current_exe().unwrap();
     let mut panics = 0;
