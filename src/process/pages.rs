@@ -65,13 +65,16 @@ impl PageMap {
     pub fn own_runs(&self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
         const PRESENT_OR_SWAPPED: u64 = 0b11 << 62;
         const OF_A_FILE: u64 = 1 << 61;
+        // A guard page that `madvise` has made, as glibc now does for a thread's stack, counts as swapped but holds
+        // nothing, and can be neither read nor written.
+        const GUARD: u64 = 1 << 58;
         let mut found = Vec::new();
         for run in runs(range) {
             let mut entries = vec![[0; 8]; ((run.end - run.start) / PAGE_SIZE) as usize];
             self.0.read_exact_at(entries.as_flattened_mut(), run.start / PAGE_SIZE * 8)?;
             let is_own = |entry: &[u8; 8]| {
                 let entry = u64::from_le_bytes(*entry);
-                entry & PRESENT_OR_SWAPPED != 0 && entry & OF_A_FILE == 0
+                entry & PRESENT_OR_SWAPPED != 0 && entry & (OF_A_FILE | GUARD) == 0
             };
             let mut start = run.start;
             for alike in entries.chunk_by(|first, second| is_own(first) == is_own(second)) {
