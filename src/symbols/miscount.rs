@@ -199,6 +199,14 @@ impl Region<'_> {
         let is_excess = |count: &usize| *count > executions;
         let (own_excess, other_excess) =
             (own.values().filter(|it| is_excess(it)).count(), others.values().filter(|it| is_excess(it)).count());
+        // Another copy of the region shows how many such effects one execution has.
+        let is_single_elsewhere = |signature: &Signature| {
+            let count = |entry| flow.block(entry).filter(|&step| flow.signature(step) == *signature).count();
+            signature.1.has_effect() && entries.iter().any(|&entry| count(entry) == 1)
+        };
+        if own.iter().any(|(signature, count)| is_excess(count) && is_single_elsewhere(signature)) {
+            return true;
+        }
         let is_mostly_repeated = 2 * own_excess >= own.len() || 2 * other_excess >= others.len();
         own_excess > 0 && other_excess > 0 && is_mostly_repeated || self.effects.is_empty() && own_excess == own.len()
     }

@@ -202,6 +202,15 @@ fn rust_paths_methods_and_generics() {
 }
 
 #[test]
+fn a_short_rust_path_must_fit_one_function() {
+    let module = |name| format!("mod {name} {{ pub struct Jar; impl Jar {{ pub fn open() {{}} }} }}");
+    let source = format!("{} {} fn main() {{ a::Jar::open(); b::Jar::open() }}", module("a"), module("b"));
+    let module = Program::build(&format!("echo '{source}' > jars.rs; rustc -g jars.rs -o prog")).module();
+    assert_eq!(module.function("a::Jar::open").unwrap().sites.len(), 1);
+    assert!(module.function("Jar::open").unwrap_err().to_string().contains("`jars::a::Jar::open` or `jars::b::"));
+}
+
+#[test]
 fn go_functions_methods_and_generics() {
     let expected = [
         "main.(*Queue).Push(&{1} 'job' 0.5 {2 3})=10",
