@@ -1,18 +1,21 @@
 //! Recognises calls that the source makes and of which neither the code nor the debug information has a trace.
 //!
 //! A function whose calls of itself became a loop looks like one that was written as a loop. And when LLVM merges two
-//! inlined copies, their code may be left with no line and belong to neither.
+//! inlined copies or moves one past a branch, the code may be left with no line and belong to no copy.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use iced_x86::FlowControl;
+use iced_x86::{FlowControl, Instruction};
 
 use super::dwarf::{Die, Language};
 use super::miscount::Cause;
 use super::operation::Operation;
 use super::source::Token;
 use super::{Module, Site, SiteKind};
+
+/// Fewer computations than this in a row often have no line, without being all that is left of a call.
+const LONG_COMPUTATION: usize = 3;
 
 /// A call that the code makes or has inlined.
 struct Call {
@@ -53,12 +56,8 @@ impl Module {
             if !die.is_definition()? || !units.insert(die.id.unit) || !die.is_optimised()? {
                 continue;
             }
-            // Merged code is recognised by its calls.
-            if self.body_tokens(die)?.iter().all(|token| token.text != "(") {
-                continue;
-            }
             let name = die.name()?.unwrap_or_default();
-            for (scope, calls) in self.calls_without_line(die)? {
+            for (scope, calls) in self.code_without_line(die)? {
                 if self.lost_call(&[&scope], &name)?.is_some() {
                     let why = Cause::Unmarked.explain(&format!("an inlined call of `{name}`"), &scope.source_name()?);
                     let (function, obstacle) = (name.clone(), Some(why + "; mark it `noinline`"));
@@ -70,15 +69,17 @@ impl Module {
         Ok(sites)
     }
 
-    /// The addresses of the calls in the unit of `die` that have no line, by their function or inlined copy.
-    fn calls_without_line<'a>(&self, die: &Die<'a>) -> Result<Vec<(Die<'a>, Vec<u64>)>> {
+    /// Where the unit of `die` has calls or long computations with no line, by their function or inlined copy.
+    fn code_without_line<'a>(&self, die: &Die<'a>) -> Result<Vec<(Die<'a>, Vec<u64>)>> {
         let mut functions = BTreeMap::<_, Vec<_>>::new();
         for row in die.info.rows(die.unit)?.iter().filter(|row| row.line == 0) {
-            for call in
-                self.instructions(row.address..row.end).filter(|it| it.is_call_near() || it.is_call_near_indirect())
-            {
-                if let Some(function) = die.info.function_at(call.ip())? {
-                    functions.entry(function.id).or_default().push(call.ip());
+            let instructions: Vec<_> = self.instructions(row.address..row.end).collect();
+            let computes = |it: &&Instruction| matches!(Operation::of(it, true), Operation::Computation(_));
+            let long =
+                instructions.first().filter(|_| instructions.iter().filter(computes).count() >= LONG_COMPUTATION);
+            for start in instructions.iter().filter(|it| it.is_call_near() || it.is_call_near_indirect()).chain(long) {
+                if let Some(function) = die.info.function_at(start.ip())? {
+                    functions.entry(function.id).or_default().push(start.ip());
                 }
             }
         }

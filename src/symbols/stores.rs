@@ -89,6 +89,15 @@ impl Flow<'_> {
         on_line.into_iter().filter(|row| Some(row.column) == start).map(|row| row.point()).collect()
     }
 
+    /// Whether the statement of a step begins in the step's block, and a later line straight follows it there.
+    fn ends_in_its_block(&self, step: usize) -> bool {
+        let (block, (file, line, _)) = (self.block(step), self.position(step));
+        let rows = &self.rows[self.rows.partition_point(|row| row.address < self.address(block.start))..];
+        let rows = rows.iter().take_while(|row| row.address <= self.address(block.end - 1));
+        let lines: Vec<_> = rows.filter(|row| row.is_statement).map(|row| (row.file, row.line)).collect();
+        lines.windows(2).any(|pair| pair[0] == (file, line) && pair[1].0 == file && pair[1].1 > line)
+    }
+
     /// The one of `marks` that a store belongs to, if that is in its block. Where a loop was unrolled, the block's
     /// stores are shared out evenly among its marks.
     fn mark_of(&self, store: usize, marks: &[Point]) -> Option<Point> {
@@ -98,7 +107,8 @@ impl Flow<'_> {
         inside.sort();
         let steps: Vec<_> = marks.iter().filter_map(step_of).collect();
         // If every way into the block passes a mark, its first stores may finish what that mark began.
-        if inside.is_empty() || !self.reached(self.entry, |step| steps.contains(&step)).contains(&block.start) {
+        let is_between_marks = || self.reached(self.entry, |step| steps.contains(&step)).contains(&block.start);
+        if inside.is_empty() || !self.ends_in_its_block(store) && !is_between_marks() {
             return None;
         }
         let twins: Vec<_> = block.filter(|&other| self.signature(other) == self.signature(store)).collect();

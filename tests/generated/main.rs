@@ -87,6 +87,8 @@ impl Tally {
             let number: usize = number.parse().unwrap();
             let (events, calls) = (property["events"].as_u64().unwrap(), log[number]);
             let is_wrong = match verdict {
+                // No code of the function is left under its name, and `monitor` has said so. Its values cannot add up.
+                "violated" if ended.errors.contains(&format!("has no function `f{number}`")) => false,
                 "satisfied" => events != calls,
                 "unchecked" => build.ends_with("-O0"),
                 _ => true,

@@ -107,6 +107,13 @@ impl Random {
     }
 }
 
+/// Replaces each `word(x, k)` in `text` by a call of function `number`.
+fn write_calls(text: &str, word: &str, number: usize) -> String {
+    let mut parts = text.split(word);
+    let start = parts.next().unwrap().to_owned();
+    parts.fold(start, |done, call| format!("{done}f{number}(PASS{number}{}", call.replacen(',', "),", 1)))
+}
+
 pub struct Function {
     pub logging: Logging,
     /// The line of its first statement.
@@ -129,7 +136,7 @@ impl Program {
             let logging = program.add_function(number, &mut random);
             for caller in 0..=random.below(2) {
                 let body = random.pick(&CALLERS).replace("COUNT", random.pick(&COUNTS));
-                let body = body.replace("CALL", &format!("CALL{number}"));
+                let body = write_calls(&body, "CALL", number);
                 let head = format!("OPAQUE unsigned caller{number}_{caller}(unsigned n)");
                 writeln!(program.source, "{head} {{\n  unsigned s = n;\n  {body}\n  return s;\n}}").unwrap();
                 writeln!(calls, "    caller{number}_{caller}(sizes[i]);").unwrap();
@@ -146,21 +153,24 @@ impl Program {
         program
     }
 
-    /// Writes the function, its log, and the macro `CALLN` by which it is called.
+    /// Writes the function, its log, and the macro `PASSN` through which callers pass it `x`.
     fn add_function(&mut self, number: usize, random: &mut Random) -> Logging {
         let (log, logging, linkage) = (format!("log_{number}"), random.pick(&LOGGINGS), random.pick(&LINKAGES));
         let is_recursive = random.below(12) == 0 && !linkage.contains("always_inline") && logging != Logging::Caller;
         let body = if is_recursive { random.pick(&RECURSIONS) } else { random.pick(&BODIES) };
-        let earlier = number.checked_sub(1).map_or("FIRST".into(), |it| format!("CALL{it}"));
-        let body = body.replace("SELF", &format!("f{number}")).replace("EARLIER", &earlier);
+        let body = match number.checked_sub(1) {
+            Some(earlier) => write_calls(body, "EARLIER", earlier),
+            None => body.replace("EARLIER", "FIRST"),
+        };
+        let body = body.replace("SELF", &format!("f{number}"));
 
         let qualifier = if logging == Logging::Volatile { "volatile " } else { "" };
         writeln!(self.source, "\n{qualifier}struct log {log};\nunsigned values{number}[1 << 17];").unwrap();
-        let call = match logging {
-            Logging::Caller => format!("({{ unsigned x_ = x; {log}.calls++, {log}.sum += x_; f{number}(x_, k); }})"),
-            _ => format!("f{number}(x, k)"),
+        let argument = match logging {
+            Logging::Caller => format!("({{ unsigned x_ = x; {log}.calls++, {log}.sum += x_; x_; }})"),
+            _ => "(x)".to_owned(),
         };
-        writeln!(self.source, "#define CALL{number}(x, k) {call}").unwrap();
+        writeln!(self.source, "#define PASS{number}(x) {argument}").unwrap();
         writeln!(self.source, "{linkage} unsigned f{number}(unsigned x, unsigned k) {{").unwrap();
         self.functions.push(Function { logging, line: self.source.lines().count() + 1 });
         let statement = match logging {
