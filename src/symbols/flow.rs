@@ -24,7 +24,8 @@ pub struct Flow<'a> {
     pub entry: Option<usize>,
     /// Those of the whole unit.
     pub rows: &'a [Row],
-    pub function: Die<'a>,
+    /// `None` for Go without DWARF, which has no rows either.
+    pub function: Option<Die<'a>>,
     loops: OnceCell<Loops>,
     /// For each step, the number of the innermost inlined copy that holds it, or zero.
     copies: OnceCell<Vec<usize>>,
@@ -42,8 +43,12 @@ struct Step {
 
 impl Module {
     pub(super) fn flow<'a>(&self, function: &Die<'a>) -> Result<Flow<'a>> {
-        let mut instructions: Vec<_> =
-            function.ranges()?.into_iter().flat_map(|range| self.instructions(range)).collect();
+        let flow = self.undescribed_flow(&function.ranges()?, function.entry_address()?);
+        Ok(Flow { rows: function.info.rows(function.unit)?, function: Some(function.clone()), ..flow })
+    }
+
+    pub(super) fn undescribed_flow<'a>(&self, ranges: &[Range<u64>], entry: Option<u64>) -> Flow<'a> {
+        let mut instructions: Vec<_> = ranges.iter().flat_map(|range| self.instructions(range.clone())).collect();
         instructions.sort_by_key(Instruction::ip);
         let index = |address| instructions.binary_search_by_key(&address, Instruction::ip).ok();
         let mut steps = Vec::with_capacity(instructions.len());
@@ -75,8 +80,8 @@ impl Module {
                 steps[step].next = None;
             }
         }
-        let (entry, rows) = (function.entry_address()?.and_then(index), function.info.rows(function.unit)?);
-        Ok(Flow { steps, entry, rows, function: function.clone(), loops: OnceCell::new(), copies: OnceCell::new() })
+        let entry = entry.and_then(index);
+        Flow { steps, entry, rows: &[], function: None, loops: OnceCell::new(), copies: OnceCell::new() }
     }
 
     /// The steps that the indirect jump of a `switch` leads to. Its table holds addresses or, in position-independent
@@ -95,7 +100,7 @@ impl Module {
             // The table's address may have been loaded outside a loop, and that code laid out after it.
             let all = instructions[..jump].iter().rev().chain(&instructions[jump..]);
             match all.filter(is_address).find(|it| it.op0_register() == load.memory_base()) {
-                Some(address) => (address.ip_rel_memory_address(), 4),
+                Some(address) => (address.ip_rel_memory_address(), load.memory_index_scale() as usize),
                 None => return Vec::new(),
             }
         };
@@ -147,7 +152,9 @@ impl Flow<'_> {
     pub fn origin(&self, step: usize) -> Origin {
         let copies = self.copies.get_or_init(|| {
             let mut copies = vec![0; self.len()];
-            for (number, copy) in self.function.inlined_copies().unwrap_or_default().iter().enumerate() {
+            for (number, copy) in
+                self.function.iter().flat_map(|it| it.inlined_copies().unwrap_or_default()).enumerate()
+            {
                 for range in copy.ranges().unwrap_or_default() {
                     if let Some(steps) = copies.get_mut(self.first_from(range.start)..self.first_from(range.end)) {
                         steps.fill(number + 1);

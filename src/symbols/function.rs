@@ -73,7 +73,7 @@ impl Module {
         for copies in copies.values() {
             definition.sites.extend(self.inlined_sites(copies)?);
         }
-        definition.sites.extend(self.go_sites(&pattern)?);
+        self.add_go_sites(&pattern, &mut definition.sites)?;
         definition.sites.extend(self.merged_copies(dies)?);
         self.obstruct_lost_recursion(dies, &mut definition.sites)?;
         Ok(definition)

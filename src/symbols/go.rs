@@ -2,6 +2,7 @@
 
 mod data;
 mod frames;
+mod inlined;
 mod moduledata;
 mod sites;
 

@@ -92,24 +92,18 @@ impl Module {
     }
 
     fn inferred_sites(&self, copy: &Die, region: &Region, marked: &Marked) -> Result<Vec<Site>> {
+        if copy.unit.language == Language::Go {
+            let entry = self.go_copy_entry(&copy.name()?.unwrap_or_default(), region);
+            let site =
+                |&step| Ok(entry.complete(self.best_site(copy, region, step, &entry.steps, entry.is_loop_head())?));
+            return entry.steps.iter().map(site).collect();
+        }
         let flow = region.flow;
         let entries = region.entries(|address| self.variables_of(copy, address))?;
         let mut sites = Vec::new();
         for &entry in &entries.steps {
-            let described_from = described_from(copy, region, entry, &entries.steps)?;
-            let start = self.after_spills(copy, flow.address(entry))?;
-            // Any later address in a loop would be passed in each round.
-            let address = match region.own_loop(entry) {
-                Some(_) => flow.address(entry),
-                None => self.best_described(copy, region, start, &described_from)?,
-            };
-            let mut site = self.copy_site(copy, region, Point::last(address))?;
-            forget_outdated(site.parameters.iter_mut().map(|(_, it)| &mut it.place), &described_from, address);
+            let site = self.best_site(copy, region, entry, &entries.steps, region.own_loop(entry).is_some())?;
             sites.extend(region.at_probe_points(entry, site));
-        }
-        // Go neither unrolls nor vectorises, and moves nothing out of a loop.
-        if copy.unit.language == Language::Go {
-            return Ok(sites);
         }
         let miscount = entries.miscount.or_else(|| {
             // GCC drops a mark along with its block, as when it turns a branch into a conditional move.
@@ -128,6 +122,26 @@ impl Module {
             miscount.obstruct(&mut sites, flow, &explain(copy, miscount.cause)?);
         }
         Ok(sites)
+    }
+
+    /// The site for one of a copy's `entries`.
+    fn best_site(
+        &self,
+        copy: &Die,
+        region: &Region,
+        entry: usize,
+        entries: &[usize],
+        is_in_loop: bool,
+    ) -> Result<Site> {
+        let described_from = described_from(copy, region, entry, entries)?;
+        let mut address = region.flow.address(entry);
+        // Any later address in a loop would be passed in each round.
+        if !is_in_loop {
+            address = self.best_described(copy, region, self.after_spills(copy, address)?, &described_from)?;
+        }
+        let mut site = self.copy_site(copy, region, Point::last(address))?;
+        forget_outdated(site.parameters.iter_mut().map(|(_, it)| &mut it.place), &described_from, address);
+        Ok(site)
     }
 
     fn variables_of(&self, copy: &Die, address: u64) -> Result<Variables> {

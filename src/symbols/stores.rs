@@ -58,10 +58,11 @@ impl Region<'_> {
         }
         let unannounced = flow.reached(flow.entry, |step| entries.contains(&step));
         // GCC's marks are often duplicated along paths that then join, so only those of one block are compared.
-        let are_together = |one: usize, other: usize| match flow.function.unit.is_from_gcc() {
-            true => flow.block(one).contains(&other),
-            false => self.home(one) == self.home(other),
-        };
+        let are_together =
+            |one: usize, other: usize| match flow.function.as_ref().is_some_and(|it| it.unit.is_from_gcc()) {
+                true => flow.block(one).contains(&other),
+                false => self.home(one) == self.home(other),
+            };
         let is_merged = |store: usize| {
             let twins = stores.iter().filter(|&&it| flow.origin(it) == flow.origin(store) && are_together(store, it));
             entries.len() > 1 && twins.count() < entries.iter().filter(|&&entry| are_together(store, entry)).count()

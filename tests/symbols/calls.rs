@@ -219,9 +219,10 @@ fn go_functions_methods_and_generics() {
         "main.onStack({1 2} 3)={4 2}",
     ];
     assert_exact("go build -o prog queue.go", "main.run", &expected);
-    // Older versions of Go leave blank parameters out of the debug information.
+    // Older versions of Go leave blank parameters out of the debug information, so no position from there on is known.
     let blank = calls(&Program::build("go build -o prog queue.go"), "main.run", &["main.blank()"]);
-    assert!(blank == ["main.blank(2 4)=6"] || blank == ["main.blank(1 2 3 4)=6"], "{blank:?}");
+    let unknown = format!("main.blank({}2 4)=6", "? ".repeat(16));
+    assert!(blank == [unknown] || blank == ["main.blank(1 2 3 4)=6"], "{blank:?}");
     assert_exact("go build -buildmode=pie -o prog queue.go", "main.run", &expected);
 }
 
