@@ -8,13 +8,13 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use iced_x86::{FlowControl, Mnemonic};
+use iced_x86::{FlowControl, Instruction, Mnemonic};
 
 use super::abi::{Passing, passing};
-use super::code::Use;
+use super::code::{Use, dwarf_number};
 use super::dwarf::{Die, Language, Point};
 use super::names::{Role, demangle, split_suffix};
-use super::term::{RAX, RSP, XMM0};
+use super::term::{RAX, RBP, RSP, XMM0};
 use super::{Convention, Module, Object, Place, Register, Site, SiteKind, Term};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -210,9 +210,12 @@ impl Module {
         }
         for (((_, object), parameter), expected) in site.parameters.iter_mut().zip(&parameters).zip(expected) {
             let is_located = parameter.has(gimli::DW_AT_location);
+            let is_on_stack = is_located && drops_unused && expected.registers().contains(&RSP);
+            let slot_is_filled = is_on_stack && self.is_passed_in_slot(function, parameter, site.address, &expected)?;
             let is_used = |least| {
-                let is_used =
-                    |register| if register == RSP { is_located } else { self.use_of(register, site.address) >= least };
+                let is_used = |register| {
+                    if register == RSP { slot_is_filled } else { self.use_of(register, site.address) >= least }
+                };
                 !object.place.is_complete() && expected.registers().into_iter().all(is_used)
             };
             let follows_convention = match trust {
@@ -246,6 +249,27 @@ impl Module {
             returned.place = result;
         }
         Ok(())
+    }
+
+    /// Whether LLVM's callers must fill the stack slot of a parameter. They need not if the function only has a
+    /// variable of that name, which it sets before it reads it.
+    fn is_passed_in_slot(&self, function: &Die, parameter: &Die, entry: u64, slot: &Place) -> Result<bool> {
+        let Some((_, start)) = slot.terms().first().and_then(|address| address.as_register_offset()) else {
+            return Ok(false);
+        };
+        if parameter.location_range(Point::first(entry))?.is_some() {
+            return Ok(true);
+        }
+        let size = parameter.target_definition()?.map_or(Ok(8), |type_| type_.size_of(0))?;
+        let refers_to_slot = |instruction: Instruction| {
+            let base = dwarf_number(instruction.memory_base()).filter(|base| matches!(*base, RSP | RBP))?;
+            let (register, to_frame) = self.frame_rules(instruction.ip())?.cfa.as_register_offset()?;
+            // At the entry, the stack pointer is one return address below the frame's address.
+            let offset = (instruction.memory_displacement64() as i64).wrapping_sub(to_frame).wrapping_add(8);
+            Some(register == base && (start..start.saturating_add_unsigned(size)).contains(&offset))
+        };
+        let mut instructions = function.ranges()?.into_iter().flat_map(|range| self.instructions(range));
+        Ok(instructions.any(|instruction| refers_to_slot(instruction) == Some(true)))
     }
 
     /// The registers from which an unoptimised prologue fills a parameter's slot. This finds what Rust's convention

@@ -8,10 +8,8 @@ use super::dwarf::{Die, Language, Point};
 use super::markers::duplicated_marks;
 use super::miscount::{Cause, Miscount};
 use super::region::{Region, Variables};
-use super::term::RSP;
+use super::term::{RBP, RSP};
 use super::{Module, Place, Register, Site, SiteKind, Term};
-
-const RBP: Register = 6;
 
 /// The copies of one function within another, taken together.
 struct Marked<'a> {

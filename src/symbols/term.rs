@@ -3,6 +3,7 @@
 use super::{Operator, Place, Register, Term};
 
 pub const RAX: Register = 0;
+pub const RBP: Register = 6;
 pub const RSP: Register = 7;
 pub const RIP: Register = 16;
 pub const XMM0: Register = 17;
