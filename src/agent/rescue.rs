@@ -133,7 +133,7 @@ fn undo_trap(stop: &SignalInfo, registers: &mut Registers, traces: &Traces) -> b
             true
         }
         // The thread may have been sent on from a breakpoint already.
-        libc::SIGTRAP => traces.host.memory.read_vec(trap, 1).is_ok_and(|byte| byte != [INT3]),
+        libc::SIGTRAP => traces.host.memory.read_vec(trap, 1) != Ok(vec![INT3]),
         libc::SIGILL => traces.host.has_patched(registers.rip),
         _ => false,
     }
