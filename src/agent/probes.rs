@@ -154,9 +154,15 @@ impl Probes {
             let length = length.min(readable);
             let sequences = probe::restartable_sequences(start, &code[..length], |descriptor| {
                 // The loader may not have relocated the library yet, so this goes by its file.
-                let words = loaded.module.bytes(descriptor.wrapping_sub(loaded.bias))?.as_chunks().0;
-                let word = |index: usize| words.get(index).copied().map(u64::from_le_bytes);
-                Some([word(0)?, loaded.at(word(1)?), word(2)?, loaded.at(word(3)?)])
+                let address = descriptor.wrapping_sub(loaded.bias);
+                let &[flags, _, length, _] = loaded.module.bytes(address)?.as_chunks().0.first_chunk()?;
+                let [flags, length] = [flags, length].map(u64::from_le_bytes);
+                // Reading the relocations takes time, and most addresses lead to something else.
+                let pointer = |offset| Some(loaded.at(loaded.module.pointer_at(address + offset)?));
+                if length == 0 || length > code.len() as u64 {
+                    return None;
+                }
+                Some([flags, pointer(8)?, length, pointer(24)?])
             });
             let (is_function, has_shadow_stack) = (kind == ExtentKind::Function, self.has_shadow_stack);
             self.bodies.insert(

@@ -12,7 +12,7 @@ use crate::report::Verdict;
 use crate::trace::recording::Fate;
 
 /// How long a detach waits for a thread that is in a call which cannot be left halfway.
-const PATIENCE: Duration = Duration::from_millis(250);
+pub const PATIENCE: Duration = Duration::from_millis(250);
 
 impl Agent {
     pub(super) fn release(&mut self, id: SpaceId) -> Result<()> {

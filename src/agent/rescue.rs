@@ -5,11 +5,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
+use std::time::Instant;
 
 use anyhow::Result;
 
 use super::Agent;
 use super::host::Host;
+use super::release::PATIENCE;
 use super::space::{SpaceId, Stub};
 use super::thread::{Motion, Thread, Walk};
 use crate::probe::INT3;
@@ -41,11 +43,29 @@ impl Agent {
         self.released.extend(std::mem::take(&mut self.spaces).into_iter().map(|(id, space)| (id, space.host)));
         self.backlog.clear();
         self.threads.retain(|tid, thread| stopped.contains(tid) || thread.motion == Motion::InVfork);
-        for tid in process::in_order_of_detaching(stopped) {
-            if self.undo_thread(tid, traces.get(&tid)).and_then(|()| self.let_go(tid)).is_err() {
-                _ = thread::detach(tid, 0);
-                self.threads.remove(&tid);
-            }
+        // The children of `vfork` go first, so that their parents can stop, and be let go with their fellow threads.
+        let parents: Vec<Pid> = self.threads.keys().copied().filter(|tid| !stopped.contains(tid)).collect();
+        let is_borrowing = |&tid: &Pid| {
+            proc::status(tid).is_ok_and(|status| {
+                parents.iter().any(|&parent| {
+                    process_of(parent) == Some(status.parent) && proc::share_memory(parent, tid) == Ok(true)
+                })
+            })
+        };
+        let (children, mut others): (Vec<Pid>, Vec<Pid>) = stopped.into_iter().partition(is_borrowing);
+        children.into_iter().for_each(|tid| self.rescue_thread(tid, traces.get(&tid)));
+        let patience = Instant::now() + PATIENCE;
+        while parents.iter().any(|&tid| thread::signal_info(tid).is_err()) && Instant::now() < patience {
+            std::thread::yield_now();
+        }
+        others.extend(parents.into_iter().filter(|&tid| thread::signal_info(tid).is_ok()));
+        process::in_order_of_detaching(others).into_iter().for_each(|tid| self.rescue_thread(tid, traces.get(&tid)));
+    }
+
+    fn rescue_thread(&mut self, tid: Pid, traces: Option<&Traces>) {
+        if self.undo_thread(tid, traces).and_then(|()| self.let_go(tid)).is_err() {
+            _ = thread::detach(tid, 0);
+            self.threads.remove(&tid);
         }
     }
 

@@ -218,16 +218,20 @@ impl Thread {
                 // The queue holds our own copies of those that are owed, and later ones that must stay behind them.
                 for signal in (1..=64).filter(|&signal| numbers & signal_bit(signal) != 0 && signal != libc::SIGSTOP) {
                     while proc::status(self.tid)?.pending & signal_bit(signal) != 0 {
-                        let next = self.next_in_line(target.take_signal(signal)?);
-                        self.requeued.push(next);
+                        target.take_signal(signal, |taken| {
+                            let next = self.next_in_line(taken);
+                            self.requeued.push(next);
+                        })?;
                     }
                 }
                 self.owed.clear();
-                for info in std::mem::take(&mut self.requeued) {
+                // Each leaves the list only once the kernel has it, so that a rescue can take over at any point.
+                while let Some(info) = self.requeued.first() {
                     match info.signal() {
                         libc::SIGSTOP => thread::tgkill(self.process, self.tid, libc::SIGSTOP)?,
-                        _ => target.queue_signal(&info)?,
+                        _ => target.queue_signal(info)?,
                     }
+                    self.requeued.remove(0);
                 }
                 Ok(())
             })?;

@@ -274,12 +274,11 @@ impl<'a> Injector<'a> {
         result
     }
 
-    /// Takes the first of the thread's pending signals of this number out of its queue.
-    pub fn take_signal(&mut self, signal: i32) -> Result<SignalInfo> {
+    /// Takes the first of the thread's pending signals of this number out of its queue, and gives it to `keep`.
+    pub fn take_signal(&mut self, signal: i32, keep: impl FnOnce(SignalInfo)) -> Result<()> {
         self.receive(signal, 0)?;
-        let info = thread::signal_info(self.tid)?;
-        self.leave_signal_stop(0)?;
-        Ok(info)
+        keep(thread::signal_info(self.tid)?);
+        self.leave_signal_stop(0)
     }
 
     /// Adds a signal to the thread's queue with all its details, which no other process could send along.

@@ -1,6 +1,7 @@
 //! One ELF file: its segments, sections and dynamic entries.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::fs::File;
 use std::ops::{Deref, Range};
 use std::rc::Rc;
@@ -86,6 +87,7 @@ pub struct Elf {
     /// How far below the thread pointer the thread-local variables start. Fixed only for an executable.
     pub thread_block: Option<u64>,
     dynamic: Range<usize>,
+    relocations: OnceCell<Vec<(u64, u64)>>,
 }
 
 impl Elf {
@@ -133,7 +135,7 @@ impl Elf {
             contents: section.compressed_file_range(),
         });
         let (entry, fixed, sections) = (file.entry(), file.kind() == ObjectKind::Executable, sections.collect());
-        let mut elf = Elf { data, entry, segments, sections, thread_block, dynamic };
+        let mut elf = Elf { data, entry, segments, sections, thread_block, dynamic, relocations: OnceCell::new() };
         let position_independent = elf.dynamic(elf::DT_FLAGS_1).is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0);
         if !(fixed || position_independent || interpreted && elf.soname().is_none()) {
             elf.thread_block = None;
@@ -190,6 +192,31 @@ impl Elf {
         let segment = self.segments.iter().filter(|segment| segment.executable).rfind(covers)?;
         let address = segment.addresses.start.wrapping_sub(segment.file.start).wrapping_add(file_offset);
         Some(mapping_start.wrapping_sub(address))
+    }
+
+    /// The address and the value of each pointer that the loader fills in, sorted by address.
+    pub fn relocations(&self) -> &[(u64, u64)] {
+        const ENTRY_SIZE: usize = 24;
+        self.relocations.get_or_init(|| {
+            let table = || self.bytes(self.dynamic(elf::DT_RELA)?)?.get(..self.dynamic(elf::DT_RELASZ)? as usize);
+            let entries = table().unwrap_or_default().as_chunks::<ENTRY_SIZE>().0.iter();
+            let relative = entries.filter(|entry| number(*entry, 8, 4) == Some(elf::R_X86_64_RELATIVE.0.into()));
+            let mut relocations: Vec<_> =
+                relative.filter_map(|entry| Some((number(entry, 0, 8)?, number(entry, 16, 8)?))).collect();
+            relocations.sort_unstable();
+            relocations
+        })
+    }
+
+    /// In a position-independent file, lld leaves each pointer zero and has its value only in the relocation.
+    pub fn relocated_word(&self, address: u64) -> Option<u64> {
+        let stored = number(self.bytes(address)?, 0, 8)?;
+        if stored != 0 {
+            return Some(stored);
+        }
+        let relocations = self.relocations();
+        let found = relocations.binary_search_by_key(&address, |&(address, _)| address);
+        Some(found.map_or(0, |index| relocations[index].1))
     }
 
     pub fn dynamic(&self, tag: elf::DynamicTag) -> Option<u64> {

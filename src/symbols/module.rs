@@ -141,6 +141,11 @@ impl Module {
         self.elf.bytes(address)
     }
 
+    /// The address that a constant pointer holds once the loader has filled it in.
+    pub fn pointer_at(&self, address: u64) -> Option<u64> {
+        self.elf.relocated_word(address)
+    }
+
     /// A defined symbol, by its raw name. For a thread-local one, the range is within the module's block.
     pub fn symbol(&self, name: &str) -> Option<Range<u64>> {
         Some(self.dynamic_table().defined(name).or_else(|| self.table().defined(name))?.range())

@@ -1,9 +1,6 @@
 //! The constant data of a Go binary: its pointers, and the type descriptors that it carries for its collector.
 
-use std::cell::OnceCell;
-
 use gimli::{EndianSlice, LittleEndian, Reader as _};
-use object::elf::{DT_RELA, DT_RELASZ, R_X86_64_RELATIVE};
 
 use crate::symbols::Module;
 use crate::symbols::elf::{Elf, number};
@@ -23,43 +20,20 @@ const FIELD_SIZE: u64 = 24;
 const EXTRA_STAR: u8 = 2;
 const KIND_MASK: u8 = 31;
 const KIND_STRUCT: u8 = 25;
-const RELOCATION_SIZE: usize = 24;
 
 /// Addresses are those in the file.
 pub struct Data {
     pub elf: Elf,
-    relocations: OnceCell<Vec<(u64, u64)>>,
 }
 
 impl Data {
     pub fn new(elf: &Elf) -> Data {
-        Data { elf: elf.clone(), relocations: OnceCell::new() }
+        Data { elf: elf.clone() }
     }
 
-    /// The address and the value of each pointer that the loader fills in, sorted by address.
-    pub fn relocations(&self) -> &[(u64, u64)] {
-        self.relocations.get_or_init(|| {
-            let table = || self.elf.bytes(self.elf.dynamic(DT_RELA)?)?.get(..self.elf.dynamic(DT_RELASZ)? as usize);
-            let entries = table().unwrap_or_default().as_chunks::<RELOCATION_SIZE>().0.iter();
-            let relative = entries.filter(|entry| number(*entry, 8, 4) == Some(R_X86_64_RELATIVE.0.into()));
-            let mut relocations: Vec<_> =
-                relative.filter_map(|entry| Some((number(entry, 0, 8)?, number(entry, 16, 8)?))).collect();
-            relocations.sort_unstable();
-            relocations
-        })
-    }
-
-    /// The word at `offset` from `base`. In a position-independent file, lld leaves each pointer zero and has its value
-    /// only in the relocation.
+    /// The word at `offset` from `base`.
     pub fn word(&self, base: u64, offset: u64) -> Option<u64> {
-        let address = base.checked_add(offset)?;
-        let stored = number(self.elf.bytes(address)?, 0, 8)?;
-        if stored != 0 {
-            return Some(stored);
-        }
-        let relocations = self.relocations();
-        let found = relocations.binary_search_by_key(&address, |&(address, _)| address);
-        Some(found.map_or(0, |index| relocations[index].1))
+        self.elf.relocated_word(base.checked_add(offset)?)
     }
 
     fn byte(&self, base: u64, offset: u64) -> Option<u8> {

@@ -37,7 +37,7 @@ fn find_pointers(data: &Data, table: u64, names: u64) -> Option<u64> {
             return segment.addresses.start.checked_add(offset as u64);
         }
     }
-    let to_table = data.relocations().iter().filter(|&&(_, value)| value == table);
+    let to_table = data.elf.relocations().iter().filter(|&&(_, value)| value == table);
     to_table.map(|&(address, _)| address).find(|&address| data.word(address, 8) == Some(names))
 }
 
