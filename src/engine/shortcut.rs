@@ -49,8 +49,8 @@ impl StepContext<'_> {
     }
 
     pub fn emit_shortcut(&self, whole_step: u64) -> Value {
-        let (e, runtime) = (self.table.e, self.table.library.runtime);
-        runtime.begin(e);
+        // The trampoline has seen that the agent is alive.
+        let e = self.table.e;
         let (inputs, unlocked, done) = (self.inputs(), e.cold_block(), e.block());
         let Some(group) = self.groups(&inputs).pop() else { return e.word(0) };
         e.jump_if(group.undefined, unlocked);

@@ -49,6 +49,13 @@ pub fn branches(body: &Body) -> Vec<(u64, u64)> {
     jumps.filter_map(|instruction| Some((instruction.ip(), destination(instruction)?))).collect()
 }
 
+/// The instructions of a body before which a hook need not keep the status flags.
+pub fn with_dead_flags(body: &Body) -> Vec<u64> {
+    let listing = Listing::new(body);
+    let dead = (0..listing.own).filter(|&index| !listing.live_at(index).flags);
+    dead.map(|index| listing.instructions[index].ip()).collect()
+}
+
 pub fn instruction_length(bytes: &[u8]) -> Option<usize> {
     let instruction = decoder(bytes, 0).decode();
     (!instruction.is_invalid()).then(|| instruction.len())

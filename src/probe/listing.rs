@@ -74,6 +74,19 @@ pub fn decoder(bytes: &[u8], address: u64) -> Decoder<'_> {
     Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
 }
 
+/// The program's state that is in use at an instruction, beside its registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Live {
+    /// So many bytes below rsp.
+    pub red_zone: i32,
+    /// The status flags.
+    pub flags: bool,
+}
+
+impl Live {
+    pub const ALL: Live = Live { red_zone: RED_ZONE as i32, flags: true };
+}
+
 pub struct Listing {
     pub body: Body,
     /// The function's instructions, then those of its padding.
@@ -160,8 +173,27 @@ impl Listing {
         }
     }
 
-    /// How many bytes below rsp may be in use before this instruction.
-    pub fn live_red_zone(&self, index: usize) -> i32 {
+    /// What a hook before this instruction must leave as it is, beside the registers.
+    pub fn live_at(&self, index: usize) -> Live {
+        Live { red_zone: self.live_red_zone(index), flags: self.has_live_flags(index) }
+    }
+
+    /// The flags are dead if the next few instructions go straight to one that sets them all, and none reads any.
+    fn has_live_flags(&self, index: usize) -> bool {
+        use Mnemonic::{Add, And, Cmp, Neg, Or, Sub, Test, Xor};
+        const MOST_LOOKED_AT: usize = 16;
+        for instruction in self.instructions[index..].iter().take(MOST_LOOKED_AT) {
+            if instruction.rflags_read() != 0 || Flow::of(instruction) != Flow::Next {
+                return true;
+            }
+            if matches!(instruction.mnemonic(), Add | And | Cmp | Neg | Or | Sub | Test | Xor) {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn live_red_zone(&self, index: usize) -> i32 {
         /// At a return, unwind tables still find the callee-saved registers in the slots that they were popped from.
         const POPPED_REGISTERS: i32 = 64;
         let is_entry = index == 0 || index == 1 && self.instructions[0].mnemonic() == Mnemonic::Endbr64;

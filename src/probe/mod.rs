@@ -33,6 +33,7 @@ use anyhow::Result;
 pub use frame::Step;
 pub use inspect::{
     Access, Exits, access_before, branches, enters_kernel, exits, instruction_length, registers_written,
+    with_dead_flags,
 };
 pub use patcher::Patcher;
 pub use pause::pause_stub;

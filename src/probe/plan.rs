@@ -277,7 +277,7 @@ impl Planner<'_> {
                 duty: own,
                 jumps_out: listing.jumps_out(index),
                 falls_out: listing.falls_out(index),
-                live_red_zone: listing.live_red_zone(index),
+                live: listing.live_at(index),
             }
         });
         let address = listing.instructions[run.start].ip();

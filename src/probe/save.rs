@@ -13,7 +13,8 @@
 //! ```
 //!
 //! `pushf` is out: it would save the trap flag of a thread that is being single-stepped. Steps leave the direction flag
-//! alone, so `lahf` and `seto` cover all that changes. Legacy SSE moves keep the upper halves of YMM and ZMM registers.
+//! alone, so `lahf` and `seto` cover all that changes. Where the flags are dead they are not saved, and whatever is
+//! restored in their place does no harm. Legacy SSE moves keep the upper halves of YMM and ZMM registers.
 
 use anyhow::Result;
 use iced_x86::code_asm::*;
@@ -22,6 +23,7 @@ use iced_x86::{Code, Instruction, MemoryOperand, OpKind, Register};
 use super::Position;
 use super::emitter::{BETWEEN, Blank, Condition, Emitter};
 use super::frame::{self, R11, R15, RAX, RCX, Step};
+use super::listing::Live;
 use super::spill::{Slot, Spill};
 use super::stacks::{self, Directory};
 
@@ -58,6 +60,7 @@ pub struct ColdPaths {
     directory: Directory,
     /// The state with rax and r15 spilled, and the flags in ax.
     spill: Spill,
+    live: Live,
     to_dead: Blank,
     to_search: Blank,
     to_attention: Blank,
@@ -72,15 +75,17 @@ pub fn call_steps(
     directory: Directory,
     steps: &[Step],
     destination: Destination,
-    live_red_zone: i32,
+    live: Live,
 ) -> Result<Option<ColdPaths>> {
     if steps.is_empty() {
         return Ok(None);
     }
     let needs = Needs::of(steps, destination);
     let start = out.here();
-    let mut spill = Spill::none(start).push(out, live_red_zone, &SPILLED[..1])?;
-    out.assemble(|a| a.lahf().and_then(|()| a.seto(al)))?;
+    let mut spill = Spill::none(start).push(out, live.red_zone, &SPILLED[..1])?;
+    if live.flags {
+        out.assemble(|a| a.lahf().and_then(|()| a.seto(al)))?;
+    }
     out.assemble(|a| a.push(r15))?;
     spill = Spill { slots: &SPILLED[..2], has_flags_in_ax: true, ..spill };
     out.begin(Position::Spilled(spill));
@@ -97,7 +102,7 @@ pub fn call_steps(
 
     let found = out.here();
     out.begin(Position::Framed { on_fault: None });
-    out.assemble(|a| move_spill_to_frame(a, spill))?;
+    out.assemble(|a| move_spill_to_frame(a, spill, live))?;
     out.frame_entries.push((start, out.here()));
     out.assemble(|a| {
         a.mov(rsp, r15)?;
@@ -122,23 +127,25 @@ pub fn call_steps(
     let to_attention = out.jump_if(Condition::NotEqual);
     let last_registers = out.here();
     out.assemble(|a| {
-        restore_last_registers(a)?;
+        restore_last_registers(a, live)?;
         a.mov(rsp, rsp + frame::register(STACK_POINTER))
     })?;
     let end = out.here();
     out.begin_at(leaving, Position::Leaving { resume: end });
     out.begin(BETWEEN);
-    Ok(Some(ColdPaths { directory, spill, to_dead, to_search, to_attention, found, last_registers, end }))
+    Ok(Some(ColdPaths { directory, spill, live, to_dead, to_search, to_attention, found, last_registers, end }))
 }
 
-fn move_spill_to_frame(a: &mut CodeAssembler, spill: Spill) -> Result<(), IcedError> {
-    a.mov(r15 + frame::FLAGS, eax)?;
-    a.mov(rax, qword_ptr(rsp))?;
-    a.mov(r15 + frame::register(R15), rax)?;
-    a.mov(rax, rsp + 8)?;
-    a.mov(r15 + frame::register(RAX), rax)?;
-    a.lea(rax, rsp + spill.depth())?;
-    a.mov(r15 + frame::register(STACK_POINTER), rax)
+fn move_spill_to_frame(a: &mut CodeAssembler, spill: Spill, live: Live) -> Result<(), IcedError> {
+    if live.flags {
+        a.mov(r15 + frame::FLAGS, eax)?;
+    }
+    a.pop(qword_ptr(r15 + frame::register(R15)))?;
+    a.pop(qword_ptr(r15 + frame::register(RAX)))?;
+    if spill.gap != 0 {
+        a.add(rsp, spill.gap)?;
+    }
+    a.mov(r15 + frame::register(STACK_POINTER), rsp)
 }
 
 fn restore_flags(a: &mut CodeAssembler) -> Result<(), IcedError> {
@@ -147,9 +154,11 @@ fn restore_flags(a: &mut CodeAssembler) -> Result<(), IcedError> {
     a.sahf()
 }
 
-fn restore_last_registers(a: &mut CodeAssembler) -> Result<(), IcedError> {
-    a.mov(eax, rsp + frame::FLAGS)?;
-    restore_flags(a)?;
+fn restore_last_registers(a: &mut CodeAssembler, live: Live) -> Result<(), IcedError> {
+    if live.flags {
+        a.mov(eax, rsp + frame::FLAGS)?;
+        restore_flags(a)?;
+    }
     general_slots(SAVED_FIRST | SCRATCH).try_for_each(|(register, slot)| a.mov(register, slot))
 }
 
@@ -244,7 +253,7 @@ impl ColdPaths {
         let to_own = out.jump_if(Condition::Equal);
         out.fill(to_own, self.last_registers)?;
         out.assemble(|a| {
-            restore_last_registers(a)?;
+            restore_last_registers(a, self.live)?;
             // This leaves the frame's own address in the slot, which says that the stack is free.
             a.xchg(rsp + frame::register(STACK_POINTER), rsp)
         })?;

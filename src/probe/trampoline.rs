@@ -12,11 +12,10 @@ use iced_x86::{Code, Instruction, MemoryOperand, Register};
 
 use super::arena::{Arena, Placement};
 use super::emitter::{BETWEEN, Blank, Emitter, offset};
-use super::listing::Flow;
+use super::listing::{Flow, Live};
 use super::save::{ColdPaths, Destination, call_steps};
 use super::window::{Moved, Window};
 use super::{Directory, Door, INT3, JUMP, Position, Step, Target};
-use crate::abi::RED_ZONE;
 
 /// A segment override, which changes nothing about a jump.
 const IDLE_PREFIX: u8 = 0x3E;
@@ -159,7 +158,7 @@ impl<'a> Draft<'a> {
     }
 
     fn call_steps(&mut self, moved: &Moved, steps: &[Step], destination: Destination) -> Result<()> {
-        let paths = call_steps(&mut self.out, self.directory, steps, destination, moved.live_red_zone)?;
+        let paths = call_steps(&mut self.out, self.directory, steps, destination, moved.live)?;
         self.cold_paths.extend(paths);
         Ok(())
     }
@@ -238,8 +237,8 @@ impl<'a> Draft<'a> {
         }
         if moved.falls_out {
             let steps: Vec<_> = moved.duty.steps.iter().copied().filter(|step| step.reads_destination).collect();
-            // The instruction has run, so what was said of the red zone before it no longer holds.
-            let moved = Moved { live_red_zone: RED_ZONE as i32, ..moved.clone() };
+            // The instruction has run, so what was dead before it may now be live.
+            let moved = Moved { live: Live::ALL, ..moved.clone() };
             self.call_steps(&moved, &steps, Destination::Known(instruction.next_ip()))?;
         }
         Ok(())

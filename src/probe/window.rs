@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use iced_x86::Instruction;
 
-use super::listing::destination;
+use super::listing::{Live, destination};
 use super::{Door, JUMP_LENGTH, Step};
 
 /// What the hooks ask of one instruction.
@@ -35,8 +35,7 @@ pub struct Moved {
     pub link: Option<Vec<Step>>,
     pub jumps_out: bool,
     pub falls_out: bool,
-    /// How many bytes below rsp may be in use when the function comes here.
-    pub live_red_zone: i32,
+    pub live: Live,
 }
 
 impl Moved {

@@ -120,7 +120,7 @@ fn a_destination_hook_runs_last_and_only_if_the_jump_is_taken() {
 }
 
 #[test]
-fn functions_of_under_five_bytes_get_jumps_whichever_neighbours_have_hooks() {
+fn functions_of_under_five_bytes_run_their_hooks_whichever_neighbours_have_hooks() {
     let _turn = take_turn(Engine::Auto);
     let library = Library::hazards();
     let functions = [("tiny_first", 3), ("tiny_second", 4), ("tiny_swap", 3), ("tiny_neighbour", 8)];
@@ -135,14 +135,11 @@ fn functions_of_under_five_bytes_get_jumps_whichever_neighbours_have_hooks() {
         for (index, (name, result)) in functions.into_iter().enumerate() {
             let ids = Vec::from_iter(is_hooked(index).then_some(index as u64));
             assert_eq!((library.call(name, 3, 4), take_ids()), (result, ids), "{name} among {chosen:04b}");
-            // Where a pun leads depends on the next function's jump, and may be in use. The original bytes lead far away.
-            if chosen == 1 << index {
-                assert_eq!(patcher().door(library.at(name)), Some(Door::Jump), "{name}");
-            }
         }
     }
     probe(&library, "tiny_empty", steps[0]);
     library.call("tiny_empty", 0, 0);
-    assert_eq!((take_ids(), patcher().door(library.at("tiny_empty"))), (vec![0], Some(Door::Jump)));
+    assert_eq!(take_ids(), [0]);
+    // A pun may lead to memory that this process uses, and then gives way to a breakpoint.
     TRAPS.take();
 }

@@ -243,6 +243,25 @@ fn processors_are_serialised_between_the_phases_of_a_rewrite() {
 }
 
 #[test]
+fn a_function_of_under_five_bytes_gets_a_jump_that_ends_in_the_next_one() {
+    let short: [&[u8]; 4] = [&[0xC3], &[0x97, 0xC3], &[0x8B, 0x07, 0xC3], &[0x48, 0x89, 0xF0, 0xC3]];
+    for code in short {
+        let (first, next) = (body(RELOCATED, code), body(RELOCATED + code.len() as u64, &FRAMED));
+        let both = body(RELOCATED, &[code, &FRAMED].concat());
+        let (mut patcher, mut model) = (new_patcher(), Model::around(RELOCATED, 4096));
+        model.written.extend((RELOCATED..).zip(both.code.iter().copied()));
+        patcher.set(&mut model, &first, &hooks(&[RELOCATED]), &[]).unwrap();
+        for next_hooks in [vec![], hooks(&[next.address]), vec![]] {
+            patcher.set(&mut model, &next, &next_hooks, &[]).unwrap();
+            assert_eq!(patcher.door(RELOCATED), Some(Door::Jump), "{code:x?}");
+            assert_every_start_is_safe(&patcher, &model, &both);
+        }
+        patcher.set(&mut model, &first, &hooks(&[RELOCATED]), &[next.address]).unwrap();
+        assert!(matches!(patcher.door(RELOCATED), Some(Door::Breakpoint(_))));
+    }
+}
+
+#[test]
 fn no_call_is_moved_under_a_shadow_stack() {
     // push rax; call +0; pop rax; ret
     let body = Body { has_shadow_stack: true, ..body(FIXED, &[0x50, 0xE8, 0, 0x10, 0, 0, 0x58, 0xC3]) };

@@ -1,9 +1,9 @@
 //! Single-steps code with random hooks, and holds it to the same code without them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::SeqCst;
 
-use propmon::probe::{Engine, Position, ThreadState};
+use propmon::probe::{Engine, Position, ThreadState, with_dead_flags};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
@@ -13,8 +13,9 @@ use crate::process::{
     use_stack,
 };
 
-/// The program's states among those of the processor.
-fn program_states(steps: Vec<ThreadState>, is_program: impl Fn(u64) -> bool) -> Vec<ThreadState> {
+/// The program's states among those of the processor. Flags that the program is about to overwrite are left out.
+fn program_states(library: &Library, steps: Vec<ThreadState>, is_program: impl Fn(u64) -> bool) -> Vec<ThreadState> {
+    let has_dead_flags: BTreeSet<u64> = library.bodies().flat_map(with_dead_flags).collect();
     let patcher = patcher();
     let state = |state: ThreadState| {
         let pc = match patcher.locate(state.pc) {
@@ -22,7 +23,8 @@ fn program_states(steps: Vec<ThreadState>, is_program: impl Fn(u64) -> bool) -> 
             Some(_) => return None,
             None => state.pc,
         };
-        is_program(pc).then_some(ThreadState { pc, ..state })
+        let flags = if has_dead_flags.contains(&pc) { 0 } else { state.flags };
+        is_program(pc).then_some(ThreadState { pc, flags, ..state })
     };
     let mut states: Vec<_> = steps.into_iter().filter_map(state).collect();
     states.dedup();
@@ -41,7 +43,7 @@ fn check(library: &Library, function: &str, cases: u32) {
     let outcome = runner.run(&inputs, |(argument, sparseness, dice)| {
         remove_all(library);
         let result = run(argument);
-        let expected = program_states(SINGLE_STEPS.take(), |pc| recorders.contains_key(&pc));
+        let expected = program_states(library, SINGLE_STEPS.take(), |pc| recorders.contains_key(&pc));
         prop_assert!(!expected.is_empty());
         let is_run = |address: u64| expected.iter().any(|state| state.pc == address);
         let chosen = recorders.keys().zip(dice).filter(|&(&address, die)| die % sparseness == 0 && is_run(address));
@@ -58,7 +60,7 @@ fn check(library: &Library, function: &str, cases: u32) {
         for kind in [None, Some(StackKind::Sole), Some(StackKind::Shared), Some(StackKind::Listed)] {
             kind.map_or_else(|| SHARED[0].store(libc::FUTEX_OWNER_DIED.into(), SeqCst), use_stack);
             prop_assert_eq!(run(argument), result);
-            prop_assert_eq!(&program_states(SINGLE_STEPS.take(), |pc| recorders.contains_key(&pc)), &expected);
+            prop_assert_eq!(&program_states(library, SINGLE_STEPS.take(), |pc| recorders.contains_key(&pc)), &expected);
         }
 
         install(&|address| recorders[&address]);
@@ -98,6 +100,6 @@ fn the_frame_holds_the_programs_registers() {
     SINGLE_STEPS.with_borrow_mut(|steps| steps.reserve(100_000));
     set(library.body("increment"), &[hook(entry, recorder(0))]);
     call(library.at("stepped"), [5, 6, entry]);
-    let expected = program_states(SINGLE_STEPS.take(), |pc| pc == entry);
+    let expected = program_states(&library, SINGLE_STEPS.take(), |pc| pc == entry);
     assert_eq!(EVENTS.take()[0].frame[..16], expected[0].general);
 }
