@@ -148,6 +148,16 @@ fn move_spill_to_frame(a: &mut CodeAssembler, spill: Spill, live: Live) -> Resul
     a.mov(r15 + frame::register(STACK_POINTER), rsp)
 }
 
+/// Puts the number of the hint for the program's stack pointer in rax.
+fn hint_index(a: &mut CodeAssembler, spill: Spill) -> Result<(), IcedError> {
+    /// The smallest stack of a goroutine is 2 KiB.
+    const SAME_STACK_BITS: u32 = 11;
+    a.lea(rax, rsp + spill.depth())?;
+    a.shr(rax, SAME_STACK_BITS)?;
+    a.imul_3(eax, eax, (stacks::HASH_MULTIPLIER >> 32) as i32)?;
+    a.shr(eax, 32 - stacks::HINT_BITS)
+}
+
 fn restore_flags(a: &mut CodeAssembler) -> Result<(), IcedError> {
     // This overflows exactly if `seto` gave 1.
     a.cmp(al, -127)?;
@@ -175,7 +185,11 @@ impl ColdPaths {
     fn search(&self, out: &mut Emitter) -> Result<()> {
         out.fill(self.to_search, out.here())?;
         out.begin(Position::Spilled(self.spill));
-        let spill = self.spill.push(out, self.spill.gap, &SPILLED)?;
+        let mut spill = self.spill;
+        if has_rdfsbase() {
+            spill = self.try_hint(out)?;
+        }
+        let spill = spill.push(out, self.spill.gap, &SPILLED)?;
         let mut to_found = None;
         if has_rdfsbase() {
             out.assemble(|a| {
@@ -196,6 +210,12 @@ impl ColdPaths {
             out.assemble(|a| a.cmp(rax, r15 + frame::THREAD_POINTER))?;
             let again = out.jump_if(Condition::NotEqual);
             out.fill(again, next_slot)?;
+            out.begin(Position::Framed { on_fault: None });
+            out.assemble(|a| {
+                hint_index(a, spill)?;
+                a.mov(rcx, self.directory.address_of(stacks::FIRST_HINT))?;
+                a.mov(rcx + rax * 8, r15)
+            })?;
             to_found = Some(self.enter_frame(out)?);
             out.fill(to_shared, out.here())?;
             out.begin(Position::Spilled(spill));
@@ -217,6 +237,30 @@ impl ColdPaths {
         }
         let claimed = self.enter_frame(out)?;
         to_found.into_iter().chain([claimed]).try_for_each(|jump| out.fill(jump, self.found))
+    }
+
+    /// Tries the frame that was last used with a stack pointer like this one. Returns the state after a miss.
+    ///
+    /// `rdfsbase` takes long, and everything else waits for the frame's address. Here it only confirms a guess.
+    fn try_hint(&self, out: &mut Emitter) -> Result<Spill> {
+        let spill = self.spill.push(out, self.spill.gap, &SPILLED[..if self.live.flags { 3 } else { 2 }])?;
+        out.assemble(|a| {
+            hint_index(a, spill)?;
+            a.mov(r15, self.directory.address_of(stacks::FIRST_HINT))?;
+            a.mov(r15, r15 + rax * 8)?;
+            a.test(r15, r15)
+        })?;
+        let is_empty = out.jump_if(Condition::Equal);
+        out.assemble(|a| a.rdfsbase(rax).and_then(|()| a.cmp(rax, r15 + frame::THREAD_POINTER)))?;
+        if self.live.flags {
+            out.assemble(|a| a.pop(rax))?;
+            out.begin(Position::Spilled(self.spill));
+        }
+        let is_right = out.jump_if(Condition::Equal);
+        out.fill(is_right, self.found)?;
+        let spill = self.spill.push(out, self.spill.gap, spill.slots)?;
+        out.fill(is_empty, out.here())?;
+        Ok(spill)
     }
 
     /// Ends a search that has left a frame in r15.

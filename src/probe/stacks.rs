@@ -7,6 +7,7 @@
 //!
 //! - While the process has one thread, a single word names the frame.
 //! - Otherwise a hash table with linear probing leads from the thread pointer to the frame that holds that pointer.
+//!   Trampolines keep *hints* in front of it: the frame that was found last, by a hash of the stack pointer.
 //! - A thread that is not in the table, such as one that shares its pointer with another, locks the *shared* stack.
 //!
 //! A search that races with a change of the table can only miss, and then takes the shared stack too.
@@ -26,7 +27,9 @@ pub(super) const SOLE: usize = 0;
 pub(super) const SHARED: usize = 1;
 /// A slot that was emptied leads to a frame whose thread pointer is this word, which no thread has.
 const NO_POINTER: usize = 2;
-pub(super) const FIRST_SLOT: usize = 8;
+pub(super) const FIRST_HINT: usize = 8;
+pub(super) const HINT_BITS: u32 = 13;
+pub(super) const FIRST_SLOT: usize = FIRST_HINT + (1 << HINT_BITS);
 pub(super) const SLOT_BITS: u32 = 15;
 /// A search does not wrap around. It may run on into these slots, the last of which stays empty.
 const OVERFLOW_SLOTS: usize = 64;
@@ -160,6 +163,10 @@ impl Stacks {
         while words[slot].load(Acquire) == vacated && words[slot + 1].load(Acquire) == 0 {
             words[slot].store(0, Release);
             slot -= 1;
+        }
+        // Only the thread itself writes hints that lead to its frame.
+        for hint in words[FIRST_HINT..FIRST_SLOT].iter().filter(|hint| hint.load(Acquire) == frame) {
+            hint.store(0, Release);
         }
         self.free.push(frame);
     }
