@@ -1,5 +1,7 @@
 //! Where an inlined copy of a function is entered.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use iced_x86::{FlowControl, InstructionInfoFactory, Mnemonic, OpAccess};
 
@@ -76,13 +78,17 @@ impl Module {
             let mut site = self.copy_site(copy, region, mark)?;
             if region.is_vectorised_at(&site) {
                 site.obstacle = Some(explain(copy, Cause::Vectorised)?);
+            } else if region.shares_mark(mark, &marked.everywhere, &marked.steps) {
+                site.obstacle = Some(explain(copy, Cause::Unmarked)?);
             }
             site.loops_from.extend(region.branches_past(mark, &marked.everywhere, &marked.steps));
             region.precede_stores(&mut site, mark, marks);
             sites.push(site);
         }
         // When GCC threads a jump into the copy, it may leave that path without a mark.
-        for step in region.unmarked_effects(&marked.everywhere, &marked.steps) {
+        let mut unmarked = BTreeSet::from_iter(region.unmarked_effects(&marked.everywhere, &marked.steps));
+        unmarked.extend(region.unmarked_remains(&marked.everywhere, &marked.steps));
+        for step in unmarked {
             let site = self.copy_site(copy, region, Point::last(region.flow.address(step)))?;
             sites.push(Site { obstacle: Some(explain(copy, Cause::Unmarked)?), ..site });
         }

@@ -61,6 +61,19 @@ pub fn duplicated_marks(copies: &[Die], known: &[(usize, Point)]) -> Result<Vec<
 }
 
 impl Region<'_> {
+    /// Whether the call at `mark` may have given up its code for that of another, which has its mark at the same place.
+    /// When GCC lets two paths share one copy, the mark that ends one path falls on the mark that begins the copy.
+    pub fn shares_mark(&self, mark: Point, everywhere: &Region, marks: &[usize]) -> bool {
+        let flow = self.flow;
+        let Some(step) = flow.step_at(mark.address) else { return false };
+        let first_effect = flow.block(step).find(|&it| flow.has_effect(it));
+        flow.is_target(step)
+            && flow.is_fallen_into(step)
+            && marks.iter().filter(|&&other| other == step).count() > 1
+            && first_effect.is_some_and(|effect| everywhere.holds(effect) && !self.holds(effect))
+            && self.effects.is_empty()
+    }
+
     /// The branches to the address of `mark` that do not pass it. A mark at the end of a block has the address of the
     /// next block, which other paths may lead to as well. `everywhere` and `marks` are of all the copies of the code.
     pub fn branches_past(&self, mark: Point, everywhere: &Region, marks: &[usize]) -> Vec<Range<u64>> {

@@ -126,9 +126,38 @@ impl Region<'_> {
             flow.entry.into_iter().chain((0..flow.len()).filter(|&it| is_call(it)).flat_map(|it| flow.successors(it)));
         let mut found = flow.reached(starts, |step| marks.contains(&step) || decides(step));
         found.retain(|&step| decides(step) && !marks.contains(&step));
-        // A step that a marked call runs too is an end which that shares with other code.
-        let continued = if found.is_empty() { HashSet::new() } else { everywhere.continuation(marks) };
-        found.retain(|step| !continued.contains(step));
+        if found.is_empty() {
+            return found;
+        }
+        // A step that a marked call runs too is an end which that shares with other code, unless it is the branch with
+        // which that call begins.
+        let continued = everywhere.continuation(marks);
+        let beginnings = flow.reached(marks.iter().copied(), |step| flow.has_effect(step));
+        let begins = |step: &usize| flow.operation(*step) == Operation::Branch && beginnings.contains(step);
+        found.retain(|step| !continued.contains(step) || begins(step));
+        found
+    }
+
+    /// The computations of this region that repeat those of a marked call, on a path that has none of the `marks`. They
+    /// are all that is left of a call whose branches were decided at compile time.
+    pub fn unmarked_remains(&self, everywhere: &Region, marks: &[usize]) -> Vec<usize> {
+        let flow = self.flow;
+        if !self.effects.iter().any(|&step| flow.operation(step) == Operation::Branch) {
+            return Vec::new();
+        }
+        let mut found = flow.reached(flow.entry, |step| marks.contains(&step));
+        found.retain(|&step| self.holds(step) && flow.is_telling(step));
+        if found.is_empty() {
+            return found;
+        }
+        let continued = everywhere.continuation(marks);
+        let marked = flow.multiplicities(self.steps.iter().copied().filter(|step| continued.contains(step)));
+        // A computation may also have been done early, for a call that is still to come.
+        let is_early = |step| {
+            let ahead = flow.after(step, |next| flow.operation(next) == Operation::Call);
+            ahead.iter().any(|next| marks.contains(next))
+        };
+        found.retain(|&it| !continued.contains(&it) && marked.contains_key(&flow.signature(it)) && !is_early(it));
         found
     }
 
