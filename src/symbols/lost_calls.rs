@@ -1,21 +1,16 @@
-//! Recognises calls that the source makes and of which neither the code nor the debug information has a trace.
+//! Recognises recursive calls of which neither the code nor the debug information has a trace.
 //!
-//! A function whose calls of itself became a loop looks like one that was written as a loop. And when LLVM merges two
-//! inlined copies or moves one past a branch, the code may be left with no line and belong to no copy.
+//! A function whose calls of itself became a loop looks like one that was written as a loop. Only the source tells.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
-use iced_x86::{FlowControl, Instruction};
+use iced_x86::FlowControl;
 
 use super::dwarf::{Die, Language};
-use super::miscount::Cause;
 use super::operation::Operation;
 use super::source::Token;
-use super::{Module, Site, SiteKind};
-
-/// Fewer computations than this in a row often have no line, without being all that is left of a call.
-const LONG_COMPUTATION: usize = 3;
+use super::{Module, Site};
 
 /// A call that the code makes or has inlined.
 struct Call {
@@ -47,54 +42,6 @@ impl Module {
             }
         }
         Ok(())
-    }
-
-    /// Sites with an obstacle, where a C function among `dies` may have been inlined and then merged.
-    pub(super) fn merged_copies(&self, dies: &[Die]) -> Result<Vec<Site>> {
-        let (mut sites, mut units) = (Vec::new(), BTreeSet::new());
-        for die in dies.iter().filter(|die| die.unit.is_plain_c && !die.unit.is_from_gcc()) {
-            if !die.is_definition()? || !units.insert(die.id.unit) || !die.is_optimised()? {
-                continue;
-            }
-            let name = die.name()?.unwrap_or_default();
-            for (scope, calls) in self.code_without_line(die)? {
-                if self.lost_call(&[&scope], &name)?.is_some() {
-                    let why = Cause::Unmarked.explain(&format!("an inlined call of `{name}`"), &scope.source_name()?);
-                    let (function, obstacle) = (name.clone(), Some(why + "; mark it `noinline`"));
-                    let model = Site { function, obstacle, ..self.bare_site(calls[0], SiteKind::Inlined) };
-                    sites.extend(calls.into_iter().map(|address| Site { address, ..model.clone() }));
-                }
-            }
-        }
-        Ok(sites)
-    }
-
-    /// Where the unit of `die` has calls or long computations with no line, by their function or inlined copy.
-    fn code_without_line<'a>(&self, die: &Die<'a>) -> Result<Vec<(Die<'a>, Vec<u64>)>> {
-        let mut functions = BTreeMap::<_, Vec<_>>::new();
-        for row in die.info.rows(die.unit)?.iter().filter(|row| row.line == 0) {
-            let instructions: Vec<_> = self.instructions(row.address..row.end).collect();
-            let computes = |it: &&Instruction| matches!(Operation::of(it, true), Operation::Computation(_));
-            let long =
-                instructions.first().filter(|_| instructions.iter().filter(computes).count() >= LONG_COMPUTATION);
-            for start in instructions.iter().filter(|it| it.is_call_near() || it.is_call_near_indirect()).chain(long) {
-                if let Some(function) = die.info.function_at(start.ip())? {
-                    functions.entry(function.id).or_default().push(start.ip());
-                }
-            }
-        }
-        let mut scopes = Vec::new();
-        for (function, mut calls) in functions {
-            let function = die.info.die(function)?;
-            for scope in function.inlined_copies()?.into_iter().rev().chain([function]) {
-                let ranges = scope.ranges()?;
-                let own: Vec<_> = calls.extract_if(.., |call| ranges.iter().any(|it| it.contains(call))).collect();
-                if !own.is_empty() {
-                    scopes.push((scope, own));
-                }
-            }
-        }
-        Ok(scopes)
     }
 
     /// The line of a call of `name` that a function makes in its source, and in none of its `bodies`. Those are entries

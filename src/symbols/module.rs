@@ -15,6 +15,7 @@ use super::cfi::{self, Entries, Rules};
 use super::dwarf::DebugInfo;
 use super::elf::{self, Elf, Reader};
 use super::function::FUNCTIONS;
+use super::merged::Merged;
 use super::names::{Pattern, demangle};
 use super::separate::{DebugFile, Locator};
 use super::source::Source;
@@ -42,6 +43,8 @@ pub struct Module {
     pub(super) long_branches: OnceCell<Vec<(u64, u64)>>,
     pub(super) slots: OnceCell<HashMap<u64, table::Callee>>,
     pub(super) sources: RefCell<HashMap<String, Option<Rc<Source>>>>,
+    /// By the number of the unit.
+    pub(super) merged: RefCell<HashMap<u32, Rc<[Merged]>>>,
     types: RefCell<HashMap<TypeId, Rc<Type>>>,
     /// Each process that a script or a build starts asks the same of the same libraries.
     exported: RefCell<HashMap<String, bool>>,
@@ -95,6 +98,7 @@ impl Module {
             long_branches: OnceCell::new(),
             slots: OnceCell::new(),
             sources: RefCell::default(),
+            merged: RefCell::default(),
             types: RefCell::default(),
             exported: RefCell::default(),
             undescribed: OnceCell::new(),

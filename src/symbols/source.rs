@@ -21,7 +21,7 @@ pub struct Token {
 }
 
 pub struct Source {
-    text: Vec<u8>,
+    pub text: Vec<u8>,
     line_starts: Vec<usize>,
 }
 
@@ -38,7 +38,7 @@ impl Module {
         Ok(body(Tokens { rest: &source.text[start..], line: line as u32, column: 1 }, name))
     }
 
-    fn source(&self, path: &str) -> Option<Rc<Source>> {
+    pub(super) fn source(&self, path: &str) -> Option<Rc<Source>> {
         let read = || {
             let place = self.locator.source_file(Path::new(path)).filter(|place| !is_newer(place, self.built))?;
             let text = std::fs::read(place).ok()?;
@@ -74,10 +74,16 @@ fn body(mut tokens: Tokens, name: &str) -> Vec<Token> {
     Vec::new()
 }
 
-struct Tokens<'a> {
+pub struct Tokens<'a> {
     rest: &'a [u8],
     line: u32,
     column: u32,
+}
+
+impl Tokens<'_> {
+    pub fn new(text: &[u8]) -> Tokens<'_> {
+        Tokens { rest: text, line: 1, column: 1 }
+    }
 }
 
 impl Iterator for Tokens<'_> {
@@ -89,7 +95,8 @@ impl Iterator for Tokens<'_> {
             let through = |end: &[u8]| memchr::memmem::find(rest, end).map_or(rest.len(), |at| at + end.len());
             let (length, is_token) = match rest {
                 [] => return None,
-                [b'/', b'/', ..] | [b'#', ..] => (through(b"\n"), false),
+                [b'/', b'/', ..] => (through(b"\n"), false),
+                [b'#', ..] => (directive_length(rest), false),
                 [b'/', b'*', ..] => (through(b"*/"), false),
                 [first, ..] if first.is_ascii_whitespace() => (1, false),
                 // Any other apostrophe starts one of Rust's lifetimes.
@@ -109,6 +116,12 @@ impl Iterator for Tokens<'_> {
     }
 }
 
+/// The length of the directive that `text` starts with. A backslash continues it on the next line.
+fn directive_length(text: &[u8]) -> usize {
+    let is_continued = |end: usize| text[..end].ends_with(b"\\") || text[..end].ends_with(b"\\\r");
+    memchr::memchr_iter(b'\n', text).find(|&end| !is_continued(end)).unwrap_or(text.len())
+}
+
 /// The length of the literal that `text` starts with, quotes included.
 fn quoted_length(text: &[u8]) -> usize {
     let mut at = 1;
@@ -123,7 +136,7 @@ mod tests {
     use super::*;
 
     fn body_of(text: &str) -> String {
-        let tokens = body(Tokens { rest: text.as_bytes(), line: 1, column: 1 }, "f");
+        let tokens = body(Tokens::new(text.as_bytes()), "f");
         tokens.iter().map(|token| token.text.as_str()).collect::<Vec<_>>().join(" ")
     }
 

@@ -125,6 +125,28 @@ fn inlined_copies_survive_loop_and_branch_transformations() {
     }
 }
 
+/// Whether `run` reaches a site of `name` that has an obstacle. If it does not, it must pass `count` sites.
+fn is_doubted(program: &Program, name: &str, count: usize) -> bool {
+    let stepper = Stepper::start(program, "run");
+    let sites = stepper.module.function(name).unwrap().sites;
+    let sites: Vec<_> = sites.into_iter().map(|it| (if it.obstacle.is_some() { "doubt" } else { name }, it)).collect();
+    let events = stepper.events(&sites);
+    let is_doubted = events.iter().any(|event| event.starts_with("doubt"));
+    assert!(is_doubted || events.len() == count, "{events:?}");
+    is_doubted
+}
+
+#[test]
+fn merged_and_threaded_calls_are_counted_or_doubted() {
+    for options in ["gcc -O0", "gcc -O2", "clang -O0", "clang -O2"] {
+        let program = Program::build(&format!("{options} -g merged.c -o prog"));
+        for (name, count) in [("nested", 3), ("hidden", 3), ("passed", 3), ("threaded", 2)] {
+            assert!(!is_doubted(&program, name, count) || options.ends_with("-O2"), "{options}: {name}");
+        }
+        assert!(!is_doubted(&program, "bystander", 6), "{options}");
+    }
+}
+
 #[test]
 fn a_clone_without_debug_information_is_not_guessed_at() {
     for level in ["-g0", "-g1"] {
