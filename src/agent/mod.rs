@@ -446,6 +446,7 @@ impl Agent {
             let is_verification_due = self.next_verification <= now;
             if is_verification_due {
                 self.next_verification = now + VERIFICATION;
+                self.released.retain(|&id, _| self.threads.values().any(|thread| thread.space == id));
             }
             let visited = self.spaces.keys().copied().collect::<Vec<_>>().into_iter().try_for_each(|id| {
                 self.space(id)?.print();

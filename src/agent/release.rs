@@ -39,7 +39,8 @@ impl Agent {
 
     /// Takes out all that we put into a space, and detaches from its parked threads. The others follow when they stop.
     pub(super) fn release_halted(&mut self, id: SpaceId) -> Result<()> {
-        let verified = ignoring_death(self.verify_probes(id));
+        // A program whose memory could not be opened has never had a space.
+        let verified = if self.spaces.contains_key(&id) { ignoring_death(self.verify_probes(id)) } else { Ok(()) };
         self.account_for(id, Fate::Detach.when());
         self.incidents.retain(|incident| incident.space != id);
         let tids = self.threads_of(id);

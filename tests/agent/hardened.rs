@@ -64,3 +64,11 @@ fn a_program_under_the_filter_that_we_have_gets_jumps() {
     let ended = workshop.start(&words).finish();
     assert!(!ended.expect(0, &["heap: satisfied", ": a jump"]).errors.contains("a breakpoint"), "{ended:?}");
 }
+
+#[test]
+fn a_program_that_cannot_be_read_is_let_go() {
+    let workshop = Workshop::unprivileged();
+    workshop.shell("cp /bin/echo unreadable; chmod 111 unreadable");
+    let ended = workshop.monitor("--prop heap -- sh -c './unreadable hello; exit 3'");
+    assert_eq!(ended.expect(3, &["cannot check", "heap: inconclusive"]).output, "hello\n");
+}
