@@ -1,6 +1,7 @@
 //! Expressions, in generated code.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use super::arithmetic::{self, Arithmetic, Escape, Tagged};
 use super::emit::{Block, Emit, Field, Value, Variable, WORD};
@@ -16,6 +17,8 @@ use crate::probe::{self, frame};
 
 /// Nothing is ever mapped below this address.
 const NULL_PAGE: u64 = 4096;
+/// Linux loads position-independent modules here, at another place in each process.
+const RANDOMISED_ADDRESSES: Range<i128> = 0x5500_0000_0000..1 << 47;
 
 /// The functions and constants that expressions use.
 #[derive(Clone, Copy)]
@@ -151,6 +154,9 @@ impl<'a> Evaluator<'a> {
         let arithmetic = self.arithmetic(escape);
         let word = |expr| arithmetic.integer(self.value(expr, escape));
         match expr {
+            Expr::Integer(value) if RANDOMISED_ADDRESSES.contains(value) => {
+                Tagged::within(e, e.relocated(*value as u64), Interval { low: *value, high: *value })
+            }
             Expr::Integer(value) => Tagged::within(e, *value as u64, Interval { low: *value, high: *value }),
             Expr::Float(bits) => Tagged::new(e, *bits, tag::FLOAT, Kinds::FLOAT),
             Expr::Text(text) => {

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
-use cranelift_codegen::ir::{Function, InstBuilder, UserFuncName};
+use anyhow::{Context as _, Result, anyhow, bail};
+use cranelift_codegen::binemit::Reloc;
+use cranelift_codegen::ir::{ExternalName, Function, InstBuilder, UserExternalNameRef, UserFuncName};
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
-use cranelift_codegen::{Context, control::ControlPlane};
+use cranelift_codegen::{Context, FinalizedMachReloc, FinalizedRelocTarget, control::ControlPlane};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 
 use super::{Emit, FrameUse, PROGRAM_READ, Value, signature};
@@ -45,6 +46,20 @@ pub struct Code {
     pub stack_frame: u64,
 }
 
+/// Machine code in which the constants of [`Emit::relocated`] are still blank.
+#[derive(Clone)]
+struct Unlinked {
+    code: Code,
+    relocations: Vec<Relocation>,
+}
+
+#[derive(Clone)]
+struct Relocation {
+    offset: usize,
+    symbol: UserExternalNameRef,
+    addend: i64,
+}
+
 /// Compiles a System V function of so many words that returns one.
 pub fn compile(parameters: usize, body: impl FnOnce(&Emit, &[Value]) -> Value) -> Result<Code> {
     let isa = ISA.as_ref().map_err(|error| anyhow!("cannot set up the code generator: {error}"))?;
@@ -66,13 +81,19 @@ pub fn compile(parameters: usize, body: impl FnOnce(&Emit, &[Value]) -> Value) -
     builder.seal_all_blocks();
     builder.finalize(isa.frontend_config());
 
-    Ok(Code { uses: emit.uses.get(), ..lower_once(isa, function)? })
+    let symbols = function.params.user_named_funcs().clone();
+    let Unlinked { mut code, relocations } = lower_once(isa, function)?;
+    for Relocation { offset, symbol, addend } in relocations {
+        let value = u64::from(symbols[symbol].namespace) << 32 | u64::from(symbols[symbol].index);
+        code.bytes[offset..offset + 8].copy_from_slice(&value.wrapping_add_signed(addend).to_le_bytes());
+    }
+    Ok(Code { uses: emit.uses.get(), ..code })
 }
 
 /// Every process of a build or a script gets the same functions at the same addresses, and lowering is what takes time.
-fn lower_once(isa: &OwnedTargetIsa, function: Function) -> Result<Code> {
+fn lower_once(isa: &OwnedTargetIsa, function: Function) -> Result<Unlinked> {
     const MOST_KEPT: usize = 2000;
-    thread_local!(static KEPT: RefCell<HashMap<u64, (Function, Code)>> = RefCell::default());
+    thread_local!(static KEPT: RefCell<HashMap<u64, (Function, Unlinked)>> = RefCell::default());
     KEPT.with_borrow_mut(|kept| {
         let hash = rustc_hash::FxBuildHasher.hash_one(&function.stencil);
         if let Some((_, lowered)) = kept.get(&hash).filter(|(known, _)| known.stencil == function.stencil) {
@@ -86,12 +107,12 @@ fn lower_once(isa: &OwnedTargetIsa, function: Function) -> Result<Code> {
     })
 }
 
-fn lower(isa: &OwnedTargetIsa, function: Function) -> Result<Code> {
+fn lower(isa: &OwnedTargetIsa, function: Function) -> Result<Unlinked> {
     let mut context = Context::for_function(function);
     let compiled = context
         .compile(isa.as_ref(), &mut ControlPlane::default())
         .map_err(|error| anyhow!("cannot compile the property: {:?}", error.inner))?;
-    ensure!(compiled.buffer.relocs().is_empty(), "the compiled property needs a library call");
+    let relocations = compiled.buffer.relocs().iter().map(relocation).collect::<Result<_>>()?;
     let marked = |code| compiled.buffer.traps().iter().filter(move |trap| trap.code == code).map(|trap| trap.offset);
     let mut bytes = compiled.code_buffer().to_vec();
     for stand_in in StandIn::ALL {
@@ -99,11 +120,21 @@ fn lower(isa: &OwnedTargetIsa, function: Function) -> Result<Code> {
     }
     // The return address and the frame pointer come on top of what the layout counts.
     let layout = compiled.buffer.frame_layout().context("the compiled property has no frame layout")?;
-    Ok(Code {
+    let code = Code {
         program_reads: marked(PROGRAM_READ).collect(),
         uses: FrameUse::default(),
         vectors: probe::registers_written(&bytes).1,
         stack_frame: u64::from(layout.frame_to_fp_offset) + 16,
         bytes,
-    })
+    };
+    Ok(Unlinked { code, relocations })
+}
+
+fn relocation(reloc: &FinalizedMachReloc) -> Result<Relocation> {
+    match (reloc.kind, &reloc.target) {
+        (Reloc::Abs8, &FinalizedRelocTarget::ExternalName(ExternalName::User(symbol))) => {
+            Ok(Relocation { offset: reloc.offset as usize, symbol, addend: reloc.addend })
+        }
+        _ => bail!("the compiled property needs a library call"),
+    }
 }

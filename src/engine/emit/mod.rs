@@ -9,7 +9,8 @@ use std::cell::{Cell, RefCell, RefMut};
 
 use cranelift_codegen::ir::types::{I8, I16, I32, I64};
 use cranelift_codegen::ir::{
-    AbiParam, InstBuilder, MemFlagsData, Signature, StackSlotData, StackSlotKind, TrapCode, Type,
+    AbiParam, ExternalName, GlobalValueData, InstBuilder, MemFlagsData, Signature, StackSlotData, StackSlotKind,
+    TrapCode, Type, UserExternalName,
 };
 pub use cranelift_codegen::ir::{Block, Value, condcodes::IntCC};
 use cranelift_codegen::isa::CallConv;
@@ -135,6 +136,17 @@ impl Emit {
 
     pub fn word(&self, operand: impl Operand) -> Value {
         operand.value(self)
+    }
+
+    /// A constant that is filled in after lowering, so that functions which differ only in it are lowered once. It is
+    /// written as a symbol whose name is the two halves of the value.
+    pub fn relocated(&self, value: u64) -> Value {
+        let mut builder = self.builder();
+        let name = UserExternalName { namespace: (value >> 32) as u32, index: value as u32 };
+        let name = ExternalName::User(builder.func.declare_imported_user_function(name));
+        let symbol = GlobalValueData::Symbol { name, offset: 0.into(), colocated: false, tls: false };
+        let symbol = builder.create_global_value(symbol);
+        builder.ins().symbol_value(I64, symbol)
     }
 
     pub fn compare(&self, condition: IntCC, left: impl Operand, right: impl Operand) -> Value {
