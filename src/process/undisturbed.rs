@@ -15,7 +15,7 @@ use nix::sys::time::TimeValLike;
 use super::proc::{self, Disposition};
 use super::registers::{INTERRUPTED, NO_SYSCALL, RESTART_UNLESS_HANDLED, SYSCALL_LENGTH, syscall_arguments};
 use super::wait::{next_stop, peek_stop};
-use super::{Memory, Pid, RED_ZONE, Registers, Status, thread};
+use super::{Lineage, Memory, Pid, RED_ZONE, Registers, Status, is_unconfined, thread};
 
 const SYS_IO_GETEVENTS: i64 = 208;
 /// The kernel moves no more in one call, so such a count is not short.
@@ -60,6 +60,8 @@ pub struct Undisturbed {
     call: Option<Box<Call>>,
     /// The last call that the kernel took up again by `restart_syscall`, which hides its number.
     resumed: Option<u64>,
+    /// The followed call has come to its own end at this stop. Its count may be short, at an error or the end of a file.
+    has_finished: bool,
 }
 
 struct Call {
@@ -112,6 +114,7 @@ enum Timeout {
 impl Undisturbed {
     /// Puts the program's arguments back, if the thread has come out of a followed call.
     pub fn stopped(&mut self, tid: Pid, status: Status) -> nix::Result<()> {
+        self.has_finished = false;
         // A trap, which is the frequent stop, interrupts no call.
         if status != Status::Signal(SIGTRAP)
             && let Ok(Registers { rax: RESUME, orig_rax, .. }) = thread::registers(tid)
@@ -133,12 +136,16 @@ impl Undisturbed {
         thread::set_registers(tid, &call.registers)?;
         if std::mem::replace(&mut call.phase, Phase::Resting) == (Phase::Ended { is_finished: true }) {
             self.call = None;
+            self.has_finished = true;
         }
         Ok(())
     }
 
     /// For an interrupt stop, or the stop of a signal that is ignored or that we suppress.
     pub fn mend(&mut self, tid: Pid, memory: &Memory) -> nix::Result<()> {
+        if self.has_finished {
+            return Ok(());
+        }
         let restarts = restart_interrupted_call(tid)?;
         let registers = thread::registers(tid)?;
         if !self.call.as_ref().is_some_and(|call| call.registers == registers) {
@@ -308,23 +315,38 @@ impl Rest {
             return None;
         }
         let single = || VecDeque::from([(call.rsi, call.rdx)]);
-        // The rest of a vector is moved by a different call, which a seccomp filter might not allow.
+        // The rest may be moved by a different call, which a seccomp filter that we do not know might not allow.
+        let may_vary = || is_unconfined(tid, Lineage::Attached).unwrap_or(false);
         let vector = |address: u64, count: u64| {
-            proc::status(tid).ok().filter(|status| status.seccomp.mode == 0)?;
+            if !may_vary() {
+                return None;
+            }
             let piece = |index: u64| memory.read_words(address.wrapping_add(16 * index)).ok().map(<(u64, u64)>::from);
             (0..count.min(UIO_MAXIOV as u64)).map(piece).collect::<Option<VecDeque<_>>>()
         };
         let message = || memory.read_words(call.rsi).ok().and_then(|[_, _, address, count]| vector(address, count));
         let by = |number: i64, flags: u64| Mover::Descriptor { number, flags };
         let fd = call.rdi as i32;
+        // A socket raises SIGPIPE only if a call has sent nothing, and this one has sent something.
+        let by_send = |flags: u64| by(SYS_sendto, flags | MSG_NOSIGNAL as u64);
+        let by_write = || {
+            let is_socket = proc::descriptor(tid, fd).is_some_and(|file| file.file_type().is_socket());
+            if is_socket && may_vary() { by_send(0) } else { by(SYS_write, 0) }
+        };
+        // The rest would be received without its ancillary data, and a caller that asks for those expects short counts.
+        let has_no_control = || memory.read_words(call.rsi).is_ok_and(|[_, _, _, _, control]| control == 0);
         let (mut pieces, mover) = match call.orig_rax as i64 {
-            SYS_write => (single(), by(SYS_write, 0)),
-            SYS_writev => (vector(call.rsi, call.rdx)?, by(SYS_write, 0)),
-            SYS_sendto => (single(), by(SYS_sendto, call.r10)),
-            SYS_sendmsg => (message()?, by(SYS_sendto, call.rdx)),
+            SYS_write => (single(), by_write()),
+            SYS_writev => (vector(call.rsi, call.rdx)?, by_write()),
+            // With no offset and no flags, this is `writev`.
+            SYS_pwritev2 if call.r10 == u64::MAX && call.r9 as i32 == 0 => (vector(call.rsi, call.rdx)?, by_write()),
+            SYS_sendto => (single(), by_send(call.r10)),
+            SYS_sendmsg => (message()?, by_send(call.rdx)),
             SYS_sendfile => (VecDeque::from([(0, call.r10)]), Mover::File),
             SYS_recvfrom if waits_for_all(tid, fd, call.r10) => (single(), by(SYS_recvfrom, call.r10)),
-            SYS_recvmsg if waits_for_all(tid, fd, call.rdx) => (message()?, by(SYS_recvfrom, call.rdx)),
+            SYS_recvmsg if waits_for_all(tid, fd, call.rdx) && has_no_control() => {
+                (message()?, by(SYS_recvfrom, call.rdx))
+            }
             SYS_read if is_endless(tid, fd) => (single(), by(SYS_read, 0)),
             SYS_readv if is_endless(tid, fd) => (vector(call.rsi, call.rdx)?, by(SYS_read, 0)),
             SYS_getrandom => (VecDeque::from([(call.rdi, call.rsi)]), Mover::Random),
