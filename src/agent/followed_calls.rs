@@ -26,6 +26,8 @@ impl Agent {
         }
         // No other thread may pass through code that has lost its probes, or map memory while the limit is worked out.
         self.pause(id, |_| true);
+        // What was lost before this call was lost for some time.
+        self.verify_probes(id)?;
         process::leave_syscall(tid)?;
         self.space(id)?.host.worker.set(tid);
         if number == libc::SYS_mlockall {

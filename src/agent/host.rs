@@ -1,7 +1,6 @@
 //! A traced address space, as a place to put code and data.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::rc::Rc;
@@ -10,6 +9,7 @@ use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, Result, bail};
 
+use super::journal::Journal;
 use crate::engine::{Local, Machine, WORTH_HUGE_PAGES};
 use crate::probe::Target;
 use crate::process::proc::{self, Auxv};
@@ -43,9 +43,7 @@ pub struct Host {
     pub caller: Cell<Option<Caller>>,
     /// The program has asked for all its future mappings to be locked.
     pub locks_new_mappings: Cell<bool>,
-    /// The original of every byte of code that has ever been changed. It is written down before the change, so the code
-    /// can be restored whatever has gone wrong since.
-    pub journal: RefCell<BTreeMap<u64, u8>>,
+    pub journal: RefCell<Journal>,
     /// The threads that may be running. The agent lists them around work that needs [`Host::interrupt_running`].
     pub running: RefCell<Vec<Pid>>,
     /// The stops that those have been brought to.
@@ -151,42 +149,22 @@ impl Host {
 
     /// Changes code that the program may run.
     pub fn patch(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        let change = || {
-            let present = self.memory.read_vec(address, bytes.len())?;
-            let mut journal = self.journal.borrow_mut();
-            for (address, byte) in (address..).zip(present) {
-                journal.entry(address).or_insert(byte);
-            }
-            drop(journal);
-            self.memory.write(address, bytes)
-        };
-        change().with_context(|| format!("cannot change the program's code at {address:#x}"))
+        let patched = self.journal.borrow_mut().patch(&self.memory, address, bytes);
+        patched.with_context(|| format!("cannot change the program's code at {address:#x}"))
     }
 
     pub fn has_patched(&self, address: u64) -> bool {
-        self.journal.borrow().contains_key(&address)
+        self.journal.borrow().contains(address)
     }
 
     /// For code that has been unloaded, or that a debugger is about to change.
     pub fn forget_patches(&self, range: &Range<u64>) {
-        self.journal.borrow_mut().retain(|address, _| !range.contains(address));
+        self.journal.borrow_mut().forget(range);
     }
 
-    /// Undoes every patch, while no thread runs.
-    pub fn restore_code(&self) -> Result<()> {
-        let mappings = self.memory.maps()?;
-        let journal: Vec<(u64, u8)> = self.journal.borrow().iter().map(|(&address, &byte)| (address, byte)).collect();
-        let mut outcome = Ok(());
-        for run in journal.chunk_by(|(one, _), (next, _)| one + 1 == *next) {
-            let (address, original) = (run[0].0, Vec::from_iter(run.iter().map(|&(_, byte)| byte)));
-            // A library may have been unloaded a moment ago, and its place taken by data.
-            let is_code = mappings.iter().any(|mapping| mapping.executable && mapping.contains(address));
-            if is_code && self.memory.read_vec(address, original.len()).is_ok_and(|present| present != original) {
-                // One place that cannot be restored is no reason to leave the others patched.
-                outcome = outcome.and(self.memory.write(address, &original));
-            }
-        }
-        outcome.context("cannot restore the program's code")
+    /// Undoes every patch, while no thread runs. Says whether nothing can lead to our code any more.
+    pub fn restore_code(&self) -> Result<bool> {
+        self.journal.borrow().restore(&self.memory).context("cannot restore the program's code")
     }
 
     /// Stops those of the listed threads that are on a processor. That drains its stores and its fetched instructions, and

@@ -15,6 +15,7 @@ mod go;
 mod handlers;
 mod handoff;
 mod host;
+mod journal;
 mod judge;
 mod listing;
 mod meter;

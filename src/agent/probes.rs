@@ -152,7 +152,7 @@ impl Probes {
             let readable = self.read_original(host, start, &mut code)?;
             code.truncate(readable);
             let length = length.min(readable);
-            let sequences = probe::restartable_sequences(start, &code[..length], |descriptor| {
+            let sequences = probe::restartable_sequences(start, &code[..length], loaded.span(), |descriptor| {
                 // The loader may not have relocated the library yet, so this goes by its file.
                 let address = descriptor.wrapping_sub(loaded.bias);
                 let &[flags, _, length, _] = loaded.module.bytes(address)?.as_chunks().0.first_chunk()?;
@@ -188,7 +188,7 @@ impl Probes {
         }
     }
 
-    /// Patches again where the program has got its original code back. Says whether it had.
+    /// Patches again where the program has got its original code back. Says whether any probe was missing.
     pub fn repair(&self, mut host: &Host) -> Result<bool> {
         match &self.doors {
             Doors::Patches(patcher) => patcher.repair(&mut host),

@@ -48,8 +48,13 @@ impl Agent {
         let is_vacated = tids.iter().all(|tid| self.threads[tid].motion != Motion::InVfork);
         let can_work = tids.iter().any(|tid| self.threads[tid].is_parked() && self.threads[tid].is_alive());
         if let Some(space) = self.spaces.get(&id) {
-            ignoring_death(space.host.restore_code())?;
-            if let Some(checks) = space.checks.as_ref().filter(|_| is_vacated && can_work && !space.is_pinned) {
+            let is_restored = match space.host.restore_code() {
+                Err(error) if process::is_gone(&error) => false,
+                outcome => outcome?,
+            };
+            if let Some(checks) =
+                space.checks.as_ref().filter(|_| is_restored && is_vacated && can_work && !space.is_pinned)
+            {
                 let regions = checks.regions();
                 // If a seccomp filter is in the way, the memory stays, and nothing leads to it.
                 _ = space.host.inject(|target| {

@@ -17,8 +17,8 @@ use crate::probe::frame;
 use crate::process::{Pid, loader};
 use crate::symbols::{Convention, Operator};
 
-/// The DWARF numbers of the first two arguments.
-const ARGUMENTS: [u8; 2] = [5, 4];
+/// The DWARF numbers of the first three arguments.
+const ARGUMENTS: [u8; 3] = [5, 4, 1];
 /// LeakSanitizer stops the other threads by tracing them, which fails if we do.
 const STOP_THE_WORLD: &str = "_ZN11__sanitizer12StopTheWorldEPFvRKNS_20SuspendedThreadsListEPvES3_";
 
@@ -56,31 +56,35 @@ impl Notice {
 
 /// The agent's own probes, each with its condition and address. `probed` has the addresses of the properties' sites.
 pub fn own_probes(modules: &Modules, probed: &[u64]) -> Vec<(Notice, Expr, u64)> {
-    let [first, second] = ARGUMENTS.map(|number| Expr::Frame(frame::register(number)));
+    let [first, second, third] = ARGUMENTS.map(|number| Expr::Frame(frame::register(number)));
     let first_argument_is = |value: i64| {
         let argument = first.clone().viewed(View::Integer { bits: 32, signed: true });
         Expr::binary(BinaryOp::Equal, argument, Expr::Integer(value.into()))
     };
     // Allocators give advice all the time, so only that on a module with probes is worth a stop.
-    let mut touches_probes = Expr::Integer(0);
-    for span in modules.loaded.iter().map(Loaded::span).filter(|span| probed.iter().any(|site| span.contains(site))) {
-        let end = Expr::word(Operator::Add, first.clone(), second.clone());
-        let starts_before = Expr::binary(BinaryOp::Less, first.clone(), Expr::Integer(span.end.into()));
-        let ends_behind = Expr::binary(BinaryOp::Greater, end, Expr::Integer(span.start.into()));
-        let overlaps = Expr::binary(BinaryOp::And, starts_before, ends_behind);
-        touches_probes = Expr::binary(BinaryOp::Or, touches_probes, overlaps);
-    }
+    let touches_probes = |start: &Expr, length: &Expr| {
+        let mut touches = Expr::Integer(0);
+        for span in modules.loaded.iter().map(Loaded::span).filter(|span| probed.iter().any(|it| span.contains(it))) {
+            let end = Expr::word(Operator::Add, start.clone(), length.clone());
+            let starts_before = Expr::binary(BinaryOp::Less, start.clone(), Expr::Integer(span.end.into()));
+            let ends_behind = Expr::binary(BinaryOp::Greater, end, Expr::Integer(span.start.into()));
+            touches = Expr::binary(BinaryOp::Or, touches, Expr::binary(BinaryOp::And, starts_before, ends_behind));
+        }
+        touches
+    };
+    let is_advice = Expr::binary(BinaryOp::And, first_argument_is(libc::SYS_madvise), touches_probes(&second, &third));
     let is_raised = RAISED_BY_CHECKS.map(|signal| first_argument_is(signal.into()));
     let is_raised = is_raised.into_iter().fold(Expr::Integer(0), |any, next| Expr::binary(BinaryOp::Or, any, next));
-    let sets_action = Expr::binary(BinaryOp::NotEqual, second, Expr::Integer(0));
+    let sets_action = Expr::binary(BinaryOp::NotEqual, second.clone(), Expr::Integer(0));
     let sets_handler = Expr::binary(BinaryOp::And, is_raised, sets_action);
     // Of each list of names, the first that a module has is the one.
-    let wanted: [(&[&str], _, _); 9] = [
+    let wanted: [(&[&str], _, _); 10] = [
         (&["_dl_debug_state"], Notice::Loader, Expr::Integer(1)),
         (&["_Fork", "fork"], Notice::Fork, Expr::Integer(1)),
         (&["prctl"], Notice::Sandbox, first_argument_is(libc::PR_SET_SECCOMP.into())),
         (&["syscall"], Notice::Sandbox, first_argument_is(libc::SYS_seccomp)),
-        (&["madvise"], Notice::Call(libc::SYS_madvise), touches_probes),
+        (&["madvise"], Notice::Call(libc::SYS_madvise), touches_probes(&first, &second)),
+        (&["syscall"], Notice::Call(libc::SYS_madvise), is_advice),
         (&["mlockall"], Notice::Call(libc::SYS_mlockall), Expr::Integer(1)),
         (&["syscall"], Notice::Call(libc::SYS_mlockall), first_argument_is(libc::SYS_mlockall)),
         (&["__libc_sigaction", "sigaction"], Notice::Call(libc::SYS_rt_sigaction), sets_handler),

@@ -158,6 +158,8 @@ impl Agent {
         };
         let judged = if ends_process && matches!(Status::of_end(raw), Status::Exited(_)) {
             self.verify_probes(id).and_then(|()| self.judge_exit(tid))
+        } else if is_last() {
+            self.verify_probes(id).and_then(|()| self.convict(tid))
         } else {
             self.convict(tid)
         };

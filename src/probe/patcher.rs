@@ -17,7 +17,6 @@ use super::plan::{self, Duties, Jumps, NO_ROOM};
 use super::trampoline::{self, CodeMap, Entries, Trampoline};
 use super::window::{Duty, Pun, Window, linked_groups};
 use super::{Body, Directory, Door, Engine, Hook, INT3, Position, Retry, Target, displaced, rewrite};
-use crate::abi::PAGE_SIZE;
 
 /// Trampolines by an address.
 type Trampolines = BTreeMap<u64, Arc<Trampoline>>;
@@ -160,24 +159,23 @@ impl Patcher {
         outcome
     }
 
-    /// Patches again where the program has got its original code back, as by dropping a page. Says whether it had.
+    /// Patches again where the program has got its original code back, as by dropping a page. Says whether any patch was
+    /// missing, for that reason or another.
     pub fn repair(&self, target: &mut dyn Target) -> Result<bool> {
-        let mut lost = Vec::new();
-        // Code comes back by whole pages, so one window speaks for all that start in its page.
-        let windows: Vec<&Trampoline> = self.current.values().map(Arc::as_ref).collect();
-        for in_page in windows.chunk_by(|one, next| one.window.address / PAGE_SIZE == next.window.address / PAGE_SIZE) {
-            let last = in_page[in_page.len() - 1];
-            let mut bytes = vec![0; last.patch.len()];
-            if target.read(last.window.address, &mut bytes).is_ok() && bytes != last.patch {
-                // Anything but the original code is the program's own business, such as a copy that is half made.
-                let mut known = bytes.iter().zip(last.patch.iter().zip(&last.window.original));
+        let (mut is_any_missing, mut reverted) = (false, Vec::new());
+        for trampoline in self.current.values() {
+            let mut bytes = vec![0; trampoline.patch.len()];
+            if target.read(trampoline.window.address, &mut bytes).is_ok() && bytes != trampoline.patch {
+                is_any_missing = true;
+                // Anything but the original code is the program's own business, such as a patch of its own.
+                let mut known = bytes.iter().zip(trampoline.patch.iter().zip(&trampoline.window.original));
                 if known.all(|(byte, (patched, original))| byte == patched || byte == original) {
-                    lost.extend(in_page);
+                    reverted.push(trampoline.as_ref());
                 }
             }
         }
-        rewrite::replace(target, &[], &lost)?;
-        Ok(!lost.is_empty())
+        rewrite::replace(target, &[], &reverted)?;
+        Ok(is_any_missing)
     }
 
     /// Drops the patches in code that is gone, and writes nothing.

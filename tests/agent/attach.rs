@@ -184,3 +184,18 @@ fn an_attach_with_a_duration_reports_and_goes_on() {
     monitor.signal(Signal::SIGINT);
     monitor.finish().expect(66, &["n >= 0"]);
 }
+
+#[test]
+fn a_detach_restores_code_that_is_writable_for_now_and_keeps_the_programs_own_patch() {
+    let workshop = Workshop::new();
+    workshop.build("self_patching").write("any.prop", "never { tally(arg 0 as n : long) [n < 0] }");
+    for (scenario, result, says) in [("unprotect", "8\n", "attach"), ("patch", "42\n", "replaced code")] {
+        let mut target = ready(&workshop, &["./self_patching", scenario]);
+        let monitor = workshop.attach(&target, "--prop any.prop");
+        order(&mut target, "");
+        monitor.signal(Signal::SIGINT);
+        monitor.finish().expect(0, &[says]);
+        target.send("");
+        assert_eq!(target.finish().expect(0, &[]).output, result);
+    }
+}

@@ -5,13 +5,14 @@
 
 mod restore;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Agent;
 use super::handlers::Handlers;
 use super::host::Venue;
+use super::journal::Journal;
 use super::modules::Modules;
 use super::probes::Probes;
 use super::resolve::Sites;
@@ -58,7 +59,7 @@ struct Checkpoint {
     shared: Vec<u64>,
     sites: Sites,
     probes: Probes,
-    journal: BTreeMap<u64, u8>,
+    journal: Journal,
     watches: Watches,
     given_up: BTreeSet<usize>,
     roster: Roster,

@@ -56,7 +56,7 @@ impl Agent {
         let tids = restoration.tids;
         saved.threads.iter().zip(&tids).for_each(|(notes, &tid)| self.reinstate(id, owner, tid, notes.clone()));
         host.worker.set(tids[0]);
-        host.journal.borrow_mut().extend(&saved.journal);
+        host.journal.borrow_mut().rewind(&saved.journal);
         _ = host.memory.reopen(tids[0]);
         self.incidents.retain(|incident| incident.space != id);
         self.ledger.rewind(&saved.standings, &running);
