@@ -72,7 +72,8 @@ fn a_remote_debugger_can_interrupt() {
         let gdb = connect(case, &address, &["continue", "bt", "set var caught = 7", "continue"]);
         monitor.expect("spinning");
         gdb.signal(Signal::SIGINT);
-        gdb.end().shows(&["SIGINT", "main", "exited with code 03"]).lacks("?? ()");
+        // A frame in our code would belong to no file. One in a stripped C library ends in `?? () from libc.so.6`.
+        gdb.end().shows(&["SIGINT", "main", "exited with code 03"]).lacks("?? ()\n");
         monitor.end().shows(&["caught 7"]).has_status(VIOLATED);
     });
 }
