@@ -1,3 +1,3 @@
 fn main() {
-    std::process::exit(propmon::cli::main());
+    std::process::exit(propmon::main());
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use propmon::go::source;
+use propmon::internals::go::source;
 use tempfile::TempDir;
 
 /// A folder in memory where there is such a place, since a target may write its files thousands of times a second.

@@ -8,7 +8,8 @@
 
 use super::draft::{Buckets, renumber};
 use super::partition::Partition;
-use super::{Action, Edge, Interner, Label, Lts, State};
+use super::{Action, Edge, Label, Lts, State};
+use crate::base::Interner;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Equivalence {

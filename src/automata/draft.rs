@@ -1,6 +1,7 @@
 //! Builds an automaton whose states and labels are already numbered, with no hashing for each edge.
 
-use super::{Action, Edge, Interner, Label, Lts, State};
+use super::{Action, Edge, Label, Lts, State};
+use crate::base::Interner;
 
 const UNSEEN: State = State::MAX;
 

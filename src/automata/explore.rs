@@ -3,7 +3,8 @@
 use std::fmt;
 use std::hash::Hash;
 
-use super::{Action, Edge, Interner, Label, Lts, State};
+use super::{Action, Edge, Label, Lts, State};
+use crate::base::Interner;
 
 /// An automaton may have this many edges for each state that its limit allows.
 const EDGES_PER_STATE: usize = 64;

@@ -4,7 +4,8 @@ use std::hash::Hash;
 use std::ops::Range;
 
 use super::draft::renumber;
-use super::{Interner, Successors, TooLarge, explore};
+use super::{Successors, TooLarge, explore};
+use crate::base::Interner;
 
 pub type State = u32;
 

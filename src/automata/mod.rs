@@ -22,6 +22,3 @@ pub use explore::{Explored, Successors, TooLarge, explore};
 pub use lts::{Action, Builder, Edge, Label, Lts, State};
 pub use product::{Operand, Path, Product};
 pub use tuples::Tuples;
-
-/// Numbers distinct values in the order of their arrival.
-pub type Interner<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;

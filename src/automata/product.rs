@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 
 use super::draft::Draft;
-use super::{Action, Budget, Edge, Interner, Label, Lts, OutOfMemory, State, Tuples, working_bytes};
+use super::{Action, Budget, Edge, Label, Lts, OutOfMemory, State, Tuples, working_bytes};
+use crate::base::Interner;
 
 const STATES_PER_REPORT: usize = 1 << 12;
 

@@ -8,10 +8,11 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::{FINDING, write_stdout};
+use crate::base::text::printable;
 use crate::go::choreography::{Choreography, Exchange, write_files};
 use crate::go::model::{Analysis, Finding, FindingKind, Interaction, Resolution, Role};
 use crate::go::source;
-use crate::report::{self, printable};
+use crate::output::report;
 
 /// The terminal shows this many places where the analysis could not follow; JSON has them all.
 const MAX_SHOWN_GAPS: usize = 20;

@@ -9,12 +9,14 @@ use serde_json::{Map, Value, json};
 
 use super::arguments::seconds;
 use super::{ERROR, FINDING, write_stdout};
-use crate::compare::{Bounds, Input, Method, Obstacle, Outcome, Pair, Unsettled, Verdict, Witness};
-use crate::interval::Interval;
+use crate::analysis::compare::{Bounds, Input, Method, Obstacle, Outcome, Pair, Unsettled, Verdict, Witness};
+use crate::analysis::solver::{Budget, Exhausted};
+use crate::base::input;
+use crate::base::interval::Interval;
+use crate::base::text::printable;
+use crate::lang;
 use crate::lang::ast::Spec;
-use crate::report::{assignments, printable, stdout_wants_colour};
-use crate::solver::{Budget, Exhausted};
-use crate::{input, lang};
+use crate::output::report::{assignments, stdout_wants_colour};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -9,7 +9,8 @@ use clap::{Args, ValueEnum};
 use super::outputs::{is_stdout, spare};
 use super::write_stdout;
 use crate::automata::{dot, svg};
-use crate::{graph, lang};
+use crate::lang;
+use crate::output::graph;
 
 #[derive(Args)]
 #[command(

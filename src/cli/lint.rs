@@ -9,9 +9,12 @@ use serde_json::{Map, Value, json};
 
 use super::arguments::seconds;
 use super::{ERROR, FINDING, write_stdout};
-use crate::lint::{self, Finding, Kind, Program};
-use crate::report::{self, stdout_wants_colour};
-use crate::{input, lang};
+use crate::analysis::lint::{self, Finding, Kind, Program};
+use crate::base::diagnostic::gist;
+use crate::base::input;
+use crate::base::text;
+use crate::lang;
+use crate::output::report::{self, stdout_wants_colour};
 
 /// Each is located and drawn by a pass over its file, so the others are only counted.
 const MAX_LISTED: usize = 200;
@@ -53,7 +56,7 @@ impl Lint {
                 Ok(found) => findings.extend(found),
                 Err(error) => {
                     report::show_error(&error);
-                    errors.push(json!({"file": input::name(file), "message": lang::gist(&error)}));
+                    errors.push(json!({"file": input::name(file), "message": gist(&error)}));
                 }
             }
         }
@@ -71,7 +74,7 @@ impl Lint {
             match (count, omitted) {
                 (0, _) if is_clean && errors.is_empty() => text += "no findings\n",
                 (0, _) => {}
-                (_, 0) => text += &(report::count(count as u64, "finding") + "\n"),
+                (_, 0) => text += &(text::count(count as u64, "finding") + "\n"),
                 _ => text += &format!("{count} findings, of which the first {MAX_LISTED} are shown\n"),
             }
         }

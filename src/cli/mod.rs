@@ -20,10 +20,14 @@ use clap::{CommandFactory, Parser};
 use self::arguments::{Arguments, Checks, Command};
 use self::outputs::{forgiving_reader, spare};
 use self::reports::ReportFiles;
+use crate::base::input;
+use crate::base::report::Verdict;
+use crate::check::replay;
 use crate::lang::ast::Property;
-use crate::process::CannotExecute;
-use crate::report::{self, Progress, Verdict};
-use crate::{gdb, input, lang, replay, stock};
+use crate::lang::{self, stock};
+use crate::live::gdb;
+use crate::output::report::{self, Progress};
+use crate::target::process::CannotExecute;
 
 const VIOLATED: i32 = 66;
 const FAILED: i32 = 125;

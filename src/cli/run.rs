@@ -11,15 +11,18 @@ use super::arguments::{Engine, Mode, Run};
 use super::outputs::{is_stdout, spare};
 use super::reports::ReportFiles;
 use super::{FAILED, VIOLATED, ask_for_property, load_properties, or_status};
-use crate::agent::{self, GoOptions, OnViolation, Options, Recording, Subject};
-use crate::gdb::Endpoint;
+use crate::base::input;
+use crate::base::report::Verdict;
+use crate::check::ledger::Ledger;
 use crate::go::choreography::Contract;
 use crate::lang::ast::Property;
-use crate::ledger::Ledger;
-use crate::process::{self, Front, Pid};
-use crate::report::{self, Verdict};
-use crate::view::{Keyboard, Rescue};
-use crate::{input, probe};
+use crate::live as agent;
+use crate::live::gdb::Endpoint;
+use crate::live::{GoOptions, OnViolation, Options, Recording, Subject};
+use crate::output::report;
+use crate::output::view::{Keyboard, Rescue};
+use crate::target::probe;
+use crate::target::process::{self, Front, Pid};
 
 pub fn check(run: Run) -> Result<i32> {
     if run.listen.as_ref().is_some_and(input::is_stdin) {

@@ -8,9 +8,9 @@ use super::emit::{Block, Emit, IntCC, Operand, Value, Variable};
 use super::kinds::Kinds;
 use super::layout::tag;
 use super::text::Texts;
-use crate::interval::Interval;
+use crate::base::interval::Interval;
 use crate::lang::ast::BinaryOp;
-use crate::symbols::Operator;
+use crate::target::symbols::Operator;
 
 /// A value of the language.
 #[derive(Clone, Copy)]

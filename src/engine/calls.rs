@@ -17,8 +17,8 @@ use super::ir::Expr;
 use super::kinds::{Contents, Kinds};
 use super::layout::{Ask, LAYOVER, Shards, entry, shared, tag};
 use super::runtime::{Shard, bucket, bucket_hash, free_block, hash_words, unlink};
-use crate::probe::{self, frame};
-use crate::symbols::Convention;
+use crate::target::probe::{self, frame};
+use crate::target::symbols::Convention;
 
 mod record {
     use super::Field;

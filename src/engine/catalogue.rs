@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use super::ir::{Cell, Piece};
-use crate::lang::ast::{Order, Span, Trigger};
+use crate::base::source::Span;
+use crate::lang::ast::{Order, Trigger};
 
 /// Gives each distinct item a number.
 #[derive(Clone, Debug)]

@@ -11,9 +11,9 @@ use super::layout::{Ask, tag};
 use super::runtime::{Residence, Runtime};
 use super::sweep::Sweep;
 use super::text::{self, COUNTED, Texts};
-use crate::interval::Interval;
+use crate::base::interval::Interval;
 use crate::lang::ast::BinaryOp;
-use crate::probe::{self, frame};
+use crate::target::probe::{self, frame};
 
 /// Nothing is ever mapped below this address.
 const NULL_PAGE: u64 = 4096;

@@ -8,7 +8,7 @@ use super::image::Machine;
 use super::inspect::Instance;
 use super::layout::{entry, instance, shard, tally};
 use super::monitor::Monitor;
-use crate::report::Move;
+use crate::base::report::Move;
 
 /// The most reads that one walk makes.
 const MOST_READS: usize = 4000;

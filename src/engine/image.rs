@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 
 use super::emit::{self, Emit, Field, Value};
 use super::layout::{LANES, NEIGHBOURS, SHARD_BITS, Shards, shard, shared, tally};
-use crate::probe::LARGEST_FUNCTION_FRAME;
-use crate::probe::frame::Step;
+use crate::target::probe::LARGEST_FUNCTION_FRAME;
+use crate::target::probe::frame::Step;
 
 /// The address space in which generated code runs: the target's, or our own.
 pub trait Machine {

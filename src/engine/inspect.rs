@@ -13,8 +13,10 @@ use super::lanes::lane_of;
 use super::layout::{MOVE_SHIFT, UNKNOWN_ARGUMENT, entry, finding, instance, shard, shared, tag, tally};
 use super::monitor::Monitor;
 use super::quantify::MAX_SLOW_VALUES;
-use crate::lang::ast::{self, Origin, Span, Trigger};
-use crate::report::{Cause, Frame, Kind, Move, Outcome, Value, Violation};
+use crate::base::report::{Cause, Frame, Kind, Move, Outcome, Violation};
+use crate::base::source::Span;
+use crate::base::value::Value;
+use crate::lang::ast::{Origin, Trigger};
 
 /// A violation, and what decides whether it stands.
 pub struct Finding {
@@ -120,7 +122,7 @@ pub(super) fn failure(tag: i64, detail: u64) -> String {
 /// The notes that have a value, each with its text. `read` gives the word and the tag of one.
 pub(super) fn noted_values(
     machine: &dyn Machine,
-    source: &ast::Source,
+    source: &crate::base::source::Source,
     notes: &[Span],
     read: impl Fn(usize) -> (u64, i64),
 ) -> Vec<(String, Value)> {

@@ -1,6 +1,6 @@
 //! What is known of an integer before the program runs, so that arithmetic on it can do without checks.
 
-use crate::interval::Interval;
+use crate::base::interval::Interval;
 use crate::lang::ast::BinaryOp;
 
 impl Interval {

@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 use super::layout::tag;
-use crate::lang::ast::{BinaryOp, Format, Order, Quantifier, Span, Step, Trigger};
-use crate::symbols::Operator;
+use crate::base::source::Span;
+use crate::base::value::Format;
+use crate::lang::ast::{BinaryOp, Order, Quantifier, Step, Trigger};
+use crate::target::symbols::Operator;
 
 /// The longest string that a property can read, in bytes.
 pub const MAX_TEXT: u64 = 1 << 16;

@@ -15,7 +15,7 @@ use super::emit::{Block, Emit, Field, Value, WORD};
 use super::image::Machine;
 use super::layout::{Ask, HASH_MULTIPLIER, LANE_BITS, Shards, instance, shared, tally};
 use super::runtime::Runtime;
-use crate::probe::{self, frame};
+use crate::target::probe::{self, frame};
 
 /// The bits of [`shared::LANE_RULES`].
 mod rule {

@@ -36,7 +36,8 @@ pub mod shared {
     pub const LOG_WORDS: usize = 1 << 16;
     /// The directory in which trampolines find the threads' stacks.
     pub const STACKS: Field = LOG.nth(LOG_WORDS);
-    pub const TALLIES: usize = (STACKS.nth(crate::probe::DIRECTORY_WORDS).offset as usize).next_multiple_of(4096);
+    pub const TALLIES: usize =
+        (STACKS.nth(crate::target::probe::DIRECTORY_WORDS).offset as usize).next_multiple_of(4096);
 }
 
 /// The private memory that has not been handed out yet.
@@ -147,7 +148,7 @@ pub mod instance {
 
 /// A value is a word and a tag. An integer's tag is the rest of its sign, so that it spans -2^63 to 2^64 - 1.
 pub mod tag {
-    use crate::lang::ast::Span;
+    use crate::base::source::Span;
 
     pub const NEGATIVE: i64 = -1;
     pub const INTEGER: i64 = 0;

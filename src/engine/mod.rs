@@ -8,11 +8,10 @@ mod arithmetic;
 mod automaton;
 mod calls;
 mod catalogue;
-mod emit;
-mod evaluate;
+pub mod emit;
+pub mod evaluate;
 mod glimpse;
-pub mod go;
-mod image;
+pub mod image;
 mod inspect;
 mod instances;
 mod interval;
@@ -20,11 +19,11 @@ pub mod ir;
 mod joins;
 mod kinds;
 mod lanes;
-mod layout;
+pub mod layout;
 mod local;
 mod monitor;
 mod quantify;
-mod runtime;
+pub mod runtime;
 mod search;
 mod services;
 mod shape;
@@ -68,9 +67,9 @@ pub use self::search::Condition;
 pub use self::services::{DEFAULT_MEMORY_LIMIT, MAY_SYSCALL_OFFSET, SHARED_SIZE};
 pub use self::tape::Taped;
 use self::text::Texts;
-use crate::probe::frame::Step;
-use crate::probe::{DIRECTORY_WORDS, Directory};
-use crate::symbols::Convention;
+use crate::target::probe::frame::Step;
+use crate::target::probe::{DIRECTORY_WORDS, Directory};
+use crate::target::symbols::Convention;
 
 /// Where trampolines find the stacks, given the address of the shared memory.
 pub fn directory_at(shared: u64) -> Directory {
@@ -104,8 +103,8 @@ enum Service {
 /// The monitors of one address space. A clone describes the copy that a fork made.
 #[derive(Clone)]
 pub struct Engine {
-    image: Image,
-    runtime: Runtime,
+    pub image: Image,
+    pub runtime: Runtime,
     texts: Texts,
     monitors: Vec<Monitor>,
     calls: Shards,

@@ -22,7 +22,7 @@ use super::runtime::Runtime;
 use super::step::{Helpers, Home, StepContext};
 use super::text::Texts;
 use crate::lang::ast::Trigger;
-use crate::probe::frame::Step;
+use crate::target::probe::frame::Step;
 
 #[derive(Clone)]
 pub struct Monitor {

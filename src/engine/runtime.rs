@@ -11,7 +11,7 @@ use super::layout::{
     Ask, CACHE_LINE, HASH_MULTIPLIER, NEIGHBOURS, SHARD_BITS, Shards, arena, entry, shard, shared, tally,
 };
 use super::tape::Tape;
-use crate::probe::{self, frame};
+use crate::target::probe::{self, frame};
 
 const SHARD_CHUNK: u64 = 16 << 10;
 const FIRST_BUCKET_BITS: u64 = 8;

@@ -9,7 +9,7 @@ use super::image::Machine;
 use super::inspect::{Bytes, Instance};
 use super::layout::{entry, instance, shard};
 use super::monitor::Monitor;
-use crate::report::Value;
+use crate::base::value::Value;
 
 /// Entries are read together up to this many bytes, if no gap between them is wider than a page.
 const MOST_READ: u64 = 1 << 18;

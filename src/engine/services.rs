@@ -11,7 +11,7 @@ use super::ir::{MAX_TEXT, pack_text};
 use super::layout::{HASH_MULTIPLIER, shared, tally};
 use super::runtime::Ring;
 use super::text::COUNTED;
-use crate::abi::PAGE_SIZE;
+use crate::target::arch::PAGE_SIZE;
 
 pub const SHARED_SIZE: usize = shared::SIZE;
 pub const MAY_SYSCALL_OFFSET: u64 = shared::MAY_SYSCALL.offset as u64;

@@ -51,7 +51,7 @@ mod tests {
     use iced_x86::{Code, Decoder, Encoder, Instruction, MemoryOperand, Register};
 
     use super::{NOP, StandIn};
-    use crate::probe::frame::THREAD_POINTER;
+    use crate::target::probe::frame::THREAD_POINTER;
 
     fn registers() -> impl Iterator<Item = Register> {
         Register::values().filter(|register| register.is_gpr64())

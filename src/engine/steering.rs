@@ -9,8 +9,9 @@ use super::ir::Cell;
 use super::layout::{Ask, tag};
 use super::monitor::Monitor;
 use super::step::StepContext;
-use crate::lang::ast::{Order, Span};
-use crate::report;
+use crate::base::source::Span;
+use crate::base::value;
+use crate::lang::ast::Order;
 
 const OVERWRITTEN: &str = "the program has overwritten the monitor's memory";
 
@@ -50,11 +51,11 @@ impl Monitor {
 }
 
 impl Cell {
-    fn encode(self, value: &report::Value) -> Option<Vec<u8>> {
+    fn encode(self, value: &value::Value) -> Option<Vec<u8>> {
         let (integer, real) = match *value {
-            report::Value::Integer(value) => (Some(value), value as f64),
-            report::Value::Address(value) => (Some(value.into()), value as f64),
-            report::Value::Float(value) => (None, value),
+            value::Value::Integer(value) => (Some(value), value as f64),
+            value::Value::Address(value) => (Some(value.into()), value as f64),
+            value::Value::Float(value) => (None, value),
             _ => return None,
         };
         match self {

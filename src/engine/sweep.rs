@@ -13,9 +13,9 @@ use super::evaluate::Evaluator;
 use super::ir::{Expr, View};
 use super::quantify::Quantification;
 use super::runtime::Residence;
-use crate::interval::Interval;
+use crate::base::interval::Interval;
 use crate::lang::ast::{BinaryOp, Step};
-use crate::symbols::Operator;
+use crate::target::symbols::Operator;
 
 /// With fewer values than this, the checks before a sweep cost more than it saves.
 const LEAST_VALUES: u64 = 12;

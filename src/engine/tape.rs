@@ -16,8 +16,8 @@ use super::layout::{Shards, tag};
 use super::runtime::Ring;
 use super::step::StepContext;
 use super::{Engine, EventId, text};
-use crate::lang::ast::Span;
-use crate::trace::recording::{Datum, Failure};
+use crate::base::source::Span;
+use crate::base::value::{Datum, Failure};
 
 const RING_WORDS: usize = 1 << 17;
 

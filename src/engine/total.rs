@@ -8,7 +8,7 @@ use super::evaluate::Evaluator;
 use super::ir::Expr;
 use super::kinds::Kinds;
 use super::layout::tag;
-use crate::interval::Interval;
+use crate::base::interval::Interval;
 use crate::lang::ast::{BinaryOp, Quantifier};
 
 pub struct Total<'a> {

@@ -4,3 +4,4 @@ pub mod choreography;
 pub mod model;
 pub mod runtime;
 pub mod source;
+pub mod steps;

@@ -2,19 +2,8 @@
 
 use std::sync::Arc;
 
-/// A range of bytes in [`Source::text`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Span {
-    pub start: usize,
-    pub end: usize,
-}
-
-/// The text of a property file, and the name that messages give it.
-#[derive(Debug)]
-pub struct Source {
-    pub name: String,
-    pub text: String,
-}
+use crate::base::source::{Source, Span};
+use crate::base::value::Format;
 
 #[derive(Clone, Debug)]
 pub struct Name {
@@ -192,17 +181,6 @@ pub enum Order {
 pub enum Piece {
     Text(String),
     Value(Expr, Format),
-}
-
-/// How `print` writes a value: `str(x)` and `%s` are `Natural`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Format {
-    Natural,
-    Decimal,
-    Hex,
-    Pointer,
-    Char,
-    Fixed { decimals: u8 },
 }
 
 #[derive(Clone, Debug)]

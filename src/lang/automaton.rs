@@ -1,13 +1,13 @@
 //! Builds properties from the parse tree, and checks the names that they declare.
 
-use super::ast::{
-    Branch, Expr, ExprKind, Linkage, Name, Origin, Property, Source, Span, Spec, State, Transition, UnaryOp, Variable,
-};
+use super::ast::{Branch, Expr, ExprKind, Linkage, Name, Origin, Property, Spec, State, Transition, UnaryOp, Variable};
 use super::expression::Scope;
 use super::hook::Hooks;
 use super::spec::Specs;
 use super::syntax::{Pair, Parsed, Rule, child, children, name, parse_tree, part, span};
-use super::{Diagnostic, MAX_SLICE_NAMES, MAX_STATES, MAX_VARIABLES, invariant, linkage, pattern};
+use super::{MAX_SLICE_NAMES, MAX_STATES, MAX_VARIABLES, invariant, linkage, pattern};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::source::{Source, Span};
 use std::collections::HashMap;
 use std::sync::Arc;
 

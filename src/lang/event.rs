@@ -1,11 +1,12 @@
 //! Builds an event and its parameters.
 
 use super::MAX_PARAMETERS;
-use super::ast::{Event, ExprKind, Function, Name, Parameter, Span, Trigger, TypeName};
+use super::ast::{Event, ExprKind, Function, Name, Parameter, Trigger, TypeName};
 use super::automaton::check_names;
 use super::expression::Scope;
 use super::literal;
 use super::syntax::{Pair, Parsed, Rule, child, children, name, part, span};
+use crate::base::source::Span;
 
 const TYPES: [(&str, TypeName); 15] = [
     ("int", TypeName::Int),

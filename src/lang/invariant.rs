@@ -1,10 +1,11 @@
 //! Lowers invariants and contracts to an automaton: one state in which they are checked, and a trap for each.
 
 use super::MAX_STATES;
-use super::ast::{Branch, Event, Expr, ExprKind, Name, Span, State, Transition, Trigger, UnaryOp, Variable};
+use super::ast::{Branch, Event, Expr, ExprKind, Name, State, Transition, Trigger, UnaryOp, Variable};
 use super::automaton::check_names;
 use super::expression::Scope;
 use super::syntax::{Pair, Parsed, Rule, child, children, name, part, span};
+use crate::base::source::Span;
 
 /// The most events that one invariant can have, each of which gets a copy of it.
 const MAX_EVENTS: usize = 64;

@@ -1,8 +1,8 @@
 //! The values of numbers and quoted text.
 
-use super::Diagnostic;
-use super::ast::Source;
 use super::syntax::{Pair, Parsed, span};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::source::Source;
 use std::num::IntErrorKind;
 use std::str::Chars;
 use std::sync::Arc;

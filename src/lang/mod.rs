@@ -4,7 +4,6 @@ mod action;
 pub mod ast;
 mod automaton;
 mod contents;
-mod diagnostic;
 mod event;
 mod expression;
 mod hook;
@@ -17,14 +16,16 @@ mod pattern;
 mod query;
 mod range;
 mod spec;
+pub mod stock;
 mod syntax;
 
 pub use contents::{Contents, uncalled};
-pub use diagnostic::{Diagnostic, did_you_mean, gist, nearest};
 
-use crate::{input, stock};
+use crate::base::diagnostic::{self, Diagnostic};
+use crate::base::input;
+use crate::base::source::Source;
 use anyhow::{Context, anyhow, ensure};
-use ast::{Property, Source, Spec};
+use ast::{Property, Spec};
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;

@@ -1,12 +1,13 @@
 //! The syntax tree of a model, and how it is built. A model shares its expressions, actions and invariants with
-//! properties. The names in its expressions are resolved by `crate::model`.
+//! properties. The names in its expressions are resolved by `crate::analysis::model`.
 
-use super::ast::{Action, Expr, ExprKind, Name, Source, Span, Variable};
+use super::ast::{Action, Expr, ExprKind, Name, Variable};
 use super::automaton::check_names;
 use super::expression::Scope;
 use super::spec::Specs;
 use super::syntax::{Pair, Parsed, Rule, child, children, name, parse_tree_as, part, span};
 use super::{MAX_PARAMETERS, MAX_STATES, MAX_VARIABLES};
+use crate::base::source::{Source, Span};
 use std::sync::Arc;
 
 const MAX_DECLARATIONS: usize = 1000;

@@ -1,33 +1,10 @@
 //! Questions that other modules ask of the syntax tree.
 
 use super::ast::{
-    Action, BinaryOp, Expr, ExprKind, Function, LocalType, Order, Origin, Property, Quantifier, Source, Span, Step,
-    Trigger, UnaryOp,
+    Action, BinaryOp, Expr, ExprKind, Function, LocalType, Order, Origin, Property, Quantifier, Step, Trigger, UnaryOp,
 };
 use std::collections::BTreeMap;
 use std::fmt;
-
-impl Source {
-    pub fn excerpt(&self, span: Span) -> &str {
-        self.text.get(span.start..span.end).unwrap_or_default()
-    }
-
-    /// The excerpt, with its lines joined.
-    pub fn line_of_text(&self, span: Span) -> String {
-        self.excerpt(span).lines().map(str::trim).collect::<Vec<_>>().join(" ")
-    }
-
-    /// `queue.prop:12`.
-    pub fn location(&self, span: Span) -> String {
-        let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-        format!("{}:{line}", self.name)
-    }
-
-    /// A rule that ends in an absent option also spans the blanks after it.
-    pub(super) fn trim(&self, span: Span) -> Span {
-        Span { end: span.start + self.excerpt(span).trim_end().len(), ..span }
-    }
-}
 
 impl Property {
     /// For each state, whether some path leads there from `state`. The empty path counts.

@@ -1,7 +1,8 @@
 //! From text to pest's parse tree, with syntax errors in plain words.
 
-use super::Diagnostic;
-use super::ast::{Name, Source, Span};
+use super::ast::Name;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::source::{Source, Span};
 use pest::Parser;
 use pest::error::{ErrorVariant, InputLocation};
 use std::sync::Arc;

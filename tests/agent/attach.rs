@@ -1,7 +1,7 @@
 use std::fs;
 
 use nix::sys::signal::Signal;
-use propmon::process::proc;
+use propmon::internals::target::process::proc;
 
 use crate::support::{COUNTING, ENGINES, Running, STATELESS, Workshop, lacks_root, until};
 use crate::tracee::{code_of, is_untraced};

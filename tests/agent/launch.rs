@@ -1,5 +1,6 @@
 use nix::sys::signal::Signal;
-use propmon::process::{Pid, thread::kill};
+use propmon::internals::target::process::Pid;
+use propmon::internals::target::process::thread::kill;
 
 use crate::support::{COUNTING, ENGINES, NOBODY, Workshop, lacks_root};
 

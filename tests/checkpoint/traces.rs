@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use propmon::process::proc;
+use propmon::internals::target::process::proc;
 
 use crate::support::LIMIT;
 use crate::{build, for_each_engine, from_mark, start_at_mark};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use propmon::automata::{Builder, Lts, State, TooLarge, explore};
+use propmon::internals::automata::{Builder, Lts, State, TooLarge, explore};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

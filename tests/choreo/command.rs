@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use propmon::go::choreography::Contract;
+use propmon::internals::go::choreography::Contract;
 use serde_json::{Value, json};
 
 use crate::folder::Folder;

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use propmon::automata::State;
-use propmon::go::choreography::{Choreography, Contract, Move};
-use propmon::go::model::*;
+use propmon::internals::automata::State;
+use propmon::internals::go::choreography::{Choreography, Contract, Move};
+use propmon::internals::go::model::*;
 use proptest::prelude::*;
 
 use crate::automata::seeded;

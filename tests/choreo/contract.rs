@@ -1,7 +1,7 @@
 //! Written choreographies: their projections, their warnings and their refusals.
 
-use propmon::automata::Lts;
-use propmon::go::choreography::{Contract, Move};
+use propmon::internals::automata::Lts;
+use propmon::internals::go::choreography::{Contract, Move};
 
 /// A choreography of `from label to` lines.
 fn contract(edges: &[(u32, &str, u32)]) -> Contract {

@@ -1,7 +1,7 @@
 //! DOT as people and Graphviz write it, and pictures.
 
-use propmon::automata::dot::{self, Document};
-use propmon::automata::{Builder, Lts, svg};
+use propmon::internals::automata::dot::{self, Document};
+use propmon::internals::automata::{Builder, Lts, svg};
 use proptest::prelude::*;
 
 use crate::automata::{automaton, equivalent, seeded};

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use propmon::bind::compile_spec;
-use propmon::compare::{Bounds, Method, Pair, Verdict};
-use propmon::engine::SpecArgument;
-use propmon::interval::Interval;
-use propmon::lang::ast::Spec;
-use propmon::lang::{Contents, parse_specs};
-use propmon::lint;
-use propmon::solver::{Bit, Budget, Integer, Sequence, Solver, Translator, Value, World};
+use propmon::internals::analysis::compare::{Bounds, Method, Pair, Verdict};
+use propmon::internals::analysis::lint;
+use propmon::internals::analysis::solver::{Bit, Budget, Integer, Sequence, Solver, Translator, Value, World};
+use propmon::internals::base::interval::Interval;
+use propmon::internals::check::bind::compile_spec;
+use propmon::internals::engine::SpecArgument;
+use propmon::internals::lang::ast::Spec;
+use propmon::internals::lang::{Contents, parse_specs};
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use propmon::process::{Pid, proc};
+use propmon::internals::target::process::{Pid, proc};
 
 use crate::support::{Case, LIMIT, MONITOR, Running, for_each_engine};
 

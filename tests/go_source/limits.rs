@@ -1,6 +1,6 @@
 //! No chain in the source overflows the stack. It is analysed, or refused with its place.
 
-use propmon::go::source::analyse;
+use propmon::internals::go::source::analyse;
 
 use crate::{MANIFEST, folder, interactions};
 

@@ -7,8 +7,8 @@ mod views;
 
 use std::fs;
 
-use propmon::go::model::{Analysis, Position, Role};
-use propmon::go::source::analyse;
+use propmon::internals::go::model::{Analysis, Position, Role};
+use propmon::internals::go::source::analyse;
 use tempfile::TempDir;
 
 const MANIFEST: (&str, &str) = ("go.mod", "module example.com/m\n\ngo 1.23\n");

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use propmon::go::source::analyse;
+use propmon::internals::go::source::analyse;
 
 use crate::{MANIFEST, Program, folder, interactions};
 

@@ -1,6 +1,6 @@
 //! Views allow what a run can do, and little else.
 
-use propmon::go::model::{Origin, View};
+use propmon::internals::go::model::{Origin, View};
 
 use crate::{Program, interactions};
 

@@ -1,7 +1,8 @@
 //! What patterns are lowered to, and what is refused.
 
-use propmon::automata::dot;
-use propmon::{graph, lang};
+use propmon::internals::automata::dot;
+use propmon::internals::lang;
+use propmon::internals::output::graph;
 
 fn states(text: &str) -> Vec<String> {
     let property = lang::parse("case.prop", "case", text).unwrap().remove(0);

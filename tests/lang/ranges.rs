@@ -1,10 +1,11 @@
 use crate::parse::{guarded, parse};
-use propmon::lang::ast::{Bound, Expr, ExprKind, Side, Step};
+use propmon::internals::lang::ast::{Bound, Expr, ExprKind, Side, Step};
 
 /// The steps of `(count VARIABLES : RANGE : 1)`, in a spec of `xs` and `n`.
 fn plan(variables: &str, range: &str) -> String {
     let text = format!("spec f(xs: seq int, n: int) {{ return (count {variables} : {range} : 1) }}");
-    let spec = propmon::lang::parse_specs("p.prop", &text).unwrap_or_else(|error| panic!("{error}")).remove(0);
+    let spec =
+        propmon::internals::lang::parse_specs("p.prop", &text).unwrap_or_else(|error| panic!("{error}")).remove(0);
     let ExprKind::Quantified(quantified) = &spec.body.kind else { panic!("{text}") };
     let name = |local: usize| quantified.variables[local - quantified.first].text.as_str();
     let show = |expr: &Expr| match expr.kind {

@@ -1,5 +1,6 @@
-use propmon::lang::ast::Format;
-use propmon::report::{Cause, Frame, Kind, Move, Outcome, Report, Summary, Value, Verdict, Violation};
+use propmon::internals::base::report::{Cause, Frame, Kind, Move, Outcome, Report, Summary, Verdict, Violation};
+use propmon::internals::base::value::Format;
+use propmon::internals::base::value::Value;
 use serde_json::json;
 
 fn named(name: &str, value: Value) -> (String, Value) {

@@ -1,4 +1,4 @@
-use propmon::{lang, stock};
+use propmon::internals::lang::{self, stock};
 
 #[test]
 fn every_file_is_embedded_with_a_summary() {

@@ -1,4 +1,4 @@
-use propmon::trace::{self, Ending, Scalar};
+use propmon::internals::check::trace::{self, Ending, Scalar};
 use proptest::prelude::*;
 use std::io::Read;
 

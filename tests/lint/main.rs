@@ -25,7 +25,7 @@ fn lint_in(workshop: &Workshop, text: &str, options: &str) -> Vec<String> {
 
 #[test]
 fn the_stock_properties_and_the_examples_are_clean() {
-    let names: Vec<_> = propmon::stock::all().map(|stock| stock.name).collect();
+    let names: Vec<_> = propmon::internals::lang::stock::all().map(|stock| stock.name).collect();
     let (workshop, examples) = (Workshop::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/examples"));
     let (monitor, names) = (workshop.monitor_path(), names.join(" "));
     workshop.shell(&format!("'{monitor}' lint {names} >&2"));

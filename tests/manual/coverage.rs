@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use clap::Command;
-use propmon::{cli, stock};
+use propmon::internals::cli;
+use propmon::internals::lang::stock;
 
 use crate::page::{Page, entries, root};
 

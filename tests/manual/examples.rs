@@ -5,8 +5,8 @@ use std::process::Command;
 use std::{env, thread};
 
 use anyhow::{Result, bail, ensure};
-use propmon::cli;
-use propmon::go::choreography::Contract;
+use propmon::internals::cli;
+use propmon::internals::go::choreography::Contract;
 
 use crate::folder::Folder;
 use crate::page::{Block, Page, root};

@@ -1,6 +1,6 @@
 //! Ordinary properties, checked against a design.
 
-use propmon::replay::Branching;
+use propmon::internals::check::replay::Branching;
 use serde_json::Value;
 
 use crate::{Folder, QUEUE, aut};
@@ -128,7 +128,7 @@ fn merged_states_give_the_verdicts_of_a_plain_replay() {
                       transition { event f(a) success { n = 0 } left } }
         state done final
         state bad non-accepting";
-    let properties = propmon::lang::parse("p.prop", "p", text).unwrap();
+    let properties = propmon::internals::lang::parse("p.prop", "p", text).unwrap();
     let (mut branching, mut seed) = (Branching::new(&properties).unwrap(), 7_u64);
     let mut random = |below: u64| {
         seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);

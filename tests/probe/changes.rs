@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread;
 
-use propmon::probe::{Engine, Hook};
+use propmon::internals::target::probe::{Engine, Hook};
 
 use crate::code::{Library, instruction_starts};
 use crate::process::{CHORE, EVENTS, hook, patcher, read, recorder, remove_all, set, take_ids, take_turn};

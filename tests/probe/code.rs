@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
-use propmon::probe::{Body, instruction_length};
+use propmon::internals::target::probe::{Body, instruction_length};
 
 pub struct Library {
     bodies: BTreeMap<String, Body>,

@@ -1,6 +1,6 @@
 //! Questions about machine code.
 
-use propmon::probe::{Access, Exits, access_before, enters_kernel, exits, registers_written};
+use propmon::internals::target::probe::{Access, Exits, access_before, enters_kernel, exits, registers_written};
 
 use crate::code::Library;
 

@@ -1,6 +1,6 @@
 //! Which door a hook gets, and when it runs.
 
-use propmon::probe::{Door, Engine, Hook, Step, frame};
+use propmon::internals::target::probe::{Door, Engine, Hook, Step, frame};
 
 use crate::code::{Library, call};
 use crate::process::{

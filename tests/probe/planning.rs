@@ -6,7 +6,9 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use propmon::probe::{Body, Directory, Door, Engine, Hook, Patcher, Position, Step, Target, exits, instruction_length};
+use propmon::internals::target::probe::{
+    Body, Directory, Door, Engine, Hook, Patcher, Position, Step, Target, exits, instruction_length,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

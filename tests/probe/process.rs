@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use iced_x86::code_asm::*;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use procfs::process::Process;
-use propmon::probe::{
+use propmon::internals::target::probe::{
     Body, DIRECTORY_WORDS, Directory, Engine, Hook, Patcher, Position, Stacks, Step, Target, ThreadState, frame,
 };
 

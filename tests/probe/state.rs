@@ -1,6 +1,6 @@
 //! What a step sees, and that the program sees nothing of it.
 
-use propmon::probe::{Engine, frame};
+use propmon::internals::target::probe::{Engine, frame};
 
 use crate::code::Library;
 use crate::process::{EVENTS, greedy_step, probe, recorder, take_turn};

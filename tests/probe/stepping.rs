@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::SeqCst;
 
-use propmon::probe::{Engine, Position, ThreadState, with_dead_flags};
+use propmon::internals::target::probe::{Engine, Position, ThreadState, with_dead_flags};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 

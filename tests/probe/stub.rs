@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use libc::{REG_RAX, REG_RDI, REG_RDX, REG_RSI};
 use nix::sys::signal::{SigSet, Signal};
-use propmon::probe::{Engine, agent_call_stub};
+use propmon::internals::target::probe::{Engine, agent_call_stub};
 
 use crate::code::call;
 use crate::process::{RIP, handle, load_code, registers, take_turn};

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::os::fd::AsFd;
 use std::time::Instant;
 
-use propmon::process::*;
+use propmon::internals::target::process::*;
 
 use crate::support::*;
 

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
-use propmon::process::*;
+use propmon::internals::target::process::*;
 
 use crate::support::*;
 

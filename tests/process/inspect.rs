@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use propmon::process::*;
+use propmon::internals::target::process::*;
 
 use crate::support::*;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::unistd::{ForkResult, fork, setpgid};
-use propmon::process::{Front, Memory, Pid, Status, launch, proc, split, thread, wait_for};
+use propmon::internals::target::process::{Front, Memory, Pid, Status, launch, proc, split, thread, wait_for};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use anyhow::Result;
-use propmon::process::*;
+use propmon::internals::target::process::*;
 
 use crate::support::*;
 

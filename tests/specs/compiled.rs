@@ -1,8 +1,8 @@
 //! Specs that are compiled and run in this process.
 
-use propmon::bind::compile_spec;
-use propmon::engine::{CompiledSpec, SpecArgument};
-use propmon::lang::parse_specs;
+use propmon::internals::check::bind::compile_spec;
+use propmon::internals::engine::{CompiledSpec, SpecArgument};
+use propmon::internals::lang::parse_specs;
 use proptest::prelude::*;
 
 struct Answer {

@@ -1,6 +1,6 @@
 //! Mistakes that are found when a file is loaded.
 
-use propmon::lang::parse;
+use propmon::internals::lang::parse;
 
 #[track_caller]
 fn assert_refused(text: &str, expected: &str) {

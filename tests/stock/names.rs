@@ -65,7 +65,7 @@ fn an_edited_copy_of_a_stock_property_binds_as_the_original() {
     let workshop = Workshop::new();
     workshop.write("main.c", "#include <unistd.h>\nstatic void bind(void) {}\nint main(void) { bind(); close(0); }");
     workshop.shell("gcc -g main.c -o prog; musl-gcc -g -static main.c -o static");
-    let copy = format!("# Mine.\n{}", propmon::stock::find("fds").unwrap().text);
+    let copy = format!("# Mine.\n{}", propmon::internals::lang::stock::find("fds").unwrap().text);
     check(&workshop, &copy, "./prog").expect(0, &["satisfied"]);
     check(&workshop, &copy, "./static").expect(0, &["satisfied"]);
     // A static program has only the functions that it calls.

@@ -5,7 +5,7 @@ use crate::support::Workshop;
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stock/fixtures");
 
 fn options() -> String {
-    propmon::stock::all().map(|stock| format!("--prop {} ", stock.name)).collect()
+    propmon::internals::lang::stock::all().map(|stock| format!("--prop {} ", stock.name)).collect()
 }
 
 fn verdicts(workshop: &Workshop) -> Vec<(String, u64)> {

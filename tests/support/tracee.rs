@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use propmon::process::{Pid, maps, proc};
+use propmon::internals::target::process::{Pid, maps, proc};
 
 /// The executable mappings of a process, with their bytes.
 pub fn code_of(pid: Pid) -> Vec<(u64, Vec<u8>)> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
 
-use propmon::symbols::Module;
+use propmon::internals::target::symbols::Module;
 use tempfile::TempDir;
 
 pub struct Program {

@@ -1,6 +1,6 @@
 //! Each source-level call is one event, with the right values.
 
-use propmon::symbols::{Convention, Place, SiteKind};
+use propmon::internals::target::symbols::{Convention, Place, SiteKind};
 
 use crate::build::Program;
 use crate::stepper::Stepper;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use object::{Object, ObjectSection};
-use propmon::symbols::{ExtentKind, Module};
+use propmon::internals::target::symbols::{ExtentKind, Module};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 

@@ -11,7 +11,9 @@ use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 use procfs::process::{MMPermissions, MMapPath, Process};
-use propmon::symbols::{Module, Object, Operator, Place, Shape, Site, SiteKind, Term, TypeId, unwind};
+use propmon::internals::target::symbols::{
+    Module, Object, Operator, Place, Shape, Site, SiteKind, Term, TypeId, unwind,
+};
 
 use crate::build::{Program, open};
 
@@ -189,7 +191,7 @@ impl Stepper {
                 ))
             }
             Shape::Record(members) => {
-                let show = |member: &propmon::symbols::Member| match &member.bits {
+                let show = |member: &propmon::internals::target::symbols::Member| match &member.bits {
                     Some(bits) => {
                         let stored = scalar(member.offset, bits.end.div_ceil(8).into());
                         stored.map_or("?".into(), |stored| (stored >> bits.start & ((1 << bits.len()) - 1)).to_string())

@@ -1,6 +1,6 @@
 //! Lines, globals, types and stacks.
 
-use propmon::symbols::Shape;
+use propmon::internals::target::symbols::Shape;
 
 use crate::build::Program;
 use crate::stepper::Stepper;

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use libtest_mimic::{Arguments, Trial};
 use nix::sys::signal::{Signal, kill, killpg};
-use propmon::process::proc;
+use propmon::internals::target::process::proc;
 
 use crate::support::{ENGINES, Running, STATELESS, Workshop, until};
 use crate::tracee::{code_of, is_untraced};
@@ -43,13 +43,13 @@ fn main() {
 fn run_monitor_until_request(number: i64) -> ! {
     static REQUESTS_LEFT: AtomicI64 = AtomicI64::new(0);
     REQUESTS_LEFT.store(number, Relaxed);
-    propmon::process::observe_requests(|| {
+    propmon::internals::target::process::observe_requests(|| {
         if REQUESTS_LEFT.fetch_sub(1, Relaxed) == 0 {
             // This unwinds as a panic does, without the message that the harness takes for a failure.
             std::panic::resume_unwind(Box::new(()));
         }
     });
-    std::process::exit(propmon::cli::main())
+    std::process::exit(propmon::internals::cli::main())
 }
 
 /// Each round's number, with a seeded fraction from 0 to 1.

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use propmon::automata::{Budget, Equivalence, aut};
-use propmon::verify::{Component, Limits, Network, Rendezvous, Verifier};
+use propmon::internals::analysis::verify::{Component, Limits, Network, Rendezvous, Verifier};
+use propmon::internals::automata::{Budget, Equivalence, aut};
 use serde::Deserialize;
 
 use crate::{families, naive};

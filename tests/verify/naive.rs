@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use propmon::automata::{Equivalence, Explored, Lts, State, explore};
-use propmon::verify::{Component, Network, Rendezvous, Step};
+use propmon::internals::analysis::verify::{Component, Network, Rendezvous, Step};
+use propmon::internals::automata::{Equivalence, Explored, Lts, State, explore};
 
 pub type Tuple = Vec<State>;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use propmon::automata::{Budget, Builder, Equivalence, Lts, explore};
-use propmon::verify::{Component, Limits, Network, Observer, Rendezvous, Verifier};
+use propmon::internals::analysis::verify::{Component, Limits, Network, Observer, Rendezvous, Verifier};
+use propmon::internals::automata::{Budget, Builder, Equivalence, Lts, explore};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -20,10 +20,10 @@ fn both_formats_show_every_state_and_keep_a_guard_as_text() {
 #[test]
 fn every_stock_property_can_be_drawn() {
     let case = doors();
-    for stock in propmon::stock::all() {
+    for stock in propmon::internals::lang::stock::all() {
         let drawn = shell(&case, &format!("monitor graph {} --format svg | {TEXTS}", stock.name));
         drawn.has_status(0).lacks("panicked");
-        let properties = propmon::lang::load(stock.name).unwrap();
+        let properties = propmon::internals::lang::load(stock.name).unwrap();
         properties.iter().flat_map(|it| &it.states).for_each(|state| _ = drawn.shows(&[&state.name.text]));
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use nix::sys::signal::{Signal, kill};
-use propmon::process::{Pid, proc};
+use propmon::internals::target::process::{Pid, proc};
 
 use crate::support::VIOLATED;
 use crate::terminal::{PROMPT, Terminal};

@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use propmon::automata::{Budget, aut};
-use propmon::verify::label;
+use propmon::internals::analysis::verify::label;
+use propmon::internals::automata::{Budget, aut};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // The small buffer cuts lines, which the reader then has to join.

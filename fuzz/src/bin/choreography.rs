@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use propmon::go::choreography::Contract;
+use propmon::internals::go::choreography::Contract;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     _ = Contract::parse("fuzz.dot", text);

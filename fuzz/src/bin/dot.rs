@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use propmon::automata::dot::Document;
+use propmon::internals::automata::dot::Document;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let automaton = Document::parse("fuzz.dot", text).and_then(|document| {

@@ -4,7 +4,7 @@
 
 use std::rc::Rc;
 
-use propmon::symbols::{Module, Object, Site, unwind};
+use propmon::internals::target::symbols::{Module, Object, Site, unwind};
 
 fn examine_object(module: &Module, object: &Object) {
     if let Some(id) = object.type_id {

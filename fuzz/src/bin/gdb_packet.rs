@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use propmon::gdb::packet;
+use propmon::internals::live::gdb::packet;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut received = bytes.to_vec();

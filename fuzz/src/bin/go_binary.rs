@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use object::{Object, ObjectSection};
-use propmon::go::runtime::Binary;
-use propmon::symbols::Module;
+use propmon::internals::go::runtime::Binary;
+use propmon::internals::target::symbols::Module;
 
 const SECTIONS: [&str; 4] = [".gopclntab", ".go.buildinfo", ".rodata", ".noptrdata"];
 

@@ -2,7 +2,8 @@
 
 #![no_main]
 
-use propmon::lang::{self, Diagnostic};
+use propmon::internals::base::diagnostic::Diagnostic;
+use propmon::internals::lang;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let folder = propmon_fuzz::scratch();

@@ -2,8 +2,9 @@
 
 #![no_main]
 
-use propmon::engine::Source;
-use propmon::{bind, lang};
+use propmon::internals::check::bind;
+use propmon::internals::engine::Source;
+use propmon::internals::lang;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     _ = lang::parse_specs("fuzz.prop", text);

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use propmon::trace::recording::{Line, Reader};
+use propmon::internals::check::trace::recording::{Line, Reader};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok((_, mut reader)) = Reader::open(bytes) else { return };

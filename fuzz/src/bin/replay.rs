@@ -2,7 +2,8 @@
 
 #![no_main]
 
-use propmon::{lang, replay};
+use propmon::internals::check::replay;
+use propmon::internals::lang;
 
 const PROPERTY: &str = include_str!("../../../tests/record/fixtures/held.prop");
 

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use propmon::trace;
+use propmon::internals::check::trace;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let parameters = ["queue".to_owned(), "value".to_owned()];

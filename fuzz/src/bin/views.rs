@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use propmon::automata::dot::Document;
-use propmon::go::choreography::{Views, find_deadlock};
+use propmon::internals::automata::dot::Document;
+use propmon::internals::go::choreography::{Views, find_deadlock};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let parse = |file| Some(("fuzz.view.dot".to_owned(), Document::parse("fuzz.view.dot", file).ok()?));

@@ -15,10 +15,10 @@ use anyhow::{Context, Result, ensure};
 use self::syntax::{Graph, Text};
 use super::diagram::{Diagram, Outline};
 use super::{Builder, Label, Lts, State};
-use crate::input;
-use crate::lang::Diagnostic;
-use crate::lang::ast::{Source, Span};
-use crate::report::printable;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::input;
+use crate::base::source::{Source, Span};
+use crate::base::text::printable;
 
 /// How the internal action is written.
 pub const INTERNAL: &str = "tau";

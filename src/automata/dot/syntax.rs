@@ -9,8 +9,8 @@ use pest::Parser;
 use pest::error::{ErrorVariant, InputLocation};
 
 use crate::automata::State;
-use crate::lang::Diagnostic;
-use crate::lang::ast::{Source, Span};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::source::{Source, Span};
 
 const MAX_NESTING: usize = 64;
 const MAX_EDGES: usize = 1 << 20;

@@ -18,8 +18,9 @@ use layout::topo::layout::VisualGraph;
 
 use self::canvas::{Canvas, look, text_size};
 use super::diagram::{Diagram, Link, Node, Outline};
-use super::{Interner, Lts, dot};
-use crate::report::printable;
+use super::{Lts, dot};
+use crate::base::Interner;
+use crate::base::text::printable;
 
 /// Past these nobody can follow the picture, and the layout takes seconds.
 const MAX_NODES: usize = 40;

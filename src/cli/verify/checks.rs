@@ -5,13 +5,14 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result, bail};
 
 use super::outcome::Finding;
+use crate::analysis::model::{Breach, Fault, Lowered, Properties, Unknown};
+use crate::analysis::verify::{Answer, Component, Network, OutOfMemory, Trace, Verifier, label};
+use crate::base::diagnostic::did_you_mean;
+use crate::check::replay;
 use crate::cli::choreo::{columns, count};
 use crate::engine::DEFAULT_MEMORY_LIMIT;
 use crate::lang::ast::Property;
-use crate::lang::did_you_mean;
-use crate::model::{Breach, Fault, Lowered, Properties, Unknown};
-use crate::verify::{Answer, Component, Network, OutOfMemory, Trace, Verifier, label};
-use crate::{replay, report};
+use crate::output::report;
 
 /// A deadlock is explained by what this many components wait for, and by this many labels of each.
 const MAX_SHOWN_WAITERS: usize = 20;

@@ -11,11 +11,12 @@ use serde_json::json;
 
 use super::checks::{first_finding, safety_checks, unknown_label};
 use super::{Design, Outcome, is_model, load, split_labels};
+use crate::analysis::verify::{Limits, Rendezvous, Verifier};
 use crate::automata::{Equivalence, Lts, aut, dot};
+use crate::base::input;
 use crate::cli::choreo::count;
 use crate::cli::{spare, write_stdout};
-use crate::verify::{Limits, Rendezvous, Verifier};
-use crate::{input, report};
+use crate::output::report;
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  monitor compose buffer_*.aut --export put,get --minimize branching -o queue.aut")]

@@ -17,11 +17,13 @@ pub use self::compose::Compose;
 use self::outcome::Outcome;
 use super::choreo::count;
 use super::{ERROR, load_properties, spare, write_stdout};
+use crate::analysis::model::{Lowered, Properties, System, Unknown};
+use crate::analysis::verify::{Component, Limits, MAX_COMPONENTS, Network, OutOfMemory, Rendezvous, Verifier, label};
 use crate::automata::Budget;
-use crate::model::{Lowered, Properties, System, Unknown};
-use crate::report::{self, Activity, printable};
-use crate::verify::{Component, Limits, MAX_COMPONENTS, Network, OutOfMemory, Rendezvous, Verifier, label};
-use crate::{input, lang};
+use crate::base::input;
+use crate::base::text::printable;
+use crate::lang;
+use crate::output::report::{self, Activity};
 
 /// What the two commands have in common.
 #[derive(Args)]

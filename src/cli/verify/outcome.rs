@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
+use crate::analysis::verify::{Network, Trace};
 use crate::automata::dot;
+use crate::base::text::printable;
 use crate::cli::FINDING;
 use crate::cli::choreo::{columns, count};
-use crate::report::printable;
-use crate::verify::{Network, Trace};
 
 /// A check that failed.
 pub struct Finding {

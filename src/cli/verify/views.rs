@@ -7,13 +7,13 @@ use serde_json::json;
 
 use super::has_extension;
 use super::outcome::{Outcome, present};
+use crate::analysis::verify::Limits;
 use crate::automata::OutOfMemory;
 use crate::automata::dot::Document;
+use crate::base::input;
+use crate::base::text::printable;
 use crate::cli::{ERROR, FINDING};
 use crate::go::choreography::{Deadlock, Views, find_deadlock};
-use crate::input;
-use crate::report::printable;
-use crate::verify::Limits;
 
 /// What a state of a Go program takes with its edges, roughly.
 const WORLD_BYTES: usize = 2048;

@@ -17,8 +17,8 @@ use crate::engine::image::{Image, Machine};
 use crate::engine::layout::{Ask, entry, shard};
 use crate::engine::runtime::{Residence, hash_words};
 use crate::engine::{Engine, Service};
-use crate::probe::{self, Step, frame};
-use crate::symbols::Convention;
+use crate::target::probe::{self, Step, frame};
+use crate::target::symbols::Convention;
 
 /// The number of a shard's suspended records. The table of calls has no other use for this word.
 const COUNT: Field = shard::CLOCK;

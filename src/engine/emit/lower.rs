@@ -15,7 +15,7 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 
 use super::{Emit, FrameUse, PROGRAM_READ, Value, signature};
 use crate::engine::stand_in::StandIn;
-use crate::probe;
+use crate::target::probe;
 
 /// Baseline x86-64, so that the code uses legacy SSE at most and leaves the upper halves of vector registers alone.
 static ISA: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| {

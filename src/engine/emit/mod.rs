@@ -19,7 +19,7 @@ pub use cranelift_frontend::Variable;
 
 pub use self::lower::compile;
 use super::stand_in::StandIn;
-use crate::probe::frame;
+use crate::target::probe::frame;
 
 /// Marks the loads that read the program's memory, and so may fault.
 const PROGRAM_READ: TrapCode = TrapCode::unwrap_user(1);

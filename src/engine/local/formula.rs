@@ -6,14 +6,14 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::{Frame, Local};
+use crate::base::value::Value;
 use crate::engine::emit::WORD;
 use crate::engine::evaluate::{Evaluator, Library, store_tagged};
 use crate::engine::ir::{Expr, View};
 use crate::engine::kinds::Contents;
 use crate::engine::layout::tag;
 use crate::engine::{DEFAULT_MEMORY_LIMIT, Engine, inspect};
-use crate::probe::frame::{self, Step};
-use crate::report::Value;
+use crate::target::probe::frame::{self, Step};
 
 /// Generated code reads a cell as it would a program's memory, at this address plus the cell's number.
 const FIRST_CELL: u64 = 1 << 16;

@@ -27,10 +27,10 @@ use super::ir::Expr;
 use super::kinds::Contents;
 use super::layout::{Ask, shared, tag};
 use super::{DEFAULT_MEMORY_LIMIT, Engine, Residence, inspect};
-use crate::lang::Diagnostic;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::value::Value;
 use crate::lang::ast::Property;
-use crate::probe::frame;
-use crate::report::Value;
+use crate::target::probe::frame;
 
 /// A probe's frame, with room after it for the arguments of a trace's event.
 pub struct Frame([u64; frame::FULL_SIZE / 8 + Frame::SPARE_WORDS]);

@@ -15,7 +15,7 @@ use super::{Local, Mapping};
 use crate::engine::layout::shared;
 use crate::engine::{Engine, Machine};
 
-const PAGE: usize = crate::abi::PAGE_SIZE as usize;
+const PAGE: usize = crate::target::arch::PAGE_SIZE as usize;
 
 /// The memory of an engine that is not in its machine now: each mapping, with the address where it belongs.
 pub struct Parked(Vec<(u64, Mapping)>);

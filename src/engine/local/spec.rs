@@ -5,6 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::{Frame, Local};
+use crate::base::source::Span;
+use crate::base::value::Value;
 use crate::engine::arithmetic::{Escape, Tagged};
 use crate::engine::emit::Field;
 use crate::engine::evaluate::{Evaluator, Library, store_tagged};
@@ -13,9 +15,8 @@ use crate::engine::kinds::{Contents, Kinds};
 use crate::engine::layout::{MAX_NOTES, tag};
 use crate::engine::{DEFAULT_MEMORY_LIMIT, inspect};
 use crate::lang::MAX_PARAMETERS;
-use crate::lang::ast::{Span, Spec};
-use crate::probe::frame::Step;
-use crate::report::Value;
+use crate::lang::ast::Spec;
+use crate::target::probe::frame::Step;
 
 /// The frame's spare words come in pairs: the arguments, then this, then the notes.
 const RESULT: usize = MAX_PARAMETERS;

@@ -8,8 +8,9 @@ use anyhow::{Context, Result, ensure};
 use super::enforce::unenforceable;
 use super::project::{Liberties, MAX_PROJECTION_STATES, project};
 use super::{Exchange, Move};
+use crate::automata::Lts;
 use crate::automata::dot::Document;
-use crate::automata::{Interner, Lts};
+use crate::base::Interner;
 
 pub(super) const VERSION: u32 = 1;
 /// The graph's attributes.
@@ -54,7 +55,7 @@ pub struct Participant {
 
 impl Contract {
     pub fn load(path: &Path) -> Result<Self> {
-        Self::read(&Document::load(path)?, &crate::input::name(path))
+        Self::read(&Document::load(path)?, &crate::base::input::name(path))
     }
 
     pub fn parse(file_name: &str, text: &str) -> Result<Self> {

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 
 use super::Exchange;
 use super::project::MAX_PROJECTION_STATES;
-use crate::automata::{Interner, Lts, State, TooLarge};
+use crate::automata::{Lts, State, TooLarge};
+use crate::base::Interner;
 
 const MAX_SEARCH_STEPS: usize = 1_000_000;
 const MAX_WARNINGS: usize = 3;

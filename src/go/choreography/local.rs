@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::automata::{Interner, Lts, State};
+use crate::automata::{Lts, State};
+use crate::base::Interner;
 use crate::go::model::{Action, Analysis, ChannelId, Operation, Origin, Role, RoleId};
 
 const MAX_LOCAL_STATES: usize = 5000;

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::contract::VERSION_KEY;
 use super::local::{callback_offers, expose, view_automaton};
+use crate::automata::Lts;
 use crate::automata::dot::{self, Document};
-use crate::automata::{Interner, Lts};
+use crate::base::Interner;
 use crate::go::model::{Action, Analysis, ChannelId, Operation, Origin, RoleId};
 
 const PARTICIPANT_KEY: &str = "monitor_view";

@@ -14,7 +14,7 @@ use super::points::Points;
 use super::specials::Specials;
 use super::status::Statuses;
 use super::types::Type;
-use crate::symbols::{GoFrame, Module, SourceFrame};
+use crate::target::symbols::{GoFrame, Module, SourceFrame};
 
 const OLDEST_RELEASE: u32 = 19;
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use gimli::{EndianSlice, LittleEndian, Reader as _};
 
-use crate::symbols::Module;
+use crate::target::symbols::Module;
 
 const MAGIC: &[u8] = b"\xff Go buildinf:";
 const HEADER_SIZE: usize = 32;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, Register};
 
 use super::types::Type;
-use crate::symbols::{GoFrame, Module};
+use crate::target::symbols::{GoFrame, Module};
 
 /// Functions that probes and stack walks know by name, and that the runtime itself uses. Others may be left out by the
 /// linker, but a binary that lacks one of these does the same work somewhere else.

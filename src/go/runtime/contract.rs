@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::binary::Binary;
 use super::protocol::{Event, Party, Places, Ruling};
 use super::source::Source;
+use crate::base::diagnostic::nearest;
 use crate::go::choreography::{Contract, Move};
 use crate::go::model::Origin;
-use crate::lang::nearest;
 
 pub struct Rules<'a> {
     pub binary: &'a Binary,

@@ -8,7 +8,7 @@ use super::binary::Binary;
 use super::memory::Words;
 use super::stack::Stack;
 use super::status::Status;
-use crate::process::Memory;
+use crate::target::process::Memory;
 
 pub(super) const SEMAPHORE_WAIT: &str = "runtime.semacquire1";
 pub(super) const CONDITION_WAIT: &str = "sync.runtime_notifyListWait";

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
-use crate::process::Memory;
+use crate::target::process::Memory;
 
 const BLOCK: u64 = 8 << 10;
 /// The cache starts afresh at 256 MiB.

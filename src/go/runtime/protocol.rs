@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::binary::Binary;
 use super::source::Source;
 use super::{contract, views};
-use crate::automata::Interner;
+use crate::base::Interner;
 use crate::go::choreography::Contract;
 
 /// Pairs of an automaton and one of its states, sorted.

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::binary::{Binary, plain_name};
 use crate::go::model::{Analysis, FileId, Position};
 use crate::go::source::{Build, Evidence, analyse_build, module_root};
-use crate::symbols::SourceFrame;
+use crate::target::symbols::SourceFrame;
 
 pub struct Source {
     pub analysis: Analysis,
@@ -60,7 +60,7 @@ impl Source {
         let analysis = analyse_build(&folder, &build(binary, compiled_in, package))?;
         let name = |path: &Path| compiled_in.join(path).to_string_lossy().into_owned();
         let files = analysis.files.iter().enumerate().map(|(id, file)| (name(&file.path), id)).collect();
-        let is_newer = |path: &PathBuf| crate::input::is_newer(path, binary.module.built);
+        let is_newer = |path: &PathBuf| crate::base::input::is_newer(path, binary.module.built);
         let changed = analysis.files.iter().map(|file| analysis.root.join(&file.path)).find(is_newer);
         let source = Source { analysis, files, changed };
         ensure!(source.files.contains_key(&*main_file.to_string_lossy()), "the module does not hold `main.main`");

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::binary::Binary;
-use crate::symbols::GoFrame;
+use crate::target::symbols::GoFrame;
 
 /// The runtime fakes calls to these, so their callers are at no call, and may hold pointers anywhere.
 const INJECTED: [&str; 4] = ["runtime.asyncPreempt", "runtime.sigpanic", "runtime.sigpanic0", "runtime.debugCallV2"];

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::symbols::Module;
+use crate::target::symbols::Module;
 
 #[derive(Clone, Copy)]
 pub struct Type<'a> {

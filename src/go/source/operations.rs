@@ -6,7 +6,7 @@ use super::calls::CallGraph;
 use super::flow::{Flow, Point, UNKNOWN};
 use super::ir::{Expr, FuncId, Instr, Program, Transfer, VarId};
 use super::types::Name;
-use crate::automata::Interner;
+use crate::base::Interner;
 use crate::go::model::{Action, ChannelId, Operation, OperationId, RoleId, Site};
 
 /// The channels that one call passes for parameters that keep their value.

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::lang::ast::{BinaryOp, Event, Expr, ExprKind, Name, Source};
+use crate::base::source::Source;
+use crate::lang::ast::{BinaryOp, Event, Expr, ExprKind, Name};
 use crate::lang::expression::Scope;
 use crate::lang::syntax::{Pair, Parsed, Rule, child, children, part, span};
 

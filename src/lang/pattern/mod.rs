@@ -10,10 +10,11 @@ mod states;
 
 use self::alphabet::Alphabet;
 use self::judge::Matches;
-use super::Diagnostic;
-use super::ast::{Name, Span, State};
+use super::ast::{Name, State};
 use super::expression::Scope;
 use super::syntax::{Pair, Parsed, Rule, child, part, span};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::source::Span;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {

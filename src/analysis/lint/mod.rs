@@ -1,0 +1,99 @@
+//! Finds mistakes in properties without running them.
+//!
+//! No finding may be false, so the two uses of the solver err in opposite directions. `guards` allows more than can
+//! happen, and reports only what cannot. `undefined` follows only what can happen, and reports what does.
+
+mod guards;
+mod program;
+mod reads;
+mod runs;
+mod structure;
+mod undefined;
+mod variables;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+
+pub use self::program::Program;
+use self::reads::Types;
+use crate::analysis::solver::{Budget, Exhausted, Stop, Translation};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::source::{Source, Span};
+use crate::check::bind;
+use crate::engine;
+use crate::lang::{self, Contents};
+
+const SOLVER_MIB: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    UnreachableState,
+    ShadowedTransition,
+    AlwaysTrue,
+    AlwaysFalse,
+    Undefined,
+    UnboundSlice,
+    UnusedVariable,
+    NeverViolated,
+    MissingEvent,
+    MissingValue,
+    /// Not a mistake: the solver ran out of time or memory.
+    Unknown,
+}
+
+pub struct Finding {
+    pub kind: Kind,
+    pub diagnostic: Diagnostic,
+    /// The values that make a term undefined.
+    pub witness: Option<Vec<(String, serde_json::Value)>>,
+}
+
+impl Finding {
+    fn new(kind: Kind, diagnostic: Diagnostic) -> Finding {
+        Finding { kind, diagnostic: diagnostic.warning(), witness: None }
+    }
+}
+
+/// The findings of one file, in its order. The solver gets `time` for each property and each spec.
+pub fn check(contents: &Contents, mut program: Option<&mut Program>, time: Duration) -> Result<Vec<Finding>> {
+    let (mut findings, budget) = (Vec::new(), || Budget::new(time, SOLVER_MIB << 20));
+    for property in &contents.properties {
+        bind::automaton(property.clone(), engine::Source::Program, None)?;
+        let mut types = Types::default();
+        if let Some(program) = &mut program {
+            program.check(property, &mut types, &mut findings)?;
+        }
+        findings.extend(structure::unbound_slice_names(property));
+        findings.extend(variables::unused(property));
+        let budget = budget();
+        let mut dead = HashSet::new();
+        let judged = guards::check(property, &types, budget.share(2), &mut dead, &mut findings);
+        findings.extend(structure::reachability(property, &dead));
+        let explored = undefined::in_property(property, &types, budget, &mut findings);
+        findings.extend(unknown(judged.and(explored), &property.name, &property.source, property.states[0].name.span));
+    }
+    // A spec that is called is examined at its calls, which may rule out what it is undefined for.
+    for spec in lang::uncalled(&contents.specs, &contents.properties) {
+        let explored = undefined::in_spec(&spec, budget(), &mut findings);
+        findings.extend(unknown(explored, &spec.name.text, &spec.source, spec.name.span));
+    }
+    // Lowering copies guards, and each branch has its own copy of a hook.
+    let mut seen = HashSet::new();
+    findings.retain(|each| seen.insert((each.diagnostic.span(), each.diagnostic.message().to_owned())));
+    findings.sort_by_key(|finding| finding.diagnostic.span().start);
+    Ok(findings)
+}
+
+fn unknown(outcome: Translation<()>, name: &str, source: &Arc<Source>, span: Span) -> Option<Finding> {
+    let (limit, remedy) = match outcome.err()? {
+        Stop::Exhausted(Exhausted::Memory) => (format!("its {SOLVER_MIB} MiB of memory"), "simplify the arithmetic"),
+        _ => ("time".to_owned(), "raise --timeout, or give the parameters narrower types"),
+    };
+    let message = format!("unknown: the solver ran out of {limit}, so `{name}` was checked only in part");
+    Some(Finding::new(Kind::Unknown, Diagnostic::new(source, span, message).help(remedy)))
+}

@@ -1,0 +1,254 @@
+//! The events and values that a program cannot supply. They are looked up as a run would, in files and not a process.
+
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use super::reads::{Sort, Types};
+use super::{Finding, Kind};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::interval::Interval;
+use crate::check::bind::libraries::Libraries;
+use crate::check::bind::program::{Loaded, bind_access, bind_site};
+use crate::check::sites::{absence, merged_with_another, obstacle, sites_of};
+use crate::check::watchpoints::room_to_watch;
+use crate::engine::ir::{self, View};
+use crate::lang::ast::{Action, BinaryOp, Branch, Expr, ExprKind, Property, State, Transition, Trigger, UnaryOp};
+use crate::target::symbols::ModuleCache;
+use crate::target::symbols::{Linked, Site, SiteKind};
+
+/// How far apart the modules are taken to be.
+const SPACING: u64 = 1 << 36;
+
+pub struct Program {
+    modules: Vec<Loaded>,
+    library: ModuleCache,
+    pub missing_libraries: Vec<String>,
+}
+
+/// The search for one property's events.
+struct Rehearsal<'a> {
+    property: &'a Property,
+    /// The property without its states.
+    blank: Property,
+    libraries: &'a Libraries<'a>,
+    types: &'a mut Types,
+    findings: &'a mut Vec<Finding>,
+}
+
+impl Program {
+    pub fn open(path: &Path) -> Result<Program> {
+        let Linked { modules, missing } = Linked::open(path)?;
+        let placed =
+            (0..).zip(modules).map(|(number, module)| Loaded { module: Rc::new(module), bias: number * SPACING });
+        Ok(Program { modules: placed.collect(), library: ModuleCache::default(), missing_libraries: missing })
+    }
+
+    /// Also adds the types of what the guards read to `types`.
+    pub(super) fn check(&mut self, property: &Property, types: &mut Types, findings: &mut Vec<Finding>) -> Result<()> {
+        let blank = Property { states: Vec::new(), ..property.clone() };
+        let libraries = &Libraries::new(&property.linkage, &self.modules);
+        let mut rehearsal = Rehearsal { property, blank, libraries, types, findings };
+        let mut groups = indexmap::IndexMap::<_, Vec<_>>::new();
+        property.transitions().for_each(|each| groups.entry(&each.event.trigger).or_default().push(each));
+        let mut watched = Vec::new();
+        for (trigger, transitions) in groups {
+            let is_found = match trigger {
+                Trigger::Write(path) | Trigger::Read(path) => rehearsal.watch(path, &transitions, &mut watched)?,
+                _ => rehearsal.probe(&mut self.library, trigger, &transitions)?,
+            };
+            if !is_found && let Some(needed) = transitions.iter().find(|transition| !transition.event.optional) {
+                let diagnostic = absence(property, &needed.event, &self.modules)
+                    .help("if a library that is loaded later has it, or it may be absent, write `optional event`");
+                rehearsal.findings.push(Finding::new(Kind::MissingEvent, diagnostic));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Rehearsal<'a> {
+    fn complain(&mut self, kind: Kind, transition: &Transition, message: String) {
+        self.findings.push(Finding::new(kind, Diagnostic::new(&self.property.source, transition.event.span, message)));
+    }
+
+    fn probe(&mut self, library: &mut ModuleCache, trigger: &Trigger, transitions: &[&Transition]) -> Result<bool> {
+        let libraries = self.libraries;
+        let found = match sites_of(library, libraries, self.property, &transitions[0].event) {
+            Ok(found) => found,
+            Err(error) => {
+                self.findings.push(Finding::new(Kind::MissingEvent, error.downcast()?));
+                return Ok(true);
+            }
+        };
+        for (home, definition) in &found {
+            for site in &definition.sites {
+                let why = merged_with_another(trigger, definition).or_else(|| obstacle(trigger, site));
+                if let Some(why) = why.or_else(|| libraries.obstacle()) {
+                    self.complain(Kind::MissingEvent, transitions[0], why);
+                    continue;
+                }
+                // Which implementation a resolver picks depends on the processor. Its arguments are in the same places.
+                let chosen = (site.kind == SiteKind::Resolver).then(|| home.module.undescribed().site_at(site.address));
+                let chosen = chosen.transpose()?.map(|chosen| Site { kind: SiteKind::Entry, ..chosen });
+                let site = chosen.as_ref().unwrap_or(site);
+                for transition in transitions {
+                    self.bind(transition, &|part| bind_site(part, trigger, libraries, home, site, false).map(Some))?;
+                }
+            }
+        }
+        Ok(!found.is_empty() || trigger.function().is_some() && libraries.is_linked_statically())
+    }
+
+    fn watch(
+        &mut self,
+        path: &str,
+        transitions: &[&'a Transition],
+        watched: &mut Vec<(&'a Trigger, Range<u64>)>,
+    ) -> Result<bool> {
+        let (modules, event) = (self.libraries.modules, &transitions[0].event);
+        match bind_access(&self.blank, event, path, modules, false) {
+            Ok(None) => return Ok(false),
+            Ok(Some(variable)) => watched.push((&event.trigger, variable.range)),
+            Err(error) => {
+                self.findings.push(Finding::new(Kind::MissingEvent, error.downcast()?));
+                return Ok(true);
+            }
+        }
+        if let Err(why) = room_to_watch(watched) {
+            watched.pop();
+            self.complain(Kind::MissingEvent, transitions[0], why);
+        }
+        for transition in transitions {
+            self.bind(
+                transition,
+                &|part| Ok(bind_access(part, event, path, modules, false)?.map(|found| found.event)),
+            )?;
+        }
+        Ok(true)
+    }
+
+    /// The binder stops at the first name that does not fit, so a transition that fails is tried in parts.
+    fn bind(&mut self, transition: &Transition, bind: &dyn Fn(&Property) -> Result<Option<ir::Event>>) -> Result<()> {
+        let mut attempt = |transition: Transition| -> Result<bool> {
+            self.blank.states = vec![State { transitions: vec![transition], ..self.property.states[0].clone() }];
+            let bound = bind(&self.blank);
+            self.blank.states.clear();
+            match bound {
+                Ok(event) => event.iter().for_each(|event| self.take_in(event)),
+                Err(error) => {
+                    let diagnostic: Diagnostic = error.downcast()?;
+                    if self.findings.iter().all(|known| known.diagnostic.message() != diagnostic.message()) {
+                        self.findings.push(Finding::new(Kind::MissingValue, diagnostic));
+                    }
+                    return Ok(false);
+                }
+            }
+            Ok(true)
+        };
+        if attempt(transition.clone())? {
+            return Ok(());
+        }
+        let mut bare = Transition { event: transition.event.clone(), guard: None, success: None, failure: None };
+        let mut unbound = Vec::new();
+        for parameter in std::mem::take(&mut bare.event.parameters) {
+            bare.event.parameters.push(parameter);
+            if !attempt(bare.clone())? {
+                unbound.extend(bare.event.parameters.pop().map(|parameter| parameter.name.text));
+            }
+        }
+        let is_bound = |expr: &Expr| !expr.names(&|name| unbound.contains(name));
+        for guard in transition.guard.iter().flat_map(conditions).filter(|guard| is_bound(guard)) {
+            attempt(Transition { guard: Some(guard.clone()), ..bare.clone() })?;
+        }
+        for action in transition.actions() {
+            let mut action = action.clone();
+            if let Action::If { then, otherwise, .. } = &mut action {
+                (*then, *otherwise) = Default::default();
+            }
+            if action.expressions().into_iter().all(is_bound) {
+                attempt(Transition {
+                    success: Some(Branch { actions: vec![action], target: 0, resume: None }),
+                    ..bare.clone()
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes the types that the program has, and the values that it does not keep.
+    fn take_in(&mut self, event: &ir::Event) {
+        let source = &self.property.source;
+        for transition in &event.transitions {
+            let is_key = |parameter: &&ir::Parameter| self.property.slice.iter().any(|key| key.text == parameter.name);
+            let keys = transition.parameters.iter().filter(is_key).map(|key| &event.inputs[key.input]);
+            let mut needed: Vec<&ir::Expr> = keys.chain(transition.guard.iter().map(|guard| &guard.value)).collect();
+            transition.branches().for_each(|branch| needed_by(&branch.actions, &mut needed));
+            while let Some(value) = needed.pop() {
+                needed.extend(operands(event, value));
+                if let ir::Expr::Missing(span) = value {
+                    let message = format!("`{}` is optimised out at `{}`", source.excerpt(*span), event.trigger);
+                    let diagnostic = Diagnostic::new(source, *span, message).help("compile the program with -Og");
+                    self.findings.push(Finding::new(Kind::MissingValue, diagnostic));
+                }
+            }
+            let Some(guard) = &transition.guard else { continue };
+            let mut open = vec![&guard.value];
+            while let Some(value) = open.pop() {
+                open.extend(operands(event, value));
+                if let ir::Expr::Noted(note, read) = value {
+                    let (read, sort) = (source.excerpt(guard.notes[*note]), sort_of(event, read));
+                    self.types
+                        .entry((guard.span, read.into()))
+                        .and_modify(|known| *known = known.join(sort))
+                        .or_insert(sort);
+                }
+            }
+        }
+    }
+}
+
+/// The operands of a guard's `and`, `or` and `not`.
+fn conditions(guard: &Expr) -> Vec<&Expr> {
+    match guard.kind {
+        ExprKind::Binary(BinaryOp::And | BinaryOp::Or, ..) | ExprKind::Unary(UnaryOp::Not, _) => {
+            guard.operands().flat_map(conditions).collect()
+        }
+        _ => vec![guard],
+    }
+}
+
+/// What is only printed is not needed.
+fn needed_by<'a>(actions: &'a [ir::Action], needed: &mut Vec<&'a ir::Expr>) {
+    for action in actions {
+        match action {
+            ir::Action::Assign(_, statement) => needed.push(&statement.value),
+            ir::Action::Store { address, value, .. } => needed.extend([&address.value, &value.value]),
+            ir::Action::If(condition, then, otherwise) => {
+                needed.push(&condition.value);
+                [then, otherwise].into_iter().for_each(|actions| needed_by(actions, needed));
+            }
+            ir::Action::Print(_) | ir::Action::Order(..) => {}
+        }
+    }
+}
+
+fn operands<'a>(event: &'a ir::Event, value: &'a ir::Expr) -> Vec<&'a ir::Expr> {
+    match value {
+        ir::Expr::Input(index) => vec![&event.inputs[*index]],
+        ir::Expr::Saved(index) => vec![&event.saved[*index]],
+        other => other.operands(),
+    }
+}
+
+fn sort_of(event: &ir::Event, value: &ir::Expr) -> Sort {
+    match value {
+        ir::Expr::Input(_) | ir::Expr::Saved(_) => sort_of(event, operands(event, value)[0]),
+        ir::Expr::View(View::Integer { bits, signed }, _) => Sort::Integer(Interval::of_bits(*bits, *signed)),
+        ir::Expr::Term(_, inner) => sort_of(event, inner),
+        ir::Expr::View(View::Float | View::Double, _) => Sort::Float,
+        _ => Sort::Untyped,
+    }
+}

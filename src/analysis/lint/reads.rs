@@ -1,0 +1,173 @@
+//! What an expression takes from the program: when two reads are the same, and what is known of their types.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+
+use crate::base::interval::Interval;
+use crate::base::source::Span;
+use crate::lang::ast::{
+    BinaryOp, Expr, ExprKind, Parameter, Property, Quantifier, State, Transition, TypeName, UnaryOp,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sort {
+    Integer(Interval),
+    /// Nothing says whether it is an integer, a floating-point number or a string.
+    Untyped,
+    Float,
+}
+
+impl Sort {
+    pub const ANY_INTEGER: Sort = Sort::Integer(Interval::INTEGERS);
+    const NATURAL: Sort = Sort::Integer(Interval::UNSIGNED);
+
+    pub fn declared(declared: Option<TypeName>) -> Sort {
+        match declared {
+            Some(TypeName::Sized { bytes, signed }) => Sort::Integer(Interval::of_bits(8 * bytes, signed)),
+            Some(TypeName::Int) => Sort::ANY_INTEGER,
+            Some(TypeName::Bool) => Sort::Integer(Interval::TRUTH),
+            Some(TypeName::Ptr) => Sort::NATURAL,
+            Some(TypeName::Float | TypeName::Double) => Sort::Float,
+            Some(TypeName::Str) | None => Sort::Untyped,
+        }
+    }
+
+    /// What covers both.
+    pub fn join(self, other: Sort) -> Sort {
+        match (self, other) {
+            (Sort::Integer(one), Sort::Integer(other)) => Sort::Integer(one.hull(other)),
+            (Sort::Float, _) | (_, Sort::Float) => Sort::Float,
+            _ => Sort::Untyped,
+        }
+    }
+
+    pub fn bounds(self) -> Interval {
+        if let Sort::Integer(bounds) = self { bounds } else { Interval::INTEGERS }
+    }
+}
+
+/// What a program's debug information says of the reads in guards, by the guard and the text of the read.
+pub type Types = HashMap<(Span, String), Sort>;
+
+/// The names that a transition can use.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    pub property: &'a Property,
+    pub transition: &'a Transition,
+    pub types: &'a Types,
+    /// What each of the instance's variables can hold.
+    pub variables: &'a [Sort],
+}
+
+/// Whether the value comes from outside the expression.
+pub fn is_read(expr: &Expr) -> bool {
+    use ExprKind::*;
+    match &expr.kind {
+        Name(_) | Argument(_) | Returned | Thread | Old(_) | Field(..) => true,
+        Unary(operator, _) => matches!(operator, UnaryOp::Dereference | UnaryOp::AddressOf),
+        Index(base, _) => !matches!(base.kind, Local(_) | Sequence(..)),
+        _ => false,
+    }
+}
+
+/// The same for two expressions only if they have the same value at one event. `name` spells the names in it.
+pub fn spelling(expr: &Expr, name: &dyn Fn(&str) -> String) -> String {
+    let head = match &expr.kind {
+        ExprKind::Name(text) => return name(text),
+        ExprKind::Old(_) => "old".to_owned(),
+        ExprKind::Unary(operator, _) => format!("{operator:?}"),
+        ExprKind::Binary(operator, ..) => format!("{operator:?}"),
+        ExprKind::Field(_, field) => format!(".{}", field.text),
+        ExprKind::Index(..) => "[]".to_owned(),
+        ExprKind::Length(_) => "#".to_owned(),
+        ExprKind::Sequence(.., declared) => format!("seq {declared:?}"),
+        ExprKind::Call(spec, _) => format!("spec {}", spec.name.text),
+        ExprKind::Quantified(quantified) => format!("{:?}{}", quantified.quantifier, quantified.variables.len()),
+        leaf => format!("{leaf:?}"),
+    };
+    format!("{head}({})", expr.operands().map(|operand| spelling(operand, name)).collect::<Vec<_>>().join(","))
+}
+
+/// A parameter is spelt as what it is bound to, so that transitions can give one value different names.
+fn parameter_spelling(parameters: &[Parameter], name: &str) -> String {
+    let Some(position) = parameters.iter().position(|parameter| parameter.name.text == name) else {
+        return name.to_owned();
+    };
+    let (earlier, Parameter { value, declared, .. }) = (&parameters[..position], &parameters[position]);
+    let plain = |parameter: &Parameter| spelling(&parameter.value, &str::to_owned);
+    let mut text = plain(&parameters[position]);
+    // What it takes from earlier parameters is part of its meaning.
+    if earlier.iter().any(|other| value.names(&|name| *name == other.name.text)) {
+        text.extend(earlier.iter().map(|other| format!(" {}={}:{:?}", other.name.text, plain(other), other.declared)));
+    }
+    declared.map_or(text.clone(), |declared| format!("{text}:{declared:?}"))
+}
+
+/// A state's transitions, in groups that compete for one event: they have the same trigger and the same keys.
+pub fn rivals<'a>(property: &Property, state: &'a State) -> Vec<Vec<(usize, &'a Transition)>> {
+    let mut groups = IndexMap::<_, Vec<_>>::new();
+    for (number, transition) in state.transitions.iter().enumerate() {
+        let parameters = &transition.event.parameters;
+        let key = |name: &str| {
+            parameters.iter().any(|each| each.name.text == name).then(|| parameter_spelling(parameters, name))
+        };
+        let keys: Vec<_> = property.slice.iter().map(|name| key(&name.text)).collect();
+        groups.entry((&transition.event.trigger, keys)).or_default().push((number, transition));
+    }
+    groups.into_values().collect()
+}
+
+impl Names<'_> {
+    pub fn variable(&self, expr: &Expr) -> Option<usize> {
+        let ExprKind::Name(name) = &expr.kind else { return None };
+        self.property.variables.iter().position(|variable| variable.name.text == *name)
+    }
+
+    pub fn parameter(&self, expr: &Expr) -> Option<&Parameter> {
+        let ExprKind::Name(name) = &expr.kind else { return None };
+        self.transition.event.parameters.iter().find(|parameter| parameter.name.text == *name)
+    }
+
+    pub fn spelling(&self, expr: &Expr) -> String {
+        spelling(expr, &|name| match self.property.variables.iter().any(|variable| variable.name.text == name) {
+            true => format!("${name}"),
+            false => parameter_spelling(&self.transition.event.parameters, name),
+        })
+    }
+
+    pub fn sort(&self, expr: &Expr) -> Sort {
+        use BinaryOp::*;
+        let integer = |bounds: Interval| Sort::Integer(bounds.clamped(Interval::INTEGERS));
+        match &expr.kind {
+            ExprKind::Integer(value) => Sort::Integer(Interval::point((*value).into())),
+            ExprKind::Float(_) => Sort::Float,
+            ExprKind::Unary(UnaryOp::Negate, operand) => match self.sort(operand) {
+                Sort::Integer(bounds) => integer(bounds.negated()),
+                other => other,
+            },
+            ExprKind::Binary(operator @ (Add | Subtract | Multiply | Divide), left, right) => {
+                match (operator, self.sort(left), self.sort(right)) {
+                    (Add, Sort::Integer(left), Sort::Integer(right)) => integer(left.plus(right)),
+                    (Subtract, Sort::Integer(left), Sort::Integer(right)) => integer(left.plus(right.negated())),
+                    (_, left, right) => left.join(right).join(Sort::ANY_INTEGER),
+                }
+            }
+            _ if expr.is_condition() => Sort::Integer(Interval::TRUTH),
+            ExprKind::Quantified(quantified) if quantified.quantifier == Quantifier::Count => Sort::NATURAL,
+            ExprKind::Length(_) => Sort::NATURAL,
+            ExprKind::Local(_) => Sort::ANY_INTEGER,
+            ExprKind::Binary(..) | ExprKind::Unary(UnaryOp::Complement, _) | ExprKind::Thread => Sort::ANY_INTEGER,
+            _ => self.variable(expr).map_or_else(|| self.sort_of_read(expr), |variable| self.variables[variable]),
+        }
+    }
+
+    fn sort_of_read(&self, expr: &Expr) -> Sort {
+        let guard = self.transition.guard.as_ref();
+        let described =
+            guard.and_then(|guard| self.types.get(&(guard.span, self.property.source.excerpt(expr.span).into())));
+        let declared = self.parameter(expr).and_then(|parameter| parameter.declared);
+        let is_open = matches!(declared, None | Some(TypeName::Int));
+        described.copied().filter(|_| is_open).unwrap_or(Sort::declared(declared))
+    }
+}

@@ -1,0 +1,61 @@
+//! An instance's variables: which are never read, and what each can hold.
+
+use super::reads::{Names, Sort, Types};
+use super::{Finding, Kind};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::interval::Interval;
+use crate::lang::ast::{Action, Property, Variable};
+
+/// A bound that still moves after this many rounds is taken to move for ever.
+const EXACT_ROUNDS: usize = 3;
+
+/// A counter reads itself, and is not reported: a violation shows its value.
+pub fn unused(property: &Property) -> Vec<Finding> {
+    let (expressions, actions) = (property.expressions(), property.actions());
+    let unused = property
+        .variables
+        .iter()
+        .enumerate()
+        .filter(|(_, variable)| !expressions.iter().any(|expr| expr.names(&|name| *name == variable.name.text)));
+    let finding = |(number, variable): (usize, &Variable)| {
+        let is_assigned =
+            actions.iter().any(|action| matches!(action, Action::Assign { variable, .. } if *variable == number));
+        let fate = if is_assigned { "is assigned, but never read" } else { "is never used" };
+        let message = format!("the variable `{}` {fate}", variable.name.text);
+        let diagnostic = Diagnostic::new(&property.source, variable.name.span, message);
+        Finding::new(Kind::UnusedVariable, diagnostic.help("remove it, or test it in a guard"))
+    };
+    unused.map(finding).collect()
+}
+
+/// For each variable, what covers its initial value and all that is assigned to it.
+pub fn sorts(property: &Property, types: &Types) -> Vec<Sort> {
+    let Some(transition) = property.transitions().next() else { return Vec::new() };
+    let mut sorts = Vec::new();
+    for variable in &property.variables {
+        sorts.push(Names { property, transition, types, variables: &sorts }.sort(&variable.initial));
+    }
+    for round in 0.. {
+        let before = sorts.clone();
+        for transition in property.transitions() {
+            for action in transition.actions() {
+                if let Action::Assign { variable, value } = action {
+                    let assigned = Names { property, transition, types, variables: &sorts }.sort(value);
+                    let (old, new) = (sorts[*variable], sorts[*variable].join(assigned));
+                    sorts[*variable] = if round < EXACT_ROUNDS { new } else { widened(old, new) };
+                }
+            }
+        }
+        if sorts == before {
+            break;
+        }
+    }
+    sorts
+}
+
+fn widened(old: Sort, new: Sort) -> Sort {
+    let (Sort::Integer(old), Sort::Integer(new)) = (old, new) else { return new };
+    let low = if new.low < old.low { Interval::INTEGERS.low } else { old.low };
+    let high = if new.high > old.high { Interval::INTEGERS.high } else { old.high };
+    Sort::Integer(Interval::new(low, high))
+}

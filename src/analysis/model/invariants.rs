@@ -1,0 +1,76 @@
+//! Checks the invariants of a model in every state that it can reach.
+
+use super::{Fault, Lowered};
+use crate::analysis::verify::{Answer, Observer, Trace, Verifier, label};
+use crate::automata::State;
+use crate::lang::model::Invariant;
+
+/// Its state is 0, or one more than the number of an invariant that the latest step has broken.
+struct Invariants<'a>(&'a Lowered<'a>);
+
+impl Lowered<'_> {
+    pub fn invariant_names(&self) -> impl Iterator<Item = &str> {
+        self.system.model.invariants.iter().map(|invariant| invariant.name.text.as_str())
+    }
+
+    pub fn broken_invariant(&self, verifier: &Verifier) -> Answer<(Trace, Fault)> {
+        let observer = Invariants(self);
+        let found = if observer.all().is_empty() { None } else { verifier.observe(&observer)? };
+        Ok(found.and_then(|(trace, own)| {
+            let states = self.network.states_after(&trace);
+            let invariant = observer.culprit(own, &states)?;
+            let (name, source) = (&invariant.name, &self.system.model.source);
+            let (kind, what) = match observer.evaluate(invariant, &states) {
+                Ok(_) => ("invariant", "does not hold".to_owned()),
+                Err(why) => ("undefined", format!("is undefined: {why}")),
+            };
+            let reason = format!("the invariant `{}` {what} ({})", name.text, source.location(name.span));
+            Some((trace, Fault { kind, reason }))
+        }))
+    }
+}
+
+impl Invariants<'_> {
+    fn all(&self) -> &[Invariant] {
+        &self.0.system.model.invariants
+    }
+
+    fn evaluate(&self, invariant: &Invariant, states: &[State]) -> Result<i128, String> {
+        self.0.system.evaluate(&invariant.condition, |cell| self.0.cell(cell, states))
+    }
+
+    fn fails(&self, invariant: &Invariant, states: &[State]) -> bool {
+        matches!(self.evaluate(invariant, states), Ok(0) | Err(_))
+    }
+
+    fn culprit(&self, own: State, states: &[State]) -> Option<&Invariant> {
+        match own.checked_sub(1) {
+            Some(number) => self.all().get(number as usize),
+            None => self.all().iter().find(|invariant| invariant.after.is_empty() && self.fails(invariant, states)),
+        }
+    }
+}
+
+fn is_due(invariant: &Invariant, label: &str) -> bool {
+    invariant.after.iter().any(|step| step.text == label::name(label))
+}
+
+impl Observer for Invariants<'_> {
+    fn reads(&self, component: usize) -> bool {
+        self.0.system.watched.iter().any(|&cell| self.0.system.owner(cell) == component)
+    }
+
+    fn sees(&self, label: &str) -> bool {
+        self.all().iter().any(|invariant| is_due(invariant, label))
+    }
+
+    fn step(&self, _: State, _: &[State], label: Option<&str>, after: &[State]) -> State {
+        let is_due = |invariant| label.is_some_and(|label| is_due(invariant, label));
+        let broken = self.all().iter().position(|invariant| is_due(invariant) && self.fails(invariant, after));
+        broken.map_or(0, |number| number as State + 1)
+    }
+
+    fn is_sought(&self, own: State, states: &[State], _: bool) -> bool {
+        self.culprit(own, states).is_some()
+    }
+}

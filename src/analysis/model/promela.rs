@@ -1,0 +1,302 @@
+//! A model in Promela, written from its source and not from its automata, so that SPIN checks those too.
+//!
+//! A guard may read the message that it receives, which Promela's channels do not allow. The model is therefore one
+//! process with an atomic option for each step, and for each pair that can meet. A deadlock is an invalid end state.
+//! Invariants, ranges and undefined expressions are assertions.
+
+use std::fmt::Write;
+
+use anyhow::{Result, bail};
+
+use super::names::Within;
+use super::term::{Term, Translator};
+use super::{INDEX, System, VARIABLES, combinations, step_name};
+use crate::analysis::verify::{comment, identifier};
+use crate::base::diagnostic::Diagnostic;
+use crate::lang::ast::{Action, Expr};
+use crate::lang::model::{Deed, Machine, Move};
+
+const MAX_OPTIONS: usize = 20_000;
+
+/// A move of one component, with its choices made.
+struct Offer<'a> {
+    family: usize,
+    copy: usize,
+    step: &'a Move,
+    choice: Vec<i64>,
+}
+
+/// An option of the loop.
+#[derive(Clone, Default)]
+struct Alternative {
+    titles: Vec<String>,
+    guards: Vec<String>,
+    statements: Vec<String>,
+}
+
+fn assertion(conditions: &[String]) -> Option<String> {
+    (!conditions.is_empty()).then(|| format!("assert({})", conditions.join(" && ")))
+}
+
+impl System {
+    pub fn promela(&self) -> Result<String> {
+        let (mut text, mut start, mut ends) = (String::new(), Vec::new(), Vec::new());
+        for (number, (machine, family)) in self.model.machines.iter().zip(&self.families).enumerate() {
+            let length = if machine.index.is_some() { format!("[{}]", family.initial.len()) } else { String::new() };
+            let states =
+                Vec::from_iter(machine.states.iter().enumerate().map(|(at, it)| format!("{at} is {}", it.0.text)));
+            writeln!(text, "byte {}{length}; {}", self.variable_name(number, None), comment(&states.join(", ")))?;
+            for variable in 0..machine.variables.len() {
+                writeln!(text, "int {}{length};", self.variable_name(number, Some(variable)))?;
+            }
+            for (copy, values) in family.initial.iter().enumerate() {
+                let member = |member| self.member(number, member, &copy.to_string()).text;
+                start
+                    .extend(values[VARIABLES..].iter().zip(0..).map(|(value, at)| format!("{} = {value}", member(at))));
+                let finals = machine.states.iter().zip(machine.variables.len()..).filter(|(state, _)| state.1);
+                ends.push(format!("(false{})", String::from_iter(finals.map(|(_, at)| format!(" || {}", member(at))))));
+            }
+        }
+        for (number, channel) in self.channels.iter().enumerate().filter(|(_, channel)| channel.capacity > 0) {
+            writeln!(text, "byte {};", self.queue(number, "length"))?;
+            for field in 0..channel.fields.len() {
+                writeln!(text, "int {}[{}];", self.queue(number, field), channel.capacity)?;
+            }
+        }
+        for field in 0..self.channels.iter().map(|channel| channel.fields.len()).max().unwrap_or(0) {
+            writeln!(text, "hidden int message{field};")?;
+        }
+        writeln!(text, "\ninline invariants() {{\n  {}skip\n}}", self.assertions(None)?.join(""))?;
+        writeln!(
+            text,
+            "\nactive proctype model() {{\n  atomic {{ {}invariants() }};\n  do",
+            String::from_iter(start.iter().map(|it| format!("{it}; ")))
+        )?;
+        for Alternative { titles, guards, statements } in self.alternatives()? {
+            let (title, guard, body) =
+                (comment(&titles.join(", ")), guards.join(" && "), statements.join(";\n       "));
+            writeln!(text, "  :: atomic {{ {title}\n       {guard} ->\n       {body}\n     }}")?;
+        }
+        Ok(format!("{text}  :: {} -> break\n  od\n}}\n", ends.join(" && ")))
+    }
+
+    /// That of a variable, or of the state.
+    fn variable_name(&self, family: usize, variable: Option<usize>) -> String {
+        let Machine { name, variables, .. } = &self.model.machines[family];
+        match variable {
+            None => identifier(&format!("s{family}"), &name.text),
+            Some(at) => identifier(&format!("v{family}_{at}"), &format!("{}_{}", name.text, variables[at].name.text)),
+        }
+    }
+
+    fn variable(&self, family: usize, variable: Option<usize>, copy: &str) -> String {
+        let name = self.variable_name(family, variable);
+        if self.model.machines[family].index.is_some() { format!("{name}[{copy}]") } else { name }
+    }
+
+    fn member(&self, family: usize, member: usize, copy: &str) -> Term {
+        let ranges = &self.families[family].ranges;
+        match member.checked_sub(ranges.len()) {
+            None => Term::new(self.variable(family, Some(member), copy), &ranges[member]),
+            Some(state) => Term::new(format!("({} == {state})", self.variable(family, None, copy)), &(0..=1)),
+        }
+    }
+
+    fn queue(&self, channel: usize, part: impl std::fmt::Display) -> String {
+        identifier(&format!("q{channel}_{part}"), &self.model.channels[channel].name.text)
+    }
+
+    /// For the invariants that are due after a step, or for those that always are.
+    fn assertions(&self, step: Option<&str>) -> Result<Vec<String>, Diagnostic> {
+        let cell = |cell, offset: Option<&str>| {
+            let (family, member, _) = self.locate(cell);
+            self.member(family, member, offset.unwrap_or_default())
+        };
+        let (translator, mut lines) =
+            (Translator { system: self, within: Within::Invariant, cell: &cell, locals: &[] }, Vec::new());
+        for invariant in &self.model.invariants {
+            if step.map_or(invariant.after.is_empty(), |step| invariant.after.iter().any(|name| name.text == step)) {
+                let Term { text, mut conditions, .. } = translator.term(&invariant.condition)?;
+                conditions.push(text);
+                lines.extend(
+                    assertion(&conditions).map(|line| format!("{line}; {}\n  ", comment(&invariant.name.text))),
+                );
+            }
+        }
+        Ok(lines)
+    }
+
+    fn alternatives(&self) -> Result<Vec<Alternative>> {
+        let afford = |count: usize| match count {
+            ..=MAX_OPTIONS => Ok(()),
+            _ => bail!("this model has more than {MAX_OPTIONS} different steps, which is too many for Promela"),
+        };
+        let mut offers = Vec::new();
+        for (family, (machine, own)) in self.model.machines.iter().zip(&self.families).enumerate() {
+            for copy in 0..own.initial.len() {
+                for (step, choices) in machine.moves.iter().zip(&own.choices) {
+                    offers.extend(combinations(choices).into_iter().map(|choice| Offer { family, copy, step, choice }));
+                    afford(offers.len())?;
+                }
+            }
+        }
+        let mut all = Vec::new();
+        for offer in &offers {
+            let (fault, steps) = self.steps_from(offer, &offers)?;
+            let due = step_name(&self.model, &self.channels, &offer.step.deed).map(|name| self.assertions(Some(&name)));
+            let last = format!("{}invariants()", due.transpose()?.unwrap_or_default().join("     "));
+            all.extend(fault);
+            all.extend(
+                steps
+                    .into_iter()
+                    .map(|step| Alternative { statements: [step.statements, vec![last.clone()]].concat(), ..step }),
+            );
+            afford(all.len())?;
+        }
+        Ok(all)
+    }
+
+    /// The option in which an offer fails before it is taken, and those in which it is taken.
+    fn steps_from(
+        &self,
+        offer: &Offer,
+        offers: &[Offer],
+    ) -> Result<(Option<Alternative>, Vec<Alternative>), Diagnostic> {
+        let mut step = Alternative::default();
+        if let Deed::Receive(channel, _) = offer.step.deed {
+            let (fields, capacity) = (&self.channels[channel].fields, self.channels[channel].capacity);
+            if capacity == 0 {
+                return Ok((None, Vec::new()));
+            }
+            let (length, slot) =
+                (self.queue(channel, "length"), |field, at| format!("{}[{at}]", self.queue(channel, field)));
+            step.guards.push(format!("{length} > 0"));
+            self.receive(offer, channel, (0..fields.len()).map(|field| slot(field, 0)).collect(), &mut step)?;
+            for field in 0..fields.len() {
+                step.statements
+                    .extend((1..capacity).map(|at| format!("{} = {}", slot(field, at - 1), slot(field, at))));
+                step.statements.push(format!("{} = 0", slot(field, capacity - 1)));
+            }
+            step.statements.push(format!("{length}--"));
+            return Ok((None, vec![step]));
+        }
+
+        let (state, (mut conditions, guard)) = (self.begin(offer, &mut step), self.guard(offer, &[])?);
+        let mut arguments =
+            offer.step.arguments().iter().map(|it| self.term(offer, &[], it)).collect::<Result<Vec<_>, _>>()?;
+        if let Deed::Send(channel, _) = offer.step.deed {
+            arguments =
+                arguments.into_iter().zip(&self.channels[channel].fields).map(|(it, range)| it.within(range)).collect();
+        }
+        let needs = Vec::from_iter(arguments.iter().flat_map(|argument| &argument.conditions).map(String::as_str));
+        conditions.extend((!needs.is_empty()).then(|| format!("(!({guard}) || {})", needs.join(" && "))));
+        let fault = (!conditions.is_empty()).then(|| Alternative {
+            titles: step.titles.clone(),
+            guards: vec![state.clone(), format!("!({})", conditions.join(" && "))],
+            statements: vec!["assert(false)".into()],
+        });
+        step.guards.extend([state].into_iter().chain(conditions).chain([guard]));
+        let (mut steps, message) = (Vec::new(), Vec::from_iter(arguments.into_iter().map(|argument| argument.text)));
+        match offer.step.deed {
+            Deed::Send(channel, _) if self.channels[channel].capacity == 0 => {
+                let receives = |other: &&Offer| matches!(other.step.deed, Deed::Receive(its, _) if its == channel);
+                for receiver in
+                    offers.iter().filter(receives).filter(|it| (it.family, it.copy) != (offer.family, offer.copy))
+                {
+                    let mut meeting = step.clone();
+                    self.receive(receiver, channel, message.clone(), &mut meeting)?;
+                    steps.push(meeting);
+                }
+            }
+            Deed::Send(channel, _) => {
+                let length = self.queue(channel, "length");
+                step.guards.push(format!("{length} < {}", self.channels[channel].capacity));
+                let stores = message
+                    .iter()
+                    .enumerate()
+                    .map(|(field, it)| format!("{}[{length}] = {it}", self.queue(channel, field)));
+                step.statements.extend(stores.chain([format!("{length}++")]));
+                steps.push(step);
+            }
+            _ => steps.push(step),
+        }
+        let effects = self.effects(offer, &[])?;
+        steps.iter_mut().for_each(|step| step.statements.extend_from_slice(&effects));
+        Ok((fault, steps))
+    }
+
+    /// Names an offer in an option's title, and gives the condition that its component is in its state.
+    fn begin(&self, offer: &Offer, step: &mut Alternative) -> String {
+        let name = self.model.machines[offer.family].name_of(self.families[offer.family].initial[offer.copy][INDEX]);
+        step.titles.push(format!("{name} at {}", self.model.source.location(offer.step.span)));
+        format!("{} == {}", self.variable(offer.family, None, &offer.copy.to_string()), offer.step.from)
+    }
+
+    fn receive(
+        &self,
+        offer: &Offer,
+        channel: usize,
+        message: Vec<String>,
+        step: &mut Alternative,
+    ) -> Result<(), Diagnostic> {
+        let terms = |texts: Vec<String>| {
+            Vec::from_iter(
+                texts.into_iter().zip(&self.channels[channel].fields).map(|(text, range)| Term::new(text, range)),
+            )
+        };
+        let copies = Vec::from_iter((0..message.len()).map(|field| format!("message{field}")));
+        step.statements.extend(copies.iter().zip(&message).map(|(copy, value)| format!("{copy} = {value}")));
+        let (state, (conditions, guard)) = (self.begin(offer, step), self.guard(offer, &terms(message))?);
+        let guard = if conditions.is_empty() { guard } else { format!("(!({}) || {guard})", conditions.join(" && ")) };
+        step.guards.extend([state, guard]);
+        step.statements.extend(assertion(&conditions));
+        step.statements.extend(self.effects(offer, &terms(copies))?);
+        Ok(())
+    }
+
+    /// The conditions under which the guard has a value, and that in which it lets the move be taken.
+    fn guard(&self, offer: &Offer, message: &[Term]) -> Result<(Vec<String>, String), Diagnostic> {
+        let Some((guard, wanted)) = &offer.step.guard else { return Ok((Vec::new(), "true".into())) };
+        let Term { text, conditions, .. } = self.term(offer, message, guard)?;
+        Ok((conditions, if *wanted { text } else { format!("!({text})") }))
+    }
+
+    fn effects(&self, offer: &Offer, message: &[Term]) -> Result<Vec<String>, Diagnostic> {
+        let mut statements = self.actions(offer, message, &offer.step.actions)?;
+        statements.push(format!("{} = {}", self.variable(offer.family, None, &offer.copy.to_string()), offer.step.to));
+        Ok(statements)
+    }
+
+    fn actions(&self, offer: &Offer, message: &[Term], actions: &[Action]) -> Result<Vec<String>, Diagnostic> {
+        let mut statements = Vec::new();
+        for action in actions {
+            if let Action::Assign { variable, value } = action {
+                let value = self.term(offer, message, value)?.within(&self.families[offer.family].ranges[*variable]);
+                statements.extend(assertion(&value.conditions));
+                let place = self.variable(offer.family, Some(*variable), &offer.copy.to_string());
+                statements.push(format!("{place} = {}", value.text));
+            } else if let Action::If { condition, then, otherwise } = action {
+                let Term { text, conditions, .. } = self.term(offer, message, condition)?;
+                let arm = |actions| {
+                    self.actions(offer, message, actions)
+                        .map(|it| if it.is_empty() { "skip".into() } else { it.join("; ") })
+                };
+                statements.extend(assertion(&conditions));
+                statements.push(format!("if :: {text} -> {} :: else -> {} fi", arm(then)?, arm(otherwise)?));
+            }
+        }
+        Ok(statements)
+    }
+
+    fn term(&self, offer: &Offer, message: &[Term], expr: &Expr) -> Result<Term, Diagnostic> {
+        let (machine, start) = (&self.model.machines[offer.family], &self.families[offer.family].initial[offer.copy]);
+        let cell = |cell: usize, _: Option<&str>| match cell.checked_sub(start.len()) {
+            None if cell == INDEX => Term::number(start[INDEX]),
+            None => self.member(offer.family, cell - VARIABLES, &offer.copy.to_string()),
+            Some(local) if local < offer.choice.len() => Term::number(offer.choice[local]),
+            Some(local) => message[local - offer.choice.len()].clone(),
+        };
+        let within = Within::Component(machine, machine.variables.len(), Some(offer.step));
+        Translator { system: self, within, cell: &cell, locals: &[] }.term(expr)
+    }
+}

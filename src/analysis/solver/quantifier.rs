@@ -1,0 +1,160 @@
+//! Unrolls quantifiers.
+
+use super::circuit::Bit;
+use super::operator::Hazard;
+use super::polynomial::Integer;
+use super::translate::{Translation, Translator, Value, World};
+use crate::base::interval::Interval;
+use crate::base::source::Span;
+use crate::lang::ast::{BinaryOp, Bound, Quantified, Quantifier, Side, Step};
+
+/// What a loop's variable and bounds can be. Ranges beyond it are not followed.
+const COUNTERS: Interval = Interval::SIGNED;
+/// A range that lies among this many numbers gets a copy of its term for each of them, so that indices are constants.
+const NARROW: u128 = 64;
+/// After this many values, and then at each power of two, the solver is asked whether a loop can still go on.
+const FIRST_CHECKPOINT: u128 = 8;
+const VISIT_BYTES: usize = 256;
+
+/// One quantifier, and the values of its term so far, each with the condition that the range has it.
+struct Unrolling<'a> {
+    quantified: &'a Quantified,
+    span: Span,
+    visits: Vec<(Integer, Bit)>,
+}
+
+/// The bounds of a loop.
+struct Ends {
+    first: Integer,
+    last: Integer,
+}
+
+impl<W: World> Translator<W> {
+    pub(super) fn quantified(&mut self, quantified: &Quantified, span: Span, reached: Bit) -> Translation<Integer> {
+        let outer = self.locals.len();
+        self.locals.resize(quantified.first + quantified.variables.len(), Value::Scalar(Integer::constant(0)));
+        let mut unrolling = Unrolling { quantified, span, visits: Vec::new() };
+        let outcome = self.steps(&mut unrolling, &quantified.steps, reached, Bit::TRUE);
+        self.locals.truncate(outer);
+        outcome?;
+        let (solver, visits) = (&mut self.solver, unrolling.visits);
+        let (result, is_defined, hazard) = match quantified.quantifier {
+            Quantifier::Forall | Quantifier::Exists => {
+                let found = solver.circuit.any(visits.iter().map(|visit| visit.1));
+                return Ok(solver.indicator(found.negated_if(quantified.quantifier == Quantifier::Forall)));
+            }
+            Quantifier::Sum | Quantifier::Count => {
+                let (sum, fits) = solver.sum(&visits);
+                (sum, fits, Hazard::Overflow)
+            }
+            Quantifier::Product => {
+                let (product, fits) = solver.product(&visits);
+                (product, fits, Hazard::Overflow)
+            }
+            Quantifier::Max | Quantifier::Min => {
+                let has_any = solver.circuit.any(visits.iter().map(|visit| visit.1));
+                (solver.extremum(visits, quantified.quantifier == Quantifier::Max), has_any, Hazard::EmptyRange)
+            }
+        };
+        self.fail(Some(hazard), span, reached, !is_defined);
+        Ok(result)
+    }
+
+    /// `selected` is the part of `reached` that the range itself has added. Only that goes into the result, which
+    /// thus does not depend on where the quantifier stands.
+    fn steps(&mut self, unrolling: &mut Unrolling, steps: &[Step], reached: Bit, selected: Bit) -> Translation<()> {
+        let here = self.solver.circuit.and(reached, selected);
+        match steps.split_first() {
+            _ if here == Bit::FALSE => {}
+            None => self.visit(unrolling, here, selected)?,
+            Some((Step::Test(test), inner)) => {
+                let holds = self.condition(test, here)?;
+                let selected = self.solver.circuit.and(selected, holds);
+                self.steps(unrolling, inner, reached, selected)?;
+            }
+            Some((Step::Loop { local, cases }, inner)) => {
+                let ends = self.ends(cases, unrolling.span, here)?;
+                let mut count = 0;
+                while let Some((value, is_inside)) = self.next_value(&ends, count, unrolling.span, here)? {
+                    self.locals[*local] = Value::Scalar(value);
+                    let selected = self.solver.circuit.and(selected, is_inside);
+                    self.steps(unrolling, inner, reached, selected)?;
+                    count += 1;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A term that is a condition counts as 1 where it is selected and it decides or is counted.
+    fn visit(&mut self, unrolling: &mut Unrolling, here: Bit, selected: Bit) -> Translation<()> {
+        let Quantified { quantifier, term, .. } = unrolling.quantified;
+        let visit = match quantifier {
+            Quantifier::Forall | Quantifier::Exists | Quantifier::Count => {
+                let counts = self.condition(term, here)?.negated_if(*quantifier == Quantifier::Forall);
+                let counts = self.solver.circuit.and(selected, counts);
+                (Integer::constant(1), self.solver.case(counts))
+            }
+            _ => (self.value(term, here)?, selected),
+        };
+        self.solver.circuit.charge(VISIT_BYTES + size_of_val(&*visit.0.terms));
+        unrolling.visits.push(visit);
+        Ok(())
+    }
+
+    /// The value after `count` others and whether the range has it, unless the loop is over.
+    fn next_value(&mut self, ends: &Ends, count: u128, span: Span, here: Bit) -> Translation<Option<(Integer, Bit)>> {
+        self.solver.circuit.check()?;
+        let hull = ends.first.bounds.hull(ends.last.bounds);
+        let start = if hull.size() <= NARROW { &Integer::constant(ends.first.bounds.low) } else { &ends.first };
+        let value = self.solver.plus(start, &Integer::constant(count.cast_signed()));
+        let is_not_past = self.solver.at_least(&ends.last, &value);
+        let goes_on = self.solver.circuit.all([here, is_not_past, !self.failed]);
+        let is_checkpoint = count >= FIRST_CHECKPOINT && count.is_power_of_two();
+        if goes_on == Bit::FALSE || is_checkpoint && self.solver.is_lemma(!goes_on) {
+            return Ok(None);
+        }
+        if hull.size() > NARROW && count >= W::UNROLLING {
+            self.fail(None, span, here, is_not_past);
+            return Ok(None);
+        }
+        let is_not_before = self.solver.at_least(&value, &ends.first);
+        Ok(Some((value, self.solver.circuit.and(is_not_before, is_not_past))))
+    }
+
+    fn ends(&mut self, cases: &[Vec<Bound>], span: Span, here: Bit) -> Translation<Ends> {
+        let (mut firsts, mut lasts) = (Vec::new(), Vec::new());
+        for case in cases {
+            let (mut lower, mut upper) = (Vec::new(), Vec::new());
+            for bound in case {
+                let side = if bound.side == Side::Lower { &mut lower } else { &mut upper };
+                side.push((self.limit(bound, span, here)?, Bit::TRUE));
+            }
+            firsts.push((self.solver.extremum(lower, true), Bit::TRUE));
+            lasts.push((self.solver.extremum(upper, false), Bit::TRUE));
+        }
+        Ok(Ends { first: self.solver.extremum(firsts, false), last: self.solver.extremum(lasts, true) })
+    }
+
+    /// The last value that a bound allows.
+    fn limit(&mut self, bound: &Bound, span: Span, here: Bit) -> Translation<Integer> {
+        let terms = bound.terms.iter().map(|(factor, term)| Ok((*factor, self.value(term, here)?)));
+        let terms = terms.collect::<Translation<Vec<_>>>()?;
+        let sum = self.solver.linear(bound.constant, &terms).filter(|_| COUNTERS.contains(bound.divisor));
+        let Some(sum) = sum else { return Ok(self.give_up(span, here)) };
+        self.world.steer(&self.solver, &sum)?;
+        let fits = self.solver.is_within(&sum, COUNTERS);
+        self.fail(None, span, here, !fits);
+        let sum = self.solver.checked(sum).0;
+        if bound.divisor == 1 {
+            return Ok(sum);
+        }
+        let divisor = Integer::constant(bound.divisor);
+        let [quotient, remainder] =
+            [BinaryOp::Divide, BinaryOp::Remainder].map(|operator| self.solver.arithmetic(operator, &sum, &divisor).0);
+        let inwards = if bound.side == Side::Lower { 1 } else { -1 };
+        let was_rounded_outwards = self.solver.at_least(&remainder.scaled(inwards), &Integer::constant(1));
+        let correction = self.solver.indicator(was_rounded_outwards).scaled(inwards);
+        Ok(self.solver.plus(&quotient, &correction))
+    }
+}

@@ -1,0 +1,116 @@
+//! Works through a bit's truth table, 128 rows at a time. With few inputs that is quicker than a search.
+
+use rustc_hash::FxHashMap;
+
+use super::budget::Exhausted;
+use super::circuit::{Bit, Circuit, Gate};
+use super::sat::Model;
+
+/// So many inputs vary within a word, and the others with the word's number.
+const INNER_INPUTS: usize = 7;
+const MAX_INPUTS: usize = 28;
+/// The budget is looked at when this input changes.
+const CHECKED_INPUT: usize = 8;
+
+/// A gate whose operands are places among the words, each with all ones if it is negated.
+struct Step {
+    gate: Gate,
+    operands: [(usize, u128); 3],
+    /// The first outer input that it depends on. Those change ever more rarely.
+    level: usize,
+}
+
+impl Circuit {
+    fn inputs_of(&self, cone: &[usize]) -> Vec<usize> {
+        cone.iter().copied().filter(|&gate| matches!(self.gates[gate], Gate::Input(_))).collect()
+    }
+
+    /// How many gates [`Circuit::tabulate`] would evaluate at most, unless that is out of the question.
+    pub(super) fn table_size(&self, cone: &[usize]) -> Option<u64> {
+        let inputs = self.inputs_of(cone).len();
+        (inputs <= MAX_INPUTS).then(|| (cone.len() as u64) << inputs.saturating_sub(INNER_INPUTS))
+    }
+
+    /// Inputs that make `goal` true. `cone` is its gates, in order.
+    pub(super) fn tabulate(&self, goal: Bit, cone: &[usize]) -> Result<Option<Model>, Exhausted> {
+        let inputs = self.inputs_of(cone);
+        let (inner, outer) = inputs.split_at(inputs.len().min(INNER_INPUTS));
+        let (steps, places) = self.steps(cone, outer);
+        let mut words = vec![0; steps.len()];
+        for (position, input) in inner.iter().enumerate() {
+            words[places[input]] = (0..u128::BITS).map(|row| u128::from(row >> position & 1) << row).sum();
+        }
+        let (result, outer_places) = (places[&goal.gate()], Vec::from_iter(outer.iter().map(|input| places[input])));
+        for number in 0..1usize << outer.len() {
+            let last_changed = number.trailing_zeros() as usize;
+            if last_changed >= CHECKED_INPUT {
+                self.budget.check(0)?;
+            }
+            for (position, &place) in outer_places.iter().enumerate().take(last_changed + 1) {
+                words[place] = mask(number >> position & 1 == 1);
+            }
+            for (place, step) in steps.iter().enumerate().skip(steps.partition_point(|it| it.level > last_changed)) {
+                let [(a, not_a), (b, not_b), (c, not_c)] = step.operands;
+                let (a, b) = (words[a] ^ not_a, words[b] ^ not_b);
+                words[place] = match step.gate {
+                    Gate::False | Gate::Input(_) => continue,
+                    Gate::And(_) => a & b,
+                    Gate::Xor(_) => a ^ b,
+                    Gate::Majority(_) => a & b | (a | b) & (words[c] ^ not_c),
+                    Gate::Choice(_) => a & b | !a & (words[c] ^ not_c),
+                };
+            }
+            let rows = words[result] ^ mask(goal.is_negated());
+            if rows != 0 {
+                let holds = |gate: &usize| words[places[gate]] >> rows.trailing_zeros() & 1 == 1;
+                return Ok(Some(Model(cone.iter().copied().filter(holds).collect())));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The gates that change most rarely come first. Also gives the place of each.
+    fn steps(&self, cone: &[usize], outer: &[usize]) -> (Vec<Step>, FxHashMap<usize, usize>) {
+        let mut levels: FxHashMap<usize, usize> = outer.iter().copied().zip(0..).collect();
+        for &gate in cone {
+            let inherited = self.gates[gate].operands().iter().map(|operand| levels[&operand.gate()]).min();
+            levels.entry(gate).or_insert(inherited.unwrap_or(MAX_INPUTS));
+        }
+        let mut order = cone.to_vec();
+        order.sort_by_key(|gate| std::cmp::Reverse(levels[gate]));
+        let places: FxHashMap<usize, usize> = order.iter().copied().zip(0..).collect();
+        let step = |index: &usize| {
+            let gate = self.gates[*index];
+            let operand = |bit: &Bit| (places[&bit.gate()], mask(bit.is_negated()));
+            let operands = std::array::from_fn(|position| gate.operands().get(position).map_or((0, 0), operand));
+            Step { gate, operands, level: levels[index] }
+        };
+        (order.iter().map(step).collect(), places)
+    }
+}
+
+fn mask(is_set: bool) -> u128 {
+    if is_set { u128::MAX } else { 0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use crate::analysis::solver::{Budget, Integer, Solver};
+    use crate::base::interval::Interval;
+
+    #[test]
+    fn the_table_finds_exactly_the_products_that_exist() {
+        let mut solver = Solver::new(Budget::new(Duration::MAX, usize::MAX));
+        let [(x, is_x), (y, is_y)] = [Interval::new(-20, 30), Interval::new(2, 60)].map(|range| solver.unknown(range));
+        let product = solver.times(&x, &y).0;
+        for wanted in (-1250..1850).step_by(31) {
+            let is_wanted = solver.equal(&product, &Integer::constant(wanted));
+            let goal = solver.circuit.all([is_x, is_y, is_wanted]);
+            let model = solver.circuit.tabulate(goal, &solver.circuit.cone(&[goal])).unwrap();
+            let exists = (-20..=30).any(|x| (2..=60).any(|y| x * y == wanted));
+            assert_eq!(model.map(|model| solver.value(&product, &model)), exists.then_some(wanted));
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! The text of a file that the user wrote, and places in it.
+
+/// A range of bytes in [`Source::text`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Span {
+    pub start: usize,
+    pub end: usize,
+}
+
+/// The text of a property file, and the name that messages give it.
+#[derive(Debug)]
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+impl Source {
+    pub fn excerpt(&self, span: Span) -> &str {
+        self.text.get(span.start..span.end).unwrap_or_default()
+    }
+
+    /// The excerpt, with its lines joined.
+    pub fn line_of_text(&self, span: Span) -> String {
+        self.excerpt(span).lines().map(str::trim).collect::<Vec<_>>().join(" ")
+    }
+
+    /// `queue.prop:12`.
+    pub fn location(&self, span: Span) -> String {
+        let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+        format!("{}:{line}", self.name)
+    }
+
+    /// A rule that ends in an absent option also spans the blanks after it.
+    pub fn trim(&self, span: Span) -> Span {
+        Span { end: span.start + self.excerpt(span).trim_end().len(), ..span }
+    }
+}

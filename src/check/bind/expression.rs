@@ -1,0 +1,381 @@
+//! Names and operators, and the rules for their types.
+
+use anyhow::{Result, bail};
+
+use super::object::{Operand, Type, Typed};
+use super::recorded::is_read;
+use super::{Binder, Phase, Scope, context, program};
+use crate::base::source::Span;
+use crate::engine::ir::{Expr, MAX_TEXT, View};
+use crate::lang::ast::{self, BinaryOp, ExprKind, UnaryOp};
+use crate::target::symbols::Shape;
+
+impl<'a> Binder<'a> {
+    pub(super) fn scalar(&mut self, expr: &'a ast::Expr) -> Result<Typed> {
+        let operand = self.operand(expr)?;
+        let typed = self.read(operand, expr.span)?;
+        Ok(self.noted(expr, typed))
+    }
+
+    pub(super) fn text_or_scalar(&mut self, expr: &'a ast::Expr) -> Result<Typed> {
+        let operand = self.operand(expr)?;
+        let typed = self.read_text(operand, expr.span)?;
+        Ok(self.noted(expr, typed))
+    }
+
+    pub(super) fn condition(&mut self, expr: &'a ast::Expr) -> Result<Expr> {
+        // The truth of a call shows in the outcome, and needs no note.
+        let typed = match &expr.kind {
+            ExprKind::Call(..) => self.operand(expr).and_then(|operand| self.read(operand, expr.span))?,
+            _ => self.scalar(expr)?,
+        };
+        match typed {
+            (_, Type::Text) => {
+                bail!(self.error(expr.span, "a string is not a condition").help("compare it, as in `name != \"\"`"))
+            }
+            (value, _) => Ok(value),
+        }
+    }
+
+    /// Has a name or a read of memory shown in reports, with its value.
+    fn noted(&mut self, expr: &ast::Expr, (value, kind): Typed) -> Typed {
+        let value = self.through_recording(expr, value);
+        let value = if self.locals.are_any() { as_term(expr, value) } else { value };
+        let is_shown = is_leaf(expr) || self.is_worth_noting(expr);
+        if self.phase != Phase::Statement || !is_shown || matches!(value, Expr::Integer(_)) {
+            return (value, kind);
+        }
+        let is_same = |&note: &usize| self.excerpt(self.notes[note]) == self.excerpt(expr.span);
+        let known = (self.locals.first_note..self.notes.len()).find(is_same);
+        let index = known.unwrap_or(self.notes.len());
+        self.notes.extend(known.is_none().then_some(expr.span));
+        (Expr::Noted(index, Box::new(value)), kind)
+    }
+
+    pub(super) fn operand(&mut self, expr: &'a ast::Expr) -> Result<Operand> {
+        let outer = self.is_in_read;
+        self.is_in_read |= is_read(expr);
+        let operand = self.resolve(expr);
+        self.is_in_read = outer;
+        operand
+    }
+
+    fn resolve(&mut self, expr: &'a ast::Expr) -> Result<Operand> {
+        if let Some(operand) = self.spec_operand(expr)? {
+            return Ok(operand);
+        }
+        if let ExprKind::Name(name) = &expr.kind
+            && !self.locals.is_in_spec()
+            && let Some(own) = self.own_name(name, expr.span)?
+        {
+            return Ok(own);
+        }
+        let (value, kind) = match (&expr.kind, self.scope) {
+            (ExprKind::Integer(value), _) => (Expr::Integer((*value).into()), Type::Integer),
+            (ExprKind::Float(value), _) => (Expr::Float(value.to_bits()), Type::Float),
+            (ExprKind::Text(text), _) if text.len() as u64 > MAX_TEXT => {
+                bail!(self.error(expr.span, format!("a string can have {MAX_TEXT} bytes at most")))
+            }
+            (ExprKind::Text(text), _) => {
+                self.texts.number(text.clone());
+                (Expr::Text(text.clone()), Type::Text)
+            }
+            (ExprKind::Binary(operator, left, right), _) => self.binary(*operator, left, right)?,
+            (ExprKind::Unary(UnaryOp::Not, operand), _) => {
+                (Expr::Not(Box::new(self.condition(operand)?)), Type::Integer)
+            }
+            (ExprKind::Unary(operator @ (UnaryOp::Negate | UnaryOp::Complement), operand), _) => {
+                self.negation(*operator, operand)?
+            }
+            // A trace comes from no process, and so from none of the declared libraries.
+            (ExprKind::Name(name), Scope::Trace(_))
+                if self.property.linkage.libraries.iter().any(|library| library.name.text == *name) =>
+            {
+                (Expr::Integer(0), Type::Integer)
+            }
+            (_, Scope::Trace(trace)) => {
+                self.require_in_trace(expr)?;
+                (trace.leaf(expr, self.excerpt(expr.span)), Type::Dynamic)
+            }
+            (_, Scope::Model(resolve)) => (self.model_read(resolve(expr)?)?, Type::Integer),
+            (_, Scope::Recording) => return Ok(Self::fetched(self.column_of(expr).unwrap_or_default())),
+            (_, Scope::Initialization) if self.locals.is_in_spec() => {
+                let error = self.error(expr.span, format!("`{}` needs a running program", self.excerpt(expr.span)));
+                bail!(error.help("on its own, a spec can use only its parameters"))
+            }
+            (_, Scope::Initialization) => bail!(self.error(expr.span, "an initial value cannot read the program")),
+            (ExprKind::Thread, Scope::Program(program))
+                if program.has_parameter("thread") && !self.locals.is_in_spec() =>
+            {
+                return self.thread_or_parameter(program, expr.span);
+            }
+            (ExprKind::Thread, _) => (context::thread(), Type::Integer),
+            (ExprKind::Old(operand), _) => self.old(operand)?,
+            (ExprKind::Name(name), Scope::Program(program)) => return program.name(name, expr.span, self),
+            (ExprKind::Argument(position), Scope::Program(program)) => {
+                return program.argument(*position, expr.span, self);
+            }
+            (ExprKind::Returned, _) if self.phase == Phase::Entry => {
+                bail!(self.error(expr.span, "the result has no value yet when the call starts"))
+            }
+            (ExprKind::Returned, Scope::Program(program)) => return program.returned(expr.span, self),
+            (ExprKind::Unary(UnaryOp::AddressOf, operand), _) => self.address_of(operand)?,
+            (ExprKind::Unary(UnaryOp::Dereference, pointer), _) => {
+                let typed = self.scalar(pointer)?;
+                return self.pointee(typed, None, pointer.span).map(Operand::Object);
+            }
+            (ExprKind::Field(base, name), _) => return self.field(base, name),
+            (ExprKind::Index(base, index), _) => return self.index(base, index),
+            _ => bail!(self.error(expr.span, "a sequence is not a value")),
+        };
+        Ok(Operand::Value(value, kind))
+    }
+
+    /// What `thread` means in the event of a function that has a parameter of that name.
+    fn thread_or_parameter(&self, program: &program::Scope, span: Span) -> Result<Operand> {
+        if self.phase != Phase::Parameter {
+            let error = self.error(span, "`thread` is ambiguous, because the function has a parameter of that name");
+            bail!(error.help("list `thread` among the event's parameters for that, or `thread as me` for the thread"))
+        }
+        let mut listed = self.property.transitions().flat_map(|transition| &transition.event.parameters);
+        if listed.any(|parameter| parameter.value.span == span && parameter.name.text != "thread") {
+            return Ok(Operand::Value(context::thread(), Type::Integer));
+        }
+        program.name("thread", span, self)
+    }
+
+    /// One of the instance's variables or the event's parameters.
+    fn own_name(&mut self, name: &str, span: Span) -> Result<Option<Operand>> {
+        let variable = self.property.variables.iter().position(|variable| variable.name.text == name);
+        match (variable, self.phase) {
+            (Some(index), Phase::Statement) => {
+                self.reads_variables = true;
+                return Ok(Some(Operand::Value(Expr::Variable(index), Type::Dynamic)));
+            }
+            (Some(_), Phase::Entry) => bail!(self.error(span, "`old` reads the program, not the instance's variables")),
+            _ => {}
+        }
+        // In `b as a, a as b`, both names on the left are the function's.
+        if self.phase == Phase::Parameter
+            && matches!(self.scope, Scope::Program(program) if program.has_parameter(name))
+        {
+            return Ok(None);
+        }
+        let Some(position) = self.parameters.iter().position(|(parameter, _)| parameter.name.text == name) else {
+            return Ok(None);
+        };
+        match self.parameters[position].clone() {
+            (_, Some((input, kind))) if self.phase != Phase::Entry => {
+                Ok(Some(Operand::Value(Expr::Input(input), kind)))
+            }
+            (parameter, _) => {
+                let later = self.parameters.split_off(position);
+                let phase = self.phase;
+                self.phase = if phase == Phase::Entry { phase } else { Phase::Parameter };
+                let operand = self.parameter(parameter);
+                self.phase = phase;
+                self.parameters.extend(later);
+                operand.map(Some)
+            }
+        }
+    }
+
+    /// The names that the property itself offers, for suggestions.
+    pub(super) fn own_names(&self) -> impl Iterator<Item = String> {
+        let parameters = self.parameters.iter().map(|(parameter, _)| &parameter.name);
+        let variables = self.property.variables.iter().map(|variable| &variable.name);
+        parameters.chain(variables).map(|name| name.text.clone()).filter(|_| self.phase == Phase::Statement)
+    }
+
+    fn old(&mut self, operand: &'a ast::Expr) -> Result<Typed> {
+        let outer = std::mem::replace(&mut self.phase, Phase::Entry);
+        // What is saved is evaluated on its own, outside any quantifier.
+        let depth = self.locals.depth;
+        self.locals.depth = if outer == Phase::Entry { depth } else { 0 };
+        let typed = self.scalar(operand);
+        (self.phase, self.locals.depth) = (outer, depth);
+        let (value, kind) = typed?;
+        Ok((if outer == Phase::Entry { value } else { Expr::Saved(self.saved.number(value)) }, kind))
+    }
+
+    fn address_of(&mut self, expr: &'a ast::Expr) -> Result<Typed> {
+        let Operand::Object(object) = self.operand(expr)? else {
+            bail!(self.error(expr.span, format!("`{}` is a value, and has no address", self.excerpt(expr.span))))
+        };
+        let object = self.referent(object, expr.span)?;
+        Ok((self.address(&object, expr.span)?, Type::Pointer(object.kind)))
+    }
+
+    /// The base of a field or an index: an aggregate as it is, and anything else as a value.
+    fn base(&mut self, expr: &'a ast::Expr) -> Result<Operand> {
+        let operand = match self.operand(expr)? {
+            Operand::Object(object) => Operand::Object(self.referent(object, expr.span)?),
+            value => value,
+        };
+        if matches!(&operand, Operand::Object(object) if matches!(object.shape()?, Some(Shape::Record(_) | Shape::Array { .. })))
+        {
+            return Ok(operand);
+        }
+        let typed = self.read(operand, expr.span)?;
+        let (value, kind) = self.noted(expr, typed);
+        Ok(Operand::Value(value, kind))
+    }
+
+    fn field(&mut self, base: &'a ast::Expr, name: &ast::Name) -> Result<Operand> {
+        let record = match self.base(base)? {
+            Operand::Object(object) => object,
+            Operand::Value(value, kind) => self.pointee((value, kind), None, base.span)?,
+        };
+        self.member(&record, name, base.span).map(Operand::Object)
+    }
+
+    fn index(&mut self, base: &'a ast::Expr, index: &'a ast::Expr) -> Result<Operand> {
+        let (array, declared) = (self.base(base)?, self.declared.take());
+        let position = self.number(index, true);
+        self.declared = declared;
+        let position = position?.0;
+        let position = fold(&position).map_or(position, |value| Expr::Integer(value.into()));
+        if let Operand::Object(array) = &array
+            && let Some(element) = self.element(array, &position, base.span)?
+        {
+            return Ok(Operand::Object(element));
+        }
+        if let Operand::Object(array) = &array
+            && let Some((start, length)) = self.slice(array, base.span)?
+        {
+            let index = Expr::Bounded { index: Box::new(position), length: Box::new(length) };
+            return self.pointee(start, Some(index), base.span).map(Operand::Object);
+        }
+        let (address, mut kind) = self.read(array, base.span)?;
+        // `arg 0[2] as owner : int` means the same with and without debug information.
+        if matches!(base.kind, ExprKind::Argument(_) | ExprKind::Returned)
+            && let (Some(_), Type::Pointer(Some(pointee))) = (declared, &kind)
+            && matches!(pointee.describe()?.shape, Shape::Record(_) | Shape::Unsupported)
+        {
+            kind = Type::Opaque;
+        }
+        self.pointee((address, kind), Some(position), base.span).map(Operand::Object)
+    }
+
+    fn ask_for_type(&self, span: Span, purpose: &str) -> anyhow::Error {
+        let error = self.error(span, format!("`{}` has no type, so it cannot be {purpose}", self.excerpt(span)));
+        error.help("give the parameter a type, as in `arg 0 as n : int`, or compile the program with -g").into()
+    }
+
+    /// An operand of arithmetic.
+    pub(super) fn number(&mut self, expr: &'a ast::Expr, whole: bool) -> Result<Typed> {
+        match self.scalar(expr)? {
+            (_, Type::Opaque) => Err(self.ask_for_type(expr.span, "used in arithmetic")),
+            (_, Type::Text) => {
+                bail!(self.error(expr.span, "a string is not a number").help("strings are joined only in `print`"))
+            }
+            (_, Type::Float) if whole => {
+                bail!(self.error(expr.span, "this must be an integer, not a floating-point number"))
+            }
+            typed => Ok(typed),
+        }
+    }
+
+    fn negation(&mut self, operator: UnaryOp, operand: &'a ast::Expr) -> Result<Typed> {
+        let (from, by) = if operator == UnaryOp::Complement { (-1, BinaryOp::BitXor) } else { (0, BinaryOp::Subtract) };
+        Ok(match self.number(operand, operator == UnaryOp::Complement)? {
+            (Expr::Integer(value), _) if from - value >= i64::MIN.into() => {
+                (Expr::Integer(from - value), Type::Integer)
+            }
+            (Expr::Float(bits), kind) => (Expr::Float((-f64::from_bits(bits)).to_bits()), kind),
+            (value, Type::Pointer(_)) => (Expr::binary(by, Expr::Integer(from), value), Type::Integer),
+            (value, kind) => (Expr::binary(by, Expr::Integer(from), value), kind),
+        })
+    }
+
+    fn binary(&mut self, operator: BinaryOp, left: &'a ast::Expr, right: &'a ast::Expr) -> Result<Typed> {
+        use BinaryOp::*;
+        let (left, right) = match operator {
+            And | Or => (self.condition(left)?, self.condition(right)?),
+            Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual => self.compared(operator, left, right)?,
+            _ => {
+                let whole = !matches!(operator, Add | Subtract | Multiply | Divide);
+                return Ok(arithmetic(operator, self.number(left, whole)?, self.number(right, whole)?));
+            }
+        };
+        Ok((Expr::binary(operator, left, right), Type::Integer))
+    }
+
+    fn compared(&mut self, operator: BinaryOp, left: &'a ast::Expr, right: &'a ast::Expr) -> Result<(Expr, Expr)> {
+        let operands = [(left, self.operand(left)?), (right, self.operand(right)?)];
+        let mut as_text = false;
+        for (expr, operand) in &operands {
+            as_text |= matches!(self.read(operand.clone(), expr.span)?.1, Type::Text);
+        }
+        let [left, right] = operands.map(|(expr, operand)| {
+            let typed = if as_text { self.read_text(operand, expr.span) } else { self.read(operand, expr.span) };
+            typed.map(|typed| (expr.span, self.noted(expr, typed)))
+        });
+        let (left, right) = (left?, right?);
+        for [(span, (_, kind)), (_, (other, other_kind))] in [[&left, &right], [&right, &left]] {
+            match (kind, other, other_kind) {
+                (Type::Opaque, ..) if !matches!(operator, BinaryOp::Equal | BinaryOp::NotEqual) => {
+                    return Err(self.ask_for_type(*span, "ordered"));
+                }
+                (Type::Opaque, Expr::Integer(..0), _) => {
+                    return Err(self.ask_for_type(*span, "compared with a negative number"));
+                }
+                (Type::Opaque, _, Type::Float | Type::Text) => {
+                    return Err(self.ask_for_type(*span, &format!("compared with {}", other_kind.name())));
+                }
+                (Type::Integer | Type::Float | Type::Pointer(_), _, Type::Text) => {
+                    let error = self.error(
+                        *span,
+                        format!("`{}` is {}, and cannot be compared with a string", self.excerpt(*span), kind.name()),
+                    );
+                    bail!(error.help("a parameter declared `: str` is read as a string"))
+                }
+                _ => {}
+            }
+        }
+        Ok((left.1.0, right.1.0))
+    }
+}
+
+/// A pointer counts as its address, so that the result is the same with and without debug information, and when the
+/// pointer has passed through a variable.
+fn arithmetic(operator: BinaryOp, (left, left_kind): Typed, (right, right_kind): Typed) -> Typed {
+    let value = Expr::binary(operator, left, right);
+    match (operator, left_kind, right_kind) {
+        (BinaryOp::Add | BinaryOp::Subtract, Type::Pointer(_), Type::Integer)
+        | (BinaryOp::Add, Type::Integer, Type::Pointer(_)) => (value.viewed(View::Address), Type::Pointer(None)),
+        (_, Type::Float, _) | (_, _, Type::Float) => (value, Type::Float),
+        (_, Type::Dynamic, _) | (_, _, Type::Dynamic) => (value, Type::Dynamic),
+        _ => (value, Type::Integer),
+    }
+}
+
+/// The value of arithmetic on constants, as an index is that depends on which library the process has.
+fn fold(value: &Expr) -> Option<i64> {
+    match value {
+        Expr::Integer(value) => i64::try_from(*value).ok(),
+        Expr::Term(_, inner) => fold(inner),
+        Expr::Let { values, body } if values.is_empty() => fold(body),
+        Expr::Binary(BinaryOp::Add, left, right) => fold(left)?.checked_add(fold(right)?),
+        Expr::Binary(BinaryOp::Subtract, left, right) => fold(left)?.checked_sub(fold(right)?),
+        Expr::Binary(BinaryOp::Multiply, left, right) => fold(left)?.checked_mul(fold(right)?),
+        _ => None,
+    }
+}
+
+/// Has a part of a spec or a quantifier named if it is undefined, since the whole says too little.
+fn as_term(expr: &ast::Expr, value: Expr) -> Expr {
+    match value {
+        Expr::Integer(_) | Expr::Float(_) | Expr::Text(_) | Expr::Local(_) | Expr::Term(..) => value,
+        Expr::Not(_) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..) => value,
+        _ => Expr::Term(expr.span, Box::new(value)),
+    }
+}
+
+fn is_leaf(expr: &ast::Expr) -> bool {
+    use ExprKind::*;
+    matches!(
+        expr.kind,
+        Name(_) | Argument(_) | Returned | Thread | Old(_) | Field(..) | Index(..) | Unary(UnaryOp::Dereference, _)
+    )
+}

@@ -1,0 +1,406 @@
+//! The program's objects, and how to read values out of them.
+
+use std::rc::Rc;
+
+use anyhow::{Result, bail};
+
+use super::{Binder, Phase};
+use crate::base::source::Span;
+use crate::engine::ir::{Expr, View};
+use crate::lang::ast::{BinaryOp, Name, TypeName};
+use crate::target::probe::frame;
+use crate::target::symbols::{self, Module, Operator, Place, Shape, Term, TypeId};
+
+const FIRST_VECTOR: u8 = 17;
+
+/// What is known of a value before the program runs.
+#[derive(Clone)]
+pub enum Type {
+    Integer,
+    Float,
+    Text,
+    Pointer(Option<TypeRef>),
+    /// A word with no type: it can be a key, be printed, or be compared for equality.
+    Opaque,
+    /// An instance's variable, or a value from a trace.
+    Dynamic,
+}
+
+pub type Typed = (Expr, Type);
+
+#[derive(Clone)]
+pub struct TypeRef {
+    pub module: Rc<Module>,
+    pub id: TypeId,
+}
+
+impl TypeRef {
+    pub fn describe(&self) -> Result<Rc<symbols::Type>> {
+        self.module.describe(self.id)
+    }
+
+    fn sibling(&self, id: TypeId) -> TypeRef {
+        TypeRef { module: self.module.clone(), id }
+    }
+
+    pub fn is_char(&self) -> Result<bool> {
+        self.describe().map(|described| described.size == 1 && matches!(described.shape, Shape::Integer { .. }))
+    }
+}
+
+#[derive(Clone)]
+pub enum Operand {
+    Value(Expr, Type),
+    Object(Object),
+}
+
+/// [`Place`], in terms of the running program.
+#[derive(Clone)]
+pub enum Storage {
+    Memory(Expr),
+    Word(Expr),
+    Pieces(Vec<(u64, Storage)>),
+    Missing,
+}
+
+#[derive(Clone)]
+pub struct Object {
+    pub storage: Storage,
+    pub offset: u64,
+    pub bits: Option<std::ops::Range<u8>>,
+    pub kind: Option<TypeRef>,
+    /// It is a parameter of a call that has returned, so what is read from it must be saved at entry.
+    pub at_entry: bool,
+}
+
+impl Storage {
+    pub fn of(place: &Place, bias: u64) -> Storage {
+        let storage = |term, make: fn(Expr) -> Storage| word_of(term, bias).map_or(Storage::Missing, make);
+        match place {
+            Place::Memory(address) => storage(address, Storage::Memory),
+            Place::Value(value) => storage(value, Storage::Word),
+            Place::Pieces(pieces) => {
+                Storage::Pieces(pieces.iter().map(|(size, place)| (*size, Storage::of(place, bias))).collect())
+            }
+            Place::OptimisedOut => Storage::Missing,
+        }
+    }
+
+    /// A word whose low `size` bytes, up to eight, are those at `offset`.
+    fn word(&self, offset: u64, size: u64) -> Option<Expr> {
+        let bits = |bytes: u64| Expr::Integer(8 * i128::from(bytes));
+        let combine = |low: Expr, low_size: u64, high: Expr| {
+            let low = low.viewed(View::Integer { bits: 8 * low_size as u8, signed: false });
+            Expr::word(Operator::Or, low, Expr::word(Operator::ShiftLeft, high, bits(low_size)))
+        };
+        match self {
+            Storage::Memory(address) if size.is_power_of_two() => {
+                Some(Expr::Load(Box::new(address.clone().plus(offset)), size as u8))
+            }
+            Storage::Memory(_) => {
+                let first = 1 << size.checked_ilog2()?;
+                Some(combine(self.word(offset, first)?, first, self.word(offset + first, size - first)?))
+            }
+            Storage::Word(word) if offset == 0 => Some(word.clone()),
+            Storage::Word(word) => {
+                (offset.checked_add(size)? <= 8).then(|| Expr::word(Operator::ShiftRight, word.clone(), bits(offset)))
+            }
+            Storage::Pieces(pieces) => {
+                let mut inside = offset;
+                let (length, piece) = pieces
+                    .iter()
+                    .find(|(length, _)| inside.checked_sub(*length).map(|rest| inside = rest).is_none())?;
+                let here = size.min(length - inside);
+                let low = piece.word(inside, here)?;
+                Some(if here == size { low } else { combine(low, here, self.word(offset + here, size - here)?) })
+            }
+            Storage::Missing => None,
+        }
+    }
+}
+
+fn word_of(term: &Term, bias: u64) -> Option<Expr> {
+    Some(match *term {
+        Term::Constant(value) => Expr::Integer(value.into()),
+        Term::Address(address) => Expr::Integer(address.wrapping_add(bias).into()),
+        Term::Register(number @ ..=15) => Expr::Frame(frame::register(number)),
+        Term::Register(number @ FIRST_VECTOR..33) => Expr::Frame(frame::vector(number - FIRST_VECTOR)),
+        Term::Register(_) => return None,
+        Term::ThreadPointer => Expr::Frame(frame::THREAD_POINTER),
+        Term::Load(ref address, size) => Expr::Load(Box::new(word_of(address, bias)?), size),
+        Term::Binary(operator, ref left, ref right) => {
+            Expr::word(operator, word_of(left, bias)?, word_of(right, bias)?)
+        }
+    })
+}
+
+impl Object {
+    pub fn new(storage: Storage, kind: Option<TypeRef>) -> Object {
+        Object { storage, offset: 0, bits: None, kind, at_entry: false }
+    }
+
+    pub fn shape(&self) -> Result<Option<Shape>> {
+        self.kind.as_ref().map(|kind| Ok(kind.describe()?.shape.clone())).transpose()
+    }
+
+    /// Whether it has no single value for history to keep.
+    pub fn is_aggregate(&self) -> Result<bool> {
+        Ok(matches!(
+            self.shape()?,
+            Some(Shape::Record(_) | Shape::Array { .. } | Shape::Reference(_) | Shape::Unsupported)
+        ))
+    }
+
+    fn part(&self, offset: u64, id: TypeId) -> Object {
+        let kind = self.kind.as_ref().map(|kind| kind.sibling(id));
+        Object {
+            storage: self.storage.clone(),
+            offset: self.offset.wrapping_add(offset),
+            bits: None,
+            kind,
+            at_entry: self.at_entry,
+        }
+    }
+
+    fn word(&self, offset: u64, size: u64, span: Span) -> Expr {
+        let word = (1..=8).contains(&size).then(|| self.storage.word(self.offset.wrapping_add(offset), size));
+        word.flatten().unwrap_or(Expr::Missing(span))
+    }
+}
+
+pub fn size_of(declared: Option<TypeName>) -> u64 {
+    match declared {
+        Some(TypeName::Bool) => 1,
+        Some(TypeName::Int | TypeName::Float) => 4,
+        Some(TypeName::Sized { bytes, .. }) => bytes.into(),
+        Some(TypeName::Ptr | TypeName::Double | TypeName::Str) | None => 8,
+    }
+}
+
+fn integer(bits: u64, signed: bool) -> View {
+    View::Integer { bits: bits.clamp(1, 64) as u8, signed }
+}
+
+impl Binder<'_> {
+    fn held(&mut self, object: &Object, value: Expr) -> Expr {
+        if object.at_entry && self.phase != Phase::Entry { Expr::Saved(self.saved.number(value)) } else { value }
+    }
+
+    /// Looks through a C++ reference.
+    pub(super) fn referent(&mut self, object: Object, span: Span) -> Result<Object> {
+        let (Some(Shape::Reference(id)), Some(kind)) = (object.shape()?, &object.kind) else { return Ok(object) };
+        let address = self.held(&object, object.word(0, 8, span).viewed(View::Address));
+        self.require_watched(&address, span)?;
+        Ok(Object::new(Storage::Memory(address), Some(kind.sibling(id))))
+    }
+
+    pub(super) fn address(&self, object: &Object, span: Span) -> Result<Expr> {
+        match &object.storage {
+            Storage::Memory(address) if !object.at_entry || self.phase == Phase::Entry => {
+                Ok(address.clone().plus(object.offset).viewed(View::Address))
+            }
+            Storage::Missing => Ok(Expr::Missing(span)),
+            _ => {
+                bail!(self.error(span, format!("`{}` has no address here: it is passed by value", self.excerpt(span))))
+            }
+        }
+    }
+
+    pub(super) fn read(&mut self, operand: Operand, span: Span) -> Result<Typed> {
+        let object = match operand {
+            Operand::Value(value, kind) => return Ok((value, kind)),
+            Operand::Object(object) => self.referent(object, span)?,
+        };
+        let Some(kind) = &object.kind else {
+            return Ok((self.held(&object, object.word(0, 8, span).viewed(View::Address)), Type::Opaque));
+        };
+        let described = kind.describe()?;
+        let whole = |view| object.word(0, described.size, span).viewed(view);
+        let (value, result) = match (&described.shape, &object.bits, described.size) {
+            (Shape::Integer { .. } | Shape::Bool, Some(bits), _) if bits.end <= 64 => {
+                let word = object.word(0, bits.end.div_ceil(8).into(), span);
+                let signed = matches!(described.shape, Shape::Integer { signed: true });
+                let shifted = Expr::word(Operator::ShiftRight, word, Expr::Integer(bits.start.into()));
+                (shifted.viewed(integer(bits.len() as u64, signed)), Type::Integer)
+            }
+            (Shape::Integer { signed }, None, size @ 1..=8) => (whole(integer(8 * size, *signed)), Type::Integer),
+            (Shape::Bool, None, size @ 1..=8) => (whole(integer(8 * size, false)), Type::Integer),
+            (Shape::Float, _, 4) => (whole(View::Float), Type::Float),
+            (Shape::Float, _, 8) => (whole(View::Double), Type::Float),
+            (Shape::Pointer(pointee), ..) => {
+                (object.word(0, 8, span).viewed(View::Address), Type::Pointer(pointee.map(|id| kind.sibling(id))))
+            }
+            (Shape::Array { element, .. }, ..) => {
+                return Ok((self.address(&object, span)?, Type::Pointer(Some(kind.sibling(*element)))));
+            }
+            (Shape::Text { pointer, length }, ..) => {
+                let address = Box::new(self.held(&object, object.word(*pointer, 8, span).viewed(View::Address)));
+                let length = Box::new(self.held(&object, object.word(*length, 8, span)));
+                return Ok((Expr::CountedString { address, length }, Type::Text));
+            }
+            (shape, ..) => {
+                let error = self.error(
+                    span,
+                    format!("`{}` has the type `{}`, which is not a value", self.excerpt(span), described.name),
+                );
+                bail!(match shape {
+                    Shape::Record(_) => error.help("name one of its fields, or take its address with `&`"),
+                    _ => error.help("expressions use integers of up to 64 bits, float, double, pointers and strings"),
+                })
+            }
+        };
+        Ok((self.held(&object, value), result))
+    }
+
+    /// The string, if the operand is one, an array of `char`, or a pointer to `char`.
+    pub(super) fn read_text(&mut self, operand: Operand, span: Span) -> Result<Typed> {
+        let capacity = match &operand {
+            Operand::Object(object) => match object.shape()? {
+                Some(Shape::Array { length, .. }) => length.filter(|&length| length > 0),
+                _ => None,
+            },
+            Operand::Value(..) => None,
+        };
+        match self.read(operand, span)? {
+            (address, Type::Pointer(Some(pointee))) if pointee.is_char()? => {
+                self.require_watched(&address, span)?;
+                Ok((Expr::CString { address: Box::new(address), capacity }, Type::Text))
+            }
+            other => Ok(other),
+        }
+    }
+
+    /// Applies the `: TYPE` of a parameter.
+    pub(super) fn convert(&mut self, operand: Operand, declared: TypeName, span: Span) -> Result<Typed> {
+        let (value, kind) = match operand {
+            Operand::Object(object) if object.kind.is_none() => {
+                let word = object.word(0, size_of(Some(declared)), span);
+                let word =
+                    if matches!(declared, TypeName::Ptr | TypeName::Str) { word.viewed(View::Address) } else { word };
+                (self.held(&object, word), Type::Opaque)
+            }
+            operand if declared == TypeName::Str => self.read_text(operand, span)?,
+            operand => self.read(operand, span)?,
+        };
+        let is_not_zero = |value| Expr::binary(BinaryOp::NotEqual, value, Expr::Integer(0));
+        Ok(match (declared, kind) {
+            (TypeName::Str, Type::Text) => (value, Type::Text),
+            (TypeName::Float | TypeName::Double, Type::Float) => (value, Type::Float),
+            (TypeName::Float | TypeName::Double, Type::Integer) => {
+                (Expr::binary(BinaryOp::Add, value, Expr::Float(0)), Type::Float)
+            }
+            (TypeName::Float, Type::Opaque) => (value.viewed(View::Float), Type::Float),
+            (TypeName::Double, Type::Opaque) => (value.viewed(View::Double), Type::Float),
+            (TypeName::Float | TypeName::Double, kind) | (_, kind @ (Type::Float | Type::Text)) => {
+                bail!(self.error(
+                    span,
+                    format!("`{}` is {}, so it cannot have the declared type", self.excerpt(span), kind.name())
+                ))
+            }
+            (TypeName::Str, _) => (Expr::CString { address: Box::new(value), capacity: None }, Type::Text),
+            (TypeName::Int, Type::Integer) => (value, Type::Integer),
+            (TypeName::Int, Type::Opaque) => (value.viewed(integer(32, true)), Type::Integer),
+            (TypeName::Int, _) => (value.viewed(integer(64, false)), Type::Integer),
+            (TypeName::Sized { bytes, signed }, _) => {
+                (value.viewed(integer(8 * u64::from(bytes), signed)), Type::Integer)
+            }
+            (TypeName::Bool, Type::Opaque) => (is_not_zero(value.viewed(integer(8, false))), Type::Integer),
+            (TypeName::Bool, _) => (is_not_zero(value), Type::Integer),
+            (TypeName::Ptr, kind @ Type::Pointer(_)) => (value, kind),
+            (TypeName::Ptr, _) => (value.viewed(View::Address), Type::Pointer(None)),
+        })
+    }
+
+    /// The element at an index of what a pointer points to. If it has no type, it has the size of the declared one.
+    pub(super) fn pointee(&self, (address, kind): Typed, index: Option<Expr>, span: Span) -> Result<Object> {
+        let pointee = match kind {
+            Type::Pointer(pointee) => pointee,
+            Type::Opaque | Type::Dynamic => None,
+            kind => bail!(self.error(span, format!("`{}` is {}, not a pointer", self.excerpt(span), kind.name()))),
+        };
+        self.require_watched(&address, span)?;
+        let size = pointee
+            .as_ref()
+            .map(TypeRef::describe)
+            .transpose()?
+            .map_or(size_of(self.declared), |described| described.size);
+        let address = match index {
+            None => address,
+            Some(Expr::Integer(index)) => address.plus((index as u64).wrapping_mul(size)),
+            Some(index) => Expr::binary(
+                BinaryOp::Add,
+                address,
+                Expr::binary(BinaryOp::Multiply, index, Expr::Integer(size.into())),
+            ),
+        };
+        Ok(Object::new(Storage::Memory(address), pointee))
+    }
+
+    /// An element of an array whose length is known, or `None` if the object is anything else.
+    pub(super) fn element(&self, array: &Object, index: &Expr, span: Span) -> Result<Option<Object>> {
+        let (Some(Shape::Array { element, length: Some(length @ 1..) }), Some(kind)) = (array.shape()?, &array.kind)
+        else {
+            return Ok(None);
+        };
+        let element_type = kind.sibling(element);
+        if let Some(index) = constant(index).filter(|&index| index < length) {
+            return Ok(Some(array.part(index.wrapping_mul(element_type.describe()?.size), element)));
+        }
+        let first = (self.address(array, span)?, Type::Pointer(Some(element_type)));
+        self.pointee(
+            first,
+            Some(Expr::Bounded { index: Box::new(index.clone()), length: Box::new(Expr::Integer(length.into())) }),
+            span,
+        )
+        .map(Some)
+    }
+
+    /// The pointer and the length of a slice of Go's or Rust's, or `None` if the object is anything else.
+    pub(super) fn slice(&mut self, object: &Object, span: Span) -> Result<Option<(Typed, Expr)>> {
+        let Some(described) = object.kind.as_ref().map(TypeRef::describe).transpose()? else { return Ok(None) };
+        let Shape::Record(members) = &described.shape else { return Ok(None) };
+        let names: Vec<&str> = members.iter().map(|member| member.name.as_str()).collect();
+        if !matches!(names[..], ["array", "len", "cap"] | ["data_ptr", "length"]) {
+            return Ok(None);
+        }
+        let [pointer, length] =
+            [&members[0], &members[1]].map(|it| self.read(Operand::Object(object.part(it.offset, it.type_id)), span));
+        Ok(Some((pointer?, length?.0)))
+    }
+
+    pub(super) fn member(&self, record: &Object, name: &Name, span: Span) -> Result<Object> {
+        let described = record.kind.as_ref().map(TypeRef::describe).transpose()?;
+        let Some((Shape::Record(members), type_name)) =
+            described.as_ref().map(|described| (&described.shape, &described.name))
+        else {
+            let error = self.error(span, format!("`{}` has no fields that are known", self.excerpt(span)));
+            bail!(match described {
+                Some(described) => error.help(format!("its type is `{}`", described.name)),
+                None =>
+                    error.help("fields need a struct that the program's debug information describes; compile with -g"),
+            })
+        };
+        let Some(member) = members.iter().find(|member| member.name == name.text) else {
+            let error = self.error(name.span, format!("`{type_name}` has no field `{}`", name.text));
+            bail!(error.suggest(&name.text, members.iter().map(|member| &member.name)))
+        };
+        Ok(Object { bits: member.bits.clone(), ..record.part(member.offset, member.type_id) })
+    }
+}
+
+fn constant(value: &Expr) -> Option<u64> {
+    if let Expr::Integer(value) = value { u64::try_from(*value).ok() } else { None }
+}
+
+impl Type {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Type::Integer => "an integer",
+            Type::Float => "a floating-point number",
+            Type::Text => "a string",
+            Type::Pointer(_) => "a pointer",
+            Type::Opaque => "a word with no type",
+            Type::Dynamic => "a variable",
+        }
+    }
+}

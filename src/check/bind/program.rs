@@ -1,0 +1,356 @@
+//! What names mean at a site of a running program.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::{Result, bail};
+
+use super::libraries::Libraries;
+use super::object::{Object, Operand, Storage, Type, TypeRef, size_of};
+use super::{Binder, Phase};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::source::Span;
+use crate::engine::ir::{Event, Expr};
+use crate::lang::ast::{self, Origin, Property, Trigger, TypeName};
+use crate::target::probe::frame;
+use crate::target::symbols::{self, Module, Shape, Site, SiteKind};
+
+/// A module at its place in a process.
+#[derive(Clone)]
+pub struct Loaded {
+    pub module: Rc<Module>,
+    pub bias: u64,
+}
+
+impl Loaded {
+    pub fn at(&self, address: u64) -> u64 {
+        address.wrapping_add(self.bias)
+    }
+
+    pub fn range(&self, range: Range<u64>) -> Range<u64> {
+        self.at(range.start)..self.at(range.end)
+    }
+
+    pub fn span(&self) -> Range<u64> {
+        self.range(self.module.span())
+    }
+
+    pub fn is_c_library(&self) -> bool {
+        self.module.symbol("__libc_start_main").is_some()
+    }
+
+    /// Whether it is a library that every program has, and whose names a program's author therefore does not avoid.
+    pub fn is_system_library(&self) -> bool {
+        const SONAMES: [&str; 5] = ["libc.so", "libc.musl-", "libm.so", "ld-linux", "linux-vdso"];
+        let is_listed = |soname: &str| SONAMES.iter().any(|start| soname.starts_with(start));
+        self.module.soname().is_some_and(is_listed) || self.module.exports("__libc_start_main")
+    }
+
+    /// Whether an internal name of this module's would match only by accident. Names with a leading underscore are the
+    /// system's own, so those are meant.
+    pub fn is_private_to_system(&self, name: &str) -> bool {
+        !name.starts_with('_') && self.is_system_library()
+    }
+
+    fn object(&self, object: &symbols::Object) -> Object {
+        let kind = object.type_id.map(|id| TypeRef { module: self.module.clone(), id });
+        Object::new(Storage::of(&object.place, self.bias), kind)
+    }
+}
+
+pub struct Scope<'a> {
+    pub(super) libraries: &'a Libraries<'a>,
+    pub(super) uses_exports: bool,
+    pub(super) home: &'a Loaded,
+    pub(super) site: Option<&'a Site>,
+    /// The name of the event's function.
+    pub(super) function: Option<&'a str>,
+    is_return: bool,
+    /// The variable of a `write` or `read` event.
+    watched: Option<Object>,
+}
+
+/// A variable that a `write` or `read` event names.
+pub struct Watched {
+    pub range: Range<u64>,
+    pub event: Event,
+}
+
+/// What a property does at a site in `home`.
+pub fn bind_site(
+    property: &Property,
+    trigger: &Trigger,
+    libraries: &Libraries,
+    home: &Loaded,
+    site: &Site,
+    is_recorded: bool,
+) -> Result<Event> {
+    let function = trigger.function().map(|function| function.name.as_str());
+    let is_return = matches!(trigger, Trigger::Return(_));
+    let scope = Scope { site: Some(site), function, is_return, ..Scope::new(property, libraries, home) };
+    let origin = match site.kind {
+        SiteKind::Entry | SiteKind::Resolver => Expr::ReturnAddress,
+        // An origin is looked up one byte back, as a return address is.
+        SiteKind::Inlined | SiteKind::Line => Expr::Integer((home.at(site.address) + 1).into()),
+    };
+    Binder::new(property, super::Scope::Program(&scope)).recorded(is_recorded).event(trigger, origin)
+}
+
+/// What a property does at an access to the variable of this event, if any of the modules has that variable.
+pub fn bind_access(
+    property: &Property,
+    event: &ast::Event,
+    path: &str,
+    modules: &[Loaded],
+    is_recorded: bool,
+) -> Result<Option<Watched>> {
+    let Some(home) = modules.first() else { return Ok(None) };
+    let libraries = Libraries::new(&property.linkage, modules);
+    let mut scope = Scope::new(property, &libraries, home);
+    let mut steps = path.split_inclusive(['.', '[']).map(|step| step.trim_end_matches(['.', '[']).trim());
+    let (binder, span) = (Binder::new(property, super::Scope::Initialization), event.span);
+    // A Go variable's own name has dots in it.
+    let mut name = String::new();
+    let mut object = loop {
+        let Some(step) = steps.next() else { return Ok(None) };
+        name = if name.is_empty() { step.to_owned() } else { format!("{name}.{step}") };
+        if let Some(found) = scope.global(&name)? {
+            break found;
+        }
+    };
+    for step in steps {
+        object = match step.strip_suffix(']').map(|index| index.trim().parse()) {
+            None if property.origin == Origin::Invariants && matches!(object.shape()?, Some(Shape::Pointer(_))) => {
+                bail!(binder.unwatched(span))
+            }
+            None => binder.member(&object, &ast::Name { text: step.to_owned(), span }, span)?,
+            Some(index) => {
+                match index.ok().map(|index| binder.element(&object, &Expr::Integer(index), span)).transpose()? {
+                    Some(Some(element)) => element,
+                    _ => {
+                        bail!(advise(property, binder.error(span, "only an array of known length can be indexed here")))
+                    }
+                }
+            }
+        };
+    }
+    let (Storage::Memory(Expr::Integer(base)), None) = (&object.storage, &object.bits) else {
+        bail!(
+            binder
+                .error(span, format!("`{path}` cannot be watched"))
+                .help("it must have a fixed address and whole bytes")
+        )
+    };
+    let declared = event.parameters.iter().find_map(|parameter| parameter.declared);
+    let size = match &object.kind {
+        Some(kind) => kind.describe()?.size,
+        None => modules
+            .iter()
+            .find_map(|each| each.module.symbol(&name))
+            .map_or(size_of(declared), |range| range.end - range.start),
+    };
+    let start = (*base as u64).wrapping_add(object.offset);
+    scope.watched = Some(object);
+    let event = Binder::new(property, super::Scope::Program(&scope))
+        .recorded(is_recorded)
+        .event(&event.trigger, Expr::Frame(frame::ACCESS))?;
+    Ok(Some(Watched { range: start..start.saturating_add(size), event }))
+}
+
+/// Whether a name in an invariant is that of an enum's constant, to which nothing writes.
+pub fn is_constant(property: &Property, name: &str, modules: &[Loaded]) -> Result<bool> {
+    let Some(home) = modules.first().filter(|_| property.origin == Origin::Invariants) else { return Ok(false) };
+    let libraries = Libraries::new(&property.linkage, modules);
+    let scope = Scope::new(property, &libraries, home);
+    Ok(scope.global(name)?.is_none() && scope.enumerator(name)?.is_some())
+}
+
+/// Adds the remedy to an error about a place that cannot be watched, if that is for an invariant.
+pub fn advise(property: &Property, error: Diagnostic) -> Diagnostic {
+    match property.origin {
+        Origin::Invariants => error.help("check it after the operations instead: `invariant NAME after f, g { ... }`"),
+        _ => error,
+    }
+}
+
+/// Whether it is the address of a global, or of an element of one.
+fn is_fixed(address: &Expr) -> bool {
+    match address {
+        Expr::Integer(_) | Expr::Bounded { .. } | Expr::Local(_) => true,
+        Expr::View(..) | Expr::Word(..) | Expr::Binary(..) => address.operands().into_iter().all(is_fixed),
+        _ => false,
+    }
+}
+
+impl Binder<'_> {
+    fn unwatched(&self, span: Span) -> Diagnostic {
+        advise(self.property, self.error(span, "an invariant at every write cannot see the writes behind a pointer"))
+    }
+
+    /// Refuses a read that would let an invariant break unseen.
+    pub(super) fn require_watched(&self, address: &Expr, span: Span) -> Result<()> {
+        let is_at_write = matches!(self.scope, super::Scope::Program(scope) if scope.watched.is_some());
+        if is_at_write && self.property.origin == Origin::Invariants && !is_fixed(address) {
+            bail!(self.unwatched(span));
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Scope<'a> {
+    /// A scope that has only globals.
+    fn new(property: &Property, libraries: &'a Libraries<'a>, home: &'a Loaded) -> Self {
+        let uses_exports = property.linkage.uses_exports;
+        Scope { libraries, uses_exports, home, site: None, function: None, is_return: false, watched: None }
+    }
+
+    pub(super) fn has_parameter(&self, name: &str) -> bool {
+        self.site.is_some_and(|site| site.parameters.iter().any(|(parameter, _)| parameter == name))
+    }
+
+    fn parameter(&self, object: &symbols::Object) -> Operand {
+        Operand::Object(Object { at_entry: self.is_return, ..self.home.object(object) })
+    }
+
+    pub(super) fn is_executable(&self, loaded: &Loaded) -> bool {
+        self.libraries.modules.first().is_some_and(|first| Rc::ptr_eq(&first.module, &loaded.module))
+    }
+
+    fn is_home(&self, loaded: &Loaded) -> bool {
+        Rc::ptr_eq(&loaded.module, &self.home.module)
+    }
+
+    /// The site's own module comes first, then the executable and the libraries.
+    fn search_order(&self) -> impl Iterator<Item = (&Loaded, Option<symbols::UnitId>)> {
+        let others = self.libraries.modules.iter().filter(|other| !self.is_home(other));
+        [(self.home, self.site.and_then(|site| site.unit))].into_iter().chain(others.map(|other| (other, None)))
+    }
+
+    /// Whether a name can mean a variable of this module. That spares reading the debug information of most modules.
+    fn can_mean_variable_in(&self, loaded: &Loaded, name: &str) -> bool {
+        let is_executable = self.is_executable(loaded);
+        if !is_executable && (self.uses_exports || loaded.is_private_to_system(name)) {
+            loaded.module.has_global_symbol(name)
+        } else if self.is_home(loaded) {
+            true
+        } else if is_executable || self.site.is_none() {
+            loaded.module.symbol(name).is_some()
+        } else {
+            // A misspelt parameter must not find the static of an unrelated library.
+            loaded.module.has_global_symbol(name)
+        }
+    }
+
+    fn readable<'m>(&self, loaded: &'m Loaded) -> &'m Module {
+        if self.uses_exports { loaded.module.undescribed() } else { &loaded.module }
+    }
+
+    fn global(&self, name: &str) -> Result<Option<Object>> {
+        for (loaded, near) in self.search_order().filter(|(loaded, _)| self.can_mean_variable_in(loaded, name)) {
+            let Some(found) = self.readable(loaded).global(name, near)? else { continue };
+            let mut object = loaded.object(&found);
+            // The linker moves a library's variable into the executable that uses it, but not its description.
+            if let Some(executable) = self.libraries.modules.first().filter(|first| first.module.symbol(name).is_some())
+                && let Some(copy @ symbols::Object { type_id: None, .. }) =
+                    self.readable(executable).global(name, None)?
+            {
+                object.storage = Storage::of(&copy.place, executable.bias);
+            }
+            return Ok(Some(object));
+        }
+        Ok(None)
+    }
+
+    fn enumerator(&self, name: &str) -> Result<Option<i128>> {
+        self.search_order()
+            .filter(|(loaded, _)| self.is_home(loaded) || self.is_executable(loaded))
+            .find_map(|(loaded, near)| self.readable(loaded).enumerator(name, near).transpose())
+            .transpose()
+    }
+
+    fn variables(&self) -> impl Iterator<Item = &(String, symbols::Object)> {
+        self.site.into_iter().flat_map(|site| site.parameters.iter().chain(&site.locals))
+    }
+
+    pub(super) fn name(&self, name: &str, span: Span, binder: &Binder) -> Result<Operand> {
+        if let Some(members) = self.libraries.members(name) {
+            return Ok(Operand::Value(Expr::Integer((!members.is_empty()).into()), Type::Integer));
+        }
+        let sees_event = !binder.locals.is_in_spec();
+        let watched = self.watched.as_ref().filter(|_| sees_event && binder.property.origin != Origin::Invariants);
+        if let (Some(watched), Some(which)) = (watched, ["old", "new"].iter().position(|&known| known == name)) {
+            return Ok(Operand::Object(Object::new(
+                Storage::Word(Expr::Frame(frame::OPERANDS[which])),
+                watched.kind.clone(),
+            )));
+        }
+        let named = |(known, _): &&(String, symbols::Object)| known == name;
+        if let Some(site) = self.site.filter(|_| sees_event) {
+            if let Some((_, local)) =
+                site.locals.iter().find(named).filter(|_| !self.is_return || !self.has_parameter(name))
+            {
+                return Ok(Operand::Object(self.home.object(local)));
+            }
+            if let Some((_, parameter)) = site.parameters.iter().find(named) {
+                return Ok(self.parameter(parameter));
+            }
+        }
+        if let Some(value) = self.context_value(name)? {
+            return Ok(Operand::Value(value, Type::Integer));
+        }
+        if let Some(global) = self.global(name)? {
+            return Ok(Operand::Object(global));
+        }
+        if let Some(value) = self.enumerator(name)? {
+            return Ok(Operand::Value(Expr::Integer(value), Type::Integer));
+        }
+        let error = match self.site {
+            _ if name == "errno" => binder.error(span, "the program has no C library whose `errno` can be found"),
+            _ if !sees_event => {
+                binder.error(span, format!("`{name}` is neither a parameter of this spec nor a global"))
+            }
+            None if watched.is_none() => binder.error(span, format!("the program has no global `{name}`")),
+            Some(site) if !site.described => binder
+                .error(span, format!("`{name}` is unknown, because `{}` has no debug information", site.function))
+                .help(format!("compile it with -g, or name the parameter by its position, as in `arg 0 as {name}`")),
+            Some(site) => {
+                binder.error(span, format!("`{name}` is neither a parameter of `{}` nor a variable", site.function))
+            }
+            None => {
+                binder.error(span, format!("`{name}` is unknown")).help("the variable's values are `old` and `new`")
+            }
+        };
+        let nearby = self.variables().map(|(known, _)| known.clone()).chain(binder.own_names());
+        bail!(error.suggest(name, nearby.chain(self.home.module.global_names())))
+    }
+
+    pub(super) fn argument(&self, position: usize, span: Span, binder: &Binder) -> Result<Operand> {
+        let Some(site) = self.site else { bail!(binder.error(span, "this event has no arguments")) };
+        if let Some((_, parameter)) = site.parameters.get(position) {
+            return Ok(self.parameter(parameter));
+        }
+        if site.kind != SiteKind::Entry {
+            bail!(binder.error(span, format!("`{}` has {} parameters here", site.function, site.parameters.len())));
+        }
+        // Past the named parameters come the variadic ones, which go on in the registers of their own class.
+        let is_float = matches!(binder.declared, Some(TypeName::Float | TypeName::Double));
+        let mut place = position;
+        for id in site.parameters.iter().filter_map(|(_, parameter)| parameter.type_id) {
+            place -= usize::from(matches!(self.home.module.describe(id)?.shape, Shape::Float) != is_float);
+        }
+        let place = if is_float { site.convention.float_argument(place) } else { site.integer_argument(place) };
+        Ok(self.parameter(&symbols::Object { place, type_id: None }))
+    }
+
+    pub(super) fn returned(&self, span: Span, binder: &Binder) -> Result<Operand> {
+        let site = self.site.filter(|_| self.is_return && binder.phase != Phase::Entry);
+        let Some(site) = site else { bail!(binder.error(span, "only an `after` event has a result")) };
+        match (&site.returned, binder.declared) {
+            (None, _) => bail!(binder.error(span, format!("`{}` returns nothing", site.function))),
+            (Some(symbols::Object { type_id: None, .. }), Some(TypeName::Float | TypeName::Double)) => {
+                Ok(Operand::Object(Object::new(Storage::of(&site.convention.float_result(), 0), None)))
+            }
+            (Some(result), _) => Ok(Operand::Object(self.home.object(result))),
+        }
+    }
+}

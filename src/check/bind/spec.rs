@@ -1,0 +1,351 @@
+//! Calls of specs, quantifiers, and the sequences that they range over.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+
+use super::object::{Operand, Type, TypeRef, Typed};
+use super::{Binder, Phase, Scope};
+use crate::base::source::Span;
+use crate::engine::CompiledSpec;
+use crate::engine::ir::{self, Expr, MAX_LENGTH, Statement, View};
+use crate::lang::ast::{
+    self, BinaryOp, Bound, ExprKind, LocalType, Origin, Property, Quantifier, Spec, Step, TypeName,
+};
+use crate::target::symbols::Shape;
+
+/// What one of the syntax tree's locals stands for.
+#[derive(Clone)]
+pub enum Local {
+    /// A quantified variable or a parameter, by its number among the generated code's locals.
+    Variable(usize),
+    Parameter(usize),
+    Sequence(Sequence),
+}
+
+#[derive(Clone)]
+pub struct Sequence {
+    start: Expr,
+    length: Expr,
+    element: Element,
+    is_of_truths: bool,
+}
+
+#[derive(Clone)]
+enum Element {
+    Described(TypeRef),
+    Declared(TypeName),
+    /// A signed word in the engine's own memory.
+    Stored,
+}
+
+/// The locals where an expression stands.
+#[derive(Default)]
+pub struct Locals {
+    named: Vec<Local>,
+    /// How many the generated code has here.
+    pub depth: usize,
+    /// That of the spec which this stands in.
+    body: Option<Span>,
+    /// An earlier note is about other values, even if it reads the same.
+    pub first_note: usize,
+}
+
+impl Locals {
+    /// For an expression that was written elsewhere, and is evaluated here.
+    pub fn apart(&self) -> Locals {
+        Locals { depth: self.depth, first_note: self.first_note, ..Locals::default() }
+    }
+
+    /// A spec's body sees nothing of the event.
+    pub fn is_in_spec(&self) -> bool {
+        self.body.is_some()
+    }
+
+    pub fn are_any(&self) -> bool {
+        self.is_in_spec() || !self.named.is_empty()
+    }
+}
+
+enum Argument {
+    Scalar(Expr),
+    Sequence(Sequence),
+}
+
+/// For binding an expression that belongs to no automaton.
+pub(super) fn bare_property(source: &Arc<crate::base::source::Source>) -> Property {
+    let (name, slice, variables, states, specs, linkage) = Default::default();
+    Property {
+        name,
+        source: Arc::clone(source),
+        slice,
+        variables,
+        states,
+        specs,
+        linkage,
+        origin: Origin::Automaton,
+        sibling: None,
+    }
+}
+
+/// Compiles a spec that uses nothing of a program, and gives an integer.
+pub fn compile_spec(spec: &Arc<Spec>) -> Result<CompiledSpec> {
+    let property = bare_property(&spec.source);
+    let mut binder = Binder::new(&property, Scope::Initialization);
+    binder.phase = Phase::Statement;
+    let arguments = spec.parameters.iter().enumerate().map(|(position, parameter)| {
+        let (start, length) = CompiledSpec::sequence(position);
+        match parameter.kind.is_sequence() {
+            true => Argument::Sequence(Sequence::new(start, length, Expr::Integer(MAX_LENGTH.into()), Element::Stored)),
+            false => Argument::Scalar(CompiledSpec::integer(position)),
+        }
+    });
+    let (value, kind) = binder.apply(spec, arguments.collect())?;
+    if matches!(kind, Type::Float | Type::Text) {
+        bail!(binder.error(spec.body.span, format!("this is {}, not an integer or a truth value", kind.name())));
+    }
+    let call = Statement { value, span: spec.body.span, notes: binder.notes, reads_variables: false };
+    CompiledSpec::new(spec, &call, binder.texts.items())
+}
+
+fn is_not_zero(value: Expr) -> Expr {
+    Expr::binary(BinaryOp::NotEqual, value, Expr::Integer(0))
+}
+
+impl Sequence {
+    fn new(start: Expr, length: Expr, most: Expr, element: Element) -> Sequence {
+        let length = Expr::Length { length: Box::new(length), most: Box::new(most) };
+        Sequence { start, length, element, is_of_truths: false }
+    }
+}
+
+impl<'a> Binder<'a> {
+    /// The value of an expression that only specs and quantifiers have.
+    pub(super) fn spec_operand(&mut self, expr: &'a ast::Expr) -> Result<Option<Operand>> {
+        let (value, kind) = match (&expr.kind, self.scope) {
+            (ExprKind::Local(local), _) => match self.locals.named[*local] {
+                Local::Variable(number) | Local::Parameter(number) => (Expr::Local(number), Type::Integer),
+                Local::Sequence(_) => bail!(self.error(expr.span, "a sequence is not a value")),
+            },
+            (ExprKind::Call(spec, arguments), _) => {
+                let arguments =
+                    spec.parameters.iter().zip(arguments).map(|(wanted, given)| self.argument(wanted, given));
+                let arguments = arguments.collect::<Result<_>>()?;
+                self.apply(spec, arguments)?
+            }
+            (ExprKind::Quantified(quantified), _) => self.quantified(quantified, expr.span)?,
+            (ExprKind::Length(sequence), _) => (self.sequence(sequence)?.length, Type::Integer),
+            (ExprKind::Index(..), Scope::Recording) => return Ok(None),
+            (ExprKind::Index(base, index), scope) => {
+                let is_in_array = matches!(scope, Scope::Trace(_)) && index.mentions(&|_| true);
+                if !is_in_array && !matches!(base.kind, ExprKind::Local(_) | ExprKind::Sequence(..)) {
+                    return Ok(None);
+                }
+                return self.sequence_element(base, index, expr.span).map(Some);
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(Operand::Value(value, kind)))
+    }
+
+    /// Whether a report shows its value, which it does of a quantified variable in any case.
+    pub(super) fn is_worth_noting(&self, expr: &ast::Expr) -> bool {
+        match &expr.kind {
+            ExprKind::Local(local) => matches!(self.locals.named[*local], Local::Parameter(_)),
+            ExprKind::Quantified(_) if self.locals.body == Some(expr.span) => false,
+            ExprKind::Quantified(it) => !matches!(it.quantifier, Quantifier::Forall | Quantifier::Exists),
+            kind => matches!(kind, ExprKind::Call(..) | ExprKind::Length(_)),
+        }
+    }
+
+    fn argument(&mut self, wanted: &ast::Local, given: &'a ast::Expr) -> Result<Argument> {
+        Ok(match wanted.kind {
+            LocalType::Int => Argument::Scalar(self.number(given, true)?.0),
+            LocalType::Bool => Argument::Scalar(self.condition(given)?),
+            LocalType::Ints | LocalType::Bools => {
+                let sequence = self.sequence(given)?;
+                if let Element::Described(element) = &sequence.element
+                    && let element = element.describe()?
+                    && !matches!(element.shape, Shape::Integer { .. } | Shape::Bool | Shape::Pointer(_))
+                {
+                    let error = self.error(given.span, format!("these elements are `{}`, not integers", element.name));
+                    bail!(error.help("quantify over the array itself, as in `(sum i : 0 <= i < n : items[i].price)`"));
+                }
+                Argument::Sequence(sequence)
+            }
+        })
+    }
+
+    fn apply(&mut self, spec: &'a Spec, arguments: Vec<Argument>) -> Result<Typed> {
+        let (depth, mut values) = (self.locals.depth, Vec::new());
+        let mut keep = |value| {
+            values.push(value);
+            depth + values.len() - 1
+        };
+        let named = arguments.into_iter().zip(&spec.parameters).map(|(argument, wanted)| match argument {
+            Argument::Scalar(value) if wanted.kind == LocalType::Bool => Local::Parameter(keep(is_not_zero(value))),
+            Argument::Scalar(value) => Local::Parameter(keep(value)),
+            Argument::Sequence(given) => Local::Sequence(Sequence {
+                start: Expr::Local(keep(given.start)),
+                length: Expr::Local(keep(given.length)),
+                element: given.element,
+                is_of_truths: given.is_of_truths || wanted.kind == LocalType::Bools,
+            }),
+        });
+        let named = named.collect();
+        let inner =
+            Locals { named, depth: depth + values.len(), body: Some(spec.body.span), first_note: self.notes.len() };
+        let (outer, declared) = (std::mem::replace(&mut self.locals, inner), self.declared.take());
+        let body = self.scalar(&spec.body);
+        (self.locals, self.declared) = (outer, declared);
+        body.map(|(body, kind)| (Expr::Let { values, body: Box::new(body) }, kind))
+    }
+
+    fn quantified(&mut self, written: &'a ast::Quantified, span: Span) -> Result<Typed> {
+        let (first, count) = (self.locals.depth, written.variables.len());
+        let named = self.locals.named.iter().cloned().chain((first..first + count).map(Local::Variable)).collect();
+        let inner = Locals { named, depth: first + count, first_note: self.notes.len(), ..self.locals };
+        let (outer, declared) = (std::mem::replace(&mut self.locals, inner), self.declared.take());
+        let bound = self.steps_and_term(written, first);
+        (self.locals, self.declared) = (outer, declared);
+        bound.map(|(quantified, kind)| (Expr::Term(span, Box::new(Expr::Quantified(Box::new(quantified)))), kind))
+    }
+
+    fn steps_and_term(&mut self, written: &'a ast::Quantified, first: usize) -> Result<(ir::Quantified, Type)> {
+        let (mut steps, mut starts) = (Vec::new(), Vec::new());
+        for step in &written.steps {
+            steps.push(match step {
+                Step::Test(test) => Step::Test(self.condition(test)?),
+                Step::Loop { local, cases } => {
+                    let cases = cases.iter().map(|case| case.iter().map(|bound| self.bound(bound)).collect());
+                    Step::Loop { local: first + local - written.first, cases: cases.collect::<Result<_>>()? }
+                }
+            });
+            starts.push(self.notes.len());
+            if let (Step::Loop { local, .. }, Phase::Statement) = (step, self.phase) {
+                self.notes.push(written.variables[local - written.first].span);
+            }
+        }
+        let (term, kind) = match written.quantifier {
+            Quantifier::Forall | Quantifier::Exists | Quantifier::Count => {
+                (self.condition(&written.term)?, Type::Integer)
+            }
+            _ => match self.number(&written.term, false)? {
+                typed @ (_, Type::Float | Type::Dynamic) => typed,
+                (term, _) => (term, Type::Integer),
+            },
+        };
+        let notes = starts.into_iter().map(|start| start..self.notes.len()).collect();
+        Ok((ir::Quantified { quantifier: written.quantifier, first, steps, notes, term }, kind))
+    }
+
+    fn bound(&mut self, bound: &'a Bound) -> Result<Bound<Expr>> {
+        let terms = bound.terms.iter().map(|(factor, term)| Ok((*factor, self.number(term, true)?.0)));
+        let Bound { side, divisor, constant, .. } = *bound;
+        Ok(Bound { side, divisor, constant, terms: terms.collect::<Result<_>>()? })
+    }
+
+    fn sequence(&mut self, expr: &'a ast::Expr) -> Result<Sequence> {
+        let (array, length, declared) = match &expr.kind {
+            ExprKind::Local(local) => match &self.locals.named[*local] {
+                Local::Sequence(sequence) => return Ok(sequence.clone()),
+                _ => bail!(self.error(expr.span, "this is not a sequence")),
+            },
+            ExprKind::Sequence(start, length, declared) => (&**start, Some(&**length), *declared),
+            _ => (expr, None, None),
+        };
+        let (start, capacity, element) = self.array(array, declared)?;
+        // A recording keeps the length as it was after the check, which needs the program's types.
+        let outer = std::mem::replace(&mut self.is_in_read, true);
+        let length = match (length, &capacity) {
+            _ if matches!(self.scope, Scope::Recording) => Ok(Expr::Integer(0)),
+            (Some(length), _) => self.number(length, true).map(|(length, _)| length),
+            (None, Some(capacity)) => Ok(capacity.clone()),
+            (None, None) => Err(self
+                .error(array.span, format!("the length of `{}` is not known", self.excerpt(array.span)))
+                .help(format!("write `seq({}, LENGTH)`", self.excerpt(array.span)))
+                .into()),
+        };
+        self.is_in_read = outer;
+        let sequence = Sequence::new(start, length?, capacity.unwrap_or(Expr::Integer(MAX_LENGTH.into())), element);
+        let length = Expr::Term(expr.span, Box::new(self.length_through_recording(expr, sequence.length)));
+        Ok(Sequence { length, ..sequence })
+    }
+
+    /// The address of the first element, how many there is room for if that is known, and their type.
+    fn array(&mut self, expr: &'a ast::Expr, declared: Option<TypeName>) -> Result<(Expr, Option<Expr>, Element)> {
+        if let Scope::Trace(trace) = self.scope {
+            self.require_in_trace(expr)?;
+            let is_it = |(parameter, _): &(&ast::Parameter, _)| parameter.name.text == self.excerpt(expr.span);
+            let position = self.parameters.iter().position(is_it).filter(|_| !self.locals.is_in_spec());
+            let header = trace.array(expr, self.excerpt(expr.span), position);
+            return Ok((header.clone().plus(8), Some(Expr::Stored(Box::new(header))), Element::Stored));
+        }
+        let (operand, capacity) = match self.operand(expr)? {
+            Operand::Object(object) => {
+                let object = self.referent(object, expr.span)?;
+                let capacity = match object.shape()? {
+                    Some(Shape::Array { length: Some(length @ 1..), .. }) => Some(Expr::Integer(length.into())),
+                    _ => None,
+                };
+                match self.slice(&object, expr.span)? {
+                    Some(((start, kind), length)) => (Operand::Value(start, kind), Some(length)),
+                    None => (Operand::Object(object), capacity),
+                }
+            }
+            value => (value, None),
+        };
+        let (start, kind) = self.read(operand, expr.span)?;
+        self.require_watched(&start, expr.span)?;
+        let text = self.excerpt(expr.span);
+        let element = match (kind, declared) {
+            _ if matches!(self.scope, Scope::Recording) => Element::Stored,
+            (Type::Pointer(Some(element)), None) => Element::Described(element),
+            (Type::Pointer(_) | Type::Opaque | Type::Dynamic, Some(declared)) => Element::Declared(declared),
+            (Type::Pointer(_) | Type::Opaque | Type::Dynamic, None) => bail!(
+                self.error(expr.span, format!("the type of what `{text}` points to is not known"))
+                    .help(format!("name it, as in `seq({text}, LENGTH, u8)`"))
+            ),
+            (kind, _) => bail!(self.error(expr.span, format!("`{text}` is {}, not an array", kind.name()))),
+        };
+        Ok((self.through_recording(expr, start), capacity.filter(|_| declared.is_none()), element))
+    }
+
+    fn sequence_element(&mut self, base: &'a ast::Expr, index: &'a ast::Expr, span: Span) -> Result<Operand> {
+        let Sequence { start, length, element, is_of_truths } = self.sequence(base)?;
+        let index = Expr::Bounded { index: Box::new(self.number(index, true)?.0), length: Box::new(length) };
+        let operand = match element {
+            Element::Described(element) => {
+                Operand::Object(self.pointee((start, Type::Pointer(Some(element))), Some(index), span)?)
+            }
+            Element::Declared(declared) => {
+                let outer = self.declared.replace(declared);
+                let object = self.pointee((start, Type::Opaque), Some(index), span);
+                self.declared = outer;
+                let (value, kind) = self.convert(Operand::Object(object?), declared, span)?;
+                Operand::Value(value, kind)
+            }
+            Element::Stored => {
+                let address =
+                    Expr::binary(BinaryOp::Add, start, Expr::binary(BinaryOp::Multiply, index, Expr::Integer(8)));
+                let word = Expr::Stored(Box::new(address));
+                Operand::Value(word.viewed(View::Integer { bits: 64, signed: true }), Type::Integer)
+            }
+        };
+        if !matches!(base.kind, ExprKind::Local(_)) {
+            return Ok(operand);
+        }
+        let (value, _) = self.read(operand, span)?;
+        Ok(Operand::Value(if is_of_truths { is_not_zero(value) } else { value }, Type::Integer))
+    }
+
+    /// A trace holds a value under the text of its expression, which cannot stand for several.
+    pub(super) fn require_in_trace(&self, expr: &ast::Expr) -> Result<()> {
+        let outer = self.locals.named.len();
+        if expr.mentions(&|local| local < outer) {
+            let error = self.error(expr.span, format!("a trace has no value for `{}`", self.excerpt(expr.span)));
+            bail!(error.help("a quantifier can index the JSON arrays of integers among an event's arguments"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! `set`: which places of the program a property can write to.
+
+use anyhow::{Result, bail};
+
+use super::Binder;
+use super::object::{Object, Operand, Storage, Type};
+use crate::engine::ir::{Action, Cell, Expr};
+use crate::lang::ast;
+use crate::target::symbols::Shape;
+
+impl<'a> Binder<'a> {
+    pub(super) fn store(&mut self, place: &'a ast::Expr, value: &'a ast::Expr) -> Result<Action> {
+        // A replay leaves this action out, so a recording must not hold what it reads.
+        let columns = self.columns.take();
+        let value = self.statement(value, |binder, value| match binder.scalar(value)? {
+            (_, Type::Text) => bail!(binder.error(value.span, "`set` writes numbers and pointers, not strings")),
+            (value, _) => Ok(value),
+        })?;
+        let address = self.statement(place, Self::address_to_write)?;
+        let object = self.place(place)?;
+        self.notes.clear();
+        self.columns = columns;
+        Ok(Action::Store { address, cell: self.cell(&object, place)?, value })
+    }
+
+    fn address_to_write(&mut self, place: &'a ast::Expr) -> Result<Expr> {
+        let object = self.place(place)?;
+        self.address(&object, place.span)
+    }
+
+    fn place(&mut self, place: &'a ast::Expr) -> Result<Object> {
+        if let Operand::Object(object) = self.operand(place)?
+            && let object @ Object { storage: Storage::Memory(_), .. } = self.referent(object, place.span)?
+        {
+            return Ok(object);
+        }
+        bail!(
+            self.error(place.span, format!("`{}` is not in the program's memory here", self.excerpt(place.span)))
+                .help("`set` cannot write to a register, or to a name in the event's own list of parameters")
+        )
+    }
+
+    fn cell(&self, object: &Object, place: &ast::Expr) -> Result<Cell> {
+        let described =
+            object.kind.as_ref().filter(|_| object.bits.is_none()).map(|kind| kind.describe()).transpose()?;
+        Ok(match described.as_ref().map(|described| (&described.shape, described.size)) {
+            Some((&Shape::Integer { signed }, size @ 1..=8)) => Cell::Integer { bytes: size as u8, signed },
+            Some((Shape::Pointer(_), _)) => Cell::Integer { bytes: 8, signed: false },
+            Some((Shape::Bool, 1)) => Cell::Bool,
+            Some((Shape::Float, 4)) => Cell::Float,
+            Some((Shape::Float, 8)) => Cell::Double,
+            _ => bail!(
+                self.error(place.span, format!("`set` cannot write to `{}`", self.excerpt(place.span)))
+                    .help("debug information must say that it is a number or a pointer, and not a bit-field")
+            ),
+        })
+    }
+}

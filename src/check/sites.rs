@@ -1,0 +1,270 @@
+//! Where an event happens in some modules, and why it may not be observed there. `lint` asks this without a process.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use anyhow::{Result, bail};
+
+use crate::base::diagnostic::Diagnostic;
+use crate::check::bind::libraries::Libraries;
+use crate::check::bind::program::Loaded;
+use crate::engine::ir::{self, Action, Expr, Piece};
+use crate::lang::ast::{Event, Function, Property, Trigger};
+use crate::target::symbols::ModuleCache;
+use crate::target::symbols::{Definition, Module, Site, SiteKind};
+
+/// What each module has of an event.
+type Definitions = Vec<(Loaded, Rc<Definition>)>;
+
+/// The code that an event is about. A name that could mean either of two functions is an error.
+pub fn sites_of(
+    library: &mut ModuleCache,
+    libraries: &Libraries,
+    property: &Property,
+    event: &Event,
+) -> Result<Definitions> {
+    match &event.trigger {
+        Trigger::Call(function) | Trigger::Return(function) => {
+            let mut search = FunctionSearch { library, libraries, function };
+            let is_declared = function.library.as_ref().is_some_and(|name| libraries.members(name).is_some());
+            if function.has_wildcards {
+                search.by_wildcards()
+            } else if property.linkage.uses_exports || is_declared {
+                search.by_exports()
+            } else {
+                search.by_source_name(property, event)
+            }
+        }
+        Trigger::Line { file, line } => line_sites(libraries.modules, file, *line),
+        Trigger::Write(_) | Trigger::Read(_) => Ok(Vec::new()),
+    }
+}
+
+fn is_library(loaded: &Loaded, name: &str) -> bool {
+    let file = loaded.module.path().file_name().and_then(|file| file.to_str());
+    let is_named = |candidate: &str| {
+        candidate.strip_prefix(name).is_some_and(|version| version.is_empty() || version.starts_with('.'))
+    };
+    loaded.module.path().as_os_str() == name || file.into_iter().chain(loaded.module.soname()).any(is_named)
+}
+
+struct FunctionSearch<'a> {
+    library: &'a mut ModuleCache,
+    libraries: &'a Libraries<'a>,
+    function: &'a Function,
+}
+
+impl<'a> FunctionSearch<'a> {
+    /// The executable and the libraries, as far as the name's qualifier allows them.
+    fn candidates(&self) -> (Option<&'a Loaded>, Vec<&'a Loaded>) {
+        let is_allowed = |position: usize, loaded: &Loaded| match &self.function.library {
+            None => true,
+            Some(name) => match self.libraries.members(name) {
+                Some(members) => members.contains(&position),
+                None => is_library(loaded, name),
+            },
+        };
+        let modules = self.libraries.modules;
+        let others = modules.iter().enumerate().skip(1).filter(|&(position, loaded)| is_allowed(position, loaded));
+        (modules.first().filter(|first| is_allowed(0, first)), others.map(|(_, loaded)| loaded).collect())
+    }
+
+    /// The definitions in these modules, each of which is read as `view` has it.
+    fn find_in(
+        &mut self,
+        modules: impl IntoIterator<Item = &'a Loaded>,
+        view: fn(&Module) -> &Module,
+    ) -> Result<Definitions> {
+        let mut found = Vec::new();
+        for loaded in modules {
+            let definition = self.library.definition(view(&loaded.module), &self.function.name)?;
+            if !definition.sites.is_empty() {
+                found.push((loaded.clone(), definition));
+            }
+        }
+        Ok(found)
+    }
+
+    fn by_wildcards(&self) -> Result<Definitions> {
+        let (executable, libraries) = self.candidates();
+        let mut found = Vec::new();
+        for loaded in executable.into_iter().chain(libraries) {
+            let module = loaded.module.undescribed();
+            let functions = module.external_functions().filter(|(name, _)| matches(&self.function.name, name));
+            let entries: BTreeSet<u64> = functions.map(|(_, entry)| entry).collect();
+            let sites: Vec<Site> = entries.into_iter().map(|entry| module.site_at(entry)).collect::<Result<_>>()?;
+            if !sites.is_empty() {
+                found.push((loaded.clone(), Rc::new(Definition { sites, exported: true, ..Definition::default() })));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Every module's exported function of this name, or else the one that was linked into the executable.
+    fn by_exports(&mut self) -> Result<Definitions> {
+        let (name, (executable, mut libraries)) = (&self.function.name, self.candidates());
+        libraries.retain(|loaded| loaded.module.exports(name));
+        let executable = executable.filter(|loaded| {
+            let is_linked_in = || loaded.module.has_external_symbol(name) || name.contains("::");
+            loaded.module.exports(name) || libraries.is_empty() && is_linked_in()
+        });
+        // The executable's debug information shows where the function was inlined. Reading the C library's as well
+        // would double the start-up time.
+        let mut found = self.find_in(executable, |module| module)?;
+        for (loaded, definition) in &mut found {
+            for namesake in loaded.module.static_symbols(name) {
+                Rc::make_mut(definition).sites.retain(|site| site.address != namesake);
+            }
+        }
+        found.extend(self.find_in(libraries, Module::undescribed)?);
+        Ok(found)
+    }
+
+    /// The executable's functions of this name if it has any, else those that libraries export, else their internal
+    /// ones.
+    fn by_source_name(&mut self, property: &Property, event: &Event) -> Result<Definitions> {
+        let (name, (executable, libraries)) = (&self.function.name, self.candidates());
+        let exporters = libraries.iter().copied().filter(|loaded| loaded.module.exports(name));
+        let mut found = self.find_in(executable, |module| module)?;
+        let Some((program, own)) = found.first() else {
+            let exported = self.find_in(exporters, |module| module)?;
+            if !exported.is_empty() {
+                return Ok(exported);
+            }
+            let is_qualified = self.function.library.is_some();
+            let others = libraries.iter().copied().filter(|loaded| is_qualified || !loaded.is_private_to_system(name));
+            return self.find_in(others, |module| module);
+        };
+        // The dynamic linker sends the libraries' calls to a function that the executable exports.
+        if own.exported {
+            return Ok(found);
+        }
+        // A name with a scope means the same function wherever it is compiled.
+        if name.contains("::") {
+            found.extend(self.find_in(exporters, |module| module)?);
+            return Ok(found);
+        }
+        if let Some(rival) = exporters.into_iter().find(|loaded| !is_unused(self.libraries.modules, loaded, name)) {
+            let [program, rival] = [program, rival].map(file_name);
+            let message =
+                format!("`{name}` is ambiguous: {program} has one function of that name, and {rival} another");
+            let help = format!("write `\"{program}\":{name}` or `\"{rival}\":{name}`");
+            bail!(Diagnostic::new(&property.source, event.span, message).help(help));
+        }
+        Ok(found)
+    }
+}
+
+/// Whether a function is a system library's, and no module imports it. Many a program has its own `step` or `login`.
+pub fn is_unused(modules: &[Loaded], owner: &Loaded, name: &str) -> bool {
+    owner.is_system_library() && !modules.iter().any(|loaded| loaded.module.imports(name))
+}
+
+fn file_name(loaded: &Loaded) -> String {
+    loaded.module.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Whether a symbol fits a name in which each `*` stands for any characters.
+fn matches(pattern: &str, symbol: &[u8]) -> bool {
+    let mut parts = pattern.split('*').map(str::as_bytes);
+    let (first, last) = (parts.next().unwrap_or_default(), parts.next_back().unwrap_or_default());
+    let Some(middle) = symbol.strip_prefix(first).and_then(|rest| rest.strip_suffix(last)) else { return false };
+    parts.try_fold(middle, |rest, part| Some(&rest[memchr::memmem::find(rest, part)? + part.len()..])).is_some()
+}
+
+fn line_sites(modules: &[Loaded], file: &str, line: u32) -> Result<Definitions> {
+    let mut found = Vec::new();
+    for (index, loaded) in modules.iter().enumerate() {
+        let sites = loaded.module.line(file, line)?;
+        found.extend(
+            (!sites.is_empty()).then(|| (loaded.clone(), Rc::new(Definition { sites, ..Definition::default() }))),
+        );
+        if index == 0 && !found.is_empty() {
+            break;
+        }
+    }
+    Ok(found)
+}
+
+pub fn merged_with_another(trigger: &Trigger, definition: &Definition) -> Option<String> {
+    let other = definition.folded_with.first()?;
+    Some(format!("`{trigger}` cannot be told from `{other}`, whose identical code was merged with it"))
+}
+
+/// Why the event cannot be observed at this site.
+pub fn obstacle(trigger: &Trigger, site: &Site) -> Option<String> {
+    if site.kind == SiteKind::Inlined && matches!(trigger, Trigger::Return(_)) {
+        let function = &site.function;
+        return Some(format!(
+            "`{function}` was inlined, and an inlined call has no return to observe; mark it `noinline`"
+        ));
+    }
+    site.obstacle.clone()
+}
+
+/// Why the event would not find the program's memory as the source has it at this site, if it reads any.
+pub fn stale_read(site: &Site, event: &ir::Event) -> Option<String> {
+    let why = site.stale_memory.as_ref()?;
+    let is_read_by = |transition: &ir::Transition| {
+        transition.guard.iter().any(|guard| reads_memory(&guard.value))
+            || transition.branches().flat_map(|branch| &branch.actions).any(action_reads_memory)
+    };
+    (event.inputs.iter().any(reads_memory) || event.transitions.iter().any(is_read_by)).then(|| why.clone())
+}
+
+fn reads_memory(expression: &Expr) -> bool {
+    expression.contains(&|part| matches!(part, Expr::Load(..) | Expr::CString { .. } | Expr::CountedString { .. }))
+}
+
+fn action_reads_memory(action: &Action) -> bool {
+    match action {
+        Action::Assign(_, statement) => reads_memory(&statement.value),
+        Action::If(condition, then, otherwise) => {
+            reads_memory(&condition.value) || then.iter().chain(otherwise).any(action_reads_memory)
+        }
+        Action::Print(pieces) => {
+            pieces.iter().any(|piece| matches!(piece, Piece::Value(statement, _) if reads_memory(&statement.value)))
+        }
+        // A store of the property's could be undone by one that the compiler has put off.
+        Action::Store { .. } => true,
+        Action::Order(..) => false,
+    }
+}
+
+/// Says that none of the modules has this event, with the nearest names that they do have.
+pub fn absence(property: &Property, event: &Event, modules: &[Loaded]) -> Diagnostic {
+    if let Some(function) = event.trigger.function().filter(|function| function.library.is_none())
+        && let Some(owner) = modules.iter().find(|loaded| {
+            loaded.is_private_to_system(&function.name) && loaded.module.static_symbols(&function.name).next().is_some()
+        })
+    {
+        return Diagnostic::new(&property.source, event.span, format!("the program has no function `{function}`"))
+            .warning()
+            .help(format!("for the system's internal one, write `\"{}\":{function}`", file_name(owner)));
+    }
+    let modules = modules.iter().map(|loaded| &loaded.module);
+    let (what, name, candidates): (_, _, Vec<_>) = match &event.trigger {
+        Trigger::Call(function) | Trigger::Return(function) => (
+            format!("no function `{function}`"),
+            &function.name,
+            modules.flat_map(|module| module.function_names()).collect(),
+        ),
+        Trigger::Write(path) | Trigger::Read(path) => {
+            (format!("no variable `{path}`"), path, modules.take(1).flat_map(|module| module.global_names()).collect())
+        }
+        Trigger::Line { file, line } => {
+            let files = modules.take(1).flat_map(|module| module.source_files());
+            let names =
+                files.filter_map(|path| Some(path.rsplit('/').next()?.to_owned())).filter(|name| !file.ends_with(name));
+            (format!("no code for line {line} of {file}"), file, names.collect())
+        }
+    };
+    Diagnostic::new(&property.source, event.span, format!("the program has {what}")).warning().suggest(name, candidates)
+}
+
+/// Whether the program may have any library function without showing it: it is linked statically, and stripped.
+pub fn hides_its_functions(modules: &[Loaded]) -> bool {
+    let Some(executable) = modules.first().map(|loaded| &loaded.module) else { return false };
+    let is_static = !executable.imports("__libc_start_main") && !modules.iter().any(Loaded::is_c_library);
+    is_static && !executable.is_go() && executable.external_functions().next().is_none()
+}

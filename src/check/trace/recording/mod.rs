@@ -1,0 +1,116 @@
+//! The format of a recording, which docs/traces.md describes. It is a stored format: a change that an older reader would
+//! get wrong needs a new [`VERSION`].
+
+mod datum;
+mod read;
+mod write;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::read::{Event, Line, Reader, sniff};
+pub use self::write::{EventForm, write_line};
+use crate::lang::ast::{Property, Trigger};
+
+pub const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    pub version: u64,
+    pub properties: Vec<Recorded>,
+}
+
+/// A property of the run.
+#[derive(Serialize, Deserialize)]
+pub struct Recorded {
+    pub name: String,
+    /// Of its file's text.
+    pub checksum: u32,
+    pub events: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Launch,
+    Attach,
+    Exec,
+    Fork,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    Exit,
+    Signal,
+    Exec,
+    Detach,
+    /// `monitor` killed it.
+    Stop,
+}
+
+impl Fate {
+    /// Completes a sentence about what was left pending.
+    pub const fn when(self) -> &'static str {
+        match self {
+            Fate::Exit => "when the program exited",
+            Fate::Signal => "when a signal ended the program",
+            Fate::Stop => "when the program was killed",
+            Fate::Exec => "when the program called exec",
+            Fate::Detach => "at the detach",
+        }
+    }
+}
+
+/// Something that the run knew, and that keeps a property from being satisfied.
+#[derive(Serialize, Deserialize)]
+pub struct Caveat {
+    pub property: String,
+    /// The verdict is `unchecked` at best, and not just `inconclusive`.
+    pub unchecked: bool,
+    pub reason: String,
+}
+
+/// A line that is not an event.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mark {
+    Recording(Header),
+    Begin {
+        process: i32,
+        by: Origin,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        parent: Option<i32>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        unseen_past: bool,
+    },
+    GiveUp {
+        process: i32,
+        property: String,
+    },
+    End {
+        process: i32,
+        by: Fate,
+        /// As a shell gives it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        status: Option<i32>,
+        /// The properties whose pending instances the process does not answer for.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        excused: Vec<String>,
+    },
+    Finish {
+        caveats: Vec<Caveat>,
+    },
+}
+
+pub fn checksum(property: &Property) -> u32 {
+    crc32fast::hash(property.source.text.as_bytes())
+}
+
+/// The `event` and `after` of a trigger's lines.
+pub fn label(trigger: &Trigger) -> (String, bool) {
+    match trigger {
+        Trigger::Call(function) => (function.to_string(), false),
+        Trigger::Return(function) => (function.to_string(), true),
+        other => (other.to_string(), false),
+    }
+}

@@ -1,0 +1,57 @@
+//! Writes the lines of a recording.
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::{Mark, label};
+use crate::base::value::Datum;
+use crate::lang::ast::Trigger;
+
+pub fn write_line(mark: &Mark, output: &mut Vec<u8>) -> Result<()> {
+    serde_json::to_writer(&mut *output, mark)?;
+    output.push(b'\n');
+    Ok(())
+}
+
+/// The parts of a line that are the same at each occurrence of an event in a process.
+pub struct EventForm {
+    head: String,
+    keys: Vec<String>,
+    tail: String,
+}
+
+impl EventForm {
+    pub fn new<'a>(property: &str, trigger: &Trigger, columns: impl Iterator<Item = &'a str>, process: i32) -> Self {
+        let (name, after) = label(trigger);
+        EventForm {
+            head: format!(r#"{{"event":{}{},"args":{{"#, json!(name), if after { r#","after":true"# } else { "" }),
+            keys: columns.map(|name| format!("{}:", json!(name))).collect(),
+            tail: format!(r#"}},"property":{},"process":{process},"thread":"#, json!(property)),
+        }
+    }
+
+    /// `values` are those that the step read, in that order, each with its column.
+    pub fn write(&self, values: &mut [(usize, Datum)], thread: u64, output: &mut Vec<u8>) -> Result<()> {
+        output.extend_from_slice(self.head.as_bytes());
+        values.sort_by_key(|&(column, _)| column);
+        for (position, reads) in values.chunk_by(|left, right| left.0 == right.0).enumerate() {
+            let (column, first) = &reads[0];
+            let key = self.keys.get(*column).context("the program has overwritten the monitor's memory")?;
+            output.extend((position > 0).then_some(b','));
+            output.extend_from_slice(key.as_bytes());
+            if reads[1..].iter().all(|(_, datum)| datum == first) {
+                first.write(output)?;
+            } else {
+                for (position, (_, datum)) in reads.iter().enumerate() {
+                    output.push(if position == 0 { b'[' } else { b',' });
+                    datum.write(output)?;
+                }
+                output.push(b']');
+            }
+        }
+        output.extend_from_slice(self.tail.as_bytes());
+        output.extend_from_slice(itoa::Buffer::new().format(thread).as_bytes());
+        output.extend_from_slice(b"}\n");
+        Ok(())
+    }
+}

@@ -1,0 +1,34 @@
+//! Whether the variables of `write` and `read` events fit in the processor's debug registers.
+
+use std::ops::Range;
+
+use crate::lang::ast::Trigger;
+use crate::target::process::{Watch, WatchKind};
+
+pub const SLOTS: usize = 4;
+
+/// The debug registers that these ranges take, if there are enough.
+pub fn slots_for(wanted: impl Iterator<Item = (Range<u64>, WatchKind)>) -> Option<[Option<Watch>; SLOTS]> {
+    let mut watches = Vec::new();
+    for (range, kind) in wanted {
+        for watch in Watch::covering(range.start, range.end - range.start, kind)? {
+            watches.extend((!watches.contains(&watch)).then_some(watch));
+        }
+    }
+    (watches.len() <= SLOTS).then(|| std::array::from_fn(|slot| watches.get(slot).copied()))
+}
+
+pub fn kind_of(trigger: &Trigger) -> WatchKind {
+    if matches!(trigger, Trigger::Write(_)) { WatchKind::Write } else { WatchKind::Access }
+}
+
+pub fn no_room(size: u64) -> String {
+    format!("the processor's {SLOTS} watchpoints, of up to 8 aligned bytes each, leave no room for these {size} bytes")
+}
+
+/// Whether the last of these variables can be watched beside the others.
+pub fn room_to_watch(variables: &[(&Trigger, Range<u64>)]) -> Result<(), String> {
+    let size = variables.last().map_or(0, |(_, range)| range.end - range.start);
+    let slots = slots_for(variables.iter().map(|(trigger, range)| (range.clone(), kind_of(trigger))));
+    if size > 0 && slots.is_some() { Ok(()) } else { Err(no_room(size)) }
+}

@@ -1,0 +1,194 @@
+//! The steps that follow a Go program's goroutines, and the agent's side of their tables.
+//!
+//! A step turns what it sees into a question, made of the goroutine's state and the event, and looks for the answer in
+//! a table. The agent is asked only for those that are not there yet. No step takes a lock: a goroutine's record is
+//! changed only by that goroutine, or by the one that holds the lock of the channel on which it is parked.
+
+mod steps;
+mod tables;
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use anyhow::{Context, Result};
+
+use self::steps::Steps;
+use self::tables::{Tables, answer, channel, record, traffic};
+use crate::engine::Engine;
+use crate::engine::emit::{Emit, Field};
+use crate::engine::image::Machine;
+use crate::go::runtime::{Binary, Event, Party, Purpose, State};
+use crate::target::probe::Step;
+
+/// What is known of goroutines besides their faults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Following {
+    Nothing,
+    Operations,
+    Messages,
+}
+
+#[derive(Clone)]
+pub struct Tracker {
+    tables: Tables,
+    following: Following,
+    steps: HashMap<Purpose, Step>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Question {
+    Start { spawn_pc: u64, start_pc: u64, is_new: bool, has_run: bool },
+    Move { places: u32, event: Event, subject: u64 },
+}
+
+/// What a step has left in a goroutine's record for the agent.
+pub struct Request {
+    pub goroutine: u64,
+    pub question: Question,
+    /// Zero if the event has none, or the step cannot tell.
+    pub channel: u64,
+    /// The goroutine's latest moves, oldest first, and whether it has made more.
+    pub history: Vec<(Event, u64)>,
+    pub history_truncated: bool,
+    frame: u64,
+    key: [u64; 2],
+}
+
+impl Request {
+    /// The goroutine's frame pointer, if it is the one that is `running` on the thread that asks.
+    pub fn frame_if(&self, running: u64) -> Option<u64> {
+        (self.goroutine == running).then_some(self.frame)
+    }
+}
+
+/// The return addresses of the calls that made a channel and that closed it, if they were seen and are remembered.
+#[derive(Clone, Copy, Default)]
+pub struct ChannelPast {
+    pub made_at: Option<u64>,
+    pub closed_at: Option<u64>,
+}
+
+impl Engine {
+    pub fn go_tracker(
+        &mut self,
+        machine: &dyn Machine,
+        binary: &Binary,
+        following: Following,
+        counts_traffic: bool,
+    ) -> Result<Tracker> {
+        let mut tables = Tables::reserve(&mut self.image, machine, binary.bias, following)?;
+        tables.traffic =
+            counts_traffic.then(|| self.image.reserve_shared(traffic::ROWS * traffic::ROW_SIZE)).transpose()?;
+        Ok(Tracker { tables, following, steps: HashMap::new() })
+    }
+
+    pub fn go_step(
+        &mut self,
+        machine: &dyn Machine,
+        tracker: &mut Tracker,
+        binary: &Binary,
+        purpose: Purpose,
+    ) -> Result<Step> {
+        if !tracker.steps.contains_key(&purpose) {
+            let (runtime, layout, tables, following) =
+                (&self.runtime, &binary.layout, tracker.tables, tracker.following);
+            let body = |e: &Emit, _: &[_]| Steps { e, runtime, layout, tables, following }.emit(purpose);
+            tracker.steps.insert(purpose, self.image.install(machine, 0, body)?);
+        }
+        Ok(tracker.steps[&purpose])
+    }
+}
+
+impl Tracker {
+    /// The request in the record at this address.
+    pub fn request(&self, machine: &dyn Machine, address: u64) -> Result<Request> {
+        let damaged = "the program has overwritten the monitor's memory";
+        self.tables.holds_record(address).then_some(()).context(damaged)?;
+        let read = |field| machine.read_field(address, field);
+        let (key, moves) = ([read(record::QUESTION)?, read(record::SUBJECT)?], read(record::MOVES)?);
+        let mut history = Vec::new();
+        for number in moves.saturating_sub(record::REMEMBERED)..moves {
+            let place = record::HISTORY.nth(2 * (number % record::REMEMBERED) as usize);
+            if let Some(Question::Move { event, subject, .. }) = tables::question([read(place)?, read(place.nth(1))?]) {
+                history.push((event, subject));
+            }
+        }
+        Ok(Request {
+            goroutine: read(record::GOROUTINE)?,
+            question: tables::question(key).context(damaged)?,
+            channel: read(record::CHANNEL)?,
+            frame: read(record::FRAME)?,
+            history,
+            history_truncated: moves > record::REMEMBERED,
+            key,
+        })
+    }
+
+    /// The answer that leads to a state, which is not asked for again. An event of the protocol has a
+    /// `counter` of traffic, which may be zero.
+    pub fn teach(&self, machine: &dyn Machine, request: &Request, state: State, counter: Option<usize>) -> u64 {
+        let number = counter.map(|number| number as u64).filter(|&number| number < traffic::COUNTERS).unwrap_or(0);
+        self.remember(machine, request, tables::answer_word(state, counter.is_some()) | number << answer::COUNTER_SHIFT)
+    }
+
+    /// The answer to a start with which the question comes again once the goroutine has run. Until then it may be anyone.
+    pub fn postpone(&self, machine: &dyn Machine, request: &Request) -> u64 {
+        self.remember(machine, request, self.abandon() | answer::IS_POSTPONED)
+    }
+
+    /// The answer to a start that holds for one goroutine only.
+    pub fn tell(&self, state: State) -> u64 {
+        tables::answer_word(state, false)
+    }
+
+    fn remember(&self, machine: &dyn Machine, request: &Request, word: u64) -> u64 {
+        let first = answer::first_slot(request.key);
+        let slot = |index: u64, field: Field| {
+            &machine.shared()[(self.tables.answers + index * answer::SIZE + field.offset as u64) as usize / 8]
+        };
+        if let Some(free) =
+            (first..first + answer::PROBES).find(|&index| slot(index, answer::QUESTION).load(SeqCst) == 0)
+        {
+            slot(free, answer::WORD).store(word, SeqCst);
+            slot(free, answer::SUBJECT).store(request.key[1], SeqCst);
+            slot(free, answer::QUESTION).store(request.key[0], SeqCst);
+        }
+        word
+    }
+
+    /// The answer after which a goroutine is no longer checked, and may be anyone to the others.
+    pub fn abandon(&self) -> u64 {
+        tables::answer_word(State { places: 0, party: Party::UNKNOWN }, true)
+    }
+
+    pub fn channel_past(&self, machine: &dyn Machine, address: u64) -> ChannelPast {
+        let slot = self.tables.channels + (address >> channel::SHIFT) % channel::SLOTS * channel::SIZE;
+        let call = |field| {
+            let word =
+                machine.read_field(slot, field).ok().filter(|word| word >> 32 == address >> channel::TAG_SHIFT)?;
+            Some(u64::from(word as u32)).filter(|&offset| offset != 0).map(|offset| offset + self.tables.bias)
+        };
+        ChannelPast { made_at: call(channel::MADE), closed_at: call(channel::CLOSED) }
+    }
+
+    pub fn events(&self, machine: &dyn Machine) -> u64 {
+        let count = |line| machine.shared()[(self.tables.counts + line * tables::LINE) as usize / 8].load(Relaxed);
+        (0..tables::COUNTERS).map(count).fold(0, u64::wrapping_add)
+    }
+
+    /// The counters of traffic from the one numbered 1 to `last`.
+    pub fn traffic(&self, machine: &dyn Machine, last: usize) -> Vec<u64> {
+        let Some(table) = self.tables.traffic else { return Vec::new() };
+        let total = |counter: u64| {
+            let count =
+                |row| machine.shared()[((table + row * traffic::ROW_SIZE) / 8 + counter) as usize].load(Relaxed);
+            (0..traffic::ROWS).map(count).fold(0, u64::wrapping_add)
+        };
+        (1..traffic::COUNTERS).take(last).map(total).collect()
+    }
+
+    /// Whether some goroutine found no room for its record.
+    pub fn has_overflowed(&self, machine: &dyn Machine) -> bool {
+        machine.shared()[self.tables.overflow as usize / 8].load(Relaxed) != 0
+    }
+}

@@ -1,0 +1,272 @@
+//! The generated code for each point at which a Go program is observed.
+
+use super::Following;
+use super::tables::{self, PARTY_SHIFT, PLACES_SHIFT, Tables, answer, channel, kind, record, sender, traffic};
+use crate::engine::emit::{Emit, Field, Operand, Value, WORD};
+use crate::engine::evaluate::read_trusted;
+use crate::engine::layout::{Ask, HASH_MULTIPLIER};
+use crate::engine::runtime::Runtime;
+use crate::go::runtime::{Alarm, Layout, Party, Purpose};
+use crate::target::probe::{self, frame};
+
+const RAX: u8 = 0;
+const RBX: u8 = 3;
+const FRAME_POINTER: u8 = 6;
+const GOROUTINE: u8 = 14;
+
+pub struct Steps<'a> {
+    pub e: &'a Emit,
+    pub runtime: &'a Runtime,
+    pub layout: &'a Layout,
+    pub tables: Tables,
+    pub following: Following,
+}
+
+impl Steps<'_> {
+    pub fn emit(&self, purpose: Purpose) -> Value {
+        let e = self.e;
+        self.runtime.begin(e);
+        match purpose {
+            Purpose::Alarm(alarm, channel) => self.alarm(alarm, channel),
+            Purpose::Made => {
+                let slot = self.note_call(self.register(RAX), channel::MADE);
+                e.store(slot, channel::CLOSED, 0);
+            }
+            Purpose::Spawned => self.spawned(),
+            Purpose::Send => self.operation(kind::SEND, self.register(RAX)),
+            Purpose::Receive => self.operation(kind::RECEIVE, self.register(RAX)),
+            Purpose::Close => self.close(self.register(RAX)),
+            Purpose::Selected => e.when(e.ne(self.register(RAX), -1), || self.operation(kind::SELECT, 0)),
+            Purpose::Polled => e.when(e.and(self.register(RAX), 0xFF), || self.operation(kind::SELECT, 0)),
+            Purpose::End => self.advance(self.own_record(), kind::END, 0, 0),
+            Purpose::SendToWaiter => self.hand_over(self.register(RAX), self.own_record(), self.waiter_record()),
+            Purpose::ReceiveFromWaiter => self.receive_from_waiter(self.register(RAX)),
+            Purpose::Put(register) => {
+                let channel = self.register(register);
+                self.put(channel, self.read(channel, self.layout.channel.send_index), self.own_record());
+            }
+            Purpose::Take(register) => {
+                let channel = self.register(register);
+                self.take(channel, self.read(channel, self.layout.channel.receive_index));
+            }
+        }
+        e.word(0)
+    }
+
+    fn register(&self, number: u8) -> Value {
+        self.e.frame_word(frame::register(number))
+    }
+
+    fn read(&self, base: Value, offset: u64) -> Value {
+        read_trusted(self.e, self.runtime, self.e.add(base, offset))
+    }
+
+    fn return_address(&self) -> Value {
+        self.read(self.register(probe::STACK_POINTER), 0)
+    }
+
+    fn alarm(&self, alarm: Alarm, channel: Option<u64>) {
+        let e = self.e;
+        if alarm == Alarm::Exit && self.following == Following::Messages {
+            self.advance(self.own_record(), kind::END, 0, 0);
+        }
+        let channel =
+            channel.map_or_else(|| e.word(0), |offset| self.read(self.register(probe::STACK_POINTER), offset));
+        let who = e.or(e.shl(self.register(GOROUTINE), 8), alarm as u64);
+        self.runtime.ask(e, Ask::GoAlarm, who, channel);
+    }
+
+    /// An address in 32 bits, or zero if it is not in the binary.
+    fn offset(&self, address: Value) -> Value {
+        let offset = self.e.sub(address, self.tables.bias);
+        self.e.select(self.e.shr(offset, 32), 0, offset)
+    }
+
+    fn channel_slot(&self, address: Value) -> Value {
+        let e = self.e;
+        e.add(e.mul(e.and(e.shr(address, channel::SHIFT), channel::SLOTS - 1), channel::SIZE), self.tables.channels)
+    }
+
+    /// Remembers the current call in a channel's slot, and gives the slot.
+    fn note_call(&self, address: Value, field: Field) -> Value {
+        let (e, slot) = (self.e, self.channel_slot(address));
+        let offset = self.offset(self.return_address());
+        e.store(slot, field, e.or(e.shl(e.shr(address, channel::TAG_SHIFT), 32), offset));
+        slot
+    }
+
+    fn close(&self, address: Value) {
+        let e = self.e;
+        e.when(address, || {
+            let closed = e.and(self.read(address, self.layout.channel.closed), u32::MAX);
+            e.when(e.eq(closed, 0), || _ = self.note_call(address, channel::CLOSED));
+        });
+        if self.following == Following::Operations {
+            self.operation(kind::CLOSE, address);
+        }
+    }
+
+    fn operation(&self, kind: u64, channel: impl Operand) {
+        self.advance(self.own_record(), kind, self.return_address(), channel);
+    }
+
+    fn spawned(&self) {
+        let (e, layout, child) = (self.e, self.layout, self.register(RAX));
+        let child_record = self.record(child, kind::START_NEW);
+        let parent = self.read(self.read(self.register(GOROUTINE), layout.g.m), layout.m.goroutine);
+        e.when(parent, || {
+            let parent = self.record(parent, kind::START_OLD);
+            match self.following {
+                Following::Messages => self.advance(parent, e.or(self.party(child_record), kind::SPAWN_OF), 0, 0),
+                _ => self.advance(parent, kind::SPAWN, self.read(child, layout.g.spawn_pc), 0),
+            }
+        });
+    }
+
+    fn own_record(&self) -> Value {
+        self.record(self.register(GOROUTINE), kind::START_OLD)
+    }
+
+    fn waiter_record(&self) -> Value {
+        self.record(self.read(self.register(RBX), self.layout.waiter.goroutine), kind::START_OLD)
+    }
+
+    /// A goroutine's record. If it is seen for the first time, `start` is the question that gives it a state.
+    ///
+    /// The scheduler's own goroutines, on which timers send, have the id 0 and so are neither named nor checked.
+    fn record(&self, goroutine: Value, start: u64) -> Value {
+        let (e, g, done) = (self.e, self.layout.g, self.e.block());
+        let block = e.shr(e.mul(e.shr(goroutine, record::PAGE_SHIFT), HASH_MULTIPLIER), 64 - record::BLOCK_BITS);
+        let index = e.shr(e.and(goroutine, (1u64 << record::PAGE_SHIFT) - 1), record::SPACING_SHIFT);
+        let first = e.add(e.add(e.mul(block, record::BLOCK_SIZE), e.mul(index, record::SIZE)), self.tables.records);
+        let found = e.variable(first);
+        e.repeat(|own| {
+            let holder = e.load_fresh(found, record::GOROUTINE);
+            e.jump_if(e.eq(holder, goroutine), own);
+            e.when(e.eq(holder, 0), || e.jump_unless(e.claim(found, goroutine), own));
+            e.set(found, e.add(found, record::BLOCK_SIZE));
+            e.rarely(e.eq(e.sub(found, first), record::PROBES * record::BLOCK_SIZE), || {
+                e.store(self.runtime.shared + self.tables.overflow, WORD, 1);
+                e.set(found, self.tables.spare);
+                e.jump(done);
+            });
+        });
+        let id = self.read(goroutine, g.id);
+        let is_another = e.xor(e.load(found, record::ID), id);
+        e.rarely(e.or(is_another, e.and(e.load(found, record::STATE), answer::IS_POSTPONED)), || {
+            let start = e.select(is_another, start, kind::START_POSTPONED);
+            e.store(found, record::ID, id);
+            e.store(found, record::MOVES, 0);
+            let question = e.or(e.shl(self.read(goroutine, g.spawn_pc), PARTY_SHIFT), start);
+            let state = self.recall(e.word(found), question, self.read(goroutine, g.start_pc), e.word(0));
+            e.store(found, record::STATE, state);
+        });
+        e.place(done);
+        e.word(found)
+    }
+
+    /// In the position that it has in a question.
+    fn party(&self, record: Value) -> Value {
+        self.e.and(self.e.load(record, record::STATE), u64::from(u16::MAX) << PARTY_SHIFT)
+    }
+
+    fn recall(&self, record: Value, question: Value, subject: Value, channel: Value) -> Value {
+        let (e, done) = (self.e, self.e.block());
+        let hash = e.mul(e.xor(e.rotate(e.mul(question, HASH_MULTIPLIER), answer::MIXING), subject), HASH_MULTIPLIER);
+        let first =
+            e.add(e.mul(e.shr(hash, 64 - answer::BITS), answer::SIZE), self.runtime.shared + self.tables.answers);
+        let word = e.variable(0);
+        e.count_up(answer::PROBES, |probe| {
+            let slot = e.add(first, e.mul(probe, answer::SIZE));
+            e.when(e.eq(e.load_fresh(slot, answer::QUESTION), question), || {
+                e.set(word, e.load_fresh(slot, answer::WORD));
+                e.jump_if(e.eq(e.load_fresh(slot, answer::SUBJECT), subject), done);
+            });
+        });
+        e.cold(|| {
+            e.store(record, record::QUESTION, question);
+            e.store(record, record::SUBJECT, subject);
+            e.store(record, record::CHANNEL, channel);
+            e.store(record, record::FRAME, self.register(FRAME_POINTER));
+            e.set(word, self.runtime.ask(e, Ask::GoMove, record, self.register(GOROUTINE)));
+        });
+        e.place(done);
+        e.word(word)
+    }
+
+    /// Moves a goroutine, if it is checked. `event` is a kind, with the other party if it has one.
+    fn advance(&self, record: Value, event: impl Operand, subject: impl Operand, channel: impl Operand) {
+        let e = self.e;
+        let places = e.and(e.load(record, record::STATE), u64::MAX << PLACES_SHIFT);
+        e.when(places, || {
+            let (question, subject) = (e.or(places, event), e.word(subject));
+            let state = self.recall(record, question, subject, e.word(channel));
+            e.store(record, record::STATE, state);
+            e.when(e.and(state, answer::COUNTS), || {
+                let moves = e.load(record, record::MOVES);
+                let place = e.add(record, e.shl(e.and(moves, record::REMEMBERED - 1), 4));
+                e.store(place, record::HISTORY, question);
+                e.store(place, record::HISTORY.nth(1), subject);
+                e.store(record, record::MOVES, e.add(moves, 1));
+                let thread = self.read(self.read(self.register(GOROUTINE), self.layout.g.m), self.layout.m.id);
+                let line = e.mul(e.and(thread, tables::COUNTERS - 1), tables::LINE);
+                e.increase(e.add(line, self.runtime.shared + self.tables.counts), WORD, 1);
+                if let Some(table) = self.tables.traffic {
+                    let row = e.mul(e.and(thread, traffic::ROWS - 1), traffic::ROW_SIZE);
+                    let counter = e.shl(e.and(e.shr(state, answer::COUNTER_SHIFT), traffic::COUNTERS - 1), 3);
+                    e.increase(e.add(e.add(row, counter), self.runtime.shared + table), WORD, 1);
+                }
+            });
+        });
+    }
+
+    fn message(&self, record: Value, event: impl Operand, channel: Value) {
+        let e = self.e;
+        let made = e.load_fresh(self.channel_slot(channel), channel::MADE);
+        let made = e.select(e.eq(e.shr(made, 32), e.shr(channel, channel::TAG_SHIFT)), e.shl(made, 32), 0);
+        let element = self.offset(self.read(channel, self.layout.channel.element_type));
+        self.advance(record, event, e.or(made, element), channel);
+    }
+
+    /// The sender goes first, so that the receiver is not blamed for a message that should not have been sent.
+    fn hand_over(&self, channel: Value, sender: Value, receiver: Value) {
+        self.message(sender, self.e.or(self.party(receiver), kind::SEND_TO), channel);
+        self.message(receiver, self.e.or(self.party(sender), kind::RECEIVE_FROM), channel);
+    }
+
+    /// With a full buffer, the receiver takes the oldest message, and the waiter's takes its slot.
+    fn receive_from_waiter(&self, channel: Value) {
+        let (e, waiter) = (self.e, self.waiter_record());
+        let capacity = self.read(channel, self.layout.channel.capacity);
+        let rotate = || {
+            let next = e.add(self.read(channel, self.layout.channel.receive_index), 1);
+            let index = e.select(e.eq(next, capacity), 0, next);
+            self.take(channel, index);
+            self.put(channel, index, waiter);
+        };
+        e.either(capacity, rotate, || self.hand_over(channel, waiter, self.own_record()));
+    }
+
+    /// Where the sender of a message is kept. A slot of the buffer goes by the index of the one behind it.
+    fn sender_slot(&self, channel: Value, index: Value) -> Value {
+        let e = self.e;
+        let first = e.shr(e.mul(channel, HASH_MULTIPLIER), 64 - sender::BITS);
+        e.add(e.shl(e.and(e.add(first, index), sender::SLOTS - 1), 3), self.tables.senders)
+    }
+
+    fn put(&self, channel: Value, index: Value, sender: Value) {
+        let e = self.e;
+        self.message(sender, kind::ENQUEUE, channel);
+        let word = e.or(e.shl(channel, PARTY_SHIFT), e.shr(self.party(sender), PARTY_SHIFT));
+        e.store(self.sender_slot(channel, index), WORD, word);
+    }
+
+    fn take(&self, channel: Value, index: Value) {
+        let e = self.e;
+        let word = e.load_fresh(self.sender_slot(channel, index), WORD);
+        let fits = e.below(self.read(channel, self.layout.channel.capacity), sender::SLOTS);
+        let is_known = e.and(fits, e.eq(e.shr(word, PARTY_SHIFT), channel));
+        let from = e.select(is_known, e.and(word, u32::from(u16::MAX)), u32::from(Party::UNKNOWN.0));
+        self.message(self.own_record(), e.or(e.shl(from, PARTY_SHIFT), kind::RECEIVE_FROM), channel);
+    }
+}

@@ -1,0 +1,124 @@
+//! The debugger that we start ourselves.
+
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use crate::target::process::terminal::{self, Terminal};
+use crate::target::process::{Front, Pid, spawn_companion, thread};
+
+/// The waiter may collect the debugger's status, so its end is found by looking this often.
+pub const GLANCE: Duration = Duration::from_millis(10);
+/// How long it has to end by itself once it is asked to.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Dropping it ends the debugger, and then gives the terminal back.
+pub struct Debugger {
+    child: Child,
+    front: Front,
+    pub terminal: Option<Terminal>,
+}
+
+/// Whether it runs its commands and exits, with no use for a terminal.
+fn is_batch(words: &[String]) -> bool {
+    words.iter().any(|word| word.starts_with('-') && word.trim_start_matches('-').starts_with("batch"))
+}
+
+/// Puts our options before the user's, and after any wrapper such as `env` or `timeout`. `first` are the
+/// options that follow the connection.
+fn command_line(words: &[String], address: &str, local_files: bool, first: &[String]) -> Vec<String> {
+    let is_gdb = |word: &String| Path::new(word).file_name().is_some_and(|name| name.to_string_lossy().contains("gdb"));
+    let mut before_options = words.iter().take_while(|word| !["-ex", "-x", "-iex"].contains(&word.as_str()));
+    let after = before_options.position(|word| is_gdb(word) && !word.starts_with('-')).unwrap_or(0) + 1;
+    let (program, options) = words.split_at(after.min(words.len()));
+    // Otherwise GDB fetches every file through the connection, and says so each time.
+    let sysroot = if local_files { &["-iex", "set sysroot /"][..] } else { &[] };
+    let connect = format!("target remote {address}");
+    let ours = [&["-q"], sysroot, &["-ex", &connect]].concat().into_iter().map(String::from);
+    program.iter().cloned().chain(ours).chain(first.iter().cloned()).chain(options.iter().cloned()).collect()
+}
+
+impl Debugger {
+    /// Starts it at the terminal, if it needs one and there is one. Otherwise it reads nothing and writes to stderr.
+    /// Returns `None` if `gives_up` says so while `monitor` waits to be brought to the foreground.
+    pub fn start(
+        words: &[String],
+        address: &str,
+        local_files: bool,
+        first: &[String],
+        front: &Front,
+        gives_up: impl Fn() -> bool,
+    ) -> Result<Option<Debugger>> {
+        let Some(name) = words.first() else { bail!("the debugger's command line is empty") };
+        let mut command = Command::new(name);
+        command.args(&command_line(words, address, local_files, first)[1..]);
+        let mut terminal = None;
+        if let Some(device) = terminal::open().filter(|_| !is_batch(words)) {
+            if !terminal::is_ours(&device, front) {
+                // Like any background job that needs the terminal.
+                front.stop(libc::SIGTTIN);
+            }
+            while !terminal::is_ours(&device, front) {
+                front.poll(&[], Some(Instant::now() + 10 * GLANCE))?;
+                if gives_up() {
+                    return Ok(None);
+                }
+            }
+            command.stdin(device.try_clone()?).stdout(device.try_clone()?).stderr(device.try_clone()?);
+            terminal = Some(Terminal::take(device)?);
+        } else {
+            command.stdin(Stdio::null()).stdout(std::io::stderr().as_fd().try_clone_to_owned()?);
+        }
+        let child = spawn_companion(&mut command)
+            .with_context(|| format!("cannot start the debugger `{name}`; install it, or name another with --gdb"))?;
+        let mut debugger = Debugger { child, front: front.clone(), terminal };
+        let group = debugger.pid();
+        if let Some(terminal) = &mut debugger.terminal {
+            terminal.admit(group);
+        }
+        Ok(Some(debugger))
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None))
+    }
+}
+
+impl Drop for Debugger {
+    fn drop(&mut self) {
+        // Once the front is dead the shell has the terminal, whose modes the debugger would change on its way out.
+        let lost_terminal = self.terminal.is_some() && self.front.is_dead_or_got(&[]);
+        if self.is_running() && !lost_terminal {
+            for signal in [libc::SIGTERM, libc::SIGCONT] {
+                let _ = thread::kill(self.pid(), signal);
+            }
+            let deadline = Instant::now() + GRACE;
+            while self.is_running() && Instant::now() < deadline {
+                std::thread::sleep(GLANCE);
+            }
+        }
+        if self.is_running() {
+            let _ = self.child.kill().and_then(|()| self.child.wait());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_connection_comes_before_the_users_commands() {
+        let line = |text| command_line(&shlex::split(text).unwrap(), "/s", false, &[]).join("|");
+        assert_eq!(line("gdb -batch -ex bt"), "gdb|-q|-ex|target remote /s|-batch|-ex|bt");
+        assert_eq!(line("timeout 9 /bin/rust-gdb -ex bt"), "timeout|9|/bin/rust-gdb|-q|-ex|target remote /s|-ex|bt");
+        assert_eq!(line("dbg -x my.gdb"), "dbg|-q|-ex|target remote /s|-x|my.gdb");
+    }
+}

@@ -1,0 +1,324 @@
+//! The debuggee's threads, memory and breakpoints, in gdbstub's terms.
+
+use std::collections::HashMap;
+use std::fs::File;
+
+use anyhow::{Context, Error, Result};
+use gdbstub::common::{Signal, Tid};
+use gdbstub::stub::MultiThreadStopReason as StopReason;
+use gdbstub::target::ext::base::{BaseOps, multithread::*};
+use gdbstub::target::ext::breakpoints::{self, *};
+use gdbstub::target::ext::extended_mode::*;
+use gdbstub::target::ext::monitor_cmd::{ConsoleOutput, MonitorCmd, MonitorCmdOps};
+use gdbstub::target::ext::thread_extra_info::{ThreadExtraInfo, ThreadExtraInfoOps};
+use gdbstub::target::ext::{auxv::AuxvOps, exec_file::ExecFileOps, host_io::HostIoOps, libraries::LibrariesSvr4Ops};
+use gdbstub::target::{Target, TargetError, TargetResult};
+
+use super::files::copy_part;
+use super::refresh::Refresh;
+use super::registers::{Amd64, RegisterFile};
+use super::{Action, Debuggee, Stop, signals};
+use crate::target::process::{Mapping, Pid, WatchKind, maps, proc, thread};
+
+pub struct Program<'a> {
+    pub debuggee: &'a mut dyn Debuggee,
+    /// The files that the debugger has open.
+    pub files: HashMap<u32, File>,
+    /// Whether the debugger has said that it can read a target description, and whether it has asked for ours.
+    pub reads_xml: bool,
+    pub has_description: bool,
+    /// Quitting the debugger kills a program that we launched, and detaches from any other.
+    launched: bool,
+    actions: HashMap<Pid, Action>,
+    others: Action,
+    refresh: Refresh,
+}
+
+impl<'a> Program<'a> {
+    pub fn new(debuggee: &'a mut dyn Debuggee, launched: bool, refresh: Refresh) -> Self {
+        Program {
+            debuggee,
+            files: HashMap::new(),
+            reads_xml: false,
+            has_description: false,
+            launched,
+            actions: HashMap::new(),
+            others: Action::Stay,
+            refresh,
+        }
+    }
+
+    /// A thread to reach `/proc` through, since the leader may have exited.
+    pub fn live_thread(&self) -> Pid {
+        self.debuggee.threads().first().copied().unwrap_or(self.debuggee.pid())
+    }
+
+    /// Carries out the resumption that the debugger has asked for.
+    pub fn start(&mut self) -> Result<()> {
+        let action = |tid| (tid, self.actions.get(&tid).copied().unwrap_or(self.others));
+        let actions: Vec<_> = self.debuggee.threads().into_iter().map(action).collect();
+        self.refresh.on_resume();
+        self.debuggee.resume(&actions)
+    }
+
+    /// The debugger may name any number, but only the debuggee's threads are its to touch.
+    fn own_thread(&self, tid: Tid) -> TargetResult<Pid, Self> {
+        Some(from_gdb(tid)).filter(|tid| self.debuggee.threads().contains(tid)).ok_or(TargetError::NonFatal)
+    }
+
+    /// A debugger with old frames would put a local variable, or the frame for a call, on top of the restored ones.
+    fn is_on_stale_stack(&self, address: u64) -> bool {
+        let stale = self.debuggee.threads().into_iter().filter(|&tid| self.refresh.is_stale(tid));
+        let stacks: Vec<_> = stale.filter_map(|tid| Some(thread::registers(tid).ok()?.rsp)).collect();
+        let is_stack = |mapping: &Mapping| stacks.iter().any(|&stack| mapping.contains(stack));
+        !stacks.is_empty()
+            && maps(self.live_thread()).iter().flatten().any(|mapping| mapping.contains(address) && is_stack(mapping))
+    }
+}
+
+fn to_gdb(tid: Pid) -> Result<Tid> {
+    Tid::new(tid.as_raw() as usize).context("a thread has no id")
+}
+
+fn from_gdb(tid: Tid) -> Pid {
+    Pid::from_raw(tid.get().try_into().unwrap_or(0))
+}
+
+/// A failure that the debugger reports, and that does not end the session.
+pub fn refuse<E>(_: E) -> TargetError<Error> {
+    TargetError::NonFatal
+}
+
+pub fn stop_reason(stop: Stop) -> Result<StopReason<u64>> {
+    Ok(match stop {
+        Stop::Signal { tid, signal } => {
+            StopReason::SignalWithThread { tid: to_gdb(tid)?, signal: signals::to_gdb(signal) }
+        }
+        // gdbstub's `DoneStep` names no thread.
+        Stop::StepDone { tid } | Stop::Exec { tid } => {
+            StopReason::SignalWithThread { tid: to_gdb(tid)?, signal: Signal::SIGTRAP }
+        }
+        Stop::Breakpoint { tid } => StopReason::SwBreak(to_gdb(tid)?),
+        Stop::Watchpoint { tid, address, kind } => {
+            let kind = match kind {
+                WatchKind::Write => breakpoints::WatchKind::Write,
+                WatchKind::Access => breakpoints::WatchKind::ReadWrite,
+            };
+            StopReason::Watch { tid: to_gdb(tid)?, kind, addr: address }
+        }
+        Stop::Exited(status) => StopReason::Exited(status as u8),
+        Stop::Killed(signal) => StopReason::Terminated(signals::to_gdb(signal)),
+    })
+}
+
+/// Declares that `self` implements these extensions.
+macro_rules! supports {
+    ($($method:ident: $ops:ident),* $(,)?) => {
+        $(fn $method(&mut self) -> Option<$ops<'_, Self>> {
+            Some(self)
+        })*
+    };
+}
+pub(super) use supports;
+
+impl Target for Program<'_> {
+    type Arch = Amd64;
+    type Error = Error;
+
+    fn base_ops(&mut self) -> BaseOps<'_, Amd64, Error> {
+        BaseOps::MultiThread(self)
+    }
+
+    fn use_target_description_xml(&self) -> bool {
+        self.reads_xml
+    }
+
+    // Children are monitored, but not handed to the debugger.
+    fn use_fork_stop_reason(&self) -> bool {
+        false
+    }
+
+    fn use_vfork_stop_reason(&self) -> bool {
+        false
+    }
+
+    fn use_vforkdone_stop_reason(&self) -> bool {
+        false
+    }
+
+    supports! {
+        support_breakpoints: BreakpointsOps,
+        support_monitor_cmd: MonitorCmdOps,
+        support_extended_mode: ExtendedModeOps,
+        support_host_io: HostIoOps,
+        support_exec_file: ExecFileOps,
+        support_auxv: AuxvOps,
+        support_libraries_svr4: LibrariesSvr4Ops,
+    }
+}
+
+impl MultiThreadBase for Program<'_> {
+    fn read_registers(&mut self, registers: &mut RegisterFile, tid: Tid) -> TargetResult<(), Self> {
+        *registers = RegisterFile::read(self.own_thread(tid)?).map_err(refuse)?;
+        if !self.has_description {
+            registers.keep_assumed();
+        }
+        self.refresh.on_registers_read(from_gdb(tid));
+        Ok(())
+    }
+
+    fn write_registers(&mut self, registers: &RegisterFile, tid: Tid) -> TargetResult<(), Self> {
+        if self.refresh.is_stale(from_gdb(tid)) {
+            self.refresh.on_refusal();
+            return Err(TargetError::NonFatal);
+        }
+        registers.write(self.own_thread(tid)?).map_err(refuse)
+    }
+
+    fn read_addrs(&mut self, address: u64, buffer: &mut [u8], _: Tid) -> TargetResult<usize, Self> {
+        if let Some(answer) = self.refresh.answer(address) {
+            return Ok(copy_part(&answer, 0, answer.len(), buffer));
+        }
+        self.debuggee.read_memory(address, buffer).ok().filter(|&length| length > 0).ok_or(TargetError::NonFatal)
+    }
+
+    fn write_addrs(&mut self, address: u64, bytes: &[u8], _: Tid) -> TargetResult<(), Self> {
+        // GDB tries out binary writes with an empty one.
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        if self.is_on_stale_stack(address) {
+            self.refresh.on_refusal();
+            return Err(TargetError::NonFatal);
+        }
+        self.debuggee.write_memory(address, bytes).map_err(refuse)
+    }
+
+    fn list_active_threads(&mut self, list: &mut dyn FnMut(Tid)) -> Result<()> {
+        self.debuggee.threads().into_iter().try_for_each(|tid| to_gdb(tid).map(&mut *list))
+    }
+
+    supports!(support_resume: MultiThreadResumeOps, support_thread_extra_info: ThreadExtraInfoOps);
+}
+
+impl ThreadExtraInfo for Program<'_> {
+    fn thread_extra_info(&self, tid: Tid, buffer: &mut [u8]) -> Result<usize> {
+        let name = proc::thread_name(from_gdb(tid)).unwrap_or_default().replace(char::is_control, "?");
+        Ok(copy_part(name.as_bytes(), 0, name.len(), buffer))
+    }
+}
+
+impl MultiThreadResume for Program<'_> {
+    /// The server calls [`Program::start`], once the program has the terminal.
+    fn resume(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn clear_resume_actions(&mut self) -> Result<()> {
+        self.actions.clear();
+        self.others = Action::Continue(0);
+        Ok(())
+    }
+
+    fn set_resume_action_continue(&mut self, tid: Tid, signal: Option<Signal>) -> Result<()> {
+        self.actions.entry(from_gdb(tid)).or_insert(Action::Continue(signals::from_gdb(signal)));
+        Ok(())
+    }
+
+    supports!(support_single_step: MultiThreadSingleStepOps, support_scheduler_locking: MultiThreadSchedulerLockingOps);
+}
+
+impl MultiThreadSingleStep for Program<'_> {
+    fn set_resume_action_step(&mut self, tid: Tid, signal: Option<Signal>) -> Result<()> {
+        self.actions.entry(from_gdb(tid)).or_insert(Action::Step(signals::from_gdb(signal)));
+        Ok(())
+    }
+}
+
+impl MultiThreadSchedulerLocking for Program<'_> {
+    fn set_resume_action_scheduler_lock(&mut self) -> Result<()> {
+        self.others = Action::Stay;
+        Ok(())
+    }
+}
+
+impl Breakpoints for Program<'_> {
+    supports!(support_sw_breakpoint: SwBreakpointOps, support_hw_watchpoint: HwWatchpointOps);
+}
+
+impl SwBreakpoint for Program<'_> {
+    fn add_sw_breakpoint(&mut self, address: u64, _: usize) -> TargetResult<bool, Self> {
+        Ok(self.debuggee.insert_breakpoint(address).is_ok())
+    }
+
+    fn remove_sw_breakpoint(&mut self, address: u64, _: usize) -> TargetResult<bool, Self> {
+        Ok(self.debuggee.remove_breakpoint(address).is_ok())
+    }
+}
+
+fn watch_kind(kind: breakpoints::WatchKind) -> WatchKind {
+    if kind == breakpoints::WatchKind::Write { WatchKind::Write } else { WatchKind::Access }
+}
+
+impl HwWatchpoint for Program<'_> {
+    fn add_hw_watchpoint(
+        &mut self,
+        address: u64,
+        length: u64,
+        kind: breakpoints::WatchKind,
+    ) -> TargetResult<bool, Self> {
+        self.debuggee.insert_watchpoint(address, length, watch_kind(kind)).map_err(refuse)
+    }
+
+    fn remove_hw_watchpoint(
+        &mut self,
+        address: u64,
+        length: u64,
+        kind: breakpoints::WatchKind,
+    ) -> TargetResult<bool, Self> {
+        Ok(self.debuggee.remove_watchpoint(address, length, watch_kind(kind)).is_ok())
+    }
+}
+
+impl MonitorCmd for Program<'_> {
+    fn handle_monitor_cmd(&mut self, command: &[u8], mut output: ConsoleOutput<'_>) -> Result<()> {
+        let answer = self.debuggee.monitor_command(&String::from_utf8_lossy(command));
+        let moved = self.debuggee.take_move().and_then(|tid| thread::registers(tid).ok());
+        for line in answer.lines().chain(moved.and_then(|registers| self.refresh.announce(registers.rsp))) {
+            gdbstub::outputln!(output, "{line}");
+            output.flush();
+        }
+        Ok(())
+    }
+}
+
+/// Only for the real pid, which gdbstub reports in no other mode.
+impl ExtendedMode for Program<'_> {
+    fn run(&mut self, _: Option<&[u8]>, _: Args<'_, '_>) -> TargetResult<Tid, Self> {
+        Err(TargetError::NonFatal)
+    }
+
+    fn attach(&mut self, _: Tid) -> TargetResult<(), Self> {
+        Err(TargetError::NonFatal)
+    }
+
+    fn query_if_attached(&mut self, _: Tid) -> TargetResult<AttachKind, Self> {
+        Ok(if self.launched { AttachKind::Run } else { AttachKind::Attach })
+    }
+
+    fn kill(&mut self, _: Option<Tid>) -> TargetResult<ShouldTerminate, Self> {
+        Ok(ShouldTerminate::Yes)
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        anyhow::bail!("the program cannot be restarted from the debugger; run monitor again")
+    }
+
+    supports!(support_current_active_pid: CurrentActivePidOps);
+}
+
+impl CurrentActivePid for Program<'_> {
+    fn current_active_pid(&mut self) -> Result<Tid> {
+        to_gdb(self.debuggee.pid())
+    }
+}

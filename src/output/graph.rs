@@ -1,0 +1,76 @@
+//! Properties as diagrams.
+
+use crate::automata::diagram::{Diagram, Outline};
+use crate::base::report::Violation;
+use crate::lang::ast::{BinaryOp, Expr, ExprKind, Property, Transition};
+use crate::output::report::shorten;
+
+const MAX_GUARD_CHARACTERS: usize = 40;
+
+/// Several properties stand side by side, each with its name on the arrow to its initial state.
+pub fn of_properties(properties: &[Property]) -> Diagram {
+    let mut diagram = Diagram::default();
+    for property in properties {
+        let first = add(&mut diagram, property);
+        diagram.link(first - 1, first).labels.extend((properties.len() > 1).then(|| property.name.clone()));
+    }
+    diagram
+}
+
+/// The property, with the way that the instance took to the violation marked, as far as its history tells.
+pub fn of_violation(property: &Property, violation: &Violation) -> Diagram {
+    let mut diagram = Diagram::default();
+    let first = add(&mut diagram, property);
+    let node = |name: &str| Some(first + property.states.iter().position(|state| state.name.text == name)?);
+    let start = (!violation.history_truncated).then_some((first - 1, first));
+    let moves = violation.history.iter().filter_map(|step| node(&step.from).zip(node(&step.to)));
+    for (from, to) in start.into_iter().chain(moves) {
+        diagram.link(from, to).is_marked = true;
+        diagram.nodes[from].is_marked = true;
+        diagram.nodes[to].is_marked = true;
+    }
+    if let Some(last) = node(&violation.state) {
+        diagram.nodes[last].is_marked = true;
+    }
+    diagram
+}
+
+/// Gives the position of the initial state, which follows that of the starting point.
+fn add(diagram: &mut Diagram, property: &Property) -> usize {
+    let first = diagram.add_node("", Outline::Point) + 1;
+    diagram.link(first - 1, first);
+    for (index, state) in property.states.iter().enumerate() {
+        let name = format!("{}{}", state.name.text, if state.is_final { " (final)" } else { "" });
+        diagram.add_node(name, if state.accepting { Outline::Double } else { Outline::Single });
+        for transition in &state.transitions {
+            for (branch, held) in [(&transition.success, true), (&transition.failure, false)] {
+                let Some(branch) = branch else { continue };
+                let labels = &mut diagram.link(first + index, first + branch.target).labels;
+                let label = label(property, transition, held);
+                labels.extend((!labels.contains(&label)).then_some(label));
+            }
+        }
+    }
+    first
+}
+
+fn label(property: &Property, transition: &Transition, held: bool) -> String {
+    let event = &transition.event.trigger;
+    let Some(guard) = &transition.guard else { return format!("{event}{}", if held { "" } else { " [never]" }) };
+    let guards = wording(property, guard);
+    let guard = if let [only] = &guards[..] { only.clone() } else { format!("({})", guards.join(") and (")) };
+    if held { format!("{event} [{guard}]") } else { format!("{event} [not ({guard})]") }
+}
+
+/// A guard as it is written, or the several guards of a pattern that it joins.
+fn wording(property: &Property, guard: &Expr) -> Vec<String> {
+    match &guard.kind {
+        ExprKind::Binary(BinaryOp::And, earlier, last) if last.span == guard.span => {
+            [wording(property, earlier), wording(property, last)].concat()
+        }
+        _ => {
+            let words: Vec<_> = property.source.excerpt(guard.span).split_whitespace().collect();
+            vec![shorten(&words.join(" "), MAX_GUARD_CHARACTERS).to_string()]
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The report as JSON.
+
+use crate::base::report::{
+    Cause, Channel, Frame, GoFinding, Goroutine, Holder, Move, Outcome, Report, Summary, Violation,
+};
+use crate::base::value::Value;
+use serde::{Serialize, Serializer};
+use serde_json::{Value as Json, json};
+use std::io::{self, BufWriter, Write};
+
+const VERSION: u32 = 1;
+
+impl Report {
+    pub fn write_json(&self, output: impl Write) -> io::Result<()> {
+        let report = without_nulls(json!({
+            "version": VERSION,
+            "properties": self.properties.iter().map(summary).collect::<Json>(),
+            "violations": self.violations.iter().map(violation).collect::<Json>(),
+            "stats": self.cost.as_ref().map(|cost| cost.to_json(&self.properties)),
+        }));
+        let mut output = BufWriter::new(output);
+        serde_json::to_writer_pretty(&mut output, &report)?;
+        writeln!(output)?;
+        output.flush()
+    }
+}
+
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Integer(integer) => match serde_json::Number::from_i128(*integer) {
+                Some(number) => number.serialize(serializer),
+                None => serializer.collect_str(self),
+            },
+            Self::Float(float) if float.is_finite() => serializer.serialize_f64(*float),
+            Self::Address(_) | Self::Float(_) => serializer.collect_str(self),
+            Self::Text(text) => serializer.serialize_str(text),
+            Self::Unknown => serializer.serialize_none(),
+        }
+    }
+}
+
+fn summary(summary: &Summary) -> Json {
+    without_nulls(json!({
+        "name": summary.name,
+        "verdict": summary.verdict.to_string(),
+        "events": summary.events,
+        "reasons": (!summary.reasons.is_empty()).then_some(&summary.reasons),
+        "unlisted_violations": (summary.unlisted_violations > 0).then_some(summary.unlisted_violations),
+    }))
+}
+
+fn violation(violation: &Violation) -> Json {
+    let is_live = violation.event_index.is_none() && (violation.process.is_some() || !violation.backtrace.is_empty());
+    without_nulls(json!({
+        "property": violation.property,
+        "kind": violation.kind.to_string(),
+        "state": violation.state,
+        "binding": values(&violation.binding),
+        "variables": values(&violation.variables),
+        "cause": violation.cause.as_ref().map(cause),
+        "goroutine": violation.go.as_deref().map(go_finding),
+        "process": violation.process,
+        "thread": violation.thread,
+        "event_index": violation.event_index,
+        "history": violation.history.iter().map(step).collect::<Json>(),
+        "history_truncated": violation.history_truncated,
+        "backtrace": is_live.then(|| violation.backtrace.iter().map(frame).collect::<Json>()),
+    }))
+}
+
+fn go_finding(finding: &GoFinding) -> Json {
+    let channel = |channel: &Channel| {
+        without_nulls(json!({
+            "address": Value::Address(channel.address),
+            "type": channel.element,
+            "capacity": channel.capacity,
+            "made_at": channel.made_at.as_ref().map(frame),
+            "closed_at": channel.closed_at.as_ref().map(frame),
+        }))
+    };
+    let holder = |holder: &Holder| {
+        goroutine(&holder.goroutine, json!({"action": holder.action, "at": holder.at.as_ref().map(frame)}))
+    };
+    let details = json!({
+        "action": finding.action,
+        "count": finding.count,
+        "others": finding.others,
+        "channels": finding.channels.iter().map(channel).collect::<Json>(),
+        "expected": finding.expected,
+        "waits_for": finding.waits_for.iter().map(holder).collect::<Json>(),
+    });
+    goroutine(&finding.goroutine, details)
+}
+
+fn goroutine(goroutine: &Goroutine, mut details: Json) -> Json {
+    details["id"] = json!(goroutine.id);
+    details["role"] = json!(goroutine.role);
+    details["spawned_at"] = json!(goroutine.spawned_at.as_ref().map(frame));
+    without_nulls(details)
+}
+
+fn cause(cause: &Cause) -> Json {
+    let (outcome, reason) = match &cause.outcome {
+        Outcome::Held => ("held", None),
+        Outcome::Failed => ("failed", None),
+        Outcome::Undefined(reason) => ("undefined", Some(reason)),
+    };
+    without_nulls(json!({
+        "event": cause.event,
+        "expression": cause.expression,
+        "location": cause.location,
+        "outcome": outcome,
+        "reason": reason,
+        "values": values(&cause.values),
+    }))
+}
+
+fn step(step: &Move) -> Json {
+    without_nulls(json!({
+        "event": step.event,
+        "args": values(&step.arguments),
+        "from": step.from,
+        "to": step.to,
+        "caller": step.caller.as_ref().map(frame),
+        "event_index": step.event_index,
+    }))
+}
+
+/// Every frame has the same keys, so that scripts can index them without looking.
+fn frame(frame: &Frame) -> Json {
+    json!({
+        "function": frame.function,
+        "file": frame.file,
+        "line": frame.line,
+        "address": Value::Address(frame.address),
+        "module": frame.module,
+    })
+}
+
+fn values(values: &[(String, Value)]) -> Json {
+    values.iter().map(|(name, value)| (name.clone(), json!(value))).collect()
+}
+
+fn without_nulls(mut object: Json) -> Json {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    object
+}

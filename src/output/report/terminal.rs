@@ -1,0 +1,85 @@
+//! Messages on stderr. Each is one write, so that it is not mixed with the program's own output, and a closed stderr
+//! never stops a run.
+
+use super::page::{Page, Tone};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::report::{Frame, Move, Report, Verdict, Violation};
+use crossterm::tty::IsTty;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// From now on, there are no remarks, no progress bar and no line for a satisfied property.
+pub fn be_quiet() {
+    IS_QUIET.store(true, Relaxed);
+}
+
+pub fn is_quiet() -> bool {
+    IS_QUIET.load(Relaxed)
+}
+
+pub fn show_violation(violation: &Violation) {
+    show(|page| page.violation(violation));
+}
+
+/// `latest` holds the last events of each property.
+pub fn show_crash(signal_name: &str, thread: i32, backtrace: &[Frame], latest: &[(String, Vec<Move>)]) {
+    show(|page| page.crash(signal_name, thread, backtrace, latest));
+}
+
+pub fn show_summary(report: &Report) {
+    let cost = report.cost.as_ref().map(|cost| cost.describe(&report.properties));
+    let mut report = report.clone();
+    report.properties.retain(|property| !is_quiet() || property.verdict != Verdict::Satisfied);
+    show(|page| page.summary(&report));
+    cost.into_iter().for_each(note);
+}
+
+pub fn note(message: impl Display) {
+    show(|page| page.prefix().paragraph(&message.to_string()));
+}
+
+/// A note that the user can do without.
+pub fn remark(message: impl Display) {
+    if !is_quiet() {
+        note(message);
+    }
+}
+
+pub fn show_error(error: &anyhow::Error) {
+    match error.downcast_ref::<Diagnostic>() {
+        Some(diagnostic) => show_diagnostic(diagnostic),
+        None => show(|page| page.prefix().put(Tone::Bad, "error: ").paragraph(&format!("{error:#}"))),
+    }
+}
+
+pub fn show_diagnostic(diagnostic: &Diagnostic) {
+    emit(&(diagnostic.render(wants_colour()) + "\n"));
+}
+
+fn show(compose: impl FnOnce(&mut Page)) {
+    let mut page = Page::new(wants_colour());
+    compose(&mut page);
+    emit(&page.finish());
+}
+
+pub fn emit(text: &str) {
+    if !text.is_empty() {
+        super::progress::aside(|| _ = io::stderr().write_all(text.as_bytes()));
+    }
+}
+
+fn wants_colour() -> bool {
+    io::stderr().is_tty() && allows_colour()
+}
+
+pub fn stdout_wants_colour() -> bool {
+    io::stdout().is_tty() && allows_colour()
+}
+
+pub fn allows_colour() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}

@@ -1,0 +1,89 @@
+//! Gives a process the mappings that it had, whatever is in them.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::target::process::pages::Region;
+use crate::target::process::{Injector, Mapping, Pid, Place, ProtFlags, maps};
+
+/// Those of the items, which are in the order of their addresses, that overlap a range.
+pub fn overlapping<'a, T>(items: &'a [T], range: &Range<u64>, mapping: impl Fn(&T) -> &Mapping) -> &'a [T] {
+    let rest = &items[items.partition_point(|item| mapping(item).end <= range.start)..];
+    &rest[..rest.partition_point(|item| mapping(item).start < range.end)]
+}
+
+/// The parts of `these` for which `those` do not have the same source at the same address.
+fn lacking<'a>(these: &'a [Mapping], those: &[Mapping]) -> Vec<(&'a Mapping, Range<u64>)> {
+    let source =
+        |it: &Mapping| (it.shared, it.device, it.inode, (it.inode != 0).then(|| it.start.wrapping_sub(it.offset)));
+    let mut parts = Vec::new();
+    for mapping in these.iter().filter(|mapping| !mapping.is_kernels() && mapping.path != Path::new("[stack]")) {
+        let mut start = mapping.start;
+        for same in overlapping(those, &mapping.range(), |it| it).iter().filter(|it| source(it) == source(mapping)) {
+            parts.push((mapping, start..same.start));
+            start = same.end;
+        }
+        parts.push((mapping, start..mapping.end));
+    }
+    parts.retain(|(_, part)| !part.is_empty());
+    parts
+}
+
+fn protection(mapping: &Mapping) -> ProtFlags {
+    let mut flags = ProtFlags::empty();
+    flags.set(ProtFlags::PROT_READ, mapping.readable);
+    flags.set(ProtFlags::PROT_WRITE, mapping.writable);
+    flags.set(ProtFlags::PROT_EXEC, mapping.executable);
+    flags
+}
+
+fn mappings(regions: &[Region]) -> Vec<Mapping> {
+    regions.iter().map(|region| region.mapping.clone()).collect()
+}
+
+pub fn require_restorable(saved: &[Region], tid: Pid) -> Result<()> {
+    for (mapping, _) in lacking(&mappings(saved), &maps(tid)?).into_iter().filter(|(mapping, _)| mapping.inode != 0) {
+        let is_there = mapping.path.is_file() && std::fs::File::open(&mapping.path).is_ok_and(|it| mapping.is_of(&it));
+        ensure!(is_there, "the program has unmapped {}, which is no longer there", mapping.path.display());
+    }
+    Ok(())
+}
+
+/// Leaves open the files that it has mapped again.
+pub fn restore(target: &mut Injector, saved: &[Region], program_break: u64) -> Result<()> {
+    let (saved, present) = (mappings(saved), maps(target.tid())?);
+    // Their names go on the stack, which may be among what is unmapped.
+    let mut files = HashMap::new();
+    for (mapping, _) in lacking(&saved, &present) {
+        if mapping.inode != 0 && !files.contains_key(&mapping.path) {
+            files.insert(&mapping.path, target.open(&mapping.path, libc::O_RDONLY)?);
+        }
+    }
+    for (_, part) in lacking(&present, &saved).into_iter().filter(|(mapping, _)| mapping.path != Path::new("[heap]")) {
+        target.munmap(part.start, part.end - part.start)?;
+    }
+    ensure!(target.syscall(libc::SYS_brk, &[program_break])? == program_break, "the heap cannot be resized");
+    for (mapping, part) in lacking(&saved, &maps(target.tid())?) {
+        let (place, length) = (Place::Over(part.start), part.end - part.start);
+        match files.get(&mapping.path) {
+            None => target.mmap(place, length, protection(mapping)),
+            Some(&fd) => {
+                let flags = if mapping.shared { libc::MAP_SHARED } else { libc::MAP_PRIVATE } | libc::MAP_FIXED;
+                let (protection, offset) = (protection(mapping).bits(), mapping.offset + (part.start - mapping.start));
+                target.syscall(libc::SYS_mmap, &[part.start, length, protection as u64, flags as u64, fd, offset])
+            }
+        }
+        .with_context(|| format!("cannot map {:#x} again", part.start))?;
+    }
+    let present = maps(target.tid())?;
+    for mapping in &saved {
+        if overlapping(&present, &mapping.range(), |it| it).iter().any(|it| protection(it) != protection(mapping)) {
+            let arguments = [mapping.start, mapping.end - mapping.start, protection(mapping).bits() as u64];
+            target.syscall(libc::SYS_mprotect, &arguments)?;
+        }
+    }
+    Ok(())
+}

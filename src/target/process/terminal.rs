@@ -1,0 +1,103 @@
+//! The terminal, which the debugger and the program take turns at.
+//!
+//! Each has a process group and terminal modes of its own. The tracer blocks `SIGTTOU`, so it can change both from the
+//! background. Failures are ignored: they mean that the terminal has hung up, which the front reports.
+
+use std::fs::File;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::sys::termios::{
+    InputFlags, LocalFlags, OutputFlags, SetArg, SpecialCharacterIndices, Termios, tcgetattr, tcsetattr,
+};
+use nix::unistd::{tcgetpgrp, tcsetpgrp};
+
+use crate::target::process::{Front, Pid, proc};
+
+struct Tenant {
+    group: Pid,
+    modes: Termios,
+}
+
+/// Dropping it gives the terminal back to the program.
+pub struct Terminal {
+    device: File,
+    program: Tenant,
+    debugger: Tenant,
+}
+
+/// The controlling terminal, if there is one.
+pub fn open() -> Option<File> {
+    File::options().read(true).write(true).open("/dev/tty").ok()
+}
+
+/// Whether the foreground is the front's, or that of a process that we trace.
+pub fn is_ours(device: &File, front: &Front) -> bool {
+    let is_traced = |leader| proc::status(leader).is_ok_and(|status| status.tracer == Some(Pid::this()));
+    tcgetpgrp(device).is_ok_and(|group| group == front.group() || is_traced(group))
+}
+
+impl Terminal {
+    /// Notes how the program has the terminal, and sets the usual modes, which a debugger expects to start with.
+    pub fn take(device: File) -> nix::Result<Terminal> {
+        let program = Tenant { group: tcgetpgrp(&device)?, modes: tcgetattr(&device)? };
+        let mut modes = program.modes.clone();
+        modes.input_flags |= InputFlags::ICRNL;
+        modes.output_flags |= OutputFlags::OPOST | OutputFlags::ONLCR;
+        modes.local_flags |= LocalFlags::ICANON | LocalFlags::ECHO | LocalFlags::ISIG | LocalFlags::IEXTEN;
+        // No shell would notice that Ctrl-Z had stopped the debugger.
+        modes.control_chars[SpecialCharacterIndices::VSUSP as usize] = libc::_POSIX_VDISABLE;
+        let mut terminal = Terminal { device, program, debugger: Tenant { group: nix::unistd::getpgrp(), modes } };
+        terminal.give_to_debugger();
+        Ok(terminal)
+    }
+
+    /// Names the debugger's group, once it has one.
+    pub fn admit(&mut self, group: Pid) {
+        self.debugger.group = group;
+        let _ = tcsetpgrp(&self.device, group);
+        self.wake_debugger();
+    }
+
+    pub fn give_to_debugger(&mut self) {
+        // The program may have put another group of its own in the foreground.
+        if let Ok(group) = tcgetpgrp(&self.device)
+            && proc::status(group).is_ok_and(|leader| leader.tracer == Some(Pid::this()))
+        {
+            self.program.group = group;
+        }
+        pass(&self.device, &mut self.program, &self.debugger);
+        self.wake_debugger();
+    }
+
+    pub fn give_to_program(&mut self) {
+        pass(&self.device, &mut self.debugger, &self.program);
+    }
+
+    /// It was stopped if it read from the background.
+    fn wake_debugger(&self) {
+        if proc::status(self.debugger.group).is_ok_and(|status| status.state == 'T') {
+            let _ = killpg(self.debugger.group, Signal::SIGCONT);
+        }
+    }
+}
+
+/// Does nothing unless `from` has the terminal: the shell takes it when the front stops or dies.
+fn pass(device: &File, from: &mut Tenant, to: &Tenant) {
+    if tcgetpgrp(device) == Ok(from.group)
+        && let Ok(modes) = tcgetattr(device)
+    {
+        from.modes = modes;
+        let _ = tcsetattr(device, SetArg::TCSANOW, &to.modes);
+        let _ = tcsetpgrp(device, to.group);
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.give_to_program();
+        // As `fg` does: a program that was let go may have been stopped for reading from the background.
+        if tcgetpgrp(&self.device) == Ok(self.program.group) {
+            let _ = killpg(self.program.group, Signal::SIGCONT);
+        }
+    }
+}

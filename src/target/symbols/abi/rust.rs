@@ -1,0 +1,53 @@
+//! Rust's own convention. It is not specified, so only the cases that have held for years are relied on.
+
+use super::layout::{Class, Layout};
+use super::{Allocator, Part, Passing, assemble, place_all};
+use crate::target::symbols::term::RAX;
+use crate::target::symbols::{Convention, Place, Term};
+
+/// A pair of 128-bit integers is the largest object that is not passed by reference.
+const LARGEST_PAIR: u64 = 32;
+
+enum Mode {
+    Direct(Vec<Part>),
+    Indirect,
+}
+
+/// One or two scalars travel on their own. Any other object is a word if it fits one, and is passed by reference if it
+/// is larger than `by_value`.
+fn mode(layout: &Layout, by_value: u64) -> Option<Mode> {
+    let is_plain = !layout.overlaps && layout.longest_array.is_none() && !layout.packed;
+    match layout.size {
+        _ if layout.unknown => None,
+        0 => Some(Mode::Direct(Vec::new())),
+        size if size > LARGEST_PAIR => Some(Mode::Indirect),
+        _ if layout.alignment > 8 => None,
+        _ if is_plain && layout.scalars.len() <= 2 => Some(Mode::Direct(layout.scalars.clone())),
+        size if size > 16 => Some(Mode::Indirect),
+        // An enum may be a scalar, a pair or neither.
+        _ if layout.overlaps => None,
+        size @ ..=8 => Some(Mode::Direct(vec![Part { offset: 0, size, class: Class::Integer }])),
+        size => (size > by_value).then_some(Mode::Indirect),
+    }
+}
+
+pub fn passing(parameters: &[Layout], result: Option<&Layout>) -> Passing {
+    let mut allocator = Allocator::arguments(Convention::SystemV);
+    let is_certain = result.is_none_or(|layout| mode(layout, 16).is_some() || !layout.unknown && layout.size <= 16);
+    let result = result.and_then(|layout| match mode(layout, 16)? {
+        Mode::Direct(parts) => Allocator::results().registers(&parts, layout.size),
+        Mode::Indirect => {
+            allocator.by_reference();
+            Some(Place::Memory(Term::Register(RAX)))
+        }
+    });
+    let parameters = place_all(parameters, |layout| {
+        Some(match mode(layout, 8).filter(|_| is_certain)? {
+            Mode::Direct(parts) => {
+                assemble(parts.iter().map(|part| (*part, allocator.word(part.class))).collect(), layout.size)
+            }
+            Mode::Indirect => allocator.by_reference(),
+        })
+    });
+    Passing { parameters, result: result.unwrap_or(Place::OptimisedOut), argument_area: 0 }
+}

@@ -1,0 +1,247 @@
+//! One debugging information entry, and the ways from it to others.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail};
+use gimli::{AttributeValue, DebugInfoOffset, DebuggingInformationEntry, DwAt, DwTag, UnitOffset};
+
+use super::{DebugInfo, Language, Unit};
+use crate::target::symbols::elf::Reader;
+use crate::target::symbols::names::{Pattern, demangle};
+
+/// Bounds every walk along references, which damage can turn into cycles.
+pub const DEEPEST: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct DieId {
+    pub unit: u32,
+    pub offset: u32,
+}
+
+impl DieId {
+    pub(super) fn new(unit: usize, offset: UnitOffset) -> DieId {
+        DieId { unit: unit as u32, offset: offset.0.try_into().unwrap_or(u32::MAX) }
+    }
+}
+
+#[derive(Clone)]
+pub struct Die<'a> {
+    pub info: &'a DebugInfo,
+    pub unit: &'a Unit,
+    pub id: DieId,
+    entry: DebuggingInformationEntry<Reader>,
+}
+
+impl DebugInfo {
+    pub fn die(&self, id: DieId) -> Result<Die<'_>> {
+        let unit = self.units.get(id.unit as usize).context("a reference leads to no unit")?;
+        Ok(Die { info: self, unit, id, entry: unit.unit.entry(UnitOffset(id.offset as usize))? })
+    }
+
+    /// The entry that an attribute of the unit `from` refers to.
+    pub(super) fn target(&self, from: usize, value: AttributeValue<Reader>) -> Result<DieId> {
+        let within = |units: Range<usize>, offset: DebugInfoOffset| {
+            let start = |unit: &Unit| unit.linked().header.debug_info_offset();
+            let count =
+                self.units[units.clone()].partition_point(|unit| start(unit).is_some_and(|start| start <= offset));
+            let index = units.start + count.checked_sub(1)?;
+            Some(DieId::new(index, offset.to_unit_offset(&self.units[index].unit.header)?))
+        };
+        match value {
+            AttributeValue::UnitRef(offset) => Some(DieId::new(from, offset)),
+            AttributeValue::DebugInfoRef(offset)
+                if self.main.contains(&from) && self.units[from].skeleton.is_none() =>
+            {
+                within(self.main.clone(), offset)
+            }
+            AttributeValue::DebugInfoRef(offset) if self.supplement.contains(&from) => {
+                within(self.supplement.clone(), offset)
+            }
+            AttributeValue::DebugInfoRef(offset) => {
+                offset.to_unit_offset(&self.units[from].unit.header).map(|it| DieId::new(from, it))
+            }
+            AttributeValue::DebugInfoRefSup(offset) => within(self.supplement.clone(), offset),
+            AttributeValue::DebugTypesRef(signature) => self.signatures.get(&signature).copied(),
+            _ => None,
+        }
+        .context("a reference leads to no entry")
+    }
+}
+
+impl<'a> Die<'a> {
+    pub fn tag(&self) -> DwTag {
+        self.entry.tag()
+    }
+
+    pub fn attribute(&self, name: DwAt) -> Option<AttributeValue<Reader>> {
+        self.entry.attr_value(name)
+    }
+
+    pub fn has(&self, name: DwAt) -> bool {
+        self.entry.has_attr(name)
+    }
+
+    pub fn number(&self, name: DwAt) -> Option<u64> {
+        self.entry.attr_value_raw(name)?.udata_value()
+    }
+
+    pub fn flag(&self, name: DwAt) -> bool {
+        self.attribute(name) == Some(AttributeValue::Flag(true)) || self.number(name) == Some(1)
+    }
+
+    pub fn address(&self, name: DwAt) -> Result<Option<u64>> {
+        Ok(self.attribute(name).map(|value| self.unit.reader().attr_address(value)).transpose()?.flatten())
+    }
+
+    pub fn reference(&self, name: DwAt) -> Result<Option<Die<'a>>> {
+        self.attribute(name).map(|value| self.info.die(self.info.target(self.id.unit as usize, value)?)).transpose()
+    }
+
+    pub fn children(&self) -> Result<Vec<Die<'a>>> {
+        let mut tree = self.unit.unit.entries_tree(Some(self.entry.offset()))?;
+        let (mut nodes, mut children) = (tree.root()?.children(), Vec::new());
+        while let Some(node) = nodes.next()? {
+            let entry = node.entry().clone();
+            children.push(Die { id: DieId::new(self.id.unit as usize, entry.offset()), entry, ..*self });
+        }
+        Ok(children)
+    }
+
+    /// Follows the links from a copy to its abstract form, and from that to its declaration, until `stop` holds.
+    fn follow(&self, stop: impl Fn(&Die) -> bool) -> Result<Die<'a>> {
+        let links = [gimli::DW_AT_abstract_origin, gimli::DW_AT_specification, gimli::DW_AT_signature];
+        let mut die = self.clone();
+        for _ in 0..DEEPEST {
+            let Some(link) = links.into_iter().find(|&link| die.has(link) && !stop(&die)) else { return Ok(die) };
+            match die.reference(link)? {
+                Some(next) if next.id != die.id => die = next,
+                _ => return Ok(die),
+            }
+        }
+        bail!("entries refer to each other in a circle")
+    }
+
+    /// The entry from which this one inherits an attribute. If there is none, the result lacks the attribute too.
+    pub fn holder(&self, name: DwAt) -> Result<Die<'a>> {
+        self.follow(|die| die.has(name))
+    }
+
+    /// The entry that all copies of a function or variable share.
+    pub fn origin(&self) -> Result<Die<'a>> {
+        self.follow(|die| !die.has(gimli::DW_AT_abstract_origin))
+    }
+
+    pub fn declaration(&self) -> Result<Die<'a>> {
+        self.follow(|_| false)
+    }
+
+    fn string(&self, name: DwAt) -> Result<Option<String>> {
+        let holder = self.holder(name)?;
+        let bytes = holder.attribute(name).map(|value| holder.unit.reader().attr_string(value)).transpose()?;
+        Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    pub fn name(&self) -> Result<Option<String>> {
+        self.string(gimli::DW_AT_name)
+    }
+
+    pub fn linkage_name(&self) -> Result<Option<String>> {
+        self.string(gimli::DW_AT_linkage_name)
+    }
+
+    pub fn type_(&self) -> Result<Option<Die<'a>>> {
+        self.holder(gimli::DW_AT_type)?.reference(gimli::DW_AT_type)
+    }
+
+    pub fn inherited_number(&self, name: DwAt) -> Result<Option<u64>> {
+        Ok(self.holder(name)?.number(name))
+    }
+
+    pub fn inherited_flag(&self, name: DwAt) -> Result<bool> {
+        Ok(self.holder(name)?.flag(name))
+    }
+
+    /// The path in `DW_AT_decl_file` or `DW_AT_call_file`.
+    pub fn file(&self, name: DwAt) -> Result<Option<&'a str>> {
+        let holder = self.holder(name)?;
+        let files = holder.unit.files()?;
+        Ok(holder.number(name).and_then(|index| files.get(index as usize)).map(String::as_str))
+    }
+
+    pub fn declared_in(&self) -> Result<Option<&'a str>> {
+        self.file(gimli::DW_AT_decl_file)
+    }
+
+    pub fn is_definition(&self) -> Result<bool> {
+        Ok(!self.origin()?.flag(gimli::DW_AT_declaration))
+    }
+
+    /// The shortest name that finds this entry.
+    pub fn suggested_name(&self) -> Result<String> {
+        let is_unscoped =
+            |scope: Die| scope.tag() == gimli::DW_TAG_enumeration_type && !scope.flag(gimli::DW_AT_enum_class);
+        if self.parent()?.is_some_and(is_unscoped) { Ok(self.name()?.unwrap_or_default()) } else { self.source_name() }
+    }
+
+    /// With the namespaces, types and functions around it.
+    pub fn qualified_name(&self) -> Result<String> {
+        let (mut parts, mut next) = (Vec::new(), Some(self.clone()));
+        for _ in 0..DEEPEST {
+            let Some(die) = next else { break };
+            parts.extend(die.name()?);
+            next = die.declaration()?.parent()?;
+        }
+        parts.reverse();
+        Ok(parts.join("::"))
+    }
+
+    /// As the language writes it. In Rust's DWARF a method of a trait is in `{impl#0}`; only its symbol names the type.
+    pub fn source_name(&self) -> Result<String> {
+        match self.linkage_name()? {
+            Some(symbol) if self.unit.language == Language::Rust || self.name()?.is_none() => {
+                Ok(demangle(&symbol).into_owned())
+            }
+            _ => self.qualified_name(),
+        }
+    }
+
+    pub fn is_named(&self, pattern: &Pattern) -> Result<bool> {
+        if self.unit.language == Language::Go {
+            return Ok(self.name()?.is_some_and(|name| pattern.matches_go(name.as_bytes())));
+        }
+        let is_mangled = |symbol: &String| symbol.starts_with("_Z") || symbol.starts_with("_R");
+        let symbol = self.linkage_name()?;
+        // Rust's `#[no_mangle]` functions have a path, and no linkage name.
+        let is_bare = symbol.is_none() && self.unit.language == Language::Rust && self.flag(gimli::DW_AT_external);
+        Ok(symbol.filter(is_mangled).is_some_and(|symbol| pattern.matches_symbol(symbol.as_bytes()))
+            || is_bare && self.name()?.as_deref() == Some(pattern.text)
+            || pattern.matches(&self.qualified_name()?))
+    }
+
+    /// The entry's code, in the order given, without what the linker discarded.
+    pub fn ranges(&self) -> Result<Vec<Range<u64>>> {
+        let (mut list, mut ranges) = (self.unit.reader().die_ranges(&self.entry)?, Vec::new());
+        while let Some(range) = list.next()? {
+            if self.info.is_code(range.begin) {
+                ranges.push(range.begin..range.end);
+            }
+        }
+        Ok(ranges)
+    }
+
+    pub fn contains(&self, address: u64) -> Result<bool> {
+        Ok(self.ranges()?.iter().any(|range| range.contains(&address)))
+    }
+
+    /// Where a function or an inlined copy is entered.
+    pub fn entry_address(&self) -> Result<Option<u64>> {
+        let ranges = self.ranges()?;
+        let mut starts = ranges.iter().map(|range| range.start);
+        let base = if self.tag() == gimli::DW_TAG_subprogram { starts.next() } else { starts.min() };
+        let entry = match self.address(gimli::DW_AT_entry_pc)? {
+            Some(address) => Some(address),
+            None => base.map(|base| base.wrapping_add(self.number(gimli::DW_AT_entry_pc).unwrap_or(0))),
+        };
+        Ok(entry.filter(|&entry| self.info.is_code(entry)))
+    }
+}

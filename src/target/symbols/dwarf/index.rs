@@ -1,0 +1,190 @@
+//! Finds entries by name.
+//!
+//! Each unit is scanned once, when first needed, into a flat list that holds a hash of each name and the links between
+//! entries. A search is a pass over those lists; only what it finds is parsed in full.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use anyhow::Result;
+use gimli::{DwAt, DwTag, Section as _};
+use memchr::memmem;
+
+use super::{DebugInfo, Die, DieId, Language, cached};
+use crate::target::symbols::names::{go_key, key};
+
+const NO_PARENT: u32 = u32::MAX;
+
+pub(super) struct Node {
+    offset: u32,
+    /// The index of the nearest node around this one.
+    parent: u32,
+    key: u32,
+    /// The abstract origin or the specification.
+    origin: Option<DieId>,
+    tag: DwTag,
+    has_code: bool,
+    /// A declaration, or the form that inlined copies share.
+    is_abstract: bool,
+}
+
+/// FNV-1a: names are short, and a collision costs only a comparison.
+fn hash(key: &[u8]) -> u32 {
+    key.iter().fold(0x811c_9dc5, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
+
+impl DebugInfo {
+    fn nodes(&self, unit: usize) -> Result<&[Node]> {
+        Ok(cached(&self.units[unit].nodes, || self.scan(unit))?)
+    }
+
+    fn scan(&self, index: usize) -> Result<Vec<Node>> {
+        let unit = self.units[index].reader();
+        let key = if self.units[index].language == Language::Go { go_key } else { key };
+        let (mut entries, mut nodes) = (unit.entries_raw(None)?, Vec::<Node>::new());
+        let mut open: Vec<(isize, u32)> = Vec::new();
+        while !entries.is_empty() {
+            let (offset, depth) = (entries.next_offset().0 as u32, entries.next_depth());
+            let Some(abbreviation) = entries.read_abbreviation()? else { continue };
+            while open.pop_if(|(level, _)| *level >= depth).is_some() {}
+            let (tag, parent) = (abbreviation.tag(), open.last().map_or(NO_PARENT, |(_, node)| *node));
+            let wanted = match tag {
+                gimli::DW_TAG_subprogram
+                | gimli::DW_TAG_inlined_subroutine
+                | gimli::DW_TAG_namespace
+                | gimli::DW_TAG_structure_type
+                | gimli::DW_TAG_class_type
+                | gimli::DW_TAG_union_type
+                | gimli::DW_TAG_enumeration_type
+                | gimli::DW_TAG_enumerator => true,
+                gimli::DW_TAG_variable | gimli::DW_TAG_constant => nodes.get(parent as usize).is_none_or(|node| {
+                    !matches!(node.tag, gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine)
+                }),
+                // Before DWARF 5, a static member is declared as a member.
+                gimli::DW_TAG_member => {
+                    abbreviation.attributes().iter().any(|it| it.name() == gimli::DW_AT_declaration)
+                }
+                _ => false,
+            };
+            let mut rest = abbreviation.attributes();
+            if wanted {
+                let has = |names: [DwAt; 2]| rest.iter().any(|it| names.contains(&it.name()));
+                let has_code = has([gimli::DW_AT_low_pc, gimli::DW_AT_ranges]);
+                let is_abstract = has([gimli::DW_AT_declaration, gimli::DW_AT_inline]);
+                let mut node = Node { offset, parent, key: 0, origin: None, tag, has_code, is_abstract };
+                let is_read = |name| {
+                    matches!(name, gimli::DW_AT_name | gimli::DW_AT_abstract_origin | gimli::DW_AT_specification)
+                };
+                while let Some(at) = rest.iter().position(|it| is_read(it.name())) {
+                    entries.skip_attributes(&rest[..at])?;
+                    let value = entries.read_attribute(rest[at])?.raw_value();
+                    match rest[at].name() {
+                        gimli::DW_AT_name => node.key = hash(key(&unit.attr_string(value)?)),
+                        _ => node.origin = Some(self.target(index, value)?),
+                    }
+                    rest = &rest[at + 1..];
+                }
+                if abbreviation.has_children() {
+                    open.push((depth, nodes.len() as u32));
+                }
+                nodes.push(node);
+            }
+            entries.skip_attributes(rest)?;
+        }
+        nodes.shrink_to_fit();
+        Ok(nodes)
+    }
+
+    /// Searching the raw bytes is far quicker than scanning, and most modules lack most names.
+    fn mentions(&self, key: &[u8]) -> bool {
+        let finder = memmem::Finder::new(key);
+        self.units.chunk_by(|a, b| Rc::ptr_eq(&a.sections, &b.sections)).any(|units| {
+            let dwarf = &units[0].sections.dwarf;
+            let sections = [dwarf.debug_str.reader(), dwarf.debug_info.reader(), dwarf.debug_types.reader()];
+            sections.iter().any(|section| finder.find(section).is_some())
+        })
+    }
+
+    fn select(&self, wanted: impl Fn(&Node) -> bool) -> Result<Vec<DieId>> {
+        let mut found = Vec::new();
+        for unit in 0..self.units.len() {
+            let nodes = self.nodes(unit)?.iter().filter(|node| wanted(node));
+            found.extend(nodes.map(|node| DieId { unit: unit as u32, offset: node.offset }));
+        }
+        Ok(found)
+    }
+
+    /// The entries with one of `tags` whose name has this key and which `accept` takes, and all that derive from them:
+    /// definitions of declarations, and concrete or inlined copies.
+    pub fn find(&self, tags: &[DwTag], key: &[u8], accept: impl Fn(&Die) -> Result<bool>) -> Result<Vec<Die<'_>>> {
+        if !self.mentions(key) {
+            return Ok(Vec::new());
+        }
+        let (key, mut found) = (hash(key), BTreeSet::new());
+        for id in self.select(|node| node.key == key && tags.contains(&node.tag))? {
+            if accept(&self.die(id)?)? {
+                found.insert(id);
+            }
+        }
+        let mut latest: Vec<_> = found.iter().copied().collect();
+        while !latest.is_empty() {
+            latest = self.select(|node| node.origin.is_some_and(|origin| latest.binary_search(&origin).is_ok()))?;
+            latest.retain(|&id| found.insert(id));
+        }
+        found.into_iter().map(|id| self.die(id)).collect()
+    }
+
+    /// Every entry with one of `tags` and a name of its own.
+    pub fn all(&self, tags: &[DwTag]) -> Result<impl Iterator<Item = Die<'_>>> {
+        Ok(self
+            .select(|node| node.key != 0 && tags.contains(&node.tag))?
+            .into_iter()
+            .filter_map(|id| self.die(id).ok()))
+    }
+
+    /// The functions of a unit that have code.
+    pub fn concrete_functions(&self, unit: usize) -> Result<impl Iterator<Item = Result<Die<'_>>>> {
+        let nodes = self.nodes(unit)?.iter().filter(|node| node.has_code && node.tag == gimli::DW_TAG_subprogram);
+        Ok(nodes.map(move |node| self.die(DieId { unit: unit as u32, offset: node.offset })))
+    }
+}
+
+impl<'a> Die<'a> {
+    fn position(&self) -> Result<Option<(&'a [Node], usize)>> {
+        let nodes = self.info.nodes(self.id.unit as usize)?;
+        Ok(nodes.binary_search_by_key(&self.id.offset, |node| node.offset).ok().map(|index| (nodes, index)))
+    }
+
+    /// The namespace, type, function or inlined copy around this entry.
+    pub fn parent(&self) -> Result<Option<Die<'a>>> {
+        let parent = self.position()?.and_then(|(nodes, index)| nodes.get(nodes[index].parent as usize));
+        parent.map(|node| self.info.die(DieId { offset: node.offset, ..self.id })).transpose()
+    }
+
+    /// The functions of this GCC unit that are defined, have no code, and were not inlined either.
+    pub fn codeless_neighbours(&self) -> Result<Vec<Die<'a>>> {
+        self.neighbours(|node| !node.has_code && !node.is_abstract)
+    }
+
+    /// The functions of this GCC unit that have code or were inlined.
+    pub fn neighbours_with_code(&self) -> Result<Vec<Die<'a>>> {
+        let mut found = self.neighbours(|node| node.has_code || node.is_abstract)?;
+        found.retain(|die| !die.flag(gimli::DW_AT_declaration) && !die.has(gimli::DW_AT_abstract_origin));
+        Ok(found)
+    }
+
+    fn neighbours(&self, is_wanted: impl Fn(&Node) -> bool) -> Result<Vec<Die<'a>>> {
+        let nodes = if self.unit.is_from_gcc() { self.info.nodes(self.id.unit as usize)? } else { &[] };
+        let functions = nodes.iter().filter(|node| node.tag == gimli::DW_TAG_subprogram && is_wanted(node));
+        functions.map(|node| self.info.die(DieId { offset: node.offset, ..self.id })).collect()
+    }
+
+    /// The inlined copies within this function, at any depth, outer ones first.
+    pub fn inlined_copies(&self) -> Result<Vec<Die<'a>>> {
+        let Some((nodes, index)) = self.position()? else { return Ok(Vec::new()) };
+        let inside =
+            nodes[index + 1..].iter().take_while(|node| node.parent != NO_PARENT && node.parent as usize >= index);
+        let copies = inside.filter(|node| node.tag == gimli::DW_TAG_inlined_subroutine);
+        copies.map(|node| self.info.die(DieId { offset: node.offset, ..self.id })).collect()
+    }
+}

@@ -1,0 +1,145 @@
+//! Where a variable is at one point of the code.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use gimli::{AttributeValue, DwAt, Expression, LocationListsOffset, Operation, RawLocListEntry, Reader as _};
+
+use super::Die;
+use crate::target::symbols::elf::Reader;
+use crate::target::symbols::expression::{Context, constant};
+use crate::target::symbols::{Place, Term};
+
+/// Optimised code has several source-level states at one address, which GCC numbers as views.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Point {
+    pub address: u64,
+    pub view: u64,
+}
+
+impl Point {
+    /// Before anything at `address` has happened.
+    pub fn first(address: u64) -> Point {
+        Point { address, view: 0 }
+    }
+
+    /// Just as the instruction at `address` runs.
+    pub fn last(address: u64) -> Point {
+        Point { address, view: u64::MAX }
+    }
+}
+
+impl Die<'_> {
+    /// The place that the variable or constant has at `point`.
+    pub fn place(&self, point: Point, context: &Context) -> Result<Place> {
+        // A function's statics, and parameters that are constant in every copy, are described in its abstract form.
+        let located = self.holder(gimli::DW_AT_location)?;
+        if located.has(gimli::DW_AT_location) && !self.has(gimli::DW_AT_const_value) {
+            let place = located.evaluate(gimli::DW_AT_location, point, context)?;
+            let is_reliable = matches!(place, Place::Memory(_)) || self.unit.tracks_variables();
+            return Ok(if is_reliable { place } else { Place::OptimisedOut });
+        }
+        let holder = self.holder(gimli::DW_AT_const_value)?;
+        Ok(match holder.attribute(gimli::DW_AT_const_value) {
+            Some(AttributeValue::Block(bytes)) => constant(&bytes),
+            Some(AttributeValue::Data16(value)) => constant(&value.to_le_bytes()),
+            _ => holder.constant().map_or(Place::OptimisedOut, |value| Place::Value(Term::Constant(value as u64))),
+        })
+    }
+
+    /// Compilers write every negative constant in the signed form.
+    pub fn constant(&self) -> Option<i128> {
+        match self.attribute(gimli::DW_AT_const_value)? {
+            AttributeValue::Sdata(value) => Some(value.into()),
+            value => value.udata_value().map(i128::from),
+        }
+    }
+
+    pub fn evaluate(&self, attribute: DwAt, point: Point, context: &Context) -> Result<Place> {
+        let Some(value) = self.attribute(attribute) else { return Ok(Place::OptimisedOut) };
+        let expression = match self.unit.reader().attr_locations_offset(value.clone())? {
+            Some(list) => self.select(list, point)?.map(|(_, expression)| expression),
+            None => value.exprloc_value(),
+        };
+        let context = Context { unit: Some(self.unit), ..context.clone() };
+        let place = expression.map(|expression| context.place(expression, self.unit.unit.encoding(), None));
+        Ok(place.transpose()?.unwrap_or(Place::OptimisedOut))
+    }
+
+    /// The addresses for which the entry of the variable's location list that covers `point` holds.
+    pub fn location_range(&self, point: Point) -> Result<Option<Range<u64>>> {
+        let Some(value) = self.attribute(gimli::DW_AT_location) else { return Ok(None) };
+        let Some(list) = self.unit.reader().attr_locations_offset(value)? else { return Ok(None) };
+        Ok(self.select(list, point)?.map(|(range, _)| range))
+    }
+
+    /// Whether the variable has one slot in the frame for its whole life. Such a location also claims to hold before
+    /// the slot is filled.
+    pub fn has_fixed_slot(&self) -> bool {
+        let Some(expression) = self.attribute(gimli::DW_AT_location).and_then(|it| it.exprloc_value()) else {
+            return false;
+        };
+        matches!(
+            expression.operations(self.unit.unit.encoding()).next(),
+            Ok(Some(
+                Operation::FrameOffset { .. } | Operation::RegisterOffset { register: gimli::Register(6 | 7), .. }
+            ))
+        )
+    }
+
+    /// gimli's own iterator drops entries that start and end at one address, but with views those cover something.
+    fn select(&self, list: LocationListsOffset, point: Point) -> Result<Option<(Range<u64>, Expression<Reader>)>> {
+        let unit = self.unit.reader();
+        let (mut entries, mut views) = (unit.raw_locations(list)?, self.views());
+        let (mut base, mut default) = (unit.low_pc, None);
+        while let Some(entry) = entries.next()? {
+            let (start, end, expression) = match entry {
+                RawLocListEntry::BaseAddress { addr } => {
+                    base = addr;
+                    continue;
+                }
+                RawLocListEntry::BaseAddressx { addr } => {
+                    base = unit.address(addr)?;
+                    continue;
+                }
+                RawLocListEntry::DefaultLocation { data } => {
+                    default = Some((0..u64::MAX, data));
+                    continue;
+                }
+                RawLocListEntry::AddressOrOffsetPair { begin, end, data }
+                | RawLocListEntry::OffsetPair { begin, end, data } => {
+                    (base.wrapping_add(begin), base.wrapping_add(end), data)
+                }
+                RawLocListEntry::StartEnd { begin, end, data } => (begin, end, data),
+                RawLocListEntry::StartLength { begin, length, data } => (begin, begin.wrapping_add(length), data),
+                RawLocListEntry::StartxEndx { begin, end, data } => (unit.address(begin)?, unit.address(end)?, data),
+                RawLocListEntry::StartxLength { begin, length, data } => {
+                    let start = unit.address(begin)?;
+                    (start, start.wrapping_add(length), data)
+                }
+            };
+            let mut at = |address| match &mut views {
+                Some(views) => views.read_uleb128().map(|view| Point { address, view }),
+                None => Ok(Point::first(address)),
+            };
+            let range = at(start)?..at(end)?;
+            // Without views, an empty entry tells what held before the first instruction there.
+            if range.contains(&point) || views.is_none() && range == (point..point) {
+                return Ok(Some((start..end, expression)));
+            }
+        }
+        Ok(default)
+    }
+
+    /// A pair of view numbers for each entry of the location list.
+    fn views(&self) -> Option<Reader> {
+        let offset = self.attribute(gimli::DW_AT_GNU_locviews)?.offset_value()?;
+        let mut views = self.unit.sections.locations[usize::from(self.unit.unit.header.version() >= 5)].clone();
+        // In a split unit, GCC counts from the end of the section's header. Before DWARF 5 there is no header.
+        if self.unit.skeleton.is_some() {
+            views.skip(self.unit.unit.loclists_base.0).ok()?;
+        }
+        views.skip(offset).ok()?;
+        Some(views)
+    }
+}

@@ -1,0 +1,257 @@
+//! Describes types.
+
+use anyhow::{Result, bail, ensure};
+use gimli::{AttributeValue, DwTag, Operation};
+
+use super::die::DEEPEST;
+use super::{DebugInfo, Die, DieId, Language};
+use crate::target::symbols::names::key;
+use crate::target::symbols::{Member, Shape, Type, TypeId};
+
+const RECORDS: [DwTag; 3] = [gimli::DW_TAG_structure_type, gimli::DW_TAG_class_type, gimli::DW_TAG_union_type];
+const GO_EMBEDDED_FIELD: gimli::DwAt = gimli::DwAt(0x2903);
+
+/// A type is an entry, and for an array the number of dimensions that have been indexed: rows have no entry.
+impl TypeId {
+    fn new(die: DieId, indexed: u8) -> TypeId {
+        TypeId(usize::from(indexed) << 56 | (die.unit as usize) << 32 | die.offset as usize)
+    }
+
+    fn parts(self) -> (DieId, u8) {
+        (DieId { unit: (self.0 >> 32) as u32 & 0xff_ffff, offset: self.0 as u32 }, (self.0 >> 56) as u8)
+    }
+}
+
+impl DebugInfo {
+    pub fn describe(&self, id: TypeId) -> Result<Type> {
+        let (die, indexed) = id.parts();
+        let named = self.die(die)?;
+        let name = named.type_name(indexed.into(), 0)?;
+        let Some(die) = named.definition()? else { return Ok(Type { name, size: 0, shape: Shape::Unsupported }) };
+        let size = die.size_of(indexed.into())?;
+        let target = die.type_()?;
+        let shape = match die.tag() {
+            gimli::DW_TAG_base_type | gimli::DW_TAG_enumeration_type => die.scalar_shape(size)?,
+            gimli::DW_TAG_pointer_type | gimli::DW_TAG_unspecified_type => {
+                let pointee = target.as_ref().map(Die::unqualified).transpose()?.flatten();
+                let is_data = pointee.is_some_and(|pointee| pointee.tag() != gimli::DW_TAG_subroutine_type);
+                Shape::Pointer(target.filter(|_| is_data).map(|target| target.type_id()))
+            }
+            // Go's function values.
+            gimli::DW_TAG_subroutine_type if size == 8 => Shape::Pointer(None),
+            gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type => {
+                target.map_or(Shape::Unsupported, |target| Shape::Reference(target.type_id()))
+            }
+            gimli::DW_TAG_array_type if let Some(element) = target => {
+                let (dimensions, next) = (die.dimensions()?, indexed.saturating_add(1));
+                let element =
+                    if usize::from(next) < dimensions.len() { TypeId::new(die.id, next) } else { element.type_id() };
+                Shape::Array { element, length: dimensions.get(usize::from(indexed)).copied().flatten() }
+            }
+            _ if die.is_record() && !die.flag(gimli::DW_AT_declaration) => die.record_shape()?,
+            _ => Shape::Unsupported,
+        };
+        Ok(Type { name, size, shape })
+    }
+}
+
+impl<'a> Die<'a> {
+    pub fn type_id(&self) -> TypeId {
+        TypeId::new(self.id, 0)
+    }
+
+    pub fn is_record(&self) -> bool {
+        RECORDS.contains(&self.tag())
+    }
+
+    /// The type behind typedefs and qualifiers. `None` is `void`.
+    pub fn unqualified(&self) -> Result<Option<Die<'a>>> {
+        let mut die = self.clone();
+        for _ in 0..DEEPEST {
+            let link = match die.tag() {
+                _ if die.has(gimli::DW_AT_signature) => gimli::DW_AT_signature,
+                gimli::DW_TAG_typedef
+                | gimli::DW_TAG_const_type
+                | gimli::DW_TAG_volatile_type
+                | gimli::DW_TAG_restrict_type
+                | gimli::DW_TAG_atomic_type => gimli::DW_AT_type,
+                _ => return Ok(Some(die)),
+            };
+            let Some(next) = die.reference(link)? else { return Ok(None) };
+            die = next;
+        }
+        bail!("a type is defined as itself")
+    }
+
+    /// As `unqualified`, but a record that is only declared here is looked for in other units. Unrelated C structs can
+    /// share a name, so the definitions must agree.
+    pub fn definition(&self) -> Result<Option<Die<'a>>> {
+        let Some(die) = self.unqualified()? else { return Ok(None) };
+        let Some(name) = die.name()?.filter(|_| die.is_record() && die.flag(gimli::DW_AT_declaration)) else {
+            return Ok(Some(die));
+        };
+        let qualified = die.qualified_name()?;
+        let is_same = |other: &Die| Ok(other.name()?.as_ref() == Some(&name) && other.qualified_name()? == qualified);
+        let mut definitions = self.info.find(&RECORDS, key(name.as_bytes()), is_same)?;
+        definitions.retain(|other| other.has(gimli::DW_AT_byte_size));
+        let outline =
+            |die: &Die| [gimli::DW_AT_byte_size, gimli::DW_AT_decl_line].map(|attribute| die.number(attribute));
+        let agree = definitions.windows(2).all(|pair| outline(&pair[0]) == outline(&pair[1]));
+        Ok(definitions.into_iter().next().filter(|_| agree).or(Some(die)))
+    }
+
+    /// The lengths of an array, outermost first.
+    pub fn dimensions(&self) -> Result<Vec<Option<u64>>> {
+        let ranges = self.children()?.into_iter().filter(|child| child.tag() == gimli::DW_TAG_subrange_type);
+        let length = |range: Die| {
+            range.number(gimli::DW_AT_count).or_else(|| range.number(gimli::DW_AT_upper_bound)?.checked_add(1))
+        };
+        // In C, an array of no elements stands for one of any length.
+        Ok(ranges
+            .map(|range| length(range).filter(|&length| length > 0 || self.unit.language != Language::C))
+            .collect())
+    }
+
+    /// The size of a definition, or of what is left of an array after some of its dimensions are indexed.
+    pub fn size_of(&self, mut indexed: usize) -> Result<u64> {
+        let (mut die, mut count) = (self.clone(), 1u64);
+        for _ in 0..DEEPEST {
+            let size = match (die.tag(), die.number(gimli::DW_AT_byte_size)) {
+                (_, Some(size)) if indexed == 0 => size,
+                (gimli::DW_TAG_array_type | gimli::DW_TAG_enumeration_type, _) => {
+                    let lengths = die.dimensions()?.into_iter().skip(std::mem::take(&mut indexed));
+                    count = lengths.fold(count, |count, length| count.saturating_mul(length.unwrap_or(0)));
+                    let Some(element) = die.target_definition()? else { return Ok(0) };
+                    die = element;
+                    continue;
+                }
+                (gimli::DW_TAG_ptr_to_member_type, _)
+                    if die.target_definition()?.is_some_and(|it| it.tag() == gimli::DW_TAG_subroutine_type) =>
+                {
+                    16
+                }
+                _ if die.is_record() => 0,
+                _ => 8,
+            };
+            return Ok(count.saturating_mul(size));
+        }
+        bail!("an array holds itself")
+    }
+
+    /// The definition of this entry's `DW_AT_type`.
+    pub fn target_definition(&self) -> Result<Option<Die<'a>>> {
+        Ok(self.type_()?.map(|target| target.definition()).transpose()?.flatten())
+    }
+
+    pub fn encoding(&self) -> Option<gimli::DwAte> {
+        self.number(gimli::DW_AT_encoding).map(|encoding| gimli::DwAte(encoding as u8))
+    }
+
+    fn scalar_shape(&self, size: u64) -> Result<Shape> {
+        let underlying = self.target_definition()?.and_then(|underlying| underlying.encoding());
+        Ok(match (self.encoding().or(underlying), size) {
+            (Some(gimli::DW_ATE_boolean), 1) => Shape::Bool,
+            (Some(gimli::DW_ATE_float), 4 | 8) => Shape::Float,
+            (Some(gimli::DW_ATE_signed | gimli::DW_ATE_signed_char), 1 | 2 | 4 | 8) => Shape::Integer { signed: true },
+            (Some(gimli::DW_ATE_unsigned | gimli::DW_ATE_unsigned_char | gimli::DW_ATE_UTF), 1 | 2 | 4 | 8) => {
+                Shape::Integer { signed: false }
+            }
+            (None, 1 | 2 | 4 | 8) => {
+                Shape::Integer { signed: self.children()?.iter().any(|it| it.constant().unwrap_or(0) < 0) }
+            }
+            _ => Shape::Unsupported,
+        })
+    }
+
+    fn record_shape(&self) -> Result<Shape> {
+        if self.children()?.iter().any(|child| child.tag() == gimli::DW_TAG_variant_part) {
+            return Ok(Shape::Unsupported);
+        }
+        let members = self.members(0)?;
+        let is_text = match (self.unit.language, members.as_slice()) {
+            (Language::Go, [pointer, length]) => {
+                pointer.name == "str" && length.name == "len" && self.number(gimli::DwAt(0x2900)) == Some(24)
+            }
+            (Language::Rust, [_, _]) => matches!(self.name()?.as_deref(), Some("&str" | "&mut str")),
+            _ => false,
+        };
+        Ok(if is_text {
+            Shape::Text { pointer: members[0].offset, length: members[1].offset }
+        } else {
+            Shape::Record(members)
+        })
+    }
+
+    /// Whether this child of a record takes up room in it.
+    pub fn is_field(&self) -> bool {
+        matches!(self.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance) && !self.flag(gimli::DW_AT_declaration)
+    }
+
+    /// A field's offset in bits. That of a virtual base is known only at run time.
+    pub fn bit_offset(&self) -> Result<Option<u64>> {
+        let bytes = match self.attribute(gimli::DW_AT_data_member_location) {
+            None => Some(0),
+            Some(AttributeValue::Exprloc(expression)) => {
+                match expression.operations(self.unit.unit.encoding()).next()? {
+                    Some(Operation::PlusConstant { value }) => Some(value),
+                    _ => None,
+                }
+            }
+            Some(value) => value.udata_value(),
+        };
+        // The older attribute counts from the most significant bit of the storage unit.
+        let bits = match self.attribute(gimli::DW_AT_bit_offset) {
+            Some(from_top) => {
+                let from_top = from_top.udata_value().or(from_top.sdata_value().map(|it| it as u64)).unwrap_or(0);
+                let storage = self.number(gimli::DW_AT_byte_size).unwrap_or(0).wrapping_mul(8);
+                storage.wrapping_sub(from_top).wrapping_sub(self.number(gimli::DW_AT_bit_size).unwrap_or(0))
+            }
+            None => self.number(gimli::DW_AT_data_bit_offset).unwrap_or(0),
+        };
+        Ok(bytes.map(|bytes| bytes.wrapping_mul(8).wrapping_add(bits)))
+    }
+
+    /// A record's own members come first, since they hide those of its bases.
+    fn members(&self, depth: usize) -> Result<Vec<Member>> {
+        ensure!(depth < DEEPEST, "a record holds itself");
+        let (mut members, mut inherited) = (Vec::new(), Vec::new());
+        for field in self.children()?.iter().filter(|child| child.is_field()) {
+            let (Some(start), Some(type_)) = (field.bit_offset()?, field.type_()?) else { continue };
+            let (name, offset, first) = (field.name()?, start / 8, (start % 8) as u8);
+            if (name.is_none() || field.flag(GO_EMBEDDED_FIELD))
+                && let Some(inner) = type_.definition()?.filter(Die::is_record)
+            {
+                let moved = |member: Member| Member { offset: member.offset.wrapping_add(offset), ..member };
+                inherited.extend(inner.members(depth + 1)?.into_iter().map(moved));
+            }
+            let bits = field.number(gimli::DW_AT_bit_size).map(|size| first..first + size.min(128) as u8);
+            members.extend(name.map(|name| Member { name, type_id: type_.type_id(), offset, bits }));
+        }
+        members.extend(inherited);
+        Ok(members)
+    }
+
+    fn type_name(&self, indexed: usize, depth: usize) -> Result<String> {
+        ensure!(depth < DEEPEST, "a type is defined as itself");
+        if let Some(name) = self.name()?.filter(|_| indexed == 0) {
+            return Ok(name);
+        }
+        let target = || self.type_()?.map_or(Ok("void".to_owned()), |target| target.type_name(0, depth + 1));
+        Ok(match self.tag() {
+            gimli::DW_TAG_pointer_type => format!("{} *", target()?).replace("* *", "**"),
+            gimli::DW_TAG_reference_type => format!("{} &", target()?),
+            gimli::DW_TAG_rvalue_reference_type => format!("{} &&", target()?),
+            gimli::DW_TAG_array_type => {
+                let lengths = self.dimensions()?.into_iter().skip(indexed);
+                lengths.fold(target()?, |name, length| {
+                    length.map_or(format!("{name}[]"), |length| format!("{name}[{length}]"))
+                })
+            }
+            gimli::DW_TAG_subroutine_type => "function".to_owned(),
+            gimli::DW_TAG_enumeration_type => "unnamed enum".to_owned(),
+            gimli::DW_TAG_union_type => "unnamed union".to_owned(),
+            _ if self.is_record() => "unnamed struct".to_owned(),
+            _ => target()?,
+        })
+    }
+}

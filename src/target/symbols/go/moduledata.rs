@@ -1,0 +1,65 @@
+//! Finds the table of functions and `runtime.firstmoduledata`, which says where the data behind its offsets starts.
+
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+use memchr::memmem;
+
+use super::data::Data;
+use super::{MAGIC_1_18, MAGIC_1_20, Table};
+use crate::target::symbols::elf::number;
+
+/// The offset of the field `text`. The runtime's code leads to the description of all fields, so this one is needed
+/// first, and is checked against that description afterwards.
+pub const TEXT: u64 = 176;
+
+/// The addresses of the table and of the module data. External linking merges the table's section into another, so
+/// it is recognised by its header.
+pub fn locate(data: &Data) -> Option<(u64, u64)> {
+    let sections = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"].into_iter();
+    sections.filter_map(|name| data.elf.section(name)).find_map(|section| {
+        let bytes = data.elf.bytes(section.addresses.start)?;
+        memmem::find_iter(bytes, b"\xff\xff\xff\0\0\x01\x08").find_map(|after_first| {
+            let start = after_first.checked_sub(1)?;
+            let table = &bytes[start..];
+            number(table, 0, 4).filter(|magic| [MAGIC_1_18, MAGIC_1_20].contains(magic))?;
+            let address = section.addresses.start.wrapping_add(start as u64);
+            let names = address.wrapping_add(number(table, 32, 8)?);
+            Some((address, find_pointers(data, address, names)?))
+        })
+    })
+}
+
+/// The module data starts with pointers to the table and to its names.
+fn find_pointers(data: &Data, table: u64, names: u64) -> Option<u64> {
+    let pointers = [table, names].map(u64::to_le_bytes).concat();
+    for segment in data.elf.segments.iter().filter(|segment| segment.writable) {
+        let bytes = data.elf.bytes(segment.addresses.start).unwrap_or_default();
+        if let Some(offset) = memmem::find(bytes, &pointers) {
+            return segment.addresses.start.checked_add(offset as u64);
+        }
+    }
+    let to_table = data.elf.relocations().iter().filter(|&&(_, value)| value == table);
+    to_table.map(|&(address, _)| address).find(|&address| data.word(address, 8) == Some(names))
+}
+
+/// The fields `types` and `gofunc` of the module data at an address. They move from release to release.
+pub fn bases(table: &Table, address: u64) -> Option<(u64, u64)> {
+    let (data, descriptor) = (&table.data, descriptor(table)?);
+    // Go 1.18 doubles each offset, to keep a flag in its lowest bit. The second field is always one word in.
+    let scale = data.field(descriptor, "funcnametab")?.0 / 8;
+    let offset = |name| data.field(descriptor, name)?.0.checked_div(scale);
+    if offset("text")? != TEXT {
+        return None;
+    }
+    Some((data.word(address, offset("types")?)?, data.word(address, offset("gofunc")?)?))
+}
+
+/// The descriptor of the type `runtime.moduledata`. `modulesinit` allocates a slice of pointers to that.
+fn descriptor(table: &Table) -> Option<u64> {
+    let data = &table.data;
+    let range = table.functions().find(|function| function.raw_name() == b"runtime.modulesinit")?.range();
+    let code = data.elf.bytes(range.start)?.get(..(range.end - range.start) as usize)?;
+    let instructions = Decoder::with_ip(64, code, range.start, DecoderOptions::NONE).into_iter();
+    let taken = instructions.filter(|it| it.mnemonic() == Mnemonic::Lea && it.is_ip_rel_memory_operand());
+    let mut pointees = taken.filter_map(|it| data.element(data.element(it.ip_rel_memory_address())?));
+    pointees.find(|&pointee| data.field(pointee, "pcHeader").is_some())
+}
