@@ -19,9 +19,10 @@ use crate::check::ledger::{DOUBT, Ledger};
 use crate::check::trace::{self, Header, Record, Scalar};
 use crate::engine::ir::{MAX_TEXT, View, pack_text};
 use crate::engine::{Ask, Automaton, Engine, EventId, Frame, Local, Monitor, Numbering, Source};
-use crate::lang;
+
 use crate::lang::ast::{Property, Trigger};
 use crate::output::report;
+use crate::target::probe::Step;
 
 /// So many variants of an event are compiled for the exact types of their values. Later ones take any types.
 const EXACT_VARIANTS: usize = 4;
