@@ -15,5 +15,5 @@ pub fn analyse_go(go_mod: &[u8], main: &[u8]) {
     let folder = scratch();
     fs::write(folder.path().join("go.mod"), go_mod).unwrap();
     fs::write(folder.path().join("main.go"), main).unwrap();
-    _ = source::analyse(folder.path());
+    _ = source::analyse(folder.path(), &source::Build::with_tags(&[]));
 }

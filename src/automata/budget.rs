@@ -28,6 +28,7 @@ pub struct Budget<'a> {
 }
 
 impl Budget<'_> {
+    #[cfg(feature = "internals")]
     pub fn new(bytes: usize) -> Self {
         Self { bytes, on_progress: &|_, _| {} }
     }

@@ -36,7 +36,7 @@ pub struct Choreo {
 
 impl Choreo {
     pub fn run(&self) -> Result<i32> {
-        let analysis = source::analyse_build(&self.path, &source::Build::with_tags(&self.tags))?;
+        let analysis = source::analyse(&self.path, &source::Build::with_tags(&self.tags))?;
         let choreography = Choreography::compose(&analysis);
         if let Some(folder) = &self.output {
             write_files(&analysis, &choreography, folder)?.into_iter().for_each(report::note);

@@ -51,15 +51,13 @@ use self::emit::{Emit, Value};
 use self::evaluate::{Evaluator, Library};
 use self::image::Image;
 pub use self::image::{Machine, WORTH_HUGE_PAGES};
-pub use self::inspect::{Finding, Instance};
+pub use self::inspect::Instance;
 use self::ir::{Event, Expr};
 use self::kinds::Contents;
 pub use self::lanes::Company;
 use self::layout::Shards;
 pub use self::layout::{Ask, FORGET, LAYOVER};
-pub use self::local::{
-    Calculator, CompiledSpec, Formula, Frame, Local, Parked, Rewinder, Snapshot, SpecArgument, Undefined,
-};
+pub use self::local::{Calculator, CompiledSpec, Formula, Frame, Local, Parked, Rewinder, Snapshot, SpecArgument};
 pub use self::monitor::Monitor;
 pub use self::runtime::Residence;
 use self::runtime::Runtime;

@@ -19,6 +19,7 @@ pub struct Analysis {
     /// The absolute path of the folder that holds `go.mod`.
     pub root: PathBuf,
     /// The module's import path.
+    #[cfg(feature = "internals")]
     pub module: String,
     /// The files that were read.
     pub files: Vec<SourceFile>,
@@ -47,8 +48,6 @@ impl Analysis {
 pub struct SourceFile {
     /// Relative to [`Analysis::root`].
     pub path: PathBuf,
-    /// The import path of its package.
-    pub package: String,
     /// The declared functions, by which to tell whether a binary was built from this file.
     pub functions: Vec<Declaration>,
 }

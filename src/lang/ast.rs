@@ -69,7 +69,6 @@ pub struct State {
     pub name: Name,
     pub accepting: bool,
     pub is_final: bool,
-    pub hook: Option<Name>,
     pub transitions: Vec<Transition>,
 }
 

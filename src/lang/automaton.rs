@@ -197,7 +197,6 @@ impl StateBuilder<'_> {
             name: name(&part(pair, Rule::name)),
             accepting: non_accepting.is_none(),
             is_final: is_final.is_some(),
-            hook: child(pair, Rule::hook).map(|hook| name(&part(&hook, Rule::name))),
             transitions: children(pair, Rule::transition)
                 .map(|pair| self.transition(number, &pair))
                 .collect::<Parsed<_>>()?,

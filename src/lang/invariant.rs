@@ -49,14 +49,9 @@ pub fn states(scope: Scope, items: &[Pair], variables: &[Variable]) -> Parsed<Ve
         }
     }
     let name = Name { text: "(checking)".to_owned(), span: first.name.span };
-    let checking = State { name, accepting: true, is_final: false, hook: None, transitions };
-    let trap = |Check { name, is_clause, .. }| State {
-        name,
-        accepting: false,
-        is_final: is_clause,
-        hook: None,
-        transitions: Vec::new(),
-    };
+    let checking = State { name, accepting: true, is_final: false, transitions };
+    let trap =
+        |Check { name, is_clause, .. }| State { name, accepting: false, is_final: is_clause, transitions: Vec::new() };
     Ok([checking].into_iter().chain(checks.into_iter().map(trap)).collect())
 }
 

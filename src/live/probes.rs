@@ -223,7 +223,7 @@ impl Probes {
     fn set(&mut self, mut host: &Host, body: &Body, hooks: &[Hook], retries: &[Retry]) -> Result<()> {
         match &mut self.doors {
             Doors::Patches(patcher) => {
-                patcher.set_with_retries(&mut host, body, hooks, retries, &Vec::from_iter(self.avoided.iter().copied()))
+                patcher.set(&mut host, body, hooks, retries, &Vec::from_iter(self.avoided.iter().copied()))
             }
             Doors::Breakpoints(breakpoints) => breakpoints.set(host, body, hooks, retries),
         }

@@ -1,8 +1,6 @@
 //! No chain in the source overflows the stack. It is analysed, or refused with its place.
 
-use propmon::internals::go::source::analyse;
-
-use crate::{MANIFEST, folder, interactions};
+use crate::{MANIFEST, analyse, folder, interactions};
 
 /// Whether a program with these declarations and statements is analysed.
 fn is_analysed(declarations: &str, statements: &str) -> bool {

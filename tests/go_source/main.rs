@@ -6,9 +6,10 @@ mod modules;
 mod views;
 
 use std::fs;
+use std::path::Path;
 
 use propmon::internals::go::model::{Analysis, Position, Role};
-use propmon::internals::go::source::analyse;
+use propmon::internals::go::source::{self, Build};
 use tempfile::TempDir;
 
 const MANIFEST: (&str, &str) = ("go.mod", "module example.com/m\n\ngo 1.23\n");
@@ -21,6 +22,10 @@ fn folder(files: &[(&str, &str)]) -> TempDir {
         fs::write(path, text).unwrap();
     }
     folder
+}
+
+fn analyse(path: &Path) -> anyhow::Result<Analysis> {
+    source::analyse(path, &Build::with_tags(&[]))
 }
 
 fn interactions(analysis: &Analysis) -> Vec<String> {

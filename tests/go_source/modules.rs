@@ -3,9 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use propmon::internals::go::source::analyse;
-
-use crate::{MANIFEST, Program, folder, interactions};
+use crate::{MANIFEST, Program, analyse, folder, interactions};
 
 const EMPTY_MAIN: &str = "package main\nfunc main() {}\n";
 

@@ -120,5 +120,5 @@ fn blocks_hooks_and_windows_text() {
     assert_eq!((first.name.as_str(), second.slice.len()), ("a-1", 2));
     assert_eq!([0, 1, 2].map(|state| first.is_trap(state)), [false, false, true]);
     assert_eq!(first.reachable_from(1), [false, true, false]);
-    assert_eq!(first.source.location(first.states[2].hook.as_ref().unwrap().span), "p.prop:3");
+    assert_eq!(first.source.location(first.states[2].name.span), "p.prop:3");
 }

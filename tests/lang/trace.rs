@@ -12,10 +12,12 @@ fn wanted(name: &str) -> Option<usize> {
 fn read(input: impl Read) -> Result<(Vec<String>, Ending), String> {
     let mut seen = Vec::new();
     let ending = trace::read(input, "t", wanted, &[], |record| {
-        let values = (0..).map_while(|position| record.positional(position)).map(|value| match value {
-            Scalar::Text(text) => format!(" '{}'", String::from_utf8_lossy(text)),
-            other => format!(" {other:?}"),
-        });
+        let values = (0..)
+            .map_while(|position| record.positional_argument(position).map(|argument| argument.scalar()))
+            .map(|value| match value {
+                Scalar::Text(text) => format!(" '{}'", String::from_utf8_lossy(text)),
+                other => format!(" {other:?}"),
+            });
         seen.push(format!("{} {}{}", record.index, EVENTS[record.event], values.collect::<String>()));
         Ok(())
     });
@@ -74,10 +76,11 @@ fn json_has_names_returns_threads_and_an_exit() {
     let ending = trace::read(&text[..], "t", wanted, &[], |record| {
         assert!(record.after && record.has_names() && !record.is_csv());
         assert_eq!(record.thread, Some(7));
-        assert_eq!(record.named("f"), Some(Scalar::Address(16)));
-        assert_eq!(record.named("mode"), Some(Scalar::Text(b"12")));
+        let named = |name: &str| record.named_argument(name).map(|argument| argument.scalar());
+        assert_eq!(named("f"), Some(Scalar::Address(16)));
+        assert_eq!(named("mode"), Some(Scalar::Text(b"12")));
         assert_eq!(record.named_argument("n").unwrap().text, b"1.50");
-        assert_eq!(record.named("absent"), None);
+        assert_eq!(named("absent"), None);
         Ok(())
     });
     assert_eq!(ending.unwrap(), Ending { events: 1, exit: Some(3) });

@@ -62,7 +62,7 @@ fn a_jump_gives_way_to_a_debuggers_breakpoint() {
     let (body, head) = (library.body("triangle"), library.at("triangle.head"));
     let hooks = [hook(body.address, recorder(1))];
     set(body, &hooks);
-    patcher().set(&mut OwnMemory, body, &hooks, &[head]).unwrap();
+    patcher().set(&mut OwnMemory, body, &hooks, &[], &[head]).unwrap();
     assert_eq!(patcher().redirect(head), None);
     assert_eq!((library.call("triangle", 4, 0), take_ids(), TRAPS.take()), (10, vec![1], 1));
 }

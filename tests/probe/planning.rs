@@ -135,7 +135,7 @@ fn shares_of_jumps(name: &str, bias: u64) -> [f64; 2] {
     let mut doors = [Vec::new(), Vec::new()];
     for body in library.bodies() {
         let places = [vec![body.address], exits(body).returns];
-        patcher.set(&mut model, body, &hooks(&places.concat()), &[]).unwrap();
+        patcher.set(&mut model, body, &hooks(&places.concat()), &[], &[]).unwrap();
         assert_every_start_is_safe(&patcher, &model, body);
         for (doors, places) in doors.iter_mut().zip(places) {
             doors.extend(places.into_iter().map(|address| patcher.door(address).unwrap()));
@@ -166,7 +166,7 @@ fn a_huge_function_takes_many_hooks() {
     let body = body(FIXED, &[0x85, 0xC0, 0x74, 0x01, 0x50, 0x58, 0x48, 0x83, 0xC0, 0x01].repeat(10_000));
     let places: Vec<_> = instruction_starts(&body).into_iter().step_by(49).collect();
     let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 1 << 20));
-    patcher.set(&mut model, &body, &hooks(&places), &[]).unwrap();
+    patcher.set(&mut model, &body, &hooks(&places), &[], &[]).unwrap();
     assert!(places.iter().all(|&address| patcher.door(address) == Some(Door::Jump)));
     assert!(patcher.regions().count() <= 3);
     assert_every_start_is_safe(&patcher, &model, &body);
@@ -178,13 +178,13 @@ fn toggling_uses_no_new_memory_and_repeating_writes_nothing() {
     let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 4096));
     let mut cycle = || {
         for count in [1, 0, 2, 1, 2] {
-            patcher.set(&mut model, &body, &hooks[..count], &[]).unwrap();
+            patcher.set(&mut model, &body, &hooks[..count], &[], &[]).unwrap();
         }
         model.written.clone()
     };
     assert_eq!(cycle(), cycle());
     let writes = model.writes;
-    patcher.set(&mut model, &body, &hooks, &[]).unwrap();
+    patcher.set(&mut model, &body, &hooks, &[], &[]).unwrap();
     assert_eq!(model.writes, writes);
 }
 
@@ -194,7 +194,7 @@ fn a_failed_write_leaves_the_old_code() {
     for failing_write in 1..=6 {
         let mut model = Model { failing_write: Some(failing_write), ..Model::around(FIXED, 4096) };
         let mut patcher = new_patcher();
-        assert!(patcher.set(&mut model, &body, &hooks(&[FIXED]), &[]).is_err());
+        assert!(patcher.set(&mut model, &body, &hooks(&[FIXED]), &[], &[]).is_err());
         assert_eq!((model.code_of(&body), patcher.door(FIXED)), (body.code.clone(), None));
     }
 }
@@ -203,7 +203,7 @@ fn a_failed_write_leaves_the_old_code() {
 fn crowded_or_refused_memory_is_worked_around_or_reported() {
     let door = |room, refused_maps| {
         let (mut patcher, mut model) = (new_patcher(), Model { refused_maps, ..Model::around(FIXED, room) });
-        let outcome = patcher.set(&mut model, &body(FIXED, &FRAMED), &hooks(&[FIXED]), &[]);
+        let outcome = patcher.set(&mut model, &body(FIXED, &FRAMED), &hooks(&[FIXED]), &[], &[]);
         outcome.map(|()| patcher.door(FIXED).unwrap()).map_err(|error| format!("{error:#}"))
     };
     assert_eq!(door(4096, 2), Ok(Door::Jump));
@@ -215,13 +215,13 @@ fn crowded_or_refused_memory_is_worked_around_or_reported() {
 fn unmapped_code_is_not_written_and_can_be_patched_again() {
     let (body, hooks) = (body(FIXED, &FRAMED), hooks(&[FIXED]));
     let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 4096));
-    patcher.set(&mut model, &body, &hooks, &[]).unwrap();
+    patcher.set(&mut model, &body, &hooks, &[], &[]).unwrap();
     let (patched, writes) = (model.code_of(&body), model.writes);
     patcher.forget(FIXED..FIXED + 4096);
-    patcher.clone().set(&mut model, &body, &[], &[]).unwrap();
+    patcher.clone().set(&mut model, &body, &[], &[], &[]).unwrap();
     assert_eq!((model.writes, patcher.was_patched(FIXED)), (writes, false));
     model.written.clear();
-    patcher.set(&mut model, &body, &hooks, &[]).unwrap();
+    patcher.set(&mut model, &body, &hooks, &[], &[]).unwrap();
     assert_eq!(model.code_of(&body), patched);
 }
 
@@ -229,7 +229,7 @@ fn unmapped_code_is_not_written_and_can_be_patched_again() {
 fn a_moved_call_names_the_instruction_that_faults() {
     // call [rax + 0x1000]
     let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 4096));
-    patcher.set(&mut model, &body(FIXED, &[0xFF, 0x90, 0, 0x10, 0, 0]), &hooks(&[FIXED]), &[]).unwrap();
+    patcher.set(&mut model, &body(FIXED, &[0xFF, 0x90, 0, 0x10, 0, 0]), &hooks(&[FIXED]), &[], &[]).unwrap();
     let push = patcher.resume_after_hooks(FIXED).unwrap();
     assert_eq!(patcher.locate(push), Some(Position::At { original: FIXED, hooks_done: true }));
     assert_eq!(patcher.locate(push + 6), Some(Position::Between { fault: Some((FIXED, 8)) }));
@@ -238,7 +238,7 @@ fn a_moved_call_names_the_instruction_that_faults() {
 #[test]
 fn processors_are_serialised_between_the_phases_of_a_rewrite() {
     let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 4096));
-    patcher.set(&mut model, &body(FIXED, &FRAMED), &hooks(&[FIXED]), &[]).unwrap();
+    patcher.set(&mut model, &body(FIXED, &FRAMED), &hooks(&[FIXED]), &[], &[]).unwrap();
     let [before, traps, ..] = &model.phases[..] else { panic!("{:?}", model.phases) };
     assert_eq!((&before[..], &traps[..]), (&[][..], &[(FIXED, 0xCC), (FIXED + 1, 0xCC), (FIXED + 4, 0xCC)][..]));
     assert_eq!(model.patches_since_serialising, [[(FIXED, 0xE9)]]);
@@ -252,13 +252,13 @@ fn a_function_of_under_five_bytes_gets_a_jump_that_ends_in_the_next_one() {
         let both = body(RELOCATED, &[code, &FRAMED].concat());
         let (mut patcher, mut model) = (new_patcher(), Model::around(RELOCATED, 4096));
         model.written.extend((RELOCATED..).zip(both.code.iter().copied()));
-        patcher.set(&mut model, &first, &hooks(&[RELOCATED]), &[]).unwrap();
+        patcher.set(&mut model, &first, &hooks(&[RELOCATED]), &[], &[]).unwrap();
         for next_hooks in [vec![], hooks(&[next.address]), vec![]] {
-            patcher.set(&mut model, &next, &next_hooks, &[]).unwrap();
+            patcher.set(&mut model, &next, &next_hooks, &[], &[]).unwrap();
             assert_eq!(patcher.door(RELOCATED), Some(Door::Jump), "{code:x?}");
             assert_every_start_is_safe(&patcher, &model, &both);
         }
-        patcher.set(&mut model, &first, &hooks(&[RELOCATED]), &[next.address]).unwrap();
+        patcher.set(&mut model, &first, &hooks(&[RELOCATED]), &[], &[next.address]).unwrap();
         assert!(matches!(patcher.door(RELOCATED), Some(Door::Breakpoint(_))));
     }
 }
@@ -268,9 +268,9 @@ fn no_call_is_moved_under_a_shadow_stack() {
     // push rax; call +0; pop rax; ret
     let body = Body { has_shadow_stack: true, ..body(FIXED, &[0x50, 0xE8, 0, 0x10, 0, 0, 0x58, 0xC3]) };
     let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 4096));
-    patcher.set(&mut model, &body, &hooks(&[FIXED]), &[]).unwrap();
+    patcher.set(&mut model, &body, &hooks(&[FIXED]), &[], &[]).unwrap();
     assert_eq!(model.code_of(&body)[1..], body.code[1..]);
-    let refusal = patcher.set(&mut model, &body, &hooks(&[FIXED + 1]), &[]).unwrap_err();
+    let refusal = patcher.set(&mut model, &body, &hooks(&[FIXED + 1]), &[], &[]).unwrap_err();
     assert!(refusal.to_string().contains("shadow stack"), "{refusal}");
 }
 
@@ -286,10 +286,10 @@ proptest! {
         let starts = instruction_starts(&body);
         let places: Vec<_> = choices.iter().map(|choice| *choice.get(&starts)).collect();
         let (mut patcher, mut model) = (new_patcher(), Model::around(RELOCATED, 4096));
-        let is_patched = patcher.set(&mut model, &body, &hooks(&places), &[]).is_ok();
+        let is_patched = patcher.set(&mut model, &body, &hooks(&places), &[], &[]).is_ok();
         prop_assert!(places.iter().all(|&address| patcher.door(address).is_some() == is_patched));
         assert_every_start_is_safe(&patcher, &model, &body);
-        patcher.set(&mut model, &body, &[], &[]).unwrap();
+        patcher.set(&mut model, &body, &[], &[], &[]).unwrap();
         prop_assert_eq!(model.code_of(&body), code);
     }
 }

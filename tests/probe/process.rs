@@ -221,7 +221,7 @@ pub fn hook(address: u64, step: Step) -> Hook {
 }
 
 pub fn set(body: &Body, hooks: &[Hook]) {
-    patcher().set(&mut OwnMemory, body, hooks, &[]).unwrap();
+    patcher().set(&mut OwnMemory, body, hooks, &[], &[]).unwrap();
 }
 
 pub fn remove_all(library: &Library) {

@@ -56,15 +56,6 @@ impl<'a> Record<'a> {
         self.fields.first().is_some_and(|field| field.name.is_some())
     }
 
-    #[inline]
-    pub fn positional(&self, position: usize) -> Option<Scalar<'a>> {
-        self.positional_argument(position).map(Argument::scalar)
-    }
-
-    pub fn named(&self, name: &str) -> Option<Scalar<'a>> {
-        self.named_argument(name).map(Argument::scalar)
-    }
-
     /// Under a header, an empty cell is no value: each event leaves empty the columns that are for other events.
     #[inline]
     pub fn positional_argument(&self, position: usize) -> Option<Argument<'a>> {

@@ -19,7 +19,7 @@ pub use self::formula::{Calculator, Formula};
 use self::mapping::{Mapping, Mappings};
 pub use self::parked::Parked;
 pub use self::snapshot::{Rewinder, Snapshot};
-pub use self::spec::{CompiledSpec, SpecArgument, Undefined};
+pub use self::spec::{CompiledSpec, SpecArgument};
 use super::emit::{self, WORD};
 use super::evaluate::{Evaluator, Library, store_tagged};
 use super::image::Machine;

@@ -58,6 +58,7 @@ impl Contract {
         Self::read(&Document::load(path)?, &crate::base::input::name(path))
     }
 
+    #[cfg(feature = "internals")]
     pub fn parse(file_name: &str, text: &str) -> Result<Self> {
         Self::read(&Document::parse(file_name, text)?, file_name)
     }

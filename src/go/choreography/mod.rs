@@ -12,7 +12,7 @@ mod project;
 mod view_file;
 
 pub use compose::Choreography;
-pub use contract::{Contract, Participant};
+pub use contract::Contract;
 pub use deadlock::{Deadlock, find_deadlock};
 pub use files::write_files;
 pub use label::{Exchange, Move};

@@ -24,9 +24,9 @@ mod types;
 mod views;
 
 pub use self::binary::Binary;
-pub use self::goroutine::{Goroutine, Snapshot, Wait, WaitKind};
+pub use self::goroutine::{Goroutine, Snapshot, WaitKind};
 pub use self::layout::{Channel, G, Layout};
 pub use self::leaks::{Leak, Occasion, Thread};
-pub use self::points::{Alarm, Point, Purpose};
+pub use self::points::{Alarm, Purpose};
 pub use self::protocol::{Event, Party, Protocol, Ruling, State};
 pub use self::source::Source;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::binary::{Binary, plain_name};
 use crate::go::model::{Analysis, FileId, Position};
-use crate::go::source::{Build, Evidence, analyse_build, module_root};
+use crate::go::source::{Build, Evidence, analyse, module_root};
 use crate::target::symbols::SourceFrame;
 
 pub struct Source {
@@ -57,7 +57,7 @@ impl Source {
         let folder = folder.canonicalize().with_context(|| format!("cannot read {}", folder.display()))?;
         let package = folder.strip_prefix(module_root(&folder)?)?;
         let compiled_in = main_file.ancestors().nth(package.iter().count() + 1).unwrap_or(Path::new(""));
-        let analysis = analyse_build(&folder, &build(binary, compiled_in, package))?;
+        let analysis = analyse(&folder, &build(binary, compiled_in, package))?;
         let name = |path: &Path| compiled_in.join(path).to_string_lossy().into_owned();
         let files = analysis.files.iter().enumerate().map(|(id, file)| (name(&file.path), id)).collect();
         let is_newer = |path: &PathBuf| crate::base::input::is_newer(path, binary.module.built);

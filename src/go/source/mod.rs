@@ -37,13 +37,9 @@ use super::model::{Analysis, SourceFile};
 const STACK_SIZE: usize = 1 << 29;
 
 /// Analyses the program in the folder `path`, or the only one below it, with the packages of its module that it
-/// imports. Where there is no program, it analyses the packages as a library.
-pub fn analyse(path: &Path) -> Result<Analysis> {
-    analyse_build(path, &Build::with_tags(&[]))
-}
-
-/// The same, with the files that are part of this build.
-pub fn analyse_build(path: &Path, build: &Build) -> Result<Analysis> {
+/// imports. Where there is no program, it analyses the packages as a library. Only the files that are part of the
+/// build are read.
+pub fn analyse(path: &Path, build: &Build) -> Result<Analysis> {
     thread::scope(|scope| {
         let worker = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, || analyse_here(path, build));
         let outcome = worker.context("cannot start a thread to analyse the source")?.join();
@@ -56,12 +52,18 @@ fn analyse_here(path: &Path, build: &Build) -> Result<Analysis> {
     let program = lower::lower(&module)?;
     let flow = Flow::solve(&program);
     let calls = CallGraph::new(&program, &flow);
-    let files = module.files.iter().enumerate().map(|(id, file)| SourceFile {
-        path: file.path.clone(),
-        package: module.packages[file.package].import_path.clone(),
-        functions: lower::declarations(&module, id),
-    });
+    let files = module
+        .files
+        .iter()
+        .enumerate()
+        .map(|(id, file)| SourceFile { path: file.path.clone(), functions: lower::declarations(&module, id) });
     let views = assemble::assemble(&program, &flow, &calls);
-    let analysis = Analysis { files: files.collect(), root: module.root, module: module.path, ..views };
+    let analysis = Analysis {
+        files: files.collect(),
+        root: module.root,
+        #[cfg(feature = "internals")]
+        module: module.path,
+        ..views
+    };
     Ok(Analysis { findings: run::findings(&program, &calls, &analysis), ..analysis })
 }

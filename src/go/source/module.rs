@@ -27,7 +27,6 @@ pub struct Module {
 
 pub struct Package {
     pub name: String,
-    pub import_path: String,
 }
 
 pub struct File {
@@ -143,7 +142,7 @@ impl Module {
         }
         let Some(first) = parsed.first() else { return Ok(()) };
         let package = self.packages.len();
-        self.packages.push(Package { name: first.syntax.pkg_name.name.clone(), import_path: path.to_owned() });
+        self.packages.push(Package { name: first.syntax.pkg_name.name.clone() });
         self.by_import_path.insert(path.to_owned(), Some(package));
         self.files.extend(parsed.into_iter().map(|file| File { package, ..file }));
         Ok(())

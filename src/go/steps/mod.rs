@@ -4,7 +4,7 @@
 //! a table. The agent is asked only for those that are not there yet. No step takes a lock: a goroutine's record is
 //! changed only by that goroutine, or by the one that holds the lock of the channel on which it is parked.
 
-mod steps;
+mod codegen;
 mod tables;
 
 use std::collections::HashMap;
@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use anyhow::{Context, Result};
 
-use self::steps::Steps;
+use self::codegen::Steps;
 use self::tables::{Tables, answer, channel, record, traffic};
 use crate::engine::Engine;
 use crate::engine::emit::{Emit, Field};

@@ -92,7 +92,7 @@ impl Pattern<'_> {
             if count > MAX_TRANSITIONS {
                 return Err(self.too_large(MAX_TRANSITIONS, "transitions"));
             }
-            states.push(State { name, accepting, is_final: false, hook: None, transitions: own });
+            states.push(State { name, accepting, is_final: false, transitions: own });
         }
         Ok(states)
     }

@@ -50,6 +50,7 @@ pub fn branches(body: &Body) -> Vec<(u64, u64)> {
 }
 
 /// The instructions of a body before which a hook need not keep the status flags.
+#[cfg(feature = "internals")]
 pub fn with_dead_flags(body: &Body) -> Vec<u64> {
     let listing = Listing::new(body);
     let dead = (0..listing.own).filter(|&index| !listing.live_at(index).flags);

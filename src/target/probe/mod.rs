@@ -31,10 +31,9 @@ use std::ops::Range;
 use anyhow::Result;
 
 pub use frame::Step;
-pub use inspect::{
-    Access, Exits, access_before, branches, enters_kernel, exits, instruction_length, registers_written,
-    with_dead_flags,
-};
+#[cfg(feature = "internals")]
+pub use inspect::{Access, Exits, with_dead_flags};
+pub use inspect::{access_before, branches, enters_kernel, exits, instruction_length, registers_written};
 pub use patcher::Patcher;
 pub use pause::pause_stub;
 pub use rseq::{Sequence, restartable_sequences};
@@ -42,7 +41,7 @@ pub use save::{STACK_POINTER, has_rdfsbase};
 pub use spill::Spill;
 pub use stacks::{DIRECTORY_WORDS, Directory, LARGEST_FUNCTION_FRAME, Stacks};
 pub use state::ThreadState;
-pub use stub::{Stub, agent_call_stub};
+pub use stub::agent_call_stub;
 
 pub const INT3: u8 = 0xCC;
 pub const LONGEST_INSTRUCTION: usize = 15;

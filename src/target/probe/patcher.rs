@@ -81,12 +81,8 @@ impl Patcher {
 
     /// Makes these the hooks of this body. No jump will cover an address in `avoid`, where a debugger has breakpoints.
     /// Other threads may be running, but their traps must wait until this returns.
-    pub fn set(&mut self, target: &mut dyn Target, body: &Body, hooks: &[Hook], avoid: &[u64]) -> Result<()> {
-        self.set_with_retries(target, body, hooks, &[], avoid)
-    }
-
-    /// The same for a body with retries. Call it whenever the hooks at their entries have been set.
-    pub fn set_with_retries(
+    /// For a body with retries, call it again whenever the hooks at their entries have been set.
+    pub fn set(
         &mut self,
         target: &mut dyn Target,
         body: &Body,

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 static OBSERVER: OnceLock<fn()> = OnceLock::new();
 
 /// Has this function called before each request that resumes a thread, uses its registers or writes memory.
+#[cfg(feature = "internals")]
 pub fn observe_requests(observer: fn()) {
     OBSERVER.get_or_init(|| observer);
 }

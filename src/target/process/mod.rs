@@ -30,6 +30,7 @@ mod wait;
 mod witness;
 
 pub use attach::{explain_refusal, in_order_of_detaching, seize};
+#[cfg(feature = "internals")]
 pub use fault_injection::observe_requests;
 pub use front::{Front, Message, release_stdio, split};
 pub use inject::{Caller, Injector, Place, Seccomp, can_suspend_seccomp, inject, is_at_syscall_entry, leave_syscall};
@@ -44,12 +45,14 @@ pub use registers::{
     ExtendedState, NO_SYSCALL, Registers, SYSCALL_LENGTH, Watch, WatchKind, dwarf_order, set_dwarf_order,
 };
 pub use round_trip::RoundTrips;
-pub use seccomp::{Lineage, is_unconfined, own_filters_allow_injection};
+#[cfg(feature = "internals")]
+pub use seccomp::own_filters_allow_injection;
+pub use seccomp::{Lineage, is_unconfined};
 pub use shared::SharedMemory;
 pub use snapshot::Snapshot;
 pub use startup::spawn_companion;
 pub use thread::SignalInfo;
-pub use undisturbed::{Undisturbed, restart_interrupted_call};
+pub use undisturbed::Undisturbed;
 pub use wait::{Event, Status, Waiter, current_stop, wait_for};
 
 pub use crate::target::arch::{PAGE_SIZE, RED_ZONE};

@@ -12,7 +12,7 @@ use super::{Errno, Injector, PAGE_SIZE, Place, ProtFlags, proc};
 
 /// Zeroed pages that both sides can write. They stay readable here after the target's `exec` or death.
 ///
-/// The first [`HEADER`](Self::HEADER) bytes hold a robust mutex that the tracer owns, and must not be written. When
+/// The first 64 bytes hold a robust mutex that the tracer owns, and must not be written. When
 /// the tracer dies or drops this, the 32 bits at offset 0 gain `FUTEX_OWNER_DIED`. The kernel does that
 /// for 2,048 mutexes at most.
 pub struct SharedMemory {
@@ -23,8 +23,6 @@ pub struct SharedMemory {
 }
 
 impl SharedMemory {
-    pub const HEADER: usize = 64;
-
     /// Maps `length` bytes, rounded up to whole pages, on both sides. The target keeps no descriptor.
     pub fn create(target: &mut Injector, place: Place, length: u64) -> Result<SharedMemory> {
         let length = length.max(1).checked_next_multiple_of(PAGE_SIZE).context("too much memory to share")?;

@@ -143,11 +143,6 @@ impl Waiter {
         }
     }
 
-    /// A status that is there already, without waiting.
-    pub fn try_next(&mut self) -> nix::Result<Option<(Pid, Status)>> {
-        take_status(ANY)
-    }
-
     /// Spinning is wasted when stops are rare, and harmful when the tracee needs this processor, so failures back off.
     fn spin(&mut self, start: Instant) -> nix::Result<Option<(Pid, Status)>> {
         let found = take_status(ANY)?;

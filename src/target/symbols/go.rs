@@ -12,7 +12,7 @@ use std::ops::Range;
 use gimli::{EndianSlice, LittleEndian, Reader as _};
 
 use self::data::Data;
-pub use self::frames::{GoFrame, GoPointers};
+pub use self::frames::GoFrame;
 use super::SourceFrame;
 use super::elf::{Elf, Reader, c_string, number};
 

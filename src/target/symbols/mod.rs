@@ -44,7 +44,7 @@ mod variables;
 mod variants;
 
 pub use cache::ModuleCache;
-pub use go::{GoFrame, GoPointers};
+pub use go::GoFrame;
 pub use model::*;
 pub use module::Module;
 pub use needed::Linked;
