@@ -6,12 +6,12 @@ mod judgement;
 pub use self::judgement::EXCUSES;
 use super::arithmetic::{Escape, Tagged};
 use super::catalogue::{Argument, CauseForm, MoveForm};
-use super::emit::{Block, Field, Value, Variable, WORD};
+use super::emit::{Block, Value, Variable, WORD};
 use super::evaluate::{Attempt, Evaluator, load_tagged, store_tagged};
 use super::ir::{Action, Branch, Expr, Piece, Statement, Transition, View};
 use super::kinds::Kinds;
 
-use super::layout::{Ask, MAX_NOTES, MOVE_SHIFT, UNKNOWN_ARGUMENT, finding, instance, shared, tag, tally};
+use super::layout::{Ask, MAX_NOTES, MOVE_BITS, UNKNOWN_ARGUMENT, finding, instance, shared, tag, tally};
 use super::runtime::Shard;
 use super::step::{Offer, StepContext};
 use crate::lang::ast::Origin;
@@ -148,7 +148,7 @@ impl<'a> Advance<'a> {
         self.materialise(mover);
         let instance = e.word(mover.instance);
         e.set(self.moved, 1);
-        self.remember(instance, transition, branch.target);
+        self.remember(instance, transition, branch.target, self.step.origin(self.inputs));
         e.store(self.step.lanes().nearest(), tally::LATEST, instance);
         self.count_arrow(mover.state, branch.target);
         // The report shows the strings that the guard saw, which these actions may replace.
@@ -292,7 +292,7 @@ impl<'a> Advance<'a> {
         e.jump(mover.done);
     }
 
-    pub fn remember(&self, instance: Value, transition: &Transition, target: usize) {
+    pub fn remember(&self, instance: Value, transition: &Transition, target: usize, origin: Value) {
         let (step, e, shape) = (self.step, self.step.table.e, self.step.table.shape);
         let (cursor, position) = (e.load(instance, instance::CURSOR), |cursor| e.and(cursor, !instance::WRAPPED));
         let cursor = e.select(e.eq(position(cursor), shape.history_depth), instance::WRAPPED, cursor);
@@ -332,9 +332,7 @@ impl<'a> Advance<'a> {
         }
         let form = MoveForm { trigger: step.event.trigger.clone(), from: transition.state, to: target, arguments };
         let number = step.catalogue.borrow_mut().moves.number(form) as u64;
-        let origin = step.evaluator(self.inputs).attempt(&step.event.origin).value.word;
-        e.store(entry, shape.history(), origin);
-        e.store(entry, Field { offset: shape.history().offset + MOVE_SHIFT as i32 / 8, bytes: 2 }, number);
+        e.store(entry, shape.history(), e.or(e.shl(origin, MOVE_BITS), number));
     }
 
     fn perform(&self, mover: &Mover, actions: &[Action], reads_variables: bool) {

@@ -10,7 +10,7 @@ use super::emit::Field;
 use super::image::Machine;
 use super::ir::{MAX_TEXT, Piece, unpack_text};
 use super::lanes::lane_of;
-use super::layout::{MOVE_SHIFT, UNKNOWN_ARGUMENT, entry, finding, instance, shard, shared, tag, tally};
+use super::layout::{MOVE_BITS, UNKNOWN_ARGUMENT, entry, finding, instance, shard, shared, tag, tally};
 use super::monitor::Monitor;
 use super::quantify::MAX_SLOW_VALUES;
 use crate::base::report::{Cause, Frame, Kind, Move, Outcome, Violation};
@@ -180,7 +180,7 @@ impl Monitor {
         let history = (1..=depth.min(cursor.into())).rev().filter_map(|age| {
             let position = (i32::from(cursor & !instance::WRAPPED) - age).rem_euclid(depth);
             let field = Field::word(shape.history().offset + position * shape.history_entry);
-            let form = catalogue.moves.items().get((bytes.get(field) >> MOVE_SHIFT) as usize)?;
+            let form = catalogue.moves.items().get((bytes.get(field) & ((1 << MOVE_BITS) - 1)) as usize)?;
             Some(self.recall_move(form, bytes, field, &keys))
         });
         let names = property.slice.iter().map(|name| name.text.clone());
@@ -217,7 +217,7 @@ impl Monitor {
             field = field.nth(argument.words());
             (name.clone(), value)
         });
-        let origin = bytes.get(entry) & ((1 << MOVE_SHIFT) - 1);
+        let origin = bytes.get(entry) >> MOVE_BITS;
         let is_live = self.automaton.source == Source::Program;
         Move {
             event: form.trigger.to_string(),

@@ -194,8 +194,8 @@ pub mod tag {
 
 /// What history holds for an argument that could not be read.
 pub const UNKNOWN_ARGUMENT: u64 = 0x8BAD_0BAD_8BAD_0BAD;
-/// The first word of a history entry holds the origin below this bit, and the number of the move above it.
-pub const MOVE_SHIFT: u32 = 48;
+/// The first word of a history entry holds the number of the move in so many low bits, and the origin above them.
+pub const MOVE_BITS: u32 = 16;
 
 pub const LANE_BITS: u32 = 7;
 pub const LANES: u64 = 1 << LANE_BITS;

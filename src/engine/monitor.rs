@@ -17,7 +17,7 @@ use super::instances::Table;
 use super::ir::{Event, Expr, pack_text};
 use super::joins::Joins;
 use super::kinds::Contents;
-use super::layout::{MOVE_SHIFT, TOMBSTONE_BITS, tag, tally};
+use super::layout::{MOVE_BITS, TOMBSTONE_BITS, tag, tally};
 use super::runtime::Runtime;
 use super::step::{Helpers, Home, StepContext};
 use super::text::Texts;
@@ -154,7 +154,7 @@ impl Monitor {
             step = install_step(&|context| context.emit_shortcut(step.address))?.also(step);
         }
         let moves = self.catalogue.borrow().moves.items().len();
-        ensure!(moves <= 1 << (64 - MOVE_SHIFT), "{}: too many transitions", self.automaton.property.name);
+        ensure!(moves <= 1 << MOVE_BITS, "{}: too many transitions", self.automaton.property.name);
         self.helpers = Some(helpers);
         self.steps.insert(event, step);
         Ok(step)

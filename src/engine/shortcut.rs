@@ -20,6 +20,7 @@ struct Shortcut<'a> {
     step: &'a StepContext<'a>,
     advance: Advance<'a>,
     inputs: &'a [Attempt],
+    origin: Value,
     lane: Value,
     instance: Value,
     /// Leads to the whole step.
@@ -55,9 +56,11 @@ impl StepContext<'_> {
         let Some(group) = self.groups(&inputs).pop() else { return e.word(0) };
         e.jump_if(group.undefined, unlocked);
         let (Busy { tally: lane, mark }, detour) = (self.lanes().enter(unlocked), Escape::new(e));
+        // The origin takes two dependent loads, which can run while the instance comes from memory.
+        let origin = self.origin(&inputs);
         let instance = self.find_own(&group.binding, mark, detour.block);
         let advance = Advance::new(self, Shard { private: e.word(0), tally: lane }, &inputs, &[]);
-        let shortcut = Shortcut { step: self, advance, inputs: &inputs, lane, instance, detour, done };
+        let shortcut = Shortcut { step: self, advance, inputs: &inputs, origin, lane, instance, detour, done };
         let mut states: Vec<_> = self.event.transitions.iter().map(|transition| transition.state).collect();
         states.dedup();
         states.retain(|&state| self.table.shape.stored[state]);
@@ -137,7 +140,7 @@ impl Shortcut<'_> {
             e.jump_if(step.is_dormant(to), self.detour.block);
         }
         self.perform_all_or_nothing(&branch.actions);
-        self.advance.remember(instance, transition, to);
+        self.advance.remember(instance, transition, to, self.origin);
         e.store(self.lane, tally::LATEST, instance);
         self.advance.count_arrow(from, to);
         step.count(self.lane, e.word(1));

@@ -75,6 +75,11 @@ impl<'a> StepContext<'a> {
         Evaluator { inputs, saved: &self.event.saved, ..Evaluator::bare(e, library, contents) }
     }
 
+    /// What history keeps of where the event happened.
+    pub fn origin(&self, inputs: &[Attempt]) -> Value {
+        self.evaluator(inputs).attempt(&self.event.origin).value.word
+    }
+
     pub fn emit(&self) -> Value {
         let e = self.table.e;
         self.table.library.runtime.begin(e);

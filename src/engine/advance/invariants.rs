@@ -57,7 +57,7 @@ impl Advance<'_> {
     /// An event counts on one arrow, however many checks it breaks.
     fn note_move(&self, mover: &Mover, transition: &Transition, target: usize) {
         let e = self.step.table.e;
-        self.remember(e.word(mover.instance), transition, target);
+        self.remember(e.word(mover.instance), transition, target, self.step.origin(self.inputs));
         e.when(e.eq(self.moved, 0), || self.count_arrow(mover.state, target));
         e.set(self.moved, 1);
     }
