@@ -332,25 +332,28 @@ impl Agent {
         for &(tid, status) in &interrupted {
             if status == Status::Interrupt {
                 // A thread that has died needs no help.
-                _ = step_off_patch(space, tid);
+                _ = self.step_off_patch(tid);
             }
         }
         self.backlog.extend(interrupted);
         Ok(result)
     }
-}
 
-/// Sends a thread on that was interrupted where a new patch now has a trap. If it blocks SIGTRAP, the trap would make
-/// the kernel reset the program's handler.
-fn step_off_patch(space: &Space, tid: Pid) -> Result<()> {
-    let registers = thread::registers(tid)?;
-    if let Some(entry) = space.patcher().and_then(|patcher| patcher.redirect(registers.rip))
-        && !is_in_system_call(&registers)
-        && proc::status(tid)?.pending & fault_mask() == 0
-    {
-        thread::set_pc(tid, entry)?;
+    /// Sends a thread on that was interrupted where a new patch now has a trap. If it blocks SIGTRAP, the trap would make
+    /// the kernel reset the program's handler.
+    fn step_off_patch(&mut self, tid: Pid) -> Result<()> {
+        let registers = thread::registers(tid)?;
+        let (thread, space) = self.thread_and_space(tid)?;
+        // A thread that is being walked may have run this address's hooks already. It rejoins when it departs.
+        if !thread.is_unsettled()
+            && space.patcher().is_some_and(|patcher| patcher.redirect(registers.rip).is_some())
+            && !is_in_system_call(&registers)
+            && proc::status(tid)?.pending & fault_mask() == 0
+        {
+            self.rejoin(tid, &registers)?;
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 /// Whether the signal is about to end the program with a core dump.
