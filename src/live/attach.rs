@@ -20,7 +20,7 @@ impl Agent {
         seized.and(opened)?;
 
         // Probes must all go live at once: an instance that saw one event and missed the next could raise a false alarm.
-        self.halt(id)?;
+        self.halt_every_thread(id)?;
         let (Some(space), None) = (self.spaces.get_mut(&id), &self.ending) else { return Ok(()) };
         let root = self.root;
         let equipped = space
@@ -56,7 +56,30 @@ impl Agent {
         Err(failure)
     }
 
-    /// Traces every thread without stopping any.
+    /// A thread that was already inside `clone` when it was seized starts one that is not traced, and that would die at
+    /// our first breakpoint. So the list of threads is final only when all that we know of have stopped.
+    fn halt_every_thread(&mut self, id: SpaceId) -> Result<()> {
+        self.halt(id)?;
+        while self.ending.is_none() && self.spaces.contains_key(&id) && self.lacks_threads() {
+            self.space(id)?.is_halting = false;
+            self.seize_threads(id)?;
+            self.halt(id)?;
+        }
+        Ok(())
+    }
+
+    /// A listing can skip a thread when another one ends meanwhile, so it is held against the kernel's count.
+    fn lacks_threads(&self) -> bool {
+        let (Ok(listed), Ok(process)) = (proc::threads(self.root), proc::stat(self.root)) else { return false };
+        let is_accounted_for = |tid: &Pid| {
+            self.threads.get(tid).is_some_and(Thread::is_parked)
+                || proc::status(*tid).is_ok_and(|status| needs_no_seizing(&status))
+                || proc::is_kernel_worker(*tid)
+        };
+        (listed.into_iter().filter(is_accounted_for).count() as i64) < process.num_threads
+    }
+
+    /// Traces the threads that can be found, without stopping any.
     fn seize_threads(&mut self, id: SpaceId) -> Result<()> {
         let mut refusal = (self.root, Errno::ESRCH);
         loop {
@@ -67,11 +90,7 @@ impl Agent {
             for tid in process::in_order_of_detaching(tids.into_iter().filter(is_wanted).collect()).into_iter().rev() {
                 match process::seize(tid) {
                     Ok(()) => _ = self.threads.insert(tid, Thread::new(tid, self.root, id)),
-                    // It has exited, or a thread that we already trace has started it.
-                    Err(error)
-                        if proc::status(tid)
-                            .map_or(true, |status| status.is_zombie() || status.tracer == Some(Pid::this())) =>
-                    {
+                    Err(error) if proc::status(tid).map_or(true, |status| needs_no_seizing(&status)) => {
                         refusal = (tid, error);
                     }
                     Err(error) => return Err(process::explain_refusal(tid, error)),
@@ -90,4 +109,9 @@ impl Agent {
         self.studied = self.read_go(&space.modules, true)?;
         self.rehearse(space)
     }
+}
+
+/// Whether a thread has exited, or is ours already, as it is if a thread that we trace has started it.
+fn needs_no_seizing(status: &proc::ThreadStatus) -> bool {
+    status.is_zombie() || status.tracer == Some(Pid::this())
 }

@@ -452,6 +452,7 @@ impl Agent {
             }
             let visited = self.spaces.keys().copied().collect::<Vec<_>>().into_iter().try_for_each(|id| {
                 self.space(id)?.print();
+                ignoring_death(self.look_for_ended_leader(id))?;
                 if is_verification_due {
                     ignoring_death(self.verify_probes(id).and_then(|()| self.look_for_new_filter(id)))?;
                 }

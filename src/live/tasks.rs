@@ -171,6 +171,20 @@ impl Agent {
         judged
     }
 
+    /// A leader that was seized when it had already passed its exit stop reports nothing until its threads have all ended.
+    /// A halt would wait for it for ever.
+    pub(super) fn look_for_ended_leader(&mut self, id: SpaceId) -> Result<()> {
+        let &mut Space { owner, is_halting, .. } = self.space(id)?;
+        if is_halting
+            && let Some(leader) = self.threads.get_mut(&owner).filter(|leader| leader.motion == Motion::Running)
+            && proc::status(owner)?.is_zombie()
+        {
+            leader.motion = Motion::Exiting;
+            self.reopen_memory(id);
+        }
+        Ok(())
+    }
+
     /// Moves the files of a space's memory to a thread that is not ending. If none lets us, the old files mostly do.
     fn reopen_memory(&self, id: SpaceId) {
         let Some(space) = self.spaces.get(&id) else { return };

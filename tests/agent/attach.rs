@@ -36,6 +36,33 @@ fn an_attach_that_is_refused_halfway_lets_the_other_threads_go() {
 }
 
 #[test]
+fn a_thread_that_is_being_started_during_the_attach_is_traced_too() {
+    let workshop = Workshop::new();
+    let mut target = ready(workshop.build("relay"), &["./relay"]);
+    for _ in 0..100 {
+        workshop
+            .monitor(&format!("--engine trap --prop rule.prop --duration 0.002 --pid {}", target.pid()))
+            .expect(0, &[]);
+        target.send("");
+        target.await_output("ready");
+    }
+    target.finish().expect(0, &[]);
+}
+
+#[test]
+fn an_attach_does_not_wait_for_a_leader_that_is_halfway_through_its_exit() {
+    let workshop = Workshop::new();
+    let mut target = ready(workshop.build("slow_exit"), &["./slow_exit"]);
+    let monitor = workshop.attach(&target, "--prop rule.prop");
+    order(&mut target, "");
+    monitor.signal(Signal::SIGINT);
+    monitor.finish().expect(0, &[]);
+    assert_eq!(workshop.verdict(), ("satisfied".into(), 2));
+    order(&mut target, "");
+    target.finish().expect(0, &[]);
+}
+
+#[test]
 fn a_duration_ends_the_attach_and_no_event_is_inconclusive() {
     let workshop = Workshop::new();
     let mut target = ready(workshop.build("obedient"), &["./obedient"]);
