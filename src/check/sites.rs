@@ -8,8 +8,8 @@ use anyhow::{Result, bail};
 use crate::base::diagnostic::Diagnostic;
 use crate::check::bind::libraries::Libraries;
 use crate::check::bind::program::Loaded;
-use crate::engine::ir::{self, Action, Expr, Piece};
-use crate::lang::ast::{Event, Function, Property, Trigger};
+use crate::engine::bound::{self, Action, Expr, Piece};
+use crate::lang::ir::{EventDeclaration, Function, Property, Trigger};
 use crate::target::symbols::ModuleCache;
 use crate::target::symbols::{Definition, Module, Site, SiteKind};
 
@@ -21,7 +21,7 @@ pub fn sites_of(
     library: &mut ModuleCache,
     libraries: &Libraries,
     property: &Property,
-    event: &Event,
+    event: &EventDeclaration,
 ) -> Result<Definitions> {
     match &event.trigger {
         Trigger::Call(function) | Trigger::Return(function) => {
@@ -122,7 +122,7 @@ impl<'a> FunctionSearch<'a> {
 
     /// The executable's functions of this name if it has any, else those that libraries export, else their internal
     /// ones.
-    fn by_source_name(&mut self, property: &Property, event: &Event) -> Result<Definitions> {
+    fn by_source_name(&mut self, property: &Property, event: &EventDeclaration) -> Result<Definitions> {
         let (name, (executable, libraries)) = (&self.function.name, self.candidates());
         let exporters = libraries.iter().copied().filter(|loaded| loaded.module.exports(name));
         let mut found = self.find_in(executable, |module| module)?;
@@ -203,9 +203,9 @@ pub fn obstacle(trigger: &Trigger, site: &Site) -> Option<String> {
 }
 
 /// Why the event would not find the program's memory as the source has it at this site, if it reads any.
-pub fn stale_read(site: &Site, event: &ir::Event) -> Option<String> {
+pub fn stale_read(site: &Site, event: &bound::BoundEvent) -> Option<String> {
     let why = site.stale_memory.as_ref()?;
-    let is_read_by = |transition: &ir::Transition| {
+    let is_read_by = |transition: &bound::Transition| {
         transition.guard.iter().any(|guard| reads_memory(&guard.value))
             || transition.branches().flat_map(|branch| &branch.actions).any(action_reads_memory)
     };
@@ -232,7 +232,7 @@ fn action_reads_memory(action: &Action) -> bool {
 }
 
 /// Says that none of the modules has this event, with the nearest names that they do have.
-pub fn absence(property: &Property, event: &Event, modules: &[Loaded]) -> Diagnostic {
+pub fn absence(property: &Property, event: &EventDeclaration, modules: &[Loaded]) -> Diagnostic {
     if let Some(function) = event.trigger.function().filter(|function| function.library.is_none())
         && let Some(owner) = modules.iter().find(|loaded| {
             loaded.is_private_to_system(&function.name) && loaded.module.static_symbols(&function.name).next().is_some()

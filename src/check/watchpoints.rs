@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::lang::ast::Trigger;
+use crate::lang::ir::Trigger;
 use crate::target::process::{Watch, WatchKind};
 
 pub const SLOTS: usize = 4;

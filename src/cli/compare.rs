@@ -15,7 +15,7 @@ use crate::base::input;
 use crate::base::interval::Interval;
 use crate::base::text::printable;
 use crate::lang;
-use crate::lang::ast::Spec;
+use crate::lang::ir::Spec;
 use crate::output::report::{assignments, stdout_wants_colour};
 
 const EXAMPLES: &str = "\

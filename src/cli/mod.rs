@@ -23,7 +23,7 @@ use self::reports::ReportFiles;
 use crate::base::input;
 use crate::base::report::Verdict;
 use crate::check::replay;
-use crate::lang::ast::Property;
+use crate::lang::ir::Property;
 use crate::lang::{self, stock};
 use crate::live::gdb;
 use crate::output::report::{self, Progress};

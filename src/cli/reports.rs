@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::arguments::Checks;
 use super::outputs::{forgiving_reader, is_stdout};
 use crate::base::report::Report;
-use crate::lang::ast::Property;
+use crate::lang::ir::Property;
 
 /// They are made before the work, so that a bad path is refused at once, and no earlier report survives a failure.
 pub struct ReportFiles {

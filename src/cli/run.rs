@@ -15,7 +15,7 @@ use crate::base::input;
 use crate::base::report::Verdict;
 use crate::check::ledger::Ledger;
 use crate::go::choreography::Contract;
-use crate::lang::ast::Property;
+use crate::lang::ir::Property;
 use crate::live as agent;
 use crate::live::gdb::Endpoint;
 use crate::live::{GoOptions, OnViolation, Options, Recording, Subject};

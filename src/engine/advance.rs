@@ -1,20 +1,20 @@
 //! One instance at one event, in generated code: guards, actions, history, and the change of state.
 
-mod invariants;
+mod check_all;
 mod judgement;
 
 pub use self::judgement::EXCUSES;
 use super::arithmetic::{Escape, Tagged};
+use super::bound::{Action, Branch, Expr, Piece, Statement, Transition, View};
 use super::catalogue::{Argument, CauseForm, MoveForm};
 use super::emit::{Block, Value, Variable, WORD};
 use super::evaluate::{Attempt, Evaluator, load_tagged, store_tagged};
-use super::ir::{Action, Branch, Expr, Piece, Statement, Transition, View};
 use super::kinds::Kinds;
 
 use super::layout::{Ask, MAX_NOTES, MOVE_BITS, UNKNOWN_ARGUMENT, finding, instance, shared, tag, tally};
 use super::runtime::Shard;
 use super::step::{Offer, StepContext};
-use crate::lang::ast::Origin;
+use crate::lang::ir::Dispatch;
 
 pub struct Advance<'a> {
     step: &'a StepContext<'a>,
@@ -58,7 +58,7 @@ impl<'a> Advance<'a> {
             let notes = (0..notes).map(|_| (e.variable(0), e.variable(tag::UNEVALUATED))).collect();
             let (instance, escape, cause) = (e.variable(0), Escape::new(e), e.variable(0));
             let mover = Mover { state, source, existing, binding, instance, escape, cause, notes, done };
-            if self.step.property.origin == Origin::Invariants {
+            if self.step.property.dispatch == Dispatch::CheckAll {
                 return self.check_all(&mover);
             }
             let mut reads_variables = false;

@@ -9,7 +9,7 @@ use super::kinds::Kinds;
 use super::layout::tag;
 use super::text::Texts;
 use crate::base::interval::Interval;
-use crate::lang::ast::BinaryOp;
+use crate::lang::ir::BinaryOp;
 use crate::target::symbols::Operator;
 
 /// A value of the language.

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
+use super::bound::Expr;
 use super::catalogue::Numbering;
-use super::ir::Expr;
 use super::shape::{Shape, transitions};
-use crate::lang::ast::{Origin, Property, Trigger};
+use crate::lang::ir::{Property, Trigger};
 
 /// Where events come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,9 +88,7 @@ impl Automaton {
 
     /// Whether an instance that is first seen could have been in another state, in which it would not have failed.
     pub fn has_other_states(&self) -> bool {
-        // A match of a `never` is one, whatever came before it.
-        let mut branches = transitions(&self.property).flat_map(|(_, it)| it.success.iter().chain(&it.failure));
-        if self.property.origin == Origin::Pattern && branches.any(|branch| branch.resume.is_some()) {
+        if self.property.is_independent_of_past {
             return false;
         }
         let reachable = self.property.reachable_from(0);

@@ -11,9 +11,9 @@
 mod suspended;
 
 pub use self::suspended::{CONTEXTS_SIZE, with_callee_saved};
+use super::bound::Expr;
 use super::emit::{Emit, Field, Value, WORD};
 use super::evaluate::{Evaluator, Library, load_tagged, read_trusted, store_tagged};
-use super::ir::Expr;
 use super::kinds::{Contents, Kinds};
 use super::layout::{Ask, LAYOVER, Shards, entry, shared, tag};
 use super::runtime::{Shard, bucket, bucket_hash, free_block, hash_words, unlink};

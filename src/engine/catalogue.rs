@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use super::ir::{Cell, Piece};
+use super::bound::{Cell, Piece};
 use crate::base::source::Span;
-use crate::lang::ast::{Order, Trigger};
+use crate::lang::ir::{Order, Trigger};
 
 /// Gives each distinct item a number.
 #[derive(Clone, Debug)]

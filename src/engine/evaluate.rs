@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::arithmetic::{self, Arithmetic, Escape, Tagged};
+use super::bound::{Expr, FETCHED_TAG, MAX_LENGTH, MAX_TEXT, TEXT_LENGTH_SHIFT, View, pack_text};
 use super::emit::{Block, Emit, Field, Value, Variable, WORD};
-use super::ir::{Expr, FETCHED_TAG, MAX_LENGTH, MAX_TEXT, TEXT_LENGTH_SHIFT, View, pack_text};
 use super::kinds::{Contents, Kinds};
 use super::layout::{Ask, tag};
 use super::runtime::{Residence, Runtime};
 use super::sweep::Sweep;
 use super::text::{self, COUNTED, Texts};
 use crate::base::interval::Interval;
-use crate::lang::ast::BinaryOp;
+use crate::lang::ir::BinaryOp;
 use crate::target::probe::{self, frame};
 
 /// Nothing is ever mapped below this address.

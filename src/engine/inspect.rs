@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::{Context, Result};
 
 use super::automaton::Source;
+use super::bound::{MAX_TEXT, Piece, unpack_text};
 use super::catalogue::{Argument, CauseForm, MoveForm};
 use super::emit::Field;
 use super::image::Machine;
-use super::ir::{MAX_TEXT, Piece, unpack_text};
 use super::lanes::lane_of;
 use super::layout::{MOVE_BITS, UNKNOWN_ARGUMENT, entry, finding, instance, shard, shared, tag, tally};
 use super::monitor::Monitor;
@@ -16,7 +16,7 @@ use super::quantify::MAX_SLOW_VALUES;
 use crate::base::report::{Cause, Frame, Kind, Move, Outcome, Violation};
 use crate::base::source::Span;
 use crate::base::value::Value;
-use crate::lang::ast::{Origin, Trigger};
+use crate::lang::ir::Trigger;
 
 /// A violation, and what decides whether it stands.
 pub struct Finding {
@@ -52,6 +52,8 @@ impl Finding {
 /// An instance as it is now.
 pub struct Instance {
     pub state: String,
+    /// The kind of violation that entering `state` is, if that is a trap.
+    violation_kind: Kind,
     pub binding: Vec<(String, Value)>,
     pub variables: Vec<(String, Value)>,
     pub history: Vec<Move>,
@@ -185,8 +187,10 @@ impl Monitor {
         });
         let names = property.slice.iter().map(|name| name.text.clone());
         let growths = if shape.joins { shape.lineage_length() } else { 0 };
+        let state = bytes.get(instance::STATE) as usize;
         Instance {
-            state: self.state_name(bytes.get(instance::STATE) as usize),
+            state: self.state_name(state),
+            violation_kind: property.states.get(state).map_or(Kind::State, |state| state.violation_kind),
             binding: names.zip(&keys).filter_map(|(name, key)| Some((name, key.clone()?))).collect(),
             variables: variables.collect(),
             history: history.collect(),
@@ -256,8 +260,7 @@ impl Monitor {
         };
         let instance = self.instance(machine, if address == 0 { self.home.template } else { address })?;
         let (kind, outcome) = match failed {
-            0 if property.origin == Origin::Invariants => (Kind::Invariant, Outcome::Failed),
-            0 => (Kind::State, if form.held { Outcome::Held } else { Outcome::Failed }),
+            0 => (instance.violation_kind, if form.held { Outcome::Held } else { Outcome::Failed }),
             _ => (Kind::Undefined, Outcome::Undefined(why.clone())),
         };
         Ok(Finding {

@@ -1,7 +1,7 @@
 //! What is known of an integer before the program runs, so that arithmetic on it can do without checks.
 
 use crate::base::interval::Interval;
-use crate::lang::ast::BinaryOp;
+use crate::lang::ir::BinaryOp;
 
 impl Interval {
     /// That of the result, if the operator's instruction on signed words always gives it.

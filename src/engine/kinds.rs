@@ -5,8 +5,8 @@
 
 use std::ops::BitOr;
 
-use super::ir::{Action, Event, Expr, View};
-use crate::lang::ast::{BinaryOp, Property, Quantifier};
+use super::bound::{Action, BoundEvent, Expr, View};
+use crate::lang::ir::{BinaryOp, Property, Quantifier};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kinds(u8);
@@ -86,7 +86,7 @@ impl Contents {
     }
 
     /// Widens the contents until they cover all that these events can store.
-    pub fn cover<'a>(&mut self, property: &Property, events: impl Iterator<Item = &'a Event> + Clone) {
+    pub fn cover<'a>(&mut self, property: &Property, events: impl Iterator<Item = &'a BoundEvent> + Clone) {
         loop {
             let before = self.clone();
             for event in events.clone() {
@@ -103,7 +103,7 @@ impl Contents {
         }
     }
 
-    fn cover_actions(&mut self, event: &Event, actions: &[Action]) {
+    fn cover_actions(&mut self, event: &BoundEvent, actions: &[Action]) {
         for action in actions {
             match action {
                 Action::Assign(variable, statement) => {

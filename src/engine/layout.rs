@@ -61,8 +61,8 @@ pub mod tally {
     pub const THREAD: Field = Field::word(24);
     /// In a lane: the instance that was moved last, for the report of a crash.
     pub const LATEST: Field = Field::word(32);
-    /// Those of the events that the property's invariants count too.
-    pub const COUNTED_TWICE: Field = Field::word(40);
+    /// The events that the property's total leaves out: see `lang::ir::Part::uncounted`.
+    pub const UNCOUNTED: Field = Field::word(40);
     /// The number of instances in each state, and after those, how often each counted arrow was taken.
     pub const POPULATION: Field = Field::word(48);
 }

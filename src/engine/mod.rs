@@ -6,6 +6,7 @@
 mod advance;
 mod arithmetic;
 mod automaton;
+pub mod bound;
 mod calls;
 mod catalogue;
 pub mod emit;
@@ -15,7 +16,6 @@ pub mod image;
 mod inspect;
 mod instances;
 mod interval;
-pub mod ir;
 mod joins;
 mod kinds;
 mod lanes;
@@ -45,6 +45,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 
 pub use self::automaton::{Automaton, Source};
+use self::bound::{BoundEvent, Expr};
 use self::calls::Calls;
 pub use self::catalogue::Numbering;
 use self::emit::{Emit, Value};
@@ -52,7 +53,6 @@ use self::evaluate::{Evaluator, Library};
 use self::image::Image;
 pub use self::image::{Machine, WORTH_HUGE_PAGES};
 pub use self::inspect::Instance;
-use self::ir::{Event, Expr};
 use self::kinds::Contents;
 pub use self::lanes::Company;
 use self::layout::Shards;
@@ -184,7 +184,7 @@ impl Engine {
     }
 
     /// This may outdate the monitor's other steps: ask for them again.
-    pub fn add_event(&mut self, monitor: usize, event: Event) -> EventId {
+    pub fn add_event(&mut self, monitor: usize, event: BoundEvent) -> EventId {
         EventId { monitor, index: self.monitors[monitor].add_event(event) }
     }
 
@@ -192,7 +192,7 @@ impl Engine {
         self.monitors[event.monitor].step(&mut self.image, machine, (&self.runtime, &self.texts), event.index)
     }
 
-    pub fn event(&self, event: EventId) -> Rc<Event> {
+    pub fn event(&self, event: EventId) -> Rc<BoundEvent> {
         self.monitors[event.monitor].events.items()[event.index].clone()
     }
 

@@ -9,19 +9,19 @@ use anyhow::{Result, ensure};
 
 use super::advance::EXCUSES;
 use super::automaton::Automaton;
+use super::bound::{BoundEvent, Expr, pack_text};
 use super::catalogue::{Catalogue, Numbering};
 use super::emit::{self, Field, Value};
 use super::evaluate::Library;
 use super::image::{Image, Machine};
 use super::instances::Table;
-use super::ir::{Event, Expr, pack_text};
 use super::joins::Joins;
 use super::kinds::Contents;
 use super::layout::{MOVE_BITS, TOMBSTONE_BITS, tag, tally};
 use super::runtime::Runtime;
 use super::step::{Helpers, Home, StepContext};
 use super::text::Texts;
-use crate::lang::ast::Trigger;
+use crate::lang::ir::Trigger;
 use crate::target::probe::frame::Step;
 
 #[derive(Clone)]
@@ -31,7 +31,7 @@ pub struct Monitor {
     pub has_unseen_past: bool,
     pub(super) home: Home,
     pub(super) catalogue: RefCell<Catalogue>,
-    pub(super) events: Numbering<Rc<Event>>,
+    pub(super) events: Numbering<Rc<BoundEvent>>,
     pub(super) contents: Contents,
     helpers: Option<Helpers>,
     steps: HashMap<usize, Step>,
@@ -92,7 +92,7 @@ impl Monitor {
         Ok(())
     }
 
-    pub(super) fn add_event(&mut self, event: Event) -> usize {
+    pub(super) fn add_event(&mut self, event: BoundEvent) -> usize {
         let (known, event) = (self.events.items().len(), Rc::new(event));
         let (number, mut contents) = (self.events.number(event.clone()), self.contents.clone());
         if number == known {
@@ -175,10 +175,10 @@ impl Monitor {
         arrows.into_iter().fold(self.total(machine, tally::EVENTS), u64::wrapping_add)
     }
 
-    /// What it adds to its property's events.
+    /// The number of events that this automaton adds to its property's total.
     pub fn share_of_events(&self, machine: &dyn Machine) -> u64 {
-        let twice = self.total(machine, tally::COUNTED_TWICE);
-        self.events(machine).saturating_sub(twice)
+        let uncounted = self.total(machine, tally::UNCOUNTED);
+        self.events(machine).saturating_sub(uncounted)
     }
 
     /// How many instances this process has left in a non-accepting state.

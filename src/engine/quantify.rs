@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use super::arithmetic::{Escape, Tagged};
+use super::bound::{Expr, Quantified};
 use super::emit::{Block, IntCC, Value, Variable};
 use super::evaluate::Evaluator;
-use super::ir::{Expr, Quantified};
 use super::layout::tag;
 use super::runtime::Residence;
 use super::sweep::Sweep;
 use super::total::Total;
-use crate::lang::ast::{Bound, Side, Step};
+use crate::lang::ir::{Bound, Side, Step};
 
 /// How many values a quantifier and those inside it may visit. The thread takes no signal meanwhile.
 pub const MAX_VALUES: u64 = 1 << 30;

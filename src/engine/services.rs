@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::{Result, ensure};
 
 use super::Engine;
+use super::bound::{MAX_TEXT, pack_text};
 use super::image::Machine;
 use super::inspect::printed_line;
-use super::ir::{MAX_TEXT, pack_text};
 use super::layout::{HASH_MULTIPLIER, shared, tally};
 use super::runtime::Ring;
 use super::text::COUNTED;

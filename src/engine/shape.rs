@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::catalogue::TEXT_WORDS;
 use super::emit::Field;
 use super::layout::entry;
-use crate::lang::ast::{Origin, Property, Transition, Trigger, TypeName};
+use crate::lang::ir::{Property, Transition, Trigger, TypeName};
 
 /// A set of slice names, a bit for each.
 pub type Domain = u8;
@@ -32,8 +32,8 @@ pub struct Class {
 pub struct Shape {
     pub keys: usize,
     pub variables: usize,
-    /// For invariants, a byte for each state.
-    silences: usize,
+    /// The number of latch bytes in an instance: one for each state, if any state is latched.
+    latches: usize,
     pub classes: Vec<Class>,
     /// For each state, the classes that can move an instance which binds more than they do. An instance has a link
     /// for each, by which such an event finds it.
@@ -104,7 +104,7 @@ impl Shape {
             is_fleeting: property.states.iter().any(|state| state.is_final) && !transitions(property).any(loops),
             keys: property.slice.len(),
             variables: property.variables.len(),
-            silences: if property.origin == Origin::Invariants { property.states.len() } else { 0 },
+            latches: if property.states.iter().any(|state| state.is_latched) { property.states.len() } else { 0 },
             linked: linked.collect(),
             domains: places.iter().map(|&(_, domain)| domain).collect(),
             common: classes.iter().map(|class| class.domain).reduce(|left, right| left & right).unwrap_or(0),
@@ -143,13 +143,13 @@ impl Shape {
         entry::KEYS.nth(self.keys + 2 * index)
     }
 
-    pub fn silence(&self, trap: usize) -> Field {
+    pub fn latch(&self, trap: usize) -> Field {
         Field { offset: self.variable(self.variables).offset + trap as i32, bytes: 1 }
     }
 
     /// The times at which the binding grew, oldest first, padded with all ones.
     pub fn lineage(&self) -> Field {
-        self.variable(self.variables).nth(self.silences.div_ceil(8))
+        self.variable(self.variables).nth(self.latches.div_ceil(8))
     }
 
     /// How often a binding can grow.

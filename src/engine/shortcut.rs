@@ -5,10 +5,10 @@
 
 use super::advance::Advance;
 use super::arithmetic::Escape;
+use super::bound::{Action, Branch, Transition};
 use super::emit::{Block, Value, WORD};
 use super::evaluate::{Attempt, Evaluator, load_tagged, store_tagged};
 use super::instances::Binding;
-use super::ir::{Action, Branch, Transition};
 use super::kinds::Kinds;
 use super::lanes::Busy;
 
@@ -121,7 +121,7 @@ impl Shortcut<'_> {
         let (failed, next) = (e.block(), e.block());
         if let Some(guard) = &transition.guard {
             self.evaluator().require(&guard.value, true, failed, self.detour);
-            self.step.note_holding(self.instance, transition);
+            self.step.clear_latch(self.instance, transition);
         }
         for (branch, after) in [(&transition.success, failed), (&transition.failure, next)] {
             match branch {

@@ -3,15 +3,15 @@
 use anyhow::{Context, Result};
 
 use super::arithmetic::{Escape, Tagged};
+use super::bound::Cell;
 use super::emit::{Value, WORD};
 use super::image::Machine;
-use super::ir::Cell;
 use super::layout::{Ask, tag};
 use super::monitor::Monitor;
 use super::step::StepContext;
 use crate::base::source::Span;
 use crate::base::value;
-use crate::lang::ast::Order;
+use crate::lang::ir::Order;
 
 const OVERWRITTEN: &str = "the program has overwritten the monitor's memory";
 

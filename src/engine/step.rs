@@ -7,17 +7,17 @@ use std::cell::RefCell;
 use super::advance::Advance;
 use super::arithmetic::as_key;
 use super::automaton::Arrow;
+use super::bound::{BoundEvent, Expr, Transition};
 use super::catalogue::Catalogue;
 use super::emit::{Emit, Field, Value, WORD};
 use super::evaluate::{Attempt, Evaluator};
 use super::instances::{Binding, Table};
-use super::ir::{Event, Expr, Transition};
 use super::joins::Joins;
 use super::lanes::Lanes;
 use super::layout::{Ask, Shards, entry, instance, tally};
 use super::runtime::Shard;
 use super::shape::{Class, Domain};
-use crate::lang::ast::{Origin, Property};
+use crate::lang::ir::Property;
 
 /// Where a property's data is.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +48,7 @@ pub struct StepContext<'a> {
     pub property: &'a Property,
     /// Those that are counted.
     pub arrows: &'a [Arrow],
-    pub event: &'a Event,
+    pub event: &'a BoundEvent,
     /// The event's number among those of its monitor.
     pub index: usize,
     pub home: Home,
@@ -96,15 +96,17 @@ impl<'a> StepContext<'a> {
         self.table.e.load_fresh(self.table.library.runtime.shared + self.home.dormant, WORD.nth(state))
     }
 
-    /// For the check of an invariant: the byte that is set from its report until it holds again.
-    pub fn silence(&self, transition: &Transition) -> Option<Field> {
-        let trap = transition.failure.as_ref().filter(|_| self.property.origin == Origin::Invariants)?.target;
-        (!self.property.states[trap].is_final).then(|| self.table.shape.silence(trap))
+    /// If `transition` fails into a latched trap, the byte that is set from its report until the guard holds.
+    pub fn latch(&self, transition: &Transition) -> Option<Field> {
+        let trap = transition.failure.as_ref()?.target;
+        self.property.states[trap].is_latched.then(|| self.table.shape.latch(trap))
     }
 
-    /// The transition's guard has held.
-    pub fn note_holding(&self, instance: Value, transition: &Transition) {
-        self.silence(transition).into_iter().for_each(|silence| self.table.e.store(instance, silence, 0));
+    /// Notes that the guard of `transition` has held, so that its next failure is reported.
+    pub fn clear_latch(&self, instance: Value, transition: &Transition) {
+        if let Some(latch) = self.latch(transition) {
+            self.table.e.store(instance, latch, 0);
+        }
     }
 
     /// Adds to the events of a tally.
@@ -113,8 +115,8 @@ impl<'a> StepContext<'a> {
         if self.table.shape.joins || self.arrows.is_empty() {
             self.table.e.increase(tally, tally::EVENTS, events);
         }
-        if self.property.has_invariants_at(&self.event.trigger) {
-            self.table.e.increase(tally, tally::COUNTED_TWICE, events);
+        if !self.property.counts_events_on(&self.event.trigger) {
+            self.table.e.increase(tally, tally::UNCOUNTED, events);
         }
     }
 

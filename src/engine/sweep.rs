@@ -8,13 +8,13 @@ use std::cell::Cell;
 use std::collections::HashMap;
 
 use super::arithmetic::{Escape, Tagged};
+use super::bound::{Expr, View};
 use super::emit::{Emit, Value, Variable};
 use super::evaluate::Evaluator;
-use super::ir::{Expr, View};
 use super::quantify::Quantification;
 use super::runtime::Residence;
 use crate::base::interval::Interval;
-use crate::lang::ast::{BinaryOp, Step};
+use crate::lang::ir::{BinaryOp, Step};
 use crate::target::symbols::Operator;
 
 /// With fewer values than this, the checks before a sweep cost more than it saves.

@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use anyhow::{Result, bail};
 
 use super::arithmetic::Tagged;
+use super::bound::{Expr, pack_text, unpack_text};
 use super::emit::{Emit, Field, Value};
 use super::image::Machine;
-use super::ir::{Expr, pack_text, unpack_text};
 use super::kinds::Kinds;
 use super::layout::{Shards, tag};
 use super::runtime::Ring;

@@ -1,13 +1,13 @@
-//! Strings in generated code. A string is one word: see [`super::ir::pack_text`].
+//! Strings in generated code. A string is one word: see [`super::bound::pack_text`].
 //!
 //! One that is read from the program points into the program. One that is kept, as a key, a variable or an `old`
 //! value, is a copy that its holder owns.
 
 use anyhow::Result;
 
+use super::bound::{MAX_TEXT, TEXT_LENGTH_SHIFT};
 use super::emit::{BYTE, Emit, Operand, Value};
 use super::image::{Image, Machine};
-use super::ir::{MAX_TEXT, TEXT_LENGTH_SHIFT};
 use super::layout::{Ask, HASH_MULTIPLIER};
 use super::runtime::{self, Residence, Runtime};
 

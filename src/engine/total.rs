@@ -3,13 +3,13 @@
 use std::cell::Cell;
 
 use super::arithmetic::{Arithmetic, Escape, Tagged};
+use super::bound::Expr;
 use super::emit::{Value, Variable};
 use super::evaluate::Evaluator;
-use super::ir::Expr;
 use super::kinds::Kinds;
 use super::layout::tag;
 use crate::base::interval::Interval;
-use crate::lang::ast::{BinaryOp, Quantifier};
+use crate::lang::ir::{BinaryOp, Quantifier};
 
 pub struct Total<'a> {
     arithmetic: Arithmetic<'a>,

@@ -1,31 +1,24 @@
-//! The property language: grammar, syntax tree and diagnostics.
+//! The property language: from text to the property IR.
+//!
+//! `parse` turns text into a parse tree, and `lower` turns that into the [`ir`], or into a [`model`]. Later layers see
+//! only those two. [`stock`] holds the properties that are built in, and this file reads the user's files.
 
-mod action;
-pub mod ast;
-mod automaton;
 mod contents;
-mod event;
-mod expression;
-mod hook;
-mod invariant;
-mod linear;
-mod linkage;
-mod literal;
+pub mod ir;
+mod lower;
 pub mod model;
-mod pattern;
-mod query;
-mod range;
-mod spec;
+mod parse;
 pub mod stock;
-mod syntax;
 
 pub use contents::{Contents, uncalled};
+/// The former name of [`ir`].
+pub use ir as ast;
 
 use crate::base::diagnostic::{self, Diagnostic};
 use crate::base::input;
 use crate::base::source::Source;
 use anyhow::{Context, anyhow, ensure};
-use ast::{Property, Spec};
+use ir::{Property, Spec};
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
@@ -39,12 +32,12 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Parses and checks a file's text. A file without `property` blocks is one property with the default name.
 pub fn parse(file_name: &str, default_property_name: &str, text: &str) -> Result<Vec<Property>, Diagnostic> {
-    automaton::properties(&source(file_name, text), default_property_name)
+    lower::properties(&source(file_name, text), default_property_name)
 }
 
 /// The specs of a file's text, each after those that it calls. The file need hold nothing else.
 pub fn parse_specs(file_name: &str, text: &str) -> Result<Vec<Arc<Spec>>, Diagnostic> {
-    automaton::specs(&source(file_name, text))
+    lower::specs(&source(file_name, text))
 }
 
 pub fn load_specs(file: &str) -> anyhow::Result<Vec<Arc<Spec>>> {
@@ -54,7 +47,7 @@ pub fn load_specs(file: &str) -> anyhow::Result<Vec<Arc<Spec>>> {
 pub fn load_model(file: &Path) -> anyhow::Result<model::Model> {
     let name = input::name(file);
     let text = read_text(input::open(file), &name, "model")?;
-    Ok(model::build(&source(&name, &text))?)
+    Ok(lower::model::build(&source(&name, &text))?)
 }
 
 fn source(file_name: &str, text: &str) -> Arc<Source> {
@@ -66,14 +59,14 @@ fn source(file_name: &str, text: &str) -> Arc<Source> {
 /// directory holds: `./heap` is the file.
 pub fn load(file_or_stock_name: &str) -> anyhow::Result<Vec<Property>> {
     let (source, default_name) = open(file_or_stock_name)?;
-    Ok(automaton::properties(&source, &default_name)?)
+    Ok(lower::properties(&source, &default_name)?)
 }
 
 /// As [`load`], but the file may hold only specs.
 pub fn load_all(file_or_stock_name: &str) -> anyhow::Result<Contents> {
     let (source, default_name) = open(file_or_stock_name)?;
-    let properties = automaton::has_more_than_specs(&source)?.then(|| automaton::properties(&source, &default_name));
-    Ok(Contents { properties: properties.transpose()?.unwrap_or_default(), specs: automaton::specs(&source)? })
+    let properties = lower::has_more_than_specs(&source)?.then(|| lower::properties(&source, &default_name));
+    Ok(Contents { properties: properties.transpose()?.unwrap_or_default(), specs: lower::specs(&source)? })
 }
 
 /// The property to replay a recording with, given the checksum that it has under this property's name. A stock

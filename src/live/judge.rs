@@ -8,7 +8,7 @@ use super::{Agent, Cause, OnViolation};
 use crate::base::report::{Move, Verdict, Violation};
 use crate::check::ledger::DOUBT;
 use crate::engine::FORGET;
-use crate::lang::ast::Trigger;
+use crate::lang::ir::Trigger;
 use crate::output::report;
 use crate::target::process::{self, Pid, signal_name};
 

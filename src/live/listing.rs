@@ -4,7 +4,7 @@ use super::modules::Modules;
 use super::resolve::Duty;
 use super::space::Checks;
 use crate::engine::EventId;
-use crate::engine::ir::{Event, Expr, View};
+use crate::engine::bound::{BoundEvent, Expr, View};
 use crate::target::probe::{Door, frame};
 use crate::target::symbols::Operator;
 
@@ -80,7 +80,7 @@ fn each_read(value: &Expr, visit: &mut dyn FnMut(usize, &Expr)) {
     }
 }
 
-fn expression(event: &Event, value: &Expr) -> String {
+fn expression(event: &BoundEvent, value: &Expr) -> String {
     let show = |value| expression(event, value);
     match value {
         Expr::Integer(value) => match *value as i64 {

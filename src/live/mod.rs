@@ -66,7 +66,7 @@ use crate::base::report::{Report, Verdict};
 use crate::check::bind;
 use crate::check::ledger::Ledger;
 use crate::engine::{Automaton, Source};
-use crate::lang::ast::{Property, Trigger};
+use crate::lang::ir::{Property, Trigger};
 use crate::live::gdb::{Endpoint, Session, Stop};
 use crate::output::report;
 use crate::output::view::Keyboard;

@@ -18,8 +18,8 @@ use super::space::{Checks, Space, SpaceId};
 
 use crate::base::report::Verdict;
 use crate::engine::Numbering;
-use crate::engine::ir::Expr;
-use crate::lang::ast::Trigger;
+use crate::engine::bound::Expr;
+use crate::lang::ir::Trigger;
 use crate::target::probe::{self, Body, Door, Hook, INT3, Patcher, Retry, Stacks, frame};
 use crate::target::process;
 use crate::target::symbols::{Convention, Extent, ExtentKind};

@@ -17,7 +17,7 @@ use crate::check::sites::{
     absence, hides_its_functions, is_unused, merged_with_another, obstacle, sites_of, stale_read,
 };
 use crate::engine::{Automaton, EventId};
-use crate::lang::ast::{self, Property, Trigger};
+use crate::lang::ir::{self, Property, Trigger};
 use crate::output::report;
 use crate::target::process::{loader, proc};
 use crate::target::symbols::ModuleCache;
@@ -82,7 +82,7 @@ impl Sites {
     }
 }
 
-pub fn events_on<'a>(property: &'a Property, trigger: &'a Trigger) -> impl Iterator<Item = &'a ast::Event> {
+pub fn events_on<'a>(property: &'a Property, trigger: &'a Trigger) -> impl Iterator<Item = &'a ir::EventDeclaration> {
     let transitions = property.states.iter().flat_map(|state| &state.transitions);
     transitions.map(|transition| &transition.event).filter(move |event| event.trigger == *trigger)
 }
@@ -115,7 +115,7 @@ enum Owner {
 }
 
 /// For each function that has been found, the first of the property's names that led to it.
-type Claims = HashMap<u64, ast::Function>;
+type Claims = HashMap<u64, ir::Function>;
 
 impl Search<'_> {
     fn run(&self, checks: &mut Checks, library: &mut ModuleCache, claims: &mut Claims) -> Result<Found> {
@@ -178,7 +178,9 @@ impl Search<'_> {
 
     fn watch(&self, checks: &mut Checks, path: &str) -> Result<bool> {
         let Some(event) = events_on(self.property, self.trigger).next() else { return Ok(false) };
-        if checks.watches.has(self.number, self.trigger) || is_constant(self.property, path, &self.modules.loaded)? {
+        if checks.watches.has(self.number, self.trigger)
+            || is_constant(self.property, event, path, &self.modules.loaded)?
+        {
             return Ok(true);
         }
         let Some(watched) = bind_access(self.property, event, path, &self.modules.loaded, checks.engine.has_tape())?
@@ -189,7 +191,7 @@ impl Search<'_> {
         checks
             .watches
             .add(id, self.trigger, watched.range)
-            .map_err(|why| advise(self.property, Diagnostic::new(&self.property.source, event.span, why)))?;
+            .map_err(|why| advise(event, Diagnostic::new(&self.property.source, event.span, why)))?;
         Ok(true)
     }
 

@@ -11,7 +11,7 @@ use super::probes::Plan;
 use super::resolve::Placement;
 use crate::base::report::Verdict;
 use crate::engine::EventId;
-use crate::lang::ast::Trigger;
+use crate::lang::ir::Trigger;
 use crate::target::probe::{self, Hook};
 use crate::target::symbols::{Convention, ExtentKind};
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::{Agent, Cause, Incident, OnViolation, ignoring_death};
 use crate::base::source::Span;
-use crate::lang::ast::{Action, Order, Property};
+use crate::lang::ir::{Action, Order, Property};
 use crate::output::report;
 use crate::target::process::{self, Pid};
 

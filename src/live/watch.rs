@@ -12,7 +12,7 @@ use super::space::{Space, SpaceId, Whereabouts};
 use super::{Agent, Cause};
 use crate::check::watchpoints::{SLOTS, kind_of, no_room, slots_for};
 use crate::engine::EventId;
-use crate::lang::ast::Trigger;
+use crate::lang::ir::Trigger;
 use crate::live::gdb::Stop;
 use crate::target::probe;
 use crate::target::process::{Pid, Registers, Watch, WatchKind, thread};

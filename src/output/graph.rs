@@ -2,7 +2,7 @@
 
 use crate::automata::diagram::{Diagram, Outline};
 use crate::base::report::Violation;
-use crate::lang::ast::{BinaryOp, Expr, ExprKind, Property, Transition};
+use crate::lang::ir::{BinaryOp, Expr, ExprKind, Property, Transition};
 use crate::output::report::shorten;
 
 const MAX_GUARD_CHARACTERS: usize = 40;

@@ -9,7 +9,7 @@ use propmon::internals::analysis::solver::{Bit, Budget, Integer, Sequence, Solve
 use propmon::internals::base::interval::Interval;
 use propmon::internals::check::bind::compile_spec;
 use propmon::internals::engine::SpecArgument;
-use propmon::internals::lang::ast::Spec;
+use propmon::internals::lang::ir::Spec;
 use propmon::internals::lang::{Contents, parse_specs};
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};

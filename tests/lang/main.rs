@@ -1,6 +1,7 @@
 //! The parts that need no process: the language, reports, traces and the stock properties.
 
 mod errors;
+mod lowering;
 mod parse;
 mod patterns;
 mod ranges;

@@ -1,6 +1,6 @@
 use propmon::internals::base::diagnostic::Diagnostic;
 use propmon::internals::lang;
-use propmon::internals::lang::ast::{Action, Expr, ExprKind, Piece, Property, Transition};
+use propmon::internals::lang::ir::{Action, Expr, ExprKind, Piece, Property, Transition};
 
 pub fn parse(text: &str) -> Result<Vec<Property>, Diagnostic> {
     lang::parse("p.prop", "p", text)

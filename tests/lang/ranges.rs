@@ -1,5 +1,5 @@
 use crate::parse::{guarded, parse};
-use propmon::internals::lang::ast::{Bound, Expr, ExprKind, Side, Step};
+use propmon::internals::lang::ir::{Bound, Expr, ExprKind, Side, Step};
 
 /// The steps of `(count VARIABLES : RANGE : 1)`, in a spec of `xs` and `n`.
 fn plan(variables: &str, range: &str) -> String {

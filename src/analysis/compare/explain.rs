@@ -8,7 +8,7 @@ use super::search::arguments;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
 use crate::engine::CompiledSpec;
-use crate::lang::ast::{Expr, ExprKind, Spec};
+use crate::lang::ir::{Expr, ExprKind, Spec};
 
 pub struct Witness {
     pub input: Input,

@@ -16,7 +16,7 @@ use self::search::{Goal, Search};
 use crate::analysis::solver::{Budget, Exhausted};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
-use crate::lang::ast::{Expr, ExprKind, Spec, UnaryOp};
+use crate::lang::ir::{Expr, ExprKind, Spec, UnaryOp};
 
 /// The inputs that are searched.
 #[derive(Clone, Copy)]

@@ -3,7 +3,7 @@
 
 use super::Pair;
 use crate::base::interval::Interval;
-use crate::lang::ast::{Expr, ExprKind, LocalType, Spec};
+use crate::lang::ir::{Expr, ExprKind, LocalType, Spec};
 
 impl Pair {
     /// The values that so many elements need to be tried with.

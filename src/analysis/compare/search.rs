@@ -11,7 +11,7 @@ use crate::base::interval::Interval;
 use crate::check::bind::compile_spec;
 use crate::engine::{CompiledSpec, SpecArgument};
 use crate::lang::MAX_PARAMETERS;
-use crate::lang::ast::LocalType;
+use crate::lang::ir::LocalType;
 
 /// A verdict waits for a better witness, or for a remark, for one part in so many of the time.
 pub const AFTERTHOUGHT: u32 = 15;

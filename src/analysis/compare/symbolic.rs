@@ -5,7 +5,7 @@ use super::search::Goal;
 use super::{Obstacle, Pair};
 use crate::analysis::solver::{Bit, Budget, Integer, Sequence, Solver, Stop, Translation, Translator, Value, World};
 use crate::base::interval::Interval;
-use crate::lang::ast::{BinaryOp, Expr, ExprKind};
+use crate::lang::ir::{BinaryOp, Expr, ExprKind};
 
 /// How far from the ends of a sequence a scalar may be, and still be expected to make an index into it.
 const MARGIN: i128 = 2;

@@ -12,7 +12,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
 use crate::base::source::Span;
 use crate::engine::Numbering;
-use crate::lang::ast::{BinaryOp, Expr, ExprKind, Origin, Property, Quantified, Quantifier, Transition, UnaryOp};
+use crate::lang::ir::{BinaryOp, Dispatch, Expr, ExprKind, Property, Quantified, Quantifier, Transition, UnaryOp};
 
 /// A value that may not be an integer is counted in these parts of one, so that `0 < x < 1` can hold.
 const PARTS: i128 = 1 << 20;
@@ -219,7 +219,7 @@ pub fn check(
                 let judged = judge(&mut translator, transition, &mut is_left, group[0].1.event.span)?;
                 let untaken = [false, true].into_iter().filter(|&outcome| !judged.is_taken[usize::from(outcome)]);
                 dead.extend(untaken.map(|outcome| BranchId { state, transition: number, outcome }));
-                if property.origin == Origin::Automaton {
+                if !property.is_generated {
                     findings
                         .extend(one_sided(property, &judged, "guard").into_iter().chain(shadowed(property, &judged)));
                 }
@@ -227,8 +227,8 @@ pub fn check(
             }
         }
     }
-    if property.origin != Origin::Automaton {
-        findings.extend(in_lowered(property, &all));
+    if property.is_generated {
+        findings.extend(in_generated(property, &all));
     }
     Ok(())
 }
@@ -298,11 +298,11 @@ fn shadowed(property: &Property, judged: &Judged) -> Option<Finding> {
 }
 
 /// Lowering makes copies of what the user wrote, and only what is true of all the copies is said.
-fn in_lowered(property: &Property, all: &[Judged]) -> Vec<Finding> {
+fn in_generated(property: &Property, all: &[Judged]) -> Vec<Finding> {
     let mut written = HashMap::<Span, Judged>::new();
     for (guard, copy) in all.iter().filter_map(|copy| Some((copy.transition.guard.as_ref()?, copy))) {
-        // A pattern joins its guards to tell their combinations apart, and some of those may well be impossible.
-        if matches!(&guard.kind, ExprKind::Binary(BinaryOp::And, _, last) if last.span == guard.span) {
+        // Lowering joins guards to tell their combinations apart, and some of those may well be impossible.
+        if guard.is_generated_and() {
             continue;
         }
         let merged = written.entry(guard.span).or_insert(Judged { ..*copy });
@@ -312,7 +312,7 @@ fn in_lowered(property: &Property, all: &[Judged]) -> Vec<Finding> {
         }
     }
     let finding = |(&span, judged): (&Span, &Judged)| {
-        if property.origin != Origin::Invariants {
+        if property.dispatch == Dispatch::FirstMatch {
             return one_sided(property, judged, "guard");
         }
         let is_last = judged.transition.success.is_some();

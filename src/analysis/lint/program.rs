@@ -14,8 +14,8 @@ use crate::check::bind::libraries::Libraries;
 use crate::check::bind::program::{Loaded, bind_access, bind_site};
 use crate::check::sites::{absence, merged_with_another, obstacle, sites_of};
 use crate::check::watchpoints::room_to_watch;
-use crate::engine::ir::{self, View};
-use crate::lang::ast::{Action, BinaryOp, Branch, Expr, ExprKind, Property, State, Transition, Trigger, UnaryOp};
+use crate::engine::bound::{self, View};
+use crate::lang::ir::{Action, BinaryOp, Branch, Expr, ExprKind, Property, State, Transition, Trigger, UnaryOp};
 use crate::target::symbols::ModuleCache;
 use crate::target::symbols::{Linked, Site, SiteKind};
 
@@ -131,7 +131,11 @@ impl<'a> Rehearsal<'a> {
     }
 
     /// The binder stops at the first name that does not fit, so a transition that fails is tried in parts.
-    fn bind(&mut self, transition: &Transition, bind: &dyn Fn(&Property) -> Result<Option<ir::Event>>) -> Result<()> {
+    fn bind(
+        &mut self,
+        transition: &Transition,
+        bind: &dyn Fn(&Property) -> Result<Option<bound::BoundEvent>>,
+    ) -> Result<()> {
         let mut attempt = |transition: Transition| -> Result<bool> {
             self.blank.states = vec![State { transitions: vec![transition], ..self.property.states[0].clone() }];
             let bound = bind(&self.blank);
@@ -179,16 +183,17 @@ impl<'a> Rehearsal<'a> {
     }
 
     /// Notes the types that the program has, and the values that it does not keep.
-    fn take_in(&mut self, event: &ir::Event) {
+    fn take_in(&mut self, event: &bound::BoundEvent) {
         let source = &self.property.source;
         for transition in &event.transitions {
-            let is_key = |parameter: &&ir::Parameter| self.property.slice.iter().any(|key| key.text == parameter.name);
+            let is_key =
+                |parameter: &&bound::Parameter| self.property.slice.iter().any(|key| key.text == parameter.name);
             let keys = transition.parameters.iter().filter(is_key).map(|key| &event.inputs[key.input]);
-            let mut needed: Vec<&ir::Expr> = keys.chain(transition.guard.iter().map(|guard| &guard.value)).collect();
+            let mut needed: Vec<&bound::Expr> = keys.chain(transition.guard.iter().map(|guard| &guard.value)).collect();
             transition.branches().for_each(|branch| needed_by(&branch.actions, &mut needed));
             while let Some(value) = needed.pop() {
                 needed.extend(operands(event, value));
-                if let ir::Expr::Missing(span) = value {
+                if let bound::Expr::Missing(span) = value {
                     let message = format!("`{}` is optimised out at `{}`", source.excerpt(*span), event.trigger);
                     let diagnostic = Diagnostic::new(source, *span, message).help("compile the program with -Og");
                     self.findings.push(Finding::new(Kind::MissingValue, diagnostic));
@@ -198,7 +203,7 @@ impl<'a> Rehearsal<'a> {
             let mut open = vec![&guard.value];
             while let Some(value) = open.pop() {
                 open.extend(operands(event, value));
-                if let ir::Expr::Noted(note, read) = value {
+                if let bound::Expr::Noted(note, read) = value {
                     let (read, sort) = (source.excerpt(guard.notes[*note]), sort_of(event, read));
                     self.types
                         .entry((guard.span, read.into()))
@@ -221,34 +226,34 @@ fn conditions(guard: &Expr) -> Vec<&Expr> {
 }
 
 /// What is only printed is not needed.
-fn needed_by<'a>(actions: &'a [ir::Action], needed: &mut Vec<&'a ir::Expr>) {
+fn needed_by<'a>(actions: &'a [bound::Action], needed: &mut Vec<&'a bound::Expr>) {
     for action in actions {
         match action {
-            ir::Action::Assign(_, statement) => needed.push(&statement.value),
-            ir::Action::Store { address, value, .. } => needed.extend([&address.value, &value.value]),
-            ir::Action::If(condition, then, otherwise) => {
+            bound::Action::Assign(_, statement) => needed.push(&statement.value),
+            bound::Action::Store { address, value, .. } => needed.extend([&address.value, &value.value]),
+            bound::Action::If(condition, then, otherwise) => {
                 needed.push(&condition.value);
                 [then, otherwise].into_iter().for_each(|actions| needed_by(actions, needed));
             }
-            ir::Action::Print(_) | ir::Action::Order(..) => {}
+            bound::Action::Print(_) | bound::Action::Order(..) => {}
         }
     }
 }
 
-fn operands<'a>(event: &'a ir::Event, value: &'a ir::Expr) -> Vec<&'a ir::Expr> {
+fn operands<'a>(event: &'a bound::BoundEvent, value: &'a bound::Expr) -> Vec<&'a bound::Expr> {
     match value {
-        ir::Expr::Input(index) => vec![&event.inputs[*index]],
-        ir::Expr::Saved(index) => vec![&event.saved[*index]],
+        bound::Expr::Input(index) => vec![&event.inputs[*index]],
+        bound::Expr::Saved(index) => vec![&event.saved[*index]],
         other => other.operands(),
     }
 }
 
-fn sort_of(event: &ir::Event, value: &ir::Expr) -> Sort {
+fn sort_of(event: &bound::BoundEvent, value: &bound::Expr) -> Sort {
     match value {
-        ir::Expr::Input(_) | ir::Expr::Saved(_) => sort_of(event, operands(event, value)[0]),
-        ir::Expr::View(View::Integer { bits, signed }, _) => Sort::Integer(Interval::of_bits(*bits, *signed)),
-        ir::Expr::Term(_, inner) => sort_of(event, inner),
-        ir::Expr::View(View::Float | View::Double, _) => Sort::Float,
+        bound::Expr::Input(_) | bound::Expr::Saved(_) => sort_of(event, operands(event, value)[0]),
+        bound::Expr::View(View::Integer { bits, signed }, _) => Sort::Integer(Interval::of_bits(*bits, *signed)),
+        bound::Expr::Term(_, inner) => sort_of(event, inner),
+        bound::Expr::View(View::Float | View::Double, _) => Sort::Float,
         _ => Sort::Untyped,
     }
 }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use crate::base::interval::Interval;
 use crate::base::source::Span;
-use crate::lang::ast::{
+use crate::lang::ir::{
     BinaryOp, Expr, ExprKind, Parameter, Property, Quantifier, State, Transition, TypeName, UnaryOp,
 };
 

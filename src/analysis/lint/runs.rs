@@ -11,7 +11,7 @@ use crate::analysis::solver::{Bit, Hazard, Integer, Model, Sequence, Solver, Tra
 use crate::base::interval::Interval;
 use crate::base::source::Source;
 use crate::engine::Numbering;
-use crate::lang::ast::{BinaryOp, Expr, ExprKind, Spec, UnaryOp};
+use crate::lang::ir::{BinaryOp, Expr, ExprKind, Spec, UnaryOp};
 
 /// The longest sequence, and the most values of a range that has no fixed size.
 pub const MAX_LENGTH: usize = 4;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::guards::BranchId;
 use super::{Finding, Kind};
 use crate::base::diagnostic::Diagnostic;
-use crate::lang::ast::{Action, Name, Origin, Property, State};
+use crate::lang::ir::{Action, Dispatch, Name, Property, State};
 
 pub fn unbound_slice_names(property: &Property) -> Vec<Finding> {
     let parameters = property.transitions().flat_map(|transition| &transition.event.parameters);
@@ -33,16 +33,16 @@ pub fn reachability(property: &Property, dead: &HashSet<BranchId>) -> Vec<Findin
         }
     }
     let mut findings = Vec::new();
-    if property.origin == Origin::Automaton {
+    if !property.is_generated {
         let unreachable = (1..entered.len()).filter(|&state| !entered[state]);
         findings.extend(unreachable.map(|state| unreachable_state(property, state)));
     }
     // The single instance of a property without keys is pending from the start.
     entered[0] |= property.slice.is_empty();
     let can_fail = property.states.iter().zip(entered).any(|(state, is_entered)| is_entered && !state.accepting);
-    // A property that prints or steers has a use without a verdict. An invariant that holds has a finding of its own.
+    // A property that prints or steers has a use without a verdict. An assertion that holds has a finding of its own.
     let has_effect = |action: &&Action| !matches!(action, Action::Assign { .. } | Action::If { .. });
-    if !can_fail && property.origin != Origin::Invariants && !property.actions().iter().any(has_effect) {
+    if !can_fail && property.dispatch == Dispatch::FirstMatch && !property.actions().iter().any(has_effect) {
         findings.push(never_violated(property));
     }
     findings
@@ -62,11 +62,11 @@ fn unreachable_state(property: &Property, state: usize) -> Finding {
 
 fn never_violated(property: &Property) -> Finding {
     let cause = match property.states.iter().all(|state: &State| state.accepting) {
-        _ if property.origin != Origin::Automaton => "no sequence of events breaks it",
+        _ if property.is_generated => "no sequence of events breaks it",
         true => "all its states are accepting; mark the ones that are wrong, or unfinished, `non-accepting`",
         false => "no instance can enter a non-accepting state",
     };
-    let exception = if property.sibling.is_some() { ", but for its invariants and contracts" } else { "" };
+    let exception = property.part.remainder.map(|rest| format!(", but for {rest}")).unwrap_or_default();
     let message = format!("the property `{}` can never be violated{exception}", property.name);
     Finding::new(
         Kind::NeverViolated,

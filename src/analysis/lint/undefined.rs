@@ -14,7 +14,7 @@ use crate::analysis::solver::{
 use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
 use crate::base::source::{Source, Span};
-use crate::lang::ast::{Action, Expr, ExprKind, Origin, Property, Spec, Trigger};
+use crate::lang::ir::{Action, Dispatch, Expr, ExprKind, Property, Spec, Trigger};
 
 /// How many different ways into one state are followed.
 const MAX_VISITS: usize = 12;
@@ -144,11 +144,11 @@ impl<'a> Explorer<'a> {
         Ok(successors)
     }
 
-    /// That the contract's `requires` held, if the event is the return of a function that has some.
+    /// If `trigger` is a function's return, the condition that the assertions at its call held, such as a `requires`.
     fn preconditions(&mut self, names: Names<'a>, trigger: &Trigger) -> Translation<Bit> {
         let (runner, mut holds) = (&mut self.runner, Bit::TRUE);
         runner.world.is_unchanged = false;
-        let (Trigger::Return(function), Origin::Invariants) = (trigger, names.property.origin) else {
+        let (Trigger::Return(function), Dispatch::CheckAll) = (trigger, names.property.dispatch) else {
             return Ok(holds);
         };
         let call = Trigger::Call(function.clone());

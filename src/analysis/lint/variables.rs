@@ -4,7 +4,7 @@ use super::reads::{Names, Sort, Types};
 use super::{Finding, Kind};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
-use crate::lang::ast::{Action, Property, Variable};
+use crate::lang::ir::{Action, Property, Variable};
 
 /// A bound that still moves after this many rounds is taken to move for ever.
 const EXACT_ROUNDS: usize = 3;

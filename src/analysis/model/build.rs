@@ -9,9 +9,9 @@ use super::names::{Names, Within};
 use super::{Channel, Family, Range, System, size, step_names, within};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
-use crate::check::bind::model::{Place, bind_formula};
+use crate::check::bind::model::{ModelPlace, bind_formula};
 use crate::engine::{Calculator, Formula};
-use crate::lang::ast::{Action, Expr, ExprKind};
+use crate::lang::ir::{Action, Expr, ExprKind};
 use crate::lang::model::{Interval, Machine, Model};
 
 const MAX_COMPONENTS: usize = 1024;
@@ -187,11 +187,11 @@ impl Builder<'_> {
 }
 
 /// The cells that a place may turn out to be.
-fn cells_of(place: &Place) -> Vec<usize> {
+fn cells_of(place: &ModelPlace) -> Vec<usize> {
     match place {
-        Place::Constant(_) => Vec::new(),
-        Place::Cell(cell) => vec![*cell],
-        Place::Element { first, index, indices } => {
+        ModelPlace::Constant(_) => Vec::new(),
+        ModelPlace::Cell(cell) => vec![*cell],
+        ModelPlace::Element { first, index, indices } => {
             let may_be =
                 |copy: i64| !matches!(index.kind, ExprKind::Integer(value) if i64::try_from(value) != Ok(copy));
             indices.clone().zip(*first..).filter(|&(copy, _)| may_be(copy)).map(|(_, cell)| cell).collect()

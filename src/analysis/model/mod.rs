@@ -21,7 +21,7 @@ pub use self::properties::{Breach, Properties, Unknown};
 pub use self::unfold::Fault;
 use crate::base::source::Span;
 use crate::engine::{Calculator, Formula};
-use crate::lang::ast::Expr;
+use crate::lang::ir::Expr;
 use crate::lang::model::{Deed, Machine, Model};
 
 type Range = RangeInclusive<i64>;

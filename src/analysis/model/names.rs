@@ -2,16 +2,16 @@
 
 use super::{Family, INDEX, VARIABLES};
 use crate::base::diagnostic::Diagnostic;
-use crate::check::bind::model::Place;
-use crate::lang::ast::{Expr, ExprKind};
-use crate::lang::model::{Machine, Model, Move};
+use crate::check::bind::model::ModelPlace;
+use crate::lang::ir::{Expr, ExprKind};
+use crate::lang::model::{Machine, Model, ModelBranch};
 
 /// Whose names an expression can use, besides the constants.
 #[derive(Clone, Copy)]
 pub enum Within<'a> {
     Nothing,
     /// A component's index and so many of its variables, and the locals of one of its moves.
-    Component(&'a Machine, usize, Option<&'a Move>),
+    Component(&'a Machine, usize, Option<&'a ModelBranch>),
     Invariant,
 }
 
@@ -23,7 +23,7 @@ pub struct Names<'a> {
 }
 
 impl Names<'_> {
-    pub fn resolve<'e>(&self, within: Within, expr: &'e Expr) -> Result<Place<'e>, Diagnostic> {
+    pub fn resolve<'e>(&self, within: Within, expr: &'e Expr) -> Result<ModelPlace<'e>, Diagnostic> {
         let error = |span, message: String| Diagnostic::new(&self.model.source, span, message);
         let (base, member) = match (&expr.kind, within) {
             (ExprKind::Name(name), _) => {
@@ -49,8 +49,8 @@ impl Names<'_> {
         };
         let first = family.first_cell + position * family.initial.len();
         match (index, &machine.index) {
-            (None, None) => Ok(Place::Cell(first)),
-            (Some(index), Some(_)) => Ok(Place::Element { first, index, indices: family.indices.clone() }),
+            (None, None) => Ok(ModelPlace::Cell(first)),
+            (Some(index), Some(_)) => Ok(ModelPlace::Element { first, index, indices: family.indices.clone() }),
             (Some(index), None) => Err(error(index.span, format!("there is only one `{name}`"))),
             (None, Some(_)) => Err(error(
                 base.span,
@@ -63,16 +63,16 @@ impl Names<'_> {
     }
 
     /// The place of a name, or else the names that there are.
-    fn plain(&self, within: Within, name: &str) -> Result<Place<'static>, Vec<String>> {
+    fn plain(&self, within: Within, name: &str) -> Result<ModelPlace<'static>, Vec<String>> {
         let mut own = Vec::new();
         if let Within::Component(machine, variables, step) = within {
             let variables = machine.variables[..variables].iter().map(|variable| &variable.name);
             own.extend(machine.index.iter().map(|(name, _)| (name, INDEX)));
-            own.extend(variables.chain(step.into_iter().flat_map(Move::locals)).zip(VARIABLES..));
+            own.extend(variables.chain(step.into_iter().flat_map(ModelBranch::locals)).zip(VARIABLES..));
         }
-        let cell = own.iter().find(|(known, _)| known.text == name).map(|&(_, cell)| Place::Cell(cell));
+        let cell = own.iter().find(|(known, _)| known.text == name).map(|&(_, cell)| ModelPlace::Cell(cell));
         let constant =
-            || self.constants.iter().find(|(known, _)| known == name).map(|&(_, value)| Place::Constant(value));
+            || self.constants.iter().find(|(known, _)| known == name).map(|&(_, value)| ModelPlace::Constant(value));
         let names = || own.iter().map(|(name, _)| &name.text).chain(self.constants.iter().map(|(name, _)| name));
         cell.or_else(constant).ok_or_else(|| names().cloned().collect())
     }

@@ -13,8 +13,8 @@ use super::term::{Term, Translator};
 use super::{INDEX, System, VARIABLES, combinations, step_name};
 use crate::analysis::verify::{comment, identifier};
 use crate::base::diagnostic::Diagnostic;
-use crate::lang::ast::{Action, Expr};
-use crate::lang::model::{Deed, Machine, Move};
+use crate::lang::ir::{Action, Expr};
+use crate::lang::model::{Deed, Machine, ModelBranch};
 
 const MAX_OPTIONS: usize = 20_000;
 
@@ -22,7 +22,7 @@ const MAX_OPTIONS: usize = 20_000;
 struct Offer<'a> {
     family: usize,
     copy: usize,
-    step: &'a Move,
+    step: &'a ModelBranch,
     choice: Vec<i64>,
 }
 

@@ -17,7 +17,7 @@ use crate::base::Interner;
 use crate::base::diagnostic::did_you_mean;
 use crate::check::bind::trace::Column;
 use crate::check::replay::{Branching, name_in_trace};
-use crate::lang::ast::Property;
+use crate::lang::ir::Property;
 use crate::output::report;
 
 /// The observer's states that are not [`Branching`]'s.

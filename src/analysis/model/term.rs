@@ -4,8 +4,8 @@
 use super::names::Within;
 use super::{Range, System};
 use crate::base::diagnostic::Diagnostic;
-use crate::check::bind::model::Place;
-use crate::lang::ast::{BinaryOp, Expr, ExprKind, LocalType, Quantified, Quantifier, Side, Step, UnaryOp};
+use crate::check::bind::model::ModelPlace;
+use crate::lang::ir::{BinaryOp, Expr, ExprKind, LocalType, Quantified, Quantifier, Side, Step, UnaryOp};
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
 /// The combinations of values for which one quantifier is written out.
@@ -133,9 +133,9 @@ impl Translator<'_> {
                 Term { conditions: [conditions, body.conditions.clone()].concat(), ..body }
             }
             _ => match self.system.names().resolve(self.within, expr)? {
-                Place::Constant(value) => Term::number(value),
-                Place::Cell(cell) => (self.cell)(cell, None),
-                Place::Element { first, index, indices } => {
+                ModelPlace::Constant(value) => Term::number(value),
+                ModelPlace::Cell(cell) => (self.cell)(cell, None),
+                ModelPlace::Element { first, index, indices } => {
                     let mut index = self.term(index)?.within(&indices);
                     if *indices.start() != 0 {
                         index = Term::combine(BinaryOp::Subtract, index, Term::number(*indices.start()));

@@ -7,8 +7,8 @@ use super::{Family, INDEX, STATE, System, VARIABLES, combinations, step_name, wi
 use crate::analysis::verify::Component;
 use crate::automata::{Budget, OutOfMemory, Successors, explore, working_bytes};
 use crate::base::Interner;
-use crate::lang::ast::{Action, Expr};
-use crate::lang::model::{Deed, Machine, Move};
+use crate::lang::ir::{Action, Expr};
+use crate::lang::model::{Deed, Machine, ModelBranch};
 
 /// What a component does once it has met a fault.
 pub const FAULT: &str = "\nfault";
@@ -72,7 +72,7 @@ impl System {
                     sent[channel].extend(combinations(&self.channels[channel].fields));
                 }
             }
-            let has_news = |step: &Move| matches!(step.deed, Deed::Receive(channel, _) if has_grown[channel]);
+            let has_news = |step: &ModelBranch| matches!(step.deed, Deed::Receive(channel, _) if has_grown[channel]);
             for ((machine, ..), slot) in self.components().zip(&mut unfolded) {
                 slot.take_if(|_| machine.moves.iter().any(has_news));
             }
@@ -129,7 +129,13 @@ impl Explorer<'_> {
     }
 
     /// A fault in a guard or an argument comes in place of the step, unless it takes a message to get there.
-    fn attempt(&self, step: &Move, name: Option<&str>, parts: [&[i64]; 3], next: &mut Successors<Local, String>) {
+    fn attempt(
+        &self,
+        step: &ModelBranch,
+        name: Option<&str>,
+        parts: [&[i64]; 3],
+        next: &mut Successors<Local, String>,
+    ) {
         let ([before, _, message], mut values) = (parts, parts.concat());
         let offer = self.offer(step, &values);
         let label = match (&offer, &step.deed) {
@@ -146,7 +152,7 @@ impl Explorer<'_> {
     }
 
     /// The arguments of a move, if its guard lets it be taken.
-    fn offer(&self, step: &Move, values: &[i64]) -> Result<Option<Vec<i128>>, Fault> {
+    fn offer(&self, step: &ModelBranch, values: &[i64]) -> Result<Option<Vec<i128>>, Fault> {
         if let Some((guard, wanted)) = &step.guard
             && (self.evaluate(guard, values)? != 0) != *wanted
         {

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::errno;
 use super::program::{Loaded, Scope};
-use crate::engine::ir::{Expr, View};
-use crate::lang::ast::BinaryOp;
+use crate::engine::bound::{Expr, View};
+use crate::lang::ir::BinaryOp;
 use crate::target::symbols::{Operator, SiteKind};
 
 /// The only code of glibc that frees memory twice on purpose. It marks the library within a static executable.

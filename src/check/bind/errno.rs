@@ -8,7 +8,7 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register}
 
 use super::object::Storage;
 use super::program::Loaded;
-use crate::engine::ir::Expr;
+use crate::engine::bound::Expr;
 use crate::target::probe::frame;
 use crate::target::symbols::Operator;
 

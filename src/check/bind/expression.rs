@@ -6,24 +6,24 @@ use super::object::{Operand, Type, Typed};
 use super::recorded::is_read;
 use super::{Binder, Phase, Scope, context, program};
 use crate::base::source::Span;
-use crate::engine::ir::{Expr, MAX_TEXT, View};
-use crate::lang::ast::{self, BinaryOp, ExprKind, UnaryOp};
+use crate::engine::bound::{Expr, MAX_TEXT, View};
+use crate::lang::ir::{self, BinaryOp, ExprKind, UnaryOp};
 use crate::target::symbols::Shape;
 
 impl<'a> Binder<'a> {
-    pub(super) fn scalar(&mut self, expr: &'a ast::Expr) -> Result<Typed> {
+    pub(super) fn scalar(&mut self, expr: &'a ir::Expr) -> Result<Typed> {
         let operand = self.operand(expr)?;
         let typed = self.read(operand, expr.span)?;
         Ok(self.noted(expr, typed))
     }
 
-    pub(super) fn text_or_scalar(&mut self, expr: &'a ast::Expr) -> Result<Typed> {
+    pub(super) fn text_or_scalar(&mut self, expr: &'a ir::Expr) -> Result<Typed> {
         let operand = self.operand(expr)?;
         let typed = self.read_text(operand, expr.span)?;
         Ok(self.noted(expr, typed))
     }
 
-    pub(super) fn condition(&mut self, expr: &'a ast::Expr) -> Result<Expr> {
+    pub(super) fn condition(&mut self, expr: &'a ir::Expr) -> Result<Expr> {
         // The truth of a call shows in the outcome, and needs no note.
         let typed = match &expr.kind {
             ExprKind::Call(..) => self.operand(expr).and_then(|operand| self.read(operand, expr.span))?,
@@ -38,7 +38,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Has a name or a read of memory shown in reports, with its value.
-    fn noted(&mut self, expr: &ast::Expr, (value, kind): Typed) -> Typed {
+    fn noted(&mut self, expr: &ir::Expr, (value, kind): Typed) -> Typed {
         let value = self.through_recording(expr, value);
         let value = if self.locals.are_any() { as_term(expr, value) } else { value };
         let is_shown = is_leaf(expr) || self.is_worth_noting(expr);
@@ -52,7 +52,7 @@ impl<'a> Binder<'a> {
         (Expr::Noted(index, Box::new(value)), kind)
     }
 
-    pub(super) fn operand(&mut self, expr: &'a ast::Expr) -> Result<Operand> {
+    pub(super) fn operand(&mut self, expr: &'a ir::Expr) -> Result<Operand> {
         let outer = self.is_in_read;
         self.is_in_read |= is_read(expr);
         let operand = self.resolve(expr);
@@ -60,7 +60,7 @@ impl<'a> Binder<'a> {
         operand
     }
 
-    fn resolve(&mut self, expr: &'a ast::Expr) -> Result<Operand> {
+    fn resolve(&mut self, expr: &'a ir::Expr) -> Result<Operand> {
         if let Some(operand) = self.spec_operand(expr)? {
             return Ok(operand);
         }
@@ -187,7 +187,7 @@ impl<'a> Binder<'a> {
         parameters.chain(variables).map(|name| name.text.clone()).filter(|_| self.phase == Phase::Statement)
     }
 
-    fn old(&mut self, operand: &'a ast::Expr) -> Result<Typed> {
+    fn old(&mut self, operand: &'a ir::Expr) -> Result<Typed> {
         let outer = std::mem::replace(&mut self.phase, Phase::Entry);
         // What is saved is evaluated on its own, outside any quantifier.
         let depth = self.locals.depth;
@@ -198,7 +198,7 @@ impl<'a> Binder<'a> {
         Ok((if outer == Phase::Entry { value } else { Expr::Saved(self.saved.number(value)) }, kind))
     }
 
-    fn address_of(&mut self, expr: &'a ast::Expr) -> Result<Typed> {
+    fn address_of(&mut self, expr: &'a ir::Expr) -> Result<Typed> {
         let Operand::Object(object) = self.operand(expr)? else {
             bail!(self.error(expr.span, format!("`{}` is a value, and has no address", self.excerpt(expr.span))))
         };
@@ -207,7 +207,7 @@ impl<'a> Binder<'a> {
     }
 
     /// The base of a field or an index: an aggregate as it is, and anything else as a value.
-    fn base(&mut self, expr: &'a ast::Expr) -> Result<Operand> {
+    fn base(&mut self, expr: &'a ir::Expr) -> Result<Operand> {
         let operand = match self.operand(expr)? {
             Operand::Object(object) => Operand::Object(self.referent(object, expr.span)?),
             value => value,
@@ -221,7 +221,7 @@ impl<'a> Binder<'a> {
         Ok(Operand::Value(value, kind))
     }
 
-    fn field(&mut self, base: &'a ast::Expr, name: &ast::Name) -> Result<Operand> {
+    fn field(&mut self, base: &'a ir::Expr, name: &ir::Name) -> Result<Operand> {
         let record = match self.base(base)? {
             Operand::Object(object) => object,
             Operand::Value(value, kind) => self.pointee((value, kind), None, base.span)?,
@@ -229,7 +229,7 @@ impl<'a> Binder<'a> {
         self.member(&record, name, base.span).map(Operand::Object)
     }
 
-    fn index(&mut self, base: &'a ast::Expr, index: &'a ast::Expr) -> Result<Operand> {
+    fn index(&mut self, base: &'a ir::Expr, index: &'a ir::Expr) -> Result<Operand> {
         let (array, declared) = (self.base(base)?, self.declared.take());
         let position = self.number(index, true);
         self.declared = declared;
@@ -263,7 +263,7 @@ impl<'a> Binder<'a> {
     }
 
     /// An operand of arithmetic.
-    pub(super) fn number(&mut self, expr: &'a ast::Expr, whole: bool) -> Result<Typed> {
+    pub(super) fn number(&mut self, expr: &'a ir::Expr, whole: bool) -> Result<Typed> {
         match self.scalar(expr)? {
             (_, Type::Opaque) => Err(self.ask_for_type(expr.span, "used in arithmetic")),
             (_, Type::Text) => {
@@ -276,7 +276,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    fn negation(&mut self, operator: UnaryOp, operand: &'a ast::Expr) -> Result<Typed> {
+    fn negation(&mut self, operator: UnaryOp, operand: &'a ir::Expr) -> Result<Typed> {
         let (from, by) = if operator == UnaryOp::Complement { (-1, BinaryOp::BitXor) } else { (0, BinaryOp::Subtract) };
         Ok(match self.number(operand, operator == UnaryOp::Complement)? {
             (Expr::Integer(value), _) if from - value >= i64::MIN.into() => {
@@ -288,7 +288,7 @@ impl<'a> Binder<'a> {
         })
     }
 
-    fn binary(&mut self, operator: BinaryOp, left: &'a ast::Expr, right: &'a ast::Expr) -> Result<Typed> {
+    fn binary(&mut self, operator: BinaryOp, left: &'a ir::Expr, right: &'a ir::Expr) -> Result<Typed> {
         use BinaryOp::*;
         let (left, right) = match operator {
             And | Or => (self.condition(left)?, self.condition(right)?),
@@ -301,7 +301,7 @@ impl<'a> Binder<'a> {
         Ok((Expr::binary(operator, left, right), Type::Integer))
     }
 
-    fn compared(&mut self, operator: BinaryOp, left: &'a ast::Expr, right: &'a ast::Expr) -> Result<(Expr, Expr)> {
+    fn compared(&mut self, operator: BinaryOp, left: &'a ir::Expr, right: &'a ir::Expr) -> Result<(Expr, Expr)> {
         let operands = [(left, self.operand(left)?), (right, self.operand(right)?)];
         let mut as_text = false;
         for (expr, operand) in &operands {
@@ -364,7 +364,7 @@ fn fold(value: &Expr) -> Option<i64> {
 }
 
 /// Has a part of a spec or a quantifier named if it is undefined, since the whole says too little.
-fn as_term(expr: &ast::Expr, value: Expr) -> Expr {
+fn as_term(expr: &ir::Expr, value: Expr) -> Expr {
     match value {
         Expr::Integer(_) | Expr::Float(_) | Expr::Text(_) | Expr::Local(_) | Expr::Term(..) => value,
         Expr::Not(_) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..) => value,
@@ -372,7 +372,7 @@ fn as_term(expr: &ast::Expr, value: Expr) -> Expr {
     }
 }
 
-fn is_leaf(expr: &ast::Expr) -> bool {
+fn is_leaf(expr: &ir::Expr) -> bool {
     use ExprKind::*;
     matches!(
         expr.kind,

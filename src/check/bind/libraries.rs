@@ -1,7 +1,7 @@
 //! The modules of a process, and which of them are the libraries that a property declares.
 
 use super::program::Loaded;
-use crate::lang::ast::{BinaryOp, Expr, ExprKind, Linkage};
+use crate::lang::ir::{BinaryOp, Expr, ExprKind, Linkage};
 
 pub struct Libraries<'a> {
     /// The executable first, and then the libraries in the order in which the dynamic linker searches them.

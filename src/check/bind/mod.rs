@@ -21,9 +21,9 @@ pub use self::spec::compile_spec;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
 use crate::base::value::Format;
-use crate::engine::ir::{self, Expr, Statement};
+use crate::engine::bound::{self, Expr, Statement};
 use crate::engine::{Automaton, Numbering, Source};
-use crate::lang::ast::{self, Property, Trigger, TypeName};
+use crate::lang::ir::{self, Property, Trigger, TypeName};
 
 /// Where an event's values come from.
 #[derive(Clone, Copy)]
@@ -52,7 +52,7 @@ struct Binder<'a> {
     scope: Scope<'a>,
     phase: Phase,
     /// The parameters of the current transition that have been bound, and their values unless they are aggregates.
-    parameters: Vec<(&'a ast::Parameter, Option<(usize, Type)>)>,
+    parameters: Vec<(&'a ir::Parameter, Option<(usize, Type)>)>,
     /// The type that the parameter being bound is declared with.
     declared: Option<TypeName>,
     inputs: Numbering<Expr>,
@@ -106,7 +106,7 @@ impl<'a> Binder<'a> {
         self.property.source.excerpt(span)
     }
 
-    fn event(mut self, trigger: &Trigger, origin: Expr) -> Result<ir::Event> {
+    fn event(mut self, trigger: &Trigger, origin: Expr) -> Result<bound::BoundEvent> {
         let mut transitions = Vec::new();
         for (state, declared) in self.property.states.iter().enumerate() {
             for transition in declared.transitions.iter().filter(|each| each.event.trigger == *trigger) {
@@ -116,10 +116,10 @@ impl<'a> Binder<'a> {
         let (saved, inputs, texts) =
             (self.saved.items().to_vec(), self.inputs.items().to_vec(), self.texts.items().to_vec());
         let columns = self.columns.unwrap_or_default().list;
-        Ok(ir::Event { trigger: trigger.clone(), columns, saved, inputs, origin, texts, transitions })
+        Ok(bound::BoundEvent { trigger: trigger.clone(), columns, saved, inputs, origin, texts, transitions })
     }
 
-    fn transition(&mut self, state: usize, transition: &'a ast::Transition) -> Result<ir::Transition> {
+    fn transition(&mut self, state: usize, transition: &'a ir::Transition) -> Result<bound::Transition> {
         self.parameters.clear();
         self.phase = Phase::Parameter;
         let mut parameters = Vec::new();
@@ -139,7 +139,7 @@ impl<'a> Binder<'a> {
                 }
             };
             self.fill_column(column, value.as_ref().map(|&(input, _)| input));
-            parameters.extend(value.as_ref().map(|&(input, _)| ir::Parameter {
+            parameters.extend(value.as_ref().map(|&(input, _)| bound::Parameter {
                 name: parameter.name.text.clone(),
                 span: parameter.value.span,
                 input,
@@ -148,7 +148,7 @@ impl<'a> Binder<'a> {
             self.parameters.push((parameter, value));
         }
         self.phase = Phase::Statement;
-        Ok(ir::Transition {
+        Ok(bound::Transition {
             state,
             parameters,
             guard: transition.guard.as_ref().map(|guard| self.statement(guard, Self::condition)).transpose()?,
@@ -157,7 +157,7 @@ impl<'a> Binder<'a> {
         })
     }
 
-    fn parameter(&mut self, parameter: &'a ast::Parameter) -> Result<Operand> {
+    fn parameter(&mut self, parameter: &'a ir::Parameter) -> Result<Operand> {
         let outer = std::mem::replace(&mut self.declared, parameter.declared);
         let apart = self.locals.apart();
         let locals = std::mem::replace(&mut self.locals, apart);
@@ -174,8 +174,8 @@ impl<'a> Binder<'a> {
 
     fn statement(
         &mut self,
-        expr: &'a ast::Expr,
-        bind: fn(&mut Self, &'a ast::Expr) -> Result<Expr>,
+        expr: &'a ir::Expr,
+        bind: fn(&mut Self, &'a ir::Expr) -> Result<Expr>,
     ) -> Result<Statement> {
         self.reads_variables = false;
         let value = bind(self, expr)?;
@@ -187,52 +187,52 @@ impl<'a> Binder<'a> {
         })
     }
 
-    fn branch(&mut self, branch: &'a ast::Branch) -> Result<ir::Branch> {
-        Ok(ir::Branch { actions: self.actions(&branch.actions)?, target: branch.target, resume: branch.resume })
+    fn branch(&mut self, branch: &'a ir::Branch) -> Result<bound::Branch> {
+        Ok(bound::Branch { actions: self.actions(&branch.actions)?, target: branch.target, resume: branch.resume })
     }
 
-    fn actions(&mut self, actions: &'a [ast::Action]) -> Result<Vec<ir::Action>> {
+    fn actions(&mut self, actions: &'a [ir::Action]) -> Result<Vec<bound::Action>> {
         // A trace has no program to steer.
         let is_live = matches!(self.scope, Scope::Program(_));
         let applies =
-            |action: &&ast::Action| is_live || !matches!(action, ast::Action::Store { .. } | ast::Action::Order(..));
+            |action: &&ir::Action| is_live || !matches!(action, ir::Action::Store { .. } | ir::Action::Order(..));
         actions.iter().filter(applies).map(|action| self.action(action)).collect()
     }
 
-    fn action(&mut self, action: &'a ast::Action) -> Result<ir::Action> {
+    fn action(&mut self, action: &'a ir::Action) -> Result<bound::Action> {
         Ok(match action {
-            ast::Action::Assign { variable, value } => {
-                ir::Action::Assign(*variable, self.statement(value, |binder, value| Ok(binder.scalar(value)?.0))?)
+            ir::Action::Assign { variable, value } => {
+                bound::Action::Assign(*variable, self.statement(value, |binder, value| Ok(binder.scalar(value)?.0))?)
             }
-            ast::Action::If { condition, then, otherwise } => ir::Action::If(
+            ir::Action::If { condition, then, otherwise } => bound::Action::If(
                 self.statement(condition, Self::condition)?,
                 self.actions(then)?,
                 self.actions(otherwise)?,
             ),
-            ast::Action::Store { place, value } => self.store(place, value)?,
-            ast::Action::Order(order, span) => ir::Action::Order(order.clone(), *span),
-            ast::Action::Print(pieces) => {
-                ir::Action::Print(pieces.iter().map(|piece| self.piece(piece)).collect::<Result<_>>()?)
+            ir::Action::Store { place, value } => self.store(place, value)?,
+            ir::Action::Order(order, span) => bound::Action::Order(order.clone(), *span),
+            ir::Action::Print(pieces) => {
+                bound::Action::Print(pieces.iter().map(|piece| self.piece(piece)).collect::<Result<_>>()?)
             }
         })
     }
 
-    fn piece(&mut self, piece: &'a ast::Piece) -> Result<ir::Piece<Statement>> {
+    fn piece(&mut self, piece: &'a ir::Piece) -> Result<bound::Piece<Statement>> {
         let (mut statement, format) = match piece {
-            ast::Piece::Text(text) => return Ok(ir::Piece::Text(text.clone())),
-            ast::Piece::Value(value, Format::Natural) => {
+            ir::Piece::Text(text) => return Ok(bound::Piece::Text(text.clone())),
+            ir::Piece::Value(value, Format::Natural) => {
                 (self.statement(value, |binder, value| Ok(binder.text_or_scalar(value)?.0))?, Format::Natural)
             }
-            ast::Piece::Value(value, format) => {
+            ir::Piece::Value(value, format) => {
                 (self.statement(value, |binder, value| Ok(binder.scalar(value)?.0))?, *format)
             }
         };
         // No verdict depends on what is only printed.
         recorded::make_optional(&mut statement.value);
         Ok(if self.is_missing(&statement.value) {
-            ir::Piece::Text("?".into())
+            bound::Piece::Text("?".into())
         } else {
-            ir::Piece::Value(statement, format)
+            bound::Piece::Value(statement, format)
         })
     }
 

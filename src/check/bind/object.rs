@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 
 use super::{Binder, Phase};
 use crate::base::source::Span;
-use crate::engine::ir::{Expr, View};
-use crate::lang::ast::{BinaryOp, Name, TypeName};
+use crate::engine::bound::{Expr, View};
+use crate::lang::ir::{BinaryOp, Name, TypeName};
 use crate::target::probe::frame;
 use crate::target::symbols::{self, Module, Operator, Place, Shape, Term, TypeId};
 

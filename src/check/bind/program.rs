@@ -10,8 +10,8 @@ use super::object::{Object, Operand, Storage, Type, TypeRef, size_of};
 use super::{Binder, Phase};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
-use crate::engine::ir::{Event, Expr};
-use crate::lang::ast::{self, Origin, Property, Trigger, TypeName};
+use crate::engine::bound::{BoundEvent, Expr};
+use crate::lang::ir::{self, Property, Trigger, TypeName};
 use crate::target::probe::frame;
 use crate::target::symbols::{self, Module, Shape, Site, SiteKind};
 
@@ -68,12 +68,14 @@ pub struct Scope<'a> {
     is_return: bool,
     /// The variable of a `write` or `read` event.
     watched: Option<Object>,
+    /// Whether the event is a write that the guard implies: see [`ir::EventDeclaration::is_inferred`].
+    is_inferred: bool,
 }
 
 /// A variable that a `write` or `read` event names.
 pub struct Watched {
     pub range: Range<u64>,
-    pub event: Event,
+    pub event: BoundEvent,
 }
 
 /// What a property does at a site in `home`.
@@ -84,7 +86,7 @@ pub fn bind_site(
     home: &Loaded,
     site: &Site,
     is_recorded: bool,
-) -> Result<Event> {
+) -> Result<BoundEvent> {
     let function = trigger.function().map(|function| function.name.as_str());
     let is_return = matches!(trigger, Trigger::Return(_));
     let scope = Scope { site: Some(site), function, is_return, ..Scope::new(property, libraries, home) };
@@ -99,7 +101,7 @@ pub fn bind_site(
 /// What a property does at an access to the variable of this event, if any of the modules has that variable.
 pub fn bind_access(
     property: &Property,
-    event: &ast::Event,
+    event: &ir::EventDeclaration,
     path: &str,
     modules: &[Loaded],
     is_recorded: bool,
@@ -120,15 +122,15 @@ pub fn bind_access(
     };
     for step in steps {
         object = match step.strip_suffix(']').map(|index| index.trim().parse()) {
-            None if property.origin == Origin::Invariants && matches!(object.shape()?, Some(Shape::Pointer(_))) => {
+            None if event.is_inferred && matches!(object.shape()?, Some(Shape::Pointer(_))) => {
                 bail!(binder.unwatched(span))
             }
-            None => binder.member(&object, &ast::Name { text: step.to_owned(), span }, span)?,
+            None => binder.member(&object, &ir::Name { text: step.to_owned(), span }, span)?,
             Some(index) => {
                 match index.ok().map(|index| binder.element(&object, &Expr::Integer(index), span)).transpose()? {
                     Some(Some(element)) => element,
                     _ => {
-                        bail!(advise(property, binder.error(span, "only an array of known length can be indexed here")))
+                        bail!(advise(event, binder.error(span, "only an array of known length can be indexed here")))
                     }
                 }
             }
@@ -151,26 +153,27 @@ pub fn bind_access(
     };
     let start = (*base as u64).wrapping_add(object.offset);
     scope.watched = Some(object);
+    scope.is_inferred = event.is_inferred;
     let event = Binder::new(property, super::Scope::Program(&scope))
         .recorded(is_recorded)
         .event(&event.trigger, Expr::Frame(frame::ACCESS))?;
     Ok(Some(Watched { range: start..start.saturating_add(size), event }))
 }
 
-/// Whether a name in an invariant is that of an enum's constant, to which nothing writes.
-pub fn is_constant(property: &Property, name: &str, modules: &[Loaded]) -> Result<bool> {
-    let Some(home) = modules.first().filter(|_| property.origin == Origin::Invariants) else { return Ok(false) };
+/// Whether `event` is an inferred write to a `name` that turns out to be an enum's constant, to which nothing writes.
+pub fn is_constant(property: &Property, event: &ir::EventDeclaration, name: &str, modules: &[Loaded]) -> Result<bool> {
+    let Some(home) = modules.first().filter(|_| event.is_inferred) else { return Ok(false) };
     let libraries = Libraries::new(&property.linkage, modules);
     let scope = Scope::new(property, &libraries, home);
     Ok(scope.global(name)?.is_none() && scope.enumerator(name)?.is_some())
 }
 
-/// Adds the remedy to an error about a place that cannot be watched, if that is for an invariant.
-pub fn advise(property: &Property, error: Diagnostic) -> Diagnostic {
-    match property.origin {
-        Origin::Invariants => error.help("check it after the operations instead: `invariant NAME after f, g { ... }`"),
-        _ => error,
-    }
+/// The way to do without inferred writes.
+const NAME_THE_OPERATIONS: &str = "check it after the operations instead: `invariant NAME after f, g { ... }`";
+
+/// Adds the remedy to an `error` about a place that cannot be watched, if the user did not ask for `event` by name.
+pub fn advise(event: &ir::EventDeclaration, error: Diagnostic) -> Diagnostic {
+    if event.is_inferred { error.help(NAME_THE_OPERATIONS) } else { error }
 }
 
 /// Whether it is the address of a global, or of an element of one.
@@ -184,13 +187,13 @@ fn is_fixed(address: &Expr) -> bool {
 
 impl Binder<'_> {
     fn unwatched(&self, span: Span) -> Diagnostic {
-        advise(self.property, self.error(span, "an invariant at every write cannot see the writes behind a pointer"))
+        self.error(span, "an invariant at every write cannot see the writes behind a pointer").help(NAME_THE_OPERATIONS)
     }
 
-    /// Refuses a read that would let an invariant break unseen.
+    /// At an inferred write, refuses to read an `address` whose changes no watchpoint would see.
     pub(super) fn require_watched(&self, address: &Expr, span: Span) -> Result<()> {
-        let is_at_write = matches!(self.scope, super::Scope::Program(scope) if scope.watched.is_some());
-        if is_at_write && self.property.origin == Origin::Invariants && !is_fixed(address) {
+        let is_inferred = matches!(self.scope, super::Scope::Program(scope) if scope.is_inferred);
+        if is_inferred && !is_fixed(address) {
             bail!(self.unwatched(span));
         }
         Ok(())
@@ -201,7 +204,16 @@ impl<'a> Scope<'a> {
     /// A scope that has only globals.
     fn new(property: &Property, libraries: &'a Libraries<'a>, home: &'a Loaded) -> Self {
         let uses_exports = property.linkage.uses_exports;
-        Scope { libraries, uses_exports, home, site: None, function: None, is_return: false, watched: None }
+        Scope {
+            libraries,
+            uses_exports,
+            home,
+            site: None,
+            function: None,
+            is_return: false,
+            watched: None,
+            is_inferred: false,
+        }
     }
 
     pub(super) fn has_parameter(&self, name: &str) -> bool {
@@ -277,7 +289,7 @@ impl<'a> Scope<'a> {
             return Ok(Operand::Value(Expr::Integer((!members.is_empty()).into()), Type::Integer));
         }
         let sees_event = !binder.locals.is_in_spec();
-        let watched = self.watched.as_ref().filter(|_| sees_event && binder.property.origin != Origin::Invariants);
+        let watched = self.watched.as_ref().filter(|_| sees_event && !self.is_inferred);
         if let (Some(watched), Some(which)) = (watched, ["old", "new"].iter().position(|&known| known == name)) {
             return Ok(Operand::Object(Object::new(
                 Storage::Word(Expr::Frame(frame::OPERANDS[which])),

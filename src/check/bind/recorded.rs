@@ -6,11 +6,11 @@ use anyhow::Result;
 use super::object::{Operand, Type};
 use super::{Binder, Phase, Scope};
 use crate::base::source::Span;
-use crate::engine::ir::{Column, Event, Expr};
-use crate::lang::ast::{self, ExprKind, Property, Trigger, UnaryOp};
+use crate::engine::bound::{BoundEvent, Column, Expr};
+use crate::lang::ir::{self, ExprKind, Property, Trigger, UnaryOp};
 
 /// What a property does at an event of a recording.
-pub fn bind_recorded(property: &Property, trigger: &Trigger) -> Result<Event> {
+pub fn bind_recorded(property: &Property, trigger: &Trigger) -> Result<BoundEvent> {
     Binder::new(property, Scope::Recording).recorded(true).event(trigger, Expr::Frame(super::trace::INDEX))
 }
 
@@ -33,7 +33,7 @@ impl Columns {
 }
 
 /// Whether the expression's value comes from a name or from the program, and is not computed from those of its parts.
-pub(super) fn is_read(expr: &ast::Expr) -> bool {
+pub(super) fn is_read(expr: &ir::Expr) -> bool {
     use ExprKind::*;
     !matches!(
         expr.kind,
@@ -55,14 +55,14 @@ impl Binder<'_> {
     }
 
     /// The column of the last of these parameters. A name that another transition binds differently gets a number.
-    pub(super) fn parameter_column(&mut self, parameters: &[ast::Parameter]) -> Option<usize> {
+    pub(super) fn parameter_column(&mut self, parameters: &[ir::Parameter]) -> Option<usize> {
         let (source, columns, own) = (&self.property.source, self.columns.as_mut()?, parameters.last()?);
         let name = &own.name.text;
         let stands_alone = match &own.value.kind {
             ExprKind::Name(read) => read == name,
             kind => matches!(kind, ExprKind::Argument(_) | ExprKind::Returned | ExprKind::Thread),
         };
-        let define = |each: &ast::Parameter| {
+        let define = |each: &ir::Parameter| {
             format!("{} as {}: {:?},", source.excerpt(each.value.span), each.name.text, each.declared)
         };
         let definition = if stands_alone { define(own) } else { parameters.iter().map(define).collect() };
@@ -90,7 +90,7 @@ impl Binder<'_> {
         Operand::Value(Expr::Fetched { column, is_optional: false }, Type::Dynamic)
     }
 
-    pub(super) fn column_of(&mut self, expr: &ast::Expr) -> Option<usize> {
+    pub(super) fn column_of(&mut self, expr: &ir::Expr) -> Option<usize> {
         let (text, columns) = (self.excerpt(expr.span), self.columns.as_mut()?);
         let is_in_spec = self.locals.is_in_spec();
         let is_named = |name: &str| !is_in_spec && matches!(&expr.kind, ExprKind::Name(own) if own == name);
@@ -106,7 +106,7 @@ impl Binder<'_> {
     }
 
     /// The same as [`Binder::through_recording`], for the length of a sequence.
-    pub(super) fn length_through_recording(&mut self, sequence: &ast::Expr, length: Expr) -> Expr {
+    pub(super) fn length_through_recording(&mut self, sequence: &ir::Expr, length: Expr) -> Expr {
         let name = format!("#{}", self.excerpt(sequence.span));
         let is_kept = self.phase == Phase::Statement && !self.is_in_read;
         let Some(columns) = self.columns.as_mut().filter(|_| is_kept) else { return length };
@@ -124,7 +124,7 @@ impl Binder<'_> {
 
     /// Has a value that a statement reads go to the recording, or come from it. So does each use of a parameter, since
     /// one use of a pointer may mean its address and the next its string.
-    pub(super) fn through_recording(&mut self, expr: &ast::Expr, value: Expr) -> Expr {
+    pub(super) fn through_recording(&mut self, expr: &ir::Expr, value: Expr) -> Expr {
         if self.phase != Phase::Statement || self.is_in_read || !is_read(expr) || matches!(value, Expr::Variable(_)) {
             return value;
         }

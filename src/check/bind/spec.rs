@@ -8,10 +8,8 @@ use super::object::{Operand, Type, TypeRef, Typed};
 use super::{Binder, Phase, Scope};
 use crate::base::source::Span;
 use crate::engine::CompiledSpec;
-use crate::engine::ir::{self, Expr, MAX_LENGTH, Statement, View};
-use crate::lang::ast::{
-    self, BinaryOp, Bound, ExprKind, LocalType, Origin, Property, Quantifier, Spec, Step, TypeName,
-};
+use crate::engine::bound::{self, Expr, MAX_LENGTH, Statement, View};
+use crate::lang::ir::{self, BinaryOp, Bound, ExprKind, LocalType, Property, Quantifier, Spec, Step, TypeName};
 use crate::target::symbols::Shape;
 
 /// What one of the syntax tree's locals stands for.
@@ -72,25 +70,9 @@ enum Argument {
     Sequence(Sequence),
 }
 
-/// For binding an expression that belongs to no automaton.
-pub(super) fn bare_property(source: &Arc<crate::base::source::Source>) -> Property {
-    let (name, slice, variables, states, specs, linkage) = Default::default();
-    Property {
-        name,
-        source: Arc::clone(source),
-        slice,
-        variables,
-        states,
-        specs,
-        linkage,
-        origin: Origin::Automaton,
-        sibling: None,
-    }
-}
-
 /// Compiles a spec that uses nothing of a program, and gives an integer.
 pub fn compile_spec(spec: &Arc<Spec>) -> Result<CompiledSpec> {
-    let property = bare_property(&spec.source);
+    let property = Property::empty("", &spec.source);
     let mut binder = Binder::new(&property, Scope::Initialization);
     binder.phase = Phase::Statement;
     let arguments = spec.parameters.iter().enumerate().map(|(position, parameter)| {
@@ -121,7 +103,7 @@ impl Sequence {
 
 impl<'a> Binder<'a> {
     /// The value of an expression that only specs and quantifiers have.
-    pub(super) fn spec_operand(&mut self, expr: &'a ast::Expr) -> Result<Option<Operand>> {
+    pub(super) fn spec_operand(&mut self, expr: &'a ir::Expr) -> Result<Option<Operand>> {
         let (value, kind) = match (&expr.kind, self.scope) {
             (ExprKind::Local(local), _) => match self.locals.named[*local] {
                 Local::Variable(number) | Local::Parameter(number) => (Expr::Local(number), Type::Integer),
@@ -149,7 +131,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Whether a report shows its value, which it does of a quantified variable in any case.
-    pub(super) fn is_worth_noting(&self, expr: &ast::Expr) -> bool {
+    pub(super) fn is_worth_noting(&self, expr: &ir::Expr) -> bool {
         match &expr.kind {
             ExprKind::Local(local) => matches!(self.locals.named[*local], Local::Parameter(_)),
             ExprKind::Quantified(_) if self.locals.body == Some(expr.span) => false,
@@ -158,7 +140,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    fn argument(&mut self, wanted: &ast::Local, given: &'a ast::Expr) -> Result<Argument> {
+    fn argument(&mut self, wanted: &ir::Local, given: &'a ir::Expr) -> Result<Argument> {
         Ok(match wanted.kind {
             LocalType::Int => Argument::Scalar(self.number(given, true)?.0),
             LocalType::Bool => Argument::Scalar(self.condition(given)?),
@@ -201,7 +183,7 @@ impl<'a> Binder<'a> {
         body.map(|(body, kind)| (Expr::Let { values, body: Box::new(body) }, kind))
     }
 
-    fn quantified(&mut self, written: &'a ast::Quantified, span: Span) -> Result<Typed> {
+    fn quantified(&mut self, written: &'a ir::Quantified, span: Span) -> Result<Typed> {
         let (first, count) = (self.locals.depth, written.variables.len());
         let named = self.locals.named.iter().cloned().chain((first..first + count).map(Local::Variable)).collect();
         let inner = Locals { named, depth: first + count, first_note: self.notes.len(), ..self.locals };
@@ -211,7 +193,7 @@ impl<'a> Binder<'a> {
         bound.map(|(quantified, kind)| (Expr::Term(span, Box::new(Expr::Quantified(Box::new(quantified)))), kind))
     }
 
-    fn steps_and_term(&mut self, written: &'a ast::Quantified, first: usize) -> Result<(ir::Quantified, Type)> {
+    fn steps_and_term(&mut self, written: &'a ir::Quantified, first: usize) -> Result<(bound::Quantified, Type)> {
         let (mut steps, mut starts) = (Vec::new(), Vec::new());
         for step in &written.steps {
             steps.push(match step {
@@ -236,7 +218,7 @@ impl<'a> Binder<'a> {
             },
         };
         let notes = starts.into_iter().map(|start| start..self.notes.len()).collect();
-        Ok((ir::Quantified { quantifier: written.quantifier, first, steps, notes, term }, kind))
+        Ok((bound::Quantified { quantifier: written.quantifier, first, steps, notes, term }, kind))
     }
 
     fn bound(&mut self, bound: &'a Bound) -> Result<Bound<Expr>> {
@@ -245,7 +227,7 @@ impl<'a> Binder<'a> {
         Ok(Bound { side, divisor, constant, terms: terms.collect::<Result<_>>()? })
     }
 
-    fn sequence(&mut self, expr: &'a ast::Expr) -> Result<Sequence> {
+    fn sequence(&mut self, expr: &'a ir::Expr) -> Result<Sequence> {
         let (array, length, declared) = match &expr.kind {
             ExprKind::Local(local) => match &self.locals.named[*local] {
                 Local::Sequence(sequence) => return Ok(sequence.clone()),
@@ -273,10 +255,10 @@ impl<'a> Binder<'a> {
     }
 
     /// The address of the first element, how many there is room for if that is known, and their type.
-    fn array(&mut self, expr: &'a ast::Expr, declared: Option<TypeName>) -> Result<(Expr, Option<Expr>, Element)> {
+    fn array(&mut self, expr: &'a ir::Expr, declared: Option<TypeName>) -> Result<(Expr, Option<Expr>, Element)> {
         if let Scope::Trace(trace) = self.scope {
             self.require_in_trace(expr)?;
-            let is_it = |(parameter, _): &(&ast::Parameter, _)| parameter.name.text == self.excerpt(expr.span);
+            let is_it = |(parameter, _): &(&ir::Parameter, _)| parameter.name.text == self.excerpt(expr.span);
             let position = self.parameters.iter().position(is_it).filter(|_| !self.locals.is_in_spec());
             let header = trace.array(expr, self.excerpt(expr.span), position);
             return Ok((header.clone().plus(8), Some(Expr::Stored(Box::new(header))), Element::Stored));
@@ -311,7 +293,7 @@ impl<'a> Binder<'a> {
         Ok((self.through_recording(expr, start), capacity.filter(|_| declared.is_none()), element))
     }
 
-    fn sequence_element(&mut self, base: &'a ast::Expr, index: &'a ast::Expr, span: Span) -> Result<Operand> {
+    fn sequence_element(&mut self, base: &'a ir::Expr, index: &'a ir::Expr, span: Span) -> Result<Operand> {
         let Sequence { start, length, element, is_of_truths } = self.sequence(base)?;
         let index = Expr::Bounded { index: Box::new(self.number(index, true)?.0), length: Box::new(length) };
         let operand = match element {
@@ -340,7 +322,7 @@ impl<'a> Binder<'a> {
     }
 
     /// A trace holds a value under the text of its expression, which cannot stand for several.
-    pub(super) fn require_in_trace(&self, expr: &ast::Expr) -> Result<()> {
+    pub(super) fn require_in_trace(&self, expr: &ir::Expr) -> Result<()> {
         let outer = self.locals.named.len();
         if expr.mentions(&|local| local < outer) {
             let error = self.error(expr.span, format!("a trace has no value for `{}`", self.excerpt(expr.span)));

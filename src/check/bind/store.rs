@@ -4,12 +4,12 @@ use anyhow::{Result, bail};
 
 use super::Binder;
 use super::object::{Object, Operand, Storage, Type};
-use crate::engine::ir::{Action, Cell, Expr};
-use crate::lang::ast;
+use crate::engine::bound::{Action, Cell, Expr};
+use crate::lang::ir;
 use crate::target::symbols::Shape;
 
 impl<'a> Binder<'a> {
-    pub(super) fn store(&mut self, place: &'a ast::Expr, value: &'a ast::Expr) -> Result<Action> {
+    pub(super) fn store(&mut self, place: &'a ir::Expr, value: &'a ir::Expr) -> Result<Action> {
         // A replay leaves this action out, so a recording must not hold what it reads.
         let columns = self.columns.take();
         let value = self.statement(value, |binder, value| match binder.scalar(value)? {
@@ -23,12 +23,12 @@ impl<'a> Binder<'a> {
         Ok(Action::Store { address, cell: self.cell(&object, place)?, value })
     }
 
-    fn address_to_write(&mut self, place: &'a ast::Expr) -> Result<Expr> {
+    fn address_to_write(&mut self, place: &'a ir::Expr) -> Result<Expr> {
         let object = self.place(place)?;
         self.address(&object, place.span)
     }
 
-    fn place(&mut self, place: &'a ast::Expr) -> Result<Object> {
+    fn place(&mut self, place: &'a ir::Expr) -> Result<Object> {
         if let Operand::Object(object) = self.operand(place)?
             && let object @ Object { storage: Storage::Memory(_), .. } = self.referent(object, place.span)?
         {
@@ -40,7 +40,7 @@ impl<'a> Binder<'a> {
         )
     }
 
-    fn cell(&self, object: &Object, place: &ast::Expr) -> Result<Cell> {
+    fn cell(&self, object: &Object, place: &ir::Expr) -> Result<Cell> {
         let described =
             object.kind.as_ref().filter(|_| object.bits.is_none()).map(|kind| kind.describe()).transpose()?;
         Ok(match described.as_ref().map(|described| (&described.shape, described.size)) {

@@ -5,9 +5,9 @@ use std::cell::RefCell;
 use anyhow::{Result, ensure};
 
 use super::Binder;
-use crate::engine::ir::{Event, Expr, View};
+use crate::engine::bound::{BoundEvent, Expr, View};
 use crate::engine::{Frame, Numbering};
-use crate::lang::ast::{self, ExprKind, Property, Trigger, TypeName};
+use crate::lang::ir::{self, ExprKind, Property, Trigger, TypeName};
 
 /// The frame's spare word that holds the event's position in the trace. The columns follow it.
 pub const INDEX: i32 = Frame::spare(0);
@@ -53,7 +53,7 @@ pub fn bind_record(
     trigger: &Trigger,
     columns: &RefCell<Numbering<Column>>,
     looks: &[Look],
-) -> Result<Event> {
+) -> Result<BoundEvent> {
     let event =
         Binder::new(property, super::Scope::Trace(&Scope { columns, looks })).event(trigger, Expr::Frame(INDEX))?;
     ensure!(
@@ -64,7 +64,7 @@ pub fn bind_record(
 }
 
 impl Scope<'_> {
-    fn read(&self, column: Column, expr: &ast::Expr) -> Expr {
+    fn read(&self, column: Column, expr: &ir::Expr) -> Expr {
         let number = self.columns.borrow_mut().number(column);
         match self.looks.get(number) {
             Some(&Look::Present(view)) => Expr::Frame(column_offset(number)).viewed(view),
@@ -73,7 +73,7 @@ impl Scope<'_> {
         }
     }
 
-    pub(super) fn parameter(&self, position: usize, parameter: &ast::Parameter) -> Expr {
+    pub(super) fn parameter(&self, position: usize, parameter: &ir::Parameter) -> Expr {
         let (is_text, is_thread) =
             (parameter.declared == Some(TypeName::Str), matches!(parameter.value.kind, ExprKind::Thread));
         self.read(
@@ -83,13 +83,13 @@ impl Scope<'_> {
     }
 
     /// Something that would be read from the program.
-    pub(super) fn leaf(&self, expr: &ast::Expr, text: &str) -> Expr {
+    pub(super) fn leaf(&self, expr: &ir::Expr, text: &str) -> Expr {
         let is_thread = matches!(expr.kind, ExprKind::Thread);
         self.read(Column { position: None, name: text.to_owned(), is_text: false, is_thread, is_array: false }, expr)
     }
 
     /// An array, which has a position if it is a parameter.
-    pub(super) fn array(&self, expr: &ast::Expr, text: &str, position: Option<usize>) -> Expr {
+    pub(super) fn array(&self, expr: &ir::Expr, text: &str, position: Option<usize>) -> Expr {
         self.read(Column { position, name: text.to_owned(), is_text: false, is_thread: false, is_array: true }, expr)
     }
 }

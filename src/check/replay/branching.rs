@@ -15,7 +15,7 @@ use crate::check::bind;
 use crate::check::bind::trace::Column;
 use crate::check::trace;
 use crate::engine::{Ask, Engine, Instance, Local, Rewinder, Snapshot, Source};
-use crate::lang::ast::{Action, BinaryOp, Expr, ExprKind, Piece, Property, Trigger};
+use crate::lang::ir::{Action, BinaryOp, Expr, ExprKind, Piece, Property, Trigger};
 
 /// For the instances of one state.
 const MEMORY_LIMIT: u64 = 64 << 20;

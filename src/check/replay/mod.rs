@@ -17,10 +17,10 @@ use crate::check::bind;
 use crate::check::bind::trace::{Column, INDEX, Look, bind_record, column_offset, tag_offset};
 use crate::check::ledger::{DOUBT, Ledger};
 use crate::check::trace::{self, Header, Record, Scalar};
-use crate::engine::ir::{MAX_TEXT, View, pack_text};
+use crate::engine::bound::{MAX_TEXT, View, pack_text};
 use crate::engine::{Ask, Automaton, Engine, EventId, Frame, Local, Monitor, Numbering, Source};
 
-use crate::lang::ast::{Property, Trigger};
+use crate::lang::ir::{Property, Trigger};
 use crate::output::report;
 use crate::target::probe::Step;
 

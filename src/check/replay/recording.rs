@@ -14,10 +14,10 @@ use crate::check::bind::recorded::bind_recorded;
 use crate::check::bind::trace::INDEX;
 use crate::check::ledger::{DOUBT, Ledger};
 use crate::check::trace::recording::{self, Event, Fate, Header, Line, Mark, Origin, Reader};
-use crate::engine::ir::{self, Column};
+use crate::engine::bound::{self, Column};
 use crate::engine::{Ask, Automaton, Engine, FORGET, Frame, Local, Parked, Source};
 use crate::lang;
-use crate::lang::ast::Property;
+use crate::lang::ir::Property;
 use crate::output::report;
 use crate::target::probe::Step;
 
@@ -32,7 +32,7 @@ struct Listener {
     source: String,
     /// Whether that is this very property, which so reads its values in the recorded order.
     is_unchanged: bool,
-    event: Rc<ir::Event>,
+    event: Rc<bound::BoundEvent>,
     step: Step,
 }
 
@@ -246,7 +246,7 @@ impl Replay {
         let unknown = Datum::Text(b"?".to_vec());
         local.run(listener.step, &mut self.frame, &mut |ask, first, second| {
             let answer = match ask {
-                Ask::Read if first == ir::FETCHED_TAG => Ok(tag),
+                Ask::Read if first == bound::FETCHED_TAG => Ok(tag),
                 Ask::Read => {
                     let (Column { span, .. }, (values, reads)) =
                         (&columns[first as usize], &mut self.values[first as usize]);

@@ -7,9 +7,9 @@ use anyhow::Result;
 
 use super::{Frame, Local};
 use crate::base::value::Value;
+use crate::engine::bound::{Expr, View};
 use crate::engine::emit::WORD;
 use crate::engine::evaluate::{Evaluator, Library, store_tagged};
-use crate::engine::ir::{Expr, View};
 use crate::engine::kinds::Contents;
 use crate::engine::layout::tag;
 use crate::engine::{DEFAULT_MEMORY_LIMIT, Engine, inspect};

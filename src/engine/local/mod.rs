@@ -20,16 +20,16 @@ use self::mapping::{Mapping, Mappings};
 pub use self::parked::Parked;
 pub use self::snapshot::{Rewinder, Snapshot};
 pub use self::spec::{CompiledSpec, SpecArgument};
+use super::bound::Expr;
 use super::emit::{self, WORD};
 use super::evaluate::{Evaluator, Library, store_tagged};
 use super::image::Machine;
-use super::ir::Expr;
 use super::kinds::Contents;
 use super::layout::{Ask, shared, tag};
 use super::{DEFAULT_MEMORY_LIMIT, Engine, Residence, inspect};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::value::Value;
-use crate::lang::ast::Property;
+use crate::lang::ir::Property;
 use crate::target::probe::frame;
 
 /// A probe's frame, with room after it for the arguments of a trace's event.

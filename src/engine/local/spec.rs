@@ -8,14 +8,14 @@ use super::{Frame, Local};
 use crate::base::source::Span;
 use crate::base::value::Value;
 use crate::engine::arithmetic::{Escape, Tagged};
+use crate::engine::bound::{Expr, Statement, View};
 use crate::engine::emit::Field;
 use crate::engine::evaluate::{Evaluator, Library, store_tagged};
-use crate::engine::ir::{Expr, Statement, View};
 use crate::engine::kinds::{Contents, Kinds};
 use crate::engine::layout::{MAX_NOTES, tag};
 use crate::engine::{DEFAULT_MEMORY_LIMIT, inspect};
 use crate::lang::MAX_PARAMETERS;
-use crate::lang::ast::Spec;
+use crate::lang::ir::Spec;
 use crate::target::probe::frame::Step;
 
 /// The frame's spare words come in pairs: the arguments, then this, then the notes.

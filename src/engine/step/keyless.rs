@@ -2,12 +2,12 @@
 
 use super::{Group, StepContext};
 use crate::engine::arithmetic::Escape;
+use crate::engine::bound::{Expr, Transition};
 use crate::engine::catalogue::CauseForm;
 use crate::engine::emit::Block;
 use crate::engine::evaluate::{Attempt, Evaluator};
-use crate::engine::ir::{Expr, Transition};
 use crate::engine::layout::{Ask, finding};
-use crate::lang::ast::BinaryOp;
+use crate::lang::ir::BinaryOp;
 
 impl StepContext<'_> {
     /// The key is a violation, unless the guards show that the property does not mean this event.

@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::Result;
 
 use super::{Variable, first_word};
-use crate::engine::ir::Expr;
+use crate::engine::bound::Expr;
 use crate::live::Agent;
 use crate::live::stores::Store;
 use crate::target::probe::{self, frame};

@@ -8,7 +8,7 @@ use crate::automata::diagram::Diagram;
 use crate::automata::svg;
 use crate::base::report::{Frame, Report, Violation};
 use crate::base::text::printable;
-use crate::lang::ast::Property;
+use crate::lang::ir::Property;
 use crate::output::graph;
 
 const STYLE: &str = include_str!("html.css");
@@ -39,11 +39,7 @@ impl Report {
             self.verdicts()
         );
         for (index, violation) in self.violations.iter().enumerate() {
-            let has_state =
-                |property: &&Property| property.states.iter().any(|state| state.name.text == violation.state);
-            let parts = properties.iter().filter(|property| property.name == violation.property).filter(has_state);
-            let is_invariant = violation.kind == crate::base::report::Kind::Invariant;
-            let property = parts.max_by_key(|part| part.is_second_part() == is_invariant);
+            let property = violated_part(properties, violation);
             _ = writeln!(page, "<section id=\"violation-{}\">\n{}</section>", index + 1, section(violation, property));
         }
         for parts in properties.chunk_by(|_, next| next.is_second_part()) {
@@ -73,6 +69,18 @@ impl Report {
         }
         table + "</table>\n"
     }
+}
+
+/// The automaton that has the state of `violation`. Where two parts of a property have a state of that name, the kind
+/// of the violation decides, and failing that the first part is taken.
+fn violated_part<'a>(properties: &'a [Property], violation: &Violation) -> Option<&'a Property> {
+    let parts = properties.iter().filter(|property| property.name == violation.property);
+    let candidates = parts.filter_map(|part| {
+        let state = part.states.iter().find(|state| state.name.text == violation.state)?;
+        Some((part, state))
+    });
+    let best = candidates.max_by_key(|(part, state)| (state.violation_kind == violation.kind, !part.is_second_part()));
+    best.map(|(part, _)| part)
 }
 
 fn section(violation: &Violation, property: Option<&Property>) -> String {

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use crate::base::value::{Datum, Failure};
 use crate::check::trace::json::Text;
 use crate::check::trace::{Argument, Scalar};
-use crate::engine::ir::MAX_TEXT;
+use crate::engine::bound::MAX_TEXT;
 
 /// The values that plain JSON cannot hold.
 #[derive(Serialize, Deserialize)]

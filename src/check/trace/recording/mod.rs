@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::read::{Event, Line, Reader, sniff};
 pub use self::write::{EventForm, write_line};
-use crate::lang::ast::{Property, Trigger};
+use crate::lang::ir::{Property, Trigger};
 
 pub const VERSION: u64 = 1;
 

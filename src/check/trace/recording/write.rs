@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{Mark, label};
 use crate::base::value::Datum;
-use crate::lang::ast::Trigger;
+use crate::lang::ir::Trigger;
 
 pub fn write_line(mark: &Mark, output: &mut Vec<u8>) -> Result<()> {
     serde_json::to_writer(&mut *output, mark)?;

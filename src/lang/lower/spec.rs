@@ -1,13 +1,13 @@
 //! Builds specs, calls of them, and quantifiers.
 
-use super::MAX_PARAMETERS;
-use super::ast::{Expr, ExprKind, Local, LocalType, Quantified, Quantifier, Side, Spec, Step, TypeName, UnaryOp};
-use super::automaton::check_names;
+use super::check_names;
 use super::expression::{Scope, height};
 use super::range::{self, Unbounded};
-use super::syntax::{Pair, Parsed, Rule, child, children, name, part, span};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::{Source, Span};
+use crate::lang::MAX_PARAMETERS;
+use crate::lang::ir::{Expr, ExprKind, Local, LocalType, Quantified, Quantifier, Side, Spec, Step, TypeName, UnaryOp};
+use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::sync::Arc;

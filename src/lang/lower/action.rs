@@ -1,10 +1,10 @@
 //! Builds the actions of a branch, and takes `print` apart into pieces.
 
-use super::ast::{Action, Expr, ExprKind, Order, Piece};
 use super::expression::{Scope, updating_operator};
-use super::literal;
-use super::syntax::{Pair, Parsed, Rule, child, children, name, part, span};
 use crate::base::value::Format;
+use crate::lang::ir::{Action, Expr, ExprKind, Order, Piece};
+use crate::lang::parse::literal;
+use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
 
 /// Each `else if` is a level of the tree.
 const MAX_NESTED_CONDITIONS: usize = 100;

@@ -1,11 +1,11 @@
 //! Builds expressions from the grammar's flat lists of operands and operators.
 
-use super::ast::{BinaryOp, Expr, ExprKind, Local, Parameter, UnaryOp, Variable};
-use super::literal;
 use super::spec::Specs;
-use super::syntax::{LENGTH, Pair, Parsed, Rule, children, name, part, span};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::{Source, Span};
+use crate::lang::ir::{BinaryOp, Expr, ExprKind, Local, Parameter, UnaryOp, Variable};
+use crate::lang::parse::literal;
+use crate::lang::parse::{LENGTH, Pair, Parsed, Rule, children, name, part, span};
 use std::sync::Arc;
 
 /// No tree is higher, so passes over one may recurse.

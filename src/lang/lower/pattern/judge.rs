@@ -6,7 +6,7 @@ use super::alphabet::Letter;
 use super::{Kind, Pattern};
 use crate::automata::{Lts, State, explore};
 use crate::lang::MAX_STATES;
-use crate::lang::syntax::{Pair, Parsed};
+use crate::lang::parse::{Pair, Parsed};
 
 /// The most states before those that are alike have been merged.
 const MAX_SUBSETS: usize = 20 * MAX_STATES;

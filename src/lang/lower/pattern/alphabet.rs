@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use crate::base::source::Source;
-use crate::lang::ast::{BinaryOp, Event, Expr, ExprKind, Name};
-use crate::lang::expression::Scope;
-use crate::lang::syntax::{Pair, Parsed, Rule, child, children, part, span};
+use crate::lang::ir::{BinaryOp, EventDeclaration, Expr, ExprKind, Name};
+use crate::lang::lower::expression::Scope;
+use crate::lang::parse::{Pair, Parsed, Rule, child, children, part, span};
 
 const MAX_MENTIONS: usize = 500;
 const MAX_LETTERS: usize = 1024;
@@ -21,7 +21,7 @@ pub struct Letter {
 
 /// An event with the longest of its parameter lists, and its distinct guards in the order of the text.
 pub struct Guarded {
-    pub event: Event,
+    pub event: EventDeclaration,
     pub guards: Vec<Expr>,
     /// Which of the slice names it binds.
     binds: Vec<bool>,
@@ -61,7 +61,7 @@ fn exclude_each_other(source: &Source, one: &Expr, other: &Expr) -> bool {
 
 impl Alphabet {
     pub fn of(scope: Scope, pattern: &Pair, slice: &[Name]) -> Parsed<Alphabet> {
-        let mut mentions: Vec<(Pair, Event)> = Vec::new();
+        let mut mentions: Vec<(Pair, EventDeclaration)> = Vec::new();
         for mention in pattern.clone().into_inner().flatten().filter(|pair| pair.as_rule() == Rule::mention) {
             if mentions.len() == MAX_MENTIONS {
                 return Err(scope.error(span(&mention), format!("a pattern can be {MAX_MENTIONS} events long at most")));
@@ -80,11 +80,11 @@ impl Alphabet {
     }
 
     /// `mentions` are all those of one trigger.
-    fn add_event(&mut self, scope: Scope, mentions: &[(Pair, Event)], slice: &[Name]) -> Parsed<()> {
+    fn add_event(&mut self, scope: Scope, mentions: &[(Pair, EventDeclaration)], slice: &[Name]) -> Parsed<()> {
         let Some((longest, event)) = mentions.iter().rev().max_by_key(|(_, event)| event.parameters.len()) else {
             return Ok(());
         };
-        let binds = |event: &Event| -> Vec<bool> {
+        let binds = |event: &EventDeclaration| -> Vec<bool> {
             slice.iter().map(|key| event.parameters.iter().any(|parameter| parameter.name.text == key.text)).collect()
         };
         let (number, parameters) = (self.events.len(), parameter_texts(longest));
@@ -118,7 +118,11 @@ impl Alphabet {
         }
         self.letters.extend(outcomes.into_iter().map(|passed| Letter { event: number, passed }));
         let optional = mentions.iter().any(|(_, event)| event.optional);
-        self.events.push(Guarded { event: Event { optional, ..event.clone() }, guards, binds: binds(event) });
+        self.events.push(Guarded {
+            event: EventDeclaration { optional, ..event.clone() },
+            guards,
+            binds: binds(event),
+        });
         Ok(())
     }
 

@@ -4,8 +4,8 @@ use super::alphabet::Letter;
 use super::judge::Matches;
 use super::{Kind, Pattern};
 use crate::automata::{Builder, Lts, State};
-use crate::lang::literal;
-use crate::lang::syntax::{Pair, Parsed, Rule, child, children, part, span};
+use crate::lang::parse::literal;
+use crate::lang::parse::{Pair, Parsed, Rule, child, children, part, span};
 
 /// With the repetitions written out.
 const MAX_POSITIONS: usize = 2000;

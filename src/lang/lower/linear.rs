@@ -1,6 +1,6 @@
 //! Linear inequalities over the integers, and Fourier-Motzkin elimination.
 
-use super::ast::Side;
+use crate::lang::ir::Side;
 use std::collections::BTreeMap;
 
 /// With these, the sum of a bound's terms fits 128 bits.

@@ -1,8 +1,11 @@
-//! From text to pest's parse tree, with syntax errors in plain words.
+//! From text to pest's parse tree, with syntax errors in plain words. The grammar is `grammar.pest`, and
+//! `literal` decodes numbers and strings.
 
-use super::ast::Name;
+pub mod literal;
+
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::{Source, Span};
+use crate::lang::ir::Name;
 use pest::Parser;
 use pest::error::{ErrorVariant, InputLocation};
 use std::sync::Arc;
@@ -13,7 +16,7 @@ const MAX_BRACKETS: usize = 64;
 pub const LENGTH: &str = "\0";
 
 #[derive(pest_derive::Parser)]
-#[grammar = "lang/grammar.pest"]
+#[grammar = "lang/parse/grammar.pest"]
 struct Grammar;
 
 pub type Pair<'a> = pest::iterators::Pair<'a, Rule>;

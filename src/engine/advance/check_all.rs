@@ -1,10 +1,10 @@
-//! Invariants and contracts at one event. One that is broken must not hide the others, so their instance is in a trap
-//! only while that is reported, and goes on to the next check.
+//! The code for `Dispatch::CheckAll`, under which every guard is an assertion. A broken one must not hide the others,
+//! so the instance is in its trap only while that is reported, and then goes on to the next assertion.
 
 use super::{Advance, Mover};
 use crate::engine::arithmetic::Escape;
+use crate::engine::bound::Transition;
 use crate::engine::emit::Variable;
-use crate::engine::ir::Transition;
 use crate::engine::layout::{Ask, finding, instance, tally};
 
 impl Advance<'_> {
@@ -29,7 +29,7 @@ impl Advance<'_> {
         let (is_false, is_broken, next, escape) = (e.cold_block(), e.cold_block(), e.block(), Escape::new(e));
         self.begin_statement(mover, condition, false);
         self.evaluator(mover, instance).require(&condition.value, true, is_false, escape);
-        self.step.note_holding(instance, transition);
+        self.step.clear_latch(instance, transition);
         e.jump(next);
         e.place(is_false);
         e.jump(is_broken);
@@ -38,9 +38,9 @@ impl Advance<'_> {
             e.jump_if(e.word(is_any_broken), next);
             e.place(is_broken);
             e.set(is_any_broken, 1);
-            if let Some(silence) = self.step.silence(transition) {
-                e.jump_if(e.load(instance, silence), next);
-                e.store(instance, silence, 1);
+            if let Some(latch) = self.step.latch(transition) {
+                e.jump_if(e.load(instance, latch), next);
+                e.store(instance, latch, 1);
             }
             self.note_move(mover, transition, failure.target);
             self.store_finding(mover, e.word(mover.cause));

@@ -1,11 +1,11 @@
 //! State hooks. Each branch that enters a state gets its own copy of the hook, in the scope of its event.
 
-use super::ast::{Action, Name};
-use super::automaton::check_names;
+use super::check_names;
 use super::expression::Scope;
-use super::syntax::{Pair, Parsed, Rule, child, name, part, span};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Source;
+use crate::lang::ir::{Action, Name};
+use crate::lang::parse::{Pair, Parsed, Rule, child, name, part, span};
 use std::cell::Cell;
 use std::sync::Arc;
 

@@ -1,6 +1,6 @@
 //! The values of numbers and quoted text.
 
-use super::syntax::{Pair, Parsed, span};
+use super::{Pair, Parsed, span};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Source;
 use std::num::IntErrorKind;

@@ -10,11 +10,11 @@ mod states;
 
 use self::alphabet::Alphabet;
 use self::judge::Matches;
-use super::ast::{Name, State};
 use super::expression::Scope;
-use super::syntax::{Pair, Parsed, Rule, child, part, span};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
+use crate::lang::ir::Property;
+use crate::lang::parse::{Pair, Parsed, Rule, child, part, span};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -31,9 +31,8 @@ struct Pattern<'a> {
     alphabet: Alphabet,
 }
 
-/// The states for the pattern among a property's `items`, if it has one.
-pub fn states(scope: Scope, items: &[Pair], slice: &[Name]) -> Parsed<Option<Vec<State>>> {
-    let Some(pair) = items.iter().find(|item| item.as_rule() == Rule::pattern) else { return Ok(None) };
+/// Completes `blank`, which already has its slice names, with the states for `pair`, the pattern among `items`.
+pub fn lower(scope: Scope, pair: &Pair, items: &[Pair], blank: Property) -> Parsed<Property> {
     let is_rival = |item: &&Pair| {
         matches!(item.as_rule(), Rule::pattern | Rule::state | Rule::initialization | Rule::hook_body) && *item != pair
     };
@@ -46,13 +45,15 @@ pub fn states(scope: Scope, items: &[Pair], slice: &[Name]) -> Parsed<Option<Vec
         Some(word) => (Kind::Never, span(&word)),
         None => (Kind::Must, span(&part(pair, Rule::kw_must))),
     };
-    let pattern = Pattern { scope, kind, keyword, alphabet: Alphabet::of(scope, pair, slice)? };
-    let lower = |matches| pattern.write_states(&pattern.judge(&part(pair, Rule::choice), matches)?);
+    let pattern = Pattern { scope, kind, keyword, alphabet: Alphabet::of(scope, pair, &blank.slice)? };
+    let states_for = |matches| pattern.write_states(&pattern.judge(&part(pair, Rule::choice), matches)?);
     // The search for overlapping matches can be too large where that for the first is not. The verdict is the same.
-    match lower(Matches::Overlapping) {
-        Err(_) if kind == Kind::Never => lower(Matches::Disjoint).map(Some),
-        states => states.map(Some),
-    }
+    let states = match states_for(Matches::Overlapping) {
+        Err(_) if kind == Kind::Never => states_for(Matches::Disjoint)?,
+        states => states?,
+    };
+    // A match of a `never` is a violation whatever came before it.
+    Ok(Property { states, is_generated: true, is_independent_of_past: kind == Kind::Never, ..blank })
 }
 
 impl Pattern<'_> {

@@ -1,9 +1,9 @@
 //! Builds a property's `library` and `use exports` lines.
 
-use super::ast::{BinaryOp, Expr, ExprKind, Library, Linkage, Name, UnaryOp};
-use super::automaton::check_names;
+use super::check_names;
 use super::expression::Scope;
-use super::syntax::{Pair, Parsed, Rule, children, name, part};
+use crate::lang::ir::{BinaryOp, Expr, ExprKind, Library, Linkage, Name, UnaryOp};
+use crate::lang::parse::{Pair, Parsed, Rule, children, name, part};
 
 const MAX_LIBRARIES: usize = 16;
 

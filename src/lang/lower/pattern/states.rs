@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use super::alphabet::{Guarded, Letter};
 use super::judge::{Row, Target};
 use super::{Kind, Pattern};
-use crate::lang::ast::{BinaryOp, Branch, Expr, ExprKind, Name, State, Transition, Trigger};
-use crate::lang::syntax::Parsed;
+use crate::lang::ir::{Branch, Expr, Name, State, Transition, Trigger};
+use crate::lang::parse::Parsed;
 
 /// Each is compiled into the program.
 const MAX_TRANSITIONS: usize = 2000;
@@ -42,14 +42,10 @@ fn decide(cases: &[Case], held: &[usize], rules: &mut Vec<Rule>) {
 fn transitions(guarded: &Guarded, cases: &[Case], idle: Option<Target>) -> Vec<Transition> {
     let mut rules = Vec::new();
     decide(cases, &[], &mut rules);
-    let branch = |Target { state, resume }| Some(Branch { actions: Vec::new(), target: state, resume });
-    let both = |left, right: Expr| Expr {
-        span: right.span,
-        kind: ExprKind::Binary(BinaryOp::And, Box::new(left), Box::new(right)),
-    };
+    let branch = |Target { state, resume }| Some(Branch { resume, ..Branch::to(state) });
     let transition = |rule: &Rule| Transition {
         event: guarded.event.clone(),
-        guard: rule.guards.iter().map(|&guard| guarded.guards[guard].clone()).reduce(both),
+        guard: rule.guards.iter().map(|&guard| guarded.guards[guard].clone()).reduce(Expr::generated_and),
         success: branch(rule.target),
         failure: None,
     };
@@ -92,7 +88,7 @@ impl Pattern<'_> {
             if count > MAX_TRANSITIONS {
                 return Err(self.too_large(MAX_TRANSITIONS, "transitions"));
             }
-            states.push(State { name, accepting, is_final: false, transitions: own });
+            states.push(State { transitions: own, ..State::new(name, accepting) });
         }
         Ok(states)
     }

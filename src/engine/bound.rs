@@ -1,11 +1,12 @@
-//! An event with its names resolved: what the binder hands to the code generator.
+//! The bound form of a property: the transitions of `lang::ir` for one event, with their names resolved to registers,
+//! addresses or columns of a trace. The binder hands it to the code generator.
 
 use std::ops::Range;
 
 use super::layout::tag;
 use crate::base::source::Span;
 use crate::base::value::Format;
-use crate::lang::ast::{BinaryOp, Order, Quantifier, Step, Trigger};
+use crate::lang::ir::{BinaryOp, Order, Quantifier, Step, Trigger};
 use crate::target::symbols::Operator;
 
 /// The longest string that a property can read, in bytes.
@@ -20,9 +21,9 @@ pub enum Expr {
     Float(u64),
     Text(String),
     Variable(usize),
-    /// An index into [`Event::inputs`].
+    /// An index into [`BoundEvent::inputs`].
     Input(usize),
-    /// An index into [`Event::saved`].
+    /// An index into [`BoundEvent::saved`].
     Saved(usize),
     /// The word at this offset in the probe's frame.
     Frame(i32),
@@ -73,7 +74,7 @@ pub enum Expr {
     Noted(usize, Box<Expr>),
     /// A value that the program does not keep here. The span is where the property names it.
     Missing(Span),
-    /// Writes the value to the recording, under this index into [`Event::columns`].
+    /// Writes the value to the recording, under this index into [`BoundEvent::columns`].
     Recorded(usize, Box<Expr>),
     /// The next value of a column of a recording. The step asks to read the column, and then [`FETCHED_TAG`].
     Fetched {
@@ -117,7 +118,7 @@ pub const FETCHED_TAG: u64 = u64::MAX;
 pub struct Column {
     pub name: String,
     pub span: Span,
-    /// For a parameter, an index into [`Event::inputs`].
+    /// For a parameter, an index into [`BoundEvent::inputs`].
     pub input: Option<usize>,
     /// What its name stands for depends on a quantified variable or a spec's parameter.
     pub is_local: bool,
@@ -208,7 +209,7 @@ pub struct Branch {
 pub struct Parameter {
     pub name: String,
     pub span: Span,
-    /// An index into [`Event::inputs`].
+    /// An index into [`BoundEvent::inputs`].
     pub input: usize,
     pub declared_text: bool,
 }
@@ -224,7 +225,7 @@ pub struct Transition {
 
 /// All that one property does when one site is passed, or one kind of trace record is read.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Event {
+pub struct BoundEvent {
     pub trigger: Trigger,
     /// Evaluated when the call starts, for an event at its return.
     pub saved: Vec<Expr>,
@@ -285,7 +286,7 @@ impl Expr {
     }
 }
 
-impl Event {
+impl BoundEvent {
     /// Those that its step evaluates.
     pub fn expressions(&self) -> Vec<&Expr> {
         let mut expressions = Vec::from_iter(&self.inputs);

@@ -3,9 +3,9 @@
 //! The range is read from left to right, as `and` is. A variable's loop is made from the fewest leading conditions
 //! that bound it, so that no condition is evaluated where an earlier one was meant to protect it.
 
-use super::ast::{BinaryOp, Bound, Expr, ExprKind, Side, Step, UnaryOp};
 use super::linear::{Inequality, Unknown, project};
 use crate::base::source::Source;
+use crate::lang::ir::{BinaryOp, Bound, Expr, ExprKind, Side, Step, UnaryOp};
 use std::ops::Range;
 
 /// A disjunction that would make more cases than this bounds nothing.

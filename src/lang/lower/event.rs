@@ -1,12 +1,12 @@
 //! Builds an event and its parameters.
 
-use super::MAX_PARAMETERS;
-use super::ast::{Event, ExprKind, Function, Name, Parameter, Trigger, TypeName};
-use super::automaton::check_names;
+use super::check_names;
 use super::expression::Scope;
-use super::literal;
-use super::syntax::{Pair, Parsed, Rule, child, children, name, part, span};
 use crate::base::source::Span;
+use crate::lang::MAX_PARAMETERS;
+use crate::lang::ir::{EventDeclaration, ExprKind, Function, Name, Parameter, Trigger, TypeName};
+use crate::lang::parse::literal;
+use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
 
 const TYPES: [(&str, TypeName); 15] = [
     ("int", TypeName::Int),
@@ -27,7 +27,7 @@ const TYPES: [(&str, TypeName); 15] = [
 ];
 
 impl Scope<'_> {
-    pub fn event(&self, pair: &Pair) -> Parsed<Event> {
+    pub fn event(&self, pair: &Pair) -> Parsed<EventDeclaration> {
         let after = child(pair, Rule::after);
         let subject = child(pair, Rule::watch).or_else(|| child(pair, Rule::line));
         if let Some(after) = &after {
@@ -42,9 +42,10 @@ impl Scope<'_> {
         let scope = Scope { after: after.is_some(), ..*self };
         let parameters = scope.parameters(pair)?;
         let written = child(&subject, Rule::place).unwrap_or_else(|| subject.clone());
-        Ok(Event {
+        Ok(EventDeclaration {
             trigger: scope.trigger(&subject)?,
             optional: child(pair, Rule::optional).is_some(),
+            is_inferred: false,
             parameters,
             span: self.source.trim(span(&written)),
         })

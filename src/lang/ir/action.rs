@@ -1,0 +1,57 @@
+//! What a branch does besides changing the state.
+
+use super::Expr;
+use crate::base::source::Span;
+use crate::base::value::Format;
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// `variable` is an index into [`super::Property::variables`]. `n += 1` is parsed as `n = n + 1`.
+    Assign {
+        variable: usize,
+        value: Expr,
+    },
+    If {
+        condition: Expr,
+        then: Vec<Action>,
+        otherwise: Vec<Action>,
+    },
+    /// Both spellings of `print`, taken apart into the pieces of the line.
+    Print(Vec<Piece>),
+    /// `set place = value`, where the place is in the program's memory.
+    Store {
+        place: Expr,
+        value: Expr,
+    },
+    Order(Order, Span),
+}
+
+/// An action that only a debugger gives a meaning to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Order {
+    Stop,
+    Checkpoint,
+    /// One line, which is a literal of the property file.
+    Gdb(String),
+}
+
+#[derive(Clone, Debug)]
+pub enum Piece {
+    Text(String),
+    Value(Expr, Format),
+}
+
+impl Action {
+    /// The action's own expressions, without those of the actions inside it.
+    pub fn expressions(&self) -> Vec<&Expr> {
+        match self {
+            Action::Assign { value: only, .. } | Action::If { condition: only, .. } => vec![only],
+            Action::Store { place, value } => vec![place, value],
+            Action::Print(pieces) => pieces
+                .iter()
+                .filter_map(|piece| if let Piece::Value(value, _) = piece { Some(value) } else { None })
+                .collect(),
+            Action::Order(..) => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The events that transitions wait for.
+
+use std::fmt;
+
+use super::{Expr, Name};
+use crate::base::source::Span;
+
+/// The event of a transition: what triggers it, and the values that it gives names to.
+#[derive(Clone, Debug)]
+pub struct EventDeclaration {
+    pub trigger: Trigger,
+    /// Whether the program may lack the function, variable or line.
+    pub optional: bool,
+    /// Whether this is a write that lowering inferred from a name in the guard, so that the guard is evaluated whenever
+    /// its value can change. The name may turn out to be a constant, which needs no watchpoint. The guard must not read
+    /// through a pointer, as writes there would go unseen, and `old` and `new` have no special meaning in it.
+    pub is_inferred: bool,
+    pub parameters: Vec<Parameter>,
+    /// The function, variable or line as it is written.
+    pub span: Span,
+}
+
+/// What the program does to cause an event.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Trigger {
+    Call(Function),
+    Return(Function),
+    /// A global, or a member or element of one: `account.balance`, `slots[2]`.
+    Write(String),
+    Read(String),
+    Line {
+        file: String,
+        line: u32,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Function {
+    pub library: Option<String>,
+    pub name: String,
+    /// Each `*` in the name stands for any characters.
+    pub has_wildcards: bool,
+}
+
+/// `EXPR as name : TYPE`. For a bare `name`, `value` is that name.
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    pub name: Name,
+    pub value: Expr,
+    pub declared: Option<TypeName>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TypeName {
+    /// `int`: whatever integer DWARF says, else C's `int`.
+    Int,
+    /// `i8` to `u64`, and `long`.
+    Sized {
+        bytes: u8,
+        signed: bool,
+    },
+    Ptr,
+    Bool,
+    Float,
+    Double,
+    Str,
+}
+
+impl EventDeclaration {
+    /// A required event without parameters.
+    pub fn new(trigger: Trigger, span: Span) -> EventDeclaration {
+        EventDeclaration { trigger, optional: false, is_inferred: false, parameters: Vec::new(), span }
+    }
+}
+
+impl Trigger {
+    /// The function of a call or a return.
+    pub fn function(&self) -> Option<&Function> {
+        match self {
+            Trigger::Call(function) | Trigger::Return(function) => Some(function),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Function {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match &self.library {
+            Some(library) => write!(formatter, "\"{library}\":{}", self.name),
+            None => formatter.write_str(&self.name),
+        }
+    }
+}
+
+impl fmt::Display for Trigger {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Call(function) => write!(formatter, "{function}"),
+            Self::Return(function) => write!(formatter, "after {function}"),
+            Self::Write(place) => write!(formatter, "write {place}"),
+            Self::Read(place) => write!(formatter, "read {place}"),
+            Self::Line { file, line } => write!(formatter, "line {file}:{line}"),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Expressions, whose names are not yet resolved.
+
+use std::sync::Arc;
+
+use super::{Quantified, Quantifier, Spec, TypeName};
+use crate::base::source::Span;
+
+#[derive(Clone, Debug)]
+pub struct Name {
+    pub text: String,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub struct Expr {
+    pub kind: ExprKind,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub enum ExprKind {
+    /// Also `true`, `false`, `NULL` and character literals.
+    Integer(u64),
+    Float(f64),
+    Text(String),
+    /// May be qualified: `ns::counter`, `Color::Red`.
+    Name(String),
+    Argument(usize),
+    Returned,
+    Thread,
+    Old(Box<Expr>),
+    Unary(UnaryOp, Box<Expr>),
+    /// `a < b < c` is parsed as `a < b and b < c`, and `a => b` as `not a or b`.
+    Binary(BinaryOp, Box<Expr>, Box<Expr>),
+    /// `s.f` and `p->f` alike: a pointer is followed under either spelling.
+    Field(Box<Expr>, Name),
+    Index(Box<Expr>, Box<Expr>),
+    /// The locals are numbered from 0: the parameters of the spec that this stands in, if any, and then the variables
+    /// of the quantifiers around it, from the outermost.
+    Local(usize),
+    /// `#xs`.
+    Length(Box<Expr>),
+    /// `seq(start, length)`, which can also name the type of the elements.
+    Sequence(Box<Expr>, Box<Expr>, Option<TypeName>),
+    /// The arguments are evaluated first, from left to right. One for a `bool` counts as 1 unless it is 0.
+    Call(Arc<Spec>, Vec<Expr>),
+    Quantified(Arc<Quantified>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnaryOp {
+    Not,
+    Negate,
+    Complement,
+    Dereference,
+    AddressOf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BinaryOp {
+    Or,
+    And,
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+    BitAnd,
+    BitOr,
+    BitXor,
+    ShiftLeft,
+    ShiftRight,
+}
+
+impl Expr {
+    /// Joins two guards that the user wrote apart. No text stands for the whole, so it takes the span of `right`.
+    pub fn generated_and(left: Expr, right: Expr) -> Expr {
+        Expr { span: right.span, kind: ExprKind::Binary(BinaryOp::And, Box::new(left), Box::new(right)) }
+    }
+
+    /// Whether [`Expr::generated_and`] made this expression.
+    pub fn is_generated_and(&self) -> bool {
+        matches!(&self.kind, ExprKind::Binary(BinaryOp::And, _, right) if right.span == self.span)
+    }
+
+    /// The expressions directly inside this one, left to right.
+    pub fn operands(&self) -> impl Iterator<Item = &Expr> {
+        let (operands, arguments): ([Option<&Expr>; 2], &[Expr]) = match &self.kind {
+            ExprKind::Old(only) | ExprKind::Unary(_, only) | ExprKind::Field(only, _) | ExprKind::Length(only) => {
+                ([Some(only), None], &[])
+            }
+            ExprKind::Binary(_, left, right) | ExprKind::Index(left, right) | ExprKind::Sequence(left, right, _) => {
+                ([Some(left), Some(right)], &[])
+            }
+            ExprKind::Quantified(quantified) => ([Some(&quantified.range), Some(&quantified.term)], &[]),
+            ExprKind::Call(_, arguments) => ([None, None], arguments),
+            _ => ([None, None], &[]),
+        };
+        operands.into_iter().flatten().chain(arguments)
+    }
+
+    /// The number of operators and operands in the expression.
+    pub fn size(&self) -> usize {
+        1 + self.operands().map(Expr::size).sum::<usize>()
+    }
+
+    /// Whether the expression, or any part of it, satisfies `is_wanted`.
+    pub fn any(&self, is_wanted: &dyn Fn(&Expr) -> bool) -> bool {
+        is_wanted(self) || self.operands().any(|operand| operand.any(is_wanted))
+    }
+
+    /// Whether the expression uses a name that satisfies `is_wanted`.
+    pub fn names(&self, is_wanted: &dyn Fn(&String) -> bool) -> bool {
+        self.any(&|part| matches!(&part.kind, ExprKind::Name(name) if is_wanted(name)))
+    }
+
+    /// Whether the expression's operator yields only 0 and 1.
+    pub fn is_condition(&self) -> bool {
+        match &self.kind {
+            ExprKind::Unary(operator, _) => *operator == UnaryOp::Not,
+            ExprKind::Binary(operator, ..) => {
+                operator.is_comparison() || matches!(operator, BinaryOp::And | BinaryOp::Or)
+            }
+            ExprKind::Quantified(it) => matches!(it.quantifier, Quantifier::Forall | Quantifier::Exists),
+            ExprKind::Call(spec, _) => spec.body.is_condition(),
+            _ => false,
+        }
+    }
+
+    /// Whether the expression uses a local whose number satisfies `is_wanted`.
+    pub fn mentions(&self, is_wanted: &dyn Fn(usize) -> bool) -> bool {
+        matches!(self.kind, ExprKind::Local(local) if is_wanted(local))
+            || self.operands().any(|operand| operand.mentions(is_wanted))
+    }
+
+    /// Whether the expression has a value only when a function returns.
+    pub(in crate::lang) fn needs_return(&self) -> bool {
+        matches!(self.kind, ExprKind::Returned | ExprKind::Old(_)) || self.operands().any(Expr::needs_return)
+    }
+}
+
+impl BinaryOp {
+    pub fn is_comparison(self) -> bool {
+        use BinaryOp::*;
+        matches!(self, Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual)
+    }
+}

@@ -1,0 +1,169 @@
+//! Lowers invariants and contracts to an automaton: one state in which they are checked, and a trap for each.
+
+use super::check_names;
+use super::expression::Scope;
+use crate::base::report::Kind;
+use crate::base::source::Span;
+use crate::lang::MAX_STATES;
+use crate::lang::ir::{
+    Branch, Dispatch, EventDeclaration, Expr, ExprKind, Name, Property, State, Transition, Trigger, UnaryOp, Variable,
+};
+use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
+
+/// The most events that one invariant can have, each of which gets a copy of it.
+const MAX_EVENTS: usize = 64;
+
+/// A condition, and the events at which it must hold.
+struct Check {
+    name: Name,
+    events: Vec<EventDeclaration>,
+    condition: Expr,
+    /// Whether it is a `requires` or an `ensures` of a contract.
+    is_clause: bool,
+}
+
+/// Completes `blank` with the states for the invariants and contracts among `items`, if there are any. `variables` are
+/// those of the property's other automaton, which a condition must not read.
+pub fn lower(scope: Scope, items: &[Pair], variables: &[Variable], blank: Property) -> Parsed<Option<Property>> {
+    let mut checks = Vec::new();
+    for item in items {
+        match item.as_rule() {
+            Rule::invariant => checks.push(lower_invariant(scope, item)?),
+            Rule::contract => checks.extend(lower_contract(scope, item)?),
+            _ => {}
+        }
+    }
+    let Some(first) = checks.first() else { return Ok(None) };
+    check_names(scope.source, checks.iter().map(|check| &check.name), "invariant", MAX_STATES - 1)?;
+    for check in &checks {
+        refuse_variables(scope, &check.condition, check, variables)?;
+    }
+    let name = Name { text: "(checking)".to_owned(), span: first.name.span };
+    let mut states = vec![State { transitions: transitions(&checks), ..State::new(name, true) }];
+    states.extend(checks.into_iter().map(trap));
+    Ok(Some(Property { states, dispatch: Dispatch::CheckAll, is_generated: true, ..blank }))
+}
+
+/// A transition for each event of each check. The trap of `checks[n]` is state `n + 1`.
+fn transitions(checks: &[Check]) -> Vec<Transition> {
+    let mut transitions: Vec<Transition> = Vec::new();
+    for (number, check) in checks.iter().enumerate() {
+        for event in &check.events {
+            // Only the last check of an event has a branch for success, so that the others give way to the next.
+            if let Some(earlier) = transitions.iter_mut().rfind(|earlier| earlier.event.trigger == event.trigger) {
+                earlier.success = None;
+            }
+            transitions.push(Transition {
+                event: event.clone(),
+                guard: Some(check.condition.clone()),
+                success: Some(Branch::to(0)),
+                failure: Some(Branch::to(number + 1)),
+            });
+        }
+    }
+    transitions
+}
+
+/// The state that stands for `check` being broken. A broken invariant stays broken, and is reported once until it has
+/// held again. A contract's clause is reported at every call that breaks it, as each call stands alone.
+fn trap(check: Check) -> State {
+    State {
+        is_final: check.is_clause,
+        is_latched: !check.is_clause,
+        violation_kind: Kind::Invariant,
+        ..State::new(check.name, false)
+    }
+}
+
+/// The name of a part of a global that is always at the same address.
+fn fixed_place(expr: &Expr) -> Option<String> {
+    match &expr.kind {
+        ExprKind::Name(name) => Some(name.clone()),
+        ExprKind::Field(base, field) => Some(format!("{}.{}", fixed_place(base)?, field.text)),
+        ExprKind::Index(base, index) => match index.kind {
+            ExprKind::Integer(index) => Some(format!("{}[{index}]", fixed_place(base)?)),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+/// The places that an expression reads, each where it is first named.
+fn collect_places(expr: &Expr, places: &mut Vec<(String, Span)>) {
+    match (fixed_place(expr), &expr.kind) {
+        (Some(place), _) if places.len() > MAX_EVENTS || places.iter().any(|(known, _)| *known == place) => {}
+        (Some(place), _) => places.push((place, expr.span)),
+        // Neither changes with what the place holds.
+        (None, ExprKind::Length(operand) | ExprKind::Unary(UnaryOp::AddressOf, operand))
+            if fixed_place(operand).is_some() => {}
+        (None, kind) => {
+            let body = if let ExprKind::Call(spec, _) = kind { Some(&spec.body) } else { None };
+            expr.operands().chain(body).for_each(|operand| collect_places(operand, places));
+        }
+    }
+}
+
+fn function_event(scope: Scope, function: &Pair) -> Parsed<EventDeclaration> {
+    let span = scope.source.trim(span(function));
+    Ok(EventDeclaration::new(scope.trigger(function)?, span))
+}
+
+fn lower_invariant(scope: Scope, pair: &Pair) -> Parsed<Check> {
+    let name = name(&part(pair, Rule::name));
+    let scope = Scope { after: child(pair, Rule::after).is_some(), ..scope };
+    let condition = scope.guard(&part(pair, Rule::guard))?;
+    let mut events =
+        children(pair, Rule::function).map(|each| function_event(scope, &each)).collect::<Parsed<Vec<_>>>()?;
+    if !scope.after {
+        let mut places = Vec::new();
+        collect_places(&condition, &mut places);
+        for (place, span) in places {
+            events.push(EventDeclaration { is_inferred: true, ..EventDeclaration::new(Trigger::Write(place), span) });
+        }
+    }
+    match events.len() {
+        0 => Err(scope
+            .error(name.span, "this invariant reads no variable, so no write would check it")
+            .help(format!("name the operations, as in `invariant {} after f, g`", name.text))),
+        1..=MAX_EVENTS => Ok(Check { name, events, condition, is_clause: false }),
+        _ => Err(scope.error(name.span, format!("an invariant can have {MAX_EVENTS} operations or variables at most"))),
+    }
+}
+
+fn lower_contract(scope: Scope, pair: &Pair) -> Parsed<Vec<Check>> {
+    let function = part(pair, Rule::function);
+    let mut checks = Vec::new();
+    for (keyword, after) in [(Rule::kw_requires, false), (Rule::kw_ensures, true)] {
+        let scope = Scope { after, ..scope };
+        let clauses = children(pair, Rule::clause).filter_map(|clause| Some((child(&clause, keyword)?, clause)));
+        for (number, (word, clause)) in clauses.take(MAX_STATES).enumerate() {
+            let mut event = function_event(scope, &function)?;
+            event.parameters = Scope { after: true, ..scope }.parameters(pair)?;
+            event.parameters.retain(|each| after || !each.value.needs_return());
+            let scope = Scope { parameters: &event.parameters, ..scope };
+            let condition = scope.expression(&part(&clause, Rule::expression))?;
+            let ordinal = if number == 0 { String::new() } else { format!(".{}", number + 1) };
+            let text = format!("{}.{}{ordinal}", scope.source.excerpt(event.span), word.as_str());
+            checks.push(Check {
+                name: Name { text, span: span(&word) },
+                events: vec![event],
+                condition,
+                is_clause: true,
+            });
+        }
+    }
+    Ok(checks)
+}
+
+fn refuse_variables(scope: Scope, expr: &Expr, check: &Check, variables: &[Variable]) -> Parsed<()> {
+    let mut parameters = check.events.iter().flat_map(|event| &event.parameters);
+    if let ExprKind::Name(text) = &expr.kind
+        && variables.iter().any(|variable| variable.name.text == *text)
+        && parameters.all(|parameter| parameter.name.text != *text)
+    {
+        return Err(scope
+            .error(expr.span, format!("`{text}` belongs to an instance, which an invariant or contract cannot read"))
+            .help("compare it in the guard of a transition"));
+    }
+    expr.operands().try_for_each(|operand| refuse_variables(scope, operand, check, variables))
+}

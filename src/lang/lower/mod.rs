@@ -1,0 +1,135 @@
+//! From the parse tree to the IR, with a check of every name that a file declares.
+//!
+//! Three front ends make automata: `automaton` from explicit states, `pattern` from `never` and `must`, and `invariant`
+//! from invariants and contracts. `model` builds models. The other modules lower what these share: events, expressions,
+//! actions, hooks, libraries, specs, and the ranges of quantifiers (`range` and `linear`).
+
+mod action;
+mod automaton;
+mod event;
+mod expression;
+mod hook;
+mod invariant;
+mod linear;
+mod linkage;
+pub mod model;
+mod pattern;
+mod range;
+mod spec;
+
+use self::expression::Scope;
+use self::spec::Specs;
+use super::MAX_SLICE_NAMES;
+use super::ir::{Name, Property, Spec};
+use super::parse::{Pair, Parsed, Rule, child, children, name, parse_tree, part, span};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::source::{Source, Span};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// The automata of a file. A file without `property` blocks is one property, called `default_name`.
+pub fn properties(source: &Arc<Source>, default_name: &str) -> Parsed<Vec<Property>> {
+    let mut text = String::new();
+    let (blocks, items): (Vec<Pair>, Vec<Pair>) =
+        parse_tree(source, &mut text)?.partition(|pair| pair.as_rule() == Rule::property);
+    let specs = Specs::default().with(source, &items)?;
+    let scope = Scope::new(source, &specs);
+    if blocks.is_empty() {
+        return automata(scope, &Name { text: default_name.to_owned(), span: Span::default() }, &items);
+    }
+    let mut names = Vec::new();
+    for block in &blocks {
+        let written = child(block, Rule::property_name).unwrap_or_else(|| part(block, Rule::string));
+        names.push(Name { text: scope.spelling(&written)?, span: span(&written) });
+    }
+    check_names(source, &names, "property", usize::MAX)?;
+    let mut properties = Vec::new();
+    for (name, block) in names.iter().zip(blocks) {
+        let items: Vec<Pair> = block.into_inner().collect();
+        properties.extend(automata(Scope::new(source, &specs.with(source, &items)?), name, &items)?);
+    }
+    Ok(properties)
+}
+
+/// The specs that stand outside any `property` block.
+pub fn specs(source: &Arc<Source>) -> Parsed<Vec<Arc<Spec>>> {
+    let mut text = String::new();
+    let items: Vec<Pair> = parse_tree(source, &mut text)?.collect();
+    Ok(Specs::default().with(source, &items)?.list)
+}
+
+/// Whether a file is anything but a collection of specs.
+pub fn has_more_than_specs(source: &Arc<Source>) -> Parsed<bool> {
+    let mut text = String::new();
+    let mut rules: Vec<Rule> = parse_tree(source, &mut text)?.map(|item| item.as_rule()).collect();
+    rules.retain(|rule| !matches!(rule, Rule::semicolon | Rule::EOI));
+    Ok(rules.is_empty() || rules.iter().any(|&rule| rule != Rule::spec))
+}
+
+/// Lowers one property: an automaton for its states or its pattern, and another for its invariants and contracts, which
+/// hold whatever state the first is in. Either may be missing.
+fn automata(scope: Scope, name: &Name, items: &[Pair]) -> Parsed<Vec<Property>> {
+    let is_check = |item: &Pair| matches!(item.as_rule(), Rule::invariant | Rule::contract);
+    let is_shared = |item: &Pair| matches!(item.as_rule(), Rule::spec | Rule::library | Rule::exports);
+    let is_main = |item: &Pair| item.clone().into_inner().next().is_some() && !is_check(item) && !is_shared(item);
+    let blank = Property {
+        specs: scope.specs.list.clone(),
+        linkage: linkage::linkage(scope, items)?,
+        ..Property::empty(&name.text, scope.source)
+    };
+    if !items.iter().any(is_check) {
+        return Ok(vec![main_automaton(scope, name, items, blank)?]);
+    }
+    if !items.iter().any(is_main) {
+        return Ok(Vec::from_iter(invariant::lower(scope, items, &[], blank)?));
+    }
+    let mut main = main_automaton(scope, name, items, blank.clone())?;
+    let Some(mut checks) = invariant::lower(scope, items, &main.variables, blank)? else { return Ok(vec![main]) };
+    main.part.remainder = Some("its invariants and contracts");
+    main.part.uncounted = checks.transitions().map(|transition| transition.event.trigger.clone()).collect();
+    // Stored recordings have this suffix.
+    checks.part.suffix = Some("invariants");
+    Ok(vec![main, checks])
+}
+
+/// Completes `blank` with the slice names among `items`, and with the pattern or the explicit states.
+fn main_automaton(scope: Scope, name: &Name, items: &[Pair], blank: Property) -> Parsed<Property> {
+    let sliced = Property { slice: slice_names(scope, items)?, ..blank };
+    match items.iter().find(|item| item.as_rule() == Rule::pattern) {
+        Some(pair) => pattern::lower(scope, pair, items, sliced),
+        None => automaton::lower(scope, name, items, sliced),
+    }
+}
+
+fn slice_names(scope: Scope, items: &[Pair]) -> Parsed<Vec<Name>> {
+    let mut declarations = items.iter().filter(|item| item.as_rule() == Rule::slice);
+    let Some(first) = declarations.next() else { return Ok(Vec::new()) };
+    if let Some(second) = declarations.next() {
+        return Err(scope
+            .error(span(&part(second, Rule::kw_slice)), "a property has only one `slice on`")
+            .help("list the names together: `slice on a, b`"));
+    }
+    let names: Vec<Name> = children(first, Rule::name).map(|pair| name(&pair)).collect();
+    check_names(scope.source, &names, "slice name", MAX_SLICE_NAMES)?;
+    Ok(names)
+}
+
+/// Refuses a name that is declared twice, and more than `limit` names.
+fn check_names<'a>(
+    source: &Arc<Source>,
+    names: impl IntoIterator<Item = &'a Name>,
+    noun: &str,
+    limit: usize,
+) -> Parsed<()> {
+    let mut seen = HashMap::new();
+    for name in names {
+        if let Some(first) = seen.insert(&name.text, name.span) {
+            return Err(Diagnostic::new(source, name.span, format!("{noun} `{}` is declared twice", name.text))
+                .help(format!("the first is at {}", source.location(first))));
+        }
+        if seen.len() > limit {
+            return Err(Diagnostic::new(source, name.span, format!("too many {noun}s: the limit is {limit}")));
+        }
+    }
+    Ok(())
+}
