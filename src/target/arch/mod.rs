@@ -1,10 +1,35 @@
-//! The facts about x86-64 and about Linux on it.
+//! The facts about x86-64, and about Linux on it.
 //!
-//! - `register` numbers the registers as DWARF does, and says which of them a calling convention uses.
+//! Apart from `probe`, which writes the trampolines, this is the only module that uses iced-x86. The rest of the
+//! monitor asks its questions about machine code in the terms that are defined here.
+//!
+//! | File | What it has |
+//! | --- | --- |
+//! | `register` | The registers by DWARF number, and those that each calling convention uses |
+//! | `instruction` | Decoding, control flow, and tests for single kinds of instruction |
+//! | `operand` | The registers and memory that an instruction reads and writes |
+//! | `operation` | A rough class for each instruction: bookkeeping, computation, store, branch or call |
+//! | `branches` | Jump tables, and quick searches for the branches to an address |
+//! | `arguments` | Data-flow analyses that follow a function's arguments through registers and the stack |
+//! | `store` | The value that a store which has just run wrote to memory |
+//! | `go` | The instruction patterns of Go's compiler |
+//! | `encode` | The few instructions that generated code needs and Cranelift cannot emit |
 
+pub mod arguments;
+pub mod branches;
+pub mod encode;
+pub mod go;
+mod instruction;
+mod operand;
+mod operation;
 pub mod register;
+mod store;
 
+pub use instruction::{ControlFlow, Instruction, decode};
+pub use operand::{Access, AccessFinder, Assignment, AssignmentKind, EffectiveAddress, MemoryAccess, Operand};
+pub use operation::Operation;
 pub use register::Register;
+pub use store::Store;
 
 /// The number of bytes below the stack pointer that a function may use without moving the stack pointer.
 pub const RED_ZONE: u64 = 128;

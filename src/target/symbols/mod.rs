@@ -4,48 +4,24 @@
 //! `inlined`, `line` and `variables` turn what they say into sites and places.
 
 mod abi;
-mod cache;
-mod cfi;
-mod code;
 mod dwarf;
 mod elf;
-mod entry;
-mod expression;
-mod extents;
 mod flow;
-mod folding;
-mod function;
-mod gaps;
+mod globals;
 mod go;
-mod inlined;
-mod line;
-mod linkage;
-mod loops;
-mod lost_calls;
-mod markers;
-mod merged;
-mod miscount;
 mod model;
 mod module;
 mod names;
-mod needed;
-mod operation;
-mod outline;
-mod region;
-mod retry;
-mod separate;
-mod short_names;
+mod queries;
+mod sites;
 mod source;
-mod stores;
-mod table;
 mod term;
 mod unwind;
-mod variables;
-mod variants;
 
-pub use cache::ModuleCache;
 pub use go::GoFrame;
-pub use model::*;
-pub use module::Module;
-pub use needed::Linked;
+pub use model::{
+    Convention, Definition, Extent, ExtentKind, Member, Object, Operator, Place, Shape, Site, SiteKind, SourceFrame,
+    StackFrame, Term, Type, TypeId, UnitId,
+};
+pub use module::{Linked, Module, ModuleCache};
 pub use unwind::unwind;

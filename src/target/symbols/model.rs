@@ -4,8 +4,7 @@
 
 use std::ops::Range;
 
-/// DWARF's numbering: 0 to 15 are rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8 to r15; 17 to 32 are xmm0 to xmm15.
-pub type Register = u8;
+use crate::target::arch::Register;
 
 /// A 64-bit value, computed from the registers and memory as they are just before a site's instruction runs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -210,4 +209,14 @@ pub struct StackFrame {
     pub pc: u64,
     /// If so, the call is at `pc - 1`.
     pub is_return_address: bool,
+}
+
+/// An error in what was asked, not in the debug information.
+#[derive(Debug)]
+pub struct QueryError(pub String);
+
+impl std::fmt::Display for QueryError {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.0)
+    }
 }

@@ -7,7 +7,7 @@ use memchr::memmem;
 
 /// What a suffix such as `.isra.0` says about a function symbol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
+pub enum SymbolRole {
     /// The function itself, perhaps renamed.
     Whole,
     /// A copy that lacks the parameters that were constant.
@@ -25,22 +25,22 @@ pub enum Role {
 }
 
 /// Separates a symbol from the suffixes that optimisers add. Not for Go, whose names contain dots.
-pub fn split_suffix(symbol: &str) -> (&str, Role) {
+pub fn split_suffix(symbol: &str) -> (&str, SymbolRole) {
     // Rust's legacy mangling has dots of its own, before the `E` that follows its hash.
     let hash = symbol.rmatch_indices("17h").find(|(at, _)| symbol.as_bytes().get(at + 19) == Some(&b'E'));
     let from = hash.map_or(0, |(at, _)| at);
-    let Some(dot) = symbol[from..].find('.').map(|dot| from + dot) else { return (symbol, Role::Whole) };
+    let Some(dot) = symbol[from..].find('.').map(|dot| from + dot) else { return (symbol, SymbolRole::Whole) };
     let roles = symbol[dot + 1..].split('.').map(|word| match word {
-        "lto_priv" | "llvm" | "localalias" | "__uniq" => Role::Whole,
-        "constprop" => Role::Specialised,
-        "isra" | "specialized" | "argprom" | "argelim" | "clone" => Role::Reshaped,
-        "resolver" => Role::Resolver,
-        "part" | "actor" | "resume" | "destroy" | "cleanup" => Role::Part,
-        "cold" | "__part" | "eh" => Role::Cold,
-        _ if word.bytes().all(|byte| byte.is_ascii_hexdigit()) => Role::Whole,
-        _ => Role::Other,
+        "lto_priv" | "llvm" | "localalias" | "__uniq" => SymbolRole::Whole,
+        "constprop" => SymbolRole::Specialised,
+        "isra" | "specialized" | "argprom" | "argelim" | "clone" => SymbolRole::Reshaped,
+        "resolver" => SymbolRole::Resolver,
+        "part" | "actor" | "resume" | "destroy" | "cleanup" => SymbolRole::Part,
+        "cold" | "__part" | "eh" => SymbolRole::Cold,
+        _ if word.bytes().all(|byte| byte.is_ascii_hexdigit()) => SymbolRole::Whole,
+        _ => SymbolRole::Other,
     });
-    (&symbol[..dot], roles.max().unwrap_or(Role::Whole))
+    (&symbol[..dot], roles.max().unwrap_or(SymbolRole::Whole))
 }
 
 /// A symbol as its language writes it, without parameters, hash or suffix.
@@ -131,13 +131,13 @@ fn canonical(text: &str) -> String {
 
 /// One part of a path, such as `Box<int>`.
 #[derive(Clone, Debug, PartialEq)]
-struct Segment {
+struct PathSegment {
     base: String,
     arguments: Option<String>,
 }
 
-impl Segment {
-    fn parse(text: &str) -> Segment {
+impl PathSegment {
+    fn parse(text: &str) -> PathSegment {
         let text = match text.split_once("[abi:") {
             Some((before, tag)) => [before, tag.split_once(']').map_or("", |(_, after)| after)].concat(),
             None => text.to_owned(),
@@ -146,12 +146,12 @@ impl Segment {
         let own = ["operator<=>", "operator<<", "operator<"].iter().find(|name| text.starts_with(**name));
         let from = own.map_or(0, |name| name.len());
         match text[from..].find('<').map(|open| from + open).filter(|&open| open > 0) {
-            Some(open) => Segment { base: canonical(&text[..open]), arguments: Some(canonical(&text[open..])) },
-            None => Segment { base: canonical(&text), arguments: None },
+            Some(open) => PathSegment { base: canonical(&text[..open]), arguments: Some(canonical(&text[open..])) },
+            None => PathSegment { base: canonical(&text), arguments: None },
         }
     }
 
-    fn covers(&self, other: &Segment) -> bool {
+    fn covers(&self, other: &PathSegment) -> bool {
         self.base == other.base && (self.arguments.is_none() || self.arguments == other.arguments)
     }
 
@@ -162,8 +162,8 @@ impl Segment {
 }
 
 /// The paths by which a name is known. Rust's `<Type as Trait>::f` is also `Type::f` and `Trait::f`.
-fn paths(name: &str) -> Vec<Vec<Segment>> {
-    let mut paths = vec![Vec::<Segment>::new()];
+fn paths(name: &str) -> Vec<Vec<PathSegment>> {
+    let mut paths = vec![Vec::<PathSegment>::new()];
     for (index, part) in split_outside(name, "::").into_iter().enumerate() {
         let inner = part.strip_prefix('<').and_then(|part| part.strip_suffix('>'));
         let owners = match inner.map(|inner| (inner, inner.strip_prefix("impl "))) {
@@ -178,26 +178,28 @@ fn paths(name: &str) -> Vec<Vec<Segment>> {
             }
             None if part.is_empty() || part == "(anonymous namespace)" => continue,
             None => {
-                paths.iter_mut().for_each(|path| path.push(Segment::parse(part)));
+                paths.iter_mut().for_each(|path| path.push(PathSegment::parse(part)));
                 continue;
             }
         };
-        paths.iter_mut().for_each(|path| path.push(Segment::parse(part)));
-        paths.extend(owners.iter().map(|owner| split_outside(owner, "::").into_iter().map(Segment::parse).collect()));
+        paths.iter_mut().for_each(|path| path.push(PathSegment::parse(part)));
+        paths.extend(
+            owners.iter().map(|owner| split_outside(owner, "::").into_iter().map(PathSegment::parse).collect()),
+        );
     }
     paths
 }
 
 /// A name from a property.
-pub struct Pattern<'a> {
+pub struct NamePattern<'a> {
     pub text: &'a str,
-    path: Vec<Segment>,
+    path: Vec<PathSegment>,
     key: Vec<u8>,
     finder: memmem::Finder<'static>,
 }
 
-impl<'a> Pattern<'a> {
-    pub fn new(text: &'a str) -> Pattern<'a> {
+impl<'a> NamePattern<'a> {
+    pub fn new(text: &'a str) -> NamePattern<'a> {
         let path = paths(text).swap_remove(0);
         let last =
             split_outside(text, "::").into_iter().rfind(|part| !part.starts_with('<')).unwrap_or(text).as_bytes();
@@ -205,7 +207,7 @@ impl<'a> Pattern<'a> {
         let key = if is_go { go_key(text.as_bytes()) } else { key(last) };
         // Operators are mangled into codes.
         let finder = memmem::Finder::new(if key == b"operator" { b"_Z".as_slice() } else { key }).into_owned();
-        Pattern { text, path, key: key.to_vec(), finder }
+        NamePattern { text, path, key: key.to_vec(), finder }
     }
 
     pub fn key(&self) -> &[u8] {
@@ -234,7 +236,7 @@ impl<'a> Pattern<'a> {
         let Some(name) = text.and_then(|text| rustc_demangle::try_demangle(split_suffix(text).0).ok()) else {
             return Vec::new();
         };
-        let prefix = |path: Vec<Segment>| {
+        let prefix = |path: Vec<PathSegment>| {
             let (before, end) = path.split_at(path.len().checked_sub(self.path.len())?);
             let names: Vec<_> = before.iter().map(|segment| segment.base.as_str()).collect();
             let is_match = self.path.iter().zip(end).all(|(wanted, segment)| wanted.covers(segment));
@@ -281,22 +283,27 @@ mod tests {
             ("a::Stack::push", "<a::Stack<fn() -> u8>>::push", true),
             ("a::twice::<i32>", "a::twice<i32>", true),
         ] {
-            assert_eq!(Pattern::new(pattern).matches(name), covered, "{pattern} against {name}");
+            assert_eq!(NamePattern::new(pattern).matches(name), covered, "{pattern} against {name}");
         }
     }
 
     #[test]
     fn go_names_need_neither_import_path_nor_type_arguments() {
-        assert!(Pattern::new("list.(*Stack).Push").matches_go(b"example.org/list.(*Stack[go.shape.int_0]).Push"));
-        assert!(Pattern::new("main.(*Stack).Map").matches_go(b"main.(*Stack[go.shape.[]int]).Map[go.shape.[2]int]"));
-        assert!(Pattern::new("main.Map").matches_go(b"main.Map[...]"));
-        assert!(!Pattern::new("list.New").matches_go(b"example.org/skiplist.New"));
+        assert!(NamePattern::new("list.(*Stack).Push").matches_go(b"example.org/list.(*Stack[go.shape.int_0]).Push"));
+        assert!(
+            NamePattern::new("main.(*Stack).Map").matches_go(b"main.(*Stack[go.shape.[]int]).Map[go.shape.[2]int]")
+        );
+        assert!(NamePattern::new("main.Map").matches_go(b"main.Map[...]"));
+        assert!(!NamePattern::new("list.New").matches_go(b"example.org/skiplist.New"));
     }
 
     #[test]
     fn the_strongest_suffix_decides() {
-        assert_eq!(split_suffix("f.constprop.0.isra.0"), ("f", Role::Reshaped));
-        assert_eq!(split_suffix("f.part.0.lto_priv.1"), ("f", Role::Part));
-        assert_eq!(split_suffix("_ZN4a..b17h0123456789abcdefE.llvm.7"), ("_ZN4a..b17h0123456789abcdefE", Role::Whole));
+        assert_eq!(split_suffix("f.constprop.0.isra.0"), ("f", SymbolRole::Reshaped));
+        assert_eq!(split_suffix("f.part.0.lto_priv.1"), ("f", SymbolRole::Part));
+        assert_eq!(
+            split_suffix("_ZN4a..b17h0123456789abcdefE.llvm.7"),
+            ("_ZN4a..b17h0123456789abcdefE", SymbolRole::Whole)
+        );
     }
 }

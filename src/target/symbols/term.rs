@@ -1,12 +1,8 @@
 //! Builds and evaluates terms.
 
-use super::{Operator, Place, Register, Term};
-
-pub const RAX: Register = 0;
-pub const RBP: Register = 6;
-pub const RSP: Register = 7;
-pub const RIP: Register = 16;
-pub const XMM0: Register = 17;
+use super::{Operator, Place, Term};
+use crate::target::arch::Register;
+use crate::target::arch::register::RSP;
 
 impl Operator {
     fn apply(self, left: u64, right: u64) -> Option<u64> {

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use iced_x86::Mnemonic;
-
-use super::cfi::Rules;
-use super::term::{RIP, RSP};
-use super::{Module, StackFrame};
+use super::StackFrame;
+use super::dwarf::cfi::UnwindRules;
+use super::module::Module;
+use crate::target::arch::register;
+use crate::target::arch::register::{RIP, RSP};
 
 const MOST_FRAMES: usize = 256;
 
@@ -14,7 +14,7 @@ const MOST_FRAMES: usize = 256;
 ///
 /// `registers` are in DWARF's order, with rip last. `module_at` gives the module at a runtime address, and its bias.
 pub fn unwind(
-    registers: &[u64; 17],
+    registers: &register::Values,
     module_at: &dyn Fn(u64) -> Option<(Rc<Module>, u64)>,
     read: &dyn Fn(u64) -> Option<u64>,
 ) -> Vec<StackFrame> {
@@ -27,11 +27,13 @@ pub fn unwind(
         let (rules, bias) = match module_at(inside) {
             Some((module, bias)) => {
                 let address = inside.wrapping_sub(bias);
-                let frameless = || (!frame.is_return_address && is_at_edge(&module, address)).then(|| Rules::plain(0));
+                let frameless = || {
+                    (!frame.is_return_address && is_entry_or_return(&module, address)).then(|| UnwindRules::plain(0))
+                };
                 (module.frame_rules(address).or_else(frameless), bias)
             }
             // A call through a wild pointer has pushed its return address, and done nothing more.
-            None => ((!frame.is_return_address && read(frame.pc).is_none()).then(|| Rules::plain(0)), 0),
+            None => ((!frame.is_return_address && read(frame.pc).is_none()).then(|| UnwindRules::plain(0)), 0),
         };
         let Some(rules) = rules else { break };
         let caller = rules.registers.map(|term| term?.value_in(&registers, bias, read));
@@ -50,8 +52,8 @@ pub fn unwind(
 
 /// Whether this is a function's first instruction or a `ret`, where the return address is at the top of the stack. Events
 /// happen there, and musl has no unwind tables to say so.
-fn is_at_edge(module: &Module, address: u64) -> bool {
+fn is_entry_or_return(module: &Module, address: u64) -> bool {
     let is_entry = module.table().functions_at(address).next().is_some() && address != module.entry();
-    let is_return = module.instruction_at(address).is_some_and(|it| it.mnemonic() == Mnemonic::Ret);
+    let is_return = module.instruction_at(address).is_some_and(|it| it.is_return());
     (is_entry || is_return) && module.go_function(address).is_none()
 }

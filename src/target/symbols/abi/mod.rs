@@ -7,24 +7,24 @@ mod system_v;
 
 use anyhow::Result;
 
+use self::layout::{Class, Layout};
 use super::dwarf::{Die, Language};
-use super::term::{RAX, XMM0};
-use super::{Convention, Place, Register};
-use layout::{Class, Layout};
+use super::{Convention, Place};
+use crate::target::arch::register::{RAX, XMM0};
+use crate::target::arch::{Register, register};
 
 impl Convention {
     fn integer_registers(self) -> &'static [Register] {
         match self {
-            Convention::SystemV => &[5, 4, 1, 2, 8, 9],
-            Convention::Go => &[0, 3, 2, 5, 4, 8, 9, 10, 11],
+            Convention::SystemV => &register::SYSTEM_V_ARGUMENTS,
+            Convention::Go => &register::GO_ARGUMENTS,
         }
     }
 
     fn float_registers(self) -> &'static [Register] {
-        const VECTORS: [Register; 15] = [17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31];
         match self {
-            Convention::SystemV => &VECTORS[..8],
-            Convention::Go => &VECTORS,
+            Convention::SystemV => &register::SYSTEM_V_FLOAT_ARGUMENTS,
+            Convention::Go => &register::GO_FLOAT_ARGUMENTS,
         }
     }
 
@@ -108,7 +108,7 @@ impl Allocator {
 
     /// rax and rdx, xmm0 and xmm1.
     fn results() -> Allocator {
-        Allocator { integers: &[RAX, 1], floats: &[XMM0, XMM0 + 1], stack: 0 }
+        Allocator { integers: &register::SYSTEM_V_RESULTS, floats: &register::SYSTEM_V_FLOAT_RESULTS, stack: 0 }
     }
 
     /// Gives a register to each part of an object of `size` bytes, or to none of them.

@@ -2,7 +2,7 @@
 
 use super::layout::{Class, Layout};
 use super::{Allocator, Part, Passing, assemble, place_all};
-use crate::target::symbols::term::RAX;
+use crate::target::arch::register::RAX;
 use crate::target::symbols::{Convention, Place, Term};
 
 /// A pair of 128-bit integers is the largest object that is not passed by reference.

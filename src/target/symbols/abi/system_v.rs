@@ -2,7 +2,7 @@
 
 use super::layout::{Class, Layout};
 use super::{Allocator, Part, Passing, place_all};
-use crate::target::symbols::term::RAX;
+use crate::target::arch::register::RAX;
 use crate::target::symbols::{Convention, Place, Term};
 
 /// The class of each eight bytes, or `None` if the object goes in memory.

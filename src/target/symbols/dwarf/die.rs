@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, Result, bail};
-use gimli::{AttributeValue, DebugInfoOffset, DebuggingInformationEntry, DwAt, DwTag, UnitOffset};
+use anyhow::{Result, bail};
+use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, UnitOffset};
 
 use super::{DebugInfo, Language, Unit};
+use crate::target::symbols::UnitId;
 use crate::target::symbols::elf::Reader;
-use crate::target::symbols::names::{Pattern, demangle};
+use crate::target::symbols::names::{NamePattern, demangle};
 
 /// Bounds every walk along references, which damage can turn into cycles.
 pub const DEEPEST: usize = 100;
@@ -29,43 +30,7 @@ pub struct Die<'a> {
     pub info: &'a DebugInfo,
     pub unit: &'a Unit,
     pub id: DieId,
-    entry: DebuggingInformationEntry<Reader>,
-}
-
-impl DebugInfo {
-    pub fn die(&self, id: DieId) -> Result<Die<'_>> {
-        let unit = self.units.get(id.unit as usize).context("a reference leads to no unit")?;
-        Ok(Die { info: self, unit, id, entry: unit.unit.entry(UnitOffset(id.offset as usize))? })
-    }
-
-    /// The entry that an attribute of the unit `from` refers to.
-    pub(super) fn target(&self, from: usize, value: AttributeValue<Reader>) -> Result<DieId> {
-        let within = |units: Range<usize>, offset: DebugInfoOffset| {
-            let start = |unit: &Unit| unit.linked().header.debug_info_offset();
-            let count =
-                self.units[units.clone()].partition_point(|unit| start(unit).is_some_and(|start| start <= offset));
-            let index = units.start + count.checked_sub(1)?;
-            Some(DieId::new(index, offset.to_unit_offset(&self.units[index].unit.header)?))
-        };
-        match value {
-            AttributeValue::UnitRef(offset) => Some(DieId::new(from, offset)),
-            AttributeValue::DebugInfoRef(offset)
-                if self.main.contains(&from) && self.units[from].skeleton.is_none() =>
-            {
-                within(self.main.clone(), offset)
-            }
-            AttributeValue::DebugInfoRef(offset) if self.supplement.contains(&from) => {
-                within(self.supplement.clone(), offset)
-            }
-            AttributeValue::DebugInfoRef(offset) => {
-                offset.to_unit_offset(&self.units[from].unit.header).map(|it| DieId::new(from, it))
-            }
-            AttributeValue::DebugInfoRefSup(offset) => within(self.supplement.clone(), offset),
-            AttributeValue::DebugTypesRef(signature) => self.signatures.get(&signature).copied(),
-            _ => None,
-        }
-        .context("a reference leads to no entry")
-    }
+    pub(super) entry: DebuggingInformationEntry<Reader>,
 }
 
 impl<'a> Die<'a> {
@@ -205,7 +170,7 @@ impl<'a> Die<'a> {
         }
     }
 
-    pub fn is_named(&self, pattern: &Pattern) -> Result<bool> {
+    pub fn is_named(&self, pattern: &NamePattern) -> Result<bool> {
         if self.unit.language == Language::Go {
             return Ok(self.name()?.is_some_and(|name| pattern.matches_go(name.as_bytes())));
         }
@@ -243,5 +208,10 @@ impl<'a> Die<'a> {
             None => base.map(|base| base.wrapping_add(self.number(gimli::DW_AT_entry_pc).unwrap_or(0))),
         };
         Ok(entry.filter(|&entry| self.info.is_code(entry)))
+    }
+
+    /// The unit whose source declares this entry. With link-time optimisation, the code is described in another unit.
+    pub fn source_unit(&self) -> Result<UnitId> {
+        Ok(UnitId(self.origin()?.id.unit as usize))
     }
 }

@@ -13,6 +13,10 @@ use memchr::memmem;
 use super::{DebugInfo, Die, DieId, Language, cached};
 use crate::target::symbols::names::{go_key, key};
 
+pub const FUNCTIONS: [gimli::DwTag; 1] = [gimli::DW_TAG_subprogram];
+pub const VARIABLES: [gimli::DwTag; 2] = [gimli::DW_TAG_variable, gimli::DW_TAG_member];
+pub const CONSTANTS: [gimli::DwTag; 2] = [gimli::DW_TAG_enumerator, gimli::DW_TAG_constant];
+
 const NO_PARENT: u32 = u32::MAX;
 
 pub(super) struct Node {

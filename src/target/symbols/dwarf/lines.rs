@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use gimli::ColumnType;
 
-use super::{DebugInfo, Point, Unit, cached};
-use crate::target::symbols::separate::path_of;
+use super::{DebugInfo, ProgramPoint, Unit, cached};
+use crate::target::symbols::elf::separate::path_of;
 
 #[derive(Clone, Copy)]
 pub struct Row {
@@ -23,8 +23,8 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn point(&self) -> Point {
-        Point { address: self.address, view: self.view.into() }
+    pub fn point(&self) -> ProgramPoint {
+        ProgramPoint { address: self.address, view: self.view.into() }
     }
 }
 

@@ -5,33 +5,35 @@ use std::ops::Range;
 use anyhow::Result;
 use gimli::{AttributeValue, DwAt, Expression, LocationListsOffset, Operation, RawLocListEntry, Reader as _};
 
-use super::Die;
+use super::expression::constant;
+use super::{Die, ExpressionContext};
+use crate::target::arch::Register;
+use crate::target::arch::register::{RBP, RSP};
 use crate::target::symbols::elf::Reader;
-use crate::target::symbols::expression::{Context, constant};
-use crate::target::symbols::{Place, Term};
+use crate::target::symbols::{Object, Place, Term};
 
 /// Optimised code has several source-level states at one address, which GCC numbers as views.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Point {
+pub struct ProgramPoint {
     pub address: u64,
     pub view: u64,
 }
 
-impl Point {
+impl ProgramPoint {
     /// Before anything at `address` has happened.
-    pub fn first(address: u64) -> Point {
-        Point { address, view: 0 }
+    pub fn first(address: u64) -> ProgramPoint {
+        ProgramPoint { address, view: 0 }
     }
 
     /// Just as the instruction at `address` runs.
-    pub fn last(address: u64) -> Point {
-        Point { address, view: u64::MAX }
+    pub fn last(address: u64) -> ProgramPoint {
+        ProgramPoint { address, view: u64::MAX }
     }
 }
 
 impl Die<'_> {
     /// The place that the variable or constant has at `point`.
-    pub fn place(&self, point: Point, context: &Context) -> Result<Place> {
+    pub fn place(&self, point: ProgramPoint, context: &ExpressionContext) -> Result<Place> {
         // A function's statics, and parameters that are constant in every copy, are described in its abstract form.
         let located = self.holder(gimli::DW_AT_location)?;
         if located.has(gimli::DW_AT_location) && !self.has(gimli::DW_AT_const_value) {
@@ -55,19 +57,19 @@ impl Die<'_> {
         }
     }
 
-    pub fn evaluate(&self, attribute: DwAt, point: Point, context: &Context) -> Result<Place> {
+    pub fn evaluate(&self, attribute: DwAt, point: ProgramPoint, context: &ExpressionContext) -> Result<Place> {
         let Some(value) = self.attribute(attribute) else { return Ok(Place::OptimisedOut) };
         let expression = match self.unit.reader().attr_locations_offset(value.clone())? {
             Some(list) => self.select(list, point)?.map(|(_, expression)| expression),
             None => value.exprloc_value(),
         };
-        let context = Context { unit: Some(self.unit), ..context.clone() };
+        let context = ExpressionContext { unit: Some(self.unit), ..context.clone() };
         let place = expression.map(|expression| context.place(expression, self.unit.unit.encoding(), None));
         Ok(place.transpose()?.unwrap_or(Place::OptimisedOut))
     }
 
     /// The addresses for which the entry of the variable's location list that covers `point` holds.
-    pub fn location_range(&self, point: Point) -> Result<Option<Range<u64>>> {
+    pub fn location_range(&self, point: ProgramPoint) -> Result<Option<Range<u64>>> {
         let Some(value) = self.attribute(gimli::DW_AT_location) else { return Ok(None) };
         let Some(list) = self.unit.reader().attr_locations_offset(value)? else { return Ok(None) };
         Ok(self.select(list, point)?.map(|(range, _)| range))
@@ -79,16 +81,26 @@ impl Die<'_> {
         let Some(expression) = self.attribute(gimli::DW_AT_location).and_then(|it| it.exprloc_value()) else {
             return false;
         };
-        matches!(
-            expression.operations(self.unit.unit.encoding()).next(),
-            Ok(Some(
-                Operation::FrameOffset { .. } | Operation::RegisterOffset { register: gimli::Register(6 | 7), .. }
-            ))
-        )
+        match expression.operations(self.unit.unit.encoding()).next() {
+            Ok(Some(Operation::FrameOffset { .. })) => true,
+            Ok(Some(Operation::RegisterOffset { register, .. })) => {
+                matches!(Register::try_from(register.0), Ok(RBP | RSP))
+            }
+            _ => false,
+        }
+    }
+
+    /// This variable as an object that is in `place`.
+    pub fn object(&self, place: Place) -> Result<Object> {
+        Ok(Object { place, type_id: self.type_()?.map(|type_| type_.type_id()) })
     }
 
     /// gimli's own iterator drops entries that start and end at one address, but with views those cover something.
-    fn select(&self, list: LocationListsOffset, point: Point) -> Result<Option<(Range<u64>, Expression<Reader>)>> {
+    fn select(
+        &self,
+        list: LocationListsOffset,
+        point: ProgramPoint,
+    ) -> Result<Option<(Range<u64>, Expression<Reader>)>> {
         let unit = self.unit.reader();
         let (mut entries, mut views) = (unit.raw_locations(list)?, self.views());
         let (mut base, mut default) = (unit.low_pc, None);
@@ -119,8 +131,8 @@ impl Die<'_> {
                 }
             };
             let mut at = |address| match &mut views {
-                Some(views) => views.read_uleb128().map(|view| Point { address, view }),
-                None => Ok(Point::first(address)),
+                Some(views) => views.read_uleb128().map(|view| ProgramPoint { address, view }),
+                None => Ok(ProgramPoint::first(address)),
             };
             let range = at(start)?..at(end)?;
             // Without views, an empty entry tells what held before the first instruction there.

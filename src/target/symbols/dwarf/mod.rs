@@ -1,6 +1,8 @@
 //! DWARF: the units of a module, wherever they are kept.
 
+pub mod cfi;
 mod die;
+mod expression;
 mod index;
 mod lines;
 mod location;
@@ -16,15 +18,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use gimli::{
-    DebugTypeSignature, DwarfPackage, IndexSectionId, Reader as _, Section as _, SectionId, UnitIndex, UnitType,
+    AttributeValue, DebugInfoOffset, DebugTypeSignature, DwarfPackage, IndexSectionId, Reader as _, Section as _,
+    SectionId, UnitIndex, UnitOffset, UnitType,
 };
 
-pub use die::{DEEPEST, Die, DieId};
-pub use lines::Row;
-pub use location::Point;
-
+pub use self::die::{DEEPEST, Die, DieId};
+pub use self::expression::ExpressionContext;
+pub use self::index::{CONSTANTS, FUNCTIONS, VARIABLES};
+pub use self::lines::Row;
+pub use self::location::ProgramPoint;
+use super::elf::separate::{Locator, Supplement, path_of};
 use super::elf::{Elf, Reader, owned};
-use super::separate::{Locator, Supplement, path_of};
 
 type Dwarf = gimli::Dwarf<Reader>;
 
@@ -231,7 +235,7 @@ impl DebugInfo {
         let mut shared = Vec::new();
         if let Some(supplement) = supplement {
             let supplement = Sections::load(&supplement, false)?;
-            // Entries of the supplement are read through its own units; only its strings are reached from here.
+            // FrameTable of the supplement are read through its own units; only its strings are reached from here.
             let mut strings = Dwarf::load(|_| anyhow::Ok(owned(Vec::new())))?;
             strings.debug_str = supplement.dwarf.debug_str.clone();
             #[expect(clippy::arc_with_non_send_sync, reason = "gimli asks for an Arc")]
@@ -270,5 +274,39 @@ impl DebugInfo {
 
     fn is_code(&self, address: u64) -> bool {
         address != 0 && self.code.iter().any(|code| code.contains(&address))
+    }
+
+    pub fn die(&self, id: DieId) -> Result<Die<'_>> {
+        let unit = self.units.get(id.unit as usize).context("a reference leads to no unit")?;
+        Ok(Die { info: self, unit, id, entry: unit.unit.entry(UnitOffset(id.offset as usize))? })
+    }
+
+    /// The entry that an attribute of the unit `from` refers to.
+    fn target(&self, from: usize, value: AttributeValue<Reader>) -> Result<DieId> {
+        let within = |units: Range<usize>, offset: DebugInfoOffset| {
+            let start = |unit: &Unit| unit.linked().header.debug_info_offset();
+            let count =
+                self.units[units.clone()].partition_point(|unit| start(unit).is_some_and(|start| start <= offset));
+            let index = units.start + count.checked_sub(1)?;
+            Some(DieId::new(index, offset.to_unit_offset(&self.units[index].unit.header)?))
+        };
+        match value {
+            AttributeValue::UnitRef(offset) => Some(DieId::new(from, offset)),
+            AttributeValue::DebugInfoRef(offset)
+                if self.main.contains(&from) && self.units[from].skeleton.is_none() =>
+            {
+                within(self.main.clone(), offset)
+            }
+            AttributeValue::DebugInfoRef(offset) if self.supplement.contains(&from) => {
+                within(self.supplement.clone(), offset)
+            }
+            AttributeValue::DebugInfoRef(offset) => {
+                offset.to_unit_offset(&self.units[from].unit.header).map(|it| DieId::new(from, it))
+            }
+            AttributeValue::DebugInfoRefSup(offset) => within(self.supplement.clone(), offset),
+            AttributeValue::DebugTypesRef(signature) => self.signatures.get(&signature).copied(),
+            _ => None,
+        }
+        .context("a reference leads to no entry")
     }
 }

@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 
-use super::die::DEEPEST;
-use super::{DebugInfo, Die, Language, cached};
+use super::{DEEPEST, DebugInfo, Die, Language, cached};
 use crate::target::symbols::SourceFrame;
 
 /// How many functions of a unit are enough to tell whether it was optimised.

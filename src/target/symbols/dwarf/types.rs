@@ -3,8 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use gimli::{AttributeValue, DwTag, Operation};
 
-use super::die::DEEPEST;
-use super::{DebugInfo, Die, DieId, Language};
+use super::{DEEPEST, DebugInfo, Die, DieId, Language};
 use crate::target::symbols::names::key;
 use crate::target::symbols::{Member, Shape, Type, TypeId};
 

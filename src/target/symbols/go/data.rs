@@ -2,7 +2,6 @@
 
 use gimli::{EndianSlice, LittleEndian, Reader as _};
 
-use crate::target::symbols::Module;
 use crate::target::symbols::elf::{Elf, number};
 
 // These offsets into a type descriptor cannot be read from anywhere. They are checked by use, because a descriptor that
@@ -22,13 +21,13 @@ const KIND_MASK: u8 = 31;
 const KIND_STRUCT: u8 = 25;
 
 /// Addresses are those in the file.
-pub struct Data {
+pub struct GoData {
     pub elf: Elf,
 }
 
-impl Data {
-    pub fn new(elf: &Elf) -> Data {
-        Data { elf: elf.clone() }
+impl GoData {
+    pub fn new(elf: &Elf) -> GoData {
+        GoData { elf: elf.clone() }
     }
 
     /// The word at `offset` from `base`.
@@ -45,6 +44,14 @@ impl Data {
         let mut input = EndianSlice::new(self.elf.bytes(address)?.get(1..)?, LittleEndian);
         let length = input.read_uleb128().ok()?;
         input.slice().get(..length as usize)
+    }
+
+    /// The name of the type that `descriptor` describes. Names are stored as offsets from the address `types`.
+    pub fn type_name(&self, types: u64, descriptor: u64) -> Option<String> {
+        let offset = number(self.elf.bytes(descriptor.checked_add(NAME)?)?, 0, 4)?;
+        let name = self.name(types.checked_add(offset)?)?;
+        let stars = usize::from(self.byte(descriptor, FLAGS)? & EXTRA_STAR != 0);
+        Some(String::from_utf8_lossy(name.get(stars..)?).into_owned())
     }
 
     pub fn element(&self, descriptor: u64) -> Option<u64> {
@@ -64,31 +71,5 @@ impl Data {
             }
         }
         None
-    }
-}
-
-impl Module {
-    /// The word at `offset` from `base`, as it is once the file is loaded without a bias.
-    pub fn go_word(&self, base: u64, offset: u64) -> Option<u64> {
-        self.go()?.data.word(base, offset)
-    }
-
-    /// The name of the type that a descriptor stands for, as `reflect` gives it: `[]main.job`.
-    pub fn go_type_name(&self, descriptor: u64) -> Option<String> {
-        let (data, types) = (&self.go()?.data, self.go()?.types);
-        let offset = number(data.elf.bytes(descriptor.checked_add(NAME)?)?, 0, 4)?;
-        let name = data.name(types.checked_add(offset)?)?;
-        let stars = usize::from(data.byte(descriptor, FLAGS)? & EXTRA_STAR != 0);
-        Some(String::from_utf8_lossy(name.get(stars..)?).into_owned())
-    }
-
-    /// The descriptor of what a pointer, an array or a slice holds.
-    pub fn go_element(&self, descriptor: u64) -> Option<u64> {
-        self.go()?.data.element(descriptor)
-    }
-
-    /// The offset and the descriptor of a struct's field.
-    pub fn go_field(&self, descriptor: u64, name: &str) -> Option<(u64, u64)> {
-        self.go()?.data.field(descriptor, name)
     }
 }

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{Function, Table};
-use crate::target::symbols::Module;
+use super::{FunctionTable, GoFunction};
 use crate::target::symbols::elf::number;
 
 const PCDATA_STACK_MAP_INDEX: usize = 1;
@@ -35,7 +34,7 @@ pub struct GoPointers {
     pub objects: Vec<Range<u64>>,
 }
 
-impl Table {
+impl FunctionTable {
     /// Whether this is the `funcID` of wrappers. The runtime's own `go` statements have some in every program.
     pub(super) fn is_wrapper_id(&self, id: Option<u8>) -> bool {
         let find = || self.functions().find(|function| function.data(FUNCDATA_WRAPPED).is_some())?.id();
@@ -43,9 +42,43 @@ impl Table {
     }
 }
 
-impl<'a> Function<'a> {
+impl<'a> GoFunction<'a> {
+    /// The function's frame, as it is just before the instruction at `address`.
+    pub fn frame(&self, address: u64) -> Option<GoFrame> {
+        let size = self.frame_size(address)?.try_into().ok()?;
+        Some(GoFrame {
+            function: self.name(),
+            size,
+            is_outermost: self.is_outermost(),
+            pointers: self.pointers(self.map_index(address), size).filter(|_| !self.is_assembly()),
+        })
+    }
+
+    /// The offsets of all the words that some stack map of the function marks as a pointer. They are counted from the
+    /// stack pointer as it is at `address`.
+    pub fn pointer_slots(&self, address: u64) -> Option<Vec<u64>> {
+        let size = self.frame_size(address)?.try_into().ok()?;
+        let count = number(self.data(FUNCDATA_LOCAL_MAPS)?, 0, 4)?;
+        let mut slots = BTreeSet::new();
+        for map in (0..count).map_while(|index| self.pointers(index, size)) {
+            slots.extend(map.live);
+            slots.extend(map.objects.into_iter().flat_map(|object| object.step_by(8)));
+        }
+        Some(slots.into_iter().collect())
+    }
+
+    /// The entry of the function that this wrapper of a `go` or `defer` statement calls, if that is always the same.
+    pub fn wrapped(&self) -> Option<u64> {
+        self.table.text.checked_add(number(self.data(FUNCDATA_WRAPPED)?, 0, 4)?)
+    }
+
+    /// Whether the function has the `funcID` of compiler-made wrappers.
+    pub fn has_wrapper_id(&self) -> bool {
+        self.table.is_wrapper_id(self.id())
+    }
+
     /// Its `funcID`, by which the runtime knows some special kinds of function.
-    pub(super) fn id(&self) -> Option<u8> {
+    fn id(&self) -> Option<u8> {
         self.record.get(self.header_size() - 4).copied()
     }
 
@@ -100,64 +133,5 @@ impl<'a> Function<'a> {
             Some(start..start + number(record, 4, 4)?)
         };
         Some(GoPointers { live, objects: records.filter_map(object).collect() })
-    }
-}
-
-impl Module {
-    pub fn go_frame(&self, address: u64) -> Option<GoFrame> {
-        let function = self.go_function(address)?;
-        let size = function.frame_size(address)?.try_into().ok()?;
-        Some(GoFrame {
-            function: function.name(),
-            size,
-            is_outermost: function.is_outermost(),
-            pointers: function.pointers(function.map_index(address), size).filter(|_| !function.is_assembly()),
-        })
-    }
-
-    /// The offsets from the stack pointer of all the words that hold a pointer at some call of the function.
-    pub fn go_pointer_slots(&self, address: u64) -> Option<Vec<u64>> {
-        let function = self.go_function(address)?;
-        let size = function.frame_size(address)?.try_into().ok()?;
-        let maps =
-            (0..number(function.data(FUNCDATA_LOCAL_MAPS)?, 0, 4)?).map_while(|index| function.pointers(index, size));
-        let words = |map: GoPointers| map.live.into_iter().chain(map.objects.into_iter().flat_map(|it| it.step_by(8)));
-        Some(maps.flat_map(words).collect::<BTreeSet<_>>().into_iter().collect())
-    }
-
-    /// Whether the binary has Go's table of functions, in a form that can be read.
-    pub fn has_go_table(&self) -> bool {
-        self.go().is_some()
-    }
-
-    /// The name and the entry of every Go function.
-    pub fn go_functions(&self) -> impl Iterator<Item = (&[u8], u64)> {
-        self.go().into_iter().flat_map(|table| table.functions()).map(|function| (function.raw_name(), function.entry))
-    }
-
-    /// The code of the Go function at an address.
-    pub fn go_code(&self, address: u64) -> Option<Range<u64>> {
-        Some(self.go_function(address)?.range())
-    }
-
-    /// The function that the wrapper of a `go` or `defer` statement calls, if that is always the same.
-    pub fn go_wrapped(&self, wrapper: u64) -> Option<u64> {
-        let function = self.go_function(wrapper)?;
-        function.table.text.checked_add(number(function.data(FUNCDATA_WRAPPED)?, 0, 4)?)
-    }
-
-    /// Whether the runtime counts this function as a wrapper. That of a `go` statement has a line in the source.
-    pub fn is_go_wrapper(&self, address: u64) -> bool {
-        self.go_function(address).is_some_and(|function| function.table.is_wrapper_id(function.id()))
-    }
-
-    /// The files that have contributed code, as the compiler named them.
-    pub fn go_files(&self) -> impl Iterator<Item = &[u8]> {
-        self.go().into_iter().flat_map(|table| table.files.split(|&byte| byte == 0).take(table.file_count))
-    }
-
-    /// The addresses of a section that is loaded.
-    pub fn section(&self, name: &str) -> Option<Range<u64>> {
-        Some(self.elf.section(name)?.addresses.clone())
     }
 }

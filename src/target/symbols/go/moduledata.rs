@@ -1,10 +1,10 @@
 //! Finds the table of functions and `runtime.firstmoduledata`, which says where the data behind its offsets starts.
 
-use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 use memchr::memmem;
 
-use super::data::Data;
-use super::{MAGIC_1_18, MAGIC_1_20, Table};
+use super::data::GoData;
+use super::{FunctionTable, MAGIC_1_18, MAGIC_1_20};
+use crate::target::arch::decode;
 use crate::target::symbols::elf::number;
 
 /// The offset of the field `text`. The runtime's code leads to the description of all fields, so this one is needed
@@ -13,7 +13,7 @@ pub const TEXT: u64 = 176;
 
 /// The addresses of the table and of the module data. External linking merges the table's section into another, so
 /// it is recognised by its header.
-pub fn locate(data: &Data) -> Option<(u64, u64)> {
+pub fn locate(data: &GoData) -> Option<(u64, u64)> {
     let sections = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"].into_iter();
     sections.filter_map(|name| data.elf.section(name)).find_map(|section| {
         let bytes = data.elf.bytes(section.addresses.start)?;
@@ -29,7 +29,7 @@ pub fn locate(data: &Data) -> Option<(u64, u64)> {
 }
 
 /// The module data starts with pointers to the table and to its names.
-fn find_pointers(data: &Data, table: u64, names: u64) -> Option<u64> {
+fn find_pointers(data: &GoData, table: u64, names: u64) -> Option<u64> {
     let pointers = [table, names].map(u64::to_le_bytes).concat();
     for segment in data.elf.segments.iter().filter(|segment| segment.writable) {
         let bytes = data.elf.bytes(segment.addresses.start).unwrap_or_default();
@@ -42,7 +42,7 @@ fn find_pointers(data: &Data, table: u64, names: u64) -> Option<u64> {
 }
 
 /// The fields `types` and `gofunc` of the module data at an address. They move from release to release.
-pub fn bases(table: &Table, address: u64) -> Option<(u64, u64)> {
+pub fn bases(table: &FunctionTable, address: u64) -> Option<(u64, u64)> {
     let (data, descriptor) = (&table.data, descriptor(table)?);
     // Go 1.18 doubles each offset, to keep a flag in its lowest bit. The second field is always one word in.
     let scale = data.field(descriptor, "funcnametab")?.0 / 8;
@@ -54,12 +54,11 @@ pub fn bases(table: &Table, address: u64) -> Option<(u64, u64)> {
 }
 
 /// The descriptor of the type `runtime.moduledata`. `modulesinit` allocates a slice of pointers to that.
-fn descriptor(table: &Table) -> Option<u64> {
+fn descriptor(table: &FunctionTable) -> Option<u64> {
     let data = &table.data;
     let range = table.functions().find(|function| function.raw_name() == b"runtime.modulesinit")?.range();
     let code = data.elf.bytes(range.start)?.get(..(range.end - range.start) as usize)?;
-    let instructions = Decoder::with_ip(64, code, range.start, DecoderOptions::NONE).into_iter();
-    let taken = instructions.filter(|it| it.mnemonic() == Mnemonic::Lea && it.is_ip_rel_memory_operand());
-    let mut pointees = taken.filter_map(|it| data.element(data.element(it.ip_rel_memory_address())?));
+    let taken = decode(code, range.start).filter_map(|instruction| instruction.taken_address());
+    let mut pointees = taken.filter_map(|address| data.element(data.element(address)?));
     pointees.find(|&pointee| data.field(pointee, "pcHeader").is_some())
 }

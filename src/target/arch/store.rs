@@ -1,0 +1,166 @@
+//! Works out what a store that has just run did to a watched variable, from its instruction and the registers.
+//!
+//! A hardware watchpoint fires after the store, and another thread may have changed the variable again by the time it
+//! is read.
+
+use std::ops::Range;
+
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+};
+
+use super::register::{dwarf_order, general_from_iced};
+
+type Registers = libc::user_regs_struct;
+
+/// The bit of rflags that `cmpxchg` sets when it succeeds.
+const ZERO_FLAG: u64 = 1 << 6;
+
+/// How many instructions before an exchange are searched for the value that its register had.
+const LOOK_BACK: usize = 4;
+
+/// How a store combines its operand with the variable's old value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Operation {
+    Set,
+    Add,
+    And,
+    Or,
+    Xor,
+}
+
+/// The effect of one executed instruction on a variable of at most eight bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Store {
+    /// Whether the store is atomic, so that a correct program may make it without holding a lock.
+    pub is_atomic: bool,
+    /// Whether the store is an atomic read-modify-write, which shows that threads use the variable without a lock.
+    pub is_locked: bool,
+    /// The variable's old value, if the instruction has left that in a register.
+    pub found: Option<u64>,
+    /// The operation and its operand, if the registers still show the operand.
+    effect: Option<(Operation, u64)>,
+    /// A mask with as many low bits set as the variable has.
+    mask: u64,
+}
+
+impl Store {
+    pub const UNKNOWN: Store = Store { is_atomic: false, is_locked: false, found: None, effect: None, mask: u64::MAX };
+
+    /// Describes the instruction at `address`, in a `function` whose code begins at `start`. `registers` are those just
+    /// after the instruction ran. Returns `None` unless the instruction writes exactly the bytes in `range`.
+    pub fn of(function: &[u8], start: u64, address: u64, registers: &Registers, range: &Range<u64>) -> Option<Store> {
+        let code: Vec<_> = Decoder::with_ip(64, function, start, DecoderOptions::NONE).into_iter().collect();
+        let index = code.iter().position(|instruction| instruction.ip() == address)?;
+        let (instruction, size) = (code[index], range.end - range.start);
+        if instruction.op0_kind() != OpKind::Memory
+            || instruction.memory_size().size() as u64 != size
+            || !(1..=8).contains(&size)
+            || instruction.virtual_address(0, 0, |register, _, _| value(register, registers))? != range.start
+        {
+            return None;
+        }
+        let (mnemonic, mask) = (instruction.mnemonic(), u64::MAX >> (64 - 8 * size));
+        let operand = second_operand(&instruction, registers);
+        let exchanged = || value_before(&code, index, registers);
+        let (found, operation, operand) = match mnemonic {
+            Mnemonic::Mov => (None, Operation::Set, operand),
+            Mnemonic::Xchg => (operand, Operation::Set, exchanged()),
+            Mnemonic::Xadd => (operand, Operation::Add, exchanged()),
+            Mnemonic::Cmpxchg if registers.eflags & ZERO_FLAG != 0 => (Some(registers.rax), Operation::Set, operand),
+            // A compare-and-exchange that fails writes back the value that it found.
+            Mnemonic::Cmpxchg => (Some(registers.rax), Operation::Add, Some(0)),
+            Mnemonic::Add => (None, Operation::Add, operand),
+            Mnemonic::Sub => (None, Operation::Add, operand.map(u64::wrapping_neg)),
+            Mnemonic::Inc => (None, Operation::Add, Some(1)),
+            Mnemonic::Dec => (None, Operation::Add, Some(u64::MAX)),
+            Mnemonic::And => (None, Operation::And, operand),
+            Mnemonic::Or => (None, Operation::Or, operand),
+            Mnemonic::Xor => (None, Operation::Xor, operand),
+            Mnemonic::Bts => (None, Operation::Or, operand.map(|bit| 1 << (bit % (8 * size)))),
+            Mnemonic::Btr => (None, Operation::And, operand.map(|bit| !(1 << (bit % (8 * size))))),
+            Mnemonic::Btc => (None, Operation::Xor, operand.map(|bit| 1 << (bit % (8 * size)))),
+            _ => (None, Operation::Set, None),
+        };
+        let is_locked = instruction.has_lock_prefix() || mnemonic == Mnemonic::Xchg;
+        Some(Store {
+            is_atomic: is_locked || mnemonic == Mnemonic::Mov,
+            is_locked,
+            found: found.map(|found| found & mask),
+            effect: operand.map(|operand| (operation, operand)),
+            mask,
+        })
+    }
+
+    /// The value that the store leaves in a variable that held `old`.
+    pub fn result(self, old: u64) -> Option<u64> {
+        let (operation, operand) = self.effect?;
+        let new = match operation {
+            Operation::Set => operand,
+            Operation::Add => old.wrapping_add(operand),
+            Operation::And => old & operand,
+            Operation::Or => old | operand,
+            Operation::Xor => old ^ operand,
+        };
+        Some(new & self.mask)
+    }
+
+    /// The value that the store left in the variable, if that does not depend on the old value.
+    pub fn constant(self) -> Option<u64> {
+        self.effect.filter(|(operation, _)| *operation == Operation::Set).and_then(|_| self.result(0))
+    }
+}
+
+/// The value that the exchange `code[index]` stored. The exchange has overwritten its register, so the value is known
+/// only if the code had just loaded that register from a constant, or from registers that are unchanged.
+fn value_before(code: &[Instruction], index: usize, registers: &Registers) -> Option<u64> {
+    let register = code[index].op1_register();
+    let (mut factory, mut changed) = (InstructionInfoFactory::new(), vec![register.full_register()]);
+    for instruction in code[..index].iter().rev().take(LOOK_BACK) {
+        // If another path joins the code after this instruction, the instruction may not have run.
+        let is_joined = code.iter().any(|branch| branch.near_branch_target() == instruction.next_ip());
+        if instruction.flow_control() != FlowControl::Next || is_joined {
+            return None;
+        }
+        let used = factory.info(instruction).used_registers().iter();
+        let written: Vec<_> =
+            used.filter(|used| used.access() != OpAccess::Read).map(|used| used.register().full_register()).collect();
+        if written.contains(&register.full_register()) {
+            let (destination, source) = (instruction.op0_register(), instruction.op1_register());
+            let loaded = match instruction.mnemonic() {
+                Mnemonic::Xor if destination == source => Some(0),
+                Mnemonic::Mov if !changed.contains(&source.full_register()) => second_operand(instruction, registers),
+                Mnemonic::Lea => instruction.virtual_address(1, 0, |part, _, _| {
+                    value(part, registers).filter(|_| !changed.contains(&part.full_register()))
+                }),
+                _ => None,
+            };
+            return match destination.size() {
+                8 => loaded,
+                4 => loaded.map(|loaded| loaded & u64::from(u32::MAX)),
+                _ => None,
+            };
+        }
+        changed.extend(written);
+    }
+    None
+}
+
+fn second_operand(instruction: &Instruction, registers: &Registers) -> Option<u64> {
+    match instruction.op1_kind() {
+        OpKind::Register if instruction.op1_register().is_gpr() => value(instruction.op1_register(), registers),
+        _ => instruction.try_immediate(1).ok(),
+    }
+}
+
+/// The contents of the whole register of which `register` is the low part, or the base of a segment.
+fn value(register: Register, registers: &Registers) -> Option<u64> {
+    match register {
+        Register::FS => Some(registers.fs_base),
+        Register::GS => Some(registers.gs_base),
+        Register::AH | Register::BH | Register::CH | Register::DH => None,
+        _ if register.is_segment_register() => Some(0),
+        _ if register.is_gpr() => Some(dwarf_order(registers)[usize::from(general_from_iced(register)?)]),
+        _ => None,
+    }
+}

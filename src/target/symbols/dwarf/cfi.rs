@@ -1,0 +1,124 @@
+//! Call frame information, from `.eh_frame` and `.debug_frame`.
+
+use std::ops::Range;
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+};
+
+use super::ExpressionContext;
+use crate::target::arch::Register;
+use crate::target::arch::register::{CALLEE_SAVED, GENERAL_COUNT, RIP, RSP};
+use crate::target::symbols::elf::{Elf, Reader};
+use crate::target::symbols::{Place, Term};
+
+/// How to get from a frame to its caller's.
+pub struct UnwindRules {
+    /// The stack pointer before the call.
+    pub cfa: Term,
+    /// The caller's registers, where they are known.
+    pub registers: [Option<Term>; GENERAL_COUNT + 1],
+    /// The "caller" was interrupted by a signal, so its pc is not a return address.
+    pub is_signal_frame: bool,
+}
+
+impl UnwindRules {
+    /// For a frame with `size` bytes below its return address, which saves no registers.
+    pub fn plain(size: i64) -> UnwindRules {
+        let return_address = Term::Register(RSP).offset_by(size);
+        let mut rules = UnwindRules::unchanged(return_address.clone().offset_by(8));
+        rules.registers[usize::from(RIP)] = Some(return_address.loaded());
+        rules
+    }
+
+    fn unchanged(cfa: Term) -> UnwindRules {
+        let registers = std::array::from_fn(|index| match index as Register {
+            RSP => Some(cfa.clone()),
+            register => CALLEE_SAVED.contains(&register).then_some(Term::Register(register)),
+        });
+        UnwindRules { cfa, registers, is_signal_frame: false }
+    }
+}
+
+/// The frame description entries of one section, by address.
+pub struct FrameTable<S> {
+    section: S,
+    bases: BaseAddresses,
+    entries: Vec<(Range<u64>, usize)>,
+}
+
+pub fn eh_frame(elf: &Elf) -> Option<FrameTable<EhFrame<Reader>>> {
+    let bases = BaseAddresses::default().set_eh_frame(elf.section(".eh_frame")?.addresses.start);
+    Some(FrameTable::new(elf.contents(".eh_frame").ok()?.into(), bases, elf))
+}
+
+pub fn debug_frame(elf: &Elf) -> Option<FrameTable<DebugFrame<Reader>>> {
+    Some(FrameTable::new(elf.contents(".debug_frame").ok()?.into(), BaseAddresses::default(), elf))
+}
+
+impl<S: UnwindSection<Reader>> FrameTable<S> {
+    /// Damage ends the list: the code after it is then treated as code without frame information.
+    fn new(section: S, bases: BaseAddresses, elf: &Elf) -> Self {
+        let (mut entries, code) = (Vec::new(), elf.code());
+        let mut all = section.entries(&bases);
+        while let Ok(Some(entry)) = all.next() {
+            if let CieOrFde::Fde(partial) = entry
+                && let Ok(entry) = partial.parse(S::cie_from_offset)
+                && entry.initial_address() < entry.end_address()
+                && code.iter().any(|code| code.contains(&entry.initial_address()))
+            {
+                entries.push((entry.initial_address()..entry.end_address(), entry.offset()));
+            }
+        }
+        entries.sort_by_key(|(range, _)| range.start);
+        FrameTable { section, bases, entries }
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.entries.iter().map(|(range, _)| range.clone())
+    }
+
+    fn find(&self, address: u64) -> Option<&(Range<u64>, usize)> {
+        let before = &self.entries[..self.entries.partition_point(|(range, _)| range.start <= address)];
+        before.last().filter(|(range, _)| range.contains(&address))
+    }
+
+    pub fn range(&self, address: u64) -> Option<Range<u64>> {
+        Some(self.find(address)?.0.clone())
+    }
+
+    pub fn rules(&self, address: u64) -> Option<UnwindRules> {
+        let entry = self.section.fde_from_offset(&self.bases, self.find(address)?.1.into(), S::cie_from_offset).ok()?;
+        let mut context = UnwindContext::new();
+        let row = entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address).ok()?;
+        let register = |register: gimli::Register| Register::try_from(register.0).ok().map(Term::Register);
+        let computed = |expression: &UnwindExpression<usize>, initial| match ExpressionContext::default().place(
+            expression.get(&self.section).ok()?,
+            entry.cie().encoding(),
+            initial,
+        ) {
+            Ok(Place::Memory(term)) => Some(term),
+            _ => None,
+        };
+        let cfa = match row.cfa() {
+            CfaRule::RegisterAndOffset { register: base, offset } => register(*base)?.offset_by(*offset),
+            CfaRule::Expression(expression) => computed(expression, None)?,
+        };
+        let mut rules =
+            UnwindRules { is_signal_frame: entry.is_signal_trampoline(), ..UnwindRules::unchanged(cfa.clone()) };
+        for (saved, rule) in row.registers() {
+            let Some(slot) = rules.registers.get_mut(usize::from(saved.0)) else { continue };
+            *slot = match rule {
+                RegisterRule::SameValue => register(*saved),
+                RegisterRule::Register(other) => register(*other),
+                RegisterRule::Offset(offset) => Some(cfa.clone().offset_by(*offset).loaded()),
+                RegisterRule::ValOffset(offset) => Some(cfa.clone().offset_by(*offset)),
+                RegisterRule::Expression(expression) => computed(expression, Some(cfa.clone())).map(Term::loaded),
+                RegisterRule::ValExpression(expression) => computed(expression, Some(cfa.clone())),
+                RegisterRule::Constant(value) => Some(Term::Constant(*value)),
+                RegisterRule::Undefined | RegisterRule::Architectural => None,
+            };
+        }
+        Some(rules)
+    }
+}

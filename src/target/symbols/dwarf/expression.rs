@@ -1,0 +1,234 @@
+//! Translates DWARF expressions into terms.
+//!
+//! gimli's evaluator wants the values of registers, and a probe is compiled before there are any. So this one runs on
+//! terms. What a term cannot say exactly, such as floating-point arithmetic, makes the value optimised out.
+
+use gimli::{Encoding, Expression, Operation, Reader as _, UnitOffset};
+
+use super::Unit;
+use crate::target::arch::register::{RIP, XMM0};
+use crate::target::arch::{Register, register};
+use crate::target::symbols::elf::{Reader, number};
+use crate::target::symbols::{Operator, Place, Term};
+
+/// Bounds the terms that a damaged expression can build by copying them.
+const LARGEST_TERM: usize = 256;
+
+/// What an expression may refer to.
+#[derive(Clone, Default)]
+pub struct ExpressionContext<'a> {
+    pub unit: Option<&'a Unit>,
+    pub frame_base: Option<Term>,
+    pub cfa: Option<Term>,
+    /// Whether the registers still hold what the caller put there.
+    pub at_entry: bool,
+    pub thread_block: Option<u64>,
+}
+
+struct Evaluator<'a> {
+    context: &'a ExpressionContext<'a>,
+    encoding: Encoding,
+    stack: Vec<Term>,
+    /// Set once the current piece is known not to be in memory.
+    value: Option<Place>,
+    /// After a typed operation, the arithmetic that depends on the type is refused.
+    typed: Option<Typed>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Typed {
+    Integer,
+    Other,
+}
+
+impl ExpressionContext<'_> {
+    /// `initial` is on the stack to begin with. Fails only on damaged input.
+    pub fn place(
+        &self,
+        expression: Expression<Reader>,
+        encoding: Encoding,
+        initial: Option<Term>,
+    ) -> gimli::Result<Place> {
+        let mut machine =
+            Evaluator { context: self, encoding, stack: Vec::from_iter(initial), value: None, typed: None };
+        let (mut operations, mut pieces, mut lost) = (expression.operations(encoding), Vec::new(), false);
+        while let Some(operation) = operations.next()? {
+            match operation {
+                Operation::Piece { size_in_bits, bit_offset } => {
+                    if size_in_bits % 8 != 0 || bit_offset.unwrap_or(0) != 0 {
+                        return Ok(Place::OptimisedOut);
+                    }
+                    let piece = machine.finish();
+                    push_piece(&mut pieces, size_in_bits / 8, if lost { Place::OptimisedOut } else { piece });
+                    lost = false;
+                }
+                operation => lost = lost || machine.step(operation).is_none(),
+            }
+        }
+        Ok(match pieces.is_empty() {
+            true if !lost => machine.finish(),
+            _ if pieces.iter().all(|(_, piece)| *piece == Place::OptimisedOut) => Place::OptimisedOut,
+            _ => Place::Pieces(pieces),
+        })
+    }
+
+    pub fn thread_local(&self, offset: Term) -> Option<Term> {
+        let block = Term::ThreadPointer.offset_by((self.thread_block? as i64).wrapping_neg());
+        Some(block.combine(Operator::Add, offset))
+    }
+}
+
+/// A value holds eight bytes, so the rest of a wider piece, in a vector register, is out of reach.
+fn push_piece(pieces: &mut Vec<(u64, Place)>, size: u64, piece: Place) {
+    match piece {
+        Place::Pieces(inner) if inner.iter().map(|(size, _)| size).sum::<u64>() == size => pieces.extend(inner),
+        Place::Pieces(_) => pieces.push((size, Place::OptimisedOut)),
+        Place::Value(_) if size > 8 => pieces.extend([(8, piece), (size - 8, Place::OptimisedOut)]),
+        _ => pieces.push((size, piece)),
+    }
+}
+
+/// An object whose bytes are known.
+pub fn constant(bytes: &[u8]) -> Place {
+    let word = |chunk: &[u8]| Place::Value(Term::Constant(number(chunk, 0, chunk.len()).unwrap_or_default()));
+    match bytes.len() {
+        0..=8 => word(bytes),
+        _ => Place::Pieces(bytes.chunks(8).map(|chunk| (chunk.len() as u64, word(chunk))).collect()),
+    }
+}
+
+impl Evaluator<'_> {
+    fn finish(&mut self) -> Place {
+        let place = self.value.take().or_else(|| self.stack.pop().map(Place::Memory));
+        self.stack.clear();
+        self.typed = None;
+        place.unwrap_or(Place::OptimisedOut)
+    }
+
+    /// Only unwinding, which has no unit, knows rip.
+    fn register(&self, register: gimli::Register) -> Option<Term> {
+        let register =
+            Register::try_from(register.0).ok().filter(|&register| usize::from(register) < register::COUNT)?;
+        (register != RIP || self.context.unit.is_none()).then_some(Term::Register(register))
+    }
+
+    fn step(&mut self, operation: Operation<Reader>) -> Option<()> {
+        let term = match operation {
+            Operation::Nop => return Some(()),
+            Operation::Drop => return self.stack.pop().map(drop),
+            Operation::Swap | Operation::Rot => {
+                let first = self.stack.len().checked_sub(if matches!(operation, Operation::Swap) { 2 } else { 3 })?;
+                self.stack[first..].rotate_right(1);
+                return Some(());
+            }
+            Operation::Register { register } => return self.set_value(Place::Value(self.register(register)?)),
+            Operation::ImplicitValue { data } => return self.set_value(constant(&data)),
+            Operation::StackValue => {
+                let value = self.stack.pop()?;
+                return self.set_value(Place::Value(value));
+            }
+            Operation::Pick { index } => self.stack.iter().rev().nth(index.into())?.clone(),
+            Operation::UnsignedConstant { value } => Term::Constant(value),
+            Operation::SignedConstant { value } => Term::Constant(value as u64),
+            Operation::Address { address } => Term::Address(address),
+            Operation::AddressIndex { index } => Term::Address(self.context.unit?.reader().address(index).ok()?),
+            Operation::ConstantIndex { index } => Term::Constant(self.context.unit?.reader().address(index).ok()?),
+            Operation::FrameOffset { offset } => self.context.frame_base.clone()?.offset_by(offset),
+            Operation::CallFrameCFA => self.context.cfa.clone()?,
+            Operation::TLS => match self.stack.pop()? {
+                Term::Constant(offset) | Term::Address(offset) => self.context.thread_local(Term::Constant(offset))?,
+                _ => return None,
+            },
+            Operation::RegisterOffset { register, offset, base_type } => {
+                self.typed(self.register(register)?.offset_by(offset), base_type)?
+            }
+            Operation::Deref { base_type, size: size @ (1 | 2 | 4 | 8), space: false } => {
+                let address = self.stack.pop()?;
+                self.typed(Term::Load(Box::new(address), size), base_type)?
+            }
+            Operation::TypedLiteral { base_type, value } if value.len() <= 8 => {
+                self.typed(Term::Constant(number(&value, 0, value.len())?), base_type)?
+            }
+            Operation::Convert { base_type } => {
+                let value = self.stack.pop()?;
+                self.typed(value, base_type).filter(|_| self.typed != Some(Typed::Other))?
+            }
+            Operation::EntryValue { expression } if self.context.at_entry => {
+                let inner = ExpressionContext { at_entry: false, ..self.context.clone() };
+                match inner.place(Expression(expression), self.encoding, None).ok()? {
+                    Place::Value(term) | Place::Memory(term) => {
+                        // A typed register inside may be a float.
+                        if matches!(term, Term::Register(XMM0..)) {
+                            self.typed = Some(Typed::Other);
+                        }
+                        term
+                    }
+                    _ => return None,
+                }
+            }
+            _ if self.typed == Some(Typed::Other) => return None,
+            operation => self.arithmetic(operation)?,
+        };
+        (term.subterms().len() <= LARGEST_TERM).then(|| self.stack.push(term))
+    }
+
+    fn set_value(&mut self, place: Place) -> Option<()> {
+        self.value = Some(place);
+        Some(())
+    }
+
+    /// Extends an integer of the given type to 64 bits.
+    fn typed(&mut self, term: Term, base_type: UnitOffset) -> Option<Term> {
+        if base_type.0 == 0 {
+            return Some(term);
+        }
+        let entry = self.context.unit?.reader().entry(base_type).ok()?;
+        let size = entry.attr(gimli::DW_AT_byte_size)?.udata_value().filter(|size| (1..=8).contains(size))?;
+        let shift = match gimli::DwAte(entry.attr_value_raw(gimli::DW_AT_encoding)?.u8_value()?) {
+            gimli::DW_ATE_signed | gimli::DW_ATE_signed_char => Operator::ShiftRightSigned,
+            gimli::DW_ATE_unsigned | gimli::DW_ATE_unsigned_char | gimli::DW_ATE_boolean => Operator::ShiftRight,
+            _ => {
+                self.typed = Some(Typed::Other);
+                return Some(term);
+            }
+        };
+        self.typed.get_or_insert(Typed::Integer);
+        let spare = Term::Constant(64 - 8 * size);
+        Some(if size == 8 { term } else { term.combine(Operator::ShiftLeft, spare.clone()).combine(shift, spare) })
+    }
+
+    fn arithmetic(&mut self, operation: Operation<Reader>) -> Option<Term> {
+        use Operator::*;
+        let right = self.stack.pop()?;
+        let not = |term: Term| term.combine(Xor, Term::Constant(1));
+        let mut left = || self.stack.pop();
+        Some(match operation {
+            Operation::PlusConstant { value } => right.offset_by(value as i64),
+            Operation::Neg => Term::Constant(0).combine(Subtract, right),
+            Operation::Not => right.combine(Xor, Term::Constant(u64::MAX)),
+            Operation::Plus => left()?.combine(Add, right),
+            Operation::Minus => left()?.combine(Subtract, right),
+            Operation::Mul => left()?.combine(Multiply, right),
+            Operation::And => left()?.combine(And, right),
+            Operation::Or => left()?.combine(Or, right),
+            Operation::Xor => left()?.combine(Xor, right),
+            Operation::Shl => left()?.combine(ShiftLeft, right),
+            _ if self.typed.is_some() => return None,
+            Operation::Abs => {
+                let sign = right.clone().combine(ShiftRightSigned, Term::Constant(63));
+                right.combine(Xor, sign.clone()).combine(Subtract, sign)
+            }
+            Operation::Div => left()?.combine(SignedDivide, right),
+            Operation::Mod => left()?.combine(UnsignedRemainder, right),
+            Operation::Shr => left()?.combine(ShiftRight, right),
+            Operation::Shra => left()?.combine(ShiftRightSigned, right),
+            Operation::Eq => left()?.combine(Equal, right),
+            Operation::Ne => not(left()?.combine(Equal, right)),
+            Operation::Lt => left()?.combine(Less, right),
+            Operation::Ge => not(left()?.combine(Less, right)),
+            Operation::Gt => right.combine(Less, left()?),
+            Operation::Le => not(right.combine(Less, left()?)),
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,244 @@
+//! One ELF file: its segments, sections and dynamic entries.
+
+pub mod separate;
+pub mod symbol_table;
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::fs::File;
+use std::ops::{Deref, Range};
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail, ensure};
+use memmap2::Mmap;
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{Architecture, FileKind, LittleEndian, Object, ObjectKind, ObjectSection, SectionKind, elf};
+
+use crate::target::arch::PAGE_SIZE;
+
+/// A cheaply cloned window on a file or on a decompressed section.
+pub type Reader = gimli::EndianReader<gimli::LittleEndian, Bytes>;
+
+#[derive(Clone, Debug)]
+pub struct Bytes(Rc<Storage>);
+
+#[derive(Debug)]
+enum Storage {
+    Mapped(Mmap),
+    Owned(Vec<u8>),
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &*self.0 {
+            Storage::Mapped(map) => map,
+            Storage::Owned(bytes) => bytes,
+        }
+    }
+}
+
+// SAFETY: the storage is never changed, and stays where it is for as long as any clone of the `Rc` lives.
+unsafe impl gimli::StableDeref for Bytes {}
+// SAFETY: clones share the storage.
+unsafe impl gimli::CloneStableDeref for Bytes {}
+
+pub fn owned(bytes: Vec<u8>) -> Reader {
+    Reader::new(Bytes(Rc::new(Storage::Owned(bytes))), gimli::LittleEndian)
+}
+
+pub fn mapped(file: &File) -> Result<Reader> {
+    // SAFETY: the mapping is only read. A file that is rewritten in place changes under us, as it does under the
+    // program that runs it; linkers and package managers replace files instead.
+    let map = unsafe { Mmap::map(file) }?;
+    Ok(Reader::new(Bytes(Rc::new(Storage::Mapped(map))), gimli::LittleEndian))
+}
+
+/// The bytes before the first NUL.
+pub fn c_string(bytes: &[u8]) -> &[u8] {
+    &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
+}
+
+/// The little-endian number of `size` bytes at `offset`.
+pub fn number(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
+    Some(bytes.get(offset..)?.get(..size)?.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+}
+
+#[derive(Clone)]
+pub struct Segment {
+    pub addresses: Range<u64>,
+    pub file: Range<u64>,
+    pub executable: bool,
+    pub writable: bool,
+}
+
+#[derive(Clone)]
+pub struct Section {
+    pub name: String,
+    pub addresses: Range<u64>,
+    pub is_code: bool,
+    contents: object::Result<object::CompressedFileRange>,
+}
+
+#[derive(Clone)]
+pub struct Elf {
+    pub data: Reader,
+    pub entry: u64,
+    pub segments: Vec<Segment>,
+    pub sections: Vec<Section>,
+    /// How far below the thread pointer the thread-local variables start. Fixed only for an executable.
+    pub thread_block: Option<u64>,
+    dynamic: Range<usize>,
+    relocations: OnceCell<Vec<(u64, u64)>>,
+}
+
+impl Elf {
+    pub fn parse(data: Reader) -> Result<Elf> {
+        ensure!(data.starts_with(&elf::ELFMAG), "it is not an ELF file");
+        if let Ok(FileKind::Elf32) = FileKind::parse(data.bytes()) {
+            bail!("it is a 32-bit program, and only x86-64 is supported");
+        }
+        ensure!(data.get(5) != Some(&2), "it is for a big-endian machine, and only x86-64 is supported");
+        let file = ElfFile64::<LittleEndian>::parse(data.bytes()).context("it is truncated or damaged")?;
+        let machine = file.architecture();
+        ensure!(
+            machine == Architecture::X86_64,
+            "it is for another machine ({machine:?}), and only x86-64 is supported"
+        );
+
+        let extent = |start: u64, size: u64| start..start.saturating_add(size);
+        let (mut segments, mut dynamic, mut thread_block, mut interpreted) = (Vec::new(), 0..0, None, false);
+        for header in file.elf_program_headers() {
+            let addresses = extent(header.p_vaddr(LittleEndian), header.p_memsz(LittleEndian));
+            let file = extent(header.p_offset(LittleEndian), header.p_filesz(LittleEndian));
+            let allows = |flag| header.p_flags(LittleEndian) & flag == flag;
+            match header.p_type(LittleEndian) {
+                elf::PT_LOAD => {
+                    segments.push(Segment {
+                        addresses,
+                        file,
+                        executable: allows(elf::PF_X),
+                        writable: allows(elf::PF_W),
+                    });
+                }
+                elf::PT_DYNAMIC => dynamic = file.start as usize..file.end as usize,
+                elf::PT_INTERP => interpreted = true,
+                elf::PT_TLS => {
+                    let end = addresses.end.checked_next_multiple_of(header.p_align(LittleEndian).max(1));
+                    thread_block = end.map(|end| end - addresses.start);
+                }
+                _ => {}
+            }
+        }
+        let sections = file.sections().map(|section| Section {
+            name: section.name().unwrap_or_default().replace(".zdebug_", ".debug_"),
+            addresses: extent(section.address(), section.size()),
+            is_code: section.kind() == SectionKind::Text,
+            contents: section.compressed_file_range(),
+        });
+        let (entry, fixed, sections) = (file.entry(), file.kind() == ObjectKind::Executable, sections.collect());
+        let mut elf = Elf { data, entry, segments, sections, thread_block, dynamic, relocations: OnceCell::new() };
+        let position_independent = elf.dynamic(elf::DT_FLAGS_1).is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0);
+        if !(fixed || position_independent || interpreted && elf.soname().is_none()) {
+            elf.thread_block = None;
+        }
+        Ok(elf)
+    }
+
+    pub fn object(&self) -> Option<ElfFile64<'_, LittleEndian>> {
+        ElfFile64::parse(self.data.bytes()).ok()
+    }
+
+    pub fn section(&self, name: &str) -> Option<&Section> {
+        self.sections.iter().find(|section| section.name == name)
+    }
+
+    /// Decompressed, and empty if there is no such section. A `.dwo` file has a section of the same name for each type
+    /// unit; they are joined.
+    pub fn contents(&self, name: &str) -> Result<Reader> {
+        let mut parts = Vec::new();
+        for section in self.sections.iter().filter(|section| section.name == name) {
+            let bytes = section.contents.and_then(|range| range.data(self.data.bytes())?.decompress());
+            parts.push(match bytes.with_context(|| format!("section {name} is truncated or damaged"))? {
+                Cow::Borrowed(bytes) => self.window(bytes),
+                Cow::Owned(bytes) => owned(bytes),
+            });
+        }
+        Ok(match parts.as_slice() {
+            [only] => only.clone(),
+            _ => owned(parts.iter().map(Reader::bytes).collect::<Vec<_>>().concat()),
+        })
+    }
+
+    /// Shares `part`, which is empty or a slice of this file.
+    pub fn window(&self, part: &[u8]) -> Reader {
+        let start = if part.is_empty() { 0 } else { part.as_ptr().addr() - self.data.as_ptr().addr() };
+        self.data.range(start..start + part.len())
+    }
+
+    pub fn bytes(&self, address: u64) -> Option<&[u8]> {
+        let segment = self.segments.iter().find(|segment| segment.addresses.contains(&address))?;
+        let start = segment.file.start.checked_add(address - segment.addresses.start)?;
+        self.data.get(start as usize..segment.file.end as usize).filter(|bytes| !bytes.is_empty())
+    }
+
+    /// The ranges that hold instructions. Linkers leave the DWARF of discarded functions pointing outside them.
+    pub fn code(&self) -> Vec<Range<u64>> {
+        self.sections.iter().filter(|section| section.is_code).map(|section| section.addresses.clone()).collect()
+    }
+
+    pub fn bias(&self, mapping_start: u64, file_offset: u64) -> Option<u64> {
+        // A page of the file can belong to two segments, at different addresses, so only executable ones are tried.
+        let covers =
+            |segment: &&Segment| (segment.file.start & !(PAGE_SIZE - 1)..segment.file.end).contains(&file_offset);
+        let segment = self.segments.iter().filter(|segment| segment.executable).rfind(covers)?;
+        let address = segment.addresses.start.wrapping_sub(segment.file.start).wrapping_add(file_offset);
+        Some(mapping_start.wrapping_sub(address))
+    }
+
+    /// The address and the value of each pointer that the loader fills in, sorted by address.
+    pub fn relocations(&self) -> &[(u64, u64)] {
+        const ENTRY_SIZE: usize = 24;
+        self.relocations.get_or_init(|| {
+            let table = || self.bytes(self.dynamic(elf::DT_RELA)?)?.get(..self.dynamic(elf::DT_RELASZ)? as usize);
+            let entries = table().unwrap_or_default().as_chunks::<ENTRY_SIZE>().0.iter();
+            let relative = entries.filter(|entry| number(*entry, 8, 4) == Some(elf::R_X86_64_RELATIVE.0.into()));
+            let mut relocations: Vec<_> =
+                relative.filter_map(|entry| Some((number(entry, 0, 8)?, number(entry, 16, 8)?))).collect();
+            relocations.sort_unstable();
+            relocations
+        })
+    }
+
+    /// In a position-independent file, lld leaves each pointer zero and has its value only in the relocation.
+    pub fn relocated_word(&self, address: u64) -> Option<u64> {
+        let stored = number(self.bytes(address)?, 0, 8)?;
+        if stored != 0 {
+            return Some(stored);
+        }
+        let relocations = self.relocations();
+        let found = relocations.binary_search_by_key(&address, |&(address, _)| address);
+        Some(found.map_or(0, |index| relocations[index].1))
+    }
+
+    pub fn dynamic(&self, tag: elf::DynamicTag) -> Option<u64> {
+        self.dynamic_values(tag).next()
+    }
+
+    fn dynamic_values(&self, tag: elf::DynamicTag) -> impl Iterator<Item = u64> {
+        let entries = self.data.get(self.dynamic.clone()).unwrap_or_default().chunks_exact(16);
+        let entries = entries.take_while(|entry| number(entry, 0, 8) != Some(0));
+        entries.filter(move |entry| number(entry, 0, 8) == Some(tag.0 as u64)).filter_map(|entry| number(entry, 8, 8))
+    }
+
+    pub fn dynamic_strings(&self, tag: elf::DynamicTag) -> impl Iterator<Item = &str> {
+        self.dynamic_values(tag).filter_map(|offset| {
+            str::from_utf8(c_string(self.bytes(self.dynamic(elf::DT_STRTAB)?.checked_add(offset)?)?)).ok()
+        })
+    }
+
+    pub fn soname(&self) -> Option<&str> {
+        self.dynamic_strings(elf::DT_SONAME).next()
+    }
+}

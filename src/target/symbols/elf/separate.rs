@@ -1,0 +1,130 @@
+//! Finds debug information that is kept outside a module, in the places where GDB looks.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use gimli::Reader as _;
+use object::Object;
+
+use super::{Elf, Reader, mapped};
+
+const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
+
+/// Where a module is. All paths are the target's, and are looked for under its root and then under ours.
+#[derive(Clone)]
+pub struct Locator {
+    pub path: PathBuf,
+    pub root: PathBuf,
+}
+
+pub struct DebugFile {
+    pub path: PathBuf,
+    pub elf: Elf,
+}
+
+pub enum Supplement {
+    NotNeeded,
+    Found(Elf),
+    Missing,
+}
+
+/// The file name and the checksum in a `.debug_sup` section (DWARF 5, section 7.3.6). The supplementary file has such a
+/// section too, with no name and the same checksum.
+fn supplement_link(elf: &Elf) -> Option<(Reader, Reader)> {
+    const VERSION_AND_FLAG: usize = 3;
+    let mut section = elf.contents(".debug_sup").ok()?;
+    section.skip(VERSION_AND_FLAG).ok()?;
+    let name = section.read_null_terminated_slice().ok()?;
+    let length = section.read_uleb128().ok()?;
+    Some((name, section.split(length as usize).ok()?))
+}
+
+pub fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+fn under(directory: &Path, path: &Path) -> PathBuf {
+    directory.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+fn beside(file: &Path, name: &Path) -> PathBuf {
+    file.parent().unwrap_or(file).join(name)
+}
+
+fn build_id_path(id: &[u8]) -> Option<PathBuf> {
+    let (first, rest) = id.split_first()?;
+    let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+    Some(format!("{DEBUG_DIRECTORY}/.build-id/{first:02x}/{rest}.debug").into())
+}
+
+impl Locator {
+    fn existing(&self, paths: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = (PathBuf, Reader)> {
+        let roots = if self.root == Path::new("/") { 1 } else { 2 };
+        let places = paths.into_iter().flat_map(move |path| {
+            let inside = if path.is_absolute() { under(&self.root, &path) } else { path.clone() };
+            [inside, path.clone()].into_iter().take(roots).map(move |place| (path.clone(), place))
+        });
+        places
+            .filter(|(_, place)| place.is_file())
+            .filter_map(|(path, place)| Some((path, mapped(&File::open(place).ok()?).ok()?)))
+    }
+
+    fn with_build_id(&self, id: &[u8], also: Option<PathBuf>) -> Option<DebugFile> {
+        self.existing(also.into_iter().chain(build_id_path(id))).find_map(|(path, data)| {
+            let elf = Elf::parse(data).ok()?;
+            (elf.object()?.build_id().ok()?? == id).then_some(DebugFile { path, elf })
+        })
+    }
+
+    /// The file that was split off `elf`. One from another build is ignored.
+    pub fn debug_file(&self, elf: &Elf) -> Option<DebugFile> {
+        let file = elf.object()?;
+        file.build_id().ok().flatten().and_then(|id| self.with_build_id(id, None)).or_else(|| {
+            let (name, checksum) = file.gnu_debuglink().ok()??;
+            let next_to = beside(&self.path, path_of(name));
+            let hidden = beside(&self.path, &Path::new(".debug").join(path_of(name)));
+            let global = under(Path::new(DEBUG_DIRECTORY), &next_to);
+            let (path, data) =
+                self.existing([next_to, hidden, global]).find(|(_, data)| crc32fast::hash(data) == checksum)?;
+            Some(DebugFile { path, elf: Elf::parse(data).ok()? })
+        })
+    }
+
+    /// The file into which `dwz` moved what `elf`, at `path`, shares with other modules.
+    pub fn supplement(&self, elf: &Elf, path: &Path) -> Supplement {
+        let found = if let Some((name, id)) = elf.object().and_then(|file| file.gnu_debugaltlink().ok()?) {
+            self.with_build_id(id, Some(beside(path, path_of(name)))).map(|file| file.elf)
+        } else if let Some((name, checksum)) = supplement_link(elf).filter(|(name, _)| !name.is_empty()) {
+            let places = [beside(path, path_of(&name))].into_iter().chain(build_id_path(&checksum));
+            let mut files = self.existing(places).filter_map(|(_, data)| Elf::parse(data).ok());
+            files.find(|file| supplement_link(file).is_some_and(|(_, own)| own.bytes() == checksum.bytes()))
+        } else {
+            return Supplement::NotNeeded;
+        };
+        found.map_or(Supplement::Missing, Supplement::Found)
+    }
+
+    /// Where a source file is, as we see it.
+    pub fn source_file(&self, path: &Path) -> Option<PathBuf> {
+        [under(&self.root, path), path.to_owned()].into_iter().find(|place| place.is_file())
+    }
+
+    /// The module's `.dwp` file.
+    pub fn package(&self) -> Result<Option<Elf>> {
+        self.parsed([self.path.with_added_extension("dwp")]).next().transpose()
+    }
+
+    /// The candidates for a `.dwo` file: where the compiler wrote it, then next to the module.
+    pub fn split_files(&self, directory: &Path, name: &Path) -> impl Iterator<Item = Result<Elf>> {
+        let moved = self.path.with_file_name(name.file_name().unwrap_or_default());
+        self.parsed([directory.join(name), beside(&self.path, name), moved])
+    }
+
+    fn parsed<const N: usize>(&self, paths: [PathBuf; N]) -> impl Iterator<Item = Result<Elf>> {
+        self.existing(paths)
+            .map(|(path, data)| Elf::parse(data).with_context(|| format!("cannot read {}", path.display())))
+    }
+}

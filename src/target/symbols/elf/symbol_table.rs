@@ -1,0 +1,175 @@
+//! ELF symbol tables.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::io::Read;
+use std::ops::Range;
+
+use lzma_rust2::XzReader;
+use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf};
+
+use super::{Elf, Reader, owned};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SymbolKind {
+    Function,
+    Indirect,
+    Data,
+    ThreadLocal,
+    /// Defined without a type, as assembly often leaves its functions.
+    Label,
+    Imported,
+}
+
+#[derive(Clone)]
+pub struct Symbol {
+    name: Reader,
+    pub address: u64,
+    pub size: u64,
+    pub kind: SymbolKind,
+    pub local: bool,
+    /// It is private to a source file, and not a hidden symbol that the linker has made local.
+    pub is_static: bool,
+}
+
+impl Symbol {
+    /// Without its version.
+    pub fn raw_name(&self) -> &[u8] {
+        self.name.bytes()
+    }
+
+    pub fn name(&self) -> &str {
+        str::from_utf8(self.raw_name()).unwrap_or_default()
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.size)
+    }
+
+    pub fn is_function(&self) -> bool {
+        matches!(self.kind, SymbolKind::Function | SymbolKind::Indirect)
+    }
+}
+
+pub fn dynamic_symbols(elf: &Elf) -> Vec<Symbol> {
+    elf.object().map(|file| read(elf, file.dynamic_symbols())).unwrap_or_default()
+}
+
+pub fn static_symbols(elf: &Elf) -> Vec<Symbol> {
+    elf.object().map(|file| read(elf, file.symbols())).unwrap_or_default()
+}
+
+#[derive(Clone)]
+pub enum Callee {
+    /// The loader looks for it in all modules.
+    Symbol(String),
+    Address(u64),
+}
+
+/// What the loader puts in each slot of the GOT.
+pub fn slots(elf: &Elf) -> HashMap<u64, Callee> {
+    let Some(file) = elf.object() else { return HashMap::new() };
+    let tables: Vec<_> = elf.sections.iter().filter(|section| section.name.starts_with(".got")).collect();
+    let callee = |relocation: object::Relocation| match relocation.target() {
+        RelocationTarget::Symbol(index) => {
+            Some(Callee::Symbol(file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?.to_owned()))
+        }
+        _ if relocation.flags() == (RelocationFlags::Elf { r_type: elf::R_X86_64_RELATIVE }) => {
+            Some(Callee::Address(relocation.addend() as u64))
+        }
+        _ => None,
+    };
+    let relocations = file.dynamic_relocations().into_iter().flatten();
+    let slots = relocations.filter(|(slot, _)| tables.iter().any(|table| table.addresses.contains(slot)));
+    slots.filter_map(|(slot, relocation)| Some((slot, callee(relocation)?))).collect()
+}
+
+/// The symbols that a stripped file keeps, as an ELF file compressed with xz, in its `.gnu_debugdata` section.
+pub fn embedded_symbols(elf: &Elf) -> Vec<Symbol> {
+    /// Bounds what a damaged section can unpack to.
+    const LARGEST: u64 = 1 << 30;
+    let unpack = || {
+        let packed = elf.contents(".gnu_debugdata").ok().filter(|packed| !packed.is_empty())?;
+        let mut bytes = Vec::new();
+        XzReader::new(packed.bytes(), true).take(LARGEST).read_to_end(&mut bytes).ok()?;
+        Elf::parse(owned(bytes)).ok()
+    };
+    unpack().map(|inner| static_symbols(&inner)).unwrap_or_default()
+}
+
+fn read(file: &Elf, symbols: object::read::elf::ElfSymbolIterator64<object::LittleEndian>) -> Vec<Symbol> {
+    let code = file.code();
+    // GNU ld lists the symbols that it has made local under a file with no name. Other linkers leave them hidden.
+    let mut is_in_source_file = true;
+    let convert = |symbol: object::read::elf::ElfSymbol64<object::LittleEndian>| {
+        if symbol.elf_symbol().st_type() == elf::STT_FILE {
+            is_in_source_file = symbol.name_bytes().is_ok_and(|name| !name.is_empty());
+        }
+        let kind = match symbol.elf_symbol().st_type() {
+            _ if symbol.is_undefined() => SymbolKind::Imported,
+            elf::STT_FUNC => SymbolKind::Function,
+            elf::STT_GNU_IFUNC => SymbolKind::Indirect,
+            elf::STT_OBJECT if symbol.section_index().is_some() => SymbolKind::Data,
+            elf::STT_TLS => SymbolKind::ThreadLocal,
+            elf::STT_NOTYPE if symbol.is_global() && code.iter().any(|code| code.contains(&symbol.address())) => {
+                SymbolKind::Function
+            }
+            elf::STT_NOTYPE => SymbolKind::Label,
+            _ => return None,
+        };
+        let name = symbol.name_bytes().ok()?;
+        let name = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
+        let (address, size, local) = (symbol.address(), symbol.size(), symbol.is_local());
+        let is_static = local && is_in_source_file && symbol.elf_symbol().st_visibility() == elf::STV_DEFAULT;
+        (!name.is_empty()).then(|| Symbol { name: file.window(name), address, size, kind, local, is_static })
+    };
+    symbols.filter_map(convert).collect()
+}
+
+/// All the symbols of a module, the dynamic ones first.
+pub struct SymbolTable {
+    pub symbols: Vec<Symbol>,
+    /// Indices of the functions, by address.
+    functions: OnceCell<Vec<usize>>,
+}
+
+impl SymbolTable {
+    pub fn new(symbols: Vec<Symbol>) -> SymbolTable {
+        SymbolTable { symbols, functions: OnceCell::new() }
+    }
+
+    pub fn named(&self, name: &str) -> impl Iterator<Item = &Symbol> {
+        self.symbols.iter().filter(move |symbol| symbol.raw_name() == name.as_bytes())
+    }
+
+    pub fn defined(&self, name: &str) -> Option<&Symbol> {
+        self.named(name).filter(|symbol| symbol.kind != SymbolKind::Imported).min_by_key(|symbol| symbol.local)
+    }
+
+    pub fn imports(&self, name: &str) -> bool {
+        self.named(name).any(|symbol| symbol.kind == SymbolKind::Imported)
+    }
+
+    fn by_address(&self) -> &[usize] {
+        self.functions.get_or_init(|| {
+            let mut order: Vec<_> = (0..self.symbols.len()).filter(|&i| self.symbols[i].is_function()).collect();
+            order.sort_by_key(|&i| self.symbols[i].address);
+            order
+        })
+    }
+
+    pub fn functions_at(&self, address: u64) -> impl Iterator<Item = &Symbol> {
+        let order = self.by_address();
+        let first = order.partition_point(|&i| self.symbols[i].address < address);
+        order[first..].iter().map(|&i| &self.symbols[i]).take_while(move |symbol| symbol.address == address)
+    }
+
+    /// Of several aliases, the one that a programmer is likeliest to know.
+    pub fn function_around(&self, address: u64) -> Option<&Symbol> {
+        let order = self.by_address();
+        let before = &order[..order.partition_point(|&i| self.symbols[i].address <= address)];
+        let nearest = before.iter().rev().map(|&i| &self.symbols[i]).find(|symbol| symbol.size > 0)?;
+        let aliases = self.functions_at(nearest.address).filter(|symbol| symbol.range().contains(&address));
+        aliases.min_by_key(|symbol| (symbol.local, symbol.raw_name().starts_with(b"_")))
+    }
+}

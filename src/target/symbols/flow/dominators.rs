@@ -1,0 +1,80 @@
+//! x
+
+use std::collections::HashSet;
+
+/// The dominator tree of a function's nodes, by the method of Cooper, Harvey and Kennedy.
+pub struct Dominators {
+    predecessors: Vec<Vec<usize>>,
+    /// In postorder, so that a node's number is lower than those of its dominators.
+    numbers: Vec<usize>,
+    /// `None` for the entry, and for a node that no known branch leads to.
+    pub parents: Vec<Option<usize>>,
+}
+
+impl Dominators {
+    pub fn new(successors: &[Vec<usize>]) -> Dominators {
+        let count = successors.len();
+        let (mut order, mut roots, mut is_seen) = (Vec::new(), HashSet::new(), vec![false; count]);
+        let mut predecessors = vec![Vec::new(); count];
+        for root in 0..count {
+            roots.extend((!is_seen[root]).then_some(root));
+            // An edge from a later search into an earlier one comes from code that may never run, and is left out.
+            let (mut pending, mut found) = (vec![(root, false)], HashSet::new());
+            while let Some((node, is_done)) = pending.pop() {
+                if is_done {
+                    order.push(node);
+                } else if !std::mem::replace(&mut is_seen[node], true) {
+                    found.insert(node);
+                    pending.push((node, true));
+                    pending.extend(successors[node].iter().map(|&next| (next, false)));
+                }
+            }
+            for &node in &found {
+                for &next in successors[node].iter().filter(|next| found.contains(next)) {
+                    predecessors[next].push(node);
+                }
+            }
+        }
+        let mut tree = Dominators { predecessors, numbers: vec![0; count], parents: vec![None; count] };
+        for (number, &node) in order.iter().enumerate() {
+            tree.numbers[node] = number;
+        }
+        let mut has_changed = true;
+        while std::mem::take(&mut has_changed) {
+            for &node in order.iter().rev().filter(|node| !roots.contains(node)) {
+                let placed =
+                    tree.predecessors[node].iter().filter(|it| roots.contains(it) || tree.parents[**it].is_some());
+                let parent = placed.copied().reduce(|a, b| tree.common(a, b).unwrap_or(a));
+                has_changed |= std::mem::replace(&mut tree.parents[node], parent) != parent;
+            }
+        }
+        tree
+    }
+
+    pub fn common(&self, mut a: usize, mut b: usize) -> Option<usize> {
+        while a != b {
+            if self.numbers[a] < self.numbers[b] {
+                a = self.parents[a]?;
+            } else {
+                b = self.parents[b]?;
+            }
+        }
+        Some(a)
+    }
+
+    /// The nodes that lead to `head` from within the loop that it heads, and those that do so from outside.
+    pub fn ways_into(&self, head: usize) -> (Vec<usize>, Vec<usize>) {
+        self.predecessors[head].iter().partition(|&&from| self.common(from, head) == Some(head))
+    }
+
+    /// Empty unless a loop has this head.
+    pub fn loop_body(&self, head: usize) -> HashSet<usize> {
+        let (mut pending, mut body) = (self.ways_into(head).0, HashSet::new());
+        while let Some(node) = pending.pop() {
+            if body.insert(node) && node != head {
+                pending.extend(&self.predecessors[node]);
+            }
+        }
+        body
+    }
+}

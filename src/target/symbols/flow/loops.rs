@@ -1,0 +1,75 @@
+//! The loops of a function and their nesting.
+//!
+//! As in Havlak's method, a loop's header is the target of a back edge in a depth-first search, and its body is those of
+//! the header's descendants from which such an edge is reached. That also gives a loop for a cycle with several ways in.
+
+use super::FlowGraph;
+
+pub struct Loop {
+    /// Its nodes, with those of the loops inside it.
+    pub body: Vec<usize>,
+    pub parent: Option<usize>,
+}
+
+/// A loop is known by its index.
+pub struct Loops {
+    pub all: Vec<Loop>,
+    innermost: Vec<Option<usize>>,
+    pub predecessors: Vec<Vec<usize>>,
+}
+
+impl Loops {
+    pub fn find(flow: &FlowGraph) -> Loops {
+        let mut predecessors = vec![Vec::new(); flow.len()];
+        // Padding that nothing leads to is no way into the code after it.
+        for node in (0..flow.len()).filter(|&it| !flow.is_padding(it) || flow.is_target(it) || flow.is_fallen_into(it))
+        {
+            flow.successors(node).for_each(|next| predecessors[next].push(node));
+        }
+        // A node's descendants are those whose numbers lie from its own up to its end.
+        let (mut order, mut numbers, mut ends) = (Vec::new(), vec![None; flow.len()], vec![0; flow.len()]);
+        // Only the unwinder leads to a landing pad, so any node that is left over starts a search of its own.
+        for root in flow.entry.into_iter().chain(0..flow.len()) {
+            let mut pending = vec![(root, false)];
+            while let Some((node, is_done)) = pending.pop() {
+                if is_done {
+                    ends[node] = order.len();
+                } else if numbers[node].is_none() {
+                    numbers[node] = Some(order.len());
+                    order.push(node);
+                    pending.push((node, true));
+                    pending.extend(flow.successors(node).map(|next| (next, false)));
+                }
+            }
+        }
+
+        let mut loops = Loops { all: Vec::new(), innermost: vec![None; flow.len()], predecessors: Vec::new() };
+        let mut latest: Vec<Option<usize>> = vec![None; flow.len()];
+        // Inner loops have later headers, and so are found first.
+        for (number, &header) in order.iter().enumerate().rev() {
+            let is_descendant = |node: &usize| numbers[*node].is_some_and(|it| (number..ends[header]).contains(&it));
+            let mut pending: Vec<_> = predecessors[header].iter().copied().filter(is_descendant).collect();
+            let (index, mut body) = (loops.all.len(), Vec::new());
+            while let Some(node) = pending.pop() {
+                match latest[node].replace(index) {
+                    Some(known) if known == index => continue,
+                    Some(inner) => loops.all[inner].parent = Some(index),
+                    None => loops.innermost[node] = Some(index),
+                }
+                body.push(node);
+                if node != header {
+                    pending.extend(predecessors[node].iter().copied().filter(is_descendant));
+                }
+            }
+            if !body.is_empty() {
+                loops.all.push(Loop { body, parent: None });
+            }
+        }
+        Loops { predecessors, ..loops }
+    }
+
+    /// The loops around a node, innermost first.
+    pub fn around(&self, node: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(self.innermost[node], |&inner| self.all[inner].parent)
+    }
+}

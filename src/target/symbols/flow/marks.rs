@@ -1,0 +1,97 @@
+//! The marks that optimising GCC leaves where an inlined copy is entered.
+
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::SourcePosition;
+use super::region::Region;
+use crate::target::symbols::dwarf::{Die, ProgramPoint, Row};
+
+/// What comes before and after a mark in the line table. Its duplicates have the same neighbours, unless they begin
+/// or end a block.
+type Neighbours = [Option<SourcePosition>; 2];
+
+/// When GCC unrolls a loop or threads a jump it duplicates the entry of an inlined copy, and DWARF can name only one.
+/// The line table has them all: each is a statement at the function's name. `known` are the entries that DWARF names,
+/// for all the `copies` of one function within another. Each further mark is returned with the index of its copy.
+pub fn duplicated_marks(copies: &[Die], known: &[(usize, ProgramPoint)]) -> Result<Vec<(usize, ProgramPoint)>> {
+    let Some(first) = known.first().map(|&(copy, _)| &copies[copy]) else { return Ok(Vec::new()) };
+    let function = first.outermost()?;
+    let name = (first.inherited_number(gimli::DW_AT_decl_line)?, first.inherited_number(gimli::DW_AT_decl_column)?);
+    let (file, files) = (first.declared_in()?, first.unit.files()?);
+    let is_at_name = |row: &Row| {
+        (Some(row.line.into()), Some(row.column.into())) == name
+            && files.get(row.file as usize).map(String::as_str) == file
+    };
+    let mut marks: Vec<(ProgramPoint, Neighbours)> = Vec::new();
+    for range in function.ranges()? {
+        let statements: Vec<_> =
+            first.info.rows_within(first.unit, &range)?.iter().filter(|row| row.is_statement).collect();
+        let position = |at: usize| statements.get(at).map(|row| (row.file, row.line, row.column));
+        for (at, row) in statements.iter().enumerate().filter(|(_, row)| is_at_name(row)) {
+            // In a function that a macro defines, every statement is at the function's name.
+            if position(at + 1) == position(at) && !known.iter().any(|(_, point)| *point == statements[at + 1].point())
+            {
+                return Ok(Vec::new());
+            }
+            // The first row of a function or of its cold part counts as a statement, whatever it is.
+            if row.point() != ProgramPoint::first(range.start) {
+                marks.push((row.point(), [at.checked_sub(1).and_then(position), position(at + 1)]));
+            }
+        }
+    }
+    let mut originals = Vec::new();
+    for &(copy, entry) in known {
+        let exact = marks.iter().position(|(mark, _)| *mark == entry);
+        if let Some(at) = exact.or_else(|| marks.iter().position(|(mark, _)| mark.address == entry.address)) {
+            originals.push((copy, marks.remove(at).1, copies[copy].ranges()?));
+        }
+    }
+    let owner = |(mark, neighbours): (ProgramPoint, Neighbours)| {
+        let likeliest = originals.iter().min_by_key(|(_, own, ranges)| {
+            let ahead = ranges.iter().filter(|range| mark.address < range.end);
+            let distance = ahead.map(|range| range.start.saturating_sub(mark.address)).min().unwrap_or(u64::MAX);
+            (own[0] != neighbours[0], own[1] != neighbours[1], distance)
+        });
+        likeliest.map(|(copy, ..)| (*copy, mark))
+    };
+    Ok(marks.into_iter().filter_map(owner).collect())
+}
+
+impl Region<'_> {
+    /// Whether the call at `mark` may have given up its code for that of another, which has its mark at the same place.
+    /// When GCC lets two paths share one copy, the mark that ends one path falls on the mark that begins the copy.
+    pub fn shares_mark(&self, mark: ProgramPoint, everywhere: &Region, marks: &[usize]) -> bool {
+        let flow = self.flow;
+        let Some(node) = flow.node_at(mark.address) else { return false };
+        let first_effect = flow.block(node).find(|&it| flow.has_effect(it));
+        flow.is_target(node)
+            && flow.is_fallen_into(node)
+            && marks.iter().filter(|&&other| other == node).count() > 1
+            && first_effect.is_some_and(|effect| everywhere.holds(effect) && !self.holds(effect))
+            && self.effects.is_empty()
+    }
+
+    /// The branches to the address of `mark` that do not pass it. A mark at the end of a block has the address of the
+    /// next block, which other paths may lead to as well. `everywhere` and `marks` are of all the copies of the code.
+    pub fn branches_past(&self, mark: ProgramPoint, everywhere: &Region, marks: &[usize]) -> Vec<Range<u64>> {
+        let flow = self.flow;
+        let Some(node) = flow.node_at(mark.address).filter(|&node| flow.is_target(node) && flow.is_fallen_into(node))
+        else {
+            return Vec::new();
+        };
+        let has_code = |node| flow.block(node).any(|node| self.holds(node));
+        let ends_block = has_code(node - 1) && !has_code(node) && flow.instruction(node - 1).is_straight();
+        // A jump that follows a mark, before anything of that call has been done, leads to code that the calls share.
+        let is_already_marked = |&branch: &usize| {
+            let block = flow.block(branch);
+            let latest = marks.iter().filter(|mark| block.contains(mark)).max();
+            flow.instruction(branch).is_direct_jump()
+                && !self.effects.is_empty()
+                && latest.is_some_and(|&latest| !(latest..branch).any(|it| everywhere.holds(it) && flow.has_effect(it)))
+        };
+        let branches = flow.loops().predecessors[node].iter().copied().filter(|&from| flow.targets(from) == [node]);
+        branches.filter(|branch| ends_block || is_already_marked(branch)).map(|branch| flow.range(branch)).collect()
+    }
+}

@@ -1,0 +1,337 @@
+//! Finds where a region of optimised code, an inlined copy or a line, is entered.
+//!
+//! Only GCC marks such entries. LLVM and Go just say which instructions belong to the region, and its lowest address
+//! need not be its entry: blocks are reordered, and unrolling or jump threading leaves several copies of the code under
+//! one description. So the entries are worked out from the flow of control.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::miscount::{Cause, Miscount};
+use super::{FlowGraph, Origin};
+use crate::target::arch::{ControlFlow, Operation};
+use crate::target::symbols::{Place, Site};
+
+/// The places of the variables at some address, which tell whose loop was unrolled.
+#[derive(Default)]
+pub struct Variables {
+    /// Those that the region is given.
+    pub given: Vec<Place>,
+    /// Those that it declares.
+    pub own: Vec<Place>,
+}
+
+/// What the duplicates of an effect have in common.
+#[derive(PartialEq)]
+struct Identity {
+    origin: Origin,
+    is_branch: bool,
+    /// Zero for an indirect call.
+    callee: Option<u64>,
+}
+
+pub struct Region<'a> {
+    pub flow: &'a FlowGraph<'a>,
+    /// Both in order of address.
+    pub nodes: Vec<usize>,
+    pub effects: Vec<usize>,
+    /// Which loops have been found to be the region's own.
+    own_loops: RefCell<HashMap<usize, bool>>,
+}
+
+/// The nodes of which each execution of a region passes one, unless there is a miscount.
+pub struct Entries {
+    pub nodes: Vec<usize>,
+    pub miscount: Option<Miscount>,
+}
+
+impl FlowGraph<'_> {
+    fn identity(&self, node: usize) -> Identity {
+        let instruction = self.instruction(node);
+        let flow = instruction.control_flow();
+        let calls = matches!(flow, ControlFlow::Call | ControlFlow::IndirectCall | ControlFlow::Jump);
+        let callee = calls.then(|| instruction.target().unwrap_or(0));
+        Identity { origin: self.origin(node), is_branch: flow == ControlFlow::ConditionalJump, callee }
+    }
+
+    pub fn region(&self, ranges: &[Range<u64>]) -> Region<'_> {
+        let nodes = ranges.iter().flat_map(|range| self.first_from(range.start)..self.first_from(range.end));
+        let mut nodes: Vec<_> = nodes.filter(|&node| !self.is_padding(node)).collect();
+        nodes.sort_unstable();
+        nodes.dedup();
+        self.region_of(nodes)
+    }
+
+    fn region_of(&self, nodes: Vec<usize>) -> Region<'_> {
+        let effects = nodes.iter().copied().filter(|&node| self.has_effect(node)).collect();
+        Region { flow: self, nodes, effects, own_loops: RefCell::default() }
+    }
+}
+
+impl Region<'_> {
+    pub fn holds(&self, node: usize) -> bool {
+        self.nodes.binary_search(&node).is_ok()
+    }
+
+    /// The innermost loop around `node` that has other code too, and so may execute the region in each round.
+    pub fn outer_loop(&self, node: usize) -> Option<usize> {
+        let loops = self.flow.loops();
+        loops.around(node).find(|&index| {
+            let is_own =
+                || loops.all[index].body.iter().all(|&node| self.holds(node) || !self.flow.is_significant(node));
+            !*self.own_loops.borrow_mut().entry(index).or_insert_with(is_own)
+        })
+    }
+
+    /// The outermost loop around `node` that has only the region's code.
+    pub fn own_loop(&self, node: usize) -> Option<usize> {
+        let outer_loop = self.outer_loop(node);
+        self.flow.loops().around(node).take_while(|&index| Some(index) != outer_loop).last()
+    }
+
+    /// The nodes that lead to `node` from inside the region's own loop around it, and those that do from outside.
+    fn ways_into(&self, node: usize) -> (Vec<usize>, Vec<usize>) {
+        let (loops, own) = (self.flow.loops(), self.own_loop(node));
+        loops.predecessors[node].iter().partition(|&&from| loops.around(from).any(|index| Some(index) == own))
+    }
+
+    /// Where a probe sees each execution that starts at `entry`. That is the entry itself, unless a loop of the region's
+    /// own falls back into it, since a probe can only tell branches apart. Then it is the jumps into that loop, and
+    /// there is no such place if a conditional branch enters it.
+    fn probe_points(&self, entry: usize) -> Option<Vec<usize>> {
+        let (inside, outside) = self.ways_into(entry);
+        if inside.iter().all(|&from| self.flow.targets(from) == [entry]) {
+            return Some(vec![entry]);
+        }
+        outside.iter().all(|&from| self.flow.instruction(from).is_direct_jump()).then_some(outside)
+    }
+
+    /// The nodes that an execution can get to from `starts` before other code decides or calls anything.
+    pub fn continuation(&self, starts: &[usize]) -> HashSet<usize> {
+        let ends = |node| !self.holds(node) && matches!(self.flow.operation(node), Operation::Branch | Operation::Call);
+        self.flow.reached(starts.iter().copied(), ends).into_iter().collect()
+    }
+
+    /// Separates the nodes that stay in their loop from those that were hoisted or sunk out of it. A node that has a
+    /// duplicate in the loop stays too, since it belongs to a round that was peeled off or left over.
+    fn partition_by_loop(&self) -> (Vec<usize>, Vec<usize>) {
+        let (flow, loops) = (self.flow, self.flow.loops());
+        let mut anchors: Vec<_> = self.nodes.iter().copied().filter(|&node| flow.is_significant(node)).collect();
+        if anchors.is_empty() {
+            anchors = self.nodes.clone();
+        }
+        // For each loop, and for the function itself, the signatures of the anchors in the loops inside it.
+        let mut nested: HashMap<Option<usize>, HashSet<_>> = HashMap::new();
+        for &node in &anchors {
+            let mut level = self.outer_loop(node);
+            while let Some(index) = level {
+                level = loops.all[index].parent;
+                nested.entry(level).or_default().insert(flow.signature(node));
+            }
+        }
+        let outer_loops: HashSet<_> = anchors.iter().map(|&node| self.outer_loop(node)).collect();
+        self.nodes.iter().partition(|&&node| match nested.get(&self.outer_loop(node)) {
+            Some(inside) => inside.contains(&flow.signature(node)),
+            None => outer_loops.contains(&self.outer_loop(node)),
+        })
+    }
+
+    /// What can follow `node` before any other code runs.
+    fn stretch_after(&self, node: usize) -> Vec<usize> {
+        self.flow.after(node, |next| !self.holds(next) && !self.flow.is_padding(next))
+    }
+
+    /// What can follow `node` before other code has an effect, and so can be part of the same execution.
+    fn execution_after(&self, node: usize) -> Vec<usize> {
+        self.flow.after(node, |next| !self.holds(next) && self.flow.has_effect(next))
+    }
+
+    fn loops_at(&self, node: usize) -> bool {
+        self.own_loop(node).is_some() || self.stretch_after(node).contains(&node)
+    }
+
+    /// The region's branches to `entry` that go round a loop of its own. Any other ends one execution, or a part that
+    /// was moved ahead of it, and starts the next.
+    pub fn loops_to(&self, entry: u64) -> Vec<Range<u64>> {
+        let instruction = |node: usize| self.flow.instruction(node);
+        if let Some(node) = self.flow.node_at(entry).filter(|&node| self.flow.is_target(node))
+            && self.own_loop(node).is_some()
+        {
+            return self.ways_into(node).0.into_iter().map(|from| self.flow.range(from)).collect();
+        }
+        let mut back: Vec<_> =
+            self.nodes.iter().copied().filter(|&it| instruction(it).target() == Some(entry)).collect();
+        if !back.is_empty() {
+            let Some(start) = self.flow.node_at(entry) else { return Vec::new() };
+            let stretch = self.stretch_after(start);
+            let has_unknown_targets = stretch.iter().any(|&node| {
+                instruction(node).control_flow() == ControlFlow::IndirectJump && self.flow.targets(node).is_empty()
+            });
+            back.retain(|node| has_unknown_targets || *node == start || stretch.contains(node));
+        }
+        back.into_iter().map(|node| self.flow.range(node)).collect()
+    }
+
+    /// `site`, which describes `entry`, at each of its probe points. A jump changes no register, so its places hold.
+    pub fn at_probe_points(&self, entry: usize, site: Site) -> Vec<Site> {
+        match self.probe_points(entry) {
+            Some(jumps) if jumps != [entry] => {
+                let at = |jump| Site { address: self.flow.address(jump), loops_from: Vec::new(), ..site.clone() };
+                jumps.into_iter().map(at).collect()
+            }
+            _ => vec![site],
+        }
+    }
+
+    /// The nodes that were hoisted or sunk out of a loop, without those by which an execution itself leaves it.
+    pub fn displaced(&self) -> Vec<usize> {
+        let (kept, mut moved) = self.partition_by_loop();
+        if !moved.is_empty() {
+            let continued = self.continuation(&kept);
+            moved.retain(|node| !continued.contains(node));
+        }
+        moved
+    }
+
+    pub fn entries(&self, variables: impl Fn(u64) -> Result<Variables>) -> Result<Entries> {
+        let kept = self.flow.region_of(self.partition_by_loop().0);
+        let mut nodes = Vec::new();
+        for start in kept.starts(variables)? {
+            // An execution that begins with a loop begins wherever that loop is entered.
+            match kept.own_loop(start).map(|index| &self.flow.loops().all[index].body) {
+                Some(body) => nodes.extend(body.iter().filter(|&&node| !kept.ways_into(node).1.is_empty())),
+                None => nodes.push(start),
+            }
+        }
+        nodes.sort_unstable();
+        nodes.dedup();
+        // A branch that has left the loop chooses among versions of it, of which some may have none of the region.
+        let mut moved = self.displaced();
+        moved.retain(|&node| matches!(self.flow.operation(node), Operation::Branch | Operation::Call));
+        let miscount =
+            if moved.is_empty() { kept.miscount(&nodes) } else { Some(Miscount { cause: Cause::Moved, nodes: moved }) };
+        let is_unobservable = nodes.iter().any(|&node| self.probe_points(node).is_none());
+        let miscount = miscount.or(is_unobservable.then_some(Miscount { cause: Cause::Unmarked, nodes: Vec::new() }));
+        Ok(Entries { nodes, miscount })
+    }
+
+    /// Optimisers move plain computation freely, but keep effects in order; so an execution is recognised by its first
+    /// effect.
+    fn starts(&self, variables: impl Fn(u64) -> Result<Variables>) -> Result<Vec<usize>> {
+        let mut firsts = self.first_reached(&self.effects);
+        Ok(match firsts.first() {
+            Some(&first) if !self.loops_at(first) => {
+                let duplicates = self.effects.iter().filter(|&&it| self.flow.identity(it) == self.flow.identity(first));
+                for &duplicate in duplicates {
+                    if !firsts.contains(&duplicate) && self.starts_anew(duplicate, &firsts, &variables)? {
+                        firsts.push(duplicate);
+                    }
+                }
+                firsts.iter().map(|&effect| self.lead_up_to(effect, firsts.len() > 1)).collect()
+            }
+            Some(&first) => self.first_reached(&self.leading_to(first)),
+            None => {
+                let significant: Vec<_> =
+                    self.nodes.iter().copied().filter(|&node| self.flow.is_significant(node)).collect();
+                let firsts = self.first_reached(if significant.is_empty() { &self.nodes } else { &significant });
+                firsts.into_iter().map(|first| self.lead_up_to(first, false)).collect()
+            }
+        })
+    }
+
+    /// The nodes from which `goal` is reached without leaving the region.
+    fn leading_to(&self, goal: usize) -> Vec<usize> {
+        let mut leading = BTreeSet::from([goal]);
+        loop {
+            let known = leading.len();
+            for &node in self.nodes.iter().rev() {
+                let mut next = self.flow.successors(node);
+                let unpadded = |node| (node..self.flow.len()).find(|&node| !self.flow.is_padding(node));
+                if next.any(|next| unpadded(next).is_some_and(|next| leading.contains(&next))) {
+                    leading.insert(node);
+                }
+            }
+            if leading.len() == known {
+                return leading.into_iter().collect();
+            }
+        }
+    }
+
+    /// Those of `nodes` that come first on some path from the function's entry, less those that another leads to.
+    fn first_reached(&self, nodes: &[usize]) -> Vec<usize> {
+        let is_one = |node: usize| nodes.binary_search(&node).is_ok();
+        let mut span = nodes.first().zip(nodes.last()).map_or(0..0, |(first, last)| first + 1..last + 1);
+        let mut firsts = Vec::new();
+        if span.any(|node| !self.flow.runs_on(node - 1)) {
+            let mut candidates = self.flow.reached(self.flow.entry, is_one);
+            candidates.retain(|&node| is_one(node));
+            while let Some(&first) = candidates.first() {
+                let later = self.execution_after(first);
+                candidates.retain(|node| *node != first && !later.contains(node));
+                firsts.retain(|node| !later.contains(node));
+                firsts.push(first);
+            }
+        }
+        // Straight code needs no search, and the search does not find the landing pads of exceptions.
+        if firsts.is_empty() { nodes.iter().take(1).copied().collect() } else { firsts }
+    }
+
+    /// Whether `duplicate`, which looks like the region's first effect, starts an execution of its own. If not, it is
+    /// another instruction of the same statement, or another turn of a loop within the region.
+    fn starts_anew(
+        &self,
+        duplicate: usize,
+        firsts: &[usize],
+        variables: impl Fn(u64) -> Result<Variables>,
+    ) -> Result<bool> {
+        let flow = self.flow;
+        // Without columns, as in Go, all the effects of a line look alike.
+        if flow.position(duplicate).2 == 0 || self.loops_at(duplicate) {
+            return Ok(false);
+        }
+        let Some(&earlier) = firsts.iter().rfind(|&&first| self.execution_after(first).contains(&duplicate)) else {
+            return Ok(true);
+        };
+        let is_latch = |&node: &usize| flow.targets(node).iter().any(|&to| to <= node) && self.loops_at(node);
+        if self.nodes.iter().any(is_latch) || self.is_repeated_by_macro(duplicate) {
+            return Ok(false);
+        }
+        let (one, other) = (variables(flow.address(earlier))?, variables(flow.address(duplicate))?);
+        let counts =
+            |(a, b): (&Place, &Place)| a != b && a.is_complete() && b.is_complete() && a.registers() == b.registers();
+        if one.own.iter().zip(&other.own).any(counts) && !one.given.iter().zip(&other.given).any(counts) {
+            return Ok(false);
+        }
+        let differs = |(a, b): (&Place, &Place)| a != b && a.is_complete() && b.is_complete();
+        let goes_on = |node: usize| flow.has_effect(node) && flow.origin(node) != flow.origin(duplicate);
+        Ok(one.given.iter().zip(&other.given).any(differs)
+            || flow.identity(duplicate).callee.is_some()
+            || !flow.after(earlier, goes_on).contains(&duplicate))
+    }
+
+    /// All the statements of a macro have one position. If another kind of effect there is rarer than `effect`, the
+    /// macro itself has several like it.
+    fn is_repeated_by_macro(&self, effect: usize) -> bool {
+        let own = self.flow.identity(effect);
+        let kinds: Vec<_> =
+            self.effects.iter().map(|&it| self.flow.identity(it)).filter(|it| it.origin == own.origin).collect();
+        let count = |kind: &Identity| kinds.iter().filter(|other| *other == kind).count();
+        let own = count(&own);
+        kinds.iter().any(|kind| count(kind) < own)
+    }
+
+    /// The region's first node in the straight code that ends at `effect`. Where the region is `repeated`, a later line
+    /// before it is the end of the previous execution.
+    fn lead_up_to(&self, effect: usize, repeated: bool) -> usize {
+        let flow = self.flow;
+        let is_joined = |&node: &usize| {
+            flow.runs_on(node)
+                && !flow.has_effect(node)
+                && (!repeated || self.holds(node) && flow.position(node).1 <= flow.position(node + 1).1)
+        };
+        (0..effect).rev().take_while(is_joined).filter(|&node| self.holds(node)).last().unwrap_or(effect)
+    }
+}

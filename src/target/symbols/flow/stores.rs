@@ -1,0 +1,187 @@
+//! Keeps a site ahead of the stores that come after it in the source.
+//!
+//! GCC's scheduler moves instructions across the marks of statements and inlined calls, so the first store of a body
+//! may come before the mark of its call. The site then goes back to that store, and its values are restated in terms
+//! of the registers as they are there.
+
+use super::FlowGraph;
+use super::region::Region;
+use crate::target::arch::{
+    AccessFinder, Assignment, AssignmentKind, EffectiveAddress, Instruction, Operand, Operation,
+};
+use crate::target::symbols::dwarf::ProgramPoint;
+use crate::target::symbols::{Operator, Place, Site, Term};
+
+impl Region<'_> {
+    /// Moves `site`, which is at `mark`, back to the first store of its block that belongs after the mark. `marks` are
+    /// all those of this region.
+    pub fn precede_stores(&self, site: &mut Site, mark: ProgramPoint, marks: &[ProgramPoint]) {
+        let flow = self.flow;
+        let Some(node) = flow.node_at(mark.address) else { return };
+        let is_early = |&store: &usize| {
+            let statement = if self.holds(store) { marks.to_vec() } else { flow.statement_marks(store) };
+            flow.mark_of(store, &statement).is_some_and(|own| own >= mark)
+        };
+        let mut stores = (flow.block(node).start..node).filter(|&node| flow.operation(node) == Operation::Store);
+        let Some(first) = stores.find(is_early) else { return };
+        for (_, object) in site.parameters.iter_mut().chain(&mut site.locals) {
+            for node in (first..node).rev() {
+                object.place = place_before(flow.instruction(node), &object.place);
+            }
+        }
+        site.address = flow.address(first);
+        // Only a branch to the mark itself could have been one of the region's own loops.
+        site.loops_from.clear();
+    }
+
+    /// Tells `sites`, which are all those of this region in `function`, if memory is not there as the source has it.
+    pub fn note_moved_stores(&self, sites: &mut [Site], subject: &str, function: &str) {
+        let entries: Vec<_> = sites.iter().filter_map(|site| self.flow.node_at(site.address)).collect();
+        if self.has_moved_stores(&entries) {
+            for site in sites {
+                site.stale_memory = Some(format!(
+                    "the stores of {subject} were moved or merged in `{function}`, so memory cannot be read there"
+                ));
+            }
+        }
+    }
+
+    /// Whether some store of the region is not made once in each execution and after its entry: it was moved to before
+    /// the entry or out of a loop, or one store stands for those of several executions.
+    fn has_moved_stores(&self, entries: &[usize]) -> bool {
+        let flow = self.flow;
+        let stores: Vec<_> =
+            self.effects.iter().copied().filter(|&it| flow.operation(it) == Operation::Store).collect();
+        if stores.is_empty() {
+            return false;
+        }
+        let before_entry = flow.reached(flow.entry, |node| entries.contains(&node));
+        // GCC's marks are often duplicated along paths that then join, so only those of one block are compared.
+        let are_together =
+            |one: usize, other: usize| match flow.function.as_ref().is_some_and(|it| it.unit.is_from_gcc()) {
+                true => flow.block(one).contains(&other),
+                false => self.outer_loop(one) == self.outer_loop(other),
+            };
+        let is_merged = |store: usize| {
+            let duplicates =
+                stores.iter().filter(|&&it| flow.origin(it) == flow.origin(store) && are_together(store, it));
+            entries.len() > 1
+                && duplicates.count() < entries.iter().filter(|&&entry| are_together(store, entry)).count()
+        };
+        let continued = self.continuation(entries);
+        let outer_loops: Vec<_> = entries.iter().map(|&entry| self.outer_loop(entry)).collect();
+        stores.iter().any(|&store| {
+            before_entry.contains(&store) && !entries.contains(&store)
+                || !outer_loops.contains(&self.outer_loop(store)) && !continued.contains(&store)
+                || is_merged(store)
+        })
+    }
+}
+
+impl FlowGraph<'_> {
+    /// The marks, in this function, of the statement that a node is part of.
+    fn statement_marks(&self, node: usize) -> Vec<ProgramPoint> {
+        let (file, line, column) = self.position(node);
+        let rows = &self.rows[self.rows.partition_point(|row| row.address < self.address(0))..];
+        let rows = rows.iter().take_while(|row| row.address <= self.address(self.len() - 1));
+        let on_line: Vec<_> = rows
+            .filter(|row| row.is_statement && (row.file, row.line) == (file, line) && row.column <= column)
+            .collect();
+        let start = on_line.iter().map(|row| row.column).max();
+        on_line.into_iter().filter(|row| Some(row.column) == start).map(|row| row.point()).collect()
+    }
+
+    /// Whether the statement of a node begins in the node's block, and a later line straight follows it there.
+    fn ends_in_its_block(&self, node: usize) -> bool {
+        let (block, (file, line, _)) = (self.block(node), self.position(node));
+        let rows = &self.rows[self.rows.partition_point(|row| row.address < self.address(block.start))..];
+        let rows = rows.iter().take_while(|row| row.address <= self.address(block.end - 1));
+        let lines: Vec<_> = rows.filter(|row| row.is_statement).map(|row| (row.file, row.line)).collect();
+        lines.windows(2).any(|pair| pair[0] == (file, line) && pair[1].0 == file && pair[1].1 > line)
+    }
+
+    /// The one of `marks` that a store belongs to, if that is in its block. Where a loop was unrolled, the block's
+    /// stores are shared out evenly among its marks.
+    fn mark_of(&self, store: usize, marks: &[ProgramPoint]) -> Option<ProgramPoint> {
+        let block = self.block(store);
+        let node_of = |mark: &ProgramPoint| self.node_at(mark.address);
+        let mut inside: Vec<_> = marks.iter().filter(|it| node_of(it).is_some_and(|it| block.contains(&it))).collect();
+        inside.sort();
+        let nodes: Vec<_> = marks.iter().filter_map(node_of).collect();
+        // If every way into the block passes a mark, its first stores may finish what that mark began.
+        let is_between_marks = || self.reached(self.entry, |node| nodes.contains(&node)).contains(&block.start);
+        if inside.is_empty() || !self.ends_in_its_block(store) && !is_between_marks() {
+            return None;
+        }
+        let duplicates: Vec<_> = block.filter(|&other| self.signature(other) == self.signature(store)).collect();
+        let rank = duplicates.iter().position(|&duplicate| duplicate == store)?;
+        Some(*inside[rank * inside.len() / duplicates.len()])
+    }
+}
+
+/// The place, before `instruction` runs, of what is in `place` after it.
+fn place_before(instruction: &Instruction, place: &Place) -> Place {
+    match place {
+        Place::Memory(address) if !stores_to(instruction, address) => {
+            term_before(instruction, address).map_or(Place::OptimisedOut, Place::Memory)
+        }
+        Place::Value(value) => term_before(instruction, value).map_or(Place::OptimisedOut, Place::Value),
+        Place::Pieces(pieces) => {
+            Place::Pieces(pieces.iter().map(|(size, piece)| (*size, place_before(instruction, piece))).collect())
+        }
+        Place::Memory(_) | Place::OptimisedOut => Place::OptimisedOut,
+    }
+}
+
+fn stores_to(instruction: &Instruction, address: &Term) -> bool {
+    instruction.destination_address().is_some_and(|destination| address_term(destination) == *address)
+}
+
+fn term_before(instruction: &Instruction, term: &Term) -> Option<Term> {
+    match term {
+        Term::Register(register) => {
+            let mut finder = AccessFinder::new();
+            let is_written =
+                finder.registers(instruction).any(|(used, access)| used == *register && access.may_write());
+            if is_written { result(instruction) } else { Some(term.clone()) }
+        }
+        Term::Load(address, _) if stores_to(instruction, address) => None,
+        Term::Load(address, size) => Some(Term::Load(Box::new(term_before(instruction, address)?), *size)),
+        Term::Binary(operator, left, right) => {
+            Some(term_before(instruction, left)?.combine(*operator, term_before(instruction, right)?))
+        }
+        Term::Constant(_) | Term::Address(_) | Term::ThreadPointer => Some(term.clone()),
+    }
+}
+
+/// What a move or a simple sum puts in a general register.
+fn result(instruction: &Instruction) -> Option<Term> {
+    let Assignment { destination, size, kind, source } = instruction.assignment()?;
+    let source = match source {
+        Operand::Register(register) => Term::Register(register),
+        Operand::Constant(value) => Term::Constant(value),
+        Operand::Load(address) => Term::Load(Box::new(address_term(address)), size),
+        Operand::Address(address) => address_term(address),
+        Operand::ThreadPointer => return None,
+    };
+    let value = match kind {
+        AssignmentKind::Copy => source,
+        AssignmentKind::Add => Term::Register(destination).combine(Operator::Add, source),
+        AssignmentKind::Subtract => Term::Register(destination).combine(Operator::Subtract, source),
+    };
+    Some(if size == 4 { value.combine(Operator::And, Term::Constant(u32::MAX.into())) } else { value })
+}
+
+fn address_term(address: EffectiveAddress) -> Term {
+    match address {
+        EffectiveAddress::Relative(address) => Term::Address(address),
+        EffectiveAddress::Sum { base, index, scale, displacement } => {
+            let mut sum = base.map_or(Term::Constant(0), Term::Register);
+            if let Some(index) = index {
+                let scaled = Term::Register(index).combine(Operator::Multiply, Term::Constant(scale.into()));
+                sum = sum.combine(Operator::Add, scaled);
+            }
+            sum.offset_by(displacement)
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The variables that a site can see: its function's and the module's.
+
+use anyhow::{Result, bail};
+
+use super::dwarf::{CONSTANTS, Die, ExpressionContext, Language, ProgramPoint, VARIABLES};
+use super::elf::symbol_table::{Symbol, SymbolKind};
+use super::model::QueryError;
+use super::module::Module;
+use super::names::NamePattern;
+use super::{Object, Place, Term, UnitId};
+
+/// The one value among `found`, preferring those of the unit `near`, and then those that all units can see.
+fn choose<'a, T: PartialEq>(
+    name: &str,
+    found: Vec<(Die<'a>, T)>,
+    near: Option<UnitId>,
+) -> Result<Option<(Die<'a>, T)>> {
+    let rank = |die: &Die| Ok((Some(die.source_unit()?) == near, die.inherited_flag(gimli::DW_AT_external)?));
+    let ranks = found.iter().map(|(die, _)| rank(die)).collect::<Result<Vec<_>>>()?;
+    let highest = ranks.iter().max();
+    let mut best = found.into_iter().zip(&ranks).filter(|(_, rank)| Some(*rank) == highest).map(|(found, _)| found);
+    let Some((die, value)) = best.next() else { return Ok(None) };
+    if let Some((other, _)) = best.find(|(_, other)| *other != value) {
+        let file = |die: &Die| Ok::<_, anyhow::Error>(die.declared_in()?.unwrap_or("an unknown file").to_owned());
+        bail!(QueryError(format!(
+            "`{name}` is ambiguous: there is one in {} and another in {}",
+            file(&die)?,
+            file(&other)?
+        )));
+    }
+    Ok(Some((die, value)))
+}
+
+/// The entries that a name stands for. Failing any, the unit `near` may leave out its package or namespace.
+fn visible<'a>(
+    module: &'a Module,
+    tags: &[gimli::DwTag],
+    pattern: &NamePattern,
+    near: Option<UnitId>,
+    is_named: impl Fn(&Die) -> Result<bool>,
+) -> Result<Vec<Die<'a>>> {
+    let Some(info) = module.debug_info()? else { return Ok(Vec::new()) };
+    let found = info.find(tags, pattern.key(), is_named)?;
+    if !found.is_empty() || near.is_none() {
+        return Ok(found);
+    }
+    info.find(tags, pattern.key(), |die| {
+        let in_namespace = die.parent()?.is_none_or(|parent| parent.tag() == gimli::DW_TAG_namespace);
+        let name = die.name()?.unwrap_or_default();
+        Ok(in_namespace && name.rsplit('.').next() == Some(pattern.text) && Some(die.source_unit()?) == near)
+    })
+}
+
+pub fn find_global(module: &Module, name: &str, near: Option<UnitId>) -> Result<Option<Object>> {
+    let pattern = NamePattern::new(name);
+    let context = ExpressionContext { thread_block: module.elf.thread_block, ..ExpressionContext::default() };
+    let variables = visible(module, &VARIABLES, &pattern, near, |die| die.is_named(&pattern))?;
+    let mut defined = Vec::new();
+    for variable in &variables {
+        let place = variable.place(ProgramPoint::first(0), &context)?;
+        defined.extend((place != Place::OptimisedOut).then(|| (variable.clone(), place)));
+    }
+    if let Some((variable, place)) = choose(name, defined, near)? {
+        return variable.object(place).map(Some);
+    }
+
+    // A variable of a library is only declared in the executable, which may yet hold the copy that is used.
+    let declared = variables.iter().max_by_key(|variable| !variable.flag(gimli::DW_AT_declaration));
+    let place = match data_symbol(module, &pattern)? {
+        Some(symbol) if symbol.kind == SymbolKind::ThreadLocal => {
+            match context.thread_local(Term::Constant(symbol.address)) {
+                Some(address) => Place::Memory(address),
+                None => bail!(QueryError(format!(
+                    "`{name}` is thread-local in a library, and only the executable's can be read"
+                ))),
+            }
+        }
+        Some(symbol) => Place::Memory(Term::Address(symbol.address)),
+        None if declared.map(|it| it.is_definition()).transpose()? == Some(true) => Place::OptimisedOut,
+        None => return Ok(None),
+    };
+    declared.map_or(Ok(Object { place: place.clone(), type_id: None }), |variable| variable.object(place)).map(Some)
+}
+
+fn data_symbol<'a>(module: &'a Module, pattern: &NamePattern) -> Result<Option<&'a Symbol>> {
+    let is_named = |symbol: &Symbol| symbol.name() == pattern.text || pattern.matches_symbol(symbol.raw_name());
+    let data = module
+        .table()
+        .symbols
+        .iter()
+        .filter(|symbol| matches!(symbol.kind, SymbolKind::Data | SymbolKind::ThreadLocal));
+    // A numeric suffix marks a function's static.
+    let found: Vec<_> = data
+        .filter(|symbol| {
+            is_named(symbol)
+                && (symbol.name() == pattern.text || !symbol.name().contains('.') || symbol.name().starts_with('_'))
+        })
+        .collect();
+    let best = found.iter().min_by_key(|symbol| symbol.local).copied();
+    if best.is_some_and(|best| best.local && found.iter().any(|other| other.address != best.address)) {
+        bail!(QueryError(format!("`{}` is ambiguous: several source files have a static of that name", pattern.text)));
+    }
+    Ok(best)
+}
+
+pub fn find_enumerator(module: &Module, name: &str, near: Option<UnitId>) -> Result<Option<i128>> {
+    let pattern = NamePattern::new(name);
+    let is_named = |die: &Die| {
+        // The enumerators of a plain enum are also names in the scope around it.
+        let unscoped = die.parent()?.filter(|it| !it.flag(gimli::DW_AT_enum_class) && it.unit.language == Language::C);
+        let Some(enumeration) = unscoped else { return die.is_named(&pattern) };
+        let around = enumeration.declaration()?.parent()?.filter(|it| it.tag() != gimli::DW_TAG_subprogram);
+        let around = around.map(|scope| scope.qualified_name()).transpose()?.unwrap_or_default();
+        Ok(pattern.matches(&format!("{around}::{}", die.name()?.unwrap_or_default())) || die.is_named(&pattern)?)
+    };
+    let found = visible(module, &CONSTANTS, &pattern, near, is_named)?.into_iter();
+    let values = found.filter_map(|die| die.constant().map(|value| (die, value))).collect();
+    Ok(choose(name, values, near)?.map(|(_, value)| value))
+}

@@ -1,0 +1,244 @@
+//! The table of functions that every Go program carries, stripped or not (`runtime.pclntab`, Go 1.18 and later).
+
+mod data;
+mod frames;
+mod moduledata;
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use gimli::{EndianSlice, LittleEndian, Reader as _};
+
+use self::data::GoData;
+pub use self::frames::GoFrame;
+use super::SourceFrame;
+use super::elf::{Elf, Reader, c_string, number};
+
+// Go changes this number with the format of the table, so a table that has one of these can be read.
+const MAGIC_1_18: u64 = 0xffff_fff0;
+const MAGIC_1_20: u64 = 0xffff_fff1;
+const PCDATA_INLINE_INDEX: usize = 2;
+const FUNCDATA_INLINE_TREE: usize = 3;
+/// Bounds the walk up a damaged tree of inlined calls.
+const DEEPEST_INLINING: usize = 100;
+
+pub struct FunctionTable {
+    pub data: GoData,
+    names: Reader,
+    unit_files: Reader,
+    files: Reader,
+    file_count: usize,
+    values: Reader,
+    functions: Reader,
+    count: usize,
+    text: u64,
+    /// The names of types are offsets from here.
+    pub types: u64,
+    function_data: Reader,
+    /// The number that marks a function as a wrapper, which differs between releases.
+    wrapper_id: OnceCell<Option<u8>>,
+    /// Go 1.20 added a field to each function and changed the records of inlined calls.
+    pub since_1_20: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct GoFunction<'a> {
+    pub table: &'a FunctionTable,
+    pub entry: u64,
+    record: &'a [u8],
+}
+
+/// A call that was inlined.
+pub struct InlinedCall<'a> {
+    pub name: &'a [u8],
+    /// The address of an instruction whose source position is that of the call.
+    pub caller: u64,
+    pub is_wrapper: bool,
+}
+
+impl FunctionTable {
+    /// `None` unless the table has a known format, and the runtime's description of its module data checks out.
+    pub fn find(elf: &Elf) -> Option<FunctionTable> {
+        let data = GoData::new(elf);
+        let (address, module) = moduledata::locate(&data)?;
+        let bytes = elf.bytes(address)?;
+        let word = |index: usize| number(bytes, 8 * index, 8);
+        let part = |index| Some(elf.window(bytes.get(word(index)? as usize..)?));
+        let functions = part(8)?;
+        let table = FunctionTable {
+            names: part(4)?,
+            unit_files: part(5)?,
+            files: part(6)?,
+            file_count: word(2)? as usize,
+            values: part(7)?,
+            count: (word(1)? as usize).min(functions.len() / 8),
+            functions,
+            text: data.word(module, moduledata::TEXT)?,
+            types: 0,
+            function_data: elf.window(&[]),
+            wrapper_id: OnceCell::new(),
+            since_1_20: number(bytes, 0, 4) == Some(MAGIC_1_20),
+            data,
+        };
+        let (types, function_data) = moduledata::bases(&table, module)?;
+        Some(FunctionTable { types, function_data: elf.window(elf.bytes(function_data)?), ..table })
+    }
+
+    fn function(&self, index: usize) -> Option<GoFunction<'_>> {
+        let entry = self.text.checked_add(number(&self.functions, 8 * index, 4)?)?;
+        let record = self.functions.get(number(&self.functions, 8 * index + 4, 4)? as usize..)?;
+        Some(GoFunction { table: self, entry, record })
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = GoFunction<'_>> {
+        (0..self.count).filter_map(|index| self.function(index))
+    }
+
+    pub fn function_at(&self, address: u64) -> Option<GoFunction<'_>> {
+        let offset = address.checked_sub(self.text)?;
+        let index =
+            self.functions.as_chunks::<8>().0[..self.count].partition_point(|it| number(it, 0, 4) <= Some(offset));
+        self.function(index.checked_sub(1)?).filter(|function| function.range().contains(&address))
+    }
+
+    /// The source files that have contributed code, as the compiler named them.
+    pub fn file_names(&self) -> impl Iterator<Item = &[u8]> {
+        self.files.bytes().split(|&byte| byte == 0).take(self.file_count)
+    }
+
+    fn name(&self, offset: Option<u64>) -> &[u8] {
+        offset.and_then(|offset| self.names.get(offset as usize..)).map(c_string).unwrap_or_default()
+    }
+}
+
+impl<'a> GoFunction<'a> {
+    fn field(&self, offset: usize) -> Option<u64> {
+        number(self.record, offset, 4)
+    }
+
+    pub fn raw_name(&self) -> &'a [u8] {
+        self.table.name(self.field(4))
+    }
+
+    pub fn name(&self) -> String {
+        String::from_utf8_lossy(self.raw_name()).into_owned()
+    }
+
+    /// Decodes a table that gives a value to each range of instructions.
+    fn runs(&self, offset: Option<u64>) -> impl Iterator<Item = (Range<u64>, i64)> + use<'a> {
+        let bytes = offset.filter(|&offset| offset != 0).and_then(|offset| self.table.values.get(offset as usize..));
+        let mut input = EndianSlice::new(bytes.unwrap_or_default(), LittleEndian);
+        let (entry, mut address, mut value) = (self.entry, self.entry, -1i64);
+        std::iter::from_fn(move || {
+            let step = input.read_uleb128().ok().filter(|&step| step != 0 || address == entry)?;
+            value = value.wrapping_add((step >> 1) as i64 ^ -((step & 1) as i64));
+            let start = address;
+            address = address.checked_add(input.read_uleb128().ok()?)?;
+            Some((start..address, value))
+        })
+    }
+
+    fn value_at(&self, offset: Option<u64>, address: u64) -> Option<i64> {
+        self.runs(offset).find(|(range, _)| range.contains(&address)).map(|(_, value)| value)
+    }
+
+    /// Without the padding that follows.
+    pub fn range(&self) -> Range<u64> {
+        self.entry..self.runs(self.field(16)).last().map_or(self.entry, |(range, _)| range.end)
+    }
+
+    /// How far the stack pointer is below the return address.
+    pub fn frame_size(&self, address: u64) -> Option<i64> {
+        self.value_at(self.field(16), address)
+    }
+
+    /// The size of the area that callers set aside for the arguments.
+    pub fn argument_area(&self) -> Option<u64> {
+        self.field(8)
+    }
+
+    fn header_size(&self) -> usize {
+        if self.table.since_1_20 { 44 } else { 40 }
+    }
+
+    /// Whether the function starts a stack or switches to another, so that it has no caller to find.
+    pub fn is_outermost(&self) -> bool {
+        const TOP_FRAME_OR_WRITES_SP: u8 = 3;
+        self.record.get(self.header_size() - 3).is_some_and(|flags| flags & TOP_FRAME_OR_WRITES_SP != 0)
+    }
+
+    pub fn file(&self, address: u64) -> Option<String> {
+        let index = self.field(32)?.checked_add_signed(self.value_at(self.field(20), address)?)?;
+        let offset = number(&self.table.unit_files, (index as usize).checked_mul(4)?, 4)?;
+        Some(String::from_utf8_lossy(c_string(self.table.files.get(offset as usize..)?)).into_owned())
+    }
+
+    /// Assembly takes its arguments on the stack, not in registers.
+    pub fn is_assembly(&self) -> bool {
+        self.file(self.entry).is_some_and(|file| file.ends_with(".s"))
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = (Range<u64>, i64)> + use<'a> {
+        self.runs(self.field(24))
+    }
+
+    fn inline_indices(&self) -> Option<u64> {
+        self.values(PCDATA_INLINE_INDEX)
+    }
+
+    /// Which inlined call the instruction belongs to.
+    pub fn inline_index(&self, address: u64) -> Option<usize> {
+        self.value_at(self.inline_indices(), address)?.try_into().ok()
+    }
+
+    fn inlined_call(&self, index: usize) -> Option<InlinedCall<'a>> {
+        let (size, id, name, caller) = if self.table.since_1_20 { (16, 0, 4, 8) } else { (20, 2, 12, 16) };
+        let record = self.data(FUNCDATA_INLINE_TREE)?.get(index.checked_mul(size)?..)?;
+        let caller = self.entry.checked_add(number(record, caller, 4)?)?;
+        let is_wrapper = self.table.is_wrapper_id(record.get(id).copied());
+        Some(InlinedCall { name: self.table.name(number(record, name, 4)), caller, is_wrapper })
+    }
+
+    /// The inlined call `index` and those around it, innermost first.
+    pub fn inlined_calls(&self, index: Option<usize>) -> impl Iterator<Item = (usize, InlinedCall<'a>)> {
+        let numbered = |index: Option<usize>| Some((index?, self.inlined_call(index?)?));
+        std::iter::successors(numbered(index), move |(_, call)| numbered(self.inline_index(call.caller)))
+            .take(DEEPEST_INLINING)
+    }
+
+    /// Each range of inlined instructions, and the innermost call that it belongs to.
+    fn inlined_runs(&self) -> impl Iterator<Item = (Range<u64>, usize)> + use<'a> {
+        self.runs(self.inline_indices()).filter_map(|(range, index)| Some((range, index.try_into().ok()?)))
+    }
+
+    /// All the inlined calls, with their indices.
+    pub fn calls(&self) -> impl Iterator<Item = (usize, InlinedCall<'a>)> {
+        let count = self.inlined_runs().map(|(_, index)| index + 1).max().unwrap_or(0);
+        (0..count).map_while(|index| Some((index, self.inlined_call(index)?)))
+    }
+
+    /// The name and the code of each inlined call whose name is `wanted`, other than a wrapper's.
+    pub fn inlined_copies(&self, wanted: impl Fn(&[u8]) -> bool) -> Vec<(String, Vec<Range<u64>>)> {
+        let copies = self.calls().filter(|(_, call)| !call.is_wrapper && wanted(call.name)).map(|(copy, call)| {
+            let runs = self.inlined_runs();
+            let inside = runs.filter(|(_, index)| self.inlined_calls(Some(*index)).any(|(outer, _)| outer == copy));
+            (String::from_utf8_lossy(call.name).into_owned(), inside.map(|(range, _)| range).collect())
+        });
+        copies.collect()
+    }
+
+    pub fn source_frames(&self, mut address: u64) -> Vec<SourceFrame> {
+        let frame = |name, address| SourceFrame {
+            function: Some(String::from_utf8_lossy(name).into_owned()),
+            file: self.file(address),
+            line: self.value_at(self.field(24), address).and_then(|line| line.try_into().ok()),
+        };
+        let mut frames = Vec::new();
+        for (_, call) in self.inlined_calls(self.inline_index(address)) {
+            frames.push(frame(call.name, address));
+            address = call.caller;
+        }
+        frames.push(frame(self.raw_name(), address));
+        frames
+    }
+}

@@ -1,0 +1,54 @@
+//! Keeps every module that has been opened, so that processes share what was learnt about it.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use super::Module;
+use crate::target::symbols::Definition;
+
+#[derive(Default)]
+pub struct ModuleCache {
+    /// The key is a file's device, inode, size and time of change.
+    files: HashMap<[u64; 5], Rc<Module>>,
+    vdso: Option<Rc<Module>>,
+    definitions: HashMap<(*const Module, String), Rc<Definition>>,
+}
+
+impl ModuleCache {
+    /// The module in a file. `root` gives the folder under which its separate debug files are looked for.
+    pub fn open(&mut self, file: &File, path: &Path, root: impl FnOnce() -> PathBuf) -> Result<Rc<Module>> {
+        let metadata = file.metadata()?;
+        let key =
+            [metadata.dev(), metadata.ino(), metadata.size(), metadata.mtime() as u64, metadata.mtime_nsec() as u64];
+        if let Some(known) = self.files.get(&key) {
+            return Ok(known.clone());
+        }
+        let module = Rc::new(Module::open(file, path, &root())?);
+        self.files.insert(key, module.clone());
+        Ok(module)
+    }
+
+    /// The vDSO, which has no file. It is the same in every process, so `read` is called only once.
+    pub fn vdso(&mut self, read: impl FnOnce() -> Result<Vec<u8>>) -> Result<Rc<Module>> {
+        if let Some(known) = &self.vdso {
+            return Ok(known.clone());
+        }
+        let module = Rc::new(Module::from_bytes(read()?, "[vdso]")?);
+        self.vdso = Some(module.clone());
+        Ok(module)
+    }
+
+    /// The sites of the function that has this name in a module.
+    pub fn definition(&mut self, module: &Module, name: &str) -> Result<Rc<Definition>> {
+        let key = (std::ptr::from_ref(module), name.to_owned());
+        if !self.definitions.contains_key(&key) {
+            self.definitions.insert(key.clone(), Rc::new(module.function(name)?));
+        }
+        Ok(self.definitions[&key].clone())
+    }
+}

@@ -1,0 +1,102 @@
+//! Divides a module's code into functions, fragments and PLT stubs.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::Module;
+use super::gaps::inferred_extent;
+use crate::target::arch::ControlFlow;
+use crate::target::symbols::elf::symbol_table::Symbol;
+use crate::target::symbols::names::{SymbolRole, split_suffix};
+use crate::target::symbols::{Extent, ExtentKind};
+
+impl Module {
+    /// The function, fragment or stub around `address`.
+    pub fn extent(&self, address: u64) -> Option<Extent> {
+        if self.linkage_tables().any(|table| table.contains(&address)) {
+            return self.stub_at(address).cloned();
+        }
+        let from_symbol = self.table().function_around(address).map(|symbol| self.symbol_extent(symbol));
+        let described = from_symbol.or_else(|| {
+            let range = self.eh_frame().and_then(|entries| entries.range(address));
+            let range = range.or_else(|| Some(self.go()?.function_at(address)?.range()));
+            Some(self.unnamed_extent(range.or_else(|| self.debug_frame()?.range(address))?))
+        });
+        described.or_else(|| inferred_extent(self, address))
+    }
+
+    /// All extents, by address. Where two would overlap, the one from the better source is kept.
+    pub fn extents(&self) -> Vec<Extent> {
+        let mut kept: BTreeMap<u64, Extent> = BTreeMap::new();
+        let is_free = |kept: &BTreeMap<u64, Extent>, range: &Range<u64>| {
+            !range.is_empty()
+                && kept.range(..range.end).next_back().is_none_or(|(_, last)| last.range.end <= range.start)
+        };
+        let symbols = self.table().symbols.iter().filter(|symbol| symbol.is_function());
+        for extent in self.stubs().iter().cloned().chain(symbols.map(|symbol| self.symbol_extent(symbol))) {
+            if is_free(&kept, &extent.range) {
+                kept.insert(extent.range.start, extent);
+            }
+        }
+        let unnamed = (self.eh_frame().into_iter().flat_map(|entries| entries.ranges()))
+            .chain(self.go().into_iter().flat_map(|table| table.functions().map(|function| function.range())))
+            .chain(self.debug_frame().into_iter().flat_map(|entries| entries.ranges()));
+        for range in unnamed {
+            if is_free(&kept, &range) {
+                kept.insert(range.start, self.unnamed_extent(range));
+            }
+        }
+        kept.into_values().collect()
+    }
+
+    pub(in crate::target::symbols) fn stub_at(&self, address: u64) -> Option<&Extent> {
+        let stubs = self.stubs();
+        stubs.get(stubs.partition_point(|stub| stub.range.end <= address)).filter(|stub| stub.range.contains(&address))
+    }
+
+    fn symbol_extent(&self, symbol: &Symbol) -> Extent {
+        let is_cold = split_suffix(symbol.name()).1 == SymbolRole::Cold && self.go_function(symbol.address).is_none();
+        Extent { range: symbol.range(), kind: if is_cold { ExtentKind::Fragment } else { ExtentKind::Function } }
+    }
+
+    fn unnamed_extent(&self, range: Range<u64>) -> Extent {
+        let has_frame = self.frame_is_empty(range.start) == Some(false);
+        Extent { range, kind: if has_frame { ExtentKind::Fragment } else { ExtentKind::Function } }
+    }
+
+    fn linkage_tables(&self) -> impl Iterator<Item = Range<u64>> {
+        let is_table = |name: &str| matches!(name, ".plt" | ".plt.got" | ".plt.sec" | ".plt.bnd" | ".iplt");
+        self.elf.sections.iter().filter(move |section| is_table(&section.name)).map(|section| section.addresses.clone())
+    }
+
+    /// Each linker lays out its PLT differently, but in all of them a jump ends a piece and only lazy binding pushes:
+    ///
+    /// ```text
+    /// jmp *slot(%rip)     a stub
+    /// push $index         lazy binding
+    /// jmp first_entry
+    /// ```
+    fn stubs(&self) -> &[Extent] {
+        self.stubs.get_or_init(|| {
+            let mut stubs = Vec::new();
+            for table in self.linkage_tables() {
+                let (mut start, mut kind) = (None, ExtentKind::Stub);
+                for instruction in self.instructions(table) {
+                    if instruction.is_filler() {
+                        continue;
+                    }
+                    if instruction.is_push() {
+                        kind = ExtentKind::LazyBinding;
+                    }
+                    let first = *start.get_or_insert(instruction.address());
+                    if let ControlFlow::IndirectJump | ControlFlow::Jump = instruction.control_flow() {
+                        stubs.push(Extent { range: first..instruction.end(), kind });
+                        (start, kind) = (None, ExtentKind::Stub);
+                    }
+                }
+            }
+            stubs.sort_by_key(|stub| stub.range.start);
+            stubs
+        })
+    }
+}

@@ -1,0 +1,301 @@
+//! An executable or a library, and the questions that can be put to it.
+
+mod cache;
+mod code;
+mod extents;
+mod gaps;
+mod go;
+mod libraries;
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use gimli::{DebugFrame, EhFrame};
+
+pub use self::cache::ModuleCache;
+pub use self::code::RegisterUse;
+pub use self::libraries::Linked;
+use super::dwarf::cfi::{FrameTable, UnwindRules};
+use super::dwarf::{DebugInfo, Die, cfi};
+use super::elf::separate::{DebugFile, Locator};
+use super::elf::symbol_table::{SymbolKind, SymbolTable};
+use super::elf::{self, Elf, Reader, symbol_table};
+use super::go::{FunctionTable, GoFunction};
+use super::names::{NamePattern, demangle};
+use super::source::SourceFiles;
+use super::{Extent, ExtentKind, Type, TypeId};
+use crate::target::arch::branches::Branch;
+use crate::target::arch::register::RSP;
+
+/// Only the headers are read when a module is opened. Everything else is read when first asked for, and kept.
+pub struct Module {
+    pub(super) elf: Elf,
+    locator: Locator,
+    /// When its file was last written.
+    pub built: Option<SystemTime>,
+    debug_file: OnceCell<Option<DebugFile>>,
+    debug_info: OnceCell<Result<Option<DebugInfo>>>,
+    dynamic_table: OnceCell<SymbolTable>,
+    table: OnceCell<SymbolTable>,
+    go: OnceCell<Option<FunctionTable>>,
+    eh_frame: OnceCell<Option<FrameTable<EhFrame<Reader>>>>,
+    debug_frame: OnceCell<Option<FrameTable<DebugFrame<Reader>>>>,
+    stubs: OnceCell<Vec<Extent>>,
+    inferred_functions: OnceCell<Vec<Range<u64>>>,
+    pub(super) lone_jumps: OnceCell<Vec<Branch>>,
+    long_branches: OnceCell<Vec<Branch>>,
+    got_slots: OnceCell<HashMap<u64, symbol_table::Callee>>,
+    pub(super) sources: SourceFiles,
+    /// By the number of the unit.
+    pub(super) merged: RefCell<HashMap<u32, Rc<[MergedCode]>>>,
+    pub(super) types: RefCell<HashMap<TypeId, Rc<Type>>>,
+    /// Each process that a script or a build starts asks the same of the same libraries.
+    exported: RefCell<HashMap<String, bool>>,
+    undescribed: OnceCell<Box<Module>>,
+}
+
+/// The code without a line in one function or inlined copy, and the functions whose calls it may be.
+pub struct MergedCode {
+    pub scope: String,
+    pub addresses: Vec<u64>,
+    pub lost: HashSet<String>,
+}
+
+impl std::fmt::Debug for Module {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.debug_tuple("Module").field(&self.path()).finish()
+    }
+}
+
+impl Module {
+    /// `path` is the name of `file` in the target, and `root` is the target's root directory as we see it.
+    pub fn open(file: &File, path: &Path, root: &Path) -> Result<Module> {
+        let built = file.metadata().and_then(|file| file.modified()).ok();
+        Module::new(elf::mapped(file), path, root, built)
+    }
+
+    /// For a module that has no file, such as the vDSO.
+    pub fn from_bytes(bytes: Vec<u8>, name: &str) -> Result<Module> {
+        Module::new(Ok(elf::owned(bytes)), Path::new(name), Path::new("/"), None)
+    }
+
+    fn new(data: Result<Reader>, path: &Path, root: &Path, built: Option<SystemTime>) -> Result<Module> {
+        let is_whole = |elf: Elf| {
+            ensure!(!elf.segments.is_empty(), "it is neither a program nor a shared library");
+            ensure!(elf.segments.iter().all(|segment| segment.file.end <= elf.data.len() as u64), "it is truncated");
+            Ok(elf)
+        };
+        let elf = data.and_then(Elf::parse).and_then(is_whole);
+        let locator = Locator { path: path.to_owned(), root: root.to_owned() };
+        Ok(Module::unread(elf.with_context(|| format!("cannot read {}", path.display()))?, locator, built))
+    }
+
+    fn unread(elf: Elf, locator: Locator, built: Option<SystemTime>) -> Module {
+        Module {
+            elf,
+            sources: SourceFiles::new(locator.clone(), built),
+            locator,
+            built,
+            debug_file: OnceCell::new(),
+            debug_info: OnceCell::new(),
+            dynamic_table: OnceCell::new(),
+            table: OnceCell::new(),
+            go: OnceCell::new(),
+            eh_frame: OnceCell::new(),
+            debug_frame: OnceCell::new(),
+            stubs: OnceCell::new(),
+            inferred_functions: OnceCell::new(),
+            lone_jumps: OnceCell::new(),
+            long_branches: OnceCell::new(),
+            got_slots: OnceCell::new(),
+
+            merged: RefCell::default(),
+            types: RefCell::default(),
+            exported: RefCell::default(),
+            undescribed: OnceCell::new(),
+        }
+    }
+
+    /// This module as it would be with no DWARF, which is thus never read. Its sites have no types and no inlined
+    /// copies, and can be used with the original.
+    pub fn undescribed(&self) -> &Module {
+        self.undescribed.get_or_init(|| {
+            let unread = Module::unread(self.elf.clone(), self.locator.clone(), None);
+            Box::new(Module { debug_info: Ok(None).into(), ..unread })
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.locator.path
+    }
+
+    pub fn soname(&self) -> Option<&str> {
+        self.elf.soname()
+    }
+
+    pub fn is_go(&self) -> bool {
+        [".gopclntab", ".go.buildinfo", ".note.go.buildid"].iter().any(|name| self.elf.section(name).is_some())
+    }
+
+    pub fn entry(&self) -> u64 {
+        self.elf.entry
+    }
+
+    /// From the start of the first loaded segment to the end of the last.
+    pub fn span(&self) -> Range<u64> {
+        let ranges = self.elf.segments.iter().map(|segment| segment.addresses.clone());
+        ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+    }
+
+    /// What the loader added to the module's addresses, given any executable mapping of it.
+    pub fn bias(&self, mapping_start: u64, file_offset: u64) -> Option<u64> {
+        self.elf.bias(mapping_start, file_offset)
+    }
+
+    /// The file's contents from `address` to the end of its segment.
+    pub fn bytes(&self, address: u64) -> Option<&[u8]> {
+        self.elf.bytes(address)
+    }
+
+    /// The address that a constant pointer holds once the loader has filled it in.
+    pub fn pointer_at(&self, address: u64) -> Option<u64> {
+        self.elf.relocated_word(address)
+    }
+
+    /// A defined symbol, by its raw name. For a thread-local one, the range is within the module's block.
+    pub fn symbol(&self, name: &str) -> Option<Range<u64>> {
+        Some(self.dynamic_table().defined(name).or_else(|| self.table().defined(name))?.range())
+    }
+
+    /// Whether other modules can call a function of this source-level name.
+    pub fn exports(&self, name: &str) -> bool {
+        *self.exported.borrow_mut().entry(name.to_owned()).or_insert_with(|| {
+            let (pattern, mut symbols) = (NamePattern::new(name), self.dynamic_table().symbols.iter());
+            symbols.any(|it| it.is_function() && !it.local && pattern.matches_symbol(it.raw_name()))
+        })
+    }
+
+    /// The slot that holds the address of the loader's lazy binder.
+    pub fn plt_resolver_slot(&self) -> Option<u64> {
+        self.elf.dynamic(object::elf::DT_PLTGOT)?.checked_add(16)
+    }
+
+    /// Whether only the return address is on the stack before this instruction, so that a jump can be a tail call.
+    pub fn frame_is_empty(&self, address: u64) -> Option<bool> {
+        match self.go_function(address) {
+            Some(function) => Some(function.frame_size(address)? == 0),
+            // Linkers describe the frame of a PLT by an expression, or not at all.
+            None if self.stub_at(address).is_some_and(|stub| stub.kind == ExtentKind::Stub) => Some(true),
+            None => Some(self.frame_rules(address)?.cfa.as_register_offset() == Some((RSP, 8))),
+        }
+    }
+
+    fn debug_file(&self) -> Option<&DebugFile> {
+        self.debug_file.get_or_init(|| self.locator.debug_file(&self.elf)).as_ref()
+    }
+
+    pub(super) fn debug_source(&self) -> Option<(&Elf, &Path)> {
+        let has_dwarf = |(elf, _): &(&Elf, &Path)| elf.section(".debug_info").is_some();
+        let separate = || self.debug_file().map(|file| (&file.elf, file.path.as_path()));
+        Some((&self.elf, self.path())).filter(has_dwarf).or_else(|| separate().filter(has_dwarf))
+    }
+
+    pub(super) fn debug_info(&self) -> Result<Option<&DebugInfo>> {
+        let load = |(elf, path)| DebugInfo::load(elf, path, &self.locator, self.elf.code());
+        match self.debug_info.get_or_init(|| self.debug_source().map_or(Ok(None), load)) {
+            Ok(info) => Ok(info.as_ref()),
+            Err(error) => Err(anyhow!("{error:#}")),
+        }
+    }
+
+    fn dynamic_table(&self) -> &SymbolTable {
+        self.dynamic_table.get_or_init(|| SymbolTable::new(symbol_table::dynamic_symbols(&self.elf)))
+    }
+
+    /// Whether it takes a symbol of this raw name from another module.
+    pub fn imports(&self, name: &str) -> bool {
+        self.dynamic_table().imports(name)
+    }
+
+    pub(super) fn table(&self) -> &SymbolTable {
+        self.table.get_or_init(|| {
+            let separate = self.elf.section(".symtab").is_none().then(|| self.debug_file()).flatten();
+            let mut symbols = self.dynamic_table().symbols.clone();
+            let full = symbol_table::static_symbols(separate.map_or(&self.elf, |file| &file.elf));
+            symbols.extend(if full.is_empty() { symbol_table::embedded_symbols(&self.elf) } else { full });
+            SymbolTable::new(symbols)
+        })
+    }
+
+    pub(super) fn go(&self) -> Option<&FunctionTable> {
+        self.go.get_or_init(|| self.is_go().then(|| FunctionTable::find(&self.elf)).flatten()).as_ref()
+    }
+
+    pub(super) fn go_function(&self, address: u64) -> Option<GoFunction<'_>> {
+        self.go()?.function_at(address)
+    }
+
+    pub(super) fn eh_frame(&self) -> Option<&FrameTable<EhFrame<Reader>>> {
+        self.eh_frame.get_or_init(|| cfi::eh_frame(&self.elf)).as_ref()
+    }
+
+    pub(super) fn debug_frame(&self) -> Option<&FrameTable<DebugFrame<Reader>>> {
+        self.debug_frame
+            .get_or_init(|| cfi::debug_frame(self.debug_source().map_or(&self.elf, |(elf, _)| elf)))
+            .as_ref()
+    }
+
+    pub(super) fn frame_rules(&self, address: u64) -> Option<UnwindRules> {
+        match self.go_function(address) {
+            Some(function) if function.is_outermost() => None,
+            Some(function) => function.frame_size(address).map(UnwindRules::plain),
+            None => self
+                .eh_frame()
+                .and_then(|entries| entries.rules(address))
+                .or_else(|| self.debug_frame()?.rules(address)),
+        }
+    }
+
+    pub(super) fn symbol_name(&self, address: u64) -> Option<String> {
+        let symbol = self.table().function_around(address).or_else(|| self.table().functions_at(address).next())?;
+        Some(demangle(symbol.name()).into_owned())
+    }
+
+    pub(super) fn function_starting_at(&self, address: u64) -> Result<Option<Die<'_>>> {
+        let Some(info) = self.debug_info()? else { return Ok(None) };
+        let Some(function) = info.function_at(address)? else { return Ok(None) };
+        Ok((function.entry_address()? == Some(address)).then_some(function))
+    }
+
+    /// The addresses of a section that is loaded.
+    pub fn section(&self, name: &str) -> Option<Range<u64>> {
+        Some(self.elf.section(name)?.addresses.clone())
+    }
+
+    /// Whether it defines a symbol of this raw name that other modules can use.
+    pub fn has_global_symbol(&self, name: &str) -> bool {
+        self.table().defined(name).is_some_and(|symbol| !symbol.local)
+    }
+
+    /// Whether it defines a symbol of this raw name that is not `static`, though it may be hidden from other modules.
+    pub fn has_external_symbol(&self, name: &str) -> bool {
+        self.table().named(name).any(|symbol| symbol.kind != SymbolKind::Imported && !symbol.is_static)
+    }
+
+    /// The addresses of the `static` symbols of this raw name.
+    pub fn static_symbols(&self, name: &str) -> impl Iterator<Item = u64> {
+        self.table().named(name).filter(|symbol| symbol.is_static).map(|symbol| symbol.address)
+    }
+
+    /// The raw name and the address of each function that is not `static`. One may come twice.
+    pub fn external_functions(&self) -> impl Iterator<Item = (&[u8], u64)> {
+        let functions = self.table().symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Function);
+        functions.filter(|symbol| !symbol.is_static).map(|symbol| (symbol.raw_name(), symbol.address))
+    }
+}

@@ -1,0 +1,109 @@
+//! x
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::dwarf::{CONSTANTS, FUNCTIONS, VARIABLES};
+use super::elf::symbol_table::SymbolKind;
+use super::globals::{find_enumerator, find_global};
+use super::model::QueryError;
+use super::module::Module;
+use super::names::demangle;
+use super::sites::{entry_site, find_function, find_line};
+use super::{Definition, Object, Site, SourceFrame, Type, TypeId, UnitId};
+
+impl Module {
+    /// Every body that the name covers. Each source-level call passes exactly one of the sites.
+    pub fn function(&self, name: &str) -> Result<Definition> {
+        self.explained(find_function(self, name))
+    }
+
+    /// The site of the function that starts at `entry`, whether or not anything describes it.
+    pub fn site_at(&self, entry: u64) -> Result<Site> {
+        self.explained(entry_site(self, entry, None))
+    }
+
+    /// One site for each copy of a line. `file` is the end of a path.
+    pub fn line(&self, file: &str, line: u32) -> Result<Vec<Site>> {
+        self.explained(find_line(self, file, line))
+    }
+
+    /// A variable outside any function. The statics of the unit `near` come first.
+    pub fn global(&self, name: &str, near: Option<UnitId>) -> Result<Option<Object>> {
+        self.explained(find_global(self, name, near))
+    }
+
+    /// The value of an enumerator, or of one of Go's integer constants.
+    pub fn enumerator(&self, name: &str, near: Option<UnitId>) -> Result<Option<i128>> {
+        self.explained(find_enumerator(self, name, near))
+    }
+
+    pub fn describe(&self, id: TypeId) -> Result<Rc<Type>> {
+        if let Some(known) = self.types.borrow().get(&id) {
+            return Ok(known.clone());
+        }
+        let described = self.debug_info().and_then(|info| info.context("the type is another module's")?.describe(id));
+        let described = Rc::new(self.explained(described)?);
+        self.types.borrow_mut().insert(id, described.clone());
+        Ok(described)
+    }
+
+    /// Candidates for a misspelt function.
+    pub fn function_names(&self) -> Vec<String> {
+        let mut names = self.names(&[SymbolKind::Function, SymbolKind::Indirect], &FUNCTIONS);
+        names.extend(self.go().iter().flat_map(|table| table.functions()).map(|function| function.name()));
+        names.into_iter().collect()
+    }
+
+    /// Candidates for a misspelt variable or enumerator.
+    pub fn global_names(&self) -> Vec<String> {
+        self.names(&[SymbolKind::Data, SymbolKind::ThreadLocal], &[VARIABLES, CONSTANTS].concat()).into_iter().collect()
+    }
+
+    fn names(&self, kinds: &[SymbolKind], tags: &[gimli::DwTag]) -> BTreeSet<String> {
+        let symbols = self.table().symbols.iter().filter(|symbol| kinds.contains(&symbol.kind) && !self.is_go());
+        let mut names: BTreeSet<_> = symbols.map(|symbol| demangle(symbol.name()).into_owned()).collect();
+        if let Ok(Some(info)) = self.debug_info() {
+            let defined = info.all(tags).into_iter().flatten().filter(|die| !die.flag(gimli::DW_AT_declaration));
+            names.extend(defined.filter_map(|die| die.suggested_name().ok()));
+        }
+        names
+    }
+
+    /// Candidates for a misspelt file.
+    pub fn source_files(&self) -> Vec<String> {
+        let mut files: BTreeSet<_> =
+            self.go().iter().flat_map(|it| it.functions()).filter_map(|it| it.file(it.entry)).collect();
+        if let Ok(Some(info)) = self.debug_info() {
+            files.extend(
+                info.units().filter_map(|(_, unit)| unit.files().ok()).flatten().filter(|it| !it.is_empty()).cloned(),
+            );
+        }
+        files.into_iter().collect()
+    }
+
+    /// The functions at an address, innermost first. There is always one, though it may have no name.
+    pub fn source_frames(&self, address: u64) -> Vec<SourceFrame> {
+        if let Some(function) = self.go_function(address) {
+            return function.source_frames(address);
+        }
+        let described = self.debug_info().ok().flatten().and_then(|info| info.source_frames(address).ok());
+        let mut frames = described.unwrap_or_else(|| vec![SourceFrame::default()]);
+        if let Some(outermost) = frames.last_mut().filter(|frame| frame.function.is_none()) {
+            outermost.function = self.symbol_name(address);
+        }
+        frames
+    }
+
+    fn explained<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| match error.is::<QueryError>() {
+            true => error,
+            false => anyhow!(
+                "the debug information of {} is damaged: {error:#}; rebuild it, or remove it with `strip --strip-debug`",
+                self.debug_source().map_or(self.path(), |(_, path)| path).display()
+            ),
+        })
+    }
+}

@@ -1,0 +1,127 @@
+//! x
+
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+
+use crate::target::arch::register::RSP;
+use crate::target::symbols::dwarf::{Die, ExpressionContext, ProgramPoint};
+use crate::target::symbols::module::Module;
+use crate::target::symbols::{Convention, Object, Place, Site, SiteKind, Term};
+
+/// How many positions are reported as optimised out where the number of parameters is unknown.
+const LOST_PARAMETERS: usize = 16;
+
+/// A site about which only symbols say anything.
+pub fn bare_site(module: &Module, address: u64, kind: SiteKind) -> Site {
+    let go = module.go_function(address);
+    let convention = if go.is_some() { Convention::Go } else { Convention::SystemV };
+    let place = if kind == SiteKind::Inlined { Place::OptimisedOut } else { convention.integer_result() };
+    Site {
+        address,
+        kind,
+        order: (if matches!(kind, SiteKind::Entry | SiteKind::Resolver) { 0 } else { address }, 0),
+        function: go
+            .map(|it| it.name())
+            .or_else(|| module.symbol_name(address))
+            .unwrap_or_else(|| format!("{address:#x}")),
+        loops_from: Vec::new(),
+        convention,
+        described: false,
+        parameters: Vec::new(),
+        hidden_argument: None,
+        locals: Vec::new(),
+        returned: Some(Object { place, type_id: None }),
+        prologue_end: None,
+        unit: None,
+        obstacle: None,
+        stale_memory: None,
+    }
+}
+
+/// What the locations in `scope`, a function or an inlined copy, refer to at `point`.
+pub fn expression_context(module: &Module, scope: &Die, point: ProgramPoint) -> Result<ExpressionContext<'static>> {
+    let function = scope.outermost()?;
+    let at_entry = function.entry_address()? == Some(point.address);
+    let cfa = if at_entry {
+        Some(Term::Register(RSP).offset_by(8))
+    } else {
+        module.frame_rules(point.address).map(|it| it.cfa)
+    };
+    let mut context =
+        ExpressionContext { cfa, at_entry, thread_block: module.elf.thread_block, ..ExpressionContext::default() };
+    context.frame_base = match function.evaluate(gimli::DW_AT_frame_base, point, &context)? {
+        Place::Memory(base) => Some(base),
+        // A register is the frame base only once the prologue has set it.
+        Place::Value(base) if !frame_is_pending(module, &function, point.address)? => Some(base),
+        _ => None,
+    };
+    Ok(context)
+}
+
+fn frame_is_pending(module: &Module, function: &Die, address: u64) -> Result<bool> {
+    let Some(entry) = function.entry_address()? else { return Ok(false) };
+    if entry == address || module.frame_is_empty(address) != Some(true) {
+        return Ok(entry == address);
+    }
+    // Optimised code may run a while, or to its end, before it makes a frame. A leaf never makes one.
+    let mut instructions = function.ranges()?.into_iter().flat_map(|range| module.instructions(range));
+    Ok(instructions.any(|instruction| instruction.may_make_frame()))
+}
+
+/// Fills in what DWARF says about `scope` at `point`.
+pub fn describe_scope(module: &Module, site: &mut Site, scope: &Die, point: ProgramPoint) -> Result<()> {
+    let context = expression_context(module, scope, point)?;
+    let (parameters, results) = scope.signature()?;
+    site.function = scope.source_name()?;
+    if site.kind != SiteKind::Entry {
+        // GCC numbers the statements at an address. Otherwise a line comes before the calls that are inlined on it.
+        let nesting = 2 * scope.depth()? + u64::from(site.kind == SiteKind::Line);
+        site.order = (point.address, if point == ProgramPoint::last(point.address) { nesting } else { point.view });
+    }
+    site.described = true;
+    site.unit = Some(scope.source_unit()?);
+    site.parameters = parameters.iter().map(|it| named_object(it, point, &context)).collect::<Result<_>>()?;
+    site.returned = results.first().map(|result| result.object(Place::OptimisedOut)).transpose()?;
+    // A function that has only just been entered has no locals yet, but has its statics.
+    for variable in scope.variables(None)? {
+        let (name, object) = named_object(&variable, point, &context)?;
+        let is_static = matches!(object.place, Place::Memory(_)) && object.place.registers().is_empty();
+        site.locals.extend(is_static.then_some((name, object)));
+    }
+    Ok(())
+}
+
+/// The variables of `scope` that are declared in these `lines`.
+pub fn locals_at(
+    module: &Module,
+    scope: &Die,
+    point: ProgramPoint,
+    lines: RangeInclusive<u32>,
+) -> Result<Vec<(String, Object)>> {
+    let (context, mut locals) = (expression_context(module, scope, point)?, Vec::new());
+    for variable in scope.variables(Some(point.address))? {
+        if variable.inherited_number(gimli::DW_AT_decl_line)?.is_none_or(|declared| lines.contains(&(declared as u32)))
+        {
+            locals.push(named_object(&variable, point, &context)?);
+        }
+    }
+    Ok(locals)
+}
+
+fn named_object(variable: &Die, point: ProgramPoint, context: &ExpressionContext) -> Result<(String, Object)> {
+    let (name, place) = (variable.name()?.unwrap_or_default(), variable.place(point, context)?);
+    // Go calls a variable that it moved to the heap `&name`, and describes the pointer.
+    match (name.strip_prefix('&'), variable.type_()?) {
+        (Some(name), Some(pointer)) => Ok((name.to_owned(), pointer.object(place.dereferenced())?)),
+        _ => Ok((name, variable.object(place)?)),
+    }
+}
+
+impl Site {
+    /// For code that does not follow the calling convention and is not described: no position holds a known value.
+    pub(super) fn with_lost_parameters(self) -> Site {
+        let lost = (String::new(), Object { place: Place::OptimisedOut, type_id: None });
+        Site { described: true, parameters: vec![lost; LOST_PARAMETERS], ..self }
+    }
+}

@@ -1,0 +1,314 @@
+//! Describes the first instruction of a function.
+//!
+//! DWARF is written for a debugger that stops after the prologue: it names frame slots that are not yet filled, and
+//! never says where a result is. The calling convention says both, but optimisers change it for functions whose callers
+//! they all know. GCC then renames the function; LLVM leaves no sign. So the convention is used unless there is reason
+//! to doubt it, and a doubtful one only where the machine code bears it out.
+
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::describe::{bare_site, describe_scope, expression_context};
+use super::retry::retries_of;
+use crate::target::arch::arguments::{EntryValue, spills};
+use crate::target::arch::register::{RAX, RBP, RSP, XMM0};
+use crate::target::arch::{ControlFlow, Instruction, Register};
+use crate::target::symbols::abi::{Passing, passing};
+use crate::target::symbols::dwarf::{Die, Language, ProgramPoint};
+use crate::target::symbols::module::{Module, RegisterUse};
+use crate::target::symbols::names::{SymbolRole, split_suffix};
+use crate::target::symbols::{Convention, Object, Place, Site, SiteKind, Term};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trust {
+    Standard,
+    /// LLVM may have dropped a parameter or the result.
+    Doubtful,
+    /// The parameters are not where the convention puts them.
+    Changed,
+}
+
+/// Whether a place from DWARF can be right before the prologue: it is made of what the caller passed.
+fn holds_at_entry(place: &Place, convention: Convention) -> bool {
+    let in_callers_frame = |term: &Term| match term.as_register_offset() {
+        // Go's callers also provide the room where register arguments will be spilled.
+        Some((RSP, offset)) => offset >= 8 && convention == Convention::SystemV,
+        _ => true,
+    };
+    *place != Place::OptimisedOut
+        && place.registers().into_iter().all(|register| register == RSP || convention.passes_arguments_in(register))
+        && place
+            .terms()
+            .into_iter()
+            .all(|term| in_callers_frame(if let Term::Load(address, _) = term { address } else { term }))
+}
+
+/// Without a prototype a `float` is passed as a `double`, of which DWARF says nothing.
+fn is_promoted_float(function: &Die, parameter: &Die) -> Result<bool> {
+    if !function.origin()?.unit.is_plain_c || function.inherited_flag(gimli::DW_AT_prototyped)? {
+        return Ok(false);
+    }
+    let Some(type_) = parameter.target_definition()? else { return Ok(false) };
+    Ok(type_.encoding() == Some(gimli::DW_ATE_float) && type_.size_of(0)? == 4)
+}
+
+/// `declared` describes the function if no entry does so at this address.
+pub fn entry_site(module: &Module, address: u64, declared: Option<&Die>) -> Result<Site> {
+    let symbols = || module.table().functions_at(address);
+    let go = module.go_function(address);
+    let role = symbols()
+        .map(|symbol| split_suffix(symbol.name()).1)
+        .min()
+        .filter(|_| go.is_none())
+        .unwrap_or(SymbolRole::Whole);
+    let own = module.function_starting_at(address)?;
+    let mut site = bare_site(module, address, SiteKind::Entry);
+    site.loops_from = own_ranges(module, address, own.as_ref())?;
+    // Calls that the debug information shows are the user's own, unless they are the inner workings of a library.
+    if go.is_none() && (own.is_none() || symbols().any(|symbol| module.exports(symbol.name()))) {
+        site.loops_from.extend(retries_of(module, address));
+    }
+    let is_clone = matches!(role, SymbolRole::Specialised | SymbolRole::Reshaped);
+
+    match declared.or(own.as_ref()) {
+        Some(function) if function.is_fully_described()? => {
+            describe_scope(module, &mut site, function, ProgramPoint::first(address))?;
+            let is_local = symbols().all(|symbol| symbol.local);
+            let from_llvm = !function.unit.is_from_gcc() && go.is_none();
+            let trust = match function.inherited_number(gimli::DW_AT_calling_convention)? {
+                _ if is_clone => Trust::Changed,
+                Some(convention) if convention != u64::from(gimli::DW_CC_normal.0) => Trust::Changed,
+                _ if from_llvm && is_local && function.is_optimised()? => Trust::Doubtful,
+                _ => Trust::Standard,
+            };
+            let may_lose_result = trust != Trust::Standard && role != SymbolRole::Specialised;
+            place_values(module, &mut site, function, trust, may_lose_result)?;
+            site.prologue_end = own.map(|function| prologue_end(&function, address)).transpose()?.flatten();
+        }
+        _ if is_clone || go.is_some_and(|function| function.is_assembly()) => {
+            site = site.with_lost_parameters();
+            if role != SymbolRole::Specialised && (go.is_some() || !is_result_used(module, address, RAX)?) {
+                site.returned = Some(Object { place: Place::OptimisedOut, type_id: None });
+            }
+        }
+        _ => {}
+    }
+    Ok(site)
+}
+
+/// The function's code with its cold parts, but without the jumps by which it calls itself.
+pub fn own_ranges(module: &Module, entry: u64, function: Option<&Die>) -> Result<Vec<Range<u64>>> {
+    let Some(function) = function else {
+        let mut ranges = Vec::from_iter(module.extent(entry).map(|extent| extent.range));
+        for symbol in module.table().functions_at(entry) {
+            let cold = format!("{}.cold", symbol.name());
+            ranges.extend(
+                module
+                    .table()
+                    .named(&cold)
+                    .map(|cold| cold.range())
+                    .filter(|cold| !ranges.contains(cold))
+                    .collect::<Vec<_>>(),
+            );
+        }
+        return Ok(ranges);
+    };
+    // A loop would push again in each round. So a jump back to a prologue has left the frame, and is a call.
+    let first = module.instructions(entry..u64::MAX).find(|it| !it.is_branch_marker());
+    if first.is_some_and(|first| first.is_push()) && !function.is_optimised()? {
+        return Ok(Vec::new());
+    }
+    let mut ranges = function.ranges()?;
+    let calls = function.tail_calls()?;
+    if calls.is_empty() {
+        return Ok(ranges);
+    }
+    let branches = ranges.iter().flat_map(|range| module.instructions(range.clone()));
+    let back: Vec<_> = branches.filter(|branch| branch.target() == Some(entry)).collect();
+    for call in calls {
+        let start = call.address(gimli::DW_AT_call_pc)?;
+        let end = call.address(gimli::DW_AT_call_return_pc)?.or(call.address(gimli::DW_AT_low_pc)?);
+        for jump in back.iter().filter(|jump| start == Some(jump.address()) || end == Some(jump.end())) {
+            let around = |range: Range<u64>| {
+                [range.start..range.end.min(jump.address()), range.start.max(jump.end())..range.end]
+            };
+            ranges = ranges.into_iter().flat_map(around).filter(|range| !range.is_empty()).collect();
+        }
+    }
+    Ok(ranges)
+}
+
+/// Replaces the places that DWARF gave for `site`'s parameters, and finds its result.
+fn place_values(
+    module: &Module,
+    site: &mut Site,
+    function: &Die,
+    mut trust: Trust,
+    may_lose_result: bool,
+) -> Result<()> {
+    let (parameters, results) = function.signature()?;
+    let Passing { parameters: expected, mut result, argument_area } = passing(function, &parameters, &results)?;
+    let from_llvm = !function.unit.is_from_gcc() && function.unit.language != Language::Go;
+    let drops_unused = from_llvm && function.is_optimised()?;
+    let is_traced = function.unit.language == Language::Rust && !drops_unused;
+
+    for (((_, object), parameter), expected) in site.parameters.iter_mut().zip(&parameters).zip(&expected) {
+        // LLVM's stack offsets suppose that the prologue has run.
+        let is_premature = from_llvm && object.place.registers().contains(&RSP);
+        if is_premature || !holds_at_entry(&object.place, site.convention) {
+            object.place = Place::OptimisedOut;
+        }
+        if is_traced && let Some(traced) = traced_place(module, function, parameter, site.address)? {
+            if *expected != Place::OptimisedOut && traced.registers() != expected.registers() {
+                trust = Trust::Changed;
+            }
+            object.place = traced;
+        }
+        let (stated, conventional) = (object.place.registers(), expected.registers());
+        let is_dropped = trust == Trust::Doubtful && !conventional.is_empty() && !parameter.has(gimli::DW_AT_location);
+        if is_dropped || !conventional.is_empty() && stated.iter().any(|it| !conventional.contains(it)) {
+            trust = Trust::Changed;
+        }
+    }
+    // Go's DWARF omits blank parameters and the dictionary of a generic function.
+    if module
+        .go_function(site.address)
+        .is_some_and(|go| go.argument_area().map(|it| it.next_multiple_of(8)) != Some(argument_area))
+    {
+        trust = Trust::Changed;
+        if result.registers().contains(&RSP) {
+            result = Place::OptimisedOut;
+        }
+    }
+    for (((_, object), parameter), expected) in site.parameters.iter_mut().zip(&parameters).zip(expected) {
+        let is_located = parameter.has(gimli::DW_AT_location);
+        let is_on_stack = is_located && drops_unused && expected.registers().contains(&RSP);
+        let slot_is_filled = is_on_stack && is_passed_in_slot(module, function, parameter, site.address, &expected)?;
+        let is_used = |least| {
+            let is_used = |register| {
+                if register == RSP { slot_is_filled } else { module.use_of(register, site.address) >= least }
+            };
+            !object.place.is_complete() && expected.registers().into_iter().all(is_used)
+        };
+        let follows_convention = match trust {
+            _ if expected == Place::OptimisedOut => false,
+            // LLVM's callers pass anything at all for a parameter, or a part of one, that they know to be unused.
+            Trust::Standard if drops_unused => {
+                is_used(if is_located { RegisterUse::ReachesCall } else { RegisterUse::Read })
+            }
+            Trust::Standard => true,
+            Trust::Doubtful => is_used(RegisterUse::Read),
+            Trust::Changed => false,
+        };
+        if is_promoted_float(function, parameter)? {
+            object.place = Place::OptimisedOut;
+        } else if follows_convention {
+            object.place = expected;
+        } else if trust == Trust::Changed
+            && function.unit.language == Language::C
+            && let Some(traced) = traced_place(module, function, parameter, site.address)?
+        {
+            object.place = traced;
+        }
+    }
+
+    if may_lose_result {
+        for register in result.registers() {
+            if !is_result_used(module, site.address, register)? {
+                result = Place::OptimisedOut;
+            }
+        }
+    }
+    if let Some(returned) = &mut site.returned {
+        returned.place = result;
+    }
+    Ok(())
+}
+
+/// Whether LLVM's callers must fill the stack slot of a parameter. They need not if the function only has a
+/// variable of that name, which it sets before it reads it.
+fn is_passed_in_slot(module: &Module, function: &Die, parameter: &Die, entry: u64, slot: &Place) -> Result<bool> {
+    let Some((_, start)) = slot.terms().first().and_then(|address| address.as_register_offset()) else {
+        return Ok(false);
+    };
+    if parameter.location_range(ProgramPoint::first(entry))?.is_some() {
+        return Ok(true);
+    }
+    let size = parameter.target_definition()?.map_or(Ok(8), |type_| type_.size_of(0))?;
+    let refers_to_slot = |instruction: Instruction| {
+        let (base, displacement) =
+            instruction.base_and_displacement().filter(|(base, _)| matches!(*base, RSP | RBP))?;
+        let (register, to_frame) = module.frame_rules(instruction.address())?.cfa.as_register_offset()?;
+        // At the entry, the stack pointer is one return address below the frame's address.
+        let offset = displacement.wrapping_sub(to_frame).wrapping_add(8);
+        Some(register == base && (start..start.saturating_add_unsigned(size)).contains(&offset))
+    };
+    let mut instructions = function.ranges()?.into_iter().flat_map(|range| module.instructions(range));
+    Ok(instructions.any(|instruction| refers_to_slot(instruction) == Some(true)))
+}
+
+/// The registers from which an unoptimised prologue fills a parameter's slot. This finds what Rust's convention
+/// leaves open, and shows up an `extern "C"` or `ms_abi` function.
+fn traced_place(module: &Module, function: &Die, parameter: &Die, entry: u64) -> Result<Option<Place>> {
+    let (Some(end), Some(type_)) = (prologue_end(function, entry)?, parameter.target_definition()?) else {
+        return Ok(None);
+    };
+    let point = ProgramPoint::last(end);
+    let Place::Memory(slot) = parameter.place(point, &expression_context(module, function, point)?)? else {
+        return Ok(None);
+    };
+    let Some((base, start)) = slot.as_register_offset() else { return Ok(None) };
+    let (mut pieces, mut filled, end) = (Vec::new(), start, start.saturating_add_unsigned(type_.size_of(0)?));
+    let spills = spills(module.instructions(entry..u64::MAX));
+    for (&(_, offset), &EntryValue { register, size }) in spills.range((base, start)..(base, end)) {
+        pieces.extend((filled < offset).then(|| (offset.abs_diff(filled), Place::OptimisedOut)));
+        pieces.push((size, Place::in_register(register)));
+        filled = offset.saturating_add_unsigned(size);
+    }
+    let is_passed = |register| Convention::SystemV.passes_arguments_in(register);
+    let place = if pieces.len() > 1 { Some(Place::Pieces(pieces)) } else { pieces.pop().map(|(_, place)| place) };
+    Ok(place.filter(|place| filled == end && place.registers().into_iter().all(is_passed)))
+}
+
+/// Compilers drop a result only if they know all the callers, and none of them wants it.
+fn is_result_used(module: &Module, entry: u64, register: Register) -> Result<bool> {
+    let mut is_called = false;
+    for call in module.callers(entry) {
+        is_called = true;
+        let is_used = match if call.control_flow() == ControlFlow::Call {
+            module.use_of(register, call.end())
+        } else {
+            RegisterUse::ReachesReturn
+        } {
+            RegisterUse::Read => true,
+            RegisterUse::ReachesReturn => returns_in(module, call.address(), register)?,
+            // A floating-point result is already where the next call takes its argument.
+            RegisterUse::ReachesCall => register >= XMM0,
+            RegisterUse::Ignored => false,
+        };
+        if is_used {
+            return Ok(true);
+        }
+    }
+    Ok(!is_called)
+}
+
+/// Whether the function around `address` is declared to return something in `register`.
+fn returns_in(module: &Module, address: u64, register: Register) -> Result<bool> {
+    let Some(function) = module.debug_info()?.map(|info| info.function_at(address)).transpose()?.flatten() else {
+        return Ok(false);
+    };
+    Ok(passing(&function, &[], &function.signature()?.1)?.result.registers().contains(&register))
+}
+
+/// Where GDB would put a breakpoint on an unoptimised function.
+pub fn prologue_end(function: &Die, entry: u64) -> Result<Option<u64>> {
+    let Some(range) = function.ranges()?.into_iter().find(|range| range.start == entry) else { return Ok(None) };
+    if function.is_optimised()? {
+        return Ok(None);
+    }
+    let rows = function.info.rows_within(function.unit, &range)?;
+    let marked = rows.iter().find(|row| row.ends_prologue);
+    Ok(marked.or(rows.iter().find(|row| row.address > entry && row.is_statement)).map(|row| row.address))
+}

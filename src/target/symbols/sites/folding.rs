@@ -1,0 +1,123 @@
+//! Recognises identical functions that the compiler or the linker merged into one.
+//!
+//! Calls to one of them cannot be told from calls to the other. The merged function's symbol either shares the address,
+//! or (with GCC, if the addresses must differ) is a lone jump, which calls from the same unit bypass.
+
+use anyhow::Result;
+
+use crate::target::arch::branches;
+use crate::target::arch::branches::LONE_JUMP_SIZE;
+use crate::target::symbols::dwarf::{Die, FUNCTIONS};
+use crate::target::symbols::module::Module;
+use crate::target::symbols::names::{NamePattern, demangle, split_suffix};
+use crate::target::symbols::source::Token;
+
+pub fn defines_function(die: &Die) -> bool {
+    die.tag() == gimli::DW_TAG_subprogram && !die.flag(gimli::DW_AT_declaration)
+}
+
+fn symbol_of(function: &Die) -> Result<String> {
+    Ok(function.linkage_name()?.or(function.name()?).unwrap_or_default())
+}
+
+fn differ_only_in_local_names(one: (&Die, &[Token]), other: (&Die, &[Token])) -> Result<bool> {
+    if one.1.len() != other.1.len() {
+        return Ok(false);
+    }
+    let types = |function: &Die| -> Result<Vec<_>> {
+        function.parameters()?.iter().map(|it| Ok(it.target_definition()?.map(|type_| type_.id))).collect()
+    };
+    if types(one.0)? != types(other.0)? {
+        return Ok(false);
+    }
+    let (ours, theirs) = (one.0.local_names()?, other.0.local_names()?);
+    let are_alike = |(a, b): (&Token, &Token)| a.text == b.text || ours.contains(&a.text) && theirs.contains(&b.text);
+    Ok(one.1.iter().zip(other.1).all(are_alike))
+}
+
+/// The one among `dies` that defines the function at `entry` without saying so: GCC gives no address to a function
+/// that it merged, even if it kept some code for it.
+pub fn codeless_definition<'a>(module: &Module, entry: u64, dies: &'a [Die<'a>]) -> Result<Option<&'a Die<'a>>> {
+    if module.function_starting_at(entry)?.is_some() {
+        return Ok(None);
+    }
+    let mut found = Vec::new();
+    for die in dies.iter().filter(|die| defines_function(die)) {
+        let name = symbol_of(die)?;
+        if die.entry_address()?.is_none()
+            && module.table().functions_at(entry).any(|it| split_suffix(it.name()).0 == name)
+        {
+            found.push(die);
+        }
+    }
+    Ok(found.pop().filter(|_| found.is_empty()))
+}
+
+/// The functions that `pattern` does not cover and that were merged with the one at `entry`. `ours` are the entries
+/// that it does cover.
+pub fn folded_with(module: &Module, entry: u64, pattern: &NamePattern, ours: &[Die]) -> Result<Vec<String>> {
+    // An alias has no definition of its own.
+    if !ours.iter().any(defines_function) || module.go_function(entry).is_some() {
+        return Ok(Vec::new());
+    }
+    let target = codeless_definition(module, entry, ours)?.and_then(|_| lone_jump(module, entry)).unwrap_or(entry);
+    let Some(kept) = module.function_starting_at(target)? else { return Ok(Vec::new()) };
+    let mut others = Vec::new();
+    for symbol in module.table().functions_at(target).filter(|symbol| !pattern.matches_symbol(symbol.raw_name())) {
+        let name = demangle(symbol.name());
+        let alias = NamePattern::new(&name);
+        for die in kept.info.find(&FUNCTIONS, alias.key(), |die| die.is_named(&alias))? {
+            let is_here = die.entry_address()?.map_or(die.id.unit == kept.origin()?.id.unit, |it| it == target);
+            others.extend((is_here && defines_function(&die)).then_some(die));
+        }
+    }
+    let mut jumpers = Vec::new();
+    for from in lone_jumps(module).iter().filter(|jump| jump.target == target).map(|jump| jump.source) {
+        // One whose code is described is an ordinary tail call.
+        if module.function_starting_at(from)?.is_none() {
+            jumpers.extend(module.table().functions_at(from).map(|symbol| symbol.name()));
+        }
+    }
+    if !jumpers.is_empty() {
+        for die in kept.origin()?.codeless_neighbours()? {
+            others.extend(jumpers.contains(&symbol_of(&die)?.as_str()).then_some(die));
+        }
+    }
+    others.iter().filter(|other| ours.iter().all(|our| our.id != other.id)).map(Die::source_name).collect()
+}
+
+/// The other functions that GCC merged with `function` before it inlined anything, so that calls of one are
+/// described as calls of the other. The one that went keeps an entry with no code, but so does a function that was
+/// never needed, so their bodies must be alike in the source too.
+pub fn early_folded<'a>(module: &Module, function: &Die<'a>) -> Result<Vec<Die<'a>>> {
+    let mut candidates = function.codeless_neighbours()?;
+    if candidates.iter().any(|other| other.id == function.id) {
+        candidates = function.neighbours_with_code()?;
+    }
+    let tokens = if candidates.is_empty() { Vec::new() } else { module.sources.body_tokens(function)? };
+    let mut duplicates = Vec::new();
+    for other in candidates.into_iter().filter(|_| !tokens.is_empty()) {
+        if differ_only_in_local_names((function, &tokens), (&other, &module.sources.body_tokens(&other)?))? {
+            duplicates.push(other);
+        }
+    }
+    Ok(duplicates)
+}
+
+/// Each function that is only a jump, and its target.
+fn lone_jumps(module: &Module) -> &[branches::Branch] {
+    module.lone_jumps.get_or_init(|| {
+        let short = module.table().symbols.iter().filter(|it| it.is_function() && it.size <= LONE_JUMP_SIZE);
+        short
+            .filter_map(|symbol| {
+                Some(branches::Branch { source: symbol.address, target: lone_jump(module, symbol.address)? })
+            })
+            .collect()
+    })
+}
+
+/// Where the function at `entry` jumps, if it does nothing else.
+fn lone_jump(module: &Module, entry: u64) -> Option<u64> {
+    let first = module.instructions(entry..u64::MAX).find(|it| !it.is_branch_marker())?;
+    if first.is_direct_jump() { first.target() } else { None }
+}

@@ -1,0 +1,151 @@
+//! Finds the sites of a function name, so that each source-level call passes exactly one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+
+use super::describe::bare_site;
+use super::entry::entry_site;
+use super::folding::{codeless_definition, defines_function, early_folded, folded_with};
+use super::go::{add_go_sites, is_go_wrapper_copy};
+use super::inlined::inlined_sites;
+use super::lost_calls::obstruct_lost_recursion;
+use super::merged::merged_copies;
+use super::short_names::complete_rust_path;
+use super::variants::{Thunk, entry_forwards, resumes_coroutine};
+use crate::target::symbols::dwarf::{Die, FUNCTIONS};
+use crate::target::symbols::elf::symbol_table::{Symbol, SymbolKind};
+use crate::target::symbols::module::Module;
+use crate::target::symbols::names::{NamePattern, SymbolRole, demangle, split_suffix};
+use crate::target::symbols::{Convention, Definition, Site, SiteKind};
+
+pub fn find_function(module: &Module, name: &str) -> Result<Definition> {
+    let dies = function_dies(module, name)?;
+    let mut definition = definition_of(module, name, &dies)?;
+    if definition.sites.is_empty()
+        && let Some(path) = complete_rust_path(module, name)?
+    {
+        definition = definition_of(module, &path, &function_dies(module, &path)?)?;
+    }
+    for function in dies.iter().filter(|die| defines_function(die) && !die.has(gimli::DW_AT_abstract_origin)) {
+        for duplicate in
+            early_folded(module, function)?.iter().filter(|duplicate| dies.iter().all(|die| die.id != duplicate.id))
+        {
+            let name = duplicate.source_name()?;
+            definition.sites.extend(definition_of(module, &name, &function_dies(module, &name)?)?.sites);
+            definition.folded_with.push(name);
+        }
+    }
+    definition.sites.sort_by_key(|site| site.address);
+    definition.folded_with.sort();
+    definition.folded_with.dedup();
+    Ok(definition)
+}
+
+fn function_dies<'a>(module: &'a Module, name: &str) -> Result<Vec<Die<'a>>> {
+    let (Some(info), pattern) = (module.debug_info()?, NamePattern::new(name)) else { return Ok(Vec::new()) };
+    info.find(&FUNCTIONS, pattern.key(), |die| die.is_named(&pattern))
+}
+
+fn definition_of(module: &Module, name: &str, dies: &[Die]) -> Result<Definition> {
+    let pattern = NamePattern::new(name);
+    let is_named = |symbol: &&Symbol| symbol.is_function() && pattern.matches_symbol(symbol.raw_name());
+    let symbols: Vec<_> =
+        module.table().symbols.iter().filter(is_named).filter(|it| module.go_function(it.address).is_none()).collect();
+
+    let (entries, resolvers) = entry_addresses(module, &symbols, dies)?;
+    let mut definition = Definition { exported: module.exports(name), ..Definition::default() };
+    let resolver =
+        |&address: &u64| Site { function: name.to_owned(), ..bare_site(module, address, SiteKind::Resolver) };
+    definition.sites.extend(resolvers.iter().map(resolver));
+    for entry in entries.into_iter().filter(|&entry| !entry_forwards(module, entry)) {
+        let mut site = entry_site(module, entry, codeless_definition(module, entry, dies)?)?;
+        if site.convention == Convention::SystemV && !pattern.matches(&site.function) && !name.starts_with("_Z") {
+            // It was found through an alias, as `malloc` finds `__libc_malloc`.
+            site.function = name.to_owned();
+        }
+        definition.sites.push(site);
+        definition.folded_with.extend(folded_with(module, entry, &pattern, dies)?);
+    }
+    let mut copies = BTreeMap::<_, Vec<_>>::new();
+    for copy in dies.iter().filter(|die| die.tag() == gimli::DW_TAG_inlined_subroutine) {
+        if copy.is_linked()? && !wraps_import(module, copy)? && !is_go_wrapper_copy(module, copy)? {
+            copies.entry((copy.outermost()?.id, copy.origin()?.id)).or_default().push(copy.clone());
+        }
+    }
+    definition.sites.extend(thunk_sites(module, &pattern, dies)?);
+    for copies in copies.values() {
+        definition.sites.extend(inlined_sites(module, copies)?);
+    }
+    add_go_sites(module, &pattern, &mut definition.sites)?;
+    definition.sites.extend(merged_copies(module, dies)?);
+    obstruct_lost_recursion(module, dies, &mut definition.sites)?;
+    Ok(definition)
+}
+
+/// The addresses of the out-of-line bodies, and those of the resolvers.
+fn entry_addresses(module: &Module, symbols: &[&Symbol], dies: &[Die]) -> Result<(BTreeSet<u64>, BTreeSet<u64>)> {
+    let role = |symbol: &Symbol| split_suffix(symbol.name()).1;
+    // `target_clones` names every version after the function, so there is no need to ask its resolver.
+    let has_versions = symbols.iter().any(|symbol| role(symbol) == SymbolRole::Resolver);
+    let is_body =
+        |symbol: &Symbol| role(symbol) < SymbolRole::Other || role(symbol) == SymbolRole::Other && has_versions;
+    let indirect = symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Indirect && !has_versions);
+    let mut entries: BTreeSet<_> =
+        symbols.iter().filter(|symbol| is_body(symbol)).map(|symbol| symbol.address).collect();
+    for function in dies.iter().filter(|die| die.tag() == gimli::DW_TAG_subprogram) {
+        if !resumes_coroutine(function)? {
+            entries.extend(function.entry_address()?.filter(|&entry| module.go_function(entry).is_none()));
+        }
+    }
+    entries.retain(|&entry| {
+        let is_piece =
+            |symbol: &Symbol| matches!(role(symbol), SymbolRole::Part | SymbolRole::Cold | SymbolRole::Resolver);
+        let mut here = module.table().functions_at(entry).peekable();
+        let is_whole = here.peek().is_none() || here.any(|symbol| !is_piece(symbol));
+        is_whole
+            && module.bytes(entry).is_some()
+            && !module.table().functions_at(entry).any(|it| it.kind == SymbolKind::Indirect)
+    });
+    Ok((entries, indirect.map(|symbol| symbol.address).collect()))
+}
+
+/// `_FORTIFY_SOURCE` and `gnu_inline` put a function in a header that has the name of a library's and calls that.
+fn wraps_import(module: &Module, copy: &Die) -> Result<bool> {
+    let name = copy.qualified_name()?;
+    if name.contains("::") || module.go().is_some() && name.contains('.') {
+        return Ok(false);
+    }
+    let has_c_linkage =
+        copy.inherited_flag(gimli::DW_AT_external)? && !copy.linkage_name()?.is_some_and(|it| it.starts_with("_Z"));
+    let is_in_system_header = copy.declared_in()?.is_some_and(|file| file.contains("/usr/include/"));
+    if !is_in_system_header && !has_c_linkage {
+        return Ok(false);
+    }
+    Ok(is_in_system_header && has_c_linkage || module.imports(&name) || module.imports(&format!("__{name}_chk")))
+}
+
+/// The thunks that have a copy of the function's code. GCC's debug information says nothing of them.
+fn thunk_sites(module: &Module, pattern: &NamePattern, dies: &[Die]) -> Result<Vec<Site>> {
+    let mut sites = BTreeMap::new();
+    for symbol in module.table().symbols.iter().filter(|it| it.is_function() && it.raw_name().starts_with(b"_ZT")) {
+        let Some(thunk) = Thunk::parse(symbol.name()) else { continue };
+        if split_suffix(symbol.name()).1 != SymbolRole::Whole
+            || !pattern.matches_symbol(thunk.target.as_bytes())
+            || entry_forwards(module, symbol.address)
+        {
+            continue;
+        }
+        // A thunk whose entry has the function's name is one of its entries already.
+        if module.function_starting_at(symbol.address)?.is_some_and(|own| dies.iter().any(|die| die.id == own.id)) {
+            continue;
+        }
+        let target = module.table().defined(&thunk.target);
+        let declared = target.map(|target| module.function_starting_at(target.address)).transpose()?.flatten();
+        let mut site = entry_site(module, symbol.address, declared.as_ref())?;
+        site.function = demangle(&thunk.target).into_owned();
+        thunk.adjust_this(&mut site);
+        sites.insert(site.address, site);
+    }
+    Ok(sites.into_values().collect())
+}

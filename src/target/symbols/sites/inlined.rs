@@ -1,0 +1,280 @@
+//! Where an inlined copy of a function is entered.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::describe::{bare_site, describe_scope, expression_context, locals_at};
+use super::go_inlined::go_copy_entry;
+use super::variants::copy_continues_call;
+use crate::target::arch::register::{RBP, RSP};
+use crate::target::arch::{Access, AccessFinder, MemoryAccess, Register};
+use crate::target::symbols::dwarf::{Die, Language, ProgramPoint};
+use crate::target::symbols::flow::{Cause, FlowGraph, Miscount, Region, Variables, duplicated_marks};
+use crate::target::symbols::module::Module;
+use crate::target::symbols::{Place, Site, SiteKind, Term};
+
+/// The copies of one function within another, taken together.
+struct Marked<'a> {
+    everywhere: Region<'a>,
+    /// Where their marks are.
+    nodes: Vec<usize>,
+}
+
+/// `copies` are all those of one function within one other function.
+pub fn inlined_sites(module: &Module, copies: &[Die]) -> Result<Vec<Site>> {
+    let Some(first) = copies.first() else { return Ok(Vec::new()) };
+    let flow = FlowGraph::of(module, &first.outermost()?)?;
+    let mut marks = Vec::new();
+    for (index, copy) in copies.iter().enumerate() {
+        if let (Some(address), Some(view)) = (copy.entry_address()?, copy.number(gimli::DW_AT_GNU_entry_view)) {
+            marks.push((index, ProgramPoint { address, view }));
+        }
+    }
+    marks.extend(duplicated_marks(copies, &marks)?);
+    let ranges = copies.iter().map(Die::ranges).collect::<Result<Vec<_>>>()?;
+    let marked = Marked {
+        everywhere: flow.region(&ranges.concat()),
+        nodes: marks.iter().filter_map(|(_, mark)| flow.node_at(mark.address)).collect(),
+    };
+
+    let mut sites = Vec::new();
+    for (index, copy) in copies.iter().enumerate() {
+        if copy.is_rejoined_part()? || copy_continues_call(module, copy)? {
+            continue;
+        }
+        let Some(entry) = copy.entry_address()? else { continue };
+        let region = flow.region(&ranges[index]);
+        let own: Vec<_> = marks.iter().filter(|(owner, _)| *owner == index).map(|(_, mark)| *mark).collect();
+        if !copy.is_optimised()? {
+            sites.push(copy_site(
+                module,
+                copy,
+                &region,
+                ProgramPoint::last(address_after_spills(module, copy, entry)?),
+            )?);
+            continue;
+        }
+        let mut found = if own.is_empty() {
+            inferred_sites(module, copy, &region, &marked)?
+        } else {
+            marked_sites(module, copy, &region, &own, &marked)?
+        };
+        region.note_moved_stores(&mut found, &subject(copy)?, &copy.outermost()?.source_name()?);
+        sites.extend(found);
+    }
+    Ok(sites)
+}
+
+fn copy_site(module: &Module, copy: &Die, region: &Region, point: ProgramPoint) -> Result<Site> {
+    let loops_from = region.loops_to(point.address);
+    let mut site = Site { loops_from, ..bare_site(module, point.address, SiteKind::Inlined) };
+    if copy.is_fully_described()? {
+        describe_scope(module, &mut site, copy, point)?;
+    } else {
+        site = Site { function: copy.source_name()?, ..site.with_lost_parameters() };
+    }
+    Ok(site)
+}
+
+fn marked_sites(
+    module: &Module,
+    copy: &Die,
+    region: &Region,
+    marks: &[ProgramPoint],
+    marked: &Marked,
+) -> Result<Vec<Site>> {
+    let mut sites = Vec::new();
+    for &mark in marks {
+        let mut site = copy_site(module, copy, region, mark)?;
+        if region.is_vectorised_at(&site) {
+            site.obstacle = Some(explain(copy, Cause::Vectorised)?);
+        } else if region.shares_mark(mark, &marked.everywhere, &marked.nodes) {
+            site.obstacle = Some(explain(copy, Cause::Unmarked)?);
+        }
+        site.loops_from.extend(region.branches_past(mark, &marked.everywhere, &marked.nodes));
+        region.precede_stores(&mut site, mark, marks);
+        sites.push(site);
+    }
+    // When GCC threads a jump into the copy, it may leave that path without a mark.
+    let mut unmarked = BTreeSet::from_iter(region.unmarked_effects(&marked.everywhere, &marked.nodes));
+    unmarked.extend(region.unmarked_remains(&marked.everywhere, &marked.nodes));
+    for node in unmarked {
+        let site = copy_site(module, copy, region, ProgramPoint::last(region.flow.address(node)))?;
+        sites.push(Site { obstacle: Some(explain(copy, Cause::Unmarked)?), ..site });
+    }
+    Ok(sites)
+}
+
+fn inferred_sites(module: &Module, copy: &Die, region: &Region, marked: &Marked) -> Result<Vec<Site>> {
+    if copy.unit.language == Language::Go {
+        let entry = go_copy_entry(module, &copy.name()?.unwrap_or_default(), region);
+        let site =
+            |&node| Ok(entry.complete(best_site(module, copy, region, node, &entry.nodes, entry.is_loop_head())?));
+        return entry.nodes.iter().map(site).collect();
+    }
+    let flow = region.flow;
+    let entries = region.entries(|address| variables_of(module, copy, address))?;
+    let mut sites = Vec::new();
+    for &entry in &entries.nodes {
+        let site = best_site(module, copy, region, entry, &entries.nodes, region.own_loop(entry).is_some())?;
+        sites.extend(region.at_probe_points(entry, site));
+    }
+    let miscount = entries.miscount.or_else(|| {
+        // GCC drops a mark along with its block, as when it turns a branch into a conditional move.
+        // What is left of the copy may also be an end that it shares with a marked one.
+        let is_shared = || {
+            let continued = marked.everywhere.continuation(&marked.nodes);
+            entries.nodes.iter().any(|entry| continued.contains(entry))
+        };
+        if copy.unit.marks_inlined_entries() && (region.effects.is_empty() || is_shared()) {
+            return Some(Miscount { cause: Cause::Unmarked, nodes: Vec::new() });
+        }
+        let is_vectorised = sites.iter().any(|site| region.is_vectorised_at(site));
+        is_vectorised.then_some(Miscount { cause: Cause::Vectorised, nodes: Vec::new() })
+    });
+    if let Some(miscount) = miscount {
+        miscount.obstruct(&mut sites, flow, &explain(copy, miscount.cause)?);
+    }
+    Ok(sites)
+}
+
+/// The site for one of a copy's `entries`.
+fn best_site(
+    module: &Module,
+    copy: &Die,
+    region: &Region,
+    entry: usize,
+    entries: &[usize],
+    is_in_loop: bool,
+) -> Result<Site> {
+    let described_from = described_from(copy, region, entry, entries)?;
+    let mut address = region.flow.address(entry);
+    // Any later address in a loop would be passed in each round.
+    if !is_in_loop {
+        address = best_described(module, copy, region, address_after_spills(module, copy, address)?, &described_from)?;
+    }
+    let mut site = copy_site(module, copy, region, ProgramPoint::last(address))?;
+    forget_outdated(site.parameters.iter_mut().map(|(_, it)| &mut it.place), &described_from, address);
+    Ok(site)
+}
+
+fn variables_of(module: &Module, copy: &Die, address: u64) -> Result<Variables> {
+    let point = ProgramPoint::last(address);
+    let own = locals_at(module, copy, point, 0..=u32::MAX)?.into_iter().map(|(_, local)| local.place).collect();
+    Ok(Variables { given: parameter_places(module, copy, point)?, own })
+}
+
+fn parameter_places(module: &Module, copy: &Die, point: ProgramPoint) -> Result<Vec<Place>> {
+    let context = expression_context(module, copy, point)?;
+    copy.signature()?.0.iter().map(|parameter| parameter.place(point, &context)).collect()
+}
+
+/// The scheduler mixes a copy's first instructions with those that compute its arguments. Until the copy has an
+/// effect any address will do, so this is the first at which the most parameters are known.
+fn best_described(module: &Module, copy: &Die, region: &Region, entry: u64, described_from: &[u64]) -> Result<u64> {
+    let (mut best, mut most, mut finder) = (entry, 0, AccessFinder::new());
+    // The registers that the last instruction wrote, and those that hold what the copy itself has computed.
+    let (mut before, mut written, mut computed) = (Vec::new(), Vec::new(), Vec::new());
+    for node in region.flow.lead_in(entry) {
+        let instruction = region.flow.instruction(node);
+        let mut places = parameter_places(module, copy, ProgramPoint::last(instruction.address()))?;
+        forget_outdated(places.iter_mut(), described_from, instruction.address());
+        let is_in = |place: &Place, registers: &[Register]| place.registers().iter().any(|it| registers.contains(it));
+        let may_be_assigned = |(old, new): (&Place, &Place)| match old {
+            Place::OptimisedOut => is_in(new, &computed),
+            _ => old != new || is_in(new, &written),
+        };
+        if before.iter().zip(&places).any(may_be_assigned) {
+            break;
+        }
+        let known = places.iter().filter(|place| **place != Place::OptimisedOut).count();
+        if known > most && region.holds(node) {
+            (best, most) = (instruction.address(), known);
+        }
+        if most == places.len() {
+            break;
+        }
+        let used: Vec<_> = finder.registers(instruction).collect();
+        let registers_except = |excluded: Access| -> Vec<_> {
+            used.iter().filter(|(_, access)| *access != excluded).map(|(register, _)| *register).collect()
+        };
+        let read = registers_except(Access::Write);
+        written = registers_except(Access::Read);
+        before = places;
+        let is_own = region.holds(node) && region.flow.is_significant(node) && !instruction.is_move();
+        if is_own || read.iter().any(|it| computed.contains(it)) {
+            computed.extend(&written);
+        } else {
+            computed.retain(|it| !written.contains(it));
+        }
+    }
+    Ok(best)
+}
+
+/// A parameter that lives in a frame slot may be stored there by the copy's own first instructions. Returns the
+/// address after the last such store that comes before the copy has any other effect.
+fn address_after_spills(module: &Module, copy: &Die, entry: u64) -> Result<u64> {
+    let Some(range) = copy.ranges()?.into_iter().find(|range| range.contains(&entry)) else { return Ok(entry) };
+    let (point, mut slots) = (ProgramPoint::last(entry), Vec::new());
+    for parameter in copy.parameters()?.into_iter().filter(Die::has_fixed_slot) {
+        let size = parameter.target_definition()?.map_or(Ok(8), |type_| type_.size_of(0))?;
+        if let Place::Memory(address) = parameter.place(point, &expression_context(module, copy, point)?)? {
+            slots.extend(
+                Term::as_register_offset(&address)
+                    .map(|(base, offset)| (base, offset..offset.saturating_add_unsigned(size))),
+            );
+        }
+    }
+    let (mut after, mut touched, mut finder) = (entry, Vec::new(), AccessFinder::new());
+    for instruction in module.instructions(range).take_while(|it| !slots.is_empty() && it.is_straight()) {
+        for MemoryAccess { base, offset, access } in finder.memory(&instruction) {
+            if !matches!(base, Some(RSP | RBP)) && access != Access::Read {
+                return Ok(after);
+            }
+            if slots.iter().any(|(register, offsets)| Some(*register) == base && offsets.contains(&offset)) {
+                if access == Access::Write && touched.contains(&offset) || access == Access::ReadWrite {
+                    return Ok(after);
+                }
+                touched.push(offset);
+                if access == Access::Write {
+                    after = instruction.end();
+                }
+            }
+        }
+    }
+    Ok(after)
+}
+
+/// For each parameter, the address from which its place is that of the call which starts at `entry`. In an unrolled
+/// loop, a parameter keeps the place that it had in the previous call until its new value has been computed.
+fn described_from(copy: &Die, region: &Region, entry: usize, entries: &[usize]) -> Result<Vec<u64>> {
+    let flow = region.flow;
+    let previous = region.nodes.iter().rfind(|&&node| node < entry && flow.is_significant(node));
+    let Some(&previous) = previous.filter(|_| entries.iter().any(|&other| other < entry)) else {
+        return Ok(Vec::new());
+    };
+    let next = entries.iter().copied().filter(|&other| other > entry).min().unwrap_or(usize::MAX);
+    let last = flow.block(entry).rfind(|&node| node < next && region.holds(node)).unwrap_or(entry);
+    let mut starts = Vec::new();
+    for parameter in copy.signature()?.0 {
+        let range = parameter.location_range(ProgramPoint::last(flow.address(entry)))?;
+        let outdated = range.filter(|range| range.start <= flow.address(previous) && range.end <= flow.address(last));
+        starts.push(outdated.map_or(0, |range| range.end));
+    }
+    Ok(starts)
+}
+
+fn forget_outdated<'a>(places: impl Iterator<Item = &'a mut Place>, described_from: &[u64], address: u64) {
+    for (place, _) in places.zip(described_from).filter(|(_, from)| address < **from) {
+        *place = Place::OptimisedOut;
+    }
+}
+
+fn subject(copy: &Die) -> Result<String> {
+    Ok(format!("an inlined call of `{}`", copy.source_name()?))
+}
+
+fn explain(copy: &Die, cause: Cause) -> Result<String> {
+    Ok(cause.explain(&subject(copy)?, &copy.outermost()?.source_name()?) + "; mark it `noinline`")
+}

@@ -1,0 +1,296 @@
+//! Finds the sites of a source line, so that each execution of the line passes one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::Result;
+
+use super::describe::{bare_site, describe_scope, locals_at};
+use super::entry::{entry_site, prologue_end};
+use crate::target::symbols::dwarf::{DebugInfo, Die, DieId, Language, ProgramPoint, Row};
+use crate::target::symbols::flow::{Cause, FlowGraph, Miscount, Region, Variables};
+use crate::target::symbols::module::Module;
+use crate::target::symbols::{Site, SiteKind};
+
+/// One copy of the code around a line: a function or an inlined copy, or else an extent.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum LineScope {
+    Described(DieId),
+    Bare(Option<u64>),
+}
+
+/// A line's code in one line_scope.
+#[derive(Default)]
+struct LineCode {
+    /// Its statements, by address.
+    rows: Vec<Row>,
+    /// All its instructions, with those of the calls that were inlined on it.
+    ranges: Vec<Range<u64>>,
+}
+
+/// Where a line starts, and the code from which a branch to there is a loop within the line.
+type Start = (ProgramPoint, Vec<Range<u64>>);
+
+fn normalised(path: &str) -> PathBuf {
+    let mut parts = PathBuf::new();
+    for part in Path::new(path).components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir => drop(parts.pop()),
+            part => parts.push(part),
+        }
+    }
+    parts
+}
+
+/// The function or inlined copy whose source holds `row`. A statement without code of its own shares its address with
+/// what follows, which may belong to a caller or to a callee, so the address alone does not tell.
+fn scope_of<'a>(function: Die<'a>, row: &Row, file: &str) -> Result<Die<'a>> {
+    let mut best = None;
+    for scope in [function.clone()].into_iter().chain(function.inlined_copies()?) {
+        let (ranges, address) = (scope.ranges()?, row.address);
+        let holds = ranges.iter().any(|range| range.contains(&address));
+        if !holds && ranges.iter().all(|range| range.end != address) && scope.entry_address()? != Some(address) {
+            continue;
+        }
+        // Only GCC has statements without code.
+        let declared = scope.inherited_number(gimli::DW_AT_decl_line)?.filter(|_| function.unit.is_from_gcc());
+        let declared = declared.filter(|&declared| declared <= row.line.into());
+        let rank = (if scope.declared_in()? == Some(file) { declared } else { None }, holds);
+        if best.as_ref().is_none_or(|(best, _)| rank >= *best) {
+            best = Some((rank, scope));
+        }
+    }
+    Ok(best.map_or(function, |(_, scope)| scope))
+}
+
+pub fn find_line(module: &Module, file: &str, line: u32) -> Result<Vec<Site>> {
+    let suffix = normalised(file);
+    let is_wanted = |path: &str| !suffix.as_os_str().is_empty() && normalised(path).ends_with(&suffix);
+    let Some(info) = module.debug_info()? else { return Ok(stripped_go_line(module, is_wanted, line)) };
+    let mut sites = Vec::new();
+    let name = suffix.file_name().unwrap_or_default().as_encoded_bytes();
+    for (index, unit) in info.units().filter(|(_, unit)| unit.has_code() && unit.may_have_file(name)) {
+        let files = unit.files()?;
+        let wanted: Vec<_> = files.iter().map(|path| is_wanted(path)).collect();
+        if !wanted.contains(&true) {
+            continue;
+        }
+        let mut scopes = BTreeMap::<_, LineCode>::new();
+        let rows = info.rows(unit)?.iter().filter(|row| row.line == line);
+        for row in rows.filter(|row| wanted.get(row.file as usize) == Some(&true)) {
+            let line_scope = match info.function_at(row.address)? {
+                // Several units can describe one copy of an inline function.
+                Some(function) if function.id.unit as usize != index => continue,
+                Some(function) => LineScope::Described(scope_of(function, row, &files[row.file as usize])?.id),
+                None => LineScope::Bare(module.extent(row.address).map(|extent| extent.range.start)),
+            };
+            let code = scopes.entry(line_scope).or_default();
+            code.rows.extend(row.is_statement.then_some(*row));
+            code.ranges.push(row.address..row.end);
+        }
+        for call in inlined_calls(info, index, line, &wanted)? {
+            if let Some(scope) = call.parent()? {
+                scopes.entry(LineScope::Described(scope.id)).or_default().ranges.extend(call.ranges()?);
+            }
+        }
+        for (line_scope, code) in scopes {
+            match line_scope {
+                LineScope::Described(scope) => sites.extend(line_sites(module, &info.die(scope)?, line, &code)?),
+                LineScope::Bare(_) => sites.extend(code.rows.first().map(|row| bare_line_site(module, row.address))),
+            }
+        }
+    }
+    sites.sort_by_key(|site| site.address);
+    Ok(sites)
+}
+
+fn bare_line_site(module: &Module, address: u64) -> Site {
+    Site { returned: None, ..bare_site(module, address, SiteKind::Line) }
+}
+
+fn line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode) -> Result<Vec<Site>> {
+    let entry = scope.entry_address()?.filter(|_| scope.tag() == gimli::DW_TAG_subprogram);
+    match code.rows.first() {
+        Some(first) if Some(first.address) == entry && first.view == 0 => {
+            let site = match prologue_end(scope, first.address)? {
+                Some(end) => line_site(module, scope, line, (ProgramPoint::last(end), Vec::new()))?,
+                None => {
+                    let site = entry_site(module, first.address, None)?;
+                    Site { kind: SiteKind::Line, order: (0, 1), returned: None, ..site }
+                }
+            };
+            return Ok(vec![site]);
+        }
+        // The later rows of a line are its later parts.
+        Some(first) if !scope.is_optimised()? => {
+            return Ok(vec![line_site(
+                module,
+                scope,
+                line,
+                (ProgramPoint::last(first.address), rest_of_line(scope, first)?),
+            )?]);
+        }
+        // GCC marks every statement, so code without a mark was moved here or continues an earlier line.
+        None if scope.unit.is_from_gcc() || !scope.is_optimised()? => return Ok(Vec::new()),
+        _ => {}
+    }
+    let function = scope.outermost()?;
+    let (flow, subject, function) =
+        (FlowGraph::of(module, &function)?, format!("line {line}"), function.source_name()?);
+    let region = flow.region(&code.ranges);
+    let (mut sites, miscount) = if scope.unit.is_from_gcc() {
+        (marked_line_sites(module, scope, line, code, &region)?, None)
+    } else {
+        inferred_line_sites(module, scope, line, &region)?
+    };
+    // Go neither unrolls nor vectorises, and moves nothing out of a loop.
+    if scope.unit.language == Language::Go {
+        return Ok(sites);
+    }
+    for site in sites.iter_mut().filter(|site| region.is_vectorised_at(site)) {
+        site.obstacle = Some(Cause::Vectorised.explain(&subject, &function));
+    }
+    if let Some(miscount) = miscount {
+        miscount.obstruct(&mut sites, &flow, &miscount.cause.explain(&subject, &function));
+    }
+    region.note_moved_stores(&mut sites, &subject, &function);
+    Ok(sites)
+}
+
+fn line_site(module: &Module, scope: &Die, line: u32, (point, loops_from): Start) -> Result<Site> {
+    let mut site = Site { loops_from, ..bare_line_site(module, point.address) };
+    if scope.is_fully_described()? {
+        describe_scope(module, &mut site, scope, point)?;
+        site.locals = locals_at(module, scope, point, 0..=line)?;
+    }
+    Ok(Site { returned: None, ..site })
+}
+
+fn marked_line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode, region: &Region) -> Result<Vec<Site>> {
+    let starts = marked_starts(scope, region.flow, &code.rows)?;
+    let marks: Vec<_> = starts.iter().map(|(mark, _)| *mark).collect();
+    let mut sites = Vec::new();
+    for (start, &mark) in starts.into_iter().zip(&marks) {
+        let mut site = line_site(module, scope, line, start)?;
+        site.loops_from.extend(region.branches_past(mark, region, &[]));
+        region.precede_stores(&mut site, mark, &marks);
+        sites.push(site);
+    }
+    Ok(sites)
+}
+
+fn inferred_line_sites(
+    module: &Module,
+    scope: &Die,
+    line: u32,
+    region: &Region,
+) -> Result<(Vec<Site>, Option<Miscount>)> {
+    let places = |address, lines| -> Result<_> {
+        Ok(locals_at(module, scope, ProgramPoint::last(address), lines)?
+            .into_iter()
+            .map(|(_, local)| local.place)
+            .collect())
+    };
+    let variables = |address| {
+        Ok(Variables { given: places(address, 0..=line.saturating_sub(1))?, own: places(address, line..=line)? })
+    };
+    let mut entries = region.entries(variables)?;
+    // All of the line's code may have left a loop in which the rest of its function is inlined.
+    let around = region.flow.region(&scope.ranges()?);
+    let displaced = around.displaced();
+    if entries.nodes.iter().any(|node| displaced.contains(node)) {
+        entries.miscount = Some(Miscount { cause: Cause::Moved, nodes: Vec::new() });
+    }
+    let mut sites = Vec::new();
+    for &entry in &entries.nodes {
+        let address = region.flow.address(entry);
+        let site = line_site(module, scope, line, (ProgramPoint::last(address), region.loops_to(address)))?;
+        sites.extend(region.at_probe_points(entry, site));
+    }
+    Ok((sites, entries.miscount))
+}
+
+fn stripped_go_line(module: &Module, is_wanted: impl Fn(&str) -> bool, line: u32) -> Vec<Site> {
+    let mut starts = BTreeMap::new();
+    for function in module.go().iter().flat_map(|table| table.functions()) {
+        for (range, _) in function.lines().filter(|(_, found)| *found == i64::from(line)) {
+            if function.file(range.start).is_some_and(|file| is_wanted(&file)) {
+                let loops_from = Vec::from_iter((range.start == function.entry).then(|| function.range()));
+                let line_scope = (function.entry, function.inline_index(range.start));
+                starts.entry(line_scope).or_insert_with(|| Site { loops_from, ..bare_line_site(module, range.start) });
+            }
+        }
+    }
+    starts.into_values().collect()
+}
+
+/// The copies in an optimised unit that were inlined on `line`. Unless it is GCC's, their code may be all the line has.
+fn inlined_calls<'a>(info: &'a DebugInfo, unit: usize, line: u32, files: &[bool]) -> Result<Vec<Die<'a>>> {
+    let mut calls = Vec::new();
+    for function in info.concrete_functions(unit)? {
+        let function = function?;
+        if function.unit.is_from_gcc() || !function.is_optimised()? {
+            break;
+        }
+        for copy in
+            function.inlined_copies()?.into_iter().filter(|it| it.number(gimli::DW_AT_call_line) == Some(line.into()))
+        {
+            let file = copy.number(gimli::DW_AT_call_file).and_then(|file| files.get(file as usize));
+            if file == Some(&true) && copy.is_linked()? {
+                calls.push(copy);
+            }
+        }
+    }
+    Ok(calls)
+}
+
+/// Optimising GCC marks the start of every copy of every statement, and the line starts with its leftmost one. But the
+/// statements of a macro share one position, so a mark that follows another with no other line between is not a start.
+fn marked_starts(scope: &Die, flow: &FlowGraph, rows: &[Row]) -> Result<Vec<Start>> {
+    let leftmost = rows.iter().map(|row| row.column).min();
+    let marks: Vec<_> = rows.iter().filter(|row| Some(row.column) == leftmost).collect();
+    let (all, first_line) =
+        (scope.info.rows(scope.unit)?, scope.inherited_number(gimli::DW_AT_decl_line)?.unwrap_or(0));
+    let statements_at = |address| {
+        let here = all[all.partition_point(|row| row.address < address)..]
+            .iter()
+            .take_while(move |row| row.address == address);
+        here.filter(|row| row.is_statement)
+    };
+    let mut continuations = BTreeSet::new();
+    for mark in &marks {
+        // What the line inlines is in another file, or further up.
+        let is_other_line =
+            |row: &Row| row.file == mark.file && row.line != mark.line && u64::from(row.line) >= first_line;
+        let rest = || statements_at(mark.address).filter(|row| row.view > mark.view);
+        let mut following: Vec<_> = rest().take_while(|row| !is_other_line(row)).collect();
+        if !rest().any(is_other_line) {
+            let reached = flow.addresses_after(mark.address, |address| statements_at(address).any(is_other_line));
+            for address in reached.into_iter().filter(|&address| address != mark.address) {
+                following.extend(statements_at(address).take_while(|row| !is_other_line(row)));
+            }
+        }
+        continuations.extend(following.into_iter().map(Row::point));
+    }
+    let mut starts: Vec<_> = marks.iter().filter(|mark| !continuations.contains(&mark.point())).collect();
+    if starts.is_empty() {
+        starts.extend(marks.first());
+    }
+    let loops_from = |row| if marks.len() < rows.len() { rest_of_line(scope, row) } else { Ok(Vec::new()) };
+    starts.into_iter().map(|row| Ok((row.point(), loops_from(row)?))).collect()
+}
+
+/// `first` and the rows of its line that follow without a break.
+fn line_from<'a>(scope: &Die<'a>, first: &Row) -> Result<impl Iterator<Item = &'a Row>> {
+    let following = scope.info.rows_within(scope.unit, &(first.address..u64::MAX))?.iter().skip(first.view as usize);
+    Ok(following.take_while(|row| (row.file, row.line) == (first.file, first.line)))
+}
+
+/// The code of the line's other statements that follows `first` without a break: a branch from there back to the start
+/// is a loop within the line.
+fn rest_of_line(scope: &Die, first: &Row) -> Result<Vec<Range<u64>>> {
+    let line = line_from(scope, first)?;
+    Ok(line.filter(|row| row.column != first.column && row.address < row.end).map(|row| row.address..row.end).collect())
+}

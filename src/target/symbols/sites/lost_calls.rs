@@ -1,0 +1,112 @@
+//! Recognises recursive calls of which neither the code nor the debug information has a trace.
+//!
+//! A function whose calls of itself became a loop looks like one that was written as a loop. Only the source tells.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::entry::own_ranges;
+use crate::target::arch::{ControlFlow, Operation};
+use crate::target::symbols::Site;
+use crate::target::symbols::dwarf::{Die, Language};
+use crate::target::symbols::flow::FlowGraph;
+use crate::target::symbols::module::Module;
+use crate::target::symbols::source::Token;
+
+/// A call that the code makes or has inlined.
+struct Call {
+    line: u32,
+    column: u32,
+    has_same_name: bool,
+}
+
+/// Gives an obstacle to the `sites` of each function among `dies` that has lost a call of itself.
+pub fn obstruct_lost_recursion(module: &Module, dies: &[Die], sites: &mut [Site]) -> Result<()> {
+    let mut functions = BTreeMap::<_, Vec<_>>::new();
+    for die in dies {
+        if die.entry_address()?.is_some() {
+            functions.entry(die.origin()?.id).or_default().push(die);
+        }
+    }
+    for bodies in functions.values() {
+        let Some(line) = lost_call(module, bodies, &bodies[0].name()?.unwrap_or_default())? else { continue };
+        let why = format!(
+            "`{}` calls itself on line {line}, and that became a loop; compile it with -fno-optimize-sibling-calls",
+            bodies[0].source_name()?
+        );
+        for body in bodies {
+            let ranges = body.outermost()?.ranges()?;
+            for site in sites.iter_mut().filter(|site| ranges.iter().any(|range| range.contains(&site.address))) {
+                site.obstacle = Some(why.clone());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The line of a call of `name` that a function makes in its source, and in none of its `bodies`. Those are entries
+/// for code of that one function, inlined or not.
+fn lost_call(module: &Module, bodies: &[&Die], name: &str) -> Result<Option<u32>> {
+    let Some(first) = bodies.first() else { return Ok(None) };
+    if first.unit.language == Language::Go || !first.is_optimised()? {
+        return Ok(None);
+    }
+    let tokens = module.sources.body_tokens(first)?;
+    let name = name.split('<').next().unwrap_or_default();
+    let is_plain_c = first.origin()?.unit.is_plain_c;
+    // In C, `object->name(` calls through a pointer. In other languages it may be this very method.
+    let is_member = |at: usize| at > 0 && matches!(tokens[at - 1].text.as_str(), "." | ">");
+    let is_call = |&at: &usize| tokens[at].text == name && tokens[at + 1].text == "(" && !(is_plain_c && is_member(at));
+    let written: Vec<&Token> = (0..tokens.len().saturating_sub(1)).filter(is_call).map(|at| &tokens[at]).collect();
+    if written.is_empty() {
+        return Ok(None);
+    }
+
+    let (mut calls, mut has_loop) = (Vec::new(), false);
+    for body in bodies {
+        has_loop |= collect_calls(module, body, name, &mut calls)?;
+    }
+    // Where names can be overloaded, the call may be of a namesake that left no code. Only a loop tells otherwise.
+    let writes_loop = tokens.iter().any(|token| matches!(token.text.as_str(), "for" | "while" | "loop" | "goto"));
+    if !is_plain_c && (!has_loop || writes_loop) {
+        return Ok(None);
+    }
+    let is_made = |token: &Token| {
+        let is_alone = written.iter().filter(|other| other.line == token.line).count() == 1;
+        let columns = token.column..=token.column.saturating_add(name.len() as u32);
+        calls.iter().any(|call| match call.line {
+            // LLVM has merged several calls into this one.
+            0 => call.has_same_name,
+            line => line == token.line && (columns.contains(&call.column) || call.has_same_name && is_alone),
+        })
+    };
+    Ok(written.iter().find(|token| !is_made(token)).map(|token| token.line))
+}
+
+/// Adds the calls of `body` to `calls`, and returns whether it has a loop.
+fn collect_calls(module: &Module, body: &Die, name: &str, calls: &mut Vec<Call>) -> Result<bool> {
+    for copy in body.inlined_copies()? {
+        let number = |attribute| copy.number(attribute).unwrap_or(0) as u32;
+        let has_same_name = copy.name()?.is_some_and(|it| it.split('<').next() == Some(name));
+        if !copy.is_rejoined_part()? {
+            let (line, column) = (number(gimli::DW_AT_call_line), number(gimli::DW_AT_call_column));
+            calls.push(Call { line, column, has_same_name });
+        }
+    }
+    let function = body.outermost()?;
+    let flow = FlowGraph::of(module, &function)?;
+    let region = flow.region(&body.ranges()?);
+    let own_code = flow.entry.map(|entry| own_ranges(module, flow.address(entry), Some(&function))).transpose()?;
+    for &node in &region.nodes {
+        let instruction = flow.instruction(node);
+        let is_tail_call_to_self = instruction.control_flow() == ControlFlow::Jump
+            && own_code.iter().flatten().all(|range| !range.contains(&instruction.address()));
+        if flow.operation(node) == Operation::Call || is_tail_call_to_self {
+            let (_, line, column) = flow.position(node);
+            let has_same_name = module.callee_symbols(instruction).iter().any(|symbol| symbol.contains(name));
+            calls.push(Call { line, column, has_same_name });
+        }
+    }
+    Ok(region.nodes.iter().any(|&node| flow.loops().around(node).next() != region.outer_loop(node)))
+}

@@ -1,0 +1,156 @@
+//! Recognises inlined calls that LLVM has merged, or moved past a branch, so that their code belongs to no copy.
+//!
+//! Such code has no line, and is ascribed to the function or copy that made the calls. The source shows which calls
+//! that has lost. Whatever those calls had inlined is lost with them.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use super::describe::bare_site;
+use crate::target::arch::{Instruction, Operation};
+use crate::target::symbols::dwarf::Die;
+use crate::target::symbols::flow::Cause;
+use crate::target::symbols::module::{MergedCode, Module};
+use crate::target::symbols::source::{Mention, Outline};
+use crate::target::symbols::{Site, SiteKind};
+
+/// Fewer computations than this in a row often have no line, without being all that is left of a call.
+const LONG_COMPUTATION: usize = 3;
+
+/// The lines and columns of the calls that some code makes or has inlined, by callee.
+type Calls = HashMap<String, Vec<(u32, u32)>>;
+
+/// Sites with an obstacle, where a C function among `dies` may have been inlined and then merged.
+pub fn merged_copies(module: &Module, dies: &[Die]) -> Result<Vec<Site>> {
+    let (mut sites, mut units) = (Vec::new(), BTreeSet::new());
+    for die in dies.iter().filter(|die| die.unit.is_plain_c && !die.unit.is_from_gcc()) {
+        if !die.is_definition()? || !units.insert(die.id.unit) || !die.is_optimised()? {
+            continue;
+        }
+        let name = die.name()?.unwrap_or_default();
+        for merged in merged_code(module, die)?.iter().filter(|merged| merged.lost.contains(&name)) {
+            let why = Cause::Unmarked.explain(&format!("an inlined call of `{name}`"), &merged.scope);
+            sites.extend(merged.addresses.iter().map(|&address| Site {
+                function: name.clone(),
+                obstacle: Some(format!("{why}; mark it `noinline`")),
+                ..bare_site(module, address, SiteKind::Inlined)
+            }));
+        }
+    }
+    Ok(sites)
+}
+
+/// All the merged code in the unit of `die`.
+fn merged_code(module: &Module, die: &Die) -> Result<Rc<[MergedCode]>> {
+    if let Some(known) = module.merged.borrow().get(&die.id.unit) {
+        return Ok(known.clone());
+    }
+    let (scopes, mut found) = (code_without_line(module, die)?, Vec::new());
+    if !scopes.is_empty() {
+        let (outline, mut inlined) = (module.sources.outline(die.unit.files()?), HashSet::new());
+        for function in die.info.concrete_functions(die.id.unit as usize)? {
+            for copy in function?.inlined_copies()? {
+                inlined.extend(copy.name()?);
+            }
+        }
+        let mut functions = HashMap::new();
+        for (scope, addresses) in scopes {
+            let function = scope.outermost()?;
+            let all_calls = match functions.entry(function.id) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(unknown) => unknown.insert(calls_by_callee(module, &function)?),
+            };
+            let lost = lost_names(module, &scope, all_calls, &outline, &inlined)?;
+            found.push(MergedCode { scope: scope.source_name()?, addresses, lost });
+        }
+    }
+    Ok(module.merged.borrow_mut().entry(die.id.unit).or_insert(found.into()).clone())
+}
+
+/// The functions that the source of `scope` calls and its code does not, with those that they may have inlined.
+/// `all_calls` are those of the function around it, and `inlined` the functions that have a copy in the unit.
+fn lost_names(
+    module: &Module,
+    scope: &Die,
+    all_calls: &Calls,
+    outline: &Outline,
+    inlined: &HashSet<String>,
+) -> Result<HashSet<String>> {
+    let (calls, body) = (calls_by_callee(module, scope)?, module.sources.body_tokens(scope)?);
+    let positions = |name: &str| calls.get(name).map_or(&[][..], Vec::as_slice);
+    // LLVM has merged several calls into one that is still made, or whose copy is still described.
+    let is_kept = |name: &str| all_calls.get(name).is_some_and(|all| all.iter().any(|&(line, _)| line == 0));
+    // A macro may only take an address, and much that a callee could do is dead where it is inlined.
+    let is_inlinable = |name: &str| inlined.contains(name) || module.table().defined(name).is_none();
+    let mentions = outline.mentions(&body);
+    let is_made = |mention: &Mention| {
+        let is_alone = || mentions.iter().filter(|it| (it.name, it.line) == (mention.name, mention.line)).count() == 1;
+        let mut on_line = positions(mention.name).iter().filter(|(line, _)| *line == mention.line);
+        on_line.any(|&(_, column)| column == mention.column || column == 0 || is_alone())
+    };
+    let (mut lost, mut followed, mut pending) = (HashSet::new(), HashSet::new(), Vec::new());
+    pending.extend(mentions.iter().copied().filter(|it| (it.is_plain || is_inlinable(it.name)) && !is_made(it)));
+    while let Some(mention) = pending.pop() {
+        if is_kept(mention.name) {
+            continue;
+        }
+        lost.insert(mention.name.to_owned());
+        // A call that was probably never compiled would cast doubt on everything that it leads to.
+        if !mention.is_conditional && followed.insert(mention.name) {
+            pending.extend(outline.mentions_of(mention.name).into_iter().filter(|it| is_inlinable(it.name)));
+        }
+    }
+    Ok(lost)
+}
+
+fn calls_by_callee(module: &Module, scope: &Die) -> Result<Calls> {
+    let mut calls = Calls::new();
+    for copy in scope.inlined_copies()? {
+        let number = |attribute| copy.number(attribute).unwrap_or(0) as u32;
+        let position = (number(gimli::DW_AT_call_line), number(gimli::DW_AT_call_column));
+        calls.entry(copy.name()?.unwrap_or_default()).or_default().push(position);
+    }
+    let rows = scope.info.rows(scope.unit)?;
+    for instruction in scope.ranges()?.into_iter().flat_map(|range| module.instructions(range)) {
+        if Operation::of(&instruction, false) != Operation::Call && !instruction.is_jump_on_flags() {
+            continue;
+        }
+        let row = rows[..rows.partition_point(|row| row.address <= instruction.address())].last();
+        for symbol in module.callee_symbols(&instruction) {
+            // A clone has a suffix, and an imported function may have a version.
+            let name = symbol.split(['.', '@']).next().unwrap_or_default();
+            calls.entry(name.to_owned()).or_default().extend(row.map(|row| (row.line, row.column)));
+        }
+    }
+    Ok(calls)
+}
+
+/// Where the unit of `die` has calls or long computations with no line, by their function or inlined copy.
+fn code_without_line<'a>(module: &Module, die: &Die<'a>) -> Result<Vec<(Die<'a>, Vec<u64>)>> {
+    let mut functions = BTreeMap::<_, Vec<_>>::new();
+    for row in die.info.rows(die.unit)?.iter().filter(|row| row.line == 0) {
+        let instructions: Vec<_> = module.instructions(row.address..row.end).collect();
+        let computes = |it: &&Instruction| matches!(Operation::of(it, true), Operation::Computation(_));
+        let long = instructions.first().filter(|_| instructions.iter().filter(computes).count() >= LONG_COMPUTATION);
+        for start in instructions.iter().filter(|it| it.is_direct_call() || it.is_indirect_call()).chain(long) {
+            if let Some(function) = die.info.function_at(start.address())? {
+                functions.entry(function.id).or_default().push(start.address());
+            }
+        }
+    }
+    let mut scopes = Vec::new();
+    for (function, mut calls) in functions {
+        let function = die.info.die(function)?;
+        for scope in function.inlined_copies()?.into_iter().rev().chain([function]) {
+            let ranges = scope.ranges()?;
+            let own: Vec<_> = calls.extract_if(.., |call| ranges.iter().any(|it| it.contains(call))).collect();
+            if !own.is_empty() {
+                scopes.push((scope, own));
+            }
+        }
+    }
+    Ok(scopes)
+}

@@ -1,0 +1,132 @@
+//! Finds the jumps by which a function's helpers start it again.
+//!
+//! A function may hand a rare case to a helper, which removes the obstacle and jumps back to the entry, as glibc's `free`
+//! does on a thread's first call. To the caller that is one call. Mutual recursion also compiles to such jumps, so a jump
+//! counts as a *retry* only if all of this holds:
+//!
+//! - The helpers can be reached from nowhere else, so the jump is always made within a call of the function.
+//! - The function has neither stored nor called anything before it jumps to them.
+//! - The function has arguments, and gets the same ones again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use crate::target::arch::arguments::ArgumentState;
+use crate::target::arch::{AccessFinder, ControlFlow, Instruction, Register, branches, register};
+use crate::target::symbols::Convention;
+use crate::target::symbols::module::{Module, RegisterUse};
+
+/// How many functions are searched for a way back to the entry.
+const MOST_FUNCTIONS: usize = 32;
+
+/// A function, and its direct jumps to others.
+struct CycleMember {
+    range: Range<u64>,
+    jumps: Vec<Instruction>,
+}
+
+/// Where `instruction` leads, if it is a conditional or unconditional jump to a fixed address.
+fn jump_target(instruction: &Instruction) -> Option<u64> {
+    match instruction.control_flow() {
+        ControlFlow::Jump | ControlFlow::ConditionalJump => instruction.target(),
+        _ => None,
+    }
+}
+
+/// The instructions in other functions that are retries of the function at `entry`.
+pub fn retries_of(module: &Module, entry: u64) -> Vec<Range<u64>> {
+    let cycle = cycle_through(module, entry);
+    let jumps = || cycle.values().flat_map(|member| &member.jumps);
+    if jumps().all(|jump| jump.target() != Some(entry)) {
+        return Vec::new();
+    }
+    let is_argument = |&register: &Register| {
+        Convention::SystemV.passes_arguments_in(register) && module.use_of(register, entry) == RegisterUse::Read
+    };
+    let arguments: Vec<_> = (0..register::COUNT as Register).filter(is_argument).collect();
+    let states = trace_arguments(module, entry, &cycle);
+    let is_retry = |jump: &&Instruction| {
+        jump.target() == Some(entry) && states.get(&jump.address()).is_some_and(|state| state.repeats_call(&arguments))
+    };
+    let retries: Vec<_> = jumps().filter(is_retry).map(|jump| jump.range()).collect();
+    let known: BTreeSet<_> = jumps().map(Instruction::address).collect();
+    let is_private = |helper: &CycleMember| !has_other_references(module, &helper.range, &known);
+    if retries.is_empty() || cycle.values().filter(|member| member.range.start != entry).all(is_private) {
+        retries
+    } else {
+        Vec::new()
+    }
+}
+
+/// The functions on the chains of direct jumps from `entry` back to it, by their addresses.
+fn cycle_through(module: &Module, entry: u64) -> BTreeMap<u64, CycleMember> {
+    let (mut reached, mut pending) = (BTreeMap::new(), vec![entry]);
+    while let Some(address) = pending.pop().filter(|_| reached.len() < MOST_FUNCTIONS) {
+        let Some(range) = module.extent(address).map(|extent| extent.range) else { continue };
+        reached.entry(range.start).or_insert_with(|| {
+            let leaves = |it: &Instruction| jump_target(it).is_some_and(|target| !range.contains(&target));
+            let jumps: Vec<_> = module.instructions(range.clone()).filter(leaves).collect();
+            pending.extend(jumps.iter().filter_map(Instruction::target));
+            CycleMember { range, jumps }
+        });
+    }
+    let mut cycle = BTreeMap::from_iter(reached.remove_entry(&entry));
+    loop {
+        let leads_back = |jump: &Instruction| jump.target().and_then(|target| member_at(&cycle, target)).is_some();
+        let found: Vec<_> = reached.extract_if(.., |_, member| member.jumps.iter().any(leads_back)).collect();
+        if found.is_empty() {
+            return cycle;
+        }
+        cycle.extend(found);
+    }
+}
+
+/// The state before each instruction of the cycle that can be reached without passing the entry again.
+fn trace_arguments(module: &Module, entry: u64, cycle: &BTreeMap<u64, CycleMember>) -> BTreeMap<u64, ArgumentState> {
+    let (mut states, mut pending) = (BTreeMap::from([(entry, ArgumentState::at_entry())]), vec![entry]);
+    let mut finder = AccessFinder::new();
+    while let Some(address) = pending.pop() {
+        let Some((member, instruction)) = member_at(cycle, address).zip(module.instruction_at(address)) else {
+            continue;
+        };
+        let mut state = states[&address].clone();
+        state.execute(&instruction, member.range.start == entry, &mut finder);
+        let goes_on = matches!(
+            instruction.control_flow(),
+            ControlFlow::Next | ControlFlow::ConditionalJump | ControlFlow::Call | ControlFlow::IndirectCall
+        );
+        let next = Some(instruction.end()).filter(|next| goes_on && member.range.contains(next));
+        let target = jump_target(&instruction);
+        for successor in next.into_iter().chain(target).filter(|&successor| successor != entry) {
+            let met = states.get(&successor).map_or_else(|| state.clone(), |known| known.meet(&state));
+            if states.insert(successor, met.clone()) != Some(met) {
+                pending.push(successor);
+            }
+        }
+    }
+    states
+}
+
+/// Whether anything may lead to a function, other than its own branches and the `known` ones.
+fn has_other_references(module: &Module, function: &Range<u64>, known: &BTreeSet<u64>) -> bool {
+    let (target, is_fixed) = (function.start, module.span().start != 0);
+
+    let refers = |instruction: Instruction| {
+        let is_branch = instruction.target() == Some(target);
+        let is_known = known.contains(&instruction.address()) || function.contains(&instruction.address());
+        is_branch && !is_known || branches::has_address_operand(&instruction, target, is_fixed)
+    };
+    // Decoding all the code would be slow, so only those functions are decoded in which some bytes could be the
+    // offset or the address.
+    let in_code = |section: &Range<u64>| {
+        branches::possible_references(module.bytes_in(section), section.start, target, is_fixed)
+            .any(|address| module.extent(address).is_some_and(|extent| module.instructions(extent.range).any(refers)))
+    };
+    // This finds pointers, relocations and the dynamic symbol table alike.
+    let in_data = |range: &Range<u64>| memchr::memmem::find(module.bytes_in(range), &target.to_le_bytes()).is_some();
+    module.elf.segments.iter().any(|segment| in_data(&segment.addresses)) || module.elf.code().iter().any(in_code)
+}
+
+fn member_at(cycle: &BTreeMap<u64, CycleMember>, address: u64) -> Option<&CycleMember> {
+    cycle.range(..=address).next_back().map(|(_, member)| member).filter(|member| member.range.contains(&address))
+}

@@ -1,0 +1,207 @@
+//! The several bodies that a C++ compiler makes of one function, of which a call must count in exactly one.
+//!
+//! The Itanium ABI gives a constructor or destructor variants: deleting (`D0`), complete (`C1`, `D1`), base (`C2`, `D2`)
+//! and unified (`C4`, `D4`). It gives a virtual function a thunk for each base class that lies at another address. Each
+//! of these either calls the next or has a copy of its code, often with no debug information that says so. A coroutine
+//! has further bodies under its name, which resume and destroy it.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use anyhow::Result;
+
+use crate::target::arch::ControlFlow;
+use crate::target::symbols::dwarf::{Die, ProgramPoint};
+use crate::target::symbols::module::Module;
+use crate::target::symbols::names::{SymbolRole, split_suffix};
+use crate::target::symbols::{Object, Operator, Place, Site};
+
+/// An entry to a virtual function that first moves `this` from a base class to the whole object.
+pub struct Thunk {
+    /// The symbol of the function.
+    pub target: String,
+    offset: i64,
+    /// For a virtual base, where the virtual table holds a further offset.
+    slot: Option<i64>,
+}
+
+/// Reads `h OFFSET _` or `v OFFSET _ SLOT _`, and returns the rest too.
+fn call_offset(text: &str) -> Option<(i64, Option<i64>, &str)> {
+    fn number(text: &str) -> Option<(i64, &str)> {
+        let (digits, rest) = text.split_once('_')?;
+        Some((digits.replace('n', "-").parse().ok()?, rest))
+    }
+    let (kind, rest) = text.split_at_checked(1)?;
+    let (offset, rest) = number(rest)?;
+    match kind {
+        "h" => Some((offset, None, rest)),
+        "v" => number(rest).map(|(slot, rest)| (offset, Some(slot), rest)),
+        _ => None,
+    }
+}
+
+impl Thunk {
+    pub fn parse(symbol: &str) -> Option<Thunk> {
+        let text = symbol.strip_prefix("_ZT")?;
+        let (offset, slot, mut rest) = call_offset(text.strip_prefix('c').unwrap_or(text))?;
+        // A covariant thunk has a second offset, which is for its result.
+        if text.starts_with('c') {
+            rest = call_offset(rest)?.2;
+        }
+        Some(Thunk { target: format!("_Z{rest}"), offset, slot })
+    }
+
+    /// Makes the first parameter of the thunk's `site` the `this` that the function sees.
+    pub fn adjust_this(&self, site: &mut Site) {
+        if site.parameters.is_empty() {
+            site.parameters.push((String::new(), Object { place: site.convention.integer_argument(0), type_id: None }));
+        }
+        let this = &mut site.parameters[0].1.place;
+        let Place::Value(passed) = this.clone() else {
+            *this = Place::OptimisedOut;
+            return;
+        };
+        let mut adjusted = passed.offset_by(self.offset);
+        if let Some(slot) = self.slot {
+            adjusted = adjusted.clone().combine(Operator::Add, adjusted.loaded().offset_by(slot).loaded());
+        }
+        *this = Place::Value(adjusted);
+    }
+}
+
+/// Whether two symbols are different variants of one constructor or destructor.
+fn are_variants(one: &str, other: &str) -> bool {
+    let (one, other) = (split_suffix(one).0.as_bytes(), split_suffix(other).0.as_bytes());
+    let Some(at) = one.iter().zip(other).position(|(a, b)| a != b).filter(|&at| at > 0) else { return false };
+    one.starts_with(b"_Z")
+        && matches!(one[at - 1], b'C' | b'D')
+        && [one[at], other[at]].iter().all(|digit| matches!(digit, b'0'..=b'4'))
+        && one[at + 1..] == other[at + 1..]
+}
+
+/// Whether a call from `caller` to `callee` can be the rest of the same source-level call.
+fn continues_in(caller: &str, callee: &str) -> bool {
+    let (base, role) = split_suffix(callee);
+    match Thunk::parse(caller) {
+        _ if role >= SymbolRole::Other => false,
+        Some(thunk) => split_suffix(&thunk.target).0 == base || are_variants(&thunk.target, callee),
+        None => are_variants(caller, callee),
+    }
+}
+
+/// Whether the symbol may be that of a variant or a thunk. This spares other functions the reading of their code.
+fn may_forward(symbol: &str) -> bool {
+    let has_variant = symbol.as_bytes().windows(2).any(|pair| matches!(pair, [b'C' | b'D', b'0'..=b'4']));
+    symbol.starts_with("_ZT") || symbol.starts_with("_Z") && has_variant
+}
+
+/// Whether the function at `entry` is a variant or a thunk that hands every call on to another body.
+pub fn entry_forwards(module: &Module, entry: u64) -> bool {
+    let symbols: Vec<_> = module.table().functions_at(entry).map(|symbol| symbol.name()).collect();
+    let ranges = Vec::from_iter(module.table().function_around(entry).map(|symbol| symbol.range()));
+    always_forwards(module, &symbols, entry, &ranges, false)
+}
+
+/// Whether an inlined copy stands for no call of its own: it resumes a coroutine, hands the call on to another
+/// variant, or is within the variant or thunk that was called.
+pub fn copy_continues_call(module: &Module, copy: &Die) -> Result<bool> {
+    if resumes_coroutine(copy)? {
+        return Ok(true);
+    }
+    let (Some(symbol), Some(entry)) = (copy.linkage_name()?, copy.entry_address()?) else { return Ok(false) };
+    if let Some(parent) = copy.parent()?.filter(|parent| parent.tag() == gimli::DW_TAG_subprogram)
+        && parent.linkage_name()?.is_some_and(|it| Thunk::parse(&it).is_some() && continues_in(&it, &symbol))
+    {
+        return Ok(true);
+    }
+    if !may_forward(&symbol) {
+        return Ok(false);
+    }
+    Ok(is_inner_variant(copy, &symbol, entry)? || always_forwards(module, &[&symbol], entry, &copy.ranges()?, true))
+}
+
+/// Whether every path from `entry` through `ranges` calls another body of the function. A destructor that destroys
+/// another object of its class calls one too, but only on some paths.
+fn always_forwards(module: &Module, symbols: &[&str], entry: u64, ranges: &[Range<u64>], is_inlined: bool) -> bool {
+    if !symbols.iter().any(|symbol| may_forward(symbol)) {
+        return false;
+    }
+    let is_inside = |address| ranges.iter().any(|range| range.contains(&address));
+    let (mut pending, mut seen, mut forwards) = (vec![entry], HashSet::new(), false);
+    while let Some(address) = pending.pop() {
+        // A function's code can end with a call that does not return.
+        if !seen.insert(address) || !is_inlined && !is_inside(address) {
+            continue;
+        }
+        let Some(instruction) = module.instruction_at(address) else { return false };
+        let flow = instruction.control_flow();
+        if flow == ControlFlow::Next {
+            pending.push(instruction.end());
+            continue;
+        }
+        if !is_inside(address) {
+            return false;
+        }
+        let callees = module.callee_symbols(&instruction);
+        let target = instruction.target();
+        let is_handed_on = symbols.iter().any(|caller| callees.iter().any(|callee| continues_in(caller, callee)));
+        match flow {
+            ControlFlow::ConditionalJump => {
+                pending.extend(target);
+                pending.push(instruction.end());
+            }
+            _ if is_handed_on && target != Some(entry) => forwards = true,
+            ControlFlow::Call | ControlFlow::IndirectCall => pending.push(instruction.end()),
+            ControlFlow::Jump if target.is_some_and(is_inside) => pending.extend(target),
+            _ => return false,
+        }
+    }
+    forwards
+}
+
+/// Whether this function or copy is the part of a coroutine that runs when it is resumed or destroyed.
+pub fn resumes_coroutine(function: &Die) -> Result<bool> {
+    if function.unit.is_from_gcc() {
+        // These parts have the coroutine's name and, if it is static, no symbol in their entry.
+        let Some(parameter) = function.parameters()?.pop() else { return Ok(false) };
+        return Ok(
+            function.inherited_flag(gimli::DW_AT_artificial)? && parameter.name()?.as_deref() == Some("frame_ptr")
+        );
+    }
+    if function
+        .linkage_name()?
+        .is_some_and(|symbol| symbol.starts_with("_Z") && split_suffix(&symbol).1 == SymbolRole::Part)
+    {
+        return Ok(true);
+    }
+    // Older versions of Clang describe these parts just as they do the coroutine, so only the caller tells.
+    let Some(caller) = function.parent()?.filter(|_| function.tag() == gimli::DW_TAG_inlined_subroutine) else {
+        return Ok(false);
+    };
+    Ok(matches!(caller.name()?.as_deref(), Some("resume" | "destroy" | "operator()"))
+        && caller.qualified_name()?.contains("::coroutine_handle<"))
+}
+
+/// Whether this copy of a constructor or destructor was inlined into another variant of it.
+fn is_inner_variant(copy: &Die, symbol: &str, entry: u64) -> Result<bool> {
+    let Some(parent) = copy.parent()? else { return Ok(false) };
+    if parent.declaration()?.id != copy.declaration()?.id {
+        return Ok(false);
+    }
+    let Some(outer) = parent.linkage_name()? else { return Ok(false) };
+    // A recursive destructor has the deleting variant inside the base one, and the first is then a new call.
+    if !copy.unit.is_from_gcc() {
+        return Ok(are_variants(&outer, symbol) && outer.as_str() < symbol);
+    }
+    if parent.tag() == gimli::DW_TAG_subprogram {
+        return Ok(split_suffix(&outer).0.ends_with("D0Ev"));
+    }
+    // GCC names every inlined variant after the unified one. But a recursive call is made by a statement, whereas
+    // an inner variant starts straight after the mark at which the outer one is entered.
+    let Some(view) = copy.number(gimli::DW_AT_GNU_entry_view) else { return Ok(false) };
+    let rows = copy.info.rows_within(copy.unit, &(0..entry.saturating_add(1)))?;
+    let previous = rows.iter().rfind(|row| row.is_statement && row.point() < ProgramPoint { address: entry, view });
+    let name = (copy.inherited_number(gimli::DW_AT_decl_line)?, copy.inherited_number(gimli::DW_AT_decl_column)?);
+    Ok(copy.name()?.is_some_and(|name| name.starts_with('~'))
+        && previous.is_some_and(|row| (Some(row.line.into()), Some(row.column.into())) == name))
+}
