@@ -4,7 +4,8 @@ use std::sync::OnceLock;
 
 static OBSERVER: OnceLock<fn()> = OnceLock::new();
 
-/// Has this function called before each request that resumes a thread, uses its registers or writes memory.
+/// Has `observer` called before each ptrace request that resumes a thread or uses its registers, and before each write
+/// to the target's memory.
 #[cfg(feature = "internals")]
 pub fn observe_requests(observer: fn()) {
     OBSERVER.get_or_init(|| observer);

@@ -8,9 +8,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use nix::unistd::{ForkResult, execvp, fork, setpgid};
 
-use super::{Errno, Front, Pid, Status, attach, startup, thread, wait, wait_for};
+use super::front::startup;
+use super::tracing::{attach, wait};
+use super::{Errno, Front, Pid, Status, thread, wait_for};
 
-/// The program could not be executed. [`launch`] returns this inside its error.
+/// The error with which [`launch`] fails when the program could not be executed.
 #[derive(Debug)]
 pub struct CannotExecute {
     pub program: PathBuf,
@@ -18,7 +20,7 @@ pub struct CannotExecute {
 }
 
 impl CannotExecute {
-    /// 127 if it was not found and 126 otherwise, as `env` has it.
+    /// The status for `monitor` to exit with: 127 if the program was not found and 126 otherwise, as `env` has it.
     pub fn exit_status(&self) -> i32 {
         if self.cause == Errno::ENOENT { 127 } else { 126 }
     }
@@ -38,7 +40,8 @@ impl std::fmt::Display for CannotExecute {
 
 impl std::error::Error for CannotExecute {}
 
-/// Runs a command as a shell would have, in the front's process group, and returns it stopped at its exec event.
+/// Runs the command `argv` as a shell would have, in the front process's group. Returns the new process, which is
+/// stopped at its exec event.
 pub fn launch(argv: &[impl AsRef<OsStr>], front: &Front) -> Result<Pid> {
     let program = PathBuf::from(argv.first().context("no program to run")?);
     let argv: Vec<_> = argv.iter().map(|word| CString::new(word.as_ref().as_bytes())).collect::<Result<_, _>>()?;
@@ -79,10 +82,11 @@ pub fn launch(argv: &[impl AsRef<OsStr>], front: &Front) -> Result<Pid> {
     Err(CannotExecute { program, cause: Errno::from_raw(i32::from_ne_bytes(cause)) }.into())
 }
 
-/// The child's side. It runs the program only once it is traced, and returns if it could not.
+/// The child's side of [`launch`]. It executes the program once a byte on `permission` says that the child is traced.
+/// If that fails, it writes the error number to `report_failure` and returns.
 fn execute(argv: &[CString], group: Pid, mut permission: PipeReader, mut report_failure: PipeWriter) {
     if permission.read_exact(&mut [0]).is_ok() {
-        // The group is gone only if the front is, which the tracer is about to learn.
+        // This fails only if the front process has died with its group, which the tracer is about to learn.
         let _ = setpgid(Pid::this(), group);
         startup::reclose_standard_descriptors();
         startup::restore_startup_state();

@@ -1,6 +1,7 @@
 //! What `/proc` says of a thread, whether or not it is stopped.
 //!
-//! `/proc/TID` exists for every thread, though only leaders are listed. Names and paths in it can be any bytes.
+//! `/proc/TID` exists for every thread, though only leaders are listed. Names and paths in it can be any bytes, which is
+//! why most files are parsed here: the `procfs` crate refuses text that is not UTF-8.
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
@@ -17,6 +18,7 @@ pub fn path(tid: Pid, entry: &str) -> PathBuf {
     format!("/proc/{tid}/{entry}").into()
 }
 
+/// The error number of a failure to use a file in `/proc/TID`. A missing file means that the thread has gone.
 pub(super) fn gone_if_missing(error: std::io::Error) -> Errno {
     match errno_of(error) {
         Errno::ENOENT => Errno::ESRCH,
@@ -32,25 +34,25 @@ pub(super) fn read_text(tid: Pid, entry: &str) -> nix::Result<String> {
     Ok(String::from_utf8_lossy(&read(tid, entry)?).into_owned())
 }
 
-/// The value on the line `name: value`.
+/// The value on the line of `text` that reads `name: value`.
 pub(super) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }
 
-/// The threads of the process that this one belongs to, a zombie leader included.
+/// The threads of the process that `tid` belongs to, a zombie leader included.
 pub fn threads(tid: Pid) -> nix::Result<Vec<Pid>> {
     let entries = std::fs::read_dir(path(tid, "task")).map_err(gone_if_missing)?;
     Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).map(Pid::from_raw).collect())
 }
 
-/// The processes that this thread has made, and that have not been waited for.
+/// The child processes that the thread `tid` has made, and that have not been waited for.
 pub fn children(tid: Pid) -> nix::Result<Vec<Pid>> {
     let text = read_text(tid, &format!("task/{tid}/children"))?;
     Ok(text.split_whitespace().filter_map(|word| word.parse().ok()).map(Pid::from_raw).collect())
 }
 
 pub fn stat(tid: Pid) -> nix::Result<Stat> {
-    // The file of a whole process adds up the times of all its threads.
+    // `/proc/TID/stat` would add up the times of all the process's threads.
     Stat::from_read(&read(tid, &format!("task/{tid}/stat"))?[..]).map_err(|_| Errno::ENODATA)
 }
 
@@ -59,11 +61,12 @@ pub fn is_runnable(tid: Pid) -> bool {
     stat(tid).is_ok_and(|stat| stat.state == 'R')
 }
 
-/// Whether the kernel runs this thread on a process's behalf, as for io_uring or vhost. It never runs the program's code.
+/// Whether `tid` is a thread that the kernel runs on a process's behalf, as for io_uring or vhost. Such a thread never
+/// runs the program's code.
 pub fn is_kernel_worker(tid: Pid) -> bool {
     const PF_IO_WORKER: u32 = 0x10;
     const PF_USER_WORKER: u32 = 0x4000;
-    // Before Linux 6.4 the second flag had another meaning, but such a worker is also told by its stack pointer.
+    // Before Linux 6.4 the bit of `PF_USER_WORKER` had another meaning, so the thread must also have no stack pointer.
     let has_no_stack = || sleeping(tid).is_ok_and(|sleep| sleep.is_none_or(|sleep| sleep.sp == 0));
     stat(tid).is_ok_and(|stat| stat.flags & PF_IO_WORKER != 0 || stat.flags & PF_USER_WORKER != 0 && has_no_stack())
 }
@@ -83,7 +86,7 @@ pub fn thread_name(tid: Pid) -> nix::Result<String> {
 /// What a signal does when it is delivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disposition {
-    /// Explicitly or by default.
+    /// The signal is ignored, at the program's request or by default.
     Ignored,
     Caught,
     Stops,
@@ -93,9 +96,9 @@ pub enum Disposition {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SeccompState {
-    /// 0 for none, 1 for strict, 2 for filters.
+    /// The seccomp mode: 0 for none, 1 for strict, 2 for filters.
     pub mode: u32,
-    /// Unknown before Linux 5.9.
+    /// The number of filters, which Linux tells from version 5.9 on.
     pub filters: Option<u32>,
 }
 
@@ -105,21 +108,22 @@ pub struct ThreadStatus {
     pub tgid: Pid,
     pub parent: Pid,
     pub tracer: Option<Pid>,
-    /// The letter that `ps` shows.
+    /// The scheduling state, as the letter that `ps` shows.
     pub state: char,
     pub seccomp: SeccompState,
-    /// The mask in force, which is the temporary one during `sigsuspend` or `ppoll`.
+    /// The signal mask in force. During `sigsuspend` or `ppoll`, this is the call's temporary mask.
     pub blocked: u64,
     /// Signals that wait for this thread alone.
     pub pending: u64,
     /// Signals that wait for any thread of the process.
     pub shared_pending: u64,
-    /// It has pages that are locked in memory.
+    /// Whether the process has pages that are locked in memory, as by `mlock`.
     pub has_locked_memory: bool,
     ignored: u64,
     caught: u64,
-    /// Real, effective and saved.
+    /// The real, effective and saved user ids.
     pub(super) users: [u32; 3],
+    /// Whether the thread has an address space. Kernel threads and zombies have none.
     pub has_memory: bool,
     effective_group: u32,
     capabilities: u64,
@@ -160,6 +164,7 @@ impl ThreadStatus {
         matches!(self.state, 'Z' | 'X')
     }
 
+    /// The mask of the signals whose action is not the default.
     pub fn handled_or_ignored(&self) -> u64 {
         self.caught | self.ignored
     }
@@ -180,22 +185,23 @@ impl ThreadStatus {
     }
 }
 
-/// Whether we have `CAP_SYS_PTRACE`.
+/// Whether the tracer has `CAP_SYS_PTRACE`.
 pub(super) fn may_trace_anyone() -> bool {
     const CAP_SYS_PTRACE: u32 = 19;
     status(Pid::this()).is_ok_and(|own| own.capabilities >> CAP_SYS_PTRACE & 1 != 0)
 }
 
-/// Where a thread that is not running will go on.
+/// Where a thread that is asleep in the kernel will go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sleep {
-    /// The call that it is in. If the kernel restarts that, it goes on two bytes before `pc`.
+    /// The number of the system call that the thread is in. If the kernel restarts the call, the thread goes on two bytes
+    /// before `pc`.
     pub syscall: Option<i64>,
     pub sp: u64,
     pub pc: u64,
 }
 
-/// Looks at a thread without stopping it. `None` if it is running.
+/// Finds out where a thread sleeps, without stopping it. Returns `None` if the thread is running.
 pub fn sleeping(tid: Pid) -> nix::Result<Option<Sleep>> {
     let text = read_text(tid, "syscall")?;
     let address = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
@@ -233,12 +239,13 @@ impl Auxv {
 
     /// The value for a key such as `libc::AT_ENTRY`.
     pub fn get(&self, key: u64) -> Option<u64> {
-        let (pairs, _) = self.0.as_chunks::<8>().0.as_chunks::<2>();
+        let (words, _) = self.0.as_chunks::<8>();
+        let (pairs, _) = words.as_chunks::<2>();
         pairs.iter().find(|[found, _]| u64::from_le_bytes(*found) == key).map(|&[_, value]| u64::from_le_bytes(value))
     }
 }
 
-/// What an open descriptor leads to. A process that is not dumpable does not say.
+/// The file that the thread's descriptor `fd` leads to. Returns `None` also for a process that is not dumpable.
 pub(super) fn descriptor(tid: Pid, fd: i32) -> Option<std::fs::Metadata> {
     path(tid, &format!("fd/{fd}")).metadata().ok()
 }
@@ -248,7 +255,8 @@ pub(super) fn descriptor_is_nonblocking(tid: Pid, fd: i32) -> bool {
     flags().is_some_and(|flags| flags & libc::O_NONBLOCK != 0)
 }
 
-/// Whether this thread, by executing `file`, would gain rights that it does not get while we trace it.
+/// Whether executing `file` would give the thread rights, as a set-user-id program does, that the kernel withholds from
+/// a traced thread.
 pub fn tracing_strips_rights(tid: Pid, file: &Path) -> bool {
     let (Ok(thread), Ok(metadata)) = (status(tid), file.metadata()) else { return false };
     let has = |bits| metadata.mode() & bits == bits;

@@ -1,4 +1,6 @@
-//! What the kernel takes to stop a thread, tell us, and let it go on. The tracer's own clock sees none of that.
+//! Measures how long the kernel takes to stop a thread, tell the tracer, and let the thread go on.
+//!
+//! The tracer's own clock sees none of that time, so `--stats` adds these figures to it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -6,18 +8,19 @@ use std::time::{Duration, Instant};
 use nix::sys::ptrace;
 use nix::unistd::{ForkResult, fork};
 
-use super::registers::set_watches;
-use super::wait::reap;
+use super::tracing::wait::reap;
 use super::{Errno, Event, Pid, Status, Waiter, Watch, WatchKind, thread};
 
 const MOST_ROUNDS: u32 = 300;
-/// By then the tracer has gone to sleep, and a longer gap changes little.
+/// The longest gap between stops that is imitated. After it the tracer has gone to sleep, so a longer one changes little.
 const LONGEST_GAP: Duration = Duration::from_micros(200);
-const PATIENCE: Duration = Duration::from_millis(500);
+/// The time after which no further round is started.
+const TIME_LIMIT: Duration = Duration::from_millis(500);
 
+/// The variable that the child writes to set off its watchpoint.
 static WATCHED: AtomicU64 = AtomicU64::new(0);
 
-/// The mean times, on this machine and at this moment.
+/// The mean time of one stop of each kind, on this machine and at this moment.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RoundTrips {
     pub breakpoint: Duration,
@@ -25,8 +28,8 @@ pub struct RoundTrips {
 }
 
 impl RoundTrips {
-    /// Times a throwaway child that works for `gap` between stops. Call it once the run is over, because all other
-    /// events of the waiter are dropped. With `watches` it has a watchpoint, which makes its other stops slower too.
+    /// Times the stops of a throwaway child, which works for `gap` between them. Call this once the run is over, because
+    /// it drops all other events of `waiter`. If `watches`, the child has a watchpoint, which slows its other stops too.
     pub fn measure(waiter: &mut Waiter, gap: Duration, watches: bool) -> nix::Result<RoundTrips> {
         let gap = gap.min(LONGEST_GAP);
         // SAFETY: the child makes only system calls and traps, and never returns.
@@ -50,7 +53,7 @@ impl RoundTrips {
             }
         };
         let trips = time(waiter, child, gap, watches);
-        // The id of a child that has ended may already be another's.
+        // If the child has ended by itself, its id may already be another process's.
         if !matches!(trips, Err(Errno::ECHILD)) {
             thread::kill(child, libc::SIGKILL)?;
             reap(child)?;
@@ -68,15 +71,17 @@ fn time(waiter: &mut Waiter, child: Pid, gap: Duration, watches: bool) -> nix::R
     await_trap(waiter, child)?;
     if watches {
         let watch = Watch { address: WATCHED.as_ptr() as u64, length: 8, kind: WatchKind::Write };
-        set_watches(child, &[Some(watch), None, None, None])?;
+        thread::set_watches(child, &[Some(watch), None, None, None])?;
     }
     let trip = |waiter: &mut Waiter| {
-        // What it takes to resume a thread is part of the time that the tracer measures itself.
+        // The clock starts after the request to resume, because the tracer already counts that in its own time.
         thread::cont(child, 0)?;
         let start = Instant::now();
         await_trap(waiter, child).map(|()| start.elapsed().saturating_sub(gap))
     };
-    let (end, mut rounds, mut total) = (Instant::now() + PATIENCE, 0, RoundTrips::default());
+    let end = Instant::now() + TIME_LIMIT;
+    let mut rounds = 0;
+    let mut total = RoundTrips::default();
     while rounds == 0 || rounds < MOST_ROUNDS && Instant::now() < end {
         if watches {
             total.watchpoint += trip(waiter)?;

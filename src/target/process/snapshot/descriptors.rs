@@ -12,10 +12,11 @@ use anyhow::{Context, Result, ensure};
 
 use crate::target::process::{Injector, Pid, proc};
 
+/// The open descriptors of a process at one moment, by number.
 pub struct Descriptors(BTreeMap<u64, Descriptor>);
 
 struct Descriptor {
-    /// A path, or a name such as `pipe:[12]`.
+    /// The file's path, or a name such as `pipe:[12]`.
     name: PathBuf,
     file: Metadata,
     flags: i32,
@@ -28,8 +29,8 @@ fn is_same_file(first: &Metadata, second: &Metadata) -> bool {
 
 impl Descriptor {
     fn read(tid: Pid, fd: u64) -> Option<Descriptor> {
-        let (link, details) =
-            (proc::path(tid, &format!("fd/{fd}")), proc::read_text(tid, &format!("fdinfo/{fd}")).ok()?);
+        let link = proc::path(tid, &format!("fd/{fd}"));
+        let details = proc::read_text(tid, &format!("fdinfo/{fd}")).ok()?;
         Some(Descriptor {
             name: link.read_link().ok()?,
             file: link.metadata().ok()?,
@@ -38,12 +39,14 @@ impl Descriptor {
         })
     }
 
+    /// Whether the descriptor leads to a file or a folder, which has a position and can be opened again by name.
     fn is_stored(&self) -> bool {
         self.file.is_file() || self.file.is_dir()
     }
 
+    /// Whether both descriptors lead to the same file, with the same access mode.
     fn is_like(&self, other: &Descriptor) -> bool {
-        // Event queues, timers and their like all have one inode, and differ in name.
+        // Event queues, timers and their like all have one inode, and differ only in name.
         is_same_file(&self.file, &other.file)
             && (self.is_stored() || self.name == other.name)
             && (self.flags ^ other.flags) & libc::O_ACCMODE == 0
@@ -66,6 +69,7 @@ impl Descriptors {
         self.0.get(&fd).filter(|own| own.is_like(like))
     }
 
+    /// Fails if the process `tid` has since closed one of these descriptors that cannot be opened again.
     pub fn require_restorable(&self, tid: Pid) -> Result<()> {
         let present = Descriptors::read(tid)?;
         for (fd, closed) in self.0.iter().filter(|(fd, saved)| present.find(**fd, saved).is_none()) {
@@ -78,11 +82,12 @@ impl Descriptors {
         Ok(())
     }
 
+    /// Closes the descriptors that are new, opens those that are missing, and puts back the positions in files.
     pub fn restore(&self, target: &mut Injector) -> Result<()> {
         let present = Descriptors::read(target.tid())?;
         for (&fd, _) in present.0.iter().filter(|(fd, open)| self.find(**fd, open).is_none()) {
-            // It is closed even if the call reports an error.
-            _ = target.syscall(libc::SYS_close, &[fd]);
+            // The descriptor is closed even if the call reports an error.
+            let _ = target.syscall(libc::SYS_close, &[fd]);
         }
         for (&fd, saved) in &self.0 {
             let kept = present.find(fd, saved);
@@ -93,7 +98,7 @@ impl Descriptors {
                     target.syscall(libc::SYS_close, &[opened])?;
                 }
             }
-            // Others write to the standard output and error too, at the same position.
+            // Other processes write to the standard output and error too, and share their position, so that is left alone.
             let is_shared_output =
                 kept.is_some() && [1, 2].iter().filter_map(|fd| self.0.get(fd)).any(|it| it.is_like(saved));
             if saved.is_stored() && !is_shared_output && kept.map_or(0, |kept| kept.position) != saved.position {

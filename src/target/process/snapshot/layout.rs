@@ -1,4 +1,4 @@
-//! Gives a process the mappings that it had, whatever is in them.
+//! Gives a process the mappings that it had at a snapshot. Their contents are restored afterwards.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -6,21 +6,22 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::target::process::pages::Region;
+use crate::target::process::memory::pages::SmapsEntry;
 use crate::target::process::{Injector, Mapping, Pid, Place, ProtFlags, maps};
 
-/// Those of the items, which are in the order of their addresses, that overlap a range.
+/// The `items` whose `mapping` overlaps `range`. The items must be in the order of their addresses.
 pub fn overlapping<'a, T>(items: &'a [T], range: &Range<u64>, mapping: impl Fn(&T) -> &Mapping) -> &'a [T] {
     let rest = &items[items.partition_point(|item| mapping(item).end <= range.start)..];
     &rest[..rest.partition_point(|item| mapping(item).start < range.end)]
 }
 
-/// The parts of `these` for which `those` do not have the same source at the same address.
+/// The parts of the mappings `these` where `those` do not map the same thing at the same address. The kernel's mappings
+/// and the main stack are left out.
 fn lacking<'a>(these: &'a [Mapping], those: &[Mapping]) -> Vec<(&'a Mapping, Range<u64>)> {
     let source =
         |it: &Mapping| (it.shared, it.device, it.inode, (it.inode != 0).then(|| it.start.wrapping_sub(it.offset)));
     let mut parts = Vec::new();
-    for mapping in these.iter().filter(|mapping| !mapping.is_kernels() && mapping.path != Path::new("[stack]")) {
+    for mapping in these.iter().filter(|mapping| !mapping.is_from_kernel() && mapping.path != Path::new("[stack]")) {
         let mut start = mapping.start;
         for same in overlapping(those, &mapping.range(), |it| it).iter().filter(|it| source(it) == source(mapping)) {
             parts.push((mapping, start..same.start));
@@ -40,11 +41,12 @@ fn protection(mapping: &Mapping) -> ProtFlags {
     flags
 }
 
-fn mappings(regions: &[Region]) -> Vec<Mapping> {
+fn mappings(regions: &[SmapsEntry]) -> Vec<Mapping> {
     regions.iter().map(|region| region.mapping.clone()).collect()
 }
 
-pub fn require_restorable(saved: &[Region], tid: Pid) -> Result<()> {
+/// Fails if the process `tid` has unmapped a file of the `saved` mappings that can no longer be opened.
+pub fn require_restorable(saved: &[SmapsEntry], tid: Pid) -> Result<()> {
     for (mapping, _) in lacking(&mappings(saved), &maps(tid)?).into_iter().filter(|(mapping, _)| mapping.inode != 0) {
         let is_there = mapping.path.is_file() && std::fs::File::open(&mapping.path).is_ok_and(|it| mapping.is_of(&it));
         ensure!(is_there, "the program has unmapped {}, which is no longer there", mapping.path.display());
@@ -52,10 +54,12 @@ pub fn require_restorable(saved: &[Region], tid: Pid) -> Result<()> {
     Ok(())
 }
 
-/// Leaves open the files that it has mapped again.
-pub fn restore(target: &mut Injector, saved: &[Region], program_break: u64) -> Result<()> {
-    let (saved, present) = (mappings(saved), maps(target.tid())?);
-    // Their names go on the stack, which may be among what is unmapped.
+/// Unmaps what is new, maps what is missing, and puts back the protections and the end of the heap. The files that it maps
+/// again stay open, until the descriptors are restored.
+pub fn restore(target: &mut Injector, saved: &[SmapsEntry], program_break: u64) -> Result<()> {
+    let saved = mappings(saved);
+    let present = maps(target.tid())?;
+    // The files are opened first, because their names go on the stack, which may be among what is unmapped.
     let mut files = HashMap::new();
     for (mapping, _) in lacking(&saved, &present) {
         if mapping.inode != 0 && !files.contains_key(&mapping.path) {
@@ -67,12 +71,14 @@ pub fn restore(target: &mut Injector, saved: &[Region], program_break: u64) -> R
     }
     ensure!(target.syscall(libc::SYS_brk, &[program_break])? == program_break, "the heap cannot be resized");
     for (mapping, part) in lacking(&saved, &maps(target.tid())?) {
-        let (place, length) = (Place::Over(part.start), part.end - part.start);
+        let place = Place::Over(part.start);
+        let length = part.end - part.start;
         match files.get(&mapping.path) {
             None => target.mmap(place, length, protection(mapping)),
             Some(&fd) => {
                 let flags = if mapping.shared { libc::MAP_SHARED } else { libc::MAP_PRIVATE } | libc::MAP_FIXED;
-                let (protection, offset) = (protection(mapping).bits(), mapping.offset + (part.start - mapping.start));
+                let protection = protection(mapping).bits();
+                let offset = mapping.offset + (part.start - mapping.start);
                 target.syscall(libc::SYS_mmap, &[part.start, length, protection as u64, flags as u64, fd, offset])
             }
         }
@@ -81,7 +87,7 @@ pub fn restore(target: &mut Injector, saved: &[Region], program_break: u64) -> R
     let present = maps(target.tid())?;
     for mapping in &saved {
         if overlapping(&present, &mapping.range(), |it| it).iter().any(|it| protection(it) != protection(mapping)) {
-            let arguments = [mapping.start, mapping.end - mapping.start, protection(mapping).bits() as u64];
+            let arguments = [mapping.start, mapping.length(), protection(mapping).bits() as u64];
             target.syscall(libc::SYS_mprotect, &arguments)?;
         }
     }

@@ -1,11 +1,11 @@
-//! What the kernel keeps for one thread, and making and ending threads from outside.
+//! Saves and restores what the kernel keeps for one thread, and makes a new thread in place of one that has ended.
 
 use anyhow::{Result, ensure};
 
 use super::work;
-use crate::target::process::registers::NO_SYSCALL;
-use crate::target::process::thread::{self, Rseq};
-use crate::target::process::{ExtendedState, Memory, Pid, RED_ZONE, Registers, proc};
+use crate::target::process::tracing::registers::abandon_syscall;
+use crate::target::process::tracing::thread::{self, Rseq};
+use crate::target::process::{ExtendedState, Memory, NO_SYSCALL, Pid, RED_ZONE, Registers, proc};
 
 const THREAD_FLAGS: i32 = libc::CLONE_VM
     | libc::CLONE_FS
@@ -14,34 +14,36 @@ const THREAD_FLAGS: i32 = libc::CLONE_VM
     | libc::CLONE_THREAD
     | libc::CLONE_SYSVSEM;
 const RSEQ_UNREGISTER: u64 = 1;
-/// Only a kernel with `CONFIG_CHECKPOINT_RESTORE` says where a thread's id is kept.
+/// The value of `id_address` when the kernel does not tell it, which it does only with `CONFIG_CHECKPOINT_RESTORE`.
 const UNKNOWN: u64 = u64::MAX;
 
-pub struct ThreadState {
+/// The state of one thread at a snapshot.
+pub struct SavedThread {
     pub tid: Pid,
-    /// Its id as the program sees it, which differs in a pid namespace.
+    /// The thread's id as the program sees it, which differs from `tid` in a pid namespace.
     pub own_id: u32,
-    /// Where the C library keeps that, and the kernel clears it at the thread's end. 0 for nowhere.
+    /// The address at which the C library keeps `own_id`, and which the kernel clears when the thread ends, or 0.
     pub id_address: u64,
     registers: Registers,
     extended: ExtendedState,
     mask: u64,
-    /// A `stack_t`.
+    /// The alternate signal stack, as a `stack_t`: its base, its flags and its size.
     signal_stack: [u64; 3],
-    /// The head and its size.
+    /// The list of the robust futexes that the thread holds: the address of its head, and the size of the head.
     robust_list: [u64; 2],
     rseq: Option<Rseq>,
     name: String,
 }
 
-impl ThreadState {
-    pub fn read(tid: Pid, registers: Registers, memory: &Memory) -> Result<ThreadState> {
-        let (extended, mask) = (thread::extended_state(tid)?, thread::signal_mask(tid)?);
+impl SavedThread {
+    pub fn read(tid: Pid, registers: Registers, memory: &Memory) -> Result<SavedThread> {
+        let extended = thread::extended_state(tid)?;
+        let mask = thread::signal_mask(tid)?;
         work(tid, memory, |target| {
             let [id_address] = target
                 .query(libc::SYS_prctl, |answer| vec![libc::PR_GET_TID_ADDRESS as u64, answer])
                 .unwrap_or([UNKNOWN]);
-            Ok(ThreadState {
+            Ok(SavedThread {
                 tid,
                 own_id: target.syscall(libc::SYS_gettid, &[])? as u32,
                 id_address,
@@ -56,16 +58,18 @@ impl ThreadState {
         })
     }
 
+    /// The lowest address on the thread's stack whose contents matter to it.
     pub fn lowest_live_address(&self) -> u64 {
         self.registers.rsp.wrapping_sub(RED_ZONE)
     }
 
-    /// Its registers, outside any system call.
+    /// The saved registers, changed so that the thread is in no system call.
     pub fn idle_registers(&self) -> Registers {
         Registers { orig_rax: NO_SYSCALL, ..self.registers }
     }
 
-    /// Makes a stopped thread to stand for this one, which has ended. Only a privileged program can choose the id.
+    /// Has `worker` make a stopped thread to stand for this one, which has ended. Only a privileged program can choose the
+    /// new thread's id. Otherwise `may_rename` is asked whether another id will do.
     pub fn revive(&self, worker: Pid, memory: &Memory, may_rename: impl FnOnce() -> Result<bool>) -> Result<Pid> {
         let tid = self.tid;
         ensure!(self.id_address != UNKNOWN, "thread {tid} has ended since, and this kernel cannot bring it back");
@@ -77,20 +81,21 @@ impl ThreadState {
                     target.spawn(libc::SYS_clone3, &[address, size_of_val(&request) as u64])
                 })
             });
-            let (revived, _) = with_same_id.or_else(|_| {
+            let revived = with_same_id.or_else(|_| {
                 ensure!(
                     may_rename()?,
                     "thread {tid} has ended since, and the program's memory holds its id, which only root can give back"
                 );
                 target.spawn(libc::SYS_clone, &[THREAD_FLAGS as u64, 0, 0, 0, 0])
             })?;
-            Ok(revived)
+            Ok(revived.tid)
         })
     }
 
-    /// Takes a thread out of its system call, and keeps the kernel from writing to memory that is about to go.
+    /// Readies the thread `tid` for the restore of the memory. It leaves its system call, and gives up a registration for
+    /// restartable sequences that is newer than the snapshot, as the kernel would write to memory that is about to go.
     pub fn clear(&self, tid: Pid, memory: &Memory) -> Result<()> {
-        leave_call(tid)?;
+        abandon_syscall(tid)?;
         match thread::rseq(tid).filter(|&present| Some(present) != self.rseq) {
             Some(Rseq { address, length, signature }) => work(tid, memory, |target| {
                 target.syscall(libc::SYS_rseq, &[address, length, RSEQ_UNREGISTER, signature]).map(drop)
@@ -99,6 +104,7 @@ impl ThreadState {
         }
     }
 
+    /// Gives the thread `tid` this state. If the thread has a new id, the C library's record of the id is corrected.
     pub fn restore(&self, tid: Pid, memory: &Memory) -> Result<()> {
         work(tid, memory, |target| {
             if target.query(libc::SYS_sigaltstack, |answer| vec![0, answer])? != self.signal_stack {
@@ -122,8 +128,4 @@ impl ThreadState {
         thread::set_extended_state(tid, &self.extended)?;
         Ok(thread::set_signal_mask(tid, self.mask)?)
     }
-}
-
-fn leave_call(tid: Pid) -> Result<()> {
-    Ok(thread::set_registers(tid, &Registers { orig_rax: NO_SYSCALL, ..thread::registers(tid)? })?)
 }

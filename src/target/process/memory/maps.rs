@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Errno, Pid, proc};
+use crate::target::process::{Errno, Pid, proc};
 
 /// A line of `/proc/TID/maps`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,17 +20,17 @@ pub struct Mapping {
     pub executable: bool,
     pub shared: bool,
     pub offset: u64,
-    /// Major and minor.
+    /// The major and minor number of the file's device.
     pub device: (u32, u32),
-    /// 0 if no file is behind it.
+    /// The file's inode number, or 0 if no file is behind the mapping.
     pub inode: u64,
     /// A file's path, a name such as `[vdso]`, or empty.
     pub path: PathBuf,
-    /// The file has been removed or replaced since.
+    /// Whether the file has been removed or replaced since it was mapped.
     pub deleted: bool,
 }
 
-/// The mappings, by address.
+/// The mappings of the process that `tid` belongs to, in the order of their addresses.
 pub fn maps(tid: Pid) -> nix::Result<Vec<Mapping>> {
     parse_all(&proc::read(tid, "maps")?)
 }
@@ -40,13 +40,17 @@ pub(super) fn parse_all(text: &[u8]) -> nix::Result<Vec<Mapping>> {
     if mappings.is_empty() { Err(Errno::ESRCH) } else { Ok(mappings) }
 }
 
-/// The program's file, even if it was deleted or is in another mount namespace, and the path that it had.
+/// Opens the program's file, even if it was deleted or is in another mount namespace. Also returns the path that it had.
 pub fn open_executable(tid: Pid) -> Result<(File, PathBuf)> {
     let link = proc::path(tid, "exe");
-    let opened = link.read_link().and_then(|path| Ok((File::open(&link)?, undeleted(path.as_os_str().as_bytes()).0)));
-    opened.map_err(proc::gone_if_missing).with_context(|| format!("cannot read the executable of process {tid}"))
+    let open = || {
+        let (path, _) = undeleted(link.read_link()?.as_os_str().as_bytes());
+        Ok((File::open(&link)?, path))
+    };
+    open().map_err(proc::gone_if_missing).with_context(|| format!("cannot read the executable of process {tid}"))
 }
 
+/// Takes off the suffix that `/proc` puts behind the path of a deleted file, and says whether it was there.
 fn undeleted(name: &[u8]) -> (PathBuf, bool) {
     let kept = name.strip_suffix(b" (deleted)");
     (OsStr::from_bytes(kept.unwrap_or(name)).into(), kept.is_some())
@@ -58,7 +62,8 @@ impl Mapping {
         let mut column = || str::from_utf8(columns.next()?).ok();
         let hex = |text| u64::from_str_radix(text, 16).ok();
         let (start, end) = column()?.split_once('-')?;
-        let (permissions, offset) = (column()?, hex(column()?)?);
+        let permissions = column()?;
+        let offset = hex(column()?)?;
         let (major, minor) = column()?.split_once(':')?;
         let inode = column()?.parse().ok()?;
         let (path, deleted) = undeleted(columns.next().unwrap_or_default().trim_ascii_start());
@@ -85,8 +90,12 @@ impl Mapping {
         self.start..self.end
     }
 
-    /// Whether it is the vDSO or one of its like, which the kernel provides.
-    pub fn is_kernels(&self) -> bool {
+    pub fn length(&self) -> u64 {
+        self.end - self.start
+    }
+
+    /// Whether the kernel provides this mapping to every process, as it does the vDSO.
+    pub fn is_from_kernel(&self) -> bool {
         ["[vdso]", "[vvar]", "[vvar_vclock]", "[vsyscall]", "[uprobes]"].iter().any(|name| self.path == Path::new(name))
     }
 
@@ -94,7 +103,7 @@ impl Mapping {
         self.path == Path::new("[vdso]")
     }
 
-    /// Opens the very file that is mapped, never another that has taken its path.
+    /// Opens the very file that is mapped in the process of `tid`, and never another that has taken its path.
     pub fn open(&self, tid: Pid) -> Result<File> {
         let regular = |path: PathBuf| path.is_file().then(|| File::open(path).ok()).flatten();
         let by_name = [
@@ -102,12 +111,13 @@ impl Mapping {
             self.path.clone(),
             proc::path(tid, "exe"),
         ];
-        // Only a privileged user may follow this link.
+        // Only a privileged user may follow the links in `map_files`.
         let exact = regular(proc::path(tid, &format!("map_files/{:x}-{:x}", self.start, self.end)));
         let mut candidates = exact.into_iter().chain(by_name.into_iter().filter_map(regular));
         if let Some(file) = candidates.find(|file| self.is_of(file)) {
             return Ok(file);
         }
+        // If the thread has gone, that is the error to report.
         proc::status(tid)?;
         let why = if self.deleted {
             "it was deleted or replaced; restart the program, or run as root"
@@ -117,14 +127,15 @@ impl Mapping {
         anyhow::bail!("cannot open {}, which process {tid} has loaded: {why}", self.path.display())
     }
 
-    pub(super) fn is_of(&self, file: &File) -> bool {
+    /// Whether `file` is the file behind this mapping.
+    pub(crate) fn is_of(&self, file: &File) -> bool {
         let identity = (self.device, self.inode);
         let stated = file.metadata().map(|file| ((libc::major(file.dev()), libc::minor(file.dev())), file.ino()));
         stated.is_ok_and(|stated| stated == identity) || identity_when_mapped(file) == Some(identity)
     }
 }
 
-/// On overlayfs and btrfs, `stat` and `maps` give a file different numbers, so see what `maps` says of this one.
+/// The device and inode that `/proc/self/maps` shows for `file`. On overlayfs and btrfs, `stat` gives different numbers.
 fn identity_when_mapped(file: &File) -> Option<((u32, u32), u64)> {
     let mapped = memmap2::MmapOptions::new().len(1).map_raw_read_only(file).ok()?;
     let own = maps(Pid::this()).ok()?.into_iter().find(|mapping| mapping.contains(mapped.as_ptr() as u64))?;

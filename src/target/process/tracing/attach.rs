@@ -3,29 +3,29 @@
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::geteuid;
 
-use super::{Errno, Pid, proc, thread};
+use crate::target::process::{Errno, Pid, proc, thread};
 
-/// There is no `EXITKILL`: the program outlives us.
-pub(super) const OPTIONS: Options = Options::PTRACE_O_TRACECLONE
+/// The ptrace options of every traced thread. `PTRACE_O_EXITKILL` is left out, so that the target outlives the tracer.
+pub const OPTIONS: Options = Options::PTRACE_O_TRACECLONE
     .union(Options::PTRACE_O_TRACEFORK)
     .union(Options::PTRACE_O_TRACEVFORK)
     .union(Options::PTRACE_O_TRACEEXEC)
     .union(Options::PTRACE_O_TRACEEXIT)
     .union(Options::PTRACE_O_TRACESYSGOOD);
 
-/// Traces one thread, and whatever it starts, without stopping it. A zombie, and a thread that we trace already, give
-/// `EPERM`.
+/// Traces the thread `tid`, and whatever it starts, without stopping it. Fails with `EPERM` for a zombie, and for a
+/// thread that is traced already.
 pub fn seize(tid: Pid) -> nix::Result<()> {
     ptrace::seize(tid, OPTIONS)
 }
 
-/// Puts the threads that signals are sent to first: leaders, and those that have children.
+/// Sorts `tids` so that the threads to which signals are addressed come first: leaders, and threads that have children.
 ///
-/// The kernel queues a signal that the program ignores only if that thread is traced, but any thread may then be woken to
-/// take it. If that one is not traced, its call fails with `EINTR`, and we never hear of it. So these threads are the first
-/// to be detached, and the last to be seized.
+/// The kernel queues a signal that the target ignores only if the addressed thread is traced, but it may then wake any
+/// thread to take the signal. If the woken thread is not traced, its system call fails with `EINTR`, and the tracer never
+/// hears of that. So the addressed threads are the first to be detached, and the last to be seized.
 pub fn in_order_of_detaching(mut tids: Vec<Pid>) -> Vec<Pid> {
-    // Signal 0 is not sent. It only asks whether the thread is in the process of that id.
+    // Signal 0 is never sent. The call only asks whether the thread belongs to the process that has the same id.
     let is_leader = |tid| thread::tgkill(tid, tid, 0).is_ok();
     tids.sort_by_cached_key(|&tid| !is_leader(tid) && !proc::children(tid).is_ok_and(|children| !children.is_empty()));
     tids
@@ -36,7 +36,8 @@ pub fn explain_refusal(tid: Pid, error: Errno) -> anyhow::Error {
     anyhow::anyhow!("cannot attach to process {tid}: {}", refusal(tid, error))
 }
 
-pub(super) fn refusal(tid: Pid, error: Errno) -> String {
+/// The likely reason why [`seize`] failed with `error`, with advice.
+pub fn refusal(tid: Pid, error: Errno) -> String {
     let status = match proc::status(tid) {
         Ok(status) if error != Errno::ESRCH => status,
         Err(_) if error != Errno::ESRCH => {

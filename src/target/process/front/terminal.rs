@@ -1,7 +1,7 @@
-//! The terminal, which the debugger and the program take turns at.
+//! The terminal, at which the debugger and the target take turns.
 //!
 //! Each has a process group and terminal modes of its own. The tracer blocks `SIGTTOU`, so it can change both from the
-//! background. Failures are ignored: they mean that the terminal has hung up, which the front reports.
+//! background. Failures are ignored: they mean that the terminal has hung up, which the front process reports.
 
 use std::fs::File;
 
@@ -13,45 +13,47 @@ use nix::unistd::{tcgetpgrp, tcsetpgrp};
 
 use crate::target::process::{Front, Pid, proc};
 
-struct Tenant {
+/// A process group that uses the terminal, with the modes that it last had.
+struct Job {
     group: Pid,
     modes: Termios,
 }
 
-/// Dropping it gives the terminal back to the program.
+/// The terminal while a debugger runs. Dropping this value gives the terminal back to the target.
 pub struct Terminal {
     device: File,
-    program: Tenant,
-    debugger: Tenant,
+    program: Job,
+    debugger: Job,
 }
 
-/// The controlling terminal, if there is one.
+/// Opens the controlling terminal, if there is one.
 pub fn open() -> Option<File> {
     File::options().read(true).write(true).open("/dev/tty").ok()
 }
 
-/// Whether the foreground is the front's, or that of a process that we trace.
+/// Whether the foreground group of the terminal `device` is that of the front process, or of a traced process.
 pub fn is_ours(device: &File, front: &Front) -> bool {
     let is_traced = |leader| proc::status(leader).is_ok_and(|status| status.tracer == Some(Pid::this()));
     tcgetpgrp(device).is_ok_and(|group| group == front.group() || is_traced(group))
 }
 
 impl Terminal {
-    /// Notes how the program has the terminal, and sets the usual modes, which a debugger expects to start with.
+    /// Takes the terminal from the target, whose modes are kept for later, and sets the usual modes, which a debugger
+    /// expects to start with.
     pub fn take(device: File) -> nix::Result<Terminal> {
-        let program = Tenant { group: tcgetpgrp(&device)?, modes: tcgetattr(&device)? };
+        let program = Job { group: tcgetpgrp(&device)?, modes: tcgetattr(&device)? };
         let mut modes = program.modes.clone();
         modes.input_flags |= InputFlags::ICRNL;
         modes.output_flags |= OutputFlags::OPOST | OutputFlags::ONLCR;
         modes.local_flags |= LocalFlags::ICANON | LocalFlags::ECHO | LocalFlags::ISIG | LocalFlags::IEXTEN;
         // No shell would notice that Ctrl-Z had stopped the debugger.
         modes.control_chars[SpecialCharacterIndices::VSUSP as usize] = libc::_POSIX_VDISABLE;
-        let mut terminal = Terminal { device, program, debugger: Tenant { group: nix::unistd::getpgrp(), modes } };
+        let mut terminal = Terminal { device, program, debugger: Job { group: nix::unistd::getpgrp(), modes } };
         terminal.give_to_debugger();
         Ok(terminal)
     }
 
-    /// Names the debugger's group, once it has one.
+    /// Puts the debugger in the foreground, once it has been started in its process `group`.
     pub fn admit(&mut self, group: Pid) {
         self.debugger.group = group;
         let _ = tcsetpgrp(&self.device, group);
@@ -73,7 +75,7 @@ impl Terminal {
         pass(&self.device, &mut self.debugger, &self.program);
     }
 
-    /// It was stopped if it read from the background.
+    /// Continues the debugger if the kernel has stopped it for reading from the background.
     fn wake_debugger(&self) {
         if proc::status(self.debugger.group).is_ok_and(|status| status.state == 'T') {
             let _ = killpg(self.debugger.group, Signal::SIGCONT);
@@ -81,8 +83,9 @@ impl Terminal {
     }
 }
 
-/// Does nothing unless `from` has the terminal: the shell takes it when the front stops or dies.
-fn pass(device: &File, from: &mut Tenant, to: &Tenant) {
+/// Passes the terminal from one job to the other. Does nothing unless `from` has the terminal, because the shell takes
+/// it when the front process stops or dies.
+fn pass(device: &File, from: &mut Job, to: &Job) {
     if tcgetpgrp(device) == Ok(from.group)
         && let Ok(modes) = tcgetattr(device)
     {
@@ -95,7 +98,7 @@ fn pass(device: &File, from: &mut Tenant, to: &Tenant) {
 impl Drop for Terminal {
     fn drop(&mut self) {
         self.give_to_program();
-        // As `fg` does: a program that was let go may have been stopped for reading from the background.
+        // Continue the target, as `fg` does. Once detached, it may have been stopped for reading from the background.
         if tcgetpgrp(&self.device) == Ok(self.program.group) {
             let _ = killpg(self.program.group, Signal::SIGCONT);
         }

@@ -1,4 +1,5 @@
-//! A process's memory, through `/proc`, which can write to read-only pages and needs no thread to be stopped.
+//! Reads and writes a process's memory through `/proc`, which can write to read-only pages and needs no thread to be
+//! stopped.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -7,11 +8,12 @@ use std::os::unix::fs::FileExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 
-use super::fault_injection::before_request;
-use super::{Errno, Mapping, PAGE_SIZE, Pid, errno_of, maps, proc};
+use super::{Mapping, maps};
+use crate::target::process::fault_injection::before_request;
+use crate::target::process::{Errno, PAGE_SIZE, Pid, errno_of, proc};
 
-/// One address space, up to an `exec`. Its files stay open, since a process that makes itself not dumpable refuses
-/// to have them opened again.
+/// One address space, which lasts until the process's next `exec`. Its `/proc` files are kept open, because they cannot
+/// be opened again once the process has made itself not dumpable.
 ///
 /// An address that is not mapped gives `EIO`; an address space that has gone gives `ESRCH`.
 #[derive(Debug)]
@@ -19,7 +21,7 @@ pub struct Memory(RefCell<Files>);
 
 #[derive(Debug)]
 struct Files {
-    /// The thread that they were opened through.
+    /// The thread in whose `/proc` folder the files were opened.
     tid: Pid,
     contents: File,
     maps: File,
@@ -37,7 +39,8 @@ impl Files {
     }
 
     fn mappings(&self) -> nix::Result<Vec<Mapping>> {
-        let (mut file, mut text) = (&self.maps, Vec::new());
+        let mut file = &self.maps;
+        let mut text = Vec::new();
         file.rewind().and_then(|()| file.read_to_end(&mut text)).map_err(errno_of)?;
         maps::parse_all(&text)
     }
@@ -48,27 +51,27 @@ impl Memory {
         Files::open(tid).map(RefCell::new).map(Memory)
     }
 
-    /// The thread that must go on existing. Without it the mappings cannot be listed, and under
-    /// `proc_mem.force_override=ptrace` code cannot be written.
+    /// The thread through which the address space was opened. Once that thread has ended, the mappings cannot be listed,
+    /// and under `proc_mem.force_override=ptrace` code cannot be written. [`Memory::reopen`] changes the thread.
     pub fn thread(&self) -> Pid {
         self.0.borrow().tid
     }
 
-    /// Goes through another thread of the same address space from now on.
+    /// Opens the address space again through `tid`, which is another of its threads.
     pub fn reopen(&self, tid: Pid) -> nix::Result<()> {
         let files = Files::open(tid)?;
-        // Some kernels open the files of a thread that no longer has any memory.
+        // Some kernels open the files even of a thread that no longer has any memory, so check that they work.
         files.mappings()?;
         self.0.replace(files);
         Ok(())
     }
 
-    /// The mappings, by address.
+    /// The mappings, in the order of their addresses.
     pub fn maps(&self) -> nix::Result<Vec<Mapping>> {
         self.0.borrow().mappings()
     }
 
-    /// Reads up to the first page that is not mapped, and returns how much that was. Fails if it is nothing.
+    /// Fills `buffer` up to the first page that is not mapped, and returns the number of bytes. Fails if there are none.
     pub fn read_some(&self, address: u64, buffer: &mut [u8]) -> nix::Result<usize> {
         transferred(buffer.len(), self.0.borrow().contents.read_at(buffer, address))
     }
@@ -93,7 +96,7 @@ impl Memory {
         Ok(words.map(u64::from_le_bytes))
     }
 
-    /// The bytes before the first NUL, or the first `limit` of them.
+    /// The bytes from `address` up to the first NUL, but at most `limit` of them.
     pub fn read_c_string(&self, address: u64, limit: usize) -> nix::Result<Vec<u8>> {
         let mut text = Vec::new();
         while text.len() < limit {
@@ -119,16 +122,17 @@ impl Memory {
     }
 }
 
-/// Writes as the program itself could: not to read-only pages.
+/// Writes to the memory of `tid` as the program itself could. Unlike [`Memory::write`], this fails on read-only pages.
 pub fn store(tid: Pid, address: u64, bytes: &[u8]) -> nix::Result<()> {
     let place = RemoteIoVec { base: address as usize, len: bytes.len() };
     if process_vm_writev(tid, &[IoSlice::new(bytes)], &[place])? == bytes.len() { Ok(()) } else { Err(Errno::EFAULT) }
 }
 
+/// Translates the result of a read or write of `wanted` bytes of `/proc/TID/mem` into the errors that [`Memory`] gives.
 fn transferred(wanted: usize, result: std::io::Result<usize>) -> nix::Result<usize> {
     match result.map_err(errno_of) {
         Ok(0) if wanted > 0 => Err(Errno::ESRCH),
-        // The upper half of the address space is not a file offset.
+        // An address in the upper half of the address space is not a valid file offset.
         Err(Errno::EINVAL | Errno::EOVERFLOW) => Err(Errno::EIO),
         other => other,
     }

@@ -1,26 +1,54 @@
-//! Whether a thread's seccomp filters are known to allow the system calls that we inject.
+//! A thread's seccomp filters, which may kill it for an injected system call.
 //!
-//! Nobody but a privileged tracer can read a filter. But a process keeps the filters that it inherits and can only add
-//! to them, so two processes with equally many from the same source have the same ones, and we can try our own.
+//! Only a privileged tracer can read or suspend a filter. But a process keeps the filters that it inherits, and can only
+//! add to them. So two processes that have equally many filters from the same ancestor have the same ones, and the tracer
+//! can try out its own in place of the target's.
 
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use nix::sys::ptrace::{self, Options};
 use nix::unistd::{ForkResult, fork};
 
-use super::inject::{HELPER_THREAD, PRIVATE};
-use super::proc::{self, SeccompState};
-use super::wait::reap;
-use super::{PAGE_SIZE, Pid, Status};
+use super::mappings::PRIVATE;
+use super::syscalls::HELPER_THREAD;
+use crate::target::process::proc::{self, SeccompState};
+use crate::target::process::tracing::attach;
+use crate::target::process::tracing::wait::reap;
+use crate::target::process::{PAGE_SIZE, Pid, Status};
 
-/// How a process is related to the tracer.
+/// What to do about a thread's seccomp filters during an injection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seccomp {
+    /// The filters stay in force.
+    Obey,
+    /// The filters are suspended, which is possible only if [`can_suspend_seccomp`] says so.
+    Suspend,
+}
+
+pub(super) fn suspend(tid: Pid) -> nix::Result<()> {
+    ptrace::setoptions(tid, attach::OPTIONS | Options::from_bits_retain(libc::PTRACE_O_SUSPEND_SECCOMP))
+}
+
+pub(super) fn reinstate(tid: Pid) -> nix::Result<()> {
+    ptrace::setoptions(tid, attach::OPTIONS)
+}
+
+/// Whether [`Seccomp::Suspend`] is permitted on the stopped thread `tid`. The tracer must be privileged, and be under no
+/// filter itself.
+pub fn can_suspend_seccomp(tid: Pid) -> bool {
+    suspend(tid).and_then(|()| reinstate(tid)).is_ok()
+}
+
+/// How the tracer came by a process. One that it launched has inherited the tracer's seccomp filters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lineage {
     Launched,
     Attached,
 }
 
-/// Whether the thread is under no filters but those that we are under too, and that let us work.
+/// Whether injected calls are known to be safe in the thread `tid`: it has no filters, or it has just the tracer's own,
+/// and those allow the calls.
 pub fn is_unconfined(tid: Pid, lineage: Lineage) -> Result<bool> {
     static OWN_FILTERS_ALLOW: LazyLock<bool> = LazyLock::new(own_filters_allow_injection);
     let its = proc::status(tid)?;
@@ -31,29 +59,31 @@ pub fn is_unconfined(tid: Pid, lineage: Lineage) -> Result<bool> {
     Ok(has_as_many && (lineage == Lineage::Launched || has_our_source(its.tgid, its.seccomp)) && *OWN_FILTERS_ALLOW)
 }
 
+/// Whether the process `pid` got its `filters` from the same place as the tracer did.
 fn has_our_source(pid: Pid, filters: SeccompState) -> bool {
     let (Some(its), Some(ours)) = (source_of(pid, filters), source_of(Pid::this(), filters)) else { return false };
     let namespaces = |pid| ["ns/pid", "ns/mnt"].map(|name| proc::path(pid, name).read_link().ok());
-    // A container's runtime gives each process that it starts there the same filter, and is itself outside it.
-    let is_from_runtime = |source: &Source| source.parent.as_raw() == 0;
+    // A container's runtime gives the same filter to each process that it starts in the container. The runtime itself is
+    // outside the pid namespace, so such a process seems to have the parent 0.
+    let is_from_runtime = |source: &FilterSource| source.parent.as_raw() == 0;
     its.pid == ours.pid || is_from_runtime(&its) && is_from_runtime(&ours) && namespaces(pid) == namespaces(Pid::this())
 }
 
-/// The oldest of a process and its ancestors that has as many filters.
-struct Source {
+/// The process from which another has inherited its filters: the oldest ancestor that has as many, or the process itself.
+struct FilterSource {
     pid: Pid,
     parent: Pid,
 }
 
-fn source_of(pid: Pid, filters: SeccompState) -> Option<Source> {
+fn source_of(pid: Pid, filters: SeccompState) -> Option<FilterSource> {
     let with_filters = |pid| {
         let status = proc::status(pid).ok().filter(|status| status.seccomp == filters)?;
-        Some(Source { pid, parent: status.parent })
+        Some(FilterSource { pid, parent: status.parent })
     };
     std::iter::successors(with_filters(pid), |source| with_filters(source.parent)).last()
 }
 
-/// Tries the calls that we inject in a throwaway child.
+/// Whether the tracer's own filters allow the system calls that it injects. They are tried in a throwaway child.
 pub fn own_filters_allow_injection() -> bool {
     extern "C" fn end_at_once(_: *mut libc::c_void) -> i32 {
         0
@@ -65,17 +95,19 @@ pub fn own_filters_allow_injection() -> bool {
             Ok(ForkResult::Parent { child }) => reap(child) == Ok(Status::Exited(0)),
             Ok(ForkResult::Child) => {
                 libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-                let (size, data) = (PAGE_SIZE as usize, libc::PROT_READ | libc::PROT_WRITE);
+                let size = PAGE_SIZE as usize;
+                let data = libc::PROT_READ | libc::PROT_WRITE;
                 let code = libc::PROT_READ | libc::PROT_EXEC;
                 let fd = libc::memfd_create(c"".as_ptr(), libc::MFD_CLOEXEC);
-                let [page, stack] = [(); 2].map(|()| libc::mmap(std::ptr::null_mut(), size, data, PRIVATE, -1, 0));
+                let page = libc::mmap(std::ptr::null_mut(), size, data, PRIVATE, -1, 0);
+                let stack = libc::mmap(std::ptr::null_mut(), size, data, PRIVATE, -1, 0);
                 let is_allowed = ![page, stack].contains(&libc::MAP_FAILED)
                     && libc::mmap(page, size, data, libc::MAP_SHARED | libc::MAP_FIXED, fd, 0) == page
                     && libc::munmap(page, size) == 0
                     && libc::mmap(page, size, code, PRIVATE | libc::MAP_FIXED_NOREPLACE, -1, 0) == page
                     && libc::close(fd) == 0;
                 if is_allowed {
-                    // These may fail, but must not kill.
+                    // A filter may make the following calls fail, but must not kill the child for them.
                     libc::madvise(page, size, libc::MADV_HUGEPAGE);
                     libc::mlock2(page, size, 0);
                     libc::munlock(page, size);

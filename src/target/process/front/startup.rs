@@ -1,4 +1,4 @@
-//! What `monitor` inherited, kept so that the programs it starts inherit the same.
+//! The state that `monitor` inherited, kept so that the programs that it starts inherit the same.
 //!
 //! Before `main`, Rust's runtime ignores `SIGPIPE` and opens `/dev/null` on any closed standard descriptor. So the
 //! record is taken earlier, from a constructor.
@@ -14,7 +14,9 @@ use nix::sys::signal::{SigSet, Signal};
 struct Startup {
     mask: SigSet,
     ignored: SigSet,
+    /// For each of stdin, stdout and stderr, whether it was closed.
     closed: [bool; 3],
+    /// The soft and the hard limit on open files.
     open_files: Option<(u64, u64)>,
 }
 
@@ -49,8 +51,9 @@ pub(super) fn set_ignored(signal: Signal, ignored: bool) {
     unsafe { libc::signal(signal as i32, if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) };
 }
 
-/// Undoes what the runtime and the tracer changed. For a child that is about to `exec`; async-signal-safe.
-pub(super) fn restore_startup_state() {
+/// Undoes what Rust's runtime and the tracer changed. This is for a child that is about to `exec`, and so is
+/// async-signal-safe.
+pub fn restore_startup_state() {
     let Some(startup) = STARTUP.get() else { return };
     for signal in [Signal::SIGPIPE, Signal::SIGCHLD] {
         set_ignored(signal, startup.ignored.contains(signal));
@@ -61,16 +64,16 @@ pub(super) fn restore_startup_state() {
     let _ = startup.mask.thread_set_mask();
 }
 
-/// Makes `exec` close the standard descriptors that were closed at the start.
-pub(super) fn reclose_standard_descriptors() {
+/// Makes `exec` close the standard descriptors that were closed when `monitor` started.
+pub fn reclose_standard_descriptors() {
     for fd in (0..3).filter(|&fd| STARTUP.get().is_some_and(|startup| startup.closed[fd])) {
         // SAFETY: the descriptor stays open for as long as this program runs.
         unsafe { libc::fcntl(fd as i32, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
 }
 
-/// Starts a program of our own, such as the debugger, in a new process group. It is told to end if the tracer dies.
-/// No shell would notice if it stopped, so it may write to the terminal from the background.
+/// Starts a program that works beside the tracer, such as the debugger, in a new process group. The program gets `SIGTERM`
+/// if the tracer dies. It may write to the terminal from the background, since no shell would notice if it were stopped.
 pub fn spawn_companion(command: &mut Command) -> std::io::Result<Child> {
     let prepare = || {
         restore_startup_state();

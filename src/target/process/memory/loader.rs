@@ -5,36 +5,38 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use super::proc::Auxv;
-use super::{Memory, PAGE_SIZE};
+use object::LittleEndian;
+use object::elf::{self, DynamicTag, ProgramHeader64};
 
-const DT_NULL: u64 = 0;
-const DT_DEBUG: u64 = 21;
-const PROGRAM_HEADER_SIZE: u64 = 56;
+use crate::target::process::proc::Auxv;
+use crate::target::process::{Memory, PAGE_SIZE};
 
-/// The loader's `struct r_debug`.
+const PROGRAM_HEADER_SIZE: u64 = size_of::<ProgramHeader64<LittleEndian>>() as u64;
+
+/// The loader's `struct r_debug`, through which it tells debuggers what is loaded. Each `dlmopen` namespace has one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rendezvous {
-    /// The function that the loader calls before and after each change.
+    /// The address of the function that the loader calls before and after each change of the list.
     pub breakpoint: u64,
-    /// No object is being added or removed.
+    /// Whether the list is complete, with no object halfway through being added or removed.
     pub consistent: bool,
     address: u64,
     first_object: u64,
     next_namespace: u64,
 }
 
-/// A `struct link_map`.
+/// An entry of the loader's list: a `struct link_map`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LoadedObject {
     /// The address of the entry itself.
     pub entry: u64,
     /// The address of its namespace's `r_debug`.
     pub namespace: u64,
+    /// What the loader added to the addresses in the object's file.
     pub bias: u64,
     /// The address of the object's dynamic section.
     pub dynamic: u64,
-    /// Empty for the program.
+    /// The path that the object was loaded by. It is empty for the program itself.
     pub name: PathBuf,
 }
 
@@ -44,7 +46,7 @@ struct Segment {
     alignment: u64,
 }
 
-/// The program's first segment of a kind, at the address that its file gives.
+/// The program's first segment of the type `wanted`, with the address that the program's file gives it.
 fn segment(memory: &Memory, auxv: &Auxv, wanted: u32) -> nix::Result<Option<Segment>> {
     let (Some(table), Some(count)) = (auxv.get(libc::AT_PHDR), auxv.get(libc::AT_PHNUM)) else { return Ok(None) };
     for index in 0..count {
@@ -63,7 +65,7 @@ pub fn program_tls_offset(memory: &Memory, auxv: &Auxv) -> nix::Result<Option<u6
     }))
 }
 
-/// The address of `r_debug`. `None` for a static program, and until the loader has started.
+/// Finds the address of `r_debug`. Returns `None` for a static program, and until the loader has started.
 pub fn find_rendezvous(memory: &Memory, auxv: &Auxv) -> nix::Result<Option<u64>> {
     let Some(Segment { address: dynamic, size, .. }) = segment(memory, auxv, libc::PT_DYNAMIC)? else {
         return Ok(None);
@@ -75,9 +77,10 @@ pub fn find_rendezvous(memory: &Memory, auxv: &Auxv) -> nix::Result<Option<u64>>
         (None, None) => return Ok(None),
     };
     for offset in (0..size).step_by(16) {
-        match memory.read_words(bias.wrapping_add(dynamic).wrapping_add(offset))? {
-            [DT_DEBUG, address] => return Ok((address != 0).then_some(address)),
-            [DT_NULL, _] => break,
+        let [tag, value] = memory.read_words(bias.wrapping_add(dynamic).wrapping_add(offset))?;
+        match DynamicTag(tag as i64) {
+            elf::DT_DEBUG => return Ok((value != 0).then_some(value)),
+            elf::DT_NULL => break,
             _ => {}
         }
     }
@@ -91,7 +94,7 @@ impl Rendezvous {
         Ok(Rendezvous { breakpoint, consistent: state as u32 == 0, address, first_object, next_namespace })
     }
 
-    /// The objects of every namespace, the program first. A list that loops is followed once.
+    /// The objects of every namespace, with the program first. If a corrupt list loops, each entry is still read once.
     pub fn objects(&self, memory: &Memory) -> nix::Result<Vec<LoadedObject>> {
         let mut objects = Vec::new();
         let mut seen = HashSet::from([0]);

@@ -1,45 +1,40 @@
-//! Waiting for tracees, and for everything else that the event loop must hear of.
+//! Waiting for a traced thread to stop or end, and decoding why it did.
 
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
+use anyhow::ensure;
 use nix::sys::ptrace;
 use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::SignalFd;
 use nix::sys::time::TimeSpec;
 
-use super::front::signal_fd;
-use super::{Errno, Front, Message, Pid, proc, thread};
+use crate::target::process::signals::SYSCALL_STOP;
+use crate::target::process::{Errno, Pid, proc, thread};
 
-/// Waking a sleeping tracer costs more than the rest of a breakpoint, so it looks for the next stop this long first.
-const SPIN: Duration = Duration::from_micros(40);
-/// After spins that found nothing, up to this many waits go straight to sleep.
-const MAX_BACKOFF: u32 = 256;
-/// The longest that a flood of stops may keep messages and descriptors waiting.
-const FAIRNESS: Duration = Duration::from_millis(2);
-/// How often a wait for one thread checks that it has not become a zombie leader, which reports nothing.
+/// How often a wait for one thread checks that the thread has not become a zombie leader, which reports no status.
 const ZOMBIE_CHECK: Duration = Duration::from_millis(20);
+/// What `PTRACE_GETEVENTMSG` gives at the entry of a system call.
+const SYSCALL_ENTRY: i64 = 1;
 
 /// Why a thread stopped or ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
-    /// It is about to receive this signal, and does if it is resumed with it.
+    /// The thread is about to receive this signal. It does so only if it is resumed with the signal.
     Signal(i32),
-    /// Job control stopped it with this signal. `thread::listen` leaves it so.
+    /// Job control has stopped the thread with this signal. `thread::listen` leaves it stopped.
     GroupStop(i32),
-    /// We interrupted it, it is new, or `SIGCONT` reached its process.
+    /// The tracer has interrupted the thread, or the thread is new, or `SIGCONT` has reached its process.
     Interrupt,
-    /// It is entering or leaving a system call.
+    /// The thread is entering or leaving a system call.
     Syscall,
-    /// It made this task, which is usually a thread.
+    /// The thread has made this task with `clone`. The task is usually another thread.
     Clone(Pid),
     Fork(Pid),
     Vfork(Pid),
-    /// It runs a new program and is now the leader. Its id was `former`.
+    /// The thread runs a new program, and is now its process's leader. Before, its id was `former`.
     Exec {
         former: Pid,
     },
-    /// It is about to end with this raw wait status. Its memory is intact.
+    /// The thread is about to end with this raw wait status. Its memory is still intact.
     Exiting(i32),
     Exited(i32),
     Killed {
@@ -58,7 +53,7 @@ impl Status {
         }
     }
 
-    /// `code` is a signal, with an event in its second byte. Fails if the thread has been killed out of that stop.
+    /// Decodes a stop, whose `code` is `event << 8 | signal`. Fails if the thread has been killed out of that stop.
     fn of_stop(tid: Pid, code: i32) -> nix::Result<Status> {
         let (signal, event) = (code & 0xff, code >> 8);
         let message = || ptrace::getevent(tid).map(|message| message as i32);
@@ -86,83 +81,8 @@ impl Status {
     }
 }
 
-pub(super) const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
-    /// The end of a child that is not traced, such as the debugger, comes this way too.
-    Thread(Pid, Status),
-    Front(Message),
-    /// The extra descriptor can be read, or has closed.
-    Readable,
-    Deadline,
-}
-
-/// The event loop's one source of events.
-pub struct Waiter {
-    front: Front,
-    child_signals: SignalFd,
-    last_poll: Instant,
-    backoff: u32,
-    waits_until_spin: u32,
-}
-
-impl Waiter {
-    pub fn new(front: &Front) -> nix::Result<Waiter> {
-        let child_signals = signal_fd(&Signal::SIGCHLD.into())?;
-        Ok(Waiter { front: front.clone(), child_signals, last_poll: Instant::now(), backoff: 0, waits_until_spin: 0 })
-    }
-
-    /// Blocks until something happens. A deadline that has passed comes before any thread's status.
-    pub fn next(&mut self, extra: Option<BorrowedFd>, deadline: Option<Instant>) -> nix::Result<Event> {
-        let mut may_spin = true;
-        loop {
-            if let Some(message) = self.front.take_message() {
-                return Ok(Event::Front(message));
-            }
-            let now = Instant::now();
-            if deadline.is_some_and(|deadline| deadline <= now) {
-                return Ok(Event::Deadline);
-            }
-            let poll_is_due = now - self.last_poll > FAIRNESS;
-            if !poll_is_due {
-                let found = if std::mem::take(&mut may_spin) { self.spin(now)? } else { take_status(ANY)? };
-                if let Some((tid, status)) = found {
-                    return Ok(Event::Thread(tid, status));
-                }
-            }
-            let fds: Vec<_> = std::iter::once(self.child_signals.as_fd()).chain(extra).collect();
-            let ready = self.front.poll(&fds, if poll_is_due { Some(now) } else { deadline })?;
-            if ready[0] {
-                self.child_signals.read_signal()?;
-            }
-            self.last_poll = Instant::now();
-            if ready.get(1) == Some(&true) {
-                return Ok(Event::Readable);
-            }
-        }
-    }
-
-    /// Spinning is wasted when stops are rare, and harmful when the tracee needs this processor, so failures back off.
-    fn spin(&mut self, start: Instant) -> nix::Result<Option<(Pid, Status)>> {
-        let found = take_status(ANY)?;
-        if found.is_some() || self.waits_until_spin > 0 {
-            self.waits_until_spin = self.waits_until_spin.saturating_sub(1);
-            return Ok(found);
-        }
-        while start.elapsed() < SPIN {
-            if let Some(found) = take_status(ANY)? {
-                self.backoff /= 2;
-                return Ok(Some(found));
-            }
-        }
-        self.waits_until_spin = self.backoff;
-        self.backoff = (self.backoff * 2 + 1).min(MAX_BACKOFF);
-        Ok(None)
-    }
-}
-
-const ANY: Pid = Pid::from_raw(-1);
+/// Passed to [`take_status`] in place of a thread's id, this asks for the status of any thread or child.
+pub const ANY: Pid = Pid::from_raw(-1);
 
 fn waitpid(which: Pid, flags: i32) -> nix::Result<(Pid, i32)> {
     let mut raw = 0;
@@ -171,7 +91,8 @@ fn waitpid(which: Pid, flags: i32) -> nix::Result<(Pid, i32)> {
     Ok((Pid::from_raw(tid), raw))
 }
 
-fn take_status(which: Pid) -> nix::Result<Option<(Pid, Status)>> {
+/// Collects a status of `which`, if one is ready. A stop out of which the thread has since been killed is passed over.
+pub fn take_status(which: Pid) -> nix::Result<Option<(Pid, Status)>> {
     loop {
         match waitpid(which, libc::WNOHANG) {
             Err(Errno::ECHILD) => return Ok(None),
@@ -187,12 +108,12 @@ fn take_status(which: Pid) -> nix::Result<Option<(Pid, Status)>> {
 }
 
 /// Waits for a child that is not traced to end.
-pub(super) fn reap(child: Pid) -> nix::Result<Status> {
+pub fn reap(child: Pid) -> nix::Result<Status> {
     waitpid(child, 0).map(|(_, raw)| Status::of_end(raw))
 }
 
-/// Blocks until this thread stops or ends. Fails with `ESRCH` if it never will: it is not ours, or it is a leader that
-/// has exited before its threads.
+/// Blocks until the thread `tid` stops or ends. Fails with `ESRCH` if it never will report either: when the tracer does
+/// not trace it, or when it is a leader that has exited before the other threads of its process.
 pub fn wait_for(tid: Pid) -> nix::Result<Status> {
     wait_until(tid, || Ok(take_status(tid)?.map(|(_, status)| status)))
 }
@@ -203,8 +124,22 @@ pub fn current_stop(tid: Pid) -> nix::Result<Status> {
     Status::of_stop(tid, if info.is_signal_stop() { info.signal() } else { info.code() })
 }
 
+/// Whether a stopped thread is about to make a system call, as opposed to having made it.
+pub fn is_at_syscall_entry(tid: Pid) -> anyhow::Result<bool> {
+    Ok(thread::signal_info(tid)?.is_syscall_stop() && ptrace::getevent(tid)? == SYSCALL_ENTRY)
+}
+
+/// Runs a thread to the end of the system call that it is in, where its registers are those that the program will see.
+/// The thread must be at the entry of the call, or at an exec, fork or clone event.
+pub fn leave_syscall(tid: Pid) -> anyhow::Result<()> {
+    thread::syscall(tid, 0)?;
+    let status = next_stop(tid)?;
+    ensure!(status == Status::Syscall, "thread {tid} did not finish its system call: {status:?}");
+    Ok(())
+}
+
 /// Waits for a stop and leaves its status to be collected. Fails with `ESRCH` if the thread ends instead.
-pub(super) fn peek_stop(tid: Pid) -> nix::Result<Status> {
+pub fn peek_stop(tid: Pid) -> nix::Result<Status> {
     let status = wait_until(tid, || {
         let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
         // SAFETY: zeroes are a valid `siginfo_t`, and the fields read are those that `waitid` fills.
@@ -219,13 +154,14 @@ pub(super) fn peek_stop(tid: Pid) -> nix::Result<Status> {
             _ => Err(Errno::ESRCH),
         }
     })?;
-    // An exec here is another thread's, which has taken this one's id.
+    // An exec event means that another thread has executed a program, which ended this thread and took over its id.
     if status.is_end() || matches!(status, Status::Exec { .. }) { Err(Errno::ESRCH) } else { Ok(status) }
 }
 
-/// Like [`wait_for`], but if the thread ends it fails with `ESRCH` and leaves that news for the [`Waiter`].
-pub(super) fn next_stop(tid: Pid) -> nix::Result<Status> {
-    // Resuming a thread discards its status too, but a caller may leave it stopped.
+/// Waits for a stop and collects its status. If the thread ends instead, this fails with `ESRCH`, and leaves the status
+/// for the tracer's event loop to collect.
+pub fn next_stop(tid: Pid) -> nix::Result<Status> {
+    // Resuming the thread would discard its status too, but the caller may leave it stopped.
     let status = peek_stop(tid)?;
     collect_stop(tid)?;
     Ok(status)
@@ -240,13 +176,14 @@ fn collect_stop(tid: Pid) -> nix::Result<()> {
         info.si_status()
     };
     if code >> 8 == libc::PTRACE_EVENT_EXIT {
-        // It was killed since the peek. Nobody else will hear of this stop, so let it go on to its end.
+        // The thread was killed since the peek. Nobody else will hear of its exit stop now, so let it go on to its end.
         ptrace::cont(tid, None)?;
         return Err(Errno::ESRCH);
     }
     Ok(())
 }
 
+/// Calls `look` after each `SIGCHLD` until it finds a status, or until the thread `tid` can no longer have one.
 fn wait_until(tid: Pid, look: impl Fn() -> nix::Result<Option<Status>>) -> nix::Result<Status> {
     let child_signal = SigSet::from(Signal::SIGCHLD);
     let mut check_at = Instant::now() + ZOMBIE_CHECK;
@@ -260,7 +197,7 @@ fn wait_until(tid: Pid, look: impl Fn() -> nix::Result<Option<Status>>) -> nix::
             }
             check_at = Instant::now() + ZOMBIE_CHECK;
         }
-        // SAFETY: both pointers outlive the call. The waiter looks for statuses before it sleeps, so it does not miss
+        // SAFETY: both pointers outlive the call. The event loop looks for statuses before it sleeps, so it does not miss
         // the signal that is taken here.
         unsafe {
             libc::sigtimedwait(child_signal.as_ref(), std::ptr::null_mut(), TimeSpec::from(ZOMBIE_CHECK).as_ref())

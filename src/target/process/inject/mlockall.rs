@@ -1,6 +1,6 @@
-//! `mlockall` for a process in which some mappings are ours.
+//! `mlockall` for a process in which some mappings are the tracer's.
 //!
-//! The kernel compares the size of the whole address space with `RLIMIT_MEMLOCK`, which is 8 MiB by default. Our
+//! The kernel compares the size of the whole address space with `RLIMIT_MEMLOCK`, which is 8 MiB by default. The tracer's
 //! mappings alone are larger, though hardly any of their pages are touched.
 
 use std::ops::Range;
@@ -9,11 +9,11 @@ use anyhow::Result;
 
 use super::Injector;
 
-/// Does what `mlockall` with these flags would if `ours` were not mapped, and says whether that succeeds.
+/// Does what `mlockall` with `flags` would do if the ranges in `ours` were not mapped, and says whether that succeeds.
 pub fn lock_all_but(target: &mut Injector, flags: i32, ours: &[Range<u64>]) -> Result<bool> {
-    /// The vsyscall page is listed above this address, but is not the process's own.
+    /// The vsyscall page is listed above this address, but does not count as the process's own.
     const GATE: u64 = 1 << 63;
-    let mappings = target.memory().maps()?;
+    let mappings = target.memory.maps()?;
     let counted = mappings.iter().filter(|mapping| mapping.start < GATE);
     let own: Vec<_> = counted.flat_map(|mapping| without(mapping.range(), ours)).collect();
     let [limit, _] = target.query(libc::SYS_prlimit64, |into| vec![0, libc::RLIMIT_MEMLOCK.into(), 0, into])?;
@@ -22,8 +22,8 @@ pub fn lock_all_but(target: &mut Injector, flags: i32, ours: &[Range<u64>]) -> R
     }
     let on_fault = if flags & libc::MCL_ONFAULT != 0 { libc::MLOCK_ONFAULT } else { 0 };
     for range in own {
-        // `mlockall` too passes over a mapping that it cannot fill, such as a guard page.
-        _ = target.syscall(libc::SYS_mlock2, &[range.start, range.end - range.start, on_fault.into()]);
+        // A failure is ignored, because `mlockall` too passes over a mapping that it cannot fill, such as a guard page.
+        let _ = target.syscall(libc::SYS_mlock2, &[range.start, range.end - range.start, on_fault.into()]);
     }
     if flags & libc::MCL_FUTURE != 0 {
         target.syscall(libc::SYS_mlockall, &[(flags & !libc::MCL_CURRENT) as u64])?;
@@ -31,7 +31,7 @@ pub fn lock_all_but(target: &mut Injector, flags: i32, ours: &[Range<u64>]) -> R
     Ok(true)
 }
 
-/// The parts of a mapping outside some ranges. The kernel may have merged one of ours with one of the program's.
+/// The parts of `mapping` outside `ranges`. The kernel may have merged a mapping of the tracer's with one of the program's.
 fn without(mapping: Range<u64>, ranges: &[Range<u64>]) -> Vec<Range<u64>> {
     let mut parts = vec![mapping];
     for range in ranges {

@@ -8,22 +8,28 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result, ensure};
 use memmap2::MmapRaw;
 
-use super::{Errno, Injector, PAGE_SIZE, Place, ProtFlags, proc};
+use super::{Injector, Place};
+use crate::target::process::{Errno, PAGE_SIZE, ProtFlags, proc};
 
-/// Zeroed pages that both sides can write. They stay readable here after the target's `exec` or death.
+/// Zeroed pages that both the tracer and the target can write. The tracer can still read them after the target's `exec`
+/// or death.
 ///
-/// The first 64 bytes hold a robust mutex that the tracer owns, and must not be written. When
-/// the tracer dies or drops this, the 32 bits at offset 0 gain `FUTEX_OWNER_DIED`. The kernel does that
-/// for 2,048 mutexes at most.
+/// ```text
+/// 0            4                       64
+/// | futex word | the rest of the mutex | free for the user of this type ...
+/// ```
+///
+/// The first 64 bytes hold a robust mutex that the tracer keeps locked, and must not be written. When the tracer dies or
+/// drops this value, the futex word gains the bit `FUTEX_OWNER_DIED`. The kernel does that for 2,048 mutexes at most.
 pub struct SharedMemory {
     local: MmapRaw,
     address: u64,
-    /// The mutex belongs to the thread that locked it.
+    /// The value must stay on its thread, because the mutex belongs to the thread that locked it.
     not_send: PhantomData<*const ()>,
 }
 
 impl SharedMemory {
-    /// Maps `length` bytes, rounded up to whole pages, on both sides. The target keeps no descriptor.
+    /// Maps `length` bytes, rounded up to whole pages, in both processes. The target keeps no descriptor for them.
     pub fn create(target: &mut Injector, place: Place, length: u64) -> Result<SharedMemory> {
         let length = length.max(1).checked_next_multiple_of(PAGE_SIZE).context("too much memory to share")?;
         match Self::create_with_descriptor(target, place, length) {
@@ -72,12 +78,12 @@ impl SharedMemory {
         self.local.as_mut_ptr().cast()
     }
 
-    /// Where the target has it.
+    /// The address of the memory in the target.
     pub fn address(&self) -> u64 {
         self.address
     }
 
-    /// All of it, the header included.
+    /// The whole memory as the tracer sees it, with the mutex at its start.
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is aligned and lives as long as `self`, and atomics allow for the target's writes.
         unsafe { std::slice::from_raw_parts(self.local.as_ptr().cast(), self.local.len() / 8) }

@@ -1,0 +1,174 @@
+//! The tracer's handle on the front process.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+use std::time::Instant;
+
+use nix::sys::signalfd::SignalFd;
+use nix::unistd;
+
+use super::protocol::{ToFront, ToTracer};
+use super::readable;
+use crate::target::process::{Pid, proc, signal_bit, thread};
+
+/// Something that has happened to `monitor` itself, and that the tracer's event loop must act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// A signal that by default ends a process was sent to the front process or to the tracer.
+    Signal {
+        signal: i32,
+        /// Whether the signal was sent to the front process's whole group. A launched target then has its own copy.
+        to_group: bool,
+        /// The process that sent the signal, or 0 for the kernel.
+        sender: Pid,
+    },
+    /// The front process has died. This message comes once.
+    Died,
+}
+
+/// The tracer's handle on the front process. All clones share one queue of messages.
+#[derive(Clone)]
+pub struct Front(Rc<Link>);
+
+struct Link {
+    pid: Pid,
+    group: Pid,
+    socket: UnixStream,
+    /// The signals that were sent to the tracer itself.
+    own_signals: SignalFd,
+    inbox: RefCell<VecDeque<Message>>,
+    keys: RefCell<Vec<u8>>,
+    dead: Cell<bool>,
+    launched: Cell<bool>,
+}
+
+impl Front {
+    pub(super) fn new(pid: Pid, group: Pid, socket: UnixStream, own_signals: SignalFd) -> Front {
+        Front(Rc::new(Link {
+            pid,
+            group,
+            socket,
+            own_signals,
+            inbox: RefCell::default(),
+            keys: RefCell::default(),
+            dead: false.into(),
+            launched: false.into(),
+        }))
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.0.pid
+    }
+
+    /// The process group of the front process, which a launched target shares.
+    pub fn group(&self) -> Pid {
+        self.0.group
+    }
+
+    /// Stops the front process with the `signal` that stopped a launched target, so that the shell sees its job stop.
+    pub fn stop(&self, signal: i32) {
+        // If the front process has yet to read the terminal's copy of the signal, a second copy would merge with that one,
+        // and be ignored with it. SIGSTOP cannot be ignored.
+        let would_merge = proc::status(self.pid()).is_ok_and(|front| front.shared_pending & signal_bit(signal) != 0);
+        self.signal(if would_merge { libc::SIGSTOP } else { signal });
+    }
+
+    /// Signals the front process, unless it has died, after which its id may be another process's.
+    fn signal(&self, signal: i32) {
+        if unistd::getppid() == self.pid() {
+            let _ = thread::kill(self.pid(), signal);
+        }
+    }
+
+    /// Continues the front process, for when a launched target was continued without it.
+    pub fn resume(&self) {
+        self.signal(libc::SIGCONT);
+    }
+
+    /// Leaves Ctrl-Z for the target to handle. From now on the front process stops only when [`Front::stop`] says so.
+    pub(crate) fn leave_job_control_to_program(&self) {
+        self.0.launched.set(true);
+        ToFront::Launched.send(&self.0.socket);
+    }
+
+    /// Makes the front process stop at Ctrl-Z again. The tracer no longer hears when a detached target stops.
+    pub fn take_back_job_control(&self) {
+        ToFront::Detached.send(&self.0.socket);
+    }
+
+    /// Lets the front process exit with `status` while the tracer goes on. The tracer closes its copy of stderr, the last
+    /// of the streams that it shares with the shell.
+    pub fn finish(&self, status: i32) {
+        if let Ok(null) = File::options().write(true).open("/dev/null") {
+            let _ = unistd::dup2_stderr(&null);
+        }
+        ToFront::Finished(status as u8).send(&self.0.socket);
+    }
+
+    /// Asks the front process to read the terminal, which the tracer cannot do from the background.
+    pub fn ask_for_keys(&self) {
+        ToFront::ReadKeys.send(&self.0.socket);
+    }
+
+    /// The bytes that the front process has read from the terminal since the last call.
+    pub fn take_keys(&self) -> Vec<u8> {
+        self.0.keys.take()
+    }
+
+    pub(crate) fn take_message(&self) -> Option<Message> {
+        self.0.inbox.borrow_mut().pop_front()
+    }
+
+    /// Whether the tracer launched the target, rather than attached to it.
+    pub fn has_launched(&self) -> bool {
+        self.0.launched.get()
+    }
+
+    /// Whether the front process is dead, or one of `signals` has arrived and the event loop has yet to hear of it.
+    pub fn is_dead_or_got(&self, signals: &[i32]) -> bool {
+        let matches = |message: &Message| matches!(message, Message::Signal { signal, .. } if signals.contains(signal));
+        self.0.dead.get() || self.0.inbox.borrow().iter().any(matches)
+    }
+
+    /// Sleeps until a message arrives, one of `fds` can be read or the `deadline` passes, and says for each of `fds`
+    /// whether it can be read. Messages are queued for the event loop.
+    pub fn poll(&self, fds: &[BorrowedFd], deadline: Option<Instant>) -> nix::Result<Vec<bool>> {
+        let mut all = fds.to_vec();
+        all.push(self.0.own_signals.as_fd());
+        if !self.0.dead.get() {
+            all.push(self.0.socket.as_fd());
+        }
+        let mut ready = readable(&all, deadline)?;
+        if ready.split_off(fds.len()).contains(&true) {
+            self.receive()?;
+        }
+        Ok(ready)
+    }
+
+    /// Queues all the signals and keys that have arrived.
+    fn receive(&self) -> nix::Result<()> {
+        let mut inbox = self.0.inbox.borrow_mut();
+        while let Some(info) = self.0.own_signals.read_signal()? {
+            let sender = Pid::from_raw(info.ssi_pid as i32);
+            inbox.push_back(Message::Signal { signal: info.ssi_signo as i32, to_group: false, sender });
+        }
+        while !self.0.dead.get() {
+            match ToTracer::receive(&self.0.socket) {
+                Ok(ToTracer::Key(key)) => self.0.keys.borrow_mut().push(key),
+                Ok(ToTracer::Signal { signal, to_group, sender }) => {
+                    inbox.push_back(Message::Signal { signal, to_group, sender });
+                }
+                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => break,
+                Err(_) => {
+                    self.0.dead.set(true);
+                    inbox.push_back(Message::Died);
+                }
+            }
+        }
+        Ok(())
+    }
+}

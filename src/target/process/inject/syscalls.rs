@@ -1,0 +1,145 @@
+//! Injected system calls, with their arguments in memory, and the calls that open files and make or end threads.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::{Injector, Seccomp, inject};
+use crate::target::process::tracing::registers::{abandon_syscall, syscall_arguments};
+use crate::target::process::tracing::wait::next_stop;
+use crate::target::process::{Errno, Memory, Pid, Registers, Status, is_gone, thread, wait_for};
+
+/// The `clone` flags of a thread that shares the process's memory, but has a copy of its descriptors.
+pub(super) const HELPER_THREAD: i32 = libc::CLONE_VM | libc::CLONE_SIGHAND | libc::CLONE_THREAD;
+
+/// Makes a stopped thread exit, and collects its status. The thread must not be its process's leader.
+pub fn end_thread(tid: Pid, memory: &Memory) -> Result<()> {
+    abandon_syscall(tid)?;
+    if let Err(error) = inject(tid, memory, Seccomp::Obey, |target| target.syscall(libc::SYS_exit, &[0]))
+        && !is_gone(&error)
+    {
+        return Err(error);
+    }
+    while matches!(wait_for(tid)?, Status::Exiting(_)) {
+        thread::cont(tid, 0)?;
+    }
+    Ok(())
+}
+
+impl Injector<'_> {
+    /// Makes the system call `number` in the thread. If the call fails, the error is its [`Errno`].
+    pub fn syscall(&mut self, number: i64, arguments: &[u64]) -> Result<u64> {
+        let mut registers = Registers { rax: number as u64, ..self.registers_at(self.instruction) };
+        for (register, value) in syscall_arguments(&mut registers).into_iter().zip(arguments) {
+            *register = *value;
+        }
+        self.start(&registers, thread::syscall)?;
+        self.run_to_syscall_stop(thread::syscall, 0)?;
+        match thread::registers(self.tid)?.rax as i64 {
+            error @ -4095..0 => Err(Errno::from_raw(-error as i32).into()),
+            result => Ok(result as u64),
+        }
+    }
+
+    /// Makes later calls put their arguments below `address`, and not on the thread's stack, whose end is not known.
+    pub fn use_scratch_below(&mut self, address: u64) {
+        self.free_stack = address;
+    }
+
+    /// Puts `word` on the free part of the stack, aligned as a return address is, while `work` uses its address.
+    pub(crate) fn with_stack_word<T>(
+        &mut self,
+        word: u64,
+        work: impl FnOnce(&mut Self, u64) -> Result<T>,
+    ) -> Result<T> {
+        self.with_stack_bytes(&word.to_le_bytes(), work)
+    }
+
+    /// Puts `bytes` on the free part of the stack while `work` uses their address, and then restores what was there.
+    /// If `work` does the same, its bytes go below these.
+    pub(crate) fn with_stack_bytes<T>(
+        &mut self,
+        bytes: &[u8],
+        work: impl FnOnce(&mut Self, u64) -> Result<T>,
+    ) -> Result<T> {
+        let free = self.free_stack;
+        let address = (free.wrapping_sub(bytes.len().saturating_sub(8) as u64) & !15).wrapping_sub(8);
+        let borrowed = self.memory.read_vec(address, bytes.len()).context("the thread's stack is full")?;
+        self.memory.write(address, bytes)?;
+        self.free_stack = address;
+        let result = work(self, address);
+        self.free_stack = free;
+        self.memory.write(address, &borrowed)?;
+        result
+    }
+
+    /// Makes a system call that fills in `N` words, and returns them. `arguments` makes the call's arguments from the
+    /// address of the words.
+    pub(crate) fn query<const N: usize>(
+        &mut self,
+        number: i64,
+        arguments: impl Fn(u64) -> Vec<u64>,
+    ) -> Result<[u64; N]> {
+        self.with_stack_bytes([[0; 8]; N].as_flattened(), |this, address| {
+            this.syscall(number, &arguments(address))?;
+            Ok(this.memory.read_words(address)?)
+        })
+    }
+
+    /// Makes a system call that reads `words`. `arguments` makes the call's arguments from the address of the words.
+    pub(crate) fn submit(&mut self, number: i64, words: &[u64], arguments: impl Fn(u64) -> Vec<u64>) -> Result<()> {
+        let bytes: Vec<_> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        self.with_stack_bytes(&bytes, |this, address| this.syscall(number, &arguments(address)).map(drop))
+    }
+
+    /// Puts `path` on the stack as a C string while `work` uses its address.
+    pub(crate) fn with_path<T>(&mut self, path: &Path, work: impl FnOnce(&mut Self, u64) -> Result<T>) -> Result<T> {
+        self.with_stack_bytes(&[path.as_os_str().as_encoded_bytes(), &[0]].concat(), work)
+    }
+
+    /// Opens `path` in the target, and returns the target's descriptor.
+    pub(crate) fn open(&mut self, path: &Path, flags: i32) -> Result<u64> {
+        self.with_path(path, |this, name| {
+            this.syscall(libc::SYS_openat, &[libc::AT_FDCWD as u64, name, flags as u64, 0])
+        })
+        .with_context(|| format!("the program cannot open {}", path.display()))
+    }
+
+    /// Sets the thread's name, as `ps` shows it.
+    pub(crate) fn set_name(&mut self, name: &str) -> Result<()> {
+        self.with_path(name.as_ref(), |this, name| this.syscall(libc::SYS_prctl, &[libc::PR_SET_NAME as u64, name]))
+            .map(drop)
+    }
+
+    pub fn set_dumpable(&mut self, is_dumpable: bool) -> Result<()> {
+        self.syscall(libc::SYS_prctl, &[libc::PR_SET_DUMPABLE as u64, is_dumpable.into()]).map(drop)
+    }
+
+    /// Makes a task with the system call `number`, which is `clone` or `clone3`, and leaves the task in its first stop.
+    pub(crate) fn spawn(&mut self, number: i64, arguments: &[u64]) -> Result<NewTask> {
+        let own_id = self.syscall(number, arguments)?;
+        let tid = self.spawned.take().context("the new task is not traced")?;
+        next_stop(tid)?;
+        Ok(NewTask { tid, own_id })
+    }
+
+    /// Lends `work` a new thread that has a copy of the process's descriptors. That thread can close a descriptor to make
+    /// room for another, and the program does not notice.
+    pub(crate) fn with_own_descriptors<T>(&mut self, work: impl FnOnce(&mut Injector) -> Result<T>) -> Result<T> {
+        let helper = self.spawn(libc::SYS_clone, &[HELPER_THREAD as u64, 0, 0, 0, 0])?.tid;
+        let result = inject(helper, self.memory, Seccomp::Obey, |target| {
+            target.locks_new_mappings = self.locks_new_mappings;
+            work(target)
+        });
+        end_thread(helper, self.memory)?;
+        result
+    }
+}
+
+/// A thread or process that an injected call has made.
+pub struct NewTask {
+    /// The task's id as the tracer sees it.
+    pub tid: Pid,
+    /// The task's id as the target sees it, which differs in a pid namespace.
+    pub own_id: u64,
+}

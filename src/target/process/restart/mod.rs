@@ -1,0 +1,237 @@
+//! Hides the tracer's stops from a thread's system calls.
+//!
+//! An interrupt wakes a sleeping thread as a signal does, and so does a signal that a traced thread ignores. The kernel
+//! restarts most calls by itself. The rest fail with `EINTR`, or return having moved only part of their data. The tracer
+//! *follows* such a call: it has the thread make further *attempts* until the call has the result that it would have had.
+//!
+//! - `timeout` works out what is left of a wait.
+//! - `transfer` works out what is left of a read or write.
+//! - `socket` reads the options of the thread's sockets, for both.
+
+mod socket;
+mod timeout;
+mod transfer;
+
+use std::os::unix::fs::FileTypeExt;
+
+use libc::*;
+
+use self::timeout::TimedWait;
+use self::transfer::Transfer;
+use super::proc::{self, Disposition};
+use super::tracing::registers::{INTERRUPTED, RESTART_UNLESS_HANDLED, rewound_to_syscall};
+use super::tracing::thread::{self, Resume};
+use super::tracing::wait::{next_stop, peek_stop};
+use super::{Memory, NO_SYSCALL, Pid, Registers, Status};
+
+const SYS_IO_GETEVENTS: i64 = 208;
+/// The result `-ERESTARTSYS`, with which a transfer that has moved nothing is interrupted.
+const RESTART: u64 = -512i64 as u64;
+/// The result `-ERESTART_RESTARTBLOCK`: the kernel has noted what is left of a timed wait, and will go on with it through
+/// the system call `restart_syscall`.
+const RESUME: u64 = -516i64 as u64;
+
+/// If the stopped thread's system call has just failed with `EINTR`, makes the call start again, with its whole timeout,
+/// unless a signal handler runs first. Returns whether it did so.
+fn restart_interrupted_call(tid: Pid) -> nix::Result<bool> {
+    let registers = thread::registers(tid)?;
+    let restarts = registers.rax == INTERRUPTED && can_restart(tid, &registers);
+    if restarts {
+        thread::set_registers(tid, &Registers { rax: RESTART_UNLESS_HANDLED, ..registers })?;
+    }
+    Ok(restarts)
+}
+
+/// Whether `call` is one of those that fail with `EINTR` even when no handler runs, and can safely be made again.
+#[expect(non_upper_case_globals, reason = "libc's names")]
+fn can_restart(tid: Pid, call: &Registers) -> bool {
+    match call.orig_rax as i64 {
+        SYS_epoll_wait | SYS_epoll_pwait | SYS_epoll_pwait2 | SYS_rt_sigtimedwait | SYS_semop | SYS_semtimedop
+        | SYS_IO_GETEVENTS | SYS_io_uring_enter | SYS_accept | SYS_accept4 | SYS_connect | SYS_recvfrom
+        | SYS_recvmsg | SYS_recvmmsg | SYS_sendto | SYS_sendmsg | SYS_sendmmsg => true,
+        SYS_read | SYS_readv | SYS_write | SYS_writev | SYS_sendfile => {
+            proc::descriptor(tid, call.rdi as i32).is_none_or(|file| file.file_type().is_socket())
+        }
+        _ => false,
+    }
+}
+
+/// Sees one thread's interrupted system call through to the result that it would have had without the tracer.
+///
+/// At every stop, call [`stopped`](Self::stopped) first. If the tracer caused the stop, call [`mend`](Self::mend) next.
+/// Then continue the thread with [`resume`](Self::resume). While no call is followed, `stopped` and `resume` make no extra
+/// request at a trap. An attempt ends in a [`Status::Syscall`], which also takes the place of an interrupt stop. Between
+/// `stopped` and `resume` the thread has the program's registers, so it can be stepped, injected into or detached.
+#[derive(Default)]
+pub struct Undisturbed {
+    call: Option<Box<FollowedCall>>,
+    /// The number of the last call that the kernel went on with through `restart_syscall`, which hides that number.
+    resumed: Option<u64>,
+    /// Whether the followed call has come to its own end at this stop. Its count may then be short because of an error or
+    /// the end of a file, and must not be taken for a new interruption.
+    has_finished: bool,
+}
+
+struct FollowedCall {
+    /// The registers as the program should see them, with the call's result so far in rax.
+    registers: Registers,
+    remainder: Remainder,
+    phase: AttemptPhase,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum AttemptPhase {
+    /// No attempt is under way, and the thread has the program's registers.
+    Idle,
+    /// The thread has the arguments of an attempt. Its next stop at the end of a system call has the attempt's result.
+    Running,
+    /// The attempt's result has been accounted for, but the thread has yet to get the program's registers back.
+    Ended { is_finished: bool },
+}
+
+/// What a followed call has left to do.
+enum Remainder {
+    Wait(TimedWait),
+    Transfer(Transfer),
+}
+
+impl Undisturbed {
+    /// Takes note of a stop. If the thread has come out of an attempt, it gets the program's registers back.
+    pub fn stopped(&mut self, tid: Pid, status: Status) -> nix::Result<()> {
+        self.has_finished = false;
+        // A trap interrupts no call, so the most frequent stop is spared a read of the registers.
+        if status != Status::Signal(SIGTRAP)
+            && let Ok(Registers { rax: RESUME, orig_rax, .. }) = thread::registers(tid)
+            && orig_rax != SYS_restart_syscall as u64
+        {
+            self.resumed = Some(orig_rax);
+        }
+        if status.is_end() || matches!(status, Status::Exec { .. }) {
+            self.call = None;
+        }
+        let Some(call) = self.call.as_mut().filter(|call| call.phase != AttemptPhase::Idle) else { return Ok(()) };
+        if call.phase == AttemptPhase::Running && status == Status::Syscall {
+            let registers = thread::registers(tid)?;
+            // A panic may have come between setting the attempt's arguments and making the call.
+            if registers.orig_rax != NO_SYSCALL {
+                call.phase = AttemptPhase::Ended { is_finished: !call.account(registers.rax) };
+            }
+        }
+        thread::set_registers(tid, &call.registers)?;
+        let is_finished = call.phase == AttemptPhase::Ended { is_finished: true };
+        call.phase = AttemptPhase::Idle;
+        if is_finished {
+            self.call = None;
+            self.has_finished = true;
+        }
+        Ok(())
+    }
+
+    /// Repairs the system call that this stop has interrupted, if any. Call this at a stop that the program would not have
+    /// had by itself: an interrupt, or a signal that it ignores or that the tracer suppresses.
+    pub fn mend(&mut self, tid: Pid, memory: &Memory) -> nix::Result<()> {
+        if self.has_finished {
+            return Ok(());
+        }
+        let restarts = restart_interrupted_call(tid)?;
+        let registers = thread::registers(tid)?;
+        if !self.call.as_ref().is_some_and(|call| call.registers == registers) {
+            let remainder = if restarts {
+                TimedWait::of(tid, registers, memory).map(Remainder::Wait)
+            } else {
+                Transfer::of(tid, &registers, memory).map(Remainder::Transfer)
+            };
+            self.call =
+                remainder.map(|remainder| Box::new(FollowedCall { registers, remainder, phase: AttemptPhase::Idle }));
+        }
+        Ok(())
+    }
+
+    /// Whether a read or write is only partly done, so that a detach now would leave the program with a short count.
+    pub fn is_mid_transfer(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| matches!(call.remainder, Remainder::Transfer(_)))
+    }
+
+    /// Registers with which the stopped thread can go on at any later time, as after a checkpoint is restored. A timed wait
+    /// then starts afresh.
+    pub fn repeatable_registers(&self, tid: Pid) -> anyhow::Result<Registers> {
+        anyhow::ensure!(!self.is_mid_transfer(), "thread {tid} is halfway through a transfer");
+        let mut registers = thread::registers(tid)?;
+        if registers.orig_rax != NO_SYSCALL && registers.rax == RESUME {
+            let number =
+                if registers.orig_rax == SYS_restart_syscall as u64 { self.resumed } else { Some(registers.orig_rax) };
+            registers.orig_rax =
+                number.ok_or_else(|| anyhow::anyhow!("thread {tid} is in a wait that cannot be repeated"))?;
+            registers.rax = RESTART_UNLESS_HANDLED;
+        }
+        Ok(registers)
+    }
+
+    /// Whether resuming the thread with `signal` makes another attempt at a followed call. A signal that is not ignored
+    /// ends the call, as it would without the tracer.
+    pub fn continues_call(&self, tid: Pid, signal: i32) -> nix::Result<bool> {
+        let Some(call) = &self.call else { return Ok(false) };
+        let has_effect = signal != 0 && proc::status(tid)?.disposition(signal) != Disposition::Ignored;
+        Ok(!has_effect && thread::registers(tid)? == call.registers)
+    }
+
+    /// Resumes the thread as `thread::cont` does, or makes the next attempt at a followed call.
+    pub fn resume(&mut self, tid: Pid, memory: &Memory, signal: i32) -> nix::Result<()> {
+        self.resume_by(thread::cont, tid, memory, signal)
+    }
+
+    /// Resumes the thread with `request`, or makes the next attempt at a followed call.
+    pub fn resume_by(&mut self, request: Resume, tid: Pid, memory: &Memory, signal: i32) -> nix::Result<()> {
+        let continues = self.continues_call(tid, signal)?;
+        let Some(call) = self.call.as_mut().filter(|_| continues) else {
+            self.call = None;
+            return request(tid, signal);
+        };
+        thread::set_registers(tid, &call.next_attempt(memory))?;
+        call.phase = AttemptPhase::Running;
+        thread::syscall(tid, signal)?;
+        match peek_stop(tid)? {
+            Status::Syscall => next_stop(tid).and_then(|_| thread::syscall(tid, 0)),
+            // Another stop came before the attempt began. Its status is left for the event loop.
+            other => self.stopped(tid, other),
+        }
+    }
+}
+
+impl FollowedCall {
+    /// The registers with which the thread makes the rest of the call.
+    fn next_attempt(&self, memory: &Memory) -> Registers {
+        let again = rewound_to_syscall(&self.registers);
+        match &self.remainder {
+            Remainder::Wait(wait) => wait.next_attempt(again, memory),
+            Remainder::Transfer(transfer) => transfer.next_attempt(again),
+        }
+    }
+
+    /// Adds the `result` of an attempt to the call's result, and says whether another attempt is needed.
+    fn account(&mut self, result: u64) -> bool {
+        let interrupted = [INTERRUPTED, RESTART].contains(&result);
+        match &mut self.remainder {
+            Remainder::Wait(_) if !interrupted => {
+                self.registers.rax = result;
+                false
+            }
+            Remainder::Wait(wait) => match wait.expiry_error() {
+                Some(error) => {
+                    self.registers.rax = -i64::from(error) as u64;
+                    false
+                }
+                None => {
+                    self.registers.rax = RESTART_UNLESS_HANDLED;
+                    true
+                }
+            },
+            Remainder::Transfer(transfer) if result as i64 > 0 => {
+                self.registers.rax += result;
+                transfer.advance(result);
+                !transfer.is_complete()
+            }
+            Remainder::Transfer(_) => interrupted,
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Puts a process back as a snapshot has it, in two stages: one that may refuse, and one that changes the process.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+
+use super::threads::SavedThread;
+use super::{Snapshot, copy_changes, layout, own_runs, require_no_children, signal_actions, work};
+use crate::target::process::inject::end_thread;
+use crate::target::process::memory::pages;
+use crate::target::process::{Memory, Pid, proc, thread};
+
+/// A restore that has been found possible. So far it has only added threads, in place of those that had ended.
+pub struct Restoration<'a> {
+    snapshot: &'a Snapshot,
+    memory: &'a Memory,
+    /// The thread that makes the injected calls for the whole process.
+    worker: Pid,
+    /// The id that each of the snapshot's threads has now.
+    pub tids: Vec<Pid>,
+    /// The threads that have started since the snapshot, and that the restore ends.
+    pub surplus: Vec<Pid>,
+}
+
+impl Snapshot {
+    /// Readies a restore, or fails with the reason why none is possible. `living` are all the process's threads, which
+    /// must be stopped. The program does not use the memory in `ignored`, so the thread ids there do not matter.
+    pub fn prepare<'a>(
+        &'a self,
+        living: &[Pid],
+        memory: &'a Memory,
+        ignored: &[Range<u64>],
+    ) -> Result<Restoration<'a>> {
+        ensure!(self.copy.is_alive(), "the process that held its memory has been killed");
+        let (kept, surplus): (Vec<_>, Vec<_>) =
+            living.iter().partition(|&&tid| self.threads.iter().any(|thread| thread.tid == tid));
+        let worker = *kept.first().or(surplus.first()).context("the program has no thread left")?;
+        work(worker, memory, require_no_children)?;
+        self.descriptors.require_restorable(worker)?;
+        layout::require_restorable(&self.regions, worker)?;
+        ensure!(
+            proc::path(worker, "cwd").read_link()? == self.directory || self.directory.is_dir(),
+            "its working directory {} is gone",
+            self.directory.display()
+        );
+        let mut tids = Vec::new();
+        for thread in &self.threads {
+            let tid = if kept.contains(&thread.tid) {
+                Ok(thread.tid)
+            } else {
+                thread.revive(worker, memory, || Ok(!self.mentions(thread, ignored)?))
+            };
+            match tid {
+                Ok(tid) => tids.push(tid),
+                Err(error) => {
+                    for &revived in tids.iter().filter(|tid| !kept.contains(tid)) {
+                        end_thread(revived, memory)?;
+                    }
+                    return Err(error);
+                }
+            }
+        }
+        Ok(Restoration { snapshot: self, memory, worker: kept.first().copied().unwrap_or(tids[0]), tids, surplus })
+    }
+
+    /// Whether the saved memory may hold the id of `thread`, as a lock that the thread owns does. The C library's own record
+    /// of the id does not count, because a restore corrects that one.
+    fn mentions(&self, thread: &SavedThread, ignored: &[Range<u64>]) -> Result<bool> {
+        /// The bits of a futex word that hold its owner's id. The bits above them are flags.
+        const ID_BITS: u32 = 0x3fff_ffff;
+        let is_dead_stack = |address| {
+            self.threads.iter().map(SavedThread::lowest_live_address).any(|lowest| {
+                address < lowest
+                    && self.regions.iter().any(|it| it.mapping.contains(lowest) && it.mapping.contains(address))
+            })
+        };
+        for run in self.own_runs()? {
+            let bytes = self.copy.memory.read_vec(run.start, (run.end - run.start) as usize)?;
+            let (words, _) = bytes.as_chunks();
+            for (address, word) in run.step_by(4).zip(words) {
+                if u32::from_le_bytes(*word) & ID_BITS == thread.own_id
+                    && address != thread.id_address
+                    && !ignored.iter().any(|range| range.contains(&address))
+                    && !is_dead_stack(address)
+                {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn own_runs(&self) -> Result<Vec<Range<u64>>> {
+        own_runs(self.copy.pid, &self.regions)
+    }
+}
+
+impl Restoration<'_> {
+    /// Restores the process. Afterwards the surplus threads have ended, and every other thread is in an interrupt stop, or
+    /// in the signal stop that it was in.
+    pub fn carry_out(&self) -> Result<()> {
+        let Restoration { snapshot, memory, worker, .. } = *self;
+        let threads = || snapshot.threads.iter().zip(self.tids.iter().copied());
+        // The kernel writes to a thread's memory as the thread ends, so that comes before the memory is restored.
+        for &tid in &self.surplus {
+            end_thread(tid, memory)?;
+        }
+        for (thread, tid) in threads() {
+            thread.clear(tid, memory)?;
+        }
+        work(worker, memory, |target| layout::restore(target, &snapshot.regions, snapshot.program_break))?;
+        self.restore_contents()?;
+        // Injected calls put their arguments on the thread's stack, and the stack that it was on may have been unmapped.
+        for (thread, tid) in threads() {
+            thread::set_registers(tid, &thread.idle_registers())?;
+        }
+        work(worker, memory, |target| {
+            if proc::path(worker, "cwd").read_link()? != snapshot.directory {
+                target.with_path(&snapshot.directory, |target, path| target.syscall(libc::SYS_chdir, &[path]))?;
+            }
+            for ((signal, action), present) in (1..).zip(&snapshot.actions).zip(signal_actions(target)?) {
+                // Only changes are made, because setting a signal to be ignored discards a pending instance of it.
+                if present != *action {
+                    target.set_signal_action(signal, *action)?;
+                }
+            }
+            snapshot.descriptors.restore(target)
+        })?;
+        for (thread, tid) in threads() {
+            thread.restore(tid, memory)?;
+        }
+        Ok(())
+    }
+
+    /// Copies back every page that the process had written to at the snapshot, or has written to since.
+    fn restore_contents(&self) -> Result<()> {
+        let saved = self.snapshot.own_runs()?;
+        let mut runs = own_runs(self.worker, &pages::smaps(self.worker)?)?;
+        runs.retain(|run| saved.binary_search_by_key(&(run.start, run.end), |it| (it.start, it.end)).is_err());
+        // A stack that has grown since keeps its size, and the frozen copy has nothing for the new part.
+        let in_snapshot = runs.into_iter().flat_map(|run| {
+            let regions = layout::overlapping(&self.snapshot.regions, &run, |region| &region.mapping);
+            regions.iter().map(move |region| run.start.max(region.mapping.start)..run.end.min(region.mapping.end))
+        });
+        copy_changes(&self.snapshot.copy.memory, self.memory, saved.into_iter().chain(in_snapshot))
+    }
+}

@@ -1,0 +1,108 @@
+//! The general and vector registers of a stopped thread.
+
+use std::mem::offset_of;
+
+use nix::sys::ptrace;
+
+use crate::target::process::fault_injection::before_request;
+use crate::target::process::{Errno, Pid};
+
+pub type Registers = libc::user_regs_struct;
+
+/// The length of the `syscall` instruction.
+pub const SYSCALL_LENGTH: u64 = 2;
+/// The value of `orig_rax` when the thread is in no system call, so that the kernel restarts none.
+pub const NO_SYSCALL: u64 = u64::MAX;
+/// The result of a system call that a signal has interrupted: `-EINTR`.
+pub const INTERRUPTED: u64 = -libc::EINTR as u64;
+/// The result `-ERESTARTNOHAND`, which makes the kernel restart the system call. If a signal handler runs first, the
+/// kernel turns the result into `-EINTR`.
+pub const RESTART_UNLESS_HANDLED: u64 = -514i64 as u64;
+
+pub fn registers(tid: Pid) -> nix::Result<Registers> {
+    before_request();
+    ptrace::getregs(tid)
+}
+
+pub fn set_registers(tid: Pid, registers: &Registers) -> nix::Result<()> {
+    before_request();
+    ptrace::setregs(tid, *registers)
+}
+
+/// Sets rip alone, which is cheaper than writing every register.
+pub fn set_pc(tid: Pid, pc: u64) -> nix::Result<()> {
+    before_request();
+    ptrace::write_user(tid, offset_of!(Registers, rip) as _, pc as _)
+}
+
+/// Takes a stopped thread out of the system call that it is in, so that the kernel does not restart the call.
+pub fn abandon_syscall(tid: Pid) -> nix::Result<()> {
+    set_registers(tid, &Registers { orig_rax: NO_SYSCALL, ..registers(tid)? })
+}
+
+/// The registers with which a thread that has come out of a system call executes its `syscall` instruction again.
+pub fn rewound_to_syscall(after: &Registers) -> Registers {
+    Registers { rip: after.rip - SYSCALL_LENGTH, rax: after.orig_rax, orig_rax: NO_SYSCALL, ..*after }
+}
+
+/// The registers in the order of the kernel's structure, which is also their order in a core file.
+pub fn kernel_order(registers: &Registers) -> [u64; 27] {
+    // SAFETY: the structure is just these words.
+    unsafe { std::mem::transmute(*registers) }
+}
+
+/// The registers that hold the six arguments of a system call, in order.
+pub fn syscall_arguments(registers: &mut Registers) -> [&mut u64; 6] {
+    let Registers { rdi, rsi, rdx, r10, r8, r9, .. } = registers;
+    [rdi, rsi, rdx, r10, r8, r9]
+}
+
+/// The x87 and vector state of a thread, in XSAVE's standard layout. A processor without XSAVE has only the first 512
+/// bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExtendedState(Vec<u8>);
+
+impl ExtendedState {
+    /// The size of the part that every processor has: the x87 and SSE registers.
+    pub const LEGACY_SIZE: usize = 512;
+    const MAX_SIZE: usize = 1 << 15;
+    /// The offset of xmm0.
+    const XMM: usize = 160;
+    /// ptrace names each set of registers by the type of its note in a core file.
+    const XSAVE_NOTE: usize = object::elf::NT_X86_XSTATE.0 as usize;
+    const LEGACY_NOTE: usize = object::elf::NT_PRFPREG.0 as usize;
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+
+    /// The values of xmm0 to xmm15.
+    pub fn xmm(&self) -> [u128; 16] {
+        let (registers, _) = self.0[Self::XMM..].as_chunks();
+        std::array::from_fn(|number| u128::from_le_bytes(registers[number]))
+    }
+}
+
+/// Makes a `PTRACE_GETREGSET` or `PTRACE_SETREGSET` request on `bytes`, and returns the part of them that the kernel used.
+fn transfer_set(request: libc::c_uint, tid: Pid, note: usize, mut bytes: Vec<u8>) -> nix::Result<Vec<u8>> {
+    let mut buffer = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    // SAFETY: the kernel stays within `buffer`, which describes `bytes`.
+    Errno::result(unsafe { libc::ptrace(request, tid.as_raw(), note, &raw mut buffer) })?;
+    bytes.truncate(buffer.iov_len);
+    Ok(bytes)
+}
+
+pub fn extended_state(tid: Pid) -> nix::Result<ExtendedState> {
+    let read = |note| transfer_set(libc::PTRACE_GETREGSET, tid, note, vec![0; ExtendedState::MAX_SIZE]);
+    read(ExtendedState::XSAVE_NOTE).or_else(|_| read(ExtendedState::LEGACY_NOTE)).map(ExtendedState)
+}
+
+pub fn set_extended_state(tid: Pid, state: &ExtendedState) -> nix::Result<()> {
+    let has_xsave = state.0.len() > ExtendedState::LEGACY_SIZE;
+    let note = if has_xsave { ExtendedState::XSAVE_NOTE } else { ExtendedState::LEGACY_NOTE };
+    transfer_set(libc::PTRACE_SETREGSET, tid, note, state.0.clone()).map(drop)
+}

@@ -1,0 +1,99 @@
+//! The one source of events for the tracer's loop: the stops of threads, the front process's messages, and timers.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::SignalFd;
+
+use super::front::signal_fd;
+use super::tracing::wait::{ANY, take_status};
+use super::{Front, Message, Pid, Status};
+
+/// How long the waiter polls for the next stop before it sleeps. Waking a sleeping tracer costs more than the rest of a
+/// breakpoint does.
+const SPIN: Duration = Duration::from_micros(40);
+/// The largest number of waits that go straight to sleep after polling has found nothing.
+const MAX_BACKOFF: u32 = 256;
+/// The longest that a flood of stops may keep messages and descriptors waiting.
+const FAIRNESS: Duration = Duration::from_millis(2);
+
+/// What the [`Waiter`] has waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// A thread has stopped or ended. The end of a child that is not traced, such as the debugger, is reported so too.
+    Thread(Pid, Status),
+    Front(Message),
+    /// The `extra` descriptor of [`Waiter::next`] can be read, or has closed.
+    Readable,
+    Deadline,
+}
+
+/// Waits for whatever the tracer's event loop must hear of.
+pub struct Waiter {
+    front: Front,
+    child_signals: SignalFd,
+    /// When the front process and the extra descriptor were last looked at.
+    last_poll: Instant,
+    /// The next value of `waits_until_spin`, should polling find nothing again.
+    backoff: u32,
+    /// The number of waits that are still to go to sleep without polling.
+    waits_until_spin: u32,
+}
+
+impl Waiter {
+    pub fn new(front: &Front) -> nix::Result<Waiter> {
+        let child_signals = signal_fd(&Signal::SIGCHLD.into())?;
+        Ok(Waiter { front: front.clone(), child_signals, last_poll: Instant::now(), backoff: 0, waits_until_spin: 0 })
+    }
+
+    /// Blocks until something happens. A `deadline` that has passed is reported before any thread's status.
+    pub fn next(&mut self, extra: Option<BorrowedFd>, deadline: Option<Instant>) -> nix::Result<Event> {
+        let mut may_spin = true;
+        loop {
+            if let Some(message) = self.front.take_message() {
+                return Ok(Event::Front(message));
+            }
+            let now = Instant::now();
+            if deadline.is_some_and(|deadline| deadline <= now) {
+                return Ok(Event::Deadline);
+            }
+            let poll_is_due = now - self.last_poll > FAIRNESS;
+            if !poll_is_due {
+                let found = if std::mem::take(&mut may_spin) { self.spin(now)? } else { take_status(ANY)? };
+                if let Some((tid, status)) = found {
+                    return Ok(Event::Thread(tid, status));
+                }
+            }
+            let mut fds = vec![self.child_signals.as_fd()];
+            fds.extend(extra);
+            let ready = self.front.poll(&fds, if poll_is_due { Some(now) } else { deadline })?;
+            if ready[0] {
+                self.child_signals.read_signal()?;
+            }
+            self.last_poll = Instant::now();
+            if ready.get(1) == Some(&true) {
+                return Ok(Event::Readable);
+            }
+        }
+    }
+
+    /// Polls for a status for a short while. That is wasted when stops are rare, and harmful when the target needs this
+    /// processor, so each failure makes the waiter poll less often.
+    fn spin(&mut self, start: Instant) -> nix::Result<Option<(Pid, Status)>> {
+        let found = take_status(ANY)?;
+        if found.is_some() || self.waits_until_spin > 0 {
+            self.waits_until_spin = self.waits_until_spin.saturating_sub(1);
+            return Ok(found);
+        }
+        while start.elapsed() < SPIN {
+            if let Some(found) = take_status(ANY)? {
+                self.backoff /= 2;
+                return Ok(Some(found));
+            }
+        }
+        self.waits_until_spin = self.backoff;
+        self.backoff = (self.backoff * 2 + 1).min(MAX_BACKOFF);
+        Ok(None)
+    }
+}
