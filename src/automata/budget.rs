@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use super::Lts;
-
-/// What a state and an edge take while their automaton is built and minimised, at the worst.
-const WORKING_BYTES: (usize, usize) = (160, 40);
-/// State numbers keep their top bit free. No state takes fewer than 32 bytes, so this many cannot hold too many.
+/// The most memory that one state, and one edge, take while their automaton is built and minimised.
+const WORKING_BYTES_PER_STATE: usize = 160;
+const WORKING_BYTES_PER_EDGE: usize = 40;
+/// The cap on any budget. State numbers must stay below 2^31, and a state takes at least 32 bytes, so an automaton that
+/// fits here cannot run out of numbers.
 const MAX_BYTES: usize = 32 << 31;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,10 +20,11 @@ impl fmt::Display for OutOfMemory {
 
 impl std::error::Error for OutOfMemory {}
 
+/// The memory that an exploration may still use.
 #[derive(Clone, Copy)]
 pub struct Budget<'a> {
     pub bytes: usize,
-    /// Hears, now and then, how many states an exploration has found and how many bytes they take.
+    /// A callback that an exploration calls now and then, with the number of states found and the bytes that they take.
     pub on_progress: &'a dyn Fn(usize, usize),
 }
 
@@ -33,6 +34,7 @@ impl Budget<'_> {
         Self { bytes, on_progress: &|_, _| {} }
     }
 
+    /// Fails if `bytes` is more than the budget allows.
     pub fn afford(&self, bytes: usize) -> Result<(), OutOfMemory> {
         if bytes <= self.bytes.min(MAX_BYTES) { Ok(()) } else { Err(OutOfMemory) }
     }
@@ -45,7 +47,8 @@ impl Budget<'_> {
         Self { bytes: self.bytes.min(bytes), ..self }
     }
 
-    /// The limit to give to [`Lts::minimise`], whose subsets and edges may take this much for each state.
+    /// The limit on states to give to [`super::Lts::minimise`]. It allows 8 KiB for each state of the subset
+    /// construction.
     pub fn subsets(&self) -> usize {
         self.bytes >> 13
     }
@@ -53,12 +56,5 @@ impl Budget<'_> {
 
 /// The memory that it takes to build and minimise an automaton of this size.
 pub fn working_bytes(states: usize, edges: usize) -> usize {
-    states.saturating_mul(WORKING_BYTES.0).saturating_add(edges.saturating_mul(WORKING_BYTES.1))
-}
-
-impl<L> Lts<L> {
-    /// The memory that its states and edges take.
-    pub fn bytes(&self) -> usize {
-        size_of_val(&self.starts[..]) + size_of_val(&self.edges[..]) + self.finals.len()
-    }
+    states.saturating_mul(WORKING_BYTES_PER_STATE).saturating_add(edges.saturating_mul(WORKING_BYTES_PER_EDGE))
 }

@@ -5,9 +5,11 @@ use crate::base::Interner;
 
 const UNSEEN: State = State::MAX;
 
-/// Takes the states in order. The actions of their edges are positions in `names`, which may repeat or go unused.
+/// An automaton under construction, whose states are added in the order of their numbers. The action of each edge that
+/// is added is an index into `names`, in which a label may repeat or go unused.
 pub(super) struct Draft<'a, L> {
     names: &'a [L],
+    /// The action that `lts` has given to each of `names`, once an edge has used it.
     actions: Vec<Option<Action>>,
     sorted: Vec<Edge>,
     pub lts: Lts<L>,
@@ -36,16 +38,19 @@ impl<'a, L: Label> Draft<'a, L> {
     }
 }
 
-/// What can be reached from `initial`, among states below `state_count`, and the old number of each new state.
-/// `expand` gives a state's edges, and says whether it is final.
+/// Builds the automaton of the states that can be reached from `initial`, and returns it with the old number of each
+/// new state. Old numbers are below `state_count`. `expand` adds a state's edges, and returns whether the state is
+/// final.
 pub(super) fn renumber<L: Label>(
     names: &[L],
     state_count: usize,
     initial: State,
     mut expand: impl FnMut(State, &mut Vec<Edge>) -> bool,
 ) -> (Lts<L>, Vec<State>) {
-    let (mut draft, mut edges) = (Draft::new(names), Vec::new());
-    let (mut old_numbers, mut new_numbers) = (vec![initial], vec![UNSEEN; state_count]);
+    let mut draft = Draft::new(names);
+    let mut edges = Vec::new();
+    let mut old_numbers = vec![initial];
+    let mut new_numbers = vec![UNSEEN; state_count];
     new_numbers[initial as usize] = 0;
     while let Some(&state) = old_numbers.get(draft.lts.state_count()) {
         edges.clear();
@@ -70,11 +75,14 @@ pub(super) struct Buckets<T> {
 }
 
 impl<T: Copy> Buckets<T> {
-    /// A counting sort, which keeps the order within a bucket.
+    /// Sorts `entries`, which are pairs of a bucket and an item, by counting. Items keep their order within a bucket.
     pub fn new(count: usize, entries: impl Iterator<Item = (State, T)> + Clone) -> Self {
         let mut starts = vec![0; count + 2];
+        // `entries` may be a `flat_map`, over which `for_each` compiles to a tighter loop than `for` does.
         entries.clone().for_each(|(bucket, _)| starts[bucket as usize + 2] += 1);
-        (2..starts.len()).for_each(|index| starts[index] += starts[index - 1]);
+        for index in 2..starts.len() {
+            starts[index] += starts[index - 1];
+        }
         let mut items = entries.clone().next().map_or(Vec::new(), |(_, any)| vec![any; starts[count + 1]]);
         entries.for_each(|(bucket, item)| {
             let next = &mut starts[bucket as usize + 1];

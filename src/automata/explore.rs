@@ -1,4 +1,4 @@
-//! The one loop that turns a successor function into an automaton.
+//! Turns a successor function into an automaton, by breadth-first exploration.
 
 use std::fmt;
 use std::hash::Hash;
@@ -25,11 +25,11 @@ impl std::error::Error for TooLarge {}
 
 pub struct Explored<S, L> {
     pub lts: Lts<L>,
-    /// What each state of `lts` stands for, nearest to the start first.
+    /// The caller's state for each state number of `lts`, in breadth-first order.
     pub states: Interner<S>,
 }
 
-/// Takes the edges that leave the state being expanded.
+/// Collects the edges that leave the state which [`explore`] is expanding.
 pub struct Successors<S, L> {
     states: Interner<S>,
     labels: Interner<L>,
@@ -45,8 +45,8 @@ impl<S: Eq + Hash, L: Label> Successors<S, L> {
     }
 }
 
-/// Visits breadth first what can be reached from `initial`. `expand` gives a state's successors, and says whether the
-/// state is final.
+/// Builds the automaton of the states that can be reached from `initial`, or fails if there are more than `limit`.
+/// `expand` adds a state's successors, and returns whether the state is final.
 pub fn explore<S: Clone + Eq + Hash, L: Label>(
     initial: S,
     limit: usize,
@@ -54,7 +54,9 @@ pub fn explore<S: Clone + Eq + Hash, L: Label>(
 ) -> Result<Explored<S, L>, TooLarge> {
     let mut next =
         Successors { states: Interner::from_iter([initial]), labels: Interner::default(), edges: Vec::new() };
-    let (mut starts, mut edges, mut finals) = (vec![0], Vec::new(), Vec::new());
+    let mut starts = vec![0];
+    let mut edges = Vec::new();
+    let mut finals = Vec::new();
     while let Some(state) = next.states.get_index(finals.len()).cloned() {
         finals.push(expand(&state, &mut next));
         next.edges.sort_unstable();
@@ -66,4 +68,12 @@ pub fn explore<S: Clone + Eq + Hash, L: Label>(
         }
     }
     Ok(Explored { lts: Lts { labels: next.labels, starts, edges, finals }, states: next.states })
+}
+
+/// [`explore`] with no limit, for callers whose states are those of an automaton that already fits in memory.
+pub fn explore_all<S: Clone + Eq + Hash, L: Label>(
+    initial: S,
+    expand: impl FnMut(&S, &mut Successors<S, L>) -> bool,
+) -> Explored<S, L> {
+    explore(initial, usize::MAX, expand).expect("there is no limit to pass")
 }

@@ -4,7 +4,7 @@ use std::hash::Hash;
 use std::ops::Range;
 
 use super::draft::renumber;
-use super::{Successors, TooLarge, explore};
+use super::{Successors, TooLarge, explore, explore_all};
 use crate::base::Interner;
 
 pub type State = u32;
@@ -32,12 +32,12 @@ pub struct Edge {
     pub to: State,
 }
 
-/// An automaton. It starts in state 0, every state can be reached, and every label is on some edge. Where a label is
-/// optional, `None` is the internal action.
+/// A labelled transition system. It starts in state 0, every state can be reached, and every label is on some edge. In
+/// methods that take or give an `Option` of a label, `None` is the internal action.
 #[derive(Clone, Debug)]
 pub struct Lts<L> {
     pub(super) labels: Interner<L>,
-    /// Where each state's edges start, and then where the last state's end.
+    /// State `s` has the edges `edges[starts[s]..starts[s + 1]]`.
     pub(super) starts: Vec<usize>,
     pub(super) edges: Vec<Edge>,
     pub(super) finals: Vec<bool>,
@@ -89,6 +89,11 @@ impl<L> Lts<L> {
         &from_action[..from_action.iter().take_while(|edge| edge.action == action).count()]
     }
 
+    /// The memory that the states and edges take.
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.starts[..]) + size_of_val(&self.edges[..]) + self.finals.len()
+    }
+
     pub fn is_deterministic(&self) -> bool {
         let repeats = |state| self.edges(state).windows(2).any(|pair| pair[0].action == pair[1].action);
         self.edges.iter().all(|edge| edge.action != Action::INTERNAL) && !self.states().any(repeats)
@@ -96,16 +101,19 @@ impl<L> Lts<L> {
 }
 
 impl<L: Label> Lts<L> {
-    /// [`explore`] with no limit, for states that are already numbered and so cannot be too many.
+    /// The automaton of the states that can be reached from `initial`, renumbered from 0. `expand` adds a state's
+    /// successors, and returns whether the state is final.
     pub fn reachable(initial: State, mut expand: impl FnMut(State, &mut Successors<State, L>) -> bool) -> Self {
-        explore(initial, usize::MAX, |&state, next| expand(state, next)).expect("there is no limit to pass").lts
+        explore_all(initial, |&state, next| expand(state, next)).lts
     }
 
-    /// One final state, with a loop for each label.
+    /// The automaton that accepts `labels` in any order: one final state, with a loop for each label.
     pub fn any_order(labels: impl IntoIterator<Item = L>) -> Self {
         let mut labels = labels.into_iter();
         Self::reachable(Self::INITIAL, |only, next| {
-            labels.by_ref().for_each(|label| next.push(Some(&label), only));
+            for label in labels.by_ref() {
+                next.push(Some(&label), only);
+            }
             true
         })
     }
@@ -123,12 +131,13 @@ impl<L: Label> Lts<L> {
         self.labels.get_index_of(label).map(|index| Action(index as u32))
     }
 
-    /// Replaces each label by any number of alternatives. `None` among them hides it, and none at all cuts its edges.
+    /// Replaces each label by the alternatives that `replace` gives for it. The alternative `None` is an internal step.
+    /// The edges of a label with no alternatives are removed.
     pub fn substitute<M: Label, I: IntoIterator<Item = Option<M>>>(&self, replace: impl FnMut(&L) -> I) -> Lts<M> {
         self.substitute_with_origins(replace).0
     }
 
-    /// [`Self::substitute`], and the number that each state had before.
+    /// Like [`Self::substitute`], but also returns, for each new state, its number in this automaton.
     pub fn substitute_with_origins<M: Label, I: IntoIterator<Item = Option<M>>>(
         &self,
         mut replace: impl FnMut(&L) -> I,
@@ -210,10 +219,12 @@ impl<L: Label> Builder<L> {
         self.finals[state as usize] = true;
     }
 
-    /// What can be reached from `initial`, numbered afresh.
+    /// The automaton of the states that can be reached from `initial`. They get new numbers, and `initial` becomes 0.
     pub fn build(&self, initial: State) -> Lts<L> {
         Lts::reachable(initial, |state, next| {
-            self.moves[state as usize].iter().for_each(|(label, to)| next.push(label.as_ref(), *to));
+            for (label, to) in self.moves[state as usize].iter() {
+                next.push(label.as_ref(), *to);
+            }
             self.finals[state as usize]
         })
     }

@@ -1,24 +1,25 @@
 //! Labelled transition systems: building, exploring, reducing, reading and drawing them. Nothing here knows what a
 //! label means.
+//!
+//! - `lts` is the representation. `draft` builds one from states that already have numbers.
+//! - `explore` builds an automaton from a successor function, and `search` finds paths and reachable states.
+//! - `product` runs automata in parallel, within a `budget` of memory.
+//! - `reduce` determinises and minimises.
+//! - `format` reads and writes `.aut` and DOT, and draws SVG.
 
-pub mod aut;
-mod bisimulation;
 mod budget;
-mod determinise;
-pub mod diagram;
-pub mod dot;
 mod draft;
 mod explore;
+mod format;
 mod lts;
-mod minimise;
-mod partition;
 mod product;
-pub mod svg;
-mod tuples;
+mod reduce;
+mod search;
 
-pub use bisimulation::{Equivalence, Quotient};
 pub use budget::{Budget, OutOfMemory, working_bytes};
-pub use explore::{Explored, Successors, TooLarge, explore};
+pub use explore::{Explored, Successors, TooLarge, explore, explore_all};
+pub use format::{aut, diagram, dot, svg};
 pub use lts::{Action, Builder, Edge, Label, Lts, State};
-pub use product::{Operand, Path, Product};
-pub use tuples::Tuples;
+pub use product::{Operand, Path, Product, Tuples};
+pub use reduce::{Equivalence, Quotient};
+pub use search::{Search, mark_reachable};

@@ -1,26 +1,27 @@
 //! Chooses what to compose next, what to hide, and when to stop and search the rest directly.
 //!
-//! Nobody can tell in advance which is cheaper, so both get a budget, which grows until one of them answers. Within
-//! it, groups are merged, the most promising first, and then the question is put to the product of what is left. That
-//! product never has more states than the product of the components.
+//! Nobody can tell in advance whether composing subsystems or searching directly is cheaper, so both get a budget,
+//! which grows until one of them answers. Within the budget, groups of parts are merged, the most promising first. Then
+//! the question is put to the product of the parts that are left, which never has more states than the product of the
+//! components.
 
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
 use super::Limits;
-use super::part::{Event, Group, Origin, Part};
+use super::part::{EventId, Group, Origin, Part};
 use crate::automata::{Budget, Equivalence, OutOfMemory, Product};
 
 const BUDGET_GROWTH: usize = 8;
-/// After this many groups have outgrown a budget, no more are tried with it.
+/// After this many groups have outgrown a budget, no more groups are tried with that budget.
 const MAX_FAILURES: usize = 3;
 /// Groups whose costs, which are logarithms, are this close to the best are merged in one pass.
 const COST_TOLERANCE: f64 = 0.7;
-/// Subsystems may hold on to one part in this many of the memory. The rest is for the direct search.
+/// Finished subsystems may hold `1 / HELD_SHARE` of the memory. The rest is for the direct search.
 const HELD_SHARE: usize = 4;
-/// A subset construction may always go this far.
+/// The number of states that a subset construction may have, however small the budget.
 const MIN_SUBSETS: usize = 256;
-/// A larger interface is likely to multiply the states by more than it saves.
+/// The limit on the size of an interface. A larger one is likely to multiply a group's states by more than it saves.
 const MAX_INTERFACE_STATES: usize = 64;
 
 /// What a reduction has to preserve.
@@ -31,7 +32,7 @@ pub enum Preserve {
 }
 
 pub struct Hierarchy<'a> {
-    /// By a number that is never used again.
+    /// The current subsystems, each under a number that is never used again.
     parts: BTreeMap<usize, Rc<Part>>,
     next_number: usize,
     /// For each event, the parts that have it.
@@ -41,16 +42,20 @@ pub struct Hierarchy<'a> {
     limits: Limits<'a>,
     /// The bytes in the subsystems that were built.
     held: usize,
-    /// The first attempt leaves nothing out, so that a small system gets a shortest counterexample.
+    /// Whether partial-order reduction is on. It is off for the first attempt, so that a small system gets a shortest
+    /// counterexample.
     is_reducing: bool,
 }
 
 impl<'a> Hierarchy<'a> {
     pub fn new(parts: &[Rc<Part>], is_visible: Vec<bool>, preserve: Preserve, limits: Limits<'a>) -> Self {
-        let (owners, no_parts) = (vec![Vec::new(); is_visible.len()], BTreeMap::new());
+        let owners = vec![Vec::new(); is_visible.len()];
+        let no_parts = BTreeMap::new();
         let mut hierarchy =
             Self { parts: no_parts, next_number: 0, owners, is_visible, preserve, limits, held: 0, is_reducing: false };
-        parts.iter().for_each(|part| hierarchy.add(part.clone()));
+        for part in parts.iter() {
+            hierarchy.add(part.clone());
+        }
         hierarchy
     }
 
@@ -62,7 +67,7 @@ impl<'a> Hierarchy<'a> {
         self.limits.memory.less(self.held)
     }
 
-    pub fn product<'p>(&'p self, watcher: Option<&'p Part>) -> Product<'p, Event> {
+    pub fn product<'p>(&'p self, watcher: Option<&'p Part>) -> Product<'p, EventId> {
         let product = Product::new(self.parts.values().map(|part| part.operand()), watcher.map(Part::operand));
         if self.is_reducing { product.reduced(|&event| !self.is_visible[event as usize]) } else { product }
     }
@@ -96,7 +101,7 @@ impl<'a> Hierarchy<'a> {
         }
     }
 
-    /// Merges groups that need at most `bytes` each. Says whether more might be merged with more.
+    /// Merges the groups that need at most `bytes` each. Returns whether a larger budget might merge more.
     fn shrink(&mut self, bytes: usize) -> bool {
         let mut failed = HashSet::new();
         loop {
@@ -118,14 +123,16 @@ impl<'a> Hierarchy<'a> {
                 match self.merge(&group, Vec::new(), budget).or_else(constrained) {
                     Ok(part) => self.replace(&group, part),
                     Err(OutOfMemory) if failed.len() + 1 == MAX_FAILURES => return true,
-                    Err(OutOfMemory) => _ = failed.insert(group),
+                    Err(OutOfMemory) => {
+                        failed.insert(group);
+                    }
                 }
             }
         }
     }
 
-    /// The groups that own some event that could be hidden, cheapest first. A group is cheap if its product cannot be
-    /// large, and if it hides a large share of its events.
+    /// The groups of parts whose merging would let some event be hidden, each with its cost, cheapest first. A group is
+    /// cheap if its product cannot be large, and if it hides a large share of its events.
     fn candidates(&self) -> Vec<(f64, Vec<usize>)> {
         let mut hidden: BTreeMap<&[usize], usize> = BTreeMap::new();
         for (owners, _) in
@@ -149,21 +156,24 @@ impl<'a> Hierarchy<'a> {
             candidates.extend(by_size.chunks_exact(2).map(|pair| (size(pair), pair.to_vec())));
         }
         candidates.retain(|(_, group)| group.len() < self.parts.len());
-        candidates.sort_by(|first, second| first.0.total_cmp(&second.0));
+        candidates.sort_by(|(first, _), (second, _)| first.total_cmp(second));
         candidates
     }
 
-    fn events_of(&self, group: &[usize]) -> Vec<Event> {
-        let mut events: Vec<Event> = group.iter().flat_map(|number| &self.parts[number].alphabet).copied().collect();
+    /// The events of the parts in `group`, sorted. An event appears once for each part that has it.
+    fn events_of(&self, group: &[usize]) -> Vec<EventId> {
+        let mut events: Vec<EventId> = group.iter().flat_map(|number| &self.parts[number].alphabet).copied().collect();
         events.sort_unstable();
         events
     }
 
+    /// Composes the parts in `group` under `interfaces`, hides the events that nothing outside the group needs, and
+    /// minimises.
     fn merge(&self, group: &[usize], interfaces: Vec<Part>, budget: Budget) -> Result<Part, OutOfMemory> {
-        let is_needed = |copies: &&[Event]| {
+        let is_needed = |copies: &&[EventId]| {
             self.is_visible[copies[0] as usize] || copies.len() < self.owners[copies[0] as usize].len()
         };
-        let alphabet = self.events_of(group).chunk_by(Event::eq).filter(is_needed).map(|copies| copies[0]).collect();
+        let alphabet = self.events_of(group).chunk_by(EventId::eq).filter(is_needed).map(|copies| copies[0]).collect();
         let equivalence = match self.preserve {
             Preserve::Traces => Equivalence::Branching,
             Preserve::Bisimilarity(equivalence) => equivalence,
@@ -179,36 +189,43 @@ impl<'a> Hierarchy<'a> {
         Ok(part)
     }
 
-    /// The orders in which each neighbour of `group` can take the events that they share, where that rules some out.
+    /// An interface for each neighbour of `group`: a small automaton of the orders in which the neighbour can take the
+    /// events that they share. Interfaces that allow every order are left out.
     fn interfaces(&self, group: &[usize]) -> Vec<Part> {
-        let mut shared: BTreeMap<usize, Vec<Event>> = BTreeMap::new();
-        for copies in self.events_of(group).chunk_by(Event::eq) {
+        let mut shared: BTreeMap<usize, Vec<EventId>> = BTreeMap::new();
+        for copies in self.events_of(group).chunk_by(EventId::eq) {
             let neighbours = self.owners[copies[0] as usize].iter().filter(|owner| !group.contains(owner));
-            neighbours.for_each(|&neighbour| shared.entry(neighbour).or_default().push(copies[0]));
+            for &neighbour in neighbours {
+                shared.entry(neighbour).or_default().push(copies[0]);
+            }
         }
-        let interface = |(neighbour, events): (usize, Vec<Event>)| {
+        let interface = |(neighbour, events): (usize, Vec<EventId>)| {
             let seen = self.parts[&neighbour].lts.relabel(|event| events.binary_search(event).ok().map(|_| *event));
             let lts = seen
                 .with_finals(true)
                 .minimise(MIN_SUBSETS)
                 .ok()
                 .filter(|lts| lts.state_count() <= MAX_INTERFACE_STATES)?;
-            (lts.edge_count() < lts.state_count() * events.len()).then(|| Part::new(lts, events, Origin::Onlooker))
+            (lts.edge_count() < lts.state_count() * events.len()).then(|| Part::new(lts, events, Origin::Constraint))
         };
         shared.into_iter().filter_map(interface).collect()
     }
 
     fn replace(&mut self, group: &[usize], part: Part) {
-        for copies in self.events_of(group).chunk_by(Event::eq) {
+        for copies in self.events_of(group).chunk_by(EventId::eq) {
             self.owners[copies[0] as usize].retain(|owner| !group.contains(owner));
         }
-        group.iter().for_each(|number| _ = self.parts.remove(number));
+        for number in group.iter() {
+            self.parts.remove(number);
+        }
         self.held += part.lts.bytes();
         self.add(Rc::new(part));
     }
 
     fn add(&mut self, part: Rc<Part>) {
-        part.alphabet.iter().for_each(|&event| self.owners[event as usize].push(self.next_number));
+        for &event in part.alphabet.iter() {
+            self.owners[event as usize].push(self.next_number);
+        }
         self.parts.insert(self.next_number, part);
         self.next_number += 1;
     }

@@ -1,6 +1,6 @@
 //! The name and the values in a label: `push(1, 2)`, or CADP's `push !1 !2`.
 
-/// The name, the text of the values, and what separates them.
+/// Splits `label` into its name, the text of its values, and the character that separates the values.
 fn pieces(label: &str) -> (&str, &str, char) {
     match (label.split_once('('), label.split_once(" !")) {
         (Some((name, rest)), _) if !name.contains(" !") && rest.ends_with(')') => {
@@ -20,9 +20,10 @@ pub fn values(label: &str) -> impl Iterator<Item = &str> {
     items(values, separator).filter(move |_| !values.trim().is_empty())
 }
 
-/// Splits at each `separator` that is outside brackets and quotes.
+/// Splits `list` at each `separator` that is outside brackets and quotes.
 pub fn items(list: &str, separator: char) -> impl Iterator<Item = &str> {
-    let (mut depth, mut is_quoted) = (0, false);
+    let mut depth = 0;
+    let mut is_quoted = false;
     let is_separator = move |character| {
         is_quoted ^= character == '"';
         if !is_quoted {

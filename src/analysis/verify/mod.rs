@@ -1,5 +1,10 @@
 //! Checks a network of components on all its schedules, by composing a few at a time, hiding what the rest cannot see,
 //! and minimising. Each check hides as much as its own verdict allows.
+//!
+//! - `network` loads components, and turns their labels into numbered events.
+//! - `part` is a subsystem, and `hierarchy` chooses which subsystems to compose next.
+//! - `observe` searches under a property with variables, and `label` takes the values in a label apart.
+//! - `promela` writes the network for SPIN.
 
 mod hierarchy;
 pub mod label;
@@ -15,12 +20,13 @@ use self::hierarchy::{Hierarchy, Preserve};
 use self::network::Events;
 pub use self::network::{Component, Network, Rendezvous};
 pub use self::observe::Observer;
-use self::part::{Ending, Event, Move, Part, lift_all};
+use self::part::{Ending, EventId, JointStep, Part, lift_all};
 pub use self::promela::{comment, identifier};
 pub use crate::automata::OutOfMemory;
-use crate::automata::{Budget, Equivalence, Lts, Path, Product, State, explore};
+use crate::automata::{Budget, Equivalence, Lts, Path, Product, State, explore_all};
 
-/// The hierarchy can be as deep as this, and following it takes stack.
+/// The limit on components in a network. Subsystems can nest this deep, and expanding a counterexample recurses through
+/// them.
 pub const MAX_COMPONENTS: usize = 4096;
 const FIRST_ATTEMPT_BYTES: usize = 2 << 20;
 
@@ -39,7 +45,7 @@ impl<'a> Limits<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {
-    /// `None` is an internal step.
+    /// The label of the step, or `None` for an internal step.
     pub label: Option<String>,
     /// Each component that takes part, in order, and its state afterwards.
     pub moves: Vec<(usize, State)>,
@@ -65,20 +71,21 @@ impl<'a> Verifier<'a> {
         Ok(Self { network, events, parts: parts.into_iter().map(Rc::new).collect(), limits })
     }
 
-    /// What the steps of the network can be called.
+    /// The distinct labels that a step of the network can have.
     pub fn labels(&self) -> impl Iterator<Item = &'a str> {
         self.events.distinct_names()
     }
 
-    /// From now on, the network takes the labels of `context` only in the orders that it allows. Labels that no
-    /// component has are the context's own business.
+    /// Restricts the network to taking the labels of `context` in the orders that `context` allows. Its labels that no
+    /// component has are treated as its internal steps.
     pub fn constrain(&mut self, context: &Component) -> Result<(), OutOfMemory> {
         let seen = context.lts.relabel(|label| (!self.events.named(label).is_empty()).then(|| label.clone()));
-        self.parts.push(Rc::new(self.events.onlooker(&seen, &context.alphabet, self.limits.memory)?));
+        self.parts.push(Rc::new(self.events.constraint(&seen, &context.alphabet, self.limits.memory)?));
         Ok(())
     }
 
-    /// The product, with the labels that `export` rejects hidden. With no `export`, only the pairs of CCS are.
+    /// The product of the components, minimised if an `equivalence` is given. The labels that `export` rejects are
+    /// hidden. Without `export`, only the synchronised pairs of CCS are hidden.
     pub fn compose(
         &self,
         export: Option<&dyn Fn(&str) -> bool>,
@@ -86,18 +93,19 @@ impl<'a> Verifier<'a> {
     ) -> Result<Lts<String>, OutOfMemory> {
         let Events { names, is_pair, .. } = &self.events;
         let is_visible = |event: usize| export.map_or(!is_pair[event], |export| export(names[event]));
-        let name = |&event: &Event| is_visible(event as usize).then(|| names[event as usize].to_owned());
+        let name = |&event: &EventId| is_visible(event as usize).then(|| names[event as usize].to_owned());
         let Some(equivalence) = equivalence else {
             let product = Product::new(self.parts.iter().map(|part| part.operand()), None);
-            return Ok(product.explore(self.limits.memory)?.0.relabel(name));
+            let (lts, _) = product.explore(self.limits.memory)?;
+            return Ok(lts.relabel(name));
         };
         let mut hierarchy = self.hierarchy(|event| is_visible(event as usize), Preserve::Bisimilarity(equivalence));
         let lts = hierarchy.solve(Hierarchy::whole)?.lts.relabel(name);
-        // Under CCS, events that told states apart may have one name.
+        // Under CCS several events share a name, so states that only those events told apart can now be merged.
         Ok(if self.network.rendezvous == Rendezvous::Ccs { lts.quotient(equivalence, |_| false).lts } else { lts })
     }
 
-    /// A way to a state with no step, in which some component is not final.
+    /// A trace to a deadlock: a state with no step, in which some component is not final.
     pub fn deadlock(&self) -> Answer {
         let mut hierarchy = self.hierarchy(|_| false, Preserve::Bisimilarity(Equivalence::Divergence));
         let path = hierarchy.solve(|hierarchy, budget| {
@@ -107,9 +115,10 @@ impl<'a> Verifier<'a> {
         self.trace(&hierarchy.parts(), path, Ending::AtRest, hierarchy.free_memory())
     }
 
-    /// A trace whose last label is one of `safety`'s, which it does not allow there.
+    /// A trace that violates the automaton `safety`: its last label is in `safety`'s alphabet, and is not allowed
+    /// there.
     pub fn violation(&self, safety: &Component) -> Answer {
-        let watcher = self.events.onlooker(&safety.lts, &safety.alphabet, self.limits.memory)?;
+        let watcher = self.events.constraint(&safety.lts, &safety.alphabet, self.limits.memory)?;
         let mut hierarchy = self.hierarchy(|event| watcher.has(event), Preserve::Traces);
         let path = hierarchy.solve(|hierarchy, budget| {
             let product = hierarchy.product(Some(&watcher));
@@ -119,7 +128,7 @@ impl<'a> Verifier<'a> {
         Ok(trace.map(|trace| self.causes(trace, |label| safety.alphabet.contains(label))))
     }
 
-    /// The labels that `name` stands for: itself, or else that name with any values.
+    /// The labels that a user means by `name`: that very label if it exists, or else all of the form `name(values)`.
     pub fn labels_called(&self, name: &str) -> Vec<&'a str> {
         match self.events.named(name) {
             [event, ..] => vec![self.events.names[*event as usize]],
@@ -127,10 +136,10 @@ impl<'a> Verifier<'a> {
         }
     }
 
-    /// A way to a state after which `label` can never happen.
+    /// A trace to a state after which `label` can never happen.
     pub fn starvation(&self, label: &str) -> Answer {
         let labels = HashSet::<&str>::from_iter(self.labels_called(label));
-        let is_visible = |event: Event| labels.contains(self.events.names[event as usize]);
+        let is_visible = |event: EventId| labels.contains(self.events.names[event as usize]);
         let mut hierarchy = self.hierarchy(is_visible, Preserve::Bisimilarity(Equivalence::Branching));
         let whole = Rc::new(hierarchy.solve(Hierarchy::whole)?);
         // With all else hidden and divergence ignored, what cannot reach the label collapses into states with no step.
@@ -138,20 +147,28 @@ impl<'a> Verifier<'a> {
         self.trace(&[whole], path, Ending::InClass, hierarchy.free_memory())
     }
 
-    /// A way to a state in which a component can take internal steps for ever, and that component.
+    /// A trace to a state in which a component can take internal steps for ever, and the number of that component.
     pub fn livelock(&self) -> Answer<(Trace, usize)> {
-        // Each such state gets a loop with a forbidden label, which no file can spell.
+        // Each divergent state gets a loop with a label that no file can spell. A safety check then forbids those
+        // labels.
         let mut forbidden = Component::new("", Lts::any_order([]));
-        let (mut components, mut origins) = (Vec::new(), Vec::new());
+        let mut components = Vec::new();
+        let mut origins = Vec::new();
         for (number, Component { name, lts, alphabet }) in self.network.components.iter().enumerate() {
-            let (diverges, mark) = (lts.divergent_states(), format!("\n{number}"));
-            let marked = explore(0, usize::MAX, |&state, next| {
-                lts.moves(state).for_each(|(label, to)| next.push(label, to));
-                diverges[state as usize].then(|| next.push(Some(&mark), state));
+            let diverges = lts.divergent_states();
+            let mark = format!("\n{number}");
+            let marked = explore_all(0, |&state, next| {
+                for (label, to) in lts.moves(state) {
+                    next.push(label, to);
+                }
+                if diverges[state as usize] {
+                    next.push(Some(&mark), state);
+                }
                 false
             });
-            let marked = marked.map_err(|_| OutOfMemory)?;
-            forbidden.alphabet.extend(diverges.contains(&true).then(|| mark.clone()));
+            if diverges.contains(&true) {
+                forbidden.alphabet.insert(mark.clone());
+            }
             let alphabet = alphabet.iter().cloned().chain([mark]).collect();
             components.push(Component { name: name.clone(), lts: marked.lts, alphabet });
             origins.push(marked.states);
@@ -164,28 +181,35 @@ impl<'a> Verifier<'a> {
         for (component, state) in trace.iter_mut().flat_map(|step| &mut step.moves) {
             *state = origins[*component][*state as usize];
         }
-        Ok(trace.pop().map(|mark| (trace, mark.moves[0].0)))
+        let Some(marked_step) = trace.pop() else { return Ok(None) };
+        let (component, _) = marked_step.moves[0];
+        Ok(Some((trace, component)))
     }
 
-    fn hierarchy(&self, is_visible: impl Fn(Event) -> bool, preserve: Preserve) -> Hierarchy<'a> {
-        let is_visible = (0..self.events.names.len() as Event).map(is_visible).collect();
+    fn hierarchy(&self, is_visible: impl Fn(EventId) -> bool, preserve: Preserve) -> Hierarchy<'a> {
+        let is_visible = (0..self.events.names.len() as EventId).map(is_visible).collect();
         Hierarchy::new(&self.parts, is_visible, preserve, self.limits)
     }
 
-    fn trace(&self, parts: &[Rc<Part>], path: Option<Path<Event>>, ending: Ending, budget: Budget) -> Answer {
-        let Some((ends, steps)) = path.map(|path| (path.end(), path.steps)) else { return Ok(None) };
-        Ok(Some(self.named(lift_all(parts, &steps, &ends, ending, budget)?)))
+    /// Expands `path`, a path in the product of `parts`, into a trace of the original components.
+    fn trace(&self, parts: &[Rc<Part>], path: Option<Path<EventId>>, ending: Ending, budget: Budget) -> Answer {
+        let Some(path) = path else { return Ok(None) };
+        let ends = path.end();
+        // Lifting builds products of its own, and needs the memory.
+        drop(path.tuples);
+        Ok(Some(self.named(lift_all(parts, &path.steps, &ends, ending, budget)?)))
     }
 
-    fn named(&self, moves: Vec<Move>) -> Trace {
-        let step = |Move { event, mut movers }| {
+    fn named(&self, moves: Vec<JointStep>) -> Trace {
+        let step = |JointStep { event, mut movers }| {
             movers.sort_unstable();
             Step { label: event.map(|event| self.events.names[event as usize].to_owned()), moves: movers }
         };
         moves.into_iter().map(step).collect()
     }
 
-    /// Leaves out the steps that neither a watched step nor the context depends on.
+    /// Shortens `trace` to the steps that are watched or that a context constrains, and the earlier steps that those
+    /// depend on.
     fn causes(&self, mut trace: Trace, is_watched: impl Fn(&String) -> bool) -> Trace {
         let mut is_needed = vec![false; self.network.components.len()];
         let contexts = &self.parts[is_needed.len()..];
@@ -195,7 +219,9 @@ impl<'a> Verifier<'a> {
         trace.retain(|step| {
             let matters = step.label.as_ref().is_some_and(|label| is_watched(label) || is_constrained(label))
                 || step.moves.iter().any(|&(component, _)| is_needed[component]);
-            step.moves.iter().for_each(|&(component, _)| is_needed[component] |= matters);
+            for &(component, _) in step.moves.iter() {
+                is_needed[component] |= matters;
+            }
             matters
         });
         trace.reverse();

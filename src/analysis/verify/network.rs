@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 
 use super::Step;
-use super::part::{Event, Origin, Part};
+use super::part::{EventId, Origin, Part};
 use crate::automata::{Budget, Lts, OutOfMemory, State, aut, dot, working_bytes};
 use crate::base::Interner;
 use crate::base::input;
@@ -17,7 +17,7 @@ const READ_BUFFER_BYTES: usize = 1 << 16;
 #[derive(Clone)]
 pub struct Component {
     pub name: String,
-    /// It may stop for good in a final state.
+    /// The component's behaviour. Stopping for good in one of its final states is not a deadlock.
     pub lts: Lts<String>,
     /// The labels of `lts`, and any others that it takes part in and never offers.
     pub alphabet: Interner<String>,
@@ -28,7 +28,7 @@ impl Component {
         Self { name: name.into(), alphabet: lts.labels().cloned().collect(), lts }
     }
 
-    /// Reads an `.aut` or a DOT file. If its name does not say which, its first word does.
+    /// Reads an `.aut` or a DOT file. If the file's extension does not tell the format, the start of its text does.
     pub fn load(path: &Path, budget: Budget) -> Result<Self> {
         let file_name = input::name(path);
         let failed = || format!("cannot read {file_name}");
@@ -49,9 +49,14 @@ impl Component {
         let (lts, labels) = if is_aut {
             aut::read(&file_name, input, budget)?
         } else {
-            let (document, mut labels) = (dot::Document::read(&file_name, input)?, Interner::default());
+            let document = dot::Document::read(&file_name, input)?;
+            let mut labels = Interner::default();
             let lts = document.to_lts(|text| {
-                Ok((!aut::is_internal(text)).then(|| text.to_owned()).inspect(|label| _ = labels.insert(label.clone())))
+                if aut::is_internal(text) {
+                    return Ok(None);
+                }
+                labels.insert(text.to_owned());
+                Ok(Some(text.to_owned()))
             })?;
             (if document.marks_finals() { lts } else { lts.with_finals(false) }, labels.into_iter().collect())
         };
@@ -74,25 +79,25 @@ pub struct Network {
     pub rendezvous: Rendezvous,
 }
 
-/// What the events are called. Under CCS each pair that can meet has an event of its own, so that one product serves
-/// both kinds of rendezvous.
+/// The names of a network's events. Under CCS, each pair of components that can meet on a label has an event of its
+/// own, so that the same product construction serves both kinds of rendezvous.
 #[derive(Default)]
 pub(super) struct Events<'a> {
     pub names: Vec<&'a str>,
     pub is_pair: Vec<bool>,
-    by_name: IndexMap<&'a str, Vec<Event>>,
+    by_name: IndexMap<&'a str, Vec<EventId>>,
 }
 
 impl<'a> Events<'a> {
-    fn add(&mut self, name: &'a str, is_pair: bool) -> Event {
-        let event = self.names.len() as Event;
+    fn add(&mut self, name: &'a str, is_pair: bool) -> EventId {
+        let event = self.names.len() as EventId;
         self.names.push(name);
         self.is_pair.push(is_pair);
         self.by_name.entry(name).or_default().push(event);
         event
     }
 
-    pub fn named(&self, name: &str) -> &[Event] {
+    pub fn named(&self, name: &str) -> &[EventId] {
         self.by_name.get(name).map_or(&[], Vec::as_slice)
     }
 
@@ -100,8 +105,9 @@ impl<'a> Events<'a> {
         self.by_name.keys().copied()
     }
 
-    /// A deterministic part with the traces of `lts`, that takes part in every event with a name in `alphabet`.
-    pub fn onlooker(
+    /// A deterministic part that has the traces of `lts`, and takes part in every event whose name is in `alphabet`. It
+    /// is used for a context or a safety automaton.
+    pub fn constraint(
         &self,
         lts: &Lts<String>,
         alphabet: &Interner<String>,
@@ -112,10 +118,11 @@ impl<'a> Events<'a> {
         let alphabet = alphabet.iter().flat_map(|name| self.named(name)).copied().collect();
         afford_substitution(&lts, budget, |name| self.named(name).len())?;
         let lts = lts.substitute(|name| self.named(name).iter().copied().map(Some));
-        Ok(Part::new(lts, alphabet, Origin::Onlooker))
+        Ok(Part::new(lts, alphabet, Origin::Constraint))
     }
 }
 
+/// Fails unless `budget` has room for `lts` once each of its labels is replaced by `count(label)` events.
 fn afford_substitution(lts: &Lts<String>, budget: Budget, count: impl Fn(&str) -> usize) -> Result<(), OutOfMemory> {
     let counts: Vec<usize> = lts.labels().map(|label| count(label)).collect();
     let edges = lts.states().flat_map(|state| lts.edges(state));
@@ -127,22 +134,29 @@ impl Network {
     /// Where each component is at the end of a trace.
     pub fn states_after(&self, trace: &[Step]) -> Vec<State> {
         let mut states = vec![0; self.components.len()];
-        trace.iter().flat_map(|step| &step.moves).for_each(|&(component, state)| states[component] = state);
+        for &(component, state) in trace.iter().flat_map(|step| &step.moves) {
+            states[component] = state;
+        }
         states
     }
 
+    /// Numbers the network's events, and turns each component into a part over those numbers.
     pub(super) fn lower(&self, mut budget: Budget) -> Result<(Events<'_>, Vec<Part>), OutOfMemory> {
         let mut owners: IndexMap<&str, Vec<usize>> = IndexMap::new();
         for (number, component) in self.components.iter().enumerate() {
-            component.alphabet.iter().for_each(|label| owners.entry(label).or_default().push(number));
+            for label in component.alphabet.iter() {
+                owners.entry(label).or_default().push(number);
+            }
         }
         let mut events = Events::default();
-        let mut meanings: Vec<IndexMap<&str, Vec<Event>>> = vec![IndexMap::new(); self.components.len()];
+        let mut meanings: Vec<IndexMap<&str, Vec<EventId>>> = vec![IndexMap::new(); self.components.len()];
         let mut join = |owner: usize, label, event| meanings[owner].entry(label).or_default().push(event);
         for (&label, own) in &owners {
             if self.rendezvous == Rendezvous::Csp {
                 let event = events.add(label, false);
-                own.iter().for_each(|&owner| join(owner, label, event));
+                for &owner in own.iter() {
+                    join(owner, label, event);
+                }
                 continue;
             }
             let bare = label.strip_prefix('-').filter(|bare| !bare.starts_with('-'));

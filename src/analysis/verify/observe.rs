@@ -3,37 +3,44 @@
 use std::rc::Rc;
 
 use super::hierarchy::{Hierarchy, Preserve};
-use super::part::{Ending, Event, Move, Part, advance, lift_all};
+use super::part::{Ending, EventId, JointStep, Part, advance, lift_all};
 use super::{Answer, Trace, Verifier};
 use crate::automata::{Budget, Equivalence, Path, Product, State};
 
-/// A deterministic automaton that starts in state 0. In the slices, only the components that it reads have their states.
+/// A deterministic automaton that follows a network, starting in state 0. Its methods take its state as `own`, and the
+/// components' states as slices indexed by component. Only the entries of the components that it `reads` are
+/// meaningful.
 pub trait Observer {
-    /// Such a component is searched as it is. The others are reduced around it.
+    /// Whether the observer looks at the state of `component`. Such a component is searched unreduced, and only the
+    /// others are minimised.
     fn reads(&self, component: usize) -> bool;
-    /// Whether a step with this label can move it, even if no component that it reads takes part.
+    /// Whether a step with `label` can change the observer's state, even if no component that it reads takes part.
     fn sees(&self, label: &str) -> bool;
     fn step(&self, own: State, before: &[State], label: Option<&str>, after: &[State]) -> State;
-    /// `has_ended` says that nothing can move, and that all components are final.
+    /// Whether the search has reached its goal. `has_ended` says that nothing can move, and that all components are
+    /// final.
     fn is_sought(&self, own: State, states: &[State], has_ended: bool) -> bool;
 }
 
 impl Verifier<'_> {
-    /// A short way to what the observer seeks, and its state there.
+    /// A short trace to a state that `observer` seeks, and the observer's state there.
     pub fn observe(&self, observer: &dyn Observer) -> Answer<(Trace, State)> {
         let is_read = |part: &Rc<Part>| part.as_component(0).is_some_and(|(number, _)| observer.reads(number));
         let (read, rest): (Vec<_>, Vec<_>) = self.parts.iter().cloned().partition(is_read);
         let mut is_visible = Vec::from_iter(self.events.names.iter().map(|name| observer.sees(name)));
-        read.iter().flat_map(|part| &part.alphabet).for_each(|&event| is_visible[event as usize] = true);
+        for &event in read.iter().flat_map(|part| &part.alphabet) {
+            is_visible[event as usize] = true;
+        }
         let can_end = self.parts.iter().all(|part| part.lts.states().any(|state| part.lts.is_final(state)));
         let preserve = if can_end { Preserve::Bisimilarity(Equivalence::Divergence) } else { Preserve::Traces };
         let mut hierarchy = Hierarchy::new(&rest, is_visible, preserve, self.limits);
         let path = hierarchy.solve(|hierarchy, budget| {
             let parts = [&read[..], &hierarchy.parts()].concat();
             // Reduction on the fly would pass over states of the components that are read.
-            let product = match read.is_empty() {
-                true => hierarchy.product(None),
-                false => Product::new(parts.iter().map(|part| part.operand()), None),
+            let product = if read.is_empty() {
+                hierarchy.product(None)
+            } else {
+                Product::new(parts.iter().map(|part| part.operand()), None)
             };
             self.search(product, &read, observer, budget)
         })?;
@@ -49,15 +56,15 @@ impl Verifier<'_> {
         Ok(Some((if is_lean { trace } else { self.causes(trace, |label| observer.sees(label)) }, own)))
     }
 
-    /// The parts that are `read` come first in the product.
+    /// Searches `product` under `observer`. The product's first operands are the parts in `read`.
     fn search(
         &self,
-        product: Product<Event>,
+        product: Product<EventId>,
         read: &[Rc<Part>],
         observer: &dyn Observer,
         budget: Budget,
-    ) -> Answer<Path<Event>> {
-        let step = |before: &[State], event: Option<&Event>, after: &[State]| {
+    ) -> Answer<Path<EventId>> {
+        let step = |before: &[State], event: Option<&EventId>, after: &[State]| {
             let label = event.map(|&event| self.events.names[event as usize]);
             observer.step(before[before.len() - 1], &own_states(read, before), label, &own_states(read, after))
         };
@@ -68,24 +75,34 @@ impl Verifier<'_> {
     }
 }
 
-/// By component, up to the last that is read. The others stay at their start.
+/// The states of the components in `read`, taken from the start of `tuple` and indexed by component number. Other
+/// components get 0.
 fn own_states(read: &[Rc<Part>], tuple: &[State]) -> Vec<State> {
     let placed = read.iter().zip(tuple).filter_map(|(part, &state)| part.as_component(state));
     let mut states = vec![0; placed.clone().next_back().map_or(0, |(last, _)| last + 1)];
-    placed.for_each(|(number, state)| states[number] = state);
+    for (number, state) in placed {
+        states[number] = state;
+    }
     states
 }
 
-/// The parts that are `read` pass through the very states that the search did. The run of the `others` only shows the
-/// same events.
-fn interleave(path: &Path<Event>, read: &[Rc<Part>], others: Vec<Move>) -> Vec<Move> {
-    let (mut others, mut moves, mut from) = (others.into_iter(), Vec::new(), 0);
+/// Merges two runs that show the same events into one. The parts in `read` pass through exactly the states of `path`.
+/// `others` is the run of the remaining components.
+fn interleave(path: &Path<EventId>, read: &[Rc<Part>], others: Vec<JointStep>) -> Vec<JointStep> {
+    let mut others = others.into_iter();
+    let mut moves = Vec::new();
+    let mut from = 0;
     for &(event, to) in &path.steps {
         let mut movers = event.map(|event| advance(&mut others, event, &mut moves)).unwrap_or_default();
         for (part, (before, after)) in read.iter().zip(path.tuples.get(from).zip(path.tuples.get(to))) {
-            movers.extend(part.as_component(after).filter(|_| event.map_or(before != after, |event| part.has(event))));
+            let takes_part = event.map_or(before != after, |event| part.has(event));
+            if takes_part && let Some(mover) = part.as_component(after) {
+                movers.push(mover);
+            }
         }
-        moves.extend((!movers.is_empty()).then_some(Move { event, movers }));
+        if !movers.is_empty() {
+            moves.push(JointStep { event, movers });
+        }
         from = to;
     }
     moves.extend(others);

@@ -6,14 +6,15 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::part::{Event, Part};
+use super::part::{EventId, Part};
 use super::{Component, OutOfMemory, Verifier};
 use crate::automata::State;
 use crate::base::text::printable;
 
 const MAX_NAME_BYTES: usize = 40;
 
-/// The prefix makes it unique, and keeps it from the words of Promela and C.
+/// A Promela identifier for `name`. The caller's `prefix` makes it unique, and keeps it from being a keyword of Promela
+/// or C.
 pub fn identifier(prefix: &str, name: &str) -> String {
     let plain = name.chars().map(|character| if character.is_ascii_alphanumeric() { character } else { '_' });
     format!("{prefix}_{}", String::from_iter(plain.take(MAX_NAME_BYTES)))
@@ -24,10 +25,10 @@ pub fn comment(text: &str) -> String {
     format!("/* {} */", text[..text.floor_char_boundary(4 * MAX_NAME_BYTES)].replace("*/", "* /").replace("/*", "/ *"))
 }
 
-/// The edges of a part on one event, or its internal ones.
+/// The source and target of each edge that a part has for one event, or for the internal action.
 type Edges = Vec<(State, State)>;
 
-/// Holds if the variable is one of these states, which are in order.
+/// A Promela condition that holds if `variable` is one of `states`, which are in ascending order.
 fn is_among(variable: &str, states: impl Iterator<Item = State>) -> String {
     let mut states = Vec::from_iter(states);
     states.dedup();
@@ -38,6 +39,8 @@ fn is_among(variable: &str, states: impl Iterator<Item = State>) -> String {
     if states.is_empty() { "false".into() } else { format!("({})", Vec::from_iter(runs).join(" || ")) }
 }
 
+/// A Promela statement that moves `variable` along one of `edges`. For a safety automaton, it fails an assertion if no
+/// edge applies.
 fn effect(variable: &str, edges: &Edges, is_safety: bool) -> String {
     if let ([(_, to)], false) = (&edges[..], is_safety) {
         return format!("{variable} = {to}");
@@ -47,10 +50,10 @@ fn effect(variable: &str, edges: &Edges, is_safety: bool) -> String {
 }
 
 impl Verifier<'_> {
-    /// A label that a safety automaton refuses fails an assertion.
+    /// The network as a Promela program, in which an assertion fails when one of the `safety` automata refuses a label.
     pub fn promela(&self, safety: &[Component]) -> Result<String, OutOfMemory> {
         let watchers =
-            safety.iter().map(|safety| self.events.onlooker(&safety.lts, &safety.alphabet, self.limits.memory));
+            safety.iter().map(|safety| self.events.constraint(&safety.lts, &safety.alphabet, self.limits.memory));
         let watchers = watchers.collect::<Result<Vec<Part>, _>>()?;
         let count = self.network.components.len();
         let parts = Vec::from_iter(self.parts[..count].iter().map(|part| &**part).chain(&watchers));
@@ -58,11 +61,13 @@ impl Verifier<'_> {
         let names = Vec::from_iter(names.map(|(number, component)| identifier(&format!("s{number}"), &component.name)));
 
         let mut text = String::new();
-        // Internal steps are filed by their part, and events by their number.
-        let mut steps = BTreeMap::<Result<Event, usize>, BTreeMap<usize, Edges>>::new();
+        // The edges of each part for each step. The key is `Ok(event)`, or `Err(part)` for a part's internal steps.
+        let mut steps = BTreeMap::<Result<EventId, usize>, BTreeMap<usize, Edges>>::new();
         for (number, part) in parts.iter().enumerate() {
             _ = writeln!(text, "{} {};", if part.lts.state_count() <= 256 { "byte" } else { "int" }, names[number]);
-            part.alphabet.iter().for_each(|&event| _ = steps.entry(Ok(event)).or_default().insert(number, Vec::new()));
+            for &event in part.alphabet.iter() {
+                steps.entry(Ok(event)).or_default().insert(number, Vec::new());
+            }
             for from in part.lts.states() {
                 for (event, to) in part.lts.moves(from) {
                     steps.entry(event.copied().ok_or(number)).or_default().entry(number).or_default().push((from, to));
@@ -74,10 +79,11 @@ impl Verifier<'_> {
             steps.iter().filter(|(_, owners)| owners.range(..count).all(|(_, edges)| !edges.is_empty()))
         {
             let guards =
-                owners.range(..count).map(|(&part, edges)| is_among(&names[part], edges.iter().map(|edge| edge.0)));
+                owners.range(..count).map(|(&part, edges)| is_among(&names[part], edges.iter().map(|&(from, _)| from)));
             let effects = owners.iter().map(|(&part, edges)| effect(&names[part], edges, part >= count));
             let label = comment(event.map_or("tau", |event| self.events.names[event as usize]));
-            let (guard, effects) = (Vec::from_iter(guards).join(" && "), Vec::from_iter(effects).join(";\n       "));
+            let guard = Vec::from_iter(guards).join(" && ");
+            let effects = Vec::from_iter(effects).join(";\n       ");
             _ = writeln!(text, "  :: atomic {{ {label}\n       {guard} ->\n       {effects}\n     }}");
         }
         let is_final =

@@ -6,16 +6,16 @@
 //! the states that can see one that moved in the round before, and of a split block the larger half does not move.
 //! States that reach no cycle need no rounds: each is signed once, after all that it leads to.
 
-use super::draft::{Buckets, renumber};
 use super::partition::Partition;
-use super::{Action, Edge, Label, Lts, State};
+use crate::automata::draft::{Buckets, renumber};
+use crate::automata::{Action, Edge, Label, Lts, State};
 use crate::base::Interner;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Equivalence {
     Strong,
     Branching,
-    /// Branching, and a state that can take internal steps for ever differs from one that cannot.
+    /// Branching bisimulation that also tells a state which can take internal steps for ever from one which cannot.
     Divergence,
 }
 
@@ -25,10 +25,11 @@ pub struct Quotient<L> {
     pub class_of: Vec<State>,
 }
 
-/// Being final and diverging are loops with these actions, so that refinement needs no case for them.
+/// Pseudo-actions. A final state and a divergent state each get a loop with one, so that refinement needs no special
+/// case for them.
 const FINAL: Action = Action(u32::MAX - 1);
 const DIVERGES: Action = Action(u32::MAX - 2);
-/// In a signature, these mark an internal step that is not inert, and the state's own block.
+/// Pseudo-actions in signatures: one for an internal step that is not inert, and one for the state's own block.
 const LEAVES: Action = Action(u32::MAX - 3);
 const OWN_BLOCK: Action = Action(u32::MAX - 4);
 /// The key of a state that is not signed in this round. Signatures are numbered from 1.
@@ -41,7 +42,7 @@ impl<L: Label> Lts<L> {
         let hidden: Vec<bool> = self.labels().map(is_hidden).collect();
         let is_internal = |action: Action| action.index().is_none_or(|index| hidden[index]);
         let is_weak = equivalence != Equivalence::Strong;
-        let (node_of, node_count) = self.cycles(|action| is_weak && is_internal(action));
+        let (node_of, node_count) = self.components(|action| is_weak && is_internal(action));
         let members = Buckets::new(node_count, node_of.iter().copied().zip(0..));
         let mut graph = Graph { starts: vec![0], edges: Vec::with_capacity(self.edge_count()), is_weak };
         for node in 0..node_count as State {
@@ -56,7 +57,9 @@ impl<L: Label> Lts<L> {
                     };
                     graph.edges.push(Edge { action, to });
                 }
-                graph.edges.extend(self.is_final(state).then_some(Edge { action: FINAL, to: node }));
+                if self.is_final(state) {
+                    graph.edges.push(Edge { action: FINAL, to: node });
+                }
             }
             graph.starts.push(graph.edges.len());
         }
@@ -66,7 +69,7 @@ impl<L: Label> Lts<L> {
         let block_of = |node: State| blocks.block_of(node as usize) as State;
         let names: Vec<L> = self.labels().cloned().collect();
         let (lts, order) = renumber(&names, blocks.block_count(), block_of(node_of[0]), |block, edges| {
-            // The first node of a block has no inert step, so it does itself all that the block can do.
+            // The lowest node of a block has no inert step, so its own edges show all that the block can do.
             let first = blocks.members(block as usize).iter().min();
             let own = first.map_or(&[][..], |&node| graph.edges(node as State));
             edges.extend(own.iter().filter(|edge| edge.action != FINAL).map(|edge| Edge {
@@ -76,26 +79,31 @@ impl<L: Label> Lts<L> {
             own.iter().any(|edge| edge.action == FINAL)
         });
         let mut numbers = vec![0; blocks.block_count()];
-        order.iter().zip(0..).for_each(|(&block, number)| numbers[block as usize] = number);
+        for (&block, number) in order.iter().zip(0..) {
+            numbers[block as usize] = number;
+        }
         Quotient { lts, class_of: node_of.iter().map(|&node| numbers[block_of(node) as usize]).collect() }
     }
 
     /// Whether each state lies on a cycle of internal steps.
     pub fn divergent_states(&self) -> Vec<bool> {
-        let (node_of, _) = self.cycles(|action| action == Action::INTERNAL);
+        let (node_of, _) = self.components(|action| action == Action::INTERNAL);
         let stays =
             |state| self.targets(state, Action::INTERNAL).any(|to| node_of[to as usize] == node_of[state as usize]);
         self.states().map(stays).collect()
     }
 
-    /// Tarjan's strongly connected components over the edges to `follow`, and their number. No such edge leads to a
-    /// component with a higher number.
-    fn cycles(&self, follow: impl Fn(Action) -> bool) -> (Vec<State>, usize) {
+    /// Tarjan's algorithm, over the edges whose action `follow` accepts. Returns each state's strongly connected
+    /// component, and the number of components. No such edge leads to a component with a higher number.
+    fn components(&self, follow: impl Fn(Action) -> bool) -> (Vec<State>, usize) {
         const UNSEEN: State = State::MAX;
         const CLOSED: State = State::MAX - 1;
         // The lowest position in `open` that each state is known to reach.
-        let (mut low, mut component) = (vec![UNSEEN; self.state_count()], vec![0; self.state_count()]);
-        let (mut open, mut path, mut count) = (Vec::new(), Vec::new(), 0);
+        let mut low = vec![UNSEEN; self.state_count()];
+        let mut component = vec![0; self.state_count()];
+        let mut open = Vec::new();
+        let mut path = Vec::new();
+        let mut count = 0;
         for root in self.states().rev() {
             let mut entering = (low[root as usize] == UNSEEN).then_some(root);
             loop {
@@ -118,7 +126,8 @@ impl<L: Label> Lts<L> {
                 if entering.is_none() {
                     if low[*state as usize] == *position {
                         for member in open.drain(*position as usize..) {
-                            (low[member as usize], component[member as usize]) = (CLOSED, count);
+                            low[member as usize] = CLOSED;
+                            component[member as usize] = count;
                         }
                         count += 1;
                     }
@@ -130,7 +139,8 @@ impl<L: Label> Lts<L> {
     }
 }
 
-/// If it `is_weak`, internal steps may be inert, and each leads to a lower node.
+/// The automaton that is refined. If `is_weak`, its cycles of internal steps have been contracted to single nodes, so
+/// every internal step leads to a lower node, and may be inert.
 struct Graph {
     starts: Vec<usize>,
     edges: Vec<Edge>,
@@ -146,16 +156,17 @@ impl Graph {
         self.is_weak && edge.action == Action::INTERNAL
     }
 
+    /// Partitions the nodes into their equivalence classes.
     fn refine(&self) -> Partition {
         let count = self.starts.len() - 1;
-        // The lowest bit says whether the step may be inert.
+        // The incoming edges of each node, each as `source << 1 | may_be_inert`.
         let sources = Buckets::new(
             count,
             (0..count as State).flat_map(|node| {
                 self.edges(node).iter().map(move |edge| (edge.to, node << 1 | State::from(self.may_be_inert(edge))))
             }),
         );
-        let mut keys = self.settle(&sources);
+        let mut keys = self.classify_acyclic(&sources);
         let mut blocks = Partition::by_key(count, |node| keys[node]);
         let mut dirty = Vec::from_iter((0..count as State).filter(|&node| keys[node as usize] == CLEAN));
         keys.fill(CLEAN);
@@ -166,17 +177,21 @@ impl Graph {
             for alike in dirty.chunk_by(|&first, &second| keys[first as usize] == keys[second as usize]) {
                 blocks.split(alike.iter().map(|&node| node as usize));
             }
-            dirty.drain(..).for_each(|node| keys[node as usize] = CLEAN);
+            for node in dirty.drain(..) {
+                keys[node as usize] = CLEAN;
+            }
 
-            let mut soil = |node: State, dirty: &mut Vec<State>| {
+            let mut mark_dirty = |node: State, dirty: &mut Vec<State>| {
                 if keys[node as usize] == CLEAN && blocks.members(blocks.block_of(node as usize)).len() > 1 {
                     keys[node as usize] = DIRTY;
                     dirty.push(node);
                 }
             };
             for &moved in (first_new..blocks.block_count()).flat_map(|block| blocks.members(block)) {
-                soil(moved as State, &mut dirty);
-                sources.get(moved as State).iter().for_each(|source| soil(source >> 1, &mut dirty));
+                mark_dirty(moved as State, &mut dirty);
+                for source in sources.get(moved as State).iter() {
+                    mark_dirty(source >> 1, &mut dirty);
+                }
             }
             let mut visited = 0;
             while let Some(&node) = dirty.get(visited) {
@@ -184,7 +199,7 @@ impl Graph {
                 // All of a new block is dirty already.
                 for source in if block < first_new { sources.get(node) } else { &[] } {
                     if source & 1 == 1 && blocks.block_of((source >> 1) as usize) == block {
-                        soil(source >> 1, &mut dirty);
+                        mark_dirty(source >> 1, &mut dirty);
                     }
                 }
                 visited += 1;
@@ -194,27 +209,32 @@ impl Graph {
         blocks
     }
 
-    /// The class of each node that reaches no cycle, and `CLEAN` for the rest, none of which is equivalent to those.
-    fn settle(&self, sources: &Buckets<State>) -> Vec<u32> {
+    /// The class of each node from which no cycle can be reached, and `CLEAN` for the other nodes. No node of the first
+    /// kind is equivalent to one of the second.
+    fn classify_acyclic(&self, sources: &Buckets<State>) -> Vec<u32> {
         let is_mark = |edge: &Edge| edge.action == FINAL || edge.action == DIVERGES;
         let nodes = 0..self.starts.len() as State - 1;
         let steps = |node| self.edges(node).iter().filter(|edge| !is_mark(edge)).count() as u32;
-        let mut unsettled = Vec::from_iter(nodes.clone().map(steps));
-        let mut ready = Vec::from_iter(nodes.filter(|&node| unsettled[node as usize] == 0));
-        let (mut keys, mut signatures) = (vec![CLEAN; unsettled.len()], Signatures::default());
+        let mut unclassified = Vec::from_iter(nodes.clone().map(steps));
+        let mut ready = Vec::from_iter(nodes.filter(|&node| unclassified[node as usize] == 0));
+        let mut keys = vec![CLEAN; unclassified.len()];
+        let mut signatures = Signatures::default();
         while let Some(node) = ready.pop() {
-            // A mark leads to the node itself, which has no key yet.
+            // A `FINAL` or `DIVERGES` loop leads to the node itself, whose key is still `CLEAN`.
             let steps = self.edges(node).iter().map(|edge| (edge.action, keys[edge.to as usize]));
             keys[node as usize] = signatures.key(steps, self.is_weak, 0);
             for source in sources.get(node).iter().map(|source| source >> 1).filter(|&source| source != node) {
-                unsettled[source as usize] -= 1;
-                ready.extend((unsettled[source as usize] == 0).then_some(source));
+                unclassified[source as usize] -= 1;
+                if unclassified[source as usize] == 0 {
+                    ready.push(source);
+                }
             }
         }
         keys
     }
 
-    /// Gives the same key to those of `nodes`, which ascend, that cannot be told apart yet.
+    /// Computes the signatures of `nodes`, which are in ascending order. Nodes that cannot be told apart yet get the
+    /// same number in `keys`.
     fn sign(&self, nodes: &[State], blocks: &Partition, keys: &mut [u32]) {
         let mut signatures = Signatures::default();
         for &node in nodes {
@@ -228,6 +248,7 @@ impl Graph {
     }
 }
 
+/// Numbers the distinct signatures from 1. A signature is a sorted list of entries, each `action << 32 | target`.
 #[derive(Default)]
 struct Signatures {
     known: Interner<Box<[u64]>>,
@@ -235,11 +256,13 @@ struct Signatures {
 }
 
 impl Signatures {
-    /// The key of a state in `block` with these steps, where an internal one comes with the key of its target. If it
-    /// `may_inherit`, a state takes the key of such a target that can do all its other steps.
+    /// The number of the signature of a state in `block` that has `steps`. An inert step is given with its target's
+    /// key, and any other step with its target's class. If `may_inherit`, and an inert step's target can do all the
+    /// state's other steps, the state takes that target's key.
     fn key(&mut self, steps: impl Iterator<Item = (Action, u32)>, may_inherit: bool, block: u32) -> u32 {
         let entry = |action: Action, number: u32| u64::from(action.0) << 32 | u64::from(number);
-        let (Self { known, next }, mut latest) = (self, CLEAN);
+        let Self { known, next } = self;
+        let mut latest = CLEAN;
         next.clear();
         for (action, number) in steps {
             if may_inherit && action == Action::INTERNAL {

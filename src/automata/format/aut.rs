@@ -5,26 +5,29 @@ use std::io::{self, BufRead, Write};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::draft::{Buckets, renumber};
-use super::{Action, Budget, Edge, Lts, State, dot, working_bytes};
+use super::dot;
+use crate::automata::draft::{Buckets, renumber};
+use crate::automata::{Action, Budget, Edge, Lts, State, working_bytes};
 
 const MAX_LINE_BYTES: usize = 1 << 20;
 const HEADER: &str = "expected `des (START, TRANSITIONS, STATES)`, which starts an .aut file";
 const TRANSITION: &str = "expected a transition, `(FROM, \"LABEL\", TO)`";
 
-/// Whether this is how one of the tools spells the internal action.
+/// Whether `label` is the internal action, as mCRL2 (`tau`) or CADP (`i`) spells it.
 pub fn is_internal(label: &str) -> bool {
     label == dot::INTERNAL || label == "i"
 }
 
-/// Gives the automaton, and all the labels in the file, which include those that cannot be reached.
+/// Reads the file called `name` from `input`. Returns the automaton and all the labels in the file, including those on
+/// edges that cannot be reached.
 pub fn read(name: &str, mut input: impl BufRead, budget: Budget) -> Result<(Lts<String>, Vec<String>)> {
-    let (mut reader, mut cut) = (Reader::default(), Vec::new());
+    let mut reader = Reader::default();
+    let mut cut = Vec::new();
     let mut read_line =
         |line: &[u8]| reader.line(line, budget).with_context(|| format!("{name}:{}", reader.line_number));
     let mut last_ending = None;
     loop {
-        // Lines are read where they lie. Only one that the buffer cuts is copied.
+        // Lines are parsed in place in the buffer. Only a line that the buffer's end cuts is copied, into `cut`.
         let buffer = input.fill_buf().with_context(|| format!("cannot read {name}"))?;
         if buffer.is_empty() || cut.len() > MAX_LINE_BYTES {
             read_line(&cut)?;
@@ -32,14 +35,16 @@ pub fn read(name: &str, mut input: impl BufRead, budget: Budget) -> Result<(Lts<
         }
         let mut used = 0;
         for end in memchr::memchr2_iter(b'\n', b'\r', buffer) {
-            let (line, ending) = (&buffer[used..end], buffer[end]);
+            let line = &buffer[used..end];
+            let ending = buffer[end];
             if !cut.is_empty() {
                 cut.extend_from_slice(line);
                 read_line(&std::mem::take(&mut cut))?;
             } else if !(line.is_empty() && ending == b'\n' && last_ending == Some(b'\r')) {
                 read_line(line)?;
             }
-            (used, last_ending) = (end + 1, Some(ending));
+            used = end + 1;
+            last_ending = Some(ending);
         }
         cut.extend_from_slice(&buffer[used..]);
         let length = buffer.len();
@@ -60,7 +65,8 @@ pub fn read(name: &str, mut input: impl BufRead, budget: Budget) -> Result<(Lts<
         found.extend_from_slice(edges.get(state));
         false
     };
-    Ok((renumber(&names, state_count, header.start, expand).0, names))
+    let (lts, _) = renumber(&names, state_count, header.start, expand);
+    Ok((lts, names))
 }
 
 struct Header {
@@ -92,7 +98,8 @@ impl Reader {
             return Ok(());
         }
         let (from, label, to) = triple(line).context(TRANSITION)?;
-        let (from, to) = (self.state(from, states)?, self.state(to, states)?);
+        let from = self.state(from, states)?;
+        let to = self.state(to, states)?;
         let action = match self.labels.get(label) {
             Some(&action) => action,
             None => self.new_label(label)?,
@@ -113,7 +120,8 @@ impl Reader {
         ensure!(!line.contains(&0), "this is not UTF-8 text; save it as UTF-8");
         let fields = line.strip_prefix(b"des").and_then(|rest| triple(rest.trim_ascii()));
         let (start, transitions, states) = fields.context(HEADER)?;
-        let transitions = number(transitions).filter(|(_, digits)| *digits == transitions.len()).context(HEADER)?.0;
+        let (transitions, _) =
+            number(transitions).filter(|(_, digits)| *digits == transitions.len()).context(HEADER)?;
         let start = self.state(start, states)?;
         self.header = Some(Header { line_number: self.line_number, start, transitions, states });
         Ok(budget.afford(working_bytes(self.state_count, 0))?)
@@ -134,7 +142,9 @@ impl Reader {
         };
         ensure!(!name.is_empty(), "the label is empty; write `tau` for an internal step");
         let action = if is_internal(name) { Action::INTERNAL } else { Action(self.names.len() as u32) };
-        self.names.extend(action.index().map(|_| name.to_owned()));
+        if action != Action::INTERNAL {
+            self.names.push(name.to_owned());
+        }
         self.labels.insert(spelling.into(), action);
         Ok(action)
     }
@@ -146,7 +156,8 @@ fn triple(line: &[u8]) -> Option<(usize, &[u8], usize)> {
     let (first, digits) = number(inside)?;
     let rest = inside[digits..].trim_ascii_start().strip_prefix(b",")?;
     let (middle, last) = rest.split_at(rest.iter().rposition(|byte| !byte.is_ascii_digit())? + 1);
-    Some((first, middle.trim_ascii_end().strip_suffix(b",")?.trim_ascii(), number(last)?.0))
+    let (last, _) = number(last)?;
+    Some((first, middle.trim_ascii_end().strip_suffix(b",")?.trim_ascii(), last))
 }
 
 /// The number at the start of `text`, and how many digits it has.
@@ -158,15 +169,18 @@ fn number(text: &[u8]) -> Option<(usize, usize)> {
     (1..=MAX_DIGITS).contains(&count).then_some((value, count))
 }
 
-/// `internal` is how to spell the internal action.
+/// Writes `lts` in the `.aut` format, with the label `internal` for the internal action.
 pub fn write(lts: &Lts<String>, internal: &str, output: &mut impl Write) -> io::Result<()> {
     writeln!(output, "des (0, {}, {})", lts.edge_count(), lts.state_count())?;
-    let (mut source, mut target) = (itoa::Buffer::new(), itoa::Buffer::new());
+    let mut source = itoa::Buffer::new();
+    let mut target = itoa::Buffer::new();
     for state in lts.states() {
         let from = source.format(state);
         for (label, to) in lts.moves(state) {
             let pieces = ["(", from, ", \"", label.map_or(internal, String::as_str), "\", ", target.format(to), ")\n"];
-            pieces.iter().try_for_each(|piece| output.write_all(piece.as_bytes()))?;
+            for piece in pieces {
+                output.write_all(piece.as_bytes())?;
+            }
         }
     }
     Ok(())

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 
 use self::syntax::{Graph, Text};
 use super::diagram::{Diagram, Outline};
-use super::{Builder, Label, Lts, State};
+use crate::automata::{Builder, Label, Lts, State, mark_reachable};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::input;
 use crate::base::source::{Source, Span};
@@ -51,7 +51,8 @@ impl Document {
         Ok(Self { graph: syntax::parse(&source)?, source })
     }
 
-    /// Interprets an attribute of the graph itself, if it is there.
+    /// The value of the graph's attribute `name`, if it has one, as `interpret` parses it. An error from `interpret` is
+    /// reported at the attribute.
     pub fn attribute<T>(
         &self,
         name: &str,
@@ -61,7 +62,8 @@ impl Document {
         self.graph.attributes.get(name).map(interpreted).transpose()
     }
 
-    /// `interpret` turns a label's text into a label, the internal action, or the reason why it is neither.
+    /// Builds the automaton. `interpret` turns the text of a label into a label, into `None` for the internal action,
+    /// or into an error message.
     pub fn to_lts<L: Label>(
         &self,
         mut interpret: impl FnMut(&str) -> Result<Option<L>, String>,
@@ -91,14 +93,12 @@ impl Document {
     /// The line of the first labelled edge that no path from the start takes, and a warning about it.
     pub fn unreachable_edge(&self) -> Option<(usize, String)> {
         let mut targets = vec![Vec::new(); self.graph.nodes.len()];
-        self.graph.edges.iter().for_each(|edge| targets[edge.from as usize].push(edge.to));
-        let start = self.start().ok()?;
-        let mut pending = vec![start];
-        while let Some(node) = pending.pop() {
-            pending.append(&mut targets[node as usize]);
+        for edge in &self.graph.edges {
+            targets[edge.from as usize].push(edge.to as usize);
         }
-        let edge =
-            self.graph.edges.iter().find(|edge| edge.is_labelled() && !targets[edge.from as usize].is_empty())?;
+        let start = self.start().ok()?;
+        let is_reached = mark_reachable(targets.len(), [start as usize], |node| targets[node].iter().copied());
+        let edge = self.graph.edges.iter().find(|edge| edge.is_labelled() && !is_reached[edge.from as usize])?;
         let (name, _) = self.graph.nodes.get_index(start as usize)?;
         let message = format!("this edge cannot be reached from the start, `{name}`, and is ignored");
         Some((self.source.text[..edge.span.start].matches('\n').count() + 1, message))
@@ -129,7 +129,8 @@ impl Document {
     }
 }
 
-/// `attributes` are the graph's own, and may have several lines.
+/// The DOT text of `lts`, as a graph called `name`. `attributes` are those of the graph, and their values may have
+/// several lines.
 pub fn write<L: Display>(lts: &Lts<L>, name: &str, attributes: &[(&str, String)]) -> String {
     let mut text = format!("digraph {} {{\n", quote(name));
     for (key, value) in attributes {

@@ -1,7 +1,7 @@
 //! Minimisation in O(m log n), by refining a partition of the states and one of the edges against each other.
 
 use super::partition::Partition;
-use super::{Label, Lts, State, TooLarge};
+use crate::automata::{Label, Lts, State, TooLarge};
 
 impl<L: Label> Lts<L> {
     /// The smallest deterministic automaton with the same traces and the same accepted traces. A state that reaches no
@@ -14,13 +14,16 @@ impl<L: Label> Lts<L> {
         let sources: Vec<usize> =
             self.states().flat_map(|state| self.edges(state).iter().map(move |_| state as usize)).collect();
         let mut incoming = vec![Vec::new(); self.state_count()];
-        self.edges.iter().enumerate().for_each(|(index, edge)| incoming[edge.to as usize].push(index));
+        for (index, edge) in self.edges.iter().enumerate() {
+            incoming[edge.to as usize].push(index);
+        }
 
         let mut blocks = Partition::by_key(self.state_count(), |state| self.finals[state]);
-        // A bundle's edges have one action, and in the end one block of targets.
+        // A bundle is a set of edges with one action. When refinement ends, their targets are in one block too.
         let mut bundles = Partition::by_key(self.edge_count(), |edge| self.edges[edge].action);
-        // Splitting by all blocks but one splits by that one too.
-        let (mut block, mut bundle) = (1, 0);
+        // Block 0 is skipped: once the bundles are split by all other blocks, they are split by that one too.
+        let mut block = 1;
+        let mut bundle = 0;
         while bundle < bundles.block_count() {
             blocks.split(bundles.members(bundle).iter().map(|&edge| sources[edge]));
             bundle += 1;
@@ -32,7 +35,9 @@ impl<L: Label> Lts<L> {
 
         let leader = |state: State| blocks.members(blocks.block_of(state as usize))[0] as State;
         Self::reachable(leader(Self::INITIAL), |state, next| {
-            self.moves(state).for_each(|(label, to)| next.push(label, leader(to)));
+            for (label, to) in self.moves(state) {
+                next.push(label, leader(to));
+            }
             self.is_final(state)
         })
     }

@@ -1,11 +1,14 @@
 //! A partition of `0..n` that can be refined in time proportional to the elements that were marked.
 
 pub struct Partition {
-    /// Each block's elements lie together, the marked ones first.
+    /// The elements, ordered so that each block is a range, with its marked elements first.
     elements: Vec<usize>,
+    /// The index of each element in `elements`.
     positions: Vec<usize>,
+    /// The block of each element.
     owners: Vec<usize>,
     blocks: Vec<Block>,
+    /// The blocks that have a marked element.
     touched: Vec<usize>,
 }
 
@@ -23,15 +26,18 @@ impl Block {
 }
 
 impl Partition {
-    /// One block for each distinct key.
+    /// The partition of `0..size` that has one block for each distinct `key`.
     pub fn by_key<K: Ord>(size: usize, key: impl Fn(usize) -> K) -> Self {
         let mut elements: Vec<usize> = (0..size).collect();
         elements.sort_by_key(|&element| key(element));
-        let (mut positions, mut owners, mut blocks) = (vec![0; size], vec![0; size], Vec::new());
+        let mut positions = vec![0; size];
+        let mut owners = vec![0; size];
+        let mut blocks = Vec::new();
         let mut start = 0;
         for alike in elements.chunk_by(|&first, &second| key(first) == key(second)) {
             for (offset, &element) in alike.iter().enumerate() {
-                (positions[element], owners[element]) = (start + offset, blocks.len());
+                positions[element] = start + offset;
+                owners[element] = blocks.len();
             }
             blocks.push(Block::new(start, start + alike.len()));
             start += alike.len();
@@ -51,12 +57,16 @@ impl Partition {
         &self.elements[self.blocks[block].start..self.blocks[block].end]
     }
 
-    /// Parts `marked` from the rest of their blocks. Of a block's two halves, the smaller gets the new number.
+    /// Splits each block into its elements that are in `marked` and the rest. The smaller half gets the new block
+    /// number.
     pub fn split(&mut self, marked: impl IntoIterator<Item = usize>) {
-        marked.into_iter().for_each(|element| self.mark(element));
+        for element in marked {
+            self.mark(element);
+        }
         while let Some(number) = self.touched.pop() {
             let Block { start, unmarked, end } = self.blocks[number];
-            let (mut small, mut large) = (Block::new(start, unmarked), Block::new(unmarked, end));
+            let mut small = Block::new(start, unmarked);
+            let mut large = Block::new(unmarked, end);
             if unmarked - start > end - unmarked {
                 (small, large) = (large, small);
             }
@@ -71,7 +81,8 @@ impl Partition {
     }
 
     fn mark(&mut self, element: usize) {
-        let (number, position) = (self.owners[element], self.positions[element]);
+        let number = self.owners[element];
+        let position = self.positions[element];
         let block = &mut self.blocks[number];
         if position < block.unmarked {
             return;

@@ -1,11 +1,11 @@
-//! An automaton as people see it: with names, and with a path marked.
+//! The description of a picture of an automaton, with named nodes and perhaps a highlighted path.
 
 use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub struct Diagram {
     pub nodes: Vec<Node>,
-    /// By the positions of their two nodes.
+    /// The arrows, keyed by the indices in `nodes` of their source and their target.
     pub links: BTreeMap<(usize, usize), Link>,
 }
 
@@ -17,13 +17,13 @@ pub struct Node {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Outline {
-    /// Where the arrow to the initial state comes from. Its name is not shown.
+    /// The dot from which the arrow to the initial state starts. Its name is not shown.
     Point,
     Single,
     Double,
 }
 
-/// All that leads from one node to another.
+/// One arrow, which stands for all the edges from one node to another.
 #[derive(Default)]
 pub struct Link {
     pub labels: Vec<String>,
@@ -31,7 +31,7 @@ pub struct Link {
 }
 
 impl Diagram {
-    /// Gives the node's position.
+    /// Adds a node, and returns its index in `nodes`.
     pub fn add_node(&mut self, name: impl Into<String>, outline: Outline) -> usize {
         self.nodes.push(Node { name: name.into(), outline, is_marked: false });
         self.nodes.len() - 1

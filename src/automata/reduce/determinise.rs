@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
-use super::{Action, Edge, Label, Lts, State, TooLarge, explore};
+use crate::automata::{Action, Edge, Label, Lts, State, TooLarge, explore};
 
-/// Bounds time and memory where subsets are few but huge: this many members, on average, for each state allowed.
+/// The average size of a subset that the limit on states allows. This bounds time and memory where subsets are few but
+/// huge.
 const MEMBERS_PER_STATE: usize = 1024;
-/// Looking at this many edges counts as much as keeping one member.
+/// Scanning this many edges is charged to the budget like storing one member of a subset.
 const EDGES_PER_MEMBER: usize = 4;
 
 impl<L: Label> Lts<L> {
@@ -34,7 +35,8 @@ impl<L: Label> Lts<L> {
         if members > budget { Err(TooLarge { limit }) } else { Ok(explored.lts) }
     }
 
-    /// The sorted states that internal actions reach from `seeds`. `is_member` is all false, before and after.
+    /// The states that internal steps reach from `seeds`, sorted. `is_member` is scratch space, which is all false
+    /// before and after the call.
     fn closure(&self, seeds: impl IntoIterator<Item = State>, is_member: &mut [bool]) -> Rc<[State]> {
         let mut is_new = |state: &State| !std::mem::replace(&mut is_member[*state as usize], true);
         let mut members: Vec<State> = seeds.into_iter().filter(&mut is_new).collect();
@@ -43,7 +45,9 @@ impl<L: Label> Lts<L> {
             members.extend(self.targets(state, Action::INTERNAL).filter(&mut is_new));
             visited += 1;
         }
-        members.iter().for_each(|&state| is_member[state as usize] = false);
+        for &state in members.iter() {
+            is_member[state as usize] = false;
+        }
         members.sort_unstable();
         members.into()
     }

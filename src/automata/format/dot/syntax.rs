@@ -26,7 +26,7 @@ const ENTITIES: [(&str, &str); 7] = [
 ];
 
 #[derive(pest_derive::Parser)]
-#[grammar = "automata/dot/grammar.pest"]
+#[grammar = "automata/format/dot/grammar.pest"]
 struct Grammar;
 
 type Pair<'a> = pest::iterators::Pair<'a, Rule>;
@@ -78,7 +78,9 @@ pub fn parse(source: &Arc<Source>) -> Result<Graph, Diagnostic> {
     for pair in Grammar::parse(Rule::file, &source.text).map_err(|error| explain(source, error))? {
         match pair.as_rule() {
             Rule::kind => reader.graph.span = span(&pair),
-            Rule::body => _ = reader.body(pair, Defaults::default(), 0)?,
+            Rule::body => {
+                reader.body(pair, Defaults::default(), 0)?;
+            }
             _ => {}
         }
     }
@@ -91,7 +93,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Returns the nodes that the braces mention.
+    /// Reads the statements between a pair of braces, and returns the nodes that they mention.
     fn body(&mut self, body: Pair, mut defaults: Defaults, depth: usize) -> Result<Vec<State>, Diagnostic> {
         if depth > MAX_NESTING {
             return Err(too_deep(self.source, body.as_span().start()));
@@ -106,7 +108,9 @@ impl Reader<'_> {
                         match (target.as_deref(), &*key) {
                             (Some("node"), "shape") => defaults.is_final = is_final_shape(&text),
                             (Some("edge"), "label") => defaults.label = text,
-                            (Some("graph"), _) if depth == 0 => _ = self.graph.attributes.insert(key, text),
+                            (Some("graph"), _) if depth == 0 => {
+                                self.graph.attributes.insert(key, text);
+                            }
                             _ => {}
                         }
                     }
@@ -120,6 +124,7 @@ impl Reader<'_> {
         Ok(mentioned)
     }
 
+    /// Reads a statement such as `a -> {b c} -> d [label=x]`, or a single node, and returns the nodes that it mentions.
     fn chain(&mut self, chain: &Pair, defaults: &Defaults, depth: usize) -> Result<Vec<State>, Diagnostic> {
         let own: HashMap<Rc<str>, Text> = attributes(chain).collect();
         let mut groups: Vec<Vec<State>> = Vec::new();
@@ -130,7 +135,9 @@ impl Reader<'_> {
             });
         }
         if let ([nodes], Some(shape)) = (&groups[..], own.get("shape")) {
-            nodes.iter().for_each(|&node| self.graph.nodes[node as usize] = is_final_shape(shape));
+            for &node in nodes.iter() {
+                self.graph.nodes[node as usize] = is_final_shape(shape);
+            }
         }
         let label = own.get("label").or(own.get("xlabel")).unwrap_or(&defaults.label);
         let is_layout_aid =

@@ -1,5 +1,5 @@
-//! SVG for a finished layout. The library's own writer leaves the page transparent and far too long, and its font has
-//! no width that a layout could rely on.
+//! Writes SVG for a finished layout. The `layout` crate's own writer is not used, because it leaves the page
+//! transparent and far too long, and its font has no fixed width from which to compute the size of a label.
 
 use std::fmt::Write;
 
@@ -20,7 +20,8 @@ rect.marked { fill: #fde0e0 }
 <marker id="end" markerWidth="8" markerHeight="6" refX="8" refY="3" orient="auto"><polygon points="0,0 8,3 0,6"/></marker>
 <marker id="start" markerWidth="8" markerHeight="6" refY="3" orient="auto"><polygon points="8,0 0,3 8,6"/></marker>"##;
 
-/// The layout hands a style through to the canvas, which reads from it only whether the shape is marked.
+/// The style of a shape. The layout passes it through to the [`Canvas`], which only reads from its line width whether
+/// the shape is marked.
 pub fn look(is_marked: bool) -> StyleAttr {
     StyleAttr { line_width: if is_marked { MARKED_WIDTH } else { 1 }, ..StyleAttr::simple() }
 }
@@ -38,7 +39,7 @@ pub fn text_size(text: &str) -> Point {
 
 #[derive(Default)]
 pub struct Canvas {
-    /// Drawn first, so that a line which strays passes under the labels.
+    /// The SVG of the arrows. It is written before `shapes`, so that an arrow which crosses a label passes under it.
     lines: String,
     shapes: String,
     corners: Vec<Point>,
@@ -51,7 +52,8 @@ impl Canvas {
             let most = self.corners.iter().map(coordinate).fold(f64::MIN, f64::max) + 2. * PADDING;
             (least.floor(), (most - least).ceil())
         };
-        let ((x, width), (y, height)) = (extent(|point| point.x), extent(|point| point.y));
+        let (x, width) = extent(|point| point.x);
+        let (y, height) = extent(|point| point.y);
         let size = format!(r#"width="{width}" height="{height}""#);
         format!(
             "<svg xmlns=\"http://www.w3.org/2000/svg\" {size} viewBox=\"{x} {y} {width} {height}\">\n{PREAMBLE}\n\
@@ -64,7 +66,8 @@ impl Canvas {
 impl RenderBackend for Canvas {
     fn draw_rect(&mut self, corner: Point, size: Point, look: &StyleAttr, _: Option<String>, _: Option<ClipHandle>) {
         self.corners.extend([corner, corner.add(size)]);
-        let (Point { x, y }, Point { x: width, y: height }) = (corner, size);
+        let Point { x, y } = corner;
+        let Point { x: width, y: height } = size;
         _ = writeln!(
             self.shapes,
             r##"<rect x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" rx="4" fill="#e8eef7"{}/>"##,
@@ -79,20 +82,23 @@ impl RenderBackend for Canvas {
     fn draw_circle(&mut self, centre: Point, size: Point, look: &StyleAttr, _: Option<String>) {
         let radius = size.scale(0.5);
         self.corners.extend([centre.sub(radius), centre.add(radius)]);
-        let (Point { x, y }, Point { x: rx, y: ry }) = (centre, radius);
+        let Point { x, y } = centre;
+        let Point { x: rx, y: ry } = radius;
         _ = writeln!(self.shapes, r#"<ellipse cx="{x:.1}" cy="{y:.1}" rx="{rx:.1}" ry="{ry:.1}"{}/>"#, class(look));
     }
 
     fn draw_text(&mut self, centre: Point, text: &str, _: &StyleAttr) {
         let first_baseline = centre.y - text.lines().count() as f64 * LINE_HEIGHT / 2. + 0.78 * LINE_HEIGHT;
         for (number, line) in text.lines().enumerate() {
-            let (x, y) = (centre.x, first_baseline + number as f64 * LINE_HEIGHT);
+            let x = centre.x;
+            let y = first_baseline + number as f64 * LINE_HEIGHT;
             let line = line.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
             _ = writeln!(self.shapes, r#"<text x="{x:.1}" y="{y:.1}">{line}</text>"#);
         }
     }
 
-    /// `path` starts with a point and its control point, and goes on with control points and their points.
+    /// Draws a Bézier curve. The first pair in `path` is a point and then its control point. Each later pair is a
+    /// control point and then its point.
     fn draw_arrow(
         &mut self,
         path: &[(Point, Point)],
@@ -113,7 +119,7 @@ impl RenderBackend for Canvas {
         _ = writeln!(self.lines, "\"{start}{end}{}/>", class(look));
     }
 
-    /// Only records are clipped, and no picture has one.
+    /// Does nothing: the layout clips only shapes of the kind `record`, and no picture here has one.
     fn create_clip(&mut self, _: Point, _: Point, _: usize) -> ClipHandle {
         0
     }

@@ -1,9 +1,17 @@
-//! Automata that run side by side: all that have a label take it together, and internal steps are taken alone.
+//! The parallel composition of automata: all operands that have a label take it together, and each takes its internal
+//! steps alone.
+//!
+//! This is the inner loop of `monitor verify`. Unlike [`super::explore()`], it packs states into words and reuses its
+//! buffers, so that a state costs no allocation.
+
+mod tuples;
 
 use std::ops::ControlFlow;
 
+pub use self::tuples::Tuples;
 use super::draft::Draft;
-use super::{Action, Budget, Edge, Label, Lts, OutOfMemory, State, Tuples, working_bytes};
+use super::search::SearchTree;
+use super::{Action, Budget, Edge, Label, Lts, OutOfMemory, State, working_bytes};
 use crate::base::Interner;
 
 const STATES_PER_REPORT: usize = 1 << 12;
@@ -11,20 +19,22 @@ const STATES_PER_REPORT: usize = 1 << 12;
 #[derive(Clone, Copy)]
 pub struct Operand<'a, L> {
     pub lts: &'a Lts<L>,
-    /// Its labels, each once, and any others that it blocks.
+    /// The labels that the operand takes part in, each once. It blocks those for which `lts` has no edge.
     pub alphabet: &'a [L],
 }
 
-/// How a label is taken. It belongs to the first operand that has the label.
+/// The synchronisation rule of one label. It is stored with the first operand that has the label.
 #[derive(Clone)]
 struct Rule {
     action: Action,
     /// The other operands that have the label, and their own numbers for it.
     partners: Vec<(usize, Option<Action>)>,
+    /// Whether the step is hidden and may be taken ahead of all others. See [`Product::reduced`].
     is_eager: bool,
 }
 
-/// Gives its own next state, from the tuples before and after a step. Each ends with its state before.
+/// The transition function of an observer: from the tuple before a step, the step's label and the tuple after it, to
+/// the observer's next state. The last member of both tuples is the observer's state before the step.
 pub type Observer<'a, L> = &'a dyn Fn(&[State], Option<&L>, &[State]) -> State;
 
 pub struct Product<'a, L> {
@@ -32,11 +42,11 @@ pub struct Product<'a, L> {
     watcher: Option<usize>,
     observer: Option<Observer<'a, L>>,
     labels: Vec<L>,
-    /// By operand, and then by its action. The last of each is for the internal action.
+    /// The rules, indexed by operand and then by that operand's action. Each operand's last rule is for internal steps.
     rules: Vec<Vec<Option<Rule>>>,
 }
 
-/// A shortest way to a state that was sought.
+/// A shortest path from the product's initial state to the state that a search was looking for.
 pub struct Path<L> {
     /// Each step's label, and the state after it.
     pub steps: Vec<(Option<L>, State)>,
@@ -46,17 +56,20 @@ pub struct Path<L> {
 impl<L> Path<L> {
     /// Where each operand is at the end.
     pub fn end(&self) -> Vec<State> {
-        self.tuples.get(self.steps.last().map_or(0, |step| step.1)).collect()
+        let last = self.steps.last().map_or(0, |&(_, state)| state);
+        self.tuples.get(last).collect()
     }
 }
 
 impl<'a, L: Label> Product<'a, L> {
-    /// A `watcher` comes last in each tuple. It follows the others and blocks nothing: on a label that it has no edge
-    /// for, it goes to the state just past its own, where the product stops.
+    /// The product of `operands`. A `watcher` is a safety automaton, which comes last in each tuple. It follows the
+    /// operands and blocks nothing. On a label that it has no edge for, it goes to an error state, numbered one past
+    /// its own states, and there the product stops.
     pub fn new(operands: impl IntoIterator<Item = Operand<'a, L>>, watcher: Option<Operand<'a, L>>) -> Self {
         let operands: Vec<_> = operands.into_iter().chain(watcher.clone()).collect();
         let watcher = watcher.map(|_| operands.len() - 1);
-        let (mut labels, mut owners) = (Interner::default(), Vec::new());
+        let mut labels = Interner::default();
+        let mut owners = Vec::new();
         for (number, operand) in operands.iter().enumerate() {
             for label in operand.alphabet {
                 let index = labels.insert_full(label).0;
@@ -78,9 +91,9 @@ impl<'a, L: Label> Product<'a, L> {
         Self { operands, watcher, observer: None, labels: labels.into_iter().cloned().collect(), rules }
     }
 
-    /// Reduces the product while it is explored. A hidden step that is the only choice of all who take it commutes
-    /// with every other step, so the state after it is equivalent to the state before, whose other steps can be left
-    /// out. What remains is equivalent to the whole under divergence-preserving branching bisimulation.
+    /// Turns on partial-order reduction. A hidden step that is the only choice of every operand that takes it commutes
+    /// with every other step. The state after it is therefore equivalent to the state before, whose other steps can be
+    /// left out. What remains is equivalent to the whole product under divergence-preserving branching bisimulation.
     pub fn reduced(mut self, is_hidden: impl Fn(&L) -> bool) -> Self {
         for rule in self.rules.iter_mut().flatten().flatten() {
             rule.is_eager = rule.action.index().is_none_or(|index| is_hidden(&self.labels[index]));
@@ -88,7 +101,8 @@ impl<'a, L: Label> Product<'a, L> {
         self
     }
 
-    /// Adds a last member to each tuple, which starts at 0 and whose states need not be known beforehand.
+    /// Adds `observer`'s state as the last member of each tuple. It starts at 0, and its states need not be known
+    /// beforehand.
     pub fn observed(self, observer: Observer<'a, L>) -> Self {
         Self { observer: Some(observer), ..self }
     }
@@ -97,11 +111,12 @@ impl<'a, L: Label> Product<'a, L> {
         self.operands.iter().zip(tuple).all(|(lts, &state)| lts.is_final(state))
     }
 
+    /// Whether the watcher is in its error state.
     pub fn is_refused(&self, tuple: &[State]) -> bool {
         self.watcher.is_some_and(|watcher| tuple[watcher] as usize == self.operands[watcher].state_count())
     }
 
-    /// The budget has to allow for minimising the result too.
+    /// Builds the whole product. Fails unless `budget` also leaves room to minimise the result.
     pub fn explore(&self, budget: Budget) -> Result<(Lts<L>, Tuples), OutOfMemory> {
         let mut draft = Draft::new(&self.labels);
         let tuples = self.walk(budget, |_, tuple, edges| {
@@ -111,38 +126,33 @@ impl<'a, L: Label> Product<'a, L> {
         Ok((draft.lts, tuples))
     }
 
-    /// Keeps no edges. `is_sought` is told the operands' states, and whether they can take no step.
+    /// Finds a shortest path to a state that `is_sought` accepts, without storing the product's edges. `is_sought` is
+    /// given the operands' states, and whether no step leaves them.
     pub fn search(
         &self,
         budget: Budget,
         is_sought: impl Fn(&[State], bool) -> bool,
     ) -> Result<Option<Path<L>>, OutOfMemory> {
-        // The edge that leads back from each state but the first.
-        let (mut back, mut found) = (Vec::new(), None);
+        let mut tree = SearchTree::new();
+        let mut found = None;
         let tuples = self.walk(budget, |state, tuple, edges| {
             if is_sought(tuple, edges.is_empty()) {
                 found = Some(state);
                 return ControlFlow::Break(());
             }
             for edge in edges {
-                if edge.to as usize > back.len() {
-                    back.push(Edge { action: edge.action, to: state });
-                }
+                tree.add_edge(state, edge.action, edge.to);
             }
-            ControlFlow::Continue(size_of_val(&back[..]))
+            ControlFlow::Continue(tree.bytes())
         })?;
-        let Some(mut state) = found else { return Ok(None) };
-        let mut steps = Vec::new();
-        while state != 0 {
-            let Edge { action, to } = back[state as usize - 1];
-            steps.push((action.index().map(|index| self.labels[index].clone()), state));
-            state = to;
-        }
-        steps.reverse();
+        let Some(state) = found else { return Ok(None) };
+        let label = |action: Action| action.index().map(|index| self.labels[index].clone());
+        let steps = tree.path_to(state).into_iter().map(|(action, to)| (label(action), to)).collect();
         Ok(Some(Path { steps, tuples }))
     }
 
-    /// Goes breadth first. `visit` sees each state with its tuple and edges, and says how much memory it holds.
+    /// Visits the states breadth first. `visit` is given each state with its tuple and its edges. It either stops the
+    /// walk, or returns the bytes that the caller now holds, which count against `budget`.
     fn walk(
         &self,
         budget: Budget,
@@ -175,6 +185,7 @@ impl<'a, L: Label> Product<'a, L> {
     }
 }
 
+/// One breadth-first walk of a product, with the buffers that it reuses from state to state.
 struct Walk<'a, L> {
     product: &'a Product<'a, L>,
     tuples: Tuples,
@@ -183,9 +194,9 @@ struct Walk<'a, L> {
     from: State,
     tuple: Vec<State>,
     edges: Vec<Edge>,
-    /// For each partner in one rendezvous, the edges that it may take and which of them is being tried.
+    /// For each partner in the current rendezvous, the edges that it may take and the index of the one being tried.
     choices: Vec<(&'a [Edge], usize)>,
-    /// The packed tuple that each edge leads to, until the edges have their numbers.
+    /// The packed target tuple of each of `edges`, kept here until `number_targets` turns them into state numbers.
     targets: Vec<u64>,
 }
 
@@ -209,7 +220,8 @@ impl<'a, L: Label> Walk<'a, L> {
             {
                 self.take(operand, edge, rule)?;
                 self.number_targets();
-                // Going only forward, such steps form no cycle in which the others would be put off for ever.
+                // An eager step is taken alone only if it leads to a later state. Otherwise a cycle of eager steps
+                // could put off the other operands for ever.
                 if self.edges.pop_if(|edge| edge.to <= self.from).is_none() && !self.edges.is_empty() {
                     return Ok(());
                 }
@@ -235,11 +247,13 @@ impl<'a, L: Label> Walk<'a, L> {
                 fields[fields.len() - 1].set(target, observer(&self.tuple, label, &after));
             }
         }
-        self.edges.iter_mut().zip(self.tuples.insert_all(&self.targets)).for_each(|(edge, to)| edge.to = to);
+        for (edge, to) in self.edges.iter_mut().zip(self.tuples.insert_all(&self.targets)) {
+            edge.to = to;
+        }
         self.targets.clear();
     }
 
-    /// Adds an edge for each way in which the partners can join `operand`.
+    /// Adds an edge of the product for each way in which the partners in `rule` can join `operand` as it takes `edge`.
     fn take(&mut self, operand: usize, edge: &Edge, rule: &Rule) -> Result<(), OutOfMemory> {
         let Product { operands, watcher, .. } = self.product;
         self.choices.clear();
@@ -263,8 +277,11 @@ impl<'a, L: Label> Walk<'a, L> {
             let Some(turning) = self.choices.iter().position(|(edges, chosen)| chosen + 1 < edges.len()) else {
                 return Ok(());
             };
-            self.choices[..turning].iter_mut().for_each(|choice| choice.1 = 0);
-            self.choices[turning].1 += 1;
+            for (_, chosen) in self.choices[..turning].iter_mut() {
+                *chosen = 0;
+            }
+            let (_, chosen) = &mut self.choices[turning];
+            *chosen += 1;
             let pending = 2 * size_of_val(&self.targets[..]) + working_bytes(0, self.edges.len());
             self.budget.afford(self.tuples.bytes() + pending)?;
         }

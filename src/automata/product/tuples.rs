@@ -1,9 +1,20 @@
-//! The states of a product, packed into words and numbered in the order of their arrival.
+//! The states of a product: tuples of the operands' states, packed into words and numbered as they are found.
+//!
+//! Each operand gets as many bits as its number of states needs, and no field straddles two words. For operands with 5,
+//! 2 and 200 states, a tuple is one word:
+//!
+//! ```text
+//!  63            12 11         4   3   2     0
+//! +----------------+------------+-----+-------+
+//! |     unused     |  operand 2 |  1  |   0   |
+//! +----------------+------------+-----+-------+
+//! ```
 
 use super::State;
 
 const EMPTY: State = State::MAX;
 const FIRST_SLOTS: usize = 16;
+/// A hash table with more slots than this is assumed not to fit in the processor's cache.
 const CACHED_SLOTS: usize = 1 << 16;
 
 /// Where one operand's state lies in a tuple.
@@ -26,22 +37,25 @@ impl Field {
 
 pub struct Tuples {
     pub(super) fields: Vec<Field>,
-    /// The words in one tuple.
+    /// The number of words in one tuple.
     pub(super) width: usize,
     words: Vec<u64>,
     count: usize,
-    /// A hash table with linear probing, at most half full.
+    /// A hash table of tuple numbers, with linear probing. It is at most half full.
     slots: Vec<State>,
 }
 
 impl Tuples {
-    /// Holds only the tuple of zeros. `sizes` are the operands' numbers of states.
+    /// A set that holds only the initial tuple, in which every operand is in state 0. `sizes` are the operands' numbers
+    /// of states.
     pub(super) fn new(sizes: impl Iterator<Item = usize>) -> Self {
-        let (mut word, mut used) = (0, 0);
+        let mut word = 0;
+        let mut used = 0;
         let place = |size: usize| {
             let bits = size.next_power_of_two().trailing_zeros();
             if used + bits.max(1) > u64::BITS {
-                (word, used) = (word + 1, 0);
+                word = word + 1;
+                used = 0;
             }
             used += bits;
             Field { word, shift: used - bits, mask: (1 << bits) - 1 }
@@ -56,13 +70,14 @@ impl Tuples {
         self.count
     }
 
-    /// The state of each operand.
+    /// The state of each operand in the product's state `state`.
     pub fn get(&self, state: State) -> impl Iterator<Item = State> {
         let tuple = self.packed(state);
         self.fields.iter().map(move |field| field.get(tuple))
     }
 
-    /// With the table as it is just after it has grown.
+    /// The memory in use, counting the hash table at its emptiest: four slots for each tuple, as just after it has
+    /// grown.
     pub(super) fn bytes(&self) -> usize {
         size_of_val(&self.words[..]) + 4 * size_of::<State>() * self.count
     }
@@ -71,9 +86,9 @@ impl Tuples {
         &self.words[state as usize * self.width..][..self.width]
     }
 
-    /// Gives the number of each of `tuples`, which lie end to end.
+    /// Returns the number of each packed tuple in `tuples`, and adds those that are new.
     pub(super) fn insert_all(&mut self, tuples: &[u64]) -> impl Iterator<Item = State> {
-        // Loads on which no branch depends wait for memory together, and leave what `insert` needs in the cache.
+        // Prefetch what `insert` will read. No branch depends on these loads, so their cache misses overlap.
         if self.slots.len() > CACHED_SLOTS {
             let first_word = |tuple| {
                 let state = self.slots[hash(tuple) & (self.slots.len() - 1)];
@@ -104,7 +119,7 @@ impl Tuples {
         self.count as State - 1
     }
 
-    /// The first slot for `tuple` that is empty or whose state `matches`.
+    /// The first slot on `tuple`'s probe sequence that is empty, or that holds a state which `matches` accepts.
     fn probe(&self, tuple: &[u64], matches: impl Fn(State) -> bool) -> usize {
         let mut slot = hash(tuple);
         loop {

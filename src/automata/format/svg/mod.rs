@@ -18,11 +18,12 @@ use layout::topo::layout::VisualGraph;
 
 use self::canvas::{Canvas, look, text_size};
 use super::diagram::{Diagram, Link, Node, Outline};
-use super::{Lts, dot};
+use super::dot;
+use crate::automata::Lts;
 use crate::base::Interner;
 use crate::base::text::printable;
 
-/// Past these nobody can follow the picture, and the layout takes seconds.
+/// The limits on a picture's size. Nobody can follow a larger one, and its layout takes seconds.
 const MAX_NODES: usize = 40;
 const MAX_ARROWS: usize = 80;
 const MAX_LABELS: usize = 150;
@@ -31,12 +32,13 @@ const STATE_DIAMETER: f64 = 36.;
 /// An oval is this much wider than the text in it.
 const OVAL_STRETCH: f64 = 1.15;
 const START_DIAMETER: f64 = 6.;
-/// The library nudges bends up and down by whole pixels, and panics if two meet. No two rows are that far apart.
+/// The space around each shape. The layout library moves bends up and down by whole pixels, and panics if two meet. The
+/// odd fraction keeps any two rows from being a whole number of pixels apart.
 const MARGIN: Point = Point { x: 24., y: 26.37 };
-/// From a node to the label of its loop.
+/// The distance from a node to the label of its loop.
 const LOOP_WIDTH: f64 = 30.;
 
-/// Edges between the same two states share an arrow, with a line for each label.
+/// The SVG picture of `lts`. Edges between the same two states share an arrow, with a line of text for each label.
 pub fn draw<L: Display>(lts: &Lts<L>) -> Result<String> {
     let mut diagram = Diagram::default();
     diagram.add_node("", Outline::Point);
@@ -51,17 +53,20 @@ pub fn draw<L: Display>(lts: &Lts<L>) -> Result<String> {
     draw_diagram(&diagram)
 }
 
-/// A labelled arrow for each `(from, label, to)`, between named nodes.
+/// The SVG picture of a graph with named nodes, and an arrow for each `(from, label, to)` in `links`.
 pub fn draw_network<'a>(links: impl IntoIterator<Item = (&'a str, &'a str, &'a str)>) -> Result<String> {
-    let (mut names, mut diagram) = (Interner::default(), Diagram::default());
+    let mut names = Interner::default();
+    let mut diagram = Diagram::default();
     for (from, label, to) in links {
         diagram.link(names.insert_full(from).0, names.insert_full(to).0).labels.push(label.to_owned());
     }
-    names.into_iter().for_each(|name| _ = diagram.add_node(name, Outline::Single));
+    for name in names {
+        diagram.add_node(name, Outline::Single);
+    }
     draw_diagram(&diagram)
 }
 
-/// What stands in for a picture that could not be drawn.
+/// An SVG picture that shows only `text`, in place of a picture that could not be drawn.
 pub fn draw_notice(text: &str) -> String {
     let mut canvas = Canvas::default();
     label_box(&[text.to_owned()], false).render(false, &mut canvas);
@@ -100,7 +105,9 @@ pub fn draw_diagram(diagram: &Diagram) -> Result<String> {
     );
     let mut finished = Vec::new();
     let mut is_visited = vec![false; nodes.len()];
-    (0..nodes.len()).for_each(|node| visit(node, diagram, &mut is_visited, &mut finished));
+    for node in 0..nodes.len() {
+        visit(node, diagram, &mut is_visited, &mut finished);
+    }
     let height = |node| finished.iter().position(|&other| other == node);
 
     let mut graph = VisualGraph::new(DIRECTION);
@@ -108,7 +115,8 @@ pub fn draw_diagram(diagram: &Diagram) -> Result<String> {
     let mut loops = Vec::new();
     for (&(from, to), Link { labels, is_marked }) in arrows {
         let arrow = Arrow { look: look(*is_marked), ..Arrow::default() };
-        let (source, target) = (handles[from], handles[to]);
+        let source = handles[from];
+        let target = handles[to];
         if labels.is_empty() {
             graph.add_edge(arrow, source, target);
             continue;
@@ -130,20 +138,23 @@ pub fn draw_diagram(diagram: &Diagram) -> Result<String> {
         }
     }
     let mut canvas = Canvas::default();
-    // The library asserts much about its own geometry, and a picture is not worth the analysis that came before it.
+    // The layout library has many assertions about its own geometry. A failed picture must not throw away the analysis
+    // that came before it.
     let laid_out = catch_unwind(AssertUnwindSafe(|| graph.do_it(false, false, false, &mut canvas)));
     ensure!(laid_out.is_ok(), "the layout failed");
-    loops.into_iter().for_each(|(node, label)| draw_loop(&mut canvas, graph.element(node), label));
+    for (node, label) in loops {
+        draw_loop(&mut canvas, graph.element(node), label);
+    }
     Ok(canvas.finish())
 }
 
-/// Depth first, so that only the arrows that close a cycle point upwards.
+/// Adds the nodes below `node` to `finished` in depth-first postorder. When nodes are stacked in that order, only the
+/// arrows that close a cycle point upwards.
 fn visit(node: usize, diagram: &Diagram, is_visited: &mut [bool], finished: &mut Vec<usize>) {
     if !std::mem::replace(&mut is_visited[node], true) {
-        diagram
-            .links
-            .range((node, 0)..(node + 1, 0))
-            .for_each(|(&(_, to), _)| visit(to, diagram, is_visited, finished));
+        for (&(_, to), _) in diagram.links.range((node, 0)..(node + 1, 0)) {
+            visit(to, diagram, is_visited, finished);
+        }
         finished.push(node);
     }
 }
