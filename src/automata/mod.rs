@@ -20,6 +20,6 @@ pub use budget::{Budget, OutOfMemory, working_bytes};
 pub use explore::{Explored, Successors, TooLarge, explore, explore_all};
 pub use format::{aut, diagram, dot, svg};
 pub use lts::{Action, Builder, Edge, Label, Lts, State};
-pub use product::{Operand, Path, Product, Tuples};
+pub use product::{Operand, Path, Product};
 pub use reduce::{Equivalence, Quotient};
 pub use search::{Search, mark_reachable};

@@ -23,14 +23,14 @@ pub struct Analysis {
     pub module: String,
     /// The files that were read.
     pub files: Vec<SourceFile>,
-    /// `main` comes first, if there is one.
+    /// The kinds of goroutine. `main` comes first, if there is one.
     pub roles: Vec<Role>,
     pub channels: Vec<Channel>,
     /// The element types that a binary may spell in another way, such as aliases and type parameters.
     pub inexact_types: BTreeSet<String>,
     /// The alphabet of all views.
     pub operations: Vec<Operation>,
-    /// Sorted, without duplicates.
+    /// Which roles may send which types to each other. Sorted, without duplicates.
     pub interactions: Vec<Interaction>,
     pub findings: Vec<Finding>,
     pub gaps: Vec<Gap>,
@@ -38,15 +38,21 @@ pub struct Analysis {
 }
 
 impl Analysis {
-    /// `tree/tree.go:12`, relative to the module's root.
+    /// A position as it is shown to the user, such as `tree/tree.go:12`. The path is relative to the module's root.
     pub fn locate(&self, at: Position) -> String {
         format!("{}:{}", self.files[at.file].path.display(), at.line)
+    }
+
+    /// Whether a message that role `from` sends on `channel` can be received by role `to`. A lone goroutine receives
+    /// its own message only by way of a buffer.
+    pub fn can_deliver(&self, from: RoleId, to: RoleId, channel: ChannelId) -> bool {
+        from != to || self.roles[from].many || self.channels[channel].may_be_buffered()
     }
 }
 
 #[derive(Debug, Clone)]
 pub struct SourceFile {
-    /// Relative to [`Analysis::root`].
+    /// The file's path, relative to [`Analysis::root`].
     pub path: PathBuf,
     /// The declared functions, by which to tell whether a binary was built from this file.
     pub functions: Vec<Declaration>,
@@ -54,26 +60,26 @@ pub struct SourceFile {
 
 #[derive(Debug, Clone)]
 pub struct Declaration {
-    /// `worker`, or `ledger.run` for a method: without the package, `(*` or type parameters.
+    /// The function's name without its package, `(*` or type parameters: `worker`, or `ledger.run` for a method.
     pub name: String,
-    /// From `func` to the closing brace.
+    /// The lines from `func` to the closing brace.
     pub lines: RangeInclusive<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Position {
     pub file: FileId,
-    /// From 1.
+    /// The line's number, counted from 1.
     pub line: u32,
 }
 
-/// Where something is written, and where a binary may say that it is.
+/// The position of an operation in the source, and the lines that a binary may give for it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Site {
-    /// The line to show.
+    /// The position that is shown to the user.
     pub at: Position,
-    /// The lines of the same file to which a line table may attribute it: all those of the expression or, for a case
-    /// of a `select`, of the whole statement. Sites may overlap, so an event may match several.
+    /// The lines of the same file to which a line table may attribute the operation: all those of its expression or,
+    /// for a case of a `select`, of the whole statement. Sites may overlap, so one event in a run may match several.
     pub lines: RangeInclusive<u32>,
 }
 
@@ -86,22 +92,26 @@ impl Site {
 /// The goroutines that share an entry function.
 #[derive(Debug, Clone)]
 pub struct Role {
-    /// The participant: `main`, `worker`, `tree.Walk`, `ledger.run`, `main.func1`. Unique.
+    /// The role's unique name, which is also its name as a participant in a choreography: `main`, `worker`,
+    /// `tree.Walk`, `ledger.run`, `main.func1`.
     pub name: String,
-    /// The `go` statements that start it. One whose function is a variable may be listed by several roles. Empty for
-    /// `main`, and for a function that code outside the module may call on a goroutine of its own, such as a handler.
+    /// The `go` statements that start the role. A statement whose function is a variable may be listed by several
+    /// roles. The list is empty for `main`, and for a function that code outside the module may call on a goroutine of
+    /// its own, such as an HTTP handler.
     pub spawned_at: Vec<Site>,
-    /// Whether a run may have more than one.
+    /// Whether a run may have more than one goroutine of this role. Such a role is called a *pool*.
     pub many: bool,
-    /// Whether it may end the process, by `os.Exit` or a call of `panic`, where its views only end.
+    /// Whether the role may end the whole process, by `os.Exit` or `panic`. Its views show that only as a final state.
     pub may_exit: bool,
-    /// Whether it may wait for something that is in no view: a lock, a `WaitGroup`, what it polls, or other code.
+    /// Whether the role may wait for something that no view shows: a lock, a `WaitGroup`, a condition that it polls, or
+    /// code outside the module.
     pub waits_unseen: bool,
-    /// Everything that a correct run may do, including what is deferred when a panic interrupts it at any point.
+    /// The view that runs are checked against. It allows everything that a correct run may do, including the deferred
+    /// calls that run when a panic interrupts the goroutine at any point.
     pub view: View,
-    /// The part of `view` in which nothing panics unless it calls `panic`, or the module recovers from it: the one to
-    /// draw and to compose.
-    pub calm_view: View,
+    /// The view that is drawn and composed. It has a panic edge only where the source calls `panic`, or where the
+    /// module would recover from a panic.
+    pub view_without_panics: View,
 }
 
 /// A deterministic, minimal automaton over operations. State 0 is the start.
@@ -127,15 +137,17 @@ pub struct ViewState {
 pub struct Operation {
     pub action: Action,
     pub site: Site,
-    /// Whether it is a case of a `select`. The compiler turns a small `select` into a plain operation.
+    /// Whether the operation is a case of a `select`. The compiler turns a small `select` into a plain operation.
     pub in_select: bool,
-    /// Whether it is `defer close(c)` or `go close(c)`, which a binary performs in a wrapper of its own.
+    /// Whether the operation is `defer close(c)` or `go close(c)`, which the compiler moves into a wrapper function.
     pub wrapped: bool,
-    /// In a calm view, a receive whose `ok` is tested at once, as by a `range`, is two operations: one for each value.
+    /// The `ok` that a receive gives. In a view without panics, a receive whose `ok` is tested at once, as by a
+    /// `range`, is split into two operations, one for each value. Every other operation has `None`.
     pub ok: Option<bool>,
 }
 
-/// An empty set of channels means that the channel is always nil.
+/// What an operation does, with the channels that its operand may be. An empty list means that the operand is always
+/// nil.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Action {
     Send(Vec<ChannelId>),
@@ -145,7 +157,7 @@ pub enum Action {
 }
 
 impl Action {
-    /// The channels that it may concern, sorted.
+    /// The channels that the action may concern, sorted.
     pub fn channels(&self) -> &[ChannelId] {
         match self {
             Action::Send(channels) | Action::Receive(channels) | Action::Close(channels) => channels,
@@ -160,22 +172,28 @@ pub struct Channel {
     pub origin: Origin,
     /// The element type as the source writes it; empty for [`Origin::Unknown`].
     pub element: String,
-    /// `None` unless it is a constant.
+    /// The size of the buffer, if the source gives it as a constant.
     pub capacity: Option<usize>,
-    /// Whether a run may make more than one.
+    /// Whether a run may evaluate the expression more than once, and so make several channels.
     pub many: bool,
-    /// Whether code outside the module may hold it, and so send, receive or close unseen.
+    /// Whether code outside the module may hold the channel, and so send, receive or close unseen.
     pub escapes: bool,
+}
+
+impl Channel {
+    pub fn may_be_buffered(&self) -> bool {
+        self.capacity != Some(0)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Origin {
     Made(Site),
-    /// A timer's or a ticker's.
+    /// The channel of a timer or a ticker.
     Timer,
-    /// A context's `Done`.
+    /// The channel that a context's `Done` returns.
     Context,
-    /// Whatever the analysis could not follow. It may be any channel at all, also one that the module made.
+    /// A channel that the analysis could not follow. It may be any channel at all, even one that the module made.
     Unknown,
 }
 
@@ -209,20 +227,20 @@ impl FindingKind {
 pub struct Finding {
     pub kind: FindingKind,
     pub at: Position,
-    /// The steps that lead there. The last is the faulty one.
+    /// The steps that lead to the fault. The last is the faulty operation.
     pub schedule: Vec<Step>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Step {
-    /// The participant, numbered from the second of its name: `worker`, `worker#2`.
+    /// The goroutine's role, with a number for the second and later goroutines of that role: `worker`, `worker#2`.
     pub goroutine: String,
     pub at: Position,
-    /// What it does: `sends on the channel made at main.go:7`.
+    /// What the goroutine does, such as `sends on the channel made at main.go:7`.
     pub what: String,
 }
 
-/// A place where the analysis could not follow, and allowed more.
+/// A place in the source that the analysis could not follow, so that the views allow more than the program does.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Gap {
     pub at: Position,

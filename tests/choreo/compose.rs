@@ -49,7 +49,7 @@ fn program(sketches: Vec<Sketch>, capacities: Vec<Option<usize>>) -> Analysis {
             may_exit: false,
             waits_unseen: false,
             view: view.clone(),
-            calm_view: view,
+            view_without_panics: view,
         });
     }
     analysis

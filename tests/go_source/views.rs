@@ -94,9 +94,9 @@ fn deferred_calls_run_backwards_and_after_any_panic() {
     );
     program.check("main", &["one two b a after .", "one b a after", "b a after"], &["one two a b", "one two after"]);
     // The view that is drawn has only the panics that the module recovers from.
-    assert!(program.follows(&program.role("main").calm_view, "one b"));
+    assert!(program.follows(&program.role("main").view_without_panics, "one b"));
     let careless = Program::new(&program.text.replace("package main", "").replace("recover()", ""));
-    assert!(!careless.follows(&careless.role("main").calm_view, "one b"));
+    assert!(!careless.follows(&careless.role("main").view_without_panics, "one b"));
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn a_defer_in_a_loop_runs_any_number_of_times_and_exit_skips_it() {
         }",
     );
     program.check("main", &["send .", "send late late late .", "send doomed ."], &["send late send"]);
-    assert!(!program.follows(&program.role("main").calm_view, "send doomed late"));
+    assert!(!program.follows(&program.role("main").view_without_panics, "send doomed late"));
 }
 
 #[test]

@@ -1,31 +1,33 @@
-//! From local views to a choreography that can be saved as a contract.
+//! Composes local views into a choreography that can be saved as a contract.
 //!
-//! An edge stands where a message arrives. A buffer lets its sender run ahead of that, and the goroutines of a pool
-//! share their edges, so a projection may forbid what one goroutine really does. Each projection is therefore held
-//! against the role's own behaviour, and what it would wrongly forbid is listed in the file as allowed at any time.
+//! A choreography has one edge for a message, at the moment when it arrives. But a buffer lets the sender run ahead of
+//! that, and the goroutines of a pool share their edges, so a projection may forbid what one goroutine really does.
+//! Each projection is therefore compared with the role's own behaviour, and what it would wrongly forbid is listed in
+//! the file as allowed at any time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::contract::{ANYTIME_KEY, Anytime, END, INEXACT_KEY, UNCHECKED_KEY, VERSION, VERSION_KEY};
 use super::local::{Offer, callback_offers, expose, offers, talks_on_lost_channels};
-use super::product::{Event, Product, is_buffered, product};
-use super::project::{Liberties, project};
+use super::product::{GlobalEvent, Product, product};
+use super::project::{Unordered, project};
 use super::{Exchange, Move};
 use crate::automata::{Lts, dot};
 use crate::go::model::{Analysis, ChannelId, Role, RoleId};
 
 const MAX_STATES: usize = 2000;
-/// A choreography of this size is not worth coarsening.
+/// A choreography with at most this many states is easy to read, so no coarser one is tried.
 const READABLE_STATES: usize = 12;
 /// How many messages of each buffer to keep in order, from the most exact to the smallest.
 const DEPTHS: [usize; 3] = [4, 1, 0];
-/// With more exceptions than this a participant is left unchecked, so that the file stays in proportion.
-const MAX_LIBERTIES: usize = 100;
+/// A participant that would need more exchanges allowed at any time is left unchecked instead, to keep the file small.
+const MAX_UNORDERED: usize = 100;
 const MAX_INCLUSION_STATES: usize = 100_000;
 
 pub struct Choreography {
     pub lts: Lts<Exchange>,
-    /// False if the order was too large to work out: then there is one state, in which anything may happen.
+    /// Whether the order of the exchanges was worked out. If that was too large a job, `lts` has one state, in which
+    /// any exchange may happen.
     pub is_ordered: bool,
     anytime: Anytime,
     unchecked: BTreeSet<String>,
@@ -47,23 +49,27 @@ impl Choreography {
         let mut stray_events = composer.conceivable_events(&callbacks);
         stray_events.retain(|&event| callbacks.iter().any(|&offer| concerns(event, offer)));
 
-        let (mut anytime, mut unchecked) = (Anytime::new(), BTreeSet::new());
+        let mut anytime = Anytime::new();
+        let mut unchecked = BTreeSet::new();
         for (id, role) in analysis.roles.iter().enumerate() {
-            let liberties = (!talks_on_lost_channels(analysis, role)).then(|| {
-                let strays = composer.parts(id, &stray_events).into_iter().map(|part| part.exchange).collect();
-                composer.liberties(id, &composer.parts(id, &events), strays, &lts, product.as_ref())
-            });
-            match liberties.filter(|liberties| liberties.exchanges.len() <= MAX_LIBERTIES) {
-                Some(liberties) => _ = anytime.insert(role.name.clone(), liberties),
-                None => _ = unchecked.insert(role.name.clone()),
+            if talks_on_lost_channels(analysis, role) {
+                unchecked.insert(role.name.clone());
+                continue;
+            }
+            let strays = composer.parts(id, &stray_events).into_iter().map(|part| part.exchange).collect();
+            let unordered = composer.unordered(id, &composer.parts(id, &events), strays, &lts, product.as_ref());
+            if unordered.exchanges.len() <= MAX_UNORDERED {
+                anytime.insert(role.name.clone(), unordered);
+            } else {
+                unchecked.insert(role.name.clone());
             }
         }
         Self { lts, is_ordered: product.is_some(), anytime, unchecked, inexact_types: analysis.inexact_types.clone() }
     }
 
     pub fn to_dot(&self) -> String {
-        let lines = self.anytime.iter().flat_map(|(name, liberties)| {
-            let labels = liberties.exchanges.iter().map(Exchange::to_string).chain(liberties.end.then(|| END.into()));
+        let lines = self.anytime.iter().flat_map(|(name, unordered)| {
+            let labels = unordered.exchanges.iter().map(Exchange::to_string).chain(unordered.end.then(|| END.into()));
             labels.map(move |label| format!("{name}: {label}"))
         });
         let mut attributes = vec![
@@ -78,8 +84,8 @@ impl Choreography {
 }
 
 /// One way in which a role takes part in an event.
-struct Part {
-    event: Event,
+struct Participation {
+    event: GlobalEvent,
     offer: Offer,
     exchange: Exchange,
     own: Move,
@@ -91,21 +97,23 @@ struct Composer<'a> {
 }
 
 impl Composer<'_> {
-    /// The most exact choreography that is readable, else the smallest. Buffers lose their order first, and then pools.
+    /// The product and the choreography from the most exact attempt that is readable, or else from the smallest. Each
+    /// attempt is coarser than the last: first buffers lose the order of their messages, and then pools that of their
+    /// steps.
     fn order(&self) -> Option<(Product, Lts<Exchange>)> {
-        let buffers = |offer: &Offer| matches!(*offer, Offer::Send(channel) if is_buffered(self.analysis, channel));
+        let buffers =
+            |offer: &Offer| matches!(*offer, Offer::Send(channel) if self.analysis.channels[channel].may_be_buffered());
         let has_buffers = self.locals.iter().flat_map(Lts::labels).any(buffers);
-        let jumble = |(local, role): (&Lts<Offer>, &Role)| match role.many {
-            true => Lts::any_order(local.labels().copied()),
-            false => local.clone(),
+        let forget_order = |(local, role): (&Lts<Offer>, &Role)| {
+            if role.many { Lts::any_order(local.labels().copied()) } else { local.clone() }
         };
-        let jumbled: Vec<Lts<Offer>> = self.locals.iter().zip(&self.analysis.roles).map(jumble).collect();
+        let unordered_pools: Vec<Lts<Offer>> = self.locals.iter().zip(&self.analysis.roles).map(forget_order).collect();
         let depths = if has_buffers { &DEPTHS[..] } else { &[0] };
         let exact_pools = depths.iter().map(|&depth| (self.locals, depth));
         let has_pools = self.analysis.roles.iter().any(|role| role.many);
 
         let mut best: Option<(Product, Lts<Exchange>)> = None;
-        for (locals, depth) in exact_pools.chain(has_pools.then_some((&jumbled[..], 0))) {
+        for (locals, depth) in exact_pools.chain(has_pools.then_some((&unordered_pools[..], 0))) {
             let attempt = product(self.analysis, locals, depth).and_then(|product| {
                 let lts = product.lts.relabel(|&event| self.exchange(event)).minimise(MAX_STATES)?;
                 Ok((product, lts))
@@ -118,9 +126,9 @@ impl Composer<'_> {
         best.filter(|(_, lts)| lts.state_count() <= MAX_STATES)
     }
 
-    /// Every event that the views offer, whether or not they can offer it at the same time. Any role may make the
-    /// `shared` offers too.
-    fn conceivable_events(&self, shared: &[Offer]) -> BTreeSet<Event> {
+    /// Every event that the views offer, whether or not its parties can offer it at the same time. The `shared` offers
+    /// count as made by every role.
+    fn conceivable_events(&self, shared: &[Offer]) -> BTreeSet<GlobalEvent> {
         let offers_of = |role: RoleId| self.locals[role].labels().chain(shared).map(move |&offer| (role, offer));
         let all_offers = || (0..self.locals.len()).flat_map(offers_of);
         let mut receivers: BTreeMap<ChannelId, Vec<RoleId>> = BTreeMap::new();
@@ -132,13 +140,17 @@ impl Composer<'_> {
         let mut events = BTreeSet::new();
         for (from, offer) in all_offers() {
             match offer {
-                Offer::Spawn(child) => _ = events.insert(Event::Spawn { parent: from, child }),
+                Offer::Spawn(child) => {
+                    events.insert(GlobalEvent::Spawn { parent: from, child });
+                }
                 Offer::Send(channel) => {
-                    let has_buffer = is_buffered(self.analysis, channel);
-                    let can_meet = |to: &&RoleId| **to != from || has_buffer || self.analysis.roles[from].many;
+                    let has_buffer = self.analysis.channels[channel].may_be_buffered();
+                    let can_meet = |to: &&RoleId| self.analysis.can_deliver(from, **to, channel);
                     let others = receivers.get(&channel).into_iter().flatten().filter(can_meet);
-                    events.extend(others.map(|&to| Event::Deliver { from, to, channel }));
-                    events.extend(has_buffer.then_some(Event::Put { from, channel }));
+                    events.extend(others.map(|&to| GlobalEvent::Deliver { from, to, channel }));
+                    if has_buffer {
+                        events.insert(GlobalEvent::Put { from, channel });
+                    }
                 }
                 Offer::Receive(_) | Offer::FindClosed(_) | Offer::Close(_) => {}
             }
@@ -146,91 +158,100 @@ impl Composer<'_> {
         events
     }
 
-    fn exchange(&self, event: Event) -> Option<Exchange> {
+    fn exchange(&self, event: GlobalEvent) -> Option<Exchange> {
         let name = |role: RoleId| self.analysis.roles[role].name.as_str();
         match event {
-            Event::Spawn { parent, child } => Some(Exchange::spawn(name(parent), name(child))),
-            Event::Put { .. } => None,
-            Event::Deliver { from, to, channel } => {
+            GlobalEvent::Spawn { parent, child } => Some(Exchange::spawn(name(parent), name(child))),
+            GlobalEvent::Put { .. } => None,
+            GlobalEvent::Deliver { from, to, channel } => {
                 Some(Exchange::message(name(from), name(to), &self.analysis.channels[channel].element))
             }
         }
     }
 
-    fn parts(&self, role: RoleId, events: &BTreeSet<Event>) -> Vec<Part> {
+    /// The ways in which `role` takes part in `events`.
+    fn parts(&self, role: RoleId, events: &BTreeSet<GlobalEvent>) -> Vec<Participation> {
         let mut parts = Vec::new();
         let mut add = |event, offer, labelled_as| {
             let Some(exchange) = self.exchange(labelled_as) else { return };
             let [active, passive] = exchange.halves();
             let own = if matches!(offer, Offer::Receive(_)) { passive } else { active };
-            parts.extend(own.map(|own| Part { event, offer, exchange, own }));
+            if let Some(own) = own {
+                parts.push(Participation { event, offer, exchange, own });
+            }
         };
         for &event in events {
             match event {
-                Event::Spawn { parent, child } if parent == role => add(event, Offer::Spawn(child), event),
-                Event::Put { from, channel } if from == role => {
-                    let deliver = |to| Event::Deliver { from, to, channel };
+                GlobalEvent::Spawn { parent, child } if parent == role => add(event, Offer::Spawn(child), event),
+                GlobalEvent::Put { from, channel } if from == role => {
+                    let deliver = |to| GlobalEvent::Deliver { from, to, channel };
                     let arrivals = Vec::from_iter((0..self.locals.len()).map(deliver).filter(|it| events.contains(it)));
-                    // A message that nobody takes stays with its sender.
+                    // A message that no role receives is labelled as one from the sender to itself.
                     let arrivals = if arrivals.is_empty() { vec![deliver(from)] } else { arrivals };
-                    arrivals.into_iter().for_each(|arrival| add(event, Offer::Send(channel), arrival));
+                    for arrival in arrivals {
+                        add(event, Offer::Send(channel), arrival);
+                    }
                 }
-                Event::Deliver { from, to, channel } => {
-                    if from == role && !is_buffered(self.analysis, channel) {
+                GlobalEvent::Deliver { from, to, channel } => {
+                    if from == role && !self.analysis.channels[channel].may_be_buffered() {
                         add(event, Offer::Send(channel), event);
                     }
                     if to == role {
                         add(event, Offer::Receive(channel), event);
                     }
                 }
-                Event::Spawn { .. } | Event::Put { .. } => {}
+                GlobalEvent::Spawn { .. } | GlobalEvent::Put { .. } => {}
             }
         }
         parts
     }
 
-    /// The first of several growing sets of liberties with which the role's projection allows all that it may do. Each
-    /// set includes the exchanges in `given`.
-    fn liberties(
+    /// What `role` must be allowed at any time for its projection of `choreography` to accept all that it may do.
+    /// Several growing sets are tried, and the first that suffices is returned. Each includes the exchanges in `given`.
+    fn unordered(
         &self,
         role: RoleId,
-        parts: &[Part],
+        parts: &[Participation],
         given: BTreeSet<Exchange>,
         choreography: &Lts<Exchange>,
         product: Option<&Product>,
-    ) -> Liberties {
-        let with = |wanted: &dyn Fn(&Part) -> bool| -> BTreeSet<Exchange> {
+    ) -> Unordered {
+        let with = |wanted: &dyn Fn(&Participation) -> bool| -> BTreeSet<Exchange> {
             let is_unordered =
-                |part: &Part| self.meets_a_stranger(role, part) || !choreography.has_label(&part.exchange);
+                |part: &Participation| self.involves_a_handler(role, part) || !choreography.has_label(&part.exchange);
             let chosen = parts.iter().filter(|&part| wanted(part) || is_unordered(part));
             chosen.map(|part| &part.exchange).chain(&given).cloned().collect()
         };
-        let Some(product) = product else { return Liberties { exchanges: with(&|_| false), end: false } };
-        let behaviour = match self.analysis.roles[role].many {
-            true => self.behaviour_alone(role, parts),
-            false => behaviour_within(product, role, parts),
+        let Some(product) = product else { return Unordered { exchanges: with(&|_| false), end: false } };
+        let behaviour = if self.analysis.roles[role].many {
+            self.behaviour_alone(role, parts)
+        } else {
+            behaviour_within(product, role, parts)
         };
-        let mut tiers = vec![with(&|_| false), with(&|part| matches!(part.event, Event::Put { .. })), with(&|_| true)];
+        let mut tiers =
+            vec![with(&|_| false), with(&|part| matches!(part.event, GlobalEvent::Put { .. })), with(&|_| true)];
         tiers.dedup();
         let mut candidates =
-            tiers.iter().flat_map(|tier| [false, true].map(|end| Liberties { exchanges: tier.clone(), end }));
-        let suffices = |liberties: &Liberties| {
-            let projection = project(choreography, &self.analysis.roles[role].name, liberties);
+            tiers.iter().flat_map(|tier| [false, true].map(|end| Unordered { exchanges: tier.clone(), end }));
+        let suffices = |unordered: &Unordered| {
+            let projection = project(choreography, &self.analysis.roles[role].name, unordered);
             projection.is_ok_and(|projection| projection.includes(&behaviour, MAX_INCLUSION_STATES) == Ok(true))
         };
-        candidates.find(suffices).unwrap_or_else(|| Liberties { exchanges: with(&|_| true), end: true })
+        candidates.find(suffices).unwrap_or_else(|| Unordered { exchanges: with(&|_| true), end: true })
     }
 
-    /// A handler runs on a goroutine that is named after code outside the module, so a run may not count its messages.
-    fn meets_a_stranger(&self, role: RoleId, part: &Part) -> bool {
-        let is_stranger = |other: &Role| other.many && other.spawned_at.is_empty();
+    /// Whether the other party in `part` is a handler, which code outside the module calls on a goroutine of its own.
+    /// At run time that goroutine is named after the outside code, so its messages may not be counted.
+    fn involves_a_handler(&self, role: RoleId, part: &Participation) -> bool {
+        let is_handler = |other: &Role| other.many && other.spawned_at.is_empty();
         let names_another =
             |&(id, other): &(RoleId, &Role)| id != role && part.exchange.parties().contains(&&*other.name);
-        self.analysis.roles.iter().enumerate().filter(names_another).any(|(_, other)| is_stranger(other))
+        self.analysis.roles.iter().enumerate().filter(names_another).any(|(_, other)| is_handler(other))
     }
 
-    /// What one goroutine of a pool may do: the product does not tell them apart.
-    fn behaviour_alone(&self, role: RoleId, parts: &[Part]) -> Lts<Move> {
+    /// What one goroutine of the pool `role` may do. It comes from the role's own view, because the product does not
+    /// tell a pool's goroutines apart.
+    fn behaviour_alone(&self, role: RoleId, parts: &[Participation]) -> Lts<Move> {
         self.locals[role].substitute(|&offer| {
             let is_silent = match offer {
                 Offer::Close(_) => true,
@@ -243,24 +264,29 @@ impl Composer<'_> {
     }
 }
 
-/// Whether the two are about the same channel, or the same child.
-fn concerns(event: Event, offer: Offer) -> bool {
+/// Whether `event` and `offer` are about the same channel, or spawn the same role.
+fn concerns(event: GlobalEvent, offer: Offer) -> bool {
     match event {
-        Event::Spawn { child, .. } => offer == Offer::Spawn(child),
-        Event::Put { channel, .. } | Event::Deliver { channel, .. } => {
+        GlobalEvent::Spawn { child, .. } => offer == Offer::Spawn(child),
+        GlobalEvent::Put { channel, .. } | GlobalEvent::Deliver { channel, .. } => {
             [Offer::Send(channel), Offer::Receive(channel)].contains(&offer)
         }
     }
 }
 
-/// What the only goroutine of a role may do, given the others.
-fn behaviour_within(product: &Product, role: RoleId, parts: &[Part]) -> Lts<Move> {
-    let moves_in = |event: &Event| parts.iter().filter(|part| part.event == *event).map(|part| &part.own).collect();
+/// What the only goroutine of `role` may do, when the other roles run beside it as in `product`.
+fn behaviour_within(product: &Product, role: RoleId, parts: &[Participation]) -> Lts<Move> {
+    let moves_in =
+        |event: &GlobalEvent| parts.iter().filter(|part| part.event == *event).map(|part| &part.own).collect();
     let moves: Vec<Vec<&Move>> = product.lts.labels().map(moves_in).collect();
     Lts::reachable(0, |state, next| {
         for edge in product.lts.edges(state) {
             match edge.action.index().map(|index| &moves[index]).filter(|own| !own.is_empty()) {
-                Some(own) => own.iter().for_each(|own| next.push(Some(*own), edge.to)),
+                Some(own) => {
+                    for own in own.iter() {
+                        next.push(Some(*own), edge.to);
+                    }
+                }
                 None => next.push(None, edge.to),
             }
         }

@@ -6,50 +6,51 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::enforce::unenforceable;
-use super::project::{Liberties, MAX_PROJECTION_STATES, project};
+use super::project::{MAX_PROJECTION_STATES, Unordered, project};
 use super::{Exchange, Move};
 use crate::automata::Lts;
 use crate::automata::dot::Document;
 use crate::base::Interner;
 
 pub(super) const VERSION: u32 = 1;
-/// The graph's attributes.
+/// The names of the graph attributes in a choreography's file.
 pub(super) const VERSION_KEY: &str = "monitor_choreography";
 pub(super) const ANYTIME_KEY: &str = "anytime";
 pub(super) const UNCHECKED_KEY: &str = "unchecked";
 pub(super) const INEXACT_KEY: &str = "inexact_types";
-/// Stands for a label in `anytime`.
+/// The word that takes the place of a label in the `anytime` attribute, to let a participant end at any time.
 pub(super) const END: &str = "end";
 
 const MAX_PARTICIPANTS: usize = 1000;
 
-/// By participant.
-pub(super) type Anytime = BTreeMap<String, Liberties>;
+/// What each participant, by name, may do at any time.
+pub(super) type Anytime = BTreeMap<String, Unordered>;
 
 /// A choreography, projected onto its participants.
 ///
-/// Only messages between goroutines are moves: a close, a receive that finds the channel closed, a timer and a context
-/// are not. Nor is an exchange with a goroutine that the choreography does not name.
+/// Only messages between goroutines, and spawns, are checked. A close, a receive that finds the channel closed, a timer
+/// and a context are not. Nor is an exchange with a goroutine that the choreography does not name.
 #[derive(Debug, Clone)]
 pub struct Contract {
-    /// Those whose goroutines are checked.
+    /// The participants whose goroutines are checked.
     pub participants: Vec<Participant>,
-    /// Those that the choreography names, but lets do anything.
+    /// The participants that the choreography names, but allows to do anything.
     pub unchecked: BTreeSet<String>,
-    /// The types in its labels that a binary may spell in another way.
+    /// The types in the labels that a binary may spell in another way, such as aliases.
     pub inexact_types: BTreeSet<String>,
     /// Whether the choreography has any spawn. If not, no projection has one.
     pub checks_spawns: bool,
-    /// Whether `monitor choreo` may have written it, and so spelt its types as the source does.
+    /// Whether `monitor choreo` may have written the file, and so spelt its types as the source does.
     pub is_saved: bool,
-    /// Ready to be shown; each names the file.
+    /// Warnings about the choreography, ready to be shown. Each names the file.
     pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Participant {
     pub name: String,
-    /// Deterministic. Every goroutine of this name follows it on its own, from state 0, and may end in a final state.
+    /// The deterministic automaton that every goroutine of this name follows on its own, from state 0. The goroutine
+    /// may end in a final state.
     pub projection: Lts<Move>,
 }
 
@@ -81,21 +82,21 @@ impl Contract {
             .to_lts(|label| label.parse::<Exchange>().map(Some))?
             .minimise(MAX_PROJECTION_STATES)
             .with_context(|| format!("{file_name} is too large"))?;
-        let exchanges = || choreography.labels().chain(anytime.values().flat_map(|liberties| &liberties.exchanges));
+        let exchanges = || choreography.labels().chain(anytime.values().flat_map(|unordered| &unordered.exchanges));
         let names: Interner<&str> = exchanges().flat_map(Exchange::parties).collect();
         ensure!(is_saved || !names.is_empty(), "{file_name} has no labelled edge that can be reached from its start");
         ensure!(names.len() <= MAX_PARTICIPANTS, "{file_name} has more than {MAX_PARTICIPANTS} participants");
 
         let mut participants = Vec::new();
         for &name in names.iter().filter(|&&name| !unchecked.contains(name)) {
-            let projection = project(&choreography, name, anytime.get(name).unwrap_or(&Liberties::default()))
+            let projection = project(&choreography, name, anytime.get(name).unwrap_or(&Unordered::default()))
                 .with_context(|| format!("cannot project {file_name} onto {name}"))?;
             participants.push(Participant { name: name.to_owned(), projection });
         }
         let mut warnings: Vec<String> =
             document.unreachable_edge().into_iter().map(|(line, text)| format!("{file_name}:{line}: {text}")).collect();
-        // A file with exceptions says itself that its order is not a promise.
-        if anytime.values().all(|liberties| liberties.exchanges.is_empty()) {
+        // A file that allows some exchanges at any time does not promise its order, so there is nothing to enforce.
+        if anytime.values().all(|unordered| unordered.exchanges.is_empty()) {
             warnings.extend(unenforceable(&choreography, &names).iter().map(|text| format!("{file_name}: {text}")));
         }
         let checks_spawns = exchanges().any(|exchange| matches!(exchange, Exchange::Spawn { .. }));
@@ -119,12 +120,12 @@ fn parse_anytime(text: &str) -> Result<Anytime, String> {
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
         let malformed = || format!("`{line}` should be a participant and one of its labels: `main: main->worker:int`");
         let (name, label) = line.split_once(':').ok_or_else(malformed)?;
-        let liberties = anytime.entry(name.trim().to_owned()).or_default();
+        let unordered = anytime.entry(name.trim().to_owned()).or_default();
         if label.trim() == END {
-            liberties.end = true;
+            unordered.end = true;
         } else {
             let exchange = label.parse().ok().filter(|exchange: &Exchange| exchange.parties().contains(&name.trim()));
-            liberties.exchanges.insert(exchange.ok_or_else(malformed)?);
+            unordered.exchanges.insert(exchange.ok_or_else(malformed)?);
         }
     }
     Ok(anytime)

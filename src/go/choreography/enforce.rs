@@ -1,24 +1,25 @@
-//! Whether participants that each keep to their own projection keep to the choreography.
+//! Checks whether participants that each keep to their own projection also keep to the choreography.
 //!
 //! The projections run side by side with the choreography, in search of an exchange that both of its parties would
-//! accept where the choreography has none. That finds an order between strangers, and a choice that someone who
-//! depends on it is not told of.
+//! accept where the choreography has none. That finds an order between exchanges with no party in common, and a choice
+//! that a participant depends on but is not told of.
 
 use std::collections::BTreeMap;
 
 use super::Exchange;
 use super::project::MAX_PROJECTION_STATES;
-use crate::automata::{Lts, State, TooLarge};
+use crate::automata::{Lts, Search, State, TooLarge};
 use crate::base::Interner;
 
 const MAX_SEARCH_STEPS: usize = 1_000_000;
 const MAX_WARNINGS: usize = 3;
 const MAX_SHOWN_HISTORY: usize = 4;
 
-/// The choreography's state, and each participant's.
+/// The state of the choreography, and that of each participant's projection.
 type Joint = (State, Vec<State>);
 
-/// `choreography` is deterministic, and `names` are all of its participants.
+/// Warnings about the orders in `choreography` that its projections cannot enforce. `choreography` must be
+/// deterministic, and `names` are all of its participants.
 pub fn unenforceable(choreography: &Lts<Exchange>, names: &Interner<&str>) -> Vec<String> {
     search(choreography, names).unwrap_or_else(|_| {
         vec!["it is too large to tell whether its projections enforce every order that it promises".to_owned()]
@@ -29,43 +30,46 @@ fn search(choreography: &Lts<Exchange>, names: &Interner<&str>) -> Result<Vec<St
     let local = |name| choreography.relabel(|exchange| exchange.parties().contains(name).then(|| exchange.clone()));
     let locals: Vec<_> =
         names.iter().map(|name| local(name).minimise(MAX_PROJECTION_STATES)).collect::<Result<_, _>>()?;
-    let mut seen: Interner<Joint> = Interner::from_iter([(0, vec![0; names.len()])]);
-    let mut origins: Vec<Option<(usize, &Exchange)>> = vec![None];
+    let mut search: Search<Joint, &Exchange> = Search::new((0, vec![0; names.len()]));
     let mut warnings = BTreeMap::new();
     let limit = MAX_SEARCH_STEPS / (names.len() + choreography.labels().len()).max(1);
-    let mut index = 0;
-    while let Some((state, places)) = seen.get_index(index).cloned().filter(|_| warnings.len() < MAX_WARNINGS) {
+    while warnings.len() < MAX_WARNINGS
+        && let Some((state, local_states)) = search.next_state()
+    {
         for exchange in choreography.labels() {
             let advance = |name| {
                 let party = names.get_index_of(name)?;
-                Some((party, locals[party].step(places[party], exchange)?))
+                Some((party, locals[party].step(local_states[party], exchange)?))
             };
             let [Some(first), Some(second)] = exchange.parties().map(advance) else { continue };
-            let mut after = places.clone();
-            (after[first.0], after[second.0]) = (first.1, second.1);
+            let mut after = local_states.clone();
+            for (party, to) in [first, second] {
+                after[party] = to;
+            }
             match choreography.step(state, exchange) {
-                Some(to) if seen.insert((to, after)) => origins.push(Some((index, exchange))),
-                Some(_) => {}
-                None => _ = warnings.entry(exchange).or_insert_with(|| explain(exchange, index, &origins)),
+                Some(to) => search.add_edge(exchange, (to, after)),
+                None => {
+                    warnings.entry(exchange).or_insert_with(|| explain(exchange, &search.path()));
+                }
             }
         }
-        index += 1;
-        if seen.len() > limit && warnings.is_empty() {
-            return Err(TooLarge { limit });
-        } else if seen.len() > limit {
+        if search.state_count() > limit {
+            if warnings.is_empty() {
+                return Err(TooLarge { limit });
+            }
             break;
         }
     }
     Ok(warnings.into_values().take(MAX_WARNINGS).collect())
 }
 
-fn explain(exchange: &Exchange, index: usize, origins: &[Option<(usize, &Exchange)>]) -> String {
-    let backwards = std::iter::successors(origins[index], |&(earlier, _)| origins[earlier]);
-    let mut history: Vec<String> = backwards.take(MAX_SHOWN_HISTORY + 1).map(|(_, past)| format!("`{past}`")).collect();
-    if let Some(oldest) = history.get_mut(MAX_SHOWN_HISTORY) {
-        *oldest = "...".to_owned();
+/// The warning that `exchange` cannot be kept from happening after the exchanges in `path`.
+fn explain(exchange: &Exchange, path: &[&Exchange]) -> String {
+    let omitted = path.len().saturating_sub(MAX_SHOWN_HISTORY);
+    let mut history: Vec<String> = path[omitted..].iter().map(|past| format!("`{past}`")).collect();
+    if omitted > 0 {
+        history.insert(0, "...".to_owned());
     }
-    history.reverse();
     let when = if history.is_empty() { "at the start".to_owned() } else { format!("after {}", history.join(", ")) };
     let [first, second] = exchange.parties();
     format!(

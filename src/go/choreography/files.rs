@@ -11,10 +11,12 @@ use super::view_file::ViewWriter;
 use crate::automata::svg;
 use crate::go::model::Analysis;
 
-/// Leaves room for a number and a suffix within the 255 bytes of a file name.
+/// The limit on the part of a file name that comes from a role. It leaves room for a number and a suffix within 255
+/// bytes.
 const MAX_STEM_BYTES: usize = 200;
 
-/// Returns a note for each picture that is not what one would expect.
+/// Writes the choreography and each role's view into `folder`, as DOT and as SVG. Returns a note for the user about
+/// each picture that was simplified or left out.
 pub fn write_files(analysis: &Analysis, choreography: &Choreography, folder: &Path) -> Result<Vec<String>> {
     fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
     let write = |name: &str, text: &str| {
@@ -62,7 +64,8 @@ fn draw_network(analysis: &Analysis) -> Option<String> {
 fn unique_stem(name: &str, taken: &mut HashSet<String>) -> String {
     let name = &name[..name.floor_char_boundary(MAX_STEM_BYTES)];
     let base = name.replace(|character: char| !character.is_alphanumeric() && character != '.', "_");
-    let (mut stem, mut number) = (base.clone(), 1);
+    let mut stem = base.clone();
+    let mut number = 1;
     while !taken.insert(stem.to_lowercase()) {
         number += 1;
         stem = format!("{base}-{number}");

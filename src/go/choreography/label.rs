@@ -1,4 +1,4 @@
-//! What a choreography's edges say, and what that is to one participant.
+//! The labels of a choreography, and the actions that they mean for one participant.
 
 use std::fmt;
 use std::str::FromStr;
@@ -30,7 +30,7 @@ impl Exchange {
         Self::Spawn { parent: parent.to_owned(), child: child.to_owned() }
     }
 
-    /// The one who acts, and the other.
+    /// The sender or parent, and then the receiver or child.
     pub fn parties(&self) -> [&str; 2] {
         match self {
             Self::Message { from, to, .. } => [from, to],
@@ -38,7 +38,7 @@ impl Exchange {
         }
     }
 
-    /// The move of the sender or parent, and that of the receiver.
+    /// The action of the sender or parent, and that of the receiver. A child has no action in its own spawn.
     pub(super) fn halves(&self) -> [Option<Move>; 2] {
         match self.clone() {
             Self::Message { from, to, element } => {
@@ -48,8 +48,8 @@ impl Exchange {
         }
     }
 
-    /// Two moves if `participant` sends to itself, and none if it takes no part.
-    pub(super) fn moves_of(&self, participant: &str) -> Vec<Move> {
+    /// The actions of `participant` in this exchange: two if it sends to itself, and none if it takes no part.
+    pub(super) fn actions_of(&self, participant: &str) -> Vec<Move> {
         let halves = self.parties().into_iter().zip(self.halves());
         halves.filter_map(|(party, half)| half.filter(|_| party == participant)).collect()
     }

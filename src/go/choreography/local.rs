@@ -8,29 +8,32 @@ use crate::go::model::{Action, Analysis, ChannelId, Operation, Origin, Role, Rol
 
 const MAX_LOCAL_STATES: usize = 5000;
 
-/// An operation on one of the module's own channels, wherever it is written.
+/// An operation on one of the module's own channels, or a spawn, regardless of where in the source it is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Offer {
     Send(ChannelId),
     /// A receive that gets a message.
     Receive(ChannelId),
-    /// A receive that gets none.
+    /// A receive that gets no message, because the channel is closed and empty.
     FindClosed(ChannelId),
     Close(ChannelId),
     Spawn(RoleId),
 }
 
-/// A role's calm view, over the numbers of its operations.
+/// `role`'s view without panics, as an automaton whose labels are indices into [`Analysis::operations`].
 pub fn view_automaton(role: &Role) -> Lts<usize> {
-    let view = &role.calm_view;
+    let view = &role.view_without_panics;
     Lts::reachable(0, |index, next| {
         let Some(state) = view.states.get(index as usize) else { return true };
-        state.transitions.iter().for_each(|(operation, to)| next.push(Some(operation), *to as State));
+        for (operation, to) in state.transitions.iter() {
+            next.push(Some(operation), *to as State);
+        }
         state.is_final
     })
 }
 
-/// An operation that may meet a timer, a context or code outside the module can also pass unnoticed.
+/// `role`'s view as a minimal automaton of offers. An operation whose partner may be a timer, a context or code outside
+/// the module also gets an internal edge, because it can complete without any other role.
 pub fn offers(analysis: &Analysis, role: &Role) -> Lts<Offer> {
     let offers = view_automaton(role).substitute(|&operation| {
         let action = &analysis.operations[operation].action;
@@ -40,7 +43,8 @@ pub fn offers(analysis: &Analysis, role: &Role) -> Lts<Offer> {
     offers.minimise(MAX_LOCAL_STATES).unwrap_or(offers)
 }
 
-/// An operation on a channel that the analysis lost may be on any channel that left its sight.
+/// The offers that an operation may amount to. If its channel is unknown, that may be any channel that escapes the
+/// module.
 fn meanings(analysis: &Analysis, Operation { action, ok, .. }: &Operation) -> Vec<Offer> {
     let offers: &[fn(ChannelId) -> Offer] = match (action, ok) {
         (Action::Spawn(child), _) => return vec![Offer::Spawn(*child)],
@@ -61,14 +65,16 @@ fn meanings(analysis: &Analysis, Operation { action, ok, .. }: &Operation) -> Ve
         .collect()
 }
 
-/// What callbacks and initialisers do. No calm view has it, and any goroutine may do it at any time.
+/// The offers of callbacks and package initialisers. They are in no view without panics, and any goroutine may make
+/// them at any time.
 pub fn callback_offers(analysis: &Analysis) -> Vec<Offer> {
     let operations = BTreeSet::from_iter(analysis.roles.iter().flat_map(|role| &role.view.anytime));
     let offers = operations.into_iter().flat_map(|&id| meanings(analysis, &analysis.operations[id]));
     Vec::from_iter(Interner::from_iter(offers))
 }
 
-/// Treats whatever `callbacks` touch as if code outside the module did so, which keeps them out of the product.
+/// A copy of `analysis` in which the channels and roles that `callbacks` touch count as used by code outside the
+/// module. The product can then leave the callbacks out.
 pub fn expose(analysis: &Analysis, callbacks: &[Offer]) -> Analysis {
     let mut exposed = analysis.clone();
     for &offer in callbacks {

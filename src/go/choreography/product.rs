@@ -1,20 +1,26 @@
-//! All roles running together. Every run of the program is a path here, and wherever counting stops, more are.
+//! The product of all roles' views. Every run of the program is a path in it. Goroutines and messages are counted only
+//! so far, so it also has paths that no run takes.
 //!
-//! A role with one goroutine is in one state of its view. A role with many is in every state that one of them has
-//! reached, with as many goroutines in each as it takes: that set only grows, so a pool of any size stays small.
+//! A role with one goroutine is in one state of its view. A role with many, a *pool*, is in every state that one of its
+//! goroutines has reached, with as many goroutines in each as it takes. That set only grows, so a pool of any size has
+//! few states.
 
 use std::collections::BTreeMap;
 
+use super::RoleState;
 use super::local::Offer;
 use crate::automata::{Lts, State, Successors, TooLarge, explore};
+use crate::go::channel::{ChannelState, Effect};
 use crate::go::model::{Analysis, ChannelId, RoleId};
 
 const MAX_PRODUCT_STATES: usize = 20_000;
-/// Bounds the time where states are few but huge, in moves tried times the size of the state that they copy.
+/// The limit on the edges that are tried, each weighted by the size of the state that it copies. This bounds the time
+/// where states are few but huge.
 const MAX_WORK: usize = 4_000_000;
 
+/// A label of the product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Event {
+pub enum GlobalEvent {
     Spawn {
         parent: RoleId,
         child: RoleId,
@@ -33,62 +39,60 @@ pub enum Event {
 }
 
 pub struct Product {
-    /// Final where the program may end.
-    pub lts: Lts<Event>,
+    /// The product itself. Its final states are those in which the program may end.
+    pub lts: Lts<GlobalEvent>,
     /// For each state, the roles that have a goroutine which may end there.
     pub may_end: Vec<Vec<RoleId>>,
 }
 
-/// A role, and a state of its view.
-type Place = (RoleId, State);
-
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-struct World {
-    /// Sorted.
-    places: Vec<Place>,
-    /// Only those that are closed or hold something.
+struct GlobalState {
+    /// Where the goroutines are, sorted and without duplicates.
+    goroutines: Vec<RoleState>,
+    /// The channels that are closed or hold a message. The others are left out.
     channels: BTreeMap<ChannelId, Queue>,
 }
 
-/// Who sent the messages in a buffer.
+/// The state of a channel, in which each message is represented by its sender.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Queue {
-    /// The oldest messages, in order.
+    /// The senders of the oldest messages, in order.
     head: Vec<RoleId>,
-    /// Behind them, any number of messages from these. Sorted.
+    /// The roles that may have any number of messages behind those of `head`, sorted.
     tail: Vec<RoleId>,
     is_closed: bool,
 }
 
-pub fn is_buffered(analysis: &Analysis, channel: ChannelId) -> bool {
-    analysis.channels[channel].capacity != Some(0)
-}
-
-/// `depth` is how many messages of each buffer are kept in order.
+/// Builds the product of `locals`, which has one automaton for each role. `depth` is how many messages of each buffer
+/// are kept in order.
 pub fn product(analysis: &Analysis, locals: &[Lts<Offer>], depth: usize) -> Result<Product, TooLarge> {
     let rules = Rules { analysis, locals, depth };
-    let is_first = |role: &RoleId| analysis.roles[*role].spawned_at.is_empty();
-    let places = (0..locals.len()).filter(is_first).map(|role| (role, 0)).collect();
+    let runs_from_start = |role: RoleId| analysis.roles[role].spawned_at.is_empty();
+    let may_end = |at: &RoleState| locals[at.role].is_final(at.state);
+    let goroutines = (0..locals.len()).filter(|&role| runs_from_start(role)).map(RoleState::initial).collect();
+    let start = GlobalState { goroutines, ..GlobalState::default() };
     let mut work = 0;
-    let explored = explore(World { places, ..World::default() }, MAX_PRODUCT_STATES, |world, next| {
-        let moves: usize = world.places.iter().map(|&(role, state)| locals[role].edges(state).len()).sum();
-        work += moves * (world.places.len() + 4 * world.channels.len());
+    let explored = explore(start, MAX_PRODUCT_STATES, |global, next| {
+        let edges: usize = global.goroutines.iter().map(|at| locals[at.role].edges(at.state).len()).sum();
+        work += edges * (global.goroutines.len() + 4 * global.channels.len());
         if work > MAX_WORK {
             return false;
         }
-        match rules.saturate(world) {
+        match rules.saturate(global) {
             Some(saturated) => next.push(None, saturated),
-            None => world.places.iter().for_each(|&place| rules.expand(world, place, next)),
+            None => {
+                for &at in global.goroutines.iter() {
+                    rules.expand(global, at, next);
+                }
+            }
         }
-        let mut mains = world.places.iter().filter(|(role, _)| is_first(role) && !analysis.roles[*role].many);
-        mains.all(|&(role, state)| locals[role].is_final(state))
+        let mut mains = global.goroutines.iter().filter(|at| runs_from_start(at.role) && !rules.is_pool(at.role));
+        mains.all(may_end)
     })?;
     if work > MAX_WORK {
         return Err(TooLarge { limit: explored.states.len() });
     }
-    let ending = |world: &World| {
-        world.places.iter().filter(|&&(role, state)| locals[role].is_final(state)).map(|&(role, _)| role).collect()
-    };
+    let ending = |global: &GlobalState| global.goroutines.iter().filter(|at| may_end(at)).map(|at| at.role).collect();
     Ok(Product { may_end: explored.states.iter().map(ending).collect(), lts: explored.lts })
 }
 
@@ -99,72 +103,77 @@ struct Rules<'a> {
 }
 
 impl Rules<'_> {
-    /// Takes at once every step of a pool that nobody sees and that only makes more possible, if there is one. Their
-    /// orders would multiply the states and add no behaviour.
-    fn saturate(&self, world: &World) -> Option<World> {
-        let mut grown = world.clone();
-        let mut pending: Vec<Place> = world.places.iter().copied().filter(|place| self.is_pool(place.0)).collect();
-        while let Some((role, state)) = pending.pop() {
-            for (offer, to) in self.locals[role].moves(state) {
+    /// The state after all the steps of pools that no other goroutine sees and that disable nothing, or `None` if there
+    /// is no such step. Interleaving them would multiply the states and add no behaviour.
+    fn saturate(&self, global: &GlobalState) -> Option<GlobalState> {
+        let mut grown = global.clone();
+        let mut pending: Vec<RoleState> =
+            global.goroutines.iter().copied().filter(|at| self.is_pool(at.role)).collect();
+        while let Some(at) = pending.pop() {
+            for (offer, to) in self.locals[at.role].moves(at.state) {
                 match offer.copied() {
                     None => {}
-                    Some(Offer::FindClosed(channel)) if is_drained(&grown, channel) => {}
+                    Some(Offer::FindClosed(channel)) if self.may_find_closed(&grown, channel) => {}
                     Some(Offer::Close(channel)) if !self.is_tracked(channel) => {
                         grown.channels.entry(channel).or_default().is_closed = true;
                     }
-                    Some(Offer::Send(channel)) if self.is_bag(channel) && !self.is_surely_closed(&grown, channel) => {
-                        insert(&mut grown.channels.entry(channel).or_default().tail, role);
+                    Some(Offer::Send(channel))
+                        if self.is_uncounted(channel) && self.certain(&grown, channel).send() == Effect::Enqueue =>
+                    {
+                        insert(&mut grown.channels.entry(channel).or_default().tail, at.role);
                     }
                     Some(_) => continue,
                 }
-                if insert(&mut grown.places, (role, to)) {
-                    pending.push((role, to));
+                if insert(&mut grown.goroutines, at.moved_to(to)) {
+                    pending.push(at.moved_to(to));
                 }
             }
         }
-        (grown != *world).then_some(grown)
+        (grown != *global).then_some(grown)
     }
 
-    /// Whether it has a buffer whose messages are not counted.
-    fn is_bag(&self, channel: ChannelId) -> bool {
-        is_buffered(self.analysis, channel) && (self.depth == 0 || !self.is_tracked(channel))
-    }
-
-    fn expand(&self, world: &World, place: Place, next: &mut Successors<World, Event>) {
-        let role = place.0;
-        for (offer, to) in self.locals[role].moves(place.1) {
-            let moved = || self.advance(world.clone(), place, to);
+    /// Adds the edges on which the goroutine at `at` takes a step. An operation that panics has no edge.
+    fn expand(&self, global: &GlobalState, at: RoleState, next: &mut Successors<GlobalState, GlobalEvent>) {
+        let role = at.role;
+        for (offer, to) in self.locals[role].moves(at.state) {
+            let moved = || self.advance(global.clone(), at, to);
             match offer.copied() {
                 None => next.push(None, moved()),
-                Some(Offer::Spawn(child)) if self.is_pool(child) || world.places.iter().all(|at| at.0 != child) => {
-                    let mut after = moved();
-                    insert(&mut after.places, (child, 0));
-                    next.push(Some(&Event::Spawn { parent: role, child }), after);
+                Some(Offer::Spawn(child)) => {
+                    if self.is_pool(child) || global.goroutines.iter().all(|other| other.role != child) {
+                        let mut after = moved();
+                        insert(&mut after.goroutines, RoleState::initial(child));
+                        next.push(Some(&GlobalEvent::Spawn { parent: role, child }), after);
+                    }
                 }
-                Some(Offer::Spawn(_)) => {}
-                Some(Offer::Close(channel) | Offer::Send(channel)) if self.is_surely_closed(world, channel) => {}
                 Some(Offer::Close(channel)) => {
-                    let mut after = moved();
-                    after.channels.entry(channel).or_default().is_closed = true;
-                    next.push(None, after);
-                }
-                Some(Offer::Send(channel)) if is_buffered(self.analysis, channel) => {
-                    if let Some(after) = self.put(moved(), role, channel) {
-                        next.push(Some(&Event::Put { from: role, channel }), after);
+                    if self.certain(global, channel).close() == Effect::Close {
+                        let mut after = moved();
+                        after.channels.entry(channel).or_default().is_closed = true;
+                        next.push(None, after);
                     }
                 }
-                Some(Offer::Send(channel)) => {
-                    for (receiver, arrival) in self.receivers(world, role, channel) {
-                        let event = Event::Deliver { from: role, to: receiver.0, channel };
-                        next.push(Some(&event), self.advance(moved(), receiver, arrival));
+                Some(Offer::Send(channel)) => match self.certain(global, channel).send() {
+                    Effect::Enqueue => {
+                        next.push(Some(&GlobalEvent::Put { from: role, channel }), self.put(moved(), role, channel));
+                    }
+                    Effect::Rendezvous => {
+                        for (receiver, arrival) in self.receivers(global, role, channel) {
+                            let event = GlobalEvent::Deliver { from: role, to: receiver.role, channel };
+                            next.push(Some(&event), self.advance(moved(), receiver, arrival));
+                        }
+                    }
+                    _ => {}
+                },
+                Some(Offer::FindClosed(channel)) => {
+                    if self.may_find_closed(global, channel) {
+                        next.push(None, moved());
                     }
                 }
-                Some(Offer::FindClosed(channel)) if is_drained(world, channel) => next.push(None, moved()),
-                Some(Offer::FindClosed(_)) => {}
                 Some(Offer::Receive(channel)) => {
-                    let Some(queue) = world.channels.get(&channel) else { continue };
+                    let Some(queue) = global.channels.get(&channel) else { continue };
                     for &from in queue.head.get(..1).unwrap_or(&queue.tail) {
-                        next.push(Some(&Event::Deliver { from, to: role, channel }), take(moved(), channel));
+                        next.push(Some(&GlobalEvent::Deliver { from, to: role, channel }), take(moved(), channel));
                     }
                 }
             }
@@ -175,63 +184,91 @@ impl Rules<'_> {
         self.analysis.roles[role].many
     }
 
-    /// Whether one queue stands for one channel, all of whose operations are seen.
+    /// Whether `channel` stands for a single channel of the program, all of whose operations are in the views.
     fn is_tracked(&self, channel: ChannelId) -> bool {
         !self.analysis.channels[channel].many && !self.analysis.channels[channel].escapes
     }
 
-    fn is_surely_closed(&self, world: &World, channel: ChannelId) -> bool {
-        self.is_tracked(channel) && world.channels.get(&channel).is_some_and(|queue| queue.is_closed)
+    /// Whether all the messages in `channel`'s buffer go into the `tail` of its queue.
+    fn is_uncounted(&self, channel: ChannelId) -> bool {
+        self.depth == 0 || !self.is_tracked(channel)
     }
 
-    fn advance(&self, mut world: World, place: Place, to: State) -> World {
-        if !self.is_pool(place.0) {
-            world.places.retain(|&other| other != place);
+    /// What is certain of `channel`: the messages that it must hold, and whether it must be closed. That is the state in
+    /// which the most sends and closes succeed.
+    fn certain(&self, global: &GlobalState, channel: ChannelId) -> ChannelState {
+        let recorded = self.recorded(global, channel);
+        ChannelState { is_closed: recorded.is_closed && self.is_tracked(channel), ..recorded }
+    }
+
+    fn may_find_closed(&self, global: &GlobalState, channel: ChannelId) -> bool {
+        self.recorded(global, channel).receive() == Effect::FindClosed
+    }
+
+    /// The state of `channel` if the `tail` of its queue holds nothing. A capacity that is not known has no limit.
+    fn recorded(&self, global: &GlobalState, channel: ChannelId) -> ChannelState {
+        let queue = global.channels.get(&channel);
+        ChannelState {
+            len: queue.map_or(0, |queue| queue.head.len()),
+            capacity: self.analysis.channels[channel].capacity.unwrap_or(usize::MAX),
+            is_closed: queue.is_some_and(|queue| queue.is_closed),
         }
-        insert(&mut world.places, (place.0, to));
-        world
     }
 
-    /// Who can meet `sender` on an unbuffered channel, and where that takes them.
-    fn receivers(&self, world: &World, sender: RoleId, channel: ChannelId) -> impl Iterator<Item = (Place, State)> {
-        let others = world.places.iter().filter(move |place| place.0 != sender || self.is_pool(sender));
-        others.flat_map(move |&place| {
-            let local = &self.locals[place.0];
-            let receives = local.moves(place.1).filter(move |(offer, _)| *offer == Some(&Offer::Receive(channel)));
-            receives.map(move |(_, to)| (place, to))
+    /// Moves the goroutine at `at` to the state `to` of its view. A pool also stays where it was.
+    fn advance(&self, mut global: GlobalState, at: RoleState, to: State) -> GlobalState {
+        if !self.is_pool(at.role) {
+            global.goroutines.retain(|&other| other != at);
+        }
+        insert(&mut global.goroutines, at.moved_to(to));
+        global
+    }
+
+    /// The goroutines that can receive from `sender` on the unbuffered `channel`, each with its state afterwards.
+    fn receivers(
+        &self,
+        global: &GlobalState,
+        sender: RoleId,
+        channel: ChannelId,
+    ) -> impl Iterator<Item = (RoleState, State)> {
+        let others = global.goroutines.iter().filter(move |at| self.analysis.can_deliver(sender, at.role, channel));
+        others.flat_map(move |&at| {
+            let local = &self.locals[at.role];
+            let receives = local.moves(at.state).filter(move |(offer, _)| *offer == Some(&Offer::Receive(channel)));
+            receives.map(move |(_, to)| (at, to))
         })
     }
 
-    /// `None` if the buffer is full.
-    fn put(&self, mut world: World, sender: RoleId, channel: ChannelId) -> Option<World> {
-        let queue = world.channels.entry(channel).or_default();
-        if Some(queue.head.len()) == self.analysis.channels[channel].capacity {
-            return None;
-        }
+    /// Adds a message from `sender` to `channel`'s buffer, which has room for it.
+    fn put(&self, mut global: GlobalState, sender: RoleId, channel: ChannelId) -> GlobalState {
+        let queue = global.channels.entry(channel).or_default();
         if self.is_tracked(channel) && queue.tail.is_empty() && queue.head.len() < self.depth {
             queue.head.push(sender);
         } else {
             insert(&mut queue.tail, sender);
         }
-        Some(world)
+        global
     }
 }
 
-fn is_drained(world: &World, channel: ChannelId) -> bool {
-    world.channels.get(&channel).is_some_and(|queue| queue.is_closed && queue.head.is_empty())
-}
-
-fn take(mut world: World, channel: ChannelId) -> World {
-    if let Some(queue) = world.channels.get_mut(&channel).filter(|queue| !queue.head.is_empty()) {
+/// Removes the oldest message from `channel`'s buffer. The `tail` of a queue never shrinks.
+fn take(mut global: GlobalState, channel: ChannelId) -> GlobalState {
+    if let Some(queue) = global.channels.get_mut(&channel).filter(|queue| !queue.head.is_empty()) {
         queue.head.remove(0);
         if *queue == Queue::default() {
-            world.channels.remove(&channel);
+            global.channels.remove(&channel);
         }
     }
-    world
+    global
 }
 
-/// Whether the item is new.
+/// Adds `item` to a sorted set, and returns whether it was not there before.
 fn insert<T: Ord>(sorted: &mut Vec<T>, item: T) -> bool {
-    sorted.binary_search(&item).map_err(|position| sorted.insert(position, item)).is_err()
+    match sorted.binary_search(&item) {
+        Ok(_) => false,
+        Err(position) => {
+            sorted.insert(position, item);
+            true
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! What a choreography asks of one goroutine.
+//! Projection: the automaton that a choreography asks one goroutine to follow.
 
 use std::collections::BTreeSet;
 
@@ -10,21 +10,25 @@ pub const MAX_PROJECTION_STATES: usize = 10_000;
 /// The participant that never has a second goroutine.
 const MAIN: &str = "main";
 
-/// What a participant may do whatever its state.
+/// What a participant may do at any time, whatever the state of the choreography.
 #[derive(Clone, Default, PartialEq)]
-pub struct Liberties {
-    /// Its part in these.
+pub struct Unordered {
+    /// The exchanges in which it may take its part at any time.
     pub exchanges: BTreeSet<Exchange>,
+    /// Whether it may end at any time.
     pub end: bool,
 }
 
-/// The minimal automaton of `participant`'s moves.
-pub fn project(choreography: &Lts<Exchange>, participant: &str, anytime: &Liberties) -> Result<Lts<Move>, TooLarge> {
+/// The minimal automaton of `participant`'s actions in `choreography`, which also allows what is in `anytime` in every
+/// state.
+pub fn project(choreography: &Lts<Exchange>, participant: &str, anytime: &Unordered) -> Result<Lts<Move>, TooLarge> {
     let own = choreography.relabel(|exchange| {
-        Some(exchange.moves_of(participant)).filter(|own| !own.is_empty() && !anytime.exchanges.contains(exchange))
+        Some(exchange.actions_of(participant)).filter(|own| !own.is_empty() && !anytime.exchanges.contains(exchange))
     });
     let mut builder = Builder::default();
-    own.states().for_each(|_| _ = builder.add_state());
+    for _ in own.states() {
+        builder.add_state();
+    }
     for state in own.states() {
         if own.is_final(state) {
             builder.set_final(state);
@@ -37,7 +41,9 @@ pub fn project(choreography: &Lts<Exchange>, participant: &str, anytime: &Libert
                     builder.add_edge(sent, Some(receive), to);
                     // The two ends may be different goroutines of one role.
                     if participant != MAIN {
-                        [send, receive].into_iter().for_each(|half| builder.add_edge(state, Some(half), to));
+                        for half in [send, receive] {
+                            builder.add_edge(state, Some(half), to);
+                        }
                     }
                 }
                 moves => builder.add_edge(state, moves.first(), to),
@@ -45,10 +51,14 @@ pub fn project(choreography: &Lts<Exchange>, participant: &str, anytime: &Libert
         }
     }
     let ordered = builder.build(0).minimise(MAX_PROJECTION_STATES)?;
-    let free: Vec<Move> = anytime.exchanges.iter().flat_map(|exchange| exchange.moves_of(participant)).collect();
+    let free: Vec<Move> = anytime.exchanges.iter().flat_map(|exchange| exchange.actions_of(participant)).collect();
     Ok(Lts::reachable(0, |state, next| {
-        ordered.moves(state).for_each(|(label, to)| next.push(label.copied(), to));
-        free.iter().for_each(|label| next.push(Some(label), state));
+        for (label, to) in ordered.moves(state) {
+            next.push(label.copied(), to);
+        }
+        for label in free.iter() {
+            next.push(Some(label), state);
+        }
         anytime.end || ordered.is_final(state)
     }))
 }

@@ -1,6 +1,6 @@
 //! The file of one local view. Its attributes say what `monitor verify` must know to run the views together.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 
@@ -10,13 +10,15 @@ use crate::automata::Lts;
 use crate::automata::dot::{self, Document};
 use crate::base::Interner;
 use crate::go::model::{Action, Analysis, ChannelId, Operation, Origin, RoleId};
+use crate::go::names::number_repeats;
 
 const PARTICIPANT_KEY: &str = "monitor_view";
 const TRAITS_KEY: &str = "traits";
 const CHANNELS_KEY: &str = "channels";
 
 const MAIN: &str = "main";
-/// In a DOT file with no final state, all would be final.
+/// The trait of a view that has no final state. It must be said, because a DOT file that marks no state as final makes
+/// all of them final.
 const ENDLESS: &str = "endless";
 const MAY_EXIT: &str = "may-exit";
 const WAITS_UNSEEN: &str = "waits-unseen";
@@ -39,19 +41,20 @@ impl ViewWriter {
         while let Some(&role) = outsiders.get_index(next) {
             for &operation in view_automaton(&analysis.roles[role]).labels() {
                 match &analysis.operations[operation].action {
-                    Action::Spawn(child) => _ = outsiders.insert(*child),
-                    action => action.channels().iter().for_each(|&id| analysis.channels[id].escapes = true),
+                    Action::Spawn(child) => {
+                        outsiders.insert(*child);
+                    }
+                    action => {
+                        for &id in action.channels().iter() {
+                            analysis.channels[id].escapes = true;
+                        }
+                    }
                 }
             }
             next += 1;
         }
-        let mut namesakes = HashMap::new();
-        let channel_names = (0..analysis.channels.len()).map(|id| {
-            let name = describe_channel(&analysis, id);
-            let count = *namesakes.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
-            if count == 1 { name } else { format!("{name}#{count}") }
-        });
-        Self { channel_names: channel_names.collect(), analysis }
+        let channel_names = number_repeats((0..analysis.channels.len()).map(|id| describe_channel(&analysis, id)), '#');
+        Self { channel_names, analysis }
     }
 
     pub fn automaton(&self, role: RoleId) -> Lts<String> {
@@ -59,7 +62,8 @@ impl ViewWriter {
     }
 
     pub fn file(&self, id: RoleId, automaton: &Lts<String>) -> String {
-        let (analysis, role) = (&self.analysis, &self.analysis.roles[id]);
+        let analysis = &self.analysis;
+        let role = &self.analysis.roles[id];
         let traits = [
             (MAIN, is_main(analysis, id)),
             (ENDLESS, !automaton.states().any(|state| automaton.is_final(state))),
@@ -70,7 +74,8 @@ impl ViewWriter {
         let operations = view_automaton(role);
         let used = BTreeSet::from_iter(operations.labels().flat_map(|&id| analysis.operations[id].action.channels()));
         let channels = Vec::from_iter(used.into_iter().map(|&id| {
-            let (channel, name) = (&analysis.channels[id], &self.channel_names[id]);
+            let channel = &analysis.channels[id];
+            let name = &self.channel_names[id];
             match channel.capacity {
                 _ if channel.many || channel.escapes => format!("{name}: {OPEN}"),
                 Some(capacity) => format!("{name}: {capacity}"),
@@ -117,24 +122,30 @@ fn describe_channel(analysis: &Analysis, id: ChannelId) -> String {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Capacity {
     Fixed(usize),
-    /// It is not a constant.
+    /// The capacity is not a constant.
     Varying,
     /// The name stands for several channels, or for one that is also used where no view shows it.
     Open,
 }
 
+pub(super) struct NamedChannel {
+    pub name: String,
+    pub capacity: Capacity,
+}
+
+/// The label of an edge in a saved view.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Deed {
+pub(super) struct ViewAction {
     pub text: String,
     pub at: String,
     pub action: Action,
-    /// A receive that gets no message.
+    /// Whether the action is a receive that gets no message, because the channel is closed and empty.
     pub finds_closed: bool,
 }
 
 pub(super) struct LocalView {
     pub name: String,
-    pub lts: Lts<Deed>,
+    pub lts: Lts<ViewAction>,
     pub may_exit: bool,
     pub waits_unseen: bool,
 }
@@ -143,14 +154,15 @@ pub(super) struct LocalView {
 pub struct Views {
     pub(super) roles: Vec<LocalView>,
     pub(super) main: RoleId,
-    pub(super) channels: Vec<(String, Capacity)>,
+    pub(super) channels: Vec<NamedChannel>,
 }
 
 impl Views {
-    /// The choreography that was written with them is left out.
+    /// Reads the views among `files`, each given with its name. The choreography that was saved with them is skipped.
     pub fn read(files: &[(String, Document)]) -> Result<Self> {
         let text = |document: &Document, key| document.attribute(key, |text| Ok(text.to_owned()));
-        let (mut names, mut documents) = (Interner::default(), Vec::new());
+        let mut names = Interner::default();
+        let mut documents = Vec::new();
         for (file, document) in files {
             if let Some(name) = text(document, PARTICIPANT_KEY)? {
                 ensure!(names.insert(name.clone()), "{file} is a second view of `{name}`; give each view once");
@@ -160,19 +172,27 @@ impl Views {
                 ensure!(is_choreography, "{file} is not a local view; write the views again with `monitor choreo -o`");
             }
         }
-        let (mut roles, mut channels, mut main) = (Vec::new(), Vec::new(), None);
+        let mut roles = Vec::new();
+        let mut channels = Vec::new();
+        let mut main = None;
         for (name, document) in names.iter().zip(documents) {
             for channel in document.attribute(CHANNELS_KEY, parse_channels)?.into_iter().flatten() {
-                channels.extend(channels.iter().all(|(known, _)| *known != channel.0).then_some(channel));
+                if channels.iter().all(|known: &NamedChannel| known.name != channel.name) {
+                    channels.push(channel);
+                }
             }
             let traits = text(document, TRAITS_KEY)?.unwrap_or_default();
             let has = |word| traits.split_whitespace().any(|written| written == word);
-            let written = document.to_lts(|label| parse_deed(label, &names, &channels).map(Some))?;
+            let written = document.to_lts(|label| parse_action(label, &names, &channels).map(Some))?;
             let lts = Lts::reachable(0, |state, next| {
-                written.moves(state).for_each(|(deed, to)| next.push(deed, to));
+                for (action, to) in written.moves(state) {
+                    next.push(action, to);
+                }
                 written.is_final(state) && !has(ENDLESS)
             });
-            main = main.or(has(MAIN).then_some(roles.len()));
+            if main.is_none() && has(MAIN) {
+                main = Some(roles.len());
+            }
             roles.push(LocalView { name: name.clone(), lts, may_exit: has(MAY_EXIT), waits_unseen: has(WAITS_UNSEEN) });
         }
         let main = main.context("the view of `main` is missing; give all the views of a program, not of a library")?;
@@ -181,12 +201,13 @@ impl Views {
 
     /// The module's own channels that are taken to be always ready.
     pub fn open_channels(&self) -> Vec<&str> {
-        let open = self.channels.iter().filter(|(name, capacity)| *capacity == Capacity::Open && name.contains('@'));
-        open.map(|(name, _)| name.as_str()).collect()
+        let open =
+            self.channels.iter().filter(|channel| channel.capacity == Capacity::Open && channel.name.contains('@'));
+        open.map(|channel| channel.name.as_str()).collect()
     }
 }
 
-fn parse_channels(text: &str) -> Result<Vec<(String, Capacity)>, String> {
+fn parse_channels(text: &str) -> Result<Vec<NamedChannel>, String> {
     let channel = |line: &str| {
         let (name, capacity) = line.trim().rsplit_once(": ")?;
         let capacity = match capacity {
@@ -194,18 +215,18 @@ fn parse_channels(text: &str) -> Result<Vec<(String, Capacity)>, String> {
             VARYING => Capacity::Varying,
             number => Capacity::Fixed(number.parse().ok()?),
         };
-        Some((name.to_owned(), capacity))
+        Some(NamedChannel { name: name.to_owned(), capacity })
     };
     let expected = |line| format!("`{line}` should be a channel, a colon, and its capacity, `{VARYING}` or `{OPEN}`");
     text.lines().map(|line| channel(line).ok_or_else(|| expected(line))).collect()
 }
 
-fn parse_deed(text: &str, roles: &Interner<String>, channels: &[(String, Capacity)]) -> Result<Deed, String> {
+fn parse_action(text: &str, roles: &Interner<String>, channels: &[NamedChannel]) -> Result<ViewAction, String> {
     let malformed = || format!("`{text}` is not an operation, such as `main.go:12: send int@main.go:7`");
     let (at, what) = text.split_once(": ").ok_or_else(malformed)?;
     let (verb, object) = what.split_once(' ').ok_or_else(malformed)?;
     let channel = |name: &str| {
-        let position = channels.iter().position(|(known, _)| known == name);
+        let position = channels.iter().position(|known| known.name == name);
         position.ok_or_else(|| format!("`{name}` is not in this graph's `{CHANNELS_KEY}`"))
     };
     let ids = |names: &str| names.split(" or ").filter(|&name| name != NIL).map(channel).collect::<Result<_, _>>();
@@ -219,5 +240,5 @@ fn parse_deed(text: &str, roles: &Interner<String>, channels: &[(String, Capacit
         ),
         _ => return Err(malformed()),
     };
-    Ok(Deed { text: text.to_owned(), at: at.to_owned(), action, finds_closed: verb == "find" })
+    Ok(ViewAction { text: text.to_owned(), at: at.to_owned(), action, finds_closed: verb == "find" })
 }

@@ -1,23 +1,19 @@
 //! Reads a Go module and works out its goroutines' views, their interactions, and faults that need no run to find.
 //!
-//! `lower` turns syntax into flat code. From that, `flow` and `views` work out more than any run does, and `run`
-//! simulates less than some run does: a view must never forbid, and a finding must never guess.
+//! 1. `load` finds the files of the build and parses them.
+//! 2. `lower` turns their syntax into the flat code of `ir`.
+//! 3. `flow` works out which channels and functions each expression may be, and the call graph.
+//! 4. `views` turns each goroutine's code into an automaton.
+//! 5. `simulate` runs the program under many schedules, to find faults.
+//!
+//! `flow` and `views` over-approximate, because a view must never forbid what a run does. `simulate`
+//! under-approximates, because a finding must never be a guess.
 
-mod assemble;
-mod build;
-mod calls;
-mod chains;
-mod constraint;
 mod flow;
 mod ir;
-mod library;
+mod load;
 mod lower;
-mod module;
-mod operations;
-mod parse;
-mod run;
-mod scalar;
-mod types;
+mod simulate;
 mod views;
 
 use std::path::Path;
@@ -25,15 +21,14 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow};
 
-pub use self::build::{Build, Evidence};
-use self::calls::CallGraph;
 use self::flow::Flow;
-use self::module::Module;
-pub use self::module::module_root;
+use self::flow::calls::CallGraph;
+use self::load::Module;
+pub use self::load::{Build, Evidence, module_root};
 use super::model::{Analysis, SourceFile};
 
-/// The parser and the lowering recurse as deep as the source nests, within the limits of [`chains`] and [`lower`].
-/// Only the pages that they touch cost memory.
+/// The stack of the thread that does the analysis. The parser and the lowering recurse as deep as the source nests,
+/// within the limits of `load::depth` and [`lower`]. Only the pages that they touch cost memory.
 const STACK_SIZE: usize = 1 << 29;
 
 /// Analyses the program in the folder `path`, or the only one below it, with the packages of its module that it
@@ -57,7 +52,7 @@ fn analyse_here(path: &Path, build: &Build) -> Result<Analysis> {
         .iter()
         .enumerate()
         .map(|(id, file)| SourceFile { path: file.path.clone(), functions: lower::declarations(&module, id) });
-    let views = assemble::assemble(&program, &flow, &calls);
+    let views = views::assemble(&program, &flow, &calls);
     let analysis = Analysis {
         files: files.collect(),
         root: module.root,
@@ -65,5 +60,5 @@ fn analyse_here(path: &Path, build: &Build) -> Result<Analysis> {
         module: module.path,
         ..views
     };
-    Ok(Analysis { findings: run::findings(&program, &calls, &analysis), ..analysis })
+    Ok(Analysis { findings: simulate::findings(&program, &calls, &analysis), ..analysis })
 }

@@ -2,8 +2,8 @@
 
 use super::Flow;
 use super::graph::{Node, Token};
+use crate::go::source::ir::types::{Type, TypeId, is_exported};
 use crate::go::source::ir::{Field, FuncId};
-use crate::go::source::types::{Type, TypeId, is_exported};
 
 impl Flow<'_> {
     pub(super) fn escape(&mut self, token: Token) {
@@ -12,7 +12,11 @@ impl Flow<'_> {
         }
         match token {
             Token::Made(make) => self.expose(self.messages[make as usize]),
-            Token::Cell { content, key } => [content, key].into_iter().for_each(|node| self.expose(node)),
+            Token::Cell { content, key } => {
+                for node in [content, key] {
+                    self.expose(node);
+                }
+            }
             Token::Function(function) => {
                 self.kept.insert(function as usize);
                 self.call_from_outside(function as usize, false);
@@ -23,7 +27,7 @@ impl Flow<'_> {
         }
     }
 
-    /// Lets the outside read and write a place.
+    /// Records that code outside the module may read and write `node`.
     pub(super) fn expose(&mut self, node: Node) {
         self.graph.copy(node, Node::ESCAPED);
         self.graph.add(node, Token::Foreign);
@@ -49,7 +53,7 @@ impl Flow<'_> {
         }
     }
 
-    /// Exposes the exported methods and fields of these types, and of the types that those lead to.
+    /// Exposes the exported methods and fields of the types in `pending`, and of the types that those lead to.
     fn expose_types(&mut self, mut pending: Vec<TypeId>) {
         let types = &self.program.types;
         while let Some(ty) = pending.pop() {

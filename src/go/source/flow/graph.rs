@@ -1,23 +1,24 @@
-//! Sets of tokens, and the uses that must see each token once.
+//! The constraint graph. Each node has a set of tokens and a list of uses, and each use is applied once to each token.
 
 use rustc_hash::FxHashSet;
 
-/// A set that would grow past this lets its tokens escape and takes [`Token::Foreign`] in their place, which keeps
-/// the work linear in the size of the program.
+/// The limit on the tokens of one node. Any further token escapes, and the node gets [`Token::Foreign`] in its place.
+/// That keeps the work linear in the size of the program.
 const MAX_TOKENS: usize = 100;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Node(u32);
 
 impl Node {
-    /// Stays empty.
+    /// The node that never has a token. Whatever is added to it is dropped.
     pub const EMPTY: Node = Node(0);
-    /// Holds [`Token::Foreign`] alone.
+    /// The node whose only token is [`Token::Foreign`].
     pub const FOREIGN: Node = Node(1);
+    /// The node that stands for code outside the module. Whatever is added to it escapes.
     pub const ESCAPED: Node = Node(2);
 }
 
-/// Something that a value may be. Channels are ordered like their ids.
+/// An abstract value. Tokens for channels sort in the order of their channel ids.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Token {
     Made(u32),
@@ -36,6 +37,7 @@ pub enum Token {
     AnyType,
 }
 
+/// A constraint: something to do with each token of a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Use {
     Copy(Node),
@@ -49,7 +51,7 @@ pub enum Use {
     },
     Call(u32),
     Member(u32),
-    /// Called by code that is not followed, which passes what it likes to `given`.
+    /// The value is called by code that is not analysed. If it is a function, `given` gets a foreign value too.
     Lend {
         given: Node,
     },
@@ -58,7 +60,7 @@ pub enum Use {
 
 #[derive(Default)]
 struct Set {
-    /// Sorted.
+    /// The node's tokens, sorted.
     tokens: Vec<Token>,
     uses: Vec<Use>,
 }
@@ -126,7 +128,7 @@ impl Graph {
         }
     }
 
-    /// A token that a use has not seen yet.
+    /// Takes a pair of a token and a use that has not been applied to it yet.
     pub fn next(&mut self) -> Option<(Token, Use)> {
         self.pending.pop()
     }

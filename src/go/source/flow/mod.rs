@@ -1,9 +1,14 @@
-//! Which channels and functions each expression may stand for.
+//! Works out which channels and functions each expression may stand for.
 //!
-//! This is an inclusion-based points-to analysis that ignores the order of statements and tells the fields of a type
-//! apart, but not its instances. A struct therefore needs no token, and neither does a pointer to one. Whatever is
-//! handed to code outside the module *escapes*, and may come back wherever [`Token::Foreign`] does.
+//! This is an inclusion-based points-to analysis. Each variable has a set of *tokens*, the abstract values that it may
+//! hold. The analysis ignores the order of statements, and tells the fields of a type apart, but not its instances. A
+//! struct therefore needs no token, and neither does a pointer to one. Whatever is handed to code outside the module
+//! *escapes*, and may come back wherever [`Token::Foreign`] does.
+//!
+//! `graph` is the constraint solver, `rules` turns code into constraints, and `escape` models the code outside the
+//! module. `calls` builds the call graph from the result.
 
+pub mod calls;
 mod escape;
 mod graph;
 mod rules;
@@ -13,12 +18,13 @@ use std::collections::BTreeSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::graph::{Graph, Node, Token, Use};
+use super::ir::library::PRINT_HOOKS;
+use super::ir::types::{self, Method, Name, Type, TypeId};
 use super::ir::{Expr, Field, FuncId, Home, Owner, Program, VarId};
-use super::library::PRINT_HOOKS;
-use super::types::{self, Method, Name, Type, TypeId};
 use crate::go::model::ChannelId;
 
-/// Until the model is put together, a channel's id is its index in [`Program::makes`], or one of these.
+/// The ids of the channels that no `make` in the module makes. Until the model is assembled, any other channel's id is
+/// its index in [`Program::makes`].
 pub const TIMER: ChannelId = usize::MAX - 2;
 pub const CONTEXT: ChannelId = usize::MAX - 1;
 pub const UNKNOWN: ChannelId = usize::MAX;
@@ -31,10 +37,12 @@ pub struct Flow<'a> {
     graph: Graph,
     variables: Vec<Option<Node>>,
     fields: FxHashMap<Field, Node>,
+    /// The messages in the channels of each `make`.
     messages: Vec<Node>,
     /// The field `C` of all timers and tickers, which a fake clock sets to channels of its own.
     timers: Node,
-    /// For a call, the callee and then the arguments; otherwise the channels, or what a `range` goes over.
+    /// The nodes of each instruction's operands: for a call, the callee and then the arguments; otherwise the channels,
+    /// or what a `range` goes over.
     operands: FxHashMap<Point, Vec<Node>>,
     calls: Vec<Invocation>,
     /// For each selector that depends on a value: the name, the value and the result.
@@ -44,6 +52,7 @@ pub struct Flow<'a> {
     selections: FxHashMap<(TypeId, Name), Selection>,
     /// What [`Expr::Receiver`] stands for.
     receiver: Node,
+    /// The functions that have been reached, and whose code has not been turned into constraints yet.
     unread: Vec<FuncId>,
     escaped: FxHashSet<Token>,
     exposed_types: FxHashSet<TypeId>,
@@ -52,7 +61,7 @@ pub struct Flow<'a> {
     pub reached: BTreeSet<FuncId>,
     /// The functions that code outside the module may call.
     pub callbacks: BTreeSet<FuncId>,
-    /// Those of them that it may keep, and call on a goroutine of its own.
+    /// The callbacks that outside code may also keep, and call later on a goroutine of its own.
     pub kept: BTreeSet<FuncId>,
     /// The variables that may change after their declaration.
     pub reassigned: FxHashSet<VarId>,
@@ -64,7 +73,8 @@ struct Invocation {
     packed: bool,
 }
 
-/// A selector on the values of one type, shared by all the places that use it through an interface.
+/// The receiver and the result of one selector on one concrete type. All uses of that selector through an interface
+/// share them.
 #[derive(Clone, Copy)]
 struct Selection {
     receiver: Node,
@@ -194,7 +204,7 @@ impl<'a> Flow<'a> {
             return node;
         }
         let ty = self.program.variables[variable].ty;
-        let node = if self.program.types.carries(ty) { self.graph.node() } else { Node::EMPTY };
+        let node = if self.program.types.may_hold_references(ty) { self.graph.node() } else { Node::EMPTY };
         if self.program.variables[variable].home == (Home::Global { has_initialiser: false }) {
             self.add_zero(node, ty, 0);
         }
@@ -210,9 +220,9 @@ impl<'a> Flow<'a> {
         node
     }
 
-    /// A place that starts out with the zero value of a type.
+    /// A node for memory that starts out with the zero value of `ty`.
     fn storage(&mut self, ty: TypeId) -> Node {
-        if !self.program.types.carries(ty) {
+        if !self.program.types.may_hold_references(ty) {
             return Node::EMPTY;
         }
         let node = self.graph.node();
@@ -233,7 +243,7 @@ impl<'a> Flow<'a> {
     }
 
     fn apply(&mut self, token: Token, usage: Use) {
-        let inside = |flow: &Self, keys: bool| match token {
+        let contents = |flow: &Self, keys: bool| match token {
             Token::Cell { key, .. } if keys => key,
             Token::Cell { content, .. } => content,
             Token::Made(make) => flow.messages[make as usize],
@@ -242,14 +252,18 @@ impl<'a> Flow<'a> {
         };
         match (usage, token) {
             (Use::Copy(to), _) => self.graph.add(to, token),
-            (Use::Load { to, keys }, _) => self.graph.copy(inside(self, keys), to),
+            (Use::Load { to, keys }, _) => self.graph.copy(contents(self, keys), to),
             (Use::Store { from, .. }, Token::Foreign) => self.graph.copy(from, Node::ESCAPED),
-            (Use::Store { from, keys }, _) => self.graph.copy(from, inside(self, keys)),
+            (Use::Store { from, keys }, _) => self.graph.copy(from, contents(self, keys)),
             (Use::Call(call), Token::Function(function)) => self.invoke(call as usize, function as usize),
             (Use::Call(call), Token::Foreign) => {
                 let call = &self.calls[call as usize];
-                call.args.iter().for_each(|&argument| self.graph.copy(argument, Node::ESCAPED));
-                call.results.iter().for_each(|&result| self.graph.add(result, Token::Foreign));
+                for &argument in call.args.iter() {
+                    self.graph.copy(argument, Node::ESCAPED);
+                }
+                for &result in call.results.iter() {
+                    self.graph.add(result, Token::Foreign);
+                }
             }
             (Use::Member(member), _) => self.resolve(member as usize, token),
             (Use::Lend { given }, Token::Function(function)) => {
@@ -267,22 +281,29 @@ impl<'a> Flow<'a> {
         let [params, results] = [&function.params, &function.results]
             .map(|variables| variables.iter().map(|&variable| self.variable(variable)).collect::<Vec<Node>>());
         let call = &self.calls[call];
-        // Arguments that do not line up, as when a foreign call supplies several, take the way through the outside.
+        // Arguments that do not line up with the parameters, as when one foreign call supplies several, escape. The
+        // parameters then get foreign values.
         let lined_up = match (function.variadic && !call.packed, call.args.len() == params.len()) {
             (true, _) => call.args.len().min(params.len() - 1),
             (false, true) => params.len(),
             (false, false) => 0,
         };
-        call.args.iter().zip(&params).take(lined_up).for_each(|(&from, &to)| self.graph.copy(from, to));
-        call.args[lined_up..].iter().for_each(|&argument| self.graph.copy(argument, Node::ESCAPED));
-        params[lined_up..].iter().for_each(|&param| self.graph.add(param, Token::Foreign));
+        for (&from, &to) in call.args.iter().zip(&params).take(lined_up) {
+            self.graph.copy(from, to);
+        }
+        for &argument in call.args[lined_up..].iter() {
+            self.graph.copy(argument, Node::ESCAPED);
+        }
+        for &param in params[lined_up..].iter() {
+            self.graph.add(param, Token::Foreign);
+        }
         for (index, &result) in results.iter().enumerate() {
             let surplus = if call.results.is_empty() { Node::EMPTY } else { Node::ESCAPED };
             self.graph.copy(result, call.results.get(index).copied().unwrap_or(surplus));
         }
     }
 
-    /// Finds what a selector means on a value that has the token.
+    /// Adds what the selector `members[index]` yields when its operand holds `token`.
     fn resolve(&mut self, index: usize, token: Token) {
         let (name, value, result) = self.members[index].clone();
         match token {
@@ -301,7 +322,7 @@ impl<'a> Flow<'a> {
         if let Some(&selection) = self.selections.get(&(ty, name.clone())) {
             return selection;
         }
-        let receiver = if self.program.types.carries(ty) { self.graph.node() } else { Node::EMPTY };
+        let receiver = if self.program.types.may_hold_references(ty) { self.graph.node() } else { Node::EMPTY };
         let selection = Selection { receiver, result: self.graph.node() };
         self.selections.insert((ty, name.clone()), selection);
         let (selected, _) = self.program.types.select(Expr::Receiver, ty, name);
@@ -314,7 +335,8 @@ impl<'a> Flow<'a> {
         selection
     }
 
-    /// With no type to go by, a selector may mean any field or method of that name.
+    /// Resolves the selector `value.name` when the type of `value` is not known: it may mean any field or method of
+    /// that name.
     fn resolve_by_name(&mut self, name: &Name, value: Node, result: Node) {
         for field in self.fields_by_name.get(name).cloned().unwrap_or_default() {
             let field = self.field(field);
@@ -322,7 +344,7 @@ impl<'a> Flow<'a> {
         }
         for (owner, method) in self.methods_named(name) {
             self.graph.add(result, Token::Function(method.function as u32));
-            if self.program.types.carries(owner) {
+            if self.program.types.may_hold_references(owner) {
                 self.graph.copy(value, Node::ESCAPED);
                 self.bind_receiver(method.function, Node::FOREIGN);
             }

@@ -2,9 +2,9 @@
 
 use super::graph::{Node, Token, Use};
 use super::{Flow, Invocation};
+use crate::go::source::ir::library::Known;
+use crate::go::source::ir::types::{self, Type, TypeId};
 use crate::go::source::ir::{Call, Expr, Field, FuncId, Instr, Member, Owner, Transfer, VarId};
-use crate::go::source::library::Known;
-use crate::go::source::types::{self, Type, TypeId};
 
 impl Flow<'_> {
     pub(super) fn read(&mut self, function: FuncId) {
@@ -19,7 +19,8 @@ impl Flow<'_> {
     fn instruction(&mut self, instr: &Instr) -> Vec<Node> {
         match instr {
             Instr::Declare(variable, value) => {
-                let (value, variable) = (self.evaluate(value), self.variable(*variable));
+                let value = self.evaluate(value);
+                let variable = self.variable(*variable);
                 self.graph.copy(value, variable);
             }
             Instr::Assign(target, value) => {
@@ -46,7 +47,8 @@ impl Flow<'_> {
             Instr::Next(next) => {
                 let over = self.variable(next.over);
                 for (variable, keys) in [(next.key, true), (next.value, false)] {
-                    let (to, given) = (self.variable(variable), self.graph.node());
+                    let to = self.variable(variable);
+                    let given = self.graph.node();
                     self.graph.watch(over, Use::Load { to, keys });
                     self.graph.watch(over, Use::Lend { given });
                     self.graph.copy(given, to);
@@ -68,12 +70,20 @@ impl Flow<'_> {
             Some(Known::Print | Known::Exit) => args.clear(),
             Some(Known::PrintTo) => args.truncate(1),
             Some(Known::CallsBack | Known::OnceDo) => {
-                args.drain(..).for_each(|argument| self.graph.watch(argument, Use::Lend { given: Node::EMPTY }));
+                for argument in args.drain(..) {
+                    self.graph.watch(argument, Use::Lend { given: Node::EMPTY });
+                }
             }
             Some(Known::After | Known::Tick) => {
-                results.drain(..).for_each(|result| self.graph.add(result, Token::Timer))
+                for result in results.drain(..) {
+                    self.graph.add(result, Token::Timer);
+                }
             }
-            Some(Known::ContextDone) => results.drain(..).for_each(|result| self.context_done(result)),
+            Some(Known::ContextDone) => {
+                for result in results.drain(..) {
+                    self.context_done(result);
+                }
+            }
             _ => {}
         }
         self.graph.watch(callee, Use::Call(self.calls.len() as u32));
@@ -81,7 +91,8 @@ impl Flow<'_> {
         operands
     }
 
-    /// Any context may wrap one that the module implements.
+    /// Adds to `result` the channels that a context's `Done` may return. Any context may wrap one that the module
+    /// implements, so those of the module's own `Done` methods count too.
     fn context_done(&mut self, result: Node) {
         self.graph.add(result, Token::Context);
         for (_, method) in self.methods_named("Done") {
@@ -94,7 +105,8 @@ impl Flow<'_> {
 
     fn assign(&mut self, target: &Expr, value: Node) {
         if let Expr::Index(container, key, _) = target {
-            let (container, key) = (self.evaluate(container), self.evaluate(key));
+            let container = self.evaluate(container);
+            let key = self.evaluate(key);
             self.graph.watch(container, Use::Store { from: value, keys: false });
             self.graph.watch(container, Use::Store { from: key, keys: true });
         } else if let Some(place) = self.place(target) {
@@ -105,7 +117,7 @@ impl Flow<'_> {
         }
     }
 
-    /// The node of a variable or a field that is about to be written.
+    /// The node of `target`, which is about to be written, if it is a variable or a field.
     fn place(&mut self, target: &Expr) -> Option<Node> {
         if let Expr::Var(variable) = target {
             self.reassigned.insert(*variable);
@@ -123,7 +135,8 @@ impl Flow<'_> {
             }
             (_, Expr::Member(member)) => return self.member_address(member),
             _ => {
-                let (value, content) = (self.evaluate(target), self.storage(ty));
+                let value = self.evaluate(target);
+                let content = self.storage(ty);
                 self.graph.copy(value, content);
                 content
             }
@@ -156,7 +169,7 @@ impl Flow<'_> {
         }
     }
 
-    /// A new slice, array or map, and the nodes of its elements and keys.
+    /// Makes a slice, array or map of type `ty`. Returns its own node, that of its elements, and that of its keys.
     fn container(&mut self, ty: TypeId) -> [Node; 3] {
         let types = &self.program.types;
         let content = self.storage(types.element(ty));
@@ -178,9 +191,11 @@ impl Flow<'_> {
         self.graph.copy(value, to);
     }
 
-    /// Evaluates operands whose values go nowhere, for what their parts do.
+    /// Evaluates `operands` whose values are not used, because their subexpressions may still make something escape.
     fn discard<'e>(&mut self, operands: impl IntoIterator<Item = &'e Expr>) {
-        operands.into_iter().for_each(|operand| self.evaluate_into(operand, Node::EMPTY));
+        for operand in operands {
+            self.evaluate_into(operand, Node::EMPTY);
+        }
     }
 
     pub(super) fn evaluate(&mut self, expr: &Expr) -> Node {
@@ -197,7 +212,9 @@ impl Flow<'_> {
             }
             Expr::Library(_) => Node::FOREIGN,
             Expr::Foreign(operands) => {
-                operands.iter().for_each(|operand| self.evaluate_into(operand, Node::ESCAPED));
+                for operand in operands.iter() {
+                    self.evaluate_into(operand, Node::ESCAPED);
+                }
                 Node::FOREIGN
             }
             Expr::Member(member) => self.member(member),
@@ -206,8 +223,9 @@ impl Flow<'_> {
                 self.field(*field)
             }
             Expr::Index(container, index, element) => {
-                let (container, _) = (self.evaluate(container), self.evaluate(index));
-                if self.program.types.carries(*element) { self.load(container) } else { Node::EMPTY }
+                let container = self.evaluate(container);
+                self.evaluate(index);
+                if self.program.types.may_hold_references(*element) { self.load(container) } else { Node::EMPTY }
             }
             Expr::Deref(pointer) => {
                 let pointer = self.evaluate(pointer);
@@ -232,9 +250,11 @@ impl Flow<'_> {
             Expr::MakeChan(make, ..) => self.graph.holding(Token::Made(*make as u32)),
             Expr::MakeSlice(ty, ..) => self.container(*ty)[0],
             Expr::Append(slice, more, ty) => {
-                let ([result, content, _], slice, more) =
-                    (self.container(*ty), self.evaluate(slice), self.evaluate(more));
-                let (old, added) = (self.load(slice), self.load(more));
+                let [result, content, _] = self.container(*ty);
+                let slice = self.evaluate(slice);
+                let more = self.evaluate(more);
+                let old = self.load(slice);
+                let added = self.load(more);
                 self.graph.copy(slice, result);
                 self.graph.copy(old, content);
                 self.graph.watch(result, Use::Store { from: added, keys: false });
@@ -281,7 +301,8 @@ impl Flow<'_> {
         if member.owner == Owner::Foreign(Known::TimerChannel) {
             return self.timers;
         }
-        let (result, index) = (self.graph.node(), self.members.len());
+        let result = self.graph.node();
+        let index = self.members.len();
         self.members.push((member.name.clone(), value, result));
         self.graph.watch(value, Use::Member(index as u32));
         match member.owner {

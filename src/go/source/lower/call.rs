@@ -3,11 +3,11 @@
 use gosyn::ast::{self, Expression};
 use gosyn::token::Operator;
 
-use super::typing::{unparen, written};
+use super::syntax::{unparen, written};
 use super::{Lowering, Typed};
+use crate::go::source::ir::library;
+use crate::go::source::ir::types::{self, Signature, Type, TypeId};
 use crate::go::source::ir::{Call, Expr, Instr, Make};
-use crate::go::source::library;
-use crate::go::source::types::{self, Signature, Type, TypeId};
 
 const BUILT_INS: [&str; 18] = [
     "append", "cap", "clear", "close", "complex", "copy", "delete", "imag", "len", "make", "max", "min", "new",
@@ -15,7 +15,7 @@ const BUILT_INS: [&str; 18] = [
 ];
 
 impl<'a> Lowering<'a> {
-    /// Lowers a call. `expected` is the number of results, should the signature not tell.
+    /// Lowers `call`, and returns its results. `expected` is their number if the signature is not known.
     pub(super) fn call(&mut self, call: &'a ast::Call, expected: usize) -> Vec<Typed> {
         if let Some(name) = self.built_in_name(call) {
             return vec![self.built_in(name, call)];
@@ -27,13 +27,17 @@ impl<'a> Lowering<'a> {
         }
         let (call, result_types) = self.prepare(call, expected);
         let results: Vec<_> = result_types.iter().map(|&ty| self.variable("_", ty)).collect();
-        self.emit(Instr::Call(call, results.clone()));
+        self.context.emit(Instr::Call(call, results.clone()));
         results.into_iter().map(Expr::Var).zip(result_types).collect()
     }
 
-    /// The call of a `go` or `defer` statement. Like the compiler, this wraps a built-in function in one of its own.
+    /// Lowers the call of a `go` or `defer` statement. As the compiler does, it wraps a built-in function in a function
+    /// of its own.
     pub(super) fn postponed(&mut self, call: &'a ast::Call) -> Call {
-        let Some(name) = self.built_in_name(call) else { return self.prepare(call, 0).0 };
+        let Some(name) = self.built_in_name(call) else {
+            let (call, _) = self.prepare(call, 0);
+            return call;
+        };
         let args = self.arguments(call, 1);
         let wrapper = self.new_function(name.to_owned());
         self.build(wrapper, |lowering| {
@@ -47,9 +51,11 @@ impl<'a> Lowering<'a> {
     }
 
     fn conversion(&mut self, ty: &'a Expression, operand: &'a Expression) -> Typed {
-        let (ty, operand) = (self.type_of(ty), self.expression(operand));
+        let ty = self.type_of(ty);
+        let operand = self.expression(operand);
         let types = &self.program.types;
-        if matches!((types.underlying(operand.1), types.underlying(ty)), (Type::Foreign(_), Type::Pointer(_))) {
+        let (_, from) = operand;
+        if matches!((types.underlying(from), types.underlying(ty)), (Type::Foreign(_), Type::Pointer(_))) {
             self.program.reinterpreted.push(ty);
         }
         match operand {
@@ -59,7 +65,8 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// The arguments, which may all be the results of one call.
+    /// Lowers the arguments of `call`. In `f(g())` they are all the results of `g`, of which there are `expected` if
+    /// its signature is not known.
     fn arguments(&mut self, call: &'a ast::Call, expected: usize) -> Vec<Typed> {
         match call.args.iter().map(unparen).collect::<Vec<_>>()[..] {
             [Expression::Call(inner)] => self.nested(Vec::new(), |lowering| lowering.call(inner, expected.max(1))),
@@ -67,7 +74,8 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Evaluates the function and its arguments, and gives the types of the results.
+    /// Evaluates the function and the arguments of `call`, without emitting the call. Also returns the types of its
+    /// results.
     fn prepare(&mut self, call: &'a ast::Call, expected: usize) -> (Call, Vec<TypeId>) {
         let (callee, ty) = self.expression(&call.func);
         let written = written(&call.func).into();
@@ -147,42 +155,47 @@ impl<'a> Lowering<'a> {
             }
             ("min" | "max", last) => return self.extreme(name, (first, ty), args.into_iter().chain(last)),
             ("close", _) => {
-                self.emit(Instr::Close { channel: first, site: self.site(call.pos.0, call.pos.1), wrapped })
+                self.context.emit(Instr::Close { channel: first, site: self.site(call.pos.0, call.pos.1), wrapped })
             }
-            ("copy", Some((source, _))) => self.emit(Instr::Assign(any_element(first), any_element(source))),
-            ("clear", _) => self.emit(Instr::Assign(any_element(first), Expr::Nil)),
+            ("copy", Some((source, _))) => self.context.emit(Instr::Assign(any_element(first), any_element(source))),
+            ("clear", _) => self.context.emit(Instr::Assign(any_element(first), Expr::Nil)),
             ("delete", Some(key)) => {
                 let key = self.coerce(key, self.program.types.key(ty));
-                self.emit(Instr::Delete(first, key));
+                self.context.emit(Instr::Delete(first, key));
             }
             ("panic", _) => {
                 let args = vec![self.coerce((first, ty), types::ANY)];
                 self.temporary((Expr::Foreign(args), types::FOREIGN));
-                self.emit(Instr::Panic);
+                self.context.emit(Instr::Panic);
             }
             _ => {}
         }
         (Expr::UNKNOWN, if matches!(name, "cap" | "copy") { types::INT } else { types::FLOAT })
     }
 
+    /// Lowers the built-in function `name`, which is `min` or `max`, to comparisons.
     fn extreme(&mut self, name: &str, first: Typed, others: impl Iterator<Item = Typed>) -> Typed {
         let beats = if name == "min" { Operator::Less } else { Operator::Greater };
         let mut best = first;
         for other in others {
-            let ty = self.binary(Operator::Add, best.clone(), other.clone()).1;
-            let (kept, other, done) = (self.declare("_", (best.0, ty)), self.temporary(other), self.label());
+            let (_, ty) = self.binary(Operator::Add, best.clone(), other.clone());
+            let (so_far, _) = best;
+            let kept = self.declare("_", (so_far, ty));
+            let other = self.temporary(other);
+            let done = self.context.label();
             best = (Expr::Var(kept), ty);
             let (wins, _) = self.binary(beats, other.clone(), best.clone());
-            self.unless(wins, done);
-            self.emit(Instr::Assign(Expr::Var(kept), other.0));
-            self.place(done);
+            self.context.unless(wins, done);
+            let (other, _) = other;
+            self.context.emit(Instr::Assign(Expr::Var(kept), other));
+            self.context.place(done);
         }
         best
     }
 
     fn make(&mut self, call: &ast::Call, written_type: &'a Expression, sizes: &'a [Expression]) -> Typed {
         let ty = self.type_of(written_type);
-        let sizes: Vec<Expr> = sizes.iter().map(|size| self.expression(size).0).collect();
+        let sizes: Vec<Expr> = sizes.iter().map(|size| self.untyped(size)).collect();
         let size = |size: Option<&Expr>| Box::new(size.cloned().unwrap_or(Expr::int(0)));
         let value = match *self.program.types.underlying(ty) {
             Type::Slice(_) => Expr::MakeSlice(ty, size(sizes.first()), size(sizes.last())),
@@ -192,7 +205,8 @@ impl<'a> Lowering<'a> {
                     Expression::TypeChannel(channel) => written(&channel.typ),
                     _ => self.written_elements.get(&self.program.types.underlying_id(ty)).cloned().unwrap_or_default(),
                 };
-                let (site, capacity) = (self.site(call.pos.0, call.pos.1), size(sizes.first()));
+                let site = self.site(call.pos.0, call.pos.1);
+                let capacity = size(sizes.first());
                 let within = (self.context.builder.id, self.context.builder.function.code.len());
                 self.program.makes.push(Make { site, element, capacity: capacity.as_size(), within });
                 Expr::MakeChan(self.program.makes.len() - 1, element_type, capacity)

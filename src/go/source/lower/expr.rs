@@ -1,50 +1,32 @@
-//! Expressions.
+//! Expressions, including function literals and composite literals.
 
-use gosyn::ast::{self, Expression};
+use gosyn::ast::{self, Element, Expression};
 use gosyn::token::{LitKind, Operator};
 
-use super::typing::{instantiation, unparen};
+use super::syntax::{as_receive, end, instantiation, unparen};
 use super::{Entity, Lowering, Typed};
 use crate::go::model::Site;
+use crate::go::source::ir::library;
+use crate::go::source::ir::scalar::{self, Scalar};
+use crate::go::source::ir::types::{self, StructField, Type, TypeId};
 use crate::go::source::ir::{Case, Expr, Instr, Label, Transfer};
-use crate::go::source::library;
-use crate::go::source::scalar::{self, Scalar};
-use crate::go::source::types::{self, Type, TypeId};
 
-/// A longer chain of operators is split by temporaries, so that no later walk recurses far.
+/// The most binary operators in one expression of the flat code. A longer chain is split by temporaries, so that no
+/// later walk recurses far.
 const MAX_OPERATORS: usize = 32;
-
-/// Where an expression ends, to within a line.
-pub fn end(expression: &Expression) -> usize {
-    match expression {
-        Expression::Call(call) => call.pos.1,
-        Expression::Index(index) => index.pos.1,
-        Expression::Slice(slice) => slice.pos.1,
-        Expression::Paren(inner) => inner.pos.1,
-        Expression::TypeAssert(assertion) => assertion.pos.1,
-        Expression::CompositeLit(literal) => literal.val.pos.1,
-        Expression::FuncLit(literal) => literal.body.pos.1,
-        Expression::Selector(selector) => selector.sel.pos,
-        Expression::Operation(operation) => end(operation.y.as_ref().unwrap_or(&operation.x)),
-        Expression::List(_) => 0,
-        other => other.pos(),
-    }
-}
-
-/// The operation, if the expression is `<-channel`.
-pub fn as_receive(expression: &Expression) -> Option<&ast::Operation> {
-    match unparen(expression) {
-        Expression::Operation(operation @ ast::Operation { op: Operator::Arrow, y: None, .. }) => Some(operation),
-        _ => None,
-    }
-}
 
 impl<'a> Lowering<'a> {
     pub(super) fn expression(&mut self, expression: &'a Expression) -> Typed {
         self.nested((Expr::UNKNOWN, types::VAGUE), |lowering| lowering.nested_expression(unparen(expression)))
     }
 
-    /// An expression as a value of the type that its context wants.
+    /// Lowers `expression` where its type does not matter.
+    pub(super) fn untyped(&mut self, expression: &'a Expression) -> Expr {
+        let (value, _) = self.expression(expression);
+        value
+    }
+
+    /// Lowers `expression`, and converts it to the type `wanted`.
     pub(super) fn value(&mut self, expression: &'a Expression, wanted: TypeId) -> Expr {
         let value = self.expression(expression);
         self.coerce(value, wanted)
@@ -78,7 +60,7 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// The `count` values of a call, or of an expression in its `value, ok` form.
+    /// Lowers an expression that gives `count` values: a call, or an expression in its `value, ok` form.
     pub(super) fn several(&mut self, expression: &'a Expression, count: usize) -> Vec<Typed> {
         let mut values = match (unparen(expression), as_receive(expression)) {
             (Expression::Call(call), _) => self.call(call, count),
@@ -98,12 +80,13 @@ impl<'a> Lowering<'a> {
 
     fn checked_assertion(&mut self, value: Expr, ty: TypeId) -> Vec<Typed> {
         let (value, _) = self.temporary((value, types::ANY));
-        let ok = self.temporary((Expr::Is(value.clone().into(), ty), types::BOOL));
-        let (result, done) = (self.declare("_", (Expr::Zero(ty), ty)), self.label());
-        self.unless(ok.0.clone(), done);
-        self.emit(Instr::Assign(Expr::Var(result), Expr::Assert(value.into(), ty)));
-        self.place(done);
-        vec![(Expr::Var(result), ty), ok]
+        let (ok, _) = self.temporary((Expr::Is(value.clone().into(), ty), types::BOOL));
+        let result = self.declare("_", (Expr::Zero(ty), ty));
+        let done = self.context.label();
+        self.context.unless(ok.clone(), done);
+        self.context.emit(Instr::Assign(Expr::Var(result), Expr::Assert(value.into(), ty)));
+        self.context.place(done);
+        vec![(Expr::Var(result), ty), (ok, types::BOOL)]
     }
 
     fn nested_expression(&mut self, expression: &'a Expression) -> Typed {
@@ -143,7 +126,7 @@ impl<'a> Lowering<'a> {
             Expression::Operation(_) => self.operators(expression),
             Expression::Slice(slice) => {
                 let (base, ty) = self.indexable(&slice.left);
-                let bounds = slice.index.each_ref().map(|bound| bound.as_ref().map(|bound| self.expression(bound).0));
+                let bounds = slice.index.each_ref().map(|bound| bound.as_ref().map(|bound| self.untyped(bound)));
                 let ty = match *self.program.types.underlying(ty) {
                     Type::Array(_, element) => self.program.types.intern(Type::Slice(element)),
                     _ => ty,
@@ -151,7 +134,8 @@ impl<'a> Lowering<'a> {
                 (Expr::Slice(base.into(), bounds.into()), ty)
             }
             Expression::TypeAssert(ast::TypeAssertion { left, right: Some(ty), .. }) => {
-                let (value, ty) = (self.expression(left).0, self.type_of(ty));
+                let value = self.untyped(left);
+                let ty = self.type_of(ty);
                 (Expr::Assert(value.into(), ty), ty)
             }
             _ => (Expr::UNKNOWN, types::VAGUE),
@@ -170,7 +154,7 @@ impl<'a> Lowering<'a> {
         self.program.types.select(base, ty, &name)
     }
 
-    /// The operand of an index, a slice or a `range`, where a pointer stands for its array.
+    /// Lowers the operand of an index, a slice or a `range`. A pointer to an array is dereferenced, as Go does there.
     pub(super) fn indexable(&mut self, expression: &'a Expression) -> Typed {
         let (value, ty) = self.expression(expression);
         match *self.program.types.underlying(ty) {
@@ -225,9 +209,11 @@ impl<'a> Lowering<'a> {
         self.binary(operator, left, operand)
     }
 
-    /// Binary operators nest to the left, and a chain of them may be too long to recurse into.
+    /// Lowers a chain of binary operators. They nest to the left, and a chain may be too long to recurse into, so this
+    /// loops.
     fn operators(&mut self, expression: &'a Expression) -> Typed {
-        let (mut leftmost, mut chain) = (expression, Vec::new());
+        let mut leftmost = expression;
+        let mut chain = Vec::new();
         while let Expression::Operation(ast::Operation { op, x, y: Some(right), .. }) = leftmost {
             chain.push((*op, right));
             leftmost = x;
@@ -258,15 +244,14 @@ impl<'a> Lowering<'a> {
             _ => 2,
         };
         let is_shift = matches!(operator, Operator::Shl | Operator::Shr);
-        let ty = if is_shift || rank(&left) >= rank(&right) { left.1 } else { right.1 };
+        let &(_, ty) = if is_shift || rank(&left) >= rank(&right) { &left } else { &right };
         let result = if scalar::is_comparison(operator) { types::BOOL } else { ty };
         if let ((Expr::Const(a), _), (Expr::Const(b), _)) = (&left, &right) {
             return (Expr::Const(types.fit(a.binary(operator, b), result)), result);
         }
-        let (left, right) = match types.underlying(ty) {
-            Type::Interface { .. } => (self.coerce(left, ty), self.coerce(right, ty)),
-            _ => (left.0, right.0),
-        };
+        let is_interface = matches!(types.underlying(ty), Type::Interface { .. });
+        let [left, right] =
+            [left, right].map(|(value, from)| if is_interface { self.coerce((value, from), ty) } else { value });
         (Expr::Binary(operator, left.into(), right.into(), ty), result)
     }
 
@@ -274,35 +259,147 @@ impl<'a> Lowering<'a> {
         if let (Expr::Const(Scalar::Bool(holds)), _) = left {
             return if holds == is_and { self.expression(right) } else { left };
         }
-        let (result, more, done) = (self.declare("_", (left.0, types::BOOL)), self.label(), self.label());
+        let (left, _) = left;
+        let result = self.declare("_", (left, types::BOOL));
+        let more = self.context.label();
+        let done = self.context.label();
         let (yes, no) = if is_and { (more, done) } else { (done, more) };
-        self.branch(Expr::Var(result), yes, no);
-        self.place(more);
+        self.context.branch(Expr::Var(result), yes, no);
+        self.context.place(more);
         let (right, _) = self.expression(right);
-        self.emit(Instr::Assign(Expr::Var(result), right));
-        self.place(done);
+        self.context.emit(Instr::Assign(Expr::Var(result), right));
+        self.context.place(done);
         (Expr::Var(result), types::BOOL)
     }
 
-    /// A receiving case, and the value and the `ok` that it gives.
+    /// A case that receives from `channel` and goes on at `then`, and the variables for its value and its `ok`.
     pub(super) fn receiving(&mut self, (channel, ty): Typed, site: Site, then: Label) -> (Case, [Typed; 2]) {
         let element = self.program.types.element(ty);
-        let (value, ok) = (self.variable("_", element), self.variable("_", types::BOOL));
+        let value = self.variable("_", element);
+        let ok = self.variable("_", types::BOOL);
         let case = Case { channel, transfer: Transfer::Receive { value, ok }, site, then };
         (case, [(Expr::Var(value), element), (Expr::Var(ok), types::BOOL)])
     }
 
     fn receive(&mut self, operation: &'a ast::Operation) -> [Typed; 2] {
-        let (channel, then) = (self.expression(&operation.x), self.label());
+        let channel = self.expression(&operation.x);
+        let then = self.context.label();
         let (case, results) = self.receiving(channel, self.site(operation.pos, end(&operation.x)), then);
         self.communicate(case);
         results
     }
 
-    /// A channel operation on its own.
+    /// Emits a send or a receive that is not part of a `select`.
     pub(super) fn communicate(&mut self, case: Case) {
         let then = case.then;
-        self.emit(Instr::Communicate { cases: vec![case], default: None, is_select: false });
-        self.place(then);
+        self.context.emit(Instr::Communicate { cases: vec![case], default: None, is_select: false });
+        self.context.place(then);
+    }
+
+    fn closure(&mut self, literal: &'a ast::FuncLit) -> Typed {
+        let prefix = if self.context.enclosing.len() > 1 { "" } else { "func" };
+        let outer = &mut self.context.builder;
+        outer.closures += 1;
+        let name = format!("{}.{prefix}{}", outer.function.name, outer.closures);
+        let function = self.new_function(name);
+        self.function(function, None, &literal.typ, Some(&literal.body));
+        (Expr::Closure(function), self.signature(&literal.typ))
+    }
+
+    fn composite_literal(&mut self, literal: &'a ast::CompositeLit) -> Typed {
+        let mut ty = self.type_of(&literal.typ);
+        if let Expression::TypeArray(array) = &*literal.typ
+            && matches!(*array.len, Expression::Ellipsis(_))
+            && literal.val.values.iter().all(|entry| entry.key.is_none())
+        {
+            let element = self.program.types.element(ty);
+            ty = self.program.types.intern(Type::Array(Some(literal.val.values.len()), element));
+        }
+        self.composite(&literal.val, ty)
+    }
+
+    fn composite(&mut self, literal: &'a ast::LiteralValue, ty: TypeId) -> Typed {
+        let value = match self.program.types.underlying(ty).clone() {
+            Type::Pointer(pointee) if !matches!(self.program.types.underlying(pointee), Type::Pointer(_)) => {
+                let value = self.composite(literal, pointee);
+                return self.address(value);
+            }
+            Type::Struct(fields) => self.struct_literal(literal, ty, &fields),
+            Type::Slice(element) | Type::Array(_, element) => return self.sequence(literal, ty, element),
+            Type::Map(key, value) => {
+                let entries = literal.values.iter().filter_map(|entry| {
+                    Some((self.element(entry.key.as_ref()?, key), self.element(&entry.val, value)))
+                });
+                Expr::Map(ty, entries.collect())
+            }
+            _ if literal.values.is_empty() => Expr::Zero(ty),
+            _ => {
+                if let (channel @ Expr::Member(_), types::FOREIGN_CHANNEL) =
+                    self.program.types.select(Expr::FOREIGN, ty, &"C".into())
+                {
+                    // A timer that is written out may be given any channel.
+                    self.context.emit(Instr::Assign(channel, Expr::FOREIGN));
+                }
+                let keys_and_values = literal.values.iter().flat_map(|entry| entry.key.iter().chain([&entry.val]));
+                Expr::Foreign(keys_and_values.map(|part| self.element(part, types::ANY)).collect())
+            }
+        };
+        (value, ty)
+    }
+
+    fn struct_literal(&mut self, literal: &'a ast::LiteralValue, ty: TypeId, fields: &[StructField]) -> Expr {
+        let mut given = Vec::new();
+        let mut promoted = Vec::new();
+        for (position, element) in literal.values.iter().enumerate() {
+            let key = if let Some(Element::Expr(Expression::Ident(key))) = &element.key { Some(key) } else { None };
+            let index = key.map_or(Some(position), |key| fields.iter().position(|field| *field.name == key.name));
+            if let Some(index) = index.filter(|&index| index < fields.len()) {
+                given.push((index, self.element(&element.val, fields[index].ty)));
+            } else if let Some(key) = key {
+                // Since Go 1.27, a key may name a field of an embedded struct.
+                let name = key.name.as_str().into();
+                let (_, field_type) = self.program.types.select(Expr::UNKNOWN, ty, &name);
+                promoted.push((name, self.element(&element.val, field_type)));
+            }
+        }
+        if promoted.is_empty() {
+            return Expr::Composite(ty, given);
+        }
+        let (whole, _) = self.temporary((Expr::Composite(ty, given), ty));
+        for (name, value) in promoted {
+            let (field, _) = self.program.types.select(whole.clone(), ty, &name);
+            self.context.emit(Instr::Assign(field, value));
+        }
+        whole
+    }
+
+    fn sequence(&mut self, literal: &'a ast::LiteralValue, ty: TypeId, element: TypeId) -> Typed {
+        let mut given = Vec::new();
+        let mut next = 0;
+        let mut indices_known = true;
+        for entry in &literal.values {
+            if let Some(key) = &entry.key {
+                let index = self.element(key, types::INT).as_size();
+                indices_known &= index.is_some();
+                next = index.unwrap_or(next);
+            }
+            given.push((next, self.element(&entry.val, element)));
+            next += 1;
+        }
+        let value = Expr::Composite(ty, given);
+        if indices_known {
+            return (value, ty);
+        }
+        (Expr::Slice(value.into(), Box::new([Some(Expr::UNKNOWN), None, None])), ty)
+    }
+
+    fn element(&mut self, element: &'a Element, ty: TypeId) -> Expr {
+        match element {
+            Element::Expr(expression) => self.value(expression, ty),
+            Element::LitValue(literal) => {
+                let (value, _) = self.nested((Expr::UNKNOWN, ty), |lowering| lowering.composite(literal, ty));
+                value
+            }
+        }
     }
 }

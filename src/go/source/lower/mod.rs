@@ -1,11 +1,14 @@
 //! Resolves names and types, and turns syntax into the flat code of [`super::ir`].
+//!
+//! This file handles packages and their declarations. `stmt` lowers functions and statements, `expr` expressions,
+//! `call` calls and built-in functions, and `typing` type expressions. They write their code through `builder`, and
+//! `syntax` has what they ask of the parser's tree.
 
 mod builder;
 mod call;
 mod expr;
-mod literal;
-mod loops;
 mod stmt;
+mod syntax;
 mod typing;
 
 use std::collections::HashMap;
@@ -14,15 +17,16 @@ use std::mem;
 use anyhow::{Result, bail};
 use gosyn::ast;
 
-use self::builder::Builder;
+use self::builder::Context;
+use super::ir::types::{self, Method, Type, TypeId};
 use super::ir::{Call, Expr, FuncId, Function, Home, Instr, Program, VarId, Variable};
-use super::module::{self, Module};
-use super::types::{self, Method, Type, TypeId};
-use crate::go::model::{Declaration, FileId, Position};
+use super::load::{self, Module};
+use crate::go::model::{Declaration, FileId, Position, Site};
 
-/// A declaration is lowered where it is first needed, so a chain of them nests, each with its expressions and types.
+/// The limit on the depth of recursion. A declaration is lowered where it is first needed, so a chain of declarations
+/// nests, each with its expressions and types.
 const MAX_NESTING: usize = 20_000;
-/// Declarations can build a type that is deeper than any that is written out.
+/// The limit on how deep a type nests. A chain of declarations can build a deeper type than any that is written out.
 const MAX_TYPE_DEPTH: usize = 100;
 
 /// An expression and its type.
@@ -35,7 +39,8 @@ enum Entity<'a> {
     Type(TypeId),
     Package(usize),
     ForeignPackage(&'a str),
-    /// Declared at package level, and resolved on first use because such declarations have no order.
+    /// A declaration at package level that has not been resolved yet. Such declarations have no order, so each is
+    /// resolved on first use.
     Pending(FileId, Pending<'a>),
 }
 
@@ -68,20 +73,9 @@ struct Lowering<'a> {
     written_elements: HashMap<TypeId, String>,
     context: Context<'a>,
     nesting: usize,
-    /// Where the source first passed a limit, and which. From then on nothing more is lowered.
+    /// The position at which the source first passed a limit, and the error message. Once this is set, nothing more is
+    /// lowered.
     refusal: Option<(Position, String)>,
-}
-
-/// The place in the source that is being lowered.
-#[derive(Default)]
-struct Context<'a> {
-    file: FileId,
-    /// The first line of the current statement.
-    line: u32,
-    scopes: Vec<Scope<'a>>,
-    /// The functions that enclose `builder`'s, outermost first.
-    enclosing: Vec<Builder<'a>>,
-    builder: Builder<'a>,
 }
 
 pub fn lower(module: &Module) -> Result<Program> {
@@ -144,12 +138,12 @@ fn receiver(function: &ast::FuncDecl) -> Option<&ast::Field> {
 
 fn declared_name(function: &ast::FuncDecl) -> String {
     match receiver(function) {
-        Some(receiver) => format!("{}.{}", typing::base_name(&receiver.typ), function.name.name),
+        Some(receiver) => format!("{}.{}", syntax::base_name(&receiver.typ), function.name.name),
         None => function.name.name.clone(),
     }
 }
 
-/// The constants of a group, in which one without a value repeats the expression above it.
+/// The constants that `group` declares. One without a value repeats the expression above it, with its own `iota`.
 fn constants(group: &ast::Decl<ast::ConstSpec>) -> Vec<(&str, Constant<'_>)> {
     let mut constants = Vec::new();
     let mut model = None;
@@ -162,7 +156,8 @@ fn constants(group: &ast::Decl<ast::ConstSpec>) -> Vec<(&str, Constant<'_>)> {
     constants
 }
 
-/// The name that a package outside the module most likely has. A wrong guess leaves its names foreign all the same.
+/// The name that the package at `path`, outside the module, most likely has. A wrong guess does no harm, because an
+/// unknown qualifier is treated as foreign too.
 fn likely_package_name(path: &str) -> &str {
     let is_version = |part: &str| part.strip_prefix('v').is_some_and(|number| number.parse::<u32>().is_ok());
     path.rsplit(['/', '.']).find(|part| !is_version(part)).unwrap_or(path).trim_start_matches("go-")
@@ -171,16 +166,19 @@ fn likely_package_name(path: &str) -> &str {
 impl<'a> Lowering<'a> {
     fn collect(&mut self, file: FileId) {
         let source = &self.module.files[file];
-        let (mut imports, mut dot_imports) = (Scope::new(), Vec::new());
+        let mut imports = Scope::new();
+        let mut dot_imports = Vec::new();
         for import in &source.syntax.imports {
-            let path = module::import_path(import);
+            let path = load::import_path(import);
             let (name, entity) = match self.module.package(path) {
                 Some(package) => (&*self.module.packages[package].name, Entity::Package(package)),
                 None => (likely_package_name(path), Entity::ForeignPackage(path)),
             };
             match (import.name.as_ref().map_or(name, |name| &name.name), entity) {
                 (".", Entity::Package(package)) => dot_imports.push(package),
-                (name, entity) => drop(imports.insert(name, entity)),
+                (name, entity) => {
+                    imports.insert(name, entity);
+                }
             }
         }
         self.program.relocated.push(source.has_line_directive);
@@ -209,7 +207,9 @@ impl<'a> Lowering<'a> {
                     for spec in &group.specs {
                         let named: Vec<&str> =
                             spec.name.iter().map(|name| &*name.name).filter(|&name| name != "_").collect();
-                        names.extend(named.is_empty().then_some(("_", Pending::Var(spec))));
+                        if named.is_empty() {
+                            names.push(("_", Pending::Var(spec)));
+                        }
                         names.extend(named.into_iter().map(|name| (name, Pending::Var(spec))));
                     }
                 }
@@ -227,10 +227,13 @@ impl<'a> Lowering<'a> {
             for (name, pending) in Self::package_level(&source.syntax) {
                 match (name, pending) {
                     ("init", Pending::Func(function)) => {
-                        inits.push(self.at_package_level(file, |lowering| lowering.declare_function(function).0));
+                        let (init, _) = self.at_package_level(file, |lowering| lowering.declare_function(function));
+                        inits.push(init);
                     }
                     ("_", Pending::Var(spec)) => self.at_package_level(file, |lowering| lowering.globals(spec)),
-                    _ => drop(self.member_of_package(package, name)),
+                    _ => {
+                        self.member_of_package(package, name);
+                    }
                 }
             }
         }
@@ -240,16 +243,21 @@ impl<'a> Lowering<'a> {
     fn entry_points(&mut self) {
         let program = self.module.packages.iter().rposition(|package| package.name == "main");
         let main = program.and_then(|package| self.member_of_package(package, "main"));
-        let Some(Entity::Value((Expr::Closure(main), _))) = main else { return self.export_library() };
+        let Some(Entity::Value((Expr::Closure(main), _))) = main else {
+            self.export_library();
+            return;
+        };
         let entry = self.new_function("main".to_owned());
         let start = self.program.functions[main].positions[0];
-        (self.context.file, self.context.line) = (start.file, start.line);
+        self.context.file = start.file;
+        self.context.line = start.line;
         self.build(entry, |lowering| {
             for function in lowering.program.initialisers.clone().into_iter().chain([main]) {
-                lowering.emit(Instr::Call(Call::new(Expr::Closure(function), Vec::new()), Vec::new()));
+                lowering.context.emit(Instr::Call(Call::new(Expr::Closure(function), Vec::new()), Vec::new()));
             }
         });
-        (self.program.entry, self.program.main) = (Some(entry), Some(main));
+        self.program.entry = Some(entry);
+        self.program.main = Some(main);
     }
 
     fn export_library(&mut self) {
@@ -273,7 +281,7 @@ impl<'a> Lowering<'a> {
         result
     }
 
-    /// Does work that may recurse, or gives `refused` once the source has passed a limit.
+    /// Runs `work`, which may recurse, one level deeper. Once the source has passed a limit, returns `refused` instead.
     fn nested<T>(&mut self, refused: T, work: impl FnOnce(&mut Self) -> T) -> T {
         if self.nesting >= MAX_NESTING {
             self.refuse(format!(
@@ -303,7 +311,7 @@ impl<'a> Lowering<'a> {
     fn lookup(&mut self, name: &str) -> Option<Entity<'a>> {
         if let Some(entity) = self.context.scopes.iter().rev().find_map(|scope| scope.get(name)).cloned() {
             if let Entity::Value((Expr::Var(variable), _)) = entity {
-                self.capture(variable);
+                self.context.capture(variable, self.program.variables[variable].home);
             }
             return Some(entity);
         }
@@ -342,7 +350,7 @@ impl<'a> Lowering<'a> {
     fn member_of_package(&mut self, package: usize, name: &str) -> Option<Entity<'a>> {
         let (&name, entity) = self.packages[package].get_key_value(name)?;
         let &Entity::Pending(file, pending) = entity else { return Some(entity.clone()) };
-        // Stands in while the declaration is resolved, in case it refers to itself.
+        // A placeholder while the declaration is resolved, in case the declaration refers to itself.
         self.packages[package].insert(name, Entity::Value((Expr::UNKNOWN, types::VAGUE)));
         self.at_package_level(file, |lowering| {
             let publish = |lowering: &mut Self, entity| drop(lowering.packages[package].insert(name, entity));
@@ -364,9 +372,9 @@ impl<'a> Lowering<'a> {
 
     fn constant(&mut self, constant: Constant<'a>) -> Typed {
         let Some(value) = constant.value else { return (Expr::UNKNOWN, types::VAGUE) };
-        self.context.line = self.line(expr::end(value));
+        self.context.line = self.line(syntax::end(value));
         let (value, ty) = self.scoped(|lowering| {
-            lowering.bind("iota", Entity::Value((Expr::int(constant.iota as i64), types::UNTYPED)));
+            lowering.context.bind("iota", Entity::Value((Expr::int(constant.iota as i64), types::UNTYPED)));
             lowering.expression(value)
         });
         let ty = constant.ty.map_or(ty, |written| self.type_of(written));
@@ -392,7 +400,7 @@ impl<'a> Lowering<'a> {
         self.build(initialiser, |lowering| {
             for (index, (value, ty)) in lowering.initial_values(spec, declared).into_iter().enumerate() {
                 lowering.program.variables[first + index].ty = ty;
-                lowering.emit(Instr::Assign(Expr::Var(first + index), value));
+                lowering.context.emit(Instr::Assign(Expr::Var(first + index), value));
             }
         });
         self.publish_globals(spec, first);
@@ -450,5 +458,11 @@ impl<'a> Lowering<'a> {
 
     fn position(&self, offset: usize) -> Position {
         Position { file: self.context.file, line: self.line(offset) }
+    }
+
+    /// The site of an operation in the current statement, which starts at the character `offset` and ends at `end`.
+    fn site(&self, offset: usize, end: usize) -> Site {
+        let at = self.position(offset);
+        Site { at, lines: self.context.line.min(at.line)..=self.line(end).max(at.line) }
     }
 }

@@ -3,102 +3,14 @@
 use std::collections::BTreeMap;
 
 use gosyn::ast::{self, Expression};
-use gosyn::token::Operator;
 
+use super::syntax::{base_name, instantiation, is_variadic, pointee, unparen, written};
 use super::{Entity, Lowering};
-use crate::go::source::library;
-use crate::go::source::types::{self, Named, Signature, StructField, Type, TypeId};
+use crate::go::source::ir::library;
+use crate::go::source::ir::types::{self, Named, Signature, StructField, Type, TypeId};
 
 const INTEGERS: [&str; 11] =
     ["int", "int8", "int16", "int32", "int64", "uint", "uint8", "uint16", "uint32", "uint64", "uintptr"];
-
-/// `T` for `*T`, which the parser represents in three ways.
-fn pointee(expression: &Expression) -> Option<&Expression> {
-    match expression {
-        Expression::TypePointer(pointer) => Some(&pointer.typ),
-        Expression::Star(star) => Some(&star.right),
-        Expression::Operation(ast::Operation { op: Operator::Star, x, y: None, .. }) => Some(x),
-        _ => None,
-    }
-}
-
-/// `T` and `[A, B]` for `T[A, B]`.
-pub fn instantiation(expression: &Expression) -> Option<(&Expression, &[Expression])> {
-    match expression {
-        Expression::IndexList(list) => Some((&list.left, &list.indices)),
-        Expression::Index(index) => match &*index.index {
-            Expression::List(arguments) => Some((&index.left, arguments)),
-            argument => Some((&index.left, std::slice::from_ref(argument))),
-        },
-        _ => None,
-    }
-}
-
-pub fn unparen(mut expression: &Expression) -> &Expression {
-    while let Expression::Paren(inner) = expression {
-        expression = &inner.expr;
-    }
-    expression
-}
-
-/// `T` for `*pkg.T[A]`.
-pub fn base_name(expression: &Expression) -> &str {
-    match unparen(expression) {
-        Expression::Ident(name) => &name.name,
-        Expression::Selector(selector) => &selector.sel.name,
-        other => pointee(other).or(instantiation(other).map(|(generic, _)| generic)).map_or("", base_name),
-    }
-}
-
-pub fn is_variadic(signature: &ast::FuncType) -> bool {
-    signature.params.list.last().is_some_and(|last| matches!(last.typ, Expression::Ellipsis(_)))
-}
-
-/// A type or a name, as `gofmt` would write it on one line.
-pub fn written(expression: &Expression) -> String {
-    let fields = |fields: &[ast::Field], separator| {
-        let field = |field: &ast::Field| {
-            let names: Vec<&str> = field.name.iter().map(|name| &*name.name).collect();
-            format!("{} {}", names.join(", "), written(&field.typ)).trim_start().to_owned()
-        };
-        fields.iter().map(field).collect::<Vec<_>>().join(separator)
-    };
-    if let Some(pointee) = pointee(expression) {
-        return format!("*{}", written(pointee));
-    }
-    if let Some((generic, arguments)) = instantiation(expression) {
-        return format!("{}[{}]", written(generic), arguments.iter().map(written).collect::<Vec<_>>().join(", "));
-    }
-    match expression {
-        Expression::Ident(name) => name.name.clone(),
-        Expression::BasicLit(literal) => literal.value.clone(),
-        Expression::Selector(selector) => format!("{}.{}", written(&selector.x), selector.sel.name),
-        Expression::Paren(inner) => format!("({})", written(&inner.expr)),
-        Expression::Call(call) => format!("{}()", written(&call.func)),
-        Expression::Ellipsis(rest) => format!("...{}", rest.elt.as_deref().map(written).unwrap_or_default()),
-        Expression::TypeSlice(slice) => format!("[]{}", written(&slice.typ)),
-        Expression::TypeArray(array) => format!("[{}]{}", written(&array.len), written(&array.typ)),
-        Expression::TypeMap(map) => format!("map[{}]{}", written(&map.key), written(&map.val)),
-        Expression::TypeChannel(channel) => match channel.dir {
-            None => format!("chan {}", written(&channel.typ)),
-            Some(ast::ChanMode::Send) => format!("chan<- {}", written(&channel.typ)),
-            Some(ast::ChanMode::Recv) => format!("<-chan {}", written(&channel.typ)),
-        },
-        Expression::TypeStruct(record) if record.fields.is_empty() => "struct{}".to_owned(),
-        Expression::TypeStruct(record) => format!("struct{{ {} }}", fields(&record.fields, "; ")),
-        Expression::TypeInterface(interface) if interface.methods.list.is_empty() => "interface{}".to_owned(),
-        Expression::TypeInterface(interface) => format!("interface{{ {} }}", fields(&interface.methods.list, "; ")),
-        Expression::TypeFunction(signature) => {
-            let (params, results) = (fields(&signature.params.list, ", "), fields(&signature.result.list, ", "));
-            match &signature.result.list[..] {
-                [] => format!("func({params})"),
-                [only] if only.name.is_empty() => format!("func({params}) {results}"),
-                _ => format!("func({params}) ({results})"),
-            }
-        }
-        _ => "…".to_owned(),
-    }
-}
 
 impl<'a> Lowering<'a> {
     pub(super) fn basic_type(&mut self, name: &str) -> Option<TypeId> {
@@ -114,7 +26,7 @@ impl<'a> Lowering<'a> {
         Some(self.program.types.intern(Type::Int(integer)))
     }
 
-    /// Whether an expression is certainly a type. A name from outside the module may be one too.
+    /// Whether `expression` is certainly a type. A name from outside the module may be a type even where this is false.
     pub(super) fn is_type(&mut self, expression: &'a Expression) -> bool {
         use Expression::*;
         let expression = unparen(expression);
@@ -144,9 +56,7 @@ impl<'a> Lowering<'a> {
             Expression::TypeFunction(signature) => return self.signature(signature),
             Expression::TypeSlice(ast::SliceType { typ, .. })
             | Expression::Ellipsis(ast::Ellipsis { elt: Some(typ), .. }) => Type::Slice(self.type_of(typ)),
-            Expression::TypeArray(array) => {
-                Type::Array(self.expression(&array.len).0.as_size(), self.type_of(&array.typ))
-            }
+            Expression::TypeArray(array) => Type::Array(self.untyped(&array.len).as_size(), self.type_of(&array.typ)),
             Expression::TypeMap(map) => Type::Map(self.type_of(&map.key), self.type_of(&map.val)),
             Expression::TypeChannel(channel) => Type::Chan(self.type_of(&channel.typ)),
             Expression::TypeStruct(record) => self.record(record),
@@ -189,11 +99,14 @@ impl<'a> Lowering<'a> {
     }
 
     fn interface(&mut self, interface: &'a ast::InterfaceType) -> Type {
-        let (mut methods, mut embedded) = (BTreeMap::new(), Vec::new());
+        let mut methods = BTreeMap::new();
+        let mut embedded = Vec::new();
         for field in &interface.methods.list {
             let ty = self.type_of(&field.typ);
             match field.name.first() {
-                Some(name) => drop(methods.insert((*name.name).into(), ty)),
+                Some(name) => {
+                    methods.insert((*name.name).into(), ty);
+                }
                 None => embedded.push(ty),
             }
         }
@@ -205,7 +118,9 @@ impl<'a> Lowering<'a> {
         for field in list {
             let ty = self.type_of(&field.typ);
             parameters.extend(field.name.iter().map(|name| (&*name.name, ty)));
-            parameters.extend(field.name.is_empty().then_some(("_", ty)));
+            if field.name.is_empty() {
+                parameters.push(("_", ty));
+            }
         }
         parameters
     }
@@ -217,8 +132,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn bind_type_parameter(&mut self, name: &'a str) {
-        self.program.types.stand_ins.insert(name.into());
-        self.bind(name, Entity::Type(types::VAGUE));
+        self.program.types.inexact_names.insert(name.into());
+        self.context.bind(name, Entity::Type(types::VAGUE));
     }
 
     fn bind_type_parameters(&mut self, parameters: &'a ast::FieldList) {
@@ -237,7 +152,8 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// `publish` makes the name visible, which a recursive type needs before its definition is read.
+    /// Declares the type `spec`. `publish` binds its name, and for a named type is called first, because the definition
+    /// may refer to the name.
     pub(super) fn declare_type(&mut self, spec: &'a ast::TypeSpec, publish: impl Fn(&mut Self, Entity<'a>)) {
         self.context.line = self.line(spec.name.pos);
         let named = self.program.types.named.len();
@@ -251,7 +167,7 @@ impl<'a> Lowering<'a> {
             lowering.type_of(&spec.typ)
         });
         if spec.alias {
-            self.program.types.stand_ins.insert((*spec.name.name).into());
+            self.program.types.inexact_names.insert((*spec.name.name).into());
             publish(self, Entity::Type(definition));
         } else {
             self.program.types.named[named].definition = definition;

@@ -11,7 +11,7 @@ pub enum Scalar {
     Bool(bool),
     Int(i64),
     Text(Rc<str>),
-    /// Data that is not tracked. It never hides a reference to something that is.
+    /// Data that the analysis does not track. It never contains a reference to anything that is tracked.
     Unknown,
 }
 
@@ -84,13 +84,14 @@ fn integer(written: &str) -> Option<i64> {
     i64::from_str_radix(&digits[skipped..], radix).ok()
 }
 
-/// Gives up on numeric escapes, which need not spell UTF-8.
+/// The text of a string or character literal. Returns `None` if it has a numeric escape, which need not spell UTF-8.
 fn unquote(written: &str) -> Option<String> {
     let inner = written.get(1..written.len().checked_sub(1)?)?;
     if written.starts_with('`') {
         return Some(inner.replace('\r', ""));
     }
-    let (mut text, mut chars) = (String::new(), inner.chars());
+    let mut text = String::new();
+    let mut chars = inner.chars();
     while let Some(c) = chars.next() {
         text.push(match c {
             '\\' => match chars.next()? {

@@ -1,34 +1,37 @@
 //! Finds faults by simulating the program under many schedules.
 //!
-//! Every step is one that a real run can take. A goroutine whose next step depends on anything that is not tracked
-//! stands still from then on, and keeps what it holds. Computing takes no time, so timers fire only when nothing else
-//! can happen, and a program that orders its steps by sleeping is not blamed for it.
+//! Every step is one that a real run can take. A goroutine whose next step depends on anything that is not tracked is
+//! *lost*: it stands still from then on, and keeps what it holds. Computing takes no time, so timers fire only when
+//! nothing else can happen, and a program that orders its steps by sleeping is not blamed for it.
+//!
+//! This file is the scheduler. `step` executes instructions, `eval` expressions, `channels` channel operations and
+//! `library` calls that leave the module. `value` is the memory, and `findings` reads the faults from a finished run.
 
 mod channels;
 mod eval;
+mod findings;
 mod library;
 mod step;
 mod value;
-mod verdict;
 
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
 use self::channels::Offer;
+use self::findings::{LogEntry, Subject};
 use self::value::{Heap, Id, Lost, Pointer, Sure, Value};
-use self::verdict::Event;
-use super::calls::CallGraph;
+use super::flow::calls::CallGraph;
+use super::ir::library::PRINT_HOOKS;
+use super::ir::types::{Name, TypeId};
 use super::ir::{FuncId, Program, VarId};
-use super::library::PRINT_HOOKS;
-use super::types::{Name, TypeId};
 use crate::go::model::{Analysis, Finding, FindingKind, Position};
 
 const MAX_RUNS: u64 = 200;
-/// In instructions, roughly.
+/// The limits on the work of one run and of all runs, roughly in instructions.
 const WORK_PER_RUN: usize = 100_000;
 const TOTAL_WORK: usize = 1_000_000;
-/// The instructions after which a goroutine that only computes lets others run.
+/// The number of instructions after which a goroutine that only computes lets others run.
 const TIME_SLICE: usize = 1_000;
 
 struct Machine<'a> {
@@ -37,24 +40,24 @@ struct Machine<'a> {
     printing_communicates: bool,
     heap: Heap,
     globals: FxHashMap<VarId, Id>,
-    /// `None` if it cannot be had.
+    /// The zero value of each type that has been asked for, or `None` if it cannot be simulated.
     zeros: FxHashMap<TypeId, Option<Value>>,
     goroutines: Vec<Goroutine>,
     /// The goroutines that have not ended.
     alive: Vec<usize>,
-    /// Those that wait on channels, longest first.
+    /// The goroutines that wait on channels, with the one that has waited longest first.
     parked: Vec<usize>,
     timers: Vec<Id>,
     current: usize,
     receiver: Value,
-    /// In nanoseconds.
+    /// The simulated time, in nanoseconds.
     now: i64,
     work: usize,
     random: u64,
     had_choice: bool,
     /// Whether unknown code has run, which may have started goroutines of its own.
     called_outside: bool,
-    events: Vec<Event>,
+    log: Vec<LogEntry>,
     fault: Option<FindingKind>,
 }
 
@@ -69,7 +72,7 @@ struct Goroutine {
 enum State {
     Ready,
     Parked(Vec<Offer>),
-    /// Until the lock, wait group or `Once` changes.
+    /// Waiting for a lock, a wait group or a `Once` to change. The text describes the wait in a finding.
     Waiting(Pointer, &'static str),
     Sleeping(i64),
     /// In a call to unknown code, which may wait for any other goroutine.
@@ -85,9 +88,9 @@ struct Frame {
     pc: usize,
     variables: FxHashMap<VarId, Id>,
     deferred: Vec<Invocation>,
-    /// The caller's variables.
+    /// The caller's variables that receive the results.
     results: Vec<VarId>,
-    /// The `Once` that is done when this returns.
+    /// The `sync.Once` that is done when this call returns.
     once: Option<Pointer>,
 }
 
@@ -101,7 +104,7 @@ struct Invocation {
     at: Position,
 }
 
-/// The findings, each with the shortest schedule that was seen to lead there.
+/// The faults that the simulation finds, each with the shortest schedule that was seen to lead there.
 pub fn findings(program: &Program, calls: &CallGraph, analysis: &Analysis) -> Vec<Finding> {
     let Some(entry) = program.entry else { return Vec::new() };
     let hooks = program.types.named.iter().flat_map(|named| PRINT_HOOKS.map(|name| named.methods.get(name)));
@@ -111,10 +114,12 @@ pub fn findings(program: &Program, calls: &CallGraph, analysis: &Analysis) -> Ve
     for seed in 0..MAX_RUNS {
         let mut machine = Machine::new(program, entry, printing_communicates, seed);
         let is_stuck = machine.run(seed % 4);
-        for (kind, last) in machine.faults(is_stuck) {
-            if found.get(&(last.at, kind)).is_none_or(|known| known.schedule.len() > machine.events.len() + 1) {
-                found
-                    .insert((last.at, kind), Finding { kind, at: last.at, schedule: machine.schedule(last, analysis) });
+        for (kind, last) in findings::faults(&mut machine, is_stuck) {
+            if found.get(&(last.at, kind)).is_none_or(|known| known.schedule.len() > machine.log.len() + 1) {
+                found.insert(
+                    (last.at, kind),
+                    Finding { kind, at: last.at, schedule: findings::schedule(&machine, last, analysis) },
+                );
             }
         }
         work += machine.work;
@@ -145,17 +150,17 @@ impl<'a> Machine<'a> {
             random: seed,
             had_choice: false,
             called_outside: false,
-            events: Vec::new(),
+            log: Vec::new(),
             fault: None,
         }
     }
 
-    /// Runs as far as is sure, and says whether every goroutine then waits for another. The greater `inertia` is, the
-    /// longer a goroutine keeps running.
+    /// Runs the program as far as it can be simulated, and returns whether it ends in a deadlock. The greater `inertia`
+    /// is, the longer a goroutine keeps running before another is chosen.
     fn run(&mut self, inertia: u64) -> bool {
         while self.work < WORK_PER_RUN && self.fault.is_none() {
             self.work += 1 + self.alive.len() / 8;
-            let ready = self.those(|state| matches!(state, State::Ready));
+            let ready = self.goroutines_that(|state| matches!(state, State::Ready));
             if !ready.is_empty() {
                 if !ready.contains(&self.current) || ready.len() > 1 && self.choose(1 << inertia) == 0 {
                     self.current = ready[self.choose(ready.len())];
@@ -163,10 +168,10 @@ impl<'a> Machine<'a> {
                 self.attempt(Machine::advance);
                 continue;
             }
-            if !self.those(|state| matches!(state, State::Exiting | State::Lost)).is_empty() {
+            if !self.goroutines_that(|state| matches!(state, State::Exiting | State::Lost)).is_empty() {
                 break;
             }
-            match (&self.those(|state| matches!(state, State::Outside))[..], self.next_alarm()) {
+            match (&self.goroutines_that(|state| matches!(state, State::Outside))[..], self.next_alarm()) {
                 ([], None) => return !self.called_outside,
                 ([], Some(time)) => self.pass_time(time),
                 // Nothing else can move, so the call is not waiting for anything that is simulated.
@@ -188,9 +193,9 @@ impl<'a> Machine<'a> {
 
     /// Runs the current goroutine up to and including its next step that another could notice.
     fn advance(&mut self) -> Sure<()> {
-        let seen = self.events.len();
+        let seen = self.log.len();
         for _ in 0..TIME_SLICE {
-            if self.events.len() > seen || self.work > WORK_PER_RUN || !matches!(self.goroutine().state, State::Ready) {
+            if self.log.len() > seen || self.work > WORK_PER_RUN || !matches!(self.goroutine().state, State::Ready) {
                 break;
             }
             self.work += 1;
@@ -199,11 +204,16 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
-    fn those(&self, test: impl Fn(&State) -> bool) -> Vec<usize> {
+    /// Logs a step of the current goroutine, for the schedule of a finding.
+    fn record(&mut self, at: Position, verb: &'static str, subject: Subject) {
+        self.log.push(LogEntry { goroutine: self.current, at, verb, subject });
+    }
+
+    fn goroutines_that(&self, test: impl Fn(&State) -> bool) -> Vec<usize> {
         self.alive.iter().copied().filter(|&id| test(&self.goroutines[id].state)).collect()
     }
 
-    /// A number below `count`, from a linear congruential generator.
+    /// A pseudo-random number below `count`, from a linear congruential generator.
     fn choose(&mut self, count: usize) -> usize {
         self.had_choice |= count > 1;
         self.random = self.random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::constraint::{self, Constraint};
 
-/// Every combination of the tags that a binary leaves open is tried, so their number is limited.
+/// The limit on build tags whose value a binary does not record, because every combination of them is tried.
 const MAX_OPEN_TAGS: usize = 12;
 const EXPERIMENT: &str = "goexperiment.";
 
@@ -16,14 +16,14 @@ const EXPERIMENT: &str = "goexperiment.";
 pub struct Build {
     /// The tags that are known to be set, or known not to be.
     tags: HashMap<String, bool>,
-    /// 26 for Go 1.26. Without one, all releases' tags are set.
+    /// The minor version of Go, such as 26 for Go 1.26. If it is `None`, the tags of all releases are set.
     release: Option<u32>,
     binary: Option<Evidence>,
 }
 
-/// What a binary shows of its files.
+/// What a binary shows about the files that it was built from.
 pub struct Evidence {
-    /// Those that have contributed code, relative to the module's root. Others may have been compiled too.
+    /// The files that have contributed code, relative to the module's root. Others may have been compiled too.
     pub files: HashSet<PathBuf>,
     /// The folder of the main package, if its files were listed as in `go build main.go`.
     pub listed: Option<PathBuf>,
@@ -31,14 +31,14 @@ pub struct Evidence {
 
 /// A Go file that is not a test.
 struct Candidate {
-    /// Relative to the module's root.
+    /// The file's path, relative to the module's root.
     path: PathBuf,
     text: String,
     constraint: Constraint,
 }
 
 impl Build {
-    /// With cgo, the newest Go and these tags.
+    /// A build by the newest Go, with cgo, in which `tags` are set too.
     pub fn with_tags(tags: &[String]) -> Build {
         let usual = ["linux", "amd64", "amd64.v1", "unix", "gc", "cgo"].map(String::from);
         Build { tags: usual.iter().chain(tags).map(|tag| (tag.clone(), true)).collect(), release: None, binary: None }
@@ -65,8 +65,8 @@ impl Build {
         build
     }
 
-    /// `None` for a tag that a binary does not tell of. It notes neither the experiments that its toolchain has on by
-    /// default, nor anything at all if the `go` command did not build it.
+    /// Whether `tag` is set, or `None` if the binary does not tell. A binary does not record the experiments that its
+    /// toolchain has on by default, and records nothing at all unless the `go` command built it.
     fn holds(&self, tag: &str) -> Option<bool> {
         if let Some(&is_set) = self.tags.get(tag) {
             return Some(is_set);
@@ -103,7 +103,7 @@ impl Build {
 
     fn candidates(&self, root: &Path, folder: &Path) -> Result<Vec<Candidate>> {
         let mut candidates = Vec::new();
-        for full in super::module::entries(&root.join(folder))? {
+        for full in super::entries(&root.join(folder))? {
             let Some(name) = full.file_name().and_then(|name| name.to_str()) else { continue };
             let Some(platform) = constraint::platform_in_name(name) else { continue };
             if platform.iter().any(|tag| self.holds(tag) == Some(false)) || !full.is_file() {
@@ -118,21 +118,24 @@ impl Build {
         Ok(candidates)
     }
 
-    /// Whether a file that has left no code may have been in the list all the same, as one with only constants is.
+    /// Whether `file`, which has left no code in the binary, may still have been listed on the `go build` command line.
+    /// A file that has only constants is an example.
     fn may_be_listed(&self, file: &Candidate) -> bool {
         let would_leave_code =
             file.text.lines().any(|line| line.starts_with("func main(") || line.starts_with("func init("));
         !would_leave_code && file.constraint.holds(&|tag| self.holds(tag) == Some(true))
     }
 
-    /// Says for each file whether it is built. The tags that are open must be such that the binary's files are.
+    /// Whether each of `files` is built. Tags of unknown value are tried both ways, and all the combinations that
+    /// include the binary's files must agree.
     fn choose(&self, files: &[Candidate]) -> Result<Vec<bool>> {
         let mentioned: BTreeSet<&str> = files.iter().flat_map(|file| file.constraint.tags()).collect();
         let open: Vec<&str> = mentioned.into_iter().filter(|tag| self.holds(tag).is_none()).collect();
         let unknown = || format!("the program does not say whether it was built with {}", open.join(" or "));
         ensure!(open.len() <= MAX_OPEN_TAGS, unknown());
         let is_compiled = |file: &Candidate| self.binary.as_ref().is_some_and(|it| it.files.contains(&file.path));
-        let (mut choices, mut left_out) = (BTreeSet::new(), None);
+        let mut choices = BTreeSet::new();
+        let mut left_out = None;
         for combination in 0..1u32 << open.len() {
             let is_set = |tag: &str| match open.iter().position(|other| *other == tag) {
                 Some(index) => combination >> index & 1 != 0,
@@ -141,7 +144,9 @@ impl Build {
             let chosen: Vec<bool> = files.iter().map(|file| file.constraint.holds(&is_set)).collect();
             match files.iter().zip(&chosen).find(|&(file, &is_built)| is_compiled(file) && !is_built) {
                 Some((file, _)) => left_out = Some(file.path.display()),
-                None => drop(choices.insert(chosen)),
+                None => {
+                    choices.insert(chosen);
+                }
             }
         }
         match (choices.pop_first(), left_out) {

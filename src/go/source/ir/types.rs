@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
-use super::ir::{Expr, Field, FuncId, Member, Owner};
 use super::library::{self, Known};
 use super::scalar::Scalar;
+use super::{Expr, Field, FuncId, Member, Owner};
 
 pub type TypeId = usize;
 pub type Name = Rc<str>;
@@ -21,17 +21,17 @@ pub const INT: TypeId = 7;
 pub const FLOAT: TypeId = 8;
 pub const ANY: TypeId = 9;
 
-/// Bounds every walk through types, which may be cyclic.
+/// The limit on the depth of every walk through types, which may be cyclic.
 pub const MAX_DEPTH: usize = 16;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Type {
     /// A type parameter, or a type that could not be worked out.
     Vague,
-    /// Declared outside the module. The name is empty if it is not known.
+    /// A type that is declared outside the module. The name is empty if it is not known.
     Foreign(Name),
     Nil,
-    /// An integer constant.
+    /// The type of an untyped integer constant.
     Untyped,
     Bool,
     String,
@@ -53,7 +53,7 @@ pub enum Type {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Signature {
-    /// The last is a slice if the function is variadic.
+    /// The types of the parameters. The last is a slice if the function is variadic.
     pub params: Vec<TypeId>,
     pub results: Vec<TypeId>,
     pub variadic: bool,
@@ -83,14 +83,15 @@ pub struct Method {
 pub struct Types {
     all: Vec<Type>,
     ids: HashMap<Type, TypeId>,
-    /// By id. These are worked out as each type is made, because its parts may be deep and shared.
+    /// How deep each type nests, by id. This and `mentions_vague` are computed when a type is interned, because walking
+    /// its parts, which may be deep and shared, would be slow.
     depths: Vec<usize>,
     mentions_vague: Vec<bool>,
-    /// The greatest of the depths.
+    /// The greatest of `depths`.
     pub deepest: usize,
     pub named: Vec<Named>,
     /// The names of all aliases and type parameters.
-    pub stand_ins: HashSet<Name>,
+    pub inexact_names: HashSet<Name>,
 }
 
 pub fn is_exported(name: &str) -> bool {
@@ -99,8 +100,15 @@ pub fn is_exported(name: &str) -> bool {
 
 impl Default for Types {
     fn default() -> Types {
-        let (all, ids, depths, mentions_vague, named, stand_ins) = Default::default();
-        let mut types = Types { all, ids, depths, mentions_vague, deepest: 0, named, stand_ins };
+        let mut types = Types {
+            all: Vec::new(),
+            ids: HashMap::new(),
+            depths: Vec::new(),
+            mentions_vague: Vec::new(),
+            deepest: 0,
+            named: Vec::new(),
+            inexact_names: HashSet::new(),
+        };
         let any = Type::Interface { methods: BTreeMap::new(), embedded: Vec::new() };
         let outside = [Type::Vague, Type::Foreign("".into()), Type::Chan(FOREIGN)];
         let basic = [Type::Nil, Type::Untyped, Type::Bool, Type::String, Type::Int("int"), Type::Float, any];
@@ -112,11 +120,15 @@ impl Default for Types {
 }
 
 impl Types {
-    /// Whether a binary may spell this type in another way. It has no stand-ins, no names of parameters and no constants.
+    /// Whether a binary may spell the type `written` in another way. A binary has no aliases, type parameters, names of
+    /// parameters or named constants.
     pub fn is_inexact(&self, written: &str) -> bool {
         let has_length = written.replace("[]", "").replace("map[", "").contains('[');
         let mut words = written.split(|next: char| !next.is_alphanumeric() && next != '_');
-        has_length || written.contains("{ ") || written.contains('(') || words.any(|word| self.stand_ins.contains(word))
+        has_length
+            || written.contains("{ ")
+            || written.contains('(')
+            || words.any(|word| self.inexact_names.contains(word))
     }
 
     pub fn intern(&mut self, ty: Type) -> TypeId {
@@ -133,7 +145,8 @@ impl Types {
         id
     }
 
-    /// How deep a walk may go below a type. Walks stop at a name, unless its value is contained or embedded.
+    /// How deep a walk may go below `ty`. A walk stops at a named type, unless `ty` contains or embeds a value of that
+    /// type.
     fn depth_of_parts(&self, ty: TypeId) -> usize {
         let depths: Vec<usize> = match &self.all[ty] {
             Type::Array(_, element) => vec![self.depths[self.underlying_id(*element)]],
@@ -173,7 +186,7 @@ impl Types {
         &self.all[self.underlying_id(ty)]
     }
 
-    /// What indexing, receiving from or dereferencing a value gives.
+    /// The type that results from indexing, receiving from or dereferencing a value of type `ty`.
     pub fn element(&self, ty: TypeId) -> TypeId {
         match *self.underlying(ty) {
             Type::Pointer(to) | Type::Slice(to) | Type::Array(_, to) | Type::Map(_, to) | Type::Chan(to) => to,
@@ -204,7 +217,8 @@ impl Types {
         }
     }
 
-    /// The types that a type is written in terms of, short of fields and definitions.
+    /// The types that `ty` is directly built from, such as a slice's element. A struct's fields and a named type's
+    /// definition do not count.
     pub fn parts(&self, ty: TypeId) -> Vec<TypeId> {
         match &self.all[ty] {
             Type::Pointer(to) | Type::Slice(to) | Type::Array(_, to) | Type::Chan(to) => vec![*to],
@@ -230,7 +244,8 @@ impl Types {
         matches!(self.all[ty], Type::Named(named) if !self.named[named].methods.is_empty())
     }
 
-    /// Whether two types that satisfy this are identical just when their ids are.
+    /// Whether `ty` is known well enough to be compared by id: two exact types are identical in Go just when their ids
+    /// are equal.
     pub fn is_exact(&self, ty: TypeId) -> bool {
         match self.all[ty] {
             Type::Bool | Type::String | Type::Int(_) => true,
@@ -240,8 +255,8 @@ impl Types {
         }
     }
 
-    /// Whether a value may lead to a channel or a function other than through the fields of a struct.
-    pub fn carries(&self, mut ty: TypeId) -> bool {
+    /// Whether a value of type `ty` may lead to a channel or a function, other than through the fields of a struct.
+    pub fn may_hold_references(&self, mut ty: TypeId) -> bool {
         for _ in 0..MAX_DEPTH {
             ty = match *self.underlying(ty) {
                 Type::Chan(_) | Type::Func(_) => return true,
@@ -255,7 +270,8 @@ impl Types {
 
     /// Whether a channel or a function may be reached from a value of the type, through any of its fields too.
     pub fn leads_to_channel_or_function(&self, ty: TypeId) -> bool {
-        let (mut pending, mut seen) = (vec![ty], HashSet::new());
+        let mut pending = vec![ty];
+        let mut seen = HashSet::new();
         while let Some(ty) = pending.pop() {
             let ty = self.underlying_id(ty);
             if matches!(self.all[ty], Type::Chan(_) | Type::Func(_) | Type::Interface { .. } | Type::Vague) {
@@ -269,7 +285,7 @@ impl Types {
         false
     }
 
-    /// `value` as a value of the type; unknown if that would take wrapping or rounding.
+    /// Converts `value` to the type `ty`. The result is unknown if the conversion would wrap or round.
     pub fn fit(&self, value: Scalar, ty: TypeId) -> Scalar {
         let fits = match (&value, self.underlying(ty)) {
             (Scalar::Bool(_), _) | (Scalar::Text(_), Type::String) | (Scalar::Int(_), Type::Untyped) => true,
@@ -354,7 +370,8 @@ impl Types {
 
     fn interface_method(&self, ty: TypeId, name: &Name) -> Option<TypeId> {
         let Type::Interface { embedded, .. } = self.underlying(ty) else { return None };
-        let (mut pending, mut seen) = (vec![ty], HashSet::new());
+        let mut pending = vec![ty];
+        let mut seen = HashSet::new();
         while let Some(inner) = pending.pop() {
             if let Type::Interface { methods, embedded } = self.underlying(inner)
                 && seen.insert(inner)

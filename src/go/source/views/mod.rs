@@ -1,17 +1,23 @@
-//! Puts the model together from the views and the flow of channels.
+//! Builds each role's views, and assembles them with the flow of channels into an [`Analysis`].
+//!
+//! `operations` finds the roles and the operations of each instruction, and `summary` turns functions into automata.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+mod operations;
+mod summary;
 
-use super::calls::CallGraph;
-use super::flow::{self, Flow};
-use super::ir::{Instr, Program};
-use super::operations::{Catalogue, Entry};
-use super::views::Views;
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::operations::{Catalogue, Entry};
+use self::summary::Summariser;
 use crate::go::model::{
     Action, Analysis, Channel, ChannelId, Gap, Interaction, Operation, Origin, Resolution, Role, RoleId, View,
 };
+use crate::go::names::number_repeats;
+use crate::go::source::flow::calls::CallGraph;
+use crate::go::source::flow::{self, Flow};
+use crate::go::source::ir::{Instr, Program};
 
-/// Fills in all but the files and the findings.
+/// The analysis of `program`, complete except for its files and its findings.
 pub fn assemble(program: &Program, flow: &Flow, calls: &CallGraph) -> Analysis {
     let mut catalogue = Catalogue::new(program, flow, calls);
     let mut gaps = BTreeSet::new();
@@ -30,8 +36,8 @@ pub fn assemble(program: &Program, flow: &Flow, calls: &CallGraph) -> Analysis {
 fn roles(catalogue: &mut Catalogue, gaps: &mut BTreeSet<Gap>) -> Vec<Role> {
     let Catalogue { program, flow, calls, .. } = *catalogue;
     let entries: Vec<Entry> = catalogue.roles.iter().cloned().collect();
-    let [calm, stormy] = [false, true].map(|stormy| {
-        let mut views = Views::new(catalogue, stormy);
+    let [without_panics, with_panics] = [false, true].map(|with_panics| {
+        let mut views = Summariser::new(catalogue, with_panics);
         let start = |entry: &Entry| if let Entry::Function(function) = entry { Some(*function) } else { None };
         let all: Vec<View> = entries.iter().map(|entry| views.view(start(entry))).collect();
         gaps.append(&mut views.gaps);
@@ -46,20 +52,18 @@ fn roles(catalogue: &mut Catalogue, gaps: &mut BTreeSet<Gap>) -> Vec<Role> {
         gaps.insert(Gap { at: function.positions[0], why });
     }
 
-    let mut namesakes = HashMap::new();
+    let names = entries.iter().map(|entry| match entry {
+        Entry::Function(function) => program.functions[*function].name.clone(),
+        Entry::Foreign(written) => written.to_string(),
+    });
+    let named_entries = entries.iter().zip(number_repeats(names, '_'));
     let mut roles = Vec::new();
-    for ((entry, calm_view), view) in entries.iter().zip(calm).zip(stormy) {
-        let name = match entry {
-            Entry::Function(function) => &*program.functions[*function].name,
-            Entry::Foreign(written) => written,
-        };
-        let count = namesakes.entry(name).and_modify(|count| *count += 1).or_insert(1);
-        let name = if *count == 1 { name.to_owned() } else { format!("{name}_{count}") };
+    for (((entry, name), view_without_panics), view) in named_entries.zip(without_panics).zip(with_panics) {
         let many = matches!(entry, Entry::Function(function) if flow.kept.contains(function));
         let view = View { anytime: anytime.iter().copied().collect(), ..view };
         let [may_exit, waits_unseen] = [&calls.may_exit, &calls.waits_unseen]
             .map(|marked| if let Entry::Function(function) = entry { marked[*function] } else { true });
-        roles.push(Role { name, spawned_at: Vec::new(), many, may_exit, waits_unseen, view, calm_view });
+        roles.push(Role { name, spawned_at: Vec::new(), many, may_exit, waits_unseen, view, view_without_panics });
     }
     for (point, site) in catalogue.go_statements() {
         for role in catalogue.spawned(point) {
@@ -94,12 +98,18 @@ fn resolution(catalogue: &mut Catalogue, gaps: &mut BTreeSet<Gap>) -> Resolution
 
 /// Lists the channels that the program may make or use, and gives the operations their final ids.
 fn channels(program: &Program, flow: &Flow, calls: &CallGraph, operations: &mut [Operation]) -> Vec<Channel> {
-    let made = (0..program.makes.len()).filter(|&make| flow.reached.contains(&program.makes[make].within.0));
+    let is_reached = |&make: &usize| {
+        let (function, _) = program.makes[make].within;
+        flow.reached.contains(&function)
+    };
+    let made = (0..program.makes.len()).filter(is_reached);
     let used = operations.iter().flat_map(|operation| operation.action.channels()).copied();
     let ids: Vec<ChannelId> = made.chain(used).collect::<BTreeSet<_>>().into_iter().collect();
     for operation in operations {
         if let Action::Send(channels) | Action::Receive(channels) | Action::Close(channels) = &mut operation.action {
-            channels.iter_mut().for_each(|channel| *channel = ids.partition_point(|id| id < channel));
+            for channel in channels.iter_mut() {
+                *channel = ids.partition_point(|id| id < channel);
+            }
         }
     }
     let external =
@@ -110,7 +120,8 @@ fn channels(program: &Program, flow: &Flow, calls: &CallGraph, operations: &mut 
         flow::UNKNOWN => external(Origin::Unknown, ""),
         _ => {
             let make = &program.makes[id];
-            let (origin, element) = (Origin::Made(make.site.clone()), make.element.clone());
+            let origin = Origin::Made(make.site.clone());
+            let element = make.element.clone();
             Channel {
                 origin,
                 element,
@@ -126,7 +137,7 @@ fn channels(program: &Program, flow: &Flow, calls: &CallGraph, operations: &mut 
 fn interactions(analysis: &Analysis) -> Vec<Interaction> {
     let mut ends: Vec<[BTreeSet<RoleId>; 2]> = vec![Default::default(); analysis.channels.len()];
     for (id, role) in analysis.roles.iter().enumerate() {
-        for &(operation, _) in role.calm_view.states.iter().flat_map(|state| &state.transitions) {
+        for &(operation, _) in role.view_without_panics.states.iter().flat_map(|state| &state.transitions) {
             let (end, channels) = match &analysis.operations[operation].action {
                 Action::Send(channels) => (0, channels),
                 Action::Receive(channels) => (1, channels),
@@ -137,18 +148,20 @@ fn interactions(analysis: &Analysis) -> Vec<Interaction> {
             }
         }
     }
-    // What comes from outside the module may be any channel that has gone there.
+    // A channel of unknown origin may be any channel that has escaped, so its senders and receivers count for those
+    // too.
     if let Some(unknown) = analysis.channels.iter().position(|channel| channel.origin == Origin::Unknown) {
         let strays = ends[unknown].clone();
         for (_, ends) in analysis.channels.iter().zip(&mut ends).filter(|(channel, _)| channel.escapes) {
-            ends.iter_mut().zip(&strays).for_each(|(end, strays)| end.extend(strays));
+            for (end, strays) in ends.iter_mut().zip(&strays) {
+                end.extend(strays);
+            }
         }
     }
     let mut interactions = BTreeSet::new();
-    for (channel, [senders, receivers]) in analysis.channels.iter().zip(&ends) {
+    for (id, (channel, [senders, receivers])) in analysis.channels.iter().zip(&ends).enumerate() {
         let pairs = senders.iter().flat_map(|&from| receivers.iter().map(move |&to| (from, to)));
-        let possible =
-            pairs.filter(|&(from, to)| from != to || analysis.roles[from].many || channel.capacity != Some(0));
+        let possible = pairs.filter(|&(from, to)| analysis.can_deliver(from, to, id));
         if let Origin::Made(_) = channel.origin {
             interactions.extend(possible.map(|(from, to)| Interaction { from, to, element: channel.element.clone() }));
         }

@@ -1,17 +1,18 @@
 //! Simulates calls that leave the module.
 
+use super::findings::Subject;
 use super::value::{Callable, Channel, Lost, Object, Pointer, Sure, Value};
-use super::verdict::Subject;
 use super::{Invocation, Machine, State};
-use crate::go::source::library::Known;
-use crate::go::source::scalar::Scalar;
+use crate::go::source::ir::library::Known;
+use crate::go::source::ir::scalar::Scalar;
 
-/// The value of a lock that is held for writing; otherwise it counts the readers.
+/// The value of a lock that is held for writing. Any other value is the number of its readers.
 const LOCKED: i64 = -1;
 const ONCE_RUNNING: i64 = 1;
 const ONCE_DONE: i64 = 2;
 
-/// The results, or `None` if the call is to be made again or has been passed on.
+/// The results of a library call, or `None` if it has not finished: it waits and will be made again, or has entered a
+/// function of the module.
 type Outcome = Sure<Option<Vec<Value>>>;
 
 impl Machine<'_> {
@@ -130,7 +131,7 @@ impl Machine<'_> {
     }
 
     fn set_counter(&mut self, counter: &Pointer, count: i64) -> Sure<()> {
-        for id in self.those(|state| matches!(state, State::Waiting(awaited, _) if awaited == counter)) {
+        for id in self.goroutines_that(|state| matches!(state, State::Waiting(awaited, _) if awaited == counter)) {
             self.goroutines[id].state = State::Ready;
         }
         self.heap.write(counter, Value::int(count))

@@ -2,27 +2,32 @@
 
 use std::collections::BTreeSet;
 
-use super::flow::{Flow, Point, UNKNOWN};
-use super::ir::{FuncId, Function, Instr, Program};
-use super::library::Known;
+use super::{Flow, Point, UNKNOWN};
+use crate::automata::mark_reachable;
+use crate::go::source::ir::library::Known;
+use crate::go::source::ir::{FuncId, Function, Instr, Program};
 
+/// The call graph of a program. Each list is indexed by function.
 pub struct CallGraph {
-    /// What each function may run on its own goroutine.
+    /// The functions that each function may call on its own goroutine.
     callees: Vec<BTreeSet<FuncId>>,
     /// Whether each instruction lies in a loop.
     looped: Vec<Vec<bool>>,
     runs_many_times: Vec<bool>,
     communicates: Vec<bool>,
-    /// See the fields of [`crate::go::model::Role`].
+    /// Whether each function, or one that it calls, may end the process.
     pub may_exit: Vec<bool>,
+    /// Whether each function, or one that it calls, may wait for something that no view shows, such as a lock.
     pub waits_unseen: Vec<bool>,
-    /// Whether the module's own code calls or spawns it.
+    /// Whether the module's own code calls or spawns each function.
     pub called: Vec<bool>,
 }
 
-/// The functions that an instruction hands to a library function or a `range`, which call them any number of times.
+/// The functions that the instruction at `point` hands to a library function or to a `range`, which call them any
+/// number of times before they finish.
 pub fn lent(program: &Program, flow: &Flow, point: Point) -> Vec<FuncId> {
-    match &program.functions[point.0].code[point.1] {
+    let (function, pc) = point;
+    match &program.functions[function].code[pc] {
         Instr::Next(_) => flow.functions(point, 0).collect(),
         Instr::Call(call, _) | Instr::Defer(call) if matches!(call.known(), Some(Known::CallsBack | Known::OnceDo)) => {
             (1..=call.args.len()).flat_map(|operand| flow.functions(point, operand)).collect()
@@ -31,7 +36,7 @@ pub fn lent(program: &Program, flow: &Flow, point: Point) -> Vec<FuncId> {
     }
 }
 
-/// Whether an instruction is an operation of its own, as opposed to a `range` over a value of unknown type.
+/// Whether `instr` is a channel operation or a `go` statement. A `range` counts only if it may go over a known channel.
 fn is_operation(flow: &Flow, point: Point, instr: &Instr) -> bool {
     match instr {
         Instr::Communicate { .. } | Instr::Close { .. } | Instr::Go(..) => true,
@@ -40,7 +45,8 @@ fn is_operation(flow: &Flow, point: Point, instr: &Instr) -> bool {
     }
 }
 
-/// Every cycle passes each of its instructions with a jump backwards.
+/// Whether each instruction of `function` may lie in a loop: that is, whether a jump at or after it goes to it or
+/// before it.
 fn looped(function: &Function) -> Vec<bool> {
     let mut looped = vec![false; function.code.len()];
     let mut earliest = usize::MAX;
@@ -51,27 +57,18 @@ fn looped(function: &Function) -> Vec<bool> {
     looped
 }
 
-/// Marks `from` and all that can be reached from there.
-fn spread<'a, I: IntoIterator<Item = &'a FuncId>>(
-    mut from: Vec<FuncId>,
-    marked: &mut [bool],
-    next: impl Fn(FuncId) -> I,
-) {
-    while let Some(function) = from.pop() {
-        if !std::mem::replace(&mut marked[function], true) {
-            from.extend(next(function));
-        }
-    }
-}
-
 impl CallGraph {
     pub fn new(program: &Program, flow: &Flow) -> CallGraph {
         let count = program.functions.len();
         let looped: Vec<Vec<bool>> = program.functions.iter().map(looped).collect();
-        let (mut callees, mut callers) = (vec![BTreeSet::new(); count], vec![Vec::new(); count]);
-        let (mut started, mut called) = (vec![Vec::new(); count], vec![false; count]);
-        let (mut repeated, mut operating) = (Vec::from_iter(flow.callbacks.iter().copied()), Vec::new());
-        let (mut exiting, mut waiting) = (Vec::new(), Vec::new());
+        let mut callees = vec![BTreeSet::new(); count];
+        let mut callers = vec![Vec::new(); count];
+        let mut started = vec![Vec::new(); count];
+        let mut called = vec![false; count];
+        let mut repeated = Vec::from_iter(flow.callbacks.iter().copied());
+        let mut operating = Vec::new();
+        let mut exiting = Vec::new();
+        let mut waiting = Vec::new();
         for &caller in &flow.reached {
             for (pc, instr) in program.functions[caller].code.iter().enumerate() {
                 let point = (caller, pc);
@@ -102,17 +99,15 @@ impl CallGraph {
                 }
             }
         }
-        let mut runs_many_times = vec![false; count];
-        spread(repeated, &mut runs_many_times, |function| &started[function]);
-        let [communicates, may_exit, waits_unseen] = [operating, exiting, waiting].map(|functions| {
-            let mut marked = vec![false; count];
-            spread(functions, &mut marked, |function| &callers[function]);
-            marked
-        });
+        let runs_many_times = mark_reachable(count, repeated, |function| started[function].iter().copied());
+        let with_callers = |functions| mark_reachable(count, functions, |function| callers[function].iter().copied());
+        let communicates = with_callers(operating);
+        let may_exit = with_callers(exiting);
+        let waits_unseen = with_callers(waiting);
         CallGraph { callees, looped, runs_many_times, communicates, may_exit, waits_unseen, called }
     }
 
-    /// Whether a run may pass a point more than once.
+    /// Whether a run may execute the given instruction more than once.
     pub fn repeats(&self, (function, pc): Point) -> bool {
         self.runs_many_times[function] || self.looped[function].get(pc) == Some(&true)
     }
@@ -123,7 +118,8 @@ impl CallGraph {
 
     /// The functions that communicate, among `roots` and what they call.
     pub fn communicating_from(&self, roots: impl IntoIterator<Item = FuncId>) -> BTreeSet<FuncId> {
-        let (mut pending, mut found) = (Vec::from_iter(roots), BTreeSet::new());
+        let mut pending = Vec::from_iter(roots);
+        let mut found = BTreeSet::new();
         while let Some(function) = pending.pop() {
             if self.communicates[function] && found.insert(function) {
                 pending.extend(&self.callees[function]);

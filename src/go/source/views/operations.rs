@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::calls::CallGraph;
-use super::flow::{Flow, Point, UNKNOWN};
-use super::ir::{Expr, FuncId, Instr, Program, Transfer, VarId};
-use super::types::Name;
 use crate::base::Interner;
 use crate::go::model::{Action, ChannelId, Operation, OperationId, RoleId, Site};
+use crate::go::source::flow::calls::CallGraph;
+use crate::go::source::flow::{Flow, Point, UNKNOWN};
+use crate::go::source::ir::types::Name;
+use crate::go::source::ir::{Expr, FuncId, Instr, Program, Transfer, VarId};
 
-/// The channels that one call passes for parameters that keep their value.
+/// The channels that one call passes, for each parameter that the callee never reassigns.
 pub type Arguments = BTreeMap<VarId, Vec<ChannelId>>;
 
 /// What the goroutines of a role run.
@@ -57,7 +57,7 @@ impl<'a> Catalogue<'a> {
         (0..self.program.functions[function].code.len()).map(move |pc| (function, pc))
     }
 
-    /// In the order of the source.
+    /// The `go` statements that a run may reach, in the order of the source.
     pub fn go_statements(&self) -> Vec<(Point, &'a Site)> {
         let points = self.flow.reached.iter().flat_map(|&function| self.points(function));
         let mut statements: Vec<(Point, &Site)> = points
@@ -88,7 +88,8 @@ impl<'a> Catalogue<'a> {
         passed.cloned().unwrap_or_else(|| self.flow.channels(point, operand))
     }
 
-    /// What the call at `point` tells about the channels of `callee`, so that a helper's callers are not confused.
+    /// The channels that the call at `point` passes to `callee`, given the arguments `outer` of the calling function.
+    /// With these, a helper that several callers share is summarised with each caller's own channels.
     pub fn arguments(&self, point: Point, callee: FuncId, outer: &Arguments) -> Arguments {
         let (Instr::Call(call, _) | Instr::Defer(call)) = self.instr(point) else { return Arguments::new() };
         let params = &self.program.functions[callee].params;
@@ -128,7 +129,7 @@ impl<'a> Catalogue<'a> {
         operations.into_iter().map(|operation| self.operations.insert_full(operation).0).collect()
     }
 
-    /// A receive, narrowed to one value of its `ok`.
+    /// The operation that is `receive` with the result `ok`.
     pub fn with_ok(&mut self, receive: OperationId, ok: bool) -> OperationId {
         self.operations.insert_full(Operation { ok: Some(ok), ..self.operations[receive].clone() }).0
     }
@@ -146,7 +147,8 @@ impl<'a> Catalogue<'a> {
         found
     }
 
-    /// The receives of each `range` over a value from outside the module, which may be a channel for all we know.
+    /// A receive operation for each `range` over a value from outside the module, because such a value may be a
+    /// channel.
     pub fn possible_receives(&mut self) -> Vec<OperationId> {
         let mut found = Vec::new();
         for point in self.flow.reached.iter().flat_map(|&function| self.points(function)).collect::<Vec<_>>() {

@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use crate::go::channel::ChannelState;
 use crate::go::model::Position;
+use crate::go::source::ir::library::Known;
+use crate::go::source::ir::scalar::Scalar;
+use crate::go::source::ir::types::{TypeId, Types};
 use crate::go::source::ir::{FuncId, VarId};
-use crate::go::source::library::Known;
-use crate::go::source::scalar::Scalar;
-use crate::go::source::types::{TypeId, Types};
 
-/// To go on would take a guess, or the goroutine panics.
+/// The error that stops a goroutine for good: its next step depends on something that is not tracked, or it panics.
 pub struct Lost;
 pub type Sure<T> = Result<T, Lost>;
 
@@ -18,7 +19,7 @@ pub type Id = usize;
 
 #[derive(Clone)]
 pub enum Value {
-    /// Locks, wait groups and `Once` are integers too.
+    /// A boolean, an integer or a string. Locks, wait groups and `Once` are represented as integers.
     Scalar(Scalar),
     Nil,
     /// A package's variable before its initialiser has run.
@@ -28,7 +29,7 @@ pub enum Value {
     Aggregate(Rc<Vec<Value>>),
     Slice(Slice),
     Map(Id),
-    /// Timers and contexts are represented by their channels.
+    /// A channel, or the timer or context that has this channel.
     Channel(Id),
     Function(Rc<Callable>),
     Boxed(TypeId, Rc<Value>),
@@ -40,7 +41,7 @@ pub enum Value {
 #[derive(Clone, PartialEq)]
 pub struct Pointer {
     pub object: Id,
-    /// The fields and elements to go through.
+    /// The indices of the fields and elements that lead from `object` to the value.
     pub path: Vec<usize>,
 }
 
@@ -58,21 +59,21 @@ pub enum Callable {
         captured: Vec<(VarId, Id)>,
         receiver: Option<Value>,
     },
-    /// With the receiver, or nil.
+    /// A function or method of the standard library, with its receiver or nil.
     Library(Known, Value),
     Cancel(Id),
 }
 
 pub enum Object {
     Value(Value),
-    /// A deleted entry leaves a hole, so that a `range` keeps its place.
+    /// The entries of a map. A deleted entry leaves a `None`, so that a `range` keeps its place.
     Map(Vec<Option<(Value, Value)>>),
     Channel(Box<Channel>),
 }
 
 #[derive(Default)]
 pub struct Channel {
-    /// `None` for a timer or a context.
+    /// The position of the `make` and the element type, or `None` for the channel of a timer or a context.
     pub made: Option<(Position, TypeId)>,
     pub capacity: usize,
     pub queue: VecDeque<Value>,
@@ -80,8 +81,14 @@ pub struct Channel {
     /// When a timer next fires, or a context expires.
     pub due: Option<i64>,
     pub period: Option<i64>,
-    /// The context that this one ends with.
+    /// The parent of a context, which ends when its parent does.
     pub parent: Option<Id>,
+}
+
+impl Channel {
+    pub fn state(&self) -> ChannelState {
+        ChannelState { len: self.queue.len(), capacity: self.capacity, is_closed: self.closed }
+    }
 }
 
 impl Value {
@@ -106,7 +113,7 @@ impl Value {
         }
     }
 
-    /// The module's function that this is.
+    /// The function of the module that this value is, if it is one.
     pub fn code(&self) -> Option<FuncId> {
         let Value::Function(callable) = self else { return None };
         if let Callable::Code { function, .. } = **callable { Some(function) } else { None }
@@ -124,7 +131,7 @@ impl Value {
         self.as_int()?.try_into().map_err(|_| Lost)
     }
 
-    /// `None` if that is not known.
+    /// The result of Go's `==` on the two values, or `None` if it is not known.
     pub fn equals(&self, other: &Value, types: &Types) -> Option<bool> {
         use Value::*;
         let is_flat = |parts: &[Value]| !parts.iter().any(|part| matches!(part, Aggregate(_) | Boxed(..)));
@@ -132,7 +139,8 @@ impl Value {
             _ if self.is_unknown() || other.is_unknown() => None,
             (Scalar(a), Scalar(b)) => Some(a == b),
             (Nil, Nil) => Some(true),
-            // Whether it is nil depends on whether the variable is an interface or a type parameter.
+            // A boxed nil is not equal to nil in an interface, but is in a type parameter, and the value does not say
+            // which it is in.
             (Boxed(_, inner), Nil) | (Nil, Boxed(_, inner)) if matches!(**inner, Nil) => None,
             (Nil, _) | (_, Nil) => Some(false),
             (Pointer(a), Pointer(b)) => Some(a == b),

@@ -6,15 +6,16 @@ use gosyn::token::Operator;
 
 use super::Machine;
 use super::value::{Callable, Channel, Id, Lost, Object, Pointer, Slice, Sure, Value};
+use crate::go::source::ir::library::{self, Known};
+use crate::go::source::ir::scalar::{self, Scalar};
+use crate::go::source::ir::types::{self, Type, TypeId};
 use crate::go::source::ir::{Expr, Home, Member, Owner, VarId};
-use crate::go::source::library::{self, Known};
-use crate::go::source::scalar::{self, Scalar};
-use crate::go::source::types::{self, Type, TypeId};
 
 const MAX_ELEMENTS: usize = 1 << 12;
 
 impl Machine<'_> {
-    /// A value without the interface around it, which generic code leaves on.
+    /// Evaluates `expr` and unwraps the interface around its value, if any. Generic code passes its values in
+    /// interfaces.
     pub(super) fn plain(&mut self, expr: &Expr) -> Sure<Value> {
         self.eval(expr).map(Value::unboxed)
     }
@@ -86,7 +87,8 @@ impl Machine<'_> {
             Expr::Map(_, entries) => {
                 let map = self.heap.add(Object::Map(Vec::new()));
                 for (key, value) in entries {
-                    let (key, value) = (self.eval(key)?, self.eval(value)?);
+                    let key = self.eval(key)?;
+                    let value = self.eval(value)?;
                     self.insert(map, key, value)?;
                 }
                 Value::Map(map)
@@ -97,7 +99,8 @@ impl Machine<'_> {
                 Value::Channel(self.heap.add(Object::Channel(Channel { made, capacity, ..Channel::default() }.into())))
             }
             Expr::MakeSlice(ty, len, capacity) => {
-                let (len, capacity) = (self.plain(len)?.as_size()?, self.plain(capacity)?.as_size()?);
+                let len = self.plain(len)?.as_size()?;
+                let capacity = self.plain(capacity)?.as_size()?;
                 let elements = self.zeros(self.program.types.element(*ty), capacity.max(len))?;
                 self.heap.slice(elements, len)
             }
@@ -113,7 +116,8 @@ impl Machine<'_> {
         exprs.iter().map(|expr| self.eval(expr)).collect()
     }
 
-    /// Stops tracking values, which is safe only if nothing that is tracked can be reached through them.
+    /// Hands `values` to code that is not simulated, and returns the unknown result. The goroutine is lost if that code
+    /// could reach anything that is tracked through them.
     pub(super) fn forget(&self, values: &[Value]) -> Sure<Value> {
         if values.iter().all(|value| self.is_inert(value)) { Ok(Value::UNKNOWN) } else { Err(Lost) }
     }
@@ -142,7 +146,7 @@ impl Machine<'_> {
         Ok(self.globals[&variable])
     }
 
-    /// Where a value lies; `None` in memory that is not tracked.
+    /// The address of `expr`, or `None` if it is in memory that is not tracked.
     fn place(&mut self, expr: &Expr) -> Sure<Option<Pointer>> {
         match expr {
             Expr::Var(variable) => Ok(Some(Pointer::to(self.variable(*variable)?))),
@@ -235,7 +239,7 @@ impl Machine<'_> {
         Ok(if is_slice { self.heap.slice(parts, len) } else { Value::Aggregate(parts.into()) })
     }
 
-    /// The index of a map's entry.
+    /// The index of the entry for `key` in `map`, if there is one.
     pub(super) fn find(&mut self, map: Id, key: &Value) -> Sure<Option<usize>> {
         let entries = self.heap.entries(map)?;
         self.work += entries.len() / 8;
@@ -288,7 +292,9 @@ impl Machine<'_> {
         let value = self.plain(base)?;
         let mut bound =
             |index: usize, default| bounds[index].as_ref().map_or(Ok(default), |e| self.plain(e)?.as_size());
-        let (low, high, limit) = (bound(0, 0)?, bound(1, usize::MAX)?, bound(2, usize::MAX)?);
+        let low = bound(0, 0)?;
+        let high = bound(1, usize::MAX)?;
+        let limit = bound(2, usize::MAX)?;
         let given_or = |bound, default| if bound == usize::MAX { default } else { bound };
         let whole = match value {
             Value::Slice(slice) => slice,
@@ -301,7 +307,8 @@ impl Machine<'_> {
             Value::Nil if low == 0 && given_or(high, 0) == 0 => return Ok(Value::Nil),
             other => return if other.is_unknown() { Ok(other) } else { Err(Lost) },
         };
-        let (high, limit) = (given_or(high, whole.len), given_or(limit, whole.capacity));
+        let high = given_or(high, whole.len);
+        let limit = given_or(limit, whole.capacity);
         if ![low, high, limit, whole.capacity].is_sorted() {
             return Err(Lost);
         }
@@ -309,7 +316,8 @@ impl Machine<'_> {
     }
 
     fn append(&mut self, slice: &Expr, more: &Expr, ty: TypeId) -> Sure<Value> {
-        let (slice, more) = (self.plain(slice)?, self.plain(more)?);
+        let slice = self.plain(slice)?;
+        let more = self.plain(more)?;
         let added = self.heap.elements(&more)?;
         self.work += added.len();
         match slice {
@@ -351,7 +359,7 @@ impl Machine<'_> {
         })
     }
 
-    /// Whether an interface value holds the type.
+    /// Whether the interface `value` holds a value of type `ty`, or `None` if that is not known.
     fn holds(&self, value: &Value, ty: TypeId) -> Option<bool> {
         let types = &self.program.types;
         match value {
@@ -365,7 +373,7 @@ impl Machine<'_> {
         match (self.eval(&member.of)?, member.owner) {
             (Value::Boxed(ty, inner), _) => {
                 let (selected, _) = self.program.types.select(Expr::Receiver, ty, &member.name);
-                // A value that embeds an interface may hold itself.
+                // A value that embeds an interface may hold itself, so this recursion is bounded by charging for it.
                 self.work += 100;
                 if self.work > super::WORK_PER_RUN {
                     return Err(Lost);

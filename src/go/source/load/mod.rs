@@ -1,4 +1,12 @@
 //! Finds a module's packages and parses them.
+//!
+//! `build` chooses the files that are part of a build, by the rules in `constraint`. `parse` parses one file, once
+//! `depth` has checked that its syntax tree will not be too deep.
+
+mod build;
+mod constraint;
+mod depth;
+mod parse;
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -7,21 +15,22 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use gosyn::ast;
 
-use super::build::Build;
-use super::parse::{Parsed, parse};
+pub use self::build::{Build, Evidence};
+use self::parse::{Parsed, parse};
 
-/// Each package in a chain of imports takes a frame of the stack.
+/// The limit on a chain of imports, because each package in one takes a frame of the stack.
 const MAX_IMPORT_DEPTH: usize = 1000;
 
 pub struct Module {
     pub root: PathBuf,
     pub path: String,
-    /// Since Go 1.22, each iteration of a loop has variables of its own.
+    /// Whether each iteration of a loop has variables of its own, as it has since Go 1.22.
     pub fresh_loop_variables: bool,
-    /// Each comes after those that it imports.
+    /// The packages, each after those that it imports.
     pub packages: Vec<Package>,
     pub files: Vec<File>,
-    /// `None` while a package is being read, and for a folder without Go files.
+    /// The index in `packages` for each import path. It is `None` while the package is being read, and for a folder
+    /// without Go files.
     by_import_path: HashMap<String, Option<usize>>,
 }
 
@@ -36,9 +45,9 @@ pub struct File {
     pub syntax: ast::File,
     /// See [`Parsed::else_ifs`].
     pub else_ifs: HashSet<usize>,
-    /// Whether a `//line` directive has the compiler attribute its code to another file.
+    /// Whether a `//line` directive makes the compiler attribute the file's code to another file.
     pub has_line_directive: bool,
-    /// In characters, like the positions in `syntax`.
+    /// The offset at which each line starts, in characters like the positions in `syntax`.
     line_starts: Vec<usize>,
 }
 
@@ -63,7 +72,7 @@ pub fn module_root(folder: &Path) -> Result<&Path> {
 impl Module {
     /// Reads the program at or below `path` with the packages that it imports or, if there is none, every package.
     pub fn load(path: &Path, build: &Build) -> Result<Module> {
-        // `./...` is how the `go` command is told the same.
+        // `folder/...` is how the `go` command names all packages below a folder, so it is accepted for `folder`.
         let path = path
             .parent()
             .filter(|_| path.ends_with("..."))
@@ -148,7 +157,8 @@ impl Module {
         Ok(())
     }
 
-    /// Collects the folders with Go files, and whether each is a program. It does not look below a program.
+    /// Adds to `found` each folder at or below `folder` that has Go files, and whether it is a program. Folders below a
+    /// program are not searched.
     fn find_packages(&self, folder: &Path, build: &Build, found: &mut Vec<(PathBuf, bool)>) -> Result<()> {
         if let Some((_, text)) = build.files(&self.root, folder.strip_prefix(&self.root)?)?.first() {
             let is_main = text.lines().any(|line| line.split([' ', '\t', ';', '/']).take(2).eq(["package", "main"]));
@@ -168,7 +178,7 @@ impl Module {
     }
 }
 
-pub(super) fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let listing = fs::read_dir(folder).and_then(|listing| listing.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = listing.with_context(|| format!("cannot read {}", folder.display()))?;
     paths.sort();

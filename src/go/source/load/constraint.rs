@@ -61,7 +61,8 @@ pub fn is_platform(tag: &str) -> bool {
     SYSTEMS.contains(&tag) || ARCHITECTURES.contains(&tag)
 }
 
-/// The system and the architecture that a file's name asks for. `None` for a test, and for what is no Go file.
+/// The operating system and the architecture that the file name `name` asks for, as in `poll_linux_amd64.go`. Returns
+/// `None` for a test, and for a file that is not Go source.
 pub fn platform_in_name(name: &str) -> Option<Vec<&str>> {
     let stem = name.strip_suffix(".go").filter(|stem| !stem.starts_with(['.', '_']) && !stem.ends_with("_test"))?;
     let suffixes: Vec<&str> = stem.split('.').next().unwrap_or(stem).split('_').skip(1).collect();
@@ -73,24 +74,29 @@ pub fn platform_in_name(name: &str) -> Option<Vec<&str>> {
 }
 
 impl Constraint {
-    /// The error is the line of a malformed one.
+    /// The build constraint of the file that has this `text`. If it is malformed, the error is its line number.
     pub fn of_file(text: &str) -> Result<Constraint, usize> {
         let written = Constraint::in_header(text)?;
         Ok(if imports_c(text) { Constraint::All(vec![written, Constraint::Tag("cgo".into())]) } else { written })
     }
 
-    /// `//go:build` counts anywhere in the comments at the top. The older `// +build` counts only without it, and only
-    /// in the line comments at the very top that have a blank line after them.
+    /// Parses the constraint in the comments at the top of a file. `//go:build` counts anywhere in them. The older `//
+    /// +build` counts only if there is no `//go:build`, and only in line comments at the very top that have a blank
+    /// line after them.
     fn in_header(text: &str) -> Result<Constraint, usize> {
-        let (mut old_style, mut counted) = (Vec::new(), 0);
-        let (mut is_in_block, mut has_seen_block) = (false, false);
+        let mut old_style = Vec::new();
+        let mut counted = 0;
+        let mut is_in_block = false;
+        let mut has_seen_block = false;
         for (index, line) in text.lines().map(str::trim).enumerate() {
             if !is_in_block && let Some(mut rest) = after_word(line, "//go:build") {
                 return disjunction(&mut rest, 0).filter(|_| rest.trim().is_empty()).ok_or(index + 1);
             }
             if !has_seen_block {
                 let options = line.strip_prefix("//").and_then(|comment| after_word(comment.trim_start(), "+build"));
-                old_style.extend(options.map(Constraint::old_style));
+                if let Some(options) = options {
+                    old_style.push(Constraint::old_style(options));
+                }
                 if line.is_empty() {
                     counted = old_style.len();
                 }
@@ -140,16 +146,18 @@ fn has_code(mut line: &str, is_in_block: &mut bool) -> bool {
     loop {
         if *is_in_block {
             let Some((_, rest)) = line.split_once("*/") else { return false };
-            (line, *is_in_block) = (rest.trim_start(), false);
+            line = rest.trim_start();
+            *is_in_block = false;
         } else if let Some(rest) = line.strip_prefix("/*") {
-            (line, *is_in_block) = (rest, true);
+            line = rest;
+            *is_in_block = true;
         } else {
             return !line.is_empty() && !line.starts_with("//");
         }
     }
 }
 
-/// A file that imports `C` is built only with cgo.
+/// Whether the file imports `C`, in which case it is built only with cgo.
 fn imports_c(text: &str) -> bool {
     if !text.contains("\"C\"") {
         return false;
@@ -164,7 +172,9 @@ fn imports_c(text: &str) -> bool {
 }
 
 fn eat(rest: &mut &str, token: &str) -> bool {
-    rest.trim_start().strip_prefix(token).map(|after| *rest = after).is_some()
+    let Some(after) = rest.trim_start().strip_prefix(token) else { return false };
+    *rest = after;
+    true
 }
 
 fn disjunction(rest: &mut &str, depth: usize) -> Option<Constraint> {

@@ -1,11 +1,11 @@
 //! Executes instructions.
 
+use super::findings::Subject;
 use super::value::{Callable, Lost, Object, Pointer, Sure, Value};
-use super::verdict::Subject;
 use super::{Frame, Goroutine, Invocation, Machine, State};
 use crate::go::model::Position;
+use crate::go::source::ir::scalar::Scalar;
 use crate::go::source::ir::{Call, Expr, Instr, Label, Next, VarId};
-use crate::go::source::scalar::Scalar;
 
 impl Machine<'_> {
     pub(super) fn step(&mut self) -> Sure<()> {
@@ -75,14 +75,19 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Gives a call's results to the caller. Those that are missing are unknown.
+    /// Declares `variables` in the current frame with `values`, such as a call's results. If `values` is too short, the
+    /// rest are unknown.
     pub(super) fn deliver(&mut self, variables: &[VarId], values: Vec<Value>) -> Sure<()> {
         let values = values.into_iter().chain(std::iter::repeat(Value::UNKNOWN));
-        variables.iter().zip(values).try_for_each(|(&variable, value)| self.declare(variable, value))
+        for (&variable, value) in variables.iter().zip(values) {
+            self.declare(variable, value)?;
+        }
+        Ok(())
     }
 
     fn invocation(&mut self, call: &Call, results: &[VarId], at: Position) -> Sure<Invocation> {
-        let (callee, args) = (self.plain(&call.callee)?, self.eval_all(&call.args)?);
+        let callee = self.plain(&call.callee)?;
+        let args = self.eval_all(&call.args)?;
         Ok(Invocation {
             callee,
             args,
@@ -129,11 +134,14 @@ impl Machine<'_> {
         let variables = captured.iter().copied().collect();
         self.goroutine().frames.push(Frame { variables, once, ..Frame::new(*id, invocation.results.clone()) });
         self.goroutine().pending = None;
-        let mut given = function.receiver.iter().zip(receiver).chain(function.params.iter().zip(&invocation.args));
-        given.try_for_each(|(&variable, value)| self.declare(variable, value.clone()))
+        let given = function.receiver.iter().zip(receiver).chain(function.params.iter().zip(&invocation.args));
+        for (&variable, value) in given {
+            self.declare(variable, value.clone())?;
+        }
+        Ok(())
     }
 
-    /// Runs one deferred call, or returns if there is none left.
+    /// Executes a `return`: starts the last deferred call, or leaves the function if none is left.
     fn leave(&mut self) -> Sure<()> {
         let function = self.frame()?.function;
         if let Some(deferred) = self.frame()?.deferred.pop() {
@@ -153,7 +161,7 @@ impl Machine<'_> {
         self.deliver(&frame.results, values)
     }
 
-    /// Takes one turn of a `range`, unless it is over.
+    /// Starts the next iteration of a `range`. Returns false if there is none.
     fn next(&mut self, next: &Next) -> Sure<bool> {
         let cursor = self.eval(&Expr::Var(next.cursor))?.as_size()?;
         let position = Value::int(cursor as i64);

@@ -7,28 +7,29 @@
 use gosyn::LexicalToken;
 use gosyn::token::{Keyword, LitKind, Operator, Token};
 
-/// Generated code has long chains of these. Go's own parser stops at the same depth.
+/// The limit on a chain of binary operators. Generated code has long ones, and Go's own parser stops at the same depth.
 const MAX_OPERATORS: usize = 100_000;
-/// For labels that directly follow another.
+/// The limit on labels that directly follow another label.
 const MAX_LABELS: usize = 10_000;
-/// For all else. Some work on these grows with the square of a chain's length.
+/// The limit on a chain of calls, selectors and other links. It is low because some later work grows with the square of
+/// a chain's length.
 const MAX_LINKS: usize = 1_000;
-/// A depth is counted in binary operators.
+/// The depth that one link adds. Depths are measured in units of one binary operator.
 const LINK: usize = MAX_OPERATORS / MAX_LINKS;
 
-/// What is between one pair of brackets, as far as it has been read.
+/// The depth of the tokens between one pair of brackets, as far as they have been read.
 #[derive(Default)]
 struct Group {
     /// The depth of the current operand, with its calls, selectors and unary operators.
     operand: usize,
     /// The depth of the deepest earlier operand of the current expression.
     deepest_operand: usize,
-    /// The binary operators of the current expression.
+    /// The number of binary operators in the current expression.
     operators: usize,
     /// The depth of the deepest earlier expression.
     deepest_expression: usize,
-    /// The depth of the labels on labels. The tokens do not tell where a labelled statement ends, so those of one block
-    /// are added up.
+    /// The depth from labels that follow labels. The tokens do not tell where a labelled statement ends, so all those
+    /// of one block are added up.
     labels: usize,
 }
 
@@ -48,7 +49,9 @@ impl Group {
 
     fn end_expression(&mut self) {
         self.deepest_expression = self.deepest_expression.max(self.expression());
-        (self.operand, self.deepest_operand, self.operators) = (0, 0, 0);
+        self.operand = 0;
+        self.deepest_operand = 0;
+        self.operators = 0;
     }
 }
 
@@ -75,11 +78,12 @@ fn ends_with_two_labels(tokens: &[LexicalToken]) -> bool {
     tokens.last_chunk::<4>().is_some_and(|last| last.chunks(2).all(is_label))
 }
 
-/// `tokens` are without comments. The error is a line and what is wrong there.
+/// Fails, with a line number and a message, if `tokens` would make too deep a tree. `tokens` must not include comments.
 pub fn check(tokens: &[LexicalToken], line_starts: &[usize]) -> Result<(), (usize, String)> {
     use Operator::*;
     let line = |offset: usize| line_starts.partition_point(|&start| start <= offset);
-    let (mut group, mut enclosing) = (Group::default(), Vec::new());
+    let mut group = Group::default();
+    let mut enclosing = Vec::new();
     for (index, next) in tokens.iter().enumerate() {
         let previous = tokens[..index].last();
         if previous.is_some_and(|it| ends_line(&it.token) && line(it.end - 1) < line(next.start)) {

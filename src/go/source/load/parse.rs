@@ -7,9 +7,9 @@ use anyhow::{Result, anyhow};
 use gosyn::token::{Keyword, LitKind, Operator, Token};
 use gosyn::{LexicalToken, ast};
 
-use super::chains;
+use super::depth;
 
-/// Positions count in characters.
+/// A parsed file. All positions in it count characters, not bytes.
 pub struct Parsed {
     pub syntax: ast::File,
     pub line_starts: Vec<usize>,
@@ -21,7 +21,7 @@ pub fn parse(path: &Path, text: &str) -> Result<Parsed> {
     // gosyn needs a semicolon after the last path of an import group, even where Go lets it be left out.
     let terminated =
         |line: &str| if line.starts_with("import") { line.replacen("\")", "\";)", 1) } else { line.to_owned() };
-    // It numbers the lines of its errors from the first line break.
+    // gosyn numbers the lines in its errors from the first line break, so one is added at the start.
     let text = format!("\n{}\n", text.split_inclusive('\n').map(terminated).collect::<String>());
     let mut characters: Vec<char> = text.chars().collect();
     let line_starts: Vec<usize> = (1..=characters.len()).filter(|&start| characters[start - 1] == '\n').collect();
@@ -33,7 +33,7 @@ pub fn parse(path: &Path, text: &str) -> Result<Parsed> {
 
     let mut tokens = gosyn::tokenize_source(&text).map_err(refusal)?;
     tokens.retain(|it| !matches!(it.token, Token::Comment(_)));
-    chains::check(&tokens, &line_starts).map_err(|(line, why)| anyhow!("{}:{line}: {why}", path.display()))?;
+    depth::check(&tokens, &line_starts).map_err(|(line, why)| anyhow!("{}:{line}: {why}", path.display()))?;
     let mut type_parameters = hide_type_parameters_of_methods(&tokens, &mut characters);
     let else_ifs = split_else_ifs(&tokens, &mut characters);
     drop(tokens);
@@ -54,20 +54,20 @@ pub fn parse(path: &Path, text: &str) -> Result<Parsed> {
     Ok(Parsed { syntax, line_starts, else_ifs })
 }
 
-/// The line and the reason.
+/// The line number and the message of an error from gosyn.
 fn explain(error: &anyhow::Error) -> (usize, String) {
     match error.downcast_ref() {
-        Some(gosyn::Error::UnexpectedToken { location, actual: Some(token), .. }) => {
-            (location.0, format!("unexpected {token:?}"))
+        Some(gosyn::Error::UnexpectedToken { location: (line, _), actual: Some(token), .. }) => {
+            (*line, format!("unexpected {token:?}"))
         }
-        Some(gosyn::Error::UnexpectedToken { location, .. }) => (location.0, "unexpected end of file".to_owned()),
-        Some(gosyn::Error::Else { location, reason, .. }) => (location.0, reason.clone()),
+        Some(gosyn::Error::UnexpectedToken { location: (line, _), .. }) => (*line, "unexpected end of file".to_owned()),
+        Some(gosyn::Error::Else { location: (line, _), reason, .. }) => (*line, reason.clone()),
         _ => (1, error.to_string()),
     }
 }
 
-/// gosyn takes 6 KB of stack for each `else if`, and generated code has thousands in a row. This puts a semicolon in
-/// place of each such `else`, and gives the positions of the `if`s.
+/// Replaces the `else` of each `else if` in `text` by a semicolon, and returns the positions of the `if`s. gosyn takes
+/// 6 KB of stack for each `else if`, and generated code has thousands in a row.
 fn split_else_ifs(tokens: &[LexicalToken], text: &mut [char]) -> HashSet<usize> {
     let mut positions = HashSet::new();
     for [first, second] in tokens.array_windows() {
@@ -80,11 +80,12 @@ fn split_else_ifs(tokens: &[LexicalToken], text: &mut [char]) -> HashSet<usize> 
     positions
 }
 
-/// Since Go 1.27 a method may have type parameters, which gosyn refuses. This blanks each such list so that nothing
-/// else moves, and gives its text by the position of the method's name.
+/// Blanks the type parameters of each method in `text`, so that nothing else moves, and returns them by the position of
+/// the method's name. Go 1.27 allows them, but gosyn does not.
 fn hide_type_parameters_of_methods(tokens: &[LexicalToken], text: &mut [char]) -> HashMap<usize, String> {
     let is = |index: usize, operator| tokens.get(index).is_some_and(|it| it.token == Token::Operator(operator));
-    let (mut lists, mut index) = (HashMap::new(), 0);
+    let mut lists = HashMap::new();
+    let mut index = 0;
     while let Some(first) = tokens.get(index) {
         index = after_brackets(tokens, index);
         if first.token != Token::Keyword(Keyword::Func) || !is(index, Operator::ParenLeft) {
@@ -95,12 +96,15 @@ fn hide_type_parameters_of_methods(tokens: &[LexicalToken], text: &mut [char]) -
         if !is_named || !is(name + 1, Operator::BarackLeft) {
             continue;
         }
-        // A function type whose result is an instance, `func(int) List[int]`, has no parameters after that.
+        // Only a method has parameters next. A function type with a generic result, `func(int) List[int]`, looks the
+        // same up to here.
         let parameters = after_brackets(tokens, name + 1);
         if is(parameters, Operator::ParenLeft) {
             let list = &mut text[tokens[name + 1].start..tokens[parameters].end];
             lists.insert(tokens[name].start, list[..list.len() - 1].iter().collect());
-            list.iter_mut().filter(|character| **character != '\n').for_each(|character| *character = ' ');
+            for character in list.iter_mut().filter(|character| **character != '\n') {
+                *character = ' ';
+            }
             list[0] = '(';
         }
     }

@@ -1,10 +1,17 @@
-//! A module as flat code: calls and channel operations are instructions, in Go's order, and expressions have neither.
+//! A module as flat code. Calls and channel operations are instructions, in Go's order of evaluation, and never occur
+//! inside an expression.
+//!
+//! `types` has Go's types, `scalar` its constants, and `library` what is known about the standard library.
+
+pub mod library;
+pub mod scalar;
+pub mod types;
 
 use gosyn::token::Operator;
 
-use super::library::Known;
-use super::scalar::Scalar;
-use super::types::{Name, TypeId, Types};
+use self::library::Known;
+use self::scalar::Scalar;
+use self::types::{Name, TypeId, Types};
 use crate::go::model::{Position, Site};
 
 pub type FuncId = usize;
@@ -18,10 +25,10 @@ pub struct Program {
     pub functions: Vec<Function>,
     pub variables: Vec<Variable>,
     pub makes: Vec<Make>,
-    /// Initialises the packages and calls `main`; a library has none.
+    /// The generated function that initialises the packages and calls `main`. A library has none.
     pub entry: Option<FuncId>,
     pub main: Option<FuncId>,
-    /// What runs before `main`, in an order that depends on the compiler.
+    /// The functions that run before `main`, in an order that depends on the compiler.
     pub initialisers: Vec<FuncId>,
     /// What code outside the module can name: a library's interface, and functions exported to C.
     pub exports: Vec<Expr>,
@@ -36,7 +43,7 @@ pub struct Program {
 pub struct Variable {
     pub ty: TypeId,
     pub home: Home,
-    /// The variable whose value it is declared with.
+    /// The variable that this one is initialised from, as `b` is from `a` in `b := a`.
     pub copy_of: Option<VarId>,
 }
 
@@ -51,7 +58,7 @@ pub struct Make {
     pub site: Site,
     pub element: String,
     pub capacity: Option<usize>,
-    /// The function, and the instruction at or before which it is evaluated.
+    /// The function that contains the `make`, and the index of the instruction at or before which it is evaluated.
     pub within: (FuncId, usize),
 }
 
@@ -64,10 +71,11 @@ pub struct Function {
     pub variadic: bool,
     pub captures: Vec<VarId>,
     pub recovers: bool,
-    /// Ends with a `Return`.
+    /// The instructions. The last is a `Return`.
     pub code: Vec<Instr>,
     /// Where each instruction is written.
     pub positions: Vec<Position>,
+    /// The index in `code` of each [`Label`].
     pub labels: Vec<usize>,
 }
 
@@ -86,7 +94,8 @@ impl Function {
         }
     }
 
-    /// If the instruction at `pc` is a receive whose `ok` decides the next branch: where it leads if true, and if false.
+    /// If case number `case` of the instruction at `pc` is a receive whose `ok` decides the next branch: the
+    /// instruction that the branch goes to when `ok` is true, and the one when it is false.
     pub fn outcomes(&self, pc: usize, case: usize) -> Option<[usize; 2]> {
         let Instr::Communicate { cases, .. } = &self.code[pc] else { return None };
         let Case { transfer: Transfer::Receive { ok, .. }, then, .. } = cases.get(case)? else { return None };
@@ -180,14 +189,14 @@ pub enum Transfer {
     Receive { value: VarId, ok: VarId },
 }
 
-/// One turn of a `range` over anything that is not known to be a channel.
+/// One iteration of a `range` over anything that is not known to be a channel.
 pub struct Next {
     pub over: VarId,
     pub cursor: VarId,
     pub key: VarId,
     pub value: VarId,
     pub done: Label,
-    /// Set if the type leaves open that it is a channel.
+    /// The site of the receive that this would be, if the type of `over` does not rule out a channel.
     pub may_receive: Option<Site>,
 }
 
@@ -198,7 +207,7 @@ pub struct Field {
     pub index: usize,
 }
 
-/// A selector whose meaning depends on the value.
+/// A selector, `of.name`, that cannot be resolved from the static type of `of`.
 #[derive(Debug, Clone)]
 pub struct Member {
     pub of: Expr,
@@ -206,6 +215,7 @@ pub struct Member {
     pub owner: Owner,
 }
 
+/// The kind of type that the operand of a [`Member`] has.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Owner {
     Interface,
@@ -236,30 +246,30 @@ pub enum Expr {
     Foreign(Vec<Expr>),
     Member(Box<Member>),
     Field(Box<Expr>, Field),
-    /// With the type of the element.
+    /// `container[index]`, with the type of the element.
     Index(Box<Expr>, Box<Expr>, TypeId),
-    /// Whether a map has a key.
+    /// Whether the map, which comes first, has the key: the `ok` of `v, ok := m[key]`.
     Has(Box<Expr>, Box<Expr>),
     Deref(Box<Expr>),
-    /// With the type of the operand.
+    /// `&operand`, with the type of the operand.
     Address(Box<Expr>, TypeId),
     Slice(Box<Expr>, Box<[Option<Expr>; 3]>),
-    /// With the type of the operands.
+    /// `left operator right`, with the type of the operands.
     Binary(Operator, Box<Expr>, Box<Expr>, TypeId),
     Convert(Box<Expr>, TypeId),
     /// A value of the given type, put into an interface.
     Boxed(Box<Expr>, TypeId),
-    /// Whether an interface holds the type.
+    /// Whether an interface value holds the type: the `ok` of `v, ok := x.(T)`.
     Is(Box<Expr>, TypeId),
     Assert(Box<Expr>, TypeId),
     /// A struct, array or slice, with the elements that are given.
     Composite(TypeId, Vec<(usize, Expr)>),
     Map(TypeId, Vec<(Expr, Expr)>),
-    /// An index into [`Program::makes`], the element type and the capacity.
+    /// `make(chan T, n)`, with its index in [`Program::makes`], the element type and the capacity.
     MakeChan(usize, TypeId, Box<Expr>),
-    /// With the length and the capacity.
+    /// `make([]T, length, capacity)`, with the type of the slice.
     MakeSlice(TypeId, Box<Expr>, Box<Expr>),
-    /// Two slices and the type of the first.
+    /// `append(first, second...)`, with the type of the first slice.
     Append(Box<Expr>, Box<Expr>, TypeId),
     Len(Box<Expr>),
 }

@@ -1,17 +1,18 @@
 //! Channels, timers and the passing of time.
 
+use super::findings::Subject;
 use super::value::{Channel, Id, Lost, Object, Sure, Value};
-use super::verdict::Subject;
 use super::{Machine, State};
+use crate::go::channel::{ChannelState, Effect};
 use crate::go::model::{FindingKind, Position};
 use crate::go::source::ir::{Case, Expr, Label, Transfer, VarId};
 
-/// A case whose operands have been evaluated.
+/// A send, a receive or a case of a `select`, whose operands have been evaluated.
 #[derive(Clone)]
 pub struct Offer {
-    /// `None` if it is nil.
+    /// The channel, or `None` if it is nil.
     pub channel: Option<Id>,
-    /// `None` for a receive.
+    /// The value to send, or `None` for a receive.
     pub message: Option<Value>,
     pub at: Position,
     results: Vec<VarId>,
@@ -48,16 +49,18 @@ impl Machine<'_> {
         Ok(Offer { channel, message, at: case.site.at, results, then: case.then })
     }
 
-    fn is_closed(&self, channel: Id) -> bool {
-        self.heap.lineage(channel).any(|id| self.heap.channel(id).closed)
+    /// What `offer` would do to its channel now. An operation on a nil channel blocks.
+    fn effect(&self, offer: &Offer) -> Effect {
+        let Some(id) = offer.channel else { return Effect::Block };
+        // A context is done when any context above it is.
+        let is_closed = self.heap.lineage(id).any(|id| self.heap.channel(id).closed);
+        let state = ChannelState { is_closed, ..self.heap.channel(id).state() };
+        if offer.message.is_some() { state.send() } else { state.receive() }
     }
 
-    /// Whether the channel alone lets an offer through.
+    /// Whether `offer` can complete, or panic, without another goroutine.
     fn channel_allows(&self, offer: &Offer) -> bool {
-        offer.channel.is_some_and(|id| {
-            let Channel { queue, capacity, .. } = self.heap.channel(id);
-            self.is_closed(id) || if offer.message.is_some() { queue.len() < *capacity } else { !queue.is_empty() }
-        })
+        !matches!(self.effect(offer), Effect::Rendezvous | Effect::Block)
     }
 
     fn can_take(&self, offer: &Offer) -> bool {
@@ -79,11 +82,11 @@ impl Machine<'_> {
 
     fn take(&mut self, offer: &Offer) -> Sure<()> {
         let id = offer.channel.ok_or(Lost)?;
-        if self.is_closed(id) && offer.message.is_some() {
+        if self.effect(offer) == Effect::Panic {
             return self.panic(FindingKind::SendOnClosed, offer.at, id);
         }
         if !self.channel_allows(offer) {
-            // A meeting is a send and a receive with nothing between them.
+            // A rendezvous is simulated as a send into the queue, followed at once by the receive.
             let (partner, other) = self.partner(offer).ok_or(Lost)?;
             if offer.message.is_some() {
                 self.transfer(offer)?;
@@ -113,7 +116,7 @@ impl Machine<'_> {
         self.jump(offer.then)
     }
 
-    /// Has a parked goroutine take a step.
+    /// Unparks the goroutine `id`, and runs `step` with it as the current goroutine.
     fn resume(&mut self, id: usize, step: impl FnOnce(&mut Self) -> Sure<()>) {
         self.parked.retain(|&other| other != id);
         let interrupted = std::mem::replace(&mut self.current, id);
@@ -131,9 +134,10 @@ impl Machine<'_> {
 
     pub(super) fn close(&mut self, channel: &Expr, at: Position) -> Sure<()> {
         let Value::Channel(id) = self.plain(channel)? else { return Err(Lost) };
-        if std::mem::replace(&mut self.heap.channel_mut(id).closed, true) {
+        if self.heap.channel(id).state().close() == Effect::Panic {
             return self.panic(FindingKind::CloseOfClosed, at, id);
         }
+        self.heap.channel_mut(id).closed = true;
         self.record(at, "closes", Subject::Channel(Some(id)));
         self.wake_parked();
         Ok(())
@@ -151,7 +155,8 @@ impl Machine<'_> {
         Err(Lost)
     }
 
-    /// Makes the channel of a timer, which has room for one value, or of a context, which has none.
+    /// Adds `channel` to the heap, to fire after `delay` nanoseconds if there is one. It is a timer's, with room for
+    /// one value, or a context's, with none.
     pub(super) fn start_timer(&mut self, channel: Channel, delay: Option<i64>) -> Id {
         let due = delay.map(|delay| self.now.saturating_add(delay));
         let id = self.heap.add(Object::Channel(Channel { due, ..channel }.into()));
@@ -162,13 +167,14 @@ impl Machine<'_> {
 
     pub(super) fn cancel(&mut self, context: Id, at: Position) -> Vec<Value> {
         let channel = self.heap.channel_mut(context);
-        (channel.closed, channel.due) = (true, None);
+        channel.closed = true;
+        channel.due = None;
         self.record(at, "cancels a context", Subject::None);
         self.wake_parked();
         Vec::new()
     }
 
-    /// When time alone would wake a goroutine.
+    /// The time at which a sleep, a timer or a context would wake a goroutine that is in `state`.
     pub(super) fn alarm(&self, state: &State) -> Option<i64> {
         match state {
             State::Sleeping(until) => Some(*until),
@@ -196,7 +202,7 @@ impl Machine<'_> {
             }
             channel.due.is_some()
         });
-        for id in self.those(|state| matches!(state, State::Sleeping(until) if *until <= now)) {
+        for id in self.goroutines_that(|state| matches!(state, State::Sleeping(until) if *until <= now)) {
             self.goroutines[id].state = State::Ready;
         }
         self.wake_parked();

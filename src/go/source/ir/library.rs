@@ -9,21 +9,21 @@ pub const PRINT_HOOKS: [&str; 4] = ["String", "Error", "Format", "GoString"];
 /// A function, method or field outside the module.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Known {
-    /// Formats its arguments and keeps none.
+    /// A function that formats its arguments, and keeps none of them.
     Print,
-    /// The same, to the writer that comes first.
+    /// A function like `Print` whose first argument is the writer.
     PrintTo,
     StandardStream,
     NewError,
     Exit,
-    /// Waits for no other goroutine.
+    /// A function that never waits for another goroutine.
     Independent,
     Atoi,
     Fields,
     HasPrefix,
     HasSuffix,
     Contains,
-    /// Calls the functions that it is given before it returns.
+    /// A function that calls the functions which it is given, but only before it returns.
     CallsBack,
     Sleep,
     After,
@@ -109,12 +109,13 @@ pub fn duration(package: &str, name: &str) -> Option<i64> {
     }
 }
 
-/// Whether a type's values are counters that goroutines wait on.
+/// Whether the type `name` is a lock, a wait group or a `Once`, which the simulator models as a counter.
 pub fn is_synchroniser(name: &str) -> bool {
     matches!(name, "sync.Mutex" | "sync.RWMutex" | "sync.WaitGroup" | "sync.Once")
 }
 
-/// The type of the first result, where the analysis depends on it.
+/// The type of the first result of the library function `known`, written as `name`. Where the analysis does not depend
+/// on the type, it is just foreign.
 pub fn result_type(types: &mut Types, known: Known, name: &str) -> TypeId {
     match known {
         Known::After | Known::Tick | Known::ContextDone => types::FOREIGN_CHANNEL,
