@@ -1,6 +1,6 @@
 //! Questions about machine code.
 
-use propmon::internals::target::probe::{Access, Exits, access_before, enters_kernel, exits, registers_written};
+use propmon::internals::target::probe::{Exits, MemoryAccess, access_before, enters_kernel, exits, registers_written};
 
 use crate::code::Library;
 
@@ -22,7 +22,7 @@ fn exits_are_returns_and_jumps_that_may_leave() {
 fn the_access_before_an_address_is_that_of_the_instruction_that_ends_there() {
     let library = Library::hazards();
     let (body, address) = (library.body("skips_lock"), library.at("skips_lock.locked"));
-    assert_eq!(access_before(body, address + 6), Some(Access { address, reads: true, writes: true }));
+    assert_eq!(access_before(body, address + 6), Some(MemoryAccess { address, reads: true, writes: true }));
     assert_eq!(access_before(body, address + 5), None);
     assert_eq!(access_before(body, address), None);
 }

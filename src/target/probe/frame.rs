@@ -1,37 +1,54 @@
-//! The contract between a trampoline and the compiled code that it calls.
+//! The *frame*, in which a trampoline saves the program's registers for the steps that it calls.
 //!
 //! A trampoline fills in the frame at the top of a side stack, points r15 and rsp at it, and calls each [`Step`] as a
 //! System V function with no arguments. A step leaves r15 alone.
+//!
+//! ```text
+//! offset  size
+//!      0   128  the general registers, by DWARF number
+//!    128     4  FLAGS
+//!    132     1  STOP_REQUEST
+//!    133     1  IS_SHARED
+//!    136     8  THREAD_POINTER
+//!    144     8  FAULT
+//!    152    16  OPERANDS
+//!    168     8  MXCSR and four spare bytes, or ACCESS
+//!    176   256  xmm0 to xmm15
+//! ```
+//!
+//! A trampoline saves only the registers that its steps read or change, so the other slots hold stale values.
 
-/// The DWARF numbers of the registers that a trampoline itself uses.
-pub const RAX: u8 = 0;
-pub const RCX: u8 = 2;
-pub const R11: u8 = 11;
-pub const R15: u8 = 15;
-
-/// Offset of a general register, by its DWARF number. The slot of rsp holds the program's own value.
+/// The offset of the general register with the DWARF number `number`. The slot of rsp holds the program's own value.
 pub const fn register(number: u8) -> i32 {
     8 * number as i32
 }
 
-/// Four bytes: the flags, as `lahf; seto al` leaves them in eax.
+/// The offset of the program's status flags, as `lahf; seto al` leaves them in eax:
+///
+/// ```text
+///  15   14   13  12   11  10   9   8    7 ... 1   0
+/// | SF | ZF | - | AF | - | PF | - | CF |    0    | OF |
+/// ```
 pub const FLAGS: i32 = 128;
-/// A byte that the agent sets to have the thread stop when the steps have run.
+/// The offset of a byte that the tracer sets to have the thread stop when its steps have run.
 pub const STOP_REQUEST: i32 = 132;
-/// A byte that is set in the frame of the shared stack. A trampoline tests this and the one before as one word.
+/// The offset of a byte that is set only in the frame of the shared side stack. It follows [`STOP_REQUEST`], so that a
+/// trampoline can test both with one instruction.
 pub const IS_SHARED: i32 = 133;
-/// The base of `fs`.
+/// The offset of the thread pointer, which is the base address of the segment `fs`.
 pub const THREAD_POINTER: i32 = 136;
-/// Belongs to the step: set when a read of the program's memory fails.
+/// The offset of a word that is set when a step's read of the program's memory fails. Trampolines do not touch it.
 pub const FAULT: i32 = 144;
-/// Two words that depend on the door: a branch's destination, or a watched variable's old and new value.
+/// The offsets of two words that depend on the kind of event: a jump's destination, or a watched variable's old and new
+/// value.
 pub const OPERANDS: [i32; 2] = [152, 160];
-/// The program's MXCSR, and four spare bytes.
+/// The offset of the program's MXCSR, the register that controls floating-point arithmetic. Four spare bytes follow it.
 pub const MXCSR: i32 = 168;
-/// In a frame that the agent builds for a watchpoint: the address just past the instruction that made the access.
+/// The offset of the address just past the instruction that set off a watchpoint. Only the frames that the tracer builds
+/// for watchpoints have it, and those need no MXCSR.
 pub const ACCESS: i32 = MXCSR;
 
-/// Offset of the 16 bytes of an XMM register. A frame ends after the last one that it holds.
+/// The offset of the 16 bytes of the XMM register `number`. A frame ends after the last such register that it holds.
 pub const fn vector(number: u8) -> i32 {
     176 + 16 * number as i32
 }
@@ -39,25 +56,27 @@ pub const fn vector(number: u8) -> i32 {
 /// The size of a frame that holds every register.
 pub const FULL_SIZE: usize = vector(16) as usize;
 
-/// Compiled code to call at a probe, and what it needs of the trampoline.
+/// A generated function to call at a probe, and what it needs of the trampoline.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Step {
     pub address: u64,
-    /// General registers that it reads from the frame, a bit for each DWARF number.
+    /// The general registers that the step reads from the frame, with a bit for each DWARF number.
     pub reads: u16,
-    /// General registers that it, or anything that it calls, may leave changed.
+    /// The general registers that the step, or anything that it calls, may leave changed. The bits are as in `reads`.
     pub clobbers: u16,
-    /// XMM registers that it reads from the frame or may change. If any, it runs under the default MXCSR.
+    /// The XMM registers that the step reads from the frame or may change, with bit `n` for xmm`n`. If there are any, the
+    /// step runs under the default MXCSR.
     pub vectors: u16,
     pub reads_thread_pointer: bool,
-    /// The probed instruction is a jump, and the first operand must hold its destination.
+    /// Whether the step wants the destination of the probed jump in the first of the [`OPERANDS`].
     pub reads_destination: bool,
-    /// That jump is a PLT stub's, whose slot another thread may have the loader fill in at any moment.
+    /// Whether the probed jump is that of a PLT stub. Another thread may make the loader fill in the stub's GOT slot at any
+    /// moment, so the trampoline must read the slot only once.
     pub is_at_stub: bool,
 }
 
 impl Step {
-    /// This step, with the needs of another that it calls.
+    /// This step, with the needs of the step `other`, which it calls, added to its own.
     pub fn also(self, other: Step) -> Step {
         Step {
             reads: self.reads | other.reads,

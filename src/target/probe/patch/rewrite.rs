@@ -10,19 +10,22 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::trampoline::Trampoline;
-use super::{INT3, Target};
+use super::install::Trampoline;
+use crate::target::probe::{INT3, Target};
 
+/// One byte of the code that an old or a new patch covers.
 #[derive(Clone, Copy)]
 struct Byte {
     now: u8,
     wanted: u8,
+    /// Whether an instruction of the program's starts at this byte.
     is_start: bool,
-    /// It is the first byte of a new window.
+    /// Whether this is the first byte of a new window.
     is_head: bool,
 }
 
-/// Replaces the doors of `old` by those of `new`. After an error the old ones are back, if the target allows it.
+/// Replaces the patches of the trampolines `old` by those of `new`. After an error the old patches are back, if the target
+/// allows it.
 pub fn replace(target: &mut dyn Target, old: &[&Trampoline], new: &[&Trampoline]) -> Result<()> {
     let mut bytes = BTreeMap::new();
     for (trampolines, is_new) in [(old, false), (new, true)] {
@@ -34,7 +37,11 @@ pub fn replace(target: &mut dyn Target, old: &[&Trampoline], new: &[&Trampoline]
                     is_start: false,
                     is_head: false,
                 });
-                *(if is_new { &mut byte.wanted } else { &mut byte.now }) = patched;
+                if is_new {
+                    byte.wanted = patched;
+                } else {
+                    byte.now = patched;
+                }
             }
             for start in window.starts() {
                 bytes.entry(start).and_modify(|byte| byte.is_start = true);
@@ -46,33 +53,37 @@ pub fn replace(target: &mut dyn Target, old: &[&Trampoline], new: &[&Trampoline]
     let mut rewrite = Rewrite { target, bytes, undo: Vec::new() };
     let outcome = rewrite.run(&loop_branches(old, new));
     if outcome.is_err() {
-        // Going backwards passes through the same safe states. The first error is the one to report.
-        let _ = rewrite.undo.iter().rev().try_for_each(|(address, bytes)| {
-            rewrite.target.serialise();
-            rewrite.target.patch(*address, bytes)
-        });
+        rewrite.roll_back();
     }
     outcome
 }
 
-/// The branches that are to skip a hook, each after the start of the old window that holds it. They must trap before
-/// the hook's own address does, or a thread that is looping would seem to arrive afresh.
+/// The addresses that must trap first: those of the branches that are to skip a hook, each after the start of the old
+/// window that holds it. If the hook's own address trapped before them, a thread that is looping would seem to arrive
+/// afresh.
 fn loop_branches(old: &[&Trampoline], new: &[&Trampoline]) -> Vec<u64> {
     let heads: BTreeMap<_, _> =
         old.iter().flat_map(|it| it.window.starts().map(|start| (start, it.window.address))).collect();
-    let branches = new.iter().flat_map(|it| &it.window.moved).filter(|moved| moved.duty.looping.is_some());
-    (branches.map(|moved| moved.instruction.ip()))
-        .flat_map(|branch| heads.get(&branch).copied().into_iter().chain([branch]))
-        .collect()
+    let branches = new.iter().flat_map(|it| &it.window.moved).filter(|moved| moved.requirement.looping.is_some());
+    let mut addresses = Vec::new();
+    for branch in branches.map(|moved| moved.instruction.ip()) {
+        if let Some(&head) = heads.get(&branch) {
+            addresses.push(head);
+        }
+        addresses.push(branch);
+    }
+    addresses
 }
 
 struct Rewrite<'a> {
     target: &'a mut dyn Target,
     bytes: BTreeMap<u64, Byte>,
+    /// The address of each write so far, with the bytes that it replaced.
     undo: Vec<(u64, Vec<u8>)>,
 }
 
 impl Rewrite<'_> {
+    /// Goes through the phases. The instruction starts in `urgent` get their `int3` before all others.
     fn run(&mut self, urgent: &[u64]) -> Result<()> {
         let all: Vec<_> = self.bytes.iter().map(|(&address, &byte)| (address, byte)).collect();
         if all.is_empty() {
@@ -86,7 +97,8 @@ impl Rewrite<'_> {
         self.target.serialise();
         for run in all.chunk_by(|(one, _), (next, _)| one + 1 == *next) {
             let bytes: Vec<_> = run.iter().map(|(_, byte)| if byte.is_start { INT3 } else { byte.wanted }).collect();
-            self.write(run[0].0, &bytes)?;
+            let (address, _) = run[0];
+            self.write(address, &bytes)?;
         }
         // A jump's offset must be whole before its first byte goes in.
         for is_head in [false, true] {
@@ -98,6 +110,18 @@ impl Rewrite<'_> {
         Ok(())
     }
 
+    /// Undoes the writes in reverse, which passes through the same safe states. A failure ends that silently, because the
+    /// error that led here is the one to report.
+    fn roll_back(&mut self) {
+        for (address, bytes) in self.undo.iter().rev() {
+            self.target.serialise();
+            if self.target.patch(*address, bytes).is_err() {
+                break;
+            }
+        }
+    }
+
+    /// Writes `bytes` at `address`, unless they are there already.
     fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         let known = self.bytes.range_mut(address..).zip(bytes);
         let before: Vec<_> = known.map(|((_, byte), &value)| std::mem::replace(&mut byte.now, value)).collect();

@@ -1,44 +1,29 @@
-//! The result of planning: everything that a trampoline is made from, so that equal windows can share one.
+//! The result of planning. A window has everything that a trampoline is made from, so equal windows can share one.
 
 use std::ops::Range;
 
 use iced_x86::Instruction;
 
-use super::listing::{Live, destination};
-use super::{Door, JUMP_LENGTH, Step};
+use super::Requirement;
+use crate::target::probe::decode::{LiveState, destination};
+use crate::target::probe::{Door, JUMP_LENGTH, Step};
 
-/// What the hooks ask of one instruction.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Duty {
-    pub steps: Vec<Step>,
-    /// For a branch that skips hooks at its destination, the steps there that it still runs.
-    pub looping: Option<Vec<Step>>,
-    /// For a retry, the place behind the hooks in the trampoline of its destination.
-    pub bypass: Option<u64>,
-}
-
-impl Duty {
-    /// Whether doing this in place of `wanted` neither loses an event nor makes one up.
-    pub fn serves_for(&self, wanted: &Self) -> bool {
-        self.looping == wanted.looping
-            && self.bypass == wanted.bypass
-            && wanted.steps.iter().all(|step| self.steps.contains(step))
-    }
-}
-
-/// An instruction that runs in a trampoline.
+/// An instruction of the program's that runs in a trampoline instead.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Moved {
     pub instruction: Instruction,
-    pub duty: Duty,
-    /// For a branch that goes straight to the moved copy of its destination, the steps that it runs there.
+    pub requirement: Requirement,
+    /// For a *linked* branch, which goes straight to the moved copy of its destination, the steps that it runs there.
     pub link: Option<Vec<Step>>,
+    /// Whether the instruction is a jump that may leave the body.
     pub jumps_out: bool,
+    /// Whether the instruction may fall through into the code behind the body.
     pub falls_out: bool,
-    pub live: Live,
+    pub live: LiveState,
 }
 
 impl Moved {
+    /// For a linked branch, its original destination and the steps that it runs there.
     pub fn linked_to(&self) -> Option<(u64, &[Step])> {
         destination(&self.instruction).zip(self.link.as_deref())
     }
@@ -48,8 +33,9 @@ impl Moved {
 /// function, whatever they are, and the trampoline is put where that offset leads. This is called instruction punning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pun {
-    /// Each prefix before the jump moves its offset by a byte, and so gives another choice of address.
+    /// The number of prefixes before the jump. Each moves its offset by a byte, and so gives another choice of address.
     pub prefixes: usize,
+    /// The bytes that follow the function, which the jump *borrows*.
     pub following: [u8; Pun::MOST_BORROWED],
 }
 
@@ -62,11 +48,13 @@ impl Pun {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OffsetByte {
     Any,
-    /// An instruction starts there, so it must be an opcode that traps.
+    /// An instruction of the program's starts at this byte, so it must be an opcode that traps.
     Trap,
+    /// The byte is borrowed by a punned jump, and has this value already.
     Exactly(u8),
 }
 
+/// A run of whole instructions that is moved into one trampoline.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Window {
     pub address: u64,
@@ -78,11 +66,12 @@ pub struct Window {
 }
 
 impl Window {
-    /// The bytes that the door replaces.
+    /// The addresses of the bytes that the patch replaces.
     pub fn patched(&self) -> Range<u64> {
         self.address..self.address + if self.door == Door::Jump { self.original.len() as u64 } else { 1 }
     }
 
+    /// The addresses at which the moved instructions start.
     pub fn starts(&self) -> impl Iterator<Item = u64> {
         self.moved.iter().map(|moved| moved.instruction.ip())
     }
@@ -96,13 +85,13 @@ impl Window {
         self.address + self.prefixes() as u64 + JUMP_LENGTH
     }
 
-    /// The bytes behind the window that its jump relies on.
+    /// The addresses of the bytes behind the window that a punned jump relies on. For other patches the range is empty.
     pub fn borrowed(&self) -> Range<u64> {
         let end = self.patched().end;
         end..if self.pun.is_some() { self.jump_end() } else { end }
     }
 
-    /// The bytes of the jump's offset, lowest first.
+    /// What each byte of the jump's offset may be, lowest first.
     pub fn offset_bytes(&self) -> [OffsetByte; 4] {
         std::array::from_fn(|byte| {
             let address = self.jump_end() - 4 + byte as u64;
@@ -121,8 +110,9 @@ impl Window {
     }
 }
 
-/// Splits windows, given in ascending order, into the smallest groups that no link leaves.
+/// Splits `windows`, which must be in ascending order, into the smallest groups that no linked branch leaves.
 pub fn linked_groups(windows: Vec<Window>) -> Vec<Vec<Window>> {
+    /// The representative of a window's group, in a union-find forest with path halving.
     fn root(parents: &mut [usize], mut index: usize) -> usize {
         while parents[index] != index {
             parents[index] = parents[parents[index]];
@@ -135,8 +125,8 @@ pub fn linked_groups(windows: Vec<Window>) -> Vec<Vec<Window>> {
     for (index, window) in windows.iter().enumerate() {
         for (address, _) in window.moved.iter().filter_map(Moved::linked_to) {
             let other = windows.partition_point(|it| it.address <= address) - 1;
-            let (one, other) = (root(&mut parents, index), root(&mut parents, other));
-            parents[one] = other;
+            let own_root = root(&mut parents, index);
+            parents[own_root] = root(&mut parents, other);
         }
     }
     let mut groups = vec![Vec::new(); windows.len()];

@@ -3,8 +3,10 @@
 use anyhow::Result;
 use iced_x86::code_asm::*;
 
-/// A function of a lock's address and the nanoseconds to sleep, if any. It sleeps only if the byte at `may_syscall` is
-/// set, and in `futex`, which even strict seccomp policies allow. Nobody wakes it, so that an unlock is a plain store.
+/// The code of a function `pause(lock, nanoseconds)`, which executes `pause`, and then sleeps unless `nanoseconds` is 0.
+///
+/// It sleeps only if the byte at the address `may_syscall` is set. It sleeps in `futex`, which even strict seccomp policies
+/// allow, for as long as the lock word is 1. Nobody wakes it before the time is up, so that an unlock can be a plain store.
 pub fn pause_stub(may_syscall: u64) -> Result<Vec<u8>> {
     let a = &mut CodeAssembler::new(64)?;
     let mut done = a.create_label();
@@ -14,6 +16,7 @@ pub fn pause_stub(may_syscall: u64) -> Result<Vec<u8>> {
     a.mov(rax, may_syscall)?;
     a.cmp(byte_ptr(rax), 0)?;
     a.je(done)?;
+    // The two pushes make a `timespec`.
     a.push(rsi)?;
     a.push(0)?;
     a.mov(r10, rsp)?;

@@ -1,4 +1,4 @@
-//! A buffer of machine code that knows its address and what each part means to the program.
+//! A buffer of machine code that knows its address, and records the [`Position`] of each instruction.
 
 use std::collections::BTreeMap;
 
@@ -6,80 +6,84 @@ use anyhow::{Context, Result};
 use iced_x86::code_asm::{CodeAssembler, rax};
 use iced_x86::{Code, IcedError, Instruction, OpKind, Register};
 
-use super::listing::decoder;
-use super::trampoline::CodeMap;
-use super::{JUMP, Position};
+use crate::target::probe::JUMP;
+use crate::target::probe::decode::decoder;
+use crate::target::probe::stopped::{CodeMap, Position};
 
-pub const BETWEEN: Position = Position::Between { fault: None };
 /// How much longer `mov rax, imm64; call rax` is than a direct call.
 const FAR_CALL_EXTRA: u64 = 7;
 
-/// A 32-bit offset that ends an instruction and is still to be filled in.
+/// A 32-bit offset at the end of an instruction that has yet to be filled in. The number is the length of the code up to
+/// the end of that instruction.
 #[derive(Clone, Copy)]
-pub struct Blank(usize);
+pub struct Fixup(usize);
 
-/// The conditions of our own jumps, as the processor numbers them.
+/// The conditions of the trampoline's own jumps, as the processor numbers them.
 #[derive(Clone, Copy)]
-pub enum Condition {
+pub enum JumpCondition {
     Equal = 4,
     NotEqual = 5,
 }
 
 pub struct Emitter {
-    base: u64,
     pub code: Vec<u8>,
-    /// The positions of single instructions.
-    marks: BTreeMap<u64, Position>,
-    /// The positions of the other instructions, each from its address up to the next one's.
-    stretches: BTreeMap<u64, Position>,
-    /// For the start of each call of steps, where it goes on once the thread has a frame.
-    pub frame_entries: Vec<(u64, u64)>,
-    /// The program's addresses that the code refers to by 32-bit offsets.
+    /// The code's address, and the positions that have been recorded so far.
+    map: CodeMap,
+    /// The program's addresses that the code refers to by 32-bit offsets. The code must be placed within reach of them.
     pub references: Vec<u64>,
-    /// How much longer the code could be at another address.
+    /// The number of bytes by which the code could be longer at another address.
     pub slack: u64,
 }
 
 impl Emitter {
+    /// Starts on code that will be at the address `base`.
     pub fn new(base: u64) -> Self {
-        Self {
-            base,
-            code: Vec::new(),
+        let map = CodeMap {
+            range: base..base,
             marks: BTreeMap::new(),
-            stretches: BTreeMap::new(),
-            frame_entries: Vec::new(),
-            references: Vec::new(),
-            slack: 0,
-        }
+            spans: BTreeMap::new(),
+            frame_entries: BTreeMap::new(),
+        };
+        Self { code: Vec::new(), map, references: Vec::new(), slack: 0 }
     }
 
+    pub fn base(&self) -> u64 {
+        self.map.range.start
+    }
+
+    /// The address of the next instruction.
     pub fn here(&self) -> u64 {
-        self.base + self.code.len() as u64
+        self.base() + self.code.len() as u64
     }
 
-    /// Says what the next instruction means, unless that has been said.
+    /// Records the position of the next instruction alone, unless it has been marked already.
     pub fn mark(&mut self, position: Position) {
         self.mark_at(self.here(), position);
     }
 
     pub fn mark_at(&mut self, address: u64, position: Position) {
-        self.marks.entry(address).or_insert(position);
+        self.map.marks.entry(address).or_insert(position);
     }
 
-    /// Says what the instructions from here on mean, where they have no mark.
+    /// Records the position of all the instructions from here on that have no mark of their own.
     pub fn begin(&mut self, position: Position) {
         self.begin_at(self.here(), position);
     }
 
     pub fn begin_at(&mut self, address: u64, position: Position) {
-        self.stretches.insert(address, position);
+        self.map.spans.insert(address, position);
+    }
+
+    /// Records that the save of the registers that began at `start` has got its frame here.
+    pub fn mark_frame_entry(&mut self, start: u64) {
+        self.map.frame_entries.insert(start, self.here());
     }
 
     pub fn into_map(self) -> CodeMap {
-        let range = self.base..self.here();
-        CodeMap { range, marks: self.marks, stretches: self.stretches, frame_entries: self.frame_entries }
+        CodeMap { range: self.base()..self.here(), ..self.map }
     }
 
+    /// Appends the instructions that `write` gives to the assembler.
     pub fn assemble(&mut self, write: impl FnOnce(&mut CodeAssembler) -> Result<(), IcedError>) -> Result<()> {
         let mut assembler = CodeAssembler::new(64)?;
         write(&mut assembler)?;
@@ -87,26 +91,26 @@ impl Emitter {
         Ok(())
     }
 
-    /// Emits an instruction that ends with an offset.
-    pub fn with_blank(&mut self, opcode: &[u8]) -> Blank {
+    /// Emits `opcode`, followed by a 32-bit offset that is to be filled in later.
+    pub fn with_fixup(&mut self, opcode: &[u8]) -> Fixup {
         self.code.extend(opcode);
         self.code.extend([0; 4]);
-        Blank(self.code.len())
+        Fixup(self.code.len())
     }
 
-    pub fn jump(&mut self) -> Blank {
-        self.with_blank(&[JUMP])
+    pub fn jump(&mut self) -> Fixup {
+        self.with_fixup(&[JUMP])
     }
 
-    pub fn jump_if(&mut self, condition: Condition) -> Blank {
-        self.with_blank(&[0x0F, 0x80 + condition as u8])
+    pub fn jump_if(&mut self, condition: JumpCondition) -> Fixup {
+        self.with_fixup(&[0x0F, 0x80 + condition as u8])
     }
 
-    /// Emits a jump on the same condition as `branch`, which has these bytes.
-    pub fn jump_like(&mut self, branch: &Instruction, bytes: &[u8]) -> Blank {
+    /// Emits a jump on the same condition as the program's `branch`, whose original encoding is `bytes`.
+    pub fn jump_like(&mut self, branch: &Instruction, bytes: &[u8]) -> Fixup {
         if branch.is_jcc_short_or_near() {
             // iced numbers the conditions from 1, in the processor's order.
-            return self.with_blank(&[0x0F, 0x80 + (branch.condition_code() as u8 - 1)]);
+            return self.with_fixup(&[0x0F, 0x80 + (branch.condition_code() as u8 - 1)]);
         }
         // `loop` and `jrcxz` have only a short form:  loop 1f; jmp 2f; 1: jmp destination; 2:
         self.code.extend(&bytes[..bytes.len() - 1]);
@@ -114,29 +118,30 @@ impl Emitter {
         self.jump()
     }
 
-    pub fn fill(&mut self, Blank(end): Blank, destination: u64) -> Result<()> {
-        let offset = offset(self.base + end as u64, destination)?;
+    /// Makes the offset of a fixup lead to `destination`.
+    pub fn fill(&mut self, Fixup(end): Fixup, destination: u64) -> Result<()> {
+        let offset = offset(self.base() + end as u64, destination)?;
         self.code[end - 4..end].copy_from_slice(&offset);
         Ok(())
     }
 
-    /// Fills in an address of the program's.
-    pub fn refer(&mut self, blank: Blank, destination: u64) -> Result<()> {
+    /// Makes the offset of a fixup lead to `destination` in the program's code, and notes that it must stay in reach.
+    pub fn refer(&mut self, fixup: Fixup, destination: u64) -> Result<()> {
         self.references.push(destination);
-        self.fill(blank, destination)
+        self.fill(fixup, destination)
     }
 
-    /// Calls a function, with rax free to use.
+    /// Emits a call of the address `function`. If that is too far for a direct call, the code changes rax.
     pub fn call(&mut self, function: u64) -> Result<()> {
         if distance(self.here() + 5, function).is_none() {
             return self.assemble(|a| a.mov(rax, function).and_then(|()| a.call(rax)));
         }
         self.slack += FAR_CALL_EXTRA;
-        let blank = self.with_blank(&[0xE8]);
-        self.fill(blank, function)
+        let fixup = self.with_fixup(&[0xE8]);
+        self.fill(fixup, function)
     }
 
-    /// Copies an instruction from `address` byte for byte, except that a RIP-relative operand keeps its meaning.
+    /// Copies the instruction `bytes` from `address` unchanged, except that a RIP-relative operand keeps its meaning.
     pub fn copy(&mut self, bytes: &[u8], address: u64) -> Result<()> {
         let mut decoder = decoder(bytes, address);
         let instruction = decoder.decode();
@@ -153,7 +158,8 @@ impl Emitter {
         Ok(())
     }
 
-    /// Emits `jmp operand` for the operand of an indirect call, whose return address has been pushed.
+    /// Emits a jump to where the indirect call `branch` leads. The call's return address must have been pushed already, so
+    /// an operand that is relative to rsp is adjusted for that.
     pub fn jump_to_callee(&mut self, branch: &Instruction) -> Result<()> {
         const PUSHED: i64 = 8;
         let mut instruction = Instruction::default();
@@ -174,7 +180,7 @@ impl Emitter {
         self.instruction(instruction)
     }
 
-    /// Emits an instruction that may have an operand of the program's.
+    /// Emits an instruction whose operand may be an address of the program's, which must then stay in reach.
     pub fn instruction(&mut self, instruction: Instruction) -> Result<()> {
         if instruction.is_ip_rel_memory_operand() {
             self.references.push(instruction.ip_rel_memory_address());
@@ -183,7 +189,7 @@ impl Emitter {
     }
 }
 
-/// The offset to `destination` of an instruction that ends at `end`.
+/// The 32-bit offset with which an instruction that ends at `end` refers to `destination`.
 pub fn offset(end: u64, destination: u64) -> Result<[u8; 4]> {
     let offset = distance(end, destination);
     Ok(offset.with_context(|| format!("{destination:#x} is more than 2 GiB from the code at {end:#x}"))?.to_le_bytes())

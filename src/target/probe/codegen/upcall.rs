@@ -1,44 +1,59 @@
-//! The code through which a step calls the agent.
+//! The stub through which a step makes an upcall: a call of the tracer.
 //!
-//! It uses `int3`. When the kernel forces that SIGTRAP on a thread that blocks or ignores it, it unblocks the signal
+//! The stub uses `int3`. When the kernel forces that SIGTRAP on a thread that blocks or ignores it, it unblocks the signal
 //! and resets its action. So the stub unblocks it first, and afterwards puts back what the program had.
+//!
+//! The stub's stack frame:
+//!
+//! ```text
+//! rsp + 0   ACTION          the program's action for SIGTRAP: 32 bytes, of which the first 8 are the handler
+//! rsp + 32  MASK            the program's signal mask
+//! rsp + 40  ONLY_TRAP       a signal mask with just SIGTRAP
+//! rsp + 48  THIRD_ARGUMENT  rdx, while system calls use that register
+//! rsp + 56                  the return address
+//! ```
 
 use iced_x86::BlockEncoderOptions;
 use iced_x86::code_asm::*;
 
-use super::save::STOP_CALL;
+use super::STOP_CALL;
 
 const SIGNAL_SET_SIZE: i32 = 8;
 const TRAP_BIT: i32 = 1 << (libc::SIGTRAP - 1);
 
-// The stub's stack frame. An action is 32 bytes and starts with the handler.
 const ACTION: i32 = 0;
 const MASK: i32 = 32;
 const ONLY_TRAP: i32 = 40;
 const THIRD_ARGUMENT: i32 = 48;
 const FRAME_SIZE: i32 = 56;
 
-/// Position-independent code, with offsets into it. It changes only rax, rcx, rdx, rsi, rdi, r8 to r11 and the flags.
+/// The stub's position-independent code, with offsets into it. The code changes only rax, rcx, rdx, rsi, rdi, r8 to r11 and
+/// the flags.
 #[derive(Clone, Debug)]
 pub struct Stub {
-    /// Starts with a function of three arguments, which returns what the agent puts in rax, or 0 if the agent is dead.
+    /// The code starts with the upcall: a function of three arguments, which returns what the tracer puts in rax, or 0 if
+    /// the tracer is dead.
     pub code: Vec<u8>,
-    /// That function's `int3`, where the arguments are in rdi, rsi and rdx.
+    /// The offset of the upcall's `int3`, at which the arguments are in rdi, rsi and rdx.
     pub request_trap: usize,
-    /// Calls the function in rax, and then stops for the agent with the result in rdi. The agent takes it on from there.
+    /// The offset of the code for injected calls. It calls the function in rax, and then stops for the tracer with the
+    /// result in rdi. It never goes on from that stop by itself.
     pub step_entry: usize,
-    /// The pc at that stop.
+    /// The offset of the pc at the stop that ends an injected call.
     pub step_end: usize,
 }
 
-/// `alive` is the address of the agent's robust futex, and `may_syscall` of a byte that allows system calls.
+/// Makes the stub. `alive` is the address of the tracer's robust futex. The stub makes its system calls for SIGTRAP only if
+/// the byte at the address `may_syscall` is set.
 pub fn agent_call_stub(alive: u64, may_syscall: u64) -> Stub {
     assemble(alive, may_syscall).expect("the stub's instructions can be encoded with any addresses")
 }
 
 fn assemble(alive: u64, may_syscall: u64) -> Result<Stub, IcedError> {
     let a = &mut CodeAssembler::new(64)?;
-    let (mut is_alive, mut step_entry, mut step_end) = (a.create_label(), a.create_label(), a.create_label());
+    let mut is_alive = a.create_label();
+    let mut step_entry = a.create_label();
+    let mut step_end = a.create_label();
     a.mov(rax, alive)?;
     a.test(dword_ptr(rax), libc::FUTEX_OWNER_DIED)?;
     a.jz(is_alive)?;
@@ -64,11 +79,12 @@ fn assemble(alive: u64, may_syscall: u64) -> Result<Stub, IcedError> {
     })
 }
 
-/// Opens the stack frame, and fills it with what the program has arranged for SIGTRAP. Keeps rdi, rsi and rdx.
+/// Emits the code that opens the stack frame, saves the program's action and mask for SIGTRAP in it, and unblocks the
+/// signal. The code keeps rdi, rsi and rdx.
 fn unblock_trap(a: &mut CodeAssembler, may_syscall: u64) -> Result<(), IcedError> {
     let mut done = a.create_label();
     a.sub(rsp, FRAME_SIZE)?;
-    // Without the system calls, these say that there is nothing to put back.
+    // If the system calls are skipped, these zeroes say that there is nothing to put back.
     a.mov(qword_ptr(rsp + ACTION), 0)?;
     a.mov(qword_ptr(rsp + MASK), 0)?;
     a.mov(rax, may_syscall)?;
@@ -87,9 +103,12 @@ fn unblock_trap(a: &mut CodeAssembler, may_syscall: u64) -> Result<(), IcedError
     a.nop()
 }
 
-/// Emits an `int3` that rdi, rsi and rdx reach and rax leaves, and returns its label.
+/// Emits an `int3` with the code around it that protects the program's settings for SIGTRAP, and returns its label. That
+/// code passes rdi, rsi and rdx on to the trap, and keeps the rax that the tracer sets there.
 fn guarded_trap(a: &mut CodeAssembler, may_syscall: u64) -> Result<CodeLabel, IcedError> {
-    let (mut trap, mut mask_done, mut action_done) = (a.create_label(), a.create_label(), a.create_label());
+    let mut trap = a.create_label();
+    let mut mask_done = a.create_label();
+    let mut action_done = a.create_label();
     unblock_trap(a, may_syscall)?;
     a.set_label(&mut trap)?;
     a.int3()?;
@@ -108,7 +127,8 @@ fn guarded_trap(a: &mut CodeAssembler, may_syscall: u64) -> Result<CodeLabel, Ic
     Ok(trap)
 }
 
-/// Emits `number(first, new, old, 8)`, where the two pointers are into the frame or null.
+/// Emits the system call `number(first, new, old, 8)`. `new` and `old` are offsets in the stack frame, or `None` for a
+/// null pointer.
 fn signal_call(
     a: &mut CodeAssembler,
     number: i64,

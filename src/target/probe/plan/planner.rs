@@ -1,114 +1,77 @@
 //! Chooses the windows for a body's hooks.
 //!
-//! Each instruction with a duty takes the cheapest window that works, merged with the windows that it overlaps. A
+//! Each instruction with a requirement takes the cheapest window that works, merged with the windows that it overlaps. A
 //! window works if every direct branch into its interior gets a window too, from which it is linked to the moved copy.
-//! That search has a fixed budget for each duty, which keeps planning linear.
+//! That search has a fixed budget for each requirement, which keeps planning linear.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use anyhow::{Context, Result, bail, ensure};
 use iced_x86::Mnemonic;
 
-use super::listing::{Flow, Listing, destination};
-use super::window::{Duty, Moved, Pun, Window};
-use super::{Door, Hook, JUMP_LENGTH};
+use super::{Moved, Pun, Requirements, Window};
+use crate::target::probe::decode::{FlowKind, Listing, destination};
+use crate::target::probe::{Door, JUMP_LENGTH};
 
 const MAX_WINDOW_BYTES: usize = 256;
-/// How many windows may be tried for one duty, those of redirected branches included.
+/// How many windows may be tried for one requirement, including those for the branches into its window.
 const ATTEMPTS: usize = 200;
 /// How long a chain of windows may be in which each exists only for a branch into the one before.
 const MAX_DEPTH: usize = 4;
 
-// What a window costs, in rough proportion to the time that it adds. Each instruction costs 1.
+// What a window costs, in rough proportion to the time that it adds. Each plain instruction costs 1.
+/// The cost of each earlier window that the new one swallows.
 const MERGE_COST: usize = 2;
-const MARKER_COST: usize = 4;
-/// The return from a moved call is mispredicted.
+const ENDBR_COST: usize = 4;
+/// The cost of a call, which is high because the processor mispredicts the return from an imitated one.
 const CALL_COST: usize = 24;
+/// The cost of each branch from outside into the window's interior, which needs a window of its own.
 const BRANCH_COST: usize = 16;
-/// An instruction that may be reached in a way that cannot be seen here, and then traps.
+/// The cost of an instruction that may be reached in a way that the listing does not show, and that then traps.
 const HIDDEN_ENTRY_COST: usize = 1000;
 
-/// Which jumps may be used.
+/// Which jumps the planner may use. The patcher tries fewer each time that it finds no memory for the trampolines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Jumps {
-    /// Any, and this pun where the end of the body has no room for a whole one.
+    /// Any whole jump, and this pun where the end of the body has no room for a whole one.
     Punned(Pun),
+    /// Any whole jump.
     Any,
-    /// Only those whose offset has a free top byte, so that the trampoline may be close by.
+    /// Only jumps whose offset may have any top byte, so that the trampoline can be close by.
     Near,
-    /// None, for this reason.
+    /// No jumps, for this reason.
     Forbidden(&'static str),
 }
 
-/// Duties by the index of their instruction.
-pub type Duties = BTreeMap<usize, Duty>;
-
-pub fn duties(listing: &Listing, hooks: &[Hook]) -> Result<Duties> {
-    let mut hooked: BTreeMap<usize, Vec<&Hook>> = BTreeMap::new();
-    for hook in hooks {
-        let address = hook.address;
-        let index = (listing.starting_at(address).filter(|&index| index < listing.own))
-            .with_context(|| format!("cannot probe {address:#x}: no instruction of the function starts there"))?;
-        let (flow, instruction) = (listing.flow(index), &listing.instructions[index]);
-        let is_jump = matches!(flow, Flow::Jump | Flow::Conditional | Flow::IndirectJump);
-        let counts = instruction.is_loop() || instruction.is_loopcc();
-        ensure!(
-            !hook.step.reads_destination
-                || (is_jump && !counts)
-                || (listing.falls_out(index) && !listing.jumps_out(index)),
-            "cannot probe the destination of the instruction at {address:#x}: it is not a plain jump"
-        );
-        hooked.entry(index).or_default().push(hook);
-    }
-    if hooked.contains_key(&0) && listing.has_separable_marker() {
-        let at_marker = hooked.remove(&0).unwrap_or_default();
-        hooked.entry(1).or_default().splice(..0, at_marker);
-    }
-
-    let mut duties = Duties::new();
-    for (&index, hooks) in &hooked {
-        duties.entry(index).or_default().steps = hooks.iter().map(|hook| hook.step).collect();
-        for &source in listing.sources(index) {
-            let from = listing.instructions[source].ip();
-            let runs = |hook: &&&Hook| !hook.loops_from.iter().any(|range| range.contains(&from));
-            let remaining: Vec<_> = hooks.iter().filter(runs).map(|hook| hook.step).collect();
-            if remaining.len() < hooks.len() && matches!(listing.flow(source), Flow::Jump | Flow::Conditional) {
-                duties.entry(source).or_default().looping = Some(remaining);
-            }
-        }
-    }
-    for &index in duties.keys() {
-        if let Some(why) = listing.why_pinned(index) {
-            bail!("cannot probe {:#x}: {why}", listing.instructions[index].ip());
-        }
-    }
-    Ok(duties)
-}
-
-/// Windows that hold every duty, in ascending order. No jump covers an address in `avoid`.
-pub fn windows(listing: &Listing, duties: &Duties, avoid: &[u64], jumps: Jumps) -> Vec<Window> {
+/// Chooses windows that hold every instruction in `requirements`, in ascending order. No jump covers an address in `avoid`.
+pub fn windows(listing: &Listing, requirements: &Requirements, avoid: &[u64], jumps: Jumps) -> Vec<Window> {
     let avoided = avoid.iter().filter_map(|&address| listing.holding(address)).collect();
-    let mut planner = Planner { listing, avoided, jumps, runs: BTreeMap::new(), journal: Vec::new(), attempts: 0 };
+    let mut planner = Planner { listing, avoided, jumps, runs: BTreeMap::new(), undo_log: Vec::new(), attempts: 0 };
     let mut refusals = Vec::new();
-    for &index in duties.keys() {
+    for &index in requirements.keys() {
         planner.attempts = ATTEMPTS;
-        planner.journal.clear();
-        refusals.extend(planner.cover(index, MAX_DEPTH).err().map(|reason| (index, reason)));
+        planner.undo_log.clear();
+        if let Err(reason) = planner.cover(index, MAX_DEPTH) {
+            refusals.push((index, reason));
+        }
     }
-    let breakpoints = (refusals.into_iter().filter(|&(index, _)| planner.run_holding(index).is_none()))
-        .map(|(index, reason)| (index..index + 1, Door::Breakpoint(reason)));
-    let mut windows: Vec<_> = (planner.runs.iter().map(|(&start, &end)| (start..end, Door::Jump)))
-        .chain(breakpoints)
-        .map(|(run, door)| planner.window(run, door, duties))
-        .collect();
+    let mut windows = Vec::new();
+    for (&start, &end) in &planner.runs {
+        windows.push(planner.window(start..end, Door::Jump, requirements));
+    }
+    for (index, reason) in refusals {
+        // The window of a later instruction may have covered this one after all.
+        if planner.run_holding(index).is_none() {
+            windows.push(planner.window(index..index + 1, Door::Breakpoint(reason), requirements));
+        }
+    }
     windows.sort_by_key(|window| window.address);
     windows
 }
 
 /// A run of instructions, by their indices.
 type Run = Range<usize>;
-/// Why a jump is not possible.
+/// The reason why a jump is not possible, in words for the user.
 type Refusal = &'static str;
 
 pub const NO_ROOM: Refusal = "there is no free memory where a jump from here could lead";
@@ -117,12 +80,14 @@ const BRANCHED_INTO: Refusal = "a branch leads into the bytes that a jump would 
 
 struct Planner<'a> {
     listing: &'a Listing,
+    /// The instructions that no jump may cover.
     avoided: BTreeSet<usize>,
     jumps: Jumps,
     /// The start and end of each run that gets a jump.
     runs: BTreeMap<usize, usize>,
-    /// Former entries of `runs`, to take attempts back.
-    journal: Vec<(usize, Option<usize>)>,
+    /// Each changed start in `runs` with the end that it had before, if any, so that a failed attempt can be taken back.
+    undo_log: Vec<(usize, Option<usize>)>,
+    /// The number of windows that may still be tried for the present requirement.
     attempts: usize,
 }
 
@@ -131,7 +96,7 @@ impl Planner<'_> {
         self.runs.range(..=index).next_back().map(|(&start, &end)| start..end).filter(|run| run.contains(&index))
     }
 
-    /// Puts the instruction under a jump, or changes nothing.
+    /// Puts the instruction `index` under a jump, or fails and changes nothing. `depth` limits the chain of further windows.
     fn cover(&mut self, index: usize, depth: usize) -> Result<(), Refusal> {
         if let Jumps::Forbidden(reason) = self.jumps {
             return Err(reason);
@@ -154,7 +119,11 @@ impl Planner<'_> {
         }
         candidates.sort_by_key(|(cost, _)| *cost);
         // A pun comes last, because it needs a mapping of its own, and changes with the next function's patches.
-        candidates.extend(self.punned_runs(index).filter_map(|run| Some((self.cost(run.clone()).ok()?, run))));
+        for run in self.punned_runs(index) {
+            if let Ok(cost) = self.cost(run.clone()) {
+                candidates.push((cost, run));
+            }
+        }
         for (_, run) in candidates {
             self.attempts = self.attempts.checked_sub(1).ok_or(BRANCHED_INTO)?;
             if self.try_run(run, depth) {
@@ -165,13 +134,15 @@ impl Planner<'_> {
         Err(refusal.unwrap_or(TOO_SHORT))
     }
 
-    /// The runs that hold the instruction and just have room for a jump, latest first.
+    /// The runs that hold the instruction `index` and are just long enough for a jump, with the latest start first.
     fn shortest_runs(&self, index: usize) -> Vec<Run> {
         let has_room = |run: Run| self.listing.bytes(run).len() as u64 >= JUMP_LENGTH;
         let mut runs = Vec::new();
         for start in (0..=index).rev() {
             let end = (index + 1..=self.listing.instructions.len()).find(|&end| has_room(start..end));
-            runs.extend(end.map(|end| start..end));
+            if let Some(end) = end {
+                runs.push(start..end);
+            }
             if end == Some(index + 1) {
                 break;
             }
@@ -179,28 +150,29 @@ impl Planner<'_> {
         runs
     }
 
-    /// The runs from the instruction, or from one before it, to the end of the body that are too short for a jump.
+    /// The runs that hold the instruction `index`, reach the end of the body, and are too short for a whole jump.
     fn punned_runs(&self, index: usize) -> impl Iterator<Item = Run> {
         let end = self.listing.instructions.len();
         let runs = (0..=index).rev().map(move |start| start..end);
         let short = runs.take_while(|run| (self.listing.bytes(run.clone()).len() as u64) < JUMP_LENGTH);
-        // The prefixes and the opcode must all lie in the first instruction, as the start of another has to trap.
+        // The prefixes and the opcode must all lie in the first instruction, because the start of any other has to trap.
         short.filter(
             |run| matches!(self.jumps, Jumps::Punned(pun) if pun.prefixes < self.listing.instructions[run.start].len()),
         )
     }
 
+    /// Gives `run` a jump, and covers the branches into its interior. If one cannot be covered, all that is taken back.
     fn try_run(&mut self, run: Run, depth: usize) -> bool {
-        let checkpoint = self.journal.len();
+        let checkpoint = self.undo_log.len();
         let swallowed = self.runs.extract_if(run.clone(), |_, _| true);
-        self.journal.extend(swallowed.map(|(start, end)| (start, Some(end))));
-        self.journal.push((run.start, self.runs.insert(run.start, run.end)));
+        self.undo_log.extend(swallowed.map(|(start, end)| (start, Some(end))));
+        self.undo_log.push((run.start, self.runs.insert(run.start, run.end)));
 
         let listing = self.listing;
         let mut branches = run.skip(1).flat_map(|target| listing.sources(target));
         let works = branches.all(|&branch| self.cover(branch, depth - 1).is_ok());
         if !works {
-            for (start, end) in self.journal.drain(checkpoint..).rev() {
+            for (start, end) in self.undo_log.drain(checkpoint..).rev() {
                 match end {
                     Some(end) => self.runs.insert(start, end),
                     None => self.runs.remove(&start),
@@ -210,6 +182,7 @@ impl Planner<'_> {
         works
     }
 
+    /// The cost of putting a jump over `run`, or the reason why that is not possible.
     fn cost(&self, run: Run) -> Result<usize, Refusal> {
         let listing = self.listing;
         if listing.bytes(run.clone()).len() > MAX_WINDOW_BYTES {
@@ -230,10 +203,10 @@ impl Planner<'_> {
             }
             cost += match listing.flow(index) {
                 _ if listing.is_split(index) => return Err(BRANCHED_INTO),
-                Flow::Kernel | Flow::Trap => return Err("a jump would cover a system call or a trap"),
+                FlowKind::Kernel | FlowKind::Trap => return Err("a jump would cover a system call or a trap"),
                 flow if flow.is_call() && index + 1 < run.end => return Err("a jump would cover a return address"),
                 flow if flow.is_call() => CALL_COST,
-                _ if instruction.mnemonic() == Mnemonic::Endbr64 => MARKER_COST,
+                _ if instruction.mnemonic() == Mnemonic::Endbr64 => ENDBR_COST,
                 _ => 1,
             };
             if index > run.start {
@@ -243,7 +216,7 @@ impl Planner<'_> {
         Ok(cost)
     }
 
-    /// The cost of the ways to reach an instruction other than from the one before it.
+    /// The cost of the ways to reach the instruction `index`, inside `run`, other than from the instruction before it.
     fn interior_cost(&self, index: usize, run: &Run) -> Result<usize, Refusal> {
         let listing = self.listing;
         let sources = listing.sources(index);
@@ -255,7 +228,7 @@ impl Planner<'_> {
         let starts_block = !is_nop(index) && before.is_some_and(|before| listing.flow(before).is_dead_end());
         let is_reached = before.is_some_and(|before| (before + 1..=index).any(|it| !listing.sources(it).is_empty()));
         let hidden = match (starts_block, is_reached, listing.has_indirect_jump) {
-            // A case of a switch may run far more often than the hook, so a breakpoint is the smaller risk.
+            // A case of a switch may run far more often than the hook, and would trap each time. A breakpoint costs less.
             (true, false, true) => return Err("a jump table may lead into the bytes that a jump would cover"),
             (true, false, false) | (true, true, true) => HIDDEN_ENTRY_COST,
             _ => 0,
@@ -263,18 +236,19 @@ impl Planner<'_> {
         Ok(hidden + BRANCH_COST * sources.iter().filter(|source| !run.contains(source)).count())
     }
 
-    fn window(&self, run: Run, door: Door, duties: &Duties) -> Window {
+    fn window(&self, run: Run, door: Door, requirements: &Requirements) -> Window {
         let listing = self.listing;
-        let duty = |index| duties.get(&index).cloned().unwrap_or_default();
+        let requirement = |index| requirements.get(&index).cloned().unwrap_or_default();
         let moved = run.clone().filter(|&index| !listing.is_filler(index)).map(|index| {
-            let (instruction, own) = (listing.instructions[index], duty(index));
+            let instruction = listing.instructions[index];
+            let own = requirement(index);
             let interior = destination(&instruction)
                 .and_then(|address| listing.starting_at(address))
                 .filter(|&target| self.run_holding(target).is_some_and(|run| run.start < target));
             Moved {
                 instruction,
-                link: own.looping.clone().or_else(|| interior.map(|target| duty(target).steps)),
-                duty: own,
+                link: own.looping.clone().or_else(|| interior.map(|target| requirement(target).steps)),
+                requirement: own,
                 jumps_out: listing.jumps_out(index),
                 falls_out: listing.falls_out(index),
                 live: listing.live_at(index),

@@ -2,49 +2,55 @@
 //!
 //! The kernel restarts a sequence only if it finds the pc inside the range that the sequence's descriptor gives. An
 //! instruction that had been moved to a trampoline would run unprotected. No table lists the descriptors, but a
-//! function mostly takes the address of one in order to tell the kernel of it. One that is handed the address still has the
-//! usual signature before its abort handler, and then the whole module is searched.
+//! function mostly takes the address of one in order to tell the kernel of it. A function that is handed the address
+//! still has the usual signature before its abort handler, and in that case the whole module is searched.
 
 use std::ops::Range;
 
 use iced_x86::{Instruction, Mnemonic, OpKind};
 
-use super::listing::decoder;
+use super::decoder;
 
-/// `struct rseq_cs` has this size and alignment.
+/// The size and the alignment of a descriptor, which is a `struct rseq_cs`:
+///
+/// ```text
+/// | flags << 32 | version | start of the sequence | its length | address of the abort handler |
+/// ```
 const DESCRIPTOR_SIZE: u64 = 32;
 /// The flags that the kernel has defined for a descriptor.
 const KNOWN_FLAGS: u64 = 7;
-/// The kernel checks so many bytes before the abort handler.
+/// The number of bytes before an abort handler in which the kernel expects a signature.
 pub(super) const SIGNATURE_LENGTH: u64 = 4;
 
-/// The one that the C libraries register.
+/// The signature that the C libraries register.
 const USUAL_SIGNATURE: u32 = 0x5305_3053;
 
+/// A run of instructions that the kernel aborts if it preempts or signals the thread in them. See `rseq(2)`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sequence {
-    /// From the store of the descriptor's address to the end of the commit. A thread that was preempted between that
-    /// store and the start of the sequence would lose the descriptor.
+pub struct RestartableSequence {
+    /// The addresses from the store that names the descriptor to the end of the sequence. The store counts, because a thread
+    /// that was preempted between it and the start of the sequence would lose the descriptor.
     pub critical: Range<u64>,
-    /// Where the kernel sends a thread that it has interrupted there.
+    /// The address to which the kernel sends a thread that it has interrupted in the sequence.
     pub abort: u64,
 }
 
-/// `module` is the span of the function's module, and `read` gives the four words at an address there, relocated.
+/// Finds the sequences in the function `code` at `address`. `module` is the span of the function's module, and `read`
+/// gives the four words at an address in that module, after relocation.
 pub fn restartable_sequences(
     address: u64,
     code: &[u8],
     module: Range<u64>,
     read: impl Fn(u64) -> Option<[u64; 4]>,
-) -> Vec<Sequence> {
+) -> Vec<RestartableSequence> {
     let function = address..address + code.len() as u64;
     let described_at = |descriptor: u64| {
         let [version_and_flags, start, length, abort] = read(descriptor)?;
         let is_sequence = version_and_flags & !(KNOWN_FLAGS << 32) == 0
             && function.contains(&start)
             && (1..=function.end - start).contains(&length);
-        // The store ends at the start, and may be of any length, so the byte before the start stands for it.
-        is_sequence.then(|| Sequence { critical: start - 1..start + length, abort })
+        // The store ends where the sequence starts. Its length is unknown, so its last byte stands for it.
+        is_sequence.then(|| RestartableSequence { critical: start - 1..start + length, abort })
     };
     if memchr::memmem::find(code, &USUAL_SIGNATURE.to_le_bytes()).is_some() {
         let first = module.start.next_multiple_of(DESCRIPTOR_SIZE);
@@ -54,6 +60,7 @@ pub fn restartable_sequences(
     taken.filter(|taken| taken.is_multiple_of(DESCRIPTOR_SIZE)).filter_map(described_at).collect()
 }
 
+/// The constant address that an instruction may be loading, with `lea` or `mov`.
 fn address_taken(instruction: &Instruction) -> Option<u64> {
     match (instruction.mnemonic(), instruction.op1_kind()) {
         (Mnemonic::Lea, _) if instruction.is_ip_rel_memory_operand() => Some(instruction.ip_rel_memory_address()),

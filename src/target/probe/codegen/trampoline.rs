@@ -1,0 +1,256 @@
+//! Makes the code of the trampoline for one window.
+//!
+//! ```text
+//! for each moved instruction:
+//!     before_hooks:  save; call its steps; restore
+//!     after_hooks:   the instruction's copy, or an equivalent
+//! jump back to the program
+//! the side entries, for linked branches that run only some of an instruction's steps
+//! the rare paths of each save and restore
+//! ```
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use iced_x86::{Code, Instruction, MemoryOperand, Register};
+
+use super::cold_paths::ColdPaths;
+use super::emitter::{Emitter, Fixup, offset};
+use super::save::{Destination, call_steps};
+use crate::target::probe::decode::{FlowKind, LiveState};
+use crate::target::probe::plan::{Moved, Window};
+use crate::target::probe::{Directory, Door, INT3, JUMP, Position, Step};
+
+/// The prefix with which a punned jump is padded: a segment override, which changes nothing about a jump.
+const IDLE_PREFIX: u8 = 0x3E;
+
+/// The two addresses in a trampoline at which a thread can be sent to one moved instruction.
+#[derive(Clone, Copy)]
+pub struct EntryPoints {
+    pub before_hooks: u64,
+    pub after_hooks: u64,
+}
+
+/// For each original address that linked branches lead to, the different lists of steps that they run there.
+pub type LinkTargets<'a> = HashMap<u64, Vec<&'a [Step]>>;
+
+/// Collects where the linked branches of a `group` of windows lead.
+pub fn link_targets(group: &[Window]) -> LinkTargets<'_> {
+    let mut wanted = LinkTargets::new();
+    for (address, steps) in group.iter().flat_map(|window| &window.moved).filter_map(Moved::linked_to) {
+        let variants = wanted.entry(address).or_default();
+        if !variants.contains(&steps) {
+            variants.push(steps);
+        }
+    }
+    wanted
+}
+
+/// Makes each linked branch in a group of trampolines lead to the entry that runs its steps.
+pub fn link(group: &mut [TrampolineCode]) -> Result<()> {
+    let mut entries: HashMap<u64, Vec<LinkEntry>> = HashMap::new();
+    for &entry in group.iter().flat_map(|code| &code.link_entries) {
+        entries.entry(entry.original).or_default().push(entry);
+    }
+    for code in group {
+        for LinkedBranch { fixup, original, steps } in std::mem::take(&mut code.links) {
+            let entry = entries.get(&original).and_then(|entries| entries.iter().find(|entry| entry.steps == steps));
+            let entry = entry.with_context(|| format!("the code at {original:#x} was not moved"))?;
+            code.out.fill(fixup, entry.address)?;
+        }
+    }
+    Ok(())
+}
+
+/// The bytes that take the place of a window's instructions, and lead to its trampoline at `base`.
+pub fn patch_bytes(window: &Window, base: u64) -> Result<Vec<u8>> {
+    let mut patch = vec![INT3; window.patched().count()];
+    if window.door == Door::Jump {
+        let mut jump = vec![IDLE_PREFIX; window.prefixes()];
+        jump.push(JUMP);
+        jump.extend(offset(window.jump_end(), base)?);
+        // A punned jump is longer than its patch, and ends in bytes that are there already.
+        let length = jump.len().min(patch.len());
+        patch[..length].copy_from_slice(&jump[..length]);
+    }
+    Ok(patch)
+}
+
+/// A linked branch that is to go to the copy of the instruction at `original`, and run `steps` there.
+struct LinkedBranch<'a> {
+    fixup: Fixup,
+    original: u64,
+    steps: &'a [Step],
+}
+
+/// An `address` in a trampoline at which `steps` run, and then the copy of the instruction at `original`.
+#[derive(Clone, Copy)]
+struct LinkEntry<'a> {
+    original: u64,
+    steps: &'a [Step],
+    address: u64,
+}
+
+/// The code of one trampoline. It is complete once [`link`] has filled in its linked branches.
+pub struct TrampolineCode<'a> {
+    pub window: &'a Window,
+    pub out: Emitter,
+    /// The entry points of each moved instruction, in the window's order.
+    pub entries: Vec<EntryPoints>,
+    directory: Directory,
+    cold_paths: Vec<ColdPaths>,
+    links: Vec<LinkedBranch<'a>>,
+    link_entries: Vec<LinkEntry<'a>>,
+}
+
+impl<'a> TrampolineCode<'a> {
+    /// Makes the code for `window` at the address `base`, with an entry for each link in `wanted` that leads into it.
+    pub fn new(window: &'a Window, base: u64, directory: Directory, wanted: &LinkTargets<'a>) -> Result<Self> {
+        let mut code = Self {
+            window,
+            directory,
+            out: Emitter::new(base),
+            cold_paths: Vec::new(),
+            entries: Vec::new(),
+            links: Vec::new(),
+            link_entries: Vec::new(),
+        };
+        for moved in &window.moved {
+            let original = moved.instruction.ip();
+            let before_hooks = code.out.here();
+            code.out.mark(Position::At { original, hooks_done: false });
+            code.hooks(moved, &moved.requirement.steps)?;
+            code.entries.push(EntryPoints { before_hooks, after_hooks: code.out.here() });
+            code.out.mark(Position::At { original, hooks_done: true });
+            code.instruction(moved)?;
+        }
+        if let Some(last) = window.moved.last().map(|moved| &moved.instruction)
+            && (FlowKind::of(last).falls_through() || FlowKind::of(last) == FlowKind::Trap)
+        {
+            code.out.mark(Position::At { original: last.next_ip(), hooks_done: false });
+            let back = code.out.jump();
+            code.out.refer(back, last.next_ip())?;
+        }
+        for (index, moved) in window.moved.iter().enumerate() {
+            let original = moved.instruction.ip();
+            for &steps in wanted.get(&original).map(Vec::as_slice).unwrap_or_default() {
+                let address = code.side_entry(moved, steps, code.entries[index])?;
+                code.link_entries.push(LinkEntry { original, steps, address });
+            }
+        }
+        for paths in std::mem::take(&mut code.cold_paths) {
+            paths.emit(&mut code.out)?;
+        }
+        Ok(code)
+    }
+
+    fn call_steps(&mut self, moved: &Moved, steps: &[Step], destination: Destination) -> Result<()> {
+        if let Some(paths) = call_steps(&mut self.out, self.directory, steps, destination, moved.live)? {
+            self.cold_paths.push(paths);
+        }
+        Ok(())
+    }
+
+    /// Finds or emits an entry that runs just `steps`, and then the instruction `moved`, whose own entries are `entries`.
+    fn side_entry(&mut self, moved: &Moved, steps: &[Step], entries: EntryPoints) -> Result<u64> {
+        let EntryPoints { before_hooks, after_hooks } = entries;
+        if steps == moved.requirement.steps {
+            return Ok(before_hooks);
+        }
+        if steps.is_empty() {
+            return Ok(after_hooks);
+        }
+        let entry = self.out.here();
+        self.hooks(moved, steps)?;
+        let onward = self.out.jump();
+        self.out.fill(onward, after_hooks)?;
+        Ok(entry)
+    }
+
+    /// Emits the calls of `steps` that come before the instruction `moved`. A step that wants a jump's destination runs
+    /// only if the jump is taken.
+    fn hooks(&mut self, moved: &Moved, steps: &[Step]) -> Result<()> {
+        let instruction = &moved.instruction;
+        let known = Destination::Known(instruction.near_branch64());
+        let (when_taken, always): (Vec<Step>, Vec<Step>) = steps.iter().partition(|step| step.reads_destination);
+        match FlowKind::of(instruction) {
+            FlowKind::Jump => self.call_steps(moved, steps, known),
+            FlowKind::IndirectJump
+                if instruction.is_ip_rel_memory_operand() && steps.iter().any(|step| step.is_at_stub) =>
+            {
+                self.jump_from_stub(moved, steps)
+            }
+            FlowKind::IndirectJump => self.call_steps(moved, steps, Destination::OperandOf(instruction)),
+            FlowKind::Conditional if !when_taken.is_empty() && (moved.jumps_out || !moved.falls_out) => {
+                // The condition is tested here and again by the moved jump, so that `after_hooks` can be a single address.
+                let taken = self.out.jump_like(instruction, self.window.bytes_of(instruction));
+                self.call_steps(moved, &always, known)?;
+                let done = self.out.jump();
+                self.out.fill(taken, self.out.here())?;
+                self.call_steps(moved, &[always, when_taken].concat(), known)?;
+                self.out.fill(done, self.out.here())
+            }
+            _ => self.call_steps(moved, &always, known),
+        }
+    }
+
+    /// Emits the hooks and the jump of a PLT stub. Its GOT slot is read once, into r11, so that the thread goes where the
+    /// steps were told that it would. The ABI lets a stub change r11.
+    fn jump_from_stub(&mut self, moved: &Moved, steps: &[Step]) -> Result<()> {
+        let slot = MemoryOperand::with_base_displ(Register::RIP, moved.instruction.ip_rel_memory_address() as i64);
+        let jump = Instruction::with1(Code::Jmp_rm64, Register::R11)?;
+        self.out.instruction(Instruction::with2(Code::Mov_r64_rm64, Register::R11, slot)?)?;
+        self.call_steps(moved, steps, Destination::OperandOf(&jump))?;
+        self.out.instruction(jump)
+    }
+
+    /// Emits the copy of the instruction `moved`, or its equivalent. If it falls out of the body, the steps that want a
+    /// destination follow it.
+    fn instruction(&mut self, moved: &'a Moved) -> Result<()> {
+        let instruction = &moved.instruction;
+        let bytes = self.window.bytes_of(instruction);
+        match FlowKind::of(instruction) {
+            FlowKind::Jump => self.jump(moved)?,
+            FlowKind::Conditional => {
+                let fixup = self.out.jump_like(instruction, bytes);
+                self.aim(fixup, moved)?;
+            }
+            // Unwinders, and callees that look at their return address, must see the original one:
+            //   push [rip + 1f]; jmp callee; 1: .quad original
+            flow @ (FlowKind::Call | FlowKind::IndirectCall) => {
+                let return_address = self.out.with_fixup(&[0xFF, 0x35]);
+                if flow == FlowKind::Call {
+                    self.jump(moved)?;
+                } else {
+                    self.out.jump_to_callee(instruction)?;
+                }
+                // The trap stops speculative execution from running on into the data.
+                self.out.code.push(INT3);
+                self.out.fill(return_address, self.out.here())?;
+                self.out.code.extend(instruction.next_ip().to_le_bytes());
+            }
+            _ => self.out.copy(bytes, instruction.ip())?,
+        }
+        if moved.falls_out {
+            let steps: Vec<_> = moved.requirement.steps.iter().copied().filter(|step| step.reads_destination).collect();
+            // The instruction has run, so what was dead before it may now be live.
+            let moved = Moved { live: LiveState::ALL, ..moved.clone() };
+            self.call_steps(&moved, &steps, Destination::Known(instruction.next_ip()))?;
+        }
+        Ok(())
+    }
+
+    fn jump(&mut self, branch: &'a Moved) -> Result<()> {
+        let fixup = self.out.jump();
+        self.aim(fixup, branch)
+    }
+
+    /// Makes a jump lead where `branch` did, or notes it for [`link`] if the branch is linked.
+    fn aim(&mut self, fixup: Fixup, branch: &'a Moved) -> Result<()> {
+        match branch.linked_to() {
+            Some((original, steps)) => self.links.push(LinkedBranch { fixup: fixup, original, steps }),
+            None => self.out.refer(fixup, branch.requirement.bypass.unwrap_or(branch.instruction.near_branch64()))?,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! Finds memory for trampolines. No memory is handed out twice, since a thread may stay in old code for any time.
+
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::constraint::{AddressConstraint, USER_SPACE};
+use crate::target::probe::Target;
+
+const MAP_ATTEMPTS: usize = 4;
+/// The number of holes that are remembered. Only the largest are kept, which bounds the time of a search.
+const MAX_HOLES: usize = 256;
+const ALIGNMENT: u64 = 16;
+
+/// The executable memory that has been mapped in one address space.
+#[derive(Clone, Default)]
+pub struct Arena {
+    /// The mappings.
+    pub chunks: Vec<Range<u64>>,
+    /// The free parts of the chunks, in ascending order.
+    holes: Vec<Range<u64>>,
+}
+
+impl Arena {
+    /// Takes memory that meets `constraint`, mapping a new chunk if need be. Returns `None` if no suitable address is free,
+    /// and fails if the target refuses to map those that are.
+    pub fn allocate(&mut self, target: &mut dyn Target, constraint: &AddressConstraint) -> Result<Option<u64>> {
+        let fit = self.holes.iter().enumerate().find_map(|(index, hole)| Some((index, constraint.first_in(hole)?)));
+        let (hole, address) = match fit {
+            Some((index, address)) => (self.holes.remove(index), address),
+            None => match self.map_chunk(target, constraint)? {
+                Some(mapped) => mapped,
+                None => return Ok(None),
+            },
+        };
+        self.keep(hole.start..address);
+        self.keep((address + constraint.size).next_multiple_of(ALIGNMENT)..hole.end);
+        Ok(Some(address))
+    }
+
+    /// Remembers that `hole` is free.
+    fn keep(&mut self, hole: Range<u64>) {
+        if !hole.is_empty() {
+            self.holes.insert(self.holes.partition_point(|it| it.start < hole.start), hole);
+        }
+        if self.holes.len() > MAX_HOLES {
+            let smallest = (0..self.holes.len()).min_by_key(|&index| self.holes[index].end - self.holes[index].start);
+            self.holes.remove(smallest.unwrap_or(0));
+        }
+    }
+
+    /// Maps a chunk that has room for `constraint`. Returns the chunk, and the suitable address in it.
+    fn map_chunk(
+        &mut self,
+        target: &mut dyn Target,
+        constraint: &AddressConstraint,
+    ) -> Result<Option<(Range<u64>, u64)>> {
+        let mut occupied = target.occupied()?;
+        occupied.extend(self.chunks.iter().cloned());
+        let gaps = gaps(occupied);
+        let candidates = constraint.preferences().filter_map(|wish| gaps.iter().find_map(|gap| wish.chunk_in(gap)));
+        let mut outcome = Ok(None);
+        for (chunk, address) in candidates.take(MAP_ATTEMPTS) {
+            match target.map_code(chunk.clone()) {
+                Ok(()) => {
+                    self.chunks.push(chunk.clone());
+                    return Ok(Some((chunk, address)));
+                }
+                Err(error) => outcome = Err(error.context("cannot map memory for trampolines")),
+            }
+        }
+        outcome
+    }
+}
+
+/// The parts of the user's address space that the `occupied` ranges, which may overlap, leave free.
+fn gaps(mut occupied: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    occupied.push(USER_SPACE.end..u64::MAX);
+    occupied.sort_by_key(|range| range.start);
+    let mut free = USER_SPACE.start;
+    let mut gaps = Vec::new();
+    for range in occupied {
+        if free < range.start {
+            gaps.push(free..range.start);
+        }
+        free = free.max(range.end);
+    }
+    gaps
+}

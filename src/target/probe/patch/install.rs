@@ -1,0 +1,94 @@
+//! Finds memory for generated code, and writes the code there.
+//!
+//! The code's size and references decide where it may be, and its address decides its bytes. So each piece is generated
+//! twice: first as a trial at the address of the original code, and then at the address that was found for it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::arena::Arena;
+use super::constraint::AddressConstraint;
+use crate::target::probe::codegen::displaced;
+use crate::target::probe::codegen::trampoline::{self, EntryPoints, TrampolineCode};
+use crate::target::probe::decode::{FlowKind, decoder};
+use crate::target::probe::plan::Window;
+use crate::target::probe::stopped::CodeMap;
+use crate::target::probe::{Directory, Target};
+
+/// A trampoline that has been written to the target. Its patch may or may not be in place.
+pub struct Trampoline {
+    pub window: Window,
+    pub map: Arc<CodeMap>,
+    /// The bytes that take the place of the window's while the trampoline is in use.
+    pub patch: Vec<u8>,
+    /// The entry points of each moved instruction, in the window's order.
+    pub entries: Vec<EntryPoints>,
+    /// The byte at `before_hooks` of each of the `entries`, which an eviction trap replaces.
+    pub first_bytes: Vec<u8>,
+}
+
+impl Trampoline {
+    /// The entry points of the moved instruction whose own address is `original`.
+    pub fn entries_for(&self, original: u64) -> Option<EntryPoints> {
+        self.window.starts().position(|start| start == original).map(|index| self.entries[index])
+    }
+}
+
+/// Writes the trampolines of a `group` of windows that may be linked to each other. Returns `None` if there is no room.
+pub fn trampolines(
+    group: &[Window],
+    directory: Directory,
+    arena: &mut Arena,
+    target: &mut dyn Target,
+) -> Result<Option<Vec<Trampoline>>> {
+    let wanted = trampoline::link_targets(group);
+    let mut codes = Vec::new();
+    // The trampolines of a group jump to each other, so each must be in reach of the span of those before it.
+    let mut neighbours: Option<Range<u64>> = None;
+    for window in group {
+        let trial = TrampolineCode::new(window, window.address, directory, &wanted)?.out;
+        let size = trial.code.len() as u64 + trial.slack;
+        let mut references = trial.references;
+        if let Some(span) = &neighbours {
+            references.extend([span.start, span.end]);
+        }
+        let constraint = AddressConstraint::new(window, size, references.into_iter());
+        let Some(base) = arena.allocate(target, &constraint)? else { return Ok(None) };
+        neighbours = Some(neighbours.map_or(base..base + size, |it| it.start.min(base)..it.end.max(base + size)));
+        codes.push(TrampolineCode::new(window, base, directory, &wanted)?);
+    }
+    trampoline::link(&mut codes)?;
+    codes.into_iter().map(|code| write(code, target)).collect::<Result<_>>().map(Some)
+}
+
+fn write(code: TrampolineCode, target: &mut dyn Target) -> Result<Trampoline> {
+    let TrampolineCode { window, out, entries, .. } = code;
+    let base = out.base();
+    let patch = trampoline::patch_bytes(window, base)?;
+    target.write(base, &out.code)?;
+    let first_bytes = entries.iter().map(|entry| out.code[(entry.before_hooks - base) as usize]).collect();
+    Ok(Trampoline { window: window.clone(), map: Arc::new(out.into_map()), patch, entries, first_bytes })
+}
+
+/// Writes a copy of the instruction that `code` starts with, whose own address is `address`, with a stop behind it.
+/// Returns `None` if the instruction is a branch or the like, or if there is no room.
+pub fn displaced_copy(
+    code: &[u8],
+    address: u64,
+    arena: &mut Arena,
+    target: &mut dyn Target,
+) -> Result<Option<CodeMap>> {
+    let instruction = decoder(code, address).decode();
+    if FlowKind::of(&instruction) != FlowKind::Next {
+        return Ok(None);
+    }
+    let bytes = &code[..instruction.len()];
+    let trial = displaced::emit(bytes, address, address)?;
+    let constraint = AddressConstraint::near(address, trial.code.len() as u64, trial.references.into_iter());
+    let Some(base) = arena.allocate(target, &constraint)? else { return Ok(None) };
+    let out = displaced::emit(bytes, address, base)?;
+    target.write(base, &out.code)?;
+    Ok(Some(out.into_map()))
+}

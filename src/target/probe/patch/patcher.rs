@@ -1,0 +1,185 @@
+//! The patches of one address space, and the questions that the tracer asks about them.
+//!
+//! A thread can be in a trampoline that has just been retired: the step that asked for a new hook returns into one, and
+//! a loop can stay in one for good. So where a retired trampoline would pass an instruction without doing what is now
+//! wanted there, it gets an *eviction trap*: an `int3` that [`Patcher::redirect`] resolves like any other.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::arena::Arena;
+use super::install::{self, Trampoline};
+use super::rewrite;
+use super::update::PatchedBody;
+use crate::target::probe::codegen::trampoline::EntryPoints;
+use crate::target::probe::plan::Pun;
+use crate::target::probe::stopped::CodeMap;
+use crate::target::probe::{Directory, Door, Engine, Position, Target};
+
+/// Trampolines, by the address of their window.
+pub(super) type Trampolines = BTreeMap<u64, Arc<Trampoline>>;
+
+/// The patches and the trampolines of one address space. [`Patcher::set`] changes them.
+#[derive(Clone)]
+pub struct Patcher {
+    pub(super) engine: Engine,
+    pub(super) directory: Directory,
+    pub(super) arena: Arena,
+    /// Every body that has had hooks, by its address.
+    pub(super) bodies: BTreeMap<u64, PatchedBody>,
+    /// The trampolines whose patches are in place.
+    pub(super) current: Trampolines,
+    /// All the code that has ever been written, by its own address.
+    pub(super) code: BTreeMap<u64, Arc<CodeMap>>,
+    /// For each instruction in a trampoline that has been single-stepped, the address of its displaced copy.
+    displaced: HashMap<u64, u64>,
+    /// For each `endbr64` whose hooks run behind it, the address at which they do.
+    pub(super) deferred: HashMap<u64, u64>,
+    /// For each eviction trap, the program's address that it stands for.
+    pub(super) evictions: BTreeMap<u64, u64>,
+    /// The addresses for which [`Patcher::was_patched`] holds.
+    pub(super) trapped: BTreeSet<u64>,
+}
+
+impl Patcher {
+    pub fn new(engine: Engine, directory: Directory) -> Self {
+        Self {
+            engine,
+            directory,
+            arena: Arena::default(),
+            bodies: BTreeMap::new(),
+            current: BTreeMap::new(),
+            code: BTreeMap::new(),
+            displaced: HashMap::new(),
+            deferred: HashMap::new(),
+            evictions: BTreeMap::new(),
+            trapped: BTreeSet::new(),
+        }
+    }
+
+    /// Writes the patches again where the program has got its original code back, as it does by dropping a page with
+    /// `madvise`. Says whether any patch was missing, for that reason or another.
+    pub fn repair(&self, target: &mut dyn Target) -> Result<bool> {
+        let mut is_any_missing = false;
+        let mut reverted = Vec::new();
+        for trampoline in self.current.values() {
+            let mut bytes = vec![0; trampoline.patch.len()];
+            if target.read(trampoline.window.address, &mut bytes).is_ok() && bytes != trampoline.patch {
+                is_any_missing = true;
+                // Any other bytes than the original ones are the program's own business, such as a patch of its own.
+                let mut known = bytes.iter().zip(trampoline.patch.iter().zip(&trampoline.window.original));
+                if known.all(|(byte, (patched, original))| byte == patched || byte == original) {
+                    reverted.push(trampoline.as_ref());
+                }
+            }
+        }
+        rewrite::replace(target, &[], &reverted)?;
+        Ok(is_any_missing)
+    }
+
+    /// Forgets the patches in the range `unmapped`, whose code is gone, and writes nothing.
+    pub fn forget(&mut self, unmapped: Range<u64>) {
+        for patched in self.bodies.values_mut() {
+            patched.forget(&unmapped);
+        }
+        self.current.retain(|address, _| !unmapped.contains(address));
+        self.deferred.retain(|address, _| !unmapped.contains(address));
+        self.trapped.retain(|address| !unmapped.contains(address));
+    }
+
+    /// The kind of probe that serves the hooks at `hook_address`, if any does.
+    pub fn door(&self, hook_address: u64) -> Option<Door> {
+        self.covering(self.where_hooks_run(hook_address)).map(|trampoline| trampoline.window.door)
+    }
+
+    /// Where a thread that has trapped at `address` goes on, so that the hooks there run and then the instruction. Returns
+    /// `None` unless `address` is an instruction start under a current patch, or an eviction trap.
+    pub fn redirect(&self, address: u64) -> Option<u64> {
+        match self.evictions.get(&address) {
+            Some(&original) => Some(self.entries(original).map_or(original, |entries| entries.before_hooks)),
+            None => self.entries(address).map(|entries| entries.before_hooks),
+        }
+    }
+
+    /// Where a thread goes on so that the instruction at `address` runs without its hooks. Returns `None` unless the
+    /// instruction starts under a current patch.
+    pub fn resume_after_hooks(&self, address: u64) -> Option<u64> {
+        self.entries(self.where_hooks_run(address)).map(|entries| entries.after_hooks)
+    }
+
+    /// Whether the patcher has ever put a trap at `address`, where the program has none of its own. A thread may report such
+    /// a trap after the patch has been removed.
+    pub fn was_patched(&self, address: u64) -> bool {
+        self.trapped.contains(&address)
+    }
+
+    /// What the address `pc` means to the program, if it is in any trampoline, current or retired.
+    pub fn locate(&self, pc: u64) -> Option<Position> {
+        Some(self.code_at(pc)?.position(pc))
+    }
+
+    /// If a trampoline starts to save the registers at `pc`, the address at which that code has got its frame.
+    pub fn frame_entry(&self, pc: u64) -> Option<u64> {
+        self.code_at(pc)?.frame_entries.get(&pc).copied()
+    }
+
+    /// Finds or writes a copy of the trampoline's instruction at `pc`, with a stop behind it, and returns the copy's
+    /// address. `code` are the bytes at `pc`. Returns `None` for a branch or the like, or if there is no room.
+    pub fn displace(&mut self, target: &mut dyn Target, pc: u64, code: &[u8]) -> Result<Option<u64>> {
+        if !self.displaced.contains_key(&pc)
+            && let Some(copy) = install::displaced_copy(code, pc, &mut self.arena, target)?
+        {
+            self.displaced.insert(pc, copy.range.start);
+            self.code.insert(copy.range.start, Arc::new(copy));
+        }
+        Ok(self.displaced.get(&pc).copied())
+    }
+
+    /// Whether a patch covers `address`, or a punned jump borrows the byte there.
+    pub fn relies_on(&self, address: u64) -> bool {
+        let mut nearest = self.current.range(..=address).rev().take(Pun::MOST_BORROWED + 1);
+        nearest.any(|(_, trampoline)| address < trampoline.window.borrowed().end)
+    }
+
+    /// Replaces the patches in `bytes`, which were read from `address`, by the original code.
+    pub fn show_original(&self, address: u64, bytes: &mut [u8]) {
+        for trampoline in self.overlapping(address..address.saturating_add(bytes.len() as u64)) {
+            for (patched, &original) in trampoline.window.patched().zip(&trampoline.window.original) {
+                if let Some(byte) = patched.checked_sub(address).and_then(|offset| bytes.get_mut(offset as usize)) {
+                    *byte = original;
+                }
+            }
+        }
+    }
+
+    /// The mappings that hold the trampolines.
+    pub fn regions(&self) -> impl Iterator<Item = Range<u64>> {
+        self.arena.chunks.iter().cloned()
+    }
+
+    fn code_at(&self, pc: u64) -> Option<&CodeMap> {
+        let (_, map) = self.code.range(..=pc).next_back()?;
+        map.range.contains(&pc).then_some(map)
+    }
+
+    fn where_hooks_run(&self, address: u64) -> u64 {
+        self.deferred.get(&address).copied().unwrap_or(address)
+    }
+
+    /// The current trampolines whose patches overlap `range`, from the highest address down.
+    pub(super) fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &Arc<Trampoline>> {
+        let before_end = self.current.range(..range.end).rev().map(|(_, trampoline)| trampoline);
+        before_end.take_while(move |trampoline| trampoline.window.patched().end > range.start)
+    }
+
+    fn covering(&self, address: u64) -> Option<&Arc<Trampoline>> {
+        self.overlapping(address..address.saturating_add(1)).next()
+    }
+
+    fn entries(&self, address: u64) -> Option<EntryPoints> {
+        self.covering(address)?.entries_for(address)
+    }
+}

@@ -1,0 +1,76 @@
+//! Works out what a body's hooks require of each of its instructions.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::target::probe::decode::{FlowKind, Listing};
+use crate::target::probe::{Hook, Step};
+
+/// What a trampoline must do at one instruction, beside running it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Requirement {
+    /// The steps to run before the instruction.
+    pub steps: Vec<Step>,
+    /// For a branch that must skip some of the hooks at its destination, the steps there that it still runs.
+    pub looping: Option<Vec<Step>>,
+    /// For the jump of a [`Retry`](crate::target::probe::Retry), the address to go to instead: the one behind the hooks in
+    /// the trampoline of its destination.
+    pub bypass: Option<u64>,
+}
+
+impl Requirement {
+    /// Whether code that meets this requirement will do for `wanted`, neither losing an event nor making one up.
+    pub fn serves_for(&self, wanted: &Self) -> bool {
+        self.looping == wanted.looping
+            && self.bypass == wanted.bypass
+            && wanted.steps.iter().all(|step| self.steps.contains(step))
+    }
+}
+
+/// The requirements of a body, by the index of their instruction. Each such instruction has to be moved.
+pub type Requirements = BTreeMap<usize, Requirement>;
+
+/// Turns `hooks` into requirements. Fails if one of them is at an instruction that cannot be probed.
+pub fn requirements(listing: &Listing, hooks: &[Hook]) -> Result<Requirements> {
+    let mut hooked: BTreeMap<usize, Vec<&Hook>> = BTreeMap::new();
+    for hook in hooks {
+        let address = hook.address;
+        let index = (listing.starting_at(address).filter(|&index| index < listing.own))
+            .with_context(|| format!("cannot probe {address:#x}: no instruction of the function starts there"))?;
+        let instruction = &listing.instructions[index];
+        let is_jump = listing.flow(index).is_jump();
+        // A trampoline tests a jump's condition twice, and `loop` would then count twice.
+        let counts = instruction.is_loop() || instruction.is_loopcc();
+        ensure!(
+            !hook.step.reads_destination
+                || (is_jump && !counts)
+                || (listing.falls_out(index) && !listing.jumps_out(index)),
+            "cannot probe the destination of the instruction at {address:#x}: it is not a plain jump"
+        );
+        hooked.entry(index).or_default().push(hook);
+    }
+    if hooked.contains_key(&0) && listing.has_separable_endbr() {
+        let at_endbr = hooked.remove(&0).unwrap_or_default();
+        hooked.entry(1).or_default().splice(..0, at_endbr);
+    }
+
+    let mut requirements = Requirements::new();
+    for (&index, hooks) in &hooked {
+        requirements.entry(index).or_default().steps = hooks.iter().map(|hook| hook.step).collect();
+        for &source in listing.sources(index) {
+            let from = listing.instructions[source].ip();
+            let runs = |hook: &&&Hook| !hook.loops_from.iter().any(|range| range.contains(&from));
+            let remaining: Vec<_> = hooks.iter().filter(runs).map(|hook| hook.step).collect();
+            if remaining.len() < hooks.len() && matches!(listing.flow(source), FlowKind::Jump | FlowKind::Conditional) {
+                requirements.entry(source).or_default().looping = Some(remaining);
+            }
+        }
+    }
+    for &index in requirements.keys() {
+        if let Some(why) = listing.why_pinned(index) {
+            bail!("cannot probe {:#x}: {why}", listing.instructions[index].ip());
+        }
+    }
+    Ok(requirements)
+}

@@ -1,0 +1,179 @@
+//! The side stacks on which steps run.
+//!
+//! Nothing says how much room is left on a program's own stack: a goroutine, a coroutine and a signal stack all end
+//! without a guard page, next to somebody else's data. So the tracer gives each thread a *side stack*, with a frame at
+//! its top. A stack is known by the address of that frame.
+//!
+//! This file hands the stacks out. `directory` is the table in which a trampoline finds its thread's stack.
+
+pub mod directory;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use anyhow::{Context, Result};
+
+pub use self::directory::{DIRECTORY_WORDS, Directory};
+use self::directory::{FIRST_HINT, FIRST_SLOT, NO_POINTER, SHARED, SOLE, home_slot};
+use super::{Target, frame};
+use crate::target::arch::register::RSP;
+
+/// The size of a stack with its frame. Only the pages that are touched take up memory.
+const SIZE: u64 = 64 << 10;
+const FRAME_ROOM: u64 = (frame::FULL_SIZE as u64).next_multiple_of(64);
+/// The most stack that one generated function of a property may take. A chain of calls has at most two such functions,
+/// and the rest of a side stack is for the small functions that all properties share.
+pub const LARGEST_FUNCTION_FRAME: u64 = 28 << 10;
+/// The most stacks in one mapping. This keeps a mapping smaller than a huge page, which would make all of it take up memory.
+const MOST_PER_MAPPING: u64 = 16;
+const FEWEST_PER_MAPPING: u64 = 8;
+/// The number of free stacks that are not given to threads when no more can be mapped, so that the tracer can borrow them.
+const KEPT_FOR_TRACER: usize = 2;
+
+/// The tracer's account of the side stacks of one address space. In every method, `words` is the tracer's own view of
+/// the directory, which is in shared memory.
+#[derive(Clone)]
+pub struct Stacks {
+    directory: Directory,
+    /// The mappings that hold the stacks.
+    regions: Vec<Range<u64>>,
+    free: Vec<u64>,
+    /// The stack that is used while the process is single-threaded.
+    sole: u64,
+    /// The stack that the threads without one of their own take turns on.
+    shared: u64,
+    for_calls: u64,
+    /// The threads that have a stack of their own, by thread pointer.
+    listed: HashMap<u64, ListedStack>,
+}
+
+/// A stack that is in the directory's hash table.
+#[derive(Clone, Copy)]
+struct ListedStack {
+    frame: u64,
+    /// The index of the directory's word that holds `frame`.
+    slot: usize,
+}
+
+impl Stacks {
+    pub fn new(directory: Directory, target: &mut dyn Target, words: &[AtomicU64]) -> Result<Stacks> {
+        let mut stacks = Stacks {
+            directory,
+            regions: Vec::new(),
+            free: Vec::new(),
+            sole: 0,
+            shared: 0,
+            for_calls: 0,
+            listed: HashMap::new(),
+        };
+        stacks.grow(target, FEWEST_PER_MAPPING)?;
+        stacks.restart(target, words)?;
+        Ok(stacks)
+    }
+
+    /// Frees every stack and sets up a new directory, which must be all zeroes. The child of a fork needs this.
+    pub fn restart(&mut self, target: &mut dyn Target, words: &[AtomicU64]) -> Result<()> {
+        self.listed.clear();
+        self.free = self.regions.iter().flat_map(frames_in).collect();
+        self.sole = self.borrow(target)?;
+        self.shared = self.borrow(target)?;
+        self.for_calls = self.borrow(target)?;
+        self.reset(target, self.sole)?;
+        self.reset(target, self.shared)?;
+        words[NO_POINTER].store(u64::MAX, Release);
+        words[SHARED].store(self.shared, Release);
+        Ok(())
+    }
+
+    /// The stack on which the tracer calls the program's own functions, one at a time.
+    pub fn for_calls(&self) -> u64 {
+        self.for_calls
+    }
+
+    /// Clears the request to stop in `frame`. If that is the frame of the shared stack, this also unlocks it.
+    pub fn reset(&self, target: &mut dyn Target, frame: u64) -> Result<()> {
+        target.write(frame + frame::STOP_REQUEST as u64, &[0, u8::from(frame == self.shared)])?;
+        if frame == self.shared {
+            target.write(frame + frame::register(RSP) as u64, &frame.to_le_bytes())?;
+        }
+        Ok(())
+    }
+
+    /// Tells the trampolines whether only one thread runs steps. This must be called with `false` before a second thread
+    /// runs, or the two would use one stack.
+    pub fn set_single_threaded(&self, words: &[AtomicU64], is_single_threaded: bool) {
+        words[SOLE].store(if is_single_threaded { self.sole } else { 0 }, Release);
+    }
+
+    /// Gives the thread with the thread pointer `pointer` a stack of its own. If there is no room for one, the thread uses
+    /// the shared stack. No other thread may have the same pointer.
+    pub fn list(&mut self, target: &mut dyn Target, words: &[AtomicU64], pointer: u64) -> Result<()> {
+        if self.listed.contains_key(&pointer) {
+            return Ok(());
+        }
+        if self.free.len() <= KEPT_FOR_TRACER && self.grow_a_little(target).is_err() {
+            return Ok(());
+        }
+        let is_empty = |slot: &usize| [0, self.directory.tombstone()].contains(&words[*slot].load(Acquire));
+        let Some(slot) = (home_slot(pointer)..DIRECTORY_WORDS - 1).find(is_empty) else { return Ok(()) };
+        let frame = self.borrow(target)?;
+        self.reset(target, frame)?;
+        target.write(frame + frame::THREAD_POINTER as u64, &pointer.to_le_bytes())?;
+        words[slot].store(frame, Release);
+        self.listed.insert(pointer, ListedStack { frame, slot });
+        Ok(())
+    }
+
+    /// Takes back the stack of the thread with the thread pointer `pointer`. The thread must not be running on it.
+    pub fn unlist(&mut self, words: &[AtomicU64], pointer: u64) {
+        let Some(ListedStack { frame, mut slot }) = self.listed.remove(&pointer) else { return };
+        let tombstone = self.directory.tombstone();
+        words[slot].store(tombstone, Release);
+        // A tombstone keeps a search going, which is of no use where an empty slot comes next.
+        while words[slot].load(Acquire) == tombstone && words[slot + 1].load(Acquire) == 0 {
+            words[slot].store(0, Release);
+            slot -= 1;
+        }
+        // Only the thread itself writes hints that lead to its frame, so no new one can appear meanwhile.
+        for hint in words[FIRST_HINT..FIRST_SLOT].iter().filter(|hint| hint.load(Acquire) == frame) {
+            hint.store(0, Release);
+        }
+        self.free.push(frame);
+    }
+
+    /// Lends the caller a stack that no thread can find by itself. [`Stacks::give_back`] ends the loan.
+    pub fn borrow(&mut self, target: &mut dyn Target) -> Result<u64> {
+        if self.free.is_empty() {
+            self.grow_a_little(target)?;
+        }
+        self.free.pop().context("there is no stack for the checks to run on")
+    }
+
+    pub fn give_back(&mut self, frame: u64) {
+        self.free.push(frame);
+    }
+
+    /// Maps `count` more stacks.
+    pub fn grow(&mut self, target: &mut dyn Target, count: u64) -> Result<()> {
+        let start = target.map_stacks(count * SIZE)?;
+        let region = start..start + count * SIZE;
+        self.free.extend(frames_in(&region));
+        self.regions.push(region);
+        Ok(())
+    }
+
+    fn grow_a_little(&mut self, target: &mut dyn Target) -> Result<()> {
+        self.grow(target, (self.listed.len() as u64).clamp(FEWEST_PER_MAPPING, MOST_PER_MAPPING))
+    }
+
+    /// The mappings that hold the stacks.
+    pub fn regions(&self) -> impl Iterator<Item = Range<u64>> {
+        self.regions.iter().cloned()
+    }
+}
+
+fn frames_in(region: &Range<u64>) -> impl Iterator<Item = u64> + use<> {
+    region.clone().step_by(SIZE as usize).map(|bottom| bottom + SIZE - FRAME_ROOM)
+}

@@ -1,0 +1,66 @@
+//! The registers that a trampoline has pushed on the program's stack, described so that the tracer can take them back.
+//!
+//! ```text
+//!                 | the program's data |
+//! program's rsp > +--------------------+
+//!                 | red zone           |  gap
+//!                 | slots[0]           |
+//!                 | ...                |
+//!                 | slots[n - 1]       |
+//!           rsp > +--------------------+
+//! ```
+
+use anyhow::Result;
+
+use super::ThreadState;
+use crate::target::arch::register::RAX;
+
+/// What one pushed word holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SpillSlot {
+    /// The general register with this DWARF number.
+    Register(u8),
+    /// The status flags, which were packed into ax and pushed from there.
+    Flags,
+}
+
+/// How a thread's registers differ from those with which it can go on at `resume`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Spill {
+    pub resume: u64,
+    /// The number of bytes by which rsp was moved down before the first push, to spare the red zone.
+    pub gap: i32,
+    /// What has been pushed, in order.
+    pub slots: &'static [SpillSlot],
+    /// Whether the flags may have changed, and the program's are packed in ax. A slot for the flags takes precedence.
+    pub has_flags_in_ax: bool,
+}
+
+impl Spill {
+    /// The state of a thread that has spilled nothing yet.
+    pub(crate) fn none(resume: u64) -> Spill {
+        Spill { resume, gap: 0, slots: &[], has_flags_in_ax: false }
+    }
+
+    /// The number of bytes by which rsp is below the program's own stack pointer.
+    pub fn depth(&self) -> i32 {
+        self.gap + 8 * self.slots.len() as i32
+    }
+
+    /// Gives `thread` the program's registers back, and sets its pc to `resume`. `read` reads a word of its memory.
+    pub fn undo(&self, thread: &mut ThreadState, read: impl Fn(u64) -> Result<u64>) -> Result<()> {
+        if self.has_flags_in_ax {
+            thread.unpack_flags(thread.general[usize::from(RAX)]);
+        }
+        let top = thread.stack_pointer();
+        for (slot, address) in self.slots.iter().rev().zip((top..).step_by(8)) {
+            match *slot {
+                SpillSlot::Register(number) => thread.general[usize::from(number)] = read(address)?,
+                SpillSlot::Flags => thread.unpack_flags(read(address)?),
+            }
+        }
+        thread.set_stack_pointer(top.wrapping_add_signed(self.depth().into()));
+        thread.pc = self.resume;
+        Ok(())
+    }
+}

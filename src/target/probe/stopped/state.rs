@@ -1,0 +1,71 @@
+//! A stopped thread's registers, and the parts of a trampoline that the tracer can do on them in the thread's place.
+
+use anyhow::Result;
+
+use crate::target::arch::register::{GENERAL_COUNT, R11, R15, RAX, RCX, RSP};
+use crate::target::probe::frame;
+
+pub(super) const CARRY: u64 = 1;
+pub(super) const PARITY: u64 = 1 << 2;
+pub(super) const ZERO: u64 = 1 << 6;
+pub(super) const SIGN: u64 = 1 << 7;
+pub(super) const OVERFLOW: u64 = 1 << 11;
+/// The status flags that `lahf` copies: all but the overflow flag.
+const LOW_STATUS: u64 = 0xD5;
+
+/// The registers of a stopped thread that a trampoline changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ThreadState {
+    /// The general registers, by DWARF number.
+    pub general: [u64; GENERAL_COUNT],
+    pub pc: u64,
+    pub flags: u64,
+}
+
+impl ThreadState {
+    pub fn stack_pointer(&self) -> u64 {
+        self.general[usize::from(RSP)]
+    }
+
+    pub(super) fn set_stack_pointer(&mut self, value: u64) {
+        self.general[usize::from(RSP)] = value;
+    }
+
+    pub fn has_zero_flag(&self) -> bool {
+        self.flags & ZERO != 0
+    }
+
+    /// The status flags as `lahf; seto al` leaves them in ax. [`frame::FLAGS`] shows the layout.
+    fn packed_flags(&self) -> u64 {
+        (self.flags & LOW_STATUS) << 8 | u64::from(self.flags & OVERFLOW != 0)
+    }
+
+    pub(super) fn unpack_flags(&mut self, packed: u64) {
+        let overflow = if packed & 1 != 0 { OVERFLOW } else { 0 };
+        self.flags = self.flags & !(LOW_STATUS | OVERFLOW) | packed >> 8 & LOW_STATUS | overflow;
+    }
+
+    /// Does what a trampoline does up to the address `framed`, but with a `frame` of the tracer's choice, and without using
+    /// the program's stack. Returns the first bytes of the frame, which the caller must write. They hold a request to stop,
+    /// so the thread stops when its steps have run.
+    pub fn enter_frame(&mut self, framed: u64, frame: u64, thread_pointer: u64) -> Vec<u8> {
+        let stop_request = 1 << (8 * (frame::STOP_REQUEST - frame::FLAGS));
+        let words = self.general.into_iter().chain([self.packed_flags() | stop_request, thread_pointer]);
+        self.general[usize::from(R15)] = frame;
+        self.pc = framed;
+        words.flat_map(u64::to_le_bytes).collect()
+    }
+
+    /// Does the rest of a trampoline's restore, for a thread at [`Position::Leaving`](super::Position::Leaving). `read` reads
+    /// a word of the thread's memory.
+    pub fn leave_frame(&mut self, resume: u64, read: impl Fn(u64) -> Result<u64>) -> Result<()> {
+        let frame = self.stack_pointer();
+        let read_slot = |offset: i32| read(frame.wrapping_add_signed(offset.into()));
+        for number in [RAX, RCX, R11, R15, RSP] {
+            self.general[usize::from(number)] = read_slot(frame::register(number))?;
+        }
+        self.unpack_flags(read_slot(frame::FLAGS)?);
+        self.pc = resume;
+        Ok(())
+    }
+}
