@@ -6,14 +6,15 @@ use std::thread;
 use propmon::internals::target::probe::{Engine, Hook};
 
 use crate::code::{Library, instruction_starts};
-use crate::process::{CHORE, EVENTS, hook, patcher, read, recorder, remove_all, set, take_ids, take_turn};
+use crate::process::{EVENTS, UPCALL, hook, patcher, read, recorder, remove_all, set, take_ids, take_turn};
 
 #[test]
 fn a_hook_that_stays_loses_no_event_while_others_come_and_go() {
     let _turn = take_turn(Engine::Auto);
     let library = Library::hazards();
     let body = library.body("triangle");
-    let (staying, other) = (hook(library.at("triangle.head"), recorder(1)), recorder(2));
+    let staying = hook(library.at("triangle.head"), recorder(1));
+    let other = recorder(2);
     set(body, std::slice::from_ref(&staying));
     let done = AtomicBool::new(false);
     thread::scope(|scope| {
@@ -40,8 +41,9 @@ fn a_step_can_arm_a_hook_in_its_own_window() {
     let hooks = [hook(body.address, recorder(1)), hook(library.at("increment.ret"), recorder(2))];
     for _ in 0..2 {
         set(&body, &hooks[..1]);
-        let (body, hooks) = (body.clone(), hooks.clone());
-        CHORE.set(Some(Box::new(move || set(&body, &hooks))));
+        let body = body.clone();
+        let hooks = hooks.clone();
+        UPCALL.set(Some(Box::new(move || set(&body, &hooks))));
         assert_eq!((library.call("increment", 1, 0), take_ids()), (2, vec![1, 2]));
     }
 }
@@ -78,7 +80,8 @@ fn a_thread_that_loops_in_a_retired_trampoline_meets_a_new_hook() {
 fn patches_can_be_hidden_and_removed() {
     let _turn = take_turn(Engine::Auto);
     let library = Library::hazards();
-    let (body, step) = (library.body("calls"), recorder(1));
+    let body = library.body("calls");
+    let step = recorder(1);
     let hooks: Vec<Hook> = instruction_starts(body).into_iter().map(|start| hook(start, step)).collect();
     set(body, &hooks);
     assert_ne!(read(body.address, body.code.len()), body.code);

@@ -8,16 +8,18 @@ use std::process::Command;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use propmon::internals::target::probe::{Body, instruction_length};
 
+/// The functions and labels of a shared library, at their run-time addresses.
 pub struct Library {
     bodies: BTreeMap<String, Body>,
     labels: BTreeMap<String, u64>,
 }
 
 impl Library {
-    /// Builds a fixture, and loads a copy of it that nothing else uses.
+    /// Compiles the fixture `source` with gcc's `flags`, and loads a copy of it that no other test uses.
     pub fn load(source: &str, flags: &[&str]) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let (source, path) = (Path::new("tests/probe").join(source), directory.path().join("fixture.so"));
+        let source = Path::new("tests/probe").join(source);
+        let path = directory.path().join("fixture.so");
         let mut gcc = Command::new("gcc");
         assert!(
             gcc.args(["-shared", "-fPIC", "-nostdlib", "-o"])
@@ -37,6 +39,7 @@ impl Library {
         Self::load("hazards.S", &[])
     }
 
+    /// Reads the library at `path`, as if it were loaded with the load bias `bias`.
     pub fn read(path: &Path, bias: u64) -> Self {
         let data = std::fs::read(path).unwrap();
         let file = object::File::parse(&*data).unwrap();

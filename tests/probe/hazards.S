@@ -27,7 +27,7 @@ marked.body:
   ret
 end marked
 
-/* The loop's head is right behind the marker. */
+/* The loop's head is right behind the endbr64. */
 function marked_loop
   endbr64
 1:
@@ -47,7 +47,7 @@ triangle.head:
   ret
 end triangle
 
-/* Only a register says so. */
+/* As above, but the jump is indirect, so the planner cannot see where the head of the loop is. */
 function hidden_triangle
   xor %eax, %eax
 1:
@@ -229,9 +229,9 @@ end through_\name
   through_vectors ymm, vmovdqu, 32
   through_vectors zmm, vmovdqu64, 64
 
-/* A step that changes all that a step may. */
+/* A step that overwrites every register and flag that a step may change. */
   .lcomm step_mxcsr, 4
-function vandal
+function clobber_all
   stmxcsr step_mxcsr(%rip)
   xorps %xmm0, %xmm0
   divss %xmm0, %xmm0
@@ -242,7 +242,7 @@ function vandal
   or $-1, %\r
   .endr
   ret
-end vandal
+end clobber_all
 
 /* Functions of one to four bytes, with nothing between them. */
   .balign 16

@@ -21,7 +21,8 @@ fn exits_are_returns_and_jumps_that_may_leave() {
 #[test]
 fn the_access_before_an_address_is_that_of_the_instruction_that_ends_there() {
     let library = Library::hazards();
-    let (body, address) = (library.body("skips_lock"), library.at("skips_lock.locked"));
+    let body = library.body("skips_lock");
+    let address = library.at("skips_lock.locked");
     assert_eq!(access_before(body, address + 6), Some(MemoryAccess { address, reads: true, writes: true }));
     assert_eq!(access_before(body, address + 5), None);
     assert_eq!(access_before(body, address), None);

@@ -1,10 +1,10 @@
-//! Which door a hook gets, and when it runs.
+//! Which kind of probe a hook gets, and when the hook runs.
 
 use propmon::internals::target::probe::{Door, Engine, Hook, Step, frame};
 
 use crate::code::{Library, call};
 use crate::process::{
-    EVENTS, Event, OwnMemory, TRAPS, hook, patcher, probe, recorder, remove_all, set, take_ids, take_turn,
+    EVENTS, OwnMemory, StepRecord, TRAPS, hook, patcher, probe, recorder, remove_all, set, take_ids, take_turn,
 };
 
 #[test]
@@ -26,7 +26,8 @@ fn awkward_entries_run_once_and_without_a_trap() {
 fn a_jump_goes_behind_endbr64() {
     let _turn = take_turn(Engine::Auto);
     let library = Library::hazards();
-    let (entry, behind) = (library.at("marked"), library.at("marked.body"));
+    let entry = library.at("marked");
+    let behind = library.at("marked.body");
     set(library.body("marked"), &[hook(behind, recorder(2)), hook(entry, recorder(1))]);
     assert_eq!((library.call("marked", 1, 0), take_ids()), (3, vec![1, 2]));
     assert_eq!(patcher().redirect(entry), None);
@@ -59,7 +60,8 @@ fn what_a_jump_must_not_cover_gets_a_breakpoint() {
 fn a_jump_gives_way_to_a_debuggers_breakpoint() {
     let _turn = take_turn(Engine::Auto);
     let library = Library::hazards();
-    let (body, head) = (library.body("triangle"), library.at("triangle.head"));
+    let body = library.body("triangle");
+    let head = library.at("triangle.head");
     let hooks = [hook(body.address, recorder(1))];
     set(body, &hooks);
     patcher().set(&mut OwnMemory, body, &hooks, &[], &[head]).unwrap();
@@ -100,7 +102,7 @@ fn a_step_can_read_where_a_jump_goes() {
         let expected = library.call(label, 0, 0);
         probe(&library, label, destination_recorder(1));
         assert_eq!(library.call(label, 0, 0), expected);
-        let seen = |event: &Event| (event.word(frame::OPERANDS[0]), event.word(frame::register(5)));
+        let seen = |event: &StepRecord| (event.word(frame::OPERANDS[0]), event.word(frame::register(5)));
         assert_eq!(
             EVENTS.take().iter().map(seen).collect::<Vec<_>>(),
             [(library.at(destination), argument)],
@@ -129,11 +131,11 @@ fn functions_of_under_five_bytes_run_their_hooks_whichever_neighbours_have_hooks
     for chosen in (0..16).chain((0..16).rev()).map(|count| count ^ count >> 1) {
         let is_hooked = |index: usize| chosen >> index & 1 != 0;
         for (index, (name, _)) in functions.into_iter().enumerate() {
-            let hooks = Vec::from_iter(is_hooked(index).then(|| hook(library.at(name), steps[index])));
+            let hooks = if is_hooked(index) { vec![hook(library.at(name), steps[index])] } else { Vec::new() };
             set(library.body(name), &hooks);
         }
         for (index, (name, result)) in functions.into_iter().enumerate() {
-            let ids = Vec::from_iter(is_hooked(index).then_some(index as u64));
+            let ids = if is_hooked(index) { vec![index as u64] } else { Vec::new() };
             assert_eq!((library.call(name, 3, 4), take_ids()), (result, ids), "{name} among {chosen:04b}");
         }
     }

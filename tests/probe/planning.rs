@@ -26,9 +26,10 @@ const STEP: Step = Step {
     reads_destination: false,
     is_at_stub: false,
 };
-/// push rbp; mov rbp, rsp; mov rax, rdi; pop rbp; ret
+/// The code of a small function with a stack frame: `push rbp; mov rbp, rsp; mov rax, rdi; pop rbp; ret`.
 const FRAMED: [u8; 9] = [0x55, 0x48, 0x89, 0xE5, 0x48, 0x89, 0xF8, 0x5D, 0xC3];
 
+/// An address space that only records what is done to it.
 #[derive(Default)]
 struct Model {
     written: BTreeMap<u64, u8>,
@@ -37,7 +38,9 @@ struct Model {
     /// The bytes that were patched between one serialisation and the next.
     phases: Vec<Vec<(u64, u8)>>,
     occupied: Vec<Range<u64>>,
+    /// The number of requests for a mapping that are still to be refused.
     refused_maps: usize,
+    /// The number of the one write that is to fail, counted from 1.
     failing_write: Option<usize>,
 }
 
@@ -106,7 +109,7 @@ fn hooks(addresses: &[u64]) -> Vec<Hook> {
     addresses.iter().map(|&address| hook(address, STEP)).collect()
 }
 
-/// Each instruction start must be untouched, hold a trap, or hold a jump to where `redirect` leads.
+/// Asserts that each instruction start in `body` is untouched, holds a trap, or holds a jump to where `redirect` leads.
 fn assert_every_start_is_safe(patcher: &Patcher, model: &Model, body: &Body) {
     let code = model.code_of(body);
     for start in instruction_starts(body) {
@@ -127,23 +130,25 @@ fn assert_every_start_is_safe(patcher: &Patcher, model: &Model, body: &Body) {
     }
 }
 
-/// Hooks every entry and `ret`, and returns the percentages of each that get a jump.
+/// Hooks every entry and every `ret` of the system's library `name`, and returns the percentages of each that get a
+/// jump.
 fn shares_of_jumps(name: &str, bias: u64) -> [f64; 2] {
     let path = Command::new("g++").arg(format!("-print-file-name={name}")).output().unwrap().stdout;
     let library = Library::read(Path::new(String::from_utf8(path).unwrap().trim()), bias);
-    let (mut patcher, mut model) = (new_patcher(), Model::around(bias, 1 << 24));
-    let mut doors = [Vec::new(), Vec::new()];
+    let mut patcher = new_patcher();
+    let mut model = Model::around(bias, 1 << 24);
+    let mut kinds = [Vec::new(), Vec::new()];
     for body in library.bodies() {
         let places = [vec![body.address], exits(body).returns];
         patcher.set(&mut model, body, &hooks(&places.concat()), &[], &[]).unwrap();
         assert_every_start_is_safe(&patcher, &model, body);
-        for (doors, places) in doors.iter_mut().zip(places) {
-            doors.extend(places.into_iter().map(|address| patcher.door(address).unwrap()));
+        for (kinds, places) in kinds.iter_mut().zip(places) {
+            kinds.extend(places.into_iter().map(|address| patcher.door(address).unwrap()));
         }
         model.written.clear();
     }
-    assert!(doors[0].len() > 1000 && patcher.regions().count() < 16, "{} regions", patcher.regions().count());
-    let shares = doors.map(|all| 100.0 * all.iter().filter(|&&it| it == Door::Jump).count() as f64 / all.len() as f64);
+    assert!(kinds[0].len() > 1000 && patcher.regions().count() < 16, "{} regions", patcher.regions().count());
+    let shares = kinds.map(|all| 100.0 * all.iter().filter(|&&it| it == Door::Jump).count() as f64 / all.len() as f64);
     println!("{name}: {shares:.2?} in {} regions", patcher.regions().count());
     shares
 }
@@ -165,7 +170,8 @@ fn a_huge_function_takes_many_hooks() {
     // test eax, eax; jz +1; push rax; pop rax; add rax, 1
     let body = body(FIXED, &[0x85, 0xC0, 0x74, 0x01, 0x50, 0x58, 0x48, 0x83, 0xC0, 0x01].repeat(10_000));
     let places: Vec<_> = instruction_starts(&body).into_iter().step_by(49).collect();
-    let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 1 << 20));
+    let mut patcher = new_patcher();
+    let mut model = Model::around(FIXED, 1 << 20);
     patcher.set(&mut model, &body, &hooks(&places), &[], &[]).unwrap();
     assert!(places.iter().all(|&address| patcher.door(address) == Some(Door::Jump)));
     assert!(patcher.regions().count() <= 3);
@@ -174,8 +180,10 @@ fn a_huge_function_takes_many_hooks() {
 
 #[test]
 fn toggling_uses_no_new_memory_and_repeating_writes_nothing() {
-    let (body, hooks) = (body(FIXED, &FRAMED), hooks(&[FIXED, FIXED + 8]));
-    let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 4096));
+    let body = body(FIXED, &FRAMED);
+    let hooks = hooks(&[FIXED, FIXED + 8]);
+    let mut patcher = new_patcher();
+    let mut model = Model::around(FIXED, 4096);
     let mut cycle = || {
         for count in [1, 0, 2, 1, 2] {
             patcher.set(&mut model, &body, &hooks[..count], &[], &[]).unwrap();
@@ -201,22 +209,26 @@ fn a_failed_write_leaves_the_old_code() {
 
 #[test]
 fn crowded_or_refused_memory_is_worked_around_or_reported() {
-    let door = |room, refused_maps| {
-        let (mut patcher, mut model) = (new_patcher(), Model { refused_maps, ..Model::around(FIXED, room) });
+    let kind = |room, refused_maps| {
+        let mut patcher = new_patcher();
+        let mut model = Model { refused_maps, ..Model::around(FIXED, room) };
         let outcome = patcher.set(&mut model, &body(FIXED, &FRAMED), &hooks(&[FIXED]), &[], &[]);
         outcome.map(|()| patcher.door(FIXED).unwrap()).map_err(|error| format!("{error:#}"))
     };
-    assert_eq!(door(4096, 2), Ok(Door::Jump));
-    assert!(matches!(door(1 << 32, 0), Ok(Door::Breakpoint(_))));
-    assert_eq!(door(4096, 100).unwrap_err(), "cannot map memory for trampolines: mapping refused");
+    assert_eq!(kind(4096, 2), Ok(Door::Jump));
+    assert!(matches!(kind(1 << 32, 0), Ok(Door::Breakpoint(_))));
+    assert_eq!(kind(4096, 100).unwrap_err(), "cannot map memory for trampolines: mapping refused");
 }
 
 #[test]
 fn unmapped_code_is_not_written_and_can_be_patched_again() {
-    let (body, hooks) = (body(FIXED, &FRAMED), hooks(&[FIXED]));
-    let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 4096));
+    let body = body(FIXED, &FRAMED);
+    let hooks = hooks(&[FIXED]);
+    let mut patcher = new_patcher();
+    let mut model = Model::around(FIXED, 4096);
     patcher.set(&mut model, &body, &hooks, &[], &[]).unwrap();
-    let (patched, writes) = (model.code_of(&body), model.writes);
+    let patched = model.code_of(&body);
+    let writes = model.writes;
     patcher.forget(FIXED..FIXED + 4096);
     patcher.clone().set(&mut model, &body, &[], &[], &[]).unwrap();
     assert_eq!((model.writes, patcher.was_patched(FIXED)), (writes, false));
@@ -228,7 +240,8 @@ fn unmapped_code_is_not_written_and_can_be_patched_again() {
 #[test]
 fn a_moved_call_names_the_instruction_that_faults() {
     // call [rax + 0x1000]
-    let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 4096));
+    let mut patcher = new_patcher();
+    let mut model = Model::around(FIXED, 4096);
     patcher.set(&mut model, &body(FIXED, &[0xFF, 0x90, 0, 0x10, 0, 0]), &hooks(&[FIXED]), &[], &[]).unwrap();
     let push = patcher.resume_after_hooks(FIXED).unwrap();
     assert_eq!(patcher.locate(push), Some(Position::At { original: FIXED, hooks_done: true }));
@@ -237,7 +250,8 @@ fn a_moved_call_names_the_instruction_that_faults() {
 
 #[test]
 fn processors_are_serialised_between_the_phases_of_a_rewrite() {
-    let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 4096));
+    let mut patcher = new_patcher();
+    let mut model = Model::around(FIXED, 4096);
     patcher.set(&mut model, &body(FIXED, &FRAMED), &hooks(&[FIXED]), &[], &[]).unwrap();
     let [before, traps, ..] = &model.phases[..] else { panic!("{:?}", model.phases) };
     assert_eq!((&before[..], &traps[..]), (&[][..], &[(FIXED, 0xCC), (FIXED + 1, 0xCC), (FIXED + 4, 0xCC)][..]));
@@ -248,9 +262,11 @@ fn processors_are_serialised_between_the_phases_of_a_rewrite() {
 fn a_function_of_under_five_bytes_gets_a_jump_that_ends_in_the_next_one() {
     let short: [&[u8]; 4] = [&[0xC3], &[0x97, 0xC3], &[0x8B, 0x07, 0xC3], &[0x48, 0x89, 0xF0, 0xC3]];
     for code in short {
-        let (first, next) = (body(RELOCATED, code), body(RELOCATED + code.len() as u64, &FRAMED));
+        let first = body(RELOCATED, code);
+        let next = body(RELOCATED + code.len() as u64, &FRAMED);
         let both = body(RELOCATED, &[code, &FRAMED].concat());
-        let (mut patcher, mut model) = (new_patcher(), Model::around(RELOCATED, 4096));
+        let mut patcher = new_patcher();
+        let mut model = Model::around(RELOCATED, 4096);
         model.written.extend((RELOCATED..).zip(both.code.iter().copied()));
         patcher.set(&mut model, &first, &hooks(&[RELOCATED]), &[], &[]).unwrap();
         for next_hooks in [vec![], hooks(&[next.address]), vec![]] {
@@ -267,7 +283,8 @@ fn a_function_of_under_five_bytes_gets_a_jump_that_ends_in_the_next_one() {
 fn no_call_is_moved_under_a_shadow_stack() {
     // push rax; call +0; pop rax; ret
     let body = Body { has_shadow_stack: true, ..body(FIXED, &[0x50, 0xE8, 0, 0x10, 0, 0, 0x58, 0xC3]) };
-    let (mut patcher, mut model) = (new_patcher(), Model::around(FIXED, 4096));
+    let mut patcher = new_patcher();
+    let mut model = Model::around(FIXED, 4096);
     patcher.set(&mut model, &body, &hooks(&[FIXED]), &[], &[]).unwrap();
     assert_eq!(model.code_of(&body)[1..], body.code[1..]);
     let refusal = patcher.set(&mut model, &body, &hooks(&[FIXED + 1]), &[], &[]).unwrap_err();
@@ -285,7 +302,8 @@ proptest! {
         let body = body(RELOCATED, &code);
         let starts = instruction_starts(&body);
         let places: Vec<_> = choices.iter().map(|choice| *choice.get(&starts)).collect();
-        let (mut patcher, mut model) = (new_patcher(), Model::around(RELOCATED, 4096));
+        let mut patcher = new_patcher();
+        let mut model = Model::around(RELOCATED, 4096);
         let is_patched = patcher.set(&mut model, &body, &hooks(&places), &[], &[]).is_ok();
         prop_assert!(places.iter().all(|&address| patcher.door(address).is_some() == is_patched));
         assert_every_start_is_safe(&patcher, &model, &body);

@@ -1,4 +1,4 @@
-//! The test's own process as a target, with signal handlers in the role of the agent.
+//! The test's own process as a target, with signal handlers in the role of the tracer.
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
@@ -52,11 +52,13 @@ impl Target for OwnMemory {
 }
 
 fn map(address: u64, size: u64, flags: i32) -> u64 {
-    let (protection, flags) = (libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | flags);
+    let protection = libc::PROT_READ | libc::PROT_EXEC;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | flags;
     // SAFETY: the mapping replaces nothing.
     unsafe { libc::mmap(address as _, size as usize, protection, flags, -1, 0) as u64 }
 }
 
+/// Puts `code` in a new executable mapping, and returns its address.
 pub fn load_code(code: &[u8]) -> u64 {
     let address = map(0, code.len() as u64, 0);
     OwnMemory.write(address, code).unwrap();
@@ -69,31 +71,32 @@ pub fn read(address: u64, length: usize) -> Vec<u8> {
     bytes
 }
 
+/// The registers in a signal handler's context, indexed by libc's `REG_` constants.
 pub type Registers = [i64; 23];
 pub const RIP: usize = libc::REG_RIP as usize;
 pub type Handler = extern "C" fn(i32, *mut libc::siginfo_t, *mut libc::c_void);
 
-/// What a recording step found in its frame.
+/// One run of a step that [`recorder`] has made: the step's id, and what it found in its frame.
 #[derive(Clone, Copy, Debug)]
-pub struct Event {
+pub struct StepRecord {
     pub id: u64,
     pub frame: [u64; frame::FULL_SIZE / 8],
 }
 
-impl Event {
+impl StepRecord {
     pub fn word(&self, offset: i32) -> u64 {
         self.frame[offset as usize / 8]
     }
 }
 
-/// The agent's futex, and then the directory of the stacks.
+/// The memory that a tracer would share with its target: the tracer's futex, and then the directory of the side stacks.
 pub static SHARED: [AtomicU64; 1 + DIRECTORY_WORDS] = [const { AtomicU64::new(0) }; _];
 
 pub fn directory() -> Directory {
     Directory { alive: SHARED[0].as_ptr() as u64, words: SHARED[1].as_ptr() as u64 }
 }
 
-/// How a trampoline of this thread finds its stack.
+/// The side stack that a trampoline finds for a thread: the only thread's, one in the hash table, or the shared one.
 #[derive(Clone, Copy, Debug)]
 pub enum StackKind {
     Sole,
@@ -101,9 +104,12 @@ pub enum StackKind {
     Shared,
 }
 
+/// Sets up a new directory, in which the calling thread finds a side stack of this kind.
 pub fn use_stack(kind: StackKind) {
     let words = &SHARED[1..];
-    SHARED.iter().for_each(|word| word.store(0, std::sync::atomic::Ordering::SeqCst));
+    for word in &SHARED {
+        word.store(0, std::sync::atomic::Ordering::SeqCst);
+    }
     let mut stacks = Stacks::new(directory(), &mut OwnMemory, words).unwrap();
     stacks.set_single_threaded(words, matches!(kind, StackKind::Sole));
     if matches!(kind, StackKind::Listed) {
@@ -116,20 +122,22 @@ static TURN: Mutex<()> = Mutex::new(());
 static PATCHER: LazyLock<Mutex<Patcher>> = LazyLock::new(|| Mutex::new(Patcher::new(Engine::Auto, directory())));
 
 thread_local! {
-    pub static EVENTS: RefCell<Vec<Event>> = const { RefCell::new(Vec::new()) };
+    pub static EVENTS: RefCell<Vec<StepRecord>> = const { RefCell::new(Vec::new()) };
+    /// The number of times that the thread has trapped on a patch.
     pub static TRAPS: Cell<usize> = const { Cell::new(0) };
     pub static SINGLE_STEPS: RefCell<Vec<ThreadState>> = const { RefCell::new(Vec::new()) };
-    /// What the agent would have made of the instruction that is being stepped, in place of running it.
+    /// The state that emulation predicts after the instruction that is being single-stepped, if it can be emulated.
     static EMULATED: Cell<Option<ThreadState>> = const { Cell::new(None) };
-    /// Runs once, inside the next recording step.
-    pub static CHORE: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
+    /// A function that runs once, inside the thread's next recording step, as an upcall would.
+    pub static UPCALL: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
 }
 
 pub fn patcher() -> MutexGuard<'static, Patcher> {
     PATCHER.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Starts with a new patcher. Signal handlers belong to the whole process, so tests take turns.
+/// Waits until no other test is running, and starts with a new patcher. Tests take turns because signal handlers belong
+/// to the whole process.
 pub fn take_turn(engine: Engine) -> MutexGuard<'static, ()> {
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     *patcher() = Patcher::new(engine, directory());
@@ -154,7 +162,8 @@ extern "C" fn on_trap(signal: i32, info: *mut libc::siginfo_t, context: *mut lib
     let registers = registers(context);
     // SAFETY: the kernel passes a valid pointer.
     if signal == libc::SIGTRAP && unsafe { (*info).si_code } == libc::TRAP_TRACE {
-        return on_single_step(registers);
+        on_single_step(registers);
+        return;
     }
     EMULATED.set(None);
     let address = registers[RIP] as u64 - u64::from(signal == libc::SIGTRAP);
@@ -164,7 +173,7 @@ extern "C" fn on_trap(signal: i32, info: *mut libc::siginfo_t, context: *mut lib
     TRAPS.set(TRAPS.get() + 1);
 }
 
-/// Notes the state that the agent would take the thread to from here.
+/// Checks the last prediction of the emulator, and notes the state that the tracer would take the thread to from here.
 fn on_single_step(registers: &Registers) {
     use libc::*;
     const DWARF_ORDER: [i32; 16] = [
@@ -182,7 +191,8 @@ fn on_single_step(registers: &Registers) {
         OwnMemory.read(address, &mut word).map(|()| u64::from_le_bytes(word))
     };
     assert_eq!(EMULATED.take().unwrap_or(state), state);
-    let (mut code, mut next) = ([0; 15], state);
+    let mut code = [0; 15];
+    let mut next = state;
     OwnMemory.read(state.pc, &mut code).unwrap();
     EMULATED.set(next.emulate(&code, false, read_word).then_some(next));
     match patcher().locate(state.pc) {
@@ -195,13 +205,13 @@ fn on_single_step(registers: &Registers) {
 }
 
 extern "C" fn record(id: u64, frame: &[u64; frame::FULL_SIZE / 8]) {
-    EVENTS.with_borrow_mut(|events| events.push(Event { id, frame: *frame }));
-    if let Some(chore) = CHORE.take() {
-        chore();
+    EVENTS.with_borrow_mut(|events| events.push(StepRecord { id, frame: *frame }));
+    if let Some(upcall) = UPCALL.take() {
+        upcall();
     }
 }
 
-/// A step that adds an event with this id to its thread's list.
+/// A step that adds a record with this `id` to its thread's [`EVENTS`].
 pub fn recorder(id: u64) -> Step {
     let mut a = CodeAssembler::new(64).unwrap();
     a.mov(rdi, id).unwrap();
@@ -211,7 +221,7 @@ pub fn recorder(id: u64) -> Step {
     Step { reads_thread_pointer: true, ..greedy_step(load_code(&a.assemble(0).unwrap())) }
 }
 
-/// A step that reads and changes every register.
+/// Describes the code at `address` as a step that reads and changes every register.
 pub fn greedy_step(address: u64) -> Step {
     Step { address, reads: u16::MAX, clobbers: u16::MAX, vectors: u16::MAX, ..Step::default() }
 }
@@ -225,13 +235,16 @@ pub fn set(body: &Body, hooks: &[Hook]) {
 }
 
 pub fn remove_all(library: &Library) {
-    library.bodies().for_each(|body| set(body, &[]));
+    for body in library.bodies() {
+        set(body, &[]);
+    }
 }
 
 pub fn probe(library: &Library, label: &str, step: Step) {
     set(library.body(label), &[hook(library.at(label), step)]);
 }
 
+/// The ids of the recording steps that the thread has run since the last call.
 pub fn take_ids() -> Vec<u64> {
     EVENTS.take().iter().map(|event| event.id).collect()
 }

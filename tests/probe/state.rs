@@ -5,16 +5,17 @@ use propmon::internals::target::probe::{Engine, frame};
 use crate::code::Library;
 use crate::process::{EVENTS, greedy_step, probe, recorder, take_turn};
 
-fn vandalised(label: &str) -> Library {
+/// Loads the hazards, with a step at `label` that overwrites every register that a step may.
+fn with_clobbering_step(label: &str) -> Library {
     let library = Library::hazards();
-    probe(&library, label, greedy_step(library.at("vandal")));
+    probe(&library, label, greedy_step(library.at("clobber_all")));
     library
 }
 
 #[test]
 fn every_combination_of_flags_survives() {
     let _turn = take_turn(Engine::Auto);
-    let library = vandalised("through_flags.probe");
+    let library = with_clobbering_step("through_flags.probe");
     const STATUS_AND_DIRECTION: u64 = 0xCD5;
     for flags in (0..=STATUS_AND_DIRECTION).filter(|flags| flags & !STATUS_AND_DIRECTION == 0) {
         assert_eq!(library.call("through_flags", flags, 0) & STATUS_AND_DIRECTION, flags);
@@ -24,7 +25,7 @@ fn every_combination_of_flags_survives() {
 #[test]
 fn the_red_zone_survives() {
     let _turn = take_turn(Engine::Auto);
-    assert_eq!(vandalised("through_red_zone.probe").call("through_red_zone", 3, 0), 48);
+    assert_eq!(with_clobbering_step("through_red_zone.probe").call("through_red_zone", 3, 0), 48);
 }
 
 #[test]
@@ -38,7 +39,7 @@ fn vector_registers_survive_in_their_full_width() {
     for (label, size, _) in kinds.into_iter().filter(|&(_, _, exists)| exists) {
         let input: Vec<u16> = (0..8 * size).collect();
         let mut output = vec![0; input.len()];
-        vandalised(label).call(label, input.as_ptr() as u64, output.as_mut_ptr() as u64);
+        with_clobbering_step(label).call(label, input.as_ptr() as u64, output.as_mut_ptr() as u64);
         assert_eq!(output, input);
     }
 }
@@ -46,8 +47,9 @@ fn vector_registers_survive_in_their_full_width() {
 #[test]
 fn a_step_has_the_default_mxcsr_and_the_program_keeps_its_own() {
     let _turn = take_turn(Engine::Auto);
-    let library = vandalised("through_mxcsr.probe");
-    let (default, unmasked_and_truncating) = (0x1F80, 0x6000);
+    let library = with_clobbering_step("through_mxcsr.probe");
+    let default = 0x1F80;
+    let unmasked_and_truncating = 0x6000;
     for mxcsr in [default, unmasked_and_truncating] {
         assert_eq!(library.call("through_mxcsr", mxcsr, 0), default << 32 | mxcsr);
     }
@@ -58,7 +60,8 @@ fn the_frame_holds_vectors_and_the_thread_pointer() {
     let _turn = take_turn(Engine::Auto);
     let library = Library::hazards();
     probe(&library, "through_xmm.probe", recorder(0));
-    let (input, mut output): (Vec<u64>, _) = ((100..132).collect(), [0u64; 32]);
+    let input: Vec<u64> = (100..132).collect();
+    let mut output = [0u64; 32];
     library.call("through_xmm", input.as_ptr() as u64, output.as_mut_ptr() as u64);
     let event = EVENTS.take()[0];
     assert_eq!(event.frame[frame::vector(0) as usize / 8..], input);

@@ -1,4 +1,4 @@
-//! Single-steps code with random hooks, and holds it to the same code without them.
+//! Single-steps code with random hooks, and checks that it passes through the same states as without them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::SeqCst;
@@ -13,7 +13,8 @@ use crate::process::{
     use_stack,
 };
 
-/// The program's states among those of the processor. Flags that the program is about to overwrite are left out.
+/// Picks out of `steps` the states that the program itself could see, each at its original address. Flags that the
+/// program is about to overwrite are left out. `is_program` says which addresses are of interest.
 fn program_states(library: &Library, steps: Vec<ThreadState>, is_program: impl Fn(u64) -> bool) -> Vec<ThreadState> {
     let has_dead_flags: BTreeSet<u64> = library.bodies().flat_map(with_dead_flags).collect();
     let patcher = patcher();
@@ -31,9 +32,10 @@ fn program_states(library: &Library, steps: Vec<ThreadState>, is_program: impl F
     states
 }
 
+/// Runs `function` in so many random `cases`, each with its own argument and its own choice of hooked instructions.
 fn check(library: &Library, function: &str, cases: u32) {
     let hazards = Library::hazards();
-    let vandal = greedy_step(hazards.at("vandal"));
+    let clobber_all = greedy_step(hazards.at("clobber_all"));
     let starts = library.bodies().flat_map(instruction_starts);
     let recorders: BTreeMap<_, _> = starts.map(|start| (start, recorder(start))).collect();
     let run = |argument| call(hazards.at("stepped"), [argument, 0, library.at(function)]);
@@ -55,10 +57,13 @@ fn check(library: &Library, function: &str, cases: u32) {
             }
         };
 
-        install(&|_| vandal);
-        // With no kind of stack, the agent is dead.
+        install(&|_| clobber_all);
+        // `None` stands for a dead tracer, after which no side stack is used.
         for kind in [None, Some(StackKind::Sole), Some(StackKind::Shared), Some(StackKind::Listed)] {
-            kind.map_or_else(|| SHARED[0].store(libc::FUTEX_OWNER_DIED.into(), SeqCst), use_stack);
+            match kind {
+                Some(kind) => use_stack(kind),
+                None => SHARED[0].store(libc::FUTEX_OWNER_DIED.into(), SeqCst),
+            }
             prop_assert_eq!(run(argument), result);
             prop_assert_eq!(&program_states(library, SINGLE_STEPS.take(), |pc| recorders.contains_key(&pc)), &expected);
         }

@@ -1,4 +1,4 @@
-//! The front, launching, and the waiter.
+//! The front process, launching a program, and the waiter.
 
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
@@ -26,6 +26,16 @@ fn the_tracer_outlives_a_kill_of_the_fronts_group() {
     traced(|front| {
         nix::sys::signal::killpg(front.group(), nix::sys::signal::SIGKILL)?;
         assert_eq!(Waiter::new(front)?.next(None, None)?, Event::Front(Message::Died));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_tracer_that_cannot_be_set_up_reports_that_through_the_front_process() {
+    traced(|_| {
+        forbid(libc::SYS_setpgid, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32);
+        let error = split(|_| 0).unwrap_err().to_string();
+        assert!(error.starts_with("cannot set up the tracer process: EPERM"), "{error}");
         Ok(())
     });
 }
@@ -71,10 +81,10 @@ fn a_program_does_not_run_where_ptrace_is_forbidden() {
     traced(|front| {
         forbid(libc::SYS_ptrace, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32);
         let directory = tempfile::tempdir()?;
-        let witness = directory.path().join("ran");
-        let error = launch(&["touch".as_ref(), witness.as_os_str()], front).unwrap_err();
+        let marker = directory.path().join("ran");
+        let error = launch(&["touch".as_ref(), marker.as_os_str()], front).unwrap_err();
         assert!(error.to_string().contains("ptrace is forbidden"), "{error}");
-        assert!(!witness.exists(), "{witness:?} exists");
+        assert!(!marker.exists(), "{marker:?} exists");
         Ok(())
     });
 }

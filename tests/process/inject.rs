@@ -155,7 +155,7 @@ fn a_filter_that_would_kill_is_found_out_in_a_child() {
 #[test]
 fn a_target_can_tell_that_its_tracer_was_killed() {
     traced(|_| {
-        // The orphan must stay our descendant, or Yama would hide its memory.
+        // The orphan must stay this process's descendant, or Yama would hide its memory.
         nix::sys::prctl::set_child_subreaper(true)?;
         let (mut news, mut tell) = std::io::pipe()?;
         let ending = split(|front| {

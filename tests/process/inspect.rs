@@ -1,4 +1,4 @@
-//! Looking at a process.
+//! Reading a process's threads, files and debug registers.
 
 use std::os::unix::fs::MetadataExt;
 

@@ -3,5 +3,5 @@
 mod front;
 mod inject;
 mod inspect;
+mod restart;
 mod support;
-mod undisturbed;

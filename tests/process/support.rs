@@ -1,3 +1,5 @@
+//! Runs a test in a tracer process, on a small C program.
+
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,8 +10,9 @@ use anyhow::Result;
 use nix::unistd::{ForkResult, fork, setpgid};
 use propmon::internals::target::process::{Front, Memory, Pid, Status, launch, proc, split, thread, wait_for};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIME_LIMIT: Duration = Duration::from_secs(30);
 
+/// The path of the compiled fixture.
 pub static TARGET: LazyLock<PathBuf> = LazyLock::new(|| {
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR"));
     // A runner may start each test in a process of its own, and none may replace another's file.
@@ -20,7 +23,7 @@ pub static TARGET: LazyLock<PathBuf> = LazyLock::new(|| {
     program
 });
 
-/// Runs `test` as the tracer of a new front, and fails if it does.
+/// Runs `test` as the tracer of a new front process, and fails if `test` does.
 pub fn traced(test: impl FnOnce(&Front) -> Result<()>) {
     // A fork would copy the pipes of any other test that is running.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -32,7 +35,7 @@ pub fn traced(test: impl FnOnce(&Front) -> Result<()>) {
         setpgid(Pid::this(), Pid::this()).unwrap();
         let mut panics = report.try_clone().unwrap();
         let _ = split(|front| {
-            nix::unistd::alarm::set(PATIENCE.as_secs() as u32);
+            nix::unistd::alarm::set(TIME_LIMIT.as_secs() as u32);
             let text = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test(&front))) {
                 Ok(result) => format!("{result:?}"),
                 Err(panic) => {
@@ -41,7 +44,7 @@ pub fn traced(test: impl FnOnce(&Front) -> Result<()>) {
             };
             report.write_all(text.as_bytes()).is_err().into()
         });
-        // Takes this front with it, and any program that the test left behind.
+        // The kill ends this front process, and any program that the test has left behind in its group.
         let _ = nix::sys::signal::killpg(Pid::this(), nix::sys::signal::SIGKILL);
         std::process::abort();
     };
@@ -52,7 +55,7 @@ pub fn traced(test: impl FnOnce(&Front) -> Result<()>) {
     assert_eq!(text, "Ok(())");
 }
 
-/// Starts the fixture in one of its modes, and leaves it running.
+/// Starts the fixture with `mode` as its argument, and leaves it running.
 pub fn start(mode: &str, front: &Front) -> Result<(Pid, Memory)> {
     let pid = launch(&[TARGET.as_os_str(), mode.as_ref()], front)?;
     let memory = Memory::open(pid)?;
@@ -60,15 +63,15 @@ pub fn start(mode: &str, front: &Front) -> Result<(Pid, Memory)> {
     Ok((pid, memory))
 }
 
-/// Waits for the fixture to call `tell`, and returns what it told.
+/// Waits for the fixture to call `tell`, which traps with a value in rax, and returns that value.
 pub fn told(tid: Pid) -> Result<u64> {
     assert_eq!(wait_for(tid)?, Status::Signal(libc::SIGTRAP));
     Ok(thread::registers(tid)?.rax)
 }
 
-/// For states that the kernel announces in no other way.
+/// Polls until `condition` holds. This is only for states that the kernel announces in no other way.
 pub fn until(condition: impl Fn() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIME_LIMIT;
     while !condition() {
         assert!(Instant::now() < deadline, "gave up at {deadline:?}");
         std::thread::yield_now();
@@ -82,6 +85,7 @@ pub fn until_asleep_in(tid: Pid, syscall: i64) {
     });
 }
 
+/// Waits until the thread sleeps in the system call `syscall`, and then stops it.
 pub fn interrupt_in(tid: Pid, syscall: i64) -> Result<()> {
     until_asleep_in(tid, syscall);
     thread::interrupt(tid)?;
@@ -89,7 +93,7 @@ pub fn interrupt_in(tid: Pid, syscall: i64) -> Result<()> {
     Ok(())
 }
 
-/// Resumes a stopped program with a signal, passes it any others, and returns how it ended.
+/// Resumes a stopped program with `signal`, lets it have any later signals, and returns how it ended.
 pub fn finish(pid: Pid, mut signal: i32) -> Result<Status> {
     loop {
         thread::cont(pid, signal)?;
@@ -101,7 +105,7 @@ pub fn finish(pid: Pid, mut signal: i32) -> Result<Status> {
     }
 }
 
-/// Installs a seccomp filter that gives one system call this verdict, here and in what is launched from here.
+/// Installs a seccomp filter that answers `syscall` with `verdict`, in this process and in those that it launches.
 pub fn forbid(syscall: i64, verdict: u32) {
     let instruction = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut filter = [

@@ -1,4 +1,4 @@
-//! A debugger's bytes, as far as we parse them before gdbstub does.
+//! Feeds any bytes to the code that frames and parses a debugger's packets before gdbstub sees them.
 
 #![no_main]
 
@@ -7,6 +7,6 @@ use propmon::internals::live::gdb::packet;
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut received = bytes.to_vec();
     while let Some(packet) = packet::take(&mut received) {
-        _ = packet::parse(&packet);
+        let _ = packet::parse(&packet);
     }
 });

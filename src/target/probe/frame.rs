@@ -44,8 +44,8 @@ pub const FAULT: i32 = 144;
 pub const OPERANDS: [i32; 2] = [152, 160];
 /// The offset of the program's MXCSR, the register that controls floating-point arithmetic. Four spare bytes follow it.
 pub const MXCSR: i32 = 168;
-/// The offset of the address just past the instruction that set off a watchpoint. Only the frames that the tracer builds
-/// for watchpoints have it, and those need no MXCSR.
+/// The offset of the address just past the instruction that set off a watchpoint. Only the frames that the tracer
+/// builds for watchpoints have it, and those need no MXCSR.
 pub const ACCESS: i32 = MXCSR;
 
 /// The offset of the 16 bytes of the XMM register `number`. A frame ends after the last such register that it holds.
@@ -64,14 +64,14 @@ pub struct Step {
     pub reads: u16,
     /// The general registers that the step, or anything that it calls, may leave changed. The bits are as in `reads`.
     pub clobbers: u16,
-    /// The XMM registers that the step reads from the frame or may change, with bit `n` for xmm`n`. If there are any, the
-    /// step runs under the default MXCSR.
+    /// The XMM registers that the step reads from the frame or may change, with bit `n` for xmm`n`. If there are any,
+    /// the step runs under the default MXCSR.
     pub vectors: u16,
     pub reads_thread_pointer: bool,
     /// Whether the step wants the destination of the probed jump in the first of the [`OPERANDS`].
     pub reads_destination: bool,
-    /// Whether the probed jump is that of a PLT stub. Another thread may make the loader fill in the stub's GOT slot at any
-    /// moment, so the trampoline must read the slot only once.
+    /// Whether the probed jump is that of a PLT stub. Another thread may make the loader fill in the stub's GOT slot at
+    /// any moment, so the trampoline must read the slot only once.
     pub is_at_stub: bool,
 }
 

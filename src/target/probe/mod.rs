@@ -2,8 +2,8 @@
 //!
 //! A *hook* asks for a step to run before an instruction. The [`Patcher`] moves a *window* of whole instructions around
 //! the hook into a *trampoline*, and writes a *patch* in their place: a jump if possible, or else a breakpoint. Every
-//! instruction start that a jump covers holds an opcode that traps, so whatever arrives there unforeseen (through a jump
-//! table, as a landing pad, out of a signal frame) can be sent on with [`Patcher::redirect`].
+//! instruction start that a jump covers holds an opcode that traps, so whatever arrives there unforeseen (through a
+//! jump table, as a landing pad, out of a signal frame) can be sent on with [`Patcher::redirect`].
 //!
 //! Only `codegen` makes code that runs in the target. All the rest runs in the tracer.
 //!
@@ -93,8 +93,8 @@ pub struct Hook {
     pub loops_from: Vec<Range<u64>>,
 }
 
-/// A direct jump from one body back to the entry of another, as from a function's cold part. It is not a call, so it must
-/// run none of the hooks at that entry.
+/// A direct jump from one body back to the entry of another, as from a function's cold part. It is not a call, so it
+/// must run none of the hooks at that entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Retry {
     pub jump: u64,

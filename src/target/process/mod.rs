@@ -16,10 +16,10 @@
 //! | `round_trip` | Timing a ptrace stop, for `--stats` |
 //! | `fault_injection` | A hook with which tests make the tracer panic |
 //!
-//! These are primitives for a single-threaded tracer, which keeps its own account of the threads. A traced thread can be
-//! killed at any moment: everything here then fails with `ESRCH`, which [`is_gone`] recognises. The *leader* of a process
-//! is the thread whose id is the process's id. A leader that has exited has no memory and few `/proc` entries, so the
-//! functions that describe a whole process take the id of any live thread.
+//! These are primitives for a single-threaded tracer, which keeps its own account of the threads. A traced thread can
+//! be killed at any moment: everything here then fails with `ESRCH`, which [`is_gone`] recognises. The *leader* of a
+//! process is the thread whose id is the process's id. A leader that has exited has no memory and few `/proc` entries,
+//! so the functions that describe a whole process take the id of any live thread.
 
 pub mod core;
 mod fault_injection;

@@ -1,7 +1,7 @@
 //! What `/proc` says of a thread, whether or not it is stopped.
 //!
-//! `/proc/TID` exists for every thread, though only leaders are listed. Names and paths in it can be any bytes, which is
-//! why most files are parsed here: the `procfs` crate refuses text that is not UTF-8.
+//! `/proc/TID` exists for every thread, though only leaders are listed. Names and paths in it can be any bytes, which
+//! is why most files are parsed here: the `procfs` crate refuses text that is not UTF-8.
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
@@ -194,8 +194,8 @@ pub(super) fn may_trace_anyone() -> bool {
 /// Where a thread that is asleep in the kernel will go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sleep {
-    /// The number of the system call that the thread is in. If the kernel restarts the call, the thread goes on two bytes
-    /// before `pc`.
+    /// The number of the system call that the thread is in. If the kernel restarts the call, the thread goes on two
+    /// bytes before `pc`.
     pub syscall: Option<i64>,
     pub sp: u64,
     pub pc: u64,

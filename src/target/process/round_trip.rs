@@ -12,7 +12,8 @@ use super::tracing::wait::reap;
 use super::{Errno, Event, Pid, Status, Waiter, Watch, WatchKind, thread};
 
 const MOST_ROUNDS: u32 = 300;
-/// The longest gap between stops that is imitated. After it the tracer has gone to sleep, so a longer one changes little.
+/// The longest gap between stops that is imitated. After it the tracer has gone to sleep, so a longer one changes
+/// little.
 const LONGEST_GAP: Duration = Duration::from_micros(200);
 /// The time after which no further round is started.
 const TIME_LIMIT: Duration = Duration::from_millis(500);
@@ -28,8 +29,9 @@ pub struct RoundTrips {
 }
 
 impl RoundTrips {
-    /// Times the stops of a throwaway child, which works for `gap` between them. Call this once the run is over, because
-    /// it drops all other events of `waiter`. If `watches`, the child has a watchpoint, which slows its other stops too.
+    /// Times the stops of a throwaway child, which works for `gap` between them. Call this once the run is over,
+    /// because it drops all other events of `waiter`. If `watches`, the child has a watchpoint, which slows its other
+    /// stops too.
     pub fn measure(waiter: &mut Waiter, gap: Duration, watches: bool) -> nix::Result<RoundTrips> {
         let gap = gap.min(LONGEST_GAP);
         // SAFETY: the child makes only system calls and traps, and never returns.

@@ -110,10 +110,11 @@ impl ColdPaths {
         self.enter_frame(out)
     }
 
-    /// Emits a try of the frame that was last used with a stack pointer like the thread's. Returns the spill after a miss.
+    /// Emits a try of the frame that was last used with a stack pointer like the thread's. Returns the spill after a
+    /// miss.
     ///
-    /// `rdfsbase` is slow, and everything after the search waits for the frame's address. With a hint, the processor can go
-    /// ahead, since `rdfsbase` only confirms a guess.
+    /// `rdfsbase` is slow, and everything after the search waits for the frame's address. With a hint, the processor
+    /// can go ahead, since `rdfsbase` only confirms a guess.
     fn try_hint(&self, out: &mut Emitter) -> Result<Spill> {
         let spill = self.spill.push(out, self.spill.gap, &SPILLED[..if self.live.flags { 3 } else { 2 }])?;
         out.assemble(|a| {
@@ -143,8 +144,8 @@ impl ColdPaths {
         out.fill(onward, self.found)
     }
 
-    /// Emits the path past the steps, for when the tracer is dead. No side stack may be used then, because nobody gives a
-    /// new thread one, or keeps signal handlers off them.
+    /// Emits the path past the steps, for when the tracer is dead. No side stack may be used then, because nobody gives
+    /// a new thread one, or keeps signal handlers off them.
     fn skip_steps(&self, out: &mut Emitter) -> Result<()> {
         out.fill(self.to_dead, out.here())?;
         out.begin(Position::Spilled(self.spill));
@@ -154,8 +155,8 @@ impl ColdPaths {
         out.fill(onward, self.end)
     }
 
-    /// Emits the path that stops for the tracer if it has asked for that, and that unlocks the shared stack if the thread is
-    /// on it.
+    /// Emits the path that stops for the tracer if it has asked for that, and that unlocks the shared stack if the
+    /// thread is on it.
     fn attend(&self, out: &mut Emitter) -> Result<()> {
         out.fill(self.to_attention, out.here())?;
         out.begin(Position::Leaving { resume: self.end });

@@ -15,8 +15,8 @@ use crate::target::probe::stopped::{Position, Spill, SpillSlot};
 /// The registers that the system call of the stop changes.
 const SPILLED: [SpillSlot; 3] = [SpillSlot::Register(RAX), SpillSlot::Register(RCX), SpillSlot::Register(R11)];
 
-/// Makes code for the address `base` that runs `instruction`, whose own address is `address`, then stops, and then jumps
-/// to the instruction behind the original. The instruction must not be a branch.
+/// Makes code for the address `base` that runs `instruction`, whose own address is `address`, then stops, and then
+/// jumps to the instruction behind the original. The instruction must not be a branch.
 pub fn emit(instruction: &[u8], address: u64, base: u64) -> Result<Emitter> {
     let next = address + instruction.len() as u64;
     let mut out = Emitter::new(base);

@@ -13,8 +13,8 @@ use crate::target::probe::stopped::{CodeMap, Position};
 /// How much longer `mov rax, imm64; call rax` is than a direct call.
 const FAR_CALL_EXTRA: u64 = 7;
 
-/// A 32-bit offset at the end of an instruction that has yet to be filled in. The number is the length of the code up to
-/// the end of that instruction.
+/// A 32-bit offset at the end of an instruction that has yet to be filled in. The number is the length of the code up
+/// to the end of that instruction.
 #[derive(Clone, Copy)]
 pub struct Fixup(usize);
 
@@ -158,8 +158,8 @@ impl Emitter {
         Ok(())
     }
 
-    /// Emits a jump to where the indirect call `branch` leads. The call's return address must have been pushed already, so
-    /// an operand that is relative to rsp is adjusted for that.
+    /// Emits a jump to where the indirect call `branch` leads. The call's return address must have been pushed already,
+    /// so an operand that is relative to rsp is adjusted for that.
     pub fn jump_to_callee(&mut self, branch: &Instruction) -> Result<()> {
         const PUSHED: i64 = 8;
         let mut instruction = Instruction::default();

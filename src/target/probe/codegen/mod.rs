@@ -24,8 +24,8 @@ pub use upcall::agent_call_stub;
 
 use crate::target::arch::register::ICED_GENERAL;
 
-/// The system call at which a thread stops for the tracer. The tracer has the kernel skip the call, so it is really made
-/// only if the tracer has just died, and then it does no harm. A trap would kill the program in that case.
+/// The system call at which a thread stops for the tracer. The tracer has the kernel skip the call, so it is really
+/// made only if the tracer has just died, and then it does no harm. A trap would kill the program in that case.
 const STOP_CALL: i32 = libc::SYS_getpid as i32;
 
 /// The assembler's operand for the general register with the DWARF number `number`.

@@ -3,10 +3,12 @@
 use anyhow::Result;
 use iced_x86::code_asm::*;
 
-/// The code of a function `pause(lock, nanoseconds)`, which executes `pause`, and then sleeps unless `nanoseconds` is 0.
+/// The code of a function `pause(lock, nanoseconds)`, which executes `pause`, and then sleeps unless `nanoseconds` is
+/// 0.
 ///
-/// It sleeps only if the byte at the address `may_syscall` is set. It sleeps in `futex`, which even strict seccomp policies
-/// allow, for as long as the lock word is 1. Nobody wakes it before the time is up, so that an unlock can be a plain store.
+/// It sleeps only if the byte at the address `may_syscall` is set. It sleeps in `futex`, which even strict seccomp
+/// policies allow, for as long as the lock word is 1. Nobody wakes it before the time is up, so that an unlock can be a
+/// plain store.
 pub fn pause_stub(may_syscall: u64) -> Result<Vec<u8>> {
     let a = &mut CodeAssembler::new(64)?;
     let mut done = a.create_label();

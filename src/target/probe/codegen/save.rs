@@ -1,7 +1,7 @@
 //! The code that saves the program's state in a frame, calls steps and restores the state.
 //!
-//! The frame and the steps are on a [side stack](crate::target::probe::stacks). To find that, the code spills up to four
-//! words on the program's stack, and it takes them back before the first step:
+//! The frame and the steps are on a [side stack](crate::target::probe::stacks). To find that, the code spills up to
+//! four words on the program's stack, and it takes them back before the first step:
 //!
 //! ```text
 //!         spill rax and r15, with the flags in ax          Position::Spilled
@@ -12,9 +12,10 @@
 //!         restore rcx, r11, the flags, rax, r15 and rsp
 //! ```
 //!
-//! The code does not use `pushf`, which would save the trap flag of a thread that is being single-stepped. Steps leave the
-//! direction flag alone, so `lahf` and `seto` cover all that changes. Where the flags are dead they are not saved, and
-//! whatever is restored in their place does no harm. Legacy SSE moves keep the upper halves of YMM and ZMM registers.
+//! The code does not use `pushf`, which would save the trap flag of a thread that is being single-stepped. Steps leave
+//! the direction flag alone, so `lahf` and `seto` cover all that changes. Where the flags are dead they are not saved,
+//! and whatever is restored in their place does no harm. Legacy SSE moves keep the upper halves of YMM and ZMM
+//! registers.
 
 use anyhow::Result;
 use iced_x86::code_asm::*;
@@ -194,8 +195,8 @@ impl StepNeeds {
         }
     }
 
-    /// Emits the code that puts a jump's destination in the frame, if a step wants it. Returns the address of the instruction
-    /// that reads the program's memory for that, if there is one, because it may fault.
+    /// Emits the code that puts a jump's destination in the frame, if a step wants it. Returns the address of the
+    /// instruction that reads the program's memory for that, if there is one, because it may fault.
     fn save_destination(&self, out: &mut Emitter, destination: Destination) -> Result<Option<u64>> {
         if !self.destination {
             return Ok(None);
@@ -271,9 +272,9 @@ impl StepNeeds {
     }
 }
 
-/// Emits a load of the program's value of `register` from the frame into `scratch`, whose 32-bit half is `low_half`. Returns
-/// whichever of those two can stand in for `register` in an operand. A register that is not a general one, such as rip, is
-/// returned as it is.
+/// Emits a load of the program's value of `register` from the frame into `scratch`, whose 32-bit half is `low_half`.
+/// Returns whichever of those two can stand in for `register` in an operand. A register that is not a general one, such
+/// as rip, is returned as it is.
 fn copy_from_frame(
     out: &mut Emitter,
     register: Register,

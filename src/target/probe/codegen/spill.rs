@@ -16,8 +16,8 @@ fn register_of(slot: SpillSlot) -> AsmRegister64 {
 }
 
 impl Spill {
-    /// Emits the code that extends this spill to one with `gap` and `slots`, which must start with the slots that it has.
-    /// Returns the new spill.
+    /// Emits the code that extends this spill to one with `gap` and `slots`, which must start with the slots that it
+    /// has. Returns the new spill.
     pub(super) fn push(mut self, out: &mut Emitter, gap: i32, slots: &'static [SpillSlot]) -> Result<Spill> {
         out.begin(Position::Spilled(self));
         if gap != self.gap {

@@ -151,7 +151,8 @@ impl<'a> TrampolineCode<'a> {
         Ok(())
     }
 
-    /// Finds or emits an entry that runs just `steps`, and then the instruction `moved`, whose own entries are `entries`.
+    /// Finds or emits an entry that runs just `steps`, and then the instruction `moved`, whose own entries are
+    /// `entries`.
     fn side_entry(&mut self, moved: &Moved, steps: &[Step], entries: EntryPoints) -> Result<u64> {
         let EntryPoints { before_hooks, after_hooks } = entries;
         if steps == moved.requirement.steps {
@@ -182,7 +183,8 @@ impl<'a> TrampolineCode<'a> {
             }
             FlowKind::IndirectJump => self.call_steps(moved, steps, Destination::OperandOf(instruction)),
             FlowKind::Conditional if !when_taken.is_empty() && (moved.jumps_out || !moved.falls_out) => {
-                // The condition is tested here and again by the moved jump, so that `after_hooks` can be a single address.
+                // The condition is tested here and again by the moved jump, so that `after_hooks` can be a single
+                // address.
                 let taken = self.out.jump_like(instruction, self.window.bytes_of(instruction));
                 self.call_steps(moved, &always, known)?;
                 let done = self.out.jump();
@@ -194,8 +196,8 @@ impl<'a> TrampolineCode<'a> {
         }
     }
 
-    /// Emits the hooks and the jump of a PLT stub. Its GOT slot is read once, into r11, so that the thread goes where the
-    /// steps were told that it would. The ABI lets a stub change r11.
+    /// Emits the hooks and the jump of a PLT stub. Its GOT slot is read once, into r11, so that the thread goes where
+    /// the steps were told that it would. The ABI lets a stub change r11.
     fn jump_from_stub(&mut self, moved: &Moved, steps: &[Step]) -> Result<()> {
         let slot = MemoryOperand::with_base_displ(Register::RIP, moved.instruction.ip_rel_memory_address() as i64);
         let jump = Instruction::with1(Code::Jmp_rm64, Register::R11)?;

@@ -1,7 +1,7 @@
 //! The stub through which a step makes an upcall: a call of the tracer.
 //!
-//! The stub uses `int3`. When the kernel forces that SIGTRAP on a thread that blocks or ignores it, it unblocks the signal
-//! and resets its action. So the stub unblocks it first, and afterwards puts back what the program had.
+//! The stub uses `int3`. When the kernel forces that SIGTRAP on a thread that blocks or ignores it, it unblocks the
+//! signal and resets its action. So the stub unblocks it first, and afterwards puts back what the program had.
 //!
 //! The stub's stack frame:
 //!
@@ -27,12 +27,12 @@ const ONLY_TRAP: i32 = 40;
 const THIRD_ARGUMENT: i32 = 48;
 const FRAME_SIZE: i32 = 56;
 
-/// The stub's position-independent code, with offsets into it. The code changes only rax, rcx, rdx, rsi, rdi, r8 to r11 and
-/// the flags.
+/// The stub's position-independent code, with offsets into it. The code changes only rax, rcx, rdx, rsi, rdi, r8 to r11
+/// and the flags.
 #[derive(Clone, Debug)]
 pub struct Stub {
-    /// The code starts with the upcall: a function of three arguments, which returns what the tracer puts in rax, or 0 if
-    /// the tracer is dead.
+    /// The code starts with the upcall: a function of three arguments, which returns what the tracer puts in rax, or 0
+    /// if the tracer is dead.
     pub code: Vec<u8>,
     /// The offset of the upcall's `int3`, at which the arguments are in rdi, rsi and rdx.
     pub request_trap: usize,
@@ -43,8 +43,8 @@ pub struct Stub {
     pub step_end: usize,
 }
 
-/// Makes the stub. `alive` is the address of the tracer's robust futex. The stub makes its system calls for SIGTRAP only if
-/// the byte at the address `may_syscall` is set.
+/// Makes the stub. `alive` is the address of the tracer's robust futex. The stub makes its system calls for SIGTRAP
+/// only if the byte at the address `may_syscall` is set.
 pub fn agent_call_stub(alive: u64, may_syscall: u64) -> Stub {
     assemble(alive, may_syscall).expect("the stub's instructions can be encoded with any addresses")
 }
@@ -103,8 +103,8 @@ fn unblock_trap(a: &mut CodeAssembler, may_syscall: u64) -> Result<(), IcedError
     a.nop()
 }
 
-/// Emits an `int3` with the code around it that protects the program's settings for SIGTRAP, and returns its label. That
-/// code passes rdi, rsi and rdx on to the trap, and keeps the rax that the tracer sets there.
+/// Emits an `int3` with the code around it that protects the program's settings for SIGTRAP, and returns its label.
+/// That code passes rdi, rsi and rdx on to the trap, and keeps the rax that the tracer sets there.
 fn guarded_trap(a: &mut CodeAssembler, may_syscall: u64) -> Result<CodeLabel, IcedError> {
     let mut trap = a.create_label();
     let mut mask_done = a.create_label();

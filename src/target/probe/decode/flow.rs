@@ -57,8 +57,8 @@ impl FlowKind {
     }
 }
 
-/// Whether pushing the return address would change the operand of the indirect `call`. A trampoline imitates a call with
-/// a push and a jump, and so reads the operand after the push.
+/// Whether pushing the return address would change the operand of the indirect `call`. A trampoline imitates a call
+/// with a push and a jump, and so reads the operand after the push.
 fn push_changes_operand(call: &Instruction) -> bool {
     let overlaps_slot = (-15..0).contains(&(call.memory_displacement64() as i64));
     call.op0_register() == Register::RSP || (call.memory_base() == Register::RSP && overlaps_slot)

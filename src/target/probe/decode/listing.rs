@@ -136,8 +136,8 @@ impl Listing {
 
     /// The number of bytes below rsp that may be in use before the instruction. At a function's entry there are none.
     fn live_red_zone(&self, index: usize) -> i32 {
-        /// The bytes to keep at a return, where unwind tables still find the callee-saved registers in the slots that they
-        /// were popped from.
+        /// The bytes to keep at a return, where unwind tables still find the callee-saved registers in the slots that
+        /// they were popped from.
         const POPPED_REGISTERS: i32 = 64;
         let is_entry = index == 0 || index == 1 && self.instructions[0].mnemonic() == Mnemonic::Endbr64;
         if self.body.is_function && is_entry {
@@ -171,9 +171,9 @@ impl Listing {
         index + 1 == self.own && self.flow(index).falls_through()
     }
 
-    /// Whether the body starts with an `endbr64` whose hooks can run behind it instead, so that it need not be patched. The
-    /// next instruction must run exactly when the `endbr64` does. A jump out of the body rules that out, because it may
-    /// lead to a cold part that comes back to either of the two.
+    /// Whether the body starts with an `endbr64` whose hooks can run behind it instead, so that it need not be patched.
+    /// The next instruction must run exactly when the `endbr64` does. A jump out of the body rules that out, because it
+    /// may lead to a cold part that comes back to either of the two.
     pub fn has_separable_endbr(&self) -> bool {
         self.own > 1
             && self.instructions[0].mnemonic() == Mnemonic::Endbr64

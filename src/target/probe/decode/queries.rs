@@ -11,8 +11,8 @@ use crate::target::probe::Body;
 pub struct Exits {
     /// The addresses of the `ret` instructions.
     pub returns: Vec<u64>,
-    /// The address of each jump out of the body, with its destination unless the jump is indirect. If the body falls through
-    /// at its end, its last instruction counts as such a jump.
+    /// The address of each jump out of the body, with its destination unless the jump is indirect. If the body falls
+    /// through at its end, its last instruction counts as such a jump.
     pub jumps: Vec<(u64, Option<u64>)>,
     /// Whether a `ret` is really an indirect branch, to an address that was just stored over the return address.
     pub has_retpoline: bool,
@@ -81,8 +81,8 @@ pub struct MemoryAccess {
     pub writes: bool,
 }
 
-/// How the instruction of `body` that ends at `pc` uses memory, if there is one and it does. A watchpoint stops a thread
-/// at such a `pc`.
+/// How the instruction of `body` that ends at `pc` uses memory, if there is one and it does. A watchpoint stops a
+/// thread at such a `pc`.
 pub fn access_before(body: &Body, pc: u64) -> Option<MemoryAccess> {
     let instruction = decoder(&body.code, body.address).into_iter().find(|it| it.next_ip() >= pc)?;
     let mut factory = InstructionInfoFactory::new();

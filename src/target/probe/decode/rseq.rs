@@ -28,8 +28,8 @@ const USUAL_SIGNATURE: u32 = 0x5305_3053;
 /// A run of instructions that the kernel aborts if it preempts or signals the thread in them. See `rseq(2)`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RestartableSequence {
-    /// The addresses from the store that names the descriptor to the end of the sequence. The store counts, because a thread
-    /// that was preempted between it and the start of the sequence would lose the descriptor.
+    /// The addresses from the store that names the descriptor to the end of the sequence. The store counts, because a
+    /// thread that was preempted between it and the start of the sequence would lose the descriptor.
     pub critical: Range<u64>,
     /// The address to which the kernel sends a thread that it has interrupted in the sequence.
     pub abort: u64,

@@ -22,8 +22,8 @@ pub struct Arena {
 }
 
 impl Arena {
-    /// Takes memory that meets `constraint`, mapping a new chunk if need be. Returns `None` if no suitable address is free,
-    /// and fails if the target refuses to map those that are.
+    /// Takes memory that meets `constraint`, mapping a new chunk if need be. Returns `None` if no suitable address is
+    /// free, and fails if the target refuses to map those that are.
     pub fn allocate(&mut self, target: &mut dyn Target, constraint: &AddressConstraint) -> Result<Option<u64>> {
         let fit = self.holes.iter().enumerate().find_map(|(index, hole)| Some((index, constraint.first_in(hole)?)));
         let (hole, address) = match fit {

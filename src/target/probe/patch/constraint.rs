@@ -1,7 +1,7 @@
 //! The addresses at which a trampoline may be.
 //!
-//! A jump covers five bytes, and so may cover the starts of further instructions. Each such start must hold an opcode that
-//! traps, which fixes a byte of the jump's offset, and so limits where the jump can lead:
+//! A jump covers five bytes, and so may cover the starts of further instructions. Each such start must hold an opcode
+//! that traps, which fixes a byte of the jump's offset, and so limits where the jump can lead:
 //!
 //! ```text
 //! before:  | push rbp | mov rbp, rsp     | push rbx |
@@ -20,8 +20,8 @@ use crate::target::probe::plan::{OffsetByte, Window};
 const TRAPS: [u8; 14] = [0xCC, 0x3F, 0x37, 0x2F, 0x27, 0x1F, 0x1E, 0x17, 0x16, 0x0E, 0x07, 0x06, 0x61, 0x60];
 
 pub const USER_SPACE: Range<u64> = 0x1_0000..0x7FFF_FFFF_F000;
-/// The size of a mapping for trampolines. It is large enough that jumps from megabytes of code find a suitable third byte
-/// for their offsets in it. Untouched pages cost nothing.
+/// The size of a mapping for trampolines. It is large enough that jumps from megabytes of code find a suitable third
+/// byte for their offsets in it. Untouched pages cost nothing.
 const CHUNK: u64 = 1 << 20;
 const SMALLEST_CHUNK: u64 = 1 << 16;
 
@@ -38,8 +38,8 @@ pub struct AddressConstraint {
 }
 
 impl AddressConstraint {
-    /// The conditions for the trampoline of `window`, which has `size` bytes, and must reach all `references` with 32-bit
-    /// offsets.
+    /// The conditions for the trampoline of `window`, which has `size` bytes, and must reach all `references` with
+    /// 32-bit offsets.
     pub fn new(window: &Window, size: u64, references: impl Iterator<Item = u64>) -> Self {
         Self { offset: window.offset_bytes(), ..Self::near(window.jump_end(), size, references) }
     }
@@ -86,8 +86,8 @@ impl AddressConstraint {
         None
     }
 
-    /// Stricter conditions to try for a new chunk, best first, and at last these conditions themselves. A chunk that suits
-    /// the most demanding jump from here suits nearly all jumps from the same module.
+    /// Stricter conditions to try for a new chunk, best first, and at last these conditions themselves. A chunk that
+    /// suits the most demanding jump from here suits nearly all jumps from the same module.
     pub fn preferences(&self) -> impl Iterator<Item = Self> {
         let band = |top: u8| {
             let start = i64::from(top as i8) << 24;

@@ -95,8 +95,8 @@ impl Patcher {
         self.covering(self.where_hooks_run(hook_address)).map(|trampoline| trampoline.window.door)
     }
 
-    /// Where a thread that has trapped at `address` goes on, so that the hooks there run and then the instruction. Returns
-    /// `None` unless `address` is an instruction start under a current patch, or an eviction trap.
+    /// Where a thread that has trapped at `address` goes on, so that the hooks there run and then the instruction.
+    /// Returns `None` unless `address` is an instruction start under a current patch, or an eviction trap.
     pub fn redirect(&self, address: u64) -> Option<u64> {
         match self.evictions.get(&address) {
             Some(&original) => Some(self.entries(original).map_or(original, |entries| entries.before_hooks)),
@@ -110,8 +110,8 @@ impl Patcher {
         self.entries(self.where_hooks_run(address)).map(|entries| entries.after_hooks)
     }
 
-    /// Whether the patcher has ever put a trap at `address`, where the program has none of its own. A thread may report such
-    /// a trap after the patch has been removed.
+    /// Whether the patcher has ever put a trap at `address`, where the program has none of its own. A thread may report
+    /// such a trap after the patch has been removed.
     pub fn was_patched(&self, address: u64) -> bool {
         self.trapped.contains(&address)
     }

@@ -24,8 +24,8 @@ struct Byte {
     is_head: bool,
 }
 
-/// Replaces the patches of the trampolines `old` by those of `new`. After an error the old patches are back, if the target
-/// allows it.
+/// Replaces the patches of the trampolines `old` by those of `new`. After an error the old patches are back, if the
+/// target allows it.
 pub fn replace(target: &mut dyn Target, old: &[&Trampoline], new: &[&Trampoline]) -> Result<()> {
     let mut bytes = BTreeMap::new();
     for (trampolines, is_new) in [(old, false), (new, true)] {
@@ -110,8 +110,8 @@ impl Rewrite<'_> {
         Ok(())
     }
 
-    /// Undoes the writes in reverse, which passes through the same safe states. A failure ends that silently, because the
-    /// error that led here is the one to report.
+    /// Undoes the writes in reverse, which passes through the same safe states. A failure ends that silently, because
+    /// the error that led here is the one to report.
     fn roll_back(&mut self) {
         for (address, bytes) in self.undo.iter().rev() {
             self.target.serialise();

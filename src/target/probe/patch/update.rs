@@ -58,8 +58,8 @@ struct Borrower {
 }
 
 impl Patcher {
-    /// Makes `hooks` the hooks of `body`, in place of those that it had. No jump will cover an address in `avoid`, where a
-    /// debugger has breakpoints. Other threads may be running, but their traps must wait until this returns.
+    /// Makes `hooks` the hooks of `body`, in place of those that it had. No jump will cover an address in `avoid`,
+    /// where a debugger has breakpoints. Other threads may be running, but their traps must wait until this returns.
     ///
     /// For a body with `retries`, call this again whenever the hooks at their entries have been set.
     pub fn set(
@@ -84,7 +84,8 @@ impl Patcher {
         if is_current {
             return Ok(());
         }
-        // The jumps that borrow this body's first bytes give way while those change, and are then planned for the new ones.
+        // The jumps that borrow this body's first bytes give way while those change, and are then planned for the new
+        // ones.
         let borrowers = self.borrowers_of(body.address..end);
         let mut outcome = self.stop_borrowing(target, &borrowers).and_then(|()| self.set_one(target, body, request));
         for Borrower { listing, request, .. } in borrowers {
@@ -181,7 +182,8 @@ impl Patcher {
         self.update_evictions(target, patched, &requirements)
     }
 
-    /// Plans the windows, and finds or writes their trampolines. Each time that there is no room, it plans with fewer jumps.
+    /// Plans the windows, and finds or writes their trampolines. Each time that there is no room, it plans with fewer
+    /// jumps.
     fn prepare(
         &mut self,
         target: &mut dyn Target,
@@ -249,8 +251,8 @@ impl Patcher {
         Ok(Some(provided))
     }
 
-    /// Puts an eviction trap at each instruction of the body's trampolines that does not meet `requirements`, and takes the traps
-    /// away from those that do. If there are no hooks left, any trampoline will do.
+    /// Puts an eviction trap at each instruction of the body's trampolines that does not meet `requirements`, and takes
+    /// the traps away from those that do. If there are no hooks left, any trampoline will do.
     fn update_evictions(
         &mut self,
         target: &mut dyn Target,
@@ -279,8 +281,8 @@ impl Patcher {
     }
 }
 
-/// The choices of a punned jump at the end of a body, one for each number of prefixes. If the bytes behind the body cannot
-/// be relied on, each is `None`, so that the later choices keep their indices.
+/// The choices of a punned jump at the end of a body, one for each number of prefixes. If the bytes behind the body
+/// cannot be relied on, each is `None`, so that the later choices keep their indices.
 fn puns(target: &mut dyn Target, listing: &Listing, avoid: &[u64]) -> Vec<Option<Jumps>> {
     let end = listing.instructions.last().map_or(listing.body.address, |last| last.next_ip());
     let mut following = [0; Pun::MOST_BORROWED];

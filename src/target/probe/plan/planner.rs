@@ -1,8 +1,8 @@
 //! Chooses the windows for a body's hooks.
 //!
-//! Each instruction with a requirement takes the cheapest window that works, merged with the windows that it overlaps. A
-//! window works if every direct branch into its interior gets a window too, from which it is linked to the moved copy.
-//! That search has a fixed budget for each requirement, which keeps planning linear.
+//! Each instruction with a requirement takes the cheapest window that works, merged with the windows that it overlaps.
+//! A window works if every direct branch into its interior gets a window too, from which it is linked to the moved
+//! copy. That search has a fixed budget for each requirement, which keeps planning linear.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -43,7 +43,8 @@ pub enum Jumps {
     Forbidden(&'static str),
 }
 
-/// Chooses windows that hold every instruction in `requirements`, in ascending order. No jump covers an address in `avoid`.
+/// Chooses windows that hold every instruction in `requirements`, in ascending order. No jump covers an address in
+/// `avoid`.
 pub fn windows(listing: &Listing, requirements: &Requirements, avoid: &[u64], jumps: Jumps) -> Vec<Window> {
     let avoided = avoid.iter().filter_map(|&address| listing.holding(address)).collect();
     let mut planner = Planner { listing, avoided, jumps, runs: BTreeMap::new(), undo_log: Vec::new(), attempts: 0 };
@@ -85,7 +86,8 @@ struct Planner<'a> {
     jumps: Jumps,
     /// The start and end of each run that gets a jump.
     runs: BTreeMap<usize, usize>,
-    /// Each changed start in `runs` with the end that it had before, if any, so that a failed attempt can be taken back.
+    /// Each changed start in `runs` with the end that it had before, if any, so that a failed attempt can be taken
+    /// back.
     undo_log: Vec<(usize, Option<usize>)>,
     /// The number of windows that may still be tried for the present requirement.
     attempts: usize,
@@ -96,7 +98,8 @@ impl Planner<'_> {
         self.runs.range(..=index).next_back().map(|(&start, &end)| start..end).filter(|run| run.contains(&index))
     }
 
-    /// Puts the instruction `index` under a jump, or fails and changes nothing. `depth` limits the chain of further windows.
+    /// Puts the instruction `index` under a jump, or fails and changes nothing. `depth` limits the chain of further
+    /// windows.
     fn cover(&mut self, index: usize, depth: usize) -> Result<(), Refusal> {
         if let Jumps::Forbidden(reason) = self.jumps {
             return Err(reason);
@@ -155,7 +158,8 @@ impl Planner<'_> {
         let end = self.listing.instructions.len();
         let runs = (0..=index).rev().map(move |start| start..end);
         let short = runs.take_while(|run| (self.listing.bytes(run.clone()).len() as u64) < JUMP_LENGTH);
-        // The prefixes and the opcode must all lie in the first instruction, because the start of any other has to trap.
+        // The prefixes and the opcode must all lie in the first instruction, because the start of any other has to
+        // trap.
         short.filter(
             |run| matches!(self.jumps, Jumps::Punned(pun) if pun.prefixes < self.listing.instructions[run.start].len()),
         )
@@ -228,7 +232,8 @@ impl Planner<'_> {
         let starts_block = !is_nop(index) && before.is_some_and(|before| listing.flow(before).is_dead_end());
         let is_reached = before.is_some_and(|before| (before + 1..=index).any(|it| !listing.sources(it).is_empty()));
         let hidden = match (starts_block, is_reached, listing.has_indirect_jump) {
-            // A case of a switch may run far more often than the hook, and would trap each time. A breakpoint costs less.
+            // A case of a switch may run far more often than the hook, and would trap each time. A breakpoint costs
+            // less.
             (true, false, true) => return Err("a jump table may lead into the bytes that a jump would cover"),
             (true, false, false) | (true, true, true) => HIDDEN_ENTRY_COST,
             _ => 0,

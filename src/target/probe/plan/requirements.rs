@@ -14,8 +14,8 @@ pub struct Requirement {
     pub steps: Vec<Step>,
     /// For a branch that must skip some of the hooks at its destination, the steps there that it still runs.
     pub looping: Option<Vec<Step>>,
-    /// For the jump of a [`Retry`](crate::target::probe::Retry), the address to go to instead: the one behind the hooks in
-    /// the trampoline of its destination.
+    /// For the jump of a [`Retry`](crate::target::probe::Retry), the address to go to instead: the one behind the hooks
+    /// in the trampoline of its destination.
     pub bypass: Option<u64>,
 }
 

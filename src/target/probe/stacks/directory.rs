@@ -16,8 +16,8 @@
 //! FIRST_SLOT   2^15 + 64 slots of the hash table: each a frame, a tombstone, or 0
 //! ```
 //!
-//! The lock of the shared stack is the slot for rsp in its frame. The slot holds the frame's own address while the stack
-//! is free, and otherwise the stack pointer of the thread that is on it.
+//! The lock of the shared stack is the slot for rsp in its frame. The slot holds the frame's own address while the
+//! stack is free, and otherwise the stack pointer of the thread that is on it.
 
 use crate::target::probe::frame;
 
@@ -30,8 +30,8 @@ pub const FIRST_HINT: usize = 8;
 pub const HINT_BITS: u32 = 13;
 pub const FIRST_SLOT: usize = FIRST_HINT + (1 << HINT_BITS);
 pub const SLOT_BITS: u32 = 15;
-/// The number of extra slots at the end of the table. A search does not wrap around, but runs on into these, the last of
-/// which stays empty.
+/// The number of extra slots at the end of the table. A search does not wrap around, but runs on into these, the last
+/// of which stays empty.
 const OVERFLOW_SLOTS: usize = 64;
 pub const DIRECTORY_WORDS: usize = FIRST_SLOT + (1 << SLOT_BITS) + OVERFLOW_SLOTS;
 pub const HASH_MULTIPLIER: u64 = 0x9E37_79B9_7F4A_7C15;

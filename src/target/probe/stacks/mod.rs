@@ -26,10 +26,12 @@ const FRAME_ROOM: u64 = (frame::FULL_SIZE as u64).next_multiple_of(64);
 /// The most stack that one generated function of a property may take. A chain of calls has at most two such functions,
 /// and the rest of a side stack is for the small functions that all properties share.
 pub const LARGEST_FUNCTION_FRAME: u64 = 28 << 10;
-/// The most stacks in one mapping. This keeps a mapping smaller than a huge page, which would make all of it take up memory.
+/// The most stacks in one mapping. This keeps a mapping smaller than a huge page, which would make all of it take up
+/// memory.
 const MOST_PER_MAPPING: u64 = 16;
 const FEWEST_PER_MAPPING: u64 = 8;
-/// The number of free stacks that are not given to threads when no more can be mapped, so that the tracer can borrow them.
+/// The number of free stacks that are not given to threads when no more can be mapped, so that the tracer can borrow
+/// them.
 const KEPT_FOR_TRACER: usize = 2;
 
 /// The tracer's account of the side stacks of one address space. In every method, `words` is the tracer's own view of
@@ -101,14 +103,14 @@ impl Stacks {
         Ok(())
     }
 
-    /// Tells the trampolines whether only one thread runs steps. This must be called with `false` before a second thread
-    /// runs, or the two would use one stack.
+    /// Tells the trampolines whether only one thread runs steps. This must be called with `false` before a second
+    /// thread runs, or the two would use one stack.
     pub fn set_single_threaded(&self, words: &[AtomicU64], is_single_threaded: bool) {
         words[SOLE].store(if is_single_threaded { self.sole } else { 0 }, Release);
     }
 
-    /// Gives the thread with the thread pointer `pointer` a stack of its own. If there is no room for one, the thread uses
-    /// the shared stack. No other thread may have the same pointer.
+    /// Gives the thread with the thread pointer `pointer` a stack of its own. If there is no room for one, the thread
+    /// uses the shared stack. No other thread may have the same pointer.
     pub fn list(&mut self, target: &mut dyn Target, words: &[AtomicU64], pointer: u64) -> Result<()> {
         if self.listed.contains_key(&pointer) {
             return Ok(());

@@ -1,7 +1,7 @@
 //! A thread that has stopped in a trampoline, as the tracer sees it.
 //!
-//! Signal handlers and debuggers must see only the program's own addresses and registers. So the tracer has to know what
-//! each address in a trampoline means, and how to take a thread from there to a place that the program knows.
+//! Signal handlers and debuggers must see only the program's own addresses and registers. So the tracer has to know
+//! what each address in a trampoline means, and how to take a thread from there to a place that the program knows.
 //!
 //! - `position` says what an address means.
 //! - `spill` describes the registers that a trampoline has pushed on the program's stack, and takes them back.

@@ -11,8 +11,8 @@ pub enum Position {
     /// Every register but rip is as the program would have it at the address `original`. Unless `hooks_done`, the hooks
     /// there have yet to run, so sending the thread to `original` is the same as letting it go on.
     At { original: u64, hooks_done: bool },
-    /// The thread is between two `At` positions, and has no frame. If the instruction here can fault on behalf of one of
-    /// the program's, `fault` has that one's address, and the number to add to rsp to undo the partial work.
+    /// The thread is between two `At` positions, and has no frame. If the instruction here can fault on behalf of one
+    /// of the program's, `fault` has that one's address, and the number to add to rsp to undo the partial work.
     Between { fault: Option<(u64, i64)> },
     /// The thread has pushed some registers on the program's stack.
     Spilled(Spill),
@@ -22,8 +22,8 @@ pub enum Position {
     /// r15 points to a frame, and the thread will heed a request to stop that is put in that frame. If the instruction
     /// here faults, the thread can go on at `on_fault`.
     Framed { on_fault: Option<u64> },
-    /// rsp points to a frame whose steps have run. [`ThreadState::leave_frame`](super::ThreadState::leave_frame) takes the
-    /// thread to `resume`.
+    /// rsp points to a frame whose steps have run. [`ThreadState::leave_frame`](super::ThreadState::leave_frame) takes
+    /// the thread to `resume`.
     Leaving { resume: u64 },
 }
 

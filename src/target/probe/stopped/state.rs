@@ -45,9 +45,9 @@ impl ThreadState {
         self.flags = self.flags & !(LOW_STATUS | OVERFLOW) | packed >> 8 & LOW_STATUS | overflow;
     }
 
-    /// Does what a trampoline does up to the address `framed`, but with a `frame` of the tracer's choice, and without using
-    /// the program's stack. Returns the first bytes of the frame, which the caller must write. They hold a request to stop,
-    /// so the thread stops when its steps have run.
+    /// Does what a trampoline does up to the address `framed`, but with a `frame` of the tracer's choice, and without
+    /// using the program's stack. Returns the first bytes of the frame, which the caller must write. They hold a
+    /// request to stop, so the thread stops when its steps have run.
     pub fn enter_frame(&mut self, framed: u64, frame: u64, thread_pointer: u64) -> Vec<u8> {
         let stop_request = 1 << (8 * (frame::STOP_REQUEST - frame::FLAGS));
         let words = self.general.into_iter().chain([self.packed_flags() | stop_request, thread_pointer]);
@@ -56,8 +56,8 @@ impl ThreadState {
         words.flat_map(u64::to_le_bytes).collect()
     }
 
-    /// Does the rest of a trampoline's restore, for a thread at [`Position::Leaving`](super::Position::Leaving). `read` reads
-    /// a word of the thread's memory.
+    /// Does the rest of a trampoline's restore, for a thread at [`Position::Leaving`](super::Position::Leaving). `read`
+    /// reads a word of the thread's memory.
     pub fn leave_frame(&mut self, resume: u64, read: impl Fn(u64) -> Result<u64>) -> Result<()> {
         let frame = self.stack_pointer();
         let read_slot = |offset: i32| read(frame.wrapping_add_signed(offset.into()));

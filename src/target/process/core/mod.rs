@@ -29,8 +29,8 @@ type ProgramHeader = ProgramHeader64<LittleEndian>;
 /// the number of bytes.
 pub type Reader<'a> = dyn Fn(u64, &mut [u8]) -> Result<usize> + 'a;
 
-/// Creates an empty temporary file of mode 0600 that can be renamed to `path`. This way nothing is ever written through a
-/// link or to a device.
+/// Creates an empty temporary file of mode 0600 that can be renamed to `path`. This way nothing is ever written through
+/// a link or to a device.
 pub fn draft(path: &Path) -> Result<NamedTempFile> {
     ensure!(path.symlink_metadata().ok().is_none_or(|old| old.is_file()), "it is there, and is not a plain file");
     let folder = std::path::absolute(path)?.parent().context("it names no file")?.to_owned();

@@ -71,8 +71,8 @@ impl Front {
 
     /// Stops the front process with the `signal` that stopped a launched target, so that the shell sees its job stop.
     pub fn stop(&self, signal: i32) {
-        // If the front process has yet to read the terminal's copy of the signal, a second copy would merge with that one,
-        // and be ignored with it. SIGSTOP cannot be ignored.
+        // If the front process has yet to read the terminal's copy of the signal, a second copy would merge with that
+        // one, and be ignored with it. SIGSTOP cannot be ignored.
         let would_merge = proc::status(self.pid()).is_ok_and(|front| front.shared_pending & signal_bit(signal) != 0);
         self.signal(if would_merge { libc::SIGSTOP } else { signal });
     }
@@ -100,8 +100,8 @@ impl Front {
         ToFront::Detached.send(&self.0.socket);
     }
 
-    /// Lets the front process exit with `status` while the tracer goes on. The tracer closes its copy of stderr, the last
-    /// of the streams that it shares with the shell.
+    /// Lets the front process exit with `status` while the tracer goes on. The tracer closes its copy of stderr, the
+    /// last of the streams that it shares with the shell.
     pub fn finish(&self, status: i32) {
         if let Ok(null) = File::options().write(true).open("/dev/null") {
             let _ = unistd::dup2_stderr(&null);

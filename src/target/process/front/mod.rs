@@ -110,8 +110,8 @@ fn run_front(tracer: Pid, socket: &UnixStream, handled: &SigSet, mut sentinel: S
     }
 }
 
-/// Prepares the new child to be the tracer. Returns a descriptor for those of the `relayed` signals that are sent to the
-/// tracer itself.
+/// Prepares the new child to be the tracer. Returns a descriptor for those of the `relayed` signals that are sent to
+/// the tracer itself.
 fn set_up_tracer(socket: &UnixStream, relayed: &SigSet) -> Result<SignalFd> {
     unistd::setpgid(Pid::this(), Pid::this())?;
     SigSet::from_iter([Signal::SIGCHLD, Signal::SIGPIPE, Signal::SIGXFSZ]).thread_block()?;

@@ -1,8 +1,8 @@
 //! Tells a signal that was sent to the front process alone from one that was sent to its whole process group.
 //!
-//! The tracer must pass the first kind on to a launched target, which has its own copy of the second kind. But the kernel
-//! reports both kinds alike. So an idle process, the *signal sentinel*, stands in the group. Nobody has reason to signal
-//! it by its id, so whatever it receives was sent to the group.
+//! The tracer must pass the first kind on to a launched target, which has its own copy of the second kind. But the
+//! kernel reports both kinds alike. So an idle process, the *signal sentinel*, stands in the group. Nobody has reason
+//! to signal it by its id, so whatever it receives was sent to the group.
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
@@ -22,8 +22,8 @@ pub struct Sentinel {
 }
 
 impl Sentinel {
-    /// Forks the sentinel, which ends when every process has dropped its copy of the handle. Call this while the process
-    /// has one thread.
+    /// Forks the sentinel, which ends when every process has dropped its copy of the handle. Call this while the
+    /// process has one thread.
     pub fn start() -> Result<Sentinel> {
         let (socket, its_end) = UnixStream::pair().context("cannot create a socket")?;
         // SAFETY: the process has one thread, so the child inherits no lock that is held.

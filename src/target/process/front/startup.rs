@@ -72,8 +72,9 @@ pub fn reclose_standard_descriptors() {
     }
 }
 
-/// Starts a program that works beside the tracer, such as the debugger, in a new process group. The program gets `SIGTERM`
-/// if the tracer dies. It may write to the terminal from the background, since no shell would notice if it were stopped.
+/// Starts a program that works beside the tracer, such as the debugger, in a new process group. The program gets
+/// `SIGTERM` if the tracer dies. It may write to the terminal from the background, since no shell would notice if it
+/// were stopped.
 pub fn spawn_companion(command: &mut Command) -> std::io::Result<Child> {
     let prepare = || {
         restore_startup_state();

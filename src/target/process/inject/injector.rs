@@ -47,8 +47,8 @@ pub struct Injector<'a> {
     pub locks_new_mappings: bool,
 }
 
-/// The word in which a thread names the restartable sequence that it is in. The kernel clears the word when it finds the
-/// pc outside the sequence, as it does during an injected call.
+/// The word in which a thread names the restartable sequence that it is in. The kernel clears the word when it finds
+/// the pc outside the sequence, as it does during an injected call.
 #[derive(Clone, Copy)]
 struct SavedRseq {
     address: u64,
@@ -57,10 +57,10 @@ struct SavedRseq {
 
 /// Lends `work` the stopped thread `tid`, and then puts everything back, even if `work` failed or panicked.
 ///
-/// A thread that was stopped for a signal is stopped for that signal afterwards. Any other stop becomes an interrupt stop.
-/// From an exec, fork or clone event, the thread first finishes that call. A vfork event, an exit event and the entry to
-/// a system call that is not being skipped are refused. If the thread dies, [`is_gone`](crate::target::process::is_gone)
-/// holds for the error, and the event loop hears of the thread's end.
+/// A thread that was stopped for a signal is stopped for that signal afterwards. Any other stop becomes an interrupt
+/// stop. From an exec, fork or clone event, the thread first finishes that call. A vfork event, an exit event and the
+/// entry to a system call that is not being skipped are refused. If the thread dies,
+/// [`is_gone`](crate::target::process::is_gone) holds for the error, and the event loop hears of the thread's end.
 pub fn inject<T>(
     tid: Pid,
     memory: &Memory,
@@ -140,7 +140,8 @@ impl<'a> Injector<'a> {
         self.tid
     }
 
-    /// The thread's own registers, changed so that it runs from `rip`, outside any system call and without single-stepping.
+    /// The thread's own registers, changed so that it runs from `rip`, outside any system call and without
+    /// single-stepping.
     pub(super) fn registers_at(&self, rip: u64) -> Registers {
         Registers {
             rip,
@@ -174,8 +175,8 @@ impl<'a> Injector<'a> {
         self.run_until(resume, signal, |status| status == Status::Syscall)
     }
 
-    /// Resumes the thread with `signal`, and again after each stop, until `is_goal` holds for a stop. Signals that arrive
-    /// meanwhile go back to the thread's queue. Fails if the thread faults.
+    /// Resumes the thread with `signal`, and again after each stop, until `is_goal` holds for a stop. Signals that
+    /// arrive meanwhile go back to the thread's queue. Fails if the thread faults.
     pub(super) fn run_until(
         &mut self,
         resume: Resume,
@@ -263,9 +264,9 @@ impl<'a> Injector<'a> {
         Ok(thread::set_signal_info(self.tid, &self.stop)?)
     }
 
-    /// Restores a thread that was in a call such as `ppoll`. Only the call itself can set up its temporary and its saved
-    /// signal mask, so the thread enters the call again, with an interrupt pending. If the thread was found at a signal
-    /// stop, that signal has gone back to its queue, and is reported a second time.
+    /// Restores a thread that was in a call such as `ppoll`. Only the call itself can set up its temporary and its
+    /// saved signal mask, so the thread enters the call again, with an interrupt pending. If the thread was found at a
+    /// signal stop, that signal has gone back to its queue, and is reported a second time.
     fn repeat_interrupted_call(&mut self) -> Result<()> {
         self.start(&rewound_to_syscall(&self.registers), thread::syscall)?;
         thread::set_signal_mask(self.tid, self.mask)?;

@@ -40,8 +40,8 @@ impl Injector<'_> {
         self.syscall(libc::SYS_mmap, &arguments)
     }
 
-    /// Does what `map` does, in a process that locks its new mappings. A locked mapping would count against the program's
-    /// limit. A mapping that grows keeps its flags, so this maps one page, unlocks it, and lets it grow.
+    /// Does what `map` does, in a process that locks its new mappings. A locked mapping would count against the
+    /// program's limit. A mapping that grows keeps its flags, so this maps one page, unlocks it, and lets it grow.
     fn map_unlocked(&mut self, place: Place, length: u64, protection: ProtFlags, flags: i32, fd: u64) -> Result<u64> {
         if let Place::Over(address) = place {
             self.munmap(address, length)?;

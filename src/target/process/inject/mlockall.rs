@@ -1,7 +1,7 @@
 //! `mlockall` for a process in which some mappings are the tracer's.
 //!
-//! The kernel compares the size of the whole address space with `RLIMIT_MEMLOCK`, which is 8 MiB by default. The tracer's
-//! mappings alone are larger, though hardly any of their pages are touched.
+//! The kernel compares the size of the whole address space with `RLIMIT_MEMLOCK`, which is 8 MiB by default. The
+//! tracer's mappings alone are larger, though hardly any of their pages are touched.
 
 use std::ops::Range;
 
@@ -31,7 +31,8 @@ pub fn lock_all_but(target: &mut Injector, flags: i32, ours: &[Range<u64>]) -> R
     Ok(true)
 }
 
-/// The parts of `mapping` outside `ranges`. The kernel may have merged a mapping of the tracer's with one of the program's.
+/// The parts of `mapping` outside `ranges`. The kernel may have merged a mapping of the tracer's with one of the
+/// program's.
 fn without(mapping: Range<u64>, ranges: &[Range<u64>]) -> Vec<Range<u64>> {
     let mut parts = vec![mapping];
     for range in ranges {

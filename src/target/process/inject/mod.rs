@@ -1,4 +1,4 @@
-//! Making a stopped thread run system calls and functions for us, and leaving no trace of it.
+//! Making a stopped thread run system calls and functions for the tracer, and leaving no trace of it.
 //!
 //! The thread is pointed at a `syscall` instruction that the program already has, and run from one syscall stop to the
 //! next. No code is written and no signal is forced, which would reset the handler of a blocked one.

@@ -1,8 +1,8 @@
 //! A thread's seccomp filters, which may kill it for an injected system call.
 //!
-//! Only a privileged tracer can read or suspend a filter. But a process keeps the filters that it inherits, and can only
-//! add to them. So two processes that have equally many filters from the same ancestor have the same ones, and the tracer
-//! can try out its own in place of the target's.
+//! Only a privileged tracer can read or suspend a filter. But a process keeps the filters that it inherits, and can
+//! only add to them. So two processes that have equally many filters from the same ancestor have the same ones, and the
+//! tracer can try out its own in place of the target's.
 
 use std::sync::LazyLock;
 
@@ -34,8 +34,8 @@ pub(super) fn reinstate(tid: Pid) -> nix::Result<()> {
     ptrace::setoptions(tid, attach::OPTIONS)
 }
 
-/// Whether [`Seccomp::Suspend`] is permitted on the stopped thread `tid`. The tracer must be privileged, and be under no
-/// filter itself.
+/// Whether [`Seccomp::Suspend`] is permitted on the stopped thread `tid`. The tracer must be privileged, and be under
+/// no filter itself.
 pub fn can_suspend_seccomp(tid: Pid) -> bool {
     suspend(tid).and_then(|()| reinstate(tid)).is_ok()
 }
@@ -63,13 +63,14 @@ pub fn is_unconfined(tid: Pid, lineage: Lineage) -> Result<bool> {
 fn has_our_source(pid: Pid, filters: SeccompState) -> bool {
     let (Some(its), Some(ours)) = (source_of(pid, filters), source_of(Pid::this(), filters)) else { return false };
     let namespaces = |pid| ["ns/pid", "ns/mnt"].map(|name| proc::path(pid, name).read_link().ok());
-    // A container's runtime gives the same filter to each process that it starts in the container. The runtime itself is
-    // outside the pid namespace, so such a process seems to have the parent 0.
+    // A container's runtime gives the same filter to each process that it starts in the container. The runtime itself
+    // is outside the pid namespace, so such a process seems to have the parent 0.
     let is_from_runtime = |source: &FilterSource| source.parent.as_raw() == 0;
     its.pid == ours.pid || is_from_runtime(&its) && is_from_runtime(&ours) && namespaces(pid) == namespaces(Pid::this())
 }
 
-/// The process from which another has inherited its filters: the oldest ancestor that has as many, or the process itself.
+/// The process from which another has inherited its filters: the oldest ancestor that has as many, or the process
+/// itself.
 struct FilterSource {
     pid: Pid,
     parent: Pid,

@@ -19,8 +19,9 @@ use crate::target::process::{Errno, PAGE_SIZE, ProtFlags, proc};
 /// | futex word | the rest of the mutex | free for the user of this type ...
 /// ```
 ///
-/// The first 64 bytes hold a robust mutex that the tracer keeps locked, and must not be written. When the tracer dies or
-/// drops this value, the futex word gains the bit `FUTEX_OWNER_DIED`. The kernel does that for 2,048 mutexes at most.
+/// The first 64 bytes hold a robust mutex that the tracer keeps locked, and must not be written. When the tracer dies
+/// or drops this value, the futex word gains the bit `FUTEX_OWNER_DIED`. The kernel does that for 2,048 mutexes at
+/// most.
 pub struct SharedMemory {
     local: MmapRaw,
     address: u64,

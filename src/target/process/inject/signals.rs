@@ -35,8 +35,8 @@ impl Injector<'_> {
         self.leave_signal_stop(info.signal())
     }
 
-    /// Brings the thread to the stop for `signal`. Either the signal is pending and `sent` is 0, or `sent` is that signal,
-    /// which is then sent now.
+    /// Brings the thread to the stop for `signal`. Either the signal is pending and `sent` is 0, or `sent` is that
+    /// signal, which is then sent now.
     fn receive(&mut self, signal: i32, sent: i32) -> Result<()> {
         self.start(&self.registers_at(self.instruction), thread::skip_syscall)?;
         thread::set_registers(self.tid, &self.registers_at(self.instruction))?;

@@ -123,8 +123,8 @@ impl Injector<'_> {
         Ok(NewTask { tid, own_id })
     }
 
-    /// Lends `work` a new thread that has a copy of the process's descriptors. That thread can close a descriptor to make
-    /// room for another, and the program does not notice.
+    /// Lends `work` a new thread that has a copy of the process's descriptors. That thread can close a descriptor to
+    /// make room for another, and the program does not notice.
     pub(crate) fn with_own_descriptors<T>(&mut self, work: impl FnOnce(&mut Injector) -> Result<T>) -> Result<T> {
         let helper = self.spawn(libc::SYS_clone, &[HELPER_THREAD as u64, 0, 0, 0, 0])?.tid;
         let result = inject(helper, self.memory, Seccomp::Obey, |target| {

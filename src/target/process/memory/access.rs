@@ -51,8 +51,9 @@ impl Memory {
         Files::open(tid).map(RefCell::new).map(Memory)
     }
 
-    /// The thread through which the address space was opened. Once that thread has ended, the mappings cannot be listed,
-    /// and under `proc_mem.force_override=ptrace` code cannot be written. [`Memory::reopen`] changes the thread.
+    /// The thread through which the address space was opened. Once that thread has ended, the mappings cannot be
+    /// listed, and under `proc_mem.force_override=ptrace` code cannot be written. [`Memory::reopen`] changes the
+    /// thread.
     pub fn thread(&self) -> Pid {
         self.0.borrow().tid
     }
@@ -71,7 +72,8 @@ impl Memory {
         self.0.borrow().mappings()
     }
 
-    /// Fills `buffer` up to the first page that is not mapped, and returns the number of bytes. Fails if there are none.
+    /// Fills `buffer` up to the first page that is not mapped, and returns the number of bytes. Fails if there are
+    /// none.
     pub fn read_some(&self, address: u64, buffer: &mut [u8]) -> nix::Result<usize> {
         transferred(buffer.len(), self.0.borrow().contents.read_at(buffer, address))
     }

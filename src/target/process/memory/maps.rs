@@ -40,7 +40,8 @@ pub(super) fn parse_all(text: &[u8]) -> nix::Result<Vec<Mapping>> {
     if mappings.is_empty() { Err(Errno::ESRCH) } else { Ok(mappings) }
 }
 
-/// Opens the program's file, even if it was deleted or is in another mount namespace. Also returns the path that it had.
+/// Opens the program's file, even if it was deleted or is in another mount namespace. Also returns the path that it
+/// had.
 pub fn open_executable(tid: Pid) -> Result<(File, PathBuf)> {
     let link = proc::path(tid, "exe");
     let open = || {
@@ -135,7 +136,8 @@ impl Mapping {
     }
 }
 
-/// The device and inode that `/proc/self/maps` shows for `file`. On overlayfs and btrfs, `stat` gives different numbers.
+/// The device and inode that `/proc/self/maps` shows for `file`. On overlayfs and btrfs, `stat` gives different
+/// numbers.
 fn identity_when_mapped(file: &File) -> Option<((u32, u32), u64)> {
     let mapped = memmap2::MmapOptions::new().len(1).map_raw_read_only(file).ok()?;
     let own = maps(Pid::this()).ok()?.into_iter().find(|mapping| mapping.contains(mapped.as_ptr() as u64))?;

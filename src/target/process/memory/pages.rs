@@ -33,8 +33,8 @@ impl SmapsEntry {
     }
 }
 
-/// The mappings with their details, in the order of their addresses. The kernel walks the page tables for this, so it is
-/// slower than [`maps`](super::maps()).
+/// The mappings with their details, in the order of their addresses. The kernel walks the page tables for this, so it
+/// is slower than [`maps`](super::maps()).
 pub fn smaps(tid: Pid) -> Result<Vec<SmapsEntry>> {
     let mut entries = Vec::new();
     for line in proc::read(tid, "smaps")?.split(|&byte| byte == b'\n') {

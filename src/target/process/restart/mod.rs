@@ -1,8 +1,9 @@
 //! Hides the tracer's stops from a thread's system calls.
 //!
 //! An interrupt wakes a sleeping thread as a signal does, and so does a signal that a traced thread ignores. The kernel
-//! restarts most calls by itself. The rest fail with `EINTR`, or return having moved only part of their data. The tracer
-//! *follows* such a call: it has the thread make further *attempts* until the call has the result that it would have had.
+//! restarts most calls by itself. The rest fail with `EINTR`, or return having moved only part of their data. The
+//! tracer *follows* such a call: it has the thread make further *attempts* until the call has the result that it would
+//! have had.
 //!
 //! - `timeout` works out what is left of a wait.
 //! - `transfer` works out what is left of a read or write.
@@ -27,12 +28,12 @@ use super::{Memory, NO_SYSCALL, Pid, Registers, Status};
 const SYS_IO_GETEVENTS: i64 = 208;
 /// The result `-ERESTARTSYS`, with which a transfer that has moved nothing is interrupted.
 const RESTART: u64 = -512i64 as u64;
-/// The result `-ERESTART_RESTARTBLOCK`: the kernel has noted what is left of a timed wait, and will go on with it through
-/// the system call `restart_syscall`.
+/// The result `-ERESTART_RESTARTBLOCK`: the kernel has noted what is left of a timed wait, and will go on with it
+/// through the system call `restart_syscall`.
 const RESUME: u64 = -516i64 as u64;
 
-/// If the stopped thread's system call has just failed with `EINTR`, makes the call start again, with its whole timeout,
-/// unless a signal handler runs first. Returns whether it did so.
+/// If the stopped thread's system call has just failed with `EINTR`, makes the call start again, with its whole
+/// timeout, unless a signal handler runs first. Returns whether it did so.
 fn restart_interrupted_call(tid: Pid) -> nix::Result<bool> {
     let registers = thread::registers(tid)?;
     let restarts = registers.rax == INTERRUPTED && can_restart(tid, &registers);
@@ -59,16 +60,17 @@ fn can_restart(tid: Pid, call: &Registers) -> bool {
 /// Sees one thread's interrupted system call through to the result that it would have had without the tracer.
 ///
 /// At every stop, call [`stopped`](Self::stopped) first. If the tracer caused the stop, call [`mend`](Self::mend) next.
-/// Then continue the thread with [`resume`](Self::resume). While no call is followed, `stopped` and `resume` make no extra
-/// request at a trap. An attempt ends in a [`Status::Syscall`], which also takes the place of an interrupt stop. Between
-/// `stopped` and `resume` the thread has the program's registers, so it can be stepped, injected into or detached.
+/// Then continue the thread with [`resume`](Self::resume). While no call is followed, `stopped` and `resume` make no
+/// extra request at a trap. An attempt ends in a [`Status::Syscall`], which also takes the place of an interrupt stop.
+/// Between `stopped` and `resume` the thread has the program's registers, so it can be stepped, injected into or
+/// detached.
 #[derive(Default)]
 pub struct Undisturbed {
     call: Option<Box<FollowedCall>>,
     /// The number of the last call that the kernel went on with through `restart_syscall`, which hides that number.
     resumed: Option<u64>,
-    /// Whether the followed call has come to its own end at this stop. Its count may then be short because of an error or
-    /// the end of a file, and must not be taken for a new interruption.
+    /// Whether the followed call has come to its own end at this stop. Its count may then be short because of an error
+    /// or the end of a file, and must not be taken for a new interruption.
     has_finished: bool,
 }
 
@@ -127,8 +129,8 @@ impl Undisturbed {
         Ok(())
     }
 
-    /// Repairs the system call that this stop has interrupted, if any. Call this at a stop that the program would not have
-    /// had by itself: an interrupt, or a signal that it ignores or that the tracer suppresses.
+    /// Repairs the system call that this stop has interrupted, if any. Call this at a stop that the program would not
+    /// have had by itself: an interrupt, or a signal that it ignores or that the tracer suppresses.
     pub fn mend(&mut self, tid: Pid, memory: &Memory) -> nix::Result<()> {
         if self.has_finished {
             return Ok(());
@@ -152,8 +154,8 @@ impl Undisturbed {
         self.call.as_ref().is_some_and(|call| matches!(call.remainder, Remainder::Transfer(_)))
     }
 
-    /// Registers with which the stopped thread can go on at any later time, as after a checkpoint is restored. A timed wait
-    /// then starts afresh.
+    /// Registers with which the stopped thread can go on at any later time, as after a checkpoint is restored. A timed
+    /// wait then starts afresh.
     pub fn repeatable_registers(&self, tid: Pid) -> anyhow::Result<Registers> {
         anyhow::ensure!(!self.is_mid_transfer(), "thread {tid} is halfway through a transfer");
         let mut registers = thread::registers(tid)?;

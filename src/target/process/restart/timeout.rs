@@ -71,8 +71,8 @@ impl TimedWait {
         call
     }
 
-    /// The error with which an interrupted call on a socket must fail, if its deadline has passed. Other calls are given
-    /// the time that is left, and so time out by themselves.
+    /// The error with which an interrupted call on a socket must fail, if its deadline has passed. Other calls are
+    /// given the time that is left, and so time out by themselves.
     pub fn expiry_error(&self) -> Option<i32> {
         match self.timeout {
             Timeout::Socket { error } if self.deadline <= Instant::now() => Some(error),

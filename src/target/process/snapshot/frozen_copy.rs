@@ -1,7 +1,8 @@
 //! A forked copy of a process, which the process cannot notice and which cannot outlive the tracer.
 //!
-//! The program's `wait` would find a child. So the copy is forked by an intermediate process, which shares the program's
-//! memory, has no exit signal, and is collected before the program runs again. That leaves the copy an orphan.
+//! The program's `wait` would find a child. So the copy is forked by an intermediate process, which shares the
+//! program's memory, has no exit signal, and is collected before the program runs again. That leaves the copy an
+//! orphan.
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::prctl::set_child_subreaper;
@@ -11,13 +12,15 @@ use super::work;
 use crate::target::process::tracing::wait::reap;
 use crate::target::process::{Errno, Memory, Pid, proc, thread};
 
-/// The forked copy that holds a snapshot's memory. It never runs the program's code, and is killed when this is dropped.
+/// The forked copy that holds a snapshot's memory. It never runs the program's code, and is killed when this is
+/// dropped.
 pub struct FrozenCopy {
     pub pid: Pid,
     pub memory: Memory,
 }
 
-/// The ptrace options with which a task dies with the tracer, and makes no stop on its way out. Its child inherits them.
+/// The ptrace options with which a task dies with the tracer, and makes no stop on its way out. Its child inherits
+/// them.
 const TIED: Options =
     Options::PTRACE_O_EXITKILL.union(Options::PTRACE_O_TRACECLONE).union(Options::PTRACE_O_TRACESYSGOOD);
 
@@ -35,7 +38,8 @@ impl FrozenCopy {
             let flags = libc::CLONE_VM | libc::CLONE_FILES;
             let intermediate = target.spawn(libc::SYS_clone, &[flags as u64, 0, 0, 0, 0])?;
             let copy = FrozenCopy::fork_from(intermediate.tid, memory);
-            // If the program descends from the tracer, the tracer takes the orphan, since not every `init` collects those.
+            // If the program descends from the tracer, the tracer takes the orphan, since not every `init` collects
+            // those.
             let _ = set_child_subreaper(true);
             destroy(intermediate.tid);
             let _ = set_child_subreaper(false);

@@ -54,8 +54,8 @@ pub fn require_restorable(saved: &[SmapsEntry], tid: Pid) -> Result<()> {
     Ok(())
 }
 
-/// Unmaps what is new, maps what is missing, and puts back the protections and the end of the heap. The files that it maps
-/// again stay open, until the descriptors are restored.
+/// Unmaps what is new, maps what is missing, and puts back the protections and the end of the heap. The files that it
+/// maps again stay open, until the descriptors are restored.
 pub fn restore(target: &mut Injector, saved: &[SmapsEntry], program_break: u64) -> Result<()> {
     let saved = mappings(saved);
     let present = maps(target.tid())?;

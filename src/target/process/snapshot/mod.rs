@@ -83,8 +83,8 @@ fn require_copyable(region: &SmapsEntry) -> Result<()> {
 }
 
 impl Snapshot {
-    /// Saves a process. `threads` are all its threads, each with the registers that a restore is to give it. They must be
-    /// stopped, and under no seccomp filter of the program's own. The shared mappings that start at the addresses in
+    /// Saves a process. `threads` are all its threads, each with the registers that a restore is to give it. They must
+    /// be stopped, and under no seccomp filter of the program's own. The shared mappings that start at the addresses in
     /// `exempt` are the caller's to save.
     pub fn take(threads: &[(Pid, Registers)], memory: &Memory, exempt: &[u64]) -> Result<Snapshot> {
         let &(worker, _) = threads.first().context("the program has no thread left")?;

@@ -63,8 +63,8 @@ impl Snapshot {
         Ok(Restoration { snapshot: self, memory, worker: kept.first().copied().unwrap_or(tids[0]), tids, surplus })
     }
 
-    /// Whether the saved memory may hold the id of `thread`, as a lock that the thread owns does. The C library's own record
-    /// of the id does not count, because a restore corrects that one.
+    /// Whether the saved memory may hold the id of `thread`, as a lock that the thread owns does. The C library's own
+    /// record of the id does not count, because a restore corrects that one.
     fn mentions(&self, thread: &SavedThread, ignored: &[Range<u64>]) -> Result<bool> {
         /// The bits of a futex word that hold its owner's id. The bits above them are flags.
         const ID_BITS: u32 = 0x3fff_ffff;
@@ -96,8 +96,8 @@ impl Snapshot {
 }
 
 impl Restoration<'_> {
-    /// Restores the process. Afterwards the surplus threads have ended, and every other thread is in an interrupt stop, or
-    /// in the signal stop that it was in.
+    /// Restores the process. Afterwards the surplus threads have ended, and every other thread is in an interrupt stop,
+    /// or in the signal stop that it was in.
     pub fn carry_out(&self) -> Result<()> {
         let Restoration { snapshot, memory, worker, .. } = *self;
         let threads = || snapshot.threads.iter().zip(self.tids.iter().copied());
@@ -110,7 +110,8 @@ impl Restoration<'_> {
         }
         work(worker, memory, |target| layout::restore(target, &snapshot.regions, snapshot.program_break))?;
         self.restore_contents()?;
-        // Injected calls put their arguments on the thread's stack, and the stack that it was on may have been unmapped.
+        // Injected calls put their arguments on the thread's stack, and the stack that it was on may have been
+        // unmapped.
         for (thread, tid) in threads() {
             thread::set_registers(tid, &thread.idle_registers())?;
         }

@@ -68,8 +68,8 @@ impl SavedThread {
         Registers { orig_rax: NO_SYSCALL, ..self.registers }
     }
 
-    /// Has `worker` make a stopped thread to stand for this one, which has ended. Only a privileged program can choose the
-    /// new thread's id. Otherwise `may_rename` is asked whether another id will do.
+    /// Has `worker` make a stopped thread to stand for this one, which has ended. Only a privileged program can choose
+    /// the new thread's id. Otherwise `may_rename` is asked whether another id will do.
     pub fn revive(&self, worker: Pid, memory: &Memory, may_rename: impl FnOnce() -> Result<bool>) -> Result<Pid> {
         let tid = self.tid;
         ensure!(self.id_address != UNKNOWN, "thread {tid} has ended since, and this kernel cannot bring it back");
@@ -92,8 +92,9 @@ impl SavedThread {
         })
     }
 
-    /// Readies the thread `tid` for the restore of the memory. It leaves its system call, and gives up a registration for
-    /// restartable sequences that is newer than the snapshot, as the kernel would write to memory that is about to go.
+    /// Readies the thread `tid` for the restore of the memory. It leaves its system call, and gives up a registration
+    /// for restartable sequences that is newer than the snapshot, as the kernel would write to memory that is about to
+    /// go.
     pub fn clear(&self, tid: Pid, memory: &Memory) -> Result<()> {
         abandon_syscall(tid)?;
         match thread::rseq(tid).filter(|&present| Some(present) != self.rseq) {

@@ -22,8 +22,8 @@ pub fn seize(tid: Pid) -> nix::Result<()> {
 /// Sorts `tids` so that the threads to which signals are addressed come first: leaders, and threads that have children.
 ///
 /// The kernel queues a signal that the target ignores only if the addressed thread is traced, but it may then wake any
-/// thread to take the signal. If the woken thread is not traced, its system call fails with `EINTR`, and the tracer never
-/// hears of that. So the addressed threads are the first to be detached, and the last to be seized.
+/// thread to take the signal. If the woken thread is not traced, its system call fails with `EINTR`, and the tracer
+/// never hears of that. So the addressed threads are the first to be detached, and the last to be seized.
 pub fn in_order_of_detaching(mut tids: Vec<Pid>) -> Vec<Pid> {
     // Signal 0 is never sent. The call only asks whether the thread belongs to the process that has the same id.
     let is_leader = |tid| thread::tgkill(tid, tid, 0).is_ok();

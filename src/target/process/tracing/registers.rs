@@ -87,7 +87,8 @@ impl ExtendedState {
     }
 }
 
-/// Makes a `PTRACE_GETREGSET` or `PTRACE_SETREGSET` request on `bytes`, and returns the part of them that the kernel used.
+/// Makes a `PTRACE_GETREGSET` or `PTRACE_SETREGSET` request on `bytes`, and returns the part of them that the kernel
+/// used.
 fn transfer_set(request: libc::c_uint, tid: Pid, note: usize, mut bytes: Vec<u8>) -> nix::Result<Vec<u8>> {
     let mut buffer = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
     // SAFETY: the kernel stays within `buffer`, which describes `bytes`.

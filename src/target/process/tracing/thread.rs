@@ -13,7 +13,7 @@ pub type Resume = fn(Pid, i32) -> nix::Result<()>;
 /// Makes a ptrace request whose only argument is a signal. nix's wrappers cannot pass real-time signals.
 fn restart(request: libc::c_uint, tid: Pid, signal: i32) -> nix::Result<()> {
     before_request();
-    // SAFETY: the requests of this function's callers touch none of our memory.
+    // SAFETY: the requests of this function's callers touch none of the tracer's memory.
     Errno::result(unsafe { libc::ptrace(request, tid.as_raw(), 0usize, signal as usize) }).map(drop)
 }
 
@@ -105,7 +105,8 @@ pub(crate) fn rseq(tid: Pid) -> Option<Rseq> {
     (address != 0).then_some(Rseq { address, length, signature: signature_and_length >> 32 })
 }
 
-/// The address of the word in which a thread names the restartable sequence that it is in, if it has registered for those.
+/// The address of the word in which a thread names the restartable sequence that it is in, if it has registered for
+/// those.
 pub(crate) fn rseq_pointer(tid: Pid) -> Option<u64> {
     rseq(tid).map(|rseq| rseq.address + 8)
 }

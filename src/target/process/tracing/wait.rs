@@ -55,7 +55,8 @@ impl Status {
 
     /// Decodes a stop, whose `code` is `event << 8 | signal`. Fails if the thread has been killed out of that stop.
     fn of_stop(tid: Pid, code: i32) -> nix::Result<Status> {
-        let (signal, event) = (code & 0xff, code >> 8);
+        let signal = code & 0xff;
+        let event = code >> 8;
         let message = || ptrace::getevent(tid).map(|message| message as i32);
         let task = || {
             let task = message()?;
@@ -197,8 +198,8 @@ fn wait_until(tid: Pid, look: impl Fn() -> nix::Result<Option<Status>>) -> nix::
             }
             check_at = Instant::now() + ZOMBIE_CHECK;
         }
-        // SAFETY: both pointers outlive the call. The event loop looks for statuses before it sleeps, so it does not miss
-        // the signal that is taken here.
+        // SAFETY: both pointers outlive the call. The event loop looks for statuses before it sleeps, so it does not
+        // miss the signal that is taken here.
         unsafe {
             libc::sigtimedwait(child_signal.as_ref(), std::ptr::null_mut(), TimeSpec::from(ZOMBIE_CHECK).as_ref())
         };

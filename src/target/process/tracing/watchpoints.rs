@@ -1,7 +1,7 @@
 //! Hardware watchpoints: the debug registers of a stopped thread.
 //!
-//! DR0 to DR3 each hold an address, and are called *slots* here. DR6 says which slots have fired. DR7 enables each slot,
-//! and says what it watches:
+//! DR0 to DR3 each hold an address, and are called *slots* here. DR6 says which slots have fired. DR7 enables each
+//! slot, and says what it watches:
 //!
 //! ```text
 //!  31   28 27   24 23   20 19   18 17  16       6   4   2   0

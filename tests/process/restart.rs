@@ -1,4 +1,4 @@
-//! System calls that our stops must not change.
+//! System calls whose results the tracer's stops must not change.
 
 use std::io::Read;
 
@@ -7,7 +7,8 @@ use propmon::internals::target::process::*;
 
 use crate::support::*;
 
-/// Stops a thread once it sleeps, unless it stops by itself, and resumes it. Returns its status once it is about to exit.
+/// Interrupts the thread `pid` once it sleeps, unless it stops by itself, and resumes it. If the thread is about to
+/// exit instead, returns its exit status.
 fn disturb(pid: Pid, memory: &Memory, calls: &mut Undisturbed) -> Result<Option<i32>> {
     let state = || proc::status(pid).unwrap().state;
     until(|| matches!(state(), 'S' | 't'));
@@ -75,7 +76,8 @@ fn a_write_that_was_cut_short_is_finished() {
             nix::unistd::dup2_stdout(output)?;
             let (pid, memory) = start(mode, front)?;
             release_stdio()?;
-            let (mut calls, mut received) = (Undisturbed::default(), Vec::new());
+            let mut calls = Undisturbed::default();
+            let mut received = Vec::new();
             let mut piece = vec![0; 30_000];
             while received.len() < 1 << 19 {
                 let length = reader.read(&mut piece)?;
