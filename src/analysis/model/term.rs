@@ -1,89 +1,68 @@
-//! A model's expressions in Promela, which computes in 32 bits and does not notice what is undefined. Each term
-//! therefore carries bounds on its value, and the condition under which it has one.
+//! Translates a model's expressions to Promela.
+//!
+//! Promela computes in 32 bits, and does not notice an undefined value. Each translated term therefore carries bounds
+//! on its value, and the conditions under which it is defined.
 
 use super::names::Within;
 use super::{Range, System};
 use crate::base::diagnostic::Diagnostic;
+use crate::base::interval::Interval;
 use crate::check::bind::model::ModelPlace;
 use crate::lang::ir::{BinaryOp, Expr, ExprKind, LocalType, Quantified, Quantifier, Side, Step, UnaryOp};
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
-/// The combinations of values for which one quantifier is written out.
+/// The most combinations of values for which one quantifier is written out.
 const MAX_UNROLLED: i128 = 4096;
 
+/// A Promela expression.
 #[derive(Clone)]
 pub struct Term {
     pub text: String,
-    low: i128,
-    high: i128,
-    /// It has a value if all of these hold, each of which relies on those before it.
+    bounds: Interval,
+    /// The term is defined if all these Promela expressions hold. Each may be evaluated only if those before it hold.
     pub conditions: Vec<String>,
 }
 
 impl Term {
     pub fn new(text: String, range: &Range) -> Self {
-        Self { text, low: (*range.start()).into(), high: (*range.end()).into(), conditions: Vec::new() }
+        let bounds = Interval::new((*range.start()).into(), (*range.end()).into());
+        Self { text, bounds, conditions: Vec::new() }
     }
 
     pub fn number(value: impl Into<i128>) -> Self {
         let value = value.into();
         let text = if value < 0 { format!("({value})") } else { value.to_string() };
-        Self { text, low: value, high: value, conditions: Vec::new() }
+        Self { text, bounds: Interval::point(value), conditions: Vec::new() }
     }
 
-    /// The same, with a value only inside the range.
+    /// Adds the conditions that the value lies in `range`, unless the bounds already show that.
     pub fn within(mut self, range: &Range) -> Self {
-        let (low, high) = (Self::number(*range.start()), Self::number(*range.end()));
-        self.conditions.extend((self.low < low.low).then(|| format!("{} >= {}", self.text, low.text)));
-        self.conditions.extend((self.high > high.high).then(|| format!("{} <= {}", self.text, high.text)));
+        if self.bounds.low < (*range.start()).into() {
+            self.conditions.push(format!("{} >= {}", self.text, Self::number(*range.start()).text));
+        }
+        if self.bounds.high > (*range.end()).into() {
+            self.conditions.push(format!("{} <= {}", self.text, Self::number(*range.end()).text));
+        }
         self
-    }
-
-    fn magnitude(&self) -> i128 {
-        self.low.abs().max(self.high.abs())
     }
 
     fn size(&self) -> usize {
         self.text.len() + self.conditions.iter().map(String::len).sum::<usize>()
     }
 
-    /// Its conditions, for where it is evaluated only if `skipped` does not hold.
+    /// The term's conditions as one expression, for a place where the term is not evaluated if `skipped` holds.
     fn conditions_unless(&self, skipped: &str) -> Option<String> {
         (!self.conditions.is_empty()).then(|| format!("({skipped} || {})", self.conditions.join(" && ")))
     }
 
+    /// The term as 0 or 1.
     fn truth(self) -> Self {
         Self::combine(BinaryOp::NotEqual, self, Self::number(0))
     }
 
     fn combine(operator: BinaryOp, left: Self, right: Self) -> Self {
         use BinaryOp::*;
-        let (magnitude, is_natural) = (left.magnitude(), left.low >= 0 && right.low >= 0);
-        let up_to = |most: i128| (if is_natural { 0 } else { -most - 1 }, most);
-        let bits = || up_to((magnitude.max(right.magnitude()) as u128 + 1).next_power_of_two() as i128 - 1);
-        let products = [left.low, left.high].map(|one| [right.low, right.high].map(|other| one * other)).concat();
-        let (symbol, (low, high)) = match operator {
-            Or => ("||", (0, 1)),
-            And => ("&&", (0, 1)),
-            Equal => ("==", (0, 1)),
-            NotEqual => ("!=", (0, 1)),
-            Less => ("<", (0, 1)),
-            LessOrEqual => ("<=", (0, 1)),
-            Greater => (">", (0, 1)),
-            GreaterOrEqual => (">=", (0, 1)),
-            Add => ("+", (left.low + right.low, left.high + right.high)),
-            Subtract => ("-", (left.low - right.high, left.high - right.low)),
-            Multiply => {
-                ("*", products.iter().fold((i128::MAX, i128::MIN), |(low, high), &it| (low.min(it), high.max(it))))
-            }
-            Divide => ("/", up_to(magnitude)),
-            Remainder => ("%", up_to(magnitude.min((right.magnitude() - 1).max(0)))),
-            BitAnd => ("&", bits()),
-            BitOr => ("|", bits()),
-            BitXor => ("^", bits()),
-            ShiftLeft => ("<<", up_to(magnitude.max(1) << right.high.clamp(0, 32))),
-            ShiftRight => (">>", up_to(if right.high < 32 { magnitude } else { 1 << 32 })),
-        };
+        let (symbol, bounds) = symbol_and_bounds(operator, left.bounds, right.bounds);
         let mut conditions = left.conditions;
         match operator {
             Or => conditions.extend(right.conditions_unless(&left.text)),
@@ -91,23 +70,54 @@ impl Term {
             _ => conditions.extend(right.conditions),
         }
         match operator {
-            Divide | Remainder if (right.low..=right.high).contains(&0) => {
-                conditions.push(format!("{} != 0", right.text))
-            }
-            ShiftLeft | ShiftRight if right.low < 0 => conditions.push(format!("{} >= 0", right.text)),
+            Divide | Remainder if right.bounds.contains(0) => conditions.push(format!("{} != 0", right.text)),
+            ShiftLeft | ShiftRight if right.bounds.low < 0 => conditions.push(format!("{} >= 0", right.text)),
             _ => {}
         }
-        Self { text: format!("({} {symbol} {})", left.text, right.text), low, high, conditions }
+        Self { text: format!("({} {symbol} {})", left.text, right.text), bounds, conditions }
     }
 }
 
-/// What the leaves of an expression stand for.
+/// Promela's symbol for `operator`, and bounds on its result. Division and the bit operators are bounded only by the
+/// magnitudes of their operands.
+fn symbol_and_bounds(operator: BinaryOp, left: Interval, right: Interval) -> (&'static str, Interval) {
+    use BinaryOp::*;
+    let magnitude = left.magnitude();
+    let is_natural = left.low >= 0 && right.low >= 0;
+    let up_to = |most: i128| Interval::new(if is_natural { 0 } else { -most - 1 }, most);
+    let bits = || up_to(Interval::point(magnitude).bitwise(Interval::point(right.magnitude())).high);
+    match operator {
+        Or => ("||", Interval::TRUTH),
+        And => ("&&", Interval::TRUTH),
+        Equal => ("==", Interval::TRUTH),
+        NotEqual => ("!=", Interval::TRUTH),
+        Less => ("<", Interval::TRUTH),
+        LessOrEqual => ("<=", Interval::TRUTH),
+        Greater => (">", Interval::TRUTH),
+        GreaterOrEqual => (">=", Interval::TRUTH),
+        Add => ("+", left.plus(right)),
+        Subtract => ("-", left.minus(right)),
+        Multiply => ("*", left.times(right)),
+        Divide => ("/", up_to(magnitude)),
+        Remainder => ("%", up_to(Interval::point(magnitude).remainder(right).high)),
+        BitAnd => ("&", bits()),
+        BitOr => ("|", bits()),
+        BitXor => ("^", bits()),
+        ShiftLeft => ("<<", up_to(magnitude.max(1) << right.high.clamp(0, 32))),
+        // A count of 32 or more has no meaning in 32 bits. These bounds make `Translator::checked` refuse the term.
+        ShiftRight => (">>", up_to(if right.high < 32 { magnitude } else { 1 << 32 })),
+    }
+}
+
+/// Translates expressions, given what their names and locals stand for.
 #[derive(Clone, Copy)]
 pub struct Translator<'a> {
     pub system: &'a System,
     pub within: Within<'a>,
-    /// Takes a cell, and the offset to add to it.
+    /// Gives the term for a cell. For a cell of a replicated component, the second argument is the Promela expression that
+    /// selects the copy.
     pub cell: &'a dyn Fn(usize, Option<&str>) -> Term,
+    /// The terms for the parameters of the enclosing spec and the variables of the enclosing quantifiers.
     pub locals: &'a [Term],
 }
 
@@ -123,7 +133,8 @@ impl Translator<'_> {
             ExprKind::Binary(operator, left, right) => Term::combine(*operator, self.term(left)?, self.term(right)?),
             ExprKind::Quantified(quantified) => self.unroll(expr, quantified)?,
             ExprKind::Call(spec, arguments) => {
-                let (mut locals, mut conditions) = (Vec::new(), Vec::new());
+                let mut locals = Vec::new();
+                let mut conditions = Vec::new();
                 for (parameter, argument) in spec.parameters.iter().zip(arguments) {
                     let mut term = self.term(argument)?;
                     conditions.append(&mut term.conditions);
@@ -147,8 +158,9 @@ impl Translator<'_> {
         self.checked(expr, term)
     }
 
+    /// Refuses a term that may overflow in Promela, or whose text is too long.
     fn checked(&self, expr: &Expr, term: Term) -> Result<Term, Diagnostic> {
-        if term.low < i32::MIN.into() || term.high > i32::MAX.into() {
+        if !term.bounds.is_within(Interval::of_bits(32, true)) {
             return Err(self.refusal(expr, "its value may not fit 32 bits").help("narrow the ranges of its operands"));
         }
         if term.size() > MAX_TEXT_BYTES { Err(self.refusal(expr, "it is too long when written out")) } else { Ok(term) }
@@ -158,7 +170,8 @@ impl Translator<'_> {
         Diagnostic::new(&self.system.model.source, expr.span, format!("this cannot be written in Promela: {why}"))
     }
 
-    /// Writes the term out for all values that the bounds could allow, each under the condition that the range does.
+    /// Writes a quantifier out, with a copy of its term for every value that the bounds could allow. Each copy counts only
+    /// if the range holds for that value.
     fn unroll(&self, expr: &Expr, quantified: &Quantified) -> Result<Term, Diagnostic> {
         let (operator, neutral) = match quantified.quantifier {
             Quantifier::Forall => (BinaryOp::BitAnd, 1),
@@ -171,18 +184,17 @@ impl Translator<'_> {
         for step in &quantified.steps {
             let Step::Loop { local, cases } = step else { continue };
             for mut locals in std::mem::take(&mut bindings) {
-                let (mut low, mut high) = (i128::MAX, i128::MIN);
+                let mut low = i128::MAX;
+                let mut high = i128::MIN;
                 for bound in cases.iter().flatten() {
-                    let mut sum = [bound.constant; 2];
+                    let mut sum = Interval::point(bound.constant);
                     for (factor, term) in &bound.terms {
                         let term = Translator { locals: &locals, ..*self }.term(term)?;
-                        let ends = [term.low, term.high].map(|end| end.saturating_mul(*factor));
-                        sum =
-                            [sum[0].saturating_add(ends[0].min(ends[1])), sum[1].saturating_add(ends[0].max(ends[1]))];
+                        sum = sum.plus(term.bounds.times(Interval::point(*factor)));
                     }
                     match bound.side {
-                        Side::Lower => low = low.min(sum[0].div_euclid(bound.divisor)),
-                        Side::Upper => high = high.max(sum[1].div_euclid(bound.divisor)),
+                        Side::Lower => low = low.min(sum.low.div_euclid(bound.divisor)),
+                        Side::Upper => high = high.max(sum.high.div_euclid(bound.divisor)),
                     }
                 }
                 if high.saturating_sub(low) >= MAX_UNROLLED - bindings.len() as i128 {
@@ -194,24 +206,23 @@ impl Translator<'_> {
                 }
             }
         }
-        bindings.iter().try_fold(Term::number(neutral), |whole, locals| {
+        let mut whole = Term::number(neutral);
+        for locals in &bindings {
             let inner = Translator { locals, ..*self };
-            let (range, mut term) = (inner.term(&quantified.range)?, inner.term(&quantified.term)?);
+            let range = inner.term(&quantified.range)?;
+            let mut term = inner.term(&quantified.term)?;
             if !matches!(quantified.quantifier, Quantifier::Sum | Quantifier::Product) {
                 term = term.truth();
             }
+            let mut conditions = range.conditions;
+            conditions.extend(term.conditions_unless(&format!("!({})", range.text)));
             let part = Term {
-                conditions: range
-                    .conditions
-                    .iter()
-                    .cloned()
-                    .chain(term.conditions_unless(&format!("!({})", range.text)))
-                    .collect(),
                 text: format!("({} -> {} : {neutral})", range.text, term.text),
-                low: term.low.min(neutral),
-                high: term.high.max(neutral),
+                bounds: term.bounds.hull(Interval::point(neutral)),
+                conditions,
             };
-            self.checked(expr, Term::combine(operator, whole, part))
-        })
+            whole = self.checked(expr, Term::combine(operator, whole, part))?;
+        }
+        Ok(whole)
     }
 }

@@ -3,9 +3,9 @@
 use super::circuit::{Bit, Circuit};
 use super::polynomial::{Integer, Solver};
 use crate::base::interval::Interval;
-use crate::lang::ast::BinaryOp;
+use crate::lang::ir::BinaryOp;
 
-/// Why a term can be undefined.
+/// A reason for a term to be undefined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hazard {
     Overflow,
@@ -18,7 +18,7 @@ pub enum Hazard {
 const LAST_BIT: i128 = 63;
 
 impl Solver {
-    /// The operator is a comparison.
+    /// The condition that `left operator right` holds. `operator` must be a comparison.
     pub fn comparison(&mut self, operator: BinaryOp, left: &Integer, right: &Integer) -> Bit {
         match operator {
             BinaryOp::Equal => self.equal(left, right),
@@ -30,7 +30,8 @@ impl Solver {
         }
     }
 
-    /// An arithmetic or bit operator. The result is arbitrary where one of the hazards holds.
+    /// Applies an arithmetic or bit operator. Returns the result, and the condition under which each hazard occurs.
+    /// The result is arbitrary where one does.
     pub fn arithmetic(&mut self, operator: BinaryOp, left: &Integer, right: &Integer) -> (Integer, Vec<(Hazard, Bit)>) {
         let mut hazards = Vec::new();
         let (result, fits) = match operator {
@@ -55,6 +56,8 @@ impl Solver {
         (result, hazards)
     }
 
+    /// The quotient or the remainder, and the condition that it does not overflow. A constant divisor that divides every
+    /// coefficient needs no gates.
     fn division(&mut self, operator: BinaryOp, dividend: &Integer, divisor: &Integer) -> (Integer, Bit) {
         let is_quotient = operator == BinaryOp::Divide;
         if let Some(by) = divisor.as_constant().filter(|&by| by != 0)
@@ -64,15 +67,17 @@ impl Solver {
             let quotient = self.collect(quotient, dividend.bounds.quotient(divisor.bounds));
             return self.checked(if is_quotient { quotient } else { Integer::constant(0) });
         }
-        let words = (self.word(dividend), self.word(divisor));
-        let (quotient, remainder) = self.circuit.divide(&words.0, &words.1);
-        match is_quotient {
-            true => self.checked_word(&quotient, dividend.bounds.quotient(divisor.bounds)),
-            false => self.checked_word(&remainder, dividend.bounds.remainder(divisor.bounds)),
+        let dividend_word = self.word(dividend);
+        let divisor_word = self.word(divisor);
+        let (quotient, remainder) = self.circuit.divide(&dividend_word, &divisor_word);
+        if is_quotient {
+            self.checked_word(&quotient, dividend.bounds.quotient(divisor.bounds))
+        } else {
+            self.checked_word(&remainder, dividend.bounds.remainder(divisor.bounds))
         }
     }
 
-    /// A shift's count, where all that are beyond the last bit are alike.
+    /// Limits the count of a shift to 64, since every larger count has the same effect.
     fn shift_count(&mut self, count: &Integer) -> Integer {
         let is_beyond = self.at_least(count, &Integer::constant(LAST_BIT + 1));
         let count = self.choice(is_beyond, &Integer::constant(LAST_BIT + 1), count);
@@ -85,44 +90,45 @@ impl Solver {
         if let Some(count @ ..=LAST_BIT) = count.as_constant() {
             return self.times(value, &Integer::constant(1 << count));
         }
-        let words = (self.word(value), self.word(&count));
-        let shifted = self.circuit.shift(&words.0, &words.1, true);
-        self.checked_word(&shifted, value.bounds.times(Interval::new(1 << count.bounds.low, 1 << count.bounds.high)))
+        let value_word = self.word(value);
+        let count_word = self.word(&count);
+        let shifted = self.circuit.shift(&value_word, &count_word, true);
+        self.checked_word(&shifted, value.bounds.shifted_left(count.bounds))
     }
 
     fn shift_right(&mut self, value: &Integer, count: &Integer) -> (Integer, Bit) {
         let count = self.shift_count(count);
-        let words = (self.word(value), self.word(&count));
-        let shifted = self.circuit.shift(&words.0, &words.1, false);
-        let by = |count: i128| Interval::new(value.bounds.low >> count, value.bounds.high >> count);
-        self.checked_word(&shifted, by(count.bounds.low).hull(by(count.bounds.high)))
+        let value_word = self.word(value);
+        let count_word = self.word(&count);
+        let shifted = self.circuit.shift(&value_word, &count_word, false);
+        self.checked_word(&shifted, value.bounds.shifted_right(count.bounds))
     }
 
     fn bitwise(&mut self, operator: BinaryOp, left: &Integer, right: &Integer) -> (Integer, Bit) {
-        let both = left.bounds.hull(right.bounds);
-        let widest = Interval::of_bits(both.width() as u8, true);
-        let mut bounds = Interval::new(if both.low >= 0 { 0 } else { widest.low }, widest.high);
+        let bounds = match operator {
+            BinaryOp::BitAnd => left.bounds.bit_and(right.bounds),
+            _ => left.bounds.bitwise(right.bounds),
+        };
         let gate = match operator {
-            BinaryOp::BitAnd => {
-                let masks = [left.bounds, right.bounds].into_iter().filter(|mask| mask.low >= 0);
-                bounds = masks.map(|mask| mask.high).min().map_or(bounds, |high| Interval::new(0, high));
-                Circuit::and
-            }
+            BinaryOp::BitAnd => Circuit::and,
             BinaryOp::BitOr => Circuit::or,
             _ => Circuit::xor,
         };
-        let words = (self.word(left), self.word(right));
-        let word = self.circuit.bitwise(&words.0, &words.1, gate);
+        let left = self.word(left);
+        let right = self.word(right);
+        let word = self.circuit.bitwise(&left, &right, gate);
         self.checked_word(&word, bounds)
     }
 
+    /// If-then-else: the integer that is `then` where `condition` holds, and `otherwise` elsewhere.
     pub fn choice(&mut self, condition: Bit, then: &Integer, otherwise: &Integer) -> Integer {
         match condition {
             Bit::TRUE => then.clone(),
             _ if condition == Bit::FALSE || then == otherwise => otherwise.clone(),
             _ => {
-                let words = (self.word(then), self.word(otherwise));
-                let word = self.circuit.choose(condition, &words.0, &words.1);
+                let then_word = self.word(then);
+                let otherwise_word = self.word(otherwise);
+                let word = self.circuit.choose(condition, &then_word, &otherwise_word);
                 self.atom(&word, then.bounds.hull(otherwise.bounds).clamped(Interval::INTEGERS))
             }
         }

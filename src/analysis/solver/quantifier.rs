@@ -6,7 +6,7 @@ use super::polynomial::Integer;
 use super::translate::{Translation, Translator, Value, World};
 use crate::base::interval::Interval;
 use crate::base::source::Span;
-use crate::lang::ast::{BinaryOp, Bound, Quantified, Quantifier, Side, Step};
+use crate::lang::ir::{BinaryOp, Bound, Quantified, Quantifier, Side, Step};
 
 /// What a loop's variable and bounds can be. Ranges beyond it are not followed.
 const COUNTERS: Interval = Interval::SIGNED;

@@ -8,7 +8,7 @@ use super::operator::Hazard;
 use super::polynomial::{Integer, Solver};
 use crate::base::interval::Interval;
 use crate::base::source::Span;
-use crate::lang::ast::{BinaryOp, Expr, ExprKind, LocalType, Spec, UnaryOp};
+use crate::lang::ir::{BinaryOp, Expr, ExprKind, LocalType, Spec, UnaryOp};
 
 #[derive(Clone)]
 pub enum Value {
