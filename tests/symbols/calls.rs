@@ -169,7 +169,8 @@ fn wrappers_of_imported_functions_are_not_sites() {
 fn aliases_versions_and_folded_functions_are_told_apart() {
     let module =
         Program::build("gcc -g -O2 -ffunction-sections -fuse-ld=gold -Wl,--icf=all linking.c -o prog").module();
-    let (original, alias) = (module.function("original").unwrap(), module.function("alias").unwrap());
+    let original = module.function("original").unwrap();
+    let alias = module.function("alias").unwrap();
     assert_eq!((original.sites.len(), alias.sites[0].address), (1, original.sites[0].address));
     assert!(original.folded_with.is_empty() && alias.folded_with.is_empty());
     assert_eq!(module.function("left").unwrap().folded_with, ["right"]);

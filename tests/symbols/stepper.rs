@@ -118,7 +118,8 @@ impl Stepper {
             Term::ThreadPointer => self.registers.fs_base,
             Term::Load(address, size) => word(&self.read(self.term(address), (*size).into()).unwrap()),
             Term::Binary(operator, left, right) => {
-                let (left, right) = (self.term(left), self.term(right));
+                let left = self.term(left);
+                let right = self.term(right);
                 match operator {
                     Operator::Add => left.wrapping_add(right),
                     Operator::Subtract => left.wrapping_sub(right),
@@ -211,10 +212,13 @@ impl Stepper {
     /// Runs to the end of the current function. Each event is `label(values)`, and then `=result` if the site is an
     /// entry. The values are the parameters, or for a line the variable that is its label.
     pub fn events(mut self, sites: &[(&str, Site)]) -> Vec<String> {
-        let (mut events, mut open, mut previous) = (Vec::<String>::new(), Vec::new(), 0);
+        let mut events = Vec::<String>::new();
+        let mut open = Vec::new();
+        let mut previous = 0;
         let base = self.registers.rsp;
         loop {
-            let (address, stack) = (self.registers.rip.wrapping_sub(self.bias), self.registers.rsp);
+            let address = self.registers.rip.wrapping_sub(self.bias);
+            let stack = self.registers.rsp;
             let before = self.module.bytes(previous).map(|bytes| bytes[0]);
             let has_branched = matches!(before, Some(0x70..=0x7f | 0xe9 | 0xeb))
                 || self.module.bytes(previous).is_some_and(|it| matches!(it, [0x0f, 0x80..=0x8f, ..]));

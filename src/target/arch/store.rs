@@ -52,7 +52,8 @@ impl Store {
     pub fn of(function: &[u8], start: u64, address: u64, registers: &Registers, range: &Range<u64>) -> Option<Store> {
         let code: Vec<_> = Decoder::with_ip(64, function, start, DecoderOptions::NONE).into_iter().collect();
         let index = code.iter().position(|instruction| instruction.ip() == address)?;
-        let (instruction, size) = (code[index], range.end - range.start);
+        let instruction = code[index];
+        let size = range.end - range.start;
         if instruction.op0_kind() != OpKind::Memory
             || instruction.memory_size().size() as u64 != size
             || !(1..=8).contains(&size)
@@ -60,7 +61,8 @@ impl Store {
         {
             return None;
         }
-        let (mnemonic, mask) = (instruction.mnemonic(), u64::MAX >> (64 - 8 * size));
+        let mnemonic = instruction.mnemonic();
+        let mask = u64::MAX >> (64 - 8 * size);
         let operand = second_operand(&instruction, registers);
         let exchanged = || value_before(&code, index, registers);
         let (found, operation, operand) = match mnemonic {
@@ -115,7 +117,8 @@ impl Store {
 /// only if the code had just loaded that register from a constant, or from registers that are unchanged.
 fn value_before(code: &[Instruction], index: usize, registers: &Registers) -> Option<u64> {
     let register = code[index].op1_register();
-    let (mut factory, mut changed) = (InstructionInfoFactory::new(), vec![register.full_register()]);
+    let mut factory = InstructionInfoFactory::new();
+    let mut changed = vec![register.full_register()];
     for instruction in code[..index].iter().rev().take(LOOK_BACK) {
         // If another path joins the code after this instruction, the instruction may not have run.
         let is_joined = code.iter().any(|branch| branch.near_branch_target() == instruction.next_ip());
@@ -126,7 +129,8 @@ fn value_before(code: &[Instruction], index: usize, registers: &Registers) -> Op
         let written: Vec<_> =
             used.filter(|used| used.access() != OpAccess::Read).map(|used| used.register().full_register()).collect();
         if written.contains(&register.full_register()) {
-            let (destination, source) = (instruction.op0_register(), instruction.op1_register());
+            let destination = instruction.op0_register();
+            let source = instruction.op1_register();
             let loaded = match instruction.mnemonic() {
                 Mnemonic::Xor if destination == source => Some(0),
                 Mnemonic::Mov if !changed.contains(&source.full_register()) => second_operand(instruction, registers),

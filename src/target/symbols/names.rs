@@ -90,7 +90,9 @@ pub fn without_go_arguments(name: &str) -> String {
 
 /// Splits at each `separator` that is outside all brackets.
 fn split_outside<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
-    let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0usize);
+    let mut parts = Vec::new();
+    let mut start = 0;
+    let mut depth = 0usize;
     for (at, character) in text.char_indices() {
         match character {
             _ if at == start && is_operator(&text[at..]) => break,

@@ -39,7 +39,8 @@ pub fn unwind(
         let caller = rules.registers.map(|term| term?.value_in(&registers, bias, read));
         let Some(pc) = caller[usize::from(RIP)] else { break };
         // Signal handlers can have a stack of their own, and `vfork` keeps its return address in a register.
-        let (before, after) = (registers[usize::from(RSP)], caller[usize::from(RSP)]);
+        let before = registers[usize::from(RSP)];
+        let after = caller[usize::from(RSP)];
         if !rules.is_signal_frame && (pc == 0 || after < before || after == before && pc == frame.pc) {
             break;
         }

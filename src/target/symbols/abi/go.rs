@@ -12,7 +12,8 @@ fn in_registers(allocator: &mut Allocator, layout: &Layout) -> Option<Place> {
 
 /// The caller's area holds the stack arguments, the stack results, and room to spill the register arguments.
 pub fn passing(parameters: &[Layout], results: &[Layout]) -> Passing {
-    let (mut allocator, mut spilled) = (Allocator::arguments(Convention::Go), Allocator::arguments(Convention::Go));
+    let mut allocator = Allocator::arguments(Convention::Go);
+    let mut spilled = Allocator::arguments(Convention::Go);
     let parameters = place_all(parameters, |layout| {
         let place =
             in_registers(&mut allocator, layout).inspect(|_| drop(spilled.stack(layout.size, layout.alignment)));

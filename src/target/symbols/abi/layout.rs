@@ -113,7 +113,8 @@ impl Layout {
         self.overlaps = record.tag() == gimli::DW_TAG_union_type
             || children.iter().any(|it| it.tag() == gimli::DW_TAG_variant_part);
         for field in children.iter().filter(|child| child.is_field()) {
-            let (inner, start) = (Layout::nested(field, depth + 1)?, field.bit_offset()?.unwrap_or(0));
+            let inner = Layout::nested(field, depth + 1)?;
+            let start = field.bit_offset()?.unwrap_or(0);
             self.inherit(&inner);
             match field.number(gimli::DW_AT_bit_size) {
                 Some(bits) => {
@@ -141,7 +142,8 @@ impl Layout {
 fn is_non_trivial(record: &Die, children: &[Die]) -> Result<bool> {
     const IN_CLASS: u64 = 1;
     let class = record.name()?.unwrap_or_default();
-    let (mut deleted, mut usable) = (false, false);
+    let mut deleted = false;
+    let mut usable = false;
     for member in children {
         if member.number(gimli::DW_AT_virtuality).is_some_and(|virtuality| virtuality != 0) {
             return Ok(true);

@@ -71,14 +71,15 @@ pub struct Passing {
 /// `parameters` and `results` are entries with a type. Only Go has several results; the place is the first one's.
 pub fn passing(function: &Die, parameters: &[Die], results: &[Die]) -> Result<Passing> {
     let layouts = |dies: &[Die]| dies.iter().map(Layout::of).collect::<Result<Vec<_>>>();
-    let (parameters, results) = (layouts(parameters)?, layouts(results)?);
+    let parameters = layouts(parameters)?;
+    let results = layouts(results)?;
     let is_mangled = |name: String| name.starts_with("_ZN") || name.starts_with("_R");
     Ok(match function.unit.language {
         Language::Go => go::passing(&parameters, &results),
         Language::Rust => {
             // DWARF does not say which functions are `extern "C"`, though those without a mangled name nearly all are.
-            let (own, foreign) =
-                (rust::passing(&parameters, results.first()), system_v::passing(&parameters, results.first()));
+            let own = rust::passing(&parameters, results.first());
+            let foreign = system_v::passing(&parameters, results.first());
             if function.linkage_name()?.is_some_and(is_mangled) { own } else { foreign }
         }
         Language::C | Language::Assembly => system_v::passing(&parameters, results.first()),
@@ -142,7 +143,8 @@ impl Allocator {
 
 /// Puts parts, in order of offset, together. Padding is zero, so that a whole object can be read.
 fn assemble(parts: Vec<(Part, Place)>, size: u64) -> Place {
-    let (mut pieces, mut end) = (Vec::new(), 0);
+    let mut pieces = Vec::new();
+    let mut end = 0;
     let pad = |pieces: &mut Vec<_>, from: u64, to: u64| {
         let padding =
             if to.saturating_sub(from) <= 8 { Place::Value(super::Term::Constant(0)) } else { Place::OptimisedOut };

@@ -59,7 +59,8 @@ pub fn debug_frame(elf: &Elf) -> Option<FrameTable<DebugFrame<Reader>>> {
 impl<S: UnwindSection<Reader>> FrameTable<S> {
     /// Damage ends the list: the code after it is then treated as code without frame information.
     fn new(section: S, bases: BaseAddresses, elf: &Elf) -> Self {
-        let (mut entries, code) = (Vec::new(), elf.code());
+        let mut entries = Vec::new();
+        let code = elf.code();
         let mut all = section.entries(&bases);
         while let Ok(Some(entry)) = all.next() {
             if let CieOrFde::Fde(partial) = entry

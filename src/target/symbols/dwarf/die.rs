@@ -64,7 +64,8 @@ impl<'a> Die<'a> {
 
     pub fn children(&self) -> Result<Vec<Die<'a>>> {
         let mut tree = self.unit.unit.entries_tree(Some(self.entry.offset()))?;
-        let (mut nodes, mut children) = (tree.root()?.children(), Vec::new());
+        let mut nodes = tree.root()?.children();
+        let mut children = Vec::new();
         while let Some(node) = nodes.next()? {
             let entry = node.entry().clone();
             children.push(Die { id: DieId::new(self.id.unit as usize, entry.offset()), entry, ..*self });
@@ -150,7 +151,8 @@ impl<'a> Die<'a> {
 
     /// With the namespaces, types and functions around it.
     pub fn qualified_name(&self) -> Result<String> {
-        let (mut parts, mut next) = (Vec::new(), Some(self.clone()));
+        let mut parts = Vec::new();
+        let mut next = Some(self.clone());
         for _ in 0..DEEPEST {
             let Some(die) = next else { break };
             parts.extend(die.name()?);
@@ -185,7 +187,8 @@ impl<'a> Die<'a> {
 
     /// The entry's code, in the order given, without what the linker discarded.
     pub fn ranges(&self) -> Result<Vec<Range<u64>>> {
-        let (mut list, mut ranges) = (self.unit.reader().die_ranges(&self.entry)?, Vec::new());
+        let mut list = self.unit.reader().die_ranges(&self.entry)?;
+        let mut ranges = Vec::new();
         while let Some(range) = list.next()? {
             if self.info.is_code(range.begin) {
                 ranges.push(range.begin..range.end);

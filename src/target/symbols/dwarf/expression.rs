@@ -51,7 +51,9 @@ impl ExpressionContext<'_> {
     ) -> gimli::Result<Place> {
         let mut machine =
             Evaluator { context: self, encoding, stack: Vec::from_iter(initial), value: None, typed: None };
-        let (mut operations, mut pieces, mut lost) = (expression.operations(encoding), Vec::new(), false);
+        let mut operations = expression.operations(encoding);
+        let mut pieces = Vec::new();
+        let mut lost = false;
         while let Some(operation) = operations.next()? {
             match operation {
                 Operation::Piece { size_in_bits, bit_offset } => {

@@ -45,13 +45,16 @@ impl DebugInfo {
     fn scan(&self, index: usize) -> Result<Vec<Node>> {
         let unit = self.units[index].reader();
         let key = if self.units[index].language == Language::Go { go_key } else { key };
-        let (mut entries, mut nodes) = (unit.entries_raw(None)?, Vec::<Node>::new());
+        let mut entries = unit.entries_raw(None)?;
+        let mut nodes = Vec::<Node>::new();
         let mut open: Vec<(isize, u32)> = Vec::new();
         while !entries.is_empty() {
-            let (offset, depth) = (entries.next_offset().0 as u32, entries.next_depth());
+            let offset = entries.next_offset().0 as u32;
+            let depth = entries.next_depth();
             let Some(abbreviation) = entries.read_abbreviation()? else { continue };
             while open.pop_if(|(level, _)| *level >= depth).is_some() {}
-            let (tag, parent) = (abbreviation.tag(), open.last().map_or(NO_PARENT, |(_, node)| *node));
+            let tag = abbreviation.tag();
+            let parent = open.last().map_or(NO_PARENT, |(_, node)| *node);
             let wanted = match tag {
                 gimli::DW_TAG_subprogram
                 | gimli::DW_TAG_inlined_subroutine
@@ -124,7 +127,8 @@ impl DebugInfo {
         if !self.mentions(key) {
             return Ok(Vec::new());
         }
-        let (key, mut found) = (hash(key), BTreeSet::new());
+        let key = hash(key);
+        let mut found = BTreeSet::new();
         for id in self.select(|node| node.key == key && tags.contains(&node.tag))? {
             if accept(&self.die(id)?)? {
                 found.insert(id);

@@ -67,9 +67,12 @@ impl DebugInfo {
     pub fn rows<'a>(&self, unit: &'a Unit) -> Result<&'a [Row]> {
         let rows = cached(&unit.rows, || {
             let Some(program) = unit.linked().line_program.clone() else { return Ok(Vec::new()) };
-            let (mut program, mut rows, mut sequence) = (program.rows(), Vec::new(), Vec::<Row>::new());
+            let mut program = program.rows();
+            let mut rows = Vec::new();
+            let mut sequence = Vec::<Row>::new();
             while let Some((_, row)) = program.next_row()? {
-                let (address, mut view) = (row.address(), 0);
+                let address = row.address();
+                let mut view = 0;
                 if let Some(previous) = sequence.last_mut() {
                     previous.end = address;
                     view = if previous.address == address { previous.view + 1 } else { 0 };

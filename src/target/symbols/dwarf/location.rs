@@ -102,8 +102,10 @@ impl Die<'_> {
         point: ProgramPoint,
     ) -> Result<Option<(Range<u64>, Expression<Reader>)>> {
         let unit = self.unit.reader();
-        let (mut entries, mut views) = (unit.raw_locations(list)?, self.views());
-        let (mut base, mut default) = (unit.low_pc, None);
+        let mut entries = unit.raw_locations(list)?;
+        let mut views = self.views();
+        let mut base = unit.low_pc;
+        let mut default = None;
         while let Some(entry) = entries.next()? {
             let (start, end, expression) = match entry {
                 RawLocListEntry::BaseAddress { addr } => {

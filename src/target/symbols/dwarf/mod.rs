@@ -121,8 +121,10 @@ impl Sections {
     }
 
     fn units(self) -> Result<Vec<Unit>> {
-        let (sections, mut units) = (Rc::new(self), Vec::new());
-        let (mut headers, mut type_headers) = (sections.dwarf.units(), sections.dwarf.type_units());
+        let sections = Rc::new(self);
+        let mut units = Vec::new();
+        let mut headers = sections.dwarf.units();
+        let mut type_headers = sections.dwarf.type_units();
         while let Some(header) = headers.next().transpose().or_else(|| type_headers.next().transpose()) {
             units.push(Unit::new(sections.clone(), sections.dwarf.unit(header?)?)?);
         }
@@ -200,7 +202,8 @@ impl Unit {
     /// is gone stays, and describes nothing but lines.
     fn join_split(&mut self, package: Option<&DwarfPackage<Reader>>, locator: &Locator) -> Result<Vec<Unit>> {
         let (Some(id), Some(name)) = (self.unit.dwo_id, self.unit.dwo_name()?) else { return Ok(Vec::new()) };
-        let (name, parent) = (self.reader().attr_string(name)?, self.sections.clone());
+        let name = self.reader().attr_string(name)?;
+        let parent = self.sections.clone();
         let directory = self.unit.comp_dir.clone();
         let packaged =
             package.and_then(|it| Some(Sections::packaged(it, &it.cu_index, it.cu_index.find(id.0)?, &parent.dwarf)));

@@ -86,7 +86,8 @@ impl<'a> Die<'a> {
 
     /// How many inlined copies there are around this entry, itself included.
     pub fn depth(&self) -> Result<u64> {
-        let (mut die, mut depth) = (self.clone(), 0);
+        let mut die = self.clone();
+        let mut depth = 0;
         while die.tag() == gimli::DW_TAG_inlined_subroutine
             && let Some(parent) = die.parent()?
         {
@@ -113,7 +114,8 @@ impl<'a> Die<'a> {
 
     /// The parameters and the results, each as an entry that has a type.
     pub fn signature(&self) -> Result<(Vec<Die<'a>>, Vec<Die<'a>>)> {
-        let (mut parameters, mut results) = (Vec::new(), Vec::new());
+        let mut parameters = Vec::new();
+        let mut results = Vec::new();
         for parameter in self.parameters()? {
             // Go lists its results as parameters.
             let is_result = parameter.inherited_flag(gimli::DW_AT_variable_parameter)?;
@@ -158,7 +160,8 @@ impl<'a> Die<'a> {
                 return Ok(producer.split(' ').rfind(|flag| flag.starts_with("-O")).is_some_and(|flag| flag != "-O0"));
             }
             // Other compilers do not record their options. Unoptimised code keeps nearly every variable in a slot.
-            let (mut in_slots, mut elsewhere) = (0, 0);
+            let mut in_slots = 0;
+            let mut elsewhere = 0;
             for function in self.info.concrete_functions(self.id.unit as usize)?.take(SAMPLE) {
                 let function = function?;
                 let lists_calls =
@@ -189,7 +192,8 @@ impl<'a> Die<'a> {
 
     /// In source order. A copy lists its parameters in any order and omits some, so the order is its origin's.
     pub fn parameters(&self) -> Result<Vec<Die<'a>>> {
-        let (own, origin) = (self.own_parameters()?, self.origin()?);
+        let own = self.own_parameters()?;
+        let origin = self.origin()?;
         // Go leaves unnamed parameters and results out of the origin, and keeps the order in the function itself.
         if origin.id == self.id || self.unit.language == Language::Go && self.tag() == gimli::DW_TAG_subprogram {
             return Ok(own);
@@ -211,7 +215,8 @@ impl<'a> Die<'a> {
 
     /// The variables of this function and of its blocks around `address`, innermost first.
     pub fn variables(&self, address: Option<u64>) -> Result<Vec<Die<'a>>> {
-        let (mut variables, mut blocks) = (Vec::new(), vec![(self.clone(), 0)]);
+        let mut variables = Vec::new();
+        let mut blocks = vec![(self.clone(), 0)];
         while let Some((block, depth)) = blocks.pop() {
             let mut children = block.children()?;
             if block.has(gimli::DW_AT_abstract_origin) {
@@ -233,7 +238,8 @@ impl<'a> Die<'a> {
 
     /// The names that this function declares, in any of its blocks, and its own.
     pub fn local_names(&self) -> Result<Vec<String>> {
-        let (mut names, mut pending) = (Vec::new(), vec![self.clone()]);
+        let mut names = Vec::new();
+        let mut pending = vec![self.clone()];
         while let Some(die) = pending.pop() {
             names.extend(die.name()?);
             pending.extend(die.children()?);
@@ -243,7 +249,8 @@ impl<'a> Die<'a> {
 
     /// The entries for the tail calls that this function's code makes.
     pub fn tail_calls(&self) -> Result<Vec<Die<'a>>> {
-        let (mut calls, mut pending) = (Vec::new(), self.children()?);
+        let mut calls = Vec::new();
+        let mut pending = self.children()?;
         while let Some(die) = pending.pop() {
             match die.tag() {
                 gimli::DW_TAG_lexical_block | gimli::DW_TAG_inlined_subroutine => pending.extend(die.children()?),

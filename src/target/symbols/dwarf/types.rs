@@ -42,7 +42,8 @@ impl DebugInfo {
                 target.map_or(Shape::Unsupported, |target| Shape::Reference(target.type_id()))
             }
             gimli::DW_TAG_array_type if let Some(element) = target => {
-                let (dimensions, next) = (die.dimensions()?, indexed.saturating_add(1));
+                let dimensions = die.dimensions()?;
+                let next = indexed.saturating_add(1);
                 let element =
                     if usize::from(next) < dimensions.len() { TypeId::new(die.id, next) } else { element.type_id() };
                 Shape::Array { element, length: dimensions.get(usize::from(indexed)).copied().flatten() }
@@ -113,7 +114,8 @@ impl<'a> Die<'a> {
 
     /// The size of a definition, or of what is left of an array after some of its dimensions are indexed.
     pub fn size_of(&self, mut indexed: usize) -> Result<u64> {
-        let (mut die, mut count) = (self.clone(), 1u64);
+        let mut die = self.clone();
+        let mut count = 1u64;
         for _ in 0..DEEPEST {
             let size = match (die.tag(), die.number(gimli::DW_AT_byte_size)) {
                 (_, Some(size)) if indexed == 0 => size,
@@ -213,10 +215,13 @@ impl<'a> Die<'a> {
     /// A record's own members come first, since they hide those of its bases.
     fn members(&self, depth: usize) -> Result<Vec<Member>> {
         ensure!(depth < DEEPEST, "a record holds itself");
-        let (mut members, mut inherited) = (Vec::new(), Vec::new());
+        let mut members = Vec::new();
+        let mut inherited = Vec::new();
         for field in self.children()?.iter().filter(|child| child.is_field()) {
             let (Some(start), Some(type_)) = (field.bit_offset()?, field.type_()?) else { continue };
-            let (name, offset, first) = (field.name()?, start / 8, (start % 8) as u8);
+            let name = field.name()?;
+            let offset = start / 8;
+            let first = (start % 8) as u8;
             if (name.is_none() || field.flag(GO_EMBEDDED_FIELD))
                 && let Some(inner) = type_.definition()?.filter(Die::is_record)
             {

@@ -108,7 +108,10 @@ impl Elf {
         );
 
         let extent = |start: u64, size: u64| start..start.saturating_add(size);
-        let (mut segments, mut dynamic, mut thread_block, mut interpreted) = (Vec::new(), 0..0, None, false);
+        let mut segments = Vec::new();
+        let mut dynamic = 0..0;
+        let mut thread_block = None;
+        let mut interpreted = false;
         for header in file.elf_program_headers() {
             let addresses = extent(header.p_vaddr(LittleEndian), header.p_memsz(LittleEndian));
             let file = extent(header.p_offset(LittleEndian), header.p_filesz(LittleEndian));
@@ -137,7 +140,9 @@ impl Elf {
             is_code: section.kind() == SectionKind::Text,
             contents: section.compressed_file_range(),
         });
-        let (entry, fixed, sections) = (file.entry(), file.kind() == ObjectKind::Executable, sections.collect());
+        let entry = file.entry();
+        let fixed = file.kind() == ObjectKind::Executable;
+        let sections = sections.collect();
         let mut elf = Elf { data, entry, segments, sections, thread_block, dynamic, relocations: OnceCell::new() };
         let position_independent = elf.dynamic(elf::DT_FLAGS_1).is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0);
         if !(fixed || position_independent || interpreted && elf.soname().is_none()) {

@@ -119,7 +119,9 @@ fn read(file: &Elf, symbols: object::read::elf::ElfSymbolIterator64<object::Litt
         };
         let name = symbol.name_bytes().ok()?;
         let name = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
-        let (address, size, local) = (symbol.address(), symbol.size(), symbol.is_local());
+        let address = symbol.address();
+        let size = symbol.size();
+        let local = symbol.is_local();
         let is_static = local && is_in_source_file && symbol.elf_symbol().st_visibility() == elf::STV_DEFAULT;
         (!name.is_empty()).then(|| Symbol { name: file.window(name), address, size, kind, local, is_static })
     };

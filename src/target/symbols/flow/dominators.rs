@@ -14,12 +14,15 @@ pub struct Dominators {
 impl Dominators {
     pub fn new(successors: &[Vec<usize>]) -> Dominators {
         let count = successors.len();
-        let (mut order, mut roots, mut is_seen) = (Vec::new(), HashSet::new(), vec![false; count]);
+        let mut order = Vec::new();
+        let mut roots = HashSet::new();
+        let mut is_seen = vec![false; count];
         let mut predecessors = vec![Vec::new(); count];
         for root in 0..count {
             roots.extend((!is_seen[root]).then_some(root));
             // An edge from a later search into an earlier one comes from code that may never run, and is left out.
-            let (mut pending, mut found) = (vec![(root, false)], HashSet::new());
+            let mut pending = vec![(root, false)];
+            let mut found = HashSet::new();
             while let Some((node, is_done)) = pending.pop() {
                 if is_done {
                     order.push(node);
@@ -69,7 +72,8 @@ impl Dominators {
 
     /// Empty unless a loop has this head.
     pub fn loop_body(&self, head: usize) -> HashSet<usize> {
-        let (mut pending, mut body) = (self.ways_into(head).0, HashSet::new());
+        let mut pending = self.ways_into(head).0;
+        let mut body = HashSet::new();
         while let Some(node) = pending.pop() {
             if body.insert(node) && node != head {
                 pending.extend(&self.predecessors[node]);

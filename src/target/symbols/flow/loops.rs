@@ -27,7 +27,9 @@ impl Loops {
             flow.successors(node).for_each(|next| predecessors[next].push(node));
         }
         // A node's descendants are those whose numbers lie from its own up to its end.
-        let (mut order, mut numbers, mut ends) = (Vec::new(), vec![None; flow.len()], vec![0; flow.len()]);
+        let mut order = Vec::new();
+        let mut numbers = vec![None; flow.len()];
+        let mut ends = vec![0; flow.len()];
         // Only the unwinder leads to a landing pad, so any node that is left over starts a search of its own.
         for root in flow.entry.into_iter().chain(0..flow.len()) {
             let mut pending = vec![(root, false)];
@@ -49,7 +51,8 @@ impl Loops {
         for (number, &header) in order.iter().enumerate().rev() {
             let is_descendant = |node: &usize| numbers[*node].is_some_and(|it| (number..ends[header]).contains(&it));
             let mut pending: Vec<_> = predecessors[header].iter().copied().filter(is_descendant).collect();
-            let (index, mut body) = (loops.all.len(), Vec::new());
+            let index = loops.all.len();
+            let mut body = Vec::new();
             while let Some(node) = pending.pop() {
                 match latest[node].replace(index) {
                     Some(known) if known == index => continue,

@@ -19,7 +19,8 @@ pub fn duplicated_marks(copies: &[Die], known: &[(usize, ProgramPoint)]) -> Resu
     let Some(first) = known.first().map(|&(copy, _)| &copies[copy]) else { return Ok(Vec::new()) };
     let function = first.outermost()?;
     let name = (first.inherited_number(gimli::DW_AT_decl_line)?, first.inherited_number(gimli::DW_AT_decl_column)?);
-    let (file, files) = (first.declared_in()?, first.unit.files()?);
+    let file = first.declared_in()?;
+    let files = first.unit.files()?;
     let is_at_name = |row: &Row| {
         (Some(row.line.into()), Some(row.column.into())) == name
             && files.get(row.file as usize).map(String::as_str) == file

@@ -65,7 +65,8 @@ impl FlowGraph<'_> {
     fn is_vectorised(&self, index: usize) -> bool {
         let loops = self.loops();
         let direct = loops.all[index].body.iter().copied().filter(|&node| loops.around(node).next() == Some(index));
-        let (mut packed, mut scalar) = (0, 0);
+        let mut packed = 0;
+        let mut scalar = 0;
         for node in direct {
             match self.operation(node) {
                 Operation::Call => return false,
@@ -219,13 +220,14 @@ impl Region<'_> {
     /// Whether the block around `node` has the region's code more often than it has entries. One statement may need
     /// several like instructions, and the region's own loop may have been unrolled, so there must be further evidence.
     fn is_repeated(&self, node: usize, entries: &[usize]) -> bool {
-        let (flow, block) = (self.flow, self.flow.block(node));
+        let flow = self.flow;
+        let block = self.flow.block(node);
         let executions = entries.iter().filter(|entry| block.contains(entry)).count().max(1);
         let own = flow.multiplicities(block.clone().filter(|&node| self.holds(node)));
         let others = flow.multiplicities(block.filter(|&node| !self.holds(node)));
         let is_excess = |count: &usize| *count > executions;
-        let (own_excess, other_excess) =
-            (own.values().filter(|it| is_excess(it)).count(), others.values().filter(|it| is_excess(it)).count());
+        let own_excess = own.values().filter(|it| is_excess(it)).count();
+        let other_excess = others.values().filter(|it| is_excess(it)).count();
         // Another copy of the region shows how many such effects one execution has.
         let is_single_elsewhere = |signature: &Signature| {
             let count = |entry| flow.block(entry).filter(|&node| flow.signature(node) == *signature).count();

@@ -200,7 +200,9 @@ impl<'a> FlowGraph<'a> {
 
     /// The nodes that control reaches from `starts`, nearest first. It goes no further where `stops` holds.
     pub fn reached(&self, starts: impl IntoIterator<Item = usize>, stops: impl Fn(usize) -> bool) -> Vec<usize> {
-        let (mut seen, mut pending, mut order) = (vec![false; self.len()], VecDeque::from_iter(starts), Vec::new());
+        let mut seen = vec![false; self.len()];
+        let mut pending = VecDeque::from_iter(starts);
+        let mut order = Vec::new();
         while let Some(node) = pending.pop_front() {
             if !std::mem::replace(&mut seen[node], true) {
                 order.push(node);

@@ -94,7 +94,8 @@ impl Region<'_> {
 
     /// The nodes that lead to `node` from inside the region's own loop around it, and those that do from outside.
     fn ways_into(&self, node: usize) -> (Vec<usize>, Vec<usize>) {
-        let (loops, own) = (self.flow.loops(), self.own_loop(node));
+        let loops = self.flow.loops();
+        let own = self.own_loop(node);
         loops.predecessors[node].iter().partition(|&&from| loops.around(from).any(|index| Some(index) == own))
     }
 
@@ -118,7 +119,8 @@ impl Region<'_> {
     /// Separates the nodes that stay in their loop from those that were hoisted or sunk out of it. A node that has a
     /// duplicate in the loop stays too, since it belongs to a round that was peeled off or left over.
     fn partition_by_loop(&self) -> (Vec<usize>, Vec<usize>) {
-        let (flow, loops) = (self.flow, self.flow.loops());
+        let flow = self.flow;
+        let loops = self.flow.loops();
         let mut anchors: Vec<_> = self.nodes.iter().copied().filter(|&node| flow.is_significant(node)).collect();
         if anchors.is_empty() {
             anchors = self.nodes.clone();
@@ -299,7 +301,8 @@ impl Region<'_> {
         if self.nodes.iter().any(is_latch) || self.is_repeated_by_macro(duplicate) {
             return Ok(false);
         }
-        let (one, other) = (variables(flow.address(earlier))?, variables(flow.address(duplicate))?);
+        let one = variables(flow.address(earlier))?;
+        let other = variables(flow.address(duplicate))?;
         let counts =
             |(a, b): (&Place, &Place)| a != b && a.is_complete() && b.is_complete() && a.registers() == b.registers();
         if one.own.iter().zip(&other.own).any(counts) && !one.given.iter().zip(&other.given).any(counts) {

@@ -93,7 +93,8 @@ impl FlowGraph<'_> {
 
     /// Whether the statement of a node begins in the node's block, and a later line straight follows it there.
     fn ends_in_its_block(&self, node: usize) -> bool {
-        let (block, (file, line, _)) = (self.block(node), self.position(node));
+        let block = self.block(node);
+        let (file, line, _) = self.position(node);
         let rows = &self.rows[self.rows.partition_point(|row| row.address < self.address(block.start))..];
         let rows = rows.iter().take_while(|row| row.address <= self.address(block.end - 1));
         let lines: Vec<_> = rows.filter(|row| row.is_statement).map(|row| (row.file, row.line)).collect();

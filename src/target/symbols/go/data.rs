@@ -63,7 +63,8 @@ impl GoData {
         if self.byte(descriptor, KIND)? & KIND_MASK != KIND_STRUCT {
             return None;
         }
-        let (first, count) = (self.word(descriptor, FIELDS)?, self.word(descriptor, FIELDS + 8)?);
+        let first = self.word(descriptor, FIELDS)?;
+        let count = self.word(descriptor, FIELDS + 8)?;
         for index in 0..count {
             let field = first.checked_add(index.checked_mul(FIELD_SIZE)?)?;
             if self.name(self.word(field, 0)?)? == name.as_bytes() {

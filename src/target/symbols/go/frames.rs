@@ -117,7 +117,8 @@ impl<'a> GoFunction<'a> {
 
     fn pointers(&self, index: u64, size: u64) -> Option<GoPointers> {
         // The locals end at the saved frame pointer, and the arguments start behind the return address.
-        let (locals_end, arguments) = (size.saturating_sub(8), size + 8);
+        let locals_end = size.saturating_sub(8);
+        let arguments = size + 8;
         let (_, live_arguments) = self.bitmap(FUNCDATA_ARGUMENT_MAPS, index)?;
         let mut live: Vec<_> = live_arguments.iter().map(|word| arguments + 8 * word).collect();
         if locals_end > 0 {

@@ -128,7 +128,9 @@ impl<'a> GoFunction<'a> {
     fn runs(&self, offset: Option<u64>) -> impl Iterator<Item = (Range<u64>, i64)> + use<'a> {
         let bytes = offset.filter(|&offset| offset != 0).and_then(|offset| self.table.values.get(offset as usize..));
         let mut input = EndianSlice::new(bytes.unwrap_or_default(), LittleEndian);
-        let (entry, mut address, mut value) = (self.entry, self.entry, -1i64);
+        let entry = self.entry;
+        let mut address = self.entry;
+        let mut value = -1i64;
         std::iter::from_fn(move || {
             let step = input.read_uleb128().ok().filter(|&step| step != 0 || address == entry)?;
             value = value.wrapping_add((step >> 1) as i64 ^ -((step & 1) as i64));

@@ -43,7 +43,8 @@ fn find_pointers(data: &GoData, table: u64, names: u64) -> Option<u64> {
 
 /// The fields `types` and `gofunc` of the module data at an address. They move from release to release.
 pub fn bases(table: &FunctionTable, address: u64) -> Option<(u64, u64)> {
-    let (data, descriptor) = (&table.data, descriptor(table)?);
+    let data = &table.data;
+    let descriptor = descriptor(table)?;
     // Go 1.18 doubles each offset, to keep a flag in its lowest bit. The second field is always one word in.
     let scale = data.field(descriptor, "funcnametab")?.0 / 8;
     let offset = |name| data.field(descriptor, name)?.0.checked_div(scale);

@@ -124,7 +124,9 @@ impl Module {
 
     /// The strongest use of `register` on any path from `start`.
     pub(in crate::target::symbols) fn use_of(&self, register: Register, start: u64) -> RegisterUse {
-        let (mut pending, mut seen, mut strongest) = (vec![start], HashSet::new(), RegisterUse::Ignored);
+        let mut pending = vec![start];
+        let mut seen = HashSet::new();
+        let mut strongest = RegisterUse::Ignored;
         let mut finder = AccessFinder::new();
         while let Some(address) = pending.pop().filter(|_| seen.len() < SEARCH_LIMIT) {
             let Some(instruction) = self.instruction_at(address).filter(|_| seen.insert(address)) else { continue };

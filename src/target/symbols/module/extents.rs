@@ -80,7 +80,8 @@ impl Module {
         self.stubs.get_or_init(|| {
             let mut stubs = Vec::new();
             for table in self.linkage_tables() {
-                let (mut start, mut kind) = (None, ExtentKind::Stub);
+                let mut start = None;
+                let mut kind = ExtentKind::Stub;
                 for instruction in self.instructions(table) {
                     if instruction.is_filler() {
                         continue;

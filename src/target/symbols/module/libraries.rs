@@ -25,7 +25,8 @@ impl Linked {
     pub fn open(program: &Path) -> Result<Linked> {
         let mut linked = Linked { modules: vec![open(program)?], missing: Vec::new() };
         let cache = fs::read(CACHE).unwrap_or_default();
-        let (mut seen, mut next) = (Vec::new(), 0);
+        let mut seen = Vec::new();
+        let mut next = 0;
         while let Some(module) = linked.modules.get(next) {
             let mut names: Vec<String> = module.elf.dynamic_strings(elf::DT_NEEDED).map(str::to_owned).collect();
             names.retain(|name| !seen.contains(name));

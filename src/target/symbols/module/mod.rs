@@ -176,7 +176,8 @@ impl Module {
     /// Whether other modules can call a function of this source-level name.
     pub fn exports(&self, name: &str) -> bool {
         *self.exported.borrow_mut().entry(name.to_owned()).or_insert_with(|| {
-            let (pattern, mut symbols) = (NamePattern::new(name), self.dynamic_table().symbols.iter());
+            let pattern = NamePattern::new(name);
+            let mut symbols = self.dynamic_table().symbols.iter();
             symbols.any(|it| it.is_function() && !it.local && pattern.matches_symbol(it.raw_name()))
         })
     }

@@ -99,7 +99,8 @@ pub fn locals_at(
     point: ProgramPoint,
     lines: RangeInclusive<u32>,
 ) -> Result<Vec<(String, Object)>> {
-    let (context, mut locals) = (expression_context(module, scope, point)?, Vec::new());
+    let context = expression_context(module, scope, point)?;
+    let mut locals = Vec::new();
     for variable in scope.variables(Some(point.address))? {
         if variable.inherited_number(gimli::DW_AT_decl_line)?.is_none_or(|declared| lines.contains(&(declared as u32)))
         {
@@ -110,7 +111,8 @@ pub fn locals_at(
 }
 
 fn named_object(variable: &Die, point: ProgramPoint, context: &ExpressionContext) -> Result<(String, Object)> {
-    let (name, place) = (variable.name()?.unwrap_or_default(), variable.place(point, context)?);
+    let name = variable.name()?.unwrap_or_default();
+    let place = variable.place(point, context)?;
     // Go calls a variable that it moved to the heap `&name`, and describes the pointer.
     match (name.strip_prefix('&'), variable.type_()?) {
         (Some(name), Some(pointer)) => Ok((name.to_owned(), pointer.object(place.dereferenced())?)),

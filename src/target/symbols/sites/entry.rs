@@ -165,7 +165,8 @@ fn place_values(
             }
             object.place = traced;
         }
-        let (stated, conventional) = (object.place.registers(), expected.registers());
+        let stated = object.place.registers();
+        let conventional = expected.registers();
         let is_dropped = trust == Trust::Doubtful && !conventional.is_empty() && !parameter.has(gimli::DW_AT_location);
         if is_dropped || !conventional.is_empty() && stated.iter().any(|it| !conventional.contains(it)) {
             trust = Trust::Changed;
@@ -259,7 +260,9 @@ fn traced_place(module: &Module, function: &Die, parameter: &Die, entry: u64) ->
         return Ok(None);
     };
     let Some((base, start)) = slot.as_register_offset() else { return Ok(None) };
-    let (mut pieces, mut filled, end) = (Vec::new(), start, start.saturating_add_unsigned(type_.size_of(0)?));
+    let mut pieces = Vec::new();
+    let mut filled = start;
+    let end = start.saturating_add_unsigned(type_.size_of(0)?);
     let spills = spills(module.instructions(entry..u64::MAX));
     for (&(_, offset), &EntryValue { register, size }) in spills.range((base, start)..(base, end)) {
         pieces.extend((filled < offset).then(|| (offset.abs_diff(filled), Place::OptimisedOut)));

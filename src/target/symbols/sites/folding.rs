@@ -30,7 +30,8 @@ fn differ_only_in_local_names(one: (&Die, &[Token]), other: (&Die, &[Token])) ->
     if types(one.0)? != types(other.0)? {
         return Ok(false);
     }
-    let (ours, theirs) = (one.0.local_names()?, other.0.local_names()?);
+    let ours = one.0.local_names()?;
+    let theirs = other.0.local_names()?;
     let are_alike = |(a, b): (&Token, &Token)| a.text == b.text || ours.contains(&a.text) && theirs.contains(&b.text);
     Ok(one.1.iter().zip(other.1).all(are_alike))
 }

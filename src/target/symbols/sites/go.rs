@@ -76,7 +76,8 @@ pub fn add_go_sites(module: &Module, pattern: &NamePattern, sites: &mut Vec<Site
         );
         return Ok(());
     };
-    let (mut entries, mut undescribed) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut undescribed = Vec::new();
     for function in table.functions() {
         let copies = function.inlined_copies(|name| pattern.matches_go(name));
         if pattern.matches_go(function.raw_name()) {
@@ -142,7 +143,8 @@ fn in_order_of(entry: &Site, copy: &Site) -> Vec<(String, Object)> {
 /// Older releases leave blank parameters and the dictionary out of the function itself. This is the index of the first
 /// parameter before which more registers are taken than the list and `unlisted` account for.
 fn first_after_gap(parameters: &[(String, Object)], mut unlisted: usize) -> Option<usize> {
-    let (mut integers, mut floats) = (0, 0);
+    let mut integers = 0;
+    let mut floats = 0;
     parameters.iter().position(|(_, object)| {
         let registers = object.place.registers();
         let is_in = |place: Place| place.registers().iter().any(|it| *it != RSP && registers.contains(it));

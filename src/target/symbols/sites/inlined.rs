@@ -173,9 +173,13 @@ fn parameter_places(module: &Module, copy: &Die, point: ProgramPoint) -> Result<
 /// The scheduler mixes a copy's first instructions with those that compute its arguments. Until the copy has an
 /// effect any address will do, so this is the first at which the most parameters are known.
 fn best_described(module: &Module, copy: &Die, region: &Region, entry: u64, described_from: &[u64]) -> Result<u64> {
-    let (mut best, mut most, mut finder) = (entry, 0, AccessFinder::new());
+    let mut best = entry;
+    let mut most = 0;
+    let mut finder = AccessFinder::new();
     // The registers that the last instruction wrote, and those that hold what the copy itself has computed.
-    let (mut before, mut written, mut computed) = (Vec::new(), Vec::new(), Vec::new());
+    let mut before = Vec::new();
+    let mut written = Vec::new();
+    let mut computed = Vec::new();
     for node in region.flow.lead_in(entry) {
         let instruction = region.flow.instruction(node);
         let mut places = parameter_places(module, copy, ProgramPoint::last(instruction.address()))?;
@@ -216,7 +220,8 @@ fn best_described(module: &Module, copy: &Die, region: &Region, entry: u64, desc
 /// address after the last such store that comes before the copy has any other effect.
 fn address_after_spills(module: &Module, copy: &Die, entry: u64) -> Result<u64> {
     let Some(range) = copy.ranges()?.into_iter().find(|range| range.contains(&entry)) else { return Ok(entry) };
-    let (point, mut slots) = (ProgramPoint::last(entry), Vec::new());
+    let point = ProgramPoint::last(entry);
+    let mut slots = Vec::new();
     for parameter in copy.parameters()?.into_iter().filter(Die::has_fixed_slot) {
         let size = parameter.target_definition()?.map_or(Ok(8), |type_| type_.size_of(0))?;
         if let Place::Memory(address) = parameter.place(point, &expression_context(module, copy, point)?)? {
@@ -226,7 +231,9 @@ fn address_after_spills(module: &Module, copy: &Die, entry: u64) -> Result<u64> 
             );
         }
     }
-    let (mut after, mut touched, mut finder) = (entry, Vec::new(), AccessFinder::new());
+    let mut after = entry;
+    let mut touched = Vec::new();
+    let mut finder = AccessFinder::new();
     for instruction in module.instructions(range).take_while(|it| !slots.is_empty() && it.is_straight()) {
         for MemoryAccess { base, offset, access } in finder.memory(&instruction) {
             if !matches!(base, Some(RSP | RBP)) && access != Access::Read {

@@ -49,7 +49,8 @@ fn normalised(path: &str) -> PathBuf {
 fn scope_of<'a>(function: Die<'a>, row: &Row, file: &str) -> Result<Die<'a>> {
     let mut best = None;
     for scope in [function.clone()].into_iter().chain(function.inlined_copies()?) {
-        let (ranges, address) = (scope.ranges()?, row.address);
+        let ranges = scope.ranges()?;
+        let address = row.address;
         let holds = ranges.iter().any(|range| range.contains(&address));
         if !holds && ranges.iter().all(|range| range.end != address) && scope.entry_address()? != Some(address) {
             continue;
@@ -137,8 +138,9 @@ fn line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode) -> Resul
         _ => {}
     }
     let function = scope.outermost()?;
-    let (flow, subject, function) =
-        (FlowGraph::of(module, &function)?, format!("line {line}"), function.source_name()?);
+    let flow = FlowGraph::of(module, &function)?;
+    let subject = format!("line {line}");
+    let function = function.source_name()?;
     let region = flow.region(&code.ranges);
     let (mut sites, miscount) = if scope.unit.is_from_gcc() {
         (marked_line_sites(module, scope, line, code, &region)?, None)
@@ -251,8 +253,8 @@ fn inlined_calls<'a>(info: &'a DebugInfo, unit: usize, line: u32, files: &[bool]
 fn marked_starts(scope: &Die, flow: &FlowGraph, rows: &[Row]) -> Result<Vec<Start>> {
     let leftmost = rows.iter().map(|row| row.column).min();
     let marks: Vec<_> = rows.iter().filter(|row| Some(row.column) == leftmost).collect();
-    let (all, first_line) =
-        (scope.info.rows(scope.unit)?, scope.inherited_number(gimli::DW_AT_decl_line)?.unwrap_or(0));
+    let all = scope.info.rows(scope.unit)?;
+    let first_line = scope.inherited_number(gimli::DW_AT_decl_line)?.unwrap_or(0);
     let statements_at = |address| {
         let here = all[all.partition_point(|row| row.address < address)..]
             .iter()

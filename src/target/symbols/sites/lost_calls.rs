@@ -63,7 +63,8 @@ fn lost_call(module: &Module, bodies: &[&Die], name: &str) -> Result<Option<u32>
         return Ok(None);
     }
 
-    let (mut calls, mut has_loop) = (Vec::new(), false);
+    let mut calls = Vec::new();
+    let mut has_loop = false;
     for body in bodies {
         has_loop |= collect_calls(module, body, name, &mut calls)?;
     }
@@ -90,7 +91,8 @@ fn collect_calls(module: &Module, body: &Die, name: &str, calls: &mut Vec<Call>)
         let number = |attribute| copy.number(attribute).unwrap_or(0) as u32;
         let has_same_name = copy.name()?.is_some_and(|it| it.split('<').next() == Some(name));
         if !copy.is_rejoined_part()? {
-            let (line, column) = (number(gimli::DW_AT_call_line), number(gimli::DW_AT_call_column));
+            let line = number(gimli::DW_AT_call_line);
+            let column = number(gimli::DW_AT_call_column);
             calls.push(Call { line, column, has_same_name });
         }
     }

@@ -25,7 +25,8 @@ type Calls = HashMap<String, Vec<(u32, u32)>>;
 
 /// Sites with an obstacle, where a C function among `dies` may have been inlined and then merged.
 pub fn merged_copies(module: &Module, dies: &[Die]) -> Result<Vec<Site>> {
-    let (mut sites, mut units) = (Vec::new(), BTreeSet::new());
+    let mut sites = Vec::new();
+    let mut units = BTreeSet::new();
     for die in dies.iter().filter(|die| die.unit.is_plain_c && !die.unit.is_from_gcc()) {
         if !die.is_definition()? || !units.insert(die.id.unit) || !die.is_optimised()? {
             continue;
@@ -48,9 +49,11 @@ fn merged_code(module: &Module, die: &Die) -> Result<Rc<[MergedCode]>> {
     if let Some(known) = module.merged.borrow().get(&die.id.unit) {
         return Ok(known.clone());
     }
-    let (scopes, mut found) = (code_without_line(module, die)?, Vec::new());
+    let scopes = code_without_line(module, die)?;
+    let mut found = Vec::new();
     if !scopes.is_empty() {
-        let (outline, mut inlined) = (module.sources.outline(die.unit.files()?), HashSet::new());
+        let outline = module.sources.outline(die.unit.files()?);
+        let mut inlined = HashSet::new();
         for function in die.info.concrete_functions(die.id.unit as usize)? {
             for copy in function?.inlined_copies()? {
                 inlined.extend(copy.name()?);
@@ -79,7 +82,8 @@ fn lost_names(
     outline: &Outline,
     inlined: &HashSet<String>,
 ) -> Result<HashSet<String>> {
-    let (calls, body) = (calls_by_callee(module, scope)?, module.sources.body_tokens(scope)?);
+    let calls = calls_by_callee(module, scope)?;
+    let body = module.sources.body_tokens(scope)?;
     let positions = |name: &str| calls.get(name).map_or(&[][..], Vec::as_slice);
     // LLVM has merged several calls into one that is still made, or whose copy is still described.
     let is_kept = |name: &str| all_calls.get(name).is_some_and(|all| all.iter().any(|&(line, _)| line == 0));
@@ -91,7 +95,9 @@ fn lost_names(
         let mut on_line = positions(mention.name).iter().filter(|(line, _)| *line == mention.line);
         on_line.any(|&(_, column)| column == mention.column || column == 0 || is_alone())
     };
-    let (mut lost, mut followed, mut pending) = (HashSet::new(), HashSet::new(), Vec::new());
+    let mut lost = HashSet::new();
+    let mut followed = HashSet::new();
+    let mut pending = Vec::new();
     pending.extend(mentions.iter().copied().filter(|it| (it.is_plain || is_inlinable(it.name)) && !is_made(it)));
     while let Some(mention) = pending.pop() {
         if is_kept(mention.name) {

@@ -60,7 +60,8 @@ pub fn retries_of(module: &Module, entry: u64) -> Vec<Range<u64>> {
 
 /// The functions on the chains of direct jumps from `entry` back to it, by their addresses.
 fn cycle_through(module: &Module, entry: u64) -> BTreeMap<u64, CycleMember> {
-    let (mut reached, mut pending) = (BTreeMap::new(), vec![entry]);
+    let mut reached = BTreeMap::new();
+    let mut pending = vec![entry];
     while let Some(address) = pending.pop().filter(|_| reached.len() < MOST_FUNCTIONS) {
         let Some(range) = module.extent(address).map(|extent| extent.range) else { continue };
         reached.entry(range.start).or_insert_with(|| {
@@ -83,7 +84,8 @@ fn cycle_through(module: &Module, entry: u64) -> BTreeMap<u64, CycleMember> {
 
 /// The state before each instruction of the cycle that can be reached without passing the entry again.
 fn trace_arguments(module: &Module, entry: u64, cycle: &BTreeMap<u64, CycleMember>) -> BTreeMap<u64, ArgumentState> {
-    let (mut states, mut pending) = (BTreeMap::from([(entry, ArgumentState::at_entry())]), vec![entry]);
+    let mut states = BTreeMap::from([(entry, ArgumentState::at_entry())]);
+    let mut pending = vec![entry];
     let mut finder = AccessFinder::new();
     while let Some(address) = pending.pop() {
         let Some((member, instruction)) = member_at(cycle, address).zip(module.instruction_at(address)) else {
@@ -109,7 +111,8 @@ fn trace_arguments(module: &Module, entry: u64, cycle: &BTreeMap<u64, CycleMembe
 
 /// Whether anything may lead to a function, other than its own branches and the `known` ones.
 fn has_other_references(module: &Module, function: &Range<u64>, known: &BTreeSet<u64>) -> bool {
-    let (target, is_fixed) = (function.start, module.span().start != 0);
+    let target = function.start;
+    let is_fixed = module.span().start != 0;
 
     let refers = |instruction: Instruction| {
         let is_branch = instruction.target() == Some(target);

@@ -71,7 +71,8 @@ impl Thunk {
 
 /// Whether two symbols are different variants of one constructor or destructor.
 fn are_variants(one: &str, other: &str) -> bool {
-    let (one, other) = (split_suffix(one).0.as_bytes(), split_suffix(other).0.as_bytes());
+    let one = split_suffix(one).0.as_bytes();
+    let other = split_suffix(other).0.as_bytes();
     let Some(at) = one.iter().zip(other).position(|(a, b)| a != b).filter(|&at| at > 0) else { return false };
     one.starts_with(b"_Z")
         && matches!(one[at - 1], b'C' | b'D')
@@ -127,7 +128,9 @@ fn always_forwards(module: &Module, symbols: &[&str], entry: u64, ranges: &[Rang
         return false;
     }
     let is_inside = |address| ranges.iter().any(|range| range.contains(&address));
-    let (mut pending, mut seen, mut forwards) = (vec![entry], HashSet::new(), false);
+    let mut pending = vec![entry];
+    let mut seen = HashSet::new();
+    let mut forwards = false;
     while let Some(address) = pending.pop() {
         // A function's code can end with a call that does not return.
         if !seen.insert(address) || !is_inlined && !is_inside(address) {

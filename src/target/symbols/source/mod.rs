@@ -74,7 +74,9 @@ fn body(mut tokens: Tokens, name: &str) -> Vec<Token> {
     if !tokens.by_ref().take_while(|token| token.line == line).any(|token| token.text == name) {
         return Vec::new();
     }
-    let (mut body, mut braces, mut brackets) = (Vec::new(), 0, 0);
+    let mut body = Vec::new();
+    let mut braces = 0;
+    let mut brackets = 0;
     for token in tokens {
         match token.text.as_str() {
             "(" | "[" if braces == 0 => brackets += 1,
@@ -122,7 +124,9 @@ impl Iterator for Tokens<'_> {
                 [b'"', ..] | [b'\'', b'\\', ..] | [b'\'', _, b'\'', ..] => (quoted_length(rest), true),
                 _ => (rest.iter().take_while(|&&byte| is_word(byte)).count().max(1), true),
             };
-            let (line, column, (text, rest)) = (self.line, self.column, rest.split_at(length));
+            let line = self.line;
+            let column = self.column;
+            let (text, rest) = rest.split_at(length);
             self.rest = rest;
             for &byte in text {
                 self.line = self.line.saturating_add(u32::from(byte == b'\n'));

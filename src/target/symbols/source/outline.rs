@@ -42,7 +42,9 @@ pub struct Mention<'a> {
 impl SourceFiles {
     /// A header that has only macros is not among a unit's `files`, so their quoted includes are followed too.
     pub fn outline(&self, files: &[String]) -> Outline {
-        let (mut outline, mut seen, mut pending) = (Outline::default(), HashSet::new(), files.to_vec());
+        let mut outline = Outline::default();
+        let mut seen = HashSet::new();
+        let mut pending = files.to_vec();
         let directories: HashSet<_> = files.iter().filter_map(|file| Path::new(file).parent()).collect();
         while let Some(path) = pending.pop() {
             // Headers may include each other by ever longer relative paths.
@@ -77,8 +79,11 @@ impl Outline {
             }
         }
 
-        let (mut name, mut previous, mut body) = (None, String::new(), Vec::new());
-        let (mut braces, mut brackets) = (0usize, 0usize);
+        let mut name = None;
+        let mut previous = String::new();
+        let mut body = Vec::new();
+        let mut braces = 0usize;
+        let mut brackets = 0usize;
         for token in Tokens::new(text) {
             if braces == 0 {
                 match token.text.as_str() {
@@ -111,7 +116,8 @@ impl Outline {
 
     /// What `body` may call. All that a macro expands to, its arguments included, has the position of the macro's name.
     pub fn mentions<'a>(&'a self, body: &'a [Token]) -> Vec<Mention<'a>> {
-        let (mut mentions, mut at) = (Vec::new(), 0);
+        let mut mentions = Vec::new();
+        let mut at = 0;
         while let Some(token) = body.get(at) {
             let Token { line, column, .. } = *token;
             if self.macros.contains_key(&token.text) {
@@ -140,11 +146,15 @@ impl Outline {
     /// What `tokens` and the macros that they lead to may call. If one of those calls its parameter, that may be any
     /// name that stands alone as an argument. Macros with more than `most_definitions` are passed over.
     fn expand<'a>(&'a self, tokens: &'a [Token], most_definitions: usize) -> HashSet<&'a str> {
-        let (mut called, mut passed, mut expanded) = (HashSet::new(), Vec::new(), HashSet::new());
-        let (mut pending, mut calls_parameter) = (vec![(tokens, &[][..])], false);
+        let mut called = HashSet::new();
+        let mut passed = Vec::new();
+        let mut expanded = HashSet::new();
+        let mut pending = vec![(tokens, &[][..])];
+        let mut calls_parameter = false;
         while let Some((tokens, parameters)) = pending.pop() {
             for at in (0..tokens.len()).filter(|&at| is_name(tokens, at)) {
-                let (name, next) = (&tokens[at].text, tokens.get(at + 1).map_or("", |next| next.text.as_str()));
+                let name = &tokens[at].text;
+                let next = tokens.get(at + 1).map_or("", |next| next.text.as_str());
                 if parameters.contains(name) {
                     calls_parameter |= next == "(";
                 } else if let Some(definitions) = self.macros.get(name) {
