@@ -8,12 +8,13 @@ use std::rc::Rc;
 use propmon::internals::target::symbols::Module;
 use tempfile::TempDir;
 
+/// A compiled fixture, in a temporary folder of its own.
 pub struct Program {
     directory: TempDir,
 }
 
 impl Program {
-    /// Runs a shell command that makes `prog`, in a copy of the fixtures.
+    /// Copies the fixtures to a new folder, and there runs `recipe`, a shell command that must make the file `prog`.
     pub fn build(recipe: &str) -> Program {
         let program = Program { directory: TempDir::new().unwrap() };
         for fixture in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/symbols/fixtures")).unwrap() {
@@ -37,7 +38,7 @@ impl Program {
         Rc::new(open(&self.path()).unwrap())
     }
 
-    /// The number of the line of a fixture that ends in the comment `// marker`.
+    /// The number of the line in the fixture `file` that ends in the comment `// marker`.
     pub fn line(&self, file: &str, marker: &str) -> u32 {
         let source = fs::read_to_string(self.directory.path().join(file)).unwrap();
         source.lines().position(|line| line.ends_with(&format!("// {marker}"))).unwrap() as u32 + 1

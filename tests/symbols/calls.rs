@@ -1,11 +1,11 @@
-//! Each source-level call is one event, with the right values.
+//! Checks that each source-level call is one event, with the right values.
 
 use propmon::internals::target::symbols::{Convention, Place, SiteKind};
 
 use crate::build::Program;
 use crate::stepper::Stepper;
 
-/// The events of `run`, for the functions named in `expected`.
+/// The events that happen during the function `run`, for the functions that are named in `expected`.
 pub fn calls(program: &Program, run: &str, expected: &[&str]) -> Vec<String> {
     let stepper = Stepper::start(program, run);
     let mut names: Vec<_> = expected.iter().map(|event| event.rsplit_once('(').unwrap().0).collect();
@@ -16,11 +16,12 @@ pub fn calls(program: &Program, run: &str, expected: &[&str]) -> Vec<String> {
     stepper.events(&sites)
 }
 
+/// Builds a program by `recipe`, and asserts that the events during its function `run` are exactly those `expected`.
 pub fn assert_exact(recipe: &str, run: &str, expected: &[&str]) {
     assert_eq!(calls(&Program::build(recipe), run, expected), expected, "{recipe}");
 }
 
-/// The name and the values of an event.
+/// Splits an event into the function's name and its values. A value in braces stays whole.
 fn words(event: &str) -> Vec<&str> {
     let mut depth = 0;
     let separates = |character| {
@@ -30,7 +31,8 @@ fn words(event: &str) -> Vec<&str> {
     event.split(separates).filter(|word| !word.is_empty()).collect()
 }
 
-/// As `assert_exact`, but a value may be optimised out and an inlined copy has no result. `&*` points to anything.
+/// Checks the events as `assert_exact` does, but lets a value be optimised out, and an inlined copy have no result. An
+/// expected `&*` matches any pointer.
 fn assert_never_wrong(recipe: &str, run: &str, expected: &[&str]) {
     let found = calls(&Program::build(recipe), run, expected);
     let agrees = |(found, expected): (&String, &&str)| {
@@ -112,7 +114,7 @@ fn an_unrolled_loop_enters_its_inlined_copy_each_time() {
     }
 }
 
-/// Unoptimised code is the oracle: it makes every call as written.
+/// The expected events come from the unoptimised build, which makes every call as it is written.
 #[test]
 fn inlined_copies_survive_loop_and_branch_transformations() {
     let names = ["put()", "check()", "fill()", "forward()"];
@@ -125,7 +127,8 @@ fn inlined_copies_survive_loop_and_branch_transformations() {
     }
 }
 
-/// Whether `run` reaches a site of `name` that has an obstacle. If it does not, it must pass `count` sites.
+/// Whether the fixture reaches a site of the function `name` that has an obstacle. If not, this asserts that it passes
+/// the function's sites `count` times.
 fn is_doubted(program: &Program, name: &str, count: usize) -> bool {
     let stepper = Stepper::start(program, "run");
     let sites = stepper.module.function(name).unwrap().sites;

@@ -1,4 +1,4 @@
-//! The forms that ELF files and their debug information come in, sound and damaged.
+//! Checks the forms that ELF files and their debug information come in, both sound and damaged.
 
 use std::fs;
 
@@ -10,6 +10,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use crate::build::{Program, open};
 use crate::calls::{CONVENTION, assert_exact};
 
+/// A recipe for a stripped program, whose debug information is in `prog.debug`.
 const SPLIT_OFF: &str = "gcc -g -O2 convention.c -o prog; objcopy --only-keep-debug prog prog.debug; strip prog";
 
 #[test]
@@ -55,7 +56,8 @@ fn extents_cover_functions_fragments_and_stubs() {
     let module = program.module();
     assert_eq!(module.soname(), Some("libx.so.1"));
     assert!(module.exports("original") && !module.exports("read") && module.plt_resolver_slot().is_some());
-    let (main, cold) = (module.symbol("main").unwrap(), module.symbol("main.cold").unwrap());
+    let main = module.symbol("main").unwrap();
+    let cold = module.symbol("main.cold").unwrap();
     assert!(module.function("main").unwrap().sites[0].loops_from.contains(&cold));
     program.shell("cp prog whole; strip whole; mv whole prog");
     for module in [module, program.module()] {
@@ -107,14 +109,22 @@ fn no_damage_causes_a_panic() {
     let config = Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let result = TestRunner::new(config).run(&changes, |changes| {
         let mut bytes = bytes.clone();
-        changes.into_iter().for_each(|(offset, byte)| bytes[offset as usize] = byte);
+        for (offset, byte) in changes {
+            bytes[offset as usize] = byte;
+        }
         let Ok(module) = Module::from_bytes(bytes, "prog") else { return Ok(()) };
         let functions = ["scale", "second", "reserve", "record"].map(|name| module.function(name).map(|it| it.sites));
         for site in functions.into_iter().chain([module.line("optimised.c", 20)]).flatten().flatten() {
             prop_assert!(!module.source_frames(site.address).is_empty());
-            site.parameters.iter().filter_map(|(_, it)| it.type_id).for_each(|id| drop(module.describe(id)));
+            for id in site.parameters.iter().filter_map(|(_, it)| it.type_id) {
+                let _ = module.describe(id);
+            }
         }
-        drop((module.extents(), module.global("slots", None), module.function_names(), module.soname()));
+        // The answers do not matter, as long as there is no panic.
+        let _ = module.extents();
+        let _ = module.global("slots", None);
+        let _ = module.function_names();
+        let _ = module.soname();
         Ok(())
     });
     result.unwrap();

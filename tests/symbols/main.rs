@@ -1,4 +1,4 @@
-//! Checks `symbols` against real compilers' output, by running it and reading the places that it gives.
+//! Checks `symbols` against real compilers' output, by running that and reading the locations that `symbols` gives.
 
 mod build;
 mod calls;

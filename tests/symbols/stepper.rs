@@ -19,6 +19,7 @@ use crate::build::{Program, open};
 
 const RET: u8 = 0xc3;
 
+/// A fixture that is stopped under ptrace. It uses none of the monitor's probes, so it tests `symbols` alone.
 pub struct Stepper {
     child: Child,
     pid: Pid,
@@ -36,7 +37,7 @@ impl Drop for Stepper {
 }
 
 impl Stepper {
-    /// Stops at the entry of `function`.
+    /// Starts `program`, and runs it to the entry of `function`.
     pub fn start(program: &Program, function: &str) -> Stepper {
         let mut command = Command::new(program.path());
         command.env("GODEBUG", "asyncpreemptoff=1").env("LD_BIND_NOW", "1");
@@ -47,7 +48,8 @@ impl Stepper {
         let memory = File::options().read(true).write(true).open(format!("/proc/{pid}/mem")).unwrap();
         let registers = ptrace::getregs(pid).unwrap();
         let mut stepper = Stepper { child, pid, memory, module: program.module(), bias: 0, registers };
-        stepper.bias = stepper.modules().into_iter().find(|(module, _)| module.path() == program.path()).unwrap().1;
+        let (_, bias) = stepper.modules().into_iter().find(|(module, _)| module.path() == program.path()).unwrap();
+        stepper.bias = bias;
 
         let entry = stepper.module.function(function).unwrap().sites[0].address + stepper.bias;
         let original = stepper.read(entry, 1).unwrap();
@@ -64,6 +66,7 @@ impl Stepper {
         stepper
     }
 
+    /// The modules that the process has mapped, each with its load bias.
     fn modules(&self) -> Vec<(Rc<Module>, u64)> {
         let maps = Process::new(self.pid.as_raw()).unwrap().maps().unwrap();
         let modules = maps.into_iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)).filter_map(|map| {
@@ -85,6 +88,8 @@ impl Stepper {
         self.memory.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
     }
 
+    /// The general registers and rip, in DWARF's order. The order is written out here so that it checks the monitor's
+    /// own.
     fn general(&self) -> [u64; 17] {
         let r = &self.registers;
         [
@@ -139,7 +144,7 @@ impl Stepper {
         }
     }
 
-    /// Each byte of an object, where it is known.
+    /// Reads the `size` bytes at a location. A byte is `None` if it is optimised out or unreadable.
     fn bytes(&self, place: &Place, size: u64) -> Vec<Option<u8>> {
         let mut bytes: Vec<_> = match place {
             Place::Memory(address) => self.read(self.term(address), size).into_iter().flatten().map(Some).collect(),
@@ -151,7 +156,8 @@ impl Stepper {
         bytes
     }
 
-    /// A pointer is shown as what it points to, `?` is optimised out, and `_` has a type that cannot be used.
+    /// Formats the value of `object`. A pointer is shown as `&` and what it points to, an optimised-out value as `?`,
+    /// and a value of a type that properties cannot use as `_`.
     pub fn show(&self, object: &Object) -> String {
         let Some(id) = object.type_id else {
             let bytes: Option<Vec<_>> = self.bytes(&object.place, 8).into_iter().collect();
@@ -209,8 +215,9 @@ impl Stepper {
         shown.unwrap_or("?".into())
     }
 
-    /// Runs to the end of the current function. Each event is `label(values)`, and then `=result` if the site is an
-    /// entry. The values are the parameters, or for a line the variable that is its label.
+    /// Runs to the end of the current function, and returns an event for each pass through one of the labelled `sites`.
+    /// An event is `label(values)`, followed by `=result` if the site is a function's entry. The values are the
+    /// parameters or, for a line, the variable that the label names.
     pub fn events(mut self, sites: &[(&str, Site)]) -> Vec<String> {
         let mut events = Vec::<String>::new();
         let mut open = Vec::new();
@@ -233,9 +240,11 @@ impl Stepper {
                     }
                     _ => site.parameters.iter().collect(),
                 };
-                open.extend(
-                    site.returned.as_ref().filter(|_| site.kind == SiteKind::Entry).map(|it| (stack, events.len(), it)),
-                );
+                if site.kind == SiteKind::Entry
+                    && let Some(result) = &site.returned
+                {
+                    open.push((stack, events.len(), result));
+                }
                 events.push(format!(
                     "{label}({})",
                     values.iter().map(|(_, it)| self.show(it)).collect::<Vec<_>>().join(" ")

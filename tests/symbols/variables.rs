@@ -1,4 +1,4 @@
-//! Lines, globals, types and stacks.
+//! Checks the sites of lines, global variables, types, and the unwinding of stacks.
 
 use propmon::internals::target::symbols::Shape;
 
@@ -28,7 +28,7 @@ fn each_execution_of_a_line_is_one_event() {
     }
 }
 
-/// Unoptimised code is the oracle.
+/// The expected counts come from the unoptimised build, which runs every line as it is written.
 #[test]
 fn lines_survive_loop_and_branch_transformations() {
     let counts = |options: &str| {

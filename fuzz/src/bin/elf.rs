@@ -1,4 +1,5 @@
-//! ELF files, with their symbols, DWARF and call frame information.
+//! Fuzzes the readers of ELF files, with their symbols, DWARF and call frame information. Any answer or error will do;
+//! only a panic is a failure.
 
 #![no_main]
 
@@ -16,13 +17,17 @@ fn examine_site(module: &Rc<Module>, site: &Site) {
     for (_, object) in site.parameters.iter().chain(&site.locals) {
         examine_object(module, object);
     }
-    _ = (module.source_frames(site.address), module.frame_is_empty(site.address));
+    _ = module.source_frames(site.address);
+    _ = module.frame_is_empty(site.address);
     unwind(&[site.address; 17], &|_| Some((module.clone(), 0)), &|address| Some(address ^ 1));
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(module) = Module::from_bytes(bytes.to_vec(), "fuzz").map(Rc::new) else { return };
-    _ = (module.extents(), module.soname(), module.span(), module.plt_resolver_slot());
+    _ = module.extents();
+    _ = module.soname();
+    _ = module.span();
+    _ = module.plt_resolver_slot();
     for name in module.function_names().iter().take(24) {
         for site in module.function(name).iter().flat_map(|definition| &definition.sites) {
             examine_site(&module, site);

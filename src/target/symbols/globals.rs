@@ -1,4 +1,4 @@
-//! The variables that a site can see: its function's and the module's.
+//! Finds global variables and enumerators by name.
 
 use anyhow::{Result, bail};
 
@@ -9,7 +9,8 @@ use super::module::Module;
 use super::names::NamePattern;
 use super::{Object, Place, Term, UnitId};
 
-/// The one value among `found`, preferring those of the unit `near`, and then those that all units can see.
+/// Picks one of the entries that were `found` for `name`, each with its value. It prefers those of the compilation unit
+/// `near`, and then those with external linkage. Fails if the best ones have different values.
 fn choose<'a, T: PartialEq>(
     name: &str,
     found: Vec<(Die<'a>, T)>,
@@ -31,7 +32,8 @@ fn choose<'a, T: PartialEq>(
     Ok(Some((die, value)))
 }
 
-/// The entries that a name stands for. Failing any, the unit `near` may leave out its package or namespace.
+/// The DWARF entries with one of `tags` that `is_named` accepts. If there are none, the entries of the compilation unit
+/// `near` that match `pattern` once their package or namespace is left out.
 fn visible<'a>(
     module: &'a Module,
     tags: &[gimli::DwTag],
@@ -51,22 +53,26 @@ fn visible<'a>(
     })
 }
 
+/// Finds the global variable `name` in the debug information or, failing that, among the symbols.
 pub fn find_global(module: &Module, name: &str, near: Option<UnitId>) -> Result<Option<Object>> {
     let pattern = NamePattern::new(name);
     let context = ExpressionContext { thread_block: module.elf.thread_block, ..ExpressionContext::default() };
     let variables = visible(module, &VARIABLES, &pattern, near, |die| die.is_named(&pattern))?;
     let mut defined = Vec::new();
     for variable in &variables {
-        let place = variable.place(ProgramPoint::first(0), &context)?;
-        defined.extend((place != Place::OptimisedOut).then(|| (variable.clone(), place)));
+        let location = variable.location(ProgramPoint::first(0), &context)?;
+        if location != Place::OptimisedOut {
+            defined.push((variable.clone(), location));
+        }
     }
-    if let Some((variable, place)) = choose(name, defined, near)? {
-        return variable.object(place).map(Some);
+    if let Some((variable, location)) = choose(name, defined, near)? {
+        return variable.object(location).map(Some);
     }
 
-    // A variable of a library is only declared in the executable, which may yet hold the copy that is used.
+    // The DWARF of an executable only declares a library's variable. But a copy relocation may have put the variable in
+    // the executable, and then its symbol gives the address.
     let declared = variables.iter().max_by_key(|variable| !variable.flag(gimli::DW_AT_declaration));
-    let place = match data_symbol(module, &pattern)? {
+    let location = match data_symbol(module, &pattern)? {
         Some(symbol) if symbol.kind == SymbolKind::ThreadLocal => {
             match context.thread_local(Term::Constant(symbol.address)) {
                 Some(address) => Place::Memory(address),
@@ -79,7 +85,10 @@ pub fn find_global(module: &Module, name: &str, near: Option<UnitId>) -> Result<
         None if declared.map(|it| it.is_definition()).transpose()? == Some(true) => Place::OptimisedOut,
         None => return Ok(None),
     };
-    declared.map_or(Ok(Object { place: place.clone(), type_id: None }), |variable| variable.object(place)).map(Some)
+    match declared {
+        Some(variable) => variable.object(location).map(Some),
+        None => Ok(Some(Object { place: location, type_id: None })),
+    }
 }
 
 fn data_symbol<'a>(module: &'a Module, pattern: &NamePattern) -> Result<Option<&'a Symbol>> {
@@ -89,7 +98,7 @@ fn data_symbol<'a>(module: &'a Module, pattern: &NamePattern) -> Result<Option<&
         .symbols
         .iter()
         .filter(|symbol| matches!(symbol.kind, SymbolKind::Data | SymbolKind::ThreadLocal));
-    // A numeric suffix marks a function's static.
+    // A C symbol with a suffix, such as `count.0`, is a static inside a function, and matches only its exact name.
     let found: Vec<_> = data
         .filter(|symbol| {
             is_named(symbol)

@@ -1,7 +1,16 @@
-//! ELF and DWARF: sites, value locations, types and unwinding.
+//! Reads ELF files and their debug information, to find where events happen and where their values are.
 //!
-//! [`Module`] is the way in. Beneath it, `elf`, `table`, `cfi`, `go` and `dwarf` read the formats; `function`, `entry`,
-//! `inlined`, `line` and `variables` turn what they say into sites and places.
+//! [`Module`] is the way in. It answers with the types of `model`, of which the main one is the *site*: an instruction
+//! at which a probe sees a source-level call or line, with the locations of the variables there. Each entry in this
+//! list uses only those above it.
+//!
+//! - `model` and `term` define the answers, and `names` matches source-level names against symbols.
+//! - `elf`, `dwarf`, `go` and `source` read the formats: ELF, DWARF, the tables of Go's runtime, and source text.
+//! - `abi` says where each calling convention puts parameters and results.
+//! - `module` opens a file, keeps what has been read from it, and divides its code into functions.
+//! - `flow` builds the control-flow graph of a function, and finds where a part of optimised code is entered.
+//! - `sites` finds the sites of a function or a line, `globals` finds variables, and `unwind` walks a stack.
+//! - `queries` offers those searches as methods of [`Module`].
 
 mod abi;
 mod dwarf;

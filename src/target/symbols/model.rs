@@ -12,16 +12,16 @@ pub enum Term {
     Constant(u64),
     /// An address in the module, to which its bias must be added.
     Address(u64),
-    /// Of a vector register, the low 64 bits.
+    /// The contents of a register. For a vector register, only its low 64 bits.
     Register(Register),
-    /// The base of `fs`.
+    /// The thread pointer, which is the base of the `fs` segment.
     ThreadPointer,
-    /// One, two, four or eight bytes, zero-extended.
+    /// A load of one, two, four or eight bytes from an address, zero-extended.
     Load(Box<Term>, u8),
     Binary(Operator, Box<Term>, Box<Term>),
 }
 
-/// Arithmetic wraps; comparisons are signed and give 0 or 1.
+/// An operator on 64-bit words. Arithmetic wraps; comparisons are signed and give 0 or 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operator {
     Add,
@@ -39,23 +39,24 @@ pub enum Operator {
     Less,
 }
 
-/// Where an object is.
+/// The location of a variable's bytes at one instruction, as in a DWARF location description.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
-    /// At this address.
+    /// The variable is in memory, at this address.
     Memory(Term),
-    /// In the low bytes of this value. The bytes past the object's size hold anything.
+    /// The variable is the low bytes of this value. The bytes beyond its size may hold anything.
     Value(Term),
-    /// In consecutive parts of these sizes in bytes, none of which is itself in pieces.
+    /// The variable is split into consecutive pieces, each with its size in bytes. No piece is itself split.
     Pieces(Vec<(u64, Place)>),
     OptimisedOut,
 }
 
-/// A type of one module. [`super::Module::describe`] says what it is.
+/// A handle on a type of one module. [`super::Module::describe`] gives the type itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TypeId(pub(super) usize);
 
-/// Typedefs and qualifiers are looked through, and declarations are completed from other units.
+/// A source-level type. Typedefs and qualifiers have been looked through, and a struct that one compilation unit only
+/// declares has been completed from another.
 #[derive(Clone, Debug)]
 pub struct Type {
     pub name: String,
@@ -63,16 +64,17 @@ pub struct Type {
     pub shape: Shape,
 }
 
+/// The kind of a type, and the types that it is made of.
 #[derive(Clone, Debug)]
 pub enum Shape {
-    /// Also characters and enumerations.
+    /// An integer, a character or an enumeration.
     Integer {
         signed: bool,
     },
     Bool,
-    /// `float` or `double`, by its size.
+    /// A `float` or a `double`. The type's size tells which.
     Float,
-    /// `None` points to `void` or to code. Rust's references are pointers.
+    /// A pointer, or a reference of Rust. The pointee is `None` for `void` and for code.
     Pointer(Option<TypeId>),
     /// A C++ reference.
     Reference(TypeId),
@@ -82,7 +84,7 @@ pub enum Shape {
     },
     /// A struct, class or union, with the members of its bases and anonymous members flattened in.
     Record(Vec<Member>),
-    /// Go's `string` or Rust's `&str`: the offsets of its pointer and of its length.
+    /// Go's `string` or Rust's `&str`. The fields are the offsets of its pointer and of its length.
     Text {
         pointer: u64,
         length: u64,
@@ -91,69 +93,78 @@ pub enum Shape {
     Unsupported,
 }
 
+/// A field of a struct, class or union.
 #[derive(Clone, Debug)]
 pub struct Member {
     pub name: String,
     pub type_id: TypeId,
     pub offset: u64,
-    /// For a bit field, its bits counted from the least significant bit of the byte at `offset`; it starts below 8.
+    /// The bits that a bit field takes up, counted from the lowest bit of the byte at `offset`. The range starts below
+    /// 8.
     pub bits: Option<Range<u8>>,
 }
 
-/// A value that a property can name. Without debug information it has no type, and is a 64-bit word.
+/// A variable, parameter or result that a property can name. Without debug information it has no type, and is read as a
+/// 64-bit word.
 #[derive(Clone, Debug)]
 pub struct Object {
     pub place: Place,
     pub type_id: Option<TypeId>,
 }
 
+/// A calling convention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Convention {
     SystemV,
-    /// Go's register convention: the goroutine is in r14, and stacks move.
+    /// Go's register-based convention, in which r14 points to the current goroutine and stacks can move.
     Go,
 }
 
-/// A point in the code that stands for a source-level call or line. A call passes exactly one site of its name.
+/// An instruction that stands for a source-level call or line. A function may have many sites, for its clones and its
+/// inlined copies, and each call of it passes exactly one of them.
 #[derive(Clone, Debug)]
 pub struct Site {
     pub address: u64,
     pub kind: SiteKind,
-    /// Of the sites at one address, those with a lower order come first in the source.
+    /// A key that sorts the sites at one address into the order in which the source runs them.
     pub order: (u64, u64),
-    /// The function, as its language writes it.
+    /// The name of the function, as its language writes it.
     pub function: String,
-    /// A branch from these ranges to `address` is a loop or a retry, not an event.
+    /// The code whose branches to `address` are not events, because they repeat a loop or retry the same call.
     pub loops_from: Vec<Range<u64>>,
     pub convention: Convention,
     /// Whether debug information describes the function.
     pub described: bool,
-    /// In source order, with `this` or `self` first. Empty if the site is not described.
+    /// The parameters by name, in source order, with `this` or `self` first. Empty unless `described` is set.
     pub parameters: Vec<(String, Object)>,
-    /// Which integer argument the source does not have, if the site is not described: a Go function's dictionary.
+    /// The position of an integer argument that the source does not show, which is the dictionary of a generic Go
+    /// function. It is set only if the site is not `described`.
     pub hidden_argument: Option<usize>,
     /// The other variables in scope, innermost first: locals for a line, and the function's statics.
     pub locals: Vec<(String, Object)>,
-    /// The result, as it is at the function's `ret`. `None` if the function is known to return nothing.
+    /// The function's result, located as it is at the `ret`. `None` if the function is known to return nothing.
     pub returned: Option<Object>,
-    /// In unoptimised code, where the prologue has stored the parameters in the slots that a debugger reads.
+    /// The address at which an unoptimised prologue has stored the parameters in the slots that a debugger reads.
     pub prologue_end: Option<u64>,
-    /// Which unit's statics and enumerators are the nearest.
+    /// The compilation unit of the site's source, whose statics and enumerators are preferred when a name is looked up.
     pub unit: Option<UnitId>,
-    /// Why passes through this site do not match the source's calls one for one. Reaching it ends the check.
+    /// The reason why passes through this site do not match the source's calls one for one, if they do not. A check
+    /// that reaches such a site cannot go on.
     pub obstacle: Option<String>,
-    /// Why memory may not be here as the source has it. That is an obstacle only to a check that reads memory.
+    /// The reason why memory may not yet, or no longer, be as the source has it at this site. That is an obstacle only
+    /// to a check that reads memory.
     pub stale_memory: Option<String>,
 }
 
 impl Site {
-    /// The `n`th integer or pointer argument that the source has, as the convention places it.
+    /// The location that the calling convention gives to the source's `n`th integer or pointer argument, from zero.
     pub fn integer_argument(&self, n: usize) -> Place {
         let is_behind_hidden = self.hidden_argument.is_some_and(|hidden| hidden <= n);
         self.convention.integer_argument(n.saturating_add(is_behind_hidden.into()))
     }
 }
 
+/// A handle on a compilation unit of one module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct UnitId(pub(super) usize);
 
@@ -161,18 +172,20 @@ pub struct UnitId(pub(super) usize);
 pub enum SiteKind {
     /// The first instruction of a function or clone: the return address is at the top of the stack.
     Entry,
-    /// An indirect function: `address` is a resolver, which returns the entry.
+    /// The resolver of a GNU indirect function (`ifunc`), which returns the address of the real entry.
     Resolver,
+    /// The start of an inlined copy of a function, which has no return address.
     Inlined,
     Line,
 }
 
-/// The functions of one module that have a name.
+/// All that one module defines under one function name, including overloads and instances of a template.
 #[derive(Clone, Debug, Default)]
 pub struct Definition {
     pub sites: Vec<Site>,
+    /// Whether other modules can call the function.
     pub exported: bool,
-    /// Functions of other names that the compiler or linker merged with this one. Their calls pass its sites too.
+    /// The other functions that the compiler or linker merged with this one, and whose calls thus pass its sites too.
     pub folded_with: Vec<String>,
 }
 
@@ -185,17 +198,17 @@ pub struct Extent {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExtentKind {
-    /// Entered at its start, with the return address at the top of the stack.
+    /// Code that is entered at its start, with the return address at the top of the stack.
     Function,
-    /// A part that was split off a function and is reached by a jump, such as `f.cold`.
+    /// A part that the compiler split off a function and reaches by a jump, such as `f.cold`.
     Fragment,
     /// A PLT stub, from its start to the end of its first indirect jump.
     Stub,
-    /// Code of a PLT that pushes a relocation's index and goes to the loader.
+    /// The code in a PLT that pushes a relocation's index and jumps to the dynamic loader.
     LazyBinding,
 }
 
-/// One source-level frame. An address in inlined code has several, innermost first.
+/// One line of a source-level backtrace. An address in inlined code has several, one for each inlined call.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SourceFrame {
     pub function: Option<String>,
@@ -207,11 +220,12 @@ pub struct SourceFrame {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StackFrame {
     pub pc: u64,
-    /// If so, the call is at `pc - 1`.
+    /// Whether `pc` is a return address, so that the frame's source line is that of the call at `pc - 1`.
     pub is_return_address: bool,
 }
 
-/// An error in what was asked, not in the debug information.
+/// An error in the user's question, such as an ambiguous name. Any other error is put down to damaged debug
+/// information.
 #[derive(Debug)]
 pub struct QueryError(pub String);
 

@@ -5,26 +5,28 @@ use std::borrow::Cow;
 use cpp_demangle::DemangleOptions;
 use memchr::memmem;
 
-/// What a suffix such as `.isra.0` says about a function symbol.
+/// What a suffix such as `.isra.0` says about a function symbol. Of several suffixes, the latest variant here decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SymbolRole {
     /// The function itself, perhaps renamed.
     Whole,
-    /// A copy that lacks the parameters that were constant.
+    /// A clone of the function without those parameters that were constant.
     Specialised,
-    /// A copy whose parameters may have been split or dropped, and its result too.
+    /// A clone of the function whose parameters and result may have been split or dropped.
     Reshaped,
-    /// Something else, such as a version for one processor or the body of an OpenMP loop.
+    /// Code with an unknown suffix, such as a version for one processor or the body of an OpenMP loop.
     Other,
-    /// Chooses among the versions for each processor.
+    /// The function that chooses among the versions for each processor.
     Resolver,
-    /// The tail of a function, called by its head; or what resumes or destroys a coroutine.
+    /// The tail of a function that was split in two, which its head calls; or the code that resumes or destroys a
+    /// coroutine.
     Part,
-    /// Rarely run code, reached by a jump.
+    /// Rarely run code that was moved out of the function, and is reached by a jump.
     Cold,
 }
 
-/// Separates a symbol from the suffixes that optimisers add. Not for Go, whose names contain dots.
+/// Separates a symbol from the suffixes that optimisers add, and says what they mean. It must not be used for Go, whose
+/// names contain dots.
 pub fn split_suffix(symbol: &str) -> (&str, SymbolRole) {
     // Rust's legacy mangling has dots of its own, before the `E` that follows its hash.
     let hash = symbol.rmatch_indices("17h").find(|(at, _)| symbol.as_bytes().get(at + 19) == Some(&b'E'));
@@ -43,7 +45,19 @@ pub fn split_suffix(symbol: &str) -> (&str, SymbolRole) {
     (&symbol[..dot], roles.max().unwrap_or(SymbolRole::Whole))
 }
 
-/// A symbol as its language writes it, without parameters, hash or suffix.
+/// `symbol` without the suffixes that optimisers add.
+pub fn without_suffix(symbol: &str) -> &str {
+    let (base, _) = split_suffix(symbol);
+    base
+}
+
+/// What the suffixes of `symbol` say about it.
+pub fn role_of(symbol: &str) -> SymbolRole {
+    let (_, role) = split_suffix(symbol);
+    role
+}
+
+/// The name of a symbol as its language writes it, without parameters, hash or suffix.
 pub fn demangle(symbol: &str) -> Cow<'_, str> {
     let (symbol, _) = split_suffix(symbol);
     if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
@@ -55,6 +69,7 @@ pub fn demangle(symbol: &str) -> Cow<'_, str> {
     cpp.flatten().map_or(symbol.into(), Cow::Owned)
 }
 
+/// Whether `byte` can be part of an identifier.
 pub fn is_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'$' || !byte.is_ascii()
 }
@@ -65,7 +80,8 @@ pub fn key(name: &[u8]) -> &[u8] {
     &name[..name.iter().position(|&byte| !is_word(byte)).unwrap_or(name.len())]
 }
 
-/// The same for Go, which qualifies every name: `Push` for `main.(*Stack[int]).Push`, `Map` for `main.Map[int]`.
+/// The word under which a qualified Go name is indexed: `Push` for `main.(*Stack[int]).Push`, `Map` for
+/// `main.Map[int]`.
 pub fn go_key(name: &[u8]) -> &[u8] {
     let mut depth = 0usize;
     let outside = name.iter().rposition(|&byte| {
@@ -77,7 +93,8 @@ pub fn go_key(name: &[u8]) -> &[u8] {
     &name[name.iter().rposition(|&byte| !is_word(byte)).map_or(0, |at| at + 1)..]
 }
 
-/// Since Go 1.27, a method may have type arguments of its own as well as its receiver's.
+/// Removes every list of type arguments, in square brackets, from a Go name. Since Go 1.27 a method may have two lists,
+/// its receiver's and its own.
 pub fn without_go_arguments(name: &str) -> String {
     let mut depth = 0usize;
     let is_outside = |&next: &char| {
@@ -88,7 +105,7 @@ pub fn without_go_arguments(name: &str) -> String {
     name.chars().filter(is_outside).collect()
 }
 
-/// Splits at each `separator` that is outside all brackets.
+/// Splits `text` at each `separator` that is outside all brackets.
 fn split_outside<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
     let mut parts = Vec::new();
     let mut start = 0;
@@ -116,7 +133,7 @@ fn is_operator(text: &str) -> bool {
         .is_some_and(|next| !is_word(next) && next != b':')
 }
 
-/// Gives `long unsigned int` and `unsigned long`, or `> >` and `>>`, the same spelling.
+/// Normalises the spelling of C++ types, so that `long unsigned int` equals `unsigned long`, and `> >` equals `>>`.
 fn canonical(text: &str) -> String {
     let is_punctuation = |character: char| character.is_ascii() && !is_word(character as u8) && character != ' ';
     let spell = |piece: &str| {
@@ -131,7 +148,7 @@ fn canonical(text: &str) -> String {
     text.split_inclusive(is_punctuation).map(spell).collect()
 }
 
-/// One part of a path, such as `Box<int>`.
+/// One part of a path that `::` separates, such as `Box<int>`.
 #[derive(Clone, Debug, PartialEq)]
 struct PathSegment {
     base: String,
@@ -153,11 +170,12 @@ impl PathSegment {
         }
     }
 
+    /// Whether this segment of a pattern matches `other`. Template arguments that the pattern leaves out match any.
     fn covers(&self, other: &PathSegment) -> bool {
         self.base == other.base && (self.arguments.is_none() || self.arguments == other.arguments)
     }
 
-    /// The inline namespaces of the C++ libraries, which nobody writes.
+    /// Whether this is one of the inline namespaces of the C++ libraries, which programmers leave out.
     fn is_optional(&self) -> bool {
         matches!(self.base.as_str(), "__cxx11" | "__1" | "_V2")
     }
@@ -172,19 +190,17 @@ fn paths(name: &str) -> Vec<Vec<PathSegment>> {
             Some((_, Some(block))) => split_outside(block, " for "),
             Some((inner, None)) if index == 0 => split_outside(inner, " as "),
             Some(_) => {
-                paths
-                    .iter_mut()
-                    .filter_map(|path| path.last_mut())
-                    .for_each(|last| last.arguments = Some(canonical(part)));
+                for last in paths.iter_mut().filter_map(|path| path.last_mut()) {
+                    last.arguments = Some(canonical(part));
+                }
                 continue;
             }
             None if part.is_empty() || part == "(anonymous namespace)" => continue,
-            None => {
-                paths.iter_mut().for_each(|path| path.push(PathSegment::parse(part)));
-                continue;
-            }
+            None => Vec::new(),
         };
-        paths.iter_mut().for_each(|path| path.push(PathSegment::parse(part)));
+        for path in &mut paths {
+            path.push(PathSegment::parse(part));
+        }
         paths.extend(
             owners.iter().map(|owner| split_outside(owner, "::").into_iter().map(PathSegment::parse).collect()),
         );
@@ -192,11 +208,12 @@ fn paths(name: &str) -> Vec<Vec<PathSegment>> {
     paths
 }
 
-/// A name from a property.
+/// The name of a function or variable as a property writes it, prepared for matching against many symbols.
 pub struct NamePattern<'a> {
     pub text: &'a str,
     path: Vec<PathSegment>,
     key: Vec<u8>,
+    /// A search for bytes that every matching symbol contains. It rules out most symbols without demangling them.
     finder: memmem::Finder<'static>,
 }
 
@@ -207,7 +224,7 @@ impl<'a> NamePattern<'a> {
             split_outside(text, "::").into_iter().rfind(|part| !part.starts_with('<')).unwrap_or(text).as_bytes();
         let is_go = split_outside(text, ".").len() > 1;
         let key = if is_go { go_key(text.as_bytes()) } else { key(last) };
-        // Operators are mangled into codes.
+        // The symbol of a C++ operator has a code in place of the word `operator`, so any mangled symbol may match.
         let finder = memmem::Finder::new(if key == b"operator" { b"_Z".as_slice() } else { key }).into_owned();
         NamePattern { text, path, key: key.to_vec(), finder }
     }
@@ -216,7 +233,7 @@ impl<'a> NamePattern<'a> {
         &self.key
     }
 
-    /// Whether this covers a demangled C, C++ or Rust name. Template arguments that are left out match any.
+    /// Whether the pattern matches a demangled C, C++ or Rust name. Template arguments that it leaves out match any.
     pub fn matches(&self, name: &str) -> bool {
         name == self.text
             || paths(name).iter().any(|path| {
@@ -228,14 +245,14 @@ impl<'a> NamePattern<'a> {
     }
 
     pub fn matches_symbol(&self, symbol: &[u8]) -> bool {
-        let matches = |symbol| split_suffix(symbol).0 == self.text || self.matches(&demangle(symbol));
+        let matches = |symbol| without_suffix(symbol) == self.text || self.matches(&demangle(symbol));
         self.finder.find(symbol).is_some() && str::from_utf8(symbol).is_ok_and(matches)
     }
 
-    /// For each path of a Rust symbol that ends in this name, the crate and modules before it.
+    /// The crate and modules that the pattern leaves out, for each path of the Rust `symbol` that ends in the pattern.
     pub fn rust_prefixes(&self, symbol: &[u8]) -> Vec<String> {
         let text = self.finder.find(symbol).and_then(|_| str::from_utf8(symbol).ok());
-        let Some(name) = text.and_then(|text| rustc_demangle::try_demangle(split_suffix(text).0).ok()) else {
+        let Some(name) = text.and_then(|text| rustc_demangle::try_demangle(without_suffix(text)).ok()) else {
             return Vec::new();
         };
         let prefix = |path: Vec<PathSegment>| {
@@ -247,14 +264,15 @@ impl<'a> NamePattern<'a> {
         paths(&format!("{name:#}")).into_iter().filter_map(prefix).collect()
     }
 
-    /// A package is known by its import path or by that path's last part. Instantiations share code, so type arguments
-    /// select nothing.
+    /// Whether the pattern matches the Go symbol `name`. The pattern may give a package's whole import path, or only
+    /// its last part. Type arguments are ignored, because the instances of a generic function share code.
     pub fn matches_go(&self, name: &[u8]) -> bool {
-        go_key(name) == self.key && {
-            let name = without_go_arguments(&String::from_utf8_lossy(name)).replace("%2e", ".");
-            let rest = name.strip_suffix(&without_go_arguments(self.text));
-            rest.is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))
+        if go_key(name) != self.key {
+            return false;
         }
+        let name = without_go_arguments(&String::from_utf8_lossy(name)).replace("%2e", ".");
+        let rest = name.strip_suffix(&without_go_arguments(self.text));
+        rest.is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))
     }
 }
 

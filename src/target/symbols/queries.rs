@@ -1,4 +1,4 @@
-//! x
+//! The source-level questions that a [`Module`] answers: about functions, lines, variables and types.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -15,22 +15,22 @@ use super::sites::{entry_site, find_function, find_line};
 use super::{Definition, Object, Site, SourceFrame, Type, TypeId, UnitId};
 
 impl Module {
-    /// Every body that the name covers. Each source-level call passes exactly one of the sites.
+    /// Finds the sites of every function that `name` matches. Each source-level call passes exactly one of them.
     pub fn function(&self, name: &str) -> Result<Definition> {
         self.explained(find_function(self, name))
     }
 
-    /// The site of the function that starts at `entry`, whether or not anything describes it.
+    /// The site of the function that starts at `entry`, whether or not a symbol or debug information describes it.
     pub fn site_at(&self, entry: u64) -> Result<Site> {
         self.explained(entry_site(self, entry, None))
     }
 
-    /// One site for each copy of a line. `file` is the end of a path.
+    /// Finds the sites of a source line, one for each copy of its code. `file` is a path, or the last parts of one.
     pub fn line(&self, file: &str, line: u32) -> Result<Vec<Site>> {
         self.explained(find_line(self, file, line))
     }
 
-    /// A variable outside any function. The statics of the unit `near` come first.
+    /// Finds a variable that is outside any function. The statics of the compilation unit `near` are preferred.
     pub fn global(&self, name: &str, near: Option<UnitId>) -> Result<Option<Object>> {
         self.explained(find_global(self, name, near))
     }
@@ -40,6 +40,7 @@ impl Module {
         self.explained(find_enumerator(self, name, near))
     }
 
+    /// The type that `id` stands for. `id` must come from this module.
     pub fn describe(&self, id: TypeId) -> Result<Rc<Type>> {
         if let Some(known) = self.types.borrow().get(&id) {
             return Ok(known.clone());
@@ -50,18 +51,19 @@ impl Module {
         Ok(described)
     }
 
-    /// Candidates for a misspelt function.
+    /// The names of all functions, from which a correction is suggested for a misspelt one.
     pub fn function_names(&self) -> Vec<String> {
         let mut names = self.names(&[SymbolKind::Function, SymbolKind::Indirect], &FUNCTIONS);
         names.extend(self.go().iter().flat_map(|table| table.functions()).map(|function| function.name()));
         names.into_iter().collect()
     }
 
-    /// Candidates for a misspelt variable or enumerator.
+    /// The names of all global variables and enumerators, from which a correction is suggested for a misspelt one.
     pub fn global_names(&self) -> Vec<String> {
         self.names(&[SymbolKind::Data, SymbolKind::ThreadLocal], &[VARIABLES, CONSTANTS].concat()).into_iter().collect()
     }
 
+    /// The names of the symbols of these `kinds`, and of the DWARF definitions with these `tags`.
     fn names(&self, kinds: &[SymbolKind], tags: &[gimli::DwTag]) -> BTreeSet<String> {
         let symbols = self.table().symbols.iter().filter(|symbol| kinds.contains(&symbol.kind) && !self.is_go());
         let mut names: BTreeSet<_> = symbols.map(|symbol| demangle(symbol.name()).into_owned()).collect();
@@ -72,7 +74,7 @@ impl Module {
         names
     }
 
-    /// Candidates for a misspelt file.
+    /// The paths of all source files, from which a correction is suggested for a misspelt one.
     pub fn source_files(&self) -> Vec<String> {
         let mut files: BTreeSet<_> =
             self.go().iter().flat_map(|it| it.functions()).filter_map(|it| it.file(it.entry)).collect();
@@ -84,7 +86,8 @@ impl Module {
         files.into_iter().collect()
     }
 
-    /// The functions at an address, innermost first. There is always one, though it may have no name.
+    /// The functions that are running at `address`, innermost inlined call first. There is always at least one, though
+    /// it may have no name.
     pub fn source_frames(&self, address: u64) -> Vec<SourceFrame> {
         if let Some(function) = self.go_function(address) {
             return function.source_frames(address);
@@ -97,13 +100,15 @@ impl Module {
         frames
     }
 
+    /// Rewords an error to say that the debug information is damaged, and what to do, unless the question was at fault.
     fn explained<T>(&self, result: Result<T>) -> Result<T> {
-        result.map_err(|error| match error.is::<QueryError>() {
-            true => error,
-            false => anyhow!(
+        result.map_err(|error| {
+if error.is::<QueryError>() {
+return error;
+}
+anyhow!(
                 "the debug information of {} is damaged: {error:#}; rebuild it, or remove it with `strip --strip-debug`",
-                self.debug_source().map_or(self.path(), |(_, path)| path).display()
-            ),
+                self.debug_source().map_or(self.path(), |(_, path)| path).display())
         })
     }
 }

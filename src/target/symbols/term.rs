@@ -1,10 +1,11 @@
-//! Builds and evaluates terms.
+//! Builds and evaluates [`Term`]s, the expressions over registers and memory that say where a value is.
 
 use super::{Operator, Place, Term};
 use crate::target::arch::Register;
 use crate::target::arch::register::RSP;
 
 impl Operator {
+    /// Computes `left operator right`. Returns `None` if a division has no result.
     fn apply(self, left: u64, right: u64) -> Option<u64> {
         let distance = u32::try_from(right).unwrap_or(u32::MAX);
         Some(match self {
@@ -26,7 +27,8 @@ impl Operator {
 }
 
 impl Term {
-    /// Folds constants, so that a frame slot is one register plus one offset.
+    /// Builds the term `self operator right`. Constants are folded, so that a frame slot is always one register plus
+    /// one offset.
     pub(super) fn combine(self, operator: Operator, right: Term) -> Term {
         match (operator, self, right) {
             (_, Term::Constant(left), Term::Constant(right)) if let Some(value) = operator.apply(left, right) => {
@@ -49,11 +51,12 @@ impl Term {
         self.combine(Operator::Add, Term::Constant(offset as u64))
     }
 
+    /// The 64-bit word at the address that this term computes.
     pub(super) fn loaded(self) -> Term {
         Term::Load(Box::new(self), 8)
     }
 
-    /// The register and the offset, if the term is just their sum.
+    /// The register and the offset, if the term has the form `register + offset`.
     pub(super) fn as_register_offset(&self) -> Option<(Register, i64)> {
         match self {
             Term::Register(register) => Some((*register, 0)),
@@ -65,7 +68,7 @@ impl Term {
         }
     }
 
-    /// This term and all its parts.
+    /// This term and all the terms inside it, at any depth.
     pub(super) fn subterms(&self) -> Vec<&Term> {
         match self {
             Term::Load(address, _) => [vec![self], address.subterms()].concat(),
@@ -74,6 +77,8 @@ impl Term {
         }
     }
 
+    /// Evaluates the term. `registers` are indexed by DWARF number, `bias` is the module's load bias, and `read` reads
+    /// a word of memory. Returns `None` if the term needs something that is not known.
     pub(super) fn value_in(
         &self,
         registers: &[Option<u64>],
@@ -93,10 +98,11 @@ impl Term {
 }
 
 impl Place {
+    /// Whether no part of the variable is optimised out.
     pub(super) fn is_complete(&self) -> bool {
         match self {
             Place::Pieces(pieces) => pieces.iter().all(|(_, piece)| piece.is_complete()),
-            place => *place != Place::OptimisedOut,
+            location => *location != Place::OptimisedOut,
         }
     }
 
@@ -104,12 +110,13 @@ impl Place {
         Place::Value(Term::Register(register))
     }
 
-    /// At a function's first or last instruction, this far above the return address.
+    /// The location `offset` bytes into the arguments on the stack, which lie above the return address. It holds at a
+    /// function's first instruction and at its `ret`.
     pub(super) fn on_stack(offset: u64) -> Place {
         Place::Memory(Term::Register(RSP).offset_by(offset.wrapping_add(8) as i64))
     }
 
-    /// Where the pointer that is in this place points.
+    /// The location that a pointer points to, given the location of the pointer.
     pub(super) fn dereferenced(self) -> Place {
         match self {
             Place::Value(address) => Place::Memory(address),
@@ -124,7 +131,7 @@ impl Place {
         terms.filter_map(|term| if let Term::Register(register) = term { Some(*register) } else { None }).collect()
     }
 
-    /// The terms that the place is made of.
+    /// The address or the value of each piece of the location.
     pub(super) fn terms(&self) -> Vec<&Term> {
         match self {
             Place::Memory(term) | Place::Value(term) => vec![term],

@@ -10,9 +10,9 @@ use crate::target::arch::register::{RIP, RSP};
 
 const MOST_FRAMES: usize = 256;
 
-/// The frames of a stack, innermost first, as far as the modules describe them.
+/// The frames of a stack, innermost first, as far as the modules' unwind information reaches.
 ///
-/// `registers` are in DWARF's order, with rip last. `module_at` gives the module at a runtime address, and its bias.
+/// `module_at` gives the module at a run-time address, with its load bias. `read` reads a word of the target's memory.
 pub fn unwind(
     registers: &register::Values,
     module_at: &dyn Fn(u64) -> Option<(Rc<Module>, u64)>,
@@ -32,13 +32,14 @@ pub fn unwind(
                 };
                 (module.frame_rules(address).or_else(frameless), bias)
             }
-            // A call through a wild pointer has pushed its return address, and done nothing more.
+            // The pc is unreadable after a call through a wild pointer, which has only pushed its return address.
             None => ((!frame.is_return_address && read(frame.pc).is_none()).then(|| UnwindRules::plain(0)), 0),
         };
         let Some(rules) = rules else { break };
         let caller = rules.registers.map(|term| term?.value_in(&registers, bias, read));
         let Some(pc) = caller[usize::from(RIP)] else { break };
-        // Signal handlers can have a stack of their own, and `vfork` keeps its return address in a register.
+        // The walk ends when it makes no progress up the stack. A signal handler may have a stack of its own, and
+        // `vfork` keeps its return address in a register, so that its caller has the same stack pointer.
         let before = registers[usize::from(RSP)];
         let after = caller[usize::from(RSP)];
         if !rules.is_signal_frame && (pc == 0 || after < before || after == before && pc == frame.pc) {
@@ -51,8 +52,8 @@ pub fn unwind(
     frames
 }
 
-/// Whether this is a function's first instruction or a `ret`, where the return address is at the top of the stack. Events
-/// happen there, and musl has no unwind tables to say so.
+/// Whether `address` is a function's first instruction or a `ret`, where the return address is at the top of the stack.
+/// Events happen there, and musl has no unwind tables to say so.
 fn is_entry_or_return(module: &Module, address: u64) -> bool {
     let is_entry = module.table().functions_at(address).next().is_some() && address != module.entry();
     let is_return = module.instruction_at(address).is_some_and(|it| it.is_return());

@@ -1,29 +1,33 @@
 //! Go's register convention, from `cmd/compile/abi-internal.md`.
 
 use super::layout::Layout;
-use super::{Allocator, Passing, place_all};
+use super::{Allocator, Passing, locate_all};
 use crate::target::symbols::{Convention, Place};
 
-/// Each scalar has a register to itself.
+/// Assigns a register to each scalar in an object. Returns `None` if the object goes on the stack: it is empty, holds
+/// an array of several elements, or needs more registers than are left.
 fn in_registers(allocator: &mut Allocator, layout: &Layout) -> Option<Place> {
     let fits = layout.longest_array.unwrap_or(0) <= 1 && !layout.scalars.is_empty();
     fits.then(|| allocator.registers(&layout.scalars, layout.size)).flatten()
 }
 
-/// The caller's area holds the stack arguments, the stack results, and room to spill the register arguments.
+/// Applies Go's convention. The stack area that the caller reserves holds the stack arguments, then the stack results,
+/// and then room for the callee to spill its register arguments.
 pub fn passing(parameters: &[Layout], results: &[Layout]) -> Passing {
     let mut allocator = Allocator::arguments(Convention::Go);
     let mut spilled = Allocator::arguments(Convention::Go);
-    let parameters = place_all(parameters, |layout| {
-        let place =
-            in_registers(&mut allocator, layout).inspect(|_| drop(spilled.stack(layout.size, layout.alignment)));
-        (!layout.unknown).then(|| place.unwrap_or_else(|| allocator.stack(layout.size, layout.alignment)))
+    let parameters = locate_all(parameters, |layout| {
+        let location = in_registers(&mut allocator, layout);
+        if location.is_some() {
+            spilled.stack(layout.size, layout.alignment);
+        }
+        (!layout.unknown).then(|| location.unwrap_or_else(|| allocator.stack(layout.size, layout.alignment)))
     });
     allocator.stack(0, 8);
     allocator = Allocator { stack: allocator.stack, ..Allocator::arguments(Convention::Go) };
-    let results = place_all(results, |layout| {
-        let place = in_registers(&mut allocator, layout);
-        (!layout.unknown).then(|| place.unwrap_or_else(|| allocator.stack(layout.size, layout.alignment)))
+    let results = locate_all(results, |layout| {
+        let location = in_registers(&mut allocator, layout);
+        (!layout.unknown).then(|| location.unwrap_or_else(|| allocator.stack(layout.size, layout.alignment)))
     });
     spilled.stack(0, 8);
     allocator.stack(spilled.stack, 8);

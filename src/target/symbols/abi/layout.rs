@@ -6,38 +6,40 @@ use super::Part;
 use crate::target::symbols::dwarf::{DEEPEST, Die, Language};
 use crate::target::symbols::names::key;
 
-/// No convention spreads a larger object over registers.
+/// A bound on the size in bytes of an object that any convention passes in registers.
 const LARGEST_IN_REGISTERS: u64 = 256;
 
+/// The kind of register that a scalar is passed in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Class {
     Integer,
-    /// Goes in a vector register.
+    /// A floating-point number or a vector, which is passed in a vector register.
     Float,
-    /// `long double`.
+    /// A `long double`, which belongs to the x87 unit.
     X87,
 }
 
+/// The facts about a type that decide how it is passed.
 #[derive(Default)]
 pub struct Layout {
     pub size: u64,
     pub alignment: u64,
-    /// The scalars inside, unless the object is too large for registers.
+    /// The scalars inside the object, in order of offset. They are left out if the object is too large for registers.
     pub(super) scalars: Vec<Part>,
-    /// The debug information does not tell enough.
+    /// Whether the debug information says too little to tell how the type is passed.
     pub unknown: bool,
-    /// A C++ class that cannot be copied bit by bit.
+    /// Whether the type is a C++ class that cannot be copied bit by bit, and so is passed by reference.
     pub non_trivial: bool,
-    /// It holds a scalar at an address that does not suit it.
+    /// Whether the type holds a misaligned field.
     pub packed: bool,
-    /// The longest array inside.
+    /// The length of the longest array inside the type, if there is one.
     pub longest_array: Option<u64>,
-    /// It holds a union or one of Rust's enums.
+    /// Whether the type is or holds a union or one of Rust's enums.
     pub overlaps: bool,
 }
 
 impl Layout {
-    /// The layout of an entry's type.
+    /// The layout of the type of `die`, which is a parameter, or a function with a result.
     pub fn of(die: &Die) -> Result<Layout> {
         Layout::nested(die, 0)
     }
@@ -60,7 +62,9 @@ impl Layout {
                 let length = layout.size.checked_div(element.size).unwrap_or(0);
                 layout.longest_array = Some(length);
                 layout.inherit(&element);
-                (0..length.min(LARGEST_IN_REGISTERS)).for_each(|index| layout.embed(&element, index * element.size));
+                for index in 0..length.min(LARGEST_IN_REGISTERS) {
+                    layout.embed(&element, index * element.size);
+                }
             }
             _ if die.is_record() => layout.add_fields(&die, depth)?,
             _ => {
@@ -84,13 +88,14 @@ impl Layout {
         Ok(layout)
     }
 
-    /// Fills the object with scalars of one size.
+    /// Fills the whole object with scalars of `size` bytes each.
     fn add_scalars(&mut self, size: u64, class: Class) {
         self.alignment = size.max(1);
         let offsets = (0..self.size.min(LARGEST_IN_REGISTERS)).step_by(self.alignment as usize);
         self.scalars.extend(offsets.map(|offset| Part { offset, size, class }));
     }
 
+    /// Takes on the alignment and the flags of `inner`, the type of a field or an element.
     fn inherit(&mut self, inner: &Layout) {
         self.alignment = self.alignment.max(inner.alignment);
         self.unknown |= inner.unknown;
@@ -100,6 +105,7 @@ impl Layout {
         self.longest_array = self.longest_array.max(inner.longest_array);
     }
 
+    /// Adds the scalars of `inner`, a field or an element that is at `offset`.
     fn embed(&mut self, inner: &Layout, offset: u64) {
         self.packed |= !offset.is_multiple_of(inner.alignment);
         if self.size <= LARGEST_IN_REGISTERS && offset < self.size {
@@ -138,7 +144,8 @@ impl Layout {
     }
 }
 
-/// The Itanium C++ ABI's "non-trivial for the purposes of calls", which GCC does not record.
+/// Whether the class `record` is "non-trivial for the purposes of calls" in the Itanium C++ ABI. GCC does not record
+/// that, so it is worked out from the class's members, `children`.
 fn is_non_trivial(record: &Die, children: &[Die]) -> Result<bool> {
     const IN_CLASS: u64 = 1;
     let class = record.name()?.unwrap_or_default();
@@ -154,7 +161,7 @@ fn is_non_trivial(record: &Die, children: &[Die]) -> Result<bool> {
         let name = member.name()?.unwrap_or_default();
         let is_provided = !member.flag(gimli::DW_AT_deleted) && member.number(gimli::DW_AT_defaulted) != Some(IN_CLASS);
         let is_constructor = name.as_bytes() == key(class.as_bytes());
-        let copies = (is_constructor || name == "operator=").then(|| copied_by(member, record)).transpose()?.flatten();
+        let copies = if is_constructor || name == "operator=" { copied_by(member, record)? } else { None };
         match copies {
             _ if name.starts_with('~') && is_provided => return Ok(true),
             Some(_) if is_constructor && is_provided => return Ok(true),
@@ -167,7 +174,8 @@ fn is_non_trivial(record: &Die, children: &[Die]) -> Result<bool> {
     Ok(deleted && !usable)
 }
 
-/// The kind of reference to `record` that is the method's only parameter.
+/// If `method`'s only parameter is a reference to `record`, as in a copy or move constructor, the tag that says whether
+/// it is an lvalue or an rvalue reference.
 fn copied_by(method: &Die, record: &Die) -> Result<Option<gimli::DwTag>> {
     let mut parameters = method.parameters()?;
     parameters.retain(|parameter| !parameter.flag(gimli::DW_AT_artificial));

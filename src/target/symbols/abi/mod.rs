@@ -1,4 +1,6 @@
-//! Where each language's calling convention puts parameters and results.
+//! Works out where a function's parameters and result are, from their types and the calling convention.
+//!
+//! `layout` reduces a type to what conventions ask about it. `system_v`, `rust` and `go` each apply one convention.
 
 mod go;
 mod layout;
@@ -28,12 +30,14 @@ impl Convention {
         }
     }
 
-    /// The `n`th integer or pointer argument at a function's entry, supposing that no other kind is on the stack.
+    /// The location of the `n`th integer or pointer argument at a function's entry. Beyond the registers, it supposes
+    /// that no argument of another kind is on the stack.
     pub fn integer_argument(self, n: usize) -> Place {
         nth(self.integer_registers(), n)
     }
 
-    /// The `n`th floating-point argument at a function's entry, supposing that no other kind is on the stack.
+    /// The location of the `n`th floating-point argument at a function's entry. Beyond the registers, it supposes that
+    /// no argument of another kind is on the stack.
     pub fn float_argument(self, n: usize) -> Place {
         nth(self.float_registers(), n)
     }
@@ -58,17 +62,19 @@ fn nth(registers: &[Register], n: usize) -> Place {
     }
 }
 
-/// Where a function's values are if it follows the convention. What is not certain is optimised out.
+/// Where a function's values are if it follows the convention. A location that is not certain is `OptimisedOut`.
 pub struct Passing {
-    /// At the first instruction.
+    /// The location of each parameter at the function's first instruction.
     pub parameters: Vec<Place>,
-    /// At the `ret`.
+    /// The location of the result at the function's `ret`.
     pub result: Place,
-    /// Go only: the size of the caller's area for the arguments, by which a list of parameters can be checked.
+    /// For Go, the size of the stack area that the caller reserves for the arguments. Go's function table has this size
+    /// too, and a difference shows that the list of parameters is incomplete.
     pub argument_area: u64,
 }
 
-/// `parameters` and `results` are entries with a type. Only Go has several results; the place is the first one's.
+/// Applies the convention of `function`'s language. `parameters` and `results` are DWARF entries that have a type. Only
+/// Go has several results, and only the first is located.
 pub fn passing(function: &Die, parameters: &[Die], results: &[Die]) -> Result<Passing> {
     let layouts = |dies: &[Die]| dies.iter().map(Layout::of).collect::<Result<Vec<_>>>();
     let parameters = layouts(parameters)?;
@@ -78,15 +84,17 @@ pub fn passing(function: &Die, parameters: &[Die], results: &[Die]) -> Result<Pa
         Language::Go => go::passing(&parameters, &results),
         Language::Rust => {
             // DWARF does not say which functions are `extern "C"`, though those without a mangled name nearly all are.
-            let own = rust::passing(&parameters, results.first());
-            let foreign = system_v::passing(&parameters, results.first());
-            if function.linkage_name()?.is_some_and(is_mangled) { own } else { foreign }
+            if function.linkage_name()?.is_some_and(is_mangled) {
+                rust::passing(&parameters, results.first())
+            } else {
+                system_v::passing(&parameters, results.first())
+            }
         }
         Language::C | Language::Assembly => system_v::passing(&parameters, results.first()),
     })
 }
 
-/// A stretch of an object that travels in one register.
+/// A range of an object's bytes that is passed in one register.
 #[derive(Clone, Copy)]
 struct Part {
     offset: u64,
@@ -94,7 +102,7 @@ struct Part {
     class: Class,
 }
 
-/// Hands out registers and stack slots.
+/// The registers and the stack space that are still free, as arguments are assigned from left to right.
 #[derive(Clone)]
 struct Allocator {
     integers: &'static [Register],
@@ -107,12 +115,12 @@ impl Allocator {
         Allocator { integers: convention.integer_registers(), floats: convention.float_registers(), stack: 0 }
     }
 
-    /// rax and rdx, xmm0 and xmm1.
+    /// An allocator of the registers in which System V returns results.
     fn results() -> Allocator {
         Allocator { integers: &register::SYSTEM_V_RESULTS, floats: &register::SYSTEM_V_FLOAT_RESULTS, stack: 0 }
     }
 
-    /// Gives a register to each part of an object of `size` bytes, or to none of them.
+    /// Assigns a register to each of the `parts` of an object of `size` bytes. If too few are left, it assigns none.
     fn registers(&mut self, parts: &[Part], size: u64) -> Option<Place> {
         let mut left = self.clone();
         let mut take = |part: &Part| {
@@ -130,39 +138,49 @@ impl Allocator {
         Place::on_stack(offset)
     }
 
-    /// One scalar, in a register or else in a word of the stack.
+    /// Assigns one scalar to a register or, if none is left, to a word of the stack.
     fn word(&mut self, class: Class) -> Place {
         self.registers(&[Part { offset: 0, size: 8, class }], 8).unwrap_or_else(|| self.stack(8, 8))
     }
 
-    /// An object whose address is passed.
+    /// Assigns a pointer argument, and returns the location of the object that it points to.
     fn by_reference(&mut self) -> Place {
         self.word(Class::Integer).dereferenced()
     }
 }
 
-/// Puts parts, in order of offset, together. Padding is zero, so that a whole object can be read.
+/// Joins the `parts` of an object, which are in order of offset, into one location. Short padding reads as zero, so
+/// that the whole object can be read.
 fn assemble(parts: Vec<(Part, Place)>, size: u64) -> Place {
     let mut pieces = Vec::new();
     let mut end = 0;
     let pad = |pieces: &mut Vec<_>, from: u64, to: u64| {
         let padding =
             if to.saturating_sub(from) <= 8 { Place::Value(super::Term::Constant(0)) } else { Place::OptimisedOut };
-        pieces.extend((from < to).then(|| (to - from, padding)));
+        if from < to {
+            pieces.push((to - from, padding));
+        }
     };
-    for (part, place) in parts {
+    for (part, location) in parts {
         pad(&mut pieces, end, part.offset);
-        pieces.push((part.size.min(8), place));
-        pieces.extend((part.size > 8).then(|| (part.size - 8, Place::OptimisedOut)));
+        pieces.push((part.size.min(8), location));
+        if part.size > 8 {
+            pieces.push((part.size - 8, Place::OptimisedOut));
+        }
         end = part.offset + part.size;
     }
     pad(&mut pieces, end, size);
-    if pieces.len() > 1 { Place::Pieces(pieces) } else { pieces.pop().map_or(Place::OptimisedOut, |(_, place)| place) }
+    if pieces.len() > 1 {
+        Place::Pieces(pieces)
+    } else {
+        pieces.pop().map_or(Place::OptimisedOut, |(_, location)| location)
+    }
 }
 
-/// Places each parameter in turn. After one that `place` is unsure of, nothing is known about the rest.
-fn place_all(parameters: &[Layout], place: impl FnMut(&Layout) -> Option<Place>) -> Vec<Place> {
-    let mut places: Vec<_> = parameters.iter().map_while(place).collect();
-    places.resize(parameters.len(), Place::OptimisedOut);
-    places
+/// Locates each parameter in turn with `locate`. Once that returns `None`, the rest are unknown too, since it is not
+/// known which registers are still free.
+fn locate_all(parameters: &[Layout], locate: impl FnMut(&Layout) -> Option<Place>) -> Vec<Place> {
+    let mut locations: Vec<_> = parameters.iter().map_while(locate).collect();
+    locations.resize(parameters.len(), Place::OptimisedOut);
+    locations
 }

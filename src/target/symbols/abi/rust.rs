@@ -1,20 +1,21 @@
-//! Rust's own convention. It is not specified, so only the cases that have held for years are relied on.
+//! Rust's own calling convention. It is not specified, so only the cases that have held for years are relied on.
 
 use super::layout::{Class, Layout};
-use super::{Allocator, Part, Passing, assemble, place_all};
+use super::{Allocator, Part, Passing, assemble, locate_all};
 use crate::target::arch::register::RAX;
 use crate::target::symbols::{Convention, Place, Term};
 
-/// A pair of 128-bit integers is the largest object that is not passed by reference.
+/// The size of a pair of 128-bit integers, which is the largest object that Rust does not pass by reference.
 const LARGEST_PAIR: u64 = 32;
 
+/// How an object is passed: in these parts, each like a scalar, or by reference.
 enum Mode {
     Direct(Vec<Part>),
     Indirect,
 }
 
-/// One or two scalars travel on their own. Any other object is a word if it fits one, and is passed by reference if it
-/// is larger than `by_value`.
+/// How Rust passes an object, or `None` if that is not certain. An object of one or two scalars is passed as those. Any
+/// other is passed as a word if it fits in one, and by reference if it is larger than `by_value` bytes.
 fn mode(layout: &Layout, by_value: u64) -> Option<Mode> {
     let is_plain = !layout.overlaps && layout.longest_array.is_none() && !layout.packed;
     match layout.size {
@@ -24,7 +25,7 @@ fn mode(layout: &Layout, by_value: u64) -> Option<Mode> {
         _ if layout.alignment > 8 => None,
         _ if is_plain && layout.scalars.len() <= 2 => Some(Mode::Direct(layout.scalars.clone())),
         size if size > 16 => Some(Mode::Indirect),
-        // An enum may be a scalar, a pair or neither.
+        // An enum may be passed as a scalar, as a pair or as neither, and DWARF does not say which.
         _ if layout.overlaps => None,
         size @ ..=8 => Some(Mode::Direct(vec![Part { offset: 0, size, class: Class::Integer }])),
         size => (size > by_value).then_some(Mode::Indirect),
@@ -41,7 +42,7 @@ pub fn passing(parameters: &[Layout], result: Option<&Layout>) -> Passing {
             Some(Place::Memory(Term::Register(RAX)))
         }
     });
-    let parameters = place_all(parameters, |layout| {
+    let parameters = locate_all(parameters, |layout| {
         Some(match mode(layout, 8).filter(|_| is_certain)? {
             Mode::Direct(parts) => {
                 assemble(parts.iter().map(|part| (*part, allocator.word(part.class))).collect(), layout.size)

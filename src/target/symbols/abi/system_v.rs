@@ -1,11 +1,12 @@
-//! The System V convention, section 3.2.3 of the x86-64 psABI, with the Itanium C++ ABI's addition.
+//! The System V calling convention, from section 3.2.3 of the x86-64 psABI, and the Itanium C++ ABI's rule for classes
+//! that are not trivial to copy.
 
 use super::layout::{Class, Layout};
-use super::{Allocator, Part, Passing, place_all};
+use super::{Allocator, Part, Passing, locate_all};
 use crate::target::arch::register::RAX;
 use crate::target::symbols::{Convention, Place, Term};
 
-/// The class of each eight bytes, or `None` if the object goes in memory.
+/// Splits an object into the eight-byte parts that each take a register. Returns `None` if it is passed in memory.
 fn classify(layout: &Layout) -> Option<Vec<Part>> {
     if layout.size > 16 || layout.packed || layout.non_trivial || layout.scalars.iter().any(|it| it.class == Class::X87)
     {
@@ -37,13 +38,13 @@ pub fn passing(parameters: &[Layout], result: Option<&Layout>) -> Passing {
         Some(layout) => match classify(layout) {
             Some(parts) => Allocator::results().registers(&parts, layout.size),
             None => {
-                // The caller says where the result is to go, and gets that address back.
+                // The caller passes the address for the result as a hidden first argument, and gets it back in rax.
                 allocator.by_reference();
                 Some(Place::Memory(Term::Register(RAX)))
             }
         },
     };
-    let parameters = place_all(parameters, |layout| {
+    let parameters = locate_all(parameters, |layout| {
         if layout.unknown || result.is_none() {
             return None;
         }

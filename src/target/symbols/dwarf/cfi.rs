@@ -1,4 +1,4 @@
-//! Call frame information, from `.eh_frame` and `.debug_frame`.
+//! Reads call frame information (CFI), the tables in `.eh_frame` and `.debug_frame` by which a stack is unwound.
 
 use std::ops::Range;
 
@@ -12,18 +12,18 @@ use crate::target::arch::register::{CALLEE_SAVED, GENERAL_COUNT, RIP, RSP};
 use crate::target::symbols::elf::{Elf, Reader};
 use crate::target::symbols::{Place, Term};
 
-/// How to get from a frame to its caller's.
+/// How to compute the registers of a function's caller, at one instruction of the function.
 pub struct UnwindRules {
-    /// The stack pointer before the call.
+    /// The canonical frame address, which is the stack pointer as it was before the call.
     pub cfa: Term,
-    /// The caller's registers, where they are known.
+    /// The value of each of the caller's registers, by DWARF number, if it can be recovered.
     pub registers: [Option<Term>; GENERAL_COUNT + 1],
-    /// The "caller" was interrupted by a signal, so its pc is not a return address.
+    /// Whether this is the frame of a signal. The "caller" was then interrupted, so its pc is not a return address.
     pub is_signal_frame: bool,
 }
 
 impl UnwindRules {
-    /// For a frame with `size` bytes below its return address, which saves no registers.
+    /// The rules for a frame that has `size` bytes below its return address, and saves no registers.
     pub fn plain(size: i64) -> UnwindRules {
         let return_address = Term::Register(RSP).offset_by(size);
         let mut rules = UnwindRules::unchanged(return_address.clone().offset_by(8));
@@ -31,6 +31,7 @@ impl UnwindRules {
         rules
     }
 
+    /// The default rules, by which the callee-saved registers still hold the caller's values.
     fn unchanged(cfa: Term) -> UnwindRules {
         let registers = std::array::from_fn(|index| match index as Register {
             RSP => Some(cfa.clone()),
@@ -40,10 +41,11 @@ impl UnwindRules {
     }
 }
 
-/// The frame description entries of one section, by address.
+/// The frame description entries (FDEs) of one section.
 pub struct FrameTable<S> {
     section: S,
     bases: BaseAddresses,
+    /// The code that each FDE covers, and the FDE's offset in the section, sorted by address.
     entries: Vec<(Range<u64>, usize)>,
 }
 
@@ -57,7 +59,8 @@ pub fn debug_frame(elf: &Elf) -> Option<FrameTable<DebugFrame<Reader>>> {
 }
 
 impl<S: UnwindSection<Reader>> FrameTable<S> {
-    /// Damage ends the list: the code after it is then treated as code without frame information.
+    /// Indexes the entries of `section`. It stops at the first damaged one, and code that the later entries cover then
+    /// counts as having no frame information.
     fn new(section: S, bases: BaseAddresses, elf: &Elf) -> Self {
         let mut entries = Vec::new();
         let code = elf.code();
@@ -84,16 +87,18 @@ impl<S: UnwindSection<Reader>> FrameTable<S> {
         before.last().filter(|(range, _)| range.contains(&address))
     }
 
+    /// The range of code that the FDE around `address` covers.
     pub fn range(&self, address: u64) -> Option<Range<u64>> {
-        Some(self.find(address)?.0.clone())
+        self.find(address).map(|(range, _)| range.clone())
     }
 
     pub fn rules(&self, address: u64) -> Option<UnwindRules> {
-        let entry = self.section.fde_from_offset(&self.bases, self.find(address)?.1.into(), S::cie_from_offset).ok()?;
+        let &(_, offset) = self.find(address)?;
+        let entry = self.section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok()?;
         let mut context = UnwindContext::new();
         let row = entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address).ok()?;
         let register = |register: gimli::Register| Register::try_from(register.0).ok().map(Term::Register);
-        let computed = |expression: &UnwindExpression<usize>, initial| match ExpressionContext::default().place(
+        let computed = |expression: &UnwindExpression<usize>, initial| match ExpressionContext::default().location(
             expression.get(&self.section).ok()?,
             entry.cie().encoding(),
             initial,

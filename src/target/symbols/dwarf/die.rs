@@ -1,4 +1,4 @@
-//! One debugging information entry, and the ways from it to others.
+//! Reads one debugging information entry (DIE): its attributes, its names, and the entries that it refers to.
 
 use std::ops::Range;
 
@@ -10,9 +10,10 @@ use crate::target::symbols::UnitId;
 use crate::target::symbols::elf::Reader;
 use crate::target::symbols::names::{NamePattern, demangle};
 
-/// Bounds every walk along references, which damage can turn into cycles.
+/// The most references that are followed in a row. Damaged DWARF can have cycles.
 pub const DEEPEST: usize = 100;
 
+/// The identity of an entry: the index of its unit, and its offset within that unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct DieId {
     pub unit: u32,
@@ -25,6 +26,7 @@ impl DieId {
     }
 }
 
+/// A debugging information entry, which describes one function, variable, type or the like.
 #[derive(Clone)]
 pub struct Die<'a> {
     pub info: &'a DebugInfo,
@@ -73,7 +75,8 @@ impl<'a> Die<'a> {
         Ok(children)
     }
 
-    /// Follows the links from a copy to its abstract form, and from that to its declaration, until `stop` holds.
+    /// Follows the links from a concrete or inlined copy to its abstract origin, and from that to its declaration.
+    /// Returns the first entry for which `stop` holds, or else the last.
     fn follow(&self, stop: impl Fn(&Die) -> bool) -> Result<Die<'a>> {
         let links = [gimli::DW_AT_abstract_origin, gimli::DW_AT_specification, gimli::DW_AT_signature];
         let mut die = self.clone();
@@ -87,12 +90,14 @@ impl<'a> Die<'a> {
         bail!("entries refer to each other in a circle")
     }
 
-    /// The entry from which this one inherits an attribute. If there is none, the result lacks the attribute too.
+    /// The entry that has the attribute `name`: this one, or the origin or declaration from which it inherits. If none
+    /// has the attribute, the result lacks it too.
     pub fn holder(&self, name: DwAt) -> Result<Die<'a>> {
         self.follow(|die| die.has(name))
     }
 
-    /// The entry that all copies of a function or variable share.
+    /// The abstract origin, which all copies of a function or variable share. An entry that is no copy is its own
+    /// origin.
     pub fn origin(&self) -> Result<Die<'a>> {
         self.follow(|die| !die.has(gimli::DW_AT_abstract_origin))
     }
@@ -127,7 +132,8 @@ impl<'a> Die<'a> {
         Ok(self.holder(name)?.flag(name))
     }
 
-    /// The path in `DW_AT_decl_file` or `DW_AT_call_file`.
+    /// The path of the source file that the attribute `name` refers to, which is `DW_AT_decl_file` or
+    /// `DW_AT_call_file`.
     pub fn file(&self, name: DwAt) -> Result<Option<&'a str>> {
         let holder = self.holder(name)?;
         let files = holder.unit.files()?;
@@ -142,14 +148,14 @@ impl<'a> Die<'a> {
         Ok(!self.origin()?.flag(gimli::DW_AT_declaration))
     }
 
-    /// The shortest name that finds this entry.
+    /// The name to suggest to a user for this entry. The enumerator of a plain enum needs no qualification.
     pub fn suggested_name(&self) -> Result<String> {
         let is_unscoped =
             |scope: Die| scope.tag() == gimli::DW_TAG_enumeration_type && !scope.flag(gimli::DW_AT_enum_class);
         if self.parent()?.is_some_and(is_unscoped) { Ok(self.name()?.unwrap_or_default()) } else { self.source_name() }
     }
 
-    /// With the namespaces, types and functions around it.
+    /// The entry's name, preceded by those of the namespaces, types and functions around it: `maths::Box::put`.
     pub fn qualified_name(&self) -> Result<String> {
         let mut parts = Vec::new();
         let mut next = Some(self.clone());
@@ -162,7 +168,8 @@ impl<'a> Die<'a> {
         Ok(parts.join("::"))
     }
 
-    /// As the language writes it. In Rust's DWARF a method of a trait is in `{impl#0}`; only its symbol names the type.
+    /// The entry's full name, as its language writes it. For Rust that comes from the symbol, because the DWARF puts a
+    /// trait's method in a namespace such as `{impl#0}`, which does not name the type.
     pub fn source_name(&self) -> Result<String> {
         match self.linkage_name()? {
             Some(symbol) if self.unit.language == Language::Rust || self.name()?.is_none() => {
@@ -185,7 +192,7 @@ impl<'a> Die<'a> {
             || pattern.matches(&self.qualified_name()?))
     }
 
-    /// The entry's code, in the order given, without what the linker discarded.
+    /// The address ranges of the entry's code, in DWARF's order, without those that the linker discarded.
     pub fn ranges(&self) -> Result<Vec<Range<u64>>> {
         let mut list = self.unit.reader().die_ranges(&self.entry)?;
         let mut ranges = Vec::new();
@@ -201,7 +208,7 @@ impl<'a> Die<'a> {
         Ok(self.ranges()?.iter().any(|range| range.contains(&address)))
     }
 
-    /// Where a function or an inlined copy is entered.
+    /// The address at which DWARF says that a function or an inlined copy is entered. `None` if it has no code.
     pub fn entry_address(&self) -> Result<Option<u64>> {
         let ranges = self.ranges()?;
         let mut starts = ranges.iter().map(|range| range.start);

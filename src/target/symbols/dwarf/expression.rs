@@ -1,7 +1,8 @@
-//! Translates DWARF expressions into terms.
+//! Translates DWARF expressions into [`Term`]s.
 //!
-//! gimli's evaluator wants the values of registers, and a probe is compiled before there are any. So this one runs on
-//! terms. What a term cannot say exactly, such as floating-point arithmetic, makes the value optimised out.
+//! gimli's evaluator wants the values of registers, and a probe is compiled before there are any. So this evaluator
+//! works on terms instead. What a term cannot say exactly, such as floating-point arithmetic, makes the value optimised
+//! out.
 
 use gimli::{Encoding, Expression, Operation, Reader as _, UnitOffset};
 
@@ -11,27 +12,30 @@ use crate::target::arch::{Register, register};
 use crate::target::symbols::elf::{Reader, number};
 use crate::target::symbols::{Operator, Place, Term};
 
-/// Bounds the terms that a damaged expression can build by copying them.
+/// The most nodes that a term may have. A damaged expression could otherwise double a term's size at each operation.
 const LARGEST_TERM: usize = 256;
 
-/// What an expression may refer to.
+/// What a DWARF expression may refer to, besides registers and memory.
 #[derive(Clone, Default)]
 pub struct ExpressionContext<'a> {
     pub unit: Option<&'a Unit>,
     pub frame_base: Option<Term>,
+    /// The canonical frame address, which is the stack pointer as it was before the call of the function.
     pub cfa: Option<Term>,
     /// Whether the registers still hold what the caller put there.
     pub at_entry: bool,
+    /// The distance from the start of the module's thread-local variables up to the thread pointer, if that is fixed.
     pub thread_block: Option<u64>,
 }
 
+/// DWARF's stack machine, with terms on its stack.
 struct Evaluator<'a> {
     context: &'a ExpressionContext<'a>,
     encoding: Encoding,
     stack: Vec<Term>,
-    /// Set once the current piece is known not to be in memory.
+    /// The location of the current piece, once an operation has said that it is a value and not in memory.
     value: Option<Place>,
-    /// After a typed operation, the arithmetic that depends on the type is refused.
+    /// The kind of type that an operation has brought in, if any. Arithmetic that depends on the type is then refused.
     typed: Option<Typed>,
 }
 
@@ -42,14 +46,14 @@ enum Typed {
 }
 
 impl ExpressionContext<'_> {
-    /// `initial` is on the stack to begin with. Fails only on damaged input.
-    pub fn place(
+    /// Translates `expression` into a location. `initial` is pushed on the stack first. Fails only on damaged input.
+    pub fn location(
         &self,
         expression: Expression<Reader>,
         encoding: Encoding,
         initial: Option<Term>,
     ) -> gimli::Result<Place> {
-        let mut machine =
+        let mut evaluator =
             Evaluator { context: self, encoding, stack: Vec::from_iter(initial), value: None, typed: None };
         let mut operations = expression.operations(encoding);
         let mut pieces = Vec::new();
@@ -60,27 +64,31 @@ impl ExpressionContext<'_> {
                     if size_in_bits % 8 != 0 || bit_offset.unwrap_or(0) != 0 {
                         return Ok(Place::OptimisedOut);
                     }
-                    let piece = machine.finish();
+                    let piece = evaluator.finish();
                     push_piece(&mut pieces, size_in_bits / 8, if lost { Place::OptimisedOut } else { piece });
                     lost = false;
                 }
-                operation => lost = lost || machine.step(operation).is_none(),
+                operation => lost = lost || evaluator.step(operation).is_none(),
             }
         }
-        Ok(match pieces.is_empty() {
-            true if !lost => machine.finish(),
-            _ if pieces.iter().all(|(_, piece)| *piece == Place::OptimisedOut) => Place::OptimisedOut,
-            _ => Place::Pieces(pieces),
-        })
+        if pieces.is_empty() && !lost {
+            Ok(evaluator.finish())
+        } else if pieces.iter().all(|(_, piece)| *piece == Place::OptimisedOut) {
+            Ok(Place::OptimisedOut)
+        } else {
+            Ok(Place::Pieces(pieces))
+        }
     }
 
+    /// The address of the thread-local variable at `offset` in the module's block. `None` for a library.
     pub fn thread_local(&self, offset: Term) -> Option<Term> {
         let block = Term::ThreadPointer.offset_by((self.thread_block? as i64).wrapping_neg());
         Some(block.combine(Operator::Add, offset))
     }
 }
 
-/// A value holds eight bytes, so the rest of a wider piece, in a vector register, is out of reach.
+/// Appends a piece of `size` bytes to `pieces`. A term has only eight bytes, so the rest of a wider piece in a vector
+/// register is marked as optimised out.
 fn push_piece(pieces: &mut Vec<(u64, Place)>, size: u64, piece: Place) {
     match piece {
         Place::Pieces(inner) if inner.iter().map(|(size, _)| size).sum::<u64>() == size => pieces.extend(inner),
@@ -90,7 +98,7 @@ fn push_piece(pieces: &mut Vec<(u64, Place)>, size: u64, piece: Place) {
     }
 }
 
-/// An object whose bytes are known.
+/// The location of a constant that consists of these `bytes`.
 pub fn constant(bytes: &[u8]) -> Place {
     let word = |chunk: &[u8]| Place::Value(Term::Constant(number(chunk, 0, chunk.len()).unwrap_or_default()));
     match bytes.len() {
@@ -100,20 +108,22 @@ pub fn constant(bytes: &[u8]) -> Place {
 }
 
 impl Evaluator<'_> {
+    /// Takes the location of the piece that has just ended, and resets the machine for the next piece.
     fn finish(&mut self) -> Place {
-        let place = self.value.take().or_else(|| self.stack.pop().map(Place::Memory));
+        let location = self.value.take().or_else(|| self.stack.pop().map(Place::Memory));
         self.stack.clear();
         self.typed = None;
-        place.unwrap_or(Place::OptimisedOut)
+        location.unwrap_or(Place::OptimisedOut)
     }
 
-    /// Only unwinding, which has no unit, knows rip.
+    /// The term for a register. rip is allowed only in unwind rules, which are the expressions that have no unit.
     fn register(&self, register: gimli::Register) -> Option<Term> {
         let register =
             Register::try_from(register.0).ok().filter(|&register| usize::from(register) < register::COUNT)?;
         (register != RIP || self.context.unit.is_none()).then_some(Term::Register(register))
     }
 
+    /// Executes one operation. Returns `None` if its result cannot be expressed as a term.
     fn step(&mut self, operation: Operation<Reader>) -> Option<()> {
         let term = match operation {
             Operation::Nop => return Some(()),
@@ -157,9 +167,9 @@ impl Evaluator<'_> {
             }
             Operation::EntryValue { expression } if self.context.at_entry => {
                 let inner = ExpressionContext { at_entry: false, ..self.context.clone() };
-                match inner.place(Expression(expression), self.encoding, None).ok()? {
+                match inner.location(Expression(expression), self.encoding, None).ok()? {
                     Place::Value(term) | Place::Memory(term) => {
-                        // A typed register inside may be a float.
+                        // A value in a vector register may be a float, on which integer arithmetic would be wrong.
                         if matches!(term, Term::Register(XMM0..)) {
                             self.typed = Some(Typed::Other);
                         }
@@ -171,15 +181,20 @@ impl Evaluator<'_> {
             _ if self.typed == Some(Typed::Other) => return None,
             operation => self.arithmetic(operation)?,
         };
-        (term.subterms().len() <= LARGEST_TERM).then(|| self.stack.push(term))
-    }
-
-    fn set_value(&mut self, place: Place) -> Option<()> {
-        self.value = Some(place);
+        if term.subterms().len() > LARGEST_TERM {
+            return None;
+        }
+        self.stack.push(term);
         Some(())
     }
 
-    /// Extends an integer of the given type to 64 bits.
+    fn set_value(&mut self, location: Place) -> Option<()> {
+        self.value = Some(location);
+        Some(())
+    }
+
+    /// Extends `term`, which has the type `base_type`, to 64 bits if that is an integer type, and records the kind of
+    /// type.
     fn typed(&mut self, term: Term, base_type: UnitOffset) -> Option<Term> {
         if base_type.0 == 0 {
             return Some(term);

@@ -1,4 +1,4 @@
-//! Finds entries by name.
+//! Finds DWARF entries by name.
 //!
 //! Each unit is scanned once, when first needed, into a flat list that holds a hash of each name and the links between
 //! entries. A search is a pass over those lists; only what it finds is parsed in full.
@@ -13,26 +13,31 @@ use memchr::memmem;
 use super::{DebugInfo, Die, DieId, Language, cached};
 use crate::target::symbols::names::{go_key, key};
 
+/// The tags of the entries that can define a function.
 pub const FUNCTIONS: [gimli::DwTag; 1] = [gimli::DW_TAG_subprogram];
+/// The tags of the entries that can define a global variable, or a static member of a class.
 pub const VARIABLES: [gimli::DwTag; 2] = [gimli::DW_TAG_variable, gimli::DW_TAG_member];
+/// The tags of the entries that can define a named constant.
 pub const CONSTANTS: [gimli::DwTag; 2] = [gimli::DW_TAG_enumerator, gimli::DW_TAG_constant];
 
 const NO_PARENT: u32 = u32::MAX;
 
+/// The summary of one entry in a unit's index.
 pub(super) struct Node {
     offset: u32,
-    /// The index of the nearest node around this one.
+    /// The index of the nearest enclosing node in the unit's list, or `NO_PARENT`.
     parent: u32,
+    /// The hash of the main word of the entry's name, or zero if the entry has no name of its own.
     key: u32,
-    /// The abstract origin or the specification.
+    /// The entry that this one is a copy or a definition of: its abstract origin or its specification.
     origin: Option<DieId>,
     tag: DwTag,
     has_code: bool,
-    /// A declaration, or the form that inlined copies share.
+    /// Whether the entry is a declaration, or the abstract origin that inlined copies share.
     is_abstract: bool,
 }
 
-/// FNV-1a: names are short, and a collision costs only a comparison.
+/// Hashes `key` with FNV-1a. That is good enough, since names are short and a collision costs only a comparison.
 fn hash(key: &[u8]) -> u32 {
     key.iter().fold(0x811c_9dc5, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }
@@ -42,6 +47,7 @@ impl DebugInfo {
         Ok(cached(&self.units[unit].nodes, || self.scan(unit))?)
     }
 
+    /// Builds the index of the unit `index`, from its functions, inlined copies, namespaces, named types and globals.
     fn scan(&self, index: usize) -> Result<Vec<Node>> {
         let unit = self.units[index].reader();
         let key = if self.units[index].language == Language::Go { go_key } else { key };
@@ -102,7 +108,8 @@ impl DebugInfo {
         Ok(nodes)
     }
 
-    /// Searching the raw bytes is far quicker than scanning, and most modules lack most names.
+    /// Whether `key` occurs anywhere in the raw DWARF. This search is far quicker than indexing the units, and most
+    /// modules lack most names.
     fn mentions(&self, key: &[u8]) -> bool {
         let finder = memmem::Finder::new(key);
         self.units.chunk_by(|a, b| Rc::ptr_eq(&a.sections, &b.sections)).any(|units| {
@@ -121,8 +128,8 @@ impl DebugInfo {
         Ok(found)
     }
 
-    /// The entries with one of `tags` whose name has this key and which `accept` takes, and all that derive from them:
-    /// definitions of declarations, and concrete or inlined copies.
+    /// Finds the entries that have one of `tags`, have `key` as the main word of their name, and pass `accept`. The
+    /// result also has all entries that derive from those: definitions of declarations, and concrete or inlined copies.
     pub fn find(&self, tags: &[DwTag], key: &[u8], accept: impl Fn(&Die) -> Result<bool>) -> Result<Vec<Die<'_>>> {
         if !self.mentions(key) {
             return Ok(Vec::new());
@@ -150,7 +157,7 @@ impl DebugInfo {
             .filter_map(|id| self.die(id).ok()))
     }
 
-    /// The functions of a unit that have code.
+    /// The functions that have code in the unit with the index `unit`.
     pub fn concrete_functions(&self, unit: usize) -> Result<impl Iterator<Item = Result<Die<'_>>>> {
         let nodes = self.nodes(unit)?.iter().filter(|node| node.has_code && node.tag == gimli::DW_TAG_subprogram);
         Ok(nodes.map(move |node| self.die(DieId { unit: unit as u32, offset: node.offset })))
@@ -158,6 +165,7 @@ impl DebugInfo {
 }
 
 impl<'a> Die<'a> {
+    /// The index of this entry's unit, and the position of the entry in it. `None` if such entries are not indexed.
     fn position(&self) -> Result<Option<(&'a [Node], usize)>> {
         let nodes = self.info.nodes(self.id.unit as usize)?;
         Ok(nodes.binary_search_by_key(&self.id.offset, |node| node.offset).ok().map(|index| (nodes, index)))
@@ -169,12 +177,13 @@ impl<'a> Die<'a> {
         parent.map(|node| self.info.die(DieId { offset: node.offset, ..self.id })).transpose()
     }
 
-    /// The functions of this GCC unit that are defined, have no code, and were not inlined either.
+    /// The functions in this entry's unit that are defined, have no code, and were not inlined either. Empty unless GCC
+    /// compiled the unit.
     pub fn codeless_neighbours(&self) -> Result<Vec<Die<'a>>> {
         self.neighbours(|node| !node.has_code && !node.is_abstract)
     }
 
-    /// The functions of this GCC unit that have code or were inlined.
+    /// The functions in this entry's unit that have code or were inlined. Empty unless GCC compiled the unit.
     pub fn neighbours_with_code(&self) -> Result<Vec<Die<'a>>> {
         let mut found = self.neighbours(|node| node.has_code || node.is_abstract)?;
         found.retain(|die| !die.flag(gimli::DW_AT_declaration) && !die.has(gimli::DW_AT_abstract_origin));

@@ -1,4 +1,4 @@
-//! Line tables.
+//! Reads line tables, which map each instruction to a position in the source.
 
 use std::path::PathBuf;
 
@@ -8,12 +8,13 @@ use gimli::ColumnType;
 use super::{DebugInfo, ProgramPoint, Unit, cached};
 use crate::target::symbols::elf::separate::path_of;
 
+/// One row of a line table: a range of instructions and their source position.
 #[derive(Clone, Copy)]
 pub struct Row {
     pub address: u64,
-    /// Where the next row starts. Rows without code of their own end where they start.
+    /// The address at which the next row starts. A row without code of its own ends where it starts.
     pub end: u64,
-    /// How many rows come before this one at its address. GCC's location lists count in these.
+    /// The number of rows before this one at the same address. GCC's location lists refer to rows by this number.
     pub view: u32,
     pub file: u32,
     pub line: u32,
@@ -22,21 +23,35 @@ pub struct Row {
     pub ends_prologue: bool,
 }
 
+/// A position in the source. `file` is an index into the unit's files. Line 0 is for code that the compiler ascribes to
+/// no line, and column 0 means that the column is not known.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct SourcePosition {
+    pub file: u32,
+    pub line: u32,
+    pub column: u32,
+}
+
 impl Row {
+    pub fn position(&self) -> SourcePosition {
+        SourcePosition { file: self.file, line: self.line, column: self.column }
+    }
+
     pub fn point(&self) -> ProgramPoint {
         ProgramPoint { address: self.address, view: self.view.into() }
     }
 }
 
 impl Unit {
-    /// Whether a source file's name may end in `name`. Much quicker than building all the paths.
+    /// Whether the path of one of the unit's source files may end in `name`. This is much quicker than building the
+    /// paths.
     pub fn may_have_file(&self, name: &[u8]) -> bool {
         let unit = self.linked();
         let mut files = unit.line_program.iter().flat_map(|program| program.header().file_names());
         files.any(|file| unit.attr_string(file.path_name()).ok().is_none_or(|path| path.ends_with(name)))
     }
 
-    /// The paths of the source files, by their numbers.
+    /// The paths of the unit's source files, indexed by the file numbers that rows and entries use.
     pub fn files(&self) -> Result<&[String]> {
         let files = cached(&self.files, || {
             let unit = self.linked();
@@ -63,7 +78,7 @@ impl DebugInfo {
         self.units.iter().enumerate()
     }
 
-    /// The rows of a unit, by address.
+    /// The rows of a unit's line table, sorted by address, without those of code that the linker discarded.
     pub fn rows<'a>(&self, unit: &'a Unit) -> Result<&'a [Row]> {
         let rows = cached(&unit.rows, || {
             let Some(program) = unit.linked().line_program.clone() else { return Ok(Vec::new()) };
@@ -79,7 +94,7 @@ impl DebugInfo {
                 }
                 if row.end_sequence() {
                     if sequence.first().is_some_and(|first| self.is_code(first.address)) {
-                        // What follows the last instruction belongs to no code.
+                        // A row at the very end of a sequence describes no instruction.
                         rows.extend(sequence.iter().filter(|row| row.address < address));
                     }
                     sequence.clear();
@@ -109,7 +124,7 @@ impl DebugInfo {
         Ok(&rows[..rows.partition_point(|row| row.address < range.end)])
     }
 
-    /// The file and line of an instruction.
+    /// The source file and line of the instruction at `address`.
     pub fn position(&self, address: u64) -> Result<Option<(&str, u32)>> {
         for unit in self.units_at(address)? {
             let unit = &self.units[unit];

@@ -1,4 +1,4 @@
-//! Where a variable is at one point of the code.
+//! Finds where a variable is at one point of the code.
 
 use std::ops::Range;
 
@@ -12,7 +12,8 @@ use crate::target::arch::register::{RBP, RSP};
 use crate::target::symbols::elf::Reader;
 use crate::target::symbols::{Object, Place, Term};
 
-/// Optimised code has several source-level states at one address, which GCC numbers as views.
+/// An address, and one of the source-level states at that address. In optimised code several statements can begin at
+/// one instruction, and GCC numbers the states between them as *views*.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ProgramPoint {
     pub address: u64,
@@ -20,26 +21,26 @@ pub struct ProgramPoint {
 }
 
 impl ProgramPoint {
-    /// Before anything at `address` has happened.
+    /// The point before any statement at `address` has begun.
     pub fn first(address: u64) -> ProgramPoint {
         ProgramPoint { address, view: 0 }
     }
 
-    /// Just as the instruction at `address` runs.
+    /// The point after all the statements at `address` have begun, just as its instruction runs.
     pub fn last(address: u64) -> ProgramPoint {
         ProgramPoint { address, view: u64::MAX }
     }
 }
 
 impl Die<'_> {
-    /// The place that the variable or constant has at `point`.
-    pub fn place(&self, point: ProgramPoint, context: &ExpressionContext) -> Result<Place> {
+    /// The location that this variable or constant has at `point`.
+    pub fn location(&self, point: ProgramPoint, context: &ExpressionContext) -> Result<Place> {
         // A function's statics, and parameters that are constant in every copy, are described in its abstract form.
         let located = self.holder(gimli::DW_AT_location)?;
         if located.has(gimli::DW_AT_location) && !self.has(gimli::DW_AT_const_value) {
-            let place = located.evaluate(gimli::DW_AT_location, point, context)?;
-            let is_reliable = matches!(place, Place::Memory(_)) || self.unit.tracks_variables();
-            return Ok(if is_reliable { place } else { Place::OptimisedOut });
+            let location = located.evaluate(gimli::DW_AT_location, point, context)?;
+            let is_reliable = matches!(location, Place::Memory(_)) || self.unit.tracks_variables();
+            return Ok(if is_reliable { location } else { Place::OptimisedOut });
         }
         let holder = self.holder(gimli::DW_AT_const_value)?;
         Ok(match holder.attribute(gimli::DW_AT_const_value) {
@@ -49,7 +50,8 @@ impl Die<'_> {
         })
     }
 
-    /// Compilers write every negative constant in the signed form.
+    /// The entry's `DW_AT_const_value`, as an integer. Compilers write every negative constant in the signed form, so
+    /// any other form is unsigned.
     pub fn constant(&self) -> Option<i128> {
         match self.attribute(gimli::DW_AT_const_value)? {
             AttributeValue::Sdata(value) => Some(value.into()),
@@ -57,6 +59,8 @@ impl Die<'_> {
         }
     }
 
+    /// Translates the location expression, or the location list, in `attribute` into the location that holds at
+    /// `point`.
     pub fn evaluate(&self, attribute: DwAt, point: ProgramPoint, context: &ExpressionContext) -> Result<Place> {
         let Some(value) = self.attribute(attribute) else { return Ok(Place::OptimisedOut) };
         let expression = match self.unit.reader().attr_locations_offset(value.clone())? {
@@ -64,19 +68,20 @@ impl Die<'_> {
             None => value.exprloc_value(),
         };
         let context = ExpressionContext { unit: Some(self.unit), ..context.clone() };
-        let place = expression.map(|expression| context.place(expression, self.unit.unit.encoding(), None));
-        Ok(place.transpose()?.unwrap_or(Place::OptimisedOut))
+        let location = expression.map(|expression| context.location(expression, self.unit.unit.encoding(), None));
+        Ok(location.transpose()?.unwrap_or(Place::OptimisedOut))
     }
 
-    /// The addresses for which the entry of the variable's location list that covers `point` holds.
+    /// The address range of the item in the variable's location list that covers `point`. `None` if there is no such
+    /// item.
     pub fn location_range(&self, point: ProgramPoint) -> Result<Option<Range<u64>>> {
         let Some(value) = self.attribute(gimli::DW_AT_location) else { return Ok(None) };
         let Some(list) = self.unit.reader().attr_locations_offset(value)? else { return Ok(None) };
         Ok(self.select(list, point)?.map(|(range, _)| range))
     }
 
-    /// Whether the variable has one slot in the frame for its whole life. Such a location also claims to hold before
-    /// the slot is filled.
+    /// Whether DWARF gives the variable one slot in the frame for its whole life. Such a location claims to hold even
+    /// before the code has filled the slot.
     pub fn has_fixed_slot(&self) -> bool {
         let Some(expression) = self.attribute(gimli::DW_AT_location).and_then(|it| it.exprloc_value()) else {
             return false;
@@ -90,12 +95,13 @@ impl Die<'_> {
         }
     }
 
-    /// This variable as an object that is in `place`.
-    pub fn object(&self, place: Place) -> Result<Object> {
-        Ok(Object { place, type_id: self.type_()?.map(|type_| type_.type_id()) })
+    /// This variable as an object that is in `location`.
+    pub fn object(&self, location: Place) -> Result<Object> {
+        Ok(Object { place: location, type_id: self.type_()?.map(|type_| type_.type_id()) })
     }
 
-    /// gimli's own iterator drops entries that start and end at one address, but with views those cover something.
+    /// Finds the item of a location list that covers `point`. It reads the raw items, because gimli's own iterator
+    /// drops those that start and end at one address, and with views such an item does cover something.
     fn select(
         &self,
         list: LocationListsOffset,
@@ -145,7 +151,8 @@ impl Die<'_> {
         Ok(default)
     }
 
-    /// A pair of view numbers for each entry of the location list.
+    /// A reader of GCC's location views, which are a pair of view numbers for each item of the variable's location
+    /// list.
     fn views(&self) -> Option<Reader> {
         let offset = self.attribute(gimli::DW_AT_GNU_locviews)?.offset_value()?;
         let mut views = self.unit.sections.locations[usize::from(self.unit.unit.header.version() >= 5)].clone();

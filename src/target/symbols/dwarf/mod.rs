@@ -1,4 +1,10 @@
-//! DWARF: the units of a module, wherever they are kept.
+//! Reads DWARF debug information. This file loads a module's compilation units, from whichever files hold them.
+//!
+//! - `die` reads one debugging information entry (DIE), and `index` finds entries by name.
+//! - `scope` finds functions by address and lists their variables, `types` describes types, and `lines` reads line
+//!   tables.
+//! - `location` finds where a variable is, with `expression`, which translates DWARF expressions.
+//! - `cfi` reads the call frame information, by which stacks are unwound.
 
 pub mod cfi;
 mod die;
@@ -25,14 +31,15 @@ use gimli::{
 pub use self::die::{DEEPEST, Die, DieId};
 pub use self::expression::ExpressionContext;
 pub use self::index::{CONSTANTS, FUNCTIONS, VARIABLES};
-pub use self::lines::Row;
+pub use self::lines::{Row, SourcePosition};
 pub use self::location::ProgramPoint;
+pub use self::scope::Signature;
 use super::elf::separate::{Locator, Supplement, path_of};
 use super::elf::{Elf, Reader, owned};
 
 type Dwarf = gimli::Dwarf<Reader>;
 
-/// The sections of one file, or of one unit of a package.
+/// The DWARF sections of one file, or one unit's share of the sections of a `.dwp` package.
 struct Sections {
     dwarf: Dwarf,
     /// `.debug_loc` and `.debug_loclists`, which hold GCC's location views. gimli does not read those.
@@ -41,21 +48,23 @@ struct Sections {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Language {
-    /// Also C++.
+    /// C or C++, and any language that has no variant of its own.
     C,
     Rust,
     Go,
     Assembly,
 }
 
+/// A compilation unit or a type unit, with caches of what has been read from it.
 pub struct Unit {
     sections: Rc<Sections>,
     unit: gimli::Unit<Reader>,
-    /// The part of a split unit that stays in the module, with its addresses and its line table.
+    /// For split DWARF, the part of the unit that stays in the module. It has the addresses and the line table.
     skeleton: Option<(Rc<Sections>, gimli::Unit<Reader>)>,
     pub language: Language,
-    /// C, and not C++.
+    /// Whether the language is C itself, and not C++.
     pub is_plain_c: bool,
+    /// The compiler's name and version, followed for some compilers by its options.
     producer: String,
     optimised: OnceCell<bool>,
     nodes: OnceCell<Vec<index::Node>>,
@@ -64,17 +73,21 @@ pub struct Unit {
     rows: OnceCell<Vec<Row>>,
 }
 
+/// All the DWARF of one module.
 pub struct DebugInfo {
-    /// The units of one file are adjacent, and in order.
+    /// All units. Those of one file are adjacent, and in order of offset.
     units: Vec<Unit>,
+    /// The indices in `units` of the units in the module's own DWARF.
     main: Range<usize>,
+    /// The indices in `units` of the units in the file that `dwz` shares between modules.
     supplement: Range<usize>,
+    /// The type that each type unit defines, by the signature with which other units refer to it.
     signatures: HashMap<DebugTypeSignature, DieId>,
     code: Vec<Range<u64>>,
     unit_ranges: OnceCell<Vec<(Range<u64>, usize)>>,
 }
 
-/// Fills a cache with the result of work that can fail.
+/// The value in `cell`, which `compute` fills in on first use. A failure is not cached.
 fn cached<T>(cell: &OnceCell<T>, compute: impl FnOnce() -> Result<T>) -> Result<&T> {
     if let Some(value) = cell.get() {
         return Ok(value);
@@ -102,7 +115,7 @@ impl Sections {
         Ok(Sections { dwarf, locations })
     }
 
-    /// The sections of the unit in a row of a package's index.
+    /// The sections of the unit that is in `row` of the `index` of a `.dwp` package.
     fn packaged(
         package: &DwarfPackage<Reader>,
         index: &UnitIndex<Reader>,
@@ -153,7 +166,7 @@ impl Unit {
         let producer =
             root.attr_value(gimli::DW_AT_producer).map(|it| sections.dwarf.attr_string(&unit, it)).transpose()?;
         let producer = String::from_utf8_lossy(producer.as_deref().unwrap_or_default()).into_owned();
-        let (optimised, nodes, functions, files, rows) = Default::default();
+
         Ok(Unit {
             sections,
             unit,
@@ -161,11 +174,11 @@ impl Unit {
             language,
             is_plain_c,
             producer,
-            optimised,
-            nodes,
-            functions,
-            files,
-            rows,
+            optimised: OnceCell::new(),
+            nodes: OnceCell::new(),
+            functions: OnceCell::new(),
+            files: OnceCell::new(),
+            rows: OnceCell::new(),
         })
     }
 
@@ -173,12 +186,12 @@ impl Unit {
         self.unit.unit_ref(&self.sections.dwarf)
     }
 
-    /// The part that has the line table and the ranges.
+    /// The part of the unit that has its line table and address ranges: its skeleton if it is split, or else itself.
     fn linked(&self) -> gimli::UnitRef<'_, Reader> {
         self.skeleton.as_ref().map_or(self.reader(), |(sections, unit)| unit.unit_ref(&sections.dwarf))
     }
 
-    /// Type units share the line table of the unit that they came from.
+    /// Whether this is a compilation unit. A type unit has no code, though it shares the line table of a unit that has.
     pub fn has_code(&self) -> bool {
         matches!(self.linked().header.type_(), UnitType::Compilation | UnitType::Skeleton(_))
     }
@@ -187,19 +200,20 @@ impl Unit {
         self.producer.starts_with("GNU ") && self.language == Language::C
     }
 
-    /// Whether the compiler marks where inlined copies are entered, as GCC does whenever it numbers views.
+    /// Whether the compiler marks where inlined copies are entered, as GCC does whenever it emits location views.
     pub fn marks_inlined_entries(&self) -> bool {
         let mut abbreviations = (1..).map_while(|code| self.unit.abbreviations.get(code));
         abbreviations.any(|it| it.attributes().iter().any(|it| it.name() == gimli::DW_AT_GNU_locviews))
     }
 
-    /// If not, a variable is said to be in one register throughout, whatever that holds at the moment.
+    /// Whether the compiler tracked variables as they move. With `-fno-var-tracking`, GCC says that a variable is in
+    /// one register throughout, whatever that register holds at the moment.
     fn tracks_variables(&self) -> bool {
         self.producer.split(' ').all(|flag| flag != "-fno-var-tracking")
     }
 
-    /// Replaces a skeleton by its split unit, and returns the type units that come with that. A skeleton whose file
-    /// is gone stays, and describes nothing but lines.
+    /// If this unit is a skeleton, replaces it by the full unit from its `.dwo` file or from `package`, and returns the
+    /// type units that come with that. A skeleton whose file is gone stays, and describes nothing but lines.
     fn join_split(&mut self, package: Option<&DwarfPackage<Reader>>, locator: &Locator) -> Result<Vec<Unit>> {
         let (Some(id), Some(name)) = (self.unit.dwo_id, self.unit.dwo_name()?) else { return Ok(Vec::new()) };
         let name = self.reader().attr_string(name)?;
@@ -226,8 +240,8 @@ impl Unit {
 }
 
 impl DebugInfo {
-    /// `elf`, at `path`, is the file with the `.debug_info` section. Without the file that it shares names and
-    /// types with, it describes nothing.
+    /// Loads the units of `elf`, which is at `path` and has the `.debug_info` section. `code` is where the module has
+    /// instructions. Returns `None` if a `dwz` file is needed and missing, since that has the names and types.
     pub fn load(elf: &Elf, path: &Path, locator: &Locator, code: Vec<Range<u64>>) -> Result<Option<DebugInfo>> {
         let supplement = match locator.supplement(elf, path) {
             Supplement::NotNeeded => None,
@@ -275,6 +289,8 @@ impl DebugInfo {
         Ok(Some(DebugInfo { signatures, units, main, supplement, code, unit_ranges: OnceCell::new() }))
     }
 
+    /// Whether the module has instructions at `address`. The entries of discarded functions point elsewhere, often to
+    /// zero.
     fn is_code(&self, address: u64) -> bool {
         address != 0 && self.code.iter().any(|code| code.contains(&address))
     }
@@ -284,7 +300,7 @@ impl DebugInfo {
         Ok(Die { info: self, unit, id, entry: unit.unit.entry(UnitOffset(id.offset as usize))? })
     }
 
-    /// The entry that an attribute of the unit `from` refers to.
+    /// The entry that a reference leads to. `value` is an attribute of an entry in the unit with the index `from`.
     fn target(&self, from: usize, value: AttributeValue<Reader>) -> Result<DieId> {
         let within = |units: Range<usize>, offset: DebugInfoOffset| {
             let start = |unit: &Unit| unit.linked().header.debug_info_offset();

@@ -5,17 +5,20 @@ use anyhow::Result;
 use super::{DEEPEST, DebugInfo, Die, Language, cached};
 use crate::target::symbols::SourceFrame;
 
-/// How many functions of a unit are enough to tell whether it was optimised.
+/// The number of a unit's functions that are examined to tell whether it was optimised.
 const SAMPLE: usize = 64;
 
 impl DebugInfo {
+    /// The indices of the units whose code contains `address`.
     pub(super) fn units_at(&self, address: u64) -> Result<impl Iterator<Item = usize>> {
         let ranges = cached(&self.unit_ranges, || {
             let mut ranges = Vec::new();
             for unit in self.main.clone() {
                 let mut list = self.units[unit].linked().unit_ranges()?;
                 while let Some(range) = list.next()? {
-                    ranges.extend(self.is_code(range.begin).then_some((range.begin..range.end, unit)));
+                    if self.is_code(range.begin) {
+                        ranges.push((range.begin..range.end, unit));
+                    }
                 }
             }
             ranges.sort_by_key(|(range, _)| range.start);
@@ -24,7 +27,8 @@ impl DebugInfo {
         Ok(starting_last(ranges, address))
     }
 
-    /// The function whose code holds `address`. If several units describe the same code, always the same one of them.
+    /// The function whose code contains `address`. If several units describe that code, the result is always the same
+    /// one.
     pub fn function_at(&self, address: u64) -> Result<Option<Die<'_>>> {
         for unit in self.units_at(address)?.filter(|&unit| self.units[unit].language != Language::Assembly) {
             let functions = cached(&self.units[unit].functions, || {
@@ -43,7 +47,8 @@ impl DebugInfo {
         Ok(None)
     }
 
-    /// Innermost first. The frame of code that only has a line table has no name.
+    /// The functions that are running at `address`, innermost inlined call first. Code that has only a line table gives
+    /// one frame without a name.
     pub fn source_frames(&self, address: u64) -> Result<Vec<SourceFrame>> {
         let (mut file, mut line) = self.position(address)?.unzip();
         let mut frame = |function, call: (_, _)| {
@@ -65,15 +70,23 @@ impl DebugInfo {
     }
 }
 
-/// Of the ranges that start last at or before `address`, those that hold it.
+/// Looks `address` up in ranges that are `sorted` by their start. Only the ranges with the latest start at or before it
+/// are considered, and the values of those that contain it are returned.
 fn starting_last<T: Copy>(sorted: &[(std::ops::Range<u64>, T)], address: u64) -> impl Iterator<Item = T> {
     let before = &sorted[..sorted.partition_point(|(range, _)| range.start <= address)];
     let last = before.chunk_by(|a, b| a.0.start == b.0.start).next_back().unwrap_or_default();
     last.iter().filter(move |(range, _)| range.contains(&address)).map(|(_, value)| *value)
 }
 
+/// The entries whose types are those of a function's parameters and results.
+pub struct Signature<'a> {
+    pub parameters: Vec<Die<'a>>,
+    /// Go lists each result as a parameter. In other languages, the function's own entry has the type of its result.
+    pub results: Vec<Die<'a>>,
+}
+
 impl<'a> Die<'a> {
-    /// The function that this entry is, or that it was inlined into.
+    /// The out-of-line function that this inlined copy is part of. For any other entry, the entry itself.
     pub fn outermost(&self) -> Result<Die<'a>> {
         let mut die = self.clone();
         while die.tag() == gimli::DW_TAG_inlined_subroutine
@@ -84,26 +97,29 @@ impl<'a> Die<'a> {
         Ok(die)
     }
 
-    /// How many inlined copies there are around this entry, itself included.
+    /// How deeply this copy is inlined: 0 for an out-of-line function, 1 for a copy directly inside one, and so on.
     pub fn depth(&self) -> Result<u64> {
         let mut die = self.clone();
         let mut depth = 0;
         while die.tag() == gimli::DW_TAG_inlined_subroutine
             && let Some(parent) = die.parent()?
         {
-            (die, depth) = (parent, depth + 1);
+            die = parent;
+            depth += 1;
         }
         Ok(depth)
     }
 
-    /// Whether this is the description of code that is in the module: not of a discarded function, nor a second one.
+    /// Whether this function or inlined copy describes code that is in the module. That is not so if the linker
+    /// discarded the function, or if another unit's description of the same code is the one in use.
     pub fn is_linked(&self) -> Result<bool> {
         let function = self.outermost()?;
         let Some(entry) = function.entry_address()? else { return Ok(false) };
         Ok(self.info.function_at(entry)?.is_some_and(|found| found.id == function.id))
     }
 
-    /// With `-g1` and its kin, functions have entries but no parameters or types.
+    /// Whether the function's unit describes parameters and types. With `-g1` and similar options, it has only
+    /// functions and lines.
     pub fn is_fully_described(&self) -> Result<bool> {
         let origin = self.origin()?;
         let mut kinds = (1..).map_while(|code| origin.unit.unit.abbreviations.get(code)).map(|it| it.tag());
@@ -112,23 +128,27 @@ impl<'a> Die<'a> {
         }))
     }
 
-    /// The parameters and the results, each as an entry that has a type.
-    pub fn signature(&self) -> Result<(Vec<Die<'a>>, Vec<Die<'a>>)> {
+    /// The function's parameters and results.
+    pub fn signature(&self) -> Result<Signature<'a>> {
         let mut parameters = Vec::new();
         let mut results = Vec::new();
         for parameter in self.parameters()? {
-            // Go lists its results as parameters.
-            let is_result = parameter.inherited_flag(gimli::DW_AT_variable_parameter)?;
-            if is_result { &mut results } else { &mut parameters }.push(parameter);
+            // Go marks its results with this attribute.
+            if parameter.inherited_flag(gimli::DW_AT_variable_parameter)? {
+                results.push(parameter);
+            } else {
+                parameters.push(parameter);
+            }
         }
         if self.type_()?.map(|type_| type_.unqualified()).transpose()?.flatten().is_some() {
             results.push(self.clone());
         }
-        Ok((parameters, results))
+        Ok(Signature { parameters, results })
     }
 
-    /// GCC splits a function in two, and often inlines the tail back into the head. That looks like a recursive call,
-    /// but one that is made from the function's own name.
+    /// Whether this inlined copy is only the tail of a function, and so stands for no call. GCC splits a function in
+    /// two, and often inlines the tail back into the head. That looks like a recursive call, except that its position
+    /// is that of the function's own name.
     pub fn is_rejoined_part(&self) -> Result<bool> {
         if self.tag() != gimli::DW_TAG_inlined_subroutine || !self.unit.is_from_gcc() {
             return Ok(false);
@@ -137,9 +157,10 @@ impl<'a> Die<'a> {
         let call = (self.number(gimli::DW_AT_call_line), self.number(gimli::DW_AT_call_column));
         let name = (self.inherited_number(gimli::DW_AT_decl_line)?, self.inherited_number(gimli::DW_AT_decl_column)?);
         if parent.declaration()?.id == self.declaration()?.id {
-            return Ok(call == name || call.0.unwrap_or(0) == 0);
+            return Ok(call == name || self.number(gimli::DW_AT_call_line).unwrap_or(0) == 0);
         }
-        // The head is not around it if the caller was split just there. One macro may also define both functions.
+        // If the caller was itself split at this point, the tail's parent is not the head. But one macro may also
+        // define both a caller and its callee, and then a real call is at the callee's name too.
         let caller =
             (parent.inherited_number(gimli::DW_AT_decl_line)?, parent.inherited_number(gimli::DW_AT_decl_column)?);
         Ok(call == name
@@ -170,7 +191,11 @@ impl<'a> Die<'a> {
                     return Ok(true);
                 }
                 for parameter in function.own_parameters()? {
-                    *(if parameter.has_fixed_slot() { &mut in_slots } else { &mut elsewhere }) += 1;
+                    if parameter.has_fixed_slot() {
+                        in_slots += 1;
+                    } else {
+                        elsewhere += 1;
+                    }
                 }
             }
             Ok(2 * elsewhere > in_slots)
@@ -190,7 +215,8 @@ impl<'a> Die<'a> {
         Ok(parameters)
     }
 
-    /// In source order. A copy lists its parameters in any order and omits some, so the order is its origin's.
+    /// The function's parameters, in source order. A copy of a function lists them in any order and omits some, so the
+    /// order and the missing entries come from its abstract origin.
     pub fn parameters(&self) -> Result<Vec<Die<'a>>> {
         let own = self.own_parameters()?;
         let origin = self.origin()?;
@@ -213,7 +239,7 @@ impl<'a> Die<'a> {
         Ok(parameters)
     }
 
-    /// The variables of this function and of its blocks around `address`, innermost first.
+    /// The local variables of this function, and of its blocks that contain `address`, innermost first.
     pub fn variables(&self, address: Option<u64>) -> Result<Vec<Die<'a>>> {
         let mut variables = Vec::new();
         let mut blocks = vec![(self.clone(), 0)];
@@ -236,7 +262,7 @@ impl<'a> Die<'a> {
         Ok(variables)
     }
 
-    /// The names that this function declares, in any of its blocks, and its own.
+    /// The function's own name, and every name that is declared inside it.
     pub fn local_names(&self) -> Result<Vec<String>> {
         let mut names = Vec::new();
         let mut pending = vec![self.clone()];
@@ -247,7 +273,7 @@ impl<'a> Die<'a> {
         Ok(names)
     }
 
-    /// The entries for the tail calls that this function's code makes.
+    /// The call-site entries of the tail calls that this function's code makes.
     pub fn tail_calls(&self) -> Result<Vec<Die<'a>>> {
         let mut calls = Vec::new();
         let mut pending = self.children()?;

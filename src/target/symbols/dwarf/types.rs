@@ -1,4 +1,4 @@
-//! Describes types.
+//! Describes DWARF's types in the terms that properties use.
 
 use anyhow::{Result, bail, ensure};
 use gimli::{AttributeValue, DwTag, Operation};
@@ -8,10 +8,21 @@ use crate::target::symbols::names::key;
 use crate::target::symbols::{Member, Shape, Type, TypeId};
 
 const RECORDS: [DwTag; 3] = [gimli::DW_TAG_structure_type, gimli::DW_TAG_class_type, gimli::DW_TAG_union_type];
+/// The attribute with which Go marks an embedded field, whose own fields can be named as if they were the outer
+/// struct's.
 const GO_EMBEDDED_FIELD: gimli::DwAt = gimli::DwAt(0x2903);
+/// The attribute that holds the `reflect.Kind` of a Go type.
+const GO_KIND: gimli::DwAt = gimli::DwAt(0x2900);
+const GO_KIND_STRING: u64 = 24;
 
-/// A type is an entry, and for an array the number of dimensions that have been indexed: rows have no entry.
 impl TypeId {
+    /// Packs the id of the type `die`. A row of a multidimensional array has no entry of its own, so its id is that of
+    /// the array, with the number of dimensions that have been `indexed`.
+    ///
+    /// ```text
+    /// 63      56 55          32 31                       0
+    /// | indexed | unit's index | entry's offset in unit  |
+    /// ```
     fn new(die: DieId, indexed: u8) -> TypeId {
         TypeId(usize::from(indexed) << 56 | (die.unit as usize) << 32 | die.offset as usize)
     }
@@ -36,7 +47,7 @@ impl DebugInfo {
                 let is_data = pointee.is_some_and(|pointee| pointee.tag() != gimli::DW_TAG_subroutine_type);
                 Shape::Pointer(target.filter(|_| is_data).map(|target| target.type_id()))
             }
-            // Go's function values.
+            // A function value of Go is a pointer.
             gimli::DW_TAG_subroutine_type if size == 8 => Shape::Pointer(None),
             gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type => {
                 target.map_or(Shape::Unsupported, |target| Shape::Reference(target.type_id()))
@@ -64,7 +75,7 @@ impl<'a> Die<'a> {
         RECORDS.contains(&self.tag())
     }
 
-    /// The type behind typedefs and qualifiers. `None` is `void`.
+    /// The type behind this one's typedefs and qualifiers, or `None` if that is `void`.
     pub fn unqualified(&self) -> Result<Option<Die<'a>>> {
         let mut die = self.clone();
         for _ in 0..DEEPEST {
@@ -83,8 +94,8 @@ impl<'a> Die<'a> {
         bail!("a type is defined as itself")
     }
 
-    /// As `unqualified`, but a record that is only declared here is looked for in other units. Unrelated C structs can
-    /// share a name, so the definitions must agree.
+    /// The type behind this one's typedefs and qualifiers, or `None` for `void`. A struct that this unit only declares
+    /// is looked for in other units. Unrelated C structs can share a name, so the definitions there must agree.
     pub fn definition(&self) -> Result<Option<Die<'a>>> {
         let Some(die) = self.unqualified()? else { return Ok(None) };
         let Some(name) = die.name()?.filter(|_| die.is_record() && die.flag(gimli::DW_AT_declaration)) else {
@@ -100,7 +111,7 @@ impl<'a> Die<'a> {
         Ok(definitions.into_iter().next().filter(|_| agree).or(Some(die)))
     }
 
-    /// The lengths of an array, outermost first.
+    /// The length of each dimension of an array type, outermost first, or `None` where that is not known.
     pub fn dimensions(&self) -> Result<Vec<Option<u64>>> {
         let ranges = self.children()?.into_iter().filter(|child| child.tag() == gimli::DW_TAG_subrange_type);
         let length = |range: Die| {
@@ -112,7 +123,7 @@ impl<'a> Die<'a> {
             .collect())
     }
 
-    /// The size of a definition, or of what is left of an array after some of its dimensions are indexed.
+    /// The size in bytes of this type. For an array, the size of what is left after `indexed` dimensions are indexed.
     pub fn size_of(&self, mut indexed: usize) -> Result<u64> {
         let mut die = self.clone();
         let mut count = 1u64;
@@ -139,7 +150,7 @@ impl<'a> Die<'a> {
         bail!("an array holds itself")
     }
 
-    /// The definition of this entry's `DW_AT_type`.
+    /// The type of this entry, looked up as by [`Die::definition`].
     pub fn target_definition(&self) -> Result<Option<Die<'a>>> {
         Ok(self.type_()?.map(|target| target.definition()).transpose()?.flatten())
     }
@@ -171,7 +182,7 @@ impl<'a> Die<'a> {
         let members = self.members(0)?;
         let is_text = match (self.unit.language, members.as_slice()) {
             (Language::Go, [pointer, length]) => {
-                pointer.name == "str" && length.name == "len" && self.number(gimli::DwAt(0x2900)) == Some(24)
+                pointer.name == "str" && length.name == "len" && self.number(GO_KIND) == Some(GO_KIND_STRING)
             }
             (Language::Rust, [_, _]) => matches!(self.name()?.as_deref(), Some("&str" | "&mut str")),
             _ => false,
@@ -183,12 +194,13 @@ impl<'a> Die<'a> {
         })
     }
 
-    /// Whether this child of a record takes up room in it.
+    /// Whether this child of a struct takes up room in it: it is a base class, or a data member that is not static.
     pub fn is_field(&self) -> bool {
         matches!(self.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance) && !self.flag(gimli::DW_AT_declaration)
     }
 
-    /// A field's offset in bits. That of a virtual base is known only at run time.
+    /// The offset of this field from the start of its struct, in bits. `None` for a virtual base, whose offset is known
+    /// only at run time.
     pub fn bit_offset(&self) -> Result<Option<u64>> {
         let bytes = match self.attribute(gimli::DW_AT_data_member_location) {
             None => Some(0),
@@ -200,7 +212,7 @@ impl<'a> Die<'a> {
             }
             Some(value) => value.udata_value(),
         };
-        // The older attribute counts from the most significant bit of the storage unit.
+        // `DW_AT_bit_offset`, which older DWARF uses, counts from the most significant bit of the storage unit.
         let bits = match self.attribute(gimli::DW_AT_bit_offset) {
             Some(from_top) => {
                 let from_top = from_top.udata_value().or(from_top.sdata_value().map(|it| it as u64)).unwrap_or(0);
@@ -212,7 +224,8 @@ impl<'a> Die<'a> {
         Ok(bytes.map(|bytes| bytes.wrapping_mul(8).wrapping_add(bits)))
     }
 
-    /// A record's own members come first, since they hide those of its bases.
+    /// The members of this struct, with those of its bases and anonymous members. Its own come first, since they hide
+    /// the others.
     fn members(&self, depth: usize) -> Result<Vec<Member>> {
         ensure!(depth < DEEPEST, "a record holds itself");
         let mut members = Vec::new();
@@ -229,7 +242,9 @@ impl<'a> Die<'a> {
                 inherited.extend(inner.members(depth + 1)?.into_iter().map(moved));
             }
             let bits = field.number(gimli::DW_AT_bit_size).map(|size| first..first + size.min(128) as u8);
-            members.extend(name.map(|name| Member { name, type_id: type_.type_id(), offset, bits }));
+            if let Some(name) = name {
+                members.push(Member { name, type_id: type_.type_id(), offset, bits });
+            }
         }
         members.extend(inherited);
         Ok(members)

@@ -1,4 +1,6 @@
-//! One ELF file: its segments, sections and dynamic entries.
+//! Reads one ELF file: its segments, sections and dynamic entries.
+//!
+//! `symbol_table` reads its symbols, and `separate` finds the files that hold its debug information.
 
 pub mod separate;
 pub mod symbol_table;
@@ -16,7 +18,7 @@ use object::{Architecture, FileKind, LittleEndian, Object, ObjectKind, ObjectSec
 
 use crate::target::arch::PAGE_SIZE;
 
-/// A cheaply cloned window on a file or on a decompressed section.
+/// A slice of a mapped file or of a decompressed section. It shares its storage, so it is cheap to clone.
 pub type Reader = gimli::EndianReader<gimli::LittleEndian, Bytes>;
 
 #[derive(Clone, Debug)]
@@ -55,7 +57,7 @@ pub fn mapped(file: &File) -> Result<Reader> {
     Ok(Reader::new(Bytes(Rc::new(Storage::Mapped(map))), gimli::LittleEndian))
 }
 
-/// The bytes before the first NUL.
+/// The part of `bytes` before the first NUL, or all of it if there is none.
 pub fn c_string(bytes: &[u8]) -> &[u8] {
     &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
 }
@@ -87,8 +89,10 @@ pub struct Elf {
     pub entry: u64,
     pub segments: Vec<Segment>,
     pub sections: Vec<Section>,
-    /// How far below the thread pointer the thread-local variables start. Fixed only for an executable.
+    /// The distance from the start of the module's thread-local variables up to the thread pointer. It is `None` for a
+    /// library, since only an executable's is fixed when it is linked.
     pub thread_block: Option<u64>,
+    /// The offsets in the file of the dynamic segment.
     dynamic: Range<usize>,
     relocations: OnceCell<Vec<(u64, u64)>>,
 }
@@ -159,8 +163,8 @@ impl Elf {
         self.sections.iter().find(|section| section.name == name)
     }
 
-    /// Decompressed, and empty if there is no such section. A `.dwo` file has a section of the same name for each type
-    /// unit; they are joined.
+    /// The decompressed contents of the section `name`, which are empty if there is no such section. Several sections
+    /// of one name are joined, since a `.dwo` file has one for each type unit.
     pub fn contents(&self, name: &str) -> Result<Reader> {
         let mut parts = Vec::new();
         for section in self.sections.iter().filter(|section| section.name == name) {
@@ -176,23 +180,26 @@ impl Elf {
         })
     }
 
-    /// Shares `part`, which is empty or a slice of this file.
+    /// Turns `part`, which is empty or a slice of this file, into a reader that shares the file's storage.
     pub fn window(&self, part: &[u8]) -> Reader {
         let start = if part.is_empty() { 0 } else { part.as_ptr().addr() - self.data.as_ptr().addr() };
         self.data.range(start..start + part.len())
     }
 
+    /// The file's contents from `address` to the end of the loaded segment that holds it.
     pub fn bytes(&self, address: u64) -> Option<&[u8]> {
         let segment = self.segments.iter().find(|segment| segment.addresses.contains(&address))?;
         let start = segment.file.start.checked_add(address - segment.addresses.start)?;
         self.data.get(start as usize..segment.file.end as usize).filter(|bytes| !bytes.is_empty())
     }
 
-    /// The ranges that hold instructions. Linkers leave the DWARF of discarded functions pointing outside them.
+    /// The address ranges of the sections that hold instructions. DWARF that points outside them describes functions
+    /// that the linker discarded.
     pub fn code(&self) -> Vec<Range<u64>> {
         self.sections.iter().filter(|section| section.is_code).map(|section| section.addresses.clone()).collect()
     }
 
+    /// The load bias, given that the file is mapped as code at `mapping_start`, from `file_offset` on.
     pub fn bias(&self, mapping_start: u64, file_offset: u64) -> Option<u64> {
         // A page of the file can belong to two segments, at different addresses, so only executable ones are tried.
         let covers =
@@ -202,7 +209,7 @@ impl Elf {
         Some(mapping_start.wrapping_sub(address))
     }
 
-    /// The address and the value of each pointer that the loader fills in, sorted by address.
+    /// The relative relocations: the address and the value of each pointer that the loader fills in, sorted by address.
     pub fn relocations(&self) -> &[(u64, u64)] {
         const ENTRY_SIZE: usize = 24;
         self.relocations.get_or_init(|| {
@@ -216,7 +223,8 @@ impl Elf {
         })
     }
 
-    /// In a position-independent file, lld leaves each pointer zero and has its value only in the relocation.
+    /// The word at `address` once relocations are applied, without a load bias. In a position-independent file, lld
+    /// leaves each pointer zero and has its value only in the relocation.
     pub fn relocated_word(&self, address: u64) -> Option<u64> {
         let stored = number(self.bytes(address)?, 0, 8)?;
         if stored != 0 {
@@ -227,6 +235,7 @@ impl Elf {
         Some(found.map_or(0, |index| relocations[index].1))
     }
 
+    /// The value of the first entry with this tag in the dynamic segment.
     pub fn dynamic(&self, tag: elf::DynamicTag) -> Option<u64> {
         self.dynamic_values(tag).next()
     }

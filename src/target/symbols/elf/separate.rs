@@ -13,10 +13,13 @@ use super::{Elf, Reader, mapped};
 
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 
-/// Where a module is. All paths are the target's, and are looked for under its root and then under ours.
+/// Finds the files that belong to a module. Their paths are as the target sees them, so each is looked for under the
+/// target's root directory, and then under the monitor's.
 #[derive(Clone)]
 pub struct Locator {
+    /// The module's own path in the target.
     pub path: PathBuf,
+    /// The target's root directory, as the monitor sees it.
     pub root: PathBuf,
 }
 
@@ -25,6 +28,7 @@ pub struct DebugFile {
     pub elf: Elf,
 }
 
+/// The outcome of looking for the file of DWARF that `dwz` shares between modules.
 pub enum Supplement {
     NotNeeded,
     Found(Elf),
@@ -61,17 +65,19 @@ fn build_id_path(id: &[u8]) -> Option<PathBuf> {
 }
 
 impl Locator {
+    /// Maps each of `paths` that exists under either root, and gives it with its contents.
     fn existing(&self, paths: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = (PathBuf, Reader)> {
         let roots = if self.root == Path::new("/") { 1 } else { 2 };
-        let places = paths.into_iter().flat_map(move |path| {
+        let local_paths = paths.into_iter().flat_map(move |path| {
             let inside = if path.is_absolute() { under(&self.root, &path) } else { path.clone() };
-            [inside, path.clone()].into_iter().take(roots).map(move |place| (path.clone(), place))
+            [inside, path.clone()].into_iter().take(roots).map(move |local_path| (path.clone(), local_path))
         });
-        places
-            .filter(|(_, place)| place.is_file())
-            .filter_map(|(path, place)| Some((path, mapped(&File::open(place).ok()?).ok()?)))
+        local_paths
+            .filter(|(_, local_path)| local_path.is_file())
+            .filter_map(|(path, local_path)| Some((path, mapped(&File::open(local_path).ok()?).ok()?)))
     }
 
+    /// Finds the debug file with the build id `id`, at the path `also` or in the system's folder of debug files.
     fn with_build_id(&self, id: &[u8], also: Option<PathBuf>) -> Option<DebugFile> {
         self.existing(also.into_iter().chain(build_id_path(id))).find_map(|(path, data)| {
             let elf = Elf::parse(data).ok()?;
@@ -79,7 +85,8 @@ impl Locator {
         })
     }
 
-    /// The file that was split off `elf`. One from another build is ignored.
+    /// Finds the debug file that was split off `elf`, by build id or by `.gnu_debuglink`. A file from another build is
+    /// ignored.
     pub fn debug_file(&self, elf: &Elf) -> Option<DebugFile> {
         let file = elf.object()?;
         file.build_id().ok().flatten().and_then(|id| self.with_build_id(id, None)).or_else(|| {
@@ -98,8 +105,8 @@ impl Locator {
         let found = if let Some((name, id)) = elf.object().and_then(|file| file.gnu_debugaltlink().ok()?) {
             self.with_build_id(id, Some(beside(path, path_of(name)))).map(|file| file.elf)
         } else if let Some((name, checksum)) = supplement_link(elf).filter(|(name, _)| !name.is_empty()) {
-            let places = [beside(path, path_of(&name))].into_iter().chain(build_id_path(&checksum));
-            let mut files = self.existing(places).filter_map(|(_, data)| Elf::parse(data).ok());
+            let local_paths = [beside(path, path_of(&name))].into_iter().chain(build_id_path(&checksum));
+            let mut files = self.existing(local_paths).filter_map(|(_, data)| Elf::parse(data).ok());
             files.find(|file| supplement_link(file).is_some_and(|(_, own)| own.bytes() == checksum.bytes()))
         } else {
             return Supplement::NotNeeded;
@@ -107,17 +114,18 @@ impl Locator {
         found.map_or(Supplement::Missing, Supplement::Found)
     }
 
-    /// Where a source file is, as we see it.
+    /// The path by which the monitor can open the source file that the debug information calls `path`.
     pub fn source_file(&self, path: &Path) -> Option<PathBuf> {
-        [under(&self.root, path), path.to_owned()].into_iter().find(|place| place.is_file())
+        [under(&self.root, path), path.to_owned()].into_iter().find(|local_path| local_path.is_file())
     }
 
-    /// The module's `.dwp` file.
+    /// The module's DWARF package (`.dwp` file), which gathers its split debug information.
     pub fn package(&self) -> Result<Option<Elf>> {
         self.parsed([self.path.with_added_extension("dwp")]).next().transpose()
     }
 
-    /// The candidates for a `.dwo` file: where the compiler wrote it, then next to the module.
+    /// The files that may be the `.dwo` file `name`: the one in `directory`, where the compiler wrote it, and then
+    /// those next to the module.
     pub fn split_files(&self, directory: &Path, name: &Path) -> impl Iterator<Item = Result<Elf>> {
         let moved = self.path.with_file_name(name.file_name().unwrap_or_default());
         self.parsed([directory.join(name), beside(&self.path, name), moved])

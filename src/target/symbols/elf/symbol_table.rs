@@ -1,4 +1,4 @@
-//! ELF symbol tables.
+//! Reads ELF symbol tables, and looks symbols up by name and by address.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -13,10 +13,12 @@ use super::{Elf, Reader, owned};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SymbolKind {
     Function,
+    /// A GNU indirect function (`ifunc`). Its address is that of a resolver, which returns the real function.
     Indirect,
     Data,
     ThreadLocal,
-    /// Defined without a type, as assembly often leaves its functions.
+    /// A symbol without a type. One that is global and in code counts as a `Function`, since assembly often omits
+    /// types.
     Label,
     Imported,
 }
@@ -28,12 +30,12 @@ pub struct Symbol {
     pub size: u64,
     pub kind: SymbolKind,
     pub local: bool,
-    /// It is private to a source file, and not a hidden symbol that the linker has made local.
+    /// Whether the symbol is private to a source file. A hidden symbol that the linker has made `local` is not.
     pub is_static: bool,
 }
 
 impl Symbol {
-    /// Without its version.
+    /// The symbol's name, still mangled, without a version such as `@GLIBC_2.2.5`.
     pub fn raw_name(&self) -> &[u8] {
         self.name.bytes()
     }
@@ -55,18 +57,20 @@ pub fn dynamic_symbols(elf: &Elf) -> Vec<Symbol> {
     elf.object().map(|file| read(elf, file.dynamic_symbols())).unwrap_or_default()
 }
 
+/// The symbols of `.symtab`, the full table that `strip` removes.
 pub fn static_symbols(elf: &Elf) -> Vec<Symbol> {
     elf.object().map(|file| read(elf, file.symbols())).unwrap_or_default()
 }
 
+/// The function that a call leads to.
 #[derive(Clone)]
 pub enum Callee {
-    /// The loader looks for it in all modules.
+    /// A function that the dynamic loader looks up by this name, in all modules.
     Symbol(String),
     Address(u64),
 }
 
-/// What the loader puts in each slot of the GOT.
+/// What the loader puts in each slot of the global offset table (GOT), by the slot's address.
 pub fn slots(elf: &Elf) -> HashMap<u64, Callee> {
     let Some(file) = elf.object() else { return HashMap::new() };
     let tables: Vec<_> = elf.sections.iter().filter(|section| section.name.starts_with(".got")).collect();
@@ -86,7 +90,7 @@ pub fn slots(elf: &Elf) -> HashMap<u64, Callee> {
 
 /// The symbols that a stripped file keeps, as an ELF file compressed with xz, in its `.gnu_debugdata` section.
 pub fn embedded_symbols(elf: &Elf) -> Vec<Symbol> {
-    /// Bounds what a damaged section can unpack to.
+    /// A limit on the unpacked size, since a damaged section could unpack to any size.
     const LARGEST: u64 = 1 << 30;
     let unpack = || {
         let packed = elf.contents(".gnu_debugdata").ok().filter(|packed| !packed.is_empty())?;
@@ -99,7 +103,8 @@ pub fn embedded_symbols(elf: &Elf) -> Vec<Symbol> {
 
 fn read(file: &Elf, symbols: object::read::elf::ElfSymbolIterator64<object::LittleEndian>) -> Vec<Symbol> {
     let code = file.code();
-    // GNU ld lists the symbols that it has made local under a file with no name. Other linkers leave them hidden.
+    // GNU ld lists the hidden symbols that it has made local under a file with no name. Other linkers keep their hidden
+    // visibility.
     let mut is_in_source_file = true;
     let convert = |symbol: object::read::elf::ElfSymbol64<object::LittleEndian>| {
         if symbol.elf_symbol().st_type() == elf::STT_FILE {
@@ -131,7 +136,7 @@ fn read(file: &Elf, symbols: object::read::elf::ElfSymbolIterator64<object::Litt
 /// All the symbols of a module, the dynamic ones first.
 pub struct SymbolTable {
     pub symbols: Vec<Symbol>,
-    /// Indices of the functions, by address.
+    /// The indices in `symbols` of the functions, sorted by address.
     functions: OnceCell<Vec<usize>>,
 }
 
@@ -144,6 +149,7 @@ impl SymbolTable {
         self.symbols.iter().filter(move |symbol| symbol.raw_name() == name.as_bytes())
     }
 
+    /// The symbol of this raw name that the module defines. A global one is preferred to a local one.
     pub fn defined(&self, name: &str) -> Option<&Symbol> {
         self.named(name).filter(|symbol| symbol.kind != SymbolKind::Imported).min_by_key(|symbol| symbol.local)
     }
@@ -166,7 +172,8 @@ impl SymbolTable {
         order[first..].iter().map(|&i| &self.symbols[i]).take_while(move |symbol| symbol.address == address)
     }
 
-    /// Of several aliases, the one that a programmer is likeliest to know.
+    /// The function whose code contains `address`. Of several aliases, it gives the one that a programmer is likeliest
+    /// to know: a global one, without a leading underscore.
     pub fn function_around(&self, address: u64) -> Option<&Symbol> {
         let order = self.by_address();
         let before = &order[..order.partition_point(|&i| self.symbols[i].address <= address)];

@@ -1,17 +1,20 @@
-//! x
+//! The dominator tree of a function. A node *dominates* another if every path to the other passes through it.
 
 use std::collections::HashSet;
 
-/// The dominator tree of a function's nodes, by the method of Cooper, Harvey and Kennedy.
+use super::loops::WaysIn;
+
+/// The dominator tree of a function's nodes, built by the method of Cooper, Harvey and Kennedy.
 pub struct Dominators {
     predecessors: Vec<Vec<usize>>,
-    /// In postorder, so that a node's number is lower than those of its dominators.
+    /// Each node's number in postorder, which is lower than the numbers of its dominators.
     numbers: Vec<usize>,
-    /// `None` for the entry, and for a node that no known branch leads to.
+    /// Each node's immediate dominator. It is `None` for the entry, and for a node that no known branch leads to.
     pub parents: Vec<Option<usize>>,
 }
 
 impl Dominators {
+    /// Builds the tree of the graph in which node `n` leads to the nodes `successors[n]`.
     pub fn new(successors: &[Vec<usize>]) -> Dominators {
         let count = successors.len();
         let mut order = Vec::new();
@@ -19,7 +22,9 @@ impl Dominators {
         let mut is_seen = vec![false; count];
         let mut predecessors = vec![Vec::new(); count];
         for root in 0..count {
-            roots.extend((!is_seen[root]).then_some(root));
+            if !is_seen[root] {
+                roots.insert(root);
+            }
             // An edge from a later search into an earlier one comes from code that may never run, and is left out.
             let mut pending = vec![(root, false)];
             let mut found = HashSet::new();
@@ -54,6 +59,7 @@ impl Dominators {
         tree
     }
 
+    /// The nearest node that dominates both `a` and `b`.
     pub fn common(&self, mut a: usize, mut b: usize) -> Option<usize> {
         while a != b {
             if self.numbers[a] < self.numbers[b] {
@@ -65,14 +71,16 @@ impl Dominators {
         Some(a)
     }
 
-    /// The nodes that lead to `head` from within the loop that it heads, and those that do so from outside.
-    pub fn ways_into(&self, head: usize) -> (Vec<usize>, Vec<usize>) {
-        self.predecessors[head].iter().partition(|&&from| self.common(from, head) == Some(head))
+    /// The predecessors of `head`, divided by whether they are in the loop that it heads.
+    pub fn ways_into(&self, head: usize) -> WaysIn {
+        let (inside, outside) =
+            self.predecessors[head].iter().partition(|&&from| self.common(from, head) == Some(head));
+        WaysIn { inside, outside }
     }
 
-    /// Empty unless a loop has this head.
+    /// The nodes of the natural loop whose header is `head`. Empty if `head` is the header of no loop.
     pub fn loop_body(&self, head: usize) -> HashSet<usize> {
-        let mut pending = self.ways_into(head).0;
+        let mut pending = self.ways_into(head).inside;
         let mut body = HashSet::new();
         while let Some(node) = pending.pop() {
             if body.insert(node) && node != head {

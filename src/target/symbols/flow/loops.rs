@@ -6,16 +6,27 @@
 use super::FlowGraph;
 
 pub struct Loop {
-    /// Its nodes, with those of the loops inside it.
+    /// The loop's nodes, including those of the loops inside it.
     pub body: Vec<usize>,
+    /// The index of the innermost loop around this one.
     pub parent: Option<usize>,
 }
 
-/// A loop is known by its index.
+/// The loops of one function. A loop is named by its index in `all`.
 pub struct Loops {
     pub all: Vec<Loop>,
+    /// For each node, the innermost loop that contains it.
     innermost: Vec<Option<usize>>,
+    /// For each node, the nodes from which control passes straight to it.
     pub predecessors: Vec<Vec<usize>>,
+}
+
+/// The predecessors of a node that is in a loop.
+pub struct WaysIn {
+    /// The predecessors in the loop, by which it goes on to its next iteration.
+    pub inside: Vec<usize>,
+    /// The predecessors outside the loop, by which it is entered.
+    pub outside: Vec<usize>,
 }
 
 impl Loops {
@@ -24,13 +35,17 @@ impl Loops {
         // Padding that nothing leads to is no way into the code after it.
         for node in (0..flow.len()).filter(|&it| !flow.is_padding(it) || flow.is_target(it) || flow.is_fallen_into(it))
         {
-            flow.successors(node).for_each(|next| predecessors[next].push(node));
+            for next in flow.successors(node) {
+                predecessors[next].push(node);
+            }
         }
-        // A node's descendants are those whose numbers lie from its own up to its end.
+        // The search numbers the nodes in preorder. A node's descendants have the numbers from its own up to its
+        // `ends`.
         let mut order = Vec::new();
         let mut numbers = vec![None; flow.len()];
         let mut ends = vec![0; flow.len()];
-        // Only the unwinder leads to a landing pad, so any node that is left over starts a search of its own.
+        // Only the unwinder leads to an exception's landing pad, so any node that is left over starts a search of its
+        // own.
         for root in flow.entry.into_iter().chain(0..flow.len()) {
             let mut pending = vec![(root, false)];
             while let Some((node, is_done)) = pending.pop() {
@@ -71,7 +86,7 @@ impl Loops {
         Loops { predecessors, ..loops }
     }
 
-    /// The loops around a node, innermost first.
+    /// The loops that contain `node`, innermost first.
     pub fn around(&self, node: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(self.innermost[node], |&inner| self.all[inner].parent)
     }

@@ -1,20 +1,23 @@
-//! The marks that optimising GCC leaves where an inlined copy is entered.
+//! Handles the *marks* that optimising GCC leaves in the line table, where an inlined copy or a statement is entered.
+//!
+//! A mark is a row with no code of its own, so it has the address of whatever instruction comes next.
 
 use std::ops::Range;
 
 use anyhow::Result;
 
-use super::SourcePosition;
 use super::region::Region;
-use crate::target::symbols::dwarf::{Die, ProgramPoint, Row};
+use crate::target::symbols::dwarf::{Die, ProgramPoint, Row, SourcePosition};
 
-/// What comes before and after a mark in the line table. Its duplicates have the same neighbours, unless they begin
-/// or end a block.
+/// The positions of the statements before and after a mark in the line table. Its duplicates have the same neighbours,
+/// unless they begin or end a basic block.
 type Neighbours = [Option<SourcePosition>; 2];
 
-/// When GCC unrolls a loop or threads a jump it duplicates the entry of an inlined copy, and DWARF can name only one.
-/// The line table has them all: each is a statement at the function's name. `known` are the entries that DWARF names,
-/// for all the `copies` of one function within another. Each further mark is returned with the index of its copy.
+/// Finds the entry marks of inlined `copies` that DWARF's entries do not name. `copies` are all those of one function
+/// within another, and `known` are the marks that their entries do name. Each mark comes with the index of its copy.
+///
+/// When GCC unrolls a loop or threads a jump it duplicates a copy's mark, and the copy's entry can name only one. The
+/// line table has them all: each is a statement at the position of the function's name.
 pub fn duplicated_marks(copies: &[Die], known: &[(usize, ProgramPoint)]) -> Result<Vec<(usize, ProgramPoint)>> {
     let Some(first) = known.first().map(|&(copy, _)| &copies[copy]) else { return Ok(Vec::new()) };
     let function = first.outermost()?;
@@ -29,7 +32,7 @@ pub fn duplicated_marks(copies: &[Die], known: &[(usize, ProgramPoint)]) -> Resu
     for range in function.ranges()? {
         let statements: Vec<_> =
             first.info.rows_within(first.unit, &range)?.iter().filter(|row| row.is_statement).collect();
-        let position = |at: usize| statements.get(at).map(|row| (row.file, row.line, row.column));
+        let position = |at: usize| statements.get(at).map(|row| row.position());
         for (at, row) in statements.iter().enumerate().filter(|(_, row)| is_at_name(row)) {
             // In a function that a macro defines, every statement is at the function's name.
             if position(at + 1) == position(at) && !known.iter().any(|(_, point)| *point == statements[at + 1].point())
@@ -46,7 +49,8 @@ pub fn duplicated_marks(copies: &[Die], known: &[(usize, ProgramPoint)]) -> Resu
     for &(copy, entry) in known {
         let exact = marks.iter().position(|(mark, _)| *mark == entry);
         if let Some(at) = exact.or_else(|| marks.iter().position(|(mark, _)| mark.address == entry.address)) {
-            originals.push((copy, marks.remove(at).1, copies[copy].ranges()?));
+            let (_, neighbours) = marks.remove(at);
+            originals.push((copy, neighbours, copies[copy].ranges()?));
         }
     }
     let owner = |(mark, neighbours): (ProgramPoint, Neighbours)| {
@@ -61,8 +65,9 @@ pub fn duplicated_marks(copies: &[Die], known: &[(usize, ProgramPoint)]) -> Resu
 }
 
 impl Region<'_> {
-    /// Whether the call at `mark` may have given up its code for that of another, which has its mark at the same place.
+    /// Whether the inlined call at `mark` may have lost its code to another call whose mark is at the same address.
     /// When GCC lets two paths share one copy, the mark that ends one path falls on the mark that begins the copy.
+    /// `everywhere` and `marks` are the code and the marks of all the function's copies.
     pub fn shares_mark(&self, mark: ProgramPoint, everywhere: &Region, marks: &[usize]) -> bool {
         let flow = self.flow;
         let Some(node) = flow.node_at(mark.address) else { return false };
@@ -74,8 +79,9 @@ impl Region<'_> {
             && self.effects.is_empty()
     }
 
-    /// The branches to the address of `mark` that do not pass it. A mark at the end of a block has the address of the
-    /// next block, which other paths may lead to as well. `everywhere` and `marks` are of all the copies of the code.
+    /// The branches that lead to the address of `mark` without starting an execution there. A mark at the end of a
+    /// basic block has the address of the next block, which other paths may lead to as well. `everywhere` and `marks`
+    /// are the code and the marks of all the copies of the region.
     pub fn branches_past(&self, mark: ProgramPoint, everywhere: &Region, marks: &[usize]) -> Vec<Range<u64>> {
         let flow = self.flow;
         let Some(node) = flow.node_at(mark.address).filter(|&node| flow.is_target(node) && flow.is_fallen_into(node))
@@ -84,7 +90,8 @@ impl Region<'_> {
         };
         let has_code = |node| flow.block(node).any(|node| self.holds(node));
         let ends_block = has_code(node - 1) && !has_code(node) && flow.instruction(node - 1).is_straight();
-        // A jump that follows a mark, before anything of that call has been done, leads to code that the calls share.
+        // A jump that follows a mark before that call has had any effect leads to code that the calls share. The call
+        // has been counted at its own mark.
         let is_already_marked = |&branch: &usize| {
             let block = flow.block(branch);
             let latest = marks.iter().filter(|mark| block.contains(mark)).max();

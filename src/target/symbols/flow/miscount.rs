@@ -7,16 +7,18 @@ use super::{FlowGraph, Origin};
 use crate::target::arch::Operation;
 use crate::target::symbols::Site;
 
+/// The optimisation that makes a region's executions impossible to count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Vectorised,
     Duplicated,
     Moved,
+    /// The region shares its code with its surroundings, or some path into it has no entry that a probe could see.
     Unmarked,
 }
 
 impl Cause {
-    /// The reason for a verdict. `subject` is a call or a line, and `function` has its code.
+    /// The message for the user. `subject` names the call or the line, and `function` the function that has its code.
     pub fn explain(self, subject: &str, function: &str) -> String {
         let what = match self {
             Cause::Vectorised => "was vectorised",
@@ -28,14 +30,16 @@ impl Cause {
     }
 }
 
-/// A cause, and nodes that show it. An execution may pass those without passing an entry.
+/// Evidence that a region cannot be counted: the cause, and the nodes that an execution may pass without passing an
+/// entry.
 pub struct Miscount {
     pub cause: Cause,
     pub nodes: Vec<usize>,
 }
 
 impl Miscount {
-    /// Gives `sites` the obstacle, and adds one for each node that shows the miscount.
+    /// Gives all `sites` the obstacle `why`. It first adds a site at each of the miscount's nodes, so that an execution
+    /// which passes no entry is noticed too.
     pub fn obstruct(&self, sites: &mut Vec<Site>, flow: &FlowGraph, why: &str) {
         for address in self.nodes.iter().map(|&node| flow.address(node)) {
             if let Some(model) = sites.first().filter(|_| sites.iter().all(|site| site.address != address)) {
@@ -48,20 +52,28 @@ impl Miscount {
     }
 }
 
-/// What the duplicates of an instruction have in common. The scale tells apart the nodes of one multiplication.
-type Signature = (Origin, Operation, u32);
+/// What the duplicates of an instruction have in common.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Fingerprint {
+    origin: Origin,
+    operation: Operation,
+    /// The scale of an address computation. It tells apart the several that one multiplication by a constant becomes.
+    scale: u32,
+}
 
 impl FlowGraph<'_> {
-    pub fn signature(&self, node: usize) -> Signature {
-        (self.origin(node), self.operation(node), self.instruction(node).address_scale())
+    pub fn fingerprint(&self, node: usize) -> Fingerprint {
+        let scale = self.instruction(node).address_scale();
+        Fingerprint { origin: self.origin(node), operation: self.operation(node), scale }
     }
 
-    /// Whether the node does something that the source says at its position.
+    /// Whether `node` does something that the source says at its position: it is not bookkeeping, and it has a line.
     pub fn is_significant(&self, node: usize) -> bool {
-        self.operation(node) != Operation::Bookkeeping && self.position(node).1 != 0
+        self.operation(node) != Operation::Bookkeeping && self.position(node).line != 0
     }
 
-    /// Whether a loop does several iterations of the source at once: it calls nothing, and works largely on vectors.
+    /// Whether the loop `index` does several of the source's iterations at once: it calls nothing, and works largely on
+    /// vectors.
     fn is_vectorised(&self, index: usize) -> bool {
         let loops = self.loops();
         let direct = loops.all[index].body.iter().copied().filter(|&node| loops.around(node).next() == Some(index));
@@ -75,21 +87,22 @@ impl FlowGraph<'_> {
                 _ => scalar += 1,
             }
         }
-        // The counter and its test are always scalar.
+        // The loop's counter and its test are scalar even in a vectorised loop.
         packed > 0 && 2 * packed + 2 >= scalar
     }
 
-    fn multiplicities(&self, nodes: impl Iterator<Item = usize>) -> HashMap<Signature, usize> {
+    /// Counts the significant members of `nodes` that have each fingerprint.
+    fn multiplicities(&self, nodes: impl Iterator<Item = usize>) -> HashMap<Fingerprint, usize> {
         let mut counts = HashMap::new();
         for node in nodes.filter(|&node| self.is_significant(node)) {
-            *counts.entry(self.signature(node)).or_default() += 1;
+            *counts.entry(self.fingerprint(node)).or_default() += 1;
         }
         counts
     }
 }
 
 impl Region<'_> {
-    /// The significant nodes that run at most once in an execution, as they are in no loop of the region's own.
+    /// The region's significant nodes that are in no loop of its own, and so run at most once in an execution.
     fn outside_own_loops(&self) -> impl Iterator<Item = usize> {
         let is_direct = |node: usize| self.flow.loops().around(node).next() == self.outer_loop(node);
         self.nodes.iter().copied().filter(move |&node| self.flow.is_significant(node) && is_direct(node))
@@ -99,20 +112,20 @@ impl Region<'_> {
         self.outer_loop(node).is_some_and(|outer_loop| self.flow.is_vectorised(outer_loop))
     }
 
-    /// Whether a pass through `site` stands for several executions, each in one lane of a vector.
+    /// Whether one pass through `site` stands for several executions, each in one element of a vector.
     pub fn is_vectorised_at(&self, site: &Site) -> bool {
         let flow = self.flow;
         let Some(node) = flow.node_at(site.address) else { return false };
-        // A short loop may have been vectorised and then unrolled. That loses the values which the region is given,
-        // whereas vectors within one execution leave them alone.
+        // A short loop may have been vectorised and then unrolled completely. That loses the locations of the region's
+        // parameters, whereas vector code within one execution keeps them.
         let has_lost_values = site.parameters.iter().any(|(_, parameter)| !parameter.place.is_complete());
         let works_on_vectors =
             |node| self.holds(node) && flow.is_significant(node) && flow.instruction(node).is_packed();
         self.is_in_vectorised_loop(node) || has_lost_values && flow.block(node).any(works_on_vectors)
     }
 
-    /// The first branches and calls of this region that can run with none of the `marks` before them. `everywhere` is
-    /// the code of all the copies that those mark, which may share their ends.
+    /// The first branches and calls of this region that can run without passing any of GCC's `marks`. `everywhere` is
+    /// the code of all the inlined copies that those marks belong to.
     pub fn unmarked_effects(&self, everywhere: &Region, marks: &[usize]) -> Vec<usize> {
         let flow = self.flow;
         let decides = |node| self.holds(node) && matches!(flow.operation(node), Operation::Branch | Operation::Call);
@@ -127,8 +140,8 @@ impl Region<'_> {
         if found.is_empty() {
             return found;
         }
-        // A node that a marked call runs too is an end which that shares with other code, unless it is the branch with
-        // which that call begins.
+        // If a marked call runs the node too, it is only an ending that the call shares with other code. But a branch
+        // with which the marked call begins does show a call without a mark.
         let continued = everywhere.continuation(marks);
         let beginnings = flow.reached(marks.iter().copied(), |node| flow.has_effect(node));
         let begins = |node: &usize| flow.operation(*node) == Operation::Branch && beginnings.contains(node);
@@ -136,8 +149,9 @@ impl Region<'_> {
         found
     }
 
-    /// The computations of this region that repeat those of a marked call, on a path that has none of the `marks`. They
-    /// are all that is left of a call whose branches were decided at compile time.
+    /// The computations of this region that repeat those of a marked call, on a path that passes none of GCC's `marks`.
+    /// They are all that is left of a call whose branches were decided at compile time. `everywhere` is the code of all
+    /// the inlined copies that the marks belong to.
     pub fn unmarked_remains(&self, everywhere: &Region, marks: &[usize]) -> Vec<usize> {
         let flow = self.flow;
         if !self.effects.iter().any(|&node| flow.operation(node) == Operation::Branch) {
@@ -155,11 +169,11 @@ impl Region<'_> {
             let ahead = flow.after(node, |next| flow.operation(next) == Operation::Call);
             ahead.iter().any(|next| marks.contains(next))
         };
-        found.retain(|&it| !continued.contains(&it) && marked.contains_key(&flow.signature(it)) && !is_early(it));
+        found.retain(|&it| !continued.contains(&it) && marked.contains_key(&flow.fingerprint(it)) && !is_early(it));
         found
     }
 
-    /// Checks `entries` that were inferred from this region's code.
+    /// Looks for evidence that `entries`, which were inferred from this region's code, miss some of its executions.
     pub fn miscount(&self, entries: &[usize]) -> Option<Miscount> {
         let found = |cause, nodes: Vec<usize>| (!nodes.is_empty()).then_some(Miscount { cause, nodes });
         let nodes: Vec<_> = self.outside_own_loops().collect();
@@ -172,7 +186,8 @@ impl Region<'_> {
             .or_else(|| found(Cause::Duplicated, first_nodes().filter(|&it| self.is_repeated(it, entries)).collect()))
     }
 
-    /// Those of `nodes` that can run with no entry before them: first thing in the function, or again in a loop.
+    /// The members of `nodes` that can run without one of the `entries` before them: on a path from the function's
+    /// start, or in a loop that has no entry. At most one node of each basic block is returned.
     fn bypassing(&self, nodes: &[usize], entries: &[usize]) -> Vec<usize> {
         let flow = self.flow;
         let before_entry: HashSet<_> = flow.reached(flow.entry, |node| entries.contains(&node)).into_iter().collect();
@@ -185,8 +200,8 @@ impl Region<'_> {
                 continue;
             }
             // A computation that exists only once was merely done early or late.
-            let duplicates_here = block.filter(|&other| flow.signature(other) == flow.signature(node)).count();
-            let has_duplicate = counts.get(&flow.signature(node)).is_some_and(|&count| count > duplicates_here);
+            let duplicates_here = block.filter(|&other| flow.fingerprint(other) == flow.fingerprint(node)).count();
+            let has_duplicate = counts.get(&flow.fingerprint(node)).is_some_and(|&count| count > duplicates_here);
             let is_in_loop_without_entry =
                 self.outer_loop(node).is_some() && !outer_loops.contains(&self.outer_loop(node));
             if is_in_loop_without_entry || before_entry.contains(&node) && (has_duplicate || flow.has_effect(node)) {
@@ -196,7 +211,8 @@ impl Region<'_> {
         found
     }
 
-    /// Those of `nodes` that repeat the beginning of the region, after other code has run and with no entry between.
+    /// The members of `nodes` that repeat the region's first effect after other code has run, with none of the
+    /// `entries` in between. Each seems to start an execution that the entries miss.
     fn restarting(&self, nodes: &[usize], entries: &[usize]) -> Vec<usize> {
         let flow = self.flow;
         let first_effect =
@@ -205,20 +221,23 @@ impl Region<'_> {
         let has_entry = |node: usize| entries.iter().any(|entry| flow.block(node).contains(entry));
         let mut found: Vec<_> =
             nodes.iter().copied().filter(|&node| beginnings.contains(&flow.origin(node)) && !has_entry(node)).collect();
-        let (Some(&first), Some(&last), false) = (self.nodes.first(), self.nodes.last(), found.is_empty()) else {
-            return Vec::new();
-        };
-        // The scheduler may mix any computation into an execution. One that is repeated too belongs to an unrolled loop.
+        if found.is_empty() {
+            return found;
+        }
+        let (Some(&first), Some(&last)) = (self.nodes.first(), self.nodes.last()) else { return Vec::new() };
+        // The scheduler may mix any outside computation into an execution, so that alone does not end one. An outside
+        // computation that is repeated too does, since it belongs to an unrolled loop.
         let others = || (first..last).filter(|&node| !self.holds(node) && flow.is_significant(node));
         let counts = flow.multiplicities(others());
-        let separators = others().filter(|&node| flow.has_effect(node) || counts[&flow.signature(node)] > 1);
+        let separators = others().filter(|&node| flow.has_effect(node) || counts[&flow.fingerprint(node)] > 1);
         let reached = flow.reached(separators, |node| entries.contains(&node));
         found.retain(|node| reached.contains(node));
         found
     }
 
-    /// Whether the block around `node` has the region's code more often than it has entries. One statement may need
-    /// several like instructions, and the region's own loop may have been unrolled, so there must be further evidence.
+    /// Whether the basic block around `node` holds more executions of the region than it has `entries`. Repeated
+    /// instructions do not prove that: one statement may need several alike, and the region's own loop may have been
+    /// unrolled.
     fn is_repeated(&self, node: usize, entries: &[usize]) -> bool {
         let flow = self.flow;
         let block = self.flow.block(node);
@@ -228,12 +247,12 @@ impl Region<'_> {
         let is_excess = |count: &usize| *count > executions;
         let own_excess = own.values().filter(|it| is_excess(it)).count();
         let other_excess = others.values().filter(|it| is_excess(it)).count();
-        // Another copy of the region shows how many such effects one execution has.
-        let is_single_elsewhere = |signature: &Signature| {
-            let count = |entry| flow.block(entry).filter(|&node| flow.signature(node) == *signature).count();
-            signature.1.has_effect() && entries.iter().any(|&entry| count(entry) == 1)
+        // The block of another entry shows how many such effects one execution has.
+        let is_single_elsewhere = |fingerprint: &Fingerprint| {
+            let count = |entry| flow.block(entry).filter(|&node| flow.fingerprint(node) == *fingerprint).count();
+            fingerprint.operation.has_effect() && entries.iter().any(|&entry| count(entry) == 1)
         };
-        if own.iter().any(|(signature, count)| is_excess(count) && is_single_elsewhere(signature)) {
+        if own.iter().any(|(fingerprint, count)| is_excess(count) && is_single_elsewhere(fingerprint)) {
             return true;
         }
         let is_mostly_repeated = 2 * own_excess >= own.len() || 2 * other_excess >= others.len();

@@ -1,4 +1,14 @@
-//! The flow of control within one function, instruction by instruction.
+//! The control-flow graph of one function, and what it shows about optimised code.
+//!
+//! A *node* of the graph is one instruction, and is named by its index in order of address. An *effect* is a node that
+//! branches, calls, or stores outside the frame; optimisers keep effects in order, and move other code freely. A
+//! *region* is the set of nodes that belong to one inlined copy of a function, or to one source line. An *execution* of
+//! a region is one source-level call of that function, or one run of that line.
+//!
+//! - `loops` and `dominators` are the textbook analyses.
+//! - `region` infers where a region's executions start, and `marks` handles the marks by which GCC says so.
+//! - `miscount` recognises code in which those starts do not match the executions one for one.
+//! - `stores` recognises stores that were moved across such a start.
 
 mod dominators;
 mod loops;
@@ -15,44 +25,50 @@ use anyhow::Result;
 
 pub use self::dominators::Dominators;
 use self::loops::Loops;
+pub use self::loops::WaysIn;
 pub use self::marks::duplicated_marks;
 pub use self::miscount::{Cause, Miscount};
 pub use self::region::{Region, Variables};
-use super::dwarf::{Die, Row};
+use super::dwarf::{Die, Row, SourcePosition};
 use super::module::Module;
 use crate::target::arch::branches::JumpTable;
 use crate::target::arch::{ControlFlow, Instruction, Operation};
 
-/// A file, a line and a column. Line 0 is for code that the compiler ascribes to no line.
-pub type SourcePosition = (u32, u32, u32);
+/// A position in the source within one inlined copy. Instructions with the same origin may be duplicates of each
+/// other, whereas those of two inlined calls of one function share only their position.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Origin {
+    /// The number of the innermost inlined copy, from one, or zero for the function's own code.
+    copy: usize,
+    position: SourcePosition,
+}
 
-pub type Origin = (usize, SourcePosition);
-
-/// The instructions of one function, by address. A *node* is an index into them.
+/// The control-flow graph of one function, with a node for each instruction.
 pub struct FlowGraph<'a> {
     nodes: Vec<Node>,
+    /// The node at which the function is entered.
     pub entry: Option<usize>,
-    /// Those of the whole unit.
+    /// The line table of the function's whole compilation unit.
     pub rows: &'a [Row],
-    /// `None` for Go without DWARF, which has no rows either.
+    /// The function's DWARF entry. It is `None` for Go without DWARF, and `rows` is then empty.
     pub function: Option<Die<'a>>,
     loops: OnceCell<Loops>,
-    /// For each node, the number of the innermost inlined copy that holds it, or zero.
+    /// For each node, the number of the innermost inlined copy that holds it, or zero if none does.
     copies: OnceCell<Vec<usize>>,
 }
 
 struct Node {
     instruction: Instruction,
-    /// The instruction that follows, if control can fall through to it.
+    /// The node that follows this one, if control can fall through to it.
     next: Option<usize>,
-    /// Where a branch leads within the function.
+    /// The nodes that this instruction branches to. A branch out of the function has none.
     targets: Vec<usize>,
+    /// Whether some branch of the function leads to this node.
     is_target: bool,
     operation: OnceCell<Operation>,
 }
 
-/// The nodes that the indirect jump of a `switch` leads to. Its table holds addresses or, in position-independent
-/// code, offsets from the table.
+/// The nodes that the indirect jump `instructions[jump]` leads to, if it is the jump of a `switch`.
 fn jump_table_targets(module: &Module, instructions: &[Instruction], jump: usize) -> Vec<usize> {
     let Some(table) = JumpTable::find(instructions, jump) else { return Vec::new() };
     let node_at = |target| instructions.binary_search_by_key(&target, Instruction::address).ok();
@@ -64,11 +80,13 @@ fn jump_table_targets(module: &Module, instructions: &[Instruction], jump: usize
 }
 
 impl<'a> FlowGraph<'a> {
+    /// Builds the graph of a function that DWARF describes.
     pub fn of(module: &Module, function: &Die<'a>) -> Result<FlowGraph<'a>> {
         let flow = FlowGraph::from_ranges(module, &function.ranges()?, function.entry_address()?);
         Ok(FlowGraph { rows: function.info.rows(function.unit)?, function: Some(function.clone()), ..flow })
     }
 
+    /// Builds the graph of the function that has its code in `ranges` and starts at `entry`, without source positions.
     pub fn from_ranges(module: &Module, ranges: &[Range<u64>], entry: Option<u64>) -> FlowGraph<'a> {
         let mut instructions: Vec<_> = ranges.iter().flat_map(|range| module.instructions(range.clone())).collect();
         instructions.sort_by_key(Instruction::address);
@@ -90,7 +108,8 @@ impl<'a> FlowGraph<'a> {
         for target in nodes.iter().flat_map(|node| node.targets.clone()).collect::<Vec<_>>() {
             nodes[target].is_target = true;
         }
-        // What follows a call that never returns has its own way in, so only such calls need be looked into.
+        // Control does not fall through a call that never returns. The code after such a call is padding or a branch
+        // target, so only those calls need their callee examined.
         for node in 0..nodes.len() {
             let instruction = nodes[node].instruction;
             if instruction.is_any_call()
@@ -116,6 +135,7 @@ impl<'a> FlowGraph<'a> {
         self.instruction(node).address()
     }
 
+    /// The first node at or after `address`, or the number of nodes if there is none.
     pub fn first_from(&self, address: u64) -> usize {
         self.nodes.partition_point(|node| node.instruction.address() < address)
     }
@@ -126,16 +146,15 @@ impl<'a> FlowGraph<'a> {
 
     pub fn position(&self, node: usize) -> SourcePosition {
         let row = self.rows[..self.rows.partition_point(|row| row.address <= self.address(node))].last();
-        row.map_or((0, 0, 0), |row| (row.file, row.line, row.column))
+        row.map(Row::position).unwrap_or_default()
     }
 
-    /// A position within one inlined copy, so that two calls of a function do not look like duplicates of one.
+    /// The source position of `node`, together with the inlined copy that it is in.
     pub fn origin(&self, node: usize) -> Origin {
         let copies = self.copies.get_or_init(|| {
             let mut copies = vec![0; self.len()];
-            for (number, copy) in
-                self.function.iter().flat_map(|it| it.inlined_copies().unwrap_or_default()).enumerate()
-            {
+            let inlined = self.function.as_ref().and_then(|function| function.inlined_copies().ok());
+            for (number, copy) in inlined.unwrap_or_default().iter().enumerate() {
                 for range in copy.ranges().unwrap_or_default() {
                     if let Some(nodes) = copies.get_mut(self.first_from(range.start)..self.first_from(range.end)) {
                         nodes.fill(number + 1);
@@ -144,7 +163,7 @@ impl<'a> FlowGraph<'a> {
             }
             copies
         });
-        (copies[node], self.position(node))
+        Origin { copy: copies[node], position: self.position(node) }
     }
 
     pub fn operation(&self, node: usize) -> Operation {
@@ -176,7 +195,8 @@ impl<'a> FlowGraph<'a> {
         self.loops.get_or_init(|| Loops::find(self))
     }
 
-    /// Whether control can pass from the node before this one to it, without a jump.
+    /// Whether control can reach `node` from the instruction before it, without a jump. Padding that nothing leads to
+    /// does not count.
     pub fn is_fallen_into(&self, node: usize) -> bool {
         let before = (0..node).rfind(|&earlier| !self.is_padding(earlier) || self.is_target(earlier));
         before.is_some_and(|before| self.nodes[before].next.is_some() && self.nodes[node - 1].next.is_some())
@@ -186,19 +206,20 @@ impl<'a> FlowGraph<'a> {
         self.instruction(node).range()
     }
 
-    /// Whether the node after this one runs if and only if this one does, and straight after it.
+    /// Whether `node` and the next node are in one basic block, so that each runs exactly when the other does.
     pub fn runs_on(&self, node: usize) -> bool {
         self.instruction(node).is_straight() && self.nodes[node].next.is_some_and(|next| !self.is_target(next))
     }
 
-    /// The basic block around a node. A call ends a block, since compilers move no store across it.
+    /// The nodes of the basic block that contains `node`. A call ends a block, since compilers move no store across it.
     pub fn block(&self, node: usize) -> Range<usize> {
         let start = (0..node).rev().take_while(|&earlier| self.runs_on(earlier)).last().unwrap_or(node);
         let last = (node..self.len()).find(|&later| !self.runs_on(later)).unwrap_or(node);
         start..last + 1
     }
 
-    /// The nodes that control reaches from `starts`, nearest first. It goes no further where `stops` holds.
+    /// The nodes that control can reach from `starts`, which are included, nearest first. A node for which `stops`
+    /// holds is included, but the search does not go past it.
     pub fn reached(&self, starts: impl IntoIterator<Item = usize>, stops: impl Fn(usize) -> bool) -> Vec<usize> {
         let mut seen = vec![false; self.len()];
         let mut pending = VecDeque::from_iter(starts);
@@ -214,17 +235,21 @@ impl<'a> FlowGraph<'a> {
         order
     }
 
+    /// The nodes that control can reach after it leaves `node`, up to and including those for which `stops` holds.
     pub fn after(&self, node: usize, stops: impl Fn(usize) -> bool) -> Vec<usize> {
         self.reached(self.successors(node), stops)
     }
 
-    /// The instructions that can follow the one at `address`, up to those where `stops` holds.
+    /// The addresses that control can reach after the instruction at `address`, up to and including those for which
+    /// `stops` holds.
     pub fn addresses_after(&self, address: u64, stops: impl Fn(u64) -> bool) -> Vec<u64> {
-        let nodes = self.node_at(address).map(|node| self.after(node, |node| stops(self.address(node))));
-        nodes.into_iter().flatten().map(|node| self.address(node)).collect()
+        let Some(start) = self.node_at(address) else { return Vec::new() };
+        let nodes = self.after(start, |node| stops(self.address(node)));
+        nodes.into_iter().map(|node| self.address(node)).collect()
     }
 
-    /// The nodes from `address` to the first that has an effect. All run if any does.
+    /// The nodes from `address` up to and including the first effect, or to the end of the basic block if that is
+    /// sooner.
     pub fn lead_in(&self, address: u64) -> impl Iterator<Item = usize> {
         let next = |&node: &usize| (self.runs_on(node) && !self.has_effect(node)).then_some(node + 1);
         std::iter::successors(self.node_at(address), next)

@@ -10,39 +10,43 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+use super::loops::WaysIn;
 use super::miscount::{Cause, Miscount};
 use super::{FlowGraph, Origin};
 use crate::target::arch::{ControlFlow, Operation};
 use crate::target::symbols::{Place, Site};
 
-/// The places of the variables at some address, which tell whose loop was unrolled.
+/// The locations of the variables at one address. Comparing them at two duplicates of an instruction shows whether the
+/// loop that was unrolled is the region's own, or one around it.
 #[derive(Default)]
 pub struct Variables {
-    /// Those that the region is given.
+    /// The variables that come from outside the region: an inlined copy's parameters, or those declared before a line.
     pub given: Vec<Place>,
-    /// Those that it declares.
+    /// The variables that the region itself declares.
     pub own: Vec<Place>,
 }
 
-/// What the duplicates of an effect have in common.
+/// What the duplicates of an effect have in common, once a loop has been unrolled or a block copied.
 #[derive(PartialEq)]
 struct Identity {
     origin: Origin,
     is_branch: bool,
-    /// Zero for an indirect call.
+    /// The target of a call or an unconditional jump, which is zero for an indirect call. `None` for any other effect.
     callee: Option<u64>,
 }
 
+/// The instructions of one inlined copy or one source line, within the graph of their function.
 pub struct Region<'a> {
     pub flow: &'a FlowGraph<'a>,
-    /// Both in order of address.
+    /// The region's nodes, in order of address.
     pub nodes: Vec<usize>,
+    /// The region's nodes that are effects, in order of address.
     pub effects: Vec<usize>,
-    /// Which loops have been found to be the region's own.
+    /// A cache of whether each loop, by index, is the region's *own*: all its significant code is in the region.
     own_loops: RefCell<HashMap<usize, bool>>,
 }
 
-/// The nodes of which each execution of a region passes one, unless there is a miscount.
+/// The nodes at which a region is entered. Each execution passes exactly one of them, unless there is a `miscount`.
 pub struct Entries {
     pub nodes: Vec<usize>,
     pub miscount: Option<Miscount>,
@@ -57,6 +61,7 @@ impl FlowGraph<'_> {
         Identity { origin: self.origin(node), is_branch: flow == ControlFlow::ConditionalJump, callee }
     }
 
+    /// The region that consists of the instructions in `ranges`, without padding.
     pub fn region(&self, ranges: &[Range<u64>]) -> Region<'_> {
         let nodes = ranges.iter().flat_map(|range| self.first_from(range.start)..self.first_from(range.end));
         let mut nodes: Vec<_> = nodes.filter(|&node| !self.is_padding(node)).collect();
@@ -76,7 +81,8 @@ impl Region<'_> {
         self.nodes.binary_search(&node).is_ok()
     }
 
-    /// The innermost loop around `node` that has other code too, and so may execute the region in each round.
+    /// The innermost loop around `node` that also has code from outside the region, and so may execute the region once
+    /// in each iteration.
     pub fn outer_loop(&self, node: usize) -> Option<usize> {
         let loops = self.flow.loops();
         loops.around(node).find(|&index| {
@@ -86,38 +92,42 @@ impl Region<'_> {
         })
     }
 
-    /// The outermost loop around `node` that has only the region's code.
+    /// The outermost loop around `node` that has only the region's code, and so runs within one execution.
     pub fn own_loop(&self, node: usize) -> Option<usize> {
         let outer_loop = self.outer_loop(node);
         self.flow.loops().around(node).take_while(|&index| Some(index) != outer_loop).last()
     }
 
-    /// The nodes that lead to `node` from inside the region's own loop around it, and those that do from outside.
-    fn ways_into(&self, node: usize) -> (Vec<usize>, Vec<usize>) {
+    /// The predecessors of `node`, divided by whether they are in the region's own loop around it.
+    fn ways_into(&self, node: usize) -> WaysIn {
         let loops = self.flow.loops();
         let own = self.own_loop(node);
-        loops.predecessors[node].iter().partition(|&&from| loops.around(from).any(|index| Some(index) == own))
+        let is_inside = |&&from: &&usize| loops.around(from).any(|index| Some(index) == own);
+        let (inside, outside) = loops.predecessors[node].iter().partition(is_inside);
+        WaysIn { inside, outside }
     }
 
-    /// Where a probe sees each execution that starts at `entry`. That is the entry itself, unless a loop of the region's
-    /// own falls back into it, since a probe can only tell branches apart. Then it is the jumps into that loop, and
-    /// there is no such place if a conditional branch enters it.
+    /// The nodes at which probes see each execution that starts at `entry`, and no iteration of the region's own loop.
+    ///
+    /// That is normally `entry` itself, since a probe can ignore the branches that repeat a loop. It cannot ignore a
+    /// loop that falls back into `entry`, and then the probes go on the jumps into the loop. Returns `None` if that
+    /// loop is also entered in another way, such as by a conditional branch.
     fn probe_points(&self, entry: usize) -> Option<Vec<usize>> {
-        let (inside, outside) = self.ways_into(entry);
+        let WaysIn { inside, outside } = self.ways_into(entry);
         if inside.iter().all(|&from| self.flow.targets(from) == [entry]) {
             return Some(vec![entry]);
         }
         outside.iter().all(|&from| self.flow.instruction(from).is_direct_jump()).then_some(outside)
     }
 
-    /// The nodes that an execution can get to from `starts` before other code decides or calls anything.
+    /// The nodes that control can reach from `starts` until code outside the region branches or calls.
     pub fn continuation(&self, starts: &[usize]) -> HashSet<usize> {
         let ends = |node| !self.holds(node) && matches!(self.flow.operation(node), Operation::Branch | Operation::Call);
         self.flow.reached(starts.iter().copied(), ends).into_iter().collect()
     }
 
-    /// Separates the nodes that stay in their loop from those that were hoisted or sunk out of it. A node that has a
-    /// duplicate in the loop stays too, since it belongs to a round that was peeled off or left over.
+    /// Separates the region's nodes that stay in their loop from those that were hoisted or sunk out of it. A node that
+    /// has a duplicate in the loop counts as kept, since it belongs to an iteration that was peeled off or left over.
     fn partition_by_loop(&self) -> (Vec<usize>, Vec<usize>) {
         let flow = self.flow;
         let loops = self.flow.loops();
@@ -125,44 +135,46 @@ impl Region<'_> {
         if anchors.is_empty() {
             anchors = self.nodes.clone();
         }
-        // For each loop, and for the function itself, the signatures of the anchors in the loops inside it.
+        // For each loop, and for the function itself, the fingerprints of the anchors in the loops inside it.
         let mut nested: HashMap<Option<usize>, HashSet<_>> = HashMap::new();
         for &node in &anchors {
             let mut level = self.outer_loop(node);
             while let Some(index) = level {
                 level = loops.all[index].parent;
-                nested.entry(level).or_default().insert(flow.signature(node));
+                nested.entry(level).or_default().insert(flow.fingerprint(node));
             }
         }
         let outer_loops: HashSet<_> = anchors.iter().map(|&node| self.outer_loop(node)).collect();
         self.nodes.iter().partition(|&&node| match nested.get(&self.outer_loop(node)) {
-            Some(inside) => inside.contains(&flow.signature(node)),
+            Some(inside) => inside.contains(&flow.fingerprint(node)),
             None => outer_loops.contains(&self.outer_loop(node)),
         })
     }
 
-    /// What can follow `node` before any other code runs.
+    /// The nodes that can follow `node` until an instruction outside the region runs.
     fn stretch_after(&self, node: usize) -> Vec<usize> {
         self.flow.after(node, |next| !self.holds(next) && !self.flow.is_padding(next))
     }
 
-    /// What can follow `node` before other code has an effect, and so can be part of the same execution.
+    /// The nodes that can follow `node` until code outside the region has an effect. They can be part of the same
+    /// execution.
     fn execution_after(&self, node: usize) -> Vec<usize> {
         self.flow.after(node, |next| !self.holds(next) && self.flow.has_effect(next))
     }
 
+    /// Whether `node` can run again within one execution of the region.
     fn loops_at(&self, node: usize) -> bool {
         self.own_loop(node).is_some() || self.stretch_after(node).contains(&node)
     }
 
-    /// The region's branches to `entry` that go round a loop of its own. Any other ends one execution, or a part that
-    /// was moved ahead of it, and starts the next.
+    /// The branches to the address `entry` that repeat a loop of the region's own. Any other branch to it starts a new
+    /// execution.
     pub fn loops_to(&self, entry: u64) -> Vec<Range<u64>> {
         let instruction = |node: usize| self.flow.instruction(node);
         if let Some(node) = self.flow.node_at(entry).filter(|&node| self.flow.is_target(node))
             && self.own_loop(node).is_some()
         {
-            return self.ways_into(node).0.into_iter().map(|from| self.flow.range(from)).collect();
+            return self.ways_into(node).inside.into_iter().map(|from| self.flow.range(from)).collect();
         }
         let mut back: Vec<_> =
             self.nodes.iter().copied().filter(|&it| instruction(it).target() == Some(entry)).collect();
@@ -177,7 +189,8 @@ impl Region<'_> {
         back.into_iter().map(|node| self.flow.range(node)).collect()
     }
 
-    /// `site`, which describes `entry`, at each of its probe points. A jump changes no register, so its places hold.
+    /// Copies `site`, which describes the node `entry`, to each of that node's probe points. A jump changes no
+    /// register, so the site's locations hold there too.
     pub fn at_probe_points(&self, entry: usize, site: Site) -> Vec<Site> {
         match self.probe_points(entry) {
             Some(jumps) if jumps != [entry] => {
@@ -188,7 +201,8 @@ impl Region<'_> {
         }
     }
 
-    /// The nodes that were hoisted or sunk out of a loop, without those by which an execution itself leaves it.
+    /// The region's nodes that were hoisted or sunk out of a loop, other than those by which an execution leaves the
+    /// loop.
     pub fn displaced(&self) -> Vec<usize> {
         let (kept, mut moved) = self.partition_by_loop();
         if !moved.is_empty() {
@@ -198,30 +212,35 @@ impl Region<'_> {
         moved
     }
 
+    /// Infers where the region is entered, and whether that can be trusted. `variables` gives the locations of the
+    /// variables at an address.
     pub fn entries(&self, variables: impl Fn(u64) -> Result<Variables>) -> Result<Entries> {
-        let kept = self.flow.region_of(self.partition_by_loop().0);
+        let (kept, _) = self.partition_by_loop();
+        let kept = self.flow.region_of(kept);
         let mut nodes = Vec::new();
         for start in kept.starts(variables)? {
             // An execution that begins with a loop begins wherever that loop is entered.
             match kept.own_loop(start).map(|index| &self.flow.loops().all[index].body) {
-                Some(body) => nodes.extend(body.iter().filter(|&&node| !kept.ways_into(node).1.is_empty())),
+                Some(body) => nodes.extend(body.iter().filter(|&&node| !kept.ways_into(node).outside.is_empty())),
                 None => nodes.push(start),
             }
         }
         nodes.sort_unstable();
         nodes.dedup();
-        // A branch that has left the loop chooses among versions of it, of which some may have none of the region.
+        // A branch that was hoisted out of a loop chooses among versions of the loop, some of which may lack the
+        // region.
         let mut moved = self.displaced();
         moved.retain(|&node| matches!(self.flow.operation(node), Operation::Branch | Operation::Call));
-        let miscount =
+        let mut miscount =
             if moved.is_empty() { kept.miscount(&nodes) } else { Some(Miscount { cause: Cause::Moved, nodes: moved }) };
-        let is_unobservable = nodes.iter().any(|&node| self.probe_points(node).is_none());
-        let miscount = miscount.or(is_unobservable.then_some(Miscount { cause: Cause::Unmarked, nodes: Vec::new() }));
+        if miscount.is_none() && nodes.iter().any(|&node| self.probe_points(node).is_none()) {
+            miscount = Some(Miscount { cause: Cause::Unmarked, nodes: Vec::new() });
+        }
         Ok(Entries { nodes, miscount })
     }
 
-    /// Optimisers move plain computation freely, but keep effects in order; so an execution is recognised by its first
-    /// effect.
+    /// The nodes at which the region's executions start. Optimisers move plain computation freely, but keep effects in
+    /// order, so an execution is recognised by its first effect.
     fn starts(&self, variables: impl Fn(u64) -> Result<Variables>) -> Result<Vec<usize>> {
         let mut firsts = self.first_reached(&self.effects);
         Ok(match firsts.first() {
@@ -244,7 +263,7 @@ impl Region<'_> {
         })
     }
 
-    /// The nodes from which `goal` is reached without leaving the region.
+    /// The region's nodes from which control can reach `goal` without leaving the region, and `goal` itself.
     fn leading_to(&self, goal: usize) -> Vec<usize> {
         let mut leading = BTreeSet::from([goal]);
         loop {
@@ -262,7 +281,8 @@ impl Region<'_> {
         }
     }
 
-    /// Those of `nodes` that come first on some path from the function's entry, less those that another leads to.
+    /// The members of `nodes` that come first on some path from the function's entry. One that can follow another
+    /// within the same execution is left out.
     fn first_reached(&self, nodes: &[usize]) -> Vec<usize> {
         let is_one = |node: usize| nodes.binary_search(&node).is_ok();
         let mut span = nodes.first().zip(nodes.last()).map_or(0..0, |(first, last)| first + 1..last + 1);
@@ -282,7 +302,8 @@ impl Region<'_> {
     }
 
     /// Whether `duplicate`, which looks like the region's first effect, starts an execution of its own. If not, it is
-    /// another instruction of the same statement, or another turn of a loop within the region.
+    /// another instruction of the same statement, or another iteration of a loop within the region. `firsts` are the
+    /// effects that are known to start an execution.
     fn starts_anew(
         &self,
         duplicate: usize,
@@ -291,7 +312,7 @@ impl Region<'_> {
     ) -> Result<bool> {
         let flow = self.flow;
         // Without columns, as in Go, all the effects of a line look alike.
-        if flow.position(duplicate).2 == 0 || self.loops_at(duplicate) {
+        if flow.position(duplicate).column == 0 || self.loops_at(duplicate) {
             return Ok(false);
         }
         let Some(&earlier) = firsts.iter().rfind(|&&first| self.execution_after(first).contains(&duplicate)) else {
@@ -303,6 +324,7 @@ impl Region<'_> {
         }
         let one = variables(flow.address(earlier))?;
         let other = variables(flow.address(duplicate))?;
+        // A loop counter changes between the duplicates, and is computed from the same registers in both.
         let counts =
             |(a, b): (&Place, &Place)| a != b && a.is_complete() && b.is_complete() && a.registers() == b.registers();
         if one.own.iter().zip(&other.own).any(counts) && !one.given.iter().zip(&other.given).any(counts) {
@@ -315,8 +337,9 @@ impl Region<'_> {
             || !flow.after(earlier, goes_on).contains(&duplicate))
     }
 
-    /// All the statements of a macro have one position. If another kind of effect there is rarer than `effect`, the
-    /// macro itself has several like it.
+    /// Whether `effect` has look-alikes because a macro expands to several, and not because code was duplicated. All
+    /// the statements of a macro have one position, so the sign is that another kind of effect at that position is
+    /// rarer.
     fn is_repeated_by_macro(&self, effect: usize) -> bool {
         let own = self.flow.identity(effect);
         let kinds: Vec<_> =
@@ -326,14 +349,14 @@ impl Region<'_> {
         kinds.iter().any(|kind| count(kind) < own)
     }
 
-    /// The region's first node in the straight code that ends at `effect`. Where the region is `repeated`, a later line
-    /// before it is the end of the previous execution.
+    /// The region's first node in the straight code that ends at `effect`. If the region is `repeated`, the search
+    /// stops at code of a later line, which is the end of the previous execution.
     fn lead_up_to(&self, effect: usize, repeated: bool) -> usize {
         let flow = self.flow;
         let is_joined = |&node: &usize| {
             flow.runs_on(node)
                 && !flow.has_effect(node)
-                && (!repeated || self.holds(node) && flow.position(node).1 <= flow.position(node + 1).1)
+                && (!repeated || self.holds(node) && flow.position(node).line <= flow.position(node + 1).line)
         };
         (0..effect).rev().take_while(is_joined).filter(|&node| self.holds(node)).last().unwrap_or(effect)
     }

@@ -9,12 +9,12 @@ use super::region::Region;
 use crate::target::arch::{
     AccessFinder, Assignment, AssignmentKind, EffectiveAddress, Instruction, Operand, Operation,
 };
-use crate::target::symbols::dwarf::ProgramPoint;
+use crate::target::symbols::dwarf::{ProgramPoint, SourcePosition};
 use crate::target::symbols::{Operator, Place, Site, Term};
 
 impl Region<'_> {
-    /// Moves `site`, which is at `mark`, back to the first store of its block that belongs after the mark. `marks` are
-    /// all those of this region.
+    /// Moves `site`, which is at `mark`, back to the first store in its basic block that the source has after the mark.
+    /// `marks` are all the marks of this region.
     pub fn precede_stores(&self, site: &mut Site, mark: ProgramPoint, marks: &[ProgramPoint]) {
         let flow = self.flow;
         let Some(node) = flow.node_at(mark.address) else { return };
@@ -26,15 +26,16 @@ impl Region<'_> {
         let Some(first) = stores.find(is_early) else { return };
         for (_, object) in site.parameters.iter_mut().chain(&mut site.locals) {
             for node in (first..node).rev() {
-                object.place = place_before(flow.instruction(node), &object.place);
+                object.place = location_before(flow.instruction(node), &object.place);
             }
         }
         site.address = flow.address(first);
-        // Only a branch to the mark itself could have been one of the region's own loops.
+        // The region's own loops could branch only to the mark, and not to the site's new address.
         site.loops_from.clear();
     }
 
-    /// Tells `sites`, which are all those of this region in `function`, if memory is not there as the source has it.
+    /// Sets `stale_memory` in all the `sites` of this region, if the optimiser has moved or merged its stores.
+    /// `subject` and `function` name the region and the function around it, for the message.
     pub fn note_moved_stores(&self, sites: &mut [Site], subject: &str, function: &str) {
         let entries: Vec<_> = sites.iter().filter_map(|site| self.flow.node_at(site.address)).collect();
         if self.has_moved_stores(&entries) {
@@ -46,8 +47,8 @@ impl Region<'_> {
         }
     }
 
-    /// Whether some store of the region is not made once in each execution and after its entry: it was moved to before
-    /// the entry or out of a loop, or one store stands for those of several executions.
+    /// Whether some store of the region is not made once in each execution, after one of the `entries`. It may have
+    /// been moved before the entry or out of a loop, or one store may stand for those of several executions.
     fn has_moved_stores(&self, entries: &[usize]) -> bool {
         let flow = self.flow;
         let stores: Vec<_> =
@@ -57,11 +58,10 @@ impl Region<'_> {
         }
         let before_entry = flow.reached(flow.entry, |node| entries.contains(&node));
         // GCC's marks are often duplicated along paths that then join, so only those of one block are compared.
-        let are_together =
-            |one: usize, other: usize| match flow.function.as_ref().is_some_and(|it| it.unit.is_from_gcc()) {
-                true => flow.block(one).contains(&other),
-                false => self.outer_loop(one) == self.outer_loop(other),
-            };
+        let is_from_gcc = flow.function.as_ref().is_some_and(|function| function.unit.is_from_gcc());
+        let are_together = |one: usize, other: usize| {
+            if is_from_gcc { flow.block(one).contains(&other) } else { self.outer_loop(one) == self.outer_loop(other) }
+        };
         let is_merged = |store: usize| {
             let duplicates =
                 stores.iter().filter(|&&it| flow.origin(it) == flow.origin(store) && are_together(store, it));
@@ -79,9 +79,9 @@ impl Region<'_> {
 }
 
 impl FlowGraph<'_> {
-    /// The marks, in this function, of the statement that a node is part of.
+    /// The marks, within this function, of the statement that `node` is part of.
     fn statement_marks(&self, node: usize) -> Vec<ProgramPoint> {
-        let (file, line, column) = self.position(node);
+        let SourcePosition { file, line, column } = self.position(node);
         let rows = &self.rows[self.rows.partition_point(|row| row.address < self.address(0))..];
         let rows = rows.iter().take_while(|row| row.address <= self.address(self.len() - 1));
         let on_line: Vec<_> = rows
@@ -91,44 +91,47 @@ impl FlowGraph<'_> {
         on_line.into_iter().filter(|row| Some(row.column) == start).map(|row| row.point()).collect()
     }
 
-    /// Whether the statement of a node begins in the node's block, and a later line straight follows it there.
+    /// Whether the basic block of `node` has a mark on the node's line, and the next mark in it is on a later line.
     fn ends_in_its_block(&self, node: usize) -> bool {
         let block = self.block(node);
-        let (file, line, _) = self.position(node);
+        let SourcePosition { file, line, .. } = self.position(node);
         let rows = &self.rows[self.rows.partition_point(|row| row.address < self.address(block.start))..];
         let rows = rows.iter().take_while(|row| row.address <= self.address(block.end - 1));
-        let lines: Vec<_> = rows.filter(|row| row.is_statement).map(|row| (row.file, row.line)).collect();
-        lines.windows(2).any(|pair| pair[0] == (file, line) && pair[1].0 == file && pair[1].1 > line)
+        let marks: Vec<_> = rows.filter(|row| row.is_statement).collect();
+        marks
+            .array_windows()
+            .any(|[one, next]| (one.file, one.line) == (file, line) && next.file == file && next.line > line)
     }
 
-    /// The one of `marks` that a store belongs to, if that is in its block. Where a loop was unrolled, the block's
-    /// stores are shared out evenly among its marks.
+    /// The member of `marks` whose statement makes `store`, if that mark is in the store's basic block. Where a loop
+    /// was unrolled, the block's like stores are shared out evenly among its marks.
     fn mark_of(&self, store: usize, marks: &[ProgramPoint]) -> Option<ProgramPoint> {
         let block = self.block(store);
         let node_of = |mark: &ProgramPoint| self.node_at(mark.address);
         let mut inside: Vec<_> = marks.iter().filter(|it| node_of(it).is_some_and(|it| block.contains(&it))).collect();
         inside.sort();
         let nodes: Vec<_> = marks.iter().filter_map(node_of).collect();
-        // If every way into the block passes a mark, its first stores may finish what that mark began.
+        // If every path into the block passes a mark, the block's first stores may belong to that earlier mark.
         let is_between_marks = || self.reached(self.entry, |node| nodes.contains(&node)).contains(&block.start);
         if inside.is_empty() || !self.ends_in_its_block(store) && !is_between_marks() {
             return None;
         }
-        let duplicates: Vec<_> = block.filter(|&other| self.signature(other) == self.signature(store)).collect();
+        let duplicates: Vec<_> = block.filter(|&other| self.fingerprint(other) == self.fingerprint(store)).collect();
         let rank = duplicates.iter().position(|&duplicate| duplicate == store)?;
         Some(*inside[rank * inside.len() / duplicates.len()])
     }
 }
 
-/// The place, before `instruction` runs, of what is in `place` after it.
-fn place_before(instruction: &Instruction, place: &Place) -> Place {
-    match place {
+/// Translates `location`, which holds just after `instruction`, into the location that gives the same value just before
+/// it.
+fn location_before(instruction: &Instruction, location: &Place) -> Place {
+    match location {
         Place::Memory(address) if !stores_to(instruction, address) => {
             term_before(instruction, address).map_or(Place::OptimisedOut, Place::Memory)
         }
         Place::Value(value) => term_before(instruction, value).map_or(Place::OptimisedOut, Place::Value),
         Place::Pieces(pieces) => {
-            Place::Pieces(pieces.iter().map(|(size, piece)| (*size, place_before(instruction, piece))).collect())
+            Place::Pieces(pieces.iter().map(|(size, piece)| (*size, location_before(instruction, piece))).collect())
         }
         Place::Memory(_) | Place::OptimisedOut => Place::OptimisedOut,
     }
@@ -138,6 +141,8 @@ fn stores_to(instruction: &Instruction, address: &Term) -> bool {
     instruction.destination_address().is_some_and(|destination| address_term(destination) == *address)
 }
 
+/// Rewrites `term`, which is over the state after `instruction`, as a term over the state before it, if that can be
+/// done.
 fn term_before(instruction: &Instruction, term: &Term) -> Option<Term> {
     match term {
         Term::Register(register) => {
@@ -155,7 +160,7 @@ fn term_before(instruction: &Instruction, term: &Term) -> Option<Term> {
     }
 }
 
-/// What a move or a simple sum puts in a general register.
+/// The value that a move or a simple sum puts in its destination register, as a term over the state before it.
 fn result(instruction: &Instruction) -> Option<Term> {
     let Assignment { destination, size, kind, source } = instruction.assignment()?;
     let source = match source {

@@ -1,26 +1,27 @@
-//! The constant data of a Go binary: its pointers, and the type descriptors that it carries for its collector.
+//! Reads the constant data of a Go binary: its pointers, and the type descriptors that it carries for its garbage
+//! collector.
 
 use gimli::{EndianSlice, LittleEndian, Reader as _};
 
 use crate::target::symbols::elf::{Elf, number};
 
-// These offsets into a type descriptor cannot be read from anywhere. They are checked by use, because a descriptor that
-// is misread does not have fields of the names that are looked for.
+// The offsets of the fields of a type descriptor. The binary does not record them. A descriptor that is misread will
+// not have fields of the names that are looked for, so a wrong offset is noticed.
 const FLAGS: u64 = 20;
 const KIND: u64 = 23;
 const NAME: u64 = 40;
-/// Of a pointer, an array or a slice.
+/// The offset of the element type, in the descriptor of a pointer, an array or a slice.
 const ELEMENT: u64 = 48;
-/// Of a struct: a slice with a name, a type and an offset for each field.
+/// The offset of the list of fields, in the descriptor of a struct. Each field has a name, a type and an offset.
 const FIELDS: u64 = 56;
 const FIELD_SIZE: u64 = 24;
 
-/// The flag that says that the name is that of the pointer type, to share its bytes.
+/// The flag that says that the stored name starts with a `*` to be dropped. `T` and `*T` share one string that way.
 const EXTRA_STAR: u8 = 2;
 const KIND_MASK: u8 = 31;
 const KIND_STRUCT: u8 = 25;
 
-/// Addresses are those in the file.
+/// A reader of a Go binary's constant data. All its addresses are those in the file, without a load bias.
 pub struct GoData {
     pub elf: Elf,
 }
@@ -30,7 +31,7 @@ impl GoData {
         GoData { elf: elf.clone() }
     }
 
-    /// The word at `offset` from `base`.
+    /// The word at the address `base + offset`, with its relocation applied.
     pub fn word(&self, base: u64, offset: u64) -> Option<u64> {
         self.elf.relocated_word(base.checked_add(offset)?)
     }
@@ -39,7 +40,7 @@ impl GoData {
         self.elf.bytes(base.checked_add(offset)?)?.first().copied()
     }
 
-    /// A name is a byte of flags, its length and its text.
+    /// The text of the name at `address`. Go stores a name as a byte of flags, a varint length and the text.
     fn name(&self, address: u64) -> Option<&[u8]> {
         let mut input = EndianSlice::new(self.elf.bytes(address)?.get(1..)?, LittleEndian);
         let length = input.read_uleb128().ok()?;
@@ -58,7 +59,7 @@ impl GoData {
         self.word(descriptor, ELEMENT)
     }
 
-    /// The offset and the descriptor of a struct's field.
+    /// The offset and the type descriptor of the field `name`, in the struct that `descriptor` describes.
     pub fn field(&self, descriptor: u64, name: &str) -> Option<(u64, u64)> {
         if self.byte(descriptor, KIND)? & KIND_MASK != KIND_STRUCT {
             return None;

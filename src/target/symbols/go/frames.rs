@@ -1,9 +1,9 @@
-//! What Go's own tables say about frames: their sizes, and which of their words the collector would follow.
+//! Reads what Go's function table says about stack frames: their sizes, and which of their words hold pointers.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{FunctionTable, GoFunction};
+use super::{FunctionTable, GoFunction, PCDATA_COUNT};
 use crate::target::symbols::elf::number;
 
 const PCDATA_STACK_MAP_INDEX: usize = 1;
@@ -17,15 +17,15 @@ const ABSENT: u64 = u32::MAX as u64;
 #[derive(Clone, Debug)]
 pub struct GoFrame {
     pub function: String,
-    /// How far the stack pointer is below the return address.
+    /// The distance from the stack pointer up to the return address.
     pub size: u64,
-    /// Whether it starts a stack or switches to another, so that it has no caller to find.
+    /// Whether the function starts a stack or switches to another, so that it has no caller to find.
     pub is_outermost: bool,
-    /// Holds only at a call. Assembly has none.
+    /// The frame's pointers. They are right only if the instruction is a call, and are unknown for assembly.
     pub pointers: Option<GoPointers>,
 }
 
-/// Offsets from the stack pointer.
+/// Where a Go frame holds pointers, as offsets from the stack pointer.
 #[derive(Clone, Debug, Default)]
 pub struct GoPointers {
     /// The locals and arguments that hold pointers and will be used again.
@@ -35,7 +35,8 @@ pub struct GoPointers {
 }
 
 impl FunctionTable {
-    /// Whether this is the `funcID` of wrappers. The runtime's own `go` statements have some in every program.
+    /// Whether `id` is the `funcID` of wrappers. That number is learnt from the wrapper of a `go` statement, of which
+    /// the runtime has some in every program.
     pub(super) fn is_wrapper_id(&self, id: Option<u8>) -> bool {
         let find = || self.functions().find(|function| function.data(FUNCDATA_WRAPPED).is_some())?.id();
         id.is_some() && id == *self.wrapper_id.get_or_init(find)
@@ -77,27 +78,30 @@ impl<'a> GoFunction<'a> {
         self.table.is_wrapper_id(self.id())
     }
 
-    /// Its `funcID`, by which the runtime knows some special kinds of function.
+    /// The function's `funcID`, by which the runtime recognises some special kinds of function.
     fn id(&self) -> Option<u8> {
         self.record.get(self.header_size() - 4).copied()
     }
 
     fn data_offset(&self, index: usize) -> Option<u64> {
         self.record.get(self.header_size() - 1).filter(|&&count| usize::from(count) > index)?;
-        self.field(self.header_size() + 4 * (self.field(28)? as usize + index)).filter(|&offset| offset != ABSENT)
+        self.field(self.header_size() + 4 * (self.field(PCDATA_COUNT)? as usize + index))
+            .filter(|&offset| offset != ABSENT)
     }
 
+    /// The function's `FUNCDATA` with this index, such as its stack maps or its inline tree.
     pub(super) fn data(&self, index: usize) -> Option<&'a [u8]> {
         self.table.function_data.get(self.data_offset(index)? as usize..)
     }
 
-    /// The table that gives each instruction a value of this kind.
+    /// The offset of the function's `PCDATA` table with this index, which gives a value to each instruction.
     pub(super) fn values(&self, index: usize) -> Option<u64> {
-        self.field(28).filter(|&count| count as usize > index)?;
+        self.field(PCDATA_COUNT).filter(|&count| count as usize > index)?;
         self.field(self.header_size() + 4 * index)
     }
 
-    /// The number of words that one bitmap of a list covers, and those of them that are set.
+    /// Reads the stack map `index` from the `FUNCDATA` list `list`. Returns the number of words that it covers, and the
+    /// positions of those that hold pointers.
     fn bitmap(&self, list: usize, index: u64) -> Option<(u64, Vec<u64>)> {
         let maps = self.data(list)?;
         let words = number(maps, 4, 4)?;

@@ -1,4 +1,6 @@
-//! The table of functions that every Go program carries, stripped or not (`runtime.pclntab`, Go 1.18 and later).
+//! Reads the table of functions that every Go program carries, stripped or not (`runtime.pclntab`, Go 1.18 and later).
+//!
+//! `moduledata` finds the table, `frames` reads its stack maps, and `data` reads the type descriptors of Go's runtime.
 
 mod data;
 mod frames;
@@ -14,33 +16,48 @@ pub use self::frames::GoFrame;
 use super::SourceFrame;
 use super::elf::{Elf, Reader, c_string, number};
 
-// Go changes this number with the format of the table, so a table that has one of these can be read.
+// The first word of the table. Go changes it with the format, so a table that has one of these can be read.
 const MAGIC_1_18: u64 = 0xffff_fff0;
 const MAGIC_1_20: u64 = 0xffff_fff1;
 const PCDATA_INLINE_INDEX: usize = 2;
 const FUNCDATA_INLINE_TREE: usize = 3;
-/// Bounds the walk up a damaged tree of inlined calls.
+/// The most inlined calls that are followed outwards. A damaged table can have a cycle.
 const DEEPEST_INLINING: usize = 100;
 
+// The offsets of the 32-bit fields of a function's record, `runtime._func`.
+const NAME: usize = 4;
+const ARGUMENT_AREA: usize = 8;
+const FRAME_SIZES: usize = 16;
+const FILES: usize = 20;
+const LINES: usize = 24;
+const PCDATA_COUNT: usize = 28;
+const FIRST_UNIT_FILE: usize = 32;
+
+/// Go's table of functions, `runtime.pclntab`.
 pub struct FunctionTable {
     pub data: GoData,
     names: Reader,
+    /// The offset in `files` of each source file of each compilation unit.
     unit_files: Reader,
     files: Reader,
     file_count: usize,
+    /// The encoded tables that give a value, such as a line number, to each instruction of a function.
     values: Reader,
     functions: Reader,
     count: usize,
+    /// The address from which the entries of functions are counted.
     text: u64,
-    /// The names of types are offsets from here.
+    /// The address from which the names of types are counted.
     pub types: u64,
     function_data: Reader,
-    /// The number that marks a function as a wrapper, which differs between releases.
+    /// The `funcID` that marks a function as a compiler-made wrapper. It differs between releases.
     wrapper_id: OnceCell<Option<u8>>,
-    /// Go 1.20 added a field to each function and changed the records of inlined calls.
+    /// Whether the table has the format of Go 1.20, which added a field to each function and changed the records of
+    /// inlined calls.
     pub since_1_20: bool,
 }
 
+/// One function of the table.
 #[derive(Clone, Copy)]
 pub struct GoFunction<'a> {
     pub table: &'a FunctionTable,
@@ -48,7 +65,7 @@ pub struct GoFunction<'a> {
     record: &'a [u8],
 }
 
-/// A call that was inlined.
+/// A call that the compiler inlined, from a function's inline tree.
 pub struct InlinedCall<'a> {
     pub name: &'a [u8],
     /// The address of an instruction whose source position is that of the call.
@@ -57,7 +74,8 @@ pub struct InlinedCall<'a> {
 }
 
 impl FunctionTable {
-    /// `None` unless the table has a known format, and the runtime's description of its module data checks out.
+    /// Finds the table in `elf`. Returns `None` if its format is unknown, or if the runtime's own description of its
+    /// module data contradicts what is assumed here.
     pub fn find(elf: &Elf) -> Option<FunctionTable> {
         let data = GoData::new(elf);
         let (address, module) = moduledata::locate(&data)?;
@@ -117,14 +135,14 @@ impl<'a> GoFunction<'a> {
     }
 
     pub fn raw_name(&self) -> &'a [u8] {
-        self.table.name(self.field(4))
+        self.table.name(self.field(NAME))
     }
 
     pub fn name(&self) -> String {
         String::from_utf8_lossy(self.raw_name()).into_owned()
     }
 
-    /// Decodes a table that gives a value to each range of instructions.
+    /// Decodes the pc-value table at `offset`, which gives a value to each range of the function's instructions.
     fn runs(&self, offset: Option<u64>) -> impl Iterator<Item = (Range<u64>, i64)> + use<'a> {
         let bytes = offset.filter(|&offset| offset != 0).and_then(|offset| self.table.values.get(offset as usize..));
         let mut input = EndianSlice::new(bytes.unwrap_or_default(), LittleEndian);
@@ -144,19 +162,19 @@ impl<'a> GoFunction<'a> {
         self.runs(offset).find(|(range, _)| range.contains(&address)).map(|(_, value)| value)
     }
 
-    /// Without the padding that follows.
+    /// The addresses of the function's code, without the padding that follows it.
     pub fn range(&self) -> Range<u64> {
-        self.entry..self.runs(self.field(16)).last().map_or(self.entry, |(range, _)| range.end)
+        self.entry..self.runs(self.field(FRAME_SIZES)).last().map_or(self.entry, |(range, _)| range.end)
     }
 
-    /// How far the stack pointer is below the return address.
+    /// The distance from the stack pointer up to the return address, just before the instruction at `address`.
     pub fn frame_size(&self, address: u64) -> Option<i64> {
-        self.value_at(self.field(16), address)
+        self.value_at(self.field(FRAME_SIZES), address)
     }
 
-    /// The size of the area that callers set aside for the arguments.
+    /// The size of the stack area that callers reserve for the function's arguments.
     pub fn argument_area(&self) -> Option<u64> {
-        self.field(8)
+        self.field(ARGUMENT_AREA)
     }
 
     fn header_size(&self) -> usize {
@@ -170,25 +188,26 @@ impl<'a> GoFunction<'a> {
     }
 
     pub fn file(&self, address: u64) -> Option<String> {
-        let index = self.field(32)?.checked_add_signed(self.value_at(self.field(20), address)?)?;
+        let index = self.field(FIRST_UNIT_FILE)?.checked_add_signed(self.value_at(self.field(FILES), address)?)?;
         let offset = number(&self.table.unit_files, (index as usize).checked_mul(4)?, 4)?;
         Some(String::from_utf8_lossy(c_string(self.table.files.get(offset as usize..)?)).into_owned())
     }
 
-    /// Assembly takes its arguments on the stack, not in registers.
+    /// Whether the function is written in assembly, and so takes its arguments on the stack instead of in registers.
     pub fn is_assembly(&self) -> bool {
         self.file(self.entry).is_some_and(|file| file.ends_with(".s"))
     }
 
+    /// Each range of the function's instructions, with its source line.
     pub fn lines(&self) -> impl Iterator<Item = (Range<u64>, i64)> + use<'a> {
-        self.runs(self.field(24))
+        self.runs(self.field(LINES))
     }
 
     fn inline_indices(&self) -> Option<u64> {
         self.values(PCDATA_INLINE_INDEX)
     }
 
-    /// Which inlined call the instruction belongs to.
+    /// The index in the inline tree of the innermost inlined call that the instruction at `address` belongs to.
     pub fn inline_index(&self, address: u64) -> Option<usize> {
         self.value_at(self.inline_indices(), address)?.try_into().ok()
     }
@@ -201,25 +220,25 @@ impl<'a> GoFunction<'a> {
         Some(InlinedCall { name: self.table.name(number(record, name, 4)), caller, is_wrapper })
     }
 
-    /// The inlined call `index` and those around it, innermost first.
+    /// The inlined call `index` and the calls around it, innermost first, each with its index.
     pub fn inlined_calls(&self, index: Option<usize>) -> impl Iterator<Item = (usize, InlinedCall<'a>)> {
         let numbered = |index: Option<usize>| Some((index?, self.inlined_call(index?)?));
         std::iter::successors(numbered(index), move |(_, call)| numbered(self.inline_index(call.caller)))
             .take(DEEPEST_INLINING)
     }
 
-    /// Each range of inlined instructions, and the innermost call that it belongs to.
+    /// Each range of inlined instructions, with the index of the innermost call that it belongs to.
     fn inlined_runs(&self) -> impl Iterator<Item = (Range<u64>, usize)> + use<'a> {
         self.runs(self.inline_indices()).filter_map(|(range, index)| Some((range, index.try_into().ok()?)))
     }
 
-    /// All the inlined calls, with their indices.
+    /// All the calls that were inlined into this function, with their indices.
     pub fn calls(&self) -> impl Iterator<Item = (usize, InlinedCall<'a>)> {
         let count = self.inlined_runs().map(|(_, index)| index + 1).max().unwrap_or(0);
         (0..count).map_while(|index| Some((index, self.inlined_call(index)?)))
     }
 
-    /// The name and the code of each inlined call whose name is `wanted`, other than a wrapper's.
+    /// The callee's name and the code of each inlined call whose name passes `wanted`. Calls of wrappers are left out.
     pub fn inlined_copies(&self, wanted: impl Fn(&[u8]) -> bool) -> Vec<(String, Vec<Range<u64>>)> {
         let copies = self.calls().filter(|(_, call)| !call.is_wrapper && wanted(call.name)).map(|(copy, call)| {
             let runs = self.inlined_runs();
@@ -233,7 +252,7 @@ impl<'a> GoFunction<'a> {
         let frame = |name, address| SourceFrame {
             function: Some(String::from_utf8_lossy(name).into_owned()),
             file: self.file(address),
-            line: self.value_at(self.field(24), address).and_then(|line| line.try_into().ok()),
+            line: self.value_at(self.field(LINES), address).and_then(|line| line.try_into().ok()),
         };
         let mut frames = Vec::new();
         for (_, call) in self.inlined_calls(self.inline_index(address)) {

@@ -1,4 +1,5 @@
-//! Finds the table of functions and `runtime.firstmoduledata`, which says where the data behind its offsets starts.
+//! Finds Go's table of functions, and `runtime.firstmoduledata`, which has the addresses that the table's offsets are
+//! counted from.
 
 use memchr::memmem;
 
@@ -7,12 +8,12 @@ use super::{FunctionTable, MAGIC_1_18, MAGIC_1_20};
 use crate::target::arch::decode;
 use crate::target::symbols::elf::number;
 
-/// The offset of the field `text`. The runtime's code leads to the description of all fields, so this one is needed
-/// first, and is checked against that description afterwards.
+/// The offset of the field `text` in the module data. The other offsets are read from the type's descriptor, but
+/// finding that takes the runtime's code, and so this field. It is checked against the descriptor afterwards.
 pub const TEXT: u64 = 176;
 
-/// The addresses of the table and of the module data. External linking merges the table's section into another, so
-/// it is recognised by its header.
+/// The address of the function table, and that of the module data. External linking merges the table's section into
+/// another, so the table is recognised by its header.
 pub fn locate(data: &GoData) -> Option<(u64, u64)> {
     let sections = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"].into_iter();
     sections.filter_map(|name| data.elf.section(name)).find_map(|section| {
@@ -28,7 +29,7 @@ pub fn locate(data: &GoData) -> Option<(u64, u64)> {
     })
 }
 
-/// The module data starts with pointers to the table and to its names.
+/// Finds the module data, by the two pointers that it starts with: to the function `table`, and to the table's `names`.
 fn find_pointers(data: &GoData, table: u64, names: u64) -> Option<u64> {
     let pointers = [table, names].map(u64::to_le_bytes).concat();
     for segment in data.elf.segments.iter().filter(|segment| segment.writable) {
@@ -41,20 +42,24 @@ fn find_pointers(data: &GoData, table: u64, names: u64) -> Option<u64> {
     to_table.map(|&(address, _)| address).find(|&address| data.word(address, 8) == Some(names))
 }
 
-/// The fields `types` and `gofunc` of the module data at an address. They move from release to release.
+/// The fields `types` and `gofunc` of the module data at `address`. Their offsets change from release to release, and
+/// so are read from the type's descriptor.
 pub fn bases(table: &FunctionTable, address: u64) -> Option<(u64, u64)> {
     let data = &table.data;
     let descriptor = descriptor(table)?;
-    // Go 1.18 doubles each offset, to keep a flag in its lowest bit. The second field is always one word in.
-    let scale = data.field(descriptor, "funcnametab")?.0 / 8;
-    let offset = |name| data.field(descriptor, name)?.0.checked_div(scale);
+    // Go 1.18 doubles each field's offset, to keep a flag in its lowest bit. `funcnametab` is always at 8, and so shows
+    // the factor.
+    let stored_offset = |name| data.field(descriptor, name).map(|(offset, _)| offset);
+    let scale = stored_offset("funcnametab")? / 8;
+    let offset = |name| stored_offset(name)?.checked_div(scale);
     if offset("text")? != TEXT {
         return None;
     }
     Some((data.word(address, offset("types")?)?, data.word(address, offset("gofunc")?)?))
 }
 
-/// The descriptor of the type `runtime.moduledata`. `modulesinit` allocates a slice of pointers to that.
+/// The address of the descriptor of the type `runtime.moduledata`. It is found through `runtime.modulesinit`, which
+/// allocates a slice of pointers to that type.
 fn descriptor(table: &FunctionTable) -> Option<u64> {
     let data = &table.data;
     let range = table.functions().find(|function| function.raw_name() == b"runtime.modulesinit")?.range();

@@ -13,14 +13,15 @@ use crate::target::symbols::Definition;
 
 #[derive(Default)]
 pub struct ModuleCache {
-    /// The key is a file's device, inode, size and time of change.
+    /// The modules that have a file, by its device, inode, size and time of modification.
     files: HashMap<[u64; 5], Rc<Module>>,
     vdso: Option<Rc<Module>>,
     definitions: HashMap<(*const Module, String), Rc<Definition>>,
 }
 
 impl ModuleCache {
-    /// The module in a file. `root` gives the folder under which its separate debug files are looked for.
+    /// The module in `file`, which is opened unless it is cached. `path` is the file's name in the target, and `root`
+    /// gives the target's root directory, under which separate debug files are looked for.
     pub fn open(&mut self, file: &File, path: &Path, root: impl FnOnce() -> PathBuf) -> Result<Rc<Module>> {
         let metadata = file.metadata()?;
         let key =
@@ -43,7 +44,7 @@ impl ModuleCache {
         Ok(module)
     }
 
-    /// The sites of the function that has this name in a module.
+    /// The sites of the function `name` in `module`, as [`Module::function`] gives them, but searched for only once.
     pub fn definition(&mut self, module: &Module, name: &str) -> Result<Rc<Definition>> {
         let key = (std::ptr::from_ref(module), name.to_owned());
         if !self.definitions.contains_key(&key) {

@@ -10,7 +10,7 @@ use crate::target::symbols::Extent;
 use crate::target::symbols::elf::symbol_table;
 use crate::target::symbols::elf::symbol_table::Callee;
 
-/// How many instructions are followed to see whether a register is read.
+/// The most instructions that are followed to see whether a register is read.
 const SEARCH_LIMIT: usize = 2000;
 
 /// The functions of the C and C++ libraries that compilers know not to return.
@@ -31,18 +31,21 @@ const NEVER_RETURNING: [&str; 14] = [
     "_ZSt9terminatev",
 ];
 
-/// What the code from some address on does with the value in a register. The variants are in order of strength.
+/// What the code from some address on does with the value in a register. A later variant is stronger evidence that the
+/// value matters.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RegisterUse {
+    /// The value is overwritten before anything could use it.
     Ignored,
-    /// It is still there at a call.
+    /// The value is still in the register at a call, and so may be an argument.
     ReachesCall,
-    /// It is still there when the function returns.
+    /// The value is still in the register when the function returns, and so may be its result.
     ReachesReturn,
     Read,
 }
 
 impl Module {
+    /// Decodes the instructions that start in `range`, up to the first invalid one.
     pub(in crate::target::symbols) fn instructions(&self, range: Range<u64>) -> impl Iterator<Item = Instruction> {
         let all = decode(self.bytes(range.start).unwrap_or_default(), range.start);
         all.take_while(move |instruction| instruction.address() < range.end && !instruction.is_invalid())
@@ -52,7 +55,7 @@ impl Module {
         self.instructions(address..u64::MAX).next()
     }
 
-    /// What a call or a jump leads to, be it directly, through the PLT or through the GOT.
+    /// The function that a call or a jump leads to, be it directly, through the PLT or through the GOT.
     fn callee(&self, branch: &Instruction) -> Option<Callee> {
         let stub = branch.target().and_then(|target| self.stub_at(target));
         let stub_jump = stub.and_then(|stub| self.instructions(stub.range.clone()).last());
@@ -62,6 +65,7 @@ impl Module {
         }
     }
 
+    /// The raw names of the function that a call or a jump leads to, which has several if it has aliases.
     pub(in crate::target::symbols) fn callee_symbols(&self, branch: &Instruction) -> Vec<String> {
         match self.callee(branch) {
             Some(Callee::Symbol(name)) => vec![name],
@@ -70,7 +74,7 @@ impl Module {
         }
     }
 
-    /// Whether a call is known not to come back.
+    /// Whether `call` is known not to return: it calls a function such as `abort`, or one whose code has no way out.
     pub(in crate::target::symbols) fn never_returns(&self, call: &Instruction) -> bool {
         match self.callee(call) {
             Some(Callee::Symbol(name)) => {
@@ -122,7 +126,7 @@ impl Module {
         })
     }
 
-    /// The strongest use of `register` on any path from `start`.
+    /// The strongest use of `register`'s value on any path from the address `start`, within the function.
     pub(in crate::target::symbols) fn use_of(&self, register: Register, start: u64) -> RegisterUse {
         let mut pending = vec![start];
         let mut seen = HashSet::new();

@@ -7,11 +7,11 @@ use super::Module;
 use super::gaps::inferred_extent;
 use crate::target::arch::ControlFlow;
 use crate::target::symbols::elf::symbol_table::Symbol;
-use crate::target::symbols::names::{SymbolRole, split_suffix};
+use crate::target::symbols::names::{SymbolRole, role_of};
 use crate::target::symbols::{Extent, ExtentKind};
 
 impl Module {
-    /// The function, fragment or stub around `address`.
+    /// The function, fragment or PLT stub that contains `address`.
     pub fn extent(&self, address: u64) -> Option<Extent> {
         if self.linkage_tables().any(|table| table.contains(&address)) {
             return self.stub_at(address).cloned();
@@ -25,7 +25,8 @@ impl Module {
         described.or_else(|| inferred_extent(self, address))
     }
 
-    /// All extents, by address. Where two would overlap, the one from the better source is kept.
+    /// All the extents that the module describes, sorted by address. Where two would overlap, a PLT stub or a symbol is
+    /// preferred to a range from the unwind tables.
     pub fn extents(&self) -> Vec<Extent> {
         let mut kept: BTreeMap<u64, Extent> = BTreeMap::new();
         let is_free = |kept: &BTreeMap<u64, Extent>, range: &Range<u64>| {
@@ -55,10 +56,11 @@ impl Module {
     }
 
     fn symbol_extent(&self, symbol: &Symbol) -> Extent {
-        let is_cold = split_suffix(symbol.name()).1 == SymbolRole::Cold && self.go_function(symbol.address).is_none();
+        let is_cold = role_of(symbol.name()) == SymbolRole::Cold && self.go_function(symbol.address).is_none();
         Extent { range: symbol.range(), kind: if is_cold { ExtentKind::Fragment } else { ExtentKind::Function } }
     }
 
+    /// The extent of a `range` of code that has no symbol. Code that starts with a frame already made is a fragment.
     fn unnamed_extent(&self, range: Range<u64>) -> Extent {
         let has_frame = self.frame_is_empty(range.start) == Some(false);
         Extent { range, kind: if has_frame { ExtentKind::Fragment } else { ExtentKind::Function } }
@@ -69,7 +71,8 @@ impl Module {
         self.elf.sections.iter().filter(move |section| is_table(&section.name)).map(|section| section.addresses.clone())
     }
 
-    /// Each linker lays out its PLT differently, but in all of them a jump ends a piece and only lazy binding pushes:
+    /// The pieces of all the PLTs, sorted by address. Each linker lays out its PLT differently, but in all of them a
+    /// jump ends a piece, and only the code for lazy binding pushes:
     ///
     /// ```text
     /// jmp *slot(%rip)     a stub
@@ -92,7 +95,8 @@ impl Module {
                     let first = *start.get_or_insert(instruction.address());
                     if let ControlFlow::IndirectJump | ControlFlow::Jump = instruction.control_flow() {
                         stubs.push(Extent { range: first..instruction.end(), kind });
-                        (start, kind) = (None, ExtentKind::Stub);
+                        start = None;
+                        kind = ExtentKind::Stub;
                     }
                 }
             }

@@ -9,20 +9,21 @@ use super::Module;
 use crate::target::arch::ControlFlow;
 use crate::target::symbols::{Extent, ExtentKind};
 
-/// How many named functions are looked at to tell whether a module has unwind tables.
+/// The number of named functions that are examined to tell whether a module has unwind tables.
 const SAMPLE: usize = 16;
 
+/// The piece of code around `address`, for an address that neither a symbol nor an unwind entry covers.
 pub fn inferred_extent(module: &Module, address: u64) -> Option<Extent> {
     let pieces = module.inferred_functions.get_or_init(|| infer_functions(module));
     let piece = pieces.get(pieces.partition_point(|piece| piece.end <= address))?;
     piece.contains(&address).then(|| Extent { range: piece.clone(), kind: ExtentKind::Function })
 }
 
-/// Whether the module has code without unwind tables for which symbols may not make up. Most modules have none, and
-/// are spared the search.
+/// Whether the module may have functions whose bounds neither unwind tables nor symbols give. Most modules have none,
+/// and are spared the search.
 fn has_unbounded_functions(module: &Module) -> bool {
     let has_entry = |address| module.eh_frame().is_some_and(|entries| entries.range(address).is_some());
-    // musl is built without them, and the symbols of its assembly functions have no size.
+    // musl is built without unwind tables, and the symbols of its assembly functions have no size.
     if module.symbol("__libc_start_main").is_some_and(|function| !has_entry(function.start)) {
         return true;
     }
@@ -52,7 +53,7 @@ fn infer_functions(module: &Module) -> Vec<Range<u64>> {
     pieces
 }
 
-/// The pieces of code in `gap`, without the padding between them.
+/// Cuts the code in `gap` into pieces, wherever it is entered from outside. The padding between them is left out.
 fn split_gap(module: &Module, gap: Range<u64>) -> Vec<Range<u64>> {
     let mut pieces: Vec<Range<u64>> = Vec::new();
     let mut falls_through = false;
@@ -66,7 +67,7 @@ fn split_gap(module: &Module, gap: Range<u64>) -> Vec<Range<u64>> {
             }
             _ => pieces.push(instruction.address()..instruction.end()),
         }
-        // A function may end in a call that never returns, so a call does not count.
+        // A function may end in a call that never returns, so control is not taken to fall through a call.
         falls_through = !instruction.is_halt()
             && matches!(instruction.control_flow(), ControlFlow::Next | ControlFlow::ConditionalJump);
     }

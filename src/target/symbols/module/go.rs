@@ -1,4 +1,4 @@
-//! x
+//! What a [`Module`] knows from the tables of Go's runtime. Each answer is empty for a module that has no such tables.
 
 use std::ops::Range;
 
@@ -64,7 +64,7 @@ impl Module {
         self.go()?.data.element(descriptor)
     }
 
-    /// The offset and the descriptor of a struct's field.
+    /// The offset and the type descriptor of the field `name`, in the Go struct that `descriptor` describes.
     pub fn go_field(&self, descriptor: u64, name: &str) -> Option<(u64, u64)> {
         self.go()?.data.field(descriptor, name)
     }

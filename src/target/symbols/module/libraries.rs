@@ -1,4 +1,4 @@
-//! The libraries that the loader would give a program, found without running anything.
+//! Finds the libraries that the dynamic loader would give a program, without running anything.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -14,6 +14,7 @@ const CACHE: &str = "/etc/ld.so.cache";
 const SYSTEM_FOLDERS: [&str; 6] =
     ["/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib"];
 
+/// A program together with the libraries that it needs.
 pub struct Linked {
     /// The program, and then its libraries in the loader's order.
     pub modules: Vec<Module>,
@@ -56,7 +57,7 @@ fn open(path: &Path) -> Result<Module> {
     Module::open(&File::open(&path).with_context(failure)?, &path, Path::new("/"))
 }
 
-/// Where `module` looks for its libraries, before the system's own places.
+/// The folders in which the loader looks for `module`'s libraries before it tries the system's own.
 fn folders(module: &Module, program: &Module) -> Vec<PathBuf> {
     let listed = |owner: &Module, tag| -> Vec<PathBuf> {
         let origin = owner.path().parent().unwrap_or(Path::new("/")).to_string_lossy();

@@ -1,4 +1,8 @@
-//! An executable or a library, and the questions that can be put to it.
+//! An executable or a library: opening it, and keeping what has been read from it.
+//!
+//! - `extents` divides its code into functions, with `gaps` for the code that nothing describes.
+//! - `code` answers questions about its machine code, and `go` those about Go's tables.
+//! - `cache` shares modules between processes, and `libraries` finds the ones that a program needs.
 
 mod cache;
 mod code;
@@ -33,11 +37,12 @@ use super::{Extent, ExtentKind, Type, TypeId};
 use crate::target::arch::branches::Branch;
 use crate::target::arch::register::RSP;
 
-/// Only the headers are read when a module is opened. Everything else is read when first asked for, and kept.
+/// An ELF executable or shared library. Only its headers are read when it is opened. Everything else is read when it is
+/// first asked for, and kept.
 pub struct Module {
     pub(super) elf: Elf,
     locator: Locator,
-    /// When its file was last written.
+    /// The time at which the module's file was last written.
     pub built: Option<SystemTime>,
     debug_file: OnceCell<Option<DebugFile>>,
     debug_info: OnceCell<Result<Option<DebugInfo>>>,
@@ -52,18 +57,21 @@ pub struct Module {
     long_branches: OnceCell<Vec<Branch>>,
     got_slots: OnceCell<HashMap<u64, symbol_table::Callee>>,
     pub(super) sources: SourceFiles,
-    /// By the number of the unit.
+    /// The code that LLVM may have merged from inlined calls, by the index of its compilation unit.
     pub(super) merged: RefCell<HashMap<u32, Rc<[MergedCode]>>>,
     pub(super) types: RefCell<HashMap<TypeId, Rc<Type>>>,
-    /// Each process that a script or a build starts asks the same of the same libraries.
+    /// The answers of [`Module::exports`]. They are kept because each process of a script or a build asks the same
+    /// questions of the same libraries.
     exported: RefCell<HashMap<String, bool>>,
     undescribed: OnceCell<Box<Module>>,
 }
 
-/// The code without a line in one function or inlined copy, and the functions whose calls it may be.
+/// The code without a source line in one function or inlined copy, which may be all that is left of some calls.
 pub struct MergedCode {
+    /// The name of the function or inlined copy that has the code.
     pub scope: String,
     pub addresses: Vec<u64>,
+    /// The functions that its source calls, and of whose calls the code has no other trace.
     pub lost: HashSet<String>,
 }
 
@@ -74,13 +82,14 @@ impl std::fmt::Debug for Module {
 }
 
 impl Module {
-    /// `path` is the name of `file` in the target, and `root` is the target's root directory as we see it.
+    /// Opens the module in `file`. `path` is the file's name in the target, and `root` is the target's root directory
+    /// as the monitor sees it.
     pub fn open(file: &File, path: &Path, root: &Path) -> Result<Module> {
         let built = file.metadata().and_then(|file| file.modified()).ok();
         Module::new(elf::mapped(file), path, root, built)
     }
 
-    /// For a module that has no file, such as the vDSO.
+    /// Opens a module that has no file, such as the vDSO.
     pub fn from_bytes(bytes: Vec<u8>, name: &str) -> Result<Module> {
         Module::new(Ok(elf::owned(bytes)), Path::new(name), Path::new("/"), None)
     }
@@ -122,8 +131,8 @@ impl Module {
         }
     }
 
-    /// This module as it would be with no DWARF, which is thus never read. Its sites have no types and no inlined
-    /// copies, and can be used with the original.
+    /// A view of this module that ignores its DWARF, and so saves the time to read it. The view's sites have no types
+    /// and no inlined copies, and are valid for the original module too.
     pub fn undescribed(&self) -> &Module {
         self.undescribed.get_or_init(|| {
             let unread = Module::unread(self.elf.clone(), self.locator.clone(), None);
@@ -147,13 +156,14 @@ impl Module {
         self.elf.entry
     }
 
-    /// From the start of the first loaded segment to the end of the last.
+    /// The addresses from the start of the module's first loaded segment to the end of its last.
     pub fn span(&self) -> Range<u64> {
         let ranges = self.elf.segments.iter().map(|segment| segment.addresses.clone());
         ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
     }
 
-    /// What the loader added to the module's addresses, given any executable mapping of it.
+    /// The load bias, which is what the loader added to the module's addresses. The arguments describe any executable
+    /// mapping of the module.
     pub fn bias(&self, mapping_start: u64, file_offset: u64) -> Option<u64> {
         self.elf.bias(mapping_start, file_offset)
     }
@@ -163,12 +173,13 @@ impl Module {
         self.elf.bytes(address)
     }
 
-    /// The address that a constant pointer holds once the loader has filled it in.
+    /// The value of the constant pointer at `address` once the loader has filled it in, without the load bias.
     pub fn pointer_at(&self, address: u64) -> Option<u64> {
         self.elf.relocated_word(address)
     }
 
-    /// A defined symbol, by its raw name. For a thread-local one, the range is within the module's block.
+    /// The addresses of the symbol that the module defines under this raw name. For a thread-local symbol, they are
+    /// offsets in the module's thread-local block.
     pub fn symbol(&self, name: &str) -> Option<Range<u64>> {
         Some(self.dynamic_table().defined(name).or_else(|| self.table().defined(name))?.range())
     }
@@ -182,12 +193,13 @@ impl Module {
         })
     }
 
-    /// The slot that holds the address of the loader's lazy binder.
+    /// The address of the GOT slot in which the dynamic loader puts the address of its lazy-binding routine.
     pub fn plt_resolver_slot(&self) -> Option<u64> {
         self.elf.dynamic(object::elf::DT_PLTGOT)?.checked_add(16)
     }
 
-    /// Whether only the return address is on the stack before this instruction, so that a jump can be a tail call.
+    /// Whether the function has only its return address on the stack just before the instruction at `address`, so that
+    /// a jump there can be a tail call. `None` if no unwind information says.
     pub fn frame_is_empty(&self, address: u64) -> Option<bool> {
         match self.go_function(address) {
             Some(function) => Some(function.frame_size(address)? == 0),
@@ -201,6 +213,8 @@ impl Module {
         self.debug_file.get_or_init(|| self.locator.debug_file(&self.elf)).as_ref()
     }
 
+    /// The file that has the module's DWARF, which is the module itself or its separate debug file, and that file's
+    /// path.
     pub(super) fn debug_source(&self) -> Option<(&Elf, &Path)> {
         let has_dwarf = |(elf, _): &(&Elf, &Path)| elf.section(".debug_info").is_some();
         let separate = || self.debug_file().map(|file| (&file.elf, file.path.as_path()));
@@ -219,11 +233,12 @@ impl Module {
         self.dynamic_table.get_or_init(|| SymbolTable::new(symbol_table::dynamic_symbols(&self.elf)))
     }
 
-    /// Whether it takes a symbol of this raw name from another module.
+    /// Whether the module takes a symbol of this raw name from another module.
     pub fn imports(&self, name: &str) -> bool {
         self.dynamic_table().imports(name)
     }
 
+    /// All the module's symbols. Those of a stripped module come from its debug file, or from its `.gnu_debugdata`.
     pub(super) fn table(&self) -> &SymbolTable {
         self.table.get_or_init(|| {
             let separate = self.elf.section(".symtab").is_none().then(|| self.debug_file()).flatten();
@@ -252,6 +267,7 @@ impl Module {
             .as_ref()
     }
 
+    /// The rules for unwinding out of the function at `address`, from Go's table or from the call frame information.
     pub(super) fn frame_rules(&self, address: u64) -> Option<UnwindRules> {
         match self.go_function(address) {
             Some(function) if function.is_outermost() => None,
@@ -263,28 +279,31 @@ impl Module {
         }
     }
 
+    /// The demangled name of the function symbol that covers `address`, or else starts there.
     pub(super) fn symbol_name(&self, address: u64) -> Option<String> {
         let symbol = self.table().function_around(address).or_else(|| self.table().functions_at(address).next())?;
         Some(demangle(symbol.name()).into_owned())
     }
 
+    /// The DWARF entry of the function whose first instruction is at `address`.
     pub(super) fn function_starting_at(&self, address: u64) -> Result<Option<Die<'_>>> {
         let Some(info) = self.debug_info()? else { return Ok(None) };
         let Some(function) = info.function_at(address)? else { return Ok(None) };
         Ok((function.entry_address()? == Some(address)).then_some(function))
     }
 
-    /// The addresses of a section that is loaded.
+    /// The addresses at which the section `name` is loaded.
     pub fn section(&self, name: &str) -> Option<Range<u64>> {
         Some(self.elf.section(name)?.addresses.clone())
     }
 
-    /// Whether it defines a symbol of this raw name that other modules can use.
+    /// Whether the module defines a symbol of this raw name that other modules can use.
     pub fn has_global_symbol(&self, name: &str) -> bool {
         self.table().defined(name).is_some_and(|symbol| !symbol.local)
     }
 
-    /// Whether it defines a symbol of this raw name that is not `static`, though it may be hidden from other modules.
+    /// Whether the module defines a symbol of this raw name that is not `static`, though it may be hidden from other
+    /// modules.
     pub fn has_external_symbol(&self, name: &str) -> bool {
         self.table().named(name).any(|symbol| symbol.kind != SymbolKind::Imported && !symbol.is_static)
     }
@@ -294,7 +313,8 @@ impl Module {
         self.table().named(name).filter(|symbol| symbol.is_static).map(|symbol| symbol.address)
     }
 
-    /// The raw name and the address of each function that is not `static`. One may come twice.
+    /// The raw name and the address of each function that is not `static`. A function that is in both symbol tables is
+    /// listed twice.
     pub fn external_functions(&self) -> impl Iterator<Item = (&[u8], u64)> {
         let functions = self.table().symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Function);
         functions.filter(|symbol| !symbol.is_static).map(|symbol| (symbol.raw_name(), symbol.address))

@@ -1,22 +1,22 @@
-//! x
+//! Builds a [`Site`], and fills in the variables that DWARF describes there.
 
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
 use crate::target::arch::register::RSP;
-use crate::target::symbols::dwarf::{Die, ExpressionContext, ProgramPoint};
+use crate::target::symbols::dwarf::{Die, ExpressionContext, ProgramPoint, Signature};
 use crate::target::symbols::module::Module;
 use crate::target::symbols::{Convention, Object, Place, Site, SiteKind, Term};
 
-/// How many positions are reported as optimised out where the number of parameters is unknown.
+/// The number of optimised-out parameters that a site is given when the real number is unknown.
 const LOST_PARAMETERS: usize = 16;
 
-/// A site about which only symbols say anything.
+/// A site at `address` with only what the symbols say: its function's name and calling convention.
 pub fn bare_site(module: &Module, address: u64, kind: SiteKind) -> Site {
     let go = module.go_function(address);
     let convention = if go.is_some() { Convention::Go } else { Convention::SystemV };
-    let place = if kind == SiteKind::Inlined { Place::OptimisedOut } else { convention.integer_result() };
+    let location = if kind == SiteKind::Inlined { Place::OptimisedOut } else { convention.integer_result() };
     Site {
         address,
         kind,
@@ -31,7 +31,7 @@ pub fn bare_site(module: &Module, address: u64, kind: SiteKind) -> Site {
         parameters: Vec::new(),
         hidden_argument: None,
         locals: Vec::new(),
-        returned: Some(Object { place, type_id: None }),
+        returned: Some(Object { place: location, type_id: None }),
         prologue_end: None,
         unit: None,
         obstacle: None,
@@ -39,7 +39,8 @@ pub fn bare_site(module: &Module, address: u64, kind: SiteKind) -> Site {
     }
 }
 
-/// What the locations in `scope`, a function or an inlined copy, refer to at `point`.
+/// The frame base and the like that DWARF expressions refer to at `point` in `scope`, which is a function or an inlined
+/// copy.
 pub fn expression_context(module: &Module, scope: &Die, point: ProgramPoint) -> Result<ExpressionContext<'static>> {
     let function = scope.outermost()?;
     let at_entry = function.entry_address()? == Some(point.address);
@@ -59,6 +60,7 @@ pub fn expression_context(module: &Module, scope: &Die, point: ProgramPoint) -> 
     Ok(context)
 }
 
+/// Whether `function` has yet to make its stack frame at `address`.
 fn frame_is_pending(module: &Module, function: &Die, address: u64) -> Result<bool> {
     let Some(entry) = function.entry_address()? else { return Ok(false) };
     if entry == address || module.frame_is_empty(address) != Some(true) {
@@ -69,13 +71,15 @@ fn frame_is_pending(module: &Module, function: &Die, address: u64) -> Result<boo
     Ok(instructions.any(|instruction| instruction.may_make_frame()))
 }
 
-/// Fills in what DWARF says about `scope` at `point`.
+/// Fills `site` in with the name, parameters, result type and statics of `scope`, which is a function or an inlined
+/// copy, as they are at `point`.
 pub fn describe_scope(module: &Module, site: &mut Site, scope: &Die, point: ProgramPoint) -> Result<()> {
     let context = expression_context(module, scope, point)?;
-    let (parameters, results) = scope.signature()?;
+    let Signature { parameters, results } = scope.signature()?;
     site.function = scope.source_name()?;
     if site.kind != SiteKind::Entry {
-        // GCC numbers the statements at an address. Otherwise a line comes before the calls that are inlined on it.
+        // GCC's views order the statements at one address. Without them, a line comes before the calls that are inlined
+        // on it.
         let nesting = 2 * scope.depth()? + u64::from(site.kind == SiteKind::Line);
         site.order = (point.address, if point == ProgramPoint::last(point.address) { nesting } else { point.view });
     }
@@ -87,12 +91,14 @@ pub fn describe_scope(module: &Module, site: &mut Site, scope: &Die, point: Prog
     for variable in scope.variables(None)? {
         let (name, object) = named_object(&variable, point, &context)?;
         let is_static = matches!(object.place, Place::Memory(_)) && object.place.registers().is_empty();
-        site.locals.extend(is_static.then_some((name, object)));
+        if is_static {
+            site.locals.push((name, object));
+        }
     }
     Ok(())
 }
 
-/// The variables of `scope` that are declared in these `lines`.
+/// The local variables of `scope` that are visible at `point` and declared in these `lines`.
 pub fn locals_at(
     module: &Module,
     scope: &Die,
@@ -110,18 +116,20 @@ pub fn locals_at(
     Ok(locals)
 }
 
+/// The name of `variable` in the source, and its location and type at `point`.
 fn named_object(variable: &Die, point: ProgramPoint, context: &ExpressionContext) -> Result<(String, Object)> {
     let name = variable.name()?.unwrap_or_default();
-    let place = variable.place(point, context)?;
+    let location = variable.location(point, context)?;
     // Go calls a variable that it moved to the heap `&name`, and describes the pointer.
     match (name.strip_prefix('&'), variable.type_()?) {
-        (Some(name), Some(pointer)) => Ok((name.to_owned(), pointer.object(place.dereferenced())?)),
-        _ => Ok((name, variable.object(place)?)),
+        (Some(name), Some(pointer)) => Ok((name.to_owned(), pointer.object(location.dereferenced())?)),
+        _ => Ok((name, variable.object(location)?)),
     }
 }
 
 impl Site {
-    /// For code that does not follow the calling convention and is not described: no position holds a known value.
+    /// Marks every parameter as optimised out. This is for code that has no debug information and does not follow the
+    /// calling convention, where an argument register could hold anything.
     pub(super) fn with_lost_parameters(self) -> Site {
         let lost = (String::new(), Object { place: Place::OptimisedOut, type_id: None });
         Site { described: true, parameters: vec![lost; LOST_PARAMETERS], ..self }

@@ -15,11 +15,12 @@ use crate::target::arch::arguments::{EntryValue, spills};
 use crate::target::arch::register::{RAX, RBP, RSP, XMM0};
 use crate::target::arch::{ControlFlow, Instruction, Register};
 use crate::target::symbols::abi::{Passing, passing};
-use crate::target::symbols::dwarf::{Die, Language, ProgramPoint};
+use crate::target::symbols::dwarf::{Die, Language, ProgramPoint, Signature};
 use crate::target::symbols::module::{Module, RegisterUse};
-use crate::target::symbols::names::{SymbolRole, split_suffix};
+use crate::target::symbols::names::{SymbolRole, role_of};
 use crate::target::symbols::{Convention, Object, Place, Site, SiteKind, Term};
 
+/// How far a function can be trusted to follow its calling convention.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Trust {
     Standard,
@@ -29,22 +30,23 @@ enum Trust {
     Changed,
 }
 
-/// Whether a place from DWARF can be right before the prologue: it is made of what the caller passed.
-fn holds_at_entry(place: &Place, convention: Convention) -> bool {
+/// Whether a location from DWARF can be right before the prologue has run, because it uses only what the caller passed.
+fn holds_at_entry(location: &Place, convention: Convention) -> bool {
     let in_callers_frame = |term: &Term| match term.as_register_offset() {
-        // Go's callers also provide the room where register arguments will be spilled.
+        // Go's callers also reserve the slots to which register arguments are spilled, and those are still empty.
         Some((RSP, offset)) => offset >= 8 && convention == Convention::SystemV,
         _ => true,
     };
-    *place != Place::OptimisedOut
-        && place.registers().into_iter().all(|register| register == RSP || convention.passes_arguments_in(register))
-        && place
+    *location != Place::OptimisedOut
+        && location.registers().into_iter().all(|register| register == RSP || convention.passes_arguments_in(register))
+        && location
             .terms()
             .into_iter()
             .all(|term| in_callers_frame(if let Term::Load(address, _) = term { address } else { term }))
 }
 
-/// Without a prototype a `float` is passed as a `double`, of which DWARF says nothing.
+/// Whether `parameter` is a `float` of a C function without a prototype. It is then passed as a `double`, of which
+/// DWARF says nothing.
 fn is_promoted_float(function: &Die, parameter: &Die) -> Result<bool> {
     if !function.origin()?.unit.is_plain_c || function.inherited_flag(gimli::DW_AT_prototyped)? {
         return Ok(false);
@@ -53,19 +55,18 @@ fn is_promoted_float(function: &Die, parameter: &Die) -> Result<bool> {
     Ok(type_.encoding() == Some(gimli::DW_ATE_float) && type_.size_of(0)? == 4)
 }
 
-/// `declared` describes the function if no entry does so at this address.
+/// The site of the function that starts at `address`. `declared` is the DWARF entry to describe it by, for code such as
+/// a thunk that has no entry of its own.
 pub fn entry_site(module: &Module, address: u64, declared: Option<&Die>) -> Result<Site> {
     let symbols = || module.table().functions_at(address);
     let go = module.go_function(address);
-    let role = symbols()
-        .map(|symbol| split_suffix(symbol.name()).1)
-        .min()
-        .filter(|_| go.is_none())
-        .unwrap_or(SymbolRole::Whole);
+    let role =
+        symbols().map(|symbol| role_of(symbol.name())).min().filter(|_| go.is_none()).unwrap_or(SymbolRole::Whole);
     let own = module.function_starting_at(address)?;
     let mut site = bare_site(module, address, SiteKind::Entry);
     site.loops_from = own_ranges(module, address, own.as_ref())?;
-    // Calls that the debug information shows are the user's own, unless they are the inner workings of a library.
+    // A jump back to a function with debug information is a call that the user wrote, unless the function is exported:
+    // then the jump may be part of a library's inner workings.
     if go.is_none() && (own.is_none() || symbols().any(|symbol| module.exports(symbol.name()))) {
         site.loops_from.extend(retries_of(module, address));
     }
@@ -83,7 +84,7 @@ pub fn entry_site(module: &Module, address: u64, declared: Option<&Die>) -> Resu
                 _ => Trust::Standard,
             };
             let may_lose_result = trust != Trust::Standard && role != SymbolRole::Specialised;
-            place_values(module, &mut site, function, trust, may_lose_result)?;
+            locate_values(module, &mut site, function, trust, may_lose_result)?;
             site.prologue_end = own.map(|function| prologue_end(&function, address)).transpose()?.flatten();
         }
         _ if is_clone || go.is_some_and(|function| function.is_assembly()) => {
@@ -97,7 +98,8 @@ pub fn entry_site(module: &Module, address: u64, declared: Option<&Die>) -> Resu
     Ok(site)
 }
 
-/// The function's code with its cold parts, but without the jumps by which it calls itself.
+/// The code from which a branch to `entry` is a loop and not a call. That is the function's code with its cold parts,
+/// but without the tail calls that it makes to itself.
 pub fn own_ranges(module: &Module, entry: u64, function: Option<&Die>) -> Result<Vec<Range<u64>>> {
     let Some(function) = function else {
         let mut ranges = Vec::from_iter(module.extent(entry).map(|extent| extent.range));
@@ -114,7 +116,8 @@ pub fn own_ranges(module: &Module, entry: u64, function: Option<&Die>) -> Result
         }
         return Ok(ranges);
     };
-    // A loop would push again in each round. So a jump back to a prologue has left the frame, and is a call.
+    // An unoptimised function that starts with a push cannot loop to its entry, or it would push again in each
+    // iteration. So any jump to the entry is a call.
     let first = module.instructions(entry..u64::MAX).find(|it| !it.is_branch_marker());
     if first.is_some_and(|first| first.is_push()) && !function.is_optimised()? {
         return Ok(Vec::new());
@@ -139,15 +142,16 @@ pub fn own_ranges(module: &Module, entry: u64, function: Option<&Die>) -> Result
     Ok(ranges)
 }
 
-/// Replaces the places that DWARF gave for `site`'s parameters, and finds its result.
-fn place_values(
+/// Corrects the locations that DWARF gave for `site`'s parameters, and locates its result. `may_lose_result` says that
+/// the optimiser may have dropped the result.
+fn locate_values(
     module: &Module,
     site: &mut Site,
     function: &Die,
     mut trust: Trust,
     may_lose_result: bool,
 ) -> Result<()> {
-    let (parameters, results) = function.signature()?;
+    let Signature { parameters, results } = function.signature()?;
     let Passing { parameters: expected, mut result, argument_area } = passing(function, &parameters, &results)?;
     let from_llvm = !function.unit.is_from_gcc() && function.unit.language != Language::Go;
     let drops_unused = from_llvm && function.is_optimised()?;
@@ -159,7 +163,7 @@ fn place_values(
         if is_premature || !holds_at_entry(&object.place, site.convention) {
             object.place = Place::OptimisedOut;
         }
-        if is_traced && let Some(traced) = traced_place(module, function, parameter, site.address)? {
+        if is_traced && let Some(traced) = traced_location(module, function, parameter, site.address)? {
             if *expected != Place::OptimisedOut && traced.registers() != expected.registers() {
                 trust = Trust::Changed;
             }
@@ -208,7 +212,7 @@ fn place_values(
             object.place = expected;
         } else if trust == Trust::Changed
             && function.unit.language == Language::C
-            && let Some(traced) = traced_place(module, function, parameter, site.address)?
+            && let Some(traced) = traced_location(module, function, parameter, site.address)?
         {
             object.place = traced;
         }
@@ -227,8 +231,8 @@ fn place_values(
     Ok(())
 }
 
-/// Whether LLVM's callers must fill the stack slot of a parameter. They need not if the function only has a
-/// variable of that name, which it sets before it reads it.
+/// Whether LLVM's callers really fill `slot`, the stack slot that the convention gives to `parameter`. They need not if
+/// the function never uses the value that it is passed, and only assigns to the parameter.
 fn is_passed_in_slot(module: &Module, function: &Die, parameter: &Die, entry: u64, slot: &Place) -> Result<bool> {
     let Some((_, start)) = slot.terms().first().and_then(|address| address.as_register_offset()) else {
         return Ok(false);
@@ -249,14 +253,14 @@ fn is_passed_in_slot(module: &Module, function: &Die, parameter: &Die, entry: u6
     Ok(instructions.any(|instruction| refers_to_slot(instruction) == Some(true)))
 }
 
-/// The registers from which an unoptimised prologue fills a parameter's slot. This finds what Rust's convention
-/// leaves open, and shows up an `extern "C"` or `ms_abi` function.
-fn traced_place(module: &Module, function: &Die, parameter: &Die, entry: u64) -> Result<Option<Place>> {
+/// The location of `parameter` at `entry`, found from the registers with which an unoptimised prologue fills the
+/// parameter's slot. This settles what Rust's convention leaves open, and reveals an `extern "C"` or `ms_abi` function.
+fn traced_location(module: &Module, function: &Die, parameter: &Die, entry: u64) -> Result<Option<Place>> {
     let (Some(end), Some(type_)) = (prologue_end(function, entry)?, parameter.target_definition()?) else {
         return Ok(None);
     };
     let point = ProgramPoint::last(end);
-    let Place::Memory(slot) = parameter.place(point, &expression_context(module, function, point)?)? else {
+    let Place::Memory(slot) = parameter.location(point, &expression_context(module, function, point)?)? else {
         return Ok(None);
     };
     let Some((base, start)) = slot.as_register_offset() else { return Ok(None) };
@@ -265,25 +269,28 @@ fn traced_place(module: &Module, function: &Die, parameter: &Die, entry: u64) ->
     let end = start.saturating_add_unsigned(type_.size_of(0)?);
     let spills = spills(module.instructions(entry..u64::MAX));
     for (&(_, offset), &EntryValue { register, size }) in spills.range((base, start)..(base, end)) {
-        pieces.extend((filled < offset).then(|| (offset.abs_diff(filled), Place::OptimisedOut)));
+        if filled < offset {
+            pieces.push((offset.abs_diff(filled), Place::OptimisedOut));
+        }
         pieces.push((size, Place::in_register(register)));
         filled = offset.saturating_add_unsigned(size);
     }
     let is_passed = |register| Convention::SystemV.passes_arguments_in(register);
-    let place = if pieces.len() > 1 { Some(Place::Pieces(pieces)) } else { pieces.pop().map(|(_, place)| place) };
-    Ok(place.filter(|place| filled == end && place.registers().into_iter().all(is_passed)))
+    let location =
+        if pieces.len() > 1 { Some(Place::Pieces(pieces)) } else { pieces.pop().map(|(_, location)| location) };
+    Ok(location.filter(|location| filled == end && location.registers().into_iter().all(is_passed)))
 }
 
-/// Compilers drop a result only if they know all the callers, and none of them wants it.
+/// Whether the function at `entry` must really leave a result in `register`: some caller uses it, or no caller is
+/// known. Compilers drop a result only if they know all the callers, and none of them wants it.
 fn is_result_used(module: &Module, entry: u64, register: Register) -> Result<bool> {
     let mut is_called = false;
     for call in module.callers(entry) {
         is_called = true;
-        let is_used = match if call.control_flow() == ControlFlow::Call {
-            module.use_of(register, call.end())
-        } else {
-            RegisterUse::ReachesReturn
-        } {
+        // A tail call hands the result on to its own caller.
+        let is_tail_call = call.control_flow() != ControlFlow::Call;
+        let register_use = if is_tail_call { RegisterUse::ReachesReturn } else { module.use_of(register, call.end()) };
+        let is_used = match register_use {
             RegisterUse::Read => true,
             RegisterUse::ReachesReturn => returns_in(module, call.address(), register)?,
             // A floating-point result is already where the next call takes its argument.
@@ -302,10 +309,10 @@ fn returns_in(module: &Module, address: u64, register: Register) -> Result<bool>
     let Some(function) = module.debug_info()?.map(|info| info.function_at(address)).transpose()?.flatten() else {
         return Ok(false);
     };
-    Ok(passing(&function, &[], &function.signature()?.1)?.result.registers().contains(&register))
+    Ok(passing(&function, &[], &function.signature()?.results)?.result.registers().contains(&register))
 }
 
-/// Where GDB would put a breakpoint on an unoptimised function.
+/// The end of the prologue of `function`, where GDB would put a breakpoint on it. `None` if it is optimised.
 pub fn prologue_end(function: &Die, entry: u64) -> Result<Option<u64>> {
     let Some(range) = function.ranges()?.into_iter().find(|range| range.start == entry) else { return Ok(None) };
     if function.is_optimised()? {

@@ -9,7 +9,7 @@ use crate::target::arch::branches;
 use crate::target::arch::branches::LONE_JUMP_SIZE;
 use crate::target::symbols::dwarf::{Die, FUNCTIONS};
 use crate::target::symbols::module::Module;
-use crate::target::symbols::names::{NamePattern, demangle, split_suffix};
+use crate::target::symbols::names::{NamePattern, demangle, without_suffix};
 use crate::target::symbols::source::Token;
 
 pub fn defines_function(die: &Die) -> bool {
@@ -20,24 +20,25 @@ fn symbol_of(function: &Die) -> Result<String> {
     Ok(function.linkage_name()?.or(function.name()?).unwrap_or_default())
 }
 
-fn differ_only_in_local_names(one: (&Die, &[Token]), other: (&Die, &[Token])) -> Result<bool> {
-    if one.1.len() != other.1.len() {
+/// Whether two functions have the same parameter types, and bodies that are the same but for the names of their locals.
+fn differ_only_in_local_names(one: &Die, one_body: &[Token], other: &Die, other_body: &[Token]) -> Result<bool> {
+    if one_body.len() != other_body.len() {
         return Ok(false);
     }
     let types = |function: &Die| -> Result<Vec<_>> {
         function.parameters()?.iter().map(|it| Ok(it.target_definition()?.map(|type_| type_.id))).collect()
     };
-    if types(one.0)? != types(other.0)? {
+    if types(one)? != types(other)? {
         return Ok(false);
     }
-    let ours = one.0.local_names()?;
-    let theirs = other.0.local_names()?;
+    let ours = one.local_names()?;
+    let theirs = other.local_names()?;
     let are_alike = |(a, b): (&Token, &Token)| a.text == b.text || ours.contains(&a.text) && theirs.contains(&b.text);
-    Ok(one.1.iter().zip(other.1).all(are_alike))
+    Ok(one_body.iter().zip(other_body).all(are_alike))
 }
 
-/// The one among `dies` that defines the function at `entry` without saying so: GCC gives no address to a function
-/// that it merged, even if it kept some code for it.
+/// The member of `dies` that defines the function at `entry` but gives no address, if there is exactly one. GCC gives
+/// no address to a function that it merged with another, even if it kept some code for it.
 pub fn codeless_definition<'a>(module: &Module, entry: u64, dies: &'a [Die<'a>]) -> Result<Option<&'a Die<'a>>> {
     if module.function_starting_at(entry)?.is_some() {
         return Ok(None);
@@ -46,16 +47,16 @@ pub fn codeless_definition<'a>(module: &Module, entry: u64, dies: &'a [Die<'a>])
     for die in dies.iter().filter(|die| defines_function(die)) {
         let name = symbol_of(die)?;
         if die.entry_address()?.is_none()
-            && module.table().functions_at(entry).any(|it| split_suffix(it.name()).0 == name)
+            && module.table().functions_at(entry).any(|it| without_suffix(it.name()) == name)
         {
             found.push(die);
         }
     }
-    Ok(found.pop().filter(|_| found.is_empty()))
+    Ok(if found.len() == 1 { found.pop() } else { None })
 }
 
-/// The functions that `pattern` does not cover and that were merged with the one at `entry`. `ours` are the entries
-/// that it does cover.
+/// The names of the functions that were merged with the one at `entry`, and that `pattern` does not match. `ours` are
+/// the DWARF entries that `pattern` does match.
 pub fn folded_with(module: &Module, entry: u64, pattern: &NamePattern, ours: &[Die]) -> Result<Vec<String>> {
     // An alias has no definition of its own.
     if !ours.iter().any(defines_function) || module.go_function(entry).is_some() {
@@ -69,43 +70,50 @@ pub fn folded_with(module: &Module, entry: u64, pattern: &NamePattern, ours: &[D
         let alias = NamePattern::new(&name);
         for die in kept.info.find(&FUNCTIONS, alias.key(), |die| die.is_named(&alias))? {
             let is_here = die.entry_address()?.map_or(die.id.unit == kept.origin()?.id.unit, |it| it == target);
-            others.extend((is_here && defines_function(&die)).then_some(die));
+            if is_here && defines_function(&die) {
+                others.push(die);
+            }
         }
     }
     let mut jumpers = Vec::new();
     for from in lone_jumps(module).iter().filter(|jump| jump.target == target).map(|jump| jump.source) {
-        // One whose code is described is an ordinary tail call.
+        // A lone jump that DWARF describes as a function's code is an ordinary tail call.
         if module.function_starting_at(from)?.is_none() {
             jumpers.extend(module.table().functions_at(from).map(|symbol| symbol.name()));
         }
     }
     if !jumpers.is_empty() {
         for die in kept.origin()?.codeless_neighbours()? {
-            others.extend(jumpers.contains(&symbol_of(&die)?.as_str()).then_some(die));
+            if jumpers.contains(&symbol_of(&die)?.as_str()) {
+                others.push(die);
+            }
         }
     }
     others.iter().filter(|other| ours.iter().all(|our| our.id != other.id)).map(Die::source_name).collect()
 }
 
-/// The other functions that GCC merged with `function` before it inlined anything, so that calls of one are
-/// described as calls of the other. The one that went keeps an entry with no code, but so does a function that was
-/// never needed, so their bodies must be alike in the source too.
+/// The other functions that GCC merged with `function` before it inlined anything, so that calls of one are described
+/// as calls of the other. The function that was dropped keeps a DWARF entry with no code. So does a function that was
+/// never needed, and therefore the two bodies must be alike in the source too.
 pub fn early_folded<'a>(module: &Module, function: &Die<'a>) -> Result<Vec<Die<'a>>> {
     let mut candidates = function.codeless_neighbours()?;
     if candidates.iter().any(|other| other.id == function.id) {
         candidates = function.neighbours_with_code()?;
     }
     let tokens = if candidates.is_empty() { Vec::new() } else { module.sources.body_tokens(function)? };
-    let mut duplicates = Vec::new();
-    for other in candidates.into_iter().filter(|_| !tokens.is_empty()) {
-        if differ_only_in_local_names((function, &tokens), (&other, &module.sources.body_tokens(&other)?))? {
-            duplicates.push(other);
+    if tokens.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut folded = Vec::new();
+    for other in candidates {
+        if differ_only_in_local_names(function, &tokens, &other, &module.sources.body_tokens(&other)?)? {
+            folded.push(other);
         }
     }
-    Ok(duplicates)
+    Ok(folded)
 }
 
-/// Each function that is only a jump, and its target.
+/// The functions that consist of only a jump, each as a branch from its entry to the jump's target.
 fn lone_jumps(module: &Module) -> &[branches::Branch] {
     module.lone_jumps.get_or_init(|| {
         let short = module.table().symbols.iter().filter(|it| it.is_function() && it.size <= LONE_JUMP_SIZE);

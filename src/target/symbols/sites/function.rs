@@ -16,9 +16,10 @@ use super::variants::{Thunk, entry_forwards, resumes_coroutine};
 use crate::target::symbols::dwarf::{Die, FUNCTIONS};
 use crate::target::symbols::elf::symbol_table::{Symbol, SymbolKind};
 use crate::target::symbols::module::Module;
-use crate::target::symbols::names::{NamePattern, SymbolRole, demangle, split_suffix};
+use crate::target::symbols::names::{NamePattern, SymbolRole, demangle, role_of};
 use crate::target::symbols::{Convention, Definition, Site, SiteKind};
 
+/// Finds the sites of every function that `name` matches, and of the functions that were merged with those.
 pub fn find_function(module: &Module, name: &str) -> Result<Definition> {
     let dies = function_dies(module, name)?;
     let mut definition = definition_of(module, name, &dies)?;
@@ -28,10 +29,9 @@ pub fn find_function(module: &Module, name: &str) -> Result<Definition> {
         definition = definition_of(module, &path, &function_dies(module, &path)?)?;
     }
     for function in dies.iter().filter(|die| defines_function(die) && !die.has(gimli::DW_AT_abstract_origin)) {
-        for duplicate in
-            early_folded(module, function)?.iter().filter(|duplicate| dies.iter().all(|die| die.id != duplicate.id))
+        for folded in early_folded(module, function)?.iter().filter(|folded| dies.iter().all(|die| die.id != folded.id))
         {
-            let name = duplicate.source_name()?;
+            let name = folded.source_name()?;
             definition.sites.extend(definition_of(module, &name, &function_dies(module, &name)?)?.sites);
             definition.folded_with.push(name);
         }
@@ -42,11 +42,13 @@ pub fn find_function(module: &Module, name: &str) -> Result<Definition> {
     Ok(definition)
 }
 
+/// The DWARF entries of the functions that `name` matches: declarations, definitions and inlined copies.
 fn function_dies<'a>(module: &'a Module, name: &str) -> Result<Vec<Die<'a>>> {
     let (Some(info), pattern) = (module.debug_info()?, NamePattern::new(name)) else { return Ok(Vec::new()) };
     info.find(&FUNCTIONS, pattern.key(), |die| die.is_named(&pattern))
 }
 
+/// The sites of the functions that `name` matches. `dies` are their DWARF entries.
 fn definition_of(module: &Module, name: &str, dies: &[Die]) -> Result<Definition> {
     let pattern = NamePattern::new(name);
     let is_named = |symbol: &&Symbol| symbol.is_function() && pattern.matches_symbol(symbol.raw_name());
@@ -61,7 +63,8 @@ fn definition_of(module: &Module, name: &str, dies: &[Die]) -> Result<Definition
     for entry in entries.into_iter().filter(|&entry| !entry_forwards(module, entry)) {
         let mut site = entry_site(module, entry, codeless_definition(module, entry, dies)?)?;
         if site.convention == Convention::SystemV && !pattern.matches(&site.function) && !name.starts_with("_Z") {
-            // It was found through an alias, as `malloc` finds `__libc_malloc`.
+            // The function was found through an alias, as `malloc` finds `__libc_malloc`, so keep the name that was
+            // asked for.
             site.function = name.to_owned();
         }
         definition.sites.push(site);
@@ -83,9 +86,10 @@ fn definition_of(module: &Module, name: &str, dies: &[Die]) -> Result<Definition
     Ok(definition)
 }
 
-/// The addresses of the out-of-line bodies, and those of the resolvers.
+/// The entry addresses of a function's out-of-line bodies, and then those of its `ifunc` resolvers. `symbols` and
+/// `dies` are the symbols and the DWARF entries that have its name.
 fn entry_addresses(module: &Module, symbols: &[&Symbol], dies: &[Die]) -> Result<(BTreeSet<u64>, BTreeSet<u64>)> {
-    let role = |symbol: &Symbol| split_suffix(symbol.name()).1;
+    let role = |symbol: &Symbol| role_of(symbol.name());
     // `target_clones` names every version after the function, so there is no need to ask its resolver.
     let has_versions = symbols.iter().any(|symbol| role(symbol) == SymbolRole::Resolver);
     let is_body =
@@ -110,7 +114,8 @@ fn entry_addresses(module: &Module, symbols: &[&Symbol], dies: &[Die]) -> Result
     Ok((entries, indirect.map(|symbol| symbol.address).collect()))
 }
 
-/// `_FORTIFY_SOURCE` and `gnu_inline` put a function in a header that has the name of a library's and calls that.
+/// Whether the inlined `copy` is a header's wrapper around a library function of the same name, as `_FORTIFY_SOURCE`
+/// and `gnu_inline` make. The call is counted in the library, so the copy is no site.
 fn wraps_import(module: &Module, copy: &Die) -> Result<bool> {
     let name = copy.qualified_name()?;
     if name.contains("::") || module.go().is_some() && name.contains('.') {
@@ -125,18 +130,19 @@ fn wraps_import(module: &Module, copy: &Die) -> Result<bool> {
     Ok(is_in_system_header && has_c_linkage || module.imports(&name) || module.imports(&format!("__{name}_chk")))
 }
 
-/// The thunks that have a copy of the function's code. GCC's debug information says nothing of them.
+/// The sites of the C++ thunks that have their own copy of the code of a function that `pattern` matches. GCC's debug
+/// information says nothing of such thunks.
 fn thunk_sites(module: &Module, pattern: &NamePattern, dies: &[Die]) -> Result<Vec<Site>> {
     let mut sites = BTreeMap::new();
     for symbol in module.table().symbols.iter().filter(|it| it.is_function() && it.raw_name().starts_with(b"_ZT")) {
         let Some(thunk) = Thunk::parse(symbol.name()) else { continue };
-        if split_suffix(symbol.name()).1 != SymbolRole::Whole
+        if role_of(symbol.name()) != SymbolRole::Whole
             || !pattern.matches_symbol(thunk.target.as_bytes())
             || entry_forwards(module, symbol.address)
         {
             continue;
         }
-        // A thunk whose entry has the function's name is one of its entries already.
+        // A thunk that DWARF describes under the function's name has a site already.
         if module.function_starting_at(symbol.address)?.is_some_and(|own| dies.iter().any(|die| die.id == own.id)) {
             continue;
         }

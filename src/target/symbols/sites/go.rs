@@ -18,25 +18,27 @@ use crate::target::symbols::module::Module;
 use crate::target::symbols::names::{NamePattern, without_go_arguments};
 use crate::target::symbols::{Convention, Object, Place, Site, SiteKind};
 
-/// The dictionary's name, in the releases whose DWARF lists it.
+/// The name of the dictionary parameter, in the releases of Go whose DWARF lists it.
 const DICTIONARY: &str = ".dict";
 
-/// Which integer argument of a function is its dictionary.
+/// Which of a Go function's integer arguments is its dictionary of type arguments.
 enum Dictionary {
     Absent,
     At(usize),
-    /// It follows a receiver that may take any number of registers.
+    /// The dictionary follows a receiver that may take any number of registers.
     Unknown,
 }
 
-/// `func1`, `2` within that, `gowrap1`, `deferwrap1` or `Walk-range1`.
+/// Whether `name`, the last part of a Go symbol, is one that the compiler gives to closures: `func1`, `2` (for one
+/// nested in another), `gowrap1`, `deferwrap1` or `Walk-range1`.
 fn is_closure(name: &str) -> bool {
     let stem = name.trim_end_matches(|next: char| next.is_ascii_digit());
     stem != name && (matches!(stem, "" | "func" | "gowrap" | "deferwrap") || stem.ends_with("-range"))
 }
 
 impl GoFunction<'_> {
-    /// The wrapper of a `go` or `defer` statement has that statement's position, and can be named like a closure.
+    /// Whether the function only adapts calls for another body of the same name. The wrapper of a `go` or `defer`
+    /// statement does not count: it has that statement's position, and can be named like a closure.
     fn is_wrapper(&self) -> bool {
         self.has_wrapper_id() && (self.raw_name().contains(&b'[') || self.is_generated())
     }
@@ -53,7 +55,7 @@ impl GoFunction<'_> {
         match parts[..] {
             _ if plain == name => Dictionary::Absent,
             [_] => Dictionary::At(0),
-            // A closure captures the dictionary instead.
+            // A closure captures the dictionary, and does not take it as an argument.
             [.., last] if is_closure(last) => Dictionary::Absent,
             // Go 1.20 moved the dictionary behind the receiver.
             _ if !self.table.since_1_20 => Dictionary::At(0),
@@ -63,11 +65,13 @@ impl GoFunction<'_> {
     }
 }
 
-/// Adds the entries of the Go functions that a name covers to the inlined copies that DWARF has, and the copies that
-/// it lacks: all of them in a stripped program, and in some releases those within wrappers.
+/// Adds to `sites`, which has the inlined copies that DWARF describes, the entries of the Go functions that `pattern`
+/// matches. It also adds the inlined copies that DWARF lacks: all of them in a stripped program, and in some releases
+/// those within wrappers.
 pub fn add_go_sites(module: &Module, pattern: &NamePattern, sites: &mut Vec<Site>) -> Result<()> {
     let Some(table) = module.go() else {
-        // The symbols would have it taken for a function of C, whose arguments and stack are not Go's.
+        // Without Go's table, a Go function would be found by its symbol and taken for a C function, whose arguments
+        // and stack work differently. So that is refused.
         let mut symbols = module.table().symbols.iter().filter(|symbol| symbol.is_function());
         let path = module.path().display();
         ensure!(
@@ -104,13 +108,14 @@ pub fn add_go_sites(module: &Module, pattern: &NamePattern, sites: &mut Vec<Site
     Ok(())
 }
 
-/// Whether a wrapper calls, or jumps to, another function of the name.
+/// Whether `wrapper` calls, or jumps to, another function that `pattern` matches.
 fn passes_call_on(module: &Module, wrapper: GoFunction, pattern: &NamePattern) -> bool {
     let mut callees = module.instructions(wrapper.range()).filter_map(|it| module.go_function(it.target()?));
     callees.any(|callee| callee.entry != wrapper.entry && pattern.matches_go(callee.raw_name()))
 }
 
-/// Go's runtime keeps the inlined calls for its tracebacks, but not their arguments.
+/// The sites of an inlined copy of the function `name` that only Go's table records. The table is for tracebacks, so it
+/// does not say where the arguments are.
 fn undescribed_copy(module: &Module, name: &str, region: &Region) -> Vec<Site> {
     let entry = go_copy_entry(module, name, region);
     let site = |&node: &usize| {
@@ -120,18 +125,19 @@ fn undescribed_copy(module: &Module, name: &str, region: &Region) -> Vec<Site> {
     entry.nodes.iter().map(site).collect()
 }
 
-/// Whether an inlined copy is that of a wrapper.
+/// Whether `copy` is an inlined copy of a Go wrapper, and not of the function that it wraps.
 pub fn is_go_wrapper_copy(module: &Module, copy: &Die) -> Result<bool> {
     let Some(function) = copy.entry_address()?.and_then(|address| module.go_function(address)) else {
         return Ok(false);
     };
     let name = copy.name()?.unwrap_or_default();
-    // The table of Go 1.20 leaves type arguments out of its names, so an instance's wrapper is told by its own.
+    // Go 1.20's table leaves type arguments out of its names, so the wrapper of an instance is told by its DWARF name.
     let is_instance = name.contains('[') && !name.contains("go.shape.");
     Ok(is_instance || function.calls().any(|(_, call)| call.is_wrapper && call.name == name.as_bytes()))
 }
 
-/// DWARF leaves a blank or unnamed parameter out of every inlined copy. This gives a copy the list of its function.
+/// The parameters of the inlined `copy`, in the positions that they have at the function's `entry`. Go's DWARF leaves
+/// blank and unnamed parameters out of every inlined copy.
 fn in_order_of(entry: &Site, copy: &Site) -> Vec<(String, Object)> {
     let own = |(name, object): &(String, Object)| {
         let found = copy.parameters.iter().find(|(other, _)| other == name).cloned();
@@ -140,19 +146,21 @@ fn in_order_of(entry: &Site, copy: &Site) -> Vec<(String, Object)> {
     entry.parameters.iter().map(own).collect()
 }
 
-/// Older releases leave blank parameters and the dictionary out of the function itself. This is the index of the first
-/// parameter before which more registers are taken than the list and `unlisted` account for.
+/// The index of the first of `parameters` that follows one which DWARF omits, judging by the registers that were
+/// skipped. Older releases of Go omit blank parameters and the dictionary. `unlisted` is the number of omitted integer
+/// arguments that are expected, and so are no gap.
 fn first_after_gap(parameters: &[(String, Object)], mut unlisted: usize) -> Option<usize> {
     let mut integers = 0;
     let mut floats = 0;
     parameters.iter().position(|(_, object)| {
         let registers = object.place.registers();
-        let is_in = |place: Place| place.registers().iter().any(|it| *it != RSP && registers.contains(it));
+        let is_in = |location: Place| location.registers().iter().any(|it| *it != RSP && registers.contains(it));
         if unlisted > 0
             && !is_in(Convention::Go.integer_argument(integers))
             && is_in(Convention::Go.integer_argument(integers + 1))
         {
-            (integers, unlisted) = (integers + 1, unlisted - 1);
+            integers += 1;
+            unlisted -= 1;
         }
         let before = integers + floats;
         while is_in(Convention::Go.integer_argument(integers)) {
@@ -165,7 +173,8 @@ fn first_after_gap(parameters: &[(String, Object)], mut unlisted: usize) -> Opti
     })
 }
 
-/// Lets `arg N` count as the source does, or find nothing where that is not known.
+/// Adjusts `site`, the entry of `function`, so that a property's `arg N` counts the parameters as the source does.
+/// Where their positions are not known, they become optimised out.
 fn with_source_positions(mut site: Site, function: GoFunction) -> Site {
     if site.described {
         let is_listed = site.parameters.iter().any(|(name, _)| name == DICTIONARY);

@@ -1,4 +1,4 @@
-//! Where an inlined call of Go is entered.
+//! Finds where an inlined call of Go is entered.
 //!
 //! Go's compiler never duplicates code, and keeps effects in their blocks. So a call is entered at the last instruction
 //! that dominates all its effects, unless that lies in a loop of the callee's own. Only the positions of effects can be
@@ -9,37 +9,39 @@ use std::ops::Range;
 use crate::target::arch;
 use crate::target::arch::{ControlFlow, Operation};
 use crate::target::symbols::Site;
-use crate::target::symbols::flow::{Dominators, FlowGraph, Region};
+use crate::target::symbols::flow::{Dominators, FlowGraph, Region, WaysIn};
 use crate::target::symbols::module::Module;
 
-/// Each call passes one of the nodes.
+/// Where an inlined call of Go is entered.
 #[derive(Default)]
 pub struct CopyEntry {
+    /// The nodes of which each call passes exactly one.
     pub nodes: Vec<usize>,
-    /// If the node is the head of the callee's loop, the branches that go round it.
+    /// If the only node is the header of a loop in the callee, the branches that repeat that loop.
     loops_from: Vec<Range<u64>>,
-    /// Whether a round of the loop cannot be told from a call.
+    /// Whether a probe cannot tell an iteration of that loop from a new call.
     is_ambiguous: bool,
 }
 
 impl CopyEntry {
-    /// Whether every round of the callee's loop passes the node, too.
+    /// Whether the entry is the header of a loop in the callee, so that every iteration passes it too.
     pub fn is_loop_head(&self) -> bool {
         !self.loops_from.is_empty()
     }
 
-    /// Tells the site of one of the nodes what is no call.
+    /// Adds to `site`, which is at one of the nodes, the branches that are not calls, and an obstacle if the entry is
+    /// ambiguous.
     pub fn complete(&self, site: Site) -> Site {
         let why = || format!("an inlined call of `{}` cannot be told from a round of its loop", site.function);
         Site { loops_from: self.loops_from.clone(), obstacle: self.is_ambiguous.then(why), ..site }
     }
 }
 
-/// `region` is an inlined copy of the function of this name.
+/// Finds where `region`, an inlined copy of the Go function `name`, is entered.
 pub fn go_copy_entry(module: &Module, name: &str, region: &Region) -> CopyEntry {
     let flow = region.flow;
     let mut computations = Vec::from_iter(region.nodes.iter().copied().filter(|&node| is_significant(flow, node)));
-    // Go 1.27 moves out of a loop what is the same in each round.
+    // Go 1.27 hoists invariant computations out of loops, so only the most deeply nested ones are trusted.
     let depth = |node: &usize| flow.loops().around(*node).count();
     let deepest = computations.iter().map(depth).max();
     computations.retain(|node| Some(depth(node)) == deepest);
@@ -48,7 +50,7 @@ pub fn go_copy_entry(module: &Module, name: &str, region: &Region) -> CopyEntry 
     let tree = Dominators::new(&Vec::from_iter((0..flow.len()).map(|node| go_successors(module, flow, node))));
     let first = anchors.iter().fold(anchors[0], |first, &node| tree.common(first, node).unwrap_or(first));
     let mark = go_mark(module, name, flow, anchors[0]);
-    // Computation moves to where its result is used, and the mark stays where the call was.
+    // A callee that only computes is moved to where its result is used, but its mark stays where the call was.
     if let Some(mark) = mark.filter(|mark| region.effects.is_empty() && !flow.block(first).contains(mark)) {
         return CopyEntry { nodes: vec![mark], ..CopyEntry::default() };
     }
@@ -76,7 +78,8 @@ pub fn go_copy_entry(module: &Module, name: &str, region: &Region) -> CopyEntry 
     }
 }
 
-/// The calls that panic are laid out one after the other, and none of them goes on to the next.
+/// The successors of `node`, of which a call that panics has none. Go lays such calls out one after the other, and they
+/// would seem to fall through to each other.
 fn go_successors(module: &Module, flow: &FlowGraph, node: usize) -> Vec<usize> {
     const PANICS: [&[u8]; 3] = [b"runtime.panic", b"runtime.gopanic", b"runtime.goPanic"];
     let instruction = flow.instruction(node);
@@ -88,8 +91,8 @@ fn go_successors(module: &Module, flow: &FlowGraph, node: usize) -> Vec<usize> {
     flow.successors(node).collect()
 }
 
-/// The `nop` that stands where the call was. The compiler leaves it out if the line has another instruction, which
-/// may be anywhere.
+/// The `nop` that marks where the function `name` was called, given a node `inside` its inlined copy. The compiler
+/// leaves the `nop` out if the call's line has another instruction, which may be anywhere.
 fn go_mark(module: &Module, name: &str, flow: &FlowGraph, inside: usize) -> Option<usize> {
     let address = flow.address(inside);
     let function = module.go_function(address)?;
@@ -98,8 +101,8 @@ fn go_mark(module: &Module, name: &str, flow: &FlowGraph, inside: usize) -> Opti
     flow.node_at(call.caller).filter(|&node| flow.instruction(node).is_nop())
 }
 
-/// Whether a node does what the source says at its position. A small value is reloaded with an extension, and a
-/// conditional move has the position of the variable that it sets.
+/// Whether `node` does what the source says at its position. Besides bookkeeping, that leaves out the reload of a small
+/// value, and a conditional move, which has the position of the variable that it sets.
 fn is_significant(flow: &FlowGraph, node: usize) -> bool {
     let instruction = flow.instruction(node);
     let is_reload = arch::go::is_narrow_reload(instruction);
@@ -107,9 +110,10 @@ fn is_significant(flow: &FlowGraph, node: usize) -> bool {
     flow.operation(node) != Operation::Bookkeeping && !is_reload && !is_choice
 }
 
-/// A probe can tell a branch from other ways to its address, so it needs either all iterations or all calls to branch.
+/// The entry of an inlined call that begins with the loop at `head`. A probe can tell a branch from other ways to its
+/// address, so either all calls or all iterations must reach `head` by a branch.
 fn loop_entry(flow: &FlowGraph, tree: &Dominators, head: usize) -> CopyEntry {
-    let (iterations, calls) = tree.ways_into(head);
+    let WaysIn { inside: iterations, outside: calls } = tree.ways_into(head);
     let is_jump = |&node: &usize| flow.instruction(node).control_flow() == ControlFlow::Jump;
     if !calls.is_empty() && calls.iter().all(is_jump) {
         return CopyEntry { nodes: calls, ..CopyEntry::default() };

@@ -1,4 +1,7 @@
-//! Where an inlined copy of a function is entered.
+//! Finds the sites of the inlined copies of a function.
+//!
+//! Optimising GCC marks where each copy is entered. For other compilers, and for copies whose mark is gone, the entries
+//! are inferred from the control-flow graph.
 
 use std::collections::BTreeSet;
 
@@ -12,16 +15,17 @@ use crate::target::arch::{Access, AccessFinder, MemoryAccess, Register};
 use crate::target::symbols::dwarf::{Die, Language, ProgramPoint};
 use crate::target::symbols::flow::{Cause, FlowGraph, Miscount, Region, Variables, duplicated_marks};
 use crate::target::symbols::module::Module;
-use crate::target::symbols::{Place, Site, SiteKind, Term};
+use crate::target::symbols::{Place, Site, SiteKind};
 
-/// The copies of one function within another, taken together.
+/// All the inlined copies of one function within another, taken together.
 struct Marked<'a> {
+    /// The code of all the copies.
     everywhere: Region<'a>,
-    /// Where their marks are.
+    /// The nodes at which GCC has marked the entry of a copy.
     nodes: Vec<usize>,
 }
 
-/// `copies` are all those of one function within one other function.
+/// The sites of `copies`, which are all the inlined copies of one function within one other function.
 pub fn inlined_sites(module: &Module, copies: &[Die]) -> Result<Vec<Site>> {
     let Some(first) = copies.first() else { return Ok(Vec::new()) };
     let flow = FlowGraph::of(module, &first.outermost()?)?;
@@ -66,6 +70,7 @@ pub fn inlined_sites(module: &Module, copies: &[Die]) -> Result<Vec<Site>> {
     Ok(sites)
 }
 
+/// A site for the inlined `copy` at `point`. `region` is the copy's code.
 fn copy_site(module: &Module, copy: &Die, region: &Region, point: ProgramPoint) -> Result<Site> {
     let loops_from = region.loops_to(point.address);
     let mut site = Site { loops_from, ..bare_site(module, point.address, SiteKind::Inlined) };
@@ -77,6 +82,7 @@ fn copy_site(module: &Module, copy: &Die, region: &Region, point: ProgramPoint) 
     Ok(site)
 }
 
+/// The sites of an inlined `copy` whose entries GCC has marked at `marks`.
 fn marked_sites(
     module: &Module,
     copy: &Die,
@@ -106,6 +112,7 @@ fn marked_sites(
     Ok(sites)
 }
 
+/// The sites of an optimised inlined `copy` that has no marks, inferred from `region`, which is its code.
 fn inferred_sites(module: &Module, copy: &Die, region: &Region, marked: &Marked) -> Result<Vec<Site>> {
     if copy.unit.language == Language::Go {
         let entry = go_copy_entry(module, &copy.name()?.unwrap_or_default(), region);
@@ -139,7 +146,8 @@ fn inferred_sites(module: &Module, copy: &Die, region: &Region, marked: &Marked)
     Ok(sites)
 }
 
-/// The site for one of a copy's `entries`.
+/// The site for the node `entry`, which is one of the `entries` of an inlined `copy`. It may be a few instructions
+/// later, where more parameters are known. `is_in_loop` says that `entry` is in a loop of the copy's own.
 fn best_site(
     module: &Module,
     copy: &Die,
@@ -150,7 +158,7 @@ fn best_site(
 ) -> Result<Site> {
     let described_from = described_from(copy, region, entry, entries)?;
     let mut address = region.flow.address(entry);
-    // Any later address in a loop would be passed in each round.
+    // In a loop the site cannot move, since any later address would be passed in each iteration.
     if !is_in_loop {
         address = best_described(module, copy, region, address_after_spills(module, copy, address)?, &described_from)?;
     }
@@ -162,41 +170,45 @@ fn best_site(
 fn variables_of(module: &Module, copy: &Die, address: u64) -> Result<Variables> {
     let point = ProgramPoint::last(address);
     let own = locals_at(module, copy, point, 0..=u32::MAX)?.into_iter().map(|(_, local)| local.place).collect();
-    Ok(Variables { given: parameter_places(module, copy, point)?, own })
+    Ok(Variables { given: parameter_locations(module, copy, point)?, own })
 }
 
-fn parameter_places(module: &Module, copy: &Die, point: ProgramPoint) -> Result<Vec<Place>> {
+fn parameter_locations(module: &Module, copy: &Die, point: ProgramPoint) -> Result<Vec<Place>> {
     let context = expression_context(module, copy, point)?;
-    copy.signature()?.0.iter().map(|parameter| parameter.place(point, &context)).collect()
+    copy.signature()?.parameters.iter().map(|parameter| parameter.location(point, &context)).collect()
 }
 
-/// The scheduler mixes a copy's first instructions with those that compute its arguments. Until the copy has an
-/// effect any address will do, so this is the first at which the most parameters are known.
+/// The first address from `entry` on at which the most parameters of `copy` are known. The scheduler mixes a copy's
+/// first instructions with those that compute its arguments. Until the copy has an effect or assigns to a parameter,
+/// any address will do for its site.
 fn best_described(module: &Module, copy: &Die, region: &Region, entry: u64, described_from: &[u64]) -> Result<u64> {
     let mut best = entry;
     let mut most = 0;
     let mut finder = AccessFinder::new();
-    // The registers that the last instruction wrote, and those that hold what the copy itself has computed.
+    // `before` has the parameters' locations at the previous instruction, and `written` the registers that it wrote.
+    // `computed` has the registers that hold something which the copy itself has computed.
     let mut before = Vec::new();
     let mut written = Vec::new();
     let mut computed = Vec::new();
     for node in region.flow.lead_in(entry) {
         let instruction = region.flow.instruction(node);
-        let mut places = parameter_places(module, copy, ProgramPoint::last(instruction.address()))?;
-        forget_outdated(places.iter_mut(), described_from, instruction.address());
-        let is_in = |place: &Place, registers: &[Register]| place.registers().iter().any(|it| registers.contains(it));
+        let mut locations = parameter_locations(module, copy, ProgramPoint::last(instruction.address()))?;
+        forget_outdated(locations.iter_mut(), described_from, instruction.address());
+        let is_in =
+            |location: &Place, registers: &[Register]| location.registers().iter().any(|it| registers.contains(it));
         let may_be_assigned = |(old, new): (&Place, &Place)| match old {
             Place::OptimisedOut => is_in(new, &computed),
             _ => old != new || is_in(new, &written),
         };
-        if before.iter().zip(&places).any(may_be_assigned) {
+        if before.iter().zip(&locations).any(may_be_assigned) {
             break;
         }
-        let known = places.iter().filter(|place| **place != Place::OptimisedOut).count();
+        let known = locations.iter().filter(|location| **location != Place::OptimisedOut).count();
         if known > most && region.holds(node) {
-            (best, most) = (instruction.address(), known);
+            best = instruction.address();
+            most = known;
         }
-        if most == places.len() {
+        if most == locations.len() {
             break;
         }
         let used: Vec<_> = finder.registers(instruction).collect();
@@ -205,7 +217,7 @@ fn best_described(module: &Module, copy: &Die, region: &Region, entry: u64, desc
         };
         let read = registers_except(Access::Write);
         written = registers_except(Access::Read);
-        before = places;
+        before = locations;
         let is_own = region.holds(node) && region.flow.is_significant(node) && !instruction.is_move();
         if is_own || read.iter().any(|it| computed.contains(it)) {
             computed.extend(&written);
@@ -216,19 +228,18 @@ fn best_described(module: &Module, copy: &Die, region: &Region, entry: u64, desc
     Ok(best)
 }
 
-/// A parameter that lives in a frame slot may be stored there by the copy's own first instructions. Returns the
-/// address after the last such store that comes before the copy has any other effect.
+/// The address after the stores with which an inlined `copy`, entered at `entry`, first puts its parameters in their
+/// frame slots. Only the stores before any other effect count. Without such stores, it is `entry`.
 fn address_after_spills(module: &Module, copy: &Die, entry: u64) -> Result<u64> {
     let Some(range) = copy.ranges()?.into_iter().find(|range| range.contains(&entry)) else { return Ok(entry) };
     let point = ProgramPoint::last(entry);
     let mut slots = Vec::new();
     for parameter in copy.parameters()?.into_iter().filter(Die::has_fixed_slot) {
         let size = parameter.target_definition()?.map_or(Ok(8), |type_| type_.size_of(0))?;
-        if let Place::Memory(address) = parameter.place(point, &expression_context(module, copy, point)?)? {
-            slots.extend(
-                Term::as_register_offset(&address)
-                    .map(|(base, offset)| (base, offset..offset.saturating_add_unsigned(size))),
-            );
+        if let Place::Memory(address) = parameter.location(point, &expression_context(module, copy, point)?)?
+            && let Some((base, offset)) = address.as_register_offset()
+        {
+            slots.push((base, offset..offset.saturating_add_unsigned(size)));
         }
     }
     let mut after = entry;
@@ -253,8 +264,8 @@ fn address_after_spills(module: &Module, copy: &Die, entry: u64) -> Result<u64> 
     Ok(after)
 }
 
-/// For each parameter, the address from which its place is that of the call which starts at `entry`. In an unrolled
-/// loop, a parameter keeps the place that it had in the previous call until its new value has been computed.
+/// For each parameter of `copy`, the address from which DWARF's location belongs to the call that starts at the node
+/// `entry`. In an unrolled loop, a parameter keeps its location from the previous call until its new value is computed.
 fn described_from(copy: &Die, region: &Region, entry: usize, entries: &[usize]) -> Result<Vec<u64>> {
     let flow = region.flow;
     let previous = region.nodes.iter().rfind(|&&node| node < entry && flow.is_significant(node));
@@ -264,7 +275,7 @@ fn described_from(copy: &Die, region: &Region, entry: usize, entries: &[usize]) 
     let next = entries.iter().copied().filter(|&other| other > entry).min().unwrap_or(usize::MAX);
     let last = flow.block(entry).rfind(|&node| node < next && region.holds(node)).unwrap_or(entry);
     let mut starts = Vec::new();
-    for parameter in copy.signature()?.0 {
+    for parameter in copy.signature()?.parameters {
         let range = parameter.location_range(ProgramPoint::last(flow.address(entry)))?;
         let outdated = range.filter(|range| range.start <= flow.address(previous) && range.end <= flow.address(last));
         starts.push(outdated.map_or(0, |range| range.end));
@@ -272,9 +283,11 @@ fn described_from(copy: &Die, region: &Region, entry: usize, entries: &[usize]) 
     Ok(starts)
 }
 
-fn forget_outdated<'a>(places: impl Iterator<Item = &'a mut Place>, described_from: &[u64], address: u64) {
-    for (place, _) in places.zip(described_from).filter(|(_, from)| address < **from) {
-        *place = Place::OptimisedOut;
+/// Marks as optimised out each of `locations` that at `address` still belongs to the previous call. `described_from` has
+/// the address from which each is valid.
+fn forget_outdated<'a>(locations: impl Iterator<Item = &'a mut Place>, described_from: &[u64], address: u64) {
+    for (location, _) in locations.zip(described_from).filter(|(_, from)| address < **from) {
+        *location = Place::OptimisedOut;
     }
 }
 

@@ -13,23 +13,25 @@ use crate::target::symbols::flow::{Cause, FlowGraph, Miscount, Region, Variables
 use crate::target::symbols::module::Module;
 use crate::target::symbols::{Site, SiteKind};
 
-/// One copy of the code around a line: a function or an inlined copy, or else an extent.
+/// One copy of the code around a line, for which the line needs its own sites.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum LineScope {
+    /// A function or an inlined copy that DWARF describes.
     Described(DieId),
+    /// Code that has only a line table, named by the start of its extent if it has one.
     Bare(Option<u64>),
 }
 
-/// A line's code in one line_scope.
+/// The code of a line within one function or inlined copy.
 #[derive(Default)]
 struct LineCode {
-    /// Its statements, by address.
+    /// The line's rows that begin a statement, in order of address.
     rows: Vec<Row>,
-    /// All its instructions, with those of the calls that were inlined on it.
+    /// All the line's instructions, including those of the calls that were inlined on it.
     ranges: Vec<Range<u64>>,
 }
 
-/// Where a line starts, and the code from which a branch to there is a loop within the line.
+/// The point at which a line starts, and the code from which a branch to that point is only a loop within the line.
 type Start = (ProgramPoint, Vec<Range<u64>>);
 
 fn normalised(path: &str) -> PathBuf {
@@ -37,15 +39,18 @@ fn normalised(path: &str) -> PathBuf {
     for part in Path::new(path).components() {
         match part {
             Component::CurDir => {}
-            Component::ParentDir => drop(parts.pop()),
+            Component::ParentDir => {
+                parts.pop();
+            }
             part => parts.push(part),
         }
     }
     parts
 }
 
-/// The function or inlined copy whose source holds `row`. A statement without code of its own shares its address with
-/// what follows, which may belong to a caller or to a callee, so the address alone does not tell.
+/// The innermost of `function` and its inlined copies whose source holds `row`, which is in `file`. A statement without
+/// code of its own shares its address with what follows, which may belong to a caller or to a callee, so the address
+/// alone does not tell.
 fn scope_of<'a>(function: Die<'a>, row: &Row, file: &str) -> Result<Die<'a>> {
     let mut best = None;
     for scope in [function.clone()].into_iter().chain(function.inlined_copies()?) {
@@ -66,6 +71,7 @@ fn scope_of<'a>(function: Die<'a>, row: &Row, file: &str) -> Result<Die<'a>> {
     Ok(best.map_or(function, |(_, scope)| scope))
 }
 
+/// Finds the sites of `line` in every source file whose path ends in `file`.
 pub fn find_line(module: &Module, file: &str, line: u32) -> Result<Vec<Site>> {
     let suffix = normalised(file);
     let is_wanted = |path: &str| !suffix.as_os_str().is_empty() && normalised(path).ends_with(&suffix);
@@ -88,7 +94,9 @@ pub fn find_line(module: &Module, file: &str, line: u32) -> Result<Vec<Site>> {
                 None => LineScope::Bare(module.extent(row.address).map(|extent| extent.range.start)),
             };
             let code = scopes.entry(line_scope).or_default();
-            code.rows.extend(row.is_statement.then_some(*row));
+            if row.is_statement {
+                code.rows.push(*row);
+            }
             code.ranges.push(row.address..row.end);
         }
         for call in inlined_calls(info, index, line, &wanted)? {
@@ -111,6 +119,7 @@ fn bare_line_site(module: &Module, address: u64) -> Site {
     Site { returned: None, ..bare_site(module, address, SiteKind::Line) }
 }
 
+/// The sites of `line` within `scope`, a function or an inlined copy, in which the line has this `code`.
 fn line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode) -> Result<Vec<Site>> {
     let entry = scope.entry_address()?.filter(|_| scope.tag() == gimli::DW_TAG_subprogram);
     match code.rows.first() {
@@ -124,7 +133,7 @@ fn line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode) -> Resul
             };
             return Ok(vec![site]);
         }
-        // The later rows of a line are its later parts.
+        // In unoptimised code the line starts at its first row, and its other rows are its later parts.
         Some(first) if !scope.is_optimised()? => {
             return Ok(vec![line_site(
                 module,
@@ -170,6 +179,7 @@ fn line_site(module: &Module, scope: &Die, line: u32, (point, loops_from): Start
     Ok(Site { returned: None, ..site })
 }
 
+/// The sites of a line that GCC optimised, which are at the marks of its statements.
 fn marked_line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode, region: &Region) -> Result<Vec<Site>> {
     let starts = marked_starts(scope, region.flow, &code.rows)?;
     let marks: Vec<_> = starts.iter().map(|(mark, _)| *mark).collect();
@@ -183,23 +193,24 @@ fn marked_line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode, r
     Ok(sites)
 }
 
+/// The sites of a line that another compiler optimised, inferred from `region`, which is its code.
 fn inferred_line_sites(
     module: &Module,
     scope: &Die,
     line: u32,
     region: &Region,
 ) -> Result<(Vec<Site>, Option<Miscount>)> {
-    let places = |address, lines| -> Result<_> {
+    let locations = |address, lines| -> Result<_> {
         Ok(locals_at(module, scope, ProgramPoint::last(address), lines)?
             .into_iter()
             .map(|(_, local)| local.place)
             .collect())
     };
     let variables = |address| {
-        Ok(Variables { given: places(address, 0..=line.saturating_sub(1))?, own: places(address, line..=line)? })
+        Ok(Variables { given: locations(address, 0..=line.saturating_sub(1))?, own: locations(address, line..=line)? })
     };
     let mut entries = region.entries(variables)?;
-    // All of the line's code may have left a loop in which the rest of its function is inlined.
+    // The line's code may all have been moved out of a loop in which the rest of its inlined function stays.
     let around = region.flow.region(&scope.ranges()?);
     let displaced = around.displaced();
     if entries.nodes.iter().any(|node| displaced.contains(node)) {
@@ -214,6 +225,7 @@ fn inferred_line_sites(
     Ok((sites, entries.miscount))
 }
 
+/// The sites of `line` in a Go program without DWARF, from the line numbers in Go's function table.
 fn stripped_go_line(module: &Module, is_wanted: impl Fn(&str) -> bool, line: u32) -> Vec<Site> {
     let mut starts = BTreeMap::new();
     for function in module.go().iter().flat_map(|table| table.functions()) {
@@ -228,7 +240,9 @@ fn stripped_go_line(module: &Module, is_wanted: impl Fn(&str) -> bool, line: u32
     starts.into_values().collect()
 }
 
-/// The copies in an optimised unit that were inlined on `line`. Unless it is GCC's, their code may be all the line has.
+/// The copies that were inlined on `line` in the unit with the index `unit`, since their code may be all that the line
+/// has. `files` says which of the unit's files are wanted. Empty if the unit is unoptimised, or if GCC has marked its
+/// statements.
 fn inlined_calls<'a>(info: &'a DebugInfo, unit: usize, line: u32, files: &[bool]) -> Result<Vec<Die<'a>>> {
     let mut calls = Vec::new();
     for function in info.concrete_functions(unit)? {
@@ -248,8 +262,9 @@ fn inlined_calls<'a>(info: &'a DebugInfo, unit: usize, line: u32, files: &[bool]
     Ok(calls)
 }
 
-/// Optimising GCC marks the start of every copy of every statement, and the line starts with its leftmost one. But the
-/// statements of a macro share one position, so a mark that follows another with no other line between is not a start.
+/// Where a line starts, given the `rows` of its statements. Optimising GCC marks every copy of every statement, and the
+/// line starts with its leftmost one. But the statements of a macro share one position, so a mark that follows another
+/// with no other line in between is not a start.
 fn marked_starts(scope: &Die, flow: &FlowGraph, rows: &[Row]) -> Result<Vec<Start>> {
     let leftmost = rows.iter().map(|row| row.column).min();
     let marks: Vec<_> = rows.iter().filter(|row| Some(row.column) == leftmost).collect();
@@ -263,7 +278,7 @@ fn marked_starts(scope: &Die, flow: &FlowGraph, rows: &[Row]) -> Result<Vec<Star
     };
     let mut continuations = BTreeSet::new();
     for mark in &marks {
-        // What the line inlines is in another file, or further up.
+        // The code that the line inlines is in another file or above this function, and does not count as another line.
         let is_other_line =
             |row: &Row| row.file == mark.file && row.line != mark.line && u64::from(row.line) >= first_line;
         let rest = || statements_at(mark.address).filter(|row| row.view > mark.view);
@@ -284,13 +299,13 @@ fn marked_starts(scope: &Die, flow: &FlowGraph, rows: &[Row]) -> Result<Vec<Star
     starts.into_iter().map(|row| Ok((row.point(), loops_from(row)?))).collect()
 }
 
-/// `first` and the rows of its line that follow without a break.
+/// The row `first`, and the rows of the same line that directly follow it.
 fn line_from<'a>(scope: &Die<'a>, first: &Row) -> Result<impl Iterator<Item = &'a Row>> {
     let following = scope.info.rows_within(scope.unit, &(first.address..u64::MAX))?.iter().skip(first.view as usize);
     Ok(following.take_while(|row| (row.file, row.line) == (first.file, first.line)))
 }
 
-/// The code of the line's other statements that follows `first` without a break: a branch from there back to the start
+/// The code of the line's other statements that directly follows the row `first`. A branch from there back to `first`
 /// is a loop within the line.
 fn rest_of_line(scope: &Die, first: &Row) -> Result<Vec<Range<u64>>> {
     let line = line_from(scope, first)?;

@@ -9,19 +9,21 @@ use anyhow::Result;
 use super::entry::own_ranges;
 use crate::target::arch::{ControlFlow, Operation};
 use crate::target::symbols::Site;
-use crate::target::symbols::dwarf::{Die, Language};
+use crate::target::symbols::dwarf::{Die, Language, SourcePosition};
 use crate::target::symbols::flow::FlowGraph;
 use crate::target::symbols::module::Module;
 use crate::target::symbols::source::Token;
 
-/// A call that the code makes or has inlined.
+/// A call that a function's code makes or has inlined, with its source position.
 struct Call {
     line: u32,
     column: u32,
+    /// Whether the callee has the same name as the calling function.
     has_same_name: bool,
 }
 
-/// Gives an obstacle to the `sites` of each function among `dies` that has lost a call of itself.
+/// Gives an obstacle to the `sites` of each function among `dies` whose call of itself the optimiser turned into a
+/// loop.
 pub fn obstruct_lost_recursion(module: &Module, dies: &[Die], sites: &mut [Site]) -> Result<()> {
     let mut functions = BTreeMap::<_, Vec<_>>::new();
     for die in dies {
@@ -45,8 +47,8 @@ pub fn obstruct_lost_recursion(module: &Module, dies: &[Die], sites: &mut [Site]
     Ok(())
 }
 
-/// The line of a call of `name` that a function makes in its source, and in none of its `bodies`. Those are entries
-/// for code of that one function, inlined or not.
+/// The line of a recursive call that the function `name` makes in its source, and in none of its `bodies`. `bodies` are
+/// the DWARF entries of the function's out-of-line and inlined copies.
 fn lost_call(module: &Module, bodies: &[&Die], name: &str) -> Result<Option<u32>> {
     let Some(first) = bodies.first() else { return Ok(None) };
     if first.unit.language == Language::Go || !first.is_optimised()? {
@@ -68,7 +70,8 @@ fn lost_call(module: &Module, bodies: &[&Die], name: &str) -> Result<Option<u32>
     for body in bodies {
         has_loop |= collect_calls(module, body, name, &mut calls)?;
     }
-    // Where names can be overloaded, the call may be of a namesake that left no code. Only a loop tells otherwise.
+    // Outside C, the call may be of an overload that left no code. It counts as lost only if the code has a loop that
+    // the source does not.
     let writes_loop = tokens.iter().any(|token| matches!(token.text.as_str(), "for" | "while" | "loop" | "goto"));
     if !is_plain_c && (!has_loop || writes_loop) {
         return Ok(None);
@@ -77,7 +80,7 @@ fn lost_call(module: &Module, bodies: &[&Die], name: &str) -> Result<Option<u32>
         let is_alone = written.iter().filter(|other| other.line == token.line).count() == 1;
         let columns = token.column..=token.column.saturating_add(name.len() as u32);
         calls.iter().any(|call| match call.line {
-            // LLVM has merged several calls into this one.
+            // A call has no line if LLVM has merged several calls into it.
             0 => call.has_same_name,
             line => line == token.line && (columns.contains(&call.column) || call.has_same_name && is_alone),
         })
@@ -85,7 +88,8 @@ fn lost_call(module: &Module, bodies: &[&Die], name: &str) -> Result<Option<u32>
     Ok(written.iter().find(|token| !is_made(token)).map(|token| token.line))
 }
 
-/// Adds the calls of `body` to `calls`, and returns whether it has a loop.
+/// Adds to `calls` those that `body`, a copy of the function `name`, makes or has inlined. Returns whether `body` has a
+/// loop of its own.
 fn collect_calls(module: &Module, body: &Die, name: &str, calls: &mut Vec<Call>) -> Result<bool> {
     for copy in body.inlined_copies()? {
         let number = |attribute| copy.number(attribute).unwrap_or(0) as u32;
@@ -105,7 +109,7 @@ fn collect_calls(module: &Module, body: &Die, name: &str, calls: &mut Vec<Call>)
         let is_tail_call_to_self = instruction.control_flow() == ControlFlow::Jump
             && own_code.iter().flatten().all(|range| !range.contains(&instruction.address()));
         if flow.operation(node) == Operation::Call || is_tail_call_to_self {
-            let (_, line, column) = flow.position(node);
+            let SourcePosition { line, column, .. } = flow.position(node);
             let has_same_name = module.callee_symbols(instruction).iter().any(|symbol| symbol.contains(name));
             calls.push(Call { line, column, has_same_name });
         }

@@ -17,13 +17,15 @@ use crate::target::symbols::module::{MergedCode, Module};
 use crate::target::symbols::source::{Mention, Outline};
 use crate::target::symbols::{Site, SiteKind};
 
-/// Fewer computations than this in a row often have no line, without being all that is left of a call.
+/// The fewest computations in a row without a line that suggest a merged call. Shorter runs are common for other
+/// reasons.
 const LONG_COMPUTATION: usize = 3;
 
-/// The lines and columns of the calls that some code makes or has inlined, by callee.
+/// The line and column of each call that some code makes or has inlined, by the callee's name.
 type Calls = HashMap<String, Vec<(u32, u32)>>;
 
-/// Sites with an obstacle, where a C function among `dies` may have been inlined and then merged.
+/// A site with an obstacle at each place where Clang may have inlined a C function among `dies`, and then merged the
+/// copy with other code.
 pub fn merged_copies(module: &Module, dies: &[Die]) -> Result<Vec<Site>> {
     let mut sites = Vec::new();
     let mut units = BTreeSet::new();
@@ -44,7 +46,7 @@ pub fn merged_copies(module: &Module, dies: &[Die]) -> Result<Vec<Site>> {
     Ok(sites)
 }
 
-/// All the merged code in the unit of `die`.
+/// The code in the compilation unit of `die` that may have been merged from inlined calls. It is cached by unit.
 fn merged_code(module: &Module, die: &Die) -> Result<Rc<[MergedCode]>> {
     if let Some(known) = module.merged.borrow().get(&die.id.unit) {
         return Ok(known.clone());
@@ -73,8 +75,9 @@ fn merged_code(module: &Module, die: &Die) -> Result<Rc<[MergedCode]>> {
     Ok(module.merged.borrow_mut().entry(die.id.unit).or_insert(found.into()).clone())
 }
 
-/// The functions that the source of `scope` calls and its code does not, with those that they may have inlined.
-/// `all_calls` are those of the function around it, and `inlined` the functions that have a copy in the unit.
+/// The functions that the source of `scope` calls and its code does not, with the functions that those may have
+/// inlined. `all_calls` are the calls of the out-of-line function around `scope`, and `inlined` names the functions
+/// that have an inlined copy in the unit.
 fn lost_names(
     module: &Module,
     scope: &Die,
@@ -85,9 +88,11 @@ fn lost_names(
     let calls = calls_by_callee(module, scope)?;
     let body = module.sources.body_tokens(scope)?;
     let positions = |name: &str| calls.get(name).map_or(&[][..], Vec::as_slice);
-    // LLVM has merged several calls into one that is still made, or whose copy is still described.
+    // A call without a line is one into which LLVM has merged several. It is still made or described, so it is not
+    // lost.
     let is_kept = |name: &str| all_calls.get(name).is_some_and(|all| all.iter().any(|&(line, _)| line == 0));
-    // A macro may only take an address, and much that a callee could do is dead where it is inlined.
+    // A call inside a macro or a callee may be dead code, or no call at all. It counts only if the function is known to
+    // be inlined somewhere, or has no symbol.
     let is_inlinable = |name: &str| inlined.contains(name) || module.table().defined(name).is_none();
     let mentions = outline.mentions(&body);
     let is_made = |mention: &Mention| {
@@ -134,7 +139,8 @@ fn calls_by_callee(module: &Module, scope: &Die) -> Result<Calls> {
     Ok(calls)
 }
 
-/// Where the unit of `die` has calls or long computations with no line, by their function or inlined copy.
+/// The addresses of the calls and long computations that have no line in the unit of `die`, grouped by their innermost
+/// function or inlined copy.
 fn code_without_line<'a>(module: &Module, die: &Die<'a>) -> Result<Vec<(Die<'a>, Vec<u64>)>> {
     let mut functions = BTreeMap::<_, Vec<_>>::new();
     for row in die.info.rows(die.unit)?.iter().filter(|row| row.line == 0) {

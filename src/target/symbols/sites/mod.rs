@@ -1,4 +1,14 @@
-//! x
+//! Finds the sites of a function or a line, so that each source-level call, or each run of the line, passes exactly
+//! one.
+//!
+//! Optimisers clone, split, inline, merge and drop code. Where no such sites exist, a site gets an *obstacle*, which
+//! tells the user why the check cannot go on there.
+//!
+//! - `function` and `line` are the two searches, and `short_names` completes a Rust path for the first.
+//! - `entry` describes a function's first instruction, `inlined` the start of an inlined copy, and `describe` fills in
+//!   what DWARF says about either.
+//! - `go` and `go_inlined` handle Go, and `variants` the several bodies of a C++ function.
+//! - `folding`, `merged`, `lost_calls` and `retry` each recognise one way in which calls appear or disappear.
 
 mod describe;
 mod entry;

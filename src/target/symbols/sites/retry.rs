@@ -16,10 +16,10 @@ use crate::target::arch::{AccessFinder, ControlFlow, Instruction, Register, bran
 use crate::target::symbols::Convention;
 use crate::target::symbols::module::{Module, RegisterUse};
 
-/// How many functions are searched for a way back to the entry.
+/// The most functions that are searched for a chain of jumps back to the entry.
 const MOST_FUNCTIONS: usize = 32;
 
-/// A function, and its direct jumps to others.
+/// A function on a cycle of jumps: its code, and its direct jumps to other functions.
 struct CycleMember {
     range: Range<u64>,
     jumps: Vec<Instruction>,
@@ -33,7 +33,7 @@ fn jump_target(instruction: &Instruction) -> Option<u64> {
     }
 }
 
-/// The instructions in other functions that are retries of the function at `entry`.
+/// The jumps in other functions that are retries of the function at `entry`, each as the range of its bytes.
 pub fn retries_of(module: &Module, entry: u64) -> Vec<Range<u64>> {
     let cycle = cycle_through(module, entry);
     let jumps = || cycle.values().flat_map(|member| &member.jumps);
@@ -58,7 +58,7 @@ pub fn retries_of(module: &Module, entry: u64) -> Vec<Range<u64>> {
     }
 }
 
-/// The functions on the chains of direct jumps from `entry` back to it, by their addresses.
+/// The functions on the chains of direct jumps that lead from the function at `entry` back to it, by their addresses.
 fn cycle_through(module: &Module, entry: u64) -> BTreeMap<u64, CycleMember> {
     let mut reached = BTreeMap::new();
     let mut pending = vec![entry];
@@ -82,7 +82,8 @@ fn cycle_through(module: &Module, entry: u64) -> BTreeMap<u64, CycleMember> {
     }
 }
 
-/// The state before each instruction of the cycle that can be reached without passing the entry again.
+/// Follows the arguments of the function at `entry` through the functions of `cycle`. Returns the state before each
+/// instruction that can be reached without passing `entry` again, by address.
 fn trace_arguments(module: &Module, entry: u64, cycle: &BTreeMap<u64, CycleMember>) -> BTreeMap<u64, ArgumentState> {
     let mut states = BTreeMap::from([(entry, ArgumentState::at_entry())]);
     let mut pending = vec![entry];
@@ -109,7 +110,8 @@ fn trace_arguments(module: &Module, entry: u64, cycle: &BTreeMap<u64, CycleMembe
     states
 }
 
-/// Whether anything may lead to a function, other than its own branches and the `known` ones.
+/// Whether any code or data may refer to the start of `function`, other than its own branches and those at the `known`
+/// addresses.
 fn has_other_references(module: &Module, function: &Range<u64>, known: &BTreeSet<u64>) -> bool {
     let target = function.start;
     let is_fixed = module.span().start != 0;
@@ -125,7 +127,7 @@ fn has_other_references(module: &Module, function: &Range<u64>, known: &BTreeSet
         branches::possible_references(module.bytes_in(section), section.start, target, is_fixed)
             .any(|address| module.extent(address).is_some_and(|extent| module.instructions(extent.range).any(refers)))
     };
-    // This finds pointers, relocations and the dynamic symbol table alike.
+    // A search for the address's bytes finds pointers, relocations and the dynamic symbol table alike.
     let in_data = |range: &Range<u64>| memchr::memmem::find(module.bytes_in(range), &target.to_le_bytes()).is_some();
     module.elf.segments.iter().any(|segment| in_data(&segment.addresses)) || module.elf.code().iter().any(in_code)
 }

@@ -10,7 +10,8 @@ use crate::target::symbols::model::QueryError;
 use crate::target::symbols::module::Module;
 use crate::target::symbols::names::NamePattern;
 
-/// Every program has parts of these, whose private types often share a name with one of its own.
+/// The crates of Rust's standard library. Every program has parts of them, and their private types often share a name
+/// with one of the program's, which is then preferred.
 const STANDARD_CRATES: [&str; 3] = ["std::", "core::", "alloc::"];
 
 /// The whole path of the one Rust function that ends in `name`. A single word is never completed, since `free`

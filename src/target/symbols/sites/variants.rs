@@ -13,19 +13,21 @@ use anyhow::Result;
 use crate::target::arch::ControlFlow;
 use crate::target::symbols::dwarf::{Die, ProgramPoint};
 use crate::target::symbols::module::Module;
-use crate::target::symbols::names::{SymbolRole, split_suffix};
+use crate::target::symbols::names::{SymbolRole, role_of, split_suffix, without_suffix};
 use crate::target::symbols::{Object, Operator, Place, Site};
 
 /// An entry to a virtual function that first moves `this` from a base class to the whole object.
 pub struct Thunk {
-    /// The symbol of the function.
+    /// The symbol of the function that the thunk stands for.
     pub target: String,
+    /// The constant that the thunk adds to `this`.
     offset: i64,
-    /// For a virtual base, where the virtual table holds a further offset.
+    /// For a virtual base, the offset in the virtual table of a further amount to add to `this`.
     slot: Option<i64>,
 }
 
-/// Reads `h OFFSET _` or `v OFFSET _ SLOT _`, and returns the rest too.
+/// Parses a `call-offset` of the Itanium ABI's mangling, `h OFFSET _` or `v OFFSET _ SLOT _`, from the start of `text`.
+/// Returns the offset, the slot and the rest of the text.
 fn call_offset(text: &str) -> Option<(i64, Option<i64>, &str)> {
     fn number(text: &str) -> Option<(i64, &str)> {
         let (digits, rest) = text.split_once('_')?;
@@ -46,17 +48,18 @@ impl Thunk {
         let (offset, slot, mut rest) = call_offset(text.strip_prefix('c').unwrap_or(text))?;
         // A covariant thunk has a second offset, which is for its result.
         if text.starts_with('c') {
-            rest = call_offset(rest)?.2;
+            (_, _, rest) = call_offset(rest)?;
         }
         Some(Thunk { target: format!("_Z{rest}"), offset, slot })
     }
 
-    /// Makes the first parameter of the thunk's `site` the `this` that the function sees.
+    /// Changes the first parameter of the thunk's `site` from the pointer that the thunk is passed to the `this` that
+    /// the function sees.
     pub fn adjust_this(&self, site: &mut Site) {
         if site.parameters.is_empty() {
             site.parameters.push((String::new(), Object { place: site.convention.integer_argument(0), type_id: None }));
         }
-        let this = &mut site.parameters[0].1.place;
+        let (_, Object { place: this, .. }) = &mut site.parameters[0];
         let Place::Value(passed) = this.clone() else {
             *this = Place::OptimisedOut;
             return;
@@ -71,8 +74,8 @@ impl Thunk {
 
 /// Whether two symbols are different variants of one constructor or destructor.
 fn are_variants(one: &str, other: &str) -> bool {
-    let one = split_suffix(one).0.as_bytes();
-    let other = split_suffix(other).0.as_bytes();
+    let one = without_suffix(one).as_bytes();
+    let other = without_suffix(other).as_bytes();
     let Some(at) = one.iter().zip(other).position(|(a, b)| a != b).filter(|&at| at > 0) else { return false };
     one.starts_with(b"_Z")
         && matches!(one[at - 1], b'C' | b'D')
@@ -80,17 +83,17 @@ fn are_variants(one: &str, other: &str) -> bool {
         && one[at + 1..] == other[at + 1..]
 }
 
-/// Whether a call from `caller` to `callee` can be the rest of the same source-level call.
+/// Whether a call from the symbol `caller` to the symbol `callee` can be the rest of the same source-level call.
 fn continues_in(caller: &str, callee: &str) -> bool {
     let (base, role) = split_suffix(callee);
     match Thunk::parse(caller) {
         _ if role >= SymbolRole::Other => false,
-        Some(thunk) => split_suffix(&thunk.target).0 == base || are_variants(&thunk.target, callee),
+        Some(thunk) => without_suffix(&thunk.target) == base || are_variants(&thunk.target, callee),
         None => are_variants(caller, callee),
     }
 }
 
-/// Whether the symbol may be that of a variant or a thunk. This spares other functions the reading of their code.
+/// Whether `symbol` may be that of a variant or a thunk. This quick test saves reading the code of other functions.
 fn may_forward(symbol: &str) -> bool {
     let has_variant = symbol.as_bytes().windows(2).any(|pair| matches!(pair, [b'C' | b'D', b'0'..=b'4']));
     symbol.starts_with("_ZT") || symbol.starts_with("_Z") && has_variant
@@ -121,8 +124,8 @@ pub fn copy_continues_call(module: &Module, copy: &Die) -> Result<bool> {
     Ok(is_inner_variant(copy, &symbol, entry)? || always_forwards(module, &[&symbol], entry, &copy.ranges()?, true))
 }
 
-/// Whether every path from `entry` through `ranges` calls another body of the function. A destructor that destroys
-/// another object of its class calls one too, but only on some paths.
+/// Whether every path from `entry` through the code in `ranges` calls another body of the function that has these
+/// `symbols`. A destructor that destroys another object of its class calls such a body too, but only on some paths.
 fn always_forwards(module: &Module, symbols: &[&str], entry: u64, ranges: &[Range<u64>], is_inlined: bool) -> bool {
     if !symbols.iter().any(|symbol| may_forward(symbol)) {
         return false;
@@ -162,19 +165,17 @@ fn always_forwards(module: &Module, symbols: &[&str], entry: u64, ranges: &[Rang
     forwards
 }
 
-/// Whether this function or copy is the part of a coroutine that runs when it is resumed or destroyed.
+/// Whether `function`, out of line or inlined, is the part of a coroutine that runs when it is resumed or destroyed.
 pub fn resumes_coroutine(function: &Die) -> Result<bool> {
     if function.unit.is_from_gcc() {
-        // These parts have the coroutine's name and, if it is static, no symbol in their entry.
+        // GCC gives these parts the coroutine's name and, if that is static, no linkage name. So their parameter must
+        // tell.
         let Some(parameter) = function.parameters()?.pop() else { return Ok(false) };
         return Ok(
             function.inherited_flag(gimli::DW_AT_artificial)? && parameter.name()?.as_deref() == Some("frame_ptr")
         );
     }
-    if function
-        .linkage_name()?
-        .is_some_and(|symbol| symbol.starts_with("_Z") && split_suffix(&symbol).1 == SymbolRole::Part)
-    {
+    if function.linkage_name()?.is_some_and(|symbol| symbol.starts_with("_Z") && role_of(&symbol) == SymbolRole::Part) {
         return Ok(true);
     }
     // Older versions of Clang describe these parts just as they do the coroutine, so only the caller tells.
@@ -185,7 +186,8 @@ pub fn resumes_coroutine(function: &Die) -> Result<bool> {
         && caller.qualified_name()?.contains("::coroutine_handle<"))
 }
 
-/// Whether this copy of a constructor or destructor was inlined into another variant of it.
+/// Whether `copy`, an inlined constructor or destructor with this `symbol` and `entry` address, is inside another
+/// variant of the same one, and so is no new call.
 fn is_inner_variant(copy: &Die, symbol: &str, entry: u64) -> Result<bool> {
     let Some(parent) = copy.parent()? else { return Ok(false) };
     if parent.declaration()?.id != copy.declaration()?.id {
@@ -197,7 +199,7 @@ fn is_inner_variant(copy: &Die, symbol: &str, entry: u64) -> Result<bool> {
         return Ok(are_variants(&outer, symbol) && outer.as_str() < symbol);
     }
     if parent.tag() == gimli::DW_TAG_subprogram {
-        return Ok(split_suffix(&outer).0.ends_with("D0Ev"));
+        return Ok(without_suffix(&outer).ends_with("D0Ev"));
     }
     // GCC names every inlined variant after the unified one. But a recursive call is made by a statement, whereas
     // an inner variant starts straight after the mark at which the outer one is entered.

@@ -1,7 +1,7 @@
 //! Reads a function's body from its source file, as a list of tokens.
 //!
 //! Some optimisations leave no trace in the code or in the debug information, so only the source shows that a call has
-//! gone. C, C++ and Rust are alike enough for that, and nothing is parsed or expanded.
+//! gone. C, C++ and Rust are alike enough for one tokeniser, and nothing is parsed. `outline` follows C's macros.
 
 mod outline;
 
@@ -59,8 +59,9 @@ impl SourceFiles {
 
     fn source(&self, path: &str) -> Option<Rc<Source>> {
         let read = || {
-            let place = self.locator.source_file(Path::new(path)).filter(|place| !is_newer(place, self.built))?;
-            let text = std::fs::read(place).ok()?;
+            let local_path =
+                self.locator.source_file(Path::new(path)).filter(|local_path| !is_newer(local_path, self.built))?;
+            let text = std::fs::read(local_path).ok()?;
             let line_starts = [0].into_iter().chain(memchr::memchr_iter(b'\n', &text).map(|end| end + 1)).collect();
             Some(Rc::new(Source { text, line_starts }))
         };
@@ -68,7 +69,8 @@ impl SourceFiles {
     }
 }
 
-/// The body of the function whose `name` is on the first line of `tokens`.
+/// The tokens between the braces of the function `name`. Empty unless `name` is on the first line of `tokens`, and a
+/// whole definition follows.
 fn body(mut tokens: Tokens, name: &str) -> Vec<Token> {
     let line = tokens.line;
     if !tokens.by_ref().take_while(|token| token.line == line).any(|token| token.text == name) {
@@ -95,6 +97,7 @@ fn body(mut tokens: Tokens, name: &str) -> Vec<Token> {
     Vec::new()
 }
 
+/// An iterator over the tokens of source text, which skips comments and preprocessor directives.
 pub struct Tokens<'a> {
     rest: &'a [u8],
     line: u32,
@@ -120,7 +123,7 @@ impl Iterator for Tokens<'_> {
                 [b'#', ..] => (directive_length(rest), false),
                 [b'/', b'*', ..] => (through(b"*/"), false),
                 [first, ..] if first.is_ascii_whitespace() => (1, false),
-                // Any other apostrophe starts one of Rust's lifetimes.
+                // An apostrophe that matches none of these patterns starts one of Rust's lifetimes, and not a literal.
                 [b'"', ..] | [b'\'', b'\\', ..] | [b'\'', _, b'\'', ..] => (quoted_length(rest), true),
                 _ => (rest.iter().take_while(|&&byte| is_word(byte)).count().max(1), true),
             };

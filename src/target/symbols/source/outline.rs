@@ -1,4 +1,4 @@
-//! Which names the macros and functions of a C unit use, according to its source.
+//! Works out which functions a C function may call, from the source of its unit's functions and macros.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -6,7 +6,8 @@ use std::path::Path;
 use super::{SourceFiles, Token, Tokens};
 use crate::target::symbols::names::is_word;
 
-/// Conditional compilation is not evaluated, so a name has the bodies of all its definitions.
+/// The macros and function bodies of a C compilation unit, by name. Conditional compilation is not evaluated, so a name
+/// has the bodies of all its definitions.
 #[derive(Default)]
 pub struct Outline {
     macros: HashMap<String, Vec<Macro>>,
@@ -19,7 +20,7 @@ struct Macro {
 }
 
 impl Macro {
-    /// `rest` is what follows `name` in its definition.
+    /// Parses the definition of the macro `name`. `rest` is the tokens that follow the name in its `#define`.
     fn new(name: &Token, mut rest: Vec<Token>) -> Macro {
         let is_adjacent = rest.first().is_some_and(|it| it.column as usize == name.column as usize + name.text.len());
         let body = rest.split_off(if is_adjacent { arguments_length(&rest) } else { 0 });
@@ -27,20 +28,21 @@ impl Macro {
     }
 }
 
-/// A name that may be called, and where the compiler would say that it is.
+/// A possible call of the function `name`, with the source position that the compiler would give to the call.
 #[derive(Clone, Copy)]
 pub struct Mention<'a> {
     pub name: &'a str,
     pub line: u32,
     pub column: u32,
-    /// Whether it is written as a call, outside any macro.
+    /// Whether the call is written out, and does not come from a macro.
     pub is_plain: bool,
-    /// Whether it comes only from a macro that has several definitions, as those for debugging do.
+    /// Whether the call comes only from a macro that has several definitions, as macros for debugging do.
     pub is_conditional: bool,
 }
 
 impl SourceFiles {
-    /// A header that has only macros is not among a unit's `files`, so their quoted includes are followed too.
+    /// Reads the outline of a unit from its source `files`. A header that has only macros is not among those, so their
+    /// `#include "..."` lines are followed too.
     pub fn outline(&self, files: &[String]) -> Outline {
         let mut outline = Outline::default();
         let mut seen = HashSet::new();
@@ -48,14 +50,15 @@ impl SourceFiles {
         let directories: HashSet<_> = files.iter().filter_map(|file| Path::new(file).parent()).collect();
         while let Some(path) = pending.pop() {
             // Headers may include each other by ever longer relative paths.
-            let place = self.locator.source_file(Path::new(&path)).and_then(|place| place.canonicalize().ok());
-            if path.contains("/usr/include/") || !place.is_some_and(|place| seen.insert(place)) {
+            let local_path =
+                self.locator.source_file(Path::new(&path)).and_then(|local_path| local_path.canonicalize().ok());
+            if path.contains("/usr/include/") || !local_path.is_some_and(|local_path| seen.insert(local_path)) {
                 continue;
             }
             let Some(source) = self.source(&path) else { continue };
             for header in outline.add(&source.text) {
-                let places = Path::new(&path).parent().into_iter().chain(directories.iter().copied());
-                pending.extend(places.map(|directory| directory.join(&header).to_string_lossy().into_owned()));
+                let local_paths = Path::new(&path).parent().into_iter().chain(directories.iter().copied());
+                pending.extend(local_paths.map(|directory| directory.join(&header).to_string_lossy().into_owned()));
             }
         }
         outline
@@ -87,11 +90,20 @@ impl Outline {
         for token in Tokens::new(text) {
             if braces == 0 {
                 match token.text.as_str() {
-                    "(" if brackets == 0 => (name, brackets) = (Some(previous), 1),
+                    "(" if brackets == 0 => {
+                        name = Some(previous);
+                        brackets = 1;
+                    }
                     "(" => brackets += 1,
                     ")" => brackets = brackets.saturating_sub(1),
-                    ";" | "=" => (name, brackets) = (None, 0),
-                    "{" => (braces, brackets) = (1, 0),
+                    ";" | "=" => {
+                        name = None;
+                        brackets = 0;
+                    }
+                    "{" => {
+                        braces = 1;
+                        brackets = 0;
+                    }
                     _ => {}
                 }
                 previous = token.text;
@@ -100,7 +112,8 @@ impl Outline {
                 if let Some(name) = name.take() {
                     self.functions.entry(name).or_default().append(&mut body);
                 }
-                (braces, body) = (0, Vec::new());
+                braces = 0;
+                body.clear();
             } else {
                 braces = braces + usize::from(token.text == "{") - usize::from(token.text == "}");
                 body.push(token);
@@ -109,12 +122,13 @@ impl Outline {
         headers
     }
 
-    /// What the function `name` may call.
+    /// The calls that the function `name` may make.
     pub fn mentions_of(&self, name: &str) -> Vec<Mention<'_>> {
         self.functions.get(name).map(|body| self.mentions(body)).unwrap_or_default()
     }
 
-    /// What `body` may call. All that a macro expands to, its arguments included, has the position of the macro's name.
+    /// The calls that `body` may make. All that a macro expands to, its arguments included, has the position of the
+    /// macro's name.
     pub fn mentions<'a>(&'a self, body: &'a [Token]) -> Vec<Mention<'a>> {
         let mut mentions = Vec::new();
         let mut at = 0;
@@ -143,8 +157,9 @@ impl Outline {
         mentions
     }
 
-    /// What `tokens` and the macros that they lead to may call. If one of those calls its parameter, that may be any
-    /// name that stands alone as an argument. Macros with more than `most_definitions` are passed over.
+    /// The functions that `tokens`, and the macros that they use, may call. If one of those macros calls its parameter,
+    /// any name that stands alone as an argument counts as called. Macros with more than `most_definitions` are
+    /// skipped.
     fn expand<'a>(&'a self, tokens: &'a [Token], most_definitions: usize) -> HashSet<&'a str> {
         let mut called = HashSet::new();
         let mut passed = Vec::new();
@@ -176,7 +191,7 @@ impl Outline {
     }
 }
 
-/// Whether a token is a word, and neither a number nor the name of a member.
+/// Whether `tokens[at]` is an identifier that could name a function: neither a number nor a member after `.` or `->`.
 fn is_name(tokens: &[Token], at: usize) -> bool {
     let back = |count| at.checked_sub(count).map_or("", |earlier| tokens[earlier].text.as_str());
     let text = &tokens[at].text;
@@ -186,7 +201,7 @@ fn is_name(tokens: &[Token], at: usize) -> bool {
         && (back(2), back(1)) != ("-", ">")
 }
 
-/// How many tokens the parentheses that `tokens` start with take up.
+/// The number of tokens in the parenthesised list that `tokens` start with, or zero if they start with none.
 fn arguments_length(tokens: &[Token]) -> usize {
     let mut depth = 0;
     for (at, token) in tokens.iter().enumerate() {
