@@ -16,9 +16,15 @@ pub fn automaton() -> impl Strategy<Value = Lts<char>> {
     let edge = (0..7u32, prop::option::weighted(0.85, prop::sample::select(&LABELS[..])), 0..7u32);
     (prop::collection::vec(edge, 0..22), prop::collection::vec(0..7u32, 0..4)).prop_map(|(edges, finals)| {
         let mut builder = Builder::default();
-        (0..7).for_each(|_| _ = builder.add_state());
-        edges.into_iter().for_each(|(from, label, to)| builder.add_edge(from, label, to));
-        finals.into_iter().for_each(|state| builder.set_final(state));
+        for _ in 0..7 {
+            builder.add_state();
+        }
+        for (from, label, to) in edges {
+            builder.add_edge(from, label, to);
+        }
+        for state in finals {
+            builder.set_final(state);
+        }
         builder.build(0)
     })
 }
@@ -28,11 +34,13 @@ fn follow(lts: &Lts<char>, states: &BTreeSet<State>, label: Option<&char>) -> BT
 }
 
 fn close(lts: &Lts<char>, mut states: BTreeSet<State>) -> BTreeSet<State> {
-    lts.states().for_each(|_| states.extend(follow(lts, &states, None)));
+    for _ in lts.states() {
+        states.extend(follow(lts, &states, None));
+    }
     states
 }
 
-/// Whether no word is possible or accepted from one place and not from the other.
+/// Whether two sets of states allow the same words, and accept the same words.
 pub fn equivalent(left: &Lts<char>, left_start: State, right: &Lts<char>, right_start: State) -> bool {
     let outlook = |lts: &Lts<char>, set: &BTreeSet<State>| (set.is_empty(), set.iter().any(|&at| lts.is_final(at)));
     let mut pending = vec![(close(left, [left_start].into()), close(right, [right_start].into()))];

@@ -14,7 +14,8 @@ const CHANNELS: usize = 3;
 const VIEW_STATES: usize = 4;
 const MAX_GOROUTINES: usize = 6;
 
-/// A role's edges, and whether it has many goroutines. It may end in its last state, and where it has no edge.
+/// The outline of a role: its edges, and whether it has many goroutines. The role may end in its last state, and in any
+/// state without an edge.
 type Sketch = (Vec<(usize, Action, usize)>, bool);
 
 fn program(sketches: Vec<Sketch>, capacities: Vec<Option<usize>>) -> Analysis {
@@ -73,7 +74,9 @@ fn random_program() -> impl Strategy<Value = Analysis> {
             sketches[0].0 = (1..ROLES).map(|role| (role - 1, Action::Spawn(role), role)).chain(shifted).collect();
             let mut analysis = program(sketches, capacities);
             let callback = callback.map(|index| index.index(analysis.operations.len()));
-            analysis.roles.iter_mut().for_each(|role| role.view.anytime.extend(callback));
+            for role in analysis.roles.iter_mut() {
+                role.view.anytime.extend(callback);
+            }
             analysis
         },
     )
@@ -82,14 +85,14 @@ fn random_program() -> impl Strategy<Value = Analysis> {
 struct Goroutine {
     role: RoleId,
     state: usize,
-    /// A send has no receiver while its message is in a buffer.
+    /// What the goroutine has done. The receiver of a send is left empty while its message is in a buffer.
     moves: Vec<Move>,
 }
 
 struct Run<'a> {
     analysis: &'a Analysis,
     goroutines: Vec<Goroutine>,
-    /// Each message's sender, and which of the sender's moves it was.
+    /// The messages in each channel: the sender of each, and the index of the send among that sender's `moves`.
     queues: Vec<VecDeque<(usize, usize)>>,
     closed: Vec<bool>,
 }
@@ -114,14 +117,17 @@ impl Run<'_> {
 
     fn take(&mut self, id: usize, channel: ChannelId) {
         let Some((sender, index)) = self.queues[channel].pop_front() else { return };
-        let (from, to, element) = (self.name(sender), self.name(id), format!("t{channel}"));
+        let from = self.name(sender);
+        let to = self.name(id);
+        let element = format!("t{channel}");
         self.goroutines[sender].moves[index] = Move::Send { to, element: element.clone() };
         self.goroutines[id].moves.push(Move::Receive { from, element });
     }
 
     /// Lets a goroutine take one of its edges, unless that would block or panic.
     fn step(&mut self, [who, which, partner]: [usize; 3]) -> Option<()> {
-        let (id, partner) = (who % self.goroutines.len(), partner % self.goroutines.len());
+        let id = who % self.goroutines.len();
+        let partner = partner % self.goroutines.len();
         let offers = self.offers(id);
         let (action, to) = offers[which.checked_rem(offers.len())?].clone();
         let channel = action.channels().first().copied().unwrap_or(0);
@@ -175,7 +181,9 @@ proptest! {
             let goroutines = vec![Goroutine { role: 0, state: 0, moves: Vec::new() }];
             let queues = vec![VecDeque::new(); CHANNELS];
             let mut run = Run { analysis: &analysis, goroutines, queues, closed: vec![false; CHANNELS] };
-            schedule.into_iter().for_each(|choice| _ = run.step(choice));
+            for choice in schedule {
+                run.step(choice);
+            }
             for Goroutine { role, state, moves } in &run.goroutines {
                 let role = &analysis.roles[*role];
                 let projection = &contract.participant(&role.name).unwrap().projection;
@@ -200,7 +208,8 @@ fn straight(actions: impl IntoIterator<Item = Action>) -> Sketch {
 
 #[test]
 fn a_buffer_delivers_in_order() {
-    let (send, receive) = (Action::Send(vec![0]), Action::Receive(vec![0]));
+    let send = Action::Send(vec![0]);
+    let receive = Action::Receive(vec![0]);
     let main = straight([send.clone(), Action::Spawn(1), receive.clone(), receive]);
     let lts = Choreography::compose(&program(vec![main, straight([send])], vec![Some(2)])).lts;
     let labels: Vec<String> =

@@ -46,7 +46,7 @@ impl Program {
         Program::in_module(MANIFEST.1, declarations)
     }
 
-    /// Imports the standard packages that the declarations use.
+    /// Analyses a program with these declarations, and adds imports for the standard packages that they use.
     fn in_module(manifest: &str, declarations: &str) -> Program {
         let used = ["context", "fmt", "io", "net/http", "os", "reflect", "sort", "sync", "time"].into_iter();
         let used = used.filter(|path| declarations.contains(&format!("{}.", path.trim_start_matches("net/"))));

@@ -20,7 +20,7 @@ struct Case {
     quotients: Vec<(String, usize, usize)>,
 }
 
-/// Far less than the product of any large member would take.
+/// The limit on memory, which is far less than the product of any large member of a family would take.
 fn limits() -> Limits<'static> {
     Limits::new(Budget::new(32 << 20))
 }

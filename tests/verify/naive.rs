@@ -38,7 +38,9 @@ pub fn steps(network: &Network, tuple: &[State]) -> Vec<Step> {
         for choice in choices {
             ways = ways.iter().flat_map(|way| choice.iter().map(|&one| [&way[..], &[one]].concat())).collect();
         }
-        ways.iter_mut().for_each(|way| way.sort_unstable());
+        for way in ways.iter_mut() {
+            way.sort_unstable();
+        }
         steps.extend(ways.into_iter().map(|moves| Step { label: label.cloned(), moves }));
     }
     steps
@@ -46,13 +48,17 @@ pub fn steps(network: &Network, tuple: &[State]) -> Vec<Step> {
 
 pub fn after(tuple: &[State], step: &Step) -> Tuple {
     let mut tuple = tuple.to_vec();
-    step.moves.iter().for_each(|&(component, state)| tuple[component] = state);
+    for &(component, state) in step.moves.iter() {
+        tuple[component] = state;
+    }
     tuple
 }
 
 pub fn product(network: &Network) -> Explored<Tuple, String> {
     let expanded = explore(vec![0; network.components.len()], usize::MAX, |tuple, next| {
-        steps(network, tuple).iter().for_each(|step| next.push(step.label.as_ref(), after(tuple, step)));
+        for step in steps(network, tuple).iter() {
+            next.push(step.label.as_ref(), after(tuple, step));
+        }
         is_final(network, tuple)
     });
     expanded.unwrap()
@@ -62,7 +68,7 @@ pub fn is_final(network: &Network, tuple: &[State]) -> bool {
     network.components.iter().zip(tuple).all(|(component, &state)| component.lts.is_final(state))
 }
 
-/// Where the trace ends. Each of its steps has to be possible.
+/// The components' states at the end of `trace`. Panics if one of its steps is not possible.
 pub fn replay(network: &Network, trace: &[Step]) -> Tuple {
     trace.iter().fold(vec![0; network.components.len()], |tuple, step| {
         assert!(steps(network, &tuple).contains(step), "{step:?} is impossible in {tuple:?}");
@@ -76,10 +82,11 @@ pub fn closure(
     from: impl IntoIterator<Item = State>,
     may_take: impl Fn(Option<&String>, State) -> bool,
 ) -> BTreeSet<State> {
-    let (mut reached, mut pending) = (BTreeSet::new(), Vec::from_iter(from));
+    let mut reached = BTreeSet::new();
+    let mut pending = Vec::from_iter(from);
     while let Some(state) = pending.pop() {
         if reached.insert(state) {
-            pending.extend(lts.moves(state).filter(|&(label, to)| may_take(label, to)).map(|step| step.1));
+            pending.extend(lts.moves(state).filter(|&(label, to)| may_take(label, to)).map(|(_, to)| to));
         }
     }
     reached
@@ -89,18 +96,18 @@ pub fn closure(
 pub fn diverges(lts: &Lts<String>, from: State, is_inside: impl Fn(State) -> bool) -> bool {
     let silent = |label: Option<&String>, to| label.is_none() && is_inside(to);
     closure(lts, [from], silent).into_iter().any(|state| {
-        let next = lts.moves(state).filter(|&(label, to)| silent(label, to)).map(|step| step.1);
+        let next = lts.moves(state).filter(|&(label, to)| silent(label, to)).map(|(_, to)| to);
         closure(lts, next, silent).contains(&state)
     })
 }
 
-/// Where a safety automaton may be after one more label. It is nowhere after a violation.
+/// The states in which a safety automaton may be after one more label. The set is empty after a violation.
 pub fn watch(safety: &Component, states: &BTreeSet<State>, label: Option<&String>) -> BTreeSet<State> {
     if !label.is_some_and(|label| safety.alphabet.contains(label)) {
         return states.clone();
     }
     let before = closure(&safety.lts, states.iter().copied(), |label, _| label.is_none());
-    before.iter().flat_map(|&state| safety.lts.moves(state)).filter(|step| step.0 == label).map(|step| step.1).collect()
+    before.iter().flat_map(|&state| safety.lts.moves(state)).filter(|step| step.0 == label).map(|(_, to)| to).collect()
 }
 
 /// For each state of each automaton, the number of its class.

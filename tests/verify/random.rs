@@ -16,7 +16,7 @@ fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() }
 }
 
-/// A path through all its states, mostly closed to a ring, and up to `extra` more edges.
+/// A random component with a path through all its `states`, usually closed into a ring, and up to `extra` more edges.
 fn component(states: u32, extra: usize, internal: f64) -> impl Strategy<Value = Lts<String>> {
     (1..=states, prop::sample::subsequence(&LABELS[..], 1..5)).prop_flat_map(move |(states, alphabet)| {
         let label = prop::option::weighted(1.0 - internal, prop::sample::select(alphabet));
@@ -27,9 +27,15 @@ fn component(states: u32, extra: usize, internal: f64) -> impl Strategy<Value = 
                 let path = (0..states - u32::from(!is_closed)).zip(ring);
                 edges.extend(path.map(|(from, label)| (from, label, (from + 1) % states)));
                 let mut builder = Builder::default();
-                (0..states).for_each(|_| _ = builder.add_state());
-                edges.iter().for_each(|&(from, label, to)| builder.add_edge(from, label.map(str::to_owned), to));
-                end.inspect(|&state| builder.set_final(state));
+                for _ in 0..states {
+                    builder.add_state();
+                }
+                for &(from, label, to) in edges.iter() {
+                    builder.add_edge(from, label.map(str::to_owned), to);
+                }
+                if let Some(state) = end {
+                    builder.set_final(state);
+                }
                 builder.build(0)
             },
         )
@@ -41,7 +47,8 @@ fn network(drawn: Vec<Lts<String>>, is_ccs: bool) -> Network {
     Network { components, rendezvous: if is_ccs { Rendezvous::Ccs } else { Rendezvous::Csp } }
 }
 
-/// From a first attempt that always fails, which forces subsystems and interfaces, to one that never does.
+/// Several limits for the first, direct search: from one that always fails, which forces subsystems and interfaces, to
+/// one that never does.
 fn limits() -> impl Iterator<Item = Limits<'static>> {
     [1, 200, 1500, 1 << 30].into_iter().map(|first_attempt| Limits { memory: Budget::new(1 << 30), first_attempt })
 }
@@ -52,7 +59,7 @@ fn assert_is_minimal_form(result: &Lts<String>, original: &Lts<String>, equivale
     assert_eq!(BTreeSet::from_iter(&classes[0]).len(), result.state_count(), "{equivalence:?} left equivalent states");
 }
 
-/// Seeks the first and the third component in state 1 just after an `a`, or both in state 2.
+/// An observer that seeks the first and the third component in state 1 just after an `a`, or both in state 2.
 struct Meeting;
 
 impl Observer for Meeting {
@@ -93,7 +100,9 @@ proptest! {
         // Only edges that go forward are kept, and `b` loops.
         let lts = Lts::<String>::reachable(0, |state, next| {
             let kept = lts.moves(state).filter(|&(label, to)| to > state || to == state && label.is_none_or(|it| it == "b"));
-            kept.for_each(|(label, to)| next.push(label, to));
+            for (label, to) in kept {
+                next.push(label, to);
+            }
             lts.is_final(state)
         });
         for equivalence in EQUIVALENCES {
@@ -111,7 +120,8 @@ proptest! {
         is_ccs: bool,
         exported in prop::sample::subsequence(&LABELS[..], 0..4),
     ) {
-        let (network, export) = (network(drawn, is_ccs), |label: &str| exported.contains(&label));
+        let network = network(drawn, is_ccs);
+        let export = |label: &str| exported.contains(&label);
         let whole = naive::product(&network).lts.relabel(|label| export(label).then(|| label.clone()));
         for limits in limits() {
             let verifier = Verifier::new(&network, limits).unwrap();
@@ -130,7 +140,8 @@ proptest! {
     ) {
         let network = network(drawn, is_ccs);
         let whole = naive::product(&network);
-        let (lts, state_after) = (&whole.lts, |trace: &[_]| whole.states.get_index_of(&naive::replay(&network, trace)).unwrap() as u32);
+        let lts = &whole.lts;
+        let state_after = |trace: &[_]| whole.states.get_index_of(&naive::replay(&network, trace)).unwrap() as u32;
         let is_deadlock = |state| lts.edges(state).is_empty() && !lts.is_final(state);
         let starves = |state| naive::closure(lts, [state], |_, _| true).iter().all(|&it| lts.step(it, &"a".into()).is_none());
         let is_livelock = |state| naive::diverges(lts, state, |_| true);
@@ -171,17 +182,21 @@ proptest! {
         is_ccs: bool,
         allowed in component(3, 8, 0.1),
     ) {
-        let (network, safety) = (network(drawn, is_ccs), Component::new("", allowed));
+        let network = network(drawn, is_ccs);
+        let safety = Component::new("", allowed);
         let whole = naive::product(&network).lts;
         let watched = explore::<_, ()>((0, BTreeSet::from([0])), usize::MAX, |(state, seen), next| {
-            whole.moves(*state).for_each(|(label, to)| next.push(None, (to, naive::watch(&safety, seen, label))));
+            for (label, to) in whole.moves(*state) {
+                next.push(None, (to, naive::watch(&safety, seen, label)));
+            }
             false
         });
         let is_violated = watched.unwrap().states.iter().any(|(_, seen)| seen.is_empty());
         for limits in limits() {
             let trace = Verifier::new(&network, limits).unwrap().violation(&safety).unwrap();
             prop_assert_eq!(trace.is_some(), is_violated);
-            let (trace, mut seen) = (trace.unwrap_or_default(), BTreeSet::from([0]));
+            let trace = trace.unwrap_or_default();
+            let mut seen = BTreeSet::from([0]);
             naive::replay(&network, &trace);
             for (step, number) in trace.iter().zip(1..) {
                 seen = naive::watch(&safety, &seen, step.label.as_ref());
@@ -191,12 +206,16 @@ proptest! {
     }
 }
 
-/// Each state can do one `a` more than the next, which refinement by rounds would take a round for each to see.
+/// In the ladder, each state can do one `a` more than the next. Refinement in rounds would need a round for each state
+/// to see that.
 #[test]
 fn a_long_ladder_of_internal_steps_keeps_its_states() {
-    let (rungs, label) = (50_000, "a".to_owned());
+    let rungs = 50_000;
+    let label = "a".to_owned();
     let ladder = Lts::reachable(0, |state, next| {
-        [None, Some(&label)].into_iter().filter(|_| state < rungs).for_each(|label| next.push(label, state + 1));
+        for label in [None, Some(&label)].into_iter().filter(|_| state < rungs) {
+            next.push(label, state + 1);
+        }
         false
     });
     assert_eq!(ladder.quotient(Equivalence::Branching, |_| false).lts.state_count(), ladder.state_count());

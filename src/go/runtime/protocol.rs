@@ -1,7 +1,10 @@
 //! What each goroutine may do next.
 //!
-//! A goroutine's state is the set of places where it may be: more than one after an attach, or where an event fits
-//! several transitions. The sets are numbered as they come up, so that generated code can remember each ruling.
+//! A goroutine's state is the set of automaton states in which it may be. There is more than one after an attach, or
+//! where an event fits several transitions. The sets are numbered as they come up, so that generated code can cache
+//! each decision.
+//!
+//! The automata are either the local `views` of the program's `source`, or the projections of a `contract`.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -12,30 +15,40 @@ use super::{contract, views};
 use crate::base::Interner;
 use crate::go::choreography::Contract;
 
-/// Pairs of an automaton and one of its states, sorted.
+/// The automaton states in which a goroutine may be, sorted.
 pub(super) type Places = Vec<(usize, usize)>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct State {
-    /// Zero for a goroutine that is not checked.
+    /// The number of the goroutine's set of automaton states, or 0 if the goroutine is not checked.
     pub places: u32,
     pub party: Party,
 }
 
-/// Who a goroutine is in a written choreography. Those that it names are numbered from 1.
+/// The participant that a goroutine is in a written choreography. The participants that the choreography names are
+/// numbered from 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Party(pub u16);
 
 impl Party {
+    /// A goroutine that the choreography does not name.
     pub const UNNAMED: Party = Party(0);
-    /// It may be anyone: the sender of a message from before the attach, or a goroutine that has deviated or whose
-    /// entry function is not known.
+    /// A goroutine that may be any participant: the sender of a message from before the attach, or a goroutine that has
+    /// deviated or whose entry function is not known.
     pub const UNKNOWN: Party = Party(u16::MAX);
 }
 
-/// What a goroutine does. For views, the subject of an event is the return address of the operation. For a written
-/// choreography, its lower half is a message's type, and its upper half the return address of the channel's `make`.
-/// Both are addresses in the file, or zero if they are not known.
+/// Something that a goroutine does. Each event comes with a word, its *subject*. When views are checked, that is the
+/// return address of the operation. When a written choreography is checked, it is:
+///
+/// ```text
+///  63                                 32 31                                  0
+/// +-------------------------------------+-------------------------------------+
+/// | return address of the channel's make| address of the message's type       |
+/// +-------------------------------------+-------------------------------------+
+/// ```
+///
+/// Both halves are addresses in the file, or zero if they are not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     Send,
@@ -51,19 +64,20 @@ pub enum Event {
     End,
 }
 
+/// What the protocol decides about an event.
 pub enum Ruling<T = State> {
     Allowed(T),
     /// The protocol does not speak of this event.
     Ignored,
     Forbidden,
-    /// The goroutine cannot be checked from here on, for this reason.
+    /// The goroutine cannot be checked from here on. The text says why.
     Doubtful(String),
 }
 
 pub struct Protocol {
     binary: Rc<Binary>,
     pub source: Option<Source>,
-    /// If there is one, it is checked in place of the views.
+    /// The written choreography, if the user gave one. It is then checked in place of the views.
     pub contract: Option<Rc<Contract>>,
     /// With a written choreography, the names that goroutines of this program can have.
     functions: BTreeSet<String>,
@@ -88,7 +102,7 @@ impl Protocol {
         self.sets.insert_full(places).0 as u32
     }
 
-    /// The state that has these places.
+    /// The state of a goroutine whose set of automaton states has this number.
     pub fn state(&self, places: u32) -> State {
         let first = self.places(State { places, party: Party::UNNAMED }).first().filter(|_| self.contract.is_some());
         State { places, party: first.map_or(Party::UNNAMED, |&(participant, _)| Party(participant as u16 + 1)) }
@@ -103,7 +117,8 @@ impl Protocol {
     }
 
     fn written(&self) -> Option<contract::Rules<'_>> {
-        let (contract, source) = (self.contract.as_ref()?, self.source.as_ref());
+        let contract = self.contract.as_ref()?;
+        let source = self.source.as_ref();
         Some(contract::Rules { binary: &self.binary, contract, source, functions: &self.functions })
     }
 
@@ -113,7 +128,8 @@ impl Protocol {
         views.roles(spawn_pc, start_pc).into_iter().map(|role| &*views.source.analysis.roles[role].name).collect()
     }
 
-    /// The participant of a goroutine with this entry function, if that can be told.
+    /// The participant name of a goroutine that was started at `spawn_pc` and runs the function at `entry`, if that can
+    /// be told.
     fn certain_role(&self, spawn_pc: u64, entry: u64) -> Option<String> {
         let name = self.binary.participant(entry);
         match &self.candidates(spawn_pc, entry)[..] {
@@ -129,12 +145,14 @@ impl Protocol {
         self.certain_role(spawn_pc, entry).or(candidates).unwrap_or_else(|| self.binary.participant(entry))
     }
 
-    /// Whether each goroutine that starts here must show by its stack which participant it is.
+    /// Whether the participant of a goroutine that was started at `spawn_pc`, and begins at `start_pc`, can be told
+    /// only from its stack.
     pub fn needs_stack(&self, spawn_pc: u64, start_pc: u64) -> bool {
         self.contract.is_some() && self.binary.hides_entry(start_pc) && self.certain_role(spawn_pc, start_pc).is_none()
     }
 
-    /// The role of the goroutines in this state. After an attach it may be one of several.
+    /// The name of the role of a goroutine in `state`. After an attach it may be one of several, which are joined by
+    /// "or".
     pub fn role_in(&self, state: State) -> String {
         let name = |&(index, _): &(usize, usize)| match (&self.contract, &self.source) {
             (Some(contract), _) => Some(contract.participants.get(index)?.name.as_str()),
@@ -145,7 +163,8 @@ impl Protocol {
         names.join(" or ")
     }
 
-    /// A goroutine that is not new was running before the attach.
+    /// The first state of a goroutine that was started at `spawn_pc` and runs the function at `entry`. Unless it
+    /// `is_new`, it was running before the attach, and may be in any state of its automaton.
     pub fn start(&mut self, spawn_pc: u64, entry: u64, is_new: bool) -> State {
         let (party, places) = match (self.written(), self.views()) {
             (Some(rules), _) => rules.start(self.certain_role(spawn_pc, entry), is_new),
@@ -155,12 +174,13 @@ impl Protocol {
         State { places: self.number(places), party }
     }
 
-    /// For each participant of a written choreography that no goroutine can be, the reason.
+    /// An error message for each participant of the written choreography that no goroutine of this program can be.
     pub fn missing(&self) -> Vec<String> {
         self.written().map(|rules| rules.missing()).unwrap_or_default()
     }
 
-    /// `calls` finds the goroutine's return addresses.
+    /// Decides whether a goroutine in `state` may perform `event`. `calls` reads the goroutine's return addresses, and
+    /// is called only if they are needed.
     pub fn rule(&mut self, state: State, event: Event, subject: u64, calls: impl FnOnce() -> Vec<u64>) -> Ruling {
         let places = self.places(state);
         let ruling = match (self.written(), self.views()) {
@@ -176,7 +196,7 @@ impl Protocol {
         }
     }
 
-    /// As in "it tried to ...".
+    /// `event` in words that complete the sentence "it tried to ...".
     pub fn describe(&self, event: Event, subject: u64) -> String {
         match (self.written(), self.views()) {
             (Some(rules), _) => rules.describe(event, subject),
@@ -185,7 +205,7 @@ impl Protocol {
         }
     }
 
-    /// What a goroutine in this state may do.
+    /// What a goroutine in `state` may do next, in words.
     pub fn expected(&self, state: State) -> Vec<String> {
         let mut expected = match (self.written(), self.views()) {
             (Some(rules), _) => rules.expected(self.places(state)),

@@ -14,13 +14,15 @@ use crate::target::symbols::SourceFrame;
 
 pub struct Source {
     pub analysis: Analysis,
-    /// By their names in the binary.
+    /// The id of each source file, by the name that the binary has for it.
     files: HashMap<String, FileId>,
-    /// A file that was written after the binary. It may differ in ways that leave no trace in the line table.
+    /// A source file that is newer than the binary, if there is one. It may differ in ways that leave no trace in the
+    /// line table.
     pub changed: Option<PathBuf>,
 }
 
-/// How the binary was built. `compiled_in` is its name for the module's root, and `package` leads from there to `main`.
+/// The build that made `binary`. `compiled_in` is the module's root as the binary names it, and `package` is the folder
+/// of the main package, relative to that root.
 fn build(binary: &Binary, compiled_in: &Path, package: &Path) -> Build {
     let names = binary.module.go_files().map(|name| Path::new(OsStr::from_bytes(name)));
     let files = names.filter_map(|name| Some(name.strip_prefix(compiled_in).ok()?.to_owned())).collect();
@@ -35,7 +37,8 @@ fn declared_name(function: &str) -> String {
 }
 
 impl Source {
-    /// `given` is the module's folder, or that of its main package. Else the source must be where it was compiled.
+    /// Finds and analyses the source of `binary`. `given` is the module's folder, or that of its main package. Without
+    /// it, the source must be where it was compiled.
     pub fn find(binary: &Binary, given: Option<&Path>) -> Result<Source> {
         let main_file =
             binary.main.and_then(|main| binary.entry_position(main).file).context("it has no `main.main`")?;
@@ -68,7 +71,7 @@ impl Source {
         Ok(source)
     }
 
-    /// Where an instruction is in the module, if it is.
+    /// The source position of the instruction at `address`, if that is in one of the module's files.
     pub(super) fn position(&self, binary: &Binary, address: u64) -> Option<Position> {
         self.locate(binary.position(address))
     }
@@ -84,12 +87,14 @@ impl Source {
         self.analysis.files[at.file].functions.iter().any(|declaration| Some(&declaration.name) == name.as_ref())
     }
 
-    /// Every function that the binary has from a file must start on a line of its declaration.
+    /// Fails if the source does not match `binary`: each function that the binary has from a file must start on a line
+    /// of its declaration.
     fn compare(&self, binary: &Binary) -> Result<()> {
         for (name, entry) in binary.module.go_functions() {
             let Some(at) = self.locate(binary.entry_position(entry.wrapping_add(binary.bias))) else { continue };
             let name = declared_name(&String::from_utf8_lossy(name));
-            // That is the compiler's own function for a package's variables. Those of the source are `init.0` and so on.
+            // A function called just `init` is the compiler's own, for a package's variables. Those of the source are
+            // `init.0` and so on.
             if name == "init" {
                 continue;
             }

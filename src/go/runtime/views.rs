@@ -1,4 +1,4 @@
-//! Holds goroutines to the local views of their source. An operation is known by its kind and its line.
+//! Checks goroutines against the local views of their source. An operation is recognised by its kind and its line.
 
 use super::binary::Binary;
 use super::protocol::{Event, Places, Ruling};
@@ -38,7 +38,8 @@ impl Rules<'_> {
         self.source.position(self.binary, return_address.wrapping_sub(1))
     }
 
-    /// None for a goroutine that code outside the module has started.
+    /// The roles that a goroutine may have, given the return address of its `go` statement and its first instruction.
+    /// The list is empty if code outside the module has started it.
     pub fn roles(&self, spawn_pc: u64, start_pc: u64) -> Vec<RoleId> {
         let roles = self.source.analysis.roles.iter().enumerate();
         if self.binary.frame(start_pc).is_some_and(|start| start.function == "runtime.main") {
@@ -66,7 +67,9 @@ impl Rules<'_> {
             let view = &analysis.roles[role].view;
             let taken = view.states[state].transitions.iter().filter(|(operation, _)| is_this(*operation));
             next.extend(taken.map(|&(_, target)| (role, target)));
-            next.extend(view.anytime.iter().any(|&operation| is_this(operation)).then_some((role, state)));
+            if view.anytime.iter().any(|&operation| is_this(operation)) {
+                next.push((role, state));
+            }
         }
         let what = || self.describe(event, return_address);
         match &self.source.changed {
@@ -89,14 +92,17 @@ impl Rules<'_> {
     }
 
     pub fn expected(&self, places: &[(usize, usize)]) -> Vec<String> {
-        let (analysis, mut expected) = (&self.source.analysis, Vec::new());
+        let analysis = &self.source.analysis;
+        let mut expected = Vec::new();
         for &(role, state) in places {
             let state = &analysis.roles[role].view.states[state];
             expected.extend(state.transitions.iter().map(|&(operation, _)| {
                 let Operation { action, site, .. } = &analysis.operations[operation];
                 format!("{} at {}", verb(event_of(action)), analysis.locate(site.at))
             }));
-            expected.extend(state.is_final.then(|| "end".to_owned()));
+            if state.is_final {
+                expected.push("end".to_owned());
+            }
         }
         expected
     }

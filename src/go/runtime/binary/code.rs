@@ -8,8 +8,8 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, Register};
 use super::types::Type;
 use crate::target::symbols::{GoFrame, Module};
 
-/// Functions that probes and stack walks know by name, and that the runtime itself uses. Others may be left out by the
-/// linker, but a binary that lacks one of these does the same work somewhere else.
+/// The functions that probes and stack walks know by name, and that the runtime itself uses, so that the linker never
+/// drops them. A binary that lacks one does the same work somewhere else, where it would go unobserved.
 const ALWAYS_LINKED: [&str; 14] = [
     "runtime.asyncPreempt",
     "runtime.chanrecv",
@@ -27,7 +27,7 @@ const ALWAYS_LINKED: [&str; 14] = [
     "runtime.send",
 ];
 
-/// Addresses are those in the file.
+/// The machine code of a Go binary, by the names of its functions. All addresses are those in the file.
 pub struct Code<'a> {
     pub module: &'a Module,
     entries: HashMap<&'a [u8], u64>,
@@ -50,10 +50,11 @@ impl<'a> Code<'a> {
         Ok(())
     }
 
-    /// Where a function keeps its first argument, a pointer, across its calls: an offset from its stack pointer there.
+    /// The offset from the stack pointer at which `function` keeps its first argument, a pointer, while it makes calls.
     ///
-    /// That is the argument's own place behind the return address or, in unoptimised code, a local that the function
-    /// starts by storing it in. The pointer maps tell which, and this is thus a check of how they are read, too.
+    /// That is the argument's spill slot above the return address or, in unoptimised code, a local variable that the
+    /// function first stores it in. The compiler's pointer maps tell which, so this also checks that they are read
+    /// correctly.
     pub fn first_argument(&self, function: &str) -> Option<u64> {
         let instructions = self.instructions(function);
         let mut opening = instructions.iter().take_while(|it| !it.is_call_near());
@@ -68,12 +69,12 @@ impl<'a> Code<'a> {
         own_place.into_iter().chain(local).find(is_live)
     }
 
-    /// `None` if the linker has left the function out, because nothing calls it.
+    /// The address of `function`, or `None` if the linker has left it out because nothing calls it.
     pub fn entry(&self, function: &str) -> Option<u64> {
         self.entries.get(function.as_bytes()).copied()
     }
 
-    /// Empty if the function was left out.
+    /// The instructions of `function`. There are none if the linker has left it out.
     pub fn instructions(&self, function: &str) -> Vec<Instruction> {
         let decode = || {
             let range = self.module.go_code(self.entry(function)?)?;
@@ -89,7 +90,8 @@ impl<'a> Code<'a> {
         instructions.iter().filter_map(|instruction| reference(instruction, mnemonic)).collect()
     }
 
-    /// The type of this name that a function allocates.
+    /// The type called `name`, found among the type descriptions whose addresses `function` takes in order to allocate
+    /// them.
     pub fn allocated(&self, function: &str, name: &str) -> Result<Type<'a>> {
         let candidates = self.references(function, Mnemonic::Lea).into_iter();
         let mut candidates = candidates.map(|address| Type { module: self.module, address });
@@ -97,16 +99,19 @@ impl<'a> Code<'a> {
         found.with_context(|| format!("its {function} does not use the type {name}"))
     }
 
-    /// The slice variable that a function ranges over.
+    /// The address of the global slice that `function` ranges over. It shows as two loads from adjacent words: the
+    /// pointer and the length.
     pub fn ranged_slice(&self, function: &str) -> Result<u64> {
         let loads = self.references(function, Mnemonic::Mov);
         let found = loads.iter().copied().find(|pointer| loads.contains(&pointer.wrapping_add(8)));
         found.with_context(|| format!("its {function} does not range over a slice"))
     }
 
-    /// The calls from one function to another, each with the last address that was taken before it.
+    /// The address of each call from `caller` to `callee`, with the last address that a `lea` took before the call.
     pub fn calls(&self, caller: &str, callee: &str) -> Vec<(u64, Option<u64>)> {
-        let (callee, mut taken, mut calls) = (self.entry(callee), None, Vec::new());
+        let callee = self.entry(callee);
+        let mut taken = None;
+        let mut calls = Vec::new();
         for instruction in self.instructions(caller) {
             taken = reference(&instruction, Mnemonic::Lea).or(taken);
             if instruction.is_call_near() && Some(instruction.near_branch64()) == callee {

@@ -17,11 +17,11 @@ pub struct Layout {
     pub defer: Defer,
     pub span: Span,
     pub special: Special,
-    /// Before Go 1.25, cleanups are queued with the finalizers.
+    /// The layout of the queue of cleanups. It is `None` before Go 1.25, where cleanups are queued with the finalizers.
     pub cleanup_block: Option<CleanupBlock>,
 }
 
-/// A goroutine.
+/// The offsets in a goroutine, the runtime's `g`.
 #[derive(Clone, Copy, Debug)]
 pub struct G {
     pub size: u64,
@@ -43,26 +43,29 @@ pub struct G {
 }
 
 impl G {
-    /// The tables of the steps tell goroutines apart by their addresses, at this distance.
+    /// The least size that a `g` may have. The generated code's tables are indexed by address, and rely on goroutines
+    /// being this far apart.
     pub const SMALLEST: u64 = 256;
 }
 
-/// A thread.
+/// The offsets in a thread, the runtime's `m`.
 #[derive(Clone, Copy, Debug)]
 pub struct M {
     pub id: u64,
     pub goroutine: u64,
-    /// Those on which it runs the scheduler and signal handlers.
+    /// The fields `g0` and `gsignal`: the goroutines on whose stacks the thread runs the scheduler and signal handlers.
     pub own_goroutines: [u64; 2],
 }
 
-/// A processor.
+/// The offsets in a processor, the runtime's `p`.
 #[derive(Clone, Debug)]
 pub struct P {
-    /// Only these lead to the program's data. Its other fields hold many addresses that have lost their meaning.
+    /// The field `timers`, which alone leads to the program's data. A processor's other fields hold many stale
+    /// addresses.
     pub timers: Range<u64>,
 }
 
+/// The offsets in a channel, the runtime's `hchan`.
 #[derive(Clone, Copy, Debug)]
 pub struct Channel {
     pub count: u64,
@@ -76,11 +79,12 @@ pub struct Channel {
 }
 
 impl Channel {
-    /// The tables of the steps tell channels apart by their addresses, at this distance.
+    /// The least size that a channel may have. The generated code's tables are indexed by address, and rely on channels
+    /// being this far apart.
     pub const SMALLEST: u64 = 64;
 }
 
-/// A `sudog`: a goroutine's place in one queue.
+/// The offsets in a `sudog`, the runtime's entry for one goroutine in one queue of waiters.
 #[derive(Clone, Copy, Debug)]
 pub struct Waiter {
     pub size: u64,
@@ -89,7 +93,7 @@ pub struct Waiter {
     pub previous: u64,
     pub element: u64,
     pub channel: u64,
-    /// The same goroutine's place in the queue of its next channel.
+    /// The link to the same goroutine's entry for the next channel of its `select`.
     pub sibling: u64,
 }
 
@@ -99,12 +103,12 @@ pub struct Defer {
     pub link: u64,
 }
 
-/// A run of pages that holds objects of one size.
+/// The offsets in a span, the runtime's `mspan`: a run of pages that holds objects of one size.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
     pub start: u64,
     pub pages: u64,
-    /// Where its objects end.
+    /// The field that holds the address at which the span's objects end.
     pub limit: u64,
     pub object_size: u64,
     pub class: u64,
@@ -112,7 +116,7 @@ pub struct Span {
     pub specials: u64,
 }
 
-/// The header of a record that is attached to an object, such as a finalizer's.
+/// The offsets in a `special`, the header of a record that is attached to an object, such as a finalizer.
 #[derive(Clone, Copy, Debug)]
 pub struct Special {
     pub size: u64,
@@ -129,7 +133,8 @@ pub struct CleanupBlock {
     pub link: u64,
 }
 
-/// Since Go 1.26 some pointers are two words, of which the collector may blank the first.
+/// The offset of the pointer field `name` in the type `within`. Since Go 1.26 some pointers are two words, of which the
+/// collector may blank the first, so this gives the last.
 fn pointer(within: Type, name: &str) -> Result<u64> {
     let (offset, field) = within.field(name)?;
     Ok(offset + field.size()?.saturating_sub(8))
@@ -140,10 +145,13 @@ impl Layout {
         let g = code.allocated("runtime.malg", "runtime.g")?;
         let p = code.allocated("runtime.procresize", "runtime.p")?;
         let channel = code.allocated("runtime.makechan", "runtime.hchan")?;
-        let (m, waiter, defer) = (g.behind("m")?, g.behind("waiting")?, g.behind("_defer")?);
+        let m = g.behind("m")?;
+        let waiter = g.behind("waiting")?;
+        let defer = g.behind("_defer")?;
         let span = p.behind("mspancache.buf")?.element()?;
         let special = span.behind("specials")?;
-        let ((timers, timers_type), (special_offset, offset_type)) = (p.field("timers")?, special.field("offset")?);
+        let (timers, timers_type) = p.field("timers")?;
+        let (special_offset, offset_type) = special.field("offset")?;
         let cleanup_block = match p.behind("cleanups") {
             Ok(block) => Some(CleanupBlock { size: block.size()?, link: block.word("cleanupBlockHeader.alllink")? }),
             Err(_) => None,

@@ -7,12 +7,12 @@ use crate::target::symbols::Module;
 #[derive(Clone, Copy)]
 pub struct Type<'a> {
     pub module: &'a Module,
-    /// In the file.
+    /// The address of the type's description, in the file.
     pub address: u64,
 }
 
 impl<'a> Type<'a> {
-    /// As `reflect` gives it: `[]main.job`.
+    /// The type's name as `reflect` gives it, such as `[]main.job`.
     pub fn name(&self) -> Option<String> {
         self.module.go_type_name(self.address)
     }
@@ -43,7 +43,7 @@ impl<'a> Type<'a> {
         })
     }
 
-    /// The offset of a field that must have this size.
+    /// The offset of the field at `path`. Fails unless the field has `size` bytes.
     pub fn sized(&self, path: &str, size: u64) -> Result<u64> {
         let (offset, field) = self.field(path)?;
         ensure!(field.size()? == size, self.lacks(&format!("field `{path}` of {size} bytes")));
@@ -55,8 +55,9 @@ impl<'a> Type<'a> {
         self.sized(path, 8)
     }
 
-    /// The type that a field points to, or is an array of.
+    /// The type that the field at `path` points to, or is an array of.
     pub fn behind(&self, path: &str) -> Result<Type<'a>> {
-        self.field(path)?.1.element()
+        let (_, field) = self.field(path)?;
+        field.element()
     }
 }

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 
-use super::goroutine::{Goroutine, Snapshot};
+use super::{Goroutine, Snapshot};
 
-// No type says what these are. They are checked on the spans that hold goroutines.
+// The runtime's constants, which no type description gives. `Heap::find` checks them on the spans that hold goroutines.
 const PAGE: u64 = 8192;
 const IN_USE: u64 = 1;
 const HOLDS_NO_POINTERS: u64 = 1;
@@ -17,33 +17,37 @@ struct Span {
     range: Range<u64>,
     object_size: u64,
     has_pointers: bool,
-    /// Whether the runtime, too, has its objects end in its last page.
+    /// Whether the runtime's own end of the span's objects lies in the last half page. That confirms the size of a
+    /// page.
     fills_pages: bool,
-    /// The number of its first object among those of all spans.
+    /// The number of the span's first object. Objects are numbered across all spans.
     first: usize,
     specials: u64,
 }
 
 pub struct Heap {
-    /// By address.
+    /// The spans that are in use, sorted by address.
     spans: Vec<Span>,
     pub objects: usize,
 }
 
 #[derive(Clone, Debug)]
 pub struct Object {
-    /// Below [`Heap::objects`].
+    /// The object's number, which is below [`Heap::objects`].
     pub number: usize,
     pub range: Range<u64>,
     pub has_pointers: bool,
 }
 
 impl Heap {
-    /// No function names the list of spans, so it is the slice among the runtime's variables that has spans for
-    /// elements, which hold all the goroutines. Other variables can pass for such a slice, as a pointer to a span does,
-    /// since a span starts with links to others. They list only some spans, so the longest list is the true one.
+    /// Finds the runtime's list of spans, and reads the heap from it.
+    ///
+    /// No function names that list, so it is sought among the runtime's variables: a slice of spans that hold all the
+    /// `goroutines`. Other variables can pass for such a slice, as a pointer to a span does, since a span starts with
+    /// links to others. Those list only some spans, so the longest list is the true one.
     pub fn find(snapshot: &Snapshot, goroutines: &[Goroutine]) -> Result<Heap> {
-        let (binary, mut slices) = (snapshot.binary, Vec::new());
+        let binary = snapshot.binary;
+        let mut slices = Vec::new();
         for section in [".noptrbss", ".bss"].into_iter().filter_map(|name| binary.module.section(name)) {
             let start = section.start.wrapping_add(binary.bias) & !7;
             let is_plausible = |(_, slice): &(u64, &[u64])| {
@@ -66,16 +70,19 @@ impl Heap {
     }
 
     fn read(snapshot: &Snapshot, slice: u64) -> Result<Heap> {
-        let (words, layout, mut spans) = (&snapshot.words, snapshot.binary.layout.span, Vec::new());
-        // A slice of anything else is most likely told by its first element, before all of it is read.
+        let words = &snapshot.words;
+        let layout = snapshot.binary.layout.span;
+        let mut spans = Vec::new();
+        // Most slices that are not of spans fail on their first element, so try that before reading all of them.
         words.word(words.word(words.word(slice, 0)?, 0)?, layout.start)?;
         for span in words.pointers(slice)? {
             if words.field(span, layout.state, 1)? != IN_USE {
                 continue;
             }
-            let (start, object_size) = (words.word(span, layout.start)?, words.word(span, layout.object_size)?);
+            let start = words.word(span, layout.start)?;
+            let object_size = words.word(span, layout.object_size)?;
             let length = words.word(span, layout.pages)?.saturating_mul(PAGE);
-            // Only a span of one object is large.
+            // A real span has no more objects than a page has bytes: only a span of one object is large.
             if object_size >= 8 && length / object_size <= PAGE {
                 spans.push(Span {
                     range: start..start.saturating_add(length - length % object_size),
@@ -109,11 +116,12 @@ impl Heap {
         let span = self.span(address)?;
         let index = address.checked_sub(span.range.start)? / span.object_size;
         let start = span.range.start + index * span.object_size;
-        let (number, range) = (span.first + index as usize, start..start + span.object_size);
+        let number = span.first + index as usize;
+        let range = start..start + span.object_size;
         Some(Object { number, range, has_pointers: span.has_pointers })
     }
 
-    /// The start of each span, and the first of the records that are attached to its objects.
+    /// For each span, its start and the address of the first record in its list of specials.
     pub fn specials(&self) -> impl Iterator<Item = (u64, u64)> {
         self.spans.iter().map(|span| (span.range.start, span.specials))
     }

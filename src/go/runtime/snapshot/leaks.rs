@@ -1,25 +1,27 @@
-//! Finds the goroutines that wait on something which nothing that can still run can reach.
+//! Finds leaked goroutines: those that wait on something which no goroutine that can still run can reach.
 //!
-//! It marks the heap as the collector does, from the variables and from the goroutines that are not blocked. A blocked
-//! goroutine joins in once its channel or lock is marked. The runtime's own links from queues to goroutines are not
-//! followed. Any word of an object that may hold pointers counts as one, which can hide a leak but not invent one.
-//! A weak pointer counts like any other, because a blocked goroutine keeps its object from being collected.
+//! The search marks the heap as the collector does, from the global variables and from the goroutines that are not
+//! blocked. A blocked goroutine becomes a root too once its channel or lock is marked. The runtime's own links from
+//! queues to goroutines are not followed. Any word of an object that may hold pointers counts as a pointer, which can
+//! hide a leak but not invent one. A weak pointer counts like any other, because a blocked goroutine keeps its object
+//! from being collected.
 
 use std::ops::Range;
 
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::goroutine::{Goroutine, Snapshot, Wait, WaitKind};
 use super::heap::{Heap, Object};
 use super::stack::Stack;
+use super::{Goroutine, Snapshot, Wait, WaitKind};
 
-/// How much is read of a stack that is not a goroutine's.
+/// The most bytes that are read of a stack that is not a goroutine's.
 const SYSTEM_STACK: u64 = 64 << 10;
-/// For how many leaked goroutines that stand at one place, and in all, it is worked out what they hold.
+/// The limits on the leaked goroutines for which the objects that they hold are worked out: among those with the same
+/// backtrace, and in all.
 const HOLDERS_PER_PLACE: usize = 8;
 const MOST_HOLDERS: usize = 256;
-/// How many objects are followed from each of them.
+/// The most objects that are followed from one leaked goroutine.
 const HELD_OBJECTS: usize = 4096;
 
 /// A stopped thread.
@@ -28,10 +30,12 @@ pub struct Thread {
     pub sp: u64,
     /// The base of `fs`. The runtime keeps the thread's current `g` in the word before it.
     pub pointer: u64,
-    /// Empty where Go keeps nothing in them: during a system call, and at the program's end.
+    /// The values of the general registers. The list is empty where Go keeps no pointer in them: during a system call,
+    /// and at the program's end.
     pub registers: Vec<u64>,
 }
 
+/// The moment in a run at which leaks are looked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Occasion {
     Running,
@@ -46,7 +50,8 @@ pub struct Leak {
     pub wait: Wait,
     /// Each frame's address, and whether that is a return address.
     pub backtrace: Vec<(u64, bool)>,
-    /// Other leaks, by their indices, that can reach what it waits on. Among many leaks, only some are listed.
+    /// The indices of the other leaks that can reach what this one waits on. When there are many leaks, only some are
+    /// listed.
     pub holders: Vec<usize>,
 }
 
@@ -56,8 +61,8 @@ impl Leak {
     }
 }
 
-/// A goroutine that is blocked, with the pointers that it would bring along if it woke.
-struct Sleeper {
+/// A blocked goroutine, with the pointers that become roots if it can be woken.
+struct Blocked {
     leak: Leak,
     pointers: Vec<u64>,
 }
@@ -67,22 +72,26 @@ struct Marker<'a> {
     heap: Heap,
     marks: Vec<u64>,
     unscanned: Vec<Range<u64>>,
-    /// By the address of the goroutine, for all of them. `None` unless it is still taken to be blocked.
-    sleepers: FxHashMap<u64, Option<Sleeper>>,
+    /// An entry for every goroutine, by its address. The entry is `None` unless the goroutine still counts as blocked.
+    sleepers: FxHashMap<u64, Option<Blocked>>,
     asleep: usize,
-    /// The goroutines that wait on each object, by its number.
+    /// The goroutines that wait on each heap object, by the object's number.
     waiting_on: FxHashMap<usize, Vec<u64>>,
     woken: Vec<u64>,
-    /// The handles of weak pointers, by the numbers of the objects that they lie in. The heap has those as plain data.
+    /// The handles of weak pointers, by the number of the object that each lies in. Such objects are allocated as
+    /// having no pointers, so they would not be scanned otherwise.
     weak_handles: FxHashMap<usize, Vec<u64>>,
 }
 
 impl Snapshot<'_> {
-    /// Every thread of the process must be stopped. `variables` are those of all its Go modules.
+    /// The leaked goroutines. `threads` are all the threads of the process, which must be stopped. `variables` are the
+    /// address ranges of the global variables of all its Go modules.
     pub fn leaks(&self, threads: &[Thread], variables: &[Range<u64>], occasion: Occasion) -> Result<Vec<Leak>> {
-        let (goroutines, mut roots, mut sleepers) = (self.goroutines()?, Vec::new(), FxHashMap::default());
+        let goroutines = self.goroutines()?;
+        let mut roots = Vec::new();
+        let mut sleepers = FxHashMap::default();
         for goroutine in &goroutines {
-            let sleeper = goroutine.is_alive().then(|| self.sort_out(goroutine, threads, occasion, &mut roots));
+            let sleeper = goroutine.is_alive().then(|| self.classify(goroutine, threads, occasion, &mut roots));
             sleepers.insert(goroutine.address, sleeper.flatten());
         }
         let asleep = sleepers.values().flatten().count();
@@ -90,12 +99,19 @@ impl Snapshot<'_> {
             return Ok(Vec::new());
         }
         let heap = Heap::find(self, &goroutines)?;
-        let (marks, unscanned, waiting_on, woken, weak_handles) = Default::default();
-        let mut marker =
-            Marker { snapshot: self, heap, marks, unscanned, sleepers, asleep, waiting_on, woken, weak_handles };
-        marker.marks = vec![0; marker.heap.objects.div_ceil(64)];
+        let mut marker = Marker {
+            snapshot: self,
+            marks: vec![0; heap.objects.div_ceil(64)],
+            heap,
+            unscanned: Vec::new(),
+            sleepers,
+            asleep,
+            waiting_on: FxHashMap::default(),
+            woken: Vec::new(),
+            weak_handles: FxHashMap::default(),
+        };
         for goroutine in &goroutines {
-            marker.set_aside(goroutine.address);
+            marker.skip(goroutine.address);
         }
         if occasion != Occasion::Deadlock {
             for thread in threads {
@@ -109,10 +125,11 @@ impl Snapshot<'_> {
         Ok(marker.into_leaks())
     }
 
-    /// Goroutines' stacks may lie right behind a thread's own. Where its frames cannot be walked, as in the vDSO, all
-    /// their pointers would be taken for the thread's.
+    /// The end of the system stack that `thread` is on. Goroutines' stacks may lie right behind it. Without this bound,
+    /// all their pointers would be taken for the thread's when its frames cannot be walked, as in the vDSO.
     fn system_stack_end(&self, thread: &Thread) -> Option<u64> {
-        let (layout, words) = (&self.binary.layout, &self.words);
+        let layout = &self.binary.layout;
+        let words = &self.words;
         let m = words.word(words.word(thread.pointer.wrapping_sub(8), 0).ok()?, layout.g.m).ok()?;
         let bounds = |at| {
             let g = words.word(m, at).ok()?;
@@ -133,16 +150,18 @@ impl Snapshot<'_> {
         let words = self.words.fetch(thread.sp..self.system_stack_end(thread).map_or(most, |end| end.min(most)));
         let mut stack = Stack::walk(self.binary, (thread.pc, thread.sp), false, words);
         if thread.registers.is_empty() {
-            // An idle thread sleeps where it parked its last goroutine, whose traces would be taken for pointers.
+            // An idle thread sleeps where it parked its last goroutine. The stale words that this left in the innermost
+            // frames would be taken for pointers.
             let in_assembly = stack.frames.iter().take_while(|frame| frame.code.pointers.is_none()).count();
             stack.frames.drain(..in_assembly.min(stack.frames.len().saturating_sub(1)));
         }
         stack
     }
 
-    /// Gives a goroutine that is blocked, and adds the pointers of any other to the roots.
-    fn sort_out(&self, g: &Goroutine, threads: &[Thread], occasion: Occasion, roots: &mut Vec<u64>) -> Option<Sleeper> {
-        let (layout, words) = (&self.binary.layout, &self.words);
+    /// Returns the goroutine `g` if it is blocked. Otherwise adds its pointers to `roots`.
+    fn classify(&self, g: &Goroutine, threads: &[Thread], occasion: Occasion, roots: &mut Vec<u64>) -> Option<Blocked> {
+        let layout = &self.binary.layout;
+        let words = &self.words;
         let thread = threads.iter().find(|thread| g.stack.contains(&thread.sp));
         let on_thread = |thread: &Thread| {
             let mut stack = self.stack_from(g, (thread.pc, thread.sp), false)?;
@@ -151,8 +170,10 @@ impl Snapshot<'_> {
         };
         let stack = self.resting_stack(g).or_else(|| on_thread(thread?));
         let mut pointers = words.all(g.address..g.address.saturating_add(layout.g.size));
-        // The links to other goroutines are the scheduler's, and outlast their meaning.
-        pointers[..].get_mut((layout.g.link / 8) as usize).into_iter().for_each(|link| *link = 0);
+        // The scheduler's link to another goroutine is left stale, so it must not count as a pointer.
+        if let Some(link) = pointers.get_mut((layout.g.link / 8) as usize) {
+            *link = 0;
+        }
         for record in words.list(words.word(g.address, layout.g.defer).unwrap_or(0), layout.defer.link) {
             pointers.extend([record].into_iter().chain(words.word(record, layout.defer.function)));
         }
@@ -174,7 +195,7 @@ impl Snapshot<'_> {
         match blocked.filter(|(wait, _)| occasion == Occasion::Deadlock || !is_idle_main(wait)) {
             Some((wait, backtrace)) => {
                 pointers.shrink_to_fit();
-                Some(Sleeper { leak: Leak { goroutine: g.clone(), wait, backtrace, holders: Vec::new() }, pointers })
+                Some(Blocked { leak: Leak { goroutine: g.clone(), wait, backtrace, holders: Vec::new() }, pointers })
             }
             None => {
                 roots.extend(pointers);
@@ -185,30 +206,37 @@ impl Snapshot<'_> {
 }
 
 impl Marker<'_> {
-    /// Marks an object, and says whether that is news.
+    /// Marks `object`, and returns whether it was unmarked before.
     fn set_mark(&mut self, object: &Object) -> bool {
-        let (word, bit) = (&mut self.marks[object.number / 64], 1 << (object.number % 64));
+        let word = &mut self.marks[object.number / 64];
+        let bit = 1 << (object.number % 64);
         std::mem::replace(word, *word | bit) & bit == 0
     }
 
-    /// Keeps an object from being scanned.
-    fn set_aside(&mut self, address: u64) {
-        self.heap.object(address).map(|object| self.set_mark(&object));
+    /// Marks the object at `address` without queueing it, so that it is never scanned.
+    fn skip(&mut self, address: u64) {
+        if let Some(object) = self.heap.object(address) {
+            self.set_mark(&object);
+        }
     }
 
-    /// The goroutine whose place in a queue this object is, if it is one.
+    /// If `object` is an entry in a queue of waiters (a `sudog`), the address of the goroutine that it stands for.
     fn owner(&self, object: &Object) -> Option<u64> {
         let waiter = self.snapshot.binary.layout.waiter;
-        (waiter.size..=waiter.size + waiter.size / 4)
-            .contains(&(object.range.end - object.range.start))
-            .then_some(())?;
+        let size = object.range.end - object.range.start;
+        if !(waiter.size..=waiter.size + waiter.size / 4).contains(&size) {
+            return None;
+        }
         let goroutine = self.snapshot.words.word(object.range.start, waiter.goroutine).ok()?;
         self.sleepers.contains_key(&goroutine).then_some(goroutine)
     }
 
-    /// Whether the object is one of a thread's own two `g`s. The end of its stack is the address of whatever follows.
+    /// Whether `object` is a thread's `g0` or `gsignal`. Those are not scanned, because the end of their stack is also
+    /// the address of whatever follows it.
     fn is_system_goroutine(&self, object: &Object) -> bool {
-        let (layout, words, start) = (&self.snapshot.binary.layout, &self.snapshot.words, object.range.start);
+        let layout = &self.snapshot.binary.layout;
+        let words = &self.snapshot.words;
+        let start = object.range.start;
         let is_own = |m| layout.m.own_goroutines.iter().any(|&at| words.word(m, at).is_ok_and(|g| g == start));
         (layout.g.size..=layout.g.size + layout.g.size / 4).contains(&(object.range.end - start))
             && words.word(start, layout.g.id).is_ok_and(|id| id == 0)
@@ -230,25 +258,27 @@ impl Marker<'_> {
         }
     }
 
-    /// Code that has a goroutine or its place in a queue at hand may be about to wake it, and those queued behind it.
+    /// Marks `pointer`, which code that can run holds directly. If it points to a goroutine or to its entry in a queue,
+    /// that code may be about to wake the goroutine, and on a `Cond` those queued behind it, so they count as woken.
     fn mark_held(&mut self, pointer: u64, seen: &mut FxHashSet<u64>) {
         self.mark(pointer);
         if self.sleepers.contains_key(&pointer) {
             self.woken.push(pointer);
         }
-        let mut place = pointer;
-        while let Some(owner) = self.heap.object(place).and_then(|object| self.owner(&object))
-            && seen.insert(place)
+        let mut entry = pointer;
+        while let Some(owner) = self.heap.object(entry).and_then(|object| self.owner(&object))
+            && seen.insert(entry)
         {
             self.woken.push(owner);
-            let is_condition = |sleeper: &Sleeper| sleeper.leak.wait.kind == WaitKind::Condition;
-            let next = self.snapshot.words.word(place, self.snapshot.binary.layout.waiter.next);
-            place = next.ok().filter(|_| self.sleepers[&owner].as_ref().is_some_and(is_condition)).unwrap_or(0);
+            let is_condition = |sleeper: &Blocked| sleeper.leak.wait.kind == WaitKind::Condition;
+            let next = self.snapshot.words.word(entry, self.snapshot.binary.layout.waiter.next);
+            entry = next.ok().filter(|_| self.sleepers[&owner].as_ref().is_some_and(is_condition)).unwrap_or(0);
         }
     }
 
     fn mark_all(&mut self, mut held: Vec<u64>, variables: &[Range<u64>]) -> Result<()> {
-        let (binary, words) = (self.snapshot.binary, &self.snapshot.words);
+        let binary = self.snapshot.binary;
+        let words = &self.snapshot.words;
         for (&address, sleeper) in &self.sleepers {
             for &object in sleeper.iter().flat_map(|sleeper| &sleeper.leak.wait.objects) {
                 match self.heap.object(object) {
@@ -258,7 +288,7 @@ impl Marker<'_> {
             }
         }
         for processor in words.pointers(binary.processors)? {
-            self.set_aside(processor);
+            self.skip(processor);
             let timers = &binary.layout.p.timers;
             self.unscanned.push(processor.saturating_add(timers.start)..processor.saturating_add(timers.end));
         }
@@ -269,8 +299,11 @@ impl Marker<'_> {
                 self.weak_handles.entry(object.number).or_default().push(handle);
             }
         }
-        specials.roots.into_iter().for_each(|pointer| self.mark(pointer));
-        let (mut seen, mut contents) = (FxHashSet::default(), Vec::new());
+        for pointer in specials.roots {
+            self.mark(pointer);
+        }
+        let mut seen = FxHashSet::default();
+        let mut contents = Vec::new();
         while self.asleep > 0 {
             if let Some(pointer) = held.pop() {
                 self.mark_held(pointer, &mut seen);
@@ -282,9 +315,13 @@ impl Marker<'_> {
             } else if let Some(range) = self.unscanned.pop() {
                 // A large object is taken a piece at a time.
                 let middle = range.end.min(range.start.saturating_add(SYSTEM_STACK));
-                self.unscanned.extend((middle < range.end).then_some(middle..range.end));
+                if middle < range.end {
+                    self.unscanned.push(middle..range.end);
+                }
                 words.each(range.start..middle, |piece| contents.extend(piece));
-                contents.drain(..).for_each(|pointer| self.mark(pointer));
+                for pointer in contents.drain(..) {
+                    self.mark(pointer);
+                }
             } else {
                 break;
             }
@@ -292,9 +329,10 @@ impl Marker<'_> {
         Ok(())
     }
 
-    /// The numbers of the unmarked objects that these pointers lead to.
+    /// The numbers of the unmarked objects that can be reached from `pointers`.
     fn reach(&self, pointers: &[u64]) -> FxHashSet<usize> {
-        let (mut reached, mut pending) = (FxHashSet::default(), pointers.to_vec());
+        let mut reached = FxHashSet::default();
+        let mut pending = pointers.to_vec();
         while let Some(pointer) = pending.pop().filter(|_| reached.len() < HELD_OBJECTS) {
             if let Some(object) = self.heap.object(pointer)
                 && self.marks[object.number / 64] >> (object.number % 64) & 1 == 0
@@ -324,7 +362,7 @@ impl Marker<'_> {
         for &(index, _) in &reaches {
             let awaited: Vec<_> = leaks[index].wait.objects.iter().filter_map(|&it| self.heap.object(it)).collect();
             let holds = |reach: &FxHashSet<usize>| awaited.iter().any(|object| reach.contains(&object.number));
-            // Those in the same queue wait with it, and not for it.
+            // A goroutine with the same wait stands in the same queue, and is not what this one is waiting for.
             let is_alongside = |other: usize| leaks[other].wait == leaks[index].wait;
             let holders = reaches.iter().filter(|(other, reach)| !is_alongside(*other) && holds(reach));
             leaks[index].holders = holders.map(|(other, _)| *other).collect();

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::target::process::Memory;
 
 const BLOCK: u64 = 8 << 10;
-/// The cache starts afresh at 256 MiB.
+/// The most blocks in the cache, 256 MiB of them. When it is full, it is emptied.
 const MOST_BLOCKS: usize = 32 << 10;
 
 pub struct Words<'a> {
@@ -22,7 +22,7 @@ impl<'a> Words<'a> {
         Words { memory, blocks: RefCell::default() }
     }
 
-    /// The words in a range, as far as it is mapped. They are not kept.
+    /// The words in `range`, as far as it is mapped. This bypasses the cache.
     pub fn fetch(&self, range: Range<u64>) -> Vec<u64> {
         let mut words = vec![[0; 8]; (range.end.saturating_sub(range.start) / 8) as usize];
         let length = self.memory.read_some(range.start, words.as_flattened_mut()).unwrap_or(0);
@@ -30,9 +30,10 @@ impl<'a> Words<'a> {
         words.into_iter().map(u64::from_le_bytes).collect()
     }
 
-    /// Shows `visit` the aligned words in a range, a piece at a time. Says whether they were all mapped.
+    /// Calls `visit` with the aligned words in `range`, a piece at a time. Returns whether all of them were mapped.
     pub fn each(&self, range: Range<u64>, mut visit: impl FnMut(&[u64])) -> bool {
-        let (mut address, end) = (range.start & !7, range.end & !7);
+        let mut address = range.start & !7;
+        let end = range.end & !7;
         let mut blocks = self.blocks.borrow_mut();
         while address < end {
             if blocks.len() >= MOST_BLOCKS {
@@ -63,9 +64,10 @@ impl<'a> Words<'a> {
         words
     }
 
-    /// A field of at most eight bytes that does not cross a word's end.
+    /// Reads the field of `bytes` bytes at `base + offset`. It must lie within one aligned word.
     pub fn field(&self, base: u64, offset: u64, bytes: u64) -> Result<u64> {
-        let (address, mut word) = (base.wrapping_add(offset), None);
+        let address = base.wrapping_add(offset);
+        let mut word = None;
         self.each(address..(address & !7).saturating_add(8), |piece| word = piece.first().copied());
         let word = word.with_context(|| format!("the Go runtime's data at {address:#x} cannot be read"))?;
         Ok(word >> (8 * (address % 8)) & u64::MAX >> (64 - 8 * bytes.clamp(1, 8)))
@@ -75,9 +77,11 @@ impl<'a> Words<'a> {
         self.field(base, offset, 8)
     }
 
-    /// The pointers in the slice at this address. One that is being appended is still nil, and left out.
+    /// The pointers in the Go slice whose header is at `slice`. An element that is just being appended is still nil,
+    /// and is left out.
     pub fn pointers(&self, slice: u64) -> Result<Vec<u64>> {
-        let (start, length) = (self.word(slice, 0)?, self.word(slice, 8)?);
+        let start = self.word(slice, 0)?;
+        let length = self.word(slice, 8)?;
         let mut pointers = self.all(start..start.saturating_add(length.saturating_mul(8)));
         pointers.retain(|&pointer| pointer != 0);
         Ok(pointers)
@@ -85,7 +89,8 @@ impl<'a> Words<'a> {
 
     /// The nodes of a linked list, up to the first that cannot be read or that comes again.
     pub fn list(&self, first: u64, link: u64) -> Vec<u64> {
-        let (mut nodes, mut node) = (Vec::<u64>::new(), first);
+        let mut nodes = Vec::<u64>::new();
+        let mut node = first;
         // In a cycle, some node equals the one at half its index.
         while node != 0 && nodes.get(nodes.len() / 2) != Some(&node) {
             let Ok(next) = self.word(node, link) else { break };

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::binary::Binary;
+use crate::go::runtime::binary::Binary;
 use crate::target::symbols::GoFrame;
 
-/// The runtime fakes calls to these, so their callers are at no call, and may hold pointers anywhere.
+/// The functions to which the runtime fakes calls from a signal handler. The frame above one was interrupted, not at a
+/// call, so no pointer map holds for it.
 const INJECTED: [&str; 4] = ["runtime.asyncPreempt", "runtime.sigpanic", "runtime.sigpanic0", "runtime.debugCallV2"];
 
 #[derive(Clone)]
@@ -19,7 +20,7 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// The address of the first argument's place, just behind the return address.
+    /// The address of the frame's stack arguments, just above its return address.
     pub fn arguments(&self) -> u64 {
         self.sp + self.code.size + 8
     }
@@ -29,14 +30,16 @@ impl Frame {
 pub struct Stack {
     start: u64,
     words: Vec<u64>,
-    /// Innermost first.
+    /// The frames, innermost first.
     pub frames: Vec<Frame>,
-    /// The innermost frame has nothing in flight, though it may be at no call.
+    /// Whether the pointer map holds for the innermost frame even if that is not at a call, because no pointer is in a
+    /// register.
     pub is_at_rest: bool,
 }
 
 impl Stack {
-    /// `words` are those from `sp` up.
+    /// Walks the stack of code that is at `pc`. `words` are its contents from `sp` up, and `is_at_call` says whether
+    /// `pc` is a return address.
     pub fn walk(binary: &Binary, (pc, sp): (u64, u64), is_at_call: bool, words: Vec<u64>) -> Stack {
         let mut stack = Stack { start: sp, words, frames: Vec::new(), is_at_rest: false };
         let mut next = Some((pc, sp, is_at_call));
@@ -75,14 +78,17 @@ impl Stack {
         self.frames.last().is_some_and(|frame| BOTTOMS.contains(&frame.code.function.as_str()))
     }
 
-    /// Adds to `found`, which holds what else the goroutine has, whatever may be a pointer that it will use.
+    /// Adds to `found` each word of the stack that may be a live pointer. `found` starts with the goroutine's other
+    /// pointers, which may lead to objects on the stack.
     ///
-    /// Where the compiler's maps do not hold, every word counts.
+    /// Where the compiler's pointer maps do not hold, every word counts.
     pub fn add_pointers(&self, found: &mut Vec<u64>) {
         if !self.is_complete() {
-            return found.extend(&self.words);
+            found.extend(&self.words);
+            return;
         }
-        let (mut objects, mut callee_is_mapped) = (Vec::new(), true);
+        let mut objects = Vec::new();
+        let mut callee_is_mapped = true;
         for (depth, frame) in self.frames[..self.frames.len() - 1].iter().enumerate() {
             let map = frame.code.pointers.as_ref().filter(|_| frame.is_at_call || depth == 0 && self.is_at_rest);
             if let Some(map) = map {
@@ -96,7 +102,8 @@ impl Stack {
             callee_is_mapped = map.is_some();
         }
         objects.sort_by_key(|object| object.start);
-        let (mut is_reached, mut next) = (vec![false; objects.len()], 0);
+        let mut is_reached = vec![false; objects.len()];
+        let mut next = 0;
         while let Some(&pointer) = found.get(next) {
             next += 1;
             let index = objects.partition_point(|object| object.end <= pointer);

@@ -7,19 +7,20 @@ use crate::target::symbols::Module;
 
 const MAGIC: &[u8] = b"\xff Go buildinf:";
 const HEADER_SIZE: usize = 32;
-/// Since Go 1.18, the version follows the header.
+/// The flag which says that the version follows the header, as it does since Go 1.18.
 const IS_INLINE: u8 = 2;
 /// The list of modules and settings stands between two markers of this size.
 const MARKER_SIZE: usize = 16;
 
 pub struct BuildInfo {
-    /// `go1.26.3`, or `devel go1.28-0a1b2c` and a date.
+    /// The version of Go, such as `go1.26.3`, or `devel go1.28-0a1b2c` and a date.
     pub version: String,
-    /// Each line is a keyword, a tab and the rest. Other build systems, such as Bazel, leave this empty.
+    /// The list of modules and settings. Each line is a keyword, a tab and a value. Other build systems, such as Bazel,
+    /// leave it empty.
     lines: String,
 }
 
-/// Takes a string that follows its length.
+/// Reads a string from `input` that is preceded by its length as a ULEB128.
 fn counted<'a>(input: &mut EndianSlice<'a, LittleEndian>) -> Option<&'a [u8]> {
     let length = input.read_uleb128().ok()?;
     Some(input.split(length as usize).ok()?.slice())
@@ -39,7 +40,7 @@ impl BuildInfo {
         Ok(BuildInfo { version: String::from_utf8_lossy(version).into(), lines: String::from_utf8_lossy(lines).into() })
     }
 
-    /// 26 for Go 1.26.
+    /// The minor version of Go, such as 26 for Go 1.26.
     pub fn release(&self) -> Option<u32> {
         let (_, rest) = self.version.split_once("go1.")?;
         rest.split(|next: char| !next.is_ascii_digit()).next()?.parse().ok()

@@ -12,7 +12,7 @@ const REGISTERS: [Register; 16] = {
     [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15]
 };
 
-/// What the agent must hear of at once.
+/// An event in the target that the tracer must handle at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Alarm {
     SendOnClosed,
@@ -27,28 +27,31 @@ impl Alarm {
     pub const ALL: [Alarm; 4] = [Alarm::SendOnClosed, Alarm::CloseOfClosed, Alarm::Exit, Alarm::Deadlock];
 }
 
-/// Unless a variant says otherwise, the return address is at the top of the stack, and a channel is in rax.
+/// What a probe in the runtime observes. Unless a variant says otherwise, the return address is at the top of the
+/// stack, and the channel is in rax.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Purpose {
-    /// With the offset from the stack pointer at which the channel is, if any.
+    /// An alarm, with the offset from the stack pointer at which its channel is, if that is known.
     Alarm(Alarm, Option<u64>),
     Made,
-    /// The new goroutine is in rax, and its parent is the thread's current one.
+    /// A goroutine has been made. It is in rax, and its parent is the thread's current goroutine.
     Spawned,
     Send,
     Receive,
     Close,
-    /// The index of the chosen case is in rax.
+    /// A `select` returns, with the index of the chosen case in rax.
     Selected,
-    /// Whether the one case of a `select` with a `default` was chosen is in al.
+    /// A `select` with one case and a `default` returns. al says whether the case was chosen.
     Polled,
     End,
-    /// Under the channel's lock, a message goes to the waiter in rbx.
+    /// A sender hands its message to the waiting receiver in rbx. The channel is locked.
     SendToWaiter,
-    /// Under the channel's lock, the waiter in rbx gets rid of its message.
+    /// A receiver takes the message of the waiting sender in rbx. The channel is locked.
     ReceiveFromWaiter,
-    /// Under the lock of the channel in this register, a message has been copied into its buffer, or out of it.
+    /// A message has been copied into a channel's buffer. The channel is locked, and is in the register with this DWARF
+    /// number.
     Put(u8),
+    /// Like `Put`, for a message that has been copied out of the buffer.
     Take(u8),
 }
 
@@ -56,7 +59,7 @@ pub enum Purpose {
 pub struct Point {
     pub address: u64,
     pub purpose: Purpose,
-    /// At a function's entry, which runs again after the stack has grown.
+    /// Whether `address` is a function's entry. That runs a second time if the goroutine's stack has to grow.
     pub is_entry: bool,
 }
 
@@ -77,11 +80,12 @@ impl Purpose {
 }
 
 pub struct Points {
-    /// For the faults that need no protocol.
+    /// The points that are needed to find faults, such as leaks and panics, without any protocol.
     pub faults: Vec<Point>,
-    /// For operations as the source writes them.
+    /// The points that show channel operations as the source writes them, for checking local views.
     pub operations: Vec<Point>,
-    /// For messages, with both their ends.
+    /// The points that show each message with its sender and its receiver, for checking a choreography; or why they
+    /// were not found.
     pub messages: Result<Vec<Point>>,
 }
 
@@ -121,7 +125,7 @@ impl Points {
 }
 
 impl Code<'_> {
-    /// Whether the text is at this address, or in the string that is there.
+    /// Whether the bytes at `address` start with `text`, or are a Go string that does.
     fn holds_text(&self, address: u64, text: &str) -> bool {
         let bytes = |address| self.module.bytes(address).unwrap_or_default();
         let behind = self.module.go_word(address, 0);
@@ -141,7 +145,8 @@ impl Code<'_> {
         self.at_each(function, purpose, |instruction| instruction.mnemonic() == Mnemonic::Ret)
     }
 
-    /// The last instructions at which a function that returns still has its whole frame.
+    /// A point at each instruction that starts to take down the frame of `function`, so that the whole frame is still
+    /// there.
     fn at_epilogues(&self, function: &str, purpose: Purpose) -> Vec<Point> {
         let size = |address| self.module.go_frame(address).map_or(0, |frame| frame.size);
         let whole = self.instructions(function).iter().map(|instruction| size(instruction.ip())).max().unwrap_or(0);
@@ -162,7 +167,8 @@ impl Code<'_> {
             self.at_entry("runtime.goexit1", Purpose::End),
         ]
         .concat();
-        let (put, take) = (Purpose::Put as fn(u8) -> Purpose, Purpose::Take as fn(u8) -> Purpose);
+        let put = Purpose::Put as fn(u8) -> Purpose;
+        let take = Purpose::Take as fn(u8) -> Purpose;
         for (function, mnemonic, purpose) in [
             ("runtime.chansend", Mnemonic::Inc, put),
             ("runtime.selectgo", Mnemonic::Inc, put),

@@ -5,9 +5,10 @@ use iced_x86::Mnemonic;
 
 use super::code::Code;
 
-/// The collector has the stack, and may be moving it.
+/// The bit of a status which says that the collector is scanning the goroutine's stack, and may be moving it.
 const BEING_SCANNED: u64 = 0x1000;
-/// The runtime has twelve. What is read beyond its list has none of the names that matter.
+/// How many entries of the list of names are read. The runtime has twelve, and what lies beyond them has none of the
+/// names that matter.
 const MOST_STATUSES: u64 = 32;
 const STRING_SIZE: u64 = 16;
 
@@ -17,9 +18,9 @@ pub enum Status {
     Unused,
     /// Parked until something wakes it.
     Waiting,
-    /// It will go on by itself, and has saved where it stands.
+    /// Not running, but able to go on without being woken. Its pc and stack pointer are saved.
     Suspended,
-    /// Running, or its stack may be on the move. A status that is not known counts as this one, which blames nobody.
+    /// Running, or its stack may be moving. An unknown status counts as this one, so that it is never taken for a leak.
     Active,
 }
 

@@ -1,33 +1,41 @@
 //! The goroutines of a stopped process, and what they wait on.
+//!
+//! `memory` reads the process, `stack` walks a goroutine's stack, `heap` finds the objects of the heap, and `specials`
+//! the pointers that the runtime keeps elsewhere. With those, `leaks` finds the goroutines that nothing can wake.
+
+mod heap;
+mod leaks;
+mod memory;
+mod specials;
+mod stack;
 
 use std::ops::Range;
 
 use anyhow::Result;
 
-use super::binary::Binary;
-use super::memory::Words;
-use super::stack::Stack;
-use super::status::Status;
+pub use self::leaks::{Leak, Occasion, Thread};
+use self::memory::Words;
+use self::stack::Stack;
+use super::binary::{Binary, CONDITION_WAIT, SEMAPHORE_WAIT, Status};
 use crate::target::process::Memory;
 
-pub(super) const SEMAPHORE_WAIT: &str = "runtime.semacquire1";
-pub(super) const CONDITION_WAIT: &str = "sync.runtime_notifyListWait";
-/// The runtime's own limit, which also keeps a damaged goroutine from using up our memory.
+/// The most that is read of a goroutine's stack. It is the runtime's own limit, and keeps a corrupt goroutine from
+/// using up the tracer's memory.
 const LARGEST_STACK: u64 = 2 << 30;
 
 pub struct Snapshot<'a> {
-    pub(super) binary: &'a Binary,
-    pub(super) words: Words<'a>,
+    binary: &'a Binary,
+    words: Words<'a>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Goroutine {
     pub address: u64,
     pub id: u64,
-    /// The return address of its `go` statement.
+    /// The return address of the `go` statement that started the goroutine.
     pub spawn_pc: u64,
     pub start_pc: u64,
-    pub(super) stack: Range<u64>,
+    stack: Range<u64>,
     status: Status,
 }
 
@@ -45,18 +53,20 @@ pub enum WaitKind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wait {
     pub kind: WaitKind,
-    /// The channels other than nil, or the word of a `sync` object.
+    /// The addresses of what is waited on: the channels other than nil, or the word inside a `sync` object.
     pub objects: Vec<u64>,
 }
 
 impl<'a> Snapshot<'a> {
-    /// What is read must not change while the snapshot lasts.
+    /// A view of the process that has `memory`. Reads are cached, so what is read must not change while the snapshot
+    /// lasts.
     pub fn new(binary: &'a Binary, memory: &'a Memory) -> Snapshot<'a> {
         Snapshot { binary, words: Words::new(memory) }
     }
 
     pub fn goroutine(&self, address: u64) -> Result<Goroutine> {
-        let (g, word) = (self.binary.layout.g, |offset| self.words.word(address, offset));
+        let g = self.binary.layout.g;
+        let word = |offset| self.words.word(address, offset);
         let top = word(g.stack_end)?;
         Ok(Goroutine {
             address,
@@ -68,35 +78,38 @@ impl<'a> Snapshot<'a> {
         })
     }
 
-    /// Those that have ended too.
+    /// All the goroutines that the runtime has allocated, including those that have ended.
     pub fn goroutines(&self) -> Result<Vec<Goroutine>> {
         self.words.pointers(self.binary.goroutines)?.into_iter().map(|address| self.goroutine(address)).collect()
     }
 
-    pub(super) fn stack_from(&self, goroutine: &Goroutine, (pc, sp): (u64, u64), is_at_call: bool) -> Option<Stack> {
+    fn stack_from(&self, goroutine: &Goroutine, (pc, sp): (u64, u64), is_at_call: bool) -> Option<Stack> {
         let words = goroutine.stack.contains(&sp).then(|| self.words.fetch(sp..goroutine.stack.end))?;
         Some(Stack::walk(self.binary, (pc, sp), is_at_call, words))
     }
 
-    /// The stack as it was when the goroutine last left it.
+    /// The stack of `goroutine`, walked from the pc and stack pointer that it saved when it last stopped running.
     fn saved_stack(&self, goroutine: &Goroutine) -> Option<Stack> {
-        let (g, word) = (self.binary.layout.g, |offset| self.words.word(goroutine.address, offset).ok());
+        let g = self.binary.layout.g;
+        let word = |offset| self.words.word(goroutine.address, offset).ok();
         let (pc, sp) = if word(g.syscall_sp)? == 0 { (g.saved_pc, g.saved_sp) } else { (g.syscall_pc, g.syscall_sp) };
         self.stack_from(goroutine, (word(pc)?, word(sp)?), true)
     }
 
-    /// `None` for a goroutine that is running, or whose stack may be on the move.
-    pub(super) fn resting_stack(&self, goroutine: &Goroutine) -> Option<Stack> {
+    /// The stack of `goroutine`, or `None` if it is running or its stack may be moving.
+    fn resting_stack(&self, goroutine: &Goroutine) -> Option<Stack> {
         let is_resting = matches!(goroutine.status, Status::Waiting | Status::Suspended);
         is_resting.then(|| self.saved_stack(goroutine))?
     }
 
-    /// For a goroutine that is not on its own stack: each frame's address, and whether that is a return address.
+    /// The address in each frame of `goroutine`, and whether that is a return address. The goroutine must not be
+    /// running on its own stack.
     pub fn backtrace(&self, goroutine: &Goroutine) -> Vec<(u64, bool)> {
         self.saved_stack(goroutine).as_ref().map(Stack::backtrace).unwrap_or_default()
     }
 
-    /// A goroutine's return addresses, innermost first. It is parked, or runs with this frame pointer.
+    /// The return addresses of the goroutine at `goroutine`, innermost first. `frame` is its frame pointer if it is
+    /// running, and `None` if it is parked.
     pub fn calls(&self, goroutine: u64, frame: Option<u64>) -> Vec<u64> {
         let Ok(goroutine) = self.goroutine(goroutine) else { return Vec::new() };
         if frame.is_none() {
@@ -107,19 +120,21 @@ impl<'a> Snapshot<'a> {
         frames.map_while(|frame| self.words.word(frame, 8).ok()).collect()
     }
 
-    /// The goroutine's places in the queues of its channels.
-    pub(super) fn waiters(&self, goroutine: &Goroutine) -> Vec<u64> {
+    /// The addresses of `goroutine`'s entries (`sudog`s) in the queues of the channels that it waits on.
+    fn waiters(&self, goroutine: &Goroutine) -> Vec<u64> {
         let layout = &self.binary.layout;
         self.words.list(self.words.word(goroutine.address, layout.g.waiting).unwrap_or(0), layout.waiter.sibling)
     }
 
-    /// What a goroutine of the program's waits on, if only another goroutine can wake it and none has begun to.
-    pub(super) fn wait(&self, goroutine: &Goroutine, stack: &Stack) -> Option<Wait> {
+    /// What `goroutine` waits on, if only another goroutine can wake it and none has begun to. The runtime's own
+    /// goroutines give `None`.
+    fn wait(&self, goroutine: &Goroutine, stack: &Stack) -> Option<Wait> {
         let start = self.binary.frame(goroutine.start_pc);
         let is_internal = start.is_some_and(|it| it.function.starts_with("runtime.") && it.function != "runtime.main");
-        // That function has a frame only where inlining is turned off, as it is for debuggers.
+        // `goparkunlock` has a frame only where inlining is turned off, as it is for debuggers.
         let mut frames = stack.frames.iter().filter(|frame| frame.code.function != "runtime.goparkunlock");
-        let (parking, operation) = (frames.next()?, frames.next()?);
+        let parking = frames.next()?;
+        let operation = frames.next()?;
         if is_internal || goroutine.status != Status::Waiting || parking.code.function != "runtime.gopark" {
             return None;
         }
@@ -144,11 +159,12 @@ impl<'a> Snapshot<'a> {
     }
 
     fn channel_wait(&self, goroutine: &Goroutine, kind: WaitKind) -> Option<Wait> {
-        let (channel, waiter) = (self.binary.layout.channel, self.binary.layout.waiter);
-        let queued_on = |place: u64| {
-            let object = self.words.word(place, waiter.channel).ok()?;
-            let is_first = |queue| self.words.word(object, queue).is_ok_and(|first| first == place);
-            let is_queued = self.words.word(place, waiter.previous).ok()? != 0
+        let channel = self.binary.layout.channel;
+        let waiter = self.binary.layout.waiter;
+        let queued_on = |entry: u64| {
+            let object = self.words.word(entry, waiter.channel).ok()?;
+            let is_first = |queue| self.words.word(object, queue).is_ok_and(|first| first == entry);
+            let is_queued = self.words.word(entry, waiter.previous).ok()? != 0
                 || is_first(channel.first_sender)
                 || is_first(channel.first_receiver);
             (is_queued && self.words.field(object, channel.closed, 4).ok()? == 0).then_some(object)
@@ -158,7 +174,7 @@ impl<'a> Snapshot<'a> {
         Some(Wait { kind, objects })
     }
 
-    /// The address of the description of a channel's element type, and its capacity.
+    /// For the channel at `address`: the address of the description of its element type, and its capacity.
     pub fn channel(&self, address: u64) -> Result<(u64, u64)> {
         let channel = self.binary.layout.channel;
         Ok((self.words.word(address, channel.element_type)?, self.words.word(address, channel.capacity)?))

@@ -1,4 +1,16 @@
 //! A Go executable, as one process has loaded it.
+//!
+//! `build_info` reads how it was built. `code` and `types` read the runtime's machine code and type descriptions. From
+//! those, `layout` finds the offsets of the runtime's fields, `status` the numbers of goroutines' statuses, `specials`
+//! the queues of finalizers, and `points` the instructions at which to put probes.
+
+mod build_info;
+mod code;
+mod layout;
+mod points;
+mod specials;
+mod status;
+mod types;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -6,34 +18,40 @@ use std::rc::Rc;
 use anyhow::{Context, Result, anyhow, ensure};
 use rustc_hash::FxHashMap;
 
-use super::build_info::BuildInfo;
-use super::code::Code;
-use super::goroutine::{CONDITION_WAIT, SEMAPHORE_WAIT};
-use super::layout::Layout;
-use super::points::Points;
-use super::specials::Specials;
-use super::status::Statuses;
-use super::types::Type;
+use self::build_info::BuildInfo;
+use self::code::Code;
+pub use self::layout::{Channel, G, Layout};
+use self::points::Points;
+pub use self::points::{Alarm, Purpose};
+use self::specials::Specials;
+pub use self::status::Status;
+use self::status::Statuses;
+use self::types::Type;
 use crate::target::symbols::{GoFrame, Module, SourceFrame};
 
 const OLDEST_RELEASE: u32 = 19;
+/// The functions in which a goroutine parks on a semaphore, and on a `sync.Cond`.
+pub const SEMAPHORE_WAIT: &str = "runtime.semacquire1";
+pub const CONDITION_WAIT: &str = "sync.runtime_notifyListWait";
 
-/// Addresses are those in the process, except in `points`.
+/// A loaded Go executable. Its methods and fields use run-time addresses, except that `points` and `specials` have
+/// addresses in the file.
 pub struct Binary {
     pub module: Rc<Module>,
     pub bias: u64,
     pub layout: Layout,
     pub points: Points,
-    /// The slices of all goroutines and of all processors.
-    pub(super) goroutines: u64,
-    pub(super) processors: u64,
-    pub(super) specials: Specials,
-    pub(super) statuses: Statuses,
-    /// Where in its frame the function that parks on a semaphore has that, and the one that parks on a `Cond`.
-    pub(super) semaphore_slot: u64,
-    pub(super) condition_slot: Option<u64>,
-    pub(super) main: Option<u64>,
-    pub(super) info: BuildInfo,
+    /// The addresses of the runtime's slices of all goroutines (`allgs`) and of all processors (`allp`).
+    pub(in crate::go::runtime) goroutines: u64,
+    pub(in crate::go::runtime) processors: u64,
+    pub(in crate::go::runtime) specials: Specials,
+    pub(in crate::go::runtime) statuses: Statuses,
+    /// The offset from the stack pointer at which [`SEMAPHORE_WAIT`] keeps the address of its semaphore, and that at
+    /// which [`CONDITION_WAIT`] keeps the address of its list of waiters.
+    pub(in crate::go::runtime) semaphore_slot: u64,
+    pub(in crate::go::runtime) condition_slot: Option<u64>,
+    pub(in crate::go::runtime) main: Option<u64>,
+    pub(in crate::go::runtime) info: BuildInfo,
     frames: RefCell<FxHashMap<u64, Option<Rc<GoFrame>>>>,
 }
 
@@ -49,7 +67,8 @@ impl Binary {
 
     fn examine(module: Rc<Module>, bias: u64, info: BuildInfo) -> Result<Binary> {
         ensure!(module.has_go_table(), "its table of functions is missing or has an unknown format");
-        let (code, at) = (Code::new(&module), |address: u64| address.wrapping_add(bias));
+        let code = Code::new(&module);
+        let at = |address: u64| address.wrapping_add(bias);
         code.check_names()?;
         let layout = Layout::read(&code)?;
         let slot =
@@ -75,12 +94,13 @@ impl Binary {
         address.wrapping_sub(self.bias)
     }
 
-    pub(super) fn frame(&self, address: u64) -> Option<Rc<GoFrame>> {
+    pub(in crate::go::runtime) fn frame(&self, address: u64) -> Option<Rc<GoFrame>> {
         let mut frames = self.frames.borrow_mut();
         frames.entry(address).or_insert_with(|| self.read_frame(self.in_file(address)).map(Rc::new)).clone()
     }
 
-    /// The variables of `main.main` count until the program ends, whether or not it will use them again.
+    /// The frame of the function at `address` in the file. All the pointers in the frame of `main.main` count as live
+    /// until the program ends, whether or not it will use them again.
     fn read_frame(&self, address: u64) -> Option<GoFrame> {
         let mut frame = self.module.go_frame(address)?;
         if let Some(pointers) = frame.pointers.as_mut().filter(|_| frame.function == "main.main") {
@@ -89,47 +109,52 @@ impl Binary {
         Some(frame)
     }
 
-    pub(super) fn is_function(&self, address: u64) -> bool {
+    pub(in crate::go::runtime) fn is_function(&self, address: u64) -> bool {
         self.module.go_code(self.in_file(address)).is_some_and(|code| code.start == self.in_file(address))
     }
 
     /// The innermost source position of an instruction.
-    pub(super) fn position(&self, address: u64) -> SourceFrame {
+    pub(in crate::go::runtime) fn position(&self, address: u64) -> SourceFrame {
         self.module.source_frames(self.in_file(address)).into_iter().next().unwrap_or_default()
     }
 
-    /// Where the function that starts here is. Its first instruction may be that of an inlined call.
-    pub(super) fn entry_position(&self, entry: u64) -> SourceFrame {
+    /// The source position of the function that starts at `entry`. The outermost position is taken, because a
+    /// function's first instruction may belong to an inlined call.
+    pub(in crate::go::runtime) fn entry_position(&self, entry: u64) -> SourceFrame {
         self.module.source_frames(self.in_file(entry)).pop().unwrap_or_default()
     }
 
     /// Whether an instruction is from the main module, and not from a library.
-    pub(super) fn is_in_module(&self, address: u64) -> bool {
+    pub(in crate::go::runtime) fn is_in_module(&self, address: u64) -> bool {
         let function = self.position(address).function.unwrap_or_default();
         let is_in = |package: &str| function.strip_prefix(package).is_some_and(|rest| rest.starts_with(['.', '/']));
         is_in("main") || self.info.module_path().is_some_and(is_in)
     }
 
-    /// The names that its goroutines could have, if they start at the addresses that are `wanted`.
-    pub(super) fn participants(&self, wanted: impl Fn(u64) -> bool) -> impl Iterator<Item = String> {
+    /// The participant names of all the functions whose entry address `wanted` accepts.
+    pub(in crate::go::runtime) fn participants(&self, wanted: impl Fn(u64) -> bool) -> impl Iterator<Item = String> {
         let functions = self.module.go_functions().filter(move |(_, entry)| wanted(entry.wrapping_add(self.bias)));
         functions.map(|(name, _)| participant(&String::from_utf8_lossy(name)))
     }
 
-    /// As `reflect` gives it. `None` for a type that the program has made up itself.
+    /// The name of the type that is described at `address`, as `reflect` gives it. Returns `None` for a type that the
+    /// program has made at run time.
     pub fn type_name(&self, address: u64) -> Option<String> {
         Type { module: &self.module, address: self.in_file(address) }.name()
     }
 
-    /// Whether goroutines that start here go on to a function that is chosen at run time, as in `go service.Run()`.
-    pub(super) fn hides_entry(&self, start: u64) -> bool {
+    /// Whether `start` is a wrapper that calls a function chosen at run time, as for `go service.Run()` on an
+    /// interface.
+    pub(in crate::go::runtime) fn hides_entry(&self, start: u64) -> bool {
         // The wrapper of a method has that method's name, and that of a `go` statement has a number.
         self.frame(start).is_some_and(|frame| frame.function.ends_with(char::is_numeric))
             && self.module.go_wrapped(self.in_file(start)).is_none()
             && self.module.is_go_wrapper(self.in_file(start))
     }
 
-    /// An address in a goroutine's entry function, as far as its return addresses show it.
+    /// An address in the real entry function of a goroutine that began at `start` and has the return addresses `calls`.
+    /// If `start` hides the entry, that is the function that it called. Otherwise, or if `calls` does not show that, it
+    /// is `start`.
     pub fn entry(&self, start: u64, calls: &[u64]) -> u64 {
         let wrapper = self.module.go_code(self.in_file(start)).filter(|_| self.hides_entry(start)).unwrap_or_default();
         calls
@@ -149,7 +174,7 @@ impl Binary {
 }
 
 /// A function's name without its import path, the decoration of its receiver and its type arguments.
-pub(super) fn plain_name(function: &str) -> String {
+pub(in crate::go::runtime) fn plain_name(function: &str) -> String {
     let mut depth = 0usize;
     let is_outside = |next: &char| {
         let before = depth;

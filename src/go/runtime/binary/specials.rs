@@ -1,0 +1,65 @@
+//! Finds the runtime's queues of the finalizers and cleanups that are due to run. The search for leaks takes their
+//! contents as roots.
+
+use anyhow::{Context, Result, ensure};
+use iced_x86::{Instruction, MemorySize, Mnemonic, OpKind, Register};
+
+use super::code::Code;
+use super::layout::Layout;
+
+/// The greatest offset within the runtime's queue of cleanups at which its list of blocks may be.
+const CLEANUP_QUEUE_SIZE: u64 = 256;
+
+/// What a binary says about finalizers and cleanups. All addresses are those in the file.
+pub struct Specials {
+    pub queues: Vec<Queue>,
+    /// The value of the field `kind` in a cleanup's record. It differs between releases.
+    pub cleanup_kind: Option<u64>,
+}
+
+/// A linked list of blocks that hold the finalizers, or the cleanups, that are due to run.
+pub struct Queue {
+    /// The addresses of some variables, one of which points to the newest block.
+    pub heads: Vec<u64>,
+    /// The offset in a block of the pointer to the block before.
+    pub link: u64,
+    pub block_size: u64,
+}
+
+impl Specials {
+    pub fn read(code: &Code, layout: &Layout) -> Result<Specials> {
+        // The collector's own roots include the heads of both queues.
+        let roots = code.references("runtime.markroot", Mnemonic::Mov);
+        let mut queues = vec![finalizer_queue(code, &roots).context("its queue of finalizers was not found")?];
+        if let (Some(block), Some(_)) = (layout.cleanup_block, code.entry("runtime.addCleanup")) {
+            let starts = code.references("runtime.runCleanups", Mnemonic::Lea);
+            let is_within = |head: &u64| starts.iter().any(|start| head.wrapping_sub(*start) < CLEANUP_QUEUE_SIZE);
+            let heads: Vec<u64> = roots.iter().copied().filter(is_within).collect();
+            ensure!(!heads.is_empty(), "its queue of cleanups was not found");
+            queues.push(Queue { heads, link: block.link, block_size: block.size });
+        }
+        let sets_kind = |it: &Instruction| {
+            it.mnemonic() == Mnemonic::Mov
+                && it.op1_kind() == OpKind::Immediate8
+                && it.memory_size() == MemorySize::UInt8
+                && it.memory_base() != Register::RSP
+                && it.memory_displacement64() == layout.special.kind
+        };
+        let cleanup_kind = code.instructions("runtime.addCleanup").into_iter().find(sets_kind);
+        Ok(Specials { queues, cleanup_kind: cleanup_kind.map(|it| it.immediate8().into()) })
+    }
+}
+
+/// Finds the queue of finalizers, whose head is among `roots`. No type describes its blocks, so their size and their
+/// link are read from the code that allocates one.
+fn finalizer_queue(code: &Code, roots: &[u64]) -> Option<Queue> {
+    const FUNCTION: &str = "runtime.queuefinalizer";
+    let &(call, _) = code.calls(FUNCTION, "runtime.persistentalloc").first()?;
+    let moves = code.instructions(FUNCTION).into_iter().filter(|it| it.mnemonic() == Mnemonic::Mov);
+    let (before, after): (Vec<_>, Vec<_>) = moves.partition(|it| it.ip() < call);
+    let size = before.iter().rfind(|it| it.op0_register() == Register::EAX)?.try_immediate(1).ok()?;
+    let link = after.iter().find(|it| it.op0_kind() == OpKind::Memory && it.memory_base() == Register::RAX)?;
+    let heads: Vec<u64> =
+        code.references(FUNCTION, Mnemonic::Mov).into_iter().filter(|it| roots.contains(it)).collect();
+    (!heads.is_empty()).then(|| Queue { heads, link: link.memory_displacement64(), block_size: size })
+}

@@ -1,0 +1,58 @@
+//! The pointers that the runtime keeps outside the heap: those of finalizers, cleanups and weak pointers.
+//!
+//! Each of these is a record, a *special*, in a list that hangs off its object's span. A finalizer or a cleanup whose
+//! object has been collected moves to a queue until it has run.
+
+use super::Snapshot;
+use super::heap::Heap;
+
+/// The number of bytes that are read after a record's header. A cleanup has the most pointers there, three.
+const BODY_SIZE: u64 = 24;
+
+#[derive(Default)]
+pub struct Pointers {
+    /// The pointers that the finalizers and cleanups which have yet to run will be able to use.
+    pub roots: Vec<u64>,
+    /// The addresses of the handles of weak pointers. All weak pointers to an object point to one word, its handle,
+    /// which holds the object's address.
+    pub weak_handles: Vec<u64>,
+}
+
+impl Snapshot<'_> {
+    pub(super) fn special_pointers(&self, heap: &Heap) -> Pointers {
+        let binary = self.binary;
+        let words = &self.words;
+        let mut found = Pointers::default();
+        let layout = binary.layout.special;
+        for (span, first) in heap.specials() {
+            for special in words.list(first, layout.link) {
+                let Ok(offset) = words.field(special, layout.offset, layout.offset_size) else { continue };
+                let object = span.wrapping_add(offset);
+                let body = special.saturating_add(layout.size);
+                let body = words.all(body..body.saturating_add(BODY_SIZE));
+                // The records that matter start with a pointer: to a closure, or to a handle that holds the object.
+                let Some(behind) = body.first().and_then(|&pointer| words.word(pointer, 0).ok()) else { continue };
+                if behind == object {
+                    found.weak_handles.push(body[0]);
+                } else if binary.is_function(behind) {
+                    found.roots.extend(body);
+                    // A finalizer is given its object, and a cleanup is not.
+                    let kind = words.field(special, layout.kind, 1).ok();
+                    if kind.is_none() || kind != binary.specials.cleanup_kind {
+                        found.roots.push(object);
+                    }
+                }
+            }
+        }
+        let is_block = |address: &u64| {
+            heap.object(*address).is_none() && !binary.module.span().contains(&address.wrapping_sub(binary.bias))
+        };
+        for queue in &binary.specials.queues {
+            let heads = queue.heads.iter().filter_map(|&head| words.word(head, binary.bias).ok());
+            for block in heads.filter(is_block).flat_map(|head| words.list(head, queue.link)) {
+                found.roots.extend(words.all(block..block.saturating_add(queue.block_size)));
+            }
+        }
+        found
+    }
+}
