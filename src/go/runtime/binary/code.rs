@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, Register};
 
 use super::types::Type;
+use crate::target::arch::{self, Instruction};
 use crate::target::symbols::{GoFrame, Module};
 
 /// The functions that probes and stack walks know by name, and that the runtime itself uses, so that the linker never
@@ -57,13 +57,10 @@ impl<'a> Code<'a> {
     /// correctly.
     pub fn first_argument(&self, function: &str) -> Option<u64> {
         let instructions = self.instructions(function);
-        let mut opening = instructions.iter().take_while(|it| !it.is_call_near());
-        let is_spill = |it: &&Instruction| {
-            it.mnemonic() == Mnemonic::Mov && it.memory_base() == Register::RSP && it.op1_register() == Register::RAX
-        };
-        let local = opening.find(is_spill).map(Instruction::memory_displacement64);
-        let calls = instructions.iter().filter(|it| it.is_call_near());
-        let frames: Vec<GoFrame> = calls.filter_map(|call| self.module.go_frame(call.ip())).collect();
+        let mut opening = instructions.iter().take_while(|it| !it.is_direct_call());
+        let local = opening.find_map(arch::go::first_argument_spill);
+        let calls = instructions.iter().filter(|it| it.is_direct_call());
+        let frames: Vec<GoFrame> = calls.filter_map(|call| self.module.go_frame(call.address())).collect();
         let own_place = frames.iter().map(|frame| frame.size + 8).max();
         let is_live = |slot: &u64| frames.iter().flat_map(|frame| &frame.pointers).any(|map| map.live.contains(slot));
         own_place.into_iter().chain(local).find(is_live)
@@ -79,21 +76,25 @@ impl<'a> Code<'a> {
         let decode = || {
             let range = self.module.go_code(self.entry(function)?)?;
             let bytes = self.module.bytes(range.start)?.get(..(range.end - range.start) as usize)?;
-            Some(Decoder::with_ip(64, bytes, range.start, DecoderOptions::NONE).into_iter().collect())
+            Some(arch::decode(bytes, range.start).collect())
         };
         decode().unwrap_or_default()
     }
 
-    /// The fixed addresses that a function reads or writes with `Mov`, or takes with `Lea`.
-    pub fn references(&self, function: &str, mnemonic: Mnemonic) -> Vec<u64> {
-        let instructions = self.instructions(function);
-        instructions.iter().filter_map(|instruction| reference(instruction, mnemonic)).collect()
+    /// The addresses of the globals that `function` reads or writes with a plain move.
+    pub fn accessed_addresses(&self, function: &str) -> Vec<u64> {
+        self.instructions(function).iter().filter_map(Instruction::accessed_address).collect()
+    }
+
+    /// The addresses of the globals to which `function` makes a pointer.
+    pub fn taken_addresses(&self, function: &str) -> Vec<u64> {
+        self.instructions(function).iter().filter_map(Instruction::taken_address).collect()
     }
 
     /// The type called `name`, found among the type descriptions whose addresses `function` takes in order to allocate
     /// them.
     pub fn allocated(&self, function: &str, name: &str) -> Result<Type<'a>> {
-        let candidates = self.references(function, Mnemonic::Lea).into_iter();
+        let candidates = self.taken_addresses(function).into_iter();
         let mut candidates = candidates.map(|address| Type { module: self.module, address });
         let found = candidates.find(|candidate| candidate.name().is_some_and(|found| found == name));
         found.with_context(|| format!("its {function} does not use the type {name}"))
@@ -102,7 +103,7 @@ impl<'a> Code<'a> {
     /// The address of the global slice that `function` ranges over. It shows as two loads from adjacent words: the
     /// pointer and the length.
     pub fn ranged_slice(&self, function: &str) -> Result<u64> {
-        let loads = self.references(function, Mnemonic::Mov);
+        let loads = self.accessed_addresses(function);
         let found = loads.iter().copied().find(|pointer| loads.contains(&pointer.wrapping_add(8)));
         found.with_context(|| format!("its {function} does not range over a slice"))
     }
@@ -113,16 +114,11 @@ impl<'a> Code<'a> {
         let mut taken = None;
         let mut calls = Vec::new();
         for instruction in self.instructions(caller) {
-            taken = reference(&instruction, Mnemonic::Lea).or(taken);
-            if instruction.is_call_near() && Some(instruction.near_branch64()) == callee {
-                calls.push((instruction.ip(), taken.take()));
+            taken = instruction.taken_address().or(taken);
+            if instruction.is_direct_call() && callee.is_some() && instruction.target() == callee {
+                calls.push((instruction.address(), taken.take()));
             }
         }
         calls
     }
-}
-
-fn reference(instruction: &Instruction, mnemonic: Mnemonic) -> Option<u64> {
-    (instruction.mnemonic() == mnemonic && instruction.is_ip_rel_memory_operand())
-        .then(|| instruction.ip_rel_memory_address())
 }

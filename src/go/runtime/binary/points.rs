@@ -1,16 +1,10 @@
 //! The instructions at which a Go program is observed.
 
 use anyhow::{Result, bail, ensure};
-use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
 use super::code::Code;
 use super::layout::Layout;
-
-/// The general registers in DWARF's order.
-const REGISTERS: [Register; 16] = {
-    use Register::*;
-    [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15]
-};
+use crate::target::arch::{self, Instruction};
 
 /// An event in the target that the tracer must handle at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -138,25 +132,26 @@ impl Code<'_> {
 
     fn at_each(&self, function: &str, purpose: Purpose, is_wanted: impl Fn(&Instruction) -> bool) -> Vec<Point> {
         let wanted = self.instructions(function).into_iter().filter(is_wanted);
-        wanted.map(|instruction| Point { address: instruction.ip(), purpose, is_entry: false }).collect()
+        wanted.map(|instruction| Point { address: instruction.address(), purpose, is_entry: false }).collect()
     }
 
     fn at_returns(&self, function: &str, purpose: Purpose) -> Vec<Point> {
-        self.at_each(function, purpose, |instruction| instruction.mnemonic() == Mnemonic::Ret)
+        self.at_each(function, purpose, Instruction::is_return)
     }
 
     /// A point at each instruction that starts to take down the frame of `function`, so that the whole frame is still
     /// there.
     fn at_epilogues(&self, function: &str, purpose: Purpose) -> Vec<Point> {
         let size = |address| self.module.go_frame(address).map_or(0, |frame| frame.size);
-        let whole = self.instructions(function).iter().map(|instruction| size(instruction.ip())).max().unwrap_or(0);
+        let whole =
+            self.instructions(function).iter().map(|instruction| size(instruction.address())).max().unwrap_or(0);
         if whole == 0 {
             return self.at_returns(function, purpose);
         }
         self.at_each(function, purpose, |instruction| {
-            matches!(instruction.mnemonic(), Mnemonic::Add | Mnemonic::Sub | Mnemonic::Pop | Mnemonic::Leave)
-                && size(instruction.ip()) == whole
-                && size(instruction.next_ip()) < whole
+            arch::go::may_release_frame(instruction)
+                && size(instruction.address()) == whole
+                && size(instruction.end()) < whole
         })
     }
 
@@ -167,20 +162,18 @@ impl Code<'_> {
             self.at_entry("runtime.goexit1", Purpose::End),
         ]
         .concat();
-        let put = Purpose::Put as fn(u8) -> Purpose;
-        let take = Purpose::Take as fn(u8) -> Purpose;
-        for (function, mnemonic, purpose) in [
-            ("runtime.chansend", Mnemonic::Inc, put),
-            ("runtime.selectgo", Mnemonic::Inc, put),
-            ("runtime.chanrecv", Mnemonic::Dec, take),
-            ("runtime.selectgo", Mnemonic::Dec, take),
+        type Matcher = fn(&Instruction, u64) -> Option<Purpose>;
+        let put: Matcher = |instruction, count| arch::go::incremented_object(instruction, count).map(Purpose::Put);
+        let take: Matcher = |instruction, count| arch::go::decremented_object(instruction, count).map(Purpose::Take);
+        for (function, purpose_of) in [
+            ("runtime.chansend", put),
+            ("runtime.selectgo", put),
+            ("runtime.chanrecv", take),
+            ("runtime.selectgo", take),
         ] {
             let counts = self.instructions(function).into_iter().filter_map(|instruction| {
-                let base = REGISTERS.iter().position(|&register| register == instruction.memory_base())?;
-                (instruction.mnemonic() == mnemonic
-                    && instruction.op0_kind() == OpKind::Memory
-                    && instruction.memory_displacement64() == layout.channel.count)
-                    .then(|| Point { address: instruction.ip(), purpose: purpose(base as u8), is_entry: false })
+                let purpose = purpose_of(&instruction, layout.channel.count)?;
+                Some(Point { address: instruction.address(), purpose, is_entry: false })
             });
             match counts.collect::<Vec<_>>()[..] {
                 [point] => points.push(point),

@@ -2,10 +2,10 @@
 //! contents as roots.
 
 use anyhow::{Context, Result, ensure};
-use iced_x86::{Instruction, MemorySize, Mnemonic, OpKind, Register};
 
 use super::code::Code;
 use super::layout::Layout;
+use crate::target::arch;
 
 /// The greatest offset within the runtime's queue of cleanups at which its list of blocks may be.
 const CLEANUP_QUEUE_SIZE: u64 = 256;
@@ -29,24 +29,18 @@ pub struct Queue {
 impl Specials {
     pub fn read(code: &Code, layout: &Layout) -> Result<Specials> {
         // The collector's own roots include the heads of both queues.
-        let roots = code.references("runtime.markroot", Mnemonic::Mov);
+        let roots = code.accessed_addresses("runtime.markroot");
         let mut queues = vec![finalizer_queue(code, &roots).context("its queue of finalizers was not found")?];
         if let (Some(block), Some(_)) = (layout.cleanup_block, code.entry("runtime.addCleanup")) {
-            let starts = code.references("runtime.runCleanups", Mnemonic::Lea);
+            let starts = code.taken_addresses("runtime.runCleanups");
             let is_within = |head: &u64| starts.iter().any(|start| head.wrapping_sub(*start) < CLEANUP_QUEUE_SIZE);
             let heads: Vec<u64> = roots.iter().copied().filter(is_within).collect();
             ensure!(!heads.is_empty(), "its queue of cleanups was not found");
             queues.push(Queue { heads, link: block.link, block_size: block.size });
         }
-        let sets_kind = |it: &Instruction| {
-            it.mnemonic() == Mnemonic::Mov
-                && it.op1_kind() == OpKind::Immediate8
-                && it.memory_size() == MemorySize::UInt8
-                && it.memory_base() != Register::RSP
-                && it.memory_displacement64() == layout.special.kind
-        };
-        let cleanup_kind = code.instructions("runtime.addCleanup").into_iter().find(sets_kind);
-        Ok(Specials { queues, cleanup_kind: cleanup_kind.map(|it| it.immediate8().into()) })
+        let adding = code.instructions("runtime.addCleanup");
+        let cleanup_kind = adding.iter().find_map(|it| arch::go::byte_stored_in_field(it, layout.special.kind));
+        Ok(Specials { queues, cleanup_kind: cleanup_kind.map(u64::from) })
     }
 }
 
@@ -55,11 +49,9 @@ impl Specials {
 fn finalizer_queue(code: &Code, roots: &[u64]) -> Option<Queue> {
     const FUNCTION: &str = "runtime.queuefinalizer";
     let &(call, _) = code.calls(FUNCTION, "runtime.persistentalloc").first()?;
-    let moves = code.instructions(FUNCTION).into_iter().filter(|it| it.mnemonic() == Mnemonic::Mov);
-    let (before, after): (Vec<_>, Vec<_>) = moves.partition(|it| it.ip() < call);
-    let size = before.iter().rfind(|it| it.op0_register() == Register::EAX)?.try_immediate(1).ok()?;
-    let link = after.iter().find(|it| it.op0_kind() == OpKind::Memory && it.memory_base() == Register::RAX)?;
-    let heads: Vec<u64> =
-        code.references(FUNCTION, Mnemonic::Mov).into_iter().filter(|it| roots.contains(it)).collect();
-    (!heads.is_empty()).then(|| Queue { heads, link: link.memory_displacement64(), block_size: size })
+    let instructions = code.instructions(FUNCTION);
+    let block_size = arch::go::constant_first_argument(&instructions, call)?;
+    let link = arch::go::first_field_set_in_result(&instructions, call)?;
+    let heads: Vec<u64> = code.accessed_addresses(FUNCTION).into_iter().filter(|it| roots.contains(it)).collect();
+    (!heads.is_empty()).then_some(Queue { heads, link, block_size })
 }

@@ -1,7 +1,6 @@
 //! What the numbers in a goroutine's status mean. They are read from the names that the runtime has for its tracebacks.
 
 use anyhow::{Context, Result};
-use iced_x86::Mnemonic;
 
 use super::code::Code;
 
@@ -29,7 +28,7 @@ pub struct Statuses(Vec<Status>);
 
 impl Statuses {
     pub fn read(code: &Code) -> Result<Statuses> {
-        let lists = code.references("runtime.goroutineheader", Mnemonic::Lea);
+        let lists = code.taken_addresses("runtime.goroutineheader");
         let found = lists.into_iter().find_map(|list| Statuses::named_at(code, list));
         found.context("its runtime.goroutineheader has no names for the statuses of goroutines")
     }
