@@ -21,7 +21,7 @@ const LOOK_BACK: usize = 4;
 
 /// How a store combines its operand with the variable's old value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Operation {
+enum Update {
     Set,
     Add,
     And,
@@ -39,7 +39,7 @@ pub struct Store {
     /// The variable's old value, if the instruction has left that in a register.
     pub found: Option<u64>,
     /// The operation and its operand, if the registers still show the operand.
-    effect: Option<(Operation, u64)>,
+    effect: Option<(Update, u64)>,
     /// A mask with as many low bits set as the variable has.
     mask: u64,
 }
@@ -66,23 +66,23 @@ impl Store {
         let operand = second_operand(&instruction, registers);
         let exchanged = || value_before(&code, index, registers);
         let (found, operation, operand) = match mnemonic {
-            Mnemonic::Mov => (None, Operation::Set, operand),
-            Mnemonic::Xchg => (operand, Operation::Set, exchanged()),
-            Mnemonic::Xadd => (operand, Operation::Add, exchanged()),
-            Mnemonic::Cmpxchg if registers.eflags & ZERO_FLAG != 0 => (Some(registers.rax), Operation::Set, operand),
+            Mnemonic::Mov => (None, Update::Set, operand),
+            Mnemonic::Xchg => (operand, Update::Set, exchanged()),
+            Mnemonic::Xadd => (operand, Update::Add, exchanged()),
+            Mnemonic::Cmpxchg if registers.eflags & ZERO_FLAG != 0 => (Some(registers.rax), Update::Set, operand),
             // A compare-and-exchange that fails writes back the value that it found.
-            Mnemonic::Cmpxchg => (Some(registers.rax), Operation::Add, Some(0)),
-            Mnemonic::Add => (None, Operation::Add, operand),
-            Mnemonic::Sub => (None, Operation::Add, operand.map(u64::wrapping_neg)),
-            Mnemonic::Inc => (None, Operation::Add, Some(1)),
-            Mnemonic::Dec => (None, Operation::Add, Some(u64::MAX)),
-            Mnemonic::And => (None, Operation::And, operand),
-            Mnemonic::Or => (None, Operation::Or, operand),
-            Mnemonic::Xor => (None, Operation::Xor, operand),
-            Mnemonic::Bts => (None, Operation::Or, operand.map(|bit| 1 << (bit % (8 * size)))),
-            Mnemonic::Btr => (None, Operation::And, operand.map(|bit| !(1 << (bit % (8 * size))))),
-            Mnemonic::Btc => (None, Operation::Xor, operand.map(|bit| 1 << (bit % (8 * size)))),
-            _ => (None, Operation::Set, None),
+            Mnemonic::Cmpxchg => (Some(registers.rax), Update::Add, Some(0)),
+            Mnemonic::Add => (None, Update::Add, operand),
+            Mnemonic::Sub => (None, Update::Add, operand.map(u64::wrapping_neg)),
+            Mnemonic::Inc => (None, Update::Add, Some(1)),
+            Mnemonic::Dec => (None, Update::Add, Some(u64::MAX)),
+            Mnemonic::And => (None, Update::And, operand),
+            Mnemonic::Or => (None, Update::Or, operand),
+            Mnemonic::Xor => (None, Update::Xor, operand),
+            Mnemonic::Bts => (None, Update::Or, operand.map(|bit| 1 << (bit % (8 * size)))),
+            Mnemonic::Btr => (None, Update::And, operand.map(|bit| !(1 << (bit % (8 * size))))),
+            Mnemonic::Btc => (None, Update::Xor, operand.map(|bit| 1 << (bit % (8 * size)))),
+            _ => (None, Update::Set, None),
         };
         let is_locked = instruction.has_lock_prefix() || mnemonic == Mnemonic::Xchg;
         Some(Store {
@@ -98,18 +98,18 @@ impl Store {
     pub fn result(self, old: u64) -> Option<u64> {
         let (operation, operand) = self.effect?;
         let new = match operation {
-            Operation::Set => operand,
-            Operation::Add => old.wrapping_add(operand),
-            Operation::And => old & operand,
-            Operation::Or => old | operand,
-            Operation::Xor => old ^ operand,
+            Update::Set => operand,
+            Update::Add => old.wrapping_add(operand),
+            Update::And => old & operand,
+            Update::Or => old | operand,
+            Update::Xor => old ^ operand,
         };
         Some(new & self.mask)
     }
 
     /// The value that the store left in the variable, if that does not depend on the old value.
     pub fn constant(self) -> Option<u64> {
-        self.effect.filter(|(operation, _)| *operation == Operation::Set).and_then(|_| self.result(0))
+        self.effect.filter(|(operation, _)| *operation == Update::Set).and_then(|_| self.result(0))
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, UnitOffset};
 
-use super::{DebugInfo, Language, Unit};
+use super::{DebugInfo, Language, Row, Unit};
 use crate::target::symbols::UnitId;
 use crate::target::symbols::elf::Reader;
 use crate::target::symbols::names::{NamePattern, demangle};
@@ -23,6 +23,25 @@ pub struct DieId {
 impl DieId {
     pub(super) fn new(unit: usize, offset: UnitOffset) -> DieId {
         DieId { unit: unit as u32, offset: offset.0.try_into().unwrap_or(u32::MAX) }
+    }
+}
+
+/// A position within a source file, as an entry's attributes give it. Either attribute may be missing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct LineAndColumn {
+    pub line: Option<u64>,
+    pub column: Option<u64>,
+}
+
+impl LineAndColumn {
+    /// Whether `row` of a line table is at this position.
+    pub fn is_at(self, row: &Row) -> bool {
+        self.line == Some(row.line.into()) && self.column == Some(row.column.into())
+    }
+
+    /// The line and the column as a line table would have them, with zero for one that is missing.
+    pub fn or_zero(self) -> (u32, u32) {
+        (self.line.unwrap_or(0) as u32, self.column.unwrap_or(0) as u32)
     }
 }
 
@@ -142,6 +161,17 @@ impl<'a> Die<'a> {
 
     pub fn declared_in(&self) -> Result<Option<&'a str>> {
         self.file(gimli::DW_AT_decl_file)
+    }
+
+    /// The position of the entry's name in its declaration.
+    pub fn name_position(&self) -> Result<LineAndColumn> {
+        let line = self.inherited_number(gimli::DW_AT_decl_line)?;
+        Ok(LineAndColumn { line, column: self.inherited_number(gimli::DW_AT_decl_column)? })
+    }
+
+    /// The position of the call that this inlined copy replaces.
+    pub fn call_position(&self) -> LineAndColumn {
+        LineAndColumn { line: self.number(gimli::DW_AT_call_line), column: self.number(gimli::DW_AT_call_column) }
     }
 
     pub fn is_definition(&self) -> Result<bool> {

@@ -35,7 +35,8 @@ impl ProgramPoint {
 impl Die<'_> {
     /// The location that this variable or constant has at `point`.
     pub fn location(&self, point: ProgramPoint, context: &ExpressionContext) -> Result<Place> {
-        // A function's statics, and parameters that are constant in every copy, are described in its abstract form.
+        // The location of a function's static, or the value of a parameter that is constant in every copy, is in the
+        // abstract origin.
         let located = self.holder(gimli::DW_AT_location)?;
         if located.has(gimli::DW_AT_location) && !self.has(gimli::DW_AT_const_value) {
             let location = located.evaluate(gimli::DW_AT_location, point, context)?;
@@ -143,7 +144,7 @@ impl Die<'_> {
                 None => Ok(ProgramPoint::first(address)),
             };
             let range = at(start)?..at(end)?;
-            // Without views, an empty entry tells what held before the first instruction there.
+            // Without views, an item with an empty range gives the location just before the instruction at its address.
             if range.contains(&point) || views.is_none() && range == (point..point) {
                 return Ok(Some((start..end, expression)));
             }
@@ -156,7 +157,8 @@ impl Die<'_> {
     fn views(&self) -> Option<Reader> {
         let offset = self.attribute(gimli::DW_AT_GNU_locviews)?.offset_value()?;
         let mut views = self.unit.sections.locations[usize::from(self.unit.unit.header.version() >= 5)].clone();
-        // In a split unit, GCC counts from the end of the section's header. Before DWARF 5 there is no header.
+        // In a split unit, GCC counts the offset from the end of the section's header. Before DWARF 5 there is no
+        // header.
         if self.unit.skeleton.is_some() {
             views.skip(self.unit.unit.loclists_base.0).ok()?;
         }

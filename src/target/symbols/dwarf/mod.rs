@@ -252,7 +252,7 @@ impl DebugInfo {
         let mut shared = Vec::new();
         if let Some(supplement) = supplement {
             let supplement = Sections::load(&supplement, false)?;
-            // FrameTable of the supplement are read through its own units; only its strings are reached from here.
+            // Entries of the supplement are read through its own units; only its strings are reached from here.
             let mut strings = Dwarf::load(|_| anyhow::Ok(owned(Vec::new())))?;
             strings.debug_str = supplement.dwarf.debug_str.clone();
             #[expect(clippy::arc_with_non_send_sync, reason = "gimli asks for an Arc")]

@@ -74,7 +74,7 @@ impl DebugInfo {
 /// are considered, and the values of those that contain it are returned.
 fn starting_last<T: Copy>(sorted: &[(std::ops::Range<u64>, T)], address: u64) -> impl Iterator<Item = T> {
     let before = &sorted[..sorted.partition_point(|(range, _)| range.start <= address)];
-    let last = before.chunk_by(|a, b| a.0.start == b.0.start).next_back().unwrap_or_default();
+    let last = before.chunk_by(|(one, _), (next, _)| one.start == next.start).next_back().unwrap_or_default();
     last.iter().filter(move |(range, _)| range.contains(&address)).map(|(_, value)| *value)
 }
 
@@ -154,15 +154,14 @@ impl<'a> Die<'a> {
             return Ok(false);
         }
         let Some(parent) = self.parent()? else { return Ok(false) };
-        let call = (self.number(gimli::DW_AT_call_line), self.number(gimli::DW_AT_call_column));
-        let name = (self.inherited_number(gimli::DW_AT_decl_line)?, self.inherited_number(gimli::DW_AT_decl_column)?);
+        let call = self.call_position();
+        let name = self.name_position()?;
         if parent.declaration()?.id == self.declaration()?.id {
-            return Ok(call == name || self.number(gimli::DW_AT_call_line).unwrap_or(0) == 0);
+            return Ok(call == name || call.line.unwrap_or(0) == 0);
         }
         // If the caller was itself split at this point, the tail's parent is not the head. But one macro may also
         // define both a caller and its callee, and then a real call is at the callee's name too.
-        let caller =
-            (parent.inherited_number(gimli::DW_AT_decl_line)?, parent.inherited_number(gimli::DW_AT_decl_column)?);
+        let caller = parent.name_position()?;
         Ok(call == name
             && caller != name
             && self.file(gimli::DW_AT_call_file)? == self.declared_in()?
@@ -180,7 +179,8 @@ impl<'a> Die<'a> {
             if self.unit.is_from_gcc() && producer.contains(" -") {
                 return Ok(producer.split(' ').rfind(|flag| flag.starts_with("-O")).is_some_and(|flag| flag != "-O0"));
             }
-            // Other compilers do not record their options. Unoptimised code keeps nearly every variable in a slot.
+            // Without the compiler's options, judge by the code: unoptimised code keeps nearly every parameter in a
+            // frame slot.
             let mut in_slots = 0;
             let mut elsewhere = 0;
             for function in self.info.concrete_functions(self.id.unit as usize)?.take(SAMPLE) {
@@ -220,7 +220,8 @@ impl<'a> Die<'a> {
     pub fn parameters(&self) -> Result<Vec<Die<'a>>> {
         let own = self.own_parameters()?;
         let origin = self.origin()?;
-        // Go leaves unnamed parameters and results out of the origin, and keeps the order in the function itself.
+        // Go leaves unnamed parameters and results out of the abstract origin, but an out-of-line function lists them
+        // all, in order.
         if origin.id == self.id || self.unit.language == Language::Go && self.tag() == gimli::DW_TAG_subprogram {
             return Ok(own);
         }
@@ -228,7 +229,10 @@ impl<'a> Die<'a> {
         let mut parameters = Vec::new();
         for declared in origin.own_parameters()? {
             match own.iter().position(|(origin, _)| *origin == declared.id) {
-                Some(at) => parameters.push(own.remove(at).1),
+                Some(at) => {
+                    let (_, concrete) = own.remove(at);
+                    parameters.push(concrete);
+                }
                 // GCC declares hidden parameters that only some variants of a constructor take.
                 None if matches!(declared.name()?.as_deref(), Some("__in_chrg" | "__vtt_parm")) => {}
                 None => parameters.push(declared),

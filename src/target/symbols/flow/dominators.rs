@@ -25,7 +25,8 @@ impl Dominators {
             if !is_seen[root] {
                 roots.insert(root);
             }
-            // An edge from a later search into an earlier one comes from code that may never run, and is left out.
+            // Each node that no earlier search reached is the root of a new one. Its code may never run, so its edges
+            // into the nodes of earlier searches are left out.
             let mut pending = vec![(root, false)];
             let mut found = HashSet::new();
             while let Some((node, is_done)) = pending.pop() {

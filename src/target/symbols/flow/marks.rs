@@ -11,7 +11,11 @@ use crate::target::symbols::dwarf::{Die, ProgramPoint, Row, SourcePosition};
 
 /// The positions of the statements before and after a mark in the line table. Its duplicates have the same neighbours,
 /// unless they begin or end a basic block.
-type Neighbours = [Option<SourcePosition>; 2];
+#[derive(Clone, Copy)]
+struct Neighbours {
+    before: Option<SourcePosition>,
+    after: Option<SourcePosition>,
+}
 
 /// Finds the entry marks of inlined `copies` that DWARF's entries do not name. `copies` are all those of one function
 /// within another, and `known` are the marks that their entries do name. Each mark comes with the index of its copy.
@@ -21,27 +25,26 @@ type Neighbours = [Option<SourcePosition>; 2];
 pub fn duplicated_marks(copies: &[Die], known: &[(usize, ProgramPoint)]) -> Result<Vec<(usize, ProgramPoint)>> {
     let Some(first) = known.first().map(|&(copy, _)| &copies[copy]) else { return Ok(Vec::new()) };
     let function = first.outermost()?;
-    let name = (first.inherited_number(gimli::DW_AT_decl_line)?, first.inherited_number(gimli::DW_AT_decl_column)?);
+    let name = first.name_position()?;
     let file = first.declared_in()?;
     let files = first.unit.files()?;
-    let is_at_name = |row: &Row| {
-        (Some(row.line.into()), Some(row.column.into())) == name
-            && files.get(row.file as usize).map(String::as_str) == file
-    };
+    let is_at_name = |row: &Row| name.is_at(row) && files.get(row.file as usize).map(String::as_str) == file;
     let mut marks: Vec<(ProgramPoint, Neighbours)> = Vec::new();
     for range in function.ranges()? {
         let statements: Vec<_> =
             first.info.rows_within(first.unit, &range)?.iter().filter(|row| row.is_statement).collect();
         let position = |at: usize| statements.get(at).map(|row| row.position());
         for (at, row) in statements.iter().enumerate().filter(|(_, row)| is_at_name(row)) {
-            // In a function that a macro defines, every statement is at the function's name.
+            // In a function that a macro defines, every statement is at the function's name, so marks cannot be
+            // recognised.
             if position(at + 1) == position(at) && !known.iter().any(|(_, point)| *point == statements[at + 1].point())
             {
                 return Ok(Vec::new());
             }
             // The first row of a function or of its cold part counts as a statement, whatever it is.
             if row.point() != ProgramPoint::first(range.start) {
-                marks.push((row.point(), [at.checked_sub(1).and_then(position), position(at + 1)]));
+                let neighbours = Neighbours { before: at.checked_sub(1).and_then(position), after: position(at + 1) };
+                marks.push((row.point(), neighbours));
             }
         }
     }
@@ -53,11 +56,13 @@ pub fn duplicated_marks(copies: &[Die], known: &[(usize, ProgramPoint)]) -> Resu
             originals.push((copy, neighbours, copies[copy].ranges()?));
         }
     }
+    // Each remaining mark goes to the copy whose known mark has the same neighbours, and then whose code follows
+    // soonest.
     let owner = |(mark, neighbours): (ProgramPoint, Neighbours)| {
         let likeliest = originals.iter().min_by_key(|(_, own, ranges)| {
             let ahead = ranges.iter().filter(|range| mark.address < range.end);
             let distance = ahead.map(|range| range.start.saturating_sub(mark.address)).min().unwrap_or(u64::MAX);
-            (own[0] != neighbours[0], own[1] != neighbours[1], distance)
+            (own.before != neighbours.before, own.after != neighbours.after, distance)
         });
         likeliest.map(|(copy, ..)| (*copy, mark))
     };

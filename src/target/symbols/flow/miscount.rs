@@ -199,7 +199,8 @@ impl Region<'_> {
             if entries.iter().any(|entry| block.contains(entry)) || found.last().is_some_and(|it| block.contains(it)) {
                 continue;
             }
-            // A computation that exists only once was merely done early or late.
+            // A computation before the entry shows a missed execution only if it is duplicated in another block. One
+            // that exists only once was merely done early or late.
             let duplicates_here = block.filter(|&other| flow.fingerprint(other) == flow.fingerprint(node)).count();
             let has_duplicate = counts.get(&flow.fingerprint(node)).is_some_and(|&count| count > duplicates_here);
             let is_in_loop_without_entry =

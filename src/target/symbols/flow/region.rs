@@ -297,7 +297,8 @@ impl Region<'_> {
                 firsts.push(first);
             }
         }
-        // Straight code needs no search, and the search does not find the landing pads of exceptions.
+        // The lowest node is the answer for straight code, which needs no search, and for an exception's landing pad,
+        // which the search does not reach.
         if firsts.is_empty() { nodes.iter().take(1).copied().collect() } else { firsts }
     }
 

@@ -57,7 +57,8 @@ impl Region<'_> {
             return false;
         }
         let before_entry = flow.reached(flow.entry, |node| entries.contains(&node));
-        // GCC's marks are often duplicated along paths that then join, so only those of one block are compared.
+        // GCC often duplicates a mark along paths that then join, so its marks and stores are compared only within one
+        // basic block. Other compilers' entries and stores are compared within one loop.
         let is_from_gcc = flow.function.as_ref().is_some_and(|function| function.unit.is_from_gcc());
         let are_together = |one: usize, other: usize| {
             if is_from_gcc { flow.block(one).contains(&other) } else { self.outer_loop(one) == self.outer_loop(other) }

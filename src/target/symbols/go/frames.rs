@@ -115,7 +115,8 @@ impl<'a> GoFunction<'a> {
     }
 
     fn map_index(&self, address: u64) -> u64 {
-        // Before the first change of the index, the map is that of the entry.
+        // The index is -1 until the table first sets it, and the stack map of the function's entry, number 0, applies
+        // there.
         self.value_at(self.values(PCDATA_STACK_MAP_INDEX), address).unwrap_or(0).max(0) as u64
     }
 

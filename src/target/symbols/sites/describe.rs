@@ -120,7 +120,7 @@ pub fn locals_at(
 fn named_object(variable: &Die, point: ProgramPoint, context: &ExpressionContext) -> Result<(String, Object)> {
     let name = variable.name()?.unwrap_or_default();
     let location = variable.location(point, context)?;
-    // Go calls a variable that it moved to the heap `&name`, and describes the pointer.
+    // When Go moves a variable `x` to the heap, its DWARF has a pointer named `&x` instead.
     match (name.strip_prefix('&'), variable.type_()?) {
         (Some(name), Some(pointer)) => Ok((name.to_owned(), pointer.object(location.dereferenced())?)),
         _ => Ok((name, variable.object(location)?)),

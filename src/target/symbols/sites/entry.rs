@@ -24,9 +24,9 @@ use crate::target::symbols::{Convention, Object, Place, Site, SiteKind, Term};
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Trust {
     Standard,
-    /// LLVM may have dropped a parameter or the result.
+    /// The function is local and optimised, so LLVM may have dropped a parameter or the result without a sign.
     Doubtful,
-    /// The parameters are not where the convention puts them.
+    /// The function's parameters are known not to be where the convention puts them.
     Changed,
 }
 
@@ -101,21 +101,7 @@ pub fn entry_site(module: &Module, address: u64, declared: Option<&Die>) -> Resu
 /// The code from which a branch to `entry` is a loop and not a call. That is the function's code with its cold parts,
 /// but without the tail calls that it makes to itself.
 pub fn own_ranges(module: &Module, entry: u64, function: Option<&Die>) -> Result<Vec<Range<u64>>> {
-    let Some(function) = function else {
-        let mut ranges = Vec::from_iter(module.extent(entry).map(|extent| extent.range));
-        for symbol in module.table().functions_at(entry) {
-            let cold = format!("{}.cold", symbol.name());
-            ranges.extend(
-                module
-                    .table()
-                    .named(&cold)
-                    .map(|cold| cold.range())
-                    .filter(|cold| !ranges.contains(cold))
-                    .collect::<Vec<_>>(),
-            );
-        }
-        return Ok(ranges);
-    };
+    let Some(function) = function else { return Ok(ranges_by_symbol(module, entry)) };
     // An unoptimised function that starts with a push cannot loop to its entry, or it would push again in each
     // iteration. So any jump to the entry is a call.
     let first = module.instructions(entry..u64::MAX).find(|it| !it.is_branch_marker());
@@ -142,24 +128,41 @@ pub fn own_ranges(module: &Module, entry: u64, function: Option<&Die>) -> Result
     Ok(ranges)
 }
 
-/// Corrects the locations that DWARF gave for `site`'s parameters, and locates its result. `may_lose_result` says that
-/// the optimiser may have dropped the result.
-fn locate_values(
+/// The code of the function at `entry` and of its `.cold` parts, for a function that DWARF does not describe.
+fn ranges_by_symbol(module: &Module, entry: u64) -> Vec<Range<u64>> {
+    let mut ranges = Vec::from_iter(module.extent(entry).map(|extent| extent.range));
+    for symbol in module.table().functions_at(entry) {
+        let name = format!("{}.cold", symbol.name());
+        let cold = module.table().named(&name).map(|cold| cold.range());
+        let new: Vec<_> = cold.filter(|range| !ranges.contains(range)).collect();
+        ranges.extend(new);
+    }
+    ranges
+}
+
+fn is_from_llvm(function: &Die) -> bool {
+    !function.unit.is_from_gcc() && function.unit.language != Language::Go
+}
+
+/// Whether the callers of `function` may pass garbage for a parameter that it does not use, as optimising LLVM's do.
+fn drops_unused(function: &Die) -> Result<bool> {
+    Ok(is_from_llvm(function) && function.is_optimised()?)
+}
+
+/// Discards those locations of `site`'s parameters that cannot hold before the prologue, and compares the others with
+/// the `expected` ones of the convention. Returns `trust`, lowered if they disagree.
+fn check_stated_locations(
     module: &Module,
     site: &mut Site,
     function: &Die,
+    parameters: &[Die],
+    expected: &[Place],
     mut trust: Trust,
-    may_lose_result: bool,
-) -> Result<()> {
-    let Signature { parameters, results } = function.signature()?;
-    let Passing { parameters: expected, mut result, argument_area } = passing(function, &parameters, &results)?;
-    let from_llvm = !function.unit.is_from_gcc() && function.unit.language != Language::Go;
-    let drops_unused = from_llvm && function.is_optimised()?;
-    let is_traced = function.unit.language == Language::Rust && !drops_unused;
-
-    for (((_, object), parameter), expected) in site.parameters.iter_mut().zip(&parameters).zip(&expected) {
+) -> Result<Trust> {
+    let is_traced = function.unit.language == Language::Rust && !drops_unused(function)?;
+    for (((_, object), parameter), expected) in site.parameters.iter_mut().zip(parameters).zip(expected) {
         // LLVM's stack offsets suppose that the prologue has run.
-        let is_premature = from_llvm && object.place.registers().contains(&RSP);
+        let is_premature = is_from_llvm(function) && object.place.registers().contains(&RSP);
         if is_premature || !holds_at_entry(&object.place, site.convention) {
             object.place = Place::OptimisedOut;
         }
@@ -176,7 +179,18 @@ fn locate_values(
             trust = Trust::Changed;
         }
     }
-    // Go's DWARF omits blank parameters and the dictionary of a generic function.
+    Ok(trust)
+}
+
+/// Corrects the locations that DWARF gave for `site`'s parameters, and locates its result. `may_lose_result` says that
+/// the optimiser may have dropped the result.
+fn locate_values(module: &Module, site: &mut Site, function: &Die, trust: Trust, may_lose_result: bool) -> Result<()> {
+    let Signature { parameters, results } = function.signature()?;
+    let Passing { parameters: expected, mut result, argument_area } = passing(function, &parameters, &results)?;
+    let drops_unused = drops_unused(function)?;
+    let mut trust = check_stated_locations(module, site, function, &parameters, &expected, trust)?;
+    // Go's DWARF omits blank parameters and the dictionary of a generic function. The size of the argument area in
+    // Go's own table shows whether any are missing.
     if module
         .go_function(site.address)
         .is_some_and(|go| go.argument_area().map(|it| it.next_multiple_of(8)) != Some(argument_area))

@@ -58,7 +58,7 @@ pub fn codeless_definition<'a>(module: &Module, entry: u64, dies: &'a [Die<'a>])
 /// The names of the functions that were merged with the one at `entry`, and that `pattern` does not match. `ours` are
 /// the DWARF entries that `pattern` does match.
 pub fn folded_with(module: &Module, entry: u64, pattern: &NamePattern, ours: &[Die]) -> Result<Vec<String>> {
-    // An alias has no definition of its own.
+    // A name without a DWARF definition is only an alias. It shares its address by design, and was not merged.
     if !ours.iter().any(defines_function) || module.go_function(entry).is_some() {
         return Ok(Vec::new());
     }

@@ -128,8 +128,8 @@ fn inferred_sites(module: &Module, copy: &Die, region: &Region, marked: &Marked)
         sites.extend(region.at_probe_points(entry, site));
     }
     let miscount = entries.miscount.or_else(|| {
-        // GCC drops a mark along with its block, as when it turns a branch into a conditional move.
-        // What is left of the copy may also be an end that it shares with a marked one.
+        // GCC drops a mark along with its block, as when it turns a branch into a conditional move. What is left of the
+        // copy then has no effect, or is only an ending that it shares with a marked copy.
         let is_shared = || {
             let continued = marked.everywhere.continuation(&marked.nodes);
             entries.nodes.iter().any(|entry| continued.contains(entry))

@@ -31,8 +31,19 @@ struct LineCode {
     ranges: Vec<Range<u64>>,
 }
 
-/// The point at which a line starts, and the code from which a branch to that point is only a loop within the line.
-type Start = (ProgramPoint, Vec<Range<u64>>);
+/// One point at which a line starts to run.
+struct LineStart {
+    point: ProgramPoint,
+    /// The code from which a branch to the point is only a loop within the line.
+    loops_from: Vec<Range<u64>>,
+}
+
+impl LineStart {
+    /// The start of a line at the instruction at `address`.
+    fn at(address: u64, loops_from: Vec<Range<u64>>) -> LineStart {
+        LineStart { point: ProgramPoint::last(address), loops_from }
+    }
+}
 
 fn normalised(path: &str) -> PathBuf {
     let mut parts = PathBuf::new();
@@ -60,7 +71,7 @@ fn scope_of<'a>(function: Die<'a>, row: &Row, file: &str) -> Result<Die<'a>> {
         if !holds && ranges.iter().all(|range| range.end != address) && scope.entry_address()? != Some(address) {
             continue;
         }
-        // Only GCC has statements without code.
+        // Only GCC has statements without code, so only for GCC does the function's own line help to choose.
         let declared = scope.inherited_number(gimli::DW_AT_decl_line)?.filter(|_| function.unit.is_from_gcc());
         let declared = declared.filter(|&declared| declared <= row.line.into());
         let rank = (if scope.declared_in()? == Some(file) { declared } else { None }, holds);
@@ -88,7 +99,8 @@ pub fn find_line(module: &Module, file: &str, line: u32) -> Result<Vec<Site>> {
         let rows = info.rows(unit)?.iter().filter(|row| row.line == line);
         for row in rows.filter(|row| wanted.get(row.file as usize) == Some(&true)) {
             let line_scope = match info.function_at(row.address)? {
-                // Several units can describe one copy of an inline function.
+                // Several units can describe the one copy of an inline function that the linker kept. Only one of them
+                // is used.
                 Some(function) if function.id.unit as usize != index => continue,
                 Some(function) => LineScope::Described(scope_of(function, row, &files[row.file as usize])?.id),
                 None => LineScope::Bare(module.extent(row.address).map(|extent| extent.range.start)),
@@ -107,7 +119,11 @@ pub fn find_line(module: &Module, file: &str, line: u32) -> Result<Vec<Site>> {
         for (line_scope, code) in scopes {
             match line_scope {
                 LineScope::Described(scope) => sites.extend(line_sites(module, &info.die(scope)?, line, &code)?),
-                LineScope::Bare(_) => sites.extend(code.rows.first().map(|row| bare_line_site(module, row.address))),
+                LineScope::Bare(_) => {
+                    if let Some(first) = code.rows.first() {
+                        sites.push(bare_line_site(module, first.address));
+                    }
+                }
             }
         }
     }
@@ -125,7 +141,7 @@ fn line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode) -> Resul
     match code.rows.first() {
         Some(first) if Some(first.address) == entry && first.view == 0 => {
             let site = match prologue_end(scope, first.address)? {
-                Some(end) => line_site(module, scope, line, (ProgramPoint::last(end), Vec::new()))?,
+                Some(end) => line_site(module, scope, line, LineStart::at(end, Vec::new()))?,
                 None => {
                     let site = entry_site(module, first.address, None)?;
                     Site { kind: SiteKind::Line, order: (0, 1), returned: None, ..site }
@@ -135,12 +151,8 @@ fn line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode) -> Resul
         }
         // In unoptimised code the line starts at its first row, and its other rows are its later parts.
         Some(first) if !scope.is_optimised()? => {
-            return Ok(vec![line_site(
-                module,
-                scope,
-                line,
-                (ProgramPoint::last(first.address), rest_of_line(scope, first)?),
-            )?]);
+            let start = LineStart::at(first.address, rest_of_line(scope, first)?);
+            return Ok(vec![line_site(module, scope, line, start)?]);
         }
         // GCC marks every statement, so code without a mark was moved here or continues an earlier line.
         None if scope.unit.is_from_gcc() || !scope.is_optimised()? => return Ok(Vec::new()),
@@ -170,7 +182,8 @@ fn line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode) -> Resul
     Ok(sites)
 }
 
-fn line_site(module: &Module, scope: &Die, line: u32, (point, loops_from): Start) -> Result<Site> {
+fn line_site(module: &Module, scope: &Die, line: u32, start: LineStart) -> Result<Site> {
+    let LineStart { point, loops_from } = start;
     let mut site = Site { loops_from, ..bare_line_site(module, point.address) };
     if scope.is_fully_described()? {
         describe_scope(module, &mut site, scope, point)?;
@@ -182,9 +195,10 @@ fn line_site(module: &Module, scope: &Die, line: u32, (point, loops_from): Start
 /// The sites of a line that GCC optimised, which are at the marks of its statements.
 fn marked_line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode, region: &Region) -> Result<Vec<Site>> {
     let starts = marked_starts(scope, region.flow, &code.rows)?;
-    let marks: Vec<_> = starts.iter().map(|(mark, _)| *mark).collect();
+    let marks: Vec<_> = starts.iter().map(|start| start.point).collect();
     let mut sites = Vec::new();
-    for (start, &mark) in starts.into_iter().zip(&marks) {
+    for start in starts {
+        let mark = start.point;
         let mut site = line_site(module, scope, line, start)?;
         site.loops_from.extend(region.branches_past(mark, region, &[]));
         region.precede_stores(&mut site, mark, &marks);
@@ -219,7 +233,7 @@ fn inferred_line_sites(
     let mut sites = Vec::new();
     for &entry in &entries.nodes {
         let address = region.flow.address(entry);
-        let site = line_site(module, scope, line, (ProgramPoint::last(address), region.loops_to(address)))?;
+        let site = line_site(module, scope, line, LineStart::at(address, region.loops_to(address)))?;
         sites.extend(region.at_probe_points(entry, site));
     }
     Ok((sites, entries.miscount))
@@ -231,7 +245,7 @@ fn stripped_go_line(module: &Module, is_wanted: impl Fn(&str) -> bool, line: u32
     for function in module.go().iter().flat_map(|table| table.functions()) {
         for (range, _) in function.lines().filter(|(_, found)| *found == i64::from(line)) {
             if function.file(range.start).is_some_and(|file| is_wanted(&file)) {
-                let loops_from = Vec::from_iter((range.start == function.entry).then(|| function.range()));
+                let loops_from = if range.start == function.entry { vec![function.range()] } else { Vec::new() };
                 let line_scope = (function.entry, function.inline_index(range.start));
                 starts.entry(line_scope).or_insert_with(|| Site { loops_from, ..bare_line_site(module, range.start) });
             }
@@ -265,7 +279,7 @@ fn inlined_calls<'a>(info: &'a DebugInfo, unit: usize, line: u32, files: &[bool]
 /// Where a line starts, given the `rows` of its statements. Optimising GCC marks every copy of every statement, and the
 /// line starts with its leftmost one. But the statements of a macro share one position, so a mark that follows another
 /// with no other line in between is not a start.
-fn marked_starts(scope: &Die, flow: &FlowGraph, rows: &[Row]) -> Result<Vec<Start>> {
+fn marked_starts(scope: &Die, flow: &FlowGraph, rows: &[Row]) -> Result<Vec<LineStart>> {
     let leftmost = rows.iter().map(|row| row.column).min();
     let marks: Vec<_> = rows.iter().filter(|row| Some(row.column) == leftmost).collect();
     let all = scope.info.rows(scope.unit)?;
@@ -296,7 +310,7 @@ fn marked_starts(scope: &Die, flow: &FlowGraph, rows: &[Row]) -> Result<Vec<Star
         starts.extend(marks.first());
     }
     let loops_from = |row| if marks.len() < rows.len() { rest_of_line(scope, row) } else { Ok(Vec::new()) };
-    starts.into_iter().map(|row| Ok((row.point(), loops_from(row)?))).collect()
+    starts.into_iter().map(|row| Ok(LineStart { point: row.point(), loops_from: loops_from(row)? })).collect()
 }
 
 /// The row `first`, and the rows of the same line that directly follow it.

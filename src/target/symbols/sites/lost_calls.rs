@@ -92,11 +92,9 @@ fn lost_call(module: &Module, bodies: &[&Die], name: &str) -> Result<Option<u32>
 /// loop of its own.
 fn collect_calls(module: &Module, body: &Die, name: &str, calls: &mut Vec<Call>) -> Result<bool> {
     for copy in body.inlined_copies()? {
-        let number = |attribute| copy.number(attribute).unwrap_or(0) as u32;
         let has_same_name = copy.name()?.is_some_and(|it| it.split('<').next() == Some(name));
         if !copy.is_rejoined_part()? {
-            let line = number(gimli::DW_AT_call_line);
-            let column = number(gimli::DW_AT_call_column);
+            let (line, column) = copy.call_position().or_zero();
             calls.push(Call { line, column, has_same_name });
         }
     }

@@ -109,7 +109,8 @@ fn lost_names(
             continue;
         }
         lost.insert(mention.name.to_owned());
-        // A call that was probably never compiled would cast doubt on everything that it leads to.
+        // A call from a conditional macro was probably never compiled, so the functions that its callee calls are not
+        // counted as lost.
         if !mention.is_conditional && followed.insert(mention.name) {
             pending.extend(outline.mentions_of(mention.name).into_iter().filter(|it| is_inlinable(it.name)));
         }
@@ -120,8 +121,7 @@ fn lost_names(
 fn calls_by_callee(module: &Module, scope: &Die) -> Result<Calls> {
     let mut calls = Calls::new();
     for copy in scope.inlined_copies()? {
-        let number = |attribute| copy.number(attribute).unwrap_or(0) as u32;
-        let position = (number(gimli::DW_AT_call_line), number(gimli::DW_AT_call_column));
+        let position = copy.call_position().or_zero();
         calls.entry(copy.name()?.unwrap_or_default()).or_default().push(position);
     }
     let rows = scope.info.rows(scope.unit)?;

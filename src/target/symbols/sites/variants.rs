@@ -16,7 +16,7 @@ use crate::target::symbols::module::Module;
 use crate::target::symbols::names::{SymbolRole, role_of, split_suffix, without_suffix};
 use crate::target::symbols::{Object, Operator, Place, Site};
 
-/// An entry to a virtual function that first moves `this` from a base class to the whole object.
+/// A C++ thunk: a second entry to a virtual function, which first moves `this` from a base class to the whole object.
 pub struct Thunk {
     /// The symbol of the function that the thunk stands for.
     pub target: String,
@@ -178,7 +178,8 @@ pub fn resumes_coroutine(function: &Die) -> Result<bool> {
     if function.linkage_name()?.is_some_and(|symbol| symbol.starts_with("_Z") && role_of(&symbol) == SymbolRole::Part) {
         return Ok(true);
     }
-    // Older versions of Clang describe these parts just as they do the coroutine, so only the caller tells.
+    // Older versions of Clang describe a coroutine's parts just like the coroutine itself. An inlined part is then
+    // recognised by its caller, which is a method of `coroutine_handle`.
     let Some(caller) = function.parent()?.filter(|_| function.tag() == gimli::DW_TAG_inlined_subroutine) else {
         return Ok(false);
     };
@@ -194,7 +195,8 @@ fn is_inner_variant(copy: &Die, symbol: &str, entry: u64) -> Result<bool> {
         return Ok(false);
     }
     let Some(outer) = parent.linkage_name()? else { return Ok(false) };
-    // A recursive destructor has the deleting variant inside the base one, and the first is then a new call.
+    // Variants call each other in the order of their symbols: deleting, complete, base. A variant inside a later one is
+    // a new call, as when a destructor deletes another object of its class.
     if !copy.unit.is_from_gcc() {
         return Ok(are_variants(&outer, symbol) && outer.as_str() < symbol);
     }
@@ -206,7 +208,6 @@ fn is_inner_variant(copy: &Die, symbol: &str, entry: u64) -> Result<bool> {
     let Some(view) = copy.number(gimli::DW_AT_GNU_entry_view) else { return Ok(false) };
     let rows = copy.info.rows_within(copy.unit, &(0..entry.saturating_add(1)))?;
     let previous = rows.iter().rfind(|row| row.is_statement && row.point() < ProgramPoint { address: entry, view });
-    let name = (copy.inherited_number(gimli::DW_AT_decl_line)?, copy.inherited_number(gimli::DW_AT_decl_column)?);
-    Ok(copy.name()?.is_some_and(|name| name.starts_with('~'))
-        && previous.is_some_and(|row| (Some(row.line.into()), Some(row.column.into())) == name))
+    let name = copy.name_position()?;
+    Ok(copy.name()?.is_some_and(|name| name.starts_with('~')) && previous.is_some_and(|row| name.is_at(row)))
 }
