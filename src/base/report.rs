@@ -12,6 +12,30 @@ pub struct Report {
     pub cost: Option<Cost>,
 }
 
+impl Report {
+    /// Whether some property has this verdict.
+    pub fn has(&self, verdict: Verdict) -> bool {
+        self.properties.iter().any(|property| property.verdict == verdict)
+    }
+}
+
+/// Receives what the checks have to say while they run. By default, each method drops what it is given.
+pub trait Sink {
+    /// A violation has been added to the report.
+    fn violation(&self, _violation: &Violation) {}
+
+    /// The properties' `print` actions have written these whole lines, which may be none.
+    fn printed(&self, _lines: &str) {}
+
+    /// A note that the user can do without.
+    fn remark(&self, _message: &str) {}
+}
+
+/// The sink that drops everything.
+pub struct Silent;
+
+impl Sink for Silent {}
+
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub name: String,

@@ -13,6 +13,7 @@ mod verify;
 
 use std::io::{self, Write};
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{CommandFactory, Parser};
@@ -22,11 +23,11 @@ use self::outputs::{forgiving_reader, spare};
 use self::reports::ReportFiles;
 use crate::base::input;
 use crate::base::report::Verdict;
-use crate::check::replay;
+use crate::check::replay::{self, ReplayOptions};
 use crate::lang::ir::Property;
 use crate::lang::{self, stock};
 use crate::live::gdb;
-use crate::output::report::{self, Progress};
+use crate::output::report::{self, Progress, Terminal};
 use crate::target::process::CannotExecute;
 
 const VIOLATED: i32 = 66;
@@ -126,12 +127,14 @@ fn load_properties(names: &[String]) -> Result<Vec<Property>> {
 
 fn check_trace(checks: &Checks, trace: &Path) -> Result<i32> {
     ensure!(!checks.properties.is_empty(), ask_for_property());
-    let (properties, limit) = (load_properties(&checks.properties)?, checks.max_memory << 20);
+    let properties = load_properties(&checks.properties)?;
     spare(checks.properties.iter().map(Path::new).chain([trace]), &[&checks.report, &checks.html])?;
     let name = input::name(trace);
     let input = input::open(trace).with_context(|| format!("cannot read the trace {name}"))?;
     let file = ReportFiles::create(checks, &name, &properties)?;
-    let report = replay::replay(properties, Progress::new(input), &name, limit, checks.history)?;
+    let options =
+        ReplayOptions { memory_limit: checks.max_memory << 20, history: checks.history, sink: Rc::new(Terminal) };
+    let report = replay::replay(properties, Progress::new(input), &name, options)?;
     report::show_summary(&report);
     file.write(&report)?;
     Ok(if report.has(Verdict::Violated) {

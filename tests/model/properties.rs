@@ -1,6 +1,7 @@
 //! Ordinary properties, checked against a design.
 
-use propmon::internals::check::replay::Branching;
+use propmon::internals::base::value::Datum;
+use propmon::internals::check::replay::{Branching, TypedArgument, TypedArguments, TypedEvent};
 use serde_json::Value;
 
 use crate::{Folder, QUEUE, aut};
@@ -114,6 +115,17 @@ fn a_property_that_never_has_to_move_holds() {
     }
 }
 
+#[test]
+fn a_missing_key_matters_only_at_an_event_that_an_instance_waits_for() {
+    let folder = Folder::with(&[
+        ("p.prop", FILES),
+        ("early.aut", &aut("0 close 1; 1 open(log,3) 2; 2 close(log) 3; 3 tau 3")),
+        ("late.aut", &aut("0 open(log,3) 1; 1 close 2; 2 tau 2")),
+    ]);
+    assert_eq!(folder.verify("early.aut --prop p.prop").0, "ok");
+    assert_eq!(folder.verify("late.aut --prop p.prop").0, "unknown");
+}
+
 /// Later walks pass through states that earlier ones reached by other events, and must not notice.
 #[test]
 fn merged_states_give_the_verdicts_of_a_plain_replay() {
@@ -138,9 +150,12 @@ fn merged_states_give_the_verdicts_of_a_plain_replay() {
         let (mut state, mut lines, mut length) = (Some(0), String::new(), 0);
         while let Some(from) = state.filter(|_| length < 10) {
             let (name, first, second) = (["f", "g", "f", "g", "h"][random(5) as usize], random(2), random(2));
-            let line = format!("{{\"event\":\"{name}\",\"args\":[{first},{second}]}}\n");
-            (state, length) = (branching.step(from, &line).unwrap(), length + 1);
-            lines += &line;
+            let values = [first, second].map(|value| TypedArgument::Scalar(Datum::Integer(value.into())));
+            let arguments = TypedArguments::Positional(values.into());
+            let event = TypedEvent { name: name.into(), is_return: false, thread: None, arguments };
+            state = branching.step(from, &[event]).unwrap();
+            length += 1;
+            lines += &format!("{{\"event\":\"{name}\",\"args\":[{first},{second}]}}\n");
         }
         if walk >= 570 {
             let folder = Folder::with(&[("p.prop", text), ("walk.jsonl", &lines)]);

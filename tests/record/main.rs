@@ -6,6 +6,7 @@ mod format;
 mod habits;
 #[path = "../support/workshop.rs"]
 mod support;
+mod verdicts;
 
 use serde_json::Value;
 use support::Workshop;

@@ -1,4 +1,4 @@
-//! Checks ordinary properties against a design, by writing each of its steps as lines of a trace.
+//! Checks ordinary properties against a design, by turning each of its steps into typed events.
 //!
 //! A label such as `push(1,2)` is a call and then its return, as a row of CSV is. What a property would read from the
 //! program, it reads from the variables of a model's components.
@@ -15,15 +15,17 @@ use crate::analysis::verify::{Network, Observer, OutOfMemory, Trace, Verifier, l
 use crate::automata::State;
 use crate::base::Interner;
 use crate::base::diagnostic::did_you_mean;
+use crate::base::value::Datum;
 use crate::check::bind::trace::Column;
-use crate::check::replay::{Branching, name_in_trace};
+use crate::check::replay::{Branching, EventUse, TypedArgument, TypedArguments, TypedEvent, name_in_trace};
+use crate::check::verdicts::rules::required_triggers;
 use crate::lang::ir::Property;
-use crate::output::report;
 
-/// The observer's states that are not [`Branching`]'s.
+/// The observer's state after a violation. Its ordinary states are those of [`Branching`].
 const VIOLATED: State = State::MAX;
+/// The observer's state after a step that could not be checked.
 const FAILED: State = State::MAX - 1;
-/// What a remembered step takes.
+/// The bytes that one entry of [`Search::steps`] is taken to need.
 const STEP_BYTES: usize = 32;
 
 /// Why a check gives no answer.
@@ -38,52 +40,114 @@ impl fmt::Display for Unknown {
 
 impl std::error::Error for Unknown {}
 
+/// A schedule of the design that violates a property.
 pub struct Breach {
     pub trace: Trace,
-    /// The same, as `replay` reads it.
-    pub lines: String,
+    /// Whether the violation is an instance that is still pending when the design ends.
+    pub is_at_exit: bool,
 }
 
-/// What the properties want of the events with one name.
+/// What the properties want from the events that have one name.
 struct Wanted {
     parameters: Vec<Column>,
-    /// What they read of a model: as it is written, its cell, and whether it is inside `old`.
-    reads: Vec<(String, usize, bool)>,
+    reads: Vec<CellRead>,
     has_return: bool,
 }
 
+/// An expression of a property that reads one variable of a model.
+struct CellRead {
+    /// The expression as it is written.
+    text: String,
+    cell: usize,
+    /// Whether it is `old(...)`, which reads the value from before the step.
+    is_old: bool,
+}
+
+/// A `write` event of a property, and the variable of a model that it is about.
+struct CellWrite {
+    event: String,
+    cell: usize,
+}
+
+/// Properties, as an observer of a design.
 pub struct Properties<'a> {
     properties: &'a [Property],
     network: &'a Network,
     model: Option<&'a Lowered<'a>>,
     wanted: HashMap<String, Wanted>,
-    /// The `write` events, each with the cell that it is about.
-    writes: Vec<(String, usize)>,
+    writes: Vec<CellWrite>,
     memory_limit: usize,
     search: RefCell<Search>,
 }
 
+/// What the observer has worked out so far.
 struct Search {
     branching: Branching,
-    events: Interner<String>,
+    /// The distinct lists of events that the design's steps have made.
+    events: Interner<Vec<TypedEvent>>,
+    /// The observer's next state, by its present state and an index into `events`.
     steps: HashMap<(State, usize), State>,
+    /// The bytes that `events` and `steps` take.
     size: usize,
+    /// The reason for the first step into [`FAILED`].
     failure: Option<anyhow::Error>,
 }
 
-/// What each event of a property is called, and whether a design must have it.
-fn events(property: &Property) -> impl Iterator<Item = (String, bool)> {
-    let transitions = property.states.iter().flat_map(|state| &state.transitions);
-    transitions.map(|it| (name_in_trace(&it.event.trigger), !it.event.optional))
+fn integer(value: impl Into<i128>) -> TypedArgument {
+    TypedArgument::Scalar(Datum::Integer(value.into()))
 }
 
-/// A value has the type that it looks like.
-fn to_json(text: &str) -> Value {
-    let number = text.parse::<i64>().map(Value::from).or_else(|_| text.parse::<u64>().map(Value::from));
-    let is_literal = |value: &Value| {
-        value.is_boolean() || value.is_array() || value.is_string() || value.is_f64() && text.contains('.')
+/// The argument that one value in a label stands for. It has the type that it looks like.
+fn parse_argument(text: &str) -> TypedArgument {
+    if let Ok(number) = text.parse::<i64>().map(integer).or_else(|_| text.parse::<u64>().map(integer)) {
+        return number;
+    }
+    match serde_json::from_str(text) {
+        Ok(Value::String(text)) => TypedArgument::Word { text, is_string: true },
+        Ok(value) if value.is_boolean() || value.is_array() || value.is_f64() && text.contains('.') => {
+            TypedArgument::Word { text: value.to_string(), is_string: false }
+        }
+        _ => TypedArgument::Word { text: text.to_owned(), is_string: true },
+    }
+}
+
+/// The line of JSON that `replay` reads as `event`, which is one that a design has made.
+fn json_line(event: &TypedEvent) -> String {
+    let to_json = |argument: &TypedArgument| match argument {
+        TypedArgument::Scalar(Datum::Integer(value)) => json!(serde_json::Number::from_i128(*value)),
+        TypedArgument::Word { text, is_string: true } => json!(text),
+        TypedArgument::Word { text, is_string: false } => serde_json::from_str(text).unwrap_or_default(),
+        TypedArgument::Scalar(_) | TypedArgument::Array(_) => Value::Null,
     };
-    number.ok().or_else(|| serde_json::from_str(text).ok().filter(is_literal)).unwrap_or_else(|| text.into())
+    let arguments: Value = match &event.arguments {
+        TypedArguments::Positional(values) => values.iter().map(to_json).collect(),
+        TypedArguments::Named(values) => values.iter().map(|(name, value)| (name, to_json(value))).collect(),
+    };
+    let mut line = json!({"event": event.name, "args": arguments});
+    if event.is_return {
+        line["after"] = true.into();
+    }
+    format!("{line}\n")
+}
+
+/// Roughly the bytes that `event` takes.
+fn size_of_event(event: &TypedEvent) -> usize {
+    let text_length = |argument: &TypedArgument| match argument {
+        TypedArgument::Word { text, .. } => text.len(),
+        _ => 0,
+    };
+    let arguments: usize = match &event.arguments {
+        TypedArguments::Positional(values) => values.iter().map(|value| size_of_val(value) + text_length(value)).sum(),
+        TypedArguments::Named(values) => {
+            values.iter().map(|entry @ (name, value)| size_of_val(entry) + name.len() + text_length(value)).sum()
+        }
+    };
+    size_of_val(event) + event.name.len() + arguments
+}
+
+/// The names of the design's visible steps, without their values.
+fn step_names<'v>(verifier: &'v Verifier) -> Interner<&'v str> {
+    verifier.labels().filter(|label| Lowered::is_step(label)).map(label::name).collect()
 }
 
 impl Lowered<'_> {
@@ -107,107 +171,149 @@ impl<'a> Properties<'a> {
         model: Option<&'a Lowered>,
         memory_limit: usize,
     ) -> Result<Self> {
-        let (branching, cell) = (Branching::new(properties)?, |text: &str| model?.cell_called(text));
-        let (mut wanted, mut writes) = (HashMap::new(), Vec::new());
-        for (name, columns, has_return) in branching.events() {
-            let (parameters, others): (Vec<_>, Vec<_>) = columns.into_iter().partition(|it| it.position.is_some());
-            let read = |Column { name, .. }| {
-                let old = name.strip_prefix("old(").and_then(|rest| rest.strip_suffix(')'));
-                Some((name.clone(), cell(old.unwrap_or(&name))?, old.is_some()))
+        let branching = Branching::new(properties)?;
+        let cell_called = |text: &str| model?.cell_called(text);
+        let mut wanted = HashMap::new();
+        let mut writes = Vec::new();
+        for EventUse { name, columns, has_return } in branching.events() {
+            let (parameters, others): (Vec<_>, Vec<_>) =
+                columns.into_iter().partition(|column| column.position.is_some());
+            let read = |Column { name: text, .. }| {
+                let old = text.strip_prefix("old(").and_then(|rest| rest.strip_suffix(')'));
+                Some(CellRead { cell: cell_called(old.unwrap_or(&text))?, is_old: old.is_some(), text })
             };
             let reads = Vec::from_iter(others.into_iter().filter_map(read));
+            // An event with reads gives all its values by name, so a name must stand for one position.
             let is_ambiguous =
-                |one: &Column| parameters.iter().any(|it| it.name == one.name && it.position != one.position);
-            if let Some(Column { name: parameter, .. }) =
-                parameters.iter().find(|it| !reads.is_empty() && is_ambiguous(it))
+                |one: &&Column| parameters.iter().any(|other| other.name == one.name && other.position != one.position);
+            if !reads.is_empty()
+                && let Some(Column { name: parameter, .. }) = parameters.iter().find(is_ambiguous)
             {
                 bail!("`{parameter}` is in different places among the parameters of `{name}`; keep to one order");
             }
-            writes.extend(name.strip_prefix("write ").and_then(cell).map(|cell| (name.to_owned(), cell)));
+            if let Some(cell) = name.strip_prefix("write ").and_then(cell_called) {
+                writes.push(CellWrite { event: name.to_owned(), cell });
+            }
             wanted.insert(name.to_owned(), Wanted { parameters, reads, has_return });
         }
-        let (events, steps, size, failure) = Default::default();
-        let search = RefCell::new(Search { branching, events, steps, size, failure });
-        Ok(Self { properties, network, model, wanted, writes, memory_limit, search })
+        let search = Search { branching, events: Interner::default(), steps: HashMap::new(), size: 0, failure: None };
+        Ok(Self { properties, network, model, wanted, writes, memory_limit, search: RefCell::new(search) })
     }
 
-    pub fn check(&self, verifier: &Verifier) -> Result<Option<Breach>> {
-        let names = Interner::from_iter(verifier.labels().filter(|label| Lowered::is_step(label)).map(label::name));
-        let is_absent = |name: &str| !names.contains(name) && self.writes.iter().all(|(write, _)| write != name);
-        let mut unresolved = None;
+    /// The events that a property needs and that are neither among `step_names` nor a write, each with its property.
+    fn absent_events(&self, step_names: &Interner<&str>) -> Vec<(&str, String)> {
+        let mut absent = Vec::new();
         for property in self.properties {
-            let needed =
-                Interner::from_iter(events(property).filter_map(|(name, is_needed)| is_needed.then_some(name)));
-            for name in needed.iter().filter(|name| is_absent(name)) {
-                let advice = did_you_mean(name, &names).map(|question| format!("; {question}")).unwrap_or_default();
-                report::note(format!("{}: no step is called `{name}`{advice}", property.name));
-                unresolved.get_or_insert_with(|| {
-                    let property = &property.name;
-                    format!("`{property}` needs `{name}`; add it to the design, or write `optional event`")
-                });
+            for name in Interner::from_iter(required_triggers(property).map(name_in_trace)) {
+                if !step_names.contains(&*name) && self.writes.iter().all(|write| write.event != name) {
+                    absent.push((property.name.as_str(), name));
+                }
             }
         }
+        absent
+    }
+
+    /// A note for the user about each event that a property needs and the design lacks.
+    pub fn missing_events(&self, verifier: &Verifier) -> Vec<String> {
+        let names = step_names(verifier);
+        let note = |(property, name): (&str, String)| {
+            let advice = did_you_mean(&name, &names).map(|question| format!("; {question}")).unwrap_or_default();
+            format!("{property}: no step is called `{name}`{advice}")
+        };
+        self.absent_events(&names).into_iter().map(note).collect()
+    }
+
+    /// Searches for a violation. If there is none, but a property was not really checked, the error is [`Unknown`].
+    pub fn check(&self, verifier: &Verifier) -> Result<Option<Breach>> {
         let found = verifier.observe(self)?;
         let mut search = self.search.borrow_mut();
         match found {
-            Some((_, FAILED)) => Err(search.failure.take().unwrap_or(OutOfMemory.into())),
-            Some((trace, own)) => {
-                let exit = if own == VIOLATED { "" } else { "{\"exit\":0}\n" };
-                Ok(Some(Breach { lines: self.lines_of(&trace) + exit, trace }))
-            }
-            None => {
-                // A property that meets the design's steps and never has to move, as `never` does, simply holds.
-                let is_idle = |&(number, property): &(usize, &Property)| {
-                    !search.branching.has_moved(number) && events(property).all(|(name, _)| !names.contains(&*name))
-                };
-                let idle = self.properties.iter().enumerate().find(is_idle);
-                let idle = idle.map(|(_, property)| format!("no step moves an instance of `{}`", property.name));
-                unresolved.or(idle).map_or(Ok(None), |reason| bail!(Unknown(reason)))
+            Some((_, FAILED)) => return Err(search.failure.take().unwrap_or(OutOfMemory.into())),
+            Some((trace, own)) => return Ok(Some(Breach { trace, is_at_exit: own != VIOLATED })),
+            None => {}
+        }
+        let names = step_names(verifier);
+        if let Some((property, name)) = self.absent_events(&names).first() {
+            bail!(Unknown(format!("`{property}` needs `{name}`; add it to the design, or write `optional event`")));
+        }
+        for (number, property) in self.properties.iter().enumerate() {
+            // A property that meets the design's steps and never has to move, as `never` does, simply holds.
+            let mut transitions = property.states.iter().flat_map(|state| &state.transitions);
+            let meets_a_step = transitions.any(|transition| names.contains(&*name_in_trace(&transition.event.trigger)));
+            if !meets_a_step && !search.branching.has_moved(number) {
+                bail!(Unknown(format!("no step moves an instance of `{}`", property.name)));
             }
         }
+        Ok(None)
     }
 
-    /// A trace as `replay` reads it, without the internal steps.
-    pub fn lines_of(&self, trace: &Trace) -> String {
-        let (mut states, mut lines) = (self.network.states_after(&[]), String::new());
+    /// The events that the steps of `trace` make. An internal step makes only writes.
+    pub fn events_of(&self, trace: &Trace) -> Vec<TypedEvent> {
+        let mut states = self.network.states_after(&[]);
+        let mut events = Vec::new();
         for step in trace {
             let before = states.clone();
-            step.moves.iter().for_each(|&(component, state)| states[component] = state);
-            lines += &self.lines(&before, step.label.as_deref().filter(|label| Lowered::is_step(label)), &states);
+            for &(component, state) in &step.moves {
+                states[component] = state;
+            }
+            let label = step.label.as_deref().filter(|label| Lowered::is_step(label));
+            events.extend(self.events_of_step(&before, label, &states));
+        }
+        events
+    }
+
+    /// The events of `trace` as a file for `replay`, which ends with an exit if `has_exit`.
+    pub fn json_lines(&self, trace: &Trace, has_exit: bool) -> String {
+        let mut lines: String = self.events_of(trace).iter().map(json_line).collect();
+        if has_exit {
+            lines += "{\"exit\":0}\n";
         }
         lines
     }
 
-    fn lines(&self, before: &[State], label: Option<&str>, after: &[State]) -> String {
-        let cell = |cell, states| self.model.map_or(0, |model| model.cell(cell, states));
-        let line = |name: &str, values: &[Value], now, is_return: bool| {
-            let mut line = json!({"event": name, "args": values});
-            if let Some(Wanted { parameters, reads, .. }) = self.wanted.get(name).filter(|it| !it.reads.is_empty()) {
-                let parameters = parameters.iter().filter_map(|it| Some((&it.name, values.get(it.position?)?.clone())));
-                let reads =
-                    reads.iter().map(|(text, at, is_old)| (text, cell(*at, if *is_old { before } else { now }).into()));
-                line["args"] = parameters.chain(reads).collect();
-            }
-            if is_return {
-                line["after"] = true.into();
-            }
-            format!("{line}\n")
+    /// The events of one step from the components' states `before` to `after`: the call that `label` stands for, a
+    /// write for each watched variable that changes, and the return if a property waits for it.
+    fn events_of_step(&self, before: &[State], label: Option<&str>, after: &[State]) -> Vec<TypedEvent> {
+        let value_of = |cell, states| self.model.map_or(0, |model| model.cell(cell, states));
+        let event = |name: &str, values: &[TypedArgument], now, is_return: bool| {
+            let arguments = match self.wanted.get(name) {
+                Some(Wanted { parameters, reads, .. }) if !reads.is_empty() => {
+                    let parameters = parameters
+                        .iter()
+                        .filter_map(|column| Some((column.name.clone(), values.get(column.position?)?.clone())));
+                    let reads = reads.iter().map(|read| {
+                        (read.text.clone(), integer(value_of(read.cell, if read.is_old { before } else { now })))
+                    });
+                    TypedArguments::Named(parameters.chain(reads).collect())
+                }
+                _ => TypedArguments::Positional(values.to_vec()),
+            };
+            TypedEvent { name: name.to_owned(), is_return, thread: None, arguments }
         };
-        let call = label.map(|label| (label::name(label), Vec::from_iter(label::values(label).map(to_json))));
-        let mut lines = String::from_iter(call.iter().map(|(name, values)| line(name, values, before, false)));
-        for (name, at) in self.writes.iter().filter(|(_, at)| cell(*at, before) != cell(*at, after)) {
-            lines += &line(name, &[cell(*at, before).into(), cell(*at, after).into()], after, false);
+        let call = label.map(|label| (label::name(label), Vec::from_iter(label::values(label).map(parse_argument))));
+        let mut events = Vec::new();
+        if let Some((name, values)) = &call {
+            events.push(event(name, values, before, false));
         }
-        let returning = call.filter(|(name, _)| self.wanted.get(*name).is_some_and(|wanted| wanted.has_return));
-        lines.extend(returning.map(|(name, values)| line(name, &values, after, true)));
-        lines
+        for write in &self.writes {
+            let (old, new) = (value_of(write.cell, before), value_of(write.cell, after));
+            if old != new {
+                events.push(event(&write.event, &[integer(old), integer(new)], after, false));
+            }
+        }
+        if let Some((name, values)) = &call
+            && self.wanted.get(*name).is_some_and(|wanted| wanted.has_return)
+        {
+            events.push(event(name, values, after, true));
+        }
+        events
     }
 }
 
 impl Observer for Properties<'_> {
     fn reads(&self, component: usize) -> bool {
-        let reads = self.wanted.values().flat_map(|wanted| &wanted.reads).map(|read| read.1);
-        let mut cells = reads.chain(self.writes.iter().map(|write| write.1));
+        let reads = self.wanted.values().flat_map(|wanted| &wanted.reads).map(|read| read.cell);
+        let mut cells = reads.chain(self.writes.iter().map(|write| write.cell));
         self.model.is_some_and(|model| cells.any(|cell| model.system.owner(cell) == component))
     }
 
@@ -217,12 +323,12 @@ impl Observer for Properties<'_> {
 
     fn step(&self, own: State, before: &[State], label: Option<&str>, after: &[State]) -> State {
         let search = &mut *self.search.borrow_mut();
-        let lines = self.lines(before, label.filter(|label| self.sees(label)), after);
-        if own >= FAILED || lines.is_empty() {
+        let events = self.events_of_step(before, label.filter(|label| self.sees(label)), after);
+        if own >= FAILED || events.is_empty() {
             return own;
         }
-        let length = lines.len();
-        let (event, is_new) = search.events.insert_full(lines);
+        let length: usize = events.iter().map(size_of_event).sum();
+        let (event, is_new) = search.events.insert_full(events);
         if let Some(&known) = search.steps.get(&(own, event)) {
             return known;
         }

@@ -9,7 +9,8 @@ use crate::engine::bound::{BoundEvent, Expr, View};
 use crate::engine::{Frame, Numbering};
 use crate::lang::ir::{self, ExprKind, Property, Trigger, TypeName};
 
-/// The frame's spare word that holds the event's position in the trace. The columns follow it.
+/// The offset in the frame of the event's position in the trace. Each column follows with two words: its value, and the
+/// tag that gives the value's type.
 pub const INDEX: i32 = Frame::spare(0);
 
 pub const fn column_offset(column: usize) -> i32 {
@@ -23,39 +24,42 @@ pub const fn tag_offset(column: usize) -> i32 {
 /// A value that a property takes from a record.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Column {
-    /// Where it is in a record without names. What is not a parameter has no position.
+    /// The value's position in a record without names. Only a parameter has one.
     pub position: Option<usize>,
     /// A parameter's name, or an expression as it is written.
     pub name: String,
+    /// Whether it is a parameter that is declared `: str`, and so is text whatever it looks like.
     pub is_text: bool,
-    /// The record's own thread stands in for it.
+    /// Whether it is `thread`, for which the record's own thread stands in if no value has that name.
     pub is_thread: bool,
-    /// The step gets the address of its length, which the elements follow.
+    /// Whether it is an array. The step then gets the address of the length, which the elements follow.
     pub is_array: bool,
 }
 
+/// What a step knows, when it is compiled, about the value in a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Look {
+pub enum ColumnType {
     Absent,
-    Present(View),
-    /// Present, with a type that the step finds out from its tag.
+    Exact(View),
+    /// The value is present, and the step reads its type from its tag.
     Any,
 }
 
 pub struct Scope<'a> {
     columns: &'a RefCell<Numbering<Column>>,
-    looks: &'a [Look],
+    types: &'a [ColumnType],
 }
 
-/// What a property does at a record whose columns have these looks. Adds the columns that it reads.
+/// Binds what `property` does at `trigger`, for records whose columns have these `types`. The columns that it reads are
+/// added to `columns`.
 pub fn bind_record(
     property: &Property,
     trigger: &Trigger,
     columns: &RefCell<Numbering<Column>>,
-    looks: &[Look],
+    types: &[ColumnType],
 ) -> Result<BoundEvent> {
     let event =
-        Binder::new(property, super::Scope::Trace(&Scope { columns, looks })).event(trigger, Expr::Frame(INDEX))?;
+        Binder::new(property, super::Scope::Trace(&Scope { columns, types })).event(trigger, Expr::Frame(INDEX))?;
     ensure!(
         columns.borrow().items().len() < Frame::SPARE_WORDS / 2,
         "`{trigger}` has too many values to read from a trace"
@@ -66,29 +70,29 @@ pub fn bind_record(
 impl Scope<'_> {
     fn read(&self, column: Column, expr: &ir::Expr) -> Expr {
         let number = self.columns.borrow_mut().number(column);
-        match self.looks.get(number) {
-            Some(&Look::Present(view)) => Expr::Frame(column_offset(number)).viewed(view),
-            Some(Look::Any) => Expr::Frame(column_offset(number)).viewed(View::Tagged(tag_offset(number))),
+        match self.types.get(number) {
+            Some(&ColumnType::Exact(view)) => Expr::Frame(column_offset(number)).viewed(view),
+            Some(ColumnType::Any) => Expr::Frame(column_offset(number)).viewed(View::Tagged(tag_offset(number))),
             _ => Expr::Missing(expr.span),
         }
     }
 
     pub(super) fn parameter(&self, position: usize, parameter: &ir::Parameter) -> Expr {
-        let (is_text, is_thread) =
-            (parameter.declared == Some(TypeName::Str), matches!(parameter.value.kind, ExprKind::Thread));
+        let is_text = parameter.declared == Some(TypeName::Str);
+        let is_thread = matches!(parameter.value.kind, ExprKind::Thread);
         self.read(
             Column { position: Some(position), name: parameter.name.text.clone(), is_text, is_thread, is_array: false },
             &parameter.value,
         )
     }
 
-    /// Something that would be read from the program.
+    /// Binds `expr`, which a live run would read from the program, to the column that is named by its `text`.
     pub(super) fn leaf(&self, expr: &ir::Expr, text: &str) -> Expr {
         let is_thread = matches!(expr.kind, ExprKind::Thread);
         self.read(Column { position: None, name: text.to_owned(), is_text: false, is_thread, is_array: false }, expr)
     }
 
-    /// An array, which has a position if it is a parameter.
+    /// Binds `expr` to the array in the column named `text`. An array that is a parameter has a `position`.
     pub(super) fn array(&self, expr: &ir::Expr, text: &str, position: Option<usize>) -> Expr {
         self.read(Column { position, name: text.to_owned(), is_text: false, is_thread: false, is_array: true }, expr)
     }

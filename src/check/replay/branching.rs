@@ -1,88 +1,99 @@
 //! Properties as an automaton for a search, which goes back to earlier states to try other events.
 //!
-//! Events are given as the lines of a trace and run through the steps of `replay`, so a counterexample replays as it
-//! was found. A state is a snapshot of the engine, and two are the same if no later event could tell them apart.
+//! Events run through the same steps as in a replay, so a counterexample replays as it was found. A state is a snapshot
+//! of the engine, and two are the same if no later event could tell them apart.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use anyhow::{Result, bail};
 
-use super::{Named, Replay, events_by_name};
+use super::event::{Numbered, TypedEvent};
+use super::steps::{Steps, Upcall};
 use crate::base::Interner;
 use crate::base::value::Value;
-use crate::check::bind;
 use crate::check::bind::trace::Column;
-use crate::check::trace;
-use crate::engine::{Ask, Engine, Instance, Local, Rewinder, Snapshot, Source};
-use crate::lang::ir::{Action, BinaryOp, Expr, ExprKind, Piece, Property, Trigger};
+use crate::check::verdicts::{Conclusion, EventOrigin, Instances};
+use crate::engine::{Ask, Engine, Instance, Local, Rewinder, Snapshot};
+use crate::lang::ir::{Action, BinaryOp, Expr, ExprKind, Piece, Property};
 
-/// For the instances of one state.
+/// The most bytes that the instances of one state may take.
 const MEMORY_LIMIT: u64 = 64 << 20;
 
-/// The states are numbered from 0, which is the start.
+/// An automaton whose states are those of all instances of some properties. They are numbered from 0, the start.
 pub struct Branching {
-    replay: Replay,
-    names: Vec<String>,
-    events: Vec<Named>,
+    steps: Steps,
     rewinder: Rewinder,
     /// For each property, the variables that a verdict can depend on.
     decisive: Vec<BTreeSet<String>>,
+    /// For each state, the text that identifies it.
     descriptions: Interner<String>,
-    /// With whether an exit there would be a violation.
-    snapshots: Vec<(Snapshot, bool)>,
+    states: Vec<SavedState>,
     has_moved: Vec<bool>,
     size: usize,
 }
 
+struct SavedState {
+    snapshot: Snapshot,
+    /// Whether an exit in this state would be a violation.
+    is_pending: bool,
+}
+
+/// What the properties want from the events that have one name.
+pub struct EventUse<'a> {
+    pub name: &'a str,
+    /// The values that they read.
+    pub columns: Vec<Column>,
+    /// Whether one of them waits for the return.
+    pub has_return: bool,
+}
+
 impl Branching {
     pub fn new(properties: &[Property]) -> Result<Self> {
-        let automata = properties.iter().map(|property| bind::automaton(property.clone(), Source::Trace, None));
-        let mut replay = Replay::new(automata.collect::<Result<_>>()?, MEMORY_LIMIT)?;
-        let (names, events) = events_by_name(&replay.automata)?;
-        let rewinder = Rewinder::new(&replay.local, &mut replay.checker.engine)?;
-        let (decisive, has_moved) =
-            (properties.iter().map(decisive_variables).collect(), vec![false; properties.len()]);
-        let (descriptions, snapshots, size) = Default::default();
-        let mut branching =
-            Self { replay, names, events, rewinder, decisive, descriptions, snapshots, has_moved, size };
-        branching.keep()?;
+        let mut steps = Steps::new(properties.to_vec(), MEMORY_LIMIT, None)?;
+        let rewinder = Rewinder::new(&steps.local, &mut steps.engine)?;
+        let mut branching = Self {
+            steps,
+            rewinder,
+            decisive: properties.iter().map(decisive_variables).collect(),
+            descriptions: Interner::default(),
+            states: Vec::new(),
+            has_moved: vec![false; properties.len()],
+            size: 0,
+        };
+        branching.save_state()?;
         Ok(branching)
     }
 
-    /// Each event's name, what the properties read from it, and whether they wait for its return.
-    pub fn events(&self) -> impl Iterator<Item = (&str, Vec<Column>, bool)> {
-        self.names.iter().zip(&self.events).map(|(name, named)| {
-            let has_return = named.triggers.iter().any(|(_, trigger)| matches!(trigger, Trigger::Return(_)));
-            (name.as_str(), named.columns.borrow().items().to_vec(), has_return)
+    pub fn events(&self) -> impl Iterator<Item = EventUse<'_>> {
+        self.steps.names.iter().zip(&self.steps.handlers).map(|(name, handler)| EventUse {
+            name,
+            columns: handler.columns(),
+            has_return: handler.has_return(),
         })
     }
 
-    /// The state after some lines of a trace, or `None` if they violate a property.
-    pub fn step(&mut self, from: u32, lines: &str) -> Result<Option<u32>> {
-        let Self { replay, names, events, .. } = self;
-        self.rewinder.restore(&replay.local, &self.snapshots[from as usize].0)?;
+    /// The state that `events` lead to from the state `from`, or `None` if they violate a property.
+    pub fn step(&mut self, from: u32, events: &[TypedEvent]) -> Result<Option<u32>> {
+        self.rewinder.restore(&self.steps.local, &self.states[from as usize].snapshot)?;
         let mut outcome = Ok(true);
-        let wanted = |name: &str| names.iter().position(|known| known == name);
-        trace::read(lines.as_bytes(), "the model's trace", wanted, &[], |record| {
-            let variant = replay.load(events, &record)?;
-            let (engine, local) = (&mut replay.checker.engine, &replay.local);
-            for &(_, step) in &events[record.event].variants[variant].steps {
-                local.run(step, &mut replay.frame, &mut |ask, first, second| {
-                    engine.drain(local);
-                    if matches!(outcome, Ok(true)) {
-                        outcome = holds(engine, local, ask, first, second);
-                    }
-                    Some(u64::from(ask == Ask::Drain))
-                });
-            }
-            Ok(())
-        })?;
-        if outcome? { self.keep().map(Some) } else { Ok(None) }
+        for (event, index) in events.iter().zip(1..) {
+            let Some(name_number) = self.steps.name_number(&event.name) else { continue };
+            self.steps.run(&Numbered { event, name_number, index }, |engine, local, upcall| {
+                // What the properties print is dropped. The replay of a counterexample prints it.
+                engine.drain(local);
+                if matches!(outcome, Ok(true)) {
+                    outcome = still_hold(engine, local, &upcall);
+                }
+                u64::from(upcall.kind == Ask::Drain)
+            })?;
+        }
+        if outcome? { self.save_state().map(Some) } else { Ok(None) }
     }
 
+    /// Whether an exit in `state` would be a violation.
     pub fn is_pending(&self, state: u32) -> bool {
-        self.snapshots[state as usize].1
+        self.states[state as usize].is_pending
     }
 
     /// Whether any event so far has moved an instance of this property.
@@ -95,45 +106,47 @@ impl Branching {
         self.size
     }
 
-    fn keep(&mut self) -> Result<u32> {
-        let (local, mut description, mut is_pending) = (&self.replay.local, String::new(), false);
-        for (number, monitor) in self.replay.checker.engine.monitors().iter().enumerate() {
+    /// Returns the number of the engine's present state, and takes a snapshot if that state is new.
+    fn save_state(&mut self) -> Result<u32> {
+        let local = &self.steps.local;
+        let mut description = String::new();
+        let mut is_pending = false;
+        for (number, monitor) in self.steps.engine.monitors().iter().enumerate() {
             let pending = monitor.pending(local);
             is_pending |= pending > 0;
             self.has_moved[number] |= monitor.events(local) > 0;
-            writeln!(
-                description,
-                "{pending}{}",
-                describe(monitor.instances(local, u64::MAX)?, &self.decisive[number])
-            )?;
+            let instances = describe(monitor.instances(local, u64::MAX)?, &self.decisive[number]);
+            writeln!(description, "{pending}{instances}")?;
         }
         let length = description.capacity();
         let (state, is_new) = self.descriptions.insert_full(description);
         if is_new {
             let snapshot = self.rewinder.save(local)?;
             self.size += length + snapshot.size();
-            self.snapshots.push((snapshot, is_pending));
+            self.states.push(SavedState { snapshot, is_pending });
         }
         Ok(state as u32)
     }
 }
 
-/// Whether the properties still hold after a step has made this request.
-fn holds(engine: &Engine, local: &Local, ask: Ask, first: u64, second: u64) -> Result<bool> {
-    match ask {
+/// Whether the properties still hold after a step has made `upcall`. It is an error if that cannot be told.
+fn still_hold(engine: &Engine, local: &Local, upcall: &Upcall) -> Result<bool> {
+    match upcall.kind {
         Ask::Memory => bail!("the instances of one state need more than {} MiB", MEMORY_LIMIT >> 20),
         Ask::Judge => {
-            let monitor = &engine.monitors()[first as usize];
-            let source = &monitor.automaton.property.source;
-            let lacks = |span| format!("it has no value for `{}` ({})", source.excerpt(span), source.location(span));
-            monitor.finding(local, second)?.obstacle(lacks).map_or(Ok(false), |reason| bail!(reason))
+            match Instances::of(engine, local, upcall.first as usize)?.conclude(upcall.second, EventOrigin::Model)? {
+                // A design is followed from its start, so nothing is ever excused.
+                Conclusion::Ignored | Conclusion::Excused => Ok(true),
+                Conclusion::GivenUp(reason) => bail!(reason),
+                Conclusion::Violated(_) => Ok(false),
+            }
         }
         _ => Ok(true),
     }
 }
 
-/// All of some instances that matters later. Of their lineages, that is only which of two would be copied for a binding
-/// that has both as parts.
+/// A text that holds all about `instances` that can affect a later verdict. Their lineages matter only in deciding
+/// which of two compatible instances is copied for a binding that includes both, so the text has just that order.
 fn describe(mut instances: Vec<Instance>, decisive: &BTreeSet<String>) -> String {
     instances.sort_by_cached_key(|instance| format!("{:?}", instance.binding));
     let differ = |one: &Value, other: &Value| match (one, other) {
@@ -142,7 +155,9 @@ fn describe(mut instances: Vec<Instance>, decisive: &BTreeSet<String>) -> String
         _ => false,
     };
     let conflict = |one: &Instance, other: &Instance| {
-        one.binding.iter().any(|(key, value)| other.binding.iter().any(|it| it.0 == *key && differ(value, &it.1)))
+        one.binding.iter().any(|(key, value)| {
+            other.binding.iter().any(|(other_key, other_value)| other_key == key && differ(value, other_value))
+        })
     };
     let mut text = String::new();
     for instance in &instances {
@@ -155,20 +170,30 @@ fn describe(mut instances: Vec<Instance>, decisive: &BTreeSet<String>) -> String
     text
 }
 
-/// A counter that is only printed would give a model that runs for ever endless states, and is left out of them.
+/// The variables that a verdict can depend on. The others are left out of the states, since a counter that is only
+/// printed would give endless states to a model that runs for ever.
 fn decisive_variables(property: &Property) -> BTreeSet<String> {
-    /// If `is_spare`, the value does not matter, and only the operands of what could be undefined do.
+    /// Adds the names in `expr` to `names`. If `is_spare`, the value of `expr` does not matter, so only the operands of
+    /// an operation that could be undefined are added.
     fn gather(expr: &Expr, is_spare: bool, names: &mut BTreeSet<String>) {
         let is_spare = is_spare
             && matches!(expr.kind, ExprKind::Name(_) | ExprKind::Binary(BinaryOp::Add | BinaryOp::Subtract, ..));
         match &expr.kind {
-            ExprKind::Name(name) if !is_spare => _ = names.insert(name.clone()),
-            _ => expr.operands().for_each(|operand| gather(operand, is_spare, names)),
+            ExprKind::Name(name) if !is_spare => {
+                names.insert(name.clone());
+            }
+            _ => {
+                for operand in expr.operands() {
+                    gather(operand, is_spare, names);
+                }
+            }
         }
     }
     let mut names = BTreeSet::new();
     let transitions = property.states.iter().flat_map(|state| &state.transitions);
-    transitions.flat_map(|transition| &transition.guard).for_each(|guard| gather(guard, false, &mut names));
+    for guard in transitions.filter_map(|transition| transition.guard.as_ref()) {
+        gather(guard, false, &mut names);
+    }
     let actions = property.actions();
     loop {
         let known = names.len();

@@ -1,4 +1,4 @@
-//! Replays a recording. Each process has its own instances, and each finding is judged as it was in the run.
+//! Replays a recording. Each process has its own instances, and each finding means what it meant in the run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -6,39 +6,48 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{judge_exit, lacks_value, nothing_happened};
-use crate::base::report::{Report, Verdict};
+use super::ReplayOptions;
+use crate::base::report::{Report, Sink, Verdict};
 use crate::base::value::Datum;
 use crate::check::bind;
 use crate::check::bind::recorded::bind_recorded;
 use crate::check::bind::trace::INDEX;
-use crate::check::ledger::{DOUBT, Ledger};
 use crate::check::trace::recording::{self, Event, Fate, Header, Line, Mark, Origin, Reader};
-use crate::engine::bound::{self, Column};
-use crate::engine::{Ask, Automaton, Engine, FORGET, Frame, Local, Parked, Source};
+use crate::check::verdicts::rules::{self, Coverage, End, NotFound};
+use crate::check::verdicts::{Conclusion, EventOrigin, Instances, TracePosition, Verdicts};
+use crate::engine::bound;
+use crate::engine::{Ask, Automaton, Engine, Frame, Local, Parked, Source};
 use crate::lang;
 use crate::lang::ir::Property;
-use crate::output::report;
 use crate::target::probe::Step;
 
-/// The key of the process that never has an event, and of which each new program is a copy.
+/// The id of a made-up process that never has an event. Each process that starts a new program is a copy of it.
 const PRISTINE: i32 = 0;
 
-/// A trigger of a property, and the lines that it takes.
+/// One trigger of a property that is being replayed, and the lines of the recording that it takes.
 struct Listener {
     property: usize,
+    /// The `event` and `after` of those lines.
     label: (String, bool),
-    /// The recorded property whose lines they are.
+    /// The name of the recorded property for which those lines were written.
     source: String,
-    /// Whether that is this very property, which so reads its values in the recorded order.
+    /// Whether the recorded property is the replayed one, unedited, which then reads its values in the recorded order.
     is_unchanged: bool,
     event: Rc<bound::BoundEvent>,
     step: Step,
 }
 
+/// The recorded values of one column: one for each read, or a single one for all reads.
+#[derive(Default)]
+struct ColumnValues {
+    values: Vec<Datum>,
+    /// How often the step has read the column so far.
+    reads: usize,
+}
+
 struct Process {
     engine: Engine,
-    /// `None` while it is in the machine.
+    /// The memory of its instances, or `None` while this is the current process.
     memory: Option<Parked>,
     has_unseen_past: bool,
     given_up: BTreeSet<usize>,
@@ -49,30 +58,25 @@ struct Replay {
     listeners: Rc<[Listener]>,
     local: Local,
     processes: BTreeMap<i32, Process>,
-    /// The process that is in the machine.
+    /// The process whose memory is mapped in `local`. All use the same addresses, so they take turns.
     current: Option<i32>,
-    ledger: Ledger,
+    verdicts: Verdicts,
+    sink: Rc<dyn Sink>,
     frame: Frame,
-    /// For each column of the current event, its values and how many reads there have been.
-    values: Vec<(Vec<Datum>, usize)>,
+    /// The values of the current event, by column.
+    values: Vec<ColumnValues>,
     events: u64,
     is_finished: bool,
 }
 
-pub fn replay(
-    properties: Vec<Property>,
-    input: impl Read,
-    name: &str,
-    memory_limit: u64,
-    history: Option<u8>,
-) -> Result<Report> {
+pub fn replay(properties: Vec<Property>, input: impl Read, name: &str, options: ReplayOptions) -> Result<Report> {
     let (header, mut reader) = Reader::open(input).with_context(|| format!("{name}:1"))?;
     let mut automata = Vec::new();
     for mut property in properties {
         if let Some(recorded) = header.properties.iter().find(|recorded| recorded.name == property.name) {
             property = lang::as_recorded(property, recorded.checksum)?;
         }
-        automata.push(bind::automaton(property, Source::Trace, history)?);
+        automata.push(bind::automaton(property, Source::Trace, options.history)?);
     }
     let mut replay = None;
     let mut read_all = || {
@@ -81,7 +85,7 @@ pub fn replay(
                 Some(replay) => replay,
                 None => {
                     let has_unseen_past = matches!(line, Line::Mark(Mark::Begin { unseen_past: true, .. }));
-                    replay.insert(Replay::new(automata.clone(), &header, has_unseen_past, memory_limit)?)
+                    replay.insert(Replay::new(automata.clone(), &header, has_unseen_past, &options)?)
                 }
             };
             ensure!(!replay.is_finished, "the recording goes on after its last line");
@@ -97,27 +101,37 @@ pub fn replay(
 }
 
 impl Replay {
-    fn new(automata: Vec<Rc<Automaton>>, header: &Header, has_unseen_past: bool, memory_limit: u64) -> Result<Replay> {
-        let (local, mut engine) = Local::new(memory_limit)?;
-        let mut ledger = Ledger::new(automata.iter().map(|automaton| automaton.property.name.clone()));
-        let (mut bound, mut given_up) = (Vec::new(), BTreeSet::new());
+    fn new(
+        automata: Vec<Rc<Automaton>>,
+        header: &Header,
+        has_unseen_past: bool,
+        options: &ReplayOptions,
+    ) -> Result<Replay> {
+        let (local, mut engine) = Local::new(options.memory_limit)?;
+        let names = automata.iter().map(|automaton| automaton.property.name.clone());
+        let mut verdicts = Verdicts::with_sink(names, options.sink.clone());
+        let mut bound = Vec::new();
+        let mut given_up = BTreeSet::new();
         for (number, automaton) in automata.iter().enumerate() {
             engine.add_monitor(&local, automaton.clone(), has_unseen_past)?;
-            let (property, name) = (&automaton.property, automaton.property.name_in_recording());
+            let property = &automaton.property;
+            let name = property.name_in_recording();
             let namesake = header.properties.iter().filter(|recorded| recorded.name == name);
             for trigger in automaton.triggers() {
                 let mut candidates = namesake.clone().chain(&header.properties);
                 if let Some(source) = candidates.find(|recorded| recorded.events.contains(&trigger.to_string())) {
                     bound.push((engine.add_event(number, bind_recorded(property, trigger)?), source));
                 } else {
-                    ledger.qualify(number, Verdict::Unchecked, format!("the event `{trigger}` was not recorded"));
+                    let (verdict, reason) = rules::not_found_rule(trigger, NotFound::InRecording);
+                    verdicts.qualify(number, verdict, reason);
                     given_up.insert(number);
                 }
             }
         }
         let mut listeners = Vec::new();
         for (id, source) in bound {
-            let (event, property) = (engine.event(id), &automata[id.monitor].property);
+            let event = engine.event(id);
+            let property = &automata[id.monitor].property;
             listeners.push(Listener {
                 property: id.monitor,
                 label: recording::label(&event.trigger),
@@ -136,7 +150,8 @@ impl Replay {
             local,
             processes: [(PRISTINE, pristine)].into(),
             current: Some(PRISTINE),
-            ledger,
+            verdicts,
+            sink: options.sink.clone(),
             frame: Frame::default(),
             values: Vec::new(),
             events: 0,
@@ -144,7 +159,7 @@ impl Replay {
         })
     }
 
-    /// Puts a process's memory into the machine.
+    /// Makes `id` the current process: sets the previous one's memory aside, and maps this one's.
     fn switch_to(&mut self, id: i32) -> Result<()> {
         if self.current == Some(id) {
             return Ok(());
@@ -161,8 +176,8 @@ impl Replay {
         self.switch_to(id)
     }
 
-    /// The properties that take lines from a recorded one.
-    fn heirs(&self, recorded: &str) -> BTreeSet<usize> {
+    /// The automata that take their events from the lines of the property named `recorded`.
+    fn readers(&self, recorded: &str) -> BTreeSet<usize> {
         self.listeners.iter().filter(|listener| listener.source == recorded).map(|listener| listener.property).collect()
     }
 
@@ -175,20 +190,21 @@ impl Replay {
                 self.switch_to(parent.unwrap_or(PRISTINE))?;
                 let original = &self.processes[&parent.unwrap_or(PRISTINE)];
                 let (engine, memory) = self.local.duplicate(&original.engine, parent.is_some())?;
-                let (memory, given_up) = (Some(memory), original.given_up.clone());
-                self.processes.insert(process, Process { engine, memory, has_unseen_past: unseen_past, given_up });
+                let given_up = original.given_up.clone();
+                self.processes
+                    .insert(process, Process { engine, memory: Some(memory), has_unseen_past: unseen_past, given_up });
             }
             Mark::GiveUp { process, property } => {
                 self.enter(process)?;
-                let heirs = self.heirs(&property);
-                self.processes.entry(process).and_modify(|process| process.given_up.extend(heirs));
+                let readers = self.readers(&property);
+                self.processes.entry(process).and_modify(|process| process.given_up.extend(readers));
             }
             Mark::End { process, by, excused, .. } => self.end(process, Some(by), &excused)?,
             Mark::Finish { caveats } => {
                 for caveat in caveats {
                     let verdict = if caveat.unchecked { Verdict::Unchecked } else { Verdict::Inconclusive };
-                    for property in self.heirs(&caveat.property) {
-                        self.ledger.qualify(property, verdict, caveat.reason.clone());
+                    for property in self.readers(&caveat.property) {
+                        self.verdicts.qualify(property, verdict, caveat.reason.clone());
                     }
                 }
                 self.is_finished = true;
@@ -197,21 +213,20 @@ impl Replay {
         Ok(())
     }
 
+    /// Ends the process `id`. `fate` is `None` if the recording stops first. The pending instances of the `excused`
+    /// properties do not count.
     fn end(&mut self, id: i32, fate: Option<Fate>, excused: &[String]) -> Result<()> {
         self.enter(id)?;
         let Some(mut process) = self.processes.remove(&id) else { return Ok(()) };
-        process.given_up.extend(excused.iter().flat_map(|name| self.heirs(name)));
-        for (number, monitor) in process.engine.monitors().iter().enumerate() {
-            self.ledger.add_events(number, monitor.share_of_events(&self.local));
-            match fate {
-                _ if process.given_up.contains(&number) => {}
-                None => {}
-                Some(Fate::Stop) => self.ledger.leave_killed(number, monitor, &self.local),
-                Some(Fate::Exit) => {
-                    let place = (Some(id), self.events);
-                    judge_exit(&mut self.ledger, number, monitor, &self.local, process.has_unseen_past, place)?
-                }
-                Some(fate) => self.ledger.leave_pending(number, monitor, &self.local, fate.when()),
+        process.given_up.extend(excused.iter().flat_map(|name| self.readers(name)));
+        let position = TracePosition { event_index: self.events, process: Some(id), thread: None };
+        for instances in Instances::all(&process.engine, &self.local) {
+            self.verdicts.count_events(instances);
+            if let Some(fate) = fate
+                && !process.given_up.contains(&instances.automaton)
+            {
+                let instances = Instances { has_unseen_past: process.has_unseen_past, ..instances };
+                self.verdicts.end_replayed(instances, End::Process(fate), position)?;
             }
         }
         self.current = None;
@@ -222,105 +237,111 @@ impl Replay {
         self.events += 1;
         self.frame.set(INDEX, self.events);
         self.enter(event.process)?;
-        let takes = |listener: &&Listener| {
-            (listener.label.0.as_str(), listener.label.1) == (&event.event, event.after)
-                && listener.source == event.property
-        };
-        self.listeners.clone().iter().filter(takes).try_for_each(|listener| self.run(listener, event, line))
+        for listener in self.listeners.clone().iter() {
+            let (name, is_return) = &listener.label;
+            if *name == event.event && *is_return == event.after && listener.source == event.property {
+                self.run(listener, event, line)?;
+            }
+        }
+        Ok(())
     }
 
+    /// Runs the step of `listener` for `event`, and gives it the recorded values as it reads them.
     fn run(&mut self, listener: &Listener, event: &Event, line: u64) -> Result<()> {
         let columns = &listener.event.columns;
         self.values.resize_with(self.values.len().max(columns.len()), Default::default);
-        for (column, (values, reads)) in columns.iter().zip(&mut self.values) {
+        for (column, ColumnValues { values, reads }) in columns.iter().zip(&mut self.values) {
             values.clear();
             *reads = 0;
             event.read_values(&column.name, values).with_context(|| format!("bad value for `{}`", column.name))?;
-            // Which of several values another property would have seen is not known.
+            // Another property may read in another order, so it is not known which of these values it would see.
             if (values.len() > 1 || column.is_local) && !listener.is_unchanged {
                 values.clear();
             }
         }
         let Some(process) = self.processes.get_mut(&event.process) else { return Ok(()) };
-        let (local, mut tag, mut outcome) = (&self.local, 0, Ok(()));
+        let local = &self.local;
+        let position =
+            TracePosition { event_index: self.events, process: Some(event.process), thread: Some(event.thread) };
         let unknown = Datum::Text(b"?".to_vec());
-        local.run(listener.step, &mut self.frame, &mut |ask, first, second| {
-            let answer = match ask {
-                Ask::Read if first == bound::FETCHED_TAG => Ok(tag),
+        // A step fetches a value with two upcalls, first the word and then its tag.
+        let mut last_tag = 0;
+        let mut failure = None;
+        local.run(listener.step, &mut self.frame, &mut |upcall, first, second| {
+            let answer = match upcall {
+                Ask::Read if first == bound::FETCHED_TAG => Ok(last_tag),
                 Ask::Read => {
-                    let (Column { span, .. }, (values, reads)) =
-                        (&columns[first as usize], &mut self.values[first as usize]);
-                    let datum = values.get(if values.len() == 1 { 0 } else { *reads }).unwrap_or(&Datum::MISSING);
-                    *reads += 1;
-                    let word;
-                    (word, tag) =
-                        Engine::fetched(if second != 0 && *datum == Datum::MISSING { &unknown } else { datum }, *span);
+                    let datum = self.values[first as usize].next();
+                    let is_only_shown = second != 0;
+                    let datum = if is_only_shown && *datum == Datum::MISSING { &unknown } else { datum };
+                    let (word, tag) = Engine::fetched(datum, columns[first as usize].span);
+                    last_tag = tag;
                     Ok(word)
                 }
                 Ask::Memory => process.engine.grow(local, first).map(|()| 1),
                 Ask::Judge => {
-                    process.judge(local, &mut self.ledger, (first as usize, second), event, (self.events, line))
+                    self.sink.printed(&process.engine.drain(local));
+                    process.conclude(local, first as usize, second, line).map(|conclusion| {
+                        let answer = conclusion.answer();
+                        self.verdicts.add_conclusion(first as usize, conclusion, position);
+                        answer
+                    })
                 }
                 _ => {
-                    process.print(local);
+                    self.sink.printed(&process.engine.drain(local));
                     Ok(1)
                 }
             };
-            Some(answer.map_err(|error| outcome = Err(error)).unwrap_or(0))
+            Some(answer.unwrap_or_else(|error| {
+                failure = Some(error);
+                0
+            }))
         });
-        process.print(local);
-        outcome
+        self.sink.printed(&process.engine.drain(local));
+        failure.map_or(Ok(()), Err)
     }
 
     fn finish(mut self, header: &Header) -> Result<Report> {
         let unended: Vec<_> = self.processes.keys().copied().filter(|&id| id != PRISTINE).collect();
-        unended.iter().try_for_each(|&id| self.end(id, None, &[]))?;
-        self.ledger.close();
+        for &id in &unended {
+            self.end(id, None, &[])?;
+        }
+        self.verdicts.close();
         if !self.is_finished || !unended.is_empty() {
-            self.ledger.qualify_all(Verdict::Inconclusive, "the recording stops before the end of the run");
+            self.verdicts.qualify_all(Verdict::Inconclusive, "the recording stops before the end of the run");
         }
         for (number, automaton) in self.automata.iter().enumerate() {
+            // The run has applied this rule to its own properties, and the recording's last line holds the result.
             let is_recorded = header.properties.iter().any(|recorded| recorded.name == automaton.property.name);
-            let summary = self.ledger.summary(number);
-            if !is_recorded && summary.events == 0 && summary.verdict == Verdict::Satisfied {
-                self.ledger.qualify(number, Verdict::Inconclusive, nothing_happened(automaton, &[]));
+            if !is_recorded {
+                self.verdicts.require_events(number, Coverage::Trace { hint: "" });
             }
         }
-        Ok(self.ledger.report().clone())
+        Ok(self.verdicts.report().clone())
+    }
+}
+
+impl ColumnValues {
+    /// The value for the step's next read.
+    fn next(&mut self) -> &Datum {
+        let position = if self.values.len() == 1 { 0 } else { self.reads };
+        self.reads += 1;
+        self.values.get(position).unwrap_or(&Datum::MISSING)
     }
 }
 
 impl Process {
-    fn print(&mut self, local: &Local) {
-        report::emit(&self.engine.drain(local));
-    }
-
-    fn judge(
-        &mut self,
-        local: &Local,
-        ledger: &mut Ledger,
-        (property, shard): (usize, u64),
-        event: &Event,
-        (index, line): (u64, u64),
-    ) -> Result<u64> {
-        self.print(local);
-        let monitor = &self.engine.monitors()[property];
-        let mut finding = monitor.finding(local, shard)?;
-        if self.given_up.contains(&property) || finding.is_unawaited(monitor, local) {
-            return Ok(0);
+    /// Decides what the finding means that a step of `automaton` has left in `shard`, at this `line` of the recording.
+    fn conclude(&mut self, local: &Local, automaton: usize, shard: u64, line: u64) -> Result<Conclusion> {
+        if self.given_up.contains(&automaton) {
+            return Ok(Conclusion::Ignored);
         }
-        if let Some(reason) = finding.obstacle(|span| lacks_value(&monitor.automaton, span, line)) {
-            ledger.qualify(property, Verdict::Unchecked, reason);
-            self.given_up.insert(property);
-        } else if self.has_unseen_past && finding.a_past_could_excuse(monitor) {
-            ledger.qualify(property, Verdict::Inconclusive, DOUBT.into());
-            return Ok(FORGET);
-        } else {
-            let violation = &mut finding.violation;
-            (violation.event_index, violation.process, violation.thread) =
-                (Some(index), Some(event.process), Some(event.thread));
-            ledger.add_violation(property, finding.violation);
+        let instances =
+            Instances { has_unseen_past: self.has_unseen_past, ..Instances::of(&self.engine, local, automaton)? };
+        let conclusion = instances.conclude(shard, EventOrigin::TraceLine(line))?;
+        if let Conclusion::GivenUp(_) = conclusion {
+            self.given_up.insert(automaton);
         }
-        Ok(0)
+        Ok(conclusion)
     }
 }

@@ -73,6 +73,11 @@ impl<'a> Record<'a> {
 }
 
 impl<'a> Argument<'a> {
+    /// `is_string` says that `text` was a JSON string, which is never a number.
+    pub fn new(text: &'a [u8], is_string: bool) -> Self {
+        Argument { text, is_string }
+    }
+
     /// The elements, if it is a JSON array of signed integers or truth values.
     pub fn integers(self) -> Option<Vec<i64>> {
         let element = |raw: &RawValue| match (Argument { text: raw.get().as_bytes(), is_string: false }).scalar() {

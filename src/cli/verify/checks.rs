@@ -1,6 +1,7 @@
 //! The checks of a design, each with the words for what it finds.
 
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 
@@ -8,11 +9,11 @@ use super::outcome::Finding;
 use crate::analysis::model::{Breach, Fault, Lowered, Properties, Unknown};
 use crate::analysis::verify::{Answer, Component, Network, OutOfMemory, Trace, Verifier, label};
 use crate::base::diagnostic::did_you_mean;
-use crate::check::replay;
+use crate::check::replay::{ReplayOptions, TraceChecker};
 use crate::cli::choreo::{columns, count};
 use crate::engine::DEFAULT_MEMORY_LIMIT;
-use crate::lang::ast::Property;
-use crate::output::report;
+use crate::lang::ir::Property;
+use crate::output::report::{self, Terminal};
 
 /// A deadlock is explained by what this many components wait for, and by this many labels of each.
 const MAX_SHOWN_WAITERS: usize = 20;
@@ -113,12 +114,20 @@ pub fn invariant_check<'a>(verifier: &'a Verifier, model: &'a Lowered) -> Check<
 /// The counterexample is replayed, which explains the violation as a run would.
 pub fn property_check<'a>(verifier: &'a Verifier, watcher: &'a Properties, properties: &'a [Property]) -> Check<'a> {
     Box::new(|| {
-        let Some(Breach { trace, lines }) = watcher.check(verifier)? else { return Ok(None) };
-        let report =
-            replay::replay(properties.to_vec(), lines.as_bytes(), "the counterexample", DEFAULT_MEMORY_LIMIT, None)?;
+        for note in watcher.missing_events(verifier) {
+            report::note(note);
+        }
+        let Some(breach) = watcher.check(verifier)? else { return Ok(None) };
+        let options = ReplayOptions { memory_limit: DEFAULT_MEMORY_LIMIT, history: None, sink: Rc::new(Terminal) };
+        let mut checker = TraceChecker::new(properties.to_vec(), options)?;
+        for event in watcher.events_of(&breach.trace) {
+            checker.feed(&event)?;
+        }
+        let report = checker.finish(breach.is_at_exit)?;
         let violation = report.violations.first().context("the counterexample does not replay")?;
         let headline = format!("the property `{}` is violated", violation.property);
-        Ok(Some(Finding { kind: "property", lines: Some(lines), ..Finding::new("violation", headline, trace) }))
+        let Breach { trace, is_at_exit } = breach;
+        Ok(Some(Finding { kind: "property", is_at_exit, ..Finding::new("violation", headline, trace) }))
     })
 }
 

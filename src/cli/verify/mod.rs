@@ -135,8 +135,9 @@ impl Verify {
         checks.extend(checks::progress_checks(&verifier, network, &progress));
         checks.extend(model.iter().map(|model| checks::invariant_check(&verifier, model)));
         if let Some(mut finding) = checks::first_finding(&checks)? {
-            let lines = || finding.lines.clone().or_else(|| Some(watcher.as_ref()?.lines_of(&finding.trace)));
-            write_file(&self.save_trace, || Ok(lines().unwrap_or_default()))?;
+            if let Some(watcher) = &watcher {
+                write_file(&self.save_trace, || Ok(watcher.json_lines(&finding.trace, finding.is_at_exit)))?;
+            }
             model.iter().for_each(|model| checks::explain(model, &mut finding));
             return Ok(finding.outcome(network));
         }

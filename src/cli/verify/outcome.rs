@@ -15,8 +15,8 @@ pub struct Finding {
     pub kind: &'static str,
     pub headline: String,
     pub trace: Trace,
-    /// The trace as `replay` reads it, if the check has written it so.
-    pub lines: Option<String>,
+    /// Whether the finding is that the design ends after the trace, which a saved trace records as an exit.
+    pub is_at_exit: bool,
     /// Lines that follow the trace.
     pub details: Vec<String>,
 }
@@ -30,7 +30,7 @@ pub struct Outcome {
 
 impl Finding {
     pub fn new(verdict: &'static str, headline: String, trace: Trace) -> Self {
-        Self { verdict, kind: verdict, headline, trace, lines: None, details: Vec::new() }
+        Self { verdict, kind: verdict, headline, trace, is_at_exit: false, details: Vec::new() }
     }
 
     pub fn outcome(&self, network: &Network) -> Outcome {

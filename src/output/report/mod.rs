@@ -12,6 +12,6 @@ mod terminal;
 pub use layout::{assignments, list, render_moves, shorten};
 pub use progress::{Activity, Progress};
 pub use terminal::{
-    allows_colour, be_quiet, emit, is_quiet, note, remark, show_crash, show_diagnostic, show_error, show_summary,
-    show_violation, stdout_wants_colour,
+    Terminal, allows_colour, be_quiet, emit, is_quiet, note, remark, show_crash, show_diagnostic, show_error,
+    show_summary, show_violation, stdout_wants_colour,
 };

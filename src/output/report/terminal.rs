@@ -3,13 +3,30 @@
 
 use super::page::{Page, Tone};
 use crate::base::diagnostic::Diagnostic;
-use crate::base::report::{Frame, Move, Report, Verdict, Violation};
+use crate::base::report::{Frame, Move, Report, Sink, Verdict, Violation};
 use crossterm::tty::IsTty;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// The sink that writes to stderr.
+pub struct Terminal;
+
+impl Sink for Terminal {
+    fn violation(&self, violation: &Violation) {
+        show_violation(violation);
+    }
+
+    fn printed(&self, lines: &str) {
+        emit(lines);
+    }
+
+    fn remark(&self, message: &str) {
+        remark(message);
+    }
+}
 
 /// From now on, there are no remarks, no progress bar and no line for a satisfied property.
 pub fn be_quiet() {

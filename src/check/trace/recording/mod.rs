@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::read::{Event, Line, Reader, sniff};
 pub use self::write::{EventForm, write_line};
+pub use crate::check::verdicts::rules::Fate;
 use crate::lang::ir::{Property, Trigger};
 
 pub const VERSION: u64 = 1;
@@ -35,30 +36,6 @@ pub enum Origin {
     Attach,
     Exec,
     Fork,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Fate {
-    Exit,
-    Signal,
-    Exec,
-    Detach,
-    /// `monitor` killed it.
-    Stop,
-}
-
-impl Fate {
-    /// Completes a sentence about what was left pending.
-    pub const fn when(self) -> &'static str {
-        match self {
-            Fate::Exit => "when the program exited",
-            Fate::Signal => "when a signal ended the program",
-            Fate::Stop => "when the program was killed",
-            Fate::Exec => "when the program called exec",
-            Fate::Detach => "at the detach",
-        }
-    }
 }
 
 /// Something that the run knew, and that keeps a property from being satisfied.

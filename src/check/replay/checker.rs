@@ -1,0 +1,176 @@
+//! Checks the events of one process, from a trace or from a caller.
+
+use std::cell::RefCell;
+use std::io::Read;
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use super::ReplayOptions;
+use super::event::{Numbered, Occurrence, TypedEvent};
+use super::steps::{Handler, Steps, Upcall, name_in_trace};
+use crate::base::diagnostic::nearest;
+use crate::base::report::{Report, Sink};
+use crate::check::trace;
+use crate::check::verdicts::rules::{Coverage, End, Fate};
+use crate::check::verdicts::{Conclusion, Instances, TracePosition, Verdicts};
+use crate::engine::{Ask, Automaton, Engine, Local};
+use crate::lang::ir::Property;
+
+/// How many names of skipped events are remembered, to suggest one that a property may have misspelt.
+const MAX_SKIPPED_NAMES: usize = 64;
+
+/// Properties that are being checked against a sequence of events.
+pub struct TraceChecker {
+    steps: Steps,
+    host: Host,
+    /// The number of events so far, skipped ones too.
+    events: u64,
+    /// Some names of events that no property has.
+    skipped_names: Vec<String>,
+}
+
+/// The part of a [`TraceChecker`] that answers the steps' upcalls.
+struct Host {
+    verdicts: Verdicts,
+    sink: Rc<dyn Sink>,
+    /// For each automaton, whether it has needed a value that an event lacks. Its later findings could be false.
+    is_given_up: Vec<bool>,
+    /// An error in an upcall, which has to wait here until the step returns.
+    failure: Option<anyhow::Error>,
+}
+
+fn remember_skipped(skipped_names: &mut Vec<String>, name: &str) {
+    if skipped_names.len() < MAX_SKIPPED_NAMES && !skipped_names.iter().any(|seen| seen == name) {
+        skipped_names.push(name.to_owned());
+    }
+}
+
+/// A hint at an event of `automaton` whose name is close to one of `skipped_names`, or else the empty string.
+fn misspelling_hint(automaton: &Automaton, skipped_names: &[String]) -> String {
+    for name in automaton.triggers().into_iter().map(name_in_trace) {
+        if let Some(seen) = nearest(&name, skipped_names).first() {
+            return format!("; it has `{seen}`, where the property says `{name}`");
+        }
+    }
+    String::new()
+}
+
+impl TraceChecker {
+    pub fn new(properties: Vec<Property>, options: ReplayOptions) -> Result<Self> {
+        let names = properties.iter().map(|property| property.name.clone());
+        let host = Host {
+            verdicts: Verdicts::with_sink(names, options.sink.clone()),
+            sink: options.sink,
+            is_given_up: vec![false; properties.len()],
+            failure: None,
+        };
+        let steps = Steps::new(properties, options.memory_limit, options.history)?;
+        Ok(TraceChecker { steps, host, events: 0, skipped_names: Vec::new() })
+    }
+
+    /// Checks one event. One that no property names is counted and skipped.
+    pub fn feed(&mut self, event: &TypedEvent) -> Result<()> {
+        self.events += 1;
+        let Some(name_number) = self.steps.name_number(&event.name) else {
+            remember_skipped(&mut self.skipped_names, &event.name);
+            return Ok(());
+        };
+        let outcome = self.check(&Numbered { event, name_number, index: self.events });
+        self.host.flush_printed(&mut self.steps.engine, &self.steps.local);
+        outcome
+    }
+
+    /// The violations so far. Its verdicts and counts are complete only in the report of [`TraceChecker::finish`].
+    pub fn report(&self) -> &Report {
+        self.host.verdicts.report()
+    }
+
+    /// Checks a whole trace in JSON Lines or CSV. `name` is what messages call the input.
+    pub(super) fn read(mut self, input: impl Read, name: &str) -> Result<Report> {
+        let names = self.steps.names.clone();
+        let skipped_names = RefCell::new(Vec::new());
+        let wanted = |name: &str| {
+            let number = names.iter().position(|known| known == name);
+            if number.is_none() {
+                remember_skipped(&mut skipped_names.borrow_mut(), name);
+            }
+            number
+        };
+        let columns = self.steps.handlers.iter().flat_map(Handler::columns);
+        let parameters = Vec::from_iter(columns.filter(|column| column.position.is_some()).map(|column| column.name));
+        let mut ignores_header = false;
+        let ending = trace::read(input, name, wanted, &parameters, |record| {
+            ignores_header |= record.header.is_some_and(|header| !header.has_names);
+            self.check(&record)
+        });
+        self.host.flush_printed(&mut self.steps.engine, &self.steps.local);
+        if ignores_header && !parameters.is_empty() {
+            let remark = format!("the header of {name} names no parameter, so the values were taken in their order");
+            self.host.sink.remark(&remark);
+        }
+        let ending = ending?;
+        self.events = ending.events;
+        self.skipped_names = skipped_names.into_inner();
+        self.finish(ending.exit.is_some())
+    }
+
+    #[inline(always)]
+    fn check(&mut self, event: &impl Occurrence) -> Result<()> {
+        let host = &mut self.host;
+        self.steps.run(event, |engine, local, upcall| {
+            host.answer(engine, local, event, upcall).unwrap_or_else(|error| {
+                host.failure = Some(error);
+                0
+            })
+        })?;
+        match host.failure.take() {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
+    }
+
+    /// Ends the events, and gives the final report. `has_exited` says whether they end with the process's exit.
+    pub fn finish(self, has_exited: bool) -> Result<Report> {
+        let Host { mut verdicts, is_given_up, .. } = self.host;
+        let end = if has_exited { End::Process(Fate::Exit) } else { End::Trace };
+        let position = TracePosition { event_index: self.events, process: None, thread: None };
+        let all = || Instances::all(&self.steps.engine, &self.steps.local);
+        for instances in all() {
+            verdicts.count_events(instances);
+        }
+        for instances in all().filter(|instances| !is_given_up[instances.automaton]) {
+            let hint = misspelling_hint(&instances.monitor.automaton, &self.skipped_names);
+            verdicts.require_events(instances.automaton, Coverage::Trace { hint: &hint });
+            verdicts.end_replayed(instances, end, position)?;
+        }
+        verdicts.close();
+        Ok(verdicts.report().clone())
+    }
+}
+
+impl Host {
+    /// Gives the sink the lines that the properties have printed.
+    fn flush_printed(&self, engine: &mut Engine, local: &Local) {
+        self.sink.printed(&engine.drain(local));
+    }
+
+    fn answer(&mut self, engine: &mut Engine, local: &Local, event: &impl Occurrence, upcall: Upcall) -> Result<u64> {
+        self.flush_printed(engine, local);
+        match upcall.kind {
+            Ask::Memory => engine.grow(local, upcall.first).map(|()| 0),
+            Ask::Drain => Ok(1),
+            Ask::Judge if !self.is_given_up[upcall.first as usize] => {
+                let automaton = upcall.first as usize;
+                let conclusion = Instances::of(engine, local, automaton)?.conclude(upcall.second, event.origin())?;
+                let answer = conclusion.answer();
+                self.is_given_up[automaton] = matches!(conclusion, Conclusion::GivenUp(_));
+                let thread = event.thread().and_then(|thread| thread.try_into().ok());
+                let position = TracePosition { event_index: event.index(), process: None, thread };
+                self.verdicts.add_conclusion(automaton, conclusion, position);
+                Ok(answer)
+            }
+            _ => Ok(0),
+        }
+    }
+}

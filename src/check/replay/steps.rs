@@ -1,0 +1,293 @@
+//! Compiles and runs the steps for the events of a trace.
+//!
+//! A trace does not declare the types of its values, and generated code is fastest when it knows them. So the steps of
+//! an event are compiled when it first comes with a new combination of types, which is called a variant.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, ensure};
+
+use super::event::{ArgumentValue, Occurrence};
+use crate::check::bind;
+use crate::check::bind::trace::{Column, ColumnType, INDEX, bind_record, column_offset, tag_offset};
+use crate::check::trace::{Header, Scalar};
+use crate::engine::bound::{MAX_TEXT, View, pack_text};
+use crate::engine::{Ask, Automaton, Engine, EventId, Frame, Local, Numbering, Source};
+use crate::lang::ir::{Property, Trigger};
+use crate::target::probe::Step;
+
+/// The number of an event's variants that are compiled for exact types. Later ones test the types at run time.
+const EXACT_VARIANTS: usize = 4;
+/// The limit on all variants of an event. Each new set of absent values needs one, even past [`EXACT_VARIANTS`].
+const MAX_VARIANTS: usize = 256;
+
+/// The name that a trace gives to the events of `trigger`. A call and its return share one.
+pub fn name_in_trace(trigger: &Trigger) -> String {
+    match trigger {
+        Trigger::Call(function) | Trigger::Return(function) => function.name.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// What the properties do at the events that have one name in a trace.
+#[derive(Default)]
+pub(super) struct Handler {
+    /// The triggers, each with the number of its automaton. An automaton's call comes before its return.
+    triggers: Vec<(usize, Trigger)>,
+    columns: RefCell<Numbering<Column>>,
+    /// For each column, where a record without names has its value.
+    positions: Vec<Option<usize>>,
+    /// The line of the CSV header that `positions` follow.
+    header_line: Option<u64>,
+    variants: Vec<Variant>,
+}
+
+/// The steps for events whose values have certain types.
+struct Variant {
+    types: Vec<ColumnType>,
+    /// As [`Occurrence::is_return`] gives it.
+    is_return: Option<bool>,
+    steps: Vec<(EventId, Step)>,
+}
+
+/// The memory that the current event's frame points to, other than the event's own.
+#[derive(Default)]
+struct Buffers {
+    /// Each array has its length as its first element.
+    arrays: Vec<Vec<i64>>,
+    texts: Vec<Vec<u8>>,
+}
+
+/// An engine in this process, with the steps that have been compiled for it so far.
+pub(super) struct Steps {
+    pub local: Local,
+    pub engine: Engine,
+    /// The names that the properties' events have in a trace, and the handler for each.
+    pub names: Vec<String>,
+    pub handlers: Vec<Handler>,
+    automata: Vec<Rc<Automaton>>,
+    frame: Frame,
+    /// The types of the current event's columns.
+    types: Vec<ColumnType>,
+    buffers: Buffers,
+}
+
+/// A call from a step to its host, with the two words that [`Ask`] describes.
+pub(super) struct Upcall {
+    pub kind: Ask,
+    pub first: u64,
+    pub second: u64,
+}
+
+impl Handler {
+    /// The values that the properties read from these events.
+    pub fn columns(&self) -> Vec<Column> {
+        self.columns.borrow().items().to_vec()
+    }
+
+    pub fn has_return(&self) -> bool {
+        self.triggers.iter().any(|(_, trigger)| matches!(trigger, Trigger::Return(_)))
+    }
+
+    /// Finds each column's position under `header`. A column that is no parameter, such as `thread`, has no place in
+    /// the order of values, so it is always looked up by name.
+    #[cold]
+    fn follow(&mut self, header: &Header) -> Result<()> {
+        let columns = self.columns.get_mut().items();
+        for (column, position) in columns.iter().zip(&mut self.positions) {
+            if header.has_names || column.position.is_none() {
+                let others = columns.iter().filter(|other| other.position != column.position);
+                *position = header.position(&column.name, &Vec::from_iter(others.map(|other| other.name.as_str())))?;
+            } else {
+                *position = column.position;
+            }
+        }
+        self.header_line = Some(header.line);
+        Ok(())
+    }
+}
+
+impl Variant {
+    fn suits(&self, is_return: Option<bool>, types: &[ColumnType]) -> bool {
+        let covers = |(own, given): (&ColumnType, &ColumnType)| {
+            own == given || *own == ColumnType::Any && *given != ColumnType::Absent
+        };
+        self.is_return == is_return && self.types.iter().zip(types).all(covers)
+    }
+}
+
+impl Buffers {
+    /// Keeps an array until the next event, and returns its address.
+    fn keep_array(&mut self, mut elements: Vec<i64>) -> u64 {
+        elements.insert(0, elements.len() as i64);
+        let address = elements.as_ptr() as u64;
+        self.arrays.push(elements);
+        address
+    }
+
+    /// Keeps a string until the next event.
+    #[cold]
+    fn keep_text(&mut self, text: Vec<u8>) -> &[u8] {
+        self.texts.push(text);
+        &self.texts[self.texts.len() - 1]
+    }
+}
+
+/// The word that the frame holds for `column` at `event`, and the type of that word.
+#[inline(always)]
+fn fetch(
+    event: &impl Occurrence,
+    column: &Column,
+    position: Option<usize>,
+    buffers: &mut Buffers,
+) -> Result<(u64, ColumnType)> {
+    let name = &column.name;
+    let scalar = match (event.argument(column, position), event.thread()) {
+        (Some(argument), _) if column.is_array => {
+            let elements =
+                argument.as_integers().with_context(|| format!("`{name}` must be an array of 64-bit integers"))?;
+            Scalar::Address(buffers.keep_array(elements))
+        }
+        (Some(argument), _) if column.is_text => match argument.as_text() {
+            Cow::Borrowed(text) => Scalar::Text(text),
+            Cow::Owned(text) => Scalar::Text(buffers.keep_text(text)),
+        },
+        (Some(argument), _) => {
+            argument.as_scalar().with_context(|| format!("`{name}` must be a string or a number of 64 bits"))?
+        }
+        (None, Some(thread)) if column.is_thread => Scalar::Integer(thread.into()),
+        (None, _) => return Ok((0, ColumnType::Absent)),
+    };
+    let (word, view) = match scalar {
+        Scalar::Integer(value) => (value as u64, View::Integer { bits: 64, signed: value <= i64::MAX.into() }),
+        Scalar::Address(address) => (address, View::Address),
+        Scalar::Float(value) => (value.to_bits(), View::Double),
+        Scalar::Text(text) => {
+            ensure!(text.len() as u64 <= MAX_TEXT, "`{name}` is longer than {MAX_TEXT} bytes, the limit for a string");
+            (pack_text(text.as_ptr() as u64, text.len() as u64), View::Text)
+        }
+    };
+    Ok((word, ColumnType::Exact(view)))
+}
+
+impl Steps {
+    pub fn new(properties: Vec<Property>, memory_limit: u64, history: Option<u8>) -> Result<Self> {
+        let automata = properties.into_iter().map(|property| bind::automaton(property, Source::Trace, history));
+        let automata = automata.collect::<Result<Vec<_>>>()?;
+        let mut names = Numbering::default();
+        let mut handlers: Vec<Handler> = Vec::new();
+        for (number, automaton) in automata.iter().enumerate() {
+            let mut triggers = automaton.triggers();
+            triggers.sort();
+            for trigger in triggers {
+                let index = names.number(name_in_trace(trigger));
+                handlers.resize_with(names.items().len(), Handler::default);
+                // Binding without types finds the columns, and the mistakes in the property, before the first event.
+                bind_record(&automaton.property, trigger, &handlers[index].columns, &[])?;
+                handlers[index].triggers.push((number, trigger.clone()));
+            }
+        }
+        for handler in &mut handlers {
+            handler.positions = handler.columns().iter().map(|column| column.position).collect();
+        }
+        let (local, mut engine) = Local::new(memory_limit)?;
+        for automaton in &automata {
+            engine.add_monitor(&local, automaton.clone(), false)?;
+        }
+        Ok(Steps {
+            local,
+            engine,
+            names: names.items().to_vec(),
+            handlers,
+            automata,
+            frame: Frame::default(),
+            types: Vec::new(),
+            buffers: Buffers::default(),
+        })
+    }
+
+    /// The index of `name` in `names`, or `None` if no property has such an event.
+    pub fn name_number(&self, name: &str) -> Option<usize> {
+        self.names.iter().position(|known| known == name)
+    }
+
+    /// Runs each property's step for `event`. `host` answers their upcalls.
+    #[inline(always)]
+    pub fn run(
+        &mut self,
+        event: &impl Occurrence,
+        mut host: impl FnMut(&mut Engine, &Local, Upcall) -> u64,
+    ) -> Result<()> {
+        let variant = self.load(event)?;
+        for &(_, step) in &self.handlers[event.name_number()].variants[variant].steps {
+            self.local.run(step, &mut self.frame, &mut |kind, first, second| {
+                Some(host(&mut self.engine, &self.local, Upcall { kind, first, second }))
+            });
+        }
+        Ok(())
+    }
+
+    /// Puts the values of `event` into the frame, and returns the variant whose steps can read them.
+    #[inline(always)]
+    fn load(&mut self, event: &impl Occurrence) -> Result<usize> {
+        self.types.clear();
+        self.buffers.arrays.clear();
+        self.buffers.texts.clear();
+        self.frame.set(INDEX, event.index());
+        let handler = &mut self.handlers[event.name_number()];
+        if let Some(header) = event.header()
+            && handler.header_line != Some(header.line)
+        {
+            handler.follow(header)?;
+        }
+        let columns = handler.columns.get_mut().items();
+        for (number, (column, &position)) in columns.iter().zip(&handler.positions).enumerate() {
+            let (word, column_type) = fetch(event, column, position, &mut self.buffers)?;
+            self.frame.set(column_offset(number), word);
+            if let ColumnType::Exact(view) = column_type {
+                self.frame.set(tag_offset(number), view.tag(word));
+            }
+            self.types.push(column_type);
+        }
+        let is_return = event.is_return();
+        match handler.variants.iter().position(|variant| variant.suits(is_return, &self.types)) {
+            Some(variant) => Ok(variant),
+            None => self.add_variant(event.name_number(), is_return),
+        }
+    }
+
+    /// Compiles the steps for the current event's types, and returns the new variant's index in its handler.
+    #[cold]
+    fn add_variant(&mut self, name_number: usize, is_return: Option<bool>) -> Result<usize> {
+        let handler = &mut self.handlers[name_number];
+        ensure!(
+            handler.variants.len() < MAX_VARIANTS,
+            "this event has come with more than {MAX_VARIANTS} different sets of values; give each record all of them"
+        );
+        if handler.variants.len() >= EXACT_VARIANTS {
+            for column_type in &mut self.types {
+                if *column_type != ColumnType::Absent {
+                    *column_type = ColumnType::Any;
+                }
+            }
+        }
+        let mut steps = Vec::new();
+        for (number, trigger) in &handler.triggers {
+            if is_return.is_none_or(|is_return| is_return == matches!(trigger, Trigger::Return(_))) {
+                let bound = bind_record(&self.automata[*number].property, trigger, &handler.columns, &self.types)?;
+                steps.push((self.engine.add_event(*number, bound), Step::default()));
+            }
+        }
+        let variant = handler.variants.len();
+        handler.variants.push(Variant { types: self.types.clone(), is_return, steps });
+        // A new event can make the engine compile an automaton's other steps again, so all are looked up afresh.
+        for variant in self.handlers.iter_mut().flat_map(|handler| &mut handler.variants) {
+            for (event, step) in &mut variant.steps {
+                *step = self.engine.step(&self.local, *event)?;
+            }
+        }
+        Ok(variant)
+    }
+}

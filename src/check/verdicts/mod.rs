@@ -1,0 +1,329 @@
+//! The one checker: from what the generated steps find to a verdict for each property.
+//!
+//! - [`rules`] has the decisions, as pure functions.
+//! - [`Instances`] reads an engine's findings and pending instances, and applies the rules to them.
+//! - [`Verdicts`] gathers the results, over all processes of a run or over a whole trace, into a [`Report`].
+//!
+//! A property can be lowered to two automata. Callers name a property by the number of either one.
+
+mod instances;
+pub mod rules;
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::Result;
+
+pub use self::instances::{Conclusion, EventOrigin, Instances};
+use self::rules::{Coverage, EXCUSED, End, PendingRule};
+use crate::base::report::{Report, Sink, Summary, Verdict, Violation};
+use crate::base::text::count;
+
+/// How many violations of one property are shown and kept. The rest are counted.
+pub const MAX_LISTED: u64 = 100;
+const MAX_REASONS: usize = 10;
+
+/// An automaton's number, the best verdict that its property can still get, and the reason.
+type Qualification = (usize, Verdict, String);
+
+/// The verdicts so far.
+pub struct Verdicts {
+    report: Report,
+    sink: Rc<dyn Sink>,
+    /// For each automaton, the index of its property in `report.properties` and in `counters`.
+    rows: Vec<usize>,
+    counters: Vec<Counters>,
+    /// The qualifications that are facts about the program, and so still hold after a checkpoint is restored.
+    lasting: Vec<Qualification>,
+    /// The qualifications that a replay could not work out from the events.
+    to_record: Vec<Qualification>,
+    /// The qualifications that apply only if their property has no violation in the end.
+    unless_violated: Vec<Qualification>,
+}
+
+/// The counts for one property that its [`Summary`] does not hold.
+#[derive(Clone, Copy, Default)]
+struct Counters {
+    /// The violations that are in the report.
+    listed: u64,
+    /// The violations that restoring a checkpoint has taken back.
+    undone_violations: u64,
+    /// The most events that the property had seen when a checkpoint was restored.
+    furthest_events: u64,
+}
+
+/// One property's verdict and counts, as a checkpoint saves them.
+pub struct SavedVerdict {
+    summary: Summary,
+    violations: u64,
+}
+
+/// Where in a replay a violation happened.
+#[derive(Clone, Copy)]
+pub struct TracePosition {
+    pub event_index: u64,
+    pub process: Option<i32>,
+    pub thread: Option<i32>,
+}
+
+impl TracePosition {
+    fn mark(self, violation: Violation) -> Violation {
+        Violation { event_index: Some(self.event_index), process: self.process, thread: self.thread, ..violation }
+    }
+}
+
+fn blank_summary(name: String) -> Summary {
+    Summary { name, verdict: Verdict::Satisfied, events: 0, reasons: Vec::new(), unlisted_violations: 0 }
+}
+
+/// Whether `verdict` is worse than all that `known` holds for `automaton`.
+fn is_worst(known: &[Qualification], automaton: usize, verdict: Verdict) -> bool {
+    known.iter().all(|&(other, other_verdict, _)| other != automaton || other_verdict < verdict)
+}
+
+impl Verdicts {
+    /// `names` has the property's name for each automaton. `sink` gets each violation that is listed.
+    pub fn with_sink(names: impl IntoIterator<Item = String>, sink: Rc<dyn Sink>) -> Verdicts {
+        let mut verdicts = Verdicts {
+            report: Report::default(),
+            sink,
+            rows: Vec::new(),
+            counters: Vec::new(),
+            lasting: Vec::new(),
+            to_record: Vec::new(),
+            unless_violated: Vec::new(),
+        };
+        for name in names {
+            verdicts.add_property(name);
+        }
+        verdicts
+    }
+
+    /// Adds an automaton. If the previous automaton has the same `name`, the two are parts of one property.
+    pub fn add_property(&mut self, name: String) {
+        if self.report.properties.last().is_none_or(|last| last.name != name) {
+            self.report.properties.push(blank_summary(name));
+            self.counters.push(Counters::default());
+        }
+        self.rows.push(self.counters.len() - 1);
+    }
+
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    /// The numbers of all automata.
+    pub fn automata(&self) -> Range<usize> {
+        0..self.rows.len()
+    }
+
+    /// The numbers of all automata of the property that `automaton` belongs to.
+    pub fn parts(&self, automaton: usize) -> Range<usize> {
+        let own = self.rows[automaton];
+        self.rows.partition_point(|&row| row < own)..self.rows.partition_point(|&row| row <= own)
+    }
+
+    pub fn summary(&self, automaton: usize) -> &Summary {
+        &self.report.properties[self.rows[automaton]]
+    }
+
+    fn summary_mut(&mut self, automaton: usize) -> &mut Summary {
+        &mut self.report.properties[self.rows[automaton]]
+    }
+
+    pub fn add_events(&mut self, automaton: usize, events: u64) {
+        self.summary_mut(automaton).events += events;
+    }
+
+    /// Adds the events that `instances` have counted. Call it once, when they end or are about to be discarded.
+    pub fn count_events(&mut self, instances: Instances) {
+        self.add_events(instances.automaton, instances.events());
+    }
+
+    /// How many more violations of the property the report would list.
+    pub fn room(&self, automaton: usize) -> u64 {
+        MAX_LISTED - self.counters[self.rows[automaton]].listed
+    }
+
+    /// Counts violations without listing them.
+    pub fn count_unlisted(&mut self, automaton: usize, violations: u64) {
+        if violations > 0 {
+            let summary = self.summary_mut(automaton);
+            summary.verdict = Verdict::Violated;
+            summary.unlisted_violations += violations;
+        }
+    }
+
+    /// Lists a violation and gives it to the sink, or only counts it if the report has no room.
+    pub fn add_violation(&mut self, automaton: usize, violation: Violation) {
+        if self.room(automaton) == 0 {
+            self.count_unlisted(automaton, 1);
+            return;
+        }
+        self.sink.violation(&violation);
+        self.counters[self.rows[automaton]].listed += 1;
+        self.summary_mut(automaton).verdict = Verdict::Violated;
+        self.report.violations.push(violation);
+    }
+
+    /// Takes in the conclusion from a finding of a replay. A live run first stops the thread and adds its backtrace.
+    pub fn add_conclusion(&mut self, automaton: usize, conclusion: Conclusion, position: TracePosition) {
+        match conclusion {
+            Conclusion::Ignored => {}
+            Conclusion::GivenUp(reason) => {
+                self.qualify(automaton, Verdict::Unchecked, reason);
+            }
+            Conclusion::Excused => {
+                self.excuse(automaton);
+            }
+            Conclusion::Violated(violation) => self.add_violation(automaton, position.mark(*violation)),
+        }
+    }
+
+    /// Makes the property's verdict `verdict` at best. Returns whether `reason` was added to its summary, which holds
+    /// each reason once.
+    pub fn qualify(&mut self, automaton: usize, verdict: Verdict, reason: String) -> bool {
+        let is_worst = is_worst(&self.to_record, automaton, verdict);
+        let is_new = self.lower(automaton, verdict, reason.clone());
+        if (is_new || is_worst) && reason != EXCUSED {
+            self.to_record.push((automaton, verdict, reason));
+        }
+        is_new
+    }
+
+    pub fn qualify_all(&mut self, verdict: Verdict, reason: &str) {
+        for automaton in self.automata() {
+            self.qualify(automaton, verdict, reason.to_owned());
+        }
+    }
+
+    /// Notes that an unseen past may excuse what would be a violation. Returns whether that is the first time.
+    pub fn excuse(&mut self, automaton: usize) -> bool {
+        self.lower(automaton, Verdict::Inconclusive, EXCUSED.into())
+    }
+
+    /// The qualifications that do not follow from the events, and that a recording must therefore hold.
+    pub fn caveats(&self) -> &[Qualification] {
+        &self.to_record
+    }
+
+    /// Like [`Verdicts::qualify`], for a reason that a replay finds again by itself.
+    pub(super) fn lower(&mut self, automaton: usize, verdict: Verdict, reason: String) -> bool {
+        let is_worst = is_worst(&self.lasting, automaton, verdict);
+        let is_new = self.lower_until_restore(automaton, verdict, reason.clone());
+        if is_new || is_worst {
+            self.lasting.push((automaton, verdict, reason));
+        }
+        is_new
+    }
+
+    /// Like [`Verdicts::qualify`], for something that the user has done, and that restoring a checkpoint takes back.
+    pub fn lower_until_restore(&mut self, automaton: usize, verdict: Verdict, reason: String) -> bool {
+        let summary = self.summary_mut(automaton);
+        summary.verdict = summary.verdict.max(verdict);
+        let is_new = summary.reasons.len() < MAX_REASONS && !summary.reasons.contains(&reason);
+        if is_new {
+            summary.reasons.push(reason);
+        }
+        is_new
+    }
+
+    /// Applies [`rules::pending_rule`] to `pending` instances that get no more events. Where that makes them
+    /// violations, they are only counted: list them from [`Instances::pending_at_exit`] instead.
+    pub fn leave(&mut self, automaton: usize, pending: u64, end: End) {
+        let Some(reason) = rules::describe_pending(pending, end.when()) else { return };
+        match rules::pending_rule(end) {
+            PendingRule::Violation => self.count_unlisted(automaton, pending),
+            PendingRule::Inconclusive => {
+                self.lower(automaton, Verdict::Inconclusive, reason);
+            }
+            PendingRule::InconclusiveUnlessViolated => {
+                self.unless_violated.push((automaton, Verdict::Inconclusive, reason));
+            }
+            PendingRule::InconclusiveUntilRestore => {
+                self.lower_until_restore(automaton, Verdict::Inconclusive, reason);
+            }
+        }
+    }
+
+    /// Takes in what `instances` leave pending at the `end` of a replayed process, and lists the violations.
+    pub fn end_replayed(&mut self, instances: Instances, end: End, position: TracePosition) -> Result<()> {
+        let automaton = instances.automaton;
+        if rules::pending_rule(end) != PendingRule::Violation {
+            self.leave(automaton, instances.pending(), end);
+            return Ok(());
+        }
+        let pending = instances.pending_at_exit(self.room(automaton))?;
+        self.count_unlisted(automaton, pending.unlisted);
+        if pending.has_excused {
+            self.excuse(automaton);
+        }
+        for violation in pending.violations {
+            self.add_violation(automaton, position.mark(violation));
+        }
+        Ok(())
+    }
+
+    /// Applies [`rules::no_event_rule`]. Call it when the events of all automata have been counted.
+    pub fn require_events(&mut self, automaton: usize, coverage: Coverage) {
+        let summary = self.summary(automaton);
+        if let Some(reason) = rules::no_event_rule(coverage, summary.events, summary.verdict) {
+            self.qualify(automaton, Verdict::Inconclusive, reason);
+        }
+    }
+
+    /// All violations of the property in `row`, including those that a restore has taken back.
+    fn violations(&self, row: usize) -> u64 {
+        self.counters[row].listed + self.report.properties[row].unlisted_violations
+    }
+
+    /// The verdicts as they are now, for a checkpoint.
+    pub fn save(&self) -> Vec<SavedVerdict> {
+        let save = |(row, counters): (usize, &Counters)| SavedVerdict {
+            summary: self.report.properties[row].clone(),
+            violations: self.violations(row) - counters.undone_violations,
+        };
+        self.counters.iter().enumerate().map(save).collect()
+    }
+
+    /// Goes back to the `saved` verdicts of a checkpoint, until [`Verdicts::close`] adds what was taken back.
+    /// `running` has, for each automaton, the events that the process has counted since they were last added here.
+    pub fn rewind(&mut self, saved: &[SavedVerdict], running: &[u64]) {
+        for row in 0..self.counters.len() {
+            let violations = self.violations(row);
+            let own_events = running.iter().zip(&self.rows).filter(|&(_, &own)| own == row);
+            let running: u64 = own_events.map(|(events, _)| events).sum();
+            let summary = &mut self.report.properties[row];
+            // A property that was loaded after the checkpoint has no saved verdict.
+            let (earlier, earlier_violations) = match saved.get(row) {
+                Some(saved) => (saved.summary.clone(), saved.violations),
+                None => (blank_summary(summary.name.clone()), 0),
+            };
+            let counters = &mut self.counters[row];
+            counters.undone_violations = violations - earlier_violations;
+            counters.furthest_events = counters.furthest_events.max(summary.events + running);
+            *summary = Summary { unlisted_violations: summary.unlisted_violations, ..earlier };
+        }
+    }
+
+    /// Makes the verdicts final. What was found before a restore is still true of the program, so it counts now.
+    pub fn close(&mut self) {
+        for (automaton, verdict, reason) in std::mem::take(&mut self.unless_violated) {
+            if self.violations(self.rows[automaton]) == 0 {
+                self.lower(automaton, verdict, reason);
+            }
+        }
+        for (automaton, verdict, reason) in self.lasting.clone() {
+            self.lower_until_restore(automaton, verdict, reason);
+        }
+        for automaton in self.automata() {
+            let counters = self.counters[self.rows[automaton]];
+            let summary = self.summary_mut(automaton);
+            summary.events = summary.events.max(counters.furthest_events);
+            if counters.undone_violations > 0 {
+                let reason = format!("a restore undid {}", count(counters.undone_violations, "violation"));
+                self.lower_until_restore(automaton, Verdict::Violated, reason);
+            }
+        }
+    }
+}

@@ -1,0 +1,294 @@
+//! The verdict rules, as pure functions. Live runs, replays and models all decide by these.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::report::Verdict;
+use crate::lang::ir::{Property, Trigger};
+
+/// The reason for the verdict `inconclusive` after [`FindingRule::Excuse`].
+pub const EXCUSED: &str =
+    "an object that was in use before the checks began broke the rule, but its unseen past may excuse that";
+
+/// What is known about a finding, which is a step's report of a trap state or of an expression without a value.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FindingFacts {
+    /// A key of the event had no value, and no instance was waiting for that event.
+    pub is_unawaited: bool,
+    /// The step could not decide: a value was not available, or a quantifier had too many values.
+    pub has_obstacle: bool,
+    /// The checks began while the program was already running, so they have missed events.
+    pub has_unseen_past: bool,
+    /// Earlier events could have put the instance in another state, or given its variables other values.
+    pub depends_on_past: bool,
+}
+
+/// What to do with a finding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FindingRule {
+    /// Drop it. A live run removes the probes that no instance waits for, a little late, and the verdict must not
+    /// depend on whether the probe was still there.
+    Ignore,
+    /// Make the verdict `unchecked`, and stop checking the property: its instances may now be in wrong states.
+    GiveUp,
+    /// Make the verdict `inconclusive`, and have the instance start afresh.
+    Excuse,
+    /// Report a violation.
+    Report,
+}
+
+pub fn finding_rule(facts: FindingFacts) -> FindingRule {
+    if facts.is_unawaited {
+        FindingRule::Ignore
+    } else if facts.has_obstacle {
+        FindingRule::GiveUp
+    } else if facts.has_unseen_past && facts.depends_on_past {
+        FindingRule::Excuse
+    } else {
+        FindingRule::Report
+    }
+}
+
+/// How the checks of a process ended. Recordings store these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    Exit,
+    Signal,
+    Exec,
+    Detach,
+    /// `monitor` killed the process.
+    Stop,
+}
+
+impl Fate {
+    /// The words that complete "1 instance was not in an accepting state".
+    pub const fn when(self) -> &'static str {
+        match self {
+            Fate::Exit => "when the program exited",
+            Fate::Signal => "when a signal ended the program",
+            Fate::Stop => "when the program was killed",
+            Fate::Exec => "when the program called exec",
+            Fate::Detach => "at the detach",
+        }
+    }
+}
+
+/// Why a property's instances get no more events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Process(Fate),
+    /// A trace ended without recording an exit.
+    Trace,
+    /// The user disabled the property.
+    Disabled,
+}
+
+impl End {
+    /// The words that complete "1 instance was not in an accepting state".
+    pub const fn when(self) -> &'static str {
+        match self {
+            End::Process(fate) => fate.when(),
+            End::Trace => "when the trace ended, and it records no exit",
+            End::Disabled => "when it was disabled",
+        }
+    }
+}
+
+/// What a pending instance means. An instance is pending while its state is not accepting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PendingRule {
+    /// The program had its chance to finish.
+    Violation,
+    /// The program might still have finished.
+    Inconclusive,
+    /// A kill mostly follows a violation, and what that kill cut short would only distract from the violation.
+    InconclusiveUnlessViolated,
+    /// The user caused the end, and restoring an earlier checkpoint takes that back.
+    InconclusiveUntilRestore,
+}
+
+pub fn pending_rule(end: End) -> PendingRule {
+    match end {
+        End::Process(Fate::Exit) => PendingRule::Violation,
+        End::Process(Fate::Stop) => PendingRule::InconclusiveUnlessViolated,
+        End::Process(Fate::Signal | Fate::Exec | Fate::Detach) | End::Trace => PendingRule::Inconclusive,
+        End::Disabled => PendingRule::InconclusiveUntilRestore,
+    }
+}
+
+/// Whether an instance that is pending at an exit is excused. One that was never seen to leave the initial state may
+/// have left it before the checks began.
+pub fn is_pending_excused(has_unseen_past: bool, left_initial: bool) -> bool {
+    has_unseen_past && !left_initial
+}
+
+/// The reason to give for `pending` instances, if there are any. `when` completes the sentence.
+pub fn describe_pending(pending: u64, when: &str) -> Option<String> {
+    match pending {
+        0 => None,
+        1 => Some(format!("1 instance was not in an accepting state {when}")),
+        _ => Some(format!("{pending} instances were not in an accepting state {when}")),
+    }
+}
+
+/// How many pending instances are violations that are only counted, when `counted` are pending by the counters, and a
+/// search for up to `limit` of them has `found` so many.
+///
+/// A search that ends below its limit has seen them all. It is believed over the counters, which a thread that was
+/// stopped inside a step may not have brought up to date.
+pub fn unlisted_pending(counted: u64, found: u64, limit: u64) -> u64 {
+    if found < limit { 0 } else { counted.saturating_sub(found) }
+}
+
+/// The triggers that a program or a design must have: those of the events that are not written `optional`.
+pub fn required_triggers(property: &Property) -> impl Iterator<Item = &Trigger> {
+    let transitions = property.states.iter().flat_map(|state| &state.transitions);
+    transitions.filter(|transition| !transition.event.optional).map(|transition| &transition.event.trigger)
+}
+
+/// Why an event that a property needs was never found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NotFound {
+    /// The program was searched to the end of the run.
+    InProgram,
+    /// The run that made the recording did not watch for it.
+    InRecording,
+    /// The user ended the checks from the debugger, before the first search.
+    BeforeStart,
+    /// The user disabled the property, and a library that was loaded later was not searched.
+    BeforeDisabling,
+}
+
+/// The verdict and the reason for an event that was never found. Where the user cut the search short, the program may
+/// well have the event, so the verdict is only `inconclusive`.
+pub fn not_found_rule(trigger: &Trigger, why: NotFound) -> (Verdict, String) {
+    match why {
+        NotFound::InProgram => (Verdict::Unchecked, format!("the event `{trigger}` was not found in the program")),
+        NotFound::InRecording => (Verdict::Unchecked, format!("the event `{trigger}` was not recorded")),
+        NotFound::BeforeStart => (Verdict::Inconclusive, "its checks ended before the program had started".into()),
+        NotFound::BeforeDisabling => {
+            (Verdict::Inconclusive, format!("the event `{trigger}` had not been found when the property was disabled"))
+        }
+    }
+}
+
+/// How much of a program's life a property was checked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coverage<'a> {
+    /// All of it, with probes that are known to be in the right places.
+    WholeRun,
+    /// The time of an attach.
+    Attach,
+    /// The part of a run for which the user had the property loaded and enabled.
+    PartOfRun,
+    /// A trace, which may spell the events differently. `hint` is appended to the reason.
+    Trace { hint: &'a str },
+}
+
+/// The reason why a property that no event has moved is `inconclusive`, or `None` if the verdict stays.
+///
+/// Only a whole run shows that the events really do not happen. An `unchecked` verdict already has a better reason.
+pub fn no_event_rule(coverage: Coverage, events: u64, verdict: Verdict) -> Option<String> {
+    if events > 0 || verdict == Verdict::Unchecked {
+        return None;
+    }
+    match coverage {
+        Coverage::WholeRun => None,
+        Coverage::Attach => Some("no event happened during the attach".into()),
+        Coverage::PartOfRun => Some("no event happened while it was checked".into()),
+        Coverage::Trace { hint } => Some(format!("no event of the trace moved an instance{hint}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_finding_is_ignored_before_it_is_an_obstacle_and_an_obstacle_before_it_is_excused() {
+        for (is_unawaited, has_obstacle, has_unseen_past, depends_on_past, expected) in [
+            (false, false, false, false, FindingRule::Report),
+            (false, false, false, true, FindingRule::Report),
+            (false, false, true, false, FindingRule::Report),
+            (false, false, true, true, FindingRule::Excuse),
+            (false, true, false, false, FindingRule::GiveUp),
+            (false, true, true, true, FindingRule::GiveUp),
+            (true, false, false, false, FindingRule::Ignore),
+            (true, true, true, true, FindingRule::Ignore),
+        ] {
+            let facts = FindingFacts { is_unawaited, has_obstacle, has_unseen_past, depends_on_past };
+            assert_eq!(finding_rule(facts), expected, "{facts:?}");
+        }
+    }
+
+    #[test]
+    fn only_an_exit_makes_a_pending_instance_a_violation() {
+        for (end, expected) in [
+            (End::Process(Fate::Exit), PendingRule::Violation),
+            (End::Process(Fate::Signal), PendingRule::Inconclusive),
+            (End::Process(Fate::Exec), PendingRule::Inconclusive),
+            (End::Process(Fate::Detach), PendingRule::Inconclusive),
+            (End::Process(Fate::Stop), PendingRule::InconclusiveUnlessViolated),
+            (End::Trace, PendingRule::Inconclusive),
+            (End::Disabled, PendingRule::InconclusiveUntilRestore),
+        ] {
+            assert_eq!(pending_rule(end), expected, "{end:?}");
+        }
+    }
+
+    #[test]
+    fn an_unseen_past_excuses_only_an_instance_that_never_left_the_initial_state() {
+        for (has_unseen_past, left_initial, expected) in
+            [(false, false, false), (false, true, false), (true, true, false), (true, false, true)]
+        {
+            assert_eq!(is_pending_excused(has_unseen_past, left_initial), expected);
+        }
+    }
+
+    #[test]
+    fn the_counters_are_believed_only_where_the_search_stopped_at_its_limit() {
+        for (counted, found, limit, expected) in
+            [(3, 3, 100, 0), (4, 3, 100, 0), (150, 100, 100, 50), (99, 100, 100, 0), (7, 0, 0, 7), (1, 1, 0, 0)]
+        {
+            assert_eq!(unlisted_pending(counted, found, limit), expected, "{counted} {found} {limit}");
+        }
+    }
+
+    #[test]
+    fn an_event_that_is_never_found_is_unchecked_unless_the_user_ended_the_search() {
+        let properties = crate::lang::parse(
+            "p.prop",
+            "p",
+            "state s { transition { event f() success s } transition { optional event g() success s } }",
+        )
+        .unwrap();
+        let required = Vec::from_iter(required_triggers(&properties[0]));
+        assert_eq!(Vec::from_iter(required.iter().map(ToString::to_string)), ["f"]);
+        for (why, expected) in [
+            (NotFound::InProgram, Verdict::Unchecked),
+            (NotFound::InRecording, Verdict::Unchecked),
+            (NotFound::BeforeStart, Verdict::Inconclusive),
+            (NotFound::BeforeDisabling, Verdict::Inconclusive),
+        ] {
+            assert_eq!(not_found_rule(required[0], why).0, expected, "{why:?}");
+        }
+    }
+
+    #[test]
+    fn no_event_proves_nothing_except_in_a_whole_run() {
+        let trace = Coverage::Trace { hint: "" };
+        for (coverage, events, verdict, is_inconclusive) in [
+            (Coverage::WholeRun, 0, Verdict::Satisfied, false),
+            (Coverage::Attach, 0, Verdict::Satisfied, true),
+            (Coverage::PartOfRun, 0, Verdict::Satisfied, true),
+            (trace, 0, Verdict::Satisfied, true),
+            (trace, 0, Verdict::Inconclusive, true),
+            (trace, 0, Verdict::Violated, true),
+            (trace, 0, Verdict::Unchecked, false),
+            (Coverage::Attach, 0, Verdict::Unchecked, false),
+            (Coverage::Attach, 1, Verdict::Satisfied, false),
+        ] {
+            assert_eq!(no_event_rule(coverage, events, verdict).is_some(), is_inconclusive, "{coverage:?} {verdict}");
+        }
+    }
+}
