@@ -171,7 +171,8 @@ impl<L: Label> Lts<L> {
         self.substitute(|label| [rename(label)])
     }
 
-    /// Whether every trace of `other` is one of this deterministic automaton, and accepted if `other` accepts it.
+    /// Trace inclusion: whether this automaton, which must be deterministic, has every trace of `other`, and accepts
+    /// every trace that `other` accepts.
     pub fn includes(&self, other: &Self, limit: usize) -> Result<bool, TooLarge> {
         let mut holds = true;
         explore::<_, ()>((Self::INITIAL, Self::INITIAL), limit, |&(own, theirs), next| {

@@ -74,7 +74,7 @@ fn random_program() -> impl Strategy<Value = Analysis> {
             sketches[0].0 = (1..ROLES).map(|role| (role - 1, Action::Spawn(role), role)).chain(shifted).collect();
             let mut analysis = program(sketches, capacities);
             let callback = callback.map(|index| index.index(analysis.operations.len()));
-            for role in analysis.roles.iter_mut() {
+            for role in &mut analysis.roles {
                 role.view.anytime.extend(callback);
             }
             analysis

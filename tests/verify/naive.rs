@@ -38,7 +38,7 @@ pub fn steps(network: &Network, tuple: &[State]) -> Vec<Step> {
         for choice in choices {
             ways = ways.iter().flat_map(|way| choice.iter().map(|&one| [&way[..], &[one]].concat())).collect();
         }
-        for way in ways.iter_mut() {
+        for way in &mut ways {
             way.sort_unstable();
         }
         steps.extend(ways.into_iter().map(|moves| Step { label: label.cloned(), moves }));
@@ -48,7 +48,7 @@ pub fn steps(network: &Network, tuple: &[State]) -> Vec<Step> {
 
 pub fn after(tuple: &[State], step: &Step) -> Tuple {
     let mut tuple = tuple.to_vec();
-    for &(component, state) in step.moves.iter() {
+    for &(component, state) in &step.moves {
         tuple[component] = state;
     }
     tuple

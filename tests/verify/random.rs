@@ -30,7 +30,7 @@ fn component(states: u32, extra: usize, internal: f64) -> impl Strategy<Value = 
                 for _ in 0..states {
                     builder.add_state();
                 }
-                for &(from, label, to) in edges.iter() {
+                for &(from, label, to) in &edges {
                     builder.add_edge(from, label.map(str::to_owned), to);
                 }
                 if let Some(state) = end {

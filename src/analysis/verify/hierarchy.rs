@@ -53,7 +53,7 @@ impl<'a> Hierarchy<'a> {
         let no_parts = BTreeMap::new();
         let mut hierarchy =
             Self { parts: no_parts, next_number: 0, owners, is_visible, preserve, limits, held: 0, is_reducing: false };
-        for part in parts.iter() {
+        for part in parts {
             hierarchy.add(part.clone());
         }
         hierarchy
@@ -150,7 +150,7 @@ impl<'a> Hierarchy<'a> {
         let mut candidates: Vec<_> =
             hidden.into_iter().map(|(group, count)| (cost(group, count), group.to_vec())).collect();
         if candidates.is_empty() {
-            // Parts with nothing left to hide still collapse together, if little of them is visible.
+            // No merge would hide an event. Merging pairs may still shrink them, if few of their events are visible.
             let mut by_size: Vec<usize> = self.parts.keys().copied().collect();
             by_size.sort_by_key(|number| (self.parts[number].alphabet.len(), self.parts[number].lts.state_count()));
             candidates.extend(by_size.chunks_exact(2).map(|pair| (size(pair), pair.to_vec())));
@@ -215,7 +215,7 @@ impl<'a> Hierarchy<'a> {
         for copies in self.events_of(group).chunk_by(EventId::eq) {
             self.owners[copies[0] as usize].retain(|owner| !group.contains(owner));
         }
-        for number in group.iter() {
+        for number in group {
             self.parts.remove(number);
         }
         self.held += part.lts.bytes();
@@ -223,7 +223,7 @@ impl<'a> Hierarchy<'a> {
     }
 
     fn add(&mut self, part: Rc<Part>) {
-        for &event in part.alphabet.iter() {
+        for &event in &part.alphabet {
             self.owners[event as usize].push(self.next_number);
         }
         self.parts.insert(self.next_number, part);

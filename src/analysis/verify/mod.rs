@@ -219,7 +219,7 @@ impl<'a> Verifier<'a> {
         trace.retain(|step| {
             let matters = step.label.as_ref().is_some_and(|label| is_watched(label) || is_constrained(label))
                 || step.moves.iter().any(|&(component, _)| is_needed[component]);
-            for &(component, _) in step.moves.iter() {
+            for &(component, _) in &step.moves {
                 is_needed[component] |= matters;
             }
             matters

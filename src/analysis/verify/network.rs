@@ -144,7 +144,7 @@ impl Network {
     pub(super) fn lower(&self, mut budget: Budget) -> Result<(Events<'_>, Vec<Part>), OutOfMemory> {
         let mut owners: IndexMap<&str, Vec<usize>> = IndexMap::new();
         for (number, component) in self.components.iter().enumerate() {
-            for label in component.alphabet.iter() {
+            for label in &component.alphabet {
                 owners.entry(label).or_default().push(number);
             }
         }
@@ -154,7 +154,7 @@ impl Network {
         for (&label, own) in &owners {
             if self.rendezvous == Rendezvous::Csp {
                 let event = events.add(label, false);
-                for &owner in own.iter() {
+                for &owner in own {
                     join(owner, label, event);
                 }
                 continue;

@@ -75,7 +75,9 @@ impl Group {
         let is_hidden = |event: &EventId| alphabet.binary_search(event).is_err();
         let operands =
             self.members.iter().map(|member| member.operand()).chain(self.interfaces.iter().map(Part::operand));
-        let unfolded = if let ([only], []) = (&self.members[..], &self.interfaces[..]) {
+        let unfolded = if self.interfaces.is_empty()
+            && let [only] = &self.members[..]
+        {
             budget.afford(working_bytes(only.lts.state_count(), only.lts.edge_count()))?;
             GroupProduct { lts: Cow::Borrowed(&only.lts), tuple: Box::new(|state| vec![state]) }
         } else if self.interfaces.is_empty() {

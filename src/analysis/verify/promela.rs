@@ -42,7 +42,7 @@ fn is_among(variable: &str, states: impl Iterator<Item = State>) -> String {
 /// A Promela statement that moves `variable` along one of `edges`. For a safety automaton, it fails an assertion if no
 /// edge applies.
 fn effect(variable: &str, edges: &Edges, is_safety: bool) -> String {
-    if let ([(_, to)], false) = (&edges[..], is_safety) {
+    if !is_safety && let [(_, to)] = &edges[..] {
         return format!("{variable} = {to}");
     }
     let options = edges.iter().map(|(from, to)| format!(" :: {variable} == {from} -> {variable} = {to}"));
@@ -65,7 +65,7 @@ impl Verifier<'_> {
         let mut steps = BTreeMap::<Result<EventId, usize>, BTreeMap<usize, Edges>>::new();
         for (number, part) in parts.iter().enumerate() {
             _ = writeln!(text, "{} {};", if part.lts.state_count() <= 256 { "byte" } else { "int" }, names[number]);
-            for &event in part.alphabet.iter() {
+            for &event in &part.alphabet {
                 steps.entry(Ok(event)).or_default().insert(number, Vec::new());
             }
             for from in part.lts.states() {

@@ -32,7 +32,7 @@ const DIVERGES: Action = Action(u32::MAX - 2);
 /// Pseudo-actions in signatures: one for an internal step that is not inert, and one for the state's own block.
 const LEAVES: Action = Action(u32::MAX - 3);
 const OWN_BLOCK: Action = Action(u32::MAX - 4);
-/// The key of a state that is not signed in this round. Signatures are numbered from 1.
+/// The key of a state whose signature is not computed in this round. Real keys start at 1.
 const CLEAN: u32 = 0;
 const DIRTY: u32 = u32::MAX;
 
@@ -49,11 +49,14 @@ impl<L: Label> Lts<L> {
             for &state in members.get(node) {
                 for edge in self.edges(state) {
                     let to = node_of[edge.to as usize];
-                    let action = match is_internal(edge.action) {
-                        false => edge.action,
-                        true if to != node || !is_weak => Action::INTERNAL,
-                        true if equivalence == Equivalence::Divergence => DIVERGES,
-                        true => continue,
+                    let action = if !is_internal(edge.action) {
+                        edge.action
+                    } else if to != node || !is_weak {
+                        Action::INTERNAL
+                    } else if equivalence == Equivalence::Divergence {
+                        DIVERGES
+                    } else {
+                        continue;
                     };
                     graph.edges.push(Edge { action, to });
                 }
@@ -196,7 +199,8 @@ impl Graph {
             let mut visited = 0;
             while let Some(&node) = dirty.get(visited) {
                 let block = blocks.block_of(node as usize);
-                // All of a new block is dirty already.
+                // Spread backwards over inert steps. That is needless in a new block, all of whose nodes are dirty
+                // already.
                 for source in if block < first_new { sources.get(node) } else { &[] } {
                     if source & 1 == 1 && blocks.block_of((source >> 1) as usize) == block {
                         mark_dirty(source >> 1, &mut dirty);

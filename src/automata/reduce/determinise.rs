@@ -45,7 +45,7 @@ impl<L: Label> Lts<L> {
             members.extend(self.targets(state, Action::INTERNAL).filter(&mut is_new));
             visited += 1;
         }
-        for &state in members.iter() {
+        for &state in &members {
             is_member[state as usize] = false;
         }
         members.sort_unstable();

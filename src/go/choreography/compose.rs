@@ -283,7 +283,7 @@ fn behaviour_within(product: &Product, role: RoleId, parts: &[Participation]) ->
         for edge in product.lts.edges(state) {
             match edge.action.index().map(|index| &moves[index]).filter(|own| !own.is_empty()) {
                 Some(own) => {
-                    for own in own.iter() {
+                    for own in own {
                         next.push(Some(*own), edge.to);
                     }
                 }

@@ -46,7 +46,7 @@ enum Cause {
     Schedule,
     /// The program's data, which the views ignore.
     Data,
-    /// The data has a goroutine end where it could have gone on.
+    /// The program's data, which makes a goroutine end although its view could have gone on.
     Quitting,
     /// A channel that the views do not track is ready, where the goroutine could have done something else.
     Outside,

@@ -25,7 +25,7 @@ pub fn view_automaton(role: &Role) -> Lts<usize> {
     let view = &role.view_without_panics;
     Lts::reachable(0, |index, next| {
         let Some(state) = view.states.get(index as usize) else { return true };
-        for (operation, to) in state.transitions.iter() {
+        for (operation, to) in &state.transitions {
             next.push(Some(operation), *to as State);
         }
         state.is_final

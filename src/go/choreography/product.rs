@@ -81,7 +81,7 @@ pub fn product(analysis: &Analysis, locals: &[Lts<Offer>], depth: usize) -> Resu
         match rules.saturate(global) {
             Some(saturated) => next.push(None, saturated),
             None => {
-                for &at in global.goroutines.iter() {
+                for &at in &global.goroutines {
                     rules.expand(global, at, next);
                 }
             }

@@ -39,7 +39,8 @@ pub fn project(choreography: &Lts<Exchange>, participant: &str, anytime: &Unorde
                     let sent = builder.add_state();
                     builder.add_edge(state, Some(send), sent);
                     builder.add_edge(sent, Some(receive), to);
-                    // The two ends may be different goroutines of one role.
+                    // The sender and the receiver may be different goroutines of this role, so each action is allowed
+                    // alone too.
                     if participant != MAIN {
                         for half in [send, receive] {
                             builder.add_edge(state, Some(half), to);
@@ -56,7 +57,7 @@ pub fn project(choreography: &Lts<Exchange>, participant: &str, anytime: &Unorde
         for (label, to) in ordered.moves(state) {
             next.push(label.copied(), to);
         }
-        for label in free.iter() {
+        for label in &free {
             next.push(Some(label), state);
         }
         anytime.end || ordered.is_final(state)

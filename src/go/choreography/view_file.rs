@@ -124,7 +124,8 @@ pub(super) enum Capacity {
     Fixed(usize),
     /// The capacity is not a constant.
     Varying,
-    /// The name stands for several channels, or for one that is also used where no view shows it.
+    /// The channel is not tracked, and counts as always ready: its name stands for several channels, or for one that is
+    /// also used where no view shows it.
     Open,
 }
 

@@ -58,9 +58,8 @@ impl Rules<'_> {
     }
 
     pub fn rule(&self, places: &[(usize, usize)], event: Event, return_address: u64) -> Ruling<Places> {
-        let (analysis, Some(at)) = (&self.source.analysis, self.call_position(return_address)) else {
-            return Ruling::Ignored;
-        };
+        let analysis = &self.source.analysis;
+        let Some(at) = self.call_position(return_address) else { return Ruling::Ignored };
         let is_this = |operation: usize| fits(&analysis.operations[operation], event, at);
         let mut next = Places::new();
         for &(role, state) in places {

@@ -135,7 +135,7 @@ impl Reader<'_> {
             });
         }
         if let ([nodes], Some(shape)) = (&groups[..], own.get("shape")) {
-            for &node in nodes.iter() {
+            for &node in nodes {
                 self.graph.nodes[node as usize] = is_final_shape(shape);
             }
         }

@@ -37,7 +37,8 @@ impl<'a> Code<'a> {
     pub fn new(module: &'a Module) -> Code<'a> {
         let mut entries = HashMap::new();
         for (name, entry) in module.go_functions() {
-            // A wrapper for callers in assembly has the same name, and comes later.
+            // Keep the first entry of a name. The ABI wrapper for callers in assembly has the same name, and comes
+            // later.
             entries.entry(name).or_insert(entry);
         }
         Code { module, entries }

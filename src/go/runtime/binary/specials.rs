@@ -31,7 +31,9 @@ impl Specials {
         // The collector's own roots include the heads of both queues.
         let roots = code.accessed_addresses("runtime.markroot");
         let mut queues = vec![finalizer_queue(code, &roots).context("its queue of finalizers was not found")?];
-        if let (Some(block), Some(_)) = (layout.cleanup_block, code.entry("runtime.addCleanup")) {
+        if let Some(block) = layout.cleanup_block
+            && code.entry("runtime.addCleanup").is_some()
+        {
             let starts = code.taken_addresses("runtime.runCleanups");
             let is_within = |head: &u64| starts.iter().any(|start| head.wrapping_sub(*start) < CLEANUP_QUEUE_SIZE);
             let heads: Vec<u64> = roots.iter().copied().filter(is_within).collect();

@@ -13,13 +13,14 @@ const STRING_SIZE: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
-    /// Never started, ended, or set aside for a thread that C has made.
+    /// The goroutine has never started, has ended, or is reserved for a thread that C code has made.
     Unused,
-    /// Parked until something wakes it.
+    /// The goroutine is parked until something wakes it.
     Waiting,
-    /// Not running, but able to go on without being woken. Its pc and stack pointer are saved.
+    /// The goroutine is not running, but will go on without being woken. Its pc and stack pointer are saved.
     Suspended,
-    /// Running, or its stack may be moving. An unknown status counts as this one, so that it is never taken for a leak.
+    /// The goroutine is running, or its stack may be moving. An unknown status counts as this one, so that it is never
+    /// taken for a leak.
     Active,
 }
 

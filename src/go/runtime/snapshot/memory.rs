@@ -91,7 +91,7 @@ impl<'a> Words<'a> {
     pub fn list(&self, first: u64, link: u64) -> Vec<u64> {
         let mut nodes = Vec::<u64>::new();
         let mut node = first;
-        // In a cycle, some node equals the one at half its index.
+        // Floyd's cycle detection: in a list that loops, some node equals the one at half its index.
         while node != 0 && nodes.get(nodes.len() / 2) != Some(&node) {
             let Ok(next) = self.word(node, link) else { break };
             nodes.push(node);

@@ -145,7 +145,8 @@ impl<'a> Snapshot<'a> {
             "runtime.selectgo" | "runtime.block" => self.channel_wait(goroutine, WaitKind::Select),
             CONDITION_WAIT => on_slot(self.binary.condition_slot?, WaitKind::Condition),
             SEMAPHORE_WAIT => {
-                // The wrapper's name says little in older versions, so the method that called it decides.
+                // In older versions of Go, the semaphore's wrapper does not tell the kind of wait. The `sync` method
+                // that called the wrapper does.
                 let method = self.binary.position(frames.nth(1)?.pc.wrapping_sub(1)).function?;
                 let kind = match method.trim_start_matches("internal/").strip_prefix("sync.")? {
                     "(*WaitGroup).Wait" => WaitKind::WaitGroup,

@@ -50,7 +50,7 @@ pub struct Flow<'a> {
     fields_by_name: FxHashMap<Name, Vec<Field>>,
     methods_by_name: FxHashMap<Name, Vec<(TypeId, Method)>>,
     selections: FxHashMap<(TypeId, Name), Selection>,
-    /// What [`Expr::Receiver`] stands for.
+    /// The node of [`Expr::Receiver`], while a selector on an interface's value is being resolved.
     receiver: Node,
     /// The functions that have been reached, and whose code has not been turned into constraints yet.
     unread: Vec<FuncId>,
@@ -258,10 +258,10 @@ impl<'a> Flow<'a> {
             (Use::Call(call), Token::Function(function)) => self.invoke(call as usize, function as usize),
             (Use::Call(call), Token::Foreign) => {
                 let call = &self.calls[call as usize];
-                for &argument in call.args.iter() {
+                for &argument in &call.args {
                     self.graph.copy(argument, Node::ESCAPED);
                 }
-                for &result in call.results.iter() {
+                for &result in &call.results {
                     self.graph.add(result, Token::Foreign);
                 }
             }

@@ -212,7 +212,7 @@ impl Flow<'_> {
             }
             Expr::Library(_) => Node::FOREIGN,
             Expr::Foreign(operands) => {
-                for operand in operands.iter() {
+                for operand in operands {
                     self.evaluate_into(operand, Node::ESCAPED);
                 }
                 Node::FOREIGN

@@ -200,7 +200,7 @@ pub struct Next {
     pub may_receive: Option<Site>,
 }
 
-/// A field of all the structs that share an underlying type.
+/// A struct's field, identified by the struct's underlying type and the field's index. All instances share it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Field {
     pub owner: TypeId,
@@ -242,7 +242,7 @@ pub enum Expr {
     Bound(FuncId, Box<Expr>),
     /// A name from a package outside the module.
     Library(Known),
-    /// A value made outside the module, which is given the operands.
+    /// A value that code outside the module makes. That code is given the operands, so they escape.
     Foreign(Vec<Expr>),
     Member(Box<Member>),
     Field(Box<Expr>, Field),

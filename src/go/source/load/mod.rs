@@ -39,11 +39,11 @@ pub struct Package {
 }
 
 pub struct File {
-    /// Relative to the module's root.
+    /// The file's path, relative to the module's root.
     pub path: PathBuf,
     pub package: usize,
     pub syntax: ast::File,
-    /// See [`Parsed::else_ifs`].
+    /// The positions of the `if` statements that were written as `else if`, which the parser has split off.
     pub else_ifs: HashSet<usize>,
     /// Whether a `//line` directive makes the compiler attribute the file's code to another file.
     pub has_line_directive: bool,

@@ -87,7 +87,10 @@ impl<'a> Lowering<'a> {
         let args = self.arguments(call, 1).into_iter().map(|value| self.coerce(value, types::ANY)).collect();
         let call = Call { callee, args, packed: call.dots.is_some(), written };
         let mut results = vec![if ty == types::VAGUE { types::VAGUE } else { types::FOREIGN }; expected];
-        if let (Some(first), Some(known)) = (results.first_mut().filter(|_| ty != types::VAGUE), call.known()) {
+        if ty != types::VAGUE
+            && let Some(first) = results.first_mut()
+            && let Some(known) = call.known()
+        {
             *first = library::result_type(&mut self.program.types, known, &call.written);
         }
         (call, results)

@@ -49,7 +49,8 @@ impl<'a> Lowering<'a> {
             };
         }
         match (types.get(from), types.underlying(to)) {
-            // The foreign type may have methods that use the value.
+            // The value escapes, because the type that it is converted to is declared outside the module, and may have
+            // methods that use it.
             (Type::Func(_) | Type::Chan(_) | Type::Slice(_) | Type::Map(..) | Type::Struct(_), Type::Foreign(_)) => {
                 Expr::Foreign(vec![Expr::Boxed(value.into(), from)])
             }
@@ -337,7 +338,7 @@ impl<'a> Lowering<'a> {
                 if let (channel @ Expr::Member(_), types::FOREIGN_CHANNEL) =
                     self.program.types.select(Expr::FOREIGN, ty, &"C".into())
                 {
-                    // A timer that is written out may be given any channel.
+                    // A literal such as `time.Timer{C: c}` may set a timer's channel to any channel.
                     self.context.emit(Instr::Assign(channel, Expr::FOREIGN));
                 }
                 let keys_and_values = literal.values.iter().flat_map(|entry| entry.key.iter().chain([&entry.val]));

@@ -353,7 +353,9 @@ impl<'a> Lowering<'a> {
         // A placeholder while the declaration is resolved, in case the declaration refers to itself.
         self.packages[package].insert(name, Entity::Value((Expr::UNKNOWN, types::VAGUE)));
         self.at_package_level(file, |lowering| {
-            let publish = |lowering: &mut Self, entity| drop(lowering.packages[package].insert(name, entity));
+            let publish = |lowering: &mut Self, entity| {
+                lowering.packages[package].insert(name, entity);
+            };
             match pending {
                 Pending::Type(spec) => lowering.declare_type(spec, publish),
                 Pending::Var(spec) => lowering.globals(spec),
@@ -394,7 +396,10 @@ impl<'a> Lowering<'a> {
             copy_of: None,
         }));
         self.publish_globals(spec, first);
-        let (Some(name), false) = (spec.name.first(), spec.values.is_empty()) else { return };
+        if spec.values.is_empty() {
+            return;
+        }
+        let Some(name) = spec.name.first() else { return };
         self.context.line = self.line(name.pos);
         let initialiser = self.new_function(self.qualified("init"));
         self.build(initialiser, |lowering| {

@@ -35,7 +35,8 @@ impl<'a> Lowering<'a> {
     ) {
         self.build(id, |lowering| {
             lowering.context.line = lowering.line(body.map_or(signature.pos, |body| body.pos.0));
-            // All types come first, because a parameter may hide the name of a later one's type.
+            // Resolve all the types before declaring any parameter, because a parameter's name may hide a later
+            // parameter's type.
             let lists =
                 [receiver.map_or(&[][..], std::slice::from_ref), &signature.params.list, &signature.result.list];
             let [receiver, params, results] = lists
@@ -196,7 +197,9 @@ impl<'a> Lowering<'a> {
     }
 
     pub(super) fn initial_values(&mut self, spec: &'a ast::VarSpec, declared: Option<TypeId>) -> Vec<Typed> {
-        if let (Some(ty), true) = (declared, spec.values.is_empty()) {
+        if let Some(ty) = declared
+            && spec.values.is_empty()
+        {
             return vec![(Expr::Zero(ty), ty); spec.name.len()];
         }
         let values = self.values(&spec.values, spec.name.len()).into_iter().map(|value| {

@@ -265,7 +265,7 @@ impl Machine<'_> {
                 Some(index) => self.heap.entries(map)?[index].clone().map(|(_, value)| value).ok_or(Lost),
                 None => self.zero(element),
             },
-            // A nil slice would panic, and a correct program has no such index.
+            // This must be a nil map, which gives the zero value. Indexing a nil slice would panic.
             (Value::Nil, _) => self.zero(element),
             (Value::Slice(slice), index) => self.heap.read(&slice.element(index.unboxed().as_size()?)?),
             (Value::Aggregate(elements), index) => elements.get(index.unboxed().as_size()?).cloned().ok_or(Lost),

@@ -76,7 +76,7 @@ impl<'a> Reach<'a> {
             Value::Boxed(_, inner) => self.pending.push(inner),
             Value::Function(callable) => match &**callable {
                 Callable::Code { captured, receiver, .. } => {
-                    for &(_, id) in captured.iter() {
+                    for &(_, id) in captured {
                         self.object(id);
                     }
                     self.pending.extend(receiver);
@@ -92,7 +92,7 @@ impl<'a> Reach<'a> {
         match state {
             State::Parked(offers) => {
                 let channels = offers.iter().filter_map(|offer| offer.channel);
-                // `select {}` is meant to last.
+                // An empty `select {}` blocks for ever on purpose, so it is no fault.
                 offers.is_empty() || channels.flat_map(|id| self.heap.lineage(id)).any(|id| self.objects[id])
             }
             State::Waiting(counter, _) => self.objects[counter.object],

@@ -75,9 +75,9 @@ enum State {
     /// Waiting for a lock, a wait group or a `Once` to change. The text describes the wait in a finding.
     Waiting(Pointer, &'static str),
     Sleeping(i64),
-    /// In a call to unknown code, which may wait for any other goroutine.
+    /// The goroutine is in a call to unknown code, which may wait for any other goroutine.
     Outside,
-    /// About to end the process.
+    /// The goroutine is about to end the process.
     Exiting,
     Lost,
     Ended,

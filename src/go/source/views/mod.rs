@@ -107,7 +107,7 @@ fn channels(program: &Program, flow: &Flow, calls: &CallGraph, operations: &mut 
     let ids: Vec<ChannelId> = made.chain(used).collect::<BTreeSet<_>>().into_iter().collect();
     for operation in operations {
         if let Action::Send(channels) | Action::Receive(channels) | Action::Close(channels) = &mut operation.action {
-            for channel in channels.iter_mut() {
+            for channel in channels {
                 *channel = ids.partition_point(|id| id < channel);
             }
         }

@@ -232,7 +232,7 @@ impl<'a, 'b> Summariser<'a, 'b> {
             draft.go(state, None, ControlState::Leaving(End::Unwind, deferred.clone()));
         }
         if self.with_panics && !operations.is_empty() && self.catalogue.program.relocated[function.positions[pc].file] {
-            for &to in successors.iter() {
+            for &to in &successors {
                 draft.go(state, None, ControlState::At(to, deferred.clone()));
             }
         }
