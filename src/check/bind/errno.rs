@@ -4,11 +4,12 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 
 use super::object::Storage;
 use super::program::Loaded;
 use crate::engine::bound::Expr;
+use crate::target::arch::register::RAX;
+use crate::target::arch::{self, AssignmentKind, EffectiveAddress, Operand, Register};
 use crate::target::probe::frame;
 use crate::target::symbols::Operator;
 
@@ -32,43 +33,39 @@ pub fn address(loaded: &Loaded) -> Result<Option<Expr>> {
 
 /// What a function returns, if it only adds up constants, the thread pointer and words at fixed addresses.
 fn result_of(loaded: &Loaded, entry: u64) -> Option<Expr> {
-    let decoder = Decoder::with_ip(64, loaded.module.bytes(entry)?, loaded.at(entry), DecoderOptions::NONE);
     let mut registers = HashMap::new();
-    for instruction in decoder.into_iter().take(MAX_INSTRUCTIONS) {
-        let target = instruction.op0_register();
-        let value = match instruction.mnemonic() {
-            Mnemonic::Ret => return registers.remove(&Register::RAX),
-            Mnemonic::Endbr64 | Mnemonic::Nop => continue,
-            // Some distributions keep frame pointers in every function.
-            Mnemonic::Push | Mnemonic::Pop | Mnemonic::Mov if target == Register::RBP => continue,
-            _ if !target.is_gpr64() => return None,
-            Mnemonic::Mov => source(&instruction, &registers)?,
-            Mnemonic::Add => Expr::word(Operator::Add, source(&instruction, &registers)?, registers.remove(&target)?),
-            Mnemonic::Lea if instruction.memory_index() == Register::None => {
-                registers.get(&instruction.memory_base())?.clone().plus(instruction.memory_displacement64())
-            }
-            _ => return None,
+    for instruction in arch::decode(loaded.module.bytes(entry)?, loaded.at(entry)).take(MAX_INSTRUCTIONS) {
+        if instruction.is_return() {
+            return registers.remove(&RAX);
+        }
+        // Some distributions keep frame pointers in every function.
+        if instruction.is_branch_marker() || instruction.is_nop() || instruction.maintains_frame_pointer() {
+            continue;
+        }
+        let assignment = instruction.assignment().filter(|assignment| assignment.size == 8)?;
+        let source = value_of(assignment.source, &registers)?;
+        let value = match assignment.kind {
+            AssignmentKind::Copy => source,
+            AssignmentKind::Add => Expr::word(Operator::Add, source, registers.remove(&assignment.destination)?),
+            AssignmentKind::Subtract => return None,
         };
-        registers.insert(target, value);
+        registers.insert(assignment.destination, value);
     }
     None
 }
 
-/// The value of an instruction's second operand.
-fn source(instruction: &Instruction, registers: &HashMap<Register, Expr>) -> Option<Expr> {
-    match instruction.op1_kind() {
-        OpKind::Register => registers.get(&instruction.op1_register()).cloned(),
-        OpKind::Memory if instruction.is_ip_rel_memory_operand() => {
-            Some(Expr::Load(Box::new(Expr::Integer(instruction.ip_rel_memory_address().into())), 8))
+/// The value of `operand`, given the values of the `registers` that have been set so far.
+fn value_of(operand: Operand, registers: &HashMap<Register, Expr>) -> Option<Expr> {
+    match operand {
+        Operand::Register(register) => registers.get(&register).cloned(),
+        Operand::Constant(value) => Some(Expr::Integer(value.into())),
+        Operand::ThreadPointer => Some(Expr::Frame(frame::THREAD_POINTER)),
+        Operand::Load(EffectiveAddress::Relative(address)) => {
+            Some(Expr::Load(Box::new(Expr::Integer(address.into())), 8))
         }
-        OpKind::Memory => {
-            // The ABI has the thread pointer point to itself.
-            let is_thread_pointer = instruction.segment_prefix() == Register::FS
-                && instruction.memory_base() == Register::None
-                && instruction.memory_index() == Register::None
-                && instruction.memory_displacement64() == 0;
-            is_thread_pointer.then_some(Expr::Frame(frame::THREAD_POINTER))
+        Operand::Address(EffectiveAddress::Sum { base, index: None, displacement, .. }) => {
+            Some(registers.get(&base?)?.clone().plus(displacement.cast_unsigned()))
         }
-        _ => instruction.try_immediate(1).ok().map(|value| Expr::Integer(value.into())),
+        Operand::Load(_) | Operand::Address(_) => None,
     }
 }
