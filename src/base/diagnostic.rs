@@ -1,13 +1,16 @@
-//! Messages that point into a property file.
+//! Errors and warnings that point into a file that the user wrote, and suggestions for misspelt names.
 
-use super::source::{Source, Span};
-use crate::base::text::printable;
-use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use std::fmt;
 use std::sync::Arc;
 
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+use super::source::{Source, Span};
+use super::text::printable;
+
 const MAX_SUGGESTIONS: usize = 3;
 
+/// An error or a warning about a span of a source file, with lines of help.
 #[derive(Clone, Debug)]
 pub struct Diagnostic {
     source: Arc<Source>,
@@ -27,7 +30,7 @@ impl Diagnostic {
         self
     }
 
-    /// Adds the candidates that are near `wrong`, if there are any.
+    /// Adds a "did you mean" line with the `candidates` that are spelt nearly like `wrong`, if there are any.
     pub fn suggest(self, wrong: &str, candidates: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         match did_you_mean(wrong, candidates) {
             Some(question) => self.help(question),
@@ -47,7 +50,7 @@ impl Diagnostic {
         self.span
     }
 
-    /// The text that it points at.
+    /// The source text that the diagnostic points at.
     pub fn excerpt(&self) -> &str {
         self.source.excerpt(self.span)
     }
@@ -60,7 +63,8 @@ impl Diagnostic {
         let text = &self.source.text;
         let start = text.floor_char_boundary(self.span.start);
         let end = text.floor_char_boundary(self.span.end).max(start);
-        // The renderer makes C0 controls visible but passes C1 controls on. Both of these take two bytes.
+        // The renderer makes C0 control characters visible, but would pass C1 controls on to the terminal. A C1 control
+        // and `¿` both take two bytes, so the replacement keeps the span valid.
         let shown = text.replace(|character| ('\u{80}'..='\u{9f}').contains(&character), "¿");
         let snippet = Snippet::source(shown)
             .path(printable(&self.source.name))
@@ -68,7 +72,8 @@ impl Diagnostic {
         let level = if self.is_warning { Level::WARNING } else { Level::ERROR };
         let help = self.help.iter().map(|help| Level::HELP.message(printable(help)));
         let group = level.primary_title(printable(&self.message)).element(snippet).elements(help);
-        if colour { Renderer::styled() } else { Renderer::plain() }.render(&[group])
+        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+        renderer.render(&[group])
     }
 }
 
@@ -80,12 +85,12 @@ impl fmt::Display for Diagnostic {
 
 impl std::error::Error for Diagnostic {}
 
-/// An error in one line.
+/// The message of `error` in one line, without the source excerpt that a [`Diagnostic`] would print.
 pub fn gist(error: &anyhow::Error) -> String {
     error.downcast_ref::<Diagnostic>().map_or_else(|| format!("{error:#}"), |found| found.message().to_owned())
 }
 
-/// The few candidates that `wrong` could be a slip for, nearest first.
+/// The few `candidates` that `wrong` could be a misspelling of, nearest first.
 pub fn nearest(wrong: &str, candidates: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
     let lowered = wrong.to_lowercase();
     let mut near: Vec<(usize, String)> = candidates
@@ -103,6 +108,8 @@ pub fn nearest(wrong: &str, candidates: impl IntoIterator<Item = impl AsRef<str>
         .collect()
 }
 
+/// The edit distance from `lowered`, a name in lower case, to `candidate`, or `None` if it is too large for a typo.
+/// Leaving out a qualifier, as in `push` for `Queue::push`, counts as one edit.
 fn distance(lowered: &str, candidate: &str) -> Option<usize> {
     let lacks_qualifier = || {
         let (qualifier, tail) = candidate.split_at_checked(candidate.len().checked_sub(lowered.len())?)?;
@@ -118,5 +125,8 @@ fn distance(lowered: &str, candidate: &str) -> Option<usize> {
 
 pub fn did_you_mean(wrong: &str, candidates: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
     let names = nearest(wrong, candidates);
-    (!names.is_empty()).then(|| format!("did you mean `{}`?", names.join("` or `")))
+    if names.is_empty() {
+        return None;
+    }
+    Some(format!("did you mean `{}`?", names.join("` or `")))
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
-/// A second reader would find standard input empty, and take that for the user's file.
+/// Whether standard input has been claimed. A second reader would find it empty, and mistake that for an empty file.
 static STDIN_IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
 pub fn is_stdin(path: impl AsRef<Path>) -> bool {
@@ -22,20 +22,20 @@ pub fn open(path: impl AsRef<Path>) -> io::Result<File> {
     Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
 }
 
-/// Sets standard input aside for one use.
+/// Claims standard input for the caller, and fails if it has been claimed before.
 pub fn take_stdin() -> io::Result<()> {
-    match STDIN_IS_TAKEN.swap(true, Relaxed) {
-        true => Err(io::Error::other("standard input is already in use; name a file in place of one `-`")),
-        false => Ok(()),
+    if STDIN_IS_TAKEN.swap(true, Relaxed) {
+        return Err(io::Error::other("standard input is already in use; name a file in place of one `-`"));
     }
+    Ok(())
 }
 
-/// Whether a source file was written after the program that was `built` from it.
+/// Whether the file `source` was modified after `built`, the time at which a program was built from it.
 pub fn is_newer(source: &Path, built: Option<SystemTime>) -> bool {
     built.is_some_and(|built| source.metadata().and_then(|file| file.modified()).is_ok_and(|written| written > built))
 }
 
-/// What messages call the file.
+/// The name of the file at `path` for use in messages: `stdin` for `-`, and otherwise the path.
 pub fn name(path: impl AsRef<Path>) -> String {
     if is_stdin(&path) { "stdin".into() } else { path.as_ref().display().to_string() }
 }

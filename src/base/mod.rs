@@ -8,5 +8,5 @@ pub mod source;
 pub mod text;
 pub mod value;
 
-/// Numbers distinct values in the order of their arrival.
+/// A set that numbers its values from 0, in the order in which they were first inserted.
 pub type Interner<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;

@@ -19,18 +19,19 @@ impl Source {
         self.text.get(span.start..span.end).unwrap_or_default()
     }
 
-    /// The excerpt, with its lines joined.
+    /// The text of `span` on one line, with a single space for each line break and its indentation.
     pub fn line_of_text(&self, span: Span) -> String {
         self.excerpt(span).lines().map(str::trim).collect::<Vec<_>>().join(" ")
     }
 
-    /// `queue.prop:12`.
+    /// The file and line at which `span` starts, such as `queue.prop:12`.
     pub fn location(&self, span: Span) -> String {
         let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
         format!("{}:{line}", self.name)
     }
 
-    /// A rule that ends in an absent option also spans the blanks after it.
+    /// Removes trailing white space from `span`. The parser includes it when a rule ends in an optional part that is
+    /// absent.
     pub fn trim(&self, span: Span) -> Span {
         Span { end: span.start + self.excerpt(span).trim_end().len(), ..span }
     }

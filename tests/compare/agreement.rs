@@ -19,7 +19,7 @@ use crate::naive::{Generator, Term};
 const SMALL: [Interval; 4] = [Interval::new(-2, 2), Interval::new(0, 3), Interval::new(-4, -1), Interval::new(-1, 1)];
 const ALL: Interval = Interval::SIGNED;
 
-/// `PROPTEST_CASES` asks for a longer run.
+/// A seeded generator for each run of a test: `usual` of them, or as many as `PROPTEST_CASES` asks for.
 fn seeds(usual: u64) -> impl Iterator<Item = TestRng> {
     let count = std::env::var("PROPTEST_CASES").map_or(usual, |count| count.parse().unwrap());
     (0..count).map(|seed| TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4)))
@@ -40,17 +40,22 @@ impl World for Nothing {
     const UNROLLING: u128 = u128::MAX;
 }
 
-/// Builds the circuit for all inputs of a length, and has the solver read off its value at some.
+/// Builds the circuit of a random spec for all inputs of one length. Checks that it and the compiled spec agree with
+/// the naive evaluator on some inputs made of `interesting` values.
 fn check_values(generator: &mut Generator, range: Interval, interesting: &[i128]) {
-    let (term, length) = (generator.term(3, 0), generator.rng.random_range(0..4));
-    let (spec, mut solver) = (spec(&term), Solver::new(budget()));
+    let term = generator.term(3, 0);
+    let length = generator.rng.random_range(0..4);
+    let spec = spec(&term);
+    let mut solver = Solver::new(budget());
     let (unknowns, within): (Vec<_>, Vec<_>) = (0..=length).map(|_| solver.unknown(range)).unzip();
-    let (is_input, elements) = (solver.circuit.all(within), unknowns[1..].into());
+    let is_input = solver.circuit.all(within);
+    let elements = unknowns[1..].into();
     let sequence = Value::Sequence(Sequence { length: Integer::constant(length), elements });
     let mut translator = Translator::new(solver, Nothing);
     let result = translator.apply(&spec, vec![sequence, Value::Scalar(unknowns[0].clone())], is_input).unwrap();
-    let (is_defined, solver, mut compiled) =
-        (translator.finish().1, &mut translator.solver, compile_spec(&spec).unwrap());
+    let is_defined = translator.finish().is_defined;
+    let solver = &mut translator.solver;
+    let mut compiled = compile_spec(&spec).unwrap();
     for _ in 0..6 {
         let values: Vec<i64> = unknowns.iter().map(|_| generator.pick(interesting) as i64).collect();
         let (n, xs) = (values[0], &values[1..]);
@@ -90,7 +95,8 @@ fn values_agree_at_the_ends_of_the_integers() {
 
 fn inputs(bounds: Bounds) -> Vec<(Vec<i64>, i64)> {
     let values = || bounds.range.low as i64..=bounds.range.high as i64;
-    let (mut sequences, mut next) = (vec![Vec::new()], 0);
+    let mut sequences = vec![Vec::new()];
+    let mut next = 0;
     while let Some(shorter) = sequences.get(next).filter(|shorter| shorter.len() < bounds.max_len).cloned() {
         sequences.extend(values().map(|last| [&shorter[..], &[last]].concat()));
         next += 1;
@@ -137,7 +143,8 @@ fn verdicts_agree() {
     assert_eq!(seen.len(), 4, "only {seen:?} came up");
 }
 
-/// Lint's witnesses are real, and it has one if some small input is.
+/// Each input that `lint` gives for an undefined term really makes it undefined, and `lint` finds one whenever a small
+/// input does.
 #[test]
 fn lint_agrees_on_what_can_be_undefined() {
     for mut rng in seeds(40) {

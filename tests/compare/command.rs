@@ -8,7 +8,8 @@ use crate::support::{Ended, Workshop};
 const WIDE: &str = "--max-len 8 --range=-32768..32767 --timeout 9999";
 
 fn compare(files: [impl AsRef<[u8]>; 2], options: &str) -> Ended {
-    let (workshop, [reference, candidate]) = (Workshop::new(), files);
+    let workshop = Workshop::new();
+    let [reference, candidate] = files;
     workshop.write("reference.prop", reference).write("candidate.prop", candidate);
     workshop.subcommand(&format!("compare reference.prop candidate.prop {options}"))
 }
@@ -24,7 +25,7 @@ fn json(ended: &Ended) -> Value {
 #[test]
 fn each_pair_gets_its_verdict_and_the_smallest_witness() {
     for (name, pair) in Pair::all() {
-        // The benchmark proves them for the default bounds, which takes a while without optimisation.
+        // The default bounds take long without optimisation, so equivalence within those is left to the benchmark.
         let bounds = if pair.verdict == "equivalent" { "--max-len 3 --range=-2..1" } else { "" };
         let ended = compare(pair.files(), &format!("--json --timeout 9999 {bounds}"));
         let answer = json(ended.expect((pair.verdict != "equivalent").into(), &[]));

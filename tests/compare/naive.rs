@@ -12,7 +12,7 @@ const OPERATORS: [&str; 23] = [
 ];
 const QUANTIFIERS: [&str; 7] = ["forall", "exists", "sum", "product", "count", "max", "min"];
 const LARGE: [i128; 6] = [63, 64, 1 << 32, (1 << 63) - 1, 1 << 63, (1 << 64) - 1];
-/// Every range lies within this.
+/// The numbers that the evaluator tries for a quantified variable. Every generated range lies within them.
 const WINDOW: std::ops::RangeInclusive<i128> = -14..=14;
 
 #[derive(Clone)]
@@ -45,7 +45,7 @@ impl Generator<'_> {
         choices[self.rng.random_range(0..choices.len())].clone()
     }
 
-    /// `variables` are in scope.
+    /// A random term of at most `depth` levels, which may use the first `variables` quantified variables.
     pub fn term(&mut self, depth: usize, variables: usize) -> Term {
         let inner = |generator: &mut Self| Box::new(generator.term(depth - 1, variables));
         match self.rng.random_range(if depth == 0 { 0..7 } else { 5..20 }) {
@@ -71,7 +71,7 @@ impl Generator<'_> {
         }
     }
 
-    /// A small number that is never undefined.
+    /// A random term whose value is small, and is never undefined.
     fn position(&mut self, variables: usize) -> Term {
         let plain = self.plain(variables);
         match self.rng.random_range(0..8) {
@@ -100,7 +100,7 @@ impl Generator<'_> {
             }
         };
         if self.rng.random_ratio(1, 3) {
-            // It mentions every variable and is not linear, so that it is evaluated last wherever it is moved.
+            // This condition mentions every variable and is not linear, so that the planner always evaluates it last.
             let last = binary("+", p(), Variable(first + count - 1));
             range =
                 binary("and", range, binary("|", self.term(depth - 1, first + count), binary("&", last, Number(0))));
@@ -148,7 +148,7 @@ impl Display for Term {
 }
 
 impl Term {
-    /// `None` if it is undefined.
+    /// The term's value for the given `xs`, `n` and quantified `variables`, or `None` if it is undefined.
     pub fn value(&self, xs: &[i64], n: i64, variables: &[i128]) -> Option<i128> {
         let of = |term: &Term| term.value(xs, n, variables);
         let exact = match self {

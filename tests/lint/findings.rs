@@ -1,4 +1,4 @@
-//! Each kind of mistake, beside what only looks like it.
+//! Each kind of mistake that `lint` reports, beside correct properties that resemble it.
 
 use crate::lint_in;
 use crate::support::Workshop;

@@ -26,8 +26,10 @@ fn lint_in(workshop: &Workshop, text: &str, options: &str) -> Vec<String> {
 #[test]
 fn the_stock_properties_and_the_examples_are_clean() {
     let names: Vec<_> = propmon::internals::lang::stock::all().map(|stock| stock.name).collect();
-    let (workshop, examples) = (Workshop::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/examples"));
-    let (monitor, names) = (workshop.monitor_path(), names.join(" "));
+    let workshop = Workshop::new();
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
+    let monitor = workshop.monitor_path();
+    let names = names.join(" ");
     workshop.shell(&format!("'{monitor}' lint {names} >&2"));
     workshop.shell(&format!("find '{examples}' -name '*.prop' -exec '{monitor}' lint {{}} + >&2"));
     workshop.shell(&format!("gcc -g -O2 -pthread '{examples}/prodcons.c' -o prodcons"));

@@ -1,4 +1,4 @@
-//! What the two specs make of a witness, and where the candidate is at fault.
+//! Explains a difference: what each spec gives for the input that was found, and where the candidate is at fault.
 
 use std::mem::discriminant;
 
@@ -10,20 +10,22 @@ use crate::base::source::Span;
 use crate::engine::CompiledSpec;
 use crate::lang::ir::{Expr, ExprKind, Spec};
 
+/// An input on which the two specs disagree.
 pub struct Witness {
     pub input: Input,
     pub reference: Outcome,
     pub candidate: Outcome,
-    /// Points into the candidate.
+    /// A message that points at the term of the candidate that is undefined, or that differs from the reference.
     pub fault: Diagnostic,
 }
 
+/// The result of one spec on one input.
 pub struct Outcome {
-    /// The value, or why there is none.
+    /// The spec's value, or the reason why it has none.
     pub value: Result<i128, String>,
     /// Whether the spec yields `true` or `false`.
     pub is_truth: bool,
-    /// What the evaluator noted, such as the index at which a `forall` failed.
+    /// The terms that the evaluator noted, each with its value, such as the index at which a `forall` failed.
     pub notes: Vec<(String, String)>,
 }
 
@@ -32,7 +34,7 @@ impl Witness {
         let mut undefined = None;
         let [reference, candidate] = [0, 1].map(|side| {
             let result = compiled[side].call(&arguments(&input)[..input.lengths.len()]);
-            let spec = &pair.0[side];
+            let spec = &pair.specs[side];
             // The input and the result are shown anyway.
             let is_new = |term: &str| {
                 term != spec.source.excerpt(spec.body.span)
@@ -47,26 +49,28 @@ impl Witness {
                 notes,
             }
         });
-        let [ours, theirs] = [&pair.0[0].source, &pair.0[1].source];
+        let [expected, found] = &pair.specs;
         let fault = match undefined {
             Some(undefined) => {
-                let message = format!("`{}` is undefined: {}", theirs.excerpt(undefined.term), undefined.reason());
-                Diagnostic::new(theirs, undefined.term, message)
+                let term = found.source.excerpt(undefined.term);
+                Diagnostic::new(&found.source, undefined.term, format!("`{term}` is undefined: {}", undefined.reason()))
             }
             None => {
-                let whole = [pair.0[0].body.span, pair.0[1].body.span];
-                let [expected, found] = parting(&pair.0[0].body, &pair.0[1].body).unwrap_or(whole);
-                Diagnostic::new(theirs, found, "the candidate parts from the reference here").help(format!(
+                let whole = [expected.body.span, found.body.span];
+                let [in_reference, in_candidate] = divergence(&expected.body, &found.body).unwrap_or(whole);
+                let help = format!(
                     "{} has `{}`",
-                    ours.location(expected),
-                    ours.excerpt(expected)
-                ))
+                    expected.source.location(in_reference),
+                    expected.source.excerpt(in_reference)
+                );
+                Diagnostic::new(&found.source, in_candidate, "the candidate parts from the reference here").help(help)
             }
         };
         Witness { input, reference, candidate, fault }
     }
 }
 
+/// Whether the value of `expr`, a part of `spec`, should be shown as `true` or `false`.
 fn is_truth(spec: &Spec, expr: &Expr) -> bool {
     match &expr.kind {
         ExprKind::Call(callee, _) => is_truth(callee, &callee.body),
@@ -78,8 +82,9 @@ fn is_truth(spec: &Spec, expr: &Expr) -> bool {
     }
 }
 
-/// The smallest terms that hold all that is written differently, or `None` if only names and layout differ.
-fn parting(reference: &Expr, candidate: &Expr) -> Option<[Span; 2]> {
+/// The spans of the smallest subterms of `reference` and `candidate` that contain all their differences. `None` if only
+/// names and layout differ.
+fn divergence(reference: &Expr, candidate: &Expr) -> Option<[Span; 2]> {
     use ExprKind::*;
     let here = [reference.span, candidate.span];
     let mut bodies = None;
@@ -101,8 +106,8 @@ fn parting(reference: &Expr, candidate: &Expr) -> Option<[Span; 2]> {
         return Some(here);
     }
     let pairs = reference.operands().zip(candidate.operands()).chain(bodies);
-    let mut inner = pairs.filter_map(|(one, other)| parting(one, other));
+    let mut inner = pairs.filter_map(|(one, other)| divergence(one, other));
     let first = inner.next()?;
-    // The middle of a chained comparison is there twice.
+    // The middle of a chained comparison is in the tree twice, so one difference can be found twice.
     Some(if inner.all(|other| other == first) { first } else { here })
 }

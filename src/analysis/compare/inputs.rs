@@ -1,8 +1,8 @@
-//! The inputs of a spec, simplest first.
+//! The inputs of a spec, and their enumeration from the simplest on.
 
 use crate::base::interval::Interval;
 
-/// A value for each parameter.
+/// One input of a spec: a value for each of its parameters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Input {
     /// For each parameter, its length if it is a sequence.
@@ -21,15 +21,16 @@ impl Input {
     }
 }
 
-/// All inputs whose sequences have certain lengths.
+/// A set of inputs whose sequences have fixed lengths, and whose values lie in given ranges.
 #[derive(Clone, Debug)]
 pub struct Shape {
     pub lengths: Vec<Option<usize>>,
-    /// For each of [`Input::values`].
+    /// The range of each of [`Input::values`].
     pub ranges: Vec<Interval>,
 }
 
 impl Shape {
+    /// The number of inputs that have this shape.
     pub fn size(&self) -> f64 {
         self.ranges.iter().map(|range| range.size() as f64).product()
     }
@@ -47,25 +48,31 @@ impl Shape {
     }
 }
 
-/// The member of a range at a place in the order 0, 1, -1, 2, -2 and so on.
+/// The member of `range` at position `rank`, when the members are ordered by distance from zero: 0, 1, -1, 2, -2, ...
 fn value_at(range: Interval, rank: u128) -> i64 {
-    let (centre, rank) = (range.nearest(0), rank as i128);
+    let centre = range.nearest(0);
+    let rank = rank as i128;
+    // Up to this distance from the centre, the range has members on both sides.
     let paired = (range.high - centre).min(centre - range.low);
     let offset = match rank {
-        _ if rank <= 2 * paired => [-rank / 2, (rank + 1) / 2][rank as usize % 2],
+        _ if rank <= 2 * paired && rank % 2 == 0 => -rank / 2,
+        _ if rank <= 2 * paired => (rank + 1) / 2,
         _ if range.high - centre > paired => rank - paired,
         _ => paired - rank,
     };
     (centre + offset) as i64
 }
 
-/// Counts through all tuples of values from some ranges. No tuple comes before one whose values are all simpler than
-/// its own least simple value.
+/// Enumerates all tuples that take one value from each of some ranges, simplest first.
+///
+/// The *rank* of a value is its position in the order of [`value_at`], and a *shell* is the set of tuples with the same
+/// highest rank. The shells are visited in ascending order, so small values are tried in all positions before a large
+/// one is tried in any.
 pub struct Odometer {
     ranges: Vec<Interval>,
     ranks: Vec<u128>,
     values: Vec<i64>,
-    /// The highest of the ranks.
+    /// The current shell, which is the highest of `ranks`.
     shell: u128,
     has_started: bool,
 }
@@ -77,10 +84,14 @@ impl Odometer {
     }
 
     pub fn advance(&mut self) -> Option<&[i64]> {
-        let has_next = !std::mem::replace(&mut self.has_started, true) || self.turn();
-        has_next.then_some(&self.values)
+        if self.has_started && !self.turn() {
+            return None;
+        }
+        self.has_started = true;
+        Some(&self.values)
     }
 
+    /// Moves to the next tuple, and returns whether there is one.
     fn turn(&mut self) -> bool {
         let limit = |place: usize| self.shell.min(self.ranges[place].size() - 1);
         let turned = (0..self.ranks.len()).rfind(|&place| self.ranks[place] < limit(place));
@@ -89,19 +100,27 @@ impl Odometer {
             None if self.ranges.iter().all(|range| range.size() <= self.shell + 1) => return false,
             None => self.shell += 1,
         }
-        (turned.map_or(0, |place| place + 1)..self.ranks.len()).for_each(|place| self.set(place, 0));
-        // What is not on the shell has been visited. The next tuple on it differs in the last place that can be.
+        self.reset_from(turned.map_or(0, |place| place + 1));
+        // A tuple with no rank equal to `shell` belongs to an earlier shell. Skip to the next tuple of this shell, by
+        // raising the last position whose range is large enough.
         if !self.ranks.contains(&self.shell)
             && let Some(place) = self.ranges.iter().rposition(|range| range.size() > self.shell)
         {
             self.set(place, self.shell);
-            (place + 1..self.ranks.len()).for_each(|place| self.set(place, 0));
+            self.reset_from(place + 1);
         }
         true
     }
 
+    fn reset_from(&mut self, first: usize) {
+        for place in first..self.ranks.len() {
+            self.set(place, 0);
+        }
+    }
+
     fn set(&mut self, place: usize, rank: u128) {
-        (self.ranks[place], self.values[place]) = (rank, value_at(self.ranges[place], rank));
+        self.ranks[place] = rank;
+        self.values[place] = value_at(self.ranges[place], rank);
     }
 }
 
@@ -115,7 +134,8 @@ mod tests {
         let kinds = [(0, 1), (-3, 2), (4, 6), (-5, -2), (7, 7), (-1, 4)].map(|(low, high)| Interval::new(low, high));
         for choice in 0..kinds.len().pow(3) {
             let ranges = [choice % 6, choice / 6 % 6, choice / 36].map(|kind| kinds[kind]);
-            let (mut odometer, mut seen) = (Odometer::new(&ranges), HashSet::new());
+            let mut odometer = Odometer::new(&ranges);
+            let mut seen = HashSet::new();
             while let Some(values) = odometer.advance() {
                 assert!(values.iter().zip(ranges).all(|(&value, range)| range.contains(value.into())));
                 assert!(seen.insert(values.to_vec()));

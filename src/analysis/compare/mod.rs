@@ -1,4 +1,7 @@
-//! Searches for an input that tells two specs apart.
+//! Bounded equivalence checking: searches for an input on which a candidate spec differs from a reference.
+//!
+//! `search` goes through the shapes of input that `inputs` describes, and either runs both specs on each input or has
+//! `symbolic` ask the solver. `order` narrows the values that need trying, and `explain` describes what was found.
 
 mod explain;
 mod inputs;
@@ -18,11 +21,11 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
 use crate::lang::ir::{Expr, ExprKind, Spec, UnaryOp};
 
-/// The inputs that are searched.
+/// The limits on the inputs that are searched.
 #[derive(Clone, Copy)]
 pub struct Bounds {
     pub max_len: usize,
-    /// For elements and scalars alike. It lies within `i64`.
+    /// The range of scalars and of the elements of sequences. It lies within `i64`.
     pub range: Interval,
 }
 
@@ -37,7 +40,7 @@ pub enum Method {
 }
 
 pub enum Verdict {
-    /// `is_vacuous` if the reference has no value on any of the inputs.
+    /// The candidate agrees with the reference wherever that has a value. `is_vacuous` is set if it has none anywhere.
     Equivalent {
         is_vacuous: bool,
     },
@@ -47,16 +50,18 @@ pub enum Verdict {
     Unknown(Unsettled),
 }
 
+/// A search that ended without an answer.
 pub struct Unsettled {
     pub obstacle: Obstacle,
-    /// The specs agree wherever all sequences are shorter than this.
+    /// The length up to which the search got: the specs agree on all inputs whose sequences are shorter.
     pub length: usize,
 }
 
+/// The reason why a search ended without an answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     Exhausted(Exhausted),
-    /// A quantifier has more values, or larger ones, than can be followed.
+    /// The range of a quantifier has too many values, or too large ones, to be evaluated.
     HugeRange,
     /// The evaluator did not confirm what the solver found.
     Unconfirmed,
@@ -68,28 +73,28 @@ impl From<Exhausted> for Obstacle {
     }
 }
 
-/// The reference and the candidate, which take the same inputs and read nothing else.
-pub struct Pair([Arc<Spec>; 2]);
+/// Two specs to compare, which take the same inputs and read nothing else.
+pub struct Pair {
+    /// The reference, and then the candidate.
+    specs: [Arc<Spec>; 2],
+}
 
 impl Pair {
     pub fn new(reference: Arc<Spec>, candidate: Arc<Spec>) -> Result<Pair> {
         let kinds = |spec: &Spec| spec.parameters.iter().map(|parameter| parameter.kind).collect::<Vec<_>>();
         if kinds(&reference) != kinds(&candidate) {
-            bail!(
-                Diagnostic::new(&candidate.source, candidate.name.span, "the parameters are not the reference's").help(
-                    format!(
-                        "their types must be those at {}, in that order",
-                        reference.source.location(reference.name.span)
-                    )
-                )
-            );
+            let location = reference.source.location(reference.name.span);
+            let error =
+                Diagnostic::new(&candidate.source, candidate.name.span, "the parameters are not the reference's");
+            bail!(error.help(format!("their types must be those at {location}, in that order")));
         }
-        [&reference, &candidate].into_iter().try_for_each(|spec| require_integers(spec, &spec.body))?;
-        Ok(Pair([reference, candidate]))
+        require_integers(&reference, &reference.body)?;
+        require_integers(&candidate, &candidate.body)?;
+        Ok(Pair { specs: [reference, candidate] })
     }
 
     pub fn reference(&self) -> &Spec {
-        &self.0[0]
+        &self.specs[0]
     }
 
     pub fn compare(&self, bounds: Bounds, method: Method, budget: Budget) -> Result<Verdict> {
@@ -98,12 +103,13 @@ impl Pair {
             Ok(found) => found,
             Err(unsettled) => return Ok(Verdict::Unknown(unsettled)),
         };
-        let budget = budget.share(search::AFTERTHOUGHT);
+        let budget = budget.share(search::EXTRA_SEARCH_SHARE);
         let Some(mut input) = found else {
             let is_vacuous = matches!(search.find(Goal::ReferenceDefined, budget), Ok(None));
             return Ok(Verdict::Equivalent { is_vacuous });
         };
-        // Where both are true, the verdict should not depend on which input happens to be tried first.
+        // A candidate can be wrong on one input and undefined on another. The undefined one is preferred, so that the
+        // verdict does not depend on which happens to be tried first.
         if search.meets(Goal::Undefined, &input) == Ok(false) {
             input = search.find(Goal::Undefined, budget).ok().flatten().unwrap_or(input);
         }
@@ -112,6 +118,7 @@ impl Pair {
     }
 }
 
+/// Refuses `expr`, a part of `spec`, if it reads from a program, or uses values other than integers.
 fn require_integers(spec: &Spec, expr: &Expr) -> Result<(), Diagnostic> {
     let refuse = |problem: &str| Diagnostic::new(&spec.source, expr.span, problem);
     match &expr.kind {
@@ -127,8 +134,13 @@ fn require_integers(spec: &Spec, expr: &Expr) -> Result<(), Diagnostic> {
             Err(refuse("`compare` has no program to read this from").help("make it a parameter of the spec"))
         }
         kind => {
-            expr.operands().try_for_each(|operand| require_integers(spec, operand))?;
-            if let ExprKind::Call(callee, _) = kind { require_integers(callee, &callee.body) } else { Ok(()) }
+            for operand in expr.operands() {
+                require_integers(spec, operand)?;
+            }
+            if let ExprKind::Call(callee, _) = kind {
+                require_integers(callee, &callee.body)?;
+            }
+            Ok(())
         }
     }
 }

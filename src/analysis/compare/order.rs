@@ -1,14 +1,16 @@
-//! Specs that only compare elements with each other, as those about sorting and permutations do. Any input then has
-//! the answers of one that keeps its order with no more values than it has elements.
+//! A small-model argument for specs that only compare elements with each other, as those about sorting do.
+//!
+//! Such a spec gives the same answer when the elements are replaced by others in the same order. An input with `n`
+//! elements therefore needs to be tried with only `n` distinct values.
 
 use super::Pair;
 use crate::base::interval::Interval;
 use crate::lang::ir::{Expr, ExprKind, LocalType, Spec};
 
 impl Pair {
-    /// The values that so many elements need to be tried with.
+    /// The part of `range` that has to be tried for the elements of an input with `elements` of them in all.
     pub(super) fn element_range(&self, range: Interval, elements: usize) -> Interval {
-        if !self.0.iter().all(|spec| only_orders(spec)) {
+        if !self.specs.iter().all(|spec| only_orders(spec)) {
             return range;
         }
         let spread = elements.saturating_sub(1) as i128;
@@ -18,18 +20,18 @@ impl Pair {
 }
 
 fn only_orders(spec: &Spec) -> bool {
-    spec.parameters.iter().all(|parameter| parameter.kind != LocalType::Bools) && hides_values(&spec.body)
+    spec.parameters.iter().all(|parameter| parameter.kind != LocalType::Bools) && depends_only_on_order(&spec.body)
 }
 
-/// Whether its value depends on the elements only through their order.
-fn hides_values(expr: &Expr) -> bool {
+/// Whether the value of `expr` depends on the elements of sequences only through their order.
+fn depends_only_on_order(expr: &Expr) -> bool {
     let is_element = |operand: &Expr| matches!(operand.kind, ExprKind::Index(..));
     match &expr.kind {
         ExprKind::Binary(operator, ..) if operator.is_comparison() && expr.operands().all(is_element) => {
-            expr.operands().flat_map(Expr::operands).all(hides_values)
+            expr.operands().flat_map(Expr::operands).all(depends_only_on_order)
         }
         ExprKind::Index(..) => false,
-        ExprKind::Call(spec, arguments) => only_orders(spec) && arguments.iter().all(hides_values),
-        _ => expr.operands().all(hides_values),
+        ExprKind::Call(spec, arguments) => only_orders(spec) && arguments.iter().all(depends_only_on_order),
+        _ => expr.operands().all(depends_only_on_order),
     }
 }

@@ -13,17 +13,19 @@ use crate::engine::{CompiledSpec, SpecArgument};
 use crate::lang::MAX_PARAMETERS;
 use crate::lang::ir::LocalType;
 
-/// A verdict waits for a better witness, or for a remark, for one part in so many of the time.
-pub const AFTERTHOUGHT: u32 = 15;
-/// The same for making a witness smaller, and the parts of that which one attempt gets.
-const SHRINKING: u32 = 100;
-const ATTEMPTS: u32 = 4;
-/// How many inputs of each shape are run at the outset, in case a hard shape hides an easy witness behind it.
-const GLANCE: u64 = 128;
+/// The share of the time, as a divisor, for a search that only improves a verdict, such as one for a better witness.
+pub const EXTRA_SEARCH_SHARE: u32 = 15;
+/// The share of the time, as a divisor, for making a witness smaller.
+const SHRINKING_SHARE: u32 = 100;
+/// The share of the time for shrinking, as a divisor, that one attempt gets.
+const ATTEMPT_SHARE: u32 = 4;
+/// The number of inputs of each shape that a first, quick pass runs. Without it, a shape that is hard to decide could
+/// use up the time before a later shape with an obvious witness is reached.
+const QUICK_PASS_INPUTS: u64 = 128;
 /// How many inputs of a shape are run before the solver is asked. They tell how long all of them would take.
 const SAMPLE: u64 = 1024;
 
-/// What is wanted of an input. The reference has a value on it in any case.
+/// The kind of input that a search looks for. Every goal requires that the reference has a value.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Goal {
     /// The candidate has another value, or none.
@@ -44,26 +46,28 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(pair: &'a Pair, bounds: Bounds, method: Method) -> Result<Search<'a>> {
-        Ok(Search { pair, compiled: [compile_spec(&pair.0[0])?, compile_spec(&pair.0[1])?], bounds, method })
+        Ok(Search { pair, compiled: [compile_spec(&pair.specs[0])?, compile_spec(&pair.specs[1])?], bounds, method })
     }
 
-    /// A small input that meets the goal, or `None` if none within the bounds does.
+    /// Finds a small input that meets `goal`, or `None` if no input within the bounds does.
     pub fn find(&mut self, goal: Goal, budget: Budget) -> Result<Option<Input>, Unsettled> {
-        let glimpsed = self.glance(goal, budget.share(AFTERTHOUGHT));
-        let allowed = if glimpsed.is_some() { budget.share(AFTERTHOUGHT) } else { budget };
-        let is_before_glimpse = |shape: &Shape| glimpsed.as_ref().is_none_or(|input| input.lengths != shape.lengths);
-        for shape in self.shapes().take_while(is_before_glimpse) {
-            match self.settle(goal, &shape, allowed) {
+        let early_witness = self.quick_pass(goal, budget.share(EXTRA_SEARCH_SHARE));
+        // With a witness in hand, only the shapes before its own are searched, and only briefly.
+        let allowed = if early_witness.is_some() { budget.share(EXTRA_SEARCH_SHARE) } else { budget };
+        let is_earlier = |shape: &Shape| early_witness.as_ref().is_none_or(|input| input.lengths != shape.lengths);
+        for shape in self.shapes().take_while(is_earlier) {
+            match self.decide(goal, &shape, allowed) {
                 Ok(None) => {}
-                Ok(Some(input)) => return Ok(Some(self.shrink(goal, shape, input, budget.share(SHRINKING)))),
-                Err(_) if glimpsed.is_some() => break,
+                Ok(Some(input)) => return Ok(Some(self.shrink(goal, shape, input, budget.share(SHRINKING_SHARE)))),
+                Err(_) if early_witness.is_some() => break,
                 Err(obstacle) => return Err(Unsettled { obstacle, length: shape.longest() }),
             }
         }
-        Ok(glimpsed)
+        Ok(early_witness)
     }
 
-    /// Asks the evaluator, which has the last word on every input.
+    /// Whether `input` meets `goal`, found by running the compiled specs. Every answer of the solver is confirmed this
+    /// way.
     pub fn meets(&mut self, goal: Goal, input: &Input) -> Result<bool, Obstacle> {
         let arguments = arguments(input);
         let mut value = |side: usize| match self.compiled[side].call(&arguments[..input.lengths.len()]) {
@@ -78,8 +82,10 @@ impl<'a> Search<'a> {
         })
     }
 
+    /// The shapes of all inputs within the bounds, from the shortest sequences on.
     fn shapes(&self) -> impl Iterator<Item = Shape> + use<'a> {
-        let (kinds, bounds) = (self.pair.reference().parameters.iter().map(|parameter| parameter.kind), self.bounds);
+        let kinds = self.pair.reference().parameters.iter().map(|parameter| parameter.kind);
+        let bounds = self.bounds;
         let most = |kind: LocalType| Interval::new(0, if kind.is_sequence() { bounds.max_len as i128 } else { 0 });
         let pair = self.pair;
         let mut odometer = Odometer::new(&kinds.clone().map(most).collect::<Vec<_>>());
@@ -101,13 +107,18 @@ impl<'a> Search<'a> {
         })
     }
 
-    fn glance(&mut self, goal: Goal, budget: Budget) -> Option<Input> {
-        let is_wanted = self.method == Method::Auto;
-        let mut shapes = self.shapes().take_while(|_| is_wanted && budget.check(0).is_ok());
-        shapes.find_map(|shape| self.enumerate(goal, &shape, &mut Odometer::new(&shape.ranges), GLANCE, budget).ok()?)
+    /// Runs the first few inputs of every shape, unless the user has chosen a method.
+    fn quick_pass(&mut self, goal: Goal, budget: Budget) -> Option<Input> {
+        if self.method != Method::Auto {
+            return None;
+        }
+        let mut shapes = self.shapes().take_while(|_| budget.check(0).is_ok());
+        shapes.find_map(|shape| {
+            self.enumerate(goal, &shape, &mut Odometer::new(&shape.ranges), QUICK_PASS_INPUTS, budget).ok()?
+        })
     }
 
-    /// Runs up to `count` more inputs.
+    /// Runs the next `count` inputs of `odometer`, and returns the first that meets `goal`.
     fn enumerate(&mut self, goal: Goal, shape: &Shape, odometer: &mut Odometer, count: u64, budget: Budget) -> Found {
         let mut input = shape.input(&[]);
         for _ in 0..count {
@@ -128,8 +139,10 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn settle(&mut self, goal: Goal, shape: &Shape, budget: Budget) -> Found {
-        let (mut odometer, start) = (Odometer::new(&shape.ranges), Instant::now());
+    /// Decides whether any input of `shape` meets `goal`, by the chosen method or by the one that seems quicker.
+    fn decide(&mut self, goal: Goal, shape: &Shape, budget: Budget) -> Found {
+        let mut odometer = Odometer::new(&shape.ranges);
+        let start = Instant::now();
         match self.method {
             Method::Enumerate => return self.enumerate(goal, shape, &mut odometer, u64::MAX, budget),
             Method::Solve => return self.solve(goal, shape, budget),
@@ -142,14 +155,15 @@ impl<'a> Search<'a> {
         let seconds = start.elapsed().as_secs_f64() * shape.size() / SAMPLE as f64;
         match Duration::try_from_secs_f64(seconds).ok().filter(|estimate| *estimate < budget.time_left()) {
             None => self.solve(goal, shape, budget),
-            // Nobody knows how long the solver will take. If it is not much quicker, little is lost.
+            // The solver's time cannot be predicted, so it gets a quarter of what enumeration would take.
             Some(estimate) => self
                 .solve(goal, shape, budget.at_most(estimate / 4))
                 .or_else(|_| self.enumerate(goal, shape, &mut odometer, u64::MAX, budget)),
         }
     }
 
-    /// An input of the same shape whose values are nearer to zero: all of them, and then each in turn.
+    /// Shrinks `input` to one of the same shape whose values are nearer to zero. The ranges of all values are narrowed
+    /// together first, and then that of each value in turn.
     fn shrink(&mut self, goal: Goal, mut shape: Shape, mut input: Input, budget: Budget) -> Input {
         let count = shape.ranges.len();
         for places in std::iter::once(0..count).chain((0..count).map(|place| place..place + 1)) {
@@ -158,12 +172,14 @@ impl<'a> Search<'a> {
                 for range in &mut narrow.ranges[places.clone()] {
                     *range = Interval::new(range.nearest(0) - radius, range.nearest(0) + radius).clamped(*range);
                 }
-                let found = match narrow.contains(&input) {
-                    true => Some(input.clone()),
-                    false => self.settle(goal, &narrow, budget.share(ATTEMPTS)).ok().flatten(),
+                let found = if narrow.contains(&input) {
+                    Some(input.clone())
+                } else {
+                    self.decide(goal, &narrow, budget.share(ATTEMPT_SHARE)).ok().flatten()
                 };
                 if let Some(found) = found {
-                    (shape, input) = (narrow, found);
+                    shape = narrow;
+                    input = found;
                     break;
                 }
             }
@@ -172,7 +188,8 @@ impl<'a> Search<'a> {
     }
 }
 
-/// The first so many as the input has parameters are its own.
+/// The values of `input` as arguments for a compiled spec. The array avoids an allocation for each input, and only its
+/// first `input.lengths.len()` entries are meaningful.
 pub fn arguments(input: &Input) -> [SpecArgument<'_>; MAX_PARAMETERS] {
     let mut arguments = [const { SpecArgument::Int(0) }; MAX_PARAMETERS];
     for (argument, (values, is_sequence)) in arguments.iter_mut().zip(input.arguments()) {

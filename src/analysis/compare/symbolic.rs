@@ -1,27 +1,32 @@
-//! Puts all inputs of one shape to the solver.
+//! Asks the solver about all inputs of one shape at once.
 
 use super::inputs::{Input, Shape};
 use super::search::Goal;
 use super::{Obstacle, Pair};
-use crate::analysis::solver::{Bit, Budget, Integer, Sequence, Solver, Stop, Translation, Translator, Value, World};
+use crate::analysis::solver::{
+    Bit, Budget, Evaluation, Integer, Sequence, Solver, Stop, Translation, Translator, Value, World,
+};
 use crate::base::interval::Interval;
 use crate::lang::ir::{BinaryOp, Expr, ExprKind};
 
-/// How far from the ends of a sequence a scalar may be, and still be expected to make an index into it.
+/// The distance beyond the ends of a sequence up to which a scalar is still expected to be part of an index, as in
+/// `xs[n - 1]`.
 const MARGIN: i128 = 2;
 
-/// The scalar parameters that could point into a sequence, each with its place among the values.
+/// The scalar parameters that could be indices into a sequence, each with its position in [`Input::values`].
 ///
-/// Where one of them turns up in an index or a range, the search is split by its value. Each part then has constant
-/// indices, which lets terms cancel, and the parts beyond the ends are mostly undefined at once.
-struct Pivots(Vec<(usize, Integer)>);
+/// If one of them occurs in an index or a range, the search is split into a case for each of its values. Each case then
+/// has constant indices, which lets terms cancel. The cases beyond the ends are mostly undefined, and end at once.
+struct IndexScalars(Vec<(usize, Integer)>);
 
-impl World for Pivots {
+impl World for IndexScalars {
     const UNROLLING: u128 = u128::MAX;
 
-    fn steer(&self, solver: &Solver, position: &Integer) -> Translation<()> {
-        let pivot = self.0.iter().find(|(_, pivot)| solver.are_related(pivot, position));
-        pivot.map_or(Ok(()), |&(place, _)| Err(Stop::Split(place)))
+    fn inspect_position(&self, solver: &Solver, position: &Integer) -> Translation<()> {
+        match self.0.iter().find(|(_, scalar)| solver.are_related(scalar, position)) {
+            Some(&(place, _)) => Err(Stop::Split(place)),
+            None => Ok(()),
+        }
     }
 }
 
@@ -35,6 +40,7 @@ fn is_nonlinear(expr: &Expr) -> bool {
     }
 }
 
+/// Finds an input of `shape` that meets `goal`, or `None` if there is none.
 pub fn solve(pair: &Pair, goal: Goal, shape: &Shape, budget: Budget) -> Result<Option<Input>, Obstacle> {
     let mut parts = vec![shape.clone()];
     while let Some(part) = parts.pop() {
@@ -48,12 +54,15 @@ pub fn solve(pair: &Pair, goal: Goal, shape: &Shape, budget: Budget) -> Result<O
     Ok(None)
 }
 
+/// The values of a scalar that may select an element of one of the sequences.
 fn window(shape: &Shape) -> Interval {
     Interval::new(-MARGIN, shape.longest() as i128 + MARGIN)
 }
 
+/// Splits `shape` on the value at `place`: a part for each value in the [`window`], and one for each side of it.
 fn split(shape: &Shape, place: usize) -> impl Iterator<Item = Shape> {
-    let (whole, inside) = (shape.ranges[place], window(shape).clamped(shape.ranges[place]));
+    let whole = shape.ranges[place];
+    let inside = window(shape).clamped(whole);
     let outside = [Interval::new(whole.low, inside.low - 1), Interval::new(inside.high + 1, whole.high)];
     let pieces = outside.into_iter().chain((inside.low..=inside.high).rev().map(Interval::point));
     pieces.filter(|piece| piece.low <= piece.high).map(move |piece| {
@@ -67,7 +76,9 @@ fn solve_part(pair: &Pair, goal: Goal, shape: &Shape, budget: Budget) -> Transla
     let mut solver = Solver::new(budget);
     let (unknowns, within): (Vec<_>, Vec<_>) = shape.ranges.iter().map(|&range| solver.unknown(range)).unzip();
     let is_input = solver.circuit.all(within);
-    let (mut arguments, mut pivots, mut place) = (Vec::new(), Vec::new(), 0);
+    let mut arguments = Vec::new();
+    let mut index_scalars = Vec::new();
+    let mut place = 0;
     for length in &shape.lengths {
         let own = &unknowns[place..][..length.unwrap_or(1)];
         arguments.push(match length {
@@ -75,21 +86,22 @@ fn solve_part(pair: &Pair, goal: Goal, shape: &Shape, budget: Budget) -> Transla
             Some(_) => Value::Sequence(Sequence { length: Integer::constant(own.len() as i128), elements: own.into() }),
         });
         if length.is_none() && own[0].bounds.size() > 1 && window(shape).contains(own[0].bounds.nearest(0)) {
-            pivots.push((place, own[0].clone()));
+            index_scalars.push((place, own[0].clone()));
         }
         place += own.len();
     }
-    let mut translator = Translator::new(solver, Pivots(pivots));
-    translator.solver.matches_cases = pair.0.iter().any(|spec| spec.body.any(&is_nonlinear));
+    let mut translator = Translator::new(solver, IndexScalars(index_scalars));
+    translator.solver.merges_cases = pair.specs.iter().any(|spec| spec.body.any(&is_nonlinear));
+    // The conditions under which the translator gave up on a term.
     let mut unfollowed = Vec::new();
     let mut run = |side: usize, reached: Bit| -> Translation<(Integer, Bit)> {
-        let value = translator.apply(&pair.0[side], arguments.clone(), reached)?;
-        let (failures, is_defined) = translator.finish();
+        let value = translator.apply(&pair.specs[side], arguments.clone(), reached)?;
+        let Evaluation { failures, is_defined } = translator.finish();
         unfollowed.extend(failures.iter().filter(|failure| failure.hazard.is_none()).map(|failure| failure.when));
         Ok((value, translator.solver.circuit.and(reached, is_defined)))
     };
     let (reference, has_reference) = run(0, is_input)?;
-    let candidate = (goal != Goal::ReferenceDefined).then(|| run(1, has_reference)).transpose()?;
+    let candidate = if goal == Goal::ReferenceDefined { None } else { Some(run(1, has_reference)?) };
     let solver = &mut translator.solver;
     let is_followed = !solver.circuit.any(unfollowed);
     let mut questions = vec![has_reference];

@@ -1,7 +1,11 @@
 //! Finds mistakes in properties without running them.
 //!
-//! No finding may be false, so the two uses of the solver err in opposite directions. `guards` allows more than can
-//! happen, and reports only what cannot. `undefined` follows only what can happen, and reports what does.
+//! No finding may be false, so the two uses of the solver err in opposite directions. `guards` over-approximates the
+//! runs, and reports only what is impossible even then. `undefined` under-approximates them, with the values that
+//! `runs` models, and reports only what it has an example of.
+//!
+//! `structure` checks the automaton's graph, `variables` its variables, and `program` its events against a binary.
+//! `reads` describes the values that expressions take from a program.
 
 mod guards;
 mod program;
@@ -42,7 +46,7 @@ pub enum Kind {
     NeverViolated,
     MissingEvent,
     MissingValue,
-    /// Not a mistake: the solver ran out of time or memory.
+    /// The solver ran out of time or memory, so the check is incomplete. This is no mistake in the property.
     Unknown,
 }
 
@@ -59,9 +63,11 @@ impl Finding {
     }
 }
 
-/// The findings of one file, in its order. The solver gets `time` for each property and each spec.
+/// The findings for the `contents` of one file, in the order of its text. The solver gets `time` for each property and
+/// each spec.
 pub fn check(contents: &Contents, mut program: Option<&mut Program>, time: Duration) -> Result<Vec<Finding>> {
-    let (mut findings, budget) = (Vec::new(), || Budget::new(time, SOLVER_MIB << 20));
+    let mut findings = Vec::new();
+    let budget = || Budget::new(time, SOLVER_MIB << 20);
     for property in &contents.properties {
         bind::automaton(property.clone(), engine::Source::Program, None)?;
         let mut types = Types::default();
@@ -72,23 +78,29 @@ pub fn check(contents: &Contents, mut program: Option<&mut Program>, time: Durat
         findings.extend(variables::unused(property));
         let budget = budget();
         let mut dead = HashSet::new();
-        let judged = guards::check(property, &types, budget.share(2), &mut dead, &mut findings);
+        let guards_checked = guards::check(property, &types, budget.share(2), &mut dead, &mut findings);
         findings.extend(structure::reachability(property, &dead));
         let explored = undefined::in_property(property, &types, budget, &mut findings);
-        findings.extend(unknown(judged.and(explored), &property.name, &property.source, property.states[0].name.span));
+        findings.extend(unknown(
+            guards_checked.and(explored),
+            &property.name,
+            &property.source,
+            property.states[0].name.span,
+        ));
     }
     // A spec that is called is examined at its calls, which may rule out what it is undefined for.
     for spec in lang::uncalled(&contents.specs, &contents.properties) {
         let explored = undefined::in_spec(&spec, budget(), &mut findings);
         findings.extend(unknown(explored, &spec.name.text, &spec.source, spec.name.span));
     }
-    // Lowering copies guards, and each branch has its own copy of a hook.
+    // Lowering copies guards and hooks, so one mistake can be found several times.
     let mut seen = HashSet::new();
     findings.retain(|each| seen.insert((each.diagnostic.span(), each.diagnostic.message().to_owned())));
     findings.sort_by_key(|finding| finding.diagnostic.span().start);
     Ok(findings)
 }
 
+/// The finding that the property or spec `name` was checked only in part, if `outcome` says that the solver gave up.
 fn unknown(outcome: Translation<()>, name: &str, source: &Arc<Source>, span: Span) -> Option<Finding> {
     let (limit, remedy) = match outcome.err()? {
         Stop::Exhausted(Exhausted::Memory) => (format!("its {SOLVER_MIB} MiB of memory"), "simplify the arithmetic"),

@@ -1,4 +1,5 @@
-//! The events and values that a program cannot supply. They are looked up as a run would, in files and not a process.
+//! Finds the events and values that a program cannot supply. They are looked up as a run would look them up, but in the
+//! files of the program and its libraries, with no process.
 
 use std::ops::Range;
 use std::path::Path;
@@ -19,17 +20,18 @@ use crate::lang::ir::{Action, BinaryOp, Branch, Expr, ExprKind, Property, State,
 use crate::target::symbols::ModuleCache;
 use crate::target::symbols::{Linked, Site, SiteKind};
 
-/// How far apart the modules are taken to be.
+/// The distance between the made-up load addresses of the modules.
 const SPACING: u64 = 1 << 36;
 
+/// An executable and the libraries that it links, against which properties are checked.
 pub struct Program {
     modules: Vec<Loaded>,
     library: ModuleCache,
     pub missing_libraries: Vec<String>,
 }
 
-/// The search for one property's events.
-struct Rehearsal<'a> {
+/// The check of one property against a program.
+struct PropertyCheck<'a> {
     property: &'a Property,
     /// The property without its states.
     blank: Property,
@@ -46,34 +48,38 @@ impl Program {
         Ok(Program { modules: placed.collect(), library: ModuleCache::default(), missing_libraries: missing })
     }
 
-    /// Also adds the types of what the guards read to `types`.
+    /// Adds the events and values of `property` that the program lacks to `findings`, and the types of what its guards
+    /// read to `types`.
     pub(super) fn check(&mut self, property: &Property, types: &mut Types, findings: &mut Vec<Finding>) -> Result<()> {
         let blank = Property { states: Vec::new(), ..property.clone() };
         let libraries = &Libraries::new(&property.linkage, &self.modules);
-        let mut rehearsal = Rehearsal { property, blank, libraries, types, findings };
+        let mut check = PropertyCheck { property, blank, libraries, types, findings };
         let mut groups = indexmap::IndexMap::<_, Vec<_>>::new();
-        property.transitions().for_each(|each| groups.entry(&each.event.trigger).or_default().push(each));
+        for transition in property.transitions() {
+            groups.entry(&transition.event.trigger).or_default().push(transition);
+        }
         let mut watched = Vec::new();
         for (trigger, transitions) in groups {
             let is_found = match trigger {
-                Trigger::Write(path) | Trigger::Read(path) => rehearsal.watch(path, &transitions, &mut watched)?,
-                _ => rehearsal.probe(&mut self.library, trigger, &transitions)?,
+                Trigger::Write(path) | Trigger::Read(path) => check.watch(path, &transitions, &mut watched)?,
+                _ => check.probe(&mut self.library, trigger, &transitions)?,
             };
             if !is_found && let Some(needed) = transitions.iter().find(|transition| !transition.event.optional) {
                 let diagnostic = absence(property, &needed.event, &self.modules)
                     .help("if a library that is loaded later has it, or it may be absent, write `optional event`");
-                rehearsal.findings.push(Finding::new(Kind::MissingEvent, diagnostic));
+                check.findings.push(Finding::new(Kind::MissingEvent, diagnostic));
             }
         }
         Ok(())
     }
 }
 
-impl<'a> Rehearsal<'a> {
-    fn complain(&mut self, kind: Kind, transition: &Transition, message: String) {
+impl<'a> PropertyCheck<'a> {
+    fn report(&mut self, kind: Kind, transition: &Transition, message: String) {
         self.findings.push(Finding::new(kind, Diagnostic::new(&self.property.source, transition.event.span, message)));
     }
 
+    /// Checks `transitions` at each site of `trigger`. Returns `false` if the caller should report the event as absent.
     fn probe(&mut self, library: &mut ModuleCache, trigger: &Trigger, transitions: &[&Transition]) -> Result<bool> {
         let libraries = self.libraries;
         let found = match sites_of(library, libraries, self.property, &transitions[0].event) {
@@ -87,12 +93,15 @@ impl<'a> Rehearsal<'a> {
             for site in &definition.sites {
                 let why = merged_with_another(trigger, definition).or_else(|| obstacle(trigger, site));
                 if let Some(why) = why.or_else(|| libraries.obstacle()) {
-                    self.complain(Kind::MissingEvent, transitions[0], why);
+                    self.report(Kind::MissingEvent, transitions[0], why);
                     continue;
                 }
-                // Which implementation a resolver picks depends on the processor. Its arguments are in the same places.
-                let chosen = (site.kind == SiteKind::Resolver).then(|| home.module.undescribed().site_at(site.address));
-                let chosen = chosen.transpose()?.map(|chosen| Site { kind: SiteKind::Entry, ..chosen });
+                // The implementation that an IFUNC resolver picks depends on the processor. Each takes its arguments in
+                // the same places, so the resolver's own address stands in for it.
+                let mut chosen = None;
+                if site.kind == SiteKind::Resolver {
+                    chosen = Some(Site { kind: SiteKind::Entry, ..home.module.undescribed().site_at(site.address)? });
+                }
                 let site = chosen.as_ref().unwrap_or(site);
                 for transition in transitions {
                     self.bind(transition, &|part| bind_site(part, trigger, libraries, home, site, false).map(Some))?;
@@ -102,13 +111,16 @@ impl<'a> Rehearsal<'a> {
         Ok(!found.is_empty() || trigger.function().is_some() && libraries.is_linked_statically())
     }
 
+    /// Checks `transitions`, which watch the variable `path`. `watched` holds the watchpoints so far, of which there
+    /// can be only a few. Returns `false` if the caller should report the event as absent.
     fn watch(
         &mut self,
         path: &str,
         transitions: &[&'a Transition],
         watched: &mut Vec<(&'a Trigger, Range<u64>)>,
     ) -> Result<bool> {
-        let (modules, event) = (self.libraries.modules, &transitions[0].event);
+        let modules = self.libraries.modules;
+        let event = &transitions[0].event;
         match bind_access(&self.blank, event, path, modules, false) {
             Ok(None) => return Ok(false),
             Ok(Some(variable)) => watched.push((&event.trigger, variable.range)),
@@ -119,7 +131,7 @@ impl<'a> Rehearsal<'a> {
         }
         if let Err(why) = room_to_watch(watched) {
             watched.pop();
-            self.complain(Kind::MissingEvent, transitions[0], why);
+            self.report(Kind::MissingEvent, transitions[0], why);
         }
         for transition in transitions {
             self.bind(
@@ -130,7 +142,8 @@ impl<'a> Rehearsal<'a> {
         Ok(true)
     }
 
-    /// The binder stops at the first name that does not fit, so a transition that fails is tried in parts.
+    /// Reports every value of `transition` that `bind` cannot resolve. The binder stops at its first error, so a
+    /// transition that fails is tried again one parameter, condition and action at a time.
     fn bind(
         &mut self,
         transition: &Transition,
@@ -141,7 +154,8 @@ impl<'a> Rehearsal<'a> {
             let bound = bind(&self.blank);
             self.blank.states.clear();
             match bound {
-                Ok(event) => event.iter().for_each(|event| self.take_in(event)),
+                Ok(Some(event)) => self.inspect(&event),
+                Ok(None) => {}
                 Err(error) => {
                     let diagnostic: Diagnostic = error.downcast()?;
                     if self.findings.iter().all(|known| known.diagnostic.message() != diagnostic.message()) {
@@ -170,7 +184,8 @@ impl<'a> Rehearsal<'a> {
         for action in transition.actions() {
             let mut action = action.clone();
             if let Action::If { then, otherwise, .. } = &mut action {
-                (*then, *otherwise) = Default::default();
+                then.clear();
+                otherwise.clear();
             }
             if action.expressions().into_iter().all(is_bound) {
                 attempt(Transition {
@@ -182,15 +197,17 @@ impl<'a> Rehearsal<'a> {
         Ok(())
     }
 
-    /// Notes the types that the program has, and the values that it does not keep.
-    fn take_in(&mut self, event: &bound::BoundEvent) {
+    /// Records the types of what the guards of `event` read, and reports needed values that are optimised out.
+    fn inspect(&mut self, event: &bound::BoundEvent) {
         let source = &self.property.source;
         for transition in &event.transitions {
             let is_key =
                 |parameter: &&bound::Parameter| self.property.slice.iter().any(|key| key.text == parameter.name);
             let keys = transition.parameters.iter().filter(is_key).map(|key| &event.inputs[key.input]);
             let mut needed: Vec<&bound::Expr> = keys.chain(transition.guard.iter().map(|guard| &guard.value)).collect();
-            transition.branches().for_each(|branch| needed_by(&branch.actions, &mut needed));
+            for branch in transition.branches() {
+                needed_by(&branch.actions, &mut needed);
+            }
             while let Some(value) = needed.pop() {
                 needed.extend(operands(event, value));
                 if let bound::Expr::Missing(span) = value {
@@ -204,7 +221,8 @@ impl<'a> Rehearsal<'a> {
             while let Some(value) = open.pop() {
                 open.extend(operands(event, value));
                 if let bound::Expr::Noted(note, read) = value {
-                    let (read, sort) = (source.excerpt(guard.notes[*note]), sort_of(event, read));
+                    let sort = sort_of(event, read);
+                    let read = source.excerpt(guard.notes[*note]);
                     self.types
                         .entry((guard.span, read.into()))
                         .and_modify(|known| *known = known.join(sort))
@@ -225,7 +243,7 @@ fn conditions(guard: &Expr) -> Vec<&Expr> {
     }
 }
 
-/// What is only printed is not needed.
+/// Adds the values that `actions` need to `needed`. A value that is only printed does not count.
 fn needed_by<'a>(actions: &'a [bound::Action], needed: &mut Vec<&'a bound::Expr>) {
     for action in actions {
         match action {
@@ -233,7 +251,8 @@ fn needed_by<'a>(actions: &'a [bound::Action], needed: &mut Vec<&'a bound::Expr>
             bound::Action::Store { address, value, .. } => needed.extend([&address.value, &value.value]),
             bound::Action::If(condition, then, otherwise) => {
                 needed.push(&condition.value);
-                [then, otherwise].into_iter().for_each(|actions| needed_by(actions, needed));
+                needed_by(then, needed);
+                needed_by(otherwise, needed);
             }
             bound::Action::Print(_) | bound::Action::Order(..) => {}
         }

@@ -10,6 +10,7 @@ use crate::lang::ir::{
     BinaryOp, Expr, ExprKind, Parameter, Property, Quantifier, State, Transition, TypeName, UnaryOp,
 };
 
+/// The type of a value, as far as it is known. The word is that of SMT solvers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sort {
     Integer(Interval),
@@ -33,7 +34,7 @@ impl Sort {
         }
     }
 
-    /// What covers both.
+    /// The narrowest sort that includes the values of both `self` and `other`.
     pub fn join(self, other: Sort) -> Sort {
         match (self, other) {
             (Sort::Integer(one), Sort::Integer(other)) => Sort::Integer(one.hull(other)),
@@ -47,7 +48,8 @@ impl Sort {
     }
 }
 
-/// What a program's debug information says of the reads in guards, by the guard and the text of the read.
+/// The sorts that a program's debug information gives to the reads in guards. The key is the span of the guard and the
+/// text of the read.
 pub type Types = HashMap<(Span, String), Sort>;
 
 /// The names that a transition can use.
@@ -56,11 +58,11 @@ pub struct Names<'a> {
     pub property: &'a Property,
     pub transition: &'a Transition,
     pub types: &'a Types,
-    /// What each of the instance's variables can hold.
+    /// The sort of each of the instance's variables.
     pub variables: &'a [Sort],
 }
 
-/// Whether the value comes from outside the expression.
+/// Whether `expr` takes its value from the program, the event or a variable, and does not compute it.
 pub fn is_read(expr: &Expr) -> bool {
     use ExprKind::*;
     match &expr.kind {
@@ -71,7 +73,8 @@ pub fn is_read(expr: &Expr) -> bool {
     }
 }
 
-/// The same for two expressions only if they have the same value at one event. `name` spells the names in it.
+/// A canonical text for `expr`. Two expressions with the same spelling have the same value at any one event. `name`
+/// gives the spelling of each name.
 pub fn spelling(expr: &Expr, name: &dyn Fn(&str) -> String) -> String {
     let head = match &expr.kind {
         ExprKind::Name(text) => return name(text),
@@ -89,23 +92,26 @@ pub fn spelling(expr: &Expr, name: &dyn Fn(&str) -> String) -> String {
     format!("{head}({})", expr.operands().map(|operand| spelling(operand, name)).collect::<Vec<_>>().join(","))
 }
 
-/// A parameter is spelt as what it is bound to, so that transitions can give one value different names.
+/// The spelling of `name`. A parameter is spelt as the expression that it is bound to, since two transitions may give
+/// different names to one value.
 fn parameter_spelling(parameters: &[Parameter], name: &str) -> String {
     let Some(position) = parameters.iter().position(|parameter| parameter.name.text == name) else {
         return name.to_owned();
     };
-    let (earlier, Parameter { value, declared, .. }) = (&parameters[..position], &parameters[position]);
+    let earlier = &parameters[..position];
+    let Parameter { value, declared, .. } = &parameters[position];
     let plain = |parameter: &Parameter| spelling(&parameter.value, &str::to_owned);
     let mut text = plain(&parameters[position]);
-    // What it takes from earlier parameters is part of its meaning.
+    // If the parameter's expression uses earlier parameters, their definitions are part of its meaning.
     if earlier.iter().any(|other| value.names(&|name| *name == other.name.text)) {
         text.extend(earlier.iter().map(|other| format!(" {}={}:{:?}", other.name.text, plain(other), other.declared)));
     }
     declared.map_or(text.clone(), |declared| format!("{text}:{declared:?}"))
 }
 
-/// A state's transitions, in groups that compete for one event: they have the same trigger and the same keys.
-pub fn rivals<'a>(property: &Property, state: &'a State) -> Vec<Vec<(usize, &'a Transition)>> {
+/// The transitions of `state` with their indices, in groups that compete for one event. The members of a group have the
+/// same trigger, and bind the slice names to the same values.
+pub fn competing_transitions<'a>(property: &Property, state: &'a State) -> Vec<Vec<(usize, &'a Transition)>> {
     let mut groups = IndexMap::<_, Vec<_>>::new();
     for (number, transition) in state.transitions.iter().enumerate() {
         let parameters = &transition.event.parameters;
@@ -119,6 +125,7 @@ pub fn rivals<'a>(property: &Property, state: &'a State) -> Vec<Vec<(usize, &'a 
 }
 
 impl Names<'_> {
+    /// The index of the instance's variable that `expr` names, if it names one.
     pub fn variable(&self, expr: &Expr) -> Option<usize> {
         let ExprKind::Name(name) = &expr.kind else { return None };
         self.property.variables.iter().position(|variable| variable.name.text == *name)
@@ -130,9 +137,12 @@ impl Names<'_> {
     }
 
     pub fn spelling(&self, expr: &Expr) -> String {
-        spelling(expr, &|name| match self.property.variables.iter().any(|variable| variable.name.text == name) {
-            true => format!("${name}"),
-            false => parameter_spelling(&self.transition.event.parameters, name),
+        spelling(expr, &|name| {
+            if self.property.variables.iter().any(|variable| variable.name.text == name) {
+                format!("${name}")
+            } else {
+                parameter_spelling(&self.transition.event.parameters, name)
+            }
         })
     }
 
@@ -149,7 +159,7 @@ impl Names<'_> {
             ExprKind::Binary(operator @ (Add | Subtract | Multiply | Divide), left, right) => {
                 match (operator, self.sort(left), self.sort(right)) {
                     (Add, Sort::Integer(left), Sort::Integer(right)) => integer(left.plus(right)),
-                    (Subtract, Sort::Integer(left), Sort::Integer(right)) => integer(left.plus(right.negated())),
+                    (Subtract, Sort::Integer(left), Sort::Integer(right)) => integer(left.minus(right)),
                     (_, left, right) => left.join(right).join(Sort::ANY_INTEGER),
                 }
             }
@@ -162,6 +172,8 @@ impl Names<'_> {
         }
     }
 
+    /// The sort of a read: the declared type of a parameter, or what the debug information says if that is `int` or
+    /// absent.
     fn sort_of_read(&self, expr: &Expr) -> Sort {
         let guard = self.transition.guard.as_ref();
         let described =

@@ -1,6 +1,6 @@
-//! The values of one possible run: each event brings unknowns of its own, and variables hold what was assigned.
+//! Models the values of a run: each event brings unknowns of its own, and variables hold what was assigned to them.
 //!
-//! Whatever is not modelled exactly ends the run, so that a run which the solver finds is one that could happen.
+//! Whatever is not modelled exactly ends the run, so a run that the solver finds is one that could really happen.
 
 use std::collections::HashMap;
 
@@ -8,52 +8,57 @@ use serde_json::json;
 
 use super::reads::{Names, Sort, is_read, spelling};
 use crate::analysis::solver::{Bit, Hazard, Integer, Model, Sequence, Solver, Translation, Translator, Value, World};
+use crate::base::Interner;
 use crate::base::interval::Interval;
 use crate::base::source::Source;
-use crate::engine::Numbering;
 use crate::lang::ir::{BinaryOp, Expr, ExprKind, Spec, UnaryOp};
 
-/// The longest sequence, and the most values of a range that has no fixed size.
+/// The length of the longest sequence that is modelled. It also limits the unrolling of a range with no fixed size.
 pub const MAX_LENGTH: usize = 4;
 
+/// The solver's environment for one path through a property, or for one call of a spec.
 pub struct Run<'a> {
     pub source: &'a Source,
-    /// `None` for a spec on its own.
+    /// The names of the current transition, or `None` for a spec that is checked alone.
     pub names: Option<Names<'a>>,
-    /// `None` where a variable holds something other than an integer.
+    /// The values of the instance's variables, with `None` for one that holds something other than an integer.
     pub variables: Vec<Option<Integer>>,
     /// The values that unknowns are drawn from.
     pub domain: Interval,
-    /// That the unknowns are within their bounds.
+    /// The condition that the unknowns are within their bounds.
     pub assumed: Bit,
-    /// What has been read at this event, by its spelling without the indices.
+    /// The memory that has been read at the current event, by the spelling of the read without its indices.
     pub memory: HashMap<String, Vec<Cell>>,
     /// The instance's keys, which are the same at each event.
     pub keys: HashMap<String, Integer>,
-    pub shown: Vec<Shown>,
-    /// The event is the return of a call that has changed nothing, so that what held at the call still does.
+    /// The reads of the current event, for the example in a finding.
+    pub shown: Vec<ShownRead>,
+    /// Whether the event is taken to be the return of a call that changed nothing, so that `old(x)` equals `x`.
     pub is_unchanged: bool,
-    texts: Numbering<String>,
+    /// The string literals, which are numbered to tell them apart.
+    texts: Interner<String>,
 }
 
+/// A value that was read from memory, and the indices at which it was.
 pub struct Cell {
     indices: Vec<Integer>,
     value: Integer,
 }
 
-/// A part of a witness.
+/// A value that the example in a finding shows, if the run reads it.
 #[derive(Clone)]
-pub struct Shown {
-    /// With `[]` for each index.
+pub struct ShownRead {
+    /// The text of the read, with `[]` in the place of each of `indices`.
     pub name: String,
     pub indices: Vec<Integer>,
     pub value: Value,
+    /// The condition that the run reads the value.
     pub is_read: Bit,
     /// The value, if it is a string.
     pub text: Option<String>,
 }
 
-impl Shown {
+impl ShownRead {
     pub fn integers(&self) -> Vec<&Integer> {
         match &self.value {
             Value::Scalar(value) => vec![value],
@@ -61,6 +66,7 @@ impl Shown {
         }
     }
 
+    /// The name, with its indices filled in, and the value that `model` gives it.
     pub fn in_model(&self, solver: &Solver, model: &Model) -> (String, serde_json::Value) {
         let indexed = |name: String, index| name.replacen("[]", &format!("[{}]", solver.value(index, model)), 1);
         let values: Vec<i128> = self.integers().into_iter().map(|integer| solver.value(integer, model)).collect();
@@ -75,25 +81,38 @@ impl Shown {
 
 pub type Runner<'a> = Translator<Run<'a>>;
 
-/// Something in the program's memory.
+/// A location in the program's memory, such as `q->items[i]`.
 #[derive(Clone, Default)]
-struct Place {
+struct Location {
+    /// The key in [`Run::memory`].
     spelling: String,
+    /// The text for [`ShownRead::name`].
     name: String,
     indices: Vec<Integer>,
 }
 
-impl Place {
-    fn then(self, step: &str, index: Option<Integer>) -> Place {
+impl Location {
+    /// The location of a field or an element of this one. `step` is its text, such as `.size` or `[]`.
+    fn then(self, step: &str, index: Option<Integer>) -> Location {
         let indices = self.indices.into_iter().chain(index).collect();
-        Place { spelling: self.spelling + step, name: self.name + step, indices }
+        Location { spelling: self.spelling + step, name: self.name + step, indices }
     }
 }
 
 impl<'a> Run<'a> {
     pub fn new(source: &'a Source, domain: Interval) -> Run<'a> {
-        let (names, variables, memory, keys, shown, texts) = Default::default();
-        Run { source, names, variables, domain, assumed: Bit::TRUE, memory, keys, shown, is_unchanged: false, texts }
+        Run {
+            source,
+            names: None,
+            variables: Vec::new(),
+            domain,
+            assumed: Bit::TRUE,
+            memory: HashMap::new(),
+            keys: HashMap::new(),
+            shown: Vec::new(),
+            is_unchanged: false,
+            texts: Interner::default(),
+        }
     }
 }
 
@@ -104,11 +123,15 @@ impl World for Run<'_> {
         let is_float = |part: &Expr| names(runner).is_some_and(|names| names.sort(part) == Sort::Float);
         match &expr.kind {
             ExprKind::Binary(operator @ (BinaryOp::Equal | BinaryOp::NotEqual), left, right) => {
-                let (ExprKind::Text(literal), true) = (&right.kind, is_read(left)) else { return Ok(None) };
+                let ExprKind::Text(literal) = &right.kind else { return Ok(None) };
+                if !is_read(left) {
+                    return Ok(None);
+                }
                 let is_equal = equals_text(runner, left, literal, reached)?;
                 Ok(Some(runner.solver.indicator(is_equal.negated_if(*operator == BinaryOp::NotEqual))))
             }
-            // Floating-point numbers are tried at whole values, which their quotients are not.
+            // Floating-point numbers are modelled as integers, so only the divisor is checked, and the quotient is
+            // given up.
             ExprKind::Binary(BinaryOp::Divide, left, right) if is_float(expr) => {
                 runner.value(left, reached)?;
                 let is_zero = !runner.condition(right, reached)?;
@@ -131,7 +154,8 @@ impl World for Run<'_> {
             ExprKind::Sequence(start, length, declared) => {
                 (place(runner, start, reached)?, runner.value(length, reached)?, Sort::declared(*declared))
             }
-            // An array's length is not known, and only a spec that asks for it is meant to work with any.
+            // The length of an array is not known here. A spec that uses `#` is meant to work with any length, so it
+            // gets an unknown one. Any other spec may rely on the real length, and is not followed.
             _ if callee.is_none_or(|spec| spec.body.any(&|part| matches!(part.kind, ExprKind::Length(_)))) => {
                 let array = place(runner, expr, reached)?;
                 let length = load(runner, &array.clone().then(".#", None), Interval::new(1, MAX_LENGTH as i128));
@@ -148,31 +172,33 @@ impl World for Run<'_> {
     }
 }
 
-/// The transition's names, unless a spec's body hides them.
+/// The names of the current transition, or `None` inside a spec's body, where they are not in scope.
 fn names<'a>(runner: &Runner<'a>) -> Option<Names<'a>> {
     runner.world.names.filter(|_| !runner.is_in_spec())
 }
 
+/// A new unknown, which lies within both `bounds` and the run's domain.
 pub fn unknown(runner: &mut Runner, bounds: Interval) -> Integer {
     let (value, is_within) = runner.solver.unknown(runner.world.domain.clamped(bounds));
     runner.world.assumed = runner.solver.circuit.and(runner.world.assumed, is_within);
     value
 }
 
-fn show(runner: &mut Runner, place: Place, value: Value, reached: Bit) {
+fn show(runner: &mut Runner, place: Location, value: Value, reached: Bit) {
     let is_read = runner.gets_to(reached);
-    runner.world.shown.push(Shown { name: place.name, indices: place.indices, value, is_read, text: None });
+    runner.world.shown.push(ShownRead { name: place.name, indices: place.indices, value, is_read, text: None });
 }
 
 fn read(runner: &mut Runner, expr: &Expr, reached: Bit) -> Translation<Integer> {
     let names = names(runner);
-    let (bounds, text) =
-        (names.map_or(Interval::INTEGERS, |names| names.sort(expr).bounds()), runner.world.source.excerpt(expr.span));
+    let bounds = names.map_or(Interval::INTEGERS, |names| names.sort(expr).bounds());
+    let text = runner.world.source.excerpt(expr.span);
     let is_parameter = names.is_some_and(|names| names.parameter(expr).is_some());
     let is_key = is_parameter && names.is_some_and(|names| names.property.slice.iter().any(|key| key.text == text));
     let (value, place) = match (names.and_then(|names| names.variable(expr)), &expr.kind) {
         (Some(variable), _) => (runner.world.variables[variable].clone(), None),
-        // An enum's constant has one value, and it is not known here.
+        // A name such as `Red` is probably an enum's constant. That has one value, which is not known here, so it must
+        // not become an unknown.
         (None, ExprKind::Name(name)) if !is_parameter && is_like_a_constant(name) => (None, None),
         _ if is_key => {
             let key = runner.world.keys.get(text).cloned().unwrap_or_else(|| unknown(runner, bounds));
@@ -184,7 +210,7 @@ fn read(runner: &mut Runner, expr: &Expr, reached: Bit) -> Translation<Integer> 
         }
     };
     let Some(value) = value else { return Ok(runner.give_up(expr.span, reached)) };
-    let place = place.unwrap_or_else(|| Place { name: text.to_owned(), ..Place::default() });
+    let place = place.unwrap_or_else(|| Location { name: text.to_owned(), ..Location::default() });
     show(runner, place, Value::Scalar(value.clone()), reached);
     Ok(value)
 }
@@ -193,7 +219,7 @@ fn is_like_a_constant(name: &str) -> bool {
     name.rsplit("::").next().is_some_and(|last| last.starts_with(char::is_uppercase))
 }
 
-fn place(runner: &mut Runner, expr: &Expr, reached: Bit) -> Translation<Place> {
+fn place(runner: &mut Runner, expr: &Expr, reached: Bit) -> Translation<Location> {
     Ok(match &expr.kind {
         ExprKind::Index(base, index) => {
             let base = place(runner, base, reached)?;
@@ -205,46 +231,52 @@ fn place(runner: &mut Runner, expr: &Expr, reached: Bit) -> Translation<Place> {
         ExprKind::Old(inner) if runner.world.is_unchanged => place(runner, inner, reached)?,
         ExprKind::Field(base, field) => place(runner, base, reached)?.then(&format!(".{}", field.text), None),
         _ => {
-            // Its spelling does not say which value the local has.
+            // The spelling does not say which value a local has, so two such reads could be mistaken for one.
             if expr.mentions(&|_| true) {
                 runner.give_up(expr.span, reached);
             }
             let spelling = names(runner).map_or_else(|| spelling(expr, &str::to_owned), |names| names.spelling(expr));
-            Place { spelling, name: runner.world.source.excerpt(expr.span).to_owned(), indices: Vec::new() }
+            Location { spelling, name: runner.world.source.excerpt(expr.span).to_owned(), indices: Vec::new() }
         }
     })
 }
 
-/// What was read before at the same indices, and else something new.
-fn load(runner: &mut Runner, place: &Place, bounds: Interval) -> Integer {
+/// The value at `place`: that of an earlier read whose indices turn out to be equal, or else a new unknown. This is
+/// Ackermann's reduction of arrays to scalars.
+fn load(runner: &mut Runner, place: &Location, bounds: Interval) -> Integer {
     let mut cells = runner.world.memory.remove(&place.spelling).unwrap_or_default();
-    let known = cells.iter().find(|cell| cell.indices == place.indices).map(|cell| cell.value.clone());
-    let value = known.unwrap_or_else(|| {
-        let value = cells.iter().fold(unknown(runner, bounds), |value, cell| {
+    let value = match cells.iter().find(|cell| cell.indices == place.indices) {
+        Some(cell) => cell.value.clone(),
+        None => {
+            let mut value = unknown(runner, bounds);
             let solver = &mut runner.solver;
-            let agree: Vec<_> =
-                cell.indices.iter().zip(&place.indices).map(|(one, other)| solver.equal(one, other)).collect();
-            let is_same = solver.circuit.all(agree);
-            solver.choice(is_same, &cell.value, &value)
-        });
-        cells.push(Cell { indices: place.indices.clone(), value: value.clone() });
-        value
-    });
+            for cell in &cells {
+                let indices = cell.indices.iter().zip(&place.indices);
+                let agree: Vec<_> = indices.map(|(one, other)| solver.equal(one, other)).collect();
+                let is_same = solver.circuit.all(agree);
+                value = solver.choice(is_same, &cell.value, &value);
+            }
+            cells.push(Cell { indices: place.indices.clone(), value: value.clone() });
+            value
+        }
+    };
     runner.world.memory.insert(place.spelling.clone(), cells);
     value
 }
 
-/// A string equals at most one of the literals that it is compared with.
+/// The condition that `string` equals `literal`. A string is modelled as the number of a literal, so that it equals at
+/// most one of them.
 fn equals_text(runner: &mut Runner, string: &Expr, literal: &str, reached: Bit) -> Translation<Bit> {
     if names(runner).is_some_and(|names| names.variable(string).is_some()) {
         runner.give_up(string.span, reached);
     }
     let place = place(runner, string, reached)?;
     let number = load(runner, &place.clone().then(" as text", None), Interval::of_bits(15, false));
-    let is_equal =
-        runner.solver.equal(&number, &Integer::constant(runner.world.texts.number(literal.to_owned()) as i128));
-    let (value, text) = (Value::Scalar(runner.solver.indicator(is_equal)), Some(literal.to_owned()));
+    let (literal_number, _) = runner.world.texts.insert_full(literal.to_owned());
+    let is_equal = runner.solver.equal(&number, &Integer::constant(literal_number as i128));
+    let value = Value::Scalar(runner.solver.indicator(is_equal));
+    let text = Some(literal.to_owned());
     let is_read = runner.solver.circuit.and(reached, is_equal);
-    runner.world.shown.push(Shown { name: place.name, indices: place.indices, value, is_read, text });
+    runner.world.shown.push(ShownRead { name: place.name, indices: place.indices, value, is_read, text });
     Ok(is_equal)
 }

@@ -1,34 +1,43 @@
-//! Terms that can be undefined, each with a run that gets there from the initial state.
+//! Finds terms that can be undefined, each with an example of a run that gets there from the initial state. The search
+//! is a breadth-first symbolic execution of the automaton.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::reads::{Names, Types, rivals};
-use super::runs::{MAX_LENGTH, Run, Runner, Shown, unknown};
+use super::reads::{Names, Types, competing_transitions};
+use super::runs::{MAX_LENGTH, Run, Runner, ShownRead, unknown};
 use super::{Finding, Kind, variables};
 use crate::analysis::solver::{
-    Bit, Budget, Failure, Hazard, Integer, Model, Sequence, Solver, Translation, Translator, Value,
+    Bit, Budget, Evaluation, Failure, Hazard, Integer, Model, Sequence, Solver, Translation, Translator, Value,
 };
 use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
 use crate::base::source::{Source, Span};
 use crate::lang::ir::{Action, Dispatch, Expr, ExprKind, Property, Spec, Trigger};
 
-/// How many different ways into one state are followed.
+/// The most paths into one state that are followed.
 const MAX_VISITS: usize = 12;
-/// Any sum overflows if its operands are large enough, so an overflow counts only if these values cause it.
+/// The values that count as modest. Any sum overflows if its operands are large enough, so an overflow is reported only
+/// if modest values cause it.
 const MODEST: Interval = Interval::of_bits(16, true);
 
-/// The events of a run so far, and what was read at each.
-type Trail<'a> = Vec<(Option<&'a Trigger>, Vec<Shown>)>;
+/// One event of a run, and what was read at it.
+#[derive(Clone)]
+struct RunEvent<'a> {
+    /// The event's trigger, or `None` for the call of a spec that is checked alone.
+    trigger: Option<&'a Trigger>,
+    reads: Vec<ShownRead>,
+}
 
+/// A path through the automaton, from the initial state to `state`.
 struct Path<'a> {
     state: usize,
     variables: Vec<Option<Integer>>,
+    /// The path condition.
     is_taken: Bit,
-    trail: Trail<'a>,
+    events: Vec<RunEvent<'a>>,
 }
 
 struct Explorer<'a> {
@@ -38,7 +47,8 @@ struct Explorer<'a> {
     findings: &'a mut Vec<Finding>,
 }
 
-/// Values that are modest, or else somewhat larger than all the literals.
+/// The range that unknowns are drawn from. It holds the modest values, and goes somewhat beyond the largest literal in
+/// `expressions`.
 fn domain<'a>(expressions: impl IntoIterator<Item = &'a Expr>) -> Interval {
     fn largest(expr: &Expr) -> u64 {
         let own = match &expr.kind {
@@ -58,15 +68,16 @@ pub fn in_spec(spec: &Spec, budget: Budget, findings: &mut Vec<Finding>) -> Tran
     for parameter in &spec.parameters {
         let is_truth = parameter.kind.is_truth();
         let mut scalar = |_| unknown(&mut runner, if is_truth { Interval::TRUTH } else { Interval::INTEGERS });
-        let value = match parameter.kind.is_sequence() {
-            false => Value::Scalar(scalar(0)),
-            true => Value::Sequence(Sequence {
+        let value = if parameter.kind.is_sequence() {
+            Value::Sequence(Sequence {
                 elements: (0..MAX_LENGTH).map(scalar).collect(),
                 length: unknown(&mut runner, Interval::new(0, MAX_LENGTH as i128)),
-            }),
+            })
+        } else {
+            Value::Scalar(scalar(0))
         };
         let name = parameter.name.text.clone();
-        runner.world.shown.push(Shown {
+        runner.world.shown.push(ShownRead {
             name,
             indices: Vec::new(),
             value: value.clone(),
@@ -76,7 +87,9 @@ pub fn in_spec(spec: &Spec, budget: Budget, findings: &mut Vec<Finding>) -> Tran
         arguments.push(value);
     }
     runner.apply(spec, arguments, Bit::TRUE)?;
-    Explorer { runner, source: &spec.source, reported: HashSet::new(), findings }.examine(&Vec::new(), None).map(drop)
+    let mut explorer = Explorer { runner, source: &spec.source, reported: HashSet::new(), findings };
+    explorer.examine(&[], None)?;
+    Ok(())
 }
 
 pub fn in_property(property: &Property, types: &Types, budget: Budget, findings: &mut Vec<Finding>) -> Translation<()> {
@@ -87,10 +100,10 @@ pub fn in_property(property: &Property, types: &Types, budget: Budget, findings:
     runner.world.names = Some(names);
     for variable in &property.variables {
         let value = runner.value(&variable.initial, Bit::TRUE)?;
-        let is_integer = runner.finish().1 == Bit::TRUE;
+        let is_integer = runner.finish().is_defined == Bit::TRUE;
         runner.world.variables.push(is_integer.then_some(value));
     }
-    let start = Path { state: 0, variables: runner.world.variables.clone(), is_taken: Bit::TRUE, trail: Vec::new() };
+    let start = Path { state: 0, variables: runner.world.variables.clone(), is_taken: Bit::TRUE, events: Vec::new() };
     let mut visits = vec![Vec::new(); property.states.len()];
     visits[0].push(start.variables.clone());
     let mut explorer = Explorer { runner, source: &property.source, reported: HashSet::new(), findings };
@@ -109,20 +122,23 @@ pub fn in_property(property: &Property, types: &Types, budget: Budget, findings:
 }
 
 impl<'a> Explorer<'a> {
+    /// Extends `path` by each branch of its last state, and reports the undefined terms on the way.
     fn successors(&mut self, names: Names<'a>, path: &Path<'a>) -> Translation<Vec<Path<'a>>> {
         let mut successors = Vec::new();
-        for group in rivals(names.property, &names.property.states[path.state]) {
+        for group in competing_transitions(names.property, &names.property.states[path.state]) {
             self.runner.world.memory.clear();
             self.runner.world.shown.clear();
-            let is_called = self.preconditions(names, &group[0].1.event.trigger)?;
+            let (_, first) = group[0];
+            let is_called = self.preconditions(names, &first.event.trigger)?;
             let mut is_left = self.runner.solver.circuit.and(path.is_taken, is_called);
             for (_, transition) in group {
-                let (trigger, runner) = (Some(&transition.event.trigger), &mut self.runner);
+                let trigger = Some(&transition.event.trigger);
+                let runner = &mut self.runner;
                 runner.world.names = Some(Names { transition, ..names });
                 runner.world.variables.clone_from(&path.variables);
                 let holds =
                     transition.guard.as_ref().map_or(Ok(Bit::TRUE), |guard| runner.condition(guard, is_left))?;
-                let is_defined = self.examine(&path.trail, trigger)?;
+                let is_defined = self.examine(&path.events, trigger)?;
                 is_left = self.runner.solver.circuit.and(is_left, is_defined);
                 for (outcome, branch) in transition.branches() {
                     let circuit = &mut self.runner.solver.circuit;
@@ -130,13 +146,15 @@ impl<'a> Explorer<'a> {
                     is_left = circuit.and(is_left, holds.negated_if(outcome));
                     self.runner.world.variables.clone_from(&path.variables);
                     self.perform(&branch.actions, is_chosen)?;
-                    let is_defined = self.examine(&path.trail, trigger)?;
+                    let is_defined = self.examine(&path.events, trigger)?;
                     let Translator { solver, world, .. } = &mut self.runner;
+                    let mut events = path.events.clone();
+                    events.push(RunEvent { trigger, reads: world.shown.clone() });
                     successors.push(Path {
                         state: branch.target,
                         variables: world.variables.clone(),
                         is_taken: solver.circuit.and(is_chosen, is_defined),
-                        trail: path.trail.iter().cloned().chain([(trigger, world.shown.clone())]).collect(),
+                        events,
                     });
                 }
             }
@@ -145,8 +163,10 @@ impl<'a> Explorer<'a> {
     }
 
     /// If `trigger` is a function's return, the condition that the assertions at its call held, such as a `requires`.
+    /// Otherwise the condition is true.
     fn preconditions(&mut self, names: Names<'a>, trigger: &Trigger) -> Translation<Bit> {
-        let (runner, mut holds) = (&mut self.runner, Bit::TRUE);
+        let runner = &mut self.runner;
+        let mut holds = Bit::TRUE;
         runner.world.is_unchanged = false;
         let (Trigger::Return(function), Dispatch::CheckAll) = (trigger, names.property.dispatch) else {
             return Ok(holds);
@@ -154,20 +174,22 @@ impl<'a> Explorer<'a> {
         let call = Trigger::Call(function.clone());
         for transition in names.property.transitions().filter(|each| each.event.trigger == call) {
             let Some(clause) = &transition.guard else { continue };
-            (runner.world.names, runner.world.is_unchanged) = (Some(Names { transition, ..names }), true);
-            let (is_true, is_defined) = (runner.condition(clause, holds)?, runner.finish().1);
+            runner.world.names = Some(Names { transition, ..names });
+            runner.world.is_unchanged = true;
+            let is_true = runner.condition(clause, holds)?;
+            let is_defined = runner.finish().is_defined;
             holds = runner.solver.circuit.all([holds, is_true, is_defined]);
         }
         Ok(holds)
     }
 
     fn perform(&mut self, actions: &[Action], reached: Bit) -> Translation<()> {
-        // Such a value is not followed, and need not end the run.
+        // A string or floating-point literal is not modelled, but it is always defined, so it need not end the run.
         let is_other_literal = |expr: &Expr| matches!(expr.kind, ExprKind::Text(_) | ExprKind::Float(_));
         for action in actions {
             match action {
                 Action::Assign { variable, value } => {
-                    let value = (!is_other_literal(value)).then(|| self.runner.value(value, reached)).transpose()?;
+                    let value = if is_other_literal(value) { None } else { Some(self.runner.value(value, reached)?) };
                     self.runner.world.variables[*variable] = value;
                 }
                 Action::If { condition, then, otherwise } => {
@@ -186,7 +208,7 @@ impl<'a> Explorer<'a> {
                     for expr in action.expressions().into_iter().filter(|expr| !is_other_literal(expr)) {
                         self.runner.value(expr, reached)?;
                     }
-                    // What follows would read the old value.
+                    // Writes to memory are not modelled, so the run ends here: later reads would see the old value.
                     if let Action::Store { place, .. } = action {
                         self.runner.give_up(place.span, reached);
                     }
@@ -196,16 +218,19 @@ impl<'a> Explorer<'a> {
         Ok(())
     }
 
-    /// Reports the failures of the evaluation that has just ended, and returns whether it has a value.
-    fn examine(&mut self, before: &Trail<'a>, trigger: Option<&'a Trigger>) -> Translation<Bit> {
-        let (mut failures, is_defined) = self.runner.finish();
+    /// Reports the failures of the evaluation that has just ended, at an event on `trigger` after the events `before`.
+    /// Returns the condition that the evaluation has a value.
+    fn examine(&mut self, before: &[RunEvent<'a>], trigger: Option<&'a Trigger>) -> Translation<Bit> {
+        let Evaluation { mut failures, is_defined } = self.runner.finish();
         failures.retain(|failure| failure.hazard.is_some() && !self.reported.contains(&failure.term));
         if failures.is_empty() {
             return Ok(is_defined);
         }
-        let trail: Trail = before.iter().cloned().chain([(trigger, self.runner.world.shown.clone())]).collect();
-        let values: Vec<_> = trail.iter().flat_map(|(_, shown)| shown).flat_map(Shown::integers).collect();
-        let (solver, assumed) = (&mut self.runner.solver, self.runner.world.assumed);
+        let mut events = before.to_vec();
+        events.push(RunEvent { trigger, reads: self.runner.world.shown.clone() });
+        let values: Vec<_> = events.iter().flat_map(|event| &event.reads).flat_map(ShownRead::integers).collect();
+        let assumed = self.runner.world.assumed;
+        let solver = &mut self.runner.solver;
         let are_modest: Vec<_> = values.iter().map(|value| solver.is_within(value, MODEST)).collect();
         let is_modest = solver.circuit.all(are_modest);
         for failure in failures.iter_mut().filter(|failure| failure.hazard == Some(Hazard::Overflow)) {
@@ -219,12 +244,12 @@ impl<'a> Explorer<'a> {
             let Some(&failure) = failures.iter().find(|failure| model.holds(failure.when)) else {
                 return Ok(is_defined);
             };
-            self.report(failure, &trail, &model);
+            self.report(failure, &events, &model);
             failures.retain(|other| other.term != failure.term);
         }
     }
 
-    fn report(&mut self, failure: Failure, trail: &Trail, model: &Model) {
+    fn report(&mut self, failure: Failure, events: &[RunEvent], model: &Model) {
         let reason = match failure.hazard {
             Some(Hazard::DivisionByZero) => "division by zero",
             Some(Hazard::IndexOutOfRange) => "an index out of range",
@@ -233,16 +258,19 @@ impl<'a> Explorer<'a> {
             Some(Hazard::Overflow) | None => "overflow past 64 bits",
         };
         let message = format!("this term can be undefined: {reason}");
-        let (mut diagnostic, mut witness) = (Diagnostic::new(self.source, failure.term, message), Vec::new());
-        for (step, (trigger, shown)) in trail.iter().enumerate() {
-            let read = shown.iter().filter(|shown| model.holds(shown.is_read));
+        let mut diagnostic = Diagnostic::new(self.source, failure.term, message);
+        let mut witness = Vec::new();
+        for (step, RunEvent { trigger, reads }) in events.iter().enumerate() {
+            let read = reads.iter().filter(|shown| model.holds(shown.is_read));
             let latest: IndexMap<_, _> = read.map(|shown| shown.in_model(&self.runner.solver, model)).collect();
             witness = latest.into_iter().collect();
             let mut line = (if step == 0 { "for example" } else { "and then" }).to_owned();
-            line.extend(trigger.map(|trigger| format!(" at `{trigger}`")));
-            line.extend(
-                (!witness.is_empty()).then(|| format!(" with {}", crate::output::report::assignments(&witness))),
-            );
+            if let Some(trigger) = trigger {
+                line += &format!(" at `{trigger}`");
+            }
+            if !witness.is_empty() {
+                line += &format!(" with {}", crate::output::report::assignments(&witness));
+            }
             if trigger.is_some() || !witness.is_empty() {
                 diagnostic = diagnostic.help(line);
             }
@@ -252,7 +280,8 @@ impl<'a> Explorer<'a> {
     }
 }
 
-/// A model in which the values are near zero, one after the other.
+/// A model of `goal` with small numbers, which make a readable example. Each of `values` in turn is kept as near to
+/// zero as the choices before it allow.
 fn small_model(solver: &mut Solver, mut goal: Bit, values: &[&Integer]) -> Translation<Option<Model>> {
     const RANGES: [Interval; 5] =
         [Interval::point(0), Interval::TRUTH, Interval::new(-1, 2), Interval::new(-8, 8), Interval::new(-256, 256)];

@@ -6,10 +6,11 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
 use crate::lang::ir::{Action, Property, Variable};
 
-/// A bound that still moves after this many rounds is taken to move for ever.
+/// The number of rounds after which a bound that still moves is widened to the limit of the integers.
 const EXACT_ROUNDS: usize = 3;
 
-/// A counter reads itself, and is not reported: a violation shows its value.
+/// Reports the variables that no expression reads. A counter is not reported, since `n += 1` reads it, and it is useful
+/// because the report of a violation shows its value.
 pub fn unused(property: &Property) -> Vec<Finding> {
     let (expressions, actions) = (property.expressions(), property.actions());
     let unused = property
@@ -28,7 +29,8 @@ pub fn unused(property: &Property) -> Vec<Finding> {
     unused.map(finding).collect()
 }
 
-/// For each variable, what covers its initial value and all that is assigned to it.
+/// The sort of each variable, which covers its initial value and all that is assigned to it. This is a flow-insensitive
+/// interval analysis, with widening.
 pub fn sorts(property: &Property, types: &Types) -> Vec<Sort> {
     let Some(transition) = property.transitions().next() else { return Vec::new() };
     let mut sorts = Vec::new();
@@ -41,7 +43,8 @@ pub fn sorts(property: &Property, types: &Types) -> Vec<Sort> {
             for action in transition.actions() {
                 if let Action::Assign { variable, value } = action {
                     let assigned = Names { property, transition, types, variables: &sorts }.sort(value);
-                    let (old, new) = (sorts[*variable], sorts[*variable].join(assigned));
+                    let old = sorts[*variable];
+                    let new = old.join(assigned);
                     sorts[*variable] = if round < EXACT_ROUNDS { new } else { widened(old, new) };
                 }
             }

@@ -5,13 +5,14 @@ use super::polynomial::{Integer, Solver};
 use crate::base::interval::Interval;
 
 impl Solver {
-    /// The exact sum, and whether it is an integer of the language.
+    /// The exact sum of the values whose conditions hold, and the condition that it fits the language's integers.
     pub(super) fn sum(&mut self, values: &[(Integer, Bit)]) -> (Integer, Bit) {
-        let addend = |(value, condition): &(Integer, Bit)| {
+        let mut addends = Vec::new();
+        for (value, condition) in values {
             let indicator = self.indicator(*condition);
-            self.times(&indicator, value).0
-        };
-        let addends: Vec<_> = values.iter().map(addend).collect();
+            let (addend, _) = self.times(&indicator, value);
+            addends.push(addend);
+        }
         let bounds = addends.iter().map(|addend| addend.bounds).fold(Interval::point(0), Interval::plus);
         let sum = self.collect(addends.iter().flat_map(|addend| &*addend.terms).copied(), bounds);
         let is_proper_part = |addend: &Integer| addend.bounds.low >= 0 && addend.bounds.high < sum.bounds.high;
@@ -22,21 +23,30 @@ impl Solver {
         self.checked(sum)
     }
 
-    /// The exact product, and whether it is an integer of the language.
+    /// The exact product of the values whose conditions hold, and the condition that it fits the language's integers.
     pub(super) fn product(&mut self, values: &[(Integer, Bit)]) -> (Integer, Bit) {
         let one = Integer::constant(1);
         let factors: Vec<_> = values.iter().map(|(value, condition)| self.choice(*condition, value, &one)).collect();
         let most = factors.iter().fold(1, |most, factor| factor.bounds.magnitude().max(1).saturating_mul(most));
         if most <= i64::MAX.into() {
-            return (factors.iter().fold(one, |product, factor| self.times(&product, factor).0), Bit::TRUE);
+            let mut product = one;
+            for factor in &factors {
+                (product, _) = self.times(&product, factor);
+            }
+            return (product, Bit::TRUE);
         }
-        // A part of the product may overflow though the whole does not. Magnitudes only grow, until a zero.
-        let (mut magnitude, mut is_negative, mut has_zero, mut fits) = (one, Bit::FALSE, Bit::FALSE, Bit::TRUE);
+        // A partial product may overflow though the whole does not, because a later factor is zero or flips the sign.
+        // So the magnitude, the sign and the zeros are tracked apart. Without a zero, the magnitude only grows.
+        let mut magnitude = one;
+        let mut is_negative = Bit::FALSE;
+        let mut has_zero = Bit::FALSE;
+        let mut fits = Bit::TRUE;
         for factor in &factors {
-            let (is_zero, is_below) = (self.is_zero(factor), !self.at_least(factor, &Integer::constant(0)));
+            let is_zero = self.is_zero(factor);
+            let is_below = !self.at_least(factor, &Integer::constant(0));
             let size = self.choice(is_below, &factor.scaled(-1), factor);
             let (grown, still_fits) = self.times(&magnitude, &size);
-            magnitude = self.sealed(&grown);
+            magnitude = self.as_atom(&grown);
             fits = self.circuit.and(fits, still_fits);
             has_zero = self.circuit.or(has_zero, is_zero);
             is_negative = self.circuit.xor(is_negative, is_below);

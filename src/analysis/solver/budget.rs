@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-/// Why a question has no answer.
+/// The resource that ran out before a question was answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exhausted {
     Time,
     Memory,
 }
 
+/// A deadline, and a limit on memory.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     start: Instant,
@@ -17,7 +18,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// The time runs from now.
+    /// A budget whose `time` starts to run now.
     pub fn new(time: Duration, bytes: usize) -> Budget {
         Budget { start: Instant::now(), time, bytes }
     }
@@ -31,17 +32,19 @@ impl Budget {
         Budget::new(time.min(self.time_left()), self.bytes)
     }
 
-    /// One of so many equal parts of the time that this budget began with.
+    /// A part of this budget that gets `1 / parts` of its original time.
     pub fn share(&self, parts: u32) -> Budget {
         self.at_most(self.time / parts)
     }
 
-    /// Whether work that holds so many bytes may go on.
+    /// Fails if `bytes`, the memory in use, is over the limit, or if the time is up.
     pub fn check(&self, bytes: usize) -> Result<(), Exhausted> {
-        match (bytes > self.bytes, self.time_left().is_zero()) {
-            (true, _) => Err(Exhausted::Memory),
-            (_, true) => Err(Exhausted::Time),
-            _ => Ok(()),
+        if bytes > self.bytes {
+            return Err(Exhausted::Memory);
         }
+        if self.time_left().is_zero() {
+            return Err(Exhausted::Time);
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! Boolean circuits. Constants are folded and equal gates are shared, so that what is built twice is the same bit.
+//! Boolean circuits, with constant folding and *structural hashing*: equal gates are shared, so an expression that is
+//! built twice gives the same [`Bit`]. Negation is a flag on an edge, as in an and-inverter graph.
 
 use std::ops::Not;
 
@@ -7,11 +8,17 @@ use rustc_hash::FxBuildHasher;
 
 use super::budget::{Budget, Exhausted};
 
-/// A gate with its entry in the hash table, while both have just doubled.
+/// The memory that one gate takes, with its hash table entry, just after the containers have doubled in size.
 const GATE_BYTES: usize = 96;
+/// The number of new gates after which the budget is checked again.
 const GATES_BETWEEN_CHECKS: usize = 1024;
 
-/// A gate's output, or its negation.
+/// A gate's output, or its negation. Gate 0 is the constant false.
+///
+/// ```text
+///  31                 1     0
+/// | index of the gate  | negated |
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Bit(u32);
 
@@ -31,6 +38,7 @@ impl Bit {
         Bit(self.0 ^ u32::from(condition))
     }
 
+    /// The gate's output without negation.
     pub(super) fn plain(self) -> Bit {
         Bit(self.0 & !1)
     }
@@ -53,12 +61,13 @@ impl Not for Bit {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Gate {
     False,
-    /// The number tells one input from another.
+    /// A free input. The number only keeps structural hashing from merging two inputs.
     Input(usize),
     And([Bit; 2]),
     Xor([Bit; 2]),
+    /// True if at least two operands are. This is the carry of a full adder.
     Majority([Bit; 3]),
-    /// If, then, else.
+    /// A multiplexer, whose operands are the condition, the value if it is true, and the value if it is false.
     Choice([Bit; 3]),
 }
 
@@ -72,17 +81,19 @@ impl Gate {
     }
 }
 
-/// The unknowns that a bit depends on, by their numbers modulo 64. It only guides the search.
+/// The set of unknowns that a bit depends on: unknown `n` sets bit `n % 64`. Only heuristics use the set, so it does no
+/// harm that two unknowns can share a bit.
 pub(super) type Support = u64;
 
 pub struct Circuit {
-    /// A gate comes after its operands.
+    /// The gates in topological order: each comes after its operands.
     pub(super) gates: IndexSet<Gate, FxBuildHasher>,
+    /// The support of each gate.
     supports: Vec<Support>,
     pub(super) budget: Budget,
-    /// What others hold on to for as long as the circuit lives.
+    /// The memory of the solver's other tables, which counts against the same budget.
     other_bytes: usize,
-    /// Once this is set, new bits are meaningless, and no question is answered.
+    /// The resource that has run out, if any. From then on new bits are meaningless, and no question is answered.
     exhausted: Option<Exhausted>,
 }
 
@@ -96,12 +107,16 @@ impl Circuit {
         self.gates.len() * GATE_BYTES + self.other_bytes
     }
 
+    /// Counts `bytes` that are held outside the circuit against the budget.
     pub(super) fn charge(&mut self, bytes: usize) {
         self.other_bytes += bytes;
     }
 
+    /// Fails if the budget is used up, or ever was.
     pub fn check(&mut self) -> Result<(), Exhausted> {
-        self.exhausted = self.exhausted.or_else(|| self.budget.check(self.bytes()).err());
+        if self.exhausted.is_none() {
+            self.exhausted = self.budget.check(self.bytes()).err();
+        }
         self.exhausted.map_or(Ok(()), Err)
     }
 
@@ -120,7 +135,7 @@ impl Circuit {
         Bit(2 * index as u32)
     }
 
-    /// A free bit of the unknown with this number.
+    /// A new input, which is one bit of the unknown with the number `unknown`.
     pub(super) fn input(&mut self, unknown: usize) -> Bit {
         self.gate(Gate::Input(self.gates.len()), 1 << (unknown % 64))
     }
@@ -139,7 +154,7 @@ impl Circuit {
         !self.and(!left, !right)
     }
 
-    /// The same bits give the same result in any order.
+    /// The conjunction of `bits`. They are sorted first, so that their order does not change the resulting gate.
     pub fn all(&mut self, bits: impl IntoIterator<Item = Bit>) -> Bit {
         let mut bits = Vec::from_iter(bits);
         bits.sort_unstable();
@@ -176,6 +191,7 @@ impl Circuit {
         plain.negated_if(is_negated)
     }
 
+    /// If-then-else on single bits.
     pub fn choice(&mut self, condition: Bit, then: Bit, otherwise: Bit) -> Bit {
         match (condition, then, otherwise) {
             _ if condition.is_negated() => self.choice(!condition, otherwise, then),

@@ -1,36 +1,39 @@
 //! The greatest or least of many values, and comparisons with it.
 //!
-//! Gates find a maximum by a chain of choices, which hides from a SAT solver that it is at least each of the values. So
-//! a comparison with one is taken apart: `max >= t` says that some value is, and `max <= t` that all are.
+//! In gates, a maximum is a chain of multiplexers, which hides from a SAT solver that it is at least each of the
+//! values. So a comparison with a maximum is split into cases: `max >= t` says that some value is at least `t`, and
+//! `max <= t` that all values are at most `t`.
 
 use std::rc::Rc;
 
 use super::circuit::Bit;
-use super::polynomial::{Integer, Solver};
+use super::polynomial::{Integer, Solver, Term};
 use crate::base::interval::Interval;
 
-/// A comparison is not taken apart into more than this many.
+/// The most cases that one comparison is split into.
 const MAX_CASES: usize = 1 << 13;
-/// A sum of many extrema is better left to an adder.
+/// The most extrema in a sum that is split into cases. A longer sum is better left to an adder.
 const MAX_EXTREMA: usize = 3;
 
-/// The meaning of an atom. One of the conditions always holds.
+/// The definition of an atom that stands for a maximum or a minimum.
 pub(super) struct Extremum {
+    /// The candidates, each with the condition under which it counts. At least one condition always holds.
     values: Vec<(Integer, Bit)>,
     is_greatest: bool,
 }
 
-/// A polynomial with an extremum as one of its terms.
+/// A polynomial that has an extremum as one of its terms, rewritten as an extremum of polynomials.
 struct Cases {
     /// The polynomial with each value in the extremum's place, and the condition of that value.
     each: Vec<(Integer, Bit)>,
-    /// Whether the polynomial is the greatest of them, and not the least.
+    /// Whether the polynomial equals the greatest of `each`, and not the least.
     is_greatest: bool,
 }
 
 impl Solver {
     /// The greatest or least of the values whose conditions hold. The order of the list makes no difference.
     pub(super) fn extremum(&mut self, values: Vec<(Integer, Bit)>, is_greatest: bool) -> Integer {
+        // `max(-a, -b)` is built as `-min(a, b)`, so that both spellings share an atom.
         let sign = if values.iter().all(|(value, _)| value.has_negative_lead()) { -1 } else { 1 };
         let mut values: Vec<_> = values.iter().map(|(value, condition)| (value.scaled(sign), *condition)).collect();
         values.sort_by_cached_key(|(value, condition)| (value.terms.clone(), *condition));
@@ -40,7 +43,9 @@ impl Solver {
             return first.scaled(sign);
         }
         let is_greatest = is_greatest == (sign == 1);
-        let (mut word, mut bounds, mut has_any) = (self.word(&first), first.bounds, Bit::FALSE);
+        let mut word = self.word(&first);
+        let mut bounds = first.bounds;
+        let mut has_any = Bit::FALSE;
         for (value, condition) in &values {
             let next = self.word(value);
             let (high, low) = if is_greatest { (&next, &word) } else { (&word, &next) };
@@ -51,61 +56,72 @@ impl Solver {
             has_any = self.circuit.or(has_any, *condition);
             bounds = bounds.hull(value.bounds);
         }
-        let (known, kept) = (self.atom_count(), bounds.clamped(Interval::INTEGERS.times(Interval::point(sign))));
+        let atoms_before = self.atom_count();
+        let kept = bounds.clamped(Interval::INTEGERS.times(Interval::point(sign)));
         let result = self.atom(&word, kept);
-        // An atom that existed before could be one of the values, and a clamped one is not always among them.
-        if self.atom_count() > known && kept == bounds {
-            values.extend((has_any != Bit::TRUE).then_some((first, !has_any)));
-            self.extrema.insert(result.terms[0].0, Rc::new(Extremum { values, is_greatest }));
+        // The definition is recorded only for a new atom, as an older one could be among its own candidates. Nor is it
+        // recorded if the bounds were clamped, as the atom then need not equal any candidate.
+        if self.atom_count() > atoms_before && kept == bounds {
+            if has_any != Bit::TRUE {
+                values.push((first, !has_any));
+            }
+            self.extrema.insert(result.terms[0].monomial, Rc::new(Extremum { values, is_greatest }));
         }
         result.scaled(sign)
     }
 
-    /// Whether [`Solver::is_natural_by_cases`] applies.
+    /// Whether `integer` contains extrema, and few enough for [`Solver::is_natural_by_cases`] to split it.
     pub(super) fn has_cases(&self, integer: &Integer) -> bool {
-        let extrema = integer.terms.iter().filter(|term| self.extrema.contains_key(&term.0));
+        let extrema = integer.terms.iter().filter(|term| self.extrema.contains_key(&term.monomial));
         extrema.count() <= MAX_EXTREMA && (2..=MAX_CASES).contains(&self.case_count(integer))
     }
 
-    /// Counts no further than it must.
+    /// The number of cases that splitting `integer` would make. Counting stops just above [`MAX_CASES`].
     fn case_count(&self, integer: &Integer) -> usize {
         let mut count = 1usize;
-        for extremum in integer.terms.iter().filter_map(|term| self.extrema.get(&term.0)) {
+        for extremum in integer.terms.iter().filter_map(|term| self.extrema.get(&term.monomial)) {
             let mut inner = 0;
             for (value, _) in &extremum.values {
-                inner += if count.saturating_mul(inner) > MAX_CASES { 0 } else { self.case_count(value) };
+                if count.saturating_mul(inner) <= MAX_CASES {
+                    inner += self.case_count(value);
+                }
             }
             count = count.saturating_mul(inner).min(MAX_CASES + 1);
         }
         count
     }
 
-    /// Takes out an extremum, first those for which all cases must hold: the others can then answer each in its own way.
+    /// Splits `integer` on one of its extrema. An extremum whose cases must all hold is preferred, since each of those
+    /// cases can then pick a different candidate of the remaining extrema.
     fn cases(&self, integer: &Integer) -> Option<Cases> {
         let found = integer.terms.iter().filter_map(|&term| {
-            let extremum = self.extrema.get(&term.0)?;
-            Some((extremum.is_greatest == (term.1 > 0), term, extremum))
+            let extremum = self.extrema.get(&term.monomial)?;
+            Some((extremum.is_greatest == (term.coefficient > 0), term, extremum))
         });
-        let (is_greatest, (monomial, coefficient), extremum) = found.min_by_key(|found| found.0)?;
-        let rest = self.collect(integer.terms.iter().copied().filter(|term| term.0 != monomial), Interval::UNBOUNDED);
+        let (is_greatest, Term { monomial, coefficient }, extremum) =
+            found.min_by_key(|&(is_greatest, ..)| is_greatest)?;
+        let rest =
+            self.collect(integer.terms.iter().copied().filter(|term| term.monomial != monomial), Interval::UNBOUNDED);
         let case = |(value, condition): &(Integer, Bit)| {
             Some((self.linear(0, &[(1, rest.clone()), (coefficient, value.clone())])?, *condition))
         };
         Some(Cases { each: extremum.values.iter().map(case).collect::<Option<_>>()?, is_greatest })
     }
 
-    /// Whether algebra alone shows that it is never negative.
+    /// Whether bounds and case splits alone, with no gates, show that `integer` is never negative.
     fn is_evidently_natural(&self, integer: &Integer) -> bool {
         integer.bounds.low >= 0 || self.cases(integer).is_some_and(|cases| self.are_evident(&cases))
     }
 
     fn are_evident(&self, Cases { each, is_greatest }: &Cases) -> bool {
-        match is_greatest {
-            true => each.iter().any(|(case, condition)| *condition == Bit::TRUE && self.is_evidently_natural(case)),
-            false => each.iter().all(|(case, _)| self.is_evidently_natural(case)),
+        if *is_greatest {
+            each.iter().any(|(case, condition)| *condition == Bit::TRUE && self.is_evidently_natural(case))
+        } else {
+            each.iter().all(|(case, _)| self.is_evidently_natural(case))
         }
     }
 
+    /// The condition `integer >= 0`, built by splitting on an extremum. `None` if `integer` cannot be split.
     pub(super) fn is_natural_by_cases(&mut self, integer: &Integer) -> Option<Bit> {
         let cases = self.cases(integer)?;
         if self.are_evident(&cases) {

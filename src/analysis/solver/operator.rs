@@ -56,14 +56,14 @@ impl Solver {
         (result, hazards)
     }
 
-    /// The quotient or the remainder, and the condition that it does not overflow. A constant divisor that divides every
-    /// coefficient needs no gates.
+    /// The quotient or the remainder, and the condition that it does not overflow. A constant divisor that divides
+    /// every coefficient needs no gates.
     fn division(&mut self, operator: BinaryOp, dividend: &Integer, divisor: &Integer) -> (Integer, Bit) {
         let is_quotient = operator == BinaryOp::Divide;
         if let Some(by) = divisor.as_constant().filter(|&by| by != 0)
-            && dividend.terms.iter().all(|term| term.1 % by == 0)
+            && dividend.terms.iter().all(|term| term.coefficient % by == 0)
         {
-            let quotient = dividend.terms.iter().map(|&(monomial, coefficient)| (monomial, coefficient / by));
+            let quotient = dividend.terms.iter().map(|term| term.divided(by));
             let quotient = self.collect(quotient, dividend.bounds.quotient(divisor.bounds));
             return self.checked(if is_quotient { quotient } else { Integer::constant(0) });
         }

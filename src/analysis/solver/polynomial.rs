@@ -1,7 +1,11 @@
-//! Integers as polynomials over words.
+//! Symbolic integers as multivariate polynomials.
 //!
 //! A SAT solver takes very long to see that two adders sum the same terms in different orders. Sums and products are
-//! therefore kept in a normal form, in which such terms cancel, and become gates only when they are compared.
+//! therefore kept in a normal form, in which such terms cancel, and become gates only when they are compared. SMT
+//! solvers call this word-level rewriting.
+//!
+//! The variables of the polynomials are *atoms*: words of the circuit, each with bounds on its value. A *monomial* is a
+//! product of atoms. The *weight* of a polynomial is the sum of the greatest magnitudes of its terms.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -18,18 +22,48 @@ use crate::base::interval::Interval;
 
 /// A product with more terms than this is not multiplied out.
 const MAX_EXPANDED_TERMS: usize = 1024;
-/// The weight of an operand, and that of a product, which keep all coefficients and partial sums within `i128`.
+/// The greatest weight of an operand. With the limit below, it keeps all coefficients and partial sums within `i128`.
 const MAX_WEIGHT: i128 = 1 << 100;
+/// The greatest weight of a product that is multiplied out.
 const MAX_PRODUCT_WEIGHT: i128 = 1 << 120;
-/// What an entry of a hash table takes besides its contents.
+/// The memory that an entry of a hash table takes besides its contents.
 const ENTRY_BYTES: usize = 160;
 
 /// An index into [`Solver::monomials`].
 pub(super) type Monomial = usize;
+/// The empty product, which is the monomial of a polynomial's constant term.
 pub(super) const ONE: Monomial = 0;
 
-/// Monomials in order, with coefficients other than zero.
-pub(super) type Terms = Rc<[(Monomial, i128)]>;
+/// A multiple of a monomial.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Term {
+    pub monomial: Monomial,
+    pub coefficient: i128,
+}
+
+impl Term {
+    pub fn constant(value: i128) -> Term {
+        Term { monomial: ONE, coefficient: value }
+    }
+
+    pub fn scaled(self, factor: i128) -> Term {
+        Term { coefficient: self.coefficient * factor, ..self }
+    }
+
+    pub fn divided(self, divisor: i128) -> Term {
+        Term { coefficient: self.coefficient / divisor, ..self }
+    }
+}
+
+/// A polynomial in normal form: its terms are sorted by monomial, and no coefficient is zero.
+pub(super) type Terms = Rc<[Term]>;
+
+/// A variable of the polynomials: an unknown, or the result of any operation but `+`, `-` and `*`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Atom {
+    word: Word,
+    bounds: Interval,
+}
 
 /// An integer that depends on the unknowns.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -40,65 +74,72 @@ pub struct Integer {
 
 impl Integer {
     pub fn constant(value: i128) -> Integer {
-        Integer { terms: (value != 0).then_some((ONE, value)).into_iter().collect(), bounds: Interval::point(value) }
+        let terms: Terms = if value == 0 { Rc::new([]) } else { Rc::new([Term::constant(value)]) };
+        Integer { terms, bounds: Interval::point(value) }
     }
 
     pub fn as_constant(&self) -> Option<i128> {
         (self.bounds.size() == 1).then_some(self.bounds.low)
     }
 
-    /// The factor is small, so that no coefficient overflows.
+    /// The integer times `factor`, which must be small enough that no coefficient overflows.
     pub fn scaled(&self, factor: i128) -> Integer {
-        let terms = self.terms.iter().map(|&(monomial, coefficient)| (monomial, coefficient * factor));
+        let terms = self.terms.iter().map(|term| term.scaled(factor));
         Integer {
-            terms: terms.filter(|term| term.1 != 0).collect(),
+            terms: terms.filter(|term| term.coefficient != 0).collect(),
             bounds: self.bounds.times(Interval::point(factor)),
         }
     }
 
+    /// Whether the first term that is not constant has a negative coefficient. This test picks one of `p` and `-p` as
+    /// the normal form of both.
     pub(super) fn has_negative_lead(&self) -> bool {
-        self.terms.iter().find(|term| term.0 != ONE).is_some_and(|term| term.1 < 0)
+        self.terms.iter().find(|term| term.monomial != ONE).is_some_and(|term| term.coefficient < 0)
     }
 }
 
 /// Builds integers and conditions, and finds values of the unknowns that meet a condition.
 pub struct Solver {
     pub circuit: Circuit,
-    /// Whether the cases of quantifiers are first proved equal on their own. That pays where they multiply.
-    pub matches_cases: bool,
-    /// The variables of the polynomials: unknowns, and the results of all operations but `+`, `-` and `*`.
-    atoms: IndexSet<(Word, Interval), FxBuildHasher>,
-    /// Sorted lists of atoms.
+    /// Whether equivalent cases of quantifiers are merged before the main question is asked. That pays where the
+    /// expressions multiply or divide unknowns.
+    pub merges_cases: bool,
+    atoms: IndexSet<Atom, FxBuildHasher>,
+    /// The monomials, each as a sorted list of indices into `atoms`.
     monomials: IndexSet<Vec<usize>, FxBuildHasher>,
+    /// The polynomials that have already been turned into gates.
     words: FxHashMap<Terms, Word>,
+    /// The number of unknowns so far.
     unknowns: usize,
-    /// The conditions that have been used as numbers.
+    /// The conditions that a new one with the same support is tested against for equivalence.
     pub(super) indicators: FxHashMap<Support, Vec<Bit>>,
+    /// For each condition that has been tested, the first condition that was proved equivalent to it, or else itself.
     pub(super) representatives: FxHashMap<Bit, Bit>,
+    /// The definitions of the atoms that stand for a maximum or a minimum.
     pub(super) extrema: FxHashMap<Monomial, Rc<Extremum>>,
-    /// Sums whose addends are never negative, which their terms no longer show.
+    /// The addends of sums that have no negative addend. Such a sum is zero only if every addend is, which its normal
+    /// form no longer shows.
     pub(super) natural_sums: FxHashMap<Terms, Vec<Integer>>,
 }
 
 impl Solver {
     pub fn new(budget: Budget) -> Solver {
-        let (atoms, words, unknowns, indicators, representatives, extrema, natural_sums) = Default::default();
-        let monomials = IndexSet::from_iter([Vec::new()]);
         Solver {
             circuit: Circuit::new(budget),
-            matches_cases: false,
-            atoms,
-            monomials,
-            words,
-            unknowns,
-            indicators,
-            representatives,
-            extrema,
-            natural_sums,
+            merges_cases: false,
+            atoms: IndexSet::default(),
+            monomials: IndexSet::from_iter([Vec::new()]),
+            words: FxHashMap::default(),
+            unknowns: 0,
+            indicators: FxHashMap::default(),
+            representatives: FxHashMap::default(),
+            extrema: FxHashMap::default(),
+            natural_sums: FxHashMap::default(),
         }
     }
 
-    /// A new unknown, and the condition that it is within `bounds`, without which nothing that uses it has a meaning.
+    /// A new unknown, and the condition that it is within `bounds`. Every question about the unknown must assume that
+    /// condition, because the simplifications do.
     pub fn unknown(&mut self, bounds: Interval) -> (Integer, Bit) {
         self.unknowns += 1;
         let word = Word::new((0..bounds.width()).map(|_| self.circuit.input(self.unknowns))).within(bounds);
@@ -111,15 +152,16 @@ impl Solver {
         Ok(self.circuit.solve(goal, u64::MAX)?.map(|model| self.circuit.evaluate(0..self.circuit.gates.len(), model)))
     }
 
+    /// Whether any values of the unknowns make `goal` hold.
     pub fn can_hold(&mut self, goal: Bit) -> Result<bool, Exhausted> {
         Ok(self.circuit.solve(goal, u64::MAX)?.is_some())
     }
 
-    /// The value of an integer that was built before the model was found.
+    /// The value of `integer` in `model`. The integer must have been built before the model was found.
     pub fn value(&self, integer: &Integer, model: &Model) -> i128 {
-        let atom = |&atom: &usize| self.atoms[atom].1.nearest(self.atoms[atom].0.value(model));
+        let atom = |&atom: &usize| self.atoms[atom].bounds.nearest(self.atoms[atom].word.value(model));
         let product = |monomial: Monomial| self.monomials[monomial].iter().map(atom).product::<i128>();
-        integer.terms.iter().map(|&(monomial, coefficient)| coefficient * product(monomial)).sum()
+        integer.terms.iter().map(|term| term.coefficient * product(term.monomial)).sum()
     }
 
     pub(super) fn word_is_within(&mut self, word: &Word, bounds: Interval) -> Bit {
@@ -128,16 +170,18 @@ impl Solver {
         self.circuit.and(is_above, is_below)
     }
 
-    /// The integer that a word holds. The caller vouches for the bounds wherever the value matters.
+    /// The integer that `word` holds, as a single atom. The caller guarantees `bounds` wherever the value matters.
     pub(super) fn atom(&mut self, word: &Word, bounds: Interval) -> Integer {
         let word = word.within(bounds);
         if bounds.size() == 1 || word.is_constant() {
             return Integer::constant(bounds.nearest(word.value(&Model::default())));
         }
         let bytes = ENTRY_BYTES + size_of_val(word.bits());
-        let (atom, is_new) = self.atoms.insert_full((word, bounds));
-        self.circuit.charge(usize::from(is_new) * bytes);
-        Integer { terms: Rc::new([(self.monomial(vec![atom]), 1)]), bounds }
+        let (atom, is_new) = self.atoms.insert_full(Atom { word, bounds });
+        if is_new {
+            self.circuit.charge(bytes);
+        }
+        Integer { terms: Rc::new([Term { monomial: self.monomial(vec![atom]), coefficient: 1 }]), bounds }
     }
 
     pub(super) fn atom_count(&self) -> usize {
@@ -146,44 +190,51 @@ impl Solver {
 
     fn monomial(&mut self, mut atoms: Vec<usize>) -> Monomial {
         atoms.sort_unstable();
-        atoms.dedup_by(|next, last| next == last && self.atoms[*last].1 == Interval::TRUTH);
+        // An atom that is 0 or 1 equals its own square.
+        atoms.dedup_by(|next, last| next == last && self.atoms[*last].bounds == Interval::TRUTH);
         let bytes = ENTRY_BYTES + size_of_val(&atoms[..]);
         let (monomial, is_new) = self.monomials.insert_full(atoms);
-        self.circuit.charge(usize::from(is_new) * bytes);
+        if is_new {
+            self.circuit.charge(bytes);
+        }
         monomial
     }
 
+    /// The atoms of `monomial`, each as an integer.
     pub(super) fn factors(&mut self, monomial: Monomial) -> Vec<Integer> {
         let atoms: Vec<_> = self.monomials[monomial].iter().map(|&atom| self.atoms[atom].clone()).collect();
-        atoms.iter().map(|(word, bounds)| self.atom(word, *bounds)).collect()
+        atoms.iter().map(|atom| self.atom(&atom.word, atom.bounds)).collect()
     }
 
     pub(super) fn support(&self, monomial: Monomial) -> Support {
-        let supports = self.monomials[monomial].iter().map(|&atom| self.circuit.support(self.atoms[atom].0.bits()));
+        let supports = self.monomials[monomial].iter().map(|&atom| self.circuit.support(self.atoms[atom].word.bits()));
         supports.fold(0, |all, support| all | support)
     }
 
-    /// Whether the two seem to depend on a common unknown.
+    /// Whether `left` and `right` seem to depend on a common unknown. The answer can be a false yes.
     pub fn are_related(&self, left: &Integer, right: &Integer) -> bool {
-        let support = |integer: &Integer| integer.terms.iter().fold(0, |all, term| all | self.support(term.0));
+        let support = |integer: &Integer| integer.terms.iter().fold(0, |all, term| all | self.support(term.monomial));
         support(left) & support(right) != 0
     }
 
-    fn term_bounds(&self, (monomial, coefficient): (Monomial, i128)) -> Interval {
-        let factors = self.monomials[monomial].iter().map(|&atom| self.atoms[atom].1);
+    fn term_bounds(&self, Term { monomial, coefficient }: Term) -> Interval {
+        let factors = self.monomials[monomial].iter().map(|&atom| self.atoms[atom].bounds);
         factors.fold(Interval::point(coefficient), Interval::times)
     }
 
-    /// No partial sum of the terms is further from zero than this.
+    /// The sum of the greatest magnitudes of the terms. No partial sum of them is further from zero.
     fn weight(&self, integer: &Integer) -> i128 {
         integer.terms.iter().fold(0, |sum, &term| self.term_bounds(term).magnitude().saturating_add(sum))
     }
 
-    /// The sum of some terms, which is known to be within `known`.
-    pub(super) fn collect(&self, terms: impl IntoIterator<Item = (Monomial, i128)>, known: Interval) -> Integer {
+    /// The sum of `terms` in normal form, with like terms collected. The caller knows the sum to be within `known`.
+    pub(super) fn collect(&self, terms: impl IntoIterator<Item = Term>, known: Interval) -> Integer {
         let mut sums = BTreeMap::new();
-        terms.into_iter().for_each(|(monomial, coefficient)| *sums.entry(monomial).or_default() += coefficient);
-        let terms: Terms = sums.into_iter().filter(|term| term.1 != 0).collect();
+        for term in terms {
+            *sums.entry(term.monomial).or_default() += term.coefficient;
+        }
+        let terms = sums.into_iter().map(|(monomial, coefficient)| Term { monomial, coefficient });
+        let terms: Terms = terms.filter(|term| term.coefficient != 0).collect();
         let bounds = terms.iter().map(|&term| self.term_bounds(term)).fold(Interval::point(0), Interval::plus);
         match known.clamped(bounds) {
             bounds if bounds.size() == 1 => Integer::constant(bounds.low),
@@ -204,67 +255,79 @@ impl Solver {
     pub fn linear(&self, constant: i128, multiples: &[(i128, Integer)]) -> Option<Integer> {
         let weights =
             multiples.iter().map(|(factor, integer)| self.weight(integer).saturating_mul(factor.saturating_abs()));
-        (weights.fold(constant.saturating_abs(), i128::saturating_add) <= MAX_PRODUCT_WEIGHT).then(|| {
-            let multiples = multiples.iter().map(|(factor, integer)| integer.scaled(*factor));
-            multiples.fold(Integer::constant(constant), |sum, multiple| self.plus(&sum, &multiple))
-        })
+        if weights.fold(constant.saturating_abs(), i128::saturating_add) > MAX_PRODUCT_WEIGHT {
+            return None;
+        }
+        let mut sum = Integer::constant(constant);
+        for (factor, integer) in multiples {
+            sum = self.plus(&sum, &integer.scaled(*factor));
+        }
+        Some(sum)
     }
 
-    /// The product of two integers of the language, and whether it is one too.
+    /// The product of two of the language's integers, and the condition that it does not overflow.
     pub fn times(&mut self, left: &Integer, right: &Integer) -> (Integer, Bit) {
         let mut bounds = left.bounds.times(right.bounds);
-        bounds.low = if left.terms == right.terms { bounds.low.max(0) } else { bounds.low };
+        if left.terms == right.terms {
+            // A square is never negative.
+            bounds.low = bounds.low.max(0);
+        }
         let is_light = |solver: &Solver, left: &Integer, right: &Integer| {
             solver.weight(left).saturating_mul(solver.weight(right)) <= MAX_PRODUCT_WEIGHT
         };
-        let counts = (left.terms.len(), right.terms.len());
-        let is_short = counts.0.min(counts.1) <= 1 || counts.0 * counts.1 <= MAX_EXPANDED_TERMS;
-        let (left, right) = match is_short && is_light(self, left, right) {
-            true => (left.clone(), right.clone()),
-            false => (self.sealed(left), self.sealed(right)),
+        let shorter = left.terms.len().min(right.terms.len());
+        let is_short = shorter <= 1 || left.terms.len() * right.terms.len() <= MAX_EXPANDED_TERMS;
+        let (left, right) = if is_short && is_light(self, left, right) {
+            (left.clone(), right.clone())
+        } else {
+            (self.as_atom(left), self.as_atom(right))
         };
         if !is_light(self, &left, &right) {
-            let (left, right) = (self.word(&left), self.word(&right));
+            let left = self.word(&left);
+            let right = self.word(&right);
             let product = self.circuit.multiply(&left, &right);
             return self.checked_word(&product, bounds);
         }
         let mut terms = Vec::new();
-        for &(one, first) in &*left.terms {
-            for &(other, second) in &*right.terms {
-                let atoms = [&self.monomials[one][..], &self.monomials[other]].concat();
-                terms.push((self.monomial(atoms), first * second));
+        for one in &*left.terms {
+            for other in &*right.terms {
+                let atoms = [&self.monomials[one.monomial][..], &self.monomials[other.monomial]].concat();
+                terms.push(Term { monomial: self.monomial(atoms), coefficient: one.coefficient * other.coefficient });
             }
         }
         self.checked(self.collect(terms, bounds))
     }
 
-    /// The integer as an operand of further operations, and whether it is one of the language's.
+    /// Returns `integer` in a form that is light enough to be an operand, and the condition that it does not overflow.
     pub fn checked(&mut self, integer: Integer) -> (Integer, Bit) {
         let fits = self.is_within(&integer, Interval::INTEGERS);
-        (if self.weight(&integer) > MAX_WEIGHT { self.sealed(&integer) } else { integer }, fits)
+        (if self.weight(&integer) > MAX_WEIGHT { self.as_atom(&integer) } else { integer }, fits)
     }
 
+    /// Returns `word` as an atom, and the condition that it does not overflow.
     pub(super) fn checked_word(&mut self, word: &Word, bounds: Interval) -> (Integer, Bit) {
         let kept = bounds.clamped(Interval::INTEGERS);
         let fits = if kept == bounds { Bit::TRUE } else { self.word_is_within(word, Interval::INTEGERS) };
         (self.atom(word, kept), fits)
     }
 
-    /// An integer of the language as a single atom.
-    pub(super) fn sealed(&mut self, integer: &Integer) -> Integer {
+    /// Turns `integer`, which must be one of the language's, into gates, and returns those as a single atom.
+    pub(super) fn as_atom(&mut self, integer: &Integer) -> Integer {
         let word = self.word(integer);
         self.atom(&word, integer.bounds.clamped(Interval::INTEGERS))
     }
 
+    /// Bit-blasts `integer`: builds the adders and multipliers that compute its polynomial.
     pub(super) fn word(&mut self, integer: &Integer) -> Word {
         if let Some(word) = self.words.get(&integer.terms) {
             return word.clone();
         }
-        let (mut sum, mut bounds) = (Word::constant(0), Interval::point(0));
-        for &(monomial, coefficient) in &*integer.terms {
+        let mut sum = Word::constant(0);
+        let mut bounds = Interval::point(0);
+        for &Term { monomial, coefficient } in &*integer.terms {
             let product = self.monomial_word(monomial);
             let term = self.circuit.multiply(&product, &Word::constant(coefficient.abs()));
-            bounds = bounds.plus(self.term_bounds((monomial, coefficient)));
+            bounds = bounds.plus(self.term_bounds(Term { monomial, coefficient }));
             sum = self.circuit.add(&sum, &term, Bit::from(coefficient < 0)).within(bounds);
         }
         let sum = sum.within(integer.bounds);
@@ -274,10 +337,11 @@ impl Solver {
     }
 
     fn monomial_word(&mut self, monomial: Monomial) -> Word {
-        let (mut product, mut bounds) = (Word::constant(1), Interval::point(1));
+        let mut product = Word::constant(1);
+        let mut bounds = Interval::point(1);
         for &atom in &self.monomials[monomial] {
-            bounds = bounds.times(self.atoms[atom].1);
-            product = self.circuit.multiply(&product, &self.atoms[atom].0).within(bounds);
+            bounds = bounds.times(self.atoms[atom].bounds);
+            product = self.circuit.multiply(&product, &self.atoms[atom].word).within(bounds);
         }
         product
     }

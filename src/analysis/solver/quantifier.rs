@@ -1,4 +1,4 @@
-//! Unrolls quantifiers.
+//! Unrolls the loops of quantifiers, as a bounded model checker unrolls those of a program.
 
 use super::circuit::Bit;
 use super::operator::Hazard;
@@ -8,22 +8,25 @@ use crate::base::interval::Interval;
 use crate::base::source::Span;
 use crate::lang::ir::{BinaryOp, Bound, Quantified, Quantifier, Side, Step};
 
-/// What a loop's variable and bounds can be. Ranges beyond it are not followed.
+/// The values that a loop's variable and bounds can have. The translation gives up on a range that goes beyond them.
 const COUNTERS: Interval = Interval::SIGNED;
-/// A range that lies among this many numbers gets a copy of its term for each of them, so that indices are constants.
+/// A range whose ends both lie within this many consecutive numbers gets a copy of its term for each of the numbers.
+/// The variable is then a constant in each copy, and so are the indices made from it.
 const NARROW: u128 = 64;
 /// After this many values, and then at each power of two, the solver is asked whether a loop can still go on.
-const FIRST_CHECKPOINT: u128 = 8;
+const FIRST_EXIT_CHECK: u128 = 8;
+/// The memory that is charged for each copy of a quantifier's term, besides its polynomial.
 const VISIT_BYTES: usize = 256;
 
-/// One quantifier, and the values of its term so far, each with the condition that the range has it.
+/// A quantifier that is being unrolled.
 struct Unrolling<'a> {
     quantified: &'a Quantified,
     span: Span,
+    /// The values of the term so far, each with the condition under which it counts.
     visits: Vec<(Integer, Bit)>,
 }
 
-/// The bounds of a loop.
+/// The first and the last value of a loop's variable.
 struct Ends {
     first: Integer,
     last: Integer,
@@ -37,10 +40,11 @@ impl<W: World> Translator<W> {
         let outcome = self.steps(&mut unrolling, &quantified.steps, reached, Bit::TRUE);
         self.locals.truncate(outer);
         outcome?;
-        let (solver, visits) = (&mut self.solver, unrolling.visits);
+        let solver = &mut self.solver;
+        let visits = unrolling.visits;
         let (result, is_defined, hazard) = match quantified.quantifier {
             Quantifier::Forall | Quantifier::Exists => {
-                let found = solver.circuit.any(visits.iter().map(|visit| visit.1));
+                let found = solver.circuit.any(visits.iter().map(|&(_, condition)| condition));
                 return Ok(solver.indicator(found.negated_if(quantified.quantifier == Quantifier::Forall)));
             }
             Quantifier::Sum | Quantifier::Count => {
@@ -52,7 +56,7 @@ impl<W: World> Translator<W> {
                 (product, fits, Hazard::Overflow)
             }
             Quantifier::Max | Quantifier::Min => {
-                let has_any = solver.circuit.any(visits.iter().map(|visit| visit.1));
+                let has_any = solver.circuit.any(visits.iter().map(|&(_, condition)| condition));
                 (solver.extremum(visits, quantified.quantifier == Quantifier::Max), has_any, Hazard::EmptyRange)
             }
         };
@@ -60,8 +64,9 @@ impl<W: World> Translator<W> {
         Ok(result)
     }
 
-    /// `selected` is the part of `reached` that the range itself has added. Only that goes into the result, which
-    /// thus does not depend on where the quantifier stands.
+    /// Unrolls `steps`. `reached` is the condition that the quantifier is evaluated, and `selected` the condition that
+    /// the outer steps let the current values through. Only `selected` goes into the result, so that equal quantifiers
+    /// in different places give the same gates.
     fn steps(&mut self, unrolling: &mut Unrolling, steps: &[Step], reached: Bit, selected: Bit) -> Translation<()> {
         let here = self.solver.circuit.and(reached, selected);
         match steps.split_first() {
@@ -86,10 +91,11 @@ impl<W: World> Translator<W> {
         Ok(())
     }
 
-    /// A term that is a condition counts as 1 where it is selected and it decides or is counted.
+    /// Evaluates the term for the current values of the variables. For `forall`, `exists` and `count`, the recorded
+    /// value is 1, and its condition says that this is a counterexample, a witness or a counted case.
     fn visit(&mut self, unrolling: &mut Unrolling, here: Bit, selected: Bit) -> Translation<()> {
         let Quantified { quantifier, term, .. } = unrolling.quantified;
-        let visit = match quantifier {
+        let (value, condition) = match quantifier {
             Quantifier::Forall | Quantifier::Exists | Quantifier::Count => {
                 let counts = self.condition(term, here)?.negated_if(*quantifier == Quantifier::Forall);
                 let counts = self.solver.circuit.and(selected, counts);
@@ -97,12 +103,13 @@ impl<W: World> Translator<W> {
             }
             _ => (self.value(term, here)?, selected),
         };
-        self.solver.circuit.charge(VISIT_BYTES + size_of_val(&*visit.0.terms));
-        unrolling.visits.push(visit);
+        self.solver.circuit.charge(VISIT_BYTES + size_of_val(&*value.terms));
+        unrolling.visits.push((value, condition));
         Ok(())
     }
 
-    /// The value after `count` others and whether the range has it, unless the loop is over.
+    /// The loop variable's value in iteration `count`, and the condition that it lies between `ends`. `None` if the
+    /// loop is over.
     fn next_value(&mut self, ends: &Ends, count: u128, span: Span, here: Bit) -> Translation<Option<(Integer, Bit)>> {
         self.solver.circuit.check()?;
         let hull = ends.first.bounds.hull(ends.last.bounds);
@@ -110,8 +117,8 @@ impl<W: World> Translator<W> {
         let value = self.solver.plus(start, &Integer::constant(count.cast_signed()));
         let is_not_past = self.solver.at_least(&ends.last, &value);
         let goes_on = self.solver.circuit.all([here, is_not_past, !self.failed]);
-        let is_checkpoint = count >= FIRST_CHECKPOINT && count.is_power_of_two();
-        if goes_on == Bit::FALSE || is_checkpoint && self.solver.is_lemma(!goes_on) {
+        let is_check_due = count >= FIRST_EXIT_CHECK && count.is_power_of_two();
+        if goes_on == Bit::FALSE || is_check_due && self.solver.is_lemma(!goes_on) {
             return Ok(None);
         }
         if hull.size() > NARROW && count >= W::UNROLLING {
@@ -122,10 +129,13 @@ impl<W: World> Translator<W> {
         Ok(Some((value, self.solver.circuit.and(is_not_before, is_not_past))))
     }
 
+    /// The ends of a loop: the tightest bounds within each of `cases`, and the widest among the cases.
     fn ends(&mut self, cases: &[Vec<Bound>], span: Span, here: Bit) -> Translation<Ends> {
-        let (mut firsts, mut lasts) = (Vec::new(), Vec::new());
+        let mut firsts = Vec::new();
+        let mut lasts = Vec::new();
         for case in cases {
-            let (mut lower, mut upper) = (Vec::new(), Vec::new());
+            let mut lower = Vec::new();
+            let mut upper = Vec::new();
             for bound in case {
                 let side = if bound.side == Side::Lower { &mut lower } else { &mut upper };
                 side.push((self.limit(bound, span, here)?, Bit::TRUE));
@@ -136,22 +146,23 @@ impl<W: World> Translator<W> {
         Ok(Ends { first: self.solver.extremum(firsts, false), last: self.solver.extremum(lasts, true) })
     }
 
-    /// The last value that a bound allows.
+    /// The most extreme value of the variable that `bound` allows. A division is rounded towards the inside of the
+    /// range.
     fn limit(&mut self, bound: &Bound, span: Span, here: Bit) -> Translation<Integer> {
         let terms = bound.terms.iter().map(|(factor, term)| Ok((*factor, self.value(term, here)?)));
         let terms = terms.collect::<Translation<Vec<_>>>()?;
         let sum = self.solver.linear(bound.constant, &terms).filter(|_| COUNTERS.contains(bound.divisor));
         let Some(sum) = sum else { return Ok(self.give_up(span, here)) };
-        self.world.steer(&self.solver, &sum)?;
+        self.world.inspect_position(&self.solver, &sum)?;
         let fits = self.solver.is_within(&sum, COUNTERS);
         self.fail(None, span, here, !fits);
-        let sum = self.solver.checked(sum).0;
+        let (sum, _) = self.solver.checked(sum);
         if bound.divisor == 1 {
             return Ok(sum);
         }
         let divisor = Integer::constant(bound.divisor);
-        let [quotient, remainder] =
-            [BinaryOp::Divide, BinaryOp::Remainder].map(|operator| self.solver.arithmetic(operator, &sum, &divisor).0);
+        let (quotient, _) = self.solver.arithmetic(BinaryOp::Divide, &sum, &divisor);
+        let (remainder, _) = self.solver.arithmetic(BinaryOp::Remainder, &sum, &divisor);
         let inwards = if bound.side == Side::Lower { 1 } else { -1 };
         let was_rounded_outwards = self.solver.at_least(&remainder.scaled(inwards), &Integer::constant(1));
         let correction = self.solver.indicator(was_rounded_outwards).scaled(inwards);

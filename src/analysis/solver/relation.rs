@@ -1,23 +1,27 @@
-//! From integers to conditions and back, in forms that do not depend on how they were written.
+//! Turns comparisons of integers into conditions, and conditions into integers.
+//!
+//! A comparison is normalised first, so that `a < b` and `2 * b > 2 * a` give the same gate. Conditions that are still
+//! built differently are merged if a short SAT query proves them equivalent, which is known as *SAT sweeping* or
+//! fraiging. Such a side query is called a *lemma* here.
 
 use std::collections::BTreeMap;
 
 use super::circuit::Bit;
-use super::polynomial::{Integer, Monomial, ONE, Solver};
+use super::polynomial::{Integer, ONE, Solver, Term};
 use super::word::Word;
 use crate::base::interval::Interval;
 
-/// A lemma is a small question whose answer may simplify a large one. It is given up after this many conflicts.
+/// The number of SAT conflicts after which a lemma is given up.
 const LEMMA_CONFLICTS: u64 = 2000;
-/// How many unknowns a lemma may be about.
+/// The most unknowns that a lemma may be about.
 const LEMMA_UNKNOWNS: u32 = 4;
-/// How many earlier conditions on the same unknowns a new one is tried against.
+/// The most earlier conditions on the same unknowns that a new condition is tested against for equivalence.
 const LEMMA_CANDIDATES: usize = 6;
-/// Merging takes time in the square of this.
+/// The most groups of terms that [`Solver::without_constant_parts`] merges, which takes quadratic time.
 const MAX_MERGED_GROUPS: usize = 256;
 
 impl Solver {
-    /// `left >= right`.
+    /// The condition `left >= right`.
     pub fn at_least(&mut self, left: &Integer, right: &Integer) -> Bit {
         if left.bounds.low >= right.bounds.high || left.bounds.high < right.bounds.low {
             return Bit::from(left.bounds.low >= right.bounds.high);
@@ -45,14 +49,15 @@ impl Solver {
         self.is_zero(&difference)
     }
 
+    /// The condition `integer >= 0`.
     fn is_natural(&mut self, integer: &Integer) -> Bit {
         if integer.bounds.low >= 0 || integer.bounds.high < 0 {
             return Bit::from(integer.bounds.low >= 0);
         }
-        let (terms, constant, divisor) = reduced(integer);
+        let Reduced { terms, constant, divisor } = reduced(integer);
         let constant = constant.div_euclid(divisor);
         let is_strict = constant == -1;
-        if let (&[(monomial, 1)], -1 | 0) = (&terms[..], constant)
+        if let (&[Term { monomial, coefficient: 1 }], -1 | 0) = (&terms[..], constant)
             && let factors @ [_, _, ..] = &self.factors(monomial)[..]
         {
             let (is_zero, is_flipped) = self.sign_of_product(factors);
@@ -62,16 +67,22 @@ impl Solver {
         self.circuit.greater(&added, &subtracted, !is_strict)
     }
 
-    /// Whether a factor is zero, and whether an odd number of them are negative. That takes no multiplier.
+    /// The conditions that one of `factors` is zero, and that an odd number of them are negative. These give the sign
+    /// of the product without a multiplier.
     fn sign_of_product(&mut self, factors: &[Integer]) -> (Bit, Bit) {
-        factors.iter().fold((Bit::FALSE, Bit::FALSE), |(has_zero, is_flipped), factor| {
-            let (is_zero, is_negative) = (self.is_zero_as_it_stands(factor), !self.is_natural(factor));
-            (self.circuit.or(has_zero, is_zero), self.circuit.xor(is_flipped, is_negative))
-        })
+        let mut has_zero = Bit::FALSE;
+        let mut is_flipped = Bit::FALSE;
+        for factor in factors {
+            let is_zero = self.is_zero_as_it_stands(factor);
+            let is_negative = !self.is_natural(factor);
+            has_zero = self.circuit.or(has_zero, is_zero);
+            is_flipped = self.circuit.xor(is_flipped, is_negative);
+        }
+        (has_zero, is_flipped)
     }
 
     pub fn is_zero(&mut self, integer: &Integer) -> Bit {
-        // The addends are out of the table meanwhile, since one of them may have the same terms as their sum.
+        // The entry is removed during the recursion, which would never end if an addend had the same terms as the sum.
         if let Some(addends) = self.natural_sums.remove(&integer.terms) {
             let zeros: Vec<_> = addends.iter().map(|addend| self.is_zero(addend)).collect();
             self.natural_sums.insert(integer.terms.clone(), addends);
@@ -85,15 +96,17 @@ impl Solver {
         self.is_zero_as_it_stands(&integer)
     }
 
+    /// The condition `integer == 0`, built with no lemmas and no case splits.
     fn is_zero_as_it_stands(&mut self, integer: &Integer) -> Bit {
         if !integer.bounds.contains(0) || integer.bounds.size() == 1 {
             return Bit::from(integer.bounds.contains(0));
         }
-        let (terms, constant, divisor) = reduced(&integer.scaled(if integer.has_negative_lead() { -1 } else { 1 }));
+        let sign = if integer.has_negative_lead() { -1 } else { 1 };
+        let Reduced { terms, constant, divisor } = reduced(&integer.scaled(sign));
         if constant % divisor != 0 {
             return Bit::FALSE;
         }
-        if let (&[(monomial, _)], 0) = (&terms[..], constant) {
+        if let (&[Term { monomial, .. }], 0) = (&terms[..], constant) {
             let factors: Vec<_> = self.factors(monomial).iter().map(|factor| self.word(factor)).collect();
             let zeros: Vec<_> = factors.iter().map(|factor| self.circuit.equal(factor, &Word::constant(0))).collect();
             return self.circuit.any(zeros);
@@ -102,25 +115,30 @@ impl Solver {
         self.circuit.equal(&added, &subtracted)
     }
 
-    /// The terms that are added and those that are subtracted. Comparing them takes no subtractor.
-    fn sides(&mut self, terms: &[(Monomial, i128)], constant: i128) -> (Word, Word) {
+    /// The sum of the positive terms and the negated sum of the negative ones. Comparing these two words needs no
+    /// subtractor.
+    fn sides(&mut self, terms: &[Term], constant: i128) -> (Word, Word) {
         let [added, subtracted] = [1, -1].map(|sign| {
-            let terms = terms.iter().chain([&(ONE, constant)]).map(|term| (term.0, term.1 * sign)).collect::<Vec<_>>();
-            self.word(&self.collect(terms.into_iter().filter(|term| term.1 > 0), Interval::UNBOUNDED))
+            let terms = terms.iter().copied().chain([Term::constant(constant)]).map(|term| term.scaled(sign));
+            self.word(&self.collect(terms.filter(|term| term.coefficient > 0), Interval::UNBOUNDED))
         });
         (added, subtracted)
     }
 
-    /// Two sums often agree element by element, for a reason that is not algebra. So the terms are grouped by the
-    /// unknowns in them, and a group that can be shown to be constant is replaced by its value. With `merges`, a group
-    /// joins another that has all its unknowns, if there is just one.
+    /// Replaces parts of `integer` that a lemma proves constant by their values.
+    ///
+    /// Two sums often agree element by element, for a reason that the normal form does not see. So the terms of their
+    /// difference are grouped by the unknowns in them, and each group is tried alone. If `merges` is set, a group first
+    /// joins the group that has all its unknowns, where there is exactly one such group.
     fn without_constant_parts(&mut self, integer: &Integer, merges: bool) -> Integer {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for &term in integer.terms.iter().filter(|term| term.0 != ONE) {
-            groups.entry(self.support(term.0)).or_default().push(term);
+        for &term in integer.terms.iter().filter(|term| term.monomial != ONE) {
+            groups.entry(self.support(term.monomial)).or_default().push(term);
         }
         let count = groups.len();
-        for support in Vec::from_iter(groups.keys().copied().filter(|_| merges && count <= MAX_MERGED_GROUPS)) {
+        let may_merge = merges && count <= MAX_MERGED_GROUPS;
+        let supports: Vec<_> = if may_merge { groups.keys().copied().collect() } else { Vec::new() };
+        for support in supports {
             let mut wider = groups.keys().copied().filter(|&other| other != support && other & support == support);
             if let (Some(only), None) = (wider.next(), wider.next()) {
                 let terms = groups.remove(&support).unwrap_or_default();
@@ -130,20 +148,21 @@ impl Solver {
         if groups.len() < 2 || merges && groups.len() == count {
             return integer.clone();
         }
-        let mut kept = Vec::from_iter(integer.terms.iter().copied().filter(|term| term.0 == ONE));
+        let mut kept = Vec::from_iter(integer.terms.iter().copied().filter(|term| term.monomial == ONE));
         for (support, terms) in groups {
             let is_worth_trying = terms.len() > 1 && support.count_ones() <= LEMMA_UNKNOWNS;
-            match is_worth_trying
-                .then(|| self.proven_constant(&self.collect(terms.clone(), Interval::UNBOUNDED)))
-                .flatten()
+            if is_worth_trying
+                && let Some(value) = self.proven_constant(&self.collect(terms.clone(), Interval::UNBOUNDED))
             {
-                Some(value) => kept.push((ONE, value)),
-                None => kept.extend(terms),
+                kept.push(Term::constant(value));
+            } else {
+                kept.extend(terms);
             }
         }
         self.collect(kept, integer.bounds)
     }
 
+    /// The value of `integer`, if a lemma proves that it is always what it is when all inputs are zero.
     fn proven_constant(&mut self, integer: &Integer) -> Option<i128> {
         let word = self.word(integer);
         let guess = word.value(&self.circuit.at_zero(word.bits()));
@@ -151,34 +170,35 @@ impl Solver {
         self.is_lemma(is_guess).then_some(guess)
     }
 
-    /// Whether a claim is quickly shown to hold for all inputs.
+    /// Whether a short search proves that `claim` holds for all inputs. `false` may only mean that the search gave up.
     pub fn is_lemma(&mut self, claim: Bit) -> bool {
         matches!(self.circuit.solve(!claim, LEMMA_CONFLICTS), Ok(None))
     }
 
-    /// Whether inputs that meet a goal are quickly found.
+    /// Whether a short search finds inputs for which `goal` holds. `false` may only mean that the search gave up.
     pub fn is_easily_met(&mut self, goal: Bit) -> bool {
         matches!(self.circuit.solve(goal, LEMMA_CONFLICTS), Ok(Some(_)))
     }
 
-    /// One where the condition holds, and else zero. Conditions that mean the same get the same atom, if that is
-    /// quickly shown, so that their terms can cancel.
+    /// The integer that is 1 where `condition` holds, and 0 elsewhere. Conditions that a lemma proves equivalent get
+    /// the same atom, so that their terms can cancel.
     pub fn indicator(&mut self, condition: Bit) -> Integer {
-        let condition = self.standard(condition);
+        let condition = self.canonical(condition);
         let plain = self.atom(&Word::new([condition.plain(), Bit::FALSE]), Interval::TRUTH);
         if condition.is_negated() { self.minus(&Integer::constant(1), &plain) } else { plain }
     }
 
-    /// The condition that one value of a quantifier decides it.
+    /// Normalises `condition`, which is one case of a quantifier or an extremum, if [`Solver::merges_cases`] is set.
     pub(super) fn case(&mut self, condition: Bit) -> Bit {
-        if self.matches_cases { self.standard(condition) } else { condition }
+        if self.merges_cases { self.canonical(condition) } else { condition }
     }
 
-    /// The first condition that is quickly shown to mean the same as this one.
-    fn standard(&mut self, condition: Bit) -> Bit {
+    /// The earliest condition that a lemma proves equivalent to `condition`, or else `condition` itself.
+    fn canonical(&mut self, condition: Bit) -> Bit {
         self.representative(condition.plain()).negated_if(condition.is_negated())
     }
 
+    /// As [`Solver::canonical`], for a `condition` that is not negated.
     fn representative(&mut self, condition: Bit) -> Bit {
         let support = self.circuit.support(&[condition]);
         if !(1..=LEMMA_UNKNOWNS).contains(&support.count_ones()) {
@@ -191,6 +211,7 @@ impl Solver {
         let at_zero = self.circuit.at_zero(&[&earlier[..], &[condition]].concat());
         let mut candidates = [Bit::FALSE].into_iter().chain(earlier.iter().copied());
         let same = candidates.find_map(|other| {
+            // One simulation, with all inputs zero, shows whether to test against `other` or against its negation.
             let other = other.negated_if(at_zero.holds(other) != at_zero.holds(condition));
             let differ = self.circuit.xor(other, condition);
             self.is_lemma(!differ).then_some(other)
@@ -202,12 +223,23 @@ impl Solver {
     }
 }
 
-/// The terms but for the constant, divided by their greatest common divisor; the constant as it was; and that divisor.
-fn reduced(integer: &Integer) -> (Vec<(Monomial, i128)>, i128, i128) {
-    let (constant, terms): (Vec<(Monomial, i128)>, Vec<_>) = integer.terms.iter().partition(|term| term.0 == ONE);
-    let divisor = terms.iter().fold(0, |divisor, term| greatest_common_divisor(divisor, term.1)).max(1);
-    let terms = terms.into_iter().map(|(monomial, coefficient)| (monomial, coefficient / divisor));
-    (terms.collect(), constant.first().map_or(0, |term| term.1), divisor)
+/// A polynomial in the form `divisor * terms + constant`.
+struct Reduced {
+    /// The terms that are not constant, divided by `divisor`.
+    terms: Vec<Term>,
+    constant: i128,
+    /// The greatest common divisor of the coefficients of those terms, and at least 1.
+    divisor: i128,
+}
+
+fn reduced(integer: &Integer) -> Reduced {
+    let (constant, terms): (Vec<Term>, Vec<Term>) = integer.terms.iter().partition(|term| term.monomial == ONE);
+    let divisor = terms.iter().fold(0, |divisor, term| greatest_common_divisor(divisor, term.coefficient)).max(1);
+    Reduced {
+        terms: terms.into_iter().map(|term| term.divided(divisor)).collect(),
+        constant: constant.first().map_or(0, |term| term.coefficient),
+        divisor,
+    }
 }
 
 fn greatest_common_divisor(left: i128, right: i128) -> i128 {

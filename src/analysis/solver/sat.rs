@@ -1,4 +1,5 @@
-//! Asks batsat whether a bit of a circuit can be true.
+//! Asks batsat, a CDCL SAT solver, whether a bit of a circuit can be true. Each question gets a new solver, with the
+//! Tseitin encoding of only those gates that the bit depends on.
 
 use batsat::{Callbacks, ClauseKind, Lit, Solver, SolverInterface, SolverOpts, lbool};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -6,32 +7,34 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::budget::{Budget, Exhausted};
 use super::circuit::{Bit, Circuit, Gate};
 
-/// What batsat takes for these, with the slack of its growing vectors.
+/// The memory that batsat takes for a variable, a clause and a literal, with the slack of its growing vectors.
 const VARIABLE_BYTES: usize = 256;
 const CLAUSE_BYTES: usize = 48;
 const LITERAL_BYTES: usize = 8;
-/// About so many gates of a truth table take the time of one conflict.
+/// The number of gate evaluations in a truth table that take about as long as one conflict of the SAT solver.
 const GATES_PER_CONFLICT: u64 = 1 << 15;
+/// The conflicts that a search gets at least, before a truth table is used instead.
 const FEW_CONFLICTS: u64 = 16;
 
-/// The gates that are true in a solution. An input that the question does not depend on is false.
+/// A satisfying assignment, as the set of gates that are true. An input that the question does not depend on is false.
 #[derive(Default)]
 pub struct Model(pub(super) FxHashSet<usize>);
 
 impl Model {
-    /// The bit was built before the model was found.
+    /// Whether `bit` is true. The bit must have been built before the model was found.
     pub fn holds(&self, bit: Bit) -> bool {
         self.0.contains(&bit.gate()) != bit.is_negated()
     }
 }
 
-struct Meter {
+/// The callbacks that stop batsat when it has used up the budget or its conflicts. Each learnt clause is one conflict.
+struct Limits {
     budget: Budget,
     bytes: usize,
     conflicts_left: u64,
 }
 
-impl Callbacks for Meter {
+impl Callbacks for Limits {
     fn on_new_clause(&mut self, clause: &[Lit], kind: ClauseKind) {
         if matches!(kind, ClauseKind::Learnt) {
             self.bytes += clause_bytes(clause.len());
@@ -63,17 +66,18 @@ impl Circuit {
         let cone = self.cone(&[goal]);
         let table = self.table_size(&cone).map(|size| size / GATES_PER_CONFLICT).filter(|&cost| cost <= conflicts);
         let Some(cost) = table else { return self.search(goal, &cone, conflicts) };
-        // Nobody knows how long a search will take. If it is not much quicker, little is lost.
+        // The time of a search cannot be predicted, so it gets about a quarter of what the table would cost.
         match self.search(goal, &cone, FEW_CONFLICTS + cost / 4) {
             Err(Exhausted::Time) => self.tabulate(goal, &cone),
             answer => answer,
         }
     }
 
+    /// Runs batsat on `cone`, the gates that `goal` depends on.
     fn search(&self, goal: Bit, cone: &[usize], conflicts: u64) -> Result<Option<Model>, Exhausted> {
         let bytes = self.bytes() + cone.len() * (VARIABLE_BYTES + 6 * clause_bytes(3));
-        let meter = Meter { budget: self.budget, bytes, conflicts_left: conflicts };
-        let mut solver = Solver::new(SolverOpts::default(), meter);
+        let limits = Limits { budget: self.budget, bytes, conflicts_left: conflicts };
+        let mut solver = Solver::new(SolverOpts::default(), limits);
         self.budget.check(bytes)?;
         let variables: FxHashMap<_, _> = cone.iter().map(|&gate| (gate, solver.new_var_default())).collect();
         let literal = |bit: Bit| Lit::new(variables[&bit.gate()], !bit.is_negated());
@@ -96,9 +100,10 @@ impl Circuit {
         }
     }
 
-    /// The gates that some bits depend on, in order.
+    /// The cone of influence of `bits`: the gates that they depend on, in topological order.
     pub(super) fn cone(&self, bits: &[Bit]) -> Vec<usize> {
-        let (mut seen, mut open) = (FxHashSet::default(), Vec::from_iter(bits.iter().map(|bit| bit.gate())));
+        let mut seen = FxHashSet::default();
+        let mut open = Vec::from_iter(bits.iter().map(|bit| bit.gate()));
         while let Some(gate) = open.pop() {
             if seen.insert(gate) {
                 open.extend(self.gates[gate].operands().iter().map(|operand| operand.gate()));
@@ -109,12 +114,12 @@ impl Circuit {
         cone
     }
 
-    /// What some bits are when all inputs are false.
+    /// A model that gives the values of `bits` when all inputs are false.
     pub(super) fn at_zero(&self, bits: &[Bit]) -> Model {
         self.evaluate(self.cone(bits), Model::default())
     }
 
-    /// Works out these gates, in order, from the model's inputs.
+    /// Completes `model` by evaluating `gates`, which are in topological order, from the inputs that it has.
     pub(super) fn evaluate(&self, gates: impl IntoIterator<Item = usize>, mut model: Model) -> Model {
         for index in gates {
             let holds = match self.gates[index] {
@@ -124,13 +129,15 @@ impl Circuit {
                 Gate::Majority(bits) => bits.into_iter().filter(|&bit| model.holds(bit)).count() >= 2,
                 Gate::Choice([test, then, otherwise]) => model.holds(if model.holds(test) { then } else { otherwise }),
             };
-            model.0.extend(holds.then_some(index));
+            if holds {
+                model.0.insert(index);
+            }
         }
         model
     }
 }
 
-/// Tseitin's clauses for one gate.
+/// Adds the clauses of the Tseitin encoding, which say that `output` is the value of `gate`.
 fn define(output: Lit, gate: Gate, literal: impl Fn(Bit) -> Lit, add: &mut impl FnMut(&[Lit])) {
     let mut with_dual = |clause: [Lit; 3]| {
         add(&clause);
@@ -154,9 +161,9 @@ fn define(output: Lit, gate: Gate, literal: impl Fn(Bit) -> Lit, add: &mut impl 
         }
         Gate::Majority(bits) => {
             let [first, second, third] = bits.map(literal);
-            [[first, second], [first, third], [second, third]]
-                .into_iter()
-                .for_each(|[a, b]| with_dual([!output, a, b]));
+            for [a, b] in [[first, second], [first, third], [second, third]] {
+                with_dual([!output, a, b]);
+            }
         }
         Gate::Choice(bits) => {
             let [test, then, otherwise] = bits.map(literal);

@@ -1,4 +1,8 @@
-//! Works through a bit's truth table, 128 rows at a time. With few inputs that is quicker than a search.
+//! Decides a bit by exhaustive, bit-parallel simulation. With few inputs, that is quicker than a SAT search.
+//!
+//! Each gate has a `u128` that holds its value in 128 rows of the truth table. Seven *inner* inputs vary between those
+//! rows. The other, *outer* inputs are the bits of a counter, and each increment evaluates again only the gates that
+//! depend on a changed bit.
 
 use rustc_hash::FxHashMap;
 
@@ -6,17 +10,18 @@ use super::budget::Exhausted;
 use super::circuit::{Bit, Circuit, Gate};
 use super::sat::Model;
 
-/// So many inputs vary within a word, and the others with the word's number.
+/// The number of inputs that vary within one `u128`.
 const INNER_INPUTS: usize = 7;
 const MAX_INPUTS: usize = 28;
-/// The budget is looked at when this input changes.
+/// The outer input at whose changes the budget is checked, which is once in 256 rounds.
 const CHECKED_INPUT: usize = 8;
 
-/// A gate whose operands are places among the words, each with all ones if it is negated.
-struct Step {
+/// A gate, prepared for simulation.
+struct SimulatedGate {
     gate: Gate,
+    /// For each operand, the index of its word, and a mask to XOR it with, which is all ones for a negated operand.
     operands: [(usize, u128); 3],
-    /// The first outer input that it depends on. Those change ever more rarely.
+    /// The lowest outer input that the gate depends on. A higher input changes more rarely.
     level: usize,
 }
 
@@ -25,22 +30,23 @@ impl Circuit {
         cone.iter().copied().filter(|&gate| matches!(self.gates[gate], Gate::Input(_))).collect()
     }
 
-    /// How many gates [`Circuit::tabulate`] would evaluate at most, unless that is out of the question.
+    /// The most gate evaluations that [`Circuit::tabulate`] would make, or `None` if `cone` has too many inputs.
     pub(super) fn table_size(&self, cone: &[usize]) -> Option<u64> {
         let inputs = self.inputs_of(cone).len();
         (inputs <= MAX_INPUTS).then(|| (cone.len() as u64) << inputs.saturating_sub(INNER_INPUTS))
     }
 
-    /// Inputs that make `goal` true. `cone` is its gates, in order.
+    /// Finds inputs that make `goal` true. `cone` holds the gates that it depends on, in topological order.
     pub(super) fn tabulate(&self, goal: Bit, cone: &[usize]) -> Result<Option<Model>, Exhausted> {
         let inputs = self.inputs_of(cone);
         let (inner, outer) = inputs.split_at(inputs.len().min(INNER_INPUTS));
-        let (steps, places) = self.steps(cone, outer);
-        let mut words = vec![0; steps.len()];
+        let (schedule, positions) = self.schedule(cone, outer);
+        let mut words = vec![0; schedule.len()];
         for (position, input) in inner.iter().enumerate() {
-            words[places[input]] = (0..u128::BITS).map(|row| u128::from(row >> position & 1) << row).sum();
+            words[positions[input]] = (0..u128::BITS).map(|row| u128::from(row >> position & 1) << row).sum();
         }
-        let (result, outer_places) = (places[&goal.gate()], Vec::from_iter(outer.iter().map(|input| places[input])));
+        let result = positions[&goal.gate()];
+        let outer_places = Vec::from_iter(outer.iter().map(|input| positions[input]));
         for number in 0..1usize << outer.len() {
             let last_changed = number.trailing_zeros() as usize;
             if last_changed >= CHECKED_INPUT {
@@ -49,10 +55,13 @@ impl Circuit {
             for (position, &place) in outer_places.iter().enumerate().take(last_changed + 1) {
                 words[place] = mask(number >> position & 1 == 1);
             }
-            for (place, step) in steps.iter().enumerate().skip(steps.partition_point(|it| it.level > last_changed)) {
-                let [(a, not_a), (b, not_b), (c, not_c)] = step.operands;
-                let (a, b) = (words[a] ^ not_a, words[b] ^ not_b);
-                words[place] = match step.gate {
+            for (place, simulated) in
+                schedule.iter().enumerate().skip(schedule.partition_point(|it| it.level > last_changed))
+            {
+                let [(a, not_a), (b, not_b), (c, not_c)] = simulated.operands;
+                let a = words[a] ^ not_a;
+                let b = words[b] ^ not_b;
+                words[place] = match simulated.gate {
                     Gate::False | Gate::Input(_) => continue,
                     Gate::And(_) => a & b,
                     Gate::Xor(_) => a ^ b,
@@ -62,15 +71,16 @@ impl Circuit {
             }
             let rows = words[result] ^ mask(goal.is_negated());
             if rows != 0 {
-                let holds = |gate: &usize| words[places[gate]] >> rows.trailing_zeros() & 1 == 1;
+                let holds = |gate: &usize| words[positions[gate]] >> rows.trailing_zeros() & 1 == 1;
                 return Ok(Some(Model(cone.iter().copied().filter(holds).collect())));
             }
         }
         Ok(None)
     }
 
-    /// The gates that change most rarely come first. Also gives the place of each.
-    fn steps(&self, cone: &[usize], outer: &[usize]) -> (Vec<Step>, FxHashMap<usize, usize>) {
+    /// The gates of `cone` in the order of simulation, with those that change most rarely first, and a map from a
+    /// gate's index in the circuit to its position in that order.
+    fn schedule(&self, cone: &[usize], outer: &[usize]) -> (Vec<SimulatedGate>, FxHashMap<usize, usize>) {
         let mut levels: FxHashMap<usize, usize> = outer.iter().copied().zip(0..).collect();
         for &gate in cone {
             let inherited = self.gates[gate].operands().iter().map(|operand| levels[&operand.gate()]).min();
@@ -78,14 +88,14 @@ impl Circuit {
         }
         let mut order = cone.to_vec();
         order.sort_by_key(|gate| std::cmp::Reverse(levels[gate]));
-        let places: FxHashMap<usize, usize> = order.iter().copied().zip(0..).collect();
-        let step = |index: &usize| {
+        let positions: FxHashMap<usize, usize> = order.iter().copied().zip(0..).collect();
+        let simulated = |index: &usize| {
             let gate = self.gates[*index];
-            let operand = |bit: &Bit| (places[&bit.gate()], mask(bit.is_negated()));
+            let operand = |bit: &Bit| (positions[&bit.gate()], mask(bit.is_negated()));
             let operands = std::array::from_fn(|position| gate.operands().get(position).map_or((0, 0), operand));
-            Step { gate, operands, level: levels[index] }
+            SimulatedGate { gate, operands, level: levels[index] }
         };
-        (order.iter().map(step).collect(), places)
+        (order.iter().map(simulated).collect(), positions)
     }
 }
 

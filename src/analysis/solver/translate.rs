@@ -1,4 +1,5 @@
-//! Runs an expression on symbolic values.
+//! Symbolic execution of an expression. Both sides of a branch are evaluated and merged, and the parameter `reached` is
+//! the path condition: it holds for the inputs on which evaluation gets to the expression at hand.
 
 use std::rc::Rc;
 
@@ -18,7 +19,7 @@ pub enum Value {
 
 #[derive(Clone)]
 pub struct Sequence {
-    /// At most the number of elements.
+    /// The length, which is at most `elements.len()`. The elements beyond it mean nothing.
     pub length: Integer,
     pub elements: Rc<[Integer]>,
 }
@@ -26,18 +27,25 @@ pub struct Sequence {
 /// A place where evaluation can end without a value.
 #[derive(Clone, Copy)]
 pub struct Failure {
-    /// `None` where the translation did not follow the expression any further.
+    /// The reason, or `None` if the expression may have a value but the translator gave up on it.
     pub hazard: Option<Hazard>,
     pub term: Span,
-    /// Holds if evaluation gets here and fails.
+    /// The condition that evaluation gets to `term` and fails there.
     pub when: Bit,
+}
+
+/// The ways in which one evaluation can fail.
+pub struct Evaluation {
+    pub failures: Vec<Failure>,
+    /// The condition that none of the failures occurs.
+    pub is_defined: Bit,
 }
 
 /// Why a translation was abandoned.
 #[derive(Clone, Copy, Debug)]
 pub enum Stop {
     Exhausted(Exhausted),
-    /// The world wants to try again with fewer values for this unknown.
+    /// The [`World`] asks for a case split on its unknown with this number, and a new translation for each case.
     Split(usize),
 }
 
@@ -49,9 +57,10 @@ impl From<Exhausted> for Stop {
 
 pub type Translation<T> = Result<T, Stop>;
 
-/// Gives a meaning to what an expression takes from outside. `reached` holds wherever the expression is evaluated.
+/// The environment of a translation, which gives a meaning to what an expression reads from outside itself. Each
+/// analysis has its own.
 pub trait World: Sized {
-    /// How many values are followed of a range whose size is not fixed.
+    /// The most iterations that are unrolled of a range whose size is not fixed.
     const UNROLLING: u128;
 
     /// An expression's value, or `None` to leave it to the translator.
@@ -59,23 +68,25 @@ pub trait World: Sized {
         Ok(None)
     }
 
-    /// A sequence that is not a parameter of a spec. `callee` is the spec that it is passed to.
+    /// The value of a sequence that is not a parameter of a spec, or `None` if it is not modelled. `callee` is the spec
+    /// that the sequence is passed to.
     fn sequence(_: &mut Translator<Self>, _: &Expr, _callee: Option<&Spec>, _: Bit) -> Translation<Option<Sequence>> {
         Ok(None)
     }
 
-    /// Sees each index, and each bound of a range, before it is used.
-    fn steer(&self, _: &Solver, _: &Integer) -> Translation<()> {
+    /// Is called with each index and each bound of a range before its use, and may ask for a [`Stop::Split`].
+    fn inspect_position(&self, _: &Solver, _: &Integer) -> Translation<()> {
         Ok(())
     }
 }
 
+/// Translates expressions to the solver's integers and conditions, and collects the ways in which they are undefined.
 pub struct Translator<W> {
     pub solver: Solver,
     pub world: W,
-    /// In the order of evaluation. At most one of them holds.
+    /// The failures so far, in the order of evaluation. At most one of them holds for any input.
     failures: Vec<Failure>,
-    /// Whether one of the failures holds. Values mean nothing then.
+    /// The condition that one of the failures has occurred, in which case values mean nothing.
     pub(super) failed: Bit,
     pub(super) locals: Vec<Value>,
     is_in_spec: bool,
@@ -86,21 +97,23 @@ impl<W: World> Translator<W> {
         Translator { solver, world, failures: Vec::new(), failed: Bit::FALSE, locals: Vec::new(), is_in_spec: false }
     }
 
-    /// Ends an evaluation. Returns its failures, and whether it has a value.
-    pub fn finish(&mut self) -> (Vec<Failure>, Bit) {
-        (std::mem::take(&mut self.failures), !std::mem::replace(&mut self.failed, Bit::FALSE))
+    /// Ends the current evaluation, so that the next one starts without failures.
+    pub fn finish(&mut self) -> Evaluation {
+        let failed = std::mem::replace(&mut self.failed, Bit::FALSE);
+        Evaluation { failures: std::mem::take(&mut self.failures), is_defined: !failed }
     }
 
-    /// Whether a name is a spec's, and so neither a variable nor a parameter of the event.
+    /// Whether a spec's body is being translated, where a name is neither a variable nor a parameter of the event.
     pub fn is_in_spec(&self) -> bool {
         self.is_in_spec
     }
 
-    /// Where evaluation gets to a place that is `reached`, and has not failed on the way.
+    /// The condition that `reached` holds and that evaluation has not failed so far.
     pub fn gets_to(&mut self, reached: Bit) -> Bit {
         self.solver.circuit.and(reached, !self.failed)
     }
 
+    /// Records that `term` is undefined where `reached` and `condition` both hold.
     pub fn fail(&mut self, hazard: Option<Hazard>, term: Span, reached: Bit, condition: Bit) {
         let here = self.solver.circuit.and(reached, condition);
         let when = self.gets_to(here);
@@ -111,20 +124,23 @@ impl<W: World> Translator<W> {
         }
     }
 
-    /// Follows evaluation no further than this expression.
+    /// Records that `term` is not modelled, as a failure without a hazard, and returns a placeholder for its value.
     pub fn give_up(&mut self, term: Span, reached: Bit) -> Integer {
         self.fail(None, term, reached, Bit::TRUE);
         Integer::constant(0)
     }
 
-    /// The value of a spec. The arguments have the types of its parameters.
+    /// The value of `spec` for `arguments`, which must have the types of its parameters.
     pub fn apply(&mut self, spec: &Spec, arguments: Vec<Value>, reached: Bit) -> Translation<Integer> {
-        let outer = (std::mem::replace(&mut self.locals, arguments), std::mem::replace(&mut self.is_in_spec, true));
+        let outer_locals = std::mem::replace(&mut self.locals, arguments);
+        let was_in_spec = std::mem::replace(&mut self.is_in_spec, true);
         let value = self.value(&spec.body, reached);
-        (self.locals, self.is_in_spec) = outer;
+        self.locals = outer_locals;
+        self.is_in_spec = was_in_spec;
         value
     }
 
+    /// The condition that `expr` is not zero.
     pub fn condition(&mut self, expr: &Expr, reached: Bit) -> Translation<Bit> {
         self.solver.circuit.check()?;
         let value = match W::value(self, expr, reached)? {
@@ -148,7 +164,7 @@ impl<W: World> Translator<W> {
         }
     }
 
-    /// `None` unless the expression yields a truth value.
+    /// Translates a logical operator or a comparison. `None` for any other expression.
     fn test(&mut self, expr: &Expr, reached: Bit) -> Translation<Option<Bit>> {
         Ok(Some(match &expr.kind {
             ExprKind::Unary(UnaryOp::Not, operand) => !self.condition(operand, reached)?,
@@ -160,7 +176,8 @@ impl<W: World> Translator<W> {
                 self.solver.circuit.and(goes_on, right.negated_if(is_or)).negated_if(is_or)
             }
             ExprKind::Binary(operator, left, right) if operator.is_comparison() => {
-                let (left, right) = (self.value(left, reached)?, self.value(right, reached)?);
+                let left = self.value(left, reached)?;
+                let right = self.value(right, reached)?;
                 self.solver.comparison(*operator, &left, &right)
             }
             _ => return Ok(None),
@@ -176,7 +193,9 @@ impl<W: World> Translator<W> {
         };
         let right = self.value(right, reached)?;
         let (result, hazards) = self.solver.arithmetic(operator, &left, &right);
-        hazards.into_iter().for_each(|(hazard, holds)| self.fail(Some(hazard), expr.span, reached, holds));
+        for (hazard, holds) in hazards {
+            self.fail(Some(hazard), expr.span, reached, holds);
+        }
         Ok(result)
     }
 
@@ -186,7 +205,8 @@ impl<W: World> Translator<W> {
             ExprKind::Local(local) if let Some(Value::Scalar(value)) = self.locals.get(*local) => value.clone(),
             ExprKind::Length(sequence) => self.sequence(sequence, None, reached)?.length,
             ExprKind::Index(sequence, index) => {
-                let (sequence, index) = (self.sequence(sequence, None, reached)?, self.value(index, reached)?);
+                let sequence = self.sequence(sequence, None, reached)?;
+                let index = self.value(index, reached)?;
                 self.element(&sequence, &index, expr.span, reached)?
             }
             ExprKind::Call(spec, given) => {
@@ -229,8 +249,9 @@ impl<W: World> Translator<W> {
         Ok(given.unwrap_or_else(|| Sequence { length: self.give_up(expr.span, reached), elements: Rc::new([]) }))
     }
 
+    /// `sequence[index]`, as a chain of multiplexers over the positions that the bounds of `index` allow.
     fn element(&mut self, sequence: &Sequence, index: &Integer, term: Span, reached: Bit) -> Translation<Integer> {
-        self.world.steer(&self.solver, index)?;
+        self.world.inspect_position(&self.solver, index)?;
         let is_negative = !self.solver.at_least(index, &Integer::constant(0));
         let is_beyond = self.solver.at_least(index, &sequence.length);
         let is_outside = self.solver.circuit.or(is_negative, is_beyond);
@@ -238,10 +259,11 @@ impl<W: World> Translator<W> {
         let Interval { low, high } = index.bounds;
         let mut possible =
             (low.max(0)..=high).map_while(|at| Some((at, sequence.elements.get(usize::try_from(at).ok()?)?)));
-        let first = possible.next().map_or(Integer::constant(0), |(_, element)| element.clone());
-        Ok(possible.fold(first, |others, (position, element)| {
+        let mut chosen = possible.next().map_or(Integer::constant(0), |(_, element)| element.clone());
+        for (position, element) in possible {
             let is_chosen = self.solver.equal(index, &Integer::constant(position));
-            self.solver.choice(is_chosen, element, &others)
-        }))
+            chosen = self.solver.choice(is_chosen, element, &chosen);
+        }
+        Ok(chosen)
     }
 }

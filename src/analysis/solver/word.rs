@@ -1,15 +1,16 @@
-//! Integers as bits. An operation's result is as wide as it needs to be, so nothing wraps around.
+//! Bit-blasting: integers as vectors of bits, and the textbook circuits for arithmetic on them. The result of an
+//! operation is as wide as it needs to be, so nothing wraps around.
 
 use super::circuit::{Bit, Circuit};
 use super::sat::Model;
 use crate::base::interval::Interval;
 
-/// Two's complement, lowest bit first. The last bit is the sign, which goes on for ever.
+/// An integer in two's complement, lowest bit first. The last bit is the sign, and stands for all higher bits too.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Word(Vec<Bit>);
 
 impl Word {
-    /// There is at least one bit.
+    /// A word of `bits`, without repetitions of the sign. `bits` must not be empty.
     pub fn new(bits: impl IntoIterator<Item = Bit>) -> Word {
         let mut bits = Vec::from_iter(bits);
         while matches!(bits[..], [.., below, sign] if below == sign) {
@@ -49,12 +50,13 @@ impl Word {
         Word::new((0..top).map(|place| self.bit(place)).chain([sign]))
     }
 
-    /// A word of up to 128 bits.
+    /// The word's value in `model`. The word must have at most 128 bits.
     pub fn value(&self, model: &Model) -> i128 {
-        self.0
-            .iter()
-            .rev()
-            .fold(-i128::from(model.holds(self.sign())), |high, &bit| high << 1 | i128::from(model.holds(bit)))
+        let mut value = -i128::from(model.holds(self.sign()));
+        for &bit in self.0.iter().rev() {
+            value = value << 1 | i128::from(model.holds(bit));
+        }
+        value
     }
 
     fn shifted_left(&self, places: usize) -> Word {
@@ -75,11 +77,12 @@ impl Circuit {
         self.bitwise(then, otherwise, |circuit, then, otherwise| circuit.choice(condition, then, otherwise))
     }
 
-    /// `left - right` where `subtracts` holds, and else `left + right`.
+    /// A ripple-carry adder, which gives `left - right` where `subtracts` holds, and `left + right` elsewhere.
     pub(super) fn add(&mut self, left: &Word, right: &Word, subtracts: Bit) -> Word {
         let mut carry = subtracts;
         Word::new((0..=left.width_with(right)).map(|place| {
-            let (left, right) = (left.bit(place), self.xor(right.bit(place), subtracts));
+            let left = left.bit(place);
+            let right = self.xor(right.bit(place), subtracts);
             let half = self.xor(left, right);
             let sum = self.xor(half, carry);
             carry = self.majority([left, right, carry]);
@@ -91,6 +94,8 @@ impl Circuit {
         self.add(&Word::constant(0), word, condition)
     }
 
+    /// A shift-and-add multiplier. The row for the multiplier's sign bit is subtracted, as that bit's weight is
+    /// negative.
     pub(super) fn multiply(&mut self, left: &Word, right: &Word) -> Word {
         // Each bit of the multiplier that is not zero costs an adder.
         let rows = |word: &Word| word.0.iter().filter(|&&bit| bit != Bit::FALSE).count();
@@ -108,10 +113,12 @@ impl Circuit {
         Word::new((0..word.0.len()).map(|place| magnitude.bit(place)).chain([Bit::FALSE]))
     }
 
-    /// The truncated quotient and the remainder, which are arbitrary if the divisor is zero.
+    /// Restoring division. Returns the truncated quotient and the remainder, which are arbitrary if `divisor` is zero.
     pub(super) fn divide(&mut self, dividend: &Word, divisor: &Word) -> (Word, Word) {
-        let (numerator, denominator) = (self.magnitude(dividend), self.magnitude(divisor));
-        let (mut quotient, mut rest) = (vec![Bit::FALSE], Word::constant(0));
+        let numerator = self.magnitude(dividend);
+        let denominator = self.magnitude(divisor);
+        let mut quotient = vec![Bit::FALSE];
+        let mut rest = Word::constant(0);
         for &bit in numerator.0.iter().rev() {
             rest = Word::new([bit].into_iter().chain(rest.0));
             let reduced = self.add(&rest, &denominator, Bit::TRUE);
@@ -123,12 +130,14 @@ impl Circuit {
         (self.negate_if(is_negative, &Word::new(quotient.into_iter().rev())), self.negate_if(dividend.sign(), &rest))
     }
 
-    /// The count is taken to be from 0 to 127.
+    /// A barrel shifter. Only the low seven bits of `count` are used.
     pub(super) fn shift(&mut self, word: &Word, count: &Word, is_left: bool) -> Word {
-        (0..7).fold(word.clone(), |word, place| {
+        let mut word = word.clone();
+        for place in 0..7 {
             let shifted = if is_left { word.shifted_left(1 << place) } else { word.shifted_right(1 << place) };
-            self.choose(count.bit(place), &shifted, &word)
-        })
+            word = self.choose(count.bit(place), &shifted, &word);
+        }
+        word
     }
 
     pub(super) fn equal(&mut self, left: &Word, right: &Word) -> Bit {
@@ -139,12 +148,20 @@ impl Circuit {
     /// `left > right`, or `left >= right` with `or_equal`. Two unknown words get one chain of gates for all their
     /// comparisons, so that the solver need not find out bit by bit how `<`, `==` and `>` are related.
     pub(super) fn greater(&mut self, left: &Word, right: &Word, or_equal: bool) -> Bit {
-        let (top, has_constant) = (left.width_with(right) - 1, left.is_constant() || right.is_constant());
-        let is_greater = (0..=top).fold(Bit::from(or_equal && has_constant), |below, place| {
+        let top = left.width_with(right) - 1;
+        let has_constant = left.is_constant() || right.is_constant();
+        let mut is_greater = Bit::from(or_equal && has_constant);
+        for place in 0..=top {
             let differ = self.xor(left.bit(place), right.bit(place));
-            let (left, right) = (left.bit(place).negated_if(place == top), right.bit(place).negated_if(place == top));
-            if has_constant { self.majority([left, !right, below]) } else { self.choice(differ, left, below) }
-        });
+            // Flipping the sign bits turns a signed comparison into an unsigned one.
+            let left = left.bit(place).negated_if(place == top);
+            let right = right.bit(place).negated_if(place == top);
+            is_greater = if has_constant {
+                self.majority([left, !right, is_greater])
+            } else {
+                self.choice(differ, left, is_greater)
+            };
+        }
         let is_equal = if or_equal && !has_constant { self.equal(left, right) } else { Bit::FALSE };
         self.or(is_greater, is_equal)
     }
