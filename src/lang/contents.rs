@@ -1,17 +1,17 @@
-//! All that a file declares.
+//! The declarations of a property file, for the commands that also accept a file of specs alone.
 
 use std::sync::Arc;
 
 use super::ir::{ExprKind, Property, Spec};
 
 pub struct Contents {
-    /// None if the file holds only specs.
+    /// The file's automata. The list is empty if the file holds only specs.
     pub properties: Vec<Property>,
-    /// Those outside any `property` block.
+    /// The specs that stand outside any `property` block.
     pub specs: Vec<Arc<Spec>>,
 }
 
-/// Those of `specs`, and of the properties' own, that nothing calls.
+/// The specs, among `specs` and those declared inside `properties`, that no property and no other spec calls.
 pub fn uncalled(specs: &[Arc<Spec>], properties: &[Property]) -> Vec<Arc<Spec>> {
     let mut all: Vec<_> = specs.iter().chain(properties.iter().flat_map(|property| &property.specs)).collect();
     all.sort_by_key(|spec| spec.name.span.start);

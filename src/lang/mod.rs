@@ -35,7 +35,7 @@ pub fn parse(file_name: &str, default_property_name: &str, text: &str) -> Result
     lower::properties(&source(file_name, text), default_property_name)
 }
 
-/// The specs of a file's text, each after those that it calls. The file need hold nothing else.
+/// Parses the specs of a file's text, and returns each after those that it calls. The file may hold nothing but specs.
 pub fn parse_specs(file_name: &str, text: &str) -> Result<Vec<Arc<Spec>>, Diagnostic> {
     lower::specs(&source(file_name, text))
 }
@@ -65,12 +65,16 @@ pub fn load(file_or_stock_name: &str) -> anyhow::Result<Vec<Property>> {
 /// As [`load`], but the file may hold only specs.
 pub fn load_all(file_or_stock_name: &str) -> anyhow::Result<Contents> {
     let (source, default_name) = open(file_or_stock_name)?;
-    let properties = lower::has_more_than_specs(&source)?.then(|| lower::properties(&source, &default_name));
-    Ok(Contents { properties: properties.transpose()?.unwrap_or_default(), specs: lower::specs(&source)? })
+    let mut properties = Vec::new();
+    if lower::has_more_than_specs(&source)? {
+        properties = lower::properties(&source, &default_name)?;
+    }
+    Ok(Contents { properties, specs: lower::specs(&source)? })
 }
 
-/// The property to replay a recording with, given the checksum that it has under this property's name. A stock
-/// property is replaced by the text that an earlier release recorded it with, as today's reads other events and values.
+/// The property with which to replay a recording, given the `checksum` that the recording has for `property`. If an
+/// earlier release recorded a stock property, its text of that time is used, as the current text reads other events and
+/// values.
 pub fn as_recorded(property: Property, checksum: u32) -> Result<Property, Diagnostic> {
     let is_stock = stock::find(&property.name).is_some_and(|stock| stock.text == property.source.text);
     match stock::earlier_text(&property.name, checksum) {
@@ -79,12 +83,14 @@ pub fn as_recorded(property: Property, checksum: u32) -> Result<Property, Diagno
     }
 }
 
-/// The text, and the name of a property that has none of its own.
+/// Reads the stock property or the file called `name`. Returns its text, and the name for a property that declares
+/// none.
 fn open(name: &str) -> anyhow::Result<(Arc<Source>, String)> {
     if let Some(stock) = stock::find(name) {
         return Ok((source(&format!("{name}.prop"), stock.text), name.to_owned()));
     }
-    let (text, name) = (read(name)?, &input::name(name));
+    let text = read(name)?;
+    let name = &input::name(name);
     Ok((source(name, &text), Path::new(name).file_stem().unwrap_or_default().to_string_lossy().into_owned()))
 }
 

@@ -13,66 +13,81 @@ pub struct Model {
     pub invariants: Vec<Invariant>,
 }
 
-/// `low..high`, with both ends.
-pub struct Interval {
+/// A range that is written `low..high`, and includes both ends.
+pub struct RangeExpr {
     pub low: Expr,
     pub high: Expr,
 }
 
 pub struct Channel {
     pub name: Name,
-    pub fields: Vec<Interval>,
+    /// The range of each value in a message.
+    pub fields: Vec<RangeExpr>,
+    /// The size of the buffer. Without one, a send waits for its receive.
     pub buffer: Option<Expr>,
 }
 
 /// A `component`, which has at least one state. The first is the initial one.
 pub struct Machine {
     pub name: Name,
-    /// There is a copy for each value of this name.
-    pub index: Option<(Name, Interval)>,
+    /// The name and range of the component's index, if it has one. The model has a copy of the component for each
+    /// value.
+    pub index: Option<(Name, RangeExpr)>,
     pub variables: Vec<Variable>,
-    /// One for each variable.
-    pub ranges: Vec<Interval>,
-    /// With whether each is final.
-    pub states: Vec<(Name, bool)>,
+    /// The range of each of `variables`.
+    pub ranges: Vec<RangeExpr>,
+    pub states: Vec<ModelState>,
     pub moves: Vec<ModelBranch>,
+}
+
+pub struct ModelState {
+    pub name: Name,
+    /// Whether the component may stay in this state for ever without that being a deadlock.
+    pub is_final: bool,
 }
 
 /// One branch of a transition.
 pub struct ModelBranch {
     pub from: usize,
     pub to: usize,
-    pub choices: Vec<(Name, Interval)>,
-    pub deed: Deed,
-    /// With the outcome that this branch is for.
+    /// The names after `choose`, each of which takes any value of its range.
+    pub choices: Vec<(Name, RangeExpr)>,
+    pub interaction: Interaction,
+    /// The transition's guard, and the outcome of it that this branch is for.
     pub guard: Option<(Expr, bool)>,
     pub actions: Vec<Action>,
     pub span: Span,
 }
 
-pub enum Deed {
+/// What the rest of the model sees of a branch being taken.
+pub enum Interaction {
     Internal,
     Event(String, Vec<Expr>),
-    /// With an index into [`Model::channels`].
+    /// A send of these values. The channel is an index into [`Model::channels`].
     Send(usize, Vec<Expr>),
+    /// A receive, with a name for each value of the message.
     Receive(usize, Vec<Name>),
 }
 
 pub struct Invariant {
     pub name: Name,
-    /// The steps after which it holds. With none, it always does.
+    /// The steps after which the condition must hold. If there are none, it must hold in every state.
     pub after: Vec<Name>,
     pub condition: Expr,
 }
 
 impl ModelBranch {
-    /// The names of its choices, and then those of the values that it receives.
+    /// The names of the branch's choices, and then those of the values that it receives.
     pub fn locals(&self) -> impl Iterator<Item = &Name> {
-        let received = if let Deed::Receive(_, names) = &self.deed { &names[..] } else { &[] };
+        let received = if let Interaction::Receive(_, names) = &self.interaction { &names[..] } else { &[] };
         self.choices.iter().map(|(name, _)| name).chain(received)
     }
 
     pub fn arguments(&self) -> &[Expr] {
-        if let Deed::Event(_, arguments) | Deed::Send(_, arguments) = &self.deed { arguments } else { &[] }
+        if let Interaction::Event(_, arguments) | Interaction::Send(_, arguments) = &self.interaction {
+            arguments
+        } else {
+            &[]
+        }
     }
 }

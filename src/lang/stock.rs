@@ -1,5 +1,6 @@
 //! The properties of `properties/`, embedded in the binary.
 
+/// A property that is built into the binary, and can be named in place of a file.
 #[derive(Clone, Copy, Debug)]
 pub struct Stock {
     pub name: &'static str,
@@ -14,7 +15,8 @@ macro_rules! embed {
     };
 }
 
-/// The texts that earlier releases had. They must not change, because recordings know them by their checksums.
+/// The names and texts of the stock properties of earlier releases. The texts must not change, because recordings
+/// identify them by their checksums.
 const EARLIER: &[(&str, &str)] =
     &embed!("properties/recorded": "heap", "mutex", "files", "file-leaks", "fds", "glib-iter");
 
@@ -29,7 +31,7 @@ pub fn find(name: &str) -> Option<Stock> {
     all().find(|stock| stock.name == name)
 }
 
-/// The earlier text of a stock property that has this CRC-32.
+/// The earlier text of the stock property `name` whose CRC-32 is `checksum`.
 pub fn earlier_text(name: &str, checksum: u32) -> Option<&'static str> {
     let is_wanted = |&&(known, text): &&(&str, &str)| known == name && crc32fast::hash(text.as_bytes()) == checksum;
     EARLIER.iter().find(is_wanted).map(|&(_, text)| text)

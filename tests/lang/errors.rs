@@ -1,3 +1,5 @@
+//! Files that the language refuses, and the messages about them.
+
 use crate::parse::{around, guarded, parse};
 use proptest::prelude::*;
 
@@ -73,7 +75,8 @@ fn mistakes_in_transitions() {
 fn mistakes_in_hooks() {
     assert_refused("state s alarm()\nhook alram() { stop() }", "did you mean `alarm`?");
     assert_refused("state s a()\nhook a() {}\nhook a() {}", "hook `a` is declared twice");
-    let (branches, body) = ("transition { event f() success t }\n".repeat(300), "stop();".repeat(600));
+    let branches = "transition { event f() success t }\n".repeat(300);
+    let body = "stop();".repeat(600);
     assert_refused(&format!("state s {{ {branches} }} state t a() hook a() {{ {body} }}"), "hook is too long");
 }
 

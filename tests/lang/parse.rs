@@ -1,3 +1,4 @@
+//! What the parser makes of valid files.
 use propmon::internals::base::diagnostic::Diagnostic;
 use propmon::internals::lang;
 use propmon::internals::lang::ir::{Action, Expr, ExprKind, Piece, Property, Transition};

@@ -1,3 +1,4 @@
+//! The loops and tests that a quantifier's range is planned into.
 use crate::parse::{guarded, parse};
 use propmon::internals::lang::ir::{Bound, Expr, ExprKind, Side, Step};
 

@@ -8,7 +8,7 @@ fn wanted(name: &str) -> Option<usize> {
     EVENTS.iter().position(|&event| event == name)
 }
 
-/// The wanted events as `INDEX NAME VALUE...`, or the error.
+/// Reads a trace, and returns the wanted events as `INDEX NAME VALUE...` and how the trace ended, or else the error.
 fn read(input: impl Read) -> Result<(Vec<String>, Ending), String> {
     let mut seen = Vec::new();
     let ending = trace::read(input, "t", wanted, &[], |record| {
@@ -24,7 +24,7 @@ fn read(input: impl Read) -> Result<(Vec<String>, Ending), String> {
     ending.map(|ending| (seen, ending)).map_err(|error| format!("{error:#}"))
 }
 
-/// Gives one byte at a time, as a slow pipe may.
+/// A reader that gives one byte at a time, as a slow pipe may.
 struct Trickle<'a>(&'a [u8]);
 
 impl Read for Trickle<'_> {

@@ -1,4 +1,4 @@
-//! Model files, and the messages about them.
+//! Fuzzes the loading of model files, and the rendering of the errors in them.
 
 #![no_main]
 
@@ -9,7 +9,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let folder = propmon_fuzz::scratch();
     let path = folder.path().join("fuzz.model");
     std::fs::write(&path, bytes).unwrap();
-    if let Err(error) = lang::load_model(&path) {
-        _ = error.downcast_ref::<Diagnostic>().map(|diagnostic| diagnostic.render(false));
+    if let Err(error) = lang::load_model(&path)
+        && let Some(diagnostic) = error.downcast_ref::<Diagnostic>()
+    {
+        diagnostic.render(false);
     }
 });

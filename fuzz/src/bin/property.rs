@@ -1,4 +1,4 @@
-//! Property files, with their patterns, specs and invariants, and the messages about them.
+//! Fuzzes the parsing, lowering and binding of property files, and the rendering of the errors in them.
 
 #![no_main]
 
@@ -14,6 +14,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
                 _ = bind::automaton(property, Source::Trace, None);
             }
         }
-        Err(diagnostic) => _ = diagnostic.render(false),
+        Err(diagnostic) => {
+            diagnostic.render(false);
+        }
     }
 });

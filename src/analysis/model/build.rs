@@ -1,4 +1,4 @@
-//! Works out a model's constants and ranges, and compiles its expressions.
+//! Builds a [`System`]: evaluates a model's constants and ranges, and compiles its expressions.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -12,18 +12,24 @@ use crate::base::source::Span;
 use crate::check::bind::model::{ModelPlace, bind_formula};
 use crate::engine::{Calculator, Formula};
 use crate::lang::ir::{Action, Expr, ExprKind};
-use crate::lang::model::{Interval, Machine, Model};
+use crate::lang::model::{Machine, Model, RangeExpr};
 
 const MAX_COMPONENTS: usize = 1024;
 const MAX_BUFFER: i64 = 64;
-/// The messages of a channel, or the choices of a transition.
+/// The most distinct messages that a channel can carry, and the most combinations of choices in one transition.
 const MAX_ALTERNATIVES: usize = 1 << 16;
 
 impl System {
     pub fn new(model: Model) -> Result<Self> {
-        let (constants, channels, families, formulas, watched) = Default::default();
-        let mut builder =
-            Builder { model: &model, calculator: Calculator::new()?, constants, channels, families, formulas, watched };
+        let mut builder = Builder {
+            model: &model,
+            calculator: Calculator::new()?,
+            constants: Vec::new(),
+            channels: Vec::new(),
+            families: Vec::new(),
+            formulas: HashMap::new(),
+            watched: RefCell::default(),
+        };
         builder.build()?;
         let Builder { calculator, constants, channels, families, formulas, watched, .. } = builder;
         Ok(Self { model, calculator, constants, channels, families, formulas, watched: watched.into_inner() })
@@ -52,7 +58,8 @@ impl Builder<'_> {
             let capacity = channel.buffer.as_ref().map_or(Ok(0), |size| self.value_in(size, &(0..=MAX_BUFFER)))?;
             self.channels.push(Channel { fields, capacity: capacity as usize });
         }
-        let (mut first_component, mut first_cell) = (0, 0);
+        let mut first_component = 0;
+        let mut first_cell = 0;
         for machine in &model.machines {
             let family = self.family(machine, first_component, first_cell)?;
             first_component += family.initial.len();
@@ -63,10 +70,11 @@ impl Builder<'_> {
         for invariant in &model.invariants {
             if let Some(name) = invariant.after.iter().find(|name| !steps.contains(&name.text)) {
                 let message = format!("no step is called `{}`", name.text);
-                let ends = steps.iter().filter(|step| step.split('.').next() == Some(&name.text)).take(1);
-                bail!(ends.fold(self.error(name.span, message).suggest(&name.text, &steps), |error, step| {
-                    error.help(format!("on a buffered channel, say which end, as in `{step}`"))
-                }));
+                let mut error = self.error(name.span, message).suggest(&name.text, &steps);
+                if let Some(step) = steps.iter().find(|step| step.split('.').next() == Some(&name.text)) {
+                    error = error.help(format!("on a buffered channel, say which end, as in `{step}`"));
+                }
+                bail!(error);
             }
             self.compile(Within::Invariant, &invariant.condition)?;
         }
@@ -137,10 +145,13 @@ impl Builder<'_> {
             ExprKind::Call(spec, _) => self.require_integers(&spec.body)?,
             _ => {}
         }
-        expr.operands().try_for_each(|operand| self.require_integers(operand))
+        for operand in expr.operands() {
+            self.require_integers(operand)?;
+        }
+        Ok(())
     }
 
-    /// The values of a model fit 32 bits, as Promela's do.
+    /// Evaluates `expr`, which reads `cells`. The result must fit 32 bits, as Promela's integers do.
     fn value(&mut self, within: Within, expr: &Expr, cells: &[i64]) -> Result<i64> {
         let formula = self.compile(within, expr)?;
         let value = self.calculator.evaluate(formula, |cell| cells[cell]);
@@ -157,7 +168,7 @@ impl Builder<'_> {
         Ok(within(value, range).map_err(|outside| self.error(span, format!("this is {outside}")))?)
     }
 
-    fn range(&mut self, Interval { low, high }: &Interval) -> Result<Range> {
+    fn range(&mut self, RangeExpr { low, high }: &RangeExpr) -> Result<Range> {
         let range = self.value(Within::Nothing, low, &[])?..=self.value(Within::Nothing, high, &[])?;
         if range.is_empty() {
             bail!(self.error(Span { start: low.span.start, end: high.span.end }, "this range is empty"));
@@ -165,9 +176,10 @@ impl Builder<'_> {
         Ok(range)
     }
 
+    /// Evaluates `intervals`, and refuses them if they have too many combinations. `noun` names those in the message.
     fn alternatives<'i>(
         &mut self,
-        intervals: impl Iterator<Item = &'i Interval>,
+        intervals: impl Iterator<Item = &'i RangeExpr>,
         span: Span,
         noun: &str,
     ) -> Result<Vec<Range>> {
@@ -186,7 +198,7 @@ impl Builder<'_> {
     }
 }
 
-/// The cells that a place may turn out to be.
+/// The cells that a read of `place` may touch, whatever the value of its index.
 fn cells_of(place: &ModelPlace) -> Vec<usize> {
     match place {
         ModelPlace::Constant(_) => Vec::new(),

@@ -5,21 +5,26 @@ use crate::analysis::verify::{Answer, Observer, Trace, Verifier, label};
 use crate::automata::State;
 use crate::lang::model::Invariant;
 
-/// Its state is 0, or one more than the number of an invariant that the latest step has broken.
-struct Invariants<'a>(&'a Lowered<'a>);
+/// The observer that looks for a broken invariant. Its own state is 0, or `n + 1` if the latest step has broken
+/// invariant `n`, which is due after that step.
+struct Invariants<'a> {
+    lowered: &'a Lowered<'a>,
+}
 
 impl Lowered<'_> {
     pub fn invariant_names(&self) -> impl Iterator<Item = &str> {
         self.system.model.invariants.iter().map(|invariant| invariant.name.text.as_str())
     }
 
+    /// A trace to a state in which an invariant is false or undefined, if there is one.
     pub fn broken_invariant(&self, verifier: &Verifier) -> Answer<(Trace, Fault)> {
-        let observer = Invariants(self);
+        let observer = Invariants { lowered: self };
         let found = if observer.all().is_empty() { None } else { verifier.observe(&observer)? };
         Ok(found.and_then(|(trace, own)| {
             let states = self.network.states_after(&trace);
-            let invariant = observer.culprit(own, &states)?;
-            let (name, source) = (&invariant.name, &self.system.model.source);
+            let invariant = observer.broken(own, &states)?;
+            let name = &invariant.name;
+            let source = &self.system.model.source;
             let (kind, what) = match observer.evaluate(invariant, &states) {
                 Ok(_) => ("invariant", "does not hold".to_owned()),
                 Err(why) => ("undefined", format!("is undefined: {why}")),
@@ -32,18 +37,19 @@ impl Lowered<'_> {
 
 impl Invariants<'_> {
     fn all(&self) -> &[Invariant] {
-        &self.0.system.model.invariants
+        &self.lowered.system.model.invariants
     }
 
     fn evaluate(&self, invariant: &Invariant, states: &[State]) -> Result<i128, String> {
-        self.0.system.evaluate(&invariant.condition, |cell| self.0.cell(cell, states))
+        self.lowered.system.evaluate(&invariant.condition, |cell| self.lowered.cell(cell, states))
     }
 
     fn fails(&self, invariant: &Invariant, states: &[State]) -> bool {
         matches!(self.evaluate(invariant, states), Ok(0) | Err(_))
     }
 
-    fn culprit(&self, own: State, states: &[State]) -> Option<&Invariant> {
+    /// The invariant that is broken when the observer is in state `own`, and the components are in `states`.
+    fn broken(&self, own: State, states: &[State]) -> Option<&Invariant> {
         match own.checked_sub(1) {
             Some(number) => self.all().get(number as usize),
             None => self.all().iter().find(|invariant| invariant.after.is_empty() && self.fails(invariant, states)),
@@ -51,13 +57,14 @@ impl Invariants<'_> {
     }
 }
 
+/// Whether `invariant` names the step with `label` in its `after` list.
 fn is_due(invariant: &Invariant, label: &str) -> bool {
     invariant.after.iter().any(|step| step.text == label::name(label))
 }
 
 impl Observer for Invariants<'_> {
     fn reads(&self, component: usize) -> bool {
-        self.0.system.watched.iter().any(|&cell| self.0.system.owner(cell) == component)
+        self.lowered.system.watched.iter().any(|&cell| self.lowered.system.owner(cell) == component)
     }
 
     fn sees(&self, label: &str) -> bool {
@@ -71,6 +78,6 @@ impl Observer for Invariants<'_> {
     }
 
     fn is_sought(&self, own: State, states: &[State], _: bool) -> bool {
-        self.culprit(own, states).is_some()
+        self.broken(own, states).is_some()
     }
 }

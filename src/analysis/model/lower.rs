@@ -1,25 +1,28 @@
-//! A model as a network: an automaton for each component, and some for each buffer. They meet as in CCS, where a send is
-//! `name(1,2)` and the receive is `-name(1,2)`.
+//! Lowers a model to a network of automata: one for each component, and some for each channel's buffer. They
+//! synchronise in pairs, as in Milner's CCS: a send has the label `name(1,2)`, and its receive has `-name(1,2)`.
 
 use std::collections::{HashMap, HashSet};
 
-use super::unfold::{FAULT, Fault, Local, Unfolded};
-use super::{STATE, System, VARIABLES, step_names};
+use super::unfold::{FAULT, Fault, LocalState, Unfolded};
+use super::{CellOwner, STATE, System, VARIABLES, step_names};
 use crate::analysis::verify::{Answer, Component, Network, Rendezvous, Trace, Verifier, label};
 use crate::automata::{Budget, Lts, OutOfMemory, State, explore};
 use crate::base::Interner;
-use crate::lang::model::{Deed, Machine};
+use crate::lang::model::{Interaction, Machine};
 
-/// Starts the labels that are no step of the model.
+/// The first character of the labels that are internal to the lowering, and are not steps of the model.
 const PRIVATE: char = '\n';
-/// A buffer is a chain of queues with about so many states at most, since one queue grows exponentially.
+/// Roughly the most states of one queue. A queue's states grow exponentially with its length, so a long buffer is a
+/// chain of short queues.
 const QUEUE_STATES: usize = 4096;
 
+/// A model as a network, with what is needed to describe the network's states in the model's terms.
 pub struct Lowered<'a> {
     pub(super) system: &'a System,
-    /// The model's components come first.
+    /// The automata. Those of the model's components come first.
     pub network: Network,
-    locals: Vec<Interner<Local>>,
+    /// For each of the model's components, what each state of its automaton stands for.
+    locals: Vec<Interner<LocalState>>,
 }
 
 impl System {
@@ -37,12 +40,17 @@ impl System {
         Ok(Lowered { system: self, network: Network { components, rendezvous: Rendezvous::Ccs }, locals })
     }
 
-    /// Under CCS, a label with no partner is taken alone. This one has the complements of such labels, and never moves.
-    /// It also has the steps that are written but never offered, so that the checks know their names.
+    /// An automaton that blocks the channel operations which no other component can answer.
+    ///
+    /// The network lets a label that has no partner be taken alone. This automaton has the complements of such labels
+    /// in its alphabet, and never moves. Its alphabet also has the steps that are written but never offered, so that
+    /// the checks know their names.
     fn silent_partner(&self, components: &[Component]) -> Component {
         let mut owners = HashMap::<&str, Vec<usize>>::new();
         for (number, component) in components.iter().enumerate() {
-            component.alphabet.iter().for_each(|label| owners.entry(label).or_default().push(number));
+            for label in &component.alphabet {
+                owners.entry(label).or_default().push(number);
+            }
         }
         let is_channel = |label: &str| {
             let name = label.trim_start_matches('-').split(['(', '.']).next();
@@ -63,9 +71,10 @@ impl System {
     }
 }
 
-/// The queues of a channel, for the messages that some component may send.
+/// The chain of queues that buffers the channel `name`, for the messages that some of `components` may send.
 fn buffer(name: &str, capacity: usize, components: &[Component]) -> Result<Vec<Component>, OutOfMemory> {
-    let (entrance, exit) = (format!("{name}.send"), format!("{name}.receive"));
+    let entrance = format!("{name}.send");
+    let exit = format!("{name}.receive");
     let sent =
         components.iter().flat_map(|component| &component.alphabet).filter(|label| label::name(label) == entrance);
     let messages = Interner::from_iter(sent.map(|label| &label[entrance.len()..]));
@@ -78,7 +87,8 @@ fn buffer(name: &str, capacity: usize, components: &[Component]) -> Result<Vec<C
     };
     let queue = |start: usize| {
         let end = capacity.min(start + length);
-        let (entrance, exit) = (gate(start), gate(end));
+        let entrance = gate(start);
+        let exit = gate(end);
         let explored = explore(Vec::new(), usize::MAX, |held: &Vec<&str>, next| {
             for &message in messages.iter().filter(|_| held.len() < end - start) {
                 next.push(Some(&format!("-{entrance}{message}")), [&held[..], &[message]].concat());
@@ -98,13 +108,14 @@ impl Lowered<'_> {
         self.locals.len()
     }
 
+    /// A trace on which a value leaves its range or an expression is undefined, if there is one.
     pub fn fault(&self, verifier: &Verifier) -> Answer<(Trace, Fault)> {
         let mut forbidden = Component::new("", Lts::any_order([]));
         forbidden.alphabet.extend(verifier.labels().find(|&label| label == FAULT).map(str::to_owned));
         let trace = if forbidden.alphabet.is_empty() { None } else { verifier.violation(&forbidden)? };
         Ok(trace.and_then(|trace| {
             let &(component, state) = trace.last()?.moves.first()?;
-            Some((trace, *self.locals[component][state as usize].1.clone()?))
+            Some((trace, *self.locals[component][state as usize].fault.clone()?))
         }))
     }
 
@@ -113,24 +124,25 @@ impl Lowered<'_> {
         !label.starts_with(PRIVATE)
     }
 
-    /// The value of an invariant's cell, given the states of the components.
+    /// The value of `cell`, as invariants number the cells, when the components are in `states`.
     pub(super) fn cell(&self, cell: usize, states: &[State]) -> i64 {
-        let (family, member, copy) = self.system.locate(cell);
+        let CellOwner { family, member, copy } = self.system.locate(cell);
         let family = &self.system.families[family];
         let component = family.first_component + copy;
-        let values = &self.locals[component][states[component] as usize].0;
+        let values = &self.locals[component][states[component] as usize].values;
         match member.checked_sub(family.ranges.len()) {
             None => values[VARIABLES + member],
             Some(state) => (values[STATE] == state as i64).into(),
         }
     }
 
-    /// Each component's name, and words for its state and variables. Those that are stuck say what they wait for.
+    /// Each component's name, and a description of its state and variables in `states`. If `is_stuck` is set, the
+    /// description also says which channels the component waits on.
     pub fn describe(&self, states: &[State], is_stuck: bool) -> Vec<(String, String)> {
         let describe = |(number, (machine, ..)): (usize, (&Machine, _, _))| {
             let Component { name, lts, .. } = &self.network.components[number];
-            let values = &self.locals[number][states[number] as usize].0;
-            let mut text = format!("in {}", machine.states[values[STATE] as usize].0.text);
+            let values = &self.locals[number][states[number] as usize].values;
+            let mut text = format!("in {}", machine.states[values[STATE] as usize].name.text);
             for (variable, value) in machine.variables.iter().zip(&values[VARIABLES..]) {
                 text += &format!(", {} = {value}", variable.name.text);
             }
@@ -138,13 +150,16 @@ impl Lowered<'_> {
             let offered = Interner::from_iter(offered);
             let moves = machine.moves.iter().filter(|step| is_stuck && step.from as i64 == values[STATE]);
             let channel = |channel: usize| &*self.system.model.channels[channel].name.text;
-            let waits = moves.filter_map(|step| match step.deed {
-                Deed::Send(on, _) if offered.contains(channel(on)) => Some(format!("send {}", channel(on))),
-                Deed::Receive(on, _) => Some(format!("receive {}", channel(on))),
+            let waits = moves.filter_map(|step| match step.interaction {
+                Interaction::Send(on, _) if offered.contains(channel(on)) => Some(format!("send {}", channel(on))),
+                Interaction::Receive(on, _) => Some(format!("receive {}", channel(on))),
                 _ => None,
             });
             let waits = Vec::from_iter(Interner::from_iter(waits));
-            (name.clone(), if waits.is_empty() { text } else { format!("{text}; waits to {}", waits.join(" or ")) })
+            if !waits.is_empty() {
+                text += &format!("; waits to {}", waits.join(" or "));
+            }
+            (name.clone(), text)
         };
         self.system.components().enumerate().map(describe).collect()
     }

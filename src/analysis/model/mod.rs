@@ -2,6 +2,9 @@
 //!
 //! Each component of a model becomes an automaton over its own states and values, and `verify` composes those as it
 //! does any others. Guards and actions are compiled by the engine, so they mean what they do in a property.
+//!
+//! `build` and `names` make a [`System`] of a parsed model. `unfold` makes the automata, and `lower` joins them into a
+//! network, on which `invariants` and `properties` run their checks. `promela` and `term` export a model for SPIN.
 
 mod build;
 mod invariants;
@@ -22,7 +25,7 @@ pub use self::unfold::Fault;
 use crate::base::source::Span;
 use crate::engine::{Calculator, Formula};
 use crate::lang::ir::Expr;
-use crate::lang::model::{Deed, Machine, Model};
+use crate::lang::model::{Interaction, Machine, Model};
 
 type Range = RangeInclusive<i64>;
 
@@ -33,7 +36,7 @@ pub struct System {
     constants: Vec<(String, i64)>,
     channels: Vec<Channel>,
     families: Vec<Family>,
-    /// By where they are written.
+    /// The compiled expressions, by their spans.
     formulas: HashMap<Span, Formula>,
     /// The cells that the invariants may read.
     watched: HashSet<usize>,
@@ -44,30 +47,46 @@ struct Channel {
     capacity: usize,
 }
 
-/// The copies of one `component`.
+/// The copies of one `component` declaration, of which there is one for each value of its index.
 ///
-/// A copy's *values* are its state, its index and its variables, and during a move that move's locals. Its guards and
-/// actions read those as their cells. An invariant has a cell for each variable and each state of each copy.
+/// A compiled expression reads numbered *cells*. For a guard or an action, the cells are the *values* of its own copy:
+///
+/// ```text
+/// | state | index | variables ... | during a move: choices ..., received values ... |
+/// ```
+///
+/// An invariant can read every copy, so its cells are numbered across the model. Each *member*, which is a variable or
+/// a test for a state, has the cell `first_cell + member * copies + copy`.
 struct Family {
     indices: Range,
+    /// The range of each variable.
     ranges: Vec<Range>,
     /// The values of each copy at the start.
     initial: Vec<Vec<i64>>,
     /// For each move, the ranges of its choices.
     choices: Vec<Vec<Range>>,
+    /// The position of the first copy among all components of the model.
     first_component: usize,
     first_cell: usize,
 }
 
+/// The member and the copy that a cell of an invariant stands for.
+struct CellOwner {
+    family: usize,
+    member: usize,
+    copy: usize,
+}
+
+// Positions among a copy's values.
 const STATE: usize = 0;
 const INDEX: usize = 1;
 const VARIABLES: usize = 2;
 
 impl Machine {
-    /// What an invariant can read of each copy, in the order of the cells.
+    /// The names of the members, which are the variables and then the states, in the order of their cells.
     fn members(&self) -> impl Iterator<Item = &str> + Clone {
         let variables = self.variables.iter().map(|variable| &variable.name);
-        variables.chain(self.states.iter().map(|(name, _)| name)).map(|name| name.text.as_str())
+        variables.chain(self.states.iter().map(|state| &state.name)).map(|name| name.text.as_str())
     }
 
     fn name_of(&self, index: i64) -> String {
@@ -79,20 +98,21 @@ fn size(range: &Range) -> usize {
     (range.end() - range.start() + 1) as usize
 }
 
-/// Every way to take one value from each range.
+/// The Cartesian product of `ranges`.
 fn combinations(ranges: &[Range]) -> Vec<Vec<i64>> {
     ranges.iter().fold(vec![Vec::new()], |shorter, range| {
         shorter.iter().flat_map(|start| range.clone().map(move |value| [&start[..], &[value]].concat())).collect()
     })
 }
 
-/// The steps on a buffered channel are `name.send` and `name.receive`.
-fn step_name(model: &Model, channels: &[Channel], deed: &Deed) -> Option<String> {
-    let (channel, end) = match deed {
-        Deed::Internal => return None,
-        Deed::Event(name, _) => return Some(name.clone()),
-        Deed::Send(channel, _) => (*channel, "send"),
-        Deed::Receive(channel, _) => (*channel, "receive"),
+/// The name of the step that `interaction` makes, or `None` if it is internal. The steps on a buffered channel are
+/// `name.send` and `name.receive`.
+fn step_name(model: &Model, channels: &[Channel], interaction: &Interaction) -> Option<String> {
+    let (channel, end) = match interaction {
+        Interaction::Internal => return None,
+        Interaction::Event(name, _) => return Some(name.clone()),
+        Interaction::Send(channel, _) => (*channel, "send"),
+        Interaction::Receive(channel, _) => (*channel, "receive"),
     };
     let name = &model.channels[channel].name.text;
     Some(if channels[channel].capacity == 0 { name.clone() } else { format!("{name}.{end}") })
@@ -100,26 +120,26 @@ fn step_name(model: &Model, channels: &[Channel], deed: &Deed) -> Option<String>
 
 fn step_names<'a>(model: &'a Model, channels: &'a [Channel]) -> impl Iterator<Item = String> {
     let moves = model.machines.iter().flat_map(|machine| &machine.moves);
-    moves.filter_map(|step| step_name(model, channels, &step.deed))
+    moves.filter_map(|step| step_name(model, channels, &step.interaction))
 }
 
 impl System {
-    /// Each component's declaration, its family, and its position in that.
+    /// Each component of the model, as its declaration, its family, and the number of its copy within the family.
     fn components(&self) -> impl Iterator<Item = (&Machine, &Family, usize)> {
         let families = self.model.machines.iter().zip(&self.families);
         families.flat_map(|(machine, family)| (0..family.initial.len()).map(move |copy| (machine, family, copy)))
     }
 
-    /// The family, the member and the copy that an invariant's cell stands for.
-    fn locate(&self, cell: usize) -> (usize, usize, usize) {
-        let number = self.families.partition_point(|family| family.first_cell <= cell) - 1;
-        let (offset, copies) = (cell - self.families[number].first_cell, self.families[number].initial.len());
-        (number, offset / copies, offset % copies)
+    fn locate(&self, cell: usize) -> CellOwner {
+        let family = self.families.partition_point(|family| family.first_cell <= cell) - 1;
+        let offset = cell - self.families[family].first_cell;
+        let copies = self.families[family].initial.len();
+        CellOwner { family, member: offset / copies, copy: offset % copies }
     }
 
     /// The component that a cell belongs to.
     fn owner(&self, cell: usize) -> usize {
-        let (family, _, copy) = self.locate(cell);
+        let CellOwner { family, copy, .. } = self.locate(cell);
         self.families[family].first_component + copy
     }
 
@@ -132,7 +152,7 @@ impl System {
     }
 }
 
-/// The value, or words for how it misses the range.
+/// Returns `value` if it lies in `range`, and otherwise text for a message, such as `7, outside 0..3`.
 fn within(value: i128, range: &Range) -> Result<i64, String> {
     let fitting = i64::try_from(value).ok().filter(|value| range.contains(value));
     fitting.ok_or_else(|| format!("{value}, outside {}..{}", range.start(), range.end()))

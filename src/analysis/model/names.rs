@@ -6,12 +6,15 @@ use crate::check::bind::model::ModelPlace;
 use crate::lang::ir::{Expr, ExprKind};
 use crate::lang::model::{Machine, Model, ModelBranch};
 
-/// Whose names an expression can use, besides the constants.
+/// The place where an expression stands, which decides the names that it can use besides the constants.
 #[derive(Clone, Copy)]
 pub enum Within<'a> {
+    /// The expression can use only constants.
     Nothing,
-    /// A component's index and so many of its variables, and the locals of one of its moves.
+    /// The expression can use a component's index, the given number of its first variables, and the locals of the move,
+    /// if there is one.
     Component(&'a Machine, usize, Option<&'a ModelBranch>),
+    /// The expression can read the variables and states of all components.
     Invariant,
 }
 
@@ -38,11 +41,13 @@ impl Names<'_> {
         };
         let (base, index) =
             if let ExprKind::Index(base, index) = &base.kind { (base, Some(index)) } else { (base, None) };
-        let (name, names) = (self.model.source.excerpt(base.span), self.model.machines.iter().map(|it| &it.name.text));
+        let name = self.model.source.excerpt(base.span);
+        let names = self.model.machines.iter().map(|machine| &machine.name.text);
         let Some(number) = names.clone().position(|known| known == name) else {
             return Err(error(base.span, format!("there is no component `{name}`")).suggest(name, names));
         };
-        let (machine, family) = (&self.model.machines[number], &self.families[number]);
+        let machine = &self.model.machines[number];
+        let family = &self.families[number];
         let Some(position) = machine.members().position(|known| known == member.text) else {
             return Err(error(member.span, format!("`{name}` has no variable or state `{}`", member.text))
                 .suggest(&member.text, machine.members()));
@@ -62,29 +67,37 @@ impl Names<'_> {
         }
     }
 
-    /// The place of a name, or else the names that there are.
+    /// Resolves `name`, which has no component before it. The error lists the names that are in scope.
     fn plain(&self, within: Within, name: &str) -> Result<ModelPlace<'static>, Vec<String>> {
         let mut own = Vec::new();
         if let Within::Component(machine, variables, step) = within {
             let variables = machine.variables[..variables].iter().map(|variable| &variable.name);
-            own.extend(machine.index.iter().map(|(name, _)| (name, INDEX)));
+            if let Some((index, _)) = &machine.index {
+                own.push((index, INDEX));
+            }
             own.extend(variables.chain(step.into_iter().flat_map(ModelBranch::locals)).zip(VARIABLES..));
         }
-        let cell = own.iter().find(|(known, _)| known.text == name).map(|&(_, cell)| ModelPlace::Cell(cell));
-        let constant =
-            || self.constants.iter().find(|(known, _)| known == name).map(|&(_, value)| ModelPlace::Constant(value));
-        let names = || own.iter().map(|(name, _)| &name.text).chain(self.constants.iter().map(|(name, _)| name));
-        cell.or_else(constant).ok_or_else(|| names().cloned().collect())
+        if let Some(&(_, cell)) = own.iter().find(|(known, _)| known.text == name) {
+            return Ok(ModelPlace::Cell(cell));
+        }
+        if let Some(&(_, value)) = self.constants.iter().find(|(known, _)| known == name) {
+            return Ok(ModelPlace::Constant(value));
+        }
+        let names = own.iter().map(|(name, _)| &name.text).chain(self.constants.iter().map(|(name, _)| name));
+        Err(names.cloned().collect())
     }
 
     fn unknown(&self, within: Within, expr: &Expr, mut names: Vec<String>) -> Diagnostic {
-        let (source, name) = (&self.model.source, self.model.source.excerpt(expr.span));
+        let source = &self.model.source;
+        let name = source.excerpt(expr.span);
         let message = match within {
             Within::Nothing => format!("`{name}` is not a constant that is defined above"),
             _ => format!("there is no `{name}` here"),
         };
-        for machine in self.model.machines.iter().filter(|_| matches!(within, Within::Invariant)) {
-            names.extend(machine.members().map(|member| format!("{}.{member}", machine.name_of(0))));
+        if let Within::Invariant = within {
+            for machine in &self.model.machines {
+                names.extend(machine.members().map(|member| format!("{}.{member}", machine.name_of(0))));
+            }
         }
         Diagnostic::new(source, expr.span, message).suggest(name, names)
     }

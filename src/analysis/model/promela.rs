@@ -1,4 +1,5 @@
-//! A model in Promela, written from its source and not from its automata, so that SPIN checks those too.
+//! Exports a model as Promela. The export is made from the source and not from the automata, so that SPIN gives an
+//! independent check of the lowering too.
 //!
 //! A guard may read the message that it receives, which Promela's channels do not allow. The model is therefore one
 //! process with an atomic option for each step, and for each pair that can meet. A deadlock is an invalid end state.
@@ -10,11 +11,11 @@ use anyhow::{Result, bail};
 
 use super::names::Within;
 use super::term::{Term, Translator};
-use super::{INDEX, System, VARIABLES, combinations, step_name};
+use super::{CellOwner, INDEX, System, VARIABLES, combinations, step_name};
 use crate::analysis::verify::{comment, identifier};
 use crate::base::diagnostic::Diagnostic;
 use crate::lang::ir::{Action, Expr};
-use crate::lang::model::{Deed, Machine, ModelBranch};
+use crate::lang::model::{Interaction, Machine, ModelBranch};
 
 const MAX_OPTIONS: usize = 20_000;
 
@@ -26,7 +27,7 @@ struct Offer<'a> {
     choice: Vec<i64>,
 }
 
-/// An option of the loop.
+/// One option of the Promela process's `do` loop. `titles` go into a comment.
 #[derive(Clone, Default)]
 struct Alternative {
     titles: Vec<String>,
@@ -35,25 +36,32 @@ struct Alternative {
 }
 
 fn assertion(conditions: &[String]) -> Option<String> {
-    (!conditions.is_empty()).then(|| format!("assert({})", conditions.join(" && ")))
+    if conditions.is_empty() {
+        return None;
+    }
+    Some(format!("assert({})", conditions.join(" && ")))
 }
 
 impl System {
     pub fn promela(&self) -> Result<String> {
-        let (mut text, mut start, mut ends) = (String::new(), Vec::new(), Vec::new());
+        let mut text = String::new();
+        let mut start = Vec::new();
+        let mut ends = Vec::new();
         for (number, (machine, family)) in self.model.machines.iter().zip(&self.families).enumerate() {
             let length = if machine.index.is_some() { format!("[{}]", family.initial.len()) } else { String::new() };
-            let states =
-                Vec::from_iter(machine.states.iter().enumerate().map(|(at, it)| format!("{at} is {}", it.0.text)));
+            let states = Vec::from_iter(
+                machine.states.iter().enumerate().map(|(at, state)| format!("{at} is {}", state.name.text)),
+            );
             writeln!(text, "byte {}{length}; {}", self.variable_name(number, None), comment(&states.join(", ")))?;
             for variable in 0..machine.variables.len() {
                 writeln!(text, "int {}{length};", self.variable_name(number, Some(variable)))?;
             }
             for (copy, values) in family.initial.iter().enumerate() {
                 let member = |member| self.member(number, member, &copy.to_string()).text;
-                start
-                    .extend(values[VARIABLES..].iter().zip(0..).map(|(value, at)| format!("{} = {value}", member(at))));
-                let finals = machine.states.iter().zip(machine.variables.len()..).filter(|(state, _)| state.1);
+                for (at, value) in values[VARIABLES..].iter().enumerate() {
+                    start.push(format!("{} = {value}", member(at)));
+                }
+                let finals = machine.states.iter().zip(machine.variables.len()..).filter(|(state, _)| state.is_final);
                 ends.push(format!("(false{})", String::from_iter(finals.map(|(_, at)| format!(" || {}", member(at))))));
             }
         }
@@ -73,14 +81,15 @@ impl System {
             String::from_iter(start.iter().map(|it| format!("{it}; ")))
         )?;
         for Alternative { titles, guards, statements } in self.alternatives()? {
-            let (title, guard, body) =
-                (comment(&titles.join(", ")), guards.join(" && "), statements.join(";\n       "));
+            let title = comment(&titles.join(", "));
+            let guard = guards.join(" && ");
+            let body = statements.join(";\n       ");
             writeln!(text, "  :: atomic {{ {title}\n       {guard} ->\n       {body}\n     }}")?;
         }
         Ok(format!("{text}  :: {} -> break\n  od\n}}\n", ends.join(" && ")))
     }
 
-    /// That of a variable, or of the state.
+    /// The Promela name of a family's `variable`, or with `None`, of the variable that holds its state.
     fn variable_name(&self, family: usize, variable: Option<usize>) -> String {
         let Machine { name, variables, .. } = &self.model.machines[family];
         match variable {
@@ -106,21 +115,21 @@ impl System {
         identifier(&format!("q{channel}_{part}"), &self.model.channels[channel].name.text)
     }
 
-    /// For the invariants that are due after a step, or for those that always are.
+    /// The assertions for the invariants that are due after `step`, or with `None`, for those that must always hold.
     fn assertions(&self, step: Option<&str>) -> Result<Vec<String>, Diagnostic> {
         let cell = |cell, offset: Option<&str>| {
-            let (family, member, _) = self.locate(cell);
+            let CellOwner { family, member, .. } = self.locate(cell);
             self.member(family, member, offset.unwrap_or_default())
         };
-        let (translator, mut lines) =
-            (Translator { system: self, within: Within::Invariant, cell: &cell, locals: &[] }, Vec::new());
+        let translator = Translator { system: self, within: Within::Invariant, cell: &cell, locals: &[] };
+        let mut lines = Vec::new();
         for invariant in &self.model.invariants {
             if step.map_or(invariant.after.is_empty(), |step| invariant.after.iter().any(|name| name.text == step)) {
                 let Term { text, mut conditions, .. } = translator.term(&invariant.condition)?;
                 conditions.push(text);
-                lines.extend(
-                    assertion(&conditions).map(|line| format!("{line}; {}\n  ", comment(&invariant.name.text))),
-                );
+                if let Some(line) = assertion(&conditions) {
+                    lines.push(format!("{line}; {}\n  ", comment(&invariant.name.text)));
+                }
             }
         }
         Ok(lines)
@@ -143,33 +152,35 @@ impl System {
         let mut all = Vec::new();
         for offer in &offers {
             let (fault, steps) = self.steps_from(offer, &offers)?;
-            let due = step_name(&self.model, &self.channels, &offer.step.deed).map(|name| self.assertions(Some(&name)));
+            let due = step_name(&self.model, &self.channels, &offer.step.interaction)
+                .map(|name| self.assertions(Some(&name)));
             let last = format!("{}invariants()", due.transpose()?.unwrap_or_default().join("     "));
             all.extend(fault);
-            all.extend(
-                steps
-                    .into_iter()
-                    .map(|step| Alternative { statements: [step.statements, vec![last.clone()]].concat(), ..step }),
-            );
+            for mut step in steps {
+                step.statements.push(last.clone());
+                all.push(step);
+            }
             afford(all.len())?;
         }
         Ok(all)
     }
 
-    /// The option in which an offer fails before it is taken, and those in which it is taken.
+    /// The options for `offer`: one that fails an assertion if its guard or an argument can be undefined, and those in
+    /// which it is taken. A rendezvous is listed under its send, with one option for each receiver among `offers`.
     fn steps_from(
         &self,
         offer: &Offer,
         offers: &[Offer],
     ) -> Result<(Option<Alternative>, Vec<Alternative>), Diagnostic> {
         let mut step = Alternative::default();
-        if let Deed::Receive(channel, _) = offer.step.deed {
-            let (fields, capacity) = (&self.channels[channel].fields, self.channels[channel].capacity);
+        if let Interaction::Receive(channel, _) = offer.step.interaction {
+            let fields = &self.channels[channel].fields;
+            let capacity = self.channels[channel].capacity;
             if capacity == 0 {
                 return Ok((None, Vec::new()));
             }
-            let (length, slot) =
-                (self.queue(channel, "length"), |field, at| format!("{}[{at}]", self.queue(channel, field)));
+            let length = self.queue(channel, "length");
+            let slot = |field, at| format!("{}[{at}]", self.queue(channel, field));
             step.guards.push(format!("{length} > 0"));
             self.receive(offer, channel, (0..fields.len()).map(|field| slot(field, 0)).collect(), &mut step)?;
             for field in 0..fields.len() {
@@ -181,25 +192,30 @@ impl System {
             return Ok((None, vec![step]));
         }
 
-        let (state, (mut conditions, guard)) = (self.begin(offer, &mut step), self.guard(offer, &[])?);
+        let state = self.begin(offer, &mut step);
+        let (mut conditions, guard) = self.guard(offer, &[])?;
         let mut arguments =
             offer.step.arguments().iter().map(|it| self.term(offer, &[], it)).collect::<Result<Vec<_>, _>>()?;
-        if let Deed::Send(channel, _) = offer.step.deed {
+        if let Interaction::Send(channel, _) = offer.step.interaction {
             arguments =
                 arguments.into_iter().zip(&self.channels[channel].fields).map(|(it, range)| it.within(range)).collect();
         }
         let needs = Vec::from_iter(arguments.iter().flat_map(|argument| &argument.conditions).map(String::as_str));
-        conditions.extend((!needs.is_empty()).then(|| format!("(!({guard}) || {})", needs.join(" && "))));
+        if !needs.is_empty() {
+            conditions.push(format!("(!({guard}) || {})", needs.join(" && ")));
+        }
         let fault = (!conditions.is_empty()).then(|| Alternative {
             titles: step.titles.clone(),
             guards: vec![state.clone(), format!("!({})", conditions.join(" && "))],
             statements: vec!["assert(false)".into()],
         });
         step.guards.extend([state].into_iter().chain(conditions).chain([guard]));
-        let (mut steps, message) = (Vec::new(), Vec::from_iter(arguments.into_iter().map(|argument| argument.text)));
-        match offer.step.deed {
-            Deed::Send(channel, _) if self.channels[channel].capacity == 0 => {
-                let receives = |other: &&Offer| matches!(other.step.deed, Deed::Receive(its, _) if its == channel);
+        let mut steps = Vec::new();
+        let message = Vec::from_iter(arguments.into_iter().map(|argument| argument.text));
+        match offer.step.interaction {
+            Interaction::Send(channel, _) if self.channels[channel].capacity == 0 => {
+                let receives =
+                    |other: &&Offer| matches!(other.step.interaction, Interaction::Receive(its, _) if its == channel);
                 for receiver in
                     offers.iter().filter(receives).filter(|it| (it.family, it.copy) != (offer.family, offer.copy))
                 {
@@ -208,7 +224,7 @@ impl System {
                     steps.push(meeting);
                 }
             }
-            Deed::Send(channel, _) => {
+            Interaction::Send(channel, _) => {
                 let length = self.queue(channel, "length");
                 step.guards.push(format!("{length} < {}", self.channels[channel].capacity));
                 let stores = message
@@ -221,17 +237,21 @@ impl System {
             _ => steps.push(step),
         }
         let effects = self.effects(offer, &[])?;
-        steps.iter_mut().for_each(|step| step.statements.extend_from_slice(&effects));
+        for step in &mut steps {
+            step.statements.extend_from_slice(&effects);
+        }
         Ok((fault, steps))
     }
 
-    /// Names an offer in an option's title, and gives the condition that its component is in its state.
+    /// Adds `offer` to the titles of `step`, and returns the condition that its component is in the move's source
+    /// state.
     fn begin(&self, offer: &Offer, step: &mut Alternative) -> String {
         let name = self.model.machines[offer.family].name_of(self.families[offer.family].initial[offer.copy][INDEX]);
         step.titles.push(format!("{name} at {}", self.model.source.location(offer.step.span)));
         format!("{} == {}", self.variable(offer.family, None, &offer.copy.to_string()), offer.step.from)
     }
 
+    /// Adds to `step` the guard and the effects of `offer`, which receives `message` on `channel`.
     fn receive(
         &self,
         offer: &Offer,
@@ -246,7 +266,8 @@ impl System {
         };
         let copies = Vec::from_iter((0..message.len()).map(|field| format!("message{field}")));
         step.statements.extend(copies.iter().zip(&message).map(|(copy, value)| format!("{copy} = {value}")));
-        let (state, (conditions, guard)) = (self.begin(offer, step), self.guard(offer, &terms(message))?);
+        let state = self.begin(offer, step);
+        let (conditions, guard) = self.guard(offer, &terms(message))?;
         let guard = if conditions.is_empty() { guard } else { format!("(!({}) || {guard})", conditions.join(" && ")) };
         step.guards.extend([state, guard]);
         step.statements.extend(assertion(&conditions));
@@ -254,7 +275,7 @@ impl System {
         Ok(())
     }
 
-    /// The conditions under which the guard has a value, and that in which it lets the move be taken.
+    /// The conditions under which the guard of `offer` is defined, and the condition that it lets the move be taken.
     fn guard(&self, offer: &Offer, message: &[Term]) -> Result<(Vec<String>, String), Diagnostic> {
         let Some((guard, wanted)) = &offer.step.guard else { return Ok((Vec::new(), "true".into())) };
         let Term { text, conditions, .. } = self.term(offer, message, guard)?;
@@ -289,7 +310,8 @@ impl System {
     }
 
     fn term(&self, offer: &Offer, message: &[Term], expr: &Expr) -> Result<Term, Diagnostic> {
-        let (machine, start) = (&self.model.machines[offer.family], &self.families[offer.family].initial[offer.copy]);
+        let machine = &self.model.machines[offer.family];
+        let start = &self.families[offer.family].initial[offer.copy];
         let cell = |cell: usize, _: Option<&str>| match cell.checked_sub(start.len()) {
             None if cell == INDEX => Term::number(start[INDEX]),
             None => self.member(offer.family, cell - VARIABLES, &offer.copy.to_string()),

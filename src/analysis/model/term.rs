@@ -114,8 +114,8 @@ fn symbol_and_bounds(operator: BinaryOp, left: Interval, right: Interval) -> (&'
 pub struct Translator<'a> {
     pub system: &'a System,
     pub within: Within<'a>,
-    /// Gives the term for a cell. For a cell of a replicated component, the second argument is the Promela expression that
-    /// selects the copy.
+    /// Gives the term for a cell. For a cell of a replicated component, the second argument is the Promela expression
+    /// that selects the copy.
     pub cell: &'a dyn Fn(usize, Option<&str>) -> Term,
     /// The terms for the parameters of the enclosing spec and the variables of the enclosing quantifiers.
     pub locals: &'a [Term],
@@ -170,8 +170,8 @@ impl Translator<'_> {
         Diagnostic::new(&self.system.model.source, expr.span, format!("this cannot be written in Promela: {why}"))
     }
 
-    /// Writes a quantifier out, with a copy of its term for every value that the bounds could allow. Each copy counts only
-    /// if the range holds for that value.
+    /// Writes a quantifier out, with a copy of its term for every value that the bounds could allow. Each copy counts
+    /// only if the range holds for that value.
     fn unroll(&self, expr: &Expr, quantified: &Quantified) -> Result<Term, Diagnostic> {
         let (operator, neutral) = match quantified.quantifier {
             Quantifier::Forall => (BinaryOp::BitAnd, 1),

@@ -8,39 +8,46 @@ use crate::analysis::verify::Component;
 use crate::automata::{Budget, OutOfMemory, Successors, explore, working_bytes};
 use crate::base::Interner;
 use crate::lang::ir::{Action, Expr};
-use crate::lang::model::{Deed, Machine, ModelBranch};
+use crate::lang::model::{Interaction, Machine, ModelBranch};
 
-/// What a component does once it has met a fault.
+/// The label of the only move that a component makes once it has met a fault.
 pub const FAULT: &str = "\nfault";
-/// A channel whose messages have grown in so many rounds is taken to carry all that it can, as for a counter.
+/// The number of rounds in which a channel's set of messages may grow. After that it is widened to all that the channel
+/// can carry, since a counter that is sent back and forth would add only one message in each round.
 const MAX_GROWTHS: usize = 4;
 const STATES_PER_REPORT: usize = 1 << 12;
 
-/// A value has left its range, or an expression is undefined.
+/// An error in a run of a model: a value has left its range, an expression is undefined, or an invariant is broken.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Fault {
     pub kind: &'static str,
     pub reason: String,
 }
 
-/// A state of a component's automaton: its values, and the fault that has stopped it there.
-pub type Local = (Vec<i64>, Option<Box<Fault>>);
+/// A state of one component's automaton.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct LocalState {
+    /// The component's state, index and variables, laid out as [`Family`] shows.
+    pub values: Vec<i64>,
+    /// The fault that has stopped the component here, if any.
+    pub fault: Option<Box<Fault>>,
+}
 
 type Messages = BTreeSet<Vec<i64>>;
 
 pub struct Unfolded {
     pub component: Component,
-    pub locals: Interner<Local>,
+    pub locals: Interner<LocalState>,
 }
 
 impl Unfolded {
     pub fn bytes(&self) -> usize {
-        self.component.lts.bytes() + self.locals.len() * local_bytes(&self.locals[0].0)
+        self.component.lts.bytes() + self.locals.len() * local_bytes(&self.locals[0].values)
     }
 }
 
 fn local_bytes(values: &[i64]) -> usize {
-    size_of::<Local>() + size_of_val(values)
+    size_of::<LocalState>() + size_of_val(values)
 }
 
 fn label(name: &str, values: &[impl ToString]) -> String {
@@ -51,16 +58,18 @@ fn label(name: &str, values: &[impl ToString]) -> String {
 }
 
 impl System {
-    /// A component is offered only the messages that another may send, which depend on what that one receives. The
-    /// rounds go on until no channel has new ones.
+    /// Makes the automaton of each component. A component is offered only the messages that some component may send,
+    /// and those depend on what the sender receives. So the unfolding is repeated until no channel has new messages.
     pub(super) fn unfold(&self, budget: Budget) -> Result<Vec<Unfolded>, OutOfMemory> {
-        let (mut sent, mut growths) = (vec![Messages::new(); self.channels.len()], vec![0; self.channels.len()]);
+        let mut sent = vec![Messages::new(); self.channels.len()];
+        let mut growths = vec![0; self.channels.len()];
         let mut unfolded = Vec::from_iter(self.components().map(|_| None::<Unfolded>));
         while unfolded.iter().any(Option::is_none) {
             let messages = sent.clone();
             let mut budget = budget.less(unfolded.iter().flatten().map(Unfolded::bytes).sum());
             for ((machine, family, copy), slot) in self.components().zip(&mut unfolded).filter(|(_, it)| it.is_none()) {
-                let (start, sent) = (&family.initial[copy], RefCell::new(&mut sent[..]));
+                let start = &family.initial[copy];
+                let sent = RefCell::new(&mut sent[..]);
                 let name = &machine.name_of(start[INDEX]);
                 let explorer = Explorer { system: self, machine, family, name, messages: &messages, sent };
                 budget = budget.less(slot.insert(explorer.explore(start, budget)?).bytes());
@@ -72,9 +81,12 @@ impl System {
                     sent[channel].extend(combinations(&self.channels[channel].fields));
                 }
             }
-            let has_news = |step: &ModelBranch| matches!(step.deed, Deed::Receive(channel, _) if has_grown[channel]);
+            let has_new_input =
+                |step: &ModelBranch| matches!(step.interaction, Interaction::Receive(channel, _) if has_grown[channel]);
             for ((machine, ..), slot) in self.components().zip(&mut unfolded) {
-                slot.take_if(|_| machine.moves.iter().any(has_news));
+                if machine.moves.iter().any(has_new_input) {
+                    *slot = None;
+                }
             }
         }
         Ok(unfolded.into_iter().flatten().collect())
@@ -88,32 +100,45 @@ struct Explorer<'a> {
     family: &'a Family,
     name: &'a str,
     messages: &'a [Messages],
-    /// What it may send on each channel.
+    /// For each channel, the messages that may be sent on it. The exploration adds those of this component.
     sent: RefCell<&'a mut [Messages]>,
 }
 
 impl Explorer<'_> {
     fn explore(&self, start: &[i64], budget: Budget) -> Result<Unfolded, OutOfMemory> {
-        let (model, nothing) = (&self.system.model, Messages::from([Vec::new()]));
-        let names =
-            Vec::from_iter(self.machine.moves.iter().map(|step| step_name(model, &self.system.channels, &step.deed)));
+        let model = &self.system.model;
+        let nothing = Messages::from([Vec::new()]);
+        let names = Vec::from_iter(
+            self.machine.moves.iter().map(|step| step_name(model, &self.system.channels, &step.interaction)),
+        );
         let choices = Vec::from_iter(self.family.choices.iter().map(|ranges| combinations(ranges)));
-        // Each try is charged as an edge, which bounds the time too.
-        let (mut states, mut tries, mut affordable) = (0, 0, Ok(()));
+        // Each attempt at a move is charged to the budget as an edge, even if its guard fails. That bounds the time
+        // too.
+        let mut states = 0;
+        let mut tries = 0;
+        let mut affordable = Ok(());
         let limit = budget.bytes / (working_bytes(1, 0) + local_bytes(start));
-        let explored = explore((start.to_vec(), None), limit, |(values, fault): &Local, next| {
+        let initial = LocalState { values: start.to_vec(), fault: None };
+        let explored = explore(initial, limit, |local: &LocalState, next| {
+            let LocalState { values, fault } = local;
             if fault.is_some() {
-                next.push(Some(&FAULT.to_owned()), (values.clone(), fault.clone()));
+                next.push(Some(&FAULT.to_owned()), local.clone());
                 return false;
             }
             states += 1;
             let moves = self.machine.moves.iter().zip(&names).zip(&choices);
             for ((step, name), choices) in moves.filter(|((step, _), _)| step.from as i64 == values[STATE]) {
-                let messages =
-                    if let Deed::Receive(channel, _) = step.deed { &self.messages[channel] } else { &nothing };
+                let messages = if let Interaction::Receive(channel, _) = step.interaction {
+                    &self.messages[channel]
+                } else {
+                    &nothing
+                };
                 tries += choices.len() * messages.len();
                 affordable = affordable.and(budget.afford(working_bytes(states, tries)));
-                for choice in choices.iter().filter(|_| affordable.is_ok()) {
+                if affordable.is_err() {
+                    continue;
+                }
+                for choice in choices {
                     for message in messages {
                         self.attempt(step, name.as_deref(), [values, choice, message], next);
                     }
@@ -122,36 +147,42 @@ impl Explorer<'_> {
             if states.is_multiple_of(STATES_PER_REPORT) {
                 (budget.on_progress)(states, working_bytes(states, tries));
             }
-            self.machine.states[values[STATE] as usize].1
+            self.machine.states[values[STATE] as usize].is_final
         });
         let explored = affordable.and(explored.map_err(|_| OutOfMemory))?;
         Ok(Unfolded { component: Component::new(self.name, explored.lts), locals: explored.states })
     }
 
-    /// A fault in a guard or an argument comes in place of the step, unless it takes a message to get there.
+    /// Adds the move `step` to `next`, if its guard allows. `parts` are the component's values, the choices, and the
+    /// received message.
+    ///
+    /// A fault in the guard or in an argument replaces the step's label with [`FAULT`]. A receive keeps its label,
+    /// because its fault happens only if that message is really sent.
     fn attempt(
         &self,
         step: &ModelBranch,
         name: Option<&str>,
         parts: [&[i64]; 3],
-        next: &mut Successors<Local, String>,
+        next: &mut Successors<LocalState, String>,
     ) {
-        let ([before, _, message], mut values) = (parts, parts.concat());
+        let [before, _, message] = parts;
+        let mut values = parts.concat();
         let offer = self.offer(step, &values);
-        let label = match (&offer, &step.deed) {
+        let label = match (&offer, &step.interaction) {
             (Ok(None), _) => return,
-            (_, Deed::Receive(..)) => name.map(|name| format!("-{}", label(name, message))),
+            (_, Interaction::Receive(..)) => name.map(|name| format!("-{}", label(name, message))),
             (Ok(Some(arguments)), _) => name.map(|name| label(name, arguments)),
             (Err(_), _) => Some(FAULT.to_owned()),
         };
         let after = match offer.and_then(|_| self.perform(&step.actions, &mut values)) {
-            Ok(()) => ([&[step.to as i64], &values[INDEX..before.len()]].concat(), None),
-            Err(fault) => (before.to_vec(), Some(Box::new(fault))),
+            Ok(()) => LocalState { values: [&[step.to as i64], &values[INDEX..before.len()]].concat(), fault: None },
+            Err(fault) => LocalState { values: before.to_vec(), fault: Some(Box::new(fault)) },
         };
         next.push(label.as_ref(), after);
     }
 
-    /// The arguments of a move, if its guard lets it be taken.
+    /// The values of the arguments of `step`, or `None` if its guard does not let it be taken. A message is added to
+    /// `sent`.
     fn offer(&self, step: &ModelBranch, values: &[i64]) -> Result<Option<Vec<i128>>, Fault> {
         if let Some((guard, wanted)) = &step.guard
             && (self.evaluate(guard, values)? != 0) != *wanted
@@ -160,9 +191,9 @@ impl Explorer<'_> {
         }
         let arguments =
             step.arguments().iter().map(|expr| self.evaluate(expr, values)).collect::<Result<Vec<_>, _>>()?;
-        if let Deed::Send(channel, written) = &step.deed {
-            let (name, fields) =
-                (&self.system.model.channels[*channel].name.text, &self.system.channels[*channel].fields);
+        if let Interaction::Send(channel, written) = &step.interaction {
+            let name = &self.system.model.channels[*channel].name.text;
+            let fields = &self.system.channels[*channel].fields;
             let message = arguments.iter().zip(fields).zip(written).map(|((&value, range), expr)| {
                 within(value, range).map_err(|miss| self.fault("range", expr, format!("sends on `{name}` {miss}")))
             });

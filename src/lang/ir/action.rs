@@ -16,7 +16,7 @@ pub enum Action {
         then: Vec<Action>,
         otherwise: Vec<Action>,
     },
-    /// Both spellings of `print`, taken apart into the pieces of the line.
+    /// A `print`, as the pieces of its line. Concatenation and `%` formatting both lower to these.
     Print(Vec<Piece>),
     /// `set place = value`, where the place is in the program's memory.
     Store {
@@ -31,10 +31,11 @@ pub enum Action {
 pub enum Order {
     Stop,
     Checkpoint,
-    /// One line, which is a literal of the property file.
+    /// `gdb("...")`. The command is one line, and is a literal in the property file.
     Gdb(String),
 }
 
+/// A part of the line that a `print` writes.
 #[derive(Clone, Debug)]
 pub enum Piece {
     Text(String),

@@ -25,7 +25,7 @@ pub struct EventDeclaration {
 pub enum Trigger {
     Call(Function),
     Return(Function),
-    /// A global, or a member or element of one: `account.balance`, `slots[2]`.
+    /// A write to a global, or to a member or element of one, such as `account.balance` or `slots[2]`.
     Write(String),
     Read(String),
     Line {
@@ -38,11 +38,11 @@ pub enum Trigger {
 pub struct Function {
     pub library: Option<String>,
     pub name: String,
-    /// Each `*` in the name stands for any characters.
+    /// Whether each `*` in the name stands for any characters.
     pub has_wildcards: bool,
 }
 
-/// `EXPR as name : TYPE`. For a bare `name`, `value` is that name.
+/// A value that an event gives a name to: `EXPR as name : TYPE`. For a bare `name`, `value` is that name.
 #[derive(Clone, Debug)]
 pub struct Parameter {
     pub name: Name,
@@ -52,7 +52,7 @@ pub struct Parameter {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TypeName {
-    /// `int`: whatever integer DWARF says, else C's `int`.
+    /// `int`: the integer type that the debug information gives, or C's `int` if there is none.
     Int,
     /// `i8` to `u64`, and `long`.
     Sized {

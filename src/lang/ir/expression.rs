@@ -19,30 +19,30 @@ pub struct Expr {
 
 #[derive(Clone, Debug)]
 pub enum ExprKind {
-    /// Also `true`, `false`, `NULL` and character literals.
+    /// An integer literal. `true`, `false`, `NULL` and character literals are lowered to these too.
     Integer(u64),
     Float(f64),
     Text(String),
-    /// May be qualified: `ns::counter`, `Color::Red`.
+    /// The name of a variable, a parameter, or something in the program. It may be qualified, as in `ns::counter`.
     Name(String),
     Argument(usize),
     Returned,
     Thread,
     Old(Box<Expr>),
     Unary(UnaryOp, Box<Expr>),
-    /// `a < b < c` is parsed as `a < b and b < c`, and `a => b` as `not a or b`.
+    /// An infix operator. `a < b < c` is lowered to `a < b and b < c`, and `a => b` to `not a or b`.
     Binary(BinaryOp, Box<Expr>, Box<Expr>),
     /// `s.f` and `p->f` alike: a pointer is followed under either spelling.
     Field(Box<Expr>, Name),
     Index(Box<Expr>, Box<Expr>),
-    /// The locals are numbered from 0: the parameters of the spec that this stands in, if any, and then the variables
-    /// of the quantifiers around it, from the outermost.
+    /// A parameter of a spec or a variable of a quantifier, by its number. The numbers start at 0 with the parameters
+    /// of the enclosing spec, if any, and go on with the variables of the enclosing quantifiers, from the outermost.
     Local(usize),
-    /// `#xs`.
+    /// `#xs`: the length of a sequence.
     Length(Box<Expr>),
     /// `seq(start, length)`, which can also name the type of the elements.
     Sequence(Box<Expr>, Box<Expr>, Option<TypeName>),
-    /// The arguments are evaluated first, from left to right. One for a `bool` counts as 1 unless it is 0.
+    /// A call of a spec. The arguments are evaluated first, from left to right, and one for a `bool` becomes 0 or 1.
     Call(Arc<Spec>, Vec<Expr>),
     Quantified(Arc<Quantified>),
 }

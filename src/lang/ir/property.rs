@@ -24,8 +24,8 @@ pub struct Property {
     /// Whether lowering made up the states and transitions, so that only the events and guards are the user's text.
     /// One guard may then have copies in several transitions.
     pub is_generated: bool,
-    /// Whether the events of a violation would be one in whatever state they began. Having missed earlier events, as
-    /// after an attach, then excuses nothing.
+    /// Whether a sequence of events that violates the property does so whatever came before it. If so, a violation is
+    /// real even when earlier events were missed, as after an attach.
     pub is_independent_of_past: bool,
     pub part: Part,
 }
@@ -58,14 +58,15 @@ pub struct Part {
 /// Which modules a property's names belong to.
 #[derive(Clone, Debug, Default)]
 pub struct Linkage {
-    /// `use exports`: its functions are those that modules export, and no library's debug information is read.
+    /// Whether the property says `use exports`. Its functions are then those that modules export, and no library's
+    /// debug information is read.
     pub uses_exports: bool,
-    /// `use exports of a, b`: it can be checked only in a process that has one of these libraries.
+    /// The libraries after `use exports of`. The property can be checked only in a process that has one of them.
     pub required: Vec<Name>,
     pub libraries: Vec<Library>,
 }
 
-/// `library NAME defines SYMBOLS`.
+/// `library NAME defines SYMBOLS`: a name for any module that defines certain symbols.
 #[derive(Clone, Debug)]
 pub struct Library {
     pub name: Name,
@@ -110,7 +111,8 @@ pub struct Branch {
     pub actions: Vec<Action>,
     /// An index into [`Property::states`].
     pub target: usize,
-    /// If `target` is a trap, the state in which the instance goes on after the report. With none, it falls silent.
+    /// If `target` is a trap, the state in which the instance goes on after the report. With `None`, it reports no
+    /// more.
     pub resume: Option<usize>,
 }
 
@@ -136,7 +138,7 @@ impl Property {
         self.states.iter().flat_map(|state| &state.transitions)
     }
 
-    /// Every action, those inside an `if` too.
+    /// Every action of the automaton, including those nested in an `if`.
     pub fn actions(&self) -> Vec<&Action> {
         self.transitions().flat_map(Transition::actions).collect()
     }
@@ -162,15 +164,15 @@ impl Property {
         reached
     }
 
-    /// What a user must be told of a property that changes the program or commands GDB.
+    /// A line for each action that writes to the program or runs a GDB command, which the user must be told about.
     pub fn disclosures(&self) -> Vec<String> {
         let spans = self.actions().into_iter().filter_map(|action| match action {
             Action::Store { place, .. } => Some((place.span.start, (place.span, "writes to the program"))),
             Action::Order(Order::Gdb(_), span) => Some((span.start, (*span, "runs a GDB command"))),
             _ => None,
         });
-        let line = |(span, deed)| {
-            format!("{} {deed}: {} ({})", self.name, self.source.excerpt(span), self.source.location(span))
+        let line = |(span, effect)| {
+            format!("{} {effect}: {} ({})", self.name, self.source.excerpt(span), self.source.location(span))
         };
         BTreeMap::from_iter(spans).into_values().map(line).collect()
     }
@@ -220,7 +222,7 @@ impl Transition {
         success.chain(self.failure.iter().map(|branch| (false, branch)))
     }
 
-    /// Every action, those inside an `if` too.
+    /// Every action of both branches, including those nested in an `if`.
     pub fn actions(&self) -> Vec<&Action> {
         let mut actions: Vec<_> = self.branches().flat_map(|(_, branch)| &branch.actions).collect();
         let mut next = 0;

@@ -32,8 +32,8 @@ pub enum LocalType {
     Bools,
 }
 
-/// `(quantifier variables : range : term)`. It is undefined if a bound, a test or the term is wherever the steps reach
-/// it, even after the result is settled. A sum or a product is exact, and only the whole must fit 64 bits.
+/// `(quantifier variables : range : term)`. The whole is undefined if any bound, test or term that `steps` reach is
+/// undefined, even after the result is known. A sum or a product is exact, and only its final value must fit 64 bits.
 #[derive(Debug)]
 pub struct Quantified {
     pub quantifier: Quantifier,
@@ -53,24 +53,26 @@ pub enum Quantifier {
     Exists,
     Sum,
     Product,
-    /// How often the term is not zero.
+    /// The number of values for which the term is not zero.
     Count,
     Max,
     Min,
 }
 
+/// One level of the loop nest that visits a quantifier's range.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step<E = Expr> {
-    /// Goes on only if this is not zero.
+    /// An `if`: the inner steps run only if the expression is not zero.
     Test(E),
-    /// Evaluates all bounds, and counts up from the lowest value that a case allows to the highest. A case allows what
-    /// all its bounds do, and has some on both sides. There are several cases only for a range with `or`. It is an
-    /// overflow if the loop would leave the signed 64-bit integers.
+    /// A `for` loop over the variable `local`. It evaluates all bounds, and counts up from the lowest value that any
+    /// case allows to the highest. A case allows the values that meet all its bounds, and has bounds on both sides.
+    /// Only a range with `or` has several cases. A loop that would leave the signed 64-bit integers is an overflow.
     Loop { local: usize, cases: Vec<Vec<Bound<E>>> },
 }
 
-/// `divisor * variable` is at least, or at most, the exact sum of `constant` and each `factor * term`. The divisor is
-/// positive. If it is not 1, a sum outside the signed 64-bit integers is an overflow.
+/// A linear bound on a loop's variable: `divisor * variable` is at least, or at most, the exact sum of `constant` and
+/// each `factor * term`. The divisor is positive. If it is not 1, a sum outside the signed 64-bit integers is an
+/// overflow.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Bound<E = Expr> {
     pub side: Side,

@@ -6,7 +6,7 @@ use crate::lang::ir::{Action, Expr, ExprKind, Order, Piece};
 use crate::lang::parse::literal;
 use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
 
-/// Each `else if` is a level of the tree.
+/// The greatest depth of nested conditions. Each `else if` adds a level, as it nests in the `else` before it.
 const MAX_NESTED_CONDITIONS: usize = 100;
 
 impl Scope<'_> {
@@ -28,7 +28,8 @@ impl Scope<'_> {
     fn store(&self, pair: &Pair) -> Parsed<Action> {
         let mut sides = children(pair, Rule::expression).map(|side| self.expression(&side));
         let mut side = || sides.next().expect("the grammar requires both sides");
-        let (place, mut value) = (side()?, side()?);
+        let place = side()?;
+        let mut value = side()?;
         if let ExprKind::Name(name) = &place.kind
             && self.variables.iter().any(|variable| variable.name.text == *name)
         {
@@ -54,7 +55,8 @@ impl Scope<'_> {
         }
     }
 
-    /// GDB can run anything, so no value of the program may become part of a command.
+    /// The text of a `gdb(...)` action. It must be a literal: GDB can run anything, so no value of the program may
+    /// become part of a command.
     fn command(&self, argument: &Pair) -> Parsed<String> {
         match self.expression(argument)?.kind {
             ExprKind::Text(text) if !text.contains(char::is_control) => Ok(text),
@@ -97,7 +99,8 @@ impl Scope<'_> {
         }
         let mut otherwise = blocks.get(conditions.len()).map_or(Ok(Vec::new()), |block| self.actions(block, depth))?;
         for (condition, block) in conditions.iter().zip(&blocks).rev() {
-            let (condition, then) = (self.expression(condition)?, self.actions(block, depth)?);
+            let condition = self.expression(condition)?;
+            let then = self.actions(block, depth)?;
             otherwise = vec![Action::If { condition, then, otherwise }];
         }
         Ok(otherwise)
@@ -117,7 +120,8 @@ impl Scope<'_> {
         Ok(Action::Print(pieces))
     }
 
-    /// The pieces of a sum, if any of its terms is text.
+    /// The pieces of `expression`, if it is a concatenation: a chain of `+` in which some term is text. `None`
+    /// otherwise.
     fn concatenation(&self, expression: &Pair) -> Parsed<Option<Vec<Piece>>> {
         let tokens: Vec<Pair> = expression.clone().into_inner().collect();
         let terms = || tokens.split(|token| token.as_str() == "+");
@@ -135,6 +139,8 @@ impl Scope<'_> {
         Ok(Some(pieces))
     }
 
+    /// The pieces of `term`, if it is text: a literal, `str(x)`, `hex(x)`, `"format" % values`, or a concatenation in
+    /// parentheses. `None` otherwise.
     fn text(&self, term: &[Pair]) -> Parsed<Option<Vec<Piece>>> {
         let is_quoted = |pair: &Pair| matches!(pair.as_rule(), Rule::string | Rule::character);
         match term {
@@ -181,7 +187,9 @@ fn fill(mut template: &str, values: Vec<Expr>) -> Result<Vec<Piece>, String> {
         let format = format(conversion)
             .ok_or_else(|| format!("`print` has no `%{conversion}`; it has %d, %s, %x, %p, %c, %f, %.2f, %g and %%"))?;
         wanted += 1;
-        pieces.extend(values.next().map(|value| Piece::Value(value, format)));
+        if let Some(value) = values.next() {
+            pieces.push(Piece::Value(value, format));
+        }
     }
     if wanted != given {
         return Err(format!("this format has places for {wanted} of the values, but the list holds {given}"));

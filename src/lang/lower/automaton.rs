@@ -59,7 +59,10 @@ fn check_constant(scope: Scope, expr: &Expr) -> Parsed<()> {
         ExprKind::Integer(_) | ExprKind::Float(_) | ExprKind::Text(_) => Ok(()),
         ExprKind::Name(text) if earlier().any(|name| name == text) => Ok(()),
         ExprKind::Unary(UnaryOp::Not | UnaryOp::Negate | UnaryOp::Complement, _) | ExprKind::Binary(..) => {
-            expr.operands().try_for_each(|operand| check_constant(scope, operand))
+            for operand in expr.operands() {
+                check_constant(scope, operand)?;
+            }
+            Ok(())
         }
         _ => Err(scope
             .error(expr.span, "an initial value can use only literals and earlier variables")
@@ -125,6 +128,7 @@ impl StateBuilder<'_> {
 }
 
 impl Scope<'_> {
+    /// The `success` or `failure` branch of `transition`, as `outcome` says. A second such branch is an error.
     pub(super) fn branch_for<'p>(&self, transition: &Pair<'p>, outcome: Rule) -> Parsed<Option<Pair<'p>>> {
         match children(transition, outcome).nth(1) {
             Some(second) => Err(self.error(span(&second), "this transition already has a branch for that outcome")),
@@ -134,7 +138,8 @@ impl Scope<'_> {
 
     /// The number of the state that a branch leads to.
     pub(super) fn target<'n>(&self, branch: &Pair, states: impl Iterator<Item = &'n Name> + Clone) -> Parsed<usize> {
-        let (wanted, names) = (name(&part(branch, Rule::name)), states.map(|name| &name.text));
+        let wanted = name(&part(branch, Rule::name));
+        let names = states.map(|name| &name.text);
         names.clone().position(|name| *name == wanted.text).ok_or_else(|| {
             self.error(wanted.span, format!("there is no state `{}`", wanted.text)).suggest(&wanted.text, names)
         })

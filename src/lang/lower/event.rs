@@ -84,7 +84,7 @@ impl Scope<'_> {
         }
     }
 
-    /// A name that may be quoted.
+    /// The text of a name, which may be written in quotes.
     pub fn spelling(&self, pair: &Pair) -> Parsed<String> {
         match pair.as_rule() {
             Rule::string if pair.as_str() == "\"\"" => Err(self.error(span(pair), "this name is empty")),

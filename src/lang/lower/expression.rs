@@ -1,4 +1,4 @@
-//! Builds expressions from the grammar's flat lists of operands and operators.
+//! Builds expressions from the grammar's flat lists of operands and operators, by precedence climbing.
 
 use super::spec::Specs;
 use crate::base::diagnostic::Diagnostic;
@@ -8,9 +8,10 @@ use crate::lang::parse::literal;
 use crate::lang::parse::{LENGTH, Pair, Parsed, Rule, children, name, part, span};
 use std::sync::Arc;
 
-/// No tree is higher, so passes over one may recurse.
+/// The greatest height of an expression's tree. With this limit, passes over a tree may recurse.
 const MAX_HEIGHT: usize = 200;
-/// The middle of `a < b < c` is copied, so nested chains would double the tree at each level.
+/// The most nodes in the middle of `a < b < c`. The middle is copied, so nested chains would double the tree at each
+/// level.
 const MAX_COPIED_NODES: usize = 256;
 const MAX_ARGUMENT: usize = 127;
 
@@ -32,12 +33,13 @@ enum Level {
     Prefix,
 }
 
-/// Where an expression stands, which decides what it may mention.
+/// The context of an expression, which decides what it may mention.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
     pub source: &'a Arc<Source>,
     pub variables: &'a [Variable],
     pub parameters: &'a [Parameter],
+    /// Whether the expression is evaluated at a function's return, so that it may use `ret` and `old`.
     pub after: bool,
     pub specs: &'a Specs,
     pub locals: &'a [Local],
@@ -56,15 +58,16 @@ impl<'a> Scope<'a> {
 
     pub fn expression(&self, pair: &Pair) -> Parsed<Expr> {
         let expr = self.nested(pair, 0)?;
-        self.require_scalar(&expr).map(|()| expr)
+        self.require_scalar(&expr)?;
+        Ok(expr)
     }
 
-    /// `{ return EXPRESSION }`.
+    /// The expression of a guard, which is written `{ return EXPRESSION }`.
     pub fn guard(&self, pair: &Pair) -> Parsed<Expr> {
         self.expression(&part(pair, Rule::expression))
     }
 
-    /// Builds a run of an expression's children that starts and ends with an operand.
+    /// Builds an expression from `tokens`, a part of a flat list that starts and ends with an operand.
     pub fn sequence(&self, mut tokens: Tokens) -> Parsed<Expr> {
         self.above(Level::Whole, &mut tokens, 0)
     }
@@ -112,6 +115,8 @@ impl<'a> Scope<'a> {
         Ok(left)
     }
 
+    /// Adds one comparison to a chain such as `a < b < c`. `last` holds the right operand of the previous comparison,
+    /// if there is one, and `left` is then the whole chain so far.
     fn compare(&self, operator: BinaryOp, left: Expr, right: Expr, last: &mut Option<Expr>) -> Parsed<Expr> {
         match last.replace(right.clone()) {
             None => self.binary(operator, left, right),
@@ -210,7 +215,10 @@ impl<'a> Scope<'a> {
             "true" | "True" => ExprKind::Integer(1),
             "false" | "False" | "NULL" | "null" | "nullptr" | "nil" | "None" => ExprKind::Integer(0),
             "thread" => ExprKind::Thread,
-            "ret" => self.require_after(pair).map(|()| ExprKind::Returned)?,
+            "ret" => {
+                self.require_after(pair)?;
+                ExprKind::Returned
+            }
             _ => ExprKind::Name(text.to_owned()),
         })
     }
@@ -227,7 +235,8 @@ impl<'a> Scope<'a> {
 
 /// The operator of an assignment such as `+=`.
 pub fn updating_operator(text: &str) -> BinaryOp {
-    infix(text.trim_end_matches('=')).0
+    let (operator, _) = infix(text.trim_end_matches('='));
+    operator
 }
 
 fn infix(text: &str) -> (BinaryOp, Level) {
@@ -254,7 +263,7 @@ fn infix(text: &str) -> (BinaryOp, Level) {
     }
 }
 
-/// `not` binds as in Python and `!` as in C.
+/// The prefix operator that `text` spells, and its precedence. `not` binds as in Python, and `!` as in C.
 fn prefix(text: &str) -> (UnaryOp, Level) {
     match text {
         "not" => (UnaryOp::Not, Level::Not),
@@ -266,7 +275,7 @@ fn prefix(text: &str) -> (UnaryOp, Level) {
     }
 }
 
-/// With the specs that it calls written out.
+/// The height of the tree of `expr`, with the specs that it calls written out.
 pub(super) fn height(expr: &Expr) -> usize {
     let body = if let ExprKind::Call(spec, _) = &expr.kind { spec.height } else { 0 };
     1 + expr.operands().map(height).fold(body, usize::max)

@@ -37,6 +37,7 @@ impl<'a> Hooks<'a> {
         Ok(Hooks { bodies: named.into_iter().map(|name| name.and_then(body)).collect(), copied_bytes: Cell::new(0) })
     }
 
+    /// The actions of the hook of `state`, lowered in `scope`, which is that of a transition that enters the state.
     pub fn on_entering(&self, state: usize, scope: Scope) -> Parsed<Vec<Action>> {
         let Some(body) = &self.bodies[state] else { return Ok(Vec::new()) };
         self.copied_bytes.update(|bytes| bytes + body.as_str().len());

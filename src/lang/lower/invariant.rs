@@ -10,7 +10,7 @@ use crate::lang::ir::{
 };
 use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
 
-/// The most events that one invariant can have, each of which gets a copy of it.
+/// The most events that one invariant can have. Each event gets a copy of the condition.
 const MAX_EVENTS: usize = 64;
 
 /// A condition, and the events at which it must hold.
@@ -18,7 +18,7 @@ struct Check {
     name: Name,
     events: Vec<EventDeclaration>,
     condition: Expr,
-    /// Whether it is a `requires` or an `ensures` of a contract.
+    /// Whether the check is a `requires` or an `ensures` of a contract, and not an invariant.
     is_clause: bool,
 }
 
@@ -75,7 +75,7 @@ fn trap(check: Check) -> State {
     }
 }
 
-/// The name of a part of a global that is always at the same address.
+/// The text of `expr`, if it names a global or a part of one that is always at the same address.
 fn fixed_place(expr: &Expr) -> Option<String> {
     match &expr.kind {
         ExprKind::Name(name) => Some(name.clone()),
@@ -88,17 +88,21 @@ fn fixed_place(expr: &Expr) -> Option<String> {
     }
 }
 
-/// The places that an expression reads, each where it is first named.
+/// Adds the fixed places that `expr` reads to `places`, each once, with the span of its first mention.
 fn collect_places(expr: &Expr, places: &mut Vec<(String, Span)>) {
     match (fixed_place(expr), &expr.kind) {
         (Some(place), _) if places.len() > MAX_EVENTS || places.iter().any(|(known, _)| *known == place) => {}
         (Some(place), _) => places.push((place, expr.span)),
-        // Neither changes with what the place holds.
+        // Neither the length nor the address of a place changes when the place is written.
         (None, ExprKind::Length(operand) | ExprKind::Unary(UnaryOp::AddressOf, operand))
             if fixed_place(operand).is_some() => {}
         (None, kind) => {
-            let body = if let ExprKind::Call(spec, _) = kind { Some(&spec.body) } else { None };
-            expr.operands().chain(body).for_each(|operand| collect_places(operand, places));
+            for operand in expr.operands() {
+                collect_places(operand, places);
+            }
+            if let ExprKind::Call(spec, _) = kind {
+                collect_places(&spec.body, places);
+            }
         }
     }
 }
@@ -165,5 +169,8 @@ fn refuse_variables(scope: Scope, expr: &Expr, check: &Check, variables: &[Varia
             .error(expr.span, format!("`{text}` belongs to an instance, which an invariant or contract cannot read"))
             .help("compare it in the guard of a transition"));
     }
-    expr.operands().try_for_each(|operand| refuse_variables(scope, operand, check, variables))
+    for operand in expr.operands() {
+        refuse_variables(scope, operand, check, variables)?;
+    }
+    Ok(())
 }

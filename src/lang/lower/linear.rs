@@ -3,19 +3,22 @@
 use crate::lang::ir::Side;
 use std::collections::BTreeMap;
 
-/// With these, the sum of a bound's terms fits 128 bits.
+/// The limits on a factor and on the constant, which keep the sum of a bound's terms within 128 bits.
 const MAX_FACTOR: i128 = 1 << 31;
 const MAX_CONSTANT: i128 = 1 << 100;
-/// Each elimination can square the number of inequalities. Dropping one only loosens the result.
+/// The most inequalities that one elimination derives, as it could square their number. Leaving some out only loosens
+/// the result.
 const MAX_DERIVED: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unknown {
+    /// A variable of the quantifier, by its number among the locals.
     Variable(usize),
+    /// A subexpression that is not linear in those variables, by its number in the planner's list.
     Atom(usize),
 }
 
-/// A sum, which stands for `sum >= 0`. No factor is zero.
+/// A linear sum, which stands for the inequality `sum >= 0`. No factor in `terms` is zero.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inequality {
     pub constant: i128,
@@ -35,12 +38,12 @@ impl Inequality {
         self.terms.get(&unknown).copied().unwrap_or(0)
     }
 
-    /// The side from which it bounds a variable.
+    /// The side from which the inequality bounds `variable`, or `None` if it does not mention the variable.
     pub fn side(&self, variable: usize) -> Option<Side> {
         self.terms.get(&Unknown::Variable(variable)).map(|&factor| if factor > 0 { Side::Lower } else { Side::Upper })
     }
 
-    /// `self + times * other`, unless its numbers are too large.
+    /// `self + times * other`, or `None` if a factor or the constant would be too large.
     pub fn plus(mut self, times: i128, other: &Self) -> Option<Self> {
         let add = |sum: i128, part: i128, limit: i128| {
             sum.checked_add(part.checked_mul(times)?).filter(|result| (-limit..=limit).contains(result))
@@ -56,7 +59,7 @@ impl Inequality {
     }
 }
 
-/// Inequalities that follow from these, and do not mention the variables.
+/// Fourier-Motzkin elimination: inequalities that follow from `inequalities`, and do not mention `variables`.
 pub fn project(mut inequalities: Vec<Inequality>, variables: &[usize]) -> Vec<Inequality> {
     for &variable in variables {
         let on = |side| inequalities.iter().filter(move |each| each.side(variable) == side);
@@ -65,7 +68,11 @@ pub fn project(mut inequalities: Vec<Inequality>, variables: &[usize]) -> Vec<In
         let mut kept: Vec<_> = on(None).cloned().collect();
         for (lower, upper) in pairs.take(MAX_DERIVED) {
             let sum = Inequality::constant(0).plus(factor(upper), lower).and_then(|sum| sum.plus(factor(lower), upper));
-            kept.extend(sum.filter(|sum| !kept.contains(sum)));
+            if let Some(sum) = sum
+                && !kept.contains(&sum)
+            {
+                kept.push(sum);
+            }
         }
         inequalities = kept;
     }

@@ -33,7 +33,10 @@ fn check_symbols(scope: Scope, expr: &Expr) -> Parsed<()> {
     match expr.kind {
         ExprKind::Name(_) => Ok(()),
         ExprKind::Unary(UnaryOp::Not, _) | ExprKind::Binary(BinaryOp::And | BinaryOp::Or, ..) => {
-            expr.operands().try_for_each(|operand| check_symbols(scope, operand))
+            for operand in expr.operands() {
+                check_symbols(scope, operand)?;
+            }
+            Ok(())
         }
         _ => Err(scope.error(expr.span, "a library is described by names of symbols, with `and`, `or` and `not`")),
     }

@@ -87,7 +87,7 @@ fn automata(scope: Scope, name: &Name, items: &[Pair]) -> Parsed<Vec<Property>> 
     let Some(mut checks) = invariant::lower(scope, items, &main.variables, blank)? else { return Ok(vec![main]) };
     main.part.remainder = Some("its invariants and contracts");
     main.part.uncounted = checks.transitions().map(|transition| transition.event.trigger.clone()).collect();
-    // Stored recordings have this suffix.
+    // Stored recordings contain this suffix, so it must not change.
     checks.part.suffix = Some("invariants");
     Ok(vec![main, checks])
 }

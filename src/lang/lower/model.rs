@@ -4,8 +4,9 @@ use super::check_names;
 use super::expression::Scope;
 use super::spec::Specs;
 use crate::base::source::{Source, Span};
+use crate::base::text::count;
 use crate::lang::ir::{Action, Expr, ExprKind, Name, Variable};
-use crate::lang::model::{Channel, Deed, Interval, Invariant, Machine, Model, ModelBranch};
+use crate::lang::model::{Channel, Interaction, Invariant, Machine, Model, ModelBranch, ModelState, RangeExpr};
 use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, parse_tree_as, part, span};
 use crate::lang::{MAX_PARAMETERS, MAX_STATES, MAX_VARIABLES};
 use std::sync::Arc;
@@ -52,13 +53,13 @@ fn lower_definition(scope: Scope, pair: &Pair) -> Parsed<Variable> {
     Ok(Variable { name: own_name(pair), initial: scope.expression(&part(pair, Rule::expression))? })
 }
 
-fn lower_interval(scope: Scope, pair: &Pair) -> Parsed<Interval> {
+fn lower_interval(scope: Scope, pair: &Pair) -> Parsed<RangeExpr> {
     let mut ends = children(pair, Rule::expression).map(|end| scope.expression(&end));
     let mut end = || ends.next().expect("the grammar requires both ends");
-    Ok(Interval { low: end()?, high: end()? })
+    Ok(RangeExpr { low: end()?, high: end()? })
 }
 
-fn lower_bounded(scope: Scope, pair: &Pair) -> Parsed<(Name, Interval)> {
+fn lower_bounded(scope: Scope, pair: &Pair) -> Parsed<(Name, RangeExpr)> {
     Ok((own_name(pair), lower_interval(scope, &part(pair, Rule::interval))?))
 }
 
@@ -74,23 +75,25 @@ fn lower_channel(scope: Scope, pair: &Pair) -> Parsed<Channel> {
 
 fn lower_machine(scope: Scope, pair: &Pair, channels: &[Channel]) -> Parsed<Machine> {
     let index = child(pair, Rule::bounded).map(|index| lower_bounded(scope, &index)).transpose()?;
-    let (mut variables, mut ranges) = (Vec::new(), Vec::new());
+    let mut variables = Vec::new();
+    let mut ranges = Vec::new();
     for declaration in children(pair, Rule::declaration) {
         let (name, range) = lower_bounded(scope, &part(&declaration, Rule::bounded))?;
         let initial = child(&declaration, Rule::expression).map(|initial| scope.expression(&initial)).transpose()?;
         variables.push(Variable { name, initial: initial.unwrap_or_else(|| range.low.clone()) });
         ranges.push(range);
     }
-    let states: Vec<_> =
-        children(pair, Rule::model_state).map(|it| (own_name(&it), child(&it, Rule::is_final).is_some())).collect();
+    let state = |pair| ModelState { name: own_name(&pair), is_final: child(&pair, Rule::is_final).is_some() };
+    let states: Vec<_> = children(pair, Rule::model_state).map(state).collect();
     let own_values = || index.iter().map(|(name, _)| name).chain(variables.iter().map(|variable| &variable.name));
     check_names(scope.source, own_values(), "variable", MAX_VARIABLES)?;
-    check_names(scope.source, states.iter().map(|(name, _)| name), "state", MAX_STATES)?;
-    check_names(scope.source, own_values().chain(states.iter().map(|(name, _)| name)), "name", usize::MAX)?;
+    check_names(scope.source, states.iter().map(|state| &state.name), "state", MAX_STATES)?;
+    check_names(scope.source, own_values().chain(states.iter().map(|state| &state.name)), "name", usize::MAX)?;
     if states.is_empty() {
         return Err(scope.error(own_name(pair).span, "this component has no states"));
     }
-    let (scope, mut moves) = (Scope { variables: &variables, ..scope }, Vec::new());
+    let scope = Scope { variables: &variables, ..scope };
+    let mut moves = Vec::new();
     for (from, state) in children(pair, Rule::model_state).enumerate() {
         for transition in children(&state, Rule::model_transition) {
             moves.extend(lower_moves(scope, &transition, from, &states, channels)?);
@@ -107,10 +110,11 @@ fn lower_moves(
     scope: Scope,
     pair: &Pair,
     from: usize,
-    states: &[(Name, bool)],
+    states: &[ModelState],
     channels: &[Channel],
 ) -> Parsed<Vec<ModelBranch>> {
-    let (span, mut moves) = (span(&part(pair, Rule::kw_transition)), Vec::new());
+    let span = span(&part(pair, Rule::kw_transition));
+    let mut moves = Vec::new();
     for (outcome, wanted) in [(Rule::success, true), (Rule::failure, false)] {
         let Some(branch) = scope.branch_for(pair, outcome)? else { continue };
         let guard = child(pair, Rule::guard).map(|guard| scope.guard(&guard)).transpose()?;
@@ -120,11 +124,12 @@ fn lower_moves(
         let actions = child(&branch, Rule::block).map_or(Ok(Vec::new()), |block| lower_model_actions(scope, &block))?;
         moves.push(ModelBranch {
             from,
-            to: scope.target(&branch, states.iter().map(|(name, _)| name))?,
+            to: scope.target(&branch, states.iter().map(|state| &state.name))?,
             choices: children(pair, Rule::bounded)
                 .map(|choice| lower_bounded(scope, &choice))
                 .collect::<Parsed<_>>()?,
-            deed: child(pair, Rule::deed).map_or(Ok(Deed::Internal), |deed| lower_deed(scope, &deed, channels))?,
+            interaction: child(pair, Rule::interaction)
+                .map_or(Ok(Interaction::Internal), |interaction| lower_interaction(scope, &interaction, channels))?,
             guard: guard.map(|guard| (guard, wanted)),
             actions,
             span,
@@ -139,9 +144,11 @@ fn lower_model_actions(scope: Scope, block: &Pair) -> Parsed<Vec<Action>> {
             return Err(scope.error(span(&pair), "the actions of a model are assignments and `if`"));
         }
         let names = || scope.variables.iter().map(|variable| &variable.name.text);
-        if let Some(target) = (pair.as_rule() == Rule::assignment).then(|| own_name(&pair))
-            && names().all(|name| *name != target.text)
-        {
+        if pair.as_rule() != Rule::assignment {
+            continue;
+        }
+        let target = own_name(&pair);
+        if names().all(|name| *name != target.text) {
             return Err(scope
                 .error(target.span, format!("`{}` is not a variable of this component", target.text))
                 .suggest(&target.text, names())
@@ -151,14 +158,14 @@ fn lower_model_actions(scope: Scope, block: &Pair) -> Parsed<Vec<Action>> {
     scope.actions(block, 0)
 }
 
-fn lower_deed(scope: Scope, pair: &Pair, channels: &[Channel]) -> Parsed<Deed> {
+fn lower_interaction(scope: Scope, pair: &Pair, channels: &[Channel]) -> Parsed<Interaction> {
     let Name { text, span } = own_name(pair);
     let arguments = children(pair, Rule::group).flat_map(|group| children(&group, Rule::expression));
     let arguments = arguments.map(|argument| scope.expression(&argument)).collect::<Parsed<Vec<_>>>()?;
     let channel = channels.iter().position(|channel| channel.name.text == text);
     let channel = match (channel, child(pair, Rule::kw_event)) {
         (Some(channel), None) => channel,
-        (None, Some(_)) => return Ok(Deed::Event(text, arguments)),
+        (None, Some(_)) => return Ok(Interaction::Event(text, arguments)),
         (Some(_), Some(_)) => {
             return Err(scope.error(span, format!("`{text}` is a channel")).help("write `send` or `receive`"));
         }
@@ -169,13 +176,13 @@ fn lower_deed(scope: Scope, pair: &Pair, channels: &[Channel]) -> Parsed<Deed> {
                 .help(format!("declare it with the range of each value: `channel {text}(0..9)`")));
         }
     };
-    let (wanted, given) = (channels[channel].fields.len(), arguments.len());
+    let wanted = channels[channel].fields.len();
+    let given = arguments.len();
     if wanted != given {
-        let plural = if wanted == 1 { "" } else { "s" };
-        return Err(scope.error(span, format!("`{text}` carries {wanted} value{plural}, not {given}")));
+        return Err(scope.error(span, format!("`{text}` carries {}, not {given}", count(wanted as u64, "value"))));
     }
     if child(pair, Rule::kw_send).is_some() {
-        return Ok(Deed::Send(channel, arguments));
+        return Ok(Interaction::Send(channel, arguments));
     }
     let named = |argument: Expr| match argument.kind {
         ExprKind::Name(text) => Ok(Name { text, span: argument.span }),
@@ -183,5 +190,5 @@ fn lower_deed(scope: Scope, pair: &Pair, channels: &[Channel]) -> Parsed<Deed> {
             .error(argument.span, "expected a name for the value that is received")
             .help("to take only some messages, test the name in a guard")),
     };
-    Ok(Deed::Receive(channel, arguments.into_iter().map(named).collect::<Parsed<_>>()?))
+    Ok(Interaction::Receive(channel, arguments.into_iter().map(named).collect::<Parsed<_>>()?))
 }

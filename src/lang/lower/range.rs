@@ -1,37 +1,52 @@
-//! Works out, from a quantifier's range, the loops and tests that visit it.
+//! Plans the loops and tests that visit a quantifier's range.
 //!
 //! The range is read from left to right, as `and` is. A variable's loop is made from the fewest leading conditions
-//! that bound it, so that no condition is evaluated where an earlier one was meant to protect it.
+//! that bound it, so that no condition is evaluated where an earlier one was meant to protect it. The bounds of outer
+//! loops come from Fourier-Motzkin elimination of the inner variables, as when a compiler scans a polyhedron.
 
 use super::linear::{Inequality, Unknown, project};
 use crate::base::source::Source;
 use crate::lang::ir::{BinaryOp, Bound, Expr, ExprKind, Side, Step, UnaryOp};
 use std::ops::Range;
 
-/// A disjunction that would make more cases than this bounds nothing.
+/// The most cases that a range is split into. A disjunction that would make more is not used for bounds.
 const MAX_CASES: usize = 16;
 
-/// One of the cases holds, and a case is inequalities that all do.
+/// A formula in disjunctive normal form: at least one case holds, and a case is a list of inequalities that all hold.
 type Cases = Vec<Vec<Inequality>>;
 
 /// One operand of the range's outermost `and`s.
 struct Condition<'a> {
     expr: &'a Expr,
-    /// What follows from it.
+    /// The linear inequalities that follow from `expr`.
     cases: Cases,
-    /// It says no more than its one case does.
+    /// Whether `expr` is equivalent to its one case, so that loop bounds can replace it.
     is_linear: bool,
+    /// Whether a test or a loop's bounds already enforce `expr`.
     is_placed: bool,
 }
 
-/// A variable that has no bound on this side.
-pub struct Unbounded(pub usize, pub Side);
+/// The error that the variable `local` has no bound on one side.
+pub struct Unbounded {
+    pub local: usize,
+    pub side: Side,
+}
+
+/// The next loop to be placed.
+struct NextLoop {
+    local: usize,
+    /// The number of leading conditions that it takes to bound the variable.
+    leading: usize,
+    /// Whether conditions with `or` are needed for that.
+    with_cases: bool,
+}
 
 struct Planner<'a> {
     source: &'a Source,
     /// The locals that have no loop yet.
     open: Vec<usize>,
     variables: Range<usize>,
+    /// Whether bounds may be derived from squares, as from `i * i <= n`.
     uses_squares: bool,
     /// The parts of comparisons that are not linear in the variables.
     atoms: Vec<&'a Expr>,
@@ -39,7 +54,7 @@ struct Planner<'a> {
     steps: Vec<Step>,
 }
 
-/// `variables` are the quantifier's own locals.
+/// The steps that visit `range`. `variables` are the numbers of the quantifier's own locals.
 pub fn plan(source: &Source, range: &Expr, variables: Range<usize>) -> Result<Vec<Step>, Unbounded> {
     // The bound that a square gives is loose, and so a last resort.
     plan_with(source, range, variables.clone(), false).or_else(|_| plan_with(source, range, variables, true))
@@ -51,12 +66,12 @@ fn plan_with(
     variables: Range<usize>,
     uses_squares: bool,
 ) -> Result<Vec<Step>, Unbounded> {
-    let (atoms, conditions, steps) = Default::default();
     let open = variables.clone().collect();
-    let mut planner = Planner { source, open, variables, uses_squares, atoms, conditions, steps };
+    let mut planner =
+        Planner { source, open, variables, uses_squares, atoms: Vec::new(), conditions: Vec::new(), steps: Vec::new() };
     planner.split(range);
     while !planner.open.is_empty() {
-        let (local, leading, with_cases) = planner.next_variable()?;
+        let NextLoop { local, leading, with_cases } = planner.next_loop()?;
         planner.place_tests(leading);
         planner.place_loop(local, leading, with_cases);
     }
@@ -64,7 +79,7 @@ fn plan_with(
     Ok(planner.steps)
 }
 
-/// Whether it can be evaluated early, since it is as good as never undefined.
+/// Whether `expr` is a simple read that is hardly ever undefined, and so may be evaluated earlier than it is written.
 fn is_plain(expr: &Expr) -> bool {
     match &expr.kind {
         ExprKind::Length(operand) => is_plain(operand),
@@ -72,6 +87,7 @@ fn is_plain(expr: &Expr) -> bool {
     }
 }
 
+/// The conjunction of `left` and `right`. If that has too many cases, `left` alone is returned, which is only weaker.
 fn both(left: Cases, right: &Cases) -> Cases {
     if left.len() * right.len() > MAX_CASES {
         return left;
@@ -80,10 +96,12 @@ fn both(left: Cases, right: &Cases) -> Cases {
 }
 
 impl<'a> Planner<'a> {
+    /// Adds each operand of the outermost `and`s of `expr` as a condition.
     fn split(&mut self, expr: &'a Expr) {
         if let ExprKind::Binary(BinaryOp::And, left, right) = &expr.kind {
             self.split(left);
-            return self.split(right);
+            self.split(right);
+            return;
         }
         let exact = self.comparison(expr, true);
         let is_linear = exact.is_some();
@@ -91,23 +109,28 @@ impl<'a> Planner<'a> {
         self.conditions.push(Condition { expr, cases, is_linear, is_placed: false });
     }
 
-    /// What follows if the truth of `expr` is `holds`.
+    /// The inequalities that follow when `expr` has the truth value `holds`.
     fn cases(&mut self, expr: &'a Expr, holds: bool) -> Cases {
         match &expr.kind {
             ExprKind::Unary(UnaryOp::Not, operand) => self.cases(operand, !holds),
             ExprKind::Binary(operator @ (BinaryOp::And | BinaryOp::Or), left, right) => {
-                let (left, right) = (self.cases(left, holds), self.cases(right, holds));
-                match (*operator == BinaryOp::And) == holds {
-                    true => both(left, &right),
-                    false if left.len() + right.len() > MAX_CASES => vec![Vec::new()],
-                    false => [left, right].concat(),
+                let left = self.cases(left, holds);
+                let right = self.cases(right, holds);
+                let is_conjunction = (*operator == BinaryOp::And) == holds;
+                if is_conjunction {
+                    both(left, &right)
+                } else if left.len() + right.len() > MAX_CASES {
+                    vec![Vec::new()]
+                } else {
+                    [left, right].concat()
                 }
             }
             _ => vec![self.comparison(expr, holds).into_iter().flatten().filter(|it| self.is_plain(it)).collect()],
         }
     }
 
-    /// The inequalities that say the same as a comparison whose truth is `holds`.
+    /// The inequalities that are equivalent to `expr` having the truth value `holds`. `None` unless `expr` is a
+    /// comparison that can be written so.
     fn comparison(&mut self, expr: &'a Expr, holds: bool) -> Option<Vec<Inequality>> {
         use BinaryOp::*;
         let (operator, left, right) = match &expr.kind {
@@ -115,7 +138,7 @@ impl<'a> Planner<'a> {
             ExprKind::Binary(operator, left, right) => (*operator, left, right),
             _ => return None,
         };
-        // Each is `sign * (right - left) >= gap`.
+        // Each pair `(sign, gap)` stands for `sign * (right - left) >= gap`.
         let forms: &[(i128, i128)] = match (operator, holds) {
             (Less, true) | (GreaterOrEqual, false) => &[(1, 1)],
             (LessOrEqual, true) | (Greater, false) => &[(1, 0)],
@@ -127,11 +150,16 @@ impl<'a> Planner<'a> {
         let difference = self.linear(right).plus(-1, &self.linear(left))?;
         let exact = forms.iter().map(|&(sign, gap)| Inequality::constant(-gap).plus(sign, &difference));
         let exact = exact.collect::<Option<Vec<_>>>()?;
-        let implied = exact.iter().filter(|_| self.uses_squares).flat_map(|it| self.without_squares(it));
-        Some(implied.flatten().chain(exact.iter().cloned()).collect())
+        let mut inequalities = Vec::new();
+        if self.uses_squares {
+            inequalities.extend(exact.iter().flat_map(|it| self.without_squares(it)).flatten());
+        }
+        inequalities.extend(exact);
+        Some(inequalities)
     }
 
-    /// What follows from a limit on squares of variables: each is at least `v` and `-v`, and fits 64 bits.
+    /// The linear inequalities that follow from `inequality`, if it limits squares of variables from above. They use
+    /// that `v * v` is at least `v` and `-v`, and that it fits 64 bits.
     fn without_squares(&self, inequality: &Inequality) -> Vec<Option<Inequality>> {
         let square = |(&unknown, &factor): (&Unknown, &i128)| {
             let Unknown::Atom(atom) = unknown else { return None };
@@ -141,20 +169,25 @@ impl<'a> Planner<'a> {
         };
         let squares: Vec<_> = inequality.terms.iter().filter_map(square).collect();
         let mut rest = inequality.clone();
-        rest.terms.retain(|unknown, _| squares.iter().all(|square| square.0 != *unknown));
+        rest.terms.retain(|unknown, _| squares.iter().all(|(square, ..)| square != unknown));
         let limits = |&(_, factor, local): &(Unknown, i128, usize)| {
-            let (root, most) = (Inequality::unknown(Unknown::Variable(local)), Inequality::constant(u32::MAX.into()));
+            let root = Inequality::unknown(Unknown::Variable(local));
+            let most = Inequality::constant(u32::MAX.into());
             [1, -1].map(|sign| [rest.clone().plus(sign * factor, &root), most.clone().plus(sign, &root)])
         };
         squares.iter().flat_map(limits).flatten().collect()
     }
 
+    /// `expr` as a linear sum. A part that is not linear becomes an atom, and parts with the same text share one.
     fn linear(&mut self, expr: &'a Expr) -> Inequality {
         self.arithmetic(expr).unwrap_or_else(|| {
             let text = self.source.excerpt(expr.span);
             let known = self.atoms.iter().position(|atom| self.source.excerpt(atom.span) == text);
-            self.atoms.extend(known.is_none().then_some(expr));
-            Inequality::unknown(Unknown::Atom(known.unwrap_or(self.atoms.len() - 1)))
+            let atom = known.unwrap_or_else(|| {
+                self.atoms.push(expr);
+                self.atoms.len() - 1
+            });
+            Inequality::unknown(Unknown::Atom(atom))
         })
     }
 
@@ -187,18 +220,20 @@ impl<'a> Planner<'a> {
         self.atoms_of(inequality).all(is_plain)
     }
 
+    /// Whether every variable that `expr` uses already has its loop.
     fn is_ready(&self, expr: &Expr) -> bool {
         !expr.mentions(&|local| self.open.contains(&local))
     }
 
-    /// Whether a loop can be bounded by it before the other open variables have values.
+    /// Whether `inequality` bounds `local` and involves no other variable that still lacks a loop.
     fn bounds_only(&self, inequality: &Inequality, local: usize) -> bool {
         let has = |other: usize| inequality.factor(Unknown::Variable(other)) != 0;
         self.open.iter().all(|&other| has(other) == (other == local))
             && self.atoms_of(inequality).all(|atom| self.is_ready(atom))
     }
 
-    /// For each case, the bounds that the `leading` conditions put on a variable.
+    /// For each case, the bounds that the first `leading` conditions put on `local`. Conditions with `or` count only if
+    /// `with_cases` is set.
     fn limits(&self, local: usize, leading: usize, with_cases: bool) -> Cases {
         let conditions = self.conditions[..leading].iter().filter(|each| with_cases || each.cases.len() == 1);
         let cases = conditions.fold(vec![Vec::new()], |cases, condition| both(cases, &condition.cases));
@@ -215,30 +250,33 @@ impl<'a> Planner<'a> {
         cases.into_iter().map(of_case).collect()
     }
 
+    /// A side on which the first `leading` conditions leave `local` unbounded, if there is one.
     fn open_side(&self, local: usize, leading: usize, with_cases: bool) -> Option<Side> {
         let cases = self.limits(local, leading, with_cases);
         let lacks = |side| cases.iter().any(|case| case.iter().all(|limit| limit.side(local) != Some(side)));
         [Side::Lower, Side::Upper].into_iter().find(|&side| lacks(side))
     }
 
-    /// The variable that the fewest leading conditions bound, their number, and whether it takes an `or` among them.
-    fn next_variable(&self) -> Result<(usize, usize, bool), Unbounded> {
+    /// Picks the variable that the fewest leading conditions bound, using conditions with `or` only if there is no
+    /// other way.
+    fn next_loop(&self) -> Result<NextLoop, Unbounded> {
         let counts: Vec<usize> = (1..=self.conditions.len()).collect();
         for with_cases in [false, true] {
             let needed = |&local: &usize| {
                 let is_open = |&leading: &usize| self.open_side(local, leading, with_cases).is_some();
                 let leading = counts.get(counts.partition_point(is_open)).filter(|leading| !is_open(leading))?;
-                Some((local, *leading, with_cases))
+                Some(NextLoop { local, leading: *leading, with_cases })
             };
-            if let Some(found) = self.open.iter().filter_map(needed).min_by_key(|&(_, leading, _)| leading) {
+            if let Some(found) = self.open.iter().filter_map(needed).min_by_key(|next| next.leading) {
                 return Ok(found);
             }
         }
         let local = self.open[0];
-        Err(Unbounded(local, self.open_side(local, counts.len(), true).unwrap_or(Side::Upper)))
+        Err(Unbounded { local, side: self.open_side(local, counts.len(), true).unwrap_or(Side::Upper) })
     }
 
-    /// Places those of the `leading` conditions whose variables all have values, up to one that may protect the rest.
+    /// Adds a test for each of the first `leading` conditions whose variables all have loops. Stops at a nonlinear
+    /// condition that cannot be tested yet, since it may protect those after it.
     fn place_tests(&mut self, leading: usize) {
         for index in 0..leading {
             let Condition { expr, is_linear, is_placed, .. } = self.conditions[index];
@@ -253,6 +291,8 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Adds the loop for `local`. Conditions right after the `leading` ones tighten its bounds too, if they are linear
+    /// and safe to evaluate early.
     fn place_loop(&mut self, local: usize, leading: usize, with_cases: bool) {
         let is_harmless = |each: &&Condition| each.is_linear && each.cases[0].iter().all(|it| self.is_plain(it));
         let longer = leading + self.conditions[leading..].iter().take_while(is_harmless).count();

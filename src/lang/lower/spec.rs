@@ -5,6 +5,7 @@ use super::expression::{Scope, height};
 use super::range::{self, Unbounded};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::{Source, Span};
+use crate::base::text::count;
 use crate::lang::MAX_PARAMETERS;
 use crate::lang::ir::{Expr, ExprKind, Local, LocalType, Quantified, Quantifier, Side, Spec, Step, TypeName, UnaryOp};
 use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
@@ -14,11 +15,12 @@ use std::sync::Arc;
 
 const MAX_SPECS: usize = 256;
 const MAX_QUANTIFIED: usize = 8;
-/// How many quantified variables and parameters of a spec can be in scope at once.
+/// The most quantified variables and parameters of a spec that can be in scope at once.
 const MAX_LOCALS: usize = 32;
-/// The operators and operands of a range, which bound the time that it takes to plan.
+/// The most operators and operands in a range. The limit bounds the time that planning its loops takes.
 const MAX_RANGE_NODES: usize = 500;
-/// A call is compiled as a copy of its spec, so specs that call specs could double a file at each level.
+/// The most nodes in all the copies that calls and ranges make. A call is compiled as a copy of its spec, so specs that
+/// call specs could double the code at each level.
 const MAX_COPIED_NODES: usize = 20_000;
 const BUILT_IN: [&str; 5] = ["old", "seq", "str", "hex", "print"];
 
@@ -26,13 +28,22 @@ const BUILT_IN: [&str; 5] = ["old", "seq", "str", "hex", "print"];
 #[derive(Default)]
 pub struct Specs {
     pub list: Vec<Arc<Spec>>,
-    /// Also of those that are not built yet, for suggestions.
+    /// The names of all specs, including those not built yet, for suggestions.
     names: Vec<String>,
     copied_nodes: Cell<usize>,
 }
 
+/// A spec that cannot be built until the specs that it calls have been.
+struct Waiting<'a> {
+    number: usize,
+    pair: &'a Pair<'a>,
+    /// The numbers of the specs that it calls, and that are not built yet.
+    callees: HashSet<usize>,
+}
+
 impl Specs {
-    /// These and the ones that `items` define, each after those that it calls.
+    /// The specs of `self` together with those that `items` define, sorted so that each comes after those that it
+    /// calls.
     pub fn with(&self, source: &Arc<Source>, items: &[Pair]) -> Parsed<Specs> {
         let written = || items.iter().filter(|item| item.as_rule() == Rule::spec);
         let names: Vec<_> = written().map(|spec| name(&part(spec, Rule::name))).collect();
@@ -41,18 +52,22 @@ impl Specs {
             let calls = spec.clone().into_inner().flatten().filter(|pair| pair.as_rule() == Rule::callee);
             calls.filter_map(|callee| names.iter().position(|name| name.text == callee.as_str())).collect()
         };
-        let mut waiting: Vec<_> = written().enumerate().map(|(number, spec)| (number, spec, callees(spec))).collect();
+        let mut waiting: Vec<_> =
+            written().enumerate().map(|(number, pair)| Waiting { number, pair, callees: callees(pair) }).collect();
         let known = self.names.iter().cloned().chain(names.iter().map(|name| name.text.clone())).collect();
         let mut specs = Specs { list: self.list.clone(), names: known, copied_nodes: self.copied_nodes.clone() };
-        while let Some(ready) = waiting.iter().position(|(.., callees)| callees.is_empty()) {
-            let (number, pair, _) = waiting.remove(ready);
+        while let Some(ready) = waiting.iter().position(|spec| spec.callees.is_empty()) {
+            let Waiting { number, pair, .. } = waiting.remove(ready);
             let spec = Scope::new(source, &specs).spec(pair)?;
             specs.list.push(Arc::new(spec));
-            waiting.iter_mut().for_each(|(.., callees)| _ = callees.remove(&number));
+            for caller in &mut waiting {
+                caller.callees.remove(&number);
+            }
         }
-        // Calls lead into a cycle within as many steps as there are specs.
-        let callee_of = |caller| waiting.iter().find(|(number, ..)| *number == caller)?.2.iter().min().copied();
-        match waiting.first().and_then(|&(first, ..)| waiting.iter().try_fold(first, |at, _| callee_of(at))) {
+        // Any spec that still waits is on a cycle of calls, or calls into one. Following as many calls as there are
+        // such specs is sure to end on the cycle.
+        let callee_of = |caller| waiting.iter().find(|spec| spec.number == caller)?.callees.iter().min().copied();
+        match waiting.first().and_then(|first| waiting.iter().try_fold(first.number, |at, _| callee_of(at))) {
             None => Ok(specs),
             Some(at) => Err(Diagnostic::new(source, names[at].span, format!("`{}` calls itself", names[at].text))
                 .help("a spec cannot be recursive; write it with a quantifier")),
@@ -60,7 +75,7 @@ impl Specs {
     }
 }
 
-/// How many nodes are compiled for it.
+/// The number of nodes that are compiled for `expr`, with its calls written out and its ranges as planned.
 fn compiled_size(expr: &Expr) -> usize {
     let operands = || expr.operands().map(compiled_size).sum::<usize>();
     1 + match &expr.kind {
@@ -117,6 +132,7 @@ impl Scope<'_> {
         Ok(Local { name: name(&part(pair, Rule::name)), kind })
     }
 
+    /// Counts `nodes` against [`MAX_COPIED_NODES`], and fails with an error at `span` when that is exceeded.
     fn charge(&self, nodes: usize, span: Span) -> Parsed<()> {
         self.specs.copied_nodes.update(|copied| copied + nodes);
         if self.specs.copied_nodes.get() <= MAX_COPIED_NODES {
@@ -127,13 +143,13 @@ impl Scope<'_> {
         )))
     }
 
-    /// For the middle of a chained comparison, which is evaluated twice.
+    /// Counts the calls and ranges in `expr` once more, because it is the middle of a chained comparison and is copied.
     pub(super) fn charge_copy(&self, expr: &Expr) -> Parsed<()> {
         self.charge(compiled_size(expr).saturating_sub(expr.size()), expr.span)
     }
 
     fn sequence_of(&self, callee: &Pair, mut arguments: Vec<Expr>) -> Parsed<ExprKind> {
-        let written = (arguments.len() == 3).then(|| arguments.remove(2));
+        let written = if arguments.len() == 3 { arguments.pop() } else { None };
         let element = written.map(|written| match self.type_name(written.span)? {
             element @ (TypeName::Int | TypeName::Sized { .. } | TypeName::Bool | TypeName::Ptr) => Ok(element),
             _ => Err(self.error(written.span, "the elements of a sequence are integers")),
@@ -144,9 +160,10 @@ impl Scope<'_> {
         Ok(ExprKind::Sequence(Box::new(start), Box::new(length), element.transpose()?))
     }
 
-    /// A call of a spec, or of `seq`.
+    /// Builds a call of `callee`, which is a spec or the built-in `seq`.
     pub(super) fn application(&self, callee: &Pair, arguments: Vec<Expr>) -> Parsed<ExprKind> {
-        let (text, given) = (callee.as_str(), arguments.len());
+        let text = callee.as_str();
+        let given = arguments.len();
         if text == "seq" {
             return self.sequence_of(callee, arguments);
         }
@@ -157,9 +174,7 @@ impl Scope<'_> {
                 .help("an expression can read the program's memory, but never runs its code"));
         };
         if given != spec.parameters.len() {
-            let wanted = spec.parameters.len();
-            let message =
-                format!("`{text}` takes {wanted} argument{}, not {given}", if wanted == 1 { "" } else { "s" });
+            let message = format!("`{text}` takes {}, not {given}", count(spec.parameters.len() as u64, "argument"));
             return Err(self.error(span(callee), message));
         }
         self.charge(compiled_size(&spec.body), span(callee))?;
@@ -170,25 +185,28 @@ impl Scope<'_> {
         let variables: Vec<_> = children(pair, Rule::name).map(|each| name(&each)).collect();
         check_names(self.source, &variables, "quantified variable", MAX_QUANTIFIED)?;
         let own = variables.iter().map(|name| Local { name: name.clone(), kind: LocalType::Int });
-        let (first, locals) = (self.locals.len(), self.locals.iter().cloned().chain(own).collect::<Vec<_>>());
+        let first = self.locals.len();
+        let locals: Vec<_> = self.locals.iter().cloned().chain(own).collect();
         if locals.len() > MAX_LOCALS {
             return Err(self
                 .error(variables[0].span, "quantifiers are nested too deeply")
                 .help(format!("the limit is {MAX_LOCALS} variables and parameters at once")));
         }
         let scope = Scope { locals: &locals, ..*self };
-        let unbounded = |Unbounded(local, side)| {
-            let (name, side) = (&locals[local].name, if side == Side::Lower { "lower" } else { "upper" });
+        let unbounded = |Unbounded { local, side }| {
+            let name = &locals[local].name;
+            let side = if side == Side::Lower { "lower" } else { "upper" };
             self.error(name.span, format!("the range is unbounded: nothing gives `{}` its {side} bound", name.text))
                 .help(format!("bound it by comparisons that are linear in it, as in `0 <= {} < n`", name.text))
         };
-        let range = child(pair, Rule::range).ok_or_else(|| unbounded(Unbounded(first, Side::Lower)))?;
+        let range = child(pair, Rule::range).ok_or_else(|| unbounded(Unbounded { local: first, side: Side::Lower }))?;
         let range = scope.nested(&part(&range, Rule::expression), depth)?;
         if range.size() > MAX_RANGE_NODES {
             return Err(self.error(range.span, "this range is too long").help("move a part of it into a spec"));
         }
         let term = scope.nested(&part(pair, Rule::expression), depth)?;
-        [&range, &term].into_iter().try_for_each(|part| scope.require_scalar(part))?;
+        scope.require_scalar(&range)?;
+        scope.require_scalar(&term)?;
         let steps = range::plan(self.source, &range, first..locals.len()).map_err(unbounded)?;
         self.charge(planned_size(&steps).max(range.size()), range.span)?;
         let quantifier = quantifier(part(pair, Rule::quantifier).as_str());
@@ -211,7 +229,8 @@ impl Scope<'_> {
             .help("take an element with `[i]` or the length with `#`, or pass it to a spec"))
     }
 
-    /// What the program holds may turn out to be an array.
+    /// Refuses `expr` unless it may be a sequence. A read from the program is let through, as it may turn out to be an
+    /// array.
     fn require_sequence(&self, expr: &Expr) -> Parsed<()> {
         use ExprKind::*;
         if self.is_sequence(expr)
@@ -230,16 +249,30 @@ impl Scope<'_> {
             ExprKind::Quantified(_) => Ok(()),
             ExprKind::Length(sequence) => self.require_sequence(sequence),
             ExprKind::Index(base, index) => {
-                matches!(base.kind, ExprKind::Local(_)).then(|| self.require_sequence(base)).transpose()?;
+                if matches!(base.kind, ExprKind::Local(_)) {
+                    self.require_sequence(base)?;
+                }
                 self.require_scalar(index)
             }
-            ExprKind::Call(spec, arguments) => spec.parameters.iter().zip(arguments).try_for_each(|(wanted, given)| {
-                if wanted.kind.is_sequence() { self.require_sequence(given) } else { self.require_scalar(given) }
-            }),
+            ExprKind::Call(spec, arguments) => {
+                for (wanted, given) in spec.parameters.iter().zip(arguments) {
+                    if wanted.kind.is_sequence() {
+                        self.require_sequence(given)?;
+                    } else {
+                        self.require_scalar(given)?;
+                    }
+                }
+                Ok(())
+            }
             ExprKind::Old(operand) if operand.mentions(&|local| local < self.locals.len()) => Err(self
                 .error(expr.span, "`old` cannot use a variable of the quantifier around it")
                 .help("it keeps one value from the call: put the whole quantifier inside `old(...)`")),
-            _ => expr.operands().try_for_each(|operand| self.require_scalar(operand)),
+            _ => {
+                for operand in expr.operands() {
+                    self.require_scalar(operand)?;
+                }
+                Ok(())
+            }
         }
     }
 }

@@ -10,9 +10,9 @@ use pest::Parser;
 use pest::error::{ErrorVariant, InputLocation};
 use std::sync::Arc;
 
-/// Bounds the recursion of the parser, and of every pass over nested actions.
+/// The deepest nesting of brackets. It bounds the recursion of the parser, and of every pass over nested actions.
 const MAX_BRACKETS: usize = 64;
-/// What the grammar sees in place of the `#` of a length, which it would skip as a comment.
+/// The character that the grammar sees in place of the `#` of a length, since it would skip a `#` as a comment.
 pub const LENGTH: &str = "\0";
 
 #[derive(pest_derive::Parser)]
@@ -22,11 +22,13 @@ struct Grammar;
 pub type Pair<'a> = pest::iterators::Pair<'a, Rule>;
 pub type Parsed<T> = Result<T, Diagnostic>;
 
-/// The pairs point into `text`, which gets a copy of the source's.
+/// Parses `source` as a property file, and returns its top-level items. `text` is a buffer for the copy of the source
+/// that is parsed, which the returned pairs borrow.
 pub fn parse_tree<'a>(source: &Arc<Source>, text: &'a mut String) -> Parsed<impl Iterator<Item = Pair<'a>> + use<'a>> {
     parse_tree_as(Rule::file, source, text)
 }
 
+/// As [`parse_tree`], with `start` as the grammar's rule for the whole file.
 pub fn parse_tree_as<'a>(
     start: Rule,
     source: &Arc<Source>,
@@ -55,8 +57,9 @@ pub fn parse_tree_as<'a>(
     Ok(file.flat_map(Pair::into_inner))
 }
 
-/// Whether the text parses with each `#` as a comment, as check-exec reads it. Where it has rules about data, that would
-/// more likely hide a mistake beside a length.
+/// Whether the file should be read with every `#` as the start of a comment, as check-exec reads it. It must parse that
+/// way, and have no spec, invariant, contract or quantifier: in such a file, that reading would more likely hide a
+/// mistake beside a length.
 fn has_only_comments(start: Rule, source: &Arc<Source>) -> bool {
     let is_about_data =
         |pair: Pair| matches!(pair.as_rule(), Rule::spec | Rule::invariant | Rule::contract | Rule::quantified);
@@ -80,7 +83,7 @@ pub fn child<'a>(pair: &Pair<'a>, rule: Rule) -> Option<Pair<'a>> {
     children(pair, rule).next()
 }
 
-/// A child that the grammar makes mandatory.
+/// The child of `pair` for `rule`, which the grammar must make mandatory.
 pub fn part<'a>(pair: &Pair<'a>, rule: Rule) -> Pair<'a> {
     child(pair, rule).expect("the grammar requires this part")
 }
@@ -101,23 +104,25 @@ fn first_token(text: &str) -> &str {
 
 struct Bracket {
     span: Span,
-    /// It holds events, so that `*`, `+` and `|` are followed by no operand.
+    /// Whether the bracket holds a pattern, in which `*`, `+` and `|` are not followed by an operand.
     is_pattern: bool,
 }
 
-/// Finds what the grammar cannot: deep nesting, open strings, and the lengths, which it marks in `copy`.
-/// Returns the innermost bracket that is left open.
+/// Scans `source` for what the grammar cannot find: brackets that are nested too deeply, and quotes that are not
+/// closed. Copies the text to `copy`, with [`LENGTH`] for each `#` that stands where an operand must, if `has_lengths`
+/// is set. Returns the innermost bracket that is never closed.
 fn scan(source: &Arc<Source>, copy: &mut String, has_lengths: bool) -> Parsed<Option<Span>> {
     const BEFORE_OPERAND: [&str; 7] = ["return", "and", "or", "not", "if", "requires", "ensures"];
     copy.clone_from(&source.text);
     let mut open: Vec<Bracket> = Vec::new();
-    let (mut start, mut previous) = (0, "");
+    let mut start = 0;
+    let mut previous = "";
     while start < source.text.len() {
         let rest = &source.text[start..];
         let mut token = first_token(rest);
         let here = Span { start, end: start + token.len() };
         if let Some(last) = open.last_mut().filter(|_| token == "=" || BEFORE_OPERAND.contains(&token)) {
-            // The `never` or `must` before it was a name.
+            // A pattern has no such token, so the `never` or `must` before this bracket was an ordinary name.
             last.is_pattern = false;
         }
         let is_pattern = open.last().is_some_and(|last| last.is_pattern);
@@ -147,7 +152,9 @@ fn scan(source: &Arc<Source>, copy: &mut String, has_lengths: bool) -> Parsed<Op
                 let is_pattern = is_group || token == "{" && ["never", "must"].contains(&previous);
                 open.push(Bracket { span: here, is_pattern });
             }
-            ")" | "]" | "}" => drop(open.pop()),
+            ")" | "]" | "}" => {
+                open.pop();
+            }
             _ => {}
         }
         if !token.trim().is_empty() {
@@ -164,13 +171,16 @@ fn quoted(text: &str) -> Option<&str> {
     let (_, quote) = bytes.next()?;
     loop {
         match bytes.next()? {
-            (_, b'\\') => drop(bytes.next()),
+            (_, b'\\') => {
+                bytes.next();
+            }
             (at, byte) if byte == quote => return Some(&text[..=at]),
             _ => {}
         }
     }
 }
 
+/// The message for a syntax error at offset `at`, where pest expected one of `rules`.
 fn explain(source: &Arc<Source>, at: usize, rules: &[Rule]) -> Diagnostic {
     let found = first_token(&source.text[at..]);
     let here = Span { start: at, end: at + found.len() };
@@ -266,13 +276,13 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         constant | kw_const => &["`const`"],
         kw_buffer => &["`buffer`"],
         kw_choose => &["`choose`"],
-        deed => &["`event`", "`send`", "`receive`"],
+        interaction => &["`event`", "`send`", "`receive`"],
         model_state => &["`state`"],
         model_transition => &["`transition`"],
         bounded | declaration => &["a name"],
         interval => &["a range, such as `0..9`"],
         dots => &["`..`"],
-        // The rest are optional, or only ever expected beside something more telling.
+        // The other rules are optional, or are only ever expected together with one that makes a better hint.
         _ => &[],
     }
 }

@@ -1,4 +1,6 @@
-//! The letters of a pattern. One call can pass several guards, so a letter is an event with an outcome for each.
+//! The alphabet of a pattern. One call can pass several guards, so a letter is an event together with an outcome for
+//! each of its guards. Symbolic automata call such letters *minterms*. A *mention* is one occurrence of an event in the
+//! text.
 
 use std::collections::HashMap;
 
@@ -15,7 +17,7 @@ const MAX_GUARDS: usize = u64::BITS as usize;
 pub struct Letter {
     /// An index into [`Alphabet::events`].
     pub event: usize,
-    /// A bit for each of the event's guards that is true.
+    /// The guards that are true: bit `n` stands for the event's guard `n`.
     pub passed: u64,
 }
 
@@ -23,18 +25,18 @@ pub struct Letter {
 pub struct Guarded {
     pub event: EventDeclaration,
     pub guards: Vec<Expr>,
-    /// Which of the slice names it binds.
+    /// For each slice name, whether the event binds it.
     binds: Vec<bool>,
 }
 
 pub struct Alphabet {
     pub events: Vec<Guarded>,
     letters: Vec<Letter>,
-    /// By where a mention starts, the least letter that it matches.
+    /// For each mention, by its offset in the text: its event, and the bit of the guard that it requires, if any.
     mentions: HashMap<usize, Letter>,
 }
 
-/// A piece of text without its blanks and comments.
+/// The tokens of `pair`, by which two pieces of text are compared regardless of blanks and comments.
 fn tokens<'a>(pair: &Pair<'a>) -> Vec<&'a str> {
     let leaves = pair.clone().into_inner().flatten().filter(|leaf| leaf.clone().into_inner().next().is_none());
     leaves.map(|leaf| leaf.as_str()).collect()
@@ -44,7 +46,8 @@ fn parameter_texts<'a>(mention: &Pair<'a>) -> Vec<Vec<&'a str>> {
     children(&part(mention, Rule::parameters), Rule::parameter).map(|parameter| tokens(&parameter)).collect()
 }
 
-/// Whether they compare one thing with different literals. Nothing else is known about how guards relate.
+/// Whether the guards `one` and `other` test the same expression for equality with different literals, so that they
+/// cannot both hold. No other relation between guards is recognised.
 fn exclude_each_other(source: &Source, one: &Expr, other: &Expr) -> bool {
     let (ExprKind::Binary(BinaryOp::Equal, left, first), ExprKind::Binary(BinaryOp::Equal, right, second)) =
         (&one.kind, &other.kind)
@@ -79,7 +82,7 @@ impl Alphabet {
         Ok(alphabet)
     }
 
-    /// `mentions` are all those of one trigger.
+    /// Adds an event and its letters. `mentions` are all the mentions of the event's trigger.
     fn add_event(&mut self, scope: Scope, mentions: &[(Pair, EventDeclaration)], slice: &[Name]) -> Parsed<()> {
         let Some((longest, event)) = mentions.iter().rev().max_by_key(|(_, event)| event.parameters.len()) else {
             return Ok(());
@@ -87,9 +90,12 @@ impl Alphabet {
         let binds = |event: &EventDeclaration| -> Vec<bool> {
             slice.iter().map(|key| event.parameters.iter().any(|parameter| parameter.name.text == key.text)).collect()
         };
-        let (number, parameters) = (self.events.len(), parameter_texts(longest));
+        let number = self.events.len();
+        let parameters = parameter_texts(longest);
         let scope = Scope { parameters: &event.parameters, after: child(longest, Rule::after).is_some(), ..scope };
-        let (mut guards, mut texts, mut outcomes) = (Vec::new(), Vec::new(), vec![0]);
+        let mut guards = Vec::new();
+        let mut texts = Vec::new();
+        let mut outcomes = vec![0];
         for (mention, own) in mentions {
             if !parameters.starts_with(&parameter_texts(mention)) || binds(own) != binds(event) {
                 let other = scope.source.location(event.span);
@@ -101,9 +107,9 @@ impl Alphabet {
             let text = condition.as_ref().map(tokens);
             if let Some(condition) = condition.filter(|_| !texts.contains(&text)) {
                 let guard = scope.guard(&condition)?;
-                let rivals = guards.iter().enumerate().filter(|(_, it)| exclude_each_other(scope.source, it, &guard));
-                let rivals: u64 = rivals.map(|(bit, _)| 1 << bit).sum();
-                let possible: Vec<u64> = outcomes.iter().copied().filter(|passed| passed & rivals == 0).collect();
+                let excluded = guards.iter().enumerate().filter(|(_, it)| exclude_each_other(scope.source, it, &guard));
+                let excluded: u64 = excluded.map(|(bit, _)| 1 << bit).sum();
+                let possible: Vec<u64> = outcomes.iter().copied().filter(|passed| passed & excluded == 0).collect();
                 if guards.len() == MAX_GUARDS || self.letters.len() + outcomes.len() + possible.len() > MAX_LETTERS {
                     return Err(scope.error(guard.span, "this pattern has too many guards").help(format!(
                         "the limits are {MAX_GUARDS} on one event, and {MAX_LETTERS} combinations of outcomes in all"
@@ -126,7 +132,7 @@ impl Alphabet {
         Ok(())
     }
 
-    /// Those of one event stand together.
+    /// All the letters. Those of one event are adjacent.
     pub fn letters(&self) -> &[Letter] {
         &self.letters
     }
@@ -141,7 +147,7 @@ impl Alphabet {
         self.events.iter().any(|event| event.binds.contains(&true))
     }
 
-    /// Whether it binds each slice name that any event does.
+    /// Whether `event` binds every slice name that any event of the pattern binds.
     pub fn binds_all_names(&self, event: usize) -> bool {
         let own = &self.events[event].binds;
         self.events.iter().all(|other| other.binds.iter().zip(own).all(|(theirs, ours)| theirs <= ours))

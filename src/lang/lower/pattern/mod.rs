@@ -1,15 +1,16 @@
 //! Lowers `never { ... }` and `must { ... }`, which are regular expressions over events, to an automaton.
 //!
-//! `alphabet` turns events with overlapping guards into letters that exclude each other. `positions` builds the usual
-//! automaton with choices over those. `judge` minimises it, and `states` writes it with events and guards again.
+//! `alphabet` turns events with overlapping guards into letters that exclude each other. `nfa` builds a
+//! nondeterministic automaton over those letters, `dfa` determinises and minimises it, and `states` writes the result
+//! with events and guards again.
 
 mod alphabet;
-mod judge;
-mod positions;
+mod dfa;
+mod nfa;
 mod states;
 
 use self::alphabet::Alphabet;
-use self::judge::Matches;
+use self::dfa::Matches;
 use super::expression::Scope;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
@@ -18,9 +19,9 @@ use crate::lang::parse::{Pair, Parsed, Rule, child, part, span};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
-    /// No stretch of the events may match.
+    /// No consecutive run of the events may match.
     Never,
-    /// All the events together have to match.
+    /// The whole sequence of events must match.
     Must,
 }
 
@@ -33,10 +34,10 @@ struct Pattern<'a> {
 
 /// Completes `blank`, which already has its slice names, with the states for `pair`, the pattern among `items`.
 pub fn lower(scope: Scope, pair: &Pair, items: &[Pair], blank: Property) -> Parsed<Property> {
-    let is_rival = |item: &&Pair| {
+    let is_conflicting = |item: &&Pair| {
         matches!(item.as_rule(), Rule::pattern | Rule::state | Rule::initialization | Rule::hook_body) && *item != pair
     };
-    if let Some(word) = items.iter().find(is_rival).and_then(|rival| rival.clone().into_inner().next()) {
+    if let Some(word) = items.iter().find(is_conflicting).and_then(|item| item.clone().into_inner().next()) {
         return Err(scope
             .error(span(&word), "a property with a pattern has no states, variables, hooks or second pattern")
             .help("put each in a `property NAME { ... }` block of its own"));
@@ -46,8 +47,9 @@ pub fn lower(scope: Scope, pair: &Pair, items: &[Pair], blank: Property) -> Pars
         None => (Kind::Must, span(&part(pair, Rule::kw_must))),
     };
     let pattern = Pattern { scope, kind, keyword, alphabet: Alphabet::of(scope, pair, &blank.slice)? };
-    let states_for = |matches| pattern.write_states(&pattern.judge(&part(pair, Rule::choice), matches)?);
-    // The search for overlapping matches can be too large where that for the first is not. The verdict is the same.
+    let states_for = |matches| pattern.write_states(&pattern.dfa(&part(pair, Rule::choice), matches)?);
+    // The automaton for overlapping matches can be too large where that for disjoint ones is not. Both find the first
+    // match, so the verdict is the same.
     let states = match states_for(Matches::Overlapping) {
         Err(_) if kind == Kind::Never => states_for(Matches::Disjoint)?,
         states => states?,

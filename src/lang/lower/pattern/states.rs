@@ -3,42 +3,51 @@
 use std::collections::{HashMap, HashSet};
 
 use super::alphabet::{Guarded, Letter};
-use super::judge::{Row, Target};
+use super::dfa::{Row, Target};
 use super::{Kind, Pattern};
 use crate::lang::ir::{Branch, Expr, Name, State, Transition, Trigger};
 use crate::lang::parse::Parsed;
 
-/// Each is compiled into the program.
+/// The most transitions of one pattern. Each is compiled to code in the target.
 const MAX_TRANSITIONS: usize = 2000;
 
-/// An outcome of an event's guards, and the state that it leads to.
-type Case = (u64, Target);
+/// One combination of outcomes of an event's guards, and the state that it leads to.
+#[derive(Clone, Copy)]
+struct Case {
+    /// The guards that are true, as in [`Letter::passed`].
+    passed: u64,
+    target: Target,
+}
 
-/// The first rule whose guards all hold gives the next state.
+/// An entry of a decision list: the first rule whose `guards` all hold gives the next state.
 struct Rule {
     guards: Vec<usize>,
     target: Target,
 }
 
-/// Adds the rules for `cases`, in all of which the guards `held` do. A guard that changes nothing is not asked.
+/// Adds the rules that tell `cases` apart to `rules`. The guards in `held` are true in all the cases. A guard that
+/// makes no difference to the target is not tested.
 fn decide(cases: &[Case], held: &[usize], rules: &mut Vec<Rule>) {
-    let targets: HashMap<u64, Target> = cases.iter().copied().collect();
-    let asked = cases.iter().fold(0, |bits, (passed, _)| bits | passed);
+    let targets: HashMap<u64, Target> = cases.iter().map(|case| (case.passed, case.target)).collect();
+    let asked = cases.iter().fold(0, |bits, case| bits | case.passed);
     let matters = |guard: &usize| {
-        let differs =
-            |(passed, target): &Case| targets.get(&(passed ^ 1 << guard)).is_some_and(|other| other != target);
+        let differs = |case: &Case| targets.get(&(case.passed ^ 1 << guard)).is_some_and(|other| *other != case.target);
         asked >> guard & 1 == 1 && cases.iter().any(differs)
     };
     let Some(guard) = (0..u64::BITS as usize).find(matters) else {
-        return rules.extend(cases.first().map(|&(_, target)| Rule { guards: held.to_vec(), target }));
+        if let Some(case) = cases.first() {
+            rules.push(Rule { guards: held.to_vec(), target: case.target });
+        }
+        return;
     };
-    let (passing, failing): (Vec<Case>, Vec<Case>) = cases.iter().partition(|(passed, _)| passed >> guard & 1 == 1);
+    let (passing, failing): (Vec<Case>, Vec<Case>) = cases.iter().partition(|case| case.passed >> guard & 1 == 1);
     decide(&passing, &[held, &[guard]].concat(), rules);
-    // The rules so far have taken every case in which it holds, so these need not say that it fails.
+    // The rules so far cover every case in which `guard` holds, so the remaining ones need not test that it fails.
     decide(&failing, held, rules);
 }
 
-/// `idle` is the state to which no branch need lead, since an instance that takes none stays there.
+/// The transitions of one state for the event `guarded`. `idle` is a target that needs no branch, since an instance
+/// that takes no branch stays there.
 fn transitions(guarded: &Guarded, cases: &[Case], idle: Option<Target>) -> Vec<Transition> {
     let mut rules = Vec::new();
     decide(cases, &[], &mut rules);
@@ -51,7 +60,7 @@ fn transitions(guarded: &Guarded, cases: &[Case], idle: Option<Target>) -> Vec<T
     };
     let unless_idle = |rule: &Rule| branch(rule.target).filter(|_| Some(rule.target) != idle);
     match &rules[..] {
-        // As a `failure` branch, the last rule has the report name the guard that was false.
+        // The last rule becomes a `failure` branch, so that a report can name the guard that was false.
         [earlier @ .., rule, otherwise] if rule.guards.len() == 1 => {
             let last = Transition { success: unless_idle(rule), failure: unless_idle(otherwise), ..transition(rule) };
             earlier.iter().map(transition).chain([last]).collect()
@@ -63,7 +72,7 @@ fn transitions(guarded: &Guarded, cases: &[Case], idle: Option<Target>) -> Vec<T
     }
 }
 
-/// One word, so that it can be typed in a filter.
+/// The name of `trigger` as one word, for a state's name that can be typed in a filter.
 fn word_for(trigger: &Trigger) -> String {
     match trigger {
         Trigger::Call(function) | Trigger::Return(function) => function.name.replace(' ', "_"),
@@ -72,15 +81,18 @@ fn word_for(trigger: &Trigger) -> String {
 }
 
 impl Pattern<'_> {
-    pub(super) fn write_states(&self, judge: &[Row]) -> Parsed<Vec<State>> {
-        let (mut states, mut count) = (Vec::new(), 0);
-        for (state, name) in self.names(judge).into_iter().enumerate() {
-            let (accepting, mut own) = (judge[state].accepting, Vec::new());
-            let targets: HashMap<Letter, Target> = judge[state].moves.iter().copied().collect();
-            // A loop is kept where it tells what an instance did while it owed something. Others only cost time.
-            let idle = (accepting || is_trap(judge, state)).then_some(Target::plain(state));
+    pub(super) fn write_states(&self, dfa: &[Row]) -> Parsed<Vec<State>> {
+        let mut states = Vec::new();
+        let mut count = 0;
+        for (state, name) in self.names(dfa).into_iter().enumerate() {
+            let accepting = dfa[state].accepting;
+            let mut own = Vec::new();
+            let targets: HashMap<Letter, Target> = dfa[state].moves.iter().copied().collect();
+            // Self-loops cost time, and are left out, except in a state that is neither accepting nor a trap. There
+            // they record what the instance did while it still had an obligation.
+            let idle = (accepting || is_trap(dfa, state)).then_some(Target::plain(state));
             for letters in self.alphabet.letters().chunk_by(|one, next| one.event == next.event) {
-                let case = |letter: &Letter| Some((letter.passed, *targets.get(letter)?));
+                let case = |letter: &Letter| Some(Case { passed: letter.passed, target: *targets.get(letter)? });
                 let cases: Vec<Case> = letters.iter().filter_map(case).collect();
                 own.extend(transitions(&self.alphabet.events[letters[0].event], &cases, idle));
             }
@@ -93,10 +105,11 @@ impl Pattern<'_> {
         Ok(states)
     }
 
-    /// A state is named after the last event of the shortest way to it. The states are numbered breadth first.
-    fn names(&self, judge: &[Row]) -> Vec<Name> {
-        let mut entered_by = vec![None; judge.len()];
-        for (letter, target) in judge.iter().flat_map(|row| &row.moves) {
+    /// A name for each state, taken from the last event of the shortest path to it. The states are numbered breadth
+    /// first, so the first move that enters a state ends that path.
+    fn names(&self, dfa: &[Row]) -> Vec<Name> {
+        let mut entered_by = vec![None; dfa.len()];
+        for (letter, target) in dfa.iter().flat_map(|row| &row.moves) {
             for state in [target.state].into_iter().chain(target.resume) {
                 entered_by[state].get_or_insert(letter);
             }
@@ -105,8 +118,8 @@ impl Pattern<'_> {
         let name = |(state, letter): (_, Option<&Letter>)| {
             let event = letter.filter(|_| state != 0).map(|letter| &self.alphabet.events[letter.event].event);
             let (stem, span) = match event {
-                _ if is_trap(judge, state) && self.kind == Kind::Never => ("matched".into(), self.keyword),
-                _ if is_trap(judge, state) => ("mismatched".into(), self.keyword),
+                _ if is_trap(dfa, state) && self.kind == Kind::Never => ("matched".into(), self.keyword),
+                _ if is_trap(dfa, state) => ("mismatched".into(), self.keyword),
                 Some(event) => (format!("after_{}", word_for(&event.trigger)), event.span),
                 None => ("start".into(), self.keyword),
             };
@@ -117,7 +130,8 @@ impl Pattern<'_> {
     }
 }
 
-/// A minimal automaton has at most one state from which all is lost.
-fn is_trap(judge: &[Row], state: usize) -> bool {
-    !judge[state].accepting && judge[state].moves.iter().all(|(_, target)| target.state == state)
+/// Whether no accepting state can be reached from `state`. A minimal DFA has at most one such state, so all its moves
+/// are self-loops.
+fn is_trap(dfa: &[Row], state: usize) -> bool {
+    !dfa[state].accepting && dfa[state].moves.iter().all(|(_, target)| target.state == state)
 }

@@ -1,62 +1,71 @@
-//! Thompson's construction: an automaton with a state for each position in the pattern.
+//! Thompson's construction of a nondeterministic automaton (NFA) for a pattern.
 
 use super::alphabet::Letter;
-use super::judge::Matches;
+use super::dfa::Matches;
 use super::{Kind, Pattern};
 use crate::automata::{Builder, Lts, State};
 use crate::lang::parse::literal;
 use crate::lang::parse::{Pair, Parsed, Rule, child, children, part, span};
 
-/// With the repetitions written out.
-const MAX_POSITIONS: usize = 2000;
+/// The most states of the NFA, in which each repetition is written out.
+const MAX_NFA_STATES: usize = 2000;
 
-struct Positions<'a> {
+struct NfaBuilder<'a> {
     pattern: &'a Pattern<'a>,
     builder: Builder<Letter>,
 }
 
 impl Pattern<'_> {
-    /// It accepts the sequences that match, or for `never`, those that end in a match, and with disjoint
-    /// matches also all that follows one. It can read any sequence.
-    pub(super) fn positions(&self, choice: &Pair, matches: Matches) -> Parsed<Lts<Letter>> {
-        let mut positions = Positions { pattern: self, builder: Builder::default() };
-        let (start, astray) = (positions.state()?, positions.state()?);
-        positions.skip(start, astray);
-        positions.take_anything(astray);
-        let end = positions.choice(choice, start)?;
-        positions.builder.set_final(end);
+    /// The NFA for `choice`, the body of the pattern. For `must` it accepts the sequences that match. For `never` it
+    /// accepts those that end in a match, and with disjoint matches also their continuations. It can read any sequence,
+    /// as it has a rejecting sink.
+    pub(super) fn nfa(&self, choice: &Pair, matches: Matches) -> Parsed<Lts<Letter>> {
+        let mut nfa = NfaBuilder { pattern: self, builder: Builder::default() };
+        let start = nfa.state()?;
+        let sink = nfa.state()?;
+        nfa.epsilon(start, sink);
+        nfa.take_anything(sink);
+        let end = nfa.choice(choice, start)?;
+        nfa.builder.set_final(end);
         if self.kind == Kind::Never {
-            positions.take_anything(start);
+            nfa.take_anything(start);
         }
         if matches == Matches::Disjoint {
-            positions.take_anything(end);
+            nfa.take_anything(end);
         }
-        Ok(positions.builder.build(start))
+        Ok(nfa.builder.build(start))
     }
 }
 
-/// Each part is built on from a state, adds no way back to that state, and returns the state at its end.
-impl Positions<'_> {
+/// Each method for a part of the pattern adds that part's states after the state `from`, and returns the state at its
+/// end. None adds an edge back to `from`, so that the alternatives of a choice can share it.
+impl NfaBuilder<'_> {
     fn state(&mut self) -> Parsed<State> {
-        if self.builder.state_count() == MAX_POSITIONS {
-            return Err(self.pattern.too_large(MAX_POSITIONS, "parts, with the repetitions written out"));
+        if self.builder.state_count() == MAX_NFA_STATES {
+            return Err(self.pattern.too_large(MAX_NFA_STATES, "parts, with the repetitions written out"));
         }
         Ok(self.builder.add_state())
     }
 
-    fn skip(&mut self, from: State, to: State) {
+    /// Adds an epsilon edge, which reads no letter.
+    fn epsilon(&mut self, from: State, to: State) {
         self.builder.add_edge(from, None, to);
     }
 
     fn take_anything(&mut self, state: State) {
-        self.pattern.alphabet.letters().iter().for_each(|&letter| self.builder.add_edge(state, Some(letter), state));
+        for &letter in self.pattern.alphabet.letters() {
+            self.builder.add_edge(state, Some(letter), state);
+        }
     }
 
     fn choice(&mut self, choice: &Pair, from: State) -> Parsed<State> {
         let end = self.state()?;
         for chain in children(choice, Rule::chain) {
-            let last = children(&chain, Rule::piece).try_fold(from, |at, piece| self.piece(&piece, at))?;
-            self.skip(last, end);
+            let mut last = from;
+            for piece in children(&chain, Rule::piece) {
+                last = self.piece(&piece, last)?;
+            }
+            self.epsilon(last, end);
         }
         Ok(end)
     }
@@ -64,50 +73,53 @@ impl Positions<'_> {
     fn piece(&mut self, piece: &Pair, from: State) -> Parsed<State> {
         let Some(repeat) = child(piece, Rule::repeat) else { return self.once(piece, from) };
         let (least, most) = self.counts(&repeat)?;
-        let (mut at, end) = (from, self.state()?);
+        let mut at = from;
+        let end = self.state()?;
         for done in 0..most.unwrap_or(least.max(1)) {
             if done >= least {
-                self.skip(at, end);
+                self.epsilon(at, end);
             }
             if most.is_none() && done + 1 >= least {
                 let again = self.state()?;
-                self.skip(at, again);
+                self.epsilon(at, again);
                 at = self.once(piece, again)?;
-                self.skip(at, again);
+                self.epsilon(at, again);
             } else {
                 at = self.once(piece, at)?;
             }
         }
-        self.skip(at, end);
+        self.epsilon(at, end);
         Ok(end)
     }
 
-    /// The least and the most times, if there is a most.
+    /// The least and the greatest number of repetitions that `repeat` allows. The greatest is `None` if there is no
+    /// limit.
     fn counts(&self, repeat: &Pair) -> Parsed<(u64, Option<u64>)> {
         let scope = self.pattern.scope;
         let numbers = children(repeat, Rule::count).map(|number| literal::integer(scope.source, &number));
-        let counts = match (repeat.as_str(), &numbers.collect::<Parsed<Vec<_>>>()?[..]) {
+        let (least, most) = match (repeat.as_str(), &numbers.collect::<Parsed<Vec<_>>>()?[..]) {
             (_, &[least, most]) => (least, Some(most)),
             (_, &[least]) => (least, child(repeat, Rule::comma).is_none().then_some(least)),
             ("?", _) => (0, Some(1)),
             ("+", _) => (1, None),
             _ => (0, None),
         };
-        if counts.1.is_some_and(|most| most < counts.0.max(1)) {
+        if most.is_some_and(|most| most < least.max(1)) {
             return Err(scope.error(span(repeat), "the greatest count must be at least 1, and at least the smallest"));
         }
-        Ok(counts)
+        Ok((least, most))
     }
 
-    /// A piece without its repetition.
+    /// Adds one occurrence of `piece`, ignoring its repetition.
     fn once(&mut self, piece: &Pair, from: State) -> Parsed<State> {
         if let (Some(choice), None) = (child(piece, Rule::choice), child(piece, Rule::negation)) {
             return self.choice(&choice, from);
         }
         let end = self.state()?;
-        for (&letter, _) in self.pattern.alphabet.letters().iter().zip(self.letters(piece)?).filter(|(_, is_in)| *is_in)
-        {
-            self.builder.add_edge(from, Some(letter), end);
+        for (&letter, is_matched) in self.pattern.alphabet.letters().iter().zip(self.letters(piece)?) {
+            if is_matched {
+                self.builder.add_edge(from, Some(letter), end);
+            }
         }
         Ok(end)
     }
@@ -126,7 +138,9 @@ impl Positions<'_> {
                 let message = "`!` applies to one event, or to a choice of single events";
                 return Err(scope.error(scope.source.trim(span(&chain)), message));
             }
-            matched.iter_mut().zip(self.letters(&only)?).for_each(|(any, this)| *any |= this);
+            for (any, this) in matched.iter_mut().zip(self.letters(&only)?) {
+                *any |= this;
+            }
         }
         let is_negated = child(piece, Rule::negation).is_some();
         Ok(matched.into_iter().map(|is_in| is_in != is_negated).collect())

@@ -1,4 +1,4 @@
-//! The deterministic automaton that checks a pattern, as a table with a move for every letter.
+//! Builds the minimal deterministic automaton (DFA) that checks a pattern, as a table with a move for every letter.
 
 use indexmap::IndexSet;
 
@@ -8,13 +8,14 @@ use crate::automata::{Lts, State, explore};
 use crate::lang::MAX_STATES;
 use crate::lang::parse::{Pair, Parsed};
 
-/// The most states before those that are alike have been merged.
+/// The most states that the subset construction may make, before minimisation.
 const MAX_SUBSETS: usize = 20 * MAX_STATES;
 const INITIAL: State = Lts::<Letter>::INITIAL;
 
 /// Which matches of a `never` are found after the first.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Matches {
+    /// Every match is found, even one that shares events with an earlier match.
     Overlapping,
     /// The search starts afresh after each match, which can take fewer states.
     Disjoint,
@@ -33,16 +34,17 @@ impl Target {
     }
 }
 
-/// A state. They are numbered breadth first.
+/// A state of the DFA, as a row of its table. The states are numbered breadth first.
 pub struct Row {
     pub accepting: bool,
     pub moves: Vec<(Letter, Target)>,
 }
 
 impl Pattern<'_> {
-    /// The smallest automaton that is in an accepting state while all is well.
-    pub(super) fn judge(&self, choice: &Pair, matches: Matches) -> Parsed<Vec<Row>> {
-        let matcher = self.minimal(&self.positions(choice, matches)?)?;
+    /// The minimal DFA for `choice`, the body of the pattern. It is in an accepting state whenever the events so far
+    /// satisfy the property.
+    pub(super) fn dfa(&self, choice: &Pair, matches: Matches) -> Parsed<Vec<Row>> {
+        let matcher = self.minimal(&self.nfa(choice, matches)?)?;
         if matcher.is_final(INITIAL) && self.kind == Kind::Never {
             return Err(self.error("this pattern matches before any event").help("write `+` in place of a `*`"));
         }
@@ -50,8 +52,8 @@ impl Pattern<'_> {
             return Err(self.error("no events can match this pattern"));
         }
         let rows = match self.kind {
-            Kind::Never => self.judge_never(&matcher, matches)?,
-            Kind::Must => self.judge_must(&matcher)?,
+            Kind::Never => self.dfa_for_never(&matcher, matches)?,
+            Kind::Must => self.dfa_for_must(&matcher)?,
         };
         if rows.iter().all(|row| row.accepting) {
             return Err(self
@@ -65,8 +67,9 @@ impl Pattern<'_> {
         automaton.minimise(MAX_SUBSETS).map_err(|_| self.too_large(MAX_STATES, "states"))
     }
 
-    fn judge_never(&self, matcher: &Lts<Letter>, matches: Matches) -> Parsed<Vec<Row>> {
-        // As a Mealy machine, whose moves say whether they complete a match, the search needs no states for the matches.
+    fn dfa_for_never(&self, matcher: &Lts<Letter>, matches: Matches) -> Parsed<Vec<Row>> {
+        // The search is minimised as a Mealy machine, whose moves say whether they complete a match. That needs no
+        // states for the matches themselves.
         let search = Lts::reachable(INITIAL, |state, next| {
             for (letter, to) in matcher.moves(state) {
                 let is_match = matcher.is_final(to);
@@ -76,8 +79,9 @@ impl Pattern<'_> {
             true
         });
         let search = self.minimal(&search)?;
-        // `None` is the state that every match leads to.
-        let (mut states, mut rows) = (IndexSet::from([Some(INITIAL)]), Vec::new());
+        // In `states`, `None` stands for the trap that every match leads to.
+        let mut states = IndexSet::from([Some(INITIAL)]);
+        let mut rows = Vec::new();
         while let Some(&state) = states.get_index(rows.len()) {
             let mut number = |state| states.insert_full(state).0;
             let mut moves = Vec::new();
@@ -95,24 +99,25 @@ impl Pattern<'_> {
         Ok(rows)
     }
 
-    fn judge_must(&self, matcher: &Lts<Letter>) -> Parsed<Vec<Row>> {
-        // The instance for a part of a binding sees only a part of the events, which nobody means to match the whole.
+    fn dfa_for_must(&self, matcher: &Lts<Letter>) -> Parsed<Vec<Row>> {
+        // An instance with only some of the slice names bound sees only some of the events, and those are not meant to
+        // match the whole pattern. So an instance is checked only from its first event that binds all the names.
         let waits_for_binding = self.alphabet.binds_names();
         let completes = |letter: &Letter| self.alphabet.binds_all_names(letter.event);
         if waits_for_binding && !self.alphabet.letters().iter().any(completes) {
             return Err(self.error("`must` needs an event that binds all the slice names, to start an instance"));
         }
-        let judge = explore((INITIAL, !waits_for_binding), MAX_SUBSETS, |&(state, is_judged), next| {
+        let dfa = explore((INITIAL, !waits_for_binding), MAX_SUBSETS, |&(state, is_checked), next| {
             for (letter, to) in matcher.moves(state) {
-                next.push(letter, (to, is_judged || letter.is_some_and(completes)));
+                next.push(letter, (to, is_checked || letter.is_some_and(completes)));
             }
-            !is_judged || matcher.is_final(state)
+            !is_checked || matcher.is_final(state)
         });
-        let judge = self.minimal(&judge.map_err(|_| self.too_large(MAX_STATES, "states"))?.lts)?;
+        let dfa = self.minimal(&dfa.map_err(|_| self.too_large(MAX_STATES, "states"))?.lts)?;
         let row = |state| {
-            let moves = judge.moves(state).filter_map(|(letter, to)| Some((*letter?, Target::plain(to as usize))));
-            Row { accepting: judge.is_final(state), moves: moves.collect() }
+            let moves = dfa.moves(state).filter_map(|(letter, to)| Some((*letter?, Target::plain(to as usize))));
+            Row { accepting: dfa.is_final(state), moves: moves.collect() }
         };
-        Ok(judge.states().map(row).collect())
+        Ok(dfa.states().map(row).collect())
     }
 }
