@@ -1,6 +1,32 @@
-//! Checks automaton properties inside running programs. `docs/architecture.md` explains how the modules fit together.
+//! Checks automaton properties inside running programs, or against events that you give it.
+//!
+//! Load a [`Property`]. Then either feed [`Event`]s to a [`Checker`], or run a program under it with a [`Command`].
+//! Both give a [`Report`]. The library prints nothing.
+//!
+//! ```
+//! use propmon::{Checker, Event, Property};
+//!
+//! let locks = Property::parse(
+//!     "locks",
+//!     "slice on mutex
+//!      state free { transition { event lock(mutex) success held } }
+//!      state held non-accepting { transition { event unlock(mutex) success free } }",
+//! )?;
+//! let mut checker = Checker::new([&locks])?;
+//! checker.feed(&Event::call("lock").with("mutex", 1))?;
+//! checker.feed(&Event::call("unlock").with("mutex", 1))?;
+//! checker.finish()?.assert_satisfied();
+//! # Ok::<(), propmon::Error>(())
+//! ```
+//!
+//! In the repository, `docs/language.md` describes properties, and `docs/architecture.md` the private modules.
+
+#![warn(missing_docs)]
+// That feature exposes the private modules. `api` turns the lint on again for itself.
+#![cfg_attr(feature = "internals", allow(missing_docs))]
 
 mod analysis;
+mod api;
 mod automata;
 mod base;
 mod check;
@@ -12,6 +38,9 @@ mod live;
 mod output;
 mod target;
 
+pub use api::{
+    Checker, Command, Error, Event, Move, Output, Property, Report, Summary, Value, Verdict, Violation, ViolationKind,
+};
 #[doc(hidden)]
 pub use cli::main;
 

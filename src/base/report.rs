@@ -5,10 +5,12 @@ use std::time::SystemTime;
 
 use crate::base::value::Value;
 
+/// The verdicts of a run or a replay, and the violations in the order in which they were found.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     pub properties: Vec<Summary>,
     pub violations: Vec<Violation>,
+    /// What the checks cost, if `--stats` measured it.
     pub cost: Option<Cost>,
 }
 
@@ -36,10 +38,14 @@ pub struct Silent;
 
 impl Sink for Silent {}
 
+/// The result for one property.
 #[derive(Clone, Debug)]
 pub struct Summary {
+    /// The property's name.
     pub name: String,
+    /// The verdict over all instances, in all processes.
     pub verdict: Verdict,
+    /// The number of events that moved an instance.
     pub events: u64,
     /// Why the verdict is inconclusive or unchecked, or what else qualifies it, a sentence each.
     pub reasons: Vec<String>,
@@ -47,25 +53,38 @@ pub struct Summary {
     pub unlisted_violations: u64,
 }
 
-/// In rising order of precedence.
+/// What the checks say about a property. Verdicts are ordered from the best to the worst, and the worst one counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
+    /// The property held.
     Satisfied,
+    /// No violation was seen, but there may have been one: for instance, the checks ended with an instance pending.
     Inconclusive,
+    /// The property could not be checked, because an event or a value that it needs was not available.
     Unchecked,
+    /// The property was broken.
     Violated,
 }
 
+/// The way in which a property was broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Kind {
+    /// An instance entered a state from which no accepting state can be reached.
     State,
+    /// An instance was not in an accepting state when its process exited.
     Pending,
+    /// An expression had no value, as in a division by zero or a read through a bad pointer.
     Undefined,
-    /// An invariant or a contract is broken. The state has its name.
+    /// An invariant or a contract was broken. The violation's state is its name.
     Invariant,
+    /// A goroutine did something that its choreography does not allow.
     Deviation,
+    /// A goroutine waits for something that can never happen.
     BlockedForever,
+    /// A goroutine sent on a closed channel.
     SendOnClosed,
+    /// A goroutine closed a closed channel.
     CloseOfClosed,
 }
 
@@ -75,23 +94,24 @@ pub struct Violation {
     pub kind: Kind,
     /// The state that was entered; for the other kinds, the state that the instance is in.
     pub state: String,
+    /// The keys of the instance: the names after `slice on`, with their values.
     pub binding: Vec<(String, Value)>,
     pub variables: Vec<(String, Value)>,
     /// The guard that chose the branch, or the expression that was undefined.
     pub cause: Option<Cause>,
-    /// Oldest first. The event of a `State` violation is the last.
+    /// The instance's last moves, oldest first. For [`Kind::State`], the last one is the move that broke the property.
     pub history: Vec<Move>,
     pub history_truncated: bool,
     pub process: Option<i32>,
     pub thread: Option<i32>,
     pub event_index: Option<u64>,
     pub backtrace: Vec<Frame>,
-    /// For the kinds that only Go has. The state is then the goroutine's role.
+    /// The details of a violation of a kind that only Go has. `state` is then the goroutine's role.
     pub go: Option<Box<GoFinding>>,
 }
 
 impl Violation {
-    /// One of which nothing more is known yet.
+    /// A violation with no instance, history or place yet.
     pub fn new(property: String, kind: Kind, state: String) -> Violation {
         Violation {
             property,
@@ -111,16 +131,17 @@ impl Violation {
     }
 }
 
+/// The guard or the undefined expression behind a violation.
 #[derive(Clone, Debug)]
 pub struct Cause {
-    /// The event at which it was evaluated, such as `queue_push` or `after fopen`.
+    /// The event at which the expression was evaluated, such as `queue_push` or `after fopen`.
     pub event: String,
-    /// As it is written.
+    /// The expression as the property writes it.
     pub expression: String,
-    /// `queue.prop:12`.
+    /// The place of the expression, such as `queue.prop:12`.
     pub location: String,
     pub outcome: Outcome,
-    /// The names and memory reads in it, as they are written, with the values that they had.
+    /// The names and memory reads in the expression, as they are written, with the values that they had.
     pub values: Vec<(String, Value)>,
 }
 
@@ -128,7 +149,7 @@ pub struct Cause {
 pub enum Outcome {
     Held,
     Failed,
-    /// Why: "division by zero", "cannot read memory at 0x8".
+    /// The expression had no value. The text says why, such as "division by zero" or "cannot read memory at 0x8".
     Undefined(String),
 }
 
@@ -141,10 +162,11 @@ pub struct Move {
     pub to: String,
     /// Where the call was made, in a live run.
     pub caller: Option<Frame>,
-    /// Its position in a trace, counted from 1.
+    /// The event's position in a trace, counted from 1.
     pub event_index: Option<u64>,
 }
 
+/// A place in the program's code: one frame of a backtrace, or the place of a call.
 #[derive(Clone, Debug, Default)]
 pub struct Frame {
     pub address: u64,
@@ -153,8 +175,12 @@ pub struct Frame {
     pub line: Option<u32>,
     /// The path of the executable or library.
     pub module: Option<String>,
-    /// When that was written. A source file that is newer may have other lines.
+    /// The time at which `module` was last modified. A source file that is newer may have other lines.
     pub built: Option<SystemTime>,
+}
+
+impl Verdict {
+    pub(crate) const ALL: [Verdict; 4] = [Self::Satisfied, Self::Inconclusive, Self::Unchecked, Self::Violated];
 }
 
 impl fmt::Display for Verdict {
@@ -166,6 +192,19 @@ impl fmt::Display for Verdict {
             Self::Violated => "violated",
         })
     }
+}
+
+impl Kind {
+    pub(crate) const ALL: [Kind; 8] = [
+        Self::State,
+        Self::Pending,
+        Self::Undefined,
+        Self::Invariant,
+        Self::Deviation,
+        Self::BlockedForever,
+        Self::SendOnClosed,
+        Self::CloseOfClosed,
+    ];
 }
 
 impl fmt::Display for Kind {
@@ -183,34 +222,39 @@ impl fmt::Display for Kind {
     }
 }
 
-/// Times are in seconds, and all but `elapsed` are added up over the threads.
+/// What `--stats` has measured. Times are in seconds, and all but `elapsed` are added up over the threads.
 #[derive(Clone, Debug, Default)]
 pub struct Cost {
     pub elapsed: f64,
-    /// How often a running thread was looked at, and how often it was in a probe.
+    /// The number of times that a running thread was sampled.
     pub samples: u64,
+    /// The number of those samples that found the thread in a probe.
     pub samples_in_probes: u64,
-    /// The time that those stand for.
+    /// The time that `samples` stand for.
     pub running: f64,
+    /// The time that `samples_in_probes` stand for.
     pub in_probes: f64,
     pub start_up: f64,
-    /// How often a thread waited for the tracer after the start-up, and for how long.
+    /// The number of times that a thread waited for the tracer after the start-up.
     pub stops: u64,
+    /// The time that those waits took.
     pub stopped: f64,
 }
 
+/// The goroutine and the channels of a violation in a Go program.
 #[derive(Clone, Debug)]
 pub struct GoFinding {
     pub goroutine: Goroutine,
-    /// How many goroutines are stuck at this place, and the numbers of some of the others.
+    /// The number of goroutines that are stuck at this place.
     pub count: u64,
+    /// The ids of some of those, other than `goroutine`.
     pub others: Vec<u64>,
-    /// What it tried or waits to do: `send int to worker`.
+    /// The operation that the goroutine tried or waits for, such as `send int to worker`.
     pub action: String,
     pub channels: Vec<Channel>,
-    /// What its protocol allowed.
+    /// The operations that the goroutine's protocol allowed.
     pub expected: Vec<String>,
-    /// The goroutines that could have woken it, and are blocked for ever too.
+    /// The goroutines that could have woken this one, and that are blocked for ever too.
     pub waits_for: Vec<Holder>,
 }
 
@@ -226,11 +270,12 @@ pub struct Channel {
     pub address: u64,
     pub element: Option<String>,
     pub capacity: u64,
-    /// `None` if that was before the attach.
+    /// The place where the channel was made, or `None` if that happened before the attach.
     pub made_at: Option<Frame>,
     pub closed_at: Option<Frame>,
 }
 
+/// A goroutine that another one waits for, with the operation and the place at which it is itself blocked.
 #[derive(Clone, Debug)]
 pub struct Holder {
     pub goroutine: Goroutine,
@@ -238,8 +283,8 @@ pub struct Holder {
     pub at: Option<Frame>,
 }
 
-/// A goroutine's frames without those of the runtime, of `sync` and of the compiler's wrapper for `go` at either end,
-/// unless it has no others.
+/// The part of a goroutine's backtrace that is the user's code. Frames of the runtime, of `sync` and of the compiler's
+/// wrapper for `go` are cut from both ends, unless there are no others.
 pub fn own_frames(frames: &[Frame]) -> &[Frame] {
     let is_own = |frame: &Frame| {
         let function = frame.function.as_deref().unwrap_or_default();

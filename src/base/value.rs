@@ -6,18 +6,23 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::text::printable;
 
+/// A value of the property language, as an event gives it or a report shows it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
-    /// A number in JSON.
+    /// A whole number, from -2^63 to 2^64 - 1. A truth value is 1 or 0.
     Integer(i128),
-    /// A pointer or an opaque word: a hexadecimal string in JSON.
+    /// A pointer, or a word of unknown type. It is shown in hexadecimal, and is a string in JSON.
     Address(u64),
+    /// A floating-point number.
     Float(f64),
+    /// A string. Bytes that are not UTF-8 have been replaced.
     Text(String),
-    /// Optimised out or unreadable: `null` in JSON.
+    /// No value: it was optimised out or could not be read. It is `null` in JSON.
     Unknown,
 }
 
+/// A value exactly as a step has read it, for a recording or a typed event. Unlike a [`Value`], it keeps every bit and
+/// byte, and the reason why there was no value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Datum {
     Integer(i128),
@@ -25,10 +30,11 @@ pub enum Datum {
     /// The bits of a double.
     Float(u64),
     Text(Vec<u8>),
-    /// With the address or the index that was to blame.
+    /// No value: the reason, and the address or the index that was to blame.
     Undefined(Failure, u64),
 }
 
+/// Why an expression had no value. Recordings store these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Failure {
@@ -44,7 +50,7 @@ pub enum Failure {
     BadLength,
 }
 
-/// How `print` writes a value: `str(x)` and `%s` are `Natural`.
+/// The notation in which `print` writes a value. `Natural` is that of `str(x)` and `%s`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Format {
     Natural,
@@ -55,8 +61,14 @@ pub enum Format {
     Fixed { decimals: u8 },
 }
 
+impl Datum {
+    /// The value of something that an event does not have.
+    pub const MISSING: Datum = Datum::Undefined(Failure::Missing, 0);
+}
+
 impl Value {
     /// The text that `print` writes. A format that does not suit the value is ignored.
+    #[doc(hidden)]
     pub fn format(&self, format: Format) -> String {
         let integer = match *self {
             Self::Integer(integer) => Some(integer),

@@ -15,3 +15,18 @@ pub mod sites;
 pub mod trace;
 pub mod verdicts;
 pub mod watchpoints;
+
+use anyhow::{Result, bail};
+
+use crate::lang::ir::Property;
+
+/// Refuses two properties with one name, since a report tells them apart by that alone.
+pub fn ensure_distinct_names(properties: &[Property]) -> Result<()> {
+    for (index, property) in properties.iter().enumerate().filter(|(_, property)| !property.is_second_part()) {
+        if let Some(first) = properties[..index].iter().find(|earlier| earlier.name == property.name) {
+            let name = &property.name;
+            bail!("{} and {} both have a property `{name}`; rename one", first.source.name, property.source.name);
+        }
+    }
+    Ok(())
+}

@@ -15,7 +15,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser};
 
 use self::arguments::{Arguments, Checks, Command};
@@ -23,6 +23,7 @@ use self::outputs::{forgiving_reader, spare};
 use self::reports::ReportFiles;
 use crate::base::input;
 use crate::base::report::Verdict;
+use crate::check::ensure_distinct_names;
 use crate::check::replay::{self, ReplayOptions};
 use crate::lang::ir::Property;
 use crate::lang::{self, stock};
@@ -110,18 +111,11 @@ fn write_stdout(bytes: &[u8]) -> Result<()> {
 }
 
 fn load_properties(names: &[String]) -> Result<Vec<Property>> {
-    let mut properties: Vec<Property> = Vec::new();
-    for property in names.iter().map(|name| lang::load(name)).collect::<Result<Vec<_>>>()?.into_iter().flatten() {
-        if let Some(first) = properties.iter().find(|known| known.name == property.name && !property.is_second_part()) {
-            bail!(
-                "{} and {} both have a property `{}`; rename one",
-                first.source.name,
-                property.source.name,
-                property.name
-            );
-        }
-        properties.push(property);
+    let mut properties = Vec::new();
+    for name in names {
+        properties.extend(lang::load(name)?);
     }
+    ensure_distinct_names(&properties)?;
     Ok(properties)
 }
 

@@ -12,7 +12,8 @@ use super::outputs::{forgiving_reader, is_stdout};
 use crate::base::report::Report;
 use crate::lang::ir::Property;
 
-/// They are made before the work, so that a bad path is refused at once, and no earlier report survives a failure.
+/// The files for a report. They are created before the checks begin, so that a bad path is refused at once, and so that
+/// no earlier report survives a failure.
 pub struct ReportFiles {
     json: Option<File>,
     html: Option<File>,
@@ -28,19 +29,18 @@ fn create(path: &Option<PathBuf>, kind: &str) -> Result<Option<File>> {
 }
 
 impl ReportFiles {
-    /// `subject` names what is checked.
+    /// Creates the files that `checks` asks for. `subject` names the program or the trace, for the title of the page.
     pub fn create(checks: &Checks, subject: &str, properties: &[Property]) -> Result<ReportFiles> {
         let on_stdout = checks.report.iter().chain(&checks.html).filter(|path| is_stdout(path));
         ensure!(on_stdout.count() < 2, "--report and --html cannot share standard output; name a file for one");
-        let (json, html) = (create(&checks.report, "report")?, create(&checks.html, "page")?);
+        let json = create(&checks.report, "report")?;
+        let html = create(&checks.html, "page")?;
         Ok(ReportFiles { json, html, subject: subject.into(), properties: properties.to_vec() })
     }
 
     pub fn write(&self, report: &Report) -> Result<()> {
-        if let Some(mut file) = self.json.as_ref() {
-            let mut text = Vec::new();
-            report.write_json(&mut text)?;
-            forgiving_reader(file.write_all(&text)).context("cannot write the report")?;
+        if let Some(file) = self.json.as_ref() {
+            forgiving_reader(report.write_json(file)).context("cannot write the report")?;
         }
         if let Some(mut file) = self.html.as_ref() {
             let page = report.html(&self.subject, &self.properties);

@@ -61,7 +61,8 @@ pub(super) trait Occurrence {
 
 /// The three ways in which a property can read one value of an event.
 pub(super) trait ArgumentValue<'a> {
-    /// The value with its own type, or `None` if it is no scalar.
+    /// The value with its own type. `None` for an array, or an integer too wide for 64 bits, which then count as their
+    /// text, as they do in a trace.
     fn as_scalar(&self) -> Option<Scalar<'a>>;
     /// The value for a parameter that is declared `: str`.
     fn as_text(&self) -> Cow<'a, [u8]>;

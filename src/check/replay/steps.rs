@@ -154,9 +154,10 @@ fn fetch(
             Cow::Borrowed(text) => Scalar::Text(text),
             Cow::Owned(text) => Scalar::Text(buffers.keep_text(text)),
         },
-        (Some(argument), _) => {
-            argument.as_scalar().with_context(|| format!("`{name}` must be a string or a number of 64 bits"))?
-        }
+        (Some(argument), _) => match argument.as_scalar() {
+            Some(scalar) => scalar,
+            None => Scalar::Text(buffers.keep_text(argument.as_text().into_owned())),
+        },
         (None, Some(thread)) if column.is_thread => Scalar::Integer(thread.into()),
         (None, _) => return Ok((0, ColumnType::Absent)),
     };

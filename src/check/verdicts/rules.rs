@@ -9,6 +9,9 @@ use crate::lang::ir::{Property, Trigger};
 pub const EXCUSED: &str =
     "an object that was in use before the checks began broke the rule, but its unseen past may excuse that";
 
+/// The reason for the verdict `unchecked` after `monitor` itself has failed in the middle of a run.
+pub const ENDED_EARLY: &str = "the checks ended early";
+
 /// What is known about a finding, which is a step's report of a trap state or of an expression without a value.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FindingFacts {

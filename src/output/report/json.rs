@@ -6,22 +6,26 @@ use crate::base::report::{
 use crate::base::value::Value;
 use serde::{Serialize, Serializer};
 use serde_json::{Value as Json, json};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
-const VERSION: u32 = 1;
+/// The version of the format, which the report states.
+pub(super) const VERSION: u32 = 1;
 
 impl Report {
-    pub fn write_json(&self, output: impl Write) -> io::Result<()> {
+    /// Writes [`Report::to_json`] with one call.
+    pub fn write_json(&self, mut output: impl Write) -> io::Result<()> {
+        output.write_all(self.to_json().as_bytes())
+    }
+
+    /// The text of the file that `--report` names.
+    pub fn to_json(&self) -> String {
         let report = without_nulls(json!({
             "version": VERSION,
             "properties": self.properties.iter().map(summary).collect::<Json>(),
             "violations": self.violations.iter().map(violation).collect::<Json>(),
             "stats": self.cost.as_ref().map(|cost| cost.to_json(&self.properties)),
         }));
-        let mut output = BufWriter::new(output);
-        serde_json::to_writer_pretty(&mut output, &report)?;
-        writeln!(output)?;
-        output.flush()
+        format!("{report:#}\n")
     }
 }
 
@@ -127,7 +131,7 @@ fn step(step: &Move) -> Json {
     }))
 }
 
-/// Every frame has the same keys, so that scripts can index them without looking.
+/// A frame as JSON. Unlike the other objects it keeps its `null`s, so that a script can rely on every key.
 fn frame(frame: &Frame) -> Json {
     json!({
         "function": frame.function,

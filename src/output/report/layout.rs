@@ -19,6 +19,15 @@ const MAX_LINE_CHARACTERS: usize = 120;
 const MAX_COLUMN_WIDTH: usize = 56;
 const MAX_SOURCE_BYTES: u64 = 64 << 20;
 
+impl Report {
+    /// The verdict on each property, as [`super::show_summary`] words it.
+    pub fn render_summary(&self) -> String {
+        let mut page = Page::new(false);
+        page.summary(self);
+        page.finish()
+    }
+}
+
 impl Violation {
     /// The text that [`super::show_violation`] writes.
     pub fn render(&self, colour: bool) -> String {

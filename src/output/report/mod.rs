@@ -1,4 +1,7 @@
 //! The findings of a run, on the terminal, as JSON and as HTML.
+//!
+//! `layout`, `go` and `cost` word a report as text on a `page`, and `terminal` writes that to stderr, above any
+//! `progress` bar. `json` and `html` make the files, and `read` reads the JSON back.
 
 mod cost;
 mod go;
@@ -7,6 +10,7 @@ mod json;
 mod layout;
 mod page;
 mod progress;
+mod read;
 mod terminal;
 
 pub use layout::{assignments, list, render_moves, shorten};

@@ -21,8 +21,6 @@ enum Special {
 }
 
 impl Datum {
-    pub const MISSING: Datum = Datum::Undefined(Failure::Missing, 0);
-
     pub(super) fn write(&self, output: &mut Vec<u8>) -> Result<()> {
         let special = match *self {
             Datum::Integer(value) => {

@@ -1,0 +1,118 @@
+//! Checks events in the caller's own process.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::rc::Rc;
+
+use super::{Error, Event, Property, Report, Violation};
+use crate::base::report::Sink;
+use crate::check::ensure_distinct_names;
+use crate::check::replay::{ReplayOptions, TraceChecker};
+use crate::engine::DEFAULT_MEMORY_LIMIT;
+
+/// Checks properties against events that you give it one by one, as `monitor replay` checks a trace.
+///
+/// The properties are compiled to machine code in this process. A checker stays on the thread that made it, and any
+/// number of them can work side by side.
+///
+/// ```
+/// use propmon::{Checker, Event, Property, Value, ViolationKind};
+///
+/// let files = Property::parse(
+///     "files",
+///     "slice on fd
+///      state closed { transition { event open(fd) success open } }
+///      state open non-accepting { transition { event close(fd) success closed } }",
+/// )?;
+/// let mut checker = Checker::new([&files])?;
+/// checker.feed(&Event::call("open").with("fd", 3))?;
+/// checker.feed(&Event::call("open").with("fd", 4))?;
+/// checker.feed(&Event::call("close").with("fd", 3))?;
+/// let report = checker.finish()?;
+///
+/// let leak = &report.violations()[0];
+/// assert_eq!(leak.kind(), ViolationKind::Pending);
+/// assert_eq!(leak.value("fd"), Some(&Value::Integer(4)));
+/// assert_eq!(leak.history()[0].event, "open");
+/// # Ok::<(), propmon::Error>(())
+/// ```
+pub struct Checker {
+    checker: TraceChecker,
+    printed: Rc<Printed>,
+    /// The first error of [`Checker::feed`]. The event was not checked, so no later verdict could be trusted.
+    failure: Option<Error>,
+}
+
+/// The sink that keeps what the properties print.
+#[derive(Default)]
+struct Printed(RefCell<String>);
+
+impl Sink for Printed {
+    fn printed(&self, lines: &str) {
+        self.0.borrow_mut().push_str(lines);
+    }
+}
+
+impl Checker {
+    /// Compiles `properties`. There must be at least one, and their names must differ.
+    pub fn new<'a>(properties: impl IntoIterator<Item = &'a Property>) -> Result<Checker, Error> {
+        let automata = Vec::from_iter(properties.into_iter().flat_map(|property| property.automata.clone()));
+        if automata.is_empty() {
+            return Err(Error::new("a checker needs at least one property"));
+        }
+        ensure_distinct_names(&automata).map_err(Error::new)?;
+        let printed = Rc::new(Printed::default());
+        let options = ReplayOptions { memory_limit: DEFAULT_MEMORY_LIMIT, history: None, sink: printed.clone() };
+        let checker = TraceChecker::new(automata, options).map_err(Error::new)?;
+        Ok(Checker { checker, printed, failure: None })
+    }
+
+    /// Checks one event, and returns the violations that it has caused. Checking goes on after a violation.
+    ///
+    /// An event that no property names is skipped. Violations beyond the first 100 of a property are not returned, but
+    /// only counted in its [`Summary`](crate::Summary).
+    ///
+    /// It is an error if a value is unfit, such as a string of more than 64 KiB, or if the instances need more than
+    /// 8 GiB. Every later call on this checker then fails in the same way.
+    pub fn feed(&mut self, event: &Event) -> Result<Vec<Violation>, Error> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let known = self.checker.report().violations.len();
+        if let Err(error) = self.checker.feed(&event.0) {
+            let error = Error::new(format_args!("cannot check the event `{}`: {error:#}", event.0.name));
+            self.failure = Some(error.clone());
+            return Err(error);
+        }
+        Ok(self.checker.report().violations[known..].iter().cloned().map(Violation::new).collect())
+    }
+
+    /// Takes the lines that the properties' `print` actions have written since the last call.
+    pub fn take_printed(&mut self) -> String {
+        self.printed.0.take()
+    }
+
+    /// Ends the events as a program's exit does: each instance in a non-accepting state is a violation.
+    pub fn finish(self) -> Result<Report, Error> {
+        self.end(true)
+    }
+
+    /// Ends the events midway: an instance in a non-accepting state makes the verdict only `inconclusive`.
+    pub fn detach(self) -> Result<Report, Error> {
+        self.end(false)
+    }
+
+    fn end(self, has_exited: bool) -> Result<Report, Error> {
+        match self.failure {
+            Some(failure) => Err(failure),
+            None => self.checker.finish(has_exited).map(Report::new).map_err(Error::new),
+        }
+    }
+}
+
+impl fmt::Debug for Checker {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let names = Vec::from_iter(self.checker.report().properties.iter().map(|summary| &summary.name));
+        formatter.debug_struct("Checker").field("properties", &names).finish_non_exhaustive()
+    }
+}

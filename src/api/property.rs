@@ -1,0 +1,93 @@
+//! Loads properties from text, from files and from the stock.
+
+use std::fmt;
+use std::path::Path;
+
+use super::Error;
+use crate::lang::{self, ir, stock};
+
+/// The contents of a property file: one property, or several `property` blocks.
+///
+/// ```
+/// use propmon::Property;
+///
+/// let files = Property::parse(
+///     "files",
+///     "slice on fd
+///      state closed { transition { event open(fd) success open } }
+///      state open non-accepting { transition { event close(fd) success closed } }",
+/// )?;
+/// assert_eq!(files.names(), ["files"]);
+///
+/// let heap = Property::stock("heap")?;
+/// assert_eq!(heap.names(), ["heap"]);
+///
+/// let error = Property::parse("typo", "state a { transition { event f() success b } }").unwrap_err();
+/// assert!(error.to_string().contains("typo.prop:1"));
+/// # Ok::<(), propmon::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Property {
+    pub(super) automata: Vec<ir::Property>,
+    pub(super) origin: PropertyOrigin,
+}
+
+/// What a `monitor` in a child process needs to load the same property.
+#[derive(Clone, Debug)]
+pub(super) enum PropertyOrigin {
+    Stock(String),
+    /// A property without a `property` block takes its name from `file_name`.
+    Text {
+        file_name: String,
+        text: String,
+    },
+}
+
+impl Property {
+    /// Reads a property from `text`. It is called `name`, unless the text has `property` blocks with their own names.
+    ///
+    /// Messages refer to the text as the file `name.prop`, so `name` must be usable as the name of a file.
+    pub fn parse(name: &str, text: &str) -> Result<Property, Error> {
+        if name.is_empty() || name.contains(['/', '\0']) {
+            return Err(Error::new(format_args!("{name:?} cannot name a property; use a word such as `queue`")));
+        }
+        let file_name = format!("{name}.prop");
+        let automata = lang::parse(&file_name, name, text).map_err(Error::new)?;
+        Ok(Property { automata, origin: PropertyOrigin::Text { file_name, text: text.to_owned() } })
+    }
+
+    /// Reads a property file, once and now. A property without a `property` block is named after the file.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Property, Error> {
+        let path = path.as_ref();
+        let name = path.to_str().ok_or_else(|| Error::new(format_args!("the path {path:?} is not UTF-8")))?;
+        // On the command line, these names mean standard input and a stock property.
+        let is_special = name == "-" || stock::find(name).is_some();
+        let automata =
+            lang::load(&if is_special { format!("./{name}") } else { name.to_owned() }).map_err(Error::new)?;
+        let file_name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let text = automata.first().map(|automaton| automaton.source.text.clone()).unwrap_or_default();
+        Ok(Property { automata, origin: PropertyOrigin::Text { file_name, text } })
+    }
+
+    /// One of the properties that are built in, such as `heap` or `mutex`. `monitor stock` lists them.
+    pub fn stock(name: &str) -> Result<Property, Error> {
+        if stock::find(name).is_none() {
+            let names = Vec::from_iter(stock::all().map(|stock| stock.name)).join(", ");
+            return Err(Error::new(format_args!("there is no stock property `{name}`; these exist: {names}")));
+        }
+        let automata = lang::load(name).map_err(Error::new)?;
+        Ok(Property { automata, origin: PropertyOrigin::Stock(name.to_owned()) })
+    }
+
+    /// The names under which a [`Report`](crate::Report) gives the verdicts: one for each `property` block.
+    pub fn names(&self) -> Vec<&str> {
+        let first_parts = self.automata.iter().filter(|automaton| !automaton.is_second_part());
+        first_parts.map(|automaton| automaton.name.as_str()).collect()
+    }
+}
+
+impl fmt::Debug for Property {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Property").field("names", &self.names()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,198 @@
+//! The public view of a report.
+
+use std::fmt;
+
+use super::{Summary, Value, Verdict, ViolationKind};
+use crate::base::report as private;
+
+/// The verdict on each property, and the violations.
+///
+/// `Display` gives the text that `monitor` prints, so `assert!(report.is_satisfied(), "{report}")` explains itself.
+///
+/// ```
+/// use propmon::{Checker, Event, Property, Verdict};
+///
+/// let positive = Property::parse(
+///     "positive",
+///     "state ok { transition { event pay(cents) { return cents > 0 } success ok failure bad } }
+///      state bad non-accepting",
+/// )?;
+/// let mut checker = Checker::new([&positive])?;
+/// checker.feed(&Event::call("pay").with("cents", -5))?;
+/// let report = checker.finish()?;
+///
+/// assert_eq!(report.verdict(), Verdict::Violated);
+/// assert_eq!(report.summary("positive").unwrap().events, 1);
+/// assert!(report.to_string().contains("cents > 0  is false"));
+/// assert!(report.to_json().contains(r#""verdict": "violated""#));
+/// # Ok::<(), propmon::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Report {
+    report: private::Report,
+    violations: Vec<Violation>,
+}
+
+impl Report {
+    pub(super) fn new(report: private::Report) -> Report {
+        let violations = report.violations.iter().cloned().map(Violation::new).collect();
+        Report { report, violations }
+    }
+
+    /// The worst of the properties' verdicts.
+    pub fn verdict(&self) -> Verdict {
+        self.summaries().iter().map(|summary| summary.verdict).max().unwrap_or(Verdict::Unchecked)
+    }
+
+    /// Whether every property is satisfied. One that is `inconclusive` or `unchecked` is not.
+    pub fn is_satisfied(&self) -> bool {
+        self.verdict() == Verdict::Satisfied
+    }
+
+    /// Fails a test unless every property is satisfied.
+    ///
+    /// # Panics
+    ///
+    /// If [`Report::is_satisfied`] is false, with the whole report as the message.
+    #[track_caller]
+    pub fn assert_satisfied(&self) {
+        assert!(self.is_satisfied(), "the verdict is `{}`\n{self}", self.verdict());
+    }
+
+    /// The result for each property, in the order in which they were given.
+    pub fn summaries(&self) -> &[Summary] {
+        &self.report.properties
+    }
+
+    /// The result for the property called `name`.
+    pub fn summary(&self, name: &str) -> Option<&Summary> {
+        self.summaries().iter().find(|summary| summary.name == name)
+    }
+
+    /// The violations in the order in which they were found, up to 100 for each property.
+    pub fn violations(&self) -> &[Violation] {
+        &self.violations
+    }
+
+    /// The report as `monitor --report` writes it. It also holds each violation's guard and backtrace.
+    pub fn to_json(&self) -> String {
+        self.report.to_json()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        for violation in &self.violations {
+            write!(formatter, "{violation}")?;
+        }
+        formatter.write_str(&self.report.render_summary())
+    }
+}
+
+impl fmt::Debug for Report {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let mut fields = formatter.debug_struct("Report");
+        fields.field("summaries", &self.summaries()).field("violations", &self.violations).finish()
+    }
+}
+
+/// One way in which a property was broken. `Display` gives the text that `monitor` prints, with the backtrace.
+#[derive(Clone)]
+pub struct Violation {
+    violation: private::Violation,
+    history: Vec<Move>,
+}
+
+/// An event that moved an instance from one state to another, or to the same one.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Move {
+    /// The event, such as `push` or `after fopen`.
+    pub event: String,
+    /// The event's parameters, each with its value.
+    pub arguments: Vec<(String, Value)>,
+    /// The state before the event.
+    pub from: String,
+    /// The state after the event.
+    pub to: String,
+    /// The event's position among those that a [`Checker`](crate::Checker) was fed, counted from 1.
+    pub event_index: Option<u64>,
+    /// The function that made the call, in a program that has symbols.
+    pub caller: Option<String>,
+}
+
+impl Violation {
+    pub(super) fn new(violation: private::Violation) -> Violation {
+        let history = violation.history.iter().cloned().map(|step| Move {
+            event: step.event,
+            arguments: step.arguments,
+            from: step.from,
+            to: step.to,
+            event_index: step.event_index,
+            caller: step.caller.and_then(|frame| frame.function),
+        });
+        Violation { history: history.collect(), violation }
+    }
+
+    /// The name of the property.
+    pub fn property(&self) -> &str {
+        &self.violation.property
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ViolationKind {
+        self.violation.kind
+    }
+
+    /// The state that the instance has entered or was left in, or the name of the invariant that it broke.
+    pub fn state(&self) -> &str {
+        &self.violation.state
+    }
+
+    /// The instance that is to blame: the names after `slice on`, each with its value.
+    pub fn instance(&self) -> &[(String, Value)] {
+        &self.violation.binding
+    }
+
+    /// The instance's variables, each with its value.
+    pub fn variables(&self) -> &[(String, Value)] {
+        &self.violation.variables
+    }
+
+    /// The value of `name` in [`Violation::instance`] or [`Violation::variables`].
+    pub fn value(&self, name: &str) -> Option<&Value> {
+        self.instance().iter().chain(self.variables()).find(|(known, _)| known == name).map(|(_, value)| value)
+    }
+
+    /// The instance's last few moves, oldest first.
+    pub fn history(&self) -> &[Move] {
+        &self.history
+    }
+
+    /// Whether the instance made earlier moves than those in [`Violation::history`].
+    pub fn is_history_truncated(&self) -> bool {
+        self.violation.history_truncated
+    }
+
+    /// The number of events that a [`Checker`](crate::Checker) had been fed when it found this.
+    pub fn event_index(&self) -> Option<u64> {
+        self.violation.event_index
+    }
+
+    /// The thread of the event, if that is known.
+    pub fn thread(&self) -> Option<i32> {
+        self.violation.thread
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.violation.render(false))
+    }
+}
+
+impl fmt::Debug for Violation {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.violation.fmt(formatter)
+    }
+}
