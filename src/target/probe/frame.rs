@@ -26,7 +26,7 @@ pub const fn register(number: u8) -> i32 {
 /// The offset of the program's status flags, as `lahf; seto al` leaves them in eax:
 ///
 /// ```text
-///  15   14   13  12   11  10   9   8    7 ... 1   0
+///   15   14   13  12   11  10   9   8    7 ... 1   0
 /// | SF | ZF | - | AF | - | PF | - | CF |    0    | OF |
 /// ```
 pub const FLAGS: i32 = 128;

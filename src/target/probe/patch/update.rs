@@ -150,6 +150,8 @@ impl Patcher {
         outcome
     }
 
+    /// Writes the trampolines that `request` needs, swaps the body's old patches for theirs, and then updates the
+    /// eviction traps.
     fn update(&mut self, target: &mut dyn Target, patched: &mut PatchedBody, request: &PatchRequest) -> Result<()> {
         let listing = patched.listing.clone();
         let PatchRequest { hooks, bypasses, avoid } = request;
@@ -164,8 +166,9 @@ impl Patcher {
         let old = difference(&patched.current, &wanted);
         let new = difference(&wanted, &patched.current);
         let moved = new.iter().flat_map(|trampoline| &trampoline.window.moved).map(|moved| &moved.instruction);
-        let quiet = moved.filter(|it| FlowKind::of(it) != FlowKind::Trap || it.mnemonic() == Mnemonic::Hlt);
-        self.trapped.extend(quiet.map(|instruction| instruction.ip()));
+        // A trap that the program has itself must never be taken for a patch that has just been removed.
+        let without_own_trap = moved.filter(|it| FlowKind::of(it) != FlowKind::Trap || it.mnemonic() == Mnemonic::Hlt);
+        self.trapped.extend(without_own_trap.map(|instruction| instruction.ip()));
         rewrite::replace(target, &old, &new)?;
         for address in patched.current.keys() {
             self.current.remove(address);
