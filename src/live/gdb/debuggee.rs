@@ -1,4 +1,4 @@
-//! What the server needs of the program that it hands to a debugger.
+//! What the stub needs of the target that it hands to a debugger.
 
 use std::os::fd::BorrowedFd;
 
@@ -6,22 +6,23 @@ use anyhow::Result;
 
 use crate::target::process::{Pid, WatchKind};
 
-/// Why the program stopped. Signals are Linux's numbers.
+/// Why the target has stopped for the debugger. Signals have Linux's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
-    /// A violation is 0, and an interrupt is `SIGINT`. The signal is delivered only if an [`Action`] names it.
+    /// A thread has stopped with `signal`, which is 0 for a violation and `SIGINT` for an interrupt. The signal is
+    /// delivered only if the debugger's [`Action`] for the thread names it.
     Signal {
         tid: Pid,
         signal: i32,
     },
-    /// One of the debugger's. The thread's pc is the breakpoint's address.
+    /// A thread has reached a breakpoint of the debugger's. Its pc is the breakpoint's address.
     Breakpoint {
         tid: Pid,
     },
     StepDone {
         tid: Pid,
     },
-    /// `address` is inside the watched range.
+    /// A thread has set off a watchpoint of the debugger's. `address` is inside the watched range.
     Watchpoint {
         tid: Pid,
         address: u64,
@@ -35,63 +36,66 @@ pub enum Stop {
     Killed(i32),
 }
 
-/// How a thread goes on, and the signal that it gets, or 0.
+/// How the debugger wants one thread to go on. The number is the signal to deliver to it, or 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Continue(i32),
     Step(i32),
+    /// The thread stays stopped while others run.
     Stay,
 }
 
-/// What ended a wait.
+/// What has ended a [`Debuggee::wait`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wake {
     /// Every thread is stopped.
     Stopped(Stop),
-    /// The connection can be read, or has closed. The program is still running.
+    /// The connection to the debugger can be read, or has closed. The target is still running.
     Input,
 }
 
-/// One process, in all-stop mode: from a [`Stop`] until `resume`, every thread is in a ptrace stop, with the program's
-/// own values in its registers.
+/// One process under a debugger, in GDB's all-stop mode. From a [`Stop`] until `resume`, every thread is in a ptrace
+/// stop, with the program's own values in its registers.
 pub trait Debuggee {
     fn pid(&self) -> Pid;
 
-    /// The live threads, the one that caused the stop first.
+    /// The live threads, starting with the one that caused the stop.
     fn threads(&self) -> Vec<Pid>;
 
-    /// Reads the program's original bytes up to the first that is not mapped, and returns how many there were.
+    /// Fills `buffer` with the program's original bytes, without patches, up to the first that is not mapped. Returns
+    /// how many there were.
     fn read_memory(&mut self, address: u64, buffer: &mut [u8]) -> Result<usize>;
 
     fn write_memory(&mut self, address: u64, bytes: &[u8]) -> Result<()>;
 
-    /// Inserting one that is there, or removing one that is not, does nothing.
+    /// Puts a breakpoint of the debugger's at `address`, unless one is there.
     fn insert_breakpoint(&mut self, address: u64) -> Result<()>;
 
+    /// Removes the debugger's breakpoint at `address`, if there is one.
     fn remove_breakpoint(&mut self, address: u64) -> Result<()>;
 
-    /// Watches a range in every thread. Returns false if the debug registers cannot take it.
+    /// Watches `length` bytes from `address` in every thread. Returns false if the debug registers cannot cover them.
     fn insert_watchpoint(&mut self, address: u64, length: u64, kind: WatchKind) -> Result<bool>;
 
     fn remove_watchpoint(&mut self, address: u64, length: u64, kind: WatchKind) -> Result<()>;
 
-    /// `actions` has an entry for each of [`threads`](Self::threads).
+    /// Lets the target go on. `actions` has an entry for each of the [`threads`](Self::threads).
     fn resume(&mut self, actions: &[(Pid, Action)]) -> Result<()>;
 
-    /// Lets the program run until it stops or `connection` can be read.
+    /// Lets the target run until it stops, or until `connection` can be read.
     fn wait(&mut self, connection: BorrowedFd) -> Result<Wake>;
 
-    /// Asks the running program to stop, which a later `wait` reports.
+    /// Asks the running target to stop. A later `wait` reports the stop.
     fn interrupt(&mut self) -> Result<()>;
 
-    /// The commands that GDB is to run at the last stop.
+    /// Takes the GDB commands that a property has asked to have run at the last stop.
     fn take_commands(&mut self) -> Vec<String> {
         Vec::new()
     }
 
-    /// The thread to show, if the last `monitor` command has moved the program.
+    /// If the last `monitor` command has moved the target, as by restoring a checkpoint, the thread to show now.
     fn take_move(&mut self) -> Option<Pid>;
 
-    /// Answers the debugger's `monitor COMMAND`.
+    /// Carries out the debugger's `monitor COMMAND`, and returns the text to show.
     fn monitor_command(&mut self, command: &str) -> String;
 }

@@ -1,22 +1,20 @@
-//! The hand-off to a debugger, over the remote serial protocol.
+//! Hands the stopped target to a debugger, over GDB's remote serial protocol.
 //!
-//! gdbstub speaks the protocol. `packet` frames the packets first, and `server` answers the few that gdbstub cannot.
+//! - `debuggee` is the interface through which the rest of the tracer offers the target.
+//! - `session` runs one hand-off, from finding a debugger to its exit.
+//! - `protocol` has the connection, and cuts its bytes into packets.
+//! - `stub` answers the packets, mostly through the `gdbstub` crate.
+//! - `client` starts the debugger, and has it do what the protocol cannot ask for.
 
+mod client;
 mod debuggee;
-mod debugger;
-mod files;
-mod listener;
-pub mod packet;
-mod refresh;
-mod registers;
-mod script;
-mod server;
+mod protocol;
 mod session;
-mod signals;
-mod target;
-mod tls;
-mod wire;
+mod stub;
 
+pub use client::HOOK;
 pub use debuggee::{Action, Debuggee, Stop, Wake};
-pub use refresh::HOOK;
-pub use session::{Ending, Endpoint, Session};
+#[cfg(feature = "internals")]
+pub use protocol::packet;
+pub use session::{Endpoint, Session};
+pub use stub::Ending;

@@ -1,56 +1,44 @@
 //! One hand-off, from finding a debugger to its exit.
 
-use std::io::Write;
 use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use super::debugger::{Debugger, GLANCE};
-use super::files::shares_our_files;
-use super::listener::Listener;
-use super::refresh::{HookFile, Refresh};
-use super::script::Script;
-use super::server::{Server, ending_signals};
-use super::wire::Wire;
+use super::client::{Debugger, HookFile, POLL_INTERVAL, Refresh, Script};
+use super::protocol::{Listener, Wire};
+use super::stub::{Ending, Server, ending_signals, shares_our_files};
 use super::{Debuggee, Stop};
+use crate::output::report;
 use crate::target::process::Front;
 
 /// Where the debugger comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Endpoint {
-    /// We start it, with these words as its command line.
+    /// The tracer starts the debugger, with these words as its command line.
     Gdb(Vec<String>),
-    /// The user connects it: to a socket path, to `HOST:PORT`, to stdio for `-`, or by default to a private socket.
+    /// The user connects a debugger to this address: a socket's path, `HOST:PORT`, or `-` for stdin and stdout. With no
+    /// address, the tracer makes a private socket.
     Serve(Option<String>),
 }
 
-/// How a session ended. Unless it has exited, the program is stopped, and its fate is the caller's to carry out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Detach,
-    Kill,
-    /// The debuggee reported the program's end.
-    Exited,
-    /// The debugger left without a word, or `monitor` was told to end, which the waiter has yet to report.
-    Disconnected,
-}
-
-/// Dropping it ends a debugger that we started, restores the terminal and removes the socket.
+/// One hand-off to a debugger. Dropping it ends a debugger that it started, restores the terminal and removes the
+/// socket.
 pub struct Session {
     endpoint: Endpoint,
     front: Front,
     listener: Option<Listener>,
+    /// The connection, once the debugger has let go of the target. It is only kept open.
     wire: Option<Wire>,
     debugger: Option<Debugger>,
     script: Script,
-    /// A user who connects the debugger can do without it, where no file can be written.
+    /// The file with GDB's hook. If the user connects the debugger, a failure to write the file is no error.
     hook: Option<HookFile>,
 }
 
 impl Session {
-    /// Opens the socket, and does nothing else yet. For stdio, call it before launching the program, which then reads
-    /// `/dev/null` and writes to stderr.
+    /// Opens the socket, and does nothing else yet. To serve on stdin and stdout, call this before launching the
+    /// target, which then reads `/dev/null` and writes to stderr.
     pub fn open(endpoint: &Endpoint, front: &Front) -> Result<Session> {
         let listener = match endpoint {
             Endpoint::Serve(Some(address)) => Listener::bind(address)?,
@@ -67,7 +55,7 @@ impl Session {
         })
     }
 
-    /// Readies a GDB that we are about to start to run the debuggee's commands.
+    /// Arranges for the GDB that this session will start to run the commands that properties ask for.
     pub fn expect_commands(&mut self) -> Result<()> {
         if matches!(self.endpoint, Endpoint::Gdb(_)) {
             self.script = Script::create()?;
@@ -75,7 +63,7 @@ impl Session {
         Ok(())
     }
 
-    /// Starts or awaits the debugger, and serves it until it lets go of the program. A session runs once.
+    /// Starts or awaits the debugger, and serves it until it lets go of the target. A session can run only once.
     pub fn run(&mut self, debuggee: &mut dyn Debuggee, first_stop: Stop) -> Result<Ending> {
         let listener = self.listener.take().context("the debugger has already left")?;
         self.script.offer(&debuggee.take_commands())?;
@@ -83,17 +71,20 @@ impl Session {
         let refresh = if self.debugger.is_some() { Refresh::default() } else { Refresh::advising(self.hook_path()) };
         let terminal = self.debugger.as_mut().and_then(|debugger| debugger.terminal.as_mut());
         let ending = Server::new(debuggee, first_stop, &wire, &self.front, terminal, &self.script, refresh).serve()?;
-        // GDB may still acknowledge our last packet, and complains if it cannot.
-        self.wire = (ending != Ending::Disconnected).then_some(wire);
+        // GDB may still acknowledge the last packet, and complains if the connection has closed.
+        if ending != Ending::Disconnected {
+            self.wire = Some(wire);
+        }
         Ok(ending)
     }
 
-    /// Waits for a debugger that we started to exit, unless `monitor` is told to end. Carry out the [`Ending`] first.
+    /// Waits for a debugger that this session started to exit, unless `monitor` is told to end. The caller must have
+    /// carried out the [`Ending`] first.
     pub fn close(mut self) -> Result<()> {
         while self.debugger.as_mut().is_some_and(Debugger::is_running)
             && !self.front.is_dead_or_got(ending_signals(&self.front))
         {
-            self.front.poll(&[], Some(Instant::now() + GLANCE))?;
+            self.front.poll(&[], Some(Instant::now() + POLL_INTERVAL))?;
         }
         Ok(())
     }
@@ -102,22 +93,27 @@ impl Session {
         self.hook.as_ref().map(HookFile::path)
     }
 
+    /// Starts the debugger or tells the user how to, and waits for its connection. Returns `None` if `monitor` is told
+    /// to end meanwhile.
     fn connect(&mut self, listener: Listener, debuggee: &dyn Debuggee) -> Result<Option<Wire>> {
         let gives_up = || self.front.is_dead_or_got(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP]);
         match (&self.endpoint, listener.address()?) {
             (Endpoint::Gdb(words), Some(address)) => {
                 let local_files = debuggee.threads().first().is_some_and(|&tid| shares_our_files(tid));
-                let hook = self.hook_path().into_iter().flat_map(|path| ["-ix".into(), path.display().to_string()]);
-                let first: Vec<_> = hook.chain(self.script.options()).collect();
-                self.debugger = Debugger::start(words, &address, local_files, &first, &self.front, gives_up)?;
+                let mut options = Vec::new();
+                if let Some(path) = self.hook_path() {
+                    options.extend(["-ix".into(), path.display().to_string()]);
+                }
+                options.extend(self.script.options());
+                self.debugger = Debugger::start(words, &address, local_files, &options, &self.front, gives_up)?;
             }
             (_, Some(address)) => announce(&address, self.hook_path(), matches!(listener, Listener::Tcp(_))),
             (_, None) => {}
         }
         while !gives_up() {
             let has_exited = self.debugger.as_mut().is_some_and(|debugger| !debugger.is_running());
-            let glance = self.debugger.as_ref().map(|_| Instant::now() + GLANCE);
-            if self.front.poll(&[listener.fd()], glance)?[0]
+            let deadline = self.debugger.is_some().then(|| Instant::now() + POLL_INTERVAL);
+            if self.front.poll(&[listener.fd()], deadline)?[0]
                 && let Some(wire) = listener.accept().context("cannot accept the debugger's connection")?
             {
                 return Ok(Some(wire));
@@ -128,10 +124,11 @@ impl Session {
     }
 }
 
+/// Tells the user how to connect a debugger to `address`, and to load the file `hook` into it.
 fn announce(address: &str, hook: Option<&Path>, is_open_to_all: bool) {
     let warning = if is_open_to_all { "monitor: anyone who can reach this port can control the program\n" } else { "" };
     let source = hook.map(|path| format!("    source {}\n", path.display())).unwrap_or_default();
     let text =
         format!("{warning}monitor: waiting for a debugger; in GDB, type:\n{source}    target remote {address}\n");
-    let _ = std::io::stderr().write_all(text.as_bytes());
+    report::emit(&text);
 }

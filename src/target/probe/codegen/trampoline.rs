@@ -250,7 +250,7 @@ impl<'a> TrampolineCode<'a> {
     /// Makes a jump lead where `branch` did, or notes it for [`link`] if the branch is linked.
     fn aim(&mut self, fixup: Fixup, branch: &'a Moved) -> Result<()> {
         match branch.linked_to() {
-            Some((original, steps)) => self.links.push(LinkedBranch { fixup: fixup, original, steps }),
+            Some((original, steps)) => self.links.push(LinkedBranch { fixup, original, steps }),
             None => self.out.refer(fixup, branch.requirement.bypass.unwrap_or(branch.instruction.near_branch64()))?,
         }
         Ok(())

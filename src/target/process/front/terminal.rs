@@ -54,7 +54,7 @@ impl Terminal {
     }
 
     /// Puts the debugger in the foreground, once it has been started in its process `group`.
-    pub fn admit(&mut self, group: Pid) {
+    pub fn set_debugger_group(&mut self, group: Pid) {
         self.debugger.group = group;
         let _ = tcsetpgrp(&self.device, group);
         self.wake_debugger();

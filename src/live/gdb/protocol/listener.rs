@@ -1,4 +1,4 @@
-//! Where the debugger connects.
+//! The socket, or the pair of streams, on which the tracer waits for a debugger.
 
 use std::fs::{File, Permissions};
 use std::net::TcpListener;
@@ -14,7 +14,7 @@ use tempfile::{TempDir, TempPath};
 
 use super::wire::Wire;
 
-/// Dropping it removes whatever it created.
+/// A place that a debugger can connect to. Dropping it removes any socket file and folder that it created.
 pub enum Listener {
     Unix { socket: UnixListener, path: TempPath, _directory: Option<TempDir> },
     Tcp(TcpListener),
@@ -22,7 +22,8 @@ pub enum Listener {
 }
 
 impl Listener {
-    /// `address` is a path, `HOST:PORT`, `:PORT` for this machine only, or `-`.
+    /// Listens on `address`, which is a socket's path, `HOST:PORT`, `:PORT` for this machine only, or `-` for stdin and
+    /// stdout.
     pub fn bind(address: &str) -> Result<Listener> {
         let port = address.rsplit_once(':').filter(|(host, port)| !host.contains('/') && port.parse::<u64>().is_ok());
         let tcp = |address: &str| Ok(Listener::Tcp(TcpListener::bind(address)?));
@@ -35,7 +36,7 @@ impl Listener {
         .with_context(|| format!("cannot listen for a debugger on {address}"))
     }
 
-    /// A socket in a new directory that only this user can enter.
+    /// Listens on a socket in a new directory that only this user can enter.
     pub fn private() -> Result<Listener> {
         let under = |parent: &Path| {
             let directory = tempfile::Builder::new()
@@ -48,7 +49,10 @@ impl Listener {
         let preferred = std::env::temp_dir();
         let is_plain =
             preferred.to_str().is_some_and(|path| path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)));
-        let socket = is_plain.then(|| under(&preferred).ok()).flatten().map_or_else(|| under("/tmp".as_ref()), Ok);
+        if is_plain && let Ok(listener) = under(&preferred) {
+            return Ok(listener);
+        }
+        let socket = under("/tmp".as_ref());
         socket.context("cannot create a socket for the debugger; set TMPDIR to a writable directory with a short name")
     }
 
@@ -62,7 +66,8 @@ impl Listener {
         Ok(Listener::Unix { socket, path, _directory: directory })
     }
 
-    /// As under gdbserver, a program that is launched after this reads nothing and writes to stderr.
+    /// Takes stdin and stdout for the connection. As under gdbserver, a program that is launched after this reads
+    /// nothing, and writes to stderr.
     fn take_stdio() -> Result<Listener> {
         let input = std::io::stdin().as_fd().try_clone_to_owned()?;
         let output = std::io::stdout().as_fd().try_clone_to_owned()?;
@@ -71,7 +76,8 @@ impl Listener {
         Ok(Listener::Stdio { input, output })
     }
 
-    /// What follows `target remote`. `None` for stdio, where the debugger is there already.
+    /// The address for GDB's `target remote`. There is none for stdin and stdout, where the debugger is connected
+    /// already.
     pub fn address(&self) -> Result<Option<String>> {
         Ok(match self {
             Listener::Unix { path, .. } => Some(path.display().to_string()),
@@ -80,7 +86,7 @@ impl Listener {
         })
     }
 
-    /// Readable when there is something to accept.
+    /// A descriptor that becomes readable when there is a connection to accept.
     pub fn fd(&self) -> BorrowedFd<'_> {
         match self {
             Listener::Unix { socket, .. } => socket.as_fd(),
@@ -89,7 +95,8 @@ impl Listener {
         }
     }
 
-    /// `None` if the caller was another user, other than root, and has been turned away.
+    /// Accepts a connection. Returns `None` if it came to a Unix socket from another user than this one or root, and so
+    /// has been turned away.
     pub fn accept(&self) -> Result<Option<Wire>> {
         let (input, output) = match self {
             Listener::Unix { socket, .. } => {
@@ -110,8 +117,8 @@ impl Listener {
     }
 }
 
-/// Whether this is a socket that nobody has open. A datagram socket can ask without disturbing a live listener, which
-/// answers that it is of another type.
+/// Whether `path` is a socket that nobody has open. Connecting a datagram socket finds that out without disturbing a
+/// live listener, for which the kernel answers that it is of another type.
 fn is_stale_socket(path: &Path) -> bool {
     let is_refused = |error: std::io::Error| error.kind() == std::io::ErrorKind::ConnectionRefused;
     path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket())

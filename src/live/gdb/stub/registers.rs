@@ -8,14 +8,15 @@ use gdbstub::arch::Arch;
 
 use crate::target::process::{ExtendedState, Pid, Registers, thread};
 
-/// Offsets in the XSAVE area.
+// Offsets in the XSAVE area.
 const X87_STATUS: usize = 2;
 const X87_TAGS: usize = 4;
 const X87_STACK: usize = 32;
 const XMM: usize = 160;
+/// The offset of the mask that has a bit for each component whose registers are in use.
 const COMPONENTS_IN_USE: usize = 512;
 
-/// XSAVE's components.
+// The numbers of XSAVE's components, each of which is one group of registers.
 const X87: u32 = 0;
 const SSE: u32 = 1;
 const YMM_HIGH: u32 = 2;
@@ -38,38 +39,41 @@ const VECTORS: &str = r#"<vector id="v4f" type="ieee_single" count="4"/><vector 
 <field name="v16_int8" type="v16i8"/><field name="v8_int16" type="v8i16"/><field name="v4_int32" type="v4i32"/>
 <field name="v2_int64" type="v2i64"/><field name="uint128" type="uint128"/></union>"#;
 
-enum Home {
+/// Where ptrace has the value of a register.
+enum RegisterSource {
+    /// In this field of the general registers.
     General(fn(&mut Registers) -> &mut u64),
-    Extended {
-        component: u32,
-        offset: usize,
-        length: usize,
-    },
-    /// XSAVE keeps a bit for each x87 register, where the debugger wants two.
+    /// In these bytes of the XSAVE area, which belong to `component`.
+    Extended { component: u32, offset: usize, length: usize },
+    /// In the x87 tag word, which needs converting: XSAVE keeps one bit for each x87 register, and the debugger wants
+    /// two.
     X87Tags,
 }
 
 struct Register {
     name: String,
+    /// The register's type in the target description.
     kind: &'static str,
     size: usize,
-    home: Home,
+    source: RegisterSource,
 }
 
+/// A group of registers in the target description, which GDB knows by its name.
 struct Feature {
     name: &'static str,
+    /// The XML that defines the types of the registers.
     types: &'static str,
     registers: Vec<Register>,
 }
 
 macro_rules! general {
     ($kind:literal, $size:literal: $($field:ident)*) => {
-        [$(Register { name: stringify!($field).into(), kind: $kind, size: $size, home: Home::General(|all| &mut all.$field) }),*]
+        [$(Register { name: stringify!($field).into(), kind: $kind, size: $size, source: RegisterSource::General(|all| &mut all.$field) }),*]
     };
 }
 
 fn extended(name: String, kind: &'static str, size: usize, component: u32, offset: usize) -> Register {
-    Register { name, kind, size, home: Home::Extended { component, offset, length: size } }
+    Register { name, kind, size, source: RegisterSource::Extended { component, offset, length: size } }
 }
 
 fn core() -> Vec<Register> {
@@ -77,7 +81,7 @@ fn core() -> Vec<Register> {
         name: name.into(),
         kind: "int",
         size: 4,
-        home: Home::Extended { component: X87, offset, length },
+        source: RegisterSource::Extended { component: X87, offset, length },
     };
     let mut registers = Vec::from(general!("int64", 8: rax rbx rcx rdx rsi rdi));
     registers.extend(general!("data_ptr", 8: rbp rsp));
@@ -87,7 +91,7 @@ fn core() -> Vec<Register> {
     registers.extend(general!("int32", 4: cs ss ds es fs gs));
     registers.extend((0..8).map(|n| extended(format!("st{n}"), "i387_ext", 10, X87, X87_STACK + 16 * n)));
     registers.extend([control("fctrl", 0, 2), control("fstat", X87_STATUS, 2)]);
-    registers.push(Register { home: Home::X87Tags, ..control("ftag", X87_TAGS, 1) });
+    registers.push(Register { source: RegisterSource::X87Tags, ..control("ftag", X87_TAGS, 1) });
     registers.extend([
         control("fiseg", 12, 4),
         control("fioff", 8, 4),
@@ -98,7 +102,7 @@ fn core() -> Vec<Register> {
     registers
 }
 
-/// Where this processor puts a component.
+/// The offset in the XSAVE area at which this processor puts `component`.
 fn start_of(component: u32) -> usize {
     __cpuid_count(0xd, component).ebx as usize
 }
@@ -116,7 +120,8 @@ fn avx512() -> Vec<Register> {
     registers
 }
 
-/// GDB assumes this many of the features, in this order, for a Linux program of which it has no description.
+/// The number of the first [`FEATURES`] that GDB assumes, in this order, for a Linux program of which it has no
+/// description.
 const ASSUMED_FEATURES: usize = 4;
 
 static FEATURES: LazyLock<Vec<Feature>> = LazyLock::new(|| {
@@ -125,7 +130,8 @@ static FEATURES: LazyLock<Vec<Feature>> = LazyLock::new(|| {
     let mut features = vec![
         Feature { name: "core", types: FLAGS, registers: core() },
         Feature { name: "sse", types: VECTORS, registers: xmm.chain([mxcsr]).collect() },
-        // Without `orig_rax`, a call from the debugger would be restarted as if it were the thread's system call.
+        // Unless GDB can clear `orig_rax`, a function call of its own is restarted as if it were the thread's system
+        // call.
         Feature { name: "linux", types: "", registers: general!("int", 8: orig_rax).into() },
         Feature { name: "segments", types: "", registers: general!("int", 8: fs_base gs_base).into() },
     ];
@@ -139,6 +145,7 @@ static FEATURES: LazyLock<Vec<Feature>> = LazyLock::new(|| {
     features
 });
 
+/// The target description: the XML from which the debugger learns the registers.
 static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
     let mut xml = String::from(r#"<?xml version="1.0"?><target version="1.0">"#);
     xml += "<architecture>i386:x86-64</architecture><osabi>GNU/Linux</osabi>";
@@ -158,12 +165,12 @@ fn all() -> impl Iterator<Item = &'static Register> {
 
 impl Register {
     fn get(&self, general: &mut Registers, state: &ExtendedState) -> Vec<u8> {
-        let mut value = match self.home {
-            Home::General(field) => field(general).to_le_bytes().into(),
-            Home::Extended { offset, length, .. } => {
+        let mut value = match self.source {
+            RegisterSource::General(field) => field(general).to_le_bytes().into(),
+            RegisterSource::Extended { offset, length, .. } => {
                 state.bytes().get(offset..offset + length).unwrap_or_default().to_vec()
             }
-            Home::X87Tags => full_tags(state.bytes()).to_le_bytes().into(),
+            RegisterSource::X87Tags => full_tags(state.bytes()).to_le_bytes().into(),
         };
         value.resize(self.size, 0);
         value
@@ -180,15 +187,25 @@ impl Register {
                 *in_use |= 1 << component;
             }
         };
-        match self.home {
-            Home::General(field) => *field(general) = number(),
-            Home::Extended { component, offset, length } => store(component, offset, &value[..length]),
-            Home::X87Tags => store(X87, X87_TAGS, &[(0..8).map(|n| u8::from(number() >> (2 * n) & 3 != 3) << n).sum()]),
+        match self.source {
+            RegisterSource::General(field) => *field(general) = number(),
+            RegisterSource::Extended { component, offset, length } => store(component, offset, &value[..length]),
+            RegisterSource::X87Tags => store(X87, X87_TAGS, &[abridged_tags(number())]),
         }
     }
 }
 
-/// For each physical register: 0 if valid, 1 if zero, 2 if special and 3 if empty.
+/// The x87 tag word as XSAVE keeps it, made from the `full` one. Bit `n` is set unless physical register `n` is empty.
+fn abridged_tags(full: u64) -> u8 {
+    (0..8).map(|physical| u8::from(full >> (2 * physical) & 3 != 3) << physical).sum()
+}
+
+/// The x87 tag word as the debugger wants it, worked out from the XSAVE `area`:
+///
+/// ```text
+///  15 14       3  2   1  0
+/// | R7  | ... | R1  | R0  |    for each physical register: 0 valid, 1 zero, 2 special, 3 empty
+/// ```
 fn full_tags(area: &[u8]) -> u16 {
     let top = usize::from(area[X87_STATUS + 1] >> 3 & 7);
     let tag = |physical: usize| {
@@ -203,25 +220,28 @@ fn full_tags(area: &[u8]) -> u16 {
     (0..8).map(|physical| tag(physical) << (2 * physical)).sum()
 }
 
-/// Every register's bytes, in the order of the description.
+/// The bytes of all the registers of one thread, in the order of the target description.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RegisterFile(Vec<u8>);
 
 impl RegisterFile {
     pub fn read(tid: Pid) -> nix::Result<RegisterFile> {
-        let (mut general, state) = (thread::registers(tid)?, thread::extended_state(tid)?);
+        let mut general = thread::registers(tid)?;
+        let state = thread::extended_state(tid)?;
         Ok(RegisterFile(all().flat_map(|register| register.get(&mut general, &state)).collect()))
     }
 
-    /// Keeps those that a debugger expects if it has not read the description. It would refuse a longer packet.
+    /// Keeps only the registers that a debugger expects if it has not read the description. It would refuse a longer
+    /// packet.
     pub fn keep_assumed(&mut self) {
         let assumed = FEATURES.iter().take(ASSUMED_FEATURES).flat_map(|feature| &feature.registers);
         self.0.truncate(assumed.map(|register| register.size).sum());
     }
 
-    /// Writes those that differ. A short file leaves the rest alone.
+    /// Gives the thread `tid` these values. If the debugger sent only the first registers, the others are left alone.
     pub fn write(&self, tid: Pid) -> nix::Result<()> {
-        let (mut general, old_state) = (thread::registers(tid)?, thread::extended_state(tid)?);
+        let mut general = thread::registers(tid)?;
+        let old_state = thread::extended_state(tid)?;
         let mut state = old_state.clone();
         let mut rest = &self.0[..];
         for (register, value) in all().map_while(|register| Some((register, rest.split_off(..register.size)?))) {
@@ -238,12 +258,15 @@ impl gdbstub::arch::Registers for RegisterFile {
     type ProgramCounter = u64;
 
     fn pc(&self) -> u64 {
-        // It follows the sixteen general registers.
-        self.0.as_chunks().0.get(16).copied().map_or(0, u64::from_le_bytes)
+        // rip follows the sixteen general registers.
+        let (words, _) = self.0.as_chunks();
+        words.get(16).copied().map_or(0, u64::from_le_bytes)
     }
 
-    fn gdb_serialize(&self, write_byte: impl FnMut(Option<u8>)) {
-        self.0.iter().copied().map(Some).for_each(write_byte);
+    fn gdb_serialize(&self, mut write_byte: impl FnMut(Option<u8>)) {
+        for &byte in &self.0 {
+            write_byte(Some(byte));
+        }
     }
 
     fn gdb_deserialize(&mut self, bytes: &[u8]) -> Result<(), ()> {

@@ -1,4 +1,4 @@
-//! The debuggee's threads, memory and breakpoints, in gdbstub's terms.
+//! The debuggee's threads, memory and breakpoints, in the terms of the `gdbstub` crate.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -15,28 +15,33 @@ use gdbstub::target::ext::{auxv::AuxvOps, exec_file::ExecFileOps, host_io::HostI
 use gdbstub::target::{Target, TargetError, TargetResult};
 
 use super::files::copy_part;
-use super::refresh::Refresh;
 use super::registers::{Amd64, RegisterFile};
-use super::{Action, Debuggee, Stop, signals};
+use crate::live::gdb::client::Refresh;
+use crate::live::gdb::debuggee::{Action, Debuggee, Stop};
+use crate::live::gdb::protocol::signals;
 use crate::target::process::{Mapping, Pid, WatchKind, maps, proc, thread};
 
-pub struct Program<'a> {
+/// A [`Debuggee`] as a `gdbstub` target.
+pub struct StubTarget<'a> {
     pub debuggee: &'a mut dyn Debuggee,
-    /// The files that the debugger has open.
+    /// The files that the debugger has opened through the stub, by descriptor.
     pub files: HashMap<u32, File>,
-    /// Whether the debugger has said that it can read a target description, and whether it has asked for ours.
+    /// Whether the debugger has said that it can read a description of the registers.
     pub reads_xml: bool,
+    /// Whether the debugger has asked for that description.
     pub has_description: bool,
-    /// Quitting the debugger kills a program that we launched, and detaches from any other.
+    /// Whether the tracer launched the target. Quitting the debugger kills such a target, and detaches from any other.
     launched: bool,
+    /// How the debugger wants each thread to go on at the next resumption.
     actions: HashMap<Pid, Action>,
+    /// The action for the threads that `actions` does not name.
     others: Action,
     refresh: Refresh,
 }
 
-impl<'a> Program<'a> {
+impl<'a> StubTarget<'a> {
     pub fn new(debuggee: &'a mut dyn Debuggee, launched: bool, refresh: Refresh) -> Self {
-        Program {
+        StubTarget {
             debuggee,
             files: HashMap::new(),
             reads_xml: false,
@@ -48,7 +53,7 @@ impl<'a> Program<'a> {
         }
     }
 
-    /// A thread to reach `/proc` through, since the leader may have exited.
+    /// A thread through which to reach the process in `/proc`, since the leader may have exited.
     pub fn live_thread(&self) -> Pid {
         self.debuggee.threads().first().copied().unwrap_or(self.debuggee.pid())
     }
@@ -61,18 +66,23 @@ impl<'a> Program<'a> {
         self.debuggee.resume(&actions)
     }
 
-    /// The debugger may name any number, but only the debuggee's threads are its to touch.
+    /// The thread that the debugger calls `tid`. The debugger may name any number, but may touch only the debuggee's
+    /// threads.
     fn own_thread(&self, tid: Tid) -> TargetResult<Pid, Self> {
         Some(from_gdb(tid)).filter(|tid| self.debuggee.threads().contains(tid)).ok_or(TargetError::NonFatal)
     }
 
-    /// A debugger with old frames would put a local variable, or the frame for a call, on top of the restored ones.
+    /// Whether `address` is on the stack of a thread whose move the debugger has not noticed. With its old frames, the
+    /// debugger would write a local variable, or the frame for a call, over the restored ones.
     fn is_on_stale_stack(&self, address: u64) -> bool {
         let stale = self.debuggee.threads().into_iter().filter(|&tid| self.refresh.is_stale(tid));
         let stacks: Vec<_> = stale.filter_map(|tid| Some(thread::registers(tid).ok()?.rsp)).collect();
         let is_stack = |mapping: &Mapping| stacks.iter().any(|&stack| mapping.contains(stack));
-        !stacks.is_empty()
-            && maps(self.live_thread()).iter().flatten().any(|mapping| mapping.contains(address) && is_stack(mapping))
+        if stacks.is_empty() {
+            return false;
+        }
+        let mappings = maps(self.live_thread()).unwrap_or_default();
+        mappings.iter().any(|mapping| mapping.contains(address) && is_stack(mapping))
     }
 }
 
@@ -84,7 +94,7 @@ fn from_gdb(tid: Tid) -> Pid {
     Pid::from_raw(tid.get().try_into().unwrap_or(0))
 }
 
-/// A failure that the debugger reports, and that does not end the session.
+/// Turns any error into one that the debugger shows to its user, and that does not end the session.
 pub fn refuse<E>(_: E) -> TargetError<Error> {
     TargetError::NonFatal
 }
@@ -94,7 +104,7 @@ pub fn stop_reason(stop: Stop) -> Result<StopReason<u64>> {
         Stop::Signal { tid, signal } => {
             StopReason::SignalWithThread { tid: to_gdb(tid)?, signal: signals::to_gdb(signal) }
         }
-        // gdbstub's `DoneStep` names no thread.
+        // A finished step is reported as SIGTRAP, because `gdbstub`'s `DoneStep` names no thread.
         Stop::StepDone { tid } | Stop::Exec { tid } => {
             StopReason::SignalWithThread { tid: to_gdb(tid)?, signal: Signal::SIGTRAP }
         }
@@ -111,7 +121,7 @@ pub fn stop_reason(stop: Stop) -> Result<StopReason<u64>> {
     })
 }
 
-/// Declares that `self` implements these extensions.
+/// Defines the methods by which a `gdbstub` target says that it implements these extensions itself.
 macro_rules! supports {
     ($($method:ident: $ops:ident),* $(,)?) => {
         $(fn $method(&mut self) -> Option<$ops<'_, Self>> {
@@ -121,7 +131,7 @@ macro_rules! supports {
 }
 pub(super) use supports;
 
-impl Target for Program<'_> {
+impl Target for StubTarget<'_> {
     type Arch = Amd64;
     type Error = Error;
 
@@ -133,7 +143,7 @@ impl Target for Program<'_> {
         self.reads_xml
     }
 
-    // Children are monitored, but not handed to the debugger.
+    // The target's child processes are monitored, but are not handed to the debugger.
     fn use_fork_stop_reason(&self) -> bool {
         false
     }
@@ -157,7 +167,7 @@ impl Target for Program<'_> {
     }
 }
 
-impl MultiThreadBase for Program<'_> {
+impl MultiThreadBase for StubTarget<'_> {
     fn read_registers(&mut self, registers: &mut RegisterFile, tid: Tid) -> TargetResult<(), Self> {
         *registers = RegisterFile::read(self.own_thread(tid)?).map_err(refuse)?;
         if !self.has_description {
@@ -183,7 +193,7 @@ impl MultiThreadBase for Program<'_> {
     }
 
     fn write_addrs(&mut self, address: u64, bytes: &[u8], _: Tid) -> TargetResult<(), Self> {
-        // GDB tries out binary writes with an empty one.
+        // GDB finds out whether binary writes are supported by making an empty one.
         if bytes.is_empty() {
             return Ok(());
         }
@@ -195,21 +205,24 @@ impl MultiThreadBase for Program<'_> {
     }
 
     fn list_active_threads(&mut self, list: &mut dyn FnMut(Tid)) -> Result<()> {
-        self.debuggee.threads().into_iter().try_for_each(|tid| to_gdb(tid).map(&mut *list))
+        for tid in self.debuggee.threads() {
+            list(to_gdb(tid)?);
+        }
+        Ok(())
     }
 
     supports!(support_resume: MultiThreadResumeOps, support_thread_extra_info: ThreadExtraInfoOps);
 }
 
-impl ThreadExtraInfo for Program<'_> {
+impl ThreadExtraInfo for StubTarget<'_> {
     fn thread_extra_info(&self, tid: Tid, buffer: &mut [u8]) -> Result<usize> {
         let name = proc::thread_name(from_gdb(tid)).unwrap_or_default().replace(char::is_control, "?");
         Ok(copy_part(name.as_bytes(), 0, name.len(), buffer))
     }
 }
 
-impl MultiThreadResume for Program<'_> {
-    /// The server calls [`Program::start`], once the program has the terminal.
+impl MultiThreadResume for StubTarget<'_> {
+    /// Does nothing. The server calls [`StubTarget::start`] instead, once the target has been given the terminal.
     fn resume(&mut self) -> Result<()> {
         Ok(())
     }
@@ -228,25 +241,25 @@ impl MultiThreadResume for Program<'_> {
     supports!(support_single_step: MultiThreadSingleStepOps, support_scheduler_locking: MultiThreadSchedulerLockingOps);
 }
 
-impl MultiThreadSingleStep for Program<'_> {
+impl MultiThreadSingleStep for StubTarget<'_> {
     fn set_resume_action_step(&mut self, tid: Tid, signal: Option<Signal>) -> Result<()> {
         self.actions.entry(from_gdb(tid)).or_insert(Action::Step(signals::from_gdb(signal)));
         Ok(())
     }
 }
 
-impl MultiThreadSchedulerLocking for Program<'_> {
+impl MultiThreadSchedulerLocking for StubTarget<'_> {
     fn set_resume_action_scheduler_lock(&mut self) -> Result<()> {
         self.others = Action::Stay;
         Ok(())
     }
 }
 
-impl Breakpoints for Program<'_> {
+impl Breakpoints for StubTarget<'_> {
     supports!(support_sw_breakpoint: SwBreakpointOps, support_hw_watchpoint: HwWatchpointOps);
 }
 
-impl SwBreakpoint for Program<'_> {
+impl SwBreakpoint for StubTarget<'_> {
     fn add_sw_breakpoint(&mut self, address: u64, _: usize) -> TargetResult<bool, Self> {
         Ok(self.debuggee.insert_breakpoint(address).is_ok())
     }
@@ -260,7 +273,7 @@ fn watch_kind(kind: breakpoints::WatchKind) -> WatchKind {
     if kind == breakpoints::WatchKind::Write { WatchKind::Write } else { WatchKind::Access }
 }
 
-impl HwWatchpoint for Program<'_> {
+impl HwWatchpoint for StubTarget<'_> {
     fn add_hw_watchpoint(
         &mut self,
         address: u64,
@@ -280,7 +293,7 @@ impl HwWatchpoint for Program<'_> {
     }
 }
 
-impl MonitorCmd for Program<'_> {
+impl MonitorCmd for StubTarget<'_> {
     fn handle_monitor_cmd(&mut self, command: &[u8], mut output: ConsoleOutput<'_>) -> Result<()> {
         let answer = self.debuggee.monitor_command(&String::from_utf8_lossy(command));
         let moved = self.debuggee.take_move().and_then(|tid| thread::registers(tid).ok());
@@ -292,8 +305,8 @@ impl MonitorCmd for Program<'_> {
     }
 }
 
-/// Only for the real pid, which gdbstub reports in no other mode.
-impl ExtendedMode for Program<'_> {
+/// Extended mode is implemented only because `gdbstub` tells the debugger the real process id in no other mode.
+impl ExtendedMode for StubTarget<'_> {
     fn run(&mut self, _: Option<&[u8]>, _: Args<'_, '_>) -> TargetResult<Tid, Self> {
         Err(TargetError::NonFatal)
     }
@@ -317,7 +330,7 @@ impl ExtendedMode for Program<'_> {
     supports!(support_current_active_pid: CurrentActivePidOps);
 }
 
-impl CurrentActivePid for Program<'_> {
+impl CurrentActivePid for StubTarget<'_> {
     fn current_active_pid(&mut self) -> Result<Tid> {
         to_gdb(self.debuggee.pid())
     }

@@ -11,11 +11,12 @@ use gdbstub::target::TargetResult;
 use gdbstub::target::ext::host_io::*;
 use gdbstub::target::ext::{auxv::Auxv, exec_file::ExecFile, libraries::LibrariesSvr4};
 
-use super::target::{Program, refuse, supports};
+use super::target::{StubTarget, refuse, supports};
 use crate::target::process::loader::{self, LoadedObject, Rendezvous};
 use crate::target::process::{Memory, Pid, maps, open_executable, proc};
 
-/// Copies what a transfer asks for, and returns its length.
+/// Copies up to `length` bytes of `whole`, from `offset` on, into `buffer`, and returns how many there were. The
+/// protocol transfers long answers in such parts.
 pub fn copy_part(whole: &[u8], offset: u64, length: usize, buffer: &mut [u8]) -> usize {
     let rest = whole.get(offset as usize..).unwrap_or_default();
     let length = length.min(rest.len()).min(buffer.len());
@@ -23,7 +24,7 @@ pub fn copy_part(whole: &[u8], offset: u64, length: usize, buffer: &mut [u8]) ->
     length
 }
 
-/// Whether paths mean to the program what they mean to us.
+/// Whether a path leads to the same file for the thread `tid` as for the tracer, which it may not in a container.
 pub fn shares_our_files(tid: Pid) -> bool {
     ["root", "ns/mnt"]
         .iter()
@@ -34,7 +35,8 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
     path.metadata().ok().map(|file| (file.dev(), file.ino()))
 }
 
-/// Our way to a path of the program's. `/proc` stays ours, because the debugger names threads by our ids.
+/// The path by which the tracer reaches what the thread `tid` calls `path`. A path in `/proc` is left as it is, because
+/// the debugger names threads by the tracer's ids for them.
 fn reach(tid: Pid, path: &Path) -> PathBuf {
     match path.strip_prefix("/") {
         Ok(_) if path.starts_with("/proc") => path.into(),
@@ -43,7 +45,7 @@ fn reach(tid: Pid, path: &Path) -> PathBuf {
     }
 }
 
-/// Empty for a static program, and before the loader has run.
+/// The dynamic loader's list of objects. It is empty for a static program, and before the loader has run.
 pub fn loaded_objects(tid: Pid) -> nix::Result<Vec<LoadedObject>> {
     let memory = Memory::open(tid)?;
     match loader::find_rendezvous(&memory, &proc::auxv(tid)?)? {
@@ -52,12 +54,15 @@ pub fn loaded_objects(tid: Pid) -> nix::Result<Vec<LoadedObject>> {
     }
 }
 
+/// The shared libraries of the process, in the XML of GDB's `qXfer:libraries-svr4:read`.
 fn library_list(tid: Pid) -> nix::Result<String> {
-    let (objects, mappings) = (loaded_objects(tid)?, maps(tid)?);
+    let objects = loaded_objects(tid)?;
+    let mappings = maps(tid)?;
     let main = objects.first().map(|program| format!(r#" main-lm="{:#x}""#, program.entry)).unwrap_or_default();
     let mut xml = format!(r#"<library-list-svr4 version="1.0"{main}>"#);
     for LoadedObject { entry, namespace, bias, dynamic, name } in objects.iter().skip(1) {
-        // A relative name was relative to a directory that the program may have left. The vDSO has no file at all.
+        // A relative name was relative to a directory that the program may have left, so the mapping's path is used.
+        // The vDSO has no file at all, and is left out.
         let mapped = || mappings.iter().find(|mapping| mapping.contains(*dynamic) && mapping.inode != 0);
         let Some(path) = (if name.is_absolute() { Some(name) } else { mapped().map(|mapping| &mapping.path) }) else {
             continue;
@@ -70,19 +75,19 @@ fn library_list(tid: Pid) -> nix::Result<String> {
     Ok(xml + "</library-list-svr4>")
 }
 
-impl LibrariesSvr4 for Program<'_> {
+impl LibrariesSvr4 for StubTarget<'_> {
     fn get_libraries_svr4(&self, offset: u64, length: usize, buffer: &mut [u8]) -> TargetResult<usize, Self> {
         Ok(copy_part(library_list(self.live_thread()).map_err(refuse)?.as_bytes(), offset, length, buffer))
     }
 }
 
-impl Auxv for Program<'_> {
+impl Auxv for StubTarget<'_> {
     fn get_auxv(&self, offset: u64, length: usize, buffer: &mut [u8]) -> TargetResult<usize, Self> {
         Ok(copy_part(proc::auxv(self.live_thread()).map_err(refuse)?.bytes(), offset, length, buffer))
     }
 }
 
-impl ExecFile for Program<'_> {
+impl ExecFile for StubTarget<'_> {
     fn get_exec_file(
         &self,
         _: Option<gdbstub::common::Pid>,
@@ -91,14 +96,15 @@ impl ExecFile for Program<'_> {
         buffer: &mut [u8],
     ) -> TargetResult<usize, Self> {
         let tid = self.live_thread();
-        let ((_, path), link) = (open_executable(tid).map_err(refuse)?, proc::path(tid, "exe"));
-        // The file may have been rebuilt since it started.
+        let (_, path) = open_executable(tid).map_err(refuse)?;
+        let link = proc::path(tid, "exe");
+        // If the file has been rebuilt since the program started, only the link still leads to the one that runs.
         let path = if identity(&reach(tid, &path)) == identity(&link) { path } else { link };
         Ok(copy_part(path.as_os_str().as_bytes(), offset, length, buffer))
     }
 }
 
-impl HostIo for Program<'_> {
+impl HostIo for StubTarget<'_> {
     supports! {
         support_open: HostIoOpenOps,
         support_close: HostIoCloseOps,
@@ -108,7 +114,7 @@ impl HostIo for Program<'_> {
     }
 }
 
-impl Program<'_> {
+impl StubTarget<'_> {
     fn file(&self, fd: u32) -> HostIoResult<&File, Self> {
         self.files.get(&fd).ok_or(HostIoError::Errno(HostIoErrno::EBADF))
     }
@@ -118,7 +124,7 @@ impl Program<'_> {
     }
 }
 
-impl HostIoOpen for Program<'_> {
+impl HostIoOpen for StubTarget<'_> {
     fn open(&mut self, name: &[u8], flags: HostIoOpenFlags, _: HostIoOpenMode) -> HostIoResult<u32, Self> {
         if flags.intersects(HostIoOpenFlags::O_WRONLY | HostIoOpenFlags::O_RDWR) {
             return Err(HostIoError::Errno(HostIoErrno::EROFS));
@@ -135,20 +141,20 @@ impl HostIoOpen for Program<'_> {
     }
 }
 
-impl HostIoClose for Program<'_> {
+impl HostIoClose for StubTarget<'_> {
     fn close(&mut self, fd: u32) -> HostIoResult<(), Self> {
         self.files.remove(&fd).map(drop).ok_or(HostIoError::Errno(HostIoErrno::EBADF))
     }
 }
 
-impl HostIoPread for Program<'_> {
+impl HostIoPread for StubTarget<'_> {
     fn pread(&mut self, fd: u32, count: usize, offset: u64, buffer: &mut [u8]) -> HostIoResult<usize, Self> {
         let count = count.min(buffer.len());
         Ok(self.file(fd)?.read_at(&mut buffer[..count], offset)?)
     }
 }
 
-impl HostIoFstat for Program<'_> {
+impl HostIoFstat for StubTarget<'_> {
     fn fstat(&mut self, fd: u32) -> HostIoResult<HostIoStat, Self> {
         let file = self.file(fd)?.metadata()?;
         Ok(HostIoStat {
@@ -169,7 +175,7 @@ impl HostIoFstat for Program<'_> {
     }
 }
 
-impl HostIoReadlink for Program<'_> {
+impl HostIoReadlink for StubTarget<'_> {
     fn readlink(&mut self, name: &[u8], buffer: &mut [u8]) -> HostIoResult<usize, Self> {
         Ok(copy_part(self.reach(name).read_link()?.as_os_str().as_bytes(), 0, usize::MAX, buffer))
     }

@@ -1,23 +1,34 @@
-//! Finds thread-local variables, which gdbstub does not.
+//! Finds thread-local variables, which `gdbstub` does not do.
 //!
-//! The program's own block is where the ABI puts it. For a library's, glibc publishes the layout of its `link_map` in
-//! symbols meant for `libthread_db`, and the debugger looks those up for us.
+//! Each loaded object has a *block* of such variables in each thread. The program's own block is where the ABI puts it.
+//! A library's is either at a fixed distance below the thread pointer, or listed in the thread's *dynamic thread
+//! vector* (DTV). The library's `link_map` says which. glibc publishes the layout of that structure in symbols meant
+//! for `libthread_db`, and the debugger looks those up for the stub.
+//!
+//! ```text
+//! thread pointer + 8:  the address of the DTV
+//! DTV - 16:            the number of entries
+//! DTV + 16 * module:   the address of that module's block
+//! ```
 
 use super::files::loaded_objects;
-use super::wire::hex;
+use crate::live::gdb::protocol::hex;
 use crate::target::process::{Memory, Pid, loader, proc, thread};
 
-/// Each names three 32-bit numbers, of which the last is a field's offset.
+/// The symbols that describe two fields of a `link_map`: the block's distance below the thread pointer, and the
+/// module's number in the DTV. Each symbol is three 32-bit numbers, of which the last is the field's offset.
 const DESCRIPTORS: [&str; 2] = ["_thread_db_link_map_l_tls_offset", "_thread_db_link_map_l_tls_modid"];
 const DTV_ENTRY_SIZE: u64 = 16;
 
 #[derive(Default)]
 pub struct ThreadLocals {
+    /// The addresses of the [`DESCRIPTORS`], as far as the debugger has found them.
     descriptors: [Option<u64>; 2],
 }
 
 impl ThreadLocals {
-    /// Takes the value of one symbol, or the debugger's offer to look some up, and asks for the next.
+    /// Answers a `qSymbol` packet. It notes the `value` of the symbol `name`, if that is one that was asked for, and
+    /// asks for the next.
     pub fn exchange_symbols(&mut self, value: Option<u64>, name: &str) -> String {
         let answered = DESCRIPTORS.iter().position(|descriptor| hex(descriptor) == name);
         if let Some(index) = answered {
@@ -27,15 +38,18 @@ impl ThreadLocals {
         next.map_or("OK".into(), |name| format!("qSymbol:{}", hex(name)))
     }
 
-    /// Answers with the address of the variable at this offset in an object's block.
+    /// Answers a `qGetTLSAddr` packet with the address of the variable at `offset` in the block of the thread `tid`.
+    /// `object` is the address of the `link_map` of the object that has the variable.
     pub fn locate(&self, tid: Pid, offset: u64, object: u64) -> String {
         let address = self.block(tid, object).and_then(|block| block.checked_add(offset));
         address.map_or("E01".into(), |address| format!("{address:x}"))
     }
 
-    /// `None` if the thread has not allocated the block yet, or the C library does not say where it is.
+    /// The address of the block of `object` in the thread `tid`. Returns `None` if the thread has not allocated the
+    /// block yet, or if the C library does not say where it is.
     fn block(&self, tid: Pid, object: u64) -> Option<u64> {
-        let (pointer, memory) = (thread::registers(tid).ok()?.fs_base, Memory::open(tid).ok()?);
+        let pointer = thread::registers(tid).ok()?.fs_base;
+        let memory = Memory::open(tid).ok()?;
         if object == 0 || loaded_objects(tid).ok()?.first()?.entry == object {
             return pointer.checked_sub(loader::program_tls_offset(&memory, &proc::auxv(tid).ok()?).ok()??);
         }

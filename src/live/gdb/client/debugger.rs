@@ -1,4 +1,4 @@
-//! The debugger that we start ourselves.
+//! The process of a debugger that the tracer starts.
 
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -10,31 +10,33 @@ use anyhow::{Context, Result, bail};
 use crate::target::process::terminal::{self, Terminal};
 use crate::target::process::{Front, Pid, spawn_companion, thread};
 
-/// The waiter may collect the debugger's status, so its end is found by looking this often.
-pub const GLANCE: Duration = Duration::from_millis(10);
-/// How long it has to end by itself once it is asked to.
-const GRACE: Duration = Duration::from_secs(2);
+/// How often the tracer looks whether the debugger has ended. It cannot wait for that, because its event loop may
+/// collect the debugger's status first.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// How long the debugger has to end by itself after `SIGTERM`, before it is killed.
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
 
-/// Dropping it ends the debugger, and then gives the terminal back.
+/// A running debugger. Dropping this value ends the debugger, and then gives the terminal back.
 pub struct Debugger {
     child: Child,
     front: Front,
     pub terminal: Option<Terminal>,
 }
 
-/// Whether it runs its commands and exits, with no use for a terminal.
+/// Whether the command line `words` has the debugger run its commands and exit, so that it needs no terminal.
 fn is_batch(words: &[String]) -> bool {
     words.iter().any(|word| word.starts_with('-') && word.trim_start_matches('-').starts_with("batch"))
 }
 
-/// Puts our options before the user's, and after any wrapper such as `env` or `timeout`. `first` are the
-/// options that follow the connection.
+/// Adds to the user's command line `words` the options that connect to `address`, and after them the options in
+/// `first`. They all go before the user's own options, but after any wrapper such as `env` or `timeout`. `local_files`
+/// says that the debugger can open the target's files by their paths.
 fn command_line(words: &[String], address: &str, local_files: bool, first: &[String]) -> Vec<String> {
     let is_gdb = |word: &String| Path::new(word).file_name().is_some_and(|name| name.to_string_lossy().contains("gdb"));
     let mut before_options = words.iter().take_while(|word| !["-ex", "-x", "-iex"].contains(&word.as_str()));
     let after = before_options.position(|word| is_gdb(word) && !word.starts_with('-')).unwrap_or(0) + 1;
     let (program, options) = words.split_at(after.min(words.len()));
-    // Otherwise GDB fetches every file through the connection, and says so each time.
+    // Without a local sysroot, GDB fetches every file through the connection, and says so each time.
     let sysroot = if local_files { &["-iex", "set sysroot /"][..] } else { &[] };
     let connect = format!("target remote {address}");
     let ours = [&["-q"], sysroot, &["-ex", &connect]].concat().into_iter().map(String::from);
@@ -42,8 +44,11 @@ fn command_line(words: &[String], address: &str, local_files: bool, first: &[Str
 }
 
 impl Debugger {
-    /// Starts it at the terminal, if it needs one and there is one. Otherwise it reads nothing and writes to stderr.
-    /// Returns `None` if `gives_up` says so while `monitor` waits to be brought to the foreground.
+    /// Starts the debugger, with the command line that [`command_line`] makes of the first four parameters. It gets the
+    /// terminal if it needs one and there is one. Otherwise it reads nothing, and writes to stderr.
+    ///
+    /// If `monitor` is in the background, this waits until it is in the foreground, and returns `None` if `gives_up`
+    /// becomes true meanwhile.
     pub fn start(
         words: &[String],
         address: &str,
@@ -58,11 +63,11 @@ impl Debugger {
         let mut terminal = None;
         if let Some(device) = terminal::open().filter(|_| !is_batch(words)) {
             if !terminal::is_ours(&device, front) {
-                // Like any background job that needs the terminal.
+                // The job stops, as any background job does that needs the terminal.
                 front.stop(libc::SIGTTIN);
             }
             while !terminal::is_ours(&device, front) {
-                front.poll(&[], Some(Instant::now() + 10 * GLANCE))?;
+                front.poll(&[], Some(Instant::now() + 10 * POLL_INTERVAL))?;
                 if gives_up() {
                     return Ok(None);
                 }
@@ -77,7 +82,7 @@ impl Debugger {
         let mut debugger = Debugger { child, front: front.clone(), terminal };
         let group = debugger.pid();
         if let Some(terminal) = &mut debugger.terminal {
-            terminal.admit(group);
+            terminal.set_debugger_group(group);
         }
         Ok(Some(debugger))
     }
@@ -93,15 +98,16 @@ impl Debugger {
 
 impl Drop for Debugger {
     fn drop(&mut self) {
-        // Once the front is dead the shell has the terminal, whose modes the debugger would change on its way out.
+        // Once the front process is dead, the shell has the terminal. The debugger is then killed outright, because it
+        // would change the terminal's modes on its way out.
         let lost_terminal = self.terminal.is_some() && self.front.is_dead_or_got(&[]);
         if self.is_running() && !lost_terminal {
             for signal in [libc::SIGTERM, libc::SIGCONT] {
                 let _ = thread::kill(self.pid(), signal);
             }
-            let deadline = Instant::now() + GRACE;
+            let deadline = Instant::now() + GRACE_PERIOD;
             while self.is_running() && Instant::now() < deadline {
-                std::thread::sleep(GLANCE);
+                std::thread::sleep(POLL_INTERVAL);
             }
         }
         if self.is_running() {

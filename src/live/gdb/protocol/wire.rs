@@ -8,8 +8,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use super::packet;
 
+/// The size of the largest packet that the stub accepts.
 pub const MAX_PACKET: usize = 1 << 16;
 
+/// A connection to a debugger, with a buffer in each direction. Nothing is sent before [`Wire::send`], so that the stub
+/// can replace an answer of `gdbstub`'s.
 pub struct Wire {
     input: File,
     output: File,
@@ -26,7 +29,7 @@ impl Wire {
         self.input.as_fd()
     }
 
-    /// Reads once. Returns false if the debugger has gone, or is sending a packet without end.
+    /// Reads from the connection once. Returns false if the debugger has gone, or is sending a packet without end.
     pub fn receive(&self) -> bool {
         let mut buffer = [0; 4096];
         let length = (&self.input).read(&mut buffer).unwrap_or(0);
@@ -39,18 +42,18 @@ impl Wire {
         packet::take(&mut self.received.borrow_mut())
     }
 
-    /// Answers a packet. The body must need no escapes.
+    /// Queues a packet with `body`, which must need no escapes. If `acknowledge`, a `+` goes before it.
     pub fn reply(&self, body: &str, acknowledge: bool) {
         let checksum = body.bytes().fold(0, u8::wrapping_add);
         let _ = write!(self.unsent.borrow_mut(), "{}${body}#{checksum:02x}", if acknowledge { "+" } else { "" });
     }
 
-    /// Takes back what has been written and not yet sent.
+    /// Discards what has been queued and not yet sent.
     pub fn retract(&self) {
         self.unsent.take();
     }
 
-    /// Sends what has been written. If the debugger has gone, the next read says so.
+    /// Sends what has been queued. A failure is ignored: if the debugger has gone, the next read says so.
     pub fn send(&self) {
         let _ = (&self.output).write_all(&self.unsent.take());
     }
@@ -69,7 +72,7 @@ impl gdbstub::conn::Connection for &Wire {
     }
 
     fn flush(&mut self) -> Result<(), Infallible> {
-        // The server sends when it has had its say.
+        // The server calls `send` itself, once it has had the chance to replace this answer.
         Ok(())
     }
 }

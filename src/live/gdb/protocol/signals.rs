@@ -1,9 +1,9 @@
-//! The protocol has signal numbers of its own.
+//! Translates between Linux's signal numbers and those of the remote protocol, which are the same on every system.
 
 use gdbstub::common::Signal;
 
 const UNKNOWN: u8 = 143;
-/// For Linux's signals 1 to 31.
+/// The protocol's numbers for Linux's signals 1 to 31.
 const CLASSIC: [u8; 31] = [
     1, 2, 3, 4, 5, 6, 10, 8, 9, 30, 11, 31, 13, 14, 15, UNKNOWN, 20, 19, 17, 18, 21, 22, 16, 24, 25, 26, 27, 28, 23,
     32, 12,
@@ -20,7 +20,7 @@ pub fn to_gdb(signal: i32) -> Signal {
     })
 }
 
-/// 0 for none, and for a signal that Linux lacks.
+/// Linux's number for `signal`. It is 0 for no signal, and for one that Linux lacks.
 pub fn from_gdb(signal: Option<Signal>) -> i32 {
     (1..=64).find(|&number| Some(to_gdb(number)) == signal).unwrap_or(0)
 }

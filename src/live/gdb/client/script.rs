@@ -1,7 +1,7 @@
-//! Has a GDB that we started run commands at a stop.
+//! Has a GDB that the tracer started run a property's commands at a stop.
 //!
-//! The protocol has no way to send any. So they go in a private file, and the stop is reported with a signal that Linux
-//! does not have, for which GDB has been given a catchpoint that reads the file.
+//! The protocol has no way to send commands. So they go in a private file, and the stop is reported with a signal that
+//! Linux does not have, for which GDB has been given a catchpoint that reads the file.
 //!
 //! If those commands resume the program and another thread stops next, GDB 18 does not run the catchpoint for that stop
 //! until the user's next command. So the catchpoint reads the file again for as long as it is a new one. Each file has
@@ -21,7 +21,8 @@ use crate::output::report;
 const SET_UP: &str = "set-up.gdb";
 const COMMANDS: &str = "commands.gdb";
 
-/// The default is for a debugger that has no such catchpoint. The commands are then shown to the user.
+/// The files through which GDB gets commands. The default value has none, and is for a debugger without the catchpoint.
+/// The commands are then shown to the user instead.
 #[derive(Default)]
 pub struct Script {
     folder: Option<TempDir>,
@@ -30,13 +31,14 @@ pub struct Script {
 }
 
 impl Script {
+    /// The signal for which GDB has the catchpoint.
     pub const SIGNAL: Signal = Signal::SIGMSG;
 
     pub fn create() -> Result<Script> {
         let folder =
             tempfile::Builder::new().prefix("monitor-").permissions(PermissionsExt::from_mode(0o700)).tempdir();
-        let script =
-            Script { folder: Some(folder.context("cannot make a folder for GDB's commands")?), number: Cell::new(0) };
+        let folder = folder.context("cannot make a folder for GDB's commands")?;
+        let script = Script { folder: Some(folder), number: Cell::new(0) };
         let commands = script.path(COMMANDS).unwrap_or_default();
         let set_up = format!(
             "set var $monitor_done = 0
@@ -61,20 +63,24 @@ impl Script {
         self.folder.as_ref().map(|folder| folder.path().join(name))
     }
 
+    /// Replaces the file `name` by one with `text`. Returns false if this script has no files.
     fn write(&self, name: &str, text: &str) -> Result<bool> {
         let Some(path) = self.path(name) else { return Ok(false) };
-        // After a `continue` in the old file, GDB is still reading it.
-        _ = fs::remove_file(&path);
-        fs::write(path, text).context("cannot write GDB's commands").map(|()| true)
+        // The old file is removed and not overwritten, because GDB is still reading it if it has a `continue`.
+        let _ = fs::remove_file(&path);
+        fs::write(path, text).context("cannot write GDB's commands")?;
+        Ok(true)
     }
 
-    /// The options that make the catchpoint, and run the commands of the first stop, which no catchpoint sees.
+    /// The options for GDB's command line that make the catchpoint. They also run the commands of the first stop, which
+    /// no catchpoint sees.
     pub fn options(&self) -> Vec<String> {
         let files = [SET_UP, COMMANDS].into_iter().filter_map(|name| self.path(name));
         files.flat_map(|path| ["-x".into(), path.display().to_string()]).collect()
     }
 
-    /// Returns whether there are commands that GDB will run if it is sent [`Script::SIGNAL`].
+    /// Writes `commands` for GDB, or else shows them to the user. Returns whether GDB now has commands to run when it
+    /// is sent [`Script::SIGNAL`].
     pub fn offer(&self, commands: &[String]) -> Result<bool> {
         if commands.is_empty() {
             return Ok(false);
