@@ -3,11 +3,10 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-use anyhow::Result;
-
 use super::bound::Expr;
-use super::catalogue::Numbering;
-use super::shape::{Shape, transitions};
+use super::layout::instance_layout::{InstanceLayout, transitions};
+use super::layout::table::instance;
+use crate::base::Interner;
 use crate::lang::ir::{Property, Trigger};
 
 /// Where events come from.
@@ -24,32 +23,27 @@ pub type Arrow = (usize, Trigger, usize);
 pub struct Automaton {
     pub property: Property,
     pub source: Source,
-    pub(super) shape: Shape,
+    pub(super) layout: InstanceLayout,
     /// The variables' initial values, as literals.
     pub(super) initial: Vec<Expr>,
     /// For each state, the triggers that need a probe while an instance is in it.
     pub(super) needs: Vec<BTreeSet<Trigger>>,
-    counted: OnceCell<Numbering<Arrow>>,
+    counted: OnceCell<Vec<Arrow>>,
 }
 
-const _: () = assert!(Automaton::MOST_HISTORY < super::layout::instance::WRAPPED);
+const _: () = assert!(Automaton::MOST_HISTORY < instance::WRAPPED);
 
 impl Automaton {
     /// The most moves that an instance can be asked to remember.
     pub const MOST_HISTORY: u8 = 100;
 
-    /// `initial` and `texts` are the variables' initial values, and the constant strings in them. `history` is how many
-    /// moves an instance remembers, in place of as many as fit.
-    pub fn new(
+    /// An automaton whose variables start as the literals in `initial`. [`Automaton::new`] computes those.
+    pub(super) fn from_literals(
         property: Property,
-        initial: &[Expr],
-        texts: &[String],
+        layout: InstanceLayout,
+        initial: Vec<Expr>,
         source: Source,
-        history: Option<u8>,
-    ) -> Result<Automaton> {
-        let mut shape = Shape::of(&property, source == Source::Trace)?;
-        shape.history_depth = history.map_or(shape.history_depth, i32::from);
-        let initial = super::local::fold(&property, initial, texts)?;
+    ) -> Automaton {
         // A call that returns in a later state must have been seen when it started, so returns are needed early.
         let needs = (0..property.states.len()).map(|state| {
             let reachable = property.reachable_from(state);
@@ -58,32 +52,32 @@ impl Automaton {
             });
             needed.map(|(_, transition)| transition.event.trigger.clone()).collect()
         });
-        Ok(Automaton { needs: needs.collect(), counted: OnceCell::new(), property, source, shape, initial })
+        Automaton { needs: needs.collect(), counted: OnceCell::new(), property, source, layout, initial }
     }
 
     /// Has steps count how often each arrow is taken. Call it before a monitor is made of this automaton.
     pub fn count_arrows(&self) {
-        let mut arrows = Numbering::default();
+        let mut arrows = Interner::default();
         for (from, transition) in transitions(&self.property) {
             for branch in transition.success.iter().chain(&transition.failure) {
-                arrows.number((from, transition.event.trigger.clone(), branch.target));
+                arrows.insert((from, transition.event.trigger.clone(), branch.target));
             }
         }
-        _ = self.counted.set(arrows);
+        _ = self.counted.set(arrows.into_iter().collect());
     }
 
     pub fn counted_arrows(&self) -> &[Arrow] {
-        self.counted.get_or_init(Numbering::default).items()
+        self.counted.get_or_init(Vec::new)
     }
 
     pub fn is_trap(&self, state: usize) -> bool {
-        self.shape.traps[state]
+        self.layout.traps[state]
     }
 
     /// The distinct triggers, in file order.
     pub fn triggers(&self) -> Vec<&Trigger> {
         let mut seen = BTreeSet::new();
-        self.shape.classes.iter().map(|class| &class.trigger).filter(|&trigger| seen.insert(trigger)).collect()
+        self.layout.classes.iter().map(|class| &class.trigger).filter(|&trigger| seen.insert(trigger)).collect()
     }
 
     /// Whether an instance that is first seen could have been in another state, in which it would not have failed.
@@ -93,7 +87,7 @@ impl Automaton {
         }
         let reachable = self.property.reachable_from(0);
         let lasts =
-            |state: usize| reachable[state] && !self.shape.traps[state] && !self.property.states[state].is_final;
+            |state: usize| reachable[state] && !self.layout.traps[state] && !self.property.states[state].is_final;
         (1..reachable.len()).any(lasts)
     }
 }

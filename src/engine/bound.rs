@@ -3,7 +3,6 @@
 
 use std::ops::Range;
 
-use super::layout::tag;
 use crate::base::source::Span;
 use crate::base::value::Format;
 use crate::lang::ir::{BinaryOp, Order, Quantifier, Step, Trigger};
@@ -137,20 +136,6 @@ pub enum View {
     Text,
     /// Any of these, by the [`View::tag`] at this offset in the frame.
     Tagged(i32),
-}
-
-impl View {
-    /// What tells generated code the type of a whole word that is seen this way.
-    pub fn tag(self, word: u64) -> u64 {
-        let tag = match self {
-            View::Integer { signed: true, .. } if word.cast_signed() < 0 => tag::NEGATIVE,
-            View::Integer { .. } | View::Tagged(_) => tag::INTEGER,
-            View::Address => tag::ADDRESS,
-            View::Float | View::Double => tag::FLOAT,
-            View::Text => tag::TEXT,
-        };
-        tag.cast_unsigned()
-    }
 }
 
 /// A string is one word: its address in the low 47 bits, and its length above them.
@@ -323,3 +308,8 @@ impl Transition {
         self.parameters.iter().find(|parameter| parameter.name == name).map(|parameter| parameter.input)
     }
 }
+
+/// How many values a quantifier and those inside it may visit. The thread takes no signal meanwhile.
+pub const MAX_VALUES: u64 = 1 << 30;
+/// The same, where each is written to a recording as a part of one line, or is read through the agent.
+pub const MAX_SLOW_VALUES: u64 = 1 << 18;

@@ -1,19 +1,21 @@
-//! Integer expressions over numbered cells, compiled as any other expression is. A model's guards and actions are these.
+//! Integer expressions over numbered cells, compiled as any other expression is. A model's guards and actions are
+//! these.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 
 use anyhow::Result;
 
 use super::{Frame, Local};
 use crate::base::value::Value;
 use crate::engine::bound::{Expr, View};
-use crate::engine::emit::WORD;
-use crate::engine::evaluate::{Evaluator, Library, store_tagged};
-use crate::engine::kinds::Contents;
-use crate::engine::layout::tag;
-use crate::engine::{DEFAULT_MEMORY_LIMIT, Engine, inspect};
-use crate::target::probe::frame::{self, Step};
+use crate::engine::codegen::expression::store_tagged;
+use crate::engine::layout::field::WORD;
+use crate::engine::layout::kinds::StoredKinds;
+use crate::engine::layout::value::tag;
+use crate::engine::tracer_side::DEFAULT_MEMORY_LIMIT;
+use crate::engine::tracer_side::Engine;
+use crate::engine::tracer_side::values::{decode_number, failure_message};
+use crate::target::probe::frame::Step;
 
 /// Generated code reads a cell as it would a program's memory, at this address plus the cell's number.
 const FIRST_CELL: u64 = 1 << 16;
@@ -40,10 +42,9 @@ impl Calculator {
 
     /// The expression has no strings and no floats.
     pub fn compile(&mut self, expr: &Expr) -> Result<Formula> {
-        let (engine, constants, contents) = (&mut self.engine, HashMap::new(), Contents::new(&[]));
-        let library = Library { runtime: &engine.runtime, texts: &engine.texts, constants: &constants };
-        let step = engine.image.install(&self.local, 0, |e, _| {
-            let outcome = Evaluator::bare(e, library, &contents).attempt(expr);
+        let step = self.engine.install_evaluation(&self.local, &[], &StoredKinds::new(&[]), |evaluator| {
+            let e = evaluator.e;
+            let outcome = evaluator.attempt(expr);
             store_tagged(e, e.add(e.frame(), Frame::spare(0)), WORD, outcome.value);
             e.word(0)
         })?;
@@ -54,10 +55,13 @@ impl Calculator {
     pub fn evaluate(&self, formula: Formula, cell: impl Fn(usize) -> i64) -> Result<i128, String> {
         let frame = &mut *self.frame.borrow_mut();
         self.local.run(formula.0, frame, &mut |_, address, _| Some(cell((address - FIRST_CELL) as usize) as u64));
-        let (word, tag) = (frame.0[frame::FULL_SIZE / 8], frame.0[frame::FULL_SIZE / 8 + 1] as i64);
-        match inspect::number(word, tag) {
+        let (word, tag) = frame.spare_value(0);
+        match decode_number(word, tag) {
             Value::Integer(value) => Ok(value),
-            _ => Err(inspect::failure(tag::without_term(tag).0, word)),
+            _ => {
+                let (failure, _term) = tag::without_term(tag);
+                Err(failure_message(failure, word))
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Runs generated code in this process: for `replay`, and for a target that cannot be given code.
 
 mod formula;
+mod initial;
 mod mapping;
 mod parked;
 mod snapshot;
@@ -11,7 +12,7 @@ use std::io::IoSliceMut;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::getpid;
 
@@ -20,16 +21,12 @@ use self::mapping::{Mapping, Mappings};
 pub use self::parked::Parked;
 pub use self::snapshot::{Rewinder, Snapshot};
 pub use self::spec::{CompiledSpec, SpecArgument};
-use super::bound::Expr;
-use super::emit::{self, WORD};
-use super::evaluate::{Evaluator, Library, store_tagged};
-use super::image::Machine;
-use super::kinds::Contents;
-use super::layout::{Ask, shared, tag};
-use super::{DEFAULT_MEMORY_LIMIT, Engine, Residence, inspect};
-use crate::base::diagnostic::Diagnostic;
-use crate::base::value::Value;
-use crate::lang::ir::Property;
+use crate::engine::codegen::emit::compile;
+use crate::engine::layout::memory::shared;
+use crate::engine::layout::upcall::{Ask, Residence};
+use crate::engine::machine::{Machine, WORTH_HUGE_PAGES};
+use crate::engine::tracer_side::Company;
+use crate::engine::tracer_side::Engine;
 use crate::target::probe::frame;
 
 /// A probe's frame, with room after it for the arguments of a trace's event.
@@ -46,6 +43,12 @@ impl Frame {
         self.0[offset as usize / 8] = word;
     }
 
+    /// The word and the tag of the value that a step has stored in the pair of spare words with this index.
+    fn spare_value(&self, index: usize) -> (u64, i64) {
+        let first = Frame::spare(2 * index) as usize / 8;
+        (self.0[first], self.0[first + 1].cast_signed())
+    }
+
     pub fn bytes(&self) -> Vec<u8> {
         self.0[..frame::FULL_SIZE / 8].iter().flat_map(|word| word.to_le_bytes()).collect()
     }
@@ -58,7 +61,7 @@ impl Default for Frame {
 }
 
 /// Answers a step's request. `None` says that a read has failed.
-type Host<'a> = dyn FnMut(Ask, u64, u64) -> Option<u64> + 'a;
+type UpcallHandler<'a> = dyn FnMut(Ask, u64, u64) -> Option<u64> + 'a;
 
 /// This process, as a machine.
 pub struct Local {
@@ -71,7 +74,7 @@ pub struct Local {
 impl Local {
     pub fn new(memory_limit: u64) -> Result<(Local, Engine)> {
         let mut local = Local { shared: Mapping::new(shared::SIZE, false)?, mappings: RefCell::default(), enter: 0 };
-        let enter = emit::compile(2, |e, given| {
+        let enter = compile(2, |e, given| {
             let outer = e.frame();
             e.set_frame(given[0]);
             let result = e.call(given[1], &[]);
@@ -81,15 +84,9 @@ impl Local {
         local.enter = local.map(enter.bytes.len() as u64, true)?;
         local.write(local.enter, &enter.bytes)?;
         let answer: extern "C" fn(u64, u64, u64, *mut u64) -> u64 = answer;
-        let engine =
-            Engine::new(
-                &local,
-                Residence::Agent,
-                local.shared.address(),
-                memory_limit,
-                |_| Ok(answer as usize as u64),
-            )?;
-        engine.set_company(&local, crate::engine::Company::OneThread);
+        let shared = local.shared.address();
+        let engine = Engine::new(&local, Residence::Tracer, shared, memory_limit, |_| Ok(answer as usize as u64))?;
+        engine.set_company(&local, Company::OneThread);
         Ok((local, engine))
     }
 
@@ -101,9 +98,9 @@ impl Local {
     }
 
     /// Runs a step that an engine has installed in this machine. The strings in the frame must outlive the call.
-    pub fn run(&self, step: frame::Step, frame: &mut Frame, mut host: &mut Host) {
+    pub fn run(&self, step: frame::Step, frame: &mut Frame, mut handler: &mut UpcallHandler) {
         // No trampoline is there to keep flags in this word.
-        frame.set(frame::FLAGS, &raw mut host as u64);
+        frame.set(frame::FLAGS, &raw mut handler as u64);
         // SAFETY: `enter` and the step are System V functions that the engine compiled for this machine. They touch
         // only its mappings, the frame and the frame's strings, and read the program through `answer`.
         unsafe {
@@ -113,11 +110,11 @@ impl Local {
     }
 }
 
-extern "C" fn answer(ask: u64, first: u64, second: u64, frame: *mut u64) -> u64 {
+extern "C" fn answer(upcall: u64, first: u64, second: u64, frame: *mut u64) -> u64 {
     // SAFETY: only a step under `Local::run` calls this, with the frame in which `run` left a pointer to the host.
     unsafe {
-        let host = &mut *(*frame.add(frame::FLAGS as usize / 8) as *mut &mut Host);
-        Ask::from_number(ask).and_then(|ask| host(ask, first, second)).unwrap_or_else(|| {
+        let handler = &mut *(*frame.add(frame::FLAGS as usize / 8) as *mut &mut UpcallHandler);
+        Ask::from_number(upcall).and_then(|upcall| handler(upcall, first, second)).unwrap_or_else(|| {
             *frame.add(frame::FAULT as usize / 8) = 1;
             0
         })
@@ -156,7 +153,7 @@ impl Machine for Local {
 
     fn map(&self, size: u64, executable: bool) -> Result<u64> {
         let mapping = Mapping::new(size as usize, executable)?;
-        if size >= super::WORTH_HUGE_PAGES {
+        if size >= WORTH_HUGE_PAGES {
             mapping.prefer_huge_pages();
         }
         let address = mapping.address();
@@ -169,52 +166,17 @@ impl Machine for Local {
     }
 }
 
-/// Works out the variables' initial values, with the same generated code as any other expression.
-pub(super) fn fold(property: &Property, initial: &[Expr], texts: &[String]) -> Result<Vec<Expr>> {
-    if initial.iter().all(|value| matches!(value, Expr::Integer(_) | Expr::Float(_) | Expr::Text(_))) {
-        return Ok(initial.to_vec());
-    }
-    let (local, mut engine) = Local::new(DEFAULT_MEMORY_LIMIT)?;
-    let (constants, contents) = (engine.image.constants(&local, texts)?, Contents::new(initial));
-    let library = Library { runtime: &engine.runtime, texts: &engine.texts, constants: &constants };
-    let step = engine.image.install(&local, 0, |e, _| {
-        let variables = e.add(e.frame(), Frame::spare(0));
-        let evaluator = Evaluator { variables: Some(variables), ..Evaluator::bare(e, library, &contents) };
-        for (index, value) in initial.iter().enumerate() {
-            let attempt = evaluator.attempt(value);
-            store_tagged(e, variables, WORD.nth(2 * index), attempt.value);
-            e.when(attempt.failed(e), || e.leave(0));
-        }
-        e.word(0)
-    })?;
-    let mut frame = Frame::default();
-    local.run(step, &mut frame, &mut |_, _, _| None);
-    let pairs = frame.0[frame::FULL_SIZE / 8..].chunks(2).zip(&property.variables);
-    pairs
-        .map(|(pair, variable)| match inspect::value(&local, pair[0], pair[1] as i64) {
-            Value::Integer(value) => Ok(Expr::Integer(value)),
-            Value::Float(value) => Ok(Expr::Float(value.to_bits())),
-            Value::Text(text) => Ok(Expr::Text(text)),
-            _ => {
-                let why = inspect::failure((pair[1] as i64).max(tag::UNEVALUATED), pair[0]);
-                bail!(Diagnostic::new(
-                    &property.source,
-                    variable.initial.span,
-                    format!("this value is undefined: {why}")
-                ))
-            }
-        })
-        .collect()
-}
-
 #[cfg(test)]
 mod tests {
-    use super::{DEFAULT_MEMORY_LIMIT, Local, Machine};
+    use super::Local;
+    use crate::engine::{DEFAULT_MEMORY_LIMIT, Machine};
 
     #[test]
     fn an_address_outside_the_machine_is_an_error() {
         let (local, _) = Local::new(DEFAULT_MEMORY_LIMIT).unwrap();
-        let (page, foreign, mut bytes) = (local.map(4096, false).unwrap(), *b"a string", [0; 8]);
+        let page = local.map(4096, false).unwrap();
+        let foreign = *b"a string";
+        let mut bytes = [0; 8];
         for address in [0, 8, 1 << 63, u64::MAX - 3] {
             assert!(local.read(address, &mut bytes).is_err());
             assert!(local.write(address, &bytes).is_err());

@@ -1,6 +1,7 @@
 //! Lets the processes of a recording take turns in one [`Local`].
 //!
-//! Instances point to each other, so a forked copy is valid only at its original's addresses. The pages of the processes
+//! Instances point to each other, so a forked copy is valid only at its original's addresses. The pages of the
+//! processes
 //! that are waiting are moved aside, which copies nothing.
 
 use std::cell::RefCell;
@@ -11,9 +12,12 @@ use std::ptr::NonNull;
 use anyhow::{Context, Result, ensure};
 use nix::sys::mman::{MRemapFlags, mremap};
 
-use super::{Local, Mapping};
-use crate::engine::layout::shared;
-use crate::engine::{Engine, Machine};
+use super::Local;
+use super::mapping::Mapping;
+use crate::engine::layout::memory::shared;
+use crate::engine::machine::Machine;
+use crate::engine::tracer_side::Company;
+use crate::engine::tracer_side::Engine;
 
 const PAGE: usize = crate::target::arch::PAGE_SIZE as usize;
 
@@ -50,7 +54,8 @@ impl Local {
     }
 
     fn copy(&self, region: &Range<u64>) -> Result<(u64, Mapping)> {
-        let (mut copy, mut page) = (Mapping::new((region.end - region.start) as usize, false)?, [0; PAGE]);
+        let mut copy = Mapping::new((region.end - region.start) as usize, false)?;
+        let mut page = [0; PAGE];
         for (address, destination) in region.clone().step_by(PAGE).zip(copy.bytes().chunks_mut(PAGE)) {
             let page = &mut page[..destination.len()];
             self.read(address, page)?;
@@ -67,7 +72,8 @@ impl Local {
         let take = |region: &Range<u64>| {
             let size = (region.end - region.start) as usize;
             self.require_own(region.start, size)?;
-            let (aside, filler) = (Mapping::new(size, false)?, Mapping::new(size, false)?);
+            let aside = Mapping::new(size, false)?;
+            let filler = Mapping::new(size, false)?;
             // SAFETY: the region is this machine's, which is borrowed exclusively. The hole is filled at once, and a
             // replay has no other thread that could map something there first.
             unsafe { move_pages(region.start, aside.address(), size) }?;
@@ -78,14 +84,18 @@ impl Local {
     }
 
     pub fn unpark(&mut self, parked: Parked) -> Result<()> {
-        parked.0.into_iter().try_for_each(|(address, pages)| self.put(address, pages))
+        let Parked(mappings) = parked;
+        for (address, pages) in mappings {
+            self.put(address, pages)?;
+        }
+        Ok(())
     }
 
     /// A copy of the engine that is in the machine: that of a forked child, or else one that starts its counts afresh.
     pub fn duplicate(&self, engine: &Engine, is_fork: bool) -> Result<(Engine, Parked)> {
         let child = Local { shared: Mapping::new(shared::SIZE, false)?, mappings: RefCell::default(), enter: 0 };
         let copy = if is_fork { engine.fork(self, &child) } else { engine.clone() };
-        copy.set_company(&child, crate::engine::Company::OneThread);
+        copy.set_company(&child, Company::OneThread);
         let data = engine.image.data_regions.iter().map(|region| self.copy(region));
         let memory = data.chain([Ok((self.shared.address(), child.shared))]).collect::<Result<_>>()?;
         Ok((copy, Parked(memory)))

@@ -7,8 +7,9 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::Local;
-use crate::engine::layout::{arena, shared};
-use crate::engine::{Engine, Machine};
+use crate::engine::layout::memory::{arena, shared};
+use crate::engine::machine::Machine;
+use crate::engine::tracer_side::Engine;
 
 const LINE: usize = 64;
 const BLOCK: usize = 2048;
@@ -26,15 +27,16 @@ impl Snapshot {
 pub struct Rewinder {
     /// The tables' heads and the counts, as they were at first. Whatever the engine reserves later is a constant.
     fixed: Vec<(u64, Vec<u8>)>,
-    /// The address of the arena's bounds, and where the arena starts.
-    arena: (u64, u64),
+    /// The address of the two words that bound the unused part of the arena.
+    arena_bounds: u64,
+    arena_start: u64,
     zeros: Vec<u8>,
 }
 
 impl Rewinder {
     /// For an engine that has all its monitors, and has run no step.
     pub fn new(local: &Local, engine: &mut Engine) -> Result<Self> {
-        let counts = [shared::TALLIES, 8 * engine.image.shared_words()].map(|at| local.shared.address() + at as u64);
+        let counts = [shared::COUNTERS, 8 * engine.image.shared_words()].map(|at| local.shared.address() + at as u64);
         let used: Vec<Range<u64>> = engine.image.used_data().chain(Some(counts[0]..counts[1])).collect();
         engine.grow_to_limit(local)?;
         let copy = |range: Range<u64>| {
@@ -43,23 +45,25 @@ impl Rewinder {
         };
         Ok(Self {
             fixed: used.into_iter().map(copy).collect::<Result<_>>()?,
-            arena: (engine.runtime.arena, local.read_field(engine.runtime.arena, arena::NEXT)?),
+            arena_bounds: engine.runtime.arena,
+            arena_start: local.read_field(engine.runtime.arena, arena::NEXT)?,
             zeros: Vec::new(),
         })
     }
 
     /// Has `zeros` be as long as the part of the arena that is in use.
     fn measure_arena(&mut self, local: &Local) -> Result<()> {
-        let used = local.read_field(self.arena.0, arena::NEXT)? - self.arena.1;
+        let used = local.read_field(self.arena_bounds, arena::NEXT)? - self.arena_start;
         self.zeros = vec![0; (used as usize).next_multiple_of(LINE)];
         Ok(())
     }
 
     pub fn save(&mut self, local: &Local) -> Result<Snapshot> {
         self.measure_arena(local)?;
-        let (mut changed, mut block) = (Vec::new(), [0; BLOCK]);
+        let mut changed = Vec::new();
+        let mut block = [0; BLOCK];
         for (start, before) in
-            self.fixed.iter().map(|(start, bytes)| (*start, bytes)).chain([(self.arena.1, &self.zeros)])
+            self.fixed.iter().map(|(start, bytes)| (*start, bytes)).chain([(self.arena_start, &self.zeros)])
         {
             for (address, before) in (start..).step_by(BLOCK).zip(before.chunks(BLOCK)) {
                 let now = &mut block[..before.len()];
@@ -75,8 +79,13 @@ impl Rewinder {
 
     pub fn restore(&mut self, local: &Local, snapshot: &Snapshot) -> Result<()> {
         self.measure_arena(local)?;
-        local.write(self.arena.1, &self.zeros)?;
-        self.fixed.iter().try_for_each(|(address, bytes)| local.write(*address, bytes))?;
-        snapshot.0.iter().try_for_each(|(address, line)| local.write(*address, line))
+        local.write(self.arena_start, &self.zeros)?;
+        for (address, bytes) in &self.fixed {
+            local.write(*address, bytes)?;
+        }
+        for (address, line) in &snapshot.0 {
+            local.write(*address, line)?;
+        }
+        Ok(())
     }
 }

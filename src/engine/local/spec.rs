@@ -7,13 +7,15 @@ use anyhow::Result;
 use super::{Frame, Local};
 use crate::base::source::Span;
 use crate::base::value::Value;
-use crate::engine::arithmetic::{Escape, Tagged};
 use crate::engine::bound::{Expr, Statement, View};
-use crate::engine::emit::Field;
-use crate::engine::evaluate::{Evaluator, Library, store_tagged};
-use crate::engine::kinds::{Contents, Kinds};
-use crate::engine::layout::{MAX_NOTES, tag};
-use crate::engine::{DEFAULT_MEMORY_LIMIT, inspect};
+use crate::engine::codegen::expression::arithmetic::{Escape, TaggedVariable};
+use crate::engine::codegen::expression::{Evaluator, store_tagged};
+use crate::engine::layout::field::Field;
+use crate::engine::layout::kinds::{Kinds, StoredKinds};
+use crate::engine::layout::table::MAX_NOTES;
+use crate::engine::layout::value::tag;
+use crate::engine::tracer_side::DEFAULT_MEMORY_LIMIT;
+use crate::engine::tracer_side::values::{failure_message, noted_values};
 use crate::lang::MAX_PARAMETERS;
 use crate::lang::ir::Spec;
 use crate::target::probe::frame::Step;
@@ -39,7 +41,7 @@ pub struct Undefined {
 
 impl Undefined {
     pub fn reason(&self) -> String {
-        inspect::failure(self.tag, self.detail)
+        failure_message(self.tag, self.detail)
     }
 
     /// The spec may well have a value, but its quantifiers would take too long to find it.
@@ -74,20 +76,20 @@ impl CompiledSpec {
     /// `call` is the spec applied to those, and `texts` are its constant strings.
     pub(crate) fn new(spec: &Arc<Spec>, call: &Statement, texts: &[String]) -> Result<Self> {
         let (local, mut engine) = Local::new(DEFAULT_MEMORY_LIMIT)?;
-        let (constants, contents) = (engine.image.constants(&local, texts)?, Contents::new(&[]));
-        let library = Library { runtime: &engine.runtime, texts: &engine.texts, constants: &constants };
+
         let notes: Vec<_> = call.notes.iter().take(MAX_NOTES).copied().collect();
-        let step = engine.image.install(&local, 0, |e, _| {
-            let notes: Vec<_> = notes.iter().map(|_| (e.variable(0), e.variable(tag::UNEVALUATED))).collect();
-            let (evaluator, escape) = (Evaluator::bare(e, library, &contents), Escape::new(e));
+        let step = engine.install_evaluation(&local, texts, &StoredKinds::new(&[]), |evaluator| {
+            let e = evaluator.e;
+            let notes: Vec<_> = notes.iter().map(|_| TaggedVariable::unevaluated(e)).collect();
+            let escape = Escape::new(e);
             let result = Evaluator { notes: &notes, ..evaluator }.whole(&call.value, escape);
-            let result = (e.variable(result.word), e.variable(result.tag));
+            let result = TaggedVariable { word: e.variable(result.word), tag: e.variable(result.tag) };
             escape.handle(e, || {
-                e.set(result.0, escape.detail);
-                e.set(result.1, escape.failure);
+                e.set(result.word, escape.detail);
+                e.set(result.tag, escape.failure);
             });
-            for (number, &(word, tag)) in [result].iter().chain(&notes).enumerate() {
-                store_tagged(e, e.frame(), pair(RESULT + number), Tagged::new(e, word, tag, Kinds::ANY));
+            for (number, variable) in [result].iter().chain(&notes).enumerate() {
+                store_tagged(e, e.frame(), pair(RESULT + number), variable.get(e, Kinds::ANY));
             }
             e.word(0)
         })?;
@@ -107,7 +109,7 @@ impl CompiledSpec {
             self.frame.set(pair(position).nth(1).offset, second);
         }
         self.local.run(self.step, &mut self.frame, &mut |_, _, _| None);
-        match self.read(RESULT) {
+        match self.frame.spare_value(RESULT) {
             (word, tag::NEGATIVE) => Ok(word.cast_signed().into()),
             (word, tag::INTEGER) => Ok(word.into()),
             (detail, failure) => {
@@ -119,11 +121,6 @@ impl CompiledSpec {
 
     /// What a report would show of the latest call, such as the index and the elements at which a `forall` failed.
     pub fn values(&self) -> Vec<(String, Value)> {
-        inspect::noted_values(&self.local, &self.spec.source, &self.notes, |note| self.read(RESULT + 1 + note))
-    }
-
-    fn read(&self, number: usize) -> (u64, i64) {
-        let index = pair(number).offset as usize / 8;
-        (self.frame.0[index], self.frame.0[index + 1].cast_signed())
+        noted_values(&self.local, &self.spec.source, &self.notes, |note| self.frame.spare_value(RESULT + 1 + note))
     }
 }

@@ -2,19 +2,21 @@
 
 use super::Following;
 use super::tables::{self, PARTY_SHIFT, PLACES_SHIFT, Tables, answer, channel, kind, record, sender, traffic};
-use crate::engine::emit::{Emit, Field, Operand, Value, WORD};
-use crate::engine::evaluate::read_trusted;
-use crate::engine::layout::{Ask, HASH_MULTIPLIER};
-use crate::engine::runtime::Runtime;
+use crate::engine::codegen::emit::{Emit, Operand, Value};
+use crate::engine::codegen::expression::read_trusted;
+use crate::engine::codegen::runtime::Runtime;
+use crate::engine::layout::field::{Field, WORD};
+use crate::engine::layout::table::HASH_MULTIPLIER;
+use crate::engine::layout::upcall::Ask;
 use crate::go::runtime::{Alarm, Layout, Party, Purpose};
+use crate::target::arch::register::{R14, RAX, RBP, RBX};
 use crate::target::probe::{self, frame};
 
-const RAX: u8 = 0;
-const RBX: u8 = 3;
-const FRAME_POINTER: u8 = 6;
-const GOROUTINE: u8 = 14;
+const FRAME_POINTER: u8 = RBP;
+/// Go's register ABI keeps the running goroutine's `g` in this register.
+const GOROUTINE: u8 = R14;
 
-pub struct Steps<'a> {
+pub struct StepEmitter<'a> {
     pub e: &'a Emit,
     pub runtime: &'a Runtime,
     pub layout: &'a Layout,
@@ -22,7 +24,7 @@ pub struct Steps<'a> {
     pub following: Following,
 }
 
-impl Steps<'_> {
+impl StepEmitter<'_> {
     pub fn emit(&self, purpose: Purpose) -> Value {
         let e = self.e;
         self.runtime.begin(e);
@@ -73,7 +75,7 @@ impl Steps<'_> {
         let channel =
             channel.map_or_else(|| e.word(0), |offset| self.read(self.register(probe::STACK_POINTER), offset));
         let who = e.or(e.shl(self.register(GOROUTINE), 8), alarm as u64);
-        self.runtime.ask(e, Ask::GoAlarm, who, channel);
+        self.runtime.upcall(e, Ask::GoAlarm, who, channel);
     }
 
     /// An address in 32 bits, or zero if it is not in the binary.
@@ -89,7 +91,8 @@ impl Steps<'_> {
 
     /// Remembers the current call in a channel's slot, and gives the slot.
     fn note_call(&self, address: Value, field: Field) -> Value {
-        let (e, slot) = (self.e, self.channel_slot(address));
+        let e = self.e;
+        let slot = self.channel_slot(address);
         let offset = self.offset(self.return_address());
         e.store(slot, field, e.or(e.shl(e.shr(address, channel::TAG_SHIFT), 32), offset));
         slot
@@ -99,7 +102,9 @@ impl Steps<'_> {
         let e = self.e;
         e.when(address, || {
             let closed = e.and(self.read(address, self.layout.channel.closed), u32::MAX);
-            e.when(e.eq(closed, 0), || _ = self.note_call(address, channel::CLOSED));
+            e.when(e.eq(closed, 0), || {
+                self.note_call(address, channel::CLOSED);
+            });
         });
         if self.following == Following::Operations {
             self.operation(kind::CLOSE, address);
@@ -111,7 +116,9 @@ impl Steps<'_> {
     }
 
     fn spawned(&self) {
-        let (e, layout, child) = (self.e, self.layout, self.register(RAX));
+        let e = self.e;
+        let layout = self.layout;
+        let child = self.register(RAX);
         let child_record = self.record(child, kind::START_NEW);
         let parent = self.read(self.read(self.register(GOROUTINE), layout.g.m), layout.m.goroutine);
         e.when(parent, || {
@@ -135,7 +142,9 @@ impl Steps<'_> {
     ///
     /// The scheduler's own goroutines, on which timers send, have the id 0 and so are neither named nor checked.
     fn record(&self, goroutine: Value, start: u64) -> Value {
-        let (e, g, done) = (self.e, self.layout.g, self.e.block());
+        let e = self.e;
+        let g = self.layout.g;
+        let done = e.block();
         let block = e.shr(e.mul(e.shr(goroutine, record::PAGE_SHIFT), HASH_MULTIPLIER), 64 - record::BLOCK_BITS);
         let index = e.shr(e.and(goroutine, (1u64 << record::PAGE_SHIFT) - 1), record::SPACING_SHIFT);
         let first = e.add(e.add(e.mul(block, record::BLOCK_SIZE), e.mul(index, record::SIZE)), self.tables.records);
@@ -158,7 +167,7 @@ impl Steps<'_> {
             e.store(found, record::ID, id);
             e.store(found, record::MOVES, 0);
             let question = e.or(e.shl(self.read(goroutine, g.spawn_pc), PARTY_SHIFT), start);
-            let state = self.recall(e.word(found), question, self.read(goroutine, g.start_pc), e.word(0));
+            let state = self.answer_for(e.word(found), question, self.read(goroutine, g.start_pc), e.word(0));
             e.store(found, record::STATE, state);
         });
         e.place(done);
@@ -170,15 +179,16 @@ impl Steps<'_> {
         self.e.and(self.e.load(record, record::STATE), u64::from(u16::MAX) << PARTY_SHIFT)
     }
 
-    fn recall(&self, record: Value, question: Value, subject: Value, channel: Value) -> Value {
-        let (e, done) = (self.e, self.e.block());
+    fn answer_for(&self, record: Value, question: Value, subject: Value, channel: Value) -> Value {
+        let e = self.e;
+        let done = e.block();
         let hash = e.mul(e.xor(e.rotate(e.mul(question, HASH_MULTIPLIER), answer::MIXING), subject), HASH_MULTIPLIER);
         let first =
             e.add(e.mul(e.shr(hash, 64 - answer::BITS), answer::SIZE), self.runtime.shared + self.tables.answers);
         let word = e.variable(0);
         e.count_up(answer::PROBES, |probe| {
             let slot = e.add(first, e.mul(probe, answer::SIZE));
-            e.when(e.eq(e.load_fresh(slot, answer::QUESTION), question), || {
+            e.when(e.eq(e.load_acquire_fresh(slot, answer::QUESTION), question), || {
                 e.set(word, e.load_fresh(slot, answer::WORD));
                 e.jump_if(e.eq(e.load_fresh(slot, answer::SUBJECT), subject), done);
             });
@@ -188,7 +198,7 @@ impl Steps<'_> {
             e.store(record, record::SUBJECT, subject);
             e.store(record, record::CHANNEL, channel);
             e.store(record, record::FRAME, self.register(FRAME_POINTER));
-            e.set(word, self.runtime.ask(e, Ask::GoMove, record, self.register(GOROUTINE)));
+            e.set(word, self.runtime.upcall(e, Ask::GoMove, record, self.register(GOROUTINE)));
         });
         e.place(done);
         e.word(word)
@@ -199,8 +209,9 @@ impl Steps<'_> {
         let e = self.e;
         let places = e.and(e.load(record, record::STATE), u64::MAX << PLACES_SHIFT);
         e.when(places, || {
-            let (question, subject) = (e.or(places, event), e.word(subject));
-            let state = self.recall(record, question, subject, e.word(channel));
+            let question = e.or(places, event);
+            let subject = e.word(subject);
+            let state = self.answer_for(record, question, subject, e.word(channel));
             e.store(record, record::STATE, state);
             e.when(e.and(state, answer::COUNTS), || {
                 let moves = e.load(record, record::MOVES);
@@ -236,7 +247,8 @@ impl Steps<'_> {
 
     /// With a full buffer, the receiver takes the oldest message, and the waiter's takes its slot.
     fn receive_from_waiter(&self, channel: Value) {
-        let (e, waiter) = (self.e, self.waiter_record());
+        let e = self.e;
+        let waiter = self.waiter_record();
         let capacity = self.read(channel, self.layout.channel.capacity);
         let rotate = || {
             let next = e.add(self.read(channel, self.layout.channel.receive_index), 1);

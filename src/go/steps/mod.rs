@@ -10,13 +10,14 @@ mod tables;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use self::codegen::Steps;
+use self::codegen::StepEmitter;
 use self::tables::{Tables, answer, channel, record, traffic};
 use crate::engine::Engine;
-use crate::engine::emit::{Emit, Field};
-use crate::engine::image::Machine;
+use crate::engine::Machine;
+use crate::engine::OVERWRITTEN;
+use crate::engine::layout::field::Field;
 use crate::go::runtime::{Binary, Event, Party, Purpose, State};
 use crate::target::probe::Step;
 
@@ -68,6 +69,7 @@ pub struct ChannelPast {
     pub closed_at: Option<u64>,
 }
 
+/// The old spellings of [`Tracker::new`] and [`Tracker::step`], which `live` still uses.
 impl Engine {
     pub fn go_tracker(
         &mut self,
@@ -76,10 +78,7 @@ impl Engine {
         following: Following,
         counts_traffic: bool,
     ) -> Result<Tracker> {
-        let mut tables = Tables::reserve(&mut self.image, machine, binary.bias, following)?;
-        tables.traffic =
-            counts_traffic.then(|| self.image.reserve_shared(traffic::ROWS * traffic::ROW_SIZE)).transpose()?;
-        Ok(Tracker { tables, following, steps: HashMap::new() })
+        Tracker::new(self, machine, binary, following, counts_traffic)
     }
 
     pub fn go_step(
@@ -89,23 +88,51 @@ impl Engine {
         binary: &Binary,
         purpose: Purpose,
     ) -> Result<Step> {
-        if !tracker.steps.contains_key(&purpose) {
-            let (runtime, layout, tables, following) =
-                (&self.runtime, &binary.layout, tracker.tables, tracker.following);
-            let body = |e: &Emit, _: &[_]| Steps { e, runtime, layout, tables, following }.emit(purpose);
-            tracker.steps.insert(purpose, self.image.install(machine, 0, body)?);
-        }
-        Ok(tracker.steps[&purpose])
+        tracker.step(self, machine, binary, purpose)
     }
 }
 
 impl Tracker {
+    /// Reserves the tables in `engine`. With `counts_traffic`, steps also keep the counters that the live view shows.
+    pub fn new(
+        engine: &mut Engine,
+        machine: &dyn Machine,
+        binary: &Binary,
+        following: Following,
+        counts_traffic: bool,
+    ) -> Result<Tracker> {
+        let mut tables = Tables::reserve(&mut engine.image, machine, binary.bias, following)?;
+        if counts_traffic {
+            tables.traffic = Some(engine.image.reserve_shared(traffic::ROWS * traffic::ROW_SIZE)?);
+        }
+        Ok(Tracker { tables, following, steps: HashMap::new() })
+    }
+
+    /// The step for the probes that have this `purpose`. It is compiled into `engine` at the first call.
+    pub fn step(
+        &mut self,
+        engine: &mut Engine,
+        machine: &dyn Machine,
+        binary: &Binary,
+        purpose: Purpose,
+    ) -> Result<Step> {
+        if let Some(&step) = self.steps.get(&purpose) {
+            return Ok(step);
+        }
+        let runtime = &engine.runtime;
+        let step = engine.image.install(machine, 0, |e, _| {
+            StepEmitter { e, runtime, layout: &binary.layout, tables: self.tables, following: self.following }
+                .emit(purpose)
+        })?;
+        self.steps.insert(purpose, step);
+        Ok(step)
+    }
     /// The request in the record at this address.
     pub fn request(&self, machine: &dyn Machine, address: u64) -> Result<Request> {
-        let damaged = "the program has overwritten the monitor's memory";
-        self.tables.holds_record(address).then_some(()).context(damaged)?;
+        ensure!(self.tables.holds_record(address), OVERWRITTEN);
         let read = |field| machine.read_field(address, field);
-        let (key, moves) = ([read(record::QUESTION)?, read(record::SUBJECT)?], read(record::MOVES)?);
+        let key = [read(record::QUESTION)?, read(record::SUBJECT)?];
+        let moves = read(record::MOVES)?;
         let mut history = Vec::new();
         for number in moves.saturating_sub(record::REMEMBERED)..moves {
             let place = record::HISTORY.nth(2 * (number % record::REMEMBERED) as usize);
@@ -115,7 +142,7 @@ impl Tracker {
         }
         Ok(Request {
             goroutine: read(record::GOROUTINE)?,
-            question: tables::question(key).context(damaged)?,
+            question: tables::question(key).context(OVERWRITTEN)?,
             channel: read(record::CHANNEL)?,
             frame: read(record::FRAME)?,
             history,
@@ -131,7 +158,8 @@ impl Tracker {
         self.remember(machine, request, tables::answer_word(state, counter.is_some()) | number << answer::COUNTER_SHIFT)
     }
 
-    /// The answer to a start with which the question comes again once the goroutine has run. Until then it may be anyone.
+    /// The answer to a start with which the question comes again once the goroutine has run. Until then it may be
+    /// anyone.
     pub fn postpone(&self, machine: &dyn Machine, request: &Request) -> u64 {
         self.remember(machine, request, self.abandon() | answer::IS_POSTPONED)
     }

@@ -3,8 +3,9 @@
 use anyhow::Result;
 
 use super::{Following, Question};
-use crate::engine::emit::Field;
-use crate::engine::image::{Image, Machine};
+use crate::engine::Machine;
+use crate::engine::codegen::image::Image;
+use crate::engine::layout::field::Field;
 use crate::go::runtime::{Channel, Event, G, Party, State};
 
 /// One for each `g` that has been seen. The runtime never frees those, so a record is never removed.
@@ -38,7 +39,7 @@ pub mod record {
 /// The rulings so far. Only the agent writes them, and the question last.
 pub mod answer {
     use super::Field;
-    use crate::engine::layout::HASH_MULTIPLIER;
+    use crate::engine::layout::table::HASH_MULTIPLIER;
 
     pub const QUESTION: Field = Field::word(0);
     pub const SUBJECT: Field = Field::word(8);
@@ -163,7 +164,8 @@ pub fn question([word, subject]: [u64; 2]) -> Option<Question> {
     let other = Party((word >> PARTY_SHIFT) as u16);
     let event = match u64::from(word as u16) {
         start @ (kind::START_NEW | kind::START_OLD | kind::START_POSTPONED) => {
-            let (is_new, has_run) = (start != kind::START_OLD, start != kind::START_NEW);
+            let is_new = start != kind::START_OLD;
+            let has_run = start != kind::START_NEW;
             return Some(Question::Start { spawn_pc: word >> PARTY_SHIFT, start_pc: subject, is_new, has_run });
         }
         kind::SEND => Event::Send,

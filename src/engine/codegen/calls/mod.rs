@@ -1,0 +1,421 @@
+//! Open calls, for `after` events, in generated code.
+//!
+//! Return addresses are never replaced. A call's entry leaves a record under its stack address, and the function's own
+//! `ret` instructions take it and run the events. A tail call marks the record as *in flight*, and the entry of the
+//! callee keeps a record that is so marked; any other record at an entry's stack address belongs to a call that was
+//! abandoned, or whose stack was copied away, and is [`suspended`].
+//!
+//! Records are kept in a locked table. To spare most calls that, a stack address can have a *seat*: a record of its
+//! own,
+//! for good, that only the thread on that stack touches. A plain call and its return just fill it and empty it.
+
+mod suspended;
+
+pub use self::suspended::{CONTEXTS_SIZE, with_callee_saved};
+use super::emit::{Emit, Value};
+use super::expression::{Evaluator, Library, load_tagged, read_trusted, store_tagged};
+use super::runtime::Shard;
+use super::runtime::hash_table::{bucket, bucket_hash, free_block, hash_words, unlink};
+use crate::engine::bound::Expr;
+use crate::engine::layout::field::{Field, WORD};
+use crate::engine::layout::kinds::{Kinds, StoredKinds};
+use crate::engine::layout::memory::shared;
+use crate::engine::layout::table::{Shards, entry};
+use crate::engine::layout::upcall::{Ask, LAYOVER};
+use crate::engine::layout::value::tag;
+use crate::target::arch::register;
+use crate::target::probe::{self, frame};
+use crate::target::symbols::Convention;
+
+mod record {
+    use super::Field;
+
+    /// Zero, [`IN_LAZY_BINDING`], or one more than the generation of the process that made the jump.
+    pub const TAIL_CALL: Field = Field::word(16);
+    /// The loader is binding the callee. Only its jump continues the call, and no entry does.
+    pub const IN_LAZY_BINDING: u64 = u64::MAX;
+    /// The stack pointer; in Go, its distance from the top of the stack, which survives a move.
+    pub const DEPTH: Field = Field::word(24);
+    /// The rest of the key: the goroutine in Go, and else zero unless the record is suspended.
+    pub const OWNER: Field = Field::word(32);
+    /// The call that made this one as a tail call.
+    pub const OUTER: Field = Field::word(40);
+    pub const PLAN: Field = Field::word(48);
+    /// The bounds of a goroutine's stack at entry.
+    pub const STACK: Field = Field::word(56);
+    /// Outside Go, these two take the place of the bounds.
+    pub const RETURN_ADDRESS: Field = STACK;
+    /// Zero if the call is anonymous.
+    pub const IDENTITY: Field = STACK.nth(1);
+    /// While it is suspended: the identity of another call that may have been taken for it.
+    pub const CONFUSED_WITH: Field = TAIL_CALL;
+    /// Pairs of a word and a tag.
+    pub const SAVED: Field = Field::word(72);
+}
+
+/// A record, followed by these.
+mod cache_entry {
+    use super::Field;
+
+    pub const SIZE: u64 = 128;
+    pub const BITS: u32 = 13;
+    pub const MOST_VALUES: usize = 3;
+
+    /// One of the following, or the plan of the only call that is open there. The seat holds that call's record, and is
+    /// not in the table.
+    pub const STATE: Field = Field::word(120);
+    /// No call is open at its stack address.
+    pub const FREE: u8 = 0;
+    /// The table tells what is open there.
+    pub const IN_TABLE: u8 = 1;
+    /// The same, and calls there have been suspended.
+    pub const SHARED: u8 = 2;
+}
+
+pub const CACHE_SIZE: u64 = cache_entry::SIZE << cache_entry::BITS;
+
+/// What to do when a call returns.
+mod plan {
+    use super::Field;
+
+    pub const RECORD_SIZE: Field = Field::word(0);
+    /// The number of saved values.
+    pub const VALUES: Field = Field::word(8);
+    pub const EVENTS: Field = Field::word(16);
+    /// For each event, its step and the offset of its saved values.
+    pub const STEPS: Field = Field::word(24);
+}
+
+const GOROUTINE_REGISTER: u8 = register::R14;
+
+fn record_size(values: usize) -> u64 {
+    record::SAVED.nth(2 * values).offset as u64
+}
+
+/// The words of a plan, given each event's step and how many values it saves.
+pub fn plan_words(events: &[(u64, usize)]) -> Vec<u64> {
+    let values = events.iter().map(|(_, saved)| saved).sum();
+    let mut words = vec![record_size(values), values as u64, events.len() as u64];
+    let mut before = 0;
+    for &(step, saved) in events {
+        words.extend([step, record_size(before)]);
+        before += saved;
+    }
+    words
+}
+
+#[derive(Clone, Copy)]
+pub struct Calls<'a> {
+    pub e: &'a Emit,
+    pub library: Library<'a>,
+    pub shards: Shards,
+    pub cache: u64,
+    pub convention: Convention,
+}
+
+/// The locked place of the current stack address in the table.
+#[derive(Clone, Copy)]
+struct LockedKey {
+    shard: Shard,
+    depth: Value,
+    goroutine: Value,
+    hash: Value,
+    /// The record that was there and has been taken out, or zero.
+    taken: Value,
+}
+
+impl Calls<'_> {
+    /// A word of `runtime.g`, which starts with the low and the high end of the goroutine's stack.
+    fn stack_bound(&self, goroutine: Value, which: usize) -> Value {
+        read_trusted(self.e, self.library.runtime, self.e.add(goroutine, 8 * which))
+    }
+
+    /// The seat that the current stack address has, unless another address was first.
+    fn cache_entry(&self) -> (Value, Value) {
+        let e = self.e;
+        let stack_pointer = e.frame_word(frame::register(probe::STACK_POINTER));
+        let cache_entry = e.add(
+            e.mul(e.shr(hash_words(e, [e.shr(stack_pointer, 4)]), 64 - cache_entry::BITS), cache_entry::SIZE),
+            self.cache,
+        );
+        (cache_entry, e.eq(e.load(cache_entry, record::DEPTH), stack_pointer))
+    }
+
+    fn return_address(&self) -> Value {
+        read_trusted(self.e, self.library.runtime, self.e.frame_word(frame::register(probe::STACK_POINTER)))
+    }
+
+    /// Runs `body` with the seat of the current stack address and its state, if it has one that is taken or free as
+    /// wanted. Else it goes on in another step.
+    fn with_cache_entry(&self, is_taken: bool, otherwise: u64, body: impl FnOnce(Value, Value) -> Value) -> Value {
+        let e = self.e;
+        let miss = e.cold_block();
+        self.library.runtime.begin(e);
+        let (cache_entry, is_own) = self.cache_entry();
+        e.jump_unless(is_own, miss);
+        let state = e.load(cache_entry, cache_entry::STATE);
+        e.jump_unless(
+            if is_taken { e.above(state, cache_entry::SHARED) } else { e.eq(state, cache_entry::FREE) },
+            miss,
+        );
+        e.leave(body(cache_entry, state));
+        e.place(miss);
+        // That step reads the callee-saved registers, which a tail call puts back first.
+        e.tail_call(otherwise);
+        e.word(0)
+    }
+
+    /// Whether [`Calls::emit_cached_entry`] can keep these values. A string would need memory.
+    pub fn fit_in_cache(saved: &[&Expr]) -> bool {
+        let stored_kinds = StoredKinds::new(&[]);
+        saved.len() <= cache_entry::MOST_VALUES
+            && !saved.iter().any(|expr| stored_kinds.kinds(expr, &[], &[]).has(Kinds::TEXT))
+    }
+
+    /// The entry of a function whose plan has one event.
+    pub fn emit_cached_entry(&self, evaluator: Evaluator, plan: u64, saved: &[&Expr], otherwise: u64) -> Value {
+        self.with_cache_entry(false, otherwise, |cache_entry, _| {
+            for (index, expr) in saved.iter().enumerate() {
+                store_tagged(self.e, cache_entry, record::SAVED.nth(2 * index), evaluator.attempt(expr).value);
+            }
+            self.e.store(cache_entry, record::RETURN_ADDRESS, self.return_address());
+            self.e.store(cache_entry, cache_entry::STATE, plan);
+            self.e.word(0)
+        })
+    }
+
+    pub fn emit_cached_return(&self, otherwise: u64) -> Value {
+        let e = self.e;
+        self.with_cache_entry(true, otherwise, |cache_entry, plan| {
+            e.store(cache_entry, cache_entry::STATE, cache_entry::FREE);
+            e.store(e.frame(), Field::word(frame::OPERANDS[1]), e.add(cache_entry, record::SAVED.offset));
+            e.call(e.load(plan, plan::STEPS), &[])
+        })
+    }
+
+    fn hash(&self, depth: Value, owner: Value) -> Value {
+        bucket_hash(self.e, hash_words(self.e, [self.e.add(depth, self.e.shl(owner, 16))]))
+    }
+
+    /// Removes the record with this key from the table. Gives zero if there is none.
+    fn take_out(&self, shard: Shard, depth: Value, owner: Value, hash: Value) -> Value {
+        let e = self.e;
+        let link = e.variable(bucket(e, shard.private, hash));
+        let taken = e.variable(0);
+        e.repeat(|done| {
+            let candidate = e.load(link, entry::NEXT);
+            e.jump_unless(candidate, done);
+            let same_depth = e.eq(e.load(candidate, record::DEPTH), depth);
+            e.when(e.and(same_depth, e.eq(e.load(candidate, record::OWNER), owner)), || {
+                unlink(e, shard.private, e.word(link), candidate);
+                e.set(taken, candidate);
+                e.jump(done);
+            });
+            e.set(link, candidate);
+        });
+        e.word(taken)
+    }
+
+    fn take(&self) -> LockedKey {
+        let e = self.e;
+        let runtime = self.library.runtime;
+        runtime.begin(e);
+        let stack_pointer = e.frame_word(frame::register(probe::STACK_POINTER));
+        let (depth, goroutine) = match self.convention {
+            Convention::SystemV => (stack_pointer, e.word(0)),
+            Convention::Go => {
+                let goroutine = e.frame_word(frame::register(GOROUTINE_REGISTER));
+                (e.sub(self.stack_bound(goroutine, 1), stack_pointer), goroutine)
+            }
+        };
+        let shard = runtime.lock(e, self.shards, e.add(depth, hash_words(e, [goroutine])));
+        let hash = self.hash(depth, goroutine);
+        let taken = e.variable(self.take_out(shard, depth, goroutine, hash));
+        if self.convention == Convention::SystemV {
+            let (cache_entry, is_own) = self.cache_entry();
+            let state = e.load(cache_entry, cache_entry::STATE);
+            e.when(e.and(is_own, e.above(state, cache_entry::SHARED)), || {
+                e.store(cache_entry, entry::HASH, hash);
+                e.store(cache_entry, record::PLAN, state);
+                for field in [record::OUTER, record::TAIL_CALL, record::OWNER, record::IDENTITY] {
+                    e.store(cache_entry, field, 0);
+                }
+                e.set(taken, cache_entry);
+            });
+        }
+        LockedKey { shard, depth, goroutine, hash, taken: e.word(taken) }
+    }
+
+    /// It differs in a forked child, whose new threads get the stacks of those that the fork left behind, perhaps in
+    /// flight.
+    fn tail_call_mark(&self) -> Value {
+        self.e.add(self.e.load(self.library.runtime.shared, shared::GENERATION), 1)
+    }
+
+    /// Puts a record, if there is one, in the locked, and unlocks it.
+    fn put(&self, locked: &LockedKey, record: Value, tail_call: Value) -> Value {
+        let e = self.e;
+        e.when(record, || {
+            e.store(record, record::TAIL_CALL, tail_call);
+            self.library.runtime.insert(e, locked.shard.private, record);
+        });
+        if self.convention == Convention::SystemV {
+            let (unclaimed, _) = self.cache_entry();
+            let holder = e.add(unclaimed, record::DEPTH.offset);
+            e.rarely(e.eq(e.load(holder, WORD), 0), || {
+                e.claim(holder, locked.depth);
+            });
+            let (cache_entry, is_own) = self.cache_entry();
+            let stays_shared = e.and(
+                e.eq(e.load(cache_entry, cache_entry::STATE), cache_entry::SHARED),
+                e.ne(self.has_suspended(locked), 0),
+            );
+            let state =
+                e.select(stays_shared, cache_entry::SHARED, e.select(record, cache_entry::IN_TABLE, cache_entry::FREE));
+            e.when(is_own, || e.store(cache_entry, cache_entry::STATE, state));
+        }
+        self.library.runtime.unlock(e, locked.shard);
+        e.word(0)
+    }
+
+    /// Visits the address of each saved value of a record.
+    fn each_saved(&self, record: Value, body: impl FnOnce(Value)) {
+        let e = self.e;
+        let values = e.load(e.load(record, record::PLAN), plan::VALUES);
+        e.count_up(values, |index| body(e.add(e.add(record, record::SAVED.offset), e.shl(index, 4))));
+    }
+
+    fn free(&self, shard: Shard, record: Value) {
+        let e = self.e;
+        self.each_saved(record, |pair| {
+            let value = load_tagged(e, pair, WORD, Kinds::TEXT);
+            e.rarely(e.eq(value.tag, tag::TEXT), || self.library.texts.free(e, shard.private, value.word));
+        });
+        e.when(e.above(e.sub(record, self.cache), CACHE_SIZE - 1), || {
+            free_block(e, shard.private, record, e.load(e.load(record, record::PLAN), plan::RECORD_SIZE));
+        });
+    }
+
+    /// Frees a record, if there is one, and those of the calls that ended in it.
+    fn free_all(&self, shard: Shard, innermost: Value) {
+        self.e.walk(innermost, record::OUTER, |record| self.free(shard, record));
+    }
+
+    /// The entry of a function. With no plan, it is one that other functions end in.
+    pub fn emit_entry(&self, evaluator: Evaluator, plan: Option<u64>, saved: &[&Expr]) -> Value {
+        let e = self.e;
+        let locked = self.take();
+        let open = e.variable(locked.taken);
+        e.rarely(locked.taken, || {
+            e.when(e.ne(e.load(locked.taken, record::TAIL_CALL), self.tail_call_mark()), || {
+                match self.convention {
+                    Convention::SystemV => self.suspend(&locked, locked.taken),
+                    Convention::Go => self.free_all(locked.shard, locked.taken),
+                }
+                e.set(open, 0);
+            });
+        });
+        let identity = e.variable(0);
+        if self.convention == Convention::SystemV {
+            let continue_call = || e.set(identity, e.load(open, record::IDENTITY));
+            e.either(e.word(open), continue_call, || e.set(identity, self.identify(&locked, plan.is_some())));
+        }
+        if let Some(plan) = plan {
+            let record = self.library.runtime.allocate_block(e, locked.shard.private, record_size(saved.len()));
+            e.when(record, || {
+                e.store(record, record::OUTER, open);
+                e.store(record, record::PLAN, plan);
+                self.fill(&locked, record, e.word(identity), evaluator, saved);
+                e.set(open, record);
+            });
+        }
+        self.put(&locked, e.word(open), e.word(0))
+    }
+
+    fn fill(&self, locked: &LockedKey, record: Value, identity: Value, evaluator: Evaluator, saved: &[&Expr]) {
+        let e = self.e;
+        e.store(record, entry::HASH, locked.hash);
+        e.store(record, record::DEPTH, locked.depth);
+        e.store(record, record::OWNER, locked.goroutine);
+        if self.convention == Convention::Go {
+            for which in 0..2 {
+                e.store(record, record::STACK.nth(which), self.stack_bound(locked.goroutine, which));
+            }
+        } else {
+            e.store(record, record::RETURN_ADDRESS, self.return_address());
+            e.store(record, record::IDENTITY, identity);
+        }
+        for (index, expr) in saved.iter().enumerate() {
+            let value = evaluator.attempt(expr).value;
+            let field = record::SAVED.nth(2 * index);
+            store_tagged(e, record, field, value);
+            if value.kinds.has(Kinds::TEXT) {
+                let copy = || e.store(record, field, self.library.texts.copy(e, locked.shard.private, value.word));
+                e.when(e.eq(value.tag, tag::TEXT), copy);
+            }
+        }
+    }
+
+    /// A jump to another function. If it is indirect, `within` is the function that it may also stay in.
+    pub fn emit_jump(&self, within: Option<(u64, u64)>, is_loaders: bool) -> Value {
+        let e = self.e;
+        let destination = within.map(|(start, end)| {
+            let destination = e.frame_word(frame::OPERANDS[0]);
+            e.when(e.below(e.sub(destination, start + 1), end - start - 1), || e.leave(0));
+            destination
+        });
+        let locked = if is_loaders { self.take() } else { self.take_running() };
+        // Any call may pass through the loader, also at the stack address of one that was abandoned, even in the
+        // loader.
+        if is_loaders {
+            e.when(locked.taken, || {
+                let is_elsewhere = e.ne(e.load(locked.taken, record::TAIL_CALL), record::IN_LAZY_BINDING);
+                let is_another = e.ne(e.load(locked.taken, record::RETURN_ADDRESS), self.return_address());
+                e.when(e.or(is_elsewhere, is_another), || e.leave(self.put(&locked, locked.taken, e.word(0))));
+            });
+        }
+        self.put(&locked, locked.taken, self.tail_call_mark());
+        if let Some(destination) = destination {
+            e.when(locked.taken, || {
+                e.rarely(e.eq(self.library.runtime.cached_upcall(e, Ask::Follow, destination), LAYOVER), || {
+                    let locked = self.take();
+                    self.put(&locked, locked.taken, e.word(record::IN_LAZY_BINDING));
+                });
+            });
+        }
+        e.word(0)
+    }
+
+    pub fn emit_return(&self) -> Value {
+        let e = self.e;
+        let locked = self.take_running();
+        e.walk(locked.taken, record::OUTER, |record| {
+            if self.convention == Convention::Go {
+                self.follow_moved_stack(record, locked.goroutine);
+            }
+            let plan = e.load(record, record::PLAN);
+            e.count_up(e.load(plan, plan::EVENTS), |index| {
+                let event = e.add(plan, e.shl(index, 4));
+                e.store(e.frame(), Field::word(frame::OPERANDS[1]), e.add(record, e.load(event, plan::STEPS.nth(1))));
+                e.call(e.load(event, plan::STEPS), &[]);
+            });
+            self.free(locked.shard, record);
+        });
+        self.put(&locked, e.word(0), e.word(0))
+    }
+
+    /// Adjusts the saved pointers into a goroutine's stack, as the runtime did with its own when it moved the stack.
+    fn follow_moved_stack(&self, record: Value, goroutine: Value) {
+        let e = self.e;
+        let low = e.load(record, record::STACK);
+        let high = e.load(record, record::STACK.nth(1));
+        let distance = e.sub(self.stack_bound(goroutine, 1), high);
+        e.rarely(distance, || {
+            self.each_saved(record, |pair| {
+                let value = load_tagged(e, pair, WORD, Kinds::INTEGER);
+                let inside = e.below(e.sub(value.word, low), e.sub(high, low));
+                e.when(e.and(e.eq(value.tag, tag::ADDRESS), inside), || e.increase(pair, WORD, distance));
+            });
+        });
+    }
+}

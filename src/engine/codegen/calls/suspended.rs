@@ -1,0 +1,176 @@
+//! Calls that are open at a stack address where another call has begun since.
+//!
+//! Mostly such a call was abandoned, by `longjmp` or an exception. But coroutines that share a stack copy it away and
+//! back, as greenlet and libco do, and the call then still returns. So its record is *suspended*: it stays in the table
+//! under an *identity* that the return will show again. That is a hash of the return address, the callee-saved
+//! registers, and the `ucontext_t` that the thread last switched to.
+//!
+//! Identities are worked out only in a shard that has suspended records. A call from before that is *anonymous*: it is
+//! filed under its return address alone, and gets a return from there that no other call claims.
+
+use anyhow::Result;
+use iced_x86::code_asm::{CodeAssembler, r12, r13, r14, r15, rax, rbp, rbx};
+
+use super::{CACHE_SIZE, Calls, LockedKey, cache_entry, record};
+use crate::engine::codegen::emit::Value;
+use crate::engine::codegen::image::Image;
+use crate::engine::codegen::runtime::hash_table::hash_words;
+use crate::engine::layout::field::{Field, WORD};
+use crate::engine::layout::table::{entry, shard};
+use crate::engine::layout::upcall::{Ask, Residence};
+use crate::engine::machine::Machine;
+use crate::target::arch::register::CALLEE_SAVED;
+use crate::target::probe::{self, Step, frame};
+use crate::target::symbols::Convention;
+
+/// The number of a shard's suspended records. The table of calls has no other use for this word.
+const COUNT: Field = shard::CLOCK;
+/// Abandoned calls would pile up without a limit.
+const MOST_IN_SHARD: u64 = 1 << 17;
+
+/// Pairs of a thread pointer and that thread's context, by the pointer's hash.
+const CONTEXT_BITS: u32 = 12;
+pub const CONTEXTS_SIZE: u64 = 16 << CONTEXT_BITS;
+
+/// Puts a stub before a step, which copies the callee-saved registers to the frame. They are still the program's there.
+/// If the step asked the trampoline for them, every call with a seat would pay for that.
+pub fn with_callee_saved(image: &mut Image, machine: &dyn Machine, step: Step) -> Result<Step> {
+    let mut stub = CodeAssembler::new(64)?;
+    // A trampoline always saves r15, since that points to the frame.
+    for (register, number) in [rbx, rbp, r12, r13, r14].into_iter().zip(CALLEE_SAVED) {
+        stub.mov(r15 + frame::register(number), register)?;
+    }
+    stub.mov(rax, step.address)?;
+    stub.jmp(rax)?;
+    Ok(Step { address: image.install_bytes(machine, &stub.assemble(0)?)?, ..step })
+}
+
+impl Calls<'_> {
+    /// Emits the entry of a function that switches to the context in `register`. It notes that context as the thread's.
+    pub fn emit_switch(&self, register: u8) -> Value {
+        let e = self.e;
+        let (pair, thread) = self.context_pair();
+        e.store(pair, WORD, thread);
+        e.store(pair, WORD.nth(1), e.frame_word(frame::register(register)));
+        e.word(0)
+    }
+    /// Where the thread's context is noted, and the thread pointer.
+    fn context_pair(&self) -> (Value, Value) {
+        let e = self.e;
+        let thread = match self.library.runtime.placement {
+            Residence::Tracer => e.frame_word(frame::THREAD_POINTER),
+            Residence::Target if probe::has_rdfsbase() => e.fs_base(),
+            Residence::Target => e.word(0),
+        };
+        let index = e.shr(hash_words(e, [thread]), 64 - CONTEXT_BITS);
+        (e.add(e.shl(index, 4), self.cache + CACHE_SIZE), thread)
+    }
+
+    /// It is odd, unlike the key of a call that is not suspended, and that of an anonymous one.
+    fn identity(&self) -> Value {
+        let e = self.e;
+        let (pair, thread) = self.context_pair();
+        let context = e.select(e.eq(e.load(pair, WORD), thread), e.load(pair, WORD.nth(1)), 0);
+        let registers = CALLEE_SAVED.map(|number| e.load(e.frame(), Field::word(frame::register(number))));
+        e.or(hash_words(e, [self.return_address(), context].into_iter().chain(registers)), 1)
+    }
+
+    fn anonymous_key(&self, return_address: Value) -> Value {
+        self.e.shl(return_address, 1)
+    }
+
+    pub(super) fn has_suspended(&self, locked: &LockedKey) -> Value {
+        self.e.load(locked.shard.private, COUNT)
+    }
+
+    fn take_suspended(&self, locked: &LockedKey, key: Value) -> Value {
+        let record = self.take_out(locked.shard, locked.depth, key, self.hash(locked.depth, key));
+        self.e.when(record, || self.e.increase(locked.shard.private, COUNT, -1));
+        record
+    }
+
+    fn file(&self, locked: &LockedKey, record: Value, key: Value) {
+        let e = self.e;
+        e.store(record, record::OWNER, key);
+        e.store(record, entry::HASH, self.hash(locked.depth, key));
+        self.library.runtime.insert(e, locked.shard.private, record);
+        e.increase(locked.shard.private, COUNT, 1);
+    }
+
+    /// Sets aside a record that has been taken from its locked.
+    pub(super) fn suspend(&self, locked: &LockedKey, record: Value) {
+        let e = self.e;
+        let identity = e.load(record, record::IDENTITY);
+        let key = e.select(identity, identity, self.anonymous_key(e.load(record, record::RETURN_ADDRESS)));
+        let duplicate = self.take_suspended(locked, key);
+        self.free_all(locked.shard, duplicate);
+        e.store(record, record::CONFUSED_WITH, e.select(duplicate, identity, 0));
+        let keep = || {
+            self.file(locked, record, key);
+            let (cache_entry, is_own) = self.cache_entry();
+            e.when(is_own, || e.store(cache_entry, cache_entry::STATE, cache_entry::SHARED));
+        };
+        e.either(e.below(self.has_suspended(locked), MOST_IN_SHARD), keep, || self.free_all(locked.shard, record));
+    }
+
+    /// Gives the identity of a call that is beginning, or zero if it needs none.
+    ///
+    /// A call that leaves no record would be taken for a suspended one that looks the same, so that one is dropped.
+    pub(super) fn identify(&self, locked: &LockedKey, leaves_record: bool) -> Value {
+        let e = self.e;
+        let identity = e.variable(0);
+        e.rarely(self.has_suspended(locked), || {
+            e.set(identity, self.identity());
+            for key in [e.word(identity), self.anonymous_key(self.return_address())] {
+                let duplicate = self.take_suspended(locked, key);
+                if leaves_record {
+                    e.when(duplicate, || {
+                        e.store(duplicate, record::CONFUSED_WITH, identity);
+                        self.file(locked, duplicate, key);
+                    });
+                } else {
+                    self.free_all(locked.shard, duplicate);
+                }
+            }
+        });
+        e.word(identity)
+    }
+
+    /// For an exit of a function: the locked with the record of the call that is running, which may have been
+    /// suspended.
+    pub(super) fn take_running(&self) -> LockedKey {
+        let e = self.e;
+        let locked = self.take();
+        if self.convention == Convention::Go {
+            return locked;
+        }
+        let running = e.variable(locked.taken);
+        let done = e.block();
+        e.rarely(self.has_suspended(&locked), || {
+            let identity = self.identity();
+            e.when(locked.taken, || {
+                let known = e.load(locked.taken, record::IDENTITY);
+                e.jump_if(e.or(e.eq(known, 0), e.eq(known, identity)), done);
+            });
+            let was_full = e.above(self.has_suspended(&locked), MOST_IN_SHARD - 1);
+            let found = e.variable(self.take_suspended(&locked, identity));
+            e.when(e.eq(found, 0), || {
+                e.set(found, self.take_suspended(&locked, self.anonymous_key(self.return_address())));
+            });
+            // A function may keep no register for its caller, and the latest call is then the best guess.
+            e.jump_unless(e.word(found), done);
+            // A call has come back to life, so those that looked like it, or that found no room, may have done so too.
+            e.when(e.or(was_full, e.eq(e.load(found, record::CONFUSED_WITH), identity)), || {
+                self.library.runtime.upcall(e, Ask::Confusion, 0, 0);
+            });
+            e.when(locked.taken, || self.suspend(&locked, locked.taken));
+            e.store(found, record::OWNER, 0);
+            e.store(found, entry::HASH, locked.hash);
+            e.store(found, record::IDENTITY, identity);
+            e.store(found, record::TAIL_CALL, 0);
+            e.set(running, found);
+        });
+        e.place(done);
+        LockedKey { taken: e.word(running), ..locked }
+    }
+}

@@ -1,0 +1,205 @@
+//! The fast way through a chunk of a quantifier's innermost loop.
+//!
+//! What does not change in the loop is evaluated before it. An address that is linear in the variable is checked at the
+//! chunk's two ends, which covers all between, and faults are looked for once, after the chunk. A sweep keeps no notes:
+//! whenever anything is amiss or worth a report, it takes back what it did, and the ordinary loop does the chunk.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+
+use super::Evaluator;
+use super::arithmetic::{Escape, Tagged};
+use super::quantify::Quantification;
+use crate::base::interval::Interval;
+use crate::engine::bound::{Expr, View};
+use crate::engine::codegen::emit::{Emit, Value, Variable};
+use crate::engine::layout::upcall::Residence;
+use crate::lang::ir::{BinaryOp, Step};
+use crate::target::symbols::Operator;
+
+/// With fewer values than this, the checks before a sweep cost more than it saves.
+const LEAST_VALUES: u64 = 12;
+/// A body of up to so many nodes is unrolled.
+const SMALL_BODY: usize = 100;
+/// A larger one would keep too many values on the program's stack.
+const LARGEST_BODY: usize = 400;
+const UNROLLED: u64 = 4;
+/// A sweep's variable stays within this many bits, so that arithmetic on it needs few checks.
+const VARIABLE_BITS: u8 = 48;
+
+enum Prepared {
+    Value(Tagged),
+    /// A load, from an address that goes up by `stride` at each value.
+    Stream {
+        first: Value,
+        stride: i64,
+        bytes: u8,
+        signed: bool,
+    },
+}
+
+pub struct FastLoop {
+    local: usize,
+    /// The locals from this one on belong to calls in the loop.
+    inner: usize,
+    /// Expressions are known by their addresses.
+    prepared: HashMap<*const Expr, Prepared>,
+    /// How far the current value is from the chunk's first, as the sum of a value and a constant.
+    offset: Cell<Option<(Value, u64)>>,
+}
+
+impl FastLoop {
+    /// Tries the values from `next` on, and moves `next` past those that it has done. It always leaves `last` undone.
+    pub fn try_chunk(
+        quantification: &Quantification,
+        evaluator: Evaluator,
+        position: usize,
+        local: usize,
+        next: Variable,
+        last: Value,
+    ) {
+        let e = evaluator.e;
+        let runtime = evaluator.library.runtime;
+        let quantified = quantification.quantified;
+        let steps = &quantified.steps[position + 1..];
+        let body = || quantified.inside(position);
+        let is_obstacle = |expr: &Expr| match expr {
+            Expr::Load(..) => runtime.placement == Residence::Tracer,
+            Expr::Quantified(_) | Expr::Recorded(..) | Expr::Fetched { .. } => true,
+            other => matches!(other, Expr::CString { .. } | Expr::CountedString { .. }),
+        };
+        let size: usize = body().map(Expr::size).sum();
+        if size > LARGEST_BODY
+            || steps.iter().any(|step| matches!(step, Step::Loop { .. }))
+            || body().any(|expr| expr.contains(&is_obstacle))
+        {
+            return;
+        }
+        let start = e.word(next);
+        let give_up = Escape::new(e);
+        let done = e.block();
+        let unrolled = if size <= SMALL_BODY { UNROLLED } else { 1 };
+        let count = e.and(e.sub(last, start), !(unrolled - 1));
+        e.jump_if(e.below(count, LEAST_VALUES), done);
+        let half = 1u64 << (VARIABLE_BITS - 2);
+        e.jump_unless(e.below(e.add(start, half), 2 * half), done);
+
+        let before = quantification.accumulator.variables().map(|variable| (variable, e.word(variable)));
+        let evaluator = Evaluator { notes: &[], ..evaluator };
+        let mut fast_loop =
+            FastLoop { local, inner: evaluator.locals.len(), prepared: HashMap::new(), offset: None.into() };
+        let ends = [start, e.add(start, e.sub(count, 1))];
+        for expr in body() {
+            fast_loop.prepare(evaluator, expr, ends, give_up);
+        }
+        runtime.clear_fault(e);
+        let offset = e.variable(0);
+        e.repeat_while(|| {
+            for copy in 0..unrolled {
+                fast_loop.offset.set(Some((e.word(offset), copy)));
+                let value = FastLoop::variable(e, e.add(e.add(start, offset), copy));
+                Evaluator { fast_loop: Some(&fast_loop), ..evaluator }.with_local(local, value, |inner| {
+                    let skip = e.block();
+                    for test in steps.iter().flat_map(Step::expressions) {
+                        inner.require(test, true, skip, give_up);
+                    }
+                    quantification.accumulator.add(inner, &quantified.term, give_up, || e.jump(give_up.block));
+                    e.place(skip);
+                });
+            }
+            e.set(offset, e.add(offset, unrolled));
+            e.ne(offset, count)
+        });
+        e.jump_if(runtime.faulted(e), give_up.block);
+        e.set(next, e.add(start, count));
+        give_up.handle(e, || {
+            for (variable, value) in before {
+                e.set(variable, value);
+            }
+        });
+        e.place(done);
+    }
+
+    fn variable(e: &Emit, word: Value) -> Tagged {
+        Tagged::within(e, word, Interval::of_bits(VARIABLE_BITS, true))
+    }
+
+    /// The value of an expression, if it was prepared.
+    pub fn value(&self, e: &Emit, expr: &Expr) -> Option<Tagged> {
+        Some(match *self.prepared.get(&std::ptr::from_ref(expr))? {
+            Prepared::Value(value) => value,
+            Prepared::Stream { first, stride, bytes, signed } => {
+                let (offset, copy) = self.offset.get()?;
+                let address = e.add(e.add(first, e.mul(offset, stride)), stride.wrapping_mul(copy as i64));
+                Tagged::within(e, e.load_program_freely(address, bytes, signed), Interval::of_bits(8 * bytes, signed))
+            }
+        })
+    }
+
+    fn prepare(&mut self, evaluator: Evaluator, expr: &Expr, ends: [Value; 2], give_up: Escape) {
+        // Conditions become jumps, and have no value to look up.
+        let is_condition = matches!(expr, Expr::Not(_) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..));
+        let prepared = if self.is_constant(expr) && !is_condition {
+            Prepared::Value(evaluator.value(expr, give_up))
+        } else if let Some((address, bytes, signed)) = as_load(expr)
+            && let Some(stride) = self.address_stride(address)
+        {
+            let [first, _] = ends.map(|end| {
+                let at_end = |at: Evaluator| at.whole(address, give_up).word;
+                let address = evaluator.with_local(self.local, FastLoop::variable(evaluator.e, end), at_end);
+                evaluator.require_possible(address, give_up);
+                address
+            });
+            Prepared::Stream { first, stride, bytes, signed }
+        } else {
+            for operand in expr.operands() {
+                self.prepare(evaluator, operand, ends, give_up);
+            }
+            return;
+        };
+        self.prepared.insert(expr, prepared);
+    }
+
+    fn is_constant(&self, expr: &Expr) -> bool {
+        !expr.contains(&|part| matches!(*part, Expr::Local(local) if local == self.local || local >= self.inner))
+    }
+
+    fn address_stride(&self, address: &Expr) -> Option<i64> {
+        match address {
+            Expr::View(View::Address, inner) => self.address_stride(inner),
+            Expr::Word(Operator::Add, inner, offset) if self.is_constant(offset) => self.address_stride(inner),
+            _ => self.stride(address),
+        }
+    }
+
+    /// By how much it grows from one value to the next, if it is defined between any two values at which it is.
+    fn stride(&self, expr: &Expr) -> Option<i64> {
+        match expr {
+            _ if self.is_constant(expr) => Some(0),
+            Expr::Local(local) => (*local == self.local).then_some(1),
+            Expr::Noted(_, inner) | Expr::Term(_, inner) => self.stride(inner),
+            Expr::Bounded { index, length } if self.is_constant(length) => self.stride(index),
+            Expr::Binary(BinaryOp::Add, left, right) => self.stride(left)?.checked_add(self.stride(right)?),
+            Expr::Binary(BinaryOp::Subtract, left, right) => self.stride(left)?.checked_sub(self.stride(right)?),
+            Expr::Binary(BinaryOp::Multiply, left, right) => match (&**left, &**right) {
+                (&Expr::Integer(factor), other) | (other, &Expr::Integer(factor)) => {
+                    self.stride(other)?.checked_mul(factor.try_into().ok()?)
+                }
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+}
+
+/// The address, the size and the signedness of what one instruction can load.
+fn as_load(expr: &Expr) -> Option<(&Expr, u8, bool)> {
+    match expr {
+        Expr::Load(address, bytes) => Some((address, *bytes, false)),
+        Expr::Stored(address) => Some((address, 8, false)),
+        Expr::View(View::Integer { bits, signed }, word) => as_load(word)
+            .filter(|&(_, bytes, _)| *bits == 8 * bytes)
+            .map(|(address, bytes, _)| (address, bytes, *signed)),
+        _ => None,
+    }
+}

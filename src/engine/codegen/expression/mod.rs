@@ -1,0 +1,333 @@
+//! Expressions, in generated code.
+
+mod accumulator;
+pub mod arithmetic;
+mod fast_loop;
+mod quantify;
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use self::arithmetic::{Arithmetic, Escape, Tagged, TaggedVariable, from_float};
+use self::fast_loop::FastLoop;
+use super::emit::{Block, Emit, Value, Variable};
+use super::runtime::Runtime;
+use super::runtime::text::{Texts, text_length};
+use crate::base::interval::Interval;
+use crate::engine::bound::{Expr, FETCHED_TAG, MAX_LENGTH, MAX_TEXT, TEXT_LENGTH_SHIFT, View, pack_text};
+use crate::engine::layout::field::{Field, WORD};
+use crate::engine::layout::kinds::{Kinds, StoredKinds};
+use crate::engine::layout::upcall::{Ask, COUNTED, Residence};
+use crate::engine::layout::value::tag;
+use crate::lang::ir::BinaryOp;
+use crate::target::probe::{self, frame};
+
+/// Nothing is ever mapped below this address.
+const NULL_PAGE: u64 = 4096;
+/// Linux loads position-independent modules here, at another place in each process.
+const RANDOMISED_ADDRESSES: Range<i128> = 0x5500_0000_0000..1 << 47;
+
+/// The functions and constants that expressions use.
+#[derive(Clone, Copy)]
+pub struct Library<'a> {
+    pub runtime: &'a Runtime,
+    pub texts: &'a Texts,
+    /// The address of each constant string.
+    pub constants: &'a HashMap<String, u64>,
+}
+
+/// What the leaves of an expression stand for.
+#[derive(Clone, Copy)]
+pub struct Evaluator<'a> {
+    pub e: &'a Emit,
+    pub library: Library<'a>,
+    pub stored_kinds: &'a StoredKinds,
+    /// The address of the first variable.
+    pub variables: Option<Value>,
+    pub inputs: &'a [Attempt],
+    pub saved: &'a [Expr],
+    pub notes: &'a [TaggedVariable],
+    pub locals: &'a [Tagged],
+    /// Inside a quantifier, how many more values may be visited.
+    pub budget: Option<Variable>,
+    pub fast_loop: Option<&'a FastLoop>,
+}
+
+/// A value that was computed before it is known to be needed. If it is undefined, its tag says why.
+#[derive(Clone, Copy)]
+pub struct Attempt {
+    pub value: Tagged,
+    pub can_fail: bool,
+}
+
+impl Attempt {
+    pub fn failed(self, e: &Emit) -> Value {
+        e.less(tag::TEXT, self.value.tag)
+    }
+
+    pub fn require(self, e: &Emit, escape: Escape) -> Tagged {
+        if self.can_fail {
+            escape.take_if(e, self.failed(e), self.value.tag, self.value.word);
+        }
+        self.value
+    }
+}
+
+/// Reads a word and the tag that follows it.
+pub fn load_tagged(e: &Emit, base: Value, field: Field, kinds: Kinds) -> Tagged {
+    Tagged::new(e, e.load(base, field), e.load(base, field.nth(1)), kinds)
+}
+
+pub fn store_tagged(e: &Emit, base: Value, field: Field, value: Tagged) {
+    e.store(base, field, value.word);
+    e.store(base, field.nth(1), value.tag);
+}
+
+impl<'a> Evaluator<'a> {
+    /// For expressions that belong to no instance and no event.
+    pub fn bare(e: &'a Emit, library: Library<'a>, stored_kinds: &'a StoredKinds) -> Self {
+        Evaluator {
+            e,
+            library,
+            stored_kinds,
+            variables: None,
+            inputs: &[],
+            saved: &[],
+            notes: &[],
+            locals: &[],
+            budget: None,
+            fast_loop: None,
+        }
+    }
+
+    pub fn attempt(&self, expr: &Expr) -> Attempt {
+        let e = self.e;
+        let escape = Escape::new(self.e);
+        let value = self.value(expr, escape);
+        let word = e.variable(value.word);
+        let tag = e.variable(value.tag);
+        escape.handle(e, || {
+            e.set(word, escape.detail);
+            e.set(tag, escape.failure);
+        });
+        let can_fail = self.can_fail(expr);
+        Attempt {
+            value: if can_fail { Tagged { word: e.word(word), tag: e.word(tag), ..value } } else { value },
+            can_fail,
+        }
+    }
+
+    fn can_fail(&self, expr: &Expr) -> bool {
+        match expr {
+            Expr::Integer(_) | Expr::Float(_) | Expr::Text(_) | Expr::Frame(_) | Expr::ReturnAddress | Expr::Thread => {
+                false
+            }
+            Expr::View(_, word) => self.can_fail(word),
+            Expr::Saved(index) => self.can_fail(&self.saved[*index]),
+            _ => true,
+        }
+    }
+
+    pub fn arithmetic(&self, escape: Escape) -> Arithmetic<'a> {
+        Arithmetic { e: self.e, texts: self.library.texts, escape }
+    }
+
+    /// A condition that holds if the expression is not zero.
+    pub fn truth(&self, expr: &Expr, escape: Escape) -> Value {
+        self.arithmetic(escape).truth(self.value(expr, escape))
+    }
+
+    /// Goes on if the expression's truth is `wanted`, and else jumps.
+    pub fn require(&self, expr: &Expr, wanted: bool, otherwise: Block, escape: Escape) {
+        let e = self.e;
+        match (expr, wanted) {
+            (Expr::Not(operand), _) => self.require(operand, !wanted, otherwise, escape),
+            (Expr::Binary(BinaryOp::And, left, right), true) | (Expr::Binary(BinaryOp::Or, left, right), false) => {
+                self.require(left, wanted, otherwise, escape);
+                self.require(right, wanted, otherwise, escape);
+            }
+            (Expr::Binary(BinaryOp::And | BinaryOp::Or, left, right), _) => {
+                let decided = e.block();
+                self.require(left, !wanted, decided, escape);
+                self.require(right, wanted, otherwise, escape);
+                e.place(decided);
+            }
+            (_, true) => e.jump_unless(self.truth(expr, escape), otherwise),
+            (_, false) => e.jump_if(self.truth(expr, escape), otherwise),
+        }
+    }
+
+    pub fn value(&self, expr: &Expr, escape: Escape) -> Tagged {
+        let prepared = self.fast_loop.and_then(|fast_loop| fast_loop.value(self.e, expr));
+        prepared.unwrap_or_else(|| self.e.scoped(|| self.compute(expr, escape)))
+    }
+
+    /// The value of an expression that must be an integer or an address.
+    pub fn whole(&self, expr: &Expr, escape: Escape) -> Tagged {
+        let value = self.value(expr, escape);
+        Tagged { word: self.arithmetic(escape).integer(value), kinds: Kinds::INTEGER, ..value }
+    }
+
+    fn compute(&self, expr: &Expr, escape: Escape) -> Tagged {
+        let e = self.e;
+        let runtime = self.library.runtime;
+        let arithmetic = self.arithmetic(escape);
+        let word = |expr| arithmetic.integer(self.value(expr, escape));
+        match expr {
+            Expr::Integer(value) if RANDOMISED_ADDRESSES.contains(value) => {
+                Tagged::within(e, e.relocated(*value as u64), Interval { low: *value, high: *value })
+            }
+            Expr::Integer(value) => Tagged::within(e, *value as u64, Interval { low: *value, high: *value }),
+            Expr::Float(bits) => Tagged::new(e, *bits, tag::FLOAT, Kinds::FLOAT),
+            Expr::Text(text) => {
+                Tagged::new(e, pack_text(self.library.constants[text], text.len() as u64), tag::TEXT, Kinds::TEXT)
+            }
+            Expr::Variable(index) => match self.variables {
+                Some(variables) => load_tagged(e, variables, WORD.nth(2 * index), self.stored_kinds.variables[*index]),
+                None => Tagged::unsigned(e, 0),
+            },
+            Expr::Input(index) => self.inputs[*index].require(e, escape),
+            Expr::Saved(index) => {
+                let kinds = self.stored_kinds.kinds(expr, &[], self.saved);
+                let value = load_tagged(e, e.frame_word(frame::OPERANDS[1]), WORD.nth(2 * index), kinds);
+                Attempt { value, can_fail: self.can_fail(expr) }.require(e, escape)
+            }
+            Expr::Frame(offset) => Tagged::unsigned(e, e.frame_word(*offset)),
+            Expr::ReturnAddress => {
+                let top = e.frame_word(frame::register(probe::STACK_POINTER));
+                Tagged::unsigned(e, read_trusted(e, runtime, top))
+            }
+            Expr::Thread => {
+                Tagged::unsigned(e, runtime.cached_upcall(e, Ask::Thread, e.frame_word(frame::THREAD_POINTER)))
+            }
+            Expr::Word(operator, left, right) => {
+                Tagged::unsigned(e, arithmetic.words(*operator, word(left), word(right)))
+            }
+            Expr::Load(address, bytes) => {
+                let address = word(address);
+                Tagged::unsigned(e, self.reading(address, escape, || read(e, runtime, address, *bytes)))
+            }
+            Expr::View(view, value) => view_word(e, *view, word(value)),
+            Expr::CString { address, capacity } => {
+                self.text(word(address), e.word(capacity.unwrap_or(u64::MAX).min(MAX_TEXT + 1)), escape)
+            }
+            Expr::CountedString { address, length } => {
+                let address = word(address);
+                let length = word(length);
+                // An empty string's pointer may be anything.
+                let address = e.select(length, address, NULL_PAGE);
+                self.text(address, e.add(e.min(length, MAX_TEXT + 1), COUNTED), escape)
+            }
+            Expr::Bounded { index, length } => {
+                let index = word(index);
+                let length = self.whole(length, escape);
+                escape.take_if(e, e.eq(e.flag(e.below(index, length.word)), 0), tag::OUT_OF_RANGE, index);
+                Tagged::within(e, index, Interval { low: 0, high: length.interval.high })
+            }
+            Expr::Length { length, most } => {
+                let length = word(length);
+                escape.take_if(e, e.above(length, e.min(word(most), MAX_LENGTH)), tag::BAD_LENGTH, length);
+                Tagged::within(e, length, Interval { low: 0, high: MAX_LENGTH.into() })
+            }
+            Expr::Stored(address) => Tagged::unsigned(e, e.load(word(address), WORD)),
+            Expr::Local(number) => self.locals[*number],
+            Expr::Let { values, body } => {
+                let values = values.iter().map(|value| self.whole(value, escape));
+                let locals: Vec<_> = self.locals.iter().copied().chain(values).collect();
+                Evaluator { locals: &locals, ..*self }.value(body, escape)
+            }
+            Expr::Quantified(quantified) => self.quantify(quantified, escape),
+            Expr::Term(span, term) => self.value(term, Escape { term: tag::of_term(*span), ..escape }),
+            Expr::Not(_) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..) => {
+                let result = e.variable(0);
+                let done = e.block();
+                self.require(expr, true, done, escape);
+                e.set(result, 1);
+                e.place(done);
+                Tagged::within(e, result, Interval::TRUTH)
+            }
+            Expr::Binary(operator, left, right) => {
+                arithmetic.binary(*operator, self.value(left, escape), self.value(right, escape))
+            }
+            Expr::Noted(index, value) => {
+                let value = self.value(value, escape);
+                if let Some(note) = self.notes.get(*index) {
+                    note.set(e, value.word, value.tag);
+                }
+                value
+            }
+            Expr::Recorded(column, value) => {
+                let attempt = self.attempt(value);
+                if let Some(record_ring) = runtime.record_ring {
+                    let Tagged { word, tag, kinds, .. } = attempt.value;
+                    record_ring.value(e, *column, word, tag, kinds);
+                }
+                attempt.require(e, escape)
+            }
+            Expr::Fetched { column, is_optional } => {
+                let word = runtime.upcall(e, Ask::Read, *column, u8::from(*is_optional));
+                let value = Tagged::new(e, word, runtime.upcall(e, Ask::Read, FETCHED_TAG, 0), Kinds::ANY);
+                Attempt { value, can_fail: true }.require(e, escape)
+            }
+            Expr::Missing(span) => {
+                escape.take(e, tag::MISSING, span.start | span.end << 32);
+                Tagged::unsigned(e, 0)
+            }
+        }
+    }
+
+    /// Runs a read of the program's memory, and escapes if it fails.
+    fn reading(&self, address: Value, escape: Escape, read: impl FnOnce() -> Value) -> Value {
+        let e = self.e;
+        let runtime = self.library.runtime;
+        self.require_possible(address, escape);
+        if self.fast_loop.is_some() {
+            return read();
+        }
+        runtime.clear_fault(e);
+        let value = read();
+        escape.take_if(e, runtime.faulted(e), tag::UNREADABLE, address);
+        value
+    }
+
+    /// A fault is slow, and unblocks SIGSEGV, so the common bad pointers are caught without one.
+    pub fn require_possible(&self, address: Value, escape: Escape) {
+        let e = self.e;
+        let impossible = e.above(e.sub(address, NULL_PAGE), (1 << TEXT_LENGTH_SHIFT) - 1 - NULL_PAGE);
+        escape.take_if(e, impossible, tag::UNREADABLE, address);
+    }
+
+    fn text(&self, address: Value, limit: Value, escape: Escape) -> Tagged {
+        let e = self.e;
+        let text = self.reading(address, escape, || self.library.texts.measure(e, address, limit));
+        escape.take_if(e, e.above(text_length(e, text), MAX_TEXT), tag::TEXT_TOO_LONG, 0);
+        Tagged::new(e, text, tag::TEXT, Kinds::TEXT)
+    }
+}
+
+fn read(e: &Emit, runtime: &Runtime, address: Value, bytes: u8) -> Value {
+    match runtime.placement {
+        Residence::Target => e.load_program(address, bytes),
+        Residence::Tracer => runtime.upcall(e, Ask::Read, address, bytes),
+    }
+}
+
+/// A word of the program that is known to be readable.
+pub fn read_trusted(e: &Emit, runtime: &Runtime, address: Value) -> Value {
+    read(e, runtime, address, 8)
+}
+
+fn view_word(e: &Emit, view: View, word: Value) -> Tagged {
+    match view {
+        View::Integer { bits, signed } => {
+            let word =
+                if signed { e.sar(e.shl(word, 64 - bits), 64 - bits) } else { e.and(word, u64::MAX >> (64 - bits)) };
+            Tagged::within(e, word, Interval::of_bits(bits, signed))
+        }
+        View::Address => Tagged { tag: e.word(tag::ADDRESS), ..Tagged::unsigned(e, word) },
+        View::Float => from_float(e, word),
+        View::Double => Tagged::new(e, word, tag::FLOAT, Kinds::FLOAT),
+        View::Tagged(tag) => Tagged::new(e, word, e.frame_word(tag), Kinds::ANY),
+        View::Text => Tagged::new(e, word, tag::TEXT, Kinds::TEXT),
+    }
+}

@@ -1,0 +1,279 @@
+//! The table of a property's instances, in generated code: finding, creating and discarding them.
+
+pub mod bias;
+pub mod joins;
+
+use super::emit::{Block, Emit, Value};
+use super::expression::arithmetic::Tagged;
+use super::expression::{Library, load_tagged};
+use super::runtime::hash_table::{bucket, bucket_hash, hash_words, is_small, locality_hash, push, remove_entry};
+use crate::engine::layout::field::{Field, WORD};
+use crate::engine::layout::instance_layout::{Domain, InstanceLayout};
+use crate::engine::layout::kinds::{Kinds, StoredKinds};
+use crate::engine::layout::table::{CACHE_LINE, entry, instance, shard};
+use crate::engine::layout::value::tag;
+
+const UNROLLED_WORDS: usize = 16;
+
+/// Values for some of the slice names.
+#[derive(Clone)]
+pub struct Binding {
+    /// Zero where unbound.
+    pub keys: Vec<Value>,
+    /// As in [`entry::IDENTITY`].
+    pub identity: Value,
+    /// As in [`instance::KEY_FORMATS`].
+    pub key_formats: Value,
+}
+
+#[derive(Clone, Copy)]
+pub struct Table<'a> {
+    pub e: &'a Emit,
+    pub library: Library<'a>,
+    pub layout: &'a InstanceLayout,
+    pub stored_kinds: &'a StoredKinds,
+}
+
+impl Table<'_> {
+    pub fn binding(&self, values: &[Option<Tagged>]) -> Binding {
+        let e = self.e;
+        let mut identity = e.word(0);
+        let mut key_formats = e.word(0);
+        for (key, value) in values.iter().enumerate().filter_map(|(key, value)| Some((key, (*value)?))) {
+            identity = e.or(identity, 1u64 << key);
+            for (kind, tag, shift) in
+                [(Kinds::TEXT, tag::TEXT, entry::TEXT_KEYS), (Kinds::FLOAT, tag::FLOAT, entry::FLOAT_KEYS)]
+            {
+                if value.kinds.has(kind) {
+                    identity = e.or(identity, e.shl(e.flag(e.eq(value.tag, tag)), shift as usize + key));
+                }
+            }
+            let negative = e.shl(e.flag(e.eq(value.tag, tag::NEGATIVE)), instance::NEGATIVE_KEYS);
+            key_formats = e.or(key_formats, e.shl(e.or(e.flag(e.eq(value.tag, tag::ADDRESS)), negative), key));
+        }
+        let keys = values.iter().map(|value| value.map_or_else(|| e.word(0), |value| value.word)).collect();
+        Binding { keys, identity, key_formats }
+    }
+
+    /// The binding of an instance, or one that [`Table::spill`] wrote.
+    pub fn binding_at(&self, address: Value) -> Binding {
+        Binding { key_formats: self.e.load(address, instance::KEY_FORMATS), ..self.comparable_at(address) }
+    }
+
+    /// The same, with only what a comparison needs: Cranelift does not drop a load whose value is unused.
+    pub fn comparable_at(&self, address: Value) -> Binding {
+        let e = self.e;
+        let keys = (0..self.layout.keys).map(|key| e.load(address, entry::KEYS.nth(key))).collect();
+        Binding { keys, identity: e.load(address, entry::IDENTITY), key_formats: e.word(0) }
+    }
+
+    /// Room on the stack for [`Table::spill`].
+    pub fn binding_slot(&self) -> Value {
+        self.e.local_words(entry::KEYS.nth(self.layout.keys).offset as usize / 8)
+    }
+
+    pub fn spill(&self, binding: &Binding, slot: Value) -> Value {
+        let e = self.e;
+        for (key, &word) in binding.keys.iter().enumerate() {
+            e.store(slot, entry::KEYS.nth(key), word);
+        }
+        e.store(slot, entry::IDENTITY, binding.identity);
+        e.store(slot, instance::KEY_FORMATS, binding.key_formats);
+        slot
+    }
+
+    /// The part of a binding that lies in a domain.
+    pub fn project(&self, binding: &Binding, domain: Value) -> Binding {
+        let e = self.e;
+        let kept = |(key, &word): (usize, &Value)| e.select(e.and(domain, 1u64 << key), word, 0);
+        Binding {
+            keys: binding.keys.iter().enumerate().map(kept).collect(),
+            identity: e.and(binding.identity, e.mul(domain, 1 | 1 << entry::TEXT_KEYS | 1 << entry::FLOAT_KEYS)),
+            key_formats: binding.key_formats,
+        }
+    }
+
+    /// The union of an event's binding, of this domain, and a compatible one.
+    pub fn join(&self, binding: &Binding, domain: Domain, other: &Binding) -> Binding {
+        let pick = |key: usize| if domain >> key & 1 == 1 { binding.keys[key] } else { other.keys[key] };
+        Binding {
+            keys: (0..self.layout.keys).map(pick).collect(),
+            identity: self.e.or(binding.identity, other.identity),
+            key_formats: self.e.or(binding.key_formats, other.key_formats),
+        }
+    }
+
+    /// Emits one thing for a key that is a string, and another for any other key.
+    fn by_key_kind(&self, identity: Value, key: usize, text: impl FnOnce(), other: impl FnOnce()) {
+        if self.stored_kinds.text_keys {
+            self.e.either(self.e.and(identity, 1u64 << (entry::TEXT_KEYS as usize + key)), text, other);
+        } else {
+            other();
+        }
+    }
+
+    /// A word for each key that depends on its value alone.
+    pub fn digests(&self, binding: &Binding) -> Vec<Value> {
+        let e = self.e;
+        let digest = |(key, &word): (usize, &Value)| {
+            let digest = e.variable(word);
+            self.by_key_kind(binding.identity, key, || e.set(digest, self.library.texts.hash(e, word)), || ());
+            e.word(digest)
+        };
+        binding.keys.iter().enumerate().map(digest).collect()
+    }
+
+    pub fn hash(&self, binding: &Binding) -> Value {
+        self.hash_of(&self.digests(binding))
+    }
+
+    pub fn hash_of(&self, digests: &[Value]) -> Value {
+        match digests {
+            &[digest] if self.layout.is_short_lived => locality_hash(self.e, digest),
+            _ => bucket_hash(self.e, hash_words(self.e, digests.iter().copied())),
+        }
+    }
+
+    /// Goes on if the two bindings are the same, and else jumps.
+    pub fn require_equal(&self, left: &Binding, right: &Binding, otherwise: Block) {
+        let e = self.e;
+        e.jump_if(e.ne(left.identity, right.identity), otherwise);
+        for (key, (&one, &other)) in left.keys.iter().zip(&right.keys).enumerate() {
+            self.by_key_kind(
+                left.identity,
+                key,
+                || e.jump_if(self.library.texts.compare(e, one, other), otherwise),
+                || e.jump_if(e.ne(one, other), otherwise),
+            );
+        }
+    }
+
+    /// The entry with exactly this binding, or zero.
+    pub fn find(&self, shard: Value, binding: &Binding, hash: Value) -> Value {
+        let e = self.e;
+        let cursor = e.variable(e.load(bucket(e, shard, hash), WORD));
+        e.repeat(|done| {
+            let candidate = e.word(cursor);
+            let different = e.cold_block();
+            e.jump_unless(candidate, done);
+            self.require_equal(binding, &self.comparable_at(candidate), different);
+            e.jump(done);
+            e.place(different);
+            e.set(cursor, e.load(candidate, entry::NEXT));
+        });
+        e.word(cursor)
+    }
+
+    /// Gives a new entry its own copy of a binding, and adds it to the table.
+    pub fn insert(&self, shard: Value, new: Value, binding: &Binding) {
+        let e = self.e;
+        for (key, &word) in binding.keys.iter().enumerate() {
+            let field = entry::KEYS.nth(key);
+            let copy = || e.store(new, field, self.library.texts.copy(e, shard, word));
+            self.by_key_kind(binding.identity, key, copy, || e.store(new, field, word));
+        }
+        e.store(new, entry::IDENTITY, binding.identity);
+        e.store(new, entry::HASH, self.hash(binding));
+        self.library.runtime.insert(e, shard, new);
+    }
+
+    /// Takes an entry out of the table, and frees its keys.
+    pub fn remove(&self, shard: Value, old: Value) {
+        let e = self.e;
+        let binding = self.binding_at(old);
+        remove_entry(e, shard, old);
+        for (key, &word) in binding.keys.iter().enumerate() {
+            self.by_key_kind(binding.identity, key, || self.library.texts.free(e, shard, word), || ());
+        }
+    }
+
+    /// Visits the variables of an instance that hold strings.
+    fn each_text_variable(&self, holder: Value, body: impl Fn(Field, Value)) {
+        for (index, &kinds) in
+            self.stored_kinds.variables.iter().enumerate().filter(|(_, kinds)| kinds.has(Kinds::TEXT))
+        {
+            let field = self.layout.variable(index);
+            let value = load_tagged(self.e, holder, field, kinds);
+            self.e.when(self.e.eq(value.tag, tag::TEXT), || body(field, value.word));
+        }
+    }
+
+    /// Gives an instance new copies of its strings, and leaves the old ones as they are.
+    fn copy_texts(&self, shard: Value, holder: Value) {
+        let e = self.e;
+        self.each_text_variable(holder, |field, text| e.store(holder, field, self.library.texts.copy(e, shard, text)));
+    }
+
+    pub fn free_texts(&self, shard: Value, holder: Value) {
+        self.each_text_variable(holder, |_, text| self.library.texts.free(self.e, shard, text));
+    }
+
+    /// Keeps an instance's present strings intact, whatever is assigned, until [`Table::free_texts`] gets the result.
+    pub fn set_texts_aside(&self, shard: Value, holder: Value) -> Value {
+        let e = self.e;
+        let layout = self.layout;
+        let aside = e.local_words(layout.lineage().offset as usize / 8);
+        for field in (0..2 * layout.variables).map(|word| layout.variable(0).nth(word)) {
+            e.store(aside, field, e.load(holder, field));
+        }
+        self.copy_texts(shard, holder);
+        aside
+    }
+
+    /// A copy of `source` with a binding of its own, or zero. It is not yet counted as being in its state.
+    pub fn emit_create(&self, shard: Value, source: Value, binding_at: Value) -> Value {
+        let e = self.e;
+        let layout = self.layout;
+        let binding = self.binding_at(binding_at);
+        // With cache lines of their own, neighbours that belong to different threads do not slow each other.
+        let size = layout.instance_size() as u64;
+        let size = e.select(is_small(e, shard), size.next_multiple_of(CACHE_LINE), size);
+        let new = self.library.runtime.allocate(e, shard, e.add(shard, shard::FREE_INSTANCES.offset), size);
+        e.rarely(e.eq(new, 0), || e.leave(0));
+        let copy_word = |field, offset| e.store(e.add(new, offset), field, e.load(e.add(source, offset), field));
+        let copy_words = |from: Field, count: Value| e.count_up(count, |index| copy_word(from, e.shl(index, 3)));
+        copy_word(Field::word(instance::STATE.offset), e.word(0));
+        e.store(new, instance::KEY_FORMATS, binding.key_formats);
+        let words = (layout.history().offset - layout.variable(0).offset) as usize / 8;
+        if words <= UNROLLED_WORDS {
+            for word in 0..words {
+                copy_word(layout.variable(0).nth(word), e.word(0));
+            }
+        } else {
+            copy_words(layout.variable(0), e.word(words));
+        }
+        // Without joins the source is the template, which has no history.
+        if layout.joins {
+            let entries = e.min(e.load(source, instance::CURSOR), layout.history_depth);
+            copy_words(layout.history(), e.mul(entries, layout.history_entry / 8));
+        }
+        self.copy_texts(shard, new);
+        if layout.joins {
+            e.when(binding.identity, || self.extend_lineage(shard, new));
+        }
+        self.insert(shard, new, &binding);
+        new
+    }
+
+    fn extend_lineage(&self, shard: Value, new: Value) {
+        let e = self.e;
+        let done = e.block();
+        e.increase(shard, shard::CLOCK, 1);
+        for field in (0..self.layout.lineage_length()).map(|place| self.layout.lineage().nth(place)) {
+            e.when(e.eq(e.load(new, field), u64::MAX), || {
+                e.store(new, field, e.load(shard, shard::CLOCK));
+                e.jump(done);
+            });
+        }
+        e.place(done);
+    }
+
+    /// Frees an instance that is no longer counted as being in a state.
+    pub fn emit_discard(&self, shard: Value, old: Value) -> Value {
+        let e = self.e;
+        self.free_texts(shard, old);
+        self.remove(shard, old);
+        push(e, e.add(shard, shard::FREE_INSTANCES.offset), old);
+        e.word(0)
+    }
+}

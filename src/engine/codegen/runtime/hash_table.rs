@@ -1,0 +1,126 @@
+//! Chained hash tables and free lists, in generated code. The caller holds the lock of the shard that it passes.
+
+use crate::engine::codegen::emit::{Emit, Operand, Value};
+use crate::engine::layout::field::WORD;
+use crate::engine::layout::table::{HASH_MULTIPLIER, NEIGHBOURS, SHARD_BITS, Shards, entry, shard};
+
+const SHARD_CHUNK: u64 = 16 << 10;
+const FIRST_BUCKET_BITS: u64 = 8;
+/// A table with fewer buckets stays a quarter full at most, because a walk along a chain is a mispredicted branch.
+/// A larger one stays half full.
+const SPARSE_BUCKETS: u64 = 1 << 14;
+
+/// Addresses within a mebibyte share a shard. Each thread has its own stack and its own part of the heap, so threads
+/// that create and end their own objects seldom meet at a lock.
+pub fn shard_index(e: &Emit, shards: Shards, address: Value) -> Value {
+    const NEARBY: u32 = 20;
+    e.and(e.xor(e.shr(address, NEARBY), e.shr(address, NEARBY + SHARD_BITS)), shards.count - 1)
+}
+
+/// The part of a 64-bit hash that chooses a bucket. It leaves the [`NEIGHBOURS`] bits clear.
+pub fn bucket_hash(e: &Emit, hash: Value) -> Value {
+    e.and(e.shr(hash, 32), !NEIGHBOURS)
+}
+
+/// A bucket hash that gives blocks that lie close together buckets that do too, at the price of more collisions.
+pub fn locality_hash(e: &Emit, address: Value) -> Value {
+    const ALIGNMENT: u32 = 4;
+    let rest = hash_words(e, [e.and(address, !(NEIGHBOURS << ALIGNMENT))]);
+    e.or(bucket_hash(e, rest), e.and(e.shr(address, ALIGNMENT), NEIGHBOURS))
+}
+
+pub fn bucket_index(e: &Emit, bucket_hash: Value, shift: Value) -> Value {
+    e.xor(e.shr(bucket_hash, shift), e.and(bucket_hash, NEIGHBOURS))
+}
+
+/// Whether a table is still so small that it spends memory on speed.
+pub fn is_small(e: &Emit, shard: Value) -> Value {
+    e.above(e.load(shard, shard::SHIFT), 32 - SPARSE_BUCKETS.ilog2())
+}
+
+pub fn hash_words(e: &Emit, words: impl IntoIterator<Item = Value>) -> Value {
+    let mix = |hash, word| e.mul(e.xor(e.rotate(hash, 29), word), HASH_MULTIPLIER);
+    let mut words = words.into_iter();
+    let first = words.next().map_or_else(|| e.word(0), |word| e.mul(word, HASH_MULTIPLIER));
+    words.fold(first, mix)
+}
+
+/// The address of the pointer to a bucket's first entry.
+pub fn bucket(e: &Emit, shard: Value, bucket_hash: Value) -> Value {
+    e.add(e.load(shard, shard::BUCKETS), e.shl(bucket_index(e, bucket_hash, e.load(shard, shard::SHIFT)), 3))
+}
+
+/// Takes an entry out of the table that it is in.
+pub fn remove_entry(e: &Emit, shard: Value, entry: Value) {
+    let link = e.variable(bucket(e, shard, e.load(entry, entry::HASH)));
+    e.repeat(|found| {
+        let next = e.load(link, entry::NEXT);
+        e.jump_if(e.eq(next, entry), found);
+        e.set(link, next);
+    });
+    unlink(e, shard, e.word(link), entry);
+}
+
+/// Takes out the entry that `link` points to.
+pub fn unlink(e: &Emit, shard: Value, link: Value, entry: Value) {
+    e.store_release(link, entry::NEXT, e.load(entry, entry::NEXT));
+    e.increase(shard, shard::ROOM, 1);
+}
+
+/// Puts a node, whose first word is its link, at the front of a list.
+pub fn push(e: &Emit, list: Value, node: Value) {
+    // The fast path reads chains without the lock. It may be on `node` already, or find it through `list`.
+    e.store_release(node, WORD, e.load(list, WORD));
+    e.store_release(list, WORD, node);
+}
+
+pub fn free_block(e: &Emit, shard: Value, block: Value, size: impl Operand) {
+    push(e, block_list(e, shard, size_class(e, size)), block);
+}
+
+/// The exponent of the least power of two, from 16 up, that holds a size above zero.
+pub(super) fn size_class(e: &Emit, size: impl Operand) -> Value {
+    e.sub(64, e.leading_zeros(e.or(e.sub(size, 1), 15)))
+}
+
+pub(super) fn block_list(e: &Emit, shard: Value, exponent: Value) -> Value {
+    e.add(e.add(shard, shard::FREE_BLOCKS.offset), e.shl(exponent, 3))
+}
+
+pub(super) fn emit_bump_allocate(e: &Emit, take: u64, shard: Value, size: Value) -> Value {
+    e.rarely(e.above(size, SHARD_CHUNK / 4), || e.leave(e.call(take, &[size])));
+    e.rarely(e.below(e.sub(e.load(shard, shard::CHUNK_END), e.load(shard, shard::CHUNK_NEXT)), size), || {
+        let chunk = e.call(take, &[e.word(SHARD_CHUNK)]);
+        e.when(e.eq(chunk, 0), || e.leave(0));
+        e.store(shard, shard::CHUNK_NEXT, chunk);
+        e.store(shard, shard::CHUNK_END, e.add(chunk, SHARD_CHUNK));
+    });
+    let memory = e.load(shard, shard::CHUNK_NEXT);
+    e.increase(shard, shard::CHUNK_NEXT, size);
+    memory
+}
+
+pub(super) fn emit_grow(e: &Emit, take: u64, shard: Value) -> Value {
+    let old_buckets = e.load(shard, shard::BUCKETS);
+    let old_shift = e.load(shard, shard::SHIFT);
+    let shift = e.min(e.sub(old_shift, 1), 32 - FIRST_BUCKET_BITS);
+    let count_of = |shift| e.shr(1u64 << 32, shift);
+    let capacity = |count| e.select(e.below(count, SPARSE_BUCKETS), e.shr(count, 2), e.shr(count, 1));
+    let buckets = e.call(take, &[e.shl(count_of(shift), 3)]);
+    e.when(e.eq(buckets, 0), || e.leave(0));
+    // A fast path reads these two in the opposite order, so it never indexes the old buckets by the new shift.
+    e.store_release(shard, shard::BUCKETS, buckets);
+    e.store_release(shard, shard::SHIFT, shift);
+    e.increase(shard, shard::ROOM, e.sub(capacity(count_of(shift)), capacity(count_of(old_shift))));
+    e.count_up(count_of(old_shift), |index| {
+        let first = e.load(e.add(old_buckets, e.shl(index, 3)), WORD);
+        e.walk(first, entry::NEXT, |entry| push(e, bucket(e, shard, e.load(entry, entry::HASH)), entry));
+    });
+    // The old buckets become the chunk that entries are carved from.
+    let old_size = e.shl(count_of(old_shift), 3);
+    e.when(e.above(old_size, SHARD_CHUNK), || {
+        e.store(shard, shard::CHUNK_NEXT, old_buckets);
+        e.store(shard, shard::CHUNK_END, e.add(old_buckets, old_size));
+    });
+    e.word(0)
+}

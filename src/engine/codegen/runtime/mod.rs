@@ -1,0 +1,255 @@
+//! The functions that all generated code shares: locks, memory, hash tables, the log and questions to the agent.
+//!
+//! None of them calls into the program or its C library. When memory runs out they give zero; by then the agent has
+//! stopped listening, so a caller need only keep its data structures whole.
+
+pub mod hash_table;
+pub mod record_ring;
+pub mod text;
+
+use anyhow::Result;
+
+use self::hash_table::{block_list, bucket, emit_bump_allocate, emit_grow, push, shard_index, size_class};
+use self::record_ring::RecordRing;
+use super::emit::{Emit, Operand, Value};
+use super::image::Image;
+use crate::engine::layout::field::{Field, WORD};
+use crate::engine::layout::memory::{Ring, arena, shared};
+use crate::engine::layout::table::{CACHE_LINE, HASH_MULTIPLIER, Shards, counters, entry, shard};
+use crate::engine::layout::upcall::{Ask, Residence};
+use crate::engine::machine::Machine;
+use crate::target::probe::{self, frame};
+
+const SPINS_BETWEEN_SLEEPS: u64 = 64;
+/// Naps grow, or thousands of waiting threads would keep the one that holds the lock from running. They grow slowly, or
+/// a thread that keeps retaking the lock would starve the others.
+const FIRST_SLEEP_NANOSECONDS: u64 = 20_000;
+const SLEEPS_OF_ONE_LENGTH: u64 = 8;
+const MOST_DOUBLINGS: u64 = 10;
+
+/// The addresses of the shared functions and data.
+#[derive(Clone, Copy, Debug)]
+pub struct Runtime {
+    pub placement: Residence,
+    pub shared: u64,
+    pub arena: u64,
+    /// `(upcall, first, second, frame) -> answer`
+    upcall_stub: u64,
+    /// `(lock, may_give_up) -> taken`
+    wait: u64,
+    /// The same, but it leaves the lock free.
+    wait_until_free: u64,
+    /// `(shard, size) -> memory`
+    bump_allocate: u64,
+    /// `(shard)`
+    grow: u64,
+    /// `(word)`, with the log's lock held.
+    pub log: u64,
+    /// `(upcall, key) -> answer`
+    cached_upcall: u64,
+    /// Only while a recording is made.
+    pub record_ring: Option<RecordRing>,
+}
+
+/// A shard, in generated code.
+#[derive(Clone, Copy)]
+pub struct Shard {
+    pub private: Value,
+    pub counters: Value,
+}
+
+impl Runtime {
+    pub fn install(
+        image: &mut Image,
+        machine: &dyn Machine,
+        placement: Residence,
+        shared: u64,
+        upcall_stub: u64,
+    ) -> Result<Self> {
+        let arena = image.reserve(machine, 16)?;
+        let mut runtime = Runtime {
+            placement,
+            shared,
+            arena,
+            upcall_stub,
+            wait: 0,
+            wait_until_free: 0,
+            bump_allocate: 0,
+            grow: 0,
+            log: 0,
+            cached_upcall: 0,
+            record_ring: None,
+        };
+        let pause = image.install_bytes(machine, &probe::pause_stub(shared + shared::MAY_SYSCALL.offset as u64)?)?;
+        runtime.wait = image.helper(machine, 2, |e, given| runtime.emit_wait(e, pause, true, given[0], given[1]))?;
+        runtime.wait_until_free =
+            image.helper(machine, 2, |e, given| runtime.emit_wait(e, pause, false, given[0], given[1]))?;
+        let take = image.helper(machine, 1, |e, given| runtime.emit_take_from_arena(e, given[0]))?;
+        runtime.bump_allocate = image.helper(machine, 2, |e, given| emit_bump_allocate(e, take, given[0], given[1]))?;
+        runtime.grow = image.helper(machine, 1, |e, given| emit_grow(e, take, given[0]))?;
+        runtime.log = image.helper(machine, 1, |e, given| runtime.emit_log(e, Ring::LOG, given[0]))?;
+        runtime.cached_upcall =
+            image.helper(machine, 2, |e, given| runtime.emit_cached_upcall(e, given[0], given[1]))?;
+        Ok(runtime)
+    }
+
+    pub fn upcall(&self, e: &Emit, upcall: Ask, first: impl Operand, second: impl Operand) -> Value {
+        self.upcall_by_number(e, e.word(upcall as u64), e.word(first), e.word(second))
+    }
+
+    fn upcall_by_number(&self, e: &Emit, upcall: Value, first: Value, second: Value) -> Value {
+        e.call(self.upcall_stub, &[upcall, first, second, e.frame()])
+    }
+
+    /// The agent's answer about a key, which it is asked for only once.
+    pub fn cached_upcall(&self, e: &Emit, upcall: Ask, key: Value) -> Value {
+        e.call(self.cached_upcall, &[e.word(upcall as u64), key])
+    }
+
+    fn tracer_is_gone(&self, e: &Emit) -> Value {
+        e.and(e.load_fresh(self.shared, shared::ALIVE), shared::TRACER_GONE)
+    }
+
+    /// Starts a step: with no agent to catch a fault or hear of a violation, it does nothing.
+    pub fn begin(&self, e: &Emit) {
+        e.rarely(e.and(e.load(self.shared, shared::ALIVE), shared::TRACER_GONE), || e.leave(0));
+    }
+
+    pub fn clear_fault(&self, e: &Emit) {
+        e.store(e.frame(), Field::word(frame::FAULT), 0);
+    }
+
+    pub fn faulted(&self, e: &Emit) -> Value {
+        e.load_fresh(e.frame(), Field::word(frame::FAULT))
+    }
+
+    /// Locks the shard that a key belongs to. Leaves the function if the agent is gone, since it may have held the
+    /// lock.
+    pub fn lock(&self, e: &Emit, shards: Shards, key: Value) -> Shard {
+        let index = shard_index(e, shards, key);
+        // As a variable, the address is worked out once, and not again wherever it is used.
+        let counters = e.variable(0);
+        let locate = || {
+            e.set(counters, e.add(e.mul(index, shards.counters_size), self.shared + shards.counters_start));
+            e.word(counters)
+        };
+        let contend = || {
+            e.rarely(e.test_and_set(locate()), || {
+                e.when(e.eq(e.call(self.wait, &[e.word(counters), e.word(1)]), 0), || e.leave(0));
+            });
+        };
+        e.either(e.load(self.shared, shared::SINGLE_THREADED), || e.store(locate(), counters::LOCK, 1), contend);
+        Shard { private: e.add(e.mul(index, shard::SIZE), shards.private), counters: e.word(counters) }
+    }
+
+    /// Waits until a lock has been seen free, without taking it.
+    pub fn wait_until_free(&self, e: &Emit, lock: Value) {
+        e.when(e.load_acquire_fresh(lock, WORD), || {
+            e.call(self.wait_until_free, &[lock, e.word(1)]);
+        });
+    }
+
+    pub fn unlock(&self, e: &Emit, shard: Shard) {
+        e.store_release(shard.counters, counters::LOCK, 0);
+    }
+
+    /// Runs `body` under one of the locks that are taken inside a shard's, and that the agent never holds.
+    pub fn exclusively<T>(&self, e: &Emit, lock: Field, body: impl FnOnce() -> T) -> T {
+        let lock = e.word(self.shared + lock.offset as u64);
+        e.rarely(e.test_and_set(lock), || {
+            e.call(self.wait, &[lock, e.word(0)]);
+        });
+        let result = body();
+        e.store_release(lock, WORD, 0);
+        result
+    }
+
+    pub fn log(&self, e: &Emit, word: impl Operand) {
+        e.call(self.log, &[e.word(word)]);
+    }
+
+    /// Memory from the free list at `list`, else fresh memory. It is not zeroed.
+    pub fn allocate(&self, e: &Emit, shard: Value, list: Value, size: impl Operand) -> Value {
+        let block = e.variable(e.load(list, WORD));
+        e.either(
+            e.word(block),
+            || {
+                let next = e.load(block, WORD);
+                e.store(list, WORD, next);
+                for offset in [0, CACHE_LINE] {
+                    e.prefetch(next, offset);
+                }
+            },
+            || e.set(block, e.call(self.bump_allocate, &[shard, e.word(size)])),
+        );
+        e.word(block)
+    }
+
+    /// Memory of any size up to that of the longest string, to be freed by [`free_block`] with the same size.
+    pub fn allocate_block(&self, e: &Emit, shard: Value, size: impl Operand) -> Value {
+        let exponent = size_class(e, size);
+        self.allocate(e, shard, block_list(e, shard, exponent), e.shl(1, exponent))
+    }
+
+    /// Adds an entry whose hash has been set.
+    pub fn insert(&self, e: &Emit, shard: Value, entry: Value) {
+        e.increase(shard, shard::ROOM, -1);
+        e.rarely(e.less(e.load(shard, shard::ROOM), 0), || {
+            e.call(self.grow, &[shard]);
+        });
+        push(e, bucket(e, shard, e.load(entry, entry::HASH)), entry);
+    }
+
+    fn emit_wait(&self, e: &Emit, pause: u64, takes: bool, lock: Value, may_give_up: Value) -> Value {
+        let spins = e.variable(0);
+        e.repeat(|taken| {
+            e.set(spins, e.add(spins, 1));
+            let doublings = e.min(e.div(spins, SPINS_BETWEEN_SLEEPS * SLEEPS_OF_ONE_LENGTH), MOST_DOUBLINGS);
+            let sleep = e.select(e.rem(spins, SPINS_BETWEEN_SLEEPS), 0, e.shl(FIRST_SLEEP_NANOSECONDS, doublings));
+            e.call(pause, &[lock, sleep]);
+            e.when(e.eq(e.load_acquire_fresh(lock, WORD), 0), || {
+                if takes { e.jump_unless(e.test_and_set(lock), taken) } else { e.jump(taken) }
+            });
+            e.when(may_give_up, || e.when(self.tracer_is_gone(e), || e.leave(0)));
+        });
+        e.word(1)
+    }
+
+    fn emit_take_from_arena(&self, e: &Emit, size: Value) -> Value {
+        self.exclusively(e, shared::ARENA_LOCK, || {
+            let falls_short = || {
+                let left = e.sub(e.load_fresh(self.arena, arena::END), e.load_fresh(self.arena, arena::NEXT));
+                e.below(left, size)
+            };
+            e.when(falls_short(), || {
+                self.upcall(e, Ask::Memory, size, 0);
+            });
+            let refused = falls_short();
+            let memory = e.load_fresh(self.arena, arena::NEXT);
+            e.increase(self.arena, arena::NEXT, e.select(refused, 0, size));
+            e.select(refused, 0, memory)
+        })
+    }
+
+    pub fn emit_log(&self, e: &Emit, ring: Ring, word: Value) -> Value {
+        let written = e.load(self.shared, ring.written);
+        e.rarely(e.eq(e.sub(written, e.load_acquire_fresh(self.shared, ring.read)), ring.words), || {
+            e.when(e.eq(self.upcall(e, Ask::Drain, 0, 0), 0), || e.leave(0));
+        });
+        e.store(e.add(e.shl(e.and(written, ring.words - 1), 3), self.shared), ring.first, word);
+        e.store_release(self.shared, ring.written, e.add(written, 1));
+        e.word(0)
+    }
+
+    fn emit_cached_upcall(&self, e: &Emit, upcall: Value, key: Value) -> Value {
+        let first = e.shr(e.mul(key, HASH_MULTIPLIER), 64 - shared::ANSWER_BITS);
+        e.count_up(shared::ANSWER_PROBES, |probe| {
+            let pair = e.add(e.shl(e.add(first, probe), 4), self.shared);
+            e.when(e.eq(e.load_acquire_fresh(pair, shared::ANSWERS), key), || {
+                let answer = e.load_acquire_fresh(pair, shared::ANSWERS.nth(1));
+                e.when(answer, || e.leave(answer));
+            });
+        });
+        self.upcall_by_number(e, upcall, key, e.word(0))
+    }
+}

@@ -1,0 +1,72 @@
+//! Writes events to the record ring, from which the tracer makes the file of `--record`.
+//!
+//! A step holds the ring's lock from start to end, so the ring has the steps in the order in which they took effect. A
+//! step writes each value at the moment when it uses it, because a second read could see another thread's write.
+
+use anyhow::Result;
+
+use super::Runtime;
+use super::text::emit_log_text;
+use crate::engine::codegen::emit::{Emit, Value};
+use crate::engine::codegen::image::Image;
+use crate::engine::layout::field::Field;
+use crate::engine::layout::kinds::Kinds;
+use crate::engine::layout::memory::{Ring, ring_item};
+use crate::engine::layout::table::Shards;
+use crate::engine::layout::value::tag;
+use crate::engine::machine::Machine;
+
+const RING_WORDS: usize = 1 << 17;
+
+/// The record ring of one address space. [`ring_item`] has the format of its contents.
+#[derive(Clone, Copy, Debug)]
+pub struct RecordRing {
+    /// A table of one shard, of which only the lock is used.
+    pub lock: Shards,
+    pub ring: Ring,
+    /// The address of the function `(first, second)`, which appends two words.
+    put: u64,
+    /// The address of the function `(text)`, which appends the bytes of a string.
+    put_text: u64,
+}
+
+impl RecordRing {
+    /// Reserves the ring, and installs the functions that write to it.
+    pub fn install(image: &mut Image, machine: &dyn Machine, mut runtime: Runtime) -> Result<RecordRing> {
+        let start = image.reserve_shared(128 + 8 * RING_WORDS as u64)? as i32;
+        let [written, read, first] = [0, 64, 128].map(|offset| Field::word(start + offset));
+        let ring = Ring { written, read, first, words: RING_WORDS };
+        // This copy of the runtime logs to the record ring, and not to the log of `print`.
+        runtime.log = image.helper(machine, 1, |e, given| runtime.emit_log(e, ring, given[0]))?;
+        let put = image.helper(machine, 2, |e, given| {
+            for &word in given {
+                runtime.log(e, word);
+            }
+            e.word(0)
+        })?;
+        let put_text = image.helper(machine, 1, |e, given| emit_log_text(e, &runtime, given[0]))?;
+        Ok(RecordRing { lock: image.reserve_shards(machine, false, false, 0)?, ring, put, put_text })
+    }
+
+    /// Appends the item that opens a step. `monitor` and `event` are the numbers of the step's monitor and event.
+    pub fn begin(&self, e: &Emit, monitor: usize, event: usize, thread: Value) {
+        let header = ring_item::BEGIN | (monitor as u64) << 8 | (event as u64) << 32;
+        e.call(self.put, &[e.word(header), thread]);
+    }
+
+    /// Appends the value of a column, given as its `word` and `tag` and the `kinds` that it can have.
+    pub fn value(&self, e: &Emit, column: usize, word: Value, tag: Value, kinds: Kinds) {
+        let header = e.or(e.shl(e.and(tag, 0xFF), 8), ring_item::VALUE | (column as u64) << 32);
+        e.call(self.put, &[header, word]);
+        if kinds.has(Kinds::TEXT) {
+            e.when(e.eq(tag, tag::TEXT), || {
+                e.call(self.put_text, &[word]);
+            });
+        }
+    }
+
+    /// Appends the item that closes a step, which has added `counted` to the number of events.
+    pub fn end(&self, e: &Emit, counted: Value) {
+        e.call(self.put, &[e.word(ring_item::END), counted]);
+    }
+}

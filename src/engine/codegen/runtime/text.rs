@@ -1,0 +1,142 @@
+//! Strings in generated code. A string is one word: see [`crate::engine::bound::pack_text`].
+//!
+//! One that is read from the program points into the program. One that is kept, as a key, a variable or an `old`
+//! value, is a copy that its holder owns.
+
+use anyhow::Result;
+
+use super::Runtime;
+use super::hash_table::free_block;
+use crate::engine::bound::{MAX_TEXT, TEXT_LENGTH_SHIFT};
+use crate::engine::codegen::emit::{Emit, Operand, Value};
+use crate::engine::codegen::image::Image;
+use crate::engine::layout::field::BYTE;
+use crate::engine::layout::table::HASH_MULTIPLIER;
+use crate::engine::layout::upcall::{Ask, COUNTED, Residence};
+use crate::engine::machine::Machine;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Texts {
+    measure: u64,
+    compare: u64,
+    hash: u64,
+    transfer: u64,
+    copy: u64,
+    log: u64,
+}
+
+fn text_address(e: &Emit, text: Value) -> Value {
+    e.and(text, (1u64 << TEXT_LENGTH_SHIFT) - 1)
+}
+
+pub fn text_length(e: &Emit, text: Value) -> Value {
+    e.shr(text, TEXT_LENGTH_SHIFT)
+}
+
+fn pack(e: &Emit, address: Value, length: Value) -> Value {
+    e.or(address, e.shl(length, TEXT_LENGTH_SHIFT))
+}
+
+/// Another thread can unmap a string of the program at any time, so every read of one may fault.
+fn byte(e: &Emit, text: Value, index: Value) -> Value {
+    e.load_program(e.add(text_address(e, text), index), 1)
+}
+
+impl Texts {
+    pub fn install(image: &mut Image, machine: &dyn Machine, runtime: &Runtime) -> Result<Texts> {
+        let transfer = image.helper(machine, 3, |e, given| {
+            e.count_up(given[2], |index| e.store(e.add(given[0], index), BYTE, byte(e, given[1], index)));
+            given[0]
+        })?;
+        Ok(Texts {
+            measure: image.helper(machine, 2, |e, given| emit_measure(e, runtime, given[0], given[1]))?,
+            compare: image.helper(machine, 2, |e, given| emit_compare(e, given[0], given[1]))?,
+            hash: image.helper(machine, 1, |e, given| emit_hash(e, given[0]))?,
+            copy: image.helper(machine, 2, |e, given| emit_copy(e, runtime, transfer, given[0], given[1]))?,
+            log: image.helper(machine, 1, |e, given| emit_log_text(e, runtime, given[0]))?,
+            transfer,
+        })
+    }
+
+    /// The program's string at an address, of at most `limit` bytes. Sets the frame's fault word if it is unreadable.
+    pub fn measure(&self, e: &Emit, address: Value, limit: impl Operand) -> Value {
+        e.call(self.measure, &[address, e.word(limit)])
+    }
+
+    /// Negative, zero or positive.
+    pub fn compare(&self, e: &Emit, left: Value, right: Value) -> Value {
+        e.call(self.compare, &[left, right])
+    }
+
+    pub fn hash(&self, e: &Emit, text: Value) -> Value {
+        e.call(self.hash, &[text])
+    }
+
+    pub fn copy(&self, e: &Emit, shard: Value, text: Value) -> Value {
+        e.call(self.copy, &[shard, text])
+    }
+
+    pub fn free(&self, e: &Emit, shard: Value, text: Value) {
+        e.when(text_length(e, text), || free_block(e, shard, text_address(e, text), text_length(e, text)));
+    }
+
+    /// Writes the bytes to the log, padded to whole words.
+    pub fn log(&self, e: &Emit, text: Value) {
+        e.call(self.log, &[text]);
+    }
+
+    /// Keeps the start of a string in `room` bytes, of which the first is its length, up to `room`.
+    pub fn store_prefix(&self, e: &Emit, destination: Value, room: usize, text: Value) {
+        e.store(destination, BYTE, e.min(text_length(e, text), room));
+        e.call(self.transfer, &[e.add(destination, 1), text, e.min(text_length(e, text), room - 1)]);
+    }
+}
+
+fn emit_measure(e: &Emit, runtime: &Runtime, address: Value, limit: Value) -> Value {
+    if runtime.placement == Residence::Tracer {
+        return runtime.upcall(e, Ask::ReadText, address, limit);
+    }
+    let most = e.min(e.and(limit, COUNTED - 1), MAX_TEXT + 1);
+    e.count_up(most, |index| {
+        let byte = e.load_program(e.add(address, index), 1);
+        e.rarely(runtime.faulted(e), || e.leave(0));
+        e.when(e.eq(e.or(byte, e.and(limit, COUNTED)), 0), || e.leave(pack(e, address, index)));
+    });
+    pack(e, address, most)
+}
+
+fn emit_compare(e: &Emit, left: Value, right: Value) -> Value {
+    e.count_up(e.min(text_length(e, left), text_length(e, right)), |index| {
+        let difference = e.sub(byte(e, left, index), byte(e, right, index));
+        e.when(difference, || e.leave(difference));
+    });
+    e.sub(text_length(e, left), text_length(e, right))
+}
+
+fn emit_hash(e: &Emit, text: Value) -> Value {
+    let hash = e.variable(text_length(e, text));
+    e.count_up(text_length(e, text), |index| {
+        e.set(hash, e.mul(e.xor(e.rotate(hash, 29), byte(e, text, index)), HASH_MULTIPLIER));
+    });
+    e.word(hash)
+}
+
+fn emit_copy(e: &Emit, runtime: &Runtime, transfer: u64, shard: Value, text: Value) -> Value {
+    let length = text_length(e, text);
+    e.when(e.eq(length, 0), || e.leave(0));
+    let block = runtime.allocate_block(e, shard, length);
+    e.rarely(e.eq(block, 0), || e.leave(0));
+    pack(e, e.call(transfer, &[block, text, length]), length)
+}
+
+pub fn emit_log_text(e: &Emit, runtime: &Runtime, text: Value) -> Value {
+    let word = e.variable(0);
+    e.count_up(text_length(e, text), |index| {
+        e.set(word, e.or(word, e.shl(byte(e, text, index), e.shl(e.and(index, 7), 3))));
+        e.when(e.or(e.eq(e.and(index, 7), 7), e.eq(e.add(index, 1), text_length(e, text))), || {
+            runtime.log(e, word);
+            e.set(word, 0);
+        });
+    });
+    e.word(0)
+}

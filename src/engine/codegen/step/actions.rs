@@ -1,0 +1,120 @@
+//! The actions of a branch, in generated code. The fast and the slow path share this.
+//!
+//! For an action that reaches beyond the monitor, the step only computes the values, and the tracer carries it out.
+
+use super::StepContext;
+use crate::engine::bound::{Action, Cell, Piece, Statement};
+use crate::engine::codegen::emit::Value;
+use crate::engine::codegen::expression::arithmetic::{Escape, Tagged};
+use crate::engine::codegen::expression::{Evaluator, load_tagged, store_tagged};
+use crate::engine::codegen::instances::Table;
+use crate::engine::layout::descriptors::intern;
+use crate::engine::layout::field::WORD;
+use crate::engine::layout::kinds::Kinds;
+use crate::engine::layout::memory::shared;
+use crate::engine::layout::upcall::Ask;
+use crate::engine::layout::value::tag;
+
+/// Emits actions for one instance.
+pub struct Actions<'a> {
+    pub step: &'a StepContext<'a>,
+    /// An evaluator whose variables are those of `instance`.
+    pub evaluator: Evaluator<'a>,
+    pub instance: Value,
+    /// The locked shard, from which copies of strings are allocated. The fast path has none, and assigns no strings.
+    pub shard: Option<Value>,
+    /// Where control goes if a value is undefined.
+    pub escape: Escape,
+    /// Emits what must precede each statement. The slow path notes there which statement a report would name.
+    pub before_statement: &'a dyn Fn(&Statement),
+}
+
+impl Actions<'_> {
+    pub fn perform(&self, actions: &[Action]) {
+        for action in actions {
+            match action {
+                Action::Assign(variable, statement) => self.assign(*variable, self.evaluate(statement)),
+                Action::If(condition, then, otherwise) => {
+                    (self.before_statement)(condition);
+                    let holds = self.evaluator.truth(&condition.value, self.escape);
+                    self.step.table.e.either(holds, || self.perform(then), || self.perform(otherwise));
+                }
+                Action::Store { address, cell, value } => {
+                    let value = self.evaluate(value);
+                    self.store(self.evaluate(address).word, *cell, value);
+                }
+                Action::Order(action, span) => {
+                    let step = self.step;
+                    let number = intern(&mut step.descriptors.borrow_mut().debugger_actions, (action.clone(), *span));
+                    step.table.library.runtime.upcall(step.table.e, Ask::Order, step.storage.number, number);
+                }
+                Action::Print(pieces) => self.print(pieces),
+            }
+        }
+    }
+
+    fn evaluate(&self, statement: &Statement) -> Tagged {
+        (self.before_statement)(statement);
+        self.evaluator.value(&statement.value, self.escape)
+    }
+
+    /// Stores `value` in a variable. A variable owns its string, so the new one is copied and the old one is freed.
+    fn assign(&self, variable: usize, mut value: Tagged) {
+        let Table { e, library, layout, stored_kinds } = self.step.table;
+        let field = layout.variable(variable);
+        let kinds = stored_kinds.variables[variable];
+        if let Some(shard) = self.shard
+            && kinds.has(Kinds::TEXT)
+        {
+            let old = load_tagged(e, self.instance, field, kinds);
+            let word = e.variable(value.word);
+            e.when(e.eq(value.tag, tag::TEXT), || e.set(word, library.texts.copy(e, shard, value.word)));
+            e.when(e.eq(old.tag, tag::TEXT), || library.texts.free(e, shard, old.word));
+            value.word = e.word(word);
+        }
+        store_tagged(e, self.instance, field, value);
+    }
+
+    /// Has the tracer write `value` to the target's memory. The upcall passes four words on the stack: the number of the
+    /// type `cell`, `address`, and the value's word and tag.
+    fn store(&self, address: Value, cell: Cell, value: Tagged) {
+        let step = self.step;
+        let e = step.table.e;
+        let cell = intern(&mut step.descriptors.borrow_mut().cells, cell);
+        let words = [e.word(cell), address, value.word, value.tag];
+        let arguments = e.local_words(words.len());
+        for (index, &word) in words.iter().enumerate() {
+            e.store(arguments, WORD.nth(index), word);
+        }
+        let failure = step.table.library.runtime.upcall(e, Ask::Store, step.storage.number, arguments);
+        self.escape.take_if(e, e.ne(failure, 0), failure, address);
+    }
+
+    /// Writes a line to the log: first the word `monitor << 32 | line number`, then the tag and the word of each value. The
+    /// bytes of a string follow its word.
+    fn print(&self, pieces: &[Piece<Statement>]) {
+        let Table { e, library, .. } = self.step.table;
+        let mut values = Vec::new();
+        let mut template = Vec::new();
+        for piece in pieces {
+            match piece {
+                Piece::Text(text) => template.push(Piece::Text(text.clone())),
+                Piece::Value(statement, format) => {
+                    values.push(self.evaluate(statement));
+                    template.push(Piece::Value((), *format));
+                }
+            }
+        }
+        let line = intern(&mut self.step.descriptors.borrow_mut().lines, template);
+        library.runtime.exclusively(e, shared::LOG_LOCK, || {
+            library.runtime.log(e, self.step.storage.number << 32 | line);
+            for value in values {
+                library.runtime.log(e, value.tag);
+                library.runtime.log(e, value.word);
+                if value.kinds.has(Kinds::TEXT) {
+                    e.when(e.eq(value.tag, tag::TEXT), || library.texts.log(e, value.word));
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,296 @@
+//! One instance at one event, in generated code: guards, actions, history, and the change of state.
+
+mod check_all;
+mod violation;
+
+use super::actions::Actions;
+use super::counting::Counting;
+use super::history::record_move;
+use super::{Offer, StepContext};
+use crate::engine::bound::{Action, Branch, Piece, Statement, Transition};
+use crate::engine::codegen::emit::{Block, Value, Variable};
+use crate::engine::codegen::expression::arithmetic::{Escape, TaggedVariable};
+use crate::engine::codegen::expression::{Attempt, Evaluator, store_tagged};
+use crate::engine::codegen::runtime::Shard;
+use crate::engine::layout::descriptors::{CauseDescriptor, intern};
+use crate::engine::layout::field::WORD;
+use crate::engine::layout::kinds::Kinds;
+use crate::engine::layout::table::{MAX_NOTES, counters, finding, instance};
+use crate::engine::layout::upcall::Ask;
+use crate::engine::layout::value::tag;
+use crate::lang::ir::Dispatch;
+
+pub struct Advance<'a> {
+    step: &'a StepContext<'a>,
+    shard: Shard,
+    inputs: &'a [Attempt],
+    offers: &'a [Offer<'a>],
+    /// One once an instance has taken a branch.
+    pub moved: Variable,
+}
+
+/// An instance in a known state, while its transitions are tried.
+struct Candidate<'a> {
+    state: usize,
+    /// Whose state and variables count: the instance itself, or the one that it is about to be copied from.
+    source: Value,
+    /// The table's entry for the binding: the source, a violated instance, or zero.
+    existing: Value,
+    /// Gives the address of the binding.
+    binding: &'a dyn Fn() -> Value,
+    /// Zero until a branch is taken.
+    instance: Variable,
+    escape: Escape,
+    cause: Variable,
+    notes: Vec<TaggedVariable>,
+    done: Block,
+}
+
+impl<'a> Advance<'a> {
+    pub fn new(step: &'a StepContext<'a>, shard: Shard, inputs: &'a [Attempt], offers: &'a [Offer<'a>]) -> Self {
+        Advance { step, shard, inputs, offers, moved: step.table.e.variable(0) }
+    }
+
+    pub fn emit(&self, source: Value, existing: Value, binding: &dyn Fn() -> Value) {
+        let e = self.step.table.e;
+        let mut states: Vec<_> = self.offers.iter().map(|offer| offer.transition.state).collect();
+        states.dedup();
+        let done = e.block();
+        e.switch(e.load(source, instance::STATE), &states, |state| {
+            let offers: Vec<_> = self.offers.iter().filter(|offer| offer.transition.state == state).collect();
+            let notes = offers.iter().map(|offer| most_notes(offer.transition)).max().unwrap_or(0).min(MAX_NOTES);
+            let notes = (0..notes).map(|_| TaggedVariable::unevaluated(e)).collect();
+            let instance = e.variable(0);
+            let escape = Escape::new(e);
+            let cause = e.variable(0);
+            let candidate = Candidate { state, source, existing, binding, instance, escape, cause, notes, done };
+            if self.step.property.dispatch == Dispatch::CheckAll {
+                self.check_all(&candidate);
+                return;
+            }
+            let mut reads_variables = false;
+            for offer in offers {
+                reads_variables |= offer.transition.guard.as_ref().is_some_and(|guard| guard.reads_variables);
+                e.scoped(|| self.try_transition(&candidate, offer, reads_variables));
+            }
+            escape.handle(e, || self.report_undefined(&candidate));
+        });
+        e.place(done);
+    }
+
+    fn evaluator<'b>(&'b self, candidate: &'b Candidate, holder: Value) -> Evaluator<'b> {
+        Evaluator { notes: &candidate.notes, ..self.step.instance_evaluator(self.inputs, holder) }
+    }
+
+    fn counting(&self) -> Counting<'a> {
+        Counting { step: self.step, counters: self.shard.counters }
+    }
+
+    fn cause_number(&self, statement: Option<&Statement>, held: bool, reads_variables: bool) -> usize {
+        let cause = CauseDescriptor {
+            trigger: self.step.event.trigger.clone(),
+            span: statement.map(|statement| statement.span),
+            notes: statement.map_or_else(Vec::new, |it| it.notes.iter().take(MAX_NOTES).copied().collect()),
+            held,
+            reads_variables,
+        };
+        intern(&mut self.step.descriptors.borrow_mut().causes, cause)
+    }
+
+    /// Says what to blame if the statement that is evaluated next is undefined.
+    fn begin_statement(&self, candidate: &Candidate, statement: &Statement, reads_variables: bool) {
+        let e = self.step.table.e;
+        e.set(candidate.cause, self.cause_number(Some(statement), false, reads_variables || statement.reads_variables));
+        for note in &candidate.notes {
+            note.set(e, 0, tag::UNEVALUATED);
+        }
+    }
+
+    /// Emits one transition. `reads_variables` says whether its guard, or an earlier one, reads a variable.
+    fn try_transition(&self, candidate: &Candidate, offer: &Offer, reads_variables: bool) {
+        let e = self.step.table.e;
+        let transition = offer.transition;
+        let test_guard = |guard: &Statement, failed| {
+            self.begin_statement(candidate, guard, reads_variables);
+            self.evaluator(candidate, candidate.source).require(&guard.value, true, failed, candidate.escape);
+        };
+        self.step.choose_branch(offer, test_guard, |branch, held| {
+            if self.step.table.layout.traps[branch.target] {
+                e.cold(|| {
+                    self.skip_if_silent(candidate);
+                    let cause = self.cause_number(transition.guard.as_ref(), held, reads_variables);
+                    self.store_finding(candidate, e.word(cause));
+                    self.take(candidate, transition, branch, reads_variables);
+                });
+            } else {
+                self.take(candidate, transition, branch, reads_variables);
+            }
+        });
+    }
+
+    fn is_in_place(&self, candidate: &Candidate) -> Value {
+        self.step.table.e.eq(candidate.existing, candidate.source)
+    }
+
+    /// A violated instance raises no second alarm before something has started it anew.
+    fn skip_if_silent(&self, candidate: &Candidate) {
+        let e = self.step.table.e;
+        e.jump_if(e.and(e.ne(candidate.existing, 0), e.ne(candidate.existing, candidate.source)), candidate.done);
+    }
+
+    fn materialise(&self, candidate: &Candidate) {
+        let e = self.step.table.e;
+        let helpers = self.step.helpers;
+        let shard = self.shard.private;
+        e.set(candidate.instance, candidate.source);
+        e.rarely(e.ne(candidate.existing, candidate.source), || {
+            e.when(candidate.existing, || {
+                e.call(helpers.discard, &[shard, candidate.existing]);
+            });
+            e.set(candidate.instance, e.call(helpers.create, &[shard, candidate.source, (candidate.binding)()]));
+            e.jump_unless(e.word(candidate.instance), candidate.done);
+        });
+    }
+
+    fn take(&self, candidate: &Candidate, transition: &Transition, branch: &Branch, reads_variables: bool) {
+        let e = self.step.table.e;
+        let layout = self.step.table.layout;
+        self.materialise(candidate);
+        let instance = e.word(candidate.instance);
+        e.set(self.moved, 1);
+        record_move(self.step, self.inputs, instance, transition, branch.target, self.step.origin(self.inputs));
+        e.store(self.step.thread_slots().nearest(), counters::LATEST, instance);
+        self.counting().count_arrow(candidate.state, branch.target);
+        // The report shows the strings that the guard saw, which these actions may replace.
+        let has_texts = self.step.table.stored_kinds.variables.iter().any(|kinds| kinds.has(Kinds::TEXT));
+        let seen = (layout.traps[branch.target] && has_texts && !branch.actions.is_empty())
+            .then(|| self.step.table.set_texts_aside(self.shard.private, instance));
+        let actions = Actions {
+            step: self.step,
+            evaluator: self.evaluator(candidate, instance),
+            instance,
+            shard: Some(self.shard.private),
+            escape: candidate.escape,
+            before_statement: &|statement| self.begin_statement(candidate, statement, reads_variables),
+        };
+        actions.perform(&branch.actions);
+
+        let ends = self.step.property.states[branch.target].is_final;
+        if branch.target == candidate.state && !ends && !layout.traps[branch.target] {
+            e.either(
+                self.is_in_place(candidate),
+                || self.counting().count_stay(instance, candidate.state),
+                || self.enter(instance, candidate.state),
+            );
+            self.bias(instance);
+            e.jump(candidate.done);
+            return;
+        }
+        e.when(self.is_in_place(candidate), || self.leave(instance, candidate.state));
+        e.store(instance, instance::STATE, branch.target);
+        if layout.traps[branch.target] {
+            e.store(self.shard.private, finding::FAILURE, 0);
+            self.report(instance, branch.resume);
+            if let Some(seen) = seen {
+                self.step.table.free_texts(self.shard.private, seen);
+            }
+        } else if ends {
+            if let Some((slot, mark)) = self.tombstone(instance) {
+                e.store(slot, WORD, mark);
+            }
+            e.call(self.step.helpers.discard, &[self.shard.private, instance]);
+            self.arm_initial_state();
+        } else {
+            if candidate.state == 0 {
+                e.store(instance, instance::LEFT_INITIAL, 1);
+            }
+            self.enter(instance, branch.target);
+            self.bias(instance);
+        }
+        e.jump(candidate.done);
+    }
+
+    fn bias(&self, instance: Value) {
+        if self.step.table.layout.has_thread_slots() {
+            self.step.thread_slots().bias(instance);
+        }
+    }
+
+    fn enter(&self, instance: Value, state: usize) {
+        self.counting().count_in(instance, state);
+        if let Some(joins) = self.step.helpers.joins {
+            joins.enter(self.step.table, self.shard.private, instance, state);
+        }
+        self.arm(state);
+    }
+
+    /// Takes `instance` out of `state`: out of its count, and out of the indices by which joins find it.
+    fn leave(&self, instance: Value, state: usize) {
+        self.counting().count_out(instance, state);
+        if let Some(joins) = self.step.helpers.joins {
+            joins.leave(self.step.table, self.shard.private, instance, state);
+        }
+    }
+
+    /// Has the probes of a state's events placed before this thread goes on.
+    fn arm(&self, state: usize) {
+        let e = self.step.table.e;
+        let runtime = self.step.table.library.runtime;
+        let storage = self.step.storage;
+        e.rarely(self.step.is_unarmed(state), || {
+            runtime.upcall(e, Ask::Arm, storage.number, 0);
+        });
+    }
+
+    /// When the only instance ends, the next one is waiting in the initial state.
+    fn arm_initial_state(&self) {
+        if self.step.table.layout.is_single() {
+            self.arm(0);
+        }
+    }
+
+    fn store_finding(&self, candidate: &Candidate, cause: Value) {
+        let e = self.step.table.e;
+        e.store(self.shard.private, finding::CAUSE, cause);
+        for (index, note) in candidate.notes.iter().enumerate() {
+            store_tagged(e, self.shard.private, finding::NOTES.nth(2 * index), note.get(e, Kinds::INTEGER));
+        }
+    }
+
+    fn report_undefined(&self, candidate: &Candidate) {
+        let e = self.step.table.e;
+        e.when(e.eq(candidate.instance, 0), || {
+            self.skip_if_silent(candidate);
+            self.materialise(candidate);
+        });
+        let instance = e.word(candidate.instance);
+        self.store_finding(candidate, e.word(candidate.cause));
+        e.store(self.shard.private, finding::FAILURE, candidate.escape.failure);
+        e.store(self.shard.private, finding::DETAIL, candidate.escape.detail);
+        e.when(self.is_in_place(candidate), || self.leave(instance, candidate.state));
+        self.report(instance, None);
+        e.jump(candidate.done);
+    }
+}
+
+fn most_notes(transition: &Transition) -> usize {
+    fn in_actions(actions: &[Action]) -> usize {
+        let of_action = |action: &Action| match action {
+            Action::Assign(_, statement) => statement.notes.len(),
+            Action::Store { address, value, .. } => address.notes.len().max(value.notes.len()),
+            Action::Order(..) => 0,
+            Action::If(condition, then, otherwise) => {
+                condition.notes.len().max(in_actions(then)).max(in_actions(otherwise))
+            }
+            Action::Print(pieces) => {
+                let notes =
+                    |piece: &Piece<Statement>| if let Piece::Value(value, _) = piece { value.notes.len() } else { 0 };
+                pieces.iter().map(notes).max().unwrap_or(0)
+            }
+        };
+        actions.iter().map(of_action).max().unwrap_or(0)
+    }
+    let in_branches = transition.branches().map(|branch| in_actions(&branch.actions));
+    let in_guard = transition.guard.as_ref().map_or(0, |guard| guard.notes.len());
+    in_branches.fold(in_guard, usize::max)
+}

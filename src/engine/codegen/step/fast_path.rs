@@ -1,0 +1,216 @@
+//! The usual case of a step, as a small function of its own: an instance that exists moves, and goes on existing.
+//!
+//! It takes only its thread's [lane](super::lanes), and finds the instance without the shard's lock. At anything else
+//! it leaves everything as it was, and calls the whole step.
+
+use super::actions::Actions;
+use super::counting::Counting;
+use super::history::record_move;
+use super::{Offer, StepContext};
+use crate::engine::bound::{Action, Branch, Statement, Transition};
+use crate::engine::codegen::emit::{Block, Value};
+use crate::engine::codegen::expression::arithmetic::Escape;
+use crate::engine::codegen::expression::{Attempt, Evaluator, load_tagged, store_tagged};
+use crate::engine::codegen::instances::Binding;
+use crate::engine::codegen::instances::bias::Busy;
+use crate::engine::codegen::runtime::hash_table::{bucket_index, shard_index};
+use crate::engine::layout::field::WORD;
+use crate::engine::layout::kinds::Kinds;
+use crate::engine::layout::table::{counters, entry, instance, shard};
+
+struct FastPath<'a> {
+    step: &'a StepContext<'a>,
+
+    inputs: &'a [Attempt],
+    origin: Value,
+    thread_slot: Value,
+    instance: Value,
+    /// Leads to the whole step.
+    bail_out: Escape,
+    done: Block,
+}
+
+impl StepContext<'_> {
+    /// Whether a shortcut can be had, and is likely to be taken.
+    pub fn has_fast_path(&self) -> bool {
+        let layout = self.table.layout;
+        let stored_kinds = self.table.stored_kinds;
+        let transitions = &self.event.transitions;
+        let branches = || transitions.iter().flat_map(|it| it.branches().map(|branch| (it.state, branch)));
+        let short = || branches().filter(|&(state, branch)| layout.usual[state] && self.is_fast(branch));
+        let mostly_creates = !layout.usual[0] && branches().any(|(state, it)| state == 0 && !layout.traps[it.target]);
+        layout.has_thread_slots()
+            && self.event.columns.is_empty()
+            && self.table.library.runtime.record_ring.is_none()
+            && !stored_kinds.text_keys
+            && transitions.windows(2).all(|pair| self.key_inputs(&pair[0]) == self.key_inputs(&pair[1]))
+            && short().any(|(state, branch)| !mostly_creates || state == branch.target)
+    }
+
+    fn is_fast(&self, branch: &Branch) -> bool {
+        let has_texts = |variable: &usize| self.table.stored_kinds.variables[*variable].has(Kinds::TEXT);
+        self.table.layout.stored[branch.target]
+            && assigned(&branch.actions).is_some_and(|variables| !variables.iter().any(has_texts))
+    }
+
+    pub fn emit_fast_path(&self, slow_path: u64) -> Value {
+        // The trampoline has seen that the agent is alive.
+        let e = self.table.e;
+        let inputs = self.inputs();
+        let unlocked = e.cold_block();
+        let done = e.block();
+        let Some(group) = self.groups(&inputs).pop() else { return e.word(0) };
+        e.jump_if(group.undefined, unlocked);
+        let Busy { counters: thread_slot, mark } = self.thread_slots().enter(unlocked);
+        let bail_out = Escape::new(e);
+        // The origin takes two dependent loads, which can run while the instance comes from memory.
+        let origin = self.origin(&inputs);
+        let instance = self.find_own(&group.binding, mark, bail_out.block);
+
+        let fast_path = FastPath { step: self, inputs: &inputs, origin, thread_slot, instance, bail_out, done };
+        let mut states: Vec<_> = self.event.transitions.iter().map(|transition| transition.state).collect();
+        states.dedup();
+        states.retain(|&state| self.table.layout.stored[state]);
+        let state = e.load(instance, instance::STATE);
+        e.switch(state, &states, |state| {
+            let transitions = self.event.transitions.iter().filter(|transition| transition.state == state);
+            for transition in transitions {
+                e.scoped(|| fast_path.try_transition(transition));
+            }
+        });
+        e.jump_if(e.eq(state, instance::SILENT), bail_out.block);
+        e.place(done);
+        e.store_release(thread_slot, counters::BUSY, 0);
+        bail_out.handle(e, || {
+            e.store_release(thread_slot, counters::BUSY, 0);
+            e.place(unlocked);
+            e.leave(e.call(slow_path, &[]));
+        });
+        e.word(0)
+    }
+
+    /// The instance with this binding, if it is this thread's. Other threads may be changing the table meanwhile.
+    ///
+    /// That is safe because a chain, even a stale one, leads only to memory that is an instance for good.
+    fn find_own(&self, binding: &Binding, mark: Value, otherwise: Block) -> Value {
+        let e = self.table.e;
+        let shards = self.storage.shards;
+        let digests = self.table.digests(binding);
+        let shard = e.add(e.mul(shard_index(e, shards, self.shard_key(&digests)), shard::SIZE), shards.private);
+        // A table that grows stores its buckets before their shift, and only then reuses the old ones.
+        let shift = e.load_acquire(shard, shard::SHIFT);
+        let buckets = e.load_acquire(shard, shard::BUCKETS);
+        let hash = self.table.hash_of(&digests);
+        // Any other hash is known to choose no neighbour.
+        let index = if self.table.layout.is_short_lived { bucket_index(e, hash, shift) } else { e.shr(hash, shift) };
+        let cursor = e.variable(e.load_acquire(e.add(buckets, e.shl(index, 3)), WORD));
+        e.jump_if(e.ne(e.load_acquire_fresh(shard, shard::BUCKETS), buckets), otherwise);
+        e.repeat(|found| {
+            let candidate = e.word(cursor);
+            let different = e.cold_block();
+            e.jump_unless(candidate, otherwise);
+            // The keys can be trusted only if the owner is read first.
+            let owner = e.load_acquire(candidate, instance::OWNER);
+            self.table.require_equal(binding, &self.table.comparable_at(candidate), different);
+            e.rarely(e.ne(owner, mark), || e.jump_if(mark, otherwise));
+            e.jump(found);
+            e.place(different);
+            e.set(cursor, e.load_acquire_fresh(candidate, entry::NEXT));
+        });
+        e.word(cursor)
+    }
+}
+
+impl FastPath<'_> {
+    fn evaluator(&self) -> Evaluator<'_> {
+        self.step.instance_evaluator(self.inputs, self.instance)
+    }
+
+    fn try_transition(&self, transition: &Transition) {
+        let test_guard = |guard: &Statement, failed| {
+            self.evaluator().require(&guard.value, true, failed, self.bail_out);
+            self.step.clear_latch(self.instance, transition);
+        };
+        self.step.choose_branch(&Offer { transition, condition: None }, test_guard, |branch, _| {
+            if self.step.is_fast(branch) {
+                self.take(transition, branch);
+            } else {
+                self.step.table.e.jump(self.bail_out.block);
+            }
+        });
+    }
+
+    fn take(&self, transition: &Transition, branch: &Branch) {
+        let step = self.step;
+        let e = self.step.table.e;
+        let instance = self.instance;
+        let from = transition.state;
+        let to = branch.target;
+        if from != to {
+            e.jump_if(step.is_unarmed(to), self.bail_out.block);
+        }
+        self.perform_all_or_nothing(&branch.actions);
+        record_move(step, self.inputs, instance, transition, to, self.origin);
+        e.store(self.thread_slot, counters::LATEST, instance);
+        let counting = Counting { step, counters: self.thread_slot };
+        counting.count_arrow(from, to);
+        counting.add_events(e.word(1));
+        if from == to {
+            counting.count_stay(instance, from);
+        } else {
+            counting.count_out(instance, from);
+            e.store(instance, instance::STATE, to);
+            if from == 0 {
+                e.store(instance, instance::LEFT_INITIAL, 1);
+            }
+            counting.count_in(instance, to);
+        }
+        e.jump(self.done);
+    }
+
+    fn perform_all_or_nothing(&self, actions: &[Action]) {
+        let table = self.step.table;
+        let e = self.step.table.e;
+        // Nothing can fail after the last assignment.
+        let undone = match actions {
+            [earlier @ .., Action::Assign(..)] => earlier,
+            all => all,
+        };
+        let old = |variable: usize| {
+            let field = table.layout.variable(variable);
+            (field, load_tagged(e, self.instance, field, table.stored_kinds.variables[variable]))
+        };
+        let old: Vec<_> = assigned(undone).unwrap_or_default().into_iter().map(old).collect();
+        let undo = Escape::new(e);
+        let emitter = Actions {
+            step: self.step,
+            evaluator: self.evaluator(),
+            instance: self.instance,
+            shard: None,
+            escape: undo,
+            before_statement: &|_| {},
+        };
+        emitter.perform(actions);
+        undo.handle(e, || {
+            for (field, value) in old {
+                store_tagged(e, self.instance, field, value);
+            }
+            e.jump(self.bail_out.block);
+        });
+    }
+}
+
+/// The variables that actions may assign. `None` if they may do something that cannot be undone.
+fn assigned(actions: &[Action]) -> Option<Vec<usize>> {
+    let mut variables = Vec::new();
+    for action in actions {
+        match action {
+            Action::Assign(variable, _) => variables.push(*variable),
+            Action::If(_, then, otherwise) => variables.extend([assigned(then)?, assigned(otherwise)?].concat()),
+            _ => return None,
+        }
+    }
+    variables.sort_unstable();
+    variables.dedup();
+    Some(variables)
+}

@@ -1,0 +1,84 @@
+//! Writes a move to an instance's history, in the format of `layout::history`. The fast and the slow path share this.
+
+use super::StepContext;
+use crate::engine::bound::{Expr, Parameter, Transition, View};
+use crate::engine::codegen::emit::Value;
+use crate::engine::codegen::expression::{Attempt, store_tagged};
+use crate::engine::codegen::instances::Table;
+use crate::engine::layout::descriptors::intern;
+use crate::engine::layout::field::Field;
+use crate::engine::layout::history::{Argument, MOVE_BITS, MoveDescriptor, NOT_TEXT, UNKNOWN_ARGUMENT};
+use crate::engine::layout::kinds::Kinds;
+use crate::engine::layout::table::instance;
+use crate::engine::layout::value::tag;
+
+/// Appends the move by `transition` to the state `target` to the history of `instance`.
+pub fn record_move(
+    step: &StepContext,
+    inputs: &[Attempt],
+    instance: Value,
+    transition: &Transition,
+    target: usize,
+    origin: Value,
+) {
+    let Table { e, layout, .. } = step.table;
+    let position = |cursor| e.and(cursor, !instance::WRAPPED);
+    let cursor = e.load(instance, instance::CURSOR);
+    let cursor = e.select(e.eq(position(cursor), layout.history_depth), instance::WRAPPED, cursor);
+    // Fields are relative to the instance, so this is the instance's address, moved on by whole entries.
+    let entry = e.add(instance, e.mul(position(cursor), layout.history_entry));
+    e.store(instance, instance::CURSOR, e.add(cursor, 1));
+
+    let arguments = transition.parameters.iter().map(|it| (it.name.clone(), argument_for(step, inputs, it))).collect();
+    let descriptor =
+        MoveDescriptor { trigger: step.event.trigger.clone(), from: transition.state, to: target, arguments };
+    for (parameter, (_, argument, field)) in
+        transition.parameters.iter().zip(descriptor.argument_fields(layout.history()))
+    {
+        store_argument(step.table, entry, field, argument, inputs[parameter.input]);
+    }
+    let number = intern(&mut step.descriptors.borrow_mut().moves, descriptor) as u64;
+    e.store(entry, layout.history(), e.or(e.shl(origin, MOVE_BITS), number));
+}
+
+/// Chooses how history keeps `parameter`, from the kinds of value that it can have.
+fn argument_for(step: &StepContext, inputs: &[Attempt], parameter: &Parameter) -> Argument {
+    if let Some(key) = step.property.slice.iter().position(|key| key.text == parameter.name) {
+        return Argument::Key(key);
+    }
+    match inputs[parameter.input].value.kinds {
+        Kinds::TEXT => Argument::Text { words: step.table.layout.argument_words(parameter.declared_text) },
+        Kinds::ANY => Argument::Tagged,
+        Kinds::FLOAT => Argument::Float,
+        _ => integer_argument(&step.event.inputs[parameter.input], &step.event.saved),
+    }
+}
+
+/// History keeps an integer's word without its tag, so how to read it is decided here.
+fn integer_argument(value: &Expr, saved: &[Expr]) -> Argument {
+    match value {
+        Expr::Saved(index) => integer_argument(&saved[*index], saved),
+        Expr::View(View::Address, _) => Argument::Address,
+        Expr::View(View::Integer { signed: false, .. }, _) => Argument::Unsigned,
+        _ => Argument::Signed,
+    }
+}
+
+fn store_argument(table: Table, entry: Value, field: Field, argument: Argument, input: Attempt) {
+    let e = table.e;
+    let keep_text =
+        || table.library.texts.store_prefix(e, e.add(entry, field.offset), 8 * argument.words(), input.value.word);
+    let keep = || match argument {
+        Argument::Text { .. } => keep_text(),
+        Argument::Tagged => e.either(e.eq(input.value.tag, tag::TEXT), keep_text, || {
+            e.store(entry, field, NOT_TEXT);
+            store_tagged(e, entry, field.nth(1), input.value);
+        }),
+        _ => e.store(entry, field, input.value.word),
+    };
+    match argument {
+        Argument::Key(_) => {}
+        _ if input.can_fail => e.either(input.failed(e), || e.store(entry, field, UNKNOWN_ARGUMENT), keep),
+        _ => keep(),
+    }
+}

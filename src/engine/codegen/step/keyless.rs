@@ -1,0 +1,93 @@
+//! An event with a key that cannot be read, and so with no instance to go to.
+
+use super::{Group, StepContext};
+use crate::engine::bound::{Expr, Transition};
+use crate::engine::codegen::emit::Block;
+use crate::engine::codegen::expression::arithmetic::Escape;
+use crate::engine::codegen::expression::{Attempt, Evaluator};
+use crate::engine::layout::descriptors::{CauseDescriptor, intern};
+use crate::engine::layout::table::finding;
+use crate::engine::layout::upcall::Ask;
+use crate::lang::ir::BinaryOp;
+
+impl StepContext<'_> {
+    /// The key is a violation, unless the guards show that the property does not mean this event.
+    pub(super) fn check_undefined_key(&self, group: &Group, inputs: &[Attempt]) {
+        let e = self.table.e;
+        let is_needed = e.block();
+        let done = e.block();
+        for transition in self.event.transitions.iter().filter(|it| self.key_inputs(it) == group.inputs) {
+            match transition.guard.as_ref().filter(|_| !self.is_broken_by_false_guard(transition)) {
+                Some(guard) => e.scoped(|| require_known(self.evaluator(inputs), &guard.value, false, is_needed)),
+                None => e.jump(is_needed),
+            }
+        }
+        e.jump(done);
+        e.place(is_needed);
+        self.report_undefined_key(group, inputs);
+        e.place(done);
+    }
+
+    fn is_broken_by_false_guard(&self, transition: &Transition) -> bool {
+        transition.failure.as_ref().is_some_and(|branch| self.table.layout.traps[branch.target])
+    }
+
+    fn report_undefined_key(&self, group: &Group, inputs: &[Attempt]) {
+        let e = self.table.e;
+        let runtime = self.table.library.runtime;
+        let parameters = || self.event.transitions.iter().flat_map(|transition| &transition.parameters);
+        let keys = group.inputs.iter().flatten().filter(|&&input| inputs[input].can_fail);
+        let shard = runtime.lock(e, self.storage.shards, e.word(0));
+        let reported = e.block();
+        for parameter in keys.filter_map(|&input| parameters().find(|parameter| parameter.input == input)) {
+            let key = inputs[parameter.input];
+            e.when(key.failed(e), || {
+                let trigger = self.event.trigger.clone();
+                let cause = CauseDescriptor {
+                    trigger,
+                    span: Some(parameter.span),
+                    notes: Vec::new(),
+                    held: false,
+                    reads_variables: false,
+                };
+                e.store(shard.private, finding::CAUSE, intern(&mut self.descriptors.borrow_mut().causes, cause));
+                e.store(shard.private, finding::INSTANCE, 0);
+                e.store(shard.private, finding::FAILURE, key.value.tag);
+                e.store(shard.private, finding::DETAIL, key.value.word);
+                runtime.upcall(e, Ask::Judge, self.storage.number, shard.private);
+                e.jump(reported);
+            });
+        }
+        e.place(reported);
+        runtime.unlock(e, shard);
+    }
+}
+
+/// Goes on if the truth of an expression is `wanted`, whatever its undefined parts and the instance's variables may be.
+/// This is Kleene's logic of three values.
+fn require_known(evaluator: Evaluator, expr: &Expr, wanted: bool, otherwise: Block) {
+    let e = evaluator.e;
+    match (expr, wanted) {
+        (Expr::Noted(_, inner) | Expr::Term(_, inner), _) => require_known(evaluator, inner, wanted, otherwise),
+        (Expr::Not(operand), _) => require_known(evaluator, operand, !wanted, otherwise),
+        (Expr::Binary(BinaryOp::And, left, right), true) | (Expr::Binary(BinaryOp::Or, left, right), false) => {
+            require_known(evaluator, left, wanted, otherwise);
+            require_known(evaluator, right, wanted, otherwise);
+        }
+        (Expr::Binary(BinaryOp::And | BinaryOp::Or, left, right), _) => {
+            let is_open = e.block();
+            let decided = e.block();
+            require_known(evaluator, left, wanted, is_open);
+            e.jump(decided);
+            e.place(is_open);
+            require_known(evaluator, right, wanted, otherwise);
+            e.place(decided);
+        }
+        _ if expr.contains(&|part| matches!(part, Expr::Variable(_))) => e.jump(otherwise),
+        _ => {
+            let escape = Escape::new(e);
+            evaluator.require(expr, wanted, otherwise, escape);
+            escape.handle(e, || e.jump(otherwise));
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Which kinds of value an expression can have, so that code is generated for those alone.
+//!
+//! Variables have no declared type. Their kinds are those of everything that the events seen so far assign to them,
+//! and when a new event widens them, the property is compiled again.
+
+use std::ops::BitOr;
+
+use crate::engine::bound::{Action, BoundEvent, Expr, View};
+use crate::lang::ir::{BinaryOp, Property, Quantifier};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kinds(u8);
+
+impl Kinds {
+    /// Addresses too.
+    pub const INTEGER: Kinds = Kinds(1);
+    pub const FLOAT: Kinds = Kinds(2);
+    pub const TEXT: Kinds = Kinds(4);
+    pub const ANY: Kinds = Kinds(7);
+
+    pub fn has(self, kind: Kinds) -> bool {
+        self.0 & kind.0 != 0
+    }
+
+    /// The kinds of the result of an operator.
+    pub fn of_binary(operator: BinaryOp, left: Kinds, right: Kinds) -> Kinds {
+        use BinaryOp::*;
+        let integers = left.has(Kinds::INTEGER) && right.has(Kinds::INTEGER);
+        match operator {
+            Add | Subtract | Multiply | Divide if (left | right).has(Kinds::FLOAT) => {
+                Kinds(Kinds::FLOAT.0 | u8::from(integers))
+            }
+            _ => Kinds::INTEGER,
+        }
+    }
+
+    pub fn of_quantifier(quantifier: Quantifier, term: Kinds) -> Kinds {
+        match quantifier {
+            Quantifier::Forall | Quantifier::Exists | Quantifier::Count => Kinds::INTEGER,
+            _ => Kinds(Kinds::INTEGER.0 | term.0 & Kinds::FLOAT.0),
+        }
+    }
+}
+
+impl BitOr for Kinds {
+    type Output = Kinds;
+
+    fn bitor(self, other: Kinds) -> Kinds {
+        Kinds(self.0 | other.0)
+    }
+}
+
+/// What a property's instances can hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredKinds {
+    pub variables: Vec<Kinds>,
+    pub text_keys: bool,
+}
+
+impl StoredKinds {
+    pub fn new(initial: &[Expr]) -> StoredKinds {
+        let mut stored_kinds = StoredKinds { variables: Vec::new(), text_keys: false };
+        for value in initial {
+            stored_kinds.variables.push(stored_kinds.kinds(value, &[], &[]));
+        }
+        stored_kinds
+    }
+
+    pub fn kinds(&self, value: &Expr, inputs: &[Expr], saved: &[Expr]) -> Kinds {
+        let of = |value| self.kinds(value, inputs, saved);
+        match value {
+            Expr::Float(_) | Expr::View(View::Float | View::Double, _) => Kinds::FLOAT,
+            Expr::Text(_) | Expr::View(View::Text, _) | Expr::CString { .. } | Expr::CountedString { .. } => {
+                Kinds::TEXT
+            }
+            Expr::View(View::Tagged(_), _) | Expr::Fetched { .. } => Kinds::ANY,
+            Expr::Variable(index) => self.variables[*index],
+            Expr::Input(index) => of(&inputs[*index]),
+            Expr::Saved(index) => of(&saved[*index]),
+            Expr::Noted(_, value) | Expr::Recorded(_, value) | Expr::Term(_, value) => of(value),
+            Expr::Let { body, .. } => of(body),
+            Expr::Quantified(quantified) => Kinds::of_quantifier(quantified.quantifier, of(&quantified.term)),
+            Expr::Binary(operator, left, right) => Kinds::of_binary(*operator, of(left), of(right)),
+            _ => Kinds::INTEGER,
+        }
+    }
+
+    /// Widens the contents until they cover all that these events can store.
+    pub fn cover<'a>(&mut self, property: &Property, events: impl Iterator<Item = &'a BoundEvent> + Clone) {
+        loop {
+            let before = self.clone();
+            for event in events.clone() {
+                for transition in &event.transitions {
+                    let mut keys = property.slice.iter().filter_map(|key| transition.input_named(&key.text));
+                    self.text_keys |= keys
+                        .any(|input| self.kinds(&event.inputs[input], &event.inputs, &event.saved).has(Kinds::TEXT));
+                    for branch in transition.branches() {
+                        self.cover_actions(event, &branch.actions);
+                    }
+                }
+            }
+            if *self == before {
+                return;
+            }
+        }
+    }
+
+    fn cover_actions(&mut self, event: &BoundEvent, actions: &[Action]) {
+        for action in actions {
+            match action {
+                Action::Assign(variable, statement) => {
+                    let assigned = self.kinds(&statement.value, &event.inputs, &event.saved);
+                    self.variables[*variable] = self.variables[*variable] | assigned;
+                }
+                Action::If(_, then, otherwise) => {
+                    self.cover_actions(event, then);
+                    self.cover_actions(event, otherwise);
+                }
+                Action::Print(_) | Action::Store { .. } | Action::Order(..) => {}
+            }
+        }
+    }
+}

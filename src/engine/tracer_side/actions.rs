@@ -1,0 +1,53 @@
+//! The tracer's side of the actions that reach beyond the monitor: debugger actions, and stores to the target's memory.
+
+use anyhow::{Context, Result};
+
+use super::monitor::Monitor;
+use super::values::{OVERWRITTEN, decode_number};
+use crate::base::source::Span;
+use crate::base::value::Value;
+use crate::engine::bound::Cell;
+use crate::engine::layout::field::WORD;
+use crate::engine::layout::value::tag;
+use crate::engine::machine::Machine;
+use crate::lang::ir::Order;
+
+impl Monitor {
+    /// What an [`Ask::Order`] is for.
+    pub fn order(&self, number: u64) -> Result<(Order, Span)> {
+        self.descriptors.borrow().debugger_actions.get_index(number as usize).cloned().context(OVERWRITTEN)
+    }
+
+    /// Answers an [`Ask::Store`], with zero or the tag of a failure. `write` says whether it could.
+    pub fn store(&self, machine: &dyn Machine, arguments: u64, write: impl FnOnce(u64, &[u8]) -> bool) -> Result<u64> {
+        let word = |index| machine.read_field(arguments, WORD.nth(index));
+        let cell = *self.descriptors.borrow().cells.get_index(word(0)? as usize).context(OVERWRITTEN)?;
+        let failure = match encode(cell, &decode_number(word(2)?, word(3)? as i64)) {
+            None => tag::DOES_NOT_FIT,
+            Some(bytes) if write(word(1)?, &bytes) => 0,
+            Some(_) => tag::UNWRITABLE,
+        };
+        Ok(failure as u64)
+    }
+}
+
+/// The bytes of `value` in the type `cell`, or `None` if it does not fit that type.
+fn encode(cell: Cell, value: &Value) -> Option<Vec<u8>> {
+    let (integer, real) = match *value {
+        Value::Integer(value) => (Some(value), value as f64),
+        Value::Address(value) => (Some(value.into()), value as f64),
+        Value::Float(value) => (None, value),
+        _ => return None,
+    };
+    match cell {
+        Cell::Integer { bytes, signed } => {
+            let count = 1i128 << (8 * bytes);
+            let least = if signed { -count / 2 } else { 0 };
+            let fitting = integer.filter(|value| (least..least + count).contains(value))?;
+            Some(fitting.to_le_bytes()[..bytes.into()].to_vec())
+        }
+        Cell::Bool => Some(vec![(real != 0.0).into()]),
+        Cell::Float => Some((real as f32).to_le_bytes().to_vec()),
+        Cell::Double => Some(real.to_le_bytes().to_vec()),
+    }
+}

@@ -1,0 +1,324 @@
+//! [`Engine`]: the monitors of one address space, and the steps that belong to no property.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use anyhow::Result;
+
+use super::monitor::Monitor;
+use crate::engine::automaton::Automaton;
+use crate::engine::bound::{BoundEvent, Expr};
+use crate::engine::codegen::calls::{CACHE_SIZE, CONTEXTS_SIZE, Calls, plan_words, with_callee_saved};
+use crate::engine::codegen::emit::Value;
+use crate::engine::codegen::expression::{Evaluator, Library};
+use crate::engine::codegen::image::Image;
+use crate::engine::codegen::runtime::Runtime;
+use crate::engine::codegen::runtime::text::Texts;
+use crate::engine::codegen::step::emit_internal_probe;
+use crate::engine::layout::kinds::StoredKinds;
+use crate::engine::layout::memory::shared;
+use crate::engine::layout::table::Shards;
+use crate::engine::layout::upcall::Residence;
+use crate::engine::machine::Machine;
+use crate::target::probe::frame::Step;
+use crate::target::symbols::Convention;
+
+/// An event of one of an engine's monitors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct EventId {
+    pub monitor: usize,
+    pub(super) index: usize,
+}
+
+/// A step that belongs to no property. This is the key under which it is compiled only once.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum BuiltinStep {
+    /// The entry of a function, with the events that happen at its return.
+    Entry {
+        is_go: bool,
+        events: Vec<EventId>,
+    },
+    /// A jump that may be a tail call. The fields are the parameters of [`Engine::jump_step`].
+    Jump {
+        is_go: bool,
+        within: Option<(u64, u64)>,
+        is_loaders: bool,
+    },
+    Return {
+        is_go: bool,
+    },
+    /// An entry that tries the call-record cache first.
+    CachedEntry(EventId),
+    /// A return that tries the call-record cache first.
+    CachedReturn,
+    /// The entry of a function that switches to the context in this register.
+    Switch(u8),
+    /// An internal probe, with its number and its condition.
+    InternalProbe(u64, Expr),
+}
+
+/// The monitors of one address space. A clone describes the copy that a fork made.
+#[derive(Clone)]
+pub struct Engine {
+    pub image: Image,
+    pub runtime: Runtime,
+    texts: Texts,
+    pub(super) monitors: Vec<Monitor>,
+    pub(super) calls: Shards,
+    cache: u64,
+    builtins: HashMap<BuiltinStep, Step>,
+    /// The address and the words of the plan for each list of events at a return.
+    plans: HashMap<Vec<EventId>, (u64, Vec<u64>)>,
+    /// What the steps in those plans need of a trampoline.
+    return_needs: Step,
+    pub(super) arena_size: u64,
+    pub(super) memory_limit: u64,
+    /// The words of the log that have been fetched, but make no whole line yet.
+    pub(super) unprinted: Vec<u64>,
+}
+
+impl Engine {
+    /// `shared` is the shared memory's address in the machine. `upcall_stub` installs the function that calls the
+    /// agent.
+    pub fn new(
+        machine: &dyn Machine,
+        placement: Residence,
+        shared: u64,
+        memory_limit: u64,
+        upcall_stub: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<u64>) -> Result<u64>,
+    ) -> Result<Engine> {
+        let mut image = Image::default();
+        let upcall_stub = upcall_stub(&mut |code| image.install_bytes(machine, code))?;
+        let runtime = Runtime::install(&mut image, machine, placement, shared, upcall_stub)?;
+        let texts = Texts::install(&mut image, machine, &runtime)?;
+        let calls = image.reserve_shards(machine, true, false, 0)?;
+        let cache = image.reserve(machine, CACHE_SIZE + CONTEXTS_SIZE)?;
+        Ok(Engine {
+            image,
+            runtime,
+            texts,
+            monitors: Vec::new(),
+            calls,
+            cache,
+            builtins: HashMap::new(),
+            plans: HashMap::new(),
+            return_needs: Step::default(),
+            arena_size: 0,
+            memory_limit,
+            unprinted: Vec::new(),
+        })
+    }
+
+    pub fn add_monitor(
+        &mut self,
+        machine: &dyn Machine,
+        automaton: Rc<Automaton>,
+        has_unseen_past: bool,
+    ) -> Result<()> {
+        self.monitors.push(Monitor::new(&mut self.image, machine, automaton, self.monitors.len(), has_unseen_past)?);
+        Ok(())
+    }
+
+    /// Takes back the monitors after the first `count`, none of whose steps has been compiled.
+    pub fn keep_monitors(&mut self, count: usize) {
+        self.monitors.truncate(count);
+    }
+
+    /// Has a monitor start with no instances, while no thread is in a step. Ask for its steps again.
+    pub fn restart_monitor(&mut self, machine: &dyn Machine, number: usize, has_unseen_past: bool) -> Result<()> {
+        self.monitors[number].restart(&mut self.image, machine, has_unseen_past)?;
+        // With new plans, the calls that are open now have no event at their return.
+        let is_concerned = |events: &[EventId]| events.iter().any(|event| event.monitor == number);
+        self.plans.retain(|events, _| !is_concerned(events));
+        self.builtins.retain(|builtin, _| match builtin {
+            BuiltinStep::Entry { events, .. } => !is_concerned(events),
+            BuiltinStep::CachedEntry(event) => event.monitor != number,
+            _ => true,
+        });
+        Ok(())
+    }
+
+    pub fn monitors(&self) -> &[Monitor] {
+        &self.monitors
+    }
+
+    /// This may outdate the monitor's other steps: ask for them again.
+    pub fn add_event(&mut self, monitor: usize, event: BoundEvent) -> EventId {
+        EventId { monitor, index: self.monitors[monitor].add_event(event) }
+    }
+
+    pub fn step(&mut self, machine: &dyn Machine, event: EventId) -> Result<Step> {
+        self.monitors[event.monitor].step(&mut self.image, machine, &self.runtime, &self.texts, event.index)
+    }
+
+    pub fn event(&self, event: EventId) -> Rc<BoundEvent> {
+        self.monitors[event.monitor].events[event.index].clone()
+    }
+
+    /// Compiles and installs a step that evaluates expressions outside any instance and event. `texts` are the constant
+    /// strings in those expressions.
+    pub(in crate::engine) fn install_evaluation(
+        &mut self,
+        machine: &dyn Machine,
+        texts: &[String],
+        stored_kinds: &StoredKinds,
+        body: impl FnOnce(Evaluator) -> Value,
+    ) -> Result<Step> {
+        let constants = self.image.constants(machine, texts)?;
+        let library = Library { runtime: &self.runtime, texts: &self.texts, constants: &constants };
+        self.image.install(machine, 0, |e, _| body(Evaluator::bare(e, library, stored_kinds)))
+    }
+
+    /// The step for `builtin`, which `body` emits unless it has been compiled before.
+    fn builtin(
+        &mut self,
+        machine: &dyn Machine,
+        builtin: BuiltinStep,
+        convention: Convention,
+        texts: &[String],
+        body: impl FnOnce(Calls, Evaluator) -> Value,
+    ) -> Result<Step> {
+        if let Some(&step) = self.builtins.get(&builtin) {
+            return Ok(step);
+        }
+        let shards = self.calls;
+        let cache = self.cache;
+        let mut step = self.install_evaluation(machine, texts, &StoredKinds::new(&[]), |evaluator| {
+            body(Calls { e: evaluator.e, library: evaluator.library, shards, cache, convention }, evaluator)
+        })?;
+        let identifies_calls = matches!(
+            builtin,
+            BuiltinStep::Entry { is_go: false, .. }
+                | BuiltinStep::Jump { is_go: false, .. }
+                | BuiltinStep::Return { is_go: false }
+        );
+        if identifies_calls && self.runtime.placement == Residence::Target {
+            step = with_callee_saved(&mut self.image, machine, step)?;
+        }
+        self.builtins.insert(builtin, step);
+        Ok(step)
+    }
+
+    /// For the entry of a function whose exits are probed. These events, if any, happen when the call returns.
+    pub fn entry_step(&mut self, machine: &dyn Machine, convention: Convention, events: &[EventId]) -> Result<Step> {
+        let plan = if events.is_empty() { None } else { Some(self.plan(machine, events)?) };
+        let bound: Vec<_> = events.iter().map(|&event| self.event(event)).collect();
+        let saved: Vec<_> = bound.iter().flat_map(|event| &event.saved).collect();
+        let texts: Vec<_> = bound.iter().flat_map(|event| event.texts.clone()).collect();
+        let builtin = BuiltinStep::Entry { is_go: convention == Convention::Go, events: events.to_vec() };
+        let entry = self.builtin(machine, builtin, convention, &texts, |calls, evaluator| {
+            calls.emit_entry(evaluator, plan, &saved)
+        })?;
+        match (plan, events) {
+            (Some(plan), &[event]) if convention == Convention::SystemV && Calls::fit_in_cache(&saved) => {
+                let cached =
+                    self.builtin(machine, BuiltinStep::CachedEntry(event), convention, &texts, |calls, evaluator| {
+                        calls.emit_cached_entry(evaluator, plan, &saved, entry.address)
+                    });
+                Ok(cached?.also(entry))
+            }
+            _ => Ok(entry),
+        }
+    }
+
+    fn plan(&mut self, machine: &dyn Machine, events: &[EventId]) -> Result<u64> {
+        let mut steps = Vec::new();
+        for &event in events {
+            let step = self.step(machine, event)?;
+            self.return_needs = self.return_needs.also(step);
+            steps.push((step.address, self.event(event).saved.len()));
+        }
+        let words = plan_words(&steps);
+        let address = match self.plans.get(events) {
+            Some((address, written)) if *written == words => return Ok(*address),
+            // Open calls point to the plan, so they get the steps that were compiled again.
+            Some((address, _)) => *address,
+            None => self.image.reserve(machine, 8 * words.len() as u64)?,
+        };
+        machine.write_words(address, &words)?;
+        self.plans.insert(events.to_vec(), (address, words));
+        Ok(address)
+    }
+
+    /// For a `ret`. Ask for it after all entry steps.
+    pub fn return_step(&mut self, machine: &dyn Machine, convention: Convention) -> Result<Step> {
+        let builtin = BuiltinStep::Return { is_go: convention == Convention::Go };
+        let mut step = self.builtin(machine, builtin, convention, &[], |calls, _| calls.emit_return())?;
+        if convention == Convention::SystemV {
+            let cached = self.builtin(machine, BuiltinStep::CachedReturn, convention, &[], |calls, _| {
+                calls.emit_cached_return(step.address)
+            })?;
+            step = cached.also(step);
+        }
+        Ok(step.also(self.return_needs))
+    }
+
+    /// For a tail call, or for an indirect jump that is one unless it stays `within` its function.
+    /// The loader's is the one that ends a [`LAYOVER`].
+    pub fn jump_step(
+        &mut self,
+        machine: &dyn Machine,
+        convention: Convention,
+        within: Option<Range<u64>>,
+        is_loaders: bool,
+    ) -> Result<Step> {
+        let within = within.map(|range| (range.start, range.end));
+        let builtin = BuiltinStep::Jump { is_go: convention == Convention::Go, within, is_loaders };
+        let step = self.builtin(machine, builtin, convention, &[], |calls, _| calls.emit_jump(within, is_loaders))?;
+        Ok(Step { reads_destination: true, ..step })
+    }
+
+    /// A step that sends [`Ask::Notice`] with this number and the value of the condition, unless that is zero.
+    pub fn notice_step(&mut self, machine: &dyn Machine, number: u64, condition: &Expr) -> Result<Step> {
+        let builtin = BuiltinStep::InternalProbe(number, condition.clone());
+        self.builtin(machine, builtin, Convention::SystemV, &[], |_, evaluator| {
+            emit_internal_probe(evaluator, condition, number)
+        })
+    }
+
+    /// The step for the entry of a function, such as `swapcontext`, that switches to the context in `register`.
+    pub fn switch_step(&mut self, machine: &dyn Machine, register: u8) -> Result<Step> {
+        self.builtin(machine, BuiltinStep::Switch(register), Convention::SystemV, &[], |calls, _| {
+            calls.emit_switch(register)
+        })
+    }
+
+    pub fn holds_code(&self, address: u64) -> bool {
+        self.image.holds_code(address)
+    }
+
+    /// Whether the instruction there is a read of the program's memory, which is to be skipped if it faults.
+    pub fn reads_program_at(&self, address: u64) -> bool {
+        self.image.reads_program_at(address)
+    }
+
+    /// The words of the shared memory, while no step is under way.
+    pub fn save_shared(&self, machine: &dyn Machine) -> Vec<u64> {
+        machine.shared()[..self.image.shared_words()].iter().map(|word| word.load(Relaxed)).collect()
+    }
+
+    /// Puts back what [`Engine::save_shared`] gave, but for the words that say how things are with the agent.
+    pub fn restore_shared(&self, machine: &dyn Machine, saved: &[u64]) {
+        let words = machine.shared()[..self.image.shared_words().max(saved.len())].iter().enumerate();
+        for (index, word) in words.skip(shared::GENERATION.offset as usize / 8) {
+            word.store(saved.get(index).copied().unwrap_or(0), Relaxed);
+        }
+    }
+
+    /// A copy of this engine for a forked child, whose machine `child` has been given fresh shared memory.
+    pub fn fork(&self, parent: &dyn Machine, child: &dyn Machine) -> Engine {
+        let inherited = self.monitors.iter().flat_map(|monitor| monitor.inherited_words());
+        for word in inherited.chain([shared::MAY_SYSCALL.offset as usize / 8]) {
+            child.shared()[word].store(parent.shared()[word].load(SeqCst), SeqCst);
+        }
+        child.shared_word(shared::GENERATION).store(parent.shared_word(shared::GENERATION).load(SeqCst) + 1, SeqCst);
+        Engine { unprinted: Vec::new(), ..self.clone() }
+    }
+
+    /// The private mappings that the engine has made.
+    pub fn regions(&self) -> impl Iterator<Item = Range<u64>> {
+        self.image.code_regions.iter().chain(&self.image.data_regions).cloned()
+    }
+}

@@ -1,0 +1,102 @@
+//! The tracer's side of the locks: it chooses the threading mode, turns fences on, and stops all steps for a fork.
+//!
+//! `docs/ownership.md` has the protocol, and `codegen::instances::bias` has the side that runs in the target.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::engine::Engine;
+use crate::engine::layout::memory::{rule, shared};
+use crate::engine::layout::table::counters;
+use crate::engine::machine::Machine;
+use crate::target::probe;
+
+/// Who runs steps in an address space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Company {
+    OneThread,
+    Threads,
+    /// Some of them have the same thread pointer.
+    Twins,
+}
+
+impl Engine {
+    /// Says which atomic instructions steps can do without. A new thread must not run before this.
+    pub fn set_company(&self, machine: &dyn Machine, mode: Company) {
+        let rules = machine.shared_word(shared::FAST_PATH_RULES);
+        let is_fenced = machine.shared_word(shared::FAST_PATHS_FENCED);
+        machine.shared_word(shared::SINGLE_THREADED).store((mode == Company::OneThread).into(), SeqCst);
+        if mode == Company::OneThread {
+            is_fenced.store(0, SeqCst);
+        }
+        let fence = if is_fenced.load(SeqCst) != 0 { rule::FENCE } else { 0 };
+        let disabled = if mode == Company::Twins || !probe::has_rdfsbase() { rule::DISABLED } else { 0 };
+        rules.store(rules.load(SeqCst) & rule::HELD | fence | disabled, SeqCst);
+    }
+
+    /// Has all steps that start from now on use fences, until [`Engine::set_company`]. Says whether they did already.
+    pub fn demand_fences(&self, machine: &dyn Machine) -> bool {
+        let was_single_threaded = machine.shared_word(shared::SINGLE_THREADED).swap(0, SeqCst) != 0;
+        let old_rules = machine.shared_word(shared::FAST_PATH_RULES).fetch_or(rule::FENCE, SeqCst);
+        old_rules & rule::FENCE != 0 && !was_single_threaded
+    }
+
+    /// Answers [`Ask::Fence`].
+    pub fn fence_lanes(&self, machine: &dyn Machine) {
+        let is_fenced = machine.shared_word(shared::FAST_PATHS_FENCED);
+        if is_fenced.load(SeqCst) == 0 {
+            self.demand_fences(machine);
+            machine.fence_threads();
+            is_fenced.store(1, SeqCst);
+        }
+    }
+
+    /// In the order in which steps take them.
+    fn locks(&self) -> impl Iterator<Item = usize> {
+        let monitors = self.monitors.iter().map(|monitor| monitor.storage.shards);
+        [self.calls]
+            .into_iter()
+            .chain(self.runtime.record_ring.map(|record_ring| record_ring.lock))
+            .chain(monitors)
+            .flat_map(|shards| shards.shard_words(counters::LOCK))
+    }
+
+    /// Goes on taking locks from the `held` first ones, and says whether all are now held, so that no step is under
+    /// way.
+    pub fn take_locks(&self, machine: &dyn Machine, held: &mut usize) -> bool {
+        const MOST_TRIES: usize = 1000;
+        for lock in self.locks().skip(*held) {
+            let is_taken =
+                (0..MOST_TRIES).any(|_| machine.shared()[lock].compare_exchange(0, 1, SeqCst, SeqCst).is_ok());
+            if !is_taken {
+                return false;
+            }
+            *held += 1;
+        }
+        self.hold_fast_paths(machine)
+    }
+
+    pub fn release_locks(&self, machine: &dyn Machine, held: usize) {
+        self.release_fast_paths(machine);
+        for lock in self.locks().take(held) {
+            machine.shared()[lock].store(0, SeqCst);
+        }
+    }
+
+    /// Keeps threads out of their lanes, and says whether all have left. The caller holds the locks of all shards.
+    fn hold_fast_paths(&self, machine: &dyn Machine) -> bool {
+        let any = |field| {
+            let mut words = self.monitors.iter().flat_map(|monitor| monitor.storage.shards.thread_slot_words(field));
+            words.any(|word| machine.shared()[word].load(SeqCst) != 0)
+        };
+        if machine.shared_word(shared::SINGLE_THREADED).load(SeqCst) != 0 || !any(counters::THREAD) {
+            return true;
+        }
+        machine.shared_word(shared::FAST_PATH_RULES).fetch_or(rule::HELD, SeqCst);
+        self.fence_lanes(machine);
+        !any(counters::BUSY)
+    }
+
+    fn release_fast_paths(&self, machine: &dyn Machine) {
+        machine.shared_word(shared::FAST_PATH_RULES).fetch_and(!rule::HELD, SeqCst);
+    }
+}

@@ -1,0 +1,32 @@
+//! The part of the engine that runs in the tracer. It has `codegen` compile steps, and works on the memory that they
+//! use.
+//!
+//! | File | Its job |
+//! | --- | --- |
+//! | `engine`, `monitor` | The state of one address space, and of one property in it |
+//! | `upcalls`, `actions` | Answering the upcalls that are the same for a live run and a replay |
+//! | `locks` | The threading mode, and stopping all steps |
+//! | `record_ring` | Reading the events for a recording |
+//! | `walk`, `search` | Finding instances |
+//! | `values`, `inspect`, `finding` | Decoding values, instances and violations for reports |
+
+mod actions;
+mod engine;
+mod finding;
+mod inspect;
+mod locks;
+mod monitor;
+mod record_ring;
+mod search;
+mod upcalls;
+pub mod values;
+mod walk;
+
+pub use self::engine::{Engine, EventId};
+pub use self::inspect::Instance;
+pub use self::locks::Company;
+pub use self::monitor::Monitor;
+pub use self::record_ring::Taped;
+pub use self::search::Condition;
+pub use self::upcalls::{DEFAULT_MEMORY_LIMIT, MAY_SYSCALL_OFFSET, SHARED_SIZE, directory_at, stack_directory};
+pub use self::values::OVERWRITTEN;

@@ -1,0 +1,265 @@
+//! One property in one machine: its data, and its steps, compiled as they are needed.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::base::Interner;
+use crate::engine::automaton::Automaton;
+use crate::engine::bound::{BoundEvent, Expr, pack_text};
+use crate::engine::codegen::emit::{Emit, Value};
+use crate::engine::codegen::expression::Library;
+use crate::engine::codegen::image::Image;
+use crate::engine::codegen::instances::Table;
+use crate::engine::codegen::instances::joins::Joins;
+use crate::engine::codegen::runtime::Runtime;
+use crate::engine::codegen::runtime::text::Texts;
+use crate::engine::codegen::step::{Helpers, StepContext};
+use crate::engine::layout::descriptors::Descriptors;
+use crate::engine::layout::field::Field;
+use crate::engine::layout::history::MOVE_BITS;
+use crate::engine::layout::kinds::StoredKinds;
+use crate::engine::layout::memory::shared;
+use crate::engine::layout::table::{EXCUSES, Storage, TOMBSTONE_BITS, counters};
+use crate::engine::layout::value::tag;
+use crate::engine::machine::Machine;
+use crate::lang::ir::Trigger;
+use crate::target::probe::frame::Step;
+
+#[derive(Clone)]
+pub struct Monitor {
+    pub automaton: Rc<Automaton>,
+    /// Objects may have had a life before its probes were placed.
+    pub has_unseen_past: bool,
+    pub(super) storage: Storage,
+    pub(super) descriptors: RefCell<Descriptors>,
+    pub(super) events: Interner<Rc<BoundEvent>>,
+    pub(super) stored_kinds: StoredKinds,
+    helpers: Option<Helpers>,
+    steps: HashMap<usize, Step>,
+}
+
+impl Monitor {
+    pub(super) fn new(
+        image: &mut Image,
+        machine: &dyn Machine,
+        automaton: Rc<Automaton>,
+        number: usize,
+        has_unseen_past: bool,
+    ) -> Result<Self> {
+        let layout = &automaton.layout;
+        let states = automaton.property.states.len();
+        let mut template = vec![0; layout.instance_size() as usize / 8];
+        for (index, value) in automaton.initial.iter().enumerate() {
+            let pair = match value {
+                Expr::Integer(value) => [*value as u64, (*value >> 64) as u64],
+                Expr::Float(bits) => [*bits, tag::FLOAT as u64],
+                Expr::Text(text) => [pack_text(image.text(machine, text)?, text.len() as u64), tag::TEXT as u64],
+                _ => bail!("an initial value is not a literal"),
+            };
+            template[layout.variable(index).offset as usize / 8..][..2].copy_from_slice(&pair);
+        }
+        if layout.joins {
+            template[layout.lineage().offset as usize / 8..][..layout.lineage_length()].fill(u64::MAX);
+        }
+        let storage = Storage {
+            number,
+            shards: image.reserve_shards(
+                machine,
+                layout.common != 0,
+                true,
+                states + automaton.counted_arrows().len(),
+            )?,
+            template: image.reserve(machine, layout.instance_size() as u64)?,
+
+            tombstones: if has_unseen_past && !layout.joins {
+                Some(image.reserve(machine, 8 << TOMBSTONE_BITS)?)
+            } else {
+                None
+            },
+            excuses: if has_unseen_past { Some(image.reserve(machine, 8 * EXCUSES)?) } else { None },
+            unarmed: image.reserve_shared(8 * states as u64)?,
+        };
+        machine.write_words(storage.template, &template)?;
+        let stored_kinds = StoredKinds::new(&automaton.initial);
+        Ok(Monitor {
+            automaton,
+            has_unseen_past,
+            storage,
+            descriptors: RefCell::default(),
+            events: Interner::default(),
+            stored_kinds,
+            helpers: None,
+            steps: HashMap::new(),
+        })
+    }
+
+    /// Forgets every instance and count, and keeps the events. No thread may be in a step.
+    pub(super) fn restart(&mut self, image: &mut Image, machine: &dyn Machine, has_unseen_past: bool) -> Result<()> {
+        /// `xor eax, eax; ret`
+        const DO_NOTHING: [u8; 3] = [0x31, 0xC0, 0xC3];
+        let fresh = Monitor::new(image, machine, self.automaton.clone(), self.storage.number, has_unseen_past)?;
+        // The records of open calls still lead to the old steps.
+        for (_, step) in self.steps.drain() {
+            machine.write(step.address, &DO_NOTHING)?;
+        }
+        self.storage = fresh.storage;
+        self.helpers = None;
+        self.has_unseen_past = has_unseen_past;
+        Ok(())
+    }
+
+    pub(super) fn add_event(&mut self, event: BoundEvent) -> usize {
+        let event = Rc::new(event);
+        let (number, is_new) = self.events.insert_full(event.clone());
+        let mut stored_kinds = self.stored_kinds.clone();
+        if is_new {
+            stored_kinds.cover(&self.automaton.property, [&*event].into_iter());
+        }
+        if stored_kinds != self.stored_kinds {
+            stored_kinds.cover(&self.automaton.property, self.events.iter().map(|event| &**event));
+            self.stored_kinds = stored_kinds;
+            self.helpers = None;
+            self.steps.clear();
+        }
+        number
+    }
+
+    pub(super) fn step(
+        &mut self,
+        image: &mut Image,
+        machine: &dyn Machine,
+        runtime: &Runtime,
+        texts: &Texts,
+        event: usize,
+    ) -> Result<Step> {
+        if let Some(&step) = self.steps.get(&event) {
+            return Ok(step);
+        }
+        let bound = &self.events[event];
+        let constants = image.constants(machine, &bound.texts)?;
+        let library = Library { runtime, texts, constants: &constants };
+        let layout = &self.automaton.layout;
+        let stored_kinds = &self.stored_kinds;
+        let mut install = |parameters, body: &dyn Fn(Table, &[Value]) -> Value| {
+            image.helper(machine, parameters, |e, given| body(Table { e, library, layout, stored_kinds }, given))
+        };
+        let helpers = match self.helpers {
+            Some(helpers) => helpers,
+            None => Helpers {
+                create: install(3, &|table, given| table.emit_create(given[0], given[1], given[2]))?,
+                discard: install(2, &|table, given| table.emit_discard(given[0], given[1]))?,
+                joins: layout.joins.then(|| Joins::install(&mut install, self.storage.template)).transpose()?,
+            },
+        };
+        let mut install_step = |body: &dyn Fn(&StepContext) -> Value| {
+            image.install(machine, 0, |e: &Emit, _| {
+                body(&StepContext {
+                    table: Table { e, library, layout, stored_kinds },
+                    property: &self.automaton.property,
+                    arrows: self.automaton.counted_arrows(),
+                    event: bound,
+                    index: event,
+                    storage: self.storage,
+                    helpers,
+                    descriptors: &self.descriptors,
+                })
+            })
+        };
+        let has_fast_path = Cell::new(false);
+        let mut step = install_step(&|context| {
+            has_fast_path.set(context.has_fast_path());
+            context.emit_slow_path()
+        })?;
+        if has_fast_path.get() {
+            step = install_step(&|context| context.emit_fast_path(step.address))?.also(step);
+        }
+        let moves = self.descriptors.borrow().moves.len();
+        ensure!(moves <= 1 << MOVE_BITS, "{}: too many transitions", self.automaton.property.name);
+        self.helpers = Some(helpers);
+        self.steps.insert(event, step);
+        Ok(step)
+    }
+
+    pub(super) fn total(&self, machine: &dyn Machine, field: Field) -> u64 {
+        self.storage.shards.words(field).map(|word| machine.shared()[word].load(SeqCst)).fold(0, u64::wrapping_add)
+    }
+
+    /// Whether any of the property's events has ever had a site here.
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    /// How many events have moved an instance in this process.
+    pub fn events(&self, machine: &dyn Machine) -> u64 {
+        let arrows = if self.automaton.layout.joins { Vec::new() } else { self.arrow_counts(machine) };
+        arrows.into_iter().fold(self.total(machine, counters::EVENTS), u64::wrapping_add)
+    }
+
+    /// The number of events that this automaton adds to its property's total.
+    pub fn share_of_events(&self, machine: &dyn Machine) -> u64 {
+        let uncounted = self.total(machine, counters::UNCOUNTED);
+        self.events(machine).saturating_sub(uncounted)
+    }
+
+    /// How many instances this process has left in a non-accepting state.
+    pub fn pending(&self, machine: &dyn Machine) -> u64 {
+        self.total(machine, counters::PENDING) + u64::from(self.is_pending_untouched(machine))
+    }
+
+    /// The only instance of a property with no slicing exists from the start, and may be pending with no event at all.
+    pub(super) fn is_pending_untouched(&self, machine: &dyn Machine) -> bool {
+        let layout = &self.automaton.layout;
+        let is_first_process = machine.shared_word(shared::GENERATION).load(SeqCst) == 0;
+        layout.keys == 0 && layout.unfinished[0] && is_first_process && self.events(machine) == 0
+    }
+
+    /// The number of instances in each state.
+    pub fn population(&self, machine: &dyn Machine) -> Vec<u64> {
+        // While threads run, an instance's leaving may be read without its entering.
+        let count = |state| self.total(machine, counters::POPULATION.nth(state)).cast_signed().max(0).cast_unsigned();
+        (0..self.automaton.needs.len()).map(count).collect()
+    }
+
+    /// How often this process has taken each of the automaton's counted arrows.
+    pub fn arrow_counts(&self, machine: &dyn Machine) -> Vec<u64> {
+        let first = counters::POPULATION.nth(self.automaton.property.states.len());
+        (0..self.automaton.counted_arrows().len()).map(|arrow| self.total(machine, first.nth(arrow))).collect()
+    }
+
+    /// The triggers that an instance, present or future, is waiting for.
+    pub fn awaited(&self, machine: &dyn Machine) -> BTreeSet<Trigger> {
+        let population = self.population(machine);
+        let next_is_new = !self.automaton.layout.is_single() || population.iter().all(|&count| count == 0);
+        let occupied = population.iter().enumerate().filter(|&(state, &count)| count != 0 || state == 0 && next_is_new);
+        occupied.flat_map(|(state, _)| self.automaton.needs[state].iter().cloned()).collect()
+    }
+
+    /// Says which triggers have probes. From now on, an instance that enters a state which needs others asks for them.
+    pub fn set_armed(&self, machine: &dyn Machine, armed: &BTreeSet<Trigger>) {
+        for (state, needs) in self.automaton.needs.iter().enumerate() {
+            machine.shared()[self.storage.unarmed as usize / 8 + state].store((!needs.is_subset(armed)).into(), SeqCst);
+        }
+    }
+
+    /// Whether every step that began before this call has ended. Later steps see what [`Monitor::set_armed`] said.
+    pub fn steps_have_ended(&self, machine: &dyn Machine) -> bool {
+        const MOST_TRIES: usize = 10_000;
+        let is_seen_free = |lock: usize| (0..MOST_TRIES).any(|_| machine.shared()[lock].load(SeqCst) == 0);
+        self.storage.shards.words(counters::LOCK).all(is_seen_free)
+    }
+
+    /// The words of shared memory that a forked child starts with: all but the locks, and what the parent answers for.
+    pub(super) fn inherited_words(&self) -> impl Iterator<Item = usize> + use<> {
+        let storage = self.storage;
+        let states = 0..self.automaton.needs.len();
+        states
+            .flat_map(move |state| {
+                storage.shards.words(counters::POPULATION.nth(state)).chain([storage.unarmed as usize / 8 + state])
+            })
+            .chain(storage.shards.thread_slot_words(counters::LATEST))
+    }
+}

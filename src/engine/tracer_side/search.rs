@@ -1,0 +1,86 @@
+//! Lists and searches the instances of a monitor.
+
+use std::borrow::Cow;
+use std::ops::{ControlFlow, Range};
+
+use anyhow::Result;
+
+use super::inspect::Instance;
+use super::monitor::Monitor;
+use super::walk::Walk;
+use crate::base::value::Value;
+use crate::engine::layout::field::Fields;
+use crate::engine::layout::table::instance;
+use crate::engine::machine::Machine;
+
+/// What a key or a variable of this name must be.
+pub type Condition<'a> = (&'a str, &'a dyn Fn(&Value) -> bool);
+
+impl Monitor {
+    /// Up to `limit` of the instances whose bytes pass a test.
+    pub(super) fn instances_where(
+        &self,
+        machine: &dyn Machine,
+        limit: u64,
+        wanted: impl Fn(&[u8]) -> bool,
+    ) -> Result<Vec<Instance>> {
+        let size = self.automaton.layout.instance_size() as usize;
+        let mut found = Vec::new();
+        Walk::stopped(machine).each_instance(self.storage.shards, |address, known| {
+            if found.len() as u64 >= limit {
+                return Ok(ControlFlow::Break(()));
+            }
+            let bytes = match known.get(..size) {
+                Some(whole) => Cow::Borrowed(whole),
+                None => Cow::Owned(machine.read_bytes(address, size)?),
+            };
+            if wanted(&bytes) {
+                found.push(self.describe(machine, &bytes));
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(found)
+    }
+
+    /// A racy sample of a running target: the instances at `positions` in the order of the table, not counting the violated
+    /// ones. An instance may be caught in the middle of a move, and what cannot be read is left out.
+    pub fn glimpse(&self, machine: &dyn Machine, positions: Range<usize>) -> Vec<Instance> {
+        let mut addresses = Vec::new();
+        // A walk that fails has still found the instances up to there.
+        _ = Walk::racy(machine).each_instance(self.storage.shards, |address, header| {
+            if addresses.len() >= positions.end {
+                return Ok(ControlFlow::Break(()));
+            }
+            if header.field(instance::STATE) as u8 != instance::SILENT {
+                addresses.push(address);
+            }
+            Ok(ControlFlow::Continue(()))
+        });
+        addresses.into_iter().skip(positions.start).filter_map(|address| self.instance(machine, address).ok()).collect()
+    }
+
+    pub fn instances(&self, machine: &dyn Machine, limit: u64) -> Result<Vec<Instance>> {
+        self.instances_where(machine, limit, |_| true)
+    }
+
+    /// Up to `limit` of the instances that are in `state`, if one is given, and that meet the conditions.
+    pub fn search(
+        &self,
+        machine: &dyn Machine,
+        limit: u64,
+        state: Option<usize>,
+        conditions: &[Condition],
+    ) -> Result<Vec<Instance>> {
+        let property = &self.automaton.property;
+        let meets = |bytes: &[u8], (name, test): &Condition| {
+            let key = property.slice.iter().position(|key| key.text == *name);
+            let variable = || property.variables.iter().position(|variable| variable.name.text == *name);
+            let value = key.and_then(|key| self.key(machine, bytes, key));
+            value.or_else(|| Some(self.variable(machine, bytes, variable()?))).is_some_and(|value| test(&value))
+        };
+        self.instances_where(machine, limit, |bytes| {
+            state.is_none_or(|state| bytes.field(instance::STATE) == state as u64)
+                && conditions.iter().all(|condition| meets(bytes, condition))
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! Turns the words and tags that generated code leaves behind into values and messages.
+
+use crate::base::source::{Source, Span};
+use crate::base::value::Value;
+use crate::engine::bound::{MAX_SLOW_VALUES, MAX_TEXT, unpack_text};
+use crate::engine::layout::value::tag;
+use crate::engine::machine::Machine;
+
+/// The error for a number in the engine's memory that no step can have written.
+pub const OVERWRITTEN: &str = "the program has overwritten the monitor's memory";
+
+pub fn decode_number(word: u64, tag: i64) -> Value {
+    match tag {
+        tag::NEGATIVE => Value::Integer((word as i64).into()),
+        tag::INTEGER => Value::Integer(word.into()),
+        tag::ADDRESS => Value::Address(word),
+        tag::FLOAT => Value::Float(f64::from_bits(word)),
+        _ => Value::Unknown,
+    }
+}
+
+pub fn decode_text(bytes: &[u8]) -> Value {
+    Value::Text(String::from_utf8_lossy(bytes).into_owned())
+}
+
+pub fn decode_value(machine: &dyn Machine, word: u64, tag: i64) -> Value {
+    if tag != tag::TEXT {
+        return decode_number(word, tag);
+    }
+    let (address, length) = unpack_text(word);
+    let mut bytes = vec![0; length as usize];
+    if length == 0 || machine.read(address, &mut bytes).is_ok() { decode_text(&bytes) } else { Value::Unknown }
+}
+
+/// Splits the bytes of the packed string `text` off the front of `words`, which come from a ring buffer. Returns the
+/// bytes and the words after them, or `None` if they have not all arrived.
+pub fn split_text(text: u64, words: &[u64]) -> Option<(Vec<u8>, &[u64])> {
+    let (_address, length) = unpack_text(text);
+    let (own, rest) = words.split_at_checked(length.div_ceil(8) as usize)?;
+    let bytes = own.iter().flat_map(|word| word.to_le_bytes()).take(length as usize);
+    Some((bytes.collect(), rest))
+}
+
+pub fn failure_message(tag: i64, detail: u64) -> String {
+    match tag {
+        tag::UNREADABLE => format!("cannot read memory at {detail:#x}"),
+        tag::OVERFLOW => "the result does not fit in 64 bits".into(),
+        tag::DIVISION_BY_ZERO => "division by zero".into(),
+        tag::OUT_OF_RANGE => format!("the index {} is out of range", detail as i64),
+        tag::NOT_A_NUMBER => "a string is used as a number".into(),
+        tag::NOT_AN_INTEGER => "an operand is not an integer".into(),
+        tag::TEXT_TOO_LONG => format!("a string is longer than {MAX_TEXT} bytes"),
+        tag::UNWRITABLE => format!("cannot write memory at {detail:#x}"),
+        tag::DOES_NOT_FIT => "the value does not fit the type of this place".into(),
+        tag::EMPTY_RANGE => "the range is empty".into(),
+        tag::BAD_LENGTH => format!("the length {} is out of range", detail as i64),
+        tag::TOO_MANY_VALUES if detail == MAX_SLOW_VALUES => {
+            format!("more than {detail} values are in range, the limit with --record or where no code can be loaded")
+        }
+        tag::TOO_MANY_VALUES => format!("more than {detail} values are in range, which is the limit"),
+        _ => "a value is not available".into(),
+    }
+}
+
+/// The notes that have a value, each with its text. `read` gives the word and the tag of one.
+pub fn noted_values(
+    machine: &dyn Machine,
+    source: &Source,
+    notes: &[Span],
+    read: impl Fn(usize) -> (u64, i64),
+) -> Vec<(String, Value)> {
+    let mut values = Vec::new();
+    for (index, &span) in notes.iter().enumerate() {
+        let (word, tag) = read(index);
+        let value = decode_value(machine, word, tag);
+        if value == Value::Unknown {
+            continue;
+        }
+        let note = (source.line_of_text(span), value);
+        if !values.contains(&note) {
+            values.push(note);
+        }
+    }
+    values
+}

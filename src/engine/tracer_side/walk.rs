@@ -1,0 +1,102 @@
+//! Walks the hash table of a property's instances from the tracer, to which each read costs a system call.
+
+use std::ops::ControlFlow;
+
+use anyhow::{Result, ensure};
+
+use crate::engine::layout::field::{Fields, WORD};
+use crate::engine::layout::table::{Shards, entry, shard};
+use crate::engine::machine::Machine;
+
+/// Entries are read together up to this many bytes, if no gap between them is wider than `WIDEST_GAP`.
+const MOST_READ: u64 = 1 << 18;
+const WIDEST_GAP: u64 = 4096;
+
+/// One walk over a table, with the limits that suit a stopped or a running target.
+pub struct Walk<'a> {
+    machine: &'a dyn Machine,
+    reads_left: usize,
+    buckets_per_read: u64,
+    /// The number of chains that are followed side by side. With 1, entries come in the order of the table.
+    chains_at_once: usize,
+}
+
+impl<'a> Walk<'a> {
+    /// A walk of a stopped target's table, which may hold millions of entries. It follows all chains of a shard side by
+    /// side and in the order of memory, so that one read serves many entries.
+    pub fn stopped(machine: &'a dyn Machine) -> Self {
+        Walk { machine, reads_left: usize::MAX, buckets_per_read: u64::MAX, chains_at_once: usize::MAX }
+    }
+
+    /// A walk of a running target's table. It takes no lock, so a chain may lead anywhere, even in a circle. The walk
+    /// therefore fails after a fixed number of reads.
+    pub fn racy(machine: &'a dyn Machine) -> Self {
+        Walk { machine, reads_left: 4000, buckets_per_read: 1024, chains_at_once: 1 }
+    }
+
+    /// Calls `visit` for each instance in `shards`, until it breaks. `visit` gets the instance's address, and the bytes
+    /// from there on that have been read. Those always include the fields before [`entry::KEYS`].
+    pub fn each_instance(
+        mut self,
+        shards: Shards,
+        mut visit: impl FnMut(u64, &[u8]) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        for index in 0..shards.count {
+            let header = self.read(shards.private + index * shard::SIZE, shard::ROOM.offset as u64)?;
+            let count = 1u64 << (32 - header.field(shard::SHIFT).clamp(6, 32));
+            let per_read = count.min(self.buckets_per_read);
+            for first in (0..count).step_by(per_read as usize) {
+                let buckets = self.read(header.field(shard::BUCKETS).wrapping_add(8 * first), 8 * per_read)?;
+                let heads: Vec<_> = (0..per_read as usize).map(|index| buckets.field(WORD.nth(index))).collect();
+                for heads in heads.chunks(self.chains_at_once) {
+                    if self.follow_chains(heads, &mut visit)?.is_break() {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Visits the instances of the chains that start at `heads`: all first entries, then all second ones, and so on.
+    fn follow_chains(
+        &mut self,
+        heads: &[u64],
+        visit: &mut impl FnMut(u64, &[u8]) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<()>> {
+        let mut addresses: Vec<_> = heads.iter().copied().filter(|&address| address != 0).collect();
+        while !addresses.is_empty() {
+            addresses.sort_unstable();
+            let mut successors = Vec::new();
+            for run in runs(&addresses) {
+                // Only the header of the last entry is sure to be mapped, since an index node is shorter than an instance.
+                let first = run[0];
+                let block = self.read(first, run[run.len() - 1] - first + entry::KEYS.offset as u64)?;
+                for &address in run {
+                    let bytes = &block[(address - first) as usize..];
+                    let is_instance = bytes.field(entry::IDENTITY) >> entry::CLASS == 0;
+                    if is_instance && visit(address, bytes)?.is_break() {
+                        return Ok(ControlFlow::Break(()));
+                    }
+                    let next = bytes.field(entry::NEXT);
+                    if next != 0 {
+                        successors.push(next);
+                    }
+                }
+            }
+            addresses = successors;
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn read(&mut self, address: u64, size: u64) -> Result<Vec<u8>> {
+        ensure!(self.reads_left > 0, "the table of instances takes too many reads");
+        self.reads_left -= 1;
+        self.machine.read_bytes(address, size as usize)
+    }
+}
+
+/// Cuts sorted addresses into the runs that one read fetches.
+fn runs(addresses: &[u64]) -> impl Iterator<Item = &[u64]> {
+    addresses.chunk_by(|one, next| next - one <= WIDEST_GAP && one / MOST_READ == next / MOST_READ)
+}
