@@ -17,8 +17,10 @@ use crate::engine::tracer_side::values::{decode_value, failure_message};
 use crate::lang::ir::Property;
 
 impl Automaton {
-    /// Makes the automaton of `property`. `initial` holds the expressions for its variables' initial values, and `texts`
-    /// the constant strings in them. `history` is the number of moves that an instance remembers; by default, it remembers
+    /// Makes the automaton of `property`. `initial` holds the expressions for its variables' initial values, and
+    /// `texts`
+    /// the constant strings in them. `history` is the number of moves that an instance remembers; by default, it
+    /// remembers
     /// as many as fit.
     pub fn new(
         property: Property,

@@ -42,7 +42,8 @@ impl Monitor {
         Ok(found)
     }
 
-    /// A racy sample of a running target: the instances at `positions` in the order of the table, not counting the violated
+    /// A racy sample of a running target: the instances at `positions` in the order of the table, not counting the
+    /// violated
     /// ones. An instance may be caught in the middle of a move, and what cannot be read is left out.
     pub fn glimpse(&self, machine: &dyn Machine, positions: Range<usize>) -> Vec<Instance> {
         let mut addresses = Vec::new();

@@ -69,7 +69,8 @@ impl<'a> Walk<'a> {
             addresses.sort_unstable();
             let mut successors = Vec::new();
             for run in runs(&addresses) {
-                // Only the header of the last entry is sure to be mapped, since an index node is shorter than an instance.
+                // Only the header of the last entry is sure to be mapped, since an index node is shorter than an
+                // instance.
                 let first = run[0];
                 let block = self.read(first, run[run.len() - 1] - first + entry::KEYS.offset as u64)?;
                 for &address in run {

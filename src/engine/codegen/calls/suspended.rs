@@ -9,7 +9,6 @@
 //! filed under its return address alone, and gets a return from there that no other call claims.
 
 use anyhow::Result;
-use iced_x86::code_asm::{CodeAssembler, r12, r13, r14, r15, rax, rbp, rbx};
 
 use super::{CACHE_SIZE, Calls, LockedKey, cache_entry, record};
 use crate::engine::codegen::emit::Value;
@@ -19,6 +18,7 @@ use crate::engine::layout::field::{Field, WORD};
 use crate::engine::layout::table::{entry, shard};
 use crate::engine::layout::upcall::{Ask, Residence};
 use crate::engine::machine::Machine;
+use crate::target::arch::encode::store_callee_saved_and_jump;
 use crate::target::arch::register::CALLEE_SAVED;
 use crate::target::probe::{self, Step, frame};
 use crate::target::symbols::Convention;
@@ -35,14 +35,8 @@ pub const CONTEXTS_SIZE: u64 = 16 << CONTEXT_BITS;
 /// Puts a stub before a step, which copies the callee-saved registers to the frame. They are still the program's there.
 /// If the step asked the trampoline for them, every call with a seat would pay for that.
 pub fn with_callee_saved(image: &mut Image, machine: &dyn Machine, step: Step) -> Result<Step> {
-    let mut stub = CodeAssembler::new(64)?;
-    // A trampoline always saves r15, since that points to the frame.
-    for (register, number) in [rbx, rbp, r12, r13, r14].into_iter().zip(CALLEE_SAVED) {
-        stub.mov(r15 + frame::register(number), register)?;
-    }
-    stub.mov(rax, step.address)?;
-    stub.jmp(rax)?;
-    Ok(Step { address: image.install_bytes(machine, &stub.assemble(0)?)?, ..step })
+    let stub = store_callee_saved_and_jump(frame::register, step.address)?;
+    Ok(Step { address: image.install_bytes(machine, &stub)?, ..step })
 }
 
 impl Calls<'_> {

@@ -50,7 +50,8 @@ impl Emit {
 
     /// A load that no later load or store of this thread may overtake.
     ///
-    /// Cranelift may fold it into a comparison, or reuse the value of an earlier load from the same place if no store or
+    /// Cranelift may fold it into a comparison, or reuse the value of an earlier load from the same place if no store
+    /// or
     /// fence lies between the two. Where that would be wrong, use [`Emit::load_acquire_fresh`].
     pub fn load_acquire(&self, base: impl Operand, field: Field) -> Value {
         self.load(base, field)

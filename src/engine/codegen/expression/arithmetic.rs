@@ -392,13 +392,13 @@ fn unchecked_interval(operator: BinaryOp, left: Interval, right: Interval) -> Op
     let is_safe_division = are_signed && right.low > 0 && right.low == right.high;
     let result = match operator {
         BinaryOp::Add => left.plus(right),
-        BinaryOp::Subtract => left.plus(right.negated()),
+        BinaryOp::Subtract => left.minus(right),
         BinaryOp::Multiply => left.times(right),
         BinaryOp::Divide if is_safe_division => left.quotient(right),
-        BinaryOp::Remainder if is_safe_division => Interval { low: 1 - right.high, high: right.high - 1 },
-        BinaryOp::BitAnd if right.low >= 0 => Interval { low: 0, high: right.high },
+        BinaryOp::Remainder if is_safe_division => Interval::remainders_by(right),
+        BinaryOp::BitAnd if right.low >= 0 => Interval::SIGNED.bit_and(right),
         BinaryOp::BitAnd | BinaryOp::BitOr | BinaryOp::BitXor if are_signed => Interval::SIGNED,
         _ => return None,
     };
-    (result.is_within(Interval::SIGNED) || result.is_within(Interval::UNSIGNED)).then_some(result)
+    result.fits_word().then_some(result)
 }

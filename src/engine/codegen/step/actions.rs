@@ -75,7 +75,8 @@ impl Actions<'_> {
         store_tagged(e, self.instance, field, value);
     }
 
-    /// Has the tracer write `value` to the target's memory. The upcall passes four words on the stack: the number of the
+    /// Has the tracer write `value` to the target's memory. The upcall passes four words on the stack: the number of
+    /// the
     /// type `cell`, `address`, and the value's word and tag.
     fn store(&self, address: Value, cell: Cell, value: Tagged) {
         let step = self.step;
@@ -90,7 +91,8 @@ impl Actions<'_> {
         self.escape.take_if(e, e.ne(failure, 0), failure, address);
     }
 
-    /// Writes a line to the log: first the word `monitor << 32 | line number`, then the tag and the word of each value. The
+    /// Writes a line to the log: first the word `monitor << 32 | line number`, then the tag and the word of each value.
+    /// The
     /// bytes of a string follow its word.
     fn print(&self, pieces: &[Piece<Statement>]) {
         let Table { e, library, .. } = self.step.table;

@@ -77,8 +77,10 @@ impl<'a> StepContext<'a> {
 
     /// Emits the choice between the branches of `transition`, for both the fast and the slow path.
     ///
-    /// `test_guard` emits the guard, and jumps to the block that it is given if the guard is false. `take` emits a branch,
-    /// is told whether the guard held, and must end in a jump. If the guard's outcome has no branch, control falls through
+    /// `test_guard` emits the guard, and jumps to the block that it is given if the guard is false. `take` emits a
+    /// branch,
+    /// is told whether the guard held, and must end in a jump. If the guard's outcome has no branch, control falls
+    /// through
     /// to the next transition.
     fn choose_branch(&self, offer: &Offer, test_guard: impl FnOnce(&Statement, Block), take: impl Fn(&Branch, bool)) {
         let e = self.table.e;

@@ -15,7 +15,8 @@ use crate::engine::layout::instance_layout::Class;
 use crate::engine::layout::table::{entry, instance};
 
 impl StepContext<'_> {
-    /// Emits the whole function of the slow path. While a recording is made, that also writes the event to the record ring.
+    /// Emits the whole function of the slow path. While a recording is made, that also writes the event to the record
+    /// ring.
     pub fn emit_slow_path(&self) -> Value {
         let e = self.table.e;
         let runtime = self.table.library.runtime;

@@ -167,7 +167,7 @@ impl<'a> Advance<'a> {
             .then(|| self.step.table.set_texts_aside(self.shard.private, instance));
         let actions = Actions {
             step: self.step,
-            evaluator: self.evaluator(candidate, instance),
+            evaluator: self.evaluator(candidate, e.word(candidate.instance)),
             instance,
             shard: Some(self.shard.private),
             escape: candidate.escape,
