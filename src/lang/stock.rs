@@ -4,7 +4,7 @@
 #[derive(Clone, Copy, Debug)]
 pub struct Stock {
     pub name: &'static str,
-    /// The first line of the opening comment.
+    /// The first line of the comment that opens the property's file.
     pub summary: &'static str,
     pub text: &'static str,
 }

@@ -58,7 +58,8 @@ fn check_values(generator: &mut Generator, range: Interval, interesting: &[i128]
     let mut compiled = compile_spec(&spec).unwrap();
     for _ in 0..6 {
         let values: Vec<i64> = unknowns.iter().map(|_| generator.pick(interesting) as i64).collect();
-        let (n, xs) = (values[0], &values[1..]);
+        let n = values[0];
+        let xs = &values[1..];
         let expected = term.value(xs, n, &[]);
         let called = compiled.call(&[SpecArgument::Seq(xs), SpecArgument::Int(n.into())]);
         assert_eq!(called.ok(), expected, "the compiled {term} for {xs:?}, {n}");

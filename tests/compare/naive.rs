@@ -83,10 +83,12 @@ impl Generator<'_> {
     }
 
     fn quantified(&mut self, depth: usize, first: usize) -> Term {
-        let (p, q) = (|| Variable(first), || Variable(first + 1));
+        let p = || Variable(first);
+        let q = || Variable(first + 1);
         let between =
             |low, middle: Term, high| binary("and", binary("<=", low, middle.clone()), binary("<", middle, high));
-        let (low, high) = (self.position(first), self.position(first));
+        let low = self.position(first);
+        let high = self.position(first);
         let (count, mut range) = match self.rng.random_range(0..if first == 0 { 10 } else { 7 }) {
             0..=2 => (1, between(Number(0), p(), Length)),
             3 => (1, between(low, p(), Length)),

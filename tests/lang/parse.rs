@@ -7,7 +7,7 @@ pub fn parse(text: &str) -> Result<Vec<Property>, Diagnostic> {
     lang::parse("p.prop", "p", text)
 }
 
-/// A property with a variable `n` and one transition.
+/// The text of a property that has a variable `n`, and `transition` as its only transition.
 pub fn around(transition: &str) -> String {
     format!("initialization {{ n = 0 }}\nstate s {{ transition {{\n{transition}\n}} }}")
 }

@@ -10,7 +10,8 @@ fn lint(text: &str) -> Vec<String> {
     lint_in(&Workshop::new(), text, "")
 }
 
-/// The state `a` has these transitions, and one more that keeps `bad` reachable.
+/// Lints a property that starts with `before`, and whose state `a` has `transitions`. One more transition keeps the
+/// state `bad` reachable.
 #[track_caller]
 fn with_transitions(before: &str, transitions: &[&str]) -> Vec<String> {
     let transitions: String = transitions.iter().map(|transition| format!("transition {{ {transition} }}\n")).collect();

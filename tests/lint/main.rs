@@ -8,7 +8,7 @@ mod support;
 use serde_json::Value;
 use support::Workshop;
 
-/// Each finding as its kind and the text that it points at, followed by its witness if it has one.
+/// Lints a property, and returns a line for each finding: its kind, the text that it points at, and any witness.
 #[track_caller]
 fn lint_in(workshop: &Workshop, text: &str, options: &str) -> Vec<String> {
     let ended = workshop.write("p.prop", text).subcommand(&format!("lint p.prop --json {options}"));

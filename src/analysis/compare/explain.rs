@@ -35,7 +35,7 @@ impl Witness {
         let [reference, candidate] = [0, 1].map(|side| {
             let result = compiled[side].call(&arguments(&input)[..input.lengths.len()]);
             let spec = &pair.specs[side];
-            // The input and the result are shown anyway.
+            // Notes about the parameters or the whole body are dropped, as the input and the result are shown anyway.
             let is_new = |term: &str| {
                 term != spec.source.excerpt(spec.body.span)
                     && spec.parameters.iter().all(|parameter| parameter.name.text != term.trim_start_matches('#'))
@@ -76,7 +76,7 @@ fn is_truth(spec: &Spec, expr: &Expr) -> bool {
         ExprKind::Call(callee, _) => is_truth(callee, &callee.body),
         ExprKind::Local(local) => spec.parameters[*local].kind.is_truth(),
         ExprKind::Index(sequence, _) => is_truth(spec, sequence),
-        // `true` and `false` are parsed as numbers.
+        // `true` and `false` are lowered to integers, so only the source text tells them from `1` and `0`.
         ExprKind::Integer(_) => spec.source.excerpt(expr.span).starts_with(char::is_alphabetic),
         _ => expr.is_condition(),
     }

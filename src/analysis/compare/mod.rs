@@ -63,7 +63,7 @@ pub enum Obstacle {
     Exhausted(Exhausted),
     /// The range of a quantifier has too many values, or too large ones, to be evaluated.
     HugeRange,
-    /// The evaluator did not confirm what the solver found.
+    /// The solver found an input, but running the compiled specs on it did not confirm the result.
     Unconfirmed,
 }
 

@@ -22,13 +22,13 @@ const ATTEMPT_SHARE: u32 = 4;
 /// The number of inputs of each shape that a first, quick pass runs. Without it, a shape that is hard to decide could
 /// use up the time before a later shape with an obvious witness is reached.
 const QUICK_PASS_INPUTS: u64 = 128;
-/// How many inputs of a shape are run before the solver is asked. They tell how long all of them would take.
+/// The number of inputs of a shape that are run before the solver is asked. Their time predicts that of all inputs.
 const SAMPLE: u64 = 1024;
 
 /// The kind of input that a search looks for. Every goal requires that the reference has a value.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Goal {
-    /// The candidate has another value, or none.
+    /// The candidate's value differs from the reference's, or is undefined.
     Mismatch,
     /// The candidate has no value.
     Undefined,

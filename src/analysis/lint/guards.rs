@@ -319,7 +319,7 @@ fn shadowed(property: &Property, outcomes: &Outcomes) -> Option<Finding> {
 fn in_generated(property: &Property, all: &[Outcomes]) -> Vec<Finding> {
     let mut written = HashMap::<Span, Outcomes>::new();
     for (guard, copy) in all.iter().filter_map(|copy| Some((copy.transition.guard.as_ref()?, copy))) {
-        // Lowering joins guards to tell their combinations apart, and some of those may well be impossible.
+        // A conjunction that lowering made of the user's guards may be impossible without any mistake in the property.
         if guard.is_generated_and() {
             continue;
         }

@@ -53,7 +53,7 @@ pub enum Kind {
 pub struct Finding {
     pub kind: Kind,
     pub diagnostic: Diagnostic,
-    /// The values that make a term undefined.
+    /// For [`Kind::Undefined`], the names and values that make the term undefined.
     pub witness: Option<Vec<(String, serde_json::Value)>>,
 }
 
@@ -88,7 +88,8 @@ pub fn check(contents: &Contents, mut program: Option<&mut Program>, time: Durat
             property.states[0].name.span,
         ));
     }
-    // A spec that is called is examined at its calls, which may rule out what it is undefined for.
+    // Only uncalled specs are examined alone. The others are examined at their calls, whose arguments may exclude the
+    // inputs that make them undefined.
     for spec in lang::uncalled(&contents.specs, &contents.properties) {
         let explored = undefined::in_spec(&spec, budget(), &mut findings);
         findings.extend(unknown(explored, &spec.name.text, &spec.source, spec.name.span));

@@ -33,7 +33,7 @@ pub struct Program {
 /// The check of one property against a program.
 struct PropertyCheck<'a> {
     property: &'a Property,
-    /// The property without its states.
+    /// A copy of the property without its states, into which one transition at a time is put for the binder.
     blank: Property,
     libraries: &'a Libraries<'a>,
     types: &'a mut Types,
@@ -233,7 +233,7 @@ impl<'a> PropertyCheck<'a> {
     }
 }
 
-/// The operands of a guard's `and`, `or` and `not`.
+/// The atomic conditions of `guard`: what is left when its `and`, `or` and `not` are taken away.
 fn conditions(guard: &Expr) -> Vec<&Expr> {
     match guard.kind {
         ExprKind::Binary(BinaryOp::And | BinaryOp::Or, ..) | ExprKind::Unary(UnaryOp::Not, _) => {

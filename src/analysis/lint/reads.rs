@@ -14,7 +14,7 @@ use crate::lang::ir::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sort {
     Integer(Interval),
-    /// Nothing says whether it is an integer, a floating-point number or a string.
+    /// A value of unknown type, which may be an integer, a floating-point number or a string.
     Untyped,
     Float,
 }

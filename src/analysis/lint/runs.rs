@@ -29,7 +29,7 @@ pub struct Run<'a> {
     pub assumed: Bit,
     /// The memory that has been read at the current event, by the spelling of the read without its indices.
     pub memory: HashMap<String, Vec<Cell>>,
-    /// The instance's keys, which are the same at each event.
+    /// The values of the instance's slice names, which are the same at every event.
     pub keys: HashMap<String, Integer>,
     /// The reads of the current event, for the example in a finding.
     pub shown: Vec<ShownRead>,
@@ -54,7 +54,7 @@ pub struct ShownRead {
     pub value: Value,
     /// The condition that the run reads the value.
     pub is_read: Bit,
-    /// The value, if it is a string.
+    /// For a string, the literal that it equals, which is shown in place of `value`.
     pub text: Option<String>,
 }
 

@@ -53,10 +53,9 @@ fn domain<'a>(expressions: impl IntoIterator<Item = &'a Expr>) -> Interval {
     fn largest(expr: &Expr) -> u64 {
         let own = match &expr.kind {
             ExprKind::Integer(value) => *value,
-            ExprKind::Call(spec, _) => largest(&spec.body),
             _ => 0,
         };
-        expr.operands().map(largest).fold(own, u64::max)
+        expr.operands_and_body().map(largest).fold(own, u64::max)
     }
     let bits = expressions.into_iter().map(largest).fold(1, u64::max).ilog2() + 3;
     Interval::of_bits(bits.min(64) as u8, true).hull(MODEST)

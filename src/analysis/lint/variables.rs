@@ -12,7 +12,8 @@ const EXACT_ROUNDS: usize = 3;
 /// Reports the variables that no expression reads. A counter is not reported, since `n += 1` reads it, and it is useful
 /// because the report of a violation shows its value.
 pub fn unused(property: &Property) -> Vec<Finding> {
-    let (expressions, actions) = (property.expressions(), property.actions());
+    let expressions = property.expressions();
+    let actions = property.actions();
     let unused = property
         .variables
         .iter()

@@ -38,7 +38,7 @@ pub struct System {
     families: Vec<Family>,
     /// The compiled expressions, by their spans.
     formulas: HashMap<Span, Formula>,
-    /// The cells that the invariants may read.
+    /// The cells that the invariants may read. [`Family`] says how cells are numbered.
     watched: HashSet<usize>,
 }
 
@@ -61,9 +61,9 @@ struct Family {
     indices: Range,
     /// The range of each variable.
     ranges: Vec<Range>,
-    /// The values of each copy at the start.
+    /// The initial state, index and variables of each copy.
     initial: Vec<Vec<i64>>,
-    /// For each move, the ranges of its choices.
+    /// For each move, the ranges of the names after its `choose`.
     choices: Vec<Vec<Range>>,
     /// The position of the first copy among all components of the model.
     first_component: usize,

@@ -19,7 +19,7 @@ use crate::lang::model::{Interaction, Machine, ModelBranch};
 
 const MAX_OPTIONS: usize = 20_000;
 
-/// A move of one component, with its choices made.
+/// A move that one component can make, with a value fixed for each name after `choose`.
 struct Offer<'a> {
     family: usize,
     copy: usize,

@@ -24,7 +24,8 @@ pub(super) struct Extremum {
 
 /// A polynomial that has an extremum as one of its terms, rewritten as an extremum of polynomials.
 struct Cases {
-    /// The polynomial with each value in the extremum's place, and the condition of that value.
+    /// For each candidate of the extremum: the polynomial with that candidate substituted, and the candidate's
+    /// condition.
     each: Vec<(Integer, Bit)>,
     /// Whether the polynomial equals the greatest of `each`, and not the least.
     is_greatest: bool,

@@ -65,7 +65,7 @@ struct Atom {
     bounds: Interval,
 }
 
-/// An integer that depends on the unknowns.
+/// A symbolic integer: a polynomial over the unknowns, with bounds on its value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Integer {
     pub(super) terms: Terms,

@@ -13,7 +13,8 @@ const COUNTERS: Interval = Interval::SIGNED;
 /// A range whose ends both lie within this many consecutive numbers gets a copy of its term for each of the numbers.
 /// The variable is then a constant in each copy, and so are the indices made from it.
 const NARROW: u128 = 64;
-/// After this many values, and then at each power of two, the solver is asked whether a loop can still go on.
+/// The iteration at which the SAT solver is first asked whether a loop must have ended. It is asked again at each later
+/// power of two.
 const FIRST_EXIT_CHECK: u128 = 8;
 /// The memory that is charged for each copy of a quantifier's term, besides its polynomial.
 const VISIT_BYTES: usize = 256;

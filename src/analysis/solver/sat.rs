@@ -56,8 +56,8 @@ fn clause_bytes(literals: usize) -> usize {
 }
 
 impl Circuit {
-    /// Inputs that make `goal` true, or `None` if there are none. Running out of `conflicts` counts as running out of
-    /// time, for this question alone.
+    /// Finds inputs that make `goal` true, or `None` if there are none. The SAT solver may take up to `conflicts`
+    /// conflicts. Beyond that the result is [`Exhausted::Time`], but later questions can still be asked.
     pub(super) fn solve(&mut self, goal: Bit, conflicts: u64) -> Result<Option<Model>, Exhausted> {
         self.check()?;
         if goal == Bit::FALSE {

@@ -145,8 +145,9 @@ impl Circuit {
         !self.any(differences.0)
     }
 
-    /// `left > right`, or `left >= right` with `or_equal`. Two unknown words get one chain of gates for all their
-    /// comparisons, so that the solver need not find out bit by bit how `<`, `==` and `>` are related.
+    /// A comparator for `left > right`, or for `left >= right` if `or_equal` is set. All comparisons of the same two
+    /// non-constant words share their gates, so that the solver need not find out bit by bit how `<`, `==` and `>` are
+    /// related.
     pub(super) fn greater(&mut self, left: &Word, right: &Word, or_equal: bool) -> Bit {
         let top = left.width_with(right) - 1;
         let has_constant = left.is_constant() || right.is_constant();

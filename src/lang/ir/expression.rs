@@ -105,6 +105,12 @@ impl Expr {
         operands.into_iter().flatten().chain(arguments)
     }
 
+    /// The operands, and then the body of the spec if this expression calls one.
+    pub fn operands_and_body(&self) -> impl Iterator<Item = &Expr> {
+        let body = if let ExprKind::Call(spec, _) = &self.kind { Some(&spec.body) } else { None };
+        self.operands().chain(body)
+    }
+
     /// The number of operators and operands in the expression.
     pub fn size(&self) -> usize {
         1 + self.operands().map(Expr::size).sum::<usize>()
@@ -135,13 +141,12 @@ impl Expr {
 
     /// Whether the expression uses a local whose number satisfies `is_wanted`.
     pub fn mentions(&self, is_wanted: &dyn Fn(usize) -> bool) -> bool {
-        matches!(self.kind, ExprKind::Local(local) if is_wanted(local))
-            || self.operands().any(|operand| operand.mentions(is_wanted))
+        self.any(&|part| matches!(part.kind, ExprKind::Local(local) if is_wanted(local)))
     }
 
     /// Whether the expression has a value only when a function returns.
     pub(in crate::lang) fn needs_return(&self) -> bool {
-        matches!(self.kind, ExprKind::Returned | ExprKind::Old(_)) || self.operands().any(Expr::needs_return)
+        self.any(&|part| matches!(part.kind, ExprKind::Returned | ExprKind::Old(_)))
     }
 }
 

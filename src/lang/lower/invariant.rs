@@ -96,12 +96,9 @@ fn collect_places(expr: &Expr, places: &mut Vec<(String, Span)>) {
         // Neither the length nor the address of a place changes when the place is written.
         (None, ExprKind::Length(operand) | ExprKind::Unary(UnaryOp::AddressOf, operand))
             if fixed_place(operand).is_some() => {}
-        (None, kind) => {
-            for operand in expr.operands() {
+        (None, _) => {
+            for operand in expr.operands_and_body() {
                 collect_places(operand, places);
-            }
-            if let ExprKind::Call(spec, _) = kind {
-                collect_places(&spec.body, places);
             }
         }
     }

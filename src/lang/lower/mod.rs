@@ -58,7 +58,7 @@ pub fn specs(source: &Arc<Source>) -> Parsed<Vec<Arc<Spec>>> {
     Ok(Specs::default().with(source, &items)?.list)
 }
 
-/// Whether a file is anything but a collection of specs.
+/// Whether `source` should be lowered to properties: it is empty, or it holds something besides specs.
 pub fn has_more_than_specs(source: &Arc<Source>) -> Parsed<bool> {
     let mut text = String::new();
     let mut rules: Vec<Rule> = parse_tree(source, &mut text)?.map(|item| item.as_rule()).collect();

@@ -43,7 +43,7 @@ struct NextLoop {
 
 struct Planner<'a> {
     source: &'a Source,
-    /// The locals that have no loop yet.
+    /// The quantifier's variables that have no loop yet, by their numbers among the locals.
     open: Vec<usize>,
     variables: Range<usize>,
     /// Whether bounds may be derived from squares, as from `i * i <= n`.
@@ -56,7 +56,7 @@ struct Planner<'a> {
 
 /// The steps that visit `range`. `variables` are the numbers of the quantifier's own locals.
 pub fn plan(source: &Source, range: &Expr, variables: Range<usize>) -> Result<Vec<Step>, Unbounded> {
-    // The bound that a square gives is loose, and so a last resort.
+    // A bound that is derived from a square, as in `i * i <= n`, is loose, so it is used only if there is no other.
     plan_with(source, range, variables.clone(), false).or_else(|_| plan_with(source, range, variables, true))
 }
 

@@ -213,7 +213,7 @@ fn explain(source: &Arc<Source>, at: usize, rules: &[Rule]) -> Diagnostic {
     }
 }
 
-/// What a user would write to begin `rule`.
+/// The words with which a syntax error says that `rule` was expected: each token that can begin it, or a description.
 fn describe(rule: Rule) -> &'static [&'static str] {
     use Rule::*;
     match rule {

@@ -17,7 +17,7 @@ const INITIAL: State = Lts::<Letter>::INITIAL;
 pub enum Matches {
     /// Every match is found, even one that shares events with an earlier match.
     Overlapping,
-    /// The search starts afresh after each match, which can take fewer states.
+    /// The search for a match starts afresh after each match. The automaton for that can be smaller.
     Disjoint,
 }
 
