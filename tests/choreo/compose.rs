@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use propmon::internals::automata::State;
-use propmon::internals::go::choreography::{Choreography, Contract, Move};
+use propmon::internals::go::choreography::{Choreography, Contract, ParticipantAction};
 use propmon::internals::go::model::*;
 use proptest::prelude::*;
 
@@ -86,7 +86,7 @@ struct Goroutine {
     role: RoleId,
     state: usize,
     /// What the goroutine has done. The receiver of a send is left empty while its message is in a buffer.
-    moves: Vec<Move>,
+    moves: Vec<ParticipantAction>,
 }
 
 struct Run<'a> {
@@ -112,7 +112,7 @@ impl Run<'_> {
 
     fn put(&mut self, id: usize, channel: ChannelId) {
         self.queues[channel].push_back((id, self.goroutines[id].moves.len()));
-        self.goroutines[id].moves.push(Move::Send { to: String::new(), element: format!("t{channel}") });
+        self.goroutines[id].moves.push(ParticipantAction::Send { to: String::new(), element: format!("t{channel}") });
     }
 
     fn take(&mut self, id: usize, channel: ChannelId) {
@@ -120,8 +120,8 @@ impl Run<'_> {
         let from = self.name(sender);
         let to = self.name(id);
         let element = format!("t{channel}");
-        self.goroutines[sender].moves[index] = Move::Send { to, element: element.clone() };
-        self.goroutines[id].moves.push(Move::Receive { from, element });
+        self.goroutines[sender].moves[index] = ParticipantAction::Send { to, element: element.clone() };
+        self.goroutines[id].moves.push(ParticipantAction::Receive { from, element });
     }
 
     /// Lets a goroutine take one of its edges, unless that would block or panic.
@@ -136,7 +136,9 @@ impl Run<'_> {
             Action::Spawn(role) => {
                 let is_new = self.goroutines.iter().all(|other| other.role != role);
                 (is_new || self.analysis.roles[role].many && self.goroutines.len() < MAX_GOROUTINES).then_some(())?;
-                self.goroutines[id].moves.push(Move::Spawn { whom: self.analysis.roles[role].name.clone() });
+                self.goroutines[id]
+                    .moves
+                    .push(ParticipantAction::Spawn { whom: self.analysis.roles[role].name.clone() });
                 self.goroutines.push(Goroutine { role, state: 0, moves: Vec::new() });
             }
             Action::Receive(_) if self.closed[channel] || !self.queues[channel].is_empty() => self.take(id, channel),
@@ -157,9 +159,13 @@ impl Run<'_> {
     }
 }
 
-fn matches(done: &Move, allowed: &Move) -> bool {
+fn matches(done: &ParticipantAction, allowed: &ParticipantAction) -> bool {
     match (done, allowed) {
-        (Move::Send { to, element }, Move::Send { element: allowed, .. }) if to.is_empty() => element == allowed,
+        (ParticipantAction::Send { to, element }, ParticipantAction::Send { element: allowed, .. })
+            if to.is_empty() =>
+        {
+            element == allowed
+        }
         _ => done == allowed,
     }
 }

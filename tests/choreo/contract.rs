@@ -1,7 +1,7 @@
 //! Written choreographies: their projections, their warnings and their refusals.
 
 use propmon::internals::automata::Lts;
-use propmon::internals::go::choreography::{Contract, Move};
+use propmon::internals::go::choreography::{Contract, ParticipantAction};
 
 /// A choreography of `from label to` lines.
 fn contract(edges: &[(u32, &str, u32)]) -> Contract {
@@ -11,7 +11,7 @@ fn contract(edges: &[(u32, &str, u32)]) -> Contract {
 }
 
 fn projection(contract: &Contract, name: &str) -> Vec<String> {
-    let lts: &Lts<Move> = &contract.participant(name).unwrap().projection;
+    let lts: &Lts<ParticipantAction> = &contract.participant(name).unwrap().projection;
     let moves = |from| lts.moves(from).map(move |(label, to)| format!("{from} {} {to}", label.unwrap()));
     lts.states().flat_map(moves).collect()
 }

@@ -54,7 +54,7 @@ impl Tuples {
         let place = |size: usize| {
             let bits = size.next_power_of_two().trailing_zeros();
             if used + bits.max(1) > u64::BITS {
-                word = word + 1;
+                word += 1;
                 used = 0;
             }
             used += bits;

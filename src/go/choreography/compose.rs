@@ -11,7 +11,7 @@ use super::contract::{ANYTIME_KEY, Anytime, END, INEXACT_KEY, UNCHECKED_KEY, VER
 use super::local::{Offer, callback_offers, expose, offers, talks_on_lost_channels};
 use super::product::{GlobalEvent, Product, product};
 use super::project::{Unordered, project};
-use super::{Exchange, Move};
+use super::{Exchange, ParticipantAction};
 use crate::automata::{Lts, dot};
 use crate::go::model::{Analysis, ChannelId, Role, RoleId};
 
@@ -88,7 +88,7 @@ struct Participation {
     event: GlobalEvent,
     offer: Offer,
     exchange: Exchange,
-    own: Move,
+    own: ParticipantAction,
 }
 
 struct Composer<'a> {
@@ -251,7 +251,7 @@ impl Composer<'_> {
 
     /// What one goroutine of the pool `role` may do. It comes from the role's own view, because the product does not
     /// tell a pool's goroutines apart.
-    fn behaviour_alone(&self, role: RoleId, parts: &[Participation]) -> Lts<Move> {
+    fn behaviour_alone(&self, role: RoleId, parts: &[Participation]) -> Lts<ParticipantAction> {
         self.locals[role].substitute(|&offer| {
             let is_silent = match offer {
                 Offer::Close(_) => true,
@@ -275,10 +275,10 @@ fn concerns(event: GlobalEvent, offer: Offer) -> bool {
 }
 
 /// What the only goroutine of `role` may do, when the other roles run beside it as in `product`.
-fn behaviour_within(product: &Product, role: RoleId, parts: &[Participation]) -> Lts<Move> {
+fn behaviour_within(product: &Product, role: RoleId, parts: &[Participation]) -> Lts<ParticipantAction> {
     let moves_in =
         |event: &GlobalEvent| parts.iter().filter(|part| part.event == *event).map(|part| &part.own).collect();
-    let moves: Vec<Vec<&Move>> = product.lts.labels().map(moves_in).collect();
+    let moves: Vec<Vec<&ParticipantAction>> = product.lts.labels().map(moves_in).collect();
     Lts::reachable(0, |state, next| {
         for edge in product.lts.edges(state) {
             match edge.action.index().map(|index| &moves[index]).filter(|own| !own.is_empty()) {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::enforce::unenforceable;
 use super::project::{MAX_PROJECTION_STATES, Unordered, project};
-use super::{Exchange, Move};
+use super::{Exchange, ParticipantAction};
 use crate::automata::Lts;
 use crate::automata::dot::Document;
 use crate::base::Interner;
@@ -51,7 +51,7 @@ pub struct Participant {
     pub name: String,
     /// The deterministic automaton that every goroutine of this name follows on its own, from state 0. The goroutine
     /// may end in a final state.
-    pub projection: Lts<Move>,
+    pub projection: Lts<ParticipantAction>,
 }
 
 impl Contract {

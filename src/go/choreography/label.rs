@@ -14,7 +14,7 @@ pub enum Exchange {
 
 /// One goroutine's part in an [`Exchange`]. `element` is the channel's element type as the source writes it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Move {
+pub enum ParticipantAction {
     Send { to: String, element: String },
     Receive { from: String, element: String },
     Spawn { whom: String },
@@ -39,17 +39,18 @@ impl Exchange {
     }
 
     /// The action of the sender or parent, and that of the receiver. A child has no action in its own spawn.
-    pub(super) fn halves(&self) -> [Option<Move>; 2] {
+    pub(super) fn halves(&self) -> [Option<ParticipantAction>; 2] {
         match self.clone() {
-            Self::Message { from, to, element } => {
-                [Some(Move::Send { to, element: element.clone() }), Some(Move::Receive { from, element })]
-            }
-            Self::Spawn { child, .. } => [Some(Move::Spawn { whom: child }), None],
+            Self::Message { from, to, element } => [
+                Some(ParticipantAction::Send { to, element: element.clone() }),
+                Some(ParticipantAction::Receive { from, element }),
+            ],
+            Self::Spawn { child, .. } => [Some(ParticipantAction::Spawn { whom: child }), None],
         }
     }
 
     /// The actions of `participant` in this exchange: two if it sends to itself, and none if it takes no part.
-    pub(super) fn actions_of(&self, participant: &str) -> Vec<Move> {
+    pub(super) fn actions_of(&self, participant: &str) -> Vec<ParticipantAction> {
         let halves = self.parties().into_iter().zip(self.halves());
         halves.filter_map(|(party, half)| half.filter(|_| party == participant)).collect()
     }
@@ -86,7 +87,7 @@ impl fmt::Display for Exchange {
     }
 }
 
-impl fmt::Display for Move {
+impl fmt::Display for ParticipantAction {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Send { to, element } => write!(formatter, "send {element} to {to}"),

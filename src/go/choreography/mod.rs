@@ -23,7 +23,7 @@ pub use compose::Choreography;
 pub use contract::Contract;
 pub use deadlock::{Deadlock, find_deadlock};
 pub use files::write_files;
-pub use label::{Exchange, Move};
+pub use label::{Exchange, ParticipantAction};
 pub use view_file::Views;
 
 use crate::automata::State;

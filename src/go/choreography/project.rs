@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Exchange, Move};
+use super::{Exchange, ParticipantAction};
 use crate::automata::{Builder, Lts, TooLarge};
 
 pub const MAX_PROJECTION_STATES: usize = 10_000;
@@ -21,7 +21,11 @@ pub struct Unordered {
 
 /// The minimal automaton of `participant`'s actions in `choreography`, which also allows what is in `anytime` in every
 /// state.
-pub fn project(choreography: &Lts<Exchange>, participant: &str, anytime: &Unordered) -> Result<Lts<Move>, TooLarge> {
+pub fn project(
+    choreography: &Lts<Exchange>,
+    participant: &str,
+    anytime: &Unordered,
+) -> Result<Lts<ParticipantAction>, TooLarge> {
     let own = choreography.relabel(|exchange| {
         Some(exchange.actions_of(participant)).filter(|own| !own.is_empty() && !anytime.exchanges.contains(exchange))
     });
@@ -52,7 +56,8 @@ pub fn project(choreography: &Lts<Exchange>, participant: &str, anytime: &Unorde
         }
     }
     let ordered = builder.build(0).minimise(MAX_PROJECTION_STATES)?;
-    let free: Vec<Move> = anytime.exchanges.iter().flat_map(|exchange| exchange.actions_of(participant)).collect();
+    let free: Vec<ParticipantAction> =
+        anytime.exchanges.iter().flat_map(|exchange| exchange.actions_of(participant)).collect();
     Ok(Lts::reachable(0, |state, next| {
         for (label, to) in ordered.moves(state) {
             next.push(label.copied(), to);

@@ -9,13 +9,9 @@
 //! - [`Protocol`] says which operations a goroutine may perform next.
 
 mod binary;
-mod contract;
 mod protocol;
 mod snapshot;
-mod source;
-mod views;
 
 pub use self::binary::{Alarm, Binary, Channel, G, Layout, Purpose};
-pub use self::protocol::{Event, Party, Protocol, Ruling, State};
+pub use self::protocol::{Event, Party, Protocol, Ruling, Source, State};
 pub use self::snapshot::{Goroutine, Leak, Occasion, Snapshot, Thread, WaitKind};
-pub use self::source::Source;

@@ -1,9 +1,9 @@
 //! Checks goroutines against the local views of their source. An operation is recognised by its kind and its line.
 
-use super::binary::Binary;
-use super::protocol::{Event, Places, Ruling};
 use super::source::Source;
+use super::{AutomatonState, Event, Ruling, StateSet};
 use crate::go::model::{Action, Operation, Position, RoleId};
+use crate::go::runtime::binary::Binary;
 
 pub struct Rules<'a> {
     pub binary: &'a Binary,
@@ -49,25 +49,25 @@ impl Rules<'_> {
         roles.filter(|(_, role)| role.spawned_at.iter().any(|site| site.covers(at))).map(|(id, _)| id).collect()
     }
 
-    pub fn start(&self, spawn_pc: u64, start_pc: u64, is_new: bool) -> Places {
-        let places = |role: RoleId| {
-            let states = 0..self.source.analysis.roles[role].view.states.len();
-            states.take(if is_new { 1 } else { usize::MAX }).map(move |state| (role, state))
+    pub fn start(&self, spawn_pc: u64, start_pc: u64, is_new: bool) -> StateSet {
+        let states_of = |role: RoleId| {
+            let all = 0..self.source.analysis.roles[role].view.states.len();
+            all.take(if is_new { 1 } else { usize::MAX }).map(move |state| AutomatonState { automaton: role, state })
         };
-        self.roles(spawn_pc, start_pc).into_iter().flat_map(places).collect()
+        self.roles(spawn_pc, start_pc).into_iter().flat_map(states_of).collect()
     }
 
-    pub fn rule(&self, places: &[(usize, usize)], event: Event, return_address: u64) -> Ruling<Places> {
+    pub fn rule(&self, states: &[AutomatonState], event: Event, return_address: u64) -> Ruling<StateSet> {
         let analysis = &self.source.analysis;
         let Some(at) = self.call_position(return_address) else { return Ruling::Ignored };
         let is_this = |operation: usize| fits(&analysis.operations[operation], event, at);
-        let mut next = Places::new();
-        for &(role, state) in places {
+        let mut next = StateSet::new();
+        for &AutomatonState { automaton: role, state } in states {
             let view = &analysis.roles[role].view;
             let taken = view.states[state].transitions.iter().filter(|(operation, _)| is_this(*operation));
-            next.extend(taken.map(|&(_, target)| (role, target)));
+            next.extend(taken.map(|&(_, target)| AutomatonState { automaton: role, state: target }));
             if view.anytime.iter().any(|&operation| is_this(operation)) {
-                next.push((role, state));
+                next.push(AutomatonState { automaton: role, state });
             }
         }
         let what = || self.describe(event, return_address);
@@ -90,10 +90,10 @@ impl Rules<'_> {
         format!("{}{}", verb(event), at.unwrap_or_default())
     }
 
-    pub fn expected(&self, places: &[(usize, usize)]) -> Vec<String> {
+    pub fn expected(&self, states: &[AutomatonState]) -> Vec<String> {
         let analysis = &self.source.analysis;
         let mut expected = Vec::new();
-        for &(role, state) in places {
+        for &AutomatonState { automaton: role, state } in states {
             let state = &analysis.roles[role].view.states[state];
             expected.extend(state.transitions.iter().map(|&(operation, _)| {
                 let Operation { action, site, .. } = &analysis.operations[operation];

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::binary::{Binary, plain_name};
 use crate::go::model::{Analysis, FileId, Position};
+use crate::go::runtime::binary::{Binary, plain_name};
 use crate::go::source::{Build, Evidence, analyse, module_root};
 use crate::target::symbols::SourceFrame;
 

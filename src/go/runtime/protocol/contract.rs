@@ -1,13 +1,14 @@
-//! Holds goroutines to the projections of a written choreography. A message is known by its two ends and its type.
+//! Checks goroutines against the projections of a written choreography. A message is recognised by its sender, its
+//! receiver and its type.
 
 use std::collections::BTreeSet;
 
-use super::binary::Binary;
-use super::protocol::{Event, Party, Places, Ruling};
 use super::source::Source;
+use super::{AutomatonState, Event, Party, Ruling, StateSet};
 use crate::base::diagnostic::nearest;
-use crate::go::choreography::{Contract, Move};
+use crate::go::choreography::{Contract, ParticipantAction};
 use crate::go::model::Origin;
+use crate::go::runtime::binary::Binary;
 
 pub struct Rules<'a> {
     pub binary: &'a Binary,
@@ -16,12 +17,12 @@ pub struct Rules<'a> {
     pub functions: &'a BTreeSet<String>,
 }
 
-/// A type's name without its packages and spaces, and with one spelling for Go's own aliases.
+/// The type `name` without its packages and spaces, and with one spelling for Go's built-in aliases.
 fn canonical(name: &str) -> String {
     respell(name, |word| word.rsplit('.').next().unwrap_or(word))
 }
 
-/// The same with the names of its packages, other than `main`.
+/// Like [`canonical`], but keeps the names of packages other than `main`.
 fn qualified(name: &str) -> String {
     respell(name, |word| {
         let word = word.rsplit('/').next().unwrap_or(word);
@@ -44,14 +45,16 @@ fn respell(name: &str, shorten: fn(&str) -> &str) -> String {
     pieces.collect()
 }
 
-/// What a label may call the type of a message. Names are canonical.
+/// The names by which a label may refer to the type of one message. All but `exact_names` are [`canonical`].
 struct Element {
     names: Vec<String>,
-    /// Its qualified names, if the choreography uses one of them and so tells it from its namesakes in other packages.
+    /// The type's [`qualified`] names, if the choreography uses one of them and so tells the type from those of the
+    /// same name in other packages.
     exact_names: Vec<String>,
-    /// Aliases and type parameters that cannot be ruled out.
+    /// The aliases and type parameters that may stand for the type.
     possible_names: Vec<String>,
-    /// Generic code of Go 1.19 knows only the shape of a type, and `reflect` makes types that the file does not have.
+    /// Whether the binary has no name for the type, so that any label may mean it. Generic code of Go 1.19 knows only a
+    /// type's shape, and `reflect` makes types that are not in the file.
     is_unnamed: bool,
 }
 
@@ -81,24 +84,25 @@ impl Rules<'_> {
         self.names().nth(usize::from(party.0).checked_sub(1)?)
     }
 
-    pub fn start(&self, role: Option<String>, is_new: bool) -> (Party, Places) {
-        let Some(role) = role else { return (Party::UNKNOWN, Places::new()) };
+    pub fn start(&self, role: Option<String>, is_new: bool) -> (Party, StateSet) {
+        let Some(role) = role else { return (Party::UNKNOWN, StateSet::new()) };
         let Some(index) = self.names().position(|name| name == role) else { return Default::default() };
         let states = self.contract.participants.get(index).map_or(0, |it| it.projection.state_count());
         let states = (0..states).take(if is_new { 1 } else { usize::MAX });
-        (Party(index as u16 + 1), states.map(|state| (index, state)).collect())
+        (Party(index as u16 + 1), states.map(|state| AutomatonState { automaton: index, state }).collect())
     }
 
-    /// For each participant that no goroutine can be, the reason. Its messages would go unchecked, and those who
-    /// wait for them would be blamed.
+    /// An error message for each participant that no goroutine of this program can be. Its messages would go unchecked,
+    /// and the participants that wait for them would be blamed.
     pub fn missing(&self) -> Vec<String> {
         let missing =
             self.names().filter(|name| !self.functions.contains(*name) && !self.may_be_called_as_written(name));
         missing.map(|name| self.explain_missing(name)).collect()
     }
 
-    /// Only the source knows that `go server.Serve()` starts a participant of that name. Its spawn can be checked
-    /// without knowing, but no message of its.
+    /// Whether the participant `name` may be spelt as a `go` statement writes it, and so match no function of the
+    /// binary. Only the source knows that `go server.Serve()` starts `server.Serve`. Without the source, such a
+    /// participant's spawn can still be checked, but none of its messages.
     fn may_be_called_as_written(&self, name: &str) -> bool {
         let has_moves = self.contract.participant(name).is_some_and(|it| it.projection.labels().next().is_some());
         self.source.is_none() && name.contains('.') && !has_moves
@@ -114,14 +118,16 @@ impl Rules<'_> {
         format!("the choreography names `{name}`, and the program has no such function{}", guess.unwrap_or_default())
     }
 
-    /// The name of a message's type in the binary, and the return address of its channel's `make`.
+    /// Decodes the `subject` of an [`Event`]: the binary's name for the message's type, and the return address of the
+    /// channel's `make`.
     fn unpack(&self, subject: u64) -> (Option<String>, Option<u64>) {
         let address = |half: u64| (half != 0).then(|| half.wrapping_add(self.binary.bias));
         let element = address(subject & u64::from(u32::MAX)).and_then(|element| self.binary.type_name(element));
         (element, address(subject >> 32))
     }
 
-    /// The source's name for a channel's element type, which may be an alias or a type parameter.
+    /// The source's name for the element type of the channel whose `make` returns to `made_at`. It may be an alias or a
+    /// type parameter.
     fn written_element(&self, made_at: u64) -> Option<&String> {
         let source = self.source?;
         let at = source.position(self.binary, made_at.wrapping_sub(1))?;
@@ -135,8 +141,10 @@ impl Rules<'_> {
     fn labelled_types(&self) -> impl Iterator<Item = &str> {
         let labels = self.contract.participants.iter().flat_map(|participant| participant.projection.labels());
         labels.filter_map(|label| match label {
-            Move::Send { element, .. } | Move::Receive { element, .. } => Some(element.as_str()),
-            Move::Spawn { .. } => None,
+            ParticipantAction::Send { element, .. } | ParticipantAction::Receive { element, .. } => {
+                Some(element.as_str())
+            }
+            ParticipantAction::Spawn { .. } => None,
         })
     }
 
@@ -145,7 +153,7 @@ impl Rules<'_> {
         let in_source = self.source.iter().flat_map(|source| &source.analysis.inexact_types);
         let inexact = self.contract.inexact_types.iter().chain(in_source).filter(|_| written.is_none());
         let mut exact_names: Vec<String> = compiled.iter().chain(written).map(|name| qualified(name)).collect();
-        // A saved file may have one type under the different names that its package is imported by.
+        // A saved choreography spells types as the source does, where one package may be imported under several names.
         let is_spelling_known = written.is_some() || !self.contract.is_saved;
         if !is_spelling_known || !self.labelled_types().any(|name| exact_names.contains(&qualified(name))) {
             exact_names.clear();
@@ -158,7 +166,8 @@ impl Rules<'_> {
         }
     }
 
-    /// Whether the source shows that only named goroutines receive what this participant sends of this type.
+    /// Whether the source shows that every message of type `element` from `sender` goes to a participant that the
+    /// choreography names.
     fn has_named_receivers(&self, sender: &str, element: &Element) -> bool {
         let Some(Source { analysis, .. }) = self.source else { return false };
         let sent = || analysis.interactions.iter().filter(|it| analysis.roles[it.from].name == sender);
@@ -168,8 +177,9 @@ impl Rules<'_> {
             && !analysis.channels.iter().any(|channel| channel.escapes && element.may_be(&channel.element))
     }
 
-    /// An `io.Pipe` or an HTTP client passes messages between its callers, and no choreography need list those.
-    fn is_librarys(&self, made_at: Option<u64>, calls: impl FnOnce() -> Vec<u64>) -> bool {
+    /// Whether code outside the module both made the channel and performs the operation. An `io.Pipe` or an HTTP client
+    /// passes messages between its callers in this way, and no choreography needs to list those.
+    fn is_library_traffic(&self, made_at: Option<u64>, calls: impl FnOnce() -> Vec<u64>) -> bool {
         let is_own = |call: u64| self.binary.is_in_module(call.wrapping_sub(1));
         let is_operation = |call: &u64| self.binary.frame(*call).is_some_and(|it| !it.function.starts_with("runtime."));
         !made_at.is_some_and(is_own) && !calls().into_iter().find(is_operation).is_some_and(is_own)
@@ -177,23 +187,24 @@ impl Rules<'_> {
 
     pub fn rule(
         &self,
-        places: &[(usize, usize)],
+        current: &[AutomatonState],
         event: Event,
         subject: u64,
         calls: impl FnOnce() -> Vec<u64>,
-    ) -> Ruling<Places> {
-        let Some(participant) = places.first().map(|&(index, _)| &self.contract.participants[index]) else {
+    ) -> Ruling<StateSet> {
+        let Some(participant) = current.first().map(|at| &self.contract.participants[at.automaton]) else {
             return Ruling::Ignored;
         };
         let (compiled, made_at) = self.unpack(subject);
         let message = self.element(compiled, made_at);
         let (other, may_not_count) = match event {
-            Event::End if places.iter().any(|&(_, state)| participant.projection.is_final(state as u32)) => {
+            Event::End if current.iter().any(|at| participant.projection.is_final(at.state as u32)) => {
                 return Ruling::Ignored;
             }
             Event::End => return Ruling::Forbidden,
             Event::SpawnOf(_) if !self.contract.checks_spawns => return Ruling::Ignored,
-            // Only the source knows that `go server.Serve()` is called so, and not `http.Server.Serve`.
+            // The choreography may still name this child: only the source knows that `go server.Serve()` starts
+            // `server.Serve`, and not `http.Server.Serve`.
             Event::SpawnOf(Party::UNNAMED) => (None, true),
             Event::Enqueue => (None, !self.has_named_receivers(&participant.name, &message)),
             Event::SendTo(party) | Event::ReceiveFrom(party) | Event::SpawnOf(party) if party != Party::UNNAMED => {
@@ -201,48 +212,51 @@ impl Rules<'_> {
             }
             _ => return Ruling::Ignored,
         };
-        let is_librarys = !matches!(event, Event::SpawnOf(_)) && self.is_librarys(made_at, calls);
+        let is_library_traffic = !matches!(event, Event::SpawnOf(_)) && self.is_library_traffic(made_at, calls);
         let is_other = |name: &str| other.is_none_or(|other| other == name);
-        let fits = |label: &Move| match (label, event) {
-            (Move::Send { to: name, element }, Event::SendTo(_) | Event::Enqueue)
-            | (Move::Receive { from: name, element }, Event::ReceiveFrom(_)) => {
+        let fits = |label: &ParticipantAction| match (label, event) {
+            (ParticipantAction::Send { to: name, element }, Event::SendTo(_) | Event::Enqueue)
+            | (ParticipantAction::Receive { from: name, element }, Event::ReceiveFrom(_)) => {
                 is_other(name) && message.fits_label(element)
             }
-            (Move::Spawn { whom }, Event::SpawnOf(Party::UNNAMED)) => !self.functions.contains(whom),
-            (Move::Spawn { whom }, Event::SpawnOf(_)) => is_other(whom),
+            (ParticipantAction::Spawn { whom }, Event::SpawnOf(Party::UNNAMED)) => !self.functions.contains(whom),
+            (ParticipantAction::Spawn { whom }, Event::SpawnOf(_)) => is_other(whom),
             _ => false,
         };
-        let mut next = Places::new();
-        for &(index, state) in places {
+        let mut next = StateSet::new();
+        for &AutomatonState { automaton, state } in current {
             let taken = participant.projection.moves(state as u32).filter(|(label, _)| label.is_some_and(fits));
-            next.extend(taken.map(|(_, target)| (index, target as usize)));
+            next.extend(taken.map(|(_, target)| AutomatonState { automaton, state: target as usize }));
         }
-        match (next.is_empty(), may_not_count || is_librarys) {
+        match (next.is_empty(), may_not_count || is_library_traffic) {
             (true, true) => Ruling::Ignored,
             (true, false) => Ruling::Forbidden,
-            (false, true) => Ruling::Allowed([places, &next].concat()),
+            (false, true) => Ruling::Allowed([current, &next].concat()),
             (false, false) => Ruling::Allowed(next),
         }
     }
 
     pub fn describe(&self, event: Event, subject: u64) -> String {
         let name = |party| self.name(party).unwrap_or("an unknown goroutine").to_owned();
-        let element = self.unpack(subject).0.map_or("a value".into(), |name| name.replace("main.", ""));
+        let (compiled, _) = self.unpack(subject);
+        let element = compiled.map_or("a value".into(), |name| name.replace("main.", ""));
         match event {
-            Event::SendTo(party) => Move::Send { to: name(party), element }.to_string(),
+            Event::SendTo(party) => ParticipantAction::Send { to: name(party), element }.to_string(),
             Event::Enqueue => format!("send {element} into a buffer"),
-            Event::ReceiveFrom(party) => Move::Receive { from: name(party), element }.to_string(),
-            Event::SpawnOf(party) => Move::Spawn { whom: name(party) }.to_string(),
+            Event::ReceiveFrom(party) => ParticipantAction::Receive { from: name(party), element }.to_string(),
+            Event::SpawnOf(party) => ParticipantAction::Spawn { whom: name(party) }.to_string(),
             _ => "end".to_owned(),
         }
     }
 
-    pub fn expected(&self, places: &[(usize, usize)]) -> Vec<String> {
+    pub fn expected(&self, current: &[AutomatonState]) -> Vec<String> {
         let mut expected = Vec::new();
-        for &(index, state) in places {
-            let projection = &self.contract.participants[index].projection;
+        for &AutomatonState { automaton, state } in current {
+            let projection = &self.contract.participants[automaton].projection;
             expected.extend(projection.moves(state as u32).filter_map(|(label, _)| Some(label?.to_string())));
-            expected.extend(projection.is_final(state as u32).then(|| "end".to_owned()));
+            if projection.is_final(state as u32) {
+                expected.push("end".to_owned());
+            }
         }
         expected
     }

@@ -6,17 +6,27 @@
 //!
 //! The automata are either the local `views` of the program's `source`, or the projections of a `contract`.
 
+mod contract;
+mod source;
+mod views;
+
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::binary::Binary;
-use super::source::Source;
-use super::{contract, views};
+pub use self::source::Source;
 use crate::base::Interner;
 use crate::go::choreography::Contract;
+use crate::go::runtime::binary::Binary;
 
 /// The automaton states in which a goroutine may be, sorted.
-pub(super) type Places = Vec<(usize, usize)>;
+type StateSet = Vec<AutomatonState>;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct AutomatonState {
+    /// The index of a role when views are checked, and of a participant when a written choreography is.
+    automaton: usize,
+    state: usize,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct State {
@@ -81,7 +91,7 @@ pub struct Protocol {
     pub contract: Option<Rc<Contract>>,
     /// With a written choreography, the names that goroutines of this program can have.
     functions: BTreeSet<String>,
-    sets: Interner<Places>,
+    sets: Interner<StateSet>,
 }
 
 impl Protocol {
@@ -93,22 +103,23 @@ impl Protocol {
             functions.extend(binary.participants(may_be_entry));
             functions.extend(source.iter().flat_map(|source| &source.analysis.roles).map(|role| role.name.clone()));
         }
-        Protocol { binary, source, contract, functions, sets: Interner::from_iter([Places::new()]) }
+        Protocol { binary, source, contract, functions, sets: Interner::from_iter([StateSet::new()]) }
     }
 
-    fn number(&mut self, mut places: Places) -> u32 {
-        places.sort_unstable();
-        places.dedup();
-        self.sets.insert_full(places).0 as u32
+    fn number(&mut self, mut set: StateSet) -> u32 {
+        set.sort_unstable();
+        set.dedup();
+        let (number, _) = self.sets.insert_full(set);
+        number as u32
     }
 
     /// The state of a goroutine whose set of automaton states has this number.
     pub fn state(&self, places: u32) -> State {
-        let first = self.places(State { places, party: Party::UNNAMED }).first().filter(|_| self.contract.is_some());
-        State { places, party: first.map_or(Party::UNNAMED, |&(participant, _)| Party(participant as u16 + 1)) }
+        let first = self.set_of(State { places, party: Party::UNNAMED }).first().filter(|_| self.contract.is_some());
+        State { places, party: first.map_or(Party::UNNAMED, |at| Party(at.automaton as u16 + 1)) }
     }
 
-    fn places(&self, state: State) -> &[(usize, usize)] {
+    fn set_of(&self, state: State) -> &[AutomatonState] {
         self.sets.get_index(state.places as usize).map_or(&[], Vec::as_slice)
     }
 
@@ -154,11 +165,11 @@ impl Protocol {
     /// The name of the role of a goroutine in `state`. After an attach it may be one of several, which are joined by
     /// "or".
     pub fn role_in(&self, state: State) -> String {
-        let name = |&(index, _): &(usize, usize)| match (&self.contract, &self.source) {
-            (Some(contract), _) => Some(contract.participants.get(index)?.name.as_str()),
-            (None, source) => Some(source.as_ref()?.analysis.roles.get(index)?.name.as_str()),
+        let name = |at: &AutomatonState| match (&self.contract, &self.source) {
+            (Some(contract), _) => Some(contract.participants.get(at.automaton)?.name.as_str()),
+            (None, source) => Some(source.as_ref()?.analysis.roles.get(at.automaton)?.name.as_str()),
         };
-        let mut names: Vec<_> = self.places(state).iter().filter_map(name).collect();
+        let mut names: Vec<_> = self.set_of(state).iter().filter_map(name).collect();
         names.dedup();
         names.join(" or ")
     }
@@ -166,12 +177,12 @@ impl Protocol {
     /// The first state of a goroutine that was started at `spawn_pc` and runs the function at `entry`. Unless it
     /// `is_new`, it was running before the attach, and may be in any state of its automaton.
     pub fn start(&mut self, spawn_pc: u64, entry: u64, is_new: bool) -> State {
-        let (party, places) = match (self.written(), self.views()) {
+        let (party, set) = match (self.written(), self.views()) {
             (Some(rules), _) => rules.start(self.certain_role(spawn_pc, entry), is_new),
             (None, Some(rules)) => (Party::UNNAMED, rules.start(spawn_pc, entry, is_new)),
             (None, None) => Default::default(),
         };
-        State { places: self.number(places), party }
+        State { places: self.number(set), party }
     }
 
     /// An error message for each participant of the written choreography that no goroutine of this program can be.
@@ -182,14 +193,14 @@ impl Protocol {
     /// Decides whether a goroutine in `state` may perform `event`. `calls` reads the goroutine's return addresses, and
     /// is called only if they are needed.
     pub fn rule(&mut self, state: State, event: Event, subject: u64, calls: impl FnOnce() -> Vec<u64>) -> Ruling {
-        let places = self.places(state);
+        let set = self.set_of(state);
         let ruling = match (self.written(), self.views()) {
-            (Some(rules), _) => rules.rule(places, event, subject, calls),
-            (None, Some(rules)) => rules.rule(places, event, subject),
+            (Some(rules), _) => rules.rule(set, event, subject, calls),
+            (None, Some(rules)) => rules.rule(set, event, subject),
             (None, None) => Ruling::Ignored,
         };
         match ruling {
-            Ruling::Allowed(places) => Ruling::Allowed(State { places: self.number(places), ..state }),
+            Ruling::Allowed(set) => Ruling::Allowed(State { places: self.number(set), ..state }),
             Ruling::Ignored => Ruling::Ignored,
             Ruling::Forbidden => Ruling::Forbidden,
             Ruling::Doubtful(why) => Ruling::Doubtful(why),
@@ -208,8 +219,8 @@ impl Protocol {
     /// What a goroutine in `state` may do next, in words.
     pub fn expected(&self, state: State) -> Vec<String> {
         let mut expected = match (self.written(), self.views()) {
-            (Some(rules), _) => rules.expected(self.places(state)),
-            (None, Some(rules)) => rules.expected(self.places(state)),
+            (Some(rules), _) => rules.expected(self.set_of(state)),
+            (None, Some(rules)) => rules.expected(self.set_of(state)),
             (None, None) => Vec::new(),
         };
         expected.sort();
