@@ -2,7 +2,7 @@
 //!
 //! A chain such as `a.b().c()` makes a tree as deep as it is long. The parser, the lowering and even the dropping of a
 //! tree recurse that deep, so the depth is bounded from the tokens alone. A chain of `else if` adds no depth, because
-//! [`super::parse`] takes it apart.
+//! [`super::parse()`] takes it apart.
 
 use gosyn::LexicalToken;
 use gosyn::token::{Keyword, LitKind, Operator, Token};
