@@ -13,19 +13,20 @@ use crate::lang::ir::{EventDeclaration, Function, Property, Trigger};
 use crate::target::symbols::ModuleCache;
 use crate::target::symbols::{Definition, Module, Site, SiteKind};
 
-/// What each module has of an event.
+/// The modules that have code for an event, each with the sites of that code.
 type Definitions = Vec<(Loaded, Rc<Definition>)>;
 
-/// The code that an event is about. A name that could mean either of two functions is an error.
+/// Finds the sites of `event` in the modules of `libraries`. A name that could mean either of two functions is an
+/// error.
 pub fn sites_of(
-    library: &mut ModuleCache,
+    cache: &mut ModuleCache,
     libraries: &Libraries,
     property: &Property,
     event: &EventDeclaration,
 ) -> Result<Definitions> {
     match &event.trigger {
         Trigger::Call(function) | Trigger::Return(function) => {
-            let mut search = FunctionSearch { library, libraries, function };
+            let mut search = FunctionSearch { cache, libraries, function };
             let is_declared = function.library.as_ref().is_some_and(|name| libraries.members(name).is_some());
             if function.has_wildcards {
                 search.by_wildcards()
@@ -40,6 +41,8 @@ pub fn sites_of(
     }
 }
 
+/// Whether `name` is the path of `loaded`, or its file name or soname with or without the suffixes, as `libc` is for
+/// `libc.so.6`.
 fn is_library(loaded: &Loaded, name: &str) -> bool {
     let file = loaded.module.path().file_name().and_then(|file| file.to_str());
     let is_named = |candidate: &str| {
@@ -49,13 +52,14 @@ fn is_library(loaded: &Loaded, name: &str) -> bool {
 }
 
 struct FunctionSearch<'a> {
-    library: &'a mut ModuleCache,
+    cache: &'a mut ModuleCache,
     libraries: &'a Libraries<'a>,
     function: &'a Function,
 }
 
 impl<'a> FunctionSearch<'a> {
-    /// The executable and the libraries, as far as the name's qualifier allows them.
+    /// The executable and the libraries to search. A qualifier, as in `"libc":free`, leaves only the modules that it
+    /// names.
     fn candidates(&self) -> (Option<&'a Loaded>, Vec<&'a Loaded>) {
         let is_allowed = |position: usize, loaded: &Loaded| match &self.function.library {
             None => true,
@@ -69,7 +73,7 @@ impl<'a> FunctionSearch<'a> {
         (modules.first().filter(|first| is_allowed(0, first)), others.map(|(_, loaded)| loaded).collect())
     }
 
-    /// The definitions in these modules, each of which is read as `view` has it.
+    /// The function's definitions in `modules`. `view` chooses whether a module's debug information is read.
     fn find_in(
         &mut self,
         modules: impl IntoIterator<Item = &'a Loaded>,
@@ -77,7 +81,7 @@ impl<'a> FunctionSearch<'a> {
     ) -> Result<Definitions> {
         let mut found = Vec::new();
         for loaded in modules {
-            let definition = self.library.definition(view(&loaded.module), &self.function.name)?;
+            let definition = self.cache.definition(view(&loaded.module), &self.function.name)?;
             if !definition.sites.is_empty() {
                 found.push((loaded.clone(), definition));
             }
@@ -100,7 +104,8 @@ impl<'a> FunctionSearch<'a> {
         Ok(found)
     }
 
-    /// Every module's exported function of this name, or else the one that was linked into the executable.
+    /// Finds the function in every module that exports it. If no library does, finds the copy that was linked into the
+    /// executable.
     fn by_exports(&mut self) -> Result<Definitions> {
         let (name, (executable, mut libraries)) = (&self.function.name, self.candidates());
         libraries.retain(|loaded| loaded.module.exports(name));
@@ -120,8 +125,8 @@ impl<'a> FunctionSearch<'a> {
         Ok(found)
     }
 
-    /// The executable's functions of this name if it has any, else those that libraries export, else their internal
-    /// ones.
+    /// Finds the function in the executable. Failing that, finds it in the libraries that export it, and failing that,
+    /// among the libraries' internal functions.
     fn by_source_name(&mut self, property: &Property, event: &EventDeclaration) -> Result<Definitions> {
         let (name, (executable, libraries)) = (&self.function.name, self.candidates());
         let exporters = libraries.iter().copied().filter(|loaded| loaded.module.exports(name));
@@ -155,7 +160,8 @@ impl<'a> FunctionSearch<'a> {
     }
 }
 
-/// Whether a function is a system library's, and no module imports it. Many a program has its own `step` or `login`.
+/// Whether `owner` is a system library, and none of `modules` imports its function `name`. Such a function is no rival
+/// to a program's own of that name, and many programs have a `step` or a `login`.
 pub fn is_unused(modules: &[Loaded], owner: &Loaded, name: &str) -> bool {
     owner.is_system_library() && !modules.iter().any(|loaded| loaded.module.imports(name))
 }
@@ -164,7 +170,7 @@ fn file_name(loaded: &Loaded) -> String {
     loaded.module.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Whether a symbol fits a name in which each `*` stands for any characters.
+/// Whether `symbol` matches `pattern`, in which each `*` stands for any characters.
 fn matches(pattern: &str, symbol: &[u8]) -> bool {
     let mut parts = pattern.split('*').map(str::as_bytes);
     let (first, last) = (parts.next().unwrap_or_default(), parts.next_back().unwrap_or_default());
@@ -172,13 +178,14 @@ fn matches(pattern: &str, symbol: &[u8]) -> bool {
     parts.try_fold(middle, |rest, part| Some(&rest[memchr::memmem::find(rest, part)? + part.len()..])).is_some()
 }
 
+/// Finds the code of a source line in the executable, or else in every library that has some.
 fn line_sites(modules: &[Loaded], file: &str, line: u32) -> Result<Definitions> {
     let mut found = Vec::new();
     for (index, loaded) in modules.iter().enumerate() {
         let sites = loaded.module.line(file, line)?;
-        found.extend(
-            (!sites.is_empty()).then(|| (loaded.clone(), Rc::new(Definition { sites, ..Definition::default() }))),
-        );
+        if !sites.is_empty() {
+            found.push((loaded.clone(), Rc::new(Definition { sites, ..Definition::default() })));
+        }
         if index == 0 && !found.is_empty() {
             break;
         }
@@ -186,12 +193,13 @@ fn line_sites(modules: &[Loaded], file: &str, line: u32) -> Result<Definitions> 
     Ok(found)
 }
 
+/// The message for a function that shares its code with another one, if `definition` is of such a function.
 pub fn merged_with_another(trigger: &Trigger, definition: &Definition) -> Option<String> {
     let other = definition.folded_with.first()?;
     Some(format!("`{trigger}` cannot be told from `{other}`, whose identical code was merged with it"))
 }
 
-/// Why the event cannot be observed at this site.
+/// The reason why `trigger` cannot be observed at `site`, if there is one.
 pub fn obstacle(trigger: &Trigger, site: &Site) -> Option<String> {
     if site.kind == SiteKind::Inlined && matches!(trigger, Trigger::Return(_)) {
         let function = &site.function;
@@ -202,7 +210,8 @@ pub fn obstacle(trigger: &Trigger, site: &Site) -> Option<String> {
     site.obstacle.clone()
 }
 
-/// Why the event would not find the program's memory as the source has it at this site, if it reads any.
+/// The reason why `event` would see stale memory at `site`, where the compiler has moved stores across the site. `None`
+/// if it has not, or if `event` reads no memory.
 pub fn stale_read(site: &Site, event: &bound::BoundEvent) -> Option<String> {
     let why = site.stale_memory.as_ref()?;
     let is_read_by = |transition: &bound::Transition| {
@@ -231,7 +240,7 @@ fn action_reads_memory(action: &Action) -> bool {
     }
 }
 
-/// Says that none of the modules has this event, with the nearest names that they do have.
+/// The warning that none of `modules` has `event`, with the nearest names that they do have.
 pub fn absence(property: &Property, event: &EventDeclaration, modules: &[Loaded]) -> Diagnostic {
     if let Some(function) = event.trigger.function().filter(|function| function.library.is_none())
         && let Some(owner) = modules.iter().find(|loaded| {

@@ -5,14 +5,17 @@ use std::ops::Range;
 use crate::lang::ir::Trigger;
 use crate::target::process::{Watch, WatchKind};
 
+/// The number of debug registers that can hold an address.
 pub const SLOTS: usize = 4;
 
-/// The debug registers that these ranges take, if there are enough.
+/// The contents of the debug registers that watch all the `wanted` ranges, or `None` if there are too few registers.
 pub fn slots_for(wanted: impl Iterator<Item = (Range<u64>, WatchKind)>) -> Option<[Option<Watch>; SLOTS]> {
     let mut watches = Vec::new();
     for (range, kind) in wanted {
         for watch in Watch::covering(range.start, range.end - range.start, kind)? {
-            watches.extend((!watches.contains(&watch)).then_some(watch));
+            if !watches.contains(&watch) {
+                watches.push(watch);
+            }
         }
     }
     (watches.len() <= SLOTS).then(|| std::array::from_fn(|slot| watches.get(slot).copied()))
@@ -22,11 +25,12 @@ pub fn kind_of(trigger: &Trigger) -> WatchKind {
     if matches!(trigger, Trigger::Write(_)) { WatchKind::Write } else { WatchKind::Access }
 }
 
+/// The message for a variable of `size` bytes that does not fit.
 pub fn no_room(size: u64) -> String {
     format!("the processor's {SLOTS} watchpoints, of up to 8 aligned bytes each, leave no room for these {size} bytes")
 }
 
-/// Whether the last of these variables can be watched beside the others.
+/// Checks that the last of `variables` can be watched beside the others. The error is a message for the user.
 pub fn room_to_watch(variables: &[(&Trigger, Range<u64>)]) -> Result<(), String> {
     let size = variables.last().map_or(0, |(_, range)| range.end - range.start);
     let slots = slots_for(variables.iter().map(|(trigger, range)| (range.clone(), kind_of(trigger))));

@@ -1,12 +1,12 @@
 //! `monitor choreo`: what a Go module's source says about its goroutines.
 
-use std::fmt::Display;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 
+use super::text::{columns, count};
 use super::{FINDING, write_stdout};
 use crate::base::text::printable;
 use crate::go::choreography::{Choreography, Exchange, write_files};
@@ -14,10 +14,8 @@ use crate::go::model::{Analysis, Finding, FindingKind, Interaction, Resolution, 
 use crate::go::source;
 use crate::output::report;
 
-/// The terminal shows this many places where the analysis could not follow; JSON has them all.
+/// The number of places where the analysis could not follow that the summary shows. The JSON has them all.
 const MAX_SHOWN_GAPS: usize = 20;
-/// A column is padded to its widest cell, unless that is wider than this.
-const MAX_COLUMN: usize = 32;
 
 #[derive(Args)]
 pub struct Choreo {
@@ -39,7 +37,9 @@ impl Choreo {
         let analysis = source::analyse(&self.path, &source::Build::with_tags(&self.tags))?;
         let choreography = Choreography::compose(&analysis);
         if let Some(folder) = &self.output {
-            write_files(&analysis, &choreography, folder)?.into_iter().for_each(report::note);
+            for warning in write_files(&analysis, &choreography, folder)? {
+                report::note(warning);
+            }
         }
         let text = match self.json {
             true => format!("{:#}\n", to_json(&analysis, &choreography)),
@@ -75,7 +75,9 @@ impl Choreo {
             lines.push(String::new());
         }
         lines.push(size(choreography));
-        lines.extend(self.output.iter().map(|folder| format!("Wrote it and the local views to {}", folder.display())));
+        if let Some(folder) = &self.output {
+            lines.push(format!("Wrote it and the local views to {}", folder.display()));
+        }
         lines.push(format!("{}; {}.", resolved(analysis.resolution), count(analysis.findings.len(), "finding")));
         lines.iter().map(|line| format!("{}\n", printable(line))).collect()
     }
@@ -128,19 +130,6 @@ fn resolved(Resolution { resolved, total }: Resolution) -> String {
         Some(share) => format!("Resolved {resolved} of {} ({share}%)", count(total, "channel operation")),
         None => "No channel operations".to_owned(),
     }
-}
-
-pub(super) fn count(number: usize, noun: &str) -> String {
-    match number {
-        0 => format!("no {noun}s"),
-        1 => format!("1 {noun}"),
-        _ => format!("{number} {noun}s"),
-    }
-}
-
-pub(super) fn columns(rows: impl Iterator<Item = (String, impl Display)> + Clone) -> Vec<String> {
-    let width = rows.clone().map(|(first, _)| first.chars().count()).max().unwrap_or(0).min(MAX_COLUMN);
-    rows.map(|(first, second)| format!("{first:width$}  {second}").trim_end().to_owned()).collect()
 }
 
 fn to_json(analysis: &Analysis, choreography: &Choreography) -> Value {

@@ -84,7 +84,8 @@ impl Compare {
     }
 
     fn load(&self, file: &str) -> Result<Arc<Spec>> {
-        let (specs, file) = (lang::load_specs(file)?, input::name(file));
+        let specs = lang::load_specs(file)?;
+        let file = input::name(file);
         let names = |specs: &[Arc<Spec>]| specs.iter().map(|spec| &*spec.name.text).collect::<Vec<_>>().join(", ");
         match (&self.spec, &lang::uncalled(&specs, &[])[..]) {
             (_, []) => bail!("{file} has no spec; write one, as in `spec answer(xs: seq int) {{ return #xs }}`"),
@@ -95,7 +96,7 @@ impl Compare {
         }
     }
 
-    /// What follows the verdict's name.
+    /// The text of the summary after the name of the `verdict`.
     fn summary(&self, reference: &Spec, verdict: &Verdict) -> String {
         match verdict {
             Verdict::Equivalent { is_vacuous } => {

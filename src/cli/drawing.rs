@@ -36,7 +36,8 @@ enum Format {
 
 impl Graph {
     pub fn run(&self) -> Result<i32> {
-        let (path, is_stdout) = (self.output.display(), is_stdout(&self.output));
+        let path = self.output.display();
+        let is_stdout = is_stdout(&self.output);
         let ending = self.output.extension().unwrap_or_default().to_ascii_lowercase();
         let format = match (self.format, ending.to_str()) {
             (Some(format), _) => format,

@@ -16,7 +16,7 @@ use crate::base::text;
 use crate::lang;
 use crate::output::report::{self, stdout_wants_colour};
 
-/// Each is located and drawn by a pass over its file, so the others are only counted.
+/// The number of findings that are shown. Showing one takes a pass over its file, so the others are only counted.
 const MAX_LISTED: usize = 200;
 
 const EXAMPLES: &str = "\
@@ -50,7 +50,8 @@ impl Lint {
         for library in program.iter().flat_map(|program| &program.missing_libraries) {
             report::note(format!("the library {library} was not found; add its folder to LD_LIBRARY_PATH"));
         }
-        let (mut findings, mut errors) = (Vec::new(), Vec::new());
+        let mut findings = Vec::new();
+        let mut errors = Vec::new();
         for file in &self.properties {
             match lang::load_all(file).and_then(|contents| lint::check(&contents, program.as_mut(), self.timeout)) {
                 Ok(found) => findings.extend(found),
@@ -61,7 +62,8 @@ impl Lint {
             }
         }
         let count = findings.iter().filter(|finding| finding.kind != Kind::Unknown).count();
-        let (omitted, is_clean) = (findings.len().saturating_sub(MAX_LISTED), findings.is_empty());
+        let omitted = findings.len().saturating_sub(MAX_LISTED);
+        let is_clean = findings.is_empty();
         findings.truncate(MAX_LISTED);
         let mut text = String::new();
         if self.json {

@@ -1,4 +1,7 @@
 //! From arguments to calls, and from their results to an exit status.
+//!
+//! `arguments` defines the command line, and `run` is a launch or an attach. Most subcommands have a file of their own.
+//! `outputs` and `reports` guard and write the files that a command makes.
 
 mod arguments;
 mod choreo;
@@ -9,6 +12,7 @@ mod manual;
 mod outputs;
 mod reports;
 mod run;
+mod text;
 mod verify;
 
 use std::io::{self, Write};
@@ -31,10 +35,13 @@ use crate::live::gdb;
 use crate::output::report::{self, Progress, Terminal};
 use crate::target::process::CannotExecute;
 
+/// The exit status of a run in which a property was violated.
 const VIOLATED: i32 = 66;
+/// The exit status of a run in which `monitor` could not do its job.
 const FAILED: i32 = 125;
-/// The statuses of the subcommands.
+/// The exit status of a subcommand that has found something wrong in its input.
 const FINDING: i32 = 1;
+/// The exit status of a subcommand that has failed, or has reached no verdict.
 const ERROR: i32 = 2;
 
 /// The commands and options, from which the completions and the manual pages are made.
@@ -80,6 +87,7 @@ pub fn main() -> i32 {
     }
 }
 
+/// The exit status for `outcome`. An error is shown, and gives `status`, unless it is about executing the program.
 fn or_status(outcome: Result<i32>, status: i32) -> i32 {
     outcome.unwrap_or_else(|error| {
         report::show_error(&error);

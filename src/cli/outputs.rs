@@ -7,19 +7,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-/// A file by whatever path or link: its device and inode, or those of its folder and its name if it is yet to be made.
+/// What identifies a file, whichever path or link leads to it: its device and inode. For a file that does not exist
+/// yet, they are those of its folder, and its name follows.
 type Identity = (u64, u64, Option<OsString>);
 
 pub fn is_stdout(path: impl AsRef<Path>) -> bool {
     path.as_ref().as_os_str() == "-"
 }
 
-/// A reader that has seen enough, such as `head`, is no error.
+/// Drops the error of a broken pipe, since a reader such as `head` may simply have seen enough.
 pub fn forgiving_reader(written: io::Result<()>) -> io::Result<()> {
     written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 
-/// `None` for what loses nothing by being written to, such as `/dev/null`.
+/// The identity of `path`, or `None` if writing to it cannot destroy anything, as with `/dev/null` or standard output.
 fn identify(path: &Path) -> Option<Identity> {
     if is_stdout(path) {
         return None;
@@ -31,12 +32,13 @@ fn identify(path: &Path) -> Option<Identity> {
     Some((folder.dev(), folder.ino(), Some(path.file_name()?.to_owned())))
 }
 
-/// Refuses to write over an input, or to write two things to one file.
+/// Refuses `outputs` that would overwrite one of the `inputs`, or each other.
 pub fn spare<'a>(inputs: impl IntoIterator<Item = &'a Path>, outputs: &[&Option<PathBuf>]) -> Result<()> {
     let outputs: Vec<_> = outputs.iter().copied().flatten().filter_map(|path| Some((identify(path)?, path))).collect();
-    for input in inputs.into_iter().filter(|input| input.is_file()).map(|input| (identify(input), input)) {
-        let is_safe = outputs.iter().all(|(output, _)| Some(output) != input.0.as_ref());
-        ensure!(is_safe, "{} is an input, and would be overwritten; name another output", input.1.display());
+    for input in inputs.into_iter().filter(|input| input.is_file()) {
+        let identity = identify(input);
+        let is_safe = outputs.iter().all(|(output, _)| Some(output) != identity.as_ref());
+        ensure!(is_safe, "{} is an input, and would be overwritten; name another output", input.display());
     }
     for (index, (identity, path)) in outputs.iter().enumerate() {
         if outputs[..index].iter().any(|(earlier, _)| earlier == identity) {

@@ -3,21 +3,23 @@
 use crate::automata::diagram::{Diagram, Outline};
 use crate::base::report::Violation;
 use crate::lang::ir::{BinaryOp, Expr, ExprKind, Property, Transition};
-use crate::output::report::shorten;
+use crate::output::shorten;
 
 const MAX_GUARD_CHARACTERS: usize = 40;
 
-/// Several properties stand side by side, each with its name on the arrow to its initial state.
+/// Draws `properties` side by side. If there are several, each has its name on the arrow to its initial state.
 pub fn of_properties(properties: &[Property]) -> Diagram {
     let mut diagram = Diagram::default();
     for property in properties {
         let first = add(&mut diagram, property);
-        diagram.link(first - 1, first).labels.extend((properties.len() > 1).then(|| property.name.clone()));
+        if properties.len() > 1 {
+            diagram.link(first - 1, first).labels.push(property.name.clone());
+        }
     }
     diagram
 }
 
-/// The property, with the way that the instance took to the violation marked, as far as its history tells.
+/// Draws `property`, and marks the path that the instance took to `violation`, as far as its history tells.
 pub fn of_violation(property: &Property, violation: &Violation) -> Diagram {
     let mut diagram = Diagram::default();
     let first = add(&mut diagram, property);
@@ -35,7 +37,8 @@ pub fn of_violation(property: &Property, violation: &Violation) -> Diagram {
     diagram
 }
 
-/// Gives the position of the initial state, which follows that of the starting point.
+/// Adds the automaton of `property` to `diagram`, and returns the index of the initial state's node. The node before
+/// that is the point at which the arrow to the initial state starts.
 fn add(diagram: &mut Diagram, property: &Property) -> usize {
     let first = diagram.add_node("", Outline::Point) + 1;
     diagram.link(first - 1, first);
@@ -47,7 +50,9 @@ fn add(diagram: &mut Diagram, property: &Property) -> usize {
                 let Some(branch) = branch else { continue };
                 let labels = &mut diagram.link(first + index, first + branch.target).labels;
                 let label = label(property, transition, held);
-                labels.extend((!labels.contains(&label)).then_some(label));
+                if !labels.contains(&label) {
+                    labels.push(label);
+                }
             }
         }
     }
@@ -62,7 +67,7 @@ fn label(property: &Property, transition: &Transition, held: bool) -> String {
     if held { format!("{event} [{guard}]") } else { format!("{event} [not ({guard})]") }
 }
 
-/// A guard as it is written, or the several guards of a pattern that it joins.
+/// The text of `guard`. Where the lowering of a pattern has joined several guards, the text of each.
 fn wording(property: &Property, guard: &Expr) -> Vec<String> {
     match &guard.kind {
         ExprKind::Binary(BinaryOp::And, earlier, last) if last.span == guard.span => {

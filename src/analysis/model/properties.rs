@@ -28,7 +28,7 @@ const FAILED: State = State::MAX - 1;
 /// The bytes that one entry of [`Search::steps`] is taken to need.
 const STEP_BYTES: usize = 32;
 
-/// Why a check gives no answer.
+/// The error that makes the verdict `unknown`, with the reason why a check could give no answer.
 #[derive(Debug)]
 pub struct Unknown(pub String);
 
@@ -151,7 +151,8 @@ fn step_names<'v>(verifier: &'v Verifier) -> Interner<&'v str> {
 }
 
 impl Lowered<'_> {
-    /// The cell that a property means by `safe.total`, or by `total` if there is only one.
+    /// The cell of the variable that a property writes as `safe.total`, or as `total` if only one component has that
+    /// name.
     fn cell_called(&self, written: &str) -> Option<usize> {
         let wanted = written.replace("->", ".").replace(char::is_whitespace, "");
         let mut cells = self.system.components().flat_map(|(machine, family, copy)| {

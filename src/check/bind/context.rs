@@ -10,7 +10,8 @@ use crate::engine::bound::{Expr, View};
 use crate::lang::ir::BinaryOp;
 use crate::target::symbols::{Operator, SiteKind};
 
-/// The only code of glibc that frees memory twice on purpose. It marks the library within a static executable.
+/// The name of the only function of glibc that frees memory twice on purpose. In a static executable, where the library
+/// has no address range of its own, `internal_call` means a call from this function.
 const THREAD_CLEANUP: &str = "__malloc_arena_thread_freeres";
 const INT: View = View::Integer { bits: 32, signed: true };
 
@@ -32,7 +33,7 @@ impl Scope<'_> {
         })
     }
 
-    /// Whether a built-in name is also that of a symbol of the program's own, which it then means.
+    /// Whether the program has a symbol of its own called `name`, which then hides the built-in name.
     fn is_shadowed(&self, name: &str) -> bool {
         let has_own = |loaded: &Loaded| loaded.module.symbol(name).is_some() && !loaded.is_c_library();
         !self.uses_exports && (has_own(self.home) || self.libraries.modules.first().is_some_and(has_own))
@@ -48,6 +49,7 @@ impl Scope<'_> {
         Ok(None)
     }
 
+    /// The value of `internal_call`: whether the call comes from the library that the function is in.
     fn internal_call(&self) -> Expr {
         let module = &self.home.module;
         let library = if self.is_executable(self.home) { module.symbol(THREAD_CLEANUP) } else { Some(module.span()) };
@@ -60,7 +62,8 @@ impl Scope<'_> {
         }
     }
 
-    /// Whether the call did not come by way of the dynamic linker's binding of the function's name.
+    /// The value of `bypassing_call`: whether the call reached the function other than through the dynamic linker's
+    /// binding of its name.
     fn bypassing_call(&self) -> Expr {
         if self.is_interposed() {
             return Expr::Integer(1);
@@ -68,14 +71,14 @@ impl Scope<'_> {
         let Some(site) = self.site.filter(|site| site.kind == SiteKind::Entry && !self.is_executable(self.home)) else {
             return self.internal_call();
         };
-        // A direct call ends in the distance from its return address to the function.
+        // The last four bytes of a direct `call` instruction are the distance from its return address to the callee.
         let operand = Expr::word(Operator::Subtract, Expr::ReturnAddress, Expr::Integer(4));
         let callee = Expr::word(Operator::Add, Expr::ReturnAddress, Expr::Load(Box::new(operand), 4).viewed(INT));
         let is_direct = Expr::binary(BinaryOp::Equal, callee, Expr::Integer(self.home.at(site.address).into()));
         Expr::binary(BinaryOp::And, self.internal_call(), is_direct)
     }
 
-    /// Whether the dynamic linker finds a function of this name in another module first.
+    /// Whether the dynamic linker binds the name of the event's function to another module, which it searches first.
     fn is_interposed(&self) -> bool {
         let Some(name) = self.function else { return false };
         let soname = self.home.module.soname();
@@ -85,6 +88,7 @@ impl Scope<'_> {
     }
 }
 
+/// The condition that the return address lies in `range`.
 fn returns_into(range: Range<u64>) -> Expr {
     let offset = Expr::word(Operator::Subtract, Expr::ReturnAddress, Expr::Integer(range.start.into()));
     Expr::binary(BinaryOp::Less, offset, Expr::Integer((range.end - range.start).into()))

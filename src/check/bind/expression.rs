@@ -4,19 +4,26 @@ use anyhow::{Result, bail};
 
 use super::object::{Operand, Type, Typed};
 use super::recorded::is_read;
-use super::{Binder, Phase, Scope, context, program};
+use super::{Binder, BoundParameter, Phase, Scope, context, program};
 use crate::base::source::Span;
 use crate::engine::bound::{Expr, MAX_TEXT, View};
 use crate::lang::ir::{self, BinaryOp, ExprKind, UnaryOp};
 use crate::target::symbols::Shape;
 
 impl<'a> Binder<'a> {
+    /// Binds `expr` as a value. A pointer to `char` stays a pointer.
     pub(super) fn scalar(&mut self, expr: &'a ir::Expr) -> Result<Typed> {
         let operand = self.operand(expr)?;
         let typed = self.read(operand, expr.span)?;
         Ok(self.noted(expr, typed))
     }
 
+    /// Like [`Binder::scalar`], for a caller that has no use for the type.
+    pub(super) fn scalar_value(&mut self, expr: &'a ir::Expr) -> Result<Expr> {
+        self.scalar(expr).map(|(value, _)| value)
+    }
+
+    /// Like [`Binder::scalar`], but an array of `char` or a pointer to `char` is read as a string.
     pub(super) fn text_or_scalar(&mut self, expr: &'a ir::Expr) -> Result<Typed> {
         let operand = self.operand(expr)?;
         let typed = self.read_text(operand, expr.span)?;
@@ -24,7 +31,7 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn condition(&mut self, expr: &'a ir::Expr) -> Result<Expr> {
-        // The truth of a call shows in the outcome, and needs no note.
+        // A report says whether the guard held, so it need not show the value of a spec that is called as a condition.
         let typed = match &expr.kind {
             ExprKind::Call(..) => self.operand(expr).and_then(|operand| self.read(operand, expr.span))?,
             _ => self.scalar(expr)?,
@@ -37,7 +44,8 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Has a name or a read of memory shown in reports, with its value.
+    /// Marks the value of `expr` to be shown in reports, if `expr` is a name or a read of memory, and routes it through
+    /// any recording.
     fn noted(&mut self, expr: &ir::Expr, (value, kind): Typed) -> Typed {
         let value = self.through_recording(expr, value);
         let value = if self.locals.are_any() { as_term(expr, value) } else { value };
@@ -48,10 +56,13 @@ impl<'a> Binder<'a> {
         let is_same = |&note: &usize| self.excerpt(self.notes[note]) == self.excerpt(expr.span);
         let known = (self.locals.first_note..self.notes.len()).find(is_same);
         let index = known.unwrap_or(self.notes.len());
-        self.notes.extend(known.is_none().then_some(expr.span));
+        if known.is_none() {
+            self.notes.push(expr.span);
+        }
         (Expr::Noted(index, Box::new(value)), kind)
     }
 
+    /// Binds `expr` without reading it yet, so that the caller can still take a field or the address of an object.
     pub(super) fn operand(&mut self, expr: &'a ir::Expr) -> Result<Operand> {
         let outer = self.is_in_read;
         self.is_in_read |= is_read(expr);
@@ -131,7 +142,8 @@ impl<'a> Binder<'a> {
         Ok(Operand::Value(value, kind))
     }
 
-    /// What `thread` means in the event of a function that has a parameter of that name.
+    /// Binds `thread` in the event of a function that has a parameter of that name. In a list of parameters, `thread as
+    /// me` is the thread, and a plain `thread` is the function's parameter. Anywhere else it is ambiguous.
     fn thread_or_parameter(&self, program: &program::Scope, span: Span) -> Result<Operand> {
         if self.phase != Phase::Parameter {
             let error = self.error(span, "`thread` is ambiguous, because the function has a parameter of that name");
@@ -144,7 +156,7 @@ impl<'a> Binder<'a> {
         program.name("thread", span, self)
     }
 
-    /// One of the instance's variables or the event's parameters.
+    /// Binds `name` if it is a variable of the instance or a parameter of the event. Otherwise returns `None`.
     fn own_name(&mut self, name: &str, span: Span) -> Result<Option<Operand>> {
         let variable = self.property.variables.iter().position(|variable| variable.name.text == name);
         match (variable, self.phase) {
@@ -161,14 +173,15 @@ impl<'a> Binder<'a> {
         {
             return Ok(None);
         }
-        let Some(position) = self.parameters.iter().position(|(parameter, _)| parameter.name.text == name) else {
+        let Some(position) = self.parameters.iter().position(|bound| bound.declaration.name.text == name) else {
             return Ok(None);
         };
         match self.parameters[position].clone() {
-            (_, Some((input, kind))) if self.phase != Phase::Entry => {
+            BoundParameter { value: Some((input, kind)), .. } if self.phase != Phase::Entry => {
                 Ok(Some(Operand::Value(Expr::Input(input), kind)))
             }
-            (parameter, _) => {
+            // The parameter is bound again, and sees only those that are listed before it.
+            BoundParameter { declaration: parameter, .. } => {
                 let later = self.parameters.split_off(position);
                 let phase = self.phase;
                 self.phase = if phase == Phase::Entry { phase } else { Phase::Parameter };
@@ -182,18 +195,19 @@ impl<'a> Binder<'a> {
 
     /// The names that the property itself offers, for suggestions.
     pub(super) fn own_names(&self) -> impl Iterator<Item = String> {
-        let parameters = self.parameters.iter().map(|(parameter, _)| &parameter.name);
+        let parameters = self.parameters.iter().map(|bound| &bound.declaration.name);
         let variables = self.property.variables.iter().map(|variable| &variable.name);
         parameters.chain(variables).map(|name| name.text.clone()).filter(|_| self.phase == Phase::Statement)
     }
 
     fn old(&mut self, operand: &'a ir::Expr) -> Result<Typed> {
         let outer = std::mem::replace(&mut self.phase, Phase::Entry);
-        // What is saved is evaluated on its own, outside any quantifier.
+        // The operand is evaluated when the call starts, outside any quantifier that `old` stands in.
         let depth = self.locals.depth;
         self.locals.depth = if outer == Phase::Entry { depth } else { 0 };
         let typed = self.scalar(operand);
-        (self.phase, self.locals.depth) = (outer, depth);
+        self.phase = outer;
+        self.locals.depth = depth;
         let (value, kind) = typed?;
         Ok((if outer == Phase::Entry { value } else { Expr::Saved(self.saved.number(value)) }, kind))
     }
@@ -206,7 +220,7 @@ impl<'a> Binder<'a> {
         Ok((self.address(&object, expr.span)?, Type::Pointer(object.kind)))
     }
 
-    /// The base of a field or an index: an aggregate as it is, and anything else as a value.
+    /// Binds the `x` of `x.field` or `x[index]`. A struct or an array stays an object, and anything else is read.
     fn base(&mut self, expr: &'a ir::Expr) -> Result<Operand> {
         let operand = match self.operand(expr)? {
             Operand::Object(object) => Operand::Object(self.referent(object, expr.span)?),
@@ -230,10 +244,11 @@ impl<'a> Binder<'a> {
     }
 
     fn index(&mut self, base: &'a ir::Expr, index: &'a ir::Expr) -> Result<Operand> {
-        let (array, declared) = (self.base(base)?, self.declared.take());
+        let array = self.base(base)?;
+        let declared = self.declared.take();
         let position = self.number(index, true);
         self.declared = declared;
-        let position = position?.0;
+        let (position, _) = position?;
         let position = fold(&position).map_or(position, |value| Expr::Integer(value.into()));
         if let Operand::Object(array) = &array
             && let Some(element) = self.element(array, &position, base.span)?
@@ -262,7 +277,7 @@ impl<'a> Binder<'a> {
         error.help("give the parameter a type, as in `arg 0 as n : int`, or compile the program with -g").into()
     }
 
-    /// An operand of arithmetic.
+    /// Binds `expr` as an operand of arithmetic. If `whole`, it must not be a floating-point number.
     pub(super) fn number(&mut self, expr: &'a ir::Expr, whole: bool) -> Result<Typed> {
         match self.scalar(expr)? {
             (_, Type::Opaque) => Err(self.ask_for_type(expr.span, "used in arithmetic")),
@@ -276,6 +291,7 @@ impl<'a> Binder<'a> {
         }
     }
 
+    /// Binds `-x` as `0 - x`, and `~x` as `-1 ^ x`. A constant is folded.
     fn negation(&mut self, operator: UnaryOp, operand: &'a ir::Expr) -> Result<Typed> {
         let (from, by) = if operator == UnaryOp::Complement { (-1, BinaryOp::BitXor) } else { (0, BinaryOp::Subtract) };
         Ok(match self.number(operand, operator == UnaryOp::Complement)? {
@@ -301,11 +317,12 @@ impl<'a> Binder<'a> {
         Ok((Expr::binary(operator, left, right), Type::Integer))
     }
 
+    /// Binds the two sides of a comparison. If one is a string, the other is read as a string too where it can be.
     fn compared(&mut self, operator: BinaryOp, left: &'a ir::Expr, right: &'a ir::Expr) -> Result<(Expr, Expr)> {
         let operands = [(left, self.operand(left)?), (right, self.operand(right)?)];
         let mut as_text = false;
         for (expr, operand) in &operands {
-            as_text |= matches!(self.read(operand.clone(), expr.span)?.1, Type::Text);
+            as_text |= matches!(self.read(operand.clone(), expr.span)?, (_, Type::Text));
         }
         let [left, right] = operands.map(|(expr, operand)| {
             let typed = if as_text { self.read_text(operand, expr.span) } else { self.read(operand, expr.span) };
@@ -333,12 +350,13 @@ impl<'a> Binder<'a> {
                 _ => {}
             }
         }
-        Ok((left.1.0, right.1.0))
+        let [left, right] = [left, right].map(|(_, (value, _))| value);
+        Ok((left, right))
     }
 }
 
-/// A pointer counts as its address, so that the result is the same with and without debug information, and when the
-/// pointer has passed through a variable.
+/// The result of an arithmetic operator, with its type. Unlike in C, an offset from a pointer counts in bytes, so that
+/// the result is the same with and without debug information, and after the pointer has been kept in a variable.
 fn arithmetic(operator: BinaryOp, (left, left_kind): Typed, (right, right_kind): Typed) -> Typed {
     let value = Expr::binary(operator, left, right);
     match (operator, left_kind, right_kind) {
@@ -350,7 +368,8 @@ fn arithmetic(operator: BinaryOp, (left, left_kind): Typed, (right, right_kind):
     }
 }
 
-/// The value of arithmetic on constants, as an index is that depends on which library the process has.
+/// Evaluates `value` if it is arithmetic on constants. An index that depends on which library the process has is such a
+/// value, since the name of a library is bound to 0 or 1.
 fn fold(value: &Expr) -> Option<i64> {
     match value {
         Expr::Integer(value) => i64::try_from(*value).ok(),
@@ -363,7 +382,7 @@ fn fold(value: &Expr) -> Option<i64> {
     }
 }
 
-/// Has a part of a spec or a quantifier named if it is undefined, since the whole says too little.
+/// Tags `value` with the span of `expr`, so that a report can say which part of a spec or a quantifier was undefined.
 fn as_term(expr: &ir::Expr, value: Expr) -> Expr {
     match value {
         Expr::Integer(_) | Expr::Float(_) | Expr::Text(_) | Expr::Local(_) | Expr::Term(..) => value,
@@ -372,6 +391,7 @@ fn as_term(expr: &ir::Expr, value: Expr) -> Expr {
     }
 }
 
+/// Whether `expr` is a name or a read of the program, rather than a literal or a computation.
 fn is_leaf(expr: &ir::Expr) -> bool {
     use ExprKind::*;
     matches!(

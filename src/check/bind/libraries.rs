@@ -3,6 +3,7 @@
 use super::program::Loaded;
 use crate::lang::ir::{BinaryOp, Expr, ExprKind, Linkage};
 
+/// The modules of a process, matched against the libraries that one property declares.
 pub struct Libraries<'a> {
     /// The executable first, and then the libraries in the order in which the dynamic linker searches them.
     pub modules: &'a [Loaded],
@@ -46,6 +47,7 @@ impl<'a> Libraries<'a> {
     }
 }
 
+/// Whether `loaded` satisfies `symbols`, a library's declaration: symbol names joined by `and`, `or` and `not`.
 fn fits(symbols: &Expr, loaded: &Loaded, is_executable: bool) -> bool {
     let mut operands = symbols.operands().map(|operand| fits(operand, loaded, is_executable));
     match &symbols.kind {

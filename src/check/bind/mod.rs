@@ -1,4 +1,9 @@
 //! Resolves a property's names and types against one site of a program, or one kind of record in a trace.
+//!
+//! A [`Binder`] turns the IR, whose names are text, into [`bound`] expressions, which say where each value is. What a
+//! name means depends on the scope: [`program`] (with `context`, `errno` and [`libraries`]), [`trace`], [`recorded`] or
+//! [`model`]. The rest is the same for all scopes: `expression` has the operators and the rules for types, `object`
+//! reads the program's objects, `spec` has specs and quantifiers, and `store` has `set`.
 
 mod context;
 mod errno;
@@ -28,7 +33,7 @@ use crate::lang::ir::{self, Property, Trigger, TypeName};
 /// Where an event's values come from.
 #[derive(Clone, Copy)]
 enum Scope<'a> {
-    /// Only literals and variables exist.
+    /// No event: only literals and the instance's variables exist, as in an initial value or a spec on its own.
     Initialization,
     Program(&'a program::Scope<'a>),
     Trace(&'a trace::Scope<'a>),
@@ -36,42 +41,58 @@ enum Scope<'a> {
     Model(model::Resolve<'a>),
 }
 
-/// When, and for whom, an expression is evaluated.
+/// The moment at which an expression is evaluated, which decides what it can refer to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    /// For an instance, in a guard or an action.
+    /// In a guard or an action, when the instance is known.
     Statement,
-    /// Before an instance is known.
+    /// In an event's list of parameters, before an instance is known.
     Parameter,
-    /// Inside `old(...)`.
+    /// Inside `old(...)`, which is evaluated when the call starts.
     Entry,
 }
 
+/// A parameter of the transition that is being bound.
+#[derive(Clone)]
+struct BoundParameter<'a> {
+    declaration: &'a ir::Parameter,
+    /// The value's index in [`Binder::inputs`], and its type. A struct or an array has no value, and is bound again at
+    /// each use.
+    value: Option<(usize, Type)>,
+}
+
+/// Binds what one property does at one event.
 struct Binder<'a> {
     property: &'a Property,
     scope: Scope<'a>,
     phase: Phase,
-    /// The parameters of the current transition that have been bound, and their values unless they are aggregates.
-    parameters: Vec<(&'a ir::Parameter, Option<(usize, Type)>)>,
+    /// The parameters of the current transition that have been bound so far.
+    parameters: Vec<BoundParameter<'a>>,
     /// The type that the parameter being bound is declared with.
     declared: Option<TypeName>,
+    /// The distinct values of the event's parameters.
     inputs: Numbering<Expr>,
+    /// The values that are read when a call starts, and kept for the event of its return.
     saved: Numbering<Expr>,
+    /// The string literals.
     texts: Numbering<String>,
+    /// The parts of the current statement whose values a report shows.
     notes: Vec<Span>,
+    /// Whether the current statement reads a variable of the instance.
     reads_variables: bool,
-    /// Only if a recording is made or replayed.
+    /// The values that a recording keeps of this event, if a recording is being made or replayed.
     columns: Option<recorded::Columns>,
-    /// The expression being bound is part of a larger read, such as the `p` of `p->next`.
+    /// Whether the expression being bound is part of a larger read, such as the `p` of `p->next`.
     is_in_read: bool,
     locals: spec::Locals,
 }
 
-/// Readies a property for events from this source.
+/// Prepares `property` for events from `source`, and works out the initial values of its variables. Each instance
+/// remembers `history` moves, if that is given.
 pub fn automaton(property: Property, source: Source, history: Option<u8>) -> Result<Rc<Automaton>> {
     let mut binder = Binder::new(&property, Scope::Initialization);
     binder.phase = Phase::Statement;
-    let initial = property.variables.iter().map(|variable| Ok(binder.scalar(&variable.initial)?.0));
+    let initial = property.variables.iter().map(|variable| binder.scalar_value(&variable.initial));
     let initial = initial.collect::<Result<Vec<_>>>()?;
     let texts = binder.texts.items().to_vec();
     Ok(Rc::new(Automaton::new(property, &initial, &texts, source, history)?))
@@ -79,18 +100,16 @@ pub fn automaton(property: Property, source: Source, history: Option<u8>) -> Res
 
 impl<'a> Binder<'a> {
     fn new(property: &'a Property, scope: Scope<'a>) -> Self {
-        let (parameters, inputs, saved, texts, notes) = Default::default();
-        let phase = Phase::Parameter;
         Binder {
             property,
             scope,
-            phase,
-            parameters,
+            phase: Phase::Parameter,
+            parameters: Vec::new(),
             declared: None,
-            inputs,
-            saved,
-            texts,
-            notes,
+            inputs: Numbering::default(),
+            saved: Numbering::default(),
+            texts: Numbering::default(),
+            notes: Vec::new(),
             reads_variables: false,
             columns: None,
             is_in_read: false,
@@ -106,6 +125,8 @@ impl<'a> Binder<'a> {
         self.property.source.excerpt(span)
     }
 
+    /// Binds every transition on `trigger`. `origin` is what the history keeps as the place of the event: an address in
+    /// the caller, or a position in a trace.
     fn event(mut self, trigger: &Trigger, origin: Expr) -> Result<bound::BoundEvent> {
         let mut transitions = Vec::new();
         for (state, declared) in self.property.states.iter().enumerate() {
@@ -113,10 +134,15 @@ impl<'a> Binder<'a> {
                 transitions.push(self.transition(state, transition)?);
             }
         }
-        let (saved, inputs, texts) =
-            (self.saved.items().to_vec(), self.inputs.items().to_vec(), self.texts.items().to_vec());
-        let columns = self.columns.unwrap_or_default().list;
-        Ok(bound::BoundEvent { trigger: trigger.clone(), columns, saved, inputs, origin, texts, transitions })
+        Ok(bound::BoundEvent {
+            trigger: trigger.clone(),
+            columns: self.columns.unwrap_or_default().list,
+            saved: self.saved.items().to_vec(),
+            inputs: self.inputs.items().to_vec(),
+            origin,
+            texts: self.texts.items().to_vec(),
+            transitions,
+        })
     }
 
     fn transition(&mut self, state: usize, transition: &'a ir::Transition) -> Result<bound::Transition> {
@@ -138,14 +164,17 @@ impl<'a> Binder<'a> {
                     Some((self.inputs.number(value), kind))
                 }
             };
-            self.fill_column(column, value.as_ref().map(|&(input, _)| input));
-            parameters.extend(value.as_ref().map(|&(input, _)| bound::Parameter {
-                name: parameter.name.text.clone(),
-                span: parameter.value.span,
-                input,
-                declared_text: parameter.declared == Some(TypeName::Str),
-            }));
-            self.parameters.push((parameter, value));
+            let input = value.as_ref().map(|&(input, _)| input);
+            self.fill_column(column, input);
+            if let Some(input) = input {
+                parameters.push(bound::Parameter {
+                    name: parameter.name.text.clone(),
+                    span: parameter.value.span,
+                    input,
+                    declared_text: parameter.declared == Some(TypeName::Str),
+                });
+            }
+            self.parameters.push(BoundParameter { declaration: parameter, value });
         }
         self.phase = Phase::Statement;
         Ok(bound::Transition {
@@ -162,7 +191,8 @@ impl<'a> Binder<'a> {
         let apart = self.locals.apart();
         let locals = std::mem::replace(&mut self.locals, apart);
         let operand = self.operand(&parameter.value);
-        (self.declared, self.locals) = (outer, locals);
+        self.declared = outer;
+        self.locals = locals;
         match parameter.declared {
             Some(declared) => {
                 let (value, kind) = self.convert(operand?, declared, parameter.value.span)?;
@@ -172,6 +202,7 @@ impl<'a> Binder<'a> {
         }
     }
 
+    /// Binds a whole guard, or a whole expression of an action, with `bind`. The result has the notes for a report.
     fn statement(
         &mut self,
         expr: &'a ir::Expr,
@@ -192,7 +223,7 @@ impl<'a> Binder<'a> {
     }
 
     fn actions(&mut self, actions: &'a [ir::Action]) -> Result<Vec<bound::Action>> {
-        // A trace has no program to steer.
+        // Only a live run has a program to write to, or a debugger to act on.
         let is_live = matches!(self.scope, Scope::Program(_));
         let applies =
             |action: &&ir::Action| is_live || !matches!(action, ir::Action::Store { .. } | ir::Action::Order(..));
@@ -202,7 +233,7 @@ impl<'a> Binder<'a> {
     fn action(&mut self, action: &'a ir::Action) -> Result<bound::Action> {
         Ok(match action {
             ir::Action::Assign { variable, value } => {
-                bound::Action::Assign(*variable, self.statement(value, |binder, value| Ok(binder.scalar(value)?.0))?)
+                bound::Action::Assign(*variable, self.statement(value, Self::scalar_value)?)
             }
             ir::Action::If { condition, then, otherwise } => bound::Action::If(
                 self.statement(condition, Self::condition)?,
@@ -223,9 +254,7 @@ impl<'a> Binder<'a> {
             ir::Piece::Value(value, Format::Natural) => {
                 (self.statement(value, |binder, value| Ok(binder.text_or_scalar(value)?.0))?, Format::Natural)
             }
-            ir::Piece::Value(value, format) => {
-                (self.statement(value, |binder, value| Ok(binder.scalar(value)?.0))?, *format)
-            }
+            ir::Piece::Value(value, format) => (self.statement(value, Self::scalar_value)?, *format),
         };
         // No verdict depends on what is only printed.
         recorded::make_optional(&mut statement.value);
@@ -236,6 +265,7 @@ impl<'a> Binder<'a> {
         })
     }
 
+    /// Whether `value` needs something that this event never has, such as a variable that was optimised out.
     fn is_missing(&self, value: &Expr) -> bool {
         match value {
             Expr::Missing(_) => true,

@@ -12,10 +12,11 @@ use crate::engine::Calculator;
 use crate::engine::bound::Expr;
 use crate::lang::ir::{self, BinaryOp, Property};
 
+/// What a name, a field or an element of a model stands for.
 pub enum ModelPlace<'e> {
     Constant(i64),
     Cell(usize),
-    /// One of the cells from `first` on, which stand for the values in `indices`.
+    /// An element of an array. The cell `first` has the lowest of `indices`, and the others follow it.
     Element {
         first: usize,
         index: &'e ir::Expr,
@@ -23,11 +24,12 @@ pub enum ModelPlace<'e> {
     },
 }
 
-/// Gives the place that a name, a field or an element stands for.
+/// A function that finds the place that a name, a field or an element stands for.
 pub type Resolve<'a> = &'a dyn Fn(&ir::Expr) -> Result<ModelPlace<'_>, Diagnostic>;
 
+/// Binds an expression of a model.
 pub fn bind_formula(source: &Arc<Source>, expr: &ir::Expr, resolve: Resolve) -> Result<Expr> {
-    Ok(Binder::new(&Property::empty("", source), Scope::Model(resolve)).scalar(expr)?.0)
+    Binder::new(&Property::empty("", source), Scope::Model(resolve)).scalar_value(expr)
 }
 
 impl<'a> Binder<'a> {
@@ -36,8 +38,11 @@ impl<'a> Binder<'a> {
             ModelPlace::Constant(value) => Expr::Integer(value.into()),
             ModelPlace::Cell(cell) => Calculator::cell(Expr::Integer(cell as i128)),
             ModelPlace::Element { first, index, indices } => {
-                let offset =
-                    Expr::binary(BinaryOp::Subtract, self.scalar(index)?.0, Expr::Integer((*indices.start()).into()));
+                let offset = Expr::binary(
+                    BinaryOp::Subtract,
+                    self.scalar_value(index)?,
+                    Expr::Integer((*indices.start()).into()),
+                );
                 Calculator::cell(
                     Expr::Bounded { index: Box::new(offset), length: Box::new(Expr::Integer(indices.count() as i128)) }
                         .plus(first as u64),

@@ -11,6 +11,7 @@ use crate::lang::ir::{BinaryOp, Name, TypeName};
 use crate::target::probe::frame;
 use crate::target::symbols::{self, Module, Operator, Place, Shape, Term, TypeId};
 
+/// DWARF's number for the register xmm0.
 const FIRST_VECTOR: u8 = 17;
 
 /// What is known of a value before the program runs.
@@ -26,8 +27,10 @@ pub enum Type {
     Dynamic,
 }
 
+/// A bound value and its type.
 pub type Typed = (Expr, Type);
 
+/// A type in the debug information of a module.
 #[derive(Clone)]
 pub struct TypeRef {
     pub module: Rc<Module>,
@@ -39,6 +42,7 @@ impl TypeRef {
         self.module.describe(self.id)
     }
 
+    /// Another type of the same module.
     fn sibling(&self, id: TypeId) -> TypeRef {
         TypeRef { module: self.module.clone(), id }
     }
@@ -48,28 +52,37 @@ impl TypeRef {
     }
 }
 
+/// A bound expression: a value, or an object of the program that has not been read yet.
 #[derive(Clone)]
 pub enum Operand {
     Value(Expr, Type),
     Object(Object),
 }
 
-/// [`Place`], in terms of the running program.
+/// Where an object is in the running program. It is a [`Place`] whose registers and addresses have become expressions.
 #[derive(Clone)]
 pub enum Storage {
+    /// The object is in memory, at this address.
     Memory(Expr),
+    /// The object has no address, and this word is its value.
     Word(Expr),
+    /// The object is split over several places, each given with its size in bytes.
     Pieces(Vec<(u64, Storage)>),
+    /// The object has been optimised out.
     Missing,
 }
 
+/// A variable of the program, or a field or an element of one.
 #[derive(Clone)]
 pub struct Object {
     pub storage: Storage,
+    /// The distance in bytes from the start of `storage`.
     pub offset: u64,
+    /// The bits that a bit-field takes, counted from `offset`.
     pub bits: Option<std::ops::Range<u8>>,
     pub kind: Option<TypeRef>,
-    /// It is a parameter of a call that has returned, so what is read from it must be saved at entry.
+    /// Whether the object is a parameter of a call that has returned. What is read from it must then be saved when the
+    /// call starts.
     pub at_entry: bool,
 }
 
@@ -86,7 +99,8 @@ impl Storage {
         }
     }
 
-    /// A word whose low `size` bytes, up to eight, are those at `offset`.
+    /// An expression whose low `size` bytes, up to eight, are the bytes at `offset` in this storage. `None` if some of
+    /// them are not available.
     fn word(&self, offset: u64, size: u64) -> Option<Expr> {
         let bits = |bytes: u64| Expr::Integer(8 * i128::from(bytes));
         let combine = |low: Expr, low_size: u64, high: Expr| {
@@ -107,9 +121,14 @@ impl Storage {
             }
             Storage::Pieces(pieces) => {
                 let mut inside = offset;
-                let (length, piece) = pieces
-                    .iter()
-                    .find(|(length, _)| inside.checked_sub(*length).map(|rest| inside = rest).is_none())?;
+                let mut pieces = pieces.iter();
+                let (length, piece) = loop {
+                    let (length, piece) = pieces.next()?;
+                    if inside < *length {
+                        break (length, piece);
+                    }
+                    inside -= length;
+                };
                 let here = size.min(length - inside);
                 let low = piece.word(inside, here)?;
                 Some(if here == size { low } else { combine(low, here, self.word(offset + here, size - here)?) })
@@ -119,6 +138,8 @@ impl Storage {
     }
 }
 
+/// The expression for a `term` of the debug information, in a module that is loaded with `bias`. `None` if it uses a
+/// register that a probe does not save.
 fn word_of(term: &Term, bias: u64) -> Option<Expr> {
     Some(match *term {
         Term::Constant(value) => Expr::Integer(value.into()),
@@ -143,7 +164,7 @@ impl Object {
         self.kind.as_ref().map(|kind| Ok(kind.describe()?.shape.clone())).transpose()
     }
 
-    /// Whether it has no single value for history to keep.
+    /// Whether the object has no single value that a history could keep, as a struct or an array has none.
     pub fn is_aggregate(&self) -> Result<bool> {
         Ok(matches!(
             self.shape()?,
@@ -168,6 +189,7 @@ impl Object {
     }
 }
 
+/// The bytes that a value of the `declared` type takes. A value with no type is a word.
 pub fn size_of(declared: Option<TypeName>) -> u64 {
     match declared {
         Some(TypeName::Bool) => 1,
@@ -182,14 +204,16 @@ fn integer(bits: u64, signed: bool) -> View {
 }
 
 impl Binder<'_> {
-    fn held(&mut self, object: &Object, value: Expr) -> Expr {
+    /// Returns `value`, which is read from `object`, or the copy of it from the start of the call if the object may be
+    /// gone at the return.
+    fn saved_if_at_entry(&mut self, object: &Object, value: Expr) -> Expr {
         if object.at_entry && self.phase != Phase::Entry { Expr::Saved(self.saved.number(value)) } else { value }
     }
 
-    /// Looks through a C++ reference.
+    /// The object that `object` refers to if it is a C++ reference, and otherwise `object` itself.
     pub(super) fn referent(&mut self, object: Object, span: Span) -> Result<Object> {
         let (Some(Shape::Reference(id)), Some(kind)) = (object.shape()?, &object.kind) else { return Ok(object) };
-        let address = self.held(&object, object.word(0, 8, span).viewed(View::Address));
+        let address = self.saved_if_at_entry(&object, object.word(0, 8, span).viewed(View::Address));
         self.require_watched(&address, span)?;
         Ok(Object::new(Storage::Memory(address), Some(kind.sibling(id))))
     }
@@ -206,13 +230,14 @@ impl Binder<'_> {
         }
     }
 
+    /// The value of `operand`. As in C, an array stands for the address of its first element.
     pub(super) fn read(&mut self, operand: Operand, span: Span) -> Result<Typed> {
         let object = match operand {
             Operand::Value(value, kind) => return Ok((value, kind)),
             Operand::Object(object) => self.referent(object, span)?,
         };
         let Some(kind) = &object.kind else {
-            return Ok((self.held(&object, object.word(0, 8, span).viewed(View::Address)), Type::Opaque));
+            return Ok((self.saved_if_at_entry(&object, object.word(0, 8, span).viewed(View::Address)), Type::Opaque));
         };
         let described = kind.describe()?;
         let whole = |view| object.word(0, described.size, span).viewed(view);
@@ -234,8 +259,9 @@ impl Binder<'_> {
                 return Ok((self.address(&object, span)?, Type::Pointer(Some(kind.sibling(*element)))));
             }
             (Shape::Text { pointer, length }, ..) => {
-                let address = Box::new(self.held(&object, object.word(*pointer, 8, span).viewed(View::Address)));
-                let length = Box::new(self.held(&object, object.word(*length, 8, span)));
+                let address =
+                    Box::new(self.saved_if_at_entry(&object, object.word(*pointer, 8, span).viewed(View::Address)));
+                let length = Box::new(self.saved_if_at_entry(&object, object.word(*length, 8, span)));
                 return Ok((Expr::CountedString { address, length }, Type::Text));
             }
             (shape, ..) => {
@@ -249,10 +275,10 @@ impl Binder<'_> {
                 })
             }
         };
-        Ok((self.held(&object, value), result))
+        Ok((self.saved_if_at_entry(&object, value), result))
     }
 
-    /// The string, if the operand is one, an array of `char`, or a pointer to `char`.
+    /// Like [`Binder::read`], but an array of `char` or a pointer to `char` is read as a string.
     pub(super) fn read_text(&mut self, operand: Operand, span: Span) -> Result<Typed> {
         let capacity = match &operand {
             Operand::Object(object) => match object.shape()? {
@@ -277,7 +303,7 @@ impl Binder<'_> {
                 let word = object.word(0, size_of(Some(declared)), span);
                 let word =
                     if matches!(declared, TypeName::Ptr | TypeName::Str) { word.viewed(View::Address) } else { word };
-                (self.held(&object, word), Type::Opaque)
+                (self.saved_if_at_entry(&object, word), Type::Opaque)
             }
             operand if declared == TypeName::Str => self.read_text(operand, span)?,
             operand => self.read(operand, span)?,
@@ -311,7 +337,8 @@ impl Binder<'_> {
         })
     }
 
-    /// The element at an index of what a pointer points to. If it has no type, it has the size of the declared one.
+    /// The object `pointer[index]`, or `*pointer` without an `index`. If the pointer does not say what it points to, an
+    /// element has the size of the type that the current parameter is declared with.
     pub(super) fn pointee(&self, (address, kind): Typed, index: Option<Expr>, span: Span) -> Result<Object> {
         let pointee = match kind {
             Type::Pointer(pointee) => pointee,
@@ -363,9 +390,11 @@ impl Binder<'_> {
         if !matches!(names[..], ["array", "len", "cap"] | ["data_ptr", "length"]) {
             return Ok(None);
         }
-        let [pointer, length] =
-            [&members[0], &members[1]].map(|it| self.read(Operand::Object(object.part(it.offset, it.type_id)), span));
-        Ok(Some((pointer?, length?.0)))
+        let [pointer, length] = [&members[0], &members[1]]
+            .map(|member| self.read(Operand::Object(object.part(member.offset, member.type_id)), span));
+        let pointer = pointer?;
+        let (length, _) = length?;
+        Ok(Some((pointer, length)))
     }
 
     pub(super) fn member(&self, record: &Object, name: &Name, span: Span) -> Result<Object> {

@@ -19,10 +19,12 @@ use crate::target::symbols::{self, Module, Shape, Site, SiteKind};
 #[derive(Clone)]
 pub struct Loaded {
     pub module: Rc<Module>,
+    /// The amount by which the module's run-time addresses exceed those in its file.
     pub bias: u64,
 }
 
 impl Loaded {
+    /// The run-time address for an `address` in the module's file.
     pub fn at(&self, address: u64) -> u64 {
         address.wrapping_add(self.bias)
     }
@@ -31,6 +33,7 @@ impl Loaded {
         self.at(range.start)..self.at(range.end)
     }
 
+    /// The run-time addresses that the module covers.
     pub fn span(&self) -> Range<u64> {
         self.range(self.module.span())
     }
@@ -39,15 +42,16 @@ impl Loaded {
         self.module.symbol("__libc_start_main").is_some()
     }
 
-    /// Whether it is a library that every program has, and whose names a program's author therefore does not avoid.
+    /// Whether the module is a library that every program has, such as libc. Authors do not know its internal names,
+    /// and so may use the same ones.
     pub fn is_system_library(&self) -> bool {
         const SONAMES: [&str; 5] = ["libc.so", "libc.musl-", "libm.so", "ld-linux", "linux-vdso"];
         let is_listed = |soname: &str| SONAMES.iter().any(|start| soname.starts_with(start));
         self.module.soname().is_some_and(is_listed) || self.module.exports("__libc_start_main")
     }
 
-    /// Whether an internal name of this module's would match only by accident. Names with a leading underscore are the
-    /// system's own, so those are meant.
+    /// Whether `name` would match an internal symbol of this module only by accident. A name with a leading underscore
+    /// is reserved for the system, so a property that has one does mean the system's symbol.
     pub fn is_private_to_system(&self, name: &str) -> bool {
         !name.starts_with('_') && self.is_system_library()
     }
@@ -58,9 +62,12 @@ impl Loaded {
     }
 }
 
+/// The names that are visible at one event of a program.
 pub struct Scope<'a> {
     pub(super) libraries: &'a Libraries<'a>,
+    /// Whether the property says `use exports`, and so ignores the debug information.
     pub(super) uses_exports: bool,
+    /// The module that the event happens in.
     pub(super) home: &'a Loaded,
     pub(super) site: Option<&'a Site>,
     /// The name of the event's function.
@@ -78,7 +85,8 @@ pub struct Watched {
     pub event: BoundEvent,
 }
 
-/// What a property does at a site in `home`.
+/// Binds what `property` does at `trigger`, for a `site` in the module `home`. If `is_recorded`, the step also writes
+/// the values that it reads to the recording.
 pub fn bind_site(
     property: &Property,
     trigger: &Trigger,
@@ -92,13 +100,14 @@ pub fn bind_site(
     let scope = Scope { site: Some(site), function, is_return, ..Scope::new(property, libraries, home) };
     let origin = match site.kind {
         SiteKind::Entry | SiteKind::Resolver => Expr::ReturnAddress,
-        // An origin is looked up one byte back, as a return address is.
+        // An origin is symbolised at the byte before it, as a return address is, so one is added here.
         SiteKind::Inlined | SiteKind::Line => Expr::Integer((home.at(site.address) + 1).into()),
     };
     Binder::new(property, super::Scope::Program(&scope)).recorded(is_recorded).event(trigger, origin)
 }
 
-/// What a property does at an access to the variable of this event, if any of the modules has that variable.
+/// Binds what `property` does at an access to the variable `path`, such as `table[2].size`. Returns `None` if none of
+/// `modules` has that variable.
 pub fn bind_access(
     property: &Property,
     event: &ir::EventDeclaration,
@@ -110,7 +119,8 @@ pub fn bind_access(
     let libraries = Libraries::new(&property.linkage, modules);
     let mut scope = Scope::new(property, &libraries, home);
     let mut steps = path.split_inclusive(['.', '[']).map(|step| step.trim_end_matches(['.', '[']).trim());
-    let (binder, span) = (Binder::new(property, super::Scope::Initialization), event.span);
+    let binder = Binder::new(property, super::Scope::Initialization);
+    let span = event.span;
     // A Go variable's own name has dots in it.
     let mut name = String::new();
     let mut object = loop {
@@ -168,7 +178,7 @@ pub fn is_constant(property: &Property, event: &ir::EventDeclaration, name: &str
     Ok(scope.global(name)?.is_none() && scope.enumerator(name)?.is_some())
 }
 
-/// The way to do without inferred writes.
+/// The advice for an invariant whose writes cannot be watched.
 const NAME_THE_OPERATIONS: &str = "check it after the operations instead: `invariant NAME after f, g { ... }`";
 
 /// Adds the remedy to an `error` about a place that cannot be watched, if the user did not ask for `event` by name.
@@ -176,7 +186,7 @@ pub fn advise(event: &ir::EventDeclaration, error: Diagnostic) -> Diagnostic {
     if event.is_inferred { error.help(NAME_THE_OPERATIONS) } else { error }
 }
 
-/// Whether it is the address of a global, or of an element of one.
+/// Whether `address` is that of a global or of an element of one, and so does not come from a pointer.
 fn is_fixed(address: &Expr) -> bool {
     match address {
         Expr::Integer(_) | Expr::Bounded { .. } | Expr::Local(_) => true,
@@ -232,13 +242,15 @@ impl<'a> Scope<'a> {
         Rc::ptr_eq(&loaded.module, &self.home.module)
     }
 
-    /// The site's own module comes first, then the executable and the libraries.
+    /// The modules in which a global is looked for: the site's own first, starting with its compilation unit, and then
+    /// the executable and the libraries.
     fn search_order(&self) -> impl Iterator<Item = (&Loaded, Option<symbols::UnitId>)> {
         let others = self.libraries.modules.iter().filter(|other| !self.is_home(other));
         [(self.home, self.site.and_then(|site| site.unit))].into_iter().chain(others.map(|other| (other, None)))
     }
 
-    /// Whether a name can mean a variable of this module. That spares reading the debug information of most modules.
+    /// Whether `name` can mean a variable of `loaded`. Mostly the symbol table answers that, which spares reading the
+    /// debug information of most modules.
     fn can_mean_variable_in(&self, loaded: &Loaded, name: &str) -> bool {
         let is_executable = self.is_executable(loaded);
         if !is_executable && (self.uses_exports || loaded.is_private_to_system(name)) {
@@ -253,6 +265,7 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// The module of `loaded`, without its debug information if the property says `use exports`.
     fn readable<'m>(&self, loaded: &'m Loaded) -> &'m Module {
         if self.uses_exports { loaded.module.undescribed() } else { &loaded.module }
     }
@@ -261,7 +274,7 @@ impl<'a> Scope<'a> {
         for (loaded, near) in self.search_order().filter(|(loaded, _)| self.can_mean_variable_in(loaded, name)) {
             let Some(found) = self.readable(loaded).global(name, near)? else { continue };
             let mut object = loaded.object(&found);
-            // The linker moves a library's variable into the executable that uses it, but not its description.
+            // A copy relocation moves a library's variable into the executable, while its type stays in the library.
             if let Some(executable) = self.libraries.modules.first().filter(|first| first.module.symbol(name).is_some())
                 && let Some(copy @ symbols::Object { type_id: None, .. }) =
                     self.readable(executable).global(name, None)?
@@ -284,6 +297,8 @@ impl<'a> Scope<'a> {
         self.site.into_iter().flat_map(|site| site.parameters.iter().chain(&site.locals))
     }
 
+    /// Binds `name`. In order, it can be a declared library, `old` or `new`, a local, a parameter, a built-in name, a
+    /// global or an enum's constant.
     pub(super) fn name(&self, name: &str, span: Span, binder: &Binder) -> Result<Operand> {
         if let Some(members) = self.libraries.members(name) {
             return Ok(Operand::Value(Expr::Integer((!members.is_empty()).into()), Type::Integer));
@@ -336,6 +351,7 @@ impl<'a> Scope<'a> {
         bail!(error.suggest(name, nearby.chain(self.home.module.global_names())))
     }
 
+    /// Binds `arg N`, where `position` is N.
     pub(super) fn argument(&self, position: usize, span: Span, binder: &Binder) -> Result<Operand> {
         let Some(site) = self.site else { bail!(binder.error(span, "this event has no arguments")) };
         if let Some((_, parameter)) = site.parameters.get(position) {
@@ -354,6 +370,7 @@ impl<'a> Scope<'a> {
         Ok(self.parameter(&symbols::Object { place, type_id: None }))
     }
 
+    /// Binds `ret`.
     pub(super) fn returned(&self, span: Span, binder: &Binder) -> Result<Operand> {
         let site = self.site.filter(|_| self.is_return && binder.phase != Phase::Entry);
         let Some(site) = site else { bail!(binder.error(span, "only an `after` event has a result")) };

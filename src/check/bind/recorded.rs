@@ -1,5 +1,5 @@
-//! The values that a recording keeps of an event. A live run and a replay give them the same names here, and meet them
-//! in the same order.
+//! The values that a recording keeps of an event, which are called its columns. A live run and a replay both go through
+//! this file, so they give the columns the same names, and read them in the same order.
 
 use anyhow::Result;
 
@@ -9,7 +9,7 @@ use crate::base::source::Span;
 use crate::engine::bound::{BoundEvent, Column, Expr};
 use crate::lang::ir::{self, ExprKind, Property, Trigger, UnaryOp};
 
-/// What a property does at an event of a recording.
+/// Binds what `property` does at `trigger`, for the replay of a recording.
 pub fn bind_recorded(property: &Property, trigger: &Trigger) -> Result<BoundEvent> {
     Binder::new(property, Scope::Recording).recorded(true).event(trigger, Expr::Frame(super::trace::INDEX))
 }
@@ -17,13 +17,21 @@ pub fn bind_recorded(property: &Property, trigger: &Trigger) -> Result<BoundEven
 #[derive(Default)]
 pub(super) struct Columns {
     pub list: Vec<Column>,
-    /// Each distinct way to bind a parameter: its name, its definition and its column.
-    definitions: Vec<(String, String, usize)>,
+    definitions: Vec<ParameterDefinition>,
     /// The name and the column of each parameter of the current transition.
     current: Vec<(String, usize)>,
 }
 
+/// One of the distinct ways in which an event's transitions bind a parameter.
+struct ParameterDefinition {
+    name: String,
+    /// The text of everything that the value depends on.
+    text: String,
+    column: usize,
+}
+
 impl Columns {
+    /// The column called `name`, which is added if it is new.
     fn named(&mut self, name: &str, span: Span) -> usize {
         self.list.iter().position(|column| column.name == name).unwrap_or_else(|| {
             self.list.push(Column { name: name.to_owned(), span, input: None, is_local: false });
@@ -54,9 +62,12 @@ impl Binder<'_> {
         Binder { columns: is_recorded.then(Columns::default), ..self }
     }
 
-    /// The column of the last of these parameters. A name that another transition binds differently gets a number.
+    /// The column of the last of `parameters`, if there is a recording. Where an earlier transition has bound the same
+    /// name to something else, the column is called `name#2`, `name#3` and so on.
     pub(super) fn parameter_column(&mut self, parameters: &[ir::Parameter]) -> Option<usize> {
-        let (source, columns, own) = (&self.property.source, self.columns.as_mut()?, parameters.last()?);
+        let source = &self.property.source;
+        let columns = self.columns.as_mut()?;
+        let own = parameters.last()?;
         let name = &own.name.text;
         let stands_alone = match &own.value.kind {
             ExprKind::Name(read) => read == name,
@@ -66,13 +77,13 @@ impl Binder<'_> {
             format!("{} as {}: {:?},", source.excerpt(each.value.span), each.name.text, each.declared)
         };
         let definition = if stands_alone { define(own) } else { parameters.iter().map(define).collect() };
-        let namesakes = || columns.definitions.iter().filter(|(known, ..)| known == name);
-        let (known, earlier) =
-            (namesakes().find(|known| known.1 == definition).map(|known| known.2), namesakes().count());
+        let namesakes = || columns.definitions.iter().filter(|known| known.name == *name);
+        let known = namesakes().find(|known| known.text == definition).map(|known| known.column);
+        let earlier = namesakes().count();
         let column = known.unwrap_or_else(|| {
             let label = if earlier == 0 { name.clone() } else { format!("{name}#{}", earlier + 1) };
             let column = columns.named(&label, own.value.span);
-            columns.definitions.push((name.clone(), definition, column));
+            columns.definitions.push(ParameterDefinition { name: name.clone(), text: definition, column });
             column
         });
         columns.current.truncate(parameters.len() - 1);
@@ -80,18 +91,23 @@ impl Binder<'_> {
         Some(column)
     }
 
+    /// Notes which of the event's inputs has the value for a parameter's `column`.
     pub(super) fn fill_column(&mut self, column: Option<usize>, input: Option<usize>) {
         if let Some((columns, column)) = self.columns.as_mut().zip(column) {
             columns.list[column].input = input;
         }
     }
 
+    /// The value of `column`, as a replay gets it from the recording.
     pub(super) fn fetched(column: usize) -> Operand {
         Operand::Value(Expr::Fetched { column, is_optional: false }, Type::Dynamic)
     }
 
+    /// The column for `expr`, if there is a recording: that of the parameter which it names, or else one that is called
+    /// by its text.
     pub(super) fn column_of(&mut self, expr: &ir::Expr) -> Option<usize> {
-        let (text, columns) = (self.excerpt(expr.span), self.columns.as_mut()?);
+        let text = self.excerpt(expr.span);
+        let columns = self.columns.as_mut()?;
         let is_in_spec = self.locals.is_in_spec();
         let is_named = |name: &str| !is_in_spec && matches!(&expr.kind, ExprKind::Name(own) if own == name);
         let parameter = columns
@@ -112,30 +128,31 @@ impl Binder<'_> {
         let Some(columns) = self.columns.as_mut().filter(|_| is_kept) else { return length };
         let column = columns.named(&name, sequence.span);
         columns.list[column].is_local |= sequence.mentions(&|_| true);
-        self.taped(column, length)
+        self.through_column(column, length)
     }
 
-    fn taped(&self, column: usize, value: Expr) -> Expr {
+    fn through_column(&self, column: usize, value: Expr) -> Expr {
         match self.scope {
             Scope::Recording => Expr::Fetched { column, is_optional: false },
             _ => Expr::Recorded(column, Box::new(value)),
         }
     }
 
-    /// Has a value that a statement reads go to the recording, or come from it. So does each use of a parameter, since
-    /// one use of a pointer may mean its address and the next its string.
+    /// Wraps the `value` of `expr`, if a statement reads it, so that a live run writes it to the recording and a replay
+    /// takes it from there. Each use of a parameter is wrapped too, since one use of a pointer may mean its address and
+    /// the next its string.
     pub(super) fn through_recording(&mut self, expr: &ir::Expr, value: Expr) -> Expr {
         if self.phase != Phase::Statement || self.is_in_read || !is_read(expr) || matches!(value, Expr::Variable(_)) {
             return value;
         }
         match self.column_of(expr) {
             None => value,
-            Some(column) => self.taped(column, value),
+            Some(column) => self.through_column(column, value),
         }
     }
 }
 
-/// No verdict depends on a value that is only printed, so a recording may lack it.
+/// Allows a recording to lack `value`. This is for a value that is only printed, on which no verdict depends.
 pub(super) fn make_optional(value: &mut Expr) {
     match value {
         Expr::Noted(_, inner) => make_optional(inner),

@@ -5,18 +5,19 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 
 use super::object::{Operand, Type, TypeRef, Typed};
-use super::{Binder, Phase, Scope};
+use super::{Binder, BoundParameter, Phase, Scope};
 use crate::base::source::Span;
 use crate::engine::CompiledSpec;
 use crate::engine::bound::{self, Expr, MAX_LENGTH, Statement, View};
 use crate::lang::ir::{self, BinaryOp, Bound, ExprKind, LocalType, Property, Quantifier, Spec, Step, TypeName};
 use crate::target::symbols::Shape;
 
-/// What one of the syntax tree's locals stands for.
+/// What a local of the IR stands for: a quantified variable, or a parameter of a spec.
 #[derive(Clone)]
 pub enum Local {
-    /// A quantified variable or a parameter, by its number among the generated code's locals.
+    /// A quantified variable, by its number among the generated code's locals.
     Variable(usize),
+    /// A spec's scalar parameter, numbered in the same way.
     Parameter(usize),
     Sequence(Sequence),
 }
@@ -26,36 +27,41 @@ pub struct Sequence {
     start: Expr,
     length: Expr,
     element: Element,
+    /// Whether the spec takes the elements as truth values, so that each reads as 0 or 1.
     is_of_truths: bool,
 }
 
+/// The type of a sequence's elements.
 #[derive(Clone)]
 enum Element {
+    /// A type from the debug information.
     Described(TypeRef),
+    /// The type that `seq(start, length, TYPE)` names.
     Declared(TypeName),
     /// A signed word in the engine's own memory.
     Stored,
 }
 
-/// The locals where an expression stands.
+/// The locals that are in scope at the expression being bound.
 #[derive(Default)]
 pub struct Locals {
     named: Vec<Local>,
-    /// How many the generated code has here.
+    /// The number of locals that the generated code has at this point, including those of the calling specs.
     pub depth: usize,
-    /// That of the spec which this stands in.
+    /// The span of the body of the spec that is being bound, if any.
     body: Option<Span>,
-    /// An earlier note is about other values, even if it reads the same.
+    /// The index of the first note that was made in this scope. An earlier note with the same text is about other
+    /// values, and must not be reused.
     pub first_note: usize,
 }
 
 impl Locals {
-    /// For an expression that was written elsewhere, and is evaluated here.
+    /// An empty scope at the same depth, for an event's parameter that is bound again inside a quantifier.
     pub fn apart(&self) -> Locals {
         Locals { depth: self.depth, first_note: self.first_note, ..Locals::default() }
     }
 
-    /// A spec's body sees nothing of the event.
+    /// Whether a spec's body is being bound. It sees none of the event's names.
     pub fn is_in_spec(&self) -> bool {
         self.body.is_some()
     }
@@ -70,7 +76,7 @@ enum Argument {
     Sequence(Sequence),
 }
 
-/// Compiles a spec that uses nothing of a program, and gives an integer.
+/// Compiles `spec` to run on its own. It must use nothing of a program, and give an integer or a truth value.
 pub fn compile_spec(spec: &Arc<Spec>) -> Result<CompiledSpec> {
     let property = Property::empty("", &spec.source);
     let mut binder = Binder::new(&property, Scope::Initialization);
@@ -102,7 +108,7 @@ impl Sequence {
 }
 
 impl<'a> Binder<'a> {
-    /// The value of an expression that only specs and quantifiers have.
+    /// Binds `expr` if it is one of the forms of specs, quantifiers and sequences. Otherwise returns `None`.
     pub(super) fn spec_operand(&mut self, expr: &'a ir::Expr) -> Result<Option<Operand>> {
         let (value, kind) = match (&expr.kind, self.scope) {
             (ExprKind::Local(local), _) => match self.locals.named[*local] {
@@ -130,12 +136,15 @@ impl<'a> Binder<'a> {
         Ok(Some(Operand::Value(value, kind)))
     }
 
-    /// Whether a report shows its value, which it does of a quantified variable in any case.
+    /// Whether `expr`, as one of those forms, needs a note to have its value shown in a report. A quantified variable
+    /// gets its note from its loop.
     pub(super) fn is_worth_noting(&self, expr: &ir::Expr) -> bool {
         match &expr.kind {
             ExprKind::Local(local) => matches!(self.locals.named[*local], Local::Parameter(_)),
             ExprKind::Quantified(_) if self.locals.body == Some(expr.span) => false,
-            ExprKind::Quantified(it) => !matches!(it.quantifier, Quantifier::Forall | Quantifier::Exists),
+            ExprKind::Quantified(quantified) => {
+                !matches!(quantified.quantifier, Quantifier::Forall | Quantifier::Exists)
+            }
             kind => matches!(kind, ExprKind::Call(..) | ExprKind::Length(_)),
         }
     }
@@ -158,8 +167,10 @@ impl<'a> Binder<'a> {
         })
     }
 
+    /// Binds a call of `spec`, as a copy of its body with `arguments` in new locals.
     fn apply(&mut self, spec: &'a Spec, arguments: Vec<Argument>) -> Result<Typed> {
-        let (depth, mut values) = (self.locals.depth, Vec::new());
+        let depth = self.locals.depth;
+        let mut values = Vec::new();
         let mut keep = |value| {
             values.push(value);
             depth + values.len() - 1
@@ -177,24 +188,31 @@ impl<'a> Binder<'a> {
         let named = named.collect();
         let inner =
             Locals { named, depth: depth + values.len(), body: Some(spec.body.span), first_note: self.notes.len() };
-        let (outer, declared) = (std::mem::replace(&mut self.locals, inner), self.declared.take());
+        let outer = std::mem::replace(&mut self.locals, inner);
+        let declared = self.declared.take();
         let body = self.scalar(&spec.body);
-        (self.locals, self.declared) = (outer, declared);
+        self.locals = outer;
+        self.declared = declared;
         body.map(|(body, kind)| (Expr::Let { values, body: Box::new(body) }, kind))
     }
 
     fn quantified(&mut self, written: &'a ir::Quantified, span: Span) -> Result<Typed> {
-        let (first, count) = (self.locals.depth, written.variables.len());
+        let first = self.locals.depth;
+        let count = written.variables.len();
         let named = self.locals.named.iter().cloned().chain((first..first + count).map(Local::Variable)).collect();
         let inner = Locals { named, depth: first + count, first_note: self.notes.len(), ..self.locals };
-        let (outer, declared) = (std::mem::replace(&mut self.locals, inner), self.declared.take());
+        let outer = std::mem::replace(&mut self.locals, inner);
+        let declared = self.declared.take();
         let bound = self.steps_and_term(written, first);
-        (self.locals, self.declared) = (outer, declared);
+        self.locals = outer;
+        self.declared = declared;
         bound.map(|(quantified, kind)| (Expr::Term(span, Box::new(Expr::Quantified(Box::new(quantified)))), kind))
     }
 
+    /// Binds the loops, the tests and the term of a quantifier whose first variable is the local number `first`.
     fn steps_and_term(&mut self, written: &'a ir::Quantified, first: usize) -> Result<(bound::Quantified, Type)> {
-        let (mut steps, mut starts) = (Vec::new(), Vec::new());
+        let mut steps = Vec::new();
+        let mut starts = Vec::new();
         for step in &written.steps {
             steps.push(match step {
                 Step::Test(test) => Step::Test(self.condition(test)?),
@@ -237,7 +255,8 @@ impl<'a> Binder<'a> {
             _ => (expr, None, None),
         };
         let (start, capacity, element) = self.array(array, declared)?;
-        // A recording keeps the length as it was after the check, which needs the program's types.
+        // A recording keeps the length only after its check against the capacity, as a replay lacks the types for that
+        // check. So the parts of the length count as parts of one read.
         let outer = std::mem::replace(&mut self.is_in_read, true);
         let length = match (length, &capacity) {
             _ if matches!(self.scope, Scope::Recording) => Ok(Expr::Integer(0)),
@@ -254,12 +273,13 @@ impl<'a> Binder<'a> {
         Ok(Sequence { length, ..sequence })
     }
 
-    /// The address of the first element, how many there is room for if that is known, and their type.
+    /// Binds `expr` as an array. Returns the address of its first element, its capacity if that is known, and the type
+    /// of its elements.
     fn array(&mut self, expr: &'a ir::Expr, declared: Option<TypeName>) -> Result<(Expr, Option<Expr>, Element)> {
         if let Scope::Trace(trace) = self.scope {
             self.require_in_trace(expr)?;
-            let is_it = |(parameter, _): &(&ir::Parameter, _)| parameter.name.text == self.excerpt(expr.span);
-            let position = self.parameters.iter().position(is_it).filter(|_| !self.locals.is_in_spec());
+            let is_named = |bound: &BoundParameter| bound.declaration.name.text == self.excerpt(expr.span);
+            let position = self.parameters.iter().position(is_named).filter(|_| !self.locals.is_in_spec());
             let header = trace.array(expr, self.excerpt(expr.span), position);
             return Ok((header.clone().plus(8), Some(Expr::Stored(Box::new(header))), Element::Stored));
         }
@@ -321,7 +341,8 @@ impl<'a> Binder<'a> {
         Ok(Operand::Value(if is_of_truths { is_not_zero(value) } else { value }, Type::Integer))
     }
 
-    /// A trace holds a value under the text of its expression, which cannot stand for several.
+    /// Refuses `expr` if it depends on a local. A trace holds one value under the text of an expression, but such an
+    /// expression has a value for each value of the local.
     pub(super) fn require_in_trace(&self, expr: &ir::Expr) -> Result<()> {
         let outer = self.locals.named.len();
         if expr.mentions(&|local| local < outer) {

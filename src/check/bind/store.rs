@@ -9,6 +9,7 @@ use crate::lang::ir;
 use crate::target::symbols::Shape;
 
 impl<'a> Binder<'a> {
+    /// Binds the action that writes `value` to `place`.
     pub(super) fn store(&mut self, place: &'a ir::Expr, value: &'a ir::Expr) -> Result<Action> {
         // A replay leaves this action out, so a recording must not hold what it reads.
         let columns = self.columns.take();
@@ -40,6 +41,7 @@ impl<'a> Binder<'a> {
         )
     }
 
+    /// The size and the format in which a value is written to `object`.
     fn cell(&self, object: &Object, place: &ir::Expr) -> Result<Cell> {
         let described =
             object.kind.as_ref().filter(|_| object.bits.is_none()).map(|kind| kind.describe()).transpose()?;

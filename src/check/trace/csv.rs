@@ -13,13 +13,13 @@ const SEPARATORS: &[u8] = b",;\t";
 const REMEMBERED_NAMES: usize = 256;
 
 pub struct Parser<'p> {
-    /// The names by which a header is recognised.
+    /// The names of the events' parameters, by which a header is recognised.
     parameters: &'p [String],
-    /// Taken from the first row that has one.
+    /// The separator of the fields, which is taken from the first row that has one.
     separator: Option<u8>,
     is_past_first_row: bool,
     header: Option<Header>,
-    /// Recent names and what `wanted` said of them, in slots chosen by [`slot`].
+    /// A cache of event names, each with the result of `wanted` for it. [`slot`] gives the index for a name.
     answers: Vec<(Vec<u8>, Option<usize>)>,
 }
 
@@ -29,10 +29,12 @@ impl<'p> Parser<'p> {
         Parser { parameters, separator: None, is_past_first_row: false, header: None, answers }
     }
 
+    /// Parses `line`, which is the line `number` of the trace, and leaves the positions of its values in `fields`.
     #[inline]
     pub(super) fn parse<'a>(
         &'a mut self,
-        (number, line): (u64, &'a mut [u8]),
+        number: u64,
+        line: &'a mut [u8],
         wanted: &impl Fn(&str) -> Option<usize>,
         fields: &mut Vec<Field>,
     ) -> anyhow::Result<Entry<'a>> {
@@ -71,7 +73,8 @@ impl<'p> Parser<'p> {
         Ok(Entry::Event { event, after: false, thread: None, text: line, header: self.header.as_ref() })
     }
 
-    /// Looks at a row whose name is not remembered. Breaks if it is no event, and otherwise says what `wanted` does.
+    /// Classifies a row whose event `name` is not in the cache. Returns `Break` for an empty row or a header. For an
+    /// event, it caches the result of `wanted`, and returns that in `Continue`.
     #[cold]
     fn examine<'a>(
         &mut self,
@@ -111,7 +114,9 @@ fn first_separator(line: &[u8]) -> Option<u8> {
     unquoted.find(|byte| SEPARATORS.contains(byte)).copied()
 }
 
-/// Asks `wanted`, and refuses a row in another notation, which would otherwise be skipped as an unknown event.
+/// Returns `wanted(name)`. It is an error if `name` is a wanted event with its values in another notation, such as
+/// `push(1)`, since that row would otherwise be skipped as an unknown event. `is_alone` says that the row has one
+/// field.
 fn look_up(name: &[u8], is_alone: bool, wanted: &impl Fn(&str) -> Option<usize>) -> anyhow::Result<Option<usize>> {
     let Ok(name) = str::from_utf8(name) else { bail!("the event's name is not UTF-8 text") };
     if let Some(event) = wanted(name) {

@@ -8,11 +8,11 @@ use super::{Argument, Scalar};
 const EVENT_TITLES: [&str; 6] = ["event", "event_name", "event name", "eventname", "function", "name"];
 
 pub struct Header {
-    /// Its line in the trace, which tells it from a later header.
+    /// The header's line in the trace, which tells it from a later header.
     pub line: u64,
     pub(super) event_column: usize,
-    /// The titles of the other columns, in the order of a record's values. In both, the first column takes the place
-    /// of the event's.
+    /// The titles of the other columns, in the order of a record's values. If the events are not in the first column,
+    /// that column is moved to where theirs was, here and in each record.
     titles: Vec<String>,
     /// Whether the titles decide which value is which. Titles such as `arg1` and `arg2` leave that to the order.
     pub has_names: bool,
@@ -60,8 +60,9 @@ impl Header {
         Some(Header { line, event_column, titles, has_names: names_parameter || event_column != 0 })
     }
 
-    /// Where a record has the value of this name. Letter case matters only where it must: between two titles, and
-    /// where a title is exactly one of the `others`, the names of the same event's other values.
+    /// The position of the value called `name` in the records under this header. Letter case is ignored, except that an
+    /// exact match wins, and that a title is passed over if it is exactly one of `others`, the names of the event's
+    /// other values.
     pub fn position(&self, name: &str, others: &[&str]) -> Result<Option<usize>> {
         let positions = |matches: &dyn Fn(&str) -> bool| -> Vec<usize> {
             (0..self.titles.len()).filter(|&position| matches(&self.titles[position])).collect()

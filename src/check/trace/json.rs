@@ -79,12 +79,13 @@ pub(super) fn explain(error: serde_json::Error) -> anyhow::Error {
     }
 }
 
-/// Without serde's own position, in which every line is line 1.
+/// The message of `error` without serde's position, which is always line 1 because each line is parsed alone.
 fn cause(error: &serde_json::Error) -> String {
     let text = error.to_string();
     text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause).to_owned()
 }
 
+/// A visitor that copies the members of `args` into `text`, and notes their places in `fields`.
 struct Collector<'a> {
     text: &'a mut Vec<u8>,
     fields: &'a mut Vec<Field>,

@@ -22,7 +22,7 @@ impl<R: Read> Lines<R> {
         Self { input, buffer: vec![0; FIRST_BUFFER_BYTES], start: 0, end: 0, is_exhausted: false, number: 0 }
     }
 
-    /// The line that was last asked for, counted from 1.
+    /// The number of the line that was last asked for, counted from 1.
     pub fn number(&self) -> u64 {
         self.number
     }

@@ -1,4 +1,7 @@
 //! Streaming readers for traces in JSON Lines and CSV.
+//!
+//! `lines` cuts the input into lines, and `json` or `csv` (with `header`) parses each into a [`Record`]. [`recording`]
+//! has the format that `--record` writes.
 
 mod csv;
 mod header;
@@ -18,7 +21,7 @@ use std::io::Read;
 /// How a trace ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ending {
-    /// All the events, skipped ones too.
+    /// The number of events, including those that were skipped.
     pub events: u64,
     /// The process's status, if the trace records that it exited.
     pub exit: Option<i32>,
@@ -60,8 +63,8 @@ impl<'p> Format<'p> {
     }
 }
 
-/// Gives `sink` each event whose name `wanted` knows. `name` is what messages call the input, and `parameters` are
-/// those of the wanted events, by which a CSV header is recognised.
+/// Reads a trace, and gives `sink` each event for whose name `wanted` returns a number. `name` is what messages call
+/// the input. `parameters` are the names of the wanted events' parameters, by which a CSV header is recognised.
 ///
 /// Errors, the sink's included, get the file and line as their context.
 pub fn read(
@@ -84,7 +87,7 @@ pub fn read(
             };
             fields.clear();
             let (is_csv, entry) = match format {
-                Format::Csv(parser) => (true, parser.parse((line, bytes), &wanted, &mut fields)?),
+                Format::Csv(parser) => (true, parser.parse(line, bytes, &wanted, &mut fields)?),
                 Format::Json(parser) => (false, parser.parse(bytes, &wanted, &mut fields)?),
             };
             ensure!(ending.exit.is_none(), "the trace goes on after the line that records the exit");

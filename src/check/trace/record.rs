@@ -4,11 +4,12 @@ use super::Header;
 use serde_json::value::RawValue;
 use std::ops::Range;
 
+/// A value of a trace, with the type that it looks like. Its text is borrowed from the line.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scalar<'a> {
-    /// From -2^63 to 2^64 - 1. Also `true`, `false` and `null`.
+    /// An integer from -2^63 to 2^64 - 1. `true` is 1, and `false` and `null` are 0.
     Integer(i128),
-    /// Written `0x...`.
+    /// A number that is written `0x...`.
     Address(u64),
     Float(f64),
     /// Anything else. An integer too wide for 64 bits is text, so that it stays exact as a key.
@@ -19,27 +20,28 @@ pub enum Scalar<'a> {
 pub(super) struct Field {
     pub name: Option<Range<usize>>,
     pub value: Range<usize>,
-    /// A JSON string, which is text even if it holds digits.
+    /// Whether the value is a JSON string, which is text even if it holds digits.
     pub is_string: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Argument<'a> {
-    /// As it is written, without quotes or escapes.
+    /// The value as it is written, without quotes or escapes.
     pub text: &'a [u8],
     pub(super) is_string: bool,
 }
 
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
-    /// Counted from 1 over all events, skipped ones too.
+    /// The event's position in the trace, counted from 1 over all events, including skipped ones.
     pub index: u64,
     pub line: u64,
-    /// What `wanted` answered for the event's name.
+    /// The number that the caller of [`super::read`] has given to the event's name.
     pub event: usize,
+    /// Whether the event is a return.
     pub after: bool,
     pub thread: Option<i64>,
-    /// The last header above it, in a CSV trace.
+    /// The last header above the record, in a CSV trace.
     pub header: Option<&'a Header>,
     pub(super) is_csv: bool,
     pub(super) text: &'a [u8],
@@ -56,7 +58,8 @@ impl<'a> Record<'a> {
         self.fields.first().is_some_and(|field| field.name.is_some())
     }
 
-    /// Under a header, an empty cell is no value: each event leaves empty the columns that are for other events.
+    /// The argument at `position`. Under a header, an empty cell counts as no argument, because each event leaves empty
+    /// the columns that are for other events.
     #[inline]
     pub fn positional_argument(&self, position: usize) -> Option<Argument<'a>> {
         let field = self.fields.get(position)?;
@@ -78,7 +81,7 @@ impl<'a> Argument<'a> {
         Argument { text, is_string }
     }
 
-    /// The elements, if it is a JSON array of signed integers or truth values.
+    /// The elements, if the argument is a JSON array of signed integers or truth values.
     pub fn integers(self) -> Option<Vec<i64>> {
         let element = |raw: &RawValue| match (Argument { text: raw.get().as_bytes(), is_string: false }).scalar() {
             Scalar::Integer(value) => value.try_into().ok(),

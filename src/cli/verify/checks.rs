@@ -10,18 +10,20 @@ use crate::analysis::model::{Breach, Fault, Lowered, Properties, Unknown};
 use crate::analysis::verify::{Answer, Component, Network, OutOfMemory, Trace, Verifier, label};
 use crate::base::diagnostic::did_you_mean;
 use crate::check::replay::{ReplayOptions, TraceChecker};
-use crate::cli::choreo::{columns, count};
+use crate::cli::text::{columns, count};
 use crate::engine::DEFAULT_MEMORY_LIMIT;
 use crate::lang::ir::Property;
 use crate::output::report::{self, Terminal};
 
-/// A deadlock is explained by what this many components wait for, and by this many labels of each.
+/// The number of waiting components that the explanation of a deadlock lists.
 const MAX_SHOWN_WAITERS: usize = 20;
+/// The number of labels that the explanation of a deadlock lists for each component.
 const MAX_SHOWN_OFFERS: usize = 6;
 
 pub type Check<'a> = Box<dyn Fn() -> Result<Option<Finding>> + 'a>;
 
-/// A finding stands even if an earlier check gave no answer.
+/// Runs `checks` in order, up to the first finding. A check that gives no answer does not end the search, and its error
+/// is returned only if no later check finds anything.
 pub fn first_finding(checks: &[Check]) -> Result<Option<Finding>> {
     let mut answer = Ok(None);
     for check in checks {
@@ -40,7 +42,8 @@ pub fn unknown_label(verifier: &Verifier, label: &str) -> String {
     format!("no step is called `{label}`{}", advice.map_or(String::new(), |question| format!("; {question}")))
 }
 
-/// A label that the design never takes is worth a note. One that it takes only with values would be silently missed.
+/// A check for each of the safety `automata`. A label that the design never takes gets a note. One that it takes only
+/// with values is an error, because the automaton would silently miss those steps.
 pub fn safety_checks<'a>(verifier: &'a Verifier, automata: &'a [Component]) -> Result<Vec<Check<'a>>> {
     let known: HashSet<&str> = verifier.labels().collect();
     let by_name: HashMap<&str, &str> = verifier.labels().map(|label| (label::name(label), label)).collect();
@@ -49,7 +52,9 @@ pub fn safety_checks<'a>(verifier: &'a Verifier, automata: &'a [Component]) -> R
         if let Some((label, example)) = foreign.clone().find_map(|label| by_name.get_key_value(label.as_str())) {
             bail!("{name}: `{label}` has values in the design, as in `{example}`; write them, or use --prop");
         }
-        foreign.next().inspect(|label| report::note(format!("{name}: {}", unknown_label(verifier, label))));
+        if let Some(label) = foreign.next() {
+            report::note(format!("{name}: {}", unknown_label(verifier, label)));
+        }
     }
     let check = |safety: &'a Component| -> Check<'a> {
         Box::new(move || {
@@ -72,13 +77,17 @@ pub fn progress_checks<'a>(verifier: &'a Verifier, network: &'a Network, labels:
         let name = &network.components[component].name;
         Finding::new("livelock", format!("{name} can take internal steps for ever"), trace)
     };
-    let livelock = |_| -> Check<'a> { Box::new(move || Ok(verifier.livelock()?.map(finding))) };
-    labels.first().map(livelock).into_iter().chain(labels.iter().map(starvation)).collect()
+    let mut checks: Vec<Check> = Vec::new();
+    if !labels.is_empty() {
+        checks.push(Box::new(move || Ok(verifier.livelock()?.map(finding))));
+    }
+    checks.extend(labels.iter().map(starvation));
+    checks
 }
 
 pub fn deadlock(network: &Network, trace: Trace) -> Finding {
     let states = network.states_after(&trace);
-    let waiting = network.components.iter().zip(states).filter(|(it, state)| !it.lts.is_final(*state));
+    let waiting = network.components.iter().zip(states).filter(|(component, state)| !component.lts.is_final(*state));
     let rows = waiting.map(|(component, state)| {
         let mut offers: Vec<&str> = component.lts.moves(state).filter_map(|(label, _)| Some(label?.as_str())).collect();
         offers.dedup();
@@ -91,11 +100,13 @@ pub fn deadlock(network: &Network, trace: Trace) -> Finding {
     Finding { details: abridge(rows.collect()), ..Finding::new("deadlock", "nothing can move".into(), trace) }
 }
 
-/// Each row is about one component.
+/// Lays out `rows`, of which each is about one component, and only counts those beyond [`MAX_SHOWN_WAITERS`].
 fn abridge(rows: Vec<(String, String)>) -> Vec<String> {
     let hidden = rows.len().saturating_sub(MAX_SHOWN_WAITERS);
     let mut lines = columns(rows.into_iter().take(MAX_SHOWN_WAITERS));
-    lines.extend((hidden > 0).then(|| format!("and {}", count(hidden, "other component"))));
+    if hidden > 0 {
+        lines.push(format!("and {}", count(hidden, "other component")));
+    }
     lines
 }
 
@@ -111,16 +122,16 @@ pub fn invariant_check<'a>(verifier: &'a Verifier, model: &'a Lowered) -> Check<
     Box::new(|| finding(model.broken_invariant(verifier)))
 }
 
-/// The counterexample is replayed, which explains the violation as a run would.
-pub fn property_check<'a>(verifier: &'a Verifier, watcher: &'a Properties, properties: &'a [Property]) -> Check<'a> {
+/// The check of `--prop`. A counterexample is replayed, which shows the violation as a run would.
+pub fn property_check<'a>(verifier: &'a Verifier, observer: &'a Properties, properties: &'a [Property]) -> Check<'a> {
     Box::new(|| {
-        for note in watcher.missing_events(verifier) {
+        for note in observer.missing_events(verifier) {
             report::note(note);
         }
-        let Some(breach) = watcher.check(verifier)? else { return Ok(None) };
+        let Some(breach) = observer.check(verifier)? else { return Ok(None) };
         let options = ReplayOptions { memory_limit: DEFAULT_MEMORY_LIMIT, history: None, sink: Rc::new(Terminal) };
         let mut checker = TraceChecker::new(properties.to_vec(), options)?;
-        for event in watcher.events_of(&breach.trace) {
+        for event in observer.events_of(&breach.trace) {
             checker.feed(&event)?;
         }
         let report = checker.finish(breach.is_at_exit)?;
@@ -131,7 +142,8 @@ pub fn property_check<'a>(verifier: &'a Verifier, watcher: &'a Properties, prope
     })
 }
 
-/// Puts a finding in the model's own terms.
+/// Rewords `finding` in the terms of `model`: describes its components' last states, and drops the labels that are not
+/// the model's steps.
 pub fn explain(model: &Lowered, finding: &mut Finding) {
     let rows = model.describe(&model.network.states_after(&finding.trace), finding.verdict == "deadlock");
     finding.details = abridge(rows);

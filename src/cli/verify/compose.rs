@@ -14,7 +14,7 @@ use super::{Design, Outcome, is_model, load, split_labels};
 use crate::analysis::verify::{Limits, Rendezvous, Verifier};
 use crate::automata::{Equivalence, Lts, aut, dot};
 use crate::base::input;
-use crate::cli::choreo::count;
+use crate::cli::text::count;
 use crate::cli::{spare, write_stdout};
 use crate::output::report;
 
@@ -69,9 +69,12 @@ impl Compose {
             !self.design.files.iter().any(|file| is_model(file)),
             "compose takes automata; give a .model file to verify"
         );
-        let (network, safety) = (self.design.network(limits)?, load(&self.design.safety, limits)?);
+        let network = self.design.network(limits)?;
+        let safety = load(&self.design.safety, limits)?;
         let mut verifier = Verifier::new(&network, limits)?;
-        load(&self.context, limits)?.iter().try_for_each(|context| verifier.constrain(context))?;
+        for context in &load(&self.context, limits)? {
+            verifier.constrain(context)?;
+        }
         let labels_called = |name: &str| {
             let labels = verifier.labels_called(name);
             if labels.is_empty() {
@@ -110,7 +113,8 @@ impl Compose {
             }
         }
         outcome.text += &format!("{}, {}\n", count(lts.state_count(), "state"), count(lts.edge_count(), "transition"));
-        (outcome.json["states"], outcome.json["transitions"]) = (lts.state_count().into(), lts.edge_count().into());
+        outcome.json["states"] = lts.state_count().into();
+        outcome.json["transitions"] = lts.edge_count().into();
         Ok(outcome)
     }
 
@@ -126,7 +130,8 @@ impl Compose {
     }
 }
 
-/// A file has only the labels of its transitions, so it no longer holds back others that have the rest.
+/// Warns if one of the `visible` labels is on no transition of `lts`. A file has no alphabet besides its transitions,
+/// so in a later composition the result would no longer block that label.
 fn note_blocked<'a>(mut visible: impl Iterator<Item = &'a str>, lts: &Lts<String>) {
     let taken = HashSet::<&str>::from_iter(lts.labels().map(String::as_str));
     if let Some(label) = visible.find(|label| !taken.contains(label)) {

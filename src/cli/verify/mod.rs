@@ -1,4 +1,7 @@
 //! `monitor verify` and `monitor compose`.
+//!
+//! This file has `verify` and the options that both share. `checks` runs the single checks, `outcome` words the result,
+//! and `views` is `verify` for the local views of a Go program.
 
 mod checks;
 mod compose;
@@ -15,7 +18,7 @@ use serde_json::json;
 
 pub use self::compose::Compose;
 use self::outcome::Outcome;
-use super::choreo::count;
+use super::text::count;
 use super::{ERROR, load_properties, spare, write_stdout};
 use crate::analysis::model::{Lowered, Properties, System, Unknown};
 use crate::analysis::verify::{Component, Limits, MAX_COMPONENTS, Network, OutOfMemory, Rendezvous, Verifier, label};
@@ -100,14 +103,18 @@ impl Verify {
     }
 
     fn verify(&self, mut limits: Limits) -> Result<Outcome> {
-        let (properties, safety) = (load_properties(&self.properties)?, load(&self.design.safety, limits)?);
-        let (system, progress) = (load_model(&self.design.files)?, split_labels(&self.progress));
+        let properties = load_properties(&self.properties)?;
+        let safety = load(&self.design.safety, limits)?;
+        let system = load_model(&self.design.files)?;
+        let progress = split_labels(&self.progress);
         if self.emit_promela.is_some()
             && (!properties.is_empty() || !progress.is_empty() || system.is_some() && !safety.is_empty())
         {
             report::note("the Promela leaves out --prop, --progress, and the --safety of a .model file");
         }
-        system.iter().try_for_each(|system| write_file(&self.emit_promela, || system.promela()))?;
+        if let Some(system) = &system {
+            write_file(&self.emit_promela, || system.promela())?;
+        }
         let model = system.as_ref().map(|system| system.lower(limits.memory)).transpose()?;
         let network = match &model {
             Some(model) => &model.network,
@@ -122,23 +129,33 @@ impl Verify {
         if let Some(label) = progress.iter().find(|label| verifier.labels_called(label).is_empty()) {
             bail!("--progress: {}", checks::unknown_label(&verifier, label));
         }
-        let watcher = (!properties.is_empty() || self.save_trace.is_some())
+        let observer = (!properties.is_empty() || self.save_trace.is_some())
             .then(|| Properties::new(&properties, network, model.as_ref(), property_bytes))
             .transpose()?;
 
-        // A component stops at a fault, which would pass for a deadlock later on.
-        let mut checks = Vec::from_iter(model.iter().map(|model| checks::fault_check(&verifier, model)));
+        let mut checks = Vec::new();
+        // Faults come first: a component stops at one, which a later check would take for a deadlock.
+        if let Some(model) = &model {
+            checks.push(checks::fault_check(&verifier, model));
+        }
         checks.extend(checks::safety_checks(&verifier, &safety)?);
-        let checked = watcher.iter().filter(|_| !properties.is_empty());
-        checks.extend(checked.map(|watcher| checks::property_check(&verifier, watcher, &properties)));
+        if let Some(observer) = &observer
+            && !properties.is_empty()
+        {
+            checks.push(checks::property_check(&verifier, observer, &properties));
+        }
         checks.push(Box::new(|| Ok(verifier.deadlock()?.map(|trace| checks::deadlock(network, trace)))));
         checks.extend(checks::progress_checks(&verifier, network, &progress));
-        checks.extend(model.iter().map(|model| checks::invariant_check(&verifier, model)));
+        if let Some(model) = &model {
+            checks.push(checks::invariant_check(&verifier, model));
+        }
         if let Some(mut finding) = checks::first_finding(&checks)? {
-            if let Some(watcher) = &watcher {
-                write_file(&self.save_trace, || Ok(watcher.json_lines(&finding.trace, finding.is_at_exit)))?;
+            if let Some(observer) = &observer {
+                write_file(&self.save_trace, || Ok(observer.json_lines(&finding.trace, finding.is_at_exit)))?;
             }
-            model.iter().for_each(|model| checks::explain(model, &mut finding));
+            if let Some(model) = &model {
+                checks::explain(model, &mut finding);
+            }
             return Ok(finding.outcome(network));
         }
         let components = model.as_ref().map_or(network.components.len(), Lowered::component_count);
@@ -147,9 +164,13 @@ impl Verify {
         let names = safety.iter().map(|safety| &safety.name).chain(whole.map(|property| &property.name));
         held.extend(names.map(|name| format!("`{name}` holds")));
         held.extend(progress.iter().map(|label| format!("`{label}` can always still happen")));
-        held.extend(progress.first().map(|_| "no component can take internal steps for ever".to_owned()));
-        held.extend(model.iter().map(|_| "all values stay in range".to_owned()));
-        held.extend(model.iter().flat_map(Lowered::invariant_names).map(|name| format!("`{name}` holds")));
+        if !progress.is_empty() {
+            held.push("no component can take internal steps for ever".to_owned());
+        }
+        if let Some(model) = &model {
+            held.push("all values stay in range".to_owned());
+            held.extend(model.invariant_names().map(|name| format!("`{name}` holds")));
+        }
         let text = format!("ok: {}\n", printable(&held.join("; ")));
         Ok(Outcome { text, json: json!({"verdict": "ok", "trace": []}), status: 0 })
     }
@@ -167,7 +188,8 @@ impl Design {
         if self.quiet {
             report::be_quiet();
         }
-        let (activity, limit) = (Activity::start(), self.max_memory);
+        let activity = Activity::start();
+        let limit = self.max_memory;
         let on_progress = |states, bytes: usize| {
             activity.show(|| format!("exploring: {states} states, {} of {limit} MiB", bytes >> 20))
         };
@@ -208,12 +230,16 @@ impl Design {
 
 fn load(paths: &[PathBuf], limits: Limits) -> Result<Vec<Component>> {
     let mut budget = limits.memory;
-    let load =
-        |path: &PathBuf| Component::load(path, budget).inspect(|loaded| budget = budget.less(loaded.lts.bytes()));
-    paths.iter().map(load).collect()
+    let mut components = Vec::new();
+    for path in paths {
+        let component = Component::load(path, budget)?;
+        budget = budget.less(component.lts.bytes());
+        components.push(component);
+    }
+    Ok(components)
 }
 
-/// A comma inside brackets is part of a label, as in `send(1, 2)`.
+/// Splits `lists` of labels at their commas. A comma inside brackets is part of a label, as in `send(1, 2)`.
 fn split_labels(lists: &[String]) -> Vec<&str> {
     lists.iter().flat_map(|list| label::items(list, ',')).filter(|label| !label.is_empty()).collect()
 }

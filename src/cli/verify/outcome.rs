@@ -6,18 +6,18 @@ use crate::analysis::verify::{Network, Trace};
 use crate::automata::dot;
 use crate::base::text::printable;
 use crate::cli::FINDING;
-use crate::cli::choreo::{columns, count};
+use crate::cli::text::{columns, count};
 
 /// A check that failed.
 pub struct Finding {
     pub verdict: &'static str,
-    /// Which check it was.
+    /// The name of the check, for the JSON.
     pub kind: &'static str,
     pub headline: String,
     pub trace: Trace,
     /// Whether the finding is that the design ends after the trace, which a saved trace records as an exit.
     pub is_at_exit: bool,
-    /// Lines that follow the trace.
+    /// The lines that are printed after the trace.
     pub details: Vec<String>,
 }
 
@@ -34,7 +34,8 @@ impl Finding {
     }
 
     pub fn outcome(&self, network: &Network) -> Outcome {
-        let names = |moves: &[(usize, _)]| moves.iter().map(|mover| &*network.components[mover.0].name).collect();
+        let names =
+            |moves: &[(usize, _)]| moves.iter().map(|&(component, _)| &*network.components[component].name).collect();
         let steps = self.trace.iter().map(|step| (step.label.as_deref().unwrap_or(dot::INTERNAL), names(&step.moves)));
         let mut outcome = present(self.verdict, &self.headline, &Vec::from_iter(steps), &self.details, FINDING);
         outcome.json["kind"] = self.kind.into();
@@ -42,7 +43,8 @@ impl Finding {
     }
 }
 
-/// Each step is a label, and those who take it.
+/// Words a verdict that has a counterexample. Each of `steps` is a label, with the names of the components that take
+/// it.
 pub fn present(verdict: &str, headline: &str, steps: &[(&str, Vec<&str>)], details: &[String], status: i32) -> Outcome {
     let mut lines = vec![match steps.len() {
         0 => format!("{verdict}: {headline}, from the start"),
@@ -51,7 +53,9 @@ pub fn present(verdict: &str, headline: &str, steps: &[(&str, Vec<&str>)], detai
     let rows = columns(steps.iter().map(|(label, movers)| (label.to_string(), movers.join(", "))));
     let width = steps.len().to_string().len();
     lines.extend(rows.iter().zip(1..).map(|(row, number)| format!("  {number:>width$}  {row}")));
-    lines.extend(details.first().map(|_| "where".to_owned()));
+    if !details.is_empty() {
+        lines.push("where".to_owned());
+    }
     lines.extend(details.iter().map(|line| format!("  {line}")));
     let text = lines.iter().map(|line| format!("{}\n", printable(line))).collect();
     let (labels, movers): (Vec<&str>, Vec<_>) = steps.iter().cloned().unzip();

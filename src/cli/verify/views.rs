@@ -15,10 +15,11 @@ use crate::base::text::printable;
 use crate::cli::{ERROR, FINDING};
 use crate::go::choreography::{Deadlock, Views, find_deadlock};
 
-/// What a state of a Go program takes with its edges, roughly.
-const WORLD_BYTES: usize = 2048;
+/// The bytes that one state of a Go program takes together with its edges, roughly.
+const STATE_BYTES: usize = 2048;
 
-/// The views among some DOT files, or in the folder that `monitor choreo -o` has filled.
+/// Loads the local views from `files`, which are DOT files or the one folder that `monitor choreo -o` has filled.
+/// Returns `None` if they hold no view.
 pub fn load(files: &[PathBuf]) -> Result<Option<Views>> {
     let is_view = |file: &PathBuf| file.as_os_str().as_encoded_bytes().ends_with(b".view.dot");
     let mut files = files.to_vec();
@@ -42,7 +43,7 @@ pub fn load(files: &[PathBuf]) -> Result<Option<Views>> {
 }
 
 pub fn check(views: &Views, limits: Limits) -> Result<Outcome> {
-    let found = find_deadlock(views, limits.memory.bytes / WORLD_BYTES).map_err(|_| OutOfMemory)?;
+    let found = find_deadlock(views, limits.memory.bytes / STATE_BYTES).map_err(|_| OutOfMemory)?;
     let Some(Deadlock { is_certain, steps, waits }) = found else { return Ok(no_deadlock(views)) };
     let steps = Vec::from_iter(steps.iter().map(|(label, who)| (&label[..], who.iter().map(String::as_str).collect())));
     let (verdict, headline, status) = match is_certain {
@@ -62,7 +63,9 @@ fn no_deadlock(views: &Views) -> Outcome {
         ("channels that count as always ready", views.open_channels()),
         ("buffers that count as never full", views.unbounded_channels()),
     ] {
-        unchecked.extend((!names.is_empty()).then(|| format!("{what}: {}", names.join(", "))));
+        if !names.is_empty() {
+            unchecked.push(format!("{what}: {}", names.join(", ")));
+        }
     }
     let lines = String::from_iter(unchecked.iter().map(|line| format!("  {}\n", printable(line))));
     let json = json!({"verdict": "ok", "trace": [], "reason": reason, "unchecked": unchecked});

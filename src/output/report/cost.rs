@@ -5,7 +5,8 @@ use serde_json::{Value as Json, json};
 use crate::base::report::{Cost, Summary};
 use crate::base::text::count;
 
-/// Above this share, the program's own time is less than the error of the estimate.
+/// The largest share of a run that the checks can take if the time without them is still to be estimated. Above it, the
+/// program's own time is less than the error of the estimate.
 const LARGEST_TELLING_SHARE: f64 = 0.9;
 
 impl Cost {

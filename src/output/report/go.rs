@@ -1,4 +1,4 @@
-//! What a violation in a Go program is made of, and what it looks like.
+//! The text of a violation in a Go program.
 
 use super::layout::place;
 use super::page::{Page, Tone};
@@ -24,7 +24,9 @@ impl Page {
         if let Some(frame) = &finding.goroutine.spawned_at {
             self.label("spawned").plain(place(frame)).end_line();
         }
-        finding.channels.iter().for_each(|channel| self.channel(channel));
+        for channel in &finding.channels {
+            self.channel(channel);
+        }
         if violation.kind == Kind::Deviation {
             let (shown, rest) = finding.expected.split_at(finding.expected.len().min(MOST_EXPECTED));
             let rest = if rest.is_empty() { String::new() } else { format!(", or {} more", rest.len()) };

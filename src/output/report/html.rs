@@ -3,19 +3,19 @@
 use std::fmt::{Display, Write};
 
 use super::layout::{function, list, place, source_lines, unquoted};
-use super::shorten;
 use crate::automata::diagram::Diagram;
 use crate::automata::svg;
-use crate::base::report::{Frame, Report, Violation};
+use crate::base::report::{Frame, Report, Summary, Violation};
 use crate::base::text::printable;
 use crate::lang::ir::Property;
 use crate::output::graph;
+use crate::output::shorten;
 
 const STYLE: &str = include_str!("html.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 /// How many lines are quoted on each side of a frame's own.
 const CONTEXT_LINES: u32 = 4;
-/// The frames whose source is unfolded at first.
+/// The number of frames whose source is unfolded when the page opens.
 const OPEN_FRAMES: usize = 2;
 const MAX_LINE_CHARACTERS: usize = 240;
 
@@ -28,7 +28,7 @@ fn escape_lines(text: &str) -> String {
 }
 
 impl Report {
-    /// `subject` names the program or the trace.
+    /// The whole page. `subject` names the program or the trace, and `properties` are drawn as automata.
     pub fn html(&self, subject: &str, properties: &[Property]) -> String {
         let subject = escape(subject);
         let mut page = format!(
@@ -48,7 +48,8 @@ impl Report {
             if self.violations.iter().all(|violation| violation.property != property.name) {
                 page += &figure(&graph::of_properties(parts), "");
             }
-            let (name, text) = (escape(&property.source.name), escape_lines(&property.source.text));
+            let name = escape(&property.source.name);
+            let text = escape_lines(&property.source.text);
             _ = writeln!(page, "<details><summary>{name}</summary><pre>{text}</pre></details>\n</section>");
         }
         page + "</html>\n"
@@ -64,7 +65,8 @@ impl Report {
                 _ = write!(remarks, "and {} not listed", summary.unlisted_violations);
             }
             remarks.extend(summary.reasons.iter().map(|reason| format!("<div>{}</div>", escape(reason))));
-            let (name, verdict, events) = (escape(&summary.name), summary.verdict, summary.events);
+            let name = escape(&summary.name);
+            let Summary { verdict, events, .. } = summary;
             _ = writeln!(table, "<tr><td>{name}<td class=\"{verdict}\">{verdict}<td>{events}<td>{remarks}");
         }
         table + "</table>\n"
@@ -131,7 +133,11 @@ fn history(violation: &Violation) -> String {
 }
 
 fn backtrace(frames: &[Frame]) -> String {
-    let (mut text, mut quoted) = (if frames.is_empty() { "" } else { "<h3>Backtrace</h3>\n" }.to_owned(), 0);
+    if frames.is_empty() {
+        return String::new();
+    }
+    let mut text = "<h3>Backtrace</h3>\n".to_owned();
+    let mut quoted = 0;
     for (number, frame) in frames.iter().enumerate() {
         let title = format!("#{number} <b>{}</b> {}", escape(function(frame)), escape(place(frame)));
         let quote = |(line, source): (u32, String)| {
@@ -148,6 +154,8 @@ fn backtrace(frames: &[Frame]) -> String {
             quoted += 1;
         }
     }
-    text.extend(unquoted(frames).map(|notice| format!("<p class=\"faint\">{}</p>\n", escape(notice))));
+    if let Some(notice) = unquoted(frames) {
+        text += &format!("<p class=\"faint\">{}</p>\n", escape(notice));
+    }
     text
 }

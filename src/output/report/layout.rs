@@ -6,13 +6,14 @@ use crate::base::report::{Cause, Frame, Kind, Move, Outcome, Report, Verdict, Vi
 use crate::base::text::count;
 use crate::base::text::printable;
 use crate::base::value::Value;
+use crate::output::shorten;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 const MAX_FRAMES: usize = 24;
-/// The frames that have their source line quoted: usually the function of the event, and the guilty call.
+/// The number of frames whose source line is quoted. They are usually the event's function and its caller.
 const QUOTED_FRAMES: usize = 2;
 const MAX_VALUE_CHARACTERS: usize = 80;
 const MAX_LINE_CHARACTERS: usize = 120;
@@ -36,7 +37,7 @@ impl Violation {
         page.finish()
     }
 
-    /// The same without the history and the backtrace.
+    /// The text of [`Violation::render`] without the history and the backtrace.
     pub(super) fn render_brief(&self) -> String {
         let mut page = Page::new(false);
         page.brief(self);
@@ -62,7 +63,11 @@ impl Page {
         if !violation.history.is_empty() {
             self.heading(if violation.history_truncated { "history (earlier events omitted)" } else { "history" });
             match violation.go {
-                Some(_) => violation.history.iter().for_each(|step| self.plain("    ").plain(&step.event).end_line()),
+                Some(_) => {
+                    for step in &violation.history {
+                        self.plain("    ").plain(&step.event).end_line();
+                    }
+                }
                 None => self.moves(&violation.history, &violation.binding),
             }
         }
@@ -71,7 +76,8 @@ impl Page {
 
     fn brief(&mut self, violation: &Violation) {
         if let Some(finding) = &violation.go {
-            return self.go_violation(violation, finding);
+            self.go_violation(violation, finding);
+            return;
         }
         self.prefix().plain("property ").put(Tone::Strong, &violation.property).plain(" ").put(Tone::Bad, "violated");
         if !violation.binding.is_empty() {
@@ -159,7 +165,7 @@ impl Page {
         }
     }
 
-    /// Arguments that only repeat `binding` are left out.
+    /// Adds a line for each of `moves`, without the arguments that only repeat `binding`.
     fn moves(&mut self, moves: &[Move], binding: &[(String, Value)]) {
         let event = |step: &Move| {
             let arguments = step.arguments.iter().filter(|argument| !binding.contains(argument));
@@ -218,6 +224,7 @@ impl Page {
     }
 }
 
+/// Writes `values` as a list such as `a = 1, b = 2`, with `equals` after each name.
 pub fn list<'a>(values: impl IntoIterator<Item = &'a (String, Value)>, equals: &str) -> String {
     let entry = |(name, value): &(String, Value)| {
         format!("{name}{equals}{}", shorten(&value.to_string(), MAX_VALUE_CHARACTERS))
@@ -225,19 +232,12 @@ pub fn list<'a>(values: impl IntoIterator<Item = &'a (String, Value)>, equals: &
     values.into_iter().map(entry).collect::<Vec<_>>().join(", ")
 }
 
-/// An input, as in `xs = [1, 2], n = 0`.
+/// Writes the arguments of a spec, as in `xs = [1, 2], n = 0`.
 pub fn assignments(values: &[(String, serde_json::Value)]) -> String {
     let spaced = |value: &serde_json::Value| {
         if value.is_array() { value.to_string().replace(',', ", ") } else { value.to_string() }
     };
     values.iter().map(|(name, value)| format!("{name} = {}", spaced(value))).collect::<Vec<_>>().join(", ")
-}
-
-pub fn shorten(text: &str, limit: usize) -> String {
-    match text.char_indices().nth(limit) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text.to_owned(),
-    }
 }
 
 /// Pads cells to one width. An outsize cell does not widen the others.
@@ -271,7 +271,7 @@ fn edited_file(frame: &Frame) -> Option<&str> {
     frame.file.as_deref().filter(|file| input::is_newer(Path::new(file), frame.built))
 }
 
-/// Why some of these frames have no source, if that is because it was edited.
+/// The notice that some of `frames` have no quoted source because their files were edited since the build, if so.
 pub(super) fn unquoted(frames: &[Frame]) -> Option<String> {
     let names = Vec::from_iter(BTreeSet::from_iter(frames.iter().filter_map(edited_file).map(base_name)));
     (!names.is_empty()).then(|| format!("(changed since the build, so not quoted: {})", names.join(", ")))
@@ -282,7 +282,7 @@ fn source_line(frame: &Frame) -> Option<(u32, String)> {
     Some((line, shorten(&text.trim().replace('\t', " "), MAX_LINE_CHARACTERS)))
 }
 
-/// A frame's line and so many on each side of it, with their numbers.
+/// The source line of `frame` and `context` lines on each side of it, with their numbers.
 pub(super) fn source_lines(frame: &Frame, context: u32) -> Option<Vec<(u32, String)>> {
     // Debug information can name anything, and opening a pipe would block.
     let path = Path::new(frame.file.as_ref().filter(|_| edited_file(frame).is_none())?);

@@ -13,7 +13,8 @@ mod progress;
 mod read;
 mod terminal;
 
-pub use layout::{assignments, list, render_moves, shorten};
+pub use super::shorten;
+pub use layout::{assignments, list, render_moves};
 pub use progress::{Activity, Progress};
 pub use terminal::{
     Terminal, allows_colour, be_quiet, emit, is_quiet, note, remark, show_crash, show_diagnostic, show_error,

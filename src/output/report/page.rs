@@ -3,6 +3,7 @@
 use crate::base::text::printable;
 use crossterm::style::Stylize;
 
+/// The role of a piece of text, which decides its colour.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tone {
     Plain,
@@ -50,7 +51,7 @@ impl Page {
         self.text.push('\n');
     }
 
-    /// Later lines are indented, so that none can pass for a message of its own.
+    /// Adds `text` and ends its line. Its later lines are indented, so that none can pass for a message of its own.
     pub fn paragraph(&mut self, text: &str) {
         for (number, line) in text.trim_end().split('\n').enumerate() {
             self.plain(if number == 0 { "" } else { "  " }).plain(line).end_line();

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-/// A shorter job gets no bar, which would only flicker.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// The time after which a job gets a bar. For a shorter job, a bar would only flicker.
+const BAR_DELAY: Duration = Duration::from_millis(500);
 /// How often a job of unknown length writes a line, where there is no terminal.
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
 
 thread_local!(static BAR: RefCell<Option<ProgressBar>> = const { RefCell::new(None) });
 
+/// A reader of a trace that shows how much of it has been read.
 pub struct Progress {
     file: File,
     start: Instant,
@@ -38,7 +39,7 @@ impl Read for Progress {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.file.read(buffer)?;
         self.position += length as u64;
-        if length > 0 && self.start.elapsed() >= PATIENCE && !super::terminal::is_quiet() {
+        if length > 0 && self.start.elapsed() >= BAR_DELAY && !super::terminal::is_quiet() {
             BAR.with_borrow_mut(|bar| bar.get_or_insert_with(|| self.bar()).set_position(self.position));
         }
         Ok(length)
@@ -47,11 +48,11 @@ impl Read for Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        BAR.take().inspect(ProgressBar::finish_and_clear);
+        clear_bar();
     }
 }
 
-/// Says what a job of unknown length is doing.
+/// A spinner that says what a job of unknown length is doing. Without a terminal, it writes a line now and then.
 pub struct Activity {
     due: Cell<Instant>,
     is_terminal: bool,
@@ -60,7 +61,7 @@ pub struct Activity {
 impl Activity {
     pub fn start() -> Activity {
         let is_terminal = io::stderr().is_terminal();
-        Activity { due: Cell::new(Instant::now() + if is_terminal { PATIENCE } else { LOG_INTERVAL }), is_terminal }
+        Activity { due: Cell::new(Instant::now() + if is_terminal { BAR_DELAY } else { LOG_INTERVAL }), is_terminal }
     }
 
     pub fn show(&self, describe: impl FnOnce() -> String) {
@@ -78,14 +79,20 @@ impl Activity {
 
 impl Drop for Activity {
     fn drop(&mut self) {
-        BAR.take().inspect(ProgressBar::finish_and_clear);
+        clear_bar();
     }
 }
 
 /// Takes the bar, if there is one, off the screen while `write` runs.
-pub(super) fn aside(write: impl FnOnce()) {
+pub(super) fn without_bar<T>(write: impl FnOnce() -> T) -> T {
     BAR.with_borrow(|bar| match bar {
         Some(bar) => bar.suspend(write),
         None => write(),
-    });
+    })
+}
+
+fn clear_bar() {
+    if let Some(bar) = BAR.take() {
+        bar.finish_and_clear();
+    }
 }

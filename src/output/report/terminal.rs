@@ -28,7 +28,7 @@ impl Sink for Terminal {
     }
 }
 
-/// From now on, there are no remarks, no progress bar and no line for a satisfied property.
+/// Turns off the remarks, the progress bar and the summary lines of satisfied properties, for `--quiet`.
 pub fn be_quiet() {
     IS_QUIET.store(true, Relaxed);
 }
@@ -41,7 +41,7 @@ pub fn show_violation(violation: &Violation) {
     show(|page| page.violation(violation));
 }
 
-/// `latest` holds the last events of each property.
+/// Shows that the program has crashed. `latest` holds each property's name and its last events.
 pub fn show_crash(signal_name: &str, thread: i32, backtrace: &[Frame], latest: &[(String, Vec<Move>)]) {
     show(|page| page.crash(signal_name, thread, backtrace, latest));
 }
@@ -51,14 +51,16 @@ pub fn show_summary(report: &Report) {
     let mut report = report.clone();
     report.properties.retain(|property| !is_quiet() || property.verdict != Verdict::Satisfied);
     show(|page| page.summary(&report));
-    cost.into_iter().for_each(note);
+    if let Some(cost) = cost {
+        note(cost);
+    }
 }
 
 pub fn note(message: impl Display) {
     show(|page| page.prefix().paragraph(&message.to_string()));
 }
 
-/// A note that the user can do without.
+/// Shows a note that the user can do without, unless `--quiet` was given.
 pub fn remark(message: impl Display) {
     if !is_quiet() {
         note(message);
@@ -82,9 +84,10 @@ fn show(compose: impl FnOnce(&mut Page)) {
     emit(&page.finish());
 }
 
+/// Writes `text` to stderr as it is, above any progress bar.
 pub fn emit(text: &str) {
     if !text.is_empty() {
-        super::progress::aside(|| _ = io::stderr().write_all(text.as_bytes()));
+        super::progress::without_bar(|| io::stderr().write_all(text.as_bytes())).ok();
     }
 }
 

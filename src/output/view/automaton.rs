@@ -12,29 +12,39 @@ use super::text::{FAINT, PLAIN, STRONG, amount, fit, span, width};
 /// The columns of a row that hold no name.
 const FIXED_COLUMNS: usize = 31;
 
-/// A node, and one of its edges if it has any.
-type Place = (usize, Option<usize>);
+/// What one row shows: the index of a node, and that of one of its edges if it has any.
+type RowContent = (usize, Option<usize>);
 
-/// As many rows as the whole automaton takes.
+/// The number of rows that the whole automaton takes.
 pub fn height(board: &Board) -> usize {
-    places(board).len()
+    rows(board).len()
 }
 
-fn places(board: &Board) -> Vec<Place> {
+fn rows(board: &Board) -> Vec<RowContent> {
     let mut edges = vec![Vec::new(); board.nodes.len()];
-    board.edges.iter().enumerate().for_each(|(number, edge)| edges[edge.from].push(Some(number)));
-    edges.iter_mut().filter(|edges| edges.is_empty()).for_each(|edges| edges.push(None));
-    edges.into_iter().enumerate().flat_map(|(node, edges)| edges.into_iter().map(move |edge| (node, edge))).collect()
+    for (number, edge) in board.edges.iter().enumerate() {
+        edges[edge.from].push(number);
+    }
+    let mut rows = Vec::new();
+    for (node, edges) in edges.into_iter().enumerate() {
+        if edges.is_empty() {
+            rows.push((node, None));
+        }
+        rows.extend(edges.into_iter().map(|edge| (node, Some(edge))));
+    }
+    rows
 }
 
-/// The rows that matter most: one for each state with instances, the arrows that have been taken most, one for each
-/// other state, and the rest. That order changes slowly, so the picture stays still.
-fn choose(board: &Board, room: usize) -> Vec<Place> {
+/// Chooses the rows to show, if there is `room` for only some. First comes a row for each state that has instances,
+/// then the arrows that have been taken most, then a row for each other state. That order changes slowly, so the
+/// picture stays still.
+fn choose(board: &Board, room: usize) -> Vec<RowContent> {
     let count = |edge: Option<usize>| edge.map_or(0, |edge| board.edges[edge].count);
-    let mut chosen = places(board);
+    let mut chosen = rows(board);
     if chosen.len() > room {
         chosen.sort_by_key(|&(node, edge)| (node, Reverse(count(edge))));
-        let leads = |index: usize| index == 0 || chosen[index - 1].0 != chosen[index].0;
+        let nodes = Vec::from_iter(chosen.iter().map(|&(node, _)| node));
+        let leads = |index: usize| index == 0 || nodes[index - 1] != nodes[index];
         let mut ranked: Vec<_> = (0..chosen.len()).collect();
         ranked.sort_by_key(|&index| {
             let (node, edge) = chosen[index];
@@ -55,20 +65,22 @@ fn outlined(node: &Node) -> (String, Style) {
     }
 }
 
-/// The rows, and how many transitions they leave out.
+/// Draws the automaton of `board` in `columns` and at most `room` rows. Returns the rows, and the number of transitions
+/// that they leave out.
 pub fn draw(board: &Board, property: usize, rates: &Rates, columns: usize, room: usize) -> (Vec<Line<'static>>, usize) {
-    let places = choose(board, room);
-    let edges = || places.iter().filter_map(|&(_, edge)| Some(&board.edges[edge?]));
+    let rows = choose(board, room);
+    let edges = || rows.iter().filter_map(|&(_, edge)| Some(&board.edges[edge?]));
     let free = columns.saturating_sub(FIXED_COLUMNS);
-    let from_width =
-        places.iter().map(|&(node, _)| width(&outlined(&board.nodes[node]).0)).max().unwrap_or(0).min(free / 3);
+    let names = rows.iter().map(|&(node, _)| outlined(&board.nodes[node]));
+    let from_width = names.map(|(name, _)| width(&name)).max().unwrap_or(0).min(free / 3);
     let to_width = edges().filter_map(|edge| Some(width(&board.nodes[edge.to?].name))).max().unwrap_or(0).min(free / 4);
     let label_width = edges().map(|edge| width(&edge.label) + 1).max().unwrap_or(0).min(free - from_width - to_width);
 
-    let row = |(index, &(from, edge)): (usize, &Place)| {
+    let row = |(index, &(from, edge)): (usize, &RowContent)| {
         let shares_node =
-            |other: Option<usize>| other.and_then(|other| places.get(other)).is_some_and(|it| it.0 == from);
-        let (is_first, is_last) = (!shares_node(index.checked_sub(1)), !shares_node(Some(index + 1)));
+            |other: Option<usize>| other.and_then(|other| rows.get(other)).is_some_and(|&(node, _)| node == from);
+        let is_first = !shares_node(index.checked_sub(1));
+        let is_last = !shares_node(Some(index + 1));
         let node = &board.nodes[from];
         let (name, style) = if is_first { outlined(node) } else { Default::default() };
         let instances =
@@ -78,7 +90,8 @@ pub fn draw(board: &Board, property: usize, rates: &Rates, columns: usize, room:
             span(format!(" {instances:>5} "), if node.instances > 0 { STRONG } else { FAINT }),
         ];
         if let Some(number) = edge {
-            let (edge, rate) = (&board.edges[number], rates.of_edge(property, number));
+            let edge = &board.edges[number];
+            let rate = rates.of_edge(property, number);
             let fork = match (is_first, is_last) {
                 (true, true) => "───",
                 (true, false) => "─┬─",
@@ -103,5 +116,5 @@ pub fn draw(board: &Board, property: usize, rates: &Rates, columns: usize, room:
         }
         Line::from(spans)
     };
-    (places.iter().enumerate().map(row).collect(), board.edges.len() - edges().count())
+    (rows.iter().enumerate().map(row).collect(), board.edges.len() - edges().count())
 }

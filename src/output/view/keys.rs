@@ -1,5 +1,6 @@
 //! From the bytes that a terminal sends to what they ask of the view.
 
+/// A command to the view. A number says how far to move, and is negative for backwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     Rows(isize),
@@ -13,7 +14,8 @@ const ESCAPE: u8 = 0x1b;
 
 /// Takes the keys out of `typed`, and leaves the start of an escape sequence whose end has yet to come.
 pub fn take(typed: &mut Vec<u8>) -> Vec<Key> {
-    let (mut keys, mut rest) = (Vec::new(), &typed[..]);
+    let mut keys = Vec::new();
+    let mut rest = &typed[..];
     loop {
         let length = match rest {
             [] | [ESCAPE] => break,

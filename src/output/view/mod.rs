@@ -1,4 +1,7 @@
-//! The live view: a panel at the bottom of the terminal, drawn from samples that the agent takes.
+//! The live view: a panel at the bottom of the terminal, drawn from samples that the tracer takes.
+//!
+//! `model` is what a sample holds. `panel` lays a sample out, with `automaton`, `rates` and `text`, and acts on `keys`.
+//! `screen` owns the terminal.
 
 mod automaton;
 mod keys;
@@ -19,23 +22,25 @@ pub use self::screen::Rescue;
 use self::screen::Screen;
 use crate::target::process::Front;
 
-const FRAME: Duration = Duration::from_millis(120);
+const FRAME_INTERVAL: Duration = Duration::from_millis(120);
 
-/// Who gets what the user types. The view never takes input away from a program.
+/// The receiver of what the user types. The view never takes input away from a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keyboard {
     View,
     Program,
 }
 
-/// What the view wants at a tick.
+/// What the view asks of the tracer, as the result of [`View::tick`].
 pub enum Wish {
     Nothing,
+    /// A frame is due: take a sample with this focus, and pass it to [`View::show`].
     Sample(Focus),
+    /// The user has closed the view.
     Close,
 }
 
-/// Dropping it restores the terminal.
+/// An open view. Dropping it restores the terminal.
 pub struct View {
     screen: Screen,
     panel: Panel,
@@ -44,22 +49,26 @@ pub struct View {
 }
 
 impl View {
-    /// It starts a thread, so call it once the program has been launched.
+    /// Opens the view. This starts a thread, so call it only after the program has been launched.
     pub fn open(front: &Front, keyboard: Keyboard) -> Result<View> {
-        let (screen, panel) = (Screen::open(front, keyboard)?, Panel::new(keyboard));
+        let screen = Screen::open(front, keyboard)?;
+        let panel = Panel::new(keyboard);
         Ok(View { screen, panel, typed: Vec::new(), next_frame: Instant::now() })
     }
 
+    /// Acts on the keys that have been typed, and says whether a new frame is due.
     pub fn tick(&mut self) -> Wish {
         self.typed.extend(self.screen.typed());
         let keys = keys::take(&mut self.typed);
-        keys.iter().for_each(|&key| self.panel.press(key));
+        for &key in &keys {
+            self.panel.press(key);
+        }
         if keys.contains(&Key::Close) {
             Wish::Close
         } else if keys.is_empty() && Instant::now() < self.next_frame {
             Wish::Nothing
         } else {
-            self.next_frame = Instant::now() + FRAME;
+            self.next_frame = Instant::now() + FRAME_INTERVAL;
             Wish::Sample(self.panel.focus())
         }
     }
@@ -68,9 +77,10 @@ impl View {
         self.screen.draw(|buffer| self.panel.paint(sample, buffer));
     }
 
-    /// Restores the terminal until the next sample is shown. That is a frame away, so a debugger's steps cause no flicker.
+    /// Restores the terminal until the next sample is shown. That sample is put off by a whole frame, so that the view
+    /// does not flicker between a debugger's steps.
     pub fn hide(&mut self) {
-        self.next_frame = Instant::now() + FRAME;
+        self.next_frame = Instant::now() + FRAME_INTERVAL;
         self.screen.hide();
     }
 }

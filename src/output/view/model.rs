@@ -5,7 +5,8 @@ use std::ops::Range;
 use crate::base::report::{Move, Verdict};
 use crate::base::value::Value;
 
-/// How far the list of instances can be browsed. To reach a row takes a read of each one before it.
+/// The number of instances that can be browsed. It is limited because reaching a row takes a read of every instance
+/// before it.
 pub const MAX_LISTED: usize = 1000;
 
 /// The part of a run that the user is looking at.
@@ -14,6 +15,7 @@ pub struct Focus {
     pub rows: Range<usize>,
 }
 
+/// Everything that one frame shows.
 pub struct Sample {
     pub boards: Vec<Board>,
     /// The instances in the focus.
@@ -22,13 +24,13 @@ pub struct Sample {
     pub latest: Vec<Move>,
 }
 
-/// One property, over all processes.
+/// The automaton and the counts of one property, added up over all processes.
 pub struct Board {
     pub name: String,
     pub verdict: Verdict,
     pub events: u64,
     pub nodes: Vec<Node>,
-    /// A later sample may have more, but has these in the same places.
+    /// The transitions. A later sample may add edges, but keeps these at the same indices.
     pub edges: Vec<Edge>,
 }
 
@@ -42,7 +44,7 @@ pub struct Node {
 pub enum NodeKind {
     Accepting,
     NonAccepting,
-    /// To enter it is a violation.
+    /// A state that it is a violation to enter.
     Trap,
     /// The goroutines that play one part in a Go program.
     Role,
@@ -51,12 +53,12 @@ pub enum NodeKind {
 pub struct Edge {
     pub from: usize,
     pub label: String,
-    /// What a role does leads to no other node.
+    /// The target node. It is `None` for an operation of a Go role, which leads to no other node.
     pub to: Option<usize>,
     pub count: u64,
 }
 
-/// An instance.
+/// One instance, as the list of instances shows it.
 pub struct Row {
     pub state: String,
     pub binding: Vec<(String, Value)>,

@@ -15,27 +15,32 @@ use super::{Keyboard, automaton};
 use crate::base::report::{Move, Verdict};
 use crate::output::report::list;
 
-/// No panel has room for more.
+/// The number of recent events that are kept. No panel has room for more.
 const MAX_RECENT: usize = 32;
-/// The automaton leaves each of the lists a title and so many rows.
+/// The number of rows, besides its title, that each list keeps however large the automaton is.
 const LEAST_LIST_ROWS: usize = 2;
-/// Where no key can choose one, each property is shown for so many seconds in turn.
+/// The time for which each property is shown in turn, when the program has the keyboard and the user cannot choose.
 const TURN_SECONDS: u64 = 4;
 
 pub struct Panel {
     keyboard: Keyboard,
     opened: Instant,
     rates: Rates,
+    /// The number of properties.
     properties: usize,
+    /// The property that is shown.
     property: usize,
-    /// Among the instances: the one under the cursor, the first on the screen, how many fit, and how many can be seen.
+    /// The index of the instance under the cursor.
     selected: usize,
+    /// The index of the first instance on the screen.
     first: usize,
+    /// The number of instances that fit on the screen.
     page: usize,
+    /// The number of instances that can be browsed.
     listed: usize,
     shows_history: bool,
     recent: VecDeque<String>,
-    /// What the threads had done last at the sample before.
+    /// The last event of each thread in the previous sample, to tell which events are new.
     latest: Vec<String>,
 }
 
@@ -80,7 +85,8 @@ impl Panel {
 
     fn turn_to(&mut self, property: usize) {
         if self.property != property % self.properties {
-            (self.property, self.selected) = (property % self.properties, 0);
+            self.property = property % self.properties;
+            self.selected = 0;
             self.recent.clear();
             self.latest.clear();
         }
@@ -99,7 +105,8 @@ impl Panel {
     pub fn paint(&mut self, sample: &Sample, buffer: &mut Buffer) {
         let Some(board) = sample.boards.get(self.property) else { return };
         self.take_in(sample, board);
-        let (columns, height) = (usize::from(buffer.area.width), usize::from(buffer.area.height));
+        let columns = usize::from(buffer.area.width);
+        let height = usize::from(buffer.area.height);
         let lists = if board.has_roles() { 1 } else { 2 };
         let room = automaton::height(board).max(1).min(height - 2 - lists * (1 + LEAST_LIST_ROWS));
         let spare = height - 2 - lists - room;
@@ -122,7 +129,9 @@ impl Panel {
         }
         lines.resize(height - 1, Line::default());
         lines.push(span(self.hints(board), FAINT).into());
-        (0..).zip(&lines).for_each(|(row, line)| _ = buffer.set_line(0, row, line, buffer.area.width));
+        for (row, line) in (0..).zip(&lines) {
+            buffer.set_line(0, row, line, buffer.area.width);
+        }
     }
 
     fn take_in(&mut self, sample: &Sample, board: &Board) {
@@ -146,7 +155,8 @@ impl Panel {
             Verdict::Violated => (board.verdict.to_string(), Color::Red),
             doubt => (doubt.to_string(), Color::Yellow),
         };
-        let (events, rate) = (amount(board.events as f64), amount(self.rates.of_events(self.property)));
+        let events = amount(board.events as f64);
+        let rate = amount(self.rates.of_events(self.property));
         let place =
             if self.properties > 1 { format!(" {}/{}", self.property + 1, self.properties) } else { String::new() };
         let mut spans = vec![
@@ -155,7 +165,9 @@ impl Panel {
             span(verdict, STRONG.fg(colour)),
             span(format!(", {events} events, {rate}/s"), PLAIN),
         ];
-        spans.extend((left_out > 0).then(|| span(format!(", {left_out} arrows hidden"), FAINT)));
+        if left_out > 0 {
+            spans.push(span(format!(", {left_out} arrows hidden"), FAINT));
+        }
         spans
     }
 
@@ -177,9 +189,11 @@ impl Panel {
 
     fn instances(&self, rows: &[Row], columns: usize) -> Vec<Line<'static>> {
         let widest = |text: fn(&Row) -> String| rows.iter().map(|row| width(&text(row))).max().unwrap_or(0);
-        let (names, states) = (widest(name).min(columns * 2 / 3), widest(|row| row.state.clone()));
+        let names = widest(name).min(columns * 2 / 3);
+        let states = widest(|row| row.state.clone());
         let line = |(index, row): (usize, &Row)| {
-            let (name, state) = (fit(&name(row), names, " "), fit(&row.state, states, " "));
+            let name = fit(&name(row), names, " ");
+            let state = fit(&row.state, states, " ");
             let is_selected = index == self.selected && self.keyboard == Keyboard::View;
             let text = fit(&format!(" {name}  {state}  {}", list(&row.variables, "=")), columns, " ");
             span(text, if is_selected { PLAIN.add_modifier(Modifier::REVERSED) } else { PLAIN }).into()

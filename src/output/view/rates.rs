@@ -1,4 +1,4 @@
-//! How fast the counts rise.
+//! The rates at which events happen and transitions are taken.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -7,19 +7,22 @@ use super::model::Board;
 
 const WINDOW: Duration = Duration::from_secs(1);
 
-/// The events of each property, followed by the counts of its edges.
+/// For each property, its number of events followed by the count of each of its edges.
 type Counts = Vec<Vec<u64>>;
 
-/// The samples of the last second, and the one before them.
+/// The counts from the samples of the last second, and from the one sample before those.
 #[derive(Default)]
-pub struct Rates(VecDeque<(Instant, Counts)>);
+pub struct Rates {
+    samples: VecDeque<(Instant, Counts)>,
+}
 
 impl Rates {
     pub fn add(&mut self, now: Instant, boards: &[Board]) {
-        let counts = |board: &Board| [board.events].into_iter().chain(board.edges.iter().map(|it| it.count)).collect();
-        self.0.push_back((now, boards.iter().map(counts).collect()));
-        while self.0.get(1).is_some_and(|(then, _)| now - *then >= WINDOW) {
-            self.0.pop_front();
+        let counts =
+            |board: &Board| [board.events].into_iter().chain(board.edges.iter().map(|edge| edge.count)).collect();
+        self.samples.push_back((now, boards.iter().map(counts).collect()));
+        while self.samples.get(1).is_some_and(|(then, _)| now - *then >= WINDOW) {
+            self.samples.pop_front();
         }
     }
 
@@ -33,11 +36,12 @@ impl Rates {
 
     /// Whether the edge was taken between the last two samples.
     pub fn has_just_fired(&self, property: usize, edge: usize) -> bool {
-        self.per_second(self.0.len().saturating_sub(2), property, 1 + edge) > 0.
+        self.per_second(self.samples.len().saturating_sub(2), property, 1 + edge) > 0.
     }
 
+    /// The rate of one count of `property`, from the sample at the index `since` to the latest.
     fn per_second(&self, since: usize, property: usize, index: usize) -> f64 {
-        let Some(((then, old), (now, new))) = self.0.get(since).zip(self.0.back()) else { return 0. };
+        let Some(((then, old), (now, new))) = self.samples.get(since).zip(self.samples.back()) else { return 0. };
         let count = |counts: &Counts| counts.get(property).and_then(|counts| counts.get(index).copied()).unwrap_or(0);
         count(new).saturating_sub(count(old)) as f64 / (*now - *then).as_secs_f64().max(f64::EPSILON)
     }

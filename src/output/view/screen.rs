@@ -23,28 +23,28 @@ use crate::output::report;
 use crate::target::process::Front;
 use crate::target::process::terminal;
 
-const LEAST: Size = Size { width: 40, height: 15 };
-const MOST: Size = Size { width: 240, height: 32 };
-/// Makes the whole screen scroll again, and erases what is below the cursor.
+const MIN_TERMINAL: Size = Size { width: 40, height: 15 };
+const MAX_PANEL: Size = Size { width: 240, height: 32 };
+/// The escape sequences that make the whole screen scroll again, and erase what is below the cursor.
 const RELEASE: &str = "\x1b7\x1b[r\x1b8\x1b[J";
-/// Every so many frames all rows are written, since the program may have cleared the screen.
+/// The number of frames after which all rows are written again, since the program may have cleared the screen.
 const REPAINT_FRAMES: u32 = 8;
 
-/// Dropping it restores the terminal.
+/// The rows of the terminal that the view draws on. Dropping it restores the terminal.
 pub struct Screen {
     device: File,
     writer: SyncSender<String>,
     front: Front,
     keyboard: Keyboard,
     has_colour: bool,
-    /// The size of the terminal, and our rows as they were last written.
+    /// The size of the terminal and the view's rows, as they were last written. `None` while the view is hidden.
     shown: Option<(Size, Vec<String>)>,
-    /// The modes as we found them, and as we set them.
+    /// The terminal's modes as the view found them and as it set them, while it has taken the keyboard.
     modes: Option<(Termios, Termios)>,
     frames: u32,
 }
 
-/// For the front, to restore the terminal if the tracer is killed.
+/// The terminal's original modes, with which the front process restores it if the tracer is killed.
 pub struct Rescue {
     device: File,
     modes: Termios,
@@ -56,7 +56,7 @@ fn open() -> Result<File> {
 }
 
 impl Rescue {
-    /// Fails where there can be no view.
+    /// Saves the terminal's modes. It is an error if there is no terminal that a view could be drawn on.
     pub fn prepare() -> Result<Rescue> {
         let device = open()?;
         Ok(Rescue { modes: tcgetattr(&device)?, device })
@@ -72,9 +72,15 @@ impl Rescue {
 
 impl Screen {
     pub fn open(front: &Front, keyboard: Keyboard) -> Result<Screen> {
-        let (device, (writer, texts)) = (open()?, sync_channel::<String>(0));
+        let device = open()?;
+        let (writer, texts) = sync_channel::<String>(0);
         let mut output = device.try_clone()?;
-        let write = move || texts.iter().for_each(|text| _ = output.write_all(text.as_bytes()));
+        let write = move || {
+            for text in texts {
+                // A frame that cannot be written is lost, and the run goes on.
+                output.write_all(text.as_bytes()).ok();
+            }
+        };
         std::thread::Builder::new().spawn(write).context("cannot start the view")?;
         let has_colour = report::allows_colour();
         Ok(Screen { device, writer, front: front.clone(), keyboard, has_colour, shown: None, modes: None, frames: 0 })
@@ -85,20 +91,24 @@ impl Screen {
         let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
         // SAFETY: the call only fills `size`. If it fails, the size stays too small.
         unsafe { libc::ioctl(self.device.as_raw_fd(), libc::TIOCGWINSZ, &mut size) };
-        let fits = size.ws_col >= LEAST.width && size.ws_row >= LEAST.height;
+        let fits = size.ws_col >= MIN_TERMINAL.width && size.ws_row >= MIN_TERMINAL.height;
         (fits && terminal::is_ours(&self.device, &self.front)).then(|| Size::new(size.ws_col, size.ws_row))
     }
 
     /// Shows what `paint` puts into our rows, unless the terminal is still busy with the last frame.
     pub fn draw(&mut self, paint: impl FnOnce(&mut Buffer)) {
-        let Some(size) = self.room() else { return self.hide() };
-        let height = (size.height / 3 * 2).min(MOST.height);
+        let Some(size) = self.room() else {
+            self.hide();
+            return;
+        };
+        let height = (size.height / 3 * 2).min(MAX_PANEL.height);
         // The last column stays empty, where a terminal would wrap.
-        let mut buffer = Buffer::empty(Rect::new(0, 0, (size.width - 1).min(MOST.width), height));
+        let mut buffer = Buffer::empty(Rect::new(0, 0, (size.width - 1).min(MAX_PANEL.width), height));
         paint(&mut buffer);
         let rows: Vec<_> = buffer.content.chunks(buffer.area.width.into()).map(|cells| self.encode(cells)).collect();
 
-        let (above, mut text) = (size.height - height, String::new());
+        let above = size.height - height;
+        let mut text = String::new();
         let known = self.shown.as_ref().filter(|(shown, _)| *shown == size).map(|(_, rows)| rows);
         if known.is_none() {
             // Unlike a newline, a vertical tab keeps the cursor's column.
@@ -110,29 +120,42 @@ impl Screen {
             _ = write!(text, "\x1b[{};1H\x1b[m\x1b[K{row}", usize::from(above) + index + 1);
         }
         if self.writer.try_send(text + "\x1b[m\x1b[?7h\x1b8").is_ok() {
-            (self.shown, self.frames) = (Some((size, rows)), self.frames.wrapping_add(1));
+            self.shown = Some((size, rows));
+            self.frames = self.frames.wrapping_add(1);
             if self.keyboard == Keyboard::View && self.modes.is_none() {
                 self.modes = self.take_keyboard().ok();
             }
         }
     }
 
+    /// The text and the escape sequences for one row of `cells`.
     fn encode(&self, cells: &[Cell]) -> String {
-        let (mut text, mut look, mut covered) = (String::new(), (Color::Reset, Modifier::empty()), 0);
+        let mut text = String::new();
+        let mut style = (Color::Reset, Modifier::empty());
+        // The number of following cells that a wide character covers.
+        let mut covered = 0;
         let used = cells.iter().rposition(|cell| *cell != Cell::EMPTY).map_or(0, |last| last + 1);
         for cell in &cells[..used] {
             if covered > 0 {
                 covered -= 1;
                 continue;
             }
-            if look != (cell.fg, cell.modifier) {
-                look = (cell.fg, cell.modifier);
+            if style != (cell.fg, cell.modifier) {
+                style = (cell.fg, cell.modifier);
                 let modifiers = [(Modifier::BOLD, ";1"), (Modifier::DIM, ";2"), (Modifier::REVERSED, ";7")];
                 let colours =
                     [(Color::Red, ";31"), (Color::Green, ";32"), (Color::Yellow, ";33"), (Color::Cyan, ";36")];
                 text += "\x1b[0";
-                text.extend(modifiers.iter().filter(|(it, _)| cell.modifier.contains(*it)).map(|(_, code)| *code));
-                text.extend(colours.iter().filter(|(it, _)| self.has_colour && cell.fg == *it).map(|(_, code)| *code));
+                for (modifier, code) in modifiers {
+                    if cell.modifier.contains(modifier) {
+                        text += code;
+                    }
+                }
+                for (colour, code) in colours {
+                    if self.has_colour && cell.fg == colour {
+                        text += code;
+                    }
+                }
                 text += "m";
             }
             text += cell.symbol();
@@ -141,7 +164,8 @@ impl Screen {
         text
     }
 
-    /// Keys come one by one and unseen. Ctrl-C and Ctrl-Z still send their signals.
+    /// Sets the terminal to deliver each key at once, without echo. Ctrl-C and Ctrl-Z still send their signals. Returns
+    /// the modes from before and after.
     fn take_keyboard(&self) -> nix::Result<(Termios, Termios)> {
         let found = tcgetattr(&self.device)?;
         let mut ours = found.clone();
@@ -151,12 +175,14 @@ impl Screen {
         Ok((found, tcgetattr(&self.device)?))
     }
 
-    /// Whoever has changed the modes since, such as a shell or a prompt for a password, has the keyboard.
+    /// Whether the view still has the keyboard. It has lost it if something else, such as a shell or a prompt for a
+    /// password, has changed the terminal's modes.
     fn has_keyboard(&self) -> bool {
         self.modes.as_ref().is_some_and(|(_, ours)| tcgetattr(&self.device).as_ref() == Ok(ours))
     }
 
-    /// What has been typed. The tracer is in the background and may not read it, so the front does.
+    /// The bytes that have been typed. The tracer is in a background process group and may not read the terminal, so
+    /// the front process reads them for it.
     pub fn typed(&self) -> Vec<u8> {
         let is_waiting =
             || poll(&mut [PollFd::new(self.device.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1);
@@ -166,14 +192,14 @@ impl Screen {
         self.front.take_keys()
     }
 
-    /// Returns once the terminal is as it was.
+    /// Erases the view and gives the keyboard back. Returns only when the terminal is as it was before.
     pub fn hide(&mut self) {
         let has_keyboard = self.has_keyboard();
         if let Some((found, _)) = self.modes.take().filter(|_| has_keyboard) {
             _ = tcsetattr(&self.device, SetArg::TCSANOW, &found);
         }
         if self.shown.take().is_some() {
-            // The writer takes the second text when it has written the first.
+            // The channel has no buffer, so the second `send` returns only when the first text has been written.
             _ = self.writer.send(RELEASE.into()).and_then(|()| self.writer.send(String::new()));
         }
     }

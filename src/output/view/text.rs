@@ -17,7 +17,7 @@ pub fn width(text: &str) -> usize {
     span(text, PLAIN).width()
 }
 
-/// Cuts or fills the text to so many columns.
+/// Cuts `text` to `columns` terminal columns, or pads it to that width with `filling`.
 pub fn fit(text: &str, columns: usize, filling: &str) -> String {
     let mut text: String = printable(text).into_owned();
     if width(&text) > columns {
@@ -29,7 +29,7 @@ pub fn fit(text: &str, columns: usize, filling: &str) -> String {
     text + &filling.repeat(missing)
 }
 
-/// At most five characters: `9999`, `12.3k`, `123M`.
+/// Writes `number` in at most five characters, such as `9999`, `12.3k` or `123M`.
 pub fn amount(number: f64) -> String {
     if number < 9999.5 {
         return format!("{number:.0}");

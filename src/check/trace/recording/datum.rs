@@ -24,7 +24,9 @@ impl Datum {
     pub(super) fn write(&self, output: &mut Vec<u8>) -> Result<()> {
         let special = match *self {
             Datum::Integer(value) => {
-                output.extend_from_slice(&b"-"[..usize::from(value < 0)]);
+                if value < 0 {
+                    output.push(b'-');
+                }
                 output.extend_from_slice(itoa::Buffer::new().format(value.unsigned_abs() as u64).as_bytes());
                 return Ok(());
             }

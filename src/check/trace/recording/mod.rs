@@ -14,21 +14,23 @@ use crate::lang::ir::{Property, Trigger};
 
 pub const VERSION: u64 = 1;
 
+/// The first line of a recording.
 #[derive(Serialize, Deserialize)]
 pub struct Header {
     pub version: u64,
     pub properties: Vec<Recorded>,
 }
 
-/// A property of the run.
+/// A property that the recorded run has checked.
 #[derive(Serialize, Deserialize)]
 pub struct Recorded {
     pub name: String,
-    /// Of its file's text.
+    /// The CRC-32 of the property's file, which shows whether a replay has the same text.
     pub checksum: u32,
     pub events: Vec<String>,
 }
 
+/// How the checks of a process began.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
@@ -38,11 +40,11 @@ pub enum Origin {
     Fork,
 }
 
-/// Something that the run knew, and that keeps a property from being satisfied.
+/// A reason that keeps a property from being satisfied, which the run knew and the events do not show.
 #[derive(Serialize, Deserialize)]
 pub struct Caveat {
     pub property: String,
-    /// The verdict is `unchecked` at best, and not just `inconclusive`.
+    /// Whether the reason makes the verdict `unchecked`, rather than `inconclusive`.
     pub unchecked: bool,
     pub reason: String,
 }
@@ -67,10 +69,10 @@ pub enum Mark {
     End {
         process: i32,
         by: Fate,
-        /// As a shell gives it.
+        /// The exit status, as a shell gives it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         status: Option<i32>,
-        /// The properties whose pending instances the process does not answer for.
+        /// The properties whose pending instances in this process do not count for the verdict.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         excused: Vec<String>,
     },
@@ -83,7 +85,7 @@ pub fn checksum(property: &Property) -> u32 {
     crc32fast::hash(property.source.text.as_bytes())
 }
 
-/// The `event` and `after` of a trigger's lines.
+/// The values of the members `event` and `after` in the lines for `trigger`.
 pub fn label(trigger: &Trigger) -> (String, bool) {
     match trigger {
         Trigger::Call(function) => (function.to_string(), false),

@@ -15,7 +15,7 @@ use crate::check::trace::lines::Lines;
 
 const SIGNATURE: &[u8] = br#"{"recording""#;
 
-/// Says whether the input is a recording, and gives all of it back.
+/// Looks at the start of `input`. Returns whether it is a recording, and a reader that gives all of it again.
 pub fn sniff(mut input: impl Read) -> Result<(bool, impl Read)> {
     let mut start = Vec::new();
     input.by_ref().take(SIGNATURE.len() as u64).read_to_end(&mut start)?;
@@ -37,7 +37,7 @@ pub struct Event<'a> {
 }
 
 impl Event<'_> {
-    /// Adds the one value that this name had, or that of each read if they differed.
+    /// Appends to `values` what the event has under `name`: one value, or one for each read if the reads differed.
     pub fn read_values(&self, name: &str, values: &mut Vec<Datum>) -> Result<()> {
         match self.args.get(name) {
             None => {}
@@ -57,7 +57,10 @@ pub enum Line<'a> {
     Mark(Mark),
 }
 
-pub struct Reader<R>(Lines<R>);
+/// Reads the lines that follow a recording's header.
+pub struct Reader<R> {
+    lines: Lines<R>,
+}
 
 impl<R: Read> Reader<R> {
     pub fn open(input: R) -> Result<(Header, Self)> {
@@ -69,16 +72,16 @@ impl<R: Read> Reader<R> {
             version <= VERSION,
             "this recording has version {version}, and this monitor reads up to version {VERSION}; use a newer monitor"
         );
-        Ok((Header::deserialize(&first["recording"]).context("bad header")?, Reader(lines)))
+        Ok((Header::deserialize(&first["recording"]).context("bad header")?, Reader { lines }))
     }
 
     /// The number of the last line that was asked for.
     pub fn position(&self) -> u64 {
-        self.0.number()
+        self.lines.number()
     }
 
     pub fn next_line(&mut self) -> Result<Option<(u64, Line<'_>)>> {
-        let Some((number, bytes)) = self.0.next()? else { return Ok(None) };
+        let Some((number, bytes)) = self.lines.next()? else { return Ok(None) };
         let bytes = &*bytes;
         let line = serde_json::from_slice(bytes).map(Line::Event).or_else(|error| {
             let is_event = bytes.starts_with(br#"{"event""#);

@@ -30,14 +30,17 @@ impl EventForm {
         }
     }
 
-    /// `values` are those that the step read, in that order, each with its column.
+    /// Appends the line for one occurrence to `output`. `values` are those that the step has read, in that order, each
+    /// with its column.
     pub fn write(&self, values: &mut [(usize, Datum)], thread: u64, output: &mut Vec<u8>) -> Result<()> {
         output.extend_from_slice(self.head.as_bytes());
         values.sort_by_key(|&(column, _)| column);
-        for (position, reads) in values.chunk_by(|left, right| left.0 == right.0).enumerate() {
+        for (position, reads) in values.chunk_by(|(left, _), (right, _)| left == right).enumerate() {
             let (column, first) = &reads[0];
             let key = self.keys.get(*column).context("the program has overwritten the monitor's memory")?;
-            output.extend((position > 0).then_some(b','));
+            if position > 0 {
+                output.push(b',');
+            }
             output.extend_from_slice(key.as_bytes());
             if reads[1..].iter().all(|(_, datum)| datum == first) {
                 first.write(output)?;
