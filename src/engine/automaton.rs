@@ -1,4 +1,5 @@
-//! A property that is ready to be checked, wherever that may be.
+//! A property together with what follows from it alone, such as the layout of its instances. One automaton serves the
+//! monitors of all address spaces.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
@@ -9,16 +10,17 @@ use super::layout::table::instance;
 use crate::base::Interner;
 use crate::lang::ir::{Property, Trigger};
 
-/// Where events come from.
+/// Where a property's events come from: probes in a running program, or the records of a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Program,
     Trace,
 }
 
-/// A state, an event, and the state that it leads to.
+/// An edge of the automaton's graph: the state that it leaves, its event, and the state that it enters.
 pub type Arrow = (usize, Trigger, usize);
 
+/// A property that is ready for a monitor to be made of it.
 #[derive(Debug)]
 pub struct Automaton {
     pub property: Property,
@@ -28,6 +30,7 @@ pub struct Automaton {
     pub(super) initial: Vec<Expr>,
     /// For each state, the triggers that need a probe while an instance is in it.
     pub(super) needs: Vec<BTreeSet<Trigger>>,
+    /// The arrows for which steps keep a counter. There are none unless [`Automaton::count_arrows`] was called.
     counted: OnceCell<Vec<Arrow>>,
 }
 
@@ -44,7 +47,8 @@ impl Automaton {
         initial: Vec<Expr>,
         source: Source,
     ) -> Automaton {
-        // A call that returns in a later state must have been seen when it started, so returns are needed early.
+        // A return event needs a probe at the call's entry too, and the call may start in an earlier state. So a state
+        // also needs the return triggers of all states that it can lead to.
         let needs = (0..property.states.len()).map(|state| {
             let reachable = property.reachable_from(state);
             let needed = transitions(&property).filter(|&(from, transition)| {
@@ -55,7 +59,8 @@ impl Automaton {
         Automaton { needs: needs.collect(), counted: OnceCell::new(), property, source, layout, initial }
     }
 
-    /// Has steps count how often each arrow is taken. Call it before a monitor is made of this automaton.
+    /// Makes steps count how often each arrow is taken. This must precede the first monitor of this automaton, which
+    /// reserves the counters.
     pub fn count_arrows(&self) {
         let mut arrows = Interner::default();
         for (from, transition) in transitions(&self.property) {
@@ -66,21 +71,24 @@ impl Automaton {
         _ = self.counted.set(arrows.into_iter().collect());
     }
 
+    /// The arrows that steps count, in the order of their counters.
     pub fn counted_arrows(&self) -> &[Arrow] {
         self.counted.get_or_init(Vec::new)
     }
 
+    /// Whether entering `state` is a violation, because no accepting state can be reached from it.
     pub fn is_trap(&self, state: usize) -> bool {
         self.layout.traps[state]
     }
 
-    /// The distinct triggers, in file order.
+    /// The distinct triggers of the property's transitions, in the order of its file.
     pub fn triggers(&self) -> Vec<&Trigger> {
         let mut seen = BTreeSet::new();
         self.layout.classes.iter().map(|class| &class.trigger).filter(|&trigger| seen.insert(trigger)).collect()
     }
 
-    /// Whether an instance that is first seen could have been in another state, in which it would not have failed.
+    /// Whether an object can rest in a state other than the initial one. After an attach, an object that is first seen
+    /// may then really be in that state, where its event would be no violation.
     pub fn has_other_states(&self) -> bool {
         if self.property.is_independent_of_past {
             return false;

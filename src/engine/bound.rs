@@ -10,85 +10,93 @@ use crate::target::symbols::Operator;
 
 /// The longest string that a property can read, in bytes.
 pub const MAX_TEXT: u64 = 1 << 16;
-/// No sequence has more elements than a process has addresses.
+/// The greatest length of a sequence. No sequence has more elements than a process has addresses.
 pub const MAX_LENGTH: u64 = 1 << 47;
 
+/// An expression whose names have been resolved, from which the engine generates code.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expr {
     Integer(i128),
-    /// The bits of a double.
+    /// A floating-point literal, as the bits of a double.
     Float(u64),
     Text(String),
+    /// The instance's variable with this index.
     Variable(usize),
-    /// An index into [`BoundEvent::inputs`].
+    /// The event's input with this index in [`BoundEvent::inputs`].
     Input(usize),
-    /// An index into [`BoundEvent::saved`].
+    /// The value with this index in [`BoundEvent::saved`], which was computed when the call started.
     Saved(usize),
     /// The word at this offset in the probe's frame.
     Frame(i32),
-    /// The word at the top of the program's stack, which is always readable.
+    /// The word at the top of the target's stack, which is always readable.
     ReturnAddress,
-    /// The thread's identity in the low 32 bits. Above them, the process id if it is a `vfork` child.
+    /// The current thread: `pid << 32 | thread id`, where `pid` is zero except in a `vfork` child.
     Thread,
-    /// Wrapping arithmetic on words.
+    /// An operation on two machine words that wraps around, as address arithmetic does.
     Word(Operator, Box<Expr>, Box<Expr>),
-    /// So many bytes of the program's memory, zero-extended.
+    /// A load of the given number of bytes from this address in the target, zero-extended.
     Load(Box<Expr>, u8),
-    /// Gives a word its type.
+    /// A machine word, interpreted as a value of the type that the [`View`] names.
     View(View, Box<Expr>),
-    /// The string that ends at a zero byte, or after `capacity` bytes.
+    /// The target's string at `address`, which ends at a zero byte or after `capacity` bytes.
     CString {
         address: Box<Expr>,
         capacity: Option<u64>,
     },
+    /// The target's string of exactly `length` bytes at `address`.
     CountedString {
         address: Box<Expr>,
         length: Box<Expr>,
     },
-    /// An index, which is undefined unless it is below `length`.
+    /// The value of `index`, which is undefined unless it is below `length`.
     Bounded {
         index: Box<Expr>,
         length: Box<Expr>,
     },
-    /// The length of a sequence, which is undefined unless it is from 0 to `most`.
+    /// The `length` of a sequence, which is undefined unless it is from 0 to `most`.
     Length {
         length: Box<Expr>,
         most: Box<Expr>,
     },
     /// The word at this address in the engine's own memory.
     Stored(Box<Expr>),
-    /// An integer that a `Let` or a quantifier around this has set. They are numbered from the outermost.
+    /// The integer variable of an enclosing `Let` or quantifier. Locals are numbered from the outermost one.
     Local(usize),
-    /// Evaluates integers, which are the next locals in the body.
+    /// The value of `body`, in which the integers in `values` are the next locals.
     Let {
         values: Vec<Expr>,
         body: Box<Expr>,
     },
     Quantified(Box<Quantified>),
-    /// Names the part of the property's text that is to blame if this is undefined, unless a part inside it is.
+    /// The inner expression, with its place in the property's text. If it is undefined, the report names the innermost
+    /// such place.
     Term(Span, Box<Expr>),
     Binary(BinaryOp, Box<Expr>, Box<Expr>),
     Not(Box<Expr>),
-    /// Keeps the value for a report, under this index into [`Statement::notes`].
+    /// The inner expression, whose value is also kept for a report. The number is an index into [`Statement::notes`].
     Noted(usize, Box<Expr>),
-    /// A value that the program does not keep here. The span is where the property names it.
+    /// A value that the target does not have at this site, and that is therefore undefined. The span is where the
+    /// property names it.
     Missing(Span),
-    /// Writes the value to the recording, under this index into [`BoundEvent::columns`].
+    /// The inner expression, whose value is also written to the recording. The number is an index into
+    /// [`BoundEvent::columns`].
     Recorded(usize, Box<Expr>),
-    /// The next value of a column of a recording. The step asks to read the column, and then [`FETCHED_TAG`].
+    /// The next value of `column` in a recording that is replayed. The step makes two `Read` upcalls: one with `column`
+    /// for the value's word, and one with [`FETCHED_TAG`] for its tag.
     Fetched {
         column: usize,
         is_optional: bool,
     },
 }
 
+/// A quantifier such as `forall` or `sum`, as nested loops and tests (`steps`) around a `term`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Quantified {
     pub quantifier: Quantifier,
-    /// The number of its first variable among the locals.
+    /// The number of the local that is the quantifier's first variable.
     pub first: usize,
     pub steps: Vec<Step<Expr>>,
-    /// For each step, the notes that are taken inside it. The first of a loop's is its variable.
+    /// For each of `steps`, the indices of the notes that are taken inside it. A loop's first note is its variable.
     pub notes: Vec<Range<usize>>,
     pub term: Expr,
 }
@@ -98,31 +106,33 @@ impl Quantified {
         self.steps.iter().filter(|step| matches!(step, Step::Loop { .. })).count()
     }
 
-    /// The expressions that are evaluated inside the step at this position.
+    /// The expressions that are evaluated inside `steps[position]`: those of the later steps, and the term.
     pub fn inside(&self, position: usize) -> impl Iterator<Item = &Expr> {
         self.steps[position + 1..].iter().flat_map(Step::expressions).chain([&self.term])
     }
 
-    /// The notes that are taken inside its loops.
+    /// The indices of the notes that are taken inside the quantifier's outermost loop.
     pub fn inner_notes(&self) -> Range<usize> {
         let outermost = self.steps.iter().position(|step| matches!(step, Step::Loop { .. }));
         outermost.map_or(0..0, |position| self.notes[position].clone())
     }
 }
 
+/// The first argument of the `Read` upcall that asks for the tag of the value just fetched. See [`Expr::Fetched`].
 pub const FETCHED_TAG: u64 = u64::MAX;
 
-/// A value that a recording keeps of an event.
+/// One of the values that a recording keeps for each occurrence of an event.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Column {
     pub name: String,
     pub span: Span,
-    /// For a parameter, an index into [`BoundEvent::inputs`].
+    /// The index in [`BoundEvent::inputs`], if the column is a parameter of the event.
     pub input: Option<usize>,
-    /// What its name stands for depends on a quantified variable or a spec's parameter.
+    /// Whether the meaning of `name` depends on a quantified variable or on a spec's parameter.
     pub is_local: bool,
 }
 
+/// The type that a machine word is interpreted as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum View {
     Integer {
@@ -134,30 +144,38 @@ pub enum View {
     Double,
     /// A string that is already in the engine's own memory, packed by [`pack_text`].
     Text,
-    /// Any of these, by the [`View::tag`] at this offset in the frame.
+    /// A type that is known only at run time. The frame holds its [`View::tag`] at this offset.
     Tagged(i32),
 }
 
-/// A string is one word: its address in the low 47 bits, and its length above them.
+/// The position of the length in a packed string. A string is one word, since user addresses have 47 bits:
+///
+/// ```text
+///  63      47 46                 0
+/// | length   | address            |
+/// ```
 pub const TEXT_LENGTH_SHIFT: u32 = 47;
 
 pub fn pack_text(address: u64, length: u64) -> u64 {
     address | length << TEXT_LENGTH_SHIFT
 }
 
+/// The address and the length of the packed string `word`.
 pub fn unpack_text(word: u64) -> (u64, u64) {
     (word & ((1 << TEXT_LENGTH_SHIFT) - 1), word >> TEXT_LENGTH_SHIFT)
 }
 
-/// An expression as the user wrote it, with the parts whose values explain its outcome.
+/// One whole expression of the property, such as a guard, with what a report needs to explain its value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Statement {
     pub value: Expr,
     pub span: Span,
+    /// The places of the subexpressions whose values a report shows. Such a value is called a *note*.
     pub notes: Vec<Span>,
     pub reads_variables: bool,
 }
 
+/// One thing that a branch does before the instance changes state.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Action {
     Assign(usize, Statement),
@@ -167,7 +185,7 @@ pub enum Action {
     Order(Order, Span),
 }
 
-/// The type of a place in the program that a property writes to.
+/// The type of a place in the target's memory that a property writes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cell {
     Integer { bytes: u8, signed: bool },
@@ -176,17 +194,20 @@ pub enum Cell {
     Double,
 }
 
+/// A part of a printed line: fixed text, or a value of type `V` with its format.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Piece<V> {
     Text(String),
     Value(V, Format),
 }
 
+/// What a transition does for one outcome of its guard: `actions`, and then a move to the state `target`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Branch {
     pub actions: Vec<Action>,
     pub target: usize,
-    /// Where the instance goes on from after the violation, unless it falls silent.
+    /// If `target` is a trap: the state in which the instance continues after the report. With `None`, the instance
+    /// raises no more violations.
     pub resume: Option<usize>,
 }
 
@@ -194,11 +215,12 @@ pub struct Branch {
 pub struct Parameter {
     pub name: String,
     pub span: Span,
-    /// An index into [`BoundEvent::inputs`].
+    /// The index of the parameter's value in [`BoundEvent::inputs`].
     pub input: usize,
     pub declared_text: bool,
 }
 
+/// A transition out of `state`. It takes `success` if it has no guard or the guard holds, and else `failure`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Transition {
     pub state: usize,
@@ -212,17 +234,18 @@ pub struct Transition {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct BoundEvent {
     pub trigger: Trigger,
-    /// Evaluated when the call starts, for an event at its return.
+    /// For an event at a function's return: the values that are computed when the call starts.
     pub saved: Vec<Expr>,
-    /// Evaluated once, before any instance is looked at. One that is undefined matters only where it is used.
+    /// The values that are computed once for each event, before any instance is looked up. An undefined input matters
+    /// only where it is used.
     pub inputs: Vec<Expr>,
-    /// What history keeps of where the event happened: a return address, or a position in a trace.
+    /// The place of the event, as an instance's history keeps it: a return address, or a position in a trace.
     pub origin: Expr,
-    /// The constant strings in its expressions.
+    /// The constant strings in the event's expressions.
     pub texts: Vec<String>,
-    /// In file order.
+    /// The transitions on this event, in the order of the property's file.
     pub transitions: Vec<Transition>,
-    /// Empty unless a recording is made or replayed.
+    /// The values that a recording has of this event. Empty unless a recording is made or replayed.
     pub columns: Vec<Column>,
 }
 
@@ -257,11 +280,12 @@ impl Expr {
         }
     }
 
-    /// Whether it, or any part of it, passes the test.
+    /// Whether `is_wanted` holds for this expression or for any expression inside it.
     pub fn contains(&self, is_wanted: &dyn Fn(&Expr) -> bool) -> bool {
         is_wanted(self) || self.operands().into_iter().any(|operand| operand.contains(is_wanted))
     }
 
+    /// The number of nodes in this expression.
     pub fn size(&self) -> usize {
         1 + self.operands().into_iter().map(Expr::size).sum::<usize>()
     }
@@ -272,7 +296,7 @@ impl Expr {
 }
 
 impl BoundEvent {
-    /// Those that its step evaluates.
+    /// The expressions that the event's step evaluates: the inputs, the guards, and those in actions.
     pub fn expressions(&self) -> Vec<&Expr> {
         let mut expressions = Vec::from_iter(&self.inputs);
         let mut actions = Vec::new();
@@ -309,7 +333,9 @@ impl Transition {
     }
 }
 
-/// How many values a quantifier and those inside it may visit. The thread takes no signal meanwhile.
+/// The number of values that a quantifier and those inside it may visit. There is a limit because the thread takes no
+/// signal meanwhile.
 pub const MAX_VALUES: u64 = 1 << 30;
-/// The same, where each is written to a recording as a part of one line, or is read through the agent.
+/// The lower limit that replaces [`MAX_VALUES`] where each value is written to a recording, or is read through the
+/// tracer.
 pub const MAX_SLOW_VALUES: u64 = 1 << 18;

@@ -10,12 +10,12 @@ use super::layout::field::Field;
 pub trait Machine {
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()>;
     fn write(&self, address: u64, bytes: &[u8]) -> Result<()>;
-    /// Fresh zeroed memory.
+    /// Maps `size` bytes of zeroed private memory, and returns their address.
     fn map(&self, size: u64, executable: bool) -> Result<u64>;
-    /// Our own view of the shared memory.
+    /// The words of the shared memory, as they are mapped in the tracer.
     fn shared(&self) -> &[AtomicU64];
 
-    /// Returns once every store that another thread made before the call can be seen.
+    /// Returns once every store that a thread of the target made before this call is visible to all others.
     fn fence_threads(&self) {}
 
     fn shared_word(&self, field: Field) -> &AtomicU64 {
@@ -40,5 +40,6 @@ pub trait Machine {
     }
 }
 
-/// A mapping of this size holds so many instances that a walk of the page tables would come with each.
+/// The size from which a mapping should use huge pages. It holds so many instances that, with small pages, nearly every
+/// access to one would miss the TLB.
 pub const WORTH_HUGE_PAGES: u64 = 8 << 20;

@@ -12,16 +12,24 @@ use crate::engine::machine::Machine;
 use crate::target::probe::LARGEST_FUNCTION_FRAME;
 use crate::target::probe::frame::Step;
 
+/// Code and data are mapped in multiples of this size.
 const CHUNK: u64 = 1 << 20;
-/// rax, rdx, rcx, rsi, rdi and r8 to r11, which System V lets a function change.
+/// The registers that System V lets a function change, a bit for each DWARF number: rax, rdx, rcx, rsi, rdi and r8 to
+/// r11.
 const CALLER_SAVED: u16 = 0b0000_1111_0011_0111;
 
+/// An allocator and a record of what the engine has put into one machine. Nothing is ever freed.
 #[derive(Clone, Default)]
 pub struct Image {
+    /// The unused rest of the latest mapping for code.
     code: Range<u64>,
+    /// The unused rest of the latest mapping for data.
     data: Range<u64>,
+    /// The bytes of shared memory that [`Image::reserve_shared`] has handed out.
     counters_used: u64,
+    /// The address of each constant string.
     texts: HashMap<String, u64>,
+    /// The addresses of the instructions that read the target's memory, and so may fault.
     program_reads: BTreeSet<u64>,
     pub code_regions: Vec<Range<u64>>,
     pub data_regions: Vec<Range<u64>>,
@@ -35,7 +43,8 @@ impl Image {
         Ok(address)
     }
 
-    /// Compiles and installs a function, and says what a trampoline that calls it must save.
+    /// Compiles the function that `body` emits, which takes `parameters` words, and installs it. The result says what a
+    /// trampoline that calls it must save.
     pub fn install(
         &mut self,
         machine: &dyn Machine,
@@ -61,7 +70,8 @@ impl Image {
         })
     }
 
-    /// Installs a function that only other generated code calls, and that touches no vector register.
+    /// Installs a function that only other generated code calls, and returns its address. It must touch no vector
+    /// register, since its callers do not have those saved for it.
     pub fn helper(
         &mut self,
         machine: &dyn Machine,
@@ -73,12 +83,12 @@ impl Image {
         Ok(step.address)
     }
 
-    /// Zeroed private memory.
+    /// Reserves `size` bytes of zeroed private memory, and returns their address.
     pub fn reserve(&mut self, machine: &dyn Machine, size: u64) -> Result<u64> {
         take_from(&mut self.data, &mut self.data_regions, size, |size| machine.map(size, false))
     }
 
-    /// The offset of zeroed shared memory.
+    /// Reserves `size` bytes of zeroed shared memory, and returns their offset in it.
     pub fn reserve_shared(&mut self, size: u64) -> Result<u64> {
         let offset = shared::COUNTERS as u64 + self.counters_used;
         self.counters_used += size.next_multiple_of(64);
@@ -86,18 +96,20 @@ impl Image {
         Ok(offset)
     }
 
-    /// The private memory that has been reserved.
+    /// The ranges of private memory that have been reserved.
     pub fn used_data(&self) -> impl Iterator<Item = Range<u64>> {
         let used =
             |region: &Range<u64>| region.start..if region.end == self.data.end { self.data.start } else { region.end };
         self.data_regions.iter().map(used)
     }
 
-    /// How many words of the shared memory are in use.
+    /// The number of words of the shared memory that are in use.
     pub fn shared_words(&self) -> usize {
         (shared::COUNTERS + self.counters_used as usize) / 8
     }
 
+    /// Reserves an empty table. It has many shards if `split`, and else one. `counts` is the number of counters from
+    /// `counters::POPULATION` on.
     pub fn reserve_shards(
         &mut self,
         machine: &dyn Machine,
@@ -109,8 +121,8 @@ impl Image {
         let thread_slots = if has_thread_slots { THREAD_SLOTS } else { 0 };
         let counters_size = (counters::POPULATION.nth(counts).offset as u64).next_multiple_of(64);
         let private = self.reserve(machine, count * shard::SIZE)?;
-        // A table starts as two empty buckets with no room, so that the first insertion grows it.
-        // A lookup may read any of their neighbours.
+        // A shard starts as two empty buckets with no room, so that the first insertion grows it. The low bits of a
+        // hash can make a lookup read any of the `NEIGHBOURS` buckets beside them, so those must be there too.
         let empty = self.reserve(machine, 8 * (NEIGHBOURS + 1))?;
         let mut words = vec![0; (count * shard::SIZE / 8) as usize];
         for shard in words.chunks_mut(shard::SIZE as usize / 8) {
@@ -127,7 +139,7 @@ impl Image {
         })
     }
 
-    /// The address of a constant string.
+    /// The address of the constant string `text`, which is copied into the machine at its first use.
     pub fn text(&mut self, machine: &dyn Machine, text: &str) -> Result<u64> {
         if let Some(&address) = self.texts.get(text) {
             return Ok(address);
@@ -151,6 +163,7 @@ impl Image {
     }
 }
 
+/// Takes `size` bytes from the range `free`. If too few are left, it calls `map` for a new region first.
 fn take_from(
     free: &mut Range<u64>,
     regions: &mut Vec<Range<u64>>,

@@ -1,4 +1,7 @@
 //! What the numbers mean that generated code leaves in history, findings and the log.
+//!
+//! A step writes only a number. The descriptor that it stands for is made when the step is compiled, and stays in the
+//! tracer.
 
 use std::hash::Hash;
 
@@ -8,24 +11,29 @@ use crate::base::source::Span;
 use crate::engine::bound::{Cell, Piece};
 use crate::lang::ir::{Order, Trigger};
 
+/// The descriptors of one monitor. A descriptor's number is its index in its table.
 #[derive(Clone, Debug, Default)]
 pub struct Descriptors {
     pub moves: Interner<MoveDescriptor>,
     pub causes: Interner<CauseDescriptor>,
+    /// The lines of `print`, without their values.
     pub lines: Interner<Vec<Piece<()>>>,
+    /// The types of the places in the target that the property writes to.
     pub cells: Interner<Cell>,
     pub debugger_actions: Interner<(Order, Span)>,
 }
 
-/// How to read a finding.
+/// What the number in `finding::CAUSE` stands for: the expression that led to a violation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CauseDescriptor {
     pub trigger: Trigger,
-    /// The guard, or the expression that was undefined.
+    /// The place of the guard, or of the expression that was undefined. `None` for a transition with no guard.
     pub span: Option<Span>,
+    /// The places of the subexpressions whose values are in `finding::NOTES`.
     pub notes: Vec<Span>,
+    /// Whether the guard was true.
     pub held: bool,
-    /// Whether a guard that was evaluated on the way here reads one of the instance's variables.
+    /// Whether this expression, or a guard that was evaluated before it, reads one of the instance's variables.
     pub reads_variables: bool,
 }
 

@@ -1,6 +1,6 @@
 //! [`Field`], by which every layout names a member of a structure.
 
-/// A member of a structure in the engine's own memory.
+/// A member of a structure in the engine's own memory: its offset and its size, both in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Field {
     pub offset: i32,
@@ -12,7 +12,7 @@ impl Field {
         Field { offset, bytes: 8 }
     }
 
-    /// The member so many places further, in an array of them.
+    /// The element with this `index` in an array that starts with this field.
     pub const fn nth(self, index: usize) -> Field {
         Field { offset: self.offset + index as i32 * self.bytes as i32, bytes: self.bytes }
     }

@@ -41,6 +41,7 @@ pub enum Argument {
 }
 
 impl Argument {
+    /// The number of words that the argument takes in an entry.
     pub fn words(self) -> usize {
         match self {
             Argument::Key(_) => 0,

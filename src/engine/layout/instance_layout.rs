@@ -1,4 +1,11 @@
-//! What follows from a property's automaton alone: how it is sliced, and how an instance is laid out.
+//! What follows from a property alone: how it is sliced into instances, and how an instance is laid out.
+//!
+//! ```text
+//! | header | keys | variables | latches | lineage | work | links | history |
+//! ```
+//!
+//! [`entry`] and [`super::table::instance`] have the header. The lineage, the work pointer and the links exist only if
+//! the property has *joins*, which means that its events differ in the slice names that they bind.
 
 use std::collections::BTreeSet;
 
@@ -13,53 +20,61 @@ use crate::lang::ir::{Property, Transition, Trigger, TypeName};
 pub type Domain = u8;
 
 const MAX_CLASSES: usize = 255;
-/// With its share of the table, an instance of this size stays below 200 bytes.
+/// The size in bytes up to which history fills an instance. With its share of the table, the instance then stays below
+/// 200 bytes.
 const INSTANCE_BUDGET: i32 = 160;
-/// What an index node takes of the table's buckets, at most.
+/// The bytes of the table's buckets that one index node accounts for, at most.
 const BUCKET_SHARE: i32 = 16;
-/// History gets this many bytes even if the budget has none left.
+/// The bytes that history gets even if [`INSTANCE_BUDGET`] has none left.
 const LEAST_HISTORY: i32 = 32;
 const HISTORY_DEPTHS: std::ops::RangeInclusive<i32> = 3..=16;
 
-/// The transitions on one trigger that bind the same slice names.
+/// A class of events: the transitions on one trigger that bind the same slice names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Class {
     pub trigger: Trigger,
     pub domain: Domain,
 }
 
+/// The layout of a property's instances, and the facts about its automaton that decide which code is generated.
 #[derive(Debug)]
 pub struct InstanceLayout {
+    /// The number of slice names.
     pub keys: usize,
     pub variables: usize,
     /// The number of latch bytes in an instance: one for each state, if any state is latched.
     latches: usize,
     pub classes: Vec<Class>,
-    /// For each state, the classes that can move an instance which binds more than they do. An instance has a link
-    /// for each, by which such an event finds it.
+    /// For each state, the indices of the classes that can move an instance which binds more names than they do. An
+    /// instance in that state has a link for each of them, by which such an event finds it.
     pub linked: Vec<Vec<usize>>,
     /// The domains that an instance can have.
     pub domains: BTreeSet<Domain>,
-    /// The names that every event binds. Events that differ in them share no instance, so they choose the shard.
+    /// The slice names that every event binds. Events that differ in these share no instance, so these choose the
+    /// shard.
     pub common: Domain,
     /// Whether events differ in the names that they bind, so that an instance can grow out of another.
     pub joins: bool,
+    /// For each state, whether entering it is a violation.
     pub traps: Vec<bool>,
-    /// The states in which an instance can be in the table.
+    /// For each state, whether an instance in the table can be in it.
     pub stored: Vec<bool>,
-    /// Those of them that an instance can reach without a violation.
+    /// For each state, whether an instance in the table can be in it without having had a violation.
     pub usual: Vec<bool>,
     /// Whether instances end, and no event leaves one in its state, as with blocks of memory. Most events then bring a
-    /// key that is in no cache.
+    /// key that is not in the processor's cache.
     pub is_short_lived: bool,
-    /// The states in which an instance is pending.
+    /// For each state, whether it is non-accepting, so that an instance in it is pending.
     pub unfinished: Vec<bool>,
     /// Whether any argument may turn out to be a string, as in a trace.
     any_text: bool,
+    /// The number of entries in an instance's history.
     pub history_depth: i32,
+    /// The size of one entry of history, in bytes.
     pub history_entry: i32,
 }
 
+/// The slice names that the event of `transition` binds.
 pub fn domain_of(property: &Property, transition: &Transition) -> Domain {
     let binds = |name: &str| transition.event.parameters.iter().any(|parameter| parameter.name.text == name);
     property.slice.iter().enumerate().map(|(key, name)| Domain::from(binds(&name.text)) << key).sum()
@@ -136,40 +151,44 @@ impl InstanceLayout {
         self.history_depth = if self.keys == 0 { most } else { fitting.clamp(least, most) };
     }
 
-    /// History keeps the start of a string, in this many words.
+    /// The number of words that a history entry has for an argument. One that may be a string gets more than one.
     pub fn argument_words(&self, declared_text: bool) -> usize {
         if declared_text || self.any_text { TEXT_WORDS } else { 1 }
     }
 
-    /// The word of a variable. Its tag follows it.
+    /// The word of the variable with this `index`. The variable's tag is the next word.
     pub fn variable(&self, index: usize) -> Field {
         entry::KEYS.nth(self.keys + 2 * index)
     }
 
+    /// The byte that is set once the latched state `trap` has been reported, until the guard that leads there holds
+    /// again.
     pub fn latch(&self, trap: usize) -> Field {
         Field { offset: self.variable(self.variables).offset + trap as i32, bytes: 1 }
     }
 
-    /// The times at which the binding grew, oldest first, padded with all ones.
+    /// The instance's *lineage*: an array of the times at which its binding grew, oldest first, padded with all ones.
     pub fn lineage(&self) -> Field {
         self.variable(self.variables).nth(self.latches.div_ceil(8))
     }
 
-    /// How often a binding can grow.
+    /// The number of words in a lineage, which is how often a binding can grow.
     pub fn lineage_length(&self) -> usize {
         self.domains.iter().map(|domain| domain.count_ones()).filter(|&names| names > 0).collect::<BTreeSet<_>>().len()
     }
 
+    /// The size of an index node, which has only a header and keys.
     pub fn node_size(&self) -> i32 {
         entry::KEYS.nth(self.keys).offset
     }
 
-    /// The next instance that the current event is to move.
+    /// The pointer to the next instance in the list of those that the current event is to move.
     pub fn work(&self) -> Field {
         self.lineage().nth(self.lineage_length())
     }
 
-    /// The next instance in a list. Where the pointer to this instance is comes after it.
+    /// The link with the number `slot`, by which the instance is in the list of an index node. It is two words: the
+    /// address of the next link, and a back pointer.
     pub fn link(&self, slot: usize) -> Field {
         self.work().nth(1 + 2 * slot)
     }
@@ -186,7 +205,8 @@ impl InstanceLayout {
         self.history().offset + self.history_depth * self.history_entry
     }
 
-    /// Whether a thread can own an instance. With joins, an event concerns many.
+    /// Whether an instance can be biased to a thread. With joins it cannot, since one event then concerns many
+    /// instances.
     pub fn has_thread_slots(&self) -> bool {
         !self.joins
     }
@@ -197,12 +217,14 @@ impl InstanceLayout {
     }
 }
 
+/// All transitions of `property`, each with the index of the state that it leaves.
 pub fn transitions(property: &Property) -> impl Iterator<Item = (usize, &Transition)> {
     let states = property.states.iter().enumerate();
     states.flat_map(|(index, state)| state.transitions.iter().map(move |transition| (index, transition)))
 }
 
-/// The pairs of a state and a domain that a stored instance can have.
+/// The pairs of a state and a domain that an instance can reach. `after_violations` includes those that it reaches by
+/// resuming after a violation.
 fn reachable_places(property: &Property, after_violations: bool) -> BTreeSet<(usize, Domain)> {
     let mut places = BTreeSet::new();
     let mut open = vec![(0, 0)];

@@ -8,11 +8,12 @@ use std::ops::BitOr;
 use crate::engine::bound::{Action, BoundEvent, Expr, View};
 use crate::lang::ir::{BinaryOp, Property, Quantifier};
 
+/// A set of kinds of value, a bit for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kinds(u8);
 
 impl Kinds {
-    /// Addresses too.
+    /// Integers, which include addresses.
     pub const INTEGER: Kinds = Kinds(1);
     pub const FLOAT: Kinds = Kinds(2);
     pub const TEXT: Kinds = Kinds(4);
@@ -22,7 +23,7 @@ impl Kinds {
         self.0 & kind.0 != 0
     }
 
-    /// The kinds of the result of an operator.
+    /// The kinds that the result of `operator` can have, given those of its operands.
     pub fn of_binary(operator: BinaryOp, left: Kinds, right: Kinds) -> Kinds {
         use BinaryOp::*;
         let integers = left.has(Kinds::INTEGER) && right.has(Kinds::INTEGER);
@@ -50,10 +51,11 @@ impl BitOr for Kinds {
     }
 }
 
-/// What a property's instances can hold.
+/// The kinds of value that the instances of a property can hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredKinds {
     pub variables: Vec<Kinds>,
+    /// Whether any key can be a string.
     pub text_keys: bool,
 }
 
@@ -66,6 +68,7 @@ impl StoredKinds {
         stored_kinds
     }
 
+    /// The kinds that `value` can have. `inputs` and `saved` are those of its event.
     pub fn kinds(&self, value: &Expr, inputs: &[Expr], saved: &[Expr]) -> Kinds {
         let of = |value| self.kinds(value, inputs, saved);
         match value {
@@ -85,7 +88,7 @@ impl StoredKinds {
         }
     }
 
-    /// Widens the contents until they cover all that these events can store.
+    /// Widens the kinds until they include everything that `events` can store in a key or a variable.
     pub fn cover<'a>(&mut self, property: &Property, events: impl Iterator<Item = &'a BoundEvent> + Clone) {
         loop {
             let before = self.clone();

@@ -2,30 +2,35 @@
 
 use super::field::Field;
 
-/// The memory that is shared with the agent. Only the pages that are touched take up room.
+/// The fixed words and tables at the start of the memory that the target shares with the tracer. Only the pages that
+/// are touched take up room.
 pub mod shared {
     use super::Field;
 
     pub const SIZE: usize = 8 << 20;
-    /// A robust mutex that the agent holds: the kernel sets [`TRACER_GONE`] in it if the agent dies.
+    /// A robust mutex that the tracer holds. If the tracer dies, the kernel sets [`TRACER_GONE`] in it.
     pub const ALIVE: Field = Field { offset: 0, bytes: 4 };
+    /// The kernel's `FUTEX_OWNER_DIED` bit.
     pub const TRACER_GONE: u64 = 0x4000_0000;
-    /// Zero under a seccomp filter that we know nothing about.
+    /// Nonzero if generated code may make system calls. It is zero under a seccomp filter whose rules are unknown.
     pub const MAY_SYSCALL: Field = Field::word(64);
-    /// How many forks lie between the first process and this one.
+    /// The number of forks that lie between the first process and this one.
     pub const GENERATION: Field = Field::word(72);
-    /// Nonzero while only one thread runs steps, which then takes a shard's lock with a plain store.
+    /// Nonzero while only one thread runs steps. That thread then takes a shard's lock with a plain store.
     pub const SINGLE_THREADED: Field = Field::word(80);
-    /// What a thread must heed when it uses its lane, as `thread_slots` defines it.
+    /// The bits of [`super::rule`] that fast paths must obey. This is `RULES` in `docs/ownership.md`.
     pub const FAST_PATH_RULES: Field = Field::word(88);
-    /// Nonzero once every thread that is in its lane has used a fence.
+    /// Nonzero once the busy flag of every fast path that left out its fence is visible. This is `FENCED` in
+    /// `docs/ownership.md`.
     pub const FAST_PATHS_FENCED: Field = Field::word(96);
     pub const ARENA_LOCK: Field = Field::word(128);
+    /// The lock of the log, the ring buffer that carries the lines of `print` to the tracer.
     pub const LOG_LOCK: Field = Field::word(192);
     pub const LOG_WRITTEN: Field = Field::word(200);
     pub const LOG_READ: Field = Field::word(256);
 
-    /// Pairs of a key and the agent's answer to it. Only the agent writes them.
+    /// A cache of the answers to upcalls, as an open-addressing hash table of pairs: a key, and its answer. Only the
+    /// tracer writes it.
     pub const ANSWERS: Field = Field::word(4096);
     pub const ANSWER_BITS: u32 = 14;
     pub const ANSWER_PROBES: usize = 8;
@@ -33,6 +38,7 @@ pub mod shared {
     pub const LOG_WORDS: usize = 1 << 16;
     /// The directory in which trampolines find the threads' stacks.
     pub const STACKS: Field = LOG.nth(LOG_WORDS);
+    /// The offset of the rest of the shared memory, which `Image::reserve_shared` hands out, mostly for counters.
     pub const COUNTERS: usize =
         (STACKS.nth(crate::target::probe::DIRECTORY_WORDS).offset as usize).next_multiple_of(4096);
 }
@@ -47,7 +53,7 @@ pub mod rule {
     pub const DISABLED: u64 = 4;
 }
 
-/// The private memory that has not been handed out yet.
+/// The two words that bound the *arena*: the private memory that is mapped, but that no shard has taken yet.
 pub mod arena {
     use super::Field;
 
@@ -55,13 +61,17 @@ pub mod arena {
     pub const END: Field = Field::word(8);
 }
 
-/// Words on their way to the agent, in shared memory. A step that finds no room waits for the agent to make some.
+/// A ring buffer in shared memory that carries words to the tracer. A step that finds it full makes an upcall, so that
+/// the tracer empties it.
 #[derive(Clone, Copy, Debug)]
 pub struct Ring {
+    /// The number of words that steps have written in all.
     pub written: Field,
+    /// The number of words that the tracer has read in all.
     pub read: Field,
+    /// The first word of the buffer.
     pub first: Field,
-    /// A power of two.
+    /// The capacity of the buffer, which is a power of two.
     pub words: usize,
 }
 

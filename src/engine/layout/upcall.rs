@@ -1,46 +1,53 @@
 //! Upcalls: what generated code asks of the tracer, because it cannot do it itself.
 
-/// Where generated code runs.
+/// The engine's placement: the process in which generated code runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Residence {
-    /// In the program, whose memory it reads directly.
+    /// The code runs in the target, whose memory it reads directly.
     Target,
-    /// In the agent, which reads the program's memory for it.
+    /// The code runs in the tracer, and reads the target's memory by upcalls.
     Tracer,
 }
 
-/// What generated code can ask of the agent, with two words as arguments.
+/// An upcall: something that generated code has the tracer do. It passes two words, called `first` and `second` here,
+/// and gets one word as the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ask {
-    /// Refill the arena with at least so many bytes.
+    /// Refills the arena with at least `first` bytes.
     Memory,
-    /// The log is full.
+    /// Empties the log and the record ring, one of which is full. An answer of zero makes the step drop its word.
     Drain,
-    /// A monitor and the address of a shard that holds a finding. The answer is [`FORGET`] or zero.
+    /// Reports the finding of monitor `first` that is in the shard at the address `second`. The answer is
+    /// `DISCARD_INSTANCE` or zero.
     Judge,
-    /// An instance of this monitor has entered a state whose events have no probes.
+    /// Places more probes, because an instance of monitor `first` has entered a state whose events have none.
     Arm,
-    /// The value of `thread` for this thread pointer.
+    /// Answers with the value of `thread` for the thread whose thread pointer is `first`.
     Thread,
-    /// An open call is about to jump to this address, whose exits need probes. The answer is one, or [`LAYOVER`].
+    /// Places probes at the exits of the function at the address `first`, to which an open call is about to jump. The
+    /// answer is one, or `LAZY_BINDING`.
     Follow,
-    /// A probe that the agent placed for itself, by its number.
+    /// Tells the tracer that its internal probe number `first` was hit. `second` is the value of the probe's condition.
     Notice,
-    /// So many bytes of the program's memory, when the code does not run inside the program.
+    /// Reads `second` bytes of the target's memory at the address `first`, for code that runs in the tracer.
     Read,
-    /// A string, as `Texts::measure` takes and gives it, for the same case.
+    /// Reads a string of the target, for code that runs in the tracer. The arguments and the answer are those of
+    /// `Texts::measure`.
     ReadText,
-    /// The next state of the goroutine with this record, given the thread's own `g`.
+    /// Answers with the next state of the goroutine whose record is at `first`. `second` is the `g` that the thread is
+    /// running.
     GoMove,
-    /// The thread's `g` above the number of an alarm, and the channel.
+    /// Reports an alarm of the Go runtime. `first` is `g << 8 | alarm`, and `second` is the channel's address, or zero.
     GoAlarm,
-    /// A monitor, and the number of an order in its catalogue.
+    /// Carries out a debugger action of monitor `first`. `second` is its number in that monitor's descriptors.
     Order,
-    /// A monitor, and the address of the words that `Monitor::store` takes.
+    /// Writes to the target's memory for monitor `first`. `second` is the address of the four words that
+    /// `Monitor::store` reads.
     Store,
-    /// An instance is about to be taken from another thread's lane.
+    /// Turns on the fences of all fast paths, because an instance's bias to another thread is about to be revoked.
     Fence,
-    /// Calls on a stack that is copied may have been taken for each other.
+    /// Warns that a return may have been matched with the wrong call, because coroutines copy their stack away and
+    /// back.
     Confusion,
 }
 
@@ -56,9 +63,12 @@ impl Ask {
     }
 }
 
-/// The jump leads to the loader, which binds the function first, and then jumps again.
+/// The answer to a `FollowJump` upcall if the jump leads to the dynamic loader, which binds the function and then jumps
+/// again.
 pub const LAYOVER: u64 = 2;
-/// The instance is to start afresh, and not to fall silent.
+/// The answer to a `ReportFinding` upcall if the finding is excused. The step discards the instance, so that its key
+/// starts afresh.
 pub const FORGET: u64 = 1;
-/// Added to the limit given to [`Texts::measure`] for a string that has exactly that length.
+/// A flag in the `limit` of `Texts::measure` and of a `ReadText` upcall: the string has exactly that length, and a zero
+/// byte does not end it.
 pub const COUNTED: u64 = 1 << 32;

@@ -2,7 +2,8 @@
 
 use crate::engine::bound::View;
 
-/// A value is a word and a tag. An integer's tag is the rest of its sign, so that it spans -2^63 to 2^64 - 1.
+/// A value is a word and a *tag*, which gives the word's type or says why there is no value. An integer's tag is its
+/// sign extension, 0 or -1, so integers span -2^63 to 2^64 - 1.
 pub mod tag {
     use crate::base::source::Span;
 
@@ -11,36 +12,46 @@ pub mod tag {
     pub const ADDRESS: i64 = 1;
     pub const FLOAT: i64 = 2;
     pub const TEXT: i64 = 3;
-    /// This tag and the later ones say why there is no value.
+    /// The first of the *failures*: the tags that say why there is no value. This one marks a value that was never
+    /// computed.
     pub const UNEVALUATED: i64 = 4;
-    /// The word is the address.
+    /// A read of the target's memory failed. The value's word is the address.
     pub const UNREADABLE: i64 = 5;
     pub const OVERFLOW: i64 = 6;
     pub const DIVISION_BY_ZERO: i64 = 7;
-    /// The word is the index.
+    /// An index is out of range. The value's word is the index.
     pub const OUT_OF_RANGE: i64 = 8;
     pub const NOT_A_NUMBER: i64 = 9;
     pub const NOT_AN_INTEGER: i64 = 10;
     pub const TEXT_TOO_LONG: i64 = 11;
-    /// The word is a span of the property's text: its start, and its end in the upper half.
+    /// The target does not have a value that the property names. The value's word is the span of that name: `end << 32
+    /// | start`.
     pub const MISSING: i64 = 12;
-    /// The word is the address.
+    /// A write to the target's memory failed. The value's word is the address.
     pub const UNWRITABLE: i64 = 13;
     pub const DOES_NOT_FIT: i64 = 14;
     pub const EMPTY_RANGE: i64 = 15;
-    /// The word is the length.
+    /// The length of a sequence is out of range. The value's word is the length.
     pub const BAD_LENGTH: i64 = 16;
-    /// The word is the limit.
+    /// A quantifier would visit too many values. The value's word is the limit.
     pub const TOO_MANY_VALUES: i64 = 17;
 
-    /// A failure's tag is its lowest byte. Above that can be the span of the term that is undefined.
+    /// The bits of a failure's tag that say which failure it is. The bits above may hold the span of the undefined
+    /// term:
+    ///
+    /// ```text
+    ///  61       35 34         8 7        0
+    /// | span end  | span start | failure  |
+    /// ```
     pub const FAILURE_MASK: i64 = 0xFF;
     const SPAN_BITS: u32 = 27;
 
+    /// The bits that add `span` to the tag of a failure.
     pub fn of_term(span: Span) -> i64 {
         ((span.start | span.end << SPAN_BITS) << 8) as i64
     }
 
+    /// Splits the tag `failure` into the failure itself, and the span of the undefined term if it has one.
     pub fn without_term(failure: i64) -> (i64, Option<Span>) {
         let term = failure as usize >> 8;
         let span = Span { start: term & ((1 << SPAN_BITS) - 1), end: term >> SPAN_BITS };
@@ -49,7 +60,7 @@ pub mod tag {
 }
 
 impl View {
-    /// What tells generated code the type of a whole word that is seen this way.
+    /// The tag of the value that results when all 64 bits of `word` are interpreted by this view.
     pub fn tag(self, word: u64) -> u64 {
         let tag = match self {
             View::Integer { signed: true, .. } if word.cast_signed() < 0 => tag::NEGATIVE,

@@ -1,5 +1,5 @@
-//! Integer expressions over numbered cells, compiled as any other expression is. A model's guards and actions are
-//! these.
+//! Compiles and evaluates integer expressions over numbered cells. The guards and actions of a model are such
+//! expressions.
 
 use std::cell::RefCell;
 
@@ -17,9 +17,11 @@ use crate::engine::tracer_side::Engine;
 use crate::engine::tracer_side::values::{decode_number, failure_message};
 use crate::target::probe::frame::Step;
 
-/// Generated code reads a cell as it would a program's memory, at this address plus the cell's number.
+/// The made-up address of cell 0. Generated code reads a cell as it would the target's memory, at this address plus the
+/// cell's number.
 const FIRST_CELL: u64 = 1 << 16;
 
+/// An expression that a [`Calculator`] has compiled.
 #[derive(Clone, Copy)]
 pub struct Formula(Step);
 
@@ -35,12 +37,12 @@ impl Calculator {
         Ok(Self { local, engine, frame: RefCell::default() })
     }
 
-    /// Reads the cell with this number.
+    /// The expression that reads the cell whose number is the value of `number`.
     pub fn cell(number: Expr) -> Expr {
         Expr::Load(Box::new(number.plus(FIRST_CELL)), 8).viewed(View::Integer { bits: 64, signed: true })
     }
 
-    /// The expression has no strings and no floats.
+    /// Compiles `expr`, which must have no strings and no floats.
     pub fn compile(&mut self, expr: &Expr) -> Result<Formula> {
         let step = self.engine.install_evaluation(&self.local, &[], &StoredKinds::new(&[]), |evaluator| {
             let e = evaluator.e;
@@ -51,7 +53,7 @@ impl Calculator {
         Ok(Formula(step))
     }
 
-    /// Its value, or why it has none.
+    /// The value of `formula`, or the reason why it has none. `cell` gives the value of the cell with a number.
     pub fn evaluate(&self, formula: Formula, cell: impl Fn(usize) -> i64) -> Result<i128, String> {
         let frame = &mut *self.frame.borrow_mut();
         self.local.run(formula.0, frame, &mut |_, address, _| Some(cell((address - FIRST_CELL) as usize) as u64));

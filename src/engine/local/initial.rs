@@ -38,7 +38,7 @@ impl Automaton {
     }
 }
 
-/// Works out the variables' initial values, with the same generated code as any other expression.
+/// Evaluates the expressions `initial` to literals, with the same generated code as any other expression.
 fn fold(property: &Property, initial: &[Expr], texts: &[String]) -> Result<Vec<Expr>> {
     if initial.iter().all(|value| matches!(value, Expr::Integer(_) | Expr::Float(_) | Expr::Text(_))) {
         return Ok(initial.to_vec());

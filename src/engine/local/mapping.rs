@@ -58,7 +58,7 @@ impl Drop for Mapping {
     }
 }
 
-/// Mappings by their addresses.
+/// A set of mappings, ordered by their addresses.
 #[derive(Default)]
 pub struct Mappings(BTreeMap<u64, Mapping>);
 
@@ -67,7 +67,7 @@ impl Mappings {
         self.0.insert(mapping.address(), mapping);
     }
 
-    /// These bytes, if they all lie in one mapping.
+    /// The `length` bytes at `address`, if they all lie in one mapping.
     pub fn part(&mut self, address: u64, length: usize) -> Option<&mut [u8]> {
         let (start, mapping) = self.0.range_mut(..=address).next_back()?;
         mapping.bytes().get_mut((address - start) as usize..)?.get_mut(..length)

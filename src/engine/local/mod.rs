@@ -1,4 +1,7 @@
 //! Runs generated code in this process: for `replay`, and for a target that cannot be given code.
+//!
+//! `formula`, `spec` and `initial` evaluate single expressions this way. `parked` and `snapshot` set instances aside
+//! and bring them back.
 
 mod formula;
 mod initial;
@@ -29,12 +32,13 @@ use crate::engine::tracer_side::Company;
 use crate::engine::tracer_side::Engine;
 use crate::target::probe::frame;
 
-/// A probe's frame, with room after it for the arguments of a trace's event.
+/// A probe's frame, followed by spare words for the arguments of a trace's event, or for the results of an expression.
 pub struct Frame([u64; frame::FULL_SIZE / 8 + Frame::SPARE_WORDS]);
 
 impl Frame {
     pub const SPARE_WORDS: usize = 512;
 
+    /// The offset in the frame of the spare word with this `index`.
     pub const fn spare(index: usize) -> i32 {
         (frame::FULL_SIZE + 8 * index) as i32
     }
@@ -60,14 +64,14 @@ impl Default for Frame {
     }
 }
 
-/// Answers a step's request. `None` says that a read has failed.
+/// A callback that answers a step's upcalls. It returns `None` if a read has failed, which sets `frame::FAULT`.
 type UpcallHandler<'a> = dyn FnMut(Ask, u64, u64) -> Option<u64> + 'a;
 
-/// This process, as a machine.
+/// This process, as a [`Machine`] in which generated code runs.
 pub struct Local {
     shared: Mapping,
     mappings: RefCell<Mappings>,
-    /// `(frame, step)`, which calls the step with r15 on the frame.
+    /// The address of the function `(frame, step)`, which calls a step with r15 pointing to the frame.
     enter: u64,
 }
 
@@ -90,19 +94,21 @@ impl Local {
         Ok((local, engine))
     }
 
-    /// The words of the shared memory that these bytes are, if they are whole words of it.
+    /// The words of the shared memory that make up the `length` bytes at `address`. `None` unless those bytes are whole
+    /// words of it.
     fn shared_words(&self, address: u64, length: usize) -> Option<&[AtomicU64]> {
         let offset = address.checked_sub(self.shared.address())? as usize;
         let is_aligned = offset.is_multiple_of(8) && length.is_multiple_of(8);
         self.shared.words().get(offset / 8..)?.get(..length / 8).filter(|_| is_aligned)
     }
 
-    /// Runs a step that an engine has installed in this machine. The strings in the frame must outlive the call.
+    /// Runs `step`, which an engine has installed in this machine, with `handler` answering its upcalls. The strings in
+    /// `frame` must outlive the call.
     pub fn run(&self, step: frame::Step, frame: &mut Frame, mut handler: &mut UpcallHandler) {
-        // No trampoline is there to keep flags in this word.
+        // There is no trampoline to save the flags in this word, so it carries the pointer to `handler` to `answer`.
         frame.set(frame::FLAGS, &raw mut handler as u64);
         // SAFETY: `enter` and the step are System V functions that the engine compiled for this machine. They touch
-        // only its mappings, the frame and the frame's strings, and read the program through `answer`.
+        // only its mappings, the frame and the frame's strings, and read the target through `answer`.
         unsafe {
             let enter = std::mem::transmute::<usize, extern "C" fn(*mut u64, u64) -> u64>(self.enter as usize);
             enter(frame.0.as_mut_ptr(), step.address);
@@ -111,7 +117,7 @@ impl Local {
 }
 
 extern "C" fn answer(upcall: u64, first: u64, second: u64, frame: *mut u64) -> u64 {
-    // SAFETY: only a step under `Local::run` calls this, with the frame in which `run` left a pointer to the host.
+    // SAFETY: only a step under `Local::run` calls this, with the frame in which `run` left a pointer to the handler.
     unsafe {
         let handler = &mut *(*frame.add(frame::FLAGS as usize / 8) as *mut &mut UpcallHandler);
         Ask::from_number(upcall).and_then(|upcall| handler(upcall, first, second)).unwrap_or_else(|| {

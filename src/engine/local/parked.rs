@@ -21,10 +21,10 @@ use crate::engine::tracer_side::Engine;
 
 const PAGE: usize = crate::target::arch::PAGE_SIZE as usize;
 
-/// The memory of an engine that is not in its machine now: each mapping, with the address where it belongs.
+/// The memory of an engine that has been moved out of its machine: each mapping, with the address where it belongs.
 pub struct Parked(Vec<(u64, Mapping)>);
 
-/// Moves pages over others, and leaves a hole.
+/// Moves the `size` bytes of pages at `from` over those at `to`, and leaves an unmapped hole at `from`.
 ///
 /// # Safety
 /// Both ranges are mappings of the caller's, to which there is no reference. It must not unmap the hole later.
@@ -66,7 +66,8 @@ impl Local {
         Ok((region.start, copy))
     }
 
-    /// Takes out the memory of the engine that is in the machine.
+    /// Moves the memory of `engine`, which is the one in this machine now, out of the way, and leaves zeroed pages in
+    /// its place.
     pub fn park(&mut self, engine: &Engine) -> Result<Parked> {
         let shared = self.shared.address()..self.shared.address() + shared::SIZE as u64;
         let take = |region: &Range<u64>| {
@@ -83,6 +84,7 @@ impl Local {
         engine.image.data_regions.iter().chain([&shared]).map(take).collect::<Result<_>>().map(Parked)
     }
 
+    /// Moves the memory in `parked` back to its own addresses.
     pub fn unpark(&mut self, parked: Parked) -> Result<()> {
         let Parked(mappings) = parked;
         for (address, pages) in mappings {
@@ -91,7 +93,8 @@ impl Local {
         Ok(())
     }
 
-    /// A copy of the engine that is in the machine: that of a forked child, or else one that starts its counts afresh.
+    /// A parked copy of `engine`, which is the one in this machine now. If `is_fork`, the copy inherits the counters
+    /// that a forked child does. Else all its counters start at zero.
     pub fn duplicate(&self, engine: &Engine, is_fork: bool) -> Result<(Engine, Parked)> {
         let child = Local { shared: Mapping::new(shared::SIZE, false)?, mappings: RefCell::default(), enter: 0 };
         let copy = if is_fork { engine.fork(self, &child) } else { engine.clone() };

@@ -14,7 +14,8 @@ use crate::engine::tracer_side::Engine;
 const LINE: usize = 64;
 const BLOCK: usize = 2048;
 
-/// The lines of memory that differ from what [`Rewinder::new`] found, by their addresses.
+/// A saved state of the instances: the 64-byte lines of memory that differ from what [`Rewinder::new`] found, with
+/// their addresses.
 #[derive(Default)]
 pub struct Snapshot(Box<[(u64, [u8; LINE])]>);
 
@@ -24,17 +25,20 @@ impl Snapshot {
     }
 }
 
+/// Saves and restores the [`Snapshot`]s of one engine.
 pub struct Rewinder {
-    /// The tables' heads and the counts, as they were at first. Whatever the engine reserves later is a constant.
+    /// The address and the first contents of each range that holds shards or counters. Whatever the engine reserves
+    /// later is a constant, and needs no saving.
     fixed: Vec<(u64, Vec<u8>)>,
     /// The address of the two words that bound the unused part of the arena.
     arena_bounds: u64,
     arena_start: u64,
+    /// The first contents of the part of the arena that is in use.
     zeros: Vec<u8>,
 }
 
 impl Rewinder {
-    /// For an engine that has all its monitors, and has run no step.
+    /// A rewinder for `engine`, which must have all its monitors, and must not have run a step yet.
     pub fn new(local: &Local, engine: &mut Engine) -> Result<Self> {
         let counts = [shared::COUNTERS, 8 * engine.image.shared_words()].map(|at| local.shared.address() + at as u64);
         let used: Vec<Range<u64>> = engine.image.used_data().chain(Some(counts[0]..counts[1])).collect();
@@ -51,7 +55,7 @@ impl Rewinder {
         })
     }
 
-    /// Has `zeros` be as long as the part of the arena that is in use.
+    /// Resizes `zeros` to the length of the part of the arena that is in use.
     fn measure_arena(&mut self, local: &Local) -> Result<()> {
         let used = local.read_field(self.arena_bounds, arena::NEXT)? - self.arena_start;
         self.zeros = vec![0; (used as usize).next_multiple_of(LINE)];

@@ -20,17 +20,18 @@ use crate::lang::MAX_PARAMETERS;
 use crate::lang::ir::Spec;
 use crate::target::probe::frame::Step;
 
-/// The frame's spare words come in pairs: the arguments, then this, then the notes.
+/// The number of the pair of spare words in the frame that gets the result. The arguments are in the pairs before it,
+/// and the notes in those after it.
 const RESULT: usize = MAX_PARAMETERS;
 
 #[derive(Clone, Copy, Debug)]
 pub enum SpecArgument<'a> {
-    /// From -2^63 to 2^64 - 1. Also for a `bool`.
+    /// An integer from -2^63 to 2^64 - 1, or a `bool` as 0 or 1.
     Int(i128),
     Seq(&'a [i64]),
 }
 
-/// Why a call has no value.
+/// The reason why a call of a spec has no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Undefined {
     /// The innermost part of the spec that is undefined.
@@ -44,7 +45,8 @@ impl Undefined {
         failure_message(self.tag, self.detail)
     }
 
-    /// The spec may well have a value, but its quantifiers would take too long to find it.
+    /// Whether the call failed only because the spec's quantifiers would visit too many values. The spec may well have
+    /// a value.
     pub fn is_too_long(&self) -> bool {
         self.tag == tag::TOO_MANY_VALUES
     }
@@ -63,17 +65,19 @@ const fn pair(number: usize) -> Field {
 }
 
 impl CompiledSpec {
-    /// Where the code finds the integer that is given at this position.
+    /// The expression by which the compiled code reads the integer argument at `position`.
     pub fn integer(position: usize) -> Expr {
         Expr::Frame(pair(position).offset).viewed(View::Tagged(pair(position).nth(1).offset))
     }
 
-    /// The same for the address and the length of a sequence.
+    /// The expressions by which the compiled code reads the address and the length of the sequence argument at
+    /// `position`.
     pub fn sequence(position: usize) -> (Expr, Expr) {
         (Expr::Frame(pair(position).offset), Expr::Frame(pair(position).nth(1).offset))
     }
 
-    /// `call` is the spec applied to those, and `texts` are its constant strings.
+    /// Compiles `call`, which is `spec` applied to the expressions of [`Self::integer`] and [`Self::sequence`]. `texts`
+    /// are its constant strings.
     pub(crate) fn new(spec: &Arc<Spec>, call: &Statement, texts: &[String]) -> Result<Self> {
         let (local, mut engine) = Local::new(DEFAULT_MEMORY_LIMIT)?;
 
@@ -96,7 +100,7 @@ impl CompiledSpec {
         Ok(CompiledSpec { spec: Arc::clone(spec), notes, local, step, frame: Box::default() })
     }
 
-    /// There must be an argument of the right kind for each parameter.
+    /// Evaluates the spec. `arguments` must have one argument of the right kind for each parameter, or this panics.
     pub fn call(&mut self, arguments: &[SpecArgument]) -> Result<i128, Undefined> {
         assert_eq!(arguments.len(), self.spec.parameters.len());
         for (position, (argument, parameter)) in arguments.iter().zip(&self.spec.parameters).enumerate() {
@@ -119,7 +123,8 @@ impl CompiledSpec {
         }
     }
 
-    /// What a report would show of the latest call, such as the index and the elements at which a `forall` failed.
+    /// The values that a report would show of the latest call, such as the index and the elements at which a `forall`
+    /// failed.
     pub fn values(&self) -> Vec<(String, Value)> {
         noted_values(&self.local, &self.spec.source, &self.notes, |note| self.frame.spare_value(RESULT + 1 + note))
     }

@@ -13,12 +13,13 @@ use crate::engine::machine::Machine;
 use crate::lang::ir::Order;
 
 impl Monitor {
-    /// What an [`Ask::Order`] is for.
+    /// The debugger action that has this `number` in a `DebuggerAction` upcall, and its place in the property.
     pub fn order(&self, number: u64) -> Result<(Order, Span)> {
         self.descriptors.borrow().debugger_actions.get_index(number as usize).cloned().context(OVERWRITTEN)
     }
 
-    /// Answers an [`Ask::Store`], with zero or the tag of a failure. `write` says whether it could.
+    /// Answers a `Store` upcall, whose four words are at `arguments`. `write` writes to the target, and returns whether
+    /// it could. The answer is zero, or the tag of a failure.
     pub fn store(&self, machine: &dyn Machine, arguments: u64, write: impl FnOnce(u64, &[u8]) -> bool) -> Result<u64> {
         let word = |index| machine.read_field(arguments, WORD.nth(index));
         let cell = *self.descriptors.borrow().cells.get_index(word(0)? as usize).context(OVERWRITTEN)?;

@@ -25,7 +25,7 @@ use crate::engine::machine::Machine;
 use crate::target::probe::frame::Step;
 use crate::target::symbols::Convention;
 
-/// An event of one of an engine's monitors.
+/// Names one event of one of an engine's monitors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct EventId {
     pub monitor: usize,
@@ -59,29 +59,32 @@ enum BuiltinStep {
     InternalProbe(u64, Expr),
 }
 
-/// The monitors of one address space. A clone describes the copy that a fork made.
+/// The monitors of one address space, with their code and data. A clone describes the copy that a fork made.
 #[derive(Clone)]
 pub struct Engine {
     pub image: Image,
     pub runtime: Runtime,
     texts: Texts,
     pub(super) monitors: Vec<Monitor>,
+    /// The table of call records.
     pub(super) calls: Shards,
+    /// The address of the call-record cache.
     cache: u64,
     builtins: HashMap<BuiltinStep, Step>,
-    /// The address and the words of the plan for each list of events at a return.
+    /// For each list of events at a return, the address and the words of its plan: the list of steps that the return
+    /// runs.
     plans: HashMap<Vec<EventId>, (u64, Vec<u64>)>,
-    /// What the steps in those plans need of a trampoline.
+    /// The registers that the steps in `plans` need a trampoline to save.
     return_needs: Step,
     pub(super) arena_size: u64,
     pub(super) memory_limit: u64,
-    /// The words of the log that have been fetched, but make no whole line yet.
+    /// The words that have been read from the log, but make no whole line yet.
     pub(super) unprinted: Vec<u64>,
 }
 
 impl Engine {
-    /// `shared` is the shared memory's address in the machine. `upcall_stub` installs the function that calls the
-    /// agent.
+    /// Installs the runtime in `machine`, in which the shared memory is at the address `shared`. `upcall_stub` returns
+    /// the address of the function that calls the tracer, and is given a way to install code for it.
     pub fn new(
         machine: &dyn Machine,
         placement: Residence,
@@ -121,15 +124,16 @@ impl Engine {
         Ok(())
     }
 
-    /// Takes back the monitors after the first `count`, none of whose steps has been compiled.
+    /// Removes all monitors but the first `count`. None of the removed ones may have had a step compiled.
     pub fn keep_monitors(&mut self, count: usize) {
         self.monitors.truncate(count);
     }
 
-    /// Has a monitor start with no instances, while no thread is in a step. Ask for its steps again.
+    /// Makes the monitor with the index `number` start again with no instances. No thread may be in a step, and the
+    /// caller must fetch the monitor's steps again.
     pub fn restart_monitor(&mut self, machine: &dyn Machine, number: usize, has_unseen_past: bool) -> Result<()> {
         self.monitors[number].restart(&mut self.image, machine, has_unseen_past)?;
-        // With new plans, the calls that are open now have no event at their return.
+        // The plans are dropped and made anew, so the calls that are open now have no event at their return.
         let is_concerned = |events: &[EventId]| events.iter().any(|event| event.monitor == number);
         self.plans.retain(|events, _| !is_concerned(events));
         self.builtins.retain(|builtin, _| match builtin {
@@ -144,11 +148,13 @@ impl Engine {
         &self.monitors
     }
 
-    /// This may outdate the monitor's other steps: ask for them again.
+    /// Adds `event` to `monitor`. If it lets a variable hold a new kind of value, the monitor's other steps are
+    /// outdated, so the caller must fetch them again.
     pub fn add_event(&mut self, monitor: usize, event: BoundEvent) -> EventId {
         EventId { monitor, index: self.monitors[monitor].add_event(event) }
     }
 
+    /// The step of `event`, which is compiled at the first call.
     pub fn step(&mut self, machine: &dyn Machine, event: EventId) -> Result<Step> {
         self.monitors[event.monitor].step(&mut self.image, machine, &self.runtime, &self.texts, event.index)
     }
@@ -201,7 +207,8 @@ impl Engine {
         Ok(step)
     }
 
-    /// For the entry of a function whose exits are probed. These events, if any, happen when the call returns.
+    /// The step for the entry of a function whose exits are probed. `events`, which may be empty, happen when the call
+    /// returns.
     pub fn entry_step(&mut self, machine: &dyn Machine, convention: Convention, events: &[EventId]) -> Result<Step> {
         let plan = if events.is_empty() { None } else { Some(self.plan(machine, events)?) };
         let bound: Vec<_> = events.iter().map(|&event| self.event(event)).collect();
@@ -223,6 +230,7 @@ impl Engine {
         }
     }
 
+    /// The address of the plan that runs `events` at a return.
     fn plan(&mut self, machine: &dyn Machine, events: &[EventId]) -> Result<u64> {
         let mut steps = Vec::new();
         for &event in events {
@@ -233,7 +241,7 @@ impl Engine {
         let words = plan_words(&steps);
         let address = match self.plans.get(events) {
             Some((address, written)) if *written == words => return Ok(*address),
-            // Open calls point to the plan, so they get the steps that were compiled again.
+            // The plan is overwritten in place, so that the open calls which point to it get the recompiled steps.
             Some((address, _)) => *address,
             None => self.image.reserve(machine, 8 * words.len() as u64)?,
         };
@@ -242,7 +250,7 @@ impl Engine {
         Ok(address)
     }
 
-    /// For a `ret`. Ask for it after all entry steps.
+    /// The step for a `ret`. Fetch it after all entry steps, since it must save the registers that their events need.
     pub fn return_step(&mut self, machine: &dyn Machine, convention: Convention) -> Result<Step> {
         let builtin = BuiltinStep::Return { is_go: convention == Convention::Go };
         let mut step = self.builtin(machine, builtin, convention, &[], |calls, _| calls.emit_return())?;
@@ -255,8 +263,8 @@ impl Engine {
         Ok(step.also(self.return_needs))
     }
 
-    /// For a tail call, or for an indirect jump that is one unless it stays `within` its function.
-    /// The loader's is the one that ends a [`LAYOVER`].
+    /// The step for a tail call, or for an indirect jump, which is a tail call unless it stays `within` its function.
+    /// `is_loaders` is for the dynamic loader's jump at the end of a lazy binding.
     pub fn jump_step(
         &mut self,
         machine: &dyn Machine,
@@ -270,7 +278,8 @@ impl Engine {
         Ok(Step { reads_destination: true, ..step })
     }
 
-    /// A step that sends [`Ask::Notice`] with this number and the value of the condition, unless that is zero.
+    /// The step for an internal probe. It makes an `InternalProbe` upcall with `number` and the value of `condition`,
+    /// unless that value is zero.
     pub fn notice_step(&mut self, machine: &dyn Machine, number: u64, condition: &Expr) -> Result<Step> {
         let builtin = BuiltinStep::InternalProbe(number, condition.clone());
         self.builtin(machine, builtin, Convention::SystemV, &[], |_, evaluator| {
@@ -289,17 +298,19 @@ impl Engine {
         self.image.holds_code(address)
     }
 
-    /// Whether the instruction there is a read of the program's memory, which is to be skipped if it faults.
+    /// Whether the instruction at `address` is generated code that reads the target's memory. The tracer skips such an
+    /// instruction if it faults.
     pub fn reads_program_at(&self, address: u64) -> bool {
         self.image.reads_program_at(address)
     }
 
-    /// The words of the shared memory, while no step is under way.
+    /// A copy of the shared memory that is in use. No step may be under way.
     pub fn save_shared(&self, machine: &dyn Machine) -> Vec<u64> {
         machine.shared()[..self.image.shared_words()].iter().map(|word| word.load(Relaxed)).collect()
     }
 
-    /// Puts back what [`Engine::save_shared`] gave, but for the words that say how things are with the agent.
+    /// Puts back the words that [`Engine::save_shared`] gave, except `ALIVE` and `MAY_SYSCALL`, which describe the
+    /// present tracer and process.
     pub fn restore_shared(&self, machine: &dyn Machine, saved: &[u64]) {
         let words = machine.shared()[..self.image.shared_words().max(saved.len())].iter().enumerate();
         for (index, word) in words.skip(shared::GENERATION.offset as usize / 8) {

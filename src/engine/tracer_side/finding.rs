@@ -17,39 +17,41 @@ use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 use crate::lang::ir::Trigger;
 
-/// A violation, and what decides whether it stands.
+/// A violation that a step has found, with the facts by which the checker decides whether to report it.
 pub struct Finding {
     pub violation: Violation,
     pub trigger: Trigger,
-    /// No instance is to blame: a key was undefined.
+    /// Whether a key was undefined, so that the violation belongs to no instance.
     pub keyless: bool,
     pub left_initial: bool,
     pub reads_variables: bool,
-    /// Where the property names a value that was needed, and that the program does not keep.
+    /// Where the property names a value that was needed, but that the target does not have.
     missing: Option<Span>,
-    /// Says which quantifier had too many values to visit.
+    /// The message, if a quantifier had too many values to visit.
     excess: Option<String>,
 }
 
 impl Finding {
-    /// Why the property cannot be checked, if it is that and no violation. `lacks` words it for a missing value.
+    /// The reason why the property cannot be checked, if the finding is such a limit and no real violation. `lacks`
+    /// makes the message for a missing value.
     pub fn obstacle(&self, lacks: impl FnOnce(Span) -> String) -> Option<String> {
         self.missing.map(lacks).or_else(|| self.excess.clone())
     }
 
-    /// Whether it comes from an event that no instance is waiting for, and that may as well have had no probe.
+    /// Whether the finding is an undefined key of an event that no instance is waiting for. Such an event might as well
+    /// have had no probe.
     pub fn is_unawaited(&self, monitor: &Monitor, machine: &dyn Machine) -> bool {
         self.keyless && !monitor.awaited(machine).contains(&self.trigger)
     }
 
-    /// Whether events from before an attach could have made it no violation.
+    /// Whether unseen events from before an attach could have made this finding no violation.
     pub fn a_past_could_excuse(&self, monitor: &Monitor) -> bool {
         !self.left_initial && (self.reads_variables || monitor.automaton.has_other_states())
     }
 }
 
 impl Monitor {
-    /// What a step has left in a shard for the agent to judge.
+    /// Reads the finding that a step has left in the shard at the address `shard`.
     pub fn finding(&self, machine: &dyn Machine, shard: u64) -> Result<Finding> {
         let bytes = machine.read_bytes(shard, shard::SIZE as usize)?;
         let descriptors = self.descriptors.borrow();
@@ -109,7 +111,8 @@ impl Monitor {
         Violation { binding, variables, cause, history, history_truncated, ..Violation::new(property, kind, state) }
     }
 
-    /// Up to `limit` of the instances that [`Monitor::pending`] counts, and whether each ever left the initial state.
+    /// The violations of up to `limit` of the instances that [`Monitor::pending`] counts, each with whether its
+    /// instance ever left the initial state.
     pub fn pending_violations(&self, machine: &dyn Machine, limit: u64) -> Result<Vec<(Violation, bool)>> {
         let generation = machine.shared_word(shared::GENERATION).load(SeqCst) as u16;
         let is_pending = |header: &[u8]| {

@@ -1,4 +1,4 @@
-//! Reads instances, findings and the log out of a machine, for reports.
+//! Decodes the bytes of an instance into its state, keys, variables and history.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -18,7 +18,7 @@ use crate::engine::layout::table::{counters, entry, instance, thread_slot_of};
 use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 
-/// An instance as it is now.
+/// A decoded copy of an instance.
 pub struct Instance {
     pub state: String,
     /// The kind of violation that entering `state` is, if that is a trap.
@@ -28,7 +28,7 @@ pub struct Instance {
     pub history: Vec<Move>,
     pub history_truncated: bool,
     pub left_initial: bool,
-    /// When its binding grew, if events bind different names. See `joins.rs`.
+    /// The times at which the binding grew, if the property has joins. See `codegen::instances::joins`.
     pub lineage: Vec<u64>,
 }
 
@@ -37,7 +37,8 @@ impl Monitor {
         self.automaton.property.states.get(state).map_or("(violated)", |state| &state.name.text).to_owned()
     }
 
-    /// `None` if the instance does not bind it.
+    /// The value of the slice name with the index `key` in the instance `bytes`. `None` if the instance does not bind
+    /// that name.
     pub(super) fn key(&self, machine: &dyn Machine, bytes: &[u8], key: usize) -> Option<Value> {
         let identity = bytes.field(entry::IDENTITY);
         let key_formats = bytes.field(instance::KEY_FORMATS);
@@ -90,6 +91,7 @@ impl Monitor {
         }
     }
 
+    /// Decodes the history entry at `entry` in the instance `bytes`. `keys` are that instance's keys.
     fn decode_move(&self, descriptor: &MoveDescriptor, bytes: &[u8], entry: Field, keys: &[Option<Value>]) -> Move {
         let arguments = descriptor.argument_fields(entry).map(|(name, argument, field)| {
             let word = bytes.field(field);
@@ -124,7 +126,7 @@ impl Monitor {
         }
     }
 
-    /// For each lane, the address of the instance that was moved last, or zero.
+    /// For each thread slot, the address of the instance that was moved last there, or zero.
     fn latest_addresses(&self, machine: &dyn Machine) -> Vec<u64> {
         self.storage
             .shards
@@ -142,7 +144,8 @@ impl Monitor {
         addresses.into_iter().filter_map(|address| self.instance(machine, address).ok()?.history.pop()).collect()
     }
 
-    /// The instance that the thread with this pointer moved last, or failing that, one that another thread did.
+    /// The instance that the thread with `thread_pointer` moved last. If there is none, it is one that another thread
+    /// moved last.
     pub fn latest(&self, machine: &dyn Machine, thread_pointer: u64) -> Option<Instance> {
         let addresses = self.latest_addresses(machine);
         let is_single_threaded = machine.shared_word(shared::SINGLE_THREADED);

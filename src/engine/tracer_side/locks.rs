@@ -10,17 +10,18 @@ use crate::engine::layout::table::counters;
 use crate::engine::machine::Machine;
 use crate::target::probe;
 
-/// Who runs steps in an address space.
+/// The threading mode: which threads run steps in an address space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Company {
     OneThread,
     Threads,
-    /// Some of them have the same thread pointer.
+    /// There are several threads, and some have the same thread pointer, so thread slots cannot tell them apart.
     Twins,
 }
 
 impl Engine {
-    /// Says which atomic instructions steps can do without. A new thread must not run before this.
+    /// Sets the threading mode, which tells steps which atomic instructions they can leave out. A new thread must not
+    /// run before this call.
     pub fn set_company(&self, machine: &dyn Machine, mode: Company) {
         let rules = machine.shared_word(shared::FAST_PATH_RULES);
         let is_fenced = machine.shared_word(shared::FAST_PATHS_FENCED);
@@ -33,14 +34,16 @@ impl Engine {
         rules.store(rules.load(SeqCst) & rule::HELD | fence | disabled, SeqCst);
     }
 
-    /// Has all steps that start from now on use fences, until [`Engine::set_company`]. Says whether they did already.
+    /// Makes all steps that start from now on use atomic instructions and memory fences, until the threading mode is
+    /// next set. Returns whether they did so already.
     pub fn demand_fences(&self, machine: &dyn Machine) -> bool {
         let was_single_threaded = machine.shared_word(shared::SINGLE_THREADED).swap(0, SeqCst) != 0;
         let old_rules = machine.shared_word(shared::FAST_PATH_RULES).fetch_or(rule::FENCE, SeqCst);
         old_rules & rule::FENCE != 0 && !was_single_threaded
     }
 
-    /// Answers [`Ask::Fence`].
+    /// Answers an `EnableFences` upcall. It turns the fences of fast paths on, and interrupts the running threads to
+    /// make up for the fences that they left out.
     pub fn fence_lanes(&self, machine: &dyn Machine) {
         let is_fenced = machine.shared_word(shared::FAST_PATHS_FENCED);
         if is_fenced.load(SeqCst) == 0 {
@@ -50,7 +53,7 @@ impl Engine {
         }
     }
 
-    /// In the order in which steps take them.
+    /// The indices of all shards' locks among the words of the shared memory, in the order in which steps take them.
     fn locks(&self) -> impl Iterator<Item = usize> {
         let monitors = self.monitors.iter().map(|monitor| monitor.storage.shards);
         [self.calls]
@@ -60,8 +63,8 @@ impl Engine {
             .flat_map(|shards| shards.shard_words(counters::LOCK))
     }
 
-    /// Goes on taking locks from the `held` first ones, and says whether all are now held, so that no step is under
-    /// way.
+    /// Tries to take all locks. `held` is the number that earlier calls have taken, and is updated. Returns whether all
+    /// are now held and no step is under way; if not, the caller can try again.
     pub fn take_locks(&self, machine: &dyn Machine, held: &mut usize) -> bool {
         const MOST_TRIES: usize = 1000;
         for lock in self.locks().skip(*held) {
@@ -75,6 +78,7 @@ impl Engine {
         self.hold_fast_paths(machine)
     }
 
+    /// Releases the first `held` locks, which [`Engine::take_locks`] took.
     pub fn release_locks(&self, machine: &dyn Machine, held: usize) {
         self.release_fast_paths(machine);
         for lock in self.locks().take(held) {
@@ -82,7 +86,8 @@ impl Engine {
         }
     }
 
-    /// Keeps threads out of their lanes, and says whether all have left. The caller holds the locks of all shards.
+    /// Keeps new fast paths from starting, and returns whether all running ones have ended. The caller holds the locks
+    /// of all shards.
     fn hold_fast_paths(&self, machine: &dyn Machine) -> bool {
         let any = |field| {
             let mut words = self.monitors.iter().flat_map(|monitor| monitor.storage.shards.thread_slot_words(field));

@@ -1,4 +1,5 @@
-//! One property in one machine: its data, and its steps, compiled as they are needed.
+//! [`Monitor`]: one property in one machine, with its data, its counters, and its steps, which are compiled as they are
+//! needed.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
@@ -29,16 +30,18 @@ use crate::engine::machine::Machine;
 use crate::lang::ir::Trigger;
 use crate::target::probe::frame::Step;
 
+/// One automaton that is being checked in one address space.
 #[derive(Clone)]
 pub struct Monitor {
     pub automaton: Rc<Automaton>,
-    /// Objects may have had a life before its probes were placed.
+    /// Whether objects may have had events before the monitor's probes were placed, as after an attach.
     pub has_unseen_past: bool,
     pub(super) storage: Storage,
     pub(super) descriptors: RefCell<Descriptors>,
     pub(super) events: Interner<Rc<BoundEvent>>,
     pub(super) stored_kinds: StoredKinds,
     helpers: Option<Helpers>,
+    /// The compiled steps, by the indices of their events.
     steps: HashMap<usize, Step>,
 }
 
@@ -99,10 +102,10 @@ impl Monitor {
 
     /// Forgets every instance and count, and keeps the events. No thread may be in a step.
     pub(super) fn restart(&mut self, image: &mut Image, machine: &dyn Machine, has_unseen_past: bool) -> Result<()> {
-        /// `xor eax, eax; ret`
+        /// The machine code of a step that returns at once: `xor eax, eax; ret`.
         const DO_NOTHING: [u8; 3] = [0x31, 0xC0, 0xC3];
         let fresh = Monitor::new(image, machine, self.automaton.clone(), self.storage.number, has_unseen_past)?;
-        // The records of open calls still lead to the old steps.
+        // The records of open calls still lead to the old steps, so those are overwritten to do nothing.
         for (_, step) in self.steps.drain() {
             machine.write(step.address, &DO_NOTHING)?;
         }
@@ -112,6 +115,8 @@ impl Monitor {
         Ok(())
     }
 
+    /// Adds `event` unless it is known, and returns its index. If it widens the kinds that instances can hold, all
+    /// steps are dropped, to be compiled again.
     pub(super) fn add_event(&mut self, event: BoundEvent) -> usize {
         let event = Rc::new(event);
         let (number, is_new) = self.events.insert_full(event.clone());
@@ -184,6 +189,7 @@ impl Monitor {
         Ok(step)
     }
 
+    /// The sum of the counter `field` over all shards and thread slots.
     pub(super) fn total(&self, machine: &dyn Machine, field: Field) -> u64 {
         self.storage.shards.words(field).map(|word| machine.shared()[word].load(SeqCst)).fold(0, u64::wrapping_add)
     }
@@ -193,7 +199,7 @@ impl Monitor {
         !self.events.is_empty()
     }
 
-    /// How many events have moved an instance in this process.
+    /// The number of events that have moved an instance in this process.
     pub fn events(&self, machine: &dyn Machine) -> u64 {
         let arrows = if self.automaton.layout.joins { Vec::new() } else { self.arrow_counts(machine) };
         arrows.into_iter().fold(self.total(machine, counters::EVENTS), u64::wrapping_add)
@@ -205,12 +211,13 @@ impl Monitor {
         self.events(machine).saturating_sub(uncounted)
     }
 
-    /// How many instances this process has left in a non-accepting state.
+    /// The number of instances that this process has left in a non-accepting state.
     pub fn pending(&self, machine: &dyn Machine) -> u64 {
         self.total(machine, counters::PENDING) + u64::from(self.is_pending_untouched(machine))
     }
 
-    /// The only instance of a property with no slicing exists from the start, and may be pending with no event at all.
+    /// Whether the property has no slicing, and its only instance is pending although no event has moved it. That
+    /// instance exists from the start, but is not in the table yet.
     pub(super) fn is_pending_untouched(&self, machine: &dyn Machine) -> bool {
         let layout = &self.automaton.layout;
         let is_first_process = machine.shared_word(shared::GENERATION).load(SeqCst) == 0;
@@ -219,7 +226,8 @@ impl Monitor {
 
     /// The number of instances in each state.
     pub fn population(&self, machine: &dyn Machine) -> Vec<u64> {
-        // While threads run, an instance's leaving may be read without its entering.
+        // While threads run, the sum may include an instance's leaving a state but not its entering, and so be
+        // negative.
         let count = |state| self.total(machine, counters::POPULATION.nth(state)).cast_signed().max(0).cast_unsigned();
         (0..self.automaton.needs.len()).map(count).collect()
     }
@@ -238,21 +246,23 @@ impl Monitor {
         occupied.flat_map(|(state, _)| self.automaton.needs[state].iter().cloned()).collect()
     }
 
-    /// Says which triggers have probes. From now on, an instance that enters a state which needs others asks for them.
+    /// Tells the steps that the triggers in `armed` have probes. From now on, an instance that enters a state which
+    /// needs other triggers makes an `Arm` upcall.
     pub fn set_armed(&self, machine: &dyn Machine, armed: &BTreeSet<Trigger>) {
         for (state, needs) in self.automaton.needs.iter().enumerate() {
             machine.shared()[self.storage.unarmed as usize / 8 + state].store((!needs.is_subset(armed)).into(), SeqCst);
         }
     }
 
-    /// Whether every step that began before this call has ended. Later steps see what [`Monitor::set_armed`] said.
+    /// Whether every step that began before this call has ended. All later steps see what [`Monitor::set_armed`] wrote.
     pub fn steps_have_ended(&self, machine: &dyn Machine) -> bool {
         const MOST_TRIES: usize = 10_000;
         let is_seen_free = |lock: usize| (0..MOST_TRIES).any(|_| machine.shared()[lock].load(SeqCst) == 0);
         self.storage.shards.words(counters::LOCK).all(is_seen_free)
     }
 
-    /// The words of shared memory that a forked child starts with: all but the locks, and what the parent answers for.
+    /// The indices of the shared words that a forked child copies from its parent: the populations, the unarmed states
+    /// and the latest instances. Locks and all other counters start at zero.
     pub(super) fn inherited_words(&self) -> impl Iterator<Item = usize> + use<> {
         let storage = self.storage;
         let states = 0..self.automaton.needs.len();

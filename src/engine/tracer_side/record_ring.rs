@@ -15,6 +15,7 @@ use crate::engine::layout::memory::{Ring, ring_item};
 use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 
+/// The tag in generated code for each failure that a recording can hold.
 const FAILURES: [(i64, Failure); 10] = [
     (tag::UNREADABLE, Failure::Unreadable),
     (tag::OVERFLOW, Failure::Overflow),
@@ -28,7 +29,7 @@ const FAILURES: [(i64, Failure); 10] = [
     (tag::BAD_LENGTH, Failure::BadLength),
 ];
 
-/// What a step has left on the tape.
+/// An item that a step has written to the record ring.
 pub enum Taped {
     Begin { event: EventId, thread: u64 },
     Value { column: usize, datum: Datum },
@@ -36,7 +37,7 @@ pub enum Taped {
 }
 
 impl Engine {
-    /// Has the steps that are compiled from now on record their events.
+    /// Creates the record ring. The steps that are compiled from now on write their events to it.
     pub fn start_tape(&mut self, machine: &dyn Machine) -> Result<()> {
         self.runtime.record_ring = Some(RecordRing::install(&mut self.image, machine, self.runtime)?);
         Ok(())
@@ -46,7 +47,8 @@ impl Engine {
         self.runtime.record_ring.is_some()
     }
 
-    /// Empties the ring. `unread` keeps the words of an item that is not all there yet.
+    /// Empties the record ring, and gives each item to `sink`. `unread` keeps the words of an item that has not all
+    /// arrived, until the next call.
     pub fn play_tape(
         &self,
         machine: &dyn Machine,
@@ -79,7 +81,8 @@ impl Engine {
         Ok(())
     }
 
-    /// The word and the tag by which a step knows a recorded value. `span` is where the property names it.
+    /// The word and the tag that a replayed step gets for the recorded value `datum`. `span` is where the property
+    /// names that value.
     pub fn fetched(datum: &Datum, span: Span) -> (u64, u64) {
         let (word, tag) = match *datum {
             Datum::Integer(value) => (value as u64, (value >> 64) as i64),

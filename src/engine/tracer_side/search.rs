@@ -13,11 +13,11 @@ use crate::engine::layout::field::Fields;
 use crate::engine::layout::table::instance;
 use crate::engine::machine::Machine;
 
-/// What a key or a variable of this name must be.
+/// A condition of a search: the name of a key or a variable, and a test that its value must pass.
 pub type Condition<'a> = (&'a str, &'a dyn Fn(&Value) -> bool);
 
 impl Monitor {
-    /// Up to `limit` of the instances whose bytes pass a test.
+    /// Up to `limit` of the instances whose bytes pass the test `wanted`. The target must be stopped.
     pub(super) fn instances_where(
         &self,
         machine: &dyn Machine,
@@ -64,7 +64,7 @@ impl Monitor {
         self.instances_where(machine, limit, |_| true)
     }
 
-    /// Up to `limit` of the instances that are in `state`, if one is given, and that meet the conditions.
+    /// Up to `limit` of the instances that are in `state`, if one is given, and that meet all `conditions`.
     pub fn search(
         &self,
         machine: &dyn Machine,

@@ -1,4 +1,5 @@
-//! The agent's side of the shared memory, and of the requests that every host answers alike.
+//! Answers the upcalls that are the same for a live run and a replay, and writes the words of the shared memory that
+//! steer generated code.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -22,11 +23,12 @@ pub const SHARED_SIZE: usize = shared::SIZE;
 pub const MAY_SYSCALL_OFFSET: u64 = shared::MAY_SYSCALL.offset as u64;
 pub const DEFAULT_MEMORY_LIMIT: u64 = 8 << 30;
 
-/// The arena doubles between these sizes, so that a small job maps little and a large one asks seldom.
+/// The least and the greatest size by which the arena grows. In between it doubles, so that a small job maps little and
+/// a large one makes few upcalls.
 const ARENA_STEPS: std::ops::RangeInclusive<u64> = 4 << 20..=64 << 20;
 
 impl Engine {
-    /// Answers [`Ask::Memory`].
+    /// Answers a `GrowArena` upcall by mapping at least `needed` bytes. It fails if that would exceed the memory limit.
     pub fn grow(&mut self, machine: &dyn Machine, needed: u64) -> Result<()> {
         let left = self.memory_limit.saturating_sub(self.arena_size);
         ensure!(
@@ -41,7 +43,7 @@ impl Engine {
         machine.write_words(self.runtime.arena, &[start, start + size])
     }
 
-    /// Maps all the memory that instances may ever take, while that is still possible.
+    /// Maps all the memory that instances may ever take, for a caller that cannot map any later.
     pub fn grow_to_limit(&mut self, machine: &dyn Machine) -> Result<()> {
         match self.memory_limit.saturating_sub(self.arena_size) {
             0 => Ok(()),
@@ -49,7 +51,7 @@ impl Engine {
         }
     }
 
-    /// Empties the log, and gives the lines that were printed.
+    /// Empties the log, and returns the whole lines that the properties have printed.
     pub fn drain(&mut self, machine: &dyn Machine) -> String {
         drain_ring(Ring::LOG, machine, &mut self.unprinted);
         let mut lines = String::new();
@@ -64,7 +66,8 @@ impl Engine {
         lines
     }
 
-    /// Has generated code find the answer about a key without asking. An answer of zero withdraws it.
+    /// Caches `answer` for `key` in the shared memory, so that generated code finds it without an upcall. An `answer`
+    /// of zero withdraws the entry.
     pub fn set_answer(&self, machine: &dyn Machine, key: u64, answer: u64) {
         let first = (key.wrapping_mul(HASH_MULTIPLIER) >> (64 - shared::ANSWER_BITS)) as usize;
         let word = |index| machine.shared_word(shared::ANSWERS.nth(index));
@@ -85,7 +88,8 @@ impl Engine {
         machine.shared_word(shared::ALIVE).fetch_or(shared::TRACER_GONE, SeqCst);
     }
 
-    /// Answers [`Ask::ReadText`], keeping the bytes in `kept` for as long as the step runs.
+    /// Answers a `ReadText` upcall, using `read` on the target's memory. The result is a packed string whose bytes are
+    /// in `kept`, which must live as long as the step runs.
     pub fn copy_text(
         address: u64,
         limit: u64,
@@ -112,7 +116,8 @@ impl Engine {
     }
 }
 
-/// Turns the first record of the log into a line, and gives the words after it. `None` if it is not all there yet.
+/// Appends the first line in the words `log` to `output`, and returns the words after it. `None` if the line has not
+/// all arrived.
 fn printed_line<'a>(monitors: &[Monitor], log: &'a [u64], output: &mut String) -> Option<&'a [u64]> {
     let (&header, mut rest) = log.split_first()?;
     let descriptors = monitors.get((header >> 32) as usize)?.descriptors.borrow();
@@ -136,12 +141,12 @@ fn printed_line<'a>(monitors: &[Monitor], log: &'a [u64], output: &mut String) -
     Some(rest)
 }
 
-/// Where trampolines find the stacks, given the address of the shared memory.
+/// The directory in which trampolines find the side stacks, given the address of the shared memory in the target.
 pub fn directory_at(shared: u64) -> Directory {
     Directory { alive: shared, words: shared + shared::STACKS.offset as u64 }
 }
 
-/// The agent's own view of that directory.
+/// The words of the directory of side stacks, as they are mapped in the tracer.
 pub fn stack_directory(machine: &dyn Machine) -> &[AtomicU64] {
     &machine.shared()[shared::STACKS.offset as usize / 8..][..DIRECTORY_WORDS]
 }

@@ -9,6 +9,7 @@ use crate::engine::machine::Machine;
 /// The error for a number in the engine's memory that no step can have written.
 pub const OVERWRITTEN: &str = "the program has overwritten the monitor's memory";
 
+/// The number that `word` and `tag` stand for. It is unknown if `tag` is that of a string or of a failure.
 pub fn decode_number(word: u64, tag: i64) -> Value {
     match tag {
         tag::NEGATIVE => Value::Integer((word as i64).into()),
@@ -23,6 +24,7 @@ pub fn decode_text(bytes: &[u8]) -> Value {
     Value::Text(String::from_utf8_lossy(bytes).into_owned())
 }
 
+/// The value that `word` and `tag` stand for. The bytes of a string are read from `machine`.
 pub fn decode_value(machine: &dyn Machine, word: u64, tag: i64) -> Value {
     if tag != tag::TEXT {
         return decode_number(word, tag);
@@ -41,6 +43,7 @@ pub fn split_text(text: u64, words: &[u64]) -> Option<(Vec<u8>, &[u64])> {
     Some((bytes.collect(), rest))
 }
 
+/// The message for the failure `tag`, whose word is `detail`.
 pub fn failure_message(tag: i64, detail: u64) -> String {
     match tag {
         tag::UNREADABLE => format!("cannot read memory at {detail:#x}"),
@@ -62,7 +65,8 @@ pub fn failure_message(tag: i64, detail: u64) -> String {
     }
 }
 
-/// The notes that have a value, each with its text. `read` gives the word and the tag of one.
+/// The distinct subexpressions among `notes` that have a value, each with its text. `read` gives the word and the tag
+/// of the note with an index.
 pub fn noted_values(
     machine: &dyn Machine,
     source: &Source,

@@ -97,7 +97,7 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// Cuts sorted addresses into the runs that one read fetches.
+/// Splits the sorted `addresses` into runs that are close enough together for one read to fetch.
 fn runs(addresses: &[u64]) -> impl Iterator<Item = &[u64]> {
     addresses.chunk_by(|one, next| next - one <= WIDEST_GAP && one / MOST_READ == next / MOST_READ)
 }

@@ -16,6 +16,7 @@ const FRAME_POINTER: u8 = RBP;
 /// Go's register ABI keeps the running goroutine's `g` in this register.
 const GOROUTINE: u8 = R14;
 
+/// Emits the step for one point of Go's runtime.
 pub struct StepEmitter<'a> {
     pub e: &'a Emit,
     pub runtime: &'a Runtime,
@@ -78,7 +79,7 @@ impl StepEmitter<'_> {
         self.runtime.upcall(e, Ask::GoAlarm, who, channel);
     }
 
-    /// An address in 32 bits, or zero if it is not in the binary.
+    /// The offset of `address` from the binary's load bias, or zero if that does not fit in 32 bits.
     fn offset(&self, address: Value) -> Value {
         let offset = self.e.sub(address, self.tables.bias);
         self.e.select(self.e.shr(offset, 32), 0, offset)
@@ -89,7 +90,7 @@ impl StepEmitter<'_> {
         e.add(e.mul(e.and(e.shr(address, channel::SHIFT), channel::SLOTS - 1), channel::SIZE), self.tables.channels)
     }
 
-    /// Remembers the current call in a channel's slot, and gives the slot.
+    /// Writes the current return address to `field` in the slot of the channel at `address`, and returns that slot.
     fn note_call(&self, address: Value, field: Field) -> Value {
         let e = self.e;
         let slot = self.channel_slot(address);
@@ -138,9 +139,10 @@ impl StepEmitter<'_> {
         self.record(self.read(self.register(RBX), self.layout.waiter.goroutine), kind::START_OLD)
     }
 
-    /// A goroutine's record. If it is seen for the first time, `start` is the question that gives it a state.
+    /// The address of the record of `goroutine`. If the goroutine is seen for the first time, a question of the kind
+    /// `start` gives it a state.
     ///
-    /// The scheduler's own goroutines, on which timers send, have the id 0 and so are neither named nor checked.
+    /// The scheduler's own goroutines, on which timers send, have the id 0, and so are neither named nor checked.
     fn record(&self, goroutine: Value, start: u64) -> Value {
         let e = self.e;
         let g = self.layout.g;
@@ -174,11 +176,13 @@ impl StepEmitter<'_> {
         e.word(found)
     }
 
-    /// In the position that it has in a question.
+    /// The party of the goroutine with this `record`, shifted to the position that it has in a question.
     fn party(&self, record: Value) -> Value {
         self.e.and(self.e.load(record, record::STATE), u64::from(u16::MAX) << PARTY_SHIFT)
     }
 
+    /// The answer to `question` about `subject`, from the cache, or else from an upcall whose arguments are left in
+    /// `record`.
     fn answer_for(&self, record: Value, question: Value, subject: Value, channel: Value) -> Value {
         let e = self.e;
         let done = e.block();
@@ -204,7 +208,8 @@ impl StepEmitter<'_> {
         e.word(word)
     }
 
-    /// Moves a goroutine, if it is checked. `event` is a kind, with the other party if it has one.
+    /// Moves the goroutine with this `record`, unless it is not checked. `event` is the lower half of a question: a
+    /// kind, and the other party if there is one.
     fn advance(&self, record: Value, event: impl Operand, subject: impl Operand, channel: impl Operand) {
         let e = self.e;
         let places = e.and(e.load(record, record::STATE), u64::MAX << PLACES_SHIFT);
@@ -231,6 +236,8 @@ impl StepEmitter<'_> {
         });
     }
 
+    /// Moves a goroutine by a send or a receive on `channel`. The subject is `offset of the make call << 32 | offset of
+    /// the element type`.
     fn message(&self, record: Value, event: impl Operand, channel: Value) {
         let e = self.e;
         let made = e.load_fresh(self.channel_slot(channel), channel::MADE);
@@ -239,13 +246,15 @@ impl StepEmitter<'_> {
         self.advance(record, event, e.or(made, element), channel);
     }
 
-    /// The sender goes first, so that the receiver is not blamed for a message that should not have been sent.
+    /// Moves both goroutines of a direct handover. The sender goes first, so that the receiver is not blamed for a
+    /// message that should not have been sent.
     fn hand_over(&self, channel: Value, sender: Value, receiver: Value) {
         self.message(sender, self.e.or(self.party(receiver), kind::SEND_TO), channel);
         self.message(receiver, self.e.or(self.party(sender), kind::RECEIVE_FROM), channel);
     }
 
-    /// With a full buffer, the receiver takes the oldest message, and the waiter's takes its slot.
+    /// Handles a receive from a `channel` on which a sender is waiting. If the channel has a buffer, that is full: the
+    /// receiver takes the oldest message, and the waiter's message takes its slot.
     fn receive_from_waiter(&self, channel: Value) {
         let e = self.e;
         let waiter = self.waiter_record();
@@ -259,7 +268,8 @@ impl StepEmitter<'_> {
         e.either(capacity, rotate, || self.hand_over(channel, waiter, self.own_record()));
     }
 
-    /// Where the sender of a message is kept. A slot of the buffer goes by the index of the one behind it.
+    /// The address of the word that keeps the sender of a message in the buffer of `channel`. `index` is that of the
+    /// buffer's slot after the message's own.
     fn sender_slot(&self, channel: Value, index: Value) -> Value {
         let e = self.e;
         let first = e.shr(e.mul(channel, HASH_MULTIPLIER), 64 - sender::BITS);

@@ -1,8 +1,10 @@
-//! The steps that follow a Go program's goroutines, and the agent's side of their tables.
+//! The steps that follow a Go program's goroutines. `codegen` makes their code, `tables` lays out their data, and this
+//! file is the tracer's side.
 //!
-//! A step turns what it sees into a question, made of the goroutine's state and the event, and looks for the answer in
-//! a table. The agent is asked only for those that are not there yet. No step takes a lock: a goroutine's record is
-//! changed only by that goroutine, or by the one that holds the lock of the channel on which it is parked.
+//! A step turns what it sees into a *question*, made of the goroutine's state and the event, and looks for the
+//! *answer*, which is the next state, in a cache. It makes an upcall only for a question that is not there yet. No step
+//! takes a lock: a goroutine's record is changed only by that goroutine, or by the one that holds the lock of the
+//! channel on which it is parked.
 
 mod codegen;
 mod tables;
@@ -21,14 +23,18 @@ use crate::engine::layout::field::Field;
 use crate::go::runtime::{Binary, Event, Party, Purpose, State};
 use crate::target::probe::Step;
 
-/// What is known of goroutines besides their faults.
+/// How closely the steps track goroutines, beyond the runtime's own alarms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Following {
+    /// Goroutines have no state.
     Nothing,
+    /// A goroutine's state follows the channel operations and the `go` statements that it executes.
     Operations,
+    /// A goroutine's state follows its messages, each with its type and the party at the other end.
     Messages,
 }
 
+/// The tables and the compiled steps that follow the goroutines of one address space.
 #[derive(Clone)]
 pub struct Tracker {
     tables: Tables,
@@ -36,27 +42,34 @@ pub struct Tracker {
     steps: HashMap<Purpose, Step>,
 }
 
+/// What a step needs the tracer to decide: the next state of a goroutine.
 #[derive(Clone, Copy, Debug)]
 pub enum Question {
+    /// The first state of a goroutine that the `go` statement at `spawn_pc` started in the function at `start_pc`.
+    /// `is_new` says whether that start was seen.
     Start { spawn_pc: u64, start_pc: u64, is_new: bool, has_run: bool },
+    /// The state that follows `places` when `event` happens to `subject`.
     Move { places: u32, event: Event, subject: u64 },
 }
 
-/// What a step has left in a goroutine's record for the agent.
+/// The arguments of a `GoMove` upcall, which a step has left in a goroutine's record.
 pub struct Request {
     pub goroutine: u64,
     pub question: Question,
-    /// Zero if the event has none, or the step cannot tell.
+    /// The address of the event's channel. It is zero if the event has none, or if the step cannot tell.
     pub channel: u64,
-    /// The goroutine's latest moves, oldest first, and whether it has made more.
+    /// The goroutine's latest moves, oldest first, each as an event and its subject.
     pub history: Vec<(Event, u64)>,
+    /// Whether the goroutine has made more moves than `history` holds.
     pub history_truncated: bool,
     frame: u64,
+    /// The two words of the question, under which its answer is cached.
     key: [u64; 2],
 }
 
 impl Request {
-    /// The goroutine's frame pointer, if it is the one that is `running` on the thread that asks.
+    /// The goroutine's frame pointer, if the goroutine is `running`, which is the one on the thread that made the
+    /// upcall.
     pub fn frame_if(&self, running: u64) -> Option<u64> {
         (self.goroutine == running).then_some(self.frame)
     }
@@ -127,7 +140,7 @@ impl Tracker {
         self.steps.insert(purpose, step);
         Ok(step)
     }
-    /// The request in the record at this address.
+    /// Reads the arguments of an upcall from the goroutine's record at `address`.
     pub fn request(&self, machine: &dyn Machine, address: u64) -> Result<Request> {
         ensure!(self.tables.holds_record(address), OVERWRITTEN);
         let read = |field| machine.read_field(address, field);
@@ -151,24 +164,25 @@ impl Tracker {
         })
     }
 
-    /// The answer that leads to a state, which is not asked for again. An event of the protocol has a
-    /// `counter` of traffic, which may be zero.
+    /// The answer that leads to `state`. It is cached, so the question in `request` does not come again. `counter` is
+    /// given for an event of the protocol, and is the number of its traffic counter, or zero if it has none.
     pub fn teach(&self, machine: &dyn Machine, request: &Request, state: State, counter: Option<usize>) -> u64 {
         let number = counter.map(|number| number as u64).filter(|&number| number < traffic::COUNTERS).unwrap_or(0);
         self.remember(machine, request, tables::answer_word(state, counter.is_some()) | number << answer::COUNTER_SHIFT)
     }
 
-    /// The answer to a start with which the question comes again once the goroutine has run. Until then it may be
-    /// anyone.
+    /// The answer to a `Start` question that makes the step ask again once the goroutine has run. Until then, the
+    /// goroutine's party is unknown. This answer is cached.
     pub fn postpone(&self, machine: &dyn Machine, request: &Request) -> u64 {
         self.remember(machine, request, self.abandon() | answer::IS_POSTPONED)
     }
 
-    /// The answer to a start that holds for one goroutine only.
+    /// The answer to a `Start` question that leads to `state`. It is not cached, so it holds for one goroutine only.
     pub fn tell(&self, state: State) -> u64 {
         tables::answer_word(state, false)
     }
 
+    /// Caches `word` as the answer to the question in `request`, if the cache has room, and returns `word`.
     fn remember(&self, machine: &dyn Machine, request: &Request, word: u64) -> u64 {
         let first = answer::first_slot(request.key);
         let slot = |index: u64, field: Field| {
@@ -184,7 +198,7 @@ impl Tracker {
         word
     }
 
-    /// The answer after which a goroutine is no longer checked, and may be anyone to the others.
+    /// The answer after which a goroutine is no longer checked. To the other goroutines, its party is then unknown.
     pub fn abandon(&self) -> u64 {
         tables::answer_word(State { places: 0, party: Party::UNKNOWN }, true)
     }
@@ -204,7 +218,7 @@ impl Tracker {
         (0..tables::COUNTERS).map(count).fold(0, u64::wrapping_add)
     }
 
-    /// The counters of traffic from the one numbered 1 to `last`.
+    /// The totals of the traffic counters with the numbers from 1 to `last`.
     pub fn traffic(&self, machine: &dyn Machine, last: usize) -> Vec<u64> {
         let Some(table) = self.tables.traffic else { return Vec::new() };
         let total = |counter: u64| {

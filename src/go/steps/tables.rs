@@ -1,4 +1,4 @@
-//! The tables of the Go steps, as generated code and the agent both see them.
+//! The tables of the Go steps, as generated code and the tracer both see them.
 
 use anyhow::Result;
 
@@ -8,26 +8,30 @@ use crate::engine::codegen::image::Image;
 use crate::engine::layout::field::Field;
 use crate::go::runtime::{Channel, Event, G, Party, State};
 
-/// One for each `g` that has been seen. The runtime never frees those, so a record is never removed.
+/// The record of a goroutine, in an open-addressing hash table with one for each `g` that has been seen. Go's runtime
+/// never frees a `g`, so a record is never removed.
 pub mod record {
     use super::Field;
 
     pub const GOROUTINE: Field = Field::word(0);
-    /// Tells the goroutines apart that have used this `g`.
+    /// The goroutine's id, which tells apart the goroutines that have used the same `g`.
     pub const ID: Field = Field::word(8);
-    /// The last answer.
+    /// The goroutine's state: the latest answer for it, in the format of [`super::answer::WORD`].
     pub const STATE: Field = Field::word(16);
+    /// The number of moves that the goroutine has made.
     pub const MOVES: Field = Field::word(24);
+    /// The first of four words that hold the arguments of a `GoMove` upcall.
     pub const QUESTION: Field = Field::word(32);
     pub const SUBJECT: Field = Field::word(40);
     pub const CHANNEL: Field = Field::word(48);
     pub const FRAME: Field = Field::word(56);
-    /// A ring of questions and their subjects.
+    /// A ring of the latest `REMEMBERED` moves, each as the word of its question and its subject.
     pub const HISTORY: Field = Field::word(64);
     pub const REMEMBERED: u64 = 4;
     pub const SIZE: u64 = 128;
 
-    /// The records of one page of Go's heap share a block, so that few of our pages are touched.
+    /// The base-2 logarithm of the size of a page of Go's heap. The records of one such page share a block, so that few
+    /// pages of the table are touched.
     pub const PAGE_SHIFT: u32 = 13;
     pub const SPACING_SHIFT: u32 = super::G::SMALLEST.ilog2();
     pub const BLOCK_SIZE: u64 = SIZE << (PAGE_SHIFT - SPACING_SHIFT);
@@ -36,36 +40,51 @@ pub mod record {
     pub const TABLE_SIZE: u64 = ((1 << BLOCK_BITS) + PROBES) * BLOCK_SIZE;
 }
 
-/// The rulings so far. Only the agent writes them, and the question last.
+/// An entry in the cache of answers, which is an open-addressing hash table. Only the tracer writes it. It writes
+/// `QUESTION` last, so a step that finds its question also finds the rest.
 pub mod answer {
     use super::Field;
     use crate::engine::layout::table::HASH_MULTIPLIER;
 
     pub const QUESTION: Field = Field::word(0);
     pub const SUBJECT: Field = Field::word(8);
+    /// The answer, which is the goroutine's next state:
+    ///
+    /// ```text
+    ///  63     32 31   16 15              3       2          1         0
+    /// | places  | party | traffic counter | IS_POSTPONED | COUNTS | IS_GIVEN |
+    /// ```
     pub const WORD: Field = Field::word(16);
     pub const SIZE: u64 = 32;
     pub const BITS: u32 = 16;
     pub const PROBES: u64 = 16;
 
-    /// An answer's word holds the places in its upper half, then the party, and these flags.
+    /// The flag that is set in every answer, so that none is zero.
     pub const IS_GIVEN: u64 = 1;
+    /// The flag of a move that counts as an event, and goes into the goroutine's history.
     pub const COUNTS: u64 = 2;
-    /// The goroutine gets its state when it is next seen.
+    /// The flag that makes a step ask for the goroutine's first state again when it next sees the goroutine.
     pub const IS_POSTPONED: u64 = 4;
-    /// Between the flags and the party is the number of a counter of traffic.
+    /// The position of the number of the traffic counter in an answer.
     pub const COUNTER_SHIFT: u32 = 3;
 
     pub const MIXING: u32 = 29;
 
+    /// The first slot of the cache to try for a question. Generated code computes the same hash.
     pub fn first_slot([question, subject]: [u64; 2]) -> u64 {
         (question.wrapping_mul(HASH_MULTIPLIER).rotate_left(MIXING) ^ subject).wrapping_mul(HASH_MULTIPLIER)
             >> (64 - BITS)
     }
 }
 
-/// Where channels were made and closed. A word holds the address's upper bits and the call's offset in the binary, so
-/// a channel that has lost its slot to another is merely not known.
+/// A slot in the direct-mapped table of the calls that made and closed each channel. Both words have this format:
+///
+/// ```text
+///  63                            32 31                                  0
+/// | channel's address >> TAG_SHIFT | return address, relative to the binary |
+/// ```
+///
+/// The upper half shows when a channel has lost its slot to another, so its calls are then merely unknown.
 pub mod channel {
     use super::Field;
 
@@ -77,22 +96,31 @@ pub mod channel {
     pub const TAG_SHIFT: u32 = SHIFT + SLOTS.ilog2();
 }
 
-/// Who sent each message that is in a buffer: a word of the channel's address and a party. It is as forgetful.
+/// A direct-mapped table of the senders of the messages that are in buffers. A slot is the word `channel << 16 |
+/// party`. If another channel has overwritten a slot, the sender is unknown.
 pub mod sender {
     pub const BITS: u32 = 20;
     pub const SLOTS: u64 = 1 << BITS;
 }
 
-/// How often each role has done each thing, for the live view. Threads share a row only if there are more than rows.
+/// The traffic counters, which tell the live view how often each role has done each thing. Each thread has its own row
+/// of them, unless there are more threads than rows.
 pub mod traffic {
     pub const ROWS: u64 = 256;
-    /// The first takes what has no counter of its own.
+    /// The number of counters in a row. Counter 0 takes the events that have no counter of their own.
     pub const COUNTERS: u64 = 512;
     pub const ROW_SIZE: u64 = 8 * COUNTERS;
 }
 
-/// A question's word holds the places in its upper half, then the other party, and one of these.
-/// That of a start holds the return address of the `go` statement in place of the first two.
+/// The kinds of question. A question is a word in one of these formats, and a second word, its *subject*:
+///
+/// ```text
+///           63     32 31          16 15    0
+/// a move   | places  | other party  | kind  |
+/// a start  | address of the `go`    | kind  |
+/// ```
+///
+/// The address of a `go` statement is its return address.
 pub mod kind {
     pub const START_NEW: u64 = 1;
     pub const START_OLD: u64 = 2;
@@ -111,22 +139,24 @@ pub mod kind {
 
 pub const PARTY_SHIFT: u32 = 16;
 pub const PLACES_SHIFT: u32 = 32;
-/// Each thread counts events in a cache line of its own.
+/// The number of counters of events. Each is in a cache line of its own, and a thread's id chooses among them.
 pub const COUNTERS: u64 = 1024;
 pub const LINE: u64 = 64;
 
+/// The places of the tables in one address space.
 #[derive(Clone, Copy)]
 pub struct Tables {
     pub records: u64,
-    /// The record of every goroutine that has found no room.
+    /// The address of the record that all goroutines share which have found no room in the table.
     pub spare: u64,
     pub channels: u64,
     pub senders: u64,
-    /// Offsets into the shared memory.
+    /// The offset of the cache of answers in the shared memory. The next three fields are such offsets too.
     pub answers: u64,
     pub counts: u64,
     pub overflow: u64,
     pub traffic: Option<u64>,
+    /// The load bias of the Go binary.
     pub bias: u64,
 }
 
@@ -159,7 +189,7 @@ pub fn answer_word(state: State, counts: bool) -> u64 {
     u64::from(state.places) << PLACES_SHIFT | u64::from(state.party.0) << PARTY_SHIFT | flags
 }
 
-/// The state in a question has no party, because the step keeps that.
+/// Decodes the two words of a question. A question does not hold the goroutine's own party, which stays in its record.
 pub fn question([word, subject]: [u64; 2]) -> Option<Question> {
     let other = Party((word >> PARTY_SHIFT) as u16);
     let event = match u64::from(word as u16) {

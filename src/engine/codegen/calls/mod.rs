@@ -1,13 +1,13 @@
-//! Open calls, for `after` events, in generated code.
+//! Matches each return with its call, for `after` events, in generated code.
 //!
-//! Return addresses are never replaced. A call's entry leaves a record under its stack address, and the function's own
-//! `ret` instructions take it and run the events. A tail call marks the record as *in flight*, and the entry of the
-//! callee keeps a record that is so marked; any other record at an entry's stack address belongs to a call that was
-//! abandoned, or whose stack was copied away, and is [`suspended`].
+//! Return addresses are never replaced. A call's entry leaves a *call record* under its stack address, and the
+//! function's own `ret` instructions take that record and run the events. A tail call marks the record as a *pending
+//! tail call*, and the entry of the callee keeps a record that is so marked. Any other record at an entry's stack
+//! address belongs to a call that was abandoned, or whose stack was copied away, and is [`suspended`].
 //!
-//! Records are kept in a locked table. To spare most calls that, a stack address can have a *seat*: a record of its
-//! own,
-//! for good, that only the thread on that stack touches. A plain call and its return just fill it and empty it.
+//! Records are kept in a locked table. To spare most calls the lock, there is a direct-mapped *call-record cache*. The
+//! first stack address that hashes to an entry of it keeps that entry for good, so only the thread on that stack
+//! touches it. A plain call and its return just fill the entry and empty it.
 
 mod suspended;
 
@@ -27,33 +27,38 @@ use crate::target::arch::register;
 use crate::target::probe::{self, frame};
 use crate::target::symbols::Convention;
 
+/// The fields of a call record, after [`entry::NEXT`] and [`entry::HASH`].
 mod record {
     use super::Field;
 
-    /// Zero, [`IN_LAZY_BINDING`], or one more than the generation of the process that made the jump.
+    /// Nonzero while a tail call is pending: [`IN_LAZY_BINDING`], or the generation of the process that made the jump,
+    /// plus one.
     pub const TAIL_CALL: Field = Field::word(16);
-    /// The loader is binding the callee. Only its jump continues the call, and no entry does.
+    /// The value of [`TAIL_CALL`] while the dynamic loader binds the callee. Only the loader's jump then continues the
+    /// call, and no entry does.
     pub const IN_LAZY_BINDING: u64 = u64::MAX;
-    /// The stack pointer; in Go, its distance from the top of the stack, which survives a move.
+    /// The first part of the key: the stack pointer. In Go it is the distance from the top of the stack, which stays
+    /// the same when the stack moves.
     pub const DEPTH: Field = Field::word(24);
-    /// The rest of the key: the goroutine in Go, and else zero unless the record is suspended.
+    /// The second part of the key. It is the goroutine in Go, and elsewhere zero unless the record is suspended.
     pub const OWNER: Field = Field::word(32);
-    /// The call that made this one as a tail call.
+    /// The record of the call that made this one as a tail call, or zero.
     pub const OUTER: Field = Field::word(40);
+    /// The address of the call's [`plan`](super::plan).
     pub const PLAN: Field = Field::word(48);
-    /// The bounds of a goroutine's stack at entry.
+    /// In Go: two words with the bounds that the goroutine's stack had at the call's entry.
     pub const STACK: Field = Field::word(56);
-    /// Outside Go, these two take the place of the bounds.
+    /// Outside Go: the call's return address, in the place of the stack's lower bound.
     pub const RETURN_ADDRESS: Field = STACK;
-    /// Zero if the call is anonymous.
+    /// Outside Go: the hash by which a suspended call is recognised at its return. Zero if the call is anonymous.
     pub const IDENTITY: Field = STACK.nth(1);
-    /// While it is suspended: the identity of another call that may have been taken for it.
+    /// While the record is suspended: the identity of another call that may have been mistaken for this one.
     pub const CONFUSED_WITH: Field = TAIL_CALL;
-    /// Pairs of a word and a tag.
+    /// The values that were computed at the call's entry, each as a word and a tag.
     pub const SAVED: Field = Field::word(72);
 }
 
-/// A record, followed by these.
+/// An entry of the call-record cache: a call record with room for `MOST_VALUES` saved values, followed by `STATE`.
 mod cache_entry {
     use super::Field;
 
@@ -61,20 +66,20 @@ mod cache_entry {
     pub const BITS: u32 = 13;
     pub const MOST_VALUES: usize = 3;
 
-    /// One of the following, or the plan of the only call that is open there. The seat holds that call's record, and is
-    /// not in the table.
+    /// `FREE`, `IN_TABLE`, `SHARED`, or else the address of the plan of the only call that is open at the entry's stack
+    /// address. In that last case the entry is that call's record, and the table does not have it.
     pub const STATE: Field = Field::word(120);
-    /// No call is open at its stack address.
+    /// The state in which no call is open at the entry's stack address.
     pub const FREE: u8 = 0;
-    /// The table tells what is open there.
+    /// The state in which the table has the records of the entry's stack address.
     pub const IN_TABLE: u8 = 1;
-    /// The same, and calls there have been suspended.
+    /// A state like `IN_TABLE`, in which calls at that stack address have also been suspended.
     pub const SHARED: u8 = 2;
 }
 
 pub const CACHE_SIZE: u64 = cache_entry::SIZE << cache_entry::BITS;
 
-/// What to do when a call returns.
+/// A *plan*: the list of the steps to run when a call returns. All calls with the same events share one.
 mod plan {
     use super::Field;
 
@@ -82,7 +87,8 @@ mod plan {
     /// The number of saved values.
     pub const VALUES: Field = Field::word(8);
     pub const EVENTS: Field = Field::word(16);
-    /// For each event, its step and the offset of its saved values.
+    /// An array with two words for each event: the address of its step, and the offset of its saved values in the call
+    /// record.
     pub const STEPS: Field = Field::word(24);
 }
 
@@ -92,7 +98,7 @@ fn record_size(values: usize) -> u64 {
     record::SAVED.nth(2 * values).offset as u64
 }
 
-/// The words of a plan, given each event's step and how many values it saves.
+/// The words of a plan. `events` has the address of each event's step, and the number of values that the event saves.
 pub fn plan_words(events: &[(u64, usize)]) -> Vec<u64> {
     let values = events.iter().map(|(_, saved)| saved).sum();
     let mut words = vec![record_size(values), values as u64, events.len() as u64];
@@ -104,33 +110,37 @@ pub fn plan_words(events: &[(u64, usize)]) -> Vec<u64> {
     words
 }
 
+/// Emits the steps for the entries, the jumps and the returns of functions.
 #[derive(Clone, Copy)]
 pub struct Calls<'a> {
     pub e: &'a Emit,
     pub library: Library<'a>,
     pub shards: Shards,
+    /// The address of the call-record cache. The table of the threads' contexts follows it.
     pub cache: u64,
     pub convention: Convention,
 }
 
-/// The locked place of the current stack address in the table.
+/// The key of the current stack address in the table of call records, while its shard is locked.
 #[derive(Clone, Copy)]
 struct LockedKey {
     shard: Shard,
     depth: Value,
     goroutine: Value,
     hash: Value,
-    /// The record that was there and has been taken out, or zero.
+    /// The record that had this key and has been taken out of the table, or zero.
     taken: Value,
 }
 
 impl Calls<'_> {
-    /// A word of `runtime.g`, which starts with the low and the high end of the goroutine's stack.
+    /// The low end of the stack of `goroutine` if `which` is 0, and the high end if it is 1. Those are the first two
+    /// words of `runtime.g`.
     fn stack_bound(&self, goroutine: Value, which: usize) -> Value {
         read_trusted(self.e, self.library.runtime, self.e.add(goroutine, 8 * which))
     }
 
-    /// The seat that the current stack address has, unless another address was first.
+    /// The cache entry that the current stack address hashes to, and whether it belongs to that address. Another
+    /// address may have claimed it first.
     fn cache_entry(&self) -> (Value, Value) {
         let e = self.e;
         let stack_pointer = e.frame_word(frame::register(probe::STACK_POINTER));
@@ -145,8 +155,9 @@ impl Calls<'_> {
         read_trusted(self.e, self.library.runtime, self.e.frame_word(frame::register(probe::STACK_POINTER)))
     }
 
-    /// Runs `body` with the seat of the current stack address and its state, if it has one that is taken or free as
-    /// wanted. Else it goes on in another step.
+    /// Runs `body` with the cache entry of the current stack address and its state, and returns from the step. That
+    /// requires the entry to hold a call if `is_taken`, and else to be free. On a miss, control goes to the step at
+    /// `otherwise`.
     fn with_cache_entry(&self, is_taken: bool, otherwise: u64, body: impl FnOnce(Value, Value) -> Value) -> Value {
         let e = self.e;
         let miss = e.cold_block();
@@ -160,19 +171,22 @@ impl Calls<'_> {
         );
         e.leave(body(cache_entry, state));
         e.place(miss);
-        // That step reads the callee-saved registers, which a tail call puts back first.
+        // The other step reads the target's callee-saved registers. A tail call restores those first, which a call
+        // would not.
         e.tail_call(otherwise);
         e.word(0)
     }
 
-    /// Whether [`Calls::emit_cached_entry`] can keep these values. A string would need memory.
+    /// Whether a cache entry can hold the values `saved`. They must be few, and none may be a string, whose copy would
+    /// need the shard's allocator.
     pub fn fit_in_cache(saved: &[&Expr]) -> bool {
         let stored_kinds = StoredKinds::new(&[]);
         saved.len() <= cache_entry::MOST_VALUES
             && !saved.iter().any(|expr| stored_kinds.kinds(expr, &[], &[]).has(Kinds::TEXT))
     }
 
-    /// The entry of a function whose plan has one event.
+    /// Emits the entry of a function whose `plan` has one event, by way of the cache. On a miss, the step at
+    /// `otherwise` runs.
     pub fn emit_cached_entry(&self, evaluator: Evaluator, plan: u64, saved: &[&Expr], otherwise: u64) -> Value {
         self.with_cache_entry(false, otherwise, |cache_entry, _| {
             for (index, expr) in saved.iter().enumerate() {
@@ -184,6 +198,7 @@ impl Calls<'_> {
         })
     }
 
+    /// Emits a return by way of the cache. On a miss, the step at `otherwise` runs.
     pub fn emit_cached_return(&self, otherwise: u64) -> Value {
         let e = self.e;
         self.with_cache_entry(true, otherwise, |cache_entry, plan| {
@@ -197,7 +212,7 @@ impl Calls<'_> {
         bucket_hash(self.e, hash_words(self.e, [self.e.add(depth, self.e.shl(owner, 16))]))
     }
 
-    /// Removes the record with this key from the table. Gives zero if there is none.
+    /// Removes the record with the key `depth` and `owner` from the table, and returns it, or zero if there is none.
     fn take_out(&self, shard: Shard, depth: Value, owner: Value, hash: Value) -> Value {
         let e = self.e;
         let link = e.variable(bucket(e, shard.private, hash));
@@ -216,6 +231,7 @@ impl Calls<'_> {
         e.word(taken)
     }
 
+    /// Locks the shard of the current stack address, and takes that address's record out of the table or the cache.
     fn take(&self) -> LockedKey {
         let e = self.e;
         let runtime = self.library.runtime;
@@ -246,13 +262,14 @@ impl Calls<'_> {
         LockedKey { shard, depth, goroutine, hash, taken: e.word(taken) }
     }
 
-    /// It differs in a forked child, whose new threads get the stacks of those that the fork left behind, perhaps in
-    /// flight.
+    /// The value of [`record::TAIL_CALL`] for a jump in this process. It differs in a forked child, whose new threads
+    /// reuse the stacks of the threads that the fork left behind, perhaps in the middle of a tail call.
     fn tail_call_mark(&self) -> Value {
         self.e.add(self.e.load(self.library.runtime.shared, shared::GENERATION), 1)
     }
 
-    /// Puts a record, if there is one, in the locked, and unlocks it.
+    /// Puts `record`, unless it is zero, in the table with `tail_call` as its mark. It then updates the cache entry,
+    /// and unlocks the shard.
     fn put(&self, locked: &LockedKey, record: Value, tail_call: Value) -> Value {
         let e = self.e;
         e.when(record, || {
@@ -278,7 +295,7 @@ impl Calls<'_> {
         e.word(0)
     }
 
-    /// Visits the address of each saved value of a record.
+    /// Emits a loop that gives `body` the address of each saved value of `record`.
     fn each_saved(&self, record: Value, body: impl FnOnce(Value)) {
         let e = self.e;
         let values = e.load(e.load(record, record::PLAN), plan::VALUES);
@@ -296,12 +313,13 @@ impl Calls<'_> {
         });
     }
 
-    /// Frees a record, if there is one, and those of the calls that ended in it.
+    /// Frees the record `innermost`, unless it is zero, and the records of the calls that led to it by tail calls.
     fn free_all(&self, shard: Shard, innermost: Value) {
         self.e.walk(innermost, record::OUTER, |record| self.free(shard, record));
     }
 
-    /// The entry of a function. With no plan, it is one that other functions end in.
+    /// Emits the entry of a function, by way of the table. With no `plan`, the function has no events itself, and is
+    /// probed only because others end in a tail call to it.
     pub fn emit_entry(&self, evaluator: Evaluator, plan: Option<u64>, saved: &[&Expr]) -> Value {
         let e = self.e;
         let locked = self.take();
@@ -356,7 +374,9 @@ impl Calls<'_> {
         }
     }
 
-    /// A jump to another function. If it is indirect, `within` is the function that it may also stay in.
+    /// Emits a jump to another function, which marks the running call's record as a pending tail call. For an indirect
+    /// jump, `within` has the bounds of the function that it may also stay in. `is_loaders` is for the dynamic loader's
+    /// jump at the end of a lazy binding.
     pub fn emit_jump(&self, within: Option<(u64, u64)>, is_loaders: bool) -> Value {
         let e = self.e;
         let destination = within.map(|(start, end)| {
@@ -365,8 +385,8 @@ impl Calls<'_> {
             destination
         });
         let locked = if is_loaders { self.take() } else { self.take_running() };
-        // Any call may pass through the loader, also at the stack address of one that was abandoned, even in the
-        // loader.
+        // Any call may pass through the loader, even at the stack address of a call that was abandoned there. So the
+        // record must be waiting for a lazy binding, and have this call's return address.
         if is_loaders {
             e.when(locked.taken, || {
                 let is_elsewhere = e.ne(e.load(locked.taken, record::TAIL_CALL), record::IN_LAZY_BINDING);
@@ -386,6 +406,8 @@ impl Calls<'_> {
         e.word(0)
     }
 
+    /// Emits a return, by way of the table. It runs the events of the returning call, and then those of the calls that
+    /// led to it by tail calls.
     pub fn emit_return(&self) -> Value {
         let e = self.e;
         let locked = self.take_running();
@@ -404,7 +426,8 @@ impl Calls<'_> {
         self.put(&locked, e.word(0), e.word(0))
     }
 
-    /// Adjusts the saved pointers into a goroutine's stack, as the runtime did with its own when it moved the stack.
+    /// Adjusts the saved values of `record` that point into the stack of `goroutine`, if Go's runtime has moved that
+    /// stack since the call began.
     fn follow_moved_stack(&self, record: Value, goroutine: Value) {
         let e = self.e;
         let low = e.load(record, record::STACK);

@@ -23,17 +23,18 @@ use crate::target::arch::register::CALLEE_SAVED;
 use crate::target::probe::{self, Step, frame};
 use crate::target::symbols::Convention;
 
-/// The number of a shard's suspended records. The table of calls has no other use for this word.
+/// The number of suspended records in a shard. The table of calls has no other use for this word.
 const COUNT: Field = shard::CLOCK;
-/// Abandoned calls would pile up without a limit.
+/// The most suspended records that a shard keeps. Without a limit, those of abandoned calls would pile up.
 const MOST_IN_SHARD: u64 = 1 << 17;
 
-/// Pairs of a thread pointer and that thread's context, by the pointer's hash.
+/// The base-2 logarithm of the size of the table of contexts. That table is indexed by the hash of a thread pointer,
+/// and has pairs: a thread pointer, and the context that the thread last switched to.
 const CONTEXT_BITS: u32 = 12;
 pub const CONTEXTS_SIZE: u64 = 16 << CONTEXT_BITS;
 
-/// Puts a stub before a step, which copies the callee-saved registers to the frame. They are still the program's there.
-/// If the step asked the trampoline for them, every call with a seat would pay for that.
+/// Puts a stub before `step` that copies the callee-saved registers, which still have the target's values there, to the
+/// frame. If the step asked the trampoline for them, every call that hits the cache would pay for that.
 pub fn with_callee_saved(image: &mut Image, machine: &dyn Machine, step: Step) -> Result<Step> {
     let stub = store_callee_saved_and_jump(frame::register, step.address)?;
     Ok(Step { address: image.install_bytes(machine, &stub)?, ..step })
@@ -48,7 +49,7 @@ impl Calls<'_> {
         e.store(pair, WORD.nth(1), e.frame_word(frame::register(register)));
         e.word(0)
     }
-    /// Where the thread's context is noted, and the thread pointer.
+    /// The address of the current thread's pair in the table of contexts, and its thread pointer.
     fn context_pair(&self) -> (Value, Value) {
         let e = self.e;
         let thread = match self.library.runtime.placement {
@@ -60,7 +61,8 @@ impl Calls<'_> {
         (e.add(e.shl(index, 4), self.cache + CACHE_SIZE), thread)
     }
 
-    /// It is odd, unlike the key of a call that is not suspended, and that of an anonymous one.
+    /// The identity of the current call. It is odd, so it differs from the key of an anonymous call, and from the zero
+    /// key of a call that is not suspended.
     fn identity(&self) -> Value {
         let e = self.e;
         let (pair, thread) = self.context_pair();
@@ -73,6 +75,7 @@ impl Calls<'_> {
         self.e.shl(return_address, 1)
     }
 
+    /// The number of suspended records in the locked shard.
     pub(super) fn has_suspended(&self, locked: &LockedKey) -> Value {
         self.e.load(locked.shard.private, COUNT)
     }
@@ -83,6 +86,7 @@ impl Calls<'_> {
         record
     }
 
+    /// Adds `record` to the table as a suspended record with this `key`.
     fn file(&self, locked: &LockedKey, record: Value, key: Value) {
         let e = self.e;
         e.store(record, record::OWNER, key);
@@ -91,7 +95,8 @@ impl Calls<'_> {
         e.increase(locked.shard.private, COUNT, 1);
     }
 
-    /// Sets aside a record that has been taken from its locked.
+    /// Suspends `record`, which has been taken out of the table. It replaces any suspended record with the same key,
+    /// and is freed if the shard has too many.
     pub(super) fn suspend(&self, locked: &LockedKey, record: Value) {
         let e = self.e;
         let identity = e.load(record, record::IDENTITY);
@@ -107,9 +112,10 @@ impl Calls<'_> {
         e.either(e.below(self.has_suspended(locked), MOST_IN_SHARD), keep, || self.free_all(locked.shard, record));
     }
 
-    /// Gives the identity of a call that is beginning, or zero if it needs none.
+    /// The identity of the call that is beginning, or zero if it needs none.
     ///
-    /// A call that leaves no record would be taken for a suspended one that looks the same, so that one is dropped.
+    /// A call that leaves no record would be mistaken at its return for a suspended call that looks the same, so that
+    /// suspended call is dropped.
     pub(super) fn identify(&self, locked: &LockedKey, leaves_record: bool) -> Value {
         let e = self.e;
         let identity = e.variable(0);
@@ -130,8 +136,8 @@ impl Calls<'_> {
         e.word(identity)
     }
 
-    /// For an exit of a function: the locked with the record of the call that is running, which may have been
-    /// suspended.
+    /// Does what `take` does, for an exit of a function. It takes the record of the call that is running, which may be
+    /// among the suspended ones.
     pub(super) fn take_running(&self) -> LockedKey {
         let e = self.e;
         let locked = self.take();
@@ -151,9 +157,11 @@ impl Calls<'_> {
             e.when(e.eq(found, 0), || {
                 e.set(found, self.take_suspended(&locked, self.anonymous_key(self.return_address())));
             });
-            // A function may keep no register for its caller, and the latest call is then the best guess.
+            // A function may not preserve its caller's registers, so its identity may match no record. The latest call
+            // is then the best guess.
             e.jump_unless(e.word(found), done);
-            // A call has come back to life, so those that looked like it, or that found no room, may have done so too.
+            // A suspended call has resumed. Calls that looked like it, or that found no room, may have resumed too, so
+            // the tracer is warned.
             e.when(e.or(was_full, e.eq(e.load(found, record::CONFUSED_WITH), identity)), || {
                 self.library.runtime.upcall(e, Ask::Confusion, 0, 0);
             });

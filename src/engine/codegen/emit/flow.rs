@@ -15,12 +15,12 @@ impl Emit {
         block
     }
 
-    /// Goes on in `block`, which the code so far falls into.
+    /// Continues the code in `block`. The code emitted so far falls through into it.
     pub fn place(&self, block: Block) {
         self.jump_and_continue_in(block, block);
     }
 
-    /// What is emitted after this is unreachable, up to the next block that is placed.
+    /// Jumps to `block`. Code that is emitted after this is unreachable, up to the next [`Emit::place`].
     pub fn jump(&self, block: Block) {
         self.jump_and_continue_in(block, self.block());
     }
@@ -45,6 +45,7 @@ impl Emit {
         self.branch_and_continue_in(condition, next, block, next);
     }
 
+    /// Returns `result` from the function.
     pub fn leave(&self, result: impl Operand) {
         let result = result.value(self);
         let next = self.block();
@@ -52,7 +53,8 @@ impl Emit {
         self.builder().switch_to_block(next);
     }
 
-    /// Emits code that is laid out away from the fast path. What follows it must place a block of its own.
+    /// Emits `body` as cold code, which is laid out away from the usual path. Code that follows stays in a cold block
+    /// until the caller places another.
     pub fn cold<T>(&self, body: impl FnOnce() -> T) -> T {
         let outer = self.cold.replace(true);
         self.place(self.block());
@@ -85,6 +87,7 @@ impl Emit {
         self.place(join);
     }
 
+    /// Emits `if condition { then }` for a condition that is seldom true, so `then` is cold code.
     pub fn rarely(&self, condition: Value, then: impl FnOnce()) {
         let rare = self.cold_block();
         let join = self.block();
@@ -93,7 +96,7 @@ impl Emit {
         self.place(join);
     }
 
-    /// Repeats `body`, which is given the block that follows the loop.
+    /// Emits an endless loop around `body`. To leave the loop, `body` jumps to the block that it is given.
     pub fn repeat(&self, body: impl FnOnce(Block)) {
         let top = self.block();
         let done = self.block();
@@ -102,13 +105,14 @@ impl Emit {
         self.jump_and_continue_in(top, done);
     }
 
-    /// Runs `body` once, and again as long as the condition that it gives holds.
+    /// Emits a do-while loop: `body` runs once, and again as long as the condition that it returns holds.
     pub fn repeat_while(&self, body: impl FnOnce() -> Value) {
         let top = self.block();
         self.place(top);
         self.jump_if(body(), top);
     }
 
+    /// Emits a loop that runs `body` for each index from 0 up to, but not including, `end`.
     pub fn count_up(&self, end: impl Operand, body: impl FnOnce(Value)) {
         let index = self.variable(0);
         let end = end.value(self);
@@ -119,7 +123,8 @@ impl Emit {
         });
     }
 
-    /// Visits a linked list. The body may unlink or free the node that it is given.
+    /// Emits a loop over the linked list that starts at `first`. A node's `link` is read before `body` runs, so `body`
+    /// may unlink or free the node.
     pub fn walk(&self, first: Value, link: Field, body: impl FnOnce(Value)) {
         let cursor = self.variable(first);
         self.repeat(|done| {
@@ -130,7 +135,7 @@ impl Emit {
         });
     }
 
-    /// Runs `body` for the one of `cases` that `selector` equals, if any.
+    /// Emits `body` once for each of `cases`. The code for the case that `selector` equals runs, if there is one.
     pub fn switch(&self, selector: Value, cases: &[usize], mut body: impl FnMut(usize)) {
         let mut switch = Switch::new();
         let join = self.block();

@@ -1,4 +1,4 @@
-//! From what was emitted to machine code.
+//! Has Cranelift turn an emitted function into machine code.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -18,7 +18,8 @@ use super::placeholder::Placeholder;
 use super::{Emit, FrameUse, PROGRAM_READ, Value, signature};
 use crate::target::probe;
 
-/// Baseline x86-64, so that the code uses legacy SSE at most and leaves the upper halves of vector registers alone.
+/// Cranelift's back end, for baseline x86-64. The code so uses legacy SSE at most, and leaves the upper halves of the
+/// vector registers alone.
 static ISA: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| {
     let mut flags = settings::builder();
     let verify = if cfg!(debug_assertions) { "true" } else { "false" };
@@ -38,12 +39,12 @@ static ISA: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| {
 #[derive(Clone)]
 pub struct Code {
     pub bytes: Vec<u8>,
-    /// The offsets of the instructions that read the program's memory.
+    /// The offsets of the instructions that read the target's memory.
     pub program_reads: Vec<u32>,
     pub uses: FrameUse,
-    /// The XMM registers that it touches.
+    /// The XMM registers that the code writes, a bit for each.
     pub vectors: u16,
-    /// The bytes of stack that it takes itself.
+    /// The bytes of stack that the function takes, without the functions that it calls.
     pub stack_frame: u64,
 }
 
@@ -61,7 +62,8 @@ struct Relocation {
     addend: i64,
 }
 
-/// Compiles a System V function of so many words that returns one.
+/// Compiles the System V function that `body` emits. It takes `parameters` words, and returns the word that `body`
+/// returns.
 pub fn compile(parameters: usize, body: impl FnOnce(&Emit, &[Value]) -> Value) -> Result<Code> {
     let isa = ISA.as_ref().map_err(|error| anyhow!("cannot set up the code generator: {error}"))?;
     let mut function = Function::with_name_signature(UserFuncName::default(), signature(parameters));
@@ -96,7 +98,8 @@ pub fn compile(parameters: usize, body: impl FnOnce(&Emit, &[Value]) -> Value) -
     Ok(Code { uses: emit.uses.get(), ..code })
 }
 
-/// Every process of a build or a script gets the same functions at the same addresses, and lowering is what takes time.
+/// Lowers `function`, or finds the result in a cache. Every process of a build or a script gets the same functions at
+/// the same addresses, and lowering is what takes time.
 fn lower_once(isa: &OwnedTargetIsa, function: Function) -> Result<Unlinked> {
     const MOST_KEPT: usize = 2000;
     thread_local!(static KEPT: RefCell<HashMap<u64, (Function, Unlinked)>> = RefCell::default());
@@ -126,7 +129,7 @@ fn lower(isa: &OwnedTargetIsa, function: Function) -> Result<Unlinked> {
             placeholder.replace(&mut bytes[offset as usize..])?;
         }
     }
-    // The return address and the frame pointer come on top of what the layout counts.
+    // Cranelift's frame layout does not count the 16 bytes of the return address and the saved frame pointer.
     let layout = compiled.buffer.frame_layout().context("the compiled property has no frame layout")?;
     let (_general, vectors) = probe::registers_written(&bytes);
     let code = Code {

@@ -43,6 +43,7 @@ impl Emit {
         self.builder().ins().store(MemFlagsData::trusted(), value, base, field.offset);
     }
 
+    /// Adds `amount` to a field. This is not atomic.
     pub fn increase(&self, base: impl Operand, field: Field, amount: impl Operand) {
         let base = base.value(self);
         self.store(base, field, self.add(self.load(base, field), amount));
@@ -69,17 +70,19 @@ impl Emit {
         self.store(base, field, value);
     }
 
-    /// A load of something that another thread or the agent writes, which is neither merged nor moved.
+    /// A load of something that another thread or the tracer writes. Cranelift neither merges it with another load nor
+    /// moves it.
     pub fn load_fresh(&self, base: impl Operand, field: Field) -> Value {
         self.load_once(self.add(base, field.offset), field.bytes, MemFlagsData::trusted())
     }
 
-    /// A load from the program. If it faults, the agent skips it and sets the frame's fault word.
+    /// A load from the target's memory. If it faults, the tracer skips the instruction and sets `frame::FAULT`.
     pub fn load_program(&self, address: Value, bytes: u8) -> Value {
         self.load_once(address, bytes, MemFlagsData::new().with_trap_code(Some(PROGRAM_READ)))
     }
 
-    /// The same, but it can be merged with other loads, and into the instruction that uses it.
+    /// A load like [`Emit::load_program`], which Cranelift may merge with other loads, or fold into the instruction
+    /// that uses it.
     pub fn load_program_freely(&self, address: Value, bytes: u8, signed: bool) -> Value {
         let flags = MemFlagsData::new().with_trap_code(Some(PROGRAM_READ));
         let mut builder = self.builder();
@@ -99,12 +102,13 @@ impl Emit {
         if bytes == 8 { value } else { self.builder().ins().uextend(I64, value) }
     }
 
-    /// Sets a word from 0 to 1, and gives what it was.
+    /// Atomically sets the word at `address` to 1 if it is 0, and returns its old value. This is also a full fence.
     pub fn test_and_set(&self, address: impl Operand) -> Value {
         self.claim(address, 1)
     }
 
-    /// Sets a word from 0 to `value`, and gives what it was.
+    /// Atomically sets the word at `address` to `value` if it is 0, and returns its old value. This is also a full
+    /// fence.
     pub fn claim(&self, address: impl Operand, value: impl Operand) -> Value {
         let address = address.value(self);
         let zero = self.word(0);
@@ -112,13 +116,14 @@ impl Emit {
         self.builder().ins().atomic_cas(MemFlagsData::trusted(), address, zero, value)
     }
 
-    /// Orders earlier stores before later loads, by a locked instruction on a word that it leaves as it is. That costs
-    /// less than `mfence`.
+    /// A full memory fence, which orders earlier stores before later loads. It is a locked instruction that leaves the
+    /// word at `own_word` as it is, which costs less than `mfence`.
     pub fn fence(&self, own_word: Value) {
         self.claim(own_word, 0);
     }
 
-    /// The base of `fs`, read only if this place is reached. Only for kernels that allow `rdfsbase`.
+    /// Reads the thread pointer with `rdfsbase`, which the kernel must allow. Unlike a word of the frame, this costs
+    /// nothing unless it is reached.
     pub fn fs_base(&self) -> Value {
         self.load_once(
             self.add(self.frame(), frame::THREAD_POINTER),
@@ -127,7 +132,7 @@ impl Emit {
         )
     }
 
-    /// Starts to bring memory into the cache. The address need not be valid.
+    /// Starts to bring the memory at `base + offset` into the processor's cache. The address need not be valid.
     pub fn prefetch(&self, base: Value, offset: u64) {
         self.load_once(
             self.add(base, offset),

@@ -24,10 +24,10 @@ pub use cranelift_frontend::Variable;
 
 pub use self::lower::compile;
 
-/// Marks the loads that read the program's memory, and so may fault.
+/// The trap code that marks a load from the target's memory, which may fault. Cranelift reports the offset of each.
 const PROGRAM_READ: TrapCode = TrapCode::unwrap_user(1);
 
-/// What a function reads from the probe's frame.
+/// The parts of the probe's frame that a function reads, and that the trampoline must therefore fill in.
 #[derive(Clone, Copy, Default)]
 pub struct FrameUse {
     pub registers: u16,
@@ -42,7 +42,7 @@ fn signature(parameters: usize) -> Signature {
     signature
 }
 
-/// A value, or a constant that stands for one.
+/// Anything that can be an instruction's operand: a [`Value`], a [`Variable`] or an integer constant.
 pub trait Operand: Copy {
     fn value(self, emit: &Emit) -> Value;
 }
@@ -70,10 +70,13 @@ macro_rules! constant_operands {
 }
 constant_operands!(i32, i64, u8, u32, u64, usize);
 
+/// The builder of one function. Its methods append code, and take `&self` so that calls to them can nest.
 pub struct Emit {
     builder: RefCell<FunctionBuilder<'static>>,
     uses: Cell<FrameUse>,
+    /// Whether new blocks are cold, which makes Cranelift place them at the end of the function.
     cold: Cell<bool>,
+    /// The variables declared so far. Those from `variables_in_use` on are free for reuse: see [`Emit::scoped`].
     variables: RefCell<Vec<Variable>>,
     variables_in_use: Cell<usize>,
 }
@@ -111,8 +114,8 @@ impl Emit {
         operand.value(self)
     }
 
-    /// A constant that is filled in after lowering, so that functions which differ only in it are lowered once. It is
-    /// written as a symbol whose name is the two halves of the value.
+    /// The constant `value`, filled in only after lowering, so that functions which differ only in it are lowered once.
+    /// Cranelift sees it as a symbol whose name is the two halves of `value`.
     pub fn relocated(&self, value: u64) -> Value {
         let mut builder = self.builder();
         let name = UserExternalName { namespace: (value >> 32) as u32, index: value as u32 };
@@ -128,7 +131,7 @@ impl Emit {
         self.builder().ins().icmp(condition, left, right)
     }
 
-    /// The result of a comparison, as a word.
+    /// Widens `condition`, the byte that a comparison gives, to a word that is 0 or 1.
     pub fn flag(&self, condition: Value) -> Value {
         self.builder().ins().uextend(I64, condition)
     }
@@ -148,6 +151,7 @@ impl Emit {
         self.builder().ins().clz(word)
     }
 
+    /// The address of the probe's frame, which is in Cranelift's pinned register, r15.
     pub fn frame(&self) -> Value {
         self.builder().ins().get_pinned_reg(I64)
     }
@@ -156,7 +160,7 @@ impl Emit {
         self.builder().ins().set_pinned_reg(frame);
     }
 
-    /// A word of the probe's frame, which the trampoline is thereby asked to fill.
+    /// Loads the word at `offset` in the probe's frame, and notes that the trampoline must fill it in.
     pub fn frame_word(&self, offset: i32) -> Value {
         let mut uses = self.uses.get();
         uses.thread_pointer |= offset == frame::THREAD_POINTER;
@@ -168,7 +172,7 @@ impl Emit {
         self.load(self.frame(), Field::word(offset))
     }
 
-    /// The address of so many words on the stack.
+    /// Reserves `words` words in the function's stack frame, and returns their address.
     pub fn local_words(&self, words: usize) -> Value {
         let data = StackSlotData::new(StackSlotKind::ExplicitSlot, 8 * words.max(1) as u32, 3);
         let slot = self.builder().create_sized_stack_slot(data);
@@ -183,8 +187,8 @@ impl Emit {
         builder.inst_results(call)[0]
     }
 
-    /// Leaves a function without parameters by a jump to another. For such functions, Cranelift's convention for tail
-    /// calls is the same as System V's.
+    /// Ends the function with a jump to `function`. Neither may have parameters: only then is Cranelift's convention
+    /// for tail calls the same as System V's.
     pub fn tail_call(&self, function: u64) {
         let function = self.word(function);
         let next = self.block();
@@ -206,8 +210,8 @@ impl Emit {
         variables[index]
     }
 
-    /// Lets later code reuse the variables that `body` makes. Cranelift takes memory for each pair of a variable and
-    /// a block, which would otherwise grow with the square of a property's size.
+    /// Runs `body`, and then lets later code reuse the variables that it made. Cranelift takes memory for each pair of
+    /// a variable and a block, which would otherwise grow with the square of a property's size.
     pub fn scoped<T>(&self, body: impl FnOnce() -> T) -> T {
         let in_use = self.variables_in_use.get();
         let result = body();

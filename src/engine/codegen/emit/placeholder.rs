@@ -1,15 +1,17 @@
-//! Instructions that Cranelift does not know. It compiles a marked load in their place, which is then rewritten.
+//! Instructions that Cranelift does not know. It compiles a load with a special trap code as a placeholder, and that
+//! load is then overwritten in the machine code.
 
 use anyhow::Result;
 use cranelift_codegen::ir::TrapCode;
 
 use crate::target::arch::encode::Replacement;
 
+/// An instruction that has a placeholder. The discriminant is the placeholder's trap code.
 #[derive(Clone, Copy, Debug)]
 pub enum Placeholder {
-    /// `rdfsbase`, for a load of a word with a 32-bit displacement.
+    /// `rdfsbase`, whose placeholder is a load of a word with a 32-bit displacement.
     FsBase = 2,
-    /// `prefetcht0`, for a load of a byte.
+    /// `prefetcht0`, whose placeholder is a load of a byte.
     Prefetch,
 }
 
@@ -20,7 +22,7 @@ impl Placeholder {
         TrapCode::unwrap_user(self as u8)
     }
 
-    /// Rewrites the load that `code` starts with.
+    /// Overwrites the placeholder at the start of `code` with the real instruction.
     pub fn replace(self, code: &mut [u8]) -> Result<()> {
         match self {
             Placeholder::FsBase => Replacement::FsBase.replace(code),

@@ -1,4 +1,4 @@
-//! What a quantifier makes of its terms, in generated code.
+//! Combines the terms of a quantifier into its result, in generated code.
 
 use std::cell::Cell;
 
@@ -11,18 +11,24 @@ use crate::engine::layout::kinds::Kinds;
 use crate::engine::layout::value::tag;
 use crate::lang::ir::{BinaryOp, Quantifier};
 
+/// The result of a quantifier so far. The meaning of three of its variables depends on the quantifier:
+///
+/// | Quantifier | `word` | `upper` | `mark` |
+/// | --- | --- | --- | --- |
+/// | `forall`, `exists` | 1 once a term has decided the result | | |
+/// | `count` | The count | | |
+/// | `sum` | The lower word of the sum | The upper word | |
+/// | `product` | The magnitude | The sign | Nonzero after an overflow |
+/// | `min`, `max` | The word of the best term | Its tag | Nonzero once there is a term |
 pub struct Accumulator<'a> {
     arithmetic: Arithmetic<'a>,
     quantifier: Quantifier,
-    /// Whether the result is settled; a count; the lower half of a sum; the magnitude of a product; or an extreme.
     word: Variable,
-    /// The upper half of a sum; the sign of a product; or the tag of an extreme.
     upper: Variable,
-    /// Nonzero once a product has overflowed, or an extreme has a value.
     mark: Variable,
-    /// The sum or product of the floats, with its tag. That is zero as long as there are none.
+    /// The sum or the product of the terms that are floats. It is the integer 0 or 1 as long as there are none.
     floats: TaggedVariable,
-    /// Those of the terms.
+    /// The kinds that the terms can have.
     kinds: Cell<Kinds>,
 }
 
@@ -42,12 +48,13 @@ impl<'a> Accumulator<'a> {
         }
     }
 
-    /// All that adding a term can change.
+    /// The variables that [`Accumulator::add`] can change, which a caller saves in order to undo it.
     pub fn variables(&self) -> [Variable; 5] {
         [self.word, self.upper, self.mark, self.floats.word, self.floats.tag]
     }
 
-    /// `on_decisive_term` emits what happens when this is the first term that decides a `forall` or an `exists`.
+    /// Evaluates `term` and adds it to the result. `on_decisive_term` emits the code for the first term that decides a
+    /// `forall` or an `exists`.
     pub fn add(&self, evaluator: Evaluator, term: &Expr, escape: Escape, on_decisive_term: impl FnOnce()) {
         let e = self.arithmetic.e;
         let done = e.block();

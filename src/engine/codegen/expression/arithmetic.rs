@@ -12,13 +12,13 @@ use crate::engine::layout::value::tag;
 use crate::lang::ir::BinaryOp;
 use crate::target::symbols::Operator;
 
-/// A value of the language.
+/// A value of the property language in generated code: its word and its tag, with what is known of it at compile time.
 #[derive(Clone, Copy)]
 pub struct Tagged {
     pub word: Value,
     pub tag: Value,
     pub kinds: Kinds,
-    /// Where it lies if it is an integer.
+    /// The range of the value, if it is an integer.
     pub interval: Interval,
 }
 
@@ -35,13 +35,13 @@ impl Tagged {
         Tagged::within(e, word, Interval::SIGNED)
     }
 
-    /// The interval must lie within the signed words, or within the unsigned ones.
+    /// An integer that is known to lie in `interval`, which must fit either a signed or an unsigned word.
     pub fn within(e: &Emit, word: impl Operand, interval: Interval) -> Tagged {
         let tag = if interval.low < 0 { e.sar(word, 63) } else { e.word(tag::INTEGER) };
         Tagged { interval, ..Tagged::new(e, word, tag, Kinds::INTEGER) }
     }
 
-    /// Of an integer: all ones if it is negative, else zero.
+    /// The sign of an integer: all ones if it is negative, and else zero.
     pub fn sign(self, e: &Emit) -> Value {
         e.sar(self.tag, 63)
     }
@@ -50,6 +50,7 @@ impl Tagged {
         e.sub(e.xor(self.word, self.sign(e)), self.sign(e))
     }
 
+    /// An integer, extended to 128 bits.
     pub fn wide(self, e: &Emit) -> Value {
         e.join(self.word, self.sign(e))
     }
@@ -79,13 +80,15 @@ impl TaggedVariable {
     }
 }
 
-/// Where control goes when an expression is undefined, with the tag that says why and a word of detail.
+/// The error exit of an expression: control goes to `block` if the expression is undefined. `failure` then holds the
+/// tag that says why, and `detail` the word that goes with it.
 #[derive(Clone, Copy)]
 pub struct Escape {
     pub block: Block,
     pub failure: Variable,
     pub detail: Variable,
-    /// Zero, or what [`tag::of_term`] gives for the term that is being evaluated.
+    /// The result of [`tag::of_term`] for the term that is being evaluated, or zero. It is added to a failure that
+    /// names no term yet.
     pub term: i64,
 }
 
@@ -107,7 +110,8 @@ impl Escape {
         e.rarely(condition, || self.take(e, failure, detail));
     }
 
-    /// Emits what happens when the escape is taken, away from the code that is being emitted.
+    /// Emits `handler` as the cold code that runs when the escape is taken. Both it and the normal path continue after
+    /// this call.
     pub fn handle(self, e: &Emit, handler: impl FnOnce()) {
         let resume = e.block();
         e.jump(resume);
@@ -117,6 +121,7 @@ impl Escape {
     }
 }
 
+/// Emits operators, which take `escape` if their result is undefined.
 pub struct Arithmetic<'a> {
     pub e: &'a Emit,
     pub texts: &'a Texts,
@@ -124,7 +129,7 @@ pub struct Arithmetic<'a> {
 }
 
 impl Arithmetic<'_> {
-    /// Any operator but `and` and `or`.
+    /// Applies `operator`, which may be any but `and` and `or`.
     pub fn binary(&self, operator: BinaryOp, left: Tagged, right: Tagged) -> Tagged {
         let e = self.e;
         let kinds = Kinds::of_binary(operator, left.kinds, right.kinds);
@@ -143,7 +148,7 @@ impl Arithmetic<'_> {
         Tagged::new(e, word, tag, kinds)
     }
 
-    /// A condition that holds if the value is not zero.
+    /// A condition that holds if `value` is not zero.
     pub fn truth(&self, value: Tagged) -> Value {
         if value.kinds == Kinds::INTEGER {
             return self.e.ne(value.word, 0);
@@ -152,7 +157,7 @@ impl Arithmetic<'_> {
         self.e.ne(self.binary(BinaryOp::NotEqual, value, Tagged::unsigned(self.e, 0)).word, 0)
     }
 
-    /// The word of a value that must be an integer or an address.
+    /// The word of `value`, which is undefined unless it is an integer or an address.
     pub fn integer(&self, value: Tagged) -> Value {
         if value.kinds != Kinds::INTEGER {
             self.escape.take_if(self.e, self.e.less(tag::ADDRESS, value.tag), tag::NOT_AN_INTEGER, 0);
@@ -160,7 +165,7 @@ impl Arithmetic<'_> {
         value.word
     }
 
-    /// Emits `body` once for each kind that the value can have.
+    /// Emits `body` once for each kind that `value` can have, and a test of its tag that chooses among them.
     fn by_kind(&self, value: Tagged, body: impl Fn(Tagged)) {
         let e = self.e;
         let done = e.block();
@@ -234,6 +239,7 @@ impl Arithmetic<'_> {
         }
     }
 
+    /// Applies an arithmetic `operator` to two integers, with checks for overflow and for a zero divisor.
     fn integers(&self, operator: BinaryOp, left: Tagged, right: Tagged) -> Tagged {
         let e = self.e;
         let opposite = || e.xor(left.sign(e), right.sign(e));
@@ -263,11 +269,11 @@ impl Arithmetic<'_> {
         self.narrow(wide)
     }
 
-    /// An integer of 128 bits, which is undefined unless the language has it.
+    /// The 128-bit integer `wide` as a value of the language. It is an overflow if it is out of the language's range.
     pub fn narrow(&self, wide: Value) -> Tagged {
         let e = self.e;
         let (word, sign) = e.split(wide);
-        // In range, the upper half is zero, or all ones above a word that is negative too.
+        // In range, the upper word is zero, or it is all ones and the lower word is negative too.
         e.rarely(sign, || {
             self.escape.take_if(e, e.ne(sign, e.sar(word, 63)), tag::OVERFLOW, 0);
         });
@@ -279,6 +285,7 @@ impl Arithmetic<'_> {
         self.with_sign(self.e.mul(left, right), sign)
     }
 
+    /// The integer with this `magnitude`, negated if `sign` is all ones. It is an overflow if that is below -2^63.
     pub fn with_sign(&self, magnitude: Value, sign: Value) -> Tagged {
         let e = self.e;
         let sign = e.select(magnitude, sign, 0);
@@ -312,7 +319,7 @@ impl Arithmetic<'_> {
         from_double(e, result)
     }
 
-    /// The wrapping arithmetic of addresses and DWARF expressions.
+    /// Applies `operator` to two machine words, with the wrapping arithmetic of addresses and DWARF expressions.
     pub fn words(&self, operator: Operator, left: Value, right: Value) -> Value {
         let e = self.e;
         let shifted = |value| e.select(e.above(right, 63), 0, value);
@@ -338,7 +345,8 @@ impl Arithmetic<'_> {
     }
 }
 
-/// A float that is a whole number becomes that integer, so that equal numbers make the same key.
+/// The form of `value` that is used as a key. A float that is a whole number becomes that integer, so that equal
+/// numbers make the same key.
 pub fn as_key(e: &Emit, value: Tagged) -> Tagged {
     if !value.kinds.has(Kinds::FLOAT) {
         return value;
@@ -356,7 +364,7 @@ pub fn as_key(e: &Emit, value: Tagged) -> Tagged {
     Tagged::new(e, word, tag, value.kinds | Kinds::INTEGER)
 }
 
-/// The `float` in the low half of a word.
+/// The value of the single-precision float in the low half of `word`.
 pub fn from_float(e: &Emit, word: Value) -> Tagged {
     let double = {
         let mut builder = e.builder();
@@ -388,7 +396,7 @@ fn comparison(operator: BinaryOp) -> Option<(IntCC, FloatCC)> {
 /// The operation then needs no check for overflow or for a zero divisor.
 fn unchecked_interval(operator: BinaryOp, left: Interval, right: Interval) -> Option<Interval> {
     let are_signed = left.is_within(Interval::SIGNED) && right.is_within(Interval::SIGNED);
-    // Only a constant is sure not to be zero after a read that has faulted.
+    // A read that has faulted leaves any value behind, so only a constant divisor is sure not to be zero.
     let is_safe_division = are_signed && right.low > 0 && right.low == right.high;
     let result = match operator {
         BinaryOp::Add => left.plus(right),

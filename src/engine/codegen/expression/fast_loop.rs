@@ -1,8 +1,9 @@
-//! The fast way through a chunk of a quantifier's innermost loop.
+//! An optimised form of a quantifier's innermost loop, which is tried first for each chunk of values.
 //!
-//! What does not change in the loop is evaluated before it. An address that is linear in the variable is checked at the
-//! chunk's two ends, which covers all between, and faults are looked for once, after the chunk. A sweep keeps no notes:
-//! whenever anything is amiss or worth a report, it takes back what it did, and the ordinary loop does the chunk.
+//! Loop-invariant subexpressions are hoisted, and a small body is unrolled. An address that is linear in the loop's
+//! variable is checked only at the chunk's two ends, which covers all between. Faults are looked for once, after the
+//! chunk. A fast loop keeps no notes for a report: if anything is undefined or decides the result, it restores the
+//! accumulator, and the ordinary loop does the chunk again.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -17,39 +18,39 @@ use crate::engine::layout::upcall::Residence;
 use crate::lang::ir::{BinaryOp, Step};
 use crate::target::symbols::Operator;
 
-/// With fewer values than this, the checks before a sweep cost more than it saves.
+/// The shortest chunk that gets a fast loop. For a shorter one, the checks before the loop cost more than it saves.
 const LEAST_VALUES: u64 = 12;
-/// A body of up to so many nodes is unrolled.
+/// The largest body that is unrolled, in nodes of its expressions.
 const SMALL_BODY: usize = 100;
-/// A larger one would keep too many values on the program's stack.
+/// The largest body that gets a fast loop, in nodes. A larger one would keep too many hoisted values on the stack.
 const LARGEST_BODY: usize = 400;
 const UNROLLED: u64 = 4;
-/// A sweep's variable stays within this many bits, so that arithmetic on it needs few checks.
+/// The variable of a fast loop stays within this many bits, so that arithmetic on it needs few checks for overflow.
 const VARIABLE_BITS: u8 = 48;
 
+/// A subexpression of the body that was dealt with before the loop.
 enum Prepared {
+    /// The value of a loop-invariant subexpression.
     Value(Tagged),
-    /// A load, from an address that goes up by `stride` at each value.
-    Stream {
-        first: Value,
-        stride: i64,
-        bytes: u8,
-        signed: bool,
-    },
+    /// A load whose address starts at `first`, and grows by `stride` with each value of the variable.
+    Stream { first: Value, stride: i64, bytes: u8, signed: bool },
 }
 
 pub struct FastLoop {
+    /// The number of the local that is the loop's variable.
     local: usize,
-    /// The locals from this one on belong to calls in the loop.
+    /// The number of the first local that is bound inside the body, by a call of a spec.
     inner: usize,
-    /// Expressions are known by their addresses.
+    /// The prepared subexpressions, by the addresses of their nodes.
     prepared: HashMap<*const Expr, Prepared>,
-    /// How far the current value is from the chunk's first, as the sum of a value and a constant.
+    /// The distance of the variable from the chunk's first value, as a sum: the loop's counter, and the number of the
+    /// unrolled copy.
     offset: Cell<Option<(Value, u64)>>,
 }
 
 impl FastLoop {
-    /// Tries the values from `next` on, and moves `next` past those that it has done. It always leaves `last` undone.
+    /// Tries to do the values from `next` up to, but not including, `last`, and advances `next` past those that it has
+    /// done. The ordinary loop so always has a value left.
     pub fn try_chunk(
         quantification: &Quantification,
         evaluator: Evaluator,
@@ -124,7 +125,7 @@ impl FastLoop {
         Tagged::within(e, word, Interval::of_bits(VARIABLE_BITS, true))
     }
 
-    /// The value of an expression, if it was prepared.
+    /// The value of `expr` in the current iteration, if `expr` was prepared.
     pub fn value(&self, e: &Emit, expr: &Expr) -> Option<Tagged> {
         Some(match *self.prepared.get(&std::ptr::from_ref(expr))? {
             Prepared::Value(value) => value,
@@ -137,7 +138,7 @@ impl FastLoop {
     }
 
     fn prepare(&mut self, evaluator: Evaluator, expr: &Expr, ends: [Value; 2], give_up: Escape) {
-        // Conditions become jumps, and have no value to look up.
+        // A condition is emitted as jumps and never looked up as a value, so only its operands are prepared.
         let is_condition = matches!(expr, Expr::Not(_) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..));
         let prepared = if self.is_constant(expr) && !is_condition {
             Prepared::Value(evaluator.value(expr, give_up))
@@ -160,6 +161,7 @@ impl FastLoop {
         self.prepared.insert(expr, prepared);
     }
 
+    /// Whether `expr` is loop-invariant.
     fn is_constant(&self, expr: &Expr) -> bool {
         !expr.contains(&|part| matches!(*part, Expr::Local(local) if local == self.local || local >= self.inner))
     }
@@ -172,7 +174,8 @@ impl FastLoop {
         }
     }
 
-    /// By how much it grows from one value to the next, if it is defined between any two values at which it is.
+    /// The constant by which `expr` grows from one value of the variable to the next. `None` unless `expr` is linear,
+    /// and is defined between any two values at which it is defined.
     fn stride(&self, expr: &Expr) -> Option<i64> {
         match expr {
             _ if self.is_constant(expr) => Some(0),
@@ -192,7 +195,7 @@ impl FastLoop {
     }
 }
 
-/// The address, the size and the signedness of what one instruction can load.
+/// The address, the size in bytes and the signedness of `expr`, if it is a load that one instruction can do.
 fn as_load(expr: &Expr) -> Option<(&Expr, u8, bool)> {
     match expr {
         Expr::Load(address, bytes) => Some((address, *bytes, false)),

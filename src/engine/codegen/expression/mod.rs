@@ -1,4 +1,7 @@
-//! Expressions, in generated code.
+//! Expressions of the property language, in generated code.
+//!
+//! This file walks an expression. `arithmetic` has the operators, and `quantify` the loops of quantifiers, with
+//! `accumulator` for their results and `fast_loop` for their optimised form.
 
 mod accumulator;
 pub mod arithmetic;
@@ -24,7 +27,8 @@ use crate::target::probe::{self, frame};
 
 /// Nothing is ever mapped below this address.
 const NULL_PAGE: u64 = 4096;
-/// Linux loads position-independent modules here, at another place in each process.
+/// The addresses at which Linux loads position-independent modules, at another place in each process. A constant in
+/// this range is relocated, so that the processes can share one lowered function.
 const RANDOMISED_ADDRESSES: Range<i128> = 0x5500_0000_0000..1 << 47;
 
 /// The functions and constants that expressions use.
@@ -36,24 +40,26 @@ pub struct Library<'a> {
     pub constants: &'a HashMap<String, u64>,
 }
 
-/// What the leaves of an expression stand for.
+/// Emits expressions. Its fields say what the leaves of an expression stand for.
 #[derive(Clone, Copy)]
 pub struct Evaluator<'a> {
     pub e: &'a Emit,
     pub library: Library<'a>,
     pub stored_kinds: &'a StoredKinds,
-    /// The address of the first variable.
+    /// The address of the instance's first variable, if there is an instance.
     pub variables: Option<Value>,
     pub inputs: &'a [Attempt],
     pub saved: &'a [Expr],
+    /// The variables that keep the values of `Expr::Noted` for a report. A note beyond these is dropped.
     pub notes: &'a [TaggedVariable],
     pub locals: &'a [Tagged],
-    /// Inside a quantifier, how many more values may be visited.
+    /// Inside a quantifier: the number of values that may still be visited.
     pub budget: Option<Variable>,
+    /// Inside an optimised loop: the subexpressions that were prepared before it.
     pub fast_loop: Option<&'a FastLoop>,
 }
 
-/// A value that was computed before it is known to be needed. If it is undefined, its tag says why.
+/// A value that was computed before it is known to be needed. If it is undefined, its tag is the failure.
 #[derive(Clone, Copy)]
 pub struct Attempt {
     pub value: Tagged,
@@ -65,6 +71,7 @@ impl Attempt {
         e.less(tag::TEXT, self.value.tag)
     }
 
+    /// The value, for code that needs it. If it is undefined, control goes to `escape`.
     pub fn require(self, e: &Emit, escape: Escape) -> Tagged {
         if self.can_fail {
             escape.take_if(e, self.failed(e), self.value.tag, self.value.word);
@@ -73,7 +80,7 @@ impl Attempt {
     }
 }
 
-/// Reads a word and the tag that follows it.
+/// Loads a value whose word is in `field` and whose tag is the next word.
 pub fn load_tagged(e: &Emit, base: Value, field: Field, kinds: Kinds) -> Tagged {
     Tagged::new(e, e.load(base, field), e.load(base, field.nth(1)), kinds)
 }
@@ -84,7 +91,7 @@ pub fn store_tagged(e: &Emit, base: Value, field: Field, value: Tagged) {
 }
 
 impl<'a> Evaluator<'a> {
-    /// For expressions that belong to no instance and no event.
+    /// An evaluator for expressions that belong to no instance and no event.
     pub fn bare(e: &'a Emit, library: Library<'a>, stored_kinds: &'a StoredKinds) -> Self {
         Evaluator {
             e,
@@ -100,6 +107,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
+    /// Evaluates `expr`, and continues even if it is undefined.
     pub fn attempt(&self, expr: &Expr) -> Attempt {
         let e = self.e;
         let escape = Escape::new(self.e);
@@ -132,12 +140,12 @@ impl<'a> Evaluator<'a> {
         Arithmetic { e: self.e, texts: self.library.texts, escape }
     }
 
-    /// A condition that holds if the expression is not zero.
+    /// A condition that holds if `expr` is not zero.
     pub fn truth(&self, expr: &Expr, escape: Escape) -> Value {
         self.arithmetic(escape).truth(self.value(expr, escape))
     }
 
-    /// Goes on if the expression's truth is `wanted`, and else jumps.
+    /// Continues if the truth of `expr` is `wanted`, and else jumps to `otherwise`. `and` and `or` short-circuit.
     pub fn require(&self, expr: &Expr, wanted: bool, otherwise: Block, escape: Escape) {
         let e = self.e;
         match (expr, wanted) {
@@ -162,7 +170,7 @@ impl<'a> Evaluator<'a> {
         prepared.unwrap_or_else(|| self.e.scoped(|| self.compute(expr, escape)))
     }
 
-    /// The value of an expression that must be an integer or an address.
+    /// The value of `expr`, which is undefined unless it is an integer or an address.
     pub fn whole(&self, expr: &Expr, escape: Escape) -> Tagged {
         let value = self.value(expr, escape);
         Tagged { word: self.arithmetic(escape).integer(value), kinds: Kinds::INTEGER, ..value }
@@ -276,7 +284,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// Runs a read of the program's memory, and escapes if it fails.
+    /// Emits `read`, which reads the target's memory at `address`, and takes `escape` if that fails.
     fn reading(&self, address: Value, escape: Escape, read: impl FnOnce() -> Value) -> Value {
         let e = self.e;
         let runtime = self.library.runtime;
@@ -290,7 +298,8 @@ impl<'a> Evaluator<'a> {
         value
     }
 
-    /// A fault is slow, and unblocks SIGSEGV, so the common bad pointers are caught without one.
+    /// Takes `escape` if `address` is in the null page or beyond user space. A fault is slow, and unblocks SIGSEGV, so
+    /// these common bad pointers are caught without one.
     pub fn require_possible(&self, address: Value, escape: Escape) {
         let e = self.e;
         let impossible = e.above(e.sub(address, NULL_PAGE), (1 << TEXT_LENGTH_SHIFT) - 1 - NULL_PAGE);
@@ -312,7 +321,7 @@ fn read(e: &Emit, runtime: &Runtime, address: Value, bytes: u8) -> Value {
     }
 }
 
-/// A word of the program that is known to be readable.
+/// Reads the target's word at `address`, which is known to be readable, so no fault is checked for.
 pub fn read_trusted(e: &Emit, runtime: &Runtime, address: Value) -> Value {
     read(e, runtime, address, 8)
 }

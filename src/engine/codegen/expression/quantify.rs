@@ -12,13 +12,15 @@ use crate::engine::layout::upcall::Residence;
 use crate::engine::layout::value::tag;
 use crate::lang::ir::{Bound, Side, Step};
 
-/// A loop goes by this many values at a time.
+/// The number of values that a loop visits at a time. Each chunk is charged to the budget, and tried as a [`FastLoop`]
+/// first.
 const CHUNK: u64 = 1024;
 
+/// The state of one quantifier while its code is emitted.
 pub struct Quantification<'a> {
     pub quantified: &'a Quantified,
     pub accumulator: Accumulator<'a>,
-    /// The notes as they were at the first value that settled the result.
+    /// A copy of the notes from the first value that decided the result, such as the counterexample of a `forall`.
     witness: Vec<TaggedVariable>,
     budget: Variable,
     escape: Escape,
@@ -42,7 +44,7 @@ impl Evaluator<'_> {
         quantification.accumulator.finish()
     }
 
-    /// Those of them that reports have room for.
+    /// The notes with the indices in `range`, except those for which a report has no room.
     fn notes_in(&self, range: Range<usize>) -> &[TaggedVariable] {
         &self.notes[range.start.min(self.notes.len())..range.end.min(self.notes.len())]
     }
@@ -53,7 +55,7 @@ impl Evaluator<'_> {
         }
     }
 
-    /// Calls `body` with an evaluator in which one of the locals has this value.
+    /// Calls `body` with an evaluator in which the local with the number `local` is `value`.
     pub(super) fn with_local<T>(&self, local: usize, value: Tagged, body: impl FnOnce(Evaluator) -> T) -> T {
         let mut locals = self.locals.to_vec();
         locals[local] = value;
@@ -62,7 +64,7 @@ impl Evaluator<'_> {
 }
 
 impl Quantification<'_> {
-    /// Emits the steps from `position` on, and the term inside them.
+    /// Emits the quantifier's loops and tests from `position` on, and the term inside them.
     fn visit(&self, evaluator: Evaluator, position: usize) {
         let e = evaluator.e;
         let skip = e.block();
@@ -112,6 +114,8 @@ impl Quantification<'_> {
         }
     }
 
+    /// Takes `values` from the budget, at a higher rate if the loop at `position` is slow. The quantifier is undefined
+    /// once the budget is spent.
     fn charge(&self, evaluator: Evaluator, position: usize, values: Value) {
         let e = evaluator.e;
         let is_outside = evaluator.library.runtime.placement == Residence::Tracer;
@@ -125,10 +129,12 @@ impl Quantification<'_> {
         self.escape.take_if(e, e.less(self.budget, 0), tag::TOO_MANY_VALUES, limit);
     }
 
-    /// The first and the last value of a loop, unless it has none.
+    /// The first and the last value of a loop with the bounds in `cases`. If the loop has no value, control goes to
+    /// `empty`.
     fn ends(&self, evaluator: Evaluator, cases: &[Vec<Bound<Expr>>], empty: Block) -> (Value, Value) {
         let e = evaluator.e;
-        // Cranelift would turn a choice between the wholes into a maximum, which it has no code for at this width.
+        // The halves are selected one by one. Cranelift would turn a selection of 128-bit values into a minimum or a
+        // maximum, for which it has no code at that width.
         let pick = |condition: IntCC| {
             move |one, other| {
                 let wins = e.compare(condition, one, other);
@@ -160,7 +166,7 @@ impl Quantification<'_> {
         word
     }
 
-    /// The last integer that a bound allows, in 128 bits.
+    /// The most extreme value that `bound` allows its variable, as a 128-bit integer.
     fn limit(&self, evaluator: Evaluator, bound: &Bound<Expr>) -> Value {
         let e = evaluator.e;
         let constant = |value: i128| e.join(value as u64, (value >> 64) as i64);

@@ -1,13 +1,9 @@
-//! Lanes let a thread move its own objects with no atomic instruction, and with no cache line that others write.
+//! Biased locking, which lets a thread move its own instances with no atomic instruction, and with no cache line that
+//! other threads write. `docs/ownership.md` has the protocol and the reasons for its memory orders.
 //!
-//! A lane is a tally that belongs to the first thread whose thread pointer leads to it. An instance may be *owned* by a
-//! lane, whose thread then moves it without the shard's lock. Ownership is given and taken under that lock.
-//!
-//! The owner marks its lane busy and then reads who owns the instance. A taker clears the owner and then waits until
-//! the lane is not busy. That is Dekker's protocol, which needs a fence on both sides. Owners leave theirs out until
-//! the first time that an instance goes from one thread to another: the agent then turns their fences on, and
-//! interrupts
-//! the running threads to make up for those that were left out.
+//! A *thread slot* is a set of counters that belongs to the first thread whose thread pointer hashes to it. An instance
+//! may be biased to a slot, whose thread then moves it on the fast path, without the shard's lock. `tracer_side::locks`
+//! has the tracer's side.
 
 use crate::engine::codegen::emit::{Block, Emit, Value};
 use crate::engine::codegen::runtime::Runtime;
@@ -17,7 +13,7 @@ use crate::engine::layout::table::{HASH_MULTIPLIER, Shards, THREAD_SLOT_BITS, co
 use crate::engine::layout::upcall::Ask;
 use crate::target::probe::frame;
 
-/// The lanes of one property, in generated code.
+/// Emits the operations on one property's thread slots.
 #[derive(Clone, Copy)]
 pub struct ThreadSlots<'a> {
     pub e: &'a Emit,
@@ -25,11 +21,13 @@ pub struct ThreadSlots<'a> {
     pub shards: Shards,
 }
 
-/// A lane that the current thread has marked busy.
+/// A thread slot that the current thread has marked busy.
 #[derive(Clone, Copy)]
 pub struct Busy {
+    /// The address of the slot's counters.
     pub counters: Value,
-    /// What [`instance::OWNER`] must hold. Zero for a solitary thread, which may move any instance.
+    /// The value of [`instance::OWNER`] in an instance that is biased to this slot. It is zero in single-threaded mode,
+    /// where the thread may move any instance.
     pub mark: Value,
 }
 
@@ -42,6 +40,7 @@ struct CurrentThread {
 }
 
 impl ThreadSlots<'_> {
+    /// The address of the counters of the thread slot with this number.
     fn counters(self, thread_slot: Value) -> Value {
         let ThreadSlots { e, runtime, shards } = self;
         e.add(
@@ -50,10 +49,10 @@ impl ThreadSlots<'_> {
         )
     }
 
-    /// What [`counters::THREAD`] holds in the current thread's lane, and that lane.
     fn current(self) -> CurrentThread {
         let e = self.e;
-        // The frame of a thread among several always holds its pointer, except without `rdfsbase`, when lanes are shut.
+        // With several threads, the frame always holds the thread pointer. The exception is a machine without
+        // `rdfsbase`, where thread slots are disabled.
         let pointer = e.load(e.frame(), Field::word(frame::THREAD_POINTER));
         CurrentThread {
             id: e.add(pointer, 1),
@@ -65,14 +64,16 @@ impl ThreadSlots<'_> {
         self.e.rarely(self.e.eq(self.e.load(self.runtime.shared, shared::SINGLE_THREADED), 0), body);
     }
 
-    /// The tally that the current thread's pointer leads to, which may be another thread's.
+    /// The counters of the slot that the current thread's pointer hashes to, even if another thread has claimed that
+    /// slot.
     pub fn nearest(self) -> Value {
         let counters = self.e.variable(self.counters(self.e.word(0)));
         self.if_multi_threaded(|| self.e.set(counters, self.counters(self.current().thread_slot)));
         self.e.word(counters)
     }
 
-    /// Marks the current thread's lane busy, or jumps if it cannot use one.
+    /// Marks the current thread's slot busy, as the start of a fast path. Jumps to `otherwise` if the thread has no
+    /// slot, or may not use it now.
     pub fn enter(self, otherwise: Block) -> Busy {
         let e = self.e;
         let rules = || e.load_acquire(self.runtime.shared, shared::FAST_PATH_RULES);
@@ -99,7 +100,8 @@ impl ThreadSlots<'_> {
         Busy { counters: e.word(counters), mark: e.word(mark) }
     }
 
-    /// Puts an instance back under its shard's lock, which the caller holds.
+    /// Revokes the bias of `instance`, if it has one, and waits until its owner has left the fast path. The caller
+    /// holds the shard's lock, which then guards the instance again.
     pub fn revoke_bias(self, instance: Value) {
         let e = self.e;
         let owner = e.load(instance, instance::OWNER);
@@ -119,9 +121,11 @@ impl ThreadSlots<'_> {
         });
     }
 
-    /// Gives the current thread an instance that it has just moved, and that the step does not touch again.
+    /// Biases `instance` to the current thread, which has just moved it. The step must not touch the instance
+    /// afterwards.
     ///
-    /// That is done at every fourth move only, as an object that threads pass back and forth gains nothing by it.
+    /// This happens only at every fourth move, since an object that threads pass back and forth gains nothing by a
+    /// bias.
     pub fn bias(self, instance: Value) {
         let e = self.e;
         self.if_multi_threaded(|| {

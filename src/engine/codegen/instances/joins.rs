@@ -19,25 +19,35 @@ use crate::engine::layout::field::WORD;
 use crate::engine::layout::instance_layout::Domain;
 use crate::engine::layout::table::{entry, instance, shard};
 
-/// Marks a link's back pointer that leads to the index node, and not to the previous instance's link.
+/// The flag in a link's back pointer which says that it leads to the index node, and not to the previous link.
 const FROM_NODE: u64 = 1;
-/// The upper bits of a back pointer hold the link's own offset in its instance.
+/// The position of the offset in the second word of a link. That offset leads from the link to the start of its
+/// instance.
+///
+/// ```text
+///  63                   48 47                             1     0
+/// | link's offset         | previous link, or index node   | FROM_NODE |
+/// ```
+///
+/// The word is zero if the link is in no list.
 const OFFSET_SHIFT: u32 = 48;
 
-/// The addresses of the functions of one property.
+/// The addresses of the generated functions that handle the joins of one property.
 #[derive(Clone, Copy, Debug)]
 pub struct Joins {
-    /// `(shard, binding, selector) -> entry`
+    /// The function `(shard, binding, selector) -> entry`, which looks up the part of a binding that the selector
+    /// names.
     find: u64,
-    /// `(shard, binding) -> instance`
+    /// The function `(shard, binding) -> instance`, which finds the core of a binding.
     core: u64,
-    /// `(shard, instance, selector, link's offset)`
+    /// The function `(shard, instance, selector, link's offset)`, which adds an instance to the list of an index node.
     link: u64,
-    /// `(shard, instance, link's offset)`
+    /// The function `(shard, instance, link's offset)`, which takes an instance out of such a list.
     unlink: u64,
 }
 
-/// Compiles a helper of so many parameters for the property's table.
+/// A callback that compiles a function on the property's table, given its number of parameters and its body, and
+/// returns its address.
 pub type Install<'a> = dyn FnMut(usize, &dyn Fn(Table, &[Value]) -> Value) -> Result<u64> + 'a;
 
 impl Joins {
@@ -54,15 +64,17 @@ impl Joins {
         })
     }
 
-    /// The instance with exactly the binding at this address, or zero.
+    /// The instance whose binding equals the one at the address `binding`, or zero.
     pub fn find(&self, e: &Emit, shard: Value, binding: Value) -> Value {
         e.call(self.find, &[shard, binding, e.load(binding, entry::DOMAIN)])
     }
 
+    /// The stored instance that stands for the binding at the address `binding`, or the template if there is none.
     pub fn core(&self, e: &Emit, shard: Value, binding: Value) -> Value {
         e.call(self.core, &[shard, binding])
     }
 
+    /// Adds `instance` to the index of each class of events that `state` waits for.
     pub fn enter(&self, table: Table, shard: Value, instance: Value, state: usize) {
         let e = table.e;
         for (slot, &class) in table.layout.linked[state].iter().enumerate() {
@@ -71,15 +83,18 @@ impl Joins {
         }
     }
 
+    /// Takes `instance` out of the indices that [`Joins::enter`] added it to for `state`.
     pub fn leave(&self, table: Table, shard: Value, instance: Value, state: usize) {
         for slot in 0..table.layout.linked[state].len() {
             table.e.call(self.unlink, &[shard, instance, table.e.word(table.layout.link(slot).offset)]);
         }
     }
 
-    /// The instances that an event of this class can move or copy: a first one or zero, and the list of the others.
+    /// The instances that an event of `class` can move or copy. The result is a first instance, or zero, and the list
+    /// of the others.
     ///
-    /// Those that it copies come first, so that the search for a core never sees what this event has changed in place.
+    /// The instances that the event copies come first, so that the search for a core never sees what this event has
+    /// changed in place.
     pub fn candidates(
         &self,
         table: Table,
@@ -119,12 +134,13 @@ impl Joins {
     }
 }
 
-/// Names the index nodes of a class that are keyed by the names in a domain.
+/// The *selector* of the index nodes of `class` that are keyed by the names in `domain`. It has the format of
+/// [`entry::IDENTITY`].
 fn selector(class: usize, domain: Domain) -> u64 {
     (class as u64 + 1) << entry::CLASS | u64::from(domain)
 }
 
-/// The key of the entry that a selector chooses for the binding at an address.
+/// The key of the entry that `selector` chooses for the binding at the address `binding`.
 fn select(table: Table, binding: Value, selector: Value) -> Binding {
     let e = table.e;
     let mut part = table.project(&table.binding_at(binding), e.and(selector, Domain::MAX));
@@ -132,7 +148,8 @@ fn select(table: Table, binding: Value, selector: Value) -> Binding {
     part
 }
 
-/// A list holds the addresses of links. Which link of an instance it is depends on that instance's state.
+/// Emits a loop over the instances in the list of the index node `node`. The list chains links, and the place of a link
+/// in its instance depends on that instance's state, so each link holds its own offset.
 fn each_member(e: &Emit, node: Value, body: impl FnOnce(Value)) {
     e.walk(e.load(node, instance::FIRST), WORD, |link| {
         body(e.sub(link, e.shr(e.load(link, WORD.nth(1)), OFFSET_SHIFT)))
@@ -152,7 +169,7 @@ fn emit_link(table: Table, find: u64, shard: Value, instance: Value, selector: V
     let link = e.add(instance, offset);
     e.store(link, WORD.nth(1), 0);
     let held = e.load(instance, entry::DOMAIN);
-    // An instance that binds no more than the event does is found by its own key.
+    // An instance that binds no more names than the event does needs no index, since the event finds it by its own key.
     e.when(e.eq(e.and(held, selector), held), || e.leave(0));
     let selector = e.and(selector, e.or(held, !u64::from(Domain::MAX)));
     let node = e.variable(e.call(find, &[shard, instance, selector]));
@@ -201,7 +218,8 @@ fn emit_core(table: Table, find: u64, template: u64, shard: Value, binding: Valu
         let part = e.call(find, &[shard, binding, e.word(domain)]);
         e.jump_unless(part, next);
         e.jump_if(e.eq(e.load(part, instance::STATE), instance::SILENT), next);
-        // Only the instance that binds nothing can tie, with the template, and it wins.
+        // The lineages are compared word by word. The only tie is between the template and the instance that binds
+        // nothing, which wins.
         for field in (0..layout.lineage_length()).map(|place| layout.lineage().nth(place)) {
             let its = e.load(part, field);
             let least = e.load(best, field);

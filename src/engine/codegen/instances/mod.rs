@@ -1,4 +1,7 @@
 //! The table of a property's instances, in generated code: finding, creating and discarding them.
+//!
+//! `bias` lets a thread move an instance without a lock. `joins` finds the instances of an event that binds only some
+//! slice names.
 
 pub mod bias;
 pub mod joins;
@@ -13,19 +16,21 @@ use crate::engine::layout::kinds::{Kinds, StoredKinds};
 use crate::engine::layout::table::{CACHE_LINE, entry, instance, shard};
 use crate::engine::layout::value::tag;
 
+/// The most words that are copied to a new instance without a loop.
 const UNROLLED_WORDS: usize = 16;
 
-/// Values for some of the slice names.
+/// A binding in generated code: values for some of the slice names.
 #[derive(Clone)]
 pub struct Binding {
-    /// Zero where unbound.
+    /// The value of each slice name, which is zero if the name is not bound.
     pub keys: Vec<Value>,
-    /// As in [`entry::IDENTITY`].
+    /// Which names are bound, and to which kinds of value, in the format of [`entry::IDENTITY`].
     pub identity: Value,
-    /// As in [`instance::KEY_FORMATS`].
+    /// How a report shows the keys, in the format of [`instance::KEY_FORMATS`].
     pub key_formats: Value,
 }
 
+/// Emits the operations on one property's table of instances.
 #[derive(Clone, Copy)]
 pub struct Table<'a> {
     pub e: &'a Emit,
@@ -35,6 +40,7 @@ pub struct Table<'a> {
 }
 
 impl Table<'_> {
+    /// The binding that gives each slice name its element of `values`.
     pub fn binding(&self, values: &[Option<Tagged>]) -> Binding {
         let e = self.e;
         let mut identity = e.word(0);
@@ -55,23 +61,25 @@ impl Table<'_> {
         Binding { keys, identity, key_formats }
     }
 
-    /// The binding of an instance, or one that [`Table::spill`] wrote.
+    /// Loads the binding of the instance at `address`, or one that [`Table::spill`] wrote there.
     pub fn binding_at(&self, address: Value) -> Binding {
         Binding { key_formats: self.e.load(address, instance::KEY_FORMATS), ..self.comparable_at(address) }
     }
 
-    /// The same, with only what a comparison needs: Cranelift does not drop a load whose value is unused.
+    /// Loads only the parts of a binding that a comparison needs, since Cranelift does not drop a load whose value is
+    /// unused.
     pub fn comparable_at(&self, address: Value) -> Binding {
         let e = self.e;
         let keys = (0..self.layout.keys).map(|key| e.load(address, entry::KEYS.nth(key))).collect();
         Binding { keys, identity: e.load(address, entry::IDENTITY), key_formats: e.word(0) }
     }
 
-    /// Room on the stack for [`Table::spill`].
+    /// Reserves room on the stack for [`Table::spill`], and returns its address.
     pub fn binding_slot(&self) -> Value {
         self.e.local_words(entry::KEYS.nth(self.layout.keys).offset as usize / 8)
     }
 
+    /// Writes `binding` to `slot` in the layout of an instance, so that it can be passed to a function. Returns `slot`.
     pub fn spill(&self, binding: &Binding, slot: Value) -> Value {
         let e = self.e;
         for (key, &word) in binding.keys.iter().enumerate() {
@@ -82,7 +90,7 @@ impl Table<'_> {
         slot
     }
 
-    /// The part of a binding that lies in a domain.
+    /// The restriction of `binding` to the slice names in `domain`.
     pub fn project(&self, binding: &Binding, domain: Value) -> Binding {
         let e = self.e;
         let kept = |(key, &word): (usize, &Value)| e.select(e.and(domain, 1u64 << key), word, 0);
@@ -93,7 +101,7 @@ impl Table<'_> {
         }
     }
 
-    /// The union of an event's binding, of this domain, and a compatible one.
+    /// The union of `binding`, which binds the names in `domain`, and the binding `other`, which must agree with it.
     pub fn join(&self, binding: &Binding, domain: Domain, other: &Binding) -> Binding {
         let pick = |key: usize| if domain >> key & 1 == 1 { binding.keys[key] } else { other.keys[key] };
         Binding {
@@ -103,7 +111,8 @@ impl Table<'_> {
         }
     }
 
-    /// Emits one thing for a key that is a string, and another for any other key.
+    /// Emits `text` for the case that `identity` marks the key with the index `key` as a string, and `other` for the
+    /// case that it does not.
     fn by_key_kind(&self, identity: Value, key: usize, text: impl FnOnce(), other: impl FnOnce()) {
         if self.stored_kinds.text_keys {
             self.e.either(self.e.and(identity, 1u64 << (entry::TEXT_KEYS as usize + key)), text, other);
@@ -112,7 +121,7 @@ impl Table<'_> {
         }
     }
 
-    /// A word for each key that depends on its value alone.
+    /// A word to hash for each key of `binding`: the key itself, or for a string the hash of its bytes.
     pub fn digests(&self, binding: &Binding) -> Vec<Value> {
         let e = self.e;
         let digest = |(key, &word): (usize, &Value)| {
@@ -134,7 +143,7 @@ impl Table<'_> {
         }
     }
 
-    /// Goes on if the two bindings are the same, and else jumps.
+    /// Continues if the bindings `left` and `right` are equal, and else jumps to `otherwise`.
     pub fn require_equal(&self, left: &Binding, right: &Binding, otherwise: Block) {
         let e = self.e;
         e.jump_if(e.ne(left.identity, right.identity), otherwise);
@@ -148,7 +157,7 @@ impl Table<'_> {
         }
     }
 
-    /// The entry with exactly this binding, or zero.
+    /// The address of the entry in `shard` that has exactly `binding`, or zero.
     pub fn find(&self, shard: Value, binding: &Binding, hash: Value) -> Value {
         let e = self.e;
         let cursor = e.variable(e.load(bucket(e, shard, hash), WORD));
@@ -164,7 +173,7 @@ impl Table<'_> {
         e.word(cursor)
     }
 
-    /// Gives a new entry its own copy of a binding, and adds it to the table.
+    /// Gives the entry `new` its own copy of `binding`, and adds it to the table of `shard`.
     pub fn insert(&self, shard: Value, new: Value, binding: &Binding) {
         let e = self.e;
         for (key, &word) in binding.keys.iter().enumerate() {
@@ -177,7 +186,7 @@ impl Table<'_> {
         self.library.runtime.insert(e, shard, new);
     }
 
-    /// Takes an entry out of the table, and frees its keys.
+    /// Takes the entry `old` out of the table of `shard`, and frees those of its keys that are strings.
     pub fn remove(&self, shard: Value, old: Value) {
         let e = self.e;
         let binding = self.binding_at(old);
@@ -187,7 +196,8 @@ impl Table<'_> {
         }
     }
 
-    /// Visits the variables of an instance that hold strings.
+    /// Emits `body` for each variable of the instance `holder` that holds a string. `body` gets the variable's field
+    /// and the string.
     fn each_text_variable(&self, holder: Value, body: impl Fn(Field, Value)) {
         for (index, &kinds) in
             self.stored_kinds.variables.iter().enumerate().filter(|(_, kinds)| kinds.has(Kinds::TEXT))
@@ -198,7 +208,7 @@ impl Table<'_> {
         }
     }
 
-    /// Gives an instance new copies of its strings, and leaves the old ones as they are.
+    /// Replaces each string in the variables of the instance `holder` by a new copy. The old strings are not freed.
     fn copy_texts(&self, shard: Value, holder: Value) {
         let e = self.e;
         self.each_text_variable(holder, |field, text| e.store(holder, field, self.library.texts.copy(e, shard, text)));
@@ -208,7 +218,8 @@ impl Table<'_> {
         self.each_text_variable(holder, |_, text| self.library.texts.free(self.e, shard, text));
     }
 
-    /// Keeps an instance's present strings intact, whatever is assigned, until [`Table::free_texts`] gets the result.
+    /// Keeps the present strings of the instance `holder` alive, whatever is assigned to its variables. Pass the result
+    /// to [`Table::free_texts`] to free them.
     pub fn set_texts_aside(&self, shard: Value, holder: Value) -> Value {
         let e = self.e;
         let layout = self.layout;
@@ -220,12 +231,13 @@ impl Table<'_> {
         aside
     }
 
-    /// A copy of `source` with a binding of its own, or zero. It is not yet counted as being in its state.
+    /// Emits the function that adds a copy of the instance `source` to the table, with the binding at `binding_at`. It
+    /// returns the copy, or zero if memory has run out. The copy is not yet counted as being in its state.
     pub fn emit_create(&self, shard: Value, source: Value, binding_at: Value) -> Value {
         let e = self.e;
         let layout = self.layout;
         let binding = self.binding_at(binding_at);
-        // With cache lines of their own, neighbours that belong to different threads do not slow each other.
+        // While the table is small, each instance gets whole cache lines, to avoid false sharing between threads.
         let size = layout.instance_size() as u64;
         let size = e.select(is_small(e, shard), size.next_multiple_of(CACHE_LINE), size);
         let new = self.library.runtime.allocate(e, shard, e.add(shard, shard::FREE_INSTANCES.offset), size);
@@ -255,6 +267,7 @@ impl Table<'_> {
         new
     }
 
+    /// Advances the shard's clock, and appends its time to the lineage of the instance `new`.
     fn extend_lineage(&self, shard: Value, new: Value) {
         let e = self.e;
         let done = e.block();
@@ -268,7 +281,7 @@ impl Table<'_> {
         e.place(done);
     }
 
-    /// Frees an instance that is no longer counted as being in a state.
+    /// Emits the function that frees the instance `old`, which must already have been counted out of its state.
     pub fn emit_discard(&self, shard: Value, old: Value) -> Value {
         let e = self.e;
         self.free_texts(shard, old);

@@ -4,25 +4,27 @@ use crate::engine::codegen::emit::{Emit, Operand, Value};
 use crate::engine::layout::field::WORD;
 use crate::engine::layout::table::{HASH_MULTIPLIER, NEIGHBOURS, SHARD_BITS, Shards, entry, shard};
 
+/// The number of bytes that a shard takes from the arena at a time.
 const SHARD_CHUNK: u64 = 16 << 10;
 const FIRST_BUCKET_BITS: u64 = 8;
-/// A table with fewer buckets stays a quarter full at most, because a walk along a chain is a mispredicted branch.
-/// A larger one stays half full.
+/// A table with fewer buckets than this stays at most a quarter full, because each step along a chain is a mispredicted
+/// branch. A larger table stays at most half full.
 const SPARSE_BUCKETS: u64 = 1 << 14;
 
-/// Addresses within a mebibyte share a shard. Each thread has its own stack and its own part of the heap, so threads
-/// that create and end their own objects seldom meet at a lock.
+/// The number of the shard for the key `address`. Addresses within a mebibyte share a shard. Each thread has its own
+/// stack and its own part of the heap, so threads that create and end their own objects seldom meet at a lock.
 pub fn shard_index(e: &Emit, shards: Shards, address: Value) -> Value {
     const NEARBY: u32 = 20;
     e.and(e.xor(e.shr(address, NEARBY), e.shr(address, NEARBY + SHARD_BITS)), shards.count - 1)
 }
 
-/// The part of a 64-bit hash that chooses a bucket. It leaves the [`NEIGHBOURS`] bits clear.
+/// The 32 bits of `hash` that choose a bucket, with the [`NEIGHBOURS`] bits clear.
 pub fn bucket_hash(e: &Emit, hash: Value) -> Value {
     e.and(e.shr(hash, 32), !NEIGHBOURS)
 }
 
-/// A bucket hash that gives blocks that lie close together buckets that do too, at the price of more collisions.
+/// A bucket hash under which nearby addresses get nearby buckets. That saves cache misses, at the price of more
+/// collisions.
 pub fn locality_hash(e: &Emit, address: Value) -> Value {
     const ALIGNMENT: u32 = 4;
     let rest = hash_words(e, [e.and(address, !(NEIGHBOURS << ALIGNMENT))]);
@@ -33,7 +35,7 @@ pub fn bucket_index(e: &Emit, bucket_hash: Value, shift: Value) -> Value {
     e.xor(e.shr(bucket_hash, shift), e.and(bucket_hash, NEIGHBOURS))
 }
 
-/// Whether a table is still so small that it spends memory on speed.
+/// Whether the table of `shard` has fewer than [`SPARSE_BUCKETS`] buckets, and so may spend memory to gain speed.
 pub fn is_small(e: &Emit, shard: Value) -> Value {
     e.above(e.load(shard, shard::SHIFT), 32 - SPARSE_BUCKETS.ilog2())
 }
@@ -45,12 +47,12 @@ pub fn hash_words(e: &Emit, words: impl IntoIterator<Item = Value>) -> Value {
     words.fold(first, mix)
 }
 
-/// The address of the pointer to a bucket's first entry.
+/// The address of the bucket for `bucket_hash`. A bucket is the pointer to the first entry of a chain.
 pub fn bucket(e: &Emit, shard: Value, bucket_hash: Value) -> Value {
     e.add(e.load(shard, shard::BUCKETS), e.shl(bucket_index(e, bucket_hash, e.load(shard, shard::SHIFT)), 3))
 }
 
-/// Takes an entry out of the table that it is in.
+/// Takes `entry`, which must be in the table of `shard`, out of it.
 pub fn remove_entry(e: &Emit, shard: Value, entry: Value) {
     let link = e.variable(bucket(e, shard, e.load(entry, entry::HASH)));
     e.repeat(|found| {
@@ -61,13 +63,13 @@ pub fn remove_entry(e: &Emit, shard: Value, entry: Value) {
     unlink(e, shard, e.word(link), entry);
 }
 
-/// Takes out the entry that `link` points to.
+/// Takes `entry` out of its chain, given the address `link` of the pointer to it.
 pub fn unlink(e: &Emit, shard: Value, link: Value, entry: Value) {
     e.store_release(link, entry::NEXT, e.load(entry, entry::NEXT));
     e.increase(shard, shard::ROOM, 1);
 }
 
-/// Puts a node, whose first word is its link, at the front of a list.
+/// Puts `node`, whose first word is its link, at the front of the list whose head is at `list`.
 pub fn push(e: &Emit, list: Value, node: Value) {
     // The fast path reads chains without the lock. It may be on `node` already, or find it through `list`.
     e.store_release(node, WORD, e.load(list, WORD));
@@ -78,7 +80,7 @@ pub fn free_block(e: &Emit, shard: Value, block: Value, size: impl Operand) {
     push(e, block_list(e, shard, size_class(e, size)), block);
 }
 
-/// The exponent of the least power of two, from 16 up, that holds a size above zero.
+/// The exponent of the smallest power of two that is at least 16 and at least `size`, which must not be zero.
 pub(super) fn size_class(e: &Emit, size: impl Operand) -> Value {
     e.sub(64, e.leading_zeros(e.or(e.sub(size, 1), 15)))
 }
@@ -87,6 +89,8 @@ pub(super) fn block_list(e: &Emit, shard: Value, exponent: Value) -> Value {
     e.add(e.add(shard, shard::FREE_BLOCKS.offset), e.shl(exponent, 3))
 }
 
+/// Emits the function that allocates `size` bytes from the shard's current chunk. It calls the function `take` for a
+/// new chunk, or for a large block, from the arena.
 pub(super) fn emit_bump_allocate(e: &Emit, take: u64, shard: Value, size: Value) -> Value {
     e.rarely(e.above(size, SHARD_CHUNK / 4), || e.leave(e.call(take, &[size])));
     e.rarely(e.below(e.sub(e.load(shard, shard::CHUNK_END), e.load(shard, shard::CHUNK_NEXT)), size), || {
@@ -100,6 +104,8 @@ pub(super) fn emit_bump_allocate(e: &Emit, take: u64, shard: Value, size: Value)
     memory
 }
 
+/// Emits the function that moves a shard's entries to a larger array of buckets, which it gets from the function
+/// `take`.
 pub(super) fn emit_grow(e: &Emit, take: u64, shard: Value) -> Value {
     let old_buckets = e.load(shard, shard::BUCKETS);
     let old_shift = e.load(shard, shard::SHIFT);
@@ -116,7 +122,7 @@ pub(super) fn emit_grow(e: &Emit, take: u64, shard: Value) -> Value {
         let first = e.load(e.add(old_buckets, e.shl(index, 3)), WORD);
         e.walk(first, entry::NEXT, |entry| push(e, bucket(e, shard, e.load(entry, entry::HASH)), entry));
     });
-    // The old buckets become the chunk that entries are carved from.
+    // The old array of buckets is reused as the chunk from which entries are allocated.
     let old_size = e.shl(count_of(old_shift), 3);
     e.when(e.above(old_size, SHARD_CHUNK), || {
         e.store(shard, shard::CHUNK_NEXT, old_buckets);

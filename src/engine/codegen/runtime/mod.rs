@@ -1,7 +1,7 @@
-//! The functions that all generated code shares: locks, memory, hash tables, the log and questions to the agent.
+//! The functions that all generated code shares: locks, allocation, hash tables, strings, the log and upcalls.
 //!
-//! None of them calls into the program or its C library. When memory runs out they give zero; by then the agent has
-//! stopped listening, so a caller need only keep its data structures whole.
+//! None of them calls into the target or its C library. When memory runs out they return zero. By then the tracer has
+//! stopped listening, so a caller need only keep its data structures consistent.
 
 pub mod hash_table;
 pub mod record_ring;
@@ -21,8 +21,8 @@ use crate::engine::machine::Machine;
 use crate::target::probe::{self, frame};
 
 const SPINS_BETWEEN_SLEEPS: u64 = 64;
-/// Naps grow, or thousands of waiting threads would keep the one that holds the lock from running. They grow slowly, or
-/// a thread that keeps retaking the lock would starve the others.
+/// The first sleep of a thread that waits for a lock. Sleeps grow, or thousands of waiting threads would keep the
+/// holder from running. They grow slowly, or a thread that keeps retaking the lock would starve the others.
 const FIRST_SLEEP_NANOSECONDS: u64 = 20_000;
 const SLEEPS_OF_ONE_LENGTH: u64 = 8;
 const MOST_DOUBLINGS: u64 = 10;
@@ -33,25 +33,25 @@ pub struct Runtime {
     pub placement: Residence,
     pub shared: u64,
     pub arena: u64,
-    /// `(upcall, first, second, frame) -> answer`
+    /// The function `(upcall, first, second, frame) -> answer`, which calls the tracer.
     upcall_stub: u64,
-    /// `(lock, may_give_up) -> taken`
+    /// The function `(lock, may_give_up) -> taken`, which takes a contended lock, with exponential backoff.
     wait: u64,
-    /// The same, but it leaves the lock free.
+    /// A function like `wait`, which returns when it has seen the lock free, and does not take it.
     wait_until_free: u64,
-    /// `(shard, size) -> memory`
+    /// The function `(shard, size) -> memory`, which allocates memory that has never been used.
     bump_allocate: u64,
-    /// `(shard)`
+    /// The function `(shard)`, which enlarges the shard's array of buckets.
     grow: u64,
-    /// `(word)`, with the log's lock held.
+    /// The function `(word)`, which appends to the log. Its caller holds the log's lock.
     pub log: u64,
-    /// `(upcall, key) -> answer`
+    /// The function `(upcall, key) -> answer`, which makes the upcall only if `shared::ANSWERS` lacks the key.
     cached_upcall: u64,
-    /// Only while a recording is made.
+    /// The record ring, which exists only while a recording is made.
     pub record_ring: Option<RecordRing>,
 }
 
-/// A shard, in generated code.
+/// A locked shard in generated code: the addresses of its private part and of its counters.
 #[derive(Clone, Copy)]
 pub struct Shard {
     pub private: Value,
@@ -93,6 +93,7 @@ impl Runtime {
         Ok(runtime)
     }
 
+    /// Calls the tracer, and returns its answer.
     pub fn upcall(&self, e: &Emit, upcall: Ask, first: impl Operand, second: impl Operand) -> Value {
         self.upcall_by_number(e, e.word(upcall as u64), e.word(first), e.word(second))
     }
@@ -101,7 +102,7 @@ impl Runtime {
         e.call(self.upcall_stub, &[upcall, first, second, e.frame()])
     }
 
-    /// The agent's answer about a key, which it is asked for only once.
+    /// The tracer's answer to `upcall` about `key`. The upcall is made only if the tracer has not cached that answer.
     pub fn cached_upcall(&self, e: &Emit, upcall: Ask, key: Value) -> Value {
         e.call(self.cached_upcall, &[e.word(upcall as u64), key])
     }
@@ -110,7 +111,8 @@ impl Runtime {
         e.and(e.load_fresh(self.shared, shared::ALIVE), shared::TRACER_GONE)
     }
 
-    /// Starts a step: with no agent to catch a fault or hear of a violation, it does nothing.
+    /// Starts a step. The step returns at once if the tracer has died, since nothing would then catch a fault or hear
+    /// of a violation.
     pub fn begin(&self, e: &Emit) {
         e.rarely(e.and(e.load(self.shared, shared::ALIVE), shared::TRACER_GONE), || e.leave(0));
     }
@@ -119,15 +121,16 @@ impl Runtime {
         e.store(e.frame(), Field::word(frame::FAULT), 0);
     }
 
+    /// Nonzero if a read of the target's memory has failed since [`Runtime::clear_fault`].
     pub fn faulted(&self, e: &Emit) -> Value {
         e.load_fresh(e.frame(), Field::word(frame::FAULT))
     }
 
-    /// Locks the shard that a key belongs to. Leaves the function if the agent is gone, since it may have held the
-    /// lock.
+    /// Locks the shard that `key` belongs to. If the tracer dies during the wait, the step returns, since the tracer
+    /// may have held the lock.
     pub fn lock(&self, e: &Emit, shards: Shards, key: Value) -> Shard {
         let index = shard_index(e, shards, key);
-        // As a variable, the address is worked out once, and not again wherever it is used.
+        // Holding the address in a variable keeps Cranelift from computing it again at every use.
         let counters = e.variable(0);
         let locate = || {
             e.set(counters, e.add(e.mul(index, shards.counters_size), self.shared + shards.counters_start));
@@ -142,7 +145,7 @@ impl Runtime {
         Shard { private: e.add(e.mul(index, shard::SIZE), shards.private), counters: e.word(counters) }
     }
 
-    /// Waits until a lock has been seen free, without taking it.
+    /// Waits until the word at `lock` has been seen to be zero, without taking the lock.
     pub fn wait_until_free(&self, e: &Emit, lock: Value) {
         e.when(e.load_acquire_fresh(lock, WORD), || {
             e.call(self.wait_until_free, &[lock, e.word(1)]);
@@ -153,7 +156,8 @@ impl Runtime {
         e.store_release(shard.counters, counters::LOCK, 0);
     }
 
-    /// Runs `body` under one of the locks that are taken inside a shard's, and that the agent never holds.
+    /// Runs `body` under `lock`, which is the log's or the arena's. Those are taken inside a shard's lock, and the
+    /// tracer never holds them, so the wait does not give up.
     pub fn exclusively<T>(&self, e: &Emit, lock: Field, body: impl FnOnce() -> T) -> T {
         let lock = e.word(self.shared + lock.offset as u64);
         e.rarely(e.test_and_set(lock), || {
@@ -168,7 +172,8 @@ impl Runtime {
         e.call(self.log, &[e.word(word)]);
     }
 
-    /// Memory from the free list at `list`, else fresh memory. It is not zeroed.
+    /// Allocates `size` bytes from the free list at `list`, or from fresh memory if that is empty. The memory is not
+    /// zeroed.
     pub fn allocate(&self, e: &Emit, shard: Value, list: Value, size: impl Operand) -> Value {
         let block = e.variable(e.load(list, WORD));
         e.either(
@@ -185,13 +190,14 @@ impl Runtime {
         e.word(block)
     }
 
-    /// Memory of any size up to that of the longest string, to be freed by [`free_block`] with the same size.
+    /// Allocates `size` bytes, up to the length of the longest string. [`hash_table::free_block`] must be given the
+    /// same size.
     pub fn allocate_block(&self, e: &Emit, shard: Value, size: impl Operand) -> Value {
         let exponent = size_class(e, size);
         self.allocate(e, shard, block_list(e, shard, exponent), e.shl(1, exponent))
     }
 
-    /// Adds an entry whose hash has been set.
+    /// Adds `entry`, whose hash has been set, to the table of `shard`. The table grows first if it is full.
     pub fn insert(&self, e: &Emit, shard: Value, entry: Value) {
         e.increase(shard, shard::ROOM, -1);
         e.rarely(e.less(e.load(shard, shard::ROOM), 0), || {
@@ -215,6 +221,7 @@ impl Runtime {
         e.word(1)
     }
 
+    /// Emits the function that takes `size` bytes from the arena, which the tracer refills when it runs short.
     fn emit_take_from_arena(&self, e: &Emit, size: Value) -> Value {
         self.exclusively(e, shared::ARENA_LOCK, || {
             let falls_short = || {
@@ -231,6 +238,7 @@ impl Runtime {
         })
     }
 
+    /// Emits the function that appends `word` to `ring`.
     pub fn emit_log(&self, e: &Emit, ring: Ring, word: Value) -> Value {
         let written = e.load(self.shared, ring.written);
         e.rarely(e.eq(e.sub(written, e.load_acquire_fresh(self.shared, ring.read)), ring.words), || {

@@ -1,7 +1,7 @@
-//! Strings in generated code. A string is one word: see [`crate::engine::bound::pack_text`].
+//! Strings in generated code. A string is one word: see [`crate::engine::bound::TEXT_LENGTH_SHIFT`].
 //!
-//! One that is read from the program points into the program. One that is kept, as a key, a variable or an `old`
-//! value, is a copy that its holder owns.
+//! A string that is read from the target points into the target's memory. A string that is kept, as a key, a variable
+//! or an `old` value, is a copy that its holder owns.
 
 use anyhow::Result;
 
@@ -15,6 +15,7 @@ use crate::engine::layout::table::HASH_MULTIPLIER;
 use crate::engine::layout::upcall::{Ask, COUNTED, Residence};
 use crate::engine::machine::Machine;
 
+/// The addresses of the generated functions that work on strings.
 #[derive(Clone, Copy, Debug)]
 pub struct Texts {
     measure: u64,
@@ -37,7 +38,8 @@ fn pack(e: &Emit, address: Value, length: Value) -> Value {
     e.or(address, e.shl(length, TEXT_LENGTH_SHIFT))
 }
 
-/// Another thread can unmap a string of the program at any time, so every read of one may fault.
+/// The byte of `text` at `index`. Another thread can unmap a string of the target at any time, so every such read may
+/// fault.
 fn byte(e: &Emit, text: Value, index: Value) -> Value {
     e.load_program(e.add(text_address(e, text), index), 1)
 }
@@ -58,12 +60,13 @@ impl Texts {
         })
     }
 
-    /// The program's string at an address, of at most `limit` bytes. Sets the frame's fault word if it is unreadable.
+    /// The packed form of the target's string at `address`, of at most `limit` bytes; see also [`COUNTED`]. This sets
+    /// `frame::FAULT` if the string is unreadable.
     pub fn measure(&self, e: &Emit, address: Value, limit: impl Operand) -> Value {
         e.call(self.measure, &[address, e.word(limit)])
     }
 
-    /// Negative, zero or positive.
+    /// Compares two strings byte by byte. The result is negative, zero or positive, like that of `memcmp`.
     pub fn compare(&self, e: &Emit, left: Value, right: Value) -> Value {
         e.call(self.compare, &[left, right])
     }
@@ -80,12 +83,13 @@ impl Texts {
         e.when(text_length(e, text), || free_block(e, shard, text_address(e, text), text_length(e, text)));
     }
 
-    /// Writes the bytes to the log, padded to whole words.
+    /// Writes the bytes of `text` to the log, padded to whole words.
     pub fn log(&self, e: &Emit, text: Value) {
         e.call(self.log, &[text]);
     }
 
-    /// Keeps the start of a string in `room` bytes, of which the first is its length, up to `room`.
+    /// Stores the start of `text` in the `room` bytes at `destination`. The first byte is the string's length, or
+    /// `room` if the string was cut.
     pub fn store_prefix(&self, e: &Emit, destination: Value, room: usize, text: Value) {
         e.store(destination, BYTE, e.min(text_length(e, text), room));
         e.call(self.transfer, &[e.add(destination, 1), text, e.min(text_length(e, text), room - 1)]);

@@ -26,6 +26,7 @@ impl Counting<'_> {
         }
     }
 
+    /// Counts a move from the state `from` to the state `to`, if that arrow has a counter.
     pub fn count_arrow(&self, from: usize, to: usize) {
         let step = self.step;
         let arrow = (from, self.step.event.trigger.clone(), to);
@@ -34,6 +35,7 @@ impl Counting<'_> {
         }
     }
 
+    /// Counts `instance` into `state`, and as pending in this process if `state` is non-accepting.
     pub fn count_in(&self, instance: Value, state: usize) {
         let e = self.step.table.e;
         e.increase(self.counters, counters::POPULATION.nth(state), 1);
@@ -52,6 +54,8 @@ impl Counting<'_> {
         }
     }
 
+    /// Counts a move that leaves `instance` in `state`. If the instance is pending and was inherited through a fork, it
+    /// now becomes pending in this process too.
     pub fn count_stay(&self, instance: Value, state: usize) {
         let e = self.step.table.e;
         if self.step.table.layout.unfinished[state] {
@@ -65,7 +69,8 @@ impl Counting<'_> {
         e.and(e.load(self.step.table.library.runtime.shared, shared::GENERATION), u32::from(u16::MAX))
     }
 
-    /// One if this process has moved the instance, and so answers for it.
+    /// One if this process has counted `instance` as pending, and zero if it has only inherited the instance through a
+    /// fork.
     fn is_own(&self, instance: Value) -> Value {
         let e = self.step.table.e;
         e.flag(e.eq(e.load(instance, instance::GENERATION), self.generation()))

@@ -1,7 +1,8 @@
-//! The usual case of a step, as a small function of its own: an instance that exists moves, and goes on existing.
+//! The fast path: the usual case of a step, as a small function of its own. An instance that exists moves, and goes on
+//! existing.
 //!
-//! It takes only its thread's [lane](super::lanes), and finds the instance without the shard's lock. At anything else
-//! it leaves everything as it was, and calls the whole step.
+//! The fast path marks its thread slot busy, and finds the instance without the shard's lock (see `docs/ownership.md`).
+//! In any other case it leaves everything as it was, and calls the slow path.
 
 use super::actions::Actions;
 use super::counting::Counting;
@@ -18,20 +19,22 @@ use crate::engine::layout::field::WORD;
 use crate::engine::layout::kinds::Kinds;
 use crate::engine::layout::table::{counters, entry, instance, shard};
 
+/// The state of a fast path that has found its instance.
 struct FastPath<'a> {
     step: &'a StepContext<'a>,
 
     inputs: &'a [Attempt],
     origin: Value,
+    /// The address of the counters of the thread's slot.
     thread_slot: Value,
     instance: Value,
-    /// Leads to the whole step.
+    /// The exit that releases the thread slot and calls the slow path.
     bail_out: Escape,
     done: Block,
 }
 
 impl StepContext<'_> {
-    /// Whether a shortcut can be had, and is likely to be taken.
+    /// Whether this event can have a fast path, and that path is likely to be taken.
     pub fn has_fast_path(&self) -> bool {
         let layout = self.table.layout;
         let stored_kinds = self.table.stored_kinds;
@@ -47,14 +50,17 @@ impl StepContext<'_> {
             && short().any(|(state, branch)| !mostly_creates || state == branch.target)
     }
 
+    /// Whether the fast path can take `branch`: the instance stays in the table, and the actions only assign variables
+    /// that hold no strings.
     fn is_fast(&self, branch: &Branch) -> bool {
         let has_texts = |variable: &usize| self.table.stored_kinds.variables[*variable].has(Kinds::TEXT);
         self.table.layout.stored[branch.target]
             && assigned(&branch.actions).is_some_and(|variables| !variables.iter().any(has_texts))
     }
 
+    /// Emits the whole function of the fast path. `slow_path` is the address of the function that it falls back on.
     pub fn emit_fast_path(&self, slow_path: u64) -> Value {
-        // The trampoline has seen that the agent is alive.
+        // There is no `Runtime::begin` here, because the trampoline has already seen that the tracer is alive.
         let e = self.table.e;
         let inputs = self.inputs();
         let unlocked = e.cold_block();
@@ -63,7 +69,7 @@ impl StepContext<'_> {
         e.jump_if(group.undefined, unlocked);
         let Busy { counters: thread_slot, mark } = self.thread_slots().enter(unlocked);
         let bail_out = Escape::new(e);
-        // The origin takes two dependent loads, which can run while the instance comes from memory.
+        // The origin is computed early, so that its two dependent loads overlap with the cache miss on the instance.
         let origin = self.origin(&inputs);
         let instance = self.find_own(&group.binding, mark, bail_out.block);
 
@@ -89,19 +95,22 @@ impl StepContext<'_> {
         e.word(0)
     }
 
-    /// The instance with this binding, if it is this thread's. Other threads may be changing the table meanwhile.
+    /// The instance with `binding`, if its owner is `mark` or `mark` is zero. In any other case, control goes to
+    /// `otherwise`.
     ///
-    /// That is safe because a chain, even a stale one, leads only to memory that is an instance for good.
+    /// Other threads may be changing the table meanwhile. That is safe because a chain, even a stale one, leads only to
+    /// memory that is never reused for anything but an instance.
     fn find_own(&self, binding: &Binding, mark: Value, otherwise: Block) -> Value {
         let e = self.table.e;
         let shards = self.storage.shards;
         let digests = self.table.digests(binding);
         let shard = e.add(e.mul(shard_index(e, shards, self.shard_key(&digests)), shard::SIZE), shards.private);
-        // A table that grows stores its buckets before their shift, and only then reuses the old ones.
+        // A table that grows stores its buckets before their shift, and only then reuses the old buckets. So the shift
+        // is never too small for the buckets, and the bucket's word is valid if `BUCKETS` is unchanged after its load.
         let shift = e.load_acquire(shard, shard::SHIFT);
         let buckets = e.load_acquire(shard, shard::BUCKETS);
         let hash = self.table.hash_of(&digests);
-        // Any other hash is known to choose no neighbour.
+        // Only the hash of short-lived keys sets the `NEIGHBOURS` bits, so any other needs just the shift.
         let index = if self.table.layout.is_short_lived { bucket_index(e, hash, shift) } else { e.shr(hash, shift) };
         let cursor = e.variable(e.load_acquire(e.add(buckets, e.shl(index, 3)), WORD));
         e.jump_if(e.ne(e.load_acquire_fresh(shard, shard::BUCKETS), buckets), otherwise);
@@ -109,7 +118,7 @@ impl StepContext<'_> {
             let candidate = e.word(cursor);
             let different = e.cold_block();
             e.jump_unless(candidate, otherwise);
-            // The keys can be trusted only if the owner is read first.
+            // The owner is loaded first, or the keys could be those of an earlier instance in the same memory.
             let owner = e.load_acquire(candidate, instance::OWNER);
             self.table.require_equal(binding, &self.table.comparable_at(candidate), different);
             e.rarely(e.ne(owner, mark), || e.jump_if(mark, otherwise));
@@ -168,10 +177,12 @@ impl FastPath<'_> {
         e.jump(self.done);
     }
 
+    /// Performs `actions`. If one of them is undefined, this restores the variables and bails out, so that the slow
+    /// path can do it all again and report.
     fn perform_all_or_nothing(&self, actions: &[Action]) {
         let table = self.step.table;
         let e = self.step.table.e;
-        // Nothing can fail after the last assignment.
+        // A final assignment never has to be undone, since nothing can fail after it.
         let undone = match actions {
             [earlier @ .., Action::Assign(..)] => earlier,
             all => all,
@@ -200,7 +211,7 @@ impl FastPath<'_> {
     }
 }
 
-/// The variables that actions may assign. `None` if they may do something that cannot be undone.
+/// The indices of the variables that `actions` may assign. `None` if `actions` may do something that cannot be undone.
 fn assigned(actions: &[Action]) -> Option<Vec<usize>> {
     let mut variables = Vec::new();
     for action in actions {

@@ -54,7 +54,8 @@ fn argument_for(step: &StepContext, inputs: &[Attempt], parameter: &Parameter) -
     }
 }
 
-/// History keeps an integer's word without its tag, so how to read it is decided here.
+/// Chooses how a report shows the integer `value`. History keeps only the word and not the tag, so this is decided at
+/// compile time.
 fn integer_argument(value: &Expr, saved: &[Expr]) -> Argument {
     match value {
         Expr::Saved(index) => integer_argument(&saved[*index], saved),

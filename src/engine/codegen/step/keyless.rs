@@ -1,4 +1,4 @@
-//! An event with a key that cannot be read, and so with no instance to go to.
+//! An event with a key that is undefined, so that no instance can be looked up for it.
 
 use super::{Group, StepContext};
 use crate::engine::bound::{Expr, Transition};
@@ -11,7 +11,8 @@ use crate::engine::layout::upcall::Ask;
 use crate::lang::ir::BinaryOp;
 
 impl StepContext<'_> {
-    /// The key is a violation, unless the guards show that the property does not mean this event.
+    /// Reports the undefined key of `group` as a violation, unless the guards are false whatever the key is, which
+    /// shows that the property does not mean this event.
     pub(super) fn check_undefined_key(&self, group: &Group, inputs: &[Attempt]) {
         let e = self.table.e;
         let is_needed = e.block();
@@ -63,8 +64,8 @@ impl StepContext<'_> {
     }
 }
 
-/// Goes on if the truth of an expression is `wanted`, whatever its undefined parts and the instance's variables may be.
-/// This is Kleene's logic of three values.
+/// Continues if the truth of `expr` is `wanted` whatever its undefined parts and the instance's variables may be, and
+/// else jumps to `otherwise`. This is Kleene's three-valued logic.
 fn require_known(evaluator: Evaluator, expr: &Expr, wanted: bool, otherwise: Block) {
     let e = evaluator.e;
     match (expr, wanted) {

@@ -1,4 +1,8 @@
 //! The step: what one property does at one event. It finds the instances concerned, and has each take its branch.
+//!
+//! A step is up to two functions. `fast_path` handles the usual case, and calls `slow_path` for all others. The slow
+//! path finds the instances and hands each to `advance`, or turns to `keyless` if a key is undefined. Both paths use
+//! `actions`, `history` and `counting`.
 
 mod actions;
 mod advance;
@@ -25,7 +29,7 @@ use crate::engine::layout::table::Storage;
 use crate::engine::layout::upcall::Ask;
 use crate::lang::ir::Property;
 
-/// The functions that a property's steps share.
+/// The addresses of the generated functions that all steps of one property share.
 #[derive(Clone, Copy, Debug)]
 pub struct Helpers {
     pub create: u64,
@@ -33,10 +37,11 @@ pub struct Helpers {
     pub joins: Option<Joins>,
 }
 
+/// Everything that is needed to emit the step of one event.
 pub struct StepContext<'a> {
     pub table: Table<'a>,
     pub property: &'a Property,
-    /// Those that are counted.
+    /// The arrows of the automaton that have a counter.
     pub arrows: &'a [Arrow],
     pub event: &'a BoundEvent,
     /// The event's number among those of its monitor.
@@ -46,9 +51,10 @@ pub struct StepContext<'a> {
     pub descriptors: &'a RefCell<Descriptors>,
 }
 
-/// The transitions that draw the same binding from the event, and so make one event of the property.
+/// The transitions that take their keys from the same inputs of the event. Together they are one event of the property,
+/// with one binding.
 pub struct Group {
-    /// For each slice name, the input that binds it.
+    /// For each slice name, the index of the input that binds it.
     inputs: Vec<Option<usize>>,
     domain: Domain,
     pub binding: Binding,
@@ -102,7 +108,7 @@ impl<'a> StepContext<'a> {
         }
     }
 
-    /// What history keeps of where the event happened.
+    /// The place of the event, as history keeps it: a return address, or a position in a trace.
     pub fn origin(&self, inputs: &[Attempt]) -> Value {
         self.evaluator(inputs).attempt(&self.event.origin).value.word
     }
@@ -111,12 +117,14 @@ impl<'a> StepContext<'a> {
         ThreadSlots { e: self.table.e, runtime: self.table.library.runtime, shards: self.storage.shards }
     }
 
-    /// Nonzero while the events of a state lack probes.
+    /// Nonzero while some event of `state` has no probe. The step must have taken its lock or its thread slot before
+    /// this load.
     pub fn is_unarmed(&self, state: usize) -> Value {
         self.table.e.load_acquire_fresh(self.table.library.runtime.shared + self.storage.unarmed, WORD.nth(state))
     }
 
-    /// If `transition` fails into a latched trap, the byte that is set from its report until the guard holds.
+    /// The latch of `transition`, if its failure leads to a latched trap. That is the byte of an instance which is set
+    /// at a report, and suppresses further ones until the guard has held again.
     pub fn latch(&self, transition: &Transition) -> Option<Field> {
         let trap = transition.failure.as_ref()?.target;
         self.property.states[trap].is_latched.then(|| self.table.layout.latch(trap))
@@ -129,6 +137,7 @@ impl<'a> StepContext<'a> {
         }
     }
 
+    /// Evaluates the inputs of the event, in order. Each may use the earlier ones.
     pub fn inputs(&self) -> Vec<Attempt> {
         let mut inputs = Vec::new();
         for input in &self.event.inputs {
@@ -137,13 +146,14 @@ impl<'a> StepContext<'a> {
         inputs
     }
 
-    /// What chooses the shard, given the digests of all keys.
+    /// The word that chooses the shard: the sum of the `digests` of those keys that every event binds.
     pub fn shard_key(&self, digests: &[Value]) -> Value {
         let Table { e, layout, .. } = self.table;
         let common = digests.iter().enumerate().filter(|(key, _)| layout.common >> key & 1 == 1);
         common.fold(e.word(0), |sum, (_, &digest)| e.add(sum, digest))
     }
 
+    /// For each slice name, the index of the input that `transition` binds it to.
     pub fn key_inputs(&self, transition: &Transition) -> Vec<Option<usize>> {
         self.property.slice.iter().map(|key| transition.input_named(&key.text)).collect()
     }
@@ -168,7 +178,8 @@ impl<'a> StepContext<'a> {
     }
 }
 
-/// A step that tells the agent the value of an expression, unless that is zero.
+/// Emits the step of an internal probe, which makes an upcall with `number` and the value of `condition`, unless that
+/// value is zero.
 pub fn emit_internal_probe(evaluator: Evaluator, condition: &Expr, number: u64) -> Value {
     let e = evaluator.e;
     let runtime = evaluator.library.runtime;

@@ -34,7 +34,8 @@ impl StepContext<'_> {
         e.word(0)
     }
 
-    /// Gives the number of events that it has counted.
+    /// Delivers the event once for each distinct binding that its transitions give it. Returns the number of those
+    /// deliveries that moved an instance.
     fn deliver_all(&self) -> Value {
         let e = self.table.e;
         let inputs = self.inputs();
@@ -52,7 +53,8 @@ impl StepContext<'_> {
                 self.check_undefined_key(group, &inputs);
                 e.jump(done);
             });
-            // Keys that are written differently may still be equal, and then the first group takes the event for all.
+            // Two groups take their keys from different inputs, but the values may be equal at run time. The first such
+            // group then handles the transitions of all of them.
             let same_domain =
                 |range: std::ops::Range<usize>| groups[range].iter().filter(|other| other.domain == group.domain);
             for earlier in same_domain(0..position) {
@@ -76,6 +78,7 @@ impl StepContext<'_> {
         e.word(counted)
     }
 
+    /// One if the keys of `other` are defined and equal to those of `group`, and else zero.
     fn same_binding(&self, group: &Group, other: &Group) -> Value {
         let e = self.table.e;
         let same = e.variable(0);
@@ -87,6 +90,8 @@ impl StepContext<'_> {
         e.word(same)
     }
 
+    /// Offers the transitions in `offers` to the instances of the binding of `group`, under the shard's lock. Returns
+    /// one if an instance moved, and else zero.
     fn deliver(&self, group: &Group, offers: &[Offer], inputs: &[Attempt]) -> Value {
         let Table { e, library, .. } = self.table;
         let digests = self.table.digests(&group.binding);
@@ -101,7 +106,8 @@ impl StepContext<'_> {
         e.word(advance.moved)
     }
 
-    /// When all events bind the same names, an event concerns the instance with its own binding and no other.
+    /// Delivers an event of a property without joins. The event concerns only the instance with its own binding, or the
+    /// template if there is none.
     fn deliver_to_one(&self, group: &Group, shard: Shard, hash: Value, advance: &Advance) {
         let e = self.table.e;
         let found = self.table.find(shard.private, &group.binding, hash);
@@ -116,6 +122,8 @@ impl StepContext<'_> {
         advance.emit(e.word(source), found, &|| self.table.spill(&group.binding, slot));
     }
 
+    /// Delivers an event of a property with joins. An instance that binds all the event's names moves in place. Any
+    /// other is copied, with the union of the two bindings, if it is the core of that union.
     fn deliver_to_many(&self, group: &Group, shard: Shard, joins: Joins, advance: &Advance) {
         let e = self.table.e;
         let table = self.table;

@@ -1,5 +1,5 @@
-//! The code for `Dispatch::CheckAll`, under which every guard is an assertion. A broken one must not hide the others,
-//! so the instance is in its trap only while that is reported, and then goes on to the next assertion.
+//! The code for `Dispatch::CheckAll`, under which every guard is an assertion. A broken assertion must not hide the
+//! others, so the instance is in the trap only during the report, and then goes on to the next one.
 
 use super::{Advance, Candidate};
 use crate::engine::bound::Transition;
@@ -42,7 +42,8 @@ impl Advance<'_> {
         e.place(is_false);
         e.jump(is_broken);
         escape.handle(e, || {
-            // An earlier condition may be what keeps this one defined.
+            // An assertion that is undefined is not reported if an earlier one is broken, since that one may be what
+            // keeps it defined.
             e.jump_if(e.word(is_any_broken), next);
             e.place(is_broken);
             e.set(is_any_broken, 1);
@@ -62,7 +63,8 @@ impl Advance<'_> {
         e.place(next);
     }
 
-    /// An event counts on one arrow, however many checks it breaks.
+    /// Writes a move to the state `target` into history. Only the event's first move is counted on an arrow, however
+    /// many assertions the event breaks.
     fn note_move(&self, candidate: &Candidate, transition: &Transition, target: usize) {
         let e = self.step.table.e;
         record_move(

@@ -1,4 +1,4 @@
-//! One instance at one event, in generated code: guards, actions, history, and the change of state.
+//! Moves one instance on the slow path: tries its transitions, and creates, moves, ends or reports it.
 
 mod check_all;
 mod violation;
@@ -20,27 +20,31 @@ use crate::engine::layout::upcall::Ask;
 use crate::engine::layout::value::tag;
 use crate::lang::ir::Dispatch;
 
+/// Emits the moves for one binding of an event, under the lock of `shard`.
 pub struct Advance<'a> {
     step: &'a StepContext<'a>,
     shard: Shard,
     inputs: &'a [Attempt],
     offers: &'a [Offer<'a>],
-    /// One once an instance has taken a branch.
+    /// A variable that is one once any instance has taken a branch, and zero before.
     pub moved: Variable,
 }
 
-/// An instance in a known state, while its transitions are tried.
+/// An instance whose `state` is known at compile time, while its transitions are tried. It may not exist in the table
+/// yet.
 struct Candidate<'a> {
     state: usize,
-    /// Whose state and variables count: the instance itself, or the one that it is about to be copied from.
+    /// The instance whose state and variables the guards see: the candidate itself, or the one that it would be copied
+    /// from.
     source: Value,
-    /// The table's entry for the binding: the source, a violated instance, or zero.
+    /// The table's entry for the candidate's binding: `source`, a violated instance, or zero.
     existing: Value,
-    /// Gives the address of the binding.
+    /// Emits the address of the candidate's binding. It is called only where an instance is created.
     binding: &'a dyn Fn() -> Value,
-    /// Zero until a branch is taken.
+    /// The address of the instance that moves, which is zero until a branch is taken.
     instance: Variable,
     escape: Escape,
+    /// The number of the `CauseDescriptor` for the statement that is being evaluated.
     cause: Variable,
     notes: Vec<TaggedVariable>,
     done: Block,
@@ -51,6 +55,7 @@ impl<'a> Advance<'a> {
         Advance { step, shard, inputs, offers, moved: step.table.e.variable(0) }
     }
 
+    /// Emits the transitions for each state that `source` can be in. The parameters are the fields of [`Candidate`].
     pub fn emit(&self, source: Value, existing: Value, binding: &dyn Fn() -> Value) {
         let e = self.step.table.e;
         let mut states: Vec<_> = self.offers.iter().map(|offer| offer.transition.state).collect();
@@ -97,7 +102,8 @@ impl<'a> Advance<'a> {
         intern(&mut self.step.descriptors.borrow_mut().causes, cause)
     }
 
-    /// Says what to blame if the statement that is evaluated next is undefined.
+    /// Makes `statement` the cause that a report names if its evaluation is undefined, and clears the notes of the last
+    /// one.
     fn begin_statement(&self, candidate: &Candidate, statement: &Statement, reads_variables: bool) {
         let e = self.step.table.e;
         e.set(candidate.cause, self.cause_number(Some(statement), false, reads_variables || statement.reads_variables));
@@ -128,16 +134,20 @@ impl<'a> Advance<'a> {
         });
     }
 
+    /// Whether the candidate was in the table already, and so is counted in its state.
     fn is_in_place(&self, candidate: &Candidate) -> Value {
         self.step.table.e.eq(candidate.existing, candidate.source)
     }
 
-    /// A violated instance raises no second alarm before something has started it anew.
+    /// Ends the move if the table holds a violated instance for this binding. Such an instance is not reported again
+    /// until an event has started it anew.
     fn skip_if_silent(&self, candidate: &Candidate) {
         let e = self.step.table.e;
         e.jump_if(e.and(e.ne(candidate.existing, 0), e.ne(candidate.existing, candidate.source)), candidate.done);
     }
 
+    /// Sets `candidate.instance`. Unless the candidate is in the table already, this creates it there, in place of any
+    /// violated instance.
     fn materialise(&self, candidate: &Candidate) {
         let e = self.step.table.e;
         let helpers = self.step.helpers;
@@ -161,7 +171,7 @@ impl<'a> Advance<'a> {
         record_move(self.step, self.inputs, instance, transition, branch.target, self.step.origin(self.inputs));
         e.store(self.step.thread_slots().nearest(), counters::LATEST, instance);
         self.counting().count_arrow(candidate.state, branch.target);
-        // The report shows the strings that the guard saw, which these actions may replace.
+        // A report shows the strings that the guard saw, so they are kept alive even if the actions replace them.
         let has_texts = self.step.table.stored_kinds.variables.iter().any(|kinds| kinds.has(Kinds::TEXT));
         let seen = (layout.traps[branch.target] && has_texts && !branch.actions.is_empty())
             .then(|| self.step.table.set_texts_aside(self.shard.private, instance));
@@ -216,6 +226,7 @@ impl<'a> Advance<'a> {
         }
     }
 
+    /// Puts `instance` into `state`: into its count, and into the indices by which joins find it.
     fn enter(&self, instance: Value, state: usize) {
         self.counting().count_in(instance, state);
         if let Some(joins) = self.step.helpers.joins {
@@ -232,7 +243,7 @@ impl<'a> Advance<'a> {
         }
     }
 
-    /// Has the probes of a state's events placed before this thread goes on.
+    /// Has the tracer place the probes of the events of `state`, if any are missing, before this thread continues.
     fn arm(&self, state: usize) {
         let e = self.step.table.e;
         let runtime = self.step.table.library.runtime;
@@ -242,13 +253,15 @@ impl<'a> Advance<'a> {
         });
     }
 
-    /// When the only instance ends, the next one is waiting in the initial state.
+    /// Arms the initial state after an instance has ended. Only a property with a single instance needs this: for any
+    /// other, the initial state is always armed.
     fn arm_initial_state(&self) {
         if self.step.table.layout.is_single() {
             self.arm(0);
         }
     }
 
+    /// Writes `cause` and the candidate's notes to the finding in the shard.
     fn store_finding(&self, candidate: &Candidate, cause: Value) {
         let e = self.step.table.e;
         e.store(self.shard.private, finding::CAUSE, cause);
@@ -273,6 +286,7 @@ impl<'a> Advance<'a> {
     }
 }
 
+/// The greatest number of notes that any one statement of `transition` takes.
 fn most_notes(transition: &Transition) -> usize {
     fn in_actions(actions: &[Action]) -> usize {
         let of_action = |action: &Action| match action {

@@ -1,8 +1,8 @@
-//! What becomes of an instance that has broken its rule.
+//! What becomes of an instance that has violated its property.
 //!
-//! After an attach, the agent lets a finding pass if an unseen past may excuse it. It then answers alike for every
-//! instance that fails in the same way before it has left the initial state, so the step remembers that answer. A
-//! program that frees a million old blocks thus stops once.
+//! After an attach, the tracer *excuses* a finding if events from before the attach could have made it no violation. It
+//! would answer alike for every instance that fails in the same way before it has left the initial state, so the step
+//! caches that answer. A program that frees a million old blocks thus stops only once.
 
 use super::Advance;
 use crate::engine::codegen::emit::Value;
@@ -13,8 +13,9 @@ use crate::engine::layout::upcall::{Ask, FORGET};
 use crate::engine::layout::value::tag;
 
 impl Advance<'_> {
-    /// Where it is noted, and with what mark, that an instance with this one's keys has ended. Such a key has no past
-    /// that could excuse its next instance. A later key can take the place, which only brings the doubt back.
+    /// The *tombstone* for the keys of `instance`: a slot of a hash table, and the mark which says there that an
+    /// instance with those keys has ended. Such keys have no unseen past that could excuse their next instance. Another
+    /// key may overwrite the slot, which only brings the doubt back.
     pub(super) fn tombstone(&self, instance: Value) -> Option<(Value, Value)> {
         let table = self.step.table;
         let e = self.step.table.e;
@@ -23,7 +24,8 @@ impl Advance<'_> {
         Some((e.add(e.shl(e.shr(hash, 64 - TOMBSTONE_BITS), 3), tombstones), e.xor(hash, u64::MAX)))
     }
 
-    /// Where it is noted, and with what mark, that the agent has excused a finding like the one in the shard.
+    /// The slot of a hash table, and the mark which says there that the tracer has excused a finding like the one in
+    /// the shard. The mark is `(cause + 1) << 8 | failure`.
     fn excuse(&self) -> Option<(Value, Value)> {
         let e = self.step.table.e;
         let shard = self.shard.private;
@@ -34,7 +36,8 @@ impl Advance<'_> {
         Some((e.add(e.shl(e.and(cause, EXCUSES - 1), 3), excuses), mark))
     }
 
-    /// Reports the finding in the shard. The instance then goes on in the state `resume`, or else falls silent.
+    /// Reports the finding in the shard. An excused instance is discarded. Any other continues in the state `resume`,
+    /// or without one is marked [`instance::SILENT`].
     pub(super) fn report(&self, instance: Value, resume: Option<usize>) {
         let e = self.step.table.e;
         let shard = self.shard.private;
