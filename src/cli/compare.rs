@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde_json::{Map, Value, json};
 
-use super::arguments::seconds;
+use super::text::seconds;
 use super::{ERROR, FINDING, write_stdout};
 use crate::analysis::compare::{Bounds, Input, Method, Obstacle, Outcome, Pair, Unsettled, Verdict, Witness};
 use crate::analysis::solver::{Budget, Exhausted};

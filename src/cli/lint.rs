@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Map, Value, json};
 
-use super::arguments::seconds;
+use super::text::seconds;
 use super::{ERROR, FINDING, write_stdout};
 use crate::analysis::lint::{self, Finding, Kind, Program};
 use crate::base::diagnostic::gist;

@@ -1,6 +1,7 @@
-//! Helpers for the wording of the subcommands' summaries.
+//! Helpers for the text that several subcommands read and write.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 /// The width beyond which a cell no longer widens its column.
 const MAX_COLUMN: usize = 32;
@@ -18,4 +19,10 @@ pub fn count(number: usize, noun: &str) -> String {
 pub fn columns(rows: impl Iterator<Item = (String, impl Display)> + Clone) -> Vec<String> {
     let width = rows.clone().map(|(first, _)| first.chars().count()).max().unwrap_or(0).min(MAX_COLUMN);
     rows.map(|(first, second)| format!("{first:width$}  {second}").trim_end().to_owned()).collect()
+}
+
+/// Parses the value of an option such as `--timeout`.
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or_else(|| "expected a number of seconds, such as 10 or 0.5".to_owned())
 }

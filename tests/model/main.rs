@@ -16,7 +16,7 @@ const PHILOSOPHERS: &str = include_str!("models/philosophers.model");
 const QUEUE: &str = include_str!("models/queue.model");
 
 impl Folder {
-    /// The kind of the finding, or else the verdict; and the trace.
+    /// Runs `verify`. Returns the kind of its finding, or its verdict if there is none, and the labels of the trace.
     fn verify(&self, options: &str) -> (String, Vec<String>) {
         let (status, output, notes) = self.run(&format!("verify --json {options}"));
         let json: Value = serde_json::from_str(&output).expect(&notes);
@@ -26,7 +26,7 @@ impl Folder {
     }
 }
 
-/// An `.aut` file, from `FROM LABEL TO; ...`.
+/// The text of an `.aut` file, for `transitions` that are written `FROM LABEL TO; ...`.
 fn aut(transitions: &str) -> String {
     let edges = transitions.split(';').map(|edge| {
         let (from, rest) = edge.trim().split_once(' ').unwrap();

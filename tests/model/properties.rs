@@ -126,7 +126,8 @@ fn a_missing_key_matters_only_at_an_event_that_an_instance_waits_for() {
     assert_eq!(folder.verify("late.aut --prop p.prop").0, "unknown");
 }
 
-/// Later walks pass through states that earlier ones reached by other events, and must not notice.
+/// Random walks share one search, so a later walk passes through states that an earlier one reached by other events.
+/// That must not change its verdict.
 #[test]
 fn merged_states_give_the_verdicts_of_a_plain_replay() {
     let text = "slice on a, b
@@ -141,13 +142,16 @@ fn merged_states_give_the_verdicts_of_a_plain_replay() {
         state done final
         state bad non-accepting";
     let properties = propmon::internals::lang::parse("p.prop", "p", text).unwrap();
-    let (mut branching, mut seed) = (Branching::new(&properties).unwrap(), 7_u64);
+    let mut branching = Branching::new(&properties).unwrap();
+    let mut seed = 7_u64;
     let mut random = |below: u64| {
         seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (seed >> 33) % below
     };
     for walk in 0..600 {
-        let (mut state, mut lines, mut length) = (Some(0), String::new(), 0);
+        let mut state = Some(0);
+        let mut lines = String::new();
+        let mut length = 0;
         while let Some(from) = state.filter(|_| length < 10) {
             let (name, first, second) = (["f", "g", "f", "g", "h"][random(5) as usize], random(2), random(2));
             let values = [first, second].map(|value| TypedArgument::Scalar(Datum::Integer(value.into())));

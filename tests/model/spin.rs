@@ -2,7 +2,7 @@
 
 use crate::{Folder, PHILOSOPHERS, QUEUE, aut, changed};
 
-/// `kind` is what `verify` should find.
+/// Asserts that `verify` with these `options` finds `kind`, and that SPIN agrees.
 pub fn assert_agree(folder: &Folder, options: &str, kind: &str) {
     assert_eq!(folder.verify(&format!("{options} --emit-promela m.pml")).0, kind);
     for (program, line) in [("spin", "-a m.pml"), ("gcc", "-w -DSAFETY -o pan pan.c")] {

@@ -7,7 +7,7 @@ const MODEL: &str = include_str!("../../examples/vending/vending.model");
 const TRACE: &str = include_str!("../../examples/vending/sales.jsonl");
 const PROGRAM: &str = include_str!("../../examples/vending/vending.c");
 
-/// The exit statuses of the three uses.
+/// Checks `sales.prop` on `model`, over `trace` and in `program`, and returns the three exit statuses.
 fn statuses(model: &str, trace: &str, program: &str) -> (Folder, [i32; 3]) {
     let property = include_str!("../../examples/vending/sales.prop");
     let folder = Folder::with(&[

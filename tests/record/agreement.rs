@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::{ENGINES, Workshop};
 use crate::{lines, replay, workshop_with_subject};
 
-/// Its verdict depends on the exact order of the threads' events, and on a variable that they race on.
+/// A property whose verdict depends on the exact order of the threads' events, and on a variable that they race on.
 const ORDER: &str = "
     slice on id
     initialization { last = 0 }
@@ -15,11 +15,13 @@ const ORDER: &str = "
     }
     state bad non-accepting";
 
-/// All that a run and a replay both know.
+/// The parts of a report that a run and its replay should agree on.
 fn essence(report: &Value) -> (Value, Vec<String>) {
     let mut properties = report["properties"].clone();
     for summary in properties.as_array_mut().unwrap() {
-        summary["reasons"].as_array_mut().into_iter().for_each(|reasons| reasons.sort_by_key(Value::to_string));
+        if let Some(reasons) = summary["reasons"].as_array_mut() {
+            reasons.sort_by_key(Value::to_string);
+        }
     }
     let brief = |violation: &Value| {
         let thread = if violation["kind"] == "pending" { &Value::Null } else { &violation["thread"] };
@@ -27,7 +29,7 @@ fn essence(report: &Value) -> (Value, Vec<String>) {
         json!([parts, thread, violation["cause"]["expression"], violation["cause"]["reason"]]).to_string()
     };
     let mut violations: Vec<_> = report["violations"].as_array().unwrap().iter().map(brief).collect();
-    // Past the limit of the list, it depends on timing which ones a run has listed.
+    // When there are more violations than a report lists, timing decides which of them a run has listed.
     if violations.len() >= 100 {
         violations.clear();
     }

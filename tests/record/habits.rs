@@ -79,13 +79,13 @@ fn at_terminal(workshop: &Workshop, arguments: &str, no_color: &str) -> (Child, 
     let mut command = Command::new(workshop.monitor_path());
     command.args(arguments.split(' ')).current_dir(workshop.path("")).env("TERM", "xterm").env("NO_COLOR", no_color);
     command.env_remove("CLICOLOR").env_remove("CLICOLOR_FORCE");
-    // The copies, unlike the originals, are closed in the programs that other tests start.
+    // Copies of the descriptors are close-on-exec, so unlike the originals they do not leak into other tests' programs.
     let [stdout, stderr, screen] =
         [&terminal.slave, &terminal.slave, &terminal.master].map(|end| end.try_clone().unwrap());
     (command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr).spawn().unwrap(), screen.into())
 }
 
-/// Adds what has been written to the terminal, without waiting for more.
+/// Appends to `shown` what has been written to the terminal, without waiting for more.
 fn collect(mut terminal: &File, shown: &mut Vec<u8>) {
     nix::fcntl::fcntl(terminal, nix::fcntl::F_SETFL(nix::fcntl::OFlag::O_NONBLOCK)).unwrap();
     _ = terminal.read_to_end(shown);
@@ -123,7 +123,8 @@ fn no_color_turns_off_every_colour() {
 fn a_long_replay_shows_its_progress_below_the_messages_and_then_clears_it() {
     let workshop = workshop();
     let (child, terminal) = at_terminal(&workshop, "replay --prop held.prop -", "1");
-    let (mut input, shown) = (child.stdin.as_ref().unwrap(), std::cell::RefCell::new(Vec::new()));
+    let mut input = child.stdin.as_ref().unwrap();
+    let shown = std::cell::RefCell::new(Vec::new());
     let screen = |shown: &[u8]| {
         let mut emulator = vt100::Parser::new(24.try_into().unwrap(), 80.try_into().unwrap(), 0);
         emulator.process(shown);

@@ -1,4 +1,4 @@
-//! `--record` and `replay`, and the habits of the command line.
+//! `--record` and `replay`, and the conventions of the command line.
 
 mod agreement;
 mod columns;

@@ -11,7 +11,7 @@ struct Answer {
 }
 
 impl Answer {
-    /// The body can use `xs` and `n`, and call `even` and `total`.
+    /// Compiles a spec with this body, which can use `xs` and `n`, and call `even` and `total`.
     fn new(body: &str) -> Answer {
         let text = format!(
             "spec answer(xs: seq int, n: int) {{ return {body} }}
@@ -59,7 +59,8 @@ fn the_seven_quantifiers() {
 
 #[test]
 fn only_the_whole_of_a_sum_or_a_product_must_fit() {
-    let (mut sum, mut product) = (Answer::new("total(xs)"), Answer::new("(product i : 0 <= i < #xs : xs[i])"));
+    let mut sum = Answer::new("total(xs)");
+    let mut product = Answer::new("(product i : 0 <= i < #xs : xs[i])");
     assert_eq!(sum.call(&[i64::MIN, i64::MIN, i64::MAX, i64::MAX], 0), Ok(-2));
     assert_eq!(sum.call(&[i64::MAX, i64::MAX], 0), Ok(u64::MAX as i128 - 1));
     assert!(sum.call(&[i64::MIN, -1], 0).unwrap_err().ends_with("does not fit in 64 bits"));
@@ -96,7 +97,8 @@ fn loops_reach_the_ends_of_the_integers_and_stop_at_a_limit() {
     assert!(endless.call(&[SpecArgument::Seq(&[]), SpecArgument::Int(1 << 62)]).unwrap_err().is_too_long());
 }
 
-/// `p * first + q * second OPERATOR n * third + constant`
+/// The comparison `p * first + q * second OPERATOR n * third + constant`, as its four numbers and an index into
+/// `OPERATORS`.
 type Comparison = ([i64; 4], usize);
 const OPERATORS: [&str; 6] = ["<", "<=", "==", "!=", ">=", ">"];
 

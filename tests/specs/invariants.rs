@@ -75,7 +75,7 @@ fn invariants_run_beside_a_sliced_automaton() {
     assert_eq!(workshop.report()["properties"].as_array().unwrap().len(), 1);
 }
 
-/// Each violation as its state, with a `?` if a term was undefined.
+/// The state of each violation in the report, followed by `?` if the violation is an undefined term.
 fn broken(workshop: &Workshop) -> Vec<String> {
     let name = |violation: &serde_json::Value| {
         format!("{}{}", violation["state"].as_str().unwrap(), if violation["kind"] == "undefined" { "?" } else { "" })

@@ -24,7 +24,9 @@ fn every_stock_property_can_be_drawn() {
         let drawn = shell(&case, &format!("monitor graph {} --format svg | {TEXTS}", stock.name));
         drawn.has_status(0).lacks("panicked");
         let properties = propmon::internals::lang::load(stock.name).unwrap();
-        properties.iter().flat_map(|it| &it.states).for_each(|state| _ = drawn.shows(&[&state.name.text]));
+        for state in properties.iter().flat_map(|property| &property.states) {
+            drawn.shows(&[&state.name.text]);
+        }
     }
 }
 

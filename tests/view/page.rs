@@ -14,7 +14,10 @@ const BROWSER_OPTIONS: &str = "--headless --disable-gpu --disable-quic --no-firs
 fn browse(case: &Case) -> Value {
     fs::write(case.path("inspect.html"), include_str!("fixtures/inspect.html")).unwrap();
     let mut browser = case.command("chromium");
-    browser.args(BROWSER_OPTIONS.split(' ')).args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
+    browser.args(BROWSER_OPTIONS.split(' '));
+    if nix::unistd::geteuid().is_root() {
+        browser.arg("--no-sandbox");
+    }
     let output = browser.arg(format!("file://{}", case.path("inspect.html").display())).output().unwrap();
     let document = String::from_utf8_lossy(&output.stdout);
     let seen = document.split_once("id=\"seen\">").and_then(|(_, rest)| rest.split_once("</pre>"));
@@ -24,7 +27,9 @@ fn browse(case: &Case) -> Value {
 #[track_caller]
 fn assert_reads(page: &Value, pieces: &[&str]) {
     let text = page["text"].as_str().unwrap();
-    pieces.iter().for_each(|piece| assert!(text.contains(piece), "no `{piece}` in:\n{text}"));
+    for piece in pieces {
+        assert!(text.contains(piece), "no `{piece}` in:\n{text}");
+    }
     assert_eq!(page["strangers"], 0);
 }
 

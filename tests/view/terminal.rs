@@ -22,7 +22,8 @@ pub struct Terminal<'a> {
 }
 
 impl<'a> Terminal<'a> {
-    /// 80 by 24, with this line typed. The shell is `dash`, which puts no modes right after a job.
+    /// Starts a shell in a terminal of 80 by 24, and types a line. The shell is `dash`, which does not repair the
+    /// terminal's modes after a job, and so hides no mistake.
     pub fn start(case: &'a Case, line: &str) -> Terminal<'a> {
         shell(case, &format!("rm -f orders; mkfifo orders; ln -sf '{MONITOR}' monitor")).has_status(0);
         let orders = File::options().read(true).write(true).open(case.path("orders")).unwrap();

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::object::{Operand, Type, Typed};
 use super::recorded::is_read;
-use super::{Binder, BoundParameter, Phase, Scope, context, program};
+use super::{Binder, BoundParameter, Phase, Scope, context, model, program};
 use crate::base::source::Span;
 use crate::engine::bound::{Expr, MAX_TEXT, View};
 use crate::lang::ir::{self, BinaryOp, ExprKind, UnaryOp};
@@ -108,7 +108,7 @@ impl<'a> Binder<'a> {
                 self.require_in_trace(expr)?;
                 (trace.leaf(expr, self.excerpt(expr.span)), Type::Dynamic)
             }
-            (_, Scope::Model(resolve)) => (self.model_read(resolve(expr)?)?, Type::Integer),
+            (_, Scope::Model(resolve)) => (model::read(self, resolve(expr)?)?, Type::Integer),
             (_, Scope::Recording) => return Ok(Self::fetched(self.column_of(expr).unwrap_or_default())),
             (_, Scope::Initialization) if self.locals.is_in_spec() => {
                 let error = self.error(expr.span, format!("`{}` needs a running program", self.excerpt(expr.span)));

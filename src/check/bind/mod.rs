@@ -240,7 +240,7 @@ impl<'a> Binder<'a> {
                 self.actions(then)?,
                 self.actions(otherwise)?,
             ),
-            ir::Action::Store { place, value } => self.store(place, value)?,
+            ir::Action::Store { place, value } => store::bind(self, place, value)?,
             ir::Action::Order(order, span) => bound::Action::Order(order.clone(), *span),
             ir::Action::Print(pieces) => {
                 bound::Action::Print(pieces.iter().map(|piece| self.piece(piece)).collect::<Result<_>>()?)

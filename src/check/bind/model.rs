@@ -32,22 +32,18 @@ pub fn bind_formula(source: &Arc<Source>, expr: &ir::Expr, resolve: Resolve) -> 
     Binder::new(&Property::empty("", source), Scope::Model(resolve)).scalar_value(expr)
 }
 
-impl<'a> Binder<'a> {
-    pub(super) fn model_read(&mut self, place: ModelPlace<'a>) -> Result<Expr> {
-        Ok(match place {
-            ModelPlace::Constant(value) => Expr::Integer(value.into()),
-            ModelPlace::Cell(cell) => Calculator::cell(Expr::Integer(cell as i128)),
-            ModelPlace::Element { first, index, indices } => {
-                let offset = Expr::binary(
-                    BinaryOp::Subtract,
-                    self.scalar_value(index)?,
-                    Expr::Integer((*indices.start()).into()),
-                );
-                Calculator::cell(
-                    Expr::Bounded { index: Box::new(offset), length: Box::new(Expr::Integer(indices.count() as i128)) }
-                        .plus(first as u64),
-                )
-            }
-        })
-    }
+/// The expression that reads `place`.
+pub(super) fn read<'a>(binder: &mut Binder<'a>, place: ModelPlace<'a>) -> Result<Expr> {
+    Ok(match place {
+        ModelPlace::Constant(value) => Expr::Integer(value.into()),
+        ModelPlace::Cell(cell) => Calculator::cell(Expr::Integer(cell as i128)),
+        ModelPlace::Element { first, index, indices } => {
+            let offset =
+                Expr::binary(BinaryOp::Subtract, binder.scalar_value(index)?, Expr::Integer((*indices.start()).into()));
+            Calculator::cell(
+                Expr::Bounded { index: Box::new(offset), length: Box::new(Expr::Integer(indices.count() as i128)) }
+                    .plus(first as u64),
+            )
+        }
+    })
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail};
 
-use super::{Binder, Phase};
+use super::{Binder, Phase, Scope};
 use crate::base::source::Span;
 use crate::engine::bound::{Expr, View};
 use crate::lang::ir::{BinaryOp, Name, TypeName};
@@ -204,6 +204,14 @@ fn integer(bits: u64, signed: bool) -> View {
 }
 
 impl Binder<'_> {
+    /// Refuses to read `address` if the event is an inferred write, and no watchpoint would see that memory change.
+    pub(super) fn require_watched(&self, address: &Expr, span: Span) -> Result<()> {
+        match self.scope {
+            Scope::Program(program) => program.require_watched(address, span, self),
+            _ => Ok(()),
+        }
+    }
+
     /// Returns `value`, which is read from `object`, or the copy of it from the start of the call if the object may be
     /// gone at the return.
     fn saved_if_at_entry(&mut self, object: &Object, value: Expr) -> Expr {

@@ -133,7 +133,7 @@ pub fn bind_access(
     for step in steps {
         object = match step.strip_suffix(']').map(|index| index.trim().parse()) {
             None if event.is_inferred && matches!(object.shape()?, Some(Shape::Pointer(_))) => {
-                bail!(binder.unwatched(span))
+                bail!(unwatched(&binder, span))
             }
             None => binder.member(&object, &ir::Name { text: step.to_owned(), span }, span)?,
             Some(index) => {
@@ -195,19 +195,9 @@ fn is_fixed(address: &Expr) -> bool {
     }
 }
 
-impl Binder<'_> {
-    fn unwatched(&self, span: Span) -> Diagnostic {
-        self.error(span, "an invariant at every write cannot see the writes behind a pointer").help(NAME_THE_OPERATIONS)
-    }
-
-    /// At an inferred write, refuses to read an `address` whose changes no watchpoint would see.
-    pub(super) fn require_watched(&self, address: &Expr, span: Span) -> Result<()> {
-        let is_inferred = matches!(self.scope, super::Scope::Program(scope) if scope.is_inferred);
-        if is_inferred && !is_fixed(address) {
-            bail!(self.unwatched(span));
-        }
-        Ok(())
-    }
+/// The error for an invariant at every write that reads through a pointer at `span`.
+fn unwatched(binder: &Binder, span: Span) -> Diagnostic {
+    binder.error(span, "an invariant at every write cannot see the writes behind a pointer").help(NAME_THE_OPERATIONS)
 }
 
 impl<'a> Scope<'a> {
@@ -224,6 +214,14 @@ impl<'a> Scope<'a> {
             watched: None,
             is_inferred: false,
         }
+    }
+
+    /// At an inferred write, refuses to read an `address` whose changes no watchpoint would see.
+    pub(super) fn require_watched(&self, address: &Expr, span: Span, binder: &Binder) -> Result<()> {
+        if self.is_inferred && !is_fixed(address) {
+            bail!(unwatched(binder, span));
+        }
+        Ok(())
     }
 
     pub(super) fn has_parameter(&self, name: &str) -> bool {

@@ -8,53 +8,52 @@ use crate::engine::bound::{Action, Cell, Expr};
 use crate::lang::ir;
 use crate::target::symbols::Shape;
 
-impl<'a> Binder<'a> {
-    /// Binds the action that writes `value` to `place`.
-    pub(super) fn store(&mut self, place: &'a ir::Expr, value: &'a ir::Expr) -> Result<Action> {
-        // A replay leaves this action out, so a recording must not hold what it reads.
-        let columns = self.columns.take();
-        let value = self.statement(value, |binder, value| match binder.scalar(value)? {
-            (_, Type::Text) => bail!(binder.error(value.span, "`set` writes numbers and pointers, not strings")),
-            (value, _) => Ok(value),
-        })?;
-        let address = self.statement(place, Self::address_to_write)?;
-        let object = self.place(place)?;
-        self.notes.clear();
-        self.columns = columns;
-        Ok(Action::Store { address, cell: self.cell(&object, place)?, value })
-    }
+/// Binds the action that writes `value` to `place`.
+pub(super) fn bind<'a>(binder: &mut Binder<'a>, place: &'a ir::Expr, value: &'a ir::Expr) -> Result<Action> {
+    // A replay leaves this action out, so a recording must not hold what it reads.
+    let columns = binder.columns.take();
+    let value = binder.statement(value, |binder, value| match binder.scalar(value)? {
+        (_, Type::Text) => bail!(binder.error(value.span, "`set` writes numbers and pointers, not strings")),
+        (value, _) => Ok(value),
+    })?;
+    let address = binder.statement(place, address_to_write)?;
+    let object = object_to_write(binder, place)?;
+    binder.notes.clear();
+    binder.columns = columns;
+    Ok(Action::Store { address, cell: cell(binder, &object, place)?, value })
+}
 
-    fn address_to_write(&mut self, place: &'a ir::Expr) -> Result<Expr> {
-        let object = self.place(place)?;
-        self.address(&object, place.span)
-    }
+fn address_to_write<'a>(binder: &mut Binder<'a>, place: &'a ir::Expr) -> Result<Expr> {
+    let object = object_to_write(binder, place)?;
+    binder.address(&object, place.span)
+}
 
-    fn place(&mut self, place: &'a ir::Expr) -> Result<Object> {
-        if let Operand::Object(object) = self.operand(place)?
-            && let object @ Object { storage: Storage::Memory(_), .. } = self.referent(object, place.span)?
-        {
-            return Ok(object);
-        }
-        bail!(
-            self.error(place.span, format!("`{}` is not in the program's memory here", self.excerpt(place.span)))
-                .help("`set` cannot write to a register, or to a name in the event's own list of parameters")
-        )
+fn object_to_write<'a>(binder: &mut Binder<'a>, place: &'a ir::Expr) -> Result<Object> {
+    if let Operand::Object(object) = binder.operand(place)?
+        && let object @ Object { storage: Storage::Memory(_), .. } = binder.referent(object, place.span)?
+    {
+        return Ok(object);
     }
+    bail!(
+        binder
+            .error(place.span, format!("`{}` is not in the program's memory here", binder.excerpt(place.span)))
+            .help("`set` cannot write to a register, or to a name in the event's own list of parameters")
+    )
+}
 
-    /// The size and the format in which a value is written to `object`.
-    fn cell(&self, object: &Object, place: &ir::Expr) -> Result<Cell> {
-        let described =
-            object.kind.as_ref().filter(|_| object.bits.is_none()).map(|kind| kind.describe()).transpose()?;
-        Ok(match described.as_ref().map(|described| (&described.shape, described.size)) {
-            Some((&Shape::Integer { signed }, size @ 1..=8)) => Cell::Integer { bytes: size as u8, signed },
-            Some((Shape::Pointer(_), _)) => Cell::Integer { bytes: 8, signed: false },
-            Some((Shape::Bool, 1)) => Cell::Bool,
-            Some((Shape::Float, 4)) => Cell::Float,
-            Some((Shape::Float, 8)) => Cell::Double,
-            _ => bail!(
-                self.error(place.span, format!("`set` cannot write to `{}`", self.excerpt(place.span)))
-                    .help("debug information must say that it is a number or a pointer, and not a bit-field")
-            ),
-        })
-    }
+/// The size and the format in which a value is written to `object`.
+fn cell(binder: &Binder, object: &Object, place: &ir::Expr) -> Result<Cell> {
+    let described = object.kind.as_ref().filter(|_| object.bits.is_none()).map(|kind| kind.describe()).transpose()?;
+    Ok(match described.as_ref().map(|described| (&described.shape, described.size)) {
+        Some((&Shape::Integer { signed }, size @ 1..=8)) => Cell::Integer { bytes: size as u8, signed },
+        Some((Shape::Pointer(_), _)) => Cell::Integer { bytes: 8, signed: false },
+        Some((Shape::Bool, 1)) => Cell::Bool,
+        Some((Shape::Float, 4)) => Cell::Float,
+        Some((Shape::Float, 8)) => Cell::Double,
+        _ => bail!(
+            binder
+                .error(place.span, format!("`set` cannot write to `{}`", binder.excerpt(place.span)))
+                .help("debug information must say that it is a number or a pointer, and not a bit-field")
+        ),
+    })
 }
