@@ -33,11 +33,6 @@ pub trait Sink {
     fn remark(&self, _message: &str) {}
 }
 
-/// The sink that drops everything.
-pub struct Silent;
-
-impl Sink for Silent {}
-
 /// The result for one property.
 #[derive(Clone, Debug)]
 pub struct Summary {

@@ -30,7 +30,7 @@ impl Report {
 }
 
 impl Violation {
-    /// The text that [`super::show_violation`] writes.
+    /// The violation as the terminal shows it.
     pub fn render(&self, colour: bool) -> String {
         let mut page = Page::new(colour);
         page.violation(self);

@@ -13,10 +13,9 @@ mod progress;
 mod read;
 mod terminal;
 
-pub use super::shorten;
 pub use layout::{assignments, list, render_moves};
 pub use progress::{Activity, Progress};
 pub use terminal::{
     Terminal, allows_colour, be_quiet, emit, is_quiet, note, remark, show_crash, show_diagnostic, show_error,
-    show_summary, show_violation, stdout_wants_colour,
+    show_summary, stdout_wants_colour,
 };

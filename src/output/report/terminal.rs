@@ -16,7 +16,7 @@ pub struct Terminal;
 
 impl Sink for Terminal {
     fn violation(&self, violation: &Violation) {
-        show_violation(violation);
+        show(|page| page.violation(violation));
     }
 
     fn printed(&self, lines: &str) {
@@ -35,10 +35,6 @@ pub fn be_quiet() {
 
 pub fn is_quiet() -> bool {
     IS_QUIET.load(Relaxed)
-}
-
-pub fn show_violation(violation: &Violation) {
-    show(|page| page.violation(violation));
 }
 
 /// Shows that the program has crashed. `latest` holds each property's name and its last events.
