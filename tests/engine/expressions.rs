@@ -1,4 +1,4 @@
-//! Holds compiled expressions to a naive evaluator.
+//! Compares compiled expressions with a naive evaluator, on random inputs.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -129,9 +129,11 @@ fn floats(operator: &str, left: f64, right: f64) -> Option<f64> {
     }
 }
 
-/// Each row is an instance of its own, which prints the result unless that is undefined.
+/// Checks each of `exprs` on each of `rows`, which are values for `x`, `y` and `z`. Each such pair is an instance of
+/// its own, which prints the result unless that is undefined.
 fn check(exprs: &[Expr], rows: &[[Value; 3]]) {
-    let (mut property, mut trace) = ("slice on row\ninitialization { z = 0 }\nstate s {\n".to_owned(), String::new());
+    let mut property = "slice on row\ninitialization { z = 0 }\nstate s {\n".to_owned();
+    let mut trace = String::new();
     let mut expected = Vec::new();
     for (number, expr) in exprs.iter().enumerate() {
         let actions = format!("z = given; print(\">\" + str(row), {expr})");

@@ -1,4 +1,4 @@
-//! Holds the automata of `never` and `must` to a matcher that tries every way through the pattern.
+//! Compares the automata of `never` and `must` with a naive matcher that tries every way through the pattern.
 
 use std::collections::BTreeSet;
 
@@ -8,15 +8,21 @@ use serde_json::json;
 
 use crate::support::{EXIT, replay, seeded};
 
-type Guard = (&'static str, fn(Event) -> bool);
-/// Only the last two exclude each other.
+/// A guard as the pattern writes it, and as the naive matcher evaluates it.
+struct Guard {
+    text: &'static str,
+    holds: fn(Event) -> bool,
+}
+
+/// The guards that patterns choose from. Only the last two exclude each other.
 const GUARDS: [Guard; 5] = [
-    ("", |_| true),
-    ("[x % 2 == 1]", |event| event.x % 2 == 1),
-    ("[x > 1]", |event| event.x > 1),
-    ("[y == 1]", |event| event.y == 1),
-    ("[y == 2]", |event| event.y == 2),
+    Guard { text: "", holds: |_| true },
+    Guard { text: "[x % 2 == 1]", holds: |event| event.x % 2 == 1 },
+    Guard { text: "[x > 1]", holds: |event| event.x > 1 },
+    Guard { text: "[y == 1]", holds: |event| event.y == 1 },
+    Guard { text: "[y == 2]", holds: |event| event.y == 2 },
 ];
+/// The repetition operators, each with its least and its greatest number of rounds.
 const REPEATS: [(&str, usize, usize); 6] =
     [("*", 0, 99), ("+", 1, 99), ("?", 0, 1), ("{2}", 2, 2), ("{2,}", 2, 99), ("{1,3}", 1, 3)];
 const NAMES: usize = 3;
@@ -30,7 +36,8 @@ struct Event {
 
 #[derive(Clone, Debug)]
 enum Node {
-    /// Any of these names with their guards, or if it is negated, anything else.
+    /// One event that matches any of the pairs of a name and a guard. If the flag is set, it is one that matches none
+    /// of them.
     One(bool, Vec<(usize, usize)>),
     Any,
     Chain(Vec<Node>),
@@ -43,17 +50,21 @@ impl Node {
         let list = |nodes: &[Node], between| nodes.iter().map(Node::text).collect::<Vec<_>>().join(between);
         match self {
             Node::One(is_negated, options) => {
-                let options = options.iter().map(|&(name, guard)| format!("e{name}(run, x, y){}", GUARDS[guard].0));
+                let options = options.iter().map(|&(name, guard)| format!("e{name}(run, x, y){}", GUARDS[guard].text));
                 format!("{}({})", if *is_negated { "!" } else { "" }, options.collect::<Vec<_>>().join("|"))
             }
             Node::Any => ".".into(),
             Node::Chain(nodes) => list(nodes, " "),
             Node::Choice(nodes) => format!("({})", list(nodes, " | ")),
-            Node::Repeat(node, repeat) => format!("({}){}", node.text(), REPEATS[*repeat].0),
+            Node::Repeat(node, repeat) => {
+                let (operator, ..) = REPEATS[*repeat];
+                format!("({}){operator}", node.text())
+            }
         }
     }
 
-    /// Where a match that starts at one of `starts` can end. Past the end of the word, any of `possible` may come.
+    /// The positions in `word` at which a match that starts at one of `starts` can end. Past the end of `word`, any
+    /// event in `possible` may come.
     fn ends(&self, word: &[Event], possible: &[Event], starts: BTreeSet<usize>) -> BTreeSet<usize> {
         let step = |fits: &dyn Fn(Event) -> bool| {
             let can_go = |at: &&usize| word.get(**at).map_or(possible.iter().any(|&it| fits(it)), |&it| fits(it));
@@ -61,7 +72,7 @@ impl Node {
         };
         match self {
             Node::One(is_negated, options) => step(&|event| {
-                options.iter().any(|&(name, guard)| event.name == name && GUARDS[guard].1(event)) != *is_negated
+                options.iter().any(|&(name, guard)| event.name == name && (GUARDS[guard].holds)(event)) != *is_negated
             }),
             Node::Any => step(&|_| true),
             Node::Chain(nodes) => nodes.iter().fold(starts, |at, node| node.ends(word, possible, at)),
@@ -74,11 +85,15 @@ impl Node {
         }
     }
 
-    /// How many events come up to each violation, or 0 if that is at the exit. Only a `never` has more than one.
+    /// For each violation in `word`, the number of events up to it, or 0 if it is at the exit. Only a `never` can have
+    /// more than one.
     fn violations(&self, is_never: bool, word: &[Event], possible: &[Event]) -> Vec<usize> {
-        let is_lost = |&length: &usize| match is_never {
-            true => self.ends(&word[..length], &[], (0..=length).collect()).contains(&length),
-            false => self.ends(&word[..length], possible, [0].into()).last().is_none_or(|&end| end < length),
+        let is_lost = |&length: &usize| {
+            if is_never {
+                self.ends(&word[..length], &[], (0..=length).collect()).contains(&length)
+            } else {
+                self.ends(&word[..length], possible, [0].into()).last().is_none_or(|&end| end < length)
+            }
         };
         let is_pending = || !word.is_empty() && !self.ends(word, &[], [0].into()).contains(&word.len());
         if is_never {
@@ -106,11 +121,13 @@ fn check(node: &Node, is_never: bool, mut words: Vec<Vec<Event>>) {
     let is_named = |name: &usize| text.contains(&format!("e{name}("));
     let values = |name| (0..12).map(move |both| Event { name, x: both % 4, y: both / 4 });
     let possible: Vec<_> = (0..NAMES).filter(is_named).flat_map(values).collect();
-    let (mut trace, mut expected, mut index) = (String::new(), BTreeSet::new(), 0);
+    let mut trace = String::new();
+    let mut expected = BTreeSet::new();
+    let mut index = 0;
     for (run, word) in words.iter_mut().enumerate() {
         word.retain(|event| is_named(&event.name));
         let violations = node.violations(is_never, word, &possible);
-        // A report lists no more.
+        // A report lists at most 100 violations.
         if expected.len() + violations.len() > 100 {
             break;
         }

@@ -50,7 +50,8 @@ fn a_property_may_have_the_most_states() {
 
 #[test]
 fn the_deepest_guards_and_actions_compile() {
-    let (sum, conditions) = (" + x".repeat(190), lines(99, |n| format!("if x == {n} {{ n = {n} }} else ")));
+    let sum = " + x".repeat(190);
+    let conditions = lines(99, |n| format!("if x == {n} {{ n = {n} }} else "));
     let nested = format!("{}x{}", "(1 + ".repeat(55), ")".repeat(55));
     let property = format!(
         "initialization {{ n = 0 }}
@@ -66,7 +67,8 @@ fn values_may_change_their_types_on_every_row() {
         state s { transition { event f(k, a, b, c, d, e) success { print(">", k, a, b, c, d, e) } seen } }
         state seen { transition { event g(k, a, b) success bad } }
         state bad non-accepting"#;
-    let (mut trace, mut expected) = (String::new(), Vec::new());
+    let mut trace = String::new();
+    let mut expected = Vec::new();
     for row in 0..4096_usize {
         let look = |column: usize| match row >> (2 * column) & 3 {
             0 => format!("-{}", row + 1),

@@ -1,4 +1,5 @@
-//! Holds slicing to Chen and Rosu's definition: an instance for every join of the bindings seen, run on its slice.
+//! Compares slicing with Chen and Rosu's definition: there is an instance for every join of the bindings seen, and each
+//! runs on its own slice of the trace.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -13,7 +14,7 @@ use crate::support::{EXIT, replay, seeded};
 const NAMES: [&str; 3] = ["a", "b", "c"];
 const EVENTS: usize = 4;
 const STATES: usize = 5;
-/// The state after the others, which is a trap.
+/// The index of an extra state, after the others, which is a trap.
 const BROKEN: usize = STATES;
 const MAX_LISTED: usize = 100;
 
@@ -33,15 +34,29 @@ struct Transition {
     failure: Option<Branch>,
 }
 
-type Guard = (&'static str, fn(i64, i64) -> bool);
-const GUARDS: [Guard; 3] = [("x > 0", |_, x| x > 0), ("n < 3", |n, _| n < 3), ("n % 3 == x", |n, x| n % 3 == x)];
+/// A guard as the property writes it, and as a function of the variable `n` and the argument `x`.
+struct Guard {
+    text: &'static str,
+    holds: fn(i64, i64) -> bool,
+}
+
+const GUARDS: [Guard; 3] = [
+    Guard { text: "x > 0", holds: |_, x| x > 0 },
+    Guard { text: "n < 3", holds: |n, _| n < 3 },
+    Guard { text: "n % 3 == x", holds: |n, x| n % 3 == x },
+];
+
+#[derive(Clone, Debug)]
+struct State {
+    is_accepting: bool,
+    transitions: Vec<Transition>,
+}
 
 #[derive(Clone, Debug)]
 struct Model {
-    /// For each event, a bit for each name that it binds.
+    /// For each event, the slice names that it binds, a bit for each.
     domains: [u8; EVENTS],
-    /// Whether each state is accepting, and its transitions.
-    states: Vec<(bool, Vec<Transition>)>,
+    states: Vec<State>,
     last_is_final: bool,
     /// Whether all events also bind `run`, so that one replay checks many independent traces.
     has_runs: bool,
@@ -58,7 +73,7 @@ struct Event {
 struct Instance {
     state: usize,
     n: i64,
-    /// The join of the bindings of the events that moved it, which is how a report names it.
+    /// The join of the bindings of the events that have moved this instance. A report names the instance by it.
     moved_by: Option<Binding>,
 }
 
@@ -80,11 +95,11 @@ impl Model {
     }
 
     fn is_accepting(&self, state: usize) -> bool {
-        state != BROKEN && self.states[state].0
+        state != BROKEN && self.states[state].is_accepting
     }
 
     fn transitions(&self, state: usize) -> &[Transition] {
-        if state == BROKEN || self.is_final(state) { &[] } else { &self.states[state].1 }
+        if state == BROKEN || self.is_final(state) { &[] } else { &self.states[state].transitions }
     }
 
     fn can_accept(&self, state: usize, seen: &mut BTreeSet<usize>) -> bool {
@@ -106,7 +121,9 @@ impl Model {
                 let names = (0..3).filter(|name| self.domains[*event] >> name & 1 == 1);
                 let names: String = names.map(|name| format!("{}, ", NAMES[name])).collect();
                 _ = write!(text, "  transition {{ event e{event}({run}{names}x)");
-                text.extend(guard.map(|guard| format!(" {{ return {} }}", GUARDS[guard].0)));
+                if let Some(guard) = guard {
+                    _ = write!(text, " {{ return {} }}", GUARDS[*guard].text);
+                }
                 for (outcome, branch) in [("success", success), ("failure", failure)] {
                     if let Some(Branch { target, counts }) = branch {
                         _ = write!(text, " {outcome} {} s{target}", if *counts { "{ n += x + 1 }" } else { "" });
@@ -126,7 +143,7 @@ impl Model {
     fn advance(&self, instance: Instance, event: Event) -> Option<Instance> {
         let branch =
             self.transitions(instance.state).iter().filter(|each| each.event == event.name).find_map(|each| {
-                let holds = each.guard.is_none_or(|guard| GUARDS[guard].1(instance.n, event.x));
+                let holds = each.guard.is_none_or(|guard| (GUARDS[guard].holds)(instance.n, event.x));
                 if holds { each.success.as_ref() } else { each.failure.as_ref() }
             })?;
         Some(Instance {
@@ -155,7 +172,8 @@ impl Expected {
     }
 
     fn violation(&mut self, kind: &str, instance: Instance, run: Option<usize>) {
-        let (index, state) = ((kind == "state").then_some(self.length), format!("s{}", instance.state));
+        let index = (kind == "state").then_some(self.length);
+        let state = format!("s{}", instance.state);
         let binding = named(instance.moved_by.unwrap(), run);
         self.violations.insert(describe(&json!({
             "kind": kind, "event_index": index, "state": state, "binding": binding, "variables": {"n": instance.n}
@@ -170,7 +188,7 @@ impl Expected {
         }
     }
 
-    /// Takes the events up to the first violation.
+    /// The oracle that follows the definition of slicing. It takes `events` up to the first violation.
     fn by_definition(&mut self, model: &Model, events: &[Event], run: Option<usize>) {
         let mut instances = BTreeMap::from([(Binding::default(), Instance::default())]);
         for &event in events {
@@ -190,7 +208,9 @@ impl Expected {
             }
             self.events += usize::from(!moved.is_empty());
             moved.retain(|instance| model.is_trap(instance.state));
-            moved.iter().for_each(|&instance| self.violation("state", instance, run));
+            for &instance in moved.iter() {
+                self.violation("state", instance, run);
+            }
             if !moved.is_empty() {
                 break;
             }
@@ -198,9 +218,10 @@ impl Expected {
         self.leave_pending(model, instances.values(), run);
     }
 
-    /// For events that all bind the same names. Instances end, and the run goes on after a violation.
+    /// The oracle for events that all bind the same names. Here instances end, and the run goes on after a violation.
     fn by_key(&mut self, model: &Model, events: &[Event], run: Option<usize>) {
-        let (mut instances, mut silent) = (BTreeMap::new(), BTreeSet::new());
+        let mut instances = BTreeMap::new();
+        let mut silent = BTreeSet::new();
         for &event in events {
             self.record(model, event, run);
             let key = model.binding(event);
@@ -208,7 +229,9 @@ impl Expected {
             instances.remove(&key);
             if !model.is_trap(next.state) {
                 silent.remove(&key);
-                instances.extend((!model.is_final(next.state)).then_some((key, next)));
+                if !model.is_final(next.state) {
+                    instances.insert(key, next);
+                }
             } else if silent.insert(key) {
                 self.violation("state", next, run);
             } else {
@@ -247,7 +270,9 @@ fn models() -> impl Strategy<Value = Model> {
     let transition = (0..EVENTS, weighted(0.5, 0..GUARDS.len()), weighted(0.9, branch.clone()), weighted(0.3, branch))
         .prop_filter("a transition needs a branch", |(.., success, failure)| success.is_some() || failure.is_some())
         .prop_map(|(event, guard, success, failure)| Transition { event, guard, success, failure });
-    let states = vec((any::<bool>(), vec(transition, 1..4)), STATES);
+    let state = (any::<bool>(), vec(transition, 1..4))
+        .prop_map(|(is_accepting, transitions)| State { is_accepting, transitions });
+    let states = vec(state, STATES);
     (prop::array::uniform(0..8u8), states, any::<bool>()).prop_map(|(domains, states, has_runs)| Model {
         domains,
         states,
@@ -274,11 +299,12 @@ proptest! {
         check(&Model { domains: [model.domains[0]; EVENTS], last_is_final: true, ..model }, &runs, Expected::by_key);
     }
 
-    /// The definition says nothing of joins that end, but their counts must still agree with their table.
+    /// The definition does not cover joins whose instances end. Even so, the counts must agree with the table.
     #[test]
     fn joins_that_end_or_are_violated_leave_the_table_whole(model in models(), runs in runs()) {
-        let (model, mut expected) = (Model { last_is_final: true, ..model }, Expected::default());
-        runs.iter().flatten().take(150).for_each(|&event| expected.record(&model, event, Some(0)));
+        let model = Model { last_is_final: true, ..model };
+let mut expected = Expected::default();
+for &event in runs.iter().flatten().take(150) { expected.record(&model, event, Some(0)); }
         let replayed = replay(&model.text(), &(expected.trace + EXIT));
         let listed = replayed.violations();
         assert!(listed.len() == MAX_LISTED || replayed.summary()["unlisted_violations"].is_null());

@@ -10,7 +10,7 @@ pub const EXIT: &str = "{\"exit\": 0}\n";
 pub struct Replayed {
     pub status: i32,
     pub stderr: String,
-    /// Null if none was written.
+    /// The JSON report, or null if `replay` wrote none.
     pub report: Value,
 }
 
@@ -36,13 +36,13 @@ impl Replayed {
         self.report["violations"].as_array().unwrap_or_else(|| panic!("no report: {}", self.stderr))
     }
 
-    /// One member of each violation.
+    /// An array with the value of `member` in each violation of the report.
     #[track_caller]
     pub fn each(&self, member: &str) -> Value {
         self.violations().iter().map(|violation| violation[member].clone()).collect()
     }
 
-    /// The printed lines that start with `>`, without it.
+    /// The lines of stderr that start with `>`, without that mark. The tests' properties print such lines.
     pub fn printed(&self) -> Vec<&str> {
         self.stderr.lines().filter_map(|line| line.strip_prefix('>')).collect()
     }
@@ -54,7 +54,8 @@ impl Replayed {
     }
 }
 
-/// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for a longer or another search.
+/// A proptest configuration with a fixed seed. Set `PROPTEST_CASES` or `PROPTEST_RNG_SEED` for a longer or a different
+/// search.
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 100, ..Config::default() }
 }

@@ -49,6 +49,7 @@ impl Calls<'_> {
         e.store(pair, WORD.nth(1), e.frame_word(frame::register(register)));
         e.word(0)
     }
+
     /// The address of the current thread's pair in the table of contexts, and its thread pointer.
     fn context_pair(&self) -> (Value, Value) {
         let e = self.e;

@@ -22,7 +22,6 @@ use crate::engine::layout::table::{counters, entry, instance, shard};
 /// The state of a fast path that has found its instance.
 struct FastPath<'a> {
     step: &'a StepContext<'a>,
-
     inputs: &'a [Attempt],
     origin: Value,
     /// The address of the counters of the thread's slot.
@@ -40,14 +39,14 @@ impl StepContext<'_> {
         let stored_kinds = self.table.stored_kinds;
         let transitions = &self.event.transitions;
         let branches = || transitions.iter().flat_map(|it| it.branches().map(|branch| (it.state, branch)));
-        let short = || branches().filter(|&(state, branch)| layout.usual[state] && self.is_fast(branch));
+        let fast_branches = || branches().filter(|&(state, branch)| layout.usual[state] && self.is_fast(branch));
         let mostly_creates = !layout.usual[0] && branches().any(|(state, it)| state == 0 && !layout.traps[it.target]);
         layout.has_thread_slots()
             && self.event.columns.is_empty()
             && self.table.library.runtime.record_ring.is_none()
             && !stored_kinds.text_keys
             && transitions.windows(2).all(|pair| self.key_inputs(&pair[0]) == self.key_inputs(&pair[1]))
-            && short().any(|(state, branch)| !mostly_creates || state == branch.target)
+            && fast_branches().any(|(state, branch)| !mostly_creates || state == branch.target)
     }
 
     /// Whether the fast path can take `branch`: the instance stays in the table, and the actions only assign variables
@@ -72,7 +71,6 @@ impl StepContext<'_> {
         // The origin is computed early, so that its two dependent loads overlap with the cache miss on the instance.
         let origin = self.origin(&inputs);
         let instance = self.find_own(&group.binding, mark, bail_out.block);
-
         let fast_path = FastPath { step: self, inputs: &inputs, origin, thread_slot, instance, bail_out, done };
         let mut states: Vec<_> = self.event.transitions.iter().map(|transition| transition.state).collect();
         states.dedup();
