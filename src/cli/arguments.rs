@@ -146,10 +146,10 @@ pub struct Run {
     #[arg(long, requires = "pid")]
     pub assume_fresh: bool,
     /// Go: hold the goroutines to this written choreography
-    #[arg(long, value_name = "FILE.dot", conflicts_with = "properties")]
+    #[arg(long, value_name = "FILE.dot")]
     pub choreography: Option<PathBuf>,
     /// Go: the folder of the program's module [default: where it was compiled]
-    #[arg(long, value_name = "DIR", conflicts_with = "properties")]
+    #[arg(long, value_name = "DIR")]
     pub source: Option<PathBuf>,
     /// Draw the automata, their rates and their instances at the bottom of the terminal while the program runs
     #[arg(long)]

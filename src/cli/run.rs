@@ -1,4 +1,4 @@
-//! A launch or an attach: from its arguments to the agent's options, and from the outcome to an exit status.
+//! A launch or an attach: from its arguments to the options of a live run, and from the outcome to an exit status.
 
 use std::io::{self, IsTerminal};
 use std::os::unix::fs::PermissionsExt;
@@ -16,9 +16,8 @@ use crate::base::report::Verdict;
 use crate::check::ledger::Ledger;
 use crate::go::choreography::Contract;
 use crate::lang::ir::Property;
-use crate::live as agent;
 use crate::live::gdb::Endpoint;
-use crate::live::{GoOptions, OnViolation, Options, Recording, Subject};
+use crate::live::{self, CHOREOGRAPHY, ChoreographyOptions, OnViolation, Options, Recording, Subject};
 use crate::output::report;
 use crate::output::view::{Keyboard, Rescue};
 use crate::target::probe;
@@ -33,17 +32,13 @@ pub fn check(run: Run) -> Result<i32> {
         None if run.program.is_empty() => bail!("name a program after `--`, or a running process with --pid"),
         None => Subject::Launch(run.program.clone()),
     };
+    let files: Vec<String> = run.checks.properties.iter().filter(|name| *name != CHOREOGRAPHY).cloned().collect();
     ensure!(
-        run.record.is_none() || !run.checks.properties.is_empty(),
+        run.record.is_none() || !files.is_empty(),
         "--record needs --prop: it holds the events of properties, and not those of a Go program's choreography"
     );
-    let inputs = run
-        .checks
-        .properties
-        .iter()
-        .map(Path::new)
-        .chain(run.choreography.as_deref())
-        .chain(run.program.first().map(Path::new));
+    let inputs =
+        files.iter().map(Path::new).chain(run.choreography.as_deref()).chain(run.program.first().map(Path::new));
     let outputs = [&run.checks.report, &run.checks.html, &run.record, &run.core];
     ensure!(
         !outputs.into_iter().flatten().any(is_stdout),
@@ -75,30 +70,52 @@ pub fn check(run: Run) -> Result<i32> {
         core: run.core.clone(),
         history: run.checks.history,
         memory_limit: run.checks.max_memory << 20,
-        go: run.checks.properties.is_empty().then(|| go_options(&run)).transpose()?,
+        choreography: choreography_options(&run)?,
     };
     let command = run.program.join(std::ffi::OsStr::new(" ")).to_string_lossy().into_owned();
-    let (properties, subject) =
-        (load_properties(&run.checks.properties)?, run.pid.map_or(command, |pid| format!("process {pid}")));
+    let subject = run.pid.map_or(command, |pid| format!("process {pid}"));
+    let properties = load_properties(&files)?;
+    if let Some(namesake) = properties.iter().find(|property| property.name == CHOREOGRAPHY) {
+        ensure!(
+            options.choreography.is_none(),
+            "{} has a property `{CHOREOGRAPHY}`, which is also the name of the check for Go; rename the property",
+            namesake.source.name
+        );
+    }
     let file = ReportFiles::create(&run.checks, &subject, &properties)?;
     options.recording = run.record.as_deref().map(Recording::create).transpose()?;
-    process::split(|front| or_status(supervise(properties, options, &front, &file), FAILED))
-        .inspect_err(|_| rescue.iter().for_each(Rescue::restore))
+    let status = process::split(|front| or_status(supervise(properties, options, &front, &file), FAILED));
+    if let (Err(_), Some(rescue)) = (&status, rescue) {
+        rescue.restore();
+    }
+    status
 }
 
-fn go_options(run: &Run) -> Result<GoOptions> {
+/// The options of the check for Go, if the run has it: by its name, by one of its options, or for want of a property.
+fn choreography_options(run: &Run) -> Result<Option<ChoreographyOptions>> {
+    let is_named = run.checks.properties.iter().any(|name| name == CHOREOGRAPHY);
+    let refusal = if run.checks.properties.is_empty() {
+        format!("only a Go program has a property of its own; {}", ask_for_property())
+    } else if is_named {
+        format!("only a Go program has a choreography; for a property file of that name, write ./{CHOREOGRAPHY}")
+    } else if run.choreography.is_some() || run.source.is_some() {
+        "--choreography and --source are only for a Go program".to_owned()
+    } else {
+        return Ok(None);
+    };
     if let Some(folder) = &run.source {
         ensure!(folder.is_dir(), "--source {} is not a folder", folder.display());
     }
     let contract = run.choreography.as_deref().map(Contract::load).transpose()?;
-    contract.iter().flat_map(|contract| &contract.warnings).for_each(report::note);
-    let refusal = format!("only a Go program has a property of its own; {}", ask_for_property());
-    Ok(GoOptions { source: run.source.clone(), contract: contract.map(Rc::new), refusal })
+    for warning in contract.iter().flat_map(|contract| &contract.warnings) {
+        report::note(warning);
+    }
+    Ok(Some(ChoreographyOptions { source: run.source.clone(), contract: contract.map(Rc::new), refusal }))
 }
 
 fn supervise(properties: Vec<Property>, options: Options, front: &Front, file: &ReportFiles) -> Result<i32> {
     let mut unstarted = Ledger::new(properties.iter().map(|property| property.name.clone()));
-    let outcome = agent::run(properties, options, front).inspect_err(|error| {
+    let outcome = live::run(properties, options, front).inspect_err(|error| {
         unstarted.qualify_all(Verdict::Unchecked, &format!("{error:#}"));
         _ = file.write(unstarted.report());
     })?;

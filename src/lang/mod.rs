@@ -11,8 +11,6 @@ mod parse;
 pub mod stock;
 
 pub use contents::{Contents, uncalled};
-/// The former name of [`ir`].
-pub use ir as ast;
 
 use crate::base::diagnostic::{self, Diagnostic};
 use crate::base::input;

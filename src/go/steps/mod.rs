@@ -82,29 +82,6 @@ pub struct ChannelPast {
     pub closed_at: Option<u64>,
 }
 
-/// The old spellings of [`Tracker::new`] and [`Tracker::step`], which `live` still uses.
-impl Engine {
-    pub fn go_tracker(
-        &mut self,
-        machine: &dyn Machine,
-        binary: &Binary,
-        following: Following,
-        counts_traffic: bool,
-    ) -> Result<Tracker> {
-        Tracker::new(self, machine, binary, following, counts_traffic)
-    }
-
-    pub fn go_step(
-        &mut self,
-        machine: &dyn Machine,
-        tracker: &mut Tracker,
-        binary: &Binary,
-        purpose: Purpose,
-    ) -> Result<Step> {
-        tracker.step(self, machine, binary, purpose)
-    }
-}
-
 impl Tracker {
     /// Reserves the tables in `engine`. With `counts_traffic`, steps also keep the counters that the live view shows.
     pub fn new(

@@ -32,5 +32,5 @@ mod spec;
 pub use self::action::{Action, Order, Piece};
 pub use self::event::{EventDeclaration, Function, Parameter, Trigger, TypeName};
 pub use self::expression::{BinaryOp, Expr, ExprKind, Name, UnaryOp};
-pub use self::property::{Branch, Dispatch, Library, Linkage, Part, Property, State, Transition, Variable};
+pub use self::property::{Branch, Dispatch, Library, Linkage, Property, State, Transition, Variable};
 pub use self::spec::{Bound, Local, LocalType, Quantified, Quantifier, Side, Spec, Step};

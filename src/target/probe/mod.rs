@@ -33,10 +33,10 @@ use anyhow::Result;
 
 pub use codegen::{agent_call_stub, has_rdfsbase, pause_stub};
 #[cfg(feature = "internals")]
-pub use decode::{Exits, MemoryAccess, with_dead_flags};
+pub use decode::{Exits, with_dead_flags};
 pub use decode::{
-    RestartableSequence, access_before, branches, enters_kernel, exits, instruction_length, registers_written,
-    restartable_sequences,
+    MemoryAccess, RestartableSequence, access_before, branches, enters_kernel, exits, instruction_length,
+    registers_written, restartable_sequences,
 };
 pub use frame::Step;
 pub use patch::Patcher;

@@ -15,8 +15,8 @@ use iced_x86::{Decoder, DecoderOptions};
 pub use flow::{FlowKind, destination};
 pub use listing::{Listing, LiveState};
 #[cfg(feature = "internals")]
-pub use queries::{Exits, MemoryAccess, with_dead_flags};
-pub use queries::{access_before, branches, enters_kernel, exits, instruction_length, registers_written};
+pub use queries::{Exits, with_dead_flags};
+pub use queries::{MemoryAccess, access_before, branches, enters_kernel, exits, instruction_length, registers_written};
 pub use rseq::{RestartableSequence, restartable_sequences};
 
 /// A decoder for 64-bit code whose first byte is at `address`.

@@ -1,0 +1,221 @@
+//! Checkpoints: a process and its monitors as they were at one halt.
+//!
+//! The instances and the probes are in the program's memory, so a [`Snapshot`] has them. Beside it go the counters from
+//! the shared memory, and clones of what the tracer knew at that moment: the whole [`Space`], and each thread's whole
+//! [`Context`]. A field that is added to either is therefore saved and restored with no change here.
+
+use std::collections::VecDeque;
+
+use anyhow::{Context as _, Result, bail, ensure};
+
+use super::checks::{Checks, Selection};
+use super::instrument::{CheckId, Instrumentation, Space};
+use super::remote::{ExecutionMode, Journal};
+use super::tracer::{Context, Motion, Position, Process, Thread};
+use crate::base::report::Verdict;
+use crate::check::ledger::Standing;
+use crate::target::probe::Stacks;
+use crate::target::process::{Pid, SignalInfo, Snapshot, Status, thread};
+
+/// The most checkpoints that are kept, since each is a process. Past this many, the oldest makes room.
+const MOST_KEPT: usize = 64;
+
+/// The checkpoints of one process.
+#[derive(Default)]
+pub struct Checkpoints {
+    /// The oldest checkpoint is first.
+    kept: VecDeque<Checkpoint>,
+    taken: usize,
+    /// The thread that the last restore has put back at its stop, and where, until the debugger resumes it.
+    pub restored_stop: Option<(Pid, Position)>,
+    /// Whether the last restore failed halfway.
+    is_torn: bool,
+}
+
+struct Checkpoint {
+    number: usize,
+    snapshot: Snapshot,
+    /// The threads in the snapshot's order. The one that had stopped is first.
+    threads: Vec<SavedThread>,
+    space: Space,
+    journal: Journal,
+    shared_memory: Vec<u64>,
+    selection: Selection,
+    standings: Vec<Standing>,
+    /// Whether the program had run any instruction.
+    has_run: bool,
+}
+
+struct SavedThread {
+    tid: Pid,
+    context: Context,
+    /// The signals that the thread had taken from the kernel, and not yet handled.
+    signals: Vec<SignalInfo>,
+}
+
+/// A restore that has changed the process, for better or worse.
+pub struct Restored {
+    /// The thread that had stopped when the checkpoint was taken.
+    pub current: Pid,
+    /// Whether the program had run any instruction by then.
+    pub has_run: bool,
+    pub outcome: Result<()>,
+}
+
+impl Checkpoints {
+    /// Refuses a program that is neither as it was nor as it is to be. That must not run, or be built upon.
+    pub fn require_whole(&self) -> Result<()> {
+        ensure!(!self.is_torn, "the program is only partly restored, so restore it again or kill it");
+        Ok(())
+    }
+
+    /// Takes a checkpoint of a halted process with these threads, of which the first has caused the stop. Returns its
+    /// number. A refusal changes nothing.
+    pub fn take(&mut self, process: &mut Process, checks: &mut Checks, tids: &[Pid], has_run: bool) -> Result<usize> {
+        let mut threads = Vec::new();
+        let mut registers = Vec::new();
+        for &tid in tids {
+            let thread = process.threads.require(tid)?;
+            registers.push((tid, thread.undisturbed.repeatable_registers(tid)?));
+            threads.push(SavedThread {
+                tid,
+                context: thread.context.clone(),
+                signals: thread.signals.for_checkpoint(),
+            });
+        }
+        if !process.instrumented()?.probes.stops_before_exit {
+            process.instrumented()?.probes.stops_before_exit = true;
+            checks.place_probes(process)?;
+        }
+        process.flush_output();
+        let Instrumentation { engine, machine, .. } = &*process.instrumented()?;
+        let ExecutionMode::InTarget(_, shared) = machine else { bail!("the program is checked from outside") };
+        let shared_address = shared.address();
+        let shared_memory = engine.save_shared(machine);
+        let space = &mut *process.space;
+        space.lift_breakpoints();
+        let snapshot = Snapshot::take(&registers, &space.remote.memory, &[shared_address]);
+        space.plant_breakpoints();
+        self.kept.push_back(Checkpoint {
+            number: self.taken + 1,
+            snapshot: snapshot?,
+            threads,
+            space: space.clone(),
+            journal: space.remote.journal.borrow().clone(),
+            shared_memory,
+            selection: checks.properties.selection.clone(),
+            standings: checks.reporter.ledger.standings(),
+            has_run,
+        });
+        self.taken += 1;
+        if self.kept.len() > MOST_KEPT {
+            self.kept.pop_front();
+        }
+        Ok(self.taken)
+    }
+
+    /// Puts a halted process, which has the `living` threads, back as it was at a checkpoint. An error is a refusal, which
+    /// has changed nothing.
+    pub fn restore(
+        &mut self,
+        process: &mut Process,
+        checks: &mut Checks,
+        number: usize,
+        living: &[Pid],
+    ) -> Result<Restored> {
+        let saved = &self.kept[self.position(number)?];
+        let (remote, owner) = (process.space.remote.clone(), process.space.owner);
+        let had_leader = saved.threads.iter().any(|thread| thread.tid == owner);
+        ensure!(living.contains(&owner) || !had_leader, "the program's first thread has ended since");
+        let restoration = saved.snapshot.prepare(living, &remote.memory, &saved.private_regions())?;
+        process.flush_output();
+        process.space.lift_breakpoints();
+        // The counters of a torn process mean nothing.
+        let running = if self.is_torn { Vec::new() } else { running_events(process.instrumented()?, checks) };
+
+        let carried_out = restoration.carry_out();
+        for &tid in &restoration.surplus {
+            process.threads.remove(tid);
+        }
+        for (thread, &tid) in saved.threads.iter().zip(&restoration.tids) {
+            thread.reinstate(process, tid);
+        }
+        let current = restoration.tids[0];
+        remote.worker.set(current);
+        remote.journal.borrow_mut().rewind(&saved.journal);
+        _ = remote.memory.reopen(current);
+        checks.reporter.ledger.rewind(&saved.standings, &running);
+        // The present engine knows how far the shared memory is in use, so it is the one that puts the old words back.
+        let Instrumentation { engine, machine, .. } = process.instrumented()?;
+        engine.restore_shared(machine, &saved.shared_memory);
+        process.space.restore(&saved.space);
+
+        self.is_torn = carried_out.is_err();
+        let outcome = match carried_out {
+            Ok(()) => saved.resume_checks(process, checks, current).map(|position| {
+                self.restored_stop = Some((current, position));
+            }),
+            Err(error) => {
+                for number in checks.reporter.ledger.automata() {
+                    let why = "a restore failed halfway".into();
+                    checks.reporter.ledger.lower_until_restore(number, Verdict::Unchecked, why);
+                }
+                self.require_whole().context(format!("{error:#}"))
+            }
+        };
+        Ok(Restored { current, has_run: saved.has_run, outcome })
+    }
+
+    fn position(&self, number: usize) -> Result<usize> {
+        let found = self.kept.iter().position(|checkpoint| checkpoint.number == number);
+        found.with_context(|| match self.kept.front().map(|oldest| oldest.number) {
+            None => "there is none yet; take one with `monitor checkpoint`".into(),
+            Some(oldest) if oldest == self.taken => format!("there is only checkpoint {oldest}"),
+            Some(oldest) => format!("there are only checkpoints {oldest} to {}", self.taken),
+        })
+    }
+}
+
+impl Checkpoint {
+    /// The mappings of the engine and the side stacks, as they were at the checkpoint.
+    fn private_regions(&self) -> Vec<std::ops::Range<u64>> {
+        let Some(Instrumentation { engine, probes, .. }) = &self.space.instrumentation else { return Vec::new() };
+        engine.regions().chain(probes.stacks.iter().flat_map(Stacks::regions)).collect()
+    }
+
+    /// Brings the probes and the properties in line with the restored process. Returns where its `current` thread stands.
+    fn resume_checks(&self, process: &mut Process, checks: &mut Checks, current: Pid) -> Result<Position> {
+        checks.place_probes(process)?;
+        checks.restore_selection(process, &self.selection, self.has_run)?;
+        Ok(Position::of(&thread::registers(current)?))
+    }
+}
+
+impl SavedThread {
+    /// Makes the table's entry for `tid` that of this thread. The id is a new one if the thread had ended since.
+    fn reinstate(&self, process: &mut Process, tid: Pid) {
+        let fresh = || Thread {
+            motion: Motion::Parked(Status::Interrupt),
+            ..Thread::new(tid, process.space.owner, process.id)
+        };
+        let latest = process.threads.remove(tid).unwrap_or_else(fresh);
+        let restored = Thread {
+            motion: latest.motion,
+            debug_registers: latest.debug_registers,
+            context: self.context.clone(),
+            signals: latest.signals.after_restore(&self.signals),
+            ..fresh()
+        };
+        process.threads.insert(restored);
+    }
+}
+
+/// The events that a process has counted so far, for each check in the order of the verdicts.
+fn running_events(instrumentation: &Instrumentation, checks: &Checks) -> Vec<u64> {
+    let monitor_of = |check| match check {
+        CheckId::Automaton(number) => instrumentation.engine.monitors().get(number),
+        CheckId::Choreography => None,
+    };
+    let monitors = checks.reporter.all().into_iter().map(monitor_of);
+    monitors.map(|monitor| monitor.map_or(0, |monitor| monitor.share_of_events(&instrumentation.machine))).collect()
+}

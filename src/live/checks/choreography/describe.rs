@@ -1,0 +1,161 @@
+//! Puts goroutines and channels into the terms of a report.
+
+use anyhow::Result;
+
+use super::program::GoProgram;
+use crate::base::report::{self, own_frames};
+use crate::base::report::{Channel, Frame, GoFinding, Holder, Kind, Move, Violation};
+use crate::go::runtime::{Event, Goroutine, Leak, Snapshot, WaitKind};
+use crate::go::steps::{Request, Tracker};
+use crate::live::checks::verdicts::CHOREOGRAPHY;
+use crate::live::instrument::Space;
+use crate::live::remote::{ExecutionMode, Modules};
+
+/// The most goroutines that one report lists as blocked at the same place, and the most that it lists as waited for.
+const MOST_LISTED: usize = 8;
+
+/// A stopped Go process, with all that is needed to name its goroutines and channels.
+pub struct Scene<'a> {
+    pub snapshot: Snapshot<'a>,
+    program: &'a GoProgram,
+    tracker: &'a Tracker,
+    machine: &'a ExecutionMode,
+    modules: &'a Modules,
+}
+
+fn violation(kind: Kind, finding: GoFinding) -> Violation {
+    let role = finding.goroutine.role.clone();
+    Violation { go: Some(Box::new(finding)), ..Violation::new(CHOREOGRAPHY.into(), kind, role) }
+}
+
+/// What a blocked goroutine waits to do, in words that complete "it waits to ...".
+fn purpose(leak: &Leak) -> &'static str {
+    match (leak.wait.kind, leak.wait.objects.is_empty()) {
+        (WaitKind::Send, false) => "send",
+        (WaitKind::Send, true) => "send on a nil channel",
+        (WaitKind::Receive, false) => "receive",
+        (WaitKind::Receive, true) => "receive from a nil channel",
+        (WaitKind::Select, false) => "select",
+        (WaitKind::Select, true) => "select among no channels",
+        (WaitKind::Mutex, _) => "lock a mutex",
+        (WaitKind::ReadLock, _) => "lock a mutex for reading",
+        (WaitKind::WaitGroup, _) => "see a WaitGroup reach zero",
+        (WaitKind::Condition, _) => "be signalled on a Cond",
+    }
+}
+
+impl<'a> Scene<'a> {
+    pub fn of(program: &'a GoProgram, space: &'a Space) -> Result<Scene<'a>> {
+        let (tracker, machine) = program.tables(space)?;
+        Ok(Scene {
+            snapshot: Snapshot::new(&program.binary, &space.remote.memory),
+            program,
+            tracker,
+            machine,
+            modules: &space.modules,
+        })
+    }
+
+    fn call(&self, return_address: u64) -> Frame {
+        self.modules.frames_at(return_address, true).swap_remove(0)
+    }
+
+    fn frames(&self, backtrace: &[(u64, bool)]) -> Vec<Frame> {
+        backtrace.iter().flat_map(|&(address, is_return)| self.modules.frames_at(address, is_return)).collect()
+    }
+
+    /// A goroutine's id, role and `go` statement. `calls` has the return addresses on its stack, if they are known.
+    fn identify(&self, goroutine: &Goroutine, calls: &[u64]) -> report::Goroutine {
+        report::Goroutine {
+            id: goroutine.id,
+            role: self
+                .program
+                .protocol
+                .borrow()
+                .role(goroutine.spawn_pc, self.program.binary.entry(goroutine.start_pc, calls)),
+            spawned_at: (goroutine.id != 1 && goroutine.spawn_pc != 0).then(|| self.call(goroutine.spawn_pc)),
+        }
+    }
+
+    fn channel(&self, address: u64) -> Option<Channel> {
+        let (element, capacity) = self.snapshot.channel(address).ok()?;
+        let past = self.tracker.channel_past(self.machine, address);
+        Some(Channel {
+            address,
+            element: self.program.binary.type_name(element),
+            capacity,
+            made_at: past.made_at.map(|call| self.call(call)),
+            closed_at: past.closed_at.map(|call| self.call(call)),
+        })
+    }
+
+    fn finding(&self, goroutine: &Goroutine, calls: &[u64], action: String, channels: &[u64]) -> GoFinding {
+        GoFinding {
+            goroutine: self.identify(goroutine, calls),
+            count: 1,
+            others: Vec::new(),
+            action,
+            channels: channels.iter().filter_map(|&address| self.channel(address)).collect(),
+            expected: Vec::new(),
+            waits_for: Vec::new(),
+        }
+    }
+
+    fn history(&self, events: &[(Event, u64)]) -> Vec<Move> {
+        let protocol = self.program.protocol.borrow();
+        let step =
+            |&(event, subject): &(Event, u64)| Move { event: protocol.describe(event, subject), ..Move::default() };
+        events.iter().map(step).collect()
+    }
+
+    /// The report on a goroutine that has made the forbidden move of a `request`. `running` is the goroutine on the thread
+    /// that has asked, which may be the partner of the guilty one.
+    pub fn deviation(
+        &self,
+        request: &Request,
+        running: u64,
+        action: String,
+        expected: Vec<String>,
+    ) -> Result<Violation> {
+        let goroutine = self.snapshot.goroutine(request.goroutine)?;
+        let calls = self.snapshot.calls(request.goroutine, request.frame_if(running));
+        let finding = GoFinding { expected, ..self.finding(&goroutine, &calls, action, &[request.channel]) };
+        let mut violation = violation(Kind::Deviation, finding);
+        violation.history = self.history(&request.history);
+        violation.history_truncated = request.history_truncated;
+        if request.goroutine != running {
+            violation.backtrace = self.frames(&self.snapshot.backtrace(&goroutine));
+        }
+        Ok(violation)
+    }
+
+    /// The report on the `goroutine` at this address, which is about to panic for its `action` on a closed `channel`.
+    pub fn channel_fault(&self, kind: Kind, goroutine: u64, action: &str, channel: u64) -> Result<Violation> {
+        Ok(violation(kind, self.finding(&self.snapshot.goroutine(goroutine)?, &[], action.into(), &[channel])))
+    }
+
+    /// What blocked goroutines must have in common to share a report: their role, their kind of wait, a file and a line.
+    pub fn group_key(&self, leak: &Leak) -> (String, WaitKind, Option<String>, Option<u32>) {
+        let frame = own_frames(&self.frames(&leak.backtrace)).first().cloned().unwrap_or_default();
+        (self.identify(&leak.goroutine, &leak.calls()).role, leak.wait.kind, frame.file, frame.line)
+    }
+
+    /// One report for the blocked goroutine `first` and the `others` that wait at the same place. `all` has every leak of
+    /// the search, which the leaks' `holders` index.
+    pub fn blocked(&self, first: &Leak, others: &[&Leak], all: &[Leak]) -> Violation {
+        let is_on_channels = matches!(first.wait.kind, WaitKind::Send | WaitKind::Receive | WaitKind::Select);
+        let channels = if is_on_channels { &first.wait.objects[..] } else { &[] };
+        let holder = |&index: &usize| Holder {
+            goroutine: self.identify(&all[index].goroutine, &all[index].calls()),
+            action: purpose(&all[index]).into(),
+            at: own_frames(&self.frames(&all[index].backtrace)).first().cloned(),
+        };
+        let finding = GoFinding {
+            count: 1 + others.len() as u64,
+            others: others.iter().take(MOST_LISTED).map(|leak| leak.goroutine.id).collect(),
+            waits_for: first.holders.iter().take(MOST_LISTED).map(holder).collect(),
+            ..self.finding(&first.goroutine, &first.calls(), purpose(first).into(), channels)
+        };
+        Violation { backtrace: self.frames(&first.backtrace), ..violation(Kind::BlockedForever, finding) }
+    }
+}

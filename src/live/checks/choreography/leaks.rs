@@ -1,0 +1,115 @@
+//! When and how to look for goroutines that are blocked for ever.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::describe::Scene;
+use super::program::{GoProgram, SHORTEST_INTERVAL};
+use super::{CHECK, Choreography};
+use crate::base::Interner;
+use crate::base::report::{Verdict, Violation};
+use crate::go::runtime::{Leak, Occasion, Thread};
+use crate::live::checks::verdicts::Reporter;
+use crate::live::instrument::{End, Space};
+use crate::live::tracer::system_calls::is_in_system_call;
+use crate::live::tracer::{Process, SpaceId};
+use crate::output::report;
+use crate::target::process::{self, Pid, thread};
+
+/// The program runs this many times as long as a search paused it, before it is paused for the next.
+const RUN_PER_PAUSE: u32 = 100;
+
+/// What a search has found that no earlier one had.
+#[derive(Default)]
+struct NewLeaks {
+    /// One report for each group of goroutines that wait at the same place.
+    violations: Vec<Violation>,
+    goroutine_ids: Vec<u64>,
+}
+
+impl Choreography {
+    /// Whether it is time to search the Go program in an address space again.
+    pub fn is_search_due(&self, id: SpaceId) -> bool {
+        self.programs.get(&id).is_some_and(|program| program.next_search <= Instant::now())
+    }
+
+    /// Searches a halted process for blocked goroutines, and reports those that are new. Returns true if there are any.
+    /// `caller` is the thread whose probe has asked for the search, if any.
+    pub fn search_for_leaks(
+        &mut self,
+        process: &Process,
+        reporter: &mut Reporter,
+        occasion: Occasion,
+        caller: Option<Pid>,
+    ) -> Result<bool> {
+        let began = Instant::now();
+        let mut threads = Vec::new();
+        for tid in process.threads.ids_where(|thread| thread.space == process.id && thread.is_parked()) {
+            threads.push(roots_of(tid, occasion == Occasion::Exit && caller == Some(tid))?);
+        }
+        let space = &*process.space;
+        let Some(program) = self.programs.get_mut(&process.id) else { return Ok(false) };
+        // A process that is being torn down has lost the registers of some threads.
+        if threads.is_empty() || space.end != End::NotYet || program.tables(space).is_err() {
+            return Ok(false);
+        }
+        let found = find_leaks(program, space, &threads, occasion);
+        // Memory that has gone reads as if it held no pointers, so the result counts only if the memory is still there.
+        space.remote.memory.read_u64(threads[0].sp)?;
+        let found = found.unwrap_or_else(|error| {
+            reporter.qualify(CHECK, Verdict::Unchecked, format!("blocked goroutines cannot be looked for: {error:#}"));
+            NewLeaks::default()
+        });
+        let pause = began.elapsed();
+        program.reported.extend(&found.goroutine_ids);
+        program.next_search = Instant::now() + SHORTEST_INTERVAL.max(pause * RUN_PER_PAUSE);
+        if self.verbose {
+            report::note(format!("the search for blocked goroutines took {} ms", pause.as_millis()));
+        }
+        reporter.add_events(CHECK, 1);
+        for violation in found.violations {
+            let violation = Violation { process: Some(space.owner.as_raw()), ..violation };
+            reporter.ledger.add_violation(reporter.number(CHECK), violation);
+        }
+        Ok(!found.goroutine_ids.is_empty())
+    }
+}
+
+/// The registers of a stopped thread that may point into the heap. A thread that is in a system call, or that
+/// `is_exiting`, keeps nothing alive through them.
+fn roots_of(tid: Pid, is_exiting: bool) -> Result<Thread> {
+    let all = thread::registers(tid)?;
+    let mut registers = Vec::new();
+    if !is_in_system_call(&all) && !is_exiting {
+        registers.extend(process::dwarf_order(&all));
+        let vectors = thread::extended_state(tid)?.xmm();
+        registers.extend(vectors.into_iter().flat_map(|vector| [vector as u64, (vector >> 64) as u64]));
+    }
+    Ok(Thread { pc: all.rip, sp: all.rsp, pointer: all.fs_base, registers })
+}
+
+fn find_leaks(program: &GoProgram, space: &Space, threads: &[Thread], occasion: Occasion) -> Result<NewLeaks> {
+    let mut globals = Vec::new();
+    for loaded in space.modules.loaded.iter().filter(|loaded| loaded.module.is_go()) {
+        let sections = [".data", ".bss"].into_iter().filter_map(|name| loaded.module.section(name));
+        globals.extend(sections.map(|section| loaded.range(section)));
+    }
+    let scene = Scene::of(program, space)?;
+    let leaks = scene.snapshot.leaks(threads, &globals, occasion)?;
+    let mut keys = Interner::default();
+    let mut groups: Vec<Vec<&Leak>> = Vec::new();
+    // Naming the place of a goroutine is slow, and thousands may have the same backtrace.
+    let mut group_of_backtrace = HashMap::new();
+    for leak in leaks.iter().filter(|leak| !program.reported.contains(&leak.goroutine.id)) {
+        let group =
+            *group_of_backtrace.entry(&leak.backtrace).or_insert_with(|| keys.insert_full(scene.group_key(leak)).0);
+        groups.resize(keys.len(), Vec::new());
+        groups[group].push(leak);
+    }
+    Ok(NewLeaks {
+        violations: groups.iter().map(|group| scene.blocked(group[0], &group[1..], &leaks)).collect(),
+        goroutine_ids: groups.iter().flatten().map(|leak| leak.goroutine.id).collect(),
+    })
+}

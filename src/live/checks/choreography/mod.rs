@@ -1,0 +1,210 @@
+//! The check `choreography`, which holds the goroutines of a Go program to their source, or to a written choreography.
+//!
+//! `program` reads one Go program and places its probes, `leaks` looks for goroutines that are blocked for ever, and
+//! `describe` puts what is found into the terms of a report.
+
+mod describe;
+mod leaks;
+mod program;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail};
+
+use self::describe::Scene;
+use self::program::GoProgram;
+use super::Answer;
+use super::verdicts::Reporter;
+use crate::base::Interner;
+use crate::base::report::{Kind, Verdict, Violation};
+use crate::go::runtime::{Alarm, Occasion, Ruling, Snapshot};
+use crate::go::steps::Question;
+use crate::live::instrument::{CheckId, Plan, Space};
+use crate::live::options::ChoreographyOptions;
+use crate::live::remote::Modules;
+use crate::live::tracer::{Process, SpaceId};
+use crate::target::process::is_gone;
+
+const CHECK: CheckId = CheckId::Choreography;
+const DAMAGED: &str = "the program has overwritten the monitor's memory";
+
+pub struct Choreography {
+    options: ChoreographyOptions,
+    verbose: bool,
+    /// The Go programs, by their address spaces.
+    programs: BTreeMap<SpaceId, GoProgram>,
+    /// The program that was read before the pause of an attach.
+    read_ahead: Option<GoProgram>,
+    /// The pairs of a role and an action that the steps count for the live view, or `None` in a run without the view. A
+    /// pair's counter has its index plus one.
+    traffic: Option<Interner<(String, String)>>,
+}
+
+/// What an alarm from a probe in the Go runtime comes to.
+pub enum AlarmOutcome {
+    Violation(Box<Violation>),
+    /// The program is about to end, so this is the last chance to look for blocked goroutines.
+    SearchForLeaks(Occasion),
+}
+
+impl Choreography {
+    pub(super) fn new(options: ChoreographyOptions, is_viewed: bool, verbose: bool) -> Choreography {
+        let traffic = is_viewed.then(Interner::default);
+        Choreography { options, verbose, programs: BTreeMap::new(), read_ahead: None, traffic }
+    }
+
+    /// Reads the executable and the source of the process that is about to be attached to, while it still runs.
+    pub(super) fn read_ahead(&mut self, modules: &Modules, reporter: &mut Reporter) -> Result<()> {
+        self.read_ahead = self.read(modules, reporter, true)?;
+        Ok(())
+    }
+
+    /// Returns `None` for a program in another language, unless it `is_named_by_user`, which makes that an error.
+    fn read(
+        &mut self,
+        modules: &Modules,
+        reporter: &mut Reporter,
+        is_named_by_user: bool,
+    ) -> Result<Option<GoProgram>> {
+        let Some(executable) = modules.loaded.first().filter(|executable| executable.module.is_go()) else {
+            return if is_named_by_user { bail!("{}", self.options.refusal) } else { Ok(None) };
+        };
+        match self.read_ahead.take().filter(|program| Rc::ptr_eq(&program.binary.module, &executable.module)) {
+            Some(program) => Ok(Some(program)),
+            None => GoProgram::read(executable, &self.options, reporter, is_named_by_user).map(Some),
+        }
+    }
+
+    /// Starts the check in a process, if that runs a Go program. Call it at the first look at the process's modules.
+    pub(super) fn begin(&mut self, process: &Process, reporter: &mut Reporter) -> Result<()> {
+        let modules = &process.space.modules;
+        match self.read(modules, reporter, process.is_starting()) {
+            Ok(Some(program)) => {
+                self.programs.insert(process.id, program);
+            }
+            Ok(None) => {}
+            Err(error) if process.is_starting() || is_gone(&error) => return Err(error),
+            Err(error) => {
+                let path = modules.loaded[0].module.path().display();
+                reporter.qualify(CHECK, Verdict::Inconclusive, format!("cannot check {path}: {error:#}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Goes on with the check in a `child` that has inherited the instrumentation of its `parent`.
+    pub fn fork(&mut self, parent: SpaceId, child: SpaceId) {
+        if let Some(program) = self.programs.get(&parent).cloned() {
+            self.programs.insert(child, program);
+        }
+    }
+
+    /// Takes the counts of a process that is about to go into the verdict.
+    pub(super) fn end(&mut self, process: &Process, reporter: &mut Reporter) {
+        let Some(program) = self.programs.remove(&process.id) else { return };
+        let Ok((tracker, machine)) = program.tables(process.space) else { return };
+        reporter.add_events(CHECK, tracker.events(machine));
+        if tracker.has_overflowed(machine) {
+            reporter.qualify(CHECK, Verdict::Inconclusive, "there were too many goroutines to follow them all".into());
+        }
+    }
+
+    /// Whether an address space has a Go program that is being checked.
+    pub fn checks(&self, id: SpaceId) -> bool {
+        self.programs.contains_key(&id)
+    }
+
+    pub(super) fn arm(&mut self, id: SpaceId, plan: &mut Plan) -> Result<()> {
+        match self.programs.get_mut(&id) {
+            Some(program) => program.arm(plan, self.traffic.is_some()),
+            None => Ok(()),
+        }
+    }
+
+    /// The number of events so far in one address space.
+    pub(super) fn events(&self, id: SpaceId, space: &Space) -> u64 {
+        let tables = self.programs.get(&id).and_then(|program| program.tables(space).ok());
+        tables.map_or(0, |(tracker, machine)| tracker.events(machine))
+    }
+
+    /// The pairs of a role and an action that have been seen, for the live view.
+    pub fn traffic(&self) -> impl Iterator<Item = &(String, String)> {
+        self.traffic.iter().flatten()
+    }
+
+    /// How often each pair of [`Choreography::traffic`] has happened in one address space.
+    pub fn traffic_counts(&self, id: SpaceId, space: &Space) -> Vec<u64> {
+        let tables = self.programs.get(&id).and_then(|program| program.tables(space).ok());
+        tables.map_or(Vec::new(), |(tracker, machine)| tracker.traffic(machine, self.traffic().count()))
+    }
+
+    /// Answers a step that has met an event for the first time, or a forbidden one. `record` is the address of the
+    /// goroutine's record, and `running` that of the runtime's `g` for the goroutine that is on the thread.
+    pub fn on_move(&mut self, process: &Process, reporter: &mut Reporter, record: u64, running: u64) -> Result<Answer> {
+        let program = self.programs.get(&process.id).context(DAMAGED)?;
+        let (tracker, machine) = program.tables(process.space)?;
+        let request = tracker.request(machine, record)?;
+        let mut protocol = program.protocol.borrow_mut();
+        let memory = &process.space.remote.memory;
+        let calls = || Snapshot::new(&program.binary, memory).calls(request.goroutine, request.frame_if(running));
+        let (places, event, subject) = match request.question {
+            Question::Start { spawn_pc, start_pc, is_new, has_run } => {
+                let value = if !protocol.needs_stack(spawn_pc, start_pc) {
+                    tracker.teach(machine, &request, protocol.start(spawn_pc, start_pc, is_new), None)
+                } else if has_run {
+                    tracker.tell(protocol.start(spawn_pc, program.binary.entry(start_pc, &calls()), is_new))
+                } else {
+                    tracker.postpone(machine, &request)
+                };
+                return Ok(Answer::plain(value));
+            }
+            Question::Move { places, event, subject } => (places, event, subject),
+        };
+        let state = protocol.state(places);
+        match protocol.rule(state, event, subject, calls) {
+            Ruling::Allowed(next) => {
+                let counter = match &mut self.traffic {
+                    Some(pairs) => {
+                        1 + pairs.insert_full((protocol.role_in(state), protocol.describe(event, subject))).0
+                    }
+                    None => 0,
+                };
+                Ok(Answer::plain(tracker.teach(machine, &request, next, Some(counter))))
+            }
+            Ruling::Ignored => Ok(Answer::plain(tracker.teach(machine, &request, state, None))),
+            Ruling::Doubtful(why) => {
+                reporter.qualify(CHECK, Verdict::Inconclusive, why);
+                Ok(Answer::plain(tracker.abandon()))
+            }
+            Ruling::Forbidden => {
+                let action = protocol.describe(event, subject);
+                let expected = protocol.expected(state);
+                drop(protocol);
+                let violation = Scene::of(program, process.space)?.deviation(&request, running, action, expected)?;
+                Ok(Answer { value: tracker.abandon(), violation: Some(violation) })
+            }
+        }
+    }
+
+    /// Answers a probe on one of the runtime's own failures, or on its exit. `packed` is `g << 8 | alarm`, where `g` is
+    /// the address of the runtime's structure for the goroutine, and `alarm` an index into [`Alarm::ALL`].
+    pub fn on_alarm(
+        &self,
+        process: &Process,
+        reporter: &mut Reporter,
+        packed: u64,
+        channel: u64,
+    ) -> Result<AlarmOutcome> {
+        let (kind, action) = match Alarm::ALL.get(usize::from(packed as u8)).context(DAMAGED)? {
+            Alarm::SendOnClosed => (Kind::SendOnClosed, "send on a closed channel"),
+            Alarm::CloseOfClosed => (Kind::CloseOfClosed, "close a closed channel"),
+            Alarm::Exit => return Ok(AlarmOutcome::SearchForLeaks(Occasion::Exit)),
+            Alarm::Deadlock => return Ok(AlarmOutcome::SearchForLeaks(Occasion::Deadlock)),
+        };
+        let scene = Scene::of(self.programs.get(&process.id).context(DAMAGED)?, process.space)?;
+        let violation = scene.channel_fault(kind, packed >> 8, action, channel)?;
+        reporter.add_events(CHECK, 1);
+        Ok(AlarmOutcome::Violation(Box::new(violation)))
+    }
+}

@@ -1,0 +1,122 @@
+//! One Go program under the check: what its binary and its source say, and its probes.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashSet};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{CHECK, DAMAGED};
+use crate::base::report::Verdict;
+use crate::check::bind::program::Loaded;
+use crate::go::runtime::{Binary, Protocol, Purpose, Source};
+use crate::go::steps::{Following, Tracker};
+use crate::live::checks::verdicts::Reporter;
+use crate::live::instrument::{Instrumentation, Plan, Space, range_of};
+use crate::live::options::ChoreographyOptions;
+use crate::live::remote::ExecutionMode;
+use crate::target::probe::Hook;
+
+/// The least time between two searches for blocked goroutines.
+pub const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct GoProgram {
+    pub binary: Rc<Binary>,
+    /// The automata of the goroutines, which a forked child shares with its parent.
+    pub protocol: Rc<RefCell<Protocol>>,
+    following: Following,
+    /// The tables in the target, which are made when the first probes are placed.
+    tracker: Option<Tracker>,
+    /// The ids of the goroutines that have been reported as blocked.
+    pub reported: HashSet<u64>,
+    /// The time of the next search for blocked goroutines.
+    pub next_search: Instant,
+}
+
+impl GoProgram {
+    /// Reads a Go executable and its source. The process need not be stopped. The user's `--source` and the names in
+    /// their choreography are meant only for the program that `is_named_by_user`, and not for those that it starts.
+    pub fn read(
+        executable: &Loaded,
+        options: &ChoreographyOptions,
+        reporter: &mut Reporter,
+        is_named_by_user: bool,
+    ) -> Result<GoProgram> {
+        let binary = Rc::new(Binary::read(executable.module.clone(), executable.bias)?);
+        if let (Some(_), Err(error)) = (&options.contract, &binary.points.messages) {
+            bail!("its messages cannot be followed: {error:#}");
+        }
+        let folder = options.source.as_deref().filter(|_| is_named_by_user);
+        let (source, lack_of_source) = match Source::find(&binary, folder) {
+            Ok(source) => (Some(source), None),
+            Err(error) => (None, Some(error)),
+        };
+        let following = match (&options.contract, &source) {
+            (Some(_), _) => Following::Messages,
+            (None, Some(_)) => Following::Operations,
+            (None, None) => Following::Nothing,
+        };
+        let protocol = Protocol::new(binary.clone(), source, options.contract.clone());
+        if is_named_by_user {
+            let missing = protocol.missing();
+            ensure!(missing.is_empty(), missing.join("\n"));
+        }
+        if let Some(error) = lack_of_source {
+            let path = binary.module.path().display();
+            let why = format!("the goroutines of {path} are not held to their source: {error:#}");
+            if folder.is_some() {
+                reporter.qualify(CHECK, Verdict::Inconclusive, why);
+            } else if following == Following::Nothing {
+                reporter.say_once(format!("{why}\nblocked goroutines and closed channels are checked all the same"));
+            }
+        }
+        if let Some(contract) = options.contract.as_ref().filter(|it| is_named_by_user && !it.unchecked.is_empty()) {
+            let unchecked = Vec::from_iter(contract.unchecked.iter().cloned()).join(", ");
+            reporter.say_once(format!("the choreography leaves these unchecked: {unchecked}"));
+        }
+        Ok(GoProgram {
+            binary,
+            protocol: Rc::new(RefCell::new(protocol)),
+            following,
+            tracker: None,
+            reported: HashSet::new(),
+            next_search: Instant::now() + SHORTEST_INTERVAL,
+        })
+    }
+
+    /// Adds the probes in the Go runtime to a plan. With `is_viewed`, their steps count what each role does.
+    pub fn arm(&mut self, plan: &mut Plan, is_viewed: bool) -> Result<()> {
+        let binary = &self.binary;
+        let Instrumentation { engine, machine, .. } = &mut *plan.instrumentation;
+        let tracker = match &mut self.tracker {
+            Some(tracker) => tracker,
+            None => self.tracker.insert(Tracker::new(engine, machine, binary, self.following, is_viewed)?),
+        };
+        let followed = match self.following {
+            Following::Nothing => &[][..],
+            Following::Operations => &binary.points.operations,
+            Following::Messages => binary.points.messages.as_deref().unwrap_or_default(),
+        };
+        for point in binary.points.faults.iter().chain(followed) {
+            if point.purpose == Purpose::Spawned && self.following == Following::Nothing {
+                continue;
+            }
+            let address = point.address.wrapping_add(binary.bias);
+            let Instrumentation { engine, machine, .. } = &mut *plan.instrumentation;
+            let step = tracker.step(engine, machine, binary, point.purpose)?;
+            let body = plan.body(address)?;
+            let loops_from = if point.is_entry { vec![range_of(&body)] } else { Vec::new() };
+            plan.explain(address, point.purpose.describe());
+            plan.add(Hook { address, step, loops_from }, &BTreeSet::from([CHECK]))?;
+        }
+        Ok(())
+    }
+
+    /// The program's tables, with the memory that they are in. A step cannot make an upcall before they exist.
+    pub fn tables<'a>(&'a self, space: &'a Space) -> Result<(&'a Tracker, &'a ExecutionMode)> {
+        let machine = space.instrumentation.as_ref().map(|instrumentation| &instrumentation.machine);
+        self.tracker.as_ref().zip(machine).context(DAMAGED)
+    }
+}

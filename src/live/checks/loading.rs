@@ -1,0 +1,174 @@
+//! Loads, disables and enables properties in the process that a debugger has halted.
+//!
+//! To disable a property is to detach it, and to load or enable one is to attach it. Several of these functions are told
+//! whether the program `has_run`, in which case a property that starts now has missed events.
+
+use std::ops::Range;
+
+use anyhow::{Result, bail, ensure};
+
+use super::Checks;
+use super::properties::Selection;
+use crate::check::bind;
+use crate::engine::Source;
+use crate::lang;
+use crate::live::instrument::{CheckId, End, Instrumentation, Loss};
+use crate::live::tracer::Process;
+
+impl Checks {
+    /// Loads all the properties of a file, or none. Returns the numbers of their automata.
+    pub fn load(&mut self, process: &mut Process, file: &str, has_run: bool) -> Result<Range<usize>> {
+        self.prepare_change(process)?;
+        let properties = lang::load(file)?;
+        if let Some(namesake) = properties.iter().find(|property| self.reporter.find(&property.name).is_some()) {
+            bail!("a property `{}` is already loaded; rename the new one", namesake.name);
+        }
+        let history = self.settings.history;
+        let automata = properties.into_iter().map(|property| bind::automaton(property, Source::Program, history));
+        let first = self.properties.automata.len();
+        self.properties.automata.extend(automata.collect::<Result<Vec<_>>>()?);
+        let numbers = first..self.properties.automata.len();
+        let instrumentation = process.instrumented()?;
+        let (sites, watches) = (instrumentation.sites.clone(), instrumentation.watches.clone());
+        if let Err(error) = numbers.clone().try_for_each(|number| self.add_automaton(process, number, has_run)) {
+            self.properties.truncate(first);
+            let instrumentation = process.instrumented()?;
+            (instrumentation.sites, instrumentation.watches) = (sites, watches);
+            instrumentation.engine.keep_monitors(first);
+            return Err(error);
+        }
+        for automaton in &self.properties.automata[numbers.clone()] {
+            self.reporter.ledger.add_property(automaton.property.name.clone());
+        }
+        if has_run {
+            self.properties.selection.latecomers.extend(numbers.clone());
+        }
+        process.instrumented()?.probes.resize(numbers.end);
+        self.arm(process)?;
+        Ok(numbers)
+    }
+
+    pub fn disable(&mut self, process: &mut Process, name: &str) -> Result<()> {
+        let mut automata = self.prepare_change_of(process, name)?;
+        let given_up = &process.instrumented()?.given_up;
+        automata.retain(|number| !given_up.contains(number));
+        ensure!(!automata.is_empty(), "`{name}` is not enabled");
+        for number in automata {
+            self.properties.note_disabling(process.instrumented()?, &mut self.reporter, number);
+            self.restart(process, number, true)?;
+            self.properties.selection.disabled.insert(number);
+            self.properties.selection.latecomers.insert(number);
+            let instrumentation = process.instrumented()?;
+            instrumentation.given_up.insert(number);
+            instrumentation.probes.armed[number].clear();
+        }
+        self.place_probes(process)
+    }
+
+    pub fn enable(&mut self, process: &mut Process, name: &str, has_run: bool) -> Result<()> {
+        let mut automata = self.prepare_change_of(process, name)?;
+        let given_up = &process.instrumented()?.given_up;
+        automata.retain(|number| given_up.contains(number));
+        ensure!(!automata.is_empty(), "`{name}` is already enabled");
+        for number in automata {
+            self.enable_automaton(process, number, has_run)?;
+        }
+        Ok(())
+    }
+
+    /// Goes back to the `saved` selection of a checkpoint that has just been restored. An automaton that was loaded since
+    /// then is not in the restored engine, and starts again.
+    pub fn restore_selection(&mut self, process: &mut Process, saved: &Selection, has_run: bool) -> Result<()> {
+        let newer = process.instrumented()?.engine.monitors().len()..self.properties.automata.len();
+        let Selection { disabled, latecomers } = &mut self.properties.selection;
+        disabled.retain(|number| newer.contains(number));
+        disabled.extend(&saved.disabled);
+        *latecomers = saved.latecomers.iter().copied().chain(newer.clone()).collect();
+        // Nothing more happens in a program that is exiting.
+        if process.space.end != End::NotYet {
+            return Ok(());
+        }
+        for number in newer {
+            self.prepare_change(process)?;
+            if !self.properties.selection.disabled.contains(&number)
+                && let Err(error) = self.enable_automaton(process, number, has_run)
+            {
+                self.give_up(process, Loss { check: CheckId::Automaton(number), why: format!("{error:#}") });
+            }
+        }
+        Ok(())
+    }
+
+    /// Readies a halted process for a change of its properties, or refuses where they cannot change.
+    fn prepare_change(&mut self, process: &mut Process) -> Result<()> {
+        ensure!(!self.settings.is_recorded, "a recording has the same properties throughout; run without --record");
+        ensure!(process.space.end == End::NotYet && process.choose_worker(), "the program is exiting");
+        ensure!(process.schedule.fork.is_none(), "a thread is in the middle of a fork; step past it first");
+        // A checkpoint that has been restored may be older than some of the properties.
+        let Instrumentation { engine, machine, given_up, probes, .. } = process.instrumented()?;
+        for (number, automaton) in self.properties.automata.iter().enumerate().skip(engine.monitors().len()) {
+            engine.add_monitor(machine, automaton.clone(), true)?;
+            given_up.insert(number);
+            probes.resize(number + 1);
+        }
+        Ok(())
+    }
+
+    /// Does what [`Checks::prepare_change`] does, and returns the automata of the property with this name.
+    fn prepare_change_of(&mut self, process: &mut Process, name: &str) -> Result<Vec<usize>> {
+        self.prepare_change(process)?;
+        let automaton_of = |check| match check {
+            CheckId::Automaton(number) => Ok(number),
+            CheckId::Choreography => {
+                bail!("`{name}` follows each goroutine from its start, so it stays on for the whole run")
+            }
+        };
+        self.reporter.require(name)?.into_iter().map(automaton_of).collect()
+    }
+
+    fn add_automaton(&mut self, process: &mut Process, number: usize, has_run: bool) -> Result<()> {
+        let automaton = self.properties.automata[number].clone();
+        if self.settings.is_viewed {
+            automaton.count_arrows();
+        }
+        let Instrumentation { engine, machine, .. } = process.instrumented()?;
+        engine.add_monitor(machine, automaton, has_run)?;
+        self.find_events_now(process, number)
+    }
+
+    fn enable_automaton(&mut self, process: &mut Process, number: usize, has_run: bool) -> Result<()> {
+        self.restart(process, number, has_run)?;
+        process.instrumented()?.given_up.remove(&number);
+        if let Err(error) = self.find_events_now(process, number) {
+            process.instrumented()?.given_up.insert(number);
+            return Err(error);
+        }
+        self.properties.selection.disabled.remove(&number);
+        if !has_run {
+            self.properties.selection.latecomers.remove(&number);
+        }
+        self.arm(process)
+    }
+
+    /// Finds the events of one automaton, unless the program's libraries have yet to be loaded.
+    fn find_events_now(&mut self, process: &mut Process, number: usize) -> Result<()> {
+        if !process.instrumented()?.sites.is_ready {
+            return Ok(());
+        }
+        // The search may call the resolver of an indirect function.
+        process.space.lift_breakpoints();
+        let found = self.find_events_of(process, number, true, true);
+        process.space.plant_breakpoints();
+        found
+    }
+
+    /// Drops all instances of an automaton, and keeps the count of its events.
+    fn restart(&mut self, process: &mut Process, number: usize, has_run: bool) -> Result<()> {
+        process.flush_output();
+        let Instrumentation { engine, machine, .. } = process.instrumented()?;
+        let events = engine.monitors()[number].share_of_events(machine);
+        engine.restart_monitor(machine, number, has_run)?;
+        self.reporter.add_events(CheckId::Automaton(number), events);
+        Ok(())
+    }
+}

@@ -1,0 +1,274 @@
+//! The checks of a run: its properties, and the choreography of a Go program.
+//!
+//! Each check says which probes it wants and what its upcalls mean, and knows nothing of the other. [`Checks`] holds both,
+//! and tells them when a process starts, changes its libraries, forks or ends.
+
+mod choreography;
+mod loading;
+mod properties;
+mod verdicts;
+
+use std::rc::Rc;
+
+use anyhow::Result;
+
+pub use self::choreography::{AlarmOutcome, Choreography};
+pub use self::properties::{Properties, Selection, name_callers};
+pub use self::verdicts::{CHOREOGRAPHY, Reporter};
+use super::instrument::{CheckId, Instrumentation, Loss, Plan, Setup, Space, describe_probes};
+use super::options::Options;
+use super::sources;
+use super::tracer::{Process, Tracer};
+use crate::base::diagnostic::gist;
+use crate::base::report::{Verdict, Violation};
+use crate::check::bind::program::Loaded;
+use crate::engine::Automaton;
+use crate::target::probe;
+use crate::target::process::{Pid, is_gone, thread};
+use crate::target::symbols::ModuleCache;
+
+pub struct Checks {
+    pub properties: Properties,
+    pub choreography: Option<Choreography>,
+    pub reporter: Reporter,
+    /// The symbols and debug information of every file that has been seen in any process.
+    pub cache: ModuleCache,
+    settings: Settings,
+}
+
+/// The options that concern the checks.
+#[derive(Clone, Copy)]
+struct Settings {
+    probe_engine: probe::Engine,
+    memory_limit: u64,
+    history: Option<u8>,
+    is_recorded: bool,
+    /// Whether the steps count their transitions, for the live view.
+    is_viewed: bool,
+    verbose: bool,
+}
+
+/// What a check says to one of its steps that has made an upcall.
+pub struct Answer {
+    /// The result of the upcall, which the step gets.
+    pub value: u64,
+    pub violation: Option<Violation>,
+}
+
+impl Answer {
+    fn plain(value: u64) -> Answer {
+        Answer { value, violation: None }
+    }
+}
+
+impl Checks {
+    /// `is_viewed` says that the live view is open.
+    pub fn new(automata: Vec<Rc<Automaton>>, options: &Options, is_viewed: bool) -> Checks {
+        let names = automata.iter().map(|automaton| automaton.property.name.clone());
+        Checks {
+            reporter: Reporter::new(options.choreography.is_some(), names),
+            properties: Properties::new(automata),
+            choreography: options.choreography.clone().map(|own| Choreography::new(own, is_viewed, options.verbose)),
+            cache: ModuleCache::default(),
+            settings: Settings {
+                probe_engine: options.engine,
+                memory_limit: options.memory_limit,
+                history: options.history,
+                is_recorded: options.recording.is_some(),
+                is_viewed,
+                verbose: options.verbose,
+            },
+        }
+    }
+
+    fn setup(&self, has_unseen_past: bool) -> Setup<'_> {
+        let Settings { probe_engine, memory_limit, is_recorded, .. } = self.settings;
+        Setup { automata: &self.properties.automata, probe_engine, memory_limit, is_recorded, has_unseen_past }
+    }
+
+    /// Puts the engine into an address space whose threads are stopped. No probe leads to it yet.
+    pub fn instrument(&self, space: &mut Space, has_unseen_past: bool) -> Result<()> {
+        let mut instrumentation = Instrumentation::install(&space.remote, &self.setup(has_unseen_past))?;
+        instrumentation.given_up.clone_from(&self.properties.selection.disabled);
+        space.instrumentation = Some(instrumentation);
+        Ok(())
+    }
+
+    /// Reads the symbols of a process that is not traced yet, and compiles its first steps, so that the pause of an attach
+    /// is short. `space` is used for nothing else.
+    pub fn precompile(&mut self, mut space: Space, has_unseen_past: bool) -> Result<()> {
+        space.modules.refresh(&space.remote, &mut self.cache)?;
+        if let Some(choreography) = &mut self.choreography {
+            choreography.read_ahead(&space.modules, &mut self.reporter)?;
+        }
+        space.instrumentation = Some(Instrumentation::for_precompilation(&space.remote, &self.setup(has_unseen_past))?);
+        self.properties.find_events_quietly(&mut space, &mut self.cache)?;
+        space.instrumented()?.arm_awaited();
+        match Plan::new(&mut space) {
+            Some(mut plan) => sources::arm(&mut plan),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes in the modules that have come and gone, and then does what [`Checks::find_events`] does.
+    pub fn update_modules(&mut self, process: &mut Process, is_relocated: bool) -> Result<()> {
+        let unloaded = process.space.modules.refresh(&process.space.remote, &mut self.cache)?;
+        let instrumentation = process.instrumented()?;
+        if unloaded.is_none() && instrumentation.sites.is_ready {
+            return Ok(());
+        }
+        for span in unloaded.iter().flatten().map(Loaded::span) {
+            instrumentation.forget_module(&span);
+        }
+        self.find_events(process, is_relocated)
+    }
+
+    /// Finds the events of all checks in the modules of a process, and probes those that are awaited. `is_relocated` says
+    /// that the loader has finished with every module, so that their code can be called.
+    pub fn find_events(&mut self, process: &mut Process, is_relocated: bool) -> Result<()> {
+        let is_starting = process.is_starting();
+        if let Some(choreography) = &mut self.choreography
+            && !process.instrumented()?.sites.is_ready
+        {
+            choreography.begin(process, &mut self.reporter)?;
+        }
+        for automaton in 0..process.instrumented()?.engine.monitors().len() {
+            match self.find_events_of(process, automaton, is_relocated, is_starting) {
+                Err(error) if !is_starting && !is_gone(&error) => {
+                    self.reporter.show_error_once(&error);
+                    self.give_up(process, Loss { check: CheckId::Automaton(automaton), why: gist(&error) });
+                }
+                outcome => outcome?,
+            }
+        }
+        for why in &process.space.modules.unreadable {
+            self.reporter.qualify_all(Verdict::Inconclusive, format!("a library was not searched for events: {why}"));
+        }
+        process.instrumented()?.sites.is_ready = true;
+        self.arm(process)
+    }
+
+    /// With `is_strict`, a mistake in the property is an error, and events that are missing are announced.
+    fn find_events_of(
+        &mut self,
+        process: &mut Process,
+        automaton: usize,
+        is_relocated: bool,
+        is_strict: bool,
+    ) -> Result<()> {
+        let results = self.properties.find_events(process.space, &mut self.cache, automaton, is_relocated)?;
+        results.report(process.space, &mut self.reporter, is_strict)
+    }
+
+    /// Adds the probes that instances have come to need.
+    pub fn arm(&mut self, process: &mut Process) -> Result<()> {
+        process.instrumented()?.arm_awaited();
+        self.place_probes(process)
+    }
+
+    /// Removes the probes that no instance has been waiting for, while the threads run on.
+    pub fn remove_idle_probes(&mut self, process: &mut Process) -> Result<()> {
+        if process.schedule.is_halting || process.schedule.fork.is_some() {
+            return Ok(());
+        }
+        if !process.space.instrumentation.as_mut().is_some_and(Instrumentation::disarm_idle) {
+            return Ok(());
+        }
+        let Some(live) = process.own_threads().find(|thread| thread.is_alive()) else { return Ok(()) };
+        process.space.remote.worker.set(live.tid);
+        self.place_probes(process)
+    }
+
+    /// Makes the code and the debug registers of a process match what the checks want.
+    pub fn place_probes(&mut self, process: &mut Process) -> Result<()> {
+        let id = process.id;
+        let losses = process.while_threads_run(|space| {
+            let Some(mut plan) = Plan::new(space) else { return Ok(None) };
+            sources::arm(&mut plan)?;
+            if let Some(choreography) = &mut self.choreography {
+                choreography.arm(id, &mut plan)?;
+            }
+            plan.apply().map(Some)
+        })?;
+        let Some(losses) = losses else { return Ok(()) };
+        process.update_watchpoints()?;
+        process.instrumented()?.publish_armed();
+        process.publish_threading_mode();
+        for loss in losses {
+            self.give_up(process, loss);
+        }
+        if let Some(instrumentation) = process.space.instrumentation.as_ref().filter(|_| self.settings.verbose) {
+            for paragraph in describe_probes(instrumentation, &process.space.modules) {
+                self.reporter.say_once(paragraph);
+            }
+        }
+        Ok(())
+    }
+
+    /// Repairs code that came back in a way that no probe of ours sees. Events may have been lost in that case.
+    pub fn verify_probes(&mut self, process: &mut Process) -> Result<()> {
+        if process.repair_probes()? {
+            let why = "the program replaced code that had probes in it, so events may have been missed";
+            self.reporter.qualify_all(Verdict::Inconclusive, why.into());
+        }
+        Ok(())
+    }
+
+    /// Stops a check in one process, where it has missed an event or is about to.
+    pub fn give_up(&mut self, process: &mut Process, loss: Loss) {
+        if let CheckId::Automaton(automaton) = loss.check {
+            self.properties.give_up(process, automaton);
+        }
+        self.reporter.qualify(loss.check, Verdict::Unchecked, loss.why);
+    }
+
+    /// Reports the violations that a thread has queued, now that it is at a safe point or has died.
+    pub fn report_violations(&mut self, process: &mut Process, tid: Pid) -> Result<()> {
+        let guilty = process.threads.require(tid)?;
+        let queued = std::mem::take(&mut guilty.violations);
+        let Space { modules, remote, .. } = &*process.space;
+        let backtrace = thread::registers(tid)
+            .map(|registers| modules.backtrace(remote, &registers, queued.blames_previous))
+            .unwrap_or_default();
+        for (check, mut violation) in queued.list {
+            name_callers(process.space, &mut violation.history);
+            violation.process = Some(guilty.process.as_raw());
+            violation.thread = Some(tid.as_raw());
+            // A goroutine that is not on the thread has brought its own backtrace.
+            if violation.backtrace.is_empty() {
+                violation.backtrace.clone_from(&backtrace);
+            }
+            self.reporter.ledger.add_violation(self.reporter.number(check), violation);
+        }
+        Ok(())
+    }
+
+    /// Takes the counts and the pending instances of an address space that is about to go into the verdicts. Unless its
+    /// exit has been checked, `when` completes the sentence that says how it ended.
+    pub fn end_process(&mut self, process: &mut Process, when: &str) {
+        if let Some(choreography) = &mut self.choreography {
+            choreography.end(process, &mut self.reporter);
+        }
+        process.flush_output();
+        if let Some(track) = process.track.take() {
+            track.finish(process.space);
+        }
+        self.properties.end_process(process.space, &mut self.reporter, when);
+    }
+
+    /// The number of events of a check and its other parts, in all processes, running or gone.
+    pub fn events_so_far(&self, tracer: &Tracer, check: CheckId) -> u64 {
+        let mut events = self.reporter.summary(check).events;
+        for (id, space) in tracer.spaces() {
+            let Some(Instrumentation { engine, machine, .. }) = &space.instrumentation else { continue };
+            for part in self.reporter.parts(check) {
+                let running = match part {
+                    CheckId::Choreography => self.choreography.as_ref().map(|it| it.events(id, space)),
+                    CheckId::Automaton(number) => engine.monitors().get(number).map(|it| it.share_of_events(machine)),
+                };
+                events = events.wrapping_add(running.unwrap_or(0));
+            }
+        }
+        events
+    }
+}

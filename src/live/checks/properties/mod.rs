@@ -1,0 +1,76 @@
+//! The properties of a run: `search` finds their events in a process, and `findings` deals with what their steps find.
+
+mod findings;
+mod search;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+pub use self::findings::name_callers;
+use crate::engine::Automaton;
+use crate::lang::ir::{Property, Trigger};
+use crate::live::sources::events_on;
+use crate::live::tracer::{DebuggerAction, Process};
+
+pub struct Properties {
+    /// The automata of all properties. Each has the same number here and in the engine of every process.
+    pub automata: Vec<Rc<Automaton>>,
+    pub selection: Selection,
+    /// For each automaton's triggers that have been looked for, whether some process has had them.
+    is_found: BTreeMap<(usize, Trigger), bool>,
+}
+
+/// The automata that the user has turned off, or turned on late, from the debugger. A checkpoint saves a clone of this.
+#[derive(Clone, Default)]
+pub struct Selection {
+    /// A program that is executed from now on starts without these automata.
+    pub disabled: BTreeSet<usize>,
+    /// The automata that have missed a part of the run.
+    pub latecomers: BTreeSet<usize>,
+}
+
+impl Properties {
+    pub fn new(automata: Vec<Rc<Automaton>>) -> Properties {
+        Properties { automata, selection: Selection::default(), is_found: BTreeMap::new() }
+    }
+
+    /// Takes back the automata after the first `count`, when a file could not be loaded whole.
+    pub fn truncate(&mut self, count: usize) {
+        self.automata.truncate(count);
+        self.is_found.retain(|(automaton, _), _| *automaton < count);
+    }
+
+    /// The triggers that an automaton cannot do without and that no process has had, each with whether it has been looked
+    /// for at all.
+    pub fn missing_triggers(&self, number: usize) -> Vec<(&Trigger, bool)> {
+        let automaton = &self.automata[number];
+        let mut missing = Vec::new();
+        for trigger in automaton.triggers() {
+            let is_required = events_on(&automaton.property, trigger).any(|event| !event.optional);
+            let is_found = self.is_found.get(&(number, trigger.clone()));
+            if is_required && is_found != Some(&true) {
+                missing.push((trigger, is_found.is_some()));
+            }
+        }
+        missing
+    }
+
+    /// Names an action for the user, by its property, its text and its place in the file.
+    pub fn cite(&self, action: &DebuggerAction) -> String {
+        let Property { name, source, .. } = &self.automata[action.automaton].property;
+        format!("{name}: {} ({})", source.excerpt(action.span), source.location(action.span))
+    }
+
+    /// Stops checking an automaton in one process, and says so in the recording behind the events so far.
+    pub(super) fn give_up(&self, process: &mut Process, automaton: usize) {
+        if process.track.is_some() {
+            process.flush_output();
+        }
+        if let Some(track) = process.track {
+            track.give_up(&self.automata[automaton].property);
+        }
+        if let Some(instrumentation) = &mut process.space.instrumentation {
+            instrumentation.given_up.insert(automaton);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Looks for the properties' events in a process, and says what is missing or does not fit.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use super::Properties;
+use crate::base::report::Verdict;
+use crate::check::bind::libraries::Libraries;
+use crate::check::sites::{absence, hides_its_functions};
+use crate::engine::Automaton;
+use crate::lang::ir::Trigger;
+use crate::live::checks::verdicts::Reporter;
+use crate::live::instrument::{CheckId, Space};
+use crate::live::sources::{self, Definer, Found, Search, events_on};
+use crate::output::report;
+use crate::target::symbols::ModuleCache;
+
+/// What the search for one automaton's triggers in one process could not find or bind.
+pub struct SearchResults {
+    number: usize,
+    automaton: Rc<Automaton>,
+    missing: Vec<Trigger>,
+    mismatches: Vec<(anyhow::Error, Definer)>,
+}
+
+impl Properties {
+    /// Finds the sites of all automata for a precompilation. This neither calls into the program nor notes what is missing.
+    pub fn find_events_quietly(&self, space: &mut Space, cache: &mut ModuleCache) -> Result<()> {
+        for number in 0..self.automata.len() {
+            search(space, cache, number, &self.automata[number], false, &mut |_, _| {})?;
+        }
+        Ok(())
+    }
+
+    /// Finds the sites of one automaton in the modules of a process.
+    pub fn find_events(
+        &mut self,
+        space: &mut Space,
+        cache: &mut ModuleCache,
+        number: usize,
+        is_relocated: bool,
+    ) -> Result<SearchResults> {
+        let automaton = self.automata[number].clone();
+        search(space, cache, number, &automaton, is_relocated, &mut |trigger, is_found| {
+            *self.is_found.entry((number, trigger.clone())).or_default() |= is_found;
+        })
+    }
+}
+
+/// Resolves each trigger of an automaton. `note` is told of each that is looked for, and whether it has been found.
+fn search(
+    space: &mut Space,
+    cache: &mut ModuleCache,
+    number: usize,
+    automaton: &Rc<Automaton>,
+    is_relocated: bool,
+    note: &mut dyn FnMut(&Trigger, bool),
+) -> Result<SearchResults> {
+    let mut results =
+        SearchResults { number, automaton: automaton.clone(), missing: Vec::new(), mismatches: Vec::new() };
+    let Some(instrumentation) = space.instrumentation.as_mut().filter(|it| !it.given_up.contains(&number)) else {
+        return Ok(results);
+    };
+    let in_order = space.modules.in_lookup_order(&space.remote);
+    let libraries = &Libraries::new(&automaton.property.linkage, &in_order);
+    let mut search = Search {
+        automaton: number,
+        property: &automaton.property,
+        instrumentation,
+        remote: &space.remote,
+        modules: &space.modules,
+        libraries,
+        cache,
+        is_relocated,
+        first_names: HashMap::new(),
+    };
+    for trigger in automaton.triggers() {
+        note(trigger, false);
+        match sources::resolve(&mut search, trigger)? {
+            Found::Somewhere => note(trigger, true),
+            // A static link leaves out the library functions that the program never calls.
+            Found::Nowhere if trigger.function().is_some() && libraries.is_linked_statically() => note(trigger, true),
+            Found::Nowhere => results.missing.push(trigger.clone()),
+            Found::Mismatch(Some(error), definer) => results.mismatches.push((error, definer)),
+            Found::Mismatch(None, _) => {}
+        }
+    }
+    Ok(results)
+}
+
+impl SearchResults {
+    /// Tells the user what matters of these results. With `is_strict`, a mistake in the property is returned as an error,
+    /// and missing events are announced. Otherwise a later process may still have them.
+    pub fn report(self, space: &Space, reporter: &mut Reporter, is_strict: bool) -> Result<()> {
+        let property = &self.automaton.property;
+        let modules = &space.modules.loaded;
+        let required = |trigger| events_on(property, trigger).find(|event| !event.optional);
+        // A shell or a helper on the way to the real program lacks some of the events, and may have namesakes of others.
+        let is_meant_program = self.missing.iter().all(|trigger| required(trigger).is_none());
+        if self.missing.iter().any(|trigger| trigger.function().is_some()) && hides_its_functions(modules) {
+            let program = modules[0].module.path().display();
+            let why = format!("{program} is linked statically and stripped, so its functions cannot be found");
+            reporter.qualify(CheckId::Automaton(self.number), Verdict::Inconclusive, why);
+        }
+        for (error, definer) in self.mismatches {
+            let is_mistake =
+                definer == Definer::Executable || is_strict && is_meant_program && definer == Definer::Exporter;
+            if is_mistake && is_strict {
+                return Err(error);
+            }
+            if is_mistake || is_strict && is_meant_program {
+                reporter.show_error_once(&error);
+            }
+        }
+        if is_strict && !report::is_quiet() {
+            for event in self.missing.iter().filter_map(required) {
+                let warning = absence(property, event, modules).help("it is looked for again at each dlopen and exec");
+                reporter.warn_once(&warning);
+            }
+        }
+        Ok(())
+    }
+}

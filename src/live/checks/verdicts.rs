@@ -1,0 +1,111 @@
+//! The verdicts of a live run, and the messages that explain them while it goes on.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+
+use crate::base::diagnostic::{Diagnostic, gist};
+use crate::base::report::{Summary, Verdict};
+use crate::check::ledger::Ledger;
+use crate::live::instrument::CheckId;
+use crate::output::report;
+
+/// The name of the check that a Go program has by default.
+pub const CHOREOGRAPHY: &str = "choreography";
+
+pub struct Reporter {
+    /// The verdicts of all checks. [`Reporter::number`] gives the number that a check has there.
+    pub ledger: Ledger,
+    /// Whether the run checks a choreography. That comes first, so that automata can be added behind the others.
+    has_choreography: bool,
+    /// Every message that has been shown and must not be shown again.
+    said: BTreeSet<String>,
+}
+
+impl Reporter {
+    /// `automata` has the name of each automaton's property.
+    pub fn new(has_choreography: bool, automata: impl Iterator<Item = String>) -> Reporter {
+        let choreography = has_choreography.then(|| CHOREOGRAPHY.to_owned());
+        Reporter {
+            ledger: Ledger::new(choreography.into_iter().chain(automata)),
+            has_choreography,
+            said: BTreeSet::new(),
+        }
+    }
+
+    /// The number of a check in the verdicts.
+    pub fn number(&self, check: CheckId) -> usize {
+        match check {
+            CheckId::Choreography => 0,
+            CheckId::Automaton(number) => number + usize::from(self.has_choreography),
+        }
+    }
+
+    /// The check that has this number in the verdicts.
+    pub fn check(&self, number: usize) -> CheckId {
+        number.checked_sub(self.has_choreography.into()).map_or(CheckId::Choreography, CheckId::Automaton)
+    }
+
+    pub fn all(&self) -> Vec<CheckId> {
+        self.ledger.automata().map(|number| self.check(number)).collect()
+    }
+
+    /// The checks that share a verdict with this one, itself included. A property can have several automata.
+    pub fn parts(&self, check: CheckId) -> Vec<CheckId> {
+        self.ledger.parts(self.number(check)).map(|number| self.check(number)).collect()
+    }
+
+    /// The checks that go by this name in the report.
+    pub fn find(&self, name: &str) -> Option<Vec<CheckId>> {
+        self.all().into_iter().find(|&check| self.summary(check).name == name).map(|check| self.parts(check))
+    }
+
+    /// Finds checks as [`Reporter::find`] does, with an error for a user who has typed a wrong name.
+    pub fn require(&self, name: &str) -> Result<Vec<CheckId>> {
+        self.find(name).with_context(|| {
+            let names: Vec<_> = self.ledger.report().properties.iter().map(|summary| summary.name.as_str()).collect();
+            format!("there is no property `{name}`; these are loaded: {}", names.join(", "))
+        })
+    }
+
+    pub fn summary(&self, check: CheckId) -> &Summary {
+        self.ledger.summary(self.number(check))
+    }
+
+    pub fn add_events(&mut self, check: CheckId, events: u64) {
+        self.ledger.add_events(self.number(check), events);
+    }
+
+    /// Keeps a check from being satisfied, and tells the user `why` if that is news.
+    pub fn qualify(&mut self, check: CheckId, verdict: Verdict, why: String) {
+        let message = format!("{}: {why}", self.summary(check).name);
+        if self.ledger.qualify(self.number(check), verdict, why.clone()) && !self.said.contains(&why) {
+            self.say_once(message);
+        }
+    }
+
+    /// Keeps every check from being satisfied, and tells the user `why` once.
+    pub fn qualify_all(&mut self, verdict: Verdict, why: String) {
+        self.ledger.qualify_all(verdict, &why);
+        self.say_once(why);
+    }
+
+    pub fn say_once(&mut self, message: String) {
+        if !self.said.contains(&message) {
+            report::remark(&message);
+            self.said.insert(message);
+        }
+    }
+
+    pub fn show_error_once(&mut self, error: &anyhow::Error) {
+        if self.said.insert(gist(error)) {
+            report::show_error(error);
+        }
+    }
+
+    pub fn warn_once(&mut self, warning: &Diagnostic) {
+        if self.said.insert(warning.message().to_owned()) {
+            report::show_diagnostic(warning);
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Carries out the actions of a property that need a halted process: `stop`, `gdb` and `checkpoint`.
+
+use anyhow::Result;
+
+use super::checkpoints::take_checkpoint;
+use super::halted::is_presentable;
+use super::stepping::pass_prologue;
+use crate::lang::ir::Order;
+use crate::live::dispatch::{Cause, Incident};
+use crate::live::event_loop::EventLoop;
+use crate::live::tracer::ignoring_death;
+use crate::output::report;
+
+/// Carries out the actions that the thread of an incident has queued. Returns true if the debugger is to get this stop, in
+/// which case the thread keeps its `gdb` actions for that.
+pub fn carry_out_actions(events: &mut EventLoop, incident: Incident) -> Result<bool> {
+    let Incident { tid, space, .. } = incident;
+    ignoring_death(pass_prologue(events, space, tid))?;
+    if !is_presentable(&events.run, incident) {
+        return Ok(false);
+    }
+    events.run.tracer.process(space)?.flush_output();
+    let actions = &mut events.run.tracer.threads.require(tid)?.actions;
+    let checkpoint = actions.extract_if(.., |action| action.order == Order::Checkpoint).last();
+    let stop = actions.iter().find(|action| action.order == Order::Stop).cloned();
+    let needs_debugger = !actions.is_empty();
+    if let Some(action) = checkpoint {
+        let action = events.run.checks.properties.cite(&action);
+        match take_checkpoint(events, space, tid) {
+            Ok(number) => report::remark(format!("{action} took checkpoint {number}")),
+            Err(error) => events.run.checks.reporter.say_once(format!("{action} is skipped: {error:#}")),
+        }
+    }
+    if let Some(action) = stop {
+        report::note(format!("{} in thread {tid}", events.run.checks.properties.cite(&action)));
+    }
+    // One stop serves both the actions and a violation at the same event.
+    let next = events.run.incidents.iter().find(|next| next.space == space);
+    Ok(needs_debugger && !next.is_some_and(|next| next.tid == tid && next.cause == Cause::Violation))
+}

@@ -1,0 +1,103 @@
+//! Takes and restores the checkpoints of a halted process, where the run and the process allow that.
+
+use anyhow::{Context, Result, ensure};
+
+use super::stepping::step_alone;
+use crate::live::checkpoint::{Checkpoints, Restored};
+use crate::live::dispatch::{Cause, Dispatcher};
+use crate::live::event_loop::EventLoop;
+use crate::live::gdb::{Action, Stop};
+use crate::live::tracer::{Motion, Position, SpaceId, Thread};
+use crate::target::process::{Pid, thread};
+
+/// Whether the program has run any instruction. Only a debugger can have it before that.
+pub fn has_run(run: &Dispatcher) -> bool {
+    run.debugging.as_ref().is_none_or(|debugging| debugging.has_run)
+}
+
+/// Refuses an address space in which a restore has failed halfway.
+pub fn require_whole(run: &Dispatcher, id: SpaceId) -> Result<()> {
+    run.checkpoints.get(&id).map_or(Ok(()), Checkpoints::require_whole)
+}
+
+/// Takes a checkpoint of a halted process, in which `current` is the thread that has stopped. Returns its number.
+pub fn take_checkpoint(events: &mut EventLoop, id: SpaceId, current: Pid) -> Result<usize> {
+    let mut take = || {
+        require_whole(&events.run, id)?;
+        let mut tids = threads_at_rest(events, id)?;
+        tids.sort_by_key(|&tid| tid != current);
+        let run = &mut events.run;
+        let has_run = has_run(run);
+        run.checkpoints.entry(id).or_default().take(&mut run.tracer.process(id)?, &mut run.checks, &tids, has_run)
+    };
+    take().context("cannot take a checkpoint")
+}
+
+/// Puts a halted process back as it was at a checkpoint, and the debugger at the thread that had stopped then.
+pub fn restore_checkpoint(events: &mut EventLoop, id: SpaceId, number: usize) -> Result<()> {
+    let mut restore = || {
+        let living = threads_at_rest(events, id)?;
+        let run = &mut events.run;
+        let checkpoints = run.checkpoints.entry(id).or_default();
+        let Restored { current, has_run, outcome } =
+            checkpoints.restore(&mut run.tracer.process(id)?, &mut run.checks, number, &living)?;
+        run.incidents.retain(|incident| incident.space != id);
+        if let Some(debugging) = &mut run.debugging {
+            debugging.current = current;
+            debugging.violation = None;
+            debugging.has_moved = true;
+            debugging.has_run = has_run;
+        }
+        outcome
+    };
+    restore().with_context(|| format!("cannot restore checkpoint {number}"))
+}
+
+/// The threads of a halted process, or the reason why it can be neither saved nor restored.
+fn threads_at_rest(events: &mut EventLoop, id: SpaceId) -> Result<Vec<Pid>> {
+    let run = &mut events.run;
+    ensure!(run.options.recording.is_none(), "a recording cannot go back in time; run without --record");
+    let owner = run.tracer.process(id)?.space.owner;
+    ensure!(
+        !run.checks.choreography.as_ref().is_some_and(|choreography| choreography.checks(id)),
+        "what is known of a Go program's choreography cannot go back; use a property"
+    );
+    // A thread that is on its way out still writes to memory.
+    let is_leaving = |thread: &Thread| thread.motion == Motion::Exiting && thread.tid != owner;
+    events.run_until(|run| Ok(!run.tracer.threads.in_space(id).any(is_leaving)))?;
+    let process = events.run.tracer.process(id)?;
+    let tids = process.threads.ids_where(|thread| thread.space == id && thread.motion != Motion::Exiting);
+    for &tid in &tids {
+        let thread = process.threads.require(tid)?;
+        ensure!(thread.is_alive(), "the program is in its last system call");
+        ensure!(thread.is_parked() && thread.process == owner, "another process is using the program's memory");
+        ensure!(
+            process.space.remote.is_unconfined(tid)?,
+            "the program has a seccomp filter, which may forbid the calls for it"
+        );
+    }
+    process.space.remote.worker.set(*tids.first().context("the program has ended")?);
+    Ok(tids)
+}
+
+/// Steps the thread that a restore has put on a breakpoint off it, when the debugger's `actions` resume it. A debugger does
+/// that itself only where it saw the thread stop.
+pub fn leave_restored_stop(events: &mut EventLoop, id: SpaceId, actions: &[(Pid, Action)]) -> Result<()> {
+    let action_of = |tid| actions.iter().find(|(listed, _)| *listed == tid).map_or(Action::Stay, |(_, action)| *action);
+    let Some(checkpoints) = events.run.checkpoints.get_mut(&id) else { return Ok(()) };
+    let Some((tid, position)) = checkpoints.restored_stop.take_if(|(tid, _)| action_of(*tid) != Action::Stay) else {
+        return Ok(());
+    };
+    let space = events.run.tracer.process(id)?.space;
+    let is_still_there = Position::of(&thread::registers(tid)?) == position;
+    if !is_still_there || !space.instrumented()?.probes.debugger.is_wanted(position.pc) {
+        return Ok(());
+    }
+    space.lift_breakpoints();
+    step_alone(events, id, tid)?;
+    events.run.tracer.process(id)?.space.plant_breakpoints();
+    if matches!(action_of(tid), Action::Continue(_)) {
+        events.run.incidents.retain(|incident| incident.cause != Cause::Debugger(Stop::StepDone { tid }));
+    }
+    Ok(())
+}

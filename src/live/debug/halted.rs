@@ -1,0 +1,93 @@
+//! The work at an incident that is the same with a debugger and without one.
+
+use anyhow::Result;
+
+use super::stepping::pass_prologue;
+use crate::base::report::Verdict;
+use crate::go::runtime::Occasion;
+use crate::lang::ir::Order;
+use crate::live::dispatch::{Cause, Dispatcher, Incident};
+use crate::live::event_loop::EventLoop;
+use crate::live::gdb::Stop;
+use crate::live::options::OnViolation;
+use crate::live::tracer::{SpaceId, Thread, ignoring_death};
+use crate::target::process::Pid;
+
+/// Whether an address space must stay halted for an incident of a thread other than those in `except`.
+pub fn has_other_incident(run: &Dispatcher, space: SpaceId, except: &[Pid]) -> bool {
+    run.incidents.iter().any(|incident| incident.space == space && !except.contains(&incident.tid))
+}
+
+/// Whether the thread of an incident is still there to be shown to a debugger.
+pub fn is_presentable(run: &Dispatcher, incident: Incident) -> bool {
+    run.tracer.threads.get(incident.tid).is_some_and(Thread::is_parked)
+}
+
+/// Looks for blocked goroutines in a halted process, if that is what the incident calls for. Returns the incident to go on
+/// with, which is a violation if the search has found any and the run stops at violations.
+pub fn search_goroutines(run: &mut Dispatcher, incident: Incident) -> Result<Incident> {
+    let Cause::GoroutineSearch(occasion) = incident.cause else { return Ok(incident) };
+    let has_found = run.ending.is_none() && search(run, incident.space, occasion, Some(incident.tid))?;
+    let stops = has_found && run.options.on_violation != OnViolation::Continue;
+    Ok(if stops { Incident { cause: Cause::Violation, ..incident } } else { incident })
+}
+
+/// Takes a last look for blocked goroutines in the Go programs that are about to be let go.
+pub fn search_goroutines_before_detach(events: &mut EventLoop) -> Result<()> {
+    let run = &events.run;
+    let Some(choreography) = &run.checks.choreography else { return Ok(()) };
+    if run.options.on_violation == OnViolation::Stop && run.checks.reporter.ledger.report().has(Verdict::Violated) {
+        return Ok(());
+    }
+    let mut ids = run.tracer.space_ids();
+    ids.retain(|&id| choreography.checks(id));
+    for id in ids {
+        let searched = events.halt(id).and_then(|()| search(&mut events.run, id, Occasion::Running, None));
+        ignoring_death(searched.map(drop))?;
+    }
+    Ok(())
+}
+
+fn search(run: &mut Dispatcher, id: SpaceId, occasion: Occasion, caller: Option<Pid>) -> Result<bool> {
+    let Some(choreography) = run.checks.choreography.as_mut().filter(|it| it.checks(id)) else { return Ok(false) };
+    choreography.search_for_leaks(&run.tracer.process(id)?, &mut run.checks.reporter, occasion, caller)
+}
+
+/// Readies the thread of an incident for the debugger, and returns the stop that the debugger is told of.
+pub fn present(events: &mut EventLoop, incident: Incident) -> Result<Stop> {
+    let run = &mut events.run;
+    let tid = incident.tid;
+    let thread = run.tracer.threads.require(tid)?;
+    let mut commands = Vec::new();
+    for action in thread.actions.drain(..) {
+        if let Order::Gdb(command) = action.order {
+            commands.push(command);
+        }
+    }
+    if let Cause::Crash(signal) | Cause::Debugger(Stop::Signal { signal, .. }) = incident.cause {
+        thread.signals.is_offered = thread.signals.held_number() == Some(signal);
+    }
+    if let Some(debugging) = &mut run.debugging {
+        let violations = &run.checks.reporter.ledger.report().violations;
+        let latest = violations.iter().rposition(|violation| violation.thread == Some(tid.as_raw()));
+        debugging.violation = latest.filter(|_| incident.cause == Cause::Violation);
+        debugging.current = tid;
+        debugging.commands = commands;
+    }
+    run.tracer.process(incident.space)?.flush_output();
+    Ok(match incident.cause {
+        Cause::Debugger(stop) => stop,
+        Cause::Start | Cause::Actions => Stop::Signal { tid, signal: 0 },
+        Cause::Crash(signal) => {
+            run.show_crash(tid, signal)?;
+            Stop::Signal { tid, signal }
+        }
+        Cause::Violation | Cause::LeakCheck | Cause::GoroutineSearch(_) => {
+            pass_prologue(events, incident.space, tid)?;
+            // Other violations that came with this one have been reported on the terminal.
+            events.run.incidents.retain(|other| other.space != incident.space || other.cause != Cause::Violation);
+            // GDB would take a SIGTRAP for the end of its step, or for a breakpoint here, and might go on.
+            Stop::Signal { tid, signal: 0 }
+        }
+    })
+}

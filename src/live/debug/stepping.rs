@@ -1,0 +1,64 @@
+//! Resumes and single-steps chosen threads of a halted process.
+
+use anyhow::Result;
+
+use crate::live::dispatch::Cause;
+use crate::live::event_loop::EventLoop;
+use crate::live::gdb::{Action, Stop};
+use crate::live::tracer::{Process, SpaceId, Stepping, ignoring_death};
+use crate::target::process::{Pid, thread};
+
+/// The most instructions in the prologue of a function.
+const MOST_PROLOGUE_STEPS: usize = 200;
+/// The length of an `endbr64`. The probe of a function that starts with one is just behind it.
+const ENDBR64_LENGTH: u64 = 4;
+
+/// Ends the halt of a process, and resumes its parked threads as `actions` say. The others stay parked.
+pub fn resume_threads(process: &mut Process, actions: &[(Pid, Action)]) -> Result<()> {
+    process.schedule.is_halting = false;
+    for &(tid, action) in actions {
+        ignoring_death(resume_thread(process, tid, action))?;
+    }
+    Ok(())
+}
+
+fn resume_thread(process: &mut Process, tid: Pid, action: Action) -> Result<()> {
+    let mut stopped = process.stopped(tid)?;
+    if action == Action::Stay || !stopped.thread.is_parked() {
+        return Ok(());
+    }
+    if matches!(action, Action::Step(_)) {
+        stopped.thread.stepping = Some(Stepping { start: thread::registers(tid)?.rip, has_run: false });
+    }
+    stopped.depart()
+}
+
+/// Runs one instruction of one thread of a halted process. This leaves an incident with [`Stop::StepDone`].
+pub fn step_alone(events: &mut EventLoop, id: SpaceId, tid: Pid) -> Result<()> {
+    resume_threads(&mut events.run.tracer.process(id)?, &[(tid, Action::Step(0))])?;
+    events.run_until(|run| Ok(run.tracer.threads.require(tid)?.is_halted()))
+}
+
+/// Steps a thread that stands at the entry of a function through the prologue. In unoptimised code, a debugger finds the
+/// parameters only once the prologue has stored them.
+pub fn pass_prologue(events: &mut EventLoop, id: SpaceId, tid: Pid) -> Result<()> {
+    let entry = thread::registers(tid)?.rip;
+    let space = events.run.tracer.process(id)?.space;
+    let sites = space.instrumented()?.sites.all().map(|(.., site)| site);
+    let mut here = sites.filter(|site| (site.address..=site.address + ENDBR64_LENGTH).contains(&entry));
+    let end = here.find_map(|site| site.prologue_end);
+    drop(here);
+    let Some(end) = end else { return Ok(()) };
+    space.lift_breakpoints();
+    for _ in 0..MOST_PROLOGUE_STEPS {
+        let pc = thread::registers(tid)?.rip;
+        let thread = events.run.tracer.threads.require(tid)?;
+        if !(entry..end).contains(&pc) || !thread.is_alive() || thread.signals.held.is_some() {
+            break;
+        }
+        step_alone(events, id, tid)?;
+        events.run.incidents.retain(|incident| !matches!(incident.cause, Cause::Debugger(Stop::StepDone { .. })));
+    }
+    events.run.tracer.process(id)?.space.plant_breakpoints();
+    Ok(())
+}

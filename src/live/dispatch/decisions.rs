@@ -1,0 +1,133 @@
+//! When a process halts, and what happens once it has. These functions only decide, so their tests need no process.
+
+use super::incidents::Cause;
+use crate::live::gdb::Stop;
+use crate::live::options::OnViolation;
+use crate::target::process::Pid;
+
+/// Which process a connected debugger has, as seen from one thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Debugged {
+    Nothing,
+    ThisProcess,
+    AnotherProcess,
+}
+
+/// What the run would do with a process that has halted.
+#[derive(Clone, Copy, Debug)]
+pub struct Policy<'a> {
+    pub on_violation: &'a OnViolation,
+    pub debugged: Debugged,
+    /// Whether a core file has been asked for and not yet written.
+    pub wants_core: bool,
+}
+
+impl Policy<'_> {
+    /// Whether a violation halts the process. One debugger has one process, and halting another for it could leave both
+    /// waiting for ever.
+    pub fn halts_at_violation(self) -> bool {
+        self.wants_core || *self.on_violation != OnViolation::Continue && self.debugged != Debugged::AnotherProcess
+    }
+
+    /// The reason why a `stop`, `gdb` or `checkpoint` action must be skipped, if it must.
+    pub fn obstacle_to_actions(self) -> Option<&'static str> {
+        match (self.on_violation, self.debugged) {
+            (OnViolation::Stop | OnViolation::Continue, _) => Some("this run has no debugger"),
+            (_, Debugged::AnotherProcess) => Some("the debugger has another process"),
+            _ => None,
+        }
+    }
+
+    /// Decides what happens when the thread `tid` has come to a safe point.
+    pub fn at_safe_point(self, tid: Pid, arrival: Arrival) -> Reaction {
+        let halt = |cause| Reaction { shows_crash: false, halts_for: Some(cause) };
+        match arrival.signal {
+            Some(signal) if self.debugged == Debugged::ThisProcess => {
+                halt(Cause::Debugger(Stop::Signal { tid, signal }))
+            }
+            Some(signal) if arrival.is_crash => {
+                // A debugger that is opened for the crash shows it itself.
+                let opens_debugger =
+                    matches!(self.on_violation, OnViolation::Debug(_)) && self.debugged == Debugged::Nothing;
+                let halts = opens_debugger || self.wants_core;
+                Reaction { shows_crash: !opens_debugger, halts_for: halts.then_some(Cause::Crash(signal)) }
+            }
+            _ if arrival.ends_step => halt(Cause::Debugger(Stop::StepDone { tid })),
+            _ => Reaction { shows_crash: false, halts_for: None },
+        }
+    }
+}
+
+/// What a thread brings to its safe point.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrival {
+    /// The signal that the thread holds, unless it is one that a debugger need not hear of.
+    pub signal: Option<i32>,
+    /// Whether that signal is about to end the program with a core dump.
+    pub is_crash: bool,
+    /// Whether a debugger's single step is over, with no other reason for a halt.
+    pub ends_step: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reaction {
+    pub shows_crash: bool,
+    pub halts_for: Option<Cause>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Debugged::{AnotherProcess, Nothing, ThisProcess};
+    use super::*;
+    use crate::live::gdb::Endpoint;
+
+    const DEBUG: &OnViolation = &OnViolation::Debug(Endpoint::Serve(None));
+    const STOP: &OnViolation = &OnViolation::Stop;
+    const CONTINUE: &OnViolation = &OnViolation::Continue;
+
+    #[test]
+    fn a_violation_halts_where_something_can_be_done_with_the_process() {
+        let table = [
+            (DEBUG, Nothing, false, true),
+            (DEBUG, ThisProcess, false, true),
+            (DEBUG, AnotherProcess, false, false),
+            (DEBUG, AnotherProcess, true, true),
+            (STOP, Nothing, false, true),
+            (CONTINUE, Nothing, false, false),
+            (CONTINUE, Nothing, true, true),
+        ];
+        for (on_violation, debugged, wants_core, halts) in table {
+            let policy = Policy { on_violation, debugged, wants_core };
+            assert_eq!(policy.halts_at_violation(), halts, "{policy:?}");
+        }
+    }
+
+    #[test]
+    fn a_crash_is_shown_by_the_tracer_or_by_a_debugger_but_not_both() {
+        let tid = Pid::from_raw(7);
+        let signal = libc::SIGSEGV;
+        let handled = Arrival { signal: Some(signal), ..Arrival::default() };
+        let crash = Arrival { is_crash: true, ..handled };
+        let step = Arrival { ends_step: true, ..Arrival::default() };
+        let for_debugger = Some(Cause::Debugger(Stop::Signal { tid, signal }));
+        let table = [
+            (DEBUG, Nothing, false, Arrival::default(), false, None),
+            (DEBUG, Nothing, true, handled, false, None),
+            (DEBUG, ThisProcess, false, handled, false, for_debugger),
+            (DEBUG, ThisProcess, false, Arrival { ends_step: true, ..crash }, false, for_debugger),
+            (DEBUG, ThisProcess, false, step, false, Some(Cause::Debugger(Stop::StepDone { tid }))),
+            (DEBUG, Nothing, false, crash, false, Some(Cause::Crash(signal))),
+            (DEBUG, AnotherProcess, false, crash, true, None),
+            (STOP, Nothing, false, crash, true, None),
+            (CONTINUE, Nothing, true, crash, true, Some(Cause::Crash(signal))),
+        ];
+        for (on_violation, debugged, wants_core, arrival, shows_crash, halts_for) in table {
+            let policy = Policy { on_violation, debugged, wants_core };
+            assert_eq!(
+                policy.at_safe_point(tid, arrival),
+                Reaction { shows_crash, halts_for },
+                "{policy:?} {arrival:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The things for which a whole process is brought to a halt, and the state of the debugger that may get it then.
+
+use std::collections::VecDeque;
+
+use crate::go::runtime::Occasion;
+use crate::live::gdb::Stop;
+use crate::live::tracer::SpaceId;
+use crate::target::process::Pid;
+
+/// Something that has happened on one thread, and is dealt with once every thread of its process has halted.
+#[derive(Clone, Copy, Debug)]
+pub struct Incident {
+    pub tid: Pid,
+    pub space: SpaceId,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Violation,
+    /// The program is about to die of this signal.
+    Crash(i32),
+    /// The user has asked for the debugger from the start.
+    Start,
+    /// The thread has `stop`, `gdb` or `checkpoint` actions to carry out.
+    Actions,
+    /// A debugger that is connected is to hear of this stop.
+    Debugger(Stop),
+    /// A sanitizer is about to trace the process itself.
+    LeakCheck,
+    /// It is time to look for goroutines that are blocked for ever.
+    GoroutineSearch(Occasion),
+}
+
+/// The incidents that wait to be dealt with, the oldest first.
+pub type Incidents = VecDeque<Incident>;
+
+/// A debugger's hold on one process.
+pub struct Debugging {
+    pub pid: Pid,
+    pub space: SpaceId,
+    pub target: DebuggedState,
+    /// The thread that caused the last stop.
+    pub current: Pid,
+    /// The index in the report of the violation that caused the last stop, if one did.
+    pub violation: Option<usize>,
+    /// Whether the command that is being answered has restored a checkpoint, so that GDB must read the registers again.
+    pub has_moved: bool,
+    /// Whether the program has run any instruction.
+    pub has_run: bool,
+    /// The commands that a property wants GDB to run at the last stop.
+    pub commands: Vec<String>,
+}
+
+/// What has become of the process that a debugger has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DebuggedState {
+    Alive,
+    /// The process has called `exec`, and now runs a program that we cannot check.
+    Lost,
+    Ended(Stop),
+}

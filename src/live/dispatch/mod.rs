@@ -1,0 +1,245 @@
+//! Deals with one event at a time, by passing it to the parts of the run that it concerns.
+//!
+//! The [`Dispatcher`] cannot wait for the next event, since only the event loop has the means to. So a handler always
+//! runs to its end before another starts. Whatever needs a whole process stopped, such as a violation, is queued as an
+//! [`Incident`] for the caller of the loop.
+//!
+//! A stop of a thread comes to `stops` first. From there, a trap or a signal goes on to `signals`, a call from a step to
+//! `upcalls`, and the birth or death of a thread to `lifecycle`.
+
+mod decisions;
+mod incidents;
+mod lifecycle;
+mod signals;
+mod stops;
+mod upcalls;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use self::decisions::{Debugged, Policy};
+pub use self::incidents::{Cause, DebuggedState, Debugging, Incident, Incidents};
+pub use self::stops::is_crash;
+use super::checkpoint::Checkpoints;
+use super::checks::Checks;
+use super::gdb::Stop;
+use super::observers::Observers;
+use super::options::Options;
+use super::tracer::{SpaceId, Tracer, ignoring_death};
+use crate::go::runtime::Occasion;
+use crate::target::process::{Event, Front, Message, Pid, Status, thread};
+
+/// How often printed lines are fetched, and idle probes are looked for.
+const TICK: Duration = Duration::from_millis(25);
+/// How often a process is checked for changes that no probe has seen: to its code, and to its seccomp filters.
+const VERIFICATION: Duration = Duration::from_secs(1);
+/// How soon the locks are tried again for a thread that waits to fork.
+const FORK_RETRY: Duration = Duration::from_micros(200);
+
+/// How the run is to end, other than by the program's own end.
+pub enum Ending {
+    Detach,
+    Kill,
+    /// The run has failed. The program is let go, or killed if it has not started yet.
+    Failure(anyhow::Error),
+}
+
+/// The parts of a run. Each owns its state, and only the dispatcher and the layers above it know them all.
+pub struct Dispatcher {
+    pub options: Options,
+    pub front: Front,
+    pub tracer: Tracer,
+    pub checks: Checks,
+    pub observers: Observers,
+    pub checkpoints: BTreeMap<SpaceId, Checkpoints>,
+    pub incidents: Incidents,
+    pub debugging: Option<Debugging>,
+    pub ending: Option<Ending>,
+    timers: Timers,
+}
+
+struct Timers {
+    next_tick: Instant,
+    next_verification: Instant,
+    /// The time at which the run detaches.
+    deadline: Option<Instant>,
+}
+
+impl Dispatcher {
+    pub fn new(options: Options, front: Front, tracer: Tracer, checks: Checks, observers: Observers) -> Dispatcher {
+        let now = Instant::now();
+        Dispatcher {
+            options,
+            front,
+            tracer,
+            checks,
+            observers,
+            checkpoints: BTreeMap::new(),
+            incidents: Incidents::new(),
+            debugging: None,
+            ending: None,
+            timers: Timers { next_tick: now + TICK, next_verification: now + VERIFICATION, deadline: None },
+        }
+    }
+
+    /// The time by which the dispatcher wants an [`Event::Deadline`].
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let fork_retry = self.tracer.has_waiting_forks().then(|| Instant::now() + FORK_RETRY);
+        let sample = self.observers.meter.as_ref().map(|meter| meter.next_sample);
+        [fork_retry, sample, self.timers.deadline, Some(self.timers.next_tick)].into_iter().flatten().min()
+    }
+
+    /// Has the run detach after a `delay`, unless it is to do so sooner.
+    pub fn detach_within(&mut self, delay: Duration) {
+        self.timers.deadline = [self.timers.deadline, Instant::now().checked_add(delay)].into_iter().flatten().min();
+    }
+
+    /// Deals with one event. An error that is not just the death of a thread makes the run end.
+    pub fn dispatch(&mut self, event: Event) {
+        let handled = match event {
+            // Most interrupts are for samples, which a run without --stats does not have, so they are not timed.
+            Event::Thread(tid, Status::Interrupt) => self.on_status(tid, Status::Interrupt),
+            Event::Thread(tid, status) => {
+                let stop = self.observers.begin_stop(!self.tracer.root.has_started);
+                let handled = self.on_status(tid, status);
+                self.observers.end_stop(stop);
+                handled
+            }
+            Event::Front(message) => self.on_message(message),
+            Event::Deadline => self.on_deadline(),
+            Event::Readable => Ok(()),
+        };
+        let forked = self.tracer.advance_forks();
+        let recorded = self.options.recording.as_ref().map_or(Ok(()), |recording| recording.take_failure());
+        for outcome in [handled, forked, recorded] {
+            self.fail_on_error(outcome);
+        }
+    }
+
+    fn on_message(&mut self, message: Message) -> Result<()> {
+        let root = &self.tracer.root;
+        match message {
+            Message::Signal { signal, to_group, sender } if root.is_launched() => {
+                // What the program sends to its parent, which is the tracer, is not meant for itself.
+                if !to_group && self.tracer.threads.get(sender).is_none() && root.status.is_none() {
+                    thread::kill(root.pid, signal)?;
+                }
+            }
+            Message::Signal { signal: libc::SIGINT, .. } if self.debugging.is_some() => self.interrupt_for_debugger(),
+            Message::Signal { .. } | Message::Died => self.end(Ending::Detach),
+        }
+        Ok(())
+    }
+
+    fn on_deadline(&mut self) -> Result<()> {
+        let now = Instant::now();
+        if self.timers.deadline.take_if(|deadline| *deadline <= now).is_some() {
+            self.end(Ending::Detach);
+        }
+        if let Some(meter) = &mut self.observers.meter {
+            meter.take_sample(&mut self.tracer, now);
+        }
+        if now < self.timers.next_tick {
+            return Ok(());
+        }
+        let is_verification_due = self.timers.next_verification <= now;
+        if is_verification_due {
+            self.timers.next_verification = now + VERIFICATION;
+            self.tracer.forget_released();
+        }
+        let ticked = self.tracer.space_ids().into_iter().try_for_each(|id| self.tick(id, is_verification_due));
+        if let Some(view) = self.observers.view.as_mut().filter(|_| !self.tracer.root.is_suspended)
+            && !view.refresh(&self.tracer, &self.checks)
+        {
+            self.observers.close_view();
+        }
+        // With thousands of processes, ticks must still leave time for their stops.
+        self.timers.next_tick = Instant::now() + TICK.max(now.elapsed() * 10);
+        ticked
+    }
+
+    /// Does the periodic work for one address space.
+    fn tick(&mut self, id: SpaceId, is_verification_due: bool) -> Result<()> {
+        let mut process = self.tracer.process(id)?;
+        process.flush_output();
+        ignoring_death(process.look_for_ended_leader())?;
+        if is_verification_due {
+            ignoring_death(self.checks.verify_probes(&mut process).and_then(|()| process.look_for_new_filter()))?;
+        }
+        ignoring_death(self.checks.remove_idle_probes(&mut process))?;
+        if self.checks.choreography.as_ref().is_some_and(|choreography| choreography.is_search_due(id)) {
+            ignoring_death(self.request_goroutine_search(id))?;
+        }
+        Ok(())
+    }
+
+    /// Has a Go program halted to look for blocked goroutines, unless it is busy with something else.
+    pub fn request_goroutine_search(&mut self, id: SpaceId) -> Result<()> {
+        let process = self.tracer.process(id)?;
+        let is_go = self.checks.choreography.as_ref().is_some_and(|choreography| choreography.checks(id));
+        let is_busy = process.schedule.is_halting || process.schedule.fork.is_some();
+        if !is_go || is_busy || self.debugging.is_some() || self.ending.is_some() {
+            return Ok(());
+        }
+        match process.own_threads().filter(|thread| thread.is_alive()).map(|thread| thread.tid).min() {
+            Some(tid) => self.raise(tid, Cause::GoroutineSearch(Occasion::Running)),
+            None => Ok(()),
+        }
+    }
+
+    /// Queues an incident, and starts to halt the process of its thread.
+    pub fn raise(&mut self, tid: Pid, cause: Cause) -> Result<()> {
+        let space = self.tracer.threads.require(tid)?.space;
+        if !self.incidents.iter().any(|incident| incident.tid == tid && incident.cause == cause) {
+            self.incidents.push_back(Incident { tid, space, cause });
+        }
+        self.tracer.begin_halt(space);
+        Ok(())
+    }
+
+    /// Halts the debugger's running process, as Ctrl-C does. The stop is reported for the current thread if that runs.
+    pub fn interrupt_for_debugger(&mut self) {
+        let Some(debugging) = &self.debugging else { return };
+        let moving = self.tracer.threads.iter().filter(|thread| thread.process == debugging.pid && !thread.is_halted());
+        let chosen = moving.map(|thread| thread.tid).min_by_key(|&tid| (tid != debugging.current, tid));
+        if let Some(tid) = chosen
+            && self.tracer.process(debugging.space).is_ok_and(|process| !process.schedule.is_halting)
+        {
+            _ = self.raise(tid, Cause::Debugger(Stop::Signal { tid, signal: libc::SIGINT }));
+        }
+    }
+
+    /// Takes the live view off the terminal, for a report or a debugger. Under `--debug` the program runs only at the
+    /// debugger's word, so the view comes back whenever it does.
+    pub fn make_way_for_debugger(&mut self) {
+        if self.options.debug { self.observers.hide_view() } else { self.observers.close_view() }
+    }
+
+    /// What the run would do with the process of the thread `tid` if that halted.
+    fn policy_for(&mut self, tid: Pid) -> Result<Policy<'_>> {
+        let pid = self.tracer.threads.require(tid)?.process;
+        let debugged = match &self.debugging {
+            None => Debugged::Nothing,
+            Some(debugging) if debugging.pid == pid => Debugged::ThisProcess,
+            Some(_) => Debugged::AnotherProcess,
+        };
+        Ok(Policy { on_violation: &self.options.on_violation, debugged, wants_core: self.options.core.is_some() })
+    }
+
+    /// Has the run end in this way, unless another has been asked for first.
+    pub fn end(&mut self, ending: Ending) {
+        self.ending.get_or_insert(ending);
+    }
+
+    /// Ends the run at an error, because it cannot be trusted from there on. The death of a thread is no error.
+    fn fail_on_error(&mut self, outcome: Result<()>) {
+        if let Err(error) = ignoring_death(outcome) {
+            // A thread that is stopped in the loader is about to be resumed, so this cannot wait.
+            self.tracer.root.kill_if_unstarted();
+            self.tracer.switch_off();
+            self.end(Ending::Failure(error));
+        }
+    }
+}

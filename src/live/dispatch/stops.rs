@@ -1,0 +1,249 @@
+//! Every stop of a thread starts here, and every thread that is not simply resumed ends up here, at its safe point.
+
+use anyhow::Result;
+
+use super::Dispatcher;
+use super::decisions::{Arrival, Debugged};
+use super::incidents::Cause;
+use crate::base::report::Violation;
+use crate::live::checks::name_callers;
+use crate::live::gdb::Stop;
+use crate::live::instrument::{CheckId, End};
+use crate::live::options::OnViolation;
+use crate::live::tracer::{Followed, Motion, system_calls, watch};
+use crate::output::report;
+use crate::target::process::proc::{self, Disposition};
+use crate::target::process::{FAULTS, Pid, Status, signal_name, thread};
+
+/// The signals beside the faults whose default action is a core dump.
+const DUMPING: [i32; 4] = [libc::SIGABRT, libc::SIGQUIT, libc::SIGXCPU, libc::SIGXFSZ];
+
+/// Whether a `signal` for the thread `tid` is about to end the program with a core dump.
+pub fn is_crash(tid: Pid, signal: i32) -> Result<bool> {
+    Ok((FAULTS.contains(&signal) || DUMPING.contains(&signal))
+        && proc::status(tid)?.disposition(signal) == Disposition::DumpsCore)
+}
+
+impl Dispatcher {
+    pub(super) fn on_status(&mut self, tid: Pid, status: Status) -> Result<()> {
+        match status {
+            Status::Exited(code) => self.on_end(tid, code, Stop::Exited(code)),
+            Status::Killed { signal, .. } => self.on_end(tid, 128 + signal, Stop::Killed(signal)),
+            Status::Exec { former } => self.on_exec(tid, former)?,
+            _ if self.tracer.threads.get(tid).is_some() => self.on_stop(tid, status)?,
+            Status::Exiting(_) => thread::cont(tid, 0)?,
+            _ => {
+                self.tracer.threads.unannounced.insert(tid, status);
+            }
+        }
+        Ok(())
+    }
+
+    fn on_stop(&mut self, tid: Pid, status: Status) -> Result<()> {
+        let thread = self.tracer.threads.require(tid)?;
+        let was_listening = thread.motion == Motion::Listening;
+        thread.motion = Motion::Stopped(status);
+        thread.undisturbed.stopped(tid, status)?;
+        let id = thread.space;
+        if self.tracer.space(id).is_none() {
+            return self.tracer.on_stop_after_release(tid, status);
+        }
+        match status {
+            Status::Signal(signal) => return self.on_signal(tid, signal),
+            Status::Clone(child) | Status::Fork(child) | Status::Vfork(child) => return self.on_child(tid, child),
+            Status::Exiting(raw) => return self.on_exiting(tid, raw),
+            Status::Syscall => return self.on_system_call(tid),
+            Status::GroupStop(signal) if !was_listening => self.mirror_job_control(tid, Some(signal)),
+            Status::Interrupt if was_listening => self.mirror_job_control(tid, None),
+            Status::Interrupt => {
+                let stopped = self.tracer.stopped(tid)?;
+                if stopped.thread.context.followed.is_none() {
+                    stopped.thread.undisturbed.mend(tid, &stopped.space.remote.memory)?;
+                }
+            }
+            _ => {}
+        }
+        self.continue_thread(tid)
+    }
+
+    fn on_system_call(&mut self, tid: Pid) -> Result<()> {
+        let mut stopped = self.tracer.stopped(tid)?;
+        match stopped.thread.context.followed {
+            _ if stopped.thread.advance.awaits_system_call() => stopped.on_awaited_call()?,
+            Some(Followed::ToCall(number)) => self.on_followed_call(tid, number)?,
+            Some(Followed::ToFork) => {
+                let waits_for_locks = self.tracer.on_call_before_fork(tid)?;
+                if waits_for_locks {
+                    return Ok(());
+                }
+            }
+            Some(Followed::ToSigreturn { stops_left, is_returning }) => {
+                stopped.on_call_in_handler(stops_left, is_returning)?;
+                self.run_kernel_stores(tid)?;
+            }
+            None => {
+                stopped.thread.undisturbed.mend(tid, &stopped.space.remote.memory)?;
+                self.run_kernel_stores(tid)?;
+            }
+        }
+        self.continue_thread(tid)
+    }
+
+    /// Deals with a stop at a system call, of a thread that is followed to its call of this `number`.
+    fn on_followed_call(&mut self, tid: Pid, number: i64) -> Result<()> {
+        let registers = thread::registers(tid)?;
+        let mut process = self.tracer.process_of(tid)?;
+        if !system_calls::is_entering(&process, &registers, number) {
+            return Ok(());
+        }
+        process.threads.require(tid)?.context.followed = None;
+        if number == libc::SYS_rt_sigaction {
+            return system_calls::note_handler(&mut process, tid, &registers);
+        }
+        // No other thread may pass through code that has lost its probes, or map memory while the limit is worked out.
+        process.pause();
+        // A probe that is missing before this call has been missing for some time.
+        self.checks.verify_probes(&mut process)?;
+        system_calls::make_call_and_repair(&mut process, tid, number)
+    }
+
+    /// Runs the `write` events for what the kernel has stored in the system call at which a thread is stopped.
+    fn run_kernel_stores(&mut self, tid: Pid) -> Result<()> {
+        let events = watch::kernel_stores(&mut self.tracer.process_of(tid)?, tid)?;
+        if events.is_empty() {
+            return Ok(());
+        }
+        let registers = thread::registers(tid)?;
+        self.run_access_events(tid, &registers, registers.rip, events)
+    }
+
+    /// Stops or continues the front process together with a launched program, since the shell knows only the front.
+    fn mirror_job_control(&mut self, tid: Pid, stopped_by: Option<i32>) {
+        let root = &mut self.tracer.root;
+        let is_root = self.tracer.threads.get(tid).is_some_and(|thread| thread.process == root.pid);
+        if !is_root || !root.is_launched() || root.is_suspended == stopped_by.is_some() {
+            return;
+        }
+        root.is_suspended = stopped_by.is_some();
+        self.observers.hide_view();
+        match stopped_by {
+            Some(signal) => self.front.stop(signal),
+            None => self.front.resume(),
+        }
+    }
+
+    /// Lets a thread go on once its stop has been dealt with. If it needs a safe point first, it is moved towards one.
+    /// This does nothing to a thread that has been resumed already.
+    pub fn continue_thread(&mut self, tid: Pid) -> Result<()> {
+        match self.tracer.stopped(tid)?.run_to_safe_point()? {
+            Some(pc) => self.on_safe_point(tid, pc),
+            None => Ok(()),
+        }
+    }
+
+    /// Reports what a thread brings to its safe point at `pc`, and then parks it or lets it go on.
+    fn on_safe_point(&mut self, tid: Pid, pc: u64) -> Result<()> {
+        self.tracer.threads.require(tid)?.signals.restore_mask(tid)?;
+        self.report_violations(tid)?;
+        let is_debugged = self.policy_for(tid)?.debugged == Debugged::ThisProcess;
+        let mut stopped = self.tracer.stopped(tid)?;
+        stopped.end_advance();
+        let thread = &mut *stopped.thread;
+        let has_stepped = thread
+            .stepping
+            .is_some_and(|step| step.has_run && (pc != step.start || thread.context.hooks.done_at.is_none()));
+        // The debugger need not hear of a signal that it sent, or of the shell's `fg`.
+        let signal = thread.signals.held_number().filter(|&signal| {
+            thread.signals.expected.take_if(|expected| *expected == signal).is_none() && signal != libc::SIGCONT
+        });
+        let is_crash = match signal {
+            Some(signal) if !is_debugged => is_crash(tid, signal)?,
+            _ => false,
+        };
+        let arrival = Arrival { signal, is_crash, ends_step: has_stepped && !stopped.is_halting };
+        let reaction = self.policy_for(tid)?.at_safe_point(tid, arrival);
+        if let Some(signal) = signal.filter(|_| reaction.shows_crash) {
+            self.show_crash(tid, signal)?;
+        }
+        if let Some(cause) = reaction.halts_for {
+            self.raise(tid, cause)?;
+        }
+        let mut stopped = self.tracer.stopped(tid)?;
+        match stopped.thread.motion {
+            Motion::Stopped(status) if stopped.is_halting => {
+                stopped.thread.motion = Motion::Parked(status);
+                stopped.thread.stepping = None;
+                Ok(())
+            }
+            _ => stopped.depart(),
+        }
+    }
+
+    /// Keeps a violation until its thread is at a safe point, and halts the process if the run wants that.
+    pub(super) fn queue_violation(&mut self, tid: Pid, check: CheckId, violation: Violation) -> Result<()> {
+        let halts = self.policy_for(tid)?.halts_at_violation();
+        let reporter = &mut self.checks.reporter;
+        let number = reporter.number(check);
+        if !halts && reporter.ledger.room(number) == 0 {
+            reporter.ledger.count_unlisted(number, 1);
+            return Ok(());
+        }
+        self.tracer.threads.require(tid)?.violations.list.push((check, violation));
+        if halts { self.raise(tid, Cause::Violation) } else { Ok(()) }
+    }
+
+    /// Queues a violation for each instance that the exiting process of the thread `tid` leaves pending. The memory of the
+    /// process must still be intact. This happens only once for a process.
+    pub(super) fn queue_pending_instances(&mut self, tid: Pid) -> Result<()> {
+        let mut process = self.tracer.process_of(tid)?;
+        if process.space.owner != process.threads.require(tid)?.process || process.space.end != End::NotYet {
+            return Ok(());
+        }
+        process.space.end = End::Exited;
+        process.flush_output();
+        for automaton in 0..self.checks.properties.automata.len() {
+            let space = self.tracer.process_of(tid)?.space;
+            for violation in self.checks.properties.pending_at_exit(space, &mut self.checks.reporter, automaton)? {
+                self.queue_violation(tid, CheckId::Automaton(automaton), violation)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports what the exiting process of the stopped thread `tid` leaves pending.
+    pub fn check_exit(&mut self, tid: Pid) -> Result<()> {
+        self.queue_pending_instances(tid)?;
+        self.report_violations(tid)
+    }
+
+    /// Reports the violations that a thread has queued, now that it is at a safe point or has died.
+    pub(super) fn report_violations(&mut self, tid: Pid) -> Result<()> {
+        if self.tracer.stopped(tid)?.thread.violations.list.is_empty() {
+            return Ok(());
+        }
+        if self.options.on_violation != OnViolation::Continue {
+            self.make_way_for_debugger();
+        }
+        self.checks.report_violations(&mut self.tracer.process_of(tid)?, tid)
+    }
+
+    /// Shows where a thread is about to die of a `signal`, with the latest events of each property on that thread.
+    pub fn show_crash(&mut self, tid: Pid, signal: i32) -> Result<()> {
+        self.observers.hide_view();
+        let mut process = self.tracer.process_of(tid)?;
+        process.flush_output();
+        let space = &*process.space;
+        let registers = thread::registers(tid)?;
+        let mut latest = Vec::new();
+        if let Some(instrumentation) = &space.instrumentation {
+            for monitor in instrumentation.engine.monitors() {
+                let Some(mut instance) = monitor.latest(&instrumentation.machine, registers.fs_base) else { continue };
+                name_callers(space, &mut instance.history);
+                latest.push((monitor.automaton.property.name.clone(), instance.history));
+            }
+        }
+        let backtrace = space.modules.backtrace(&space.remote, &registers, false);
+        report::show_crash(&signal_name(signal), tid.as_raw(), &backtrace, &latest);
+        Ok(())
+    }
+}

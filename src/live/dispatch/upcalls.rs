@@ -1,0 +1,205 @@
+//! Upcalls: the few things that a step cannot do itself, and stops its thread to ask of the tracer.
+
+use anyhow::{Context, Result, bail};
+
+use super::incidents::Cause;
+use super::{Dispatcher, Ending};
+use crate::engine::{Ask, Engine, Frame, LAYOVER};
+use crate::live::checks::{AlarmOutcome, Answer};
+use crate::live::instrument::{CheckId, Instrumentation, InternalProbe, Loss};
+use crate::live::remote::ExecutionMode;
+use crate::live::tracer::{DebuggerAction, Followed, system_calls};
+use crate::target::probe::Step;
+use crate::target::process::{self, Pid, loader};
+use crate::target::symbols::Convention;
+
+const DAMAGED: &str = "the program has overwritten the monitor's memory";
+
+impl Dispatcher {
+    /// Answers an upcall, with its two arguments, from a step of the stopped thread `tid`. Zero is a refusal.
+    pub(super) fn answer(&mut self, tid: Pid, upcall: Ask, first: u64, second: u64) -> Result<u64> {
+        let mut process = self.tracer.process_of(tid)?;
+        process.space.remote.worker.set(tid);
+        process.flush_output();
+        let Instrumentation { engine, machine, probes, .. } = process.instrumented()?;
+        let checks = &mut self.checks;
+        match upcall {
+            Ask::Drain => {}
+            Ask::Fence => process.while_threads_run(|space| {
+                if let Some(Instrumentation { engine, machine, .. }) = &space.instrumentation {
+                    engine.fence_lanes(machine);
+                }
+            }),
+            Ask::Thread => return process.answer_identity(tid, first),
+            _ if matches!(self.ending, Some(Ending::Failure(_))) => return Ok(0),
+            Ask::Memory => engine.grow(machine, first)?,
+            Ask::Judge => {
+                let answer =
+                    checks.properties.on_finding(&mut process, &mut checks.reporter, first as usize, second)?;
+                return self.accept(tid, CheckId::Automaton(first as usize), answer);
+            }
+            Ask::GoMove => {
+                let choreography = checks.choreography.as_mut().context(DAMAGED)?;
+                let answer = choreography.on_move(&process, &mut checks.reporter, first, second)?;
+                return self.accept(tid, CheckId::Choreography, answer);
+            }
+            Ask::GoAlarm => {
+                let choreography = checks.choreography.as_ref().context(DAMAGED)?;
+                match choreography.on_alarm(&process, &mut checks.reporter, first, second)? {
+                    AlarmOutcome::Violation(violation) => {
+                        self.queue_violation(tid, CheckId::Choreography, *violation)?
+                    }
+                    AlarmOutcome::SearchForLeaks(occasion) => self.raise(tid, Cause::GoroutineSearch(occasion))?,
+                }
+            }
+            Ask::Order => self.queue_action(tid, first as usize, second)?,
+            Ask::Store => return self.store(tid, first as usize, second),
+            Ask::Confusion => checks.properties.doubt_returns(&mut checks.reporter),
+            Ask::Arm => checks.arm(&mut process)?,
+            Ask::Follow => return self.follow_tail_call(tid, first),
+            Ask::Notice => {
+                let probe = probes.internal.get_index(first as usize).cloned().context(DAMAGED)?;
+                self.on_internal_probe(tid, probe, second)?;
+            }
+            // A step in the target reads the program itself.
+            Ask::Read | Ask::ReadText => return Ok(0),
+        }
+        Ok(1)
+    }
+
+    /// Queues the violation of a check's `answer`, if it has one, and returns the value for the step.
+    fn accept(&mut self, tid: Pid, check: CheckId, answer: Answer) -> Result<u64> {
+        if let Some(violation) = answer.violation {
+            self.queue_violation(tid, check, violation)?;
+        }
+        Ok(answer.value)
+    }
+
+    /// Runs a step in the tracer on behalf of the stopped thread `tid`, and answers its upcalls as plain calls.
+    pub(super) fn run_in_tracer(&mut self, tid: Pid, step: Step, frame: &mut Frame) -> Result<()> {
+        let space = self.tracer.process_of(tid)?.space;
+        let remote = space.remote.clone();
+        let ExecutionMode::InTracer(local) = space.instrumented()?.machine.clone() else { return Ok(()) };
+        let read = |address, bytes: &mut [u8]| remote.memory.read(address, bytes).is_ok();
+        let mut texts = Vec::new();
+        let mut outcome = Ok(());
+        local.run(step, frame, &mut |upcall, first, second| match upcall {
+            Ask::Read => {
+                let mut word = [0; 8];
+                read(first, word.get_mut(..second as usize)?).then_some(u64::from_le_bytes(word))
+            }
+            Ask::ReadText => Engine::copy_text(first, second, &mut texts, read),
+            _ => Some(self.answer(tid, upcall, first, second).unwrap_or_else(|error| {
+                outcome = Err(error);
+                0
+            })),
+        });
+        self.fail_on_error(outcome);
+        Ok(())
+    }
+
+    /// Probes the exits of the function at `destination`, which an indirect tail call is about to reach for the first time.
+    fn follow_tail_call(&mut self, tid: Pid, destination: u64) -> Result<u64> {
+        let mut process = self.tracer.process_of(tid)?;
+        let modules = &process.space.modules;
+        let answer = if modules.is_lazy_binding(destination) { LAYOVER } else { 1 };
+        let convention = match modules.at(destination).filter(|home| home.module.is_go()) {
+            Some(home) => home.module.site_at(destination.wrapping_sub(home.bias))?.convention,
+            None => Convention::SystemV,
+        };
+        if process.instrumented()?.probes.tail_callees.insert(destination, convention).is_none() {
+            self.checks.place_probes(&mut process)?;
+        }
+        let Instrumentation { engine, machine, .. } = process.instrumented()?;
+        engine.set_answer(machine, destination, answer);
+        Ok(answer)
+    }
+
+    /// Deals with one of the tracer's own probes. `value` is that of the probe's condition.
+    fn on_internal_probe(&mut self, tid: Pid, probe: InternalProbe, value: u64) -> Result<()> {
+        let mut process = self.tracer.process_of(tid)?;
+        let remote = process.space.remote.clone();
+        match probe {
+            InternalProbe::Loader if process.instrumented()?.sites.is_ready => {
+                self.checks.update_modules(&mut process, false)?;
+            }
+            InternalProbe::Loader => {
+                // The loader also calls when it starts on the first libraries, which can be searched once all are there.
+                let are_all_loaded = match loader::find_rendezvous(&remote.memory, &remote.auxv)? {
+                    Some(address) => loader::Rendezvous::read(&remote.memory, address)?.consistent,
+                    None => true,
+                };
+                if are_all_loaded {
+                    self.checks.update_modules(&mut process, true)?;
+                    self.tracer.root.has_started = true;
+                }
+            }
+            InternalProbe::Fork if !remote.can_reach_child_of(tid)? => {
+                // The probes could not be taken out of the child, so they must go before it is made.
+                process.begin_halt();
+                bail!("the program is about to fork, but is not dumpable and has a seccomp filter");
+            }
+            InternalProbe::Fork => process.threads.require(tid)?.context.followed = Some(Followed::ToFork),
+            InternalProbe::SystemCall(number) => {
+                process.threads.require(tid)?.context.followed = Some(Followed::ToCall(number));
+            }
+            InternalProbe::Sandbox => system_calls::prepare_for_sandbox(&mut process, tid)?,
+            InternalProbe::LeakCheck => self.raise(tid, Cause::LeakCheck)?,
+            InternalProbe::Exit => {
+                // The exit itself would stop the other threads too.
+                process.pause();
+                self.queue_pending_instances(tid)?;
+            }
+            InternalProbe::IfuncChoice(resolver) => {
+                process.instrumented()?.sites.record_ifunc_choice(resolver, value);
+                self.checks.find_events(&mut process, false)?;
+            }
+            InternalProbe::UncheckedEvent { automaton, trigger, why } => {
+                let Instrumentation { engine, machine, .. } = process.instrumented()?;
+                if engine.monitors()[automaton].awaited(machine).contains(&trigger) {
+                    self.checks.give_up(&mut process, Loss { check: CheckId::Automaton(automaton), why });
+                    self.checks.place_probes(&mut process)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Answers a step of an `automaton` that has come to the `stop`, `gdb` or `checkpoint` action of this `number`.
+    fn queue_action(&mut self, tid: Pid, automaton: usize, number: u64) -> Result<()> {
+        let obstacle = self.policy_for(tid)?.obstacle_to_actions();
+        let stopped = self.tracer.stopped(tid)?;
+        let instrumentation = stopped.space.instrumented()?;
+        if !instrumentation.checks(automaton) {
+            return Ok(());
+        }
+        let (order, span) = instrumentation.engine.monitors()[automaton].order(number)?;
+        let action = DebuggerAction { automaton, order, span };
+        if let Some(obstacle) = obstacle {
+            let action = self.checks.properties.cite(&action);
+            self.checks.reporter.say_once(format!("{action} is skipped, because {obstacle}"));
+            return Ok(());
+        }
+        // An action is carried out once for an event, however many instances have come to it.
+        if !stopped.thread.actions.contains(&action) {
+            stopped.thread.actions.push(action);
+        }
+        self.raise(tid, Cause::Actions)
+    }
+
+    /// Answers a step of an `automaton` that has come to a `set` action, whose operands are at the address `request`.
+    fn store(&mut self, tid: Pid, automaton: usize, request: u64) -> Result<u64> {
+        let space = self.tracer.process_of(tid)?.space;
+        let remote = space.remote.clone();
+        let instrumentation = space.instrumented()?;
+        if !instrumentation.checks(automaton) {
+            return Ok(0);
+        }
+        let Instrumentation { engine, machine, watches, .. } = instrumentation;
+        engine.monitors()[automaton].store(machine, request, |address, bytes| {
+            let written = process::store(tid, address, bytes);
+            watches.reread(&remote, address..address.saturating_add(bytes.len() as u64));
+            written.is_ok()
+        })
+    }
+}

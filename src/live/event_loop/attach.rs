@@ -1,0 +1,65 @@
+//! Starts the checks in a process that is already running.
+
+use anyhow::{Context, Result};
+
+use super::EventLoop;
+use crate::check::trace::recording::Origin;
+use crate::live::dispatch::Cause;
+use crate::live::instrument::Space;
+use crate::live::remote::Remote;
+use crate::live::tracer::SpaceId;
+use crate::output::report;
+use crate::target::process::Lineage;
+
+impl EventLoop {
+    pub fn attach(&mut self) -> Result<()> {
+        let root = self.run.tracer.root.pid;
+        let has_unseen_past = !self.run.options.assume_fresh;
+        // What goes wrong in this preparation does so again below, where the cause can be told.
+        if let Ok(remote) = Remote::open(root, Lineage::Attached) {
+            _ = self.run.checks.precompile(Space::new(remote, root), has_unseen_past);
+        }
+        let tracer = &mut self.run.tracer;
+        let id = tracer.new_space_id();
+        // If a thread is refused, those that we have seized still need their address space, to be let go unharmed.
+        let seized = tracer.seize_threads(id);
+        let opened = tracer.open_through_any_thread(id).map(|remote| tracer.add_space(id, Space::new(remote, root)));
+        seized.and(opened)?;
+
+        // Probes must all go live at once: an instance that saw one event and missed the next could raise a false alarm.
+        self.halt_every_thread(id)?;
+        let run = &mut self.run;
+        if run.ending.is_some() || run.tracer.space(id).is_none() {
+            return Ok(());
+        }
+        let mut process = run.tracer.process(id)?;
+        let instrumented =
+            process.space.require_64_bits().and_then(|()| run.checks.instrument(process.space, has_unseen_past));
+        instrumented.with_context(|| format!("cannot check process {root}"))?;
+        process.identify_threads(&process.threads.ids_in(id))?;
+        process.space.handlers.read(&process.space.remote)?;
+        run.begin_track(id, Origin::Attach, None)?;
+        let mut process = run.tracer.process(id)?;
+        run.checks.update_modules(&mut process, true)?;
+        if run.options.debug {
+            let tid = process.space.remote.worker.get();
+            run.raise(tid, Cause::Start)?;
+        } else {
+            process.proceed()?;
+        }
+        report::note(format!("attached to process {root}"));
+        run.request_goroutine_search(id)
+    }
+
+    /// Halts the process with all its threads. One that was already inside `clone` when it was seized starts a thread that
+    /// is not traced, and that would die at our first breakpoint. So the list is final only when all on it have stopped.
+    fn halt_every_thread(&mut self, id: SpaceId) -> Result<()> {
+        self.halt(id)?;
+        while self.run.ending.is_none() && self.run.tracer.space(id).is_some() && self.run.tracer.lacks_threads() {
+            self.run.tracer.process(id)?.schedule.is_halting = false;
+            self.run.tracer.seize_threads(id)?;
+            self.halt(id)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! The one loop that waits for events and hands each to the dispatcher.
+//!
+//! Whatever has to wait for the program, such as a halt or a detach, runs the loop until its condition holds. Only the
+//! layers above the dispatcher can do that, so the loop is never entered from within a handler.
+
+mod attach;
+mod release;
+
+use std::os::fd::BorrowedFd;
+
+use anyhow::Result;
+
+use super::dispatch::Dispatcher;
+use super::tracer::SpaceId;
+use crate::target::process::{Event, Waiter};
+
+pub struct EventLoop {
+    pub waiter: Waiter,
+    pub run: Dispatcher,
+}
+
+impl EventLoop {
+    /// Dispatches events until `poll` returns a value, which it is asked for before each. Returns `None` if `input` can be
+    /// read before that.
+    pub fn run_until_or_input<T>(
+        &mut self,
+        input: Option<BorrowedFd>,
+        mut poll: impl FnMut(&mut Dispatcher) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        loop {
+            if let Some(value) = poll(&mut self.run)? {
+                return Ok(Some(value));
+            }
+            let event = match self.run.tracer.threads.backlog.pop_front() {
+                Some((tid, status)) => Event::Thread(tid, status),
+                None => self.waiter.next(input, self.run.next_deadline())?,
+            };
+            if matches!(event, Event::Readable) {
+                return Ok(None);
+            }
+            self.run.dispatch(event);
+        }
+    }
+
+    /// Dispatches events until `is_done`, which is asked before each.
+    pub fn run_until(&mut self, mut is_done: impl FnMut(&mut Dispatcher) -> Result<bool>) -> Result<()> {
+        self.run_until_or_input(None, |run| Ok(is_done(run)?.then_some(())))?;
+        Ok(())
+    }
+
+    /// Returns once every thread of an address space is parked at a safe point, or can run no more of the program.
+    pub fn halt(&mut self, id: SpaceId) -> Result<()> {
+        self.run.tracer.begin_halt(id);
+        self.run_until(|run| Ok(run.tracer.threads.in_space(id).all(|thread| thread.is_halted())))?;
+        if let Ok(process) = self.run.tracer.process(id) {
+            process.choose_worker();
+        }
+        Ok(())
+    }
+
+    /// Lets every thread of a halted address space go on.
+    pub fn proceed(&mut self, id: SpaceId) -> Result<()> {
+        self.run.tracer.process(id)?.proceed()
+    }
+}

@@ -1,0 +1,111 @@
+//! The ends of tracing that have to wait for the program's threads: letting processes go, and killing them.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::EventLoop;
+use crate::base::report::Verdict;
+use crate::live::dispatch::Incident;
+use crate::live::tracer::{Motion, PATIENCE, SpaceId, Thread, Tracer};
+use crate::target::process::{Status, thread};
+
+impl EventLoop {
+    /// Halts one address space, takes out all that we put into it, and detaches from its threads.
+    fn release(&mut self, id: SpaceId) -> Result<()> {
+        // The parent of a `vfork` cannot be let go with the other threads, so its child gets a moment to be done.
+        let deadline = Instant::now() + PATIENCE;
+        let waits_for_vfork = |tracer: &Tracer| {
+            tracer.threads.in_space(id).any(|thread| thread.motion == Motion::InVfork) && Instant::now() < deadline
+        };
+        self.halt(id)?;
+        while waits_for_vfork(&self.run.tracer) {
+            let mut process = self.run.tracer.process(id)?;
+            let owner = process.space.owner;
+            process.proceed_where(|thread| thread.process != owner)?;
+            self.run_until(|run| Ok(!waits_for_vfork(&run.tracer)))?;
+            self.halt(id)?;
+        }
+        self.run.release_halted(id)
+    }
+
+    pub fn release_all(&mut self) -> Result<()> {
+        self.run.tracer.is_releasing = true;
+        while let Some(&id) = self.run.tracer.space_ids().first() {
+            self.release(id)?;
+        }
+        // The rest of an interrupted read or write mostly ends at once. One that takes longer is seen to after the run.
+        let deadline = Instant::now() + PATIENCE;
+        self.run_until(|run| {
+            let threads = &run.tracer.threads;
+            Ok(threads.is_empty() || Instant::now() >= deadline && threads.iter().all(Thread::is_finishing_transfer))
+        })
+    }
+
+    /// Lets a halted process go because LeakSanitizer is about to trace it.
+    pub fn release_for_leak_check(&mut self, incident: Incident) -> Result<()> {
+        let space = self.run.tracer.process(incident.space)?.space;
+        let backtrace = space.modules.backtrace(&space.remote, &thread::registers(incident.tid)?, false);
+        // The leak check at exit comes after the program's own handlers and destructors, so it is the program's end.
+        let mut functions = backtrace.iter().filter_map(|frame| frame.function.as_deref());
+        if functions.any(|name| matches!(name.trim_start_matches("__GI_"), "exit" | "__cxa_finalize")) {
+            self.run.check_exit(incident.tid)?;
+        } else {
+            let why = "the checks ended at a sanitizer's leak check, which cannot run under a tracer";
+            self.run.checks.reporter.qualify_all(Verdict::Inconclusive, why.into());
+        }
+        match self.run.incidents.iter().position(|pending| pending.space == incident.space) {
+            // The violations come first. If the program goes on after them, it is let go then.
+            Some(index) => self.run.incidents.insert(index + 1, incident),
+            None => self.release(incident.space)?,
+        }
+        Ok(())
+    }
+
+    /// Kills every traced process, and returns once all have ended.
+    pub fn kill_all(&mut self) -> Result<()> {
+        self.run.tracer.begin_killing();
+        self.run_until(|run| {
+            let have_ended = run.tracer.threads.is_empty() && !run.tracer.root.is_awaited();
+            // A process may have forked in the meantime, so the signals are sent again after each event.
+            if !have_ended {
+                run.tracer.kill_processes()?;
+            }
+            Ok(have_ended)
+        })
+    }
+
+    /// Lets every process go after a failure. A program that has not started is killed, and not left to run unchecked.
+    pub fn release_after_failure(&mut self) -> Result<()> {
+        let tracer = &mut self.run.tracer;
+        if !tracer.root.has_started {
+            return self.kill_all();
+        }
+        // An attach can fail before its threads have an address space. They are let go as they stop.
+        for thread in tracer.threads.iter().filter(|thread| tracer.space(thread.space).is_none()) {
+            _ = thread::interrupt(thread.tid);
+        }
+        // The failure may have cut short the handling of a stop.
+        let stranded = tracer.threads.ids_where(|thread| matches!(thread.motion, Motion::Stopped(_)));
+        for id in tracer.space_ids() {
+            tracer.begin_halt(id);
+        }
+        for tid in stranded {
+            if !self.run.tracer.is_held_back(tid)
+                && self.run.continue_thread(tid).is_err()
+                && let Some(thread) = self.run.tracer.threads.get_mut(tid)
+            {
+                thread.motion = Motion::Parked(Status::Interrupt);
+            }
+        }
+        self.release_all()
+    }
+
+    /// Lets every process go by what the kernel says of it. This is the last resort, when our tables cannot be trusted.
+    pub fn rescue(&mut self) {
+        self.run.tracer.root.kill_if_unstarted();
+        self.run.checkpoints.clear();
+        self.run.tracer.rescue();
+        self.run.observers.close_view();
+    }
+}

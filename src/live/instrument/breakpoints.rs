@@ -1,0 +1,131 @@
+//! Plain breakpoints: an `int3` over the first byte of an instruction, with no trampoline behind it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use anyhow::Result;
+
+use crate::live::remote::Remote;
+use crate::target::probe::INT3;
+
+/// The breakpoints that are in the code, each with the byte that it covers.
+#[derive(Clone, Default)]
+pub struct Breakpoints(BTreeMap<u64, u8>);
+
+impl Breakpoints {
+    /// The program's own byte under the breakpoint at this address, if there is one.
+    pub fn original(&self, address: u64) -> Option<u8> {
+        self.0.get(&address).copied()
+    }
+
+    pub fn insert(&mut self, remote: &Remote, address: u64, original: u8) -> Result<()> {
+        remote.patch(address, &[INT3])?;
+        self.0.insert(address, original);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, remote: &Remote, address: u64) -> Result<()> {
+        if let Some(original) = self.0.remove(&address) {
+            remote.memory.write(address, &[original])?;
+        }
+        Ok(())
+    }
+
+    /// Puts back the breakpoints where the program has got its original code back. Returns true if any was missing.
+    pub fn repair(&self, remote: &Remote) -> Result<bool> {
+        let mut was_missing = false;
+        for (&address, &original) in &self.0 {
+            if original != INT3 && remote.memory.read_vec(address, 1).is_ok_and(|byte| byte == [original]) {
+                remote.patch(address, &[INT3])?;
+                was_missing = true;
+            }
+        }
+        Ok(was_missing)
+    }
+
+    /// Drops the breakpoints in code that has been unloaded.
+    pub fn forget(&mut self, span: &Range<u64>) {
+        self.0.retain(|address, _| !span.contains(address));
+    }
+
+    /// Replaces the breakpoints in `bytes`, which were read from `address`, by the program's own code.
+    pub fn show_original(&self, address: u64, bytes: &mut [u8]) {
+        for (at, original) in self.0.range(address..address.saturating_add(bytes.len() as u64)) {
+            bytes[(at - address) as usize] = *original;
+        }
+    }
+}
+
+/// The breakpoints that a debugger has set. They are lifted out of the code whenever the tracer changes or runs it.
+#[derive(Clone, Default)]
+pub struct DebuggerBreakpoints {
+    wanted: BTreeSet<u64>,
+    planted: Breakpoints,
+    /// Every address that has had a breakpoint, which patches keep clear of. A debugger removes its breakpoints at each
+    /// stop, and this saves the patches from following each time.
+    avoided: BTreeSet<u64>,
+    /// Whether a `vfork` child is running in this memory. The debugger knows nothing of it, so no breakpoint is planted.
+    pub has_vfork_child: bool,
+}
+
+impl DebuggerBreakpoints {
+    /// Asks for a breakpoint, which the next [`DebuggerBreakpoints::plant`] puts in. Returns true if the address has never
+    /// had one, so that a patch may still rely on its byte.
+    pub fn add(&mut self, address: u64) -> bool {
+        self.wanted.insert(address);
+        self.avoided.insert(address)
+    }
+
+    pub fn remove(&mut self, remote: &Remote, address: u64) -> Result<()> {
+        self.wanted.remove(&address);
+        self.planted.remove(remote, address)
+    }
+
+    pub fn clear(&mut self, remote: &Remote) {
+        self.lift(remote);
+        self.wanted.clear();
+    }
+
+    pub fn is_wanted(&self, address: u64) -> bool {
+        self.wanted.contains(&address)
+    }
+
+    pub fn is_planted(&self, address: u64) -> bool {
+        self.planted.original(address).is_some()
+    }
+
+    pub fn avoided(&self) -> Vec<u64> {
+        self.avoided.iter().copied().collect()
+    }
+
+    /// Takes the breakpoints out of the code, and keeps them in mind.
+    pub fn lift(&mut self, remote: &Remote) {
+        for &address in &self.wanted {
+            // The code may have been unloaded since.
+            _ = self.planted.remove(remote, address);
+        }
+    }
+
+    /// Puts the wanted breakpoints into the code, as far as that is still mapped.
+    pub fn plant(&mut self, remote: &Remote) {
+        if self.has_vfork_child {
+            return;
+        }
+        for &address in &self.wanted {
+            if self.planted.original(address).is_none()
+                && let Ok(original) = remote.memory.read_vec(address, 1)
+            {
+                _ = self.planted.insert(remote, address, original[0]);
+            }
+        }
+    }
+
+    pub fn forget(&mut self, span: &Range<u64>) {
+        self.wanted.retain(|address| !span.contains(address));
+        self.planted.forget(span);
+    }
+
+    pub fn show_original(&self, address: u64, bytes: &mut [u8]) {
+        self.planted.show_original(address, bytes);
+    }
+}

@@ -1,0 +1,136 @@
+//! The probes that the tracer places for itself, in the loader and the C library.
+
+use super::handlers::RAISED_BY_CHECKS;
+use crate::check::bind::program::Loaded;
+use crate::engine::bound::{Expr, View};
+use crate::lang::ir::{BinaryOp, Trigger};
+use crate::live::remote::Modules;
+use crate::target::arch::register::SYSTEM_V_ARGUMENTS;
+use crate::target::probe::frame;
+use crate::target::symbols::Operator;
+
+/// The function in which LeakSanitizer stops the other threads. It does so by tracing them, which fails while we do.
+const STOP_THE_WORLD: &str = "_ZN11__sanitizer12StopTheWorldEPFvRKNS_20SuspendedThreadsListEPvES3_";
+
+/// What an internal probe tells the tracer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum InternalProbe {
+    /// The dynamic loader is changing its list of libraries.
+    Loader,
+    /// The C library is about to fork.
+    Fork,
+    /// The program is about to install a seccomp filter.
+    Sandbox,
+    /// The C library is about to make the system call of this number.
+    SystemCall(i64),
+    /// LeakSanitizer is about to trace the process.
+    LeakCheck,
+    /// The C library is about to end the process.
+    Exit,
+    /// The resolver of an indirect function, which is at this address, returns the implementation that it has chosen.
+    IfuncChoice(u64),
+    /// An event of an automaton has happened at a site where it cannot be checked.
+    UncheckedEvent { automaton: usize, trigger: Trigger, why: String },
+}
+
+impl InternalProbe {
+    pub fn purpose(&self) -> &'static str {
+        match self {
+            InternalProbe::Loader => "the loading of libraries",
+            InternalProbe::Fork => "a fork",
+            InternalProbe::Sandbox => "a new seccomp filter",
+            InternalProbe::SystemCall(libc::SYS_mlockall) => "the locking of all memory",
+            InternalProbe::SystemCall(libc::SYS_rt_sigaction) => "a new handler for a trap or a fault",
+            InternalProbe::SystemCall(_) => "the dropping of pages of code",
+            InternalProbe::LeakCheck => "a sanitizer's leak check",
+            InternalProbe::Exit => "the exit, while there are checkpoints",
+            InternalProbe::IfuncChoice(_) => "the choice of an indirect function",
+            InternalProbe::UncheckedEvent { .. } => "an event that cannot be checked",
+        }
+    }
+
+    /// Whether the modules have the function by which the dynamic loader announces libraries.
+    pub fn can_follow_loader(modules: &Modules) -> bool {
+        find(modules, &[]).iter().any(|(probe, ..)| *probe == InternalProbe::Loader)
+    }
+}
+
+/// The value of a function's integer argument at its entry.
+fn argument(index: usize) -> Expr {
+    Expr::Frame(frame::register(SYSTEM_V_ARGUMENTS[index]))
+}
+
+fn first_argument_is(value: i64) -> Expr {
+    let first = argument(0).viewed(View::Integer { bits: 32, signed: true });
+    Expr::binary(BinaryOp::Equal, first, Expr::Integer(value.into()))
+}
+
+fn any_of(conditions: impl IntoIterator<Item = Expr>) -> Expr {
+    conditions.into_iter().fold(Expr::Integer(0), |any, next| Expr::binary(BinaryOp::Or, any, next))
+}
+
+fn both(left: Expr, right: Expr) -> Expr {
+    Expr::binary(BinaryOp::And, left, right)
+}
+
+/// The condition that the memory from `start` overlaps a module with one of the `probed` addresses. Allocators call
+/// `madvise` all the time, and only a call that may drop our patches is worth a stop.
+fn touches_probes(modules: &Modules, probed: &[u64], start: Expr, length: Expr) -> Expr {
+    let end = Expr::word(Operator::Add, start.clone(), length);
+    let spans = modules.loaded.iter().map(Loaded::span).filter(|span| probed.iter().any(|site| span.contains(site)));
+    any_of(spans.map(|span| {
+        let starts_before = Expr::binary(BinaryOp::Less, start.clone(), Expr::Integer(span.end.into()));
+        let ends_behind = Expr::binary(BinaryOp::Greater, end.clone(), Expr::Integer(span.start.into()));
+        both(starts_before, ends_behind)
+    }))
+}
+
+/// The internal probes that these modules need, each with its condition and its address. `probed` has the addresses of
+/// the properties' sites.
+pub fn find(modules: &Modules, probed: &[u64]) -> Vec<(InternalProbe, Expr, u64)> {
+    use InternalProbe::{Fork, LeakCheck, Loader, Sandbox, SystemCall};
+    let always = Expr::Integer(1);
+    let advises = touches_probes(modules, probed, argument(0), argument(1));
+    let advises_directly =
+        both(first_argument_is(libc::SYS_madvise), touches_probes(modules, probed, argument(1), argument(2)));
+    let is_our_signal = any_of(RAISED_BY_CHECKS.map(|signal| first_argument_is(signal.into())));
+    let sets_handler = both(is_our_signal, Expr::binary(BinaryOp::NotEqual, argument(1), Expr::Integer(0)));
+    // Of each list of names, the first that a module has gets the probe.
+    let wanted: [(&[&str], _, _); 10] = [
+        (&["_dl_debug_state"], Loader, always.clone()),
+        (&["_Fork", "fork"], Fork, always.clone()),
+        (&["prctl"], Sandbox, first_argument_is(libc::PR_SET_SECCOMP.into())),
+        (&["syscall"], Sandbox, first_argument_is(libc::SYS_seccomp)),
+        (&["madvise"], SystemCall(libc::SYS_madvise), advises),
+        (&["syscall"], SystemCall(libc::SYS_madvise), advises_directly),
+        (&["mlockall"], SystemCall(libc::SYS_mlockall), always.clone()),
+        (&["syscall"], SystemCall(libc::SYS_mlockall), first_argument_is(libc::SYS_mlockall)),
+        (&["__libc_sigaction", "sigaction"], SystemCall(libc::SYS_rt_sigaction), sets_handler),
+        (&[STOP_THE_WORLD], LeakCheck, always),
+    ];
+    let mut found = Vec::new();
+    for loaded in &modules.loaded {
+        let is_c_library = has_c_library(loaded);
+        for (names, probe, condition) in &wanted {
+            // Any program can have a function of its own that is called `fork`.
+            if (is_c_library || matches!(probe, Loader | LeakCheck))
+                && let Some(symbol) = names.iter().find_map(|name| loaded.module.symbol(name))
+                && loaded.module.extent(symbol.start).is_some()
+            {
+                found.push((probe.clone(), condition.clone(), loaded.at(symbol.start)));
+            }
+        }
+    }
+    found
+}
+
+/// The addresses of the C library's `_exit`.
+pub fn exits(modules: &Modules) -> Vec<u64> {
+    let libraries = modules.loaded.iter().filter(|loaded| has_c_library(loaded));
+    libraries.filter_map(|loaded| Some(loaded.at(loaded.module.symbol("_exit")?.start))).collect()
+}
+
+/// Whether a module is the C library, or has it linked in.
+fn has_c_library(loaded: &Loaded) -> bool {
+    loaded.module.symbol("__libc_start_main").is_some()
+}

@@ -1,0 +1,138 @@
+//! The text of `--verbose`: where each probe is, what kind it is, and where its values come from.
+
+use super::{Binding, Instrumentation};
+use crate::base::Interner;
+use crate::engine::EventId;
+use crate::engine::bound::{BoundEvent, Expr, View};
+use crate::live::remote::Modules;
+use crate::target::arch::register;
+use crate::target::probe::{Door, frame};
+use crate::target::symbols::Operator;
+
+/// A paragraph for each probe and each watchpoint that is in place.
+pub fn describe_probes(instrumentation: &Instrumentation, modules: &Modules) -> Vec<String> {
+    let Instrumentation { engine, sites, probes, watches, .. } = instrumentation;
+    let name = |automaton: usize| &engine.monitors()[automaton].automaton.property.name;
+    let place = |address| {
+        let frame = modules.frames_at(address, false).swap_remove(0);
+        let line = frame.file.zip(frame.line).map(|(file, line)| format!("{file}:{line}"));
+        let names: Vec<_> = frame.function.into_iter().chain(line.or(frame.module)).collect();
+        format!("{address:#x} ({})", names.join(", "))
+    };
+    let kind = |address| match probes.kind_at(address)? {
+        Door::Jump => Some("a jump".to_owned()),
+        Door::Breakpoint(why) => Some(format!("a breakpoint, because {why}")),
+    };
+    let mut lines = Vec::new();
+    for (automaton, trigger, site) in sites.all() {
+        let Some(kind) = kind(site.address).filter(|_| probes.armed[automaton].contains(trigger)) else { continue };
+        let detail = match &site.binding {
+            Binding::Event(event) => values(instrumentation, *event),
+            Binding::Unchecked(why) | Binding::Mismatch(why) => format!("\n  cannot be checked: {why}"),
+            Binding::UnresolvedIfunc => continue,
+        };
+        lines.push(format!("{}: `{trigger}` at {}: {kind}{detail}", name(automaton), place(site.address)));
+    }
+    for (&address, purpose) in &probes.purposes {
+        if let Some(kind) = kind(address) {
+            lines.push(format!("{purpose} at {}: {kind}", place(address)));
+        }
+    }
+    for variable in watches.variables.iter().filter(|variable| variable.is_watched()) {
+        lines.push(format!(
+            "{}: `{}`: a hardware watchpoint on {} bytes at {:#x}{}",
+            name(variable.event.monitor),
+            variable.trigger,
+            variable.range.end - variable.range.start,
+            variable.range.start,
+            values(instrumentation, variable.event),
+        ));
+    }
+    lines
+}
+
+/// A line for each parameter of an event, and for each value that its guards read from the program.
+fn values(instrumentation: &Instrumentation, id: EventId) -> String {
+    let event = instrumentation.engine.event(id);
+    let source = &instrumentation.engine.monitors()[id.monitor].automaton.property.source;
+    let mut lines = Interner::default();
+    let mut add = |name: &str, value: &Expr| {
+        lines.insert(format!("\n  {name} = {}", expression(&event, value)));
+    };
+    for transition in &event.transitions {
+        for parameter in &transition.parameters {
+            add(&parameter.name, &event.inputs[parameter.input]);
+        }
+        if let Some(guard) = &transition.guard {
+            each_read(&guard.value, &mut |note, value| add(source.excerpt(guard.notes[note]), value));
+        }
+    }
+    lines.into_iter().collect()
+}
+
+/// Calls `visit` for each part of a guard that reads the program, with the number of the note that has its source text.
+fn each_read(value: &Expr, visit: &mut dyn FnMut(usize, &Expr)) {
+    match value {
+        Expr::Noted(_, inner) if matches!(**inner, Expr::Variable(_) | Expr::Input(_)) => {}
+        Expr::Noted(note, inner) => visit(*note, inner),
+        Expr::Not(inner) | Expr::View(_, inner) => each_read(inner, visit),
+        Expr::Binary(_, left, right) => {
+            each_read(left, visit);
+            each_read(right, visit);
+        }
+        _ => {}
+    }
+}
+
+fn expression(event: &BoundEvent, value: &Expr) -> String {
+    let show = |value| expression(event, value);
+    match value {
+        Expr::Integer(value) => match *value as i64 {
+            small @ -0xFFFF..=0xFFFF => small.to_string(),
+            _ => format!("{value:#x}"),
+        },
+        Expr::Float(bits) => f64::from_bits(*bits).to_string(),
+        Expr::Text(text) => format!("{text:?}"),
+        Expr::Variable(index) => format!("variable {index}"),
+        Expr::Input(index) => show(&event.inputs[*index]),
+        Expr::Saved(index) => format!("({} at entry)", show(&event.saved[*index])),
+        Expr::Frame(offset) => frame_slot(*offset),
+        Expr::ReturnAddress => "[rsp]".into(),
+        Expr::Thread => "the thread".into(),
+        Expr::Word(Operator::Add, left, right) => format!("{} + {}", show(left), show(right)).replace("+ -", "- "),
+        Expr::Word(operator, left, right) => format!("{operator:?}({}, {})", show(left), show(right)),
+        Expr::Binary(operator, left, right) => format!("{operator:?}({}, {})", show(left), show(right)),
+        Expr::Load(address, _) => format!("[{}]", show(address)),
+        Expr::View(View::Integer { bits, signed }, word) => {
+            format!("{} as {}{bits}", show(word), if *signed { 'i' } else { 'u' })
+        }
+        Expr::View(View::Float, word) => format!("{} as float", show(word)),
+        Expr::View(View::Double, word) => format!("{} as double", show(word)),
+        Expr::CString { address, .. } | Expr::CountedString { address, .. } => {
+            format!("the string at {}", show(address))
+        }
+        Expr::View(_, inner)
+        | Expr::Noted(_, inner)
+        | Expr::Recorded(_, inner)
+        | Expr::Term(_, inner)
+        | Expr::Length { length: inner, .. }
+        | Expr::Let { body: inner, .. }
+        | Expr::Bounded { index: inner, .. } => show(inner),
+        Expr::Stored(address) => format!("[{}]", show(address)),
+        Expr::Local(number) => format!("local {number}"),
+        Expr::Quantified(quantified) => format!("{:?}({})", quantified.quantifier, show(&quantified.term)),
+        Expr::Not(inner) => format!("not {}", show(inner)),
+        Expr::Fetched { column, .. } => event.columns[*column].name.clone(),
+        Expr::Missing(_) => "<optimised out>".into(),
+    }
+}
+
+/// The name of the value that a trampoline keeps at this offset in its frame.
+fn frame_slot(offset: i32) -> String {
+    let name = (0..16).find_map(|number| match offset {
+        _ if offset == frame::register(number) => Some(register::NAMES[usize::from(number)].to_owned()),
+        _ if offset == frame::vector(number) => Some(format!("xmm{number}")),
+        _ => None,
+    });
+    name.unwrap_or_else(|| if offset == frame::THREAD_POINTER { "fs" } else { "the watched bytes" }.into())
+}

@@ -1,0 +1,273 @@
+//! All that the tracer puts into one address space: the engine, the probes that lead to it, and watchpoints.
+//!
+//! Nothing else changes the target's code. This module knows nothing of threads or of verdicts: a [`Plan`] says which
+//! hooks are wanted, and gives back the checks that cannot have theirs.
+
+mod breakpoints;
+mod handlers;
+mod internal;
+mod listing;
+mod plan;
+mod probes;
+mod sites;
+mod space;
+mod tracer_hooks;
+mod watches;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail};
+
+pub use self::internal::InternalProbe;
+pub use self::listing::describe_probes;
+pub use self::plan::{CheckId, Loss, Plan};
+use self::probes::Backend;
+pub use self::probes::{Probes, range_of};
+pub use self::sites::{Binding, ProbeSite, Sites};
+pub use self::space::{End, PcLocation, Space};
+use self::tracer_hooks::TracerHooks;
+pub use self::watches::{Variable, Watches, first_word};
+use super::remote::{ExecutionMode, Remote};
+use crate::engine::{
+    Automaton, Engine, Local, MAY_SYSCALL_OFFSET, Machine, Monitor, Residence, SHARED_SIZE, directory_at,
+    stack_directory,
+};
+use crate::lang::ir::Trigger;
+use crate::target::probe::{self, Patcher, Stacks};
+use crate::target::process::{Caller, Place, SharedMemory, proc};
+
+/// What an address space's instrumentation starts from.
+pub struct Setup<'a> {
+    pub automata: &'a [Rc<Automaton>],
+    pub probe_engine: probe::Engine,
+    pub memory_limit: u64,
+    /// Whether the steps log their events for a recording.
+    pub is_recorded: bool,
+    /// Whether the program's objects may have had events before the checks began.
+    pub has_unseen_past: bool,
+}
+
+#[derive(Clone)]
+pub struct Instrumentation {
+    pub machine: ExecutionMode,
+    pub engine: Engine,
+    pub stub: Stub,
+    pub sites: Sites,
+    pub probes: Probes,
+    pub watches: Watches,
+    /// The automata that are no longer checked here, because they missed an event or the user disabled them.
+    pub given_up: BTreeSet<usize>,
+}
+
+/// The addresses in the target of the labels of [`probe::Stub`]. All are zero if the steps run in the tracer.
+#[derive(Clone, Copy, Default)]
+pub struct Stub {
+    pub upcall_trap: u64,
+    pub step_entry: u64,
+    pub step_end: u64,
+}
+
+impl Instrumentation {
+    /// Puts an engine into the target, or into the tracer if a seccomp filter forbids that. No probe leads to it yet.
+    pub fn install(remote: &Rc<Remote>, setup: &Setup) -> Result<Instrumentation> {
+        if remote.injection()?.is_none() {
+            let (local, engine) = Local::new(setup.memory_limit)?;
+            let backend = Backend::TracerHooks(TracerHooks::default());
+            return Self::new(ExecutionMode::InTracer(Rc::new(local)), engine, Stub::default(), backend, setup);
+        }
+        let size = SHARED_SIZE as u64;
+        let shared = remote.place(size, |place| remote.inject(|target| SharedMemory::create(target, place, size)))?;
+        let address = shared.address();
+        let machine = ExecutionMode::InTarget(remote.clone(), Rc::new(shared));
+        let mut installed = Self::for_target(remote, machine, address, setup)?;
+        installed.probes.has_shadow_stack = proc::uses_shadow_stack(remote.worker.get());
+        let stacks = Stacks::new(directory_at(address), &mut &**remote, stack_directory(&installed.machine))?;
+        installed.use_stacks(stacks, remote);
+        Ok(installed)
+    }
+
+    /// Builds the engine that [`Instrumentation::install`] would, at the same addresses, without touching the target.
+    ///
+    /// An attach compiles its steps on this while the program still runs, and the real engine then finds them compiled.
+    /// Whatever turns out otherwise is compiled during the pause, which only costs time.
+    pub fn for_precompilation(remote: &Rc<Remote>, setup: &Setup) -> Result<Instrumentation> {
+        let machine = ExecutionMode::precompiling(remote.clone());
+        let address = machine.map(SHARED_SIZE as u64, false)?;
+        Self::for_target(remote, machine, address, setup)
+    }
+
+    /// Builds an engine whose steps run in the target, which has the shared memory at the address `shared`.
+    fn for_target(remote: &Remote, machine: ExecutionMode, shared: u64, setup: &Setup) -> Result<Instrumentation> {
+        let mut stub = Stub::default();
+        let engine = Engine::new(&machine, Residence::Target, shared, setup.memory_limit, |install| {
+            let code = probe::agent_call_stub(shared, shared + MAY_SYSCALL_OFFSET);
+            let start = install(&code.code)?;
+            stub = Stub {
+                upcall_trap: start + code.request_trap as u64,
+                step_entry: start + code.step_entry as u64,
+                step_end: start + code.step_end as u64,
+            };
+            Ok(start)
+        })?;
+        engine.allow_system_calls(&machine, remote.is_unconfined(remote.worker.get())?);
+        let backend = Backend::Patches(Patcher::new(setup.probe_engine, directory_at(shared)));
+        Self::new(machine, engine, stub, backend, setup)
+    }
+
+    fn new(machine: ExecutionMode, mut engine: Engine, stub: Stub, backend: Backend, setup: &Setup) -> Result<Self> {
+        if setup.is_recorded {
+            engine.start_tape(&machine)?;
+        }
+        for automaton in setup.automata {
+            engine.add_monitor(&machine, automaton.clone(), setup.has_unseen_past)?;
+        }
+        Ok(Instrumentation {
+            machine,
+            engine,
+            stub,
+            sites: Sites::default(),
+            probes: Probes::new(backend, setup.automata.len()),
+            watches: Watches::default(),
+            given_up: BTreeSet::new(),
+        })
+    }
+
+    /// The instrumentation of a `child` that a fork has just made. The kernel has copied all but the shared memory.
+    pub fn inherit(&self, child: &Rc<Remote>) -> Result<Instrumentation> {
+        let (ExecutionMode::InTarget(_, parents_shared), Some(_)) = (&self.machine, child.injection()?) else {
+            bail!("it has a seccomp filter");
+        };
+        let place = Place::Over(parents_shared.address());
+        let shared = child.inject(|target| SharedMemory::create(target, place, SHARED_SIZE as u64))?;
+        let machine = ExecutionMode::InTarget(child.clone(), Rc::new(shared));
+        let mut stacks = self.probes.stacks.clone().context("the program has no stacks for the checks")?;
+        stacks.restart(&mut &**child, stack_directory(&machine))?;
+        let mut inherited = Instrumentation {
+            engine: self.engine.fork(&self.machine, &machine),
+            machine,
+            stub: self.stub,
+            sites: self.sites.clone(),
+            probes: self.probes.clone(),
+            watches: self.watches.clone(),
+            given_up: self.given_up.clone(),
+        };
+        inherited.use_stacks(stacks, child);
+        // The debugger does not follow the child.
+        inherited.probes.debugger.clear(child);
+        inherited.watches.clear_debugger();
+        Ok(inherited)
+    }
+
+    /// Keeps the side stacks, and has injected function calls run on one of them.
+    fn use_stacks(&mut self, stacks: Stacks, remote: &Remote) {
+        let caller = Caller { entry: self.stub.step_entry, end: self.stub.step_end, stack: stacks.for_calls() };
+        remote.caller.set(Some(caller));
+        self.probes.stacks = Some(stacks);
+    }
+
+    pub fn stacks(&mut self) -> Result<&mut Stacks> {
+        self.probes.stacks.as_mut().context("the program has no stacks for the checks")
+    }
+
+    /// Every mapping that we have made in the target.
+    pub fn regions(&self) -> Vec<Range<u64>> {
+        let ExecutionMode::InTarget(_, shared) = &self.machine else { return Vec::new() };
+        let mut regions: Vec<_> = self.engine.regions().collect();
+        if let Some(patcher) = self.probes.patcher() {
+            regions.extend(patcher.regions());
+        }
+        if let Some(stacks) = &self.probes.stacks {
+            regions.extend(stacks.regions());
+        }
+        regions.push(shared.address()..shared.address() + SHARED_SIZE as u64);
+        regions
+    }
+
+    /// Whether an automaton is checked in this address space, so that its pending instances count. A shell or a helper
+    /// that has none of the automaton's events owes it nothing.
+    pub fn checks(&self, automaton: usize) -> bool {
+        let has_events = self.engine.monitors().get(automaton).is_some_and(Monitor::has_events);
+        has_events && !self.given_up.contains(&automaton)
+    }
+
+    /// Drops the sites, watchpoints and probes in the `span` of a library that has been unloaded.
+    pub fn forget_module(&mut self, span: &Range<u64>) {
+        self.sites.forget(span);
+        self.watches.forget(span);
+        self.probes.forget(span);
+        for (address, _) in self.probes.tail_callees.extract_if(.., |address, _| span.contains(address)) {
+            self.engine.set_answer(&self.machine, address, 0);
+        }
+    }
+
+    /// For each automaton, the triggers that some instance of it is waiting for.
+    fn awaited(&self) -> Vec<BTreeSet<Trigger>> {
+        let awaited_by = |(number, monitor): (usize, &Monitor)| {
+            if self.given_up.contains(&number) {
+                BTreeSet::new()
+            } else if self.engine.has_tape() {
+                // A recording waits for every event.
+                all_triggers(monitor)
+            } else {
+                monitor.awaited(&self.machine)
+            }
+        };
+        self.engine.monitors().iter().enumerate().map(awaited_by).collect()
+    }
+
+    /// Tells the steps which triggers have probes. A step whose instance comes to need another one makes an upcall.
+    fn publish(&self, armed: &[BTreeSet<Trigger>]) {
+        for (number, (monitor, armed)) in self.engine.monitors().iter().zip(armed).enumerate() {
+            if self.given_up.contains(&number) {
+                monitor.set_armed(&self.machine, &all_triggers(monitor));
+            } else {
+                monitor.set_armed(&self.machine, armed);
+            }
+        }
+    }
+
+    /// Tells the steps that the probes of all armed triggers are in place.
+    pub fn publish_armed(&self) {
+        self.publish(&self.probes.armed);
+    }
+
+    /// Arms the triggers that instances have come to wait for. The next [`Plan`] places their probes.
+    pub fn arm_awaited(&mut self) {
+        let awaited = self.awaited();
+        self.probes.recently_awaited.clone_from(&awaited);
+        for (armed, awaited) in self.probes.armed.iter_mut().zip(awaited) {
+            armed.extend(awaited);
+        }
+    }
+
+    /// Disarms the triggers that no instance has waited for at this call or the one before, while the threads run on.
+    /// Returns true if there were any, in which case the next [`Plan`] removes their probes.
+    pub fn disarm_idle(&mut self) -> bool {
+        let awaited = self.awaited();
+        let earlier = std::mem::replace(&mut self.probes.recently_awaited, awaited.clone());
+        let wanted = awaited.iter().zip(&earlier).map(|(now, before)| now | before);
+        let kept: Vec<_> = self.probes.armed.iter().zip(wanted).map(|(armed, wanted)| armed & &wanted).collect();
+        if kept == self.probes.armed {
+            return false;
+        }
+        // Only a memory fence orders a step with what follows here. By the next call, every step has used one.
+        if !self.engine.demand_fences(&self.machine) {
+            return false;
+        }
+        // An instance that starts to wait from now on asks for its probes. One that did so just before shows up below.
+        self.publish(&kept);
+        let have_steps_ended = self.engine.monitors().iter().all(|monitor| monitor.steps_have_ended(&self.machine));
+        if !have_steps_ended || self.awaited().iter().zip(&kept).any(|(awaited, kept)| !awaited.is_subset(kept)) {
+            self.publish_armed();
+            return false;
+        }
+        self.probes.armed = kept;
+        true
+    }
+}
+
+fn all_triggers(monitor: &Monitor) -> BTreeSet<Trigger> {
+    monitor.automaton.triggers().into_iter().cloned().collect()
+}

@@ -1,0 +1,200 @@
+//! The hooks that an address space should have.
+//!
+//! A plan is made afresh whenever anything changes, and lists all hooks. Applying it patches the functions that are in
+//! it, and restores those that were in the last plan only. So to disarm an event is to leave it out of the next plan.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use super::internal::{self, InternalProbe};
+use super::{Instrumentation, Space, range_of};
+use crate::engine::bound::Expr;
+use crate::live::remote::{Modules, Remote};
+use crate::target::probe::{self, Body, Hook, Retry};
+use crate::target::process;
+use crate::target::symbols::ExtentKind;
+
+/// One of the checks of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CheckId {
+    Choreography,
+    /// One automaton of a property, by its number in every engine.
+    Automaton(usize),
+}
+
+/// A check that cannot see all its events in an address space, and why not.
+pub struct Loss {
+    pub check: CheckId,
+    pub why: String,
+}
+
+pub struct Plan<'a> {
+    pub instrumentation: &'a mut Instrumentation,
+    pub remote: &'a Remote,
+    pub modules: &'a Modules,
+    functions: BTreeMap<u64, FunctionPlan>,
+    losses: Vec<Loss>,
+}
+
+/// What is wanted in one function.
+#[derive(Default)]
+struct FunctionPlan {
+    hooks: Vec<Hook>,
+    retries: BTreeSet<Retry>,
+    /// The checks that miss events if the function cannot be patched.
+    users: BTreeSet<CheckId>,
+}
+
+impl<'a> Plan<'a> {
+    /// Starts an empty plan, or returns `None` for an address space without instrumentation.
+    pub fn new(space: &'a mut Space) -> Option<Plan<'a>> {
+        let instrumentation = space.instrumentation.as_mut()?;
+        instrumentation.probes.purposes.clear();
+        instrumentation.probes.within_tail_calls.clear();
+        Some(Plan {
+            instrumentation,
+            remote: &space.remote,
+            modules: &space.modules,
+            functions: BTreeMap::new(),
+            losses: Vec::new(),
+        })
+    }
+
+    /// The original code of the function around an address.
+    pub fn body(&mut self, address: u64) -> Result<Rc<Body>> {
+        self.instrumentation.probes.body(self.remote, self.modules, address)
+    }
+
+    /// The `loops_from` of a hook at a function's `entry` if no jump from within the function counts as a call.
+    pub fn whole_function(&mut self, entry: u64) -> Vec<Range<u64>> {
+        self.body(entry).map_or_else(|_| Vec::new(), |body| vec![range_of(&body)])
+    }
+
+    /// Asks for a hook on behalf of the checks in `users`. Hooks at one address run in the order in which they are added.
+    pub fn add(&mut self, mut hook: Hook, users: &BTreeSet<CheckId>) -> Result<()> {
+        if hook.step.reads_destination {
+            let extent = self.modules.extent_at(hook.address);
+            hook.step.is_at_stub = extent.is_some_and(|extent| extent.kind == ExtentKind::Stub);
+        }
+        match self.body(hook.address) {
+            Ok(body) => {
+                let function = self.functions.entry(body.address).or_default();
+                function.hooks.push(hook);
+                function.users.extend(users);
+                Ok(())
+            }
+            Err(error) => self.lose(users, error),
+        }
+    }
+
+    /// Says what the probe at an address is for, if it is not the site of an event. `--verbose` shows this.
+    pub fn explain(&mut self, address: u64, purpose: &'static str) {
+        self.instrumentation.probes.purposes.insert(address, purpose);
+    }
+
+    /// Notes that the checks in `users` will miss events because of an `error`. The death of the process is passed on.
+    pub fn lose(&mut self, users: &BTreeSet<CheckId>, error: anyhow::Error) -> Result<()> {
+        if process::is_gone(&error) {
+            return Err(error);
+        }
+        self.losses.extend(users.iter().map(|&check| Loss { check, why: format!("{error:#}") }));
+        Ok(())
+    }
+
+    /// Asks for a hook that makes an upcall about `probe`, with the value of `condition`, whenever that is not zero.
+    pub fn add_internal(
+        &mut self,
+        probe: InternalProbe,
+        condition: &Expr,
+        address: u64,
+        loops_from: Vec<Range<u64>>,
+        users: &BTreeSet<CheckId>,
+    ) -> Result<()> {
+        let Instrumentation { engine, machine, probes, .. } = &mut *self.instrumentation;
+        let (number, _) = probes.internal.insert_full(probe);
+        let step = engine.notice_step(machine, number as u64, condition)?;
+        self.add(Hook { address, step, loops_from }, users)
+    }
+
+    /// Adds the probes by which the tracer follows the loader, forks and the like. Every automaton relies on them.
+    pub fn add_runtime_probes(&mut self) -> Result<()> {
+        let everyone = (0..self.instrumentation.probes.armed.len()).map(CheckId::Automaton).collect();
+        let probed: Vec<u64> = self.instrumentation.sites.all().map(|(.., site)| site.address).collect();
+        let runs_in_tracer = self.instrumentation.probes.patcher().is_none();
+        for (probe, condition, address) in internal::find(self.modules, &probed) {
+            // Each of these calls would stop at a breakpoint, and nothing could be done about most of them.
+            if runs_in_tracer && matches!(probe, InternalProbe::SystemCall(_)) {
+                continue;
+            }
+            let loops_from = self.whole_function(address);
+            self.explain(address, probe.purpose());
+            self.add_internal(probe, &condition, address, loops_from, &everyone)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the probe that stops the program before its exit while there are checkpoints. Call this after the events
+    /// have been added, because a property may have one at `_exit` too.
+    pub fn add_exit_probes(&mut self) -> Result<()> {
+        if !self.instrumentation.probes.stops_before_exit {
+            return Ok(());
+        }
+        for address in internal::exits(self.modules) {
+            self.explain(address, InternalProbe::Exit.purpose());
+            self.add_internal(InternalProbe::Exit, &Expr::Integer(1), address, Vec::new(), &BTreeSet::new())?;
+        }
+        Ok(())
+    }
+
+    /// Sends the jumps from `loops_from` back to a function's `entry` past the entry's hooks, since they are not calls.
+    ///
+    /// The patcher sees one function at a time, and does this itself for the loops within it. But a cold part or a helper
+    /// of the function can jump back to the entry too.
+    pub fn add_retries(&mut self, entry: u64, loops_from: &[Range<u64>], users: &BTreeSet<CheckId>) {
+        if !self.body(entry).is_ok_and(|body| body.address == entry) {
+            return;
+        }
+        for range in loops_from {
+            let Some(body) = self.body(range.start).ok().filter(|body| body.address != entry) else { continue };
+            for (jump, destination) in probe::branches(&body) {
+                if destination == entry && range.contains(&jump) {
+                    let function = self.functions.entry(body.address).or_default();
+                    function.retries.insert(Retry { jump, entry });
+                    function.users.extend(users);
+                }
+            }
+        }
+    }
+
+    pub fn is_retry(&self, jump: u64) -> bool {
+        self.functions.values().flat_map(|function| &function.retries).any(|retry| retry.jump == jump)
+    }
+
+    /// Changes the code to match the plan, and returns the checks that could not have all their hooks.
+    pub fn apply(mut self) -> Result<Vec<Loss>> {
+        let mut functions = std::mem::take(&mut self.functions);
+        let probes = &mut self.instrumentation.probes;
+        let hooked_before = std::mem::replace(&mut probes.hooked, functions.keys().copied().collect());
+        probes.debugger.lift(self.remote);
+        let mut addresses = Vec::from_iter(&hooked_before | &probes.hooked);
+        // A retry leads into the trampoline of another function, which must be there first. The jump in a tiny function
+        // relies on the first bytes of the next function, which are best patched first too.
+        let has_retries = |address| functions.get(&address).is_some_and(|function| !function.retries.is_empty());
+        addresses.sort_by_key(|&address| (has_retries(address), Reverse(address)));
+        for address in addresses {
+            let FunctionPlan { hooks, retries, users } = functions.remove(&address).unwrap_or_default();
+            let body = self.body(address)?;
+            let probes = &mut self.instrumentation.probes;
+            if let Err(error) = probes.set(self.remote, &body, &hooks, &Vec::from_iter(retries)) {
+                probes.hooked.insert(address);
+                self.lose(&users, error)?;
+            }
+        }
+        self.instrumentation.probes.debugger.plant(self.remote);
+        Ok(self.losses)
+    }
+}

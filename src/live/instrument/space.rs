@@ -1,0 +1,143 @@
+//! One address space of the target.
+
+use std::rc::Rc;
+
+use anyhow::{Context, Result, ensure};
+
+use super::Instrumentation;
+use super::handlers::Handlers;
+use crate::live::remote::{Modules, Remote};
+use crate::target::probe::{Patcher, Position};
+use crate::target::process::{Pid, thread};
+
+/// What the tracer knows of the contents of one address space. A checkpoint saves a clone of this.
+#[derive(Clone)]
+pub struct Space {
+    pub remote: Rc<Remote>,
+    /// The process that the address space was made for. A `vfork` child only borrows it.
+    pub owner: Pid,
+    pub modules: Modules,
+    /// `None` until the threads of an attach have stopped, and in a child that the checks could not follow.
+    pub instrumentation: Option<Instrumentation>,
+    pub handlers: Handlers,
+    /// Whether a signal frame may point into our code, which must then stay mapped for good.
+    pub is_pinned: bool,
+    pub end: End,
+}
+
+/// How the end of a process bears on its pending instances.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    NotYet,
+    /// The process is exiting, and its pending instances have been reported.
+    Exited,
+    /// We have killed the process, so it is not to blame for what is pending.
+    Killed,
+}
+
+/// Whose code a program counter is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PcLocation {
+    Program,
+    Trampoline(Position),
+    /// A step, or the part of a trampoline around the call of a step. There r15 points to the trampoline's frame.
+    Step,
+}
+
+impl Space {
+    pub fn new(remote: Remote, owner: Pid) -> Space {
+        Space {
+            remote: Rc::new(remote),
+            owner,
+            modules: Modules::default(),
+            instrumentation: None,
+            handlers: Handlers::default(),
+            is_pinned: false,
+            end: End::NotYet,
+        }
+    }
+
+    /// The address space of a `child` that a fork of this one has just made, as yet without instrumentation.
+    pub fn of_child(&self, remote: Remote, child: Pid) -> Space {
+        Space {
+            modules: self.modules.clone(),
+            handlers: self.handlers.clone(),
+            is_pinned: self.is_pinned,
+            ..Space::new(remote, child)
+        }
+    }
+
+    pub fn instrumented(&mut self) -> Result<&mut Instrumentation> {
+        self.instrumentation.as_mut().context("the process is not being checked")
+    }
+
+    pub fn require_64_bits(&self) -> Result<()> {
+        /// The selector of the code segment in which Linux runs 64-bit programs.
+        const LONG_MODE: u64 = 0x33;
+        let is_64_bit = thread::registers(self.remote.worker.get())?.cs == LONG_MODE;
+        ensure!(is_64_bit, "it is a 32-bit program, and only x86-64 programs can be checked");
+        Ok(())
+    }
+
+    /// The patcher of the program's code, unless the steps run in the tracer.
+    pub fn patcher(&self) -> Option<&Patcher> {
+        self.instrumentation.as_ref()?.probes.patcher()
+    }
+
+    /// Whether a jump or a breakpoint at this address of the program leads to a trampoline.
+    pub fn is_patched(&self, address: u64) -> bool {
+        self.patcher().is_some_and(|patcher| patcher.door(address).is_some())
+    }
+
+    pub fn locate(&self, pc: u64) -> PcLocation {
+        let (Some(instrumentation), Some(patcher)) = (&self.instrumentation, self.patcher()) else {
+            return PcLocation::Program;
+        };
+        if instrumentation.engine.holds_code(pc) {
+            return PcLocation::Step;
+        }
+        match patcher.locate(pc) {
+            Some(Position::Framed { .. }) => PcLocation::Step,
+            Some(position) => PcLocation::Trampoline(position),
+            None => PcLocation::Program,
+        }
+    }
+
+    /// The program's own address for a pc that may be at the copy of an instruction in a trampoline.
+    pub fn original_pc(&self, pc: u64) -> u64 {
+        match self.locate(pc) {
+            PcLocation::Trampoline(Position::At { original, .. }) => original,
+            _ => pc,
+        }
+    }
+
+    /// Makes every step that starts from now on do nothing.
+    pub fn switch_off(&self) {
+        if let Some(Instrumentation { engine, machine, .. }) = &self.instrumentation {
+            engine.switch_off(machine);
+        }
+    }
+
+    /// Takes the debugger's breakpoints out of the code, so that a thread can run without meeting them.
+    pub fn lift_breakpoints(&mut self) {
+        if let Some(instrumentation) = &mut self.instrumentation {
+            instrumentation.probes.debugger.lift(&self.remote);
+        }
+    }
+
+    /// Puts the debugger's breakpoints back into the code.
+    pub fn plant_breakpoints(&mut self) {
+        if let Some(instrumentation) = &mut self.instrumentation {
+            instrumentation.probes.debugger.plant(&self.remote);
+        }
+    }
+
+    /// Goes back to the `saved` state of a checkpoint. The debugger's breakpoints and watchpoints do not go back in time.
+    pub fn restore(&mut self, saved: &Space) {
+        let latest = std::mem::replace(self, saved.clone());
+        if let (Some(restored), Some(latest)) = (&mut self.instrumentation, latest.instrumentation) {
+            restored.probes.debugger = latest.probes.debugger;
+            restored.watches.keep_debugger_and_registers(latest.watches);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Probes for a process that cannot be given code or memory. Each is a plain breakpoint, and its steps run in the tracer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+
+use super::breakpoints::Breakpoints;
+use crate::live::remote::Remote;
+use crate::target::probe::{self, Body, Door, Hook, Retry};
+
+#[derive(Clone, Default)]
+pub struct TracerHooks {
+    pub breakpoints: Breakpoints,
+    current: BTreeMap<u64, HookedInstruction>,
+    /// Every address that has had a breakpoint. A thread may have hit one just before it was removed.
+    former: BTreeSet<u64>,
+}
+
+/// What the tracer does at one of these breakpoints.
+#[derive(Clone)]
+pub struct HookedInstruction {
+    /// The addresses of the function that the instruction is in.
+    pub function: Range<u64>,
+    /// The list is empty at a loop's branch, which is probed only so that the hook at its destination can ignore it.
+    pub hooks: Vec<Hook>,
+    /// If the instruction is the jump of a [`Retry`], the entry that it leads to.
+    pub retried_entry: Option<u64>,
+}
+
+impl TracerHooks {
+    /// Makes these `hooks` and `retries` the only ones in a function.
+    pub fn set(&mut self, remote: &Remote, body: &Body, hooks: &[Hook], retries: &[Retry]) -> Result<()> {
+        let function = body.address..body.address + body.length as u64;
+        let mut wanted: BTreeSet<_> = hooks.iter().map(|hook| hook.address).collect();
+        wanted.extend(retries.iter().map(|retry| retry.jump));
+        for (from, to) in probe::branches(body) {
+            let is_loop = |hook: &Hook| hook.address == to && hook.loops_from.iter().any(|range| range.contains(&from));
+            if hooks.iter().any(is_loop) {
+                wanted.insert(from);
+            }
+        }
+        for (address, _) in self.current.extract_if(function.clone(), |address, _| !wanted.contains(address)) {
+            self.breakpoints.remove(remote, address)?;
+        }
+        for address in wanted {
+            let code = body.code.get((address - body.address) as usize..).unwrap_or_default();
+            // The other threads are paused while this instruction is stepped over, and a system call could wait for them.
+            ensure!(
+                !code.is_empty() && !probe::enters_kernel(code),
+                "cannot probe the system call at {address:#x} under this seccomp filter"
+            );
+            let instruction = HookedInstruction {
+                function: function.clone(),
+                hooks: hooks.iter().filter(|hook| hook.address == address).cloned().collect(),
+                retried_entry: retries.iter().find(|retry| retry.jump == address).map(|retry| retry.entry),
+            };
+            self.former.insert(address);
+            if !self.current.contains_key(&address) {
+                self.breakpoints.insert(remote, address, code[0])?;
+                remote.interrupt_running();
+            }
+            self.current.insert(address, instruction);
+        }
+        Ok(())
+    }
+
+    pub fn at(&self, address: u64) -> Option<&HookedInstruction> {
+        self.current.get(&address)
+    }
+
+    /// Whether this address has one of our breakpoints, or has had one.
+    pub fn was_hooked(&self, address: u64) -> bool {
+        self.former.contains(&address)
+    }
+
+    pub fn forget(&mut self, span: &Range<u64>) {
+        self.breakpoints.forget(span);
+        self.current.retain(|address, _| !span.contains(address));
+        self.former.retain(|address| !span.contains(address));
+    }
+
+    pub fn kind_at(&self, address: u64) -> Option<Door> {
+        self.at(address).map(|_| Door::Breakpoint("the program's seccomp filter leaves no safe way to add code"))
+    }
+}

@@ -1,0 +1,64 @@
+//! What the user has asked of a run.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::gdb::Endpoint;
+use super::recorder::Recording;
+use crate::go::choreography::Contract;
+use crate::output::view::Keyboard;
+use crate::target::probe;
+use crate::target::process::Pid;
+
+/// The program to check: a command to launch, or a running process.
+pub enum Subject {
+    Launch(Vec<OsString>),
+    Attach(Pid),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OnViolation {
+    /// The process is handed to a debugger.
+    Debug(Endpoint),
+    /// The run ends: a launched program is killed, and an attached one is let go.
+    Stop,
+    Continue,
+}
+
+pub struct Options {
+    pub subject: Subject,
+    pub on_violation: OnViolation,
+    /// Whether the debugger of `on_violation` gets the program at once, before any violation.
+    pub debug: bool,
+    pub engine: probe::Engine,
+    /// How long to check before detaching.
+    pub duration: Option<Duration>,
+    /// Whether the objects of an attached process are taken to have had no event before the attach.
+    pub assume_fresh: bool,
+    pub verbose: bool,
+    /// Whether to estimate what the checks cost the program.
+    pub stats: bool,
+    /// Who gets the keyboard under the live view, or `None` for a run without the view.
+    pub view: Option<Keyboard>,
+    /// How many moves an instance remembers, if the user has said.
+    pub history: Option<u8>,
+    /// The most bytes that the instances of one process may take.
+    pub memory_limit: u64,
+    pub recording: Option<Rc<Recording>>,
+    /// The path of the core file to write at the first violation or crash.
+    pub core: Option<PathBuf>,
+    /// The options of the check `choreography`, if the run has it.
+    pub choreography: Option<ChoreographyOptions>,
+}
+
+#[derive(Clone)]
+pub struct ChoreographyOptions {
+    /// The folder of the Go module, if it is not where the binary says.
+    pub source: Option<PathBuf>,
+    /// The choreography that the user has written, if any.
+    pub contract: Option<Rc<Contract>>,
+    /// The error message for a program that is not written in Go.
+    pub refusal: String,
+}

@@ -1,0 +1,204 @@
+//! `--record`: turns what the steps of each process leave in their record ring into the lines of one file.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
+
+use super::instrument::{End, Instrumentation, Space};
+use crate::base::value::Datum;
+use crate::check::trace::recording::{self, Caveat, EventForm, Fate, Header, Mark, Origin, Recorded};
+use crate::engine::{Automaton, EventId, Taped};
+use crate::lang::ir::Property;
+use crate::target::process::Pid;
+
+/// The file of a recording, which all processes of a run share.
+pub struct Recording {
+    path: PathBuf,
+    /// The file is closed after a failure, so that no line follows a gap.
+    file: RefCell<Option<File>>,
+    /// The buffer for new lines. It is used again, since fresh pages would cost as much as the formatting.
+    lines: RefCell<Vec<u8>>,
+    /// The error of a failed write, kept until the event loop asks for it and ends the run.
+    failure: RefCell<Option<anyhow::Error>>,
+}
+
+impl Recording {
+    pub fn create(path: &Path) -> Result<Rc<Recording>> {
+        let file = File::create(path).with_context(|| format!("cannot write the recording {}", path.display()))?;
+        Ok(Rc::new(Recording {
+            path: path.to_owned(),
+            file: RefCell::new(Some(file)),
+            lines: RefCell::default(),
+            failure: RefCell::default(),
+        }))
+    }
+
+    /// Writes the first line, which names the properties and their events.
+    pub(super) fn start(&self, automata: &[Rc<Automaton>]) -> Result<()> {
+        let properties = automata.iter().map(|automaton| Recorded {
+            name: automaton.property.name_in_recording(),
+            checksum: recording::checksum(&automaton.property),
+            events: automaton.triggers().iter().map(ToString::to_string).collect(),
+        });
+        self.mark(Mark::Recording(Header { version: recording::VERSION, properties: properties.collect() }));
+        self.take_failure()
+    }
+
+    /// Writes the last line, with what kept the properties from being satisfied that a replay could not know.
+    pub(super) fn finish(&self, caveats: Vec<Caveat>) -> Result<()> {
+        self.mark(Mark::Finish { caveats });
+        self.take_failure()
+    }
+
+    /// Returns the error of a write that has failed since the last call.
+    pub(super) fn take_failure(&self) -> Result<()> {
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// Writes the lines that `compose` makes, in one system call.
+    fn append(&self, compose: impl FnOnce(&mut Vec<u8>) -> Result<()>) {
+        let mut file = self.file.borrow_mut();
+        let mut lines = self.lines.borrow_mut();
+        lines.clear();
+        let composed = compose(&mut lines);
+        let Some(open) = file.as_mut() else { return };
+        if let Err(error) = composed.and_then(|()| Ok(open.write_all(&lines)?)) {
+            *file = None;
+            self.failure.replace(Some(error.context(format!("cannot write the recording {}", self.path.display()))));
+        }
+    }
+
+    fn mark(&self, mark: Mark) {
+        self.append(|lines| recording::write_line(&mark, lines));
+    }
+}
+
+/// The thread that has forked a process.
+#[derive(Clone, Copy)]
+pub struct Parent {
+    pub process: Pid,
+    /// The thread's value of `thread`, which the child's first thread keeps.
+    pub thread: u64,
+}
+
+/// One process's part of the recording.
+pub struct Track {
+    recording: Rc<Recording>,
+    pub process: Pid,
+    parent: Option<Parent>,
+    forms: FxHashMap<EventId, EventForm>,
+    /// The words that have been taken from the ring, but make no whole entry yet.
+    unread: Vec<u64>,
+    /// The event and the thread of the step that has begun and not ended.
+    open_step: Option<(EventId, u64)>,
+    /// The values that the open step has read, by their columns.
+    values: Vec<(usize, Datum)>,
+    /// For each automaton, the number of events in the steps that have been written.
+    counted: FxHashMap<usize, u64>,
+    /// How the process ended, if that was by an `exec` or a signal.
+    fate: Option<Fate>,
+    status: Option<i32>,
+}
+
+impl Track {
+    /// Starts the track of an address space that has just been instrumented. Returns `None` if it has not been.
+    pub fn begin(recording: Rc<Recording>, space: &Space, origin: Origin, parent: Option<Parent>) -> Option<Track> {
+        let monitors = space.instrumentation.as_ref()?.engine.monitors();
+        recording.mark(Mark::Begin {
+            process: space.owner.as_raw(),
+            by: origin,
+            parent: parent.map(|parent| parent.process.as_raw()),
+            unseen_past: monitors.iter().any(|monitor| monitor.has_unseen_past),
+        });
+        Some(Track {
+            recording,
+            process: space.owner,
+            parent,
+            forms: FxHashMap::default(),
+            unread: Vec::new(),
+            open_step: None,
+            values: Vec::new(),
+            counted: FxHashMap::default(),
+            fate: None,
+            status: None,
+        })
+    }
+
+    /// Writes the events of the steps that have ended.
+    pub fn drain(&mut self, instrumentation: &Instrumentation) {
+        let mut unread = std::mem::take(&mut self.unread);
+        self.recording.clone().append(|lines| {
+            instrumentation.engine.play_tape(&instrumentation.machine, &mut unread, |entry| {
+                match entry {
+                    Taped::Begin { event, thread } => {
+                        self.open_step = Some((event, thread));
+                        self.values.clear();
+                    }
+                    Taped::Value { column, datum } => self.values.push((column, datum)),
+                    Taped::End { counted } => self.write_step(instrumentation, counted, lines)?,
+                }
+                Ok(())
+            })
+        });
+        self.unread = unread;
+    }
+
+    fn write_step(&mut self, instrumentation: &Instrumentation, counted: u64, lines: &mut Vec<u8>) -> Result<()> {
+        let Some((id, thread)) = self.open_step.take() else { return Ok(()) };
+        *self.counted.entry(id.monitor).or_default() += counted;
+        let form = self.forms.entry(id).or_insert_with(|| {
+            let event = instrumentation.engine.event(id);
+            let property = &instrumentation.engine.monitors()[id.monitor].automaton.property;
+            let columns = event.columns.iter().map(|column| column.name.as_str());
+            EventForm::new(&property.name_in_recording(), &event.trigger, columns, self.process.as_raw())
+        });
+        let is_first_of_child = self.parent.is_some_and(|parent| parent.thread == thread);
+        let thread = if is_first_of_child { self.process.as_raw() as u64 } else { thread };
+        form.write(&mut self.values, thread, lines)
+    }
+
+    /// Notes that a property is no longer checked in this process. The events before this must have been drained.
+    pub fn give_up(&self, property: &Property) {
+        self.recording.mark(Mark::GiveUp { process: self.process.as_raw(), property: property.name_in_recording() });
+    }
+
+    pub fn note_exec(&mut self) {
+        self.fate.get_or_insert(Fate::Exec);
+        self.status = None;
+    }
+
+    /// Notes the `status` with which the process has ended. Unless its exit has been checked, a signal has ended it.
+    pub fn note_end(&mut self, status: i32) {
+        self.fate.get_or_insert(Fate::Signal);
+        self.status = Some(status);
+    }
+
+    /// Writes the end of the track, after its last [`Track::drain`].
+    pub fn finish(mut self, space: &Space) {
+        let Some(instrumentation) = &space.instrumentation else { return };
+        self.write_interrupted_step(instrumentation);
+        let by = match space.end {
+            End::Exited => Fate::Exit,
+            End::Killed => Fate::Stop,
+            End::NotYet => self.fate.unwrap_or(Fate::Detach),
+        };
+        let monitors = instrumentation.engine.monitors().iter().enumerate();
+        let excused = monitors.filter(|&(number, _)| !instrumentation.checks(number));
+        let excused = excused.map(|(_, monitor)| monitor.automaton.property.name_in_recording()).collect();
+        self.recording.mark(Mark::End { process: self.process.as_raw(), by, status: self.status, excused });
+    }
+
+    /// Writes a step that the death of the process cut short, if the step got as far as to count its event.
+    fn write_interrupted_step(&mut self, instrumentation: &Instrumentation) {
+        let Some((EventId { monitor, .. }, _)) = self.open_step else { return };
+        let events = instrumentation.engine.monitors()[monitor].events(&instrumentation.machine);
+        if events > self.counted.get(&monitor).copied().unwrap_or(0) {
+            self.recording.clone().append(|lines| self.write_step(instrumentation, 0, lines));
+        }
+    }
+}

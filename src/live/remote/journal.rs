@@ -1,0 +1,73 @@
+//! The journal of every byte of a program's code that we have changed.
+//!
+//! A change is written down before it is made, so the code can be restored whatever has gone wrong since.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::target::probe::JUMP_LENGTH;
+use crate::target::process::Memory;
+
+#[derive(Clone, Copy)]
+struct Entry {
+    original: u8,
+    /// The values of the byte before and after our last write. Either may be in memory, because a write can fail, and a
+    /// breakpoint is taken out for a while.
+    ours: [u8; 2],
+}
+
+#[derive(Clone, Default)]
+pub struct Journal(BTreeMap<u64, Entry>);
+
+impl Journal {
+    pub fn patch(&mut self, memory: &Memory, address: u64, bytes: &[u8]) -> nix::Result<()> {
+        let present = memory.read_vec(address, bytes.len())?;
+        for ((address, &new), present) in (address..).zip(bytes).zip(present) {
+            let original = self.0.get(&address).map_or(present, |entry| entry.original);
+            self.0.insert(address, Entry { original, ours: [present, new] });
+        }
+        memory.write(address, bytes)
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        self.0.contains_key(&address)
+    }
+
+    pub fn forget(&mut self, range: &Range<u64>) {
+        self.0.retain(|address, _| !range.contains(address));
+    }
+
+    /// Adds the entries of a checkpoint's journal, after the memory has been restored to that checkpoint.
+    pub fn rewind(&mut self, earlier: &Journal) {
+        self.0.extend(&earlier.0);
+    }
+
+    /// Puts the original bytes back, except where the program has written over ours. Returns true if there was no such
+    /// place.
+    pub fn restore(&self, memory: &Memory) -> nix::Result<bool> {
+        let entries: Vec<(u64, Entry)> = self.0.iter().map(|(&address, &entry)| (address, entry)).collect();
+        let mut is_complete = true;
+        let mut outcome = Ok(());
+        for run in entries.chunk_by(|(one, _), (next, _)| one + 1 == *next) {
+            let start = run[0].0;
+            // Code that has been unmapped needs nothing.
+            let Ok(present) = memory.read_vec(start, run.len()) else { continue };
+            let is_foreign = |&index: &usize| {
+                let Entry { original, ours } = run[index].1;
+                present[index] != original && !ours.contains(&present[index])
+            };
+            let mut wanted: Vec<u8> = run.iter().map(|(_, entry)| entry.original).collect();
+            if let (Some(first), Some(last)) = ((0..run.len()).find(is_foreign), (0..run.len()).rfind(is_foreign)) {
+                // The program's own patch may begin as ours does, since both are likely to be jumps.
+                let foreign = first.saturating_sub(JUMP_LENGTH as usize - 1)..last + 1;
+                wanted[foreign.clone()].copy_from_slice(&present[foreign]);
+                is_complete = false;
+            }
+            if wanted != present {
+                // One place that cannot be restored is no reason to leave the others patched.
+                outcome = outcome.and(memory.write(start, &wanted));
+            }
+        }
+        outcome.map(|()| is_complete)
+    }
+}

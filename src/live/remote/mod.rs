@@ -1,0 +1,253 @@
+//! The tracer's access to the address space of a target: reading it, mapping memory in it, and changing its code.
+//!
+//! `journal` remembers every change to the code, `modules` lists the executable and its libraries, and `machine` offers
+//! the address space to the engine.
+
+mod journal;
+mod machine;
+mod modules;
+
+use std::cell::{Cell, RefCell};
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+
+pub use self::journal::Journal;
+pub use self::machine::ExecutionMode;
+pub use self::modules::Modules;
+use crate::engine::WORTH_HUGE_PAGES;
+use crate::target::probe::Target;
+use crate::target::process::proc::{self, Auxv};
+use crate::target::process::{
+    self, Caller, Errno, Injector, Lineage, Memory, PAGE_SIZE, Pid, Place, ProtFlags, Seccomp, Status, thread,
+};
+
+/// The room that is left for the heap to grow into, and for the main thread's stack.
+const HEAP_ROOM: u64 = 256 << 20;
+const STACK_ROOM: u64 = 1 << 30;
+const DATA: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
+
+/// The engine gets the same addresses in every process, so that its code is compiled once. They are random for each
+/// run, and below the libraries, where sanitizers too expect a program's own mappings.
+static FIRST_ADDRESS: LazyLock<u64> =
+    LazyLock::new(|| 0x7E80_0000_0000 + (RandomState::new().hash_one(0) & 0xF_FFFF_F000));
+
+/// The distance from [`FIRST_ADDRESS`] to the side stacks. They lie apart so that the number of threads does not move
+/// the engine.
+const STACKS_OFFSET: u64 = 128 << 30;
+
+/// One address space of the target, as the tracer reaches it through ptrace and `/proc`.
+pub struct Remote {
+    pub memory: Memory,
+    pub auxv: Auxv,
+    lineage: Lineage,
+    /// The stopped thread that makes system calls for us, and through which `/proc` is read.
+    pub worker: Cell<Pid>,
+    /// The addresses at which the next mapping for the engine, and the next for side stacks, are tried first.
+    next_address: Cell<u64>,
+    next_stacks: Cell<u64>,
+    /// The code and the stack with which the worker calls functions, once the target has them.
+    pub caller: Cell<Option<Caller>>,
+    /// Whether the program has asked `mlockall` to lock all its future mappings.
+    pub locks_new_mappings: Cell<bool>,
+    pub journal: RefCell<Journal>,
+    /// The threads that may be running. The tracer lists them around work that needs [`Remote::interrupt_running`].
+    pub running: RefCell<Vec<Pid>>,
+    /// The threads that [`Remote::interrupt_running`] has stopped, with the stops that it collected for them.
+    pub interrupted: RefCell<Vec<(Pid, Status)>>,
+}
+
+impl Remote {
+    pub fn open(tid: Pid, lineage: Lineage) -> Result<Remote> {
+        Ok(Remote {
+            memory: Memory::open(tid).context("cannot open the program's memory")?,
+            auxv: proc::auxv(tid)?,
+            lineage,
+            worker: Cell::new(tid),
+            next_address: Cell::new(*FIRST_ADDRESS),
+            next_stacks: Cell::new(*FIRST_ADDRESS + STACKS_OFFSET),
+            caller: Cell::new(None),
+            locks_new_mappings: Cell::new(false),
+            journal: RefCell::default(),
+            running: RefCell::default(),
+            interrupted: RefCell::default(),
+        })
+    }
+
+    /// Opens the address space of a stopped `child` that a fork of this one has just made, and passes it to `work`.
+    ///
+    /// Only root can open the memory of a process that is not dumpable. Such a child is made dumpable for that moment.
+    pub fn with_child<T>(&self, child: Pid, work: impl FnOnce(Remote) -> Result<T>) -> Result<T> {
+        let open_and_work = || {
+            let remote = Remote::open(child, self.lineage)?;
+            remote.next_address.set(self.next_address.get());
+            remote.next_stacks.set(self.next_stacks.get());
+            remote.journal.replace(self.journal.borrow().clone());
+            work(remote)
+        };
+        if !is_closed(child) {
+            return open_and_work();
+        }
+        let seccomp = self.injection_into(child)?.context("the program is not dumpable, and has a seccomp filter")?;
+        // The child's memory is a copy of its parent's, which is all that is needed to find a `syscall` instruction in it.
+        let set_dumpable = |value| process::inject(child, &self.memory, seccomp, |target| target.set_dumpable(value));
+        set_dumpable(true)?;
+        let result = open_and_work();
+        set_dumpable(false)?;
+        result
+    }
+
+    /// Whether [`Remote::with_child`] would work for a child of this stopped thread.
+    pub fn can_reach_child_of(&self, tid: Pid) -> Result<bool> {
+        Ok(!is_closed(tid) || self.injection_into(tid)?.is_some())
+    }
+
+    /// Whether a thread runs in this address space or in a forked copy, and has not called `exec` since.
+    pub fn describes(&self, tid: Pid) -> bool {
+        proc::auxv(tid).map_or(true, |auxv| auxv.bytes() == self.auxv.bytes()) && self.memory.maps().is_ok()
+    }
+
+    /// Whether a thread has no seccomp filter that could refuse the system calls that we make in it.
+    pub fn is_unconfined(&self, tid: Pid) -> Result<bool> {
+        process::is_unconfined(tid, self.lineage)
+    }
+
+    /// The way in which the worker thread can make our system calls without tripping a seccomp filter, if there is one.
+    pub fn injection(&self) -> Result<Option<Seccomp>> {
+        self.injection_into(self.worker.get())
+    }
+
+    fn injection_into(&self, tid: Pid) -> Result<Option<Seccomp>> {
+        Ok(if self.is_unconfined(tid)? {
+            Some(Seccomp::Obey)
+        } else {
+            process::can_suspend_seccomp(tid).then_some(Seccomp::Suspend)
+        })
+    }
+
+    /// Has the worker thread make the system calls that `work` asks for, and then puts its registers back.
+    pub fn inject<T>(&self, work: impl FnOnce(&mut Injector) -> Result<T>) -> Result<T> {
+        let seccomp =
+            self.injection()?.context("the program's seccomp filter may forbid the memory that the checks need")?;
+        // Nothing but locked memory shows that a process called `mlockall` before an attach.
+        let locks_new_mappings = self.locks_new_mappings.get() || proc::status(self.worker.get())?.has_locked_memory;
+        process::inject(self.worker.get(), &self.memory, seccomp, |target| {
+            target.locks_new_mappings = locks_new_mappings;
+            if let Some(caller) = self.caller.get() {
+                target.use_scratch_below(caller.stack);
+            }
+            work(target)
+        })
+    }
+
+    /// Has the worker thread call a `function` of the program that makes no system call, and returns its result.
+    pub fn call(&self, function: u64) -> Result<u64> {
+        process::inject(self.worker.get(), &self.memory, Seccomp::Obey, |target| {
+            target.call(function, self.caller.get())
+        })
+    }
+
+    /// Changes code that the program may run, and notes the change in the journal so that a detach can undo it.
+    pub fn patch(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let patched = self.journal.borrow_mut().patch(&self.memory, address, bytes);
+        patched.with_context(|| format!("cannot change the program's code at {address:#x}"))
+    }
+
+    pub fn has_patched(&self, address: u64) -> bool {
+        self.journal.borrow().contains(address)
+    }
+
+    /// Drops the journal's entries for code that has been unloaded, or that a debugger is about to change.
+    pub fn forget_patches(&self, range: &Range<u64>) {
+        self.journal.borrow_mut().forget(range);
+    }
+
+    /// Undoes every patch, while no thread runs. Returns true if all are gone, so that nothing leads to our code.
+    pub fn restore_code(&self) -> Result<bool> {
+        self.journal.borrow().restore(&self.memory).context("cannot restore the program's code")
+    }
+
+    /// Stops each thread of [`Remote::running`] that is on a processor. The stop drains that processor's store buffer and
+    /// its fetched instructions. The kernel does the same for a sleeping thread before it runs again.
+    pub fn interrupt_running(&self) {
+        let mut running = self.running.borrow_mut();
+        let asked: Vec<Pid> =
+            running.extract_if(.., |&mut tid| proc::is_runnable(tid) && thread::interrupt(tid).is_ok()).collect();
+        for tid in asked {
+            if let Ok(status) = process::wait_for(tid) {
+                self.interrupted.borrow_mut().push((tid, status));
+            }
+        }
+    }
+
+    /// Makes a mapping at the next of the engine's usual addresses if that is free, else anywhere.
+    pub fn place<T>(&self, size: u64, map: impl Fn(Place) -> Result<T>) -> Result<T> {
+        map(Place::Vacant(self.take_address(size))).or_else(|_| map(Place::Anywhere))
+    }
+
+    fn take_address(&self, size: u64) -> u64 {
+        self.next_address.replace(self.next_address.get() + size.next_multiple_of(1 << 20))
+    }
+
+    fn map(&self, place: Place, size: u64, executable: bool) -> Result<u64> {
+        // Code is written through /proc, so it is never writable for the program.
+        let protection = if executable { ProtFlags::PROT_READ | ProtFlags::PROT_EXEC } else { DATA };
+        let map = |target: &mut Injector| {
+            let address = target.mmap(place, size, protection)?;
+            if size >= WORTH_HUGE_PAGES {
+                target.prefer_huge_pages(address, size);
+            }
+            Ok(address)
+        };
+        self.inject(map).context("cannot map memory in the program")
+    }
+}
+
+/// Whether the kernel refuses us the `/proc` files of a thread that we trace, as it does if that is not dumpable.
+fn is_closed(tid: Pid) -> bool {
+    proc::auxv(tid).is_err_and(|error| matches!(error, Errno::EACCES | Errno::EPERM))
+}
+
+impl Target for &Remote {
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        Ok(self.memory.read(address, bytes)?)
+    }
+
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.memory.write(address, bytes).with_context(|| format!("cannot write to the program at {address:#x}"))
+    }
+
+    fn patch(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        Remote::patch(self, address, bytes)
+    }
+
+    fn serialise(&mut self) {
+        self.interrupt_running();
+    }
+
+    fn occupied(&mut self) -> Result<Vec<Range<u64>>> {
+        let heap = proc::stat(self.worker.get()).ok().and_then(|stat| stat.start_brk);
+        let widened = self.memory.maps()?.into_iter().map(|mapping| match mapping.path.to_str() {
+            Some("[heap]") => mapping.start..mapping.end.saturating_add(HEAP_ROOM),
+            Some("[stack]") => mapping.start.saturating_sub(STACK_ROOM)..mapping.end,
+            _ => mapping.start..mapping.end,
+        });
+        let mut ranges: Vec<_> = widened.chain(heap.map(|start| start..start.saturating_add(HEAP_ROOM))).collect();
+        ranges.sort_by_key(|range| range.start);
+        Ok(ranges)
+    }
+
+    fn map_code(&mut self, range: Range<u64>) -> Result<()> {
+        self.map(Place::Vacant(range.start), range.end - range.start, true).map(drop)
+    }
+
+    fn map_stacks(&mut self, size: u64) -> Result<u64> {
+        // The gap keeps the kernel from merging the mappings into one that it would back with huge pages.
+        let address = self.next_stacks.replace(self.next_stacks.get() + size + PAGE_SIZE);
+        self.inject(|target| {
+            target.mmap(Place::Vacant(address), size, DATA).or_else(|_| target.mmap(Place::Anywhere, size, DATA))
+        })
+    }
+}

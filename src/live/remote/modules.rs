@@ -1,0 +1,175 @@
+//! The executable and libraries of a process, and backtraces through them.
+
+use anyhow::{Context, Result};
+
+use super::Remote;
+use crate::base::report::Frame;
+use crate::check::bind::program::Loaded;
+use crate::target::process::{self, Mapping, PAGE_SIZE, Pid, Registers, loader, proc};
+use crate::target::symbols::{self, Extent, ExtentKind, ModuleCache};
+
+/// The modules of one process, the executable first.
+#[derive(Clone, Default)]
+pub struct Modules {
+    pub loaded: Vec<Loaded>,
+    /// The inode of the file that each module in `loaded` is mapped from.
+    inodes: Vec<u64>,
+    /// Libraries whose files could not be read, with the reason.
+    pub unreadable: Vec<String>,
+}
+
+/// The folder under which a thread's paths can be opened. Debug files are read late, perhaps after the thread has gone,
+/// so its `/proc/TID/root` is used only if its root is not ours.
+fn root_of(tid: Pid) -> std::path::PathBuf {
+    let view = |tid| (proc::path(tid, "ns/mnt").read_link().ok(), proc::path(tid, "root").read_link().ok());
+    // A process that is not dumpable shows neither link.
+    if [view(Pid::this()), (None, None)].contains(&view(tid)) { "/".into() } else { proc::path(tid, "root") }
+}
+
+impl Modules {
+    /// Brings the list up to date. Returns the modules that have gone, or `None` if nothing has changed.
+    pub fn refresh(&mut self, remote: &Remote, library: &mut ModuleCache) -> Result<Option<Vec<Loaded>>> {
+        let mappings = remote.memory.maps()?;
+        let mut fresh = Modules::default();
+        match self.loaded.first() {
+            Some(executable) => fresh.add(executable.clone(), 0),
+            None => fresh.add(open_executable(remote, library)?, 0),
+        }
+        // A program may move its code to anonymous memory, for huge pages, so any mapping of a module's file will do.
+        let mut gone = Vec::new();
+        for (loaded, &inode) in self.loaded.iter().zip(&self.inodes).skip(1) {
+            let span = loaded.span();
+            if mappings.iter().any(|it| it.inode == inode && it.start < span.end && span.start < it.end) {
+                fresh.add(loaded.clone(), inode);
+            } else {
+                gone.push(loaded.clone());
+            }
+        }
+        let kept = fresh.loaded.len();
+        for (index, mapping) in mappings.iter().enumerate() {
+            let is_moved_code = |next: &Mapping| next.start == mapping.end && next.executable && next.inode == 0;
+            let is_header = mapping.offset == 0 && mappings.get(index + 1).is_some_and(is_moved_code);
+            let is_module =
+                (mapping.executable || is_header) && !mapping.shared && (mapping.inode != 0 || mapping.is_vdso());
+            let is_known = |loaded: &Loaded| loaded.span().start < mapping.end && mapping.start < loaded.span().end;
+            if !is_module || fresh.loaded.iter().any(is_known) {
+                continue;
+            }
+            match open_library(remote, library, mapping) {
+                Ok(loaded) => fresh.add(loaded, mapping.inode),
+                Err(error) if process::is_gone(&error) => return Err(error),
+                // A compiler at run time may map a file of its own making.
+                Err(_) if !starts_like_elf(remote, mapping) => {}
+                Err(error) => fresh.unreadable.push(format!("{error:#}")),
+            }
+        }
+        for loaded in &gone {
+            remote.forget_patches(&loaded.span());
+        }
+        let has_changed = self.loaded.is_empty() || !gone.is_empty() || fresh.loaded.len() > kept;
+        *self = fresh;
+        Ok(has_changed.then_some(gone))
+    }
+
+    fn add(&mut self, loaded: Loaded, inode: u64) {
+        self.loaded.push(loaded);
+        self.inodes.push(inode);
+    }
+
+    pub fn at(&self, address: u64) -> Option<&Loaded> {
+        self.loaded.iter().find(|loaded| loaded.span().contains(&address))
+    }
+
+    /// The function or other piece of code around an address, with its range in the process.
+    pub fn extent_at(&self, address: u64) -> Option<Extent> {
+        let loaded = self.at(address)?;
+        let Extent { range, kind } = loaded.module.extent(address.wrapping_sub(loaded.bias))?;
+        Some(Extent { range: loaded.range(range), kind })
+    }
+
+    /// Whether an address is in the part of a procedure linkage table that calls the loader to bind a function.
+    pub fn is_lazy_binding(&self, address: u64) -> bool {
+        self.extent_at(address).is_some_and(|extent| extent.kind == ExtentKind::LazyBinding)
+    }
+
+    /// The executable, and then the libraries in the order in which the dynamic linker searches them. Those that are not
+    /// on its list come last, and a static program has no list.
+    pub fn in_lookup_order(&self, remote: &Remote) -> Vec<Loaded> {
+        let read_list = || {
+            let found = loader::find_rendezvous(&remote.memory, &proc::auxv(remote.worker.get()).ok()?).ok()?;
+            // A loader that is run as a command is the executable, and has no pointer to its own list.
+            let own = || self.loaded.first().and_then(|first| Some(first.at(first.module.symbol("_r_debug")?.start)));
+            loader::Rendezvous::read(&remote.memory, found.or_else(own)?).ok()?.objects(&remote.memory).ok()
+        };
+        let objects = read_list().unwrap_or_default();
+        let mut modules = self.loaded.clone();
+        if let Some(libraries) = modules.get_mut(1..) {
+            libraries.sort_by_cached_key(|loaded| {
+                let span = loaded.span();
+                objects.iter().position(|object| span.contains(&object.dynamic)).unwrap_or(objects.len())
+            });
+        }
+        modules
+    }
+
+    /// The source-level frames at an address, innermost first. A return address stands for the call before it.
+    pub fn frames_at(&self, address: u64, is_return_address: bool) -> Vec<Frame> {
+        let inside = address.wrapping_sub(is_return_address.into());
+        let Some(loaded) = self.at(inside) else { return vec![Frame { address, ..Frame::default() }] };
+        let mut frames = loaded.module.source_frames(inside.wrapping_sub(loaded.bias));
+        frames.resize(frames.len().max(1), Default::default());
+        let module = Some(loaded.module.path().to_string_lossy().into_owned());
+        let frame = |symbols::SourceFrame { function, file, line }| Frame {
+            address,
+            function,
+            file,
+            line,
+            module: module.clone(),
+            built: loaded.module.built,
+        };
+        frames.into_iter().map(frame).collect()
+    }
+
+    /// The frames of a stopped thread, innermost first. `is_past` says that the instruction to blame is the one before
+    /// the pc, as after a watchpoint's trap.
+    pub fn backtrace(&self, remote: &Remote, registers: &Registers, is_past: bool) -> Vec<Frame> {
+        let module_at = |address| self.at(address).map(|loaded| (loaded.module.clone(), loaded.bias));
+        let stack = symbols::unwind(&process::dwarf_order(registers), &module_at, &|address| {
+            remote.memory.read_u64(address).ok()
+        });
+        let frames = stack.iter().enumerate();
+        frames
+            .flat_map(|(depth, frame)| self.frames_at(frame.pc, frame.is_return_address || depth == 0 && is_past))
+            .collect()
+    }
+}
+
+/// Opens the executable. Its load bias comes from the entry point in the auxiliary vector, which holds even if no code
+/// is mapped from the file any more.
+fn open_executable(remote: &Remote, library: &mut ModuleCache) -> Result<Loaded> {
+    let (file, path) = process::open_executable(remote.worker.get())?;
+    let module = library.open(&file, &path, || root_of(remote.worker.get()))?;
+    let entry = remote.auxv.get(libc::AT_ENTRY).context("the kernel does not say where the program was loaded")?;
+    Ok(Loaded { bias: entry.wrapping_sub(module.entry()), module })
+}
+
+fn open_library(remote: &Remote, library: &mut ModuleCache, mapping: &Mapping) -> Result<Loaded> {
+    let module = if mapping.is_vdso() {
+        library.vdso(|| Ok(remote.memory.read_vec(mapping.start, (mapping.end - mapping.start) as usize)?))?
+    } else {
+        library.open(&mapping.open(remote.worker.get())?, &mapping.path, || root_of(remote.worker.get()))?
+    };
+    let bias = if mapping.executable {
+        module.bias(mapping.start, mapping.offset)
+    } else {
+        Some(mapping.start.wrapping_sub(module.span().start & !(PAGE_SIZE - 1)))
+    };
+    Ok(Loaded {
+        bias: bias.with_context(|| format!("{} is not mapped as its headers say", mapping.path.display()))?,
+        module,
+    })
+}
+
+fn starts_like_elf(remote: &Remote, mapping: &Mapping) -> bool {
+    remote.memory.read_vec(mapping.start.wrapping_sub(mapping.offset), 4).is_ok_and(|magic| magic == b"\x7fELF")
+}

@@ -1,0 +1,98 @@
+//! The kinds of event in a live program, each behind the one interface [`EventSource`].
+//!
+//! A new kind of event is a variant of [`Trigger`], a file here, and an entry in [`all`].
+
+mod code;
+mod returns;
+mod search;
+mod variables;
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+pub use self::search::{Definer, Found, Search, events_on};
+use super::instrument::{Binding, CheckId, InternalProbe, Plan, ProbeSite};
+use crate::engine::EventId;
+use crate::engine::bound::Expr;
+use crate::lang::ir::Trigger;
+use crate::target::arch::register::RAX;
+use crate::target::probe::{self, frame};
+
+/// One kind of event: how it is found in a process, and how it is made to run its step.
+///
+/// A source is made anew for each [`Plan`]. It needs no way to disarm an event, because what a plan leaves out is removed.
+trait EventSource {
+    fn handles(&self, trigger: &Trigger) -> bool;
+
+    /// Looks for a trigger in the modules of a process, and adds its events to the engine. This is called again whenever
+    /// the modules change.
+    fn resolve(&self, search: &mut Search, trigger: &Trigger) -> Result<Found>;
+
+    /// Adds the hooks for an armed `event` at one `site` in the code. The sites of all sources come in one order.
+    fn arm_site(&mut self, _plan: &mut Plan, _site: &ProbeSite, _event: EventId) -> Result<()> {
+        Ok(())
+    }
+
+    /// Adds whatever else the source's armed events need, after all sites have been seen.
+    fn finish(&mut self, _plan: &mut Plan) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn all() -> [Box<dyn EventSource>; 3] {
+    [Box::new(code::CallsAndLines), Box::<returns::Returns>::default(), Box::new(variables::Variables)]
+}
+
+/// Looks for one trigger of the search's property in its process.
+pub fn resolve(search: &mut Search, trigger: &Trigger) -> Result<Found> {
+    match all().iter().find(|source| source.handles(trigger)) {
+        Some(source) => source.resolve(search, trigger),
+        None => Ok(Found::Nowhere),
+    }
+}
+
+/// Adds the hooks and watchpoints of all armed triggers to a plan, and the tracer's own probes around them.
+pub fn arm(plan: &mut Plan) -> Result<()> {
+    plan.add_runtime_probes()?;
+    let mut sources = all();
+    let sites = plan.instrumentation.sites.clone();
+    for (automaton, trigger, site) in sites.all() {
+        let users = BTreeSet::from([CheckId::Automaton(automaton)]);
+        let is_armed = plan.instrumentation.probes.armed[automaton].contains(trigger)
+            && !plan.instrumentation.given_up.contains(&automaton);
+        if is_armed {
+            plan.add_retries(site.address, &site.loops_from, &users);
+        }
+        match &site.binding {
+            Binding::UnresolvedIfunc => probe_resolver(plan, site.address, &users)?,
+            _ if !is_armed => {}
+            Binding::Unchecked(why) | Binding::Mismatch(why) => {
+                let probe = InternalProbe::UncheckedEvent { automaton, trigger: trigger.clone(), why: why.clone() };
+                plan.add_internal(probe, &Expr::Integer(1), site.address, site.loops_from.clone(), &users)?;
+            }
+            Binding::Event(event) => {
+                for source in sources.iter_mut().filter(|source| source.handles(trigger)) {
+                    source.arm_site(plan, site, *event)?;
+                }
+            }
+        }
+    }
+    for source in &mut sources {
+        source.finish(plan)?;
+    }
+    plan.add_exit_probes()
+}
+
+/// Probes the returns of an indirect function's `resolver`, to learn which implementation it chooses.
+fn probe_resolver(plan: &mut Plan, resolver: u64, users: &BTreeSet<CheckId>) -> Result<()> {
+    let body = match plan.body(resolver) {
+        Ok(body) => body,
+        Err(error) => return plan.lose(users, error),
+    };
+    let result = Expr::Frame(frame::register(RAX));
+    for exit in probe::exits(&body).returns {
+        plan.add_internal(InternalProbe::IfuncChoice(resolver), &result, exit, Vec::new(), users)?;
+    }
+    Ok(())
+}

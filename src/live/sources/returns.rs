@@ -1,0 +1,210 @@
+//! The return of a function. It needs hooks at the function's entry and exits, and at those of every function that it
+//! ends in by a tail call.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use anyhow::{Result, anyhow};
+
+use super::{EventSource, Found, Search};
+use crate::engine::EventId;
+use crate::lang::ir::Trigger;
+use crate::live::instrument::{CheckId, Instrumentation, Plan, ProbeSite, range_of};
+use crate::live::remote::Modules;
+use crate::target::arch::register::{RDI, RSI};
+use crate::target::probe::{self, Body, Hook};
+use crate::target::symbols::{Convention, ExtentKind};
+
+/// The length of an `endbr64`. The hooks of a function that starts with one run behind it.
+const ENDBR64_LENGTH: u64 = 4;
+
+/// The functions that switch to a `ucontext_t`, each with the register that points to the new context.
+const CONTEXT_SWITCHES: [(&str, u8); 2] = [("swapcontext", RSI), ("setcontext", RDI)];
+
+/// The entry of a function whose exits are probed.
+struct Entry {
+    convention: Convention,
+    /// The `loops_from` of the function's site, or `None` for a function that only tail calls have led to.
+    loops_from: Option<Vec<Range<u64>>>,
+    /// The events that happen when a call of the function returns.
+    events: Vec<EventId>,
+}
+
+/// A jump that may be a tail call.
+struct Jump {
+    address: u64,
+    convention: Convention,
+    /// For an indirect jump, the function around it. The jump is no tail call when it stays in there.
+    within: Option<Range<u64>>,
+}
+
+#[derive(Default)]
+pub struct Returns {
+    entries: BTreeMap<u64, Entry>,
+    /// The automata that have events at returns.
+    users: BTreeSet<CheckId>,
+    /// The work list: addresses that an unfinished call can reach, in functions whose exits have yet to be found.
+    reachable: Vec<(u64, Convention)>,
+    /// The addresses of the loader's functions for lazy binding.
+    lazy_binders: BTreeSet<u64>,
+    /// The `ret` instructions that have been found.
+    returns: Vec<(u64, Convention)>,
+    jumps: Vec<Jump>,
+}
+
+impl EventSource for Returns {
+    fn handles(&self, trigger: &Trigger) -> bool {
+        matches!(trigger, Trigger::Return(_))
+    }
+
+    fn resolve(&self, search: &mut Search, trigger: &Trigger) -> Result<Found> {
+        search.find_sites(trigger)
+    }
+
+    fn arm_site(&mut self, _plan: &mut Plan, site: &ProbeSite, event: EventId) -> Result<()> {
+        let entry =
+            Entry { convention: site.convention, loops_from: Some(site.loops_from.clone()), events: Vec::new() };
+        self.entries.entry(site.address).or_insert(entry).events.push(event);
+        self.users.insert(CheckId::Automaton(event.monitor));
+        self.reachable.push((site.address, site.convention));
+        Ok(())
+    }
+
+    fn finish(&mut self, plan: &mut Plan) -> Result<()> {
+        if self.users.is_empty() {
+            return Ok(());
+        }
+        for (address, convention) in plan.instrumentation.probes.tail_callees.clone() {
+            self.add_tail_callee(plan, address, convention)?;
+        }
+        let mut seen = BTreeSet::new();
+        while let Some((address, convention)) = self.reachable.pop() {
+            match plan.body(address) {
+                Ok(body) if seen.insert(body.address) => self.find_exits(plan, &body, convention)?,
+                Ok(_) => {}
+                Err(error) => plan.lose(&self.users, error.context("a call's return cannot be followed"))?,
+            }
+        }
+        // The engine compiles the step of a return for the entries that it has seen, so those come first.
+        self.hook_entries(plan)?;
+        self.hook_exits(plan)?;
+        hook_context_switches(plan)
+    }
+}
+
+impl Returns {
+    fn find_exits(&mut self, plan: &mut Plan, body: &Body, convention: Convention) -> Result<()> {
+        let exits = probe::exits(body);
+        let function = range_of(body);
+        if exits.has_retpoline {
+            plan.lose(&self.users, anyhow!("a call's return cannot be followed through a retpoline"))?;
+        }
+        self.returns.extend(exits.returns.into_iter().map(|address| (address, convention)));
+        if let Some(loops) = self.entries.get(&body.address).and_then(|entry| entry.loops_from.as_ref()) {
+            // A jump back to the entry that is not a loop is a tail call of the function to itself.
+            for (address, destination) in probe::branches(body) {
+                if destination == body.address && !loops.iter().any(|range| range.contains(&address)) {
+                    self.jumps.push(Jump { address, convention, within: None });
+                }
+            }
+        }
+        for (address, destination) in exits.jumps {
+            let frame_is_empty =
+                plan.modules.at(address).and_then(|home| home.module.frame_is_empty(address.wrapping_sub(home.bias)));
+            let may_be_tail_call = frame_is_empty != Some(false);
+            match destination {
+                None if may_be_tail_call => {
+                    self.jumps.push(Jump { address, convention, within: Some(function.clone()) });
+                }
+                None => {}
+                // The entry's hooks do not run, so the call's record stays as it is.
+                Some(destination) if plan.is_retry(address) => self.reachable.push((destination, convention)),
+                // Padding behind a call that never returns looks like a way off the end.
+                Some(destination) if destination == function.end && !may_be_tail_call => {}
+                Some(destination) if may_be_tail_call && is_entry(plan.modules, destination) => {
+                    self.jumps.push(Jump { address, convention, within: None });
+                    self.add_tail_callee(plan, destination, convention)?;
+                }
+                Some(destination) => self.reachable.push((destination, convention)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the destination of a tail call to the functions whose exits are probed.
+    fn add_tail_callee(&mut self, plan: &Plan, address: u64, convention: Convention) -> Result<()> {
+        if plan.modules.is_lazy_binding(address) {
+            // The loader finds the function, and ends in a jump to it with the stack as the call left it.
+            if let Some(home) = plan.modules.at(address)
+                && let Some(slot) = home.module.plt_resolver_slot()
+            {
+                let binder = plan.remote.memory.read_u64(home.at(slot))?;
+                self.lazy_binders.insert(binder);
+                self.reachable.push((binder, convention));
+            }
+            return Ok(());
+        }
+        if is_entry(plan.modules, address) {
+            self.entries.entry(address).or_insert(Entry { convention, loops_from: None, events: Vec::new() });
+        }
+        self.reachable.push((address, convention));
+        Ok(())
+    }
+
+    fn hook_entries(&self, plan: &mut Plan) -> Result<()> {
+        for (&address, entry) in &self.entries {
+            let Instrumentation { engine, machine, probes, .. } = &mut *plan.instrumentation;
+            let step = engine.entry_step(machine, entry.convention, &entry.events)?;
+            if !self.jumps.is_empty() {
+                probes.within_tail_calls.extend([(address, false), (address + ENDBR64_LENGTH, false)]);
+            }
+            if entry.events.is_empty() {
+                plan.explain(address, "the callee of a tail call");
+            }
+            let loops_from = entry.loops_from.clone().unwrap_or_else(|| plan.whole_function(address));
+            plan.add(Hook { address, step, loops_from }, &self.users)?;
+        }
+        Ok(())
+    }
+
+    fn hook_exits(&self, plan: &mut Plan) -> Result<()> {
+        for &(address, convention) in &self.returns {
+            let step = plan.instrumentation.engine.return_step(&plan.instrumentation.machine, convention)?;
+            plan.explain(address, "a return");
+            plan.add(Hook { address, step, loops_from: Vec::new() }, &self.users)?;
+        }
+        for jump in &self.jumps {
+            let Instrumentation { engine, machine, probes, .. } = &mut *plan.instrumentation;
+            let is_loaders = jump.within.as_ref().is_some_and(|function| self.lazy_binders.contains(&function.start));
+            let step = engine.jump_step(machine, jump.convention, jump.within.clone(), is_loaders)?;
+            probes.within_tail_calls.insert((jump.address, true));
+            plan.explain(jump.address, "a tail call");
+            plan.add(Hook { address: jump.address, step, loops_from: Vec::new() }, &self.users)?;
+        }
+        Ok(())
+    }
+}
+
+/// Hooks `swapcontext` and `setcontext`. The calls of coroutines that share a stack may differ in nothing but the context
+/// that they were made in.
+fn hook_context_switches(plan: &mut Plan) -> Result<()> {
+    let modules = &plan.modules.loaded;
+    for (name, register) in CONTEXT_SWITCHES {
+        let is_imported = modules.iter().any(|loaded| loaded.module.imports(name));
+        // Every C library has these functions, but a static executable only if it uses them.
+        for loaded in modules.iter().take(if is_imported { modules.len() } else { 1 }) {
+            let Some(address) = loaded.module.symbol(name).map(|range| loaded.at(range.start)) else { continue };
+            let step = plan.instrumentation.engine.switch_step(&plan.instrumentation.machine, register)?;
+            plan.explain(address, "a switch of context");
+            plan.add(Hook { address, step, loops_from: Vec::new() }, &BTreeSet::new())?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether an address is the first of a function, or of a stub that leads to one.
+fn is_entry(modules: &Modules, address: u64) -> bool {
+    modules.extent_at(address).is_some_and(|extent| {
+        extent.range.start == address && matches!(extent.kind, ExtentKind::Function | ExtentKind::Stub)
+    })
+}

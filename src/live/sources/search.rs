@@ -1,0 +1,167 @@
+//! The search for a property's events in the modules of a process.
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use crate::base::diagnostic::gist;
+use crate::check::bind::libraries::Libraries;
+use crate::check::bind::program::{Loaded, bind_site};
+use crate::check::sites::{is_unused, merged_with_another, obstacle, sites_of, stale_read};
+use crate::lang::ir::{self, Property, Trigger};
+use crate::live::instrument::{Binding, Instrumentation, ProbeSite};
+use crate::live::remote::{Modules, Remote};
+use crate::target::symbols::{ModuleCache, Site, SiteKind};
+
+/// The events of a property's transitions that have this trigger.
+pub fn events_on<'a>(property: &'a Property, trigger: &'a Trigger) -> impl Iterator<Item = &'a ir::EventDeclaration> {
+    let transitions = property.states.iter().flat_map(|state| &state.transitions);
+    transitions.map(|transition| &transition.event).filter(move |event| event.trigger == *trigger)
+}
+
+/// The search for the triggers of one automaton in one process.
+pub struct Search<'a> {
+    pub automaton: usize,
+    pub property: &'a Property,
+    pub instrumentation: &'a mut Instrumentation,
+    pub remote: &'a Remote,
+    pub modules: &'a Modules,
+    pub libraries: &'a Libraries<'a>,
+    pub cache: &'a mut ModuleCache,
+    /// Whether the loader has relocated every module, so that the resolvers of their indirect functions can be called.
+    pub is_relocated: bool,
+    /// For the address of each function that has been found, the first of the property's names that led to it.
+    pub first_names: HashMap<u64, ir::Function>,
+}
+
+pub enum Found {
+    Nowhere,
+    Somewhere,
+    /// The trigger has sites, but the property's names fit none of them. The error is `None` if an earlier search has
+    /// returned it already.
+    Mismatch(Option<anyhow::Error>, Definer),
+}
+
+/// The kind of module that defines a function, from the most to the least likely to have the one that a property means.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Definer {
+    Executable,
+    /// A library that exports the function.
+    Exporter,
+    /// A library that keeps the function to itself.
+    Library,
+}
+
+impl Search<'_> {
+    /// Finds the places in the code where a trigger happens, and binds those that are new.
+    pub(super) fn find_sites(&mut self, trigger: &Trigger) -> Result<Found> {
+        let Some(event) = events_on(self.property, trigger).next() else { return Ok(Found::Nowhere) };
+        let definitions = sites_of(self.cache, self.libraries, self.property, event)?;
+        let key = (self.automaton, trigger.clone());
+        let mut known = self.instrumentation.sites.found.remove(&key).unwrap_or_default();
+        let mut current = BTreeMap::new();
+        let mut errors = Vec::new();
+        for (loaded, definition) in &definitions {
+            let own: Vec<_> = definition.sites.iter().filter(|site| self.claim(trigger, loaded, site)).collect();
+            let mut sites = match known.remove(&loaded.span().start) {
+                Some(sites) => sites,
+                None => own.iter().map(|site| self.bind(trigger, loaded, site, &mut errors)).collect::<Result<_>>()?,
+            };
+            if let Some(why) = merged_with_another(trigger, definition) {
+                for site in &mut sites {
+                    site.binding = Binding::Unchecked(why.clone());
+                }
+            }
+            current.insert(loaded.span().start, sites);
+        }
+        // An overload or a copy that lacks a name may never run. A name that none of them has is a mistake.
+        let mut bindings = current.values().flatten().map(|site| &site.binding).peekable();
+        let fits = bindings.peek().is_none() || bindings.any(|binding| !matches!(binding, Binding::Mismatch(_)));
+        self.instrumentation.sites.found.insert(key, current);
+        Ok(match definitions.first() {
+            None => Found::Nowhere,
+            Some(_) if fits => Found::Somewhere,
+            Some((loaded, _)) if self.is_namesake_in_system(trigger, loaded) => Found::Nowhere,
+            Some((loaded, definition)) => {
+                let definer = match self.modules.loaded.first() {
+                    Some(executable) if Rc::ptr_eq(&executable.module, &loaded.module) => Definer::Executable,
+                    _ if definition.exported => Definer::Exporter,
+                    _ => Definer::Library,
+                };
+                Found::Mismatch(errors.into_iter().next(), definer)
+            }
+        })
+    }
+
+    /// Whether the trigger's function in a system library is likely to share only its name with the one that is meant.
+    fn is_namesake_in_system(&self, trigger: &Trigger, loaded: &Loaded) -> bool {
+        let unqualified = trigger.function().filter(|function| function.library.is_none());
+        unqualified.is_some_and(|function| is_unused(self.libraries.modules, loaded, &function.name))
+    }
+
+    /// Whether a site belongs to this trigger. Under `use exports`, a function with several names goes by the first that
+    /// the property uses, so that one call is one event.
+    fn claim(&mut self, trigger: &Trigger, loaded: &Loaded, site: &Site) -> bool {
+        match trigger.function() {
+            Some(function) if self.property.linkage.uses_exports && site.kind != SiteKind::Inlined => {
+                self.first_names.entry(loaded.at(site.address)).or_insert_with(|| function.clone()) == function
+            }
+            _ => true,
+        }
+    }
+
+    /// Looks up the property's names at a site. If they do not fit, the reason is added to `errors`.
+    fn bind(
+        &mut self,
+        trigger: &Trigger,
+        loaded: &Loaded,
+        site: &Site,
+        errors: &mut Vec<anyhow::Error>,
+    ) -> Result<ProbeSite> {
+        let address = loaded.at(site.address);
+        let modules = self.modules;
+        if site.kind == SiteKind::Resolver
+            && let Some(chosen) = self.ifunc_choice(address)?
+            && let Some(home) = modules.at(chosen)
+        {
+            let site = Site { kind: SiteKind::Entry, ..home.module.site_at(chosen.wrapping_sub(home.bias))? };
+            return self.bind(trigger, home, &site, errors);
+        }
+        let engine = &mut self.instrumentation.engine;
+        let binding = match (site.kind, obstacle(trigger, site).or_else(|| self.libraries.obstacle())) {
+            (SiteKind::Resolver, _) => Binding::UnresolvedIfunc,
+            (_, Some(why)) => Binding::Unchecked(why),
+            _ => match bind_site(self.property, trigger, self.libraries, loaded, site, engine.has_tape()) {
+                Ok(event) => match stale_read(site, &event) {
+                    Some(why) => Binding::Unchecked(why),
+                    None => Binding::Event(engine.add_event(self.automaton, event)),
+                },
+                Err(error) => {
+                    let program = modules.loaded.first().unwrap_or(loaded).module.path().display();
+                    let why = format!("{}, in {program}", gist(&error));
+                    errors.push(error);
+                    Binding::Mismatch(why)
+                }
+            },
+        };
+        Ok(ProbeSite {
+            address,
+            order: site.order,
+            loops_from: site.loops_from.iter().map(|range| loaded.range(range.clone())).collect(),
+            convention: site.convention,
+            prologue_end: site.prologue_end.map(|end| loaded.at(end)),
+            function: site.function.clone(),
+            binding,
+        })
+    }
+
+    /// The implementation that an indirect function's `resolver` chooses, if that is known or can be asked now.
+    fn ifunc_choice(&mut self, resolver: u64) -> Result<Option<u64>> {
+        let choices = &mut self.instrumentation.sites.ifunc_choices;
+        if self.is_relocated && !choices.contains_key(&resolver) {
+            choices.insert(resolver, self.remote.call(resolver)?);
+        }
+        Ok(choices.get(&resolver).copied())
+    }
+}

@@ -1,0 +1,343 @@
+//! A run from its start to its end: it runs the event loop, and deals with each incident that comes out of that.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+
+use super::checks::Checks;
+use super::debug;
+use super::dispatch::{Cause, Dispatcher, Ending, Incident};
+use super::event_loop::EventLoop;
+use super::gdb::{Endpoint, Session};
+use super::observers::{LiveView, Meter, Observers};
+use super::options::{OnViolation, Options, Subject};
+use super::tracer::{SpaceId, Thread, Tracer, ignoring_death};
+use crate::base::report::{Report, Verdict};
+use crate::check::bind;
+use crate::engine::Source;
+use crate::lang::ir::Property;
+use crate::output::report;
+use crate::target::process::{self, Front, Lineage, Status, Waiter, proc};
+
+/// How long the descendants of a program that has ended get to end too. A helper often notices a moment later.
+const GRACE: Duration = Duration::from_millis(250);
+
+pub struct Outcome {
+    pub report: Report,
+    /// The program's exit status as a shell gives it, or 0 after a detach.
+    pub status: i32,
+    /// Whether the checks ended early, for a reason that has been shown.
+    pub has_failed: bool,
+    pub remainder: Option<Remainder>,
+}
+
+/// The threads that are still traced after a detach, each in the rest of a read or a write that our stops had cut short.
+pub struct Remainder(Box<EventLoop>);
+
+impl Remainder {
+    /// Waits for those system calls, gives each its whole count, and detaches.
+    pub fn finish(mut self) {
+        let events = &mut *self.0;
+        let finish = |events: &mut EventLoop| events.run_until(|run| Ok(run.tracer.threads.is_empty()));
+        if catch_unwind(AssertUnwindSafe(|| finish(events))).is_err() {
+            events.rescue();
+            // The report has been written, so there is nobody left to tell of an error.
+            _ = finish(events);
+        }
+    }
+}
+
+/// Checks the properties in the subject of the `options`. Call it in the tracer's process: see [`process::split`].
+pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result<Outcome> {
+    let mut supervisor = Supervisor::start(properties, options, front)?;
+    let mut end = None;
+    let supervised = catch_unwind(AssertUnwindSafe(|| {
+        let failure = supervisor.supervise().err();
+        end = Some(Instant::now());
+        supervisor.wind_up(failure)
+    }));
+    let failure = supervised.unwrap_or_else(|_| {
+        supervisor.events.rescue();
+        Some(anyhow!("the tracer has failed, and has let the program go; this is a bug in monitor"))
+    });
+    if let Some(failure) = &failure {
+        report::show_error(failure);
+        supervisor.await_unchecked_program()?;
+    }
+    Ok(supervisor.finish(failure.is_some(), end))
+}
+
+struct Supervisor {
+    events: EventLoop,
+    /// The session for the first incident, if it had to be opened before the program was launched.
+    early_session: Option<Session>,
+}
+
+/// What is done with a process that has halted for an incident.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Response {
+    /// The process stays halted, for the next incident or for the end of the run.
+    Wait,
+    Proceed,
+    OpenDebugger,
+    ReleaseForLeakCheck,
+    EndRun,
+}
+
+/// The state of the run in which an incident is responded to.
+#[derive(Clone, Copy, Debug, Default)]
+struct Circumstances {
+    is_ending: bool,
+    /// Whether another incident of the same process is waiting.
+    has_other_incident: bool,
+    /// Whether the incident's thread is still there to be shown.
+    is_presentable: bool,
+}
+
+fn respond(cause: Cause, on_violation: &OnViolation, circumstances: Circumstances) -> Response {
+    match (cause, on_violation) {
+        _ if circumstances.is_ending => Response::Wait,
+        (Cause::GoroutineSearch(_), _) if circumstances.has_other_incident => Response::Wait,
+        (Cause::LeakCheck, _) => Response::ReleaseForLeakCheck,
+        (Cause::Violation | Cause::Crash(_) | Cause::Start | Cause::Actions, OnViolation::Debug(_))
+            if circumstances.is_presentable =>
+        {
+            Response::OpenDebugger
+        }
+        (Cause::Violation, OnViolation::Stop) => Response::EndRun,
+        _ => Response::Proceed,
+    }
+}
+
+impl Supervisor {
+    /// Compiles the properties, and launches the program or finds the process. Nothing is instrumented yet.
+    fn start(properties: Vec<Property>, options: Options, front: &Front) -> Result<Supervisor> {
+        for disclosure in properties.iter().flat_map(Property::disclosures) {
+            report::note(disclosure);
+        }
+        let automata = properties
+            .into_iter()
+            .map(|property| bind::automaton(property, Source::Program, options.history))
+            .collect::<Result<Vec<_>>>()?;
+        let early_session = match &options.on_violation {
+            // A bad address is best refused before the program runs.
+            OnViolation::Debug(endpoint @ Endpoint::Serve(Some(_))) => Some(Session::open(endpoint, front)?),
+            _ => None,
+        };
+        if let Some(recording) = &options.recording {
+            recording.start(&automata)?;
+        }
+        let waiter = Waiter::new(front)?;
+        let tracer = match &options.subject {
+            Subject::Launch(command) => Tracer::new(process::launch(command, front)?, Lineage::Launched),
+            Subject::Attach(pid) => {
+                let status = proc::status(*pid).map_err(|error| process::explain_refusal(*pid, error))?;
+                Tracer::new(status.tgid, Lineage::Attached)
+            }
+        };
+        process::release_stdio()?;
+        let view = options.view.and_then(|keyboard| LiveView::open(front, keyboard, &automata));
+        let checks = Checks::new(automata, &options, view.is_some());
+        let run = Dispatcher::new(options, front.clone(), tracer, checks, Observers { view, meter: None });
+        Ok(Supervisor { events: EventLoop { waiter, run }, early_session })
+    }
+
+    /// Checks the program until it ends, or the run is told to.
+    fn supervise(&mut self) -> Result<()> {
+        let tracer = &mut self.events.run.tracer;
+        if tracer.root.is_launched() {
+            // The launch has left the program at the stop of its `exec`.
+            let pid = tracer.root.pid;
+            tracer.threads.insert(Thread::new(pid, pid, SpaceId::FIRST));
+            tracer.threads.backlog.push_back((pid, Status::Exec { former: pid }));
+        } else {
+            self.events.attach()?;
+        }
+        let run = &mut self.events.run;
+        run.observers.meter = run.options.stats.then(|| Meter::new(Instant::now()));
+        if let Some(duration) = run.options.duration {
+            run.detach_within(duration);
+        }
+        while let Some(incident) = self.next_incident()? {
+            // The program waits for a search as it does for any stop. At other incidents it waits for the user.
+            let is_cost = matches!(incident.cause, Cause::GoroutineSearch(_));
+            let is_start_up = !self.events.run.tracer.root.has_started;
+            let stop = if is_cost { self.events.run.observers.begin_stop(is_start_up) } else { None };
+            let handled = self.handle(incident);
+            self.events.run.observers.end_stop(stop);
+            ignoring_death(handled)?;
+        }
+        Ok(())
+    }
+
+    /// Runs the event loop up to the next incident. Returns `None` when the run is over.
+    fn next_incident(&mut self) -> Result<Option<Incident>> {
+        let mut incident = None;
+        self.events.run_until(|run| {
+            let has_work = run.tracer.root.is_awaited() || run.tracer.checked_threads().next().is_some();
+            if run.ending.is_some() || !has_work {
+                return Ok(true);
+            }
+            if run.tracer.root.status.is_some() {
+                run.detach_within(GRACE);
+            }
+            incident = run.incidents.pop_front();
+            Ok(incident.is_some())
+        })?;
+        Ok(incident)
+    }
+
+    fn handle(&mut self, incident: Incident) -> Result<()> {
+        let events = &mut self.events;
+        events.halt(incident.space)?;
+        let incident = debug::search_goroutines(&mut events.run, incident)?;
+        let has_other_incident = |run: &Dispatcher| debug::has_other_incident(run, incident.space, &[]);
+        if incident.cause == Cause::Actions
+            && events.run.ending.is_none()
+            && !debug::carry_out_actions(events, incident)?
+        {
+            return if has_other_incident(&events.run) { Ok(()) } else { events.proceed(incident.space) };
+        }
+        debug::dump_core(events, incident)?;
+        let run = &mut events.run;
+        let circumstances = Circumstances {
+            is_ending: run.ending.is_some(),
+            has_other_incident: has_other_incident(run),
+            is_presentable: debug::is_presentable(run, incident),
+        };
+        match respond(incident.cause, &run.options.on_violation, circumstances) {
+            Response::Wait => {}
+            Response::Proceed => events.proceed(incident.space)?,
+            Response::OpenDebugger => self.open_debugger(incident)?,
+            Response::ReleaseForLeakCheck => events.release_for_leak_check(incident)?,
+            Response::EndRun => run.end(if run.tracer.root.is_launched() { Ending::Kill } else { Ending::Detach }),
+        }
+        Ok(())
+    }
+
+    fn open_debugger(&mut self, incident: Incident) -> Result<()> {
+        let run = &mut self.events.run;
+        run.make_way_for_debugger();
+        let OnViolation::Debug(endpoint) = &run.options.on_violation else { return Ok(()) };
+        let session = match self.early_session.take() {
+            Some(session) => session,
+            None => Session::open(endpoint, &run.front)?,
+        };
+        debug::debug(&mut self.events, incident, session)
+    }
+
+    /// Kills or lets go of every process, as the run's ending says. Returns what went wrong in that or before it.
+    fn wind_up(&mut self, mut failure: Option<anyhow::Error>) -> Option<anyhow::Error> {
+        self.events.run.observers.close_view();
+        let ended = match self.events.run.ending.take() {
+            Some(Ending::Kill) => self.events.kill_all(),
+            Some(Ending::Failure(error)) => {
+                failure = Some(error);
+                self.events.release_after_failure()
+            }
+            None if failure.is_some() => self.events.release_after_failure(),
+            Some(Ending::Detach) | None => {
+                doubt_survivors(&mut self.events.run);
+                let searched = debug::search_goroutines_before_detach(&mut self.events);
+                searched.and(self.events.release_all())
+            }
+        };
+        if ended.is_err() {
+            self.events.rescue();
+        }
+        failure.or(ended.err())
+    }
+
+    /// Waits for a launched program that we had to let go. It still has the terminal, so the shell must go on waiting.
+    fn await_unchecked_program(&mut self) -> Result<()> {
+        self.events.run.ending = None;
+        self.events.run_until(|run| {
+            let waits = run.tracer.root.is_awaited() && run.ending.is_none() && !run.front.is_dead_or_got(&[]);
+            if waits {
+                run.checks.reporter.say_once("detached; the program runs on unchecked".into());
+            }
+            Ok(!waits)
+        })
+    }
+
+    /// Makes the verdicts final, and ends the recording. `end` is when the checks ended, unless a panic ended them.
+    fn finish(self, mut has_failed: bool, end: Option<Instant>) -> Outcome {
+        let mut events = self.events;
+        let run = &mut events.run;
+        close_verdicts(run, has_failed);
+        if let Some(recording) = &run.options.recording
+            && let Err(error) = recording.finish(run.checks.properties.caveats(&run.checks.reporter))
+        {
+            report::show_error(&error);
+            has_failed = true;
+            close_verdicts(run, has_failed);
+        }
+        // The process is about to end, and freeing the debug information piece by piece would only delay that.
+        std::mem::forget(std::mem::take(&mut run.checks.cache));
+        let cost = run.observers.meter.take().zip(end).map(|(meter, end)| meter.finish(&mut events.waiter, end));
+        let has_remainder = run.tracer.threads.iter().any(Thread::is_finishing_transfer);
+        Outcome {
+            report: Report { cost, ..run.checks.reporter.ledger.report().clone() },
+            status: run.tracer.root.status.unwrap_or(0),
+            has_failed,
+            remainder: has_remainder.then(|| Remainder(Box::new(events))),
+        }
+    }
+}
+
+/// Keeps every check from being satisfied if a descendant outlives the program, since what that does is not seen.
+fn doubt_survivors(run: &mut Dispatcher) {
+    let survivor = run.tracer.checked_threads().filter(|thread| thread.is_alive()).map(|thread| thread.process).min();
+    if let Some(pid) = survivor.filter(|_| run.tracer.root.status.is_some()) {
+        let name = proc::thread_name(pid).unwrap_or_default();
+        let why = format!("process {pid} ({}) outlives the program, and runs on unchecked", name.escape_debug());
+        run.checks.reporter.qualify_all(Verdict::Inconclusive, why);
+    }
+}
+
+fn close_verdicts(run: &mut Dispatcher, has_failed: bool) {
+    let Checks { reporter, properties, .. } = &mut run.checks;
+    reporter.ledger.close();
+    if has_failed {
+        reporter.ledger.qualify_all(Verdict::Unchecked, "the checks ended early");
+    } else {
+        properties.doubt_unseen_events(reporter, !run.tracer.root.is_launched(), run.options.debug);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::go::runtime::Occasion;
+
+    #[test]
+    fn a_halted_process_is_dealt_with_by_cause_and_mode() {
+        let debug = &OnViolation::Debug(Endpoint::Serve(None));
+        let (stop, go_on) = (&OnViolation::Stop, &OnViolation::Continue);
+        let usual = Circumstances { is_presentable: true, ..Circumstances::default() };
+        let gone = Circumstances::default();
+        let queued = Circumstances { has_other_incident: true, ..usual };
+        let search = Cause::GoroutineSearch(Occasion::Running);
+        let table = [
+            (Cause::Violation, debug, usual, Response::OpenDebugger),
+            (Cause::Violation, debug, gone, Response::Proceed),
+            (Cause::Violation, debug, Circumstances { is_ending: true, ..usual }, Response::Wait),
+            (Cause::Violation, stop, gone, Response::EndRun),
+            (Cause::Violation, go_on, usual, Response::Proceed),
+            (Cause::Crash(libc::SIGSEGV), debug, usual, Response::OpenDebugger),
+            (Cause::Crash(libc::SIGSEGV), stop, usual, Response::Proceed),
+            (Cause::Actions, debug, queued, Response::OpenDebugger),
+            (Cause::LeakCheck, debug, usual, Response::ReleaseForLeakCheck),
+            (search, debug, usual, Response::Proceed),
+            (search, stop, queued, Response::Wait),
+        ];
+        for (cause, on_violation, circumstances, response) in table {
+            assert_eq!(
+                respond(cause, on_violation, circumstances),
+                response,
+                "{cause:?} {on_violation:?} {circumstances:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Starts to trace the threads of a process that is already running.
+
+use anyhow::Result;
+
+use super::Tracer;
+use super::thread::{SpaceId, Thread};
+use crate::live::remote::Remote;
+use crate::target::process::{self, Errno, Lineage, Pid, proc};
+
+impl Tracer {
+    /// Traces all the threads of the root process that can be found, as the address space `id`, without stopping any.
+    pub fn seize_threads(&mut self, id: SpaceId) -> Result<()> {
+        let root = self.root.pid;
+        let (mut refused, mut refusal) = (root, Errno::ESRCH);
+        loop {
+            let known = self.threads.len();
+            let mut tids = proc::threads(root).map_err(|error| process::explain_refusal(root, error))?;
+            // The kernel's workers never run the program, and one that is made to work for us never comes back.
+            tids.retain(|&tid| self.threads.get(tid).is_none() && !proc::is_kernel_worker(tid));
+            for tid in process::in_order_of_detaching(tids).into_iter().rev() {
+                match process::seize(tid) {
+                    Ok(()) => self.threads.insert(Thread::new(tid, root, id)),
+                    Err(error) if proc::status(tid).map_or(true, |status| needs_no_seizing(&status)) => {
+                        (refused, refusal) = (tid, error);
+                    }
+                    Err(error) => return Err(process::explain_refusal(tid, error)),
+                }
+            }
+            if self.threads.len() == known {
+                return if known > 0 { Ok(()) } else { Err(process::explain_refusal(refused, refusal)) };
+            }
+        }
+    }
+
+    /// Opens the memory of the seized threads. The leader may have ended before the others, and any of those may be
+    /// ending now, so each thread is tried in turn.
+    pub fn open_through_any_thread(&self, id: SpaceId) -> Result<Remote> {
+        let mut tids = self.threads.ids_in(id);
+        tids.sort_by_key(|&tid| tid != self.root.pid);
+        let mut failure = process::explain_refusal(self.root.pid, Errno::ESRCH);
+        for tid in tids {
+            match Remote::open(tid, Lineage::Attached) {
+                // Some kernels open the memory of a thread that no longer has any.
+                Ok(remote) if remote.memory.maps().is_ok() => return Ok(remote),
+                Err(error) if !process::is_gone(&error) => failure = error,
+                _ => {}
+            }
+        }
+        Err(failure)
+    }
+
+    /// Whether the halted root process has a thread that we have not parked. A listing of `/proc/PID/task` can skip a
+    /// thread when another one ends meanwhile, so it is held against the kernel's count.
+    pub fn lacks_threads(&self) -> bool {
+        let (Ok(listed), Ok(stat)) = (proc::threads(self.root.pid), proc::stat(self.root.pid)) else { return false };
+        let is_accounted_for = |&tid: &Pid| {
+            self.threads.get(tid).is_some_and(Thread::is_parked)
+                || proc::status(tid).is_ok_and(|status| needs_no_seizing(&status))
+                || proc::is_kernel_worker(tid)
+        };
+        (listed.into_iter().filter(is_accounted_for).count() as i64) < stat.num_threads
+    }
+}
+
+/// Whether a thread has exited, or is ours already, as it is if a thread that we trace has started it.
+fn needs_no_seizing(status: &proc::ThreadStatus) -> bool {
+    status.is_zombie() || status.tracer == Some(Pid::this())
+}

@@ -1,0 +1,155 @@
+//! How a stopped thread goes on. These functions only decide, so their tests need no process.
+
+use super::thread::{Motion, Stepping};
+use crate::target::process::Status;
+
+/// The most moves to get a thread out of trampolines. A loop can lie wholly in them, so there must be a limit.
+const MOST_MOVES: u32 = 200;
+/// The most moves to see a tail call through to its callee. Jumps alone can make a loop too.
+const MOST_MOVES_IN_TAIL_CALL: u32 = 1000;
+
+/// A thread whose registers are the program's, so that it could be shown at an address of the program's own.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Situation {
+    /// The program's address that the thread stands at, or at a copy of.
+    pub address: u64,
+    pub is_in_trampoline: bool,
+    /// Whether the address has a probe.
+    pub is_patched: bool,
+    /// Whether the thread is in a trampoline behind the address's hooks.
+    pub hooks_done: bool,
+    pub is_in_system_call: bool,
+    /// Whether the thread has passed the hook of a tail call, and not yet that of the callee.
+    pub is_within_tail_call: bool,
+    /// Whether the process is halting, or the thread has a violation to report.
+    pub must_stay: bool,
+    pub held: Option<HeldSignal>,
+    pub stepping: Option<Stepping>,
+    /// The number of moves that the tracer has made the thread take so far.
+    pub moves: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HeldSignal {
+    /// A signal such as SIGSEGV, which the next instruction would raise again.
+    Fault,
+    Asynchronous,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NextMove {
+    /// The thread is at a safe point.
+    None,
+    Advance,
+    /// The thread is moved on, unless its next instruction is a system call, which could wait for ever.
+    AdvanceUnlessSystemCall,
+}
+
+/// Decides whether a thread must be moved over one more instruction before anyone may see it.
+pub fn next_move(thread: Situation) -> NextMove {
+    if thread.must_stay {
+        return NextMove::None;
+    }
+    let Some(held) = thread.held else {
+        // A debugger's step is not over while only the hooks of its first instruction have run.
+        let is_unfinished = |step: Stepping| !step.has_run || thread.address == step.start && thread.hooks_done;
+        return if thread.stepping.is_some_and(is_unfinished) { NextMove::Advance } else { NextMove::None };
+    };
+    if thread.is_in_system_call {
+        return NextMove::None;
+    }
+    // A handler that left by `longjmp` here would leave the tail call pending, for the next call to take as its own.
+    let must_finish_tail_call = thread.is_within_tail_call
+        && held == HeldSignal::Asynchronous
+        && thread.stepping.is_none()
+        && thread.moves < MOST_MOVES_IN_TAIL_CALL;
+    // A handler returns to the address that it interrupted. Inside a patch that would trap, and at a hook it would repeat
+    // the event.
+    let must_leave_probe =
+        thread.is_in_trampoline && (thread.hooks_done || thread.is_patched) && thread.moves < MOST_MOVES;
+    if must_finish_tail_call || must_leave_probe { NextMove::AdvanceUnlessSystemCall } else { NextMove::None }
+}
+
+/// The ptrace request with which a thread is resumed when the tracer wants nothing more of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// `PTRACE_LISTEN`, which leaves the thread in its job-control stop.
+    Listen,
+    /// `PTRACE_CONT`, from an event in the middle of a system call.
+    FinishCall,
+    /// `PTRACE_SYSCALL`, for a thread that is followed to a certain call.
+    Follow,
+    /// `PTRACE_SYSCALL`, with an interrupted call made to go on.
+    RunToSystemCall,
+    /// `PTRACE_CONT`, with an interrupted call made to go on.
+    Run,
+}
+
+/// Decides how a thread leaves a `stop`, and what its motion is afterwards. This is the one place that weighs the reasons
+/// for stopping at system calls: that the thread `is_followed`, or that a `write` event `needs_system_calls`.
+pub fn resumption(stop: Option<Status>, is_followed: bool, needs_system_calls: bool) -> (Request, Motion) {
+    match stop {
+        Some(Status::GroupStop(_)) => (Request::Listen, Motion::Listening),
+        Some(Status::Exiting(_)) => (Request::FinishCall, Motion::Exiting),
+        Some(Status::Vfork(_)) => (Request::FinishCall, Motion::InVfork),
+        _ if is_followed => (Request::Follow, Motion::Running),
+        _ if needs_system_calls => (Request::RunToSystemCall, Motion::Running),
+        _ => (Request::Run, Motion::Running),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::target::process::Pid;
+
+    #[test]
+    fn a_thread_moves_until_it_may_be_seen() {
+        use NextMove::{Advance, AdvanceUnlessSystemCall};
+        let idle = Situation { address: 0x1000, ..Situation::default() };
+        let signalled = Situation { held: Some(HeldSignal::Asynchronous), ..idle };
+        let at_probe = Situation { is_in_trampoline: true, is_patched: true, ..signalled };
+        let in_tail_call = Situation { is_within_tail_call: true, ..signalled };
+        let step = |has_run| Some(Stepping { start: 0x1000, has_run });
+        let table = [
+            (idle, NextMove::None),
+            (signalled, NextMove::None),
+            (Situation { is_patched: true, ..signalled }, NextMove::None),
+            (Situation { is_in_trampoline: true, ..signalled }, NextMove::None),
+            (Situation { is_in_trampoline: true, hooks_done: true, ..signalled }, AdvanceUnlessSystemCall),
+            (at_probe, AdvanceUnlessSystemCall),
+            (Situation { held: Some(HeldSignal::Fault), ..at_probe }, AdvanceUnlessSystemCall),
+            (Situation { must_stay: true, ..at_probe }, NextMove::None),
+            (Situation { is_in_system_call: true, ..at_probe }, NextMove::None),
+            (Situation { moves: MOST_MOVES, ..at_probe }, NextMove::None),
+            (Situation { moves: MOST_MOVES, ..in_tail_call }, AdvanceUnlessSystemCall),
+            (Situation { moves: MOST_MOVES_IN_TAIL_CALL, ..in_tail_call }, NextMove::None),
+            (Situation { held: Some(HeldSignal::Fault), ..in_tail_call }, NextMove::None),
+            (Situation { stepping: step(false), ..in_tail_call }, NextMove::None),
+            (Situation { held: None, ..in_tail_call }, NextMove::None),
+            (Situation { stepping: step(false), ..idle }, Advance),
+            (Situation { stepping: step(false), must_stay: true, ..idle }, NextMove::None),
+            (Situation { stepping: step(true), ..idle }, NextMove::None),
+            (Situation { stepping: step(true), hooks_done: true, ..idle }, Advance),
+            (Situation { stepping: step(true), hooks_done: true, address: 0x1004, ..idle }, NextMove::None),
+        ];
+        for (situation, expected) in table {
+            assert_eq!(next_move(situation), expected, "{situation:?}");
+        }
+    }
+
+    #[test]
+    fn the_kind_of_stop_comes_before_the_reasons_to_stop_at_system_calls() {
+        let table = [
+            (Status::GroupStop(libc::SIGSTOP), true, true, Request::Listen, Motion::Listening),
+            (Status::Exiting(0), true, true, Request::FinishCall, Motion::Exiting),
+            (Status::Vfork(Pid::from_raw(2)), true, true, Request::FinishCall, Motion::InVfork),
+            (Status::Syscall, true, true, Request::Follow, Motion::Running),
+            (Status::Interrupt, false, true, Request::RunToSystemCall, Motion::Running),
+            (Status::Signal(libc::SIGUSR1), false, false, Request::Run, Motion::Running),
+        ];
+        for (stop, is_followed, needs_system_calls, request, motion) in table {
+            assert_eq!(resumption(Some(stop), is_followed, needs_system_calls), (request, motion), "{stop:?}");
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The two ways to be done with a process: letting it go as it was, or killing it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::thread::{Motion, SpaceId, Thread};
+use super::{Tracer, ignoring_death};
+use crate::live::instrument::{End, Space};
+use crate::target::process::{self, Pid, Status, thread};
+
+/// How long a detach waits for a thread that is in a system call which cannot be left halfway.
+pub const PATIENCE: Duration = Duration::from_millis(250);
+
+impl Tracer {
+    /// Takes out all that we put into a halted address space. Its threads are still to be detached from.
+    pub fn restore_space(&mut self, id: SpaceId) -> Result<()> {
+        let Some(space) = self.space(id) else { return Ok(()) };
+        let is_restored = match space.remote.restore_code() {
+            Err(error) if process::is_gone(&error) => false,
+            outcome => outcome?,
+        };
+        // A thread that waits for its `vfork` child may be in a trampoline that we cannot move it out of.
+        let is_vacated = self.threads.in_space(id).all(|thread| thread.motion != Motion::InVfork);
+        if is_restored && is_vacated && !space.is_pinned && self.threads.in_space(id).any(Thread::can_work) {
+            unmap_our_memory(space);
+        }
+        self.released.insert(id, space.remote.clone());
+        self.remove_space(id);
+        Ok(())
+    }
+
+    /// Detaches from the stopped threads of an address space that has been restored. The others follow when they stop.
+    pub fn detach_stopped(&mut self, id: SpaceId) -> Result<()> {
+        for tid in process::in_order_of_detaching(self.threads.ids_in(id)) {
+            ignoring_death(self.let_go(tid))?;
+        }
+        Ok(())
+    }
+
+    /// Deals with a stop of a thread whose address space has been let go.
+    pub fn on_stop_after_release(&mut self, tid: Pid, status: Status) -> Result<()> {
+        let thread = self.threads.require(tid)?;
+        let id = thread.space;
+        if let (Status::Interrupt, Some(remote)) = (status, self.released.get(&id)) {
+            thread.undisturbed.mend(tid, &remote.memory)?;
+        }
+        if let Status::Clone(child) | Status::Fork(child) | Status::Vfork(child) = status {
+            // The child is traced from birth, and is let go at its first stop.
+            self.threads.insert(Thread::new(child, child, id));
+            if let Some(first_stop) = self.threads.unannounced.remove(&child) {
+                self.threads.backlog.push_back((child, first_stop));
+            }
+        }
+        self.let_go(tid)
+    }
+
+    /// Detaches from a thread whose address space is no longer ours, if it is stopped. If our stops have left it halfway
+    /// through a read or a write, it is resumed to make the rest of that first.
+    pub fn let_go(&mut self, tid: Pid) -> Result<()> {
+        let thread = self.threads.require(tid)?;
+        let status = match thread.motion {
+            Motion::Stopped(status) | Motion::Parked(status) => status,
+            Motion::Running | Motion::Listening | Motion::InVfork => return Ok(()),
+            // A leader that has exited cannot be detached from, and reports only when its threads have all ended.
+            Motion::Exiting => {
+                self.threads.remove(tid);
+                return Ok(());
+            }
+        };
+        let signals = &mut thread.signals;
+        if matches!(thread.motion, Motion::Stopped(Status::Signal(_))) && signals.held.is_none() {
+            signals.held = Some(signals.next_in_line(thread::signal_info(tid)?));
+        }
+        if thread.debug_registers.version != 0 {
+            thread::set_watches(tid, &[None; 4])?;
+        }
+        let mut signal = signals.held_number().unwrap_or(0);
+        if let Some(remote) = self.released.get(&thread.space).filter(|_| !status.is_end()) {
+            signal = signals.give_back(thread.process, tid, &remote.memory, matches!(status, Status::Signal(_)))?;
+            let is_job_control = matches!(status, Status::GroupStop(_));
+            if thread.undisturbed.is_mid_transfer()
+                && !is_job_control
+                && thread.undisturbed.continues_call(tid, signal)?
+            {
+                thread.motion = Motion::Running;
+                return Ok(thread.undisturbed.resume(tid, &remote.memory, signal)?);
+            }
+        }
+        thread::detach(tid, signal).context("cannot detach from the program")?;
+        self.threads.remove(tid);
+        Ok(())
+    }
+
+    /// Closes the memory of the released address spaces whose last threads have been let go.
+    pub fn forget_released(&mut self) {
+        self.released.retain(|&id, _| self.threads.in_space(id).next().is_some());
+    }
+
+    /// Notes that every process is about to be killed, so that none is blamed for what it leaves pending.
+    pub fn begin_killing(&mut self) {
+        self.is_releasing = true;
+        for tracee in self.tracees.values_mut().filter(|tracee| tracee.space.end == End::NotYet) {
+            tracee.space.end = End::Killed;
+        }
+    }
+
+    /// Sends SIGKILL to every traced process, and to the root process.
+    pub fn kill_processes(&mut self) -> Result<()> {
+        let mut pids: BTreeSet<Pid> = self.threads.iter().map(|thread| thread.process).collect();
+        if self.root.status.is_none() {
+            pids.insert(self.root.pid);
+        }
+        for pid in pids {
+            _ = thread::kill(pid, libc::SIGKILL);
+        }
+        // A kill does not move a thread on from its exit stop if the process was exiting anyway.
+        for tid in self.threads.ids_where(|thread| matches!(thread.motion, Motion::Parked(Status::Exiting(_)))) {
+            ignoring_death(self.stopped(tid).and_then(|mut stopped| stopped.depart()))?;
+        }
+        Ok(())
+    }
+}
+
+fn unmap_our_memory(space: &Space) {
+    let Some(instrumentation) = &space.instrumentation else { return };
+    let regions = instrumentation.regions();
+    // If a seccomp filter is in the way, the memory stays, and nothing leads to it.
+    _ = space
+        .remote
+        .inject(|target| regions.iter().try_for_each(|region| target.munmap(region.start, region.end - region.start)));
+    for region in &regions {
+        space.remote.forget_patches(region);
+    }
+}

@@ -1,0 +1,115 @@
+//! Tells the steps of an address space which threads there are, and gives each thread its side stack.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+
+use super::process::Process;
+use crate::engine::{Company, stack_directory};
+use crate::live::instrument::Instrumentation;
+use crate::target::process::{Pid, thread};
+
+impl Process<'_> {
+    /// Notes the thread pointers of these stopped threads, and gives each of them a side stack of its own.
+    ///
+    /// A trampoline finds its stack by the thread pointer, so threads that have the same one get none.
+    pub fn identify_threads(&mut self, tids: &[Pid]) -> Result<()> {
+        let mut abandoned = Vec::new();
+        for &tid in tids {
+            if let (Ok(registers), Some(thread)) = (thread::registers(tid), self.threads.get_mut(tid))
+                && let Some(former) = thread.context.identity.pointer.replace(registers.fs_base)
+                && former != registers.fs_base
+            {
+                abandoned.push(former);
+            }
+        }
+        let named: HashSet<Pid> = tids.iter().copied().collect();
+        let mut users: HashMap<u64, usize> = HashMap::new();
+        for thread in self.own_threads().filter(|thread| thread.is_alive()) {
+            if let Some(pointer) = thread.context.identity.pointer {
+                *users.entry(pointer).or_default() += 1;
+            }
+        }
+        let Some(Instrumentation { engine, machine, probes, .. }) = &mut self.space.instrumentation else {
+            return Ok(());
+        };
+        let directory = stack_directory(machine);
+        for thread in self.threads.iter_mut().filter(|thread| thread.space == self.id && thread.is_alive()) {
+            let identity = &mut thread.context.identity;
+            let Some(pointer) = identity.pointer else { continue };
+            if users[&pointer] > 1 {
+                identity.shares_pointer = true;
+                abandoned.push(pointer);
+                if let Some(key) = identity.cached_under.take() {
+                    engine.set_answer(machine, key, 0);
+                }
+            } else if let Some(stacks) = probes.stacks.as_mut().filter(|_| named.contains(&thread.tid)) {
+                stacks.list(&mut &*self.space.remote, directory, pointer)?;
+            }
+        }
+        if let Some(stacks) = &mut probes.stacks {
+            for pointer in abandoned {
+                stacks.unlist(directory, pointer);
+            }
+        }
+        Ok(())
+    }
+
+    /// Answers a step that asks for the value of `thread` on the thread `tid`, which has this thread `pointer`. Where it
+    /// is safe, the answer is cached in the target, so that the question is asked only once.
+    pub fn answer_identity(&mut self, tid: Pid, pointer: u64) -> Result<u64> {
+        let thread = self.threads.require(tid)?;
+        let identity = &mut thread.context.identity;
+        // Of the processes that borrow another's memory, only a `vfork` child goes by its parent's number.
+        if thread.process != self.space.owner && identity.number != tid.as_raw() as u64 {
+            // The answer is `tid << 32 | number`. It is not cached, because the parent has the same thread pointer.
+            return Ok((tid.as_raw() as u64) << 32 | identity.number);
+        }
+        if !identity.shares_pointer {
+            let Instrumentation { engine, machine, .. } = self.space.instrumented()?;
+            engine.set_answer(machine, pointer, identity.number);
+            identity.cached_under = Some(pointer);
+        }
+        Ok(identity.number)
+    }
+
+    /// Withdraws the cached answer about a thread, because another thread is about to have its thread pointer.
+    pub fn uncache_identity(&mut self, tid: Pid) -> Result<()> {
+        let identity = &mut self.threads.require(tid)?.context.identity;
+        if let Some(Instrumentation { engine, machine, .. }) = &self.space.instrumentation
+            && let Some(key) = identity.cached_under.take()
+        {
+            engine.set_answer(machine, key, 0);
+        }
+        Ok(())
+    }
+
+    /// Takes back the identity and the side stack of a thread at its exit stop. Its thread pointer is free for a new thread
+    /// as soon as it goes on from there.
+    pub fn retire_thread(&mut self, tid: Pid) -> Result<()> {
+        self.uncache_identity(tid)?;
+        if let Some(Instrumentation { machine, probes, .. }) = &mut self.space.instrumentation
+            && let Some(pointer) = self.threads.require(tid)?.context.identity.pointer.take()
+            && let Some(stacks) = &mut probes.stacks
+        {
+            stacks.unlist(stack_directory(machine), pointer);
+        }
+        Ok(())
+    }
+
+    /// Tells the steps whether several threads may run them at once. A new thread must not run before this.
+    pub fn publish_threading_mode(&self) {
+        let Some(Instrumentation { engine, machine, probes, .. }) = &self.space.instrumentation else { return };
+        let mode = if self.own_threads().nth(1).is_none() {
+            Company::OneThread
+        } else if self.own_threads().any(|thread| thread.context.identity.shares_pointer) {
+            Company::Twins
+        } else {
+            Company::Threads
+        };
+        engine.set_company(machine, mode);
+        if let Some(stacks) = &probes.stacks {
+            stacks.set_single_threaded(stack_directory(machine), mode == Company::OneThread);
+        }
+    }
+}

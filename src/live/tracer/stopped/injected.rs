@@ -1,0 +1,84 @@
+//! Runs the steps of an access to a watched variable.
+//!
+//! A watchpoint traps after the access, wherever that is. No trampoline is there, so the tracer builds the frame itself,
+//! has the thread call the steps on a side stack, and puts its registers back afterwards. Threads do this one at a time,
+//! so that each event's `old` is the `new` of the one before.
+
+use anyhow::Result;
+
+use super::StoppedThread;
+use crate::engine::Frame;
+use crate::live::tracer::thread::InjectedSteps;
+use crate::target::probe::{Step, frame};
+use crate::target::process::{self, ExtendedState, NO_SYSCALL, Registers, thread};
+
+const DIRECTION_FLAG: u64 = 1 << 10;
+/// The offset of the SSE control register, MXCSR, in the XSAVE area.
+const MXCSR_OFFSET: usize = 24;
+/// The value of MXCSR that masks every floating-point exception, as steps expect.
+const MXCSR_DEFAULT: u32 = 0x1F80;
+
+impl StoppedThread<'_> {
+    /// Starts the thread on these `steps`, each with its frame. `registers` and `vectors` are the thread's own.
+    pub fn inject_steps(
+        &mut self,
+        registers: Registers,
+        vectors: ExtendedState,
+        steps: Vec<(Step, Frame)>,
+    ) -> Result<()> {
+        let mut neutral = vectors.clone();
+        neutral.bytes_mut()[MXCSR_OFFSET..][..4].copy_from_slice(&MXCSR_DEFAULT.to_le_bytes());
+        thread::set_extended_state(self.tid, &neutral)?;
+        let remaining = steps.into_iter().rev().map(|(step, frame)| (step, frame.bytes())).collect();
+        self.thread.injected = Some(InjectedSteps { registers, vectors, remaining });
+        self.enter_next_injected_step()
+    }
+
+    /// Points the thread at the next of its injected steps, or after the last one back to where it was.
+    pub(super) fn enter_next_injected_step(&mut self) -> Result<()> {
+        let frame = self.borrow_stack()?;
+        let Some(injected) = &mut self.thread.injected else { return Ok(()) };
+        if let Some((step, bytes)) = injected.remaining.pop() {
+            self.space.remote.memory.write(frame, &bytes)?;
+            let entry = Registers {
+                rip: self.space.instrumented()?.stub.step_entry,
+                rax: step.address,
+                rsp: frame,
+                r15: frame,
+                eflags: injected.registers.eflags & !DIRECTION_FLAG,
+                orig_rax: NO_SYSCALL,
+                ..injected.registers
+            };
+            return Ok(thread::set_registers(self.tid, &entry)?);
+        }
+        self.blame_previous_instruction();
+        self.thread.advance.borrowed_stack = None;
+        self.space.instrumented()?.stacks()?.give_back(frame);
+        if let Some(InjectedSteps { registers, vectors, .. }) = self.thread.injected.take() {
+            thread::set_extended_state(self.tid, &vectors)?;
+            thread::set_registers(self.tid, &registers)?;
+        }
+        self.wake_postponed();
+        Ok(())
+    }
+
+    /// Has the violations that an access has caused point at the access, which is the instruction before the pc.
+    pub fn blame_previous_instruction(&mut self) {
+        self.thread.violations.blames_previous = !self.thread.violations.list.is_empty();
+    }
+}
+
+/// The frame that a trampoline would have built for a thread with these registers.
+pub fn frame_of(registers: &Registers, vectors: Option<&ExtendedState>) -> Frame {
+    let mut frame = Frame::default();
+    for (number, value) in (0..16).zip(process::dwarf_order(registers)) {
+        frame.set(frame::register(number), value);
+    }
+    if let Some(vectors) = vectors {
+        for (number, value) in (0..16).zip(vectors.xmm()) {
+            frame.set(frame::vector(number), value as u64);
+        }
+    }
+    frame.set(frame::THREAD_POINTER, registers.fs_base);
+    frame
+}

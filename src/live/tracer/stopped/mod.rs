@@ -1,0 +1,195 @@
+//! One thread in a ptrace stop, and the ways in which it goes on.
+//!
+//! A thread may be anywhere in our code, perhaps with a lock, when a signal arrives for it or its process must halt.
+//! Neither a handler nor a debugger may see it there. So it is first brought to a *safe point*: an address of the
+//! program's own, with the registers that the program has there. `safe_point` does that, `traps` tells our own traps and
+//! faults from the program's, and `injected` runs steps where there is no trampoline.
+
+mod injected;
+mod safe_point;
+mod traps;
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+
+pub use self::injected::frame_of;
+pub use self::traps::{FaultOrigin, SignalKind};
+use super::decisions::{self, Request};
+use super::thread::{Awaited, DebugRegisters, Followed, Motion, Position, Thread};
+use crate::live::instrument::Space;
+use crate::target::process::proc::{self, Disposition};
+use crate::target::process::{FAULTS, Pid, Registers, Status, fault_mask, thread};
+
+/// For how many stops at system calls a signal handler is followed. One that leaves by `longjmp` never returns.
+const HANDLER_STOPS: u32 = 2000;
+
+/// Whether a stopped thread is in a system call: at its entry, at its exit, or interrupted in the middle.
+pub fn is_in_system_call(registers: &Registers) -> bool {
+    registers.orig_rax as i64 >= 0
+}
+
+/// Whether a stopped thread is at the entry of a system call, where the kernel has set its result to `ENOSYS` for now.
+pub fn is_entering_system_call(registers: &Registers) -> bool {
+    is_in_system_call(registers) && registers.rax as i64 == -i64::from(libc::ENOSYS)
+}
+
+pub struct StoppedThread<'a> {
+    pub tid: Pid,
+    pub thread: &'a mut Thread,
+    pub space: &'a mut Space,
+    /// Whether the threads of the address space are being brought to a halt.
+    pub is_halting: bool,
+    /// The threads of the address space whose traps wait for this thread or another.
+    pub(super) postponed: &'a mut Vec<Pid>,
+    pub(super) backlog: &'a mut VecDeque<(Pid, Status)>,
+}
+
+impl StoppedThread<'_> {
+    /// Lets a thread that is at a safe point go on, with the signal that it was holding.
+    pub fn depart(&mut self) -> Result<()> {
+        let signal = self.hand_over_signal()?;
+        let Some(status) = self.thread.stop() else { return Ok(()) };
+        self.thread.motion = Motion::Stopped(status);
+        if matches!(status, Status::Exiting(_)) {
+            return self.go_on(0);
+        }
+        let registers = thread::registers(self.tid)?;
+        let here = Position::of(&registers);
+        self.thread.context.hooks.depart_from(here);
+        let is_patched = self.space.is_patched(registers.rip);
+        // A signal that has no handler and is not fatal leaves the thread to go straight on from here.
+        let is_diverted = signal != 0
+            && is_patched
+            && !matches!(proc::status(self.tid)?.disposition(signal), Disposition::Ignored | Disposition::Stops);
+        if is_diverted {
+            let hooks_done = self.thread.context.hooks.enter_handler(here);
+            if hooks_done || FAULTS.contains(&signal) {
+                self.thread.context.followed =
+                    Some(Followed::ToSigreturn { stops_left: HANDLER_STOPS, is_returning: false });
+            }
+        } else if (signal == 0 || is_patched) && !is_in_system_call(&registers) {
+            self.reenter_trampoline(registers.rip)?;
+        }
+        match &mut self.thread.stepping {
+            Some(stepping) if signal != 0 => {
+                stepping.has_run = true;
+                self.thread.advance.awaits = Awaited::SingleStep;
+                self.resume(|tid| thread::step(tid, signal))
+            }
+            Some(_) => self.advance(),
+            None => self.go_on(signal),
+        }
+    }
+
+    /// Takes a thread from the program's address `pc` to its counterpart in a trampoline, if it has one.
+    fn reenter_trampoline(&mut self, pc: u64) -> Result<()> {
+        let Some(probes) = self.space.instrumentation.as_ref().map(|it| &it.probes) else { return Ok(()) };
+        let Some(patcher) = probes.patcher().filter(|_| !probes.debugger.is_planted(pc)) else { return Ok(()) };
+        let counterpart = match self.thread.context.hooks.done_at.take() {
+            Some(_) => patcher.resume_after_hooks(pc),
+            None => patcher.redirect(pc),
+        };
+        if let Some(counterpart) = counterpart {
+            thread::set_pc(self.tid, counterpart)?;
+        }
+        Ok(())
+    }
+
+    /// Sends a thread on that was interrupted where a new patch now has a trap. If the thread blocks SIGTRAP, the trap
+    /// would make the kernel reset the program's handler.
+    pub(super) fn step_off_patch(&mut self) -> Result<()> {
+        let registers = thread::registers(self.tid)?;
+        // A thread on its way to a safe point may have run this address's hooks already. It is sent on when it departs.
+        if !self.thread.needs_safe_point()
+            && self.space.patcher().is_some_and(|patcher| patcher.redirect(registers.rip).is_some())
+            && !is_in_system_call(&registers)
+            && proc::status(self.tid)?.pending & fault_mask() == 0
+        {
+            self.reenter_trampoline(registers.rip)?;
+        }
+        Ok(())
+    }
+
+    /// Deals with a stop at a system call, while the thread is followed through a signal handler.
+    pub fn on_call_in_handler(&mut self, stops_left: u32, has_returned: bool) -> Result<()> {
+        let registers = thread::registers(self.tid)?;
+        if has_returned {
+            self.thread.context.hooks.return_from_handler(Position::of(&registers));
+            self.reenter_trampoline(registers.rip)?;
+        }
+        let context = &mut self.thread.context;
+        if stops_left == 0 || has_returned && !context.hooks.is_under_handler() {
+            context.followed = None;
+            context.hooks.forget_handlers();
+        } else {
+            let is_returning =
+                is_entering_system_call(&registers) && registers.orig_rax == libc::SYS_rt_sigreturn as u64;
+            context.followed = Some(Followed::ToSigreturn { stops_left: stops_left - 1, is_returning });
+        }
+        Ok(())
+    }
+
+    /// Returns the number with which to resume the thread so that it gets the signal that it holds, or 0. A signal can be
+    /// passed on only from the stop of a signal, so from any other stop it is sent again.
+    fn hand_over_signal(&mut self) -> Result<i32> {
+        let is_at_signal = matches!(self.thread.stop(), Some(Status::Signal(_)));
+        let signals = &mut self.thread.signals;
+        if !is_at_signal && signals.held.is_some() {
+            signals.expected = signals.held_number();
+            signals.requeue_held();
+        }
+        signals.resend(self.thread.process, self.tid)?;
+        signals.hand_over(self.tid)
+    }
+
+    /// Resumes the thread with the ptrace request that `request` makes.
+    fn resume(&mut self, request: impl FnOnce(Pid) -> nix::Result<()>) -> Result<()> {
+        self.load_debug_registers()?;
+        self.thread.motion = Motion::Running;
+        Ok(request(self.tid)?)
+    }
+
+    /// Resumes a thread that we want nothing more of, with a `signal` or 0.
+    pub fn go_on(&mut self, signal: i32) -> Result<()> {
+        self.load_debug_registers()?;
+        let (tid, memory) = (self.tid, &self.space.remote.memory);
+        let is_followed = self.thread.context.followed.is_some();
+        let needs_system_calls =
+            self.space.instrumentation.as_ref().is_some_and(|it| it.watches.follows_system_calls());
+        let (request, motion) = decisions::resumption(self.thread.stop(), is_followed, needs_system_calls);
+        self.thread.motion = motion;
+        Ok(match request {
+            Request::Listen => thread::listen(tid),
+            Request::FinishCall => thread::cont(tid, 0),
+            Request::Follow => thread::syscall(tid, signal),
+            Request::RunToSystemCall => self.thread.undisturbed.resume_by(thread::syscall, tid, memory, signal),
+            Request::Run => self.thread.undisturbed.resume(tid, memory, signal),
+        }?)
+    }
+
+    /// Brings the thread's debug registers up to date with its address space's watchpoints, before it is resumed.
+    fn load_debug_registers(&mut self) -> Result<()> {
+        if let Some(watches) = self.space.instrumentation.as_ref().map(|instrumentation| &instrumentation.watches)
+            && watches.version != self.thread.debug_registers.version
+        {
+            thread::set_watches(self.tid, &watches.slots)?;
+            self.thread.debug_registers = DebugRegisters { version: watches.version, slots: watches.slots };
+        }
+        Ok(())
+    }
+
+    /// Leaves the thread at its trap, to be dealt with again after the next [`StoppedThread::wake_postponed`] or fork.
+    pub fn postpone(&mut self) {
+        self.postponed.push(self.tid);
+    }
+
+    pub fn is_postponed(&self) -> bool {
+        self.postponed.contains(&self.tid)
+    }
+
+    /// Has the event loop deal again with the traps that were postponed in this address space.
+    pub fn wake_postponed(&mut self) {
+        self.backlog.extend(self.postponed.drain(..).map(|tid| (tid, Status::Signal(libc::SIGTRAP))));
+    }
+}

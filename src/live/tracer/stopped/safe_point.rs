@@ -1,0 +1,274 @@
+//! Moves a stopped thread through our code, a piece at a time, until it is at a safe point.
+//!
+//! The tracer can be killed at any moment, and a trap flag or a trap that it left behind would then kill the program.
+//! So a thread is moved by changing its registers, and where it has to run, it runs up to a system call that does no
+//! harm. Only a debugger's steps, and instructions that cannot be copied, use the kernel's single step.
+
+use anyhow::Result;
+
+use super::{StoppedThread, is_entering_system_call, is_in_system_call};
+use crate::live::instrument::PcLocation;
+use crate::live::tracer::decisions::{self, HeldSignal, NextMove, Situation};
+use crate::live::tracer::thread::{Awaited, Motion, Position};
+use crate::target::probe::{self, LONGEST_INSTRUCTION, Position as InTrampoline, ThreadState, frame};
+use crate::target::process::{
+    self, FAULTS, NO_SYSCALL, Pid, Registers, SYSCALL_LENGTH, Status, fault_mask, proc, thread,
+};
+
+fn state_of(registers: &Registers) -> ThreadState {
+    let [general @ .., pc] = process::dwarf_order(registers);
+    ThreadState { general, pc, flags: registers.eflags }
+}
+
+fn set_state(tid: Pid, registers: &mut Registers, state: &ThreadState) -> Result<()> {
+    let mut values = [state.pc; 17];
+    values[..16].copy_from_slice(&state.general);
+    process::set_dwarf_order(registers, &values);
+    registers.eflags = state.flags;
+    Ok(thread::set_registers(tid, registers)?)
+}
+
+impl StoppedThread<'_> {
+    /// Brings the thread to a safe point if it needs one, and returns the address of that.
+    ///
+    /// Returns `None` if the thread has been resumed instead: for good, or up to a stop at which this is called again.
+    pub fn run_to_safe_point(&mut self) -> Result<Option<u64>> {
+        while let Motion::Stopped(status) = self.thread.motion {
+            if !self.is_halting && !self.thread.needs_safe_point() {
+                self.go_on(0)?;
+            } else if let Some(address) = self.make_move(status)? {
+                return Ok(Some(address));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Notes that the thread's safe point has been dealt with, so that it may run freely again.
+    pub fn end_advance(&mut self) {
+        self.thread.advance.moves = 0;
+        self.thread.advance.awaits = Awaited::Nothing;
+    }
+
+    /// Returns the address of the safe point that the thread is at. If it is at none, moves or resumes the thread.
+    fn make_move(&mut self, status: Status) -> Result<Option<u64>> {
+        // An interrupt is reported before a trap that has already happened, and the pc is then not to be trusted.
+        if matches!(status, Status::Interrupt | Status::GroupStop(_)) {
+            let signals = proc::status(self.tid)?;
+            if signals.pending & !signals.blocked & fault_mask() != 0 {
+                self.resume(|tid| thread::cont(tid, 0))?;
+                return Ok(None);
+            }
+        }
+        let mut registers = thread::registers(self.tid)?;
+        if status == Status::Syscall
+            && is_entering_system_call(&registers)
+            && self.space.locate(registers.rip) != PcLocation::Step
+        {
+            // The program's own call is made, but the pending interrupt keeps it from waiting.
+            thread::interrupt(self.tid)?;
+            self.resume(|tid| thread::syscall(tid, 0))?;
+            return Ok(None);
+        }
+        self.undo_spill(&mut registers)?;
+        match self.space.locate(registers.rip) {
+            PcLocation::Program => return self.stop_or_advance(&registers, registers.rip, false),
+            PcLocation::Trampoline(InTrampoline::At { original, hooks_done }) => {
+                return self.stop_or_advance(&registers, original, hooks_done);
+            }
+            PcLocation::Step | PcLocation::Trampoline(InTrampoline::Claiming(_)) => self.finish_steps(registers.r15)?,
+            PcLocation::Trampoline(_) => self.advance()?,
+        }
+        Ok(None)
+    }
+
+    /// Does the work of [`StoppedThread::make_move`] for a thread at the program's `address`, or at a copy of it.
+    fn stop_or_advance(&mut self, registers: &Registers, address: u64, hooks_done: bool) -> Result<Option<u64>> {
+        let situation = self.situation(registers, address, hooks_done);
+        let advances = match decisions::next_move(situation) {
+            NextMove::None => false,
+            NextMove::Advance => true,
+            NextMove::AdvanceUnlessSystemCall => {
+                !probe::enters_kernel(&self.space.remote.memory.read_vec(registers.rip, 2)?)
+            }
+        };
+        if advances {
+            self.advance()?;
+            return Ok(None);
+        }
+        if situation.is_in_trampoline && situation.is_in_system_call {
+            // A system call that a breakpoint displaced must be restarted where it is.
+            self.space.is_pinned = true;
+        } else if situation.is_in_trampoline {
+            thread::set_pc(self.tid, address)?;
+            self.thread.context.hooks.done_at = hooks_done.then_some(Position { pc: address, sp: registers.rsp });
+        }
+        if !self.thread.is_at_skipped_call() {
+            return Ok(Some(address));
+        }
+        if !situation.must_stay && situation.held.is_some() {
+            // A signal can be delivered only from the stop of one, so it is sent again, to arrive at this same place.
+            self.thread.signals.requeue_held();
+            self.thread.signals.resend(self.thread.process, self.tid)?;
+            self.thread.signals.restore_mask(self.tid)?;
+            self.resume(|tid| thread::cont(tid, 0))?;
+        } else {
+            self.leave_skipped_call()?;
+        }
+        Ok(None)
+    }
+
+    fn situation(&self, registers: &Registers, address: u64, hooks_done: bool) -> Situation {
+        let is_within_tail_call = self.space.instrumentation.as_ref().is_some_and(|instrumentation| {
+            let probes = &instrumentation.probes;
+            probes.within_tail_calls.contains(&(address, hooks_done)) && !probes.debugger.is_wanted(address)
+        });
+        let kind_of = |signal| if FAULTS.contains(&signal) { HeldSignal::Fault } else { HeldSignal::Asynchronous };
+        Situation {
+            address,
+            is_in_trampoline: address != registers.rip,
+            is_patched: self.space.is_patched(address),
+            hooks_done,
+            is_in_system_call: is_in_system_call(registers),
+            is_within_tail_call: is_within_tail_call && self.thread.context.hooks.done_at.is_none(),
+            must_stay: self.is_halting || !self.thread.violations.list.is_empty(),
+            held: self.thread.signals.held_number().map(kind_of),
+            stepping: self.thread.stepping,
+            moves: self.thread.advance.moves,
+        }
+    }
+
+    /// Takes the thread out of the middle of a trampoline's saving or restoring of registers, so that its `registers` are
+    /// the program's. A save is undone, and a restore is finished.
+    pub(super) fn undo_spill(&mut self, registers: &mut Registers) -> Result<()> {
+        let PcLocation::Trampoline(position) = self.space.locate(registers.rip) else { return Ok(()) };
+        let remote = self.space.remote.clone();
+        let mut state = state_of(registers);
+        let read = |address| Ok(remote.memory.read_u64(address)?);
+        match position {
+            InTrampoline::Claiming(_) if state.has_zero_flag() => return Ok(()),
+            InTrampoline::Spilled(spill) | InTrampoline::Claiming(spill) => spill.undo(&mut state, read)?,
+            InTrampoline::Leaving { resume } => {
+                let frame = state.stack_pointer();
+                state.leave_frame(resume, read)?;
+                let stacks = self.space.instrumented()?.stacks()?;
+                stacks.reset(&mut &*remote, frame)?;
+                if let Some(borrowed) = self.thread.advance.borrowed_stack.take() {
+                    stacks.give_back(borrowed);
+                }
+            }
+            InTrampoline::At { .. } | InTrampoline::Between { .. } | InTrampoline::Framed { .. } => return Ok(()),
+        }
+        set_state(self.tid, registers, &state)
+    }
+
+    /// Lets a thread that has a `frame` on a side stack run its steps, and has it stop before it leaves that frame.
+    fn finish_steps(&mut self, frame: u64) -> Result<()> {
+        self.space.remote.memory.write(frame.wrapping_add(frame::STOP_REQUEST as u64), &[1])?;
+        self.run_to_system_call()
+    }
+
+    fn run_to_system_call(&mut self) -> Result<()> {
+        if self.thread.advance.awaits == Awaited::RepeatedCall {
+            return self.resume(|tid| thread::syscall(tid, 0));
+        }
+        self.thread.advance.awaits = Awaited::SkippedCall;
+        self.resume(|tid| thread::skip_syscall(tid, 0))
+    }
+
+    /// Deals with a stop at a system call, while the thread is on its way to a safe point.
+    pub fn on_awaited_call(&mut self) -> Result<()> {
+        let registers = thread::registers(self.tid)?;
+        let has_ended_injected_step = registers.rip == self.space.instrumented()?.stub.step_end;
+        match self.thread.advance.awaits {
+            Awaited::RepeatedCall if is_in_system_call(&registers) && !is_entering_system_call(&registers) => {
+                self.thread.advance.awaits = Awaited::Nothing;
+                Ok(())
+            }
+            Awaited::RepeatedCall => self.run_to_system_call(),
+            _ if has_ended_injected_step => self.enter_next_injected_step(),
+            // A step makes calls of its own, to wait for a lock or around an upcall. Those must not be skipped.
+            _ if self.space.locate(registers.rip) == PcLocation::Step => {
+                let (rip, rax) = (registers.rip - SYSCALL_LENGTH, registers.orig_rax);
+                thread::set_registers(self.tid, &Registers { rip, rax, orig_rax: NO_SYSCALL, ..registers })?;
+                self.thread.advance.awaits = Awaited::RepeatedCall;
+                self.run_to_system_call()
+            }
+            _ => Ok(thread::set_registers(self.tid, &Registers { orig_rax: NO_SYSCALL, ..registers })?),
+        }
+    }
+
+    /// Moves the thread past one instruction, or past one call of steps. Jumps are emulated, which leaves the thread
+    /// stopped. For anything else it is resumed, and it always is for a debugger's step.
+    pub(super) fn advance(&mut self) -> Result<()> {
+        let mut registers = thread::registers(self.tid)?;
+        let pc = registers.rip;
+        if let Some(framed) = self.space.patcher().and_then(|patcher| patcher.frame_entry(pc)) {
+            return self.enter_steps(registers, framed);
+        }
+        // A debugger's step is to end in a trap.
+        if self.thread.stepping.is_some() {
+            return self.single_step();
+        }
+        let remote = self.space.remote.clone();
+        let Some(instrumentation) = &mut self.space.instrumentation else { return self.single_step() };
+        let has_shadow_stack = instrumentation.probes.has_shadow_stack;
+        let Some(patcher) = instrumentation.probes.patcher_mut() else { return self.single_step() };
+        let mut code = [0; LONGEST_INSTRUCTION];
+        remote.memory.read_some(pc, &mut code)?;
+        let mut state = state_of(&registers);
+        if let Some(entry) = patcher.redirect(pc).filter(|&entry| entry != pc) {
+            state.pc = entry;
+        } else if !state.emulate(&code, has_shadow_stack, |address| Ok(remote.memory.read_u64(address)?)) {
+            remote.worker.set(self.tid);
+            let copy = patcher.locate(pc).and_then(|_| patcher.displace(&mut &*remote, pc, &code).ok()?);
+            let Some(copy) = copy else { return self.single_step() };
+            self.thread.advance.moves += 1;
+            thread::set_pc(self.tid, copy)?;
+            return self.run_to_system_call();
+        }
+        self.thread.advance.moves += 1;
+        set_state(self.tid, &mut registers, &state)
+    }
+
+    /// Runs the steps that the thread is about to call on a borrowed side stack, which takes none of its own stack.
+    /// `framed` is the address in the trampoline at which the frame is complete.
+    pub(super) fn enter_steps(&mut self, mut registers: Registers, framed: u64) -> Result<()> {
+        let frame = self.borrow_stack()?;
+        let mut state = state_of(&registers);
+        self.space.remote.memory.write(frame, &state.enter_frame(framed, frame, registers.fs_base))?;
+        set_state(self.tid, &mut registers, &state)?;
+        self.thread.advance.moves += 1;
+        if let Some(stepping) = &mut self.thread.stepping {
+            stepping.has_run = true;
+        }
+        self.run_to_system_call()
+    }
+
+    /// Returns the frame of a side stack that is this thread's until it has left it.
+    pub(super) fn borrow_stack(&mut self) -> Result<u64> {
+        let remote = self.space.remote.clone();
+        remote.worker.set(self.tid);
+        let frame = match self.thread.advance.borrowed_stack {
+            Some(frame) => frame,
+            None => self.space.instrumented()?.stacks()?.borrow(&mut &*remote)?,
+        };
+        self.thread.advance.borrowed_stack = Some(frame);
+        Ok(frame)
+    }
+
+    pub fn single_step(&mut self) -> Result<()> {
+        if self.thread.is_at_skipped_call() {
+            return self.leave_skipped_call();
+        }
+        self.thread.signals.unblock_trap(self.tid)?;
+        self.thread.advance.moves += 1;
+        self.thread.advance.awaits = Awaited::SingleStep;
+        self.resume(|tid| thread::step(tid, 0))
+    }
+
+    /// Takes the thread from the entry of a skipped system call to an ordinary stop at the same place.
+    fn leave_skipped_call(&mut self) -> Result<()> {
+        thread::interrupt(self.tid)?;
+        self.resume(|tid| thread::cont(tid, 0))
+    }
+}

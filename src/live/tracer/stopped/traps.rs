@@ -1,0 +1,231 @@
+//! Tells the traps and faults that our own code causes from the program's signals, and deals with each kind.
+
+use anyhow::Result;
+
+use super::{StoppedThread, is_in_system_call};
+use crate::live::instrument::PcLocation;
+use crate::live::tracer::thread::{FIRST_REAL_TIME_SIGNAL, Motion, Position};
+use crate::target::probe::{self, INT3, LONGEST_INSTRUCTION, Position as InTrampoline, frame};
+use crate::target::process::proc::{self, Disposition};
+use crate::target::process::{self, FAULTS, Registers, SignalInfo, Status, thread};
+
+/// Where a signal that has stopped a thread comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SignalKind {
+    /// The thread has run an `int3`.
+    Breakpoint,
+    /// The thread has made a single step, or has hit a watchpoint.
+    DebugTrap,
+    /// The thread's instruction has faulted.
+    Fault,
+    /// A process, a timer or the terminal has sent the signal.
+    Sent,
+}
+
+impl SignalKind {
+    pub fn of(signal: i32, info: &SignalInfo) -> SignalKind {
+        match signal {
+            libc::SIGTRAP if info.code() == libc::SI_KERNEL => SignalKind::Breakpoint,
+            _ if !FAULTS.contains(&signal) || !info.is_from_kernel() => SignalKind::Sent,
+            libc::SIGTRAP => SignalKind::DebugTrap,
+            _ => SignalKind::Fault,
+        }
+    }
+}
+
+/// Whose instruction has raised a fault that the tracer did not expect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultOrigin {
+    Program,
+    /// Nothing of ours faults unless the program has unmapped or overwritten our memory.
+    DamagedMonitor,
+}
+
+impl StoppedThread<'_> {
+    /// Deals with a fault or a debug trap that a trampoline's use of the program's stack has caused, and returns true if
+    /// this was one. Otherwise, a thread at either end of a displaced instruction is taken to the place that the copy
+    /// stands for, and `info` and `registers` are changed to match.
+    pub fn on_fault_at_spill(&mut self, info: &mut SignalInfo, registers: &mut Registers) -> Result<bool> {
+        let Some(patcher) = self.space.patcher() else { return Ok(false) };
+        let pc = registers.rip;
+        let has_pushed = match patcher.locate(pc) {
+            Some(InTrampoline::Spilled(spill)) => spill.depth() > 0,
+            Some(InTrampoline::Claiming(_) | InTrampoline::Leaving { .. }) => true,
+            _ => false,
+        };
+        if info.signal() == libc::SIGTRAP && has_pushed {
+            // A debugger watches a variable whose place on the stack is no longer in use.
+            thread::take_watch_hits(self.tid)?;
+            self.thread.advance.end_single_step();
+            return Ok(true);
+        }
+        let is_push = info.signal() != libc::SIGTRAP
+            && info.signal() != libc::SIGILL
+            && (has_pushed || patcher.frame_entry(pc).is_some());
+        self.undo_spill(registers)?;
+        if info.address() == pc {
+            info.set_address(registers.rip);
+        }
+        if !is_push {
+            return Ok(false);
+        }
+        self.restore_handler(info.signal())?;
+        // The program's stack is full. It overflows, or does not, just as it would alone.
+        if let Some(framed) = self.space.patcher().and_then(|patcher| patcher.frame_entry(registers.rip)) {
+            self.enter_steps(*registers, framed)?;
+        }
+        Ok(true)
+    }
+
+    /// Sends the thread on from an `int3` at `address`, if that is or was part of a patch. Returns true if so.
+    pub fn on_patch_breakpoint(&mut self, address: u64) -> Result<bool> {
+        let Some(patcher) = self.space.patcher() else { return Ok(false) };
+        match patcher.redirect(address) {
+            Some(destination) => thread::set_pc(self.tid, destination)?,
+            None if patcher.was_patched(address) => thread::set_pc(self.tid, address)?,
+            None => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Sends the thread on from an illegal instruction at `pc`, if that is part of a patch. A patch fills the instructions
+    /// that it covers with opcodes that trap, some of them in this way. Returns true if the fault was ours.
+    pub fn on_illegal_instruction(&mut self, pc: u64) -> Result<bool> {
+        let Some(patcher) = self.space.patcher() else { return Ok(false) };
+        let retried = &mut self.thread.context.hooks.retried;
+        let Some(destination) = patcher.redirect(pc) else {
+            // The patch may have been removed since. If the instruction faults a second time, it is the program's.
+            return Ok(patcher.was_patched(pc) && retried.replace(pc) != Some(pc));
+        };
+        thread::set_pc(self.tid, destination)?;
+        *retried = None;
+        Ok(true)
+    }
+
+    /// Skips an instruction of ours that has faulted while it read the program's memory, which makes the expression that
+    /// it belongs to undefined. Returns true if the fault was of that kind.
+    pub fn on_bad_read(&mut self, registers: &Registers) -> Result<bool> {
+        let pc = registers.rip;
+        if let Some(InTrampoline::Framed { on_fault: Some(onward) }) = self.space.patcher().and_then(|it| it.locate(pc))
+        {
+            thread::set_pc(self.tid, onward)?;
+            return Ok(true);
+        }
+        if self.space.locate(pc) != PcLocation::Step || !self.space.instrumented()?.engine.reads_program_at(pc) {
+            return Ok(false);
+        }
+        let memory = &self.space.remote.memory;
+        let mut code = [0; LONGEST_INSTRUCTION];
+        memory.read_some(pc, &mut code)?;
+        let Some(length) = probe::instruction_length(&code) else { return Ok(false) };
+        memory.write_u64(registers.r15 + frame::FAULT as u64, 1)?;
+        thread::set_pc(self.tid, pc + length as u64)?;
+        Ok(true)
+    }
+
+    /// Holds a fault or a trap that is not ours, for the program. If its instruction was displaced, it is made to seem to
+    /// have happened where that belongs. If our own code has faulted, the checks are switched off instead.
+    pub fn on_unexpected_fault(&mut self, mut info: SignalInfo, mut registers: Registers) -> Result<FaultOrigin> {
+        // `stack_change` is `None` if the hooks at `original` have yet to run. Otherwise it undoes what the copy has
+        // done to the stack pointer so far.
+        let (original, stack_change) = match self.space.locate(registers.rip) {
+            PcLocation::Program => (registers.rip, None),
+            PcLocation::Trampoline(InTrampoline::At { original, hooks_done }) => (original, hooks_done.then_some(0)),
+            PcLocation::Trampoline(InTrampoline::Between { fault: Some((original, undone)) }) => {
+                (original, Some(undone))
+            }
+            PcLocation::Trampoline(_) | PcLocation::Step => {
+                self.space.is_pinned = true;
+                self.space.switch_off();
+                return Ok(FaultOrigin::DamagedMonitor);
+            }
+        };
+        if original != registers.rip {
+            if info.address() == registers.rip {
+                info.set_address(original);
+            }
+            registers.rip = original;
+            registers.rsp = registers.rsp.wrapping_add_signed(stack_change.unwrap_or(0));
+            thread::set_registers(self.tid, &registers)?;
+            self.thread.context.hooks.done_at = stack_change.map(|_| Position::of(&registers));
+        }
+        // A signal that the thread was holding comes again later.
+        self.thread.signals.requeue_held();
+        self.thread.signals.held = Some(info);
+        Ok(FaultOrigin::Program)
+    }
+
+    /// Resumes a thread that can never leave our damaged code, with the `signal` of its fault.
+    pub fn abandon_to(&mut self, signal: i32) -> Result<()> {
+        if self.thread.injected.take().is_some() {
+            self.wake_postponed();
+        }
+        self.go_on(signal)
+    }
+
+    /// Holds a signal that was sent to the program until the thread is at a safe point. If nobody would see where the
+    /// thread is, it is resumed with the signal at once. `is_debugged` says that a debugger has its process.
+    pub fn on_sent_signal(&mut self, info: SignalInfo, registers: &Registers, is_debugged: bool) -> Result<()> {
+        let signals = &mut self.thread.signals;
+        let info = signals.next_in_line(info);
+        thread::set_signal_info(self.tid, &info)?;
+        let signal = info.signal();
+        if signals.held.is_some() {
+            if signal >= FIRST_REAL_TIME_SIGNAL {
+                signals.requeued.push(info);
+                // Real-time signals queue, so they could keep coming. The rest can wait in the kernel.
+                signals.block_all(self.tid)?;
+            } else if !signals.taken().any(|taken| taken.signal() == signal) {
+                // Two standard signals of one number count as one.
+                signals.requeued.push(info);
+            }
+            return Ok(());
+        }
+        let is_in_our_code = self.space.locate(registers.rip) != PcLocation::Program;
+        if is_in_system_call(registers) || is_in_our_code {
+            let disposition = proc::status(self.tid)?.disposition(signal);
+            if disposition == Disposition::Ignored && is_in_system_call(registers) {
+                // Alone, the program would not have been woken.
+                self.thread.undisturbed.mend(self.tid, &self.space.remote.memory)?;
+            }
+            let is_unseen = matches!(disposition, Disposition::Ignored | Disposition::Stops) && !is_debugged;
+            if is_unseen && is_in_our_code && !self.is_halting && !self.thread.needs_safe_point() {
+                return self.go_on(signal);
+            }
+        }
+        self.thread.signals.held = Some(info);
+        Ok(())
+    }
+
+    /// Puts back the program's handler of a `signal` that our own code has raised, if that made the kernel reset it.
+    pub fn restore_handler(&mut self, signal: i32) -> Result<()> {
+        // A `vfork` child has handlers of its own.
+        if self.thread.process != self.space.owner {
+            return Ok(());
+        }
+        self.space.handlers.restore(&self.space.remote, self.tid, signal)
+    }
+
+    /// Runs the `original` instruction under the breakpoint at `address`, while steps run in the tracer. There is nowhere
+    /// to copy it to, so it is put back for one single step, and the caller must have paused the other threads.
+    ///
+    /// Returns false if something else stopped the thread first. That stop is then first in the backlog.
+    pub fn step_over(&mut self, address: u64, original: u8) -> Result<bool> {
+        self.load_debug_registers()?;
+        self.thread.signals.block_all(self.tid)?;
+        let memory = &self.space.remote.memory;
+        memory.write(address, &[original])?;
+        let status = thread::step(self.tid, 0).and_then(|()| process::wait_for(self.tid));
+        memory.write(address, &[INT3])?;
+        let status = status?;
+        if !status.is_end() {
+            self.thread.signals.restore_mask(self.tid)?;
+        }
+        let has_stepped = status == Status::Signal(libc::SIGTRAP);
+        if !has_stepped {
+            self.thread.motion = Motion::Running;
+            self.backlog.push_front((self.tid, status));
+        }
+        Ok(has_stepped)
+    }
+}

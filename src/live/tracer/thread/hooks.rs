@@ -1,0 +1,110 @@
+//! Keeps the hooks at a probe from running twice, or not at all, when the tracer moves a thread.
+//!
+//! A thread that is taken out of a trampoline is shown at the probe's address, though the hooks there may have run
+//! already. It must then go on behind them, even if a signal handler or a function that the debugger calls comes first.
+
+use crate::target::process::Registers;
+
+/// How many signal handlers, one inside another, are followed. The older ones have surely left by `longjmp`.
+const MOST_HANDLERS: usize = 64;
+
+/// Where a thread stands. The stack pointer tells apart the activations of a function that calls itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub pc: u64,
+    pub sp: u64,
+}
+
+impl Position {
+    pub fn of(registers: &Registers) -> Position {
+        Position { pc: registers.rip, sp: registers.rsp }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct HookProgress {
+    /// The position at which the thread stands, if the hooks there have run.
+    pub done_at: Option<Position>,
+    /// The positions with their hooks done that the thread has left for a signal handler, the latest first.
+    under_handlers: Vec<Position>,
+    /// The positions with their hooks done that the thread has left for a function that the debugger called.
+    under_calls: Vec<Position>,
+    /// The address of an illegal instruction that may have been part of a patch, and that is being tried again.
+    pub retried: Option<u64>,
+    /// The addresses before and after the last instruction that was stepped over, while steps run in the tracer. A hook
+    /// at the second can tell from the first whether a loop has led to it.
+    pub last_branch: Option<(u64, u64)>,
+}
+
+impl HookProgress {
+    /// Notes that the thread leaves `here` for a signal handler. Returns true if the hooks there had run.
+    pub fn enter_handler(&mut self, here: Position) -> bool {
+        self.under_handlers.retain(|&position| position != here);
+        let Some(done_at) = self.done_at.take() else { return false };
+        self.under_handlers.insert(0, done_at);
+        self.under_handlers.truncate(MOST_HANDLERS);
+        true
+    }
+
+    /// Notes that a signal handler has returned to `here`.
+    pub fn return_from_handler(&mut self, here: Position) {
+        self.done_at = self.under_handlers.extract_if(.., |position| *position == here).last();
+    }
+
+    pub fn is_under_handler(&self) -> bool {
+        !self.under_handlers.is_empty()
+    }
+
+    pub fn forget_handlers(&mut self) {
+        self.under_handlers.clear();
+    }
+
+    /// Notes that the thread is about to go on from `here`. The debugger may have moved it there: into a function that it
+    /// calls, back from one, or anywhere else.
+    pub fn depart_from(&mut self, here: Position) {
+        if let Some(done_at) = self.done_at.take() {
+            self.under_calls.push(done_at);
+        }
+        self.done_at = self.under_calls.contains(&here).then_some(here);
+        self.under_calls.retain(|caller| caller.sp > here.sp);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PROBE: Position = Position { pc: 0x1000, sp: 0x8000 };
+    const CALLEE: Position = Position { pc: 0x2000, sp: 0x7000 };
+
+    fn done_at_probe() -> HookProgress {
+        HookProgress { done_at: Some(PROBE), ..HookProgress::default() }
+    }
+
+    #[test]
+    fn hooks_stay_done_across_a_handler() {
+        let mut hooks = done_at_probe();
+        assert!(hooks.enter_handler(PROBE));
+        assert_eq!(hooks.done_at, None);
+        hooks.return_from_handler(PROBE);
+        assert_eq!(hooks.done_at, Some(PROBE));
+        assert!(!hooks.is_under_handler());
+    }
+
+    #[test]
+    fn hooks_stay_done_across_a_call_by_the_debugger() {
+        let mut hooks = done_at_probe();
+        hooks.depart_from(CALLEE);
+        assert_eq!(hooks.done_at, None);
+        hooks.depart_from(PROBE);
+        assert_eq!(hooks.done_at, Some(PROBE));
+    }
+
+    #[test]
+    fn hooks_run_again_after_the_debugger_has_jumped_away() {
+        let mut hooks = done_at_probe();
+        hooks.depart_from(Position { pc: 0x1010, ..PROBE });
+        hooks.depart_from(PROBE);
+        assert_eq!(hooks.done_at, None);
+    }
+}

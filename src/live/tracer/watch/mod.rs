@@ -1,0 +1,113 @@
+//! Turns the traps of watchpoints into `write` and `read` events, with their values `old` and `new`.
+
+mod kernel;
+mod races;
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::Result;
+
+pub use self::kernel::kernel_stores;
+use super::process::Process;
+use crate::engine::EventId;
+use crate::engine::bound::Expr;
+use crate::live::instrument::{CheckId, Loss, PcLocation, Space, Variable, first_word};
+use crate::target::probe::{self, Body, frame};
+use crate::target::process::{Pid, Registers, WatchKind, thread};
+
+/// One event on a watched variable.
+pub struct AccessEvent {
+    pub event: EventId,
+    pub old: u64,
+    pub new: u64,
+}
+
+/// What a thread's watchpoints have caught at one trap.
+#[derive(Default)]
+pub struct Hits {
+    pub events: Vec<AccessEvent>,
+    /// The automata that need the values of a store, where those cannot be told.
+    pub losses: Vec<Loss>,
+    /// The address and the kind of the debugger's watchpoint, if one of those was hit.
+    pub for_debugger: Option<(u64, WatchKind)>,
+}
+
+/// Whether the debug trap of the thread `tid` must be postponed, because another thread's access has its events first.
+pub fn must_wait(process: &mut Process, tid: Pid, registers: &Registers) -> Result<bool> {
+    // A thread that is in a step may have a lock that the other thread's injected steps need, so it does not wait for them.
+    let waits_for_steps = process.space.locate(registers.rip) != PcLocation::Step
+        && process.own_threads().any(|other| other.injected.is_some() && other.tid != tid)
+        && thread::watch_hits(tid)?.contains(&true);
+    Ok(waits_for_steps || races::must_wait_for_earlier_store(process, tid, registers)?)
+}
+
+/// Reads and clears the hits in a thread's debug registers. Returns `None` if no watchpoint of ours has caused its trap.
+pub fn take_hits(process: &mut Process, tid: Pid, registers: &Registers) -> Result<Option<Hits>> {
+    let slots = process.threads.require(tid)?.debug_registers.slots;
+    if slots.iter().all(Option::is_none) {
+        return Ok(None);
+    }
+    let hit: Vec<_> =
+        thread::take_watch_hits(tid)?.into_iter().zip(slots).filter_map(|(hit, watch)| watch.filter(|_| hit)).collect();
+    if hit.is_empty() {
+        return Ok(None);
+    }
+    let mut hits = Hits::default();
+    // A guard may read the variable too, which is no event.
+    if process.space.locate(registers.rip) == PcLocation::Step || process.space.instrumentation.is_none() {
+        return Ok(Some(hits));
+    }
+    let is_hit =
+        |range: &Range<u64>, kind| hit.iter().any(|watch| watch.kind == kind && range.contains(&watch.address));
+    let access = access_before(process.space, process.space.original_pc(registers.rip));
+    let mut writes = Vec::new();
+    for index in 0..process.instrumented()?.watches.variables.len() {
+        let variable = process.instrumented()?.watches.variables[index].clone();
+        let Some(old) = variable.value.filter(|_| is_hit(&variable.range, variable.kind())) else { continue };
+        if variable.is_write() {
+            let outcome = races::outcome_of_store(process, tid, registers, &variable)?;
+            if outcome.new.is_none() {
+                hits.losses.extend(loss_without_values(process, &variable)?);
+            }
+            let now = first_word(&outcome.now);
+            let new = outcome.new.unwrap_or(now);
+            let kept = &mut process.instrumented()?.watches.variables[index];
+            kept.note(if outcome.is_raced { new } else { now }, outcome.now);
+            kept.is_lock_free |= outcome.is_locked;
+            writes.push(AccessEvent { event: variable.event, old: outcome.old, new });
+        } else {
+            let contents = variable.read(&process.space.remote)?;
+            let new = first_word(&contents);
+            process.instrumented()?.watches.variables[index].note(new, contents);
+            // The processor cannot watch reads alone, so the instruction says which kind of access this was.
+            if access.as_ref().map_or(old == new, |(_, access)| access.reads) {
+                hits.events.push(AccessEvent { event: variable.event, old, new });
+            }
+        }
+    }
+    // An instruction that does both reads first.
+    hits.events.append(&mut writes);
+    let mut watchpoints = process.instrumented()?.watches.debugger.iter();
+    hits.for_debugger =
+        watchpoints.find(|(range, kind)| is_hit(range, *kind)).map(|(range, kind)| (range.start, *kind));
+    Ok(Some(hits))
+}
+
+/// The instruction that ends at the program's address `pc`, with the function around it.
+fn access_before(space: &mut Space, pc: u64) -> Option<(Rc<Body>, probe::MemoryAccess)> {
+    let body = space.instrumentation.as_mut()?.probes.body(&space.remote, &space.modules, pc.wrapping_sub(1)).ok()?;
+    let access = probe::access_before(&body, pc)?;
+    Some((body, access))
+}
+
+/// The loss of a variable's automaton, if its event uses the values of a store, which are not known.
+fn loss_without_values(process: &mut Process, variable: &Variable) -> Result<Option<Loss>> {
+    let is_value = |part: &Expr| matches!(part, Expr::Frame(offset) if frame::OPERANDS.contains(offset));
+    let event = process.instrumented()?.engine.event(variable.event);
+    if !event.expressions().into_iter().any(|expression| expression.contains(&is_value)) {
+        return Ok(None);
+    }
+    let why = format!("threads stored at once, and the values of an event `{}` cannot be told", variable.trigger);
+    Ok(Some(Loss { check: CheckId::Automaton(variable.event.monitor), why }))
+}

@@ -1,0 +1,177 @@
+//! The order and the values of stores that several threads make to a watched variable at once.
+//!
+//! A watchpoint traps after the store, so by the time that we look, other threads may have stored too. Each of them is
+//! stopped at a trap of its own, and their instructions and registers mostly tell in which order the stores lead from
+//! the last value that we know to the present one.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::Result;
+
+use super::access_before;
+use crate::live::instrument::{Space, Variable, first_word};
+use crate::live::tracer::process::Process;
+use crate::target::arch::Store;
+use crate::target::process::{Pid, Registers, Watch, WatchKind, proc, thread};
+
+/// How many states a search for an order may visit.
+const MOST_STATES: usize = 10_000;
+
+/// What one thread's store did.
+pub struct Outcome {
+    pub old: u64,
+    /// The value that the store left, or `None` if the stores of other threads have made that impossible to tell.
+    pub new: Option<u64>,
+    /// The variable's bytes as they are now, perhaps after later stores.
+    pub now: Vec<u8>,
+    /// Whether the instruction was a locked one.
+    pub is_locked: bool,
+    /// Whether other threads have stores that we have yet to deal with.
+    pub is_raced: bool,
+    /// The threads of which one must have stored before this one did.
+    earlier: Vec<Pid>,
+}
+
+/// A depth-first search for an order of the `stores` that leaves the value `last` in the variable.
+struct OrderSearch<'a> {
+    stores: &'a [Store],
+    last: u64,
+    /// The states of the search that lead to no such order. Each says which stores have been made, and the value then.
+    dead_ends: HashSet<(Vec<bool>, u64)>,
+}
+
+impl OrderSearch<'_> {
+    /// The values that the store of this index can leave in an order that starts with it, from the value `old`.
+    fn results_as_first(&mut self, store: usize, old: u64) -> BTreeSet<u64> {
+        let mut is_made = vec![false; self.stores.len()];
+        is_made[store] = true;
+        self.results(store, old).into_iter().filter(|&new| self.can_finish(&mut is_made, new)).collect()
+    }
+
+    /// The values that a store can leave if it finds `old`. If its operand is unknown, that is any value that the next
+    /// store is known to have found, or the last one.
+    fn results(&self, store: usize, old: u64) -> BTreeSet<u64> {
+        let store = self.stores[store];
+        if store.found.is_some_and(|found| found != old) {
+            return BTreeSet::new();
+        }
+        match store.result(old) {
+            Some(new) => BTreeSet::from([new]),
+            None => self.stores.iter().filter_map(|other| other.found).chain([self.last]).collect(),
+        }
+    }
+
+    /// Whether the stores that are not yet made can lead from `value` to the last value.
+    fn can_finish(&mut self, is_made: &mut Vec<bool>, value: u64) -> bool {
+        if !is_made.contains(&false) {
+            return value == self.last;
+        }
+        if self.dead_ends.len() >= MOST_STATES || self.dead_ends.contains(&(is_made.clone(), value)) {
+            return false;
+        }
+        for next in 0..self.stores.len() {
+            if !std::mem::replace(&mut is_made[next], true) {
+                let works = self.results(next, value).into_iter().any(|new| self.can_finish(is_made, new));
+                is_made[next] = false;
+                if works {
+                    return true;
+                }
+            }
+        }
+        self.dead_ends.insert((is_made.clone(), value));
+        false
+    }
+}
+
+/// Whether the thread `tid`, which is at a debug trap, has to let another thread's store have its event first.
+pub fn must_wait_for_earlier_store(process: &mut Process, tid: Pid, registers: &Registers) -> Result<bool> {
+    let Some(instrumentation) = &process.space.instrumentation else { return Ok(false) };
+    if process.own_threads().all(|other| other.tid == tid) {
+        return Ok(false);
+    }
+    let mut variables = instrumentation.watches.variables.iter();
+    let Some(variable) = variables.find(|it| it.is_watched() && has_stored(process, tid, it)).cloned() else {
+        return Ok(false);
+    };
+    let earlier = outcome_of_store(process, tid, registers, &variable)?.earlier;
+    // Waiting for a thread that is waiting itself could last for ever.
+    Ok(earlier.iter().any(|other| !process.schedule.postponed.contains(other)))
+}
+
+/// Works out what the store did that the thread `tid` has just made to a `variable`.
+pub fn outcome_of_store(
+    process: &mut Process,
+    tid: Pid,
+    registers: &Registers,
+    variable: &Variable,
+) -> Result<Outcome> {
+    let old = variable.value.unwrap_or_default();
+    let now = variable.read(&process.space.remote)?;
+    let own = store_before(process.space, registers, variable);
+    let is_locked = own.is_locked;
+    let alone = |old, new, now| Outcome { old, new: Some(new), now, is_locked, is_raced: false, earlier: Vec::new() };
+    // Looking for rivals costs time for each thread, so a plain store that explains the memory is taken as it is. That is
+    // not enough among atomic updates, where an exchange that fails leaves no trace in the memory.
+    let is_plain = !is_locked && !variable.is_lock_free && own.result(old) == Some(first_word(&now));
+    // A correct program makes a store that is not atomic under a lock, which the thread still holds.
+    if is_plain || !own.is_atomic {
+        return Ok(alone(old, first_word(&now), now));
+    }
+    let (now, rivals) = pending_stores(process, tid, variable)?;
+    if rivals.is_empty() {
+        return Ok(alone(own.found.unwrap_or(old), own.constant().unwrap_or(first_word(&now)), now));
+    }
+    let mut stores = vec![own];
+    for &rival in &rivals {
+        stores.push(store_before(process.space, &thread::registers(rival)?, variable));
+    }
+    let mut search = OrderSearch { stores: &stores, last: first_word(&now), dead_ends: HashSet::new() };
+    let results = search.results_as_first(0, old);
+    let mut earlier = Vec::new();
+    if results.is_empty() {
+        for (rival, index) in rivals.into_iter().zip(1..) {
+            if !search.results_as_first(index, old).is_empty() {
+                earlier.push(rival);
+            }
+        }
+    }
+    let old = own.found.unwrap_or(old);
+    let new = own.result(old).or(results.first().copied().filter(|_| results.len() == 1));
+    Ok(Outcome { old, new, now, is_locked, is_raced: true, earlier })
+}
+
+/// Decodes the store to a `variable` that a thread with these `registers` has just made.
+fn store_before(space: &mut Space, registers: &Registers, variable: &Variable) -> Store {
+    let access = access_before(space, space.original_pc(registers.rip));
+    let store = access
+        .and_then(|(body, access)| Store::of(&body.code, body.address, access.address, registers, &variable.range));
+    store.unwrap_or(Store::UNKNOWN)
+}
+
+/// Whether the stopped thread `tid` has made a store to a `variable` that we have yet to deal with.
+fn has_stored(process: &Process, tid: Pid, variable: &Variable) -> bool {
+    let is_store = |watch: Watch| watch.kind == WatchKind::Write && variable.range.contains(&watch.address);
+    let Some(thread) = process.threads.get(tid).filter(|_| variable.is_write()) else { return false };
+    let hits = thread::watch_hits(tid).unwrap_or_default();
+    hits.into_iter().zip(thread.debug_registers.slots).any(|(hit, watch)| hit && watch.is_some_and(is_store))
+}
+
+/// Pauses the threads that may be storing to a `variable`. Returns its contents, and the threads other than `tid` whose
+/// stores are in those contents but have had no event yet.
+pub fn pending_stores(process: &mut Process, tid: Pid, variable: &Variable) -> Result<(Vec<u8>, Vec<Pid>)> {
+    // A thread that sleeps has no trap on its way, and is left in peace. If it wakes and stores, the loop goes round
+    // again, and by then it is stopped.
+    let is_awake = |tid| proc::status(tid).is_ok_and(|status| status.state != 'S');
+    let mut before = None;
+    for _ in 0..=process.threads.len() {
+        let now = variable.read(&process.space.remote)?;
+        if before.as_ref() == Some(&now) {
+            break;
+        }
+        before = Some(now);
+        process.threads.pause(process.id, is_awake);
+    }
+    let mut others = process.threads.ids_in(process.id);
+    others.retain(|&other| other != tid && has_stored(process, other, variable));
+    Ok((before.unwrap_or_default(), others))
+}
