@@ -91,7 +91,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Checks {
-    /// A property file, - for standard input, or the name of a stock property; may be given several times
+    /// A property file, - for standard input, the name of a stock property, or `choreography` for Go; may be repeated
     #[arg(long = "prop", short, value_name = "P")]
     pub properties: Vec<String>,
     /// Write the report as JSON; in a replay, - is standard output

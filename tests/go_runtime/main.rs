@@ -1,5 +1,6 @@
 //! Go programs with no property. `GO_TOOLCHAINS` lists the `go` commands to build them with, separated by colons.
 
+mod beside_properties;
 mod builds;
 mod faults;
 mod leaks;

@@ -53,6 +53,8 @@ impl Reader {
                 let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde_json::Value>();
                 Ok(values.try_for_each(|value| value.map(drop))?)
             }
+            // The suite `api` compiles and runs these.
+            "rust" => Ok(()),
             "text" if !text.starts_with("$ ") && !text.starts_with("(gdb) ") => Ok(()),
             kind => bail!("this block is marked `{kind}`; tests/manual/main.rs says how to mark it"),
         }

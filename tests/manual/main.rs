@@ -8,6 +8,7 @@
 //! | `console timed` | The same, with any numbers |
 //! | `prop`, `model`, `dot` | Linted and replayed, verified, or loaded as a choreography |
 //! | `json` | Parsed |
+//! | `rust` | Run by the suite `api` |
 //! | `text` | Left alone: it is a grammar or a diagram |
 //!
 //! The blocks of a page run in order, and each starts in the page's own copy of `examples/`.

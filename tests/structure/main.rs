@@ -27,31 +27,26 @@ fn a_layer_imports_only_from_the_layers_below_it() {
 }
 
 #[test]
-#[ignore = "the tree does not keep this rule yet"]
 fn the_parts_of_a_layer_form_no_import_cycle() {
     assert_none(rules::cycles(&TREE));
 }
 
 #[test]
-#[ignore = "the tree does not keep this rule yet"]
 fn no_folder_has_more_than_16_entries() {
     assert_none(rules::crowded_folders(&TREE, 16));
 }
 
 #[test]
-#[ignore = "the tree does not keep this rule yet"]
 fn no_type_has_methods_in_more_than_5_files() {
     assert_none(rules::scattered_types(&TREE, 5));
 }
 
 #[test]
-#[ignore = "the tree does not keep this rule yet"]
 fn only_arch_and_probe_import_iced_x86() {
     assert_none(rules::users_of_crate(&TREE, "iced_x86", &["target::arch", "target::probe"]));
 }
 
 #[test]
-#[ignore = "the tree does not keep this rule yet"]
 fn only_cli_and_output_write_to_stderr() {
     assert_none(rules::users_of_stderr(&TREE, &["cli", "output"]));
 }
