@@ -11,7 +11,7 @@ use crate::lang::ir::Trigger;
 /// The instances of one automaton in one process.
 #[derive(Clone, Copy)]
 pub struct Instances<'a> {
-    /// The automaton's number, in the engine and in [`super::Verdicts`].
+    /// The automaton's number in the engine.
     pub automaton: usize,
     pub monitor: &'a Monitor,
     /// The memory that holds the instances.

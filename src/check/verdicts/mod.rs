@@ -135,7 +135,7 @@ impl Verdicts {
         self.summary_mut(automaton).events += events;
     }
 
-    /// Adds the events that `instances` have counted. Call it once, when they end or are about to be discarded.
+    /// Adds the events that the `instances` of a replayed process have counted. Call it once, when the process ends.
     pub fn count_events(&mut self, instances: Instances) {
         self.add_events(instances.automaton, instances.events());
     }
@@ -185,7 +185,7 @@ impl Verdicts {
     pub fn qualify(&mut self, automaton: usize, verdict: Verdict, reason: String) -> bool {
         let is_worst = is_worst(&self.to_record, automaton, verdict);
         let is_new = self.lower(automaton, verdict, reason.clone());
-        if (is_new || is_worst) && reason != EXCUSED {
+        if is_new || is_worst {
             self.to_record.push((automaton, verdict, reason));
         }
         is_new

@@ -1,21 +1,24 @@
 //! The verdicts of a live run, and the messages that explain them while it goes on.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
 
 use crate::base::diagnostic::{Diagnostic, gist};
 use crate::base::report::{Summary, Verdict};
-use crate::check::ledger::Ledger;
+use crate::check::verdicts::Verdicts;
+use crate::check::verdicts::rules::EXCUSED;
 use crate::live::instrument::CheckId;
-use crate::output::report;
+use crate::output::report::{self, Terminal};
 
 /// The name of the check that a Go program has by default.
 pub const CHOREOGRAPHY: &str = "choreography";
 
+/// The verdicts of a run, addressed by check, and the messages that it has shown.
 pub struct Reporter {
     /// The verdicts of all checks. [`Reporter::number`] gives the number that a check has there.
-    pub ledger: Ledger,
+    pub ledger: Verdicts,
     /// Whether the run checks a choreography. That comes first, so that automata can be added behind the others.
     has_choreography: bool,
     /// Every message that has been shown and must not be shown again.
@@ -27,7 +30,7 @@ impl Reporter {
     pub fn new(has_choreography: bool, automata: impl Iterator<Item = String>) -> Reporter {
         let choreography = has_choreography.then(|| CHOREOGRAPHY.to_owned());
         Reporter {
-            ledger: Ledger::new(choreography.into_iter().chain(automata)),
+            ledger: Verdicts::with_sink(choreography.into_iter().chain(automata), Rc::new(Terminal)),
             has_choreography,
             said: BTreeSet::new(),
         }
@@ -76,11 +79,18 @@ impl Reporter {
         self.ledger.add_events(self.number(check), events);
     }
 
-    /// Keeps a check from being satisfied, and tells the user `why` if that is news.
+    /// Keeps a check from being satisfied, and tells the user `why`, unless that reason has been given before.
     pub fn qualify(&mut self, check: CheckId, verdict: Verdict, why: String) {
         let message = format!("{}: {why}", self.summary(check).name);
         if self.ledger.qualify(self.number(check), verdict, why.clone()) && !self.said.contains(&why) {
             self.say_once(message);
+        }
+    }
+
+    /// Notes that the unseen past of the program may excuse a violation of `check`, and tells the user once.
+    pub fn excuse(&mut self, check: CheckId) {
+        if self.ledger.excuse(self.number(check)) {
+            self.say_once(format!("{}: {EXCUSED}", self.summary(check).name));
         }
     }
 

@@ -1,12 +1,14 @@
 //! What the findings of steps, and each end of a process, mean for the verdicts of the properties.
+//!
+//! The rules are in [`crate::check::verdicts`]. This file gives them the facts of a live run, and acts on the results.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::Properties;
 use crate::base::report::{Move, Verdict, Violation};
-use crate::check::ledger::DOUBT;
 use crate::check::trace::recording::Caveat;
-use crate::engine::FORGET;
+use crate::check::verdicts::rules::{self, Coverage, Fate, NotFound};
+use crate::check::verdicts::{Conclusion, EventOrigin, Instances};
 use crate::lang::ir::Trigger;
 use crate::live::checks::Answer;
 use crate::live::checks::verdicts::Reporter;
@@ -42,77 +44,62 @@ impl Properties {
     ) -> Result<Answer> {
         let check = CheckId::Automaton(automaton);
         let Instrumentation { engine, machine, given_up, .. } = &*process.instrumented()?;
-        let monitor = engine.monitors().get(automaton).context("the program has overwritten the monitor's memory")?;
-        let finding = monitor.finding(machine, shard)?;
-        // A probe outlasts the wait for its event by a little, and that must not show.
-        if given_up.contains(&automaton) || finding.is_unawaited(monitor, machine) {
+        if given_up.contains(&automaton) {
             return Ok(Answer::plain(0));
         }
-        let source = &monitor.automaton.property.source;
-        let lacks = |span| {
-            let event = &finding.trigger;
-            format!("`{}` ({}) is optimised out at an event `{event}`", source.excerpt(span), source.location(span))
-        };
-        if let Some(why) = finding.obstacle(lacks) {
-            self.give_up(process, automaton);
-            reporter.qualify(check, Verdict::Unchecked, why);
-            return Ok(Answer::plain(0));
+        let conclusion = Instances::of(engine, machine, automaton)?.conclude(shard, EventOrigin::Program)?;
+        let mut answer = Answer::plain(conclusion.answer());
+        match conclusion {
+            Conclusion::Ignored => {}
+            Conclusion::GivenUp(why) => {
+                self.give_up(process, automaton);
+                reporter.qualify(check, Verdict::Unchecked, why);
+            }
+            Conclusion::Excused => reporter.excuse(check),
+            Conclusion::Violated(violation) => answer.violation = Some(*violation),
         }
-        if monitor.has_unseen_past && finding.a_past_could_excuse(monitor) {
-            reporter.qualify(check, Verdict::Inconclusive, DOUBT.into());
-            return Ok(Answer::plain(FORGET));
-        }
-        Ok(Answer { value: 0, violation: Some(finding.violation) })
+        Ok(answer)
     }
 
     /// The violations that a process which is exiting commits by leaving instances of an `automaton` pending. Those for
     /// which the report has no room are only counted.
     pub fn pending_at_exit(&self, space: &Space, reporter: &mut Reporter, automaton: usize) -> Result<Vec<Violation>> {
-        let mut violations = Vec::new();
-        let Some(Instrumentation { engine, machine, .. }) =
-            space.instrumentation.as_ref().filter(|it| it.checks(automaton))
-        else {
-            return Ok(violations);
+        let Some(instrumentation) = space.instrumentation.as_ref().filter(|found| found.checks(automaton)) else {
+            return Ok(Vec::new());
         };
         let check = CheckId::Automaton(automaton);
-        let monitor = &engine.monitors()[automaton];
-        let room = reporter.ledger.room(reporter.number(check));
-        let pending = monitor.pending_violations(machine, room)?;
-        if pending.len() as u64 == room {
-            reporter.ledger.count_unlisted(reporter.number(check), monitor.pending(machine).saturating_sub(room));
+        let number = reporter.number(check);
+        let instances = Instances::of(&instrumentation.engine, &instrumentation.machine, automaton)?;
+        let pending = instances.pending_at_exit(reporter.ledger.room(number))?;
+        reporter.ledger.count_unlisted(number, pending.unlisted);
+        if pending.has_excused {
+            reporter.excuse(check);
         }
-        for (violation, left_initial) in pending {
-            if monitor.has_unseen_past && !left_initial {
-                reporter.qualify(check, Verdict::Inconclusive, DOUBT.into());
-            } else {
-                violations.push(violation);
-            }
-        }
-        Ok(violations)
+        Ok(pending.violations)
     }
 
-    /// Takes the counts and the pending instances of an address space that is about to go into the verdicts.
+    /// Adds the counts and the pending instances of an address space to the verdicts, just before the space goes away.
     pub fn end_process(&self, space: &Space, reporter: &mut Reporter, when: &str) {
         let Some(instrumentation) = &space.instrumentation else { return };
-        let machine = &instrumentation.machine;
-        for (automaton, monitor) in instrumentation.engine.monitors().iter().enumerate() {
-            let number = reporter.number(CheckId::Automaton(automaton));
-            reporter.ledger.add_events(number, monitor.share_of_events(machine));
+        for instances in Instances::all(&instrumentation.engine, &instrumentation.machine) {
+            let number = reporter.number(CheckId::Automaton(instances.automaton));
+            reporter.ledger.add_events(number, instances.events());
             match space.end {
-                _ if !instrumentation.checks(automaton) => {}
-                End::Killed => reporter.ledger.leave_killed(number, monitor, machine),
-                End::NotYet => reporter.ledger.leave_pending(number, monitor, machine, when),
+                _ if !instrumentation.checks(instances.automaton) => {}
+                End::Killed => reporter.ledger.leave(number, instances.pending(), rules::End::Process(Fate::Stop)),
+                End::NotYet => reporter.ledger.leave_pending(number, instances.pending(), when),
+                // `pending_at_exit` has dealt with these instances.
                 End::Exited => {}
             }
         }
     }
 
-    /// Takes the pending instances of an `automaton` that the user is disabling into its verdict.
+    /// Adds the pending instances of an `automaton` that the user is disabling to its verdict.
     pub fn note_disabling(&self, instrumentation: &Instrumentation, reporter: &mut Reporter, automaton: usize) {
         if instrumentation.checks(automaton) {
             let number = reporter.number(CheckId::Automaton(automaton));
-            let monitor = &instrumentation.engine.monitors()[automaton];
-            reporter.ledger.leave_disabled(number, monitor, &instrumentation.machine);
+            let pending = instrumentation.engine.monitors()[automaton].pending(&instrumentation.machine);
+            reporter.ledger.leave(number, pending, rules::End::Disabled);
         }
     }
 
@@ -134,29 +121,29 @@ impl Properties {
             let number = reporter.number(CheckId::Automaton(automaton));
             let ledger = &mut reporter.ledger;
             for (trigger, was_looked_for) in self.missing_triggers(automaton) {
-                // In the first two cases the user has cut the search short, so the program may well have the event.
-                let (verdict, why) = if !was_looked_for && began_in_debugger {
-                    (Verdict::Inconclusive, "its checks ended before the program had started".into())
+                let why = if !was_looked_for && began_in_debugger {
+                    NotFound::BeforeStart
                 } else if self.selection.disabled.contains(&automaton) {
-                    let why = format!("the event `{trigger}` had not been found when the property was disabled");
-                    (Verdict::Inconclusive, why)
+                    NotFound::BeforeDisabling
                 } else {
-                    (Verdict::Unchecked, format!("the event `{trigger}` was not found in the program"))
+                    NotFound::InProgram
                 };
-                ledger.qualify(number, verdict, why);
+                let (verdict, reason) = rules::not_found_rule(trigger, why);
+                ledger.qualify(number, verdict, reason);
             }
-            if ledger.summary(number).events > 0 {
-                continue;
-            }
-            if is_attach {
-                ledger.qualify(number, Verdict::Inconclusive, "no event happened during the attach".into());
+            let coverage = if is_attach {
+                Coverage::Attach
             } else if self.selection.latecomers.contains(&automaton) {
-                ledger.qualify(number, Verdict::Inconclusive, "no event happened while it was checked".into());
-            }
+                Coverage::PartOfRun
+            } else {
+                Coverage::WholeRun
+            };
+            ledger.require_events(number, coverage);
         }
     }
 
-    /// What has kept the properties from being satisfied, as far as a replay of their events could not tell.
+    /// The reasons that have kept properties from being satisfied, and that a replay could not tell from the events. A
+    /// recording ends with them.
     pub fn caveats(&self, reporter: &Reporter) -> Vec<Caveat> {
         let mut caveats = Vec::new();
         for (number, verdict, reason) in reporter.ledger.caveats() {
