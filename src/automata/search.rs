@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use super::{Lts, State};
+use super::State;
 use crate::base::Interner;
 
 /// The tree of a breadth-first search, from which a shortest path to each state can be read back. States are numbered
@@ -94,44 +94,4 @@ pub fn mark_reachable<I: IntoIterator<Item = usize>>(
         }
     }
     is_reached
-}
-
-impl<L> Lts<L> {
-    /// The labels on a shortest path from `start` to a goal, and that goal. The path takes only labelled edges, and
-    /// only those that `allows` accepts, given their source and their label.
-    pub fn shortest_path(
-        &self,
-        start: State,
-        is_goal: impl Fn(State) -> bool,
-        allows: impl Fn(State, &L) -> bool,
-    ) -> Option<(Vec<&L>, State)> {
-        let mut search = Search::new(start);
-        while let Some(state) = search.next_state() {
-            if is_goal(state) {
-                return Some((search.path(), state));
-            }
-            for (label, to) in self.moves(state) {
-                if let Some(label) = label
-                    && allows(state, label)
-                {
-                    search.add_edge(label, to);
-                }
-            }
-        }
-        None
-    }
-
-    /// For each state, whether a goal can be reached from it over labelled edges that `allows` accepts.
-    pub fn can_reach(&self, is_goal: impl Fn(State) -> bool, allows: impl Fn(&L) -> bool) -> Vec<bool> {
-        let mut sources = vec![Vec::new(); self.state_count()];
-        for from in self.states() {
-            for (label, to) in self.moves(from) {
-                if label.is_some_and(&allows) {
-                    sources[to as usize].push(from);
-                }
-            }
-        }
-        let goals = self.states().filter(|&state| is_goal(state)).map(|state| state as usize);
-        mark_reachable(self.state_count(), goals, |state| sources[state].iter().map(|&source| source as usize))
-    }
 }
