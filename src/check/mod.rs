@@ -9,7 +9,6 @@
 //! Nothing here prints. What the user should see at once goes to a [`Sink`](crate::base::report::Sink).
 
 pub mod bind;
-pub mod ledger;
 pub mod replay;
 pub mod sites;
 pub mod trace;

@@ -10,6 +10,7 @@ use super::choreo::Choreo;
 use super::compare::Compare;
 use super::drawing::Graph;
 use super::lint::Lint;
+use super::text::seconds;
 use super::verify::{Compose, Verify};
 use crate::engine::{Automaton, DEFAULT_MEMORY_LIMIT};
 
@@ -183,9 +184,4 @@ pub enum Engine {
     Auto,
     /// By breakpoints only
     Trap,
-}
-
-pub fn seconds(text: &str) -> Result<Duration, String> {
-    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.ok_or_else(|| "expected a number of seconds, such as 10 or 0.5".to_owned())
 }

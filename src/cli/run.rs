@@ -13,7 +13,7 @@ use super::reports::ReportFiles;
 use super::{FAILED, VIOLATED, ask_for_property, load_properties, or_status};
 use crate::base::input;
 use crate::base::report::Verdict;
-use crate::check::ledger::Ledger;
+use crate::check::verdicts::Verdicts;
 use crate::go::choreography::Contract;
 use crate::lang::ir::Property;
 use crate::live::gdb::Endpoint;
@@ -114,7 +114,8 @@ fn choreography_options(run: &Run) -> Result<Option<ChoreographyOptions>> {
 }
 
 fn supervise(properties: Vec<Property>, options: Options, front: &Front, file: &ReportFiles) -> Result<i32> {
-    let mut unstarted = Ledger::new(properties.iter().map(|property| property.name.clone()));
+    let mut unstarted =
+        Verdicts::new(properties.iter().map(|property| property.name.clone()), Rc::new(report::Terminal));
     let outcome = live::run(properties, options, front).inspect_err(|error| {
         unstarted.qualify_all(Verdict::Unchecked, &format!("{error:#}"));
         _ = file.write(unstarted.report());

@@ -13,7 +13,7 @@ use super::instrument::{CheckId, Instrumentation, Space};
 use super::remote::{ExecutionMode, Journal};
 use super::tracer::{Context, Motion, Position, Process, Thread};
 use crate::base::report::Verdict;
-use crate::check::ledger::Standing;
+use crate::check::verdicts::SavedVerdict;
 use crate::target::probe::Stacks;
 use crate::target::process::{Pid, SignalInfo, Snapshot, Status, thread};
 
@@ -41,7 +41,7 @@ struct Checkpoint {
     journal: Journal,
     shared_memory: Vec<u64>,
     selection: Selection,
-    standings: Vec<Standing>,
+    verdicts: Vec<SavedVerdict>,
     /// Whether the program had run any instruction.
     has_run: bool,
 }
@@ -104,7 +104,7 @@ impl Checkpoints {
             journal: space.remote.journal.borrow().clone(),
             shared_memory,
             selection: checks.properties.selection.clone(),
-            standings: checks.reporter.ledger.standings(),
+            verdicts: checks.reporter.verdicts.save(),
             has_run,
         });
         self.taken += 1;
@@ -144,7 +144,7 @@ impl Checkpoints {
         remote.worker.set(current);
         remote.journal.borrow_mut().rewind(&saved.journal);
         _ = remote.memory.reopen(current);
-        checks.reporter.ledger.rewind(&saved.standings, &running);
+        checks.reporter.verdicts.rewind(&saved.verdicts, &running);
         // The present engine knows how far the shared memory is in use, so it is the one that puts the old words back.
         let Instrumentation { engine, machine, .. } = process.instrumented()?;
         engine.restore_shared(machine, &saved.shared_memory);
@@ -156,9 +156,9 @@ impl Checkpoints {
                 self.restored_stop = Some((current, position));
             }),
             Err(error) => {
-                for number in checks.reporter.ledger.automata() {
+                for number in checks.reporter.verdicts.automata() {
                     let why = "a restore failed halfway".into();
-                    checks.reporter.ledger.lower_until_restore(number, Verdict::Unchecked, why);
+                    checks.reporter.verdicts.lower_until_restore(number, Verdict::Unchecked, why);
                 }
                 self.require_whole().context(format!("{error:#}"))
             }

@@ -15,6 +15,7 @@ use super::options::{OnViolation, Options, Subject};
 use super::tracer::{SpaceId, Thread, Tracer, ignoring_death};
 use crate::base::report::{Report, Verdict};
 use crate::check::bind;
+use crate::check::verdicts::rules::ENDED_EARLY;
 use crate::engine::Source;
 use crate::lang::ir::Property;
 use crate::output::report;
@@ -278,7 +279,7 @@ impl Supervisor {
         let cost = run.observers.meter.take().zip(end).map(|(meter, end)| meter.finish(&mut events.waiter, end));
         let has_remainder = run.tracer.threads.iter().any(Thread::is_finishing_transfer);
         Outcome {
-            report: Report { cost, ..run.checks.reporter.ledger.report().clone() },
+            report: Report { cost, ..run.checks.reporter.verdicts.report().clone() },
             status: run.tracer.root.status.unwrap_or(0),
             has_failed,
             remainder: has_remainder.then(|| Remainder(Box::new(events))),
@@ -298,9 +299,9 @@ fn doubt_survivors(run: &mut Dispatcher) {
 
 fn close_verdicts(run: &mut Dispatcher, has_failed: bool) {
     let Checks { reporter, properties, .. } = &mut run.checks;
-    reporter.ledger.close();
+    reporter.verdicts.close();
     if has_failed {
-        reporter.ledger.qualify_all(Verdict::Unchecked, "the checks ended early");
+        reporter.verdicts.qualify_all(Verdict::Unchecked, ENDED_EARLY);
     } else {
         properties.doubt_unseen_events(reporter, !run.tracer.root.is_launched(), run.options.debug);
     }

@@ -60,7 +60,7 @@ impl TraceChecker {
     pub fn new(properties: Vec<Property>, options: ReplayOptions) -> Result<Self> {
         let names = properties.iter().map(|property| property.name.clone());
         let host = Host {
-            verdicts: Verdicts::with_sink(names, options.sink.clone()),
+            verdicts: Verdicts::new(names, options.sink.clone()),
             sink: options.sink,
             is_given_up: vec![false; properties.len()],
             failure: None,

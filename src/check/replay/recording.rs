@@ -109,7 +109,7 @@ impl Replay {
     ) -> Result<Replay> {
         let (local, mut engine) = Local::new(options.memory_limit)?;
         let names = automata.iter().map(|automaton| automaton.property.name.clone());
-        let mut verdicts = Verdicts::with_sink(names, options.sink.clone());
+        let mut verdicts = Verdicts::new(names, options.sink.clone());
         let mut bound = Vec::new();
         let mut given_up = BTreeSet::new();
         for (number, automaton) in automata.iter().enumerate() {

@@ -83,7 +83,7 @@ fn is_worst(known: &[Qualification], automaton: usize, verdict: Verdict) -> bool
 
 impl Verdicts {
     /// `names` has the property's name for each automaton. `sink` gets each violation that is listed.
-    pub fn with_sink(names: impl IntoIterator<Item = String>, sink: Rc<dyn Sink>) -> Verdicts {
+    pub fn new(names: impl IntoIterator<Item = String>, sink: Rc<dyn Sink>) -> Verdicts {
         let mut verdicts = Verdicts {
             report: Report::default(),
             sink,
@@ -208,7 +208,7 @@ impl Verdicts {
     }
 
     /// Like [`Verdicts::qualify`], for a reason that a replay finds again by itself.
-    pub(super) fn lower(&mut self, automaton: usize, verdict: Verdict, reason: String) -> bool {
+    fn lower(&mut self, automaton: usize, verdict: Verdict, reason: String) -> bool {
         let is_worst = is_worst(&self.lasting, automaton, verdict);
         let is_new = self.lower_until_restore(automaton, verdict, reason.clone());
         if is_new || is_worst {

@@ -38,7 +38,7 @@ impl Checks {
             return Err(error);
         }
         for automaton in &self.properties.automata[numbers.clone()] {
-            self.reporter.ledger.add_property(automaton.property.name.clone());
+            self.reporter.verdicts.add_property(automaton.property.name.clone());
         }
         if has_run {
             self.properties.selection.latecomers.extend(numbers.clone());

@@ -22,6 +22,7 @@ use super::tracer::{Process, Tracer};
 use crate::base::diagnostic::gist;
 use crate::base::report::{Verdict, Violation};
 use crate::check::bind::program::Loaded;
+use crate::check::verdicts::rules::Fate;
 use crate::engine::Automaton;
 use crate::target::probe;
 use crate::target::process::{Pid, is_gone, thread};
@@ -238,14 +239,14 @@ impl Checks {
             if violation.backtrace.is_empty() {
                 violation.backtrace.clone_from(&backtrace);
             }
-            self.reporter.ledger.add_violation(self.reporter.number(check), violation);
+            self.reporter.verdicts.add_violation(self.reporter.number(check), violation);
         }
         Ok(())
     }
 
     /// Takes the counts and the pending instances of an address space that is about to go into the verdicts. Unless its
-    /// exit has been checked, `when` completes the sentence that says how it ended.
-    pub fn end_process(&mut self, process: &mut Process, when: &str) {
+    /// exit has been checked, `fate` says how it ended.
+    pub fn end_process(&mut self, process: &mut Process, fate: Fate) {
         if let Some(choreography) = &mut self.choreography {
             choreography.end(process, &mut self.reporter);
         }
@@ -253,7 +254,7 @@ impl Checks {
         if let Some(track) = process.track.take() {
             track.finish(process.space);
         }
-        self.properties.end_process(process.space, &mut self.reporter, when);
+        self.properties.end_process(process.space, &mut self.reporter, fate);
     }
 
     /// The number of events of a check and its other parts, in all processes, running or gone.

@@ -18,7 +18,7 @@ pub const CHOREOGRAPHY: &str = "choreography";
 /// The verdicts of a run, addressed by check, and the messages that it has shown.
 pub struct Reporter {
     /// The verdicts of all checks. [`Reporter::number`] gives the number that a check has there.
-    pub ledger: Verdicts,
+    pub verdicts: Verdicts,
     /// Whether the run checks a choreography. That comes first, so that automata can be added behind the others.
     has_choreography: bool,
     /// Every message that has been shown and must not be shown again.
@@ -30,7 +30,7 @@ impl Reporter {
     pub fn new(has_choreography: bool, automata: impl Iterator<Item = String>) -> Reporter {
         let choreography = has_choreography.then(|| CHOREOGRAPHY.to_owned());
         Reporter {
-            ledger: Verdicts::with_sink(choreography.into_iter().chain(automata), Rc::new(Terminal)),
+            verdicts: Verdicts::new(choreography.into_iter().chain(automata), Rc::new(Terminal)),
             has_choreography,
             said: BTreeSet::new(),
         }
@@ -50,12 +50,12 @@ impl Reporter {
     }
 
     pub fn all(&self) -> Vec<CheckId> {
-        self.ledger.automata().map(|number| self.check(number)).collect()
+        self.verdicts.automata().map(|number| self.check(number)).collect()
     }
 
     /// The checks that share a verdict with this one, itself included. A property can have several automata.
     pub fn parts(&self, check: CheckId) -> Vec<CheckId> {
-        self.ledger.parts(self.number(check)).map(|number| self.check(number)).collect()
+        self.verdicts.parts(self.number(check)).map(|number| self.check(number)).collect()
     }
 
     /// The checks that go by this name in the report.
@@ -66,37 +66,37 @@ impl Reporter {
     /// Finds checks as [`Reporter::find`] does, with an error for a user who has typed a wrong name.
     pub fn require(&self, name: &str) -> Result<Vec<CheckId>> {
         self.find(name).with_context(|| {
-            let names: Vec<_> = self.ledger.report().properties.iter().map(|summary| summary.name.as_str()).collect();
+            let names: Vec<_> = self.verdicts.report().properties.iter().map(|summary| summary.name.as_str()).collect();
             format!("there is no property `{name}`; these are loaded: {}", names.join(", "))
         })
     }
 
     pub fn summary(&self, check: CheckId) -> &Summary {
-        self.ledger.summary(self.number(check))
+        self.verdicts.summary(self.number(check))
     }
 
     pub fn add_events(&mut self, check: CheckId, events: u64) {
-        self.ledger.add_events(self.number(check), events);
+        self.verdicts.add_events(self.number(check), events);
     }
 
     /// Keeps a check from being satisfied, and tells the user `why`, unless that reason has been given before.
     pub fn qualify(&mut self, check: CheckId, verdict: Verdict, why: String) {
         let message = format!("{}: {why}", self.summary(check).name);
-        if self.ledger.qualify(self.number(check), verdict, why.clone()) && !self.said.contains(&why) {
+        if self.verdicts.qualify(self.number(check), verdict, why.clone()) && !self.said.contains(&why) {
             self.say_once(message);
         }
     }
 
     /// Notes that the unseen past of the program may excuse a violation of `check`, and tells the user once.
     pub fn excuse(&mut self, check: CheckId) {
-        if self.ledger.excuse(self.number(check)) {
+        if self.verdicts.excuse(self.number(check)) {
             self.say_once(format!("{}: {EXCUSED}", self.summary(check).name));
         }
     }
 
     /// Keeps every check from being satisfied, and tells the user `why` once.
     pub fn qualify_all(&mut self, verdict: Verdict, why: String) {
-        self.ledger.qualify_all(verdict, &why);
+        self.verdicts.qualify_all(verdict, &why);
         self.say_once(why);
     }
 

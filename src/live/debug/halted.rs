@@ -36,7 +36,7 @@ pub fn search_goroutines(run: &mut Dispatcher, incident: Incident) -> Result<Inc
 pub fn search_goroutines_before_detach(events: &mut EventLoop) -> Result<()> {
     let run = &events.run;
     let Some(choreography) = &run.checks.choreography else { return Ok(()) };
-    if run.options.on_violation == OnViolation::Stop && run.checks.reporter.ledger.report().has(Verdict::Violated) {
+    if run.options.on_violation == OnViolation::Stop && run.checks.reporter.verdicts.report().has(Verdict::Violated) {
         return Ok(());
     }
     let mut ids = run.tracer.space_ids();
@@ -68,7 +68,7 @@ pub fn present(events: &mut EventLoop, incident: Incident) -> Result<Stop> {
         thread.signals.is_offered = thread.signals.held_number() == Some(signal);
     }
     if let Some(debugging) = &mut run.debugging {
-        let violations = &run.checks.reporter.ledger.report().violations;
+        let violations = &run.checks.reporter.verdicts.report().violations;
         let latest = violations.iter().rposition(|violation| violation.thread == Some(tid.as_raw()));
         debugging.violation = latest.filter(|_| incident.cause == Cause::Violation);
         debugging.current = tid;

@@ -108,7 +108,7 @@ impl<'a> Queries<'a> {
             let filter = self.filter(words, USUAL_HISTORIES)?;
             return self.list(&filter, |monitor, instance| with_history(self.space, monitor, instance));
         };
-        let violations = &self.run.checks.reporter.ledger.report().violations;
+        let violations = &self.run.checks.reporter.verdicts.report().violations;
         if let Some(violation) = debugging.violation.and_then(|index| violations.get(index)) {
             return Ok(violation.render(false));
         }

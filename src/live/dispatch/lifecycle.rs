@@ -142,7 +142,7 @@ impl Dispatcher {
         if let Some(view) = &mut self.observers.view {
             view.keep_counts(&self.checks, id, process.space);
         }
-        self.checks.end_process(&mut process, fate.when());
+        self.checks.end_process(&mut process, fate);
     }
 
     /// Deals with the stop after an `exec`. The thread `former` has made the call, and now has the id `pid` of its process.

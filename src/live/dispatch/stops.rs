@@ -184,8 +184,8 @@ impl Dispatcher {
         let halts = self.policy_for(tid)?.halts_at_violation();
         let reporter = &mut self.checks.reporter;
         let number = reporter.number(check);
-        if !halts && reporter.ledger.room(number) == 0 {
-            reporter.ledger.count_unlisted(number, 1);
+        if !halts && reporter.verdicts.room(number) == 0 {
+            reporter.verdicts.count_unlisted(number, 1);
             return Ok(());
         }
         self.tracer.threads.require(tid)?.violations.list.push((check, violation));

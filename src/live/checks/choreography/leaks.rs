@@ -71,7 +71,7 @@ impl Choreography {
         reporter.add_events(CHECK, 1);
         for violation in found.violations {
             let violation = Violation { process: Some(space.owner.as_raw()), ..violation };
-            reporter.ledger.add_violation(reporter.number(CHECK), violation);
+            reporter.verdicts.add_violation(reporter.number(CHECK), violation);
         }
         Ok(!found.goroutine_ids.is_empty())
     }

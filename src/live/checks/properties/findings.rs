@@ -70,8 +70,8 @@ impl Properties {
         let check = CheckId::Automaton(automaton);
         let number = reporter.number(check);
         let instances = Instances::of(&instrumentation.engine, &instrumentation.machine, automaton)?;
-        let pending = instances.pending_at_exit(reporter.ledger.room(number))?;
-        reporter.ledger.count_unlisted(number, pending.unlisted);
+        let pending = instances.pending_at_exit(reporter.verdicts.room(number))?;
+        reporter.verdicts.count_unlisted(number, pending.unlisted);
         if pending.has_excused {
             reporter.excuse(check);
         }
@@ -79,15 +79,15 @@ impl Properties {
     }
 
     /// Adds the counts and the pending instances of an address space to the verdicts, just before the space goes away.
-    pub fn end_process(&self, space: &Space, reporter: &mut Reporter, when: &str) {
+    pub fn end_process(&self, space: &Space, reporter: &mut Reporter, fate: Fate) {
         let Some(instrumentation) = &space.instrumentation else { return };
         for instances in Instances::all(&instrumentation.engine, &instrumentation.machine) {
             let number = reporter.number(CheckId::Automaton(instances.automaton));
-            reporter.ledger.add_events(number, instances.events());
+            reporter.verdicts.add_events(number, instances.events());
             match space.end {
                 _ if !instrumentation.checks(instances.automaton) => {}
-                End::Killed => reporter.ledger.leave(number, instances.pending(), rules::End::Process(Fate::Stop)),
-                End::NotYet => reporter.ledger.leave_pending(number, instances.pending(), when),
+                End::Killed => reporter.verdicts.leave(number, instances.pending(), rules::End::Process(Fate::Stop)),
+                End::NotYet => reporter.verdicts.leave(number, instances.pending(), rules::End::Process(fate)),
                 // `pending_at_exit` has dealt with these instances.
                 End::Exited => {}
             }
@@ -99,7 +99,7 @@ impl Properties {
         if instrumentation.checks(automaton) {
             let number = reporter.number(CheckId::Automaton(automaton));
             let pending = instrumentation.engine.monitors()[automaton].pending(&instrumentation.machine);
-            reporter.ledger.leave(number, pending, rules::End::Disabled);
+            reporter.verdicts.leave(number, pending, rules::End::Disabled);
         }
     }
 
@@ -119,7 +119,7 @@ impl Properties {
     pub fn doubt_unseen_events(&self, reporter: &mut Reporter, is_attach: bool, began_in_debugger: bool) {
         for automaton in 0..self.automata.len() {
             let number = reporter.number(CheckId::Automaton(automaton));
-            let ledger = &mut reporter.ledger;
+            let verdicts = &mut reporter.verdicts;
             for (trigger, was_looked_for) in self.missing_triggers(automaton) {
                 let why = if !was_looked_for && began_in_debugger {
                     NotFound::BeforeStart
@@ -129,7 +129,7 @@ impl Properties {
                     NotFound::InProgram
                 };
                 let (verdict, reason) = rules::not_found_rule(trigger, why);
-                ledger.qualify(number, verdict, reason);
+                verdicts.qualify(number, verdict, reason);
             }
             let coverage = if is_attach {
                 Coverage::Attach
@@ -138,7 +138,7 @@ impl Properties {
             } else {
                 Coverage::WholeRun
             };
-            ledger.require_events(number, coverage);
+            verdicts.require_events(number, coverage);
         }
     }
 
@@ -146,7 +146,7 @@ impl Properties {
     /// recording ends with them.
     pub fn caveats(&self, reporter: &Reporter) -> Vec<Caveat> {
         let mut caveats = Vec::new();
-        for (number, verdict, reason) in reporter.ledger.caveats() {
+        for (number, verdict, reason) in reporter.verdicts.caveats() {
             if let CheckId::Automaton(automaton) = reporter.check(*number) {
                 caveats.push(Caveat {
                     property: self.automata[automaton].property.name_in_recording(),
