@@ -18,5 +18,5 @@ pub use self::error::Error;
 pub use self::event::Event;
 pub use self::property::Property;
 pub use self::report::{Move, Report, Violation};
-pub use crate::base::report::{Kind as ViolationKind, Summary, Verdict};
+pub use crate::base::report::{Summary, Verdict, ViolationKind};
 pub use crate::base::value::Value;

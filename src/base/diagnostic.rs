@@ -86,7 +86,7 @@ impl fmt::Display for Diagnostic {
 impl std::error::Error for Diagnostic {}
 
 /// The message of `error` in one line, without the source excerpt that a [`Diagnostic`] would print.
-pub fn gist(error: &anyhow::Error) -> String {
+pub fn one_line_message(error: &anyhow::Error) -> String {
     error.downcast_ref::<Diagnostic>().map_or_else(|| format!("{error:#}"), |found| found.message().to_owned())
 }
 

@@ -64,7 +64,7 @@ pub enum Verdict {
 /// The way in which a property was broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Kind {
+pub enum ViolationKind {
     /// An instance entered a state from which no accepting state can be reached.
     State,
     /// An instance was not in an accepting state when its process exited.
@@ -86,7 +86,7 @@ pub enum Kind {
 #[derive(Clone, Debug)]
 pub struct Violation {
     pub property: String,
-    pub kind: Kind,
+    pub kind: ViolationKind,
     /// The state that was entered; for the other kinds, the state that the instance is in.
     pub state: String,
     /// The keys of the instance: the names after `slice on`, with their values.
@@ -94,20 +94,20 @@ pub struct Violation {
     pub variables: Vec<(String, Value)>,
     /// The guard that chose the branch, or the expression that was undefined.
     pub cause: Option<Cause>,
-    /// The instance's last moves, oldest first. For [`Kind::State`], the last one is the move that broke the property.
+    /// The instance's last moves, oldest first. For [`ViolationKind::State`], the last one is the move that broke the property.
     pub history: Vec<Move>,
     pub history_truncated: bool,
     pub process: Option<i32>,
     pub thread: Option<i32>,
     pub event_index: Option<u64>,
-    pub backtrace: Vec<Frame>,
+    pub backtrace: Vec<StackFrame>,
     /// The details of a violation of a kind that only Go has. `state` is then the goroutine's role.
     pub go: Option<Box<GoFinding>>,
 }
 
 impl Violation {
     /// A violation with no instance, history or place yet.
-    pub fn new(property: String, kind: Kind, state: String) -> Violation {
+    pub fn new(property: String, kind: ViolationKind, state: String) -> Violation {
         Violation {
             property,
             kind,
@@ -156,14 +156,14 @@ pub struct Move {
     pub from: String,
     pub to: String,
     /// Where the call was made, in a live run.
-    pub caller: Option<Frame>,
+    pub caller: Option<StackFrame>,
     /// The event's position in a trace, counted from 1.
     pub event_index: Option<u64>,
 }
 
 /// A place in the program's code: one frame of a backtrace, or the place of a call.
 #[derive(Clone, Debug, Default)]
-pub struct Frame {
+pub struct StackFrame {
     pub address: u64,
     pub function: Option<String>,
     pub file: Option<String>,
@@ -189,8 +189,8 @@ impl fmt::Display for Verdict {
     }
 }
 
-impl Kind {
-    pub(crate) const ALL: [Kind; 8] = [
+impl ViolationKind {
+    pub(crate) const ALL: [ViolationKind; 8] = [
         Self::State,
         Self::Pending,
         Self::Undefined,
@@ -202,7 +202,7 @@ impl Kind {
     ];
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for ViolationKind {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.pad(match self {
             Self::State => "state",
@@ -257,7 +257,7 @@ pub struct GoFinding {
 pub struct Goroutine {
     pub id: u64,
     pub role: String,
-    pub spawned_at: Option<Frame>,
+    pub spawned_at: Option<StackFrame>,
 }
 
 #[derive(Clone, Debug)]
@@ -266,8 +266,8 @@ pub struct Channel {
     pub element: Option<String>,
     pub capacity: u64,
     /// The place where the channel was made, or `None` if that happened before the attach.
-    pub made_at: Option<Frame>,
-    pub closed_at: Option<Frame>,
+    pub made_at: Option<StackFrame>,
+    pub closed_at: Option<StackFrame>,
 }
 
 /// A goroutine that another one waits for, with the operation and the place at which it is itself blocked.
@@ -275,13 +275,13 @@ pub struct Channel {
 pub struct Holder {
     pub goroutine: Goroutine,
     pub action: String,
-    pub at: Option<Frame>,
+    pub at: Option<StackFrame>,
 }
 
 /// The part of a goroutine's backtrace that is the user's code. Frames of the runtime, of `sync` and of the compiler's
 /// wrapper for `go` are cut from both ends, unless there are no others.
-pub fn own_frames(frames: &[Frame]) -> &[Frame] {
-    let is_own = |frame: &Frame| {
+pub fn own_frames(frames: &[StackFrame]) -> &[StackFrame] {
+    let is_own = |frame: &StackFrame| {
         let function = frame.function.as_deref().unwrap_or_default();
         let is_wrapper = function.trim_end_matches(char::is_numeric).ends_with(".gowrap");
         !is_wrapper && !["runtime.", "sync.", "internal/sync."].iter().any(|package| function.starts_with(package))

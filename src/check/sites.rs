@@ -7,14 +7,14 @@ use anyhow::{Result, bail};
 
 use crate::base::diagnostic::Diagnostic;
 use crate::check::bind::libraries::Libraries;
-use crate::check::bind::program::Loaded;
-use crate::engine::bound::{self, Action, Expr, Piece};
+use crate::check::bind::program::LoadedModule;
+use crate::engine::bound::{self, BoundAction, Expr, Piece};
 use crate::lang::ir::{EventDeclaration, Function, Property, Trigger};
 use crate::target::symbols::ModuleCache;
 use crate::target::symbols::{Definition, Module, Site, SiteKind};
 
 /// The modules that have code for an event, each with the sites of that code.
-type Definitions = Vec<(Loaded, Rc<Definition>)>;
+type Definitions = Vec<(LoadedModule, Rc<Definition>)>;
 
 /// Finds the sites of `event` in the modules of `libraries`. A name that could mean either of two functions is an
 /// error.
@@ -43,7 +43,7 @@ pub fn sites_of(
 
 /// Whether `name` is the path of `loaded`, or its file name or soname with or without the suffixes, as `libc` is for
 /// `libc.so.6`.
-fn is_library(loaded: &Loaded, name: &str) -> bool {
+fn is_library(loaded: &LoadedModule, name: &str) -> bool {
     let file = loaded.module.path().file_name().and_then(|file| file.to_str());
     let is_named = |candidate: &str| {
         candidate.strip_prefix(name).is_some_and(|version| version.is_empty() || version.starts_with('.'))
@@ -60,8 +60,8 @@ struct FunctionSearch<'a> {
 impl<'a> FunctionSearch<'a> {
     /// The executable and the libraries to search. A qualifier, as in `"libc":free`, leaves only the modules that it
     /// names.
-    fn candidates(&self) -> (Option<&'a Loaded>, Vec<&'a Loaded>) {
-        let is_allowed = |position: usize, loaded: &Loaded| match &self.function.library {
+    fn candidates(&self) -> (Option<&'a LoadedModule>, Vec<&'a LoadedModule>) {
+        let is_allowed = |position: usize, loaded: &LoadedModule| match &self.function.library {
             None => true,
             Some(name) => match self.libraries.members(name) {
                 Some(members) => members.contains(&position),
@@ -76,7 +76,7 @@ impl<'a> FunctionSearch<'a> {
     /// The function's definitions in `modules`. `view` chooses whether a module's debug information is read.
     fn find_in(
         &mut self,
-        modules: impl IntoIterator<Item = &'a Loaded>,
+        modules: impl IntoIterator<Item = &'a LoadedModule>,
         view: fn(&Module) -> &Module,
     ) -> Result<Definitions> {
         let mut found = Vec::new();
@@ -162,11 +162,11 @@ impl<'a> FunctionSearch<'a> {
 
 /// Whether `owner` is a system library, and none of `modules` imports its function `name`. Such a function is no rival
 /// to a program's own of that name, and many programs have a `step` or a `login`.
-pub fn is_unused(modules: &[Loaded], owner: &Loaded, name: &str) -> bool {
+pub fn is_unused(modules: &[LoadedModule], owner: &LoadedModule, name: &str) -> bool {
     owner.is_system_library() && !modules.iter().any(|loaded| loaded.module.imports(name))
 }
 
-fn file_name(loaded: &Loaded) -> String {
+fn file_name(loaded: &LoadedModule) -> String {
     loaded.module.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
@@ -179,7 +179,7 @@ fn matches(pattern: &str, symbol: &[u8]) -> bool {
 }
 
 /// Finds the code of a source line in the executable, or else in every library that has some.
-fn line_sites(modules: &[Loaded], file: &str, line: u32) -> Result<Definitions> {
+fn line_sites(modules: &[LoadedModule], file: &str, line: u32) -> Result<Definitions> {
     let mut found = Vec::new();
     for (index, loaded) in modules.iter().enumerate() {
         let sites = loaded.module.line(file, line)?;
@@ -214,7 +214,7 @@ pub fn obstacle(trigger: &Trigger, site: &Site) -> Option<String> {
 /// if it has not, or if `event` reads no memory.
 pub fn stale_read(site: &Site, event: &bound::BoundEvent) -> Option<String> {
     let why = site.stale_memory.as_ref()?;
-    let is_read_by = |transition: &bound::Transition| {
+    let is_read_by = |transition: &bound::BoundTransition| {
         transition.guard.iter().any(|guard| reads_memory(&guard.value))
             || transition.branches().flat_map(|branch| &branch.actions).any(action_reads_memory)
     };
@@ -225,23 +225,23 @@ fn reads_memory(expression: &Expr) -> bool {
     expression.contains(&|part| matches!(part, Expr::Load(..) | Expr::CString { .. } | Expr::CountedString { .. }))
 }
 
-fn action_reads_memory(action: &Action) -> bool {
+fn action_reads_memory(action: &BoundAction) -> bool {
     match action {
-        Action::Assign(_, statement) => reads_memory(&statement.value),
-        Action::If(condition, then, otherwise) => {
+        BoundAction::Assign(_, statement) => reads_memory(&statement.value),
+        BoundAction::If(condition, then, otherwise) => {
             reads_memory(&condition.value) || then.iter().chain(otherwise).any(action_reads_memory)
         }
-        Action::Print(pieces) => {
+        BoundAction::Print(pieces) => {
             pieces.iter().any(|piece| matches!(piece, Piece::Value(statement, _) if reads_memory(&statement.value)))
         }
         // A store of the property's could be undone by one that the compiler has put off.
-        Action::Store { .. } => true,
-        Action::Order(..) => false,
+        BoundAction::Store { .. } => true,
+        BoundAction::Debugger(..) => false,
     }
 }
 
 /// The warning that none of `modules` has `event`, with the nearest names that they do have.
-pub fn absence(property: &Property, event: &EventDeclaration, modules: &[Loaded]) -> Diagnostic {
+pub fn not_found_warning(property: &Property, event: &EventDeclaration, modules: &[LoadedModule]) -> Diagnostic {
     if let Some(function) = event.trigger.function().filter(|function| function.library.is_none())
         && let Some(owner) = modules.iter().find(|loaded| {
             loaded.is_private_to_system(&function.name) && loaded.module.static_symbols(&function.name).next().is_some()
@@ -272,8 +272,8 @@ pub fn absence(property: &Property, event: &EventDeclaration, modules: &[Loaded]
 }
 
 /// Whether the program may have any library function without showing it: it is linked statically, and stripped.
-pub fn hides_its_functions(modules: &[Loaded]) -> bool {
+pub fn hides_its_functions(modules: &[LoadedModule]) -> bool {
     let Some(executable) = modules.first().map(|loaded| &loaded.module) else { return false };
-    let is_static = !executable.imports("__libc_start_main") && !modules.iter().any(Loaded::is_c_library);
+    let is_static = !executable.imports("__libc_start_main") && !modules.iter().any(LoadedModule::is_c_library);
     is_static && !executable.is_go() && executable.external_functions().next().is_none()
 }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::text::seconds;
 use super::{ERROR, FINDING, write_stdout};
-use crate::analysis::compare::{Bounds, Input, Method, Obstacle, Outcome, Pair, Unsettled, Verdict, Witness};
+use crate::analysis::compare::{Bounds, Input, Method, Obstacle, Outcome, SpecPair, Undecided, Verdict, Witness};
 use crate::analysis::solver::{Budget, Exhausted};
 use crate::base::input;
 use crate::base::interval::Interval;
@@ -67,7 +67,7 @@ fn range(text: &str) -> Result<Interval, String> {
 
 impl Compare {
     pub fn run(&self) -> Result<i32> {
-        let pair = Pair::new(self.load(&self.reference)?, self.load(&self.candidate)?)?;
+        let pair = SpecPair::new(self.load(&self.reference)?, self.load(&self.candidate)?)?;
         let bounds = Bounds { max_len: self.max_len.into(), range: self.range };
         let verdict = pair.compare(bounds, self.method, Budget::new(self.timeout, (self.max_memory as usize) << 20))?;
         let (name, status) = match verdict {
@@ -123,7 +123,7 @@ impl Compare {
         format!("within these bounds: sequences of length 0 to {max_len}, integers in {low}..{high}")
     }
 
-    fn reason(&self, unsettled: &Unsettled) -> String {
+    fn reason(&self, unsettled: &Undecided) -> String {
         let (cause, remedy) = match unsettled.obstacle {
             Obstacle::Exhausted(Exhausted::Time) => {
                 (format!("the search ran out of time after {} s", self.timeout.as_secs_f64()), "raise --timeout, or ")

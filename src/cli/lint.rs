@@ -9,8 +9,8 @@ use serde_json::{Map, Value, json};
 
 use super::text::seconds;
 use super::{ERROR, FINDING, write_stdout};
-use crate::analysis::lint::{self, Finding, Kind, Program};
-use crate::base::diagnostic::gist;
+use crate::analysis::lint::{self, Finding, FindingKind, Program};
+use crate::base::diagnostic::one_line_message;
 use crate::base::input;
 use crate::base::text;
 use crate::lang;
@@ -57,11 +57,11 @@ impl Lint {
                 Ok(found) => findings.extend(found),
                 Err(error) => {
                     report::show_error(&error);
-                    errors.push(json!({"file": input::name(file), "message": gist(&error)}));
+                    errors.push(json!({"file": input::name(file), "message": one_line_message(&error)}));
                 }
             }
         }
-        let count = findings.iter().filter(|finding| finding.kind != Kind::Unknown).count();
+        let count = findings.iter().filter(|finding| finding.kind != FindingKind::Unknown).count();
         let omitted = findings.len().saturating_sub(MAX_LISTED);
         let is_clean = findings.is_empty();
         findings.truncate(MAX_LISTED);

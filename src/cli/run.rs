@@ -19,9 +19,9 @@ use crate::lang::ir::Property;
 use crate::live::gdb::Endpoint;
 use crate::live::{self, CHOREOGRAPHY, ChoreographyOptions, OnViolation, Options, Recording, Subject};
 use crate::output::report;
-use crate::output::view::{Keyboard, Rescue};
+use crate::output::view::{Keyboard, SavedTerminal};
 use crate::target::probe;
-use crate::target::process::{self, Front, Pid};
+use crate::target::process::{self, FrontProcess, Pid};
 
 pub fn check(run: Run) -> Result<i32> {
     if run.listen.as_ref().is_some_and(input::is_stdin) {
@@ -45,7 +45,7 @@ pub fn check(run: Run) -> Result<i32> {
         "a run needs a file in place of `-`, because standard output is the program's"
     );
     spare(inputs, &outputs)?;
-    let rescue = run.view.then(Rescue::prepare).transpose()?;
+    let rescue = run.view.then(SavedTerminal::prepare).transpose()?;
     if let Some(path) = &run.core {
         process::core::draft(path).with_context(|| format!("cannot write the core file {}", path.display()))?;
     }
@@ -55,8 +55,8 @@ pub fn check(run: Run) -> Result<i32> {
         on_violation: on_violation(&run)?,
         debug: run.debug,
         engine: match run.engine {
-            Engine::Auto => probe::Engine::Auto,
-            Engine::Trap => probe::Engine::Trap,
+            Engine::Auto => probe::ProbeEngine::Auto,
+            Engine::Trap => probe::ProbeEngine::Trap,
         },
         duration: run.duration,
         assume_fresh: run.assume_fresh,
@@ -113,7 +113,7 @@ fn choreography_options(run: &Run) -> Result<Option<ChoreographyOptions>> {
     Ok(Some(ChoreographyOptions { source: run.source.clone(), contract: contract.map(Rc::new), refusal }))
 }
 
-fn supervise(properties: Vec<Property>, options: Options, front: &Front, file: &ReportFiles) -> Result<i32> {
+fn supervise(properties: Vec<Property>, options: Options, front: &FrontProcess, file: &ReportFiles) -> Result<i32> {
     let mut unstarted =
         Verdicts::new(properties.iter().map(|property| property.name.clone()), Rc::new(report::Terminal));
     let outcome = live::run(properties, options, front).inspect_err(|error| {

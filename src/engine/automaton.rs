@@ -12,7 +12,7 @@ use crate::lang::ir::{Property, Trigger};
 
 /// Where a property's events come from: probes in a running program, or the records of a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum EventOrigin {
     Program,
     Trace,
 }
@@ -24,7 +24,7 @@ pub type Arrow = (usize, Trigger, usize);
 #[derive(Debug)]
 pub struct Automaton {
     pub property: Property,
-    pub source: Source,
+    pub source: EventOrigin,
     pub(super) layout: InstanceLayout,
     /// The variables' initial values, as literals.
     pub(super) initial: Vec<Expr>,
@@ -45,7 +45,7 @@ impl Automaton {
         property: Property,
         layout: InstanceLayout,
         initial: Vec<Expr>,
-        source: Source,
+        source: EventOrigin,
     ) -> Automaton {
         // A return event needs a probe at the call's entry too, and the call may start in an earlier state. So a state
         // also needs the return triggers of all states that it can lead to.

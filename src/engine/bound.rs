@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::base::source::Span;
 use crate::base::value::Format;
-use crate::lang::ir::{BinaryOp, Order, Quantifier, Step, Trigger};
+use crate::lang::ir::{BinaryOp, DebuggerAction, LoopLevel, Quantifier, Trigger};
 use crate::target::symbols::Operator;
 
 /// The longest string that a property can read, in bytes.
@@ -95,7 +95,7 @@ pub struct Quantified {
     pub quantifier: Quantifier,
     /// The number of the local that is the quantifier's first variable.
     pub first: usize,
-    pub steps: Vec<Step<Expr>>,
+    pub steps: Vec<LoopLevel<Expr>>,
     /// For each of `steps`, the indices of the notes that are taken inside it. A loop's first note is its variable.
     pub notes: Vec<Range<usize>>,
     pub term: Expr,
@@ -103,17 +103,17 @@ pub struct Quantified {
 
 impl Quantified {
     pub fn variables(&self) -> usize {
-        self.steps.iter().filter(|step| matches!(step, Step::Loop { .. })).count()
+        self.steps.iter().filter(|step| matches!(step, LoopLevel::Loop { .. })).count()
     }
 
     /// The expressions that are evaluated inside `steps[position]`: those of the later steps, and the term.
     pub fn inside(&self, position: usize) -> impl Iterator<Item = &Expr> {
-        self.steps[position + 1..].iter().flat_map(Step::expressions).chain([&self.term])
+        self.steps[position + 1..].iter().flat_map(LoopLevel::expressions).chain([&self.term])
     }
 
     /// The indices of the notes that are taken inside the quantifier's outermost loop.
     pub fn inner_notes(&self) -> Range<usize> {
-        let outermost = self.steps.iter().position(|step| matches!(step, Step::Loop { .. }));
+        let outermost = self.steps.iter().position(|step| matches!(step, LoopLevel::Loop { .. }));
         outermost.map_or(0..0, |position| self.notes[position].clone())
     }
 }
@@ -177,17 +177,17 @@ pub struct Statement {
 
 /// One thing that a branch does before the instance changes state.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Action {
+pub enum BoundAction {
     Assign(usize, Statement),
-    If(Statement, Vec<Action>, Vec<Action>),
+    If(Statement, Vec<BoundAction>, Vec<BoundAction>),
     Print(Vec<Piece<Statement>>),
-    Store { address: Statement, cell: Cell, value: Statement },
-    Order(Order, Span),
+    Store { address: Statement, cell: StoreType, value: Statement },
+    Debugger(DebuggerAction, Span),
 }
 
 /// The type of a place in the target's memory that a property writes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Cell {
+pub enum StoreType {
     Integer { bytes: u8, signed: bool },
     Bool,
     Float,
@@ -203,8 +203,8 @@ pub enum Piece<V> {
 
 /// What a transition does for one outcome of its guard: `actions`, and then a move to the state `target`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Branch {
-    pub actions: Vec<Action>,
+pub struct BoundBranch {
+    pub actions: Vec<BoundAction>,
     pub target: usize,
     /// If `target` is a trap: the state in which the instance continues after the report. With `None`, the instance
     /// raises no more violations.
@@ -222,12 +222,12 @@ pub struct Parameter {
 
 /// A transition out of `state`. It takes `success` if it has no guard or the guard holds, and else `failure`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Transition {
+pub struct BoundTransition {
     pub state: usize,
     pub parameters: Vec<Parameter>,
     pub guard: Option<Statement>,
-    pub success: Option<Branch>,
-    pub failure: Option<Branch>,
+    pub success: Option<BoundBranch>,
+    pub failure: Option<BoundBranch>,
 }
 
 /// All that one property does when one site is passed, or one kind of trace record is read.
@@ -244,7 +244,7 @@ pub struct BoundEvent {
     /// The constant strings in the event's expressions.
     pub texts: Vec<String>,
     /// The transitions on this event, in the order of the property's file.
-    pub transitions: Vec<Transition>,
+    pub transitions: Vec<BoundTransition>,
     /// The values that a recording has of this event. Empty unless a recording is made or replayed.
     pub columns: Vec<Column>,
 }
@@ -275,7 +275,7 @@ impl Expr {
             | Expr::Bounded { index: left, length: right }
             | Expr::Length { length: left, most: right } => vec![left, right],
             Expr::Let { values, body } => values.iter().chain([&**body]).collect(),
-            Expr::Quantified(it) => it.steps.iter().flat_map(Step::expressions).chain([&it.term]).collect(),
+            Expr::Quantified(it) => it.steps.iter().flat_map(LoopLevel::expressions).chain([&it.term]).collect(),
             _ => Vec::new(),
         }
     }
@@ -306,25 +306,25 @@ impl BoundEvent {
         }
         while let Some(action) = actions.pop() {
             match action {
-                Action::Assign(_, statement) => expressions.push(&statement.value),
-                Action::If(condition, then, otherwise) => {
+                BoundAction::Assign(_, statement) => expressions.push(&statement.value),
+                BoundAction::If(condition, then, otherwise) => {
                     expressions.push(&condition.value);
                     actions.extend(then.iter().chain(otherwise));
                 }
-                Action::Print(pieces) => expressions.extend(pieces.iter().filter_map(|piece| match piece {
+                BoundAction::Print(pieces) => expressions.extend(pieces.iter().filter_map(|piece| match piece {
                     Piece::Value(statement, _) => Some(&statement.value),
                     Piece::Text(_) => None,
                 })),
-                Action::Store { address, value, .. } => expressions.extend([&address.value, &value.value]),
-                Action::Order(..) => {}
+                BoundAction::Store { address, value, .. } => expressions.extend([&address.value, &value.value]),
+                BoundAction::Debugger(..) => {}
             }
         }
         expressions
     }
 }
 
-impl Transition {
-    pub fn branches(&self) -> impl Iterator<Item = &Branch> {
+impl BoundTransition {
+    pub fn branches(&self) -> impl Iterator<Item = &BoundBranch> {
         self.success.iter().chain(&self.failure)
     }
 

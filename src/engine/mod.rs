@@ -20,15 +20,13 @@ pub(crate) mod codegen;
 pub(crate) mod layout;
 mod local;
 mod machine;
-mod numbering;
 mod tracer_side;
 
-pub use self::automaton::{Automaton, Source};
-pub use self::layout::upcall::{Ask, FORGET, LAYOVER, Residence};
-pub use self::local::{Calculator, CompiledSpec, Formula, Frame, Local, Parked, Rewinder, Snapshot, SpecArgument};
+pub use self::automaton::{Automaton, EventOrigin};
+pub use self::layout::upcall::{DISCARD_INSTANCE, EnginePlacement, LAZY_BINDING, Upcall};
+pub use self::local::{Calculator, CompiledSpec, Formula, Local, LocalFrame, Parked, Rewinder, Snapshot, SpecArgument};
 pub use self::machine::{Machine, WORTH_HUGE_PAGES};
-pub use self::numbering::Numbering;
 pub use self::tracer_side::{
-    Company, Condition, DEFAULT_MEMORY_LIMIT, Engine, EventId, Instance, MAY_SYSCALL_OFFSET, Monitor, OVERWRITTEN,
-    SHARED_SIZE, Taped, directory_at, stack_directory,
+    Condition, DEFAULT_MEMORY_LIMIT, Engine, EventId, Instance, MAY_SYSCALL_OFFSET, Monitor, OVERWRITTEN, RingItem,
+    SHARED_SIZE, ThreadingMode, directory_at, stack_directory,
 };

@@ -39,7 +39,7 @@ pub struct Analysis {
 
 impl Analysis {
     /// A position as it is shown to the user, such as `tree/tree.go:12`. The path is relative to the module's root.
-    pub fn locate(&self, at: Position) -> String {
+    pub fn locate(&self, at: SourcePosition) -> String {
         format!("{}:{}", self.files[at.file].path.display(), at.line)
     }
 
@@ -67,7 +67,7 @@ pub struct Declaration {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Position {
+pub struct SourcePosition {
     pub file: FileId,
     /// The line's number, counted from 1.
     pub line: u32,
@@ -77,14 +77,14 @@ pub struct Position {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Site {
     /// The position that is shown to the user.
-    pub at: Position,
+    pub at: SourcePosition,
     /// The lines of the same file to which a line table may attribute the operation: all those of its expression or,
     /// for a case of a `select`, of the whole statement. Sites may overlap, so one event in a run may match several.
     pub lines: RangeInclusive<u32>,
 }
 
 impl Site {
-    pub fn covers(&self, at: Position) -> bool {
+    pub fn covers(&self, at: SourcePosition) -> bool {
         self.at.file == at.file && self.lines.contains(&at.line)
     }
 }
@@ -226,16 +226,16 @@ impl FindingKind {
 #[derive(Debug, Clone)]
 pub struct Finding {
     pub kind: FindingKind,
-    pub at: Position,
+    pub at: SourcePosition,
     /// The steps that lead to the fault. The last is the faulty operation.
-    pub schedule: Vec<Step>,
+    pub schedule: Vec<ScheduleStep>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Step {
+pub struct ScheduleStep {
     /// The goroutine's role, with a number for the second and later goroutines of that role: `worker`, `worker#2`.
     pub goroutine: String,
-    pub at: Position,
+    pub at: SourcePosition,
     /// What the goroutine does, such as `sends on the channel made at main.go:7`.
     pub what: String,
 }
@@ -243,7 +243,7 @@ pub struct Step {
 /// A place in the source that the analysis could not follow, so that the views allow more than the program does.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Gap {
-    pub at: Position,
+    pub at: SourcePosition,
     pub why: String,
 }
 

@@ -2,20 +2,20 @@
 //!
 //! The instances and the probes are in the program's memory, so a [`Snapshot`] has them. Beside it go the counters from
 //! the shared memory, and clones of what the tracer knew at that moment: the whole [`Space`], and each thread's whole
-//! [`Context`]. A field that is added to either is therefore saved and restored with no change here.
+//! [`ThreadContext`]. A field that is added to either is therefore saved and restored with no change here.
 
 use std::collections::VecDeque;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::checks::{Checks, Selection};
 use super::instrument::{CheckId, Instrumentation, Space};
 use super::remote::{ExecutionMode, Journal};
-use super::tracer::{Context, Motion, Position, Process, Thread};
+use super::tracer::{Motion, Process, Thread, ThreadContext, ThreadPosition};
 use crate::base::report::Verdict;
 use crate::check::verdicts::SavedVerdict;
-use crate::target::probe::Stacks;
-use crate::target::process::{Pid, SignalInfo, Snapshot, Status, thread};
+use crate::target::probe::SideStacks;
+use crate::target::process::{Pid, SignalInfo, Snapshot, WaitStatus, thread};
 
 /// The most checkpoints that are kept, since each is a process. Past this many, the oldest makes room.
 const MOST_KEPT: usize = 64;
@@ -27,7 +27,7 @@ pub struct Checkpoints {
     kept: VecDeque<Checkpoint>,
     taken: usize,
     /// The thread that the last restore has put back at its stop, and where, until the debugger resumes it.
-    pub restored_stop: Option<(Pid, Position)>,
+    pub restored_stop: Option<(Pid, ThreadPosition)>,
     /// Whether the last restore failed halfway.
     is_torn: bool,
 }
@@ -48,7 +48,7 @@ struct Checkpoint {
 
 struct SavedThread {
     tid: Pid,
-    context: Context,
+    context: ThreadContext,
     /// The signals that the thread had taken from the kernel, and not yet handled.
     signals: Vec<SignalInfo>,
 }
@@ -180,14 +180,14 @@ impl Checkpoint {
     /// The mappings of the engine and the side stacks, as they were at the checkpoint.
     fn private_regions(&self) -> Vec<std::ops::Range<u64>> {
         let Some(Instrumentation { engine, probes, .. }) = &self.space.instrumentation else { return Vec::new() };
-        engine.regions().chain(probes.stacks.iter().flat_map(Stacks::regions)).collect()
+        engine.regions().chain(probes.stacks.iter().flat_map(SideStacks::regions)).collect()
     }
 
     /// Brings the probes and the properties in line with the restored process. Returns where its `current` thread stands.
-    fn resume_checks(&self, process: &mut Process, checks: &mut Checks, current: Pid) -> Result<Position> {
+    fn resume_checks(&self, process: &mut Process, checks: &mut Checks, current: Pid) -> Result<ThreadPosition> {
         checks.place_probes(process)?;
         checks.restore_selection(process, &self.selection, self.has_run)?;
-        Ok(Position::of(&thread::registers(current)?))
+        Ok(ThreadPosition::of(&thread::registers(current)?))
     }
 }
 
@@ -195,7 +195,7 @@ impl SavedThread {
     /// Makes the table's entry for `tid` that of this thread. The id is a new one if the thread had ended since.
     fn reinstate(&self, process: &mut Process, tid: Pid) {
         let fresh = || Thread {
-            motion: Motion::Parked(Status::Interrupt),
+            motion: Motion::Parked(WaitStatus::Interrupt),
             ..Thread::new(tid, process.space.owner, process.id)
         };
         let latest = process.threads.remove(tid).unwrap_or_else(fresh);

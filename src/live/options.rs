@@ -32,7 +32,7 @@ pub struct Options {
     pub on_violation: OnViolation,
     /// Whether the debugger of `on_violation` gets the program at once, before any violation.
     pub debug: bool,
-    pub engine: probe::Engine,
+    pub engine: probe::ProbeEngine,
     /// How long to check before detaching.
     pub duration: Option<Duration>,
     /// Whether the objects of an attached process are taken to have had no event before the attach.

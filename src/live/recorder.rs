@@ -9,10 +9,12 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
-use super::instrument::{End, Instrumentation, Space};
+use super::instrument::{Instrumentation, Space, SpaceEnd};
 use crate::base::value::Datum;
-use crate::check::trace::recording::{self, Caveat, EventForm, Fate, Header, Mark, Origin, Recorded};
-use crate::engine::{Automaton, EventId, Taped};
+use crate::check::trace::recording::{
+    self, EventForm, Mark, ProcessEnd, ProcessStart, RecordedProperty, RecordedReason, RecordingHeader,
+};
+use crate::engine::{Automaton, EventId, RingItem};
 use crate::lang::ir::Property;
 use crate::target::process::Pid;
 
@@ -40,17 +42,17 @@ impl Recording {
 
     /// Writes the first line, which names the properties and their events.
     pub(super) fn start(&self, automata: &[Rc<Automaton>]) -> Result<()> {
-        let properties = automata.iter().map(|automaton| Recorded {
+        let properties = automata.iter().map(|automaton| RecordedProperty {
             name: automaton.property.name_in_recording(),
             checksum: recording::checksum(&automaton.property),
             events: automaton.triggers().iter().map(ToString::to_string).collect(),
         });
-        self.mark(Mark::Recording(Header { version: recording::VERSION, properties: properties.collect() }));
+        self.mark(Mark::Recording(RecordingHeader { version: recording::VERSION, properties: properties.collect() }));
         self.take_failure()
     }
 
     /// Writes the last line, with what kept the properties from being satisfied that a replay could not know.
-    pub(super) fn finish(&self, caveats: Vec<Caveat>) -> Result<()> {
+    pub(super) fn finish(&self, caveats: Vec<RecordedReason>) -> Result<()> {
         self.mark(Mark::Finish { caveats });
         self.take_failure()
     }
@@ -101,13 +103,18 @@ pub struct Track {
     /// For each automaton, the number of events in the steps that have been written.
     counted: FxHashMap<usize, u64>,
     /// How the process ended, if that was by an `exec` or a signal.
-    fate: Option<Fate>,
+    fate: Option<ProcessEnd>,
     status: Option<i32>,
 }
 
 impl Track {
     /// Starts the track of an address space that has just been instrumented. Returns `None` if it has not been.
-    pub fn begin(recording: Rc<Recording>, space: &Space, origin: Origin, parent: Option<Parent>) -> Option<Track> {
+    pub fn begin(
+        recording: Rc<Recording>,
+        space: &Space,
+        origin: ProcessStart,
+        parent: Option<Parent>,
+    ) -> Option<Track> {
         let monitors = space.instrumentation.as_ref()?.engine.monitors();
         recording.mark(Mark::Begin {
             process: space.owner.as_raw(),
@@ -133,14 +140,14 @@ impl Track {
     pub fn drain(&mut self, instrumentation: &Instrumentation) {
         let mut unread = std::mem::take(&mut self.unread);
         self.recording.clone().append(|lines| {
-            instrumentation.engine.play_tape(&instrumentation.machine, &mut unread, |entry| {
+            instrumentation.engine.drain_record_ring(&instrumentation.machine, &mut unread, |entry| {
                 match entry {
-                    Taped::Begin { event, thread } => {
+                    RingItem::Begin { event, thread } => {
                         self.open_step = Some((event, thread));
                         self.values.clear();
                     }
-                    Taped::Value { column, datum } => self.values.push((column, datum)),
-                    Taped::End { counted } => self.write_step(instrumentation, counted, lines)?,
+                    RingItem::Value { column, datum } => self.values.push((column, datum)),
+                    RingItem::End { counted } => self.write_step(instrumentation, counted, lines)?,
                 }
                 Ok(())
             })
@@ -168,13 +175,13 @@ impl Track {
     }
 
     pub fn note_exec(&mut self) {
-        self.fate.get_or_insert(Fate::Exec);
+        self.fate.get_or_insert(ProcessEnd::Exec);
         self.status = None;
     }
 
     /// Notes the `status` with which the process has ended. Unless its exit has been checked, a signal has ended it.
     pub fn note_end(&mut self, status: i32) {
-        self.fate.get_or_insert(Fate::Signal);
+        self.fate.get_or_insert(ProcessEnd::Signal);
         self.status = Some(status);
     }
 
@@ -183,9 +190,9 @@ impl Track {
         let Some(instrumentation) = &space.instrumentation else { return };
         self.write_interrupted_step(instrumentation);
         let by = match space.end {
-            End::Exited => Fate::Exit,
-            End::Killed => Fate::Stop,
-            End::NotYet => self.fate.unwrap_or(Fate::Detach),
+            SpaceEnd::Exited => ProcessEnd::Exit,
+            SpaceEnd::Killed => ProcessEnd::Stop,
+            SpaceEnd::NotYet => self.fate.unwrap_or(ProcessEnd::Detach),
         };
         let monitors = instrumentation.engine.monitors().iter().enumerate();
         let excused = monitors.filter(|&(number, _)| !instrumentation.checks(number));

@@ -16,10 +16,10 @@ use super::tracer::{SpaceId, Thread, Tracer, ignoring_death};
 use crate::base::report::{Report, Verdict};
 use crate::check::bind;
 use crate::check::verdicts::rules::ENDED_EARLY;
-use crate::engine::Source;
+use crate::engine::EventOrigin;
 use crate::lang::ir::Property;
 use crate::output::report;
-use crate::target::process::{self, Front, Lineage, Status, Waiter, proc};
+use crate::target::process::{self, FrontProcess, Lineage, WaitStatus, Waiter, proc};
 
 /// How long the descendants of a program that has ended get to end too. A helper often notices a moment later.
 const GRACE: Duration = Duration::from_millis(250);
@@ -50,7 +50,7 @@ impl Remainder {
 }
 
 /// Checks the properties in the subject of the `options`. Call it in the tracer's process: see [`process::split`].
-pub fn run(properties: Vec<Property>, options: Options, front: &Front) -> Result<Outcome> {
+pub fn run(properties: Vec<Property>, options: Options, front: &FrontProcess) -> Result<Outcome> {
     let mut supervisor = Supervisor::start(properties, options, front)?;
     let mut end = None;
     let supervised = catch_unwind(AssertUnwindSafe(|| {
@@ -113,13 +113,13 @@ fn respond(cause: Cause, on_violation: &OnViolation, circumstances: Circumstance
 
 impl Supervisor {
     /// Compiles the properties, and launches the program or finds the process. Nothing is instrumented yet.
-    fn start(properties: Vec<Property>, options: Options, front: &Front) -> Result<Supervisor> {
+    fn start(properties: Vec<Property>, options: Options, front: &FrontProcess) -> Result<Supervisor> {
         for disclosure in properties.iter().flat_map(Property::disclosures) {
             report::note(disclosure);
         }
         let automata = properties
             .into_iter()
-            .map(|property| bind::automaton(property, Source::Program, options.history))
+            .map(|property| bind::automaton(property, EventOrigin::Program, options.history))
             .collect::<Result<Vec<_>>>()?;
         let early_session = match &options.on_violation {
             // A bad address is best refused before the program runs.
@@ -151,7 +151,7 @@ impl Supervisor {
             // The launch has left the program at the stop of its `exec`.
             let pid = tracer.root.pid;
             tracer.threads.insert(Thread::new(pid, pid, SpaceId::FIRST));
-            tracer.threads.backlog.push_back((pid, Status::Exec { former: pid }));
+            tracer.threads.backlog.push_back((pid, WaitStatus::Exec { former: pid }));
         } else {
             self.events.attach()?;
         }
@@ -310,7 +310,7 @@ fn close_verdicts(run: &mut Dispatcher, has_failed: bool) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::go::runtime::Occasion;
+    use crate::go::runtime::SearchOccasion;
 
     #[test]
     fn a_halted_process_is_dealt_with_by_cause_and_mode() {
@@ -319,7 +319,7 @@ mod tests {
         let usual = Circumstances { is_presentable: true, ..Circumstances::default() };
         let gone = Circumstances::default();
         let queued = Circumstances { has_other_incident: true, ..usual };
-        let search = Cause::GoroutineSearch(Occasion::Running);
+        let search = Cause::GoroutineSearch(SearchOccasion::Running);
         let table = [
             (Cause::Violation, debug, usual, Response::OpenDebugger),
             (Cause::Violation, debug, gone, Response::Proceed),

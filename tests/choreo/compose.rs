@@ -19,7 +19,7 @@ const MAX_GOROUTINES: usize = 6;
 type Sketch = (Vec<(usize, Action, usize)>, bool);
 
 fn program(sketches: Vec<Sketch>, capacities: Vec<Option<usize>>) -> Analysis {
-    let site = Site { at: Position { file: 0, line: 1 }, lines: 1..=1 };
+    let site = Site { at: SourcePosition { file: 0, line: 1 }, lines: 1..=1 };
     let mut analysis = Analysis::default();
     for (id, capacity) in capacities.into_iter().enumerate() {
         let origin = Origin::Made(site.clone());

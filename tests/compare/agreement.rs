@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use propmon::internals::analysis::compare::{Bounds, Method, Pair, Verdict};
+use propmon::internals::analysis::compare::{Bounds, Method, SpecPair, Verdict};
 use propmon::internals::analysis::lint;
 use propmon::internals::analysis::solver::{Bit, Budget, Integer, Sequence, Solver, Translator, Value, World};
 use propmon::internals::base::interval::Interval;
@@ -125,7 +125,7 @@ fn verdicts_agree() {
             _ => "equivalent",
         };
         seen.insert(expected);
-        let pair = Pair::new(spec(&reference), spec(&candidate)).unwrap();
+        let pair = SpecPair::new(spec(&reference), spec(&candidate)).unwrap();
         for method in [Method::Enumerate, Method::Solve] {
             let (verdict, witness) = match pair.compare(bounds, method, budget()).unwrap() {
                 Verdict::Equivalent { is_vacuous } => (if is_vacuous { "vacuous" } else { "equivalent" }, None),

@@ -8,7 +8,7 @@ mod views;
 use std::fs;
 use std::path::Path;
 
-use propmon::internals::go::model::{Analysis, Position, Role};
+use propmon::internals::go::model::{Analysis, Role, SourcePosition};
 use propmon::internals::go::source::{self, Build};
 use tempfile::TempDir;
 
@@ -56,7 +56,7 @@ impl Program {
         Program { text, analysis }
     }
 
-    fn mark(&self, at: Position) -> &str {
+    fn mark(&self, at: SourcePosition) -> &str {
         let line = self.text.lines().nth(at.line as usize - 1).unwrap();
         line.split_once("//: ").map_or(line, |(_, mark)| mark)
     }

@@ -1,6 +1,6 @@
 //! What each construct sets in the IR.
 
-use propmon::internals::base::report::Kind;
+use propmon::internals::base::report::ViolationKind;
 use propmon::internals::lang::ir::{Dispatch, Property, Trigger};
 
 use crate::parse::parse;
@@ -22,7 +22,7 @@ fn an_invariant_is_latched_and_a_contract_is_not() {
     let property = only("invariant small { return n < 9 }\ncontract f(x) { requires x > 0 }");
     assert_eq!(property.dispatch, Dispatch::CheckAll);
     let traps: Vec<_> = property.states[1..].iter().map(|state| (state.violation_kind, state.is_latched)).collect();
-    assert_eq!(traps, [(Kind::Invariant, true), (Kind::Invariant, false)]);
+    assert_eq!(traps, [(ViolationKind::Invariant, true), (ViolationKind::Invariant, false)]);
     let inferred: Vec<_> = property.transitions().map(|transition| transition.event.is_inferred).collect();
     assert_eq!(inferred, [true, false]);
 }

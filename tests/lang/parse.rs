@@ -46,7 +46,7 @@ fn action(action: &Action) -> String {
             format!("if {} [{}] [{}]", shape(condition), all(then), all(otherwise))
         }
         Action::Store { place, value } => format!("set {} = {}", shape(place), shape(value)),
-        Action::Order(order, _) => format!("{order:?}"),
+        Action::Debugger(order, _) => format!("{order:?}"),
         Action::Print(pieces) => pieces.iter().map(piece).collect(),
     }
 }

@@ -1,6 +1,6 @@
 //! The loops and tests that a quantifier's range is planned into.
 use crate::parse::{guarded, parse};
-use propmon::internals::lang::ir::{Bound, Expr, ExprKind, Side, Step};
+use propmon::internals::lang::ir::{Bound, Expr, ExprKind, LoopLevel, Side};
 
 /// The steps of `(count VARIABLES : RANGE : 1)`, in a spec of `xs` and `n`.
 fn plan(variables: &str, range: &str) -> String {
@@ -18,9 +18,9 @@ fn plan(variables: &str, range: &str) -> String {
         let divisor = if bound.divisor == 1 { String::new() } else { format!("/{}", bound.divisor) };
         format!("{}{}{terms}{divisor}", if bound.side == Side::Lower { ">=" } else { "<=" }, bound.constant)
     };
-    let step = |step: &Step| match step {
-        Step::Test(test) => format!("if {}", show(test)),
-        Step::Loop { local, cases } => {
+    let step = |step: &LoopLevel| match step {
+        LoopLevel::Test(test) => format!("if {}", show(test)),
+        LoopLevel::Loop { local, cases } => {
             let cases = cases.iter().map(|case| case.iter().map(bound).collect::<Vec<_>>().join(" "));
             format!("{} {}", name(*local), cases.collect::<Vec<_>>().join(" | "))
         }

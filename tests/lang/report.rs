@@ -1,4 +1,6 @@
-use propmon::internals::base::report::{Cause, Frame, Kind, Move, Outcome, Report, Summary, Verdict, Violation};
+use propmon::internals::base::report::{
+    Cause, Move, Outcome, Report, StackFrame, Summary, Verdict, Violation, ViolationKind,
+};
 use propmon::internals::base::value::Format;
 use propmon::internals::base::value::Value;
 use serde_json::json;
@@ -7,8 +9,8 @@ fn named(name: &str, value: Value) -> (String, Value) {
     (name.to_owned(), value)
 }
 
-fn frame(function: &str, file: &str, line: u32) -> Frame {
-    Frame { function: Some(function.into()), file: Some(file.into()), line: Some(line), ..Frame::default() }
+fn frame(function: &str, file: &str, line: u32) -> StackFrame {
+    StackFrame { function: Some(function.into()), file: Some(file.into()), line: Some(line), ..StackFrame::default() }
 }
 
 fn violation() -> Violation {
@@ -23,7 +25,7 @@ fn violation() -> Violation {
     };
     Violation {
         property: "queue".into(),
-        kind: Kind::State,
+        kind: ViolationKind::State,
         state: "sink".into(),
         binding: vec![queue.clone()],
         variables: vec![named("N", Value::Integer(7))],
@@ -43,7 +45,7 @@ fn violation() -> Violation {
         backtrace: vec![
             frame("push", concat!(env!("CARGO_MANIFEST_DIR"), "/LICENSE"), 1),
             frame("produce", "/src/main.c", 40),
-            Frame { address: 0x7f10, module: Some("/lib/libc.so.6".into()), ..Frame::default() },
+            StackFrame { address: 0x7f10, module: Some("/lib/libc.so.6".into()), ..StackFrame::default() },
         ],
     }
 }

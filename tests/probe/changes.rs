@@ -3,14 +3,14 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread;
 
-use propmon::internals::target::probe::{Engine, Hook};
+use propmon::internals::target::probe::{Hook, ProbeEngine};
 
 use crate::code::{Library, instruction_starts};
 use crate::process::{EVENTS, UPCALL, hook, patcher, read, recorder, remove_all, set, take_ids, take_turn};
 
 #[test]
 fn a_hook_that_stays_loses_no_event_while_others_come_and_go() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = Library::hazards();
     let body = library.body("triangle");
     let staying = hook(library.at("triangle.head"), recorder(1));
@@ -35,7 +35,7 @@ fn a_hook_that_stays_loses_no_event_while_others_come_and_go() {
 
 #[test]
 fn a_step_can_arm_a_hook_in_its_own_window() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = Library::hazards();
     let body = library.body("increment").clone();
     let hooks = [hook(body.address, recorder(1)), hook(library.at("increment.ret"), recorder(2))];
@@ -50,7 +50,7 @@ fn a_step_can_arm_a_hook_in_its_own_window() {
 
 #[test]
 fn a_thread_that_loops_in_a_retired_trampoline_meets_a_new_hook() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = Library::hazards();
     let body = library.body("spin");
     let [stop, count] = &[AtomicU32::new(0), AtomicU32::new(0)];
@@ -78,7 +78,7 @@ fn a_thread_that_loops_in_a_retired_trampoline_meets_a_new_hook() {
 
 #[test]
 fn patches_can_be_hidden_and_removed() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = Library::hazards();
     let body = library.body("calls");
     let step = recorder(1);
@@ -95,5 +95,5 @@ fn patches_can_be_hidden_and_removed() {
     assert_eq!(read(body.address, body.code.len()), body.code);
     let patcher = patcher();
     assert!(patcher.was_patched(body.address) && patcher.locate(trampoline).is_some());
-    assert_eq!((patcher.redirect(body.address), patcher.door(body.address)), (None, None));
+    assert_eq!((patcher.redirect(body.address), patcher.probe_kind(body.address)), (None, None));
 }

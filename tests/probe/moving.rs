@@ -1,6 +1,6 @@
 //! Which kind of probe a hook gets, and when the hook runs.
 
-use propmon::internals::target::probe::{Door, Engine, Hook, Step, frame};
+use propmon::internals::target::probe::{Hook, ProbeEngine, ProbeKind, Step, frame};
 
 use crate::code::{Library, call};
 use crate::process::{
@@ -9,7 +9,7 @@ use crate::process::{
 
 #[test]
 fn awkward_entries_run_once_and_without_a_trap() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = Library::hazards();
     let labels =
         ["increment.ret", "marked", "marked_loop", "triangle", "counted_loop", "four_pushes", "calls", "relative"];
@@ -17,14 +17,14 @@ fn awkward_entries_run_once_and_without_a_trap() {
         let expected = library.call(label, 4, 0);
         probe(&library, label, recorder(1));
         assert_eq!((library.call(label, 4, 0), take_ids(), TRAPS.take()), (expected, vec![1], 0), "{label}");
-        assert_eq!(patcher().door(library.at(label)), Some(Door::Jump), "{label}");
+        assert_eq!(patcher().probe_kind(library.at(label)), Some(ProbeKind::Jump), "{label}");
         remove_all(&library);
     }
 }
 
 #[test]
 fn a_jump_goes_behind_endbr64() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = Library::hazards();
     let entry = library.at("marked");
     let behind = library.at("marked.body");
@@ -37,7 +37,7 @@ fn a_jump_goes_behind_endbr64() {
 
 #[test]
 fn an_unforeseen_arrival_inside_a_jump_traps() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = Library::hazards();
     probe(&library, "hidden_triangle", recorder(1));
     assert_eq!((library.call("hidden_triangle", 4, 0), take_ids(), TRAPS.take()), (10, vec![1], 3));
@@ -45,12 +45,12 @@ fn an_unforeseen_arrival_inside_a_jump_traps() {
 
 #[test]
 fn what_a_jump_must_not_cover_gets_a_breakpoint() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     for label in ["process_id", "process_id.syscall", "skips_lock.locked"] {
         let library = Library::hazards();
         let expected = library.call(label, 1, 0);
         probe(&library, label, recorder(1));
-        assert!(matches!(patcher().door(library.at(label)), Some(Door::Breakpoint(_))), "{label}");
+        assert!(matches!(patcher().probe_kind(library.at(label)), Some(ProbeKind::Breakpoint(_))), "{label}");
         assert_eq!((library.call(label, 1, 0), take_ids(), TRAPS.take()), (expected, vec![1], 1), "{label}");
         assert_eq!(library.call("skips_lock", 0, 0), 0);
     }
@@ -58,7 +58,7 @@ fn what_a_jump_must_not_cover_gets_a_breakpoint() {
 
 #[test]
 fn a_jump_gives_way_to_a_debuggers_breakpoint() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = Library::hazards();
     let body = library.body("triangle");
     let head = library.at("triangle.head");
@@ -71,7 +71,7 @@ fn a_jump_gives_way_to_a_debuggers_breakpoint() {
 
 #[test]
 fn a_loop_skips_only_the_hooks_that_name_it() {
-    for engine in [Engine::Auto, Engine::Trap] {
+    for engine in [ProbeEngine::Auto, ProbeEngine::Trap] {
         let _turn = take_turn(engine);
         let library = Library::hazards();
         let body = library.body("countdown");
@@ -81,7 +81,7 @@ fn a_loop_skips_only_the_hooks_that_name_it() {
         assert_eq!((library.call("countdown", 3, 1), take_ids()), (7, vec![1]));
         set(body, &[call, hook(body.address, recorder(2))]);
         assert_eq!((library.call("countdown", 3, 1), take_ids()), (7, vec![1, 2, 2, 2]));
-        assert_eq!(TRAPS.take() == 0, engine == Engine::Auto);
+        assert_eq!(TRAPS.take() == 0, engine == ProbeEngine::Auto);
     }
 }
 
@@ -91,7 +91,7 @@ fn destination_recorder(id: u64) -> Step {
 
 #[test]
 fn a_step_can_read_where_a_jump_goes() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = Library::hazards();
     for (label, destination, argument) in [
         ("relative.jump", "increment", 41),
@@ -113,7 +113,7 @@ fn a_step_can_read_where_a_jump_goes() {
 
 #[test]
 fn a_destination_hook_runs_last_and_only_if_the_jump_is_taken() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = Library::hazards();
     let jump = library.at("tail_if_zero.jump");
     set(library.body("tail_if_zero"), &[hook(jump, destination_recorder(2)), hook(jump, recorder(1))]);
@@ -123,7 +123,7 @@ fn a_destination_hook_runs_last_and_only_if_the_jump_is_taken() {
 
 #[test]
 fn functions_of_under_five_bytes_run_their_hooks_whichever_neighbours_have_hooks() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = Library::hazards();
     let functions = [("tiny_first", 3), ("tiny_second", 4), ("tiny_swap", 3), ("tiny_neighbour", 8)];
     let steps = [0, 1, 2, 3].map(recorder);

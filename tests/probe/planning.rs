@@ -7,7 +7,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use propmon::internals::target::probe::{
-    Body, Directory, Door, Engine, Hook, Patcher, Position, Step, Target, exits, instruction_length,
+    Body, Hook, PatchTarget, Patcher, ProbeEngine, ProbeKind, StackDirectory, Step, TrampolinePosition, exits,
+    instruction_length,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -55,7 +56,7 @@ impl Model {
     }
 }
 
-impl Target for Model {
+impl PatchTarget for Model {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
         for (address, byte) in (address..).zip(bytes) {
             *byte = *self.written.get(&address).context("not mapped")?;
@@ -102,7 +103,7 @@ fn body(address: u64, code: &[u8]) -> Body {
 }
 
 fn new_patcher() -> Patcher {
-    Patcher::new(Engine::Auto, Directory { alive: 0x2000, words: 0x3000 })
+    Patcher::new(ProbeEngine::Auto, StackDirectory { alive: 0x2000, words: 0x3000 })
 }
 
 fn hooks(addresses: &[u64]) -> Vec<Hook> {
@@ -119,7 +120,7 @@ fn assert_every_start_is_safe(patcher: &Patcher, model: &Model, body: &Body) {
             assert_eq!(code[range.clone()], body.code[range]);
             continue;
         };
-        assert_eq!(patcher.locate(entry), Some(Position::At { original: start, hooks_done: false }));
+        assert_eq!(patcher.locate(entry), Some(TrampolinePosition::At { original: start, hooks_done: false }));
         match code[offset..] {
             [0xE9, a, b, c, d, ..] => {
                 assert_eq!(entry, (start + 5).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))
@@ -143,12 +144,13 @@ fn shares_of_jumps(name: &str, bias: u64) -> [f64; 2] {
         patcher.set(&mut model, body, &hooks(&places.concat()), &[], &[]).unwrap();
         assert_every_start_is_safe(&patcher, &model, body);
         for (kinds, places) in kinds.iter_mut().zip(places) {
-            kinds.extend(places.into_iter().map(|address| patcher.door(address).unwrap()));
+            kinds.extend(places.into_iter().map(|address| patcher.probe_kind(address).unwrap()));
         }
         model.written.clear();
     }
     assert!(kinds[0].len() > 1000 && patcher.regions().count() < 16, "{} regions", patcher.regions().count());
-    let shares = kinds.map(|all| 100.0 * all.iter().filter(|&&it| it == Door::Jump).count() as f64 / all.len() as f64);
+    let shares =
+        kinds.map(|all| 100.0 * all.iter().filter(|&&it| it == ProbeKind::Jump).count() as f64 / all.len() as f64);
     println!("{name}: {shares:.2?} in {} regions", patcher.regions().count());
     shares
 }
@@ -173,7 +175,7 @@ fn a_huge_function_takes_many_hooks() {
     let mut patcher = new_patcher();
     let mut model = Model::around(FIXED, 1 << 20);
     patcher.set(&mut model, &body, &hooks(&places), &[], &[]).unwrap();
-    assert!(places.iter().all(|&address| patcher.door(address) == Some(Door::Jump)));
+    assert!(places.iter().all(|&address| patcher.probe_kind(address) == Some(ProbeKind::Jump)));
     assert!(patcher.regions().count() <= 3);
     assert_every_start_is_safe(&patcher, &model, &body);
 }
@@ -203,7 +205,7 @@ fn a_failed_write_leaves_the_old_code() {
         let mut model = Model { failing_write: Some(failing_write), ..Model::around(FIXED, 4096) };
         let mut patcher = new_patcher();
         assert!(patcher.set(&mut model, &body, &hooks(&[FIXED]), &[], &[]).is_err());
-        assert_eq!((model.code_of(&body), patcher.door(FIXED)), (body.code.clone(), None));
+        assert_eq!((model.code_of(&body), patcher.probe_kind(FIXED)), (body.code.clone(), None));
     }
 }
 
@@ -213,10 +215,10 @@ fn crowded_or_refused_memory_is_worked_around_or_reported() {
         let mut patcher = new_patcher();
         let mut model = Model { refused_maps, ..Model::around(FIXED, room) };
         let outcome = patcher.set(&mut model, &body(FIXED, &FRAMED), &hooks(&[FIXED]), &[], &[]);
-        outcome.map(|()| patcher.door(FIXED).unwrap()).map_err(|error| format!("{error:#}"))
+        outcome.map(|()| patcher.probe_kind(FIXED).unwrap()).map_err(|error| format!("{error:#}"))
     };
-    assert_eq!(kind(4096, 2), Ok(Door::Jump));
-    assert!(matches!(kind(1 << 32, 0), Ok(Door::Breakpoint(_))));
+    assert_eq!(kind(4096, 2), Ok(ProbeKind::Jump));
+    assert!(matches!(kind(1 << 32, 0), Ok(ProbeKind::Breakpoint(_))));
     assert_eq!(kind(4096, 100).unwrap_err(), "cannot map memory for trampolines: mapping refused");
 }
 
@@ -244,8 +246,8 @@ fn a_moved_call_names_the_instruction_that_faults() {
     let mut model = Model::around(FIXED, 4096);
     patcher.set(&mut model, &body(FIXED, &[0xFF, 0x90, 0, 0x10, 0, 0]), &hooks(&[FIXED]), &[], &[]).unwrap();
     let push = patcher.resume_after_hooks(FIXED).unwrap();
-    assert_eq!(patcher.locate(push), Some(Position::At { original: FIXED, hooks_done: true }));
-    assert_eq!(patcher.locate(push + 6), Some(Position::Between { fault: Some((FIXED, 8)) }));
+    assert_eq!(patcher.locate(push), Some(TrampolinePosition::At { original: FIXED, hooks_done: true }));
+    assert_eq!(patcher.locate(push + 6), Some(TrampolinePosition::Between { fault: Some((FIXED, 8)) }));
 }
 
 #[test]
@@ -271,11 +273,11 @@ fn a_function_of_under_five_bytes_gets_a_jump_that_ends_in_the_next_one() {
         patcher.set(&mut model, &first, &hooks(&[RELOCATED]), &[], &[]).unwrap();
         for next_hooks in [vec![], hooks(&[next.address]), vec![]] {
             patcher.set(&mut model, &next, &next_hooks, &[], &[]).unwrap();
-            assert_eq!(patcher.door(RELOCATED), Some(Door::Jump), "{code:x?}");
+            assert_eq!(patcher.probe_kind(RELOCATED), Some(ProbeKind::Jump), "{code:x?}");
             assert_every_start_is_safe(&patcher, &model, &both);
         }
         patcher.set(&mut model, &first, &hooks(&[RELOCATED]), &[], &[next.address]).unwrap();
-        assert!(matches!(patcher.door(RELOCATED), Some(Door::Breakpoint(_))));
+        assert!(matches!(patcher.probe_kind(RELOCATED), Some(ProbeKind::Breakpoint(_))));
     }
 }
 
@@ -305,7 +307,7 @@ proptest! {
         let mut patcher = new_patcher();
         let mut model = Model::around(RELOCATED, 4096);
         let is_patched = patcher.set(&mut model, &body, &hooks(&places), &[], &[]).is_ok();
-        prop_assert!(places.iter().all(|&address| patcher.door(address).is_some() == is_patched));
+        prop_assert!(places.iter().all(|&address| patcher.probe_kind(address).is_some() == is_patched));
         assert_every_start_is_safe(&patcher, &model, &body);
         patcher.set(&mut model, &body, &[], &[], &[]).unwrap();
         prop_assert_eq!(model.code_of(&body), code);

@@ -12,7 +12,8 @@ use iced_x86::code_asm::*;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use procfs::process::Process;
 use propmon::internals::target::probe::{
-    Body, DIRECTORY_WORDS, Directory, Engine, Hook, Patcher, Position, Stacks, Step, Target, ThreadState, frame,
+    Body, DIRECTORY_WORDS, Hook, PatchTarget, Patcher, ProbeEngine, SideStacks, StackDirectory, Step, ThreadRegisters,
+    TrampolinePosition, frame,
 };
 
 use crate::code::Library;
@@ -22,7 +23,7 @@ pub struct OwnMemory;
 static MEMORY: LazyLock<File> =
     LazyLock::new(|| File::options().read(true).write(true).open("/proc/self/mem").unwrap());
 
-impl Target for OwnMemory {
+impl PatchTarget for OwnMemory {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
         Ok(MEMORY.read_exact_at(bytes, address)?)
     }
@@ -92,8 +93,8 @@ impl StepRecord {
 /// The memory that a tracer would share with its target: the tracer's futex, and then the directory of the side stacks.
 pub static SHARED: [AtomicU64; 1 + DIRECTORY_WORDS] = [const { AtomicU64::new(0) }; _];
 
-pub fn directory() -> Directory {
-    Directory { alive: SHARED[0].as_ptr() as u64, words: SHARED[1].as_ptr() as u64 }
+pub fn directory() -> StackDirectory {
+    StackDirectory { alive: SHARED[0].as_ptr() as u64, words: SHARED[1].as_ptr() as u64 }
 }
 
 /// The side stack that a trampoline finds for a thread: the only thread's, one in the hash table, or the shared one.
@@ -110,7 +111,7 @@ pub fn use_stack(kind: StackKind) {
     for word in &SHARED {
         word.store(0, std::sync::atomic::Ordering::SeqCst);
     }
-    let mut stacks = Stacks::new(directory(), &mut OwnMemory, words).unwrap();
+    let mut stacks = SideStacks::new(directory(), &mut OwnMemory, words).unwrap();
     stacks.set_single_threaded(words, matches!(kind, StackKind::Sole));
     if matches!(kind, StackKind::Listed) {
         // SAFETY: pthread_self has no preconditions.
@@ -119,15 +120,15 @@ pub fn use_stack(kind: StackKind) {
 }
 
 static TURN: Mutex<()> = Mutex::new(());
-static PATCHER: LazyLock<Mutex<Patcher>> = LazyLock::new(|| Mutex::new(Patcher::new(Engine::Auto, directory())));
+static PATCHER: LazyLock<Mutex<Patcher>> = LazyLock::new(|| Mutex::new(Patcher::new(ProbeEngine::Auto, directory())));
 
 thread_local! {
     pub static EVENTS: RefCell<Vec<StepRecord>> = const { RefCell::new(Vec::new()) };
     /// The number of times that the thread has trapped on a patch.
     pub static TRAPS: Cell<usize> = const { Cell::new(0) };
-    pub static SINGLE_STEPS: RefCell<Vec<ThreadState>> = const { RefCell::new(Vec::new()) };
+    pub static SINGLE_STEPS: RefCell<Vec<ThreadRegisters>> = const { RefCell::new(Vec::new()) };
     /// The state that emulation predicts after the instruction that is being single-stepped, if it can be emulated.
-    static EMULATED: Cell<Option<ThreadState>> = const { Cell::new(None) };
+    static EMULATED: Cell<Option<ThreadRegisters>> = const { Cell::new(None) };
     /// A function that runs once, inside the thread's next recording step, as an upcall would.
     pub static UPCALL: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
 }
@@ -138,7 +139,7 @@ pub fn patcher() -> MutexGuard<'static, Patcher> {
 
 /// Waits until no other test is running, and starts with a new patcher. Tests take turns because signal handlers belong
 /// to the whole process.
-pub fn take_turn(engine: Engine) -> MutexGuard<'static, ()> {
+pub fn take_turn(engine: ProbeEngine) -> MutexGuard<'static, ()> {
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     *patcher() = Patcher::new(engine, directory());
     use_stack(StackKind::Listed);
@@ -181,7 +182,7 @@ fn on_single_step(registers: &Registers) {
         REG_R12, REG_R13, REG_R14, REG_R15,
     ];
     const STATUS_FLAGS: i64 = 0x8D5;
-    let mut state = ThreadState {
+    let mut state = ThreadRegisters {
         general: DWARF_ORDER.map(|index| registers[index as usize] as u64),
         pc: registers[REG_RIP as usize] as u64,
         flags: (registers[REG_EFL as usize] & STATUS_FLAGS) as u64,
@@ -196,9 +197,11 @@ fn on_single_step(registers: &Registers) {
     OwnMemory.read(state.pc, &mut code).unwrap();
     EMULATED.set(next.emulate(&code, false, read_word).then_some(next));
     match patcher().locate(state.pc) {
-        Some(Position::Claiming(_)) if state.has_zero_flag() => {}
-        Some(Position::Spilled(spill) | Position::Claiming(spill)) => spill.undo(&mut state, read_word).unwrap(),
-        Some(Position::Leaving { resume }) => state.leave_frame(resume, read_word).unwrap(),
+        Some(TrampolinePosition::Claiming(_)) if state.has_zero_flag() => {}
+        Some(TrampolinePosition::Spilled(spill) | TrampolinePosition::Claiming(spill)) => {
+            spill.undo(&mut state, read_word).unwrap()
+        }
+        Some(TrampolinePosition::Leaving { resume }) => state.leave_frame(resume, read_word).unwrap(),
         _ => {}
     }
     SINGLE_STEPS.with_borrow_mut(|steps| steps.push(state));

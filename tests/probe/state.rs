@@ -1,6 +1,6 @@
 //! What a step sees, and that the program sees nothing of it.
 
-use propmon::internals::target::probe::{Engine, frame};
+use propmon::internals::target::probe::{ProbeEngine, frame};
 
 use crate::code::Library;
 use crate::process::{EVENTS, greedy_step, probe, recorder, take_turn};
@@ -14,7 +14,7 @@ fn with_clobbering_step(label: &str) -> Library {
 
 #[test]
 fn every_combination_of_flags_survives() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = with_clobbering_step("through_flags.probe");
     const STATUS_AND_DIRECTION: u64 = 0xCD5;
     for flags in (0..=STATUS_AND_DIRECTION).filter(|flags| flags & !STATUS_AND_DIRECTION == 0) {
@@ -24,13 +24,13 @@ fn every_combination_of_flags_survives() {
 
 #[test]
 fn the_red_zone_survives() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     assert_eq!(with_clobbering_step("through_red_zone.probe").call("through_red_zone", 3, 0), 48);
 }
 
 #[test]
 fn vector_registers_survive_in_their_full_width() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let kinds = [
         ("through_xmm.probe", 16, true),
         ("through_ymm.probe", 32, is_x86_feature_detected!("avx")),
@@ -46,7 +46,7 @@ fn vector_registers_survive_in_their_full_width() {
 
 #[test]
 fn a_step_has_the_default_mxcsr_and_the_program_keeps_its_own() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = with_clobbering_step("through_mxcsr.probe");
     let default = 0x1F80;
     let unmasked_and_truncating = 0x6000;
@@ -57,7 +57,7 @@ fn a_step_has_the_default_mxcsr_and_the_program_keeps_its_own() {
 
 #[test]
 fn the_frame_holds_vectors_and_the_thread_pointer() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = Library::hazards();
     probe(&library, "through_xmm.probe", recorder(0));
     let input: Vec<u64> = (100..132).collect();

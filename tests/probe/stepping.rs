@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::SeqCst;
 
-use propmon::internals::target::probe::{Engine, Position, ThreadState, with_dead_flags};
+use propmon::internals::target::probe::{ProbeEngine, ThreadRegisters, TrampolinePosition, with_dead_flags};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
@@ -15,17 +15,21 @@ use crate::process::{
 
 /// Picks out of `steps` the states that the program itself could see, each at its original address. Flags that the
 /// program is about to overwrite are left out. `is_program` says which addresses are of interest.
-fn program_states(library: &Library, steps: Vec<ThreadState>, is_program: impl Fn(u64) -> bool) -> Vec<ThreadState> {
+fn program_states(
+    library: &Library,
+    steps: Vec<ThreadRegisters>,
+    is_program: impl Fn(u64) -> bool,
+) -> Vec<ThreadRegisters> {
     let has_dead_flags: BTreeSet<u64> = library.bodies().flat_map(with_dead_flags).collect();
     let patcher = patcher();
-    let state = |state: ThreadState| {
+    let state = |state: ThreadRegisters| {
         let pc = match patcher.locate(state.pc) {
-            Some(Position::At { original, .. }) => original,
+            Some(TrampolinePosition::At { original, .. }) => original,
             Some(_) => return None,
             None => state.pc,
         };
         let flags = if has_dead_flags.contains(&pc) { 0 } else { state.flags };
-        is_program(pc).then_some(ThreadState { pc, flags, ..state })
+        is_program(pc).then_some(ThreadRegisters { pc, flags, ..state })
     };
     let mut states: Vec<_> = steps.into_iter().filter_map(state).collect();
     states.dedup();
@@ -80,7 +84,8 @@ fn check(library: &Library, function: &str, cases: u32) {
 
 #[test]
 fn compiled_code_passes_through_the_same_states() {
-    for (engine, level) in [(Engine::Auto, "-O0"), (Engine::Auto, "-O2"), (Engine::Auto, "-Os"), (Engine::Trap, "-O2")]
+    for (engine, level) in
+        [(ProbeEngine::Auto, "-O0"), (ProbeEngine::Auto, "-O2"), (ProbeEngine::Auto, "-Os"), (ProbeEngine::Trap, "-O2")]
     {
         let _turn = take_turn(engine);
         check(&Library::load("compiled.c", &[level, "-fno-reorder-blocks-and-partition"]), "interpret", 8);
@@ -89,7 +94,7 @@ fn compiled_code_passes_through_the_same_states() {
 
 #[test]
 fn hazards_pass_through_the_same_states() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = Library::hazards();
     for function in ["triangle", "hidden_triangle", "counted_loop", "calls", "relative", "tail_through_stack"] {
         check(&library, function, 8);
@@ -98,7 +103,7 @@ fn hazards_pass_through_the_same_states() {
 
 #[test]
 fn the_frame_holds_the_programs_registers() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     let library = Library::hazards();
     let entry = library.at("increment");
     // Single-stepping the recorder would re-enter the allocator from the signal handler.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use libc::{REG_RAX, REG_RDI, REG_RDX, REG_RSI};
 use nix::sys::signal::{SigSet, Signal};
-use propmon::internals::target::probe::{Engine, agent_call_stub};
+use propmon::internals::target::probe::{ProbeEngine, upcall_stub};
 
 use crate::code::call;
 use crate::process::{RIP, handle, load_code, registers, take_turn};
@@ -20,12 +20,12 @@ extern "C" fn tracer(_: i32, _: *mut libc::siginfo_t, context: *mut libc::c_void
 
 #[test]
 fn the_stub_reaches_a_living_tracer_and_keeps_the_signal_mask() {
-    let _turn = take_turn(Engine::Auto);
+    let _turn = take_turn(ProbeEngine::Auto);
     handle(Signal::SIGTRAP, tracer);
 
     let alive = AtomicU32::new(1);
     let may_syscall = AtomicU8::new(0);
-    let stub = agent_call_stub(alive.as_ptr() as u64, may_syscall.as_ptr() as u64);
+    let stub = upcall_stub(alive.as_ptr() as u64, may_syscall.as_ptr() as u64);
     let base = load_code(&stub.code);
     let trap_offset = || (TRAP_ADDRESS.load(SeqCst) - base) as usize;
 
@@ -34,7 +34,7 @@ fn the_stub_reaches_a_living_tracer_and_keeps_the_signal_mask() {
         if blocked {
             SigSet::from(Signal::SIGTRAP).thread_block().unwrap();
         }
-        assert_eq!((call(base, [1, 20, 300]), trap_offset()), (321, stub.request_trap));
+        assert_eq!((call(base, [1, 20, 300]), trap_offset()), (321, stub.upcall_trap));
 
         assert_eq!(SigSet::thread_get_mask().unwrap().contains(Signal::SIGTRAP), blocked);
     }

@@ -14,8 +14,8 @@ fn a_signal_to_either_process_becomes_a_message() {
         let mut waiter = Waiter::new(front)?;
         for (receiver, signal) in [(front.pid(), libc::SIGTERM), (Pid::this(), libc::SIGINT)] {
             thread::kill(receiver, signal)?;
-            let message = Message::Signal { signal, to_group: false, sender: Pid::this() };
-            assert_eq!(waiter.next(None, None)?, Event::Front(message));
+            let message = FrontMessage::Signal { signal, to_group: false, sender: Pid::this() };
+            assert_eq!(waiter.next(None, None)?, WaitEvent::Front(message));
         }
         Ok(())
     });
@@ -25,7 +25,7 @@ fn a_signal_to_either_process_becomes_a_message() {
 fn the_tracer_outlives_a_kill_of_the_fronts_group() {
     traced(|front| {
         nix::sys::signal::killpg(front.group(), nix::sys::signal::SIGKILL)?;
-        assert_eq!(Waiter::new(front)?.next(None, None)?, Event::Front(Message::Died));
+        assert_eq!(Waiter::new(front)?.next(None, None)?, WaitEvent::Front(FrontMessage::Died));
         Ok(())
     });
 }
@@ -61,7 +61,7 @@ fn a_program_inherits_nothing_of_the_tracers() {
         assert_eq!(status.blocked, mask);
         assert_eq!(status.disposition(libc::SIGPIPE), proc::Disposition::Terminates);
         assert_eq!(nix::unistd::getpgid(Some(pid))?, front.group());
-        assert_eq!(finish(pid, 0)?, Status::Exited(7));
+        assert_eq!(finish(pid, 0)?, WaitStatus::Exited(7));
         Ok(())
     });
 }
@@ -96,19 +96,19 @@ fn a_flood_of_stops_starves_nothing() {
         start("trap", front)?;
         let mut next = |extra, deadline| loop {
             match waiter.next(extra, deadline).unwrap() {
-                Event::Thread(tid, _) => thread::cont(tid, 0).unwrap(),
+                WaitEvent::Thread(tid, _) => thread::cont(tid, 0).unwrap(),
                 other => return other,
             }
         };
         let (mut reader, mut writer) = std::io::pipe()?;
         let watched = reader.try_clone()?;
         writer.write_all(b"x")?;
-        assert_eq!(next(Some(watched.as_fd()), None), Event::Readable);
+        assert_eq!(next(Some(watched.as_fd()), None), WaitEvent::Readable);
         reader.read_exact(&mut [0])?;
-        assert_eq!(next(Some(watched.as_fd()), Some(Instant::now())), Event::Deadline);
+        assert_eq!(next(Some(watched.as_fd()), Some(Instant::now())), WaitEvent::Deadline);
         thread::kill(front.pid(), libc::SIGUSR1)?;
         let event = next(None, None);
-        assert!(matches!(event, Event::Front(Message::Signal { signal: libc::SIGUSR1, .. })), "{event:?}");
+        assert!(matches!(event, WaitEvent::Front(FrontMessage::Signal { signal: libc::SIGUSR1, .. })), "{event:?}");
         Ok(())
     });
 }

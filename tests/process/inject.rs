@@ -22,16 +22,16 @@ fn memory_can_be_mapped_at_the_exec_event() {
         let pid = launch(&["true"], front)?;
         let memory = Memory::open(pid)?;
         inject(pid, &memory, Seccomp::Obey, |target| {
-            let address = target.mmap(Place::Anywhere, 4096, ProtFlags::PROT_READ | ProtFlags::PROT_EXEC)?;
+            let address = target.mmap(MapAddress::Anywhere, 4096, ProtFlags::PROT_READ | ProtFlags::PROT_EXEC)?;
             memory.write(address + 4093, b"hi\0")?;
             assert_eq!(memory.read_c_string(address + 4093, 100)?, b"hi");
-            let again = target.mmap(Place::Vacant(address), 4096, ProtFlags::PROT_READ);
+            let again = target.mmap(MapAddress::Vacant(address), 4096, ProtFlags::PROT_READ);
             assert_eq!(again.unwrap_err().downcast::<Errno>()?, Errno::EEXIST);
             target.munmap(address, 4096)?;
             assert_eq!(memory.read_u64(address), Err(Errno::EIO));
             Ok(())
         })?;
-        assert_eq!(finish(pid, 0)?, Status::Exited(0));
+        assert_eq!(finish(pid, 0)?, WaitStatus::Exited(0));
         Ok(())
     });
 }
@@ -40,10 +40,10 @@ fn memory_can_be_mapped_at_the_exec_event() {
 fn a_signal_stop_keeps_its_signal_and_details() {
     traced(|front| {
         let (pid, memory) = start("queue", front)?;
-        assert_eq!(wait_for(pid)?, Status::Signal(libc::SIGRTMIN()));
+        assert_eq!(wait_for(pid)?, WaitStatus::Signal(libc::SIGRTMIN()));
         inject_getpid(pid, &memory)?;
         thread::cont(pid, libc::SIGRTMIN())?;
-        assert_eq!(wait_for(pid)?, Status::Exiting(0));
+        assert_eq!(wait_for(pid)?, WaitStatus::Exiting(0));
         Ok(())
     });
 }
@@ -57,7 +57,7 @@ fn a_blocked_read_goes_on() {
         interrupt_in(pid, libc::SYS_read)?;
         inject_getpid(pid, &memory)?;
         feed.write_all(b"x")?;
-        assert_eq!(finish(pid, 0)?, Status::Exited(0));
+        assert_eq!(finish(pid, 0)?, WaitStatus::Exited(0));
         Ok(())
     });
 }
@@ -73,9 +73,9 @@ fn sigsuspend_keeps_both_of_its_masks() {
         thread::cont(pid, 0)?;
         until_asleep_in(pid, libc::SYS_rt_sigsuspend);
         thread::kill(pid, libc::SIGUSR1)?;
-        assert_eq!(wait_for(pid)?, Status::Signal(libc::SIGUSR1));
+        assert_eq!(wait_for(pid)?, WaitStatus::Signal(libc::SIGUSR1));
         inject_getpid(pid, &memory)?;
-        assert_eq!(finish(pid, libc::SIGUSR1)?, Status::Exited(0));
+        assert_eq!(finish(pid, libc::SIGUSR1)?, WaitStatus::Exited(0));
         Ok(())
     });
 }
@@ -88,7 +88,7 @@ fn a_stop_signal_that_arrives_meanwhile_is_still_reported() {
         thread::kill(pid, libc::SIGSTOP)?;
         inject_getpid(pid, &memory)?;
         thread::cont(pid, 0)?;
-        assert_eq!(wait_for(pid)?, Status::GroupStop(libc::SIGSTOP));
+        assert_eq!(wait_for(pid)?, WaitStatus::GroupStop(libc::SIGSTOP));
         Ok(())
     });
 }
@@ -118,7 +118,7 @@ fn a_death_meanwhile_reaches_the_waiter() {
         let error =
             inject(pid, &memory, Seccomp::Obey, |target| target.syscall(libc::SYS_exit_group, &[3])).unwrap_err();
         assert!(is_gone(&error), "{error:#}");
-        assert_eq!(Waiter::new(front)?.next(None, None)?, Event::Thread(pid, Status::Exiting(3 << 8)));
+        assert_eq!(Waiter::new(front)?.next(None, None)?, WaitEvent::Thread(pid, WaitStatus::Exiting(3 << 8)));
         Ok(())
     });
 }
@@ -130,7 +130,8 @@ fn shared_memory_leaves_no_descriptor_and_tells_of_its_owners_end() {
         told(pid)?;
         let descriptors = || std::fs::read_dir(proc::path(pid, "fd")).unwrap().count();
         let before = descriptors();
-        let shared = inject(pid, &memory, Seccomp::Obey, |target| SharedMemory::create(target, Place::Anywhere, 100))?;
+        let shared =
+            inject(pid, &memory, Seccomp::Obey, |target| SharedMemory::create(target, MapAddress::Anywhere, 100))?;
         assert_eq!(descriptors(), before);
         let address = shared.address();
         shared.word(64).store(5, SeqCst);
@@ -160,7 +161,7 @@ fn a_target_can_tell_that_its_tracer_was_killed() {
         let (mut news, mut tell) = std::io::pipe()?;
         let ending = split(|front| {
             let pid = launch(&[TARGET.as_os_str(), "suspend".as_ref()], &front).unwrap();
-            let share = |target: &mut Injector| SharedMemory::create(target, Place::Anywhere, 1);
+            let share = |target: &mut Injector| SharedMemory::create(target, MapAddress::Anywhere, 1);
             let shared = inject(pid, &Memory::open(pid).unwrap(), Seccomp::Obey, share).unwrap();
             tell.write_all([pid.as_raw() as u64, shared.address()].map(u64::to_le_bytes).as_flattened()).unwrap();
             thread::kill(Pid::this(), libc::SIGKILL).is_err().into()

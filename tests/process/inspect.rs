@@ -10,12 +10,12 @@ use crate::support::*;
 fn everything_can_be_read_behind_a_zombie_leader() {
     traced(|front| {
         let (pid, _) = start("zombie", front)?;
-        let Status::Clone(tid) = wait_for(pid)? else { anyhow::bail!("no thread") };
+        let WaitStatus::Clone(tid) = wait_for(pid)? else { anyhow::bail!("no thread") };
         thread::cont(pid, 0)?;
-        assert_eq!(wait_for(pid)?, Status::Exiting(0));
+        assert_eq!(wait_for(pid)?, WaitStatus::Exiting(0));
         thread::cont(pid, 0)?;
         assert_eq!(wait_for(pid), Err(Errno::ESRCH));
-        assert_eq!(wait_for(tid)?, Status::Interrupt);
+        assert_eq!(wait_for(tid)?, WaitStatus::Interrupt);
 
         assert_eq!(proc::threads(tid)?, [pid, tid]);
         assert_eq!(proc::status(tid)?.tgid, pid);

@@ -9,7 +9,7 @@ use crate::support::*;
 
 /// Interrupts the thread `pid` once it sleeps, unless it stops by itself, and resumes it. If the thread is about to
 /// exit instead, returns its exit status.
-fn disturb(pid: Pid, memory: &Memory, calls: &mut Undisturbed) -> Result<Option<i32>> {
+fn disturb(pid: Pid, memory: &Memory, calls: &mut SyscallRestarter) -> Result<Option<i32>> {
     let state = || proc::status(pid).unwrap().state;
     until(|| matches!(state(), 'S' | 't'));
     if state() != 't' {
@@ -18,8 +18,8 @@ fn disturb(pid: Pid, memory: &Memory, calls: &mut Undisturbed) -> Result<Option<
     let status = wait_for(pid)?;
     calls.stopped(pid, status)?;
     match status {
-        Status::Exiting(status) => return Ok(Some(status)),
-        Status::Interrupt => calls.mend(pid, memory)?,
+        WaitStatus::Exiting(status) => return Ok(Some(status)),
+        WaitStatus::Interrupt => calls.repair(pid, memory)?,
         _ => {}
     }
     calls.resume(pid, memory, 0)?;
@@ -31,7 +31,7 @@ fn a_wait_times_out_however_often_it_is_interrupted() {
     for mode in ["epoll", "sigtimedwait"] {
         traced(|front| {
             let (pid, memory) = start(mode, front)?;
-            let mut calls = Undisturbed::default();
+            let mut calls = SyscallRestarter::default();
             loop {
                 if let Some(status) = disturb(pid, &memory, &mut calls)? {
                     assert_eq!(status, 0, "{mode}");
@@ -46,24 +46,24 @@ fn a_wait_times_out_however_often_it_is_interrupted() {
 fn only_a_handler_interrupts_a_wait() {
     traced(|front| {
         let (pid, memory) = start("handled", front)?;
-        let mut calls = Undisturbed::default();
+        let mut calls = SyscallRestarter::default();
         for signal in [libc::SIGWINCH, libc::SIGWINCH, libc::SIGUSR1] {
             until_asleep_in(pid, libc::SYS_epoll_wait);
             thread::kill(pid, signal)?;
             loop {
                 let status = wait_for(pid)?;
                 calls.stopped(pid, status)?;
-                if status == Status::Signal(signal) {
+                if status == WaitStatus::Signal(signal) {
                     break;
                 }
                 calls.resume(pid, &memory, 0)?;
             }
             if signal == libc::SIGWINCH {
-                calls.mend(pid, &memory)?;
+                calls.repair(pid, &memory)?;
             }
             calls.resume(pid, &memory, signal)?;
         }
-        assert_eq!(wait_for(pid)?, Status::Exiting(0));
+        assert_eq!(wait_for(pid)?, WaitStatus::Exiting(0));
         Ok(())
     });
 }
@@ -76,7 +76,7 @@ fn a_write_that_was_cut_short_is_finished() {
             nix::unistd::dup2_stdout(output)?;
             let (pid, memory) = start(mode, front)?;
             release_stdio()?;
-            let mut calls = Undisturbed::default();
+            let mut calls = SyscallRestarter::default();
             let mut received = Vec::new();
             let mut piece = vec![0; 30_000];
             while received.len() < 1 << 19 {

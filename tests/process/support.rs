@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::unistd::{ForkResult, fork, setpgid};
-use propmon::internals::target::process::{Front, Memory, Pid, Status, launch, proc, split, thread, wait_for};
+use propmon::internals::target::process::{
+    FrontProcess, Memory, Pid, WaitStatus, launch, proc, split, thread, wait_for,
+};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
@@ -24,7 +26,7 @@ pub static TARGET: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// Runs `test` as the tracer of a new front process, and fails if `test` does.
-pub fn traced(test: impl FnOnce(&Front) -> Result<()>) {
+pub fn traced(test: impl FnOnce(&FrontProcess) -> Result<()>) {
     // A fork would copy the pipes of any other test that is running.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
@@ -56,7 +58,7 @@ pub fn traced(test: impl FnOnce(&Front) -> Result<()>) {
 }
 
 /// Starts the fixture with `mode` as its argument, and leaves it running.
-pub fn start(mode: &str, front: &Front) -> Result<(Pid, Memory)> {
+pub fn start(mode: &str, front: &FrontProcess) -> Result<(Pid, Memory)> {
     let pid = launch(&[TARGET.as_os_str(), mode.as_ref()], front)?;
     let memory = Memory::open(pid)?;
     thread::cont(pid, 0)?;
@@ -65,7 +67,7 @@ pub fn start(mode: &str, front: &Front) -> Result<(Pid, Memory)> {
 
 /// Waits for the fixture to call `tell`, which traps with a value in rax, and returns that value.
 pub fn told(tid: Pid) -> Result<u64> {
-    assert_eq!(wait_for(tid)?, Status::Signal(libc::SIGTRAP));
+    assert_eq!(wait_for(tid)?, WaitStatus::Signal(libc::SIGTRAP));
     Ok(thread::registers(tid)?.rax)
 }
 
@@ -89,17 +91,17 @@ pub fn until_asleep_in(tid: Pid, syscall: i64) {
 pub fn interrupt_in(tid: Pid, syscall: i64) -> Result<()> {
     until_asleep_in(tid, syscall);
     thread::interrupt(tid)?;
-    assert_eq!(wait_for(tid)?, Status::Interrupt);
+    assert_eq!(wait_for(tid)?, WaitStatus::Interrupt);
     Ok(())
 }
 
 /// Resumes a stopped program with `signal`, lets it have any later signals, and returns how it ended.
-pub fn finish(pid: Pid, mut signal: i32) -> Result<Status> {
+pub fn finish(pid: Pid, mut signal: i32) -> Result<WaitStatus> {
     loop {
         thread::cont(pid, signal)?;
         signal = match wait_for(pid)? {
-            end @ (Status::Exited(_) | Status::Killed { .. }) => return Ok(end),
-            Status::Signal(signal) => signal,
+            end @ (WaitStatus::Exited(_) | WaitStatus::Killed { .. }) => return Ok(end),
+            WaitStatus::Signal(signal) => signal,
             _ => 0,
         };
     }

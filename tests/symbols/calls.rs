@@ -1,6 +1,6 @@
 //! Checks that each source-level call is one event, with the right values.
 
-use propmon::internals::target::symbols::{Convention, Place, SiteKind};
+use propmon::internals::target::symbols::{Convention, Location, SiteKind};
 
 use crate::build::Program;
 use crate::stepper::Stepper;
@@ -155,7 +155,7 @@ fn a_clone_without_debug_information_is_not_guessed_at() {
     for level in ["-g0", "-g1"] {
         let module = Program::build(&format!("gcc -O2 {level} optimised.c -o prog")).module();
         let clone = &module.function("scale").unwrap().sites[0];
-        assert!(clone.described && clone.parameters[0].1.place == Place::OptimisedOut);
+        assert!(clone.described && clone.parameters[0].1.location == Location::OptimisedOut);
         assert!(!module.function("run").unwrap().sites[0].described);
     }
 }

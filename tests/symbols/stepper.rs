@@ -12,7 +12,7 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 use procfs::process::{MMPermissions, MMapPath, Process};
 use propmon::internals::target::symbols::{
-    Module, Object, Operator, Place, Shape, Site, SiteKind, Term, TypeId, unwind,
+    Location, Module, Object, Operator, Site, SiteKind, Term, TypeId, TypeShape, unwind,
 };
 
 use crate::build::{Program, open};
@@ -145,12 +145,12 @@ impl Stepper {
     }
 
     /// Reads the `size` bytes at a location. A byte is `None` if it is optimised out or unreadable.
-    fn bytes(&self, place: &Place, size: u64) -> Vec<Option<u8>> {
+    fn bytes(&self, place: &Location, size: u64) -> Vec<Option<u8>> {
         let mut bytes: Vec<_> = match place {
-            Place::Memory(address) => self.read(self.term(address), size).into_iter().flatten().map(Some).collect(),
-            Place::Value(value) => self.term(value).to_le_bytes().map(Some).into(),
-            Place::Pieces(pieces) => pieces.iter().flat_map(|(size, piece)| self.bytes(piece, *size)).collect(),
-            Place::OptimisedOut => Vec::new(),
+            Location::Memory(address) => self.read(self.term(address), size).into_iter().flatten().map(Some).collect(),
+            Location::Value(value) => self.term(value).to_le_bytes().map(Some).into(),
+            Location::Pieces(pieces) => pieces.iter().flat_map(|(size, piece)| self.bytes(piece, *size)).collect(),
+            Location::OptimisedOut => Vec::new(),
         };
         bytes.resize(size as usize, None);
         bytes
@@ -160,10 +160,10 @@ impl Stepper {
     /// and a value of a type that properties cannot use as `_`.
     pub fn show(&self, object: &Object) -> String {
         let Some(id) = object.type_id else {
-            let bytes: Option<Vec<_>> = self.bytes(&object.place, 8).into_iter().collect();
+            let bytes: Option<Vec<_>> = self.bytes(&object.location, 8).into_iter().collect();
             return bytes.map_or("?".into(), |bytes| word(&bytes).to_string());
         };
-        self.show_bytes(id, &self.bytes(&object.place, self.module.describe(id).unwrap().size))
+        self.show_bytes(id, &self.bytes(&object.location, self.module.describe(id).unwrap().size))
     }
 
     fn show_bytes(&self, id: TypeId, bytes: &[Option<u8>]) -> String {
@@ -178,26 +178,26 @@ impl Stepper {
         let list = |items: Vec<String>| format!("{{{}}}", items.join(" "));
         let value = || scalar(0, type_.size);
         let shown = match &type_.shape {
-            Shape::Integer { signed: true } => {
+            TypeShape::Integer { signed: true } => {
                 value().map(|value| ((value << (64 - 8 * type_.size)) as i64 >> (64 - 8 * type_.size)).to_string())
             }
-            Shape::Integer { signed: false } => value().map(|value| value.to_string()),
-            Shape::Bool => value().map(|value| (value != 0).to_string()),
-            Shape::Float if type_.size == 4 => value().map(|value| f32::from_bits(value as u32).to_string()),
-            Shape::Float => value().map(|value| f64::from_bits(value).to_string()),
-            Shape::Pointer(Some(target)) | Shape::Reference(target) => value().map(|address| {
+            TypeShape::Integer { signed: false } => value().map(|value| value.to_string()),
+            TypeShape::Bool => value().map(|value| (value != 0).to_string()),
+            TypeShape::Float if type_.size == 4 => value().map(|value| f32::from_bits(value as u32).to_string()),
+            TypeShape::Float => value().map(|value| f64::from_bits(value).to_string()),
+            TypeShape::Pointer(Some(target)) | TypeShape::Reference(target) => value().map(|address| {
                 format!(
                     "&{}",
-                    self.show(&Object { place: Place::Memory(Term::Constant(address)), type_id: Some(*target) })
+                    self.show(&Object { location: Location::Memory(Term::Constant(address)), type_id: Some(*target) })
                 )
             }),
-            Shape::Array { element, length } => {
+            TypeShape::Array { element, length } => {
                 let size = self.module.describe(*element).unwrap().size as usize;
                 Some(list(
                     (0..length.unwrap() as usize).map(|at| self.show_bytes(*element, &bytes[at * size..])).collect(),
                 ))
             }
-            Shape::Record(members) => {
+            TypeShape::Record(members) => {
                 let show = |member: &propmon::internals::target::symbols::Member| match &member.bits {
                     Some(bits) => {
                         let stored = scalar(member.offset, bits.end.div_ceil(8).into());
@@ -207,10 +207,10 @@ impl Stepper {
                 };
                 Some(list(members.iter().map(show).collect()))
             }
-            Shape::Text { pointer, length } => (scalar(*pointer, 8).zip(scalar(*length, 8)))
+            TypeShape::Text { pointer, length } => (scalar(*pointer, 8).zip(scalar(*length, 8)))
                 .and_then(|(pointer, length)| self.read(pointer, length.min(100)))
                 .map(|text| format!("'{}'", String::from_utf8_lossy(&text))),
-            Shape::Pointer(None) | Shape::Unsupported => Some("_".into()),
+            TypeShape::Pointer(None) | TypeShape::Unsupported => Some("_".into()),
         };
         shown.unwrap_or("?".into())
     }

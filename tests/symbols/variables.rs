@@ -1,6 +1,6 @@
 //! Checks the sites of lines, global variables, types, and the unwinding of stacks.
 
-use propmon::internals::target::symbols::Shape;
+use propmon::internals::target::symbols::TypeShape;
 
 use crate::build::Program;
 use crate::stepper::Stepper;
@@ -70,7 +70,7 @@ fn globals_have_their_types_and_values() {
         assert!(module.source_files().iter().any(|file| file.ends_with("/other.c")));
 
         let grid = module.describe(module.global("grid", None).unwrap().unwrap().type_id.unwrap()).unwrap();
-        let Shape::Array { element, length: Some(2) } = grid.shape else { panic!("{grid:?}") };
+        let TypeShape::Array { element, length: Some(2) } = grid.shape else { panic!("{grid:?}") };
         assert_eq!((grid.name.as_str(), module.describe(element).unwrap().size), ("int[2][3]", 12));
     }
 }
@@ -86,7 +86,7 @@ fn globals_without_debug_information_are_words() {
 fn go_globals_need_no_package_near_its_functions() {
     let module = Program::build("go build -o prog queue.go").module();
     let near = module.function("main.run").unwrap().sites[0].unit;
-    let place = |name, near| module.global(name, near).unwrap().map(|global| global.place);
+    let place = |name, near| module.global(name, near).unwrap().map(|global| global.location);
     assert!(place("main.sink", None).is_some() && place("sink", None).is_none());
     assert_eq!(place("sink", near), place("main.sink", None));
 }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use propmon::internals::analysis::verify::{Component, Network, Rendezvous, Step};
+use propmon::internals::analysis::verify::{Component, Network, Rendezvous, TraceStep};
 use propmon::internals::automata::{Equivalence, Explored, Lts, State, explore};
 
 pub type Tuple = Vec<State>;
 
-pub fn steps(network: &Network, tuple: &[State]) -> Vec<Step> {
+pub fn steps(network: &Network, tuple: &[State]) -> Vec<TraceStep> {
     let components = || network.components.iter().enumerate();
     let offers = |number: usize, label: Option<&String>| -> Vec<(usize, State)> {
         let moves = network.components[number].lts.moves(tuple[number]);
@@ -41,12 +41,12 @@ pub fn steps(network: &Network, tuple: &[State]) -> Vec<Step> {
         for way in &mut ways {
             way.sort_unstable();
         }
-        steps.extend(ways.into_iter().map(|moves| Step { label: label.cloned(), moves }));
+        steps.extend(ways.into_iter().map(|moves| TraceStep { label: label.cloned(), moves }));
     }
     steps
 }
 
-pub fn after(tuple: &[State], step: &Step) -> Tuple {
+pub fn after(tuple: &[State], step: &TraceStep) -> Tuple {
     let mut tuple = tuple.to_vec();
     for &(component, state) in &step.moves {
         tuple[component] = state;
@@ -69,7 +69,7 @@ pub fn is_final(network: &Network, tuple: &[State]) -> bool {
 }
 
 /// The components' states at the end of `trace`. Panics if one of its steps is not possible.
-pub fn replay(network: &Network, trace: &[Step]) -> Tuple {
+pub fn replay(network: &Network, trace: &[TraceStep]) -> Tuple {
     trace.iter().fold(vec![0; network.components.len()], |tuple, step| {
         assert!(steps(network, &tuple).contains(step), "{step:?} is impossible in {tuple:?}");
         after(&tuple, step)

@@ -3,7 +3,7 @@
 #![no_main]
 
 use propmon::internals::check::bind;
-use propmon::internals::engine::Source;
+use propmon::internals::engine::EventOrigin;
 use propmon::internals::lang;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     match lang::parse("fuzz.prop", "fuzz", text) {
         Ok(properties) => {
             for property in properties {
-                _ = bind::automaton(property, Source::Trace, None);
+                _ = bind::automaton(property, EventOrigin::Trace, None);
             }
         }
         Err(diagnostic) => {

@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use super::Pair;
+use super::SpecPair;
 use super::inputs::Input;
 use super::search::arguments;
 use crate::base::diagnostic::Diagnostic;
@@ -30,7 +30,7 @@ pub struct Outcome {
 }
 
 impl Witness {
-    pub(super) fn new(pair: &Pair, compiled: &mut [CompiledSpec; 2], input: Input) -> Witness {
+    pub(super) fn new(pair: &SpecPair, compiled: &mut [CompiledSpec; 2], input: Input) -> Witness {
         let mut undefined = None;
         let [reference, candidate] = [0, 1].map(|side| {
             let result = compiled[side].call(&arguments(&input)[..input.lengths.len()]);

@@ -47,11 +47,11 @@ pub enum Verdict {
     Different(Witness),
     /// The candidate has no value where the reference has one.
     Undefined(Witness),
-    Unknown(Unsettled),
+    Unknown(Undecided),
 }
 
 /// A search that ended without an answer.
-pub struct Unsettled {
+pub struct Undecided {
     pub obstacle: Obstacle,
     /// The length up to which the search got: the specs agree on all inputs whose sequences are shorter.
     pub length: usize,
@@ -74,13 +74,13 @@ impl From<Exhausted> for Obstacle {
 }
 
 /// Two specs to compare, which take the same inputs and read nothing else.
-pub struct Pair {
+pub struct SpecPair {
     /// The reference, and then the candidate.
     specs: [Arc<Spec>; 2],
 }
 
-impl Pair {
-    pub fn new(reference: Arc<Spec>, candidate: Arc<Spec>) -> Result<Pair> {
+impl SpecPair {
+    pub fn new(reference: Arc<Spec>, candidate: Arc<Spec>) -> Result<SpecPair> {
         let kinds = |spec: &Spec| spec.parameters.iter().map(|parameter| parameter.kind).collect::<Vec<_>>();
         if kinds(&reference) != kinds(&candidate) {
             let location = reference.source.location(reference.name.span);
@@ -90,7 +90,7 @@ impl Pair {
         }
         require_integers(&reference, &reference.body)?;
         require_integers(&candidate, &candidate.body)?;
-        Ok(Pair { specs: [reference, candidate] })
+        Ok(SpecPair { specs: [reference, candidate] })
     }
 
     pub fn reference(&self) -> &Spec {

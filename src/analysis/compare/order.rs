@@ -3,11 +3,11 @@
 //! Such a spec gives the same answer when the elements are replaced by others in the same order. An input with `n`
 //! elements therefore needs to be tried with only `n` distinct values.
 
-use super::Pair;
+use super::SpecPair;
 use crate::base::interval::Interval;
 use crate::lang::ir::{Expr, ExprKind, LocalType, Spec};
 
-impl Pair {
+impl SpecPair {
     /// The part of `range` that has to be tried for the elements of an input with `elements` of them in all.
     pub(super) fn element_range(&self, range: Interval, elements: usize) -> Interval {
         if !self.specs.iter().all(|spec| only_orders(spec)) {

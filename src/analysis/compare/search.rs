@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::inputs::{Input, Odometer, Shape};
-use super::{Bounds, Method, Obstacle, Pair, Unsettled, symbolic};
+use super::{Bounds, Method, Obstacle, SpecPair, Undecided, symbolic};
 use crate::analysis::solver::Budget;
 use crate::base::interval::Interval;
 use crate::check::bind::compile_spec;
@@ -38,19 +38,19 @@ pub enum Goal {
 type Found = Result<Option<Input>, Obstacle>;
 
 pub struct Search<'a> {
-    pair: &'a Pair,
+    pair: &'a SpecPair,
     pub compiled: [CompiledSpec; 2],
     bounds: Bounds,
     method: Method,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(pair: &'a Pair, bounds: Bounds, method: Method) -> Result<Search<'a>> {
+    pub fn new(pair: &'a SpecPair, bounds: Bounds, method: Method) -> Result<Search<'a>> {
         Ok(Search { pair, compiled: [compile_spec(&pair.specs[0])?, compile_spec(&pair.specs[1])?], bounds, method })
     }
 
     /// Finds a small input that meets `goal`, or `None` if no input within the bounds does.
-    pub fn find(&mut self, goal: Goal, budget: Budget) -> Result<Option<Input>, Unsettled> {
+    pub fn find(&mut self, goal: Goal, budget: Budget) -> Result<Option<Input>, Undecided> {
         let early_witness = self.quick_pass(goal, budget.share(EXTRA_SEARCH_SHARE));
         // With a witness in hand, only the shapes before its own are searched, and only briefly.
         let allowed = if early_witness.is_some() { budget.share(EXTRA_SEARCH_SHARE) } else { budget };
@@ -60,7 +60,7 @@ impl<'a> Search<'a> {
                 Ok(None) => {}
                 Ok(Some(input)) => return Ok(Some(self.shrink(goal, shape, input, budget.share(SHRINKING_SHARE)))),
                 Err(_) if early_witness.is_some() => break,
-                Err(obstacle) => return Err(Unsettled { obstacle, length: shape.longest() }),
+                Err(obstacle) => return Err(Undecided { obstacle, length: shape.longest() }),
             }
         }
         Ok(early_witness)

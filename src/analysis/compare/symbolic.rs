@@ -2,7 +2,7 @@
 
 use super::inputs::{Input, Shape};
 use super::search::Goal;
-use super::{Obstacle, Pair};
+use super::{Obstacle, SpecPair};
 use crate::analysis::solver::{
     Bit, Budget, Evaluation, Integer, Sequence, Solver, Stop, Translation, Translator, Value, World,
 };
@@ -41,7 +41,7 @@ fn is_nonlinear(expr: &Expr) -> bool {
 }
 
 /// Finds an input of `shape` that meets `goal`, or `None` if there is none.
-pub fn solve(pair: &Pair, goal: Goal, shape: &Shape, budget: Budget) -> Result<Option<Input>, Obstacle> {
+pub fn solve(pair: &SpecPair, goal: Goal, shape: &Shape, budget: Budget) -> Result<Option<Input>, Obstacle> {
     let mut parts = vec![shape.clone()];
     while let Some(part) = parts.pop() {
         match solve_part(pair, goal, &part, budget) {
@@ -72,7 +72,12 @@ fn split(shape: &Shape, place: usize) -> impl Iterator<Item = Shape> {
     })
 }
 
-fn solve_part(pair: &Pair, goal: Goal, shape: &Shape, budget: Budget) -> Translation<Result<Option<Input>, Obstacle>> {
+fn solve_part(
+    pair: &SpecPair,
+    goal: Goal,
+    shape: &Shape,
+    budget: Budget,
+) -> Translation<Result<Option<Input>, Obstacle>> {
     let mut solver = Solver::new(budget);
     let (unknowns, within): (Vec<_>, Vec<_>) = shape.ranges.iter().map(|&range| solver.unknown(range)).unzip();
     let is_input = solver.circuit.all(within);

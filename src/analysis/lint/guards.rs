@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::reads::{Names, Sort, Types, competing_transitions, is_read};
-use super::{Finding, Kind, variables};
+use super::{Finding, FindingKind, variables};
 use crate::analysis::solver::{Bit, Budget, Integer, Solver, Translation, Translator, World};
 use crate::base::Interner;
 use crate::base::diagnostic::Diagnostic;
@@ -278,11 +278,13 @@ fn analyse<'a>(
 fn one_sided(property: &Property, outcomes: &Outcomes, noun: &str) -> Option<Finding> {
     let Transition { event, guard, failure, .. } = outcomes.transition;
     let (kind, span, message) = match (guard, outcomes.is_possible) {
-        (Some(guard), [false, true]) => (Kind::AlwaysTrue, guard.span, format!("this {noun} is always true")),
-        (Some(guard), [true, false]) => (Kind::AlwaysFalse, guard.span, format!("this {noun} is always false")),
-        (None, _) if failure.is_some() => {
-            (Kind::AlwaysTrue, event.span, "this transition has no guard, so its `failure` is never taken".to_owned())
-        }
+        (Some(guard), [false, true]) => (FindingKind::AlwaysTrue, guard.span, format!("this {noun} is always true")),
+        (Some(guard), [true, false]) => (FindingKind::AlwaysFalse, guard.span, format!("this {noun} is always false")),
+        (None, _) if failure.is_some() => (
+            FindingKind::AlwaysTrue,
+            event.span,
+            "this transition has no guard, so its `failure` is never taken".to_owned(),
+        ),
         _ => return None,
     };
     let mut diagnostic = Diagnostic::new(&property.source, span, message);
@@ -311,7 +313,7 @@ fn shadowed(property: &Property, outcomes: &Outcomes) -> Option<Finding> {
         property.source.location(outcomes.first_competitor)
     );
     let diagnostic = Diagnostic::new(&property.source, outcomes.transition.event.span, message);
-    Some(Finding::new(Kind::ShadowedTransition, diagnostic.help(help)))
+    Some(Finding::new(FindingKind::ShadowedTransition, diagnostic.help(help)))
 }
 
 /// The findings for an automaton that lowering generated. Lowering copies the user's guards into several transitions,
@@ -336,10 +338,10 @@ fn in_generated(property: &Property, all: &[Outcomes]) -> Vec<Finding> {
         let is_last = outcomes.transition.success.is_some();
         let (kind, message) = match (outcomes.is_possible, outcomes.is_taken) {
             ([true, true], [false, _]) => {
-                (Kind::ShadowedTransition, "this condition is shadowed: it follows from those before it")
+                (FindingKind::ShadowedTransition, "this condition is shadowed: it follows from those before it")
             }
             ([true, true], [_, false]) if is_last => {
-                (Kind::AlwaysFalse, "this condition is always false if those before it hold")
+                (FindingKind::AlwaysFalse, "this condition is always false if those before it hold")
             }
             _ => return one_sided(property, outcomes, "condition"),
         };

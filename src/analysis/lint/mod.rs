@@ -35,7 +35,7 @@ const SOLVER_MIB: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum FindingKind {
     UnreachableState,
     ShadowedTransition,
     AlwaysTrue,
@@ -51,14 +51,14 @@ pub enum Kind {
 }
 
 pub struct Finding {
-    pub kind: Kind,
+    pub kind: FindingKind,
     pub diagnostic: Diagnostic,
-    /// For [`Kind::Undefined`], the names and values that make the term undefined.
+    /// For [`FindingKind::Undefined`], the names and values that make the term undefined.
     pub witness: Option<Vec<(String, serde_json::Value)>>,
 }
 
 impl Finding {
-    fn new(kind: Kind, diagnostic: Diagnostic) -> Finding {
+    fn new(kind: FindingKind, diagnostic: Diagnostic) -> Finding {
         Finding { kind, diagnostic: diagnostic.warning(), witness: None }
     }
 }
@@ -69,7 +69,7 @@ pub fn check(contents: &Contents, mut program: Option<&mut Program>, time: Durat
     let mut findings = Vec::new();
     let budget = || Budget::new(time, SOLVER_MIB << 20);
     for property in &contents.properties {
-        bind::automaton(property.clone(), engine::Source::Program, None)?;
+        bind::automaton(property.clone(), engine::EventOrigin::Program, None)?;
         let mut types = Types::default();
         if let Some(program) = &mut program {
             program.check(property, &mut types, &mut findings)?;
@@ -108,5 +108,5 @@ fn unknown(outcome: Translation<()>, name: &str, source: &Arc<Source>, span: Spa
         _ => ("time".to_owned(), "raise --timeout, or give the parameters narrower types"),
     };
     let message = format!("unknown: the solver ran out of {limit}, so `{name}` was checked only in part");
-    Some(Finding::new(Kind::Unknown, Diagnostic::new(source, span, message).help(remedy)))
+    Some(Finding::new(FindingKind::Unknown, Diagnostic::new(source, span, message).help(remedy)))
 }

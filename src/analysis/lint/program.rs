@@ -8,24 +8,24 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use super::reads::{Sort, Types};
-use super::{Finding, Kind};
+use super::{Finding, FindingKind};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
 use crate::check::bind::libraries::Libraries;
-use crate::check::bind::program::{Loaded, bind_access, bind_site};
-use crate::check::sites::{absence, merged_with_another, obstacle, sites_of};
+use crate::check::bind::program::{LoadedModule, bind_access, bind_site};
+use crate::check::sites::{merged_with_another, not_found_warning, obstacle, sites_of};
 use crate::check::watchpoints::room_to_watch;
 use crate::engine::bound::{self, View};
 use crate::lang::ir::{Action, BinaryOp, Branch, Expr, ExprKind, Property, State, Transition, Trigger, UnaryOp};
 use crate::target::symbols::ModuleCache;
-use crate::target::symbols::{Linked, Site, SiteKind};
+use crate::target::symbols::{LinkedProgram, Site, SiteKind};
 
 /// The distance between the made-up load addresses of the modules.
 const SPACING: u64 = 1 << 36;
 
 /// An executable and the libraries that it links, against which properties are checked.
 pub struct Program {
-    modules: Vec<Loaded>,
+    modules: Vec<LoadedModule>,
     library: ModuleCache,
     pub missing_libraries: Vec<String>,
 }
@@ -42,9 +42,9 @@ struct PropertyCheck<'a> {
 
 impl Program {
     pub fn open(path: &Path) -> Result<Program> {
-        let Linked { modules, missing } = Linked::open(path)?;
+        let LinkedProgram { modules, missing } = LinkedProgram::open(path)?;
         let placed =
-            (0..).zip(modules).map(|(number, module)| Loaded { module: Rc::new(module), bias: number * SPACING });
+            (0..).zip(modules).map(|(number, module)| LoadedModule { module: Rc::new(module), bias: number * SPACING });
         Ok(Program { modules: placed.collect(), library: ModuleCache::default(), missing_libraries: missing })
     }
 
@@ -65,9 +65,9 @@ impl Program {
                 _ => check.probe(&mut self.library, trigger, &transitions)?,
             };
             if !is_found && let Some(needed) = transitions.iter().find(|transition| !transition.event.optional) {
-                let diagnostic = absence(property, &needed.event, &self.modules)
+                let diagnostic = not_found_warning(property, &needed.event, &self.modules)
                     .help("if a library that is loaded later has it, or it may be absent, write `optional event`");
-                check.findings.push(Finding::new(Kind::MissingEvent, diagnostic));
+                check.findings.push(Finding::new(FindingKind::MissingEvent, diagnostic));
             }
         }
         Ok(())
@@ -75,7 +75,7 @@ impl Program {
 }
 
 impl<'a> PropertyCheck<'a> {
-    fn report(&mut self, kind: Kind, transition: &Transition, message: String) {
+    fn report(&mut self, kind: FindingKind, transition: &Transition, message: String) {
         self.findings.push(Finding::new(kind, Diagnostic::new(&self.property.source, transition.event.span, message)));
     }
 
@@ -85,7 +85,7 @@ impl<'a> PropertyCheck<'a> {
         let found = match sites_of(library, libraries, self.property, &transitions[0].event) {
             Ok(found) => found,
             Err(error) => {
-                self.findings.push(Finding::new(Kind::MissingEvent, error.downcast()?));
+                self.findings.push(Finding::new(FindingKind::MissingEvent, error.downcast()?));
                 return Ok(true);
             }
         };
@@ -93,7 +93,7 @@ impl<'a> PropertyCheck<'a> {
             for site in &definition.sites {
                 let why = merged_with_another(trigger, definition).or_else(|| obstacle(trigger, site));
                 if let Some(why) = why.or_else(|| libraries.obstacle()) {
-                    self.report(Kind::MissingEvent, transitions[0], why);
+                    self.report(FindingKind::MissingEvent, transitions[0], why);
                     continue;
                 }
                 // The implementation that an IFUNC resolver picks depends on the processor. Each takes its arguments in
@@ -125,13 +125,13 @@ impl<'a> PropertyCheck<'a> {
             Ok(None) => return Ok(false),
             Ok(Some(variable)) => watched.push((&event.trigger, variable.range)),
             Err(error) => {
-                self.findings.push(Finding::new(Kind::MissingEvent, error.downcast()?));
+                self.findings.push(Finding::new(FindingKind::MissingEvent, error.downcast()?));
                 return Ok(true);
             }
         }
         if let Err(why) = room_to_watch(watched) {
             watched.pop();
-            self.report(Kind::MissingEvent, transitions[0], why);
+            self.report(FindingKind::MissingEvent, transitions[0], why);
         }
         for transition in transitions {
             self.bind(
@@ -159,7 +159,7 @@ impl<'a> PropertyCheck<'a> {
                 Err(error) => {
                     let diagnostic: Diagnostic = error.downcast()?;
                     if self.findings.iter().all(|known| known.diagnostic.message() != diagnostic.message()) {
-                        self.findings.push(Finding::new(Kind::MissingValue, diagnostic));
+                        self.findings.push(Finding::new(FindingKind::MissingValue, diagnostic));
                     }
                     return Ok(false);
                 }
@@ -213,7 +213,7 @@ impl<'a> PropertyCheck<'a> {
                 if let bound::Expr::Missing(span) = value {
                     let message = format!("`{}` is optimised out at `{}`", source.excerpt(*span), event.trigger);
                     let diagnostic = Diagnostic::new(source, *span, message).help("compile the program with -Og");
-                    self.findings.push(Finding::new(Kind::MissingValue, diagnostic));
+                    self.findings.push(Finding::new(FindingKind::MissingValue, diagnostic));
                 }
             }
             let Some(guard) = &transition.guard else { continue };
@@ -244,17 +244,17 @@ fn conditions(guard: &Expr) -> Vec<&Expr> {
 }
 
 /// Adds the values that `actions` need to `needed`. A value that is only printed does not count.
-fn needed_by<'a>(actions: &'a [bound::Action], needed: &mut Vec<&'a bound::Expr>) {
+fn needed_by<'a>(actions: &'a [bound::BoundAction], needed: &mut Vec<&'a bound::Expr>) {
     for action in actions {
         match action {
-            bound::Action::Assign(_, statement) => needed.push(&statement.value),
-            bound::Action::Store { address, value, .. } => needed.extend([&address.value, &value.value]),
-            bound::Action::If(condition, then, otherwise) => {
+            bound::BoundAction::Assign(_, statement) => needed.push(&statement.value),
+            bound::BoundAction::Store { address, value, .. } => needed.extend([&address.value, &value.value]),
+            bound::BoundAction::If(condition, then, otherwise) => {
                 needed.push(&condition.value);
                 needed_by(then, needed);
                 needed_by(otherwise, needed);
             }
-            bound::Action::Print(_) | bound::Action::Order(..) => {}
+            bound::BoundAction::Print(_) | bound::BoundAction::Debugger(..) => {}
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::guards::BranchId;
-use super::{Finding, Kind};
+use super::{Finding, FindingKind};
 use crate::base::diagnostic::Diagnostic;
 use crate::lang::ir::{Action, Dispatch, Name, Property};
 
@@ -14,7 +14,7 @@ pub fn unbound_slice_names(property: &Property) -> Vec<Finding> {
         let diagnostic = Diagnostic::new(&property.source, *span, format!("no event binds the slice name `{text}`"))
             .suggest(text, &bound)
             .help(format!("all objects share one instance; name it as a parameter, as in `arg 0 as {text}`"));
-        Finding::new(Kind::UnboundSlice, diagnostic)
+        Finding::new(FindingKind::UnboundSlice, diagnostic)
     };
     property.slice.iter().filter(|name| !bound.contains(name.text.as_str())).map(finding).collect()
 }
@@ -61,7 +61,7 @@ fn unreachable_state(property: &Property, state: usize) -> Finding {
         "no transition leads to it from another state"
     };
     let diagnostic = Diagnostic::new(&property.source, *span, format!("the state `{text}` is unreachable"));
-    Finding::new(Kind::UnreachableState, diagnostic.help(cause))
+    Finding::new(FindingKind::UnreachableState, diagnostic.help(cause))
 }
 
 fn never_violated(property: &Property) -> Finding {
@@ -75,7 +75,7 @@ fn never_violated(property: &Property) -> Finding {
     let exception = property.part.remainder.map(|rest| format!(", but for {rest}")).unwrap_or_default();
     let message = format!("the property `{}` can never be violated{exception}", property.name);
     Finding::new(
-        Kind::NeverViolated,
+        FindingKind::NeverViolated,
         Diagnostic::new(&property.source, property.states[0].name.span, message).help(cause),
     )
 }

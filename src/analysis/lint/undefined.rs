@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 
 use super::reads::{Names, Types, competing_transitions};
 use super::runs::{MAX_LENGTH, Run, Runner, ShownRead, unknown};
-use super::{Finding, Kind, variables};
+use super::{Finding, FindingKind, variables};
 use crate::analysis::solver::{
     Bit, Budget, Evaluation, Failure, Hazard, Integer, Model, Sequence, Solver, Translation, Translator, Value,
 };
@@ -275,7 +275,7 @@ impl<'a> Explorer<'a> {
             }
         }
         self.reported.insert(failure.term);
-        self.findings.push(Finding { witness: Some(witness), ..Finding::new(Kind::Undefined, diagnostic) });
+        self.findings.push(Finding { witness: Some(witness), ..Finding::new(FindingKind::Undefined, diagnostic) });
     }
 }
 

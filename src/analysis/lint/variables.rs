@@ -1,7 +1,7 @@
 //! An instance's variables: which are never read, and what each can hold.
 
 use super::reads::{Names, Sort, Types};
-use super::{Finding, Kind};
+use super::{Finding, FindingKind};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
 use crate::lang::ir::{Action, Property, Variable};
@@ -25,7 +25,7 @@ pub fn unused(property: &Property) -> Vec<Finding> {
         let fate = if is_assigned { "is assigned, but never read" } else { "is never used" };
         let message = format!("the variable `{}` {fate}", variable.name.text);
         let diagnostic = Diagnostic::new(&property.source, variable.name.span, message);
-        Finding::new(Kind::UnusedVariable, diagnostic.help("remove it, or test it in a guard"))
+        Finding::new(FindingKind::UnusedVariable, diagnostic.help("remove it, or test it in a guard"))
     };
     unused.map(finding).collect()
 }

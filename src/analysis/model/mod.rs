@@ -20,7 +20,7 @@ use std::ops::RangeInclusive;
 
 pub use self::lower::Lowered;
 use self::names::Names;
-pub use self::properties::{Breach, Properties, Unknown};
+pub use self::properties::{Properties, PropertyCounterexample, Unknown};
 pub use self::unfold::Fault;
 use crate::base::source::Span;
 use crate::engine::{Calculator, Formula};

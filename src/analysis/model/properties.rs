@@ -41,7 +41,7 @@ impl fmt::Display for Unknown {
 impl std::error::Error for Unknown {}
 
 /// A schedule of the design that violates a property.
-pub struct Breach {
+pub struct PropertyCounterexample {
     pub trace: Trace,
     /// Whether the violation is an instance that is still pending when the design ends.
     pub is_at_exit: bool,
@@ -225,12 +225,12 @@ impl<'a> Properties<'a> {
     }
 
     /// Searches for a violation. If there is none, but a property was not really checked, the error is [`Unknown`].
-    pub fn check(&self, verifier: &Verifier) -> Result<Option<Breach>> {
+    pub fn check(&self, verifier: &Verifier) -> Result<Option<PropertyCounterexample>> {
         let found = verifier.observe(self)?;
         let mut search = self.search.borrow_mut();
         match found {
             Some((_, FAILED)) => return Err(search.failure.take().unwrap_or(OutOfMemory.into())),
-            Some((trace, own)) => return Ok(Some(Breach { trace, is_at_exit: own != VIOLATED })),
+            Some((trace, own)) => return Ok(Some(PropertyCounterexample { trace, is_at_exit: own != VIOLATED })),
             None => {}
         }
         let names = step_names(verifier);

@@ -8,7 +8,7 @@ use super::{Range, System};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
 use crate::check::bind::model::ModelPlace;
-use crate::lang::ir::{BinaryOp, Expr, ExprKind, LocalType, Quantified, Quantifier, Side, Step, UnaryOp};
+use crate::lang::ir::{BinaryOp, Expr, ExprKind, LocalType, LoopLevel, Quantified, Quantifier, Side, UnaryOp};
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
 /// The most combinations of values for which one quantifier is written out.
@@ -182,7 +182,7 @@ impl Translator<'_> {
         };
         let mut bindings = vec![[self.locals, &vec![Term::number(0); quantified.variables.len()]].concat()];
         for step in &quantified.steps {
-            let Step::Loop { local, cases } = step else { continue };
+            let LoopLevel::Loop { local, cases } = step else { continue };
             for mut locals in std::mem::take(&mut bindings) {
                 let mut low = i128::MAX;
                 let mut high = i128::MIN;

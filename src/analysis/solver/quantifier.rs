@@ -6,7 +6,7 @@ use super::polynomial::Integer;
 use super::translate::{Translation, Translator, Value, World};
 use crate::base::interval::Interval;
 use crate::base::source::Span;
-use crate::lang::ir::{BinaryOp, Bound, Quantified, Quantifier, Side, Step};
+use crate::lang::ir::{BinaryOp, Bound, LoopLevel, Quantified, Quantifier, Side};
 
 /// The values that a loop's variable and bounds can have. The translation gives up on a range that goes beyond them.
 const COUNTERS: Interval = Interval::SIGNED;
@@ -68,17 +68,23 @@ impl<W: World> Translator<W> {
     /// Unrolls `steps`. `reached` is the condition that the quantifier is evaluated, and `selected` the condition that
     /// the outer steps let the current values through. Only `selected` goes into the result, so that equal quantifiers
     /// in different places give the same gates.
-    fn steps(&mut self, unrolling: &mut Unrolling, steps: &[Step], reached: Bit, selected: Bit) -> Translation<()> {
+    fn steps(
+        &mut self,
+        unrolling: &mut Unrolling,
+        steps: &[LoopLevel],
+        reached: Bit,
+        selected: Bit,
+    ) -> Translation<()> {
         let here = self.solver.circuit.and(reached, selected);
         match steps.split_first() {
             _ if here == Bit::FALSE => {}
             None => self.visit(unrolling, here, selected)?,
-            Some((Step::Test(test), inner)) => {
+            Some((LoopLevel::Test(test), inner)) => {
                 let holds = self.condition(test, here)?;
                 let selected = self.solver.circuit.and(selected, holds);
                 self.steps(unrolling, inner, reached, selected)?;
             }
-            Some((Step::Loop { local, cases }, inner)) => {
+            Some((LoopLevel::Loop { local, cases }, inner)) => {
                 let ends = self.ends(cases, unrolling.span, here)?;
                 let mut count = 0;
                 while let Some((value, is_inside)) = self.next_value(&ends, count, unrolling.span, here)? {

@@ -44,14 +44,14 @@ impl<'a> Limits<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Step {
+pub struct TraceStep {
     /// The label of the step, or `None` for an internal step.
     pub label: Option<String>,
     /// Each component that takes part, in order, and its state afterwards.
     pub moves: Vec<(usize, State)>,
 }
 
-pub type Trace = Vec<Step>;
+pub type Trace = Vec<TraceStep>;
 
 /// A counterexample, if there is one.
 pub type Answer<T = Trace> = Result<Option<T>, OutOfMemory>;
@@ -203,7 +203,7 @@ impl<'a> Verifier<'a> {
     fn named(&self, moves: Vec<JointStep>) -> Trace {
         let step = |JointStep { event, mut movers }| {
             movers.sort_unstable();
-            Step { label: event.map(|event| self.events.names[event as usize].to_owned()), moves: movers }
+            TraceStep { label: event.map(|event| self.events.names[event as usize].to_owned()), moves: movers }
         };
         moves.into_iter().map(step).collect()
     }

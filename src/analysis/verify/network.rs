@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 
-use super::Step;
+use super::TraceStep;
 use super::part::{EventId, Origin, Part};
 use crate::automata::{Budget, Lts, OutOfMemory, State, aut, dot, working_bytes};
 use crate::base::Interner;
@@ -132,7 +132,7 @@ fn afford_substitution(lts: &Lts<String>, budget: Budget, count: impl Fn(&str) -
 
 impl Network {
     /// Where each component is at the end of a trace.
-    pub fn states_after(&self, trace: &[Step]) -> Vec<State> {
+    pub fn states_after(&self, trace: &[TraceStep]) -> Vec<State> {
         let mut states = vec![0; self.components.len()];
         for &(component, state) in trace.iter().flat_map(|step| &step.moves) {
             states[component] = state;

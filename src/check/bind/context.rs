@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::errno;
-use super::program::{Loaded, Scope};
+use super::program::{LoadedModule, Scope};
 use crate::engine::bound::{Expr, View};
 use crate::lang::ir::BinaryOp;
 use crate::target::symbols::{Operator, SiteKind};
@@ -35,7 +35,7 @@ impl Scope<'_> {
 
     /// Whether the program has a symbol of its own called `name`, which then hides the built-in name.
     fn is_shadowed(&self, name: &str) -> bool {
-        let has_own = |loaded: &Loaded| loaded.module.symbol(name).is_some() && !loaded.is_c_library();
+        let has_own = |loaded: &LoadedModule| loaded.module.symbol(name).is_some() && !loaded.is_c_library();
         !self.uses_exports && (has_own(self.home) || self.libraries.modules.first().is_some_and(has_own))
     }
 

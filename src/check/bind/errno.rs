@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::object::Storage;
-use super::program::Loaded;
+use super::program::LoadedModule;
 use crate::engine::bound::Expr;
 use crate::target::arch::register::RAX;
 use crate::target::arch::{self, AssignmentKind, EffectiveAddress, Operand, Register};
@@ -16,7 +16,7 @@ use crate::target::symbols::Operator;
 const MAX_INSTRUCTIONS: usize = 16;
 
 /// The address of the `errno` that this module defines, if it does.
-pub fn address(loaded: &Loaded) -> Result<Option<Expr>> {
+pub fn address(loaded: &LoadedModule) -> Result<Option<Expr>> {
     if let Some(function) = loaded.module.symbol("__errno_location") {
         return Ok(result_of(loaded, function.start));
     }
@@ -25,14 +25,14 @@ pub fn address(loaded: &Loaded) -> Result<Option<Expr>> {
         return Ok(None);
     }
     let variable = loaded.module.undescribed().global("__libc_errno", None)?;
-    match variable.map(|variable| Storage::of(&variable.place, loaded.bias)) {
+    match variable.map(|variable| Storage::of(&variable.location, loaded.bias)) {
         Some(Storage::Memory(address)) => Ok(Some(address)),
         _ => Ok(None),
     }
 }
 
 /// What a function returns, if it only adds up constants, the thread pointer and words at fixed addresses.
-fn result_of(loaded: &Loaded, entry: u64) -> Option<Expr> {
+fn result_of(loaded: &LoadedModule, entry: u64) -> Option<Expr> {
     let mut registers = HashMap::new();
     for instruction in arch::decode(loaded.module.bytes(entry)?, loaded.at(entry)).take(MAX_INSTRUCTIONS) {
         if instruction.is_return() {

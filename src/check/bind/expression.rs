@@ -8,7 +8,7 @@ use super::{Binder, BoundParameter, Phase, Scope, context, model, program};
 use crate::base::source::Span;
 use crate::engine::bound::{Expr, MAX_TEXT, View};
 use crate::lang::ir::{self, BinaryOp, ExprKind, UnaryOp};
-use crate::target::symbols::Shape;
+use crate::target::symbols::TypeShape;
 
 impl<'a> Binder<'a> {
     /// Binds `expr` as a value. A pointer to `char` stays a pointer.
@@ -88,7 +88,7 @@ impl<'a> Binder<'a> {
                 bail!(self.error(expr.span, format!("a string can have {MAX_TEXT} bytes at most")))
             }
             (ExprKind::Text(text), _) => {
-                self.texts.number(text.clone());
+                self.texts.insert(text.clone());
                 (Expr::Text(text.clone()), Type::Text)
             }
             (ExprKind::Binary(operator, left, right), _) => self.binary(*operator, left, right)?,
@@ -209,7 +209,7 @@ impl<'a> Binder<'a> {
         self.phase = outer;
         self.locals.depth = depth;
         let (value, kind) = typed?;
-        Ok((if outer == Phase::Entry { value } else { Expr::Saved(self.saved.number(value)) }, kind))
+        Ok((if outer == Phase::Entry { value } else { Expr::Saved(self.saved.insert_full(value).0) }, kind))
     }
 
     fn address_of(&mut self, expr: &'a ir::Expr) -> Result<Typed> {
@@ -226,7 +226,7 @@ impl<'a> Binder<'a> {
             Operand::Object(object) => Operand::Object(self.referent(object, expr.span)?),
             value => value,
         };
-        if matches!(&operand, Operand::Object(object) if matches!(object.shape()?, Some(Shape::Record(_) | Shape::Array { .. })))
+        if matches!(&operand, Operand::Object(object) if matches!(object.shape()?, Some(TypeShape::Record(_) | TypeShape::Array { .. })))
         {
             return Ok(operand);
         }
@@ -265,7 +265,7 @@ impl<'a> Binder<'a> {
         // `arg 0[2] as owner : int` means the same with and without debug information.
         if matches!(base.kind, ExprKind::Argument(_) | ExprKind::Returned)
             && let (Some(_), Type::Pointer(Some(pointee))) = (declared, &kind)
-            && matches!(pointee.describe()?.shape, Shape::Record(_) | Shape::Unsupported)
+            && matches!(pointee.describe()?.shape, TypeShape::Record(_) | TypeShape::Unsupported)
         {
             kind = Type::Opaque;
         }

@@ -1,19 +1,19 @@
 //! The modules of a process, and which of them are the libraries that a property declares.
 
-use super::program::Loaded;
+use super::program::LoadedModule;
 use crate::lang::ir::{BinaryOp, Expr, ExprKind, Linkage};
 
 /// The modules of a process, matched against the libraries that one property declares.
 pub struct Libraries<'a> {
     /// The executable first, and then the libraries in the order in which the dynamic linker searches them.
-    pub modules: &'a [Loaded],
+    pub modules: &'a [LoadedModule],
     linkage: &'a Linkage,
     /// For each declared library, the positions of the modules that fit it.
     members: Vec<Vec<usize>>,
 }
 
 impl<'a> Libraries<'a> {
-    pub fn new(linkage: &'a Linkage, modules: &'a [Loaded]) -> Libraries<'a> {
+    pub fn new(linkage: &'a Linkage, modules: &'a [LoadedModule]) -> Libraries<'a> {
         let members = linkage.libraries.iter().map(|library| {
             (0..modules.len()).filter(|&position| fits(&library.symbols, &modules[position], position == 0)).collect()
         });
@@ -48,7 +48,7 @@ impl<'a> Libraries<'a> {
 }
 
 /// Whether `loaded` satisfies `symbols`, a library's declaration: symbol names joined by `and`, `or` and `not`.
-fn fits(symbols: &Expr, loaded: &Loaded, is_executable: bool) -> bool {
+fn fits(symbols: &Expr, loaded: &LoadedModule, is_executable: bool) -> bool {
     let mut operands = symbols.operands().map(|operand| fits(operand, loaded, is_executable));
     match &symbols.kind {
         // A library that is linked into the executable exports nothing there.

@@ -23,11 +23,12 @@ use anyhow::Result;
 
 use self::object::{Operand, Type};
 pub use self::spec::compile_spec;
+use crate::base::Interner;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
 use crate::base::value::Format;
 use crate::engine::bound::{self, Expr, Statement};
-use crate::engine::{Automaton, Numbering, Source};
+use crate::engine::{Automaton, EventOrigin};
 use crate::lang::ir::{self, Property, Trigger, TypeName};
 
 /// Where an event's values come from.
@@ -71,11 +72,11 @@ struct Binder<'a> {
     /// The type that the parameter being bound is declared with.
     declared: Option<TypeName>,
     /// The distinct values of the event's parameters.
-    inputs: Numbering<Expr>,
+    inputs: Interner<Expr>,
     /// The values that are read when a call starts, and kept for the event of its return.
-    saved: Numbering<Expr>,
+    saved: Interner<Expr>,
     /// The string literals.
-    texts: Numbering<String>,
+    texts: Interner<String>,
     /// The parts of the current statement whose values a report shows.
     notes: Vec<Span>,
     /// Whether the current statement reads a variable of the instance.
@@ -89,12 +90,12 @@ struct Binder<'a> {
 
 /// Prepares `property` for events from `source`, and works out the initial values of its variables. Each instance
 /// remembers `history` moves, if that is given.
-pub fn automaton(property: Property, source: Source, history: Option<u8>) -> Result<Rc<Automaton>> {
+pub fn automaton(property: Property, source: EventOrigin, history: Option<u8>) -> Result<Rc<Automaton>> {
     let mut binder = Binder::new(&property, Scope::Initialization);
     binder.phase = Phase::Statement;
     let initial = property.variables.iter().map(|variable| binder.scalar_value(&variable.initial));
     let initial = initial.collect::<Result<Vec<_>>>()?;
-    let texts = binder.texts.items().to_vec();
+    let texts: Vec<String> = binder.texts.iter().cloned().collect();
     Ok(Rc::new(Automaton::new(property, &initial, &texts, source, history)?))
 }
 
@@ -106,9 +107,9 @@ impl<'a> Binder<'a> {
             phase: Phase::Parameter,
             parameters: Vec::new(),
             declared: None,
-            inputs: Numbering::default(),
-            saved: Numbering::default(),
-            texts: Numbering::default(),
+            inputs: Interner::default(),
+            saved: Interner::default(),
+            texts: Interner::default(),
             notes: Vec::new(),
             reads_variables: false,
             columns: None,
@@ -137,15 +138,15 @@ impl<'a> Binder<'a> {
         Ok(bound::BoundEvent {
             trigger: trigger.clone(),
             columns: self.columns.unwrap_or_default().list,
-            saved: self.saved.items().to_vec(),
-            inputs: self.inputs.items().to_vec(),
+            saved: self.saved.iter().cloned().collect(),
+            inputs: self.inputs.iter().cloned().collect(),
             origin,
-            texts: self.texts.items().to_vec(),
+            texts: self.texts.iter().cloned().collect(),
             transitions,
         })
     }
 
-    fn transition(&mut self, state: usize, transition: &'a ir::Transition) -> Result<bound::Transition> {
+    fn transition(&mut self, state: usize, transition: &'a ir::Transition) -> Result<bound::BoundTransition> {
         self.parameters.clear();
         self.phase = Phase::Parameter;
         let mut parameters = Vec::new();
@@ -161,7 +162,7 @@ impl<'a> Binder<'a> {
                 Operand::Object(object) if !is_key && object.is_aggregate()? => None,
                 operand => {
                     let (value, kind) = self.read(operand, parameter.value.span)?;
-                    Some((self.inputs.number(value), kind))
+                    Some((self.inputs.insert_full(value).0, kind))
                 }
             };
             let input = value.as_ref().map(|&(input, _)| input);
@@ -177,7 +178,7 @@ impl<'a> Binder<'a> {
             self.parameters.push(BoundParameter { declaration: parameter, value });
         }
         self.phase = Phase::Statement;
-        Ok(bound::Transition {
+        Ok(bound::BoundTransition {
             state,
             parameters,
             guard: transition.guard.as_ref().map(|guard| self.statement(guard, Self::condition)).transpose()?,
@@ -218,32 +219,32 @@ impl<'a> Binder<'a> {
         })
     }
 
-    fn branch(&mut self, branch: &'a ir::Branch) -> Result<bound::Branch> {
-        Ok(bound::Branch { actions: self.actions(&branch.actions)?, target: branch.target, resume: branch.resume })
+    fn branch(&mut self, branch: &'a ir::Branch) -> Result<bound::BoundBranch> {
+        Ok(bound::BoundBranch { actions: self.actions(&branch.actions)?, target: branch.target, resume: branch.resume })
     }
 
-    fn actions(&mut self, actions: &'a [ir::Action]) -> Result<Vec<bound::Action>> {
+    fn actions(&mut self, actions: &'a [ir::Action]) -> Result<Vec<bound::BoundAction>> {
         // Only a live run has a program to write to, or a debugger to act on.
         let is_live = matches!(self.scope, Scope::Program(_));
         let applies =
-            |action: &&ir::Action| is_live || !matches!(action, ir::Action::Store { .. } | ir::Action::Order(..));
+            |action: &&ir::Action| is_live || !matches!(action, ir::Action::Store { .. } | ir::Action::Debugger(..));
         actions.iter().filter(applies).map(|action| self.action(action)).collect()
     }
 
-    fn action(&mut self, action: &'a ir::Action) -> Result<bound::Action> {
+    fn action(&mut self, action: &'a ir::Action) -> Result<bound::BoundAction> {
         Ok(match action {
             ir::Action::Assign { variable, value } => {
-                bound::Action::Assign(*variable, self.statement(value, Self::scalar_value)?)
+                bound::BoundAction::Assign(*variable, self.statement(value, Self::scalar_value)?)
             }
-            ir::Action::If { condition, then, otherwise } => bound::Action::If(
+            ir::Action::If { condition, then, otherwise } => bound::BoundAction::If(
                 self.statement(condition, Self::condition)?,
                 self.actions(then)?,
                 self.actions(otherwise)?,
             ),
             ir::Action::Store { place, value } => store::bind(self, place, value)?,
-            ir::Action::Order(order, span) => bound::Action::Order(order.clone(), *span),
+            ir::Action::Debugger(order, span) => bound::BoundAction::Debugger(order.clone(), *span),
             ir::Action::Print(pieces) => {
-                bound::Action::Print(pieces.iter().map(|piece| self.piece(piece)).collect::<Result<_>>()?)
+                bound::BoundAction::Print(pieces.iter().map(|piece| self.piece(piece)).collect::<Result<_>>()?)
             }
         })
     }
@@ -278,8 +279,8 @@ impl<'a> Binder<'a> {
             Expr::Word(_, left, right) | Expr::Binary(_, left, right) => {
                 self.is_missing(left) || self.is_missing(right)
             }
-            Expr::Input(index) => self.is_missing(&self.inputs.items()[*index]),
-            Expr::Saved(index) => self.is_missing(&self.saved.items()[*index]),
+            Expr::Input(index) => self.is_missing(&self.inputs[*index]),
+            Expr::Saved(index) => self.is_missing(&self.saved[*index]),
             _ => false,
         }
     }

@@ -9,7 +9,7 @@ use crate::base::source::Span;
 use crate::engine::bound::{Expr, View};
 use crate::lang::ir::{BinaryOp, Name, TypeName};
 use crate::target::probe::frame;
-use crate::target::symbols::{self, Module, Operator, Place, Shape, Term, TypeId};
+use crate::target::symbols::{self, Location, Module, Operator, Term, TypeId, TypeShape};
 
 /// DWARF's number for the register xmm0.
 const FIRST_VECTOR: u8 = 17;
@@ -48,7 +48,7 @@ impl TypeRef {
     }
 
     pub fn is_char(&self) -> Result<bool> {
-        self.describe().map(|described| described.size == 1 && matches!(described.shape, Shape::Integer { .. }))
+        self.describe().map(|described| described.size == 1 && matches!(described.shape, TypeShape::Integer { .. }))
     }
 }
 
@@ -59,7 +59,7 @@ pub enum Operand {
     Object(Object),
 }
 
-/// Where an object is in the running program. It is a [`Place`] whose registers and addresses have become expressions.
+/// Where an object is in the running program. It is a [`Location`] whose registers and addresses have become expressions.
 #[derive(Clone)]
 pub enum Storage {
     /// The object is in memory, at this address.
@@ -87,15 +87,15 @@ pub struct Object {
 }
 
 impl Storage {
-    pub fn of(place: &Place, bias: u64) -> Storage {
+    pub fn of(place: &Location, bias: u64) -> Storage {
         let storage = |term, make: fn(Expr) -> Storage| word_of(term, bias).map_or(Storage::Missing, make);
         match place {
-            Place::Memory(address) => storage(address, Storage::Memory),
-            Place::Value(value) => storage(value, Storage::Word),
-            Place::Pieces(pieces) => {
+            Location::Memory(address) => storage(address, Storage::Memory),
+            Location::Value(value) => storage(value, Storage::Word),
+            Location::Pieces(pieces) => {
                 Storage::Pieces(pieces.iter().map(|(size, place)| (*size, Storage::of(place, bias))).collect())
             }
-            Place::OptimisedOut => Storage::Missing,
+            Location::OptimisedOut => Storage::Missing,
         }
     }
 
@@ -160,7 +160,7 @@ impl Object {
         Object { storage, offset: 0, bits: None, kind, at_entry: false }
     }
 
-    pub fn shape(&self) -> Result<Option<Shape>> {
+    pub fn shape(&self) -> Result<Option<TypeShape>> {
         self.kind.as_ref().map(|kind| Ok(kind.describe()?.shape.clone())).transpose()
     }
 
@@ -168,7 +168,7 @@ impl Object {
     pub fn is_aggregate(&self) -> Result<bool> {
         Ok(matches!(
             self.shape()?,
-            Some(Shape::Record(_) | Shape::Array { .. } | Shape::Reference(_) | Shape::Unsupported)
+            Some(TypeShape::Record(_) | TypeShape::Array { .. } | TypeShape::Reference(_) | TypeShape::Unsupported)
         ))
     }
 
@@ -215,12 +215,12 @@ impl Binder<'_> {
     /// Returns `value`, which is read from `object`, or the copy of it from the start of the call if the object may be
     /// gone at the return.
     fn saved_if_at_entry(&mut self, object: &Object, value: Expr) -> Expr {
-        if object.at_entry && self.phase != Phase::Entry { Expr::Saved(self.saved.number(value)) } else { value }
+        if object.at_entry && self.phase != Phase::Entry { Expr::Saved(self.saved.insert_full(value).0) } else { value }
     }
 
     /// The object that `object` refers to if it is a C++ reference, and otherwise `object` itself.
     pub(super) fn referent(&mut self, object: Object, span: Span) -> Result<Object> {
-        let (Some(Shape::Reference(id)), Some(kind)) = (object.shape()?, &object.kind) else { return Ok(object) };
+        let (Some(TypeShape::Reference(id)), Some(kind)) = (object.shape()?, &object.kind) else { return Ok(object) };
         let address = self.saved_if_at_entry(&object, object.word(0, 8, span).viewed(View::Address));
         self.require_watched(&address, span)?;
         Ok(Object::new(Storage::Memory(address), Some(kind.sibling(id))))
@@ -250,23 +250,23 @@ impl Binder<'_> {
         let described = kind.describe()?;
         let whole = |view| object.word(0, described.size, span).viewed(view);
         let (value, result) = match (&described.shape, &object.bits, described.size) {
-            (Shape::Integer { .. } | Shape::Bool, Some(bits), _) if bits.end <= 64 => {
+            (TypeShape::Integer { .. } | TypeShape::Bool, Some(bits), _) if bits.end <= 64 => {
                 let word = object.word(0, bits.end.div_ceil(8).into(), span);
-                let signed = matches!(described.shape, Shape::Integer { signed: true });
+                let signed = matches!(described.shape, TypeShape::Integer { signed: true });
                 let shifted = Expr::word(Operator::ShiftRight, word, Expr::Integer(bits.start.into()));
                 (shifted.viewed(integer(bits.len() as u64, signed)), Type::Integer)
             }
-            (Shape::Integer { signed }, None, size @ 1..=8) => (whole(integer(8 * size, *signed)), Type::Integer),
-            (Shape::Bool, None, size @ 1..=8) => (whole(integer(8 * size, false)), Type::Integer),
-            (Shape::Float, _, 4) => (whole(View::Float), Type::Float),
-            (Shape::Float, _, 8) => (whole(View::Double), Type::Float),
-            (Shape::Pointer(pointee), ..) => {
+            (TypeShape::Integer { signed }, None, size @ 1..=8) => (whole(integer(8 * size, *signed)), Type::Integer),
+            (TypeShape::Bool, None, size @ 1..=8) => (whole(integer(8 * size, false)), Type::Integer),
+            (TypeShape::Float, _, 4) => (whole(View::Float), Type::Float),
+            (TypeShape::Float, _, 8) => (whole(View::Double), Type::Float),
+            (TypeShape::Pointer(pointee), ..) => {
                 (object.word(0, 8, span).viewed(View::Address), Type::Pointer(pointee.map(|id| kind.sibling(id))))
             }
-            (Shape::Array { element, .. }, ..) => {
+            (TypeShape::Array { element, .. }, ..) => {
                 return Ok((self.address(&object, span)?, Type::Pointer(Some(kind.sibling(*element)))));
             }
-            (Shape::Text { pointer, length }, ..) => {
+            (TypeShape::Text { pointer, length }, ..) => {
                 let address =
                     Box::new(self.saved_if_at_entry(&object, object.word(*pointer, 8, span).viewed(View::Address)));
                 let length = Box::new(self.saved_if_at_entry(&object, object.word(*length, 8, span)));
@@ -278,7 +278,7 @@ impl Binder<'_> {
                     format!("`{}` has the type `{}`, which is not a value", self.excerpt(span), described.name),
                 );
                 bail!(match shape {
-                    Shape::Record(_) => error.help("name one of its fields, or take its address with `&`"),
+                    TypeShape::Record(_) => error.help("name one of its fields, or take its address with `&`"),
                     _ => error.help("expressions use integers of up to 64 bits, float, double, pointers and strings"),
                 })
             }
@@ -290,7 +290,7 @@ impl Binder<'_> {
     pub(super) fn read_text(&mut self, operand: Operand, span: Span) -> Result<Typed> {
         let capacity = match &operand {
             Operand::Object(object) => match object.shape()? {
-                Some(Shape::Array { length, .. }) => length.filter(|&length| length > 0),
+                Some(TypeShape::Array { length, .. }) => length.filter(|&length| length > 0),
                 _ => None,
             },
             Operand::Value(..) => None,
@@ -373,7 +373,8 @@ impl Binder<'_> {
 
     /// An element of an array whose length is known, or `None` if the object is anything else.
     pub(super) fn element(&self, array: &Object, index: &Expr, span: Span) -> Result<Option<Object>> {
-        let (Some(Shape::Array { element, length: Some(length @ 1..) }), Some(kind)) = (array.shape()?, &array.kind)
+        let (Some(TypeShape::Array { element, length: Some(length @ 1..) }), Some(kind)) =
+            (array.shape()?, &array.kind)
         else {
             return Ok(None);
         };
@@ -393,7 +394,7 @@ impl Binder<'_> {
     /// The pointer and the length of a slice of Go's or Rust's, or `None` if the object is anything else.
     pub(super) fn slice(&mut self, object: &Object, span: Span) -> Result<Option<(Typed, Expr)>> {
         let Some(described) = object.kind.as_ref().map(TypeRef::describe).transpose()? else { return Ok(None) };
-        let Shape::Record(members) = &described.shape else { return Ok(None) };
+        let TypeShape::Record(members) = &described.shape else { return Ok(None) };
         let names: Vec<&str> = members.iter().map(|member| member.name.as_str()).collect();
         if !matches!(names[..], ["array", "len", "cap"] | ["data_ptr", "length"]) {
             return Ok(None);
@@ -407,7 +408,7 @@ impl Binder<'_> {
 
     pub(super) fn member(&self, record: &Object, name: &Name, span: Span) -> Result<Object> {
         let described = record.kind.as_ref().map(TypeRef::describe).transpose()?;
-        let Some((Shape::Record(members), type_name)) =
+        let Some((TypeShape::Record(members), type_name)) =
             described.as_ref().map(|described| (&described.shape, &described.name))
         else {
             let error = self.error(span, format!("`{}` has no fields that are known", self.excerpt(span)));

@@ -13,17 +13,17 @@ use crate::base::source::Span;
 use crate::engine::bound::{BoundEvent, Expr};
 use crate::lang::ir::{self, Property, Trigger, TypeName};
 use crate::target::probe::frame;
-use crate::target::symbols::{self, Module, Shape, Site, SiteKind};
+use crate::target::symbols::{self, Module, Site, SiteKind, TypeShape};
 
 /// A module at its place in a process.
 #[derive(Clone)]
-pub struct Loaded {
+pub struct LoadedModule {
     pub module: Rc<Module>,
     /// The amount by which the module's run-time addresses exceed those in its file.
     pub bias: u64,
 }
 
-impl Loaded {
+impl LoadedModule {
     /// The run-time address for an `address` in the module's file.
     pub fn at(&self, address: u64) -> u64 {
         address.wrapping_add(self.bias)
@@ -58,7 +58,7 @@ impl Loaded {
 
     fn object(&self, object: &symbols::Object) -> Object {
         let kind = object.type_id.map(|id| TypeRef { module: self.module.clone(), id });
-        Object::new(Storage::of(&object.place, self.bias), kind)
+        Object::new(Storage::of(&object.location, self.bias), kind)
     }
 }
 
@@ -68,7 +68,7 @@ pub struct Scope<'a> {
     /// Whether the property says `use exports`, and so ignores the debug information.
     pub(super) uses_exports: bool,
     /// The module that the event happens in.
-    pub(super) home: &'a Loaded,
+    pub(super) home: &'a LoadedModule,
     pub(super) site: Option<&'a Site>,
     /// The name of the event's function.
     pub(super) function: Option<&'a str>,
@@ -91,7 +91,7 @@ pub fn bind_site(
     property: &Property,
     trigger: &Trigger,
     libraries: &Libraries,
-    home: &Loaded,
+    home: &LoadedModule,
     site: &Site,
     is_recorded: bool,
 ) -> Result<BoundEvent> {
@@ -112,7 +112,7 @@ pub fn bind_access(
     property: &Property,
     event: &ir::EventDeclaration,
     path: &str,
-    modules: &[Loaded],
+    modules: &[LoadedModule],
     is_recorded: bool,
 ) -> Result<Option<Watched>> {
     let Some(home) = modules.first() else { return Ok(None) };
@@ -132,7 +132,7 @@ pub fn bind_access(
     };
     for step in steps {
         object = match step.strip_suffix(']').map(|index| index.trim().parse()) {
-            None if event.is_inferred && matches!(object.shape()?, Some(Shape::Pointer(_))) => {
+            None if event.is_inferred && matches!(object.shape()?, Some(TypeShape::Pointer(_))) => {
                 bail!(unwatched(&binder, span))
             }
             None => binder.member(&object, &ir::Name { text: step.to_owned(), span }, span)?,
@@ -171,7 +171,12 @@ pub fn bind_access(
 }
 
 /// Whether `event` is an inferred write to a `name` that turns out to be an enum's constant, to which nothing writes.
-pub fn is_constant(property: &Property, event: &ir::EventDeclaration, name: &str, modules: &[Loaded]) -> Result<bool> {
+pub fn is_constant(
+    property: &Property,
+    event: &ir::EventDeclaration,
+    name: &str,
+    modules: &[LoadedModule],
+) -> Result<bool> {
     let Some(home) = modules.first().filter(|_| event.is_inferred) else { return Ok(false) };
     let libraries = Libraries::new(&property.linkage, modules);
     let scope = Scope::new(property, &libraries, home);
@@ -202,7 +207,7 @@ fn unwatched(binder: &Binder, span: Span) -> Diagnostic {
 
 impl<'a> Scope<'a> {
     /// A scope that has only globals.
-    fn new(property: &Property, libraries: &'a Libraries<'a>, home: &'a Loaded) -> Self {
+    fn new(property: &Property, libraries: &'a Libraries<'a>, home: &'a LoadedModule) -> Self {
         let uses_exports = property.linkage.uses_exports;
         Scope {
             libraries,
@@ -232,24 +237,24 @@ impl<'a> Scope<'a> {
         Operand::Object(Object { at_entry: self.is_return, ..self.home.object(object) })
     }
 
-    pub(super) fn is_executable(&self, loaded: &Loaded) -> bool {
+    pub(super) fn is_executable(&self, loaded: &LoadedModule) -> bool {
         self.libraries.modules.first().is_some_and(|first| Rc::ptr_eq(&first.module, &loaded.module))
     }
 
-    fn is_home(&self, loaded: &Loaded) -> bool {
+    fn is_home(&self, loaded: &LoadedModule) -> bool {
         Rc::ptr_eq(&loaded.module, &self.home.module)
     }
 
     /// The modules in which a global is looked for: the site's own first, starting with its compilation unit, and then
     /// the executable and the libraries.
-    fn search_order(&self) -> impl Iterator<Item = (&Loaded, Option<symbols::UnitId>)> {
+    fn search_order(&self) -> impl Iterator<Item = (&LoadedModule, Option<symbols::UnitId>)> {
         let others = self.libraries.modules.iter().filter(|other| !self.is_home(other));
         [(self.home, self.site.and_then(|site| site.unit))].into_iter().chain(others.map(|other| (other, None)))
     }
 
     /// Whether `name` can mean a variable of `loaded`. Mostly the symbol table answers that, which spares reading the
     /// debug information of most modules.
-    fn can_mean_variable_in(&self, loaded: &Loaded, name: &str) -> bool {
+    fn can_mean_variable_in(&self, loaded: &LoadedModule, name: &str) -> bool {
         let is_executable = self.is_executable(loaded);
         if !is_executable && (self.uses_exports || loaded.is_private_to_system(name)) {
             loaded.module.has_global_symbol(name)
@@ -264,7 +269,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The module of `loaded`, without its debug information if the property says `use exports`.
-    fn readable<'m>(&self, loaded: &'m Loaded) -> &'m Module {
+    fn readable<'m>(&self, loaded: &'m LoadedModule) -> &'m Module {
         if self.uses_exports { loaded.module.undescribed() } else { &loaded.module }
     }
 
@@ -277,7 +282,7 @@ impl<'a> Scope<'a> {
                 && let Some(copy @ symbols::Object { type_id: None, .. }) =
                     self.readable(executable).global(name, None)?
             {
-                object.storage = Storage::of(&copy.place, executable.bias);
+                object.storage = Storage::of(&copy.location, executable.bias);
             }
             return Ok(Some(object));
         }
@@ -362,10 +367,10 @@ impl<'a> Scope<'a> {
         let is_float = matches!(binder.declared, Some(TypeName::Float | TypeName::Double));
         let mut place = position;
         for id in site.parameters.iter().filter_map(|(_, parameter)| parameter.type_id) {
-            place -= usize::from(matches!(self.home.module.describe(id)?.shape, Shape::Float) != is_float);
+            place -= usize::from(matches!(self.home.module.describe(id)?.shape, TypeShape::Float) != is_float);
         }
         let place = if is_float { site.convention.float_argument(place) } else { site.integer_argument(place) };
-        Ok(self.parameter(&symbols::Object { place, type_id: None }))
+        Ok(self.parameter(&symbols::Object { location: place, type_id: None }))
     }
 
     /// Binds `ret`.

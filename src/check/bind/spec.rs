@@ -9,8 +9,8 @@ use super::{Binder, BoundParameter, Phase, Scope};
 use crate::base::source::Span;
 use crate::engine::CompiledSpec;
 use crate::engine::bound::{self, Expr, MAX_LENGTH, Statement, View};
-use crate::lang::ir::{self, BinaryOp, Bound, ExprKind, LocalType, Property, Quantifier, Spec, Step, TypeName};
-use crate::target::symbols::Shape;
+use crate::lang::ir::{self, BinaryOp, Bound, ExprKind, LocalType, LoopLevel, Property, Quantifier, Spec, TypeName};
+use crate::target::symbols::TypeShape;
 
 /// What a local of the IR stands for: a quantified variable, or a parameter of a spec.
 #[derive(Clone)]
@@ -93,7 +93,7 @@ pub fn compile_spec(spec: &Arc<Spec>) -> Result<CompiledSpec> {
         bail!(binder.error(spec.body.span, format!("this is {}, not an integer or a truth value", kind.name())));
     }
     let call = Statement { value, span: spec.body.span, notes: binder.notes, reads_variables: false };
-    CompiledSpec::new(spec, &call, binder.texts.items())
+    CompiledSpec::new(spec, &call, &Vec::from_iter(binder.texts))
 }
 
 fn is_not_zero(value: Expr) -> Expr {
@@ -157,7 +157,7 @@ impl<'a> Binder<'a> {
                 let sequence = self.sequence(given)?;
                 if let Element::Described(element) = &sequence.element
                     && let element = element.describe()?
-                    && !matches!(element.shape, Shape::Integer { .. } | Shape::Bool | Shape::Pointer(_))
+                    && !matches!(element.shape, TypeShape::Integer { .. } | TypeShape::Bool | TypeShape::Pointer(_))
                 {
                     let error = self.error(given.span, format!("these elements are `{}`, not integers", element.name));
                     bail!(error.help("quantify over the array itself, as in `(sum i : 0 <= i < n : items[i].price)`"));
@@ -215,14 +215,14 @@ impl<'a> Binder<'a> {
         let mut starts = Vec::new();
         for step in &written.steps {
             steps.push(match step {
-                Step::Test(test) => Step::Test(self.condition(test)?),
-                Step::Loop { local, cases } => {
+                LoopLevel::Test(test) => LoopLevel::Test(self.condition(test)?),
+                LoopLevel::Loop { local, cases } => {
                     let cases = cases.iter().map(|case| case.iter().map(|bound| self.bound(bound)).collect());
-                    Step::Loop { local: first + local - written.first, cases: cases.collect::<Result<_>>()? }
+                    LoopLevel::Loop { local: first + local - written.first, cases: cases.collect::<Result<_>>()? }
                 }
             });
             starts.push(self.notes.len());
-            if let (Step::Loop { local, .. }, Phase::Statement) = (step, self.phase) {
+            if let (LoopLevel::Loop { local, .. }, Phase::Statement) = (step, self.phase) {
                 self.notes.push(written.variables[local - written.first].span);
             }
         }
@@ -287,7 +287,7 @@ impl<'a> Binder<'a> {
             Operand::Object(object) => {
                 let object = self.referent(object, expr.span)?;
                 let capacity = match object.shape()? {
-                    Some(Shape::Array { length: Some(length @ 1..), .. }) => Some(Expr::Integer(length.into())),
+                    Some(TypeShape::Array { length: Some(length @ 1..), .. }) => Some(Expr::Integer(length.into())),
                     _ => None,
                 };
                 match self.slice(&object, expr.span)? {

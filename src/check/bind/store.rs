@@ -4,12 +4,12 @@ use anyhow::{Result, bail};
 
 use super::Binder;
 use super::object::{Object, Operand, Storage, Type};
-use crate::engine::bound::{Action, Cell, Expr};
+use crate::engine::bound::{BoundAction, Expr, StoreType};
 use crate::lang::ir;
-use crate::target::symbols::Shape;
+use crate::target::symbols::TypeShape;
 
 /// Binds the action that writes `value` to `place`.
-pub(super) fn bind<'a>(binder: &mut Binder<'a>, place: &'a ir::Expr, value: &'a ir::Expr) -> Result<Action> {
+pub(super) fn bind<'a>(binder: &mut Binder<'a>, place: &'a ir::Expr, value: &'a ir::Expr) -> Result<BoundAction> {
     // A replay leaves this action out, so a recording must not hold what it reads.
     let columns = binder.columns.take();
     let value = binder.statement(value, |binder, value| match binder.scalar(value)? {
@@ -20,7 +20,7 @@ pub(super) fn bind<'a>(binder: &mut Binder<'a>, place: &'a ir::Expr, value: &'a 
     let object = object_to_write(binder, place)?;
     binder.notes.clear();
     binder.columns = columns;
-    Ok(Action::Store { address, cell: cell(binder, &object, place)?, value })
+    Ok(BoundAction::Store { address, cell: cell(binder, &object, place)?, value })
 }
 
 fn address_to_write<'a>(binder: &mut Binder<'a>, place: &'a ir::Expr) -> Result<Expr> {
@@ -42,14 +42,14 @@ fn object_to_write<'a>(binder: &mut Binder<'a>, place: &'a ir::Expr) -> Result<O
 }
 
 /// The size and the format in which a value is written to `object`.
-fn cell(binder: &Binder, object: &Object, place: &ir::Expr) -> Result<Cell> {
+fn cell(binder: &Binder, object: &Object, place: &ir::Expr) -> Result<StoreType> {
     let described = object.kind.as_ref().filter(|_| object.bits.is_none()).map(|kind| kind.describe()).transpose()?;
     Ok(match described.as_ref().map(|described| (&described.shape, described.size)) {
-        Some((&Shape::Integer { signed }, size @ 1..=8)) => Cell::Integer { bytes: size as u8, signed },
-        Some((Shape::Pointer(_), _)) => Cell::Integer { bytes: 8, signed: false },
-        Some((Shape::Bool, 1)) => Cell::Bool,
-        Some((Shape::Float, 4)) => Cell::Float,
-        Some((Shape::Float, 8)) => Cell::Double,
+        Some((&TypeShape::Integer { signed }, size @ 1..=8)) => StoreType::Integer { bytes: size as u8, signed },
+        Some((TypeShape::Pointer(_), _)) => StoreType::Integer { bytes: 8, signed: false },
+        Some((TypeShape::Bool, 1)) => StoreType::Bool,
+        Some((TypeShape::Float, 4)) => StoreType::Float,
+        Some((TypeShape::Float, 8)) => StoreType::Double,
         _ => bail!(
             binder
                 .error(place.span, format!("`set` cannot write to `{}`", binder.excerpt(place.span)))

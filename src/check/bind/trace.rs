@@ -5,20 +5,21 @@ use std::cell::RefCell;
 use anyhow::{Result, ensure};
 
 use super::Binder;
+use crate::base::Interner;
+use crate::engine::LocalFrame;
 use crate::engine::bound::{BoundEvent, Expr, View};
-use crate::engine::{Frame, Numbering};
 use crate::lang::ir::{self, ExprKind, Property, Trigger, TypeName};
 
 /// The offset in the frame of the event's position in the trace. Each column follows with two words: its value, and the
 /// tag that gives the value's type.
-pub const INDEX: i32 = Frame::spare(0);
+pub const INDEX: i32 = LocalFrame::spare(0);
 
 pub const fn column_offset(column: usize) -> i32 {
-    Frame::spare(1 + 2 * column)
+    LocalFrame::spare(1 + 2 * column)
 }
 
 pub const fn tag_offset(column: usize) -> i32 {
-    Frame::spare(2 + 2 * column)
+    LocalFrame::spare(2 + 2 * column)
 }
 
 /// A value that a property takes from a record.
@@ -46,7 +47,7 @@ pub enum ColumnType {
 }
 
 pub struct Scope<'a> {
-    columns: &'a RefCell<Numbering<Column>>,
+    columns: &'a RefCell<Interner<Column>>,
     types: &'a [ColumnType],
 }
 
@@ -55,13 +56,13 @@ pub struct Scope<'a> {
 pub fn bind_record(
     property: &Property,
     trigger: &Trigger,
-    columns: &RefCell<Numbering<Column>>,
+    columns: &RefCell<Interner<Column>>,
     types: &[ColumnType],
 ) -> Result<BoundEvent> {
     let event =
         Binder::new(property, super::Scope::Trace(&Scope { columns, types })).event(trigger, Expr::Frame(INDEX))?;
     ensure!(
-        columns.borrow().items().len() < Frame::SPARE_WORDS / 2,
+        columns.borrow().len() < LocalFrame::SPARE_WORDS / 2,
         "`{trigger}` has too many values to read from a trace"
     );
     Ok(event)
@@ -69,7 +70,7 @@ pub fn bind_record(
 
 impl Scope<'_> {
     fn read(&self, column: Column, expr: &ir::Expr) -> Expr {
-        let number = self.columns.borrow_mut().number(column);
+        let number = self.columns.borrow_mut().insert_full(column).0;
         match self.types.get(number) {
             Some(&ColumnType::Exact(view)) => Expr::Frame(column_offset(number)).viewed(view),
             Some(ColumnType::Any) => Expr::Frame(column_offset(number)).viewed(View::Tagged(tag_offset(number))),

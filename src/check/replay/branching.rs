@@ -9,12 +9,12 @@ use std::fmt::Write;
 use anyhow::{Result, bail};
 
 use super::event::{Numbered, TypedEvent};
-use super::steps::{Steps, Upcall};
+use super::steps::{PendingUpcall, Steps};
 use crate::base::Interner;
 use crate::base::value::Value;
 use crate::check::bind::trace::Column;
-use crate::check::verdicts::{Conclusion, EventOrigin, Instances};
-use crate::engine::{Ask, Engine, Instance, Local, Rewinder, Snapshot};
+use crate::check::verdicts::{Conclusion, EventLocation, Instances};
+use crate::engine::{Engine, Instance, Local, Rewinder, Snapshot, Upcall};
 use crate::lang::ir::{Action, BinaryOp, Expr, ExprKind, Piece, Property};
 
 /// The most bytes that the instances of one state may take.
@@ -81,11 +81,11 @@ impl Branching {
             let Some(name_number) = self.steps.name_number(&event.name) else { continue };
             self.steps.run(&Numbered { event, name_number, index }, |engine, local, upcall| {
                 // What the properties print is dropped. The replay of a counterexample prints it.
-                engine.drain(local);
+                engine.drain_log(local);
                 if matches!(outcome, Ok(true)) {
                     outcome = still_hold(engine, local, &upcall);
                 }
-                u64::from(upcall.kind == Ask::Drain)
+                u64::from(upcall.kind == Upcall::Drain)
             })?;
         }
         if outcome? { self.save_state().map(Some) } else { Ok(None) }
@@ -130,11 +130,11 @@ impl Branching {
 }
 
 /// Whether the properties still hold after a step has made `upcall`. It is an error if that cannot be told.
-fn still_hold(engine: &Engine, local: &Local, upcall: &Upcall) -> Result<bool> {
+fn still_hold(engine: &Engine, local: &Local, upcall: &PendingUpcall) -> Result<bool> {
     match upcall.kind {
-        Ask::Memory => bail!("the instances of one state need more than {} MiB", MEMORY_LIMIT >> 20),
-        Ask::Judge => {
-            match Instances::of(engine, local, upcall.first as usize)?.conclude(upcall.second, EventOrigin::Model)? {
+        Upcall::GrowArena => bail!("the instances of one state need more than {} MiB", MEMORY_LIMIT >> 20),
+        Upcall::ReportFinding => {
+            match Instances::of(engine, local, upcall.first as usize)?.conclude(upcall.second, EventLocation::Model)? {
                 // A design is followed from its start, so nothing is ever excused.
                 Conclusion::Ignored | Conclusion::Excused => Ok(true),
                 Conclusion::GivenUp(reason) => bail!(reason),
@@ -210,7 +210,7 @@ fn decisive_variables(property: &Property) -> BTreeSet<String> {
                         }
                     }
                 }
-                Action::Store { .. } | Action::Order(..) => {}
+                Action::Store { .. } | Action::Debugger(..) => {}
             }
         }
         if names.len() == known {

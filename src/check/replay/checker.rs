@@ -8,13 +8,13 @@ use anyhow::Result;
 
 use super::ReplayOptions;
 use super::event::{Numbered, Occurrence, TypedEvent};
-use super::steps::{Handler, Steps, Upcall, name_in_trace};
+use super::steps::{Handler, PendingUpcall, Steps, name_in_trace};
 use crate::base::diagnostic::nearest;
 use crate::base::report::{Report, Sink};
 use crate::check::trace;
-use crate::check::verdicts::rules::{Coverage, End, Fate};
+use crate::check::verdicts::rules::{Coverage, End, ProcessEnd};
 use crate::check::verdicts::{Conclusion, Instances, TracePosition, Verdicts};
-use crate::engine::{Ask, Automaton, Engine, Local};
+use crate::engine::{Automaton, Engine, Local, Upcall};
 use crate::lang::ir::Property;
 
 /// How many names of skipped events are remembered, to suggest one that a property may have misspelt.
@@ -133,7 +133,7 @@ impl TraceChecker {
     /// Ends the events, and gives the final report. `has_exited` says whether they end with the process's exit.
     pub fn finish(self, has_exited: bool) -> Result<Report> {
         let Host { mut verdicts, is_given_up, .. } = self.host;
-        let end = if has_exited { End::Process(Fate::Exit) } else { End::Trace };
+        let end = if has_exited { End::Process(ProcessEnd::Exit) } else { End::Trace };
         let position = TracePosition { event_index: self.events, process: None, thread: None };
         let all = || Instances::all(&self.steps.engine, &self.steps.local);
         for instances in all() {
@@ -152,15 +152,21 @@ impl TraceChecker {
 impl Host {
     /// Gives the sink the lines that the properties have printed.
     fn flush_printed(&self, engine: &mut Engine, local: &Local) {
-        self.sink.printed(&engine.drain(local));
+        self.sink.printed(&engine.drain_log(local));
     }
 
-    fn answer(&mut self, engine: &mut Engine, local: &Local, event: &impl Occurrence, upcall: Upcall) -> Result<u64> {
+    fn answer(
+        &mut self,
+        engine: &mut Engine,
+        local: &Local,
+        event: &impl Occurrence,
+        upcall: PendingUpcall,
+    ) -> Result<u64> {
         self.flush_printed(engine, local);
         match upcall.kind {
-            Ask::Memory => engine.grow(local, upcall.first).map(|()| 0),
-            Ask::Drain => Ok(1),
-            Ask::Judge if !self.is_given_up[upcall.first as usize] => {
+            Upcall::GrowArena => engine.grow_arena(local, upcall.first).map(|()| 0),
+            Upcall::Drain => Ok(1),
+            Upcall::ReportFinding if !self.is_given_up[upcall.first as usize] => {
                 let automaton = upcall.first as usize;
                 let conclusion = Instances::of(engine, local, automaton)?.conclude(upcall.second, event.origin())?;
                 let answer = conclusion.answer();

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::base::value::Datum;
 use crate::check::bind::trace::Column;
 use crate::check::trace::{Argument, Header, Record, Scalar};
-use crate::check::verdicts::EventOrigin;
+use crate::check::verdicts::EventLocation;
 
 /// An event that a program has built, rather than read from a trace.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,7 +54,7 @@ pub(super) trait Occurrence {
     fn thread(&self) -> Option<i64>;
     /// The CSV header that says where the values are.
     fn header(&self) -> Option<&Header>;
-    fn origin(&self) -> EventOrigin;
+    fn origin(&self) -> EventLocation;
     /// The value for `column`: by its name if the event's values have names, and otherwise at `position`.
     fn argument(&self, column: &Column, position: Option<usize>) -> Option<Self::Argument<'_>>;
 }
@@ -96,8 +96,8 @@ impl Occurrence for Record<'_> {
         self.header
     }
 
-    fn origin(&self) -> EventOrigin {
-        EventOrigin::TraceLine(self.line)
+    fn origin(&self) -> EventLocation {
+        EventLocation::TraceLine(self.line)
     }
 
     #[inline(always)]
@@ -155,8 +155,8 @@ impl Occurrence for Numbered<'_> {
         None
     }
 
-    fn origin(&self) -> EventOrigin {
-        EventOrigin::Typed(self.index)
+    fn origin(&self) -> EventLocation {
+        EventLocation::Typed(self.index)
     }
 
     fn argument(&self, column: &Column, position: Option<usize>) -> Option<&TypedArgument> {

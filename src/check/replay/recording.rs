@@ -12,11 +12,13 @@ use crate::base::value::Datum;
 use crate::check::bind;
 use crate::check::bind::recorded::bind_recorded;
 use crate::check::bind::trace::INDEX;
-use crate::check::trace::recording::{self, Event, Fate, Header, Line, Mark, Origin, Reader};
+use crate::check::trace::recording::{
+    self, Line, Mark, ProcessEnd, ProcessStart, Reader, RecordedEvent, RecordingHeader,
+};
 use crate::check::verdicts::rules::{self, Coverage, End, NotFound};
-use crate::check::verdicts::{Conclusion, EventOrigin, Instances, TracePosition, Verdicts};
+use crate::check::verdicts::{Conclusion, EventLocation, Instances, TracePosition, Verdicts};
 use crate::engine::bound;
-use crate::engine::{Ask, Automaton, Engine, Frame, Local, Parked, Source};
+use crate::engine::{Automaton, Engine, EventOrigin, Local, LocalFrame, Parked, Upcall};
 use crate::lang;
 use crate::lang::ir::Property;
 use crate::target::probe::Step;
@@ -62,7 +64,7 @@ struct Replay {
     current: Option<i32>,
     verdicts: Verdicts,
     sink: Rc<dyn Sink>,
-    frame: Frame,
+    frame: LocalFrame,
     /// The values of the current event, by column.
     values: Vec<ColumnValues>,
     events: u64,
@@ -76,7 +78,7 @@ pub fn replay(properties: Vec<Property>, input: impl Read, name: &str, options: 
         if let Some(recorded) = header.properties.iter().find(|recorded| recorded.name == property.name) {
             property = lang::as_recorded(property, recorded.checksum)?;
         }
-        automata.push(bind::automaton(property, Source::Trace, options.history)?);
+        automata.push(bind::automaton(property, EventOrigin::Trace, options.history)?);
     }
     let mut replay = None;
     let mut read_all = || {
@@ -103,7 +105,7 @@ pub fn replay(properties: Vec<Property>, input: impl Read, name: &str, options: 
 impl Replay {
     fn new(
         automata: Vec<Rc<Automaton>>,
-        header: &Header,
+        header: &RecordingHeader,
         has_unseen_past: bool,
         options: &ReplayOptions,
     ) -> Result<Replay> {
@@ -152,7 +154,7 @@ impl Replay {
             current: Some(PRISTINE),
             verdicts,
             sink: options.sink.clone(),
-            frame: Frame::default(),
+            frame: LocalFrame::default(),
             values: Vec::new(),
             events: 0,
             is_finished: false,
@@ -186,7 +188,7 @@ impl Replay {
             Mark::Recording(_) => bail!("a second recording starts here"),
             Mark::Begin { process, by, parent, unseen_past } => {
                 ensure!(!self.processes.contains_key(&process), "process {process} begins before it has ended");
-                ensure!(parent.is_some() == (by == Origin::Fork), "a fork has a parent, and nothing else does");
+                ensure!(parent.is_some() == (by == ProcessStart::Fork), "a fork has a parent, and nothing else does");
                 self.switch_to(parent.unwrap_or(PRISTINE))?;
                 let original = &self.processes[&parent.unwrap_or(PRISTINE)];
                 let (engine, memory) = self.local.duplicate(&original.engine, parent.is_some())?;
@@ -215,7 +217,7 @@ impl Replay {
 
     /// Ends the process `id`. `fate` is `None` if the recording stops first. The pending instances of the `excused`
     /// properties do not count.
-    fn end(&mut self, id: i32, fate: Option<Fate>, excused: &[String]) -> Result<()> {
+    fn end(&mut self, id: i32, fate: Option<ProcessEnd>, excused: &[String]) -> Result<()> {
         self.enter(id)?;
         let Some(mut process) = self.processes.remove(&id) else { return Ok(()) };
         process.given_up.extend(excused.iter().flat_map(|name| self.readers(name)));
@@ -233,7 +235,7 @@ impl Replay {
         self.local.park(&process.engine).map(drop)
     }
 
-    fn feed(&mut self, event: &Event, line: u64) -> Result<()> {
+    fn feed(&mut self, event: &RecordedEvent, line: u64) -> Result<()> {
         self.events += 1;
         self.frame.set(INDEX, self.events);
         self.enter(event.process)?;
@@ -247,7 +249,7 @@ impl Replay {
     }
 
     /// Runs the step of `listener` for `event`, and gives it the recorded values as it reads them.
-    fn run(&mut self, listener: &Listener, event: &Event, line: u64) -> Result<()> {
+    fn run(&mut self, listener: &Listener, event: &RecordedEvent, line: u64) -> Result<()> {
         let columns = &listener.event.columns;
         self.values.resize_with(self.values.len().max(columns.len()), Default::default);
         for (column, ColumnValues { values, reads }) in columns.iter().zip(&mut self.values) {
@@ -269,8 +271,8 @@ impl Replay {
         let mut failure = None;
         local.run(listener.step, &mut self.frame, &mut |upcall, first, second| {
             let answer = match upcall {
-                Ask::Read if first == bound::FETCHED_TAG => Ok(last_tag),
-                Ask::Read => {
+                Upcall::Read if first == bound::FETCHED_TAG => Ok(last_tag),
+                Upcall::Read => {
                     let datum = self.values[first as usize].next();
                     let is_only_shown = second != 0;
                     let datum = if is_only_shown && *datum == Datum::MISSING { &unknown } else { datum };
@@ -278,9 +280,9 @@ impl Replay {
                     last_tag = tag;
                     Ok(word)
                 }
-                Ask::Memory => process.engine.grow(local, first).map(|()| 1),
-                Ask::Judge => {
-                    self.sink.printed(&process.engine.drain(local));
+                Upcall::GrowArena => process.engine.grow_arena(local, first).map(|()| 1),
+                Upcall::ReportFinding => {
+                    self.sink.printed(&process.engine.drain_log(local));
                     process.conclude(local, first as usize, second, line).map(|conclusion| {
                         let answer = conclusion.answer();
                         self.verdicts.add_conclusion(first as usize, conclusion, position);
@@ -288,7 +290,7 @@ impl Replay {
                     })
                 }
                 _ => {
-                    self.sink.printed(&process.engine.drain(local));
+                    self.sink.printed(&process.engine.drain_log(local));
                     Ok(1)
                 }
             };
@@ -297,11 +299,11 @@ impl Replay {
                 0
             }))
         });
-        self.sink.printed(&process.engine.drain(local));
+        self.sink.printed(&process.engine.drain_log(local));
         failure.map_or(Ok(()), Err)
     }
 
-    fn finish(mut self, header: &Header) -> Result<Report> {
+    fn finish(mut self, header: &RecordingHeader) -> Result<Report> {
         let unended: Vec<_> = self.processes.keys().copied().filter(|&id| id != PRISTINE).collect();
         for &id in &unended {
             self.end(id, None, &[])?;
@@ -338,7 +340,7 @@ impl Process {
         }
         let instances =
             Instances { has_unseen_past: self.has_unseen_past, ..Instances::of(&self.engine, local, automaton)? };
-        let conclusion = instances.conclude(shard, EventOrigin::TraceLine(line))?;
+        let conclusion = instances.conclude(shard, EventLocation::TraceLine(line))?;
         if let Conclusion::GivenUp(_) = conclusion {
             self.given_up.insert(automaton);
         }

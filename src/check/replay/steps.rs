@@ -10,11 +10,12 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 
 use super::event::{ArgumentValue, Occurrence};
+use crate::base::Interner;
 use crate::check::bind;
 use crate::check::bind::trace::{Column, ColumnType, INDEX, bind_record, column_offset, tag_offset};
 use crate::check::trace::{Header, Scalar};
 use crate::engine::bound::{MAX_TEXT, View, pack_text};
-use crate::engine::{Ask, Automaton, Engine, EventId, Frame, Local, Numbering, Source};
+use crate::engine::{Automaton, Engine, EventId, EventOrigin, Local, LocalFrame, Upcall};
 use crate::lang::ir::{Property, Trigger};
 use crate::target::probe::Step;
 
@@ -36,7 +37,7 @@ pub fn name_in_trace(trigger: &Trigger) -> String {
 pub(super) struct Handler {
     /// The triggers, each with the number of its automaton. An automaton's call comes before its return.
     triggers: Vec<(usize, Trigger)>,
-    columns: RefCell<Numbering<Column>>,
+    columns: RefCell<Interner<Column>>,
     /// For each column, where a record without names has its value.
     positions: Vec<Option<usize>>,
     /// The line of the CSV header that `positions` follow.
@@ -68,15 +69,15 @@ pub(super) struct Steps {
     pub names: Vec<String>,
     pub handlers: Vec<Handler>,
     automata: Vec<Rc<Automaton>>,
-    frame: Frame,
+    frame: LocalFrame,
     /// The types of the current event's columns.
     types: Vec<ColumnType>,
     buffers: Buffers,
 }
 
-/// A call from a step to its host, with the two words that [`Ask`] describes.
-pub(super) struct Upcall {
-    pub kind: Ask,
+/// A call from a step to its host, with the two words that [`Upcall`] describes.
+pub(super) struct PendingUpcall {
+    pub kind: Upcall,
     pub first: u64,
     pub second: u64,
 }
@@ -84,7 +85,7 @@ pub(super) struct Upcall {
 impl Handler {
     /// The values that the properties read from these events.
     pub fn columns(&self) -> Vec<Column> {
-        self.columns.borrow().items().to_vec()
+        self.columns.borrow().iter().cloned().collect()
     }
 
     pub fn has_return(&self) -> bool {
@@ -95,7 +96,7 @@ impl Handler {
     /// the order of values, so it is always looked up by name.
     #[cold]
     fn follow(&mut self, header: &Header) -> Result<()> {
-        let columns = self.columns.get_mut().items();
+        let columns = self.columns.get_mut();
         for (column, position) in columns.iter().zip(&mut self.positions) {
             if header.has_names || column.position.is_none() {
                 let others = columns.iter().filter(|other| other.position != column.position);
@@ -175,16 +176,16 @@ fn fetch(
 
 impl Steps {
     pub fn new(properties: Vec<Property>, memory_limit: u64, history: Option<u8>) -> Result<Self> {
-        let automata = properties.into_iter().map(|property| bind::automaton(property, Source::Trace, history));
+        let automata = properties.into_iter().map(|property| bind::automaton(property, EventOrigin::Trace, history));
         let automata = automata.collect::<Result<Vec<_>>>()?;
-        let mut names = Numbering::default();
+        let mut names = Interner::default();
         let mut handlers: Vec<Handler> = Vec::new();
         for (number, automaton) in automata.iter().enumerate() {
             let mut triggers = automaton.triggers();
             triggers.sort();
             for trigger in triggers {
-                let index = names.number(name_in_trace(trigger));
-                handlers.resize_with(names.items().len(), Handler::default);
+                let (index, _) = names.insert_full(name_in_trace(trigger));
+                handlers.resize_with(names.len(), Handler::default);
                 // Binding without types finds the columns, and the mistakes in the property, before the first event.
                 bind_record(&automaton.property, trigger, &handlers[index].columns, &[])?;
                 handlers[index].triggers.push((number, trigger.clone()));
@@ -200,10 +201,10 @@ impl Steps {
         Ok(Steps {
             local,
             engine,
-            names: names.items().to_vec(),
+            names: names.iter().cloned().collect(),
             handlers,
             automata,
-            frame: Frame::default(),
+            frame: LocalFrame::default(),
             types: Vec::new(),
             buffers: Buffers::default(),
         })
@@ -219,12 +220,12 @@ impl Steps {
     pub fn run(
         &mut self,
         event: &impl Occurrence,
-        mut host: impl FnMut(&mut Engine, &Local, Upcall) -> u64,
+        mut host: impl FnMut(&mut Engine, &Local, PendingUpcall) -> u64,
     ) -> Result<()> {
         let variant = self.load(event)?;
         for &(_, step) in &self.handlers[event.name_number()].variants[variant].steps {
             self.local.run(step, &mut self.frame, &mut |kind, first, second| {
-                Some(host(&mut self.engine, &self.local, Upcall { kind, first, second }))
+                Some(host(&mut self.engine, &self.local, PendingUpcall { kind, first, second }))
             });
         }
         Ok(())
@@ -243,7 +244,7 @@ impl Steps {
         {
             handler.follow(header)?;
         }
-        let columns = handler.columns.get_mut().items();
+        let columns = handler.columns.get_mut();
         for (number, (column, &position)) in columns.iter().zip(&handler.positions).enumerate() {
             let (word, column_type) = fetch(event, column, position, &mut self.buffers)?;
             self.frame.set(column_offset(number), word);

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::rules::{self, FindingFacts, FindingRule};
 use crate::base::report::Violation;
 use crate::base::source::{Source, Span};
-use crate::engine::{Engine, FORGET, Machine, Monitor};
+use crate::engine::{DISCARD_INSTANCE, Engine, Machine, Monitor};
 use crate::lang::ir::Trigger;
 
 /// The instances of one automaton in one process.
@@ -22,7 +22,7 @@ pub struct Instances<'a> {
 
 /// Where an event came from, which decides the words for a value that it lacks.
 #[derive(Clone, Copy, Debug)]
-pub enum EventOrigin {
+pub enum EventLocation {
     Program,
     TraceLine(u64),
     /// A typed event, with its position among all events, counted from 1.
@@ -54,20 +54,20 @@ impl Conclusion {
     /// The word that the step, which is waiting, gets back.
     pub fn answer(&self) -> u64 {
         match self {
-            Conclusion::Excused => FORGET,
+            Conclusion::Excused => DISCARD_INSTANCE,
             _ => 0,
         }
     }
 }
 
-impl EventOrigin {
+impl EventLocation {
     fn describe_missing(self, source: &Source, span: Span, trigger: &Trigger) -> String {
         let value = format!("`{}` ({})", source.excerpt(span), source.location(span));
         match self {
-            EventOrigin::Program => format!("{value} is optimised out at an event `{trigger}`"),
-            EventOrigin::TraceLine(line) => format!("line {line} of the trace has no value for {value}"),
-            EventOrigin::Typed(index) => format!("event {index} has no value for {value}"),
-            EventOrigin::Model => format!("it has no value for {value}"),
+            EventLocation::Program => format!("{value} is optimised out at an event `{trigger}`"),
+            EventLocation::TraceLine(line) => format!("line {line} of the trace has no value for {value}"),
+            EventLocation::Typed(index) => format!("event {index} has no value for {value}"),
+            EventLocation::Model => format!("it has no value for {value}"),
         }
     }
 }
@@ -102,7 +102,7 @@ impl<'a> Instances<'a> {
     /// Decides what the finding means that a step has left in the shard at the address `shard`.
     ///
     /// Callers drop the findings of a property that has been given up, without calling this.
-    pub fn conclude(&self, shard: u64, origin: EventOrigin) -> Result<Conclusion> {
+    pub fn conclude(&self, shard: u64, origin: EventLocation) -> Result<Conclusion> {
         let finding = self.monitor.finding(self.machine, shard)?;
         let source = &self.monitor.automaton.property.source;
         let obstacle = finding.obstacle(|span| origin.describe_missing(source, span, &finding.trigger));

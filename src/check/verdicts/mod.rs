@@ -14,7 +14,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
-pub use self::instances::{Conclusion, EventOrigin, Instances};
+pub use self::instances::{Conclusion, EventLocation, Instances};
 use self::rules::{Coverage, EXCUSED, End, PendingRule};
 use crate::base::report::{Report, Sink, Summary, Verdict, Violation};
 use crate::base::text::count;
@@ -203,7 +203,7 @@ impl Verdicts {
     }
 
     /// The qualifications that do not follow from the events, and that a recording must therefore hold.
-    pub fn caveats(&self) -> &[Qualification] {
+    pub fn reasons_to_record(&self) -> &[Qualification] {
         &self.to_record
     }
 

@@ -54,7 +54,7 @@ pub fn finding_rule(facts: FindingFacts) -> FindingRule {
 /// How the checks of a process ended. Recordings store these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Fate {
+pub enum ProcessEnd {
     Exit,
     Signal,
     Exec,
@@ -63,15 +63,15 @@ pub enum Fate {
     Stop,
 }
 
-impl Fate {
+impl ProcessEnd {
     /// The words that complete "1 instance was not in an accepting state".
     pub const fn when(self) -> &'static str {
         match self {
-            Fate::Exit => "when the program exited",
-            Fate::Signal => "when a signal ended the program",
-            Fate::Stop => "when the program was killed",
-            Fate::Exec => "when the program called exec",
-            Fate::Detach => "at the detach",
+            ProcessEnd::Exit => "when the program exited",
+            ProcessEnd::Signal => "when a signal ended the program",
+            ProcessEnd::Stop => "when the program was killed",
+            ProcessEnd::Exec => "when the program called exec",
+            ProcessEnd::Detach => "at the detach",
         }
     }
 }
@@ -79,7 +79,7 @@ impl Fate {
 /// Why a property's instances get no more events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
-    Process(Fate),
+    Process(ProcessEnd),
     /// A trace ended without recording an exit.
     Trace,
     /// The user disabled the property.
@@ -112,9 +112,11 @@ pub enum PendingRule {
 
 pub fn pending_rule(end: End) -> PendingRule {
     match end {
-        End::Process(Fate::Exit) => PendingRule::Violation,
-        End::Process(Fate::Stop) => PendingRule::InconclusiveUnlessViolated,
-        End::Process(Fate::Signal | Fate::Exec | Fate::Detach) | End::Trace => PendingRule::Inconclusive,
+        End::Process(ProcessEnd::Exit) => PendingRule::Violation,
+        End::Process(ProcessEnd::Stop) => PendingRule::InconclusiveUnlessViolated,
+        End::Process(ProcessEnd::Signal | ProcessEnd::Exec | ProcessEnd::Detach) | End::Trace => {
+            PendingRule::Inconclusive
+        }
         End::Disabled => PendingRule::InconclusiveUntilRestore,
     }
 }
@@ -227,11 +229,11 @@ mod tests {
     #[test]
     fn only_an_exit_makes_a_pending_instance_a_violation() {
         for (end, expected) in [
-            (End::Process(Fate::Exit), PendingRule::Violation),
-            (End::Process(Fate::Signal), PendingRule::Inconclusive),
-            (End::Process(Fate::Exec), PendingRule::Inconclusive),
-            (End::Process(Fate::Detach), PendingRule::Inconclusive),
-            (End::Process(Fate::Stop), PendingRule::InconclusiveUnlessViolated),
+            (End::Process(ProcessEnd::Exit), PendingRule::Violation),
+            (End::Process(ProcessEnd::Signal), PendingRule::Inconclusive),
+            (End::Process(ProcessEnd::Exec), PendingRule::Inconclusive),
+            (End::Process(ProcessEnd::Detach), PendingRule::Inconclusive),
+            (End::Process(ProcessEnd::Stop), PendingRule::InconclusiveUnlessViolated),
             (End::Trace, PendingRule::Inconclusive),
             (End::Disabled, PendingRule::InconclusiveUntilRestore),
         ] {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail};
 
 use super::outcome::Finding;
-use crate::analysis::model::{Breach, Fault, Lowered, Properties, Unknown};
+use crate::analysis::model::{Fault, Lowered, Properties, PropertyCounterexample, Unknown};
 use crate::analysis::verify::{Answer, Component, Network, OutOfMemory, Trace, Verifier, label};
 use crate::base::diagnostic::did_you_mean;
 use crate::check::replay::{ReplayOptions, TraceChecker};
@@ -137,7 +137,7 @@ pub fn property_check<'a>(verifier: &'a Verifier, observer: &'a Properties, prop
         let report = checker.finish(breach.is_at_exit)?;
         let violation = report.violations.first().context("the counterexample does not replay")?;
         let headline = format!("the property `{}` is violated", violation.property);
-        let Breach { trace, is_at_exit } = breach;
+        let PropertyCounterexample { trace, is_at_exit } = breach;
         Ok(Some(Finding { kind: "property", is_at_exit, ..Finding::new("violation", headline, trace) }))
     })
 }

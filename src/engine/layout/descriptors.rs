@@ -8,8 +8,8 @@ use std::hash::Hash;
 use super::history::MoveDescriptor;
 use crate::base::Interner;
 use crate::base::source::Span;
-use crate::engine::bound::{Cell, Piece};
-use crate::lang::ir::{Order, Trigger};
+use crate::engine::bound::{Piece, StoreType};
+use crate::lang::ir::{DebuggerAction, Trigger};
 
 /// The descriptors of one monitor. A descriptor's number is its index in its table.
 #[derive(Clone, Debug, Default)]
@@ -19,8 +19,8 @@ pub struct Descriptors {
     /// The lines of `print`, without their values.
     pub lines: Interner<Vec<Piece<()>>>,
     /// The types of the places in the target that the property writes to.
-    pub cells: Interner<Cell>,
-    pub debugger_actions: Interner<(Order, Span)>,
+    pub cells: Interner<StoreType>,
+    pub debugger_actions: Interner<(DebuggerAction, Span)>,
 }
 
 /// What the number in `finding::CAUSE` stands for: the expression that led to a violation.

@@ -5,7 +5,7 @@
 
 use std::ops::BitOr;
 
-use crate::engine::bound::{Action, BoundEvent, Expr, View};
+use crate::engine::bound::{BoundAction, BoundEvent, Expr, View};
 use crate::lang::ir::{BinaryOp, Property, Quantifier};
 
 /// A set of kinds of value, a bit for each.
@@ -108,18 +108,18 @@ impl StoredKinds {
         }
     }
 
-    fn cover_actions(&mut self, event: &BoundEvent, actions: &[Action]) {
+    fn cover_actions(&mut self, event: &BoundEvent, actions: &[BoundAction]) {
         for action in actions {
             match action {
-                Action::Assign(variable, statement) => {
+                BoundAction::Assign(variable, statement) => {
                     let assigned = self.kinds(&statement.value, &event.inputs, &event.saved);
                     self.variables[*variable] = self.variables[*variable] | assigned;
                 }
-                Action::If(_, then, otherwise) => {
+                BoundAction::If(_, then, otherwise) => {
                     self.cover_actions(event, then);
                     self.cover_actions(event, otherwise);
                 }
-                Action::Print(_) | Action::Store { .. } | Action::Order(..) => {}
+                BoundAction::Print(_) | BoundAction::Store { .. } | BoundAction::Debugger(..) => {}
             }
         }
     }

@@ -2,7 +2,7 @@
 
 /// The engine's placement: the process in which generated code runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Residence {
+pub enum EnginePlacement {
     /// The code runs in the target, whose memory it reads directly.
     Target,
     /// The code runs in the tracer, and reads the target's memory by upcalls.
@@ -12,23 +12,23 @@ pub enum Residence {
 /// An upcall: something that generated code has the tracer do. It passes two words, called `first` and `second` here,
 /// and gets one word as the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ask {
+pub enum Upcall {
     /// Refills the arena with at least `first` bytes.
-    Memory,
+    GrowArena,
     /// Empties the log and the record ring, one of which is full. An answer of zero makes the step drop its word.
     Drain,
     /// Reports the finding of monitor `first` that is in the shard at the address `second`. The answer is
     /// `DISCARD_INSTANCE` or zero.
-    Judge,
+    ReportFinding,
     /// Places more probes, because an instance of monitor `first` has entered a state whose events have none.
     Arm,
     /// Answers with the value of `thread` for the thread whose thread pointer is `first`.
-    Thread,
+    ThreadId,
     /// Places probes at the exits of the function at the address `first`, to which an open call is about to jump. The
     /// answer is one, or `LAZY_BINDING`.
-    Follow,
+    FollowJump,
     /// Tells the tracer that its internal probe number `first` was hit. `second` is the value of the probe's condition.
-    Notice,
+    InternalProbe,
     /// Reads `second` bytes of the target's memory at the address `first`, for code that runs in the tracer.
     Read,
     /// Reads a string of the target, for code that runs in the tracer. The arguments and the answer are those of
@@ -40,23 +40,36 @@ pub enum Ask {
     /// Reports an alarm of the Go runtime. `first` is `g << 8 | alarm`, and `second` is the channel's address, or zero.
     GoAlarm,
     /// Carries out a debugger action of monitor `first`. `second` is its number in that monitor's descriptors.
-    Order,
+    DebuggerAction,
     /// Writes to the target's memory for monitor `first`. `second` is the address of the four words that
     /// `Monitor::store` reads.
     Store,
     /// Turns on the fences of all fast paths, because an instance's bias to another thread is about to be revoked.
-    Fence,
+    EnableFences,
     /// Warns that a return may have been matched with the wrong call, because coroutines copy their stack away and
     /// back.
-    Confusion,
+    AmbiguousReturn,
 }
 
-impl Ask {
-    pub fn from_number(number: u64) -> Option<Ask> {
-        use Ask::*;
+impl Upcall {
+    pub fn from_number(number: u64) -> Option<Upcall> {
+        use Upcall::*;
         [
-            Memory, Drain, Judge, Arm, Thread, Follow, Notice, Read, ReadText, GoMove, GoAlarm, Order, Store, Fence,
-            Confusion,
+            GrowArena,
+            Drain,
+            ReportFinding,
+            Arm,
+            ThreadId,
+            FollowJump,
+            InternalProbe,
+            Read,
+            ReadText,
+            GoMove,
+            GoAlarm,
+            DebuggerAction,
+            Store,
+            EnableFences,
+            AmbiguousReturn,
         ]
         .into_iter()
         .find(|&upcall| upcall as u64 == number)
@@ -65,10 +78,10 @@ impl Ask {
 
 /// The answer to a `FollowJump` upcall if the jump leads to the dynamic loader, which binds the function and then jumps
 /// again.
-pub const LAYOVER: u64 = 2;
+pub const LAZY_BINDING: u64 = 2;
 /// The answer to a `ReportFinding` upcall if the finding is excused. The step discards the instance, so that its key
 /// starts afresh.
-pub const FORGET: u64 = 1;
+pub const DISCARD_INSTANCE: u64 = 1;
 /// A flag in the `limit` of `Texts::measure` and of a `ReadText` upcall: the string has exactly that length, and a zero
 /// byte does not end it.
 pub const COUNTED: u64 = 1 << 32;

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 
 use anyhow::Result;
 
-use super::{Frame, Local};
+use super::{Local, LocalFrame};
 use crate::base::value::Value;
 use crate::engine::bound::{Expr, View};
 use crate::engine::codegen::expression::store_tagged;
@@ -28,7 +28,7 @@ pub struct Formula(Step);
 pub struct Calculator {
     local: Local,
     engine: Engine,
-    frame: RefCell<Frame>,
+    frame: RefCell<LocalFrame>,
 }
 
 impl Calculator {
@@ -47,7 +47,7 @@ impl Calculator {
         let step = self.engine.install_evaluation(&self.local, &[], &StoredKinds::new(&[]), |evaluator| {
             let e = evaluator.e;
             let outcome = evaluator.attempt(expr);
-            store_tagged(e, e.add(e.frame(), Frame::spare(0)), WORD, outcome.value);
+            store_tagged(e, e.add(e.frame(), LocalFrame::spare(0)), WORD, outcome.value);
             e.word(0)
         })?;
         Ok(Formula(step))

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, bail};
 
-use super::{Frame, Local};
+use super::{Local, LocalFrame};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::value::Value;
-use crate::engine::automaton::{Automaton, Source};
+use crate::engine::automaton::{Automaton, EventOrigin};
 use crate::engine::bound::Expr;
 use crate::engine::codegen::expression::{Evaluator, store_tagged};
 use crate::engine::layout::field::WORD;
@@ -26,10 +26,10 @@ impl Automaton {
         property: Property,
         initial: &[Expr],
         texts: &[String],
-        source: Source,
+        source: EventOrigin,
         history: Option<u8>,
     ) -> Result<Automaton> {
-        let mut layout = InstanceLayout::of(&property, source == Source::Trace)?;
+        let mut layout = InstanceLayout::of(&property, source == EventOrigin::Trace)?;
         if let Some(depth) = history {
             layout.history_depth = depth.into();
         }
@@ -46,7 +46,7 @@ fn fold(property: &Property, initial: &[Expr], texts: &[String]) -> Result<Vec<E
     let (local, mut engine) = Local::new(DEFAULT_MEMORY_LIMIT)?;
     let step = engine.install_evaluation(&local, texts, &StoredKinds::new(initial), |evaluator| {
         let e = evaluator.e;
-        let variables = e.add(e.frame(), Frame::spare(0));
+        let variables = e.add(e.frame(), LocalFrame::spare(0));
         let evaluator = Evaluator { variables: Some(variables), ..evaluator };
         for (index, value) in initial.iter().enumerate() {
             let attempt = evaluator.attempt(value);
@@ -55,7 +55,7 @@ fn fold(property: &Property, initial: &[Expr], texts: &[String]) -> Result<Vec<E
         }
         e.word(0)
     })?;
-    let mut frame = Frame::default();
+    let mut frame = LocalFrame::default();
     local.run(step, &mut frame, &mut |_, _, _| None);
     let mut literals = Vec::new();
     for (index, variable) in property.variables.iter().enumerate() {

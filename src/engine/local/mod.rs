@@ -26,16 +26,16 @@ pub use self::snapshot::{Rewinder, Snapshot};
 pub use self::spec::{CompiledSpec, SpecArgument};
 use crate::engine::codegen::emit::compile;
 use crate::engine::layout::memory::shared;
-use crate::engine::layout::upcall::{Ask, Residence};
+use crate::engine::layout::upcall::{EnginePlacement, Upcall};
 use crate::engine::machine::{Machine, WORTH_HUGE_PAGES};
-use crate::engine::tracer_side::Company;
 use crate::engine::tracer_side::Engine;
+use crate::engine::tracer_side::ThreadingMode;
 use crate::target::probe::frame;
 
 /// A probe's frame, followed by spare words for the arguments of a trace's event, or for the results of an expression.
-pub struct Frame([u64; frame::FULL_SIZE / 8 + Frame::SPARE_WORDS]);
+pub struct LocalFrame([u64; frame::FULL_SIZE / 8 + LocalFrame::SPARE_WORDS]);
 
-impl Frame {
+impl LocalFrame {
     pub const SPARE_WORDS: usize = 512;
 
     /// The offset in the frame of the spare word with this `index`.
@@ -49,7 +49,7 @@ impl Frame {
 
     /// The word and the tag of the value that a step has stored in the pair of spare words with this index.
     fn spare_value(&self, index: usize) -> (u64, i64) {
-        let first = Frame::spare(2 * index) as usize / 8;
+        let first = LocalFrame::spare(2 * index) as usize / 8;
         (self.0[first], self.0[first + 1].cast_signed())
     }
 
@@ -58,14 +58,14 @@ impl Frame {
     }
 }
 
-impl Default for Frame {
+impl Default for LocalFrame {
     fn default() -> Self {
-        Frame([0; _])
+        LocalFrame([0; _])
     }
 }
 
 /// A callback that answers a step's upcalls. It returns `None` if a read has failed, which sets `frame::FAULT`.
-type UpcallHandler<'a> = dyn FnMut(Ask, u64, u64) -> Option<u64> + 'a;
+type UpcallHandler<'a> = dyn FnMut(Upcall, u64, u64) -> Option<u64> + 'a;
 
 /// This process, as a [`Machine`] in which generated code runs.
 pub struct Local {
@@ -89,8 +89,9 @@ impl Local {
         local.write(local.enter, &enter.bytes)?;
         let answer: extern "C" fn(u64, u64, u64, *mut u64) -> u64 = answer;
         let shared = local.shared.address();
-        let engine = Engine::new(&local, Residence::Tracer, shared, memory_limit, |_| Ok(answer as usize as u64))?;
-        engine.set_company(&local, Company::OneThread);
+        let engine =
+            Engine::new(&local, EnginePlacement::Tracer, shared, memory_limit, |_| Ok(answer as usize as u64))?;
+        engine.set_threading_mode(&local, ThreadingMode::SingleThreaded);
         Ok((local, engine))
     }
 
@@ -104,7 +105,7 @@ impl Local {
 
     /// Runs `step`, which an engine has installed in this machine, with `handler` answering its upcalls. The strings in
     /// `frame` must outlive the call.
-    pub fn run(&self, step: frame::Step, frame: &mut Frame, mut handler: &mut UpcallHandler) {
+    pub fn run(&self, step: frame::Step, frame: &mut LocalFrame, mut handler: &mut UpcallHandler) {
         // There is no trampoline to save the flags in this word, so it carries the pointer to `handler` to `answer`.
         frame.set(frame::FLAGS, &raw mut handler as u64);
         // SAFETY: `enter` and the step are System V functions that the engine compiled for this machine. They touch
@@ -120,7 +121,7 @@ extern "C" fn answer(upcall: u64, first: u64, second: u64, frame: *mut u64) -> u
     // SAFETY: only a step under `Local::run` calls this, with the frame in which `run` left a pointer to the handler.
     unsafe {
         let handler = &mut *(*frame.add(frame::FLAGS as usize / 8) as *mut &mut UpcallHandler);
-        Ask::from_number(upcall).and_then(|upcall| handler(upcall, first, second)).unwrap_or_else(|| {
+        Upcall::from_number(upcall).and_then(|upcall| handler(upcall, first, second)).unwrap_or_else(|| {
             *frame.add(frame::FAULT as usize / 8) = 1;
             0
         })

@@ -16,8 +16,8 @@ use super::Local;
 use super::mapping::Mapping;
 use crate::engine::layout::memory::shared;
 use crate::engine::machine::Machine;
-use crate::engine::tracer_side::Company;
 use crate::engine::tracer_side::Engine;
+use crate::engine::tracer_side::ThreadingMode;
 
 const PAGE: usize = crate::target::arch::PAGE_SIZE as usize;
 
@@ -98,7 +98,7 @@ impl Local {
     pub fn duplicate(&self, engine: &Engine, is_fork: bool) -> Result<(Engine, Parked)> {
         let child = Local { shared: Mapping::new(shared::SIZE, false)?, mappings: RefCell::default(), enter: 0 };
         let copy = if is_fork { engine.fork(self, &child) } else { engine.clone() };
-        copy.set_company(&child, Company::OneThread);
+        copy.set_threading_mode(&child, ThreadingMode::SingleThreaded);
         let data = engine.image.data_regions.iter().map(|region| self.copy(region));
         let memory = data.chain([Ok((self.shared.address(), child.shared))]).collect::<Result<_>>()?;
         Ok((copy, Parked(memory)))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Frame, Local};
+use super::{Local, LocalFrame};
 use crate::base::source::Span;
 use crate::base::value::Value;
 use crate::engine::bound::{Expr, Statement, View};
@@ -57,11 +57,11 @@ pub struct CompiledSpec {
     notes: Vec<Span>,
     local: Local,
     step: Step,
-    frame: Box<Frame>,
+    frame: Box<LocalFrame>,
 }
 
 const fn pair(number: usize) -> Field {
-    Field::word(Frame::spare(2 * number))
+    Field::word(LocalFrame::spare(2 * number))
 }
 
 impl CompiledSpec {

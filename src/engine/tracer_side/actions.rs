@@ -6,15 +6,15 @@ use super::monitor::Monitor;
 use super::values::{OVERWRITTEN, decode_number};
 use crate::base::source::Span;
 use crate::base::value::Value;
-use crate::engine::bound::Cell;
+use crate::engine::bound::StoreType;
 use crate::engine::layout::field::WORD;
 use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
-use crate::lang::ir::Order;
+use crate::lang::ir::DebuggerAction;
 
 impl Monitor {
     /// The debugger action that has this `number` in a `DebuggerAction` upcall, and its place in the property.
-    pub fn order(&self, number: u64) -> Result<(Order, Span)> {
+    pub fn debugger_action(&self, number: u64) -> Result<(DebuggerAction, Span)> {
         self.descriptors.borrow().debugger_actions.get_index(number as usize).cloned().context(OVERWRITTEN)
     }
 
@@ -33,7 +33,7 @@ impl Monitor {
 }
 
 /// The bytes of `value` in the type `cell`, or `None` if it does not fit that type.
-fn encode(cell: Cell, value: &Value) -> Option<Vec<u8>> {
+fn encode(cell: StoreType, value: &Value) -> Option<Vec<u8>> {
     let (integer, real) = match *value {
         Value::Integer(value) => (Some(value), value as f64),
         Value::Address(value) => (Some(value.into()), value as f64),
@@ -41,14 +41,14 @@ fn encode(cell: Cell, value: &Value) -> Option<Vec<u8>> {
         _ => return None,
     };
     match cell {
-        Cell::Integer { bytes, signed } => {
+        StoreType::Integer { bytes, signed } => {
             let count = 1i128 << (8 * bytes);
             let least = if signed { -count / 2 } else { 0 };
             let fitting = integer.filter(|value| (least..least + count).contains(value))?;
             Some(fitting.to_le_bytes()[..bytes.into()].to_vec())
         }
-        Cell::Bool => Some(vec![(real != 0.0).into()]),
-        Cell::Float => Some((real as f32).to_le_bytes().to_vec()),
-        Cell::Double => Some(real.to_le_bytes().to_vec()),
+        StoreType::Bool => Some(vec![(real != 0.0).into()]),
+        StoreType::Float => Some((real as f32).to_le_bytes().to_vec()),
+        StoreType::Double => Some(real.to_le_bytes().to_vec()),
     }
 }

@@ -20,7 +20,7 @@ use crate::engine::codegen::step::emit_internal_probe;
 use crate::engine::layout::kinds::StoredKinds;
 use crate::engine::layout::memory::shared;
 use crate::engine::layout::table::Shards;
-use crate::engine::layout::upcall::Residence;
+use crate::engine::layout::upcall::EnginePlacement;
 use crate::engine::machine::Machine;
 use crate::target::probe::frame::Step;
 use crate::target::symbols::Convention;
@@ -87,7 +87,7 @@ impl Engine {
     /// the address of the function that calls the tracer, and is given a way to install code for it.
     pub fn new(
         machine: &dyn Machine,
-        placement: Residence,
+        placement: EnginePlacement,
         shared: u64,
         memory_limit: u64,
         upcall_stub: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<u64>) -> Result<u64>,
@@ -200,7 +200,7 @@ impl Engine {
                 | BuiltinStep::Jump { is_go: false, .. }
                 | BuiltinStep::Return { is_go: false }
         );
-        if identifies_calls && self.runtime.placement == Residence::Target {
+        if identifies_calls && self.runtime.placement == EnginePlacement::Target {
             step = with_callee_saved(&mut self.image, machine, step)?;
         }
         self.builtins.insert(builtin, step);
@@ -280,7 +280,7 @@ impl Engine {
 
     /// The step for an internal probe. It makes an `InternalProbe` upcall with `number` and the value of `condition`,
     /// unless that value is zero.
-    pub fn notice_step(&mut self, machine: &dyn Machine, number: u64, condition: &Expr) -> Result<Step> {
+    pub fn internal_probe_step(&mut self, machine: &dyn Machine, number: u64, condition: &Expr) -> Result<Step> {
         let builtin = BuiltinStep::InternalProbe(number, condition.clone());
         self.builtin(machine, builtin, Convention::SystemV, &[], |_, evaluator| {
             emit_internal_probe(evaluator, condition, number)

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::inspect::Instance;
 use super::monitor::Monitor;
 use super::values::{OVERWRITTEN, failure_message, noted_values};
-use crate::base::report::{Cause, Kind, Outcome, Violation};
+use crate::base::report::{Cause, Outcome, Violation, ViolationKind};
 use crate::base::source::Span;
 use crate::engine::layout::descriptors::CauseDescriptor;
 use crate::engine::layout::field::Fields;
@@ -71,7 +71,7 @@ impl Monitor {
         let instance = self.instance(machine, if address == 0 { self.storage.template } else { address })?;
         let (kind, outcome) = match failed {
             0 => (instance.violation_kind, if descriptor.held { Outcome::Held } else { Outcome::Failed }),
-            _ => (Kind::Undefined, Outcome::Undefined(why.clone())),
+            _ => (ViolationKind::Undefined, Outcome::Undefined(why.clone())),
         };
         Ok(Finding {
             trigger: descriptor.trigger.clone(),
@@ -105,7 +105,7 @@ impl Monitor {
         })
     }
 
-    fn violation(&self, kind: Kind, instance: Instance, cause: Option<Cause>) -> Violation {
+    fn violation(&self, kind: ViolationKind, instance: Instance, cause: Option<Cause>) -> Violation {
         let Instance { state, binding, variables, history, history_truncated, .. } = instance;
         let property = self.automaton.property.name.clone();
         Violation { binding, variables, cause, history, history_truncated, ..Violation::new(property, kind, state) }
@@ -126,7 +126,7 @@ impl Monitor {
         };
         let violation = |instance: Instance| {
             let left_initial = instance.left_initial;
-            (self.violation(Kind::Pending, instance, None), left_initial)
+            (self.violation(ViolationKind::Pending, instance, None), left_initial)
         };
         Ok(instances.into_iter().map(violation).collect())
     }

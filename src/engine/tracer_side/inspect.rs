@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use super::monitor::Monitor;
 use super::values::{decode_number, decode_text, decode_value};
-use crate::base::report::{Frame, Kind, Move};
+use crate::base::report::{Move, StackFrame, ViolationKind};
 use crate::base::value::Value;
-use crate::engine::automaton::Source;
+use crate::engine::automaton::EventOrigin;
 use crate::engine::layout::field::{Field, Fields};
 use crate::engine::layout::history::{
     Argument, MoveDescriptor, NOT_TEXT, UNKNOWN_ARGUMENT, move_number, move_origin, used_positions,
@@ -22,7 +22,7 @@ use crate::engine::machine::Machine;
 pub struct Instance {
     pub state: String,
     /// The kind of violation that entering `state` is, if that is a trap.
-    pub(super) violation_kind: Kind,
+    pub(super) violation_kind: ViolationKind,
     pub binding: Vec<(String, Value)>,
     pub variables: Vec<(String, Value)>,
     pub history: Vec<Move>,
@@ -81,7 +81,7 @@ impl Monitor {
         let state = bytes.field(instance::STATE) as usize;
         Instance {
             state: self.state_name(state),
-            violation_kind: property.states.get(state).map_or(Kind::State, |state| state.violation_kind),
+            violation_kind: property.states.get(state).map_or(ViolationKind::State, |state| state.violation_kind),
             binding: names.zip(&keys).filter_map(|(name, key)| Some((name, key.clone()?))).collect(),
             variables: variables.collect(),
             history: history.collect(),
@@ -115,13 +115,13 @@ impl Monitor {
             (name.to_owned(), value)
         });
         let origin = move_origin(bytes.field(entry));
-        let is_live = self.automaton.source == Source::Program;
+        let is_live = self.automaton.source == EventOrigin::Program;
         Move {
             event: descriptor.trigger.to_string(),
             arguments: arguments.collect(),
             from: self.state_name(descriptor.from),
             to: self.state_name(descriptor.to),
-            caller: is_live.then(|| Frame { address: origin, ..Frame::default() }),
+            caller: is_live.then(|| StackFrame { address: origin, ..StackFrame::default() }),
             event_index: (!is_live).then_some(origin),
         }
     }

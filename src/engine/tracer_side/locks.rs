@@ -12,25 +12,26 @@ use crate::target::probe;
 
 /// The threading mode: which threads run steps in an address space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Company {
-    OneThread,
-    Threads,
+pub enum ThreadingMode {
+    SingleThreaded,
+    MultiThreaded,
     /// There are several threads, and some have the same thread pointer, so thread slots cannot tell them apart.
-    Twins,
+    SharedThreadPointer,
 }
 
 impl Engine {
     /// Sets the threading mode, which tells steps which atomic instructions they can leave out. A new thread must not
     /// run before this call.
-    pub fn set_company(&self, machine: &dyn Machine, mode: Company) {
+    pub fn set_threading_mode(&self, machine: &dyn Machine, mode: ThreadingMode) {
         let rules = machine.shared_word(shared::FAST_PATH_RULES);
         let is_fenced = machine.shared_word(shared::FAST_PATHS_FENCED);
-        machine.shared_word(shared::SINGLE_THREADED).store((mode == Company::OneThread).into(), SeqCst);
-        if mode == Company::OneThread {
+        machine.shared_word(shared::SINGLE_THREADED).store((mode == ThreadingMode::SingleThreaded).into(), SeqCst);
+        if mode == ThreadingMode::SingleThreaded {
             is_fenced.store(0, SeqCst);
         }
         let fence = if is_fenced.load(SeqCst) != 0 { rule::FENCE } else { 0 };
-        let disabled = if mode == Company::Twins || !probe::has_rdfsbase() { rule::DISABLED } else { 0 };
+        let disabled =
+            if mode == ThreadingMode::SharedThreadPointer || !probe::has_rdfsbase() { rule::DISABLED } else { 0 };
         rules.store(rules.load(SeqCst) & rule::HELD | fence | disabled, SeqCst);
     }
 
@@ -44,7 +45,7 @@ impl Engine {
 
     /// Answers an `EnableFences` upcall. It turns the fences of fast paths on, and interrupts the running threads to
     /// make up for the fences that they left out.
-    pub fn fence_lanes(&self, machine: &dyn Machine) {
+    pub fn enable_fences(&self, machine: &dyn Machine) {
         let is_fenced = machine.shared_word(shared::FAST_PATHS_FENCED);
         if is_fenced.load(SeqCst) == 0 {
             self.demand_fences(machine);
@@ -97,7 +98,7 @@ impl Engine {
             return true;
         }
         machine.shared_word(shared::FAST_PATH_RULES).fetch_or(rule::HELD, SeqCst);
-        self.fence_lanes(machine);
+        self.enable_fences(machine);
         !any(counters::BUSY)
     }
 

@@ -24,9 +24,9 @@ mod walk;
 
 pub use self::engine::{Engine, EventId};
 pub use self::inspect::Instance;
-pub use self::locks::Company;
+pub use self::locks::ThreadingMode;
 pub use self::monitor::Monitor;
-pub use self::record_ring::Taped;
+pub use self::record_ring::RingItem;
 pub use self::search::Condition;
 pub use self::upcalls::{DEFAULT_MEMORY_LIMIT, MAY_SYSCALL_OFFSET, SHARED_SIZE, directory_at, stack_directory};
 pub use self::values::OVERWRITTEN;

@@ -30,7 +30,7 @@ const FAILURES: [(i64, Failure); 10] = [
 ];
 
 /// An item that a step has written to the record ring.
-pub enum Taped {
+pub enum RingItem {
     Begin { event: EventId, thread: u64 },
     Value { column: usize, datum: Datum },
     End { counted: u64 },
@@ -38,22 +38,22 @@ pub enum Taped {
 
 impl Engine {
     /// Creates the record ring. The steps that are compiled from now on write their events to it.
-    pub fn start_tape(&mut self, machine: &dyn Machine) -> Result<()> {
+    pub fn start_record_ring(&mut self, machine: &dyn Machine) -> Result<()> {
         self.runtime.record_ring = Some(RecordRing::install(&mut self.image, machine, self.runtime)?);
         Ok(())
     }
 
-    pub fn has_tape(&self) -> bool {
+    pub fn has_record_ring(&self) -> bool {
         self.runtime.record_ring.is_some()
     }
 
     /// Empties the record ring, and gives each item to `sink`. `unread` keeps the words of an item that has not all
     /// arrived, until the next call.
-    pub fn play_tape(
+    pub fn drain_record_ring(
         &self,
         machine: &dyn Machine,
         unread: &mut Vec<u64>,
-        mut sink: impl FnMut(Taped) -> Result<()>,
+        mut sink: impl FnMut(RingItem) -> Result<()>,
     ) -> Result<()> {
         let Some(record_ring) = self.runtime.record_ring else { return Ok(()) };
         drain_ring(record_ring.ring, machine, unread);
@@ -64,15 +64,15 @@ impl Engine {
             let is_event = |monitor: &Monitor| high < monitor.events.len();
             sink(match header & 0xFF {
                 ring_item::BEGIN if self.monitors.get(middle as usize).is_some_and(is_event) => {
-                    Taped::Begin { event: EventId { monitor: middle as usize, index: high }, thread: word }
+                    RingItem::Begin { event: EventId { monitor: middle as usize, index: high }, thread: word }
                 }
                 ring_item::VALUE if i64::from(middle) == tag::TEXT => {
                     let Some((bytes, later)) = split_text(word, after) else { break };
                     after = later;
-                    Taped::Value { column: high, datum: Datum::Text(bytes) }
+                    RingItem::Value { column: high, datum: Datum::Text(bytes) }
                 }
-                ring_item::VALUE => Taped::Value { column: high, datum: datum(word, (middle as i8).into()) },
-                ring_item::END => Taped::End { counted: word },
+                ring_item::VALUE => RingItem::Value { column: high, datum: datum(word, (middle as i8).into()) },
+                ring_item::END => RingItem::End { counted: word },
                 _ => bail!(OVERWRITTEN),
             })?;
             rest = after;

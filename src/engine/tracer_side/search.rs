@@ -45,7 +45,7 @@ impl Monitor {
     /// A racy sample of a running target: the instances at `positions` in the order of the table, not counting the
     /// violated
     /// ones. An instance may be caught in the middle of a move, and what cannot be read is left out.
-    pub fn glimpse(&self, machine: &dyn Machine, positions: Range<usize>) -> Vec<Instance> {
+    pub fn racy_sample(&self, machine: &dyn Machine, positions: Range<usize>) -> Vec<Instance> {
         let mut addresses = Vec::new();
         // A walk that fails has still found the instances up to there.
         _ = Walk::racy(machine).each_instance(self.storage.shards, |address, header| {

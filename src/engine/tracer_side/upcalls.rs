@@ -17,7 +17,7 @@ use crate::engine::layout::upcall::COUNTED;
 use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 use crate::target::arch::PAGE_SIZE;
-use crate::target::probe::{DIRECTORY_WORDS, Directory};
+use crate::target::probe::{DIRECTORY_WORDS, StackDirectory};
 
 pub const SHARED_SIZE: usize = shared::SIZE;
 pub const MAY_SYSCALL_OFFSET: u64 = shared::MAY_SYSCALL.offset as u64;
@@ -29,7 +29,7 @@ const ARENA_STEPS: std::ops::RangeInclusive<u64> = 4 << 20..=64 << 20;
 
 impl Engine {
     /// Answers a `GrowArena` upcall by mapping at least `needed` bytes. It fails if that would exceed the memory limit.
-    pub fn grow(&mut self, machine: &dyn Machine, needed: u64) -> Result<()> {
+    pub fn grow_arena(&mut self, machine: &dyn Machine, needed: u64) -> Result<()> {
         let left = self.memory_limit.saturating_sub(self.arena_size);
         ensure!(
             needed <= left,
@@ -47,12 +47,12 @@ impl Engine {
     pub fn grow_to_limit(&mut self, machine: &dyn Machine) -> Result<()> {
         match self.memory_limit.saturating_sub(self.arena_size) {
             0 => Ok(()),
-            left => self.grow(machine, left),
+            left => self.grow_arena(machine, left),
         }
     }
 
     /// Empties the log, and returns the whole lines that the properties have printed.
-    pub fn drain(&mut self, machine: &dyn Machine) -> String {
+    pub fn drain_log(&mut self, machine: &dyn Machine) -> String {
         drain_ring(Ring::LOG, machine, &mut self.unprinted);
         let mut lines = String::new();
         let mut whole = 0;
@@ -68,7 +68,7 @@ impl Engine {
 
     /// Caches `answer` for `key` in the shared memory, so that generated code finds it without an upcall. An `answer`
     /// of zero withdraws the entry.
-    pub fn set_answer(&self, machine: &dyn Machine, key: u64, answer: u64) {
+    pub fn cache_answer(&self, machine: &dyn Machine, key: u64, answer: u64) {
         let first = (key.wrapping_mul(HASH_MULTIPLIER) >> (64 - shared::ANSWER_BITS)) as usize;
         let word = |index| machine.shared_word(shared::ANSWERS.nth(index));
         let pairs = || (first..first + shared::ANSWER_PROBES).map(|slot| (word(2 * slot), word(2 * slot + 1)));
@@ -142,8 +142,8 @@ fn printed_line<'a>(monitors: &[Monitor], log: &'a [u64], output: &mut String) -
 }
 
 /// The directory in which trampolines find the side stacks, given the address of the shared memory in the target.
-pub fn directory_at(shared: u64) -> Directory {
-    Directory { alive: shared, words: shared + shared::STACKS.offset as u64 }
+pub fn directory_at(shared: u64) -> StackDirectory {
+    StackDirectory { alive: shared, words: shared + shared::STACKS.offset as u64 }
 }
 
 /// The words of the directory of side stacks, as they are mapped in the tracer.

@@ -12,6 +12,6 @@ mod binary;
 mod protocol;
 mod snapshot;
 
-pub use self::binary::{Alarm, Binary, Channel, G, Layout, Purpose};
-pub use self::protocol::{Event, Party, Protocol, Ruling, Source, State};
-pub use self::snapshot::{Goroutine, Leak, Occasion, Snapshot, Thread, WaitKind};
+pub use self::binary::{Alarm, Binary, ChannelLayout, G, Layout, ProbePurpose};
+pub use self::protocol::{Decision, GoroutineEvent, Party, Protocol, ProtocolState, Source};
+pub use self::snapshot::{Goroutine, Leak, SearchOccasion, Snapshot, ThreadRoots, WaitKind};

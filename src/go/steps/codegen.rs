@@ -1,14 +1,14 @@
 //! The generated code for each point at which a Go program is observed.
 
-use super::Following;
+use super::Tracking;
 use super::tables::{self, PARTY_SHIFT, PLACES_SHIFT, Tables, answer, channel, kind, record, sender, traffic};
 use crate::engine::codegen::emit::{Emit, Operand, Value};
 use crate::engine::codegen::expression::read_trusted;
 use crate::engine::codegen::runtime::Runtime;
 use crate::engine::layout::field::{Field, WORD};
 use crate::engine::layout::table::HASH_MULTIPLIER;
-use crate::engine::layout::upcall::Ask;
-use crate::go::runtime::{Alarm, Layout, Party, Purpose};
+use crate::engine::layout::upcall::Upcall;
+use crate::go::runtime::{Alarm, Layout, Party, ProbePurpose};
 use crate::target::arch::register::{R14, RAX, RBP, RBX};
 use crate::target::probe::{self, frame};
 
@@ -22,33 +22,33 @@ pub struct StepEmitter<'a> {
     pub runtime: &'a Runtime,
     pub layout: &'a Layout,
     pub tables: Tables,
-    pub following: Following,
+    pub following: Tracking,
 }
 
 impl StepEmitter<'_> {
-    pub fn emit(&self, purpose: Purpose) -> Value {
+    pub fn emit(&self, purpose: ProbePurpose) -> Value {
         let e = self.e;
         self.runtime.begin(e);
         match purpose {
-            Purpose::Alarm(alarm, channel) => self.alarm(alarm, channel),
-            Purpose::Made => {
+            ProbePurpose::Alarm(alarm, channel) => self.alarm(alarm, channel),
+            ProbePurpose::Made => {
                 let slot = self.note_call(self.register(RAX), channel::MADE);
                 e.store(slot, channel::CLOSED, 0);
             }
-            Purpose::Spawned => self.spawned(),
-            Purpose::Send => self.operation(kind::SEND, self.register(RAX)),
-            Purpose::Receive => self.operation(kind::RECEIVE, self.register(RAX)),
-            Purpose::Close => self.close(self.register(RAX)),
-            Purpose::Selected => e.when(e.ne(self.register(RAX), -1), || self.operation(kind::SELECT, 0)),
-            Purpose::Polled => e.when(e.and(self.register(RAX), 0xFF), || self.operation(kind::SELECT, 0)),
-            Purpose::End => self.advance(self.own_record(), kind::END, 0, 0),
-            Purpose::SendToWaiter => self.hand_over(self.register(RAX), self.own_record(), self.waiter_record()),
-            Purpose::ReceiveFromWaiter => self.receive_from_waiter(self.register(RAX)),
-            Purpose::Put(register) => {
+            ProbePurpose::Spawned => self.spawned(),
+            ProbePurpose::Send => self.operation(kind::SEND, self.register(RAX)),
+            ProbePurpose::Receive => self.operation(kind::RECEIVE, self.register(RAX)),
+            ProbePurpose::Close => self.close(self.register(RAX)),
+            ProbePurpose::Selected => e.when(e.ne(self.register(RAX), -1), || self.operation(kind::SELECT, 0)),
+            ProbePurpose::Polled => e.when(e.and(self.register(RAX), 0xFF), || self.operation(kind::SELECT, 0)),
+            ProbePurpose::End => self.advance(self.own_record(), kind::END, 0, 0),
+            ProbePurpose::SendToWaiter => self.hand_over(self.register(RAX), self.own_record(), self.waiter_record()),
+            ProbePurpose::ReceiveFromWaiter => self.receive_from_waiter(self.register(RAX)),
+            ProbePurpose::Put(register) => {
                 let channel = self.register(register);
                 self.put(channel, self.read(channel, self.layout.channel.send_index), self.own_record());
             }
-            Purpose::Take(register) => {
+            ProbePurpose::Take(register) => {
                 let channel = self.register(register);
                 self.take(channel, self.read(channel, self.layout.channel.receive_index));
             }
@@ -70,13 +70,13 @@ impl StepEmitter<'_> {
 
     fn alarm(&self, alarm: Alarm, channel: Option<u64>) {
         let e = self.e;
-        if alarm == Alarm::Exit && self.following == Following::Messages {
+        if alarm == Alarm::Exit && self.following == Tracking::Messages {
             self.advance(self.own_record(), kind::END, 0, 0);
         }
         let channel =
             channel.map_or_else(|| e.word(0), |offset| self.read(self.register(probe::STACK_POINTER), offset));
         let who = e.or(e.shl(self.register(GOROUTINE), 8), alarm as u64);
-        self.runtime.upcall(e, Ask::GoAlarm, who, channel);
+        self.runtime.upcall(e, Upcall::GoAlarm, who, channel);
     }
 
     /// The offset of `address` from the binary's load bias, or zero if that does not fit in 32 bits.
@@ -107,7 +107,7 @@ impl StepEmitter<'_> {
                 self.note_call(address, channel::CLOSED);
             });
         });
-        if self.following == Following::Operations {
+        if self.following == Tracking::Operations {
             self.operation(kind::CLOSE, address);
         }
     }
@@ -125,7 +125,7 @@ impl StepEmitter<'_> {
         e.when(parent, || {
             let parent = self.record(parent, kind::START_OLD);
             match self.following {
-                Following::Messages => self.advance(parent, e.or(self.party(child_record), kind::SPAWN_OF), 0, 0),
+                Tracking::Messages => self.advance(parent, e.or(self.party(child_record), kind::SPAWN_OF), 0, 0),
                 _ => self.advance(parent, kind::SPAWN, self.read(child, layout.g.spawn_pc), 0),
             }
         });
@@ -202,7 +202,7 @@ impl StepEmitter<'_> {
             e.store(record, record::SUBJECT, subject);
             e.store(record, record::CHANNEL, channel);
             e.store(record, record::FRAME, self.register(FRAME_POINTER));
-            e.set(word, self.runtime.upcall(e, Ask::GoMove, record, self.register(GOROUTINE)));
+            e.set(word, self.runtime.upcall(e, Upcall::GoMove, record, self.register(GOROUTINE)));
         });
         e.place(done);
         e.word(word)

@@ -20,12 +20,12 @@ use crate::engine::Engine;
 use crate::engine::Machine;
 use crate::engine::OVERWRITTEN;
 use crate::engine::layout::field::Field;
-use crate::go::runtime::{Binary, Event, Party, Purpose, State};
+use crate::go::runtime::{Binary, GoroutineEvent, Party, ProbePurpose, ProtocolState};
 use crate::target::probe::Step;
 
 /// How closely the steps track goroutines, beyond the runtime's own alarms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Following {
+pub enum Tracking {
     /// Goroutines have no state.
     Nothing,
     /// A goroutine's state follows the channel operations and the `go` statements that it executes.
@@ -38,8 +38,8 @@ pub enum Following {
 #[derive(Clone)]
 pub struct Tracker {
     tables: Tables,
-    following: Following,
-    steps: HashMap<Purpose, Step>,
+    tracking: Tracking,
+    steps: HashMap<ProbePurpose, Step>,
 }
 
 /// What a step needs the tracer to decide: the next state of a goroutine.
@@ -49,17 +49,17 @@ pub enum Question {
     /// `is_new` says whether that start was seen.
     Start { spawn_pc: u64, start_pc: u64, is_new: bool, has_run: bool },
     /// The state that follows `places` when `event` happens to `subject`.
-    Move { places: u32, event: Event, subject: u64 },
+    Move { places: u32, event: GoroutineEvent, subject: u64 },
 }
 
 /// The arguments of a `GoMove` upcall, which a step has left in a goroutine's record.
-pub struct Request {
+pub struct MoveUpcall {
     pub goroutine: u64,
     pub question: Question,
     /// The address of the event's channel. It is zero if the event has none, or if the step cannot tell.
     pub channel: u64,
     /// The goroutine's latest moves, oldest first, each as an event and its subject.
-    pub history: Vec<(Event, u64)>,
+    pub history: Vec<(GoroutineEvent, u64)>,
     /// Whether the goroutine has made more moves than `history` holds.
     pub history_truncated: bool,
     frame: u64,
@@ -67,7 +67,7 @@ pub struct Request {
     key: [u64; 2],
 }
 
-impl Request {
+impl MoveUpcall {
     /// The goroutine's frame pointer, if the goroutine is `running`, which is the one on the thread that made the
     /// upcall.
     pub fn frame_if(&self, running: u64) -> Option<u64> {
@@ -77,7 +77,7 @@ impl Request {
 
 /// The return addresses of the calls that made a channel and that closed it, if they were seen and are remembered.
 #[derive(Clone, Copy, Default)]
-pub struct ChannelPast {
+pub struct ChannelHistory {
     pub made_at: Option<u64>,
     pub closed_at: Option<u64>,
 }
@@ -88,14 +88,14 @@ impl Tracker {
         engine: &mut Engine,
         machine: &dyn Machine,
         binary: &Binary,
-        following: Following,
+        following: Tracking,
         counts_traffic: bool,
     ) -> Result<Tracker> {
         let mut tables = Tables::reserve(&mut engine.image, machine, binary.bias, following)?;
         if counts_traffic {
             tables.traffic = Some(engine.image.reserve_shared(traffic::ROWS * traffic::ROW_SIZE)?);
         }
-        Ok(Tracker { tables, following, steps: HashMap::new() })
+        Ok(Tracker { tables, tracking: following, steps: HashMap::new() })
     }
 
     /// The step for the probes that have this `purpose`. It is compiled into `engine` at the first call.
@@ -104,21 +104,21 @@ impl Tracker {
         engine: &mut Engine,
         machine: &dyn Machine,
         binary: &Binary,
-        purpose: Purpose,
+        purpose: ProbePurpose,
     ) -> Result<Step> {
         if let Some(&step) = self.steps.get(&purpose) {
             return Ok(step);
         }
         let runtime = &engine.runtime;
         let step = engine.image.install(machine, 0, |e, _| {
-            StepEmitter { e, runtime, layout: &binary.layout, tables: self.tables, following: self.following }
+            StepEmitter { e, runtime, layout: &binary.layout, tables: self.tables, following: self.tracking }
                 .emit(purpose)
         })?;
         self.steps.insert(purpose, step);
         Ok(step)
     }
     /// Reads the arguments of an upcall from the goroutine's record at `address`.
-    pub fn request(&self, machine: &dyn Machine, address: u64) -> Result<Request> {
+    pub fn read_upcall(&self, machine: &dyn Machine, address: u64) -> Result<MoveUpcall> {
         ensure!(self.tables.holds_record(address), OVERWRITTEN);
         let read = |field| machine.read_field(address, field);
         let key = [read(record::QUESTION)?, read(record::SUBJECT)?];
@@ -130,7 +130,7 @@ impl Tracker {
                 history.push((event, subject));
             }
         }
-        Ok(Request {
+        Ok(MoveUpcall {
             goroutine: read(record::GOROUTINE)?,
             question: tables::question(key).context(OVERWRITTEN)?,
             channel: read(record::CHANNEL)?,
@@ -143,24 +143,30 @@ impl Tracker {
 
     /// The answer that leads to `state`. It is cached, so the question in `request` does not come again. `counter` is
     /// given for an event of the protocol, and is the number of its traffic counter, or zero if it has none.
-    pub fn teach(&self, machine: &dyn Machine, request: &Request, state: State, counter: Option<usize>) -> u64 {
+    pub fn cached_answer(
+        &self,
+        machine: &dyn Machine,
+        request: &MoveUpcall,
+        state: ProtocolState,
+        counter: Option<usize>,
+    ) -> u64 {
         let number = counter.map(|number| number as u64).filter(|&number| number < traffic::COUNTERS).unwrap_or(0);
         self.remember(machine, request, tables::answer_word(state, counter.is_some()) | number << answer::COUNTER_SHIFT)
     }
 
     /// The answer to a `Start` question that makes the step ask again once the goroutine has run. Until then, the
     /// goroutine's party is unknown. This answer is cached.
-    pub fn postpone(&self, machine: &dyn Machine, request: &Request) -> u64 {
-        self.remember(machine, request, self.abandon() | answer::IS_POSTPONED)
+    pub fn postponing_answer(&self, machine: &dyn Machine, request: &MoveUpcall) -> u64 {
+        self.remember(machine, request, self.unchecked_answer() | answer::IS_POSTPONED)
     }
 
     /// The answer to a `Start` question that leads to `state`. It is not cached, so it holds for one goroutine only.
-    pub fn tell(&self, state: State) -> u64 {
+    pub fn uncached_answer(&self, state: ProtocolState) -> u64 {
         tables::answer_word(state, false)
     }
 
     /// Caches `word` as the answer to the question in `request`, if the cache has room, and returns `word`.
-    fn remember(&self, machine: &dyn Machine, request: &Request, word: u64) -> u64 {
+    fn remember(&self, machine: &dyn Machine, request: &MoveUpcall, word: u64) -> u64 {
         let first = answer::first_slot(request.key);
         let slot = |index: u64, field: Field| {
             &machine.shared()[(self.tables.answers + index * answer::SIZE + field.offset as u64) as usize / 8]
@@ -176,18 +182,18 @@ impl Tracker {
     }
 
     /// The answer after which a goroutine is no longer checked. To the other goroutines, its party is then unknown.
-    pub fn abandon(&self) -> u64 {
-        tables::answer_word(State { places: 0, party: Party::UNKNOWN }, true)
+    pub fn unchecked_answer(&self) -> u64 {
+        tables::answer_word(ProtocolState { state_set: 0, party: Party::UNKNOWN }, true)
     }
 
-    pub fn channel_past(&self, machine: &dyn Machine, address: u64) -> ChannelPast {
+    pub fn channel_history(&self, machine: &dyn Machine, address: u64) -> ChannelHistory {
         let slot = self.tables.channels + (address >> channel::SHIFT) % channel::SLOTS * channel::SIZE;
         let call = |field| {
             let word =
                 machine.read_field(slot, field).ok().filter(|word| word >> 32 == address >> channel::TAG_SHIFT)?;
             Some(u64::from(word as u32)).filter(|&offset| offset != 0).map(|offset| offset + self.tables.bias)
         };
-        ChannelPast { made_at: call(channel::MADE), closed_at: call(channel::CLOSED) }
+        ChannelHistory { made_at: call(channel::MADE), closed_at: call(channel::CLOSED) }
     }
 
     pub fn events(&self, machine: &dyn Machine) -> u64 {

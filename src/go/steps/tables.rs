@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-use super::{Following, Question};
+use super::{Question, Tracking};
 use crate::engine::Machine;
 use crate::engine::codegen::image::Image;
 use crate::engine::layout::field::Field;
-use crate::go::runtime::{Channel, Event, G, Party, State};
+use crate::go::runtime::{ChannelLayout, G, GoroutineEvent, Party, ProtocolState};
 
 /// The record of a goroutine, in an open-addressing hash table with one for each `g` that has been seen. Go's runtime
 /// never frees a `g`, so a record is never removed.
@@ -91,7 +91,7 @@ pub mod channel {
     pub const MADE: Field = Field::word(0);
     pub const CLOSED: Field = Field::word(8);
     pub const SIZE: u64 = 16;
-    pub const SHIFT: u32 = super::Channel::SMALLEST.ilog2();
+    pub const SHIFT: u32 = super::ChannelLayout::SMALLEST.ilog2();
     pub const SLOTS: u64 = 1 << 20;
     pub const TAG_SHIFT: u32 = SHIFT + SLOTS.ilog2();
 }
@@ -161,20 +161,20 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn reserve(image: &mut Image, machine: &dyn Machine, bias: u64, following: Following) -> Result<Tables> {
+    pub fn reserve(image: &mut Image, machine: &dyn Machine, bias: u64, following: Tracking) -> Result<Tables> {
         let mut reserve_if = |is_used: bool, size| image.reserve(machine, if is_used { size } else { 0 });
         let tables = Tables {
             spare: reserve_if(true, record::SIZE)?,
-            records: reserve_if(following != Following::Nothing, record::TABLE_SIZE)?,
+            records: reserve_if(following != Tracking::Nothing, record::TABLE_SIZE)?,
             channels: reserve_if(true, channel::SLOTS * channel::SIZE)?,
-            senders: reserve_if(following == Following::Messages, 8 * sender::SLOTS)?,
+            senders: reserve_if(following == Tracking::Messages, 8 * sender::SLOTS)?,
             answers: image.reserve_shared(((1 << answer::BITS) + answer::PROBES) * answer::SIZE)?,
             counts: image.reserve_shared(COUNTERS * LINE)?,
             overflow: image.reserve_shared(8)?,
             traffic: None,
             bias,
         };
-        let anyone = answer_word(State { places: 0, party: Party::UNKNOWN }, false);
+        let anyone = answer_word(ProtocolState { state_set: 0, party: Party::UNKNOWN }, false);
         machine.write_words(tables.spare + record::STATE.offset as u64, &[anyone])?;
         Ok(tables)
     }
@@ -184,9 +184,9 @@ impl Tables {
     }
 }
 
-pub fn answer_word(state: State, counts: bool) -> u64 {
+pub fn answer_word(state: ProtocolState, counts: bool) -> u64 {
     let flags = answer::IS_GIVEN | if counts { answer::COUNTS } else { 0 };
-    u64::from(state.places) << PLACES_SHIFT | u64::from(state.party.0) << PARTY_SHIFT | flags
+    u64::from(state.state_set) << PLACES_SHIFT | u64::from(state.party.0) << PARTY_SHIFT | flags
 }
 
 /// Decodes the two words of a question. A question does not hold the goroutine's own party, which stays in its record.
@@ -198,16 +198,16 @@ pub fn question([word, subject]: [u64; 2]) -> Option<Question> {
             let has_run = start != kind::START_NEW;
             return Some(Question::Start { spawn_pc: word >> PARTY_SHIFT, start_pc: subject, is_new, has_run });
         }
-        kind::SEND => Event::Send,
-        kind::RECEIVE => Event::Receive,
-        kind::CLOSE => Event::Close,
-        kind::SELECT => Event::Select,
-        kind::SPAWN => Event::Spawn,
-        kind::SEND_TO => Event::SendTo(other),
-        kind::ENQUEUE => Event::Enqueue,
-        kind::RECEIVE_FROM => Event::ReceiveFrom(other),
-        kind::SPAWN_OF => Event::SpawnOf(other),
-        kind::END => Event::End,
+        kind::SEND => GoroutineEvent::Send,
+        kind::RECEIVE => GoroutineEvent::Receive,
+        kind::CLOSE => GoroutineEvent::Close,
+        kind::SELECT => GoroutineEvent::Select,
+        kind::SPAWN => GoroutineEvent::Spawn,
+        kind::SEND_TO => GoroutineEvent::SendTo(other),
+        kind::ENQUEUE => GoroutineEvent::Enqueue,
+        kind::RECEIVE_FROM => GoroutineEvent::ReceiveFrom(other),
+        kind::SPAWN_OF => GoroutineEvent::SpawnOf(other),
+        kind::END => GoroutineEvent::End,
         _ => return None,
     };
     Some(Question::Move { places: (word >> PLACES_SHIFT) as u32, event, subject })

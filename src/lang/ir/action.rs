@@ -23,12 +23,12 @@ pub enum Action {
         place: Expr,
         value: Expr,
     },
-    Order(Order, Span),
+    Debugger(DebuggerAction, Span),
 }
 
 /// An action that only a debugger gives a meaning to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Order {
+pub enum DebuggerAction {
     Stop,
     Checkpoint,
     /// `gdb("...")`. The command is one line, and is a literal in the property file.
@@ -52,7 +52,7 @@ impl Action {
                 .iter()
                 .filter_map(|piece| if let Piece::Value(value, _) = piece { Some(value) } else { None })
                 .collect(),
-            Action::Order(..) => Vec::new(),
+            Action::Debugger(..) => Vec::new(),
         }
     }
 }

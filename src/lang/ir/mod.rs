@@ -17,7 +17,7 @@
 //! | [`State::is_latched`] | no | no | no | yes | no |
 //! | [`EventDeclaration::is_inferred`] | no | no | no | for writes | no |
 //!
-//! One `property` block can be lowered to two automata, which [`Part`] ties together.
+//! One `property` block can be lowered to two automata, which [`Part`](property::Part) ties together.
 //!
 //! To add a construct, write a module in `lang::lower` that starts from [`Property::empty`] and [`State::new`], whose
 //! defaults are those of explicit states. If the construct needs new behaviour, add a field that names the behaviour.
@@ -29,8 +29,8 @@ mod expression;
 mod property;
 mod spec;
 
-pub use self::action::{Action, Order, Piece};
+pub use self::action::{Action, DebuggerAction, Piece};
 pub use self::event::{EventDeclaration, Function, Parameter, Trigger, TypeName};
 pub use self::expression::{BinaryOp, Expr, ExprKind, Name, UnaryOp};
 pub use self::property::{Branch, Dispatch, Library, Linkage, Property, State, Transition, Variable};
-pub use self::spec::{Bound, Local, LocalType, Quantified, Quantifier, Side, Spec, Step};
+pub use self::spec::{Bound, Local, LocalType, LoopLevel, Quantified, Quantifier, Side, Spec};

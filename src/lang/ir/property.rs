@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Action, EventDeclaration, Expr, Name, Order, Spec, Trigger};
-use crate::base::report::Kind;
+use super::{Action, DebuggerAction, EventDeclaration, Expr, Name, Spec, Trigger};
+use crate::base::report::ViolationKind;
 use crate::base::source::Source;
 
 /// One automaton. A lowered property has at least one state, and the first is the initial one.
@@ -90,7 +90,7 @@ pub struct State {
     pub is_final: bool,
     pub transitions: Vec<Transition>,
     /// For a trap, the kind of violation that entering it is. The kind chooses the wording of the report.
-    pub violation_kind: Kind,
+    pub violation_kind: ViolationKind,
     /// For a trap under [`Dispatch::CheckAll`], whether it is reported only once until its assertion has held again.
     pub is_latched: bool,
 }
@@ -168,7 +168,7 @@ impl Property {
     pub fn disclosures(&self) -> Vec<String> {
         let spans = self.actions().into_iter().filter_map(|action| match action {
             Action::Store { place, .. } => Some((place.span.start, (place.span, "writes to the program"))),
-            Action::Order(Order::Gdb(_), span) => Some((span.start, (*span, "runs a GDB command"))),
+            Action::Debugger(DebuggerAction::Gdb(_), span) => Some((span.start, (*span, "runs a GDB command"))),
             _ => None,
         });
         let line = |(span, effect)| {
@@ -209,7 +209,7 @@ impl State {
             accepting,
             is_final: false,
             transitions: Vec::new(),
-            violation_kind: Kind::State,
+            violation_kind: ViolationKind::State,
             is_latched: false,
         }
     }

@@ -43,7 +43,7 @@ pub struct Quantified {
     /// The range as it is written. `steps` goes through the same values.
     pub range: Expr,
     /// Each step runs inside the one before it, and the term inside the last. Each variable has one loop.
-    pub steps: Vec<Step>,
+    pub steps: Vec<LoopLevel>,
     pub term: Expr,
 }
 
@@ -61,7 +61,7 @@ pub enum Quantifier {
 
 /// One level of the loop nest that visits a quantifier's range.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Step<E = Expr> {
+pub enum LoopLevel<E = Expr> {
     /// An `if`: the inner steps run only if the expression is not zero.
     Test(E),
     /// A `for` loop over the variable `local`. It evaluates all bounds, and counts up from the lowest value that any
@@ -98,12 +98,12 @@ impl LocalType {
     }
 }
 
-impl<E> Step<E> {
+impl<E> LoopLevel<E> {
     /// The step's test, or the terms of its bounds.
     pub fn expressions(&self) -> impl Iterator<Item = &E> {
         let (test, cases) = match self {
-            Step::Test(test) => (Some(test), &[][..]),
-            Step::Loop { cases, .. } => (None, &cases[..]),
+            LoopLevel::Test(test) => (Some(test), &[][..]),
+            LoopLevel::Loop { cases, .. } => (None, &cases[..]),
         };
         test.into_iter().chain(cases.iter().flatten().flat_map(|bound| &bound.terms).map(|(_, term)| term))
     }

@@ -2,7 +2,7 @@
 
 use super::expression::{Scope, updating_operator};
 use crate::base::value::Format;
-use crate::lang::ir::{Action, Expr, ExprKind, Order, Piece};
+use crate::lang::ir::{Action, DebuggerAction, Expr, ExprKind, Piece};
 use crate::lang::parse::literal;
 use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
 
@@ -18,7 +18,7 @@ impl Scope<'_> {
                 Rule::conditional => actions.extend(self.conditional(&pair, depth)?),
                 Rule::print => actions.push(self.print(&part(&pair, Rule::group))?),
                 Rule::store => actions.push(self.store(&pair)?),
-                Rule::order => actions.push(Action::Order(self.order(&pair)?, span(&pair))),
+                Rule::order => actions.push(Action::Debugger(self.order(&pair)?, span(&pair))),
                 _ => {}
             }
         }
@@ -43,15 +43,15 @@ impl Scope<'_> {
         Ok(Action::Store { place, value })
     }
 
-    fn order(&self, pair: &Pair) -> Parsed<Order> {
+    fn order(&self, pair: &Pair) -> Parsed<DebuggerAction> {
         let group = part(pair, Rule::group);
         if child(pair, Rule::kw_gdb).is_some() {
-            return self.command(&self.sole(&group)?).map(Order::Gdb);
+            return self.command(&self.sole(&group)?).map(DebuggerAction::Gdb);
         }
         match child(&group, Rule::expression) {
             Some(argument) => Err(self.error(span(&argument), "this action takes no arguments")),
-            None if child(pair, Rule::kw_stop).is_some() => Ok(Order::Stop),
-            None => Ok(Order::Checkpoint),
+            None if child(pair, Rule::kw_stop).is_some() => Ok(DebuggerAction::Stop),
+            None => Ok(DebuggerAction::Checkpoint),
         }
     }
 

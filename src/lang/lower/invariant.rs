@@ -2,7 +2,7 @@
 
 use super::check_names;
 use super::expression::Scope;
-use crate::base::report::Kind;
+use crate::base::report::ViolationKind;
 use crate::base::source::Span;
 use crate::lang::MAX_STATES;
 use crate::lang::ir::{
@@ -70,7 +70,7 @@ fn trap(check: Check) -> State {
     State {
         is_final: check.is_clause,
         is_latched: !check.is_clause,
-        violation_kind: Kind::Invariant,
+        violation_kind: ViolationKind::Invariant,
         ..State::new(check.name, false)
     }
 }

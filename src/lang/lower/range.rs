@@ -6,7 +6,7 @@
 
 use super::linear::{Inequality, Unknown, project};
 use crate::base::source::Source;
-use crate::lang::ir::{BinaryOp, Bound, Expr, ExprKind, Side, Step, UnaryOp};
+use crate::lang::ir::{BinaryOp, Bound, Expr, ExprKind, LoopLevel, Side, UnaryOp};
 use std::ops::Range;
 
 /// The most cases that a range is split into. A disjunction that would make more is not used for bounds.
@@ -51,11 +51,11 @@ struct Planner<'a> {
     /// The parts of comparisons that are not linear in the variables.
     atoms: Vec<&'a Expr>,
     conditions: Vec<Condition<'a>>,
-    steps: Vec<Step>,
+    steps: Vec<LoopLevel>,
 }
 
 /// The steps that visit `range`. `variables` are the numbers of the quantifier's own locals.
-pub fn plan(source: &Source, range: &Expr, variables: Range<usize>) -> Result<Vec<Step>, Unbounded> {
+pub fn plan(source: &Source, range: &Expr, variables: Range<usize>) -> Result<Vec<LoopLevel>, Unbounded> {
     // A bound that is derived from a square, as in `i * i <= n`, is loose, so it is used only if there is no other.
     plan_with(source, range, variables.clone(), false).or_else(|_| plan_with(source, range, variables, true))
 }
@@ -65,7 +65,7 @@ fn plan_with(
     range: &Expr,
     variables: Range<usize>,
     uses_squares: bool,
-) -> Result<Vec<Step>, Unbounded> {
+) -> Result<Vec<LoopLevel>, Unbounded> {
     let open = variables.clone().collect();
     let mut planner =
         Planner { source, open, variables, uses_squares, atoms: Vec::new(), conditions: Vec::new(), steps: Vec::new() };
@@ -282,7 +282,7 @@ impl<'a> Planner<'a> {
             let Condition { expr, is_linear, is_placed, .. } = self.conditions[index];
             match (is_placed, self.is_ready(expr)) {
                 (false, true) => {
-                    self.steps.push(Step::Test(expr.clone()));
+                    self.steps.push(LoopLevel::Test(expr.clone()));
                     self.conditions[index].is_placed = true;
                 }
                 (false, false) if !is_linear => break,
@@ -299,7 +299,7 @@ impl<'a> Planner<'a> {
         let leading = if self.open_side(local, longer, with_cases).is_none() { longer } else { leading };
         let bounds = |case: &Vec<Inequality>| case.iter().map(|limit| self.bound(limit, local)).collect();
         let cases = self.limits(local, leading, with_cases).iter().map(bounds).collect();
-        self.steps.push(Step::Loop { local, cases });
+        self.steps.push(LoopLevel::Loop { local, cases });
         for index in 0..leading {
             let Condition { is_linear, cases, .. } = &self.conditions[index];
             let is_implied = *is_linear && cases[0].iter().all(|it| self.bounds_only(it, local));

@@ -7,7 +7,9 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::source::{Source, Span};
 use crate::base::text::count;
 use crate::lang::MAX_PARAMETERS;
-use crate::lang::ir::{Expr, ExprKind, Local, LocalType, Quantified, Quantifier, Side, Spec, Step, TypeName, UnaryOp};
+use crate::lang::ir::{
+    Expr, ExprKind, Local, LocalType, LoopLevel, Quantified, Quantifier, Side, Spec, TypeName, UnaryOp,
+};
 use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
 use std::cell::Cell;
 use std::collections::HashSet;
@@ -85,8 +87,8 @@ fn compiled_size(expr: &Expr) -> usize {
     }
 }
 
-fn planned_size(steps: &[Step]) -> usize {
-    steps.iter().flat_map(Step::expressions).map(compiled_size).sum()
+fn planned_size(steps: &[LoopLevel]) -> usize {
+    steps.iter().flat_map(LoopLevel::expressions).map(compiled_size).sum()
 }
 
 fn quantifier(text: &str) -> Quantifier {

@@ -10,9 +10,9 @@ use anyhow::{Result, bail, ensure};
 use super::Checks;
 use super::properties::Selection;
 use crate::check::bind;
-use crate::engine::Source;
+use crate::engine::EventOrigin;
 use crate::lang;
-use crate::live::instrument::{CheckId, End, Instrumentation, Loss};
+use crate::live::instrument::{CheckId, Instrumentation, Loss, SpaceEnd};
 use crate::live::tracer::Process;
 
 impl Checks {
@@ -24,7 +24,7 @@ impl Checks {
             bail!("a property `{}` is already loaded; rename the new one", namesake.name);
         }
         let history = self.settings.history;
-        let automata = properties.into_iter().map(|property| bind::automaton(property, Source::Program, history));
+        let automata = properties.into_iter().map(|property| bind::automaton(property, EventOrigin::Program, history));
         let first = self.properties.automata.len();
         self.properties.automata.extend(automata.collect::<Result<Vec<_>>>()?);
         let numbers = first..self.properties.automata.len();
@@ -85,7 +85,7 @@ impl Checks {
         disabled.extend(&saved.disabled);
         *latecomers = saved.latecomers.iter().copied().chain(newer.clone()).collect();
         // Nothing more happens in a program that is exiting.
-        if process.space.end != End::NotYet {
+        if process.space.end != SpaceEnd::NotYet {
             return Ok(());
         }
         for number in newer {
@@ -102,7 +102,7 @@ impl Checks {
     /// Readies a halted process for a change of its properties, or refuses where they cannot change.
     fn prepare_change(&mut self, process: &mut Process) -> Result<()> {
         ensure!(!self.settings.is_recorded, "a recording has the same properties throughout; run without --record");
-        ensure!(process.space.end == End::NotYet && process.choose_worker(), "the program is exiting");
+        ensure!(process.space.end == SpaceEnd::NotYet && process.choose_worker(), "the program is exiting");
         ensure!(process.schedule.fork.is_none(), "a thread is in the middle of a fork; step past it first");
         // A checkpoint that has been restored may be older than some of the properties.
         let Instrumentation { engine, machine, given_up, probes, .. } = process.instrumented()?;

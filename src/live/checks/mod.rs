@@ -19,10 +19,10 @@ use super::instrument::{CheckId, Instrumentation, Loss, Plan, Setup, Space, desc
 use super::options::Options;
 use super::sources;
 use super::tracer::{Process, Tracer};
-use crate::base::diagnostic::gist;
+use crate::base::diagnostic::one_line_message;
 use crate::base::report::{Verdict, Violation};
-use crate::check::bind::program::Loaded;
-use crate::check::verdicts::rules::Fate;
+use crate::check::bind::program::LoadedModule;
+use crate::check::verdicts::rules::ProcessEnd;
 use crate::engine::Automaton;
 use crate::target::probe;
 use crate::target::process::{Pid, is_gone, thread};
@@ -40,7 +40,7 @@ pub struct Checks {
 /// The options that concern the checks.
 #[derive(Clone, Copy)]
 struct Settings {
-    probe_engine: probe::Engine,
+    probe_engine: probe::ProbeEngine,
     memory_limit: u64,
     history: Option<u8>,
     is_recorded: bool,
@@ -118,7 +118,7 @@ impl Checks {
         if unloaded.is_none() && instrumentation.sites.is_ready {
             return Ok(());
         }
-        for span in unloaded.iter().flatten().map(Loaded::span) {
+        for span in unloaded.iter().flatten().map(LoadedModule::span) {
             instrumentation.forget_module(&span);
         }
         self.find_events(process, is_relocated)
@@ -137,7 +137,7 @@ impl Checks {
             match self.find_events_of(process, automaton, is_relocated, is_starting) {
                 Err(error) if !is_starting && !is_gone(&error) => {
                     self.reporter.show_error_once(&error);
-                    self.give_up(process, Loss { check: CheckId::Automaton(automaton), why: gist(&error) });
+                    self.give_up(process, Loss { check: CheckId::Automaton(automaton), why: one_line_message(&error) });
                 }
                 outcome => outcome?,
             }
@@ -246,7 +246,7 @@ impl Checks {
 
     /// Takes the counts and the pending instances of an address space that is about to go into the verdicts. Unless its
     /// exit has been checked, `fate` says how it ended.
-    pub fn end_process(&mut self, process: &mut Process, fate: Fate) {
+    pub fn end_process(&mut self, process: &mut Process, fate: ProcessEnd) {
         if let Some(choreography) = &mut self.choreography {
             choreography.end(process, &mut self.reporter);
         }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 
-use crate::base::diagnostic::{Diagnostic, gist};
+use crate::base::diagnostic::{Diagnostic, one_line_message};
 use crate::base::report::{Summary, Verdict};
 use crate::check::verdicts::Verdicts;
 use crate::check::verdicts::rules::EXCUSED;
@@ -108,7 +108,7 @@ impl Reporter {
     }
 
     pub fn show_error_once(&mut self, error: &anyhow::Error) {
-        if self.said.insert(gist(error)) {
+        if self.said.insert(one_line_message(error)) {
             report::show_error(error);
         }
     }

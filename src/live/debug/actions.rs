@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::checkpoints::take_checkpoint;
 use super::halted::is_presentable;
 use super::stepping::pass_prologue;
-use crate::lang::ir::Order;
+use crate::lang::ir::DebuggerAction;
 use crate::live::dispatch::{Cause, Incident};
 use crate::live::event_loop::EventLoop;
 use crate::live::tracer::ignoring_death;
@@ -21,8 +21,8 @@ pub fn carry_out_actions(events: &mut EventLoop, incident: Incident) -> Result<b
     }
     events.run.tracer.process(space)?.flush_output();
     let actions = &mut events.run.tracer.threads.require(tid)?.actions;
-    let checkpoint = actions.extract_if(.., |action| action.order == Order::Checkpoint).last();
-    let stop = actions.iter().find(|action| action.order == Order::Stop).cloned();
+    let checkpoint = actions.extract_if(.., |action| action.action == DebuggerAction::Checkpoint).last();
+    let stop = actions.iter().find(|action| action.action == DebuggerAction::Stop).cloned();
     let needs_debugger = !actions.is_empty();
     if let Some(action) = checkpoint {
         let action = events.run.checks.properties.cite(&action);

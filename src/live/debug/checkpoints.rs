@@ -6,8 +6,8 @@ use super::stepping::step_alone;
 use crate::live::checkpoint::{Checkpoints, Restored};
 use crate::live::dispatch::{Cause, Dispatcher};
 use crate::live::event_loop::EventLoop;
-use crate::live::gdb::{Action, Stop};
-use crate::live::tracer::{Motion, Position, SpaceId, Thread};
+use crate::live::gdb::{DebuggerStop, ResumeAction};
+use crate::live::tracer::{Motion, SpaceId, Thread, ThreadPosition};
 use crate::target::process::{Pid, thread};
 
 /// Whether the program has run any instruction. Only a debugger can have it before that.
@@ -82,22 +82,24 @@ fn threads_at_rest(events: &mut EventLoop, id: SpaceId) -> Result<Vec<Pid>> {
 
 /// Steps the thread that a restore has put on a breakpoint off it, when the debugger's `actions` resume it. A debugger does
 /// that itself only where it saw the thread stop.
-pub fn leave_restored_stop(events: &mut EventLoop, id: SpaceId, actions: &[(Pid, Action)]) -> Result<()> {
-    let action_of = |tid| actions.iter().find(|(listed, _)| *listed == tid).map_or(Action::Stay, |(_, action)| *action);
+pub fn leave_restored_stop(events: &mut EventLoop, id: SpaceId, actions: &[(Pid, ResumeAction)]) -> Result<()> {
+    let action_of =
+        |tid| actions.iter().find(|(listed, _)| *listed == tid).map_or(ResumeAction::Stay, |(_, action)| *action);
     let Some(checkpoints) = events.run.checkpoints.get_mut(&id) else { return Ok(()) };
-    let Some((tid, position)) = checkpoints.restored_stop.take_if(|(tid, _)| action_of(*tid) != Action::Stay) else {
+    let Some((tid, position)) = checkpoints.restored_stop.take_if(|(tid, _)| action_of(*tid) != ResumeAction::Stay)
+    else {
         return Ok(());
     };
     let space = events.run.tracer.process(id)?.space;
-    let is_still_there = Position::of(&thread::registers(tid)?) == position;
+    let is_still_there = ThreadPosition::of(&thread::registers(tid)?) == position;
     if !is_still_there || !space.instrumented()?.probes.debugger.is_wanted(position.pc) {
         return Ok(());
     }
     space.lift_breakpoints();
     step_alone(events, id, tid)?;
     events.run.tracer.process(id)?.space.plant_breakpoints();
-    if matches!(action_of(tid), Action::Continue(_)) {
-        events.run.incidents.retain(|incident| incident.cause != Cause::Debugger(Stop::StepDone { tid }));
+    if matches!(action_of(tid), ResumeAction::Continue(_)) {
+        events.run.incidents.retain(|incident| incident.cause != Cause::Debugger(DebuggerStop::StepDone { tid }));
     }
     Ok(())
 }

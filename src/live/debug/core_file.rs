@@ -8,7 +8,7 @@ use super::halted::is_presentable;
 use super::stepping::pass_prologue;
 use crate::live::dispatch::{Cause, Incident, is_crash};
 use crate::live::event_loop::EventLoop;
-use crate::live::gdb::Stop;
+use crate::live::gdb::DebuggerStop;
 use crate::live::tracer::Process;
 use crate::output::report;
 use crate::target::process::{self, Pid, core};
@@ -24,7 +24,7 @@ pub fn dump_core(events: &mut EventLoop, incident: Incident) -> Result<()> {
             0
         }
         Cause::Crash(signal) => signal,
-        Cause::Debugger(Stop::Signal { tid, signal }) if is_crash(tid, signal)? => signal,
+        Cause::Debugger(DebuggerStop::Signal { tid, signal }) if is_crash(tid, signal)? => signal,
         _ => return Ok(()),
     };
     let Some(path) = events.run.options.core.take() else { return Ok(()) };

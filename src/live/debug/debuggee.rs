@@ -12,7 +12,7 @@ use super::halted::{has_other_incident, is_presentable, present, search_goroutin
 use super::stepping::resume_threads;
 use crate::live::dispatch::{Cause, DebuggedState, Debugging, Dispatcher, Incident};
 use crate::live::event_loop::EventLoop;
-use crate::live::gdb::{Action, Debuggee, Stop, Wake};
+use crate::live::gdb::{Debuggee, DebuggerStop, ResumeAction, Wake};
 use crate::live::instrument::Instrumentation;
 use crate::live::tracer::{Motion, Process, SpaceId, Thread, ignoring_death};
 use crate::output::report;
@@ -30,7 +30,7 @@ pub struct Handoff<'a> {
 
 /// What ends a wait of the debugger's, or may end it.
 enum News {
-    Ended(Stop),
+    Ended(DebuggerStop),
     Incident(Incident),
     /// All the threads that the debugger let run have ended, and this is one that it had left stopped.
     LeftBehind(Pid),
@@ -58,7 +58,7 @@ impl<'a> Handoff<'a> {
                 Some(News::Incident(incident)) => self.on_incident(incident)?,
                 Some(News::LeftBehind(tid)) => {
                     self.events.halt(self.space)?;
-                    Some(Stop::Signal { tid, signal: 0 })
+                    Some(DebuggerStop::Signal { tid, signal: 0 })
                 }
             };
             if let Some(stop) = stop {
@@ -68,7 +68,7 @@ impl<'a> Handoff<'a> {
     }
 
     /// Deals with an incident in any process, and returns the stop that the debugger is to hear of, if any.
-    fn on_incident(&mut self, incident: Incident) -> Result<Option<Stop>> {
+    fn on_incident(&mut self, incident: Incident) -> Result<Option<DebuggerStop>> {
         let events = &mut *self.events;
         events.halt(incident.space)?;
         if incident.cause == Cause::LeakCheck {
@@ -103,7 +103,8 @@ impl<'a> Handoff<'a> {
         }
         let mut tids = self.events.run.tracer.threads.ids_in(self.space);
         tids.retain(|tid| !self.staying.contains(tid));
-        let action_of = |tid| if self.stepping.contains(&tid) { Action::Step(0) } else { Action::Continue(0) };
+        let action_of =
+            |tid| if self.stepping.contains(&tid) { ResumeAction::Step(0) } else { ResumeAction::Continue(0) };
         let actions: Vec<_> = tids.into_iter().map(|tid| (tid, action_of(tid))).collect();
         resume_threads(&mut self.process()?, &actions)
     }
@@ -117,7 +118,7 @@ fn next_news(run: &mut Dispatcher, staying: &[Pid]) -> Result<Option<News>> {
         _ => bail!("the debugger has lost the program"),
     };
     let is_due = |incident: &Incident| {
-        !staying.contains(&incident.tid) || matches!(incident.cause, Cause::Debugger(Stop::Exec { .. }))
+        !staying.contains(&incident.tid) || matches!(incident.cause, Cause::Debugger(DebuggerStop::Exec { .. }))
     };
     if let Some(index) = run.incidents.iter().position(is_due) {
         return Ok(run.incidents.remove(index).map(News::Incident));
@@ -212,24 +213,24 @@ impl Debuggee for Handoff<'_> {
         process.update_watchpoints()
     }
 
-    fn resume(&mut self, actions: &[(Pid, Action)]) -> Result<()> {
-        let tids_where = |is_wanted: fn(Action) -> bool| -> Vec<Pid> {
+    fn resume(&mut self, actions: &[(Pid, ResumeAction)]) -> Result<()> {
+        let tids_where = |is_wanted: fn(ResumeAction) -> bool| -> Vec<Pid> {
             actions.iter().filter(|(_, action)| is_wanted(*action)).map(|(tid, _)| *tid).collect()
         };
-        let resumed = tids_where(|action| action != Action::Stay);
-        self.staying = tids_where(|action| action == Action::Stay);
-        self.stepping = tids_where(|action| matches!(action, Action::Step(_)));
+        let resumed = tids_where(|action| action != ResumeAction::Stay);
+        self.staying = tids_where(|action| action == ResumeAction::Stay);
+        self.stepping = tids_where(|action| matches!(action, ResumeAction::Step(_)));
         let run = &mut self.events.run;
         if let (Err(error), Some(&tid)) = (require_whole(run, self.space), resumed.first()) {
             report::note(error);
-            return run.raise(tid, Cause::Debugger(Stop::Signal { tid, signal: 0 }));
+            return run.raise(tid, Cause::Debugger(DebuggerStop::Signal { tid, signal: 0 }));
         }
         run.observers.hide_view();
         if let Some(debugging) = &mut run.debugging {
             debugging.has_run = true;
         }
         for &(tid, action) in actions {
-            if let Action::Continue(signal) | Action::Step(signal) = action {
+            if let ResumeAction::Continue(signal) | ResumeAction::Step(signal) = action {
                 ignoring_death(run.tracer.threads.require(tid).and_then(|thread| choose_signal(thread, signal)))?;
             }
         }

@@ -4,11 +4,11 @@ use anyhow::Result;
 
 use super::stepping::pass_prologue;
 use crate::base::report::Verdict;
-use crate::go::runtime::Occasion;
-use crate::lang::ir::Order;
+use crate::go::runtime::SearchOccasion;
+use crate::lang::ir::DebuggerAction;
 use crate::live::dispatch::{Cause, Dispatcher, Incident};
 use crate::live::event_loop::EventLoop;
-use crate::live::gdb::Stop;
+use crate::live::gdb::DebuggerStop;
 use crate::live::options::OnViolation;
 use crate::live::tracer::{SpaceId, Thread, ignoring_death};
 use crate::target::process::Pid;
@@ -42,29 +42,29 @@ pub fn search_goroutines_before_detach(events: &mut EventLoop) -> Result<()> {
     let mut ids = run.tracer.space_ids();
     ids.retain(|&id| choreography.checks(id));
     for id in ids {
-        let searched = events.halt(id).and_then(|()| search(&mut events.run, id, Occasion::Running, None));
+        let searched = events.halt(id).and_then(|()| search(&mut events.run, id, SearchOccasion::Running, None));
         ignoring_death(searched.map(drop))?;
     }
     Ok(())
 }
 
-fn search(run: &mut Dispatcher, id: SpaceId, occasion: Occasion, caller: Option<Pid>) -> Result<bool> {
+fn search(run: &mut Dispatcher, id: SpaceId, occasion: SearchOccasion, caller: Option<Pid>) -> Result<bool> {
     let Some(choreography) = run.checks.choreography.as_mut().filter(|it| it.checks(id)) else { return Ok(false) };
     choreography.search_for_leaks(&run.tracer.process(id)?, &mut run.checks.reporter, occasion, caller)
 }
 
 /// Readies the thread of an incident for the debugger, and returns the stop that the debugger is told of.
-pub fn present(events: &mut EventLoop, incident: Incident) -> Result<Stop> {
+pub fn present(events: &mut EventLoop, incident: Incident) -> Result<DebuggerStop> {
     let run = &mut events.run;
     let tid = incident.tid;
     let thread = run.tracer.threads.require(tid)?;
     let mut commands = Vec::new();
     for action in thread.actions.drain(..) {
-        if let Order::Gdb(command) = action.order {
+        if let DebuggerAction::Gdb(command) = action.action {
             commands.push(command);
         }
     }
-    if let Cause::Crash(signal) | Cause::Debugger(Stop::Signal { signal, .. }) = incident.cause {
+    if let Cause::Crash(signal) | Cause::Debugger(DebuggerStop::Signal { signal, .. }) = incident.cause {
         thread.signals.is_offered = thread.signals.held_number() == Some(signal);
     }
     if let Some(debugging) = &mut run.debugging {
@@ -77,17 +77,17 @@ pub fn present(events: &mut EventLoop, incident: Incident) -> Result<Stop> {
     run.tracer.process(incident.space)?.flush_output();
     Ok(match incident.cause {
         Cause::Debugger(stop) => stop,
-        Cause::Start | Cause::Actions => Stop::Signal { tid, signal: 0 },
+        Cause::Start | Cause::Actions => DebuggerStop::Signal { tid, signal: 0 },
         Cause::Crash(signal) => {
             run.show_crash(tid, signal)?;
-            Stop::Signal { tid, signal }
+            DebuggerStop::Signal { tid, signal }
         }
         Cause::Violation | Cause::LeakCheck | Cause::GoroutineSearch(_) => {
             pass_prologue(events, incident.space, tid)?;
             // Other violations that came with this one have been reported on the terminal.
             events.run.incidents.retain(|other| other.space != incident.space || other.cause != Cause::Violation);
             // GDB would take a SIGTRAP for the end of its step, or for a breakpoint here, and might go on.
-            Stop::Signal { tid, signal: 0 }
+            DebuggerStop::Signal { tid, signal: 0 }
         }
     })
 }

@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use super::debuggee::Handoff;
 use super::halted::present;
-use crate::lang::ir::{Action, Order, Property};
+use crate::lang::ir::{Action, DebuggerAction, Property};
 use crate::live::dispatch::{Cause, DebuggedState, Debugging, Dispatcher, Incident};
 use crate::live::event_loop::EventLoop;
-use crate::live::gdb::{Ending, Session};
+use crate::live::gdb::{Session, SessionEnding};
 use crate::live::tracer::SpaceId;
 
 /// Hands the halted process of an incident to the debugger of a `session`, and returns when that has let go of it.
@@ -38,10 +38,10 @@ pub fn debug(events: &mut EventLoop, incident: Incident, mut session: Session) -
         _ if last.is_some_and(|last| last.target == DebuggedState::Lost) => {}
         _ if run.ending.is_some() => return Ok(()),
         Err(error) => return Err(error),
-        Ok(Ending::Exited) => {}
-        Ok(Ending::Kill) => kill(events, incident)?,
-        Ok(Ending::Disconnected) if is_launched && !run.front.is_dead_or_got(&[]) => kill(events, incident)?,
-        Ok(Ending::Detach | Ending::Disconnected) => events.release_all()?,
+        Ok(SessionEnding::Exited) => {}
+        Ok(SessionEnding::Kill) => kill(events, incident)?,
+        Ok(SessionEnding::Disconnected) if is_launched && !run.front.is_dead_or_got(&[]) => kill(events, incident)?,
+        Ok(SessionEnding::Detach | SessionEnding::Disconnected) => events.release_all()?,
     }
     let tracer = &events.run.tracer;
     if tracer.threads.get(tracer.root.pid).is_none() && tracer.root.status.is_none() {
@@ -51,7 +51,7 @@ pub fn debug(events: &mut EventLoop, incident: Incident, mut session: Session) -
 }
 
 fn has_gdb_actions(property: &Property) -> bool {
-    property.actions().iter().any(|action| matches!(action, Action::Order(Order::Gdb(_), _)))
+    property.actions().iter().any(|action| matches!(action, Action::Debugger(DebuggerAction::Gdb(_), _)))
 }
 
 fn undo_debuggers_changes(run: &mut Dispatcher, id: SpaceId) {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::live::dispatch::Cause;
 use crate::live::event_loop::EventLoop;
-use crate::live::gdb::{Action, Stop};
+use crate::live::gdb::{DebuggerStop, ResumeAction};
 use crate::live::tracer::{Process, SpaceId, Stepping, ignoring_death};
 use crate::target::process::{Pid, thread};
 
@@ -14,7 +14,7 @@ const MOST_PROLOGUE_STEPS: usize = 200;
 const ENDBR64_LENGTH: u64 = 4;
 
 /// Ends the halt of a process, and resumes its parked threads as `actions` say. The others stay parked.
-pub fn resume_threads(process: &mut Process, actions: &[(Pid, Action)]) -> Result<()> {
+pub fn resume_threads(process: &mut Process, actions: &[(Pid, ResumeAction)]) -> Result<()> {
     process.schedule.is_halting = false;
     for &(tid, action) in actions {
         ignoring_death(resume_thread(process, tid, action))?;
@@ -22,20 +22,20 @@ pub fn resume_threads(process: &mut Process, actions: &[(Pid, Action)]) -> Resul
     Ok(())
 }
 
-fn resume_thread(process: &mut Process, tid: Pid, action: Action) -> Result<()> {
+fn resume_thread(process: &mut Process, tid: Pid, action: ResumeAction) -> Result<()> {
     let mut stopped = process.stopped(tid)?;
-    if action == Action::Stay || !stopped.thread.is_parked() {
+    if action == ResumeAction::Stay || !stopped.thread.is_parked() {
         return Ok(());
     }
-    if matches!(action, Action::Step(_)) {
+    if matches!(action, ResumeAction::Step(_)) {
         stopped.thread.stepping = Some(Stepping { start: thread::registers(tid)?.rip, has_run: false });
     }
     stopped.depart()
 }
 
-/// Runs one instruction of one thread of a halted process. This leaves an incident with [`Stop::StepDone`].
+/// Runs one instruction of one thread of a halted process. This leaves an incident with [`DebuggerStop::StepDone`].
 pub fn step_alone(events: &mut EventLoop, id: SpaceId, tid: Pid) -> Result<()> {
-    resume_threads(&mut events.run.tracer.process(id)?, &[(tid, Action::Step(0))])?;
+    resume_threads(&mut events.run.tracer.process(id)?, &[(tid, ResumeAction::Step(0))])?;
     events.run_until(|run| Ok(run.tracer.threads.require(tid)?.is_halted()))
 }
 
@@ -57,7 +57,10 @@ pub fn pass_prologue(events: &mut EventLoop, id: SpaceId, tid: Pid) -> Result<()
             break;
         }
         step_alone(events, id, tid)?;
-        events.run.incidents.retain(|incident| !matches!(incident.cause, Cause::Debugger(Stop::StepDone { .. })));
+        events
+            .run
+            .incidents
+            .retain(|incident| !matches!(incident.cause, Cause::Debugger(DebuggerStop::StepDone { .. })));
     }
     events.run.tracer.process(id)?.space.plant_breakpoints();
     Ok(())

@@ -1,7 +1,7 @@
 //! When a process halts, and what happens once it has. These functions only decide, so their tests need no process.
 
 use super::incidents::Cause;
-use crate::live::gdb::Stop;
+use crate::live::gdb::DebuggerStop;
 use crate::live::options::OnViolation;
 use crate::target::process::Pid;
 
@@ -43,7 +43,7 @@ impl Policy<'_> {
         let halt = |cause| Reaction { shows_crash: false, halts_for: Some(cause) };
         match arrival.signal {
             Some(signal) if self.debugged == Debugged::ThisProcess => {
-                halt(Cause::Debugger(Stop::Signal { tid, signal }))
+                halt(Cause::Debugger(DebuggerStop::Signal { tid, signal }))
             }
             Some(signal) if arrival.is_crash => {
                 // A debugger that is opened for the crash shows it itself.
@@ -52,7 +52,7 @@ impl Policy<'_> {
                 let halts = opens_debugger || self.wants_core;
                 Reaction { shows_crash: !opens_debugger, halts_for: halts.then_some(Cause::Crash(signal)) }
             }
-            _ if arrival.ends_step => halt(Cause::Debugger(Stop::StepDone { tid })),
+            _ if arrival.ends_step => halt(Cause::Debugger(DebuggerStop::StepDone { tid })),
             _ => Reaction { shows_crash: false, halts_for: None },
         }
     }
@@ -109,13 +109,13 @@ mod tests {
         let handled = Arrival { signal: Some(signal), ..Arrival::default() };
         let crash = Arrival { is_crash: true, ..handled };
         let step = Arrival { ends_step: true, ..Arrival::default() };
-        let for_debugger = Some(Cause::Debugger(Stop::Signal { tid, signal }));
+        let for_debugger = Some(Cause::Debugger(DebuggerStop::Signal { tid, signal }));
         let table = [
             (DEBUG, Nothing, false, Arrival::default(), false, None),
             (DEBUG, Nothing, true, handled, false, None),
             (DEBUG, ThisProcess, false, handled, false, for_debugger),
             (DEBUG, ThisProcess, false, Arrival { ends_step: true, ..crash }, false, for_debugger),
-            (DEBUG, ThisProcess, false, step, false, Some(Cause::Debugger(Stop::StepDone { tid }))),
+            (DEBUG, ThisProcess, false, step, false, Some(Cause::Debugger(DebuggerStop::StepDone { tid }))),
             (DEBUG, Nothing, false, crash, false, Some(Cause::Crash(signal))),
             (DEBUG, AnotherProcess, false, crash, true, None),
             (STOP, Nothing, false, crash, true, None),

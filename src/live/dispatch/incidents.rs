@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use crate::go::runtime::Occasion;
-use crate::live::gdb::Stop;
+use crate::go::runtime::SearchOccasion;
+use crate::live::gdb::DebuggerStop;
 use crate::live::tracer::SpaceId;
 use crate::target::process::Pid;
 
@@ -25,11 +25,11 @@ pub enum Cause {
     /// The thread has `stop`, `gdb` or `checkpoint` actions to carry out.
     Actions,
     /// A debugger that is connected is to hear of this stop.
-    Debugger(Stop),
+    Debugger(DebuggerStop),
     /// A sanitizer is about to trace the process itself.
     LeakCheck,
     /// It is time to look for goroutines that are blocked for ever.
-    GoroutineSearch(Occasion),
+    GoroutineSearch(SearchOccasion),
 }
 
 /// The incidents that wait to be dealt with, the oldest first.
@@ -58,5 +58,5 @@ pub enum DebuggedState {
     Alive,
     /// The process has called `exec`, and now runs a program that we cannot check.
     Lost,
-    Ended(Stop),
+    Ended(DebuggerStop),
 }

@@ -5,13 +5,13 @@ use anyhow::{Context, Result, ensure};
 use super::Dispatcher;
 use super::incidents::{Cause, DebuggedState};
 use crate::base::report::Verdict;
-use crate::check::trace::recording::{Fate, Origin};
-use crate::live::gdb::Stop;
+use crate::check::trace::recording::{ProcessEnd, ProcessStart};
+use crate::live::gdb::DebuggerStop;
 use crate::live::instrument::{InternalProbe, Space};
 use crate::live::recorder::{Parent, Track};
 use crate::live::remote::Remote;
 use crate::live::tracer::{Motion, SpaceId, Thread, ignoring_death};
-use crate::target::process::{Pid, Status, is_gone, proc, thread};
+use crate::target::process::{Pid, WaitStatus, is_gone, proc, thread};
 
 impl Dispatcher {
     /// Deals with the stop at which the thread `tid` reports a new thread or process.
@@ -47,7 +47,7 @@ impl Dispatcher {
             process.flush_output();
             let thread = process.threads.require(tid)?.context.identity.number;
             let parent = Parent { process: process.space.owner, thread };
-            self.begin_track(forked.space, Origin::Fork, Some(parent))?;
+            self.begin_track(forked.space, ProcessStart::Fork, Some(parent))?;
         }
         if let Some(problem) = forked.problem {
             let why = format!("{problem}, so its child is not checked until it calls exec");
@@ -57,7 +57,7 @@ impl Dispatcher {
     }
 
     /// Starts the part of the recording for an address space that has just been instrumented, if the run makes one.
-    pub fn begin_track(&mut self, id: SpaceId, origin: Origin, parent: Option<Parent>) -> Result<()> {
+    pub fn begin_track(&mut self, id: SpaceId, origin: ProcessStart, parent: Option<Parent>) -> Result<()> {
         if let Some(recording) = self.options.recording.clone() {
             let process = self.tracer.process(id)?;
             *process.track = Track::begin(recording, process.space, origin, parent);
@@ -82,7 +82,7 @@ impl Dispatcher {
             Ok(libc::SYS_exit) => is_last,
             _ => false,
         };
-        let checked = if ends_process && matches!(Status::of_end(raw), Status::Exited(_)) {
+        let checked = if ends_process && matches!(WaitStatus::of_end(raw), WaitStatus::Exited(_)) {
             self.verify_probes(id).and_then(|()| self.check_exit(tid))
         } else if is_last {
             self.verify_probes(id).and_then(|()| self.report_violations(tid))
@@ -91,7 +91,7 @@ impl Dispatcher {
         };
         let mut stopped = self.tracer.stopped(tid)?;
         if ends_process && self.incidents.iter().any(|incident| incident.tid == tid) {
-            stopped.thread.motion = Motion::Parked(Status::Exiting(raw));
+            stopped.thread.motion = Motion::Parked(WaitStatus::Exiting(raw));
         } else {
             stopped.go_on(0)?;
         }
@@ -103,7 +103,7 @@ impl Dispatcher {
     }
 
     /// Deals with the end of a thread, which a shell would give as `status`, and a debugger is told of as `end`.
-    pub(super) fn on_end(&mut self, tid: Pid, status: i32, end: Stop) {
+    pub(super) fn on_end(&mut self, tid: Pid, status: i32, end: DebuggerStop) {
         if tid == self.tracer.root.pid {
             self.tracer.root.status = Some(status);
         }
@@ -115,7 +115,7 @@ impl Dispatcher {
         if let Some(track) = self.track_of(tid).filter(|track| track.process == tid) {
             track.note_end(status);
         }
-        self.forget_thread(tid, Fate::Signal);
+        self.forget_thread(tid, ProcessEnd::Signal);
     }
 
     /// The part of the recording for the address space that a thread runs in.
@@ -125,7 +125,7 @@ impl Dispatcher {
     }
 
     /// Drops a thread that is gone. If it was the last in its address space, that has ended by this `fate`.
-    fn forget_thread(&mut self, tid: Pid, fate: Fate) {
+    fn forget_thread(&mut self, tid: Pid, fate: ProcessEnd) {
         if self.tracer.threads.get(tid).is_some_and(|thread| !thread.violations.list.is_empty()) {
             _ = self.report_violations(tid);
         }
@@ -136,7 +136,7 @@ impl Dispatcher {
     }
 
     /// Takes all that an address space has found into the verdicts and the view, before it goes.
-    fn end_checks(&mut self, id: SpaceId, fate: Fate) {
+    fn end_checks(&mut self, id: SpaceId, fate: ProcessEnd) {
         self.checkpoints.remove(&id);
         let Ok(mut process) = self.tracer.process(id) else { return };
         if let Some(view) = &mut self.observers.view {
@@ -152,13 +152,15 @@ impl Dispatcher {
             track.note_exec();
         }
         for tid in self.tracer.threads.ids_where(|thread| thread.process == pid) {
-            self.forget_thread(tid, Fate::Exec);
+            self.forget_thread(tid, ProcessEnd::Exec);
         }
         if let Some(debugging) = self.debugging.as_mut().filter(|debugging| debugging.pid == pid) {
             debugging.target = DebuggedState::Lost;
         }
         let id = self.tracer.new_space_id();
-        self.tracer.threads.insert(Thread { motion: Motion::Stopped(Status::Interrupt), ..Thread::new(pid, pid, id) });
+        self.tracer
+            .threads
+            .insert(Thread { motion: Motion::Stopped(WaitStatus::Interrupt), ..Thread::new(pid, pid, id) });
         if was_let_go || self.tracer.is_releasing {
             return self.tracer.let_go(pid);
         }
@@ -172,7 +174,7 @@ impl Dispatcher {
         match self.start_checks(pid, id).with_context(|| format!("cannot check {program}")) {
             Err(error) if self.tracer.root.has_started && !is_gone(&error) => {
                 self.checks.reporter.qualify_all(Verdict::Inconclusive, format!("{error:#}"));
-                self.tracer.threads.require(pid)?.motion = Motion::Parked(Status::Interrupt);
+                self.tracer.threads.require(pid)?.motion = Motion::Parked(WaitStatus::Interrupt);
                 return ignoring_death(self.release_halted(id));
             }
             started => started?,
@@ -183,7 +185,7 @@ impl Dispatcher {
             // The debugger follows its process into the new program.
             debugging.space = id;
             debugging.target = DebuggedState::Alive;
-            self.raise(pid, Cause::Debugger(Stop::Exec { tid: pid }))?;
+            self.raise(pid, Cause::Debugger(DebuggerStop::Exec { tid: pid }))?;
         }
         self.continue_thread(pid)
     }
@@ -203,7 +205,7 @@ impl Dispatcher {
             "its dynamic loader has no `_dl_debug_state`, by which libraries are found"
         );
         space.handlers.read(&space.remote)?;
-        self.begin_track(id, if id == SpaceId::FIRST { Origin::Launch } else { Origin::Exec }, None)?;
+        self.begin_track(id, if id == SpaceId::FIRST { ProcessStart::Launch } else { ProcessStart::Exec }, None)?;
         let mut process = self.tracer.process(id)?;
         if has_loader || is_loader {
             // The events are looked for once the probe in the loader says that the libraries are there.
@@ -218,7 +220,7 @@ impl Dispatcher {
     pub fn release_halted(&mut self, id: SpaceId) -> Result<()> {
         // A program whose memory could not be opened has never had an address space.
         let verified = if self.tracer.space(id).is_some() { ignoring_death(self.verify_probes(id)) } else { Ok(()) };
-        self.end_checks(id, Fate::Detach);
+        self.end_checks(id, ProcessEnd::Detach);
         self.incidents.retain(|incident| incident.space != id);
         self.tracer.restore_space(id)?;
         self.tracer.detach_stopped(id)?;

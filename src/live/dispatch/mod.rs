@@ -24,12 +24,12 @@ pub use self::incidents::{Cause, DebuggedState, Debugging, Incident, Incidents};
 pub use self::stops::is_crash;
 use super::checkpoint::Checkpoints;
 use super::checks::Checks;
-use super::gdb::Stop;
+use super::gdb::DebuggerStop;
 use super::observers::Observers;
 use super::options::Options;
 use super::tracer::{SpaceId, Tracer, ignoring_death};
-use crate::go::runtime::Occasion;
-use crate::target::process::{Event, Front, Message, Pid, Status, thread};
+use crate::go::runtime::SearchOccasion;
+use crate::target::process::{FrontMessage, FrontProcess, Pid, WaitEvent, WaitStatus, thread};
 
 /// How often printed lines are fetched, and idle probes are looked for.
 const TICK: Duration = Duration::from_millis(25);
@@ -49,7 +49,7 @@ pub enum Ending {
 /// The parts of a run. Each owns its state, and only the dispatcher and the layers above it know them all.
 pub struct Dispatcher {
     pub options: Options,
-    pub front: Front,
+    pub front: FrontProcess,
     pub tracer: Tracer,
     pub checks: Checks,
     pub observers: Observers,
@@ -68,7 +68,13 @@ struct Timers {
 }
 
 impl Dispatcher {
-    pub fn new(options: Options, front: Front, tracer: Tracer, checks: Checks, observers: Observers) -> Dispatcher {
+    pub fn new(
+        options: Options,
+        front: FrontProcess,
+        tracer: Tracer,
+        checks: Checks,
+        observers: Observers,
+    ) -> Dispatcher {
         let now = Instant::now();
         Dispatcher {
             options,
@@ -84,7 +90,7 @@ impl Dispatcher {
         }
     }
 
-    /// The time by which the dispatcher wants an [`Event::Deadline`].
+    /// The time by which the dispatcher wants an [`WaitEvent::Deadline`].
     pub fn next_deadline(&self) -> Option<Instant> {
         let fork_retry = self.tracer.has_waiting_forks().then(|| Instant::now() + FORK_RETRY);
         let sample = self.observers.meter.as_ref().map(|meter| meter.next_sample);
@@ -97,19 +103,19 @@ impl Dispatcher {
     }
 
     /// Deals with one event. An error that is not just the death of a thread makes the run end.
-    pub fn dispatch(&mut self, event: Event) {
+    pub fn dispatch(&mut self, event: WaitEvent) {
         let handled = match event {
             // Most interrupts are for samples, which a run without --stats does not have, so they are not timed.
-            Event::Thread(tid, Status::Interrupt) => self.on_status(tid, Status::Interrupt),
-            Event::Thread(tid, status) => {
+            WaitEvent::Thread(tid, WaitStatus::Interrupt) => self.on_status(tid, WaitStatus::Interrupt),
+            WaitEvent::Thread(tid, status) => {
                 let stop = self.observers.begin_stop(!self.tracer.root.has_started);
                 let handled = self.on_status(tid, status);
                 self.observers.end_stop(stop);
                 handled
             }
-            Event::Front(message) => self.on_message(message),
-            Event::Deadline => self.on_deadline(),
-            Event::Readable => Ok(()),
+            WaitEvent::Front(message) => self.on_message(message),
+            WaitEvent::Deadline => self.on_deadline(),
+            WaitEvent::Readable => Ok(()),
         };
         let forked = self.tracer.advance_forks();
         let recorded = self.options.recording.as_ref().map_or(Ok(()), |recording| recording.take_failure());
@@ -118,17 +124,19 @@ impl Dispatcher {
         }
     }
 
-    fn on_message(&mut self, message: Message) -> Result<()> {
+    fn on_message(&mut self, message: FrontMessage) -> Result<()> {
         let root = &self.tracer.root;
         match message {
-            Message::Signal { signal, to_group, sender } if root.is_launched() => {
+            FrontMessage::Signal { signal, to_group, sender } if root.is_launched() => {
                 // What the program sends to its parent, which is the tracer, is not meant for itself.
                 if !to_group && self.tracer.threads.get(sender).is_none() && root.status.is_none() {
                     thread::kill(root.pid, signal)?;
                 }
             }
-            Message::Signal { signal: libc::SIGINT, .. } if self.debugging.is_some() => self.interrupt_for_debugger(),
-            Message::Signal { .. } | Message::Died => self.end(Ending::Detach),
+            FrontMessage::Signal { signal: libc::SIGINT, .. } if self.debugging.is_some() => {
+                self.interrupt_for_debugger()
+            }
+            FrontMessage::Signal { .. } | FrontMessage::Died => self.end(Ending::Detach),
         }
         Ok(())
     }
@@ -184,7 +192,7 @@ impl Dispatcher {
             return Ok(());
         }
         match process.own_threads().filter(|thread| thread.is_alive()).map(|thread| thread.tid).min() {
-            Some(tid) => self.raise(tid, Cause::GoroutineSearch(Occasion::Running)),
+            Some(tid) => self.raise(tid, Cause::GoroutineSearch(SearchOccasion::Running)),
             None => Ok(()),
         }
     }
@@ -207,7 +215,7 @@ impl Dispatcher {
         if let Some(tid) = chosen
             && self.tracer.process(debugging.space).is_ok_and(|process| !process.schedule.is_halting)
         {
-            _ = self.raise(tid, Cause::Debugger(Stop::Signal { tid, signal: libc::SIGINT }));
+            _ = self.raise(tid, Cause::Debugger(DebuggerStop::Signal { tid, signal: libc::SIGINT }));
         }
     }
 

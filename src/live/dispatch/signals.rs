@@ -6,15 +6,15 @@ use super::Dispatcher;
 use super::decisions::Debugged;
 use super::incidents::Cause;
 use crate::base::report::Verdict;
-use crate::engine::Ask;
-use crate::live::gdb::Stop;
+use crate::engine::Upcall;
+use crate::live::gdb::DebuggerStop;
 use crate::live::instrument::{Instrumentation, PcLocation};
 use crate::live::remote::ExecutionMode;
 use crate::live::tracer::system_calls::is_in_system_call;
 use crate::live::tracer::watch::{self, AccessEvent};
-use crate::live::tracer::{FaultOrigin, Position, SignalKind, frame_of};
+use crate::live::tracer::{FaultOrigin, SignalKind, ThreadPosition, frame_of};
 use crate::target::probe::{Hook, Step, frame};
-use crate::target::process::{Pid, Registers, SignalInfo, Status, thread};
+use crate::target::process::{Pid, Registers, SignalInfo, WaitStatus, thread};
 
 impl Dispatcher {
     pub(super) fn on_signal(&mut self, tid: Pid, signal: i32) -> Result<()> {
@@ -34,7 +34,7 @@ impl Dispatcher {
         let mut stopped = process.into_stopped(tid)?;
         // A single step over a system call ends with this code, and only `sigreturn` leaves no trace of the call.
         if kind == SignalKind::DebugTrap && info.code() == libc::TRAP_BRKPT && !is_in_system_call(&registers) {
-            stopped.thread.context.hooks.return_from_handler(Position::of(&registers));
+            stopped.thread.context.hooks.return_from_handler(ThreadPosition::of(&registers));
         }
         let was_in_step = stopped.space.locate(registers.rip) == PcLocation::Step;
         let is_ours = match (kind, signal) {
@@ -50,7 +50,7 @@ impl Dispatcher {
         let mut stopped = self.tracer.stopped(tid)?;
         // The stub through which steps make their upcalls looks after the program's handler itself.
         let is_upcall = kind == SignalKind::Breakpoint && was_in_step;
-        if !is_upcall && stopped.thread.stop() == Some(Status::Signal(signal)) {
+        if !is_upcall && stopped.thread.stop() == Some(WaitStatus::Signal(signal)) {
             stopped.restore_handler(signal)?;
         }
         if stopped.is_postponed() { Ok(()) } else { self.continue_thread(tid) }
@@ -74,9 +74,9 @@ impl Dispatcher {
         let address = registers.rip.wrapping_sub(1);
         let Some(Instrumentation { stub, probes, .. }) = &process.space.instrumentation else { return Ok(false) };
         if address == stub.upcall_trap {
-            let upcall = Ask::from_number(registers.rdi);
+            let upcall = Upcall::from_number(registers.rdi);
             // These may change the code, and a forked child must get code that matches what we know of its parent's.
-            if matches!(upcall, Some(Ask::Notice | Ask::Follow)) && process.schedule.fork.is_some() {
+            if matches!(upcall, Some(Upcall::InternalProbe | Upcall::FollowJump)) && process.schedule.fork.is_some() {
                 process.stopped(tid)?.postpone();
                 return Ok(true);
             }
@@ -89,7 +89,7 @@ impl Dispatcher {
             thread::set_pc(tid, address)?;
             // If the debugger hears of another stop first, this thread meets the breakpoint again.
             if !process.schedule.is_halting {
-                self.raise(tid, Cause::Debugger(Stop::Breakpoint { tid }))?;
+                self.raise(tid, Cause::Debugger(DebuggerStop::Breakpoint { tid }))?;
             }
             Ok(true)
         } else if probes.patcher().is_some() {
@@ -114,7 +114,7 @@ impl Dispatcher {
         }
         let pc = process.space.original_pc(registers.rip);
         if let Some((address, kind)) = hits.for_debugger {
-            self.raise(tid, Cause::Debugger(Stop::Watchpoint { tid, address, kind }))?;
+            self.raise(tid, Cause::Debugger(DebuggerStop::Watchpoint { tid, address, kind }))?;
         }
         self.run_access_events(tid, registers, pc, hits.events)?;
         // Other threads may be waiting for this access. If it has steps to run, they are woken after those.
@@ -165,7 +165,7 @@ impl Dispatcher {
     /// instruction is stepped over. Returns true if the breakpoint was ours.
     fn on_tracer_hook(&mut self, tid: Pid, registers: Registers) -> Result<bool> {
         let stopped = self.tracer.stopped(tid)?;
-        let here = Position::of(&registers);
+        let here = ThreadPosition::of(&registers);
         let Some(all) = stopped.space.instrumented()?.probes.tracer_hooks().filter(|all| all.was_hooked(here.pc))
         else {
             return Ok(false);
@@ -189,7 +189,7 @@ impl Dispatcher {
         let progress = &mut self.tracer.threads.require(tid)?.context.hooks;
         progress.last_branch = Some((here.pc, after.rip));
         if instruction.retried_entry == Some(after.rip) {
-            progress.done_at = Some(Position::of(&after));
+            progress.done_at = Some(ThreadPosition::of(&after));
         }
         // The hook of a jump needs the destination, which is known only now. A jump within the function is no tail call.
         if !instruction.function.contains(&after.rip) || after.rip == instruction.function.start {

@@ -7,13 +7,13 @@ use super::decisions::{Arrival, Debugged};
 use super::incidents::Cause;
 use crate::base::report::Violation;
 use crate::live::checks::name_callers;
-use crate::live::gdb::Stop;
-use crate::live::instrument::{CheckId, End};
+use crate::live::gdb::DebuggerStop;
+use crate::live::instrument::{CheckId, SpaceEnd};
 use crate::live::options::OnViolation;
 use crate::live::tracer::{Followed, Motion, system_calls, watch};
 use crate::output::report;
 use crate::target::process::proc::{self, Disposition};
-use crate::target::process::{FAULTS, Pid, Status, signal_name, thread};
+use crate::target::process::{FAULTS, Pid, WaitStatus, signal_name, thread};
 
 /// The signals beside the faults whose default action is a core dump.
 const DUMPING: [i32; 4] = [libc::SIGABRT, libc::SIGQUIT, libc::SIGXCPU, libc::SIGXFSZ];
@@ -25,13 +25,13 @@ pub fn is_crash(tid: Pid, signal: i32) -> Result<bool> {
 }
 
 impl Dispatcher {
-    pub(super) fn on_status(&mut self, tid: Pid, status: Status) -> Result<()> {
+    pub(super) fn on_status(&mut self, tid: Pid, status: WaitStatus) -> Result<()> {
         match status {
-            Status::Exited(code) => self.on_end(tid, code, Stop::Exited(code)),
-            Status::Killed { signal, .. } => self.on_end(tid, 128 + signal, Stop::Killed(signal)),
-            Status::Exec { former } => self.on_exec(tid, former)?,
+            WaitStatus::Exited(code) => self.on_end(tid, code, DebuggerStop::Exited(code)),
+            WaitStatus::Killed { signal, .. } => self.on_end(tid, 128 + signal, DebuggerStop::Killed(signal)),
+            WaitStatus::Exec { former } => self.on_exec(tid, former)?,
             _ if self.tracer.threads.get(tid).is_some() => self.on_stop(tid, status)?,
-            Status::Exiting(_) => thread::cont(tid, 0)?,
+            WaitStatus::Exiting(_) => thread::cont(tid, 0)?,
             _ => {
                 self.tracer.threads.unannounced.insert(tid, status);
             }
@@ -39,7 +39,7 @@ impl Dispatcher {
         Ok(())
     }
 
-    fn on_stop(&mut self, tid: Pid, status: Status) -> Result<()> {
+    fn on_stop(&mut self, tid: Pid, status: WaitStatus) -> Result<()> {
         let thread = self.tracer.threads.require(tid)?;
         let was_listening = thread.motion == Motion::Listening;
         thread.motion = Motion::Stopped(status);
@@ -49,16 +49,18 @@ impl Dispatcher {
             return self.tracer.on_stop_after_release(tid, status);
         }
         match status {
-            Status::Signal(signal) => return self.on_signal(tid, signal),
-            Status::Clone(child) | Status::Fork(child) | Status::Vfork(child) => return self.on_child(tid, child),
-            Status::Exiting(raw) => return self.on_exiting(tid, raw),
-            Status::Syscall => return self.on_system_call(tid),
-            Status::GroupStop(signal) if !was_listening => self.mirror_job_control(tid, Some(signal)),
-            Status::Interrupt if was_listening => self.mirror_job_control(tid, None),
-            Status::Interrupt => {
+            WaitStatus::Signal(signal) => return self.on_signal(tid, signal),
+            WaitStatus::Clone(child) | WaitStatus::Fork(child) | WaitStatus::Vfork(child) => {
+                return self.on_child(tid, child);
+            }
+            WaitStatus::Exiting(raw) => return self.on_exiting(tid, raw),
+            WaitStatus::Syscall => return self.on_system_call(tid),
+            WaitStatus::GroupStop(signal) if !was_listening => self.mirror_job_control(tid, Some(signal)),
+            WaitStatus::Interrupt if was_listening => self.mirror_job_control(tid, None),
+            WaitStatus::Interrupt => {
                 let stopped = self.tracer.stopped(tid)?;
                 if stopped.thread.context.followed.is_none() {
-                    stopped.thread.undisturbed.mend(tid, &stopped.space.remote.memory)?;
+                    stopped.thread.undisturbed.repair(tid, &stopped.space.remote.memory)?;
                 }
             }
             _ => {}
@@ -82,7 +84,7 @@ impl Dispatcher {
                 self.run_kernel_stores(tid)?;
             }
             None => {
-                stopped.thread.undisturbed.mend(tid, &stopped.space.remote.memory)?;
+                stopped.thread.undisturbed.repair(tid, &stopped.space.remote.memory)?;
                 self.run_kernel_stores(tid)?;
             }
         }
@@ -196,10 +198,10 @@ impl Dispatcher {
     /// process must still be intact. This happens only once for a process.
     pub(super) fn queue_pending_instances(&mut self, tid: Pid) -> Result<()> {
         let mut process = self.tracer.process_of(tid)?;
-        if process.space.owner != process.threads.require(tid)?.process || process.space.end != End::NotYet {
+        if process.space.owner != process.threads.require(tid)?.process || process.space.end != SpaceEnd::NotYet {
             return Ok(());
         }
-        process.space.end = End::Exited;
+        process.space.end = SpaceEnd::Exited;
         process.flush_output();
         for automaton in 0..self.checks.properties.automata.len() {
             let space = self.tracer.process_of(tid)?.space;

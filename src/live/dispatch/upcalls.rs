@@ -4,11 +4,11 @@ use anyhow::{Context, Result, bail};
 
 use super::incidents::Cause;
 use super::{Dispatcher, Ending};
-use crate::engine::{Ask, Engine, Frame, LAYOVER};
+use crate::engine::{Engine, LAZY_BINDING, LocalFrame, Upcall};
 use crate::live::checks::{AlarmOutcome, Answer};
 use crate::live::instrument::{CheckId, Instrumentation, InternalProbe, Loss};
 use crate::live::remote::ExecutionMode;
-use crate::live::tracer::{DebuggerAction, Followed, system_calls};
+use crate::live::tracer::{Followed, QueuedAction, system_calls};
 use crate::target::probe::Step;
 use crate::target::process::{self, Pid, loader};
 use crate::target::symbols::Convention;
@@ -17,33 +17,33 @@ const DAMAGED: &str = "the program has overwritten the monitor's memory";
 
 impl Dispatcher {
     /// Answers an upcall, with its two arguments, from a step of the stopped thread `tid`. Zero is a refusal.
-    pub(super) fn answer(&mut self, tid: Pid, upcall: Ask, first: u64, second: u64) -> Result<u64> {
+    pub(super) fn answer(&mut self, tid: Pid, upcall: Upcall, first: u64, second: u64) -> Result<u64> {
         let mut process = self.tracer.process_of(tid)?;
         process.space.remote.worker.set(tid);
         process.flush_output();
         let Instrumentation { engine, machine, probes, .. } = process.instrumented()?;
         let checks = &mut self.checks;
         match upcall {
-            Ask::Drain => {}
-            Ask::Fence => process.while_threads_run(|space| {
+            Upcall::Drain => {}
+            Upcall::EnableFences => process.while_threads_run(|space| {
                 if let Some(Instrumentation { engine, machine, .. }) = &space.instrumentation {
-                    engine.fence_lanes(machine);
+                    engine.enable_fences(machine);
                 }
             }),
-            Ask::Thread => return process.answer_identity(tid, first),
+            Upcall::ThreadId => return process.answer_identity(tid, first),
             _ if matches!(self.ending, Some(Ending::Failure(_))) => return Ok(0),
-            Ask::Memory => engine.grow(machine, first)?,
-            Ask::Judge => {
+            Upcall::GrowArena => engine.grow_arena(machine, first)?,
+            Upcall::ReportFinding => {
                 let answer =
                     checks.properties.on_finding(&mut process, &mut checks.reporter, first as usize, second)?;
                 return self.accept(tid, CheckId::Automaton(first as usize), answer);
             }
-            Ask::GoMove => {
+            Upcall::GoMove => {
                 let choreography = checks.choreography.as_mut().context(DAMAGED)?;
                 let answer = choreography.on_move(&process, &mut checks.reporter, first, second)?;
                 return self.accept(tid, CheckId::Choreography, answer);
             }
-            Ask::GoAlarm => {
+            Upcall::GoAlarm => {
                 let choreography = checks.choreography.as_ref().context(DAMAGED)?;
                 match choreography.on_alarm(&process, &mut checks.reporter, first, second)? {
                     AlarmOutcome::Violation(violation) => {
@@ -52,17 +52,17 @@ impl Dispatcher {
                     AlarmOutcome::SearchForLeaks(occasion) => self.raise(tid, Cause::GoroutineSearch(occasion))?,
                 }
             }
-            Ask::Order => self.queue_action(tid, first as usize, second)?,
-            Ask::Store => return self.store(tid, first as usize, second),
-            Ask::Confusion => checks.properties.doubt_returns(&mut checks.reporter),
-            Ask::Arm => checks.arm(&mut process)?,
-            Ask::Follow => return self.follow_tail_call(tid, first),
-            Ask::Notice => {
+            Upcall::DebuggerAction => self.queue_action(tid, first as usize, second)?,
+            Upcall::Store => return self.store(tid, first as usize, second),
+            Upcall::AmbiguousReturn => checks.properties.doubt_returns(&mut checks.reporter),
+            Upcall::Arm => checks.arm(&mut process)?,
+            Upcall::FollowJump => return self.follow_tail_call(tid, first),
+            Upcall::InternalProbe => {
                 let probe = probes.internal.get_index(first as usize).cloned().context(DAMAGED)?;
                 self.on_internal_probe(tid, probe, second)?;
             }
             // A step in the target reads the program itself.
-            Ask::Read | Ask::ReadText => return Ok(0),
+            Upcall::Read | Upcall::ReadText => return Ok(0),
         }
         Ok(1)
     }
@@ -76,7 +76,7 @@ impl Dispatcher {
     }
 
     /// Runs a step in the tracer on behalf of the stopped thread `tid`, and answers its upcalls as plain calls.
-    pub(super) fn run_in_tracer(&mut self, tid: Pid, step: Step, frame: &mut Frame) -> Result<()> {
+    pub(super) fn run_in_tracer(&mut self, tid: Pid, step: Step, frame: &mut LocalFrame) -> Result<()> {
         let space = self.tracer.process_of(tid)?.space;
         let remote = space.remote.clone();
         let ExecutionMode::InTracer(local) = space.instrumented()?.machine.clone() else { return Ok(()) };
@@ -84,11 +84,11 @@ impl Dispatcher {
         let mut texts = Vec::new();
         let mut outcome = Ok(());
         local.run(step, frame, &mut |upcall, first, second| match upcall {
-            Ask::Read => {
+            Upcall::Read => {
                 let mut word = [0; 8];
                 read(first, word.get_mut(..second as usize)?).then_some(u64::from_le_bytes(word))
             }
-            Ask::ReadText => Engine::copy_text(first, second, &mut texts, read),
+            Upcall::ReadText => Engine::copy_text(first, second, &mut texts, read),
             _ => Some(self.answer(tid, upcall, first, second).unwrap_or_else(|error| {
                 outcome = Err(error);
                 0
@@ -102,7 +102,7 @@ impl Dispatcher {
     fn follow_tail_call(&mut self, tid: Pid, destination: u64) -> Result<u64> {
         let mut process = self.tracer.process_of(tid)?;
         let modules = &process.space.modules;
-        let answer = if modules.is_lazy_binding(destination) { LAYOVER } else { 1 };
+        let answer = if modules.is_lazy_binding(destination) { LAZY_BINDING } else { 1 };
         let convention = match modules.at(destination).filter(|home| home.module.is_go()) {
             Some(home) => home.module.site_at(destination.wrapping_sub(home.bias))?.convention,
             None => Convention::SystemV,
@@ -111,7 +111,7 @@ impl Dispatcher {
             self.checks.place_probes(&mut process)?;
         }
         let Instrumentation { engine, machine, .. } = process.instrumented()?;
-        engine.set_answer(machine, destination, answer);
+        engine.cache_answer(machine, destination, answer);
         Ok(answer)
     }
 
@@ -173,8 +173,8 @@ impl Dispatcher {
         if !instrumentation.checks(automaton) {
             return Ok(());
         }
-        let (order, span) = instrumentation.engine.monitors()[automaton].order(number)?;
-        let action = DebuggerAction { automaton, order, span };
+        let (order, span) = instrumentation.engine.monitors()[automaton].debugger_action(number)?;
+        let action = QueuedAction { automaton, action: order, span };
         if let Some(obstacle) = obstacle {
             let action = self.checks.properties.cite(&action);
             self.checks.reporter.say_once(format!("{action} is skipped, because {obstacle}"));

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::EventLoop;
-use crate::check::trace::recording::Origin;
+use crate::check::trace::recording::ProcessStart;
 use crate::live::dispatch::Cause;
 use crate::live::instrument::Space;
 use crate::live::remote::Remote;
@@ -38,7 +38,7 @@ impl EventLoop {
         instrumented.with_context(|| format!("cannot check process {root}"))?;
         process.identify_threads(&process.threads.ids_in(id))?;
         process.space.handlers.read(&process.space.remote)?;
-        run.begin_track(id, Origin::Attach, None)?;
+        run.begin_track(id, ProcessStart::Attach, None)?;
         let mut process = run.tracer.process(id)?;
         run.checks.update_modules(&mut process, true)?;
         if run.options.debug {

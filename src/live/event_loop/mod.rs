@@ -12,7 +12,7 @@ use anyhow::Result;
 
 use super::dispatch::Dispatcher;
 use super::tracer::SpaceId;
-use crate::target::process::{Event, Waiter};
+use crate::target::process::{WaitEvent, Waiter};
 
 pub struct EventLoop {
     pub waiter: Waiter,
@@ -32,10 +32,10 @@ impl EventLoop {
                 return Ok(Some(value));
             }
             let event = match self.run.tracer.threads.backlog.pop_front() {
-                Some((tid, status)) => Event::Thread(tid, status),
+                Some((tid, status)) => WaitEvent::Thread(tid, status),
                 None => self.waiter.next(input, self.run.next_deadline())?,
             };
-            if matches!(event, Event::Readable) {
+            if matches!(event, WaitEvent::Readable) {
                 return Ok(None);
             }
             self.run.dispatch(event);

@@ -8,7 +8,7 @@ use super::EventLoop;
 use crate::base::report::Verdict;
 use crate::live::dispatch::Incident;
 use crate::live::tracer::{Motion, PATIENCE, SpaceId, Thread, Tracer};
-use crate::target::process::{Status, thread};
+use crate::target::process::{WaitStatus, thread};
 
 impl EventLoop {
     /// Halts one address space, takes out all that we put into it, and detaches from its threads.
@@ -95,7 +95,7 @@ impl EventLoop {
                 && self.run.continue_thread(tid).is_err()
                 && let Some(thread) = self.run.tracer.threads.get_mut(tid)
             {
-                thread.motion = Motion::Parked(Status::Interrupt);
+                thread.motion = Motion::Parked(WaitStatus::Interrupt);
             }
         }
         self.release_all()

@@ -8,9 +8,9 @@ use crate::target::process::{Pid, WatchKind};
 
 /// Why the target has stopped for the debugger. Signals have Linux's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stop {
+pub enum DebuggerStop {
     /// A thread has stopped with `signal`, which is 0 for a violation and `SIGINT` for an interrupt. The signal is
-    /// delivered only if the debugger's [`Action`] for the thread names it.
+    /// delivered only if the debugger's [`ResumeAction`] for the thread names it.
     Signal {
         tid: Pid,
         signal: i32,
@@ -38,7 +38,7 @@ pub enum Stop {
 
 /// How the debugger wants one thread to go on. The number is the signal to deliver to it, or 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum ResumeAction {
     Continue(i32),
     Step(i32),
     /// The thread stays stopped while others run.
@@ -49,12 +49,12 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wake {
     /// Every thread is stopped.
-    Stopped(Stop),
+    Stopped(DebuggerStop),
     /// The connection to the debugger can be read, or has closed. The target is still running.
     Input,
 }
 
-/// One process under a debugger, in GDB's all-stop mode. From a [`Stop`] until `resume`, every thread is in a ptrace
+/// One process under a debugger, in GDB's all-stop mode. From a [`DebuggerStop`] until `resume`, every thread is in a ptrace
 /// stop, with the program's own values in its registers.
 pub trait Debuggee {
     fn pid(&self) -> Pid;
@@ -80,7 +80,7 @@ pub trait Debuggee {
     fn remove_watchpoint(&mut self, address: u64, length: u64, kind: WatchKind) -> Result<()>;
 
     /// Lets the target go on. `actions` has an entry for each of the [`threads`](Self::threads).
-    fn resume(&mut self, actions: &[(Pid, Action)]) -> Result<()>;
+    fn resume(&mut self, actions: &[(Pid, ResumeAction)]) -> Result<()>;
 
     /// Lets the target run until it stops, or until `connection` can be read.
     fn wait(&mut self, connection: BorrowedFd) -> Result<Wake>;

@@ -13,8 +13,8 @@ mod session;
 mod stub;
 
 pub use client::HOOK;
-pub use debuggee::{Action, Debuggee, Stop, Wake};
+pub use debuggee::{Debuggee, DebuggerStop, ResumeAction, Wake};
 #[cfg(feature = "internals")]
 pub use protocol::packet;
 pub use session::{Endpoint, Session};
-pub use stub::Ending;
+pub use stub::SessionEnding;

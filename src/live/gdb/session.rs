@@ -7,10 +7,10 @@ use anyhow::{Context, Result, ensure};
 
 use super::client::{Debugger, HookFile, POLL_INTERVAL, Refresh, Script};
 use super::protocol::{Listener, Wire};
-use super::stub::{Ending, Server, ending_signals, shares_our_files};
-use super::{Debuggee, Stop};
+use super::stub::{Server, SessionEnding, ending_signals, shares_our_files};
+use super::{Debuggee, DebuggerStop};
 use crate::output::report;
-use crate::target::process::Front;
+use crate::target::process::FrontProcess;
 
 /// Where the debugger comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum Endpoint {
 /// socket.
 pub struct Session {
     endpoint: Endpoint,
-    front: Front,
+    front: FrontProcess,
     listener: Option<Listener>,
     /// The connection, once the debugger has let go of the target. It is only kept open.
     wire: Option<Wire>,
@@ -39,7 +39,7 @@ pub struct Session {
 impl Session {
     /// Opens the socket, and does nothing else yet. To serve on stdin and stdout, call this before launching the
     /// target, which then reads `/dev/null` and writes to stderr.
-    pub fn open(endpoint: &Endpoint, front: &Front) -> Result<Session> {
+    pub fn open(endpoint: &Endpoint, front: &FrontProcess) -> Result<Session> {
         let listener = match endpoint {
             Endpoint::Serve(Some(address)) => Listener::bind(address)?,
             _ => Listener::private()?,
@@ -64,22 +64,22 @@ impl Session {
     }
 
     /// Starts or awaits the debugger, and serves it until it lets go of the target. A session can run only once.
-    pub fn run(&mut self, debuggee: &mut dyn Debuggee, first_stop: Stop) -> Result<Ending> {
+    pub fn run(&mut self, debuggee: &mut dyn Debuggee, first_stop: DebuggerStop) -> Result<SessionEnding> {
         let listener = self.listener.take().context("the debugger has already left")?;
         self.script.offer(&debuggee.take_commands())?;
-        let Some(wire) = self.connect(listener, debuggee)? else { return Ok(Ending::Disconnected) };
+        let Some(wire) = self.connect(listener, debuggee)? else { return Ok(SessionEnding::Disconnected) };
         let refresh = if self.debugger.is_some() { Refresh::default() } else { Refresh::advising(self.hook_path()) };
         let terminal = self.debugger.as_mut().and_then(|debugger| debugger.terminal.as_mut());
         let ending = Server::new(debuggee, first_stop, &wire, &self.front, terminal, &self.script, refresh).serve()?;
         // GDB may still acknowledge the last packet, and complains if the connection has closed.
-        if ending != Ending::Disconnected {
+        if ending != SessionEnding::Disconnected {
             self.wire = Some(wire);
         }
         Ok(ending)
     }
 
     /// Waits for a debugger that this session started to exit, unless `monitor` is told to end. The caller must have
-    /// carried out the [`Ending`] first.
+    /// carried out the [`SessionEnding`] first.
     pub fn close(mut self) -> Result<()> {
         while self.debugger.as_mut().is_some_and(Debugger::is_running)
             && !self.front.is_dead_or_got(ending_signals(&self.front))

@@ -1,7 +1,7 @@
 //! The probes that the tracer places for itself, in the loader and the C library.
 
 use super::handlers::RAISED_BY_CHECKS;
-use crate::check::bind::program::Loaded;
+use crate::check::bind::program::LoadedModule;
 use crate::engine::bound::{Expr, View};
 use crate::lang::ir::{BinaryOp, Trigger};
 use crate::live::remote::Modules;
@@ -77,7 +77,8 @@ fn both(left: Expr, right: Expr) -> Expr {
 /// `madvise` all the time, and only a call that may drop our patches is worth a stop.
 fn touches_probes(modules: &Modules, probed: &[u64], start: Expr, length: Expr) -> Expr {
     let end = Expr::word(Operator::Add, start.clone(), length);
-    let spans = modules.loaded.iter().map(Loaded::span).filter(|span| probed.iter().any(|site| span.contains(site)));
+    let spans =
+        modules.loaded.iter().map(LoadedModule::span).filter(|span| probed.iter().any(|site| span.contains(site)));
     any_of(spans.map(|span| {
         let starts_before = Expr::binary(BinaryOp::Less, start.clone(), Expr::Integer(span.end.into()));
         let ends_behind = Expr::binary(BinaryOp::Greater, end.clone(), Expr::Integer(span.start.into()));
@@ -131,6 +132,6 @@ pub fn exits(modules: &Modules) -> Vec<u64> {
 }
 
 /// Whether a module is the C library, or has it linked in.
-fn has_c_library(loaded: &Loaded) -> bool {
+fn has_c_library(loaded: &LoadedModule) -> bool {
     loaded.module.symbol("__libc_start_main").is_some()
 }

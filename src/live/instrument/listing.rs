@@ -6,7 +6,7 @@ use crate::engine::EventId;
 use crate::engine::bound::{BoundEvent, Expr, View};
 use crate::live::remote::Modules;
 use crate::target::arch::register;
-use crate::target::probe::{Door, frame};
+use crate::target::probe::{ProbeKind, frame};
 use crate::target::symbols::Operator;
 
 /// A paragraph for each probe and each watchpoint that is in place.
@@ -20,8 +20,8 @@ pub fn describe_probes(instrumentation: &Instrumentation, modules: &Modules) -> 
         format!("{address:#x} ({})", names.join(", "))
     };
     let kind = |address| match probes.kind_at(address)? {
-        Door::Jump => Some("a jump".to_owned()),
-        Door::Breakpoint(why) => Some(format!("a breakpoint, because {why}")),
+        ProbeKind::Jump => Some("a jump".to_owned()),
+        ProbeKind::Breakpoint(why) => Some(format!("a breakpoint, because {why}")),
     };
     let mut lines = Vec::new();
     for (automaton, trigger, site) in sites.all() {

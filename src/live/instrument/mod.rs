@@ -26,22 +26,22 @@ pub use self::plan::{CheckId, Loss, Plan};
 use self::probes::Backend;
 pub use self::probes::{Probes, range_of};
 pub use self::sites::{Binding, ProbeSite, Sites};
-pub use self::space::{End, PcLocation, Space};
+pub use self::space::{PcLocation, Space, SpaceEnd};
 use self::tracer_hooks::TracerHooks;
 pub use self::watches::{Variable, Watches, first_word};
 use super::remote::{ExecutionMode, Remote};
 use crate::engine::{
-    Automaton, Engine, Local, MAY_SYSCALL_OFFSET, Machine, Monitor, Residence, SHARED_SIZE, directory_at,
+    Automaton, Engine, EnginePlacement, Local, MAY_SYSCALL_OFFSET, Machine, Monitor, SHARED_SIZE, directory_at,
     stack_directory,
 };
 use crate::lang::ir::Trigger;
-use crate::target::probe::{self, Patcher, Stacks};
-use crate::target::process::{Caller, Place, SharedMemory, proc};
+use crate::target::probe::{self, Patcher, SideStacks};
+use crate::target::process::{CallStub, MapAddress, SharedMemory, proc};
 
 /// What an address space's instrumentation starts from.
 pub struct Setup<'a> {
     pub automata: &'a [Rc<Automaton>],
-    pub probe_engine: probe::Engine,
+    pub probe_engine: probe::ProbeEngine,
     pub memory_limit: u64,
     /// Whether the steps log their events for a recording.
     pub is_recorded: bool,
@@ -61,7 +61,7 @@ pub struct Instrumentation {
     pub given_up: BTreeSet<usize>,
 }
 
-/// The addresses in the target of the labels of [`probe::Stub`]. All are zero if the steps run in the tracer.
+/// The addresses in the target of the labels of [`probe::UpcallStub`]. All are zero if the steps run in the tracer.
 #[derive(Clone, Copy, Default)]
 pub struct Stub {
     pub upcall_trap: u64,
@@ -83,7 +83,7 @@ impl Instrumentation {
         let machine = ExecutionMode::InTarget(remote.clone(), Rc::new(shared));
         let mut installed = Self::for_target(remote, machine, address, setup)?;
         installed.probes.has_shadow_stack = proc::uses_shadow_stack(remote.worker.get());
-        let stacks = Stacks::new(directory_at(address), &mut &**remote, stack_directory(&installed.machine))?;
+        let stacks = SideStacks::new(directory_at(address), &mut &**remote, stack_directory(&installed.machine))?;
         installed.use_stacks(stacks, remote);
         Ok(installed)
     }
@@ -101,11 +101,11 @@ impl Instrumentation {
     /// Builds an engine whose steps run in the target, which has the shared memory at the address `shared`.
     fn for_target(remote: &Remote, machine: ExecutionMode, shared: u64, setup: &Setup) -> Result<Instrumentation> {
         let mut stub = Stub::default();
-        let engine = Engine::new(&machine, Residence::Target, shared, setup.memory_limit, |install| {
-            let code = probe::agent_call_stub(shared, shared + MAY_SYSCALL_OFFSET);
+        let engine = Engine::new(&machine, EnginePlacement::Target, shared, setup.memory_limit, |install| {
+            let code = probe::upcall_stub(shared, shared + MAY_SYSCALL_OFFSET);
             let start = install(&code.code)?;
             stub = Stub {
-                upcall_trap: start + code.request_trap as u64,
+                upcall_trap: start + code.upcall_trap as u64,
                 step_entry: start + code.step_entry as u64,
                 step_end: start + code.step_end as u64,
             };
@@ -118,7 +118,7 @@ impl Instrumentation {
 
     fn new(machine: ExecutionMode, mut engine: Engine, stub: Stub, backend: Backend, setup: &Setup) -> Result<Self> {
         if setup.is_recorded {
-            engine.start_tape(&machine)?;
+            engine.start_record_ring(&machine)?;
         }
         for automaton in setup.automata {
             engine.add_monitor(&machine, automaton.clone(), setup.has_unseen_past)?;
@@ -139,7 +139,7 @@ impl Instrumentation {
         let (ExecutionMode::InTarget(_, parents_shared), Some(_)) = (&self.machine, child.injection()?) else {
             bail!("it has a seccomp filter");
         };
-        let place = Place::Over(parents_shared.address());
+        let place = MapAddress::Over(parents_shared.address());
         let shared = child.inject(|target| SharedMemory::create(target, place, SHARED_SIZE as u64))?;
         let machine = ExecutionMode::InTarget(child.clone(), Rc::new(shared));
         let mut stacks = self.probes.stacks.clone().context("the program has no stacks for the checks")?;
@@ -161,13 +161,13 @@ impl Instrumentation {
     }
 
     /// Keeps the side stacks, and has injected function calls run on one of them.
-    fn use_stacks(&mut self, stacks: Stacks, remote: &Remote) {
-        let caller = Caller { entry: self.stub.step_entry, end: self.stub.step_end, stack: stacks.for_calls() };
+    fn use_stacks(&mut self, stacks: SideStacks, remote: &Remote) {
+        let caller = CallStub { entry: self.stub.step_entry, end: self.stub.step_end, stack: stacks.for_calls() };
         remote.caller.set(Some(caller));
         self.probes.stacks = Some(stacks);
     }
 
-    pub fn stacks(&mut self) -> Result<&mut Stacks> {
+    pub fn stacks(&mut self) -> Result<&mut SideStacks> {
         self.probes.stacks.as_mut().context("the program has no stacks for the checks")
     }
 
@@ -198,7 +198,7 @@ impl Instrumentation {
         self.watches.forget(span);
         self.probes.forget(span);
         for (address, _) in self.probes.tail_callees.extract_if(.., |address, _| span.contains(address)) {
-            self.engine.set_answer(&self.machine, address, 0);
+            self.engine.cache_answer(&self.machine, address, 0);
         }
     }
 
@@ -207,7 +207,7 @@ impl Instrumentation {
         let awaited_by = |(number, monitor): (usize, &Monitor)| {
             if self.given_up.contains(&number) {
                 BTreeSet::new()
-            } else if self.engine.has_tape() {
+            } else if self.engine.has_record_ring() {
                 // A recording waits for every event.
                 all_triggers(monitor)
             } else {

@@ -116,7 +116,7 @@ impl<'a> Plan<'a> {
     ) -> Result<()> {
         let Instrumentation { engine, machine, probes, .. } = &mut *self.instrumentation;
         let (number, _) = probes.internal.insert_full(probe);
-        let step = engine.notice_step(machine, number as u64, condition)?;
+        let step = engine.internal_probe_step(machine, number as u64, condition)?;
         self.add(Hook { address, step, loops_from }, users)
     }
 

@@ -10,10 +10,10 @@ use super::breakpoints::DebuggerBreakpoints;
 use super::internal::InternalProbe;
 use super::tracer_hooks::TracerHooks;
 use crate::base::Interner;
-use crate::check::bind::program::Loaded;
+use crate::check::bind::program::LoadedModule;
 use crate::lang::ir::Trigger;
 use crate::live::remote::{Modules, Remote};
-use crate::target::probe::{self, Body, Door, Hook, Patcher, Retry, Stacks};
+use crate::target::probe::{self, Body, Hook, Patcher, ProbeKind, Retry, SideStacks};
 use crate::target::symbols::{Convention, Extent, ExtentKind};
 
 /// The most bytes of padding behind a function that a patch may use.
@@ -31,7 +31,7 @@ pub enum Backend {
 pub struct Probes {
     backend: Backend,
     /// The side stacks that steps run on, if they run in the target.
-    pub stacks: Option<Stacks>,
+    pub stacks: Option<SideStacks>,
     pub has_shadow_stack: bool,
     /// For each automaton, the triggers that have probes.
     pub armed: Vec<BTreeSet<Trigger>>,
@@ -105,9 +105,9 @@ impl Probes {
     }
 
     /// Whether the probe at this address is a jump or a breakpoint, or `None` if there is no probe.
-    pub fn kind_at(&self, address: u64) -> Option<Door> {
+    pub fn kind_at(&self, address: u64) -> Option<ProbeKind> {
         match &self.backend {
-            Backend::Patches(patcher) => patcher.door(address),
+            Backend::Patches(patcher) => patcher.probe_kind(address),
             Backend::TracerHooks(hooks) => hooks.kind_at(address),
         }
     }
@@ -205,7 +205,7 @@ impl Probes {
 
 /// The four words of the kernel's `struct rseq_cs` at `descriptor`, if that could describe a restartable sequence of at
 /// most `longest` bytes. The loader may not have relocated the library yet, so they are read from its file.
-fn read_rseq_descriptor(loaded: &Loaded, descriptor: u64, longest: u64) -> Option<[u64; 4]> {
+fn read_rseq_descriptor(loaded: &LoadedModule, descriptor: u64, longest: u64) -> Option<[u64; 4]> {
     let address = descriptor.wrapping_sub(loaded.bias);
     let &[flags, _, length, _] = loaded.module.bytes(address)?.as_chunks().0.first_chunk()?;
     let [flags, length] = [flags, length].map(u64::from_le_bytes);

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::Instrumentation;
 use super::handlers::Handlers;
 use crate::live::remote::{Modules, Remote};
-use crate::target::probe::{Patcher, Position};
+use crate::target::probe::{Patcher, TrampolinePosition};
 use crate::target::process::{Pid, thread};
 
 /// What the tracer knows of the contents of one address space. A checkpoint saves a clone of this.
@@ -22,12 +22,12 @@ pub struct Space {
     pub handlers: Handlers,
     /// Whether a signal frame may point into our code, which must then stay mapped for good.
     pub is_pinned: bool,
-    pub end: End,
+    pub end: SpaceEnd,
 }
 
 /// How the end of a process bears on its pending instances.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
+pub enum SpaceEnd {
     NotYet,
     /// The process is exiting, and its pending instances have been reported.
     Exited,
@@ -39,7 +39,7 @@ pub enum End {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PcLocation {
     Program,
-    Trampoline(Position),
+    Trampoline(TrampolinePosition),
     /// A step, or the part of a trampoline around the call of a step. There r15 points to the trampoline's frame.
     Step,
 }
@@ -53,7 +53,7 @@ impl Space {
             instrumentation: None,
             handlers: Handlers::default(),
             is_pinned: false,
-            end: End::NotYet,
+            end: SpaceEnd::NotYet,
         }
     }
 
@@ -86,7 +86,7 @@ impl Space {
 
     /// Whether a jump or a breakpoint at this address of the program leads to a trampoline.
     pub fn is_patched(&self, address: u64) -> bool {
-        self.patcher().is_some_and(|patcher| patcher.door(address).is_some())
+        self.patcher().is_some_and(|patcher| patcher.probe_kind(address).is_some())
     }
 
     pub fn locate(&self, pc: u64) -> PcLocation {
@@ -97,7 +97,7 @@ impl Space {
             return PcLocation::Step;
         }
         match patcher.locate(pc) {
-            Some(Position::Framed { .. }) => PcLocation::Step,
+            Some(TrampolinePosition::Framed { .. }) => PcLocation::Step,
             Some(position) => PcLocation::Trampoline(position),
             None => PcLocation::Program,
         }
@@ -106,7 +106,7 @@ impl Space {
     /// The program's own address for a pc that may be at the copy of an instruction in a trampoline.
     pub fn original_pc(&self, pc: u64) -> u64 {
         match self.locate(pc) {
-            PcLocation::Trampoline(Position::At { original, .. }) => original,
+            PcLocation::Trampoline(TrampolinePosition::At { original, .. }) => original,
             _ => pc,
         }
     }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::breakpoints::Breakpoints;
 use crate::live::remote::Remote;
-use crate::target::probe::{self, Body, Door, Hook, Retry};
+use crate::target::probe::{self, Body, Hook, ProbeKind, Retry};
 
 #[derive(Clone, Default)]
 pub struct TracerHooks {
@@ -80,7 +80,7 @@ impl TracerHooks {
         self.former.retain(|address| !span.contains(address));
     }
 
-    pub fn kind_at(&self, address: u64) -> Option<Door> {
-        self.at(address).map(|_| Door::Breakpoint("the program's seccomp filter leaves no safe way to add code"))
+    pub fn kind_at(&self, address: u64) -> Option<ProbeKind> {
+        self.at(address).map(|_| ProbeKind::Breakpoint("the program's seccomp filter leaves no safe way to add code"))
     }
 }

@@ -11,7 +11,7 @@ use crate::live::instrument::PcLocation;
 use crate::live::tracer::Tracer;
 use crate::live::tracer::system_calls::is_in_system_call;
 use crate::output::report;
-use crate::target::process::{RoundTrips, Status, Waiter, proc, thread};
+use crate::target::process::{RoundTrips, WaitStatus, Waiter, proc, thread};
 
 /// The least time between two samples.
 const PERIOD: Duration = Duration::from_millis(2);
@@ -91,7 +91,9 @@ impl Meter {
         for id in tracer.space_ids() {
             tracer.threads.pause(id, |tid| proc::status(tid).is_ok_and(|status| status.state == 'R'));
         }
-        for &(tid, _) in tracer.threads.backlog.iter().skip(known).filter(|(_, status)| *status == Status::Interrupt) {
+        for &(tid, _) in
+            tracer.threads.backlog.iter().skip(known).filter(|(_, status)| *status == WaitStatus::Interrupt)
+        {
             let space = tracer.threads.get(tid).and_then(|thread| tracer.space(thread.space));
             let Some((space, registers)) = space.zip(thread::registers(tid).ok()) else { continue };
             self.cost.samples += 1;

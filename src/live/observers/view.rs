@@ -10,8 +10,8 @@ use crate::live::instrument::{CheckId, Space};
 use crate::live::remote::ExecutionMode;
 use crate::live::tracer::{SpaceId, Tracer};
 use crate::output::report;
-use crate::output::view::{Board, Edge, Focus, Keyboard, Node, NodeKind, Row, Sample, View, Wish};
-use crate::target::process::Front;
+use crate::output::view::{Edge, Focus, Keyboard, Node, NodeKind, PropertySample, Row, Sample, View, ViewRequest};
+use crate::target::process::FrontProcess;
 
 /// The most processes whose latest events are shown.
 const MOST_PROCESSES: usize = 8;
@@ -27,7 +27,7 @@ pub struct LiveView {
 
 impl LiveView {
     /// Opens the view, and has the `automata` count their transitions. If it cannot be opened, the checks go on without.
-    pub fn open(front: &Front, keyboard: Keyboard, automata: &[Rc<Automaton>]) -> Option<LiveView> {
+    pub fn open(front: &FrontProcess, keyboard: Keyboard, automata: &[Rc<Automaton>]) -> Option<LiveView> {
         for automaton in automata {
             automaton.count_arrows();
         }
@@ -42,9 +42,9 @@ impl LiveView {
     /// Reads the user's keys, and draws a frame if one is due. Returns false if the user has closed the view.
     pub fn refresh(&mut self, tracer: &Tracer, checks: &Checks) -> bool {
         match self.view.tick() {
-            Wish::Nothing => {}
-            Wish::Close => return false,
-            Wish::Sample(focus) => self.view.show(&sample(tracer, checks, self.past.clone(), focus)),
+            ViewRequest::Nothing => {}
+            ViewRequest::Close => return false,
+            ViewRequest::Sample(focus) => self.view.show(&sample(tracer, checks, self.past.clone(), focus)),
         }
         true
     }
@@ -92,7 +92,7 @@ fn sample(tracer: &Tracer, checks: &Checks, mut counts: EdgeCounts, focus: Focus
     for &(monitor, machine) in &focused {
         let held = monitor.population(machine).into_iter().fold(0, u64::saturating_add) as usize;
         if rows.start < held.min(rows.end) {
-            instances.extend(monitor.glimpse(machine, rows.start..rows.end.min(held)));
+            instances.extend(monitor.racy_sample(machine, rows.start..rows.end.min(held)));
         }
         rows = rows.start.saturating_sub(held)..rows.end.saturating_sub(held);
     }
@@ -106,9 +106,9 @@ fn sample(tracer: &Tracer, checks: &Checks, mut counts: EdgeCounts, focus: Focus
 }
 
 /// The picture of one check, with its verdict and its counts.
-fn board(tracer: &Tracer, checks: &Checks, check: CheckId, counts: &EdgeCounts) -> Board {
+fn board(tracer: &Tracer, checks: &Checks, check: CheckId, counts: &EdgeCounts) -> PropertySample {
     let summary = checks.reporter.summary(check);
-    let mut board = Board {
+    let mut board = PropertySample {
         name: summary.name.clone(),
         verdict: summary.verdict,
         events: checks.events_so_far(tracer, check),
@@ -130,7 +130,7 @@ fn board(tracer: &Tracer, checks: &Checks, check: CheckId, counts: &EdgeCounts) 
     board
 }
 
-fn draw_states(automaton: &Automaton, population: &[u64], board: &mut Board) {
+fn draw_states(automaton: &Automaton, population: &[u64], board: &mut PropertySample) {
     for (index, state) in automaton.property.states.iter().enumerate() {
         let kind = if state.accepting {
             NodeKind::Accepting
@@ -147,7 +147,7 @@ fn draw_states(automaton: &Automaton, population: &[u64], board: &mut Board) {
     }
 }
 
-fn draw_roles(choreography: &Choreography, board: &mut Board) {
+fn draw_roles(choreography: &Choreography, board: &mut PropertySample) {
     let mut roles = Interner::default();
     for (role, action) in choreography.traffic() {
         let (from, _) = roles.insert_full(role);

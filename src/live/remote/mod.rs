@@ -18,10 +18,11 @@ pub use self::journal::Journal;
 pub use self::machine::ExecutionMode;
 pub use self::modules::Modules;
 use crate::engine::WORTH_HUGE_PAGES;
-use crate::target::probe::Target;
+use crate::target::probe::PatchTarget;
 use crate::target::process::proc::{self, Auxv};
 use crate::target::process::{
-    self, Caller, Errno, Injector, Lineage, Memory, PAGE_SIZE, Pid, Place, ProtFlags, Seccomp, Status, thread,
+    self, CallStub, Errno, Injector, Lineage, MapAddress, Memory, PAGE_SIZE, Pid, ProtFlags, Seccomp, WaitStatus,
+    thread,
 };
 
 /// The room that is left for the heap to grow into, and for the main thread's stack.
@@ -49,14 +50,14 @@ pub struct Remote {
     next_address: Cell<u64>,
     next_stacks: Cell<u64>,
     /// The code and the stack with which the worker calls functions, once the target has them.
-    pub caller: Cell<Option<Caller>>,
+    pub caller: Cell<Option<CallStub>>,
     /// Whether the program has asked `mlockall` to lock all its future mappings.
     pub locks_new_mappings: Cell<bool>,
     pub journal: RefCell<Journal>,
     /// The threads that may be running. The tracer lists them around work that needs [`Remote::interrupt_running`].
     pub running: RefCell<Vec<Pid>>,
     /// The threads that [`Remote::interrupt_running`] has stopped, with the stops that it collected for them.
-    pub interrupted: RefCell<Vec<(Pid, Status)>>,
+    pub interrupted: RefCell<Vec<(Pid, WaitStatus)>>,
 }
 
 impl Remote {
@@ -183,15 +184,15 @@ impl Remote {
     }
 
     /// Makes a mapping at the next of the engine's usual addresses if that is free, else anywhere.
-    pub fn place<T>(&self, size: u64, map: impl Fn(Place) -> Result<T>) -> Result<T> {
-        map(Place::Vacant(self.take_address(size))).or_else(|_| map(Place::Anywhere))
+    pub fn place<T>(&self, size: u64, map: impl Fn(MapAddress) -> Result<T>) -> Result<T> {
+        map(MapAddress::Vacant(self.take_address(size))).or_else(|_| map(MapAddress::Anywhere))
     }
 
     fn take_address(&self, size: u64) -> u64 {
         self.next_address.replace(self.next_address.get() + size.next_multiple_of(1 << 20))
     }
 
-    fn map(&self, place: Place, size: u64, executable: bool) -> Result<u64> {
+    fn map(&self, place: MapAddress, size: u64, executable: bool) -> Result<u64> {
         // Code is written through /proc, so it is never writable for the program.
         let protection = if executable { ProtFlags::PROT_READ | ProtFlags::PROT_EXEC } else { DATA };
         let map = |target: &mut Injector| {
@@ -210,7 +211,7 @@ fn is_closed(tid: Pid) -> bool {
     proc::auxv(tid).is_err_and(|error| matches!(error, Errno::EACCES | Errno::EPERM))
 }
 
-impl Target for &Remote {
+impl PatchTarget for &Remote {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
         Ok(self.memory.read(address, bytes)?)
     }
@@ -240,14 +241,16 @@ impl Target for &Remote {
     }
 
     fn map_code(&mut self, range: Range<u64>) -> Result<()> {
-        self.map(Place::Vacant(range.start), range.end - range.start, true).map(drop)
+        self.map(MapAddress::Vacant(range.start), range.end - range.start, true).map(drop)
     }
 
     fn map_stacks(&mut self, size: u64) -> Result<u64> {
         // The gap keeps the kernel from merging the mappings into one that it would back with huge pages.
         let address = self.next_stacks.replace(self.next_stacks.get() + size + PAGE_SIZE);
         self.inject(|target| {
-            target.mmap(Place::Vacant(address), size, DATA).or_else(|_| target.mmap(Place::Anywhere, size, DATA))
+            target
+                .mmap(MapAddress::Vacant(address), size, DATA)
+                .or_else(|_| target.mmap(MapAddress::Anywhere, size, DATA))
         })
     }
 }

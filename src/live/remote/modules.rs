@@ -3,15 +3,15 @@
 use anyhow::{Context, Result};
 
 use super::Remote;
-use crate::base::report::Frame;
-use crate::check::bind::program::Loaded;
+use crate::base::report::StackFrame;
+use crate::check::bind::program::LoadedModule;
 use crate::target::process::{self, Mapping, PAGE_SIZE, Pid, Registers, loader, proc};
 use crate::target::symbols::{self, Extent, ExtentKind, ModuleCache};
 
 /// The modules of one process, the executable first.
 #[derive(Clone, Default)]
 pub struct Modules {
-    pub loaded: Vec<Loaded>,
+    pub loaded: Vec<LoadedModule>,
     /// The inode of the file that each module in `loaded` is mapped from.
     inodes: Vec<u64>,
     /// Libraries whose files could not be read, with the reason.
@@ -28,7 +28,7 @@ fn root_of(tid: Pid) -> std::path::PathBuf {
 
 impl Modules {
     /// Brings the list up to date. Returns the modules that have gone, or `None` if nothing has changed.
-    pub fn refresh(&mut self, remote: &Remote, library: &mut ModuleCache) -> Result<Option<Vec<Loaded>>> {
+    pub fn refresh(&mut self, remote: &Remote, library: &mut ModuleCache) -> Result<Option<Vec<LoadedModule>>> {
         let mappings = remote.memory.maps()?;
         let mut fresh = Modules::default();
         match self.loaded.first() {
@@ -51,7 +51,8 @@ impl Modules {
             let is_header = mapping.offset == 0 && mappings.get(index + 1).is_some_and(is_moved_code);
             let is_module =
                 (mapping.executable || is_header) && !mapping.shared && (mapping.inode != 0 || mapping.is_vdso());
-            let is_known = |loaded: &Loaded| loaded.span().start < mapping.end && mapping.start < loaded.span().end;
+            let is_known =
+                |loaded: &LoadedModule| loaded.span().start < mapping.end && mapping.start < loaded.span().end;
             if !is_module || fresh.loaded.iter().any(is_known) {
                 continue;
             }
@@ -71,12 +72,12 @@ impl Modules {
         Ok(has_changed.then_some(gone))
     }
 
-    fn add(&mut self, loaded: Loaded, inode: u64) {
+    fn add(&mut self, loaded: LoadedModule, inode: u64) {
         self.loaded.push(loaded);
         self.inodes.push(inode);
     }
 
-    pub fn at(&self, address: u64) -> Option<&Loaded> {
+    pub fn at(&self, address: u64) -> Option<&LoadedModule> {
         self.loaded.iter().find(|loaded| loaded.span().contains(&address))
     }
 
@@ -94,7 +95,7 @@ impl Modules {
 
     /// The executable, and then the libraries in the order in which the dynamic linker searches them. Those that are not
     /// on its list come last, and a static program has no list.
-    pub fn in_lookup_order(&self, remote: &Remote) -> Vec<Loaded> {
+    pub fn in_lookup_order(&self, remote: &Remote) -> Vec<LoadedModule> {
         let read_list = || {
             let found = loader::find_rendezvous(&remote.memory, &proc::auxv(remote.worker.get()).ok()?).ok()?;
             // A loader that is run as a command is the executable, and has no pointer to its own list.
@@ -113,13 +114,13 @@ impl Modules {
     }
 
     /// The source-level frames at an address, innermost first. A return address stands for the call before it.
-    pub fn frames_at(&self, address: u64, is_return_address: bool) -> Vec<Frame> {
+    pub fn frames_at(&self, address: u64, is_return_address: bool) -> Vec<StackFrame> {
         let inside = address.wrapping_sub(is_return_address.into());
-        let Some(loaded) = self.at(inside) else { return vec![Frame { address, ..Frame::default() }] };
+        let Some(loaded) = self.at(inside) else { return vec![StackFrame { address, ..StackFrame::default() }] };
         let mut frames = loaded.module.source_frames(inside.wrapping_sub(loaded.bias));
         frames.resize(frames.len().max(1), Default::default());
         let module = Some(loaded.module.path().to_string_lossy().into_owned());
-        let frame = |symbols::SourceFrame { function, file, line }| Frame {
+        let frame = |symbols::SourceFrame { function, file, line }| StackFrame {
             address,
             function,
             file,
@@ -132,7 +133,7 @@ impl Modules {
 
     /// The frames of a stopped thread, innermost first. `is_past` says that the instruction to blame is the one before
     /// the pc, as after a watchpoint's trap.
-    pub fn backtrace(&self, remote: &Remote, registers: &Registers, is_past: bool) -> Vec<Frame> {
+    pub fn backtrace(&self, remote: &Remote, registers: &Registers, is_past: bool) -> Vec<StackFrame> {
         let module_at = |address| self.at(address).map(|loaded| (loaded.module.clone(), loaded.bias));
         let stack = symbols::unwind(&process::dwarf_order(registers), &module_at, &|address| {
             remote.memory.read_u64(address).ok()
@@ -146,14 +147,14 @@ impl Modules {
 
 /// Opens the executable. Its load bias comes from the entry point in the auxiliary vector, which holds even if no code
 /// is mapped from the file any more.
-fn open_executable(remote: &Remote, library: &mut ModuleCache) -> Result<Loaded> {
+fn open_executable(remote: &Remote, library: &mut ModuleCache) -> Result<LoadedModule> {
     let (file, path) = process::open_executable(remote.worker.get())?;
     let module = library.open(&file, &path, || root_of(remote.worker.get()))?;
     let entry = remote.auxv.get(libc::AT_ENTRY).context("the kernel does not say where the program was loaded")?;
-    Ok(Loaded { bias: entry.wrapping_sub(module.entry()), module })
+    Ok(LoadedModule { bias: entry.wrapping_sub(module.entry()), module })
 }
 
-fn open_library(remote: &Remote, library: &mut ModuleCache, mapping: &Mapping) -> Result<Loaded> {
+fn open_library(remote: &Remote, library: &mut ModuleCache, mapping: &Mapping) -> Result<LoadedModule> {
     let module = if mapping.is_vdso() {
         library.vdso(|| Ok(remote.memory.read_vec(mapping.start, (mapping.end - mapping.start) as usize)?))?
     } else {
@@ -164,7 +165,7 @@ fn open_library(remote: &Remote, library: &mut ModuleCache, mapping: &Mapping) -
     } else {
         Some(mapping.start.wrapping_sub(module.span().start & !(PAGE_SIZE - 1)))
     };
-    Ok(Loaded {
+    Ok(LoadedModule {
         bias: bias.with_context(|| format!("{} is not mapped as its headers say", mapping.path.display()))?,
         module,
     })

@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
-use crate::base::diagnostic::gist;
+use crate::base::diagnostic::one_line_message;
 use crate::check::bind::libraries::Libraries;
-use crate::check::bind::program::{Loaded, bind_site};
+use crate::check::bind::program::{LoadedModule, bind_site};
 use crate::check::sites::{is_unused, merged_with_another, obstacle, sites_of, stale_read};
 use crate::lang::ir::{self, Property, Trigger};
 use crate::live::instrument::{Binding, Instrumentation, ProbeSite};
@@ -95,14 +95,14 @@ impl Search<'_> {
     }
 
     /// Whether the trigger's function in a system library is likely to share only its name with the one that is meant.
-    fn is_namesake_in_system(&self, trigger: &Trigger, loaded: &Loaded) -> bool {
+    fn is_namesake_in_system(&self, trigger: &Trigger, loaded: &LoadedModule) -> bool {
         let unqualified = trigger.function().filter(|function| function.library.is_none());
         unqualified.is_some_and(|function| is_unused(self.libraries.modules, loaded, &function.name))
     }
 
     /// Whether a site belongs to this trigger. Under `use exports`, a function with several names goes by the first that
     /// the property uses, so that one call is one event.
-    fn claim(&mut self, trigger: &Trigger, loaded: &Loaded, site: &Site) -> bool {
+    fn claim(&mut self, trigger: &Trigger, loaded: &LoadedModule, site: &Site) -> bool {
         match trigger.function() {
             Some(function) if self.property.linkage.uses_exports && site.kind != SiteKind::Inlined => {
                 self.first_names.entry(loaded.at(site.address)).or_insert_with(|| function.clone()) == function
@@ -115,7 +115,7 @@ impl Search<'_> {
     fn bind(
         &mut self,
         trigger: &Trigger,
-        loaded: &Loaded,
+        loaded: &LoadedModule,
         site: &Site,
         errors: &mut Vec<anyhow::Error>,
     ) -> Result<ProbeSite> {
@@ -132,14 +132,14 @@ impl Search<'_> {
         let binding = match (site.kind, obstacle(trigger, site).or_else(|| self.libraries.obstacle())) {
             (SiteKind::Resolver, _) => Binding::UnresolvedIfunc,
             (_, Some(why)) => Binding::Unchecked(why),
-            _ => match bind_site(self.property, trigger, self.libraries, loaded, site, engine.has_tape()) {
+            _ => match bind_site(self.property, trigger, self.libraries, loaded, site, engine.has_record_ring()) {
                 Ok(event) => match stale_read(site, &event) {
                     Some(why) => Binding::Unchecked(why),
                     None => Binding::Event(engine.add_event(self.automaton, event)),
                 },
                 Err(error) => {
                     let program = modules.loaded.first().unwrap_or(loaded).module.path().display();
-                    let why = format!("{}, in {program}", gist(&error));
+                    let why = format!("{}, in {program}", one_line_message(&error));
                     errors.push(error);
                     Binding::Mismatch(why)
                 }

@@ -24,7 +24,7 @@ impl EventSource for Variables {
         if watches.has(search.automaton, trigger) || is_constant(property, event, path, modules)? {
             return Ok(Found::Somewhere);
         }
-        let Some(watched) = bind_access(property, event, path, modules, engine.has_tape())? else {
+        let Some(watched) = bind_access(property, event, path, modules, engine.has_record_ring())? else {
             return Ok(Found::Nowhere);
         };
         let id = engine.add_event(search.automaton, watched.event);

@@ -1,7 +1,7 @@
 //! How a stopped thread goes on. These functions only decide, so their tests need no process.
 
 use super::thread::{Motion, Stepping};
-use crate::target::process::Status;
+use crate::target::process::WaitStatus;
 
 /// The most moves to get a thread out of trampolines. A loop can lie wholly in them, so there must be a limit.
 const MOST_MOVES: u32 = 200;
@@ -87,11 +87,11 @@ pub enum Request {
 
 /// Decides how a thread leaves a `stop`, and what its motion is afterwards. This is the one place that weighs the reasons
 /// for stopping at system calls: that the thread `is_followed`, or that a `write` event `needs_system_calls`.
-pub fn resumption(stop: Option<Status>, is_followed: bool, needs_system_calls: bool) -> (Request, Motion) {
+pub fn resumption(stop: Option<WaitStatus>, is_followed: bool, needs_system_calls: bool) -> (Request, Motion) {
     match stop {
-        Some(Status::GroupStop(_)) => (Request::Listen, Motion::Listening),
-        Some(Status::Exiting(_)) => (Request::FinishCall, Motion::Exiting),
-        Some(Status::Vfork(_)) => (Request::FinishCall, Motion::InVfork),
+        Some(WaitStatus::GroupStop(_)) => (Request::Listen, Motion::Listening),
+        Some(WaitStatus::Exiting(_)) => (Request::FinishCall, Motion::Exiting),
+        Some(WaitStatus::Vfork(_)) => (Request::FinishCall, Motion::InVfork),
         _ if is_followed => (Request::Follow, Motion::Running),
         _ if needs_system_calls => (Request::RunToSystemCall, Motion::Running),
         _ => (Request::Run, Motion::Running),
@@ -141,12 +141,12 @@ mod tests {
     #[test]
     fn the_kind_of_stop_comes_before_the_reasons_to_stop_at_system_calls() {
         let table = [
-            (Status::GroupStop(libc::SIGSTOP), true, true, Request::Listen, Motion::Listening),
-            (Status::Exiting(0), true, true, Request::FinishCall, Motion::Exiting),
-            (Status::Vfork(Pid::from_raw(2)), true, true, Request::FinishCall, Motion::InVfork),
-            (Status::Syscall, true, true, Request::Follow, Motion::Running),
-            (Status::Interrupt, false, true, Request::RunToSystemCall, Motion::Running),
-            (Status::Signal(libc::SIGUSR1), false, false, Request::Run, Motion::Running),
+            (WaitStatus::GroupStop(libc::SIGSTOP), true, true, Request::Listen, Motion::Listening),
+            (WaitStatus::Exiting(0), true, true, Request::FinishCall, Motion::Exiting),
+            (WaitStatus::Vfork(Pid::from_raw(2)), true, true, Request::FinishCall, Motion::InVfork),
+            (WaitStatus::Syscall, true, true, Request::Follow, Motion::Running),
+            (WaitStatus::Interrupt, false, true, Request::RunToSystemCall, Motion::Running),
+            (WaitStatus::Signal(libc::SIGUSR1), false, false, Request::Run, Motion::Running),
         ];
         for (stop, is_followed, needs_system_calls, request, motion) in table {
             assert_eq!(resumption(Some(stop), is_followed, needs_system_calls), (request, motion), "{stop:?}");

@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 
 use super::thread::{Motion, SpaceId, Thread};
 use super::{Tracer, ignoring_death};
-use crate::live::instrument::{End, Space};
-use crate::target::process::{self, Pid, Status, thread};
+use crate::live::instrument::{Space, SpaceEnd};
+use crate::target::process::{self, Pid, WaitStatus, thread};
 
 /// How long a detach waits for a thread that is in a system call which cannot be left halfway.
 pub const PATIENCE: Duration = Duration::from_millis(250);
@@ -40,13 +40,13 @@ impl Tracer {
     }
 
     /// Deals with a stop of a thread whose address space has been let go.
-    pub fn on_stop_after_release(&mut self, tid: Pid, status: Status) -> Result<()> {
+    pub fn on_stop_after_release(&mut self, tid: Pid, status: WaitStatus) -> Result<()> {
         let thread = self.threads.require(tid)?;
         let id = thread.space;
-        if let (Status::Interrupt, Some(remote)) = (status, self.released.get(&id)) {
-            thread.undisturbed.mend(tid, &remote.memory)?;
+        if let (WaitStatus::Interrupt, Some(remote)) = (status, self.released.get(&id)) {
+            thread.undisturbed.repair(tid, &remote.memory)?;
         }
-        if let Status::Clone(child) | Status::Fork(child) | Status::Vfork(child) = status {
+        if let WaitStatus::Clone(child) | WaitStatus::Fork(child) | WaitStatus::Vfork(child) = status {
             // The child is traced from birth, and is let go at its first stop.
             self.threads.insert(Thread::new(child, child, id));
             if let Some(first_stop) = self.threads.unannounced.remove(&child) {
@@ -70,7 +70,7 @@ impl Tracer {
             }
         };
         let signals = &mut thread.signals;
-        if matches!(thread.motion, Motion::Stopped(Status::Signal(_))) && signals.held.is_none() {
+        if matches!(thread.motion, Motion::Stopped(WaitStatus::Signal(_))) && signals.held.is_none() {
             signals.held = Some(signals.next_in_line(thread::signal_info(tid)?));
         }
         if thread.debug_registers.version != 0 {
@@ -78,8 +78,8 @@ impl Tracer {
         }
         let mut signal = signals.held_number().unwrap_or(0);
         if let Some(remote) = self.released.get(&thread.space).filter(|_| !status.is_end()) {
-            signal = signals.give_back(thread.process, tid, &remote.memory, matches!(status, Status::Signal(_)))?;
-            let is_job_control = matches!(status, Status::GroupStop(_));
+            signal = signals.give_back(thread.process, tid, &remote.memory, matches!(status, WaitStatus::Signal(_)))?;
+            let is_job_control = matches!(status, WaitStatus::GroupStop(_));
             if thread.undisturbed.is_mid_transfer()
                 && !is_job_control
                 && thread.undisturbed.continues_call(tid, signal)?
@@ -101,8 +101,8 @@ impl Tracer {
     /// Notes that every process is about to be killed, so that none is blamed for what it leaves pending.
     pub fn begin_killing(&mut self) {
         self.is_releasing = true;
-        for tracee in self.tracees.values_mut().filter(|tracee| tracee.space.end == End::NotYet) {
-            tracee.space.end = End::Killed;
+        for tracee in self.tracees.values_mut().filter(|tracee| tracee.space.end == SpaceEnd::NotYet) {
+            tracee.space.end = SpaceEnd::Killed;
         }
     }
 
@@ -116,7 +116,7 @@ impl Tracer {
             _ = thread::kill(pid, libc::SIGKILL);
         }
         // A kill does not move a thread on from its exit stop if the process was exiting anyway.
-        for tid in self.threads.ids_where(|thread| matches!(thread.motion, Motion::Parked(Status::Exiting(_)))) {
+        for tid in self.threads.ids_where(|thread| matches!(thread.motion, Motion::Parked(WaitStatus::Exiting(_)))) {
             ignoring_death(self.stopped(tid).and_then(|mut stopped| stopped.depart()))?;
         }
         Ok(())

@@ -10,7 +10,7 @@ use super::stopped::is_entering_system_call;
 use super::thread::{SpaceId, Thread};
 use super::{Tracer, ignoring_death};
 use crate::live::instrument::{Instrumentation, Space};
-use crate::target::process::{self, Pid, Status, thread};
+use crate::target::process::{self, Pid, WaitStatus, thread};
 
 const FORKS: [i64; 3] = [libc::SYS_clone, libc::SYS_clone3, libc::SYS_fork];
 /// The kernel's own error for a system call that it will start again.
@@ -82,7 +82,7 @@ impl Tracer {
             engine.release_locks(machine, fork.locks_held);
         }
         let postponed = tracee.schedule.postponed.drain(..);
-        self.threads.backlog.extend(postponed.map(|waiting| (waiting, Status::Signal(libc::SIGTRAP))));
+        self.threads.backlog.extend(postponed.map(|waiting| (waiting, WaitStatus::Signal(libc::SIGTRAP))));
         if let Some(thread) = self.threads.get_mut(tid) {
             thread.context.followed = None;
         }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 
 use super::process::Process;
-use crate::engine::{Company, stack_directory};
+use crate::engine::{ThreadingMode, stack_directory};
 use crate::live::instrument::Instrumentation;
 use crate::target::process::{Pid, thread};
 
@@ -41,7 +41,7 @@ impl Process<'_> {
                 identity.shares_pointer = true;
                 abandoned.push(pointer);
                 if let Some(key) = identity.cached_under.take() {
-                    engine.set_answer(machine, key, 0);
+                    engine.cache_answer(machine, key, 0);
                 }
             } else if let Some(stacks) = probes.stacks.as_mut().filter(|_| named.contains(&thread.tid)) {
                 stacks.list(&mut &*self.space.remote, directory, pointer)?;
@@ -67,7 +67,7 @@ impl Process<'_> {
         }
         if !identity.shares_pointer {
             let Instrumentation { engine, machine, .. } = self.space.instrumented()?;
-            engine.set_answer(machine, pointer, identity.number);
+            engine.cache_answer(machine, pointer, identity.number);
             identity.cached_under = Some(pointer);
         }
         Ok(identity.number)
@@ -79,7 +79,7 @@ impl Process<'_> {
         if let Some(Instrumentation { engine, machine, .. }) = &self.space.instrumentation
             && let Some(key) = identity.cached_under.take()
         {
-            engine.set_answer(machine, key, 0);
+            engine.cache_answer(machine, key, 0);
         }
         Ok(())
     }
@@ -101,15 +101,15 @@ impl Process<'_> {
     pub fn publish_threading_mode(&self) {
         let Some(Instrumentation { engine, machine, probes, .. }) = &self.space.instrumentation else { return };
         let mode = if self.own_threads().nth(1).is_none() {
-            Company::OneThread
+            ThreadingMode::SingleThreaded
         } else if self.own_threads().any(|thread| thread.context.identity.shares_pointer) {
-            Company::Twins
+            ThreadingMode::SharedThreadPointer
         } else {
-            Company::Threads
+            ThreadingMode::MultiThreaded
         };
-        engine.set_company(machine, mode);
+        engine.set_threading_mode(machine, mode);
         if let Some(stacks) = &probes.stacks {
-            stacks.set_single_threaded(stack_directory(machine), mode == Company::OneThread);
+            stacks.set_single_threaded(stack_directory(machine), mode == ThreadingMode::SingleThreaded);
         }
     }
 }

@@ -26,7 +26,9 @@ use anyhow::{Result, anyhow};
 pub use self::detach::PATIENCE;
 pub use self::process::{Process, Schedule};
 pub use self::stopped::{FaultOrigin, SignalKind, StoppedThread, frame_of};
-pub use self::thread::{Context, DebuggerAction, Followed, Motion, Position, SpaceId, Stepping, Thread, Threads};
+pub use self::thread::{
+    Followed, Motion, QueuedAction, SpaceId, Stepping, Thread, ThreadContext, ThreadPosition, Threads,
+};
 use super::instrument::Space;
 use super::recorder::Track;
 use super::remote::Remote;

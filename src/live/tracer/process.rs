@@ -8,7 +8,7 @@ use super::thread::{Motion, SpaceId, Thread, Threads};
 use crate::live::instrument::{Instrumentation, Space};
 use crate::live::recorder::Track;
 use crate::output::report;
-use crate::target::process::{Pid, Status, proc, thread};
+use crate::target::process::{Pid, WaitStatus, proc, thread};
 
 /// What the threads of one address space are being held back for.
 #[derive(Default)]
@@ -69,7 +69,7 @@ impl<'a> Process<'a> {
         if let Some(track) = self.track {
             track.drain(instrumentation);
         }
-        report::emit(&instrumentation.engine.drain(&instrumentation.machine));
+        report::emit(&instrumentation.engine.drain_log(&instrumentation.machine));
     }
 
     /// Stops all running threads wherever they are, until the event loop comes round to them.
@@ -123,7 +123,7 @@ impl<'a> Process<'a> {
         remote.running.take();
         let interrupted = remote.interrupted.take();
         for &(tid, status) in &interrupted {
-            if status == Status::Interrupt {
+            if status == WaitStatus::Interrupt {
                 // A thread that has died needs no help.
                 _ = self.stopped(tid).and_then(|mut stopped| stopped.step_off_patch());
             }

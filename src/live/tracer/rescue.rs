@@ -15,7 +15,7 @@ use super::thread::{Awaited, Motion, SpaceId, Thread};
 use crate::live::instrument::Stub;
 use crate::live::remote::Remote;
 use crate::target::probe::INT3;
-use crate::target::process::{self, NO_SYSCALL, Pid, Registers, SignalInfo, Status, fault_mask, proc, thread};
+use crate::target::process::{self, NO_SYSCALL, Pid, Registers, SignalInfo, WaitStatus, fault_mask, proc, thread};
 
 /// What we had put into the memory of a thread's process.
 struct Changes {
@@ -147,8 +147,8 @@ impl Tracer {
         }
         thread::set_registers(tid, &registers)?;
         thread.signals.restore_mask(tid)?;
-        if matches!(status, Status::Interrupt | Status::Syscall | Status::Signal(_)) {
-            thread.undisturbed.mend(tid, &changes.remote.memory)?;
+        if matches!(status, WaitStatus::Interrupt | WaitStatus::Syscall | WaitStatus::Signal(_)) {
+            thread.undisturbed.repair(tid, &changes.remote.memory)?;
         }
         Ok(())
     }

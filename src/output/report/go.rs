@@ -2,7 +2,7 @@
 
 use super::layout::place;
 use super::page::{Page, Tone};
-use crate::base::report::{Channel, GoFinding, Goroutine, Kind, Violation};
+use crate::base::report::{Channel, GoFinding, Goroutine, Violation, ViolationKind};
 
 /// How many of the allowed operations the terminal shows.
 const MOST_EXPECTED: usize = 8;
@@ -11,8 +11,8 @@ impl Page {
     pub(super) fn go_violation(&mut self, violation: &Violation, finding: &GoFinding) {
         self.prefix().put(Tone::Bad, violation.kind.to_string()).plain(": ").goroutine(&finding.goroutine);
         match (violation.kind, finding.count) {
-            (Kind::BlockedForever, 1) => self.plain(" waits to "),
-            (Kind::BlockedForever, count) => self.plain(format!(" and {} more wait to ", count - 1)),
+            (ViolationKind::BlockedForever, 1) => self.plain(" waits to "),
+            (ViolationKind::BlockedForever, count) => self.plain(format!(" and {} more wait to ", count - 1)),
             _ => self.plain(" tried to "),
         };
         self.put(Tone::Strong, &finding.action).end_line();
@@ -27,7 +27,7 @@ impl Page {
         for channel in &finding.channels {
             self.channel(channel);
         }
-        if violation.kind == Kind::Deviation {
+        if violation.kind == ViolationKind::Deviation {
             let (shown, rest) = finding.expected.split_at(finding.expected.len().min(MOST_EXPECTED));
             let rest = if rest.is_empty() { String::new() } else { format!(", or {} more", rest.len()) };
             self.label("expected").plain(shown.join(", or ")).plain(rest).end_line();
@@ -36,7 +36,7 @@ impl Page {
             self.label("waits for").goroutine(&holder.goroutine).plain(format!(", which waits to {} ", holder.action));
             self.plain(holder.at.as_ref().map(place).unwrap_or_default()).end_line();
         }
-        if violation.kind == Kind::BlockedForever && finding.waits_for.is_empty() {
+        if violation.kind == ViolationKind::BlockedForever && finding.waits_for.is_empty() {
             self.label("because").plain("nothing that can still run is able to wake it").end_line();
         }
     }

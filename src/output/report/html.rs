@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 use super::layout::{function, list, place, source_lines, unquoted};
 use crate::automata::diagram::Diagram;
 use crate::automata::svg;
-use crate::base::report::{Frame, Report, Summary, Violation};
+use crate::base::report::{Report, StackFrame, Summary, Violation};
 use crate::base::text::printable;
 use crate::lang::ir::Property;
 use crate::output::graph;
@@ -132,7 +132,7 @@ fn history(violation: &Violation) -> String {
     table + "</table>\n"
 }
 
-fn backtrace(frames: &[Frame]) -> String {
+fn backtrace(frames: &[StackFrame]) -> String {
     if frames.is_empty() {
         return String::new();
     }

@@ -1,7 +1,7 @@
 //! The report as JSON.
 
 use crate::base::report::{
-    Cause, Channel, Frame, GoFinding, Goroutine, Holder, Move, Outcome, Report, Summary, Violation,
+    Cause, Channel, GoFinding, Goroutine, Holder, Move, Outcome, Report, StackFrame, Summary, Violation,
 };
 use crate::base::value::Value;
 use serde::{Serialize, Serializer};
@@ -132,7 +132,7 @@ fn step(step: &Move) -> Json {
 }
 
 /// A frame as JSON. Unlike the other objects it keeps its `null`s, so that a script can rely on every key.
-fn frame(frame: &Frame) -> Json {
+fn frame(frame: &StackFrame) -> Json {
     json!({
         "function": frame.function,
         "file": frame.file,

@@ -2,7 +2,7 @@
 
 use super::page::{Page, Tone};
 use crate::base::input;
-use crate::base::report::{Cause, Frame, Kind, Move, Outcome, Report, Verdict, Violation, own_frames};
+use crate::base::report::{Cause, Move, Outcome, Report, StackFrame, Verdict, Violation, ViolationKind, own_frames};
 use crate::base::text::count;
 use crate::base::text::printable;
 use crate::base::value::Value;
@@ -45,7 +45,7 @@ impl Violation {
     }
 
     /// The frames that are worth showing.
-    pub(super) fn frames(&self) -> &[Frame] {
+    pub(super) fn frames(&self) -> &[StackFrame] {
         if self.go.is_some() { own_frames(&self.backtrace) } else { &self.backtrace }
     }
 }
@@ -93,7 +93,7 @@ impl Page {
         }
     }
 
-    pub fn crash(&mut self, signal_name: &str, thread: i32, backtrace: &[Frame], latest: &[(String, Vec<Move>)]) {
+    pub fn crash(&mut self, signal_name: &str, thread: i32, backtrace: &[StackFrame], latest: &[(String, Vec<Move>)]) {
         self.prefix().plain("the program crashed with ").put(Tone::Bad, signal_name);
         self.plain(format!(" in thread {thread}")).end_line();
         self.backtrace(backtrace);
@@ -132,9 +132,9 @@ impl Page {
         let event = violation.cause.as_ref().map(|cause| &cause.event).or(last.map(|step| &step.event));
         let event = event.map_or("an event", String::as_str);
         self.plain("  ").plain(match violation.kind {
-            Kind::Pending => "the process exited in non-accepting state ".to_owned(),
-            Kind::Undefined => format!("{event} met an undefined expression in state "),
-            Kind::Invariant => format!("{event} broke "),
+            ViolationKind::Pending => "the process exited in non-accepting state ".to_owned(),
+            ViolationKind::Undefined => format!("{event} met an undefined expression in state "),
+            ViolationKind::Invariant => format!("{event} broke "),
             _ => format!("{event} led to state "),
         });
         self.put(Tone::Strong, &violation.state);
@@ -191,7 +191,7 @@ impl Page {
         }
     }
 
-    pub(super) fn backtrace(&mut self, frames: &[Frame]) {
+    pub(super) fn backtrace(&mut self, frames: &[StackFrame]) {
         if frames.is_empty() {
             return;
         }
@@ -248,11 +248,11 @@ fn column(cells: impl Iterator<Item = String>) -> Vec<String> {
     cells.iter().map(|cell| format!("{cell:width$}")).collect()
 }
 
-pub(super) fn function(frame: &Frame) -> String {
+pub(super) fn function(frame: &StackFrame) -> String {
     frame.function.clone().unwrap_or_else(|| format!("{:#x}", frame.address))
 }
 
-pub(super) fn place(frame: &Frame) -> String {
+pub(super) fn place(frame: &StackFrame) -> String {
     match (&frame.file, frame.line, &frame.module) {
         (Some(file), Some(line), _) => {
             let relative = std::env::current_dir().ok().and_then(|here| Path::new(file).strip_prefix(here).ok());
@@ -267,23 +267,23 @@ fn base_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-fn edited_file(frame: &Frame) -> Option<&str> {
+fn edited_file(frame: &StackFrame) -> Option<&str> {
     frame.file.as_deref().filter(|file| input::is_newer(Path::new(file), frame.built))
 }
 
 /// The notice that some of `frames` have no quoted source because their files were edited since the build, if so.
-pub(super) fn unquoted(frames: &[Frame]) -> Option<String> {
+pub(super) fn unquoted(frames: &[StackFrame]) -> Option<String> {
     let names = Vec::from_iter(BTreeSet::from_iter(frames.iter().filter_map(edited_file).map(base_name)));
     (!names.is_empty()).then(|| format!("(changed since the build, so not quoted: {})", names.join(", ")))
 }
 
-fn source_line(frame: &Frame) -> Option<(u32, String)> {
+fn source_line(frame: &StackFrame) -> Option<(u32, String)> {
     let (line, text) = source_lines(frame, 0)?.pop()?;
     Some((line, shorten(&text.trim().replace('\t', " "), MAX_LINE_CHARACTERS)))
 }
 
 /// The source line of `frame` and `context` lines on each side of it, with their numbers.
-pub(super) fn source_lines(frame: &Frame, context: u32) -> Option<Vec<(u32, String)>> {
+pub(super) fn source_lines(frame: &StackFrame, context: u32) -> Option<Vec<(u32, String)>> {
     // Debug information can name anything, and opening a pipe would block.
     let path = Path::new(frame.file.as_ref().filter(|_| edited_file(frame).is_none())?);
     let file = path.is_file().then(|| File::open(path))?.ok()?;

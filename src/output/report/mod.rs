@@ -16,6 +16,6 @@ mod terminal;
 pub use layout::{assignments, list, render_moves};
 pub use progress::{Activity, Progress};
 pub use terminal::{
-    Terminal, allows_colour, be_quiet, emit, is_quiet, note, remark, show_crash, show_diagnostic, show_error,
-    show_summary, stdout_wants_colour,
+    Terminal, allows_colour, be_quiet, emit, is_quiet, message_stream, note, remark, show_crash, show_diagnostic,
+    show_error, show_summary, stdout_wants_colour,
 };

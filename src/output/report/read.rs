@@ -8,7 +8,8 @@ use serde_json::Value as Json;
 
 use super::json::VERSION;
 use crate::base::report::{
-    Cause, Channel, Frame, GoFinding, Goroutine, Holder, Kind, Move, Outcome, Report, Summary, Verdict, Violation,
+    Cause, Channel, GoFinding, Goroutine, Holder, Move, Outcome, Report, StackFrame, Summary, Verdict, Violation,
+    ViolationKind,
 };
 use crate::base::value::Value;
 
@@ -76,7 +77,7 @@ fn violation(json: &Json) -> Result<Violation> {
     let kind: &str = field(json, "kind")?;
     Ok(Violation {
         property: field(json, "property")?,
-        kind: Kind::ALL.into_iter().find(|known| known.to_string() == kind).context("bad `kind`")?,
+        kind: ViolationKind::ALL.into_iter().find(|known| known.to_string() == kind).context("bad `kind`")?,
         state: field(json, "state")?,
         binding: values(json, "binding"),
         variables: values(json, "variables"),
@@ -117,11 +118,11 @@ fn history_entry(json: &Json) -> Result<Move> {
     })
 }
 
-fn frame(json: &Json) -> Result<Frame> {
+fn frame(json: &Json) -> Result<StackFrame> {
     let module: Option<String> = field(json, "module")?;
     // The report does not say when the module was built, but a source file that is newer must not be quoted.
     let built = module.as_ref().and_then(|path| std::fs::metadata(path).ok()?.modified().ok());
-    Ok(Frame {
+    Ok(StackFrame {
         address: address(json)?,
         function: field(json, "function")?,
         file: field(json, "file")?,
@@ -178,7 +179,7 @@ mod tests {
             ("text".to_owned(), Value::Text("0x010".into())),
             ("unknown".to_owned(), Value::Unknown),
         ];
-        let frame = Frame { address: 8, function: Some("f".into()), line: Some(3), ..Frame::default() };
+        let frame = StackFrame { address: 8, function: Some("f".into()), line: Some(3), ..StackFrame::default() };
         let at = Some(frame.clone());
         let goroutine = Goroutine { id: 5, role: "worker".into(), spawned_at: at.clone() };
         let channel =
@@ -217,7 +218,7 @@ mod tests {
         };
         let report = Report {
             properties: Verdict::ALL.map(summary).into(),
-            violations: Kind::ALL.map(violation).into(),
+            violations: ViolationKind::ALL.map(violation).into(),
             cost: None,
         };
         assert_eq!(format!("{:?}", Report::from_json(&report.to_json()).unwrap()), format!("{report:?}"));

@@ -3,10 +3,11 @@
 
 use super::page::{Page, Tone};
 use crate::base::diagnostic::Diagnostic;
-use crate::base::report::{Frame, Move, Report, Sink, Verdict, Violation};
+use crate::base::report::{Move, Report, Sink, StackFrame, Verdict, Violation};
 use crossterm::tty::IsTty;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static IS_QUIET: AtomicBool = AtomicBool::new(false);
@@ -38,7 +39,7 @@ pub fn is_quiet() -> bool {
 }
 
 /// Shows that the program has crashed. `latest` holds each property's name and its last events.
-pub fn show_crash(signal_name: &str, thread: i32, backtrace: &[Frame], latest: &[(String, Vec<Move>)]) {
+pub fn show_crash(signal_name: &str, thread: i32, backtrace: &[StackFrame], latest: &[(String, Vec<Move>)]) {
     show(|page| page.crash(signal_name, thread, backtrace, latest));
 }
 
@@ -81,6 +82,11 @@ fn show(compose: impl FnOnce(&mut Page)) {
 }
 
 /// Writes `text` to stderr as it is, above any progress bar.
+/// The descriptor that messages go to, for a child process whose output belongs among them.
+pub fn message_stream() -> impl AsFd {
+    io::stderr()
+}
+
 pub fn emit(text: &str) {
     if !text.is_empty() {
         super::progress::without_bar(|| io::stderr().write_all(text.as_bytes())).ok();

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use ratatui_core::style::{Color, Style};
 use ratatui_core::text::Line;
 
-use super::model::{Board, Node, NodeKind};
+use super::model::{Node, NodeKind, PropertySample};
 use super::rates::Rates;
 use super::text::{FAINT, PLAIN, STRONG, amount, fit, span, width};
 
@@ -16,11 +16,11 @@ const FIXED_COLUMNS: usize = 31;
 type RowContent = (usize, Option<usize>);
 
 /// The number of rows that the whole automaton takes.
-pub fn height(board: &Board) -> usize {
+pub fn height(board: &PropertySample) -> usize {
     rows(board).len()
 }
 
-fn rows(board: &Board) -> Vec<RowContent> {
+fn rows(board: &PropertySample) -> Vec<RowContent> {
     let mut edges = vec![Vec::new(); board.nodes.len()];
     for (number, edge) in board.edges.iter().enumerate() {
         edges[edge.from].push(number);
@@ -38,7 +38,7 @@ fn rows(board: &Board) -> Vec<RowContent> {
 /// Chooses the rows to show, if there is `room` for only some. First comes a row for each state that has instances,
 /// then the arrows that have been taken most, then a row for each other state. That order changes slowly, so the
 /// picture stays still.
-fn choose(board: &Board, room: usize) -> Vec<RowContent> {
+fn choose(board: &PropertySample, room: usize) -> Vec<RowContent> {
     let count = |edge: Option<usize>| edge.map_or(0, |edge| board.edges[edge].count);
     let mut chosen = rows(board);
     if chosen.len() > room {
@@ -67,7 +67,13 @@ fn outlined(node: &Node) -> (String, Style) {
 
 /// Draws the automaton of `board` in `columns` and at most `room` rows. Returns the rows, and the number of transitions
 /// that they leave out.
-pub fn draw(board: &Board, property: usize, rates: &Rates, columns: usize, room: usize) -> (Vec<Line<'static>>, usize) {
+pub fn draw(
+    board: &PropertySample,
+    property: usize,
+    rates: &Rates,
+    columns: usize,
+    room: usize,
+) -> (Vec<Line<'static>>, usize) {
     let rows = choose(board, room);
     let edges = || rows.iter().filter_map(|&(_, edge)| Some(&board.edges[edge?]));
     let free = columns.saturating_sub(FIXED_COLUMNS);

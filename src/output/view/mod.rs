@@ -16,11 +16,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use self::keys::Key;
-pub use self::model::{Board, Edge, Focus, Node, NodeKind, Row, Sample};
+pub use self::model::{Edge, Focus, Node, NodeKind, PropertySample, Row, Sample};
 use self::panel::Panel;
-pub use self::screen::Rescue;
+pub use self::screen::SavedTerminal;
 use self::screen::Screen;
-use crate::target::process::Front;
+use crate::target::process::FrontProcess;
 
 const FRAME_INTERVAL: Duration = Duration::from_millis(120);
 
@@ -32,7 +32,7 @@ pub enum Keyboard {
 }
 
 /// What the view asks of the tracer, as the result of [`View::tick`].
-pub enum Wish {
+pub enum ViewRequest {
     Nothing,
     /// A frame is due: take a sample with this focus, and pass it to [`View::show`].
     Sample(Focus),
@@ -50,26 +50,26 @@ pub struct View {
 
 impl View {
     /// Opens the view. This starts a thread, so call it only after the program has been launched.
-    pub fn open(front: &Front, keyboard: Keyboard) -> Result<View> {
+    pub fn open(front: &FrontProcess, keyboard: Keyboard) -> Result<View> {
         let screen = Screen::open(front, keyboard)?;
         let panel = Panel::new(keyboard);
         Ok(View { screen, panel, typed: Vec::new(), next_frame: Instant::now() })
     }
 
     /// Acts on the keys that have been typed, and says whether a new frame is due.
-    pub fn tick(&mut self) -> Wish {
+    pub fn tick(&mut self) -> ViewRequest {
         self.typed.extend(self.screen.typed());
         let keys = keys::take(&mut self.typed);
         for &key in &keys {
             self.panel.press(key);
         }
         if keys.contains(&Key::Close) {
-            Wish::Close
+            ViewRequest::Close
         } else if keys.is_empty() && Instant::now() < self.next_frame {
-            Wish::Nothing
+            ViewRequest::Nothing
         } else {
             self.next_frame = Instant::now() + FRAME_INTERVAL;
-            Wish::Sample(self.panel.focus())
+            ViewRequest::Sample(self.panel.focus())
         }
     }
 

@@ -17,7 +17,7 @@ pub struct Focus {
 
 /// Everything that one frame shows.
 pub struct Sample {
-    pub boards: Vec<Board>,
+    pub boards: Vec<PropertySample>,
     /// The instances in the focus.
     pub instances: Vec<Row>,
     /// The last event of each thread, for the property in the focus.
@@ -25,7 +25,7 @@ pub struct Sample {
 }
 
 /// The automaton and the counts of one property, added up over all processes.
-pub struct Board {
+pub struct PropertySample {
     pub name: String,
     pub verdict: Verdict,
     pub events: u64,
@@ -66,7 +66,7 @@ pub struct Row {
     pub history: Vec<Move>,
 }
 
-impl Board {
+impl PropertySample {
     pub fn instances(&self) -> u64 {
         self.nodes.iter().map(|node| node.instances).fold(0, u64::saturating_add)
     }

@@ -8,7 +8,7 @@ use ratatui_core::style::{Color, Modifier};
 use ratatui_core::text::{Line, Span};
 
 use super::keys::Key;
-use super::model::{Board, Focus, MAX_LISTED, Row, Sample};
+use super::model::{Focus, MAX_LISTED, PropertySample, Row, Sample};
 use super::rates::Rates;
 use super::text::{FAINT, PLAIN, STRONG, amount, fit, span, width};
 use super::{Keyboard, automaton};
@@ -134,7 +134,7 @@ impl Panel {
         }
     }
 
-    fn take_in(&mut self, sample: &Sample, board: &Board) {
+    fn take_in(&mut self, sample: &Sample, board: &PropertySample) {
         self.rates.add(Instant::now(), &sample.boards);
         self.properties = sample.boards.len();
         self.listed = board.instances().min(MAX_LISTED as u64) as usize;
@@ -149,7 +149,7 @@ impl Panel {
         self.recent.drain(..self.recent.len().saturating_sub(MAX_RECENT));
     }
 
-    fn headline(&self, board: &Board, left_out: usize) -> Vec<Span<'static>> {
+    fn headline(&self, board: &PropertySample, left_out: usize) -> Vec<Span<'static>> {
         let (verdict, colour) = match board.verdict {
             Verdict::Satisfied => ("holds so far".into(), Color::Green),
             Verdict::Violated => (board.verdict.to_string(), Color::Red),
@@ -180,7 +180,7 @@ impl Panel {
         (title, events.split_off(events.len().saturating_sub(room)))
     }
 
-    fn instances_title(&self, board: &Board, rows: usize) -> String {
+    fn instances_title(&self, board: &PropertySample, rows: usize) -> String {
         match rows.min(self.page) {
             0 => "instances".into(),
             rows => format!("instances {}-{} of {}", self.first + 1, self.first + rows, board.instances()),
@@ -201,7 +201,7 @@ impl Panel {
         (self.first..).zip(rows).take(self.page).map(line).collect()
     }
 
-    fn hints(&self, board: &Board) -> String {
+    fn hints(&self, board: &PropertySample) -> String {
         if self.keyboard == Keyboard::Program {
             return " The program has the keyboard. To browse here, start it with </dev/null.".into();
         }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::model::Board;
+use super::model::PropertySample;
 
 const WINDOW: Duration = Duration::from_secs(1);
 
@@ -17,9 +17,10 @@ pub struct Rates {
 }
 
 impl Rates {
-    pub fn add(&mut self, now: Instant, boards: &[Board]) {
-        let counts =
-            |board: &Board| [board.events].into_iter().chain(board.edges.iter().map(|edge| edge.count)).collect();
+    pub fn add(&mut self, now: Instant, boards: &[PropertySample]) {
+        let counts = |board: &PropertySample| {
+            [board.events].into_iter().chain(board.edges.iter().map(|edge| edge.count)).collect()
+        };
         self.samples.push_back((now, boards.iter().map(counts).collect()));
         while self.samples.get(1).is_some_and(|(then, _)| now - *then >= WINDOW) {
             self.samples.pop_front();

@@ -20,7 +20,7 @@ use ratatui_core::text::Span;
 
 use super::Keyboard;
 use crate::output::report;
-use crate::target::process::Front;
+use crate::target::process::FrontProcess;
 use crate::target::process::terminal;
 
 const MIN_TERMINAL: Size = Size { width: 40, height: 15 };
@@ -34,7 +34,7 @@ const REPAINT_FRAMES: u32 = 8;
 pub struct Screen {
     device: File,
     writer: SyncSender<String>,
-    front: Front,
+    front: FrontProcess,
     keyboard: Keyboard,
     has_colour: bool,
     /// The size of the terminal and the view's rows, as they were last written. `None` while the view is hidden.
@@ -45,7 +45,7 @@ pub struct Screen {
 }
 
 /// The terminal's original modes, with which the front process restores it if the tracer is killed.
-pub struct Rescue {
+pub struct SavedTerminal {
     device: File,
     modes: Termios,
 }
@@ -55,11 +55,11 @@ fn open() -> Result<File> {
     terminal::open().context("--view needs a terminal; without one, use --html or --report")
 }
 
-impl Rescue {
+impl SavedTerminal {
     /// Saves the terminal's modes. It is an error if there is no terminal that a view could be drawn on.
-    pub fn prepare() -> Result<Rescue> {
+    pub fn prepare() -> Result<SavedTerminal> {
         let device = open()?;
-        Ok(Rescue { modes: tcgetattr(&device)?, device })
+        Ok(SavedTerminal { modes: tcgetattr(&device)?, device })
     }
 
     pub fn restore(&self) {
@@ -71,7 +71,7 @@ impl Rescue {
 }
 
 impl Screen {
-    pub fn open(front: &Front, keyboard: Keyboard) -> Result<Screen> {
+    pub fn open(front: &FrontProcess, keyboard: Keyboard) -> Result<Screen> {
         let device = open()?;
         let (writer, texts) = sync_channel::<String>(0);
         let mut output = device.try_clone()?;

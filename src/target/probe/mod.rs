@@ -31,7 +31,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-pub use codegen::{agent_call_stub, has_rdfsbase, pause_stub};
+pub use codegen::{has_rdfsbase, pause_stub, upcall_stub};
 #[cfg(feature = "internals")]
 pub use decode::{Exits, with_dead_flags};
 pub use decode::{
@@ -40,8 +40,8 @@ pub use decode::{
 };
 pub use frame::Step;
 pub use patch::Patcher;
-pub use stacks::{DIRECTORY_WORDS, Directory, LARGEST_FUNCTION_FRAME, Stacks};
-pub use stopped::{Position, ThreadState};
+pub use stacks::{DIRECTORY_WORDS, LARGEST_FUNCTION_FRAME, SideStacks, StackDirectory};
+pub use stopped::{ThreadRegisters, TrampolinePosition};
 
 pub use crate::target::arch::register::RSP as STACK_POINTER;
 
@@ -52,7 +52,7 @@ const JUMP: u8 = 0xE9;
 pub const JUMP_LENGTH: u64 = 5;
 
 /// What the patcher needs of the address space that it patches.
-pub trait Target {
+pub trait PatchTarget {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()>;
     /// Writes to memory that the patcher has mapped, and that no thread is executing.
     fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()>;
@@ -103,7 +103,7 @@ pub struct Retry {
 
 /// Which kinds of probe the patcher may use, as the option `--engine` chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Engine {
+pub enum ProbeEngine {
     /// A jump wherever one is safe, and a breakpoint elsewhere.
     Auto,
     /// Breakpoints only.
@@ -112,7 +112,7 @@ pub enum Engine {
 
 /// The kind of a probe: how a thread gets from the program's code into a trampoline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Door {
+pub enum ProbeKind {
     Jump,
     /// An `int3`, from which the tracer sends the thread on. The text says why the probe is not a jump.
     Breakpoint(&'static str),

@@ -10,7 +10,7 @@ use nix::unistd::{ForkResult, execvp, fork, setpgid};
 
 use super::front::startup;
 use super::tracing::{attach, wait};
-use super::{Errno, Front, Pid, Status, thread, wait_for};
+use super::{Errno, FrontProcess, Pid, WaitStatus, thread, wait_for};
 
 /// The error with which [`launch`] fails when the program could not be executed.
 #[derive(Debug)]
@@ -42,7 +42,7 @@ impl std::error::Error for CannotExecute {}
 
 /// Runs the command `argv` as a shell would have, in the front process's group. Returns the new process, which is
 /// stopped at its exec event.
-pub fn launch(argv: &[impl AsRef<OsStr>], front: &Front) -> Result<Pid> {
+pub fn launch(argv: &[impl AsRef<OsStr>], front: &FrontProcess) -> Result<Pid> {
     let program = PathBuf::from(argv.first().context("no program to run")?);
     let argv: Vec<_> = argv.iter().map(|word| CString::new(word.as_ref().as_bytes())).collect::<Result<_, _>>()?;
     let (permission, mut permit) = std::io::pipe()?;
@@ -65,10 +65,10 @@ pub fn launch(argv: &[impl AsRef<OsStr>], front: &Front) -> Result<Pid> {
     permit.write_all(&[0])?;
     loop {
         let resumed = match wait_for(child)? {
-            Status::Exec { .. } => return Ok(child),
-            Status::Exited(_) | Status::Killed { .. } => break,
-            Status::Signal(signal) => thread::cont(child, signal),
-            Status::GroupStop(_) => thread::listen(child),
+            WaitStatus::Exec { .. } => return Ok(child),
+            WaitStatus::Exited(_) | WaitStatus::Killed { .. } => break,
+            WaitStatus::Signal(signal) => thread::cont(child, signal),
+            WaitStatus::GroupStop(_) => thread::listen(child),
             _ => thread::cont(child, 0),
         };
         if resumed != Err(Errno::ESRCH) {

@@ -37,26 +37,27 @@ mod waiter;
 
 #[cfg(feature = "internals")]
 pub use fault_injection::observe_requests;
-pub use front::{Front, Message, release_stdio, spawn_companion, split, terminal};
+pub use front::{FrontMessage, FrontProcess, release_stdio, spawn_companion, split, terminal};
 #[cfg(feature = "internals")]
 pub use inject::own_filters_allow_injection;
 pub use inject::{
-    Caller, Injector, Lineage, Place, Seccomp, SharedMemory, can_suspend_seccomp, inject, is_unconfined, lock_all_but,
+    CallStub, Injector, Lineage, MapAddress, Seccomp, SharedMemory, can_suspend_seccomp, inject, is_unconfined,
+    lock_all_but,
 };
 pub use launch::{CannotExecute, launch};
 pub use memory::{Mapping, Memory, loader, maps, open_executable, store};
 pub use nix::errno::Errno;
 pub use nix::sys::mman::ProtFlags;
 pub use nix::unistd::Pid;
-pub use restart::Undisturbed;
+pub use restart::SyscallRestarter;
 pub use round_trip::RoundTrips;
 pub use signals::{FAULTS, SignalInfo, fault_mask, signal_bit, signal_name};
 pub use snapshot::Snapshot;
 pub use tracing::{
-    ExtendedState, NO_SYSCALL, Registers, SYSCALL_LENGTH, Status, Watch, WatchKind, current_stop, explain_refusal,
+    ExtendedState, NO_SYSCALL, Registers, SYSCALL_LENGTH, WaitStatus, Watch, WatchKind, current_stop, explain_refusal,
     in_order_of_detaching, is_at_syscall_entry, leave_syscall, seize, thread, wait_for,
 };
-pub use waiter::{Event, Waiter};
+pub use waiter::{WaitEvent, Waiter};
 
 pub use crate::target::arch::register::{dwarf_order, set_dwarf_order};
 pub use crate::target::arch::{PAGE_SIZE, RED_ZONE};

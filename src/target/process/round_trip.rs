@@ -9,7 +9,7 @@ use nix::sys::ptrace;
 use nix::unistd::{ForkResult, fork};
 
 use super::tracing::wait::reap;
-use super::{Errno, Event, Pid, Status, Waiter, Watch, WatchKind, thread};
+use super::{Errno, Pid, WaitEvent, WaitStatus, Waiter, Watch, WatchKind, thread};
 
 const MOST_ROUNDS: u32 = 300;
 /// The longest gap between stops that is imitated. After it the tracer has gone to sleep, so a longer one changes
@@ -97,8 +97,8 @@ fn time(waiter: &mut Waiter, child: Pid, gap: Duration, watches: bool) -> nix::R
 fn await_trap(waiter: &mut Waiter, child: Pid) -> nix::Result<()> {
     loop {
         match waiter.next(None, None)? {
-            Event::Thread(tid, Status::Signal(_)) if tid == child => return Ok(()),
-            Event::Thread(tid, status) if tid == child && status.is_end() => return Err(Errno::ECHILD),
+            WaitEvent::Thread(tid, WaitStatus::Signal(_)) if tid == child => return Ok(()),
+            WaitEvent::Thread(tid, status) if tid == child && status.is_end() => return Err(Errno::ECHILD),
             _ => {}
         }
     }

@@ -8,7 +8,7 @@ use nix::sys::signalfd::SignalFd;
 
 use super::front::signal_fd;
 use super::tracing::wait::{ANY, take_status};
-use super::{Front, Message, Pid, Status};
+use super::{FrontMessage, FrontProcess, Pid, WaitStatus};
 
 /// How long the waiter polls for the next stop before it sleeps. Waking a sleeping tracer costs more than the rest of a
 /// breakpoint does.
@@ -20,10 +20,10 @@ const FAIRNESS: Duration = Duration::from_millis(2);
 
 /// What the [`Waiter`] has waited for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum WaitEvent {
     /// A thread has stopped or ended. The end of a child that is not traced, such as the debugger, is reported so too.
-    Thread(Pid, Status),
-    Front(Message),
+    Thread(Pid, WaitStatus),
+    Front(FrontMessage),
     /// The `extra` descriptor of [`Waiter::next`] can be read, or has closed.
     Readable,
     Deadline,
@@ -31,7 +31,7 @@ pub enum Event {
 
 /// Waits for whatever the tracer's event loop must hear of.
 pub struct Waiter {
-    front: Front,
+    front: FrontProcess,
     child_signals: SignalFd,
     /// When the front process and the extra descriptor were last looked at.
     last_poll: Instant,
@@ -42,27 +42,27 @@ pub struct Waiter {
 }
 
 impl Waiter {
-    pub fn new(front: &Front) -> nix::Result<Waiter> {
+    pub fn new(front: &FrontProcess) -> nix::Result<Waiter> {
         let child_signals = signal_fd(&Signal::SIGCHLD.into())?;
         Ok(Waiter { front: front.clone(), child_signals, last_poll: Instant::now(), backoff: 0, waits_until_spin: 0 })
     }
 
     /// Blocks until something happens. A `deadline` that has passed is reported before any thread's status.
-    pub fn next(&mut self, extra: Option<BorrowedFd>, deadline: Option<Instant>) -> nix::Result<Event> {
+    pub fn next(&mut self, extra: Option<BorrowedFd>, deadline: Option<Instant>) -> nix::Result<WaitEvent> {
         let mut may_spin = true;
         loop {
             if let Some(message) = self.front.take_message() {
-                return Ok(Event::Front(message));
+                return Ok(WaitEvent::Front(message));
             }
             let now = Instant::now();
             if deadline.is_some_and(|deadline| deadline <= now) {
-                return Ok(Event::Deadline);
+                return Ok(WaitEvent::Deadline);
             }
             let poll_is_due = now - self.last_poll > FAIRNESS;
             if !poll_is_due {
                 let found = if std::mem::take(&mut may_spin) { self.spin(now)? } else { take_status(ANY)? };
                 if let Some((tid, status)) = found {
-                    return Ok(Event::Thread(tid, status));
+                    return Ok(WaitEvent::Thread(tid, status));
                 }
             }
             let mut fds = vec![self.child_signals.as_fd()];
@@ -73,14 +73,14 @@ impl Waiter {
             }
             self.last_poll = Instant::now();
             if ready.get(1) == Some(&true) {
-                return Ok(Event::Readable);
+                return Ok(WaitEvent::Readable);
             }
         }
     }
 
     /// Polls for a status for a short while. That is wasted when stops are rare, and harmful when the target needs this
     /// processor, so each failure makes the waiter poll less often.
-    fn spin(&mut self, start: Instant) -> nix::Result<Option<(Pid, Status)>> {
+    fn spin(&mut self, start: Instant) -> nix::Result<Option<(Pid, WaitStatus)>> {
         let found = take_status(ANY)?;
         if found.is_some() || self.waits_until_spin > 0 {
             self.waits_until_spin = self.waits_until_spin.saturating_sub(1);

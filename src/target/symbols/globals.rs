@@ -7,7 +7,7 @@ use super::elf::symbol_table::{Symbol, SymbolKind};
 use super::model::QueryError;
 use super::module::Module;
 use super::names::NamePattern;
-use super::{Object, Place, Term, UnitId};
+use super::{Location, Object, Term, UnitId};
 
 /// Picks one of the entries that were `found` for `name`, each with its value. It prefers those of the compilation unit
 /// `near`, and then those with external linkage. Fails if the best ones have different values.
@@ -61,7 +61,7 @@ pub fn find_global(module: &Module, name: &str, near: Option<UnitId>) -> Result<
     let mut defined = Vec::new();
     for variable in &variables {
         let location = variable.location(ProgramPoint::first(0), &context)?;
-        if location != Place::OptimisedOut {
+        if location != Location::OptimisedOut {
             defined.push((variable.clone(), location));
         }
     }
@@ -75,19 +75,19 @@ pub fn find_global(module: &Module, name: &str, near: Option<UnitId>) -> Result<
     let location = match data_symbol(module, &pattern)? {
         Some(symbol) if symbol.kind == SymbolKind::ThreadLocal => {
             match context.thread_local(Term::Constant(symbol.address)) {
-                Some(address) => Place::Memory(address),
+                Some(address) => Location::Memory(address),
                 None => bail!(QueryError(format!(
                     "`{name}` is thread-local in a library, and only the executable's can be read"
                 ))),
             }
         }
-        Some(symbol) => Place::Memory(Term::Address(symbol.address)),
-        None if declared.map(|it| it.is_definition()).transpose()? == Some(true) => Place::OptimisedOut,
+        Some(symbol) => Location::Memory(Term::Address(symbol.address)),
+        None if declared.map(|it| it.is_definition()).transpose()? == Some(true) => Location::OptimisedOut,
         None => return Ok(None),
     };
     match declared {
         Some(variable) => variable.object(location).map(Some),
-        None => Ok(Some(Object { place: location, type_id: None })),
+        None => Ok(Some(Object { location, type_id: None })),
     }
 }
 

@@ -29,8 +29,8 @@ mod unwind;
 
 pub use go::GoFrame;
 pub use model::{
-    Convention, Definition, Extent, ExtentKind, Member, Object, Operator, Place, Shape, Site, SiteKind, SourceFrame,
-    StackFrame, Term, Type, TypeId, UnitId,
+    Convention, Definition, Extent, ExtentKind, Location, Member, Object, Operator, Site, SiteKind, SourceFrame,
+    StackFrame, Term, Type, TypeId, TypeShape, UnitId,
 };
-pub use module::{Linked, Module, ModuleCache};
+pub use module::{LinkedProgram, Module, ModuleCache};
 pub use unwind::unwind;

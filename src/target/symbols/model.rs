@@ -41,13 +41,13 @@ pub enum Operator {
 
 /// The location of a variable's bytes at one instruction, as in a DWARF location description.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Place {
+pub enum Location {
     /// The variable is in memory, at this address.
     Memory(Term),
     /// The variable is the low bytes of this value. The bytes beyond its size may hold anything.
     Value(Term),
     /// The variable is split into consecutive pieces, each with its size in bytes. No piece is itself split.
-    Pieces(Vec<(u64, Place)>),
+    Pieces(Vec<(u64, Location)>),
     OptimisedOut,
 }
 
@@ -61,12 +61,12 @@ pub struct TypeId(pub(super) usize);
 pub struct Type {
     pub name: String,
     pub size: u64,
-    pub shape: Shape,
+    pub shape: TypeShape,
 }
 
 /// The kind of a type, and the types that it is made of.
 #[derive(Clone, Debug)]
-pub enum Shape {
+pub enum TypeShape {
     /// An integer, a character or an enumeration.
     Integer {
         signed: bool,
@@ -108,7 +108,7 @@ pub struct Member {
 /// 64-bit word.
 #[derive(Clone, Debug)]
 pub struct Object {
-    pub place: Place,
+    pub location: Location,
     pub type_id: Option<TypeId>,
 }
 
@@ -158,7 +158,7 @@ pub struct Site {
 
 impl Site {
     /// The location that the calling convention gives to the source's `n`th integer or pointer argument, from zero.
-    pub fn integer_argument(&self, n: usize) -> Place {
+    pub fn integer_argument(&self, n: usize) -> Location {
         let is_behind_hidden = self.hidden_argument.is_some_and(|hidden| hidden <= n);
         self.convention.integer_argument(n.saturating_add(is_behind_hidden.into()))
     }

@@ -1,6 +1,6 @@
 //! Builds and evaluates [`Term`]s, the expressions over registers and memory that say where a value is.
 
-use super::{Operator, Place, Term};
+use super::{Location, Operator, Term};
 use crate::target::arch::Register;
 use crate::target::arch::register::RSP;
 
@@ -97,31 +97,31 @@ impl Term {
     }
 }
 
-impl Place {
+impl Location {
     /// Whether no part of the variable is optimised out.
     pub(super) fn is_complete(&self) -> bool {
         match self {
-            Place::Pieces(pieces) => pieces.iter().all(|(_, piece)| piece.is_complete()),
-            location => *location != Place::OptimisedOut,
+            Location::Pieces(pieces) => pieces.iter().all(|(_, piece)| piece.is_complete()),
+            location => *location != Location::OptimisedOut,
         }
     }
 
-    pub(super) fn in_register(register: Register) -> Place {
-        Place::Value(Term::Register(register))
+    pub(super) fn in_register(register: Register) -> Location {
+        Location::Value(Term::Register(register))
     }
 
     /// The location `offset` bytes into the arguments on the stack, which lie above the return address. It holds at a
     /// function's first instruction and at its `ret`.
-    pub(super) fn on_stack(offset: u64) -> Place {
-        Place::Memory(Term::Register(RSP).offset_by(offset.wrapping_add(8) as i64))
+    pub(super) fn on_stack(offset: u64) -> Location {
+        Location::Memory(Term::Register(RSP).offset_by(offset.wrapping_add(8) as i64))
     }
 
     /// The location that a pointer points to, given the location of the pointer.
-    pub(super) fn dereferenced(self) -> Place {
+    pub(super) fn dereferenced(self) -> Location {
         match self {
-            Place::Value(address) => Place::Memory(address),
-            Place::Memory(slot) => Place::Memory(slot.loaded()),
-            Place::Pieces(_) | Place::OptimisedOut => Place::OptimisedOut,
+            Location::Value(address) => Location::Memory(address),
+            Location::Memory(slot) => Location::Memory(slot.loaded()),
+            Location::Pieces(_) | Location::OptimisedOut => Location::OptimisedOut,
         }
     }
 
@@ -134,9 +134,9 @@ impl Place {
     /// The address or the value of each piece of the location.
     pub(super) fn terms(&self) -> Vec<&Term> {
         match self {
-            Place::Memory(term) | Place::Value(term) => vec![term],
-            Place::Pieces(pieces) => pieces.iter().flat_map(|(_, piece)| piece.terms()).collect(),
-            Place::OptimisedOut => Vec::new(),
+            Location::Memory(term) | Location::Value(term) => vec![term],
+            Location::Pieces(pieces) => pieces.iter().flat_map(|(_, piece)| piece.terms()).collect(),
+            Location::OptimisedOut => Vec::new(),
         }
     }
 }

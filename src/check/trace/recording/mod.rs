@@ -7,23 +7,23 @@ mod write;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::read::{Event, Line, Reader, sniff};
+pub use self::read::{Line, Reader, RecordedEvent, sniff};
 pub use self::write::{EventForm, write_line};
-pub use crate::check::verdicts::rules::Fate;
+pub use crate::check::verdicts::rules::ProcessEnd;
 use crate::lang::ir::{Property, Trigger};
 
 pub const VERSION: u64 = 1;
 
 /// The first line of a recording.
 #[derive(Serialize, Deserialize)]
-pub struct Header {
+pub struct RecordingHeader {
     pub version: u64,
-    pub properties: Vec<Recorded>,
+    pub properties: Vec<RecordedProperty>,
 }
 
 /// A property that the recorded run has checked.
 #[derive(Serialize, Deserialize)]
-pub struct Recorded {
+pub struct RecordedProperty {
     pub name: String,
     /// The CRC-32 of the property's file, which shows whether a replay has the same text.
     pub checksum: u32,
@@ -33,7 +33,7 @@ pub struct Recorded {
 /// How the checks of a process began.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Origin {
+pub enum ProcessStart {
     Launch,
     Attach,
     Exec,
@@ -42,7 +42,7 @@ pub enum Origin {
 
 /// A reason that keeps a property from being satisfied, which the run knew and the events do not show.
 #[derive(Serialize, Deserialize)]
-pub struct Caveat {
+pub struct RecordedReason {
     pub property: String,
     /// Whether the reason makes the verdict `unchecked`, rather than `inconclusive`.
     pub unchecked: bool,
@@ -53,10 +53,10 @@ pub struct Caveat {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mark {
-    Recording(Header),
+    Recording(RecordingHeader),
     Begin {
         process: i32,
-        by: Origin,
+        by: ProcessStart,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         parent: Option<i32>,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -68,7 +68,7 @@ pub enum Mark {
     },
     End {
         process: i32,
-        by: Fate,
+        by: ProcessEnd,
         /// The exit status, as a shell gives it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         status: Option<i32>,
@@ -77,7 +77,7 @@ pub enum Mark {
         excused: Vec<String>,
     },
     Finish {
-        caveats: Vec<Caveat>,
+        caveats: Vec<RecordedReason>,
     },
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Header, Mark, VERSION};
+use super::{Mark, RecordingHeader, VERSION};
 use crate::base::value::Datum;
 use crate::check::trace::json::{Text, explain};
 use crate::check::trace::lines::Lines;
@@ -23,7 +23,7 @@ pub fn sniff(mut input: impl Read) -> Result<(bool, impl Read)> {
 }
 
 #[derive(Deserialize)]
-pub struct Event<'a> {
+pub struct RecordedEvent<'a> {
     #[serde(borrow)]
     pub event: Cow<'a, str>,
     #[serde(default)]
@@ -36,7 +36,7 @@ pub struct Event<'a> {
     pub thread: i32,
 }
 
-impl Event<'_> {
+impl RecordedEvent<'_> {
     /// Appends to `values` what the event has under `name`: one value, or one for each read if the reads differed.
     pub fn read_values(&self, name: &str, values: &mut Vec<Datum>) -> Result<()> {
         match self.args.get(name) {
@@ -53,7 +53,7 @@ impl Event<'_> {
 }
 
 pub enum Line<'a> {
-    Event(Event<'a>),
+    Event(RecordedEvent<'a>),
     Mark(Mark),
 }
 
@@ -63,7 +63,7 @@ pub struct Reader<R> {
 }
 
 impl<R: Read> Reader<R> {
-    pub fn open(input: R) -> Result<(Header, Self)> {
+    pub fn open(input: R) -> Result<(RecordingHeader, Self)> {
         let mut lines = Lines::new(input);
         let (_, first) = lines.next()?.context("the recording is empty")?;
         let first: serde_json::Value = serde_json::from_slice(first).map_err(explain)?;
@@ -72,7 +72,7 @@ impl<R: Read> Reader<R> {
             version <= VERSION,
             "this recording has version {version}, and this monitor reads up to version {VERSION}; use a newer monitor"
         );
-        Ok((Header::deserialize(&first["recording"]).context("bad header")?, Reader { lines }))
+        Ok((RecordingHeader::deserialize(&first["recording"]).context("bad header")?, Reader { lines }))
     }
 
     /// The number of the last line that was asked for.

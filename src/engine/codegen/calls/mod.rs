@@ -21,7 +21,7 @@ use crate::engine::layout::field::{Field, WORD};
 use crate::engine::layout::kinds::{Kinds, StoredKinds};
 use crate::engine::layout::memory::shared;
 use crate::engine::layout::table::{Shards, entry};
-use crate::engine::layout::upcall::{Ask, LAYOVER};
+use crate::engine::layout::upcall::{LAZY_BINDING, Upcall};
 use crate::engine::layout::value::tag;
 use crate::target::arch::register;
 use crate::target::probe::{self, frame};
@@ -397,10 +397,13 @@ impl Calls<'_> {
         self.put(&locked, locked.taken, self.tail_call_mark());
         if let Some(destination) = destination {
             e.when(locked.taken, || {
-                e.rarely(e.eq(self.library.runtime.cached_upcall(e, Ask::Follow, destination), LAYOVER), || {
-                    let locked = self.take();
-                    self.put(&locked, locked.taken, e.word(record::IN_LAZY_BINDING));
-                });
+                e.rarely(
+                    e.eq(self.library.runtime.cached_upcall(e, Upcall::FollowJump, destination), LAZY_BINDING),
+                    || {
+                        let locked = self.take();
+                        self.put(&locked, locked.taken, e.word(record::IN_LAZY_BINDING));
+                    },
+                );
             });
         }
         e.word(0)

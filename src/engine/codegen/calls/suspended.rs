@@ -16,7 +16,7 @@ use crate::engine::codegen::image::Image;
 use crate::engine::codegen::runtime::hash_table::hash_words;
 use crate::engine::layout::field::{Field, WORD};
 use crate::engine::layout::table::{entry, shard};
-use crate::engine::layout::upcall::{Ask, Residence};
+use crate::engine::layout::upcall::{EnginePlacement, Upcall};
 use crate::engine::machine::Machine;
 use crate::target::arch::encode::store_callee_saved_and_jump;
 use crate::target::arch::register::CALLEE_SAVED;
@@ -54,9 +54,9 @@ impl Calls<'_> {
     fn context_pair(&self) -> (Value, Value) {
         let e = self.e;
         let thread = match self.library.runtime.placement {
-            Residence::Tracer => e.frame_word(frame::THREAD_POINTER),
-            Residence::Target if probe::has_rdfsbase() => e.fs_base(),
-            Residence::Target => e.word(0),
+            EnginePlacement::Tracer => e.frame_word(frame::THREAD_POINTER),
+            EnginePlacement::Target if probe::has_rdfsbase() => e.fs_base(),
+            EnginePlacement::Target => e.word(0),
         };
         let index = e.shr(hash_words(e, [thread]), 64 - CONTEXT_BITS);
         (e.add(e.shl(index, 4), self.cache + CACHE_SIZE), thread)
@@ -164,7 +164,7 @@ impl Calls<'_> {
             // A suspended call has resumed. Calls that looked like it, or that found no room, may have resumed too, so
             // the tracer is warned.
             e.when(e.or(was_full, e.eq(e.load(found, record::CONFUSED_WITH), identity)), || {
-                self.library.runtime.upcall(e, Ask::Confusion, 0, 0);
+                self.library.runtime.upcall(e, Upcall::AmbiguousReturn, 0, 0);
             });
             e.when(locked.taken, || self.suspend(&locked, locked.taken));
             e.store(found, record::OWNER, 0);

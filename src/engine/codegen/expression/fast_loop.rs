@@ -14,8 +14,8 @@ use super::quantify::Quantification;
 use crate::base::interval::Interval;
 use crate::engine::bound::{Expr, View};
 use crate::engine::codegen::emit::{Emit, Value, Variable};
-use crate::engine::layout::upcall::Residence;
-use crate::lang::ir::{BinaryOp, Step};
+use crate::engine::layout::upcall::EnginePlacement;
+use crate::lang::ir::{BinaryOp, LoopLevel};
 use crate::target::symbols::Operator;
 
 /// The shortest chunk that gets a fast loop. For a shorter one, the checks before the loop cost more than it saves.
@@ -65,13 +65,13 @@ impl FastLoop {
         let steps = &quantified.steps[position + 1..];
         let body = || quantified.inside(position);
         let is_obstacle = |expr: &Expr| match expr {
-            Expr::Load(..) => runtime.placement == Residence::Tracer,
+            Expr::Load(..) => runtime.placement == EnginePlacement::Tracer,
             Expr::Quantified(_) | Expr::Recorded(..) | Expr::Fetched { .. } => true,
             other => matches!(other, Expr::CString { .. } | Expr::CountedString { .. }),
         };
         let size: usize = body().map(Expr::size).sum();
         if size > LARGEST_BODY
-            || steps.iter().any(|step| matches!(step, Step::Loop { .. }))
+            || steps.iter().any(|step| matches!(step, LoopLevel::Loop { .. }))
             || body().any(|expr| expr.contains(&is_obstacle))
         {
             return;
@@ -101,7 +101,7 @@ impl FastLoop {
                 let value = FastLoop::variable(e, e.add(e.add(start, offset), copy));
                 Evaluator { fast_loop: Some(&fast_loop), ..evaluator }.with_local(local, value, |inner| {
                     let skip = e.block();
-                    for test in steps.iter().flat_map(Step::expressions) {
+                    for test in steps.iter().flat_map(LoopLevel::expressions) {
                         inner.require(test, true, skip, give_up);
                     }
                     quantification.accumulator.add(inner, &quantified.term, give_up, || e.jump(give_up.block));

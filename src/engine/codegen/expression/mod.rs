@@ -20,7 +20,7 @@ use crate::base::interval::Interval;
 use crate::engine::bound::{Expr, FETCHED_TAG, MAX_LENGTH, MAX_TEXT, TEXT_LENGTH_SHIFT, View, pack_text};
 use crate::engine::layout::field::{Field, WORD};
 use crate::engine::layout::kinds::{Kinds, StoredKinds};
-use crate::engine::layout::upcall::{Ask, COUNTED, Residence};
+use crate::engine::layout::upcall::{COUNTED, EnginePlacement, Upcall};
 use crate::engine::layout::value::tag;
 use crate::lang::ir::BinaryOp;
 use crate::target::probe::{self, frame};
@@ -206,7 +206,7 @@ impl<'a> Evaluator<'a> {
                 Tagged::unsigned(e, read_trusted(e, runtime, top))
             }
             Expr::Thread => {
-                Tagged::unsigned(e, runtime.cached_upcall(e, Ask::Thread, e.frame_word(frame::THREAD_POINTER)))
+                Tagged::unsigned(e, runtime.cached_upcall(e, Upcall::ThreadId, e.frame_word(frame::THREAD_POINTER)))
             }
             Expr::Word(operator, left, right) => {
                 Tagged::unsigned(e, arithmetic.words(*operator, word(left), word(right)))
@@ -273,8 +273,8 @@ impl<'a> Evaluator<'a> {
                 attempt.require(e, escape)
             }
             Expr::Fetched { column, is_optional } => {
-                let word = runtime.upcall(e, Ask::Read, *column, u8::from(*is_optional));
-                let value = Tagged::new(e, word, runtime.upcall(e, Ask::Read, FETCHED_TAG, 0), Kinds::ANY);
+                let word = runtime.upcall(e, Upcall::Read, *column, u8::from(*is_optional));
+                let value = Tagged::new(e, word, runtime.upcall(e, Upcall::Read, FETCHED_TAG, 0), Kinds::ANY);
                 Attempt { value, can_fail: true }.require(e, escape)
             }
             Expr::Missing(span) => {
@@ -316,8 +316,8 @@ impl<'a> Evaluator<'a> {
 
 fn read(e: &Emit, runtime: &Runtime, address: Value, bytes: u8) -> Value {
     match runtime.placement {
-        Residence::Target => e.load_program(address, bytes),
-        Residence::Tracer => runtime.upcall(e, Ask::Read, address, bytes),
+        EnginePlacement::Target => e.load_program(address, bytes),
+        EnginePlacement::Tracer => runtime.upcall(e, Upcall::Read, address, bytes),
     }
 }
 

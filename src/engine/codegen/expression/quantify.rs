@@ -8,9 +8,9 @@ use super::arithmetic::{Escape, Tagged, TaggedVariable};
 use super::fast_loop::FastLoop;
 use crate::engine::bound::{Expr, MAX_SLOW_VALUES, MAX_VALUES, Quantified};
 use crate::engine::codegen::emit::{Block, IntCC, Value, Variable};
-use crate::engine::layout::upcall::Residence;
+use crate::engine::layout::upcall::EnginePlacement;
 use crate::engine::layout::value::tag;
-use crate::lang::ir::{Bound, Side, Step};
+use crate::lang::ir::{Bound, LoopLevel, Side};
 
 /// The number of values that a loop visits at a time. Each chunk is charged to the budget, and tried as a [`FastLoop`]
 /// first.
@@ -72,11 +72,11 @@ impl Quantification<'_> {
             None => self.accumulator.add(evaluator, &self.quantified.term, self.escape, || {
                 evaluator.copy_notes(&self.witness, evaluator.notes_in(self.quantified.inner_notes()));
             }),
-            Some(Step::Test(test)) => {
+            Some(LoopLevel::Test(test)) => {
                 evaluator.require(test, true, skip, self.escape);
                 self.visit(evaluator, position + 1);
             }
-            Some(Step::Loop { local, cases }) => {
+            Some(LoopLevel::Loop { local, cases }) => {
                 let (first, last) = self.ends(evaluator, cases, skip);
                 self.run_loop(evaluator, position, *local, first, last);
             }
@@ -118,7 +118,7 @@ impl Quantification<'_> {
     /// once the budget is spent.
     fn charge(&self, evaluator: Evaluator, position: usize, values: Value) {
         let e = evaluator.e;
-        let is_outside = evaluator.library.runtime.placement == Residence::Tracer;
+        let is_outside = evaluator.library.runtime.placement == EnginePlacement::Tracer;
         let is_slow = |expr: &Expr| match expr {
             Expr::Load(..) | Expr::CString { .. } | Expr::CountedString { .. } => is_outside,
             other => matches!(other, Expr::Recorded(..) | Expr::Fetched { .. }),

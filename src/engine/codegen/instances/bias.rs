@@ -10,7 +10,7 @@ use crate::engine::codegen::runtime::Runtime;
 use crate::engine::layout::field::{Field, WORD};
 use crate::engine::layout::memory::{rule, shared};
 use crate::engine::layout::table::{HASH_MULTIPLIER, Shards, THREAD_SLOT_BITS, counters, instance};
-use crate::engine::layout::upcall::Ask;
+use crate::engine::layout::upcall::Upcall;
 use crate::target::probe::frame;
 
 /// Emits the operations on one property's thread slots.
@@ -112,7 +112,7 @@ impl ThreadSlots<'_> {
                 e.when(e.ne(e.load(counters, counters::THREAD), self.current().id), || {
                     let is_fenced = e.load_acquire(self.runtime.shared, shared::FAST_PATHS_FENCED);
                     e.when(e.eq(is_fenced, 0), || {
-                        self.runtime.upcall(e, Ask::Fence, 0, 0);
+                        self.runtime.upcall(e, Upcall::EnableFences, 0, 0);
                     });
                     e.fence(e.frame());
                     self.runtime.wait_until_free(e, counters);

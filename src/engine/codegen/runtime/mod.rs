@@ -16,7 +16,7 @@ use super::image::Image;
 use crate::engine::layout::field::{Field, WORD};
 use crate::engine::layout::memory::{Ring, arena, shared};
 use crate::engine::layout::table::{CACHE_LINE, HASH_MULTIPLIER, Shards, counters, entry, shard};
-use crate::engine::layout::upcall::{Ask, Residence};
+use crate::engine::layout::upcall::{EnginePlacement, Upcall};
 use crate::engine::machine::Machine;
 use crate::target::probe::{self, frame};
 
@@ -30,7 +30,7 @@ const MOST_DOUBLINGS: u64 = 10;
 /// The addresses of the shared functions and data.
 #[derive(Clone, Copy, Debug)]
 pub struct Runtime {
-    pub placement: Residence,
+    pub placement: EnginePlacement,
     pub shared: u64,
     pub arena: u64,
     /// The function `(upcall, first, second, frame) -> answer`, which calls the tracer.
@@ -62,7 +62,7 @@ impl Runtime {
     pub fn install(
         image: &mut Image,
         machine: &dyn Machine,
-        placement: Residence,
+        placement: EnginePlacement,
         shared: u64,
         upcall_stub: u64,
     ) -> Result<Self> {
@@ -94,7 +94,7 @@ impl Runtime {
     }
 
     /// Calls the tracer, and returns its answer.
-    pub fn upcall(&self, e: &Emit, upcall: Ask, first: impl Operand, second: impl Operand) -> Value {
+    pub fn upcall(&self, e: &Emit, upcall: Upcall, first: impl Operand, second: impl Operand) -> Value {
         self.upcall_by_number(e, e.word(upcall as u64), e.word(first), e.word(second))
     }
 
@@ -103,7 +103,7 @@ impl Runtime {
     }
 
     /// The tracer's answer to `upcall` about `key`. The upcall is made only if the tracer has not cached that answer.
-    pub fn cached_upcall(&self, e: &Emit, upcall: Ask, key: Value) -> Value {
+    pub fn cached_upcall(&self, e: &Emit, upcall: Upcall, key: Value) -> Value {
         e.call(self.cached_upcall, &[e.word(upcall as u64), key])
     }
 
@@ -229,7 +229,7 @@ impl Runtime {
                 e.below(left, size)
             };
             e.when(falls_short(), || {
-                self.upcall(e, Ask::Memory, size, 0);
+                self.upcall(e, Upcall::GrowArena, size, 0);
             });
             let refused = falls_short();
             let memory = e.load_fresh(self.arena, arena::NEXT);
@@ -242,7 +242,7 @@ impl Runtime {
     pub fn emit_log(&self, e: &Emit, ring: Ring, word: Value) -> Value {
         let written = e.load(self.shared, ring.written);
         e.rarely(e.eq(e.sub(written, e.load_acquire_fresh(self.shared, ring.read)), ring.words), || {
-            e.when(e.eq(self.upcall(e, Ask::Drain, 0, 0), 0), || e.leave(0));
+            e.when(e.eq(self.upcall(e, Upcall::Drain, 0, 0), 0), || e.leave(0));
         });
         e.store(e.add(e.shl(e.and(written, ring.words - 1), 3), self.shared), ring.first, word);
         e.store_release(self.shared, ring.written, e.add(written, 1));

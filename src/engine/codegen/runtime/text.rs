@@ -12,7 +12,7 @@ use crate::engine::codegen::emit::{Emit, Operand, Value};
 use crate::engine::codegen::image::Image;
 use crate::engine::layout::field::BYTE;
 use crate::engine::layout::table::HASH_MULTIPLIER;
-use crate::engine::layout::upcall::{Ask, COUNTED, Residence};
+use crate::engine::layout::upcall::{COUNTED, EnginePlacement, Upcall};
 use crate::engine::machine::Machine;
 
 /// The addresses of the generated functions that work on strings.
@@ -97,8 +97,8 @@ impl Texts {
 }
 
 fn emit_measure(e: &Emit, runtime: &Runtime, address: Value, limit: Value) -> Value {
-    if runtime.placement == Residence::Tracer {
-        return runtime.upcall(e, Ask::ReadText, address, limit);
+    if runtime.placement == EnginePlacement::Tracer {
+        return runtime.upcall(e, Upcall::ReadText, address, limit);
     }
     let most = e.min(e.and(limit, COUNTED - 1), MAX_TEXT + 1);
     e.count_up(most, |index| {

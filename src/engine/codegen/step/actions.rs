@@ -3,7 +3,7 @@
 //! For an action that reaches beyond the monitor, the step only computes the values, and the tracer carries it out.
 
 use super::StepContext;
-use crate::engine::bound::{Action, Cell, Piece, Statement};
+use crate::engine::bound::{BoundAction, Piece, Statement, StoreType};
 use crate::engine::codegen::emit::Value;
 use crate::engine::codegen::expression::arithmetic::{Escape, Tagged};
 use crate::engine::codegen::expression::{Evaluator, load_tagged, store_tagged};
@@ -12,7 +12,7 @@ use crate::engine::layout::descriptors::intern;
 use crate::engine::layout::field::WORD;
 use crate::engine::layout::kinds::Kinds;
 use crate::engine::layout::memory::shared;
-use crate::engine::layout::upcall::Ask;
+use crate::engine::layout::upcall::Upcall;
 use crate::engine::layout::value::tag;
 
 /// Emits actions for one instance.
@@ -30,25 +30,30 @@ pub struct Actions<'a> {
 }
 
 impl Actions<'_> {
-    pub fn perform(&self, actions: &[Action]) {
+    pub fn perform(&self, actions: &[BoundAction]) {
         for action in actions {
             match action {
-                Action::Assign(variable, statement) => self.assign(*variable, self.evaluate(statement)),
-                Action::If(condition, then, otherwise) => {
+                BoundAction::Assign(variable, statement) => self.assign(*variable, self.evaluate(statement)),
+                BoundAction::If(condition, then, otherwise) => {
                     (self.before_statement)(condition);
                     let holds = self.evaluator.truth(&condition.value, self.escape);
                     self.step.table.e.either(holds, || self.perform(then), || self.perform(otherwise));
                 }
-                Action::Store { address, cell, value } => {
+                BoundAction::Store { address, cell, value } => {
                     let value = self.evaluate(value);
                     self.store(self.evaluate(address).word, *cell, value);
                 }
-                Action::Order(action, span) => {
+                BoundAction::Debugger(action, span) => {
                     let step = self.step;
                     let number = intern(&mut step.descriptors.borrow_mut().debugger_actions, (action.clone(), *span));
-                    step.table.library.runtime.upcall(step.table.e, Ask::Order, step.storage.number, number);
+                    step.table.library.runtime.upcall(
+                        step.table.e,
+                        Upcall::DebuggerAction,
+                        step.storage.number,
+                        number,
+                    );
                 }
-                Action::Print(pieces) => self.print(pieces),
+                BoundAction::Print(pieces) => self.print(pieces),
             }
         }
     }
@@ -78,7 +83,7 @@ impl Actions<'_> {
     /// Has the tracer write `value` to the target's memory. The upcall passes four words on the stack: the number of
     /// the
     /// type `cell`, `address`, and the value's word and tag.
-    fn store(&self, address: Value, cell: Cell, value: Tagged) {
+    fn store(&self, address: Value, cell: StoreType, value: Tagged) {
         let step = self.step;
         let e = step.table.e;
         let cell = intern(&mut step.descriptors.borrow_mut().cells, cell);
@@ -87,7 +92,7 @@ impl Actions<'_> {
         for (index, &word) in words.iter().enumerate() {
             e.store(arguments, WORD.nth(index), word);
         }
-        let failure = step.table.library.runtime.upcall(e, Ask::Store, step.storage.number, arguments);
+        let failure = step.table.library.runtime.upcall(e, Upcall::Store, step.storage.number, arguments);
         self.escape.take_if(e, e.ne(failure, 0), failure, address);
     }
 

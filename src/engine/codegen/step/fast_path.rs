@@ -8,7 +8,7 @@ use super::actions::Actions;
 use super::counting::Counting;
 use super::history::record_move;
 use super::{Offer, StepContext};
-use crate::engine::bound::{Action, Branch, Statement, Transition};
+use crate::engine::bound::{BoundAction, BoundBranch, BoundTransition, Statement};
 use crate::engine::codegen::emit::{Block, Value};
 use crate::engine::codegen::expression::arithmetic::Escape;
 use crate::engine::codegen::expression::{Attempt, Evaluator, load_tagged, store_tagged};
@@ -51,7 +51,7 @@ impl StepContext<'_> {
 
     /// Whether the fast path can take `branch`: the instance stays in the table, and the actions only assign variables
     /// that hold no strings.
-    fn is_fast(&self, branch: &Branch) -> bool {
+    fn is_fast(&self, branch: &BoundBranch) -> bool {
         let has_texts = |variable: &usize| self.table.stored_kinds.variables[*variable].has(Kinds::TEXT);
         self.table.layout.stored[branch.target]
             && assigned(&branch.actions).is_some_and(|variables| !variables.iter().any(has_texts))
@@ -133,7 +133,7 @@ impl FastPath<'_> {
         self.step.instance_evaluator(self.inputs, self.instance)
     }
 
-    fn try_transition(&self, transition: &Transition) {
+    fn try_transition(&self, transition: &BoundTransition) {
         let test_guard = |guard: &Statement, failed| {
             self.evaluator().require(&guard.value, true, failed, self.bail_out);
             self.step.clear_latch(self.instance, transition);
@@ -147,7 +147,7 @@ impl FastPath<'_> {
         });
     }
 
-    fn take(&self, transition: &Transition, branch: &Branch) {
+    fn take(&self, transition: &BoundTransition, branch: &BoundBranch) {
         let step = self.step;
         let e = self.step.table.e;
         let instance = self.instance;
@@ -177,12 +177,12 @@ impl FastPath<'_> {
 
     /// Performs `actions`. If one of them is undefined, this restores the variables and bails out, so that the slow
     /// path can do it all again and report.
-    fn perform_all_or_nothing(&self, actions: &[Action]) {
+    fn perform_all_or_nothing(&self, actions: &[BoundAction]) {
         let table = self.step.table;
         let e = self.step.table.e;
         // A final assignment never has to be undone, since nothing can fail after it.
         let undone = match actions {
-            [earlier @ .., Action::Assign(..)] => earlier,
+            [earlier @ .., BoundAction::Assign(..)] => earlier,
             all => all,
         };
         let old = |variable: usize| {
@@ -210,12 +210,12 @@ impl FastPath<'_> {
 }
 
 /// The indices of the variables that `actions` may assign. `None` if `actions` may do something that cannot be undone.
-fn assigned(actions: &[Action]) -> Option<Vec<usize>> {
+fn assigned(actions: &[BoundAction]) -> Option<Vec<usize>> {
     let mut variables = Vec::new();
     for action in actions {
         match action {
-            Action::Assign(variable, _) => variables.push(*variable),
-            Action::If(_, then, otherwise) => variables.extend([assigned(then)?, assigned(otherwise)?].concat()),
+            BoundAction::Assign(variable, _) => variables.push(*variable),
+            BoundAction::If(_, then, otherwise) => variables.extend([assigned(then)?, assigned(otherwise)?].concat()),
             _ => return None,
         }
     }

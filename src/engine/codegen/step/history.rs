@@ -1,7 +1,7 @@
 //! Writes a move to an instance's history, in the format of `layout::history`. The fast and the slow path share this.
 
 use super::StepContext;
-use crate::engine::bound::{Expr, Parameter, Transition, View};
+use crate::engine::bound::{BoundTransition, Expr, Parameter, View};
 use crate::engine::codegen::emit::Value;
 use crate::engine::codegen::expression::{Attempt, store_tagged};
 use crate::engine::codegen::instances::Table;
@@ -17,7 +17,7 @@ pub fn record_move(
     step: &StepContext,
     inputs: &[Attempt],
     instance: Value,
-    transition: &Transition,
+    transition: &BoundTransition,
     target: usize,
     origin: Value,
 ) {

@@ -1,13 +1,13 @@
 //! An event with a key that is undefined, so that no instance can be looked up for it.
 
 use super::{Group, StepContext};
-use crate::engine::bound::{Expr, Transition};
+use crate::engine::bound::{BoundTransition, Expr};
 use crate::engine::codegen::emit::Block;
 use crate::engine::codegen::expression::arithmetic::Escape;
 use crate::engine::codegen::expression::{Attempt, Evaluator};
 use crate::engine::layout::descriptors::{CauseDescriptor, intern};
 use crate::engine::layout::table::finding;
-use crate::engine::layout::upcall::Ask;
+use crate::engine::layout::upcall::Upcall;
 use crate::lang::ir::BinaryOp;
 
 impl StepContext<'_> {
@@ -29,7 +29,7 @@ impl StepContext<'_> {
         e.place(done);
     }
 
-    fn is_broken_by_false_guard(&self, transition: &Transition) -> bool {
+    fn is_broken_by_false_guard(&self, transition: &BoundTransition) -> bool {
         transition.failure.as_ref().is_some_and(|branch| self.table.layout.traps[branch.target])
     }
 
@@ -55,7 +55,7 @@ impl StepContext<'_> {
                 e.store(shard.private, finding::INSTANCE, 0);
                 e.store(shard.private, finding::FAILURE, key.value.tag);
                 e.store(shard.private, finding::DETAIL, key.value.word);
-                runtime.upcall(e, Ask::Judge, self.storage.number, shard.private);
+                runtime.upcall(e, Upcall::ReportFinding, self.storage.number, shard.private);
                 e.jump(reported);
             });
         }

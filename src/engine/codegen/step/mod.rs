@@ -21,12 +21,12 @@ use super::instances::bias::ThreadSlots;
 use super::instances::joins::Joins;
 use super::instances::{Binding, Table};
 use crate::engine::automaton::Arrow;
-use crate::engine::bound::{BoundEvent, Branch, Expr, Statement, Transition};
+use crate::engine::bound::{BoundBranch, BoundEvent, BoundTransition, Expr, Statement};
 use crate::engine::layout::descriptors::Descriptors;
 use crate::engine::layout::field::{Field, WORD};
 use crate::engine::layout::instance_layout::Domain;
 use crate::engine::layout::table::Storage;
-use crate::engine::layout::upcall::Ask;
+use crate::engine::layout::upcall::Upcall;
 use crate::lang::ir::Property;
 
 /// The addresses of the generated functions that all steps of one property share.
@@ -64,7 +64,7 @@ pub struct Group {
 
 /// A transition that an event offers to the instances of one binding.
 pub struct Offer<'a> {
-    pub transition: &'a Transition,
+    pub transition: &'a BoundTransition,
     /// For a transition of another [`Group`]: nonzero if that group's binding is the same at run time.
     pub condition: Option<Value>,
 }
@@ -88,7 +88,12 @@ impl<'a> StepContext<'a> {
     /// is told whether the guard held, and must end in a jump. If the guard's outcome has no branch, control falls
     /// through
     /// to the next transition.
-    fn choose_branch(&self, offer: &Offer, test_guard: impl FnOnce(&Statement, Block), take: impl Fn(&Branch, bool)) {
+    fn choose_branch(
+        &self,
+        offer: &Offer,
+        test_guard: impl FnOnce(&Statement, Block),
+        take: impl Fn(&BoundBranch, bool),
+    ) {
         let e = self.table.e;
         let transition = offer.transition;
         let failed = e.block();
@@ -125,13 +130,13 @@ impl<'a> StepContext<'a> {
 
     /// The latch of `transition`, if its failure leads to a latched trap. That is the byte of an instance which is set
     /// at a report, and suppresses further ones until the guard has held again.
-    pub fn latch(&self, transition: &Transition) -> Option<Field> {
+    pub fn latch(&self, transition: &BoundTransition) -> Option<Field> {
         let trap = transition.failure.as_ref()?.target;
         self.property.states[trap].is_latched.then(|| self.table.layout.latch(trap))
     }
 
     /// Notes that the guard of `transition` has held, so that its next failure is reported.
-    pub fn clear_latch(&self, instance: Value, transition: &Transition) {
+    pub fn clear_latch(&self, instance: Value, transition: &BoundTransition) {
         if let Some(latch) = self.latch(transition) {
             self.table.e.store(instance, latch, 0);
         }
@@ -154,7 +159,7 @@ impl<'a> StepContext<'a> {
     }
 
     /// For each slice name, the index of the input that `transition` binds it to.
-    pub fn key_inputs(&self, transition: &Transition) -> Vec<Option<usize>> {
+    pub fn key_inputs(&self, transition: &BoundTransition) -> Vec<Option<usize>> {
         self.property.slice.iter().map(|key| transition.input_named(&key.text)).collect()
     }
 
@@ -186,7 +191,7 @@ pub fn emit_internal_probe(evaluator: Evaluator, condition: &Expr, number: u64) 
     runtime.begin(e);
     let outcome = evaluator.attempt(condition);
     e.when(outcome.value.word, || {
-        runtime.upcall(e, Ask::Notice, number, outcome.value.word);
+        runtime.upcall(e, Upcall::InternalProbe, number, outcome.value.word);
     });
     e.word(0)
 }

@@ -12,7 +12,7 @@ pub struct Layout {
     pub g: G,
     pub m: M,
     pub p: P,
-    pub channel: Channel,
+    pub channel: ChannelLayout,
     pub waiter: Waiter,
     pub defer: Defer,
     pub span: Span,
@@ -67,7 +67,7 @@ pub struct P {
 
 /// The offsets in a channel, the runtime's `hchan`.
 #[derive(Clone, Copy, Debug)]
-pub struct Channel {
+pub struct ChannelLayout {
     pub count: u64,
     pub capacity: u64,
     pub closed: u64,
@@ -78,7 +78,7 @@ pub struct Channel {
     pub first_receiver: u64,
 }
 
-impl Channel {
+impl ChannelLayout {
     /// The least size that a channel may have. The generated code's tables are indexed by address, and rely on channels
     /// being this far apart.
     pub const SMALLEST: u64 = 64;
@@ -157,7 +157,7 @@ impl Layout {
             Err(_) => None,
         };
         ensure!(
-            g.size()? >= G::SMALLEST && channel.size()? >= Channel::SMALLEST,
+            g.size()? >= G::SMALLEST && channel.size()? >= ChannelLayout::SMALLEST,
             "its goroutines or channels are too small"
         );
         Ok(Layout {
@@ -180,7 +180,7 @@ impl Layout {
             },
             m: M { id: m.word("id")?, goroutine: m.word("curg")?, own_goroutines: [m.word("g0")?, m.word("gsignal")?] },
             p: P { timers: timers..timers + timers_type.size()? },
-            channel: Channel {
+            channel: ChannelLayout {
                 count: channel.word("qcount")?,
                 capacity: channel.word("dataqsiz")?,
                 closed: channel.sized("closed", 4)?,

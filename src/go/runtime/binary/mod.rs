@@ -20,9 +20,9 @@ use rustc_hash::FxHashMap;
 
 use self::build_info::BuildInfo;
 use self::code::Code;
-pub use self::layout::{Channel, G, Layout};
+pub use self::layout::{ChannelLayout, G, Layout};
 use self::points::Points;
-pub use self::points::{Alarm, Purpose};
+pub use self::points::{Alarm, ProbePurpose};
 use self::specials::Specials;
 pub use self::status::Status;
 use self::status::Statuses;

@@ -24,7 +24,7 @@ impl Alarm {
 /// What a probe in the runtime observes. Unless a variant says otherwise, the return address is at the top of the
 /// stack, and the channel is in rax.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Purpose {
+pub enum ProbePurpose {
     /// An alarm, with the offset from the stack pointer at which its channel is, if that is known.
     Alarm(Alarm, Option<u64>),
     Made,
@@ -52,23 +52,23 @@ pub enum Purpose {
 #[derive(Clone, Copy, Debug)]
 pub struct Point {
     pub address: u64,
-    pub purpose: Purpose,
+    pub purpose: ProbePurpose,
     /// Whether `address` is a function's entry. That runs a second time if the goroutine's stack has to grow.
     pub is_entry: bool,
 }
 
-impl Purpose {
+impl ProbePurpose {
     pub fn describe(self) -> &'static str {
         match self {
-            Purpose::Alarm(Alarm::SendOnClosed | Alarm::CloseOfClosed, _) => "a panic of a channel operation",
-            Purpose::Alarm(Alarm::Exit | Alarm::Deadlock, _) => "the program's end",
-            Purpose::Made => "a new channel",
-            Purpose::Spawned => "a new goroutine",
-            Purpose::Send | Purpose::SendToWaiter | Purpose::Put(_) => "a send",
-            Purpose::Receive | Purpose::ReceiveFromWaiter | Purpose::Take(_) => "a receive",
-            Purpose::Close => "a close",
-            Purpose::Selected | Purpose::Polled => "a select",
-            Purpose::End => "the end of a goroutine",
+            ProbePurpose::Alarm(Alarm::SendOnClosed | Alarm::CloseOfClosed, _) => "a panic of a channel operation",
+            ProbePurpose::Alarm(Alarm::Exit | Alarm::Deadlock, _) => "the program's end",
+            ProbePurpose::Made => "a new channel",
+            ProbePurpose::Spawned => "a new goroutine",
+            ProbePurpose::Send | ProbePurpose::SendToWaiter | ProbePurpose::Put(_) => "a send",
+            ProbePurpose::Receive | ProbePurpose::ReceiveFromWaiter | ProbePurpose::Take(_) => "a receive",
+            ProbePurpose::Close => "a close",
+            ProbePurpose::Selected | ProbePurpose::Polled => "a select",
+            ProbePurpose::End => "the end of a goroutine",
         }
     }
 }
@@ -86,11 +86,11 @@ pub struct Points {
 impl Points {
     pub fn find(code: &Code, layout: &Layout) -> Result<Points> {
         let mut faults = [
-            code.at_returns("runtime.makechan", Purpose::Made),
-            code.at_returns("runtime.newproc1", Purpose::Spawned),
-            code.at_entry("runtime.closechan", Purpose::Close),
-            code.at_entry("syscall.Exit", Purpose::Alarm(Alarm::Exit, None)),
-            code.at_epilogues("main.main", Purpose::Alarm(Alarm::Exit, None)),
+            code.at_returns("runtime.makechan", ProbePurpose::Made),
+            code.at_returns("runtime.newproc1", ProbePurpose::Spawned),
+            code.at_entry("runtime.closechan", ProbePurpose::Close),
+            code.at_entry("syscall.Exit", ProbePurpose::Alarm(Alarm::Exit, None)),
+            code.at_epilogues("main.main", ProbePurpose::Alarm(Alarm::Exit, None)),
         ]
         .concat();
         for (function, callee, message, raised, has_channel) in [
@@ -102,16 +102,16 @@ impl Points {
             let mut calls = code.calls(function, callee);
             calls.retain(|(_, taken)| taken.is_some_and(|taken| code.holds_text(taken, message)));
             ensure!(!calls.is_empty() || code.entry(function).is_none(), "its {function} never says `{message}`");
-            let purpose = Purpose::Alarm(raised, if has_channel { code.first_argument(function) } else { None });
+            let purpose = ProbePurpose::Alarm(raised, if has_channel { code.first_argument(function) } else { None });
             faults.extend(calls.into_iter().map(|(address, _)| Point { address, purpose, is_entry: false }));
         }
         let operations = [
-            code.at_entry("runtime.chansend1", Purpose::Send),
-            code.at_entry("runtime.chanrecv1", Purpose::Receive),
-            code.at_entry("runtime.chanrecv2", Purpose::Receive),
-            code.at_returns("runtime.selectgo", Purpose::Selected),
-            code.at_returns("runtime.selectnbsend", Purpose::Polled),
-            code.at_returns("runtime.selectnbrecv", Purpose::Polled),
+            code.at_entry("runtime.chansend1", ProbePurpose::Send),
+            code.at_entry("runtime.chanrecv1", ProbePurpose::Receive),
+            code.at_entry("runtime.chanrecv2", ProbePurpose::Receive),
+            code.at_returns("runtime.selectgo", ProbePurpose::Selected),
+            code.at_returns("runtime.selectnbsend", ProbePurpose::Polled),
+            code.at_returns("runtime.selectnbrecv", ProbePurpose::Polled),
         ]
         .concat();
         Ok(Points { faults, operations, messages: code.at_messages(layout) })
@@ -126,22 +126,22 @@ impl Code<'_> {
         behind.into_iter().chain([address]).any(|address| bytes(address).starts_with(text.as_bytes()))
     }
 
-    fn at_entry(&self, function: &str, purpose: Purpose) -> Vec<Point> {
+    fn at_entry(&self, function: &str, purpose: ProbePurpose) -> Vec<Point> {
         Vec::from_iter(self.entry(function).map(|address| Point { address, purpose, is_entry: true }))
     }
 
-    fn at_each(&self, function: &str, purpose: Purpose, is_wanted: impl Fn(&Instruction) -> bool) -> Vec<Point> {
+    fn at_each(&self, function: &str, purpose: ProbePurpose, is_wanted: impl Fn(&Instruction) -> bool) -> Vec<Point> {
         let wanted = self.instructions(function).into_iter().filter(is_wanted);
         wanted.map(|instruction| Point { address: instruction.address(), purpose, is_entry: false }).collect()
     }
 
-    fn at_returns(&self, function: &str, purpose: Purpose) -> Vec<Point> {
+    fn at_returns(&self, function: &str, purpose: ProbePurpose) -> Vec<Point> {
         self.at_each(function, purpose, Instruction::is_return)
     }
 
     /// A point at each instruction that starts to take down the frame of `function`, so that the whole frame is still
     /// there.
-    fn at_epilogues(&self, function: &str, purpose: Purpose) -> Vec<Point> {
+    fn at_epilogues(&self, function: &str, purpose: ProbePurpose) -> Vec<Point> {
         let size = |address| self.module.go_frame(address).map_or(0, |frame| frame.size);
         let whole =
             self.instructions(function).iter().map(|instruction| size(instruction.address())).max().unwrap_or(0);
@@ -157,14 +157,15 @@ impl Code<'_> {
 
     fn at_messages(&self, layout: &Layout) -> Result<Vec<Point>> {
         let mut points = [
-            self.at_entry("runtime.send", Purpose::SendToWaiter),
-            self.at_entry("runtime.recv", Purpose::ReceiveFromWaiter),
-            self.at_entry("runtime.goexit1", Purpose::End),
+            self.at_entry("runtime.send", ProbePurpose::SendToWaiter),
+            self.at_entry("runtime.recv", ProbePurpose::ReceiveFromWaiter),
+            self.at_entry("runtime.goexit1", ProbePurpose::End),
         ]
         .concat();
-        type Matcher = fn(&Instruction, u64) -> Option<Purpose>;
-        let put: Matcher = |instruction, count| arch::go::incremented_object(instruction, count).map(Purpose::Put);
-        let take: Matcher = |instruction, count| arch::go::decremented_object(instruction, count).map(Purpose::Take);
+        type Matcher = fn(&Instruction, u64) -> Option<ProbePurpose>;
+        let put: Matcher = |instruction, count| arch::go::incremented_object(instruction, count).map(ProbePurpose::Put);
+        let take: Matcher =
+            |instruction, count| arch::go::decremented_object(instruction, count).map(ProbePurpose::Take);
         for (function, purpose_of) in [
             ("runtime.chansend", put),
             ("runtime.selectgo", put),

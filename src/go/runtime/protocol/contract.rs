@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::source::Source;
-use super::{AutomatonState, Event, Party, Ruling, StateSet};
+use super::{AutomatonState, Decision, GoroutineEvent, Party, StateSet};
 use crate::base::diagnostic::nearest;
 use crate::go::choreography::{Contract, ParticipantAction};
 use crate::go::model::Origin;
@@ -118,7 +118,7 @@ impl Rules<'_> {
         format!("the choreography names `{name}`, and the program has no such function{}", guess.unwrap_or_default())
     }
 
-    /// Decodes the `subject` of an [`Event`]: the binary's name for the message's type, and the return address of the
+    /// Decodes the `subject` of an [`GoroutineEvent`]: the binary's name for the message's type, and the return address of the
     /// channel's `make`.
     fn unpack(&self, subject: u64) -> (Option<String>, Option<u64>) {
         let address = |half: u64| (half != 0).then(|| half.wrapping_add(self.binary.bias));
@@ -185,42 +185,47 @@ impl Rules<'_> {
         !made_at.is_some_and(is_own) && !calls().into_iter().find(is_operation).is_some_and(is_own)
     }
 
-    pub fn rule(
+    pub fn decide(
         &self,
         current: &[AutomatonState],
-        event: Event,
+        event: GoroutineEvent,
         subject: u64,
         calls: impl FnOnce() -> Vec<u64>,
-    ) -> Ruling<StateSet> {
+    ) -> Decision<StateSet> {
         let Some(participant) = current.first().map(|at| &self.contract.participants[at.automaton]) else {
-            return Ruling::Ignored;
+            return Decision::Ignored;
         };
         let (compiled, made_at) = self.unpack(subject);
         let message = self.element(compiled, made_at);
         let (other, may_not_count) = match event {
-            Event::End if current.iter().any(|at| participant.projection.is_final(at.state as u32)) => {
-                return Ruling::Ignored;
+            GoroutineEvent::End if current.iter().any(|at| participant.projection.is_final(at.state as u32)) => {
+                return Decision::Ignored;
             }
-            Event::End => return Ruling::Forbidden,
-            Event::SpawnOf(_) if !self.contract.checks_spawns => return Ruling::Ignored,
+            GoroutineEvent::End => return Decision::Forbidden,
+            GoroutineEvent::SpawnOf(_) if !self.contract.checks_spawns => return Decision::Ignored,
             // The choreography may still name this child: only the source knows that `go server.Serve()` starts
             // `server.Serve`, and not `http.Server.Serve`.
-            Event::SpawnOf(Party::UNNAMED) => (None, true),
-            Event::Enqueue => (None, !self.has_named_receivers(&participant.name, &message)),
-            Event::SendTo(party) | Event::ReceiveFrom(party) | Event::SpawnOf(party) if party != Party::UNNAMED => {
+            GoroutineEvent::SpawnOf(Party::UNNAMED) => (None, true),
+            GoroutineEvent::Enqueue => (None, !self.has_named_receivers(&participant.name, &message)),
+            GoroutineEvent::SendTo(party) | GoroutineEvent::ReceiveFrom(party) | GoroutineEvent::SpawnOf(party)
+                if party != Party::UNNAMED =>
+            {
                 (self.name(party), party == Party::UNKNOWN)
             }
-            _ => return Ruling::Ignored,
+            _ => return Decision::Ignored,
         };
-        let is_library_traffic = !matches!(event, Event::SpawnOf(_)) && self.is_library_traffic(made_at, calls);
+        let is_library_traffic =
+            !matches!(event, GoroutineEvent::SpawnOf(_)) && self.is_library_traffic(made_at, calls);
         let is_other = |name: &str| other.is_none_or(|other| other == name);
         let fits = |label: &ParticipantAction| match (label, event) {
-            (ParticipantAction::Send { to: name, element }, Event::SendTo(_) | Event::Enqueue)
-            | (ParticipantAction::Receive { from: name, element }, Event::ReceiveFrom(_)) => {
+            (ParticipantAction::Send { to: name, element }, GoroutineEvent::SendTo(_) | GoroutineEvent::Enqueue)
+            | (ParticipantAction::Receive { from: name, element }, GoroutineEvent::ReceiveFrom(_)) => {
                 is_other(name) && message.fits_label(element)
             }
-            (ParticipantAction::Spawn { whom }, Event::SpawnOf(Party::UNNAMED)) => !self.functions.contains(whom),
-            (ParticipantAction::Spawn { whom }, Event::SpawnOf(_)) => is_other(whom),
+            (ParticipantAction::Spawn { whom }, GoroutineEvent::SpawnOf(Party::UNNAMED)) => {
+                !self.functions.contains(whom)
+            }
+            (ParticipantAction::Spawn { whom }, GoroutineEvent::SpawnOf(_)) => is_other(whom),
             _ => false,
         };
         let mut next = StateSet::new();
@@ -229,22 +234,22 @@ impl Rules<'_> {
             next.extend(taken.map(|(_, target)| AutomatonState { automaton, state: target as usize }));
         }
         match (next.is_empty(), may_not_count || is_library_traffic) {
-            (true, true) => Ruling::Ignored,
-            (true, false) => Ruling::Forbidden,
-            (false, true) => Ruling::Allowed([current, &next].concat()),
-            (false, false) => Ruling::Allowed(next),
+            (true, true) => Decision::Ignored,
+            (true, false) => Decision::Forbidden,
+            (false, true) => Decision::Allowed([current, &next].concat()),
+            (false, false) => Decision::Allowed(next),
         }
     }
 
-    pub fn describe(&self, event: Event, subject: u64) -> String {
+    pub fn describe(&self, event: GoroutineEvent, subject: u64) -> String {
         let name = |party| self.name(party).unwrap_or("an unknown goroutine").to_owned();
         let (compiled, _) = self.unpack(subject);
         let element = compiled.map_or("a value".into(), |name| name.replace("main.", ""));
         match event {
-            Event::SendTo(party) => ParticipantAction::Send { to: name(party), element }.to_string(),
-            Event::Enqueue => format!("send {element} into a buffer"),
-            Event::ReceiveFrom(party) => ParticipantAction::Receive { from: name(party), element }.to_string(),
-            Event::SpawnOf(party) => ParticipantAction::Spawn { whom: name(party) }.to_string(),
+            GoroutineEvent::SendTo(party) => ParticipantAction::Send { to: name(party), element }.to_string(),
+            GoroutineEvent::Enqueue => format!("send {element} into a buffer"),
+            GoroutineEvent::ReceiveFrom(party) => ParticipantAction::Receive { from: name(party), element }.to_string(),
+            GoroutineEvent::SpawnOf(party) => ParticipantAction::Spawn { whom: name(party) }.to_string(),
             _ => "end".to_owned(),
         }
     }

@@ -29,9 +29,9 @@ struct AutomatonState {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct State {
+pub struct ProtocolState {
     /// The number of the goroutine's set of automaton states, or 0 if the goroutine is not checked.
-    pub places: u32,
+    pub state_set: u32,
     pub party: Party,
 }
 
@@ -60,7 +60,7 @@ impl Party {
 ///
 /// Both halves are addresses in the file, or zero if they are not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum GoroutineEvent {
     Send,
     Receive,
     Close,
@@ -75,7 +75,7 @@ pub enum Event {
 }
 
 /// What the protocol decides about an event.
-pub enum Ruling<T = State> {
+pub enum Decision<T = ProtocolState> {
     Allowed(T),
     /// The protocol does not speak of this event.
     Ignored,
@@ -114,13 +114,16 @@ impl Protocol {
     }
 
     /// The state of a goroutine whose set of automaton states has this number.
-    pub fn state(&self, places: u32) -> State {
-        let first = self.set_of(State { places, party: Party::UNNAMED }).first().filter(|_| self.contract.is_some());
-        State { places, party: first.map_or(Party::UNNAMED, |at| Party(at.automaton as u16 + 1)) }
+    pub fn state(&self, places: u32) -> ProtocolState {
+        let first = self
+            .set_of(ProtocolState { state_set: places, party: Party::UNNAMED })
+            .first()
+            .filter(|_| self.contract.is_some());
+        ProtocolState { state_set: places, party: first.map_or(Party::UNNAMED, |at| Party(at.automaton as u16 + 1)) }
     }
 
-    fn set_of(&self, state: State) -> &[AutomatonState] {
-        self.sets.get_index(state.places as usize).map_or(&[], Vec::as_slice)
+    fn set_of(&self, state: ProtocolState) -> &[AutomatonState] {
+        self.sets.get_index(state.state_set as usize).map_or(&[], Vec::as_slice)
     }
 
     fn views(&self) -> Option<views::Rules<'_>> {
@@ -164,7 +167,7 @@ impl Protocol {
 
     /// The name of the role of a goroutine in `state`. After an attach it may be one of several, which are joined by
     /// "or".
-    pub fn role_in(&self, state: State) -> String {
+    pub fn role_in(&self, state: ProtocolState) -> String {
         let name = |at: &AutomatonState| match (&self.contract, &self.source) {
             (Some(contract), _) => Some(contract.participants.get(at.automaton)?.name.as_str()),
             (None, source) => Some(source.as_ref()?.analysis.roles.get(at.automaton)?.name.as_str()),
@@ -176,13 +179,13 @@ impl Protocol {
 
     /// The first state of a goroutine that was started at `spawn_pc` and runs the function at `entry`. Unless it
     /// `is_new`, it was running before the attach, and may be in any state of its automaton.
-    pub fn start(&mut self, spawn_pc: u64, entry: u64, is_new: bool) -> State {
+    pub fn start(&mut self, spawn_pc: u64, entry: u64, is_new: bool) -> ProtocolState {
         let (party, set) = match (self.written(), self.views()) {
             (Some(rules), _) => rules.start(self.certain_role(spawn_pc, entry), is_new),
             (None, Some(rules)) => (Party::UNNAMED, rules.start(spawn_pc, entry, is_new)),
             (None, None) => Default::default(),
         };
-        State { places: self.number(set), party }
+        ProtocolState { state_set: self.number(set), party }
     }
 
     /// An error message for each participant of the written choreography that no goroutine of this program can be.
@@ -192,23 +195,29 @@ impl Protocol {
 
     /// Decides whether a goroutine in `state` may perform `event`. `calls` reads the goroutine's return addresses, and
     /// is called only if they are needed.
-    pub fn rule(&mut self, state: State, event: Event, subject: u64, calls: impl FnOnce() -> Vec<u64>) -> Ruling {
+    pub fn decide(
+        &mut self,
+        state: ProtocolState,
+        event: GoroutineEvent,
+        subject: u64,
+        calls: impl FnOnce() -> Vec<u64>,
+    ) -> Decision {
         let set = self.set_of(state);
         let ruling = match (self.written(), self.views()) {
-            (Some(rules), _) => rules.rule(set, event, subject, calls),
-            (None, Some(rules)) => rules.rule(set, event, subject),
-            (None, None) => Ruling::Ignored,
+            (Some(rules), _) => rules.decide(set, event, subject, calls),
+            (None, Some(rules)) => rules.decide(set, event, subject),
+            (None, None) => Decision::Ignored,
         };
         match ruling {
-            Ruling::Allowed(set) => Ruling::Allowed(State { places: self.number(set), ..state }),
-            Ruling::Ignored => Ruling::Ignored,
-            Ruling::Forbidden => Ruling::Forbidden,
-            Ruling::Doubtful(why) => Ruling::Doubtful(why),
+            Decision::Allowed(set) => Decision::Allowed(ProtocolState { state_set: self.number(set), ..state }),
+            Decision::Ignored => Decision::Ignored,
+            Decision::Forbidden => Decision::Forbidden,
+            Decision::Doubtful(why) => Decision::Doubtful(why),
         }
     }
 
     /// `event` in words that complete the sentence "it tried to ...".
-    pub fn describe(&self, event: Event, subject: u64) -> String {
+    pub fn describe(&self, event: GoroutineEvent, subject: u64) -> String {
         match (self.written(), self.views()) {
             (Some(rules), _) => rules.describe(event, subject),
             (None, Some(rules)) => rules.describe(event, subject),
@@ -217,7 +226,7 @@ impl Protocol {
     }
 
     /// What a goroutine in `state` may do next, in words.
-    pub fn expected(&self, state: State) -> Vec<String> {
+    pub fn expected(&self, state: ProtocolState) -> Vec<String> {
         let mut expected = match (self.written(), self.views()) {
             (Some(rules), _) => rules.expected(self.set_of(state)),
             (None, Some(rules)) => rules.expected(self.set_of(state)),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::go::model::{Analysis, FileId, Position};
+use crate::go::model::{Analysis, FileId, SourcePosition};
 use crate::go::runtime::binary::{Binary, plain_name};
 use crate::go::source::{Build, Evidence, analyse, module_root};
 use crate::target::symbols::SourceFrame;
@@ -72,12 +72,12 @@ impl Source {
     }
 
     /// The source position of the instruction at `address`, if that is in one of the module's files.
-    pub(super) fn position(&self, binary: &Binary, address: u64) -> Option<Position> {
+    pub(super) fn position(&self, binary: &Binary, address: u64) -> Option<SourcePosition> {
         self.locate(binary.position(address))
     }
 
-    fn locate(&self, frame: SourceFrame) -> Option<Position> {
-        Some(Position { file: *self.files.get(&frame.file?)?, line: frame.line? })
+    fn locate(&self, frame: SourceFrame) -> Option<SourcePosition> {
+        Some(SourcePosition { file: *self.files.get(&frame.file?)?, line: frame.line? })
     }
 
     /// Whether the function that starts here is declared in the module, and so is no closure and no wrapper.

@@ -1,8 +1,8 @@
 //! Checks goroutines against the local views of their source. An operation is recognised by its kind and its line.
 
 use super::source::Source;
-use super::{AutomatonState, Event, Ruling, StateSet};
-use crate::go::model::{Action, Operation, Position, RoleId};
+use super::{AutomatonState, Decision, GoroutineEvent, StateSet};
+use crate::go::model::{Action, Operation, RoleId, SourcePosition};
 use crate::go::runtime::binary::Binary;
 
 pub struct Rules<'a> {
@@ -10,31 +10,32 @@ pub struct Rules<'a> {
     pub source: &'a Source,
 }
 
-fn verb(event: Event) -> &'static str {
+fn verb(event: GoroutineEvent) -> &'static str {
     match event {
-        Event::Send => "send",
-        Event::Receive => "receive",
-        Event::Close => "close",
-        Event::Select => "select",
+        GoroutineEvent::Send => "send",
+        GoroutineEvent::Receive => "receive",
+        GoroutineEvent::Close => "close",
+        GoroutineEvent::Select => "select",
         _ => "spawn",
     }
 }
 
-fn event_of(action: &Action) -> Event {
+fn event_of(action: &Action) -> GoroutineEvent {
     match action {
-        Action::Send(_) => Event::Send,
-        Action::Receive(_) => Event::Receive,
-        Action::Close(_) => Event::Close,
-        Action::Spawn(_) => Event::Spawn,
+        Action::Send(_) => GoroutineEvent::Send,
+        Action::Receive(_) => GoroutineEvent::Receive,
+        Action::Close(_) => GoroutineEvent::Close,
+        Action::Spawn(_) => GoroutineEvent::Spawn,
     }
 }
 
-fn fits(operation: &Operation, event: Event, at: Position) -> bool {
-    operation.site.covers(at) && (event == event_of(&operation.action) || event == Event::Select && operation.in_select)
+fn fits(operation: &Operation, event: GoroutineEvent, at: SourcePosition) -> bool {
+    operation.site.covers(at)
+        && (event == event_of(&operation.action) || event == GoroutineEvent::Select && operation.in_select)
 }
 
 impl Rules<'_> {
-    fn call_position(&self, return_address: u64) -> Option<Position> {
+    fn call_position(&self, return_address: u64) -> Option<SourcePosition> {
         self.source.position(self.binary, return_address.wrapping_sub(1))
     }
 
@@ -57,9 +58,9 @@ impl Rules<'_> {
         self.roles(spawn_pc, start_pc).into_iter().flat_map(states_of).collect()
     }
 
-    pub fn rule(&self, states: &[AutomatonState], event: Event, return_address: u64) -> Ruling<StateSet> {
+    pub fn decide(&self, states: &[AutomatonState], event: GoroutineEvent, return_address: u64) -> Decision<StateSet> {
         let analysis = &self.source.analysis;
-        let Some(at) = self.call_position(return_address) else { return Ruling::Ignored };
+        let Some(at) = self.call_position(return_address) else { return Decision::Ignored };
         let is_this = |operation: usize| fits(&analysis.operations[operation], event, at);
         let mut next = StateSet::new();
         for &AutomatonState { automaton: role, state } in states {
@@ -72,20 +73,20 @@ impl Rules<'_> {
         }
         let what = || self.describe(event, return_address);
         match &self.source.changed {
-            _ if !next.is_empty() => Ruling::Allowed(next),
+            _ if !next.is_empty() => Decision::Allowed(next),
             _ if !(0..analysis.operations.len()).any(is_this) => {
-                Ruling::Doubtful(format!("the program has a {}, which was not found in the source", what()))
+                Decision::Doubtful(format!("the program has a {}, which was not found in the source", what()))
             }
-            Some(file) => Ruling::Doubtful(format!(
+            Some(file) => Decision::Doubtful(format!(
                 "a {} does not fit the source, but {} is newer than the program; rebuild it",
                 what(),
                 file.display()
             )),
-            None => Ruling::Forbidden,
+            None => Decision::Forbidden,
         }
     }
 
-    pub fn describe(&self, event: Event, return_address: u64) -> String {
+    pub fn describe(&self, event: GoroutineEvent, return_address: u64) -> String {
         let at = self.call_position(return_address).map(|at| format!(" at {}", self.source.analysis.locate(at)));
         format!("{}{}", verb(event), at.unwrap_or_default())
     }

@@ -25,7 +25,7 @@ const MOST_HOLDERS: usize = 256;
 const HELD_OBJECTS: usize = 4096;
 
 /// A stopped thread.
-pub struct Thread {
+pub struct ThreadRoots {
     pub pc: u64,
     pub sp: u64,
     /// The base of `fs`. The runtime keeps the thread's current `g` in the word before it.
@@ -37,7 +37,7 @@ pub struct Thread {
 
 /// The moment in a run at which leaks are looked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occasion {
+pub enum SearchOccasion {
     Running,
     Exit,
     /// The runtime has found that no goroutine will run again.
@@ -86,7 +86,12 @@ struct Marker<'a> {
 impl Snapshot<'_> {
     /// The leaked goroutines. `threads` are all the threads of the process, which must be stopped. `variables` are the
     /// address ranges of the global variables of all its Go modules.
-    pub fn leaks(&self, threads: &[Thread], variables: &[Range<u64>], occasion: Occasion) -> Result<Vec<Leak>> {
+    pub fn leaks(
+        &self,
+        threads: &[ThreadRoots],
+        variables: &[Range<u64>],
+        occasion: SearchOccasion,
+    ) -> Result<Vec<Leak>> {
         let goroutines = self.goroutines()?;
         let mut roots = Vec::new();
         let mut sleepers = FxHashMap::default();
@@ -113,7 +118,7 @@ impl Snapshot<'_> {
         for goroutine in &goroutines {
             marker.skip(goroutine.address);
         }
-        if occasion != Occasion::Deadlock {
+        if occasion != SearchOccasion::Deadlock {
             for thread in threads {
                 roots.extend(&thread.registers);
                 if !goroutines.iter().any(|goroutine| goroutine.stack.contains(&thread.sp)) {
@@ -127,7 +132,7 @@ impl Snapshot<'_> {
 
     /// The end of the system stack that `thread` is on. Goroutines' stacks may lie right behind it. Without this bound,
     /// all their pointers would be taken for the thread's when its frames cannot be walked, as in the vDSO.
-    fn system_stack_end(&self, thread: &Thread) -> Option<u64> {
+    fn system_stack_end(&self, thread: &ThreadRoots) -> Option<u64> {
         let layout = &self.binary.layout;
         let words = &self.words;
         let m = words.word(words.word(thread.pointer.wrapping_sub(8), 0).ok()?, layout.g.m).ok()?;
@@ -145,7 +150,7 @@ impl Snapshot<'_> {
     }
 
     /// The stack of a thread that runs the scheduler, a signal handler or C.
-    fn system_stack(&self, thread: &Thread) -> Stack {
+    fn system_stack(&self, thread: &ThreadRoots) -> Stack {
         let most = thread.sp.saturating_add(SYSTEM_STACK);
         let words = self.words.fetch(thread.sp..self.system_stack_end(thread).map_or(most, |end| end.min(most)));
         let mut stack = Stack::walk(self.binary, (thread.pc, thread.sp), false, words);
@@ -159,11 +164,17 @@ impl Snapshot<'_> {
     }
 
     /// Returns the goroutine `g` if it is blocked. Otherwise adds its pointers to `roots`.
-    fn classify(&self, g: &Goroutine, threads: &[Thread], occasion: Occasion, roots: &mut Vec<u64>) -> Option<Blocked> {
+    fn classify(
+        &self,
+        g: &Goroutine,
+        threads: &[ThreadRoots],
+        occasion: SearchOccasion,
+        roots: &mut Vec<u64>,
+    ) -> Option<Blocked> {
         let layout = &self.binary.layout;
         let words = &self.words;
         let thread = threads.iter().find(|thread| g.stack.contains(&thread.sp));
-        let on_thread = |thread: &Thread| {
+        let on_thread = |thread: &ThreadRoots| {
             let mut stack = self.stack_from(g, (thread.pc, thread.sp), false)?;
             stack.is_at_rest = thread.registers.is_empty();
             Some(stack)
@@ -192,7 +203,7 @@ impl Snapshot<'_> {
         // `select {}` is how a server's `main` leaves the work to other goroutines.
         let is_idle_main = |wait: &Wait| g.id == 1 && wait.kind == WaitKind::Select && wait.objects.is_empty();
         let blocked = stack.and_then(|stack| Some((self.wait(g, &stack)?, stack.backtrace())));
-        match blocked.filter(|(wait, _)| occasion == Occasion::Deadlock || !is_idle_main(wait)) {
+        match blocked.filter(|(wait, _)| occasion == SearchOccasion::Deadlock || !is_idle_main(wait)) {
             Some((wait, backtrace)) => {
                 pointers.shrink_to_fit();
                 Some(Blocked { leak: Leak { goroutine: g.clone(), wait, backtrace, holders: Vec::new() }, pointers })

@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-pub use self::leaks::{Leak, Occasion, Thread};
+pub use self::leaks::{Leak, SearchOccasion, ThreadRoots};
 use self::memory::Words;
 use self::stack::Stack;
 use super::binary::{Binary, CONDITION_WAIT, SEMAPHORE_WAIT, Status};

@@ -12,7 +12,7 @@ use gosyn::token::Operator;
 use self::library::Known;
 use self::scalar::Scalar;
 use self::types::{Name, TypeId, Types};
-use crate::go::model::{Position, Site};
+use crate::go::model::{Site, SourcePosition};
 
 pub type FuncId = usize;
 pub type VarId = usize;
@@ -74,7 +74,7 @@ pub struct Function {
     /// The instructions. The last is a `Return`.
     pub code: Vec<Instr>,
     /// Where each instruction is written.
-    pub positions: Vec<Position>,
+    pub positions: Vec<SourcePosition>,
     /// The index in `code` of each [`Label`].
     pub labels: Vec<usize>,
 }

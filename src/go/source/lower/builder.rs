@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Entity, Scope};
-use crate::go::model::{FileId, Position};
+use crate::go::model::{FileId, SourcePosition};
 use crate::go::source::ir::scalar::Scalar;
 use crate::go::source::ir::{Expr, FuncId, Function, Home, Instr, Label, VarId};
 
@@ -56,7 +56,7 @@ impl<'a> Context<'a> {
     pub fn emit(&mut self, instr: Instr) {
         let function = &mut self.builder.function;
         function.code.push(instr);
-        function.positions.push(Position { file: self.file, line: self.line });
+        function.positions.push(SourcePosition { file: self.file, line: self.line });
     }
 
     pub fn label(&mut self) -> Label {

@@ -21,7 +21,7 @@ use self::builder::Context;
 use super::ir::types::{self, Method, Type, TypeId};
 use super::ir::{Call, Expr, FuncId, Function, Home, Instr, Program, VarId, Variable};
 use super::load::{self, Module};
-use crate::go::model::{Declaration, FileId, Position, Site};
+use crate::go::model::{Declaration, FileId, Site, SourcePosition};
 
 /// The limit on the depth of recursion. A declaration is lowered where it is first needed, so a chain of declarations
 /// nests, each with its expressions and types.
@@ -75,7 +75,7 @@ struct Lowering<'a> {
     nesting: usize,
     /// The position at which the source first passed a limit, and the error message. Once this is set, nothing more is
     /// lowered.
-    refusal: Option<(Position, String)>,
+    refusal: Option<(SourcePosition, String)>,
 }
 
 pub fn lower(module: &Module) -> Result<Program> {
@@ -301,7 +301,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn refuse(&mut self, why: String) {
-        self.refusal.get_or_insert((Position { file: self.context.file, line: self.context.line }, why));
+        self.refusal.get_or_insert((SourcePosition { file: self.context.file, line: self.context.line }, why));
     }
 
     fn current_package(&self) -> usize {
@@ -461,8 +461,8 @@ impl<'a> Lowering<'a> {
         self.module.files[self.context.file].line(offset)
     }
 
-    fn position(&self, offset: usize) -> Position {
-        Position { file: self.context.file, line: self.line(offset) }
+    fn position(&self, offset: usize) -> SourcePosition {
+        SourcePosition { file: self.context.file, line: self.line(offset) }
     }
 
     /// The site of an operation in the current statement, which starts at the character `offset` and ends at `end`.

@@ -4,7 +4,7 @@ use super::findings::Subject;
 use super::value::{Channel, Id, Lost, Object, Sure, Value};
 use super::{Machine, State};
 use crate::go::channel::{ChannelState, Effect};
-use crate::go::model::{FindingKind, Position};
+use crate::go::model::{FindingKind, SourcePosition};
 use crate::go::source::ir::{Case, Expr, Label, Transfer, VarId};
 
 /// A send, a receive or a case of a `select`, whose operands have been evaluated.
@@ -14,7 +14,7 @@ pub struct Offer {
     pub channel: Option<Id>,
     /// The value to send, or `None` for a receive.
     pub message: Option<Value>,
-    pub at: Position,
+    pub at: SourcePosition,
     results: Vec<VarId>,
     then: Label,
 }
@@ -132,7 +132,7 @@ impl Machine<'_> {
         }
     }
 
-    pub(super) fn close(&mut self, channel: &Expr, at: Position) -> Sure<()> {
+    pub(super) fn close(&mut self, channel: &Expr, at: SourcePosition) -> Sure<()> {
         let Value::Channel(id) = self.plain(channel)? else { return Err(Lost) };
         if self.heap.channel(id).state().close() == Effect::Panic {
             return self.panic(FindingKind::CloseOfClosed, at, id);
@@ -144,7 +144,7 @@ impl Machine<'_> {
     }
 
     /// Ends the run with a finding, unless the program may be counting on `recover`.
-    fn panic(&mut self, kind: FindingKind, at: Position, channel: Id) -> Sure<()> {
+    fn panic(&mut self, kind: FindingKind, at: SourcePosition, channel: Id) -> Sure<()> {
         let program = self.program;
         let mut deferred = self.goroutine().frames.iter().flat_map(|frame| &frame.deferred).map(|call| &call.callee);
         if !deferred.any(|callee| callee.is_unknown() || callee.code().is_some_and(|f| program.functions[f].recovers)) {
@@ -165,7 +165,7 @@ impl Machine<'_> {
         id
     }
 
-    pub(super) fn cancel(&mut self, context: Id, at: Position) -> Vec<Value> {
+    pub(super) fn cancel(&mut self, context: Id, at: SourcePosition) -> Vec<Value> {
         let channel = self.heap.channel_mut(context);
         channel.closed = true;
         channel.due = None;

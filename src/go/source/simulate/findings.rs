@@ -6,14 +6,14 @@ use rustc_hash::FxHashSet;
 
 use super::value::{Callable, Channel, Heap, Id, Object, Value};
 use super::{Goroutine, Machine, State};
-use crate::go::model::{Analysis, FindingKind, Position, Step};
+use crate::go::model::{Analysis, FindingKind, ScheduleStep, SourcePosition};
 use crate::go::names::number_repeats;
 
 /// A step that other goroutines could notice, as it is shown in a schedule.
 #[derive(Clone, Copy)]
 pub struct LogEntry {
     pub goroutine: usize,
-    pub at: Position,
+    pub at: SourcePosition,
     pub verb: &'static str,
     pub subject: Subject,
 }
@@ -157,7 +157,7 @@ fn waiting(machine: &Machine, id: usize) -> Option<LogEntry> {
 }
 
 /// The steps of the run, followed by the faulty step `last`.
-pub(super) fn schedule(machine: &Machine, last: LogEntry, analysis: &Analysis) -> Vec<Step> {
+pub(super) fn schedule(machine: &Machine, last: LogEntry, analysis: &Analysis) -> Vec<ScheduleStep> {
     let names = number_repeats(machine.goroutines.iter().map(|goroutine| goroutine.name.to_string()), '#');
     let steps = machine.log.iter().chain([&last]).map(|&LogEntry { goroutine, at, verb, subject }| {
         let what = match subject {
@@ -172,7 +172,7 @@ pub(super) fn schedule(machine: &Machine, last: LogEntry, analysis: &Analysis) -
                 _ => format!("{verb} a timer"),
             },
         };
-        Step { goroutine: names[goroutine].clone(), at, what }
+        ScheduleStep { goroutine: names[goroutine].clone(), at, what }
     });
     steps.collect()
 }

@@ -25,7 +25,7 @@ use super::flow::calls::CallGraph;
 use super::ir::library::PRINT_HOOKS;
 use super::ir::types::{Name, TypeId};
 use super::ir::{FuncId, Program, VarId};
-use crate::go::model::{Analysis, Finding, FindingKind, Position};
+use crate::go::model::{Analysis, Finding, FindingKind, SourcePosition};
 
 const MAX_RUNS: u64 = 200;
 /// The limits on the work of one run and of all runs, roughly in instructions.
@@ -101,7 +101,7 @@ struct Invocation {
     packed: bool,
     written: Name,
     results: Vec<VarId>,
-    at: Position,
+    at: SourcePosition,
 }
 
 /// The faults that the simulation finds, each with the shortest schedule that was seen to lead there.
@@ -109,7 +109,7 @@ pub fn findings(program: &Program, calls: &CallGraph, analysis: &Analysis) -> Ve
     let Some(entry) = program.entry else { return Vec::new() };
     let hooks = program.types.named.iter().flat_map(|named| PRINT_HOOKS.map(|name| named.methods.get(name)));
     let printing_communicates = hooks.flatten().any(|method| calls.communicates(method.function));
-    let mut found: BTreeMap<(Position, FindingKind), Finding> = BTreeMap::new();
+    let mut found: BTreeMap<(SourcePosition, FindingKind), Finding> = BTreeMap::new();
     let mut work = 0;
     for seed in 0..MAX_RUNS {
         let mut machine = Machine::new(program, entry, printing_communicates, seed);
@@ -205,7 +205,7 @@ impl<'a> Machine<'a> {
     }
 
     /// Logs a step of the current goroutine, for the schedule of a finding.
-    fn record(&mut self, at: Position, verb: &'static str, subject: Subject) {
+    fn record(&mut self, at: SourcePosition, verb: &'static str, subject: Subject) {
         self.log.push(LogEntry { goroutine: self.current, at, verb, subject });
     }
 

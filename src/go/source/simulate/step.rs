@@ -3,7 +3,7 @@
 use super::findings::Subject;
 use super::value::{Callable, Lost, Object, Pointer, Sure, Value};
 use super::{Frame, Goroutine, Invocation, Machine, State};
-use crate::go::model::Position;
+use crate::go::model::SourcePosition;
 use crate::go::source::ir::scalar::Scalar;
 use crate::go::source::ir::{Call, Expr, Instr, Label, Next, VarId};
 
@@ -85,7 +85,7 @@ impl Machine<'_> {
         Ok(())
     }
 
-    fn invocation(&mut self, call: &Call, results: &[VarId], at: Position) -> Sure<Invocation> {
+    fn invocation(&mut self, call: &Call, results: &[VarId], at: SourcePosition) -> Sure<Invocation> {
         let callee = self.plain(&call.callee)?;
         let args = self.eval_all(&call.args)?;
         Ok(Invocation {

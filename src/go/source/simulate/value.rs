@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use crate::go::channel::ChannelState;
-use crate::go::model::Position;
+use crate::go::model::SourcePosition;
 use crate::go::source::ir::library::Known;
 use crate::go::source::ir::scalar::Scalar;
 use crate::go::source::ir::types::{TypeId, Types};
@@ -74,7 +74,7 @@ pub enum Object {
 #[derive(Default)]
 pub struct Channel {
     /// The position of the `make` and the element type, or `None` for the channel of a timer or a context.
-    pub made: Option<(Position, TypeId)>,
+    pub made: Option<(SourcePosition, TypeId)>,
     pub capacity: usize,
     pub queue: VecDeque<Value>,
     pub closed: bool,

@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::program::GoProgram;
 use crate::base::report::{self, own_frames};
-use crate::base::report::{Channel, Frame, GoFinding, Holder, Kind, Move, Violation};
-use crate::go::runtime::{Event, Goroutine, Leak, Snapshot, WaitKind};
-use crate::go::steps::{Request, Tracker};
+use crate::base::report::{Channel, GoFinding, Holder, Move, StackFrame, Violation, ViolationKind};
+use crate::go::runtime::{Goroutine, GoroutineEvent, Leak, Snapshot, WaitKind};
+use crate::go::steps::{MoveUpcall, Tracker};
 use crate::live::checks::verdicts::CHOREOGRAPHY;
 use crate::live::instrument::Space;
 use crate::live::remote::{ExecutionMode, Modules};
@@ -23,7 +23,7 @@ pub struct Scene<'a> {
     modules: &'a Modules,
 }
 
-fn violation(kind: Kind, finding: GoFinding) -> Violation {
+fn violation(kind: ViolationKind, finding: GoFinding) -> Violation {
     let role = finding.goroutine.role.clone();
     Violation { go: Some(Box::new(finding)), ..Violation::new(CHOREOGRAPHY.into(), kind, role) }
 }
@@ -56,11 +56,11 @@ impl<'a> Scene<'a> {
         })
     }
 
-    fn call(&self, return_address: u64) -> Frame {
+    fn call(&self, return_address: u64) -> StackFrame {
         self.modules.frames_at(return_address, true).swap_remove(0)
     }
 
-    fn frames(&self, backtrace: &[(u64, bool)]) -> Vec<Frame> {
+    fn frames(&self, backtrace: &[(u64, bool)]) -> Vec<StackFrame> {
         backtrace.iter().flat_map(|&(address, is_return)| self.modules.frames_at(address, is_return)).collect()
     }
 
@@ -79,7 +79,7 @@ impl<'a> Scene<'a> {
 
     fn channel(&self, address: u64) -> Option<Channel> {
         let (element, capacity) = self.snapshot.channel(address).ok()?;
-        let past = self.tracker.channel_past(self.machine, address);
+        let past = self.tracker.channel_history(self.machine, address);
         Some(Channel {
             address,
             element: self.program.binary.type_name(element),
@@ -101,10 +101,12 @@ impl<'a> Scene<'a> {
         }
     }
 
-    fn history(&self, events: &[(Event, u64)]) -> Vec<Move> {
+    fn history(&self, events: &[(GoroutineEvent, u64)]) -> Vec<Move> {
         let protocol = self.program.protocol.borrow();
-        let step =
-            |&(event, subject): &(Event, u64)| Move { event: protocol.describe(event, subject), ..Move::default() };
+        let step = |&(event, subject): &(GoroutineEvent, u64)| Move {
+            event: protocol.describe(event, subject),
+            ..Move::default()
+        };
         events.iter().map(step).collect()
     }
 
@@ -112,7 +114,7 @@ impl<'a> Scene<'a> {
     /// that has asked, which may be the partner of the guilty one.
     pub fn deviation(
         &self,
-        request: &Request,
+        request: &MoveUpcall,
         running: u64,
         action: String,
         expected: Vec<String>,
@@ -120,7 +122,7 @@ impl<'a> Scene<'a> {
         let goroutine = self.snapshot.goroutine(request.goroutine)?;
         let calls = self.snapshot.calls(request.goroutine, request.frame_if(running));
         let finding = GoFinding { expected, ..self.finding(&goroutine, &calls, action, &[request.channel]) };
-        let mut violation = violation(Kind::Deviation, finding);
+        let mut violation = violation(ViolationKind::Deviation, finding);
         violation.history = self.history(&request.history);
         violation.history_truncated = request.history_truncated;
         if request.goroutine != running {
@@ -130,7 +132,7 @@ impl<'a> Scene<'a> {
     }
 
     /// The report on the `goroutine` at this address, which is about to panic for its `action` on a closed `channel`.
-    pub fn channel_fault(&self, kind: Kind, goroutine: u64, action: &str, channel: u64) -> Result<Violation> {
+    pub fn channel_fault(&self, kind: ViolationKind, goroutine: u64, action: &str, channel: u64) -> Result<Violation> {
         Ok(violation(kind, self.finding(&self.snapshot.goroutine(goroutine)?, &[], action.into(), &[channel])))
     }
 
@@ -156,6 +158,6 @@ impl<'a> Scene<'a> {
             waits_for: first.holders.iter().take(MOST_LISTED).map(holder).collect(),
             ..self.finding(&first.goroutine, &first.calls(), purpose(first).into(), channels)
         };
-        Violation { backtrace: self.frames(&first.backtrace), ..violation(Kind::BlockedForever, finding) }
+        Violation { backtrace: self.frames(&first.backtrace), ..violation(ViolationKind::BlockedForever, finding) }
     }
 }

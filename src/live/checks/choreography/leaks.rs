@@ -10,9 +10,9 @@ use super::program::{GoProgram, SHORTEST_INTERVAL};
 use super::{CHECK, Choreography};
 use crate::base::Interner;
 use crate::base::report::{Verdict, Violation};
-use crate::go::runtime::{Leak, Occasion, Thread};
+use crate::go::runtime::{Leak, SearchOccasion, ThreadRoots};
 use crate::live::checks::verdicts::Reporter;
-use crate::live::instrument::{End, Space};
+use crate::live::instrument::{Space, SpaceEnd};
 use crate::live::tracer::system_calls::is_in_system_call;
 use crate::live::tracer::{Process, SpaceId};
 use crate::output::report;
@@ -41,18 +41,18 @@ impl Choreography {
         &mut self,
         process: &Process,
         reporter: &mut Reporter,
-        occasion: Occasion,
+        occasion: SearchOccasion,
         caller: Option<Pid>,
     ) -> Result<bool> {
         let began = Instant::now();
         let mut threads = Vec::new();
         for tid in process.threads.ids_where(|thread| thread.space == process.id && thread.is_parked()) {
-            threads.push(roots_of(tid, occasion == Occasion::Exit && caller == Some(tid))?);
+            threads.push(roots_of(tid, occasion == SearchOccasion::Exit && caller == Some(tid))?);
         }
         let space = &*process.space;
         let Some(program) = self.programs.get_mut(&process.id) else { return Ok(false) };
         // A process that is being torn down has lost the registers of some threads.
-        if threads.is_empty() || space.end != End::NotYet || program.tables(space).is_err() {
+        if threads.is_empty() || space.end != SpaceEnd::NotYet || program.tables(space).is_err() {
             return Ok(false);
         }
         let found = find_leaks(program, space, &threads, occasion);
@@ -79,7 +79,7 @@ impl Choreography {
 
 /// The registers of a stopped thread that may point into the heap. A thread that is in a system call, or that
 /// `is_exiting`, keeps nothing alive through them.
-fn roots_of(tid: Pid, is_exiting: bool) -> Result<Thread> {
+fn roots_of(tid: Pid, is_exiting: bool) -> Result<ThreadRoots> {
     let all = thread::registers(tid)?;
     let mut registers = Vec::new();
     if !is_in_system_call(&all) && !is_exiting {
@@ -87,10 +87,15 @@ fn roots_of(tid: Pid, is_exiting: bool) -> Result<Thread> {
         let vectors = thread::extended_state(tid)?.xmm();
         registers.extend(vectors.into_iter().flat_map(|vector| [vector as u64, (vector >> 64) as u64]));
     }
-    Ok(Thread { pc: all.rip, sp: all.rsp, pointer: all.fs_base, registers })
+    Ok(ThreadRoots { pc: all.rip, sp: all.rsp, pointer: all.fs_base, registers })
 }
 
-fn find_leaks(program: &GoProgram, space: &Space, threads: &[Thread], occasion: Occasion) -> Result<NewLeaks> {
+fn find_leaks(
+    program: &GoProgram,
+    space: &Space,
+    threads: &[ThreadRoots],
+    occasion: SearchOccasion,
+) -> Result<NewLeaks> {
     let mut globals = Vec::new();
     for loaded in space.modules.loaded.iter().filter(|loaded| loaded.module.is_go()) {
         let sections = [".data", ".bss"].into_iter().filter_map(|name| loaded.module.section(name));

@@ -17,8 +17,8 @@ use self::program::GoProgram;
 use super::Answer;
 use super::verdicts::Reporter;
 use crate::base::Interner;
-use crate::base::report::{Kind, Verdict, Violation};
-use crate::go::runtime::{Alarm, Occasion, Ruling, Snapshot};
+use crate::base::report::{Verdict, Violation, ViolationKind};
+use crate::go::runtime::{Alarm, Decision, SearchOccasion, Snapshot};
 use crate::go::steps::Question;
 use crate::live::instrument::{CheckId, Plan, Space};
 use crate::live::options::ChoreographyOptions;
@@ -45,7 +45,7 @@ pub struct Choreography {
 pub enum AlarmOutcome {
     Violation(Box<Violation>),
     /// The program is about to end, so this is the last chance to look for blocked goroutines.
-    SearchForLeaks(Occasion),
+    SearchForLeaks(SearchOccasion),
 }
 
 impl Choreography {
@@ -144,45 +144,45 @@ impl Choreography {
     pub fn on_move(&mut self, process: &Process, reporter: &mut Reporter, record: u64, running: u64) -> Result<Answer> {
         let program = self.programs.get(&process.id).context(DAMAGED)?;
         let (tracker, machine) = program.tables(process.space)?;
-        let request = tracker.request(machine, record)?;
+        let request = tracker.read_upcall(machine, record)?;
         let mut protocol = program.protocol.borrow_mut();
         let memory = &process.space.remote.memory;
         let calls = || Snapshot::new(&program.binary, memory).calls(request.goroutine, request.frame_if(running));
         let (places, event, subject) = match request.question {
             Question::Start { spawn_pc, start_pc, is_new, has_run } => {
                 let value = if !protocol.needs_stack(spawn_pc, start_pc) {
-                    tracker.teach(machine, &request, protocol.start(spawn_pc, start_pc, is_new), None)
+                    tracker.cached_answer(machine, &request, protocol.start(spawn_pc, start_pc, is_new), None)
                 } else if has_run {
-                    tracker.tell(protocol.start(spawn_pc, program.binary.entry(start_pc, &calls()), is_new))
+                    tracker.uncached_answer(protocol.start(spawn_pc, program.binary.entry(start_pc, &calls()), is_new))
                 } else {
-                    tracker.postpone(machine, &request)
+                    tracker.postponing_answer(machine, &request)
                 };
                 return Ok(Answer::plain(value));
             }
             Question::Move { places, event, subject } => (places, event, subject),
         };
         let state = protocol.state(places);
-        match protocol.rule(state, event, subject, calls) {
-            Ruling::Allowed(next) => {
+        match protocol.decide(state, event, subject, calls) {
+            Decision::Allowed(next) => {
                 let counter = match &mut self.traffic {
                     Some(pairs) => {
                         1 + pairs.insert_full((protocol.role_in(state), protocol.describe(event, subject))).0
                     }
                     None => 0,
                 };
-                Ok(Answer::plain(tracker.teach(machine, &request, next, Some(counter))))
+                Ok(Answer::plain(tracker.cached_answer(machine, &request, next, Some(counter))))
             }
-            Ruling::Ignored => Ok(Answer::plain(tracker.teach(machine, &request, state, None))),
-            Ruling::Doubtful(why) => {
+            Decision::Ignored => Ok(Answer::plain(tracker.cached_answer(machine, &request, state, None))),
+            Decision::Doubtful(why) => {
                 reporter.qualify(CHECK, Verdict::Inconclusive, why);
-                Ok(Answer::plain(tracker.abandon()))
+                Ok(Answer::plain(tracker.unchecked_answer()))
             }
-            Ruling::Forbidden => {
+            Decision::Forbidden => {
                 let action = protocol.describe(event, subject);
                 let expected = protocol.expected(state);
                 drop(protocol);
                 let violation = Scene::of(program, process.space)?.deviation(&request, running, action, expected)?;
-                Ok(Answer { value: tracker.abandon(), violation: Some(violation) })
+                Ok(Answer { value: tracker.unchecked_answer(), violation: Some(violation) })
             }
         }
     }
@@ -197,10 +197,10 @@ impl Choreography {
         channel: u64,
     ) -> Result<AlarmOutcome> {
         let (kind, action) = match Alarm::ALL.get(usize::from(packed as u8)).context(DAMAGED)? {
-            Alarm::SendOnClosed => (Kind::SendOnClosed, "send on a closed channel"),
-            Alarm::CloseOfClosed => (Kind::CloseOfClosed, "close a closed channel"),
-            Alarm::Exit => return Ok(AlarmOutcome::SearchForLeaks(Occasion::Exit)),
-            Alarm::Deadlock => return Ok(AlarmOutcome::SearchForLeaks(Occasion::Deadlock)),
+            Alarm::SendOnClosed => (ViolationKind::SendOnClosed, "send on a closed channel"),
+            Alarm::CloseOfClosed => (ViolationKind::CloseOfClosed, "close a closed channel"),
+            Alarm::Exit => return Ok(AlarmOutcome::SearchForLeaks(SearchOccasion::Exit)),
+            Alarm::Deadlock => return Ok(AlarmOutcome::SearchForLeaks(SearchOccasion::Deadlock)),
         };
         let scene = Scene::of(self.programs.get(&process.id).context(DAMAGED)?, process.space)?;
         let violation = scene.channel_fault(kind, packed >> 8, action, channel)?;

@@ -9,9 +9,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{CHECK, DAMAGED};
 use crate::base::report::Verdict;
-use crate::check::bind::program::Loaded;
-use crate::go::runtime::{Binary, Protocol, Purpose, Source};
-use crate::go::steps::{Following, Tracker};
+use crate::check::bind::program::LoadedModule;
+use crate::go::runtime::{Binary, ProbePurpose, Protocol, Source};
+use crate::go::steps::{Tracker, Tracking};
 use crate::live::checks::verdicts::Reporter;
 use crate::live::instrument::{Instrumentation, Plan, Space, range_of};
 use crate::live::options::ChoreographyOptions;
@@ -26,7 +26,7 @@ pub struct GoProgram {
     pub binary: Rc<Binary>,
     /// The automata of the goroutines, which a forked child shares with its parent.
     pub protocol: Rc<RefCell<Protocol>>,
-    following: Following,
+    tracking: Tracking,
     /// The tables in the target, which are made when the first probes are placed.
     tracker: Option<Tracker>,
     /// The ids of the goroutines that have been reported as blocked.
@@ -39,7 +39,7 @@ impl GoProgram {
     /// Reads a Go executable and its source. The process need not be stopped. The user's `--source` and the names in
     /// their choreography are meant only for the program that `is_named_by_user`, and not for those that it starts.
     pub fn read(
-        executable: &Loaded,
+        executable: &LoadedModule,
         options: &ChoreographyOptions,
         reporter: &mut Reporter,
         is_named_by_user: bool,
@@ -54,9 +54,9 @@ impl GoProgram {
             Err(error) => (None, Some(error)),
         };
         let following = match (&options.contract, &source) {
-            (Some(_), _) => Following::Messages,
-            (None, Some(_)) => Following::Operations,
-            (None, None) => Following::Nothing,
+            (Some(_), _) => Tracking::Messages,
+            (None, Some(_)) => Tracking::Operations,
+            (None, None) => Tracking::Nothing,
         };
         let protocol = Protocol::new(binary.clone(), source, options.contract.clone());
         if is_named_by_user {
@@ -68,7 +68,7 @@ impl GoProgram {
             let why = format!("the goroutines of {path} are not held to their source: {error:#}");
             if folder.is_some() {
                 reporter.qualify(CHECK, Verdict::Inconclusive, why);
-            } else if following == Following::Nothing {
+            } else if following == Tracking::Nothing {
                 reporter.say_once(format!("{why}\nblocked goroutines and closed channels are checked all the same"));
             }
         }
@@ -79,7 +79,7 @@ impl GoProgram {
         Ok(GoProgram {
             binary,
             protocol: Rc::new(RefCell::new(protocol)),
-            following,
+            tracking: following,
             tracker: None,
             reported: HashSet::new(),
             next_search: Instant::now() + SHORTEST_INTERVAL,
@@ -92,15 +92,15 @@ impl GoProgram {
         let Instrumentation { engine, machine, .. } = &mut *plan.instrumentation;
         let tracker = match &mut self.tracker {
             Some(tracker) => tracker,
-            None => self.tracker.insert(Tracker::new(engine, machine, binary, self.following, is_viewed)?),
+            None => self.tracker.insert(Tracker::new(engine, machine, binary, self.tracking, is_viewed)?),
         };
-        let followed = match self.following {
-            Following::Nothing => &[][..],
-            Following::Operations => &binary.points.operations,
-            Following::Messages => binary.points.messages.as_deref().unwrap_or_default(),
+        let followed = match self.tracking {
+            Tracking::Nothing => &[][..],
+            Tracking::Operations => &binary.points.operations,
+            Tracking::Messages => binary.points.messages.as_deref().unwrap_or_default(),
         };
         for point in binary.points.faults.iter().chain(followed) {
-            if point.purpose == Purpose::Spawned && self.following == Following::Nothing {
+            if point.purpose == ProbePurpose::Spawned && self.tracking == Tracking::Nothing {
                 continue;
             }
             let address = point.address.wrapping_add(binary.bias);

@@ -6,13 +6,13 @@ use anyhow::Result;
 
 use super::Properties;
 use crate::base::report::{Move, Verdict, Violation};
-use crate::check::trace::recording::Caveat;
-use crate::check::verdicts::rules::{self, Coverage, Fate, NotFound};
-use crate::check::verdicts::{Conclusion, EventOrigin, Instances};
+use crate::check::trace::recording::RecordedReason;
+use crate::check::verdicts::rules::{self, Coverage, NotFound, ProcessEnd};
+use crate::check::verdicts::{Conclusion, EventLocation, Instances};
 use crate::lang::ir::Trigger;
 use crate::live::checks::Answer;
 use crate::live::checks::verdicts::Reporter;
-use crate::live::instrument::{CheckId, End, Instrumentation, Space};
+use crate::live::instrument::{CheckId, Instrumentation, Space, SpaceEnd};
 use crate::live::tracer::Process;
 
 /// Gives each move of a `history` the function, file and line of its caller, of which a step keeps only the address.
@@ -47,7 +47,7 @@ impl Properties {
         if given_up.contains(&automaton) {
             return Ok(Answer::plain(0));
         }
-        let conclusion = Instances::of(engine, machine, automaton)?.conclude(shard, EventOrigin::Program)?;
+        let conclusion = Instances::of(engine, machine, automaton)?.conclude(shard, EventLocation::Program)?;
         let mut answer = Answer::plain(conclusion.answer());
         match conclusion {
             Conclusion::Ignored => {}
@@ -79,17 +79,19 @@ impl Properties {
     }
 
     /// Adds the counts and the pending instances of an address space to the verdicts, just before the space goes away.
-    pub fn end_process(&self, space: &Space, reporter: &mut Reporter, fate: Fate) {
+    pub fn end_process(&self, space: &Space, reporter: &mut Reporter, fate: ProcessEnd) {
         let Some(instrumentation) = &space.instrumentation else { return };
         for instances in Instances::all(&instrumentation.engine, &instrumentation.machine) {
             let number = reporter.number(CheckId::Automaton(instances.automaton));
             reporter.verdicts.add_events(number, instances.events());
             match space.end {
                 _ if !instrumentation.checks(instances.automaton) => {}
-                End::Killed => reporter.verdicts.leave(number, instances.pending(), rules::End::Process(Fate::Stop)),
-                End::NotYet => reporter.verdicts.leave(number, instances.pending(), rules::End::Process(fate)),
+                SpaceEnd::Killed => {
+                    reporter.verdicts.leave(number, instances.pending(), rules::End::Process(ProcessEnd::Stop))
+                }
+                SpaceEnd::NotYet => reporter.verdicts.leave(number, instances.pending(), rules::End::Process(fate)),
                 // `pending_at_exit` has dealt with these instances.
-                End::Exited => {}
+                SpaceEnd::Exited => {}
             }
         }
     }
@@ -144,11 +146,11 @@ impl Properties {
 
     /// The reasons that have kept properties from being satisfied, and that a replay could not tell from the events. A
     /// recording ends with them.
-    pub fn caveats(&self, reporter: &Reporter) -> Vec<Caveat> {
+    pub fn caveats(&self, reporter: &Reporter) -> Vec<RecordedReason> {
         let mut caveats = Vec::new();
-        for (number, verdict, reason) in reporter.verdicts.caveats() {
+        for (number, verdict, reason) in reporter.verdicts.reasons_to_record() {
             if let CheckId::Automaton(automaton) = reporter.check(*number) {
-                caveats.push(Caveat {
+                caveats.push(RecordedReason {
                     property: self.automata[automaton].property.name_in_recording(),
                     unchecked: *verdict == Verdict::Unchecked,
                     reason: reason.clone(),

@@ -10,7 +10,7 @@ pub use self::findings::name_callers;
 use crate::engine::Automaton;
 use crate::lang::ir::{Property, Trigger};
 use crate::live::sources::events_on;
-use crate::live::tracer::{DebuggerAction, Process};
+use crate::live::tracer::{Process, QueuedAction};
 
 pub struct Properties {
     /// The automata of all properties. Each has the same number here and in the engine of every process.
@@ -56,7 +56,7 @@ impl Properties {
     }
 
     /// Names an action for the user, by its property, its text and its place in the file.
-    pub fn cite(&self, action: &DebuggerAction) -> String {
+    pub fn cite(&self, action: &QueuedAction) -> String {
         let Property { name, source, .. } = &self.automata[action.automaton].property;
         format!("{name}: {} ({})", source.excerpt(action.span), source.location(action.span))
     }

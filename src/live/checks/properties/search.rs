@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::Properties;
 use crate::base::report::Verdict;
 use crate::check::bind::libraries::Libraries;
-use crate::check::sites::{absence, hides_its_functions};
+use crate::check::sites::{hides_its_functions, not_found_warning};
 use crate::engine::Automaton;
 use crate::lang::ir::Trigger;
 use crate::live::checks::verdicts::Reporter;
@@ -116,7 +116,8 @@ impl SearchResults {
         }
         if is_strict && !report::is_quiet() {
             for event in self.missing.iter().filter_map(required) {
-                let warning = absence(property, event, modules).help("it is looked for again at each dlopen and exec");
+                let warning =
+                    not_found_warning(property, event, modules).help("it is looked for again at each dlopen and exec");
                 reporter.warn_once(&warning);
             }
         }

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
+use crate::output::report;
 use crate::target::process::terminal::{self, Terminal};
-use crate::target::process::{Front, Pid, spawn_companion, thread};
+use crate::target::process::{FrontProcess, Pid, spawn_companion, thread};
 
 /// How often the tracer looks whether the debugger has ended. It cannot wait for that, because its event loop may
 /// collect the debugger's status first.
@@ -19,7 +20,7 @@ const GRACE_PERIOD: Duration = Duration::from_secs(2);
 /// A running debugger. Dropping this value ends the debugger, and then gives the terminal back.
 pub struct Debugger {
     child: Child,
-    front: Front,
+    front: FrontProcess,
     pub terminal: Option<Terminal>,
 }
 
@@ -54,7 +55,7 @@ impl Debugger {
         address: &str,
         local_files: bool,
         first: &[String],
-        front: &Front,
+        front: &FrontProcess,
         gives_up: impl Fn() -> bool,
     ) -> Result<Option<Debugger>> {
         let Some(name) = words.first() else { bail!("the debugger's command line is empty") };
@@ -75,7 +76,7 @@ impl Debugger {
             command.stdin(device.try_clone()?).stdout(device.try_clone()?).stderr(device.try_clone()?);
             terminal = Some(Terminal::take(device)?);
         } else {
-            command.stdin(Stdio::null()).stdout(std::io::stderr().as_fd().try_clone_to_owned()?);
+            command.stdin(Stdio::null()).stdout(report::message_stream().as_fd().try_clone_to_owned()?);
         }
         let child = spawn_companion(&mut command)
             .with_context(|| format!("cannot start the debugger `{name}`; install it, or name another with --gdb"))?;

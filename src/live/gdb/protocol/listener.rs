@@ -13,6 +13,7 @@ use nix::unistd::{dup2_stdin, dup2_stdout, geteuid};
 use tempfile::{TempDir, TempPath};
 
 use super::wire::Wire;
+use crate::output::report;
 
 /// A place that a debugger can connect to. Dropping it removes any socket file and folder that it created.
 pub enum Listener {
@@ -72,7 +73,7 @@ impl Listener {
         let input = std::io::stdin().as_fd().try_clone_to_owned()?;
         let output = std::io::stdout().as_fd().try_clone_to_owned()?;
         dup2_stdin(File::open("/dev/null")?)?;
-        dup2_stdout(std::io::stderr())?;
+        dup2_stdout(report::message_stream())?;
         Ok(Listener::Stdio { input, output })
     }
 

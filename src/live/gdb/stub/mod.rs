@@ -13,4 +13,4 @@ mod target;
 mod tls;
 
 pub use files::shares_our_files;
-pub use server::{Ending, Server, ending_signals};
+pub use server::{Server, SessionEnding, ending_signals};

@@ -9,11 +9,11 @@ use gdbstub::stub::{DisconnectReason, GdbStub, GdbStubError, MultiThreadStopReas
 use super::target::{StubTarget, stop_reason};
 use super::tls::ThreadLocals;
 use crate::live::gdb::client::{Refresh, Script};
-use crate::live::gdb::debuggee::{Debuggee, Stop, Wake};
+use crate::live::gdb::debuggee::{Debuggee, DebuggerStop, Wake};
 use crate::live::gdb::protocol::packet::{self, KnownPacket};
 use crate::live::gdb::protocol::{MAX_PACKET, Wire, hex, signals};
 use crate::target::process::terminal::Terminal;
-use crate::target::process::{Front, Pid, proc};
+use crate::target::process::{FrontProcess, Pid, proc};
 
 type Machine<'a> = GdbStubStateMachine<'static, StubTarget<'a>, &'a Wire>;
 type RunningMachine<'a> = GdbStubStateMachineInner<'static, state::Running, StubTarget<'a>, &'a Wire>;
@@ -21,7 +21,7 @@ type RunningMachine<'a> = GdbStubStateMachineInner<'static, state::Running, Stub
 /// How a debugger let go of the target. Unless the target has exited, it is stopped, and the caller must carry this
 /// out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum SessionEnding {
     Detach,
     Kill,
     /// The target has ended.
@@ -34,12 +34,12 @@ pub enum Ending {
 pub struct Server<'a> {
     target: StubTarget<'a>,
     wire: &'a Wire,
-    front: &'a Front,
+    front: &'a FrontProcess,
     /// The terminal, if the target and the debugger take turns at it.
     terminal: Option<&'a mut Terminal>,
     script: &'a Script,
     thread_locals: ThreadLocals,
-    last_stop: Stop,
+    last_stop: DebuggerStop,
     /// Whether the target has been resumed, and has not stopped since.
     running: bool,
     /// Whether the debugger expects a `+` for each of its packets.
@@ -50,7 +50,7 @@ pub struct Server<'a> {
 }
 
 /// The signals that end a session when `monitor` gets them. If it launched the target, Ctrl-C is the target's instead.
-pub fn ending_signals(front: &Front) -> &'static [i32] {
+pub fn ending_signals(front: &FrontProcess) -> &'static [i32] {
     if front.has_launched() { &[libc::SIGTERM, libc::SIGHUP] } else { &[libc::SIGTERM, libc::SIGHUP, libc::SIGINT] }
 }
 
@@ -62,9 +62,9 @@ fn protocol_error(error: GdbStubError<Error, std::convert::Infallible>) -> Error
 impl<'a> Server<'a> {
     pub fn new(
         debuggee: &'a mut dyn Debuggee,
-        first_stop: Stop,
+        first_stop: DebuggerStop,
         wire: &'a Wire,
-        front: &'a Front,
+        front: &'a FrontProcess,
         terminal: Option<&'a mut Terminal>,
         script: &'a Script,
         refresh: Refresh,
@@ -85,7 +85,7 @@ impl<'a> Server<'a> {
     }
 
     /// Answers the debugger until it lets go of the target, which is then stopped or has ended.
-    pub fn serve(mut self) -> Result<Ending> {
+    pub fn serve(mut self) -> Result<SessionEnding> {
         let ending = self.exchange_packets()?;
         if self.running {
             // The debugger left while the target ran. A pipe that stays silent takes the connection's place in the
@@ -94,17 +94,23 @@ impl<'a> Server<'a> {
             self.target.debuggee.interrupt()?;
             while self.wait(silent.as_fd())? == Wake::Input {}
         }
-        Ok(if matches!(self.last_stop, Stop::Exited(_) | Stop::Killed(_)) { Ending::Exited } else { ending })
+        Ok(if matches!(self.last_stop, DebuggerStop::Exited(_) | DebuggerStop::Killed(_)) {
+            SessionEnding::Exited
+        } else {
+            ending
+        })
     }
 
-    fn exchange_packets(&mut self) -> Result<Ending> {
+    fn exchange_packets(&mut self) -> Result<SessionEnding> {
         let stub = GdbStub::builder(self.wire).packet_buffer_size(MAX_PACKET).build()?;
         let mut machine = stub.run_state_machine(&mut self.target).map_err(protocol_error)?;
         loop {
             self.wire.send();
             machine = match machine {
-                Machine::Disconnected(end) if end.get_reason() == DisconnectReason::Kill => return Ok(Ending::Kill),
-                Machine::Disconnected(_) => return Ok(Ending::Detach),
+                Machine::Disconnected(end) if end.get_reason() == DisconnectReason::Kill => {
+                    return Ok(SessionEnding::Kill);
+                }
+                Machine::Disconnected(_) => return Ok(SessionEnding::Detach),
                 Machine::CtrlCInterrupt(interrupted) => {
                     // If the target stopped while the interrupt was on its way, there is nothing left to do.
                     if self.running {
@@ -126,12 +132,12 @@ impl<'a> Server<'a> {
                 Machine::Running(running) => match self.wait(self.wire.fd())? {
                     Wake::Stopped(stop) => self.report_stop(running, stop)?,
                     Wake::Input if self.wire.receive() => running.into(),
-                    Wake::Input => return Ok(Ending::Disconnected),
+                    Wake::Input => return Ok(SessionEnding::Disconnected),
                 },
                 Machine::Idle(_) => {
                     let has_input = self.front.poll(&[self.wire.fd()], None)?[0];
                     if self.front.is_dead_or_got(ending_signals(self.front)) || has_input && !self.wire.receive() {
-                        return Ok(Ending::Disconnected);
+                        return Ok(SessionEnding::Disconnected);
                     }
                     machine
                 }
@@ -140,7 +146,7 @@ impl<'a> Server<'a> {
     }
 
     /// Tells the debugger of `stop`. For the stops that `gdbstub` cannot express, its answer is replaced.
-    fn report_stop(&mut self, running: RunningMachine<'a>, stop: Stop) -> Result<Machine<'a>> {
+    fn report_stop(&mut self, running: RunningMachine<'a>, stop: DebuggerStop) -> Result<Machine<'a>> {
         let mut reason = stop_reason(stop)?;
         if let MultiThreadStopReason::SignalWithThread { signal, .. } = &mut reason
             && self.script.offer(&self.target.debuggee.take_commands())?
@@ -149,14 +155,14 @@ impl<'a> Server<'a> {
         }
         let idle = running.report_stop(&mut self.target, reason).map_err(protocol_error)?;
         // `gdbstub` has no stop reason for an exec.
-        if let Stop::Exec { tid } = stop {
+        if let DebuggerStop::Exec { tid } = stop {
             let path = hex(proc::path(tid, "exe").read_link()?.as_os_str().as_encoded_bytes());
             self.wire.retract();
             self.wire.reply(&format!("{}exec:{path};", self.stop_reply(tid, libc::SIGTRAP)), false);
         }
         // LLDB would go on by itself from a stop that has no signal and no reason, as a violation has.
         if self.is_lldb
-            && let Stop::Signal { tid, signal: 0 } = stop
+            && let DebuggerStop::Signal { tid, signal: 0 } = stop
         {
             let reply = self.stop_reply(tid, libc::SIGTRAP);
             let text = hex("monitor");
@@ -225,7 +231,7 @@ impl<'a> Server<'a> {
             }
             KnownPacket::TargetDescription => self.target.has_description = true,
             // gdbstub would say SIGTRAP, and `continue` would then lose a crash's signal.
-            KnownPacket::StopReason if let Stop::Signal { tid, signal } = self.last_stop => {
+            KnownPacket::StopReason if let DebuggerStop::Signal { tid, signal } = self.last_stop => {
                 let signal = if signal == 0 { libc::SIGTRAP } else { signal };
                 return Some(self.stop_reply(tid, signal));
             }

@@ -17,7 +17,7 @@ use gdbstub::target::{Target, TargetError, TargetResult};
 use super::files::copy_part;
 use super::registers::{Amd64, RegisterFile};
 use crate::live::gdb::client::Refresh;
-use crate::live::gdb::debuggee::{Action, Debuggee, Stop};
+use crate::live::gdb::debuggee::{Debuggee, DebuggerStop, ResumeAction};
 use crate::live::gdb::protocol::signals;
 use crate::target::process::{Mapping, Pid, WatchKind, maps, proc, thread};
 
@@ -33,9 +33,9 @@ pub struct StubTarget<'a> {
     /// Whether the tracer launched the target. Quitting the debugger kills such a target, and detaches from any other.
     launched: bool,
     /// How the debugger wants each thread to go on at the next resumption.
-    actions: HashMap<Pid, Action>,
+    actions: HashMap<Pid, ResumeAction>,
     /// The action for the threads that `actions` does not name.
-    others: Action,
+    others: ResumeAction,
     refresh: Refresh,
 }
 
@@ -48,7 +48,7 @@ impl<'a> StubTarget<'a> {
             has_description: false,
             launched,
             actions: HashMap::new(),
-            others: Action::Stay,
+            others: ResumeAction::Stay,
             refresh,
         }
     }
@@ -99,25 +99,25 @@ pub fn refuse<E>(_: E) -> TargetError<Error> {
     TargetError::NonFatal
 }
 
-pub fn stop_reason(stop: Stop) -> Result<StopReason<u64>> {
+pub fn stop_reason(stop: DebuggerStop) -> Result<StopReason<u64>> {
     Ok(match stop {
-        Stop::Signal { tid, signal } => {
+        DebuggerStop::Signal { tid, signal } => {
             StopReason::SignalWithThread { tid: to_gdb(tid)?, signal: signals::to_gdb(signal) }
         }
         // A finished step is reported as SIGTRAP, because `gdbstub`'s `DoneStep` names no thread.
-        Stop::StepDone { tid } | Stop::Exec { tid } => {
+        DebuggerStop::StepDone { tid } | DebuggerStop::Exec { tid } => {
             StopReason::SignalWithThread { tid: to_gdb(tid)?, signal: Signal::SIGTRAP }
         }
-        Stop::Breakpoint { tid } => StopReason::SwBreak(to_gdb(tid)?),
-        Stop::Watchpoint { tid, address, kind } => {
+        DebuggerStop::Breakpoint { tid } => StopReason::SwBreak(to_gdb(tid)?),
+        DebuggerStop::Watchpoint { tid, address, kind } => {
             let kind = match kind {
                 WatchKind::Write => breakpoints::WatchKind::Write,
                 WatchKind::Access => breakpoints::WatchKind::ReadWrite,
             };
             StopReason::Watch { tid: to_gdb(tid)?, kind, addr: address }
         }
-        Stop::Exited(status) => StopReason::Exited(status as u8),
-        Stop::Killed(signal) => StopReason::Terminated(signals::to_gdb(signal)),
+        DebuggerStop::Exited(status) => StopReason::Exited(status as u8),
+        DebuggerStop::Killed(signal) => StopReason::Terminated(signals::to_gdb(signal)),
     })
 }
 
@@ -229,12 +229,12 @@ impl MultiThreadResume for StubTarget<'_> {
 
     fn clear_resume_actions(&mut self) -> Result<()> {
         self.actions.clear();
-        self.others = Action::Continue(0);
+        self.others = ResumeAction::Continue(0);
         Ok(())
     }
 
     fn set_resume_action_continue(&mut self, tid: Tid, signal: Option<Signal>) -> Result<()> {
-        self.actions.entry(from_gdb(tid)).or_insert(Action::Continue(signals::from_gdb(signal)));
+        self.actions.entry(from_gdb(tid)).or_insert(ResumeAction::Continue(signals::from_gdb(signal)));
         Ok(())
     }
 
@@ -243,14 +243,14 @@ impl MultiThreadResume for StubTarget<'_> {
 
 impl MultiThreadSingleStep for StubTarget<'_> {
     fn set_resume_action_step(&mut self, tid: Tid, signal: Option<Signal>) -> Result<()> {
-        self.actions.entry(from_gdb(tid)).or_insert(Action::Step(signals::from_gdb(signal)));
+        self.actions.entry(from_gdb(tid)).or_insert(ResumeAction::Step(signals::from_gdb(signal)));
         Ok(())
     }
 }
 
 impl MultiThreadSchedulerLocking for StubTarget<'_> {
     fn set_resume_action_scheduler_lock(&mut self) -> Result<()> {
-        self.others = Action::Stay;
+        self.others = ResumeAction::Stay;
         Ok(())
     }
 }

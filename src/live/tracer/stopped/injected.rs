@@ -7,7 +7,7 @@
 use anyhow::Result;
 
 use super::StoppedThread;
-use crate::engine::Frame;
+use crate::engine::LocalFrame;
 use crate::live::tracer::thread::InjectedSteps;
 use crate::target::probe::{Step, frame};
 use crate::target::process::{self, ExtendedState, NO_SYSCALL, Registers, thread};
@@ -24,7 +24,7 @@ impl StoppedThread<'_> {
         &mut self,
         registers: Registers,
         vectors: ExtendedState,
-        steps: Vec<(Step, Frame)>,
+        steps: Vec<(Step, LocalFrame)>,
     ) -> Result<()> {
         let mut neutral = vectors.clone();
         neutral.bytes_mut()[MXCSR_OFFSET..][..4].copy_from_slice(&MXCSR_DEFAULT.to_le_bytes());
@@ -69,8 +69,8 @@ impl StoppedThread<'_> {
 }
 
 /// The frame that a trampoline would have built for a thread with these registers.
-pub fn frame_of(registers: &Registers, vectors: Option<&ExtendedState>) -> Frame {
-    let mut frame = Frame::default();
+pub fn frame_of(registers: &Registers, vectors: Option<&ExtendedState>) -> LocalFrame {
+    let mut frame = LocalFrame::default();
     for (number, value) in (0..16).zip(process::dwarf_order(registers)) {
         frame.set(frame::register(number), value);
     }

@@ -16,10 +16,10 @@ use anyhow::Result;
 pub use self::injected::frame_of;
 pub use self::traps::{FaultOrigin, SignalKind};
 use super::decisions::{self, Request};
-use super::thread::{Awaited, DebugRegisters, Followed, Motion, Position, Thread};
+use super::thread::{Awaited, DebugRegisters, Followed, Motion, Thread, ThreadPosition};
 use crate::live::instrument::Space;
 use crate::target::process::proc::{self, Disposition};
-use crate::target::process::{FAULTS, Pid, Registers, Status, fault_mask, thread};
+use crate::target::process::{FAULTS, Pid, Registers, WaitStatus, fault_mask, thread};
 
 /// For how many stops at system calls a signal handler is followed. One that leaves by `longjmp` never returns.
 const HANDLER_STOPS: u32 = 2000;
@@ -42,7 +42,7 @@ pub struct StoppedThread<'a> {
     pub is_halting: bool,
     /// The threads of the address space whose traps wait for this thread or another.
     pub(super) postponed: &'a mut Vec<Pid>,
-    pub(super) backlog: &'a mut VecDeque<(Pid, Status)>,
+    pub(super) backlog: &'a mut VecDeque<(Pid, WaitStatus)>,
 }
 
 impl StoppedThread<'_> {
@@ -51,11 +51,11 @@ impl StoppedThread<'_> {
         let signal = self.hand_over_signal()?;
         let Some(status) = self.thread.stop() else { return Ok(()) };
         self.thread.motion = Motion::Stopped(status);
-        if matches!(status, Status::Exiting(_)) {
+        if matches!(status, WaitStatus::Exiting(_)) {
             return self.go_on(0);
         }
         let registers = thread::registers(self.tid)?;
-        let here = Position::of(&registers);
+        let here = ThreadPosition::of(&registers);
         self.thread.context.hooks.depart_from(here);
         let is_patched = self.space.is_patched(registers.rip);
         // A signal that has no handler and is not fatal leaves the thread to go straight on from here.
@@ -115,7 +115,7 @@ impl StoppedThread<'_> {
     pub fn on_call_in_handler(&mut self, stops_left: u32, has_returned: bool) -> Result<()> {
         let registers = thread::registers(self.tid)?;
         if has_returned {
-            self.thread.context.hooks.return_from_handler(Position::of(&registers));
+            self.thread.context.hooks.return_from_handler(ThreadPosition::of(&registers));
             self.reenter_trampoline(registers.rip)?;
         }
         let context = &mut self.thread.context;
@@ -133,7 +133,7 @@ impl StoppedThread<'_> {
     /// Returns the number with which to resume the thread so that it gets the signal that it holds, or 0. A signal can be
     /// passed on only from the stop of a signal, so from any other stop it is sent again.
     fn hand_over_signal(&mut self) -> Result<i32> {
-        let is_at_signal = matches!(self.thread.stop(), Some(Status::Signal(_)));
+        let is_at_signal = matches!(self.thread.stop(), Some(WaitStatus::Signal(_)));
         let signals = &mut self.thread.signals;
         if !is_at_signal && signals.held.is_some() {
             signals.expected = signals.held_number();
@@ -190,6 +190,6 @@ impl StoppedThread<'_> {
 
     /// Has the event loop deal again with the traps that were postponed in this address space.
     pub fn wake_postponed(&mut self) {
-        self.backlog.extend(self.postponed.drain(..).map(|tid| (tid, Status::Signal(libc::SIGTRAP))));
+        self.backlog.extend(self.postponed.drain(..).map(|tid| (tid, WaitStatus::Signal(libc::SIGTRAP))));
     }
 }

@@ -9,18 +9,18 @@ use anyhow::Result;
 use super::{StoppedThread, is_entering_system_call, is_in_system_call};
 use crate::live::instrument::PcLocation;
 use crate::live::tracer::decisions::{self, HeldSignal, NextMove, Situation};
-use crate::live::tracer::thread::{Awaited, Motion, Position};
-use crate::target::probe::{self, LONGEST_INSTRUCTION, Position as InTrampoline, ThreadState, frame};
+use crate::live::tracer::thread::{Awaited, Motion, ThreadPosition};
+use crate::target::probe::{self, LONGEST_INSTRUCTION, ThreadRegisters, TrampolinePosition, frame};
 use crate::target::process::{
-    self, FAULTS, NO_SYSCALL, Pid, Registers, SYSCALL_LENGTH, Status, fault_mask, proc, thread,
+    self, FAULTS, NO_SYSCALL, Pid, Registers, SYSCALL_LENGTH, WaitStatus, fault_mask, proc, thread,
 };
 
-fn state_of(registers: &Registers) -> ThreadState {
+fn state_of(registers: &Registers) -> ThreadRegisters {
     let [general @ .., pc] = process::dwarf_order(registers);
-    ThreadState { general, pc, flags: registers.eflags }
+    ThreadRegisters { general, pc, flags: registers.eflags }
 }
 
-fn set_state(tid: Pid, registers: &mut Registers, state: &ThreadState) -> Result<()> {
+fn set_state(tid: Pid, registers: &mut Registers, state: &ThreadRegisters) -> Result<()> {
     let mut values = [state.pc; 17];
     values[..16].copy_from_slice(&state.general);
     process::set_dwarf_order(registers, &values);
@@ -50,9 +50,9 @@ impl StoppedThread<'_> {
     }
 
     /// Returns the address of the safe point that the thread is at. If it is at none, moves or resumes the thread.
-    fn make_move(&mut self, status: Status) -> Result<Option<u64>> {
+    fn make_move(&mut self, status: WaitStatus) -> Result<Option<u64>> {
         // An interrupt is reported before a trap that has already happened, and the pc is then not to be trusted.
-        if matches!(status, Status::Interrupt | Status::GroupStop(_)) {
+        if matches!(status, WaitStatus::Interrupt | WaitStatus::GroupStop(_)) {
             let signals = proc::status(self.tid)?;
             if signals.pending & !signals.blocked & fault_mask() != 0 {
                 self.resume(|tid| thread::cont(tid, 0))?;
@@ -60,7 +60,7 @@ impl StoppedThread<'_> {
             }
         }
         let mut registers = thread::registers(self.tid)?;
-        if status == Status::Syscall
+        if status == WaitStatus::Syscall
             && is_entering_system_call(&registers)
             && self.space.locate(registers.rip) != PcLocation::Step
         {
@@ -72,10 +72,12 @@ impl StoppedThread<'_> {
         self.undo_spill(&mut registers)?;
         match self.space.locate(registers.rip) {
             PcLocation::Program => return self.stop_or_advance(&registers, registers.rip, false),
-            PcLocation::Trampoline(InTrampoline::At { original, hooks_done }) => {
+            PcLocation::Trampoline(TrampolinePosition::At { original, hooks_done }) => {
                 return self.stop_or_advance(&registers, original, hooks_done);
             }
-            PcLocation::Step | PcLocation::Trampoline(InTrampoline::Claiming(_)) => self.finish_steps(registers.r15)?,
+            PcLocation::Step | PcLocation::Trampoline(TrampolinePosition::Claiming(_)) => {
+                self.finish_steps(registers.r15)?
+            }
             PcLocation::Trampoline(_) => self.advance()?,
         }
         Ok(None)
@@ -100,7 +102,7 @@ impl StoppedThread<'_> {
             self.space.is_pinned = true;
         } else if situation.is_in_trampoline {
             thread::set_pc(self.tid, address)?;
-            self.thread.context.hooks.done_at = hooks_done.then_some(Position { pc: address, sp: registers.rsp });
+            self.thread.context.hooks.done_at = hooks_done.then_some(ThreadPosition { pc: address, sp: registers.rsp });
         }
         if !self.thread.is_at_skipped_call() {
             return Ok(Some(address));
@@ -145,9 +147,9 @@ impl StoppedThread<'_> {
         let mut state = state_of(registers);
         let read = |address| Ok(remote.memory.read_u64(address)?);
         match position {
-            InTrampoline::Claiming(_) if state.has_zero_flag() => return Ok(()),
-            InTrampoline::Spilled(spill) | InTrampoline::Claiming(spill) => spill.undo(&mut state, read)?,
-            InTrampoline::Leaving { resume } => {
+            TrampolinePosition::Claiming(_) if state.has_zero_flag() => return Ok(()),
+            TrampolinePosition::Spilled(spill) | TrampolinePosition::Claiming(spill) => spill.undo(&mut state, read)?,
+            TrampolinePosition::Leaving { resume } => {
                 let frame = state.stack_pointer();
                 state.leave_frame(resume, read)?;
                 let stacks = self.space.instrumented()?.stacks()?;
@@ -156,7 +158,9 @@ impl StoppedThread<'_> {
                     stacks.give_back(borrowed);
                 }
             }
-            InTrampoline::At { .. } | InTrampoline::Between { .. } | InTrampoline::Framed { .. } => return Ok(()),
+            TrampolinePosition::At { .. } | TrampolinePosition::Between { .. } | TrampolinePosition::Framed { .. } => {
+                return Ok(());
+            }
         }
         set_state(self.tid, registers, &state)
     }

@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use super::{StoppedThread, is_in_system_call};
 use crate::live::instrument::PcLocation;
-use crate::live::tracer::thread::{FIRST_REAL_TIME_SIGNAL, Motion, Position};
-use crate::target::probe::{self, INT3, LONGEST_INSTRUCTION, Position as InTrampoline, frame};
+use crate::live::tracer::thread::{FIRST_REAL_TIME_SIGNAL, Motion, ThreadPosition};
+use crate::target::probe::{self, INT3, LONGEST_INSTRUCTION, TrampolinePosition, frame};
 use crate::target::process::proc::{self, Disposition};
-use crate::target::process::{self, FAULTS, Registers, SignalInfo, Status, thread};
+use crate::target::process::{self, FAULTS, Registers, SignalInfo, WaitStatus, thread};
 
 /// Where a signal that has stopped a thread comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,8 +49,8 @@ impl StoppedThread<'_> {
         let Some(patcher) = self.space.patcher() else { return Ok(false) };
         let pc = registers.rip;
         let has_pushed = match patcher.locate(pc) {
-            Some(InTrampoline::Spilled(spill)) => spill.depth() > 0,
-            Some(InTrampoline::Claiming(_) | InTrampoline::Leaving { .. }) => true,
+            Some(TrampolinePosition::Spilled(spill)) => spill.depth() > 0,
+            Some(TrampolinePosition::Claiming(_) | TrampolinePosition::Leaving { .. }) => true,
             _ => false,
         };
         if info.signal() == libc::SIGTRAP && has_pushed {
@@ -106,7 +106,8 @@ impl StoppedThread<'_> {
     /// it belongs to undefined. Returns true if the fault was of that kind.
     pub fn on_bad_read(&mut self, registers: &Registers) -> Result<bool> {
         let pc = registers.rip;
-        if let Some(InTrampoline::Framed { on_fault: Some(onward) }) = self.space.patcher().and_then(|it| it.locate(pc))
+        if let Some(TrampolinePosition::Framed { on_fault: Some(onward) }) =
+            self.space.patcher().and_then(|it| it.locate(pc))
         {
             thread::set_pc(self.tid, onward)?;
             return Ok(true);
@@ -130,8 +131,10 @@ impl StoppedThread<'_> {
         // done to the stack pointer so far.
         let (original, stack_change) = match self.space.locate(registers.rip) {
             PcLocation::Program => (registers.rip, None),
-            PcLocation::Trampoline(InTrampoline::At { original, hooks_done }) => (original, hooks_done.then_some(0)),
-            PcLocation::Trampoline(InTrampoline::Between { fault: Some((original, undone)) }) => {
+            PcLocation::Trampoline(TrampolinePosition::At { original, hooks_done }) => {
+                (original, hooks_done.then_some(0))
+            }
+            PcLocation::Trampoline(TrampolinePosition::Between { fault: Some((original, undone)) }) => {
                 (original, Some(undone))
             }
             PcLocation::Trampoline(_) | PcLocation::Step => {
@@ -147,7 +150,7 @@ impl StoppedThread<'_> {
             registers.rip = original;
             registers.rsp = registers.rsp.wrapping_add_signed(stack_change.unwrap_or(0));
             thread::set_registers(self.tid, &registers)?;
-            self.thread.context.hooks.done_at = stack_change.map(|_| Position::of(&registers));
+            self.thread.context.hooks.done_at = stack_change.map(|_| ThreadPosition::of(&registers));
         }
         // A signal that the thread was holding comes again later.
         self.thread.signals.requeue_held();
@@ -186,7 +189,7 @@ impl StoppedThread<'_> {
             let disposition = proc::status(self.tid)?.disposition(signal);
             if disposition == Disposition::Ignored && is_in_system_call(registers) {
                 // Alone, the program would not have been woken.
-                self.thread.undisturbed.mend(self.tid, &self.space.remote.memory)?;
+                self.thread.undisturbed.repair(self.tid, &self.space.remote.memory)?;
             }
             let is_unseen = matches!(disposition, Disposition::Ignored | Disposition::Stops) && !is_debugged;
             if is_unseen && is_in_our_code && !self.is_halting && !self.thread.needs_safe_point() {
@@ -221,7 +224,7 @@ impl StoppedThread<'_> {
         if !status.is_end() {
             self.thread.signals.restore_mask(self.tid)?;
         }
-        let has_stepped = status == Status::Signal(libc::SIGTRAP);
+        let has_stepped = status == WaitStatus::Signal(libc::SIGTRAP);
         if !has_stepped {
             self.thread.motion = Motion::Running;
             self.backlog.push_front((self.tid, status));

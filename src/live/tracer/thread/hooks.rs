@@ -10,25 +10,25 @@ const MOST_HANDLERS: usize = 64;
 
 /// Where a thread stands. The stack pointer tells apart the activations of a function that calls itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position {
+pub struct ThreadPosition {
     pub pc: u64,
     pub sp: u64,
 }
 
-impl Position {
-    pub fn of(registers: &Registers) -> Position {
-        Position { pc: registers.rip, sp: registers.rsp }
+impl ThreadPosition {
+    pub fn of(registers: &Registers) -> ThreadPosition {
+        ThreadPosition { pc: registers.rip, sp: registers.rsp }
     }
 }
 
 #[derive(Clone, Default)]
 pub struct HookProgress {
     /// The position at which the thread stands, if the hooks there have run.
-    pub done_at: Option<Position>,
+    pub done_at: Option<ThreadPosition>,
     /// The positions with their hooks done that the thread has left for a signal handler, the latest first.
-    under_handlers: Vec<Position>,
+    under_handlers: Vec<ThreadPosition>,
     /// The positions with their hooks done that the thread has left for a function that the debugger called.
-    under_calls: Vec<Position>,
+    under_calls: Vec<ThreadPosition>,
     /// The address of an illegal instruction that may have been part of a patch, and that is being tried again.
     pub retried: Option<u64>,
     /// The addresses before and after the last instruction that was stepped over, while steps run in the tracer. A hook
@@ -38,7 +38,7 @@ pub struct HookProgress {
 
 impl HookProgress {
     /// Notes that the thread leaves `here` for a signal handler. Returns true if the hooks there had run.
-    pub fn enter_handler(&mut self, here: Position) -> bool {
+    pub fn enter_handler(&mut self, here: ThreadPosition) -> bool {
         self.under_handlers.retain(|&position| position != here);
         let Some(done_at) = self.done_at.take() else { return false };
         self.under_handlers.insert(0, done_at);
@@ -47,7 +47,7 @@ impl HookProgress {
     }
 
     /// Notes that a signal handler has returned to `here`.
-    pub fn return_from_handler(&mut self, here: Position) {
+    pub fn return_from_handler(&mut self, here: ThreadPosition) {
         self.done_at = self.under_handlers.extract_if(.., |position| *position == here).last();
     }
 
@@ -61,7 +61,7 @@ impl HookProgress {
 
     /// Notes that the thread is about to go on from `here`. The debugger may have moved it there: into a function that it
     /// calls, back from one, or anywhere else.
-    pub fn depart_from(&mut self, here: Position) {
+    pub fn depart_from(&mut self, here: ThreadPosition) {
         if let Some(done_at) = self.done_at.take() {
             self.under_calls.push(done_at);
         }
@@ -74,8 +74,8 @@ impl HookProgress {
 mod tests {
     use super::*;
 
-    const PROBE: Position = Position { pc: 0x1000, sp: 0x8000 };
-    const CALLEE: Position = Position { pc: 0x2000, sp: 0x7000 };
+    const PROBE: ThreadPosition = ThreadPosition { pc: 0x1000, sp: 0x8000 };
+    const CALLEE: ThreadPosition = ThreadPosition { pc: 0x2000, sp: 0x7000 };
 
     fn done_at_probe() -> HookProgress {
         HookProgress { done_at: Some(PROBE), ..HookProgress::default() }
@@ -103,7 +103,7 @@ mod tests {
     #[test]
     fn hooks_run_again_after_the_debugger_has_jumped_away() {
         let mut hooks = done_at_probe();
-        hooks.depart_from(Position { pc: 0x1010, ..PROBE });
+        hooks.depart_from(ThreadPosition { pc: 0x1010, ..PROBE });
         hooks.depart_from(PROBE);
         assert_eq!(hooks.done_at, None);
     }

@@ -4,15 +4,15 @@ mod hooks;
 mod signals;
 mod table;
 
-pub use self::hooks::{HookProgress, Position};
+pub use self::hooks::{HookProgress, ThreadPosition};
 pub use self::signals::{FIRST_REAL_TIME_SIGNAL, Signals};
 pub use self::table::Threads;
 use crate::base::report::Violation;
 use crate::base::source::Span;
-use crate::lang::ir::Order;
+use crate::lang::ir::DebuggerAction;
 use crate::live::instrument::CheckId;
 use crate::target::probe::Step;
-use crate::target::process::{ExtendedState, Pid, Registers, Status, Undisturbed, Watch, proc};
+use crate::target::process::{ExtendedState, Pid, Registers, SyscallRestarter, WaitStatus, Watch, proc};
 
 /// The number of an address space. An `exec` and a fork each make a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,8 +33,8 @@ pub struct Thread {
     pub space: SpaceId,
     pub motion: Motion,
     /// The state by which a system call that our stops interrupt is made to go on as if they had not.
-    pub undisturbed: Undisturbed,
-    pub context: Context,
+    pub undisturbed: SyscallRestarter,
+    pub context: ThreadContext,
     pub signals: Signals,
     pub advance: Advance,
     pub injected: Option<InjectedSteps>,
@@ -42,16 +42,16 @@ pub struct Thread {
     pub violations: QueuedViolations,
     pub stepping: Option<Stepping>,
     /// The actions of the thread's last event that need a debugger, which wait until the process has halted.
-    pub actions: Vec<DebuggerAction>,
+    pub actions: Vec<QueuedAction>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Motion {
     Running,
     /// The thread is in a ptrace stop that is being dealt with.
-    Stopped(Status),
+    Stopped(WaitStatus),
     /// The thread is in a ptrace stop at a safe point, and stays there until its halted process goes on.
-    Parked(Status),
+    Parked(WaitStatus),
     /// The thread has been left in a job-control stop, with `PTRACE_LISTEN`.
     Listening,
     /// The thread waits for its `vfork` child, and nothing can stop it there.
@@ -62,7 +62,7 @@ pub enum Motion {
 
 /// The part of a thread's state that goes with its registers and memory. A checkpoint saves a clone of this.
 #[derive(Clone)]
-pub struct Context {
+pub struct ThreadContext {
     pub identity: Identity,
     pub hooks: HookProgress,
     pub followed: Option<Followed>,
@@ -166,9 +166,9 @@ pub struct Stepping {
 
 /// A `stop`, `gdb` or `checkpoint` action that a step has come to.
 #[derive(Clone, PartialEq)]
-pub struct DebuggerAction {
+pub struct QueuedAction {
     pub automaton: usize,
-    pub order: Order,
+    pub action: DebuggerAction,
     pub span: Span,
 }
 
@@ -181,8 +181,8 @@ impl Thread {
             process,
             space,
             motion: Motion::Running,
-            undisturbed: Undisturbed::default(),
-            context: Context { identity, hooks: HookProgress::default(), followed: None },
+            undisturbed: SyscallRestarter::default(),
+            context: ThreadContext { identity, hooks: HookProgress::default(), followed: None },
             signals: Signals::default(),
             advance: Advance::default(),
             injected: None,
@@ -194,7 +194,7 @@ impl Thread {
     }
 
     /// The ptrace stop that the thread is in, if any.
-    pub fn stop(&self) -> Option<Status> {
+    pub fn stop(&self) -> Option<WaitStatus> {
         match self.motion {
             Motion::Stopped(status) | Motion::Parked(status) => Some(status),
             _ => None,
@@ -212,7 +212,7 @@ impl Thread {
     }
 
     pub fn is_at_skipped_call(&self) -> bool {
-        self.advance.awaits == Awaited::SkippedCall && self.stop() == Some(Status::Syscall)
+        self.advance.awaits == Awaited::SkippedCall && self.stop() == Some(WaitStatus::Syscall)
     }
 
     pub fn is_single_stepping(&self) -> bool {
@@ -235,7 +235,7 @@ impl Thread {
 
     /// Whether the thread has yet to reach its exit stop.
     pub fn is_alive(&self) -> bool {
-        self.motion != Motion::Exiting && !matches!(self.stop(), Some(Status::Exiting(_)))
+        self.motion != Motion::Exiting && !matches!(self.stop(), Some(WaitStatus::Exiting(_)))
     }
 
     /// Whether the thread can make system calls for the tracer while its process is halted.

@@ -5,15 +5,15 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use anyhow::{Result, anyhow};
 
 use super::{Motion, SpaceId, Thread, is_live_tracee};
-use crate::target::process::{self, Errno, Pid, Status, thread};
+use crate::target::process::{self, Errno, Pid, WaitStatus, thread};
 
 #[derive(Default)]
 pub struct Threads {
     table: HashMap<Pid, Thread>,
     /// The stops that the event loop takes before it asks the kernel for more.
-    pub backlog: VecDeque<(Pid, Status)>,
+    pub backlog: VecDeque<(Pid, WaitStatus)>,
     /// The first stops of new threads and processes whose parents have yet to report them.
-    pub unannounced: HashMap<Pid, Status>,
+    pub unannounced: HashMap<Pid, WaitStatus>,
 }
 
 impl Threads {
@@ -39,7 +39,7 @@ impl Threads {
     }
 
     /// Borrows a thread as [`Threads::require`] does, and the backlog beside it.
-    pub fn with_backlog(&mut self, tid: Pid) -> Result<(&mut Thread, &mut VecDeque<(Pid, Status)>)> {
+    pub fn with_backlog(&mut self, tid: Pid) -> Result<(&mut Thread, &mut VecDeque<(Pid, WaitStatus)>)> {
         let thread = self.table.get_mut(&tid).ok_or_else(|| missing_thread(tid))?;
         Ok((thread, &mut self.backlog))
     }

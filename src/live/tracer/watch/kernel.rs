@@ -13,7 +13,7 @@ use crate::live::instrument::{PcLocation, first_word};
 use crate::live::tracer::process::Process;
 use crate::live::tracer::stopped::is_entering_system_call;
 use crate::target::arch::PAGE_SIZE;
-use crate::target::process::{Pid, Registers, Status, thread};
+use crate::target::process::{Pid, Registers, WaitStatus, thread};
 
 /// The events for what the kernel has stored in the system call at which the thread `tid` is stopped.
 pub fn kernel_stores(process: &mut Process, tid: Pid) -> Result<Vec<AccessEvent>> {
@@ -60,8 +60,8 @@ fn may_have_filled(call: &Registers, range: &Range<u64>) -> bool {
 /// Whether a system call of another thread, whose stop is in the backlog, explains a change of `range` better than the
 /// thread's `own` call does.
 fn is_filled_by_another(process: &Process, own: &Registers, range: &Range<u64>) -> bool {
-    let has_filled = |&(other, status): &(Pid, Status)| {
-        status == Status::Syscall
+    let has_filled = |&(other, status): &(Pid, WaitStatus)| {
+        status == WaitStatus::Syscall
             && process.threads.get(other).is_some_and(|thread| thread.space == process.id)
             && thread::registers(other)
                 .is_ok_and(|call| !is_entering_system_call(&call) && may_have_filled(&call, range))

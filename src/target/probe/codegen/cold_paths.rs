@@ -13,12 +13,12 @@ use super::{STOP_CALL, has_rdfsbase};
 use crate::target::arch::register::RSP;
 use crate::target::probe::decode::LiveState;
 use crate::target::probe::frame;
-use crate::target::probe::stacks::directory::{self, Directory};
-use crate::target::probe::stopped::{BETWEEN, Position, Spill};
+use crate::target::probe::stacks::directory::{self, StackDirectory};
+use crate::target::probe::stopped::{BETWEEN, Spill, TrampolinePosition};
 
 /// The places at which the rare paths of one save and restore leave its main path, and come back to it.
 pub struct ColdPaths {
-    pub directory: Directory,
+    pub directory: StackDirectory,
     /// The thread's state at `to_dead` and `to_search`: rax and r15 are spilled, and the flags are in ax.
     pub spill: Spill,
     pub live: LiveState,
@@ -49,7 +49,7 @@ impl ColdPaths {
     /// Without `rdfsbase` the thread pointer cannot be had, and every thread takes the shared stack.
     fn search(&self, out: &mut Emitter) -> Result<()> {
         out.fill(self.to_search, out.here())?;
-        out.begin(Position::Spilled(self.spill));
+        out.begin(TrampolinePosition::Spilled(self.spill));
         let spill = if has_rdfsbase() { self.try_hint(out)? } else { self.spill };
         let spill = spill.push(out, self.spill.gap, &SPILLED)?;
         if has_rdfsbase() {
@@ -78,7 +78,7 @@ impl ColdPaths {
         out.assemble(|a| a.cmp(rax, r15 + frame::THREAD_POINTER))?;
         let again = out.jump_if(JumpCondition::NotEqual);
         out.fill(again, next_slot)?;
-        out.begin(Position::Framed { on_fault: None });
+        out.begin(TrampolinePosition::Framed { on_fault: None });
         out.assemble(|a| {
             hint_index(a, spill)?;
             a.mov(rcx, self.directory.address_of(directory::FIRST_HINT))?;
@@ -86,7 +86,7 @@ impl ColdPaths {
         })?;
         self.enter_frame(out)?;
         out.fill(to_shared, out.here())?;
-        out.begin(Position::Spilled(spill));
+        out.begin(TrampolinePosition::Spilled(spill));
         Ok(())
     }
 
@@ -100,10 +100,10 @@ impl ColdPaths {
             a.mov(rax, r15)?;
             a.lock().cmpxchg(r15 + frame::register(RSP), rsp)
         })?;
-        out.begin(Position::Claiming(spill));
+        out.begin(TrampolinePosition::Claiming(spill));
         let again = out.jump_if(JumpCondition::NotEqual);
         out.fill(again, retry)?;
-        out.begin(Position::Framed { on_fault: None });
+        out.begin(TrampolinePosition::Framed { on_fault: None });
         if has_rdfsbase() {
             out.assemble(|a| a.rdfsbase(rax).and_then(|()| a.mov(r15 + frame::THREAD_POINTER, rax)))?;
         }
@@ -127,7 +127,7 @@ impl ColdPaths {
         out.assemble(|a| a.rdfsbase(rax).and_then(|()| a.cmp(rax, r15 + frame::THREAD_POINTER)))?;
         if self.live.flags {
             out.assemble(|a| a.pop(rax))?;
-            out.begin(Position::Spilled(self.spill));
+            out.begin(TrampolinePosition::Spilled(self.spill));
         }
         let is_right = out.jump_if(JumpCondition::Equal);
         out.fill(is_right, self.found)?;
@@ -138,7 +138,7 @@ impl ColdPaths {
 
     /// Emits the end of a search that has left a frame in r15: it pops the two extra words, and rejoins the main path.
     fn enter_frame(&self, out: &mut Emitter) -> Result<()> {
-        out.begin(Position::Framed { on_fault: None });
+        out.begin(TrampolinePosition::Framed { on_fault: None });
         out.assemble(|a| a.pop(rcx).and_then(|()| a.pop(rax)))?;
         let onward = out.jump();
         out.fill(onward, self.found)
@@ -148,7 +148,7 @@ impl ColdPaths {
     /// a new thread one, or keeps signal handlers off them.
     fn skip_steps(&self, out: &mut Emitter) -> Result<()> {
         out.fill(self.to_dead, out.here())?;
-        out.begin(Position::Spilled(self.spill));
+        out.begin(TrampolinePosition::Spilled(self.spill));
         out.assemble(restore_flags)?;
         Spill { has_flags_in_ax: false, ..self.spill }.pop_all(out)?;
         let onward = out.jump();
@@ -159,7 +159,7 @@ impl ColdPaths {
     /// thread is on it.
     fn attend(&self, out: &mut Emitter) -> Result<()> {
         out.fill(self.to_attention, out.here())?;
-        out.begin(Position::Leaving { resume: self.end });
+        out.begin(TrampolinePosition::Leaving { resume: self.end });
         out.assemble(|a| {
             let mut has_stopped = a.create_label();
             a.cmp(byte_ptr(rsp + frame::STOP_REQUEST), 0)?;

@@ -10,7 +10,7 @@ use super::STOP_CALL;
 use super::emitter::Emitter;
 use crate::target::arch::RED_ZONE;
 use crate::target::arch::register::{R11, RAX, RCX};
-use crate::target::probe::stopped::{Position, Spill, SpillSlot};
+use crate::target::probe::stopped::{Spill, SpillSlot, TrampolinePosition};
 
 /// The registers that the system call of the stop changes.
 const SPILLED: [SpillSlot; 3] = [SpillSlot::Register(RAX), SpillSlot::Register(RCX), SpillSlot::Register(R11)];
@@ -20,7 +20,7 @@ const SPILLED: [SpillSlot; 3] = [SpillSlot::Register(RAX), SpillSlot::Register(R
 pub fn emit(instruction: &[u8], address: u64, base: u64) -> Result<Emitter> {
     let next = address + instruction.len() as u64;
     let mut out = Emitter::new(base);
-    out.begin(Position::Spilled(Spill::none(address)));
+    out.begin(TrampolinePosition::Spilled(Spill::none(address)));
     out.copy(instruction, address)?;
     let spill = Spill::none(next).push(&mut out, RED_ZONE as i32, &SPILLED)?;
     out.assemble(|a| a.mov(eax, STOP_CALL).and_then(|()| a.syscall()))?;

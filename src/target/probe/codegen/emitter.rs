@@ -1,4 +1,4 @@
-//! A buffer of machine code that knows its address, and records the [`Position`] of each instruction.
+//! A buffer of machine code that knows its address, and records the [`TrampolinePosition`] of each instruction.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use iced_x86::{Code, IcedError, Instruction, OpKind, Register};
 
 use crate::target::probe::JUMP;
 use crate::target::probe::decode::decoder;
-use crate::target::probe::stopped::{CodeMap, Position};
+use crate::target::probe::stopped::{CodeMap, TrampolinePosition};
 
 /// How much longer `mov rax, imm64; call rax` is than a direct call.
 const FAR_CALL_EXTRA: u64 = 7;
@@ -57,20 +57,20 @@ impl Emitter {
     }
 
     /// Records the position of the next instruction alone, unless it has been marked already.
-    pub fn mark(&mut self, position: Position) {
+    pub fn mark(&mut self, position: TrampolinePosition) {
         self.mark_at(self.here(), position);
     }
 
-    pub fn mark_at(&mut self, address: u64, position: Position) {
+    pub fn mark_at(&mut self, address: u64, position: TrampolinePosition) {
         self.map.marks.entry(address).or_insert(position);
     }
 
     /// Records the position of all the instructions from here on that have no mark of their own.
-    pub fn begin(&mut self, position: Position) {
+    pub fn begin(&mut self, position: TrampolinePosition) {
         self.begin_at(self.here(), position);
     }
 
-    pub fn begin_at(&mut self, address: u64, position: Position) {
+    pub fn begin_at(&mut self, address: u64, position: TrampolinePosition) {
         self.map.spans.insert(address, position);
     }
 
@@ -176,7 +176,7 @@ impl Emitter {
             instruction.set_memory_displacement64(branch.memory_displacement64().wrapping_add_signed(shift));
             instruction.set_memory_displ_size(branch.memory_displ_size().max((shift != 0).into()));
         }
-        self.mark(Position::Between { fault: Some((branch.ip(), PUSHED)) });
+        self.mark(TrampolinePosition::Between { fault: Some((branch.ip(), PUSHED)) });
         self.instruction(instruction)
     }
 

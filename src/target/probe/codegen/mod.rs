@@ -20,7 +20,7 @@ mod upcall;
 use iced_x86::code_asm::{AsmRegister64, get_gpr64};
 
 pub use pause::pause_stub;
-pub use upcall::agent_call_stub;
+pub use upcall::upcall_stub;
 
 use crate::target::arch::register::ICED_GENERAL;
 

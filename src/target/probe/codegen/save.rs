@@ -27,8 +27,8 @@ use super::{general_register, has_rdfsbase};
 use crate::target::arch::register::{R11, R15, RAX, RCX, RSP, general_from_iced};
 use crate::target::probe::decode::LiveState;
 use crate::target::probe::frame::{self, Step};
-use crate::target::probe::stacks::directory::{self, Directory};
-use crate::target::probe::stopped::{BETWEEN, Position, Spill, SpillSlot};
+use crate::target::probe::stacks::directory::{self, StackDirectory};
+use crate::target::probe::stopped::{BETWEEN, Spill, SpillSlot, TrampolinePosition};
 
 const VECTORS: [AsmRegisterXmm; 16] =
     [xmm0, xmm1, xmm2, xmm3, xmm4, xmm5, xmm6, xmm7, xmm8, xmm9, xmm10, xmm11, xmm12, xmm13, xmm14, xmm15];
@@ -58,7 +58,7 @@ pub enum Destination<'a> {
 /// later. With no steps it emits nothing.
 pub fn call_steps(
     out: &mut Emitter,
-    directory: Directory,
+    directory: StackDirectory,
     steps: &[Step],
     destination: Destination,
     live: LiveState,
@@ -81,7 +81,7 @@ pub fn call_steps(
     let to_search = out.jump_if(JumpCondition::Equal);
 
     let found = out.here();
-    out.begin(Position::Framed { on_fault: None });
+    out.begin(TrampolinePosition::Framed { on_fault: None });
     out.assemble(|a| move_spill_to_frame(a, spill, live))?;
     out.mark_frame_entry(start);
     out.assemble(|a| {
@@ -99,7 +99,7 @@ pub fn call_steps(
     out.assemble(|a| needs.restore_vectors(a))?;
     if let Some(load) = load {
         // If the operand cannot be read, the thread skips the steps, and then faults on the program's own jump.
-        out.mark_at(load, Position::Framed { on_fault: Some(out.here()) });
+        out.mark_at(load, TrampolinePosition::Framed { on_fault: Some(out.here()) });
     }
     let restored = needs.changes & !SAVED_FIRST & !SCRATCH;
     out.assemble(|a| restore_general(a, restored))?;
@@ -113,7 +113,7 @@ pub fn call_steps(
         a.mov(rsp, rsp + frame::register(RSP))
     })?;
     let end = out.here();
-    out.begin_at(leaving, Position::Leaving { resume: end });
+    out.begin_at(leaving, TrampolinePosition::Leaving { resume: end });
     out.begin(BETWEEN);
     Ok(Some(ColdPaths { directory, spill, live, to_dead, to_search, to_attention, found, last_registers, end }))
 }
@@ -126,7 +126,7 @@ fn spill_registers(out: &mut Emitter, live: LiveState) -> Result<Spill> {
     }
     out.assemble(|a| a.push(r15))?;
     let spill = Spill { slots: &SPILLED[..2], has_flags_in_ax: true, ..spill };
-    out.begin(Position::Spilled(spill));
+    out.begin(TrampolinePosition::Spilled(spill));
     Ok(spill)
 }
 

@@ -19,7 +19,7 @@ use super::emitter::{Emitter, Fixup, offset};
 use super::save::{Destination, call_steps};
 use crate::target::probe::decode::{FlowKind, LiveState};
 use crate::target::probe::plan::{Moved, Window};
-use crate::target::probe::{Directory, Door, INT3, JUMP, Position, Step};
+use crate::target::probe::{INT3, JUMP, ProbeKind, StackDirectory, Step, TrampolinePosition};
 
 /// The prefix with which a punned jump is padded: a segment override, which changes nothing about a jump.
 const IDLE_PREFIX: u8 = 0x3E;
@@ -65,7 +65,7 @@ pub fn link(group: &mut [TrampolineCode]) -> Result<()> {
 /// The bytes that take the place of a window's instructions, and lead to its trampoline at `base`.
 pub fn patch_bytes(window: &Window, base: u64) -> Result<Vec<u8>> {
     let mut patch = vec![INT3; window.patched().count()];
-    if window.door == Door::Jump {
+    if window.kind == ProbeKind::Jump {
         let mut jump = vec![IDLE_PREFIX; window.prefixes()];
         jump.push(JUMP);
         jump.extend(offset(window.jump_end(), base)?);
@@ -97,7 +97,7 @@ pub struct TrampolineCode<'a> {
     pub out: Emitter,
     /// The entry points of each moved instruction, in the window's order.
     pub entries: Vec<EntryPoints>,
-    directory: Directory,
+    directory: StackDirectory,
     cold_paths: Vec<ColdPaths>,
     links: Vec<LinkedBranch<'a>>,
     link_entries: Vec<LinkEntry<'a>>,
@@ -105,7 +105,7 @@ pub struct TrampolineCode<'a> {
 
 impl<'a> TrampolineCode<'a> {
     /// Makes the code for `window` at the address `base`, with an entry for each link in `wanted` that leads into it.
-    pub fn new(window: &'a Window, base: u64, directory: Directory, wanted: &LinkTargets<'a>) -> Result<Self> {
+    pub fn new(window: &'a Window, base: u64, directory: StackDirectory, wanted: &LinkTargets<'a>) -> Result<Self> {
         let mut code = Self {
             window,
             directory,
@@ -118,16 +118,16 @@ impl<'a> TrampolineCode<'a> {
         for moved in &window.moved {
             let original = moved.instruction.ip();
             let before_hooks = code.out.here();
-            code.out.mark(Position::At { original, hooks_done: false });
+            code.out.mark(TrampolinePosition::At { original, hooks_done: false });
             code.hooks(moved, &moved.requirement.steps)?;
             code.entries.push(EntryPoints { before_hooks, after_hooks: code.out.here() });
-            code.out.mark(Position::At { original, hooks_done: true });
+            code.out.mark(TrampolinePosition::At { original, hooks_done: true });
             code.instruction(moved)?;
         }
         if let Some(last) = window.moved.last().map(|moved| &moved.instruction)
             && (FlowKind::of(last).falls_through() || FlowKind::of(last) == FlowKind::Trap)
         {
-            code.out.mark(Position::At { original: last.next_ip(), hooks_done: false });
+            code.out.mark(TrampolinePosition::At { original: last.next_ip(), hooks_done: false });
             let back = code.out.jump();
             code.out.refer(back, last.next_ip())?;
         }

@@ -30,12 +30,12 @@ const FRAME_SIZE: i32 = 56;
 /// The stub's position-independent code, with offsets into it. The code changes only rax, rcx, rdx, rsi, rdi, r8 to r11
 /// and the flags.
 #[derive(Clone, Debug)]
-pub struct Stub {
+pub struct UpcallStub {
     /// The code starts with the upcall: a function of three arguments, which returns what the tracer puts in rax, or 0
     /// if the tracer is dead.
     pub code: Vec<u8>,
     /// The offset of the upcall's `int3`, at which the arguments are in rdi, rsi and rdx.
-    pub request_trap: usize,
+    pub upcall_trap: usize,
     /// The offset of the code for injected calls. It calls the function in rax, and then stops for the tracer with the
     /// result in rdi. It never goes on from that stop by itself.
     pub step_entry: usize,
@@ -45,11 +45,11 @@ pub struct Stub {
 
 /// Makes the stub. `alive` is the address of the tracer's robust futex. The stub makes its system calls for SIGTRAP
 /// only if the byte at the address `may_syscall` is set.
-pub fn agent_call_stub(alive: u64, may_syscall: u64) -> Stub {
+pub fn upcall_stub(alive: u64, may_syscall: u64) -> UpcallStub {
     assemble(alive, may_syscall).expect("the stub's instructions can be encoded with any addresses")
 }
 
-fn assemble(alive: u64, may_syscall: u64) -> Result<Stub, IcedError> {
+fn assemble(alive: u64, may_syscall: u64) -> Result<UpcallStub, IcedError> {
     let a = &mut CodeAssembler::new(64)?;
     let mut is_alive = a.create_label();
     let mut step_entry = a.create_label();
@@ -71,8 +71,8 @@ fn assemble(alive: u64, may_syscall: u64) -> Result<Stub, IcedError> {
     a.ud2()?;
 
     let result = a.assemble_options(0, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?;
-    Ok(Stub {
-        request_trap: result.label_ip(&request_trap)? as usize,
+    Ok(UpcallStub {
+        upcall_trap: result.label_ip(&request_trap)? as usize,
         step_entry: result.label_ip(&step_entry)? as usize,
         step_end: result.label_ip(&step_end)? as usize,
         code: result.inner.code_buffer,

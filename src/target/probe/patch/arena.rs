@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::constraint::{AddressConstraint, USER_SPACE};
-use crate::target::probe::Target;
+use crate::target::probe::PatchTarget;
 
 const MAP_ATTEMPTS: usize = 4;
 /// The number of holes that are remembered. Only the largest are kept, which bounds the time of a search.
@@ -24,7 +24,7 @@ pub struct Arena {
 impl Arena {
     /// Takes memory that meets `constraint`, mapping a new chunk if need be. Returns `None` if no suitable address is
     /// free, and fails if the target refuses to map those that are.
-    pub fn allocate(&mut self, target: &mut dyn Target, constraint: &AddressConstraint) -> Result<Option<u64>> {
+    pub fn allocate(&mut self, target: &mut dyn PatchTarget, constraint: &AddressConstraint) -> Result<Option<u64>> {
         let fit = self.holes.iter().enumerate().find_map(|(index, hole)| Some((index, constraint.first_in(hole)?)));
         let (hole, address) = match fit {
             Some((index, address)) => (self.holes.remove(index), address),
@@ -52,7 +52,7 @@ impl Arena {
     /// Maps a chunk that has room for `constraint`. Returns the chunk, and the suitable address in it.
     fn map_chunk(
         &mut self,
-        target: &mut dyn Target,
+        target: &mut dyn PatchTarget,
         constraint: &AddressConstraint,
     ) -> Result<Option<(Range<u64>, u64)>> {
         let mut occupied = target.occupied()?;

@@ -15,7 +15,7 @@ use crate::target::probe::codegen::trampoline::{self, EntryPoints, TrampolineCod
 use crate::target::probe::decode::{FlowKind, decoder};
 use crate::target::probe::plan::Window;
 use crate::target::probe::stopped::CodeMap;
-use crate::target::probe::{Directory, Target};
+use crate::target::probe::{PatchTarget, StackDirectory};
 
 /// A trampoline that has been written to the target. Its patch may or may not be in place.
 pub struct Trampoline {
@@ -39,9 +39,9 @@ impl Trampoline {
 /// Writes the trampolines of a `group` of windows that may be linked to each other. Returns `None` if there is no room.
 pub fn trampolines(
     group: &[Window],
-    directory: Directory,
+    directory: StackDirectory,
     arena: &mut Arena,
-    target: &mut dyn Target,
+    target: &mut dyn PatchTarget,
 ) -> Result<Option<Vec<Trampoline>>> {
     let wanted = trampoline::link_targets(group);
     let mut codes = Vec::new();
@@ -63,7 +63,7 @@ pub fn trampolines(
     codes.into_iter().map(|code| write(code, target)).collect::<Result<_>>().map(Some)
 }
 
-fn write(code: TrampolineCode, target: &mut dyn Target) -> Result<Trampoline> {
+fn write(code: TrampolineCode, target: &mut dyn PatchTarget) -> Result<Trampoline> {
     let TrampolineCode { window, out, entries, .. } = code;
     let base = out.base();
     let patch = trampoline::patch_bytes(window, base)?;
@@ -78,7 +78,7 @@ pub fn displaced_copy(
     code: &[u8],
     address: u64,
     arena: &mut Arena,
-    target: &mut dyn Target,
+    target: &mut dyn PatchTarget,
 ) -> Result<Option<CodeMap>> {
     let instruction = decoder(code, address).decode();
     if FlowKind::of(&instruction) != FlowKind::Next {

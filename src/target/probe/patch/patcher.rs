@@ -17,7 +17,7 @@ use super::update::PatchedBody;
 use crate::target::probe::codegen::trampoline::EntryPoints;
 use crate::target::probe::plan::Pun;
 use crate::target::probe::stopped::CodeMap;
-use crate::target::probe::{Directory, Door, Engine, Position, Target};
+use crate::target::probe::{PatchTarget, ProbeEngine, ProbeKind, StackDirectory, TrampolinePosition};
 
 /// Trampolines, by the address of their window.
 pub(super) type Trampolines = BTreeMap<u64, Arc<Trampoline>>;
@@ -25,8 +25,8 @@ pub(super) type Trampolines = BTreeMap<u64, Arc<Trampoline>>;
 /// The patches and the trampolines of one address space. [`Patcher::set`] changes them.
 #[derive(Clone)]
 pub struct Patcher {
-    pub(super) engine: Engine,
-    pub(super) directory: Directory,
+    pub(super) engine: ProbeEngine,
+    pub(super) directory: StackDirectory,
     pub(super) arena: Arena,
     /// Every body that has had hooks, by its address.
     pub(super) bodies: BTreeMap<u64, PatchedBody>,
@@ -45,7 +45,7 @@ pub struct Patcher {
 }
 
 impl Patcher {
-    pub fn new(engine: Engine, directory: Directory) -> Self {
+    pub fn new(engine: ProbeEngine, directory: StackDirectory) -> Self {
         Self {
             engine,
             directory,
@@ -62,7 +62,7 @@ impl Patcher {
 
     /// Writes the patches again where the program has got its original code back, as it does by dropping a page with
     /// `madvise`. Says whether any patch was missing, for that reason or another.
-    pub fn repair(&self, target: &mut dyn Target) -> Result<bool> {
+    pub fn repair(&self, target: &mut dyn PatchTarget) -> Result<bool> {
         let mut is_any_missing = false;
         let mut reverted = Vec::new();
         for trampoline in self.current.values() {
@@ -91,8 +91,8 @@ impl Patcher {
     }
 
     /// The kind of probe that serves the hooks at `hook_address`, if any does.
-    pub fn door(&self, hook_address: u64) -> Option<Door> {
-        self.covering(self.where_hooks_run(hook_address)).map(|trampoline| trampoline.window.door)
+    pub fn probe_kind(&self, hook_address: u64) -> Option<ProbeKind> {
+        self.covering(self.where_hooks_run(hook_address)).map(|trampoline| trampoline.window.kind)
     }
 
     /// Where a thread that has trapped at `address` goes on, so that the hooks there run and then the instruction.
@@ -117,7 +117,7 @@ impl Patcher {
     }
 
     /// What the address `pc` means to the program, if it is in any trampoline, current or retired.
-    pub fn locate(&self, pc: u64) -> Option<Position> {
+    pub fn locate(&self, pc: u64) -> Option<TrampolinePosition> {
         Some(self.code_at(pc)?.position(pc))
     }
 
@@ -128,7 +128,7 @@ impl Patcher {
 
     /// Finds or writes a copy of the trampoline's instruction at `pc`, with a stop behind it, and returns the copy's
     /// address. `code` are the bytes at `pc`. Returns `None` for a branch or the like, or if there is no room.
-    pub fn displace(&mut self, target: &mut dyn Target, pc: u64, code: &[u8]) -> Result<Option<u64>> {
+    pub fn displace(&mut self, target: &mut dyn PatchTarget, pc: u64, code: &[u8]) -> Result<Option<u64>> {
         if !self.displaced.contains_key(&pc)
             && let Some(copy) = install::displaced_copy(code, pc, &mut self.arena, target)?
         {

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::install::Trampoline;
-use crate::target::probe::{INT3, Target};
+use crate::target::probe::{INT3, PatchTarget};
 
 /// One byte of the code that an old or a new patch covers.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ struct Byte {
 
 /// Replaces the patches of the trampolines `old` by those of `new`. After an error the old patches are back, if the
 /// target allows it.
-pub fn replace(target: &mut dyn Target, old: &[&Trampoline], new: &[&Trampoline]) -> Result<()> {
+pub fn replace(target: &mut dyn PatchTarget, old: &[&Trampoline], new: &[&Trampoline]) -> Result<()> {
     let mut bytes = BTreeMap::new();
     for (trampolines, is_new) in [(old, false), (new, true)] {
         for Trampoline { window, patch, .. } in trampolines {
@@ -76,7 +76,7 @@ fn loop_branches(old: &[&Trampoline], new: &[&Trampoline]) -> Vec<u64> {
 }
 
 struct Rewrite<'a> {
-    target: &'a mut dyn Target,
+    target: &'a mut dyn PatchTarget,
     bytes: BTreeMap<u64, Byte>,
     /// The address of each write so far, with the bytes that it replaced.
     undo: Vec<(u64, Vec<u8>)>,

@@ -12,7 +12,7 @@ use super::patcher::{Patcher, Trampolines};
 use super::rewrite;
 use crate::target::probe::decode::{FlowKind, Listing};
 use crate::target::probe::plan::{self, Jumps, NO_ROOM, Pun, Requirement, Requirements, Window, linked_groups};
-use crate::target::probe::{Body, Engine, Hook, INT3, Retry, Target};
+use crate::target::probe::{Body, Hook, INT3, PatchTarget, ProbeEngine, Retry};
 
 /// What the caller of [`Patcher::set`] wants of a body.
 #[derive(Clone, PartialEq)]
@@ -64,7 +64,7 @@ impl Patcher {
     /// For a body with `retries`, call this again whenever the hooks at their entries have been set.
     pub fn set(
         &mut self,
-        target: &mut dyn Target,
+        target: &mut dyn PatchTarget,
         body: &Body,
         hooks: &[Hook],
         retries: &[Retry],
@@ -98,7 +98,7 @@ impl Patcher {
     }
 
     /// Patches each of `borrowers` anew so that it borrows nothing, the farthest first.
-    fn stop_borrowing(&mut self, target: &mut dyn Target, borrowers: &[Borrower]) -> Result<()> {
+    fn stop_borrowing(&mut self, target: &mut dyn PatchTarget, borrowers: &[Borrower]) -> Result<()> {
         for borrower in borrowers.iter().rev() {
             let mut request = borrower.request.clone();
             request.avoid.push(borrower.borrowed);
@@ -130,7 +130,7 @@ impl Patcher {
     }
 
     /// Makes `body` meet `request`, with no regard for the bodies that borrow from it.
-    fn set_one(&mut self, target: &mut dyn Target, body: &Body, request: PatchRequest) -> Result<()> {
+    fn set_one(&mut self, target: &mut dyn PatchTarget, body: &Body, request: PatchRequest) -> Result<()> {
         let mut patched = match self.bodies.remove(&body.address) {
             Some(patched) if patched.listing.body == *body => patched,
             Some(patched) => {
@@ -152,7 +152,12 @@ impl Patcher {
 
     /// Writes the trampolines that `request` needs, swaps the body's old patches for theirs, and then updates the
     /// eviction traps.
-    fn update(&mut self, target: &mut dyn Target, patched: &mut PatchedBody, request: &PatchRequest) -> Result<()> {
+    fn update(
+        &mut self,
+        target: &mut dyn PatchTarget,
+        patched: &mut PatchedBody,
+        request: &PatchRequest,
+    ) -> Result<()> {
         let listing = patched.listing.clone();
         let PatchRequest { hooks, bypasses, avoid } = request;
         let mut requirements = plan::requirements(&listing, hooks)?;
@@ -189,7 +194,7 @@ impl Patcher {
     /// jumps.
     fn prepare(
         &mut self,
-        target: &mut dyn Target,
+        target: &mut dyn PatchTarget,
         patched: &mut PatchedBody,
         requirements: &Requirements,
         avoid: &[u64],
@@ -203,12 +208,12 @@ impl Patcher {
             .collect();
         let avoid: Vec<_> = avoid.iter().chain(&foreign).copied().collect();
         let choices = match self.engine {
-            Engine::Auto => {
+            ProbeEngine::Auto => {
                 let mut choices = puns(target, &listing, &avoid);
                 choices.extend([Some(Jumps::Any), Some(Jumps::Near), Some(Jumps::Forbidden(NO_ROOM))]);
                 choices
             }
-            Engine::Trap => vec![Some(Jumps::Forbidden("the trap engine was chosen"))],
+            ProbeEngine::Trap => vec![Some(Jumps::Forbidden("the trap engine was chosen"))],
         };
         let mut refused = None;
         for (failed_choices, &jumps) in choices.iter().enumerate().skip(patched.failed_choices) {
@@ -233,7 +238,7 @@ impl Patcher {
     /// Finds or writes the trampolines of `windows`. Returns `None` if there is no room.
     fn provide(
         &mut self,
-        target: &mut dyn Target,
+        target: &mut dyn PatchTarget,
         patched: &mut PatchedBody,
         windows: Vec<Window>,
     ) -> Result<Option<Trampolines>> {
@@ -258,7 +263,7 @@ impl Patcher {
     /// the traps away from those that do. If there are no hooks left, any trampoline will do.
     fn update_evictions(
         &mut self,
-        target: &mut dyn Target,
+        target: &mut dyn PatchTarget,
         patched: &PatchedBody,
         requirements: &Requirements,
     ) -> Result<()> {
@@ -286,7 +291,7 @@ impl Patcher {
 
 /// The choices of a punned jump at the end of a body, one for each number of prefixes. If the bytes behind the body
 /// cannot be relied on, each is `None`, so that the later choices keep their indices.
-fn puns(target: &mut dyn Target, listing: &Listing, avoid: &[u64]) -> Vec<Option<Jumps>> {
+fn puns(target: &mut dyn PatchTarget, listing: &Listing, avoid: &[u64]) -> Vec<Option<Jumps>> {
     let end = listing.instructions.last().map_or(listing.body.address, |last| last.next_ip());
     let mut following = [0; Pun::MOST_BORROWED];
     let is_avoided = avoid.iter().any(|address| (end..end + following.len() as u64).contains(address));

@@ -11,7 +11,7 @@ use iced_x86::Mnemonic;
 
 use super::{Moved, Pun, Requirements, Window};
 use crate::target::probe::decode::{FlowKind, Listing, destination};
-use crate::target::probe::{Door, JUMP_LENGTH};
+use crate::target::probe::{JUMP_LENGTH, ProbeKind};
 
 const MAX_WINDOW_BYTES: usize = 256;
 /// How many windows may be tried for one requirement, including those for the branches into its window.
@@ -58,12 +58,12 @@ pub fn windows(listing: &Listing, requirements: &Requirements, avoid: &[u64], ju
     }
     let mut windows = Vec::new();
     for (&start, &end) in &planner.runs {
-        windows.push(planner.window(start..end, Door::Jump, requirements));
+        windows.push(planner.window(start..end, ProbeKind::Jump, requirements));
     }
     for (index, reason) in refusals {
         // The window of a later instruction may have covered this one after all.
         if planner.run_holding(index).is_none() {
-            windows.push(planner.window(index..index + 1, Door::Breakpoint(reason), requirements));
+            windows.push(planner.window(index..index + 1, ProbeKind::Breakpoint(reason), requirements));
         }
     }
     windows.sort_by_key(|window| window.address);
@@ -241,7 +241,7 @@ impl Planner<'_> {
         Ok(hidden + BRANCH_COST * sources.iter().filter(|source| !run.contains(source)).count())
     }
 
-    fn window(&self, run: Run, door: Door, requirements: &Requirements) -> Window {
+    fn window(&self, run: Run, door: ProbeKind, requirements: &Requirements) -> Window {
         let listing = self.listing;
         let requirement = |index| requirements.get(&index).cloned().unwrap_or_default();
         let moved = run.clone().filter(|&index| !listing.is_filler(index)).map(|index| {
@@ -262,9 +262,9 @@ impl Planner<'_> {
         let address = listing.instructions[run.start].ip();
         let original = listing.bytes(run).to_vec();
         let pun = match self.jumps {
-            Jumps::Punned(pun) if door == Door::Jump && (original.len() as u64) < JUMP_LENGTH => Some(pun),
+            Jumps::Punned(pun) if door == ProbeKind::Jump && (original.len() as u64) < JUMP_LENGTH => Some(pun),
             _ => None,
         };
-        Window { address, moved: moved.collect(), original, door, pun }
+        Window { address, moved: moved.collect(), original, kind: door, pun }
     }
 }

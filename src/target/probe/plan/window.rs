@@ -6,7 +6,7 @@ use iced_x86::Instruction;
 
 use super::Requirement;
 use crate::target::probe::decode::{LiveState, destination};
-use crate::target::probe::{Door, JUMP_LENGTH, Step};
+use crate::target::probe::{JUMP_LENGTH, ProbeKind, Step};
 
 /// An instruction of the program's that runs in a trampoline instead.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,14 +61,14 @@ pub struct Window {
     /// The bytes of the moved instructions, and of any `int3` padding that the jump needs.
     pub original: Vec<u8>,
     pub moved: Vec<Moved>,
-    pub door: Door,
+    pub kind: ProbeKind,
     pub pun: Option<Pun>,
 }
 
 impl Window {
     /// The addresses of the bytes that the patch replaces.
     pub fn patched(&self) -> Range<u64> {
-        self.address..self.address + if self.door == Door::Jump { self.original.len() as u64 } else { 1 }
+        self.address..self.address + if self.kind == ProbeKind::Jump { self.original.len() as u64 } else { 1 }
     }
 
     /// The addresses at which the moved instructions start.

@@ -43,14 +43,14 @@ pub fn home_slot(pointer: u64) -> usize {
 
 /// The addresses in the target of what a trampoline reads before it has a side stack.
 #[derive(Clone, Copy, Debug)]
-pub struct Directory {
+pub struct StackDirectory {
     /// The address of the tracer's robust futex, which says whether the tracer is alive.
     pub alive: u64,
     /// The address of the directory's [`DIRECTORY_WORDS`] words, which must be within 2 GiB of `alive`.
     pub words: u64,
 }
 
-impl Directory {
+impl StackDirectory {
     pub(crate) fn address_of(&self, word: usize) -> u64 {
         self.words + 8 * word as u64
     }

@@ -15,9 +15,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use anyhow::{Context, Result};
 
-pub use self::directory::{DIRECTORY_WORDS, Directory};
+pub use self::directory::{DIRECTORY_WORDS, StackDirectory};
 use self::directory::{FIRST_HINT, FIRST_SLOT, NO_POINTER, SHARED, SOLE, home_slot};
-use super::{Target, frame};
+use super::{PatchTarget, frame};
 use crate::target::arch::register::RSP;
 
 /// The size of a stack with its frame. Only the pages that are touched take up memory.
@@ -37,8 +37,8 @@ const KEPT_FOR_TRACER: usize = 2;
 /// The tracer's account of the side stacks of one address space. In every method, `words` is the tracer's own view of
 /// the directory, which is in shared memory.
 #[derive(Clone)]
-pub struct Stacks {
-    directory: Directory,
+pub struct SideStacks {
+    directory: StackDirectory,
     /// The mappings that hold the stacks.
     regions: Vec<Range<u64>>,
     free: Vec<u64>,
@@ -59,9 +59,9 @@ struct ListedStack {
     slot: usize,
 }
 
-impl Stacks {
-    pub fn new(directory: Directory, target: &mut dyn Target, words: &[AtomicU64]) -> Result<Stacks> {
-        let mut stacks = Stacks {
+impl SideStacks {
+    pub fn new(directory: StackDirectory, target: &mut dyn PatchTarget, words: &[AtomicU64]) -> Result<SideStacks> {
+        let mut stacks = SideStacks {
             directory,
             regions: Vec::new(),
             free: Vec::new(),
@@ -76,7 +76,7 @@ impl Stacks {
     }
 
     /// Frees every stack and sets up a new directory, which must be all zeroes. The child of a fork needs this.
-    pub fn restart(&mut self, target: &mut dyn Target, words: &[AtomicU64]) -> Result<()> {
+    pub fn restart(&mut self, target: &mut dyn PatchTarget, words: &[AtomicU64]) -> Result<()> {
         self.listed.clear();
         self.free = self.regions.iter().flat_map(frames_in).collect();
         self.sole = self.borrow(target)?;
@@ -95,7 +95,7 @@ impl Stacks {
     }
 
     /// Clears the request to stop in `frame`. If that is the frame of the shared stack, this also unlocks it.
-    pub fn reset(&self, target: &mut dyn Target, frame: u64) -> Result<()> {
+    pub fn reset(&self, target: &mut dyn PatchTarget, frame: u64) -> Result<()> {
         target.write(frame + frame::STOP_REQUEST as u64, &[0, u8::from(frame == self.shared)])?;
         if frame == self.shared {
             target.write(frame + frame::register(RSP) as u64, &frame.to_le_bytes())?;
@@ -111,7 +111,7 @@ impl Stacks {
 
     /// Gives the thread with the thread pointer `pointer` a stack of its own. If there is no room for one, the thread
     /// uses the shared stack. No other thread may have the same pointer.
-    pub fn list(&mut self, target: &mut dyn Target, words: &[AtomicU64], pointer: u64) -> Result<()> {
+    pub fn list(&mut self, target: &mut dyn PatchTarget, words: &[AtomicU64], pointer: u64) -> Result<()> {
         if self.listed.contains_key(&pointer) {
             return Ok(());
         }
@@ -145,8 +145,8 @@ impl Stacks {
         self.free.push(frame);
     }
 
-    /// Lends the caller a stack that no thread can find by itself. [`Stacks::give_back`] ends the loan.
-    pub fn borrow(&mut self, target: &mut dyn Target) -> Result<u64> {
+    /// Lends the caller a stack that no thread can find by itself. [`SideStacks::give_back`] ends the loan.
+    pub fn borrow(&mut self, target: &mut dyn PatchTarget) -> Result<u64> {
         if self.free.is_empty() {
             self.grow_a_little(target)?;
         }
@@ -158,7 +158,7 @@ impl Stacks {
     }
 
     /// Maps `count` more stacks.
-    pub fn grow(&mut self, target: &mut dyn Target, count: u64) -> Result<()> {
+    pub fn grow(&mut self, target: &mut dyn PatchTarget, count: u64) -> Result<()> {
         let start = target.map_stacks(count * SIZE)?;
         let region = start..start + count * SIZE;
         self.free.extend(frames_in(&region));
@@ -166,7 +166,7 @@ impl Stacks {
         Ok(())
     }
 
-    fn grow_a_little(&mut self, target: &mut dyn Target) -> Result<()> {
+    fn grow_a_little(&mut self, target: &mut dyn PatchTarget) -> Result<()> {
         self.grow(target, (self.listed.len() as u64).clamp(FEWEST_PER_MAPPING, MOST_PER_MAPPING))
     }
 

@@ -3,11 +3,11 @@
 use anyhow::Result;
 use iced_x86::{Code, ConditionCode, Instruction, Mnemonic, OpKind, Register};
 
-use super::state::{CARRY, OVERFLOW, PARITY, SIGN, ThreadState, ZERO};
+use super::state::{CARRY, OVERFLOW, PARITY, SIGN, ThreadRegisters, ZERO};
 use crate::target::arch::register::general_from_iced;
 use crate::target::probe::decode::decoder;
 
-impl ThreadState {
+impl ThreadRegisters {
     /// Carries out the instruction that `code` starts with, if it changes only the pc or is a plain `ret`, and says
     /// whether it did. Under a shadow stack, a `ret` must really run. `read` reads a word of the thread's memory.
     pub fn emulate(&mut self, code: &[u8], has_shadow_stack: bool, read: impl Fn(u64) -> Result<u64>) -> bool {

@@ -13,6 +13,6 @@ mod position;
 mod spill;
 mod state;
 
-pub use position::{BETWEEN, CodeMap, Position};
+pub use position::{BETWEEN, CodeMap, TrampolinePosition};
 pub use spill::{Spill, SpillSlot};
-pub use state::ThreadState;
+pub use state::ThreadRegisters;

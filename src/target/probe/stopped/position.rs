@@ -7,7 +7,7 @@ use super::Spill;
 
 /// The state of a thread whose pc is at some address in a trampoline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Position {
+pub enum TrampolinePosition {
     /// Every register but rip is as the program would have it at the address `original`. Unless `hooks_done`, the hooks
     /// there have yet to run, so sending the thread to `original` is the same as letting it go on.
     At { original: u64, hooks_done: bool },
@@ -22,26 +22,26 @@ pub enum Position {
     /// r15 points to a frame, and the thread will heed a request to stop that is put in that frame. If the instruction
     /// here faults, the thread can go on at `on_fault`.
     Framed { on_fault: Option<u64> },
-    /// rsp points to a frame whose steps have run. [`ThreadState::leave_frame`](super::ThreadState::leave_frame) takes
+    /// rsp points to a frame whose steps have run. [`ThreadRegisters::leave_frame`](super::ThreadState::leave_frame) takes
     /// the thread to `resume`.
     Leaving { resume: u64 },
 }
 
-pub const BETWEEN: Position = Position::Between { fault: None };
+pub const BETWEEN: TrampolinePosition = TrampolinePosition::Between { fault: None };
 
-/// The [`Position`] of every address in one trampoline.
+/// The [`TrampolinePosition`] of every address in one trampoline.
 pub struct CodeMap {
     pub range: Range<u64>,
     /// The positions of single instructions, which take precedence over `spans`.
-    pub marks: BTreeMap<u64, Position>,
+    pub marks: BTreeMap<u64, TrampolinePosition>,
     /// The positions of the other instructions. Each holds from its address up to that of the next entry.
-    pub spans: BTreeMap<u64, Position>,
+    pub spans: BTreeMap<u64, TrampolinePosition>,
     /// For the start of each save of the registers, the address at which the thread has got its frame.
     pub frame_entries: BTreeMap<u64, u64>,
 }
 
 impl CodeMap {
-    pub fn position(&self, pc: u64) -> Position {
+    pub fn position(&self, pc: u64) -> TrampolinePosition {
         let span = || self.spans.range(..=pc).next_back().map(|(_, position)| position);
         self.marks.get(&pc).or_else(span).copied().unwrap_or(BETWEEN)
     }

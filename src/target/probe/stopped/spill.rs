@@ -12,7 +12,7 @@
 
 use anyhow::Result;
 
-use super::ThreadState;
+use super::ThreadRegisters;
 use crate::target::arch::register::RAX;
 
 /// What one pushed word holds.
@@ -48,7 +48,7 @@ impl Spill {
     }
 
     /// Gives `thread` the program's registers back, and sets its pc to `resume`. `read` reads a word of its memory.
-    pub fn undo(&self, thread: &mut ThreadState, read: impl Fn(u64) -> Result<u64>) -> Result<()> {
+    pub fn undo(&self, thread: &mut ThreadRegisters, read: impl Fn(u64) -> Result<u64>) -> Result<()> {
         if self.has_flags_in_ax {
             thread.unpack_flags(thread.general[usize::from(RAX)]);
         }

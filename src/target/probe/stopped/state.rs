@@ -15,14 +15,14 @@ const LOW_STATUS: u64 = 0xD5;
 
 /// The registers of a stopped thread that a trampoline changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ThreadState {
+pub struct ThreadRegisters {
     /// The general registers, by DWARF number.
     pub general: [u64; GENERAL_COUNT],
     pub pc: u64,
     pub flags: u64,
 }
 
-impl ThreadState {
+impl ThreadRegisters {
     pub fn stack_pointer(&self) -> u64 {
         self.general[usize::from(RSP)]
     }
@@ -56,7 +56,7 @@ impl ThreadState {
         words.flat_map(u64::to_le_bytes).collect()
     }
 
-    /// Does the rest of a trampoline's restore, for a thread at [`Position::Leaving`](super::Position::Leaving). `read`
+    /// Does the rest of a trampoline's restore, for a thread at [`TrampolinePosition::Leaving`](super::Position::Leaving). `read`
     /// reads a word of the thread's memory.
     pub fn leave_frame(&mut self, resume: u64, read: impl Fn(u64) -> Result<u64>) -> Result<()> {
         let frame = self.stack_pointer();

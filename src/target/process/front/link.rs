@@ -17,7 +17,7 @@ use crate::target::process::{Pid, proc, signal_bit, thread};
 
 /// Something that has happened to `monitor` itself, and that the tracer's event loop must act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Message {
+pub enum FrontMessage {
     /// A signal that by default ends a process was sent to the front process or to the tracer.
     Signal {
         signal: i32,
@@ -32,7 +32,7 @@ pub enum Message {
 
 /// The tracer's handle on the front process. All clones share one queue of messages.
 #[derive(Clone)]
-pub struct Front(Rc<Link>);
+pub struct FrontProcess(Rc<Link>);
 
 struct Link {
     pid: Pid,
@@ -40,15 +40,15 @@ struct Link {
     socket: UnixStream,
     /// The signals that were sent to the tracer itself.
     own_signals: SignalFd,
-    inbox: RefCell<VecDeque<Message>>,
+    inbox: RefCell<VecDeque<FrontMessage>>,
     keys: RefCell<Vec<u8>>,
     dead: Cell<bool>,
     launched: Cell<bool>,
 }
 
-impl Front {
-    pub(super) fn new(pid: Pid, group: Pid, socket: UnixStream, own_signals: SignalFd) -> Front {
-        Front(Rc::new(Link {
+impl FrontProcess {
+    pub(super) fn new(pid: Pid, group: Pid, socket: UnixStream, own_signals: SignalFd) -> FrontProcess {
+        FrontProcess(Rc::new(Link {
             pid,
             group,
             socket,
@@ -89,7 +89,7 @@ impl Front {
         self.signal(libc::SIGCONT);
     }
 
-    /// Leaves Ctrl-Z for the target to handle. From now on the front process stops only when [`Front::stop`] says so.
+    /// Leaves Ctrl-Z for the target to handle. From now on the front process stops only when [`FrontProcess::stop`] says so.
     pub(crate) fn leave_job_control_to_program(&self) {
         self.0.launched.set(true);
         ToFront::Launched.send(&self.0.socket);
@@ -119,7 +119,7 @@ impl Front {
         self.0.keys.take()
     }
 
-    pub(crate) fn take_message(&self) -> Option<Message> {
+    pub(crate) fn take_message(&self) -> Option<FrontMessage> {
         self.0.inbox.borrow_mut().pop_front()
     }
 
@@ -130,7 +130,8 @@ impl Front {
 
     /// Whether the front process is dead, or one of `signals` has arrived and the event loop has yet to hear of it.
     pub fn is_dead_or_got(&self, signals: &[i32]) -> bool {
-        let matches = |message: &Message| matches!(message, Message::Signal { signal, .. } if signals.contains(signal));
+        let matches =
+            |message: &FrontMessage| matches!(message, FrontMessage::Signal { signal, .. } if signals.contains(signal));
         self.0.dead.get() || self.0.inbox.borrow().iter().any(matches)
     }
 
@@ -154,18 +155,18 @@ impl Front {
         let mut inbox = self.0.inbox.borrow_mut();
         while let Some(info) = self.0.own_signals.read_signal()? {
             let sender = Pid::from_raw(info.ssi_pid as i32);
-            inbox.push_back(Message::Signal { signal: info.ssi_signo as i32, to_group: false, sender });
+            inbox.push_back(FrontMessage::Signal { signal: info.ssi_signo as i32, to_group: false, sender });
         }
         while !self.0.dead.get() {
             match ToTracer::receive(&self.0.socket) {
                 Ok(ToTracer::Key(key)) => self.0.keys.borrow_mut().push(key),
                 Ok(ToTracer::Signal { signal, to_group, sender }) => {
-                    inbox.push_back(Message::Signal { signal, to_group, sender });
+                    inbox.push_back(FrontMessage::Signal { signal, to_group, sender });
                 }
                 Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => break,
                 Err(_) => {
                     self.0.dead.set(true);
-                    inbox.push_back(Message::Died);
+                    inbox.push_back(FrontMessage::Died);
                 }
             }
         }

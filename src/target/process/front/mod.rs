@@ -31,13 +31,13 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{self, ForkResult};
 
-pub use self::link::{Front, Message};
+pub use self::link::{FrontMessage, FrontProcess};
 use self::protocol::ToFront;
 use self::relay::Ending;
 use self::sentinel::Sentinel;
 pub use self::startup::spawn_companion;
 use super::tracing::wait::reap;
-use super::{Errno, Pid, Status, signal_name};
+use super::{Errno, Pid, WaitStatus, signal_name};
 
 /// The signals that the front process leaves alone, because they concern its own running or do nothing by default. It
 /// relays all others to the tracer, real-time ones too.
@@ -51,7 +51,7 @@ const FAILURE_STATUS: i32 = 125;
 
 /// Forks the tracer, which calls `tracer` and exits with the status that this gives. Returns that status, in the front
 /// process only. Call this while the process has one thread.
-pub fn split(tracer: impl FnOnce(Front) -> i32) -> Result<i32> {
+pub fn split(tracer: impl FnOnce(FrontProcess) -> i32) -> Result<i32> {
     let pid = Pid::this();
     let group = unistd::getpgrp();
     let mut handled = SigSet::all();
@@ -80,7 +80,7 @@ pub fn split(tracer: impl FnOnce(Front) -> i32) -> Result<i32> {
         ForkResult::Child => {
             drop((front_end, sentinel));
             let run = || match set_up_tracer(&tracer_end, &relayed) {
-                Ok(own_signals) => tracer(Front::new(pid, group, tracer_end, own_signals)),
+                Ok(own_signals) => tracer(FrontProcess::new(pid, group, tracer_end, own_signals)),
                 Err(error) => {
                     ToFront::SetupFailed(format!("{error:#}")).send(&tracer_end);
                     FAILURE_STATUS
@@ -103,8 +103,8 @@ fn run_front(tracer: Pid, socket: &UnixStream, handled: &SigSet, mut sentinel: S
             bail!("cannot set up the tracer process: {reason}")
         }
         Ending::Closed => match reap(tracer)? {
-            Status::Exited(status) => Ok(status),
-            Status::Killed { signal, .. } => bail!("the tracer process was killed by {}", signal_name(signal)),
+            WaitStatus::Exited(status) => Ok(status),
+            WaitStatus::Killed { signal, .. } => bail!("the tracer process was killed by {}", signal_name(signal)),
             other => bail!("the tracer process ended unexpectedly: {other:?}"),
         },
     }

@@ -11,7 +11,7 @@ use nix::sys::termios::{
 };
 use nix::unistd::{tcgetpgrp, tcsetpgrp};
 
-use crate::target::process::{Front, Pid, proc};
+use crate::target::process::{FrontProcess, Pid, proc};
 
 /// A process group that uses the terminal, with the modes that it last had.
 struct Job {
@@ -32,7 +32,7 @@ pub fn open() -> Option<File> {
 }
 
 /// Whether the foreground group of the terminal `device` is that of the front process, or of a traced process.
-pub fn is_ours(device: &File, front: &Front) -> bool {
+pub fn is_ours(device: &File, front: &FrontProcess) -> bool {
     let is_traced = |leader| proc::status(leader).is_ok_and(|status| status.tracer == Some(Pid::this()));
     tcgetpgrp(device).is_ok_and(|group| group == front.group() || is_traced(group))
 }

@@ -7,7 +7,7 @@ use crate::target::process::{Registers, SYSCALL_LENGTH, thread};
 
 /// A stub and a stack that the tracer has put in the target, with which a function can be called.
 #[derive(Clone, Copy)]
-pub struct Caller {
+pub struct CallStub {
     /// The address of the stub, which calls the function in rax, and then makes a system call with the result in rdi.
     pub entry: u64,
     /// The address behind the stub's `syscall` instruction.
@@ -19,7 +19,7 @@ pub struct Caller {
 impl Injector<'_> {
     /// Calls a function that takes no arguments and makes no system call, such as an IFUNC resolver, and returns its
     /// result. Without a `caller`, the function runs on the thread's own stack.
-    pub fn call(&mut self, function: u64, caller: Option<Caller>) -> Result<u64> {
+    pub fn call(&mut self, function: u64, caller: Option<CallStub>) -> Result<u64> {
         if let Some(caller) = caller {
             let entry = Registers { rsp: caller.stack, rax: function, ..self.registers_at(caller.entry) };
             return Ok(self.run_function(function, &entry, caller.end)?.rdi);

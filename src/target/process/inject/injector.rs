@@ -9,7 +9,7 @@ use crate::target::process::tracing::registers::{INTERRUPTED, RESTART_UNLESS_HAN
 use crate::target::process::tracing::thread::{self, Resume};
 use crate::target::process::tracing::wait::next_stop;
 use crate::target::process::{
-    Errno, FAULTS, Memory, NO_SYSCALL, PAGE_SIZE, Pid, RED_ZONE, Registers, SignalInfo, Status, fault_mask,
+    Errno, FAULTS, Memory, NO_SYSCALL, PAGE_SIZE, Pid, RED_ZONE, Registers, SignalInfo, WaitStatus, fault_mask,
     is_at_syscall_entry, leave_syscall, proc, signal_bit, signal_name,
 };
 
@@ -172,7 +172,7 @@ impl<'a> Injector<'a> {
     }
 
     pub(super) fn run_to_syscall_stop(&mut self, resume: Resume, signal: i32) -> Result<()> {
-        self.run_until(resume, signal, |status| status == Status::Syscall)
+        self.run_until(resume, signal, |status| status == WaitStatus::Syscall)
     }
 
     /// Resumes the thread with `signal`, and again after each stop, until `is_goal` holds for a stop. Signals that
@@ -181,7 +181,7 @@ impl<'a> Injector<'a> {
         &mut self,
         resume: Resume,
         mut signal: i32,
-        is_goal: impl Fn(Status) -> bool,
+        is_goal: impl Fn(WaitStatus) -> bool,
     ) -> Result<()> {
         loop {
             resume(self.tid, signal)?;
@@ -192,14 +192,14 @@ impl<'a> Injector<'a> {
                     return Err(error.into());
                 }
             };
-            self.saw_job_control |= matches!(status, Status::GroupStop(_));
+            self.saw_job_control |= matches!(status, WaitStatus::GroupStop(_));
             signal = match status {
                 _ if is_goal(status) => return Ok(()),
-                Status::Clone(task) => {
+                WaitStatus::Clone(task) => {
                     self.spawned = Some(task);
                     0
                 }
-                Status::Signal(signal) => {
+                WaitStatus::Signal(signal) => {
                     let faulted = FAULTS.contains(&signal) && thread::signal_info(self.tid)?.is_from_kernel();
                     ensure!(!faulted, "it raised {}", signal_name(signal));
                     // The kernel queues a signal again if the thread is resumed with it while it is blocked.
@@ -213,7 +213,7 @@ impl<'a> Injector<'a> {
 
     fn run_to_interrupt_stop(&mut self) -> Result<()> {
         thread::interrupt(self.tid)?;
-        self.run_until(thread::cont, 0, |status| matches!(status, Status::Interrupt | Status::GroupStop(_)))
+        self.run_until(thread::cont, 0, |status| matches!(status, WaitStatus::Interrupt | WaitStatus::GroupStop(_)))
     }
 
     /// Takes the thread past the system call that it is entering, if any, without making the call.
@@ -259,7 +259,7 @@ impl<'a> Injector<'a> {
     fn return_to_signal_stop(&mut self) -> Result<()> {
         if !thread::signal_info(self.tid)?.is_signal_stop() {
             thread::set_signal_mask(self.tid, !signal_bit(CARRIER))?;
-            self.run_until(thread::cont, CARRIER, |status| status == Status::Signal(CARRIER))?;
+            self.run_until(thread::cont, CARRIER, |status| status == WaitStatus::Signal(CARRIER))?;
         }
         Ok(thread::set_signal_info(self.tid, &self.stop)?)
     }

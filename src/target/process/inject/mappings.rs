@@ -12,7 +12,7 @@ pub(super) const PRIVATE: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::
 
 /// Where a new mapping goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum MapAddress {
     Anywhere,
     /// Exactly at this address. The call fails with `EEXIST` if something is mapped there.
     Vacant(u64),
@@ -22,19 +22,26 @@ pub enum Place {
 
 impl Injector<'_> {
     /// Maps private zeroes, which cost memory only once they are touched.
-    pub fn mmap(&mut self, place: Place, length: u64, protection: ProtFlags) -> Result<u64> {
+    pub fn mmap(&mut self, place: MapAddress, length: u64, protection: ProtFlags) -> Result<u64> {
         self.map(place, length, protection, PRIVATE, u64::MAX)
     }
 
     /// Maps `length` bytes with the given `mmap` flags, from the start of the target's descriptor `fd`.
-    pub(super) fn map(&mut self, place: Place, length: u64, protection: ProtFlags, flags: i32, fd: u64) -> Result<u64> {
+    pub(super) fn map(
+        &mut self,
+        place: MapAddress,
+        length: u64,
+        protection: ProtFlags,
+        flags: i32,
+        fd: u64,
+    ) -> Result<u64> {
         if self.locks_new_mappings && length > PAGE_SIZE {
             return self.map_unlocked(place, length, protection, flags, fd);
         }
         let (wanted, placement) = match place {
-            Place::Anywhere => (0, 0),
-            Place::Vacant(address) => (address, libc::MAP_FIXED_NOREPLACE),
-            Place::Over(address) => (address, libc::MAP_FIXED),
+            MapAddress::Anywhere => (0, 0),
+            MapAddress::Vacant(address) => (address, libc::MAP_FIXED_NOREPLACE),
+            MapAddress::Over(address) => (address, libc::MAP_FIXED),
         };
         let arguments = [wanted, length, protection.bits() as u64, (flags | placement) as u64, fd, 0];
         self.syscall(libc::SYS_mmap, &arguments)
@@ -42,12 +49,19 @@ impl Injector<'_> {
 
     /// Does what `map` does, in a process that locks its new mappings. A locked mapping would count against the
     /// program's limit. A mapping that grows keeps its flags, so this maps one page, unlocks it, and lets it grow.
-    fn map_unlocked(&mut self, place: Place, length: u64, protection: ProtFlags, flags: i32, fd: u64) -> Result<u64> {
-        if let Place::Over(address) = place {
+    fn map_unlocked(
+        &mut self,
+        place: MapAddress,
+        length: u64,
+        protection: ProtFlags,
+        flags: i32,
+        fd: u64,
+    ) -> Result<u64> {
+        if let MapAddress::Over(address) = place {
             self.munmap(address, length)?;
         }
         let page = self.map(place, PAGE_SIZE, protection, flags, fd)?;
-        let may_move = if place == Place::Anywhere { libc::MREMAP_MAYMOVE } else { 0 };
+        let may_move = if place == MapAddress::Anywhere { libc::MREMAP_MAYMOVE } else { 0 };
         let grown = self
             .unlock(page..page + PAGE_SIZE)
             .and_then(|()| self.syscall(libc::SYS_mremap, &[page, PAGE_SIZE, length, may_move as u64]));

@@ -21,9 +21,9 @@ mod shared;
 mod signals;
 mod syscalls;
 
-pub use functions::Caller;
+pub use functions::CallStub;
 pub use injector::{Injector, inject};
-pub use mappings::Place;
+pub use mappings::MapAddress;
 pub use mlockall::lock_all_but;
 #[cfg(feature = "internals")]
 pub use seccomp::own_filters_allow_injection;

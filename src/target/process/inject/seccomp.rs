@@ -15,7 +15,7 @@ use super::syscalls::HELPER_THREAD;
 use crate::target::process::proc::{self, SeccompState};
 use crate::target::process::tracing::attach;
 use crate::target::process::tracing::wait::reap;
-use crate::target::process::{PAGE_SIZE, Pid, Status};
+use crate::target::process::{PAGE_SIZE, Pid, WaitStatus};
 
 /// What to do about a thread's seccomp filters during an injection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +93,7 @@ pub fn own_filters_allow_injection() -> bool {
     // thread has a page for a stack, and touches nothing else.
     unsafe {
         match fork() {
-            Ok(ForkResult::Parent { child }) => reap(child) == Ok(Status::Exited(0)),
+            Ok(ForkResult::Parent { child }) => reap(child) == Ok(WaitStatus::Exited(0)),
             Ok(ForkResult::Child) => {
                 libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
                 let size = PAGE_SIZE as usize;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result, ensure};
 use memmap2::MmapRaw;
 
-use super::{Injector, Place};
+use super::{Injector, MapAddress};
 use crate::target::process::{Errno, PAGE_SIZE, ProtFlags, proc};
 
 /// Zeroed pages that both the tracer and the target can write. The tracer can still read them after the target's `exec`
@@ -31,7 +31,7 @@ pub struct SharedMemory {
 
 impl SharedMemory {
     /// Maps `length` bytes, rounded up to whole pages, in both processes. The target keeps no descriptor for them.
-    pub fn create(target: &mut Injector, place: Place, length: u64) -> Result<SharedMemory> {
+    pub fn create(target: &mut Injector, place: MapAddress, length: u64) -> Result<SharedMemory> {
         let length = length.max(1).checked_next_multiple_of(PAGE_SIZE).context("too much memory to share")?;
         match Self::create_with_descriptor(target, place, length) {
             Err(error) if error.downcast_ref() == Some(&Errno::EMFILE) => target.with_own_descriptors(|helper| {
@@ -42,7 +42,7 @@ impl SharedMemory {
         }
     }
 
-    fn create_with_descriptor(target: &mut Injector, place: Place, length: u64) -> Result<SharedMemory> {
+    fn create_with_descriptor(target: &mut Injector, place: MapAddress, length: u64) -> Result<SharedMemory> {
         let name = u64::from_le_bytes(*b"monitor\0");
         let fd = target
             .with_stack_word(name, |target, name| {
@@ -54,7 +54,7 @@ impl SharedMemory {
         shared.context("cannot map memory to share with the program")
     }
 
-    fn map(target: &mut Injector, place: Place, length: u64, fd: u64) -> Result<SharedMemory> {
+    fn map(target: &mut Injector, place: MapAddress, length: u64, fd: u64) -> Result<SharedMemory> {
         let path = proc::path(target.tid(), &format!("fd/{fd}"));
         let file = File::options().read(true).write(true).open(path).map_err(proc::gone_if_missing)?;
         file.set_len(length)?;

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::Injector;
 use super::injector::CARRIER;
-use crate::target::process::{SignalInfo, Status, is_at_syscall_entry, signal_bit, signal_name, thread};
+use crate::target::process::{SignalInfo, WaitStatus, is_at_syscall_entry, signal_bit, signal_name, thread};
 
 const SIGNAL_SET_SIZE: u64 = 8;
 
@@ -42,7 +42,7 @@ impl Injector<'_> {
         thread::set_registers(self.tid, &self.registers_at(self.instruction))?;
         thread::set_signal_mask(self.tid, !signal_bit(signal))?;
         self.run_until(thread::skip_syscall, sent, |status| {
-            matches!(status, Status::Syscall) || status == Status::Signal(signal)
+            matches!(status, WaitStatus::Syscall) || status == WaitStatus::Signal(signal)
         })?;
         thread::set_signal_mask(self.tid, u64::MAX)?;
         if is_at_syscall_entry(self.tid)? {

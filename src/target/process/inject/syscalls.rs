@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::{Injector, Seccomp, inject};
 use crate::target::process::tracing::registers::{abandon_syscall, syscall_arguments};
 use crate::target::process::tracing::wait::next_stop;
-use crate::target::process::{Errno, Memory, Pid, Registers, Status, is_gone, thread, wait_for};
+use crate::target::process::{Errno, Memory, Pid, Registers, WaitStatus, is_gone, thread, wait_for};
 
 /// The `clone` flags of a thread that shares the process's memory, but has a copy of its descriptors.
 pub(super) const HELPER_THREAD: i32 = libc::CLONE_VM | libc::CLONE_SIGHAND | libc::CLONE_THREAD;
@@ -20,7 +20,7 @@ pub fn end_thread(tid: Pid, memory: &Memory) -> Result<()> {
     {
         return Err(error);
     }
-    while matches!(wait_for(tid)?, Status::Exiting(_)) {
+    while matches!(wait_for(tid)?, WaitStatus::Exiting(_)) {
         thread::cont(tid, 0)?;
     }
     Ok(())

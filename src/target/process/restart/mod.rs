@@ -23,7 +23,7 @@ use super::proc::{self, Disposition};
 use super::tracing::registers::{INTERRUPTED, RESTART_UNLESS_HANDLED, rewound_to_syscall};
 use super::tracing::thread::{self, Resume};
 use super::tracing::wait::{next_stop, peek_stop};
-use super::{Memory, NO_SYSCALL, Pid, Registers, Status};
+use super::{Memory, NO_SYSCALL, Pid, Registers, WaitStatus};
 
 const SYS_IO_GETEVENTS: i64 = 208;
 /// The result `-ERESTARTSYS`, with which a transfer that has moved nothing is interrupted.
@@ -59,13 +59,13 @@ fn can_restart(tid: Pid, call: &Registers) -> bool {
 
 /// Sees one thread's interrupted system call through to the result that it would have had without the tracer.
 ///
-/// At every stop, call [`stopped`](Self::stopped) first. If the tracer caused the stop, call [`mend`](Self::mend) next.
+/// At every stop, call [`stopped`](Self::stopped) first. If the tracer caused the stop, call [`repair`](Self::mend) next.
 /// Then continue the thread with [`resume`](Self::resume). While no call is followed, `stopped` and `resume` make no
-/// extra request at a trap. An attempt ends in a [`Status::Syscall`], which also takes the place of an interrupt stop.
+/// extra request at a trap. An attempt ends in a [`WaitStatus::Syscall`], which also takes the place of an interrupt stop.
 /// Between `stopped` and `resume` the thread has the program's registers, so it can be stepped, injected into or
 /// detached.
 #[derive(Default)]
-pub struct Undisturbed {
+pub struct SyscallRestarter {
     call: Option<Box<FollowedCall>>,
     /// The number of the last call that the kernel went on with through `restart_syscall`, which hides that number.
     resumed: Option<u64>,
@@ -97,22 +97,22 @@ enum Remainder {
     Transfer(Transfer),
 }
 
-impl Undisturbed {
+impl SyscallRestarter {
     /// Takes note of a stop. If the thread has come out of an attempt, it gets the program's registers back.
-    pub fn stopped(&mut self, tid: Pid, status: Status) -> nix::Result<()> {
+    pub fn stopped(&mut self, tid: Pid, status: WaitStatus) -> nix::Result<()> {
         self.has_finished = false;
         // A trap interrupts no call, so the most frequent stop is spared a read of the registers.
-        if status != Status::Signal(SIGTRAP)
+        if status != WaitStatus::Signal(SIGTRAP)
             && let Ok(Registers { rax: RESUME, orig_rax, .. }) = thread::registers(tid)
             && orig_rax != SYS_restart_syscall as u64
         {
             self.resumed = Some(orig_rax);
         }
-        if status.is_end() || matches!(status, Status::Exec { .. }) {
+        if status.is_end() || matches!(status, WaitStatus::Exec { .. }) {
             self.call = None;
         }
         let Some(call) = self.call.as_mut().filter(|call| call.phase != AttemptPhase::Idle) else { return Ok(()) };
-        if call.phase == AttemptPhase::Running && status == Status::Syscall {
+        if call.phase == AttemptPhase::Running && status == WaitStatus::Syscall {
             let registers = thread::registers(tid)?;
             // A panic may have come between setting the attempt's arguments and making the call.
             if registers.orig_rax != NO_SYSCALL {
@@ -131,7 +131,7 @@ impl Undisturbed {
 
     /// Repairs the system call that this stop has interrupted, if any. Call this at a stop that the program would not
     /// have had by itself: an interrupt, or a signal that it ignores or that the tracer suppresses.
-    pub fn mend(&mut self, tid: Pid, memory: &Memory) -> nix::Result<()> {
+    pub fn repair(&mut self, tid: Pid, memory: &Memory) -> nix::Result<()> {
         if self.has_finished {
             return Ok(());
         }
@@ -193,7 +193,7 @@ impl Undisturbed {
         call.phase = AttemptPhase::Running;
         thread::syscall(tid, signal)?;
         match peek_stop(tid)? {
-            Status::Syscall => next_stop(tid).and_then(|_| thread::syscall(tid, 0)),
+            WaitStatus::Syscall => next_stop(tid).and_then(|_| thread::syscall(tid, 0)),
             // Another stop came before the attempt began. Its status is left for the event loop.
             other => self.stopped(tid, other),
         }

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use crate::target::process::memory::pages::SmapsEntry;
-use crate::target::process::{Injector, Mapping, Pid, Place, ProtFlags, maps};
+use crate::target::process::{Injector, MapAddress, Mapping, Pid, ProtFlags, maps};
 
 /// The `items` whose `mapping` overlaps `range`. The items must be in the order of their addresses.
 pub fn overlapping<'a, T>(items: &'a [T], range: &Range<u64>, mapping: impl Fn(&T) -> &Mapping) -> &'a [T] {
@@ -71,7 +71,7 @@ pub fn restore(target: &mut Injector, saved: &[SmapsEntry], program_break: u64) 
     }
     ensure!(target.syscall(libc::SYS_brk, &[program_break])? == program_break, "the heap cannot be resized");
     for (mapping, part) in lacking(&saved, &maps(target.tid())?) {
-        let place = Place::Over(part.start);
+        let place = MapAddress::Over(part.start);
         let length = part.end - part.start;
         match files.get(&mapping.path) {
             None => target.mmap(place, length, protection(mapping)),

@@ -14,5 +14,5 @@ mod watchpoints;
 
 pub use attach::{explain_refusal, in_order_of_detaching, seize};
 pub use registers::{ExtendedState, NO_SYSCALL, Registers, SYSCALL_LENGTH};
-pub use wait::{Status, current_stop, is_at_syscall_entry, leave_syscall, wait_for};
+pub use wait::{WaitStatus, current_stop, is_at_syscall_entry, leave_syscall, wait_for};
 pub use watchpoints::{Watch, WatchKind};

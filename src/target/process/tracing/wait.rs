@@ -17,7 +17,7 @@ const SYSCALL_ENTRY: i64 = 1;
 
 /// Why a thread stopped or ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum WaitStatus {
     /// The thread is about to receive this signal. It does so only if it is resumed with the signal.
     Signal(i32),
     /// Job control has stopped the thread with this signal. `thread::listen` leaves it stopped.
@@ -43,18 +43,18 @@ pub enum Status {
     },
 }
 
-impl Status {
-    /// Decodes the status of a thread that has ended, such as the one in [`Status::Exiting`].
-    pub fn of_end(raw: i32) -> Status {
+impl WaitStatus {
+    /// Decodes the status of a thread that has ended, such as the one in [`WaitStatus::Exiting`].
+    pub fn of_end(raw: i32) -> WaitStatus {
         if libc::WIFEXITED(raw) {
-            Status::Exited(libc::WEXITSTATUS(raw))
+            WaitStatus::Exited(libc::WEXITSTATUS(raw))
         } else {
-            Status::Killed { signal: libc::WTERMSIG(raw), core_dumped: libc::WCOREDUMP(raw) }
+            WaitStatus::Killed { signal: libc::WTERMSIG(raw), core_dumped: libc::WCOREDUMP(raw) }
         }
     }
 
     /// Decodes a stop, whose `code` is `event << 8 | signal`. Fails if the thread has been killed out of that stop.
-    fn of_stop(tid: Pid, code: i32) -> nix::Result<Status> {
+    fn of_stop(tid: Pid, code: i32) -> nix::Result<WaitStatus> {
         let signal = code & 0xff;
         let event = code >> 8;
         let message = || ptrace::getevent(tid).map(|message| message as i32);
@@ -64,21 +64,21 @@ impl Status {
             if ptrace::getsiginfo(tid)?.si_code == code { Ok(Pid::from_raw(task)) } else { Err(Errno::ESRCH) }
         };
         Ok(match event {
-            0 if signal == SYSCALL_STOP => Status::Syscall,
-            0 => Status::Signal(signal),
-            libc::PTRACE_EVENT_CLONE => Status::Clone(task()?),
-            libc::PTRACE_EVENT_FORK => Status::Fork(task()?),
-            libc::PTRACE_EVENT_VFORK => Status::Vfork(task()?),
-            libc::PTRACE_EVENT_EXEC => Status::Exec { former: task()? },
-            libc::PTRACE_EVENT_EXIT => Status::Exiting(message()?),
-            _ if signal == libc::SIGTRAP => Status::Interrupt,
-            _ => Status::GroupStop(signal),
+            0 if signal == SYSCALL_STOP => WaitStatus::Syscall,
+            0 => WaitStatus::Signal(signal),
+            libc::PTRACE_EVENT_CLONE => WaitStatus::Clone(task()?),
+            libc::PTRACE_EVENT_FORK => WaitStatus::Fork(task()?),
+            libc::PTRACE_EVENT_VFORK => WaitStatus::Vfork(task()?),
+            libc::PTRACE_EVENT_EXEC => WaitStatus::Exec { former: task()? },
+            libc::PTRACE_EVENT_EXIT => WaitStatus::Exiting(message()?),
+            _ if signal == libc::SIGTRAP => WaitStatus::Interrupt,
+            _ => WaitStatus::GroupStop(signal),
         })
     }
 
     /// Whether the thread has ended or is about to.
     pub fn is_end(self) -> bool {
-        matches!(self, Status::Exiting(_) | Status::Exited(_) | Status::Killed { .. })
+        matches!(self, WaitStatus::Exiting(_) | WaitStatus::Exited(_) | WaitStatus::Killed { .. })
     }
 }
 
@@ -93,14 +93,14 @@ fn waitpid(which: Pid, flags: i32) -> nix::Result<(Pid, i32)> {
 }
 
 /// Collects a status of `which`, if one is ready. A stop out of which the thread has since been killed is passed over.
-pub fn take_status(which: Pid) -> nix::Result<Option<(Pid, Status)>> {
+pub fn take_status(which: Pid) -> nix::Result<Option<(Pid, WaitStatus)>> {
     loop {
         match waitpid(which, libc::WNOHANG) {
             Err(Errno::ECHILD) => return Ok(None),
             Err(error) => return Err(error),
             Ok((tid, _)) if tid.as_raw() == 0 => return Ok(None),
-            Ok((tid, raw)) if !libc::WIFSTOPPED(raw) => return Ok(Some((tid, Status::of_end(raw)))),
-            Ok((tid, raw)) => match Status::of_stop(tid, raw >> 8) {
+            Ok((tid, raw)) if !libc::WIFSTOPPED(raw) => return Ok(Some((tid, WaitStatus::of_end(raw)))),
+            Ok((tid, raw)) => match WaitStatus::of_stop(tid, raw >> 8) {
                 Err(Errno::ESRCH) => {}
                 status => return Ok(Some((tid, status?))),
             },
@@ -109,20 +109,20 @@ pub fn take_status(which: Pid) -> nix::Result<Option<(Pid, Status)>> {
 }
 
 /// Waits for a child that is not traced to end.
-pub fn reap(child: Pid) -> nix::Result<Status> {
-    waitpid(child, 0).map(|(_, raw)| Status::of_end(raw))
+pub fn reap(child: Pid) -> nix::Result<WaitStatus> {
+    waitpid(child, 0).map(|(_, raw)| WaitStatus::of_end(raw))
 }
 
 /// Blocks until the thread `tid` stops or ends. Fails with `ESRCH` if it never will report either: when the tracer does
 /// not trace it, or when it is a leader that has exited before the other threads of its process.
-pub fn wait_for(tid: Pid) -> nix::Result<Status> {
+pub fn wait_for(tid: Pid) -> nix::Result<WaitStatus> {
     wait_until(tid, || Ok(take_status(tid)?.map(|(_, status)| status)))
 }
 
 /// The stop that a thread is in, whether or not its status has been collected.
-pub fn current_stop(tid: Pid) -> nix::Result<Status> {
+pub fn current_stop(tid: Pid) -> nix::Result<WaitStatus> {
     let info = thread::signal_info(tid)?;
-    Status::of_stop(tid, if info.is_signal_stop() { info.signal() } else { info.code() })
+    WaitStatus::of_stop(tid, if info.is_signal_stop() { info.signal() } else { info.code() })
 }
 
 /// Whether a stopped thread is about to make a system call, as opposed to having made it.
@@ -135,12 +135,12 @@ pub fn is_at_syscall_entry(tid: Pid) -> anyhow::Result<bool> {
 pub fn leave_syscall(tid: Pid) -> anyhow::Result<()> {
     thread::syscall(tid, 0)?;
     let status = next_stop(tid)?;
-    ensure!(status == Status::Syscall, "thread {tid} did not finish its system call: {status:?}");
+    ensure!(status == WaitStatus::Syscall, "thread {tid} did not finish its system call: {status:?}");
     Ok(())
 }
 
 /// Waits for a stop and leaves its status to be collected. Fails with `ESRCH` if the thread ends instead.
-pub fn peek_stop(tid: Pid) -> nix::Result<Status> {
+pub fn peek_stop(tid: Pid) -> nix::Result<WaitStatus> {
     let status = wait_until(tid, || {
         let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
         // SAFETY: zeroes are a valid `siginfo_t`, and the fields read are those that `waitid` fills.
@@ -151,17 +151,17 @@ pub fn peek_stop(tid: Pid) -> nix::Result<Status> {
         };
         match (result, found, why) {
             (0, false, _) => Ok(None),
-            (0, true, libc::CLD_TRAPPED) => Status::of_stop(tid, code).map(Some),
+            (0, true, libc::CLD_TRAPPED) => WaitStatus::of_stop(tid, code).map(Some),
             _ => Err(Errno::ESRCH),
         }
     })?;
     // An exec event means that another thread has executed a program, which ended this thread and took over its id.
-    if status.is_end() || matches!(status, Status::Exec { .. }) { Err(Errno::ESRCH) } else { Ok(status) }
+    if status.is_end() || matches!(status, WaitStatus::Exec { .. }) { Err(Errno::ESRCH) } else { Ok(status) }
 }
 
 /// Waits for a stop and collects its status. If the thread ends instead, this fails with `ESRCH`, and leaves the status
 /// for the tracer's event loop to collect.
-pub fn next_stop(tid: Pid) -> nix::Result<Status> {
+pub fn next_stop(tid: Pid) -> nix::Result<WaitStatus> {
     // Resuming the thread would discard its status too, but the caller may leave it stopped.
     let status = peek_stop(tid)?;
     collect_stop(tid)?;
@@ -185,7 +185,7 @@ fn collect_stop(tid: Pid) -> nix::Result<()> {
 }
 
 /// Calls `look` after each `SIGCHLD` until it finds a status, or until the thread `tid` can no longer have one.
-fn wait_until(tid: Pid, look: impl Fn() -> nix::Result<Option<Status>>) -> nix::Result<Status> {
+fn wait_until(tid: Pid, look: impl Fn() -> nix::Result<Option<WaitStatus>>) -> nix::Result<WaitStatus> {
     let child_signal = SigSet::from(Signal::SIGCHLD);
     let mut check_at = Instant::now() + ZOMBIE_CHECK;
     loop {

@@ -2,11 +2,11 @@
 
 use super::layout::Layout;
 use super::{Allocator, Passing, locate_all};
-use crate::target::symbols::{Convention, Place};
+use crate::target::symbols::{Convention, Location};
 
 /// Assigns a register to each scalar in an object. Returns `None` if the object goes on the stack: it is empty, holds
 /// an array of several elements, or needs more registers than are left.
-fn in_registers(allocator: &mut Allocator, layout: &Layout) -> Option<Place> {
+fn in_registers(allocator: &mut Allocator, layout: &Layout) -> Option<Location> {
     let fits = layout.longest_array.unwrap_or(0) <= 1 && !layout.scalars.is_empty();
     fits.then(|| allocator.registers(&layout.scalars, layout.size)).flatten()
 }
@@ -31,6 +31,6 @@ pub fn passing(parameters: &[Layout], results: &[Layout]) -> Passing {
     });
     spilled.stack(0, 8);
     allocator.stack(spilled.stack, 8);
-    let result = results.into_iter().next().unwrap_or(Place::OptimisedOut);
+    let result = results.into_iter().next().unwrap_or(Location::OptimisedOut);
     Passing { parameters, result, argument_area: allocator.stack }
 }

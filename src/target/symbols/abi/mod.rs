@@ -11,7 +11,7 @@ use anyhow::Result;
 
 use self::layout::{Class, Layout};
 use super::dwarf::{Die, Language};
-use super::{Convention, Place};
+use super::{Convention, Location};
 use crate::target::arch::register::{RAX, XMM0};
 use crate::target::arch::{Register, register};
 
@@ -32,22 +32,22 @@ impl Convention {
 
     /// The location of the `n`th integer or pointer argument at a function's entry. Beyond the registers, it supposes
     /// that no argument of another kind is on the stack.
-    pub fn integer_argument(self, n: usize) -> Place {
+    pub fn integer_argument(self, n: usize) -> Location {
         nth(self.integer_registers(), n)
     }
 
     /// The location of the `n`th floating-point argument at a function's entry. Beyond the registers, it supposes that
     /// no argument of another kind is on the stack.
-    pub fn float_argument(self, n: usize) -> Place {
+    pub fn float_argument(self, n: usize) -> Location {
         nth(self.float_registers(), n)
     }
 
-    pub fn integer_result(self) -> Place {
-        Place::in_register(RAX)
+    pub fn integer_result(self) -> Location {
+        Location::in_register(RAX)
     }
 
-    pub fn float_result(self) -> Place {
-        Place::in_register(XMM0)
+    pub fn float_result(self) -> Location {
+        Location::in_register(XMM0)
     }
 
     pub(super) fn passes_arguments_in(self, register: Register) -> bool {
@@ -55,19 +55,19 @@ impl Convention {
     }
 }
 
-fn nth(registers: &[Register], n: usize) -> Place {
+fn nth(registers: &[Register], n: usize) -> Location {
     match registers.get(n) {
-        Some(&register) => Place::in_register(register),
-        None => Place::on_stack(((n - registers.len()) as u64).wrapping_mul(8)),
+        Some(&register) => Location::in_register(register),
+        None => Location::on_stack(((n - registers.len()) as u64).wrapping_mul(8)),
     }
 }
 
 /// Where a function's values are if it follows the convention. A location that is not certain is `OptimisedOut`.
 pub struct Passing {
     /// The location of each parameter at the function's first instruction.
-    pub parameters: Vec<Place>,
+    pub parameters: Vec<Location>,
     /// The location of the result at the function's `ret`.
-    pub result: Place,
+    pub result: Location,
     /// For Go, the size of the stack area that the caller reserves for the arguments. Go's function table has this size
     /// too, and a difference shows that the list of parameters is incomplete.
     pub argument_area: u64,
@@ -121,42 +121,45 @@ impl Allocator {
     }
 
     /// Assigns a register to each of the `parts` of an object of `size` bytes. If too few are left, it assigns none.
-    fn registers(&mut self, parts: &[Part], size: u64) -> Option<Place> {
+    fn registers(&mut self, parts: &[Part], size: u64) -> Option<Location> {
         let mut left = self.clone();
         let mut take = |part: &Part| {
             let registers = if part.class == Class::Integer { &mut left.integers } else { &mut left.floats };
-            Some((*part, Place::in_register(*registers.split_off_first()?)))
+            Some((*part, Location::in_register(*registers.split_off_first()?)))
         };
         let placed = parts.iter().map(&mut take).collect::<Option<_>>()?;
         *self = left;
         Some(assemble(placed, size))
     }
 
-    fn stack(&mut self, size: u64, alignment: u64) -> Place {
+    fn stack(&mut self, size: u64, alignment: u64) -> Location {
         let offset = self.stack.checked_next_multiple_of(alignment).unwrap_or(self.stack);
         self.stack = offset.wrapping_add(size);
-        Place::on_stack(offset)
+        Location::on_stack(offset)
     }
 
     /// Assigns one scalar to a register or, if none is left, to a word of the stack.
-    fn word(&mut self, class: Class) -> Place {
+    fn word(&mut self, class: Class) -> Location {
         self.registers(&[Part { offset: 0, size: 8, class }], 8).unwrap_or_else(|| self.stack(8, 8))
     }
 
     /// Assigns a pointer argument, and returns the location of the object that it points to.
-    fn by_reference(&mut self) -> Place {
+    fn by_reference(&mut self) -> Location {
         self.word(Class::Integer).dereferenced()
     }
 }
 
 /// Joins the `parts` of an object, which are in order of offset, into one location. Short padding reads as zero, so
 /// that the whole object can be read.
-fn assemble(parts: Vec<(Part, Place)>, size: u64) -> Place {
+fn assemble(parts: Vec<(Part, Location)>, size: u64) -> Location {
     let mut pieces = Vec::new();
     let mut end = 0;
     let pad = |pieces: &mut Vec<_>, from: u64, to: u64| {
-        let padding =
-            if to.saturating_sub(from) <= 8 { Place::Value(super::Term::Constant(0)) } else { Place::OptimisedOut };
+        let padding = if to.saturating_sub(from) <= 8 {
+            Location::Value(super::Term::Constant(0))
+        } else {
+            Location::OptimisedOut
+        };
         if from < to {
             pieces.push((to - from, padding));
         }
@@ -165,22 +168,22 @@ fn assemble(parts: Vec<(Part, Place)>, size: u64) -> Place {
         pad(&mut pieces, end, part.offset);
         pieces.push((part.size.min(8), location));
         if part.size > 8 {
-            pieces.push((part.size - 8, Place::OptimisedOut));
+            pieces.push((part.size - 8, Location::OptimisedOut));
         }
         end = part.offset + part.size;
     }
     pad(&mut pieces, end, size);
     if pieces.len() > 1 {
-        Place::Pieces(pieces)
+        Location::Pieces(pieces)
     } else {
-        pieces.pop().map_or(Place::OptimisedOut, |(_, location)| location)
+        pieces.pop().map_or(Location::OptimisedOut, |(_, location)| location)
     }
 }
 
 /// Locates each parameter in turn with `locate`. Once that returns `None`, the rest are unknown too, since it is not
 /// known which registers are still free.
-fn locate_all(parameters: &[Layout], locate: impl FnMut(&Layout) -> Option<Place>) -> Vec<Place> {
+fn locate_all(parameters: &[Layout], locate: impl FnMut(&Layout) -> Option<Location>) -> Vec<Location> {
     let mut locations: Vec<_> = parameters.iter().map_while(locate).collect();
-    locations.resize(parameters.len(), Place::OptimisedOut);
+    locations.resize(parameters.len(), Location::OptimisedOut);
     locations
 }

@@ -3,7 +3,7 @@
 use super::layout::{Class, Layout};
 use super::{Allocator, Part, Passing, assemble, locate_all};
 use crate::target::arch::register::RAX;
-use crate::target::symbols::{Convention, Place, Term};
+use crate::target::symbols::{Convention, Location, Term};
 
 /// The size of a pair of 128-bit integers, which is the largest object that Rust does not pass by reference.
 const LARGEST_PAIR: u64 = 32;
@@ -39,7 +39,7 @@ pub fn passing(parameters: &[Layout], result: Option<&Layout>) -> Passing {
         Mode::Direct(parts) => Allocator::results().registers(&parts, layout.size),
         Mode::Indirect => {
             allocator.by_reference();
-            Some(Place::Memory(Term::Register(RAX)))
+            Some(Location::Memory(Term::Register(RAX)))
         }
     });
     let parameters = locate_all(parameters, |layout| {
@@ -50,5 +50,5 @@ pub fn passing(parameters: &[Layout], result: Option<&Layout>) -> Passing {
             Mode::Indirect => allocator.by_reference(),
         })
     });
-    Passing { parameters, result: result.unwrap_or(Place::OptimisedOut), argument_area: 0 }
+    Passing { parameters, result: result.unwrap_or(Location::OptimisedOut), argument_area: 0 }
 }

@@ -4,7 +4,7 @@
 use super::layout::{Class, Layout};
 use super::{Allocator, Part, Passing, locate_all};
 use crate::target::arch::register::RAX;
-use crate::target::symbols::{Convention, Place, Term};
+use crate::target::symbols::{Convention, Location, Term};
 
 /// Splits an object into the eight-byte parts that each take a register. Returns `None` if it is passed in memory.
 fn classify(layout: &Layout) -> Option<Vec<Part>> {
@@ -26,21 +26,21 @@ fn classify(layout: &Layout) -> Option<Vec<Part>> {
 pub fn passing(parameters: &[Layout], result: Option<&Layout>) -> Passing {
     let mut allocator = Allocator::arguments(Convention::SystemV);
     let result = match result {
-        None => Some(Place::OptimisedOut),
+        None => Some(Location::OptimisedOut),
         Some(layout) if layout.unknown => None,
         Some(layout)
             if layout.size == 16
                 && !layout.non_trivial
                 && matches!(layout.scalars[..], [Part { class: Class::X87, .. }]) =>
         {
-            Some(Place::OptimisedOut)
+            Some(Location::OptimisedOut)
         }
         Some(layout) => match classify(layout) {
             Some(parts) => Allocator::results().registers(&parts, layout.size),
             None => {
                 // The caller passes the address for the result as a hidden first argument, and gets it back in rax.
                 allocator.by_reference();
-                Some(Place::Memory(Term::Register(RAX)))
+                Some(Location::Memory(Term::Register(RAX)))
             }
         },
     };
@@ -54,5 +54,5 @@ pub fn passing(parameters: &[Layout], result: Option<&Layout>) -> Passing {
         let in_registers = classify(layout).and_then(|parts| allocator.registers(&parts, layout.size));
         Some(in_registers.unwrap_or_else(|| allocator.stack(layout.size, layout.alignment.max(8))))
     });
-    Passing { parameters, result: result.unwrap_or(Place::OptimisedOut), argument_area: 0 }
+    Passing { parameters, result: result.unwrap_or(Location::OptimisedOut), argument_area: 0 }
 }

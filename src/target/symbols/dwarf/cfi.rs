@@ -10,7 +10,7 @@ use super::ExpressionContext;
 use crate::target::arch::Register;
 use crate::target::arch::register::{CALLEE_SAVED, GENERAL_COUNT, RIP, RSP};
 use crate::target::symbols::elf::{Elf, Reader};
-use crate::target::symbols::{Place, Term};
+use crate::target::symbols::{Location, Term};
 
 /// How to compute the registers of a function's caller, at one instruction of the function.
 pub struct UnwindRules {
@@ -103,7 +103,7 @@ impl<S: UnwindSection<Reader>> FrameTable<S> {
             entry.cie().encoding(),
             initial,
         ) {
-            Ok(Place::Memory(term)) => Some(term),
+            Ok(Location::Memory(term)) => Some(term),
             _ => None,
         };
         let cfa = match row.cfa() {

@@ -10,7 +10,7 @@ use super::Unit;
 use crate::target::arch::register::{RIP, XMM0};
 use crate::target::arch::{Register, register};
 use crate::target::symbols::elf::{Reader, number};
-use crate::target::symbols::{Operator, Place, Term};
+use crate::target::symbols::{Location, Operator, Term};
 
 /// The most nodes that a term may have. A damaged expression could otherwise double a term's size at each operation.
 const LARGEST_TERM: usize = 256;
@@ -34,7 +34,7 @@ struct Evaluator<'a> {
     encoding: Encoding,
     stack: Vec<Term>,
     /// The location of the current piece, once an operation has said that it is a value and not in memory.
-    value: Option<Place>,
+    value: Option<Location>,
     /// The kind of type that an operation has brought in, if any. Arithmetic that depends on the type is then refused.
     typed: Option<Typed>,
 }
@@ -52,7 +52,7 @@ impl ExpressionContext<'_> {
         expression: Expression<Reader>,
         encoding: Encoding,
         initial: Option<Term>,
-    ) -> gimli::Result<Place> {
+    ) -> gimli::Result<Location> {
         let mut evaluator =
             Evaluator { context: self, encoding, stack: Vec::from_iter(initial), value: None, typed: None };
         let mut operations = expression.operations(encoding);
@@ -62,10 +62,10 @@ impl ExpressionContext<'_> {
             match operation {
                 Operation::Piece { size_in_bits, bit_offset } => {
                     if size_in_bits % 8 != 0 || bit_offset.unwrap_or(0) != 0 {
-                        return Ok(Place::OptimisedOut);
+                        return Ok(Location::OptimisedOut);
                     }
                     let piece = evaluator.finish();
-                    push_piece(&mut pieces, size_in_bits / 8, if lost { Place::OptimisedOut } else { piece });
+                    push_piece(&mut pieces, size_in_bits / 8, if lost { Location::OptimisedOut } else { piece });
                     lost = false;
                 }
                 operation => lost = lost || evaluator.step(operation).is_none(),
@@ -73,10 +73,10 @@ impl ExpressionContext<'_> {
         }
         if pieces.is_empty() && !lost {
             Ok(evaluator.finish())
-        } else if pieces.iter().all(|(_, piece)| *piece == Place::OptimisedOut) {
-            Ok(Place::OptimisedOut)
+        } else if pieces.iter().all(|(_, piece)| *piece == Location::OptimisedOut) {
+            Ok(Location::OptimisedOut)
         } else {
-            Ok(Place::Pieces(pieces))
+            Ok(Location::Pieces(pieces))
         }
     }
 
@@ -89,31 +89,31 @@ impl ExpressionContext<'_> {
 
 /// Appends a piece of `size` bytes to `pieces`. A term has only eight bytes, so the rest of a wider piece in a vector
 /// register is marked as optimised out.
-fn push_piece(pieces: &mut Vec<(u64, Place)>, size: u64, piece: Place) {
+fn push_piece(pieces: &mut Vec<(u64, Location)>, size: u64, piece: Location) {
     match piece {
-        Place::Pieces(inner) if inner.iter().map(|(size, _)| size).sum::<u64>() == size => pieces.extend(inner),
-        Place::Pieces(_) => pieces.push((size, Place::OptimisedOut)),
-        Place::Value(_) if size > 8 => pieces.extend([(8, piece), (size - 8, Place::OptimisedOut)]),
+        Location::Pieces(inner) if inner.iter().map(|(size, _)| size).sum::<u64>() == size => pieces.extend(inner),
+        Location::Pieces(_) => pieces.push((size, Location::OptimisedOut)),
+        Location::Value(_) if size > 8 => pieces.extend([(8, piece), (size - 8, Location::OptimisedOut)]),
         _ => pieces.push((size, piece)),
     }
 }
 
 /// The location of a constant that consists of these `bytes`.
-pub fn constant(bytes: &[u8]) -> Place {
-    let word = |chunk: &[u8]| Place::Value(Term::Constant(number(chunk, 0, chunk.len()).unwrap_or_default()));
+pub fn constant(bytes: &[u8]) -> Location {
+    let word = |chunk: &[u8]| Location::Value(Term::Constant(number(chunk, 0, chunk.len()).unwrap_or_default()));
     match bytes.len() {
         0..=8 => word(bytes),
-        _ => Place::Pieces(bytes.chunks(8).map(|chunk| (chunk.len() as u64, word(chunk))).collect()),
+        _ => Location::Pieces(bytes.chunks(8).map(|chunk| (chunk.len() as u64, word(chunk))).collect()),
     }
 }
 
 impl Evaluator<'_> {
     /// Takes the location of the piece that has just ended, and resets the machine for the next piece.
-    fn finish(&mut self) -> Place {
-        let location = self.value.take().or_else(|| self.stack.pop().map(Place::Memory));
+    fn finish(&mut self) -> Location {
+        let location = self.value.take().or_else(|| self.stack.pop().map(Location::Memory));
         self.stack.clear();
         self.typed = None;
-        location.unwrap_or(Place::OptimisedOut)
+        location.unwrap_or(Location::OptimisedOut)
     }
 
     /// The term for a register. rip is allowed only in unwind rules, which are the expressions that have no unit.
@@ -133,11 +133,11 @@ impl Evaluator<'_> {
                 self.stack[first..].rotate_right(1);
                 return Some(());
             }
-            Operation::Register { register } => return self.set_value(Place::Value(self.register(register)?)),
+            Operation::Register { register } => return self.set_value(Location::Value(self.register(register)?)),
             Operation::ImplicitValue { data } => return self.set_value(constant(&data)),
             Operation::StackValue => {
                 let value = self.stack.pop()?;
-                return self.set_value(Place::Value(value));
+                return self.set_value(Location::Value(value));
             }
             Operation::Pick { index } => self.stack.iter().rev().nth(index.into())?.clone(),
             Operation::UnsignedConstant { value } => Term::Constant(value),
@@ -168,7 +168,7 @@ impl Evaluator<'_> {
             Operation::EntryValue { expression } if self.context.at_entry => {
                 let inner = ExpressionContext { at_entry: false, ..self.context.clone() };
                 match inner.location(Expression(expression), self.encoding, None).ok()? {
-                    Place::Value(term) | Place::Memory(term) => {
+                    Location::Value(term) | Location::Memory(term) => {
                         // A value in a vector register may be a float, on which integer arithmetic would be wrong.
                         if matches!(term, Term::Register(XMM0..)) {
                             self.typed = Some(Typed::Other);
@@ -188,7 +188,7 @@ impl Evaluator<'_> {
         Some(())
     }
 
-    fn set_value(&mut self, location: Place) -> Option<()> {
+    fn set_value(&mut self, location: Location) -> Option<()> {
         self.value = Some(location);
         Some(())
     }

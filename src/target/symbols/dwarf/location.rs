@@ -10,7 +10,7 @@ use super::{Die, ExpressionContext};
 use crate::target::arch::Register;
 use crate::target::arch::register::{RBP, RSP};
 use crate::target::symbols::elf::Reader;
-use crate::target::symbols::{Object, Place, Term};
+use crate::target::symbols::{Location, Object, Term};
 
 /// An address, and one of the source-level states at that address. In optimised code several statements can begin at
 /// one instruction, and GCC numbers the states between them as *views*.
@@ -34,20 +34,22 @@ impl ProgramPoint {
 
 impl Die<'_> {
     /// The location that this variable or constant has at `point`.
-    pub fn location(&self, point: ProgramPoint, context: &ExpressionContext) -> Result<Place> {
+    pub fn location(&self, point: ProgramPoint, context: &ExpressionContext) -> Result<Location> {
         // The location of a function's static, or the value of a parameter that is constant in every copy, is in the
         // abstract origin.
         let located = self.holder(gimli::DW_AT_location)?;
         if located.has(gimli::DW_AT_location) && !self.has(gimli::DW_AT_const_value) {
             let location = located.evaluate(gimli::DW_AT_location, point, context)?;
-            let is_reliable = matches!(location, Place::Memory(_)) || self.unit.tracks_variables();
-            return Ok(if is_reliable { location } else { Place::OptimisedOut });
+            let is_reliable = matches!(location, Location::Memory(_)) || self.unit.tracks_variables();
+            return Ok(if is_reliable { location } else { Location::OptimisedOut });
         }
         let holder = self.holder(gimli::DW_AT_const_value)?;
         Ok(match holder.attribute(gimli::DW_AT_const_value) {
             Some(AttributeValue::Block(bytes)) => constant(&bytes),
             Some(AttributeValue::Data16(value)) => constant(&value.to_le_bytes()),
-            _ => holder.constant().map_or(Place::OptimisedOut, |value| Place::Value(Term::Constant(value as u64))),
+            _ => {
+                holder.constant().map_or(Location::OptimisedOut, |value| Location::Value(Term::Constant(value as u64)))
+            }
         })
     }
 
@@ -62,15 +64,15 @@ impl Die<'_> {
 
     /// Translates the location expression, or the location list, in `attribute` into the location that holds at
     /// `point`.
-    pub fn evaluate(&self, attribute: DwAt, point: ProgramPoint, context: &ExpressionContext) -> Result<Place> {
-        let Some(value) = self.attribute(attribute) else { return Ok(Place::OptimisedOut) };
+    pub fn evaluate(&self, attribute: DwAt, point: ProgramPoint, context: &ExpressionContext) -> Result<Location> {
+        let Some(value) = self.attribute(attribute) else { return Ok(Location::OptimisedOut) };
         let expression = match self.unit.reader().attr_locations_offset(value.clone())? {
             Some(list) => self.select(list, point)?.map(|(_, expression)| expression),
             None => value.exprloc_value(),
         };
         let context = ExpressionContext { unit: Some(self.unit), ..context.clone() };
         let location = expression.map(|expression| context.location(expression, self.unit.unit.encoding(), None));
-        Ok(location.transpose()?.unwrap_or(Place::OptimisedOut))
+        Ok(location.transpose()?.unwrap_or(Location::OptimisedOut))
     }
 
     /// The address range of the item in the variable's location list that covers `point`. `None` if there is no such
@@ -97,8 +99,8 @@ impl Die<'_> {
     }
 
     /// This variable as an object that is in `location`.
-    pub fn object(&self, location: Place) -> Result<Object> {
-        Ok(Object { place: location, type_id: self.type_()?.map(|type_| type_.type_id()) })
+    pub fn object(&self, location: Location) -> Result<Object> {
+        Ok(Object { location, type_id: self.type_()?.map(|type_| type_.type_id()) })
     }
 
     /// Finds the item of a location list that covers `point`. It reads the raw items, because gimli's own iterator

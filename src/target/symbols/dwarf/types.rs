@@ -5,7 +5,7 @@ use gimli::{AttributeValue, DwTag, Operation};
 
 use super::{DEEPEST, DebugInfo, Die, DieId, Language};
 use crate::target::symbols::names::key;
-use crate::target::symbols::{Member, Shape, Type, TypeId};
+use crate::target::symbols::{Member, Type, TypeId, TypeShape};
 
 const RECORDS: [DwTag; 3] = [gimli::DW_TAG_structure_type, gimli::DW_TAG_class_type, gimli::DW_TAG_union_type];
 /// The attribute with which Go marks an embedded field, whose own fields can be named as if they were the outer
@@ -37,7 +37,7 @@ impl DebugInfo {
         let (die, indexed) = id.parts();
         let named = self.die(die)?;
         let name = named.type_name(indexed.into(), 0)?;
-        let Some(die) = named.definition()? else { return Ok(Type { name, size: 0, shape: Shape::Unsupported }) };
+        let Some(die) = named.definition()? else { return Ok(Type { name, size: 0, shape: TypeShape::Unsupported }) };
         let size = die.size_of(indexed.into())?;
         let target = die.type_()?;
         let shape = match die.tag() {
@@ -45,22 +45,22 @@ impl DebugInfo {
             gimli::DW_TAG_pointer_type | gimli::DW_TAG_unspecified_type => {
                 let pointee = target.as_ref().map(Die::unqualified).transpose()?.flatten();
                 let is_data = pointee.is_some_and(|pointee| pointee.tag() != gimli::DW_TAG_subroutine_type);
-                Shape::Pointer(target.filter(|_| is_data).map(|target| target.type_id()))
+                TypeShape::Pointer(target.filter(|_| is_data).map(|target| target.type_id()))
             }
             // A function value of Go is a pointer.
-            gimli::DW_TAG_subroutine_type if size == 8 => Shape::Pointer(None),
+            gimli::DW_TAG_subroutine_type if size == 8 => TypeShape::Pointer(None),
             gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type => {
-                target.map_or(Shape::Unsupported, |target| Shape::Reference(target.type_id()))
+                target.map_or(TypeShape::Unsupported, |target| TypeShape::Reference(target.type_id()))
             }
             gimli::DW_TAG_array_type if let Some(element) = target => {
                 let dimensions = die.dimensions()?;
                 let next = indexed.saturating_add(1);
                 let element =
                     if usize::from(next) < dimensions.len() { TypeId::new(die.id, next) } else { element.type_id() };
-                Shape::Array { element, length: dimensions.get(usize::from(indexed)).copied().flatten() }
+                TypeShape::Array { element, length: dimensions.get(usize::from(indexed)).copied().flatten() }
             }
             _ if die.is_record() && !die.flag(gimli::DW_AT_declaration) => die.record_shape()?,
-            _ => Shape::Unsupported,
+            _ => TypeShape::Unsupported,
         };
         Ok(Type { name, size, shape })
     }
@@ -159,25 +159,27 @@ impl<'a> Die<'a> {
         self.number(gimli::DW_AT_encoding).map(|encoding| gimli::DwAte(encoding as u8))
     }
 
-    fn scalar_shape(&self, size: u64) -> Result<Shape> {
+    fn scalar_shape(&self, size: u64) -> Result<TypeShape> {
         let underlying = self.target_definition()?.and_then(|underlying| underlying.encoding());
         Ok(match (self.encoding().or(underlying), size) {
-            (Some(gimli::DW_ATE_boolean), 1) => Shape::Bool,
-            (Some(gimli::DW_ATE_float), 4 | 8) => Shape::Float,
-            (Some(gimli::DW_ATE_signed | gimli::DW_ATE_signed_char), 1 | 2 | 4 | 8) => Shape::Integer { signed: true },
+            (Some(gimli::DW_ATE_boolean), 1) => TypeShape::Bool,
+            (Some(gimli::DW_ATE_float), 4 | 8) => TypeShape::Float,
+            (Some(gimli::DW_ATE_signed | gimli::DW_ATE_signed_char), 1 | 2 | 4 | 8) => {
+                TypeShape::Integer { signed: true }
+            }
             (Some(gimli::DW_ATE_unsigned | gimli::DW_ATE_unsigned_char | gimli::DW_ATE_UTF), 1 | 2 | 4 | 8) => {
-                Shape::Integer { signed: false }
+                TypeShape::Integer { signed: false }
             }
             (None, 1 | 2 | 4 | 8) => {
-                Shape::Integer { signed: self.children()?.iter().any(|it| it.constant().unwrap_or(0) < 0) }
+                TypeShape::Integer { signed: self.children()?.iter().any(|it| it.constant().unwrap_or(0) < 0) }
             }
-            _ => Shape::Unsupported,
+            _ => TypeShape::Unsupported,
         })
     }
 
-    fn record_shape(&self) -> Result<Shape> {
+    fn record_shape(&self) -> Result<TypeShape> {
         if self.children()?.iter().any(|child| child.tag() == gimli::DW_TAG_variant_part) {
-            return Ok(Shape::Unsupported);
+            return Ok(TypeShape::Unsupported);
         }
         let members = self.members(0)?;
         let is_text = match (self.unit.language, members.as_slice()) {
@@ -188,9 +190,9 @@ impl<'a> Die<'a> {
             _ => false,
         };
         Ok(if is_text {
-            Shape::Text { pointer: members[0].offset, length: members[1].offset }
+            TypeShape::Text { pointer: members[0].offset, length: members[1].offset }
         } else {
-            Shape::Record(members)
+            TypeShape::Record(members)
         })
     }
 

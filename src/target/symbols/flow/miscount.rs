@@ -118,7 +118,7 @@ impl Region<'_> {
         let Some(node) = flow.node_at(site.address) else { return false };
         // A short loop may have been vectorised and then unrolled completely. That loses the locations of the region's
         // parameters, whereas vector code within one execution keeps them.
-        let has_lost_values = site.parameters.iter().any(|(_, parameter)| !parameter.place.is_complete());
+        let has_lost_values = site.parameters.iter().any(|(_, parameter)| !parameter.location.is_complete());
         let works_on_vectors =
             |node| self.holds(node) && flow.is_significant(node) && flow.instruction(node).is_packed();
         self.is_in_vectorised_loop(node) || has_lost_values && flow.block(node).any(works_on_vectors)

@@ -14,16 +14,16 @@ use super::loops::WaysIn;
 use super::miscount::{Cause, Miscount};
 use super::{FlowGraph, Origin};
 use crate::target::arch::{ControlFlow, Operation};
-use crate::target::symbols::{Place, Site};
+use crate::target::symbols::{Location, Site};
 
 /// The locations of the variables at one address. Comparing them at two duplicates of an instruction shows whether the
 /// loop that was unrolled is the region's own, or one around it.
 #[derive(Default)]
 pub struct Variables {
     /// The variables that come from outside the region: an inlined copy's parameters, or those declared before a line.
-    pub given: Vec<Place>,
+    pub given: Vec<Location>,
     /// The variables that the region itself declares.
-    pub own: Vec<Place>,
+    pub own: Vec<Location>,
 }
 
 /// What the duplicates of an effect have in common, once a loop has been unrolled or a block copied.
@@ -326,12 +326,13 @@ impl Region<'_> {
         let one = variables(flow.address(earlier))?;
         let other = variables(flow.address(duplicate))?;
         // A loop counter changes between the duplicates, and is computed from the same registers in both.
-        let counts =
-            |(a, b): (&Place, &Place)| a != b && a.is_complete() && b.is_complete() && a.registers() == b.registers();
+        let counts = |(a, b): (&Location, &Location)| {
+            a != b && a.is_complete() && b.is_complete() && a.registers() == b.registers()
+        };
         if one.own.iter().zip(&other.own).any(counts) && !one.given.iter().zip(&other.given).any(counts) {
             return Ok(false);
         }
-        let differs = |(a, b): (&Place, &Place)| a != b && a.is_complete() && b.is_complete();
+        let differs = |(a, b): (&Location, &Location)| a != b && a.is_complete() && b.is_complete();
         let goes_on = |node: usize| flow.has_effect(node) && flow.origin(node) != flow.origin(duplicate);
         Ok(one.given.iter().zip(&other.given).any(differs)
             || flow.identity(duplicate).callee.is_some()

@@ -10,7 +10,7 @@ use crate::target::arch::{
     AccessFinder, Assignment, AssignmentKind, EffectiveAddress, Instruction, Operand, Operation,
 };
 use crate::target::symbols::dwarf::{ProgramPoint, SourcePosition};
-use crate::target::symbols::{Operator, Place, Site, Term};
+use crate::target::symbols::{Location, Operator, Site, Term};
 
 impl Region<'_> {
     /// Moves `site`, which is at `mark`, back to the first store in its basic block that the source has after the mark.
@@ -26,7 +26,7 @@ impl Region<'_> {
         let Some(first) = stores.find(is_early) else { return };
         for (_, object) in site.parameters.iter_mut().chain(&mut site.locals) {
             for node in (first..node).rev() {
-                object.place = location_before(flow.instruction(node), &object.place);
+                object.location = location_before(flow.instruction(node), &object.location);
             }
         }
         site.address = flow.address(first);
@@ -125,16 +125,16 @@ impl FlowGraph<'_> {
 
 /// Translates `location`, which holds just after `instruction`, into the location that gives the same value just before
 /// it.
-fn location_before(instruction: &Instruction, location: &Place) -> Place {
+fn location_before(instruction: &Instruction, location: &Location) -> Location {
     match location {
-        Place::Memory(address) if !stores_to(instruction, address) => {
-            term_before(instruction, address).map_or(Place::OptimisedOut, Place::Memory)
+        Location::Memory(address) if !stores_to(instruction, address) => {
+            term_before(instruction, address).map_or(Location::OptimisedOut, Location::Memory)
         }
-        Place::Value(value) => term_before(instruction, value).map_or(Place::OptimisedOut, Place::Value),
-        Place::Pieces(pieces) => {
-            Place::Pieces(pieces.iter().map(|(size, piece)| (*size, location_before(instruction, piece))).collect())
+        Location::Value(value) => term_before(instruction, value).map_or(Location::OptimisedOut, Location::Value),
+        Location::Pieces(pieces) => {
+            Location::Pieces(pieces.iter().map(|(size, piece)| (*size, location_before(instruction, piece))).collect())
         }
-        Place::Memory(_) | Place::OptimisedOut => Place::OptimisedOut,
+        Location::Memory(_) | Location::OptimisedOut => Location::OptimisedOut,
     }
 }
 

@@ -15,16 +15,16 @@ const SYSTEM_FOLDERS: [&str; 6] =
     ["/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib"];
 
 /// A program together with the libraries that it needs.
-pub struct Linked {
+pub struct LinkedProgram {
     /// The program, and then its libraries in the loader's order.
     pub modules: Vec<Module>,
     /// The names of the libraries that were not found.
     pub missing: Vec<String>,
 }
 
-impl Linked {
-    pub fn open(program: &Path) -> Result<Linked> {
-        let mut linked = Linked { modules: vec![open(program)?], missing: Vec::new() };
+impl LinkedProgram {
+    pub fn open(program: &Path) -> Result<LinkedProgram> {
+        let mut linked = LinkedProgram { modules: vec![open(program)?], missing: Vec::new() };
         let cache = fs::read(CACHE).unwrap_or_default();
         let mut seen = Vec::new();
         let mut next = 0;

@@ -24,7 +24,7 @@ use gimli::{DebugFrame, EhFrame};
 
 pub use self::cache::ModuleCache;
 pub use self::code::RegisterUse;
-pub use self::libraries::Linked;
+pub use self::libraries::LinkedProgram;
 use super::dwarf::cfi::{FrameTable, UnwindRules};
 use super::dwarf::{DebugInfo, Die, cfi};
 use super::elf::separate::{DebugFile, Locator};

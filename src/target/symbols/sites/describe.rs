@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::target::arch::register::RSP;
 use crate::target::symbols::dwarf::{Die, ExpressionContext, ProgramPoint, Signature};
 use crate::target::symbols::module::Module;
-use crate::target::symbols::{Convention, Object, Place, Site, SiteKind, Term};
+use crate::target::symbols::{Convention, Location, Object, Site, SiteKind, Term};
 
 /// The number of optimised-out parameters that a site is given when the real number is unknown.
 const LOST_PARAMETERS: usize = 16;
@@ -16,7 +16,7 @@ const LOST_PARAMETERS: usize = 16;
 pub fn bare_site(module: &Module, address: u64, kind: SiteKind) -> Site {
     let go = module.go_function(address);
     let convention = if go.is_some() { Convention::Go } else { Convention::SystemV };
-    let location = if kind == SiteKind::Inlined { Place::OptimisedOut } else { convention.integer_result() };
+    let location = if kind == SiteKind::Inlined { Location::OptimisedOut } else { convention.integer_result() };
     Site {
         address,
         kind,
@@ -31,7 +31,7 @@ pub fn bare_site(module: &Module, address: u64, kind: SiteKind) -> Site {
         parameters: Vec::new(),
         hidden_argument: None,
         locals: Vec::new(),
-        returned: Some(Object { place: location, type_id: None }),
+        returned: Some(Object { location, type_id: None }),
         prologue_end: None,
         unit: None,
         obstacle: None,
@@ -52,9 +52,9 @@ pub fn expression_context(module: &Module, scope: &Die, point: ProgramPoint) -> 
     let mut context =
         ExpressionContext { cfa, at_entry, thread_block: module.elf.thread_block, ..ExpressionContext::default() };
     context.frame_base = match function.evaluate(gimli::DW_AT_frame_base, point, &context)? {
-        Place::Memory(base) => Some(base),
+        Location::Memory(base) => Some(base),
         // A register is the frame base only once the prologue has set it.
-        Place::Value(base) if !frame_is_pending(module, &function, point.address)? => Some(base),
+        Location::Value(base) if !frame_is_pending(module, &function, point.address)? => Some(base),
         _ => None,
     };
     Ok(context)
@@ -86,11 +86,11 @@ pub fn describe_scope(module: &Module, site: &mut Site, scope: &Die, point: Prog
     site.described = true;
     site.unit = Some(scope.source_unit()?);
     site.parameters = parameters.iter().map(|it| named_object(it, point, &context)).collect::<Result<_>>()?;
-    site.returned = results.first().map(|result| result.object(Place::OptimisedOut)).transpose()?;
+    site.returned = results.first().map(|result| result.object(Location::OptimisedOut)).transpose()?;
     // A function that has only just been entered has no locals yet, but has its statics.
     for variable in scope.variables(None)? {
         let (name, object) = named_object(&variable, point, &context)?;
-        let is_static = matches!(object.place, Place::Memory(_)) && object.place.registers().is_empty();
+        let is_static = matches!(object.location, Location::Memory(_)) && object.location.registers().is_empty();
         if is_static {
             site.locals.push((name, object));
         }
@@ -131,7 +131,7 @@ impl Site {
     /// Marks every parameter as optimised out. This is for code that has no debug information and does not follow the
     /// calling convention, where an argument register could hold anything.
     pub(super) fn with_lost_parameters(self) -> Site {
-        let lost = (String::new(), Object { place: Place::OptimisedOut, type_id: None });
+        let lost = (String::new(), Object { location: Location::OptimisedOut, type_id: None });
         Site { described: true, parameters: vec![lost; LOST_PARAMETERS], ..self }
     }
 }

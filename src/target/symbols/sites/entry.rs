@@ -18,7 +18,7 @@ use crate::target::symbols::abi::{Passing, passing};
 use crate::target::symbols::dwarf::{Die, Language, ProgramPoint, Signature};
 use crate::target::symbols::module::{Module, RegisterUse};
 use crate::target::symbols::names::{SymbolRole, role_of};
-use crate::target::symbols::{Convention, Object, Place, Site, SiteKind, Term};
+use crate::target::symbols::{Convention, Location, Object, Site, SiteKind, Term};
 
 /// How far a function can be trusted to follow its calling convention.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,13 +31,13 @@ enum Trust {
 }
 
 /// Whether a location from DWARF can be right before the prologue has run, because it uses only what the caller passed.
-fn holds_at_entry(location: &Place, convention: Convention) -> bool {
+fn holds_at_entry(location: &Location, convention: Convention) -> bool {
     let in_callers_frame = |term: &Term| match term.as_register_offset() {
         // Go's callers also reserve the slots to which register arguments are spilled, and those are still empty.
         Some((RSP, offset)) => offset >= 8 && convention == Convention::SystemV,
         _ => true,
     };
-    *location != Place::OptimisedOut
+    *location != Location::OptimisedOut
         && location.registers().into_iter().all(|register| register == RSP || convention.passes_arguments_in(register))
         && location
             .terms()
@@ -90,7 +90,7 @@ pub fn entry_site(module: &Module, address: u64, declared: Option<&Die>) -> Resu
         _ if is_clone || go.is_some_and(|function| function.is_assembly()) => {
             site = site.with_lost_parameters();
             if role != SymbolRole::Specialised && (go.is_some() || !is_result_used(module, address, RAX)?) {
-                site.returned = Some(Object { place: Place::OptimisedOut, type_id: None });
+                site.returned = Some(Object { location: Location::OptimisedOut, type_id: None });
             }
         }
         _ => {}
@@ -156,23 +156,23 @@ fn check_stated_locations(
     site: &mut Site,
     function: &Die,
     parameters: &[Die],
-    expected: &[Place],
+    expected: &[Location],
     mut trust: Trust,
 ) -> Result<Trust> {
     let is_traced = function.unit.language == Language::Rust && !drops_unused(function)?;
     for (((_, object), parameter), expected) in site.parameters.iter_mut().zip(parameters).zip(expected) {
         // LLVM's stack offsets suppose that the prologue has run.
-        let is_premature = is_from_llvm(function) && object.place.registers().contains(&RSP);
-        if is_premature || !holds_at_entry(&object.place, site.convention) {
-            object.place = Place::OptimisedOut;
+        let is_premature = is_from_llvm(function) && object.location.registers().contains(&RSP);
+        if is_premature || !holds_at_entry(&object.location, site.convention) {
+            object.location = Location::OptimisedOut;
         }
         if is_traced && let Some(traced) = traced_location(module, function, parameter, site.address)? {
-            if *expected != Place::OptimisedOut && traced.registers() != expected.registers() {
+            if *expected != Location::OptimisedOut && traced.registers() != expected.registers() {
                 trust = Trust::Changed;
             }
-            object.place = traced;
+            object.location = traced;
         }
-        let stated = object.place.registers();
+        let stated = object.location.registers();
         let conventional = expected.registers();
         let is_dropped = trust == Trust::Doubtful && !conventional.is_empty() && !parameter.has(gimli::DW_AT_location);
         if is_dropped || !conventional.is_empty() && stated.iter().any(|it| !conventional.contains(it)) {
@@ -197,7 +197,7 @@ fn locate_values(module: &Module, site: &mut Site, function: &Die, trust: Trust,
     {
         trust = Trust::Changed;
         if result.registers().contains(&RSP) {
-            result = Place::OptimisedOut;
+            result = Location::OptimisedOut;
         }
     }
     for (((_, object), parameter), expected) in site.parameters.iter_mut().zip(&parameters).zip(expected) {
@@ -208,10 +208,10 @@ fn locate_values(module: &Module, site: &mut Site, function: &Die, trust: Trust,
             let is_used = |register| {
                 if register == RSP { slot_is_filled } else { module.use_of(register, site.address) >= least }
             };
-            !object.place.is_complete() && expected.registers().into_iter().all(is_used)
+            !object.location.is_complete() && expected.registers().into_iter().all(is_used)
         };
         let follows_convention = match trust {
-            _ if expected == Place::OptimisedOut => false,
+            _ if expected == Location::OptimisedOut => false,
             // LLVM's callers pass anything at all for a parameter, or a part of one, that they know to be unused.
             Trust::Standard if drops_unused => {
                 is_used(if is_located { RegisterUse::ReachesCall } else { RegisterUse::Read })
@@ -221,33 +221,33 @@ fn locate_values(module: &Module, site: &mut Site, function: &Die, trust: Trust,
             Trust::Changed => false,
         };
         if is_promoted_float(function, parameter)? {
-            object.place = Place::OptimisedOut;
+            object.location = Location::OptimisedOut;
         } else if follows_convention {
-            object.place = expected;
+            object.location = expected;
         } else if trust == Trust::Changed
             && function.unit.language == Language::C
             && let Some(traced) = traced_location(module, function, parameter, site.address)?
         {
-            object.place = traced;
+            object.location = traced;
         }
     }
 
     if may_lose_result {
         for register in result.registers() {
             if !is_result_used(module, site.address, register)? {
-                result = Place::OptimisedOut;
+                result = Location::OptimisedOut;
             }
         }
     }
     if let Some(returned) = &mut site.returned {
-        returned.place = result;
+        returned.location = result;
     }
     Ok(())
 }
 
 /// Whether LLVM's callers really fill `slot`, the stack slot that the convention gives to `parameter`. They need not if
 /// the function never uses the value that it is passed, and only assigns to the parameter.
-fn is_passed_in_slot(module: &Module, function: &Die, parameter: &Die, entry: u64, slot: &Place) -> Result<bool> {
+fn is_passed_in_slot(module: &Module, function: &Die, parameter: &Die, entry: u64, slot: &Location) -> Result<bool> {
     let Some((_, start)) = slot.terms().first().and_then(|address| address.as_register_offset()) else {
         return Ok(false);
     };
@@ -269,12 +269,12 @@ fn is_passed_in_slot(module: &Module, function: &Die, parameter: &Die, entry: u6
 
 /// The location of `parameter` at `entry`, found from the registers with which an unoptimised prologue fills the
 /// parameter's slot. This settles what Rust's convention leaves open, and reveals an `extern "C"` or `ms_abi` function.
-fn traced_location(module: &Module, function: &Die, parameter: &Die, entry: u64) -> Result<Option<Place>> {
+fn traced_location(module: &Module, function: &Die, parameter: &Die, entry: u64) -> Result<Option<Location>> {
     let (Some(end), Some(type_)) = (prologue_end(function, entry)?, parameter.target_definition()?) else {
         return Ok(None);
     };
     let point = ProgramPoint::last(end);
-    let Place::Memory(slot) = parameter.location(point, &expression_context(module, function, point)?)? else {
+    let Location::Memory(slot) = parameter.location(point, &expression_context(module, function, point)?)? else {
         return Ok(None);
     };
     let Some((base, start)) = slot.as_register_offset() else { return Ok(None) };
@@ -284,14 +284,14 @@ fn traced_location(module: &Module, function: &Die, parameter: &Die, entry: u64)
     let spills = spills(module.instructions(entry..u64::MAX));
     for (&(_, offset), &EntryValue { register, size }) in spills.range((base, start)..(base, end)) {
         if filled < offset {
-            pieces.push((offset.abs_diff(filled), Place::OptimisedOut));
+            pieces.push((offset.abs_diff(filled), Location::OptimisedOut));
         }
-        pieces.push((size, Place::in_register(register)));
+        pieces.push((size, Location::in_register(register)));
         filled = offset.saturating_add_unsigned(size);
     }
     let is_passed = |register| Convention::SystemV.passes_arguments_in(register);
     let location =
-        if pieces.len() > 1 { Some(Place::Pieces(pieces)) } else { pieces.pop().map(|(_, location)| location) };
+        if pieces.len() > 1 { Some(Location::Pieces(pieces)) } else { pieces.pop().map(|(_, location)| location) };
     Ok(location.filter(|location| filled == end && location.registers().into_iter().all(is_passed)))
 }
 

@@ -16,7 +16,7 @@ use crate::target::symbols::go::GoFunction;
 use crate::target::symbols::model::QueryError;
 use crate::target::symbols::module::Module;
 use crate::target::symbols::names::{NamePattern, without_go_arguments};
-use crate::target::symbols::{Convention, Object, Place, Site, SiteKind};
+use crate::target::symbols::{Convention, Location, Object, Site, SiteKind};
 
 /// The name of the dictionary parameter, in the releases of Go whose DWARF lists it.
 const DICTIONARY: &str = ".dict";
@@ -141,7 +141,7 @@ pub fn is_go_wrapper_copy(module: &Module, copy: &Die) -> Result<bool> {
 fn in_order_of(entry: &Site, copy: &Site) -> Vec<(String, Object)> {
     let own = |(name, object): &(String, Object)| {
         let found = copy.parameters.iter().find(|(other, _)| other == name).cloned();
-        found.unwrap_or_else(|| (name.clone(), Object { place: Place::OptimisedOut, ..object.clone() }))
+        found.unwrap_or_else(|| (name.clone(), Object { location: Location::OptimisedOut, ..object.clone() }))
     };
     entry.parameters.iter().map(own).collect()
 }
@@ -153,8 +153,8 @@ fn first_after_gap(parameters: &[(String, Object)], mut unlisted: usize) -> Opti
     let mut integers = 0;
     let mut floats = 0;
     parameters.iter().position(|(_, object)| {
-        let registers = object.place.registers();
-        let is_in = |location: Place| location.registers().iter().any(|it| *it != RSP && registers.contains(it));
+        let registers = object.location.registers();
+        let is_in = |location: Location| location.registers().iter().any(|it| *it != RSP && registers.contains(it));
         if unlisted > 0
             && !is_in(Convention::Go.integer_argument(integers))
             && is_in(Convention::Go.integer_argument(integers + 1))

@@ -15,7 +15,7 @@ use crate::target::arch::{Access, AccessFinder, MemoryAccess, Register};
 use crate::target::symbols::dwarf::{Die, Language, ProgramPoint};
 use crate::target::symbols::flow::{Cause, FlowGraph, Miscount, Region, Variables, duplicated_marks};
 use crate::target::symbols::module::Module;
-use crate::target::symbols::{Place, Site, SiteKind};
+use crate::target::symbols::{Location, Site, SiteKind};
 
 /// All the inlined copies of one function within another, taken together.
 struct Marked<'a> {
@@ -163,17 +163,17 @@ fn best_site(
         address = best_described(module, copy, region, address_after_spills(module, copy, address)?, &described_from)?;
     }
     let mut site = copy_site(module, copy, region, ProgramPoint::last(address))?;
-    forget_outdated(site.parameters.iter_mut().map(|(_, it)| &mut it.place), &described_from, address);
+    forget_outdated(site.parameters.iter_mut().map(|(_, it)| &mut it.location), &described_from, address);
     Ok(site)
 }
 
 fn variables_of(module: &Module, copy: &Die, address: u64) -> Result<Variables> {
     let point = ProgramPoint::last(address);
-    let own = locals_at(module, copy, point, 0..=u32::MAX)?.into_iter().map(|(_, local)| local.place).collect();
+    let own = locals_at(module, copy, point, 0..=u32::MAX)?.into_iter().map(|(_, local)| local.location).collect();
     Ok(Variables { given: parameter_locations(module, copy, point)?, own })
 }
 
-fn parameter_locations(module: &Module, copy: &Die, point: ProgramPoint) -> Result<Vec<Place>> {
+fn parameter_locations(module: &Module, copy: &Die, point: ProgramPoint) -> Result<Vec<Location>> {
     let context = expression_context(module, copy, point)?;
     copy.signature()?.parameters.iter().map(|parameter| parameter.location(point, &context)).collect()
 }
@@ -195,15 +195,15 @@ fn best_described(module: &Module, copy: &Die, region: &Region, entry: u64, desc
         let mut locations = parameter_locations(module, copy, ProgramPoint::last(instruction.address()))?;
         forget_outdated(locations.iter_mut(), described_from, instruction.address());
         let is_in =
-            |location: &Place, registers: &[Register]| location.registers().iter().any(|it| registers.contains(it));
-        let may_be_assigned = |(old, new): (&Place, &Place)| match old {
-            Place::OptimisedOut => is_in(new, &computed),
+            |location: &Location, registers: &[Register]| location.registers().iter().any(|it| registers.contains(it));
+        let may_be_assigned = |(old, new): (&Location, &Location)| match old {
+            Location::OptimisedOut => is_in(new, &computed),
             _ => old != new || is_in(new, &written),
         };
         if before.iter().zip(&locations).any(may_be_assigned) {
             break;
         }
-        let known = locations.iter().filter(|location| **location != Place::OptimisedOut).count();
+        let known = locations.iter().filter(|location| **location != Location::OptimisedOut).count();
         if known > most && region.holds(node) {
             best = instruction.address();
             most = known;
@@ -236,7 +236,7 @@ fn address_after_spills(module: &Module, copy: &Die, entry: u64) -> Result<u64> 
     let mut slots = Vec::new();
     for parameter in copy.parameters()?.into_iter().filter(Die::has_fixed_slot) {
         let size = parameter.target_definition()?.map_or(Ok(8), |type_| type_.size_of(0))?;
-        if let Place::Memory(address) = parameter.location(point, &expression_context(module, copy, point)?)?
+        if let Location::Memory(address) = parameter.location(point, &expression_context(module, copy, point)?)?
             && let Some((base, offset)) = address.as_register_offset()
         {
             slots.push((base, offset..offset.saturating_add_unsigned(size)));
@@ -285,9 +285,9 @@ fn described_from(copy: &Die, region: &Region, entry: usize, entries: &[usize]) 
 
 /// Marks as optimised out each of `locations` that at `address` still belongs to the previous call. `described_from` has
 /// the address from which each is valid.
-fn forget_outdated<'a>(locations: impl Iterator<Item = &'a mut Place>, described_from: &[u64], address: u64) {
+fn forget_outdated<'a>(locations: impl Iterator<Item = &'a mut Location>, described_from: &[u64], address: u64) {
     for (location, _) in locations.zip(described_from).filter(|(_, from)| address < **from) {
-        *location = Place::OptimisedOut;
+        *location = Location::OptimisedOut;
     }
 }
 

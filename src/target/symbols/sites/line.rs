@@ -217,7 +217,7 @@ fn inferred_line_sites(
     let locations = |address, lines| -> Result<_> {
         Ok(locals_at(module, scope, ProgramPoint::last(address), lines)?
             .into_iter()
-            .map(|(_, local)| local.place)
+            .map(|(_, local)| local.location)
             .collect())
     };
     let variables = |address| {

@@ -14,7 +14,7 @@ use crate::target::arch::ControlFlow;
 use crate::target::symbols::dwarf::{Die, ProgramPoint};
 use crate::target::symbols::module::Module;
 use crate::target::symbols::names::{SymbolRole, role_of, split_suffix, without_suffix};
-use crate::target::symbols::{Object, Operator, Place, Site};
+use crate::target::symbols::{Location, Object, Operator, Site};
 
 /// A C++ thunk: a second entry to a virtual function, which first moves `this` from a base class to the whole object.
 pub struct Thunk {
@@ -57,18 +57,19 @@ impl Thunk {
     /// the function sees.
     pub fn adjust_this(&self, site: &mut Site) {
         if site.parameters.is_empty() {
-            site.parameters.push((String::new(), Object { place: site.convention.integer_argument(0), type_id: None }));
+            site.parameters
+                .push((String::new(), Object { location: site.convention.integer_argument(0), type_id: None }));
         }
-        let (_, Object { place: this, .. }) = &mut site.parameters[0];
-        let Place::Value(passed) = this.clone() else {
-            *this = Place::OptimisedOut;
+        let (_, Object { location: this, .. }) = &mut site.parameters[0];
+        let Location::Value(passed) = this.clone() else {
+            *this = Location::OptimisedOut;
             return;
         };
         let mut adjusted = passed.offset_by(self.offset);
         if let Some(slot) = self.slot {
             adjusted = adjusted.clone().combine(Operator::Add, adjusted.loaded().offset_by(slot).loaded());
         }
-        *this = Place::Value(adjusted);
+        *this = Location::Value(adjusted);
     }
 }
 

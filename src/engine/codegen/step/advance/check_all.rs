@@ -2,13 +2,13 @@
 //! others, so the instance is in the trap only during the report, and then goes on to the next one.
 
 use super::{Advance, Candidate};
-use crate::engine::bound::Transition;
+use crate::engine::bound::BoundTransition;
 use crate::engine::codegen::emit::Variable;
 use crate::engine::codegen::expression::arithmetic::Escape;
 use crate::engine::codegen::step::Offer;
 use crate::engine::codegen::step::history::record_move;
 use crate::engine::layout::table::{counters, finding, instance};
-use crate::engine::layout::upcall::Ask;
+use crate::engine::layout::upcall::Upcall;
 
 impl Advance<'_> {
     pub(super) fn check_all(&self, candidate: &Candidate) {
@@ -27,7 +27,7 @@ impl Advance<'_> {
         self.bias(instance);
     }
 
-    fn check(&self, candidate: &Candidate, transition: &Transition, is_any_broken: Variable) {
+    fn check(&self, candidate: &Candidate, transition: &BoundTransition, is_any_broken: Variable) {
         let (Some(condition), Some(failure)) = (&transition.guard, &transition.failure) else { return };
         let e = self.step.table.e;
         let instance = e.word(candidate.instance);
@@ -57,7 +57,12 @@ impl Advance<'_> {
             e.store(self.shard.private, finding::DETAIL, escape.detail);
             e.store(self.shard.private, finding::INSTANCE, instance);
             e.store(instance, instance::STATE, failure.target);
-            self.step.table.library.runtime.upcall(e, Ask::Judge, self.step.storage.number, self.shard.private);
+            self.step.table.library.runtime.upcall(
+                e,
+                Upcall::ReportFinding,
+                self.step.storage.number,
+                self.shard.private,
+            );
             e.store(instance, instance::STATE, candidate.state);
         });
         e.place(next);
@@ -65,7 +70,7 @@ impl Advance<'_> {
 
     /// Writes a move to the state `target` into history. Only the event's first move is counted on an arrow, however
     /// many assertions the event breaks.
-    fn note_move(&self, candidate: &Candidate, transition: &Transition, target: usize) {
+    fn note_move(&self, candidate: &Candidate, transition: &BoundTransition, target: usize) {
         let e = self.step.table.e;
         record_move(
             self.step,

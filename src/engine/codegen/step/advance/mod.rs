@@ -7,7 +7,7 @@ use super::actions::Actions;
 use super::counting::Counting;
 use super::history::record_move;
 use super::{Offer, StepContext};
-use crate::engine::bound::{Action, Branch, Piece, Statement, Transition};
+use crate::engine::bound::{BoundAction, BoundBranch, BoundTransition, Piece, Statement};
 use crate::engine::codegen::emit::{Block, Value, Variable};
 use crate::engine::codegen::expression::arithmetic::{Escape, TaggedVariable};
 use crate::engine::codegen::expression::{Attempt, Evaluator, store_tagged};
@@ -16,7 +16,7 @@ use crate::engine::layout::descriptors::{CauseDescriptor, intern};
 use crate::engine::layout::field::WORD;
 use crate::engine::layout::kinds::Kinds;
 use crate::engine::layout::table::{MAX_NOTES, counters, finding, instance};
-use crate::engine::layout::upcall::Ask;
+use crate::engine::layout::upcall::Upcall;
 use crate::engine::layout::value::tag;
 use crate::lang::ir::Dispatch;
 
@@ -162,7 +162,7 @@ impl<'a> Advance<'a> {
         });
     }
 
-    fn take(&self, candidate: &Candidate, transition: &Transition, branch: &Branch, reads_variables: bool) {
+    fn take(&self, candidate: &Candidate, transition: &BoundTransition, branch: &BoundBranch, reads_variables: bool) {
         let e = self.step.table.e;
         let layout = self.step.table.layout;
         self.materialise(candidate);
@@ -249,7 +249,7 @@ impl<'a> Advance<'a> {
         let runtime = self.step.table.library.runtime;
         let storage = self.step.storage;
         e.rarely(self.step.is_unarmed(state), || {
-            runtime.upcall(e, Ask::Arm, storage.number, 0);
+            runtime.upcall(e, Upcall::Arm, storage.number, 0);
         });
     }
 
@@ -287,16 +287,16 @@ impl<'a> Advance<'a> {
 }
 
 /// The greatest number of notes that any one statement of `transition` takes.
-fn most_notes(transition: &Transition) -> usize {
-    fn in_actions(actions: &[Action]) -> usize {
-        let of_action = |action: &Action| match action {
-            Action::Assign(_, statement) => statement.notes.len(),
-            Action::Store { address, value, .. } => address.notes.len().max(value.notes.len()),
-            Action::Order(..) => 0,
-            Action::If(condition, then, otherwise) => {
+fn most_notes(transition: &BoundTransition) -> usize {
+    fn in_actions(actions: &[BoundAction]) -> usize {
+        let of_action = |action: &BoundAction| match action {
+            BoundAction::Assign(_, statement) => statement.notes.len(),
+            BoundAction::Store { address, value, .. } => address.notes.len().max(value.notes.len()),
+            BoundAction::Debugger(..) => 0,
+            BoundAction::If(condition, then, otherwise) => {
                 condition.notes.len().max(in_actions(then)).max(in_actions(otherwise))
             }
-            Action::Print(pieces) => {
+            BoundAction::Print(pieces) => {
                 let notes =
                     |piece: &Piece<Statement>| if let Piece::Value(value, _) = piece { value.notes.len() } else { 0 };
                 pieces.iter().map(notes).max().unwrap_or(0)

@@ -9,7 +9,7 @@ use crate::engine::codegen::emit::Value;
 use crate::engine::codegen::runtime::hash_table::hash_words;
 use crate::engine::layout::field::WORD;
 use crate::engine::layout::table::{EXCUSES, TOMBSTONE_BITS, finding, instance};
-use crate::engine::layout::upcall::{Ask, FORGET};
+use crate::engine::layout::upcall::{DISCARD_INSTANCE, Upcall};
 use crate::engine::layout::value::tag;
 
 impl Advance<'_> {
@@ -52,8 +52,8 @@ impl Advance<'_> {
             e.jump_if(e.and(is_new, e.eq(e.load(slot, WORD), mark)), forgotten);
         }
         e.store(shard, finding::INSTANCE, instance);
-        let answer = self.step.table.library.runtime.upcall(e, Ask::Judge, self.step.storage.number, shard);
-        e.when(e.ne(answer, FORGET), || {
+        let answer = self.step.table.library.runtime.upcall(e, Upcall::ReportFinding, self.step.storage.number, shard);
+        e.when(e.ne(answer, DISCARD_INSTANCE), || {
             self.go_on_after_violation(instance, resume);
             e.jump(done);
         });
