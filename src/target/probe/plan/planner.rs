@@ -241,7 +241,7 @@ impl Planner<'_> {
         Ok(hidden + BRANCH_COST * sources.iter().filter(|source| !run.contains(source)).count())
     }
 
-    fn window(&self, run: Run, door: ProbeKind, requirements: &Requirements) -> Window {
+    fn window(&self, run: Run, kind: ProbeKind, requirements: &Requirements) -> Window {
         let listing = self.listing;
         let requirement = |index| requirements.get(&index).cloned().unwrap_or_default();
         let moved = run.clone().filter(|&index| !listing.is_filler(index)).map(|index| {
@@ -262,9 +262,9 @@ impl Planner<'_> {
         let address = listing.instructions[run.start].ip();
         let original = listing.bytes(run).to_vec();
         let pun = match self.jumps {
-            Jumps::Punned(pun) if door == ProbeKind::Jump && (original.len() as u64) < JUMP_LENGTH => Some(pun),
+            Jumps::Punned(pun) if kind == ProbeKind::Jump && (original.len() as u64) < JUMP_LENGTH => Some(pun),
             _ => None,
         };
-        Window { address, moved: moved.collect(), original, kind: door, pun }
+        Window { address, moved: moved.collect(), original, kind, pun }
     }
 }
