@@ -1,7 +1,7 @@
 //! `cargo bench [-- NAME...]`: `monitor` and its peers, in turn, on the same work. docs/performance.md has the methods.
 
 mod experiments;
-mod harness;
+mod runner;
 
 use std::fs;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
 use experiments::EXPERIMENTS;
-use harness::{Lab, Settings, plot, results};
+use runner::{Experiment, Settings, plot, results};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --")]
@@ -37,21 +37,25 @@ fn main() -> Result<ExitCode> {
     }
     let Arguments { names, settings, output, .. } = Arguments::parse();
     fs::create_dir_all(&output).with_context(|| format!("cannot make {}", output.display()))?;
-    let (mut tables, mut failures) = (Vec::new(), Vec::new());
+    let mut tables = Vec::new();
+    let mut failures = Vec::new();
     for &(name, run) in EXPERIMENTS.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|n| n == name)) {
-        let (lab, start) = (Lab::new(name, &settings)?, Instant::now());
-        if let Err(error) = run(&lab) {
+        let experiment = Experiment::new(name, &settings)?;
+        let start = Instant::now();
+        if let Err(error) = run(&experiment) {
             println!("{name} failed: {error:#}\n");
             failures.push(serde_json::json!({"experiment": name, "error": format!("{error:#}")}));
         }
         println!("{name} took {:.0} s\n", start.elapsed().as_secs_f64());
-        tables.extend(lab.into_results());
+        tables.extend(experiment.into_results());
     }
     results::print_targets(&tables);
     let json = serde_json::json!({"cpu_time": settings.cpu_time, "tables": tables, "failures": failures});
     fs::write(output.join("results.json"), format!("{json:#}\n"))?;
     fs::write(output.join("results.svg"), plot::draw(&tables))?;
     println!("results.json and results.svg are in {}", output.display());
-    failures.iter().for_each(|failure| println!("Failed: {}", failure["experiment"]));
+    for failure in &failures {
+        println!("Failed: {}", failure["experiment"]);
+    }
     Ok(if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -2,19 +2,25 @@
 
 use anyhow::{Result, ensure};
 
-use crate::harness::{Lab, Output, Run};
+use crate::runner::{Experiment, Output, Run};
 
-/// Enough calls for a check of some nanoseconds, for a breakpoint of `monitor`'s, and for one of GDB's.
+/// The number of calls with which to time a check that takes some nanoseconds.
 pub const MANY: u64 = 20_000_000;
+/// The number of calls with which to time a breakpoint of `monitor`'s.
 pub const FEW: u64 = 30_000;
+/// The number of calls with which to time a breakpoint of GDB's.
 pub const VERY_FEW: u64 = 4_000;
 
-/// Builds the workload under this name, and puts `account.prop` next to it.
-pub fn build(lab: &Lab, program: &str, flags: &[&str]) -> Result<()> {
-    std::fs::copy(lab.input("account.prop"), lab.path("account.prop"))?;
+/// Builds the workload as `program`, and puts `account.prop` next to it.
+pub fn build(experiment: &Experiment, program: &str, flags: &[&str]) -> Result<()> {
+    std::fs::copy(experiment.input("account.prop"), experiment.path("account.prop"))?;
     // GDB's fast tracepoints need the program's code within a jump of the low addresses that they use.
     // Vector code would put an instruction at an entry that uftrace cannot move.
-    lab.compile(program, "accounts.c", &[&["-no-pie", "-fcf-protection=none", "-fno-tree-vectorize"], flags].concat())
+    experiment.compile(
+        program,
+        "accounts.c",
+        &[&["-no-pie", "-fcf-protection=none", "-fno-tree-vectorize"], flags].concat(),
+    )
 }
 
 /// Runs a command whose last argument is to be the number of calls.
@@ -23,18 +29,18 @@ pub fn with_calls(command: Run, calls: u64) -> Result<Output> {
 }
 
 /// The nanoseconds for a call in `./plain`, when nothing checks it.
-pub fn alone(lab: &Lab, calls: u64) -> Result<f64> {
-    with_calls(lab.command("./plain", &[]), calls)?.figure("nanoseconds")
+pub fn alone(experiment: &Experiment, calls: u64) -> Result<f64> {
+    with_calls(experiment.command("./plain", &[]), calls)?.figure("nanoseconds")
 }
 
-/// The same under `monitor`, which must count so many events.
-pub fn monitored(lab: &Lab, property: &str, engine: &str, calls: u64, events: u64) -> Result<f64> {
-    let output = with_calls(lab.check(property, &["--engine", engine, "./plain"]), calls)?;
-    lab.expect_events(events)?;
+/// The nanoseconds for a call in `./plain` under `monitor`, whose event count must be `events`.
+pub fn monitored(experiment: &Experiment, property: &str, engine: &str, calls: u64, events: u64) -> Result<f64> {
+    let output = with_calls(experiment.check(property, &["--engine", engine, "./plain"]), calls)?;
+    experiment.expect_events(events)?;
     output.figure("nanoseconds")
 }
 
-/// The same under a checker that prints its own count.
+/// The nanoseconds for a call under `checker`, which prints its own event count. That must be `events`.
 pub fn counted(checker: Run, calls: u64, events: u64) -> Result<f64> {
     time_if_all_seen(&with_calls(checker, calls)?, events)
 }
@@ -46,7 +52,10 @@ pub fn time_if_all_seen(output: &Output, events: u64) -> Result<f64> {
 }
 
 /// GDB with Python breakpoints, which check `account.prop` if they may read arguments, and else only count.
-pub fn gdb_python(lab: &Lab, reads_arguments: bool) -> Run {
+pub fn gdb_python(experiment: &Experiment, reads_arguments: bool) -> Run {
     let setting = format!("set $reads_arguments = {}", u8::from(reads_arguments));
-    lab.command("gdb", &["-nx", "-batch", "-ex", &setting, "-x", &lab.input("breakpoint.gdb"), "--args", "./plain"])
+    experiment.command(
+        "gdb",
+        &["-nx", "-batch", "-ex", &setting, "-x", &experiment.input("breakpoint.gdb"), "--args", "./plain"],
+    )
 }

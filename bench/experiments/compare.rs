@@ -7,15 +7,15 @@ mod pairs;
 use anyhow::{Result, ensure};
 
 use self::pairs::Pair;
-use crate::harness::{AtMost, Lab, Table};
+use crate::runner::{AtMost, Experiment, Table};
 
-pub fn run(lab: &Lab) -> Result<()> {
+pub fn run(experiment: &Experiment) -> Result<()> {
     let pairs = Pair::all();
     let seconds = |pair: &Pair, bounds: &[&str]| {
         let [reference, candidate] = pair.files();
-        lab.write("reference.prop", reference)?;
-        lab.write("candidate.prop", candidate)?;
-        let command = lab.monitor(&["compare", "reference.prop", "candidate.prop"]).args(bounds);
+        experiment.write("reference.prop", reference)?;
+        experiment.write("candidate.prop", candidate)?;
+        let command = experiment.monitor(&["compare", "reference.prop", "candidate.prop"]).args(bounds);
         let output = command.status((pair.verdict != "equivalent").into()).run()?;
         ensure!(output.text.starts_with(&pair.verdict), "the verdict is not `{}`: {}", pair.verdict, output.text);
         Ok(output.seconds)
@@ -25,11 +25,11 @@ pub fn run(lab: &Lab) -> Result<()> {
         Table::new(format!("Comparing {} pairs of specs with the default bounds", pairs.len()), "s").rounds(3);
     table.row("the slowest pair", || pairs.values().try_fold(0.0, |most, pair| Ok(seconds(pair, &[])?.max(most))));
     table.target("the slowest pair", AtMost(1.0));
-    lab.measure(table)?;
+    experiment.measure(table)?;
 
     let mut table = Table::new("Comparing linear specs, with sequences of up to 8 and 16-bit values", "s").rounds(1);
     for (name, pair) in pairs.iter().filter(|(_, pair)| pair.linear) {
         table.row(name, || seconds(pair, &["--max-len", "8", "--range=-32768..32767"]));
     }
-    lab.measure(table)
+    experiment.measure(table)
 }

@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 
 const FLOORS: usize = 3;
 
-/// The transitions, as `FROM LABEL TO`. The first starts in the initial state.
+/// An automaton, as transitions that are written `FROM LABEL TO`. The first starts in the initial state.
 type Automaton = Vec<String>;
 
 pub struct Files {
@@ -42,10 +42,12 @@ pub fn write(family: &str, n: usize, folder: &Path) -> io::Result<Files> {
 }
 
 pub fn aldebaran(transitions: &[impl AsRef<str>]) -> String {
-    let (mut states, mut lines) = (IndexSet::new(), String::new());
+    let mut states = IndexSet::new();
+    let mut lines = String::new();
     for transition in transitions {
         let words: Vec<&str> = transition.as_ref().split_whitespace().collect();
-        let (from, to) = (states.insert_full(words[0]).0, states.insert_full(words[2]).0);
+        let from = states.insert_full(words[0]).0;
+        let to = states.insert_full(words[2]).0;
         lines += &format!("({from}, \"{}\", {to})\n", words[1]);
     }
     format!("des (0, {}, {})\n{lines}", transitions.len(), states.len())
@@ -67,7 +69,8 @@ fn philosopher(i: usize, n: usize, is_left_handed: bool) -> Automaton {
     listed(format!("0 take_{i}_{a} 1, 1 take_{i}_{b} 2, 2 eat_{i} 3, 3 put_{i}_{a} 4, 4 put_{i}_{b} 0"))
 }
 
-/// It enters only while it holds the token. A faulty one may pass that on before it has left.
+/// Station `i` of a token ring of `n`, which enters its critical section only while it holds the token. A faulty
+/// station may pass the token on before it has left.
 fn station(i: usize, n: usize, is_faulty: bool) -> Automaton {
     let next = (i + 1) % n;
     let mut steps = listed(format!(
@@ -81,7 +84,7 @@ fn station(i: usize, n: usize, is_faulty: bool) -> Automaton {
     steps
 }
 
-/// Milner's scheduler: tasks start in ring order and finish in any.
+/// Process `i` of the `n` in Milner's scheduler, whose tasks start in ring order and finish in any.
 fn cycler(i: usize, n: usize) -> Automaton {
     let next = (i + 1) % n;
     let mut steps = listed(format!(
@@ -98,7 +101,7 @@ fn buffer(i: usize, n: usize) -> Automaton {
     listed(format!("empty {input} full, full {output} empty"))
 }
 
-/// A state has a digit in base 3 for each floor, whose call is off, waiting or assigned.
+/// The lifts' controller. A state has a digit in base 3 for each floor, whose call is off, waiting or assigned.
 fn controller(lifts: usize) -> Automaton {
     let weight = |floor: usize| 3_usize.pow(floor as u32);
     let mut steps = Vec::new();

@@ -22,11 +22,11 @@ mod wget;
 
 use anyhow::Result;
 
-use crate::harness::Lab;
+use crate::runner::Experiment;
 
-type Experiment = fn(&Lab) -> Result<()>;
+type Procedure = fn(&Experiment) -> Result<()>;
 
-pub const EXPERIMENTS: &[(&str, Experiment)] = &[
+pub const EXPERIMENTS: &[(&str, Procedure)] = &[
     ("event", event::run),
     ("threads", shapes::threads),
     ("return", shapes::returns),

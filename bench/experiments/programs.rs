@@ -2,69 +2,75 @@
 
 use anyhow::{Result, ensure};
 
-use crate::harness::{AtMost, Lab, Run, Table};
+use crate::runner::{AtMost, Experiment, Run, Table};
 
-pub fn python(lab: &Lab) -> Result<()> {
-    // What is on the path may be a script that starts the interpreter.
-    let python = lab.command("python3", &["-c", "import sys; print(sys.executable)"]).run()?.text;
-    let (python, script) = (python.trim(), &lab.input("allocate.py"));
+pub fn python(experiment: &Experiment) -> Result<()> {
+    // The Python on the path may be a script that starts the interpreter.
+    let python = experiment.command("python3", &["-c", "import sys; print(sys.executable)"]).run()?.text;
+    let python = python.trim();
+    let script = &experiment.input("allocate.py");
     for (allocator, title) in [("malloc", "every object from malloc"), ("pymalloc", "its own pools for small objects")]
     {
         let mut table = Table::new(format!("Allocation-heavy Python, with {title}"), "s");
-        let (alone, checked) = (format!("alone, {allocator}"), format!("monitor --prop heap, {allocator}"));
-        table.row(&alone, || Ok(lab.command(python, &[script]).env("PYTHONMALLOC", allocator).run()?.seconds));
+        let alone = format!("alone, {allocator}");
+        let checked = format!("monitor --prop heap, {allocator}");
+        table.row(&alone, || Ok(experiment.command(python, &[script]).env("PYTHONMALLOC", allocator).run()?.seconds));
         table.row(&checked, || {
-            let output = lab.check("heap", &[python, script]).env("PYTHONMALLOC", allocator).run()?;
-            lab.expect_events_from(if allocator == "malloc" { 2 * output.figure("objects")? as u64 } else { 1 })?;
+            let output = experiment.check("heap", &[python, script]).env("PYTHONMALLOC", allocator).run()?;
+            experiment.expect_events_from(if allocator == "malloc" {
+                2 * output.figure("objects")? as u64
+            } else {
+                1
+            })?;
             Ok(output.seconds)
         });
         table.ratio(&checked, &alone, Some(AtMost(2.0)));
-        lab.measure(table)?;
+        experiment.measure(table)?;
     }
     Ok(())
 }
 
 /// check-exec's property of GLib's iterators, in a tool that keeps its data in hash tables.
-pub fn glib(lab: &Lab) -> Result<()> {
+pub fn glib(experiment: &Experiment) -> Result<()> {
     const SCHEMAS: u64 = 2_000;
     const KEYS: u64 = 20;
     let keys: String = (0..KEYS).map(|n| format!("<key name='key{n}' type='i'><default>{n}</default></key>")).collect();
     let schema = |n| format!("<schema id='bench.s{n}' path='/s{n}/'>{keys}</schema>\n");
-    lab.write(
+    experiment.write(
         "bench.gschema.xml",
         format!("<schemalist>{}</schemalist>", String::from_iter((0..SCHEMAS).map(schema))),
     )?;
-    lab.command("glib-compile-schemas", &["--strict", "."]).run()?;
+    experiment.command("glib-compile-schemas", &["--strict", "."]).run()?;
     let time = |gsettings: Run| {
-        // It sees these schemas only, and none of the user's settings.
-        let gsettings = gsettings.env("GSETTINGS_BACKEND", "memory").env("GSETTINGS_SCHEMA_DIR", lab.path(""));
-        let gsettings = gsettings.env("XDG_DATA_DIRS", lab.path("")).env("XDG_DATA_HOME", lab.path(""));
+        // The tool sees these schemas only, and none of the user's settings.
+        let gsettings = gsettings.env("GSETTINGS_BACKEND", "memory").env("GSETTINGS_SCHEMA_DIR", experiment.path(""));
+        let gsettings = gsettings.env("XDG_DATA_DIRS", experiment.path("")).env("XDG_DATA_HOME", experiment.path(""));
         let output = gsettings.args(&["list-recursively"]).run()?;
         ensure!(output.text.matches("bench.s").count() as u64 == SCHEMAS * KEYS, "it did not list every key");
         Ok(output.seconds)
     };
     let mut table = Table::new(format!("gsettings list-recursively on {} keys, with start-up", SCHEMAS * KEYS), "s");
-    table.row("alone", || time(lab.command("gsettings", &[])));
+    table.row("alone", || time(experiment.command("gsettings", &[])));
     table.row("monitor --prop glib-iter", || {
-        let seconds = time(lab.check("glib-iter", &["gsettings"]))?;
+        let seconds = time(experiment.check("glib-iter", &["gsettings"]))?;
         // Each schema's keys are gone through, from the start of an iterator to its end.
-        lab.expect_events_from(2 * SCHEMAS).map(|()| seconds)
+        experiment.expect_events_from(2 * SCHEMAS).map(|()| seconds)
     });
     table.ratio("monitor --prop glib-iter", "alone", None);
-    lab.measure(table)
+    experiment.measure(table)
 }
 
-pub fn exec(lab: &Lab) -> Result<()> {
+pub fn exec(experiment: &Experiment) -> Result<()> {
     const RUNS: u64 = 50;
-    lab.write("line", "x\n")?;
+    experiment.write("line", "x\n")?;
     let script = &"sort line\n".repeat(RUNS as usize);
     let mut table = Table::new("Time added to each short command of a shell script", "ms").rounds(3);
     for property in ["heap", "mutex", "files", "fds"] {
         table.row(format!("monitor --prop {property}"), move || {
-            let checked = lab.check(property, &["sh", "-c", script]).run()?.seconds;
-            lab.expect_events_from(RUNS)?;
-            Ok((checked - lab.command("sh", &["-c", script]).run()?.seconds) * 1e3 / RUNS as f64)
+            let checked = experiment.check(property, &["sh", "-c", script]).run()?.seconds;
+            experiment.expect_events_from(RUNS)?;
+            Ok((checked - experiment.command("sh", &["-c", script]).run()?.seconds) * 1e3 / RUNS as f64)
         });
     }
-    lab.measure(table)
+    experiment.measure(table)
 }

@@ -1,10 +1,11 @@
-//! check-exec's stack, in which `pop` matters only while 42 is inside: what it gains to remove the probes of the rest.
+//! What it gains to remove the probes that no instance waits for. The workload is check-exec's stack, in which `pop`
+//! matters only while 42 is inside.
 
 use anyhow::Result;
 
-use crate::harness::{Lab, Table};
+use crate::runner::{Experiment, Table};
 
-/// Each state also has `extra`.
+/// The property of the stack, with the transitions `extra` added to its state `outside`.
 fn property(extra: &str) -> String {
     format!(
         "initialization {{ above = 0 }}
@@ -16,18 +17,18 @@ fn property(extra: &str) -> String {
     )
 }
 
-/// 42 itself and the 57 numbers above it are pushed and popped.
+/// The events while 42 is in the stack: it and the 57 numbers above it are each pushed and popped.
 const EVENTS_OF_A_VISIT: u64 = 2 * 58;
 
-pub fn run(lab: &Lab) -> Result<()> {
-    lab.compile("stack", "stack.c", &[])?;
-    lab.write("dynamic.prop", property(""))?;
+pub fn run(experiment: &Experiment) -> Result<()> {
+    experiment.compile("stack", "stack.c", &[])?;
+    experiment.write("dynamic.prop", property(""))?;
     // This branch is never taken, but it keeps the probe in place.
-    lab.write("static.prop", property("transition { event pop() { return above < 0 } success outside }"))?;
+    experiment.write("static.prop", property("transition { event pop() { return above < 0 } success outside }"))?;
     let time = |property: &str, engine: &str, rounds: u64, period: u64| {
         let arguments = ["--engine", engine, "./stack", &rounds.to_string(), &period.to_string()];
-        let output = lab.check(property, &arguments).run()?;
-        lab.expect_events(rounds / period * EVENTS_OF_A_VISIT)?;
+        let output = experiment.check(property, &arguments).run()?;
+        experiment.expect_events(rounds / period * EVENTS_OF_A_VISIT)?;
         output.figure("nanoseconds")
     };
     for (name, engine, rounds) in [("monitor", "auto", 600_000), ("monitor --engine trap", "trap", 300)] {
@@ -38,7 +39,7 @@ pub fn run(lab: &Lab) -> Result<()> {
             table.row(&dynamic, move || time("dynamic.prop", engine, rounds, period));
             table.ratio(&kept, &dynamic, None);
         }
-        lab.measure(table)?;
+        experiment.measure(table)?;
     }
     Ok(())
 }

@@ -2,14 +2,14 @@
 
 use anyhow::{Context, Result};
 
-use crate::harness::{Lab, Table};
+use crate::runner::{Experiment, Table};
 
 use super::accounts;
 
 const WATCH: &str = "state open { transition { event write calls_made(old, new) success open } }";
 
-pub fn run(lab: &Lab) -> Result<()> {
-    lab.write("watch.prop", WATCH)?;
+pub fn run(experiment: &Experiment) -> Result<()> {
+    experiment.write("watch.prop", WATCH)?;
     let mut table = Table::new("Share of a run that the checks take", "%").rounds(3);
     // The work between events is chosen so that the share is far from both ends.
     for (name, property, engine, work, calls) in [
@@ -18,22 +18,24 @@ pub fn run(lab: &Lab) -> Result<()> {
         ("a watchpoint", "watch.prop", "auto", 50_000, 5_000),
     ] {
         let program = format!("./work-{work}");
-        accounts::build(lab, &program, &[&format!("-DWORK={work}")])?;
+        accounts::build(experiment, &program, &[&format!("-DWORK={work}")])?;
         let command = [program, calls.to_string()];
         let check = move |options: &[&str], command: &[String]| {
-            let output = lab.check(property, &["--engine", engine]).args(options).args(command).run()?;
-            lab.expect_events(calls).map(|()| output.seconds)
+            let output = experiment.check(property, &["--engine", engine]).args(options).args(command).run()?;
+            experiment.expect_events(calls).map(|()| output.seconds)
         };
-        let (measured, estimated, same) =
-            (format!("{name}, measured"), format!("monitor --stats, {name}"), command.clone());
+        let measured = format!("{name}, measured");
+        let estimated = format!("monitor --stats, {name}");
+        let same = command.clone();
         table.row(&measured, move || {
-            Ok(100.0 * (1.0 - lab.command(&same[0], &[&same[1]]).run()?.seconds / check(&[], &same)?))
+            Ok(100.0 * (1.0 - experiment.command(&same[0], &[&same[1]]).run()?.seconds / check(&[], &same)?))
         });
         table.row(&estimated, move || {
             check(&["--stats"], &command)?;
-            Ok(100.0 * lab.report()?["stats"]["overhead_share"].as_f64().context("the report has no estimate")?)
+            Ok(100.0
+                * experiment.report()?["stats"]["overhead_share"].as_f64().context("the report has no estimate")?)
         });
         table.ratio(&estimated, &measured, None);
     }
-    lab.measure(table)
+    experiment.measure(table)
 }

@@ -5,52 +5,54 @@ use std::cell::Cell;
 use anyhow::{Context, Result, ensure};
 
 use super::families;
-use crate::harness::{AtMost, Lab, Output, Run, Table};
+use crate::runner::{AtMost, Experiment, Output, Run, Table};
 
-/// The family, its size, its Promela twin, and the depth of search that SPIN needs.
-const TWINS: [(&str, usize, &str, &str); 3] = [
+/// Each comparison with SPIN: the family, its size, the same network in Promela, and the search depth that SPIN needs.
+const SPIN_COMPARISONS: [(&str, usize, &str, &str); 3] = [
     ("philosophers-fixed", 13, "philosophers.pml", "-m4500000"),
     ("elevator", 8, "elevator.pml", "-m3500000"),
     ("token-ring", 17, "token-ring.pml", "-m1500000"),
 ];
 
-pub fn run(lab: &Lab) -> Result<()> {
+pub fn run(experiment: &Experiment) -> Result<()> {
     let mut table = Table::new("Verifying 130 philosophers", "s");
     for (family, status, expected) in [("philosophers", 1, "schedule of 130 steps"), ("philosophers-fixed", 0, "ok:")] {
-        let in_order = families::write(family, 130, &lab.path(""))?.components;
+        let in_order = families::write(family, 130, &experiment.path(""))?.components;
         let mut shuffled = in_order.clone();
         shuffled.sort_by_key(|path| path.file_name().map(|name| crc32fast::hash(name.as_encoded_bytes())));
         for (name, files) in [(family.to_owned(), in_order), (format!("{family}, shuffled"), shuffled)] {
             table.row(&name, move || {
-                Ok(saying(lab.monitor(&["verify"]).args(&files).status(status), expected)?.seconds)
+                Ok(saying(experiment.monitor(&["verify"]).args(&files).status(status), expected)?.seconds)
             });
             table.target(&name, AtMost(10.0));
         }
     }
-    lab.measure(table)?;
+    experiment.measure(table)?;
 
-    let buffers = families::write("buffers", 20, &lab.path(""))?.components;
-    saying(lab.monitor(&["compose", "-o", "whole.aut"]).args(&buffers), "1048576 states")?;
-    let minimise = || lab.monitor(&["compose", "--export", "put,get", "--minimize", "branching"]);
+    let buffers = families::write("buffers", 20, &experiment.path(""))?.components;
+    saying(experiment.monitor(&["compose", "-o", "whole.aut"]).args(&buffers), "1048576 states")?;
+    let minimise = || experiment.monitor(&["compose", "--export", "put,get", "--minimize", "branching"]);
     let mut table = Table::new("Minimising the million states of 20 buffers", "s").rounds(3);
     table.row("from one file", || Ok(saying(minimise().args(&["whole.aut"]), "21 states")?.seconds));
     table.row("from the components", || Ok(saying(minimise().args(&buffers), "21 states")?.seconds));
     table.target("from one file", AtMost(1.2));
-    lab.measure(table)
+    experiment.measure(table)
 }
 
-/// Generating and compiling SPIN's verifier is not counted.
-pub fn beside_spin(lab: &Lab) -> Result<()> {
-    for (family, n, promela, depth) in TWINS {
-        let files = families::write(family, n, &lab.path(""))?;
+/// Compares `monitor verify` with SPIN. The time to generate and compile SPIN's verifier is not counted.
+pub fn beside_spin(experiment: &Experiment) -> Result<()> {
+    for (family, n, promela, depth) in SPIN_COMPARISONS {
+        let files = families::write(family, n, &experiment.path(""))?;
         let monitor = || {
-            let verify = lab.monitor(&["verify"]).args(&files.components);
+            let verify = experiment.monitor(&["verify"]).args(&files.components);
             saying(files.safety.iter().fold(verify, |run, safety| run.args(&["--safety"]).args(&[safety])), "ok:")
         };
         let spin = || {
-            lab.command("spin", &[&format!("-DN={n}"), "-DFIXED=1", "-DBROKEN=0", "-a", &lab.input(promela)]).run()?;
-            lab.command("gcc", &["-O2", "-DSAFETY", "-o", "pan", "pan.c"]).run()?;
-            let output = saying(lab.command(lab.path("pan"), &[depth]), "errors: 0")?;
+            experiment
+                .command("spin", &[&format!("-DN={n}"), "-DFIXED=1", "-DBROKEN=0", "-a", &experiment.input(promela)])
+                .run()?;
+            experiment.command("gcc", &["-O2", "-DSAFETY", "-o", "pan", "pan.c"]).run()?;
+            let output = saying(experiment.command(experiment.path("pan"), &[depth]), "errors: 0")?;
             ensure!(
                 !["too small", "not completed"].iter().any(|it| output.text.contains(it)),
                 "its search was cut short"
@@ -68,7 +70,7 @@ pub fn beside_spin(lab: &Lab) -> Result<()> {
         memory.peer("SPIN", || spin_peak.get().map(mebibytes).context("it did not finish"));
         for mut table in [time, memory] {
             table.ratio("monitor", "SPIN", Some(AtMost(0.5)));
-            lab.measure(table)?;
+            experiment.measure(table)?;
         }
     }
     Ok(())

@@ -5,10 +5,10 @@ use std::net::{Ipv4Addr, TcpListener};
 
 use anyhow::{Result, ensure};
 
-use crate::harness::{AtMost, Lab, Output, Run, Table};
+use crate::runner::{AtMost, Experiment, Output, Run, Table};
 
 const BLOCK: usize = 1 << 20;
-/// The bytes that it counts are those of the response only if no `read` was missed.
+/// A property that counts the bytes read from the socket. They add up to the response only if no `read` was missed.
 const PROPERTY: &str = r#"initialization { socket = -1; total = 0 }
     state reading {
       transition { event connect(arg 0 as fd : int) success { socket = fd; total = 0 } reading }
@@ -19,20 +19,21 @@ const PROPERTY: &str = r#"initialization { socket = -1; total = 0 }
       transition { event exit() success { print("bytes: %d" % total) } reading }
     }"#;
 
-pub fn run(lab: &Lab) -> Result<()> {
-    lab.write("read.prop", PROPERTY)?;
+pub fn run(experiment: &Experiment) -> Result<()> {
+    experiment.write("read.prop", PROPERTY)?;
     // The short download shows the start-up, which the long one spreads out.
     for (blocks, target) in [(4096, Some(AtMost(1.05))), (100, None)] {
         let mut table = Table::new(format!("wget of {blocks} MiB, with start-up"), "s");
-        table.peer("wget alone", || Ok(download(lab.command("wget", &[]), blocks)?.seconds));
+        table.peer("wget alone", || Ok(download(experiment.command("wget", &[]), blocks)?.seconds));
         table.row("monitor", || {
-            let output = download(lab.check("read.prop", &["wget"]), blocks)?;
-            let (seen, sent) = (output.figure("bytes")?, header(blocks).len() + blocks * BLOCK);
+            let output = download(experiment.check("read.prop", &["wget"]), blocks)?;
+            let seen = output.figure("bytes")?;
+            let sent = header(blocks).len() + blocks * BLOCK;
             ensure!(seen == sent as f64, "monitor saw {seen} of {sent} bytes being read");
             Ok(output.seconds)
         });
         table.ratio("monitor", "wget alone", target);
-        lab.measure(table)?;
+        experiment.measure(table)?;
     }
     Ok(())
 }
@@ -54,5 +55,8 @@ fn serve(listener: &TcpListener, blocks: usize) -> io::Result<()> {
     BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
     client.write_all(header(blocks).as_bytes())?;
     let block = vec![b'x'; BLOCK];
-    (0..blocks).try_for_each(|_| client.write_all(&block))
+    for _ in 0..blocks {
+        client.write_all(&block)?;
+    }
+    Ok(())
 }

@@ -1,8 +1,8 @@
 //! Feeding events to a checker.
 
+use harness::{Ended, Folder};
 use propmon::{Checker, Event, Property, Value, Verdict, ViolationKind};
 
-use crate::folder::Folder;
 use crate::queue;
 
 const FILES: &str = "slice on name
@@ -51,7 +51,8 @@ fn a_violation_has_its_instance_and_history_and_the_report_is_that_of_a_replay()
         {"exit": 0}"#;
     let folder = Folder::with(&[("trace.jsonl", trace)]);
     let property = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/queue.prop");
-    let (_, json, text) = folder.run(&format!("replay --prop '{property}' --report - trace.jsonl"));
+    let Ended { output: json, errors: text, .. } =
+        folder.run(&format!("replay --prop '{property}' --report - trace.jsonl"));
     let report = checker.finish().unwrap();
     assert_eq!((report.to_json(), report.to_string()), (json, text));
 }

@@ -2,8 +2,6 @@
 
 mod events;
 mod example;
-#[path = "../support/folder.rs"]
-mod folder;
 mod programs;
 mod properties;
 
@@ -11,9 +9,8 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
+use harness::monitor_path;
 use propmon::Property;
-
-const MONITOR: &str = env!("CARGO_BIN_EXE_monitor");
 
 fn queue() -> Property {
     Property::from_file(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/queue.prop")).unwrap()
@@ -28,7 +25,7 @@ fn the_examples_run_in_silence() {
         example::check_a_program().unwrap();
         return;
     }
-    let path = format!("{}:{}", Path::new(MONITOR).parent().unwrap().display(), env::var("PATH").unwrap());
+    let path = format!("{}:{}", Path::new(monitor_path()).parent().unwrap().display(), env::var("PATH").unwrap());
     let output = Command::new(env::current_exe().unwrap())
         .args(["--exact", "the_examples_run_in_silence", "--nocapture"])
         .envs([("IS_EXAMPLE_RUN", "1"), ("PATH", &path)])

@@ -1,21 +1,20 @@
 //! Running a C program under properties.
 
+use harness::{Folder, monitor_path};
 use propmon::{Command, Property, Value, Verdict, ViolationKind};
 
-use crate::folder::Folder;
-use crate::{MONITOR, queue};
+use crate::queue;
 
 /// A folder with `queue.c`, built as `queue`.
 fn built() -> Folder {
-    let folder = Folder::with(&[("queue.c", include_str!("queue.c"))]);
-    let (status, _, errors) = folder.execute("gcc", "-g queue.c -o queue");
-    assert_eq!(status, 0, "{errors}");
+    let folder = Folder::new();
+    folder.compile("tests/api/queue.c", "queue", "-O0");
     folder
 }
 
 fn pushing(folder: &Folder, items: u32) -> Command {
     let mut command = Command::new("./queue");
-    command.monitor(MONITOR).current_dir(folder.path("")).arg(items.to_string());
+    command.monitor(monitor_path()).current_dir(folder.root()).arg(items.to_string());
     command
 }
 
@@ -79,7 +78,7 @@ fn what_cannot_be_started_is_an_error() {
     let typo = "state s { transition { event queue_push() { return itme > 0 } success s } }";
     let typo = Property::parse("typo", typo).unwrap();
     for (result, words) in [
-        (Command::new(folder.path("absent")).monitor(MONITOR).property(&queue).run(), "cannot run"),
+        (Command::new(folder.path("absent")).monitor(monitor_path()).property(&queue).run(), "cannot run"),
         (pushing(&folder, 1).monitor(folder.path("absent")).property(&queue).run(), "Command::monitor"),
         (pushing(&folder, 1).current_dir(folder.path("absent")).property(&queue).run(), "cannot run in"),
         (pushing(&folder, 1).property(&queue).property(&queue).run(), "queue.prop and queue.prop both have"),

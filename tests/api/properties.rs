@@ -1,8 +1,8 @@
 //! Loading properties.
 
+use harness::Folder;
 use propmon::{Checker, Error, Output, Property, Report};
 
-use crate::folder::Folder;
 use crate::queue;
 
 const ANY: &str = "state any { transition { event f() success any } }";

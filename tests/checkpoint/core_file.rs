@@ -2,28 +2,30 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::support::{Case, Ended, LIMIT, Running, VIOLATED};
+use harness::properties::LIMIT;
+use harness::{DebugCase, Ended, Running, VIOLATED, batch_gdb};
+
 use crate::{build, for_each_engine};
 
-fn run(case: &Case, options: &[&str], scenario: &str) -> Ended {
-    case.start(&[&["--core", "dump"], options, &["--", "./program", scenario]].concat()).end()
+fn run(case: &DebugCase, options: &[&str], scenario: &str) -> Ended {
+    case.start(&[&["--core", "dump"], options, &["--", "./program", scenario]].concat()).wait()
 }
 
-fn open(case: &Case, files: &str, commands: &[&str]) -> Ended {
-    Running::start(case.command("sh").args(["-c", &format!("{} {files}", Case::gdb(commands))])).end()
+fn open(case: &DebugCase, files: &str, commands: &[&str]) -> Ended {
+    Running::start_merged(case.command("sh").args(["-c", &format!("{} {files}", batch_gdb(commands))])).wait()
 }
 
 #[test]
 fn gdb_opens_it_in_the_guilty_thread_with_the_programs_own_code() {
     for_each_engine(LIMIT, |case| {
-        std::fs::write(case.path("dump"), "an older file that anyone can read").unwrap();
+        case.folder.write("dump", "an older file that anyone can read");
         run(case, &[], "late").shows(&["violated", "wrote a core file"]).has_status(VIOLATED);
-        assert_eq!(case.path("dump").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(case.folder.path("dump").metadata().unwrap().permissions().mode() & 0o777, 0o600);
         open(case, "program dump", &["backtrace", "print balance", "thread 2", "backtrace"])
             .shows(&["#0  withdraw (amount=500)", "overdraw", "$1 = 1000", "in late ()"])
             .lacks("warning: Section");
         let code = |files| {
-            let shown = open(case, files, &["output/x *(char (*)[16]) withdraw"]).text;
+            let shown = open(case, files, &["output/x *(char (*)[16]) withdraw"]).output;
             shown[shown.rfind('{').unwrap()..].to_owned()
         };
         assert_eq!(code("program dump"), code("program"));
@@ -40,7 +42,7 @@ fn it_is_of_the_first_violation_while_the_program_goes_on() {
 #[test]
 fn a_crash_keeps_its_signal() {
     let case = build("-O0", LIMIT);
-    for options in [&[][..], &["--gdb", &Case::gdb(&["continue"])]] {
+    for options in [&[][..], &["--gdb", &batch_gdb(&["continue"])]] {
         run(&case, options, "crash").shows(&["wrote a core file"]).has_status(128 + libc::SIGSEGV);
         open(&case, "program dump", &["print $_siginfo.si_signo"]).shows(&["SIGSEGV", "#0  crash ()", "$1 = 11"]);
     }
@@ -60,8 +62,8 @@ fn something_pending_at_exit_has_one_too() {
 fn a_clean_run_writes_none_and_a_bad_path_is_refused_first() {
     let case = build("-O0", LIMIT);
     run(&case, &[], "none").has_status(0);
-    assert!(!case.path("dump").exists());
-    std::os::unix::fs::symlink("start.prop", case.path("dump")).unwrap();
+    assert!(!case.folder.path("dump").exists());
+    std::os::unix::fs::symlink("start.prop", case.folder.path("dump")).unwrap();
     run(&case, &[], "plain")
         .shows(&["cannot write the core file dump", "not a plain file"])
         .lacks("violated")

@@ -1,6 +1,8 @@
-//! Going back, and meeting the same again.
+//! After a restore, the program runs as it did after the checkpoint.
 
-use crate::support::{Case, Ended, LIMIT, MONITOR, Running, VIOLATED};
+use harness::properties::LIMIT;
+use harness::{DebugCase, Ended, Running, VIOLATED, batch_gdb, monitor_path};
+
 use crate::{build, for_each_engine, from_mark};
 
 const VIOLATION: &str = "property rule violated";
@@ -8,8 +10,9 @@ const RESTORED: &str = "checkpoint 1 restored";
 const TWICE_BACK: [&str; 6] =
     ["continue", "monitor restore 1", "continue", "monitor restore 1", "continue", "continue"];
 
-/// The scenario's own assertions hold on each of three ways to its violation, and then to its end.
-fn goes_back_twice(case: &Case, scenario: &str, balance: i32) {
+/// Runs `scenario` to its violation three times, with two restores between, and then to its end. The scenario's own
+/// assertions must hold throughout.
+fn goes_back_twice(case: &DebugCase, scenario: &str, balance: i32) {
     let end = format!("balance {balance}");
     from_mark(case, scenario, &TWICE_BACK)
         .shows(&[VIOLATION, RESTORED, VIOLATION, RESTORED, VIOLATION, &end, "exited normally"])
@@ -26,10 +29,10 @@ fn gdb_shows_the_restored_program_and_meets_the_violation_again() {
         ended.shows(&["checkpoint 1 taken", VIOLATION, RESTORED, "$1 = 990", "$2 = 7", "#0  mark (round=7)"]);
         ended.shows(&[&[RESTORED, "rule: satisfied", VIOLATION][..], &history, &["balance 697"]].concat());
         assert_eq!(
-            ended.lacks("warning: Expression").has_status(VIOLATED).text.matches("Breakpoint 1, mark").count(),
+            ended.lacks("warning: Expression").has_status(VIOLATED).output.matches("Breakpoint 1, mark").count(),
             1
         );
-        assert_eq!(case.events(), 4);
+        assert_eq!(case.folder.events(), 4);
     });
 }
 
@@ -54,15 +57,15 @@ fn other_commands_leave_the_selected_frame_alone() {
     from_mark(&build("-O0", LIMIT), "plain", &commands).shows(&["now:#1 "]);
 }
 
-/// From the first stop to a restore, in a thread that the restore ends.
+/// GDB's commands from the first stop up to a restore, which is asked for in a thread that it ends.
 const TO_RESTORE: [&str; 5] = ["break mark", "continue", "monitor checkpoint", "continue", "monitor restore 1"];
 
-fn own_gdb(case: &Case, commands: &[&[&str]]) -> Ended {
-    Running::start(case.command("sh").args(["-c", &Case::gdb(&commands.concat())])).end()
+fn own_gdb(case: &DebugCase, commands: &[&[&str]]) -> Ended {
+    Running::start_merged(case.command("sh").args(["-c", &batch_gdb(&commands.concat())])).wait()
 }
 
 fn through_pipe() -> String {
-    format!("target remote | {MONITOR} -p start.prop -p rule.prop --listen - -- ./program late")
+    format!("target remote | {} -p start.prop -p rule.prop --listen - -- ./program late", monitor_path())
 }
 
 #[test]
@@ -73,13 +76,13 @@ fn a_gdb_that_was_given_the_printed_lines_shows_the_restored_program() {
     own_gdb(&case, &[&[&lines[0], &lines[1]], &TO_RESTORE, &["echo now:", "backtrace", "continue", "continue"]])
         .shows(&[RESTORED, "now:#0  mark (round=0)", "in late ()", "amount=500", "exited normally"])
         .lacks("old values");
-    monitor.end().has_status(VIOLATED);
+    monitor.wait().has_status(VIOLATED);
 }
 
 #[test]
 fn a_gdb_that_starts_the_monitor_gets_the_hook_from_gdbinit() {
     let case = build("-O0", LIMIT);
-    std::fs::write(case.path("check.gdb"), case.command(MONITOR).arg("gdbinit").output().unwrap().stdout).unwrap();
+    case.folder.write("check.gdb", case.command(monitor_path()).arg("gdbinit").output().unwrap().stdout);
     let set_up = ["source check.gdb", &through_pipe()];
     own_gdb(&case, &[&set_up, &TO_RESTORE[..4], &["set language rust", "monitor restore 1", "echo now:", "backtrace"]])
         .shows(&[RESTORED, "now:#0  mark (round=0)"])
@@ -158,7 +161,7 @@ fn what_is_pending_at_exit_can_be_undone() {
     for_each_engine(property, |case| {
         let ended = from_mark(case, "pending", &TWICE_BACK);
         ended.shows(&[VIOLATION, RESTORED, VIOLATION, RESTORED, VIOLATION, "exited normally"]);
-        assert_eq!(ended.text.matches(VIOLATION).count(), 3);
+        assert_eq!(ended.output.matches(VIOLATION).count(), 3);
     });
 }
 
@@ -173,7 +176,7 @@ fn a_watched_variable_has_its_old_value_again() {
 #[test]
 fn a_property_that_was_loaded_since_stays_and_one_disabled_since_is_back() {
     let case = build("-O0", LIMIT);
-    std::fs::write(case.path("late.prop"), "state on { transition { event withdraw() success on } }").unwrap();
+    case.folder.write("late.prop", "state on { transition { event withdraw() success on } }");
     let commands = ["monitor load late.prop", "continue", "monitor disable rule", "monitor restore 1", "continue"];
     from_mark(&case, "plain", &[&commands[..], &["continue"]].concat()).shows(&[
         VIOLATION,
@@ -186,8 +189,8 @@ fn a_property_that_was_loaded_since_stays_and_one_disabled_since_is_back() {
 #[test]
 fn a_checkpoint_from_before_the_loader_ran_starts_the_program_again() {
     for_each_engine(LIMIT, |case| {
-        let gdb = Case::gdb(&[&["monitor checkpoint"][..], &TWICE_BACK].concat());
-        let ended = case.start(&["--debug", "--gdb", &gdb, "--", "./program", "threads"]).end();
+        let gdb = batch_gdb(&[&["monitor checkpoint"][..], &TWICE_BACK].concat());
+        let ended = case.start(&["--debug", "--gdb", &gdb, "--", "./program", "threads"]).wait();
         ended.shows(&[VIOLATION, RESTORED, VIOLATION, RESTORED, VIOLATION, "balance 894", "exited normally"]);
     });
 }
@@ -196,20 +199,20 @@ fn a_checkpoint_from_before_the_loader_ran_starts_the_program_again() {
 fn busy_threads_lose_no_event_and_a_sleeper_sleeps_on() {
     for_each_engine(LIMIT, |case| {
         goes_back_twice(case, "busy", 1000 - 4 * 300 - 500);
-        assert_eq!(case.events(), 4 * 300 + 1);
+        assert_eq!(case.folder.events(), 4 * 300 + 1);
     });
 }
 
 #[test]
 fn an_attached_program_goes_back_and_runs_on_after_the_detach() {
     let case = build("-O0", LIMIT);
-    let mut program = Running::start(case.command("./program").arg("attached"));
+    let mut program = Running::start_merged(case.command("./program").arg("attached"));
     let pid = program.expect("ready").pid().to_string();
     let commands = ["break mark", "echo waiting\\n", "continue", "monitor checkpoint", "continue"];
-    let gdb = Case::gdb(&[&commands[..], &["monitor restore 1", "continue", "monitor restore 1", "detach"]].concat());
+    let gdb = batch_gdb(&[&commands[..], &["monitor restore 1", "continue", "monitor restore 1", "detach"]].concat());
     let mut monitor = case.start(&["--debug", "--assume-fresh", "--gdb", &gdb, "--pid", &pid]);
     monitor.expect("waiting");
     program.send("\n");
-    monitor.end().shows(&[VIOLATION, RESTORED, VIOLATION, RESTORED, "detached"]);
-    program.end().shows(&["balance 697"]).has_status(0);
+    monitor.wait().shows(&[VIOLATION, RESTORED, VIOLATION, RESTORED, "detached"]);
+    program.wait().shows(&["balance 697"]).has_status(0);
 }

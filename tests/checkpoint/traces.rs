@@ -2,18 +2,14 @@
 
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 
+use harness::observe::children;
+use harness::properties::LIMIT;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use propmon::internals::target::process::proc;
 
-use crate::support::LIMIT;
 use crate::{build, for_each_engine, from_mark, start_at_mark};
-
-fn children(pid: Pid) -> Vec<Pid> {
-    let list = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
-    list.split_whitespace().map(|child| Pid::from_raw(child.parse().unwrap())).collect()
-}
 
 #[test]
 fn the_program_finds_no_child_no_signal_and_no_open_pipe() {
@@ -33,10 +29,10 @@ fn no_process_is_left_however_monitor_ends() {
         running.expect("checkpoint 1 taken");
         let is_named = |name: &'static str| move |&pid: &Pid| proc::thread_name(pid).is_ok_and(|own| own == name);
         let tracer = children(running.pid()).into_iter().find(|&child| !children(child).is_empty()).unwrap();
-        let twin = children(tracer).into_iter().find(is_named("checkpoint")).unwrap();
+        let copy = children(tracer).into_iter().find(is_named("checkpoint")).unwrap();
         // SAFETY: the call takes only numbers, and the descriptor that it returns is new.
-        let handle = unsafe { OwnedFd::from_raw_fd(libc::syscall(libc::SYS_pidfd_open, twin.as_raw(), 0) as i32) };
-        let gate = std::fs::File::create(case.path(ending)).unwrap();
+        let handle = unsafe { OwnedFd::from_raw_fd(libc::syscall(libc::SYS_pidfd_open, copy.as_raw(), 0) as i32) };
+        let gate = std::fs::File::create(case.folder.path(ending)).unwrap();
         match ending {
             "front" => running.signal(Signal::SIGKILL),
             "tracer" => kill(tracer, Signal::SIGKILL).unwrap(),
@@ -45,7 +41,7 @@ fn no_process_is_left_however_monitor_ends() {
         drop(gate);
         let ended = poll(&mut [PollFd::new(handle.as_fd(), PollFlags::POLLIN)], PollTimeout::from(60_000u16));
         assert_eq!(ended, Ok(1), "after {ending}");
-        running.end();
+        running.wait();
     }
 }
 

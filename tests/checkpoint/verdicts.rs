@@ -1,6 +1,8 @@
 //! What a restore means for the verdicts.
 
-use crate::support::{Case, LIMIT, MONITOR, Running, VIOLATED};
+use harness::properties::LIMIT;
+use harness::{Running, VIOLATED, batch_gdb, monitor_path};
+
 use crate::{build, from_mark};
 
 const PAIRS: &str = "slice on id
@@ -26,7 +28,7 @@ fn a_disable_is_undone_with_its_caveat() {
 #[test]
 fn a_violation_that_was_undone_keeps_its_events_and_says_so() {
     let case = build("-O0", PAIRS);
-    std::fs::write(case.path("late.prop"), LIMIT.replace("open accepting", "open")).unwrap();
+    case.folder.write("late.prop", LIMIT.replace("open accepting", "open"));
     let commands = ["monitor load late.prop", "continue", "monitor restore 1", "monitor status late", "kill"];
     from_mark(&case, "plain", &commands)
         .shows(&["late: satisfied, 0 events", "late: violated (3 events)\n  a restore undid 1 violation\n"])
@@ -36,9 +38,9 @@ fn a_violation_that_was_undone_keeps_its_events_and_says_so() {
 #[test]
 fn a_property_has_missed_nothing_after_a_restore_to_the_first_instruction() {
     let case = build("-O0", LIMIT);
-    std::fs::write(case.path("late.prop"), PAIRS).unwrap();
-    let gdb = Case::gdb(&["monitor checkpoint", "continue", "monitor load late.prop", "monitor restore 1", "continue"]);
-    case.start(&["--debug", "--gdb", &gdb, "--", "./program", "plain"]).end().shows(&["late: satisfied (0 events)"]);
+    case.folder.write("late.prop", PAIRS);
+    let gdb = batch_gdb(&["monitor checkpoint", "continue", "monitor load late.prop", "monitor restore 1", "continue"]);
+    case.start(&["--debug", "--gdb", &gdb, "--", "./program", "plain"]).wait().shows(&["late: satisfied (0 events)"]);
 }
 
 #[test]
@@ -65,10 +67,10 @@ fn a_program_that_is_partly_restored_does_not_run_until_a_restore_succeeds() {
 fn a_recording_refuses_what_it_cannot_hold_and_replays_all_the_same() {
     let case = build("-O0", LIMIT);
     let changes = ["monitor checkpoint", "monitor restore 1", "monitor load heap", "monitor disable rule"];
-    let gdb = Case::gdb(&[&changes[..], &["monitor enable rule", "continue"]].concat());
-    let ended = case.start(&["--record", "run.jsonl", "--gdb", &gdb, "--", "./program", "plain"]).end();
-    assert_eq!(ended.text.matches("run without --record").count(), 5, "{}", ended.text);
-    let run = |arguments: &str| Running::start(case.command(MONITOR).args(arguments.split(' '))).end();
+    let gdb = batch_gdb(&[&changes[..], &["monitor enable rule", "continue"]].concat());
+    let ended = case.start(&["--record", "run.jsonl", "--gdb", &gdb, "--", "./program", "plain"]).wait();
+    assert_eq!(ended.output.matches("run without --record").count(), 5, "{}", ended.output);
+    let run = |arguments: &str| Running::start_merged(case.command(monitor_path()).args(arguments.split(' '))).wait();
     run("replay --prop rule.prop run.jsonl").shows(&["rule: violated (4 events)"]);
     run("--record go.jsonl -- ./program plain").shows(&["--record needs --prop", "choreography"]).has_status(125);
 }

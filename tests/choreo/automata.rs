@@ -1,4 +1,4 @@
-//! The reductions, held to naive algorithms on seeded random automata.
+//! The reductions, compared with naive algorithms on seeded random automata.
 
 use std::collections::BTreeSet;
 

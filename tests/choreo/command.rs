@@ -2,10 +2,9 @@
 
 use std::fs;
 
+use harness::{Ended, Folder};
 use propmon::internals::go::choreography::Contract;
 use serde_json::{Value, json};
-
-use crate::folder::Folder;
 
 const POOL: &str = "package main
 
@@ -46,7 +45,7 @@ fn module(main: &str) -> Folder {
 #[test]
 fn a_pool_is_summarised_and_saved() {
     let module = module(POOL);
-    let (status, summary, notes) = module.run("choreo . -o out");
+    let Ended { status, output: summary, errors: notes } = module.run("choreo . -o out");
     assert_eq!((status, notes.as_str()), (0, ""));
     for line in ["worker  many, spawned at main.go:14", "main->worker:int", "(100%); no findings."] {
         assert!(summary.contains(line), "{summary}");
@@ -64,7 +63,7 @@ fn a_pool_is_summarised_and_saved() {
 fn a_closed_channel_is_not_taken_for_a_message() {
     for head in ["for range jobs {", "for {\nif _, ok := <-jobs; !ok { return }"] {
         let module = module(&POOL.replace("for range jobs {", head).replace("for range os.Args {", "{"));
-        assert_eq!(module.run("choreo . -o .").0, 0);
+        assert_eq!(module.run("choreo . -o .").status, 0);
         let contract = Contract::load(&module.path("choreography.dot")).unwrap();
         let worker = &contract.participant("worker").unwrap().projection;
         let moves = |state| Vec::from_iter(worker.moves(state).map(|(label, _)| label.unwrap().to_string()));
@@ -75,20 +74,20 @@ fn a_closed_channel_is_not_taken_for_a_message() {
 #[test]
 fn a_finding_comes_with_its_schedule_and_status_1() {
     let module = module(CLOSES_TWICE);
-    let (status, summary, _) = module.run("choreo .");
+    let Ended { status, output: summary, .. } = module.run("choreo .");
     assert_eq!(status, 1);
     assert!(
         summary.contains("main.go:6: close-of-closed") && summary.contains("  main.go:5  main closes"),
         "{summary}"
     );
-    let printed: Value = serde_json::from_str(&module.run("choreo . --json").1).unwrap();
+    let printed: Value = serde_json::from_str(&module.run("choreo . --json").output).unwrap();
     let finding = &printed["findings"][0];
     assert_eq!((&finding["kind"], &finding["at"]), (&json!("close-of-closed"), &json!("main.go:6")));
 }
 
 #[test]
 fn json_lists_the_interactions() {
-    let printed: Value = serde_json::from_str(&module(POOL).run("choreo . --json").1).unwrap();
+    let printed: Value = serde_json::from_str(&module(POOL).run("choreo . --json").output).unwrap();
     let expected =
         json!([{"from": "main", "to": "worker", "type": "int"}, {"from": "worker", "to": "main", "type": "string"}]);
     assert_eq!(printed["interactions"], expected);
@@ -96,9 +95,10 @@ fn json_lists_the_interactions() {
 
 #[test]
 fn an_error_names_its_cause_and_exits_with_2() {
-    let (status, printed, error) = module("package main\n\nfunc main() { <- }\n").run("choreo . --json");
+    let Ended { status, output: printed, errors: error } =
+        module("package main\n\nfunc main() { <- }\n").run("choreo . --json");
     assert!(status == 2 && printed.is_empty() && error.contains("main.go:3"), "{error}");
-    let (status, _, error) = module(POOL).run("choreo . -o go.mod");
+    let Ended { status, errors: error, .. } = module(POOL).run("choreo . -o go.mod");
     assert!(status == 2 && error.contains("cannot make the folder go.mod"), "{error}");
 }
 
@@ -107,5 +107,5 @@ fn tags_choose_the_files() {
     let tagged = format!("//go:build faulty\n\n{CLOSES_TWICE}");
     let plain = "//go:build !faulty\n\npackage main\nfunc main() {}\n";
     let module = Folder::with(&[("go.mod", "module m\n"), ("faulty.go", &tagged), ("plain.go", plain)]);
-    assert_eq!((module.run("choreo .").0, module.run("choreo --tags other,faulty .").0), (0, 1));
+    assert_eq!((module.run("choreo .").status, module.run("choreo --tags other,faulty .").status), (0, 1));
 }

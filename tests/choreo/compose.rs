@@ -135,7 +135,10 @@ impl Run<'_> {
         match action {
             Action::Spawn(role) => {
                 let is_new = self.goroutines.iter().all(|other| other.role != role);
-                (is_new || self.analysis.roles[role].many && self.goroutines.len() < MAX_GOROUTINES).then_some(())?;
+                let has_room = self.analysis.roles[role].many && self.goroutines.len() < MAX_GOROUTINES;
+                if !is_new && !has_room {
+                    return None;
+                }
                 self.goroutines[id]
                     .moves
                     .push(ParticipantAction::Spawn { whom: self.analysis.roles[role].name.clone() });

@@ -5,5 +5,3 @@ mod command;
 mod compose;
 mod contract;
 mod dot;
-#[path = "../support/folder.rs"]
-mod folder;

@@ -1,4 +1,4 @@
-//! Holds the compiled code, the solver and enumeration to the naive evaluator, undefined values included.
+//! Compares the compiled code, the solver and enumeration with the naive evaluator, undefined values included.
 
 use std::sync::Arc;
 use std::time::Duration;

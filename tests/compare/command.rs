@@ -1,17 +1,17 @@
 //! What a user of `monitor compare` sees.
 
+use harness::{Ended, Folder};
 use serde_json::{Value, json};
 
 use crate::pairs::Pair;
-use crate::support::{Ended, Workshop};
 
 const WIDE: &str = "--max-len 8 --range=-32768..32767 --timeout 9999";
 
 fn compare(files: [impl AsRef<[u8]>; 2], options: &str) -> Ended {
-    let workshop = Workshop::new();
+    let folder = Folder::new();
     let [reference, candidate] = files;
-    workshop.write("reference.prop", reference).write("candidate.prop", candidate);
-    workshop.subcommand(&format!("compare reference.prop candidate.prop {options}"))
+    folder.write("reference.prop", reference).write("candidate.prop", candidate);
+    folder.run(&format!("compare reference.prop candidate.prop {options}"))
 }
 
 fn specs(parameters: &str, bodies: [&str; 2]) -> [String; 2] {

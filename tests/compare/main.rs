@@ -4,5 +4,3 @@ mod agreement;
 mod command;
 mod naive;
 mod pairs;
-#[path = "../support/workshop.rs"]
-mod support;

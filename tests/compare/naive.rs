@@ -123,8 +123,8 @@ impl Generator<'_> {
             Binary(operator, left, right) if self.rng.random() => Binary(operator, right, left),
             Binary(_, left, right) => Binary(self.pick(&OPERATORS), left, right),
             other if self.rng.random() => {
-                let detour = self.term(1, variables);
-                binary("-", binary("+", detour.clone(), other), detour)
+                let addend = self.term(1, variables);
+                binary("-", binary("+", addend.clone(), other), addend)
             }
             _ => self.term(0, variables),
         }

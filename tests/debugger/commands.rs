@@ -1,8 +1,11 @@
 //! GDB's commands work as under gdbserver, and the checks go on meanwhile.
 
-use crate::support::{Case, LIMIT, VIOLATED, for_each_engine};
+use harness::properties::LIMIT;
+use harness::{VIOLATED, batch_gdb};
 
-/// Also counts returns, so that `withdraw` has a probe at each end.
+use crate::for_each_engine;
+
+/// A property that also counts returns, so that `withdraw` has a probe at each end.
 const BOTH_ENDS: &str = "state open accepting {
   transition { event withdraw(amount) { return amount <= 100 } success open failure overdrawn }
   transition { after event withdraw() success open }
@@ -16,7 +19,7 @@ fn continue_goes_to_the_next_violation_and_to_the_exit() {
             case.debug("threads", &["continue", "print amount", "continue"])
                 .shows(&["stopped.", "$1 = 600", "sleeper read 1", "balance -160", "exited with code 03"])
                 .has_status(VIOLATED);
-            assert_eq!((case.events(), case.report()["violations"].as_array().unwrap().len()), (5, 2));
+            assert_eq!((case.folder.events(), case.folder.report()["violations"].as_array().unwrap().len()), (5, 2));
         });
     }
 }
@@ -40,7 +43,8 @@ fn variables_can_be_printed_and_set() {
     });
 }
 
-/// With the packet turned off, any GDB lays out the registers as one that was built without XML does.
+/// With the packet for target descriptions turned off, any GDB lays out the registers as one that was built without
+/// XML does.
 #[test]
 fn registers_can_be_read_and_written_with_or_without_the_target_description() {
     let commands = [
@@ -56,9 +60,9 @@ fn registers_can_be_read_and_written_with_or_without_the_target_description() {
     ];
     for_each_engine("bank", "-O2", LIMIT, |case| {
         for setting in ["auto", "off"] {
-            let gdb = format!("{} -iex 'set remote target-features-packet {setting}'", Case::gdb(&commands));
+            let gdb = format!("{} -iex 'set remote target-features-packet {setting}'", batch_gdb(&commands));
             case.start(&["--gdb", &gdb, "--", "./program", "threads"])
-                .end()
+                .wait()
                 .shows(&["$1 = 500", "$2 = -1", "$3 = 1", "$4 = 0x1f80", "$5 = 77"])
                 .shows(&["balance 339"])
                 .lacks("XML");
@@ -85,7 +89,7 @@ fn functions_can_be_called_even_probed_ones_and_in_a_blocked_thread() {
         )
         .shows(&["$1 = 42", "$2 = 989", "$3 = 6", "$4 = 987", "amount=600", "sleeper read 1", "balance -163"])
         .has_status(VIOLATED);
-        assert_eq!(case.events(), 7);
+        assert_eq!(case.folder.events(), 7);
     });
 }
 
@@ -99,7 +103,7 @@ fn a_violation_inside_a_called_function_does_not_repeat_the_first() {
             "balance 300",
             "exited with code 03",
         ]);
-        assert_eq!(case.events(), 3);
+        assert_eq!(case.folder.events(), 3);
     });
 }
 
@@ -118,7 +122,7 @@ fn breakpoints_work_on_a_probe_and_inside_its_patch() {
                 inner,
                 "already hit 3 times",
             ]);
-            assert_eq!(case.events(), 10);
+            assert_eq!(case.folder.events(), 10);
         });
     }
 }
@@ -128,7 +132,7 @@ fn a_breakpoint_that_many_threads_meet_counts_each_once() {
     for_each_engine("bank", "-O2", BOTH_ENDS, |case| {
         case.debug("crowd", &["break *withdraw", "ignore 1 999", "continue", "info breakpoints"])
             .shows(&["exited with code 03", "already hit 100 times"]);
-        assert_eq!(case.events(), 202);
+        assert_eq!(case.folder.events(), 202);
     });
 }
 
@@ -139,9 +143,9 @@ fn stepping_through_probes_neither_loses_nor_doubles_an_event() {
             let commands = [&["display/i $pc"][..], &["stepi"; 55], &["continue", "continue"]].concat();
             let ended = case.debug("threads", &commands);
             ended.shows(&["<teller+", "<withdraw>:", "ret", "<teller+", "stopped.", "balance -160"]);
-            let mut places = ended.text.lines().take_while(|line| !line.contains("stopped."));
-            assert!(places.all(|line| !line.contains("?? ()")), "{}", ended.text);
-            assert_eq!(case.events(), 10);
+            let mut places = ended.output.lines().take_while(|line| !line.contains("stopped."));
+            assert!(places.all(|line| !line.contains("?? ()")), "{}", ended.output);
+            assert_eq!(case.folder.events(), 10);
         });
     }
 }
@@ -162,7 +166,7 @@ fn a_signal_at_a_breakpoint_on_a_probe_repeats_no_event() {
     for_each_engine("bank", "-O2", LIMIT, |case| {
         let commands = ["break *withdraw", "signal SIGUSR1", "delete", "continue"];
         case.debug("once", &commands).shows(&["caught 1", "exited with code 03"]);
-        assert_eq!(case.events(), 2);
+        assert_eq!(case.folder.events(), 2);
     });
 }
 
@@ -170,7 +174,7 @@ fn a_signal_at_a_breakpoint_on_a_probe_repeats_no_event() {
 fn return_abandons_a_call_and_the_next_is_checked() {
     for_each_engine("bank", "-O2", LIMIT, |case| {
         case.debug("threads", &["set confirm off", "return", "step 99", "continue"]).shows(&["balance 340"]);
-        assert_eq!(case.events(), 5);
+        assert_eq!(case.folder.events(), 5);
     });
 }
 
@@ -196,7 +200,7 @@ fn step_next_and_finish_follow_the_source() {
         case.debug("threads", &["next", "finish", "next", "step", "next", "finish", "next", "continue"])
             .shows(&["audits++", "Value returned is $1 = 490", "withdraw(30)", "withdraw (amount=30)", "audits++"])
             .shows(&["$2 = 440", "stopped.", "amount=600", "balance -160"]);
-        assert_eq!(case.events(), 10);
+        assert_eq!(case.folder.events(), 10);
     });
 }
 
@@ -214,7 +218,7 @@ fn watch_shares_the_debug_registers_with_a_write_event() {
         case.debug("threads", &commands.concat())
             .shows(&["Could not insert hardware", "Old value = 990", "New value = 490", "New value = 470"])
             .shows(&["New value = 470", "New value = 3", "Value = 470", "amount=600", "balance -160"]);
-        assert_eq!(case.report()["properties"][1]["events"], 5);
+        assert_eq!(case.folder.report()["properties"][1]["events"], 5);
     });
 }
 
@@ -226,7 +230,7 @@ fn a_signal_is_passed_or_suppressed_as_the_user_says() {
         case.debug("signals", &["continue", "stepi", "detach"]).shows(&["on_signal", "480 caught 2"]);
         case.debug("signals", &["continue", "detach"]).shows(&["480 caught 2"]);
         case.debug("once", &["signal SIGUSR1"]).shows(&["caught 1", "exited with code 03"]);
-        assert_eq!(case.events(), 2);
+        assert_eq!(case.folder.events(), 2);
         case.debug("once", &["finish", "queue-signal SIGUSR1", "stepi", "bt", "continue"])
             .shows(&["#0  on_signal", "490 caught 1"]);
     });
@@ -267,6 +271,6 @@ fn stepping_out_of_a_handler_that_interrupted_a_probe_repeats_no_event() {
         // A breakpoint keeps the thread at the probe, so that the handler returns there.
         let commands = ["tbreak *withdraw", "break on_signal", "signal SIGUSR1", "delete", "stepi 60", "continue"];
         case.debug("once", &commands).shows(&["on_signal", "caught 1", "exited with code 03"]);
-        assert_eq!(case.events(), 2);
+        assert_eq!(case.folder.events(), 2);
     });
 }

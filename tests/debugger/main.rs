@@ -8,7 +8,13 @@ mod properties;
 mod signals;
 mod starting;
 mod steering;
-#[path = "../support/session.rs"]
-mod support;
 mod terminal;
 mod watchpoints;
+
+use harness::DebugCase;
+
+/// Runs `test` once with each engine, on `fixtures/NAME.c` built with `flags`.
+fn for_each_engine(name: &str, flags: &str, property: &str, test: impl Fn(&DebugCase)) {
+    println!("with {flags}");
+    DebugCase::build(&format!("tests/debugger/fixtures/{name}.c"), flags, property).for_each_engine(test);
+}

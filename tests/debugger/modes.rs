@@ -3,17 +3,19 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use harness::properties::LIMIT;
+use harness::{DebugCase, Running, VIOLATED, batch_gdb, monitor_path};
 use nix::sys::signal::Signal;
 
-use crate::support::{Case, LIMIT, MONITOR, Running, VIOLATED, for_each_engine};
+use crate::for_each_engine;
 
-fn connect(case: &Case, address: &str, commands: &[&str]) -> Running {
-    let gdb = Case::gdb(&[&["set sysroot /", &format!("target remote {address}")], commands].concat());
-    Running::start(case.command("sh").args(["-c", &format!("exec {gdb}")]))
+fn connect(case: &DebugCase, address: &str, commands: &[&str]) -> Running {
+    let gdb = batch_gdb(&[&["set sysroot /", &format!("target remote {address}")], commands].concat());
+    Running::start_merged(case.command("sh").args(["-c", &format!("exec {gdb}")]))
 }
 
 /// Starts `monitor`, and returns it with the address at which it waits.
-fn serve(case: &Case, options: &[&str], scenario: &str) -> (Running, String) {
+fn serve(case: &DebugCase, options: &[&str], scenario: &str) -> (Running, String) {
     let mut monitor = case.start(&[&["--on-violation", "serve"], options, &["--", "./program", scenario]].concat());
     let address = monitor.expect("target remote ").until("\n");
     (monitor, address)
@@ -22,11 +24,11 @@ fn serve(case: &Case, options: &[&str], scenario: &str) -> (Running, String) {
 #[test]
 fn stop_kills_and_continue_goes_on() {
     for_each_engine("bank", "-O2", LIMIT, |case| {
-        let run = |mode| case.start(&["--on-violation", mode, "--", "./program", "threads"]).end();
+        let run = |mode| case.start(&["--on-violation", mode, "--", "./program", "threads"]).wait();
         run("stop").shows(&["overdrawn"]).lacks("balance -160").has_status(VIOLATED);
-        assert_eq!(case.events(), 2);
+        assert_eq!(case.folder.events(), 2);
         run("continue").shows(&["overdrawn", "balance -160"]).has_status(VIOLATED);
-        assert_eq!(case.events(), 5);
+        assert_eq!(case.folder.events(), 5);
         run("gdb").shows(&["overdrawn", "(gdb)"]).lacks("balance -160").has_status(VIOLATED);
     });
 }
@@ -36,18 +38,19 @@ fn serve_waits_at_a_path_or_a_port() {
     for_each_engine("bank", "-O2", LIMIT, |case| {
         for listen in ["./socket", "127.0.0.1:0"] {
             let (monitor, address) = serve(case, &["--listen", listen], "once");
-            connect(case, &address, &["bt", "continue"]).end().shows(&["#0  withdraw", "exited with code 03"]);
-            monitor.end().shows(&["balance 500"]).has_status(VIOLATED);
+            connect(case, &address, &["bt", "continue"]).wait().shows(&["#0  withdraw", "exited with code 03"]);
+            monitor.wait().shows(&["balance 500"]).has_status(VIOLATED);
         }
-        assert!(!case.path("socket").exists());
+        assert!(!case.folder.path("socket").exists());
     });
 }
 
 #[test]
 fn serve_talks_over_stdio() {
     for_each_engine("bank", "-O2", LIMIT, |case| {
-        let pipe = format!("| '{MONITOR}' --prop rule.prop --engine {} --listen - -- ./program once", case.engine);
-        connect(case, &pipe, &["bt", "continue"]).end().shows(&["#0  withdraw", "exited with code 03"]);
+        let monitor = monitor_path();
+        let pipe = format!("| '{monitor}' --prop rule.prop --engine {} --listen - -- ./program once", case.engine);
+        connect(case, &pipe, &["bt", "continue"]).wait().shows(&["#0  withdraw", "exited with code 03"]);
     });
 }
 
@@ -60,7 +63,7 @@ fn the_default_socket_is_closed_to_other_users_and_is_removed() {
             assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0);
         }
         monitor.signal(Signal::SIGINT);
-        monitor.end().has_status(VIOLATED);
+        monitor.wait().has_status(VIOLATED);
         assert!(!directory.exists());
     });
 }
@@ -73,7 +76,7 @@ fn a_remote_debugger_can_interrupt() {
         monitor.expect("spinning");
         gdb.signal(Signal::SIGINT);
         // A frame in our code would belong to no file. One in a stripped C library ends in `?? () from libc.so.6`.
-        gdb.end().shows(&["SIGINT", "main", "exited with code 03"]).lacks("?? ()\n");
-        monitor.end().shows(&["caught 7"]).has_status(VIOLATED);
+        gdb.wait().shows(&["SIGINT", "main", "exited with code 03"]).lacks("?? ()\n");
+        monitor.wait().shows(&["caught 7"]).has_status(VIOLATED);
     });
 }

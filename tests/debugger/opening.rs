@@ -1,6 +1,9 @@
 //! Where the debugger finds the program, and what it sees there.
 
-use crate::support::{Case, LIMIT, VIOLATED, for_each_engine};
+use harness::properties::LIMIT;
+use harness::{VIOLATED, batch_gdb};
+
+use crate::for_each_engine;
 
 #[test]
 fn it_opens_on_the_guilty_thread_at_the_guilty_call() {
@@ -21,9 +24,9 @@ fn code_and_registers_are_the_programs_own() {
     let look = ["echo <<", "disassemble /r withdraw", "info registers rip rdi", "output *(void **) $sp", "echo \\n>>"];
     let seen = |text: &str| text.split_once("<<").unwrap().1.split_once(">>").unwrap().0.to_owned();
     for_each_engine("bank", "-O2 -no-pie", LIMIT, |case| {
-        let alone = Case::gdb(&[&["file program", "break *withdraw", "run once"], &look[..]].concat());
+        let alone = batch_gdb(&[&["file program", "break *withdraw", "run once"], &look[..]].concat());
         let alone = case.command("sh").args(["-c", &alone]).output().unwrap().stdout;
-        assert_eq!(seen(&case.debug("once", &look).text), seen(&String::from_utf8_lossy(&alone)));
+        assert_eq!(seen(&case.debug("once", &look).output), seen(&String::from_utf8_lossy(&alone)));
     });
 }
 
@@ -54,7 +57,7 @@ fn a_watched_store_is_shown_just_after_it() {
         case.debug("threads", &commands)
             .shows(&["#0 ", "withdraw", "teller", "$1 = 490", "$2 = 4350", "balance 4350", "exited with code 03"])
             .has_status(VIOLATED);
-        assert_eq!(case.events(), 5);
+        assert_eq!(case.folder.events(), 5);
     });
 }
 

@@ -1,8 +1,10 @@
 //! Children, `exec` and attached processes, while a debugger is there.
 
+use harness::properties::LIMIT;
+use harness::{DebugCase, Running, VIOLATED, batch_gdb};
 use nix::sys::signal::Signal;
 
-use crate::support::{Case, LIMIT, Running, VIOLATED, for_each_engine};
+use crate::for_each_engine;
 
 #[test]
 fn children_are_checked_and_meet_none_of_the_debuggers_breakpoints() {
@@ -16,7 +18,7 @@ fn children_are_checked_and_meet_none_of_the_debuggers_breakpoints() {
             "Breakpoint 3, done",
             "exited with code 03",
         ]);
-        assert_eq!(case.events(), 3);
+        assert_eq!(case.folder.events(), 3);
     });
 }
 
@@ -29,7 +31,7 @@ fn next_steps_over_forks() {
             "system 0xd00",
             "exited with code 03",
         ]);
-        assert_eq!(case.events(), 3);
+        assert_eq!(case.folder.events(), 3);
     });
 }
 
@@ -37,20 +39,20 @@ fn next_steps_over_forks() {
 fn the_debugger_and_the_checks_follow_exec() {
     for_each_engine("bank", "-O2", LIMIT, |case| {
         // GDB 18 finds thread-local variables by itself, and after an `exec` only if the loader is where it was.
-        let gdb = Case::gdb(&["break begin", "continue", "continue", "print desk", "continue"]);
+        let gdb = batch_gdb(&["break begin", "continue", "continue", "print desk", "continue"]);
         case.start(&["--gdb", &gdb, "--", "setarch", "-R", "./program", "exec"])
-            .end()
+            .wait()
             .shows(&["is executing new program", "Breakpoint 1, begin", "overdrawn", "$1 = 1", "exited with code 03"])
             .has_status(VIOLATED);
-        assert_eq!(case.events(), 2);
+        assert_eq!(case.folder.events(), 2);
     });
 }
 
 /// A program that withdraws what it reads, and `monitor` attached to it at a violation.
-fn attached(case: &Case, commands: &[&str]) -> (Running, Running) {
-    let mut program = Running::start(case.command("./program").arg("serve"));
+fn attached(case: &DebugCase, commands: &[&str]) -> (Running, Running) {
+    let mut program = Running::start_merged(case.command("./program").arg("serve"));
     program.expect("listening");
-    let mut monitor = case.start(&["--gdb", &Case::gdb(commands), "--pid", &program.pid().to_string()]);
+    let mut monitor = case.start(&["--gdb", &batch_gdb(commands), "--pid", &program.pid().to_string()]);
     monitor.expect("attached");
     program.send("500\n");
     (program, monitor)
@@ -60,9 +62,9 @@ fn attached(case: &Case, commands: &[&str]) -> (Running, Running) {
 fn quitting_lets_an_attached_process_go_on() {
     for_each_engine("bank", "-O2", LIMIT, |case| {
         let (mut program, monitor) = attached(case, &["bt", "break withdraw"]);
-        monitor.end().shows(&["#0  withdraw", "500", "detached]"]).has_status(VIOLATED);
+        monitor.wait().shows(&["#0  withdraw", "500", "detached]"]).has_status(VIOLATED);
         program.send("1 0\n");
-        program.end().shows(&["left 500", "left 499"]).has_status(3);
+        program.wait().shows(&["left 500", "left 499"]).has_status(3);
     });
 }
 
@@ -72,8 +74,8 @@ fn an_attached_process_can_be_interrupted_and_killed() {
         let (mut program, monitor) = attached(case, &["continue", "bt", "kill"]);
         program.expect("left 500");
         monitor.signal(Signal::SIGINT);
-        monitor.end().shows(&["SIGINT", "main", "killed]"]).has_status(VIOLATED);
-        program.end().lacks("balance");
+        monitor.wait().shows(&["SIGINT", "main", "killed]"]).has_status(VIOLATED);
+        program.wait().lacks("balance");
     });
 }
 
@@ -83,8 +85,8 @@ fn a_process_outlives_a_monitor_that_is_killed_while_it_is_debugged() {
         let (mut program, monitor) = attached(case, &["break done", "watch spare[0]", "continue"]);
         program.expect("left 500");
         monitor.signal(Signal::SIGKILL);
-        monitor.end();
+        monitor.wait();
         program.send("1 0\n");
-        program.end().shows(&["left 499", "balance 499"]).has_status(3);
+        program.wait().shows(&["left 499", "balance 499"]).has_status(3);
     });
 }

@@ -1,8 +1,8 @@
 //! The `monitor` commands that show, load, disable and enable properties.
 
-use std::fs;
+use harness::{DebugCase, Ended, VIOLATED, batch_gdb};
 
-use crate::support::{Case, Ended, VIOLATED, for_each_engine};
+use crate::for_each_engine;
 
 const ACCOUNTS: &str = "slice on id
 initialization { twice = 0 }
@@ -16,9 +16,9 @@ state broken non-accepting";
 
 const VISITS: &str = "state s { transition { after event visit(id) success { print(\"left %d\" % id) } s } }";
 
-/// Runs `shop` under `--debug`, with so many accounts.
-pub fn from_start(case: &Case, accounts: &str, commands: &[&str]) -> Ended {
-    case.start(&["--debug", "--gdb", &Case::gdb(commands), "--", "./program", accounts]).end()
+/// Runs `shop` under `--debug`, with `accounts` as its number of accounts and the `commands` for GDB.
+pub fn from_start(case: &DebugCase, accounts: &str, commands: &[&str]) -> Ended {
+    case.start(&["--debug", "--gdb", &batch_gdb(commands), "--", "./program", accounts]).wait()
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn instances_are_filtered_and_brief() {
             "rule id=2999: open",
             "rule id=3: open twice=6\n    open_account()  closed -> open  from main at shop.c:",
         ]);
-        assert_eq!(ended.text.matches(": open twice=").count(), 20 + 4);
+        assert_eq!(ended.output.matches(": open twice=").count(), 20 + 4);
     });
 }
 
@@ -65,7 +65,7 @@ fn history_explains_the_violation() {
 #[test]
 fn a_late_property_doubts_the_past_and_judges_what_it_saw() {
     for_each_engine("shop", "-O2", VISITS, |case| {
-        fs::write(case.path("late one.prop"), ACCOUNTS).unwrap();
+        case.folder.write("late one.prop", ACCOUNTS);
         let load = "monitor load 'late one.prop'";
         from_start(case, "1", &["tbreak visit", "continue", load, load, "continue", "bt 1"])
             .shows(&[
@@ -84,15 +84,14 @@ fn a_late_property_doubts_the_past_and_judges_what_it_saw() {
 #[test]
 fn a_property_with_a_mistake_is_not_loaded() {
     for_each_engine("shop", "-O2", VISITS, |case| {
-        fs::write(case.path("late.prop"), ACCOUNTS.replace("2 * id", "2 * idd")).unwrap();
-        fs::write(case.path("good.prop"), "state s { transition { event ring() success { set count = 1 } s } }")
-            .unwrap();
+        case.folder.write("late.prop", ACCOUNTS.replace("2 * id", "2 * idd"));
+        case.folder.write("good.prop", "state s { transition { event ring() success { set count = 1 } s } }");
         let loads = ["monitor load late.prop", "monitor load absent", "monitor load", "monitor load good.prop"];
         from_start(case, "1", &[&["tbreak visit", "continue"], &loads[..], &["continue"]].concat())
             .shows(&["`idd` is neither", "no property file", "takes one file", "good writes to the program: count"])
             .shows(&["rule: satisfied (2 events)", "good: satisfied (1 event)"])
             .has_status(0);
-        assert_eq!(case.report()["properties"].as_array().unwrap().len(), 2);
+        assert_eq!(case.folder.report()["properties"].as_array().unwrap().len(), 2);
     });
 }
 
@@ -117,7 +116,8 @@ fn a_disabled_property_sees_nothing_and_starts_afresh() {
 #[test]
 fn a_call_that_was_open_before_an_enable_has_no_return() {
     for_each_engine("shop", "-O2", VISITS, |case| {
-        let (disable, enable) = ("monitor disable rule", "monitor enable rule");
+        let disable = "monitor disable rule";
+        let enable = "monitor enable rule";
         from_start(case, "1", &["break pause_here", "continue", disable, "continue", enable, "continue"])
             .lacks("left")
             .has_status(0);
@@ -134,7 +134,7 @@ fn an_event_that_was_not_looked_for_to_the_end_is_not_called_missing() {
             let ended = from_start(case, "1", commands);
             ended.shows(&["rule: inconclusive", "before the program had started"]).lacks("not found");
         }
-        fs::write(case.path("absent.prop"), VISITS.replace("visit", "plugin")).unwrap();
+        case.folder.write("absent.prop", VISITS.replace("visit", "plugin"));
         let load = ["monitor load absent.prop", "tbreak main", "continue"];
         from_start(case, "1", &[&load[..], &["monitor disable absent", "continue"]].concat())
             .shows(&["absent: inconclusive", "had not been found when"])
@@ -173,9 +173,9 @@ fn a_mistyped_command_says_what_is_wrong_and_leaves_the_programs_input_alone() {
 fn a_longer_history_holds_for_a_late_property_too() {
     let every_account = "state s { transition { event open_account(id) success s } }";
     for_each_engine("shop", "-O2", every_account, |case| {
-        fs::write(case.path("late.prop"), every_account).unwrap();
-        let gdb = Case::gdb(&["monitor load late.prop", "break visit", "continue", "monitor history"]);
-        let ended = case.start(&["--history", "40", "--debug", "--gdb", &gdb, "--", "./program", "50"]).end();
+        case.folder.write("late.prop", every_account);
+        let gdb = batch_gdb(&["monitor load late.prop", "break visit", "continue", "monitor history"]);
+        let ended = case.start(&["--history", "40", "--debug", "--gdb", &gdb, "--", "./program", "50"]).wait();
         ended.shows(&["rule: s\n", "(id=10)", "(id=49)", "late: s\n", "(id=10)", "(id=49)"]).lacks("(id=9)");
     });
 }

@@ -1,24 +1,27 @@
 //! Signals and faults reach the program as they would alone, and no event is lost or doubled meanwhile.
 
-use crate::support::{Case, Ended, for_each_engine};
+use harness::{DebugCase, Ended};
+
+use crate::for_each_engine;
 
 const COUNT: &str = "state any accepting {
   transition { event load() success any }
   transition { event suspend() success any }
 }";
 
-/// Runs a scenario, which counts each call just before it. Up to `cut_short` of them may then never begin.
-fn counted(case: &Case, scenario: &str, cut_short: u64) -> Ended {
+/// Runs `scenario`, and compares the events with the program's own count of calls. The program counts a call just
+/// before making it, so up to `cut_short` of the counted calls may never begin.
+fn counted(case: &DebugCase, scenario: &str, cut_short: u64) -> Ended {
     let ended = case.run(scenario);
     ended.has_status(0);
     assert_counted(case, &ended, cut_short);
     ended
 }
 
-fn assert_counted(case: &Case, ended: &Ended, cut_short: u64) {
+fn assert_counted(case: &DebugCase, ended: &Ended, cut_short: u64) {
     ended.shows(&[" calls", "satisfied"]);
-    let calls: u64 = ended.text.lines().find_map(|line| line.strip_suffix(" calls")).unwrap().parse().unwrap();
-    let events = case.events();
+    let calls: u64 = ended.output.lines().find_map(|line| line.strip_suffix(" calls")).unwrap().parse().unwrap();
+    let events = case.folder.events();
     assert!((calls.saturating_sub(cut_short)..=calls).contains(&events), "{events} events for {calls} calls");
 }
 
@@ -60,7 +63,7 @@ fn a_displaced_sigsuspend_keeps_both_its_masks() {
 fn a_thread_may_block_sigtrap() {
     for_each_engine("signals", "-O2", COUNT, |case| {
         let ended = counted(case, "masked", 0);
-        // The kernel unblocks it at a breakpoint.
+        // The kernel unblocks SIGTRAP at a breakpoint.
         ended.shows(&[if case.engine == "auto" { "SIGTRAP is blocked" } else { "SIGTRAP is" }]);
     });
 }

@@ -1,18 +1,21 @@
 //! `--debug`, a GDB that starts `monitor` itself, and LLDB.
 
-use crate::support::{Case, LIMIT, MONITOR, Running, VIOLATED, for_each_engine};
+use harness::properties::LIMIT;
+use harness::{Running, VIOLATED, batch_gdb, monitor_path};
+
+use crate::for_each_engine;
 
 #[test]
 fn stepping_through_probes_from_the_start_counts_each_event_once() {
     for flags in ["-O0", "-O2", "-O2 -static"] {
         for_each_engine("bank", flags, LIMIT, |case| {
             let commands = ["monitor status", "tbreak teller", "continue", "tbreak *withdraw", "continue", "stepi 12"];
-            let gdb = Case::gdb(&[&commands[..], &["monitor status", "continue", "continue", "continue"]].concat());
+            let gdb = batch_gdb(&[&commands[..], &["monitor status", "continue", "continue", "continue"]].concat());
             case.start(&["--debug", "--gdb", &gdb, "--", "./program", "threads"])
-                .end()
+                .wait()
                 .shows(&["rule: satisfied, 0 events", "Temporary breakpoint 2,", "violated", "balance -160"])
                 .has_status(VIOLATED);
-            assert_eq!(case.events(), 5);
+            assert_eq!(case.folder.events(), 5);
         });
     }
 }
@@ -20,11 +23,12 @@ fn stepping_through_probes_from_the_start_counts_each_event_once() {
 #[test]
 fn gdb_starts_the_monitor_through_a_pipe() {
     for_each_engine("bank", "-O0", LIMIT, |case| {
+        let monitor = monitor_path();
         let target = format!(
-            "target remote | {MONITOR} --prop rule.prop --engine {} --debug --listen - -- ./program",
+            "target remote | {monitor} --prop rule.prop --engine {} --debug --listen - -- ./program",
             case.engine
         );
-        let gdb = Case::gdb(&[
+        let gdb = batch_gdb(&[
             "set sysroot /",
             &target,
             "break begin",
@@ -34,7 +38,7 @@ fn gdb_starts_the_monitor_through_a_pipe() {
             "monitor status",
             "continue",
         ]);
-        Running::start(case.command("sh").args(["-c", &gdb])).end().shows(&[
+        Running::start_merged(case.command("sh").args(["-c", &gdb])).wait().shows(&[
             "Breakpoint 1, begin",
             "#0  withdraw (amount=500)",
             "rule: violated, 1 events",
@@ -46,15 +50,15 @@ fn gdb_starts_the_monitor_through_a_pipe() {
 #[test]
 fn an_attached_program_is_handed_over_at_once() {
     for_each_engine("bank", "-O2", LIMIT, |case| {
-        let mut program = Running::start(case.command("./program").arg("serve"));
+        let mut program = Running::start_merged(case.command("./program").arg("serve"));
         program.expect("listening");
-        let gdb = Case::gdb(&["bt", "echo ready\\n", "continue", "detach"]);
+        let gdb = batch_gdb(&["bt", "echo ready\\n", "continue", "detach"]);
         let mut monitor = case.start(&["--debug", "--gdb", &gdb, "--pid", &program.pid().to_string()]);
         monitor.expect("main (").expect("ready\n");
         program.send("200\n");
-        monitor.end().shows(&["violated"]).has_status(VIOLATED);
+        monitor.wait().shows(&["violated"]).has_status(VIOLATED);
         program.expect("left 800").send("0\n");
-        program.end().has_status(3);
+        program.wait().has_status(3);
     });
 }
 
@@ -62,7 +66,7 @@ fn an_attached_program_is_handed_over_at_once() {
 fn debug_needs_a_debugger() {
     for_each_engine("bank", "-O0", LIMIT, |case| {
         case.start(&["--debug", "--on-violation", "stop", "--", "./program"])
-            .end()
+            .wait()
             .shows(&["--debug needs"])
             .has_status(125);
     });
@@ -75,10 +79,10 @@ fn lldb_prints_a_backtrace() {
         let connect = format!("gdb-remote {}", monitor.expect("target remote ").until("\n"));
         let commands = [&connect, "bt", "process plugin packet monitor status", "continue"];
         let options = commands.iter().flat_map(|command| ["-o", command]);
-        // To LLDB a later violation is a crash, after which it runs only these.
+        // To LLDB a later violation is a crash, after which it runs only the commands given with `-k`.
         let options = options.chain(["-k", "bt", "-k", "kill", "-k", "quit"]);
-        Running::start(case.command("lldb").args(["--no-lldbinit", "--batch", "program"]).args(options))
-            .end()
+        Running::start_merged(case.command("lldb").args(["--no-lldbinit", "--batch", "program"]).args(options))
+            .wait()
             .shows(&[
                 "(lldb) bt",
                 "withdraw(amount=500)",
@@ -89,6 +93,6 @@ fn lldb_prints_a_backtrace() {
             ])
             .shows(&["(lldb) kill", "status = 9"])
             .lacks("unexpected");
-        monitor.end().has_status(VIOLATED);
+        monitor.wait().has_status(VIOLATED);
     });
 }

@@ -1,13 +1,13 @@
 //! Actions and hooks that stop, run GDB commands, take checkpoints and write to the program.
 
-use std::fs;
+use harness::{DebugCase, Ended, Folder, Running, VIOLATED, batch_gdb, monitor_path};
 
-use crate::support::{Case, Ended, MONITOR, Running, VIOLATED, for_each_engine};
+use crate::for_each_engine;
 
 /// Runs `shop` with a property that has these actions at `ring`.
-fn at_ring(case: &Case, actions: &str) -> Ended {
+fn at_ring(case: &DebugCase, actions: &str) -> Ended {
     let property = format!("state s {{ transition {{ event ring(at, amount) success {{ {actions} }} s }} }}");
-    fs::write(case.path("rule.prop"), property).unwrap();
+    case.folder.write("rule.prop", property);
     case.run("1")
 }
 
@@ -37,7 +37,7 @@ fn with_no_debugger_a_stop_is_skipped() {
     for_each_engine("bank", "-O2", STOPS, |case| {
         let ended = case.run("threads");
         ended.shows(&["is skipped, because this run has no debugger", "high 600"]).has_status(3);
-        assert_eq!(ended.text.matches("is skipped").count(), 1);
+        assert_eq!(ended.output.matches("is skipped").count(), 1);
     });
 }
 
@@ -55,7 +55,7 @@ fn gdb_runs_a_propertys_commands_at_each_stop() {
             .shows(&["rule runs a GDB command: gdb(\"print amount\")", "$1 = 10", "$2 = 500", "$3 = 20", "$4 = 30"])
             .shows(&["$5 = -600", "mine", "balance -160"])
             .has_status(VIOLATED);
-        assert_eq!(case.events(), 5);
+        assert_eq!(case.folder.events(), 5);
     });
 }
 
@@ -64,8 +64,9 @@ fn a_debugger_that_the_user_connects_is_only_shown_the_commands() {
     for_each_engine("shop", "-O2", "state s { transition { event ring() success { gdb(\"bt 1\") } s } }", |case| {
         let mut monitor = case.start(&["--listen", "socket", "--", "./program"]);
         monitor.expect("cannot be sent commands").expect("bt 1").expect("target remote");
-        Running::start(case.command("sh").args(["-c", &Case::gdb(&["target remote socket", "continue"])])).end();
-        monitor.end().has_status(0);
+        Running::start_merged(case.command("sh").args(["-c", &batch_gdb(&["target remote socket", "continue"])]))
+            .wait();
+        monitor.wait().has_status(0);
     });
 }
 
@@ -77,12 +78,12 @@ fn a_programs_string_never_becomes_a_command() {
         }
         at_ring(case, "gdb(\"bt\\nshell true\")").shows(&["is one line"]).has_status(125);
         let property = "slice on who\nstate s { transition { event ring(at->owner as who : str) success { gdb(\"monitor history\") } s } }";
-        fs::write(case.path("rule.prop"), property).unwrap();
+        case.folder.write("rule.prop", property);
         case.debug("1", &["monitor instances", "continue"])
             .shows(&["touch stolen", "touch stolen"])
             .lacks("\x1b")
             .has_status(0);
-        assert!(!case.path("stolen").exists());
+        assert!(!case.folder.path("stolen").exists());
     });
 }
 
@@ -121,19 +122,16 @@ fn a_propertys_store_is_no_event() {
         "state s { transition { event write balance(old, new) success { print(old, new); set balance = 7 } s } }";
     for_each_engine("bank", "-O2", property, |case| {
         case.run("threads").shows(&["1000 990\n", "7 -493\n"]).shows(&["balance 7 "]).has_status(3);
-        assert_eq!(case.events(), 5);
+        assert_eq!(case.folder.events(), 5);
     });
 }
 
 #[test]
 fn replay_leaves_out_the_actions_that_steer() {
     let property = "state s { transition { event f(n) success { set x->y = z; stop(); gdb(\"bt\"); print(n) } s } }";
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("rule.prop"), property).unwrap();
-    fs::write(folder.path().join("trace.csv"), "f,41\n").unwrap();
-    let mut replay = std::process::Command::new(MONITOR);
-    Running::start(replay.current_dir(&folder).args(["replay", "--prop", "rule.prop", "trace.csv"]))
-        .end()
+    let folder = Folder::with(&[("rule.prop", property), ("trace.csv", "f,41\n")]);
+    Running::start_merged(folder.command(monitor_path()).args(["replay", "--prop", "rule.prop", "trace.csv"]))
+        .wait()
         .shows(&["41\n", "rule: satisfied (1 event)"])
         .has_status(0);
 }
@@ -160,8 +158,8 @@ fn a_checkpoint_does_not_end_a_next_and_a_stop_does() {
     let property =
         "state s { transition { event write balance(new) success { checkpoint(); if new < 490 { stop() } } s } }";
     for_each_engine("bank", "-O0", property, |case| {
-        let gdb = Case::gdb(&["break teller", "continue", "next 4", "print balance", "next", "bt 1"]);
-        case.start(&["--debug", "--gdb", &gdb, "--", "./program", "threads"]).end().shows(&[
+        let gdb = batch_gdb(&["break teller", "continue", "next 4", "print balance", "next", "bt 1"]);
+        case.start(&["--debug", "--gdb", &gdb, "--", "./program", "threads"]).wait().shows(&[
             "took checkpoint 2",
             "$1 = 490",
             "took checkpoint 3",
@@ -177,7 +175,7 @@ fn commands_run_once_for_each_event_of_racing_threads() {
       transition { event withdraw(amount) { return amount == 1 } success { gdb("set $n += 1"); gdb("continue") } s }
     }"#;
     for_each_engine("bank", "-O2", property, |case| {
-        let gdb = Case::gdb(&["set $n = 0", "continue", "print $n"]);
-        case.start(&["--debug", "--gdb", &gdb, "--", "./program", "crowd"]).end().shows(&["$1 = 100\n"]).has_status(3);
+        let gdb = batch_gdb(&["set $n = 0", "continue", "print $n"]);
+        case.start(&["--debug", "--gdb", &gdb, "--", "./program", "crowd"]).wait().shows(&["$1 = 100\n"]).has_status(3);
     });
 }

@@ -1,10 +1,10 @@
-//! At a real terminal, under a shell with job control.
+//! `monitor` and GDB at a real terminal, under a shell with job control.
 
-use std::path::Path;
-
+use harness::properties::LIMIT;
+use harness::{DebugCase, Running, monitor_path, until};
 use propmon::internals::target::process::{Pid, proc};
 
-use crate::support::{Case, LIMIT, MONITOR, Running, for_each_engine};
+use crate::for_each_engine;
 
 const SIZE: (u16, u16) = (200, 160);
 const PROMPT: &str = "ready> ";
@@ -12,12 +12,12 @@ const CTRL_C: &str = "\x03";
 const CTRL_Z: &str = "\x1a";
 
 /// A shell at which `monitor` has been started on the case's program.
-fn shell(case: &Case, arguments: &str) -> Running {
+fn shell(case: &DebugCase, arguments: &str) -> Running {
     let mut bash = case.command("bash");
     bash.args(["--norc", "--noediting", "-i"]).env("PS1", PROMPT);
     let mut shell = Running::start_at_terminal(&mut bash, SIZE.0, SIZE.1);
     let options = format!("--prop rule.prop --report report.json --engine {}", case.engine);
-    shell.expect(PROMPT).send(&format!("'{MONITOR}' {options} -- ./program {arguments}\n"));
+    shell.expect(PROMPT).send(&format!("'{}' {options} -- ./program {arguments}\n", monitor_path()));
     shell
 }
 
@@ -28,21 +28,19 @@ fn expect_status(shell: &mut Running, status: i32) {
 
 #[test]
 fn the_example_stops_in_gdb_by_default() {
-    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples");
-    let mut case = Case::build(&examples.join("prodcons.c"), "-O2", include_str!("../../examples/queue.prop"));
-    for engine in ["auto", "trap"] {
-        case.engine = engine;
-        let mut shell = shell(&case, "");
+    let example = DebugCase::build("examples/prodcons.c", "-O2", include_str!("../../examples/queue.prop"));
+    example.for_each_engine(|case| {
+        let mut shell = shell(case, "");
         shell.expect("(gdb) ").send("bt\n").expect("(gdb) ").send("print jobs.count\n");
         shell.expect("(gdb) ").send("quit\n").expect("(y or n)").send("y\n");
         expect_status(&mut shell, 66);
         let mut terminal = vt100::Parser::new(SIZE.0.try_into().unwrap(), SIZE.1.try_into().unwrap(), 0);
-        terminal.process(&shell.transcript);
+        terminal.process(shell.transcript());
         let screen = terminal.screen().contents();
         for piece in ["underflow", "held > 0", "\n(gdb) bt\n#0  ", "queue_pop (", "consume (", "\n$1 = 0\n"] {
             assert!(screen.contains(piece), "no `{piece}` in:\n{screen}");
         }
-    }
+    });
 }
 
 #[test]
@@ -70,7 +68,7 @@ fn a_job_can_be_suspended_resumed_and_interrupted() {
         }
         shell.send(CTRL_C);
         expect_status(&mut shell, 128 + libc::SIGINT);
-        assert_eq!(case.events(), 3);
+        assert_eq!(case.folder.events(), 3);
     });
 }
 
@@ -91,10 +89,8 @@ fn a_detached_program_gets_the_terminal_and_its_job_control_back() {
         shell.expect("listening").send("500\n").expect("(gdb) ").send("continue\n").expect("left 500");
         let pid = shell.send(CTRL_C).expect("(gdb) ").send("detach\n").expect("(process ").until(") detached");
         shell.expect("(gdb) ").send("quit\n1\n").expect("left 499").send(CTRL_Z).expect("Stopped").expect(PROMPT);
-        // The shell does not wait for the program to stop, and until then that would read the next line.
-        while proc::status(Pid::from_raw(pid.parse().unwrap())).unwrap().state != 'T' {
-            std::thread::yield_now();
-        }
+        // The shell does not wait for the program to stop, and until it has, the program would read the next line.
+        until("the stop", || proc::status(Pid::from_raw(pid.parse().unwrap())).unwrap().state == 'T');
         shell.send("fg\n");
         shell.expect("./program serve").send("0\n").expect("balance 499");
         expect_status(&mut shell, 66);

@@ -1,8 +1,8 @@
 //! `write` and `read` events.
 
-use crate::support::for_each_engine;
+use crate::for_each_engine;
 
-/// Holds each store to a guard, and to following on from the one before.
+/// A property that requires each store to `counter` to satisfy `guard`, and to replace the value of the store before.
 fn chain(guard: &str) -> String {
     format!(
         "initialization {{ last = 0 }}
@@ -20,7 +20,7 @@ fn chain(guard: &str) -> String {
 fn atomic_additions_of_many_threads_come_one_by_one() {
     for_each_engine("watched", "-O2", &chain("new == old + 3"), |case| {
         case.run("add").has_status(0);
-        assert_eq!(case.events(), 2000);
+        assert_eq!(case.folder.events(), 2000);
     });
 }
 
@@ -28,7 +28,7 @@ fn atomic_additions_of_many_threads_come_one_by_one() {
 fn racing_exchanges_still_chain() {
     for_each_engine("watched", "-O2", &chain("new < 500"), |case| {
         case.run("exchange").has_status(0);
-        assert_eq!(case.events(), 2000);
+        assert_eq!(case.folder.events(), 2000);
     });
 }
 
@@ -42,7 +42,7 @@ fn each_racing_store_has_its_own_value() {
     state bad non-accepting";
     for_each_engine("watched", "-O2", property, |case| {
         case.run("store").has_status(0);
-        assert_eq!(case.events(), 2000);
+        assert_eq!(case.folder.events(), 2000);
     });
 }
 
@@ -55,7 +55,7 @@ fn repeated_stores_and_reads_are_each_an_event() {
     }"#;
     for_each_engine("watched", "-O2", property, |case| {
         case.run("repeat").shows(&["0 to 7", "read 7", "small -7", "7 to 7", "read 7", "7 to 7"]).has_status(0);
-        assert_eq!(case.events(), 9);
+        assert_eq!(case.folder.events(), 9);
     });
 }
 
@@ -75,7 +75,7 @@ fn a_debugger_can_step_over_watched_stores() {
     let property = format!("property chain {{ {} }} property stop {{ {property} }}", chain("new == 7"));
     for_each_engine("watched", "-O2", &property, |case| {
         case.debug("repeat", &["finish", "tbreak exit", "next 12", "continue", "continue"]).shows(&["exited normally"]);
-        assert_eq!(case.events(), 3);
+        assert_eq!(case.folder.events(), 3);
     });
 }
 

@@ -1,3 +1,5 @@
+//! Actions: what they store, what they print, and when they are undefined.
+
 use serde_json::json;
 
 use crate::support::replay;

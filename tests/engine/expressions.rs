@@ -137,9 +137,9 @@ fn check(exprs: &[Expr], rows: &[[Value; 3]]) {
     let mut expected = Vec::new();
     for (number, expr) in exprs.iter().enumerate() {
         let actions = format!("z = given; print(\">\" + str(row), {expr})");
-        _ = writeln!(property, "transition {{ event e{number}(row, x, y, given) success {{ {actions} }} s }}");
+        writeln!(property, "transition {{ event e{number}(row, x, y, given) success {{ {actions} }} s }}").unwrap();
         for &[x, y, z] in rows {
-            _ = writeln!(trace, "e{number},{},{x},{y},{z}", expected.len());
+            writeln!(trace, "e{number},{},{x},{y},{z}", expected.len()).unwrap();
             expected.push((expr, [x, y, z]));
         }
     }

@@ -2,8 +2,6 @@
 
 mod actions;
 mod expressions;
-#[path = "../support/folder.rs"]
-mod folder;
 mod patterns;
 mod reports;
 mod scale;

@@ -1,3 +1,5 @@
+//! What the report of a replay says.
+
 use serde_json::json;
 
 use crate::support::{EXIT, replay};

@@ -1,3 +1,5 @@
+//! Large properties and long traces.
+
 use std::fmt::Write;
 
 use serde_json::json;
@@ -77,7 +79,7 @@ fn values_may_change_their_types_on_every_row() {
             _ => format!("t{row}"),
         };
         let values: Vec<_> = (0..6).map(look).collect();
-        _ = writeln!(trace, "f,{}", values.join(","));
+        writeln!(trace, "f,{}", values.join(",")).unwrap();
         expected.push(format!(" {}", values.join(" ")));
     }
     let replayed = replay(property, &(trace + "g,t3987,1,2\ng,-3985,1,2\ng,3985,1,2\ng,3986.5,1,2\n"));

@@ -116,17 +116,17 @@ impl Model {
         let mut text = format!("slice on {run}a, b, c\ninitialization {{ n = 0 }}\n");
         for state in 0..=BROKEN {
             let kind = if self.is_accepting(state) { "accepting" } else { "non-accepting" };
-            _ = writeln!(text, "state s{state} {kind} {} {{", if self.is_final(state) { "final" } else { "" });
+            writeln!(text, "state s{state} {kind} {} {{", if self.is_final(state) { "final" } else { "" }).unwrap();
             for Transition { event, guard, success, failure } in self.transitions(state) {
                 let names = (0..3).filter(|name| self.domains[*event] >> name & 1 == 1);
                 let names: String = names.map(|name| format!("{}, ", NAMES[name])).collect();
-                _ = write!(text, "  transition {{ event e{event}({run}{names}x)");
+                write!(text, "  transition {{ event e{event}({run}{names}x)").unwrap();
                 if let Some(guard) = guard {
-                    _ = write!(text, " {{ return {} }}", GUARDS[*guard].text);
+                    write!(text, " {{ return {} }}", GUARDS[*guard].text).unwrap();
                 }
                 for (outcome, branch) in [("success", success), ("failure", failure)] {
                     if let Some(Branch { target, counts }) = branch {
-                        _ = write!(text, " {outcome} {} s{target}", if *counts { "{ n += x + 1 }" } else { "" });
+                        write!(text, " {outcome} {} s{target}", if *counts { "{ n += x + 1 }" } else { "" }).unwrap();
                     }
                 }
                 text += " }\n";
@@ -167,7 +167,7 @@ impl Expected {
     fn record(&mut self, model: &Model, event: Event, run: Option<usize>) {
         let mut arguments = named(model.binding(event), run);
         arguments.insert("x".into(), event.x.into());
-        _ = writeln!(self.trace, "{}", json!({"event": format!("e{}", event.name), "args": arguments}));
+        writeln!(self.trace, "{}", json!({"event": format!("e{}", event.name), "args": arguments})).unwrap();
         self.length += 1;
     }
 

@@ -1,9 +1,10 @@
+//! Replays a trace under a property, and reads the report.
+
 use std::fs;
 
+use harness::{Ended, Folder};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
-
-use crate::folder::Folder;
 
 pub const EXIT: &str = "{\"exit\": 0}\n";
 
@@ -21,7 +22,8 @@ pub fn replay(property: &str, trace: &str) -> Replayed {
 pub fn replay_with(options: &[&str], property: &str, trace: &str) -> Replayed {
     let folder = Folder::with(&[("case.prop", property), ("trace", trace)]);
     let options = shlex::try_join(options.iter().copied()).unwrap();
-    let (status, _, stderr) = folder.run(&format!("replay --prop case.prop --report report.json trace {options}"));
+    let Ended { status, errors: stderr, .. } =
+        folder.run(&format!("replay --prop case.prop --report report.json trace {options}"));
     let report = fs::read(folder.path("report.json")).unwrap_or_default();
     Replayed { status, stderr, report: serde_json::from_slice(&report).unwrap_or_default() }
 }

@@ -1,10 +1,9 @@
-//! Holds `monitor` to the logs that generated programs keep of their own calls, under each compiler at each level.
+//! Compares what `monitor` sees with the logs that generated programs keep of their own calls, under each compiler and
+//! at each level of optimisation.
 //!
 //! `TEST_COMPILERS` lists C compilers, separated by colons. `TEST_SEEDS` is a seed, or a range such as `0..100`.
 
 mod program;
-#[path = "../support/workshop.rs"]
-mod workshop;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -12,8 +11,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::{env, fs};
 
+use harness::Folder;
+
 use program::{Logging, Program};
-use workshop::Workshop;
 
 const COMPILERS: &str = "gcc:clang";
 const SEEDS: Range<u64> = 0..16;
@@ -69,23 +69,25 @@ fn properties(program: &Program) -> String {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Results {
     /// For each kind of check, how many were satisfied and how many were made.
     shares: BTreeMap<String, (u32, u32)>,
     faults: Vec<String>,
 }
 
-impl Tally {
-    fn check(&mut self, workshop: &Workshop, program: &Program, build: &str, source: &Path) {
-        workshop.shell(&format!("{build} -g prog.c -o prog"));
-        let ended = workshop.monitor("--on-violation continue --prop all.prop -- ./prog");
+impl Results {
+    fn check(&mut self, folder: &Folder, program: &Program, build: &str, source: &Path) {
+        folder.shell(&format!("{build} -g prog.c -o prog"));
+        let ended = folder.monitor("--on-violation continue --prop all.prop -- ./prog");
         let log: Vec<u64> = ended.output.lines().map(|line| line.parse().unwrap()).collect();
         assert_eq!(log.len(), program.functions.len(), "{build} {}: {ended:#?}", source.display());
-        for property in workshop.report()["properties"].as_array().unwrap() {
-            let (name, verdict) = (property["name"].as_str().unwrap(), property["verdict"].as_str().unwrap());
+        for property in folder.report()["properties"].as_array().unwrap() {
+            let name = property["name"].as_str().unwrap();
+            let verdict = property["verdict"].as_str().unwrap();
             let (kind, number) = name.split_once('_').unwrap();
             let number: usize = number.parse().unwrap();
-            let (events, calls) = (property["events"].as_u64().unwrap(), log[number]);
+            let events = property["events"].as_u64().unwrap();
+            let calls = log[number];
             let is_wrong = match verdict {
                 // No code of the function is left under its name, and `monitor` has said so. Its values cannot add up.
                 "violated" if ended.errors.contains(&format!("has no function `f{number}`")) => false,
@@ -94,7 +96,8 @@ impl Tally {
                 _ => true,
             };
             if is_wrong {
-                let (source, logging) = (source.display(), program.functions[number].logging);
+                let source = source.display();
+                let logging = program.functions[number].logging;
                 let fault = format!("{name} is {verdict} with {events} events for {calls} calls");
                 self.faults.push(format!("{build} {source}: {fault} ({logging:?})"));
             }
@@ -110,25 +113,26 @@ impl Tally {
 #[test]
 fn monitor_agrees_with_the_log_or_is_not_satisfied() {
     let compilers = env::var("TEST_COMPILERS").unwrap_or(COMPILERS.to_owned());
-    let mut tallies = BTreeMap::<_, Tally>::new();
+    let mut by_compiler = BTreeMap::<_, Results>::new();
     for seed in seeds() {
-        let (program, workshop) = (Program::generate(seed), Workshop::new());
-        workshop.write("prog.c", &program.source).write("all.prop", properties(&program));
+        let program = Program::generate(seed);
+        let folder = Folder::new();
+        folder.write("prog.c", &program.source).write("all.prop", properties(&program));
         // This copy outlives the test, for whoever has to look into a fault.
         let source = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("seed-{seed}.c"));
         fs::write(&source, &program.source).unwrap();
         for compiler in compilers.split(':') {
             for level in LEVELS {
-                let tally = tallies.entry(compiler).or_default();
-                tally.check(&workshop, &program, &format!("{compiler} {level}"), &source);
+                let results = by_compiler.entry(compiler).or_default();
+                results.check(&folder, &program, &format!("{compiler} {level}"), &source);
             }
         }
     }
     let mut faults = Vec::new();
-    for (compiler, tally) in tallies {
-        faults.extend(tally.faults);
+    for (compiler, results) in by_compiler {
+        faults.extend(results.faults);
         for (kind, least) in CHECKS {
-            let (satisfied, all) = tally.shares[kind];
+            let (satisfied, all) = results.shares[kind];
             let share = format!("{compiler}: {satisfied} of {all} checks of {kind} in optimised code are satisfied");
             println!("{share}");
             if f64::from(satisfied) < least * f64::from(all) {

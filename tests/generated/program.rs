@@ -91,7 +91,7 @@ const CALLERS: [&str; 17] = [
 
 const COUNTS: [&str; 7] = ["n", "n", "n", "3", "4", "8", "200"];
 
-/// SplitMix64, so that a seed gives the same program for good.
+/// The generator SplitMix64. Unlike a library's, it cannot change, so a seed always gives the same program.
 struct Random(u64);
 
 impl Random {
@@ -116,7 +116,7 @@ fn write_calls(text: &str, word: &str, number: usize) -> String {
 
 pub struct Function {
     pub logging: Logging,
-    /// The line of its first statement.
+    /// The line of the function's first statement.
     pub line: usize,
 }
 
@@ -131,7 +131,9 @@ impl Program {
     pub fn generate(seed: u64) -> Program {
         let mut random = Random(seed);
         let mut program = Program { source: PRELUDE.to_owned(), functions: Vec::new() };
-        let (mut calls, mut sums, mut prints) = (String::new(), String::new(), String::new());
+        let mut calls = String::new();
+        let mut sums = String::new();
+        let mut prints = String::new();
         for number in 0..FUNCTIONS {
             let logging = program.add_function(number, &mut random);
             for caller in 0..=random.below(2) {
@@ -155,7 +157,9 @@ impl Program {
 
     /// Writes the function, its log, and the macro `PASSN` through which callers pass it `x`.
     fn add_function(&mut self, number: usize, random: &mut Random) -> Logging {
-        let (log, logging, linkage) = (format!("log_{number}"), random.pick(&LOGGINGS), random.pick(&LINKAGES));
+        let log = format!("log_{number}");
+        let logging = random.pick(&LOGGINGS);
+        let linkage = random.pick(&LINKAGES);
         let is_recursive = random.below(12) == 0 && !linkage.contains("always_inline") && logging != Logging::Caller;
         let body = if is_recursive { random.pick(&RECURSIONS) } else { random.pick(&BODIES) };
         let body = match number.checked_sub(1) {

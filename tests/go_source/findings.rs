@@ -161,9 +161,9 @@ fn loop_variables_follow_the_version_in_the_manifest() {
 #[test]
 fn correct_programs_have_no_finding() {
     let bodies = [
-        // Two tests of data that is not tracked go together.
+        // Two conditions on data that the analysis does not track exclude each other.
         "if len(os.Args) > 1 { close(c) }; if len(os.Args) <= 1 { close(c) }",
-        // What `main` holds at its end, or a global does, can still be used.
+        // A channel that `main` holds at its end, or that a global holds, can still be used.
         "go func() { <-c }()",
         "go func() { <-global }()",
         // Code outside the module orders the steps, or takes one.
@@ -183,7 +183,7 @@ fn correct_programs_have_no_finding() {
         "var p *int; var i any = p; if i == nil { <-c }",
         // Structs are copied, and slices share.
         "a := struct{ n int }{}; b := a; b.n = 1; s := []int{0}; t := s[:1]; t[0] = 1; if a.n == 1 || s[0] == 0 { <-c }",
-        // It never ends, or never stops growing.
+        // The program never ends, or never stops growing.
         "for { go func() {}() }",
         "var f func(); f = func() { f() }; f()",
     ];

@@ -1,6 +1,9 @@
-//! No chain in the source overflows the stack. It is analysed, or refused with its place.
+//! No long chain of declarations or operators overflows the analyser's stack. Each is analysed, or refused with its
+//! position in the source.
 
-use crate::{MANIFEST, analyse, folder, interactions};
+use harness::Folder;
+
+use crate::{MANIFEST, analyse, interactions};
 
 /// Whether a program with these declarations and statements is analysed.
 fn is_analysed(declarations: &str, statements: &str) -> bool {
@@ -8,7 +11,7 @@ fn is_analysed(declarations: &str, statements: &str) -> bool {
         "package main\n{declarations}\nfunc worker(c chan int) {{\n{statements}\nc <- 1\n}}\n\
          func main() {{ c := make(chan int); go worker(c); <-c }}\n"
     );
-    match analyse(folder(&[MANIFEST, ("main.go", &text)]).path()) {
+    match analyse(Folder::with(&[MANIFEST, ("main.go", &text)]).root()) {
         Ok(analysis) => interactions(&analysis) == ["worker->main:int"] || panic!("the message was not found"),
         Err(error) => {
             assert!(error.to_string().contains("main.go:"), "{error:#}");

@@ -1,28 +1,18 @@
 //! The analysis of Go source, on small programs in which a comment such as `//: name` marks a line.
 
+mod channels;
 mod findings;
 mod limits;
 mod modules;
 mod views;
 
-use std::fs;
 use std::path::Path;
 
+use harness::Folder;
 use propmon::internals::go::model::{Analysis, Role, SourcePosition};
 use propmon::internals::go::source::{self, Build};
-use tempfile::TempDir;
 
 const MANIFEST: (&str, &str) = ("go.mod", "module example.com/m\n\ngo 1.23\n");
-
-fn folder(files: &[(&str, &str)]) -> TempDir {
-    let folder = TempDir::new().unwrap();
-    for (name, text) in files {
-        let path = folder.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
-    }
-    folder
-}
 
 fn analyse(path: &Path) -> anyhow::Result<Analysis> {
     source::analyse(path, &Build::with_tags(&[]))
@@ -52,7 +42,7 @@ impl Program {
         let used = used.filter(|path| declarations.contains(&format!("{}.", path.trim_start_matches("net/"))));
         let imports: String = used.map(|path| format!("import \"{path}\"\n")).collect();
         let text = format!("package main\n{imports}{declarations}\n");
-        let analysis = analyse(folder(&[("go.mod", manifest), ("main.go", &text)]).path()).unwrap();
+        let analysis = analyse(Folder::with(&[("go.mod", manifest), ("main.go", &text)]).root()).unwrap();
         Program { text, analysis }
     }
 

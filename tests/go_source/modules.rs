@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::{MANIFEST, Program, analyse, folder, interactions};
+use harness::Folder;
+
+use crate::{MANIFEST, Program, analyse, interactions};
 
 const EMPTY_MAIN: &str = "package main\nfunc main() {}\n";
 
 fn refusal(files: &[(&str, &str)]) -> String {
-    format!("{:#}", analyse(folder(files).path()).unwrap_err())
+    format!("{:#}", analyse(Folder::with(files).root()).unwrap_err())
 }
 
 #[test]
@@ -16,7 +18,7 @@ fn a_program_is_read_with_the_packages_and_files_that_it_is_built_from() {
     let main = "package main
         import t \"example.com/m/internal/tree\"
         func main() { c := make(chan t.Key); go t.Walk(c); <-c }";
-    let module = folder(&[
+    let module = Folder::with(&[
         MANIFEST,
         ("cmd/walk/main.go", main),
         ("internal/tree/key.go", "package tree\ntype Key int"),
@@ -27,7 +29,7 @@ fn a_program_is_read_with_the_packages_and_files_that_it_is_built_from() {
         ("unused/unused.go", "package unused"),
     ]);
     for start in ["", "...", "cmd/walk", "cmd/walk/main.go"] {
-        let analysis = analyse(&module.path().join(start)).unwrap();
+        let analysis = analyse(&module.root().join(start)).unwrap();
         assert_eq!(interactions(&analysis), ["tree.Walk->main:t.Key"]);
         let paths: Vec<_> = analysis.files.iter().map(|file| file.path.to_str().unwrap()).collect();
         assert_eq!(paths, ["internal/tree/key.go", "internal/tree/walk_linux.go", "cmd/walk/main.go"]);
@@ -43,14 +45,17 @@ fn a_librarys_exported_functions_are_its_roles() {
         func Start() { go work() }
         func Submit(n int) { jobs <- n }
         func work() { <-jobs }";
-    let analysis = analyse(folder(&[MANIFEST, ("pool.go", text)]).path()).unwrap();
+    let analysis = analyse(Folder::with(&[MANIFEST, ("pool.go", text)]).root()).unwrap();
     assert_eq!(interactions(&analysis), ["pool.Submit->pool.work:int"]);
 }
 
 #[test]
 fn a_byte_order_mark_and_crlf_change_nothing() {
     let [manifest, main] = [MANIFEST.1, EMPTY_MAIN].map(|text| format!("\u{feff}{}", text.replace('\n', "\r\n")));
-    assert_eq!(analyse(folder(&[("go.mod", &manifest), ("main.go", &main)]).path()).unwrap().module, "example.com/m");
+    assert_eq!(
+        analyse(Folder::with(&[("go.mod", &manifest), ("main.go", &main)]).root()).unwrap().module,
+        "example.com/m"
+    );
 }
 
 #[test]

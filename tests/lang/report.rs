@@ -1,3 +1,5 @@
+//! How a report is written.
+
 use propmon::internals::base::report::{
     Cause, Move, Outcome, Report, StackFrame, Summary, Verdict, Violation, ViolationKind,
 };

@@ -1,3 +1,5 @@
+//! The stock properties, as the language loads them.
+
 use propmon::internals::lang::{self, stock};
 
 #[test]

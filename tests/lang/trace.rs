@@ -1,3 +1,5 @@
+//! Reading traces.
+
 use propmon::internals::check::trace::{self, Ending, Scalar};
 use proptest::prelude::*;
 use std::io::Read;

@@ -1,13 +1,14 @@
 //! Each kind of mistake that `lint` reports, beside correct properties that resemble it.
 
+use harness::Folder;
+
 use crate::lint_in;
-use crate::support::Workshop;
 
 const NONE: [&str; 0] = [];
 
 #[track_caller]
 fn lint(text: &str) -> Vec<String> {
-    lint_in(&Workshop::new(), text, "")
+    lint_in(&Folder::new(), text, "")
 }
 
 /// Lints a property that starts with `before`, and whose state `a` has `transitions`. One more transition keeps the

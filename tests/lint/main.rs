@@ -2,16 +2,14 @@
 
 mod findings;
 mod program;
-#[path = "../support/workshop.rs"]
-mod support;
 
+use harness::Folder;
 use serde_json::Value;
-use support::Workshop;
 
 /// Lints a property, and returns a line for each finding: its kind, the text that it points at, and any witness.
 #[track_caller]
-fn lint_in(workshop: &Workshop, text: &str, options: &str) -> Vec<String> {
-    let ended = workshop.write("p.prop", text).subcommand(&format!("lint p.prop --json {options}"));
+fn lint_in(folder: &Folder, text: &str, options: &str) -> Vec<String> {
+    let ended = folder.write("p.prop", text).run(&format!("lint p.prop --json {options}"));
     let answer: Value = serde_json::from_str(&ended.output).unwrap();
     let line = |finding: &Value| {
         let witness = finding.get("witness").map(|witness| format!(" {witness}")).unwrap_or_default();
@@ -26,21 +24,21 @@ fn lint_in(workshop: &Workshop, text: &str, options: &str) -> Vec<String> {
 #[test]
 fn the_stock_properties_and_the_examples_are_clean() {
     let names: Vec<_> = propmon::internals::lang::stock::all().map(|stock| stock.name).collect();
-    let workshop = Workshop::new();
+    let folder = Folder::new();
     let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
-    let monitor = workshop.monitor_path();
+    let monitor = folder.monitor_path();
     let names = names.join(" ");
-    workshop.shell(&format!("'{monitor}' lint {names} >&2"));
-    workshop.shell(&format!("find '{examples}' -name '*.prop' -exec '{monitor}' lint {{}} + >&2"));
-    workshop.shell(&format!("gcc -g -O2 -pthread '{examples}/prodcons.c' -o prodcons"));
-    let ended = workshop.subcommand(&format!("lint '{examples}/queue.prop' heap mutex fds files --program prodcons"));
+    folder.shell(&format!("'{monitor}' lint {names} >&2"));
+    folder.shell(&format!("find '{examples}' -name '*.prop' -exec '{monitor}' lint {{}} + >&2"));
+    folder.compile("examples/prodcons.c", "prodcons", "-O2");
+    let ended = folder.run(&format!("lint '{examples}/queue.prop' heap mutex fds files --program prodcons"));
     assert_eq!(ended.expect(0, &[]).output, "no findings\n");
 }
 
 #[test]
 fn a_finding_looks_like_an_error_of_the_language() {
-    let workshop = Workshop::new();
-    workshop.write(
+    let folder = Folder::new();
+    folder.write(
         "mean.prop",
         "initialization { n = 0 }
 state idle { transition { event start(size) success { n = size } busy } }
@@ -48,7 +46,7 @@ state busy { transition { event report(total) { return total / n < 100 } failure
 state bad non-accepting
 state done",
     );
-    insta::assert_snapshot!(workshop.subcommand("lint mean.prop").expect(1, &[]).output, @r"
+    insta::assert_snapshot!(folder.run("lint mean.prop").expect(1, &[]).output, @r"
     warning: this term can be undefined: division by zero
      --> mean.prop:3:56
       |
@@ -72,23 +70,23 @@ state done",
 
 #[test]
 fn a_broken_file_is_an_error_and_the_others_are_still_checked() {
-    let workshop = Workshop::new();
-    workshop.write("broken.prop", "state").write("idle.prop", "\u{feff}\r\nstate idle\r\n");
-    let ended = workshop.subcommand("lint broken.prop absent.prop idle.prop");
+    let folder = Folder::new();
+    folder.write("broken.prop", "state").write("idle.prop", "\u{feff}\r\nstate idle\r\n");
+    let ended = folder.run("lint broken.prop absent.prop idle.prop");
     assert!(ended.expect(2, &["broken.prop:1", "absent.prop"]).output.contains("idle.prop:2"));
 }
 
 #[test]
 fn a_flood_of_findings_is_counted() {
-    let workshop = Workshop::new();
-    workshop
+    let folder = Folder::new();
+    folder
         .write("p.prop", format!("state a non-accepting {{ {} }}", "transition { event f() success a }\n".repeat(301)));
-    let ended = workshop.subcommand("lint p.prop");
+    let ended = folder.run("lint p.prop");
     assert!(ended.expect(1, &[]).output.ends_with("300 findings, of which the first 200 are shown\n"));
 }
 
 #[test]
 fn a_question_left_open_is_not_called_clean() {
-    let ended = Workshop::new().subcommand("lint mutex --timeout 0");
+    let ended = Folder::new().run("lint mutex --timeout 0");
     assert!(ended.expect(2, &[]).output.contains("unknown: the solver ran out of time"));
 }

@@ -1,7 +1,8 @@
 //! `--program`: what a binary cannot supply.
 
+use harness::Folder;
+
 use crate::lint_in;
-use crate::support::Workshop;
 
 const PROGRAM: &str = r#"
 struct queue { unsigned size; long items[8]; } queue;
@@ -17,17 +18,17 @@ int main(int count, char **words) {
 }
 "#;
 
-fn built() -> Workshop {
-    let workshop = Workshop::new();
-    workshop.write("main.c", PROGRAM).write("library.c", "void library_call(int level) {}");
-    workshop.shell("mkdir lib; gcc -g -shared -fPIC library.c -o lib/libmine.so");
-    workshop.shell("gcc -g -O2 main.c -o main -Llib -lmine '-Wl,-rpath,$ORIGIN/lib'");
-    workshop
+fn built() -> Folder {
+    let folder = Folder::new();
+    folder.write("main.c", PROGRAM).write("library.c", "void library_call(int level) {}");
+    folder.shell("mkdir lib; gcc -g -shared -fPIC library.c -o lib/libmine.so");
+    folder.shell("gcc -g -O2 main.c -o main -Llib -lmine '-Wl,-rpath,$ORIGIN/lib'");
+    folder
 }
 
 #[test]
 fn events_and_values_are_looked_up_in_the_program_and_its_libraries() {
-    let workshop = built();
+    let folder = built();
     let cases: [(&str, &[&str]); 14] = [
         ("event push(q, item) { return q->size < 8 and item != 0 }", &[]),
         ("event library_call(level) { return level > 0 }", &[]),
@@ -49,14 +50,14 @@ fn events_and_values_are_looked_up_in_the_program_and_its_libraries() {
     ];
     for (event, expected) in cases {
         let text = format!("state a {{ transition {{ {event} success bad }} }} state bad non-accepting");
-        assert_eq!(lint_in(&workshop, &text, "--program main"), expected, "{event}");
+        assert_eq!(lint_in(&folder, &text, "--program main"), expected, "{event}");
     }
 }
 
 #[test]
 fn what_is_not_a_whole_program_is_named() {
-    let workshop = built();
-    workshop.subcommand("lint heap --program main.c").expect(2, &["main.c", "not an ELF file"]);
-    workshop.subcommand("lint heap --program lib").expect(2, &["it is not a file"]);
-    workshop.shell("rm -r lib").subcommand("lint heap --program main").expect(0, &["libmine.so was not found"]);
+    let folder = built();
+    folder.run("lint heap --program main.c").expect(2, &["main.c", "not an ELF file"]);
+    folder.run("lint heap --program lib").expect(2, &["it is not a file"]);
+    folder.shell("rm -r lib").run("lint heap --program main").expect(0, &["libmine.so was not found"]);
 }

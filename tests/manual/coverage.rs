@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use clap::Command;
+use harness::repository;
 use propmon::internals::cli;
 use propmon::internals::lang::stock;
 
-use crate::page::{Page, entries, root};
+use crate::page::{Page, entries};
 
 #[track_caller]
 fn assert_none(what: &str, found: impl IntoIterator<Item = String>) {
@@ -31,7 +32,8 @@ fn options(command: &Command) -> impl Iterator<Item = String> {
 
 #[test]
 fn each_option_is_on_a_page_that_shows_its_command() {
-    let (pages, mut missing) = (Page::all(), Vec::new());
+    let pages = Page::all();
+    let mut missing = Vec::new();
     for command in commands() {
         let name = command.get_bin_name().unwrap_or(command.get_name());
         let its_pages = pages.iter().filter(|page| page.code().any(|code| code.contains(name)));
@@ -66,21 +68,21 @@ fn links_and_paths_lead_somewhere() {
             let folders = ["src/", "tests/", "bench/", "examples/", "scripts/", "properties/"];
             folders.iter().any(|folder| span.starts_with(folder)) && !span.contains([' ', '*'])
         };
-        let absent = page.spans().filter(is_path).filter(|path| !root().join(path).exists());
+        let absent = page.spans().filter(is_path).filter(|path| !repository().join(path).exists());
         assert_none(page.name(), broken.chain(absent).map(String::from));
     }
 }
 
 #[test]
 fn the_readme_links_to_each_page() {
-    let readme = Page::read(root().join("README.md"));
+    let readme = Page::read(repository().join("README.md"));
     let is_linked = |name: &String| name == readme.name() || readme.links().any(|link| link == name);
     assert_none("pages", Page::all().iter().map(|page| page.name().to_owned()).filter(|name| !is_linked(name)));
 }
 
 #[track_caller]
 fn assert_named_on(page: &str, names: impl Iterator<Item = String>) {
-    let page = Page::read(root().join(page));
+    let page = Page::read(repository().join(page));
     assert_none(page.name(), names.filter(|name| !page.spans().any(|span| span == name)));
 }
 

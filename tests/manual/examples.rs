@@ -1,22 +1,21 @@
 //! Runs the blocks of each page.
 
 use std::path::Path;
-use std::process::Command;
 use std::{env, thread};
 
 use anyhow::{Result, bail, ensure};
+use harness::{Ended, Folder, Running, monitor_path};
 use propmon::internals::cli;
 use propmon::internals::go::choreography::Contract;
 
-use crate::folder::Folder;
-use crate::page::{Block, Page, root};
-use crate::session::{MONITOR, Running};
+use crate::page::{Block, Page};
 use crate::transcript::{Numbers, agrees};
 
-/// Parts the output of one command from that of the next.
+/// The line that separates the output of one command from that of the next.
 const SEPARATOR: &str = "@@ next command @@";
 
-/// A finding is no failure of an example. Go keeps its cache, and all else that a page writes to `~` stays in the folder.
+/// Shell code that runs before each block. It makes a finding or a violation count as success. Go keeps the user's
+/// cache, and all else that a page writes to `~` stays in the folder.
 const PRELUDE: &str = r#"
 set -eo pipefail
 export GOCACHE=$(go env GOCACHE)
@@ -26,12 +25,15 @@ exec </dev/null
 cd examples
 "#;
 
-struct Reader(Folder);
+/// Follows the blocks of one page as a reader would, in a folder with a built copy of `examples/`.
+struct Reader {
+    folder: Folder,
+}
 
 impl Reader {
     fn new() -> Reader {
-        let reader = Reader(Folder::with(&[("exit.jsonl", "{\"exit\": 0}")]));
-        assert_eq!(reader.0.execute("cp", &format!("-r {} .", quoted(root().join("examples").to_str().unwrap()))).0, 0);
+        let reader = Reader { folder: Folder::with(&[("exit.jsonl", "{\"exit\": 0}")]) };
+        reader.folder.copy_in("examples");
         reader.shell("make -C vending clean; make -B").unwrap();
         reader
     }
@@ -40,18 +42,25 @@ impl Reader {
         let text = &block.text;
         match block.kind.as_str() {
             "sh" => self.shell(text).map(drop),
-            "sh no-run" => text.lines().try_for_each(parse_command_line),
+            "sh no-run" => {
+                for line in text.lines() {
+                    parse_command_line(line)?;
+                }
+                Ok(())
+            }
             "console" => self.converse(text, Numbers::Exact),
             "console timed" => self.converse(text, Numbers::Any),
             "prop" => self.accept("shown.prop", text, &["lint shown.prop", "replay --prop shown.prop exit.jsonl"]),
             "model" => self.accept("shown.model", text, &["verify shown.model"]),
             "dot" => {
-                self.0.write("shown.dot", text);
-                Contract::load(&self.0.path("shown.dot")).map(drop)
+                self.folder.write("shown.dot", text);
+                Contract::load(&self.folder.path("shown.dot")).map(drop)
             }
             "json" => {
-                let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde_json::Value>();
-                Ok(values.try_for_each(|value| value.map(drop))?)
+                for value in serde_json::Deserializer::from_str(text).into_iter::<serde_json::Value>() {
+                    value?;
+                }
+                Ok(())
             }
             // The suite `api` compiles and runs these.
             "rust" => Ok(()),
@@ -61,22 +70,22 @@ impl Reader {
     }
 
     fn accept(&self, file: &str, text: &str, commands: &[&str]) -> Result<()> {
-        self.0.write(file, text);
+        self.folder.write(file, text);
         for command in commands {
-            let (status, printed, errors) = self.0.run(command);
+            let Ended { status, output: printed, errors } = self.folder.run(command);
             ensure!(status == 0, "{command}:\n{printed}{errors}");
         }
         Ok(())
     }
 
-    /// Gives standard output and standard error together.
+    /// Runs `script` in Bash, and returns its standard output and standard error together.
     fn shell(&self, script: &str) -> Result<String> {
-        let path = format!("{}:{}", Path::new(MONITOR).parent().unwrap().display(), env::var("PATH")?);
-        let mut bash = Command::new("bash");
-        bash.args(["-c", &format!("{PRELUDE}{script}")]).current_dir(self.0.path("")).env("PATH", path);
-        let ended = Running::start(bash.env("LC_ALL", "C.UTF-8")).end();
-        ensure!(ended.status == Some(0), "a command failed:\n{}", ended.text);
-        Ok(ended.text)
+        let path = format!("{}:{}", Path::new(monitor_path()).parent().unwrap().display(), env::var("PATH")?);
+        let mut bash = self.folder.command("bash");
+        bash.args(["-c", &format!("{PRELUDE}{script}")]).env("PATH", path);
+        let ended = Running::start_merged(bash.env("LC_ALL", "C.UTF-8")).wait();
+        ensure!(ended.status == 0, "a command failed:\n{}", ended.output);
+        Ok(ended.output)
     }
 
     fn converse(&self, text: &str, numbers: Numbers) -> Result<()> {
@@ -101,7 +110,7 @@ impl Reader {
         if let Some(file) = command.strip_prefix("cat ") {
             format!("[[ -e {file} ]] || echo {} >{file}; {command}", quoted(shown.trim_end()))
         } else if !for_gdb.is_empty() {
-            self.0.write("typed.gdb", for_gdb);
+            self.folder.write("typed.gdb", for_gdb);
             command.replacen("monitor", "monitor --gdb \"gdb -nx -batch -x $HOME/typed.gdb\"", 1)
         } else {
             command.into()

@@ -15,9 +15,5 @@
 
 mod coverage;
 mod examples;
-#[path = "../support/folder.rs"]
-mod folder;
 mod page;
-#[path = "../support/session.rs"]
-mod session;
 mod transcript;

@@ -1,39 +1,38 @@
 //! As much of Markdown as the manual uses.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+
+use harness::repository;
 
 pub struct Page {
     pub path: PathBuf,
-    /// All that is outside the blocks.
+    /// All the text outside the code blocks.
     pub prose: String,
     pub blocks: Vec<Block>,
 }
 
 pub struct Block {
     pub line: usize,
-    /// What follows the opening fence.
+    /// The text after the block's opening backquotes, such as `sh`.
     pub kind: String,
     pub text: String,
 }
 
-pub fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-}
-
 pub fn entries(folder: &str) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(root().join(folder)).unwrap().map(|entry| entry.unwrap().path())
+    fs::read_dir(repository().join(folder)).unwrap().map(|entry| entry.unwrap().path())
 }
 
 impl Page {
     pub fn all() -> Vec<Page> {
         let manual = entries("docs").filter(|path| path.extension().is_some_and(|extension| extension == "md"));
-        manual.chain([root().join("README.md")]).map(Page::read).collect()
+        manual.chain([repository().join("README.md")]).map(Page::read).collect()
     }
 
     pub fn read(path: PathBuf) -> Page {
         let text = fs::read_to_string(&path).unwrap();
-        let (mut page, mut lines) = (Page { path, prose: String::new(), blocks: Vec::new() }, (1..).zip(text.lines()));
+        let mut page = Page { path, prose: String::new(), blocks: Vec::new() };
+        let mut lines = (1..).zip(text.lines());
         while let Some((line, content)) = lines.next() {
             if let Some(kind) = content.strip_prefix("```") {
                 let inside = lines.by_ref().map(|(_, content)| content).take_while(|&content| content != "```");
@@ -47,15 +46,15 @@ impl Page {
     }
 
     pub fn name(&self) -> &str {
-        self.path.strip_prefix(root()).unwrap().to_str().unwrap()
+        self.path.strip_prefix(repository()).unwrap().to_str().unwrap()
     }
 
-    /// That page's commands and options are the benchmark's, which takes minutes and a release build.
+    /// Whether this page's commands and options are the benchmark's, which takes minutes and a release build.
     pub fn is_about_benchmarks(&self) -> bool {
         self.name() == "docs/performance.md"
     }
 
-    /// What stands between backquotes.
+    /// The pieces of the prose that stand between backquotes.
     pub fn spans(&self) -> impl Iterator<Item = &str> {
         self.prose.split('`').skip(1).step_by(2)
     }

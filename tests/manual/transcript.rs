@@ -1,4 +1,4 @@
-//! Holds output to what a page shows of it.
+//! Compares output with what a page shows of it.
 //!
 //! A line of `...` stands for any lines. Addresses, ids and the width of columns differ from run to run, and so does
 //! whether a history is complete.
@@ -29,7 +29,8 @@ fn fits(shown: &[String], printed: &[String]) -> bool {
 fn masked(line: &str, numbers: Numbers) -> String {
     let line = Vec::from_iter(line.split_whitespace()).join(" ").replace("history (earlier events omitted)", "history");
     let is_separator = |letter: char| !letter.is_alphanumeric();
-    let (mut masked, mut is_id_next) = (String::new(), false);
+    let mut masked = String::new();
+    let mut is_id_next = false;
     for piece in line.split_inclusive(is_separator) {
         let word = piece.trim_end_matches(is_separator);
         let is_number = word.starts_with(|letter: char| letter.is_ascii_digit());

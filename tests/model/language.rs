@@ -1,13 +1,15 @@
 //! What a model means, and what is said of one that is wrong.
 
-use crate::{Folder, PHILOSOPHERS, QUEUE, aut, changed};
+use harness::{Ended, Folder};
 
-fn output(model: &str, options: &str) -> (i32, String, String) {
+use crate::{PHILOSOPHERS, QUEUE, aut, changed, verify};
+
+fn output(model: &str, options: &str) -> Ended {
     Folder::with(&[("m.model", model)]).run(format!("verify m.model {options}").trim_end())
 }
 
 fn verdict(model: &str) -> (String, Vec<String>) {
-    Folder::with(&[("m.model", model)]).verify("m.model")
+    verify(&Folder::with(&[("m.model", model)]), "m.model")
 }
 
 #[test]
@@ -25,7 +27,7 @@ where
   source  in on
   tank    in on, level = 2
 ";
-    assert_eq!(output(model, ""), (1, expected.into(), String::new()));
+    assert_eq!(output(model, ""), Ended { status: 1, output: expected.into(), errors: String::new() });
 }
 
 #[test]
@@ -33,7 +35,7 @@ fn behaviour_is_checked_before_invariants() {
     let impossible = changed(PHILOSOPHERS, "<= 1 }", "== 0 }");
     let (kind, trace) = verdict(&impossible);
     assert_eq!((kind.as_str(), trace.len()), ("invariant", 2));
-    let (status, text, _) = output(&changed(&impossible, "FIXED = 1", "FIXED = 0"), "");
+    let Ended { status, output: text, .. } = output(&changed(&impossible, "FIXED = 1", "FIXED = 0"), "");
     assert!(status == 1 && text.starts_with("deadlock: nothing can move, on this schedule of 3 steps"), "{text}");
     assert!(text.contains("phil[2]  in hungry, swap = 0, first = 2, second = 0; waits to send take"), "{text}");
 }
@@ -57,8 +59,8 @@ fn a_message_needs_another_component_to_take_it() {
 #[test]
 fn safety_and_progress_apply_to_a_model() {
     let folder = Folder::with(&[("m.model", PHILOSOPHERS), ("turns.aut", &aut("0 eat(0) 1; 1 eat(1) 0"))]);
-    assert_eq!(folder.verify("m.model --safety turns.aut").0, "safety");
-    assert_eq!(folder.verify("m.model --progress eat,eat(2)").0, "ok");
+    assert_eq!(verify(&folder, "m.model --safety turns.aut").0, "safety");
+    assert_eq!(verify(&folder, "m.model --progress eat,eat(2)").0, "ok");
 }
 
 #[test]
@@ -67,7 +69,7 @@ fn a_model_past_the_limit_of_memory_is_unknown() {
           initialization { n : 0..2000000000 }
           state s { transition { success { n += 1 } s } }
         }";
-    assert_eq!(Folder::with(&[("m.model", model)]).verify("m.model --max-memory 1").0, "unknown");
+    assert_eq!(verify(&Folder::with(&[("m.model", model)]), "m.model --max-memory 1").0, "unknown");
 }
 
 #[test]
@@ -83,7 +85,7 @@ fn messages_that_nobody_sends_cost_nothing() {
           state idle { transition { receive ask(n) success { held = n + 1 } busy } }
           state busy { transition { send answer(held) success idle } }
         }";
-    assert_eq!(Folder::with(&[("m.model", model)]).verify("m.model --max-memory 1").0, "ok");
+    assert_eq!(verify(&Folder::with(&[("m.model", model)]), "m.model --max-memory 1").0, "ok");
 }
 
 #[test]
@@ -119,7 +121,7 @@ fn mistakes_get_their_line_and_a_remedy() {
         ("one_eats", "one_eats after eats", 25, "did you mean `eat`?"),
     ];
     for (old, new, line, words) in cases {
-        let (status, _, error) = output(&changed(PHILOSOPHERS, old, new), "");
+        let Ended { status, errors: error, .. } = output(&changed(PHILOSOPHERS, old, new), "");
         assert!(status == 2 && error.contains(&format!("m.model:{line}:")) && error.contains(words), "{new}: {error}");
     }
 }
@@ -130,7 +132,7 @@ fn components_that_no_invariant_reads_are_reduced() {
         state off { transition { success on } } state on { transition { event dim(i) success off } } }";
     let verdict = |invariant: &str| {
         let folder = Folder::with(&[("m.model", &format!("{lamps}\ninvariant it {invariant}"))]);
-        folder.verify("m.model --max-memory 4")
+        verify(&folder, "m.model --max-memory 4")
     };
     assert_eq!(verdict("{ return lamp[3].on + lamp[30].on <= 2 }").0, "ok");
     assert_eq!(

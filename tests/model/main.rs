@@ -1,29 +1,24 @@
 //! Components with state, properties on models, Promela, and local views.
 
-#[path = "../support/folder.rs"]
-mod folder;
 mod language;
 mod properties;
 mod spin;
 mod vending;
 mod views;
 
+use harness::{Ended, Folder};
 use serde_json::Value;
-
-use folder::Folder;
 
 const PHILOSOPHERS: &str = include_str!("models/philosophers.model");
 const QUEUE: &str = include_str!("models/queue.model");
 
-impl Folder {
-    /// Runs `verify`. Returns the kind of its finding, or its verdict if there is none, and the labels of the trace.
-    fn verify(&self, options: &str) -> (String, Vec<String>) {
-        let (status, output, notes) = self.run(&format!("verify --json {options}"));
-        let json: Value = serde_json::from_str(&output).expect(&notes);
-        let verdict = json["verdict"].as_str().unwrap();
-        assert_eq!(status, ["ok", "", "unknown"].iter().position(|&it| it == verdict).unwrap_or(1) as i32);
-        (json["kind"].as_str().unwrap_or(verdict).to_owned(), serde_json::from_value(json["trace"].clone()).unwrap())
-    }
+/// Runs `verify`. Returns the kind of its finding, or its verdict if there is none, and the labels of the trace.
+fn verify(folder: &Folder, options: &str) -> (String, Vec<String>) {
+    let Ended { status, output, errors: notes } = folder.run(&format!("verify --json {options}"));
+    let json: Value = serde_json::from_str(&output).expect(&notes);
+    let verdict = json["verdict"].as_str().unwrap();
+    assert_eq!(status, ["ok", "", "unknown"].iter().position(|&it| it == verdict).unwrap_or(1) as i32);
+    (json["kind"].as_str().unwrap_or(verdict).to_owned(), serde_json::from_value(json["trace"].clone()).unwrap())
 }
 
 /// The text of an `.aut` file, for `transitions` that are written `FROM LABEL TO; ...`.

@@ -1,10 +1,11 @@
 //! Ordinary properties, checked against a design.
 
+use harness::{Ended, Folder};
 use propmon::internals::base::value::Datum;
 use propmon::internals::check::replay::{Branching, TypedArgument, TypedArguments, TypedEvent};
 use serde_json::Value;
 
-use crate::{Folder, QUEUE, aut};
+use crate::{QUEUE, aut, verify};
 
 const STACKS: &str = "slice on stack
     initialization { depth = 0; pushes = 0 }
@@ -21,7 +22,7 @@ const FILES: &str = "slice on name
 
 /// Checks that `replay` finds one violation in the saved trace, and gives it.
 fn replayed(folder: &Folder) -> Value {
-    assert_eq!(folder.run("replay --prop p.prop bad.jsonl --report report.json").0, 1);
+    assert_eq!(folder.run("replay --prop p.prop bad.jsonl --report report.json").status, 1);
     let report: Value = serde_json::from_str(&folder.read("report.json")).unwrap();
     assert_eq!(report["violations"].as_array().unwrap().len(), 1);
     report["violations"][0].clone()
@@ -35,8 +36,8 @@ fn guards_variables_and_slices_read_the_values_in_labels() {
         ("two.aut", &aut("0 push !red !1 1; 1 tau 2; 2 pop !red 0")),
         ("extra.aut", &aut("0 think 1; 1 push(1,0x7) 2; 2 pop(1) 0")),
     ]);
-    assert_eq!(folder.verify("one.aut two.aut --prop p.prop").0, "ok");
-    let (kind, trace) = folder.verify("one.aut two.aut extra.aut --prop p.prop --save-trace bad.jsonl");
+    assert_eq!(verify(&folder, "one.aut two.aut --prop p.prop").0, "ok");
+    let (kind, trace) = verify(&folder, "one.aut two.aut extra.aut --prop p.prop --save-trace bad.jsonl");
     assert_eq!((kind.as_str(), trace.len()), ("property", 4));
     let violation = replayed(&folder);
     assert_eq!((&violation["binding"]["stack"], &violation["variables"]["depth"]), (&1.into(), &2.into()));
@@ -53,8 +54,8 @@ fn what_is_pending_when_the_design_ends_is_a_violation() {
     };
     let folder =
         Folder::with(&[("p.prop", FILES), ("good.dot", &design("close(log)")), ("bad.dot", &design("close(data)"))]);
-    assert_eq!(folder.verify("good.dot --prop p.prop").0, "ok");
-    assert_eq!(folder.verify("bad.dot --prop p.prop --save-trace bad.jsonl").1.len(), 4);
+    assert_eq!(verify(&folder, "good.dot --prop p.prop").0, "ok");
+    assert_eq!(verify(&folder, "bad.dot --prop p.prop --save-trace bad.jsonl").1.len(), 4);
     assert_eq!(replayed(&folder)["kind"], "pending");
 }
 
@@ -62,7 +63,7 @@ fn what_is_pending_when_the_design_ends_is_a_violation() {
 fn a_property_reads_the_variables_of_a_model() {
     let verdict = |property: &str| {
         let folder = Folder::with(&[("p.prop", property), ("m.model", QUEUE)]);
-        let (kind, trace) = folder.verify("m.model --prop p.prop --save-trace bad.jsonl");
+        let (kind, trace) = verify(&folder, "m.model --prop p.prop --save-trace bad.jsonl");
         (kind == "property").then(|| replayed(&folder));
         (kind, trace.len())
     };
@@ -96,10 +97,12 @@ fn what_cannot_be_checked_is_never_ok() {
         ("pushes.aut --prop optional.prop", "no step moves an instance of `optional`"),
         ("pops.aut --prop counter.prop --max-memory 1", "more than 1 MiB"),
     ] {
-        let (status, output, _) = folder.run(&format!("verify {options}"));
+        let Ended { status, output, .. } = folder.run(&format!("verify {options}"));
         assert!(status == 2 && output.starts_with("unknown") && output.contains(words), "{output}");
     }
-    assert!(folder.run("verify other.aut --prop p.prop").2.contains("no step is called `push`; did you mean `psuh`?"));
+    assert!(
+        folder.run("verify other.aut --prop p.prop").errors.contains("no step is called `push`; did you mean `psuh`?")
+    );
 }
 
 #[test]
@@ -110,8 +113,8 @@ fn a_property_that_never_has_to_move_holds() {
     for event in ["alarm()", "tick(n) { return n > 2 }"] {
         let property = format!("state s {{ transition {{ event {event} success bad }} }} state bad non-accepting");
         let folder = Folder::with(&[("m.model", clock), ("p.prop", &property)]);
-        assert_eq!(folder.verify("m.model --prop p.prop").0, "ok");
-        assert_eq!(folder.verify("m.model --progress alarm").0, "starvation");
+        assert_eq!(verify(&folder, "m.model --prop p.prop").0, "ok");
+        assert_eq!(verify(&folder, "m.model --progress alarm").0, "starvation");
     }
 }
 
@@ -122,8 +125,8 @@ fn a_missing_key_matters_only_at_an_event_that_an_instance_waits_for() {
         ("early.aut", &aut("0 close 1; 1 open(log,3) 2; 2 close(log) 3; 3 tau 3")),
         ("late.aut", &aut("0 open(log,3) 1; 1 close 2; 2 tau 2")),
     ]);
-    assert_eq!(folder.verify("early.aut --prop p.prop").0, "ok");
-    assert_eq!(folder.verify("late.aut --prop p.prop").0, "unknown");
+    assert_eq!(verify(&folder, "early.aut --prop p.prop").0, "ok");
+    assert_eq!(verify(&folder, "late.aut --prop p.prop").0, "unknown");
 }
 
 /// Random walks share one search, so a later walk passes through states that an earlier one reached by other events.
@@ -153,7 +156,9 @@ fn merged_states_give_the_verdicts_of_a_plain_replay() {
         let mut lines = String::new();
         let mut length = 0;
         while let Some(from) = state.filter(|_| length < 10) {
-            let (name, first, second) = (["f", "g", "f", "g", "h"][random(5) as usize], random(2), random(2));
+            let name = ["f", "g", "f", "g", "h"][random(5) as usize];
+            let first = random(2);
+            let second = random(2);
             let values = [first, second].map(|value| TypedArgument::Scalar(Datum::Integer(value.into())));
             let arguments = TypedArguments::Positional(values.into());
             let event = TypedEvent { name: name.into(), is_return: false, thread: None, arguments };

@@ -1,12 +1,14 @@
 //! SPIN, given the Promela that `verify` writes, reaches the same verdict.
 
-use crate::{Folder, PHILOSOPHERS, QUEUE, aut, changed};
+use harness::{Ended, Folder, Running};
+
+use crate::{PHILOSOPHERS, QUEUE, aut, changed, verify};
 
 /// Asserts that `verify` with these `options` finds `kind`, and that SPIN agrees.
 pub fn assert_agree(folder: &Folder, options: &str, kind: &str) {
-    assert_eq!(folder.verify(&format!("{options} --emit-promela m.pml")).0, kind);
-    for (program, line) in [("spin", "-a m.pml"), ("gcc", "-w -DSAFETY -o pan pan.c")] {
-        let (status, output, errors) = folder.execute(program, line);
+    assert_eq!(verify(folder, &format!("{options} --emit-promela m.pml")).0, kind);
+    for step in [&["spin", "-a", "m.pml"][..], &["gcc", "-w", "-DSAFETY", "-o", "pan", "pan.c"]] {
+        let Ended { status, output, errors } = folder.start(step).finish();
         assert_eq!(status, 0, "{output}{errors}{}", folder.read("m.pml"));
     }
     // SPIN stops at the first fault of any kind, and `verify` puts a deadlock before an invariant.
@@ -15,7 +17,8 @@ pub fn assert_agree(folder: &Folder, options: &str, kind: &str) {
         "deadlock" => ("-w16 -A", "pan:1: invalid end state"),
         _ => ("-w16", "pan:1: assertion violated"),
     };
-    let (_, output, _) = folder.execute(folder.path("pan").to_str().unwrap(), options);
+    let Ended { status, output, .. } = Running::start(folder.command("./pan").args(options.split(' '))).finish();
+    assert!(status >= 0, "SPIN's verifier has crashed: {output}");
     assert!(output.contains(expected) && !output.contains("depth too small"), "{kind}: {output}");
 }
 
@@ -69,7 +72,7 @@ fn on_automata() {
 #[test]
 fn what_32_bits_would_get_wrong_is_refused() {
     let folder = Folder::with(&[("m.model", &changed(QUEUE, "next <= 20", "next * 1000000000 <= 20000000000"))]);
-    assert_eq!(folder.verify("m.model").0, "ok");
-    let (status, _, error) = folder.run("verify m.model --emit-promela m.pml");
+    assert_eq!(verify(&folder, "m.model").0, "ok");
+    let Ended { status, errors: error, .. } = folder.run("verify m.model --emit-promela m.pml");
     assert!(status == 2 && error.contains("m.model:8:") && error.contains("may not fit 32 bits"), "{error}");
 }

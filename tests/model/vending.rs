@@ -1,7 +1,9 @@
 //! One property, three uses: on the vending machine's model, over a trace, and in the running program.
 
+use harness::{Ended, Folder};
+
+use crate::changed;
 use crate::spin::assert_agree;
-use crate::{Folder, changed};
 
 const MODEL: &str = include_str!("../../examples/vending/vending.model");
 const TRACE: &str = include_str!("../../examples/vending/sales.jsonl");
@@ -16,13 +18,13 @@ fn statuses(model: &str, trace: &str, program: &str) -> (Folder, [i32; 3]) {
         ("sales.jsonl", trace),
         ("vending.c", program),
     ]);
-    assert_eq!(folder.execute("gcc", "-O2 -g -o vending vending.c").0, 0);
+    folder.shell("gcc -O2 -g -o vending vending.c");
     let uses = [
         "verify vending.model --prop sales.prop --save-trace bad.jsonl",
         "replay --prop sales.prop sales.jsonl --report trace.json",
         "--prop sales.prop --report run.json -- ./vending",
     ];
-    let statuses = uses.map(|line| folder.run(line).0);
+    let statuses = uses.map(|line| folder.run(line).status);
     (folder, statuses)
 }
 
@@ -41,7 +43,7 @@ fn a_sale_on_too_little_credit_is_caught_in_all_three() {
     let trace = TRACE.split_once('\n').unwrap().1;
     let (folder, statuses) = statuses(&model, trace, &changed(PROGRAM, "while (slot.credit <", "if (slot.credit <"));
     assert_eq!(statuses, [1, 1, 66]);
-    let (status, _, report) = folder.run("replay --prop sales.prop bad.jsonl");
+    let Ended { status, errors: report, .. } = folder.run("replay --prop sales.prop bad.jsonl");
     assert!(status == 1 && report.contains("price = 120, credit = 100"), "{report}");
 }
 

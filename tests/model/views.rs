@@ -1,18 +1,20 @@
 //! The local views that `monitor choreo` writes, given to `monitor verify`.
 
-use crate::Folder;
+use harness::{Ended, Folder};
+
+use crate::verify;
 
 fn views_of(body: &str) -> Folder {
     let source = format!("package main\n\nimport (\n\"os\"\n\"sync\"\n\"time\"\n)\n\nfunc main() {{\n{body}\n}}\n");
     let folder = Folder::with(&[("go.mod", "module example.com/test\n\ngo 1.19\n"), ("main.go", &source)]);
-    assert_ne!(folder.run("choreo . -o out").0, 2, "{body}");
+    assert_ne!(folder.run("choreo . -o out").status, 2, "{body}");
     folder
 }
 
 fn assert_verdicts(expected: &str, programs: &[&str]) {
     for body in programs {
         let body = format!("a, b := make(chan int), make(chan int)\n{body}");
-        assert_eq!(views_of(&body).verify("out").0, expected, "{body}");
+        assert_eq!(verify(&views_of(&body), "out").0, expected, "{body}");
     }
 }
 
@@ -25,9 +27,9 @@ where
   main waits at main.go:13: send int@main.go:10
   main.func1 waits at main.go:12: receive int@main.go:11
 ";
-    assert_eq!(folder.run("verify out"), (1, expected.into(), String::new()));
-    assert_eq!(folder.run("verify out/choreography.dot out/main.func1.view.dot out/main.view.dot").1, expected);
-    let (status, _, error) = folder.run("verify out/main.view.dot");
+    assert_eq!(folder.run("verify out"), Ended { status: 1, output: expected.into(), errors: String::new() });
+    assert_eq!(folder.run("verify out/choreography.dot out/main.func1.view.dot out/main.view.dot").output, expected);
+    let Ended { status, errors: error, .. } = folder.run("verify out/main.view.dot");
     assert!(status == 2 && error.contains("the view of `main.func1` is missing"), "{error}");
 }
 
@@ -72,7 +74,7 @@ fn programs_that_work_have_none() {
 #[test]
 fn ok_lists_what_was_not_checked() {
     let folder = views_of("a, c := make(chan int), make(chan int, len(os.Args))\ngo func() { <-a }()\nc <- 1");
-    let (status, output, _) = folder.run("verify out");
+    let Ended { status, output, .. } = folder.run("verify out");
     assert!(status == 0 && output.starts_with("ok: channels never stop the whole program, if"), "{output}");
     for words in ["not checked\n  leaks:", "locks, WaitGroups", "count as never full: int@main.go:10"] {
         assert!(output.contains(words), "{output}");

@@ -2,12 +2,8 @@
 //!
 //! A model that cannot fail proves nothing. So most tests take one precaution out, and expect a counterexample.
 
-#[path = "../support/folder.rs"]
-mod folder;
-
+use harness::{Ended, Folder};
 use serde_json::Value;
-
-use crate::folder::Folder;
 
 const MODEL: &str = include_str!("../../docs/ownership.model");
 /// An idle tracer can always take a step, which would hide from the deadlock check that threads wait for each other.
@@ -31,7 +27,7 @@ fn verify(edits: &[Edit], options: &str) -> Value {
         model = model.replace(old, new);
     }
     let folder = Folder::with(&[("ownership.model", &model)]);
-    let (_, report, errors) = folder.run(&format!("verify ownership.model --json --quiet {options}"));
+    let Ended { output: report, errors, .. } = folder.run(&format!("verify ownership.model --json --quiet {options}"));
     serde_json::from_str(&report).expect(&errors)
 }
 

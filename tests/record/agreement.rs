@@ -1,9 +1,9 @@
 //! A run and the replay of its recording give the same report.
 
+use harness::{ENGINES, Folder};
 use serde_json::{Value, json};
 
-use crate::support::{ENGINES, Workshop};
-use crate::{lines, replay, workshop_with_subject};
+use crate::{lines, replay, with_subject};
 
 /// A property whose verdict depends on the exact order of the threads' events, and on a variable that they race on.
 const ORDER: &str = "
@@ -38,147 +38,142 @@ fn essence(report: &Value) -> (Value, Vec<String>) {
 }
 
 #[track_caller]
-fn assert_replay_agrees(workshop: &Workshop, properties: &str) {
-    let live = workshop.report();
-    std::fs::remove_file(workshop.path("report.json")).unwrap();
-    let replayed = replay(workshop, &format!("{properties} run.jsonl"));
-    assert!(workshop.path("report.json").metadata().unwrap().len() > 0, "{replayed:?}");
-    assert_eq!(essence(&workshop.report()), essence(&live));
+fn assert_replay_agrees(folder: &Folder, properties: &str) {
+    let live = folder.report();
+    std::fs::remove_file(folder.path("report.json")).unwrap();
+    let replayed = replay(folder, &format!("{properties} run.jsonl"));
+    assert!(folder.path("report.json").metadata().unwrap().len() > 0, "{replayed:?}");
+    assert_eq!(essence(&folder.report()), essence(&live));
 }
 
 #[track_caller]
-fn record(workshop: &Workshop, properties: &str, rest: &str, status: i32) {
-    workshop.monitor(&format!("{properties} --record run.jsonl {rest}")).expect(status, &[]);
-    assert_replay_agrees(workshop, properties);
+fn record(folder: &Folder, properties: &str, rest: &str, status: i32) {
+    folder.monitor(&format!("{properties} --record run.jsonl {rest}")).expect(status, &[]);
+    assert_replay_agrees(folder, properties);
 }
 
 /// How each process began and ended.
-fn lives(workshop: &Workshop) -> String {
+fn lives(folder: &Folder) -> String {
     let word = |line: Value| {
         let (sign, mark) = line.get("begin").map(|mark| ('+', mark)).or(line.get("end").map(|mark| ('-', mark)))?;
         Some(format!("{sign}{}{}", mark["by"].as_str()?, mark.get("status").map(Value::to_string).unwrap_or_default()))
     };
-    lines(workshop).into_iter().filter_map(word).collect::<Vec<_>>().join(" ")
+    lines(folder).into_iter().filter_map(word).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
 fn forks_copy_the_instances_and_exec_starts_afresh() {
-    let workshop = workshop_with_subject();
+    let folder = with_subject();
     for engine in ENGINES {
-        record(
-            &workshop,
-            "--prop held.prop",
-            &format!("--engine {engine} --on-violation continue ./subject family"),
-            66,
-        );
-        assert_eq!(lives(&workshop), "+launch +fork +fork -exit0 -exit3 -exec +exec -exit0");
-        assert_eq!(workshop.verdict(), ("violated".into(), 8));
-        assert_eq!(workshop.report()["violations"].as_array().unwrap().len(), 2);
+        record(&folder, "--prop held.prop", &format!("--engine {engine} --on-violation continue ./subject family"), 66);
+        assert_eq!(lives(&folder), "+launch +fork +fork -exit0 -exit3 -exec +exec -exit0");
+        assert_eq!(folder.verdict(), ("violated".into(), 8));
+        assert_eq!(folder.report()["violations"].as_array().unwrap().len(), 2);
     }
 }
 
 #[test]
 fn racing_threads_that_fork_are_recorded_in_the_order_of_their_steps() {
-    let workshop = workshop_with_subject();
-    workshop.write("order.prop", ORDER);
-    record(&workshop, "--prop order.prop", "--on-violation continue ./subject threads", 66);
-    let events = lines(&workshop).into_iter().filter(|line| line.get("event").is_some());
+    let folder = with_subject();
+    folder.write("order.prop", ORDER);
+    record(&folder, "--prop order.prop", "--on-violation continue ./subject threads", 66);
+    let events = lines(&folder).into_iter().filter(|line| line.get("event").is_some());
     assert_eq!(events.count(), 2 * (3 * 30_000 + 5 * 250));
 }
 
 #[test]
 fn threads_that_the_exit_cuts_short_are_counted_alike() {
-    let workshop = workshop_with_subject();
-    workshop.write("all.prop", "state any { transition { event take(id) success any } }");
-    record(&workshop, "--prop all.prop", "./subject abandoned", 0);
+    let folder = with_subject();
+    folder.write("all.prop", "state any { transition { event take(id) success any } }");
+    record(&folder, "--prop all.prop", "./subject abandoned", 0);
 }
 
 #[test]
 fn a_crash_or_a_kill_loses_no_event() {
-    let workshop = workshop_with_subject();
+    let folder = with_subject();
     for signal in [libc::SIGSEGV, libc::SIGKILL] {
-        record(&workshop, "--prop held.prop", &format!("./subject signal {signal}"), 128 + signal);
-        assert_eq!(workshop.verdict(), ("inconclusive".into(), 100_001));
-        assert_eq!(lives(&workshop), format!("+launch -signal{}", 128 + signal));
+        record(&folder, "--prop held.prop", &format!("./subject signal {signal}"), 128 + signal);
+        assert_eq!(folder.verdict(), ("inconclusive".into(), 100_001));
+        assert_eq!(lives(&folder), format!("+launch -signal{}", 128 + signal));
     }
 }
 
 #[test]
 fn a_run_that_stops_at_a_violation_owes_nothing_more() {
-    let workshop = workshop_with_subject();
-    record(&workshop, "--prop held.prop", "--on-violation stop ./subject family", 66);
-    assert_eq!(workshop.report()["violations"].as_array().unwrap().len(), 1);
+    let folder = with_subject();
+    record(&folder, "--prop held.prop", "--on-violation stop ./subject family", 66);
+    assert_eq!(folder.report()["violations"].as_array().unwrap().len(), 1);
 }
 
 #[test]
 fn a_kill_leaves_in_doubt_what_another_property_has_pending() {
-    let workshop = workshop_with_subject();
-    workshop.write("first.prop", "state new { transition { event give(id) success bad } } state bad non-accepting");
-    workshop.write(
+    let folder = with_subject();
+    folder.write("first.prop", "state new { transition { event give(id) success bad } } state bad non-accepting");
+    folder.write(
         "owed.prop",
         "state owed non-accepting { transition { event take(id) { return id < 0 } success paid } } state paid",
     );
-    record(&workshop, "--prop first.prop --prop owed.prop", "--on-violation stop ./subject fresh", 66);
-    assert_eq!(workshop.report()["properties"][1]["verdict"], "inconclusive");
+    record(&folder, "--prop first.prop --prop owed.prop", "--on-violation stop ./subject fresh", 66);
+    assert_eq!(folder.report()["properties"][1]["verdict"], "inconclusive");
 }
 
 #[test]
 fn a_go_program_replays_though_its_stacks_move() {
-    let workshop = crate::workshop();
-    workshop.shell("go build -o queues queues.go");
-    record(&workshop, "--prop queues.prop", "./queues", 66);
-    assert_eq!(workshop.verdict(), ("violated".into(), 2 * 4 * 300 + 1));
-    assert_eq!(workshop.report()["violations"][0]["variables"]["owner"], "empty");
+    let folder = crate::with_fixtures();
+    folder.shell("go build -o queues queues.go");
+    record(&folder, "--prop queues.prop", "./queues", 66);
+    assert_eq!(folder.verdict(), ("violated".into(), 2 * 4 * 300 + 1));
+    assert_eq!(folder.report()["violations"][0]["variables"]["owner"], "empty");
 }
 
 #[test]
 fn every_kind_of_value_is_recorded() {
-    let workshop = workshop_with_subject();
-    record(&workshop, "--prop values.prop", "--on-violation continue ./subject values", 66);
-    let report = workshop.report();
+    let folder = with_subject();
+    record(&folder, "--prop values.prop", "--on-violation continue ./subject values", 66);
+    let report = folder.report();
     assert!(
         report["properties"].as_array().unwrap().iter().all(|summary| summary["verdict"] == "violated"),
         "{report}"
     );
-    let sweep = lines(&workshop).into_iter().find(|line| line["event"] == "sweep").unwrap();
+    let sweep = lines(&folder).into_iter().find(|line| line["event"] == "sweep").unwrap();
     assert_eq!(sweep["args"]["slots[slot]"].as_array().unwrap().len(), 3);
 }
 
 #[test]
 fn an_attach_keeps_its_doubts() {
-    let workshop = workshop_with_subject();
-    let mut target = workshop.start(&["./subject", "attached"]);
+    let folder = with_subject();
+    let mut target = folder.start(&["./subject", "attached"]);
     target.await_output("ready");
-    let monitor = workshop.attach(&target, "--prop held.prop --record run.jsonl --on-violation stop");
-    target.send("");
+    let monitor = folder.attach(&target, "--prop held.prop --record run.jsonl --on-violation stop");
+    target.send_line("");
     monitor.finish().expect(66, &["unseen past"]);
-    assert_replay_agrees(&workshop, "--prop held.prop");
-    assert_eq!(lives(&workshop), "+attach -detach");
+    assert_replay_agrees(&folder, "--prop held.prop");
+    assert_eq!(lives(&folder), "+attach -detach");
 }
 
 #[test]
 fn a_debugger_that_steps_doubles_no_event_and_cannot_go_back() {
-    let workshop = workshop_with_subject();
-    workshop.write("first.prop", "state new { transition { event take(id) success bad } transition { event give(id) success new } } state bad non-accepting");
+    let folder = with_subject();
+    folder.write("first.prop", "state new { transition { event take(id) success bad } transition { event give(id) success new } } state bad non-accepting");
     let gdb = "gdb -nx -batch -ex \"monitor checkpoint\" -ex \"stepi 200\" -ex continue";
-    let run = workshop.monitor(&format!("--prop first.prop --record run.jsonl --gdb '{gdb}' ./subject fresh"));
+    let run = folder.monitor(&format!("--prop first.prop --record run.jsonl --gdb '{gdb}' ./subject fresh"));
     run.expect(66, &["a recording cannot go back in time"]);
-    assert_replay_agrees(&workshop, "--prop first.prop");
-    assert_eq!(lines(&workshop).into_iter().filter(|line| line.get("event").is_some()).count(), 2);
+    assert_replay_agrees(&folder, "--prop first.prop");
+    assert_eq!(lines(&folder).into_iter().filter(|line| line.get("event").is_some()).count(), 2);
 }
 
 #[test]
 fn an_event_that_was_never_found_leaves_the_replay_unchecked() {
-    let workshop = workshop_with_subject();
-    workshop.write("typo.prop", "state any { transition { event tkae(id) success any } }");
-    record(&workshop, "--prop typo.prop", "./subject fresh", 125);
-    assert_eq!(workshop.verdict().0, "unchecked");
+    let folder = with_subject();
+    folder.write("typo.prop", "state any { transition { event tkae(id) success any } }");
+    record(&folder, "--prop typo.prop", "./subject fresh", 125);
+    assert_eq!(folder.verdict().0, "unchecked");
 }
 
 #[test]
 fn stock_properties_agree_on_a_shell_pipeline() {
-    let workshop = workshop_with_subject();
+    let folder = with_subject();
     let properties = "--prop heap --prop mutex --prop files";
-    record(&workshop, properties, "--on-violation continue -- sh -c 'sort subject.c | uniq | wc'", 0);
-    assert!(workshop.verdict().1 > 100);
+    record(&folder, properties, "--on-violation continue -- sh -c 'sort subject.c | uniq | wc'", 0);
+    assert!(folder.events() > 100);
 }

@@ -1,18 +1,19 @@
 //! A CSV header's names decide which value is which.
 
+use harness::{Ended, Folder};
+
 use crate::replay;
-use crate::support::{Ended, Workshop};
 
 const WITHIN_LIMIT: &str = "state open {
   transition { event transfer(amount, limit) { return amount <= limit } success open failure over }
 }
 state over non-accepting";
 
-fn check(property: &str, trace: &str) -> (Workshop, Ended) {
-    let workshop = Workshop::new();
-    workshop.write("rule.prop", property).write("trace.csv", trace);
-    let ended = replay(&workshop, "--prop rule.prop trace.csv");
-    (workshop, ended)
+fn check(property: &str, trace: &str) -> (Folder, Ended) {
+    let folder = Folder::new();
+    folder.write("rule.prop", property).write("trace.csv", trace);
+    let ended = replay(&folder, "--prop rule.prop trace.csv");
+    (folder, ended)
 }
 
 #[test]
@@ -28,9 +29,9 @@ fn values_go_by_name_however_the_header_is_written() {
         "event,limit,amount\ntransfer,9,1\nother\nevent,arg1,arg2\ntransfer,9,1",
         "transfer,1,9\nnote,limit\ntransfer,9,1",
     ] {
-        let (workshop, ended) = check(WITHIN_LIMIT, trace);
-        assert_eq!((ended.status, workshop.verdict().1), (1, 2), "{trace}\n{}", ended.errors);
-        assert_eq!(workshop.report()["violations"][0]["event_index"], 3, "{trace}");
+        let (folder, ended) = check(WITHIN_LIMIT, trace);
+        assert_eq!((ended.status, folder.events()), (1, 2), "{trace}\n{}", ended.errors);
+        assert_eq!(folder.report()["violations"][0]["event_index"], 3, "{trace}");
     }
 }
 

@@ -2,38 +2,35 @@
 
 mod agreement;
 mod columns;
+mod conventions;
 mod format;
-mod habits;
-#[path = "../support/workshop.rs"]
-mod support;
 mod verdicts;
 
+use harness::{Ended, Folder};
 use serde_json::Value;
-use support::Workshop;
 
-fn workshop() -> Workshop {
-    let workshop = Workshop::new();
-    workshop.shell(&format!("cp '{}'/tests/record/fixtures/* .", env!("CARGO_MANIFEST_DIR")));
-    workshop
+fn with_fixtures() -> Folder {
+    let folder = Folder::new();
+    folder.copy_in("tests/record/fixtures/*");
+    folder
 }
 
-fn workshop_with_subject() -> Workshop {
-    let workshop = workshop();
-    workshop.shell("gcc -g -O2 -pthread subject.c -o subject");
-    workshop
+fn with_subject() -> Folder {
+    let folder = with_fixtures();
+    folder.shell("gcc -g -O2 -pthread subject.c -o subject");
+    folder
 }
 
 /// Runs a shell command, in which `monitor` is the one under test.
-fn shell(workshop: &Workshop, command: &str) -> support::Ended {
-    let script = format!("monitor() {{ '{}' \"$@\"; }}; {command}", workshop.monitor_path());
-    workshop.start(&["sh", "-c", &script]).finish()
+fn shell(folder: &Folder, command: &str) -> Ended {
+    folder.start(&["sh", "-c", &folder.with_monitor_defined(command)]).finish()
 }
 
-fn replay(workshop: &Workshop, arguments: &str) -> support::Ended {
-    shell(workshop, &format!("monitor replay --report report.json {arguments}"))
+fn replay(folder: &Folder, arguments: &str) -> Ended {
+    shell(folder, &format!("monitor replay --report report.json {arguments}"))
 }
 
-fn lines(workshop: &Workshop) -> Vec<Value> {
-    let text = std::fs::read_to_string(workshop.path("run.jsonl")).unwrap();
+fn lines(folder: &Folder) -> Vec<Value> {
+    let text = folder.read("run.jsonl");
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

@@ -1,6 +1,6 @@
 //! The verdict rules are the same for a trace as for a recording.
 
-use crate::{replay, workshop};
+use crate::{replay, with_fixtures};
 
 const SHARES: &str = "slice on share
     state unused { transition { event buy(share) success held } }
@@ -21,16 +21,16 @@ fn recorded_event(name: &str, id: u32) -> String {
 
 #[test]
 fn a_missing_key_matters_only_at_an_event_that_an_instance_waits_for() {
-    let workshop = workshop();
-    workshop.write("p.prop", SHARES).write("early.csv", "sell\nbuy,1\nsell,1\n").write("late.csv", "buy,1\nsell\n");
-    replay(&workshop, "--prop p.prop early.csv").expect(0, &["satisfied (2 events)"]);
-    replay(&workshop, "--prop p.prop late.csv").expect(2, &["line 2 of the trace has no value for `share`"]);
+    let folder = with_fixtures();
+    folder.write("p.prop", SHARES).write("early.csv", "sell\nbuy,1\nsell,1\n").write("late.csv", "buy,1\nsell\n");
+    replay(&folder, "--prop p.prop early.csv").expect(0, &["satisfied (2 events)"]);
+    replay(&folder, "--prop p.prop late.csv").expect(2, &["line 2 of the trace has no value for `share`"]);
 }
 
 #[test]
 fn an_unseen_past_excuses_more_pending_instances_than_a_report_lists() {
-    let workshop = workshop();
-    workshop.write(
+    let folder = with_fixtures();
+    folder.write(
         "p.prop",
         "slice on id
          state open non-accepting { transition { event touch(id) success open } transition { event spoil(id) success spoilt } }
@@ -38,17 +38,17 @@ fn an_unseen_past_excuses_more_pending_instances_than_a_report_lists() {
          state done final",
     );
     let touches: String = (0..150).map(|id| recorded_event("touch", id)).collect();
-    workshop.write("excused.jsonl", attach_recording(r#""touch","spoil""#, &touches));
-    replay(&workshop, "--prop p.prop excused.jsonl").expect(0, &["inconclusive", "its unseen past may excuse that"]);
+    folder.write("excused.jsonl", attach_recording(r#""touch","spoil""#, &touches));
+    replay(&folder, "--prop p.prop excused.jsonl").expect(0, &["inconclusive", "its unseen past may excuse that"]);
 
-    workshop.write("spoilt.jsonl", attach_recording(r#""touch","spoil""#, &(touches + &recorded_event("spoil", 149))));
-    replay(&workshop, "--prop p.prop spoilt.jsonl").expect(1, &["id = 149", "violated (151 events)"]);
+    folder.write("spoilt.jsonl", attach_recording(r#""touch","spoil""#, &(touches + &recorded_event("spoil", 149))));
+    replay(&folder, "--prop p.prop spoilt.jsonl").expect(1, &["id = 149", "violated (151 events)"]);
 }
 
 #[test]
 fn a_property_without_events_says_so_beside_its_other_reasons() {
-    let workshop = workshop();
+    let folder = with_fixtures();
     let recording = attach_recording(r#""buy","sell""#, "");
-    workshop.write("shares.prop", SHARES).write("short.jsonl", recording.split("{\"end\"").next().unwrap());
-    replay(&workshop, "--prop shares.prop short.jsonl").expect(0, &["stops before the end", "no event of the trace"]);
+    folder.write("shares.prop", SHARES).write("short.jsonl", recording.split("{\"end\"").next().unwrap());
+    replay(&folder, "--prop shares.prop short.jsonl").expect(0, &["stops before the end", "no event of the trace"]);
 }

@@ -8,20 +8,18 @@ use std::fs;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
+use harness::{ENGINES, Ended, Folder, VIOLATED, toolchains};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::support::{ENGINES, Ended, Workshop, toolchains};
-
 pub const CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runtime/cases");
 
-const VIOLATED: i32 = 66;
 const UNCHECKED: i32 = 125;
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Case {
-    /// A shell script, run in a copy of the folder.
+    /// The shell script that builds the program. It runs in a copy of the folder.
     build: String,
     /// The case is built and run once with each of these as `$CC`.
     compilers: Vec<String>,
@@ -34,11 +32,11 @@ struct Case {
     on_violation: String,
     properties: Vec<String>,
     engines: Vec<String>,
-    /// The program prints `ready`, is attached to, and is then sent a line.
+    /// Whether `monitor` attaches to the program, once that has printed `ready`. The program is then sent a line.
     attach: bool,
-    /// The total over all properties.
+    /// The number of events, summed over all properties. By default, any number but 0 will do.
     events: Option<u64>,
-    /// Of a run with no violation, whose output must be the program's own.
+    /// The verdict of every property, if there is no violation. The output must then be that of the program alone.
     verdict: String,
     /// The kind of the first violation.
     violation: Option<String>,
@@ -87,11 +85,11 @@ pub fn check(name: &str) -> Result<(), String> {
     for case in variants(&source) {
         for compiler in &case.compilers {
             let recipe = (compiler.clone(), case.build.clone());
-            let workshop = built.entry(recipe).or_insert_with(|| case.build(&source, compiler));
-            let alone = case.violation.is_none().then(|| case.run(workshop, None));
+            let folder = built.entry(recipe).or_insert_with(|| case.build(&source, compiler));
+            let alone = case.violation.is_none().then(|| case.run(folder, None));
             for engine in &case.engines {
-                let outcome = case.run(workshop, Some(&case.options(engine)));
-                panic::catch_unwind(AssertUnwindSafe(|| case.check(workshop, &outcome, alone.as_ref()))).map_err(
+                let outcome = case.run(folder, Some(&case.options(engine)));
+                panic::catch_unwind(AssertUnwindSafe(|| case.check(folder, &outcome, alone.as_ref()))).map_err(
                     |_| {
                         let command = &case.command;
                         format!("`{command}`, built with `{compiler}`, under --engine {engine}:\n{}", outcome.errors)
@@ -117,29 +115,31 @@ fn source_line(frame: &Value) -> Option<String> {
 }
 
 impl Case {
-    fn build(&self, source: &Path, compiler: &str) -> Workshop {
-        let (workshop, source, script) = (Workshop::new(), source.display(), &self.build);
+    fn build(&self, source: &Path, compiler: &str) -> Folder {
+        let folder = Folder::new();
+        let source = source.display();
+        let script = &self.build;
         let compiler = shlex::try_quote(compiler).unwrap();
-        workshop.shell(&format!("cp -r '{source}/.' .; export CC={compiler} CPATH='{CASES}/../include'\n{script}"));
-        workshop
+        folder.shell(&format!("cp -r '{source}/.' .; export CC={compiler} CPATH='{CASES}/../include'\n{script}"));
+        folder
     }
 
-    /// With no options for `monitor`, the program runs on its own.
-    fn run(&self, workshop: &Workshop, options: Option<&str>) -> Ended {
+    /// Runs the program under `monitor` with `options`, or on its own if there are none.
+    fn run(&self, folder: &Folder, options: Option<&str>) -> Ended {
         if let Some(options) = options.filter(|_| !self.attach) {
-            return workshop.monitor(&format!("{options} -- {}", self.command));
+            return folder.monitor(&format!("{options} -- {}", self.command));
         }
         let words = shlex::split(&self.command).unwrap();
-        let mut target = workshop.start(&Vec::from_iter(words.iter().map(String::as_str)));
+        let mut target = folder.start(&Vec::from_iter(words.iter().map(String::as_str)));
         if !self.attach {
             return target.finish();
         }
         target.await_output("ready");
-        let agent = options.map(|options| workshop.attach(&target, options));
-        target.send("");
+        let monitor = options.map(|options| folder.attach(&target, options));
+        target.send_line("");
         let outcome = target.finish();
-        match agent {
-            Some(agent) => Ended { output: outcome.output, ..agent.finish() },
+        match monitor {
+            Some(monitor) => Ended { output: outcome.output, ..monitor.finish() },
             None => outcome,
         }
     }
@@ -149,12 +149,13 @@ impl Case {
         format!("--engine {engine} --on-violation {} {}{properties}", self.on_violation, self.options)
     }
 
-    fn check(&self, workshop: &Workshop, outcome: &Ended, alone: Option<&Ended>) {
+    fn check(&self, folder: &Folder, outcome: &Ended, alone: Option<&Ended>) {
         assert!(outcome.errors.contains(&self.says), "monitor did not say {:?}", self.says);
 
-        let report = workshop.report();
-        fs::remove_file(workshop.path("report.json")).unwrap();
-        let (properties, violation) = (report["properties"].as_array().unwrap(), &report["violations"][0]);
+        let report = folder.report();
+        fs::remove_file(folder.path("report.json")).unwrap();
+        let properties = report["properties"].as_array().unwrap();
+        let violation = &report["violations"][0];
         assert_eq!(violation["kind"].as_str(), self.violation.as_deref(), "the first violation");
         if let Some(listed) = self.violations {
             assert_eq!(report["violations"].as_array().unwrap().len(), listed, "the number of violations");
@@ -164,12 +165,13 @@ impl Case {
 
         let Some(alone) = alone else {
             assert_eq!(outcome.status, VIOLATED);
-            return self.check_violation(violation);
+            self.check_violation(violation);
+            return;
         };
         for property in properties {
             assert_eq!(property["verdict"], self.verdict, "the verdict of {}", property["name"]);
         }
-        assert_eq!(outcome.status, if self.verdict == "unchecked" { UNCHECKED } else { alone.status });
+        assert_eq!(outcome.status, if self.verdict == "unchecked" { UNCHECKED } else { alone.shell_status() });
         assert_eq!(outcome.output, alone.output);
     }
 

@@ -2,8 +2,6 @@
 //! holds.
 
 mod case;
-#[path = "../support/workshop.rs"]
-mod support;
 
 use std::fs;
 

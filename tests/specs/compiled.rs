@@ -103,7 +103,8 @@ type Comparison = ([i64; 4], usize);
 const OPERATORS: [&str; 6] = ["<", "<=", "==", "!=", ">=", ">"];
 
 fn holds(([first, second, third, constant], operator): Comparison, p: i64, q: i64, n: i64) -> bool {
-    let (left, right) = (p * first + q * second, n * third + constant);
+    let left = p * first + q * second;
+    let right = n * third + constant;
     [left < right, left <= right, left == right, left != right, left >= right, left > right][operator]
 }
 

@@ -4,27 +4,22 @@ mod compiled;
 mod invariants;
 mod live;
 mod refusals;
-#[path = "../support/workshop.rs"]
-mod support;
 mod traces;
 
-use support::{Ended, Workshop};
+use harness::{Ended, Folder};
 
 /// A folder in which `fixtures/NAME.c` has been built as `NAME`.
-fn workshop(name: &str) -> Workshop {
-    let workshop = Workshop::new();
-    workshop.shell(&format!(
-        "gcc -g -O2 -pthread '{}/tests/specs/fixtures/{name}.c' -o {name}",
-        env!("CARGO_MANIFEST_DIR")
-    ));
-    workshop
+fn built(name: &str) -> Folder {
+    let folder = Folder::new();
+    folder.build(&format!("specs/{name}"));
+    folder
 }
 
 /// Checks a property of `fixtures/arrays.c`.
-fn check(workshop: &Workshop, options: &str, property: &str) -> Ended {
-    workshop.write("case.prop", property).monitor(&format!("{options} --prop case.prop -- ./arrays"))
+fn check(folder: &Folder, options: &str, property: &str) -> Ended {
+    folder.write("case.prop", property).monitor(&format!("{options} --prop case.prop -- ./arrays"))
 }
 
-fn replay(workshop: &Workshop, trace: &str) -> Ended {
-    workshop.subcommand(&format!("replay --prop case.prop {trace}"))
+fn replay(folder: &Folder, trace: &str) -> Ended {
+    folder.run(&format!("replay --prop case.prop {trace}"))
 }

@@ -1,9 +1,9 @@
 //! Specs over the arrays of a trace.
 
-use crate::support::{Ended, Workshop};
+use harness::{Ended, Folder};
 
 fn replay(property: &str, trace: &str) -> Ended {
-    crate::replay(Workshop::new().write("case.prop", property).write("trace", trace), "trace")
+    crate::replay(Folder::new().write("case.prop", property).write("trace", trace), "trace")
 }
 
 const SORTED: &str = "\u{feff}spec sorted(xs: seq int) {\r\n return (∀ i : 1 <= i < #xs : xs[i - 1] <= xs[i]) #comment\r\n}\r\n\

@@ -2,5 +2,3 @@
 
 mod names;
 mod recordings;
-#[path = "../support/workshop.rs"]
-mod support;

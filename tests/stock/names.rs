@@ -1,6 +1,6 @@
 //! What a property's names bind to in a program and its libraries.
 
-use crate::support::Workshop;
+use harness::{Ended, Folder};
 
 const LIBRARY: &str = "static char account[32];
     __attribute__((noipa)) void discard(int amount) { account[0] += amount; }
@@ -12,71 +12,68 @@ const PROGRAM: &str = "void tidy(void);
     void resume(long thread) {}
     int main(void) { discard(2); step(3); tidy(); login(\"root\"); resume(4); }";
 
-fn workshop() -> Workshop {
-    let workshop = Workshop::new();
-    workshop.write("library.c", LIBRARY).write("main.c", PROGRAM);
-    workshop
-        .shell("gcc -g -shared -fPIC library.c -o libtidy.so; gcc -g main.c -L. -ltidy -Wl,-rpath,\"$PWD\" -o prog");
-    workshop
+fn built() -> Folder {
+    let folder = Folder::new();
+    folder.write("library.c", LIBRARY).write("main.c", PROGRAM);
+    folder.shell("gcc -g -shared -fPIC library.c -o libtidy.so; gcc -g main.c -L. -ltidy -Wl,-rpath,\"$PWD\" -o prog");
+    folder
 }
 
-fn check(workshop: &Workshop, property: &str, command: &str) -> crate::support::Ended {
-    workshop.write("case.prop", property).monitor(&format!("--on-violation stop --prop case.prop {command}"))
+fn check(folder: &Folder, property: &str, command: &str) -> Ended {
+    folder.write("case.prop", property).monitor(&format!("--on-violation stop --prop case.prop {command}"))
 }
 
 #[test]
 fn a_misspelt_parameter_is_not_the_static_of_a_library() {
-    check(&workshop(), "never { login(account) [account == \"root\"] }", "./prog")
-        .expect(125, &["`account` is neither"]);
+    check(&built(), "never { login(account) [account == \"root\"] }", "./prog").expect(125, &["`account` is neither"]);
 }
 
 #[test]
 fn a_static_function_that_hides_a_library_s_is_ambiguous() {
-    let workshop = workshop();
-    check(&workshop, "never { discard() }", "./prog")
-        .expect(125, &["`discard` is ambiguous", "\"libtidy.so\":discard"]);
-    workshop.subcommand("lint case.prop --program prog").expect(1, &[]);
-    check(&workshop, "never { \"libtidy.so\":discard(amount) [amount == 1] }", "./prog").expect(66, &[]);
-    check(&workshop, "never { \"prog\":discard(amount) [amount == 1] }", "./prog").expect(0, &["satisfied"]);
-    check(&workshop, "use exports never { discard(arg 0 as amount : int) [amount == 2] }", "./prog").expect(0, &[]);
+    let folder = built();
+    check(&folder, "never { discard() }", "./prog").expect(125, &["`discard` is ambiguous", "\"libtidy.so\":discard"]);
+    folder.run("lint case.prop --program prog").expect(1, &[]);
+    check(&folder, "never { \"libtidy.so\":discard(amount) [amount == 1] }", "./prog").expect(66, &[]);
+    check(&folder, "never { \"prog\":discard(amount) [amount == 1] }", "./prog").expect(0, &["satisfied"]);
+    check(&folder, "use exports never { discard(arg 0 as amount : int) [amount == 2] }", "./prog").expect(0, &[]);
     // The C library has a `step` too, which nothing uses.
-    check(&workshop, "never { step(size) [size == 3] }", "./prog").expect(66, &[]);
+    check(&folder, "never { step(size) [size == 3] }", "./prog").expect(66, &[]);
 }
 
 #[test]
 fn thread_is_ambiguous_in_the_guard_of_a_function_with_that_parameter() {
-    check(&workshop(), "never { resume() [thread == 4] }", "./prog").expect(125, &["`thread` is ambiguous"]);
+    check(&built(), "never { resume() [thread == 4] }", "./prog").expect(125, &["`thread` is ambiguous"]);
 }
 
 #[test]
 fn a_declared_library_picks_modules_and_is_a_value() {
-    let workshop = workshop();
+    let folder = built();
     let declared = "library tidier defines tidy and not main  library other defines absent";
     let pattern = "never { \"tidier\":dis*d(arg 0 as amount : int) [amount == 1 and tidier and not other] }";
-    check(&workshop, &format!("{declared} {pattern}"), "./prog").expect(66, &[]);
-    check(&workshop, &format!("{declared} use exports of other never {{ tidy() }}"), "./prog")
+    check(&folder, &format!("{declared} {pattern}"), "./prog").expect(66, &[]);
+    check(&folder, &format!("{declared} use exports of other never {{ tidy() }}"), "./prog")
         .expect(125, &["written for other"]);
-    check(&workshop, "use exports of none never { tidy() }", "./prog").expect(125, &["no library `none`"]);
-    check(&workshop, "library odd defines a + b never { tidy() }", "./prog").expect(125, &["names of symbols"]);
+    check(&folder, "use exports of none never { tidy() }", "./prog").expect(125, &["no library `none`"]);
+    check(&folder, "library odd defines a + b never { tidy() }", "./prog").expect(125, &["names of symbols"]);
 }
 
 #[test]
 fn an_edited_copy_of_a_stock_property_binds_as_the_original() {
-    let workshop = Workshop::new();
-    workshop.write("main.c", "#include <unistd.h>\nstatic void bind(void) {}\nint main(void) { bind(); close(0); }");
-    workshop.shell("gcc -g main.c -o prog; musl-gcc -g -static main.c -o static");
+    let folder = Folder::new();
+    folder.write("main.c", "#include <unistd.h>\nstatic void bind(void) {}\nint main(void) { bind(); close(0); }");
+    folder.shell("gcc -g main.c -o prog; musl-gcc -g -static main.c -o static");
     let copy = format!("# Mine.\n{}", propmon::internals::lang::stock::find("fds").unwrap().text);
-    check(&workshop, &copy, "./prog").expect(0, &["satisfied"]);
-    check(&workshop, &copy, "./static").expect(0, &["satisfied"]);
+    check(&folder, &copy, "./prog").expect(0, &["satisfied"]);
+    check(&folder, &copy, "./static").expect(0, &["satisfied"]);
     // A static program has only the functions that it calls.
-    workshop.monitor("--prop mutex ./static").expect(0, &["satisfied"]);
+    folder.monitor("--prop mutex ./static").expect(0, &["satisfied"]);
 }
 
 /// The C library, which the shell has too, exports another `login`.
 #[test]
 fn a_quiet_run_says_nothing_of_the_events_that_a_wrapper_lacks() {
-    let workshop = workshop();
-    let ended = check(&workshop, "never { login(user) [user == \"nobody\"] }", "-q -- sh -c './prog; true'");
+    let folder = built();
+    let ended = check(&folder, "never { login(user) [user == \"nobody\"] }", "-q -- sh -c './prog; true'");
     assert_eq!(ended.expect(0, &[]).errors, "");
-    check(&workshop, "never { lgoin() }", "-q -- sh -c './prog; true'").expect(125, &["lgoin"]);
+    check(&folder, "never { lgoin() }", "-q -- sh -c './prog; true'").expect(125, &["lgoin"]);
 }

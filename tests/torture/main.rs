@@ -3,22 +3,16 @@
 //! `TORTURE_ROUNDS` multiplies the number of attaches. With `PANIC_AT_REQUEST` set, this program is `monitor` itself,
 //! and panics at the tracer's request of that number.
 
-#[path = "../support/workshop.rs"]
-mod support;
-#[path = "../support/tracee.rs"]
-mod tracee;
-
 use std::env;
-use std::io::Write;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use harness::observe::{code_of, is_untraced};
+use harness::properties::STATELESS;
+use harness::{ENGINES, Folder, Running, until};
 use libtest_mimic::{Arguments, Trial};
 use nix::sys::signal::{Signal, kill, killpg};
 use propmon::internals::target::process::proc;
-
-use crate::support::{ENGINES, Running, STATELESS, Workshop, until};
-use crate::tracee::{code_of, is_untraced};
 
 const PANIC_AT_REQUEST: &str = "PANIC_AT_REQUEST";
 
@@ -52,7 +46,7 @@ fn run_monitor_until_request(number: i64) -> ! {
     std::process::exit(propmon::internals::cli::main())
 }
 
-/// Each round's number, with a seeded fraction from 0 to 1.
+/// The rounds of a test, `count` times `TORTURE_ROUNDS` of them. Each has its number and a seeded fraction from 0 to 1.
 fn rounds(count: usize) -> impl Iterator<Item = (usize, f64)> {
     let factor: usize = env::var("TORTURE_ROUNDS").map_or(1, |factor| factor.parse().unwrap());
     let mut seed = 1u64;
@@ -62,46 +56,46 @@ fn rounds(count: usize) -> impl Iterator<Item = (usize, f64)> {
     })
 }
 
-fn start_busy(workshop: &Workshop, command: &[&str]) -> Running {
-    let target = workshop.build("busy").write("rule.prop", STATELESS).start(command);
+fn start_busy(folder: &Folder, command: &[&str]) -> Running {
+    let mut target = folder.build("tracer/busy").write("rule.prop", STATELESS).start(command);
     target.await_output("ready");
     target
 }
 
 fn await_another_round(target: &mut Running) {
-    // If the program has died, its last words say more than the failed write.
-    _ = writeln!(target.child.stdin.as_mut().unwrap());
+    // If the program has died, its last output says more than the failed write.
+    let _ = target.try_send("\n");
     target.await_output("ready");
     until("the detach", || is_untraced(target.pid()));
 }
 
-/// The probes are all jumps, since a breakpoint cannot do without the tracer.
+/// Kills the tracer while the program runs. The probes are all jumps, since a breakpoint cannot do without the tracer.
 fn kill_tracer_at_random_moments() {
-    let workshop = Workshop::new();
-    workshop.build("profiled").write("rule.prop", STATELESS);
+    let folder = Folder::new();
+    folder.build("tracer/profiled").write("rule.prop", STATELESS);
     for (round, fraction) in rounds(30) {
-        let mut target = workshop.start(&["./profiled"]);
+        let mut target = folder.start(&["./profiled"]);
         target.await_output("ready");
-        let monitor = workshop.attach(&target, "--prop rule.prop");
+        let monitor = folder.attach(&target, "--prop rule.prop");
         // At their first events, steps ask the tracer for memory, which takes a trap.
-        target.send("");
+        target.send_line("");
         target.await_output("steady");
-        // This waits for nothing: it chooses the moment.
+        // This sleep waits for nothing: it chooses the moment.
         std::thread::sleep(Duration::from_millis(20).mul_f64(fraction));
         kill(proc::status(target.pid()).unwrap().tracer.unwrap(), Signal::SIGKILL).unwrap();
         monitor.finish().expect(125, &["SIGKILL"]);
-        target.send("");
+        target.send_line("");
         let ended = target.finish();
         assert_eq!((ended.status, ended.output.as_str()), (0, "done\n"), "round {round}");
     }
 }
 
 fn end_at_random_moments() {
-    let workshop = Workshop::new();
-    let mut target = start_busy(&workshop, &["./busy"]);
+    let folder = Folder::new();
+    let mut target = start_busy(&folder, &["./busy"]);
     let original = code_of(target.pid());
     let started = Instant::now();
-    let first = workshop.attach(&target, "--prop rule.prop");
+    let first = folder.attach(&target, "--prop rule.prop");
     let longest = 2 * started.elapsed().min(Duration::from_millis(300));
     first.signal(Signal::SIGINT);
     first.finish().expect(0, &[]);
@@ -109,8 +103,8 @@ fn end_at_random_moments() {
 
     for (round, fraction) in rounds(200) {
         let arguments = format!("--engine {} --prop rule.prop --pid {}", ENGINES[round % 2], target.pid());
-        let monitor = workshop.start_monitor(&arguments);
-        // This waits for nothing: it chooses the moment, before, during or after the attach.
+        let monitor = folder.start_monitor(&arguments);
+        // This sleep waits for nothing: it chooses the moment, before, during or after the attach.
         std::thread::sleep(longest.mul_f64(fraction));
         match round % 3 {
             0 => monitor.signal(Signal::SIGINT),
@@ -130,16 +124,17 @@ fn end_at_random_moments() {
 fn panic_at_random_requests() {
     /// An attach takes a few hundred requests, and the rest come from the program's stops and from the detach.
     const MOST_REQUESTS: f64 = 3000.0;
-    let workshop = Workshop::new();
+    let folder = Folder::new();
     // A panic while a signal is on its way back into the kernel's queue may lose that one, or repeat it.
-    let mut target = start_busy(&workshop, &["./busy", "unqueued"]);
-    let (original, pid) = (code_of(target.pid()), target.pid().to_string());
+    let mut target = start_busy(&folder, &["./busy", "unqueued"]);
+    let original = code_of(target.pid());
+    let pid = target.pid().to_string();
     let own_path = env::current_exe().unwrap();
     let mut panics = 0;
     for (round, fraction) in rounds(100) {
         let setting = format!("{PANIC_AT_REQUEST}={}", (MOST_REQUESTS * fraction * fraction) as u64);
         let options = ["--engine", ENGINES[round % 2], "--prop", "rule.prop", "--duration", "0.02", "--pid", &pid];
-        let ended = workshop.start(&[&["env", &setting, own_path.to_str().unwrap()][..], &options].concat()).finish();
+        let ended = folder.start(&[&["env", &setting, own_path.to_str().unwrap()][..], &options].concat()).finish();
         let has_panicked = ended.errors.contains("the tracer has failed");
         assert_eq!(ended.status, if has_panicked { 125 } else { 0 }, "{setting}: {ended:?}");
         panics += usize::from(has_panicked);

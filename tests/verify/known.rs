@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use harness::Folder;
 use propmon::internals::analysis::verify::{Component, Limits, Network, Rendezvous, Verifier};
 use propmon::internals::automata::{Budget, Equivalence, aut};
 use serde::Deserialize;
@@ -26,8 +27,8 @@ fn limits() -> Limits<'static> {
 }
 
 fn load(family: &str, n: usize) -> (Network, Option<Component>) {
-    let folder = tempfile::tempdir().unwrap();
-    let files = families::write(family, n, folder.path()).unwrap();
+    let folder = Folder::new();
+    let files = families::write(family, n, folder.root()).unwrap();
     let load = |path: &std::path::PathBuf| Component::load(path, limits().memory).unwrap();
     let components = files.components.iter().map(load).collect();
     (Network { components, rendezvous: Rendezvous::Csp }, files.safety.as_ref().map(load))

@@ -3,8 +3,6 @@
 mod command;
 #[path = "../../bench/experiments/families.rs"]
 mod families;
-#[path = "../support/folder.rs"]
-mod folder;
 mod known;
 mod naive;
 mod random;

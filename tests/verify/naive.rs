@@ -110,7 +110,7 @@ pub fn watch(safety: &Component, states: &BTreeSet<State>, label: Option<&String
     before.iter().flat_map(|&state| safety.lts.moves(state)).filter(|step| step.0 == label).map(|(_, to)| to).collect()
 }
 
-/// For each state of each automaton, the number of its class.
+/// For each state of each automaton, the number of its class under `equivalence`.
 pub fn classes(automata: &[&Lts<String>], equivalence: Equivalence) -> Vec<Vec<usize>> {
     let mut classes: Vec<Vec<usize>> = automata.iter().map(|lts| vec![0; lts.state_count()]).collect();
     loop {

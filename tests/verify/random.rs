@@ -1,4 +1,4 @@
-//! Minimisation and the verdicts, held to the naive definitions on seeded random networks.
+//! Minimisation and the verdicts, compared with the naive definitions on seeded random networks.
 
 use std::collections::BTreeSet;
 

@@ -36,7 +36,7 @@ fn what_cannot_be_drawn_is_refused_with_a_remedy() {
     shell(&case, "monitor graph rule.prop -o rule.png").has_status(2).shows(&[".dot or .svg"]);
     shell(&case, "monitor graph rule.prop -o no/rule.svg").has_status(2).shows(&["cannot write no/rule.svg"]);
     let state = |n: u32| format!("state s{n} {{ transition {{ event f() success s{} }} }}\n", (n + 1) % 60);
-    std::fs::write(case.path("ring.prop"), (0..60).map(state).collect::<String>()).unwrap();
+    case.folder.write("ring.prop", (0..60).map(state).collect::<String>());
     shell(&case, "monitor graph ring.prop -o ring.svg").has_status(2).shows(&["Graphviz", "at most 40"]);
     shell(&case, "monitor graph ring.prop").has_status(0).shows(&["n60 -> n1"]);
 }

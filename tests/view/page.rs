@@ -1,24 +1,22 @@
 //! The page of `--html`, as a real browser shows it.
 
-use std::fs;
-
+use harness::{DebugCase, VIOLATED};
 use serde_json::{Value, json};
 
-use crate::support::{Case, VIOLATED};
 use crate::{doors, shell};
 
 const BROWSER_OPTIONS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
     --disable-component-update --disable-sync --user-data-dir=profile --allow-file-access-from-files --dump-dom";
 
 /// What `fixtures/inspect.html` finds in `page.html`.
-fn browse(case: &Case) -> Value {
-    fs::write(case.path("inspect.html"), include_str!("fixtures/inspect.html")).unwrap();
+fn browse(case: &DebugCase) -> Value {
+    case.folder.write("inspect.html", include_str!("fixtures/inspect.html"));
     let mut browser = case.command("chromium");
     browser.args(BROWSER_OPTIONS.split(' '));
     if nix::unistd::geteuid().is_root() {
         browser.arg("--no-sandbox");
     }
-    let output = browser.arg(format!("file://{}", case.path("inspect.html").display())).output().unwrap();
+    let output = browser.arg(format!("file://{}", case.folder.path("inspect.html").display())).output().unwrap();
     let document = String::from_utf8_lossy(&output.stdout);
     let seen = document.split_once("id=\"seen\">").and_then(|(_, rest)| rest.split_once("</pre>"));
     serde_json::from_str(seen.unwrap_or_else(|| panic!("{output:?}")).0).unwrap()
@@ -36,7 +34,7 @@ fn assert_reads(page: &Value, pieces: &[&str]) {
 #[test]
 fn a_run_shows_the_path_the_history_and_the_source_and_all_of_it_stays_text() {
     let case = doors();
-    fs::write(case.path("<i>&amp;"), "odd 7 open 7").unwrap();
+    case.folder.write("<i>&amp;", "odd 7 open 7");
     shell(&case, "monitor --prop rule.prop --html page.html -- ./program '<i>&amp;'").has_status(VIOLATED);
     let page = browse(&case);
     assert_eq!(page["title"], "monitor: ./program <i>&amp;");

@@ -4,15 +4,16 @@ use std::fs::File;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use harness::{DebugCase, Running, monitor_path};
+
 use crate::shell;
-use crate::support::{Case, MONITOR, Running};
 
 pub const PROMPT: &str = "ready> ";
 const END_OF_FRAME: &str = "\x1b[?7h\x1b8";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Terminal<'a> {
-    case: &'a Case,
+    case: &'a DebugCase,
     pub shell: Running,
     emulator: vt100::Parser,
     /// How much of the shell's transcript the emulator has seen.
@@ -24,9 +25,9 @@ pub struct Terminal<'a> {
 impl<'a> Terminal<'a> {
     /// Starts a shell in a terminal of 80 by 24, and types a line. The shell is `dash`, which does not repair the
     /// terminal's modes after a job, and so hides no mistake.
-    pub fn start(case: &'a Case, line: &str) -> Terminal<'a> {
-        shell(case, &format!("rm -f orders; mkfifo orders; ln -sf '{MONITOR}' monitor")).has_status(0);
-        let orders = File::options().read(true).write(true).open(case.path("orders")).unwrap();
+    pub fn start(case: &'a DebugCase, line: &str) -> Terminal<'a> {
+        case.folder.shell(&format!("rm -f orders; mkfifo orders; ln -sf '{}' monitor", monitor_path()));
+        let orders = File::options().read(true).write(true).open(case.folder.path("orders")).unwrap();
         let mut command = case.command("dash");
         let mut shell = Running::start_at_terminal(command.arg("-i").env("PS1", PROMPT), 24, 80);
         shell.expect(PROMPT).send("stty -g >modes\n").expect(PROMPT).send(&format!("{line}\n"));
@@ -34,8 +35,9 @@ impl<'a> Terminal<'a> {
         Terminal { case, shell, emulator, fed: 0, orders }
     }
 
-    pub fn order(&mut self, orders: &str) -> &mut Self {
-        writeln!(self.orders, "{orders}").unwrap();
+    /// Sends the program a line of commands, through the pipe `orders`.
+    pub fn tell(&mut self, commands: &str) -> &mut Self {
+        writeln!(self.orders, "{commands}").unwrap();
         self
     }
 
@@ -52,8 +54,8 @@ impl<'a> Terminal<'a> {
     }
 
     pub fn screen(&mut self) -> &vt100::Screen {
-        self.emulator.process(&self.shell.transcript[self.fed..]);
-        self.fed = self.shell.transcript.len();
+        self.emulator.process(&self.shell.transcript()[self.fed..]);
+        self.fed = self.shell.transcript().len();
         self.emulator.screen()
     }
 
@@ -67,7 +69,7 @@ impl<'a> Terminal<'a> {
     /// Reads frames until the screen has all the pieces.
     #[track_caller]
     pub fn shows(&mut self, pieces: &[&str]) -> &mut Self {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIME_LIMIT;
         loop {
             self.shell.expect(END_OF_FRAME);
             let text = self.rows().join("\n") + "\n";

@@ -1,4 +1,4 @@
-/* Each coroutine calls twice() a few times. Its first call does not yield, so that the next one finds a seat. */
+/* Each coroutine calls twice() a few times. Its first call does not yield, so that the next one finds its record in the call-record cache. */
 #include <opaque.h>
 #include <stdio.h>
 #include <string.h>

@@ -1,18 +1,20 @@
+//! `--stats`.
+
+use harness::properties::{COUNTING, STATELESS};
+use harness::{ENGINES, Folder};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::support::{COUNTING, ENGINES, STATELESS, Workshop};
-
-/// The statistics of a run of `obedient` on this order, in which the property must see so many events.
-fn stats(options: &str, property: &str, order: &str, events: u64) -> Value {
-    let workshop = Workshop::new();
-    workshop.build("obedient").write("rule.prop", property);
-    let mut run = workshop.start_monitor(&format!("--stats --quiet {options} --prop rule.prop -- ./obedient"));
-    run.send(order);
+/// The statistics of a run in which `obedient` carries out `command`. The property's event count must be `events`.
+fn stats(options: &str, property: &str, command: &str, events: u64) -> Value {
+    let folder = Folder::new();
+    folder.build("tracer/obedient").write("rule.prop", property);
+    let mut run = folder.start_monitor(&format!("--stats --quiet {options} --prop rule.prop -- ./obedient"));
+    run.send_line(command);
     let ended = run.finish();
     assert_eq!(ended.expect(0, &["events a second for rule", "overhead"]).output, "ready\ndone\n");
-    assert_eq!(workshop.verdict(), ("satisfied".into(), events));
-    let stats = workshop.report()["stats"].clone();
+    assert_eq!(folder.verdict(), ("satisfied".into(), events));
+    let stats = folder.report()["stats"].clone();
     let counted = stats["events_per_second"]["rule"].as_f64().unwrap() * stats["seconds"].as_f64().unwrap();
     assert_eq!(counted.round(), events as f64);
     assert!((0.0..=1.0).contains(&stats["overhead_share"].as_f64().unwrap()), "{stats}");
@@ -40,12 +42,12 @@ fn breakpoints_and_watchpoints_are_counted_as_stops() {
 
 #[test]
 fn samples_do_not_disturb_signals_sleeps_threads_or_forks() {
-    let workshop = Workshop::new();
-    workshop.build("busy").write("rule.prop", STATELESS);
-    let target = workshop.start(&["./busy"]);
+    let folder = Folder::new();
+    folder.build("tracer/busy").write("rule.prop", STATELESS);
+    let mut target = folder.start(&["./busy"]);
     target.await_output("ready");
     for engine in ENGINES {
-        let monitor = workshop.attach(&target, &format!("--stats --duration 1 --engine {engine} --prop rule.prop"));
+        let monitor = folder.attach(&target, &format!("--stats --duration 1 --engine {engine} --prop rule.prop"));
         monitor.finish().expect(0, &["rule: satisfied", "overhead"]);
     }
     target.finish().expect(0, &[]);
@@ -53,10 +55,10 @@ fn samples_do_not_disturb_signals_sleeps_threads_or_forks() {
 
 #[test]
 fn there_are_no_statistics_unless_they_are_asked_for() {
-    let workshop = Workshop::new();
-    let target = workshop.build("obedient").start(&["./obedient"]);
+    let folder = Folder::new();
+    let mut target = folder.build("tracer/obedient").start(&["./obedient"]);
     target.await_output("ready");
-    let monitor = workshop.attach(&target, "--prop heap");
+    let monitor = folder.attach(&target, "--prop heap");
     monitor.signal(Signal::SIGINT);
-    assert!(!monitor.finish().errors.contains("overhead") && workshop.report().get("stats").is_none());
+    assert!(!monitor.finish().errors.contains("overhead") && folder.report().get("stats").is_none());
 }

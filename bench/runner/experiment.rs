@@ -25,8 +25,8 @@ pub struct Settings {
     pub cpu_time: bool,
 }
 
-pub struct Lab<'a> {
-    experiment: &'static str,
+pub struct Experiment<'a> {
+    name: &'static str,
     settings: &'a Settings,
     folder: TempDir,
     /// The binary under test: `$MONITOR`, or else the one that Cargo has just built.
@@ -34,11 +34,11 @@ pub struct Lab<'a> {
     results: RefCell<Vec<Results>>,
 }
 
-impl<'a> Lab<'a> {
-    pub fn new(experiment: &'static str, settings: &'a Settings) -> Result<Self> {
+impl<'a> Experiment<'a> {
+    pub fn new(name: &'static str, settings: &'a Settings) -> Result<Self> {
         let binary = std::env::var_os("MONITOR").unwrap_or(env!("CARGO_BIN_EXE_monitor").into());
         let binary = fs::canonicalize(&binary).with_context(|| format!("MONITOR names no file: {binary:?}"))?;
-        Ok(Lab { experiment, settings, folder: tempfile::tempdir()?, binary, results: RefCell::default() })
+        Ok(Experiment { name, settings, folder: tempfile::tempdir()?, binary, results: RefCell::default() })
     }
 
     /// The path of a file in bench/inputs.
@@ -67,12 +67,12 @@ impl<'a> Lab<'a> {
         self.command(&self.binary, arguments)
     }
 
-    /// `monitor` with a property, and with a report for [`Lab::events`].
+    /// `monitor` with a property, and with a report for [`Experiment::events`].
     pub fn check(&self, property: &str, arguments: &[&str]) -> Run {
         self.monitor(&["--prop", property, "--report", REPORT]).args(arguments)
     }
 
-    /// The last one.
+    /// The report of the last run of `monitor`.
     pub fn report(&self) -> Result<serde_json::Value> {
         Ok(serde_json::from_slice(&fs::read(self.path(REPORT)).context("monitor wrote no report")?)?)
     }
@@ -87,16 +87,16 @@ impl<'a> Lab<'a> {
         Ok(())
     }
 
-    /// For a real program, where only a lower bound is known.
+    /// Requires `least` events or more. This is for a real program, whose exact count is not known.
     pub fn expect_events_from(&self, least: u64) -> Result<()> {
         let seen = self.events()?;
         ensure!(seen >= least, "monitor saw {seen} events of at least {least}");
         Ok(())
     }
 
-    /// Fills the table in, prints it, and keeps it for the JSON and the plot.
+    /// Measures each row of `table`, prints the results, and keeps them for the JSON and the plot.
     pub fn measure(&self, table: Table) -> Result<()> {
-        let results = table.measure(self.experiment, self.settings.rounds)?;
+        let results = table.measure(self.name, self.settings.rounds)?;
         println!("{results}");
         self.results.borrow_mut().push(results);
         Ok(())

@@ -1,4 +1,4 @@
-//! The tables as one SVG: a dot for each median, on a line from the least run to the most.
+//! The tables as one SVG: a dot for each median, on a line from the lowest sample to the highest.
 
 use super::results::{Results, Row, rounded};
 
@@ -12,8 +12,9 @@ const STYLE: &str = "text { font: 12px sans-serif; fill: #222 } .title { font-we
     .tick { text-anchor: middle; fill: #666; font-size: 10px } .grid { stroke: #ddd }
     .ours { stroke: #c2410c; fill: #c2410c } .other { stroke: #475569; fill: #475569 }";
 
-/// The values at its evenly spaced marks.
+/// The horizontal axis of one table's plot.
 struct Axis {
+    /// The values at the evenly spaced marks.
     ticks: Vec<f64>,
     is_logarithmic: bool,
 }
@@ -36,7 +37,8 @@ impl Axis {
 
     fn x(&self, value: f64) -> f64 {
         let scaled = |value: f64| if self.is_logarithmic { value.log10() } else { value };
-        let (first, last) = (self.ticks[0], self.ticks[self.ticks.len() - 1]);
+        let first = self.ticks[0];
+        let last = self.ticks[self.ticks.len() - 1];
         (AXIS_START + AXIS_LENGTH * (scaled(value.max(first)) - scaled(first)) / (scaled(last) - scaled(first))).round()
     }
 }
@@ -47,7 +49,8 @@ fn text(x: f64, y: f64, class: &str, words: &str) -> String {
 }
 
 fn panel(table: &Results, top: f64) -> String {
-    let (axis, bottom) = (Axis::of(table), top + LINE * (table.rows.len() + 1) as f64);
+    let axis = Axis::of(table);
+    let bottom = top + LINE * (table.rows.len() + 1) as f64;
     let mut svg = text(10.0, top, "title", &format!("{} ({})", table.title, table.unit));
     for &tick in &axis.ticks {
         svg += &format!("<path class='grid' d='M{} {}V{}'/>\n", axis.x(tick), top + LINE / 2.0, bottom - LINE / 2.0);
@@ -70,7 +73,8 @@ fn panel(table: &Results, top: f64) -> String {
 }
 
 pub fn draw(tables: &[Results]) -> String {
-    let (mut panels, mut height) = (String::new(), LINE);
+    let mut panels = String::new();
+    let mut height = LINE;
     for table in tables {
         panels += &panel(table, height);
         height += LINE * (table.rows.len() + 3) as f64;

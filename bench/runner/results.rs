@@ -35,7 +35,8 @@ pub struct Spread {
     samples: Vec<f64>,
 }
 
-/// A median, or a ratio of two. It has no value if a peer could not run.
+/// A figure that a table ends with: a row's median, or the ratio of two medians. It has no value if a peer
+/// could not run.
 #[derive(Serialize)]
 pub struct Claim {
     name: String,
@@ -59,7 +60,8 @@ impl Row {
 
 impl Spread {
     pub fn of(samples: Vec<f64>) -> Spread {
-        let (mut sorted, last) = (samples.clone(), samples.len() - 1);
+        let mut sorted = samples.clone();
+        let last = samples.len() - 1;
         sorted.sort_by(f64::total_cmp);
         let median = sorted[last / 2].midpoint(sorted[last.div_ceil(2)]);
         Spread { median, least: sorted[0], most: sorted[last], samples }
@@ -76,7 +78,7 @@ impl Claim {
     }
 }
 
-/// Three significant digits, or all that come before the point.
+/// Writes `value` with three significant digits, or with all the digits that come before the point.
 pub fn rounded(value: f64) -> String {
     let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 4.0) as usize;
     format!("{value:.decimals$}")
@@ -103,7 +105,11 @@ impl Display for Claim {
             Some(Target::AtLeast(least)) => write!(out, "; target at least {}", rounded(least))?,
             None => {}
         }
-        self.met.map_or(Ok(()), |met| out.write_str(if met { ", met" } else { ", MISSED" }))
+        match self.met {
+            Some(true) => out.write_str(", met"),
+            Some(false) => out.write_str(", MISSED"),
+            None => Ok(()),
+        }
     }
 }
 
@@ -121,6 +127,9 @@ impl Display for Results {
                 Outcome::Absent { cannot_run } => writeln!(out, "  {name:<width$} cannot run: {cannot_run}")?,
             }
         }
-        self.claims.iter().try_for_each(|claim| writeln!(out, "  = {claim}"))
+        for claim in &self.claims {
+            writeln!(out, "  = {claim}")?;
+        }
+        Ok(())
     }
 }

@@ -18,7 +18,7 @@ pub struct Run {
 }
 
 pub struct Output {
-    /// Both streams.
+    /// Standard output and standard error, in the order in which they were written.
     pub text: String,
     pub seconds: f64,
     /// The peak resident memory of the largest process.
@@ -35,7 +35,10 @@ impl Run {
     pub(super) fn new(program: impl AsRef<OsStr>, folder: &Path, cpu_time: bool) -> Run {
         let mut command = Command::new(program);
         // GDB would otherwise ask a server for debug information.
-        command.current_dir(folder).env_remove("DEBUGINFOD_URLS").envs(cpu_time.then_some(("CPU_TIME", "1")));
+        command.current_dir(folder).env_remove("DEBUGINFOD_URLS");
+        if cpu_time {
+            command.env("CPU_TIME", "1");
+        }
         Run { command, status: 0, cpu_time }
     }
 
@@ -66,7 +69,8 @@ impl Run {
         let mut bytes = Vec::new();
         file.rewind().and_then(|()| file.read_to_end(&mut bytes))?;
         let text = String::from_utf8_lossy(&bytes).into_owned();
-        let (program, last) = (self.command.get_program().display(), text.trim_end().lines().last().unwrap_or(""));
+        let program = self.command.get_program().display();
+        let last = text.trim_end().lines().last().unwrap_or("");
         ensure!(status.code() == Some(self.status), "{program} ended with {status}: {last}");
         let used = [usage.ru_utime, usage.ru_stime].map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6);
         let seconds = if self.cpu_time { used.iter().sum() } else { elapsed };
@@ -84,7 +88,7 @@ impl Run {
     }
 }
 
-/// Only `wait4` gives the resources of one child.
+/// Waits for `child`, and returns its status and the resources that it used, which only `wait4` gives for one child.
 fn wait(child: Child) -> io::Result<(ExitStatus, libc::rusage)> {
     let mut status = 0;
     // SAFETY: zeros are a valid `rusage`, and both pointers are to locals.
@@ -137,6 +141,6 @@ impl Conversation {
 
 impl Drop for Conversation {
     fn drop(&mut self) {
-        _ = self.child.kill().and_then(|()| self.child.wait());
+        let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }

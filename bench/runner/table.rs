@@ -1,4 +1,4 @@
-//! What is to be measured. The rows take turns, so that a change in the machine's load falls on all of them.
+//! A table to be measured. Its rows take turns, so that a change in the machine's load falls on all of them.
 
 use anyhow::{Context, Result};
 
@@ -11,7 +11,7 @@ pub struct Table<'a> {
     unit: &'static str,
     rounds: u16,
     contenders: Vec<Contender<'a>>,
-    /// A row, the row that it is divided by, and the target.
+    /// The figures to derive. Each has a row, perhaps a row to divide that by, and perhaps a target for the result.
     claims: Vec<(String, Option<String>, Option<Target>)>,
 }
 
@@ -32,12 +32,12 @@ impl<'a> Table<'a> {
         Table { rounds, ..self }
     }
 
-    /// If this fails, the experiment does.
+    /// Adds a row that `run` measures. If `run` fails, so does the experiment.
     pub fn row(&mut self, name: impl Into<String>, run: impl FnMut() -> Result<f64> + 'a) {
         self.add(name.into(), false, Box::new(run));
     }
 
-    /// If this fails, it is listed with the reason.
+    /// Adds a row for another tool, which may be absent. If `run` fails, the row only shows the reason.
     pub fn peer(&mut self, name: impl Into<String>, run: impl FnMut() -> Result<f64> + 'a) {
         self.add(name.into(), true, Box::new(run));
     }
