@@ -30,7 +30,7 @@ pub fn automaton() -> impl Strategy<Value = Lts<char>> {
 }
 
 fn follow(lts: &Lts<char>, states: &BTreeSet<State>, label: Option<&char>) -> BTreeSet<State> {
-    states.iter().flat_map(|&state| lts.moves(state)).filter(|step| step.0 == label).map(|step| step.1).collect()
+    states.iter().flat_map(|&state| lts.moves(state)).filter(|&(own, _)| own == label).map(|(_, to)| to).collect()
 }
 
 fn close(lts: &Lts<char>, mut states: BTreeSet<State>) -> BTreeSet<State> {

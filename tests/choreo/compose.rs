@@ -26,7 +26,7 @@ fn program(sketches: Vec<Sketch>, capacities: Vec<Option<usize>>) -> Analysis {
         analysis.channels.push(Channel { origin, element: format!("t{id}"), capacity, many: false, escapes: false });
     }
     for (id, (edges, many)) in sketches.into_iter().enumerate() {
-        let count = edges.iter().map(|edge| edge.0.max(edge.2) + 1).max().unwrap_or(1);
+        let count = edges.iter().map(|&(from, _, to)| from.max(to) + 1).max().unwrap_or(1);
         let mut view = View { states: vec![ViewState::default(); count], anytime: Vec::new() };
         for (from, action, to) in edges {
             view.states[from].transitions.push((analysis.operations.len(), to));
@@ -69,9 +69,10 @@ fn random_program() -> impl Strategy<Value = Analysis> {
     (parts, prop::option::weighted(0.2, any::<prop::sample::Index>())).prop_map(
         |((mut sketches, capacities), callback)| {
             // Main first spawns the others, or most programs would be main alone.
+            let (main_edges, _) = &mut sketches[0];
             let shifted =
-                sketches[0].0.iter().map(|(from, action, to)| (from + ROLES - 1, action.clone(), to + ROLES - 1));
-            sketches[0].0 = (1..ROLES).map(|role| (role - 1, Action::Spawn(role), role)).chain(shifted).collect();
+                main_edges.iter().map(|(from, action, to)| (from + ROLES - 1, action.clone(), to + ROLES - 1));
+            *main_edges = (1..ROLES).map(|role| (role - 1, Action::Spawn(role), role)).chain(shifted).collect();
             let mut analysis = program(sketches, capacities);
             let callback = callback.map(|index| index.index(analysis.operations.len()));
             for role in &mut analysis.roles {
@@ -149,11 +150,11 @@ impl Run<'_> {
             Action::Close(_) => self.closed[channel] = true,
             Action::Send(_) if self.queues[channel].len() < capacity => self.put(id, channel),
             Action::Send(_) if capacity == 0 && partner != id => {
-                let receive =
-                    self.offers(partner).into_iter().find(|offer| offer.0 == Action::Receive(vec![channel]))?;
+                let (_, after_receive) =
+                    self.offers(partner).into_iter().find(|(offer, _)| *offer == Action::Receive(vec![channel]))?;
                 self.put(id, channel);
                 self.take(partner, channel);
-                self.goroutines[partner].state = receive.1;
+                self.goroutines[partner].state = after_receive;
             }
             Action::Send(_) | Action::Receive(_) => return None,
         }
@@ -199,7 +200,7 @@ proptest! {
                 let mut places: Vec<State> = vec![0];
                 for done in moves {
                     let next = places.iter().flat_map(|&place| projection.moves(place));
-                    places = next.filter(|step| matches(done, step.0.unwrap())).map(|step| step.1).collect();
+                    places = next.filter(|(label, _)| matches(done, label.unwrap())).map(|(_, to)| to).collect();
                     places.sort_unstable();
                     places.dedup();
                     prop_assert!(!places.is_empty(), "{} may not {done}, in {moves:?}", role.name);
@@ -222,7 +223,7 @@ fn a_buffer_delivers_in_order() {
     let main = straight([send.clone(), Action::Spawn(1), receive.clone(), receive]);
     let lts = Choreography::compose(&program(vec![main, straight([send])], vec![Some(2)])).lts;
     let labels: Vec<String> =
-        lts.states().flat_map(|at| lts.moves(at)).map(|step| step.0.unwrap().to_string()).collect();
+        lts.states().flat_map(|at| lts.moves(at)).map(|(label, _)| label.unwrap().to_string()).collect();
     assert_eq!(labels, ["main △ r1", "main->main:t0", "r1->main:t0"]);
 }
 

@@ -117,7 +117,7 @@ fn verdicts_agree() {
         let candidate = generator.mutated(&reference, 0);
         let outcome = |xs: &[i64], n| (reference.value(xs, n, &[]), candidate.value(xs, n, &[]));
         let outcomes: Vec<_> =
-            inputs(bounds).iter().map(|(xs, n)| outcome(xs, *n)).filter(|it| it.0.is_some()).collect();
+            inputs(bounds).iter().map(|(xs, n)| outcome(xs, *n)).filter(|(reference, _)| reference.is_some()).collect();
         let expected = match () {
             _ if outcomes.is_empty() => "vacuous",
             _ if outcomes.iter().any(|(_, candidate)| candidate.is_none()) => "undefined",

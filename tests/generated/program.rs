@@ -92,12 +92,14 @@ const CALLERS: [&str; 17] = [
 const COUNTS: [&str; 7] = ["n", "n", "n", "3", "4", "8", "200"];
 
 /// The generator SplitMix64. Unlike a library's, it cannot change, so a seed always gives the same program.
-struct Random(u64);
+struct Random {
+    state: u64,
+}
 
 impl Random {
     fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.state ^ self.state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
         ((mixed ^ mixed >> 31) % limit as u64) as usize
     }
@@ -129,7 +131,7 @@ pub struct Program {
 
 impl Program {
     pub fn generate(seed: u64) -> Program {
-        let mut random = Random(seed);
+        let mut random = Random { state: seed };
         let mut program = Program { source: PRELUDE.to_owned(), functions: Vec::new() };
         let mut calls = String::new();
         let mut sums = String::new();

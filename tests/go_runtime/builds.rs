@@ -22,7 +22,7 @@ fn module(constraint: &str) -> Folder {
 #[track_caller]
 fn assert_follows(folder: &Folder, command: &str, sends: u64) {
     let ended = folder.shell(command).monitor("--source . -- ./prog");
-    assert_eq!(folder.verdict(), ("satisfied".into(), sends + 1), "{command}: {ended:?}");
+    assert_eq!(folder.verdict_and_events(), ("satisfied".into(), sends + 1), "{command}: {ended:?}");
 }
 
 #[test]

@@ -69,7 +69,7 @@ fn a_loaded_server_with_idle_goroutines_has_no_finding() {
     for folder in fixture("healthy", "") {
         let ended = folder.monitor("-- ./prog");
         assert_eq!(
-            (ended.status, ended.output.as_str(), folder.verdict().0.as_str()),
+            (ended.status, ended.output.as_str(), folder.verdict().as_str()),
             (0, "done\n", "satisfied"),
             "{ended:?}"
         );

@@ -10,11 +10,11 @@ fn a_run_keeps_to_its_views_and_its_choreography_with_any_buffer() {
         for (size, engine) in [(0, "auto"), (1, "auto"), (1, "trap"), (16, "auto")] {
             let ended = folder.monitor(&format!("--engine {engine} --choreography ring.dot -- ./prog {size} none"));
             // Both ends of three messages in each round, and the search at exit. The logger's are not counted.
-            assert_eq!(folder.verdict().0, "satisfied", "{ended:?}");
+            assert_eq!(folder.verdict(), "satisfied", "{ended:?}");
             assert!((601..610).contains(&folder.events()), "{ended:?}");
         }
         let ended = folder.monitor("-- ./prog 1 none");
-        assert!(folder.verdict().0 == "satisfied" && folder.events() > 700, "{ended:?}");
+        assert!(folder.verdict() == "satisfied" && folder.events() > 700, "{ended:?}");
     }
 }
 
@@ -48,7 +48,7 @@ fn the_source_can_be_elsewhere() {
         let ended = folder.monitor("-- ./prog 0 none");
         assert!(ended.status == 0 && ended.errors.contains("--source"), "{ended:?}");
         let ended = folder.monitor("--source . -- ./prog 0 none");
-        assert!(folder.verdict().0 == "satisfied" && folder.events() > 700, "{ended:?}");
+        assert!(folder.verdict() == "satisfied" && folder.events() > 700, "{ended:?}");
     }
 }
 
@@ -62,7 +62,7 @@ fn source_that_is_not_the_binarys_raises_no_deviation() {
         ] {
             let ended =
                 folder.shell(&format!("sed '{edit}' original > main.go")).monitor("--source . -- ./prog 0 none");
-            assert_eq!((ended.status, folder.verdict().0.as_str()), (0, "inconclusive"), "{ended:?}");
+            assert_eq!((ended.status, folder.verdict().as_str()), (0, "inconclusive"), "{ended:?}");
             assert!(ended.errors.contains(notice), "{ended:?}");
         }
         // Once the file is dated back, nothing shows that it was edited.
@@ -94,7 +94,7 @@ fn aliases_type_parameters_and_a_librarys_channels_raise_no_deviation() {
                     .map(|subject| (file, subject))
             }) {
                 let ended = folder.monitor(&format!("--choreography {file} {subject}"));
-                assert_eq!((ended.status, folder.verdict().0.as_str()), (0, "satisfied"), "{flags} {file}: {ended:?}");
+                assert_eq!((ended.status, folder.verdict().as_str()), (0, "satisfied"), "{flags} {file}: {ended:?}");
             }
         }
     }
@@ -166,10 +166,10 @@ fn a_saved_choreography_allows_a_recovery_from_any_panic() {
 fn generic_methods_and_promoted_keys_are_followed() {
     for folder in fixture_since(27, "newest", "") {
         let ended = folder.monitor("-- ./prog");
-        assert_eq!(folder.verdict(), ("satisfied".into(), 7), "{ended:?}");
+        assert_eq!(folder.verdict_and_events(), ("satisfied".into(), 7), "{ended:?}");
         let property = "state s accepting { transition { event main.(*outbox).post() success s } }";
         let ended = folder.write("post.prop", property).monitor("--prop post.prop -- ./prog");
-        assert_eq!(folder.verdict(), ("satisfied".into(), 2), "{ended:?}");
+        assert_eq!(folder.verdict_and_events(), ("satisfied".into(), 2), "{ended:?}");
     }
 }
 
@@ -202,5 +202,5 @@ fn a_function_that_starts_with_an_inlined_call_is_not_taken_for_an_edit() {
     let folder = Folder::new();
     folder.write("go.mod", "module m\n").write("main.go", main.replace("        //go", "//go"));
     let ended = folder.shell("go build -o prog .").monitor("--source . -- ./prog");
-    assert_eq!(folder.verdict(), ("satisfied".into(), 2), "{ended:?}");
+    assert_eq!(folder.verdict_and_events(), ("satisfied".into(), 2), "{ended:?}");
 }

@@ -2,13 +2,13 @@
 
 use harness::{Ended, Folder};
 
-use crate::{PHILOSOPHERS, QUEUE, aut, changed, verify};
+use crate::{Answer, PHILOSOPHERS, QUEUE, aut, changed, verify};
 
 fn output(model: &str, options: &str) -> Ended {
     Folder::with(&[("m.model", model)]).run(format!("verify m.model {options}").trim_end())
 }
 
-fn verdict(model: &str) -> (String, Vec<String>) {
+fn verdict(model: &str) -> Answer {
     verify(&Folder::with(&[("m.model", model)]), "m.model")
 }
 
@@ -33,7 +33,7 @@ where
 #[test]
 fn behaviour_is_checked_before_invariants() {
     let impossible = changed(PHILOSOPHERS, "<= 1 }", "== 0 }");
-    let (kind, trace) = verdict(&impossible);
+    let Answer { kind, trace } = verdict(&impossible);
     assert_eq!((kind.as_str(), trace.len()), ("invariant", 2));
     let Ended { status, output: text, .. } = output(&changed(&impossible, "FIXED = 1", "FIXED = 0"), "");
     assert!(status == 1 && text.starts_with("deadlock: nothing can move, on this schedule of 3 steps"), "{text}");
@@ -42,7 +42,7 @@ fn behaviour_is_checked_before_invariants() {
 
 #[test]
 fn a_buffer_holds_exactly_its_capacity_and_shows_only_its_ends() {
-    let (kind, trace) = verdict(&changed(QUEUE, "<= 4 }", "<= 3 }"));
+    let Answer { kind, trace } = verdict(&changed(QUEUE, "<= 4 }", "<= 3 }"));
     assert_eq!(kind, "invariant");
     assert_eq!(trace, ["wire.send(0,-1)", "wire.send(1,0)", "wire.send(2,1)", "wire.send(3,-1)"]);
 }
@@ -51,16 +51,16 @@ fn a_buffer_holds_exactly_its_capacity_and_shows_only_its_ends() {
 fn a_message_needs_another_component_to_take_it() {
     let alone = "channel c(0..1)
         component a { state s { transition { send c(0) success t } transition { receive c(_) success t } } state t final }";
-    assert_eq!(verdict(alone), ("deadlock".into(), vec![]));
-    assert_eq!(verdict(&changed(alone, "component a", "component a[i : 1..2]")).0, "ok");
-    assert_eq!(verdict(&changed(alone, "component a", "component a[i : 1..3]")).0, "deadlock");
+    assert_eq!(verdict(alone), Answer { kind: "deadlock".into(), trace: vec![] });
+    assert_eq!(verdict(&changed(alone, "component a", "component a[i : 1..2]")).kind, "ok");
+    assert_eq!(verdict(&changed(alone, "component a", "component a[i : 1..3]")).kind, "deadlock");
 }
 
 #[test]
 fn safety_and_progress_apply_to_a_model() {
     let folder = Folder::with(&[("m.model", PHILOSOPHERS), ("turns.aut", &aut("0 eat(0) 1; 1 eat(1) 0"))]);
-    assert_eq!(verify(&folder, "m.model --safety turns.aut").0, "safety");
-    assert_eq!(verify(&folder, "m.model --progress eat,eat(2)").0, "ok");
+    assert_eq!(verify(&folder, "m.model --safety turns.aut").kind, "safety");
+    assert_eq!(verify(&folder, "m.model --progress eat,eat(2)").kind, "ok");
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn a_model_past_the_limit_of_memory_is_unknown() {
           initialization { n : 0..2000000000 }
           state s { transition { success { n += 1 } s } }
         }";
-    assert_eq!(verify(&Folder::with(&[("m.model", model)]), "m.model --max-memory 1").0, "unknown");
+    assert_eq!(verify(&Folder::with(&[("m.model", model)]), "m.model --max-memory 1").kind, "unknown");
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn messages_that_nobody_sends_cost_nothing() {
           state idle { transition { receive ask(n) success { held = n + 1 } busy } }
           state busy { transition { send answer(held) success idle } }
         }";
-    assert_eq!(verify(&Folder::with(&[("m.model", model)]), "m.model --max-memory 1").0, "ok");
+    assert_eq!(verify(&Folder::with(&[("m.model", model)]), "m.model --max-memory 1").kind, "ok");
 }
 
 #[test]
@@ -134,10 +134,10 @@ fn components_that_no_invariant_reads_are_reduced() {
         let folder = Folder::with(&[("m.model", &format!("{lamps}\ninvariant it {invariant}"))]);
         verify(&folder, "m.model --max-memory 4")
     };
-    assert_eq!(verdict("{ return lamp[3].on + lamp[30].on <= 2 }").0, "ok");
+    assert_eq!(verdict("{ return lamp[3].on + lamp[30].on <= 2 }").kind, "ok");
     assert_eq!(
         verdict("{ return not lamp[3].on or not lamp[29 + 1].on }"),
-        ("invariant".into(), vec!["tau".into(); 2])
+        Answer { kind: "invariant".into(), trace: vec!["tau".into(); 2] }
     );
-    assert_eq!(verdict("after dim { return lamp[39].off }").1.len(), 3);
+    assert_eq!(verdict("after dim { return lamp[39].off }").trace.len(), 3);
 }

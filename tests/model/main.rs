@@ -12,13 +12,24 @@ use serde_json::Value;
 const PHILOSOPHERS: &str = include_str!("models/philosophers.model");
 const QUEUE: &str = include_str!("models/queue.model");
 
-/// Runs `verify`. Returns the kind of its finding, or its verdict if there is none, and the labels of the trace.
-fn verify(folder: &Folder, options: &str) -> (String, Vec<String>) {
+/// What `monitor verify` says of a design.
+#[derive(Debug, PartialEq)]
+struct Answer {
+    /// The kind of the finding, or the verdict if there is no finding.
+    kind: String,
+    /// The labels of the steps that lead to the finding.
+    trace: Vec<String>,
+}
+
+fn verify(folder: &Folder, options: &str) -> Answer {
     let Ended { status, output, errors: notes } = folder.run(&format!("verify --json {options}"));
     let json: Value = serde_json::from_str(&output).expect(&notes);
     let verdict = json["verdict"].as_str().unwrap();
     assert_eq!(status, ["ok", "", "unknown"].iter().position(|&it| it == verdict).unwrap_or(1) as i32);
-    (json["kind"].as_str().unwrap_or(verdict).to_owned(), serde_json::from_value(json["trace"].clone()).unwrap())
+    Answer {
+        kind: json["kind"].as_str().unwrap_or(verdict).to_owned(),
+        trace: serde_json::from_value(json["trace"].clone()).unwrap(),
+    }
 }
 
 /// The text of an `.aut` file, for `transitions` that are written `FROM LABEL TO; ...`.

@@ -5,7 +5,7 @@ use propmon::internals::base::value::Datum;
 use propmon::internals::check::replay::{Branching, TypedArgument, TypedArguments, TypedEvent};
 use serde_json::Value;
 
-use crate::{QUEUE, aut, verify};
+use crate::{Answer, QUEUE, aut, verify};
 
 const STACKS: &str = "slice on stack
     initialization { depth = 0; pushes = 0 }
@@ -36,8 +36,8 @@ fn guards_variables_and_slices_read_the_values_in_labels() {
         ("two.aut", &aut("0 push !red !1 1; 1 tau 2; 2 pop !red 0")),
         ("extra.aut", &aut("0 think 1; 1 push(1,0x7) 2; 2 pop(1) 0")),
     ]);
-    assert_eq!(verify(&folder, "one.aut two.aut --prop p.prop").0, "ok");
-    let (kind, trace) = verify(&folder, "one.aut two.aut extra.aut --prop p.prop --save-trace bad.jsonl");
+    assert_eq!(verify(&folder, "one.aut two.aut --prop p.prop").kind, "ok");
+    let Answer { kind, trace } = verify(&folder, "one.aut two.aut extra.aut --prop p.prop --save-trace bad.jsonl");
     assert_eq!((kind.as_str(), trace.len()), ("property", 4));
     let violation = replayed(&folder);
     assert_eq!((&violation["binding"]["stack"], &violation["variables"]["depth"]), (&1.into(), &2.into()));
@@ -54,8 +54,8 @@ fn what_is_pending_when_the_design_ends_is_a_violation() {
     };
     let folder =
         Folder::with(&[("p.prop", FILES), ("good.dot", &design("close(log)")), ("bad.dot", &design("close(data)"))]);
-    assert_eq!(verify(&folder, "good.dot --prop p.prop").0, "ok");
-    assert_eq!(verify(&folder, "bad.dot --prop p.prop --save-trace bad.jsonl").1.len(), 4);
+    assert_eq!(verify(&folder, "good.dot --prop p.prop").kind, "ok");
+    assert_eq!(verify(&folder, "bad.dot --prop p.prop --save-trace bad.jsonl").trace.len(), 4);
     assert_eq!(replayed(&folder)["kind"], "pending");
 }
 
@@ -63,7 +63,7 @@ fn what_is_pending_when_the_design_ends_is_a_violation() {
 fn a_property_reads_the_variables_of_a_model() {
     let verdict = |property: &str| {
         let folder = Folder::with(&[("p.prop", property), ("m.model", QUEUE)]);
-        let (kind, trace) = verify(&folder, "m.model --prop p.prop --save-trace bad.jsonl");
+        let Answer { kind, trace } = verify(&folder, "m.model --prop p.prop --save-trace bad.jsonl");
         (kind == "property").then(|| replayed(&folder));
         (kind, trace.len())
     };
@@ -113,8 +113,8 @@ fn a_property_that_never_has_to_move_holds() {
     for event in ["alarm()", "tick(n) { return n > 2 }"] {
         let property = format!("state s {{ transition {{ event {event} success bad }} }} state bad non-accepting");
         let folder = Folder::with(&[("m.model", clock), ("p.prop", &property)]);
-        assert_eq!(verify(&folder, "m.model --prop p.prop").0, "ok");
-        assert_eq!(verify(&folder, "m.model --progress alarm").0, "starvation");
+        assert_eq!(verify(&folder, "m.model --prop p.prop").kind, "ok");
+        assert_eq!(verify(&folder, "m.model --progress alarm").kind, "starvation");
     }
 }
 
@@ -125,8 +125,8 @@ fn a_missing_key_matters_only_at_an_event_that_an_instance_waits_for() {
         ("early.aut", &aut("0 close 1; 1 open(log,3) 2; 2 close(log) 3; 3 tau 3")),
         ("late.aut", &aut("0 open(log,3) 1; 1 close 2; 2 tau 2")),
     ]);
-    assert_eq!(verify(&folder, "early.aut --prop p.prop").0, "ok");
-    assert_eq!(verify(&folder, "late.aut --prop p.prop").0, "unknown");
+    assert_eq!(verify(&folder, "early.aut --prop p.prop").kind, "ok");
+    assert_eq!(verify(&folder, "late.aut --prop p.prop").kind, "unknown");
 }
 
 /// Random walks share one search, so a later walk passes through states that an earlier one reached by other events.

@@ -6,7 +6,7 @@ use crate::{PHILOSOPHERS, QUEUE, aut, changed, verify};
 
 /// Asserts that `verify` with these `options` finds `kind`, and that SPIN agrees.
 pub fn assert_agree(folder: &Folder, options: &str, kind: &str) {
-    assert_eq!(verify(folder, &format!("{options} --emit-promela m.pml")).0, kind);
+    assert_eq!(verify(folder, &format!("{options} --emit-promela m.pml")).kind, kind);
     for step in [&["spin", "-a", "m.pml"][..], &["gcc", "-w", "-DSAFETY", "-o", "pan", "pan.c"]] {
         let Ended { status, output, errors } = folder.start(step).finish();
         assert_eq!(status, 0, "{output}{errors}{}", folder.read("m.pml"));
@@ -72,7 +72,7 @@ fn on_automata() {
 #[test]
 fn what_32_bits_would_get_wrong_is_refused() {
     let folder = Folder::with(&[("m.model", &changed(QUEUE, "next <= 20", "next * 1000000000 <= 20000000000"))]);
-    assert_eq!(verify(&folder, "m.model").0, "ok");
+    assert_eq!(verify(&folder, "m.model").kind, "ok");
     let Ended { status, errors: error, .. } = folder.run("verify m.model --emit-promela m.pml");
     assert!(status == 2 && error.contains("m.model:8:") && error.contains("may not fit 32 bits"), "{error}");
 }

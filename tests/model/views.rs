@@ -14,7 +14,7 @@ fn views_of(body: &str) -> Folder {
 fn assert_verdicts(expected: &str, programs: &[&str]) {
     for body in programs {
         let body = format!("a, b := make(chan int), make(chan int)\n{body}");
-        assert_eq!(verify(&views_of(&body), "out").0, expected, "{body}");
+        assert_eq!(verify(&views_of(&body), "out").kind, expected, "{body}");
     }
 }
 

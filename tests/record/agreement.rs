@@ -67,7 +67,7 @@ fn forks_copy_the_instances_and_exec_starts_afresh() {
     for engine in ENGINES {
         record(&folder, "--prop held.prop", &format!("--engine {engine} --on-violation continue ./subject family"), 66);
         assert_eq!(lives(&folder), "+launch +fork +fork -exit0 -exit3 -exec +exec -exit0");
-        assert_eq!(folder.verdict(), ("violated".into(), 8));
+        assert_eq!(folder.verdict_and_events(), ("violated".into(), 8));
         assert_eq!(folder.report()["violations"].as_array().unwrap().len(), 2);
     }
 }
@@ -93,7 +93,7 @@ fn a_crash_or_a_kill_loses_no_event() {
     let folder = with_subject();
     for signal in [libc::SIGSEGV, libc::SIGKILL] {
         record(&folder, "--prop held.prop", &format!("./subject signal {signal}"), 128 + signal);
-        assert_eq!(folder.verdict(), ("inconclusive".into(), 100_001));
+        assert_eq!(folder.verdict_and_events(), ("inconclusive".into(), 100_001));
         assert_eq!(lives(&folder), format!("+launch -signal{}", 128 + signal));
     }
 }
@@ -122,7 +122,7 @@ fn a_go_program_replays_though_its_stacks_move() {
     let folder = crate::with_fixtures();
     folder.shell("go build -o queues queues.go");
     record(&folder, "--prop queues.prop", "./queues", 66);
-    assert_eq!(folder.verdict(), ("violated".into(), 2 * 4 * 300 + 1));
+    assert_eq!(folder.verdict_and_events(), ("violated".into(), 2 * 4 * 300 + 1));
     assert_eq!(folder.report()["violations"][0]["variables"]["owner"], "empty");
 }
 
@@ -167,7 +167,7 @@ fn an_event_that_was_never_found_leaves_the_replay_unchecked() {
     let folder = with_subject();
     folder.write("typo.prop", "state any { transition { event tkae(id) success any } }");
     record(&folder, "--prop typo.prop", "./subject fresh", 125);
-    assert_eq!(folder.verdict().0, "unchecked");
+    assert_eq!(folder.verdict(), "unchecked");
 }
 
 #[test]

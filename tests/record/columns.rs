@@ -9,11 +9,17 @@ const WITHIN_LIMIT: &str = "state open {
 }
 state over non-accepting";
 
-fn check(property: &str, trace: &str) -> (Folder, Ended) {
+/// Replays `trace` under `property`, and returns the folder with the report as well.
+fn check_with_report(property: &str, trace: &str) -> (Folder, Ended) {
     let folder = Folder::new();
     folder.write("rule.prop", property).write("trace.csv", trace);
     let ended = replay(&folder, "--prop rule.prop trace.csv");
     (folder, ended)
+}
+
+fn check(property: &str, trace: &str) -> Ended {
+    let (_, ended) = check_with_report(property, trace);
+    ended
 }
 
 #[test]
@@ -29,7 +35,7 @@ fn values_go_by_name_however_the_header_is_written() {
         "event,limit,amount\ntransfer,9,1\nother\nevent,arg1,arg2\ntransfer,9,1",
         "transfer,1,9\nnote,limit\ntransfer,9,1",
     ] {
-        let (folder, ended) = check(WITHIN_LIMIT, trace);
+        let (folder, ended) = check_with_report(WITHIN_LIMIT, trace);
         assert_eq!((ended.status, folder.events()), (1, 2), "{trace}\n{}", ended.errors);
         assert_eq!(folder.report()["violations"][0]["event_index"], 3, "{trace}");
     }
@@ -37,7 +43,7 @@ fn values_go_by_name_however_the_header_is_written() {
 
 #[test]
 fn a_header_that_names_no_parameter_leaves_the_values_in_order() {
-    check(WITHIN_LIMIT, "event,arg1,arg2\ntransfer,1,9").1.expect(0, &["names no parameter", "satisfied"]);
+    check(WITHIN_LIMIT, "event,arg1,arg2\ntransfer,1,9").expect(0, &["names no parameter", "satisfied"]);
 }
 
 #[test]
@@ -49,20 +55,20 @@ fn no_other_column_stands_in_for_a_missing_value() {
         "time,event,arg1,arg2\n0,transfer,1,9",
         "event,a,b,c\ntransfer,,1,9",
     ] {
-        check(WITHIN_LIMIT, trace).1.expect(2, &["unchecked", "has no value for"]);
+        check(WITHIN_LIMIT, trace).expect(2, &["unchecked", "has no value for"]);
     }
     let two_cases = WITHIN_LIMIT.replace("amount", "n").replace("limit", "N");
-    check(&two_cases, "event,N,n\ntransfer,1,9").1.expect(1, &[]);
-    check(&two_cases, "event,N\ntransfer,1").1.expect(2, &["has no value for `n`"]);
+    check(&two_cases, "event,N,n\ntransfer,1,9").expect(1, &[]);
+    check(&two_cases, "event,N\ntransfer,1").expect(2, &["has no value for `n`"]);
 }
 
 #[test]
 fn two_columns_of_one_name_are_refused() {
-    check(WITHIN_LIMIT, "event,limit,amount,limit\ntransfer,9,5,1").1.expect(2, &["more than one column for `limit`"]);
+    check(WITHIN_LIMIT, "event,limit,amount,limit\ntransfer,9,5,1").expect(2, &["more than one column for `limit`"]);
 }
 
 #[test]
 fn a_column_can_hold_an_expression() {
     let property = WITHIN_LIMIT.replace("<= limit", "<= account->limit");
-    check(&property, "event,account->limit,amount\ntransfer,1,9").1.expect(1, &[]);
+    check(&property, "event,account->limit,amount\ntransfer,1,9").expect(1, &[]);
 }

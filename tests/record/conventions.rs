@@ -41,7 +41,7 @@ fn the_manual_has_the_options_and_a_page_for_each_subcommand() {
 fn quiet_says_only_what_is_wrong() {
     let folder = with_subject();
     assert_eq!(folder.monitor("-q --prop held.prop --record run.jsonl ./subject fresh").expect(0, &[]).errors, "");
-    assert_eq!(folder.verdict(), ("satisfied".into(), 2));
+    assert_eq!(folder.verdict_and_events(), ("satisfied".into(), 2));
     assert_eq!(replay(&folder, "--quiet --prop held.prop run.jsonl").expect(0, &[]).errors, "");
     folder.monitor("-q --prop held.prop ./subject family").expect(66, &["id = 1", "held: violated"]);
     folder.monitor("-q --prop held.prop ./subject signal 9").expect(137, &["held: inconclusive"]);

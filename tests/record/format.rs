@@ -6,7 +6,7 @@ use crate::{replay, shell, with_fixtures, with_subject};
 fn a_recording_of_version_1_still_replays() {
     let folder = with_fixtures();
     replay(&folder, "--prop held.prop family-v1.jsonl").expect(1, &["id = 1", "id = 3"]);
-    assert_eq!(folder.verdict(), ("violated".into(), 8));
+    assert_eq!(folder.verdict_and_events(), ("violated".into(), 8));
     let printed = ["hello 0x10", "name = \"plain\"", "cannot read memory at 0x10000000008", "slots[slot] = 12"];
     replay(&folder, "--prop values.prop values-v1.jsonl").expect(1, &printed);
     assert_eq!(folder.report()["violations"].as_array().unwrap().len(), 5);
@@ -71,5 +71,5 @@ fn a_full_disk_is_an_error() {
         "ulimit -f 20000; monitor --prop all.prop --report report.json --record run.jsonl ./subject threads",
     )
     .expect(125, &["cannot write the recording run.jsonl", "File too large"]);
-    assert_eq!(folder.verdict().0, "unchecked");
+    assert_eq!(folder.verdict(), "unchecked");
 }

@@ -31,7 +31,7 @@ fn an_invariant_at_every_write_blames_the_store() {
                     invariant floored { return above(FLOOR) and low >= FLOOR }";
     check(&folder, "", property)
         .expect(66, &["write levels broke floored", "i = 3, levels[i] = -4", "below the floor"]);
-    assert_eq!(folder.verdict(), ("violated".into(), 3));
+    assert_eq!(folder.verdict_and_events(), ("violated".into(), 3));
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn each_invariant_is_reported_when_it_breaks_whatever_the_others_do() {
     ] {
         let assert_report = || {
             assert_eq!(broken(&folder), expected, "{property}");
-            assert_eq!(folder.verdict(), ("violated".into(), events), "{property}");
+            assert_eq!(folder.verdict_and_events(), ("violated".into(), events), "{property}");
         };
         folder.write("case.prop", property);
         for options in ["--engine auto", "--engine trap", "--record run.jsonl"] {

@@ -61,7 +61,7 @@ fn an_attach_does_not_wait_for_a_leader_that_is_halfway_through_its_exit() {
     command(&mut target, "");
     monitor.signal(Signal::SIGINT);
     monitor.finish().expect(0, &[]);
-    assert_eq!(folder.verdict(), ("satisfied".into(), 2));
+    assert_eq!(folder.verdict_and_events(), ("satisfied".into(), 2));
     command(&mut target, "");
     target.finish().expect(0, &[]);
 }

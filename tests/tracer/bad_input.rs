@@ -12,7 +12,7 @@ fn a_program_that_cannot_run_has_the_status_that_env_gives() {
     let folder = Folder::new();
     folder.write("data", "not a program");
     folder.monitor("--prop heap -- ./absent").expect(127, &["./absent", "No such file"]);
-    assert_eq!(folder.verdict(), ("unchecked".into(), 0));
+    assert_eq!(folder.verdict_and_events(), ("unchecked".into(), 0));
     folder.monitor("--prop heap -- ./data").expect(126, &["./data", "Permission denied"]);
 }
 
@@ -66,7 +66,7 @@ fn a_misspelt_function_is_never_satisfied() {
     folder.build("tracer/obedient").write("bad.prop", rule("event taly(n)", "n >= 0"));
     let ended = folder.monitor("--prop bad.prop -- ./obedient");
     assert_eq!(ended.expect(125, &["no function `taly`", "`tally`", "unchecked"]).output, "ready\n");
-    assert_eq!(folder.verdict(), ("unchecked".into(), 0));
+    assert_eq!(folder.verdict_and_events(), ("unchecked".into(), 0));
     folder
         .write("bad.prop", rule("optional event taly(n)", "n >= 0"))
         .monitor("--prop bad.prop -- ./obedient")

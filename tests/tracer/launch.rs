@@ -63,7 +63,7 @@ fn a_signal_to_monitor_goes_to_the_program_and_the_report_is_written() {
         run.await_output("done");
         kill(run.pid(), signal).unwrap();
         assert_eq!(run.status(), 128 + signal);
-        assert_eq!(folder.verdict(), ("satisfied".into(), 3));
+        assert_eq!(folder.verdict_and_events(), ("satisfied".into(), 3));
     }
 }
 
@@ -95,7 +95,7 @@ fn a_daemon_is_let_go_when_its_parent_ends() {
     for engine in ENGINES {
         let mut run = folder.start_monitor(&format!("--engine {engine} --prop count.prop -- ./obedient"));
         run.send_line("count 4\ndaemon");
-        assert_eq!((run.status(), folder.verdict()), (3, ("inconclusive".into(), 4)));
+        assert_eq!((run.status(), folder.verdict_and_events()), (3, ("inconclusive".into(), 4)));
         run.await_error("outlives the program");
         run.send_line("tally 99\nfork");
         assert!(run.finish().output.ends_with("child 0\ndone\n"));
@@ -110,7 +110,7 @@ fn the_memory_limit_ends_in_an_error_and_a_clean_detach() {
     run.send_line("create 1000000\nfork");
     let ended = run.finish();
     assert_eq!(ended.expect(125, &["more than 2 MiB", "--max-memory"]).output, "ready\ndone\nchild 0\ndone\n");
-    assert_eq!(folder.verdict().0, "unchecked");
+    assert_eq!(folder.verdict(), "unchecked");
 }
 
 #[test]

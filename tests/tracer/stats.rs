@@ -13,7 +13,7 @@ fn stats(options: &str, property: &str, command: &str, events: u64) -> Value {
     run.send_line(command);
     let ended = run.finish();
     assert_eq!(ended.expect(0, &["events a second for rule", "overhead"]).output, "ready\ndone\n");
-    assert_eq!(folder.verdict(), ("satisfied".into(), events));
+    assert_eq!(folder.verdict_and_events(), ("satisfied".into(), events));
     let stats = folder.report()["stats"].clone();
     let counted = stats["events_per_second"]["rule"].as_f64().unwrap() * stats["seconds"].as_f64().unwrap();
     assert_eq!(counted.round(), events as f64);

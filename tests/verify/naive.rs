@@ -11,7 +11,7 @@ pub fn steps(network: &Network, tuple: &[State]) -> Vec<TraceStep> {
     let components = || network.components.iter().enumerate();
     let offers = |number: usize, label: Option<&String>| -> Vec<(usize, State)> {
         let moves = network.components[number].lts.moves(tuple[number]);
-        moves.filter(|step| step.0 == label).map(|step| (number, step.1)).collect()
+        moves.filter(|&(own, _)| own == label).map(|(_, to)| (number, to)).collect()
     };
     let mut groups: Vec<(Option<&String>, Vec<_>)> =
         components().map(|(it, _)| (None, vec![offers(it, None)])).collect();
@@ -107,7 +107,12 @@ pub fn watch(safety: &Component, states: &BTreeSet<State>, label: Option<&String
         return states.clone();
     }
     let before = closure(&safety.lts, states.iter().copied(), |label, _| label.is_none());
-    before.iter().flat_map(|&state| safety.lts.moves(state)).filter(|step| step.0 == label).map(|(_, to)| to).collect()
+    before
+        .iter()
+        .flat_map(|&state| safety.lts.moves(state))
+        .filter(|&(own, _)| own == label)
+        .map(|(_, to)| to)
+        .collect()
 }
 
 /// For each state of each automaton, the number of its class under `equivalence`.

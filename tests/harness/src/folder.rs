@@ -169,10 +169,15 @@ impl Folder {
         serde_json::from_str(&self.read("report.json")).unwrap()
     }
 
-    /// The verdict and the event count of the report's first property.
+    /// The verdict of the report's first property.
     #[track_caller]
-    pub fn verdict(&self) -> (String, u64) {
-        (self.report()["properties"][0]["verdict"].as_str().unwrap().to_owned(), self.events())
+    pub fn verdict(&self) -> String {
+        self.report()["properties"][0]["verdict"].as_str().unwrap().to_owned()
+    }
+
+    #[track_caller]
+    pub fn verdict_and_events(&self) -> (String, u64) {
+        (self.verdict(), self.events())
     }
 
     /// The event count of the report's first property.
