@@ -1,5 +1,6 @@
-//! What every layer shares: source text, diagnostics, values and the model of a report.
+//! What every layer shares: addresses, source text, diagnostics, values and the model of a report.
 
+pub mod address;
 pub mod diagnostic;
 pub mod input;
 pub mod interval;

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail};
 
+use crate::base::address::FileAddress;
 use crate::base::diagnostic::Diagnostic;
 use crate::check::bind::libraries::Libraries;
 use crate::check::bind::program::LoadedModule;
@@ -95,7 +96,7 @@ impl<'a> FunctionSearch<'a> {
         for loaded in executable.into_iter().chain(libraries) {
             let module = loaded.module.undescribed();
             let functions = module.external_functions().filter(|(name, _)| matches(&self.function.name, name));
-            let entries: BTreeSet<u64> = functions.map(|(_, entry)| entry).collect();
+            let entries: BTreeSet<FileAddress> = functions.map(|(_, entry)| entry).collect();
             let sites: Vec<Site> = entries.into_iter().map(|entry| module.site_at(entry)).collect::<Result<_>>()?;
             if !sites.is_empty() {
                 found.push((loaded.clone(), Rc::new(Definition { sites, exported: true, ..Definition::default() })));

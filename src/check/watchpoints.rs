@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::base::address::Address;
 use crate::lang::ir::Trigger;
 use crate::target::process::{Watch, WatchKind};
 
@@ -9,7 +10,7 @@ use crate::target::process::{Watch, WatchKind};
 pub const SLOTS: usize = 4;
 
 /// The contents of the debug registers that watch all the `wanted` ranges, or `None` if there are too few registers.
-pub fn slots_for(wanted: impl Iterator<Item = (Range<u64>, WatchKind)>) -> Option<[Option<Watch>; SLOTS]> {
+pub fn slots_for(wanted: impl Iterator<Item = (Range<Address>, WatchKind)>) -> Option<[Option<Watch>; SLOTS]> {
     let mut watches = Vec::new();
     for (range, kind) in wanted {
         for watch in Watch::covering(range.start, range.end - range.start, kind)? {
@@ -31,7 +32,7 @@ pub fn no_room(size: u64) -> String {
 }
 
 /// Checks that the last of `variables` can be watched beside the others. The error is a message for the user.
-pub fn room_to_watch(variables: &[(&Trigger, Range<u64>)]) -> Result<(), String> {
+pub fn room_to_watch(variables: &[(&Trigger, Range<Address>)]) -> Result<(), String> {
     let size = variables.last().map_or(0, |(_, range)| range.end - range.start);
     let slots = slots_for(variables.iter().map(|(trigger, range)| (range.clone(), kind_of(trigger))));
     if size > 0 && slots.is_some() { Ok(()) } else { Err(no_room(size)) }

@@ -12,6 +12,7 @@ use super::checks::{Checks, Selection};
 use super::instrument::{CheckId, Instrumentation, Space};
 use super::remote::{ExecutionMode, Journal};
 use super::tracer::{Motion, Process, Thread, ThreadContext, ThreadPosition};
+use crate::base::address::Address;
 use crate::base::report::Verdict;
 use crate::check::verdicts::SavedVerdict;
 use crate::target::probe::SideStacks;
@@ -178,9 +179,9 @@ impl Checkpoints {
 
 impl Checkpoint {
     /// The mappings of the engine and the side stacks, as they were at the checkpoint.
-    fn private_regions(&self) -> Vec<std::ops::Range<u64>> {
+    fn private_regions(&self) -> Vec<std::ops::Range<Address>> {
         let Some(Instrumentation { engine, probes, .. }) = &self.space.instrumentation else { return Vec::new() };
-        engine.regions().chain(probes.stacks.iter().flat_map(SideStacks::regions)).collect()
+        engine.regions().map(Address::new_range).chain(probes.stacks.iter().flat_map(SideStacks::regions)).collect()
     }
 
     /// Brings the probes and the properties in line with the restored process. Returns where its `current` thread stands.

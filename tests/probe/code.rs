@@ -6,12 +6,13 @@ use std::path::Path;
 use std::process::Command;
 
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use propmon::internals::base::address::{Address, FileAddress, LoadBias};
 use propmon::internals::target::probe::{Body, instruction_length};
 
 /// The functions and labels of a shared library, at their run-time addresses.
 pub struct Library {
     bodies: BTreeMap<String, Body>,
-    labels: BTreeMap<String, u64>,
+    labels: BTreeMap<String, Address>,
 }
 
 impl Library {
@@ -32,7 +33,7 @@ impl Library {
         let name = CString::new(path.to_str().unwrap()).unwrap();
         // SAFETY: the fixtures have no constructors. A handle points at a link map, which starts with the load bias.
         let bias = unsafe { *libc::dlopen(name.as_ptr(), libc::RTLD_NOW).cast::<u64>().as_ref().unwrap() };
-        Self::read(&path, bias)
+        Self::read(&path, LoadBias::new(bias))
     }
 
     pub fn hazards() -> Self {
@@ -40,7 +41,7 @@ impl Library {
     }
 
     /// Reads the library at `path`, as if it were loaded with the load bias `bias`.
-    pub fn read(path: &Path, bias: u64) -> Self {
+    pub fn read(path: &Path, bias: LoadBias) -> Self {
         let data = std::fs::read(path).unwrap();
         let file = object::File::parse(&*data).unwrap();
         let symbols: Vec<_> = file.symbols().chain(file.dynamic_symbols()).filter(|it| it.address() != 0).collect();
@@ -56,7 +57,7 @@ impl Library {
             (
                 symbol.name().unwrap().to_owned(),
                 Body {
-                    address: bias + start,
+                    address: bias.to_process(FileAddress::new(start)),
                     code,
                     length: symbol.size() as usize,
                     is_function: true,
@@ -64,7 +65,9 @@ impl Library {
                 },
             )
         });
-        let labels = symbols.iter().map(|symbol| (symbol.name().unwrap().to_owned(), bias + symbol.address()));
+        let labels = symbols
+            .iter()
+            .map(|symbol| (symbol.name().unwrap().to_owned(), bias.to_process(FileAddress::new(symbol.address()))));
         Self { bodies: bodies.collect(), labels: labels.collect() }
     }
 
@@ -77,7 +80,7 @@ impl Library {
         self.bodies.values()
     }
 
-    pub fn at(&self, label: &str) -> u64 {
+    pub fn at(&self, label: &str) -> Address {
         self.labels[label]
     }
 
@@ -86,12 +89,12 @@ impl Library {
     }
 }
 
-pub fn call(function: u64, [first, second, third]: [u64; 3]) -> u64 {
+pub fn call(function: Address, [first, second, third]: [u64; 3]) -> u64 {
     // SAFETY: tests pass the addresses of System V functions, and arguments that suit them.
-    unsafe { std::mem::transmute::<u64, extern "C" fn(u64, u64, u64) -> u64>(function)(first, second, third) }
+    unsafe { std::mem::transmute::<u64, extern "C" fn(u64, u64, u64) -> u64>(function.get())(first, second, third) }
 }
 
-pub fn instruction_starts(body: &Body) -> Vec<u64> {
+pub fn instruction_starts(body: &Body) -> Vec<Address> {
     let next =
         |&offset: &usize| Some(offset + instruction_length(&body.code[offset..])?).filter(|&it| it < body.length);
     std::iter::successors(Some(0), next).map(|offset| body.address + offset as u64).collect()

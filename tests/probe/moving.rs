@@ -105,7 +105,7 @@ fn a_step_can_read_where_a_jump_goes() {
         let seen = |event: &StepRecord| (event.word(frame::OPERANDS[0]), event.word(frame::register(5)));
         assert_eq!(
             EVENTS.take().iter().map(seen).collect::<Vec<_>>(),
-            [(library.at(destination), argument)],
+            [(library.at(destination).get(), argument)],
             "{label}"
         );
     }

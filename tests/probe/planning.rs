@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use propmon::internals::base::address::{Address, FileAddress, LoadBias};
 use propmon::internals::target::probe::{
     Body, Hook, PatchTarget, Patcher, ProbeEngine, ProbeKind, StackDirectory, Step, TrampolinePosition, exits,
     instruction_length,
@@ -16,8 +17,8 @@ use proptest::test_runner::RngSeed;
 use crate::code::{Library, instruction_starts};
 use crate::process::hook;
 
-const FIXED: u64 = 0x40_0000;
-const RELOCATED: u64 = 0x7F00_1234_0000;
+const FIXED: Address = Address::new(0x40_0000);
+const RELOCATED: Address = Address::new(0x7F00_1234_0000);
 const STEP: Step = Step {
     address: 0x1000,
     reads: 0x20,
@@ -33,12 +34,12 @@ const FRAMED: [u8; 9] = [0x55, 0x48, 0x89, 0xE5, 0x48, 0x89, 0xF8, 0x5D, 0xC3];
 /// An address space that only records what is done to it.
 #[derive(Default)]
 struct Model {
-    written: BTreeMap<u64, u8>,
+    written: BTreeMap<Address, u8>,
     writes: usize,
-    patches_since_serialising: Vec<Vec<(u64, u8)>>,
+    patches_since_serialising: Vec<Vec<(Address, u8)>>,
     /// The bytes that were patched between one serialisation and the next.
-    phases: Vec<Vec<(u64, u8)>>,
-    occupied: Vec<Range<u64>>,
+    phases: Vec<Vec<(Address, u8)>>,
+    occupied: Vec<Range<Address>>,
     /// The number of requests for a mapping that are still to be refused.
     refused_maps: usize,
     /// The number of the one write that is to fail, counted from 1.
@@ -46,26 +47,30 @@ struct Model {
 }
 
 impl Model {
-    fn around(address: u64, room: u64) -> Self {
+    fn around(address: Address, room: u64) -> Self {
         let module = address..address + room;
         Self { occupied: vec![module], ..Self::default() }
     }
 
     fn code_of(&self, body: &Body) -> Vec<u8> {
-        (body.address..).zip(&body.code).map(|(address, byte)| *self.written.get(&address).unwrap_or(byte)).collect()
+        body.address
+            .upwards()
+            .zip(&body.code)
+            .map(|(address, byte)| *self.written.get(&address).unwrap_or(byte))
+            .collect()
     }
 }
 
 impl PatchTarget for Model {
-    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        for (address, byte) in (address..).zip(bytes) {
+    fn read(&mut self, address: Address, bytes: &mut [u8]) -> Result<()> {
+        for (address, byte) in address.upwards().zip(bytes) {
             *byte = *self.written.get(&address).context("not mapped")?;
         }
         Ok(())
     }
 
-    fn patch(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
-        self.patches_since_serialising.push(Vec::from_iter((address..).zip(bytes.iter().copied())));
+    fn patch(&mut self, address: Address, bytes: &[u8]) -> Result<()> {
+        self.patches_since_serialising.push(Vec::from_iter(address.upwards().zip(bytes.iter().copied())));
         self.write(address, bytes)
     }
 
@@ -73,22 +78,22 @@ impl PatchTarget for Model {
         self.phases.push(std::mem::take(&mut self.patches_since_serialising).concat());
     }
 
-    fn map_stacks(&mut self, _: u64) -> Result<u64> {
+    fn map_stacks(&mut self, _: u64) -> Result<Address> {
         unreachable!("a patcher maps no stacks")
     }
 
-    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+    fn write(&mut self, address: Address, bytes: &[u8]) -> Result<()> {
         self.writes += 1;
         ensure!(self.failing_write != Some(self.writes), "write refused");
-        self.written.extend((address..).zip(bytes.iter().copied()));
+        self.written.extend(address.upwards().zip(bytes.iter().copied()));
         Ok(())
     }
 
-    fn occupied(&mut self) -> Result<Vec<Range<u64>>> {
+    fn occupied(&mut self) -> Result<Vec<Range<Address>>> {
         Ok(self.occupied.clone())
     }
 
-    fn map_code(&mut self, range: Range<u64>) -> Result<()> {
+    fn map_code(&mut self, range: Range<Address>) -> Result<()> {
         assert!(self.occupied.iter().all(|used| used.end <= range.start || range.end <= used.start));
         let refusals = self.refused_maps;
         self.refused_maps = refusals.saturating_sub(1);
@@ -98,7 +103,7 @@ impl PatchTarget for Model {
     }
 }
 
-fn body(address: u64, code: &[u8]) -> Body {
+fn body(address: Address, code: &[u8]) -> Body {
     Body { address, code: code.to_vec(), length: code.len(), ..Body::default() }
 }
 
@@ -106,7 +111,7 @@ fn new_patcher() -> Patcher {
     Patcher::new(ProbeEngine::Auto, StackDirectory { alive: 0x2000, words: 0x3000 })
 }
 
-fn hooks(addresses: &[u64]) -> Vec<Hook> {
+fn hooks(addresses: &[Address]) -> Vec<Hook> {
     addresses.iter().map(|&address| hook(address, STEP)).collect()
 }
 
@@ -123,7 +128,7 @@ fn assert_every_start_is_safe(patcher: &Patcher, model: &Model, body: &Body) {
         assert_eq!(patcher.locate(entry), Some(TrampolinePosition::At { original: start, hooks_done: false }));
         match code[offset..] {
             [0xE9, a, b, c, d, ..] => {
-                assert_eq!(entry, (start + 5).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))
+                assert_eq!(entry, (start + 5).offset_by(i32::from_le_bytes([a, b, c, d]).into()))
             }
             [0xCC, ..] => {}
             _ => assert_eq!(instruction_length(&[code[offset], 0, 0, 0, 0, 0, 0, 0]), None),
@@ -133,11 +138,12 @@ fn assert_every_start_is_safe(patcher: &Patcher, model: &Model, body: &Body) {
 
 /// Hooks every entry and every `ret` of the system's library `name`, and returns the percentages of each that get a
 /// jump.
-fn shares_of_jumps(name: &str, bias: u64) -> [f64; 2] {
+fn shares_of_jumps(name: &str, base: Address) -> [f64; 2] {
     let path = Command::new("g++").arg(format!("-print-file-name={name}")).output().unwrap().stdout;
-    let library = Library::read(Path::new(String::from_utf8(path).unwrap().trim()), bias);
+    let library =
+        Library::read(Path::new(String::from_utf8(path).unwrap().trim()), LoadBias::between(FileAddress::ZERO, base));
     let mut patcher = new_patcher();
-    let mut model = Model::around(bias, 1 << 24);
+    let mut model = Model::around(base, 1 << 24);
     let mut kinds = [Vec::new(), Vec::new()];
     for body in library.bodies() {
         let places = [vec![body.address], exits(body).returns];
@@ -269,7 +275,7 @@ fn a_function_of_under_five_bytes_gets_a_jump_that_ends_in_the_next_one() {
         let both = body(RELOCATED, &[code, &FRAMED].concat());
         let mut patcher = new_patcher();
         let mut model = Model::around(RELOCATED, 4096);
-        model.written.extend((RELOCATED..).zip(both.code.iter().copied()));
+        model.written.extend(RELOCATED.upwards().zip(both.code.iter().copied()));
         patcher.set(&mut model, &first, &hooks(&[RELOCATED]), &[], &[]).unwrap();
         for next_hooks in [vec![], hooks(&[next.address]), vec![]] {
             patcher.set(&mut model, &next, &next_hooks, &[], &[]).unwrap();

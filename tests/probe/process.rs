@@ -11,6 +11,7 @@ use anyhow::{Result, ensure};
 use iced_x86::code_asm::*;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use procfs::process::Process;
+use propmon::internals::base::address::Address;
 use propmon::internals::target::probe::{
     Body, DIRECTORY_WORDS, Hook, PatchTarget, Patcher, ProbeEngine, SideStacks, StackDirectory, Step, ThreadRegisters,
     TrampolinePosition, frame,
@@ -24,51 +25,51 @@ static MEMORY: LazyLock<File> =
     LazyLock::new(|| File::options().read(true).write(true).open("/proc/self/mem").unwrap());
 
 impl PatchTarget for OwnMemory {
-    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        Ok(MEMORY.read_exact_at(bytes, address)?)
+    fn read(&mut self, address: Address, bytes: &mut [u8]) -> Result<()> {
+        Ok(MEMORY.read_exact_at(bytes, address.get())?)
     }
 
-    fn patch(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+    fn patch(&mut self, address: Address, bytes: &[u8]) -> Result<()> {
         self.write(address, bytes)
     }
 
     fn serialise(&mut self) {}
 
-    fn map_stacks(&mut self, size: u64) -> Result<u64> {
-        Ok(Vec::leak(vec![0u128; size as usize / 16]).as_mut_ptr() as u64)
+    fn map_stacks(&mut self, size: u64) -> Result<Address> {
+        Ok(Address::new(Vec::leak(vec![0u128; size as usize / 16]).as_mut_ptr() as u64))
     }
 
-    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
-        Ok(MEMORY.write_all_at(bytes, address)?)
+    fn write(&mut self, address: Address, bytes: &[u8]) -> Result<()> {
+        Ok(MEMORY.write_all_at(bytes, address.get())?)
     }
 
-    fn occupied(&mut self) -> Result<Vec<Range<u64>>> {
-        Ok(Process::myself()?.maps()?.iter().map(|map| map.address.0..map.address.1).collect())
+    fn occupied(&mut self) -> Result<Vec<Range<Address>>> {
+        Ok(Process::myself()?.maps()?.iter().map(|map| Address::new_range(map.address.0..map.address.1)).collect())
     }
 
-    fn map_code(&mut self, range: Range<u64>) -> Result<()> {
+    fn map_code(&mut self, range: Range<Address>) -> Result<()> {
         ensure!(map(range.start, range.end - range.start, libc::MAP_FIXED_NOREPLACE) == range.start, "in use");
         Ok(())
     }
 }
 
-fn map(address: u64, size: u64, flags: i32) -> u64 {
+fn map(address: Address, size: u64, flags: i32) -> Address {
     let protection = libc::PROT_READ | libc::PROT_EXEC;
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | flags;
     // SAFETY: the mapping replaces nothing.
-    unsafe { libc::mmap(address as _, size as usize, protection, flags, -1, 0) as u64 }
+    Address::new(unsafe { libc::mmap(address.get() as _, size as usize, protection, flags, -1, 0) as u64 })
 }
 
 /// Puts `code` in a new executable mapping, and returns its address.
-pub fn load_code(code: &[u8]) -> u64 {
-    let address = map(0, code.len() as u64, 0);
+pub fn load_code(code: &[u8]) -> Address {
+    let address = map(Address::ZERO, code.len() as u64, 0);
     OwnMemory.write(address, code).unwrap();
     address
 }
 
-pub fn read(address: u64, length: usize) -> Vec<u8> {
+pub fn read(address: Address, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
-    MEMORY.read_exact_at(&mut bytes, address).unwrap();
+    MEMORY.read_exact_at(&mut bytes, address.get()).unwrap();
     bytes
 }
 
@@ -115,7 +116,7 @@ pub fn use_stack(kind: StackKind) {
     stacks.set_single_threaded(words, matches!(kind, StackKind::Sole));
     if matches!(kind, StackKind::Listed) {
         // SAFETY: pthread_self has no preconditions.
-        stacks.list(&mut OwnMemory, words, unsafe { libc::pthread_self() }).unwrap();
+        stacks.list(&mut OwnMemory, words, Address::new(unsafe { libc::pthread_self() })).unwrap();
     }
 }
 
@@ -167,10 +168,10 @@ extern "C" fn on_trap(signal: i32, info: *mut libc::siginfo_t, context: *mut lib
         return;
     }
     EMULATED.set(None);
-    let address = registers[RIP] as u64 - u64::from(signal == libc::SIGTRAP);
+    let address = Address::new(registers[RIP] as u64) - u64::from(signal == libc::SIGTRAP);
     let patcher = patcher();
     assert!(patcher.was_patched(address), "stray signal {signal} at {address:#x}");
-    registers[RIP] = patcher.redirect(address).unwrap_or(address) as i64;
+    registers[RIP] = patcher.redirect(address).unwrap_or(address).get() as i64;
     TRAPS.set(TRAPS.get() + 1);
 }
 
@@ -184,7 +185,7 @@ fn on_single_step(registers: &Registers) {
     const STATUS_FLAGS: i64 = 0x8D5;
     let mut state = ThreadRegisters {
         general: DWARF_ORDER.map(|index| registers[index as usize] as u64),
-        pc: registers[REG_RIP as usize] as u64,
+        pc: Address::new(registers[REG_RIP as usize] as u64),
         flags: (registers[REG_EFL as usize] & STATUS_FLAGS) as u64,
     };
     let read_word = |address| {
@@ -225,11 +226,11 @@ pub fn recorder(id: u64) -> Step {
 }
 
 /// Describes the code at `address` as a step that reads and changes every register.
-pub fn greedy_step(address: u64) -> Step {
-    Step { address, reads: u16::MAX, clobbers: u16::MAX, vectors: u16::MAX, ..Step::default() }
+pub fn greedy_step(address: Address) -> Step {
+    Step { address: address.get(), reads: u16::MAX, clobbers: u16::MAX, vectors: u16::MAX, ..Step::default() }
 }
 
-pub fn hook(address: u64, step: Step) -> Hook {
+pub fn hook(address: Address, step: Step) -> Hook {
     Hook { address, step, loops_from: Vec::new() }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::SeqCst;
 
+use propmon::internals::base::address::Address;
 use propmon::internals::target::probe::{ProbeEngine, ThreadRegisters, TrampolinePosition, with_dead_flags};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
@@ -18,9 +19,9 @@ use crate::process::{
 fn program_states(
     library: &Library,
     steps: Vec<ThreadRegisters>,
-    is_program: impl Fn(u64) -> bool,
+    is_program: impl Fn(Address) -> bool,
 ) -> Vec<ThreadRegisters> {
-    let has_dead_flags: BTreeSet<u64> = library.bodies().flat_map(with_dead_flags).collect();
+    let has_dead_flags: BTreeSet<Address> = library.bodies().flat_map(with_dead_flags).collect();
     let patcher = patcher();
     let state = |state: ThreadRegisters| {
         let pc = match patcher.locate(state.pc) {
@@ -41,8 +42,8 @@ fn check(library: &Library, function: &str, cases: u32) {
     let hazards = Library::hazards();
     let clobber_all = greedy_step(hazards.at("clobber_all"));
     let starts = library.bodies().flat_map(instruction_starts);
-    let recorders: BTreeMap<_, _> = starts.map(|start| (start, recorder(start))).collect();
-    let run = |argument| call(hazards.at("stepped"), [argument, 0, library.at(function)]);
+    let recorders: BTreeMap<_, _> = starts.map(|start| (start, recorder(start.get()))).collect();
+    let run = |argument| call(hazards.at("stepped"), [argument, 0, library.at(function).get()]);
     let inputs = (1..9u64, 1..12u8, prop::collection::vec(any::<u8>(), recorders.len()));
     let config = Config { cases, failure_persistence: None, max_shrink_iters: 0, ..Config::default() };
     let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
@@ -51,12 +52,12 @@ fn check(library: &Library, function: &str, cases: u32) {
         let result = run(argument);
         let expected = program_states(library, SINGLE_STEPS.take(), |pc| recorders.contains_key(&pc));
         prop_assert!(!expected.is_empty());
-        let is_run = |address: u64| expected.iter().any(|state| state.pc == address);
+        let is_run = |address: Address| expected.iter().any(|state| state.pc == address);
         let chosen = recorders.keys().zip(dice).filter(|&(&address, die)| die % sparseness == 0 && is_run(address));
         let hooked: Vec<_> = chosen.map(|(&address, _)| address).collect();
-        let install = |step_at: &dyn Fn(u64) -> _| {
+        let install = |step_at: &dyn Fn(Address) -> _| {
             for body in library.bodies() {
-                let own = hooked.iter().filter(|&&it| it.wrapping_sub(body.address) < body.length as u64);
+                let own = hooked.iter().filter(|&&it| it - body.address < body.length as u64);
                 set(body, &own.map(|&address| hook(address, step_at(address))).collect::<Vec<_>>());
             }
         };
@@ -76,7 +77,7 @@ fn check(library: &Library, function: &str, cases: u32) {
         prop_assert_eq!(library.call(function, argument, 0), result);
         let events = EVENTS.take();
         let passed: Vec<_> = expected.iter().map(|state| state.pc).filter(|pc| hooked.contains(pc)).collect();
-        prop_assert_eq!(events.iter().map(|event| event.id).collect::<Vec<_>>(), passed);
+        prop_assert_eq!(events.iter().map(|event| Address::new(event.id)).collect::<Vec<_>>(), passed);
         Ok(())
     });
     outcome.unwrap_or_else(|error| panic!("{function}: {error}"));
@@ -109,7 +110,7 @@ fn the_frame_holds_the_programs_registers() {
     // Single-stepping the recorder would re-enter the allocator from the signal handler.
     SINGLE_STEPS.with_borrow_mut(|steps| steps.reserve(100_000));
     set(library.body("increment"), &[hook(entry, recorder(0))]);
-    call(library.at("stepped"), [5, 6, entry]);
+    call(library.at("stepped"), [5, 6, entry.get()]);
     let expected = program_states(&library, SINGLE_STEPS.take(), |pc| pc == entry);
     assert_eq!(EVENTS.take()[0].frame[..16], expected[0].general);
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use libc::{REG_RAX, REG_RDI, REG_RDX, REG_RSI};
 use nix::sys::signal::{SigSet, Signal};
+use propmon::internals::base::address::Address;
 use propmon::internals::target::probe::{ProbeEngine, upcall_stub};
 
 use crate::code::call;
@@ -27,7 +28,7 @@ fn the_stub_reaches_a_living_tracer_and_keeps_the_signal_mask() {
     let may_syscall = AtomicU8::new(0);
     let stub = upcall_stub(alive.as_ptr() as u64, may_syscall.as_ptr() as u64);
     let base = load_code(&stub.code);
-    let trap_offset = || (TRAP_ADDRESS.load(SeqCst) - base) as usize;
+    let trap_offset = || (Address::new(TRAP_ADDRESS.load(SeqCst)) - base) as usize;
 
     for (syscalls, blocked) in [(false, false), (true, false), (true, true)] {
         may_syscall.store(syscalls.into(), SeqCst);

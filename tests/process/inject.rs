@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
+use propmon::internals::base::address::Address;
 use propmon::internals::target::process::*;
 
 use crate::support::*;
@@ -100,8 +101,11 @@ fn a_call_leaves_every_register_even_if_it_faults() {
         let function = told(pid)?;
         let state = || (thread::registers(pid), thread::extended_state(pid), thread::signal_mask(pid));
         let before = state();
-        assert_eq!(inject(pid, &memory, Seccomp::Obey, |target| target.call(function, None))?, 0x1234_5678_9abc_def0);
-        let fault = inject(pid, &memory, Seccomp::Obey, |target| target.call(8, None)).unwrap_err();
+        assert_eq!(
+            inject(pid, &memory, Seccomp::Obey, |target| target.call(Address::new(function), None))?,
+            0x1234_5678_9abc_def0
+        );
+        let fault = inject(pid, &memory, Seccomp::Obey, |target| target.call(Address::new(8), None)).unwrap_err();
         assert!(format!("{fault:#}").contains("SIGSEGV"), "{fault:#}");
         assert_eq!(state(), before);
         thread::cont(pid, 0)?;
@@ -163,7 +167,7 @@ fn a_target_can_tell_that_its_tracer_was_killed() {
             let pid = launch(&[TARGET.as_os_str(), "suspend".as_ref()], &front).unwrap();
             let share = |target: &mut Injector| SharedMemory::create(target, MapAddress::Anywhere, 1);
             let shared = inject(pid, &Memory::open(pid).unwrap(), Seccomp::Obey, share).unwrap();
-            tell.write_all([pid.as_raw() as u64, shared.address()].map(u64::to_le_bytes).as_flattened()).unwrap();
+            tell.write_all([pid.as_raw() as u64, shared.address().get()].map(u64::to_le_bytes).as_flattened()).unwrap();
             thread::kill(Pid::this(), libc::SIGKILL).is_err().into()
         });
         let mut words = [[0; 8]; 2];
@@ -171,7 +175,7 @@ fn a_target_can_tell_that_its_tracer_was_killed() {
         let [pid, address] = words.map(u64::from_le_bytes);
         let pid = Pid::from_raw(pid as i32);
         until_asleep_in(pid, libc::SYS_rt_sigsuspend);
-        let word = Memory::open(pid)?.read_u64(address)?;
+        let word = Memory::open(pid)?.read_u64(Address::new(address))?;
         thread::kill(pid, libc::SIGKILL)?;
         assert_eq!(word as u32, libc::FUTEX_OWNER_DIED);
         assert_eq!(ending.unwrap_err().to_string(), "the tracer process was killed by SIGKILL");

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
+use propmon::internals::base::address::Address;
 use propmon::internals::target::process::*;
 
 use crate::support::*;
@@ -50,10 +51,13 @@ fn a_watch_fires_once_in_its_slot() {
     traced(|front| {
         let (pid, memory) = start("watch", front)?;
         let address = told(pid)?;
-        thread::set_watches(pid, &[None, None, Some(Watch { address, length: 8, kind: WatchKind::Write }), None])?;
+        thread::set_watches(
+            pid,
+            &[None, None, Some(Watch { address: Address::new(address), length: 8, kind: WatchKind::Write }), None],
+        )?;
         thread::cont(pid, 0)?;
         told(pid)?;
-        assert_eq!(memory.read_u64(address)?, 7);
+        assert_eq!(memory.read_u64(Address::new(address))?, 7);
         assert_eq!(thread::take_watch_hits(pid)?, [false, false, true, false]);
         assert_eq!(thread::take_watch_hits(pid)?, [false; 4]);
         Ok(())
@@ -66,8 +70,8 @@ fn a_range_is_covered_by_aligned_watches() {
         Watch::covering(address, length, WatchKind::Write)
             .map(|all| all.iter().map(|watch| watch.length).collect::<Vec<_>>())
     };
-    assert_eq!(lengths(0x1003, 14), Some(vec![1, 4, 8, 1]));
-    assert_eq!(lengths(0x1000, 33), None);
+    assert_eq!(lengths(Address::new(0x1003), 14), Some(vec![1, 4, 8, 1]));
+    assert_eq!(lengths(Address::new(0x1000), 33), None);
 }
 
 #[test]

@@ -177,3 +177,23 @@ fn each_way_to_stderr_is_seen() {
     }
     assert_eq!(count("fn f() { command.stderr(null); println!(); }"), 0);
 }
+
+#[test]
+fn a_reserved_name_is_seen_in_code_outside_its_layer() {
+    let users = |code| {
+        let files = [("lib.rs", "mod high; mod low;"), ("low.rs", "pub const RAX: u8 = 0;"), ("high.rs", code)];
+        offenders(&files, |tree| rules::users_of_names(tree, &["rax"], "low"))
+    };
+    assert_eq!(users("\nuse crate::low::RAX;"), ["src/high.rs:2: RAX"]);
+    for code in [
+        "fn f(all: All) { all.rax; }",
+        "fn f() { All { rax: 0 }; }",
+        "fn f() { assert!(all.rax == 0); }",
+        "fn f() { dbg!(low::RAX); }",
+    ] {
+        assert_eq!(users(code).len(), 1, "{code}");
+    }
+    for code in ["/// The result is in rax.\nfn f() {}", "#[cfg(test)] fn f(all: All) { all.rax; }"] {
+        assert!(users(code).is_empty(), "{code}");
+    }
+}

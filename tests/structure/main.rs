@@ -50,3 +50,12 @@ fn only_arch_and_probe_import_iced_x86() {
 fn only_cli_and_output_write_to_stderr() {
     assert_none(rules::users_of_stderr(&TREE, &["cli", "output"]));
 }
+
+#[test]
+fn only_target_names_the_registers_of_x86_64() {
+    let registers = [
+        "rax", "rbx", "rcx", "rdx", "rsi", "rdi", "rbp", "rsp", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15",
+        "rip", "orig_rax", "eflags", "cs", "fs_base", "gs_base", "mxcsr", "xmm0",
+    ];
+    assert_none(rules::users_of_names(&TREE, &registers, "target"));
+}

@@ -31,6 +31,8 @@ pub struct Module {
     pub mentions: Vec<Mention>,
     /// The type of each `impl` block that is not for a trait.
     pub inherent_impls: Vec<Segments>,
+    /// Every identifier, whatever it names, with the first line on which it stands.
+    pub identifiers: BTreeMap<String, usize>,
 }
 
 /// The modules of the library of `package`, by their absolute paths.
@@ -94,6 +96,7 @@ impl Reader<'_> {
         if let Some(name) = name.or_else(|| path.last().cloned()) {
             self.module().imports.insert(name, path.clone());
         }
+        self.visit_ident(last);
         self.mention(path, last);
     }
 }
@@ -205,6 +208,12 @@ impl Visit<'_> for Reader<'_> {
     /// The path in `pub(in path)` imports nothing.
     fn visit_visibility(&mut self, _: &syn::Visibility) {}
 
+    fn visit_ident(&mut self, identifier: &Ident) {
+        if !self.is_test {
+            self.module().identifiers.entry(identifier.to_string()).or_insert(identifier.span().start().line);
+        }
+    }
+
     fn visit_path(&mut self, path: &syn::Path) {
         // A lone word in lower case is mostly a variable, which may have the name of a module.
         let first = &path.segments[0].ident;
@@ -230,11 +239,13 @@ impl Visit<'_> for Reader<'_> {
             match token {
                 TokenTree::Group(group) => self.visit_token_stream(&group.stream()),
                 TokenTree::Ident(first) => {
+                    self.visit_ident(first);
                     let mut path = vec![first.to_string()];
                     while let [one, two, TokenTree::Ident(next), after @ ..] = rest
                         && is_punctuation(Some(one), ':')
                         && is_punctuation(Some(two), ':')
                     {
+                        self.visit_ident(next);
                         path.push(next.to_string());
                         rest = after;
                     }

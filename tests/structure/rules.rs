@@ -144,3 +144,16 @@ pub fn users_of_stderr(tree: &Tree, allowed: &[&str]) -> Vec<String> {
     let users = tree.references.iter().filter(|reference| ways.contains(&reference.definition.join("::").as_str()));
     users.filter(|reference| !reference.is_within(allowed)).map(Reference::describe).collect()
 }
+
+/// The places outside the layer `allowed` that use one of `names`, in either case, as a field or any other identifier.
+pub fn users_of_names(tree: &Tree, names: &[&str], allowed: &str) -> Vec<String> {
+    let mut offenders = Vec::new();
+    for (_, module) in tree.modules.iter().filter(|(path, _)| layer_of(path) != Some(allowed)) {
+        for (identifier, line) in &module.identifiers {
+            if names.contains(&identifier.to_lowercase().as_str()) {
+                offenders.push(format!("{}:{line}: {identifier}", module.file));
+            }
+        }
+    }
+    offenders
+}

@@ -11,6 +11,7 @@ use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 use procfs::process::{MMPermissions, MMapPath, Process};
+use propmon::internals::base::address::{Address, FileAddress, LoadBias};
 use propmon::internals::target::symbols::{
     Location, Module, Object, Operator, Site, SiteKind, Term, TypeId, TypeShape, unwind,
 };
@@ -25,7 +26,7 @@ pub struct Stepper {
     pid: Pid,
     memory: File,
     pub module: Rc<Module>,
-    bias: u64,
+    bias: LoadBias,
     registers: libc::user_regs_struct,
 }
 
@@ -47,11 +48,11 @@ impl Stepper {
         waitpid(pid, None).unwrap();
         let memory = File::options().read(true).write(true).open(format!("/proc/{pid}/mem")).unwrap();
         let registers = ptrace::getregs(pid).unwrap();
-        let mut stepper = Stepper { child, pid, memory, module: program.module(), bias: 0, registers };
+        let mut stepper = Stepper { child, pid, memory, module: program.module(), bias: LoadBias::ZERO, registers };
         let (_, bias) = stepper.modules().into_iter().find(|(module, _)| module.path() == program.path()).unwrap();
         stepper.bias = bias;
 
-        let entry = stepper.module.function(function).unwrap().sites[0].address + stepper.bias;
+        let entry = bias.to_process(stepper.module.function(function).unwrap().sites[0].address).get();
         let original = stepper.read(entry, 1).unwrap();
         stepper.memory.write_all_at(&[0xcc], entry).unwrap();
         let mut signal = None;
@@ -67,7 +68,7 @@ impl Stepper {
     }
 
     /// The modules that the process has mapped, each with its load bias.
-    fn modules(&self) -> Vec<(Rc<Module>, u64)> {
+    fn modules(&self) -> Vec<(Rc<Module>, LoadBias)> {
         let maps = Process::new(self.pid.as_raw()).unwrap().maps().unwrap();
         let modules = maps.into_iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)).filter_map(|map| {
             let (start, end) = map.address;
@@ -77,7 +78,7 @@ impl Stepper {
                 _ => return None,
             };
             let module = module.unwrap();
-            let bias = module.bias(start, map.offset).unwrap();
+            let bias = module.bias(Address::new(start), map.offset).unwrap();
             Some((Rc::new(module), bias))
         });
         modules.collect()
@@ -101,10 +102,10 @@ impl Stepper {
     /// The names of the functions on the stack, with their lines.
     pub fn backtrace(&self) -> Vec<(String, u32)> {
         let modules = self.modules();
-        let module_at =
-            |pc: u64| modules.iter().find(|(it, bias)| it.span().contains(&pc.wrapping_sub(*bias))).cloned();
-        let frames = unwind(&self.general(), &module_at, &|address| self.read(address, 8).map(|bytes| word(&bytes)));
-        let own = frames.iter().map(|frame| (frame.pc - u64::from(frame.is_return_address)).wrapping_sub(self.bias));
+        let module_at = |pc| modules.iter().find(|(it, bias)| it.span().contains(&bias.to_file(pc))).cloned();
+        let frames =
+            unwind(&self.general(), &module_at, &|address| self.read(address.get(), 8).map(|bytes| word(&bytes)));
+        let own = frames.iter().map(|frame| self.bias.to_file(frame.pc - u64::from(frame.is_return_address)));
         let sources =
             own.filter(|address| self.module.span().contains(address)).flat_map(|it| self.module.source_frames(it));
         sources.map(|frame| (frame.function.unwrap_or_default(), frame.line.unwrap_or(0))).collect()
@@ -113,7 +114,7 @@ impl Stepper {
     fn term(&self, term: &Term) -> u64 {
         match term {
             Term::Constant(value) => *value,
-            Term::Address(address) => address + self.bias,
+            Term::Address(address) => self.bias.to_process(*address).get(),
             Term::Register(number @ 17..) => {
                 let words =
                     &ptrace::getregset::<NT_PRFPREG>(self.pid).unwrap().xmm_space[4 * usize::from(number - 17)..];
@@ -221,16 +222,16 @@ impl Stepper {
     pub fn events(mut self, sites: &[(&str, Site)]) -> Vec<String> {
         let mut events = Vec::<String>::new();
         let mut open = Vec::new();
-        let mut previous = 0;
+        let mut previous = FileAddress::ZERO;
         let base = self.registers.rsp;
         loop {
-            let address = self.registers.rip.wrapping_sub(self.bias);
+            let address = self.bias.to_file(Address::new(self.registers.rip));
             let stack = self.registers.rsp;
             let before = self.module.bytes(previous).map(|bytes| bytes[0]);
             let has_branched = matches!(before, Some(0x70..=0x7f | 0xe9 | 0xeb))
                 || self.module.bytes(previous).is_some_and(|it| matches!(it, [0x0f, 0x80..=0x8f, ..]));
             for (label, site) in sites.iter().filter(|(_, site)| site.address == address) {
-                let fell_through = address.wrapping_sub(previous) == if before == Some(0x0f) { 6 } else { 2 };
+                let fell_through = address - previous == if before == Some(0x0f) { 6 } else { 2 };
                 if has_branched && !fell_through && site.loops_from.iter().any(|range| range.contains(&previous)) {
                     continue;
                 }

@@ -5,6 +5,7 @@
 
 use std::rc::Rc;
 
+use propmon::internals::base::address::LoadBias;
 use propmon::internals::target::symbols::{Module, Object, Site, unwind};
 
 fn examine_object(module: &Module, object: &Object) {
@@ -19,7 +20,7 @@ fn examine_site(module: &Rc<Module>, site: &Site) {
     }
     _ = module.source_frames(site.address);
     _ = module.frame_is_empty(site.address);
-    unwind(&[site.address; 17], &|_| Some((module.clone(), 0)), &|address| Some(address ^ 1));
+    unwind(&[site.address.get(); 17], &|_| Some((module.clone(), LoadBias::ZERO)), &|address| Some(address.get() ^ 1));
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use object::{Object, ObjectSection};
+use propmon::internals::base::address::LoadBias;
 use propmon::internals::go::runtime::Binary;
 use propmon::internals::target::symbols::Module;
 
@@ -25,11 +26,11 @@ libfuzzer_sys::fuzz_target!(|changes: Vec<(u8, u32, u8, u8)>| {
         bytes[(start + u64::from(offset >> (shift % 32)) % size) as usize] = byte;
     }
     let Ok(module) = Module::from_bytes(bytes, "fuzz") else { return };
-    let entries: Vec<u64> = module.go_functions().map(|(_, entry)| entry).take(20).collect();
-    for address in entries.into_iter().flat_map(|entry| [entry, entry.wrapping_add(24)]) {
+    let entries: Vec<_> = module.go_functions().map(|(_, entry)| entry).take(20).collect();
+    for address in entries.into_iter().flat_map(|entry| [entry, entry + 24]) {
         _ = (module.go_frame(address), module.go_pointer_slots(address), module.go_wrapped(address));
         _ = (module.source_frames(address), module.frame_is_empty(address));
     }
     _ = (module.function("main.main"), module.line("main.go", 20));
-    _ = Binary::read(Rc::new(module), 0);
+    _ = Binary::read(Rc::new(module), LoadBias::ZERO);
 });

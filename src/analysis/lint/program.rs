@@ -9,6 +9,7 @@ use anyhow::Result;
 
 use super::reads::{Sort, Types};
 use super::{Finding, FindingKind};
+use crate::base::address::{Address, LoadBias};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
 use crate::check::bind::libraries::Libraries;
@@ -43,8 +44,9 @@ struct PropertyCheck<'a> {
 impl Program {
     pub fn open(path: &Path) -> Result<Program> {
         let LinkedProgram { modules, missing } = LinkedProgram::open(path)?;
-        let placed =
-            (0..).zip(modules).map(|(number, module)| LoadedModule { module: Rc::new(module), bias: number * SPACING });
+        let placed = (0..)
+            .zip(modules)
+            .map(|(number, module)| LoadedModule { module: Rc::new(module), bias: LoadBias::new(number * SPACING) });
         Ok(Program { modules: placed.collect(), library: ModuleCache::default(), missing_libraries: missing })
     }
 
@@ -117,7 +119,7 @@ impl<'a> PropertyCheck<'a> {
         &mut self,
         path: &str,
         transitions: &[&'a Transition],
-        watched: &mut Vec<(&'a Trigger, Range<u64>)>,
+        watched: &mut Vec<(&'a Trigger, Range<Address>)>,
     ) -> Result<bool> {
         let modules = self.libraries.modules;
         let event = &transitions[0].event;

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::errno;
 use super::program::{LoadedModule, Scope};
+use crate::base::address::Address;
 use crate::engine::bound::{Expr, View};
 use crate::lang::ir::BinaryOp;
 use crate::target::symbols::{Operator, SiteKind};
@@ -89,7 +90,7 @@ impl Scope<'_> {
 }
 
 /// The condition that the return address lies in `range`.
-fn returns_into(range: Range<u64>) -> Expr {
+fn returns_into(range: Range<Address>) -> Expr {
     let offset = Expr::word(Operator::Subtract, Expr::ReturnAddress, Expr::Integer(range.start.into()));
     Expr::binary(BinaryOp::Less, offset, Expr::Integer((range.end - range.start).into()))
 }

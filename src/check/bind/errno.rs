@@ -7,8 +7,9 @@ use anyhow::Result;
 
 use super::object::Storage;
 use super::program::LoadedModule;
+use crate::base::address::FileAddress;
 use crate::engine::bound::Expr;
-use crate::target::arch::register::RAX;
+use crate::target::arch::register::INTEGER_RESULT;
 use crate::target::arch::{self, AssignmentKind, EffectiveAddress, Operand, Register};
 use crate::target::probe::frame;
 use crate::target::symbols::Operator;
@@ -32,18 +33,18 @@ pub fn address(loaded: &LoadedModule) -> Result<Option<Expr>> {
 }
 
 /// What a function returns, if it only adds up constants, the thread pointer and words at fixed addresses.
-fn result_of(loaded: &LoadedModule, entry: u64) -> Option<Expr> {
+fn result_of(loaded: &LoadedModule, entry: FileAddress) -> Option<Expr> {
     let mut registers = HashMap::new();
-    for instruction in arch::decode(loaded.module.bytes(entry)?, loaded.at(entry)).take(MAX_INSTRUCTIONS) {
+    for instruction in arch::decode(loaded.module.bytes(entry)?, entry).take(MAX_INSTRUCTIONS) {
         if instruction.is_return() {
-            return registers.remove(&RAX);
+            return registers.remove(&INTEGER_RESULT);
         }
         // Some distributions keep frame pointers in every function.
         if instruction.is_branch_marker() || instruction.is_nop() || instruction.maintains_frame_pointer() {
             continue;
         }
         let assignment = instruction.assignment().filter(|assignment| assignment.size == 8)?;
-        let source = value_of(assignment.source, &registers)?;
+        let source = value_of(loaded, assignment.source, &registers)?;
         let value = match assignment.kind {
             AssignmentKind::Copy => source,
             AssignmentKind::Add => Expr::word(Operator::Add, source, registers.remove(&assignment.destination)?),
@@ -55,13 +56,13 @@ fn result_of(loaded: &LoadedModule, entry: u64) -> Option<Expr> {
 }
 
 /// The value of `operand`, given the values of the `registers` that have been set so far.
-fn value_of(operand: Operand, registers: &HashMap<Register, Expr>) -> Option<Expr> {
+fn value_of(loaded: &LoadedModule, operand: Operand, registers: &HashMap<Register, Expr>) -> Option<Expr> {
     match operand {
         Operand::Register(register) => registers.get(&register).cloned(),
         Operand::Constant(value) => Some(Expr::Integer(value.into())),
         Operand::ThreadPointer => Some(Expr::Frame(frame::THREAD_POINTER)),
         Operand::Load(EffectiveAddress::Relative(address)) => {
-            Some(Expr::Load(Box::new(Expr::Integer(address.into())), 8))
+            Some(Expr::Load(Box::new(Expr::Integer(loaded.at(address).into())), 8))
         }
         Operand::Address(EffectiveAddress::Sum { base, index: None, displacement, .. }) => {
             Some(registers.get(&base?)?.clone().plus(displacement.cast_unsigned()))

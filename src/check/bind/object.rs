@@ -5,14 +5,12 @@ use std::rc::Rc;
 use anyhow::{Result, bail};
 
 use super::{Binder, Phase, Scope};
+use crate::base::address::LoadBias;
 use crate::base::source::Span;
 use crate::engine::bound::{Expr, View};
 use crate::lang::ir::{BinaryOp, Name, TypeName};
 use crate::target::probe::frame;
 use crate::target::symbols::{self, Location, Module, Operator, Term, TypeId, TypeShape};
-
-/// DWARF's number for the register xmm0.
-const FIRST_VECTOR: u8 = 17;
 
 /// What is known of a value before the program runs.
 #[derive(Clone)]
@@ -87,7 +85,7 @@ pub struct Object {
 }
 
 impl Storage {
-    pub fn of(place: &Location, bias: u64) -> Storage {
+    pub fn of(place: &Location, bias: LoadBias) -> Storage {
         let storage = |term, make: fn(Expr) -> Storage| word_of(term, bias).map_or(Storage::Missing, make);
         match place {
             Location::Memory(address) => storage(address, Storage::Memory),
@@ -140,13 +138,11 @@ impl Storage {
 
 /// The expression for a `term` of the debug information, in a module that is loaded with `bias`. `None` if it uses a
 /// register that a probe does not save.
-fn word_of(term: &Term, bias: u64) -> Option<Expr> {
+fn word_of(term: &Term, bias: LoadBias) -> Option<Expr> {
     Some(match *term {
         Term::Constant(value) => Expr::Integer(value.into()),
-        Term::Address(address) => Expr::Integer(address.wrapping_add(bias).into()),
-        Term::Register(number @ ..=15) => Expr::Frame(frame::register(number)),
-        Term::Register(number @ FIRST_VECTOR..33) => Expr::Frame(frame::vector(number - FIRST_VECTOR)),
-        Term::Register(_) => return None,
+        Term::Address(address) => Expr::Integer(bias.to_process(address).into()),
+        Term::Register(number) => Expr::Frame(frame::slot_of(number)?),
         Term::ThreadPointer => Expr::Frame(frame::THREAD_POINTER),
         Term::Load(ref address, size) => Expr::Load(Box::new(word_of(address, bias)?), size),
         Term::Binary(operator, ref left, ref right) => {

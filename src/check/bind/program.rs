@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use super::libraries::Libraries;
 use super::object::{Object, Operand, Storage, Type, TypeRef, size_of};
 use super::{Binder, Phase};
+use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
 use crate::engine::bound::{BoundEvent, Expr};
@@ -19,22 +20,27 @@ use crate::target::symbols::{self, Module, Site, SiteKind, TypeShape};
 #[derive(Clone)]
 pub struct LoadedModule {
     pub module: Rc<Module>,
-    /// The amount by which the module's run-time addresses exceed those in its file.
-    pub bias: u64,
+
+    pub bias: LoadBias,
 }
 
 impl LoadedModule {
     /// The run-time address for an `address` in the module's file.
-    pub fn at(&self, address: u64) -> u64 {
-        address.wrapping_add(self.bias)
+    pub fn at(&self, address: FileAddress) -> Address {
+        self.bias.to_process(address)
     }
 
-    pub fn range(&self, range: Range<u64>) -> Range<u64> {
+    /// The address in the module's file for a run-time `address`.
+    pub fn in_file(&self, address: Address) -> FileAddress {
+        self.bias.to_file(address)
+    }
+
+    pub fn range(&self, range: Range<FileAddress>) -> Range<Address> {
         self.at(range.start)..self.at(range.end)
     }
 
     /// The run-time addresses that the module covers.
-    pub fn span(&self) -> Range<u64> {
+    pub fn span(&self) -> Range<Address> {
         self.range(self.module.span())
     }
 
@@ -81,7 +87,7 @@ pub struct Scope<'a> {
 
 /// A variable that a `write` or `read` event names.
 pub struct Watched {
-    pub range: Range<u64>,
+    pub range: Range<Address>,
     pub event: BoundEvent,
 }
 
@@ -161,7 +167,7 @@ pub fn bind_access(
             .find_map(|each| each.module.symbol(&name))
             .map_or(size_of(declared), |range| range.end - range.start),
     };
-    let start = (*base as u64).wrapping_add(object.offset);
+    let start = Address::new(*base as u64) + object.offset;
     scope.watched = Some(object);
     scope.is_inferred = event.is_inferred;
     let event = Binder::new(property, super::Scope::Program(&scope))
@@ -380,7 +386,7 @@ impl<'a> Scope<'a> {
         match (&site.returned, binder.declared) {
             (None, _) => bail!(binder.error(span, format!("`{}` returns nothing", site.function))),
             (Some(symbols::Object { type_id: None, .. }), Some(TypeName::Float | TypeName::Double)) => {
-                Ok(Operand::Object(Object::new(Storage::of(&site.convention.float_result(), 0), None)))
+                Ok(Operand::Object(Object::new(Storage::of(&site.convention.float_result(), LoadBias::ZERO), None)))
             }
             (Some(result), _) => Ok(Operand::Object(self.home.object(result))),
         }

@@ -9,14 +9,12 @@ use super::emit::{Emit, Value, compile};
 use crate::engine::layout::memory::shared;
 use crate::engine::layout::table::{NEIGHBOURS, SHARD_BITS, Shards, THREAD_SLOTS, counters, shard};
 use crate::engine::machine::Machine;
+use crate::target::arch::register::CALLER_SAVED_MASK;
 use crate::target::probe::LARGEST_FUNCTION_FRAME;
 use crate::target::probe::frame::Step;
 
 /// Code and data are mapped in multiples of this size.
 const CHUNK: u64 = 1 << 20;
-/// The registers that System V lets a function change, a bit for each DWARF number: rax, rdx, rcx, rsi, rdi and r8 to
-/// r11.
-const CALLER_SAVED: u16 = 0b0000_1111_0011_0111;
 
 /// An allocator and a record of what the engine has put into one machine. Nothing is ever freed.
 #[derive(Clone, Default)]
@@ -62,7 +60,7 @@ impl Image {
         Ok(Step {
             address,
             reads: code.uses.registers,
-            clobbers: CALLER_SAVED,
+            clobbers: CALLER_SAVED_MASK,
             vectors: code.uses.vectors | code.vectors,
             reads_thread_pointer: code.uses.thread_pointer,
             reads_destination: false,

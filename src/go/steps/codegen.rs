@@ -9,12 +9,8 @@ use crate::engine::layout::field::{Field, WORD};
 use crate::engine::layout::table::HASH_MULTIPLIER;
 use crate::engine::layout::upcall::Upcall;
 use crate::go::runtime::{Alarm, Layout, Party, ProbePurpose};
-use crate::target::arch::register::{R14, RAX, RBP, RBX};
+use crate::target::arch::register::{FRAME_POINTER, GO_ARGUMENTS, GO_GOROUTINE, INTEGER_RESULT};
 use crate::target::probe::{self, frame};
-
-const FRAME_POINTER: u8 = RBP;
-/// Go's register ABI keeps the running goroutine's `g` in this register.
-const GOROUTINE: u8 = R14;
 
 /// Emits the step for one point of Go's runtime.
 pub struct StepEmitter<'a> {
@@ -32,18 +28,24 @@ impl StepEmitter<'_> {
         match purpose {
             ProbePurpose::Alarm(alarm, channel) => self.alarm(alarm, channel),
             ProbePurpose::Made => {
-                let slot = self.note_call(self.register(RAX), channel::MADE);
+                let slot = self.note_call(self.register(INTEGER_RESULT), channel::MADE);
                 e.store(slot, channel::CLOSED, 0);
             }
             ProbePurpose::Spawned => self.spawned(),
-            ProbePurpose::Send => self.operation(kind::SEND, self.register(RAX)),
-            ProbePurpose::Receive => self.operation(kind::RECEIVE, self.register(RAX)),
-            ProbePurpose::Close => self.close(self.register(RAX)),
-            ProbePurpose::Selected => e.when(e.ne(self.register(RAX), -1), || self.operation(kind::SELECT, 0)),
-            ProbePurpose::Polled => e.when(e.and(self.register(RAX), 0xFF), || self.operation(kind::SELECT, 0)),
+            ProbePurpose::Send => self.operation(kind::SEND, self.register(GO_ARGUMENTS[0])),
+            ProbePurpose::Receive => self.operation(kind::RECEIVE, self.register(GO_ARGUMENTS[0])),
+            ProbePurpose::Close => self.close(self.register(GO_ARGUMENTS[0])),
+            ProbePurpose::Selected => {
+                e.when(e.ne(self.register(INTEGER_RESULT), -1), || self.operation(kind::SELECT, 0))
+            }
+            ProbePurpose::Polled => {
+                e.when(e.and(self.register(INTEGER_RESULT), 0xFF), || self.operation(kind::SELECT, 0))
+            }
             ProbePurpose::End => self.advance(self.own_record(), kind::END, 0, 0),
-            ProbePurpose::SendToWaiter => self.hand_over(self.register(RAX), self.own_record(), self.waiter_record()),
-            ProbePurpose::ReceiveFromWaiter => self.receive_from_waiter(self.register(RAX)),
+            ProbePurpose::SendToWaiter => {
+                self.hand_over(self.register(GO_ARGUMENTS[0]), self.own_record(), self.waiter_record())
+            }
+            ProbePurpose::ReceiveFromWaiter => self.receive_from_waiter(self.register(GO_ARGUMENTS[0])),
             ProbePurpose::Put(register) => {
                 let channel = self.register(register);
                 self.put(channel, self.read(channel, self.layout.channel.send_index), self.own_record());
@@ -75,13 +77,13 @@ impl StepEmitter<'_> {
         }
         let channel =
             channel.map_or_else(|| e.word(0), |offset| self.read(self.register(probe::STACK_POINTER), offset));
-        let who = e.or(e.shl(self.register(GOROUTINE), 8), alarm as u64);
+        let who = e.or(e.shl(self.register(GO_GOROUTINE), 8), alarm as u64);
         self.runtime.upcall(e, Upcall::GoAlarm, who, channel);
     }
 
     /// The offset of `address` from the binary's load bias, or zero if that does not fit in 32 bits.
     fn offset(&self, address: Value) -> Value {
-        let offset = self.e.sub(address, self.tables.bias);
+        let offset = self.e.sub(address, self.tables.bias.get());
         self.e.select(self.e.shr(offset, 32), 0, offset)
     }
 
@@ -119,9 +121,9 @@ impl StepEmitter<'_> {
     fn spawned(&self) {
         let e = self.e;
         let layout = self.layout;
-        let child = self.register(RAX);
+        let child = self.register(INTEGER_RESULT);
         let child_record = self.record(child, kind::START_NEW);
-        let parent = self.read(self.read(self.register(GOROUTINE), layout.g.m), layout.m.goroutine);
+        let parent = self.read(self.read(self.register(GO_GOROUTINE), layout.g.m), layout.m.goroutine);
         e.when(parent, || {
             let parent = self.record(parent, kind::START_OLD);
             match self.following {
@@ -132,11 +134,11 @@ impl StepEmitter<'_> {
     }
 
     fn own_record(&self) -> Value {
-        self.record(self.register(GOROUTINE), kind::START_OLD)
+        self.record(self.register(GO_GOROUTINE), kind::START_OLD)
     }
 
     fn waiter_record(&self) -> Value {
-        self.record(self.read(self.register(RBX), self.layout.waiter.goroutine), kind::START_OLD)
+        self.record(self.read(self.register(GO_ARGUMENTS[1]), self.layout.waiter.goroutine), kind::START_OLD)
     }
 
     /// The address of the record of `goroutine`. If the goroutine is seen for the first time, a question of the kind
@@ -202,7 +204,7 @@ impl StepEmitter<'_> {
             e.store(record, record::SUBJECT, subject);
             e.store(record, record::CHANNEL, channel);
             e.store(record, record::FRAME, self.register(FRAME_POINTER));
-            e.set(word, self.runtime.upcall(e, Upcall::GoMove, record, self.register(GOROUTINE)));
+            e.set(word, self.runtime.upcall(e, Upcall::GoMove, record, self.register(GO_GOROUTINE)));
         });
         e.place(done);
         e.word(word)
@@ -224,7 +226,7 @@ impl StepEmitter<'_> {
                 e.store(place, record::HISTORY, question);
                 e.store(place, record::HISTORY.nth(1), subject);
                 e.store(record, record::MOVES, e.add(moves, 1));
-                let thread = self.read(self.read(self.register(GOROUTINE), self.layout.g.m), self.layout.m.id);
+                let thread = self.read(self.read(self.register(GO_GOROUTINE), self.layout.g.m), self.layout.m.id);
                 let line = e.mul(e.and(thread, tables::COUNTERS - 1), tables::LINE);
                 e.increase(e.add(line, self.runtime.shared + self.tables.counts), WORD, 1);
                 if let Some(table) = self.tables.traffic {

@@ -16,6 +16,7 @@ use anyhow::{Context, Result, ensure};
 
 use self::codegen::StepEmitter;
 use self::tables::{Tables, answer, channel, record, traffic};
+use crate::base::address::{Address, FileAddress};
 use crate::engine::Engine;
 use crate::engine::Machine;
 use crate::engine::OVERWRITTEN;
@@ -47,7 +48,7 @@ pub struct Tracker {
 pub enum Question {
     /// The first state of a goroutine that the `go` statement at `spawn_pc` started in the function at `start_pc`.
     /// `is_new` says whether that start was seen.
-    Start { spawn_pc: u64, start_pc: u64, is_new: bool, has_run: bool },
+    Start { spawn_pc: Address, start_pc: Address, is_new: bool, has_run: bool },
     /// The state that follows `places` when `event` happens to `subject`.
     Move { places: u32, event: GoroutineEvent, subject: u64 },
 }
@@ -78,8 +79,8 @@ impl MoveUpcall {
 /// The return addresses of the calls that made a channel and that closed it, if they were seen and are remembered.
 #[derive(Clone, Copy, Default)]
 pub struct ChannelHistory {
-    pub made_at: Option<u64>,
-    pub closed_at: Option<u64>,
+    pub made_at: Option<Address>,
+    pub closed_at: Option<Address>,
 }
 
 impl Tracker {
@@ -191,7 +192,9 @@ impl Tracker {
         let call = |field| {
             let word =
                 machine.read_field(slot, field).ok().filter(|word| word >> 32 == address >> channel::TAG_SHIFT)?;
-            Some(u64::from(word as u32)).filter(|&offset| offset != 0).map(|offset| offset + self.tables.bias)
+            Some(u64::from(word as u32))
+                .filter(|&offset| offset != 0)
+                .map(|offset| self.tables.bias.to_process(FileAddress::new(offset)))
         };
         ChannelHistory { made_at: call(channel::MADE), closed_at: call(channel::CLOSED) }
     }

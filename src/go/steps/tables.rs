@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::{Question, Tracking};
+use crate::base::address::{Address, LoadBias};
 use crate::engine::Machine;
 use crate::engine::codegen::image::Image;
 use crate::engine::layout::field::Field;
@@ -157,11 +158,11 @@ pub struct Tables {
     pub overflow: u64,
     pub traffic: Option<u64>,
     /// The load bias of the Go binary.
-    pub bias: u64,
+    pub bias: LoadBias,
 }
 
 impl Tables {
-    pub fn reserve(image: &mut Image, machine: &dyn Machine, bias: u64, following: Tracking) -> Result<Tables> {
+    pub fn reserve(image: &mut Image, machine: &dyn Machine, bias: LoadBias, following: Tracking) -> Result<Tables> {
         let mut reserve_if = |is_used: bool, size| image.reserve(machine, if is_used { size } else { 0 });
         let tables = Tables {
             spare: reserve_if(true, record::SIZE)?,
@@ -196,7 +197,12 @@ pub fn question([word, subject]: [u64; 2]) -> Option<Question> {
         start @ (kind::START_NEW | kind::START_OLD | kind::START_POSTPONED) => {
             let is_new = start != kind::START_OLD;
             let has_run = start != kind::START_NEW;
-            return Some(Question::Start { spawn_pc: word >> PARTY_SHIFT, start_pc: subject, is_new, has_run });
+            return Some(Question::Start {
+                spawn_pc: Address::new(word >> PARTY_SHIFT),
+                start_pc: Address::new(subject),
+                is_new,
+                has_run,
+            });
         }
         kind::SEND => GoroutineEvent::Send,
         kind::RECEIVE => GoroutineEvent::Receive,

@@ -10,6 +10,7 @@ use super::commands;
 use super::core_file::dump_core;
 use super::halted::{has_other_incident, is_presentable, present, search_goroutines};
 use super::stepping::resume_threads;
+use crate::base::address::Address;
 use crate::live::dispatch::{Cause, DebuggedState, Debugging, Dispatcher, Incident};
 use crate::live::event_loop::EventLoop;
 use crate::live::gdb::{Debuggee, DebuggerStop, ResumeAction, Wake};
@@ -166,23 +167,23 @@ impl Debuggee for Handoff<'_> {
         parked_threads(&self.events.run, self.pid, self.space)
     }
 
-    fn read_memory(&mut self, address: u64, buffer: &mut [u8]) -> Result<usize> {
+    fn read_memory(&mut self, address: Address, buffer: &mut [u8]) -> Result<usize> {
         let space = self.process()?.space;
         let remote = space.remote.clone();
         space.instrumented()?.probes.read_original(&remote, address, buffer)
     }
 
-    fn write_memory(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+    fn write_memory(&mut self, address: Address, bytes: &[u8]) -> Result<()> {
         let run = &mut self.events.run;
         let mut process = run.tracer.process(self.space)?;
         let remote = process.space.remote.clone();
         let Instrumentation { probes, watches, .. } = process.instrumented()?;
         let was_probed = probes.write_original(&remote, address, bytes)?;
-        watches.reread(&remote, 0..u64::MAX);
+        watches.reread(&remote, Address::ZERO..Address::MAX);
         if was_probed { run.checks.place_probes(&mut process) } else { Ok(()) }
     }
 
-    fn insert_breakpoint(&mut self, address: u64) -> Result<()> {
+    fn insert_breakpoint(&mut self, address: Address) -> Result<()> {
         let run = &mut self.events.run;
         let mut process = run.tracer.process(self.space)?;
         process.space.remote.memory.read_vec(address, 1)?;
@@ -194,20 +195,20 @@ impl Debuggee for Handoff<'_> {
         Ok(())
     }
 
-    fn remove_breakpoint(&mut self, address: u64) -> Result<()> {
+    fn remove_breakpoint(&mut self, address: Address) -> Result<()> {
         let Ok(Process { space, .. }) = self.process() else { return Ok(()) };
         let remote = space.remote.clone();
         space.instrumented()?.probes.debugger.remove(&remote, address)
     }
 
-    fn insert_watchpoint(&mut self, address: u64, length: u64, kind: WatchKind) -> Result<bool> {
+    fn insert_watchpoint(&mut self, address: Address, length: u64, kind: WatchKind) -> Result<bool> {
         let mut process = self.process()?;
         let fits = process.instrumented()?.watches.add_debugger(address..address.saturating_add(length), kind);
         process.update_watchpoints()?;
         Ok(fits)
     }
 
-    fn remove_watchpoint(&mut self, address: u64, length: u64, kind: WatchKind) -> Result<()> {
+    fn remove_watchpoint(&mut self, address: Address, length: u64, kind: WatchKind) -> Result<()> {
         let Ok(mut process) = self.process() else { return Ok(()) };
         process.instrumented()?.watches.remove_debugger(address..address.saturating_add(length), kind);
         process.update_watchpoints()

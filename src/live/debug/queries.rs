@@ -112,7 +112,7 @@ impl<'a> Queries<'a> {
         if let Some(violation) = debugging.violation.and_then(|index| violations.get(index)) {
             return Ok(violation.render(false));
         }
-        let pointer = thread::registers(debugging.current).map_or(0, |registers| registers.fs_base);
+        let pointer = thread::registers(debugging.current).map_or(0, |registers| registers.thread_pointer().get());
         let mut text = String::new();
         for monitor in self.instrumentation.engine.monitors() {
             if let Some(instance) = monitor.latest(&self.instrumentation.machine, pointer) {

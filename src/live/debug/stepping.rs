@@ -6,12 +6,11 @@ use crate::live::dispatch::Cause;
 use crate::live::event_loop::EventLoop;
 use crate::live::gdb::{DebuggerStop, ResumeAction};
 use crate::live::tracer::{Process, SpaceId, Stepping, ignoring_death};
+use crate::target::arch::BRANCH_MARKER_LENGTH;
 use crate::target::process::{Pid, thread};
 
 /// The most instructions in the prologue of a function.
 const MOST_PROLOGUE_STEPS: usize = 200;
-/// The length of an `endbr64`. The probe of a function that starts with one is just behind it.
-const ENDBR64_LENGTH: u64 = 4;
 
 /// Ends the halt of a process, and resumes its parked threads as `actions` say. The others stay parked.
 pub fn resume_threads(process: &mut Process, actions: &[(Pid, ResumeAction)]) -> Result<()> {
@@ -28,7 +27,7 @@ fn resume_thread(process: &mut Process, tid: Pid, action: ResumeAction) -> Resul
         return Ok(());
     }
     if matches!(action, ResumeAction::Step(_)) {
-        stopped.thread.stepping = Some(Stepping { start: thread::registers(tid)?.rip, has_run: false });
+        stopped.thread.stepping = Some(Stepping { start: thread::registers(tid)?.pc(), has_run: false });
     }
     stopped.depart()
 }
@@ -42,16 +41,17 @@ pub fn step_alone(events: &mut EventLoop, id: SpaceId, tid: Pid) -> Result<()> {
 /// Steps a thread that stands at the entry of a function through the prologue. In unoptimised code, a debugger finds the
 /// parameters only once the prologue has stored them.
 pub fn pass_prologue(events: &mut EventLoop, id: SpaceId, tid: Pid) -> Result<()> {
-    let entry = thread::registers(tid)?.rip;
+    let entry = thread::registers(tid)?.pc();
     let space = events.run.tracer.process(id)?.space;
     let sites = space.instrumented()?.sites.all().map(|(.., site)| site);
-    let mut here = sites.filter(|site| (site.address..=site.address + ENDBR64_LENGTH).contains(&entry));
+    // The probe of a function that starts with a branch marker is just behind the marker.
+    let mut here = sites.filter(|site| (site.address..=site.address + BRANCH_MARKER_LENGTH).contains(&entry));
     let end = here.find_map(|site| site.prologue_end);
     drop(here);
     let Some(end) = end else { return Ok(()) };
     space.lift_breakpoints();
     for _ in 0..MOST_PROLOGUE_STEPS {
-        let pc = thread::registers(tid)?.rip;
+        let pc = thread::registers(tid)?.pc();
         let thread = events.run.tracer.threads.require(tid)?;
         if !(entry..end).contains(&pc) || !thread.is_alive() || thread.signals.held.is_some() {
             break;

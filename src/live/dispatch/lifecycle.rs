@@ -77,7 +77,7 @@ impl Dispatcher {
         self.tracer.end_fork(tid, id);
         let is_last = self.tracer.threads.iter().all(|other| other.process != pid || !other.is_alive());
         // A thread that another's exit or exec takes along is in neither of these calls.
-        let ends_process = match thread::registers(tid).map(|registers| registers.orig_rax as i64) {
+        let ends_process = match thread::registers(tid).map(|registers| registers.syscall_number()) {
             Ok(libc::SYS_exit_group) => true,
             Ok(libc::SYS_exit) => is_last,
             _ => false,

@@ -5,12 +5,12 @@ use anyhow::Result;
 use super::Dispatcher;
 use super::decisions::Debugged;
 use super::incidents::Cause;
+use crate::base::address::Address;
 use crate::base::report::Verdict;
 use crate::engine::Upcall;
 use crate::live::gdb::DebuggerStop;
 use crate::live::instrument::{Instrumentation, PcLocation};
 use crate::live::remote::ExecutionMode;
-use crate::live::tracer::system_calls::is_in_system_call;
 use crate::live::tracer::watch::{self, AccessEvent};
 use crate::live::tracer::{FaultOrigin, SignalKind, ThreadPosition, frame_of};
 use crate::target::probe::{Hook, Step, frame};
@@ -33,14 +33,14 @@ impl Dispatcher {
         }
         let mut stopped = process.into_stopped(tid)?;
         // A single step over a system call ends with this code, and only `sigreturn` leaves no trace of the call.
-        if kind == SignalKind::DebugTrap && info.code() == libc::TRAP_BRKPT && !is_in_system_call(&registers) {
+        if kind == SignalKind::DebugTrap && info.code() == libc::TRAP_BRKPT && !registers.is_in_system_call() {
             stopped.thread.context.hooks.return_from_handler(ThreadPosition::of(&registers));
         }
-        let was_in_step = stopped.space.locate(registers.rip) == PcLocation::Step;
+        let was_in_step = stopped.space.locate(registers.pc()) == PcLocation::Step;
         let is_ours = match (kind, signal) {
             (SignalKind::DebugTrap, _) => self.on_debug_trap(tid, &registers, false)?,
             (SignalKind::Breakpoint, _) => self.on_breakpoint(tid, registers)?,
-            (SignalKind::Fault, libc::SIGILL) => stopped.on_illegal_instruction(registers.rip)?,
+            (SignalKind::Fault, libc::SIGILL) => stopped.on_illegal_instruction(registers.pc())?,
             (SignalKind::Fault, libc::SIGSEGV | libc::SIGBUS) => stopped.on_bad_read(&registers)?,
             (SignalKind::Fault | SignalKind::Sent, _) => false,
         };
@@ -71,17 +71,18 @@ impl Dispatcher {
     /// Deals with the trap of an `int3`, and returns true if that was one of ours.
     fn on_breakpoint(&mut self, tid: Pid, mut registers: Registers) -> Result<bool> {
         let mut process = self.tracer.process_of(tid)?;
-        let address = registers.rip.wrapping_sub(1);
+        let address = registers.breakpoint_address();
         let Some(Instrumentation { stub, probes, .. }) = &process.space.instrumentation else { return Ok(false) };
         if address == stub.upcall_trap {
-            let upcall = Upcall::from_number(registers.rdi);
+            let [number, first, second] = registers.upcall();
+            let upcall = Upcall::from_number(number);
             // These may change the code, and a forked child must get code that matches what we know of its parent's.
             if matches!(upcall, Some(Upcall::InternalProbe | Upcall::FollowJump)) && process.schedule.fork.is_some() {
                 process.stopped(tid)?.postpone();
                 return Ok(true);
             }
-            let answer = upcall.map_or(Ok(0), |upcall| self.answer(tid, upcall, registers.rsi, registers.rdx));
-            registers.rax = answer.as_ref().map_or(0, |answer| *answer);
+            let answer = upcall.map_or(Ok(0), |upcall| self.answer(tid, upcall, first, second));
+            registers.set_upcall_answer(answer.as_ref().map_or(0, |answer| *answer));
             thread::set_registers(tid, &registers)?;
             self.fail_on_error(answer.map(drop));
             Ok(true)
@@ -95,7 +96,8 @@ impl Dispatcher {
         } else if probes.patcher().is_some() {
             process.stopped(tid)?.on_patch_breakpoint(address)
         } else {
-            self.on_tracer_hook(tid, Registers { rip: address, ..registers })
+            registers.set_pc(address);
+            self.on_tracer_hook(tid, registers)
         }
     }
 
@@ -112,7 +114,7 @@ impl Dispatcher {
         for loss in hits.losses {
             self.checks.give_up(&mut process, loss);
         }
-        let pc = process.space.original_pc(registers.rip);
+        let pc = process.space.original_pc(registers.pc());
         if let Some((address, kind)) = hits.for_debugger {
             self.raise(tid, Cause::Debugger(DebuggerStop::Watchpoint { tid, address, kind }))?;
         }
@@ -133,7 +135,7 @@ impl Dispatcher {
         &mut self,
         tid: Pid,
         registers: &Registers,
-        pc: u64,
+        pc: Address,
         events: Vec<AccessEvent>,
     ) -> Result<()> {
         if events.is_empty() {
@@ -148,7 +150,7 @@ impl Dispatcher {
             let mut frame = frame_of(registers, Some(&vectors));
             frame.set(frame::OPERANDS[0], old);
             frame.set(frame::OPERANDS[1], new);
-            frame.set(frame::ACCESS, pc);
+            frame.set(frame::ACCESS, pc.get());
             steps.push((engine.step(machine, event)?, frame));
         }
         if !matches!(machine, ExecutionMode::InTracer(_)) {
@@ -178,7 +180,7 @@ impl Dispatcher {
             |hook: &Hook| came_from.is_some_and(|from| hook.loops_from.iter().any(|range| range.contains(&from)));
         if progress.done_at.take_if(|done| *done == here).is_none() {
             for hook in instruction.hooks.iter().filter(|hook| !is_loop(hook) && !hook.step.reads_destination) {
-                self.run_hook(tid, hook.step, &registers, 0)?;
+                self.run_hook(tid, hook.step, &registers, Address::ZERO)?;
             }
         }
         if !self.step_over_hook(tid, here.pc)? {
@@ -187,21 +189,21 @@ impl Dispatcher {
         }
         let after = thread::registers(tid)?;
         let progress = &mut self.tracer.threads.require(tid)?.context.hooks;
-        progress.last_branch = Some((here.pc, after.rip));
-        if instruction.retried_entry == Some(after.rip) {
+        progress.last_branch = Some((here.pc, after.pc()));
+        if instruction.retried_entry == Some(after.pc()) {
             progress.done_at = Some(ThreadPosition::of(&after));
         }
         // The hook of a jump needs the destination, which is known only now. A jump within the function is no tail call.
-        if !instruction.function.contains(&after.rip) || after.rip == instruction.function.start {
+        if !instruction.function.contains(&after.pc()) || after.pc() == instruction.function.start {
             for hook in instruction.hooks.iter().filter(|hook| hook.step.reads_destination) {
-                self.run_hook(tid, hook.step, &after, after.rip)?;
+                self.run_hook(tid, hook.step, &after, after.pc())?;
             }
         }
         self.on_debug_trap(tid, &after, true)
     }
 
     /// Runs the instruction at a hooked `address`. Returns false if the thread must stay there, or was stopped first.
-    fn step_over_hook(&mut self, tid: Pid, address: u64) -> Result<bool> {
+    fn step_over_hook(&mut self, tid: Pid, address: Address) -> Result<bool> {
         let mut process = self.tracer.process_of(tid)?;
         if process.schedule.is_halting || !process.threads.require(tid)?.violations.list.is_empty() {
             return Ok(false);
@@ -213,10 +215,10 @@ impl Dispatcher {
         process.stopped(tid)?.step_over(address, original)
     }
 
-    fn run_hook(&mut self, tid: Pid, step: Step, registers: &Registers, destination: u64) -> Result<()> {
+    fn run_hook(&mut self, tid: Pid, step: Step, registers: &Registers, destination: Address) -> Result<()> {
         let vectors = if step.vectors == 0 { None } else { Some(thread::extended_state(tid)?) };
         let mut frame = frame_of(registers, vectors.as_ref());
-        frame.set(frame::OPERANDS[0], destination);
+        frame.set(frame::OPERANDS[0], destination.get());
         self.run_in_tracer(tid, step, &mut frame)
     }
 }

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::Dispatcher;
 use super::decisions::{Arrival, Debugged};
 use super::incidents::Cause;
+use crate::base::address::Address;
 use crate::base::report::Violation;
 use crate::live::checks::name_callers;
 use crate::live::gdb::DebuggerStop;
@@ -116,7 +117,7 @@ impl Dispatcher {
             return Ok(());
         }
         let registers = thread::registers(tid)?;
-        self.run_access_events(tid, &registers, registers.rip, events)
+        self.run_access_events(tid, &registers, registers.pc(), events)
     }
 
     /// Stops or continues the front process together with a launched program, since the shell knows only the front.
@@ -144,7 +145,7 @@ impl Dispatcher {
     }
 
     /// Reports what a thread brings to its safe point at `pc`, and then parks it or lets it go on.
-    fn on_safe_point(&mut self, tid: Pid, pc: u64) -> Result<()> {
+    fn on_safe_point(&mut self, tid: Pid, pc: Address) -> Result<()> {
         self.tracer.threads.require(tid)?.signals.restore_mask(tid)?;
         self.report_violations(tid)?;
         let is_debugged = self.policy_for(tid)?.debugged == Debugged::ThisProcess;
@@ -239,7 +240,10 @@ impl Dispatcher {
         let mut latest = Vec::new();
         if let Some(instrumentation) = &space.instrumentation {
             for monitor in instrumentation.engine.monitors() {
-                let Some(mut instance) = monitor.latest(&instrumentation.machine, registers.fs_base) else { continue };
+                let Some(mut instance) = monitor.latest(&instrumentation.machine, registers.thread_pointer().get())
+                else {
+                    continue;
+                };
                 name_callers(space, &mut instance.history);
                 latest.push((monitor.automaton.property.name.clone(), instance.history));
             }

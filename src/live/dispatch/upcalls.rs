@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use super::incidents::Cause;
 use super::{Dispatcher, Ending};
+use crate::base::address::Address;
 use crate::engine::{Engine, LAZY_BINDING, LocalFrame, Upcall};
 use crate::live::checks::{AlarmOutcome, Answer};
 use crate::live::instrument::{CheckId, Instrumentation, InternalProbe, Loss};
@@ -30,7 +31,7 @@ impl Dispatcher {
                     engine.enable_fences(machine);
                 }
             }),
-            Upcall::ThreadId => return process.answer_identity(tid, first),
+            Upcall::ThreadId => return process.answer_identity(tid, Address::new(first)),
             _ if matches!(self.ending, Some(Ending::Failure(_))) => return Ok(0),
             Upcall::GrowArena => engine.grow_arena(machine, first)?,
             Upcall::ReportFinding => {
@@ -56,7 +57,7 @@ impl Dispatcher {
             Upcall::Store => return self.store(tid, first as usize, second),
             Upcall::AmbiguousReturn => checks.properties.doubt_returns(&mut checks.reporter),
             Upcall::Arm => checks.arm(&mut process)?,
-            Upcall::FollowJump => return self.follow_tail_call(tid, first),
+            Upcall::FollowJump => return self.follow_tail_call(tid, Address::new(first)),
             Upcall::InternalProbe => {
                 let probe = probes.internal.get_index(first as usize).cloned().context(DAMAGED)?;
                 self.on_internal_probe(tid, probe, second)?;
@@ -80,7 +81,7 @@ impl Dispatcher {
         let space = self.tracer.process_of(tid)?.space;
         let remote = space.remote.clone();
         let ExecutionMode::InTracer(local) = space.instrumented()?.machine.clone() else { return Ok(()) };
-        let read = |address, bytes: &mut [u8]| remote.memory.read(address, bytes).is_ok();
+        let read = |address, bytes: &mut [u8]| remote.memory.read(Address::new(address), bytes).is_ok();
         let mut texts = Vec::new();
         let mut outcome = Ok(());
         local.run(step, frame, &mut |upcall, first, second| match upcall {
@@ -99,19 +100,19 @@ impl Dispatcher {
     }
 
     /// Probes the exits of the function at `destination`, which an indirect tail call is about to reach for the first time.
-    fn follow_tail_call(&mut self, tid: Pid, destination: u64) -> Result<u64> {
+    fn follow_tail_call(&mut self, tid: Pid, destination: Address) -> Result<u64> {
         let mut process = self.tracer.process_of(tid)?;
         let modules = &process.space.modules;
         let answer = if modules.is_lazy_binding(destination) { LAZY_BINDING } else { 1 };
         let convention = match modules.at(destination).filter(|home| home.module.is_go()) {
-            Some(home) => home.module.site_at(destination.wrapping_sub(home.bias))?.convention,
+            Some(home) => home.module.site_at(home.in_file(destination))?.convention,
             None => Convention::SystemV,
         };
         if process.instrumented()?.probes.tail_callees.insert(destination, convention).is_none() {
             self.checks.place_probes(&mut process)?;
         }
         let Instrumentation { engine, machine, .. } = process.instrumented()?;
-        engine.cache_answer(machine, destination, answer);
+        engine.cache_answer(machine, destination.get(), answer);
         Ok(answer)
     }
 
@@ -151,7 +152,7 @@ impl Dispatcher {
                 self.queue_pending_instances(tid)?;
             }
             InternalProbe::IfuncChoice(resolver) => {
-                process.instrumented()?.sites.record_ifunc_choice(resolver, value);
+                process.instrumented()?.sites.record_ifunc_choice(resolver, Address::new(value));
                 self.checks.find_events(&mut process, false)?;
             }
             InternalProbe::UncheckedEvent { automaton, trigger, why } => {
@@ -197,6 +198,7 @@ impl Dispatcher {
         }
         let Instrumentation { engine, machine, watches, .. } = instrumentation;
         engine.monitors()[automaton].store(machine, request, |address, bytes| {
+            let address = Address::new(address);
             let written = process::store(tid, address, bytes);
             watches.reread(&remote, address..address.saturating_add(bytes.len() as u64));
             written.is_ok()

@@ -4,6 +4,7 @@ use std::os::fd::BorrowedFd;
 
 use anyhow::Result;
 
+use crate::base::address::Address;
 use crate::target::process::{Pid, WatchKind};
 
 /// Why the target has stopped for the debugger. Signals have Linux's numbers.
@@ -25,7 +26,7 @@ pub enum DebuggerStop {
     /// A thread has set off a watchpoint of the debugger's. `address` is inside the watched range.
     Watchpoint {
         tid: Pid,
-        address: u64,
+        address: Address,
         kind: WatchKind,
     },
     /// The process runs a new program, with this one thread and none of the debugger's breakpoints.
@@ -64,20 +65,20 @@ pub trait Debuggee {
 
     /// Fills `buffer` with the program's original bytes, without patches, up to the first that is not mapped. Returns
     /// how many there were.
-    fn read_memory(&mut self, address: u64, buffer: &mut [u8]) -> Result<usize>;
+    fn read_memory(&mut self, address: Address, buffer: &mut [u8]) -> Result<usize>;
 
-    fn write_memory(&mut self, address: u64, bytes: &[u8]) -> Result<()>;
+    fn write_memory(&mut self, address: Address, bytes: &[u8]) -> Result<()>;
 
     /// Puts a breakpoint of the debugger's at `address`, unless one is there.
-    fn insert_breakpoint(&mut self, address: u64) -> Result<()>;
+    fn insert_breakpoint(&mut self, address: Address) -> Result<()>;
 
     /// Removes the debugger's breakpoint at `address`, if there is one.
-    fn remove_breakpoint(&mut self, address: u64) -> Result<()>;
+    fn remove_breakpoint(&mut self, address: Address) -> Result<()>;
 
     /// Watches `length` bytes from `address` in every thread. Returns false if the debug registers cannot cover them.
-    fn insert_watchpoint(&mut self, address: u64, length: u64, kind: WatchKind) -> Result<bool>;
+    fn insert_watchpoint(&mut self, address: Address, length: u64, kind: WatchKind) -> Result<bool>;
 
-    fn remove_watchpoint(&mut self, address: u64, length: u64, kind: WatchKind) -> Result<()>;
+    fn remove_watchpoint(&mut self, address: Address, length: u64, kind: WatchKind) -> Result<()>;
 
     /// Lets the target go on. `actions` has an entry for each of the [`threads`](Self::threads).
     fn resume(&mut self, actions: &[(Pid, ResumeAction)]) -> Result<()>;

@@ -5,26 +5,27 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+use crate::base::address::Address;
 use crate::live::remote::Remote;
 use crate::target::probe::INT3;
 
 /// The breakpoints that are in the code, each with the byte that it covers.
 #[derive(Clone, Default)]
-pub struct Breakpoints(BTreeMap<u64, u8>);
+pub struct Breakpoints(BTreeMap<Address, u8>);
 
 impl Breakpoints {
     /// The program's own byte under the breakpoint at this address, if there is one.
-    pub fn original(&self, address: u64) -> Option<u8> {
+    pub fn original(&self, address: Address) -> Option<u8> {
         self.0.get(&address).copied()
     }
 
-    pub fn insert(&mut self, remote: &Remote, address: u64, original: u8) -> Result<()> {
+    pub fn insert(&mut self, remote: &Remote, address: Address, original: u8) -> Result<()> {
         remote.patch(address, &[INT3])?;
         self.0.insert(address, original);
         Ok(())
     }
 
-    pub fn remove(&mut self, remote: &Remote, address: u64) -> Result<()> {
+    pub fn remove(&mut self, remote: &Remote, address: Address) -> Result<()> {
         if let Some(original) = self.0.remove(&address) {
             remote.memory.write(address, &[original])?;
         }
@@ -44,14 +45,14 @@ impl Breakpoints {
     }
 
     /// Drops the breakpoints in code that has been unloaded.
-    pub fn forget(&mut self, span: &Range<u64>) {
+    pub fn forget(&mut self, span: &Range<Address>) {
         self.0.retain(|address, _| !span.contains(address));
     }
 
     /// Replaces the breakpoints in `bytes`, which were read from `address`, by the program's own code.
-    pub fn show_original(&self, address: u64, bytes: &mut [u8]) {
+    pub fn show_original(&self, address: Address, bytes: &mut [u8]) {
         for (at, original) in self.0.range(address..address.saturating_add(bytes.len() as u64)) {
-            bytes[(at - address) as usize] = *original;
+            bytes[(*at - address) as usize] = *original;
         }
     }
 }
@@ -59,11 +60,11 @@ impl Breakpoints {
 /// The breakpoints that a debugger has set. They are lifted out of the code whenever the tracer changes or runs it.
 #[derive(Clone, Default)]
 pub struct DebuggerBreakpoints {
-    wanted: BTreeSet<u64>,
+    wanted: BTreeSet<Address>,
     planted: Breakpoints,
     /// Every address that has had a breakpoint, which patches keep clear of. A debugger removes its breakpoints at each
     /// stop, and this saves the patches from following each time.
-    avoided: BTreeSet<u64>,
+    avoided: BTreeSet<Address>,
     /// Whether a `vfork` child is running in this memory. The debugger knows nothing of it, so no breakpoint is planted.
     pub has_vfork_child: bool,
 }
@@ -71,12 +72,12 @@ pub struct DebuggerBreakpoints {
 impl DebuggerBreakpoints {
     /// Asks for a breakpoint, which the next [`DebuggerBreakpoints::plant`] puts in. Returns true if the address has never
     /// had one, so that a patch may still rely on its byte.
-    pub fn add(&mut self, address: u64) -> bool {
+    pub fn add(&mut self, address: Address) -> bool {
         self.wanted.insert(address);
         self.avoided.insert(address)
     }
 
-    pub fn remove(&mut self, remote: &Remote, address: u64) -> Result<()> {
+    pub fn remove(&mut self, remote: &Remote, address: Address) -> Result<()> {
         self.wanted.remove(&address);
         self.planted.remove(remote, address)
     }
@@ -86,15 +87,15 @@ impl DebuggerBreakpoints {
         self.wanted.clear();
     }
 
-    pub fn is_wanted(&self, address: u64) -> bool {
+    pub fn is_wanted(&self, address: Address) -> bool {
         self.wanted.contains(&address)
     }
 
-    pub fn is_planted(&self, address: u64) -> bool {
+    pub fn is_planted(&self, address: Address) -> bool {
         self.planted.original(address).is_some()
     }
 
-    pub fn avoided(&self) -> Vec<u64> {
+    pub fn avoided(&self) -> Vec<Address> {
         self.avoided.iter().copied().collect()
     }
 
@@ -120,12 +121,12 @@ impl DebuggerBreakpoints {
         }
     }
 
-    pub fn forget(&mut self, span: &Range<u64>) {
+    pub fn forget(&mut self, span: &Range<Address>) {
         self.wanted.retain(|address| !span.contains(address));
         self.planted.forget(span);
     }
 
-    pub fn show_original(&self, address: u64, bytes: &mut [u8]) {
+    pub fn show_original(&self, address: Address, bytes: &mut [u8]) {
         self.planted.show_original(address, bytes);
     }
 }

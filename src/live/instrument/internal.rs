@@ -1,6 +1,7 @@
 //! The probes that the tracer places for itself, in the loader and the C library.
 
 use super::handlers::RAISED_BY_CHECKS;
+use crate::base::address::Address;
 use crate::check::bind::program::LoadedModule;
 use crate::engine::bound::{Expr, View};
 use crate::lang::ir::{BinaryOp, Trigger};
@@ -28,7 +29,7 @@ pub enum InternalProbe {
     /// The C library is about to end the process.
     Exit,
     /// The resolver of an indirect function, which is at this address, returns the implementation that it has chosen.
-    IfuncChoice(u64),
+    IfuncChoice(Address),
     /// An event of an automaton has happened at a site where it cannot be checked.
     UncheckedEvent { automaton: usize, trigger: Trigger, why: String },
 }
@@ -75,7 +76,7 @@ fn both(left: Expr, right: Expr) -> Expr {
 
 /// The condition that the memory from `start` overlaps a module with one of the `probed` addresses. Allocators call
 /// `madvise` all the time, and only a call that may drop our patches is worth a stop.
-fn touches_probes(modules: &Modules, probed: &[u64], start: Expr, length: Expr) -> Expr {
+fn touches_probes(modules: &Modules, probed: &[Address], start: Expr, length: Expr) -> Expr {
     let end = Expr::word(Operator::Add, start.clone(), length);
     let spans =
         modules.loaded.iter().map(LoadedModule::span).filter(|span| probed.iter().any(|site| span.contains(site)));
@@ -88,7 +89,7 @@ fn touches_probes(modules: &Modules, probed: &[u64], start: Expr, length: Expr) 
 
 /// The internal probes that these modules need, each with its condition and its address. `probed` has the addresses of
 /// the properties' sites.
-pub fn find(modules: &Modules, probed: &[u64]) -> Vec<(InternalProbe, Expr, u64)> {
+pub fn find(modules: &Modules, probed: &[Address]) -> Vec<(InternalProbe, Expr, Address)> {
     use InternalProbe::{Fork, LeakCheck, Loader, Sandbox, SystemCall};
     let always = Expr::Integer(1);
     let advises = touches_probes(modules, probed, argument(0), argument(1));
@@ -126,7 +127,7 @@ pub fn find(modules: &Modules, probed: &[u64]) -> Vec<(InternalProbe, Expr, u64)
 }
 
 /// The addresses of the C library's `_exit`.
-pub fn exits(modules: &Modules) -> Vec<u64> {
+pub fn exits(modules: &Modules) -> Vec<Address> {
     let libraries = modules.loaded.iter().filter(|loaded| has_c_library(loaded));
     libraries.filter_map(|loaded| Some(loaded.at(loaded.module.symbol("_exit")?.start))).collect()
 }

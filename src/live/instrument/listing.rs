@@ -6,6 +6,7 @@ use crate::engine::EventId;
 use crate::engine::bound::{BoundEvent, Expr, View};
 use crate::live::remote::Modules;
 use crate::target::arch::register;
+use crate::target::probe::STACK_POINTER;
 use crate::target::probe::{ProbeKind, frame};
 use crate::target::symbols::Operator;
 
@@ -96,8 +97,8 @@ fn expression(event: &BoundEvent, value: &Expr) -> String {
         Expr::Variable(index) => format!("variable {index}"),
         Expr::Input(index) => show(&event.inputs[*index]),
         Expr::Saved(index) => format!("({} at entry)", show(&event.saved[*index])),
-        Expr::Frame(offset) => frame_slot(*offset),
-        Expr::ReturnAddress => "[rsp]".into(),
+        Expr::Frame(offset) => frame::register_name(*offset).unwrap_or_else(|| "the watched bytes".into()),
+        Expr::ReturnAddress => format!("[{}]", register::NAMES[usize::from(STACK_POINTER)]),
         Expr::Thread => "the thread".into(),
         Expr::Word(Operator::Add, left, right) => format!("{} + {}", show(left), show(right)).replace("+ -", "- "),
         Expr::Word(operator, left, right) => format!("{operator:?}({}, {})", show(left), show(right)),
@@ -125,14 +126,4 @@ fn expression(event: &BoundEvent, value: &Expr) -> String {
         Expr::Fetched { column, .. } => event.columns[*column].name.clone(),
         Expr::Missing(_) => "<optimised out>".into(),
     }
-}
-
-/// The name of the value that a trampoline keeps at this offset in its frame.
-fn frame_slot(offset: i32) -> String {
-    let name = (0..16).find_map(|number| match offset {
-        _ if offset == frame::register(number) => Some(register::NAMES[usize::from(number)].to_owned()),
-        _ if offset == frame::vector(number) => Some(format!("xmm{number}")),
-        _ => None,
-    });
-    name.unwrap_or_else(|| if offset == frame::THREAD_POINTER { "fs" } else { "the watched bytes" }.into())
 }

@@ -30,6 +30,7 @@ pub use self::space::{PcLocation, Space, SpaceEnd};
 use self::tracer_hooks::TracerHooks;
 pub use self::watches::{Variable, Watches, first_word};
 use super::remote::{ExecutionMode, Remote};
+use crate::base::address::Address;
 use crate::engine::{
     Automaton, Engine, EnginePlacement, Local, MAY_SYSCALL_OFFSET, Machine, Monitor, SHARED_SIZE, directory_at,
     stack_directory,
@@ -64,9 +65,9 @@ pub struct Instrumentation {
 /// The addresses in the target of the labels of [`probe::UpcallStub`]. All are zero if the steps run in the tracer.
 #[derive(Clone, Copy, Default)]
 pub struct Stub {
-    pub upcall_trap: u64,
-    pub step_entry: u64,
-    pub step_end: u64,
+    pub upcall_trap: Address,
+    pub step_entry: Address,
+    pub step_end: Address,
 }
 
 impl Instrumentation {
@@ -79,7 +80,7 @@ impl Instrumentation {
         }
         let size = SHARED_SIZE as u64;
         let shared = remote.place(size, |place| remote.inject(|target| SharedMemory::create(target, place, size)))?;
-        let address = shared.address();
+        let address = shared.address().get();
         let machine = ExecutionMode::InTarget(remote.clone(), Rc::new(shared));
         let mut installed = Self::for_target(remote, machine, address, setup)?;
         installed.probes.has_shadow_stack = proc::uses_shadow_stack(remote.worker.get());
@@ -103,13 +104,13 @@ impl Instrumentation {
         let mut stub = Stub::default();
         let engine = Engine::new(&machine, EnginePlacement::Target, shared, setup.memory_limit, |install| {
             let code = probe::upcall_stub(shared, shared + MAY_SYSCALL_OFFSET);
-            let start = install(&code.code)?;
+            let start = Address::new(install(&code.code)?);
             stub = Stub {
                 upcall_trap: start + code.upcall_trap as u64,
                 step_entry: start + code.step_entry as u64,
                 step_end: start + code.step_end as u64,
             };
-            Ok(start)
+            Ok(start.get())
         })?;
         engine.allow_system_calls(&machine, remote.is_unconfined(remote.worker.get())?);
         let backend = Backend::Patches(Patcher::new(setup.probe_engine, directory_at(shared)));
@@ -172,9 +173,9 @@ impl Instrumentation {
     }
 
     /// Every mapping that we have made in the target.
-    pub fn regions(&self) -> Vec<Range<u64>> {
+    pub fn regions(&self) -> Vec<Range<Address>> {
         let ExecutionMode::InTarget(_, shared) = &self.machine else { return Vec::new() };
-        let mut regions: Vec<_> = self.engine.regions().collect();
+        let mut regions: Vec<_> = self.engine.regions().map(Address::new_range).collect();
         if let Some(patcher) = self.probes.patcher() {
             regions.extend(patcher.regions());
         }
@@ -193,12 +194,12 @@ impl Instrumentation {
     }
 
     /// Drops the sites, watchpoints and probes in the `span` of a library that has been unloaded.
-    pub fn forget_module(&mut self, span: &Range<u64>) {
+    pub fn forget_module(&mut self, span: &Range<Address>) {
         self.sites.forget(span);
         self.watches.forget(span);
         self.probes.forget(span);
         for (address, _) in self.probes.tail_callees.extract_if(.., |address, _| span.contains(address)) {
-            self.engine.cache_answer(&self.machine, address, 0);
+            self.engine.cache_answer(&self.machine, address.get(), 0);
         }
     }
 

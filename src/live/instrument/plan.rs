@@ -12,6 +12,7 @@ use anyhow::Result;
 
 use super::internal::{self, InternalProbe};
 use super::{Instrumentation, Space, range_of};
+use crate::base::address::Address;
 use crate::engine::bound::Expr;
 use crate::live::remote::{Modules, Remote};
 use crate::target::probe::{self, Body, Hook, Retry};
@@ -36,7 +37,7 @@ pub struct Plan<'a> {
     pub instrumentation: &'a mut Instrumentation,
     pub remote: &'a Remote,
     pub modules: &'a Modules,
-    functions: BTreeMap<u64, FunctionPlan>,
+    functions: BTreeMap<Address, FunctionPlan>,
     losses: Vec<Loss>,
 }
 
@@ -65,12 +66,12 @@ impl<'a> Plan<'a> {
     }
 
     /// The original code of the function around an address.
-    pub fn body(&mut self, address: u64) -> Result<Rc<Body>> {
+    pub fn body(&mut self, address: Address) -> Result<Rc<Body>> {
         self.instrumentation.probes.body(self.remote, self.modules, address)
     }
 
     /// The `loops_from` of a hook at a function's `entry` if no jump from within the function counts as a call.
-    pub fn whole_function(&mut self, entry: u64) -> Vec<Range<u64>> {
+    pub fn whole_function(&mut self, entry: Address) -> Vec<Range<Address>> {
         self.body(entry).map_or_else(|_| Vec::new(), |body| vec![range_of(&body)])
     }
 
@@ -92,7 +93,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Says what the probe at an address is for, if it is not the site of an event. `--verbose` shows this.
-    pub fn explain(&mut self, address: u64, purpose: &'static str) {
+    pub fn explain(&mut self, address: Address, purpose: &'static str) {
         self.instrumentation.probes.purposes.insert(address, purpose);
     }
 
@@ -110,8 +111,8 @@ impl<'a> Plan<'a> {
         &mut self,
         probe: InternalProbe,
         condition: &Expr,
-        address: u64,
-        loops_from: Vec<Range<u64>>,
+        address: Address,
+        loops_from: Vec<Range<Address>>,
         users: &BTreeSet<CheckId>,
     ) -> Result<()> {
         let Instrumentation { engine, machine, probes, .. } = &mut *self.instrumentation;
@@ -123,7 +124,7 @@ impl<'a> Plan<'a> {
     /// Adds the probes by which the tracer follows the loader, forks and the like. Every automaton relies on them.
     pub fn add_runtime_probes(&mut self) -> Result<()> {
         let everyone = (0..self.instrumentation.probes.armed.len()).map(CheckId::Automaton).collect();
-        let probed: Vec<u64> = self.instrumentation.sites.all().map(|(.., site)| site.address).collect();
+        let probed: Vec<Address> = self.instrumentation.sites.all().map(|(.., site)| site.address).collect();
         let runs_in_tracer = self.instrumentation.probes.patcher().is_none();
         for (probe, condition, address) in internal::find(self.modules, &probed) {
             // Each of these calls would stop at a breakpoint, and nothing could be done about most of them.
@@ -154,7 +155,7 @@ impl<'a> Plan<'a> {
     ///
     /// The patcher sees one function at a time, and does this itself for the loops within it. But a cold part or a helper
     /// of the function can jump back to the entry too.
-    pub fn add_retries(&mut self, entry: u64, loops_from: &[Range<u64>], users: &BTreeSet<CheckId>) {
+    pub fn add_retries(&mut self, entry: Address, loops_from: &[Range<Address>], users: &BTreeSet<CheckId>) {
         if !self.body(entry).is_ok_and(|body| body.address == entry) {
             return;
         }
@@ -170,7 +171,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    pub fn is_retry(&self, jump: u64) -> bool {
+    pub fn is_retry(&self, jump: Address) -> bool {
         self.functions.values().flat_map(|function| &function.retries).any(|retry| retry.jump == jump)
     }
 

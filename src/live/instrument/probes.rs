@@ -10,6 +10,7 @@ use super::breakpoints::DebuggerBreakpoints;
 use super::internal::InternalProbe;
 use super::tracer_hooks::TracerHooks;
 use crate::base::Interner;
+use crate::base::address::Address;
 use crate::check::bind::program::LoadedModule;
 use crate::lang::ir::Trigger;
 use crate::live::remote::{Modules, Remote};
@@ -39,18 +40,18 @@ pub struct Probes {
     /// ticks in a row.
     pub(super) recently_awaited: Vec<BTreeSet<Trigger>>,
     /// The original code of the functions that have been looked at, by their addresses.
-    bodies: BTreeMap<u64, Rc<Body>>,
+    bodies: BTreeMap<Address, Rc<Body>>,
     /// The addresses of the functions that have hooks.
-    pub(super) hooked: BTreeSet<u64>,
+    pub(super) hooked: BTreeSet<Address>,
     /// The functions that indirect tail calls have been seen to reach, whose returns are probed from then on.
-    pub tail_callees: BTreeMap<u64, Convention>,
+    pub tail_callees: BTreeMap<Address, Convention>,
     /// The places between the hook of a tail call and the hook of its callee, where a tail call is pending. Each is an
     /// address, and whether that address's own hooks have run.
-    pub within_tail_calls: BTreeSet<(u64, bool)>,
+    pub within_tail_calls: BTreeSet<(Address, bool)>,
     /// The internal probes, in the order of the numbers by which their upcalls name them.
     pub internal: Interner<InternalProbe>,
     /// For `--verbose`, the purpose of each probe that is not at the site of an event.
-    pub purposes: BTreeMap<u64, &'static str>,
+    pub purposes: BTreeMap<Address, &'static str>,
     pub debugger: DebuggerBreakpoints,
     /// Whether `_exit` has a probe. Checkpoints need one, since they cannot be restored once the kernel has begun to end
     /// the process.
@@ -58,7 +59,7 @@ pub struct Probes {
 }
 
 /// The addresses of a function's code, without the padding behind it.
-pub fn range_of(body: &Body) -> Range<u64> {
+pub fn range_of(body: &Body) -> Range<Address> {
     body.address..body.address + body.length as u64
 }
 
@@ -100,12 +101,12 @@ impl Probes {
     }
 
     /// Whether a probe would break if a debugger put a breakpoint at this address.
-    pub fn relies_on(&self, address: u64) -> bool {
+    pub fn relies_on(&self, address: Address) -> bool {
         self.kind_at(address).is_some() || self.patcher().is_some_and(|patcher| patcher.relies_on(address))
     }
 
     /// Whether the probe at this address is a jump or a breakpoint, or `None` if there is no probe.
-    pub fn kind_at(&self, address: u64) -> Option<ProbeKind> {
+    pub fn kind_at(&self, address: Address) -> Option<ProbeKind> {
         match &self.backend {
             Backend::Patches(patcher) => patcher.probe_kind(address),
             Backend::TracerHooks(hooks) => hooks.kind_at(address),
@@ -114,7 +115,7 @@ impl Probes {
 
     /// Reads memory as it would be without our changes, up to the first byte that is not mapped. Returns the number of
     /// bytes read.
-    pub fn read_original(&self, remote: &Remote, address: u64, bytes: &mut [u8]) -> Result<usize> {
+    pub fn read_original(&self, remote: &Remote, address: Address, bytes: &mut [u8]) -> Result<usize> {
         let length = remote.memory.read_some(address, bytes)?;
         let bytes = &mut bytes[..length];
         self.debugger.show_original(address, bytes);
@@ -126,15 +127,15 @@ impl Probes {
     }
 
     /// The original code of the function around an address.
-    pub fn body(&mut self, remote: &Remote, modules: &Modules, address: u64) -> Result<Rc<Body>> {
+    pub fn body(&mut self, remote: &Remote, modules: &Modules, address: Address) -> Result<Rc<Body>> {
         let unknown = || format!("no symbol or unwind table says where the code at {address:#x} starts and ends");
         let loaded = modules.at(address).with_context(unknown)?;
-        let Extent { range, kind } = loaded.module.extent(address.wrapping_sub(loaded.bias)).with_context(unknown)?;
+        let Extent { range, kind } = loaded.module.extent(loaded.in_file(address)).with_context(unknown)?;
         let start = loaded.at(range.start);
         if let Some(body) = self.bodies.get(&start) {
             return Ok(body.clone());
         }
-        let padding = (0..PADDING).take_while(|offset| loaded.module.extent(range.end + offset).is_none()).count();
+        let padding = (0..PADDING).take_while(|&offset| loaded.module.extent(range.end + offset).is_none()).count();
         let length = (range.end - range.start) as usize;
         let mut code = vec![0; length + padding];
         let readable = self.read_original(remote, start, &mut code)?;
@@ -163,7 +164,7 @@ impl Probes {
 
     /// Writes to the program's own memory for a debugger. The functions that this touches lose their probes first.
     /// Returns true if there were any such functions, which the caller must then probe afresh.
-    pub fn write_original(&mut self, remote: &Remote, address: u64, bytes: &[u8]) -> Result<bool> {
+    pub fn write_original(&mut self, remote: &Remote, address: Address, bytes: &[u8]) -> Result<bool> {
         let range = address..address.saturating_add(bytes.len() as u64);
         // The jump in a tiny function relies on a few bytes behind that function.
         let overlaps = |body: &&Rc<Body>| {
@@ -192,7 +193,7 @@ impl Probes {
     }
 
     /// Drops the probes in code that has been unloaded.
-    pub(super) fn forget(&mut self, span: &Range<u64>) {
+    pub(super) fn forget(&mut self, span: &Range<Address>) {
         match &mut self.backend {
             Backend::Patches(patcher) => patcher.forget(span.clone()),
             Backend::TracerHooks(hooks) => hooks.forget(span),
@@ -205,14 +206,14 @@ impl Probes {
 
 /// The four words of the kernel's `struct rseq_cs` at `descriptor`, if that could describe a restartable sequence of at
 /// most `longest` bytes. The loader may not have relocated the library yet, so they are read from its file.
-fn read_rseq_descriptor(loaded: &LoadedModule, descriptor: u64, longest: u64) -> Option<[u64; 4]> {
-    let address = descriptor.wrapping_sub(loaded.bias);
+fn read_rseq_descriptor(loaded: &LoadedModule, descriptor: Address, longest: u64) -> Option<[u64; 4]> {
+    let address = loaded.in_file(descriptor);
     let &[flags, _, length, _] = loaded.module.bytes(address)?.as_chunks().0.first_chunk()?;
     let [flags, length] = [flags, length].map(u64::from_le_bytes);
     // Reading the relocations takes time, and most addresses lead to something else, so the length is tested first.
     if length == 0 || length > longest {
         return None;
     }
-    let pointer = |offset| Some(loaded.at(loaded.module.pointer_at(address + offset)?));
+    let pointer = |offset| Some(loaded.at(loaded.module.pointer_at(address + offset)?).get());
     Some([flags, pointer(8)?, length, pointer(24)?])
 }

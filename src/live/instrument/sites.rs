@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::base::address::Address;
 use crate::engine::EventId;
 use crate::lang::ir::Trigger;
 use crate::target::symbols::Convention;
@@ -10,14 +11,14 @@ use crate::target::symbols::Convention;
 /// A [`Site`](crate::target::symbols::Site) at its address in the process, with what a probe there would do.
 #[derive(Clone)]
 pub struct ProbeSite {
-    pub address: u64,
+    pub address: Address,
     /// The rank, in the order of the source, among the sites at one address.
     pub order: (u64, u64),
     /// The code from which a jump to this address continues a loop, and so is no event.
-    pub loops_from: Vec<Range<u64>>,
+    pub loops_from: Vec<Range<Address>>,
     pub convention: Convention,
     /// In unoptimised code, the address from which a debugger finds the function's parameters.
-    pub prologue_end: Option<u64>,
+    pub prologue_end: Option<Address>,
     pub function: String,
     pub binding: Binding,
 }
@@ -35,14 +36,14 @@ pub enum Binding {
 }
 
 /// The sites of one trigger in each module, by the address at which the module starts.
-pub type SitesByModule = BTreeMap<u64, Vec<ProbeSite>>;
+pub type SitesByModule = BTreeMap<Address, Vec<ProbeSite>>;
 
 #[derive(Clone, Default)]
 pub struct Sites {
     /// The sites of each automaton's triggers.
     pub found: BTreeMap<(usize, Trigger), SitesByModule>,
     /// The implementation that the resolver of each indirect function has chosen, by the resolver's address.
-    pub ifunc_choices: BTreeMap<u64, u64>,
+    pub ifunc_choices: BTreeMap<Address, Address>,
     /// Whether the libraries that the program starts with have been loaded and searched.
     pub is_ready: bool,
 }
@@ -60,7 +61,7 @@ impl Sites {
     }
 
     /// Drops the sites in the `span` of a library that has been unloaded.
-    pub fn forget(&mut self, span: &Range<u64>) {
+    pub fn forget(&mut self, span: &Range<Address>) {
         for modules in self.found.values_mut() {
             modules.remove(&span.start);
         }
@@ -68,7 +69,7 @@ impl Sites {
     }
 
     /// Notes what a resolver has chosen. The sites that waited for it are dropped, so that the next search finds them anew.
-    pub fn record_ifunc_choice(&mut self, resolver: u64, implementation: u64) {
+    pub fn record_ifunc_choice(&mut self, resolver: Address, implementation: Address) {
         self.ifunc_choices.insert(resolver, implementation);
         let awaits = |site: &ProbeSite| site.address == resolver && matches!(site.binding, Binding::UnresolvedIfunc);
         for modules in self.found.values_mut() {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Instrumentation;
 use super::handlers::Handlers;
+use crate::base::address::Address;
 use crate::live::remote::{Modules, Remote};
 use crate::target::probe::{Patcher, TrampolinePosition};
 use crate::target::process::{Pid, thread};
@@ -40,7 +41,7 @@ pub enum SpaceEnd {
 pub enum PcLocation {
     Program,
     Trampoline(TrampolinePosition),
-    /// A step, or the part of a trampoline around the call of a step. There r15 points to the trampoline's frame.
+    /// A step, or the part of a trampoline around the call of a step. There `Registers::probe_frame` is valid.
     Step,
 }
 
@@ -72,9 +73,7 @@ impl Space {
     }
 
     pub fn require_64_bits(&self) -> Result<()> {
-        /// The selector of the code segment in which Linux runs 64-bit programs.
-        const LONG_MODE: u64 = 0x33;
-        let is_64_bit = thread::registers(self.remote.worker.get())?.cs == LONG_MODE;
+        let is_64_bit = thread::registers(self.remote.worker.get())?.is_64_bit();
         ensure!(is_64_bit, "it is a 32-bit program, and only x86-64 programs can be checked");
         Ok(())
     }
@@ -85,15 +84,15 @@ impl Space {
     }
 
     /// Whether a jump or a breakpoint at this address of the program leads to a trampoline.
-    pub fn is_patched(&self, address: u64) -> bool {
+    pub fn is_patched(&self, address: Address) -> bool {
         self.patcher().is_some_and(|patcher| patcher.probe_kind(address).is_some())
     }
 
-    pub fn locate(&self, pc: u64) -> PcLocation {
+    pub fn locate(&self, pc: Address) -> PcLocation {
         let (Some(instrumentation), Some(patcher)) = (&self.instrumentation, self.patcher()) else {
             return PcLocation::Program;
         };
-        if instrumentation.engine.holds_code(pc) {
+        if instrumentation.engine.holds_code(pc.get()) {
             return PcLocation::Step;
         }
         match patcher.locate(pc) {
@@ -104,7 +103,7 @@ impl Space {
     }
 
     /// The program's own address for a pc that may be at the copy of an instruction in a trampoline.
-    pub fn original_pc(&self, pc: u64) -> u64 {
+    pub fn original_pc(&self, pc: Address) -> Address {
         match self.locate(pc) {
             PcLocation::Trampoline(TrampolinePosition::At { original, .. }) => original,
             _ => pc,

@@ -6,26 +6,27 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 
 use super::breakpoints::Breakpoints;
+use crate::base::address::Address;
 use crate::live::remote::Remote;
 use crate::target::probe::{self, Body, Hook, ProbeKind, Retry};
 
 #[derive(Clone, Default)]
 pub struct TracerHooks {
     pub breakpoints: Breakpoints,
-    current: BTreeMap<u64, HookedInstruction>,
+    current: BTreeMap<Address, HookedInstruction>,
     /// Every address that has had a breakpoint. A thread may have hit one just before it was removed.
-    former: BTreeSet<u64>,
+    former: BTreeSet<Address>,
 }
 
 /// What the tracer does at one of these breakpoints.
 #[derive(Clone)]
 pub struct HookedInstruction {
     /// The addresses of the function that the instruction is in.
-    pub function: Range<u64>,
+    pub function: Range<Address>,
     /// The list is empty at a loop's branch, which is probed only so that the hook at its destination can ignore it.
     pub hooks: Vec<Hook>,
     /// If the instruction is the jump of a [`Retry`], the entry that it leads to.
-    pub retried_entry: Option<u64>,
+    pub retried_entry: Option<Address>,
 }
 
 impl TracerHooks {
@@ -65,22 +66,22 @@ impl TracerHooks {
         Ok(())
     }
 
-    pub fn at(&self, address: u64) -> Option<&HookedInstruction> {
+    pub fn at(&self, address: Address) -> Option<&HookedInstruction> {
         self.current.get(&address)
     }
 
     /// Whether this address has one of our breakpoints, or has had one.
-    pub fn was_hooked(&self, address: u64) -> bool {
+    pub fn was_hooked(&self, address: Address) -> bool {
         self.former.contains(&address)
     }
 
-    pub fn forget(&mut self, span: &Range<u64>) {
+    pub fn forget(&mut self, span: &Range<Address>) {
         self.breakpoints.forget(span);
         self.current.retain(|address, _| !span.contains(address));
         self.former.retain(|address| !span.contains(address));
     }
 
-    pub fn kind_at(&self, address: u64) -> Option<ProbeKind> {
+    pub fn kind_at(&self, address: Address) -> Option<ProbeKind> {
         self.at(address).map(|_| ProbeKind::Breakpoint("the program's seccomp filter leaves no safe way to add code"))
     }
 }

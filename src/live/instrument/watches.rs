@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+use crate::base::address::Address;
 use crate::check::watchpoints::{SLOTS, kind_of, no_room, slots_for};
 use crate::engine::EventId;
 use crate::lang::ir::Trigger;
@@ -14,7 +15,7 @@ use crate::target::process::{Watch, WatchKind};
 pub struct Watches {
     pub variables: Vec<Variable>,
     /// The debugger's watchpoints.
-    pub debugger: Vec<(Range<u64>, WatchKind)>,
+    pub debugger: Vec<(Range<Address>, WatchKind)>,
     /// What every thread's debug registers should hold.
     pub slots: [Option<Watch>; SLOTS],
     /// The number of times that `slots` has changed, by which a thread can tell that its registers are out of date.
@@ -26,7 +27,7 @@ pub struct Watches {
 pub struct Variable {
     pub event: EventId,
     pub trigger: Trigger,
-    pub range: Range<u64>,
+    pub range: Range<Address>,
     /// Whether the latest plan wants the variable watched.
     pub is_armed: bool,
     /// The value after the last access, or `None` while the variable is not being watched.
@@ -65,7 +66,7 @@ impl Variable {
         Ok(())
     }
 
-    fn watchpoint(&self) -> (Range<u64>, WatchKind) {
+    fn watchpoint(&self) -> (Range<Address>, WatchKind) {
         (self.range.clone(), self.kind())
     }
 }
@@ -87,7 +88,7 @@ impl Watches {
     }
 
     /// Adds the variable of an event, or says why the debug registers have no room for it.
-    pub fn add(&mut self, event: EventId, trigger: &Trigger, range: Range<u64>) -> Result<(), String> {
+    pub fn add(&mut self, event: EventId, trigger: &Trigger, range: Range<Address>) -> Result<(), String> {
         let size = range.end - range.start;
         self.variables.push(Variable {
             event,
@@ -106,12 +107,12 @@ impl Watches {
     }
 
     /// Drops the variables in the `span` of a library that has been unloaded.
-    pub fn forget(&mut self, span: &Range<u64>) {
+    pub fn forget(&mut self, span: &Range<Address>) {
         self.variables.retain(|variable| !span.contains(&variable.range.start));
     }
 
     /// Adds a watchpoint of the debugger's. Returns false if the debug registers have no room for it.
-    pub fn add_debugger(&mut self, range: Range<u64>, kind: WatchKind) -> bool {
+    pub fn add_debugger(&mut self, range: Range<Address>, kind: WatchKind) -> bool {
         self.debugger.push((range, kind));
         let fits = self.all_fit();
         if !fits {
@@ -120,7 +121,7 @@ impl Watches {
         fits
     }
 
-    pub fn remove_debugger(&mut self, range: Range<u64>, kind: WatchKind) {
+    pub fn remove_debugger(&mut self, range: Range<Address>, kind: WatchKind) {
         let watchpoint = (range, kind);
         if let Some(index) = self.debugger.iter().position(|known| *known == watchpoint) {
             self.debugger.remove(index);
@@ -162,7 +163,7 @@ impl Watches {
 
     /// Reads the watched variables that overlap `range` again, after a change that no thread of the program made. Other
     /// variables may have stores under way, whose old values must stay.
-    pub fn reread(&mut self, remote: &Remote, range: Range<u64>) {
+    pub fn reread(&mut self, remote: &Remote, range: Range<Address>) {
         for variable in &mut self.variables {
             if variable.range.start < range.end && range.start < variable.range.end && variable.is_watched() {
                 // A variable that is no longer mapped has no more events.

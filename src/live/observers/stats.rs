@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use crate::base::report::Cost;
 use crate::live::instrument::PcLocation;
 use crate::live::tracer::Tracer;
-use crate::live::tracer::system_calls::is_in_system_call;
 use crate::output::report;
 use crate::target::process::{RoundTrips, WaitStatus, Waiter, proc, thread};
 
@@ -99,7 +98,7 @@ impl Meter {
             self.cost.samples += 1;
             self.cost.running += weight;
             // A system call that a patch displaced is still the program's.
-            if space.locate(registers.rip) != PcLocation::Program && !is_in_system_call(&registers) {
+            if space.locate(registers.pc()) != PcLocation::Program && !registers.is_in_system_call() {
                 self.cost.samples_in_probes += 1;
                 self.cost.in_probes += weight;
             }

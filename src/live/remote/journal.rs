@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::base::address::Address;
 use crate::target::probe::JUMP_LENGTH;
 use crate::target::process::Memory;
 
@@ -17,23 +18,23 @@ struct Entry {
 }
 
 #[derive(Clone, Default)]
-pub struct Journal(BTreeMap<u64, Entry>);
+pub struct Journal(BTreeMap<Address, Entry>);
 
 impl Journal {
-    pub fn patch(&mut self, memory: &Memory, address: u64, bytes: &[u8]) -> nix::Result<()> {
+    pub fn patch(&mut self, memory: &Memory, address: Address, bytes: &[u8]) -> nix::Result<()> {
         let present = memory.read_vec(address, bytes.len())?;
-        for ((address, &new), present) in (address..).zip(bytes).zip(present) {
+        for ((address, &new), present) in address.upwards().zip(bytes).zip(present) {
             let original = self.0.get(&address).map_or(present, |entry| entry.original);
             self.0.insert(address, Entry { original, ours: [present, new] });
         }
         memory.write(address, bytes)
     }
 
-    pub fn contains(&self, address: u64) -> bool {
+    pub fn contains(&self, address: Address) -> bool {
         self.0.contains_key(&address)
     }
 
-    pub fn forget(&mut self, range: &Range<u64>) {
+    pub fn forget(&mut self, range: &Range<Address>) {
         self.0.retain(|address, _| !range.contains(address));
     }
 
@@ -45,10 +46,10 @@ impl Journal {
     /// Puts the original bytes back, except where the program has written over ours. Returns true if there was no such
     /// place.
     pub fn restore(&self, memory: &Memory) -> nix::Result<bool> {
-        let entries: Vec<(u64, Entry)> = self.0.iter().map(|(&address, &entry)| (address, entry)).collect();
+        let entries: Vec<(Address, Entry)> = self.0.iter().map(|(&address, &entry)| (address, entry)).collect();
         let mut is_complete = true;
         let mut outcome = Ok(());
-        for run in entries.chunk_by(|(one, _), (next, _)| one + 1 == *next) {
+        for run in entries.chunk_by(|(one, _), (next, _)| *one + 1 == *next) {
             let start = run[0].0;
             // Code that has been unmapped needs nothing.
             let Ok(present) = memory.read_vec(start, run.len()) else { continue };

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use anyhow::{Result, bail};
 
 use super::Remote;
+use crate::base::address::Address;
 use crate::engine::{Local, Machine, SHARED_SIZE};
 use crate::target::process::SharedMemory;
 
@@ -30,7 +31,7 @@ impl ExecutionMode {
 impl Machine for ExecutionMode {
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
         match self {
-            ExecutionMode::InTarget(remote, _) => Ok(remote.memory.read(address, bytes)?),
+            ExecutionMode::InTarget(remote, _) => Ok(remote.memory.read(Address::new(address), bytes)?),
             ExecutionMode::InTracer(local) => local.read(address, bytes),
             ExecutionMode::Precompiling(..) => bail!("steps that are only compiled have no memory to read"),
         }
@@ -38,7 +39,7 @@ impl Machine for ExecutionMode {
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         match self {
-            ExecutionMode::InTarget(remote, _) => Ok(remote.memory.write(address, bytes)?),
+            ExecutionMode::InTarget(remote, _) => Ok(remote.memory.write(Address::new(address), bytes)?),
             ExecutionMode::InTracer(local) => local.write(address, bytes),
             ExecutionMode::Precompiling(..) => Ok(()),
         }
@@ -46,9 +47,11 @@ impl Machine for ExecutionMode {
 
     fn map(&self, size: u64, executable: bool) -> Result<u64> {
         match self {
-            ExecutionMode::InTarget(remote, _) => remote.place(size, |place| remote.map(place, size, executable)),
+            ExecutionMode::InTarget(remote, _) => {
+                remote.place(size, |place| remote.map(place, size, executable)).map(Address::get)
+            }
             ExecutionMode::InTracer(local) => local.map(size, executable),
-            ExecutionMode::Precompiling(remote, _) => Ok(remote.take_address(size)),
+            ExecutionMode::Precompiling(remote, _) => Ok(remote.take_address(size).get()),
         }
     }
 

@@ -17,6 +17,7 @@ use anyhow::{Context, Result};
 pub use self::journal::Journal;
 pub use self::machine::ExecutionMode;
 pub use self::modules::Modules;
+use crate::base::address::Address;
 use crate::engine::WORTH_HUGE_PAGES;
 use crate::target::probe::PatchTarget;
 use crate::target::process::proc::{self, Auxv};
@@ -32,8 +33,8 @@ const DATA: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
 /// The engine gets the same addresses in every process, so that its code is compiled once. They are random for each
 /// run, and below the libraries, where sanitizers too expect a program's own mappings.
-static FIRST_ADDRESS: LazyLock<u64> =
-    LazyLock::new(|| 0x7E80_0000_0000 + (RandomState::new().hash_one(0) & 0xF_FFFF_F000));
+static FIRST_ADDRESS: LazyLock<Address> =
+    LazyLock::new(|| Address::new(0x7E80_0000_0000) + (RandomState::new().hash_one(0) & 0xF_FFFF_F000));
 
 /// The distance from [`FIRST_ADDRESS`] to the side stacks. They lie apart so that the number of threads does not move
 /// the engine.
@@ -47,8 +48,8 @@ pub struct Remote {
     /// The stopped thread that makes system calls for us, and through which `/proc` is read.
     pub worker: Cell<Pid>,
     /// The addresses at which the next mapping for the engine, and the next for side stacks, are tried first.
-    next_address: Cell<u64>,
-    next_stacks: Cell<u64>,
+    next_address: Cell<Address>,
+    next_stacks: Cell<Address>,
     /// The code and the stack with which the worker calls functions, once the target has them.
     pub caller: Cell<Option<CallStub>>,
     /// Whether the program has asked `mlockall` to lock all its future mappings.
@@ -144,24 +145,24 @@ impl Remote {
     }
 
     /// Has the worker thread call a `function` of the program that makes no system call, and returns its result.
-    pub fn call(&self, function: u64) -> Result<u64> {
+    pub fn call(&self, function: Address) -> Result<u64> {
         process::inject(self.worker.get(), &self.memory, Seccomp::Obey, |target| {
             target.call(function, self.caller.get())
         })
     }
 
     /// Changes code that the program may run, and notes the change in the journal so that a detach can undo it.
-    pub fn patch(&self, address: u64, bytes: &[u8]) -> Result<()> {
+    pub fn patch(&self, address: Address, bytes: &[u8]) -> Result<()> {
         let patched = self.journal.borrow_mut().patch(&self.memory, address, bytes);
         patched.with_context(|| format!("cannot change the program's code at {address:#x}"))
     }
 
-    pub fn has_patched(&self, address: u64) -> bool {
+    pub fn has_patched(&self, address: Address) -> bool {
         self.journal.borrow().contains(address)
     }
 
     /// Drops the journal's entries for code that has been unloaded, or that a debugger is about to change.
-    pub fn forget_patches(&self, range: &Range<u64>) {
+    pub fn forget_patches(&self, range: &Range<Address>) {
         self.journal.borrow_mut().forget(range);
     }
 
@@ -188,11 +189,11 @@ impl Remote {
         map(MapAddress::Vacant(self.take_address(size))).or_else(|_| map(MapAddress::Anywhere))
     }
 
-    fn take_address(&self, size: u64) -> u64 {
+    fn take_address(&self, size: u64) -> Address {
         self.next_address.replace(self.next_address.get() + size.next_multiple_of(1 << 20))
     }
 
-    fn map(&self, place: MapAddress, size: u64, executable: bool) -> Result<u64> {
+    fn map(&self, place: MapAddress, size: u64, executable: bool) -> Result<Address> {
         // Code is written through /proc, so it is never writable for the program.
         let protection = if executable { ProtFlags::PROT_READ | ProtFlags::PROT_EXEC } else { DATA };
         let map = |target: &mut Injector| {
@@ -212,15 +213,15 @@ fn is_closed(tid: Pid) -> bool {
 }
 
 impl PatchTarget for &Remote {
-    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
+    fn read(&mut self, address: Address, bytes: &mut [u8]) -> Result<()> {
         Ok(self.memory.read(address, bytes)?)
     }
 
-    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+    fn write(&mut self, address: Address, bytes: &[u8]) -> Result<()> {
         self.memory.write(address, bytes).with_context(|| format!("cannot write to the program at {address:#x}"))
     }
 
-    fn patch(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+    fn patch(&mut self, address: Address, bytes: &[u8]) -> Result<()> {
         Remote::patch(self, address, bytes)
     }
 
@@ -228,8 +229,8 @@ impl PatchTarget for &Remote {
         self.interrupt_running();
     }
 
-    fn occupied(&mut self) -> Result<Vec<Range<u64>>> {
-        let heap = proc::stat(self.worker.get()).ok().and_then(|stat| stat.start_brk);
+    fn occupied(&mut self) -> Result<Vec<Range<Address>>> {
+        let heap = proc::stat(self.worker.get()).ok().and_then(|stat| stat.start_brk).map(Address::new);
         let widened = self.memory.maps()?.into_iter().map(|mapping| match mapping.path.to_str() {
             Some("[heap]") => mapping.start..mapping.end.saturating_add(HEAP_ROOM),
             Some("[stack]") => mapping.start.saturating_sub(STACK_ROOM)..mapping.end,
@@ -240,11 +241,11 @@ impl PatchTarget for &Remote {
         Ok(ranges)
     }
 
-    fn map_code(&mut self, range: Range<u64>) -> Result<()> {
+    fn map_code(&mut self, range: Range<Address>) -> Result<()> {
         self.map(MapAddress::Vacant(range.start), range.end - range.start, true).map(drop)
     }
 
-    fn map_stacks(&mut self, size: u64) -> Result<u64> {
+    fn map_stacks(&mut self, size: u64) -> Result<Address> {
         // The gap keeps the kernel from merging the mappings into one that it would back with huge pages.
         let address = self.next_stacks.replace(self.next_stacks.get() + size + PAGE_SIZE);
         self.inject(|target| {

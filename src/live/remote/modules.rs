@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::Remote;
+use crate::base::address::{Address, LoadBias};
 use crate::base::report::StackFrame;
 use crate::check::bind::program::LoadedModule;
 use crate::target::process::{self, Mapping, PAGE_SIZE, Pid, Registers, loader, proc};
@@ -77,19 +78,19 @@ impl Modules {
         self.inodes.push(inode);
     }
 
-    pub fn at(&self, address: u64) -> Option<&LoadedModule> {
+    pub fn at(&self, address: Address) -> Option<&LoadedModule> {
         self.loaded.iter().find(|loaded| loaded.span().contains(&address))
     }
 
     /// The function or other piece of code around an address, with its range in the process.
-    pub fn extent_at(&self, address: u64) -> Option<Extent> {
+    pub fn extent_at(&self, address: Address) -> Option<Extent<Address>> {
         let loaded = self.at(address)?;
-        let Extent { range, kind } = loaded.module.extent(address.wrapping_sub(loaded.bias))?;
+        let Extent { range, kind } = loaded.module.extent(loaded.in_file(address))?;
         Some(Extent { range: loaded.range(range), kind })
     }
 
     /// Whether an address is in the part of a procedure linkage table that calls the loader to bind a function.
-    pub fn is_lazy_binding(&self, address: u64) -> bool {
+    pub fn is_lazy_binding(&self, address: Address) -> bool {
         self.extent_at(address).is_some_and(|extent| extent.kind == ExtentKind::LazyBinding)
     }
 
@@ -114,14 +115,16 @@ impl Modules {
     }
 
     /// The source-level frames at an address, innermost first. A return address stands for the call before it.
-    pub fn frames_at(&self, address: u64, is_return_address: bool) -> Vec<StackFrame> {
-        let inside = address.wrapping_sub(is_return_address.into());
-        let Some(loaded) = self.at(inside) else { return vec![StackFrame { address, ..StackFrame::default() }] };
-        let mut frames = loaded.module.source_frames(inside.wrapping_sub(loaded.bias));
+    pub fn frames_at(&self, address: Address, is_return_address: bool) -> Vec<StackFrame> {
+        let inside = address - u64::from(is_return_address);
+        let Some(loaded) = self.at(inside) else {
+            return vec![StackFrame { address: address.get(), ..StackFrame::default() }];
+        };
+        let mut frames = loaded.module.source_frames(loaded.in_file(inside));
         frames.resize(frames.len().max(1), Default::default());
         let module = Some(loaded.module.path().to_string_lossy().into_owned());
         let frame = |symbols::SourceFrame { function, file, line }| StackFrame {
-            address,
+            address: address.get(),
             function,
             file,
             line,
@@ -135,9 +138,8 @@ impl Modules {
     /// the pc, as after a watchpoint's trap.
     pub fn backtrace(&self, remote: &Remote, registers: &Registers, is_past: bool) -> Vec<StackFrame> {
         let module_at = |address| self.at(address).map(|loaded| (loaded.module.clone(), loaded.bias));
-        let stack = symbols::unwind(&process::dwarf_order(registers), &module_at, &|address| {
-            remote.memory.read_u64(address).ok()
-        });
+        let stack =
+            symbols::unwind(&registers.dwarf_order(), &module_at, &|address| remote.memory.read_u64(address).ok());
         let frames = stack.iter().enumerate();
         frames
             .flat_map(|(depth, frame)| self.frames_at(frame.pc, frame.is_return_address || depth == 0 && is_past))
@@ -151,7 +153,7 @@ fn open_executable(remote: &Remote, library: &mut ModuleCache) -> Result<LoadedM
     let (file, path) = process::open_executable(remote.worker.get())?;
     let module = library.open(&file, &path, || root_of(remote.worker.get()))?;
     let entry = remote.auxv.get(libc::AT_ENTRY).context("the kernel does not say where the program was loaded")?;
-    Ok(LoadedModule { bias: entry.wrapping_sub(module.entry()), module })
+    Ok(LoadedModule { bias: LoadBias::between(module.entry(), Address::new(entry)), module })
 }
 
 fn open_library(remote: &Remote, library: &mut ModuleCache, mapping: &Mapping) -> Result<LoadedModule> {
@@ -163,7 +165,7 @@ fn open_library(remote: &Remote, library: &mut ModuleCache, mapping: &Mapping) -
     let bias = if mapping.executable {
         module.bias(mapping.start, mapping.offset)
     } else {
-        Some(mapping.start.wrapping_sub(module.span().start & !(PAGE_SIZE - 1)))
+        Some(LoadBias::between(module.span().start.align_down(PAGE_SIZE), mapping.start))
     };
     Ok(LoadedModule {
         bias: bias.with_context(|| format!("{} is not mapped as its headers say", mapping.path.display()))?,
@@ -172,5 +174,5 @@ fn open_library(remote: &Remote, library: &mut ModuleCache, mapping: &Mapping) -
 }
 
 fn starts_like_elf(remote: &Remote, mapping: &Mapping) -> bool {
-    remote.memory.read_vec(mapping.start.wrapping_sub(mapping.offset), 4).is_ok_and(|magic| magic == b"\x7fELF")
+    remote.memory.read_vec(mapping.start - mapping.offset, 4).is_ok_and(|magic| magic == b"\x7fELF")
 }

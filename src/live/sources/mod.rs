@@ -13,10 +13,11 @@ use anyhow::Result;
 
 pub use self::search::{Definer, Found, Search, events_on};
 use super::instrument::{Binding, CheckId, InternalProbe, Plan, ProbeSite};
+use crate::base::address::Address;
 use crate::engine::EventId;
 use crate::engine::bound::Expr;
 use crate::lang::ir::Trigger;
-use crate::target::arch::register::RAX;
+use crate::target::arch::register::INTEGER_RESULT;
 use crate::target::probe::{self, frame};
 
 /// One kind of event: how it is found in a process, and how it is made to run its step.
@@ -85,12 +86,12 @@ pub fn arm(plan: &mut Plan) -> Result<()> {
 }
 
 /// Probes the returns of an indirect function's `resolver`, to learn which implementation it chooses.
-fn probe_resolver(plan: &mut Plan, resolver: u64, users: &BTreeSet<CheckId>) -> Result<()> {
+fn probe_resolver(plan: &mut Plan, resolver: Address, users: &BTreeSet<CheckId>) -> Result<()> {
     let body = match plan.body(resolver) {
         Ok(body) => body,
         Err(error) => return plan.lose(users, error),
     };
-    let result = Expr::Frame(frame::register(RAX));
+    let result = Expr::Frame(frame::register(INTEGER_RESULT));
     for exit in probe::exits(&body).returns {
         plan.add_internal(InternalProbe::IfuncChoice(resolver), &result, exit, Vec::new(), users)?;
     }

@@ -7,48 +7,48 @@ use std::ops::Range;
 use anyhow::{Result, anyhow};
 
 use super::{EventSource, Found, Search};
+use crate::base::address::Address;
 use crate::engine::EventId;
 use crate::lang::ir::Trigger;
 use crate::live::instrument::{CheckId, Instrumentation, Plan, ProbeSite, range_of};
 use crate::live::remote::Modules;
-use crate::target::arch::register::{RDI, RSI};
+use crate::target::arch::BRANCH_MARKER_LENGTH;
+use crate::target::arch::register::SYSTEM_V_ARGUMENTS;
 use crate::target::probe::{self, Body, Hook};
 use crate::target::symbols::{Convention, ExtentKind};
 
-/// The length of an `endbr64`. The hooks of a function that starts with one run behind it.
-const ENDBR64_LENGTH: u64 = 4;
-
 /// The functions that switch to a `ucontext_t`, each with the register that points to the new context.
-const CONTEXT_SWITCHES: [(&str, u8); 2] = [("swapcontext", RSI), ("setcontext", RDI)];
+const CONTEXT_SWITCHES: [(&str, u8); 2] =
+    [("swapcontext", SYSTEM_V_ARGUMENTS[1]), ("setcontext", SYSTEM_V_ARGUMENTS[0])];
 
 /// The entry of a function whose exits are probed.
 struct Entry {
     convention: Convention,
     /// The `loops_from` of the function's site, or `None` for a function that only tail calls have led to.
-    loops_from: Option<Vec<Range<u64>>>,
+    loops_from: Option<Vec<Range<Address>>>,
     /// The events that happen when a call of the function returns.
     events: Vec<EventId>,
 }
 
 /// A jump that may be a tail call.
 struct Jump {
-    address: u64,
+    address: Address,
     convention: Convention,
     /// For an indirect jump, the function around it. The jump is no tail call when it stays in there.
-    within: Option<Range<u64>>,
+    within: Option<Range<Address>>,
 }
 
 #[derive(Default)]
 pub struct Returns {
-    entries: BTreeMap<u64, Entry>,
+    entries: BTreeMap<Address, Entry>,
     /// The automata that have events at returns.
     users: BTreeSet<CheckId>,
     /// The work list: addresses that an unfinished call can reach, in functions whose exits have yet to be found.
-    reachable: Vec<(u64, Convention)>,
+    reachable: Vec<(Address, Convention)>,
     /// The addresses of the loader's functions for lazy binding.
-    lazy_binders: BTreeSet<u64>,
+    lazy_binders: BTreeSet<Address>,
     /// The `ret` instructions that have been found.
-    returns: Vec<(u64, Convention)>,
+    returns: Vec<(Address, Convention)>,
     jumps: Vec<Jump>,
 }
 
@@ -110,7 +110,7 @@ impl Returns {
         }
         for (address, destination) in exits.jumps {
             let frame_is_empty =
-                plan.modules.at(address).and_then(|home| home.module.frame_is_empty(address.wrapping_sub(home.bias)));
+                plan.modules.at(address).and_then(|home| home.module.frame_is_empty(home.in_file(address)));
             let may_be_tail_call = frame_is_empty != Some(false);
             match destination {
                 None if may_be_tail_call => {
@@ -132,13 +132,13 @@ impl Returns {
     }
 
     /// Adds the destination of a tail call to the functions whose exits are probed.
-    fn add_tail_callee(&mut self, plan: &Plan, address: u64, convention: Convention) -> Result<()> {
+    fn add_tail_callee(&mut self, plan: &Plan, address: Address, convention: Convention) -> Result<()> {
         if plan.modules.is_lazy_binding(address) {
             // The loader finds the function, and ends in a jump to it with the stack as the call left it.
             if let Some(home) = plan.modules.at(address)
                 && let Some(slot) = home.module.plt_resolver_slot()
             {
-                let binder = plan.remote.memory.read_u64(home.at(slot))?;
+                let binder = plan.remote.memory.read_pointer(home.at(slot))?;
                 self.lazy_binders.insert(binder);
                 self.reachable.push((binder, convention));
             }
@@ -156,7 +156,8 @@ impl Returns {
             let Instrumentation { engine, machine, probes, .. } = &mut *plan.instrumentation;
             let step = engine.entry_step(machine, entry.convention, &entry.events)?;
             if !self.jumps.is_empty() {
-                probes.within_tail_calls.extend([(address, false), (address + ENDBR64_LENGTH, false)]);
+                // The hooks of a function that starts with a branch marker run behind the marker.
+                probes.within_tail_calls.extend([(address, false), (address + BRANCH_MARKER_LENGTH, false)]);
             }
             if entry.events.is_empty() {
                 plan.explain(address, "the callee of a tail call");
@@ -176,7 +177,8 @@ impl Returns {
         for jump in &self.jumps {
             let Instrumentation { engine, machine, probes, .. } = &mut *plan.instrumentation;
             let is_loaders = jump.within.as_ref().is_some_and(|function| self.lazy_binders.contains(&function.start));
-            let step = engine.jump_step(machine, jump.convention, jump.within.clone(), is_loaders)?;
+            let step =
+                engine.jump_step(machine, jump.convention, jump.within.as_ref().map(Address::get_range), is_loaders)?;
             probes.within_tail_calls.insert((jump.address, true));
             plan.explain(jump.address, "a tail call");
             plan.add(Hook { address: jump.address, step, loops_from: Vec::new() }, &self.users)?;
@@ -203,7 +205,7 @@ fn hook_context_switches(plan: &mut Plan) -> Result<()> {
 }
 
 /// Whether an address is the first of a function, or of a stub that leads to one.
-fn is_entry(modules: &Modules, address: u64) -> bool {
+fn is_entry(modules: &Modules, address: Address) -> bool {
     modules.extent_at(address).is_some_and(|extent| {
         extent.range.start == address && matches!(extent.kind, ExtentKind::Function | ExtentKind::Stub)
     })

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
+use crate::base::address::Address;
 use crate::base::diagnostic::one_line_message;
 use crate::check::bind::libraries::Libraries;
 use crate::check::bind::program::{LoadedModule, bind_site};
@@ -32,7 +33,7 @@ pub struct Search<'a> {
     /// Whether the loader has relocated every module, so that the resolvers of their indirect functions can be called.
     pub is_relocated: bool,
     /// For the address of each function that has been found, the first of the property's names that led to it.
-    pub first_names: HashMap<u64, ir::Function>,
+    pub first_names: HashMap<Address, ir::Function>,
 }
 
 pub enum Found {
@@ -125,7 +126,7 @@ impl Search<'_> {
             && let Some(chosen) = self.ifunc_choice(address)?
             && let Some(home) = modules.at(chosen)
         {
-            let site = Site { kind: SiteKind::Entry, ..home.module.site_at(chosen.wrapping_sub(home.bias))? };
+            let site = Site { kind: SiteKind::Entry, ..home.module.site_at(home.in_file(chosen))? };
             return self.bind(trigger, home, &site, errors);
         }
         let engine = &mut self.instrumentation.engine;
@@ -157,10 +158,10 @@ impl Search<'_> {
     }
 
     /// The implementation that an indirect function's `resolver` chooses, if that is known or can be asked now.
-    fn ifunc_choice(&mut self, resolver: u64) -> Result<Option<u64>> {
+    fn ifunc_choice(&mut self, resolver: Address) -> Result<Option<Address>> {
         let choices = &mut self.instrumentation.sites.ifunc_choices;
         if self.is_relocated && !choices.contains_key(&resolver) {
-            choices.insert(resolver, self.remote.call(resolver)?);
+            choices.insert(resolver, Address::new(self.remote.call(resolver)?));
         }
         Ok(choices.get(&resolver).copied())
     }

@@ -1,6 +1,7 @@
 //! How a stopped thread goes on. These functions only decide, so their tests need no process.
 
 use super::thread::{Motion, Stepping};
+use crate::base::address::Address;
 use crate::target::process::WaitStatus;
 
 /// The most moves to get a thread out of trampolines. A loop can lie wholly in them, so there must be a limit.
@@ -12,7 +13,7 @@ const MOST_MOVES_IN_TAIL_CALL: u32 = 1000;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Situation {
     /// The program's address that the thread stands at, or at a copy of.
-    pub address: u64,
+    pub address: Address,
     pub is_in_trampoline: bool,
     /// Whether the address has a probe.
     pub is_patched: bool,
@@ -106,11 +107,11 @@ mod tests {
     #[test]
     fn a_thread_moves_until_it_may_be_seen() {
         use NextMove::{Advance, AdvanceUnlessSystemCall};
-        let idle = Situation { address: 0x1000, ..Situation::default() };
+        let idle = Situation { address: Address::new(0x1000), ..Situation::default() };
         let signalled = Situation { held: Some(HeldSignal::Asynchronous), ..idle };
         let at_probe = Situation { is_in_trampoline: true, is_patched: true, ..signalled };
         let in_tail_call = Situation { is_within_tail_call: true, ..signalled };
-        let step = |has_run| Some(Stepping { start: 0x1000, has_run });
+        let step = |has_run| Some(Stepping { start: Address::new(0x1000), has_run });
         let table = [
             (idle, NextMove::None),
             (signalled, NextMove::None),
@@ -131,7 +132,10 @@ mod tests {
             (Situation { stepping: step(false), must_stay: true, ..idle }, NextMove::None),
             (Situation { stepping: step(true), ..idle }, NextMove::None),
             (Situation { stepping: step(true), hooks_done: true, ..idle }, Advance),
-            (Situation { stepping: step(true), hooks_done: true, address: 0x1004, ..idle }, NextMove::None),
+            (
+                Situation { stepping: step(true), hooks_done: true, address: Address::new(0x1004), ..idle },
+                NextMove::None,
+            ),
         ];
         for (situation, expected) in table {
             assert_eq!(next_move(situation), expected, "{situation:?}");

@@ -6,9 +6,9 @@
 use anyhow::Result;
 
 use super::process::Fork;
-use super::stopped::is_entering_system_call;
 use super::thread::{SpaceId, Thread};
 use super::{Tracer, ignoring_death};
+use crate::base::address::Address;
 use crate::live::instrument::{Instrumentation, Space};
 use crate::target::process::{self, Pid, WaitStatus, thread};
 
@@ -28,10 +28,10 @@ impl Tracer {
     /// there for [`Tracer::advance_forks`].
     pub fn on_call_before_fork(&mut self, tid: Pid) -> Result<bool> {
         let registers = thread::registers(tid)?;
-        if !FORKS.contains(&(registers.orig_rax as i64)) {
+        if !FORKS.contains(&(registers.syscall_number())) {
             return Ok(false);
         }
-        if is_entering_system_call(&registers) {
+        if registers.is_entering_system_call() {
             self.forking.push(tid);
             return Ok(true);
         }
@@ -39,7 +39,7 @@ impl Tracer {
         let thread = self.threads.require(tid)?;
         let (id, followed) = (thread.space, thread.context.followed);
         self.end_fork(tid, id);
-        let is_restarted = registers.rax as i64 == -ERESTARTNOINTR;
+        let is_restarted = registers.syscall_result() == -ERESTARTNOINTR;
         self.threads.require(tid)?.context.followed = if is_restarted { followed } else { None };
         Ok(false)
     }
@@ -178,9 +178,10 @@ impl Tracer {
 /// The flags of `clone` that amount to the system call that the thread `tid` is in.
 fn clone_flags(space: &Space, tid: Pid) -> Result<u64> {
     let registers = thread::registers(tid)?;
-    Ok(match registers.orig_rax as i64 {
-        libc::SYS_clone => registers.rdi,
-        libc::SYS_clone3 => space.remote.memory.read_u64(registers.rdi)?,
+    let [first_argument, ..] = registers.syscall_arguments();
+    Ok(match registers.syscall_number() {
+        libc::SYS_clone => first_argument,
+        libc::SYS_clone3 => space.remote.memory.read_u64(Address::new(first_argument))?,
         libc::SYS_vfork => (libc::CLONE_VM | libc::CLONE_VFORK) as u64,
         _ => 0,
     })

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 
 use super::process::Process;
+use crate::base::address::Address;
 use crate::engine::{ThreadingMode, stack_directory};
 use crate::live::instrument::Instrumentation;
 use crate::target::process::{Pid, thread};
@@ -17,14 +18,14 @@ impl Process<'_> {
         let mut abandoned = Vec::new();
         for &tid in tids {
             if let (Ok(registers), Some(thread)) = (thread::registers(tid), self.threads.get_mut(tid))
-                && let Some(former) = thread.context.identity.pointer.replace(registers.fs_base)
-                && former != registers.fs_base
+                && let Some(former) = thread.context.identity.pointer.replace(registers.thread_pointer())
+                && former != registers.thread_pointer()
             {
                 abandoned.push(former);
             }
         }
         let named: HashSet<Pid> = tids.iter().copied().collect();
-        let mut users: HashMap<u64, usize> = HashMap::new();
+        let mut users: HashMap<Address, usize> = HashMap::new();
         for thread in self.own_threads().filter(|thread| thread.is_alive()) {
             if let Some(pointer) = thread.context.identity.pointer {
                 *users.entry(pointer).or_default() += 1;
@@ -41,7 +42,7 @@ impl Process<'_> {
                 identity.shares_pointer = true;
                 abandoned.push(pointer);
                 if let Some(key) = identity.cached_under.take() {
-                    engine.cache_answer(machine, key, 0);
+                    engine.cache_answer(machine, key.get(), 0);
                 }
             } else if let Some(stacks) = probes.stacks.as_mut().filter(|_| named.contains(&thread.tid)) {
                 stacks.list(&mut &*self.space.remote, directory, pointer)?;
@@ -57,7 +58,7 @@ impl Process<'_> {
 
     /// Answers a step that asks for the value of `thread` on the thread `tid`, which has this thread `pointer`. Where it
     /// is safe, the answer is cached in the target, so that the question is asked only once.
-    pub fn answer_identity(&mut self, tid: Pid, pointer: u64) -> Result<u64> {
+    pub fn answer_identity(&mut self, tid: Pid, pointer: Address) -> Result<u64> {
         let thread = self.threads.require(tid)?;
         let identity = &mut thread.context.identity;
         // Of the processes that borrow another's memory, only a `vfork` child goes by its parent's number.
@@ -67,7 +68,7 @@ impl Process<'_> {
         }
         if !identity.shares_pointer {
             let Instrumentation { engine, machine, .. } = self.space.instrumented()?;
-            engine.cache_answer(machine, pointer, identity.number);
+            engine.cache_answer(machine, pointer.get(), identity.number);
             identity.cached_under = Some(pointer);
         }
         Ok(identity.number)
@@ -79,7 +80,7 @@ impl Process<'_> {
         if let Some(Instrumentation { engine, machine, .. }) = &self.space.instrumentation
             && let Some(key) = identity.cached_under.take()
         {
-            engine.cache_answer(machine, key, 0);
+            engine.cache_answer(machine, key.get(), 0);
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use super::thread::{Awaited, Motion, SpaceId, Thread};
 use crate::live::instrument::Stub;
 use crate::live::remote::Remote;
 use crate::target::probe::INT3;
-use crate::target::process::{self, NO_SYSCALL, Pid, Registers, SignalInfo, WaitStatus, fault_mask, proc, thread};
+use crate::target::process::{self, Pid, Registers, SignalInfo, WaitStatus, fault_mask, proc, thread};
 
 /// What we had put into the memory of a thread's process.
 struct Changes {
@@ -156,22 +156,22 @@ impl Tracer {
 
 /// Returns true if the signal of a `stop` is our own doing. The `registers` then become those with which the thread goes on.
 fn undo_trap(stop: &SignalInfo, registers: &mut Registers, changes: &Changes) -> bool {
-    let trap = registers.rip.wrapping_sub(1);
+    let trap = registers.breakpoint_address();
     match stop.signal() {
         _ if !stop.is_from_kernel() => false,
         // A single step or a watchpoint.
         libc::SIGTRAP if stop.code() != libc::SI_KERNEL => true,
         libc::SIGTRAP if trap == changes.stub.upcall_trap => {
-            registers.rax = 0;
+            registers.set_upcall_answer(0);
             true
         }
         libc::SIGTRAP if changes.remote.has_patched(trap) => {
-            registers.rip = trap;
+            registers.set_pc(trap);
             true
         }
         // The thread may have been sent on from a breakpoint already.
         libc::SIGTRAP => changes.remote.memory.read_vec(trap, 1) != Ok(vec![INT3]),
-        libc::SIGILL => changes.remote.has_patched(registers.rip),
+        libc::SIGILL => changes.remote.has_patched(registers.pc()),
         _ => false,
     }
 }
@@ -191,7 +191,7 @@ fn stop_outside_any_call(tid: Pid, is_skipping: bool) -> Result<()> {
     }
     if process::is_at_syscall_entry(tid)? {
         if is_skipping {
-            thread::set_registers(tid, &Registers { orig_rax: NO_SYSCALL, ..thread::registers(tid)? })?;
+            thread::abandon_syscall(tid)?;
         }
         thread::interrupt(tid)?;
         thread::syscall(tid, 0)?;

@@ -4,7 +4,8 @@
 use anyhow::Result;
 
 use super::process::Process;
-pub use super::stopped::{is_entering_system_call, is_in_system_call};
+
+use crate::base::address::Address;
 use crate::live::instrument::{Instrumentation, PcLocation};
 use crate::target::process::{self, Pid, Registers, thread};
 
@@ -13,18 +14,19 @@ const STACKS_FOR_SANDBOX: u64 = 1024;
 
 /// Whether a thread that is stopped at a system call is entering the program's own call of this `number`.
 pub fn is_entering(process: &Process, registers: &Registers, number: i64) -> bool {
-    registers.orig_rax as i64 == number
-        && is_entering_system_call(registers)
-        && process.space.locate(registers.rip) != PcLocation::Step
+    registers.syscall_number() == number
+        && registers.is_entering_system_call()
+        && process.space.locate(registers.pc()) != PcLocation::Step
 }
 
 /// Notes the handler that a thread is about to set with the `call` of `rt_sigaction` that it is entering.
 pub fn note_handler(process: &mut Process, tid: Pid, call: &Registers) -> Result<()> {
     // A `vfork` child has handlers of its own.
+    let [signal, action, ..] = call.syscall_arguments();
     if process.threads.require(tid)?.process == process.space.owner
-        && let Ok(action) = process.space.remote.memory.read_words(call.rsi)
+        && let Ok(action) = process.space.remote.memory.read_words(Address::new(action))
     {
-        process.space.handlers.note(call.rdi as i32, action);
+        process.space.handlers.note(signal as i32, action);
     }
     Ok(())
 }
@@ -50,15 +52,15 @@ fn exempt_from_locking(process: &mut Process, tid: Pid) -> Result<()> {
     if remote.injection()?.is_none() {
         return Ok(());
     }
-    let flags = registers.rdi as i32;
-    let result = registers.rax as i64;
+    let flags = registers.syscall_arguments()[0] as i32;
+    let result = registers.syscall_result();
     let is_refused = result == -i64::from(libc::ENOMEM);
     let has_locked =
         result == 0 || is_refused && remote.inject(|target| process::lock_all_but(target, flags, &ours))?;
     if has_locked {
         remote.locks_new_mappings.set(flags & libc::MCL_FUTURE != 0);
         remote.inject(|target| ours.iter().try_for_each(|region| target.unlock(region.clone())))?;
-        thread::set_registers(tid, &Registers { rax: 0, ..thread::registers(tid)? })?;
+        thread::set_registers(tid, &thread::registers(tid)?.with_syscall_result(0))?;
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use std::ops::Range;
 use iced_x86::{Mnemonic, Register};
 
 use super::Instruction;
+use crate::base::address::FileAddress;
 
 const CALL: u8 = 0xe8;
 const JUMP: u8 = 0xe9;
@@ -19,21 +20,21 @@ pub const LONE_JUMP_SIZE: u64 = 9;
 /// A direct call or jump. Branches sort by their target.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Branch {
-    pub target: u64,
-    pub source: u64,
+    pub target: FileAddress,
+    pub source: FileAddress,
 }
 
 /// Whatever looks like a `call` or a `jmp` with a 32-bit distance in `code`, which starts at `address`.
-pub fn long_branches(code: &[u8], address: u64) -> impl Iterator<Item = Branch> {
+pub fn long_branches(code: &[u8], address: FileAddress) -> impl Iterator<Item = Branch> {
     memchr::memchr2_iter(CALL, JUMP, code).filter_map(move |at| {
         let source = address + at as u64;
         let distance = i32::from_le_bytes(*code.get(at + 1..)?.first_chunk()?);
-        Some(Branch { target: source.wrapping_add(5).wrapping_add_signed(distance.into()), source })
+        Some(Branch { target: (source + 5).offset_by(distance.into()), source })
     })
 }
 
 /// The addresses from which a jump with an 8-bit distance can reach `target`.
-pub fn short_jump_sources(target: u64) -> Range<u64> {
+pub fn short_jump_sources(target: FileAddress) -> Range<FileAddress> {
     target.saturating_sub(129)..target.saturating_add(127)
 }
 
@@ -44,27 +45,32 @@ pub fn starts_with_short_jump(code: &[u8]) -> bool {
 
 /// The addresses in `code` whose bytes could encode `target`, as a distance of 8 or 32 bits or, in code that is not
 /// position-independent (`is_fixed`), as an absolute address. `code` starts at `start`.
-pub fn possible_references(code: &[u8], start: u64, target: u64, is_fixed: bool) -> impl Iterator<Item = u64> {
-    (start..).zip(code.array_windows::<4>()).filter_map(move |(address, &bytes)| {
-        let distance = target.wrapping_sub(address) as i64;
+pub fn possible_references(
+    code: &[u8],
+    start: FileAddress,
+    target: FileAddress,
+    is_fixed: bool,
+) -> impl Iterator<Item = FileAddress> {
+    start.upwards().zip(code.array_windows::<4>()).filter_map(move |(address, &bytes)| {
+        let distance = (target - address) as i64;
         let is_candidate = i64::from(i32::from_le_bytes(bytes)) + 4 == distance
             || i64::from(bytes[0].cast_signed()) + 1 == distance
-            || is_fixed && u64::from(u32::from_le_bytes(bytes)) == target;
+            || is_fixed && u64::from(u32::from_le_bytes(bytes)) == target.get();
         is_candidate.then_some(address)
     })
 }
 
 /// Whether `instruction` has `address` as an operand: relative to rip or, in code that is not position-independent
 /// (`is_fixed`), as a constant.
-pub fn has_address_operand(instruction: &Instruction, address: u64, is_fixed: bool) -> bool {
-    let is_constant = |operand| instruction.0.try_immediate(operand).ok() == Some(address);
+pub fn has_address_operand(instruction: &Instruction, address: FileAddress, is_fixed: bool) -> bool {
+    let is_constant = |operand| instruction.0.try_immediate(operand).ok() == Some(address.get());
     instruction.relative_address() == Some(address) || is_fixed && (0..2).any(is_constant)
 }
 
 /// The table through which a `switch` jumps. It holds addresses or, in position-independent code, offsets from its
 /// own start.
 pub struct JumpTable {
-    pub address: u64,
+    pub address: FileAddress,
     entry_size: usize,
     /// An upper bound on the table's size: the distance to the next address that the function mentions.
     largest_size: u64,
@@ -79,7 +85,7 @@ impl JumpTable {
         let mut nearby = function[..=jump].iter().rev().take(REACH).map(|instruction| &instruction.0);
         let load = nearby.find(|it| it.memory_index_scale() >= 4 && it.mnemonic() != Mnemonic::Lea)?;
         let (address, entry_size) = if load.memory_base() == Register::None {
-            (load.memory_displacement64(), 8)
+            (FileAddress::new(load.memory_displacement64()), 8)
         } else {
             // The table's address may have been loaded outside a loop, and that code laid out after the jump.
             let all = function[..jump].iter().rev().chain(&function[jump..]);
@@ -87,19 +93,19 @@ impl JumpTable {
             (setting_base.find_map(Instruction::taken_address)?, load.memory_index_scale() as usize)
         };
         let fixed = function.iter().filter(|it| matches!(it.0.memory_base(), Register::None | Register::RIP));
-        let end = fixed.map(|it| it.0.memory_displacement64()).filter(|&other| other > address).min();
-        Some(JumpTable { address, entry_size, largest_size: end.unwrap_or(u64::MAX) - address })
+        let end = fixed.map(|it| FileAddress::new(it.0.memory_displacement64())).filter(|&other| other > address).min();
+        Some(JumpTable { address, entry_size, largest_size: end.unwrap_or(FileAddress::MAX) - address })
     }
 
     /// The addresses in the table, given the `bytes` from its start on. The table's length is not known, so the caller
     /// stops at the first address that is not an instruction of the function.
-    pub fn targets(&self, bytes: &[u8]) -> impl Iterator<Item = u64> {
+    pub fn targets(&self, bytes: &[u8]) -> impl Iterator<Item = FileAddress> {
         (0..self.largest_size).step_by(self.entry_size).map_while(move |offset| {
             let entry = bytes.get(offset as usize..)?;
             if self.entry_size == 4 {
-                Some(self.address.wrapping_add_signed(i32::from_le_bytes(*entry.first_chunk()?).into()))
+                Some(self.address.offset_by(i32::from_le_bytes(*entry.first_chunk()?).into()))
             } else {
-                Some(u64::from_le_bytes(*entry.first_chunk()?))
+                Some(FileAddress::new(u64::from_le_bytes(*entry.first_chunk()?)))
             }
         })
     }

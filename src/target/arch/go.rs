@@ -4,6 +4,7 @@ use iced_x86::{ConditionCode, MemorySize, Mnemonic, OpKind, Register as IcedRegi
 
 use super::Instruction;
 use super::register::{Register, general_from_iced};
+use crate::base::address::FileAddress;
 
 /// Whether `instruction` reloads a value of one or two bytes from the frame: `movzx eax, byte [rsp + 8]`.
 pub fn is_narrow_reload(Instruction(instruction): &Instruction) -> bool {
@@ -57,14 +58,14 @@ fn changed_object(Instruction(instruction): &Instruction, mnemonic: Mnemonic, of
 
 /// The constant that `function` passes as the first argument of the call at the address `call`: the last
 /// `mov eax, constant` before the call.
-pub fn constant_first_argument(function: &[Instruction], call: u64) -> Option<u64> {
+pub fn constant_first_argument(function: &[Instruction], call: FileAddress) -> Option<u64> {
     let mut moves = function.iter().filter(|it| it.is_move() && it.address() < call);
     moves.rfind(|it| it.0.op0_register() == IcedRegister::EAX)?.0.try_immediate(1).ok()
 }
 
 /// The offset of the first field that `function` sets in the object which the call at the address `call` returns: the
 /// first `mov [rax + offset], value` after the call.
-pub fn first_field_set_in_result(function: &[Instruction], call: u64) -> Option<u64> {
+pub fn first_field_set_in_result(function: &[Instruction], call: FileAddress) -> Option<u64> {
     let mut moves = function.iter().filter(|it| it.is_move() && it.address() >= call).map(|it| &it.0);
     let store = moves.find(|it| it.op0_kind() == OpKind::Memory && it.memory_base() == IcedRegister::RAX)?;
     Some(store.memory_displacement64())

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, Register as IcedRegister};
 
-/// One decoded instruction, which knows its own address.
+use crate::base::address::FileAddress;
+
+/// One decoded instruction of a file, which knows its own address.
 #[derive(Clone, Copy, Debug)]
 pub struct Instruction(pub(super) iced_x86::Instruction);
 
@@ -28,22 +30,22 @@ pub enum ControlFlow {
 
 /// Decodes `code`, whose first byte is at `address`. Bytes that are no instruction give an invalid instruction, and
 /// decoding goes on after them.
-pub fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
-    Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter().map(Instruction)
+pub fn decode(code: &[u8], address: FileAddress) -> impl Iterator<Item = Instruction> {
+    Decoder::with_ip(64, code, address.get(), DecoderOptions::NONE).into_iter().map(Instruction)
 }
 
 impl Instruction {
-    pub fn address(&self) -> u64 {
-        self.0.ip()
+    pub fn address(&self) -> FileAddress {
+        FileAddress::new(self.0.ip())
     }
 
     /// The address of the instruction that follows this one.
-    pub fn end(&self) -> u64 {
-        self.0.next_ip()
+    pub fn end(&self) -> FileAddress {
+        FileAddress::new(self.0.next_ip())
     }
 
     /// The addresses of the instruction's bytes.
-    pub fn range(&self) -> Range<u64> {
+    pub fn range(&self) -> Range<FileAddress> {
         self.address()..self.end()
     }
 
@@ -65,8 +67,8 @@ impl Instruction {
     }
 
     /// The address that a direct call or jump leads to. `None` for any other instruction.
-    pub fn target(&self) -> Option<u64> {
-        Some(self.0.near_branch_target()).filter(|&target| target != 0)
+    pub fn target(&self) -> Option<FileAddress> {
+        Some(self.0.near_branch_target()).filter(|&target| target != 0).map(FileAddress::new)
     }
 
     /// Whether control always goes on to the next instruction, with no branch or call.

@@ -6,6 +6,7 @@
 //! | File | What it has |
 //! | --- | --- |
 //! | `register` | The registers by DWARF number, and those that each calling convention uses |
+//! | `thread_state` | The registers of a stopped thread, by role: pc, stack pointer, system call, upcall |
 //! | `instruction` | Decoding, control flow, and tests for single kinds of instruction |
 //! | `operand` | The registers and memory that an instruction reads and writes |
 //! | `operation` | A rough class for each instruction: bookkeeping, computation, store, branch or call |
@@ -24,13 +25,17 @@ mod operand;
 mod operation;
 pub mod register;
 mod store;
+mod thread_state;
 
 pub use instruction::{ControlFlow, Instruction, decode};
 pub use operand::{Access, AccessFinder, Assignment, AssignmentKind, EffectiveAddress, MemoryAccess, Operand};
 pub use operation::Operation;
 pub use register::Register;
 pub use store::Store;
+pub use thread_state::{NO_SYSCALL, Registers, SYSCALL_LENGTH};
 
 /// The number of bytes below the stack pointer that a function may use without moving the stack pointer.
 pub const RED_ZONE: u64 = 128;
 pub const PAGE_SIZE: u64 = 4096;
+/// The length of `endbr64`, which starts each function that is built for indirect branch tracking.
+pub const BRANCH_MARKER_LENGTH: u64 = 4;

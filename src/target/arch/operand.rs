@@ -4,6 +4,7 @@ use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as I
 
 use super::Instruction;
 use super::register::{Register, from_iced};
+use crate::base::address::FileAddress;
 
 /// How an instruction uses a register or some memory. A conditional access is one that may not happen, as in `cmov`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +79,7 @@ impl Default for AccessFinder {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EffectiveAddress {
     /// An address that is encoded relative to rip, and so moves with the code.
-    Relative(u64),
+    Relative(FileAddress),
     /// The sum `base + index * scale + displacement`.
     Sum { base: Option<Register>, index: Option<Register>, scale: u32, displacement: i64 },
 }
@@ -115,17 +116,17 @@ pub struct Assignment {
 
 impl Instruction {
     /// The address that the memory operand names, if that is encoded relative to rip.
-    pub fn relative_address(&self) -> Option<u64> {
-        self.0.is_ip_rel_memory_operand().then(|| self.0.ip_rel_memory_address())
+    pub fn relative_address(&self) -> Option<FileAddress> {
+        self.0.is_ip_rel_memory_operand().then(|| FileAddress::new(self.0.ip_rel_memory_address()))
     }
 
     /// The address that a `lea` relative to rip loads, which is how code takes the address of a global.
-    pub fn taken_address(&self) -> Option<u64> {
+    pub fn taken_address(&self) -> Option<FileAddress> {
         self.relative_address().filter(|_| self.0.mnemonic() == Mnemonic::Lea)
     }
 
     /// The address of the global that a `mov` relative to rip reads or writes.
-    pub fn accessed_address(&self) -> Option<u64> {
+    pub fn accessed_address(&self) -> Option<FileAddress> {
         self.relative_address().filter(|_| self.is_move())
     }
 
@@ -207,11 +208,11 @@ mod tests {
 
     #[test]
     fn moves_and_sums_are_assignments() {
-        let assignment = |code: &[u8]| decode(code, 0x1000).next().unwrap().assignment();
+        let assignment = |code: &[u8]| decode(code, FileAddress::new(0x1000)).next().unwrap().assignment();
         let to_rax = |size, kind, source| Some(Assignment { destination: RAX, size, kind, source });
 
         // mov rax, [rip + 9]
-        let global = Operand::Load(EffectiveAddress::Relative(0x1010));
+        let global = Operand::Load(EffectiveAddress::Relative(FileAddress::new(0x1010)));
         assert_eq!(assignment(&[0x48, 0x8b, 0x05, 9, 0, 0, 0]), to_rax(8, AssignmentKind::Copy, global));
         // add rax, fs:[0]
         let add = [0x64, 0x48, 0x03, 0x04, 0x25, 0, 0, 0, 0];

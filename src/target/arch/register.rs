@@ -24,8 +24,10 @@ pub const XMM0: Register = 17;
 
 /// The number of general registers.
 pub const GENERAL_COUNT: usize = 16;
+/// The number of vector registers that can hold a variable.
+pub const VECTOR_COUNT: usize = 16;
 /// The number of registers up to and including xmm15, which is the last one that can hold a variable.
-pub const COUNT: usize = XMM0 as usize + 16;
+pub const COUNT: usize = XMM0 as usize + VECTOR_COUNT;
 
 /// The values of the general registers, indexed by DWARF number, with rip last.
 pub type Values = [u64; GENERAL_COUNT + 1];
@@ -36,6 +38,9 @@ pub const NAMES: [&str; GENERAL_COUNT] =
 
 /// The registers, other than the stack pointer, that a System V function must preserve for its caller.
 pub const CALLEE_SAVED: [Register; 6] = [RBX, RBP, R12, R13, R14, R15];
+/// The registers that System V lets a function change, a bit for each DWARF number: rax, rdx, rcx, rsi, rdi and r8 to
+/// r11.
+pub const CALLER_SAVED_MASK: u16 = 0b0000_1111_0011_0111;
 /// The registers in which a System V function takes its integer and pointer arguments, in order.
 pub const SYSTEM_V_ARGUMENTS: [Register; 6] = [RDI, RSI, RDX, RCX, R8, R9];
 /// The registers in which a System V function takes its floating-point arguments: xmm0 to xmm7.
@@ -44,6 +49,12 @@ pub const SYSTEM_V_FLOAT_ARGUMENTS: [Register; 8] = first_vectors();
 pub const SYSTEM_V_RESULTS: [Register; 2] = [RAX, RDX];
 /// The registers in which a System V function returns floating-point numbers: xmm0 and xmm1.
 pub const SYSTEM_V_FLOAT_RESULTS: [Register; 2] = first_vectors();
+/// The register in which a function of either convention returns its first integer or pointer.
+pub const INTEGER_RESULT: Register = RAX;
+/// The register in which Go code keeps the address of the running goroutine.
+pub const GO_GOROUTINE: Register = R14;
+/// The register that points to the running function's frame, in code that keeps a frame pointer, as Go's does.
+pub const FRAME_POINTER: Register = RBP;
 /// The registers in which a Go function takes and returns integers and pointers, in order.
 pub const GO_ARGUMENTS: [Register; 9] = [RAX, RBX, RCX, RDI, RSI, R8, R9, R10, R11];
 /// The registers in which a Go function takes and returns floating-point numbers: xmm0 to xmm14.
@@ -58,44 +69,6 @@ const fn first_vectors<const N: usize>() -> [Register; N] {
         index += 1;
     }
     registers
-}
-
-/// The fields of ptrace's register structure, indexed by DWARF number, with rip last.
-fn fields(registers: &mut libc::user_regs_struct) -> [&mut u64; GENERAL_COUNT + 1] {
-    let libc::user_regs_struct {
-        rax,
-        rdx,
-        rcx,
-        rbx,
-        rsi,
-        rdi,
-        rbp,
-        rsp,
-        r8,
-        r9,
-        r10,
-        r11,
-        r12,
-        r13,
-        r14,
-        r15,
-        rip,
-        ..
-    } = registers;
-    [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip]
-}
-
-/// Copies the general registers and rip out of ptrace's register structure.
-pub fn dwarf_order(registers: &libc::user_regs_struct) -> Values {
-    let mut copy = *registers;
-    fields(&mut copy).map(|field| *field)
-}
-
-/// Copies the general registers and rip into ptrace's register structure.
-pub fn set_dwarf_order(registers: &mut libc::user_regs_struct, values: &Values) {
-    for (field, value) in fields(registers).into_iter().zip(values) {
-        *field = *value;
-    }
 }
 
 /// iced-x86's names for the general registers, indexed by DWARF number.

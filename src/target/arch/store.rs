@@ -9,9 +9,9 @@ use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
 
-use super::register::{dwarf_order, general_from_iced};
-
-type Registers = libc::user_regs_struct;
+use super::Registers;
+use super::register::general_from_iced;
+use crate::base::address::Address;
 
 /// The bit of rflags that `cmpxchg` sets when it succeeds.
 const ZERO_FLAG: u64 = 1 << 6;
@@ -49,15 +49,21 @@ impl Store {
 
     /// Describes the instruction at `address`, in a `function` whose code begins at `start`. `registers` are those just
     /// after the instruction ran. Returns `None` unless the instruction writes exactly the bytes in `range`.
-    pub fn of(function: &[u8], start: u64, address: u64, registers: &Registers, range: &Range<u64>) -> Option<Store> {
-        let code: Vec<_> = Decoder::with_ip(64, function, start, DecoderOptions::NONE).into_iter().collect();
-        let index = code.iter().position(|instruction| instruction.ip() == address)?;
+    pub fn of(
+        function: &[u8],
+        start: Address,
+        address: Address,
+        registers: &Registers,
+        range: &Range<Address>,
+    ) -> Option<Store> {
+        let code: Vec<_> = Decoder::with_ip(64, function, start.get(), DecoderOptions::NONE).into_iter().collect();
+        let index = code.iter().position(|instruction| instruction.ip() == address.get())?;
         let instruction = code[index];
         let size = range.end - range.start;
         if instruction.op0_kind() != OpKind::Memory
             || instruction.memory_size().size() as u64 != size
             || !(1..=8).contains(&size)
-            || instruction.virtual_address(0, 0, |register, _, _| value(register, registers))? != range.start
+            || instruction.virtual_address(0, 0, |register, _, _| value(register, registers))? != range.start.get()
         {
             return None;
         }
@@ -164,7 +170,7 @@ fn value(register: Register, registers: &Registers) -> Option<u64> {
         Register::GS => Some(registers.gs_base),
         Register::AH | Register::BH | Register::CH | Register::DH => None,
         _ if register.is_segment_register() => Some(0),
-        _ if register.is_gpr() => Some(dwarf_order(registers)[usize::from(general_from_iced(register)?)]),
+        _ if register.is_gpr() => Some(registers.dwarf_order()[usize::from(general_from_iced(register)?)]),
         _ => None,
     }
 }

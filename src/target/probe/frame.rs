@@ -18,6 +18,8 @@
 //!
 //! A trampoline saves only the registers that its steps read or change, so the other slots hold stale values.
 
+use crate::target::arch::register::{COUNT, GENERAL_COUNT, NAMES, Register, XMM0};
+
 /// The offset of the general register with the DWARF number `number`. The slot of rsp holds the program's own value.
 pub const fn register(number: u8) -> i32 {
     8 * number as i32
@@ -55,6 +57,29 @@ pub const fn vector(number: u8) -> i32 {
 
 /// The size of a frame that holds every register.
 pub const FULL_SIZE: usize = vector(16) as usize;
+
+/// The offset of the general or vector register with the DWARF `number`. `None` if a frame has no slot for it.
+pub fn slot_of(number: Register) -> Option<i32> {
+    if usize::from(number) < GENERAL_COUNT {
+        Some(register(number))
+    } else if (XMM0..COUNT as Register).contains(&number) {
+        Some(vector(number - XMM0))
+    } else {
+        None
+    }
+}
+
+/// The name that assembly language gives to the register whose slot is at `offset`.
+pub fn register_name(offset: i32) -> Option<String> {
+    if offset == THREAD_POINTER {
+        return Some("fs".into());
+    }
+    let number = (0..COUNT as Register).find(|&number| slot_of(number) == Some(offset))?;
+    Some(match NAMES.get(usize::from(number)) {
+        Some(&name) => name.into(),
+        None => format!("xmm{}", number - XMM0),
+    })
+}
 
 /// A generated function to call at a probe, and what it needs of the trampoline.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -31,6 +31,8 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+use crate::base::address::Address;
+
 pub use codegen::{has_rdfsbase, pause_stub, upcall_stub};
 #[cfg(feature = "internals")]
 pub use decode::{Exits, with_dead_flags};
@@ -53,25 +55,25 @@ pub const JUMP_LENGTH: u64 = 5;
 
 /// What the patcher needs of the address space that it patches.
 pub trait PatchTarget {
-    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()>;
+    fn read(&mut self, address: Address, bytes: &mut [u8]) -> Result<()>;
     /// Writes to memory that the patcher has mapped, and that no thread is executing.
-    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()>;
+    fn write(&mut self, address: Address, bytes: &[u8]) -> Result<()>;
     /// Writes over code that threads may be running.
-    fn patch(&mut self, address: u64, bytes: &[u8]) -> Result<()>;
+    fn patch(&mut self, address: Address, bytes: &[u8]) -> Result<()>;
     /// Returns once no processor can still run instructions that it fetched before this call.
     fn serialise(&mut self);
     /// The mappings in ascending order, widened by the room that the heap and the stack may grow into.
-    fn occupied(&mut self) -> Result<Vec<Range<u64>>>;
+    fn occupied(&mut self) -> Result<Vec<Range<Address>>>;
     /// Maps executable memory exactly at `range`.
-    fn map_code(&mut self, range: Range<u64>) -> Result<()>;
+    fn map_code(&mut self, range: Range<Address>) -> Result<()>;
     /// Maps `size` bytes of writable memory anywhere, and returns their address.
-    fn map_stacks(&mut self, size: u64) -> Result<u64>;
+    fn map_stacks(&mut self, size: u64) -> Result<Address>;
 }
 
 /// One contiguous piece of a function's machine code. A function with a cold part has two bodies.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Body {
-    pub address: u64,
+    pub address: Address,
     /// The original bytes: the function, then up to 32 bytes that follow it and belong to no other function.
     pub code: Vec<u8>,
     /// The number of bytes in `code` that are the function's.
@@ -87,18 +89,18 @@ pub struct Body {
 /// A request to run `step` before the instruction at `address`. Hooks at one address run in the order given.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hook {
-    pub address: u64,
+    pub address: Address,
     pub step: Step,
     /// The body's direct jumps to `address` from these ranges do not run this hook, because they only repeat a loop.
-    pub loops_from: Vec<Range<u64>>,
+    pub loops_from: Vec<Range<Address>>,
 }
 
 /// A direct jump from one body back to the entry of another, as from a function's cold part. It is not a call, so it
 /// must run none of the hooks at that entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Retry {
-    pub jump: u64,
-    pub entry: u64,
+    pub jump: Address,
+    pub entry: Address,
 }
 
 /// Which kinds of probe the patcher may use, as the option `--engine` chooses.

@@ -54,13 +54,12 @@ pub use round_trip::RoundTrips;
 pub use signals::{FAULTS, SignalInfo, fault_mask, signal_bit, signal_name};
 pub use snapshot::Snapshot;
 pub use tracing::{
-    ExtendedState, NO_SYSCALL, Registers, SYSCALL_LENGTH, WaitStatus, Watch, WatchKind, current_stop, explain_refusal,
-    in_order_of_detaching, is_at_syscall_entry, leave_syscall, seize, thread, wait_for,
+    ExtendedState, RegisterFile, WaitStatus, Watch, WatchKind, current_stop, explain_refusal, in_order_of_detaching,
+    is_at_syscall_entry, leave_syscall, seize, thread, wait_for,
 };
 pub use waiter::{WaitEvent, Waiter};
 
-pub use crate::target::arch::register::{dwarf_order, set_dwarf_order};
-pub use crate::target::arch::{PAGE_SIZE, RED_ZONE};
+pub use crate::target::arch::{NO_SYSCALL, PAGE_SIZE, RED_ZONE, Registers, SYSCALL_LENGTH};
 
 /// Whether `error` says that a thread has died, or is dying. The [`Waiter`] still reports that thread's last statuses.
 pub fn is_gone(error: &anyhow::Error) -> bool {

@@ -10,6 +10,7 @@ use nix::unistd::{ForkResult, fork};
 
 use super::tracing::wait::reap;
 use super::{Errno, Pid, WaitEvent, WaitStatus, Waiter, Watch, WatchKind, thread};
+use crate::base::address::Address;
 
 const MOST_ROUNDS: u32 = 300;
 /// The longest gap between stops that is imitated. After it the tracer has gone to sleep, so a longer one changes
@@ -72,7 +73,7 @@ fn work(gap: Duration) {
 fn time(waiter: &mut Waiter, child: Pid, gap: Duration, watches: bool) -> nix::Result<RoundTrips> {
     await_trap(waiter, child)?;
     if watches {
-        let watch = Watch { address: WATCHED.as_ptr() as u64, length: 8, kind: WatchKind::Write };
+        let watch = Watch { address: Address::new(WATCHED.as_ptr() as u64), length: 8, kind: WatchKind::Write };
         thread::set_watches(child, &[Some(watch), None, None, None])?;
     }
     let trip = |waiter: &mut Waiter| {

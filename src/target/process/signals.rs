@@ -3,6 +3,7 @@
 //! Signals are plain numbers, so that real-time ones fit, and 0 means no signal.
 
 use super::Pid;
+use crate::base::address::Address;
 
 /// The signals that a faulting instruction raises. If the thread blocks the signal at that moment, the kernel unblocks
 /// it and resets its handler.
@@ -65,9 +66,9 @@ impl SignalInfo {
     }
 
     /// The address at which a fault happened. The value means nothing for other signals.
-    pub fn address(&self) -> u64 {
+    pub fn address(&self) -> Address {
         // SAFETY: as in `sender`; the pointer is not followed.
-        unsafe { self.0.si_addr() as u64 }
+        unsafe { Address::new(self.0.si_addr() as u64) }
     }
 
     pub fn bytes(&self) -> [u8; 128] {
@@ -75,8 +76,8 @@ impl SignalInfo {
         unsafe { std::mem::transmute(self.0) }
     }
 
-    pub fn set_address(&mut self, address: u64) {
+    pub fn set_address(&mut self, address: Address) {
         // SAFETY: a `siginfo_t` is 128 bytes aligned to 8, and the address is its third word.
-        unsafe { (&raw mut self.0).cast::<u64>().add(2).write(address) }
+        unsafe { (&raw mut self.0).cast::<u64>().add(2).write(address.get()) }
     }
 }

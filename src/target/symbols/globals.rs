@@ -8,6 +8,7 @@ use super::model::QueryError;
 use super::module::Module;
 use super::names::NamePattern;
 use super::{Location, Object, Term, UnitId};
+use crate::base::address::FileAddress;
 
 /// Picks one of the entries that were `found` for `name`, each with its value. It prefers those of the compilation unit
 /// `near`, and then those with external linkage. Fails if the best ones have different values.
@@ -60,7 +61,7 @@ pub fn find_global(module: &Module, name: &str, near: Option<UnitId>) -> Result<
     let variables = visible(module, &VARIABLES, &pattern, near, |die| die.is_named(&pattern))?;
     let mut defined = Vec::new();
     for variable in &variables {
-        let location = variable.location(ProgramPoint::first(0), &context)?;
+        let location = variable.location(ProgramPoint::first(FileAddress::ZERO), &context)?;
         if location != Location::OptimisedOut {
             defined.push((variable.clone(), location));
         }
@@ -74,7 +75,7 @@ pub fn find_global(module: &Module, name: &str, near: Option<UnitId>) -> Result<
     let declared = variables.iter().max_by_key(|variable| !variable.flag(gimli::DW_AT_declaration));
     let location = match data_symbol(module, &pattern)? {
         Some(symbol) if symbol.kind == SymbolKind::ThreadLocal => {
-            match context.thread_local(Term::Constant(symbol.address)) {
+            match context.thread_local(Term::Constant(symbol.address.get())) {
                 Some(address) => Location::Memory(address),
                 None => bail!(QueryError(format!(
                     "`{name}` is thread-local in a library, and only the executable's can be read"

@@ -1,9 +1,10 @@
 //! What a module can say about its functions, variables and types.
 //!
-//! Every address here is the one in the ELF file. The loader adds the module's bias to it.
+//! Every address here, apart from the pc of a stack frame, is the one in the ELF file.
 
 use std::ops::Range;
 
+use crate::base::address::{Address, FileAddress};
 use crate::target::arch::Register;
 
 /// A 64-bit value, computed from the registers and memory as they are just before a site's instruction runs.
@@ -11,7 +12,7 @@ use crate::target::arch::Register;
 pub enum Term {
     Constant(u64),
     /// An address in the module, to which its bias must be added.
-    Address(u64),
+    Address(FileAddress),
     /// The contents of a register. For a vector register, only its low 64 bits.
     Register(Register),
     /// The thread pointer, which is the base of the `fs` segment.
@@ -124,14 +125,14 @@ pub enum Convention {
 /// inlined copies, and each call of it passes exactly one of them.
 #[derive(Clone, Debug)]
 pub struct Site {
-    pub address: u64,
+    pub address: FileAddress,
     pub kind: SiteKind,
     /// A key that sorts the sites at one address into the order in which the source runs them.
     pub order: (u64, u64),
     /// The name of the function, as its language writes it.
     pub function: String,
     /// The code whose branches to `address` are not events, because they repeat a loop or retry the same call.
-    pub loops_from: Vec<Range<u64>>,
+    pub loops_from: Vec<Range<FileAddress>>,
     pub convention: Convention,
     /// Whether debug information describes the function.
     pub described: bool,
@@ -145,7 +146,7 @@ pub struct Site {
     /// The function's result, located as it is at the `ret`. `None` if the function is known to return nothing.
     pub returned: Option<Object>,
     /// The address at which an unoptimised prologue has stored the parameters in the slots that a debugger reads.
-    pub prologue_end: Option<u64>,
+    pub prologue_end: Option<FileAddress>,
     /// The compilation unit of the site's source, whose statics and enumerators are preferred when a name is looked up.
     pub unit: Option<UnitId>,
     /// The reason why passes through this site do not match the source's calls one for one, if they do not. A check
@@ -189,10 +190,11 @@ pub struct Definition {
     pub folded_with: Vec<String>,
 }
 
-/// The contiguous code around an address: one symbol, one frame description entry, or one PLT stub.
+/// The contiguous code around an address: one symbol, one frame description entry, or one PLT stub. `A` is the
+/// kind of address, which is [`Address`] once the module's load bias has been added.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Extent {
-    pub range: Range<u64>,
+pub struct Extent<A = FileAddress> {
+    pub range: Range<A>,
     pub kind: ExtentKind,
 }
 
@@ -216,10 +218,10 @@ pub struct SourceFrame {
     pub line: Option<u32>,
 }
 
-/// One frame of a thread's stack. Unlike the other addresses here, `pc` is one in the process.
+/// One frame of a thread's stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StackFrame {
-    pub pc: u64,
+    pub pc: Address,
     /// Whether `pc` is a return address, so that the frame's source line is that of the call at `pc - 1`.
     pub is_return_address: bool,
 }

@@ -13,6 +13,7 @@ use super::module::Module;
 use super::names::demangle;
 use super::sites::{entry_site, find_function, find_line};
 use super::{Definition, Object, Site, SourceFrame, Type, TypeId, UnitId};
+use crate::base::address::FileAddress;
 
 impl Module {
     /// Finds the sites of every function that `name` matches. Each source-level call passes exactly one of them.
@@ -21,7 +22,7 @@ impl Module {
     }
 
     /// The site of the function that starts at `entry`, whether or not a symbol or debug information describes it.
-    pub fn site_at(&self, entry: u64) -> Result<Site> {
+    pub fn site_at(&self, entry: FileAddress) -> Result<Site> {
         self.explained(entry_site(self, entry, None))
     }
 
@@ -88,7 +89,7 @@ impl Module {
 
     /// The functions that are running at `address`, innermost inlined call first. There is always at least one, though
     /// it may have no name.
-    pub fn source_frames(&self, address: u64) -> Vec<SourceFrame> {
+    pub fn source_frames(&self, address: FileAddress) -> Vec<SourceFrame> {
         if let Some(function) = self.go_function(address) {
             return function.source_frames(address);
         }

@@ -1,6 +1,7 @@
 //! Builds and evaluates [`Term`]s, the expressions over registers and memory that say where a value is.
 
 use super::{Location, Operator, Term};
+use crate::base::address::{Address, LoadBias};
 use crate::target::arch::Register;
 use crate::target::arch::register::RSP;
 
@@ -35,9 +36,7 @@ impl Term {
                 Term::Constant(value)
             }
             (Operator::Add, left, Term::Constant(0)) => left,
-            (Operator::Add, Term::Address(address), Term::Constant(offset)) => {
-                Term::Address(address.wrapping_add(offset))
-            }
+            (Operator::Add, Term::Address(address), Term::Constant(offset)) => Term::Address(address + offset),
             (Operator::Add, Term::Binary(Operator::Add, base, first), second @ Term::Constant(_))
                 if matches!(*first, Term::Constant(_)) =>
             {
@@ -82,16 +81,16 @@ impl Term {
     pub(super) fn value_in(
         &self,
         registers: &[Option<u64>],
-        bias: u64,
-        read: &dyn Fn(u64) -> Option<u64>,
+        bias: LoadBias,
+        read: &dyn Fn(Address) -> Option<u64>,
     ) -> Option<u64> {
         let value = |term: &Term| term.value_in(registers, bias, read);
         match self {
             Term::Constant(value) => Some(*value),
-            Term::Address(address) => Some(address.wrapping_add(bias)),
+            Term::Address(address) => Some(bias.to_process(*address).get()),
             Term::Register(register) => *registers.get(usize::from(*register))?,
             Term::ThreadPointer => None,
-            Term::Load(address, size) => Some(read(value(address)?)? & u64::MAX >> (64 - 8 * size)),
+            Term::Load(address, size) => Some(read(Address::new(value(address)?))? & u64::MAX >> (64 - 8 * size)),
             Term::Binary(operator, left, right) => operator.apply(value(left)?, value(right)?),
         }
     }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::StackFrame;
 use super::dwarf::cfi::UnwindRules;
 use super::module::Module;
+use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::target::arch::register;
 use crate::target::arch::register::{RIP, RSP};
 
@@ -15,34 +16,37 @@ const MOST_FRAMES: usize = 256;
 /// `module_at` gives the module at a run-time address, with its load bias. `read` reads a word of the target's memory.
 pub fn unwind(
     registers: &register::Values,
-    module_at: &dyn Fn(u64) -> Option<(Rc<Module>, u64)>,
-    read: &dyn Fn(u64) -> Option<u64>,
+    module_at: &dyn Fn(Address) -> Option<(Rc<Module>, LoadBias)>,
+    read: &dyn Fn(Address) -> Option<u64>,
 ) -> Vec<StackFrame> {
     let mut registers = registers.map(Some);
-    let mut frame = StackFrame { pc: registers[usize::from(RIP)].unwrap_or_default(), is_return_address: false };
+    let mut frame =
+        StackFrame { pc: Address::new(registers[usize::from(RIP)].unwrap_or_default()), is_return_address: false };
     let mut frames = vec![frame];
     while frames.len() < MOST_FRAMES {
         // A call can be a function's last instruction, and its return address is then in the next function.
-        let inside = frame.pc.wrapping_sub(frame.is_return_address.into());
+        let inside = frame.pc - u64::from(frame.is_return_address);
         let (rules, bias) = match module_at(inside) {
             Some((module, bias)) => {
-                let address = inside.wrapping_sub(bias);
+                let address = bias.to_file(inside);
                 let frameless = || {
                     (!frame.is_return_address && is_entry_or_return(&module, address)).then(|| UnwindRules::plain(0))
                 };
                 (module.frame_rules(address).or_else(frameless), bias)
             }
             // The pc is unreadable after a call through a wild pointer, which has only pushed its return address.
-            None => ((!frame.is_return_address && read(frame.pc).is_none()).then(|| UnwindRules::plain(0)), 0),
+            None => {
+                ((!frame.is_return_address && read(frame.pc).is_none()).then(|| UnwindRules::plain(0)), LoadBias::ZERO)
+            }
         };
         let Some(rules) = rules else { break };
         let caller = rules.registers.map(|term| term?.value_in(&registers, bias, read));
-        let Some(pc) = caller[usize::from(RIP)] else { break };
+        let Some(pc) = caller[usize::from(RIP)].map(Address::new) else { break };
         // The walk ends when it makes no progress up the stack. A signal handler may have a stack of its own, and
         // `vfork` keeps its return address in a register, so that its caller has the same stack pointer.
         let before = registers[usize::from(RSP)];
         let after = caller[usize::from(RSP)];
-        if !rules.is_signal_frame && (pc == 0 || after < before || after == before && pc == frame.pc) {
+        if !rules.is_signal_frame && (pc == Address::ZERO || after < before || after == before && pc == frame.pc) {
             break;
         }
         registers = caller;
@@ -54,7 +58,7 @@ pub fn unwind(
 
 /// Whether `address` is a function's first instruction or a `ret`, where the return address is at the top of the stack.
 /// Events happen there, and musl has no unwind tables to say so.
-fn is_entry_or_return(module: &Module, address: u64) -> bool {
+fn is_entry_or_return(module: &Module, address: FileAddress) -> bool {
     let is_entry = module.table().functions_at(address).next().is_some() && address != module.entry();
     let is_return = module.instruction_at(address).is_some_and(|it| it.is_return());
     (is_entry || is_return) && module.go_function(address).is_none()

@@ -92,8 +92,6 @@ mod plan {
     pub const STEPS: Field = Field::word(24);
 }
 
-const GOROUTINE_REGISTER: u8 = register::R14;
-
 fn record_size(values: usize) -> u64 {
     record::SAVED.nth(2 * values).offset as u64
 }
@@ -240,7 +238,7 @@ impl Calls<'_> {
         let (depth, goroutine) = match self.convention {
             Convention::SystemV => (stack_pointer, e.word(0)),
             Convention::Go => {
-                let goroutine = e.frame_word(frame::register(GOROUTINE_REGISTER));
+                let goroutine = e.frame_word(frame::register(register::GO_GOROUTINE));
                 (e.sub(self.stack_bound(goroutine, 1), stack_pointer), goroutine)
             }
         };

@@ -55,7 +55,7 @@ impl Calls<'_> {
         let e = self.e;
         let thread = match self.library.runtime.placement {
             EnginePlacement::Tracer => e.frame_word(frame::THREAD_POINTER),
-            EnginePlacement::Target if probe::has_rdfsbase() => e.fs_base(),
+            EnginePlacement::Target if probe::has_rdfsbase() => e.read_thread_pointer(),
             EnginePlacement::Target => e.word(0),
         };
         let index = e.shr(hash_words(e, [thread]), 64 - CONTEXT_BITS);

@@ -124,7 +124,7 @@ impl Emit {
 
     /// Reads the thread pointer with `rdfsbase`, which the kernel must allow. Unlike a word of the frame, this costs
     /// nothing unless it is reached.
-    pub fn fs_base(&self) -> Value {
+    pub fn read_thread_pointer(&self) -> Value {
         self.load_once(
             self.add(self.frame(), frame::THREAD_POINTER),
             8,

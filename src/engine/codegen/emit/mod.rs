@@ -18,6 +18,7 @@ use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::FunctionBuilder;
 
 use crate::engine::layout::field::Field;
+use crate::target::arch::register::GENERAL_COUNT;
 use crate::target::probe::frame;
 pub use cranelift_codegen::ir::{Block, Value, condcodes::IntCC};
 pub use cranelift_frontend::Variable;
@@ -164,7 +165,7 @@ impl Emit {
     pub fn frame_word(&self, offset: i32) -> Value {
         let mut uses = self.uses.get();
         uses.thread_pointer |= offset == frame::THREAD_POINTER;
-        for number in 0..16 {
+        for number in 0..GENERAL_COUNT as u8 {
             uses.registers |= u16::from(offset == frame::register(number)) << number;
             uses.vectors |= u16::from(offset == frame::vector(number)) << number;
         }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, ensure};
 
 use super::types::Type;
+use crate::base::address::FileAddress;
 use crate::target::arch::{self, Instruction};
 use crate::target::symbols::{GoFrame, Module};
 
@@ -30,7 +31,7 @@ const ALWAYS_LINKED: [&str; 14] = [
 /// The machine code of a Go binary, by the names of its functions. All addresses are those in the file.
 pub struct Code<'a> {
     pub module: &'a Module,
-    entries: HashMap<&'a [u8], u64>,
+    entries: HashMap<&'a [u8], FileAddress>,
 }
 
 impl<'a> Code<'a> {
@@ -68,7 +69,7 @@ impl<'a> Code<'a> {
     }
 
     /// The address of `function`, or `None` if the linker has left it out because nothing calls it.
-    pub fn entry(&self, function: &str) -> Option<u64> {
+    pub fn entry(&self, function: &str) -> Option<FileAddress> {
         self.entries.get(function.as_bytes()).copied()
     }
 
@@ -83,12 +84,12 @@ impl<'a> Code<'a> {
     }
 
     /// The addresses of the globals that `function` reads or writes with a plain move.
-    pub fn accessed_addresses(&self, function: &str) -> Vec<u64> {
+    pub fn accessed_addresses(&self, function: &str) -> Vec<FileAddress> {
         self.instructions(function).iter().filter_map(Instruction::accessed_address).collect()
     }
 
     /// The addresses of the globals to which `function` makes a pointer.
-    pub fn taken_addresses(&self, function: &str) -> Vec<u64> {
+    pub fn taken_addresses(&self, function: &str) -> Vec<FileAddress> {
         self.instructions(function).iter().filter_map(Instruction::taken_address).collect()
     }
 
@@ -103,14 +104,14 @@ impl<'a> Code<'a> {
 
     /// The address of the global slice that `function` ranges over. It shows as two loads from adjacent words: the
     /// pointer and the length.
-    pub fn ranged_slice(&self, function: &str) -> Result<u64> {
+    pub fn ranged_slice(&self, function: &str) -> Result<FileAddress> {
         let loads = self.accessed_addresses(function);
-        let found = loads.iter().copied().find(|pointer| loads.contains(&pointer.wrapping_add(8)));
+        let found = loads.iter().copied().find(|pointer| loads.contains(&(*pointer + 8)));
         found.with_context(|| format!("its {function} does not range over a slice"))
     }
 
     /// The address of each call from `caller` to `callee`, with the last address that a `lea` took before the call.
-    pub fn calls(&self, caller: &str, callee: &str) -> Vec<(u64, Option<u64>)> {
+    pub fn calls(&self, caller: &str, callee: &str) -> Vec<(FileAddress, Option<FileAddress>)> {
         let callee = self.entry(callee);
         let mut taken = None;
         let mut calls = Vec::new();

@@ -27,6 +27,7 @@ use self::specials::Specials;
 pub use self::status::Status;
 use self::status::Statuses;
 use self::types::Type;
+use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::target::symbols::{GoFrame, Module, SourceFrame};
 
 const OLDEST_RELEASE: u32 = 19;
@@ -38,25 +39,25 @@ pub const CONDITION_WAIT: &str = "sync.runtime_notifyListWait";
 /// addresses in the file.
 pub struct Binary {
     pub module: Rc<Module>,
-    pub bias: u64,
+    pub bias: LoadBias,
     pub layout: Layout,
     pub points: Points,
     /// The addresses of the runtime's slices of all goroutines (`allgs`) and of all processors (`allp`).
-    pub(in crate::go::runtime) goroutines: u64,
-    pub(in crate::go::runtime) processors: u64,
+    pub(in crate::go::runtime) goroutines: Address,
+    pub(in crate::go::runtime) processors: Address,
     pub(in crate::go::runtime) specials: Specials,
     pub(in crate::go::runtime) statuses: Statuses,
     /// The offset from the stack pointer at which [`SEMAPHORE_WAIT`] keeps the address of its semaphore, and that at
     /// which [`CONDITION_WAIT`] keeps the address of its list of waiters.
     pub(in crate::go::runtime) semaphore_slot: u64,
     pub(in crate::go::runtime) condition_slot: Option<u64>,
-    pub(in crate::go::runtime) main: Option<u64>,
+    pub(in crate::go::runtime) main: Option<Address>,
     pub(in crate::go::runtime) info: BuildInfo,
-    frames: RefCell<FxHashMap<u64, Option<Rc<GoFrame>>>>,
+    frames: RefCell<FxHashMap<Address, Option<Rc<GoFrame>>>>,
 }
 
 impl Binary {
-    pub fn read(module: Rc<Module>, bias: u64) -> Result<Binary> {
+    pub fn read(module: Rc<Module>, bias: LoadBias) -> Result<Binary> {
         let advice = "the default check needs Go 1.19 or later; properties can be given with --prop";
         let info = BuildInfo::read(&module).map_err(|error| anyhow!("{error}, and {advice}"))?;
         let version = info.version.clone();
@@ -65,10 +66,10 @@ impl Binary {
             .with_context(|| format!("it was built by {version}, whose runtime this monitor cannot read"))
     }
 
-    fn examine(module: Rc<Module>, bias: u64, info: BuildInfo) -> Result<Binary> {
+    fn examine(module: Rc<Module>, bias: LoadBias, info: BuildInfo) -> Result<Binary> {
         ensure!(module.has_go_table(), "its table of functions is missing or has an unknown format");
         let code = Code::new(&module);
-        let at = |address: u64| address.wrapping_add(bias);
+        let at = |address| bias.to_process(address);
         code.check_names()?;
         let layout = Layout::read(&code)?;
         let slot =
@@ -90,18 +91,18 @@ impl Binary {
         })
     }
 
-    fn in_file(&self, address: u64) -> u64 {
-        address.wrapping_sub(self.bias)
+    fn in_file(&self, address: Address) -> FileAddress {
+        self.bias.to_file(address)
     }
 
-    pub(in crate::go::runtime) fn frame(&self, address: u64) -> Option<Rc<GoFrame>> {
+    pub(in crate::go::runtime) fn frame(&self, address: Address) -> Option<Rc<GoFrame>> {
         let mut frames = self.frames.borrow_mut();
         frames.entry(address).or_insert_with(|| self.read_frame(self.in_file(address)).map(Rc::new)).clone()
     }
 
     /// The frame of the function at `address` in the file. All the pointers in the frame of `main.main` count as live
     /// until the program ends, whether or not it will use them again.
-    fn read_frame(&self, address: u64) -> Option<GoFrame> {
+    fn read_frame(&self, address: FileAddress) -> Option<GoFrame> {
         let mut frame = self.module.go_frame(address)?;
         if let Some(pointers) = frame.pointers.as_mut().filter(|_| frame.function == "main.main") {
             pointers.live.extend(self.module.go_pointer_slots(address).unwrap_or_default());
@@ -109,43 +110,46 @@ impl Binary {
         Some(frame)
     }
 
-    pub(in crate::go::runtime) fn is_function(&self, address: u64) -> bool {
+    pub(in crate::go::runtime) fn is_function(&self, address: Address) -> bool {
         self.module.go_code(self.in_file(address)).is_some_and(|code| code.start == self.in_file(address))
     }
 
     /// The innermost source position of an instruction.
-    pub(in crate::go::runtime) fn position(&self, address: u64) -> SourceFrame {
+    pub(in crate::go::runtime) fn position(&self, address: Address) -> SourceFrame {
         self.module.source_frames(self.in_file(address)).into_iter().next().unwrap_or_default()
     }
 
     /// The source position of the function that starts at `entry`. The outermost position is taken, because a
     /// function's first instruction may belong to an inlined call.
-    pub(in crate::go::runtime) fn entry_position(&self, entry: u64) -> SourceFrame {
+    pub(in crate::go::runtime) fn entry_position(&self, entry: Address) -> SourceFrame {
         self.module.source_frames(self.in_file(entry)).pop().unwrap_or_default()
     }
 
     /// Whether an instruction is from the main module, and not from a library.
-    pub(in crate::go::runtime) fn is_in_module(&self, address: u64) -> bool {
+    pub(in crate::go::runtime) fn is_in_module(&self, address: Address) -> bool {
         let function = self.position(address).function.unwrap_or_default();
         let is_in = |package: &str| function.strip_prefix(package).is_some_and(|rest| rest.starts_with(['.', '/']));
         is_in("main") || self.info.module_path().is_some_and(is_in)
     }
 
     /// The participant names of all the functions whose entry address `wanted` accepts.
-    pub(in crate::go::runtime) fn participants(&self, wanted: impl Fn(u64) -> bool) -> impl Iterator<Item = String> {
-        let functions = self.module.go_functions().filter(move |(_, entry)| wanted(entry.wrapping_add(self.bias)));
+    pub(in crate::go::runtime) fn participants(
+        &self,
+        wanted: impl Fn(Address) -> bool,
+    ) -> impl Iterator<Item = String> {
+        let functions = self.module.go_functions().filter(move |(_, entry)| wanted(self.bias.to_process(*entry)));
         functions.map(|(name, _)| participant(&String::from_utf8_lossy(name)))
     }
 
     /// The name of the type that is described at `address`, as `reflect` gives it. Returns `None` for a type that the
     /// program has made at run time.
-    pub fn type_name(&self, address: u64) -> Option<String> {
+    pub fn type_name(&self, address: Address) -> Option<String> {
         Type { module: &self.module, address: self.in_file(address) }.name()
     }
 
     /// Whether `start` is a wrapper that calls a function chosen at run time, as for `go service.Run()` on an
     /// interface.
-    pub(in crate::go::runtime) fn hides_entry(&self, start: u64) -> bool {
+    pub(in crate::go::runtime) fn hides_entry(&self, start: Address) -> bool {
         // The wrapper of a method has that method's name, and that of a `go` statement has a number.
         self.frame(start).is_some_and(|frame| frame.function.ends_with(char::is_numeric))
             && self.module.go_wrapped(self.in_file(start)).is_none()
@@ -155,17 +159,14 @@ impl Binary {
     /// An address in the real entry function of a goroutine that began at `start` and has the return addresses `calls`.
     /// If `start` hides the entry, that is the function that it called. Otherwise, or if `calls` does not show that, it
     /// is `start`.
-    pub fn entry(&self, start: u64, calls: &[u64]) -> u64 {
+    pub fn entry(&self, start: Address, calls: &[Address]) -> Address {
         let wrapper = self.module.go_code(self.in_file(start)).filter(|_| self.hides_entry(start)).unwrap_or_default();
-        calls
-            .windows(2)
-            .rfind(|pair| wrapper.contains(&self.in_file(pair[1])))
-            .map_or(start, |pair| pair[0].wrapping_sub(1))
+        calls.windows(2).rfind(|pair| wrapper.contains(&self.in_file(pair[1]))).map_or(start, |pair| pair[0] - 1)
     }
 
     /// The participant whose goroutines start at this address: `main`, `worker`, `tree.Walk`, `ledger.run`.
-    pub fn participant(&self, start: u64) -> String {
-        let wrapped = self.module.go_wrapped(self.in_file(start)).map(|entry| entry.wrapping_add(self.bias));
+    pub fn participant(&self, start: Address) -> String {
+        let wrapped = self.module.go_wrapped(self.in_file(start)).map(|entry| self.bias.to_process(entry));
         match self.frame(wrapped.unwrap_or(start)) {
             Some(frame) => participant(&frame.function),
             None => format!("{start:#x}"),

@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::code::Code;
 use super::layout::Layout;
+use crate::base::address::FileAddress;
 use crate::target::arch::{self, Instruction};
 
 /// An event in the target that the tracer must handle at once.
@@ -22,25 +23,25 @@ impl Alarm {
 }
 
 /// What a probe in the runtime observes. Unless a variant says otherwise, the return address is at the top of the
-/// stack, and the channel is in rax.
+/// stack, and the channel is the first argument or the result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ProbePurpose {
     /// An alarm, with the offset from the stack pointer at which its channel is, if that is known.
     Alarm(Alarm, Option<u64>),
     Made,
-    /// A goroutine has been made. It is in rax, and its parent is the thread's current goroutine.
+    /// A goroutine has been made. It is the result, and its parent is the thread's current goroutine.
     Spawned,
     Send,
     Receive,
     Close,
-    /// A `select` returns, with the index of the chosen case in rax.
+    /// A `select` returns, with the index of the chosen case as its result.
     Selected,
-    /// A `select` with one case and a `default` returns. al says whether the case was chosen.
+    /// A `select` with one case and a `default` returns. The low byte of its result says whether the case was chosen.
     Polled,
     End,
-    /// A sender hands its message to the waiting receiver in rbx. The channel is locked.
+    /// A sender hands its message to the waiting receiver, which is the second argument. The channel is locked.
     SendToWaiter,
-    /// A receiver takes the message of the waiting sender in rbx. The channel is locked.
+    /// A receiver takes the message of the waiting sender, which is the second argument. The channel is locked.
     ReceiveFromWaiter,
     /// A message has been copied into a channel's buffer. The channel is locked, and is in the register with this DWARF
     /// number.
@@ -51,7 +52,7 @@ pub enum ProbePurpose {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Point {
-    pub address: u64,
+    pub address: FileAddress,
     pub purpose: ProbePurpose,
     /// Whether `address` is a function's entry. That runs a second time if the goroutine's stack has to grow.
     pub is_entry: bool,
@@ -120,9 +121,9 @@ impl Points {
 
 impl Code<'_> {
     /// Whether the bytes at `address` start with `text`, or are a Go string that does.
-    fn holds_text(&self, address: u64, text: &str) -> bool {
+    fn holds_text(&self, address: FileAddress, text: &str) -> bool {
         let bytes = |address| self.module.bytes(address).unwrap_or_default();
-        let behind = self.module.go_word(address, 0);
+        let behind = self.module.go_pointer(address, 0);
         behind.into_iter().chain([address]).any(|address| bytes(address).starts_with(text.as_bytes()))
     }
 

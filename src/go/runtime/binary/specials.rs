@@ -5,6 +5,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::code::Code;
 use super::layout::Layout;
+use crate::base::address::FileAddress;
 use crate::target::arch;
 
 /// The greatest offset within the runtime's queue of cleanups at which its list of blocks may be.
@@ -20,7 +21,7 @@ pub struct Specials {
 /// A linked list of blocks that hold the finalizers, or the cleanups, that are due to run.
 pub struct Queue {
     /// The addresses of some variables, one of which points to the newest block.
-    pub heads: Vec<u64>,
+    pub heads: Vec<FileAddress>,
     /// The offset in a block of the pointer to the block before.
     pub link: u64,
     pub block_size: u64,
@@ -35,8 +36,8 @@ impl Specials {
             && code.entry("runtime.addCleanup").is_some()
         {
             let starts = code.taken_addresses("runtime.runCleanups");
-            let is_within = |head: &u64| starts.iter().any(|start| head.wrapping_sub(*start) < CLEANUP_QUEUE_SIZE);
-            let heads: Vec<u64> = roots.iter().copied().filter(is_within).collect();
+            let is_within = |head: &FileAddress| starts.iter().any(|start| *head - *start < CLEANUP_QUEUE_SIZE);
+            let heads: Vec<FileAddress> = roots.iter().copied().filter(is_within).collect();
             ensure!(!heads.is_empty(), "its queue of cleanups was not found");
             queues.push(Queue { heads, link: block.link, block_size: block.size });
         }
@@ -48,12 +49,13 @@ impl Specials {
 
 /// Finds the queue of finalizers, whose head is among `roots`. No type describes its blocks, so their size and their
 /// link are read from the code that allocates one.
-fn finalizer_queue(code: &Code, roots: &[u64]) -> Option<Queue> {
+fn finalizer_queue(code: &Code, roots: &[FileAddress]) -> Option<Queue> {
     const FUNCTION: &str = "runtime.queuefinalizer";
     let &(call, _) = code.calls(FUNCTION, "runtime.persistentalloc").first()?;
     let instructions = code.instructions(FUNCTION);
     let block_size = arch::go::constant_first_argument(&instructions, call)?;
     let link = arch::go::first_field_set_in_result(&instructions, call)?;
-    let heads: Vec<u64> = code.accessed_addresses(FUNCTION).into_iter().filter(|it| roots.contains(it)).collect();
+    let heads: Vec<FileAddress> =
+        code.accessed_addresses(FUNCTION).into_iter().filter(|it| roots.contains(it)).collect();
     (!heads.is_empty()).then_some(Queue { heads, link, block_size })
 }

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::code::Code;
+use crate::base::address::FileAddress;
 
 /// The bit of a status which says that the collector is scanning the goroutine's stack, and may be moving it.
 const BEING_SCANNED: u64 = 0x1000;
@@ -34,10 +35,11 @@ impl Statuses {
         found.context("its runtime.goroutineheader has no names for the statuses of goroutines")
     }
 
-    fn named_at(code: &Code, list: u64) -> Option<Statuses> {
+    fn named_at(code: &Code, list: FileAddress) -> Option<Statuses> {
         let name = |number: u64| {
-            let word = |offset| code.module.go_word(list, number * STRING_SIZE + offset);
-            code.module.bytes(word(0)?)?.get(..word(8)? as usize)
+            let text = code.module.go_pointer(list, number * STRING_SIZE)?;
+            let length = code.module.go_word(list, number * STRING_SIZE + 8)?;
+            code.module.bytes(text)?.get(..length as usize)
         };
         let status = |number| match name(number) {
             Some(b"idle" | b"dead" | b"waiting for cgo callback") => Status::Unused,

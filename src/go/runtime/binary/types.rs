@@ -2,13 +2,14 @@
 
 use anyhow::{Context, Result, ensure};
 
+use crate::base::address::FileAddress;
 use crate::target::symbols::Module;
 
 #[derive(Clone, Copy)]
 pub struct Type<'a> {
     pub module: &'a Module,
     /// The address of the type's description, in the file.
-    pub address: u64,
+    pub address: FileAddress,
 }
 
 impl<'a> Type<'a> {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use super::source::Source;
 use super::{AutomatonState, Decision, GoroutineEvent, Party, StateSet};
+use crate::base::address::{Address, FileAddress};
 use crate::base::diagnostic::nearest;
 use crate::go::choreography::{Contract, ParticipantAction};
 use crate::go::model::Origin;
@@ -120,17 +121,17 @@ impl Rules<'_> {
 
     /// Decodes the `subject` of an [`GoroutineEvent`]: the binary's name for the message's type, and the return address of the
     /// channel's `make`.
-    fn unpack(&self, subject: u64) -> (Option<String>, Option<u64>) {
-        let address = |half: u64| (half != 0).then(|| half.wrapping_add(self.binary.bias));
+    fn unpack(&self, subject: u64) -> (Option<String>, Option<Address>) {
+        let address = |half: u64| (half != 0).then(|| self.binary.bias.to_process(FileAddress::new(half)));
         let element = address(subject & u64::from(u32::MAX)).and_then(|element| self.binary.type_name(element));
         (element, address(subject >> 32))
     }
 
     /// The source's name for the element type of the channel whose `make` returns to `made_at`. It may be an alias or a
     /// type parameter.
-    fn written_element(&self, made_at: u64) -> Option<&String> {
+    fn written_element(&self, made_at: Address) -> Option<&String> {
         let source = self.source?;
-        let at = source.position(self.binary, made_at.wrapping_sub(1))?;
+        let at = source.position(self.binary, made_at - 1)?;
         let is_here = |origin: &Origin| matches!(origin, Origin::Made(site) if site.covers(at));
         let mut here = source.analysis.channels.iter().filter(|channel| is_here(&channel.origin));
         let first = &here.next()?.element;
@@ -148,7 +149,7 @@ impl Rules<'_> {
         })
     }
 
-    fn element(&self, compiled: Option<String>, made_at: Option<u64>) -> Element {
+    fn element(&self, compiled: Option<String>, made_at: Option<Address>) -> Element {
         let written = made_at.and_then(|made_at| self.written_element(made_at));
         let in_source = self.source.iter().flat_map(|source| &source.analysis.inexact_types);
         let inexact = self.contract.inexact_types.iter().chain(in_source).filter(|_| written.is_none());
@@ -179,9 +180,10 @@ impl Rules<'_> {
 
     /// Whether code outside the module both made the channel and performs the operation. An `io.Pipe` or an HTTP client
     /// passes messages between its callers in this way, and no choreography needs to list those.
-    fn is_library_traffic(&self, made_at: Option<u64>, calls: impl FnOnce() -> Vec<u64>) -> bool {
-        let is_own = |call: u64| self.binary.is_in_module(call.wrapping_sub(1));
-        let is_operation = |call: &u64| self.binary.frame(*call).is_some_and(|it| !it.function.starts_with("runtime."));
+    fn is_library_traffic(&self, made_at: Option<Address>, calls: impl FnOnce() -> Vec<Address>) -> bool {
+        let is_own = |call: Address| self.binary.is_in_module(call - 1);
+        let is_operation =
+            |call: &Address| self.binary.frame(*call).is_some_and(|it| !it.function.starts_with("runtime."));
         !made_at.is_some_and(is_own) && !calls().into_iter().find(is_operation).is_some_and(is_own)
     }
 
@@ -190,7 +192,7 @@ impl Rules<'_> {
         current: &[AutomatonState],
         event: GoroutineEvent,
         subject: u64,
-        calls: impl FnOnce() -> Vec<u64>,
+        calls: impl FnOnce() -> Vec<Address>,
     ) -> Decision<StateSet> {
         let Some(participant) = current.first().map(|at| &self.contract.participants[at.automaton]) else {
             return Decision::Ignored;

@@ -15,6 +15,7 @@ use std::rc::Rc;
 
 pub use self::source::Source;
 use crate::base::Interner;
+use crate::base::address::Address;
 use crate::go::choreography::Contract;
 use crate::go::runtime::binary::Binary;
 
@@ -137,31 +138,31 @@ impl Protocol {
     }
 
     /// The roles that the source has for the `go` statement before `spawn_pc`.
-    fn candidates(&self, spawn_pc: u64, start_pc: u64) -> Vec<&str> {
+    fn candidates(&self, spawn_pc: Address, start_pc: Address) -> Vec<&str> {
         let Some(views) = self.views() else { return Vec::new() };
         views.roles(spawn_pc, start_pc).into_iter().map(|role| &*views.source.analysis.roles[role].name).collect()
     }
 
     /// The participant name of a goroutine that was started at `spawn_pc` and runs the function at `entry`, if that can
     /// be told.
-    fn certain_role(&self, spawn_pc: u64, entry: u64) -> Option<String> {
+    fn certain_role(&self, spawn_pc: Address, entry: Address) -> Option<String> {
         let name = self.binary.participant(entry);
         match &self.candidates(spawn_pc, entry)[..] {
             [only] => Some(only.to_string()),
-            [] if !self.binary.is_in_module(spawn_pc.wrapping_sub(1)) => Some(name),
+            [] if !self.binary.is_in_module(spawn_pc - 1) => Some(name),
             _ if self.binary.hides_entry(entry) => None,
             candidates => (candidates.is_empty() || candidates.contains(&&*name)).then_some(name),
         }
     }
 
-    pub fn role(&self, spawn_pc: u64, entry: u64) -> String {
+    pub fn role(&self, spawn_pc: Address, entry: Address) -> String {
         let candidates = Some(self.candidates(spawn_pc, entry).join(" or ")).filter(|names| !names.is_empty());
         self.certain_role(spawn_pc, entry).or(candidates).unwrap_or_else(|| self.binary.participant(entry))
     }
 
     /// Whether the participant of a goroutine that was started at `spawn_pc`, and begins at `start_pc`, can be told
     /// only from its stack.
-    pub fn needs_stack(&self, spawn_pc: u64, start_pc: u64) -> bool {
+    pub fn needs_stack(&self, spawn_pc: Address, start_pc: Address) -> bool {
         self.contract.is_some() && self.binary.hides_entry(start_pc) && self.certain_role(spawn_pc, start_pc).is_none()
     }
 
@@ -179,7 +180,7 @@ impl Protocol {
 
     /// The first state of a goroutine that was started at `spawn_pc` and runs the function at `entry`. Unless it
     /// `is_new`, it was running before the attach, and may be in any state of its automaton.
-    pub fn start(&mut self, spawn_pc: u64, entry: u64, is_new: bool) -> ProtocolState {
+    pub fn start(&mut self, spawn_pc: Address, entry: Address, is_new: bool) -> ProtocolState {
         let (party, set) = match (self.written(), self.views()) {
             (Some(rules), _) => rules.start(self.certain_role(spawn_pc, entry), is_new),
             (None, Some(rules)) => (Party::UNNAMED, rules.start(spawn_pc, entry, is_new)),
@@ -200,12 +201,12 @@ impl Protocol {
         state: ProtocolState,
         event: GoroutineEvent,
         subject: u64,
-        calls: impl FnOnce() -> Vec<u64>,
+        calls: impl FnOnce() -> Vec<Address>,
     ) -> Decision {
         let set = self.set_of(state);
         let ruling = match (self.written(), self.views()) {
             (Some(rules), _) => rules.decide(set, event, subject, calls),
-            (None, Some(rules)) => rules.decide(set, event, subject),
+            (None, Some(rules)) => rules.decide(set, event, Address::new(subject)),
             (None, None) => Decision::Ignored,
         };
         match ruling {
@@ -220,7 +221,7 @@ impl Protocol {
     pub fn describe(&self, event: GoroutineEvent, subject: u64) -> String {
         match (self.written(), self.views()) {
             (Some(rules), _) => rules.describe(event, subject),
-            (None, Some(rules)) => rules.describe(event, subject),
+            (None, Some(rules)) => rules.describe(event, Address::new(subject)),
             (None, None) => String::new(),
         }
     }

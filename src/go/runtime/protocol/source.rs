@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::base::address::Address;
 use crate::go::model::{Analysis, FileId, SourcePosition};
 use crate::go::runtime::binary::{Binary, plain_name};
 use crate::go::source::{Build, Evidence, analyse, module_root};
@@ -72,7 +73,7 @@ impl Source {
     }
 
     /// The source position of the instruction at `address`, if that is in one of the module's files.
-    pub(super) fn position(&self, binary: &Binary, address: u64) -> Option<SourcePosition> {
+    pub(super) fn position(&self, binary: &Binary, address: Address) -> Option<SourcePosition> {
         self.locate(binary.position(address))
     }
 
@@ -81,7 +82,7 @@ impl Source {
     }
 
     /// Whether the function that starts here is declared in the module, and so is no closure and no wrapper.
-    pub(super) fn declares(&self, binary: &Binary, entry: u64) -> bool {
+    pub(super) fn declares(&self, binary: &Binary, entry: Address) -> bool {
         let Some(at) = self.locate(binary.entry_position(entry)) else { return false };
         let name = binary.frame(entry).map(|frame| declared_name(&frame.function));
         self.analysis.files[at.file].functions.iter().any(|declaration| Some(&declaration.name) == name.as_ref())
@@ -91,7 +92,7 @@ impl Source {
     /// of its declaration.
     fn compare(&self, binary: &Binary) -> Result<()> {
         for (name, entry) in binary.module.go_functions() {
-            let Some(at) = self.locate(binary.entry_position(entry.wrapping_add(binary.bias))) else { continue };
+            let Some(at) = self.locate(binary.entry_position(binary.bias.to_process(entry))) else { continue };
             let name = declared_name(&String::from_utf8_lossy(name));
             // A function called just `init` is the compiler's own, for a package's variables. Those of the source are
             // `init.0` and so on.

@@ -2,6 +2,7 @@
 
 use super::source::Source;
 use super::{AutomatonState, Decision, GoroutineEvent, StateSet};
+use crate::base::address::Address;
 use crate::go::model::{Action, Operation, RoleId, SourcePosition};
 use crate::go::runtime::binary::Binary;
 
@@ -35,13 +36,13 @@ fn fits(operation: &Operation, event: GoroutineEvent, at: SourcePosition) -> boo
 }
 
 impl Rules<'_> {
-    fn call_position(&self, return_address: u64) -> Option<SourcePosition> {
-        self.source.position(self.binary, return_address.wrapping_sub(1))
+    fn call_position(&self, return_address: Address) -> Option<SourcePosition> {
+        self.source.position(self.binary, return_address - 1)
     }
 
     /// The roles that a goroutine may have, given the return address of its `go` statement and its first instruction.
     /// The list is empty if code outside the module has started it.
-    pub fn roles(&self, spawn_pc: u64, start_pc: u64) -> Vec<RoleId> {
+    pub fn roles(&self, spawn_pc: Address, start_pc: Address) -> Vec<RoleId> {
         let roles = self.source.analysis.roles.iter().enumerate();
         if self.binary.frame(start_pc).is_some_and(|start| start.function == "runtime.main") {
             return roles.filter(|(_, role)| role.name == "main").map(|(id, _)| id).collect();
@@ -50,7 +51,7 @@ impl Rules<'_> {
         roles.filter(|(_, role)| role.spawned_at.iter().any(|site| site.covers(at))).map(|(id, _)| id).collect()
     }
 
-    pub fn start(&self, spawn_pc: u64, start_pc: u64, is_new: bool) -> StateSet {
+    pub fn start(&self, spawn_pc: Address, start_pc: Address, is_new: bool) -> StateSet {
         let states_of = |role: RoleId| {
             let all = 0..self.source.analysis.roles[role].view.states.len();
             all.take(if is_new { 1 } else { usize::MAX }).map(move |state| AutomatonState { automaton: role, state })
@@ -58,7 +59,12 @@ impl Rules<'_> {
         self.roles(spawn_pc, start_pc).into_iter().flat_map(states_of).collect()
     }
 
-    pub fn decide(&self, states: &[AutomatonState], event: GoroutineEvent, return_address: u64) -> Decision<StateSet> {
+    pub fn decide(
+        &self,
+        states: &[AutomatonState],
+        event: GoroutineEvent,
+        return_address: Address,
+    ) -> Decision<StateSet> {
         let analysis = &self.source.analysis;
         let Some(at) = self.call_position(return_address) else { return Decision::Ignored };
         let is_this = |operation: usize| fits(&analysis.operations[operation], event, at);
@@ -86,7 +92,7 @@ impl Rules<'_> {
         }
     }
 
-    pub fn describe(&self, event: GoroutineEvent, return_address: u64) -> String {
+    pub fn describe(&self, event: GoroutineEvent, return_address: Address) -> String {
         let at = self.call_position(return_address).map(|at| format!(" at {}", self.source.analysis.locate(at)));
         format!("{}{}", verb(event), at.unwrap_or_default())
     }

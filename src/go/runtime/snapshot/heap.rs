@@ -49,13 +49,13 @@ impl Heap {
         let binary = snapshot.binary;
         let mut slices = Vec::new();
         for section in [".noptrbss", ".bss"].into_iter().filter_map(|name| binary.module.section(name)) {
-            let start = section.start.wrapping_add(binary.bias) & !7;
+            let start = binary.bias.to_process(section.start).align_down(8).get();
             let is_plausible = |(_, slice): &(u64, &[u64])| {
                 slice[0] > PAGE
                     && slice[0].is_multiple_of(PAGE / 2)
                     && (slice[1].max(FIRST_CAPACITY)..1 << 32).contains(&slice[2])
             };
-            let words = snapshot.words.all(start..section.end.wrapping_add(binary.bias));
+            let words = snapshot.words.all(start..binary.bias.to_process(section.end).get());
             slices.extend((start..).step_by(8).zip(words.windows(3)).filter(is_plausible).map(|(slice, _)| slice));
         }
         let holds = |heap: &Heap, g: u64| {

@@ -14,6 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::heap::{Heap, Object};
 use super::stack::Stack;
 use super::{Goroutine, Snapshot, Wait, WaitKind};
+use crate::base::address::Address;
 
 /// The most bytes that are read of a stack that is not a goroutine's.
 const SYSTEM_STACK: u64 = 64 << 10;
@@ -26,7 +27,7 @@ const HELD_OBJECTS: usize = 4096;
 
 /// A stopped thread.
 pub struct ThreadRoots {
-    pub pc: u64,
+    pub pc: Address,
     pub sp: u64,
     /// The base of `fs`. The runtime keeps the thread's current `g` in the word before it.
     pub pointer: u64,
@@ -49,14 +50,14 @@ pub struct Leak {
     pub goroutine: Goroutine,
     pub wait: Wait,
     /// Each frame's address, and whether that is a return address.
-    pub backtrace: Vec<(u64, bool)>,
+    pub backtrace: Vec<(Address, bool)>,
     /// The indices of the other leaks that can reach what this one waits on. When there are many leaks, only some are
     /// listed.
     pub holders: Vec<usize>,
 }
 
 impl Leak {
-    pub fn calls(&self) -> Vec<u64> {
+    pub fn calls(&self) -> Vec<Address> {
         self.backtrace.iter().map(|&(address, _)| address).collect()
     }
 }
@@ -89,7 +90,7 @@ impl Snapshot<'_> {
     pub fn leaks(
         &self,
         threads: &[ThreadRoots],
-        variables: &[Range<u64>],
+        variables: &[Range<Address>],
         occasion: SearchOccasion,
     ) -> Result<Vec<Leak>> {
         let goroutines = self.goroutines()?;
@@ -287,7 +288,7 @@ impl Marker<'_> {
         }
     }
 
-    fn mark_all(&mut self, mut held: Vec<u64>, variables: &[Range<u64>]) -> Result<()> {
+    fn mark_all(&mut self, mut held: Vec<u64>, variables: &[Range<Address>]) -> Result<()> {
         let binary = self.snapshot.binary;
         let words = &self.snapshot.words;
         for (&address, sleeper) in &self.sleepers {
@@ -298,12 +299,12 @@ impl Marker<'_> {
                 }
             }
         }
-        for processor in words.pointers(binary.processors)? {
+        for processor in words.pointers(binary.processors.get())? {
             self.skip(processor);
             let timers = &binary.layout.p.timers;
             self.unscanned.push(processor.saturating_add(timers.start)..processor.saturating_add(timers.end));
         }
-        self.unscanned.extend(variables.iter().cloned());
+        self.unscanned.extend(variables.iter().map(Address::get_range));
         let specials = self.snapshot.special_pointers(&self.heap);
         for handle in specials.weak_handles {
             if let Some(object) = self.heap.object(handle) {

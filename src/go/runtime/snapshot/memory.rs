@@ -6,6 +6,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
+use crate::base::address::Address;
 use crate::target::process::Memory;
 
 const BLOCK: u64 = 8 << 10;
@@ -25,7 +26,7 @@ impl<'a> Words<'a> {
     /// The words in `range`, as far as it is mapped. This bypasses the cache.
     pub fn fetch(&self, range: Range<u64>) -> Vec<u64> {
         let mut words = vec![[0; 8]; (range.end.saturating_sub(range.start) / 8) as usize];
-        let length = self.memory.read_some(range.start, words.as_flattened_mut()).unwrap_or(0);
+        let length = self.memory.read_some(Address::new(range.start), words.as_flattened_mut()).unwrap_or(0);
         words.truncate(length / 8);
         words.into_iter().map(u64::from_le_bytes).collect()
     }

@@ -17,6 +17,7 @@ pub use self::leaks::{Leak, SearchOccasion, ThreadRoots};
 use self::memory::Words;
 use self::stack::Stack;
 use super::binary::{Binary, CONDITION_WAIT, SEMAPHORE_WAIT, Status};
+use crate::base::address::Address;
 use crate::target::process::Memory;
 
 /// The most that is read of a goroutine's stack. It is the runtime's own limit, and keeps a corrupt goroutine from
@@ -33,8 +34,8 @@ pub struct Goroutine {
     pub address: u64,
     pub id: u64,
     /// The return address of the `go` statement that started the goroutine.
-    pub spawn_pc: u64,
-    pub start_pc: u64,
+    pub spawn_pc: Address,
+    pub start_pc: Address,
     stack: Range<u64>,
     status: Status,
 }
@@ -71,8 +72,8 @@ impl<'a> Snapshot<'a> {
         Ok(Goroutine {
             address,
             id: word(g.id)?,
-            spawn_pc: word(g.spawn_pc)?,
-            start_pc: word(g.start_pc)?,
+            spawn_pc: Address::new(word(g.spawn_pc)?),
+            start_pc: Address::new(word(g.start_pc)?),
             stack: word(g.stack_start)?.max(top.saturating_sub(LARGEST_STACK))..top,
             status: self.binary.statuses.of(self.words.field(address, g.status, 4)?),
         })
@@ -80,10 +81,10 @@ impl<'a> Snapshot<'a> {
 
     /// All the goroutines that the runtime has allocated, including those that have ended.
     pub fn goroutines(&self) -> Result<Vec<Goroutine>> {
-        self.words.pointers(self.binary.goroutines)?.into_iter().map(|address| self.goroutine(address)).collect()
+        self.words.pointers(self.binary.goroutines.get())?.into_iter().map(|address| self.goroutine(address)).collect()
     }
 
-    fn stack_from(&self, goroutine: &Goroutine, (pc, sp): (u64, u64), is_at_call: bool) -> Option<Stack> {
+    fn stack_from(&self, goroutine: &Goroutine, (pc, sp): (Address, u64), is_at_call: bool) -> Option<Stack> {
         let words = goroutine.stack.contains(&sp).then(|| self.words.fetch(sp..goroutine.stack.end))?;
         Some(Stack::walk(self.binary, (pc, sp), is_at_call, words))
     }
@@ -93,7 +94,7 @@ impl<'a> Snapshot<'a> {
         let g = self.binary.layout.g;
         let word = |offset| self.words.word(goroutine.address, offset).ok();
         let (pc, sp) = if word(g.syscall_sp)? == 0 { (g.saved_pc, g.saved_sp) } else { (g.syscall_pc, g.syscall_sp) };
-        self.stack_from(goroutine, (word(pc)?, word(sp)?), true)
+        self.stack_from(goroutine, (Address::new(word(pc)?), word(sp)?), true)
     }
 
     /// The stack of `goroutine`, or `None` if it is running or its stack may be moving.
@@ -104,20 +105,20 @@ impl<'a> Snapshot<'a> {
 
     /// The address in each frame of `goroutine`, and whether that is a return address. The goroutine must not be
     /// running on its own stack.
-    pub fn backtrace(&self, goroutine: &Goroutine) -> Vec<(u64, bool)> {
+    pub fn backtrace(&self, goroutine: &Goroutine) -> Vec<(Address, bool)> {
         self.saved_stack(goroutine).as_ref().map(Stack::backtrace).unwrap_or_default()
     }
 
     /// The return addresses of the goroutine at `goroutine`, innermost first. `frame` is its frame pointer if it is
     /// running, and `None` if it is parked.
-    pub fn calls(&self, goroutine: u64, frame: Option<u64>) -> Vec<u64> {
+    pub fn calls(&self, goroutine: u64, frame: Option<u64>) -> Vec<Address> {
         let Ok(goroutine) = self.goroutine(goroutine) else { return Vec::new() };
         if frame.is_none() {
             return self.backtrace(&goroutine).into_iter().map(|(pc, _)| pc).collect();
         }
         let outer = |&frame: &u64| self.words.word(frame, 0).ok().filter(|&outer| outer > frame);
         let frames = std::iter::successors(frame, outer).take_while(|frame| goroutine.stack.contains(frame));
-        frames.map_while(|frame| self.words.word(frame, 8).ok()).collect()
+        frames.map_while(|frame| self.words.word(frame, 8).ok()).map(Address::new).collect()
     }
 
     /// The addresses of `goroutine`'s entries (`sudog`s) in the queues of the channels that it waits on.
@@ -147,7 +148,7 @@ impl<'a> Snapshot<'a> {
             SEMAPHORE_WAIT => {
                 // In older versions of Go, the semaphore's wrapper does not tell the kind of wait. The `sync` method
                 // that called the wrapper does.
-                let method = self.binary.position(frames.nth(1)?.pc.wrapping_sub(1)).function?;
+                let method = self.binary.position(frames.nth(1)?.pc - 1).function?;
                 let kind = match method.trim_start_matches("internal/").strip_prefix("sync.")? {
                     "(*WaitGroup).Wait" => WaitKind::WaitGroup,
                     "(*RWMutex).RLock" => WaitKind::ReadLock,
@@ -176,9 +177,9 @@ impl<'a> Snapshot<'a> {
     }
 
     /// For the channel at `address`: the address of the description of its element type, and its capacity.
-    pub fn channel(&self, address: u64) -> Result<(u64, u64)> {
+    pub fn channel(&self, address: u64) -> Result<(Address, u64)> {
         let channel = self.binary.layout.channel;
-        Ok((self.words.word(address, channel.element_type)?, self.words.word(address, channel.capacity)?))
+        Ok((Address::new(self.words.word(address, channel.element_type)?), self.words.word(address, channel.capacity)?))
     }
 }
 
@@ -189,7 +190,7 @@ impl Goroutine {
 }
 
 impl Stack {
-    pub fn backtrace(&self) -> Vec<(u64, bool)> {
+    pub fn backtrace(&self) -> Vec<(Address, bool)> {
         self.frames.iter().map(|frame| (frame.pc, frame.is_at_call)).collect()
     }
 }

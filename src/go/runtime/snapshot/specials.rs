@@ -5,6 +5,7 @@
 
 use super::Snapshot;
 use super::heap::Heap;
+use crate::base::address::Address;
 
 /// The number of bytes that are read after a record's header. A cleanup has the most pointers there, three.
 const BODY_SIZE: u64 = 24;
@@ -34,7 +35,7 @@ impl Snapshot<'_> {
                 let Some(behind) = body.first().and_then(|&pointer| words.word(pointer, 0).ok()) else { continue };
                 if behind == object {
                     found.weak_handles.push(body[0]);
-                } else if binary.is_function(behind) {
+                } else if binary.is_function(Address::new(behind)) {
                     found.roots.extend(body);
                     // A finalizer is given its object, and a cleanup is not.
                     let kind = words.field(special, layout.kind, 1).ok();
@@ -45,10 +46,11 @@ impl Snapshot<'_> {
             }
         }
         let is_block = |address: &u64| {
-            heap.object(*address).is_none() && !binary.module.span().contains(&address.wrapping_sub(binary.bias))
+            heap.object(*address).is_none()
+                && !binary.module.span().contains(&binary.bias.to_file(Address::new(*address)))
         };
         for queue in &binary.specials.queues {
-            let heads = queue.heads.iter().filter_map(|&head| words.word(head, binary.bias).ok());
+            let heads = queue.heads.iter().filter_map(|&head| words.word(binary.bias.to_process(head).get(), 0).ok());
             for block in heads.filter(is_block).flat_map(|head| words.list(head, queue.link)) {
                 found.roots.extend(words.all(block..block.saturating_add(queue.block_size)));
             }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use crate::base::address::Address;
 use crate::go::runtime::binary::Binary;
 use crate::target::symbols::GoFrame;
 
@@ -12,7 +13,7 @@ const INJECTED: [&str; 4] = ["runtime.asyncPreempt", "runtime.sigpanic", "runtim
 
 #[derive(Clone)]
 pub struct Frame {
-    pub pc: u64,
+    pub pc: Address,
     pub sp: u64,
     /// Whether `pc` is a return address.
     pub is_at_call: bool,
@@ -40,17 +41,17 @@ pub struct Stack {
 impl Stack {
     /// Walks the stack of code that is at `pc`. `words` are its contents from `sp` up, and `is_at_call` says whether
     /// `pc` is a return address.
-    pub fn walk(binary: &Binary, (pc, sp): (u64, u64), is_at_call: bool, words: Vec<u64>) -> Stack {
+    pub fn walk(binary: &Binary, (pc, sp): (Address, u64), is_at_call: bool, words: Vec<u64>) -> Stack {
         let mut stack = Stack { start: sp, words, frames: Vec::new(), is_at_rest: false };
         let mut next = Some((pc, sp, is_at_call));
         while let Some((pc, sp, is_at_call)) = next {
             // A goroutine that has yet to run is at its function's entry.
             let is_at_call = is_at_call && !(stack.frames.is_empty() && binary.is_function(pc));
-            let Some(code) = binary.frame(pc.wrapping_sub(is_at_call.into())) else { break };
+            let Some(code) = binary.frame(pc - u64::from(is_at_call)) else { break };
             let frame = Frame { pc, sp, is_at_call, code };
             let is_injected = INJECTED.contains(&frame.code.function.as_str());
             let return_address = stack.word(frame.arguments() - 8).filter(|_| !frame.code.is_outermost);
-            next = return_address.map(|pc| (pc, frame.arguments(), !is_injected));
+            next = return_address.map(|pc| (Address::new(pc), frame.arguments(), !is_injected));
             stack.frames.push(frame);
         }
         stack

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::program::GoProgram;
+use crate::base::address::Address;
 use crate::base::report::{self, own_frames};
 use crate::base::report::{Channel, GoFinding, Holder, Move, StackFrame, Violation, ViolationKind};
 use crate::go::runtime::{Goroutine, GoroutineEvent, Leak, Snapshot, WaitKind};
@@ -56,16 +57,16 @@ impl<'a> Scene<'a> {
         })
     }
 
-    fn call(&self, return_address: u64) -> StackFrame {
+    fn call(&self, return_address: Address) -> StackFrame {
         self.modules.frames_at(return_address, true).swap_remove(0)
     }
 
-    fn frames(&self, backtrace: &[(u64, bool)]) -> Vec<StackFrame> {
+    fn frames(&self, backtrace: &[(Address, bool)]) -> Vec<StackFrame> {
         backtrace.iter().flat_map(|&(address, is_return)| self.modules.frames_at(address, is_return)).collect()
     }
 
     /// A goroutine's id, role and `go` statement. `calls` has the return addresses on its stack, if they are known.
-    fn identify(&self, goroutine: &Goroutine, calls: &[u64]) -> report::Goroutine {
+    fn identify(&self, goroutine: &Goroutine, calls: &[Address]) -> report::Goroutine {
         report::Goroutine {
             id: goroutine.id,
             role: self
@@ -73,7 +74,8 @@ impl<'a> Scene<'a> {
                 .protocol
                 .borrow()
                 .role(goroutine.spawn_pc, self.program.binary.entry(goroutine.start_pc, calls)),
-            spawned_at: (goroutine.id != 1 && goroutine.spawn_pc != 0).then(|| self.call(goroutine.spawn_pc)),
+            spawned_at: (goroutine.id != 1 && goroutine.spawn_pc != Address::ZERO)
+                .then(|| self.call(goroutine.spawn_pc)),
         }
     }
 
@@ -89,7 +91,7 @@ impl<'a> Scene<'a> {
         })
     }
 
-    fn finding(&self, goroutine: &Goroutine, calls: &[u64], action: String, channels: &[u64]) -> GoFinding {
+    fn finding(&self, goroutine: &Goroutine, calls: &[Address], action: String, channels: &[u64]) -> GoFinding {
         GoFinding {
             goroutine: self.identify(goroutine, calls),
             count: 1,

@@ -9,14 +9,14 @@ use super::describe::Scene;
 use super::program::{GoProgram, SHORTEST_INTERVAL};
 use super::{CHECK, Choreography};
 use crate::base::Interner;
+use crate::base::address::Address;
 use crate::base::report::{Verdict, Violation};
 use crate::go::runtime::{Leak, SearchOccasion, ThreadRoots};
 use crate::live::checks::verdicts::Reporter;
 use crate::live::instrument::{Space, SpaceEnd};
-use crate::live::tracer::system_calls::is_in_system_call;
 use crate::live::tracer::{Process, SpaceId};
 use crate::output::report;
-use crate::target::process::{self, Pid, thread};
+use crate::target::process::{Pid, thread};
 
 /// The program runs this many times as long as a search paused it, before it is paused for the next.
 const RUN_PER_PAUSE: u32 = 100;
@@ -57,7 +57,7 @@ impl Choreography {
         }
         let found = find_leaks(program, space, &threads, occasion);
         // Memory that has gone reads as if it held no pointers, so the result counts only if the memory is still there.
-        space.remote.memory.read_u64(threads[0].sp)?;
+        space.remote.memory.read_u64(Address::new(threads[0].sp))?;
         let found = found.unwrap_or_else(|error| {
             reporter.qualify(CHECK, Verdict::Unchecked, format!("blocked goroutines cannot be looked for: {error:#}"));
             NewLeaks::default()
@@ -82,12 +82,12 @@ impl Choreography {
 fn roots_of(tid: Pid, is_exiting: bool) -> Result<ThreadRoots> {
     let all = thread::registers(tid)?;
     let mut registers = Vec::new();
-    if !is_in_system_call(&all) && !is_exiting {
-        registers.extend(process::dwarf_order(&all));
-        let vectors = thread::extended_state(tid)?.xmm();
+    if !all.is_in_system_call() && !is_exiting {
+        registers.extend(all.dwarf_order());
+        let vectors = thread::extended_state(tid)?.vectors();
         registers.extend(vectors.into_iter().flat_map(|vector| [vector as u64, (vector >> 64) as u64]));
     }
-    Ok(ThreadRoots { pc: all.rip, sp: all.rsp, pointer: all.fs_base, registers })
+    Ok(ThreadRoots { pc: all.pc(), sp: all.stack_pointer().get(), pointer: all.thread_pointer().get(), registers })
 }
 
 fn find_leaks(

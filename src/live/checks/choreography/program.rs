@@ -103,7 +103,7 @@ impl GoProgram {
             if point.purpose == ProbePurpose::Spawned && self.tracking == Tracking::Nothing {
                 continue;
             }
-            let address = point.address.wrapping_add(binary.bias);
+            let address = binary.bias.to_process(point.address);
             let Instrumentation { engine, machine, .. } = &mut *plan.instrumentation;
             let step = tracker.step(engine, machine, binary, point.purpose)?;
             let body = plan.body(address)?;

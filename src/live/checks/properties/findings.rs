@@ -5,6 +5,7 @@
 use anyhow::Result;
 
 use super::Properties;
+use crate::base::address::Address;
 use crate::base::report::{Move, Verdict, Violation};
 use crate::check::trace::recording::RecordedReason;
 use crate::check::verdicts::rules::{self, Coverage, NotFound, ProcessEnd};
@@ -19,11 +20,11 @@ use crate::live::tracer::Process;
 pub fn name_callers(space: &Space, history: &mut [Move]) {
     for event in history {
         let Some(caller) = &mut event.caller else { continue };
-        let mut frames = space.modules.frames_at(caller.address, true);
+        let mut frames = space.modules.frames_at(Address::new(caller.address), true);
         // For an inlined call, the address lies in the copy itself, and the caller is the next frame out.
         let mut sites = space.instrumentation.iter().flat_map(|instrumentation| instrumentation.sites.all());
         let copy = sites.find(|(_, trigger, site)| {
-            site.address + 1 == caller.address
+            site.address + 1 == Address::new(caller.address)
                 && matches!(trigger, Trigger::Call(_))
                 && trigger.to_string() == event.event
         });

@@ -3,7 +3,7 @@
 //! - `server` is the loop that feeds packets to the `gdbstub` crate, and answers the few that it cannot.
 //! - `target` implements `gdbstub`'s traits for threads, memory and breakpoints.
 //! - `files` implements those for the program's files.
-//! - `registers` describes the registers to the debugger, and reads and writes them.
+//! - `registers` implements those for the registers.
 //! - `tls` finds thread-local variables.
 
 mod files;

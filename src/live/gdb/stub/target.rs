@@ -15,11 +15,12 @@ use gdbstub::target::ext::{auxv::AuxvOps, exec_file::ExecFileOps, host_io::HostI
 use gdbstub::target::{Target, TargetError, TargetResult};
 
 use super::files::copy_part;
-use super::registers::{Amd64, RegisterFile};
+use super::registers::Architecture;
+use crate::base::address::Address;
 use crate::live::gdb::client::Refresh;
 use crate::live::gdb::debuggee::{Debuggee, DebuggerStop, ResumeAction};
 use crate::live::gdb::protocol::signals;
-use crate::target::process::{Mapping, Pid, WatchKind, maps, proc, thread};
+use crate::target::process::{Mapping, Pid, RegisterFile, WatchKind, maps, proc, thread};
 
 /// A [`Debuggee`] as a `gdbstub` target.
 pub struct StubTarget<'a> {
@@ -74,9 +75,9 @@ impl<'a> StubTarget<'a> {
 
     /// Whether `address` is on the stack of a thread whose move the debugger has not noticed. With its old frames, the
     /// debugger would write a local variable, or the frame for a call, over the restored ones.
-    fn is_on_stale_stack(&self, address: u64) -> bool {
+    fn is_on_stale_stack(&self, address: Address) -> bool {
         let stale = self.debuggee.threads().into_iter().filter(|&tid| self.refresh.is_stale(tid));
-        let stacks: Vec<_> = stale.filter_map(|tid| Some(thread::registers(tid).ok()?.rsp)).collect();
+        let stacks: Vec<_> = stale.filter_map(|tid| Some(thread::registers(tid).ok()?.stack_pointer())).collect();
         let is_stack = |mapping: &Mapping| stacks.iter().any(|&stack| mapping.contains(stack));
         if stacks.is_empty() {
             return false;
@@ -114,7 +115,7 @@ pub fn stop_reason(stop: DebuggerStop) -> Result<StopReason<u64>> {
                 WatchKind::Write => breakpoints::WatchKind::Write,
                 WatchKind::Access => breakpoints::WatchKind::ReadWrite,
             };
-            StopReason::Watch { tid: to_gdb(tid)?, kind, addr: address }
+            StopReason::Watch { tid: to_gdb(tid)?, kind, addr: address.get() }
         }
         DebuggerStop::Exited(status) => StopReason::Exited(status as u8),
         DebuggerStop::Killed(signal) => StopReason::Terminated(signals::to_gdb(signal)),
@@ -132,10 +133,10 @@ macro_rules! supports {
 pub(super) use supports;
 
 impl Target for StubTarget<'_> {
-    type Arch = Amd64;
+    type Arch = Architecture;
     type Error = Error;
 
-    fn base_ops(&mut self) -> BaseOps<'_, Amd64, Error> {
+    fn base_ops(&mut self) -> BaseOps<'_, Architecture, Error> {
         BaseOps::MultiThread(self)
     }
 
@@ -189,7 +190,11 @@ impl MultiThreadBase for StubTarget<'_> {
         if let Some(answer) = self.refresh.answer(address) {
             return Ok(copy_part(&answer, 0, answer.len(), buffer));
         }
-        self.debuggee.read_memory(address, buffer).ok().filter(|&length| length > 0).ok_or(TargetError::NonFatal)
+        self.debuggee
+            .read_memory(Address::new(address), buffer)
+            .ok()
+            .filter(|&length| length > 0)
+            .ok_or(TargetError::NonFatal)
     }
 
     fn write_addrs(&mut self, address: u64, bytes: &[u8], _: Tid) -> TargetResult<(), Self> {
@@ -197,11 +202,11 @@ impl MultiThreadBase for StubTarget<'_> {
         if bytes.is_empty() {
             return Ok(());
         }
-        if self.is_on_stale_stack(address) {
+        if self.is_on_stale_stack(Address::new(address)) {
             self.refresh.on_refusal();
             return Err(TargetError::NonFatal);
         }
-        self.debuggee.write_memory(address, bytes).map_err(refuse)
+        self.debuggee.write_memory(Address::new(address), bytes).map_err(refuse)
     }
 
     fn list_active_threads(&mut self, list: &mut dyn FnMut(Tid)) -> Result<()> {
@@ -261,11 +266,11 @@ impl Breakpoints for StubTarget<'_> {
 
 impl SwBreakpoint for StubTarget<'_> {
     fn add_sw_breakpoint(&mut self, address: u64, _: usize) -> TargetResult<bool, Self> {
-        Ok(self.debuggee.insert_breakpoint(address).is_ok())
+        Ok(self.debuggee.insert_breakpoint(Address::new(address)).is_ok())
     }
 
     fn remove_sw_breakpoint(&mut self, address: u64, _: usize) -> TargetResult<bool, Self> {
-        Ok(self.debuggee.remove_breakpoint(address).is_ok())
+        Ok(self.debuggee.remove_breakpoint(Address::new(address)).is_ok())
     }
 }
 
@@ -280,7 +285,7 @@ impl HwWatchpoint for StubTarget<'_> {
         length: u64,
         kind: breakpoints::WatchKind,
     ) -> TargetResult<bool, Self> {
-        self.debuggee.insert_watchpoint(address, length, watch_kind(kind)).map_err(refuse)
+        self.debuggee.insert_watchpoint(Address::new(address), length, watch_kind(kind)).map_err(refuse)
     }
 
     fn remove_hw_watchpoint(
@@ -289,7 +294,7 @@ impl HwWatchpoint for StubTarget<'_> {
         length: u64,
         kind: breakpoints::WatchKind,
     ) -> TargetResult<bool, Self> {
-        Ok(self.debuggee.remove_watchpoint(address, length, watch_kind(kind)).is_ok())
+        Ok(self.debuggee.remove_watchpoint(Address::new(address), length, watch_kind(kind)).is_ok())
     }
 }
 
@@ -297,7 +302,9 @@ impl MonitorCmd for StubTarget<'_> {
     fn handle_monitor_cmd(&mut self, command: &[u8], mut output: ConsoleOutput<'_>) -> Result<()> {
         let answer = self.debuggee.monitor_command(&String::from_utf8_lossy(command));
         let moved = self.debuggee.take_move().and_then(|tid| thread::registers(tid).ok());
-        for line in answer.lines().chain(moved.and_then(|registers| self.refresh.announce(registers.rsp))) {
+        for line in
+            answer.lines().chain(moved.and_then(|registers| self.refresh.announce(registers.stack_pointer().get())))
+        {
             gdbstub::outputln!(output, "{line}");
             output.flush();
         }

@@ -12,6 +12,7 @@
 //! ```
 
 use super::files::loaded_objects;
+use crate::base::address::Address;
 use crate::live::gdb::protocol::hex;
 use crate::target::process::{Memory, Pid, loader, proc, thread};
 
@@ -48,12 +49,12 @@ impl ThreadLocals {
     /// The address of the block of `object` in the thread `tid`. Returns `None` if the thread has not allocated the
     /// block yet, or if the C library does not say where it is.
     fn block(&self, tid: Pid, object: u64) -> Option<u64> {
-        let pointer = thread::registers(tid).ok()?.fs_base;
+        let pointer = thread::registers(tid).ok()?.thread_pointer().get();
         let memory = Memory::open(tid).ok()?;
-        if object == 0 || loaded_objects(tid).ok()?.first()?.entry == object {
+        if object == 0 || loaded_objects(tid).ok()?.first()?.entry.get() == object {
             return pointer.checked_sub(loader::program_tls_offset(&memory, &proc::auxv(tid).ok()?).ok()??);
         }
-        let word = |base: u64, offset: u64| memory.read_u64(base.wrapping_add(offset)).ok();
+        let word = |base: u64, offset: u64| memory.read_u64(Address::new(base) + offset).ok();
         let [static_offset, module] = self.descriptors.map(|descriptor| word(object, word(descriptor?, 4)? >> 32));
         if static_offset? as i64 > 0 {
             return pointer.checked_sub(static_offset?);

@@ -7,16 +7,12 @@
 use anyhow::Result;
 
 use super::StoppedThread;
+use crate::base::address::Address;
 use crate::engine::LocalFrame;
 use crate::live::tracer::thread::InjectedSteps;
+use crate::target::probe::ThreadRegisters;
 use crate::target::probe::{Step, frame};
-use crate::target::process::{self, ExtendedState, NO_SYSCALL, Registers, thread};
-
-const DIRECTION_FLAG: u64 = 1 << 10;
-/// The offset of the SSE control register, MXCSR, in the XSAVE area.
-const MXCSR_OFFSET: usize = 24;
-/// The value of MXCSR that masks every floating-point exception, as steps expect.
-const MXCSR_DEFAULT: u32 = 0x1F80;
+use crate::target::process::{ExtendedState, Registers, thread};
 
 impl StoppedThread<'_> {
     /// Starts the thread on these `steps`, each with its frame. `registers` and `vectors` are the thread's own.
@@ -26,9 +22,7 @@ impl StoppedThread<'_> {
         vectors: ExtendedState,
         steps: Vec<(Step, LocalFrame)>,
     ) -> Result<()> {
-        let mut neutral = vectors.clone();
-        neutral.bytes_mut()[MXCSR_OFFSET..][..4].copy_from_slice(&MXCSR_DEFAULT.to_le_bytes());
-        thread::set_extended_state(self.tid, &neutral)?;
+        thread::set_extended_state(self.tid, &vectors.with_exceptions_masked())?;
         let remaining = steps.into_iter().rev().map(|(step, frame)| (step, frame.bytes())).collect();
         self.thread.injected = Some(InjectedSteps { registers, vectors, remaining });
         self.enter_next_injected_step()
@@ -40,15 +34,11 @@ impl StoppedThread<'_> {
         let Some(injected) = &mut self.thread.injected else { return Ok(()) };
         if let Some((step, bytes)) = injected.remaining.pop() {
             self.space.remote.memory.write(frame, &bytes)?;
-            let entry = Registers {
-                rip: self.space.instrumented()?.stub.step_entry,
-                rax: step.address,
-                rsp: frame,
-                r15: frame,
-                eflags: injected.registers.eflags & !DIRECTION_FLAG,
-                orig_rax: NO_SYSCALL,
-                ..injected.registers
-            };
+            let entry = injected.registers.calling_step(
+                self.space.instrumented()?.stub.step_entry,
+                Address::new(step.address),
+                frame,
+            );
             return Ok(thread::set_registers(self.tid, &entry)?);
         }
         self.blame_previous_instruction();
@@ -71,14 +61,14 @@ impl StoppedThread<'_> {
 /// The frame that a trampoline would have built for a thread with these registers.
 pub fn frame_of(registers: &Registers, vectors: Option<&ExtendedState>) -> LocalFrame {
     let mut frame = LocalFrame::default();
-    for (number, value) in (0..16).zip(process::dwarf_order(registers)) {
+    for (number, value) in (0..).zip(ThreadRegisters::of(registers).general) {
         frame.set(frame::register(number), value);
     }
     if let Some(vectors) = vectors {
-        for (number, value) in (0..16).zip(vectors.xmm()) {
+        for (number, value) in (0..).zip(vectors.vectors()) {
             frame.set(frame::vector(number), value as u64);
         }
     }
-    frame.set(frame::THREAD_POINTER, registers.fs_base);
+    frame.set(frame::THREAD_POINTER, registers.thread_pointer().get());
     frame
 }

@@ -17,22 +17,13 @@ pub use self::injected::frame_of;
 pub use self::traps::{FaultOrigin, SignalKind};
 use super::decisions::{self, Request};
 use super::thread::{Awaited, DebugRegisters, Followed, Motion, Thread, ThreadPosition};
+use crate::base::address::Address;
 use crate::live::instrument::Space;
 use crate::target::process::proc::{self, Disposition};
-use crate::target::process::{FAULTS, Pid, Registers, WaitStatus, fault_mask, thread};
+use crate::target::process::{FAULTS, Pid, WaitStatus, fault_mask, thread};
 
 /// For how many stops at system calls a signal handler is followed. One that leaves by `longjmp` never returns.
 const HANDLER_STOPS: u32 = 2000;
-
-/// Whether a stopped thread is in a system call: at its entry, at its exit, or interrupted in the middle.
-pub fn is_in_system_call(registers: &Registers) -> bool {
-    registers.orig_rax as i64 >= 0
-}
-
-/// Whether a stopped thread is at the entry of a system call, where the kernel has set its result to `ENOSYS` for now.
-pub fn is_entering_system_call(registers: &Registers) -> bool {
-    is_in_system_call(registers) && registers.rax as i64 == -i64::from(libc::ENOSYS)
-}
 
 pub struct StoppedThread<'a> {
     pub tid: Pid,
@@ -57,7 +48,7 @@ impl StoppedThread<'_> {
         let registers = thread::registers(self.tid)?;
         let here = ThreadPosition::of(&registers);
         self.thread.context.hooks.depart_from(here);
-        let is_patched = self.space.is_patched(registers.rip);
+        let is_patched = self.space.is_patched(registers.pc());
         // A signal that has no handler and is not fatal leaves the thread to go straight on from here.
         let is_diverted = signal != 0
             && is_patched
@@ -68,8 +59,8 @@ impl StoppedThread<'_> {
                 self.thread.context.followed =
                     Some(Followed::ToSigreturn { stops_left: HANDLER_STOPS, is_returning: false });
             }
-        } else if (signal == 0 || is_patched) && !is_in_system_call(&registers) {
-            self.reenter_trampoline(registers.rip)?;
+        } else if (signal == 0 || is_patched) && !registers.is_in_system_call() {
+            self.reenter_trampoline(registers.pc())?;
         }
         match &mut self.thread.stepping {
             Some(stepping) if signal != 0 => {
@@ -83,7 +74,7 @@ impl StoppedThread<'_> {
     }
 
     /// Takes a thread from the program's address `pc` to its counterpart in a trampoline, if it has one.
-    fn reenter_trampoline(&mut self, pc: u64) -> Result<()> {
+    fn reenter_trampoline(&mut self, pc: Address) -> Result<()> {
         let Some(probes) = self.space.instrumentation.as_ref().map(|it| &it.probes) else { return Ok(()) };
         let Some(patcher) = probes.patcher().filter(|_| !probes.debugger.is_planted(pc)) else { return Ok(()) };
         let counterpart = match self.thread.context.hooks.done_at.take() {
@@ -102,11 +93,11 @@ impl StoppedThread<'_> {
         let registers = thread::registers(self.tid)?;
         // A thread on its way to a safe point may have run this address's hooks already. It is sent on when it departs.
         if !self.thread.needs_safe_point()
-            && self.space.patcher().is_some_and(|patcher| patcher.redirect(registers.rip).is_some())
-            && !is_in_system_call(&registers)
+            && self.space.patcher().is_some_and(|patcher| patcher.redirect(registers.pc()).is_some())
+            && !registers.is_in_system_call()
             && proc::status(self.tid)?.pending & fault_mask() == 0
         {
-            self.reenter_trampoline(registers.rip)?;
+            self.reenter_trampoline(registers.pc())?;
         }
         Ok(())
     }
@@ -116,7 +107,7 @@ impl StoppedThread<'_> {
         let registers = thread::registers(self.tid)?;
         if has_returned {
             self.thread.context.hooks.return_from_handler(ThreadPosition::of(&registers));
-            self.reenter_trampoline(registers.rip)?;
+            self.reenter_trampoline(registers.pc())?;
         }
         let context = &mut self.thread.context;
         if stops_left == 0 || has_returned && !context.hooks.is_under_handler() {
@@ -124,7 +115,7 @@ impl StoppedThread<'_> {
             context.hooks.forget_handlers();
         } else {
             let is_returning =
-                is_entering_system_call(&registers) && registers.orig_rax == libc::SYS_rt_sigreturn as u64;
+                registers.is_entering_system_call() && registers.syscall_number() == libc::SYS_rt_sigreturn;
             context.followed = Some(Followed::ToSigreturn { stops_left: stops_left - 1, is_returning });
         }
         Ok(())

@@ -6,25 +6,16 @@
 
 use anyhow::Result;
 
-use super::{StoppedThread, is_entering_system_call, is_in_system_call};
+use super::StoppedThread;
+use crate::base::address::Address;
 use crate::live::instrument::PcLocation;
 use crate::live::tracer::decisions::{self, HeldSignal, NextMove, Situation};
 use crate::live::tracer::thread::{Awaited, Motion, ThreadPosition};
 use crate::target::probe::{self, LONGEST_INSTRUCTION, ThreadRegisters, TrampolinePosition, frame};
-use crate::target::process::{
-    self, FAULTS, NO_SYSCALL, Pid, Registers, SYSCALL_LENGTH, WaitStatus, fault_mask, proc, thread,
-};
-
-fn state_of(registers: &Registers) -> ThreadRegisters {
-    let [general @ .., pc] = process::dwarf_order(registers);
-    ThreadRegisters { general, pc, flags: registers.eflags }
-}
+use crate::target::process::{FAULTS, Pid, Registers, WaitStatus, fault_mask, proc, thread};
 
 fn set_state(tid: Pid, registers: &mut Registers, state: &ThreadRegisters) -> Result<()> {
-    let mut values = [state.pc; 17];
-    values[..16].copy_from_slice(&state.general);
-    process::set_dwarf_order(registers, &values);
-    registers.eflags = state.flags;
+    state.write_to(registers);
     Ok(thread::set_registers(tid, registers)?)
 }
 
@@ -32,7 +23,7 @@ impl StoppedThread<'_> {
     /// Brings the thread to a safe point if it needs one, and returns the address of that.
     ///
     /// Returns `None` if the thread has been resumed instead: for good, or up to a stop at which this is called again.
-    pub fn run_to_safe_point(&mut self) -> Result<Option<u64>> {
+    pub fn run_to_safe_point(&mut self) -> Result<Option<Address>> {
         while let Motion::Stopped(status) = self.thread.motion {
             if !self.is_halting && !self.thread.needs_safe_point() {
                 self.go_on(0)?;
@@ -50,7 +41,7 @@ impl StoppedThread<'_> {
     }
 
     /// Returns the address of the safe point that the thread is at. If it is at none, moves or resumes the thread.
-    fn make_move(&mut self, status: WaitStatus) -> Result<Option<u64>> {
+    fn make_move(&mut self, status: WaitStatus) -> Result<Option<Address>> {
         // An interrupt is reported before a trap that has already happened, and the pc is then not to be trusted.
         if matches!(status, WaitStatus::Interrupt | WaitStatus::GroupStop(_)) {
             let signals = proc::status(self.tid)?;
@@ -61,8 +52,8 @@ impl StoppedThread<'_> {
         }
         let mut registers = thread::registers(self.tid)?;
         if status == WaitStatus::Syscall
-            && is_entering_system_call(&registers)
-            && self.space.locate(registers.rip) != PcLocation::Step
+            && registers.is_entering_system_call()
+            && self.space.locate(registers.pc()) != PcLocation::Step
         {
             // The program's own call is made, but the pending interrupt keeps it from waiting.
             thread::interrupt(self.tid)?;
@@ -70,13 +61,13 @@ impl StoppedThread<'_> {
             return Ok(None);
         }
         self.undo_spill(&mut registers)?;
-        match self.space.locate(registers.rip) {
-            PcLocation::Program => return self.stop_or_advance(&registers, registers.rip, false),
+        match self.space.locate(registers.pc()) {
+            PcLocation::Program => return self.stop_or_advance(&registers, registers.pc(), false),
             PcLocation::Trampoline(TrampolinePosition::At { original, hooks_done }) => {
                 return self.stop_or_advance(&registers, original, hooks_done);
             }
             PcLocation::Step | PcLocation::Trampoline(TrampolinePosition::Claiming(_)) => {
-                self.finish_steps(registers.r15)?
+                self.finish_steps(registers.probe_frame())?
             }
             PcLocation::Trampoline(_) => self.advance()?,
         }
@@ -84,13 +75,18 @@ impl StoppedThread<'_> {
     }
 
     /// Does the work of [`StoppedThread::make_move`] for a thread at the program's `address`, or at a copy of it.
-    fn stop_or_advance(&mut self, registers: &Registers, address: u64, hooks_done: bool) -> Result<Option<u64>> {
+    fn stop_or_advance(
+        &mut self,
+        registers: &Registers,
+        address: Address,
+        hooks_done: bool,
+    ) -> Result<Option<Address>> {
         let situation = self.situation(registers, address, hooks_done);
         let advances = match decisions::next_move(situation) {
             NextMove::None => false,
             NextMove::Advance => true,
             NextMove::AdvanceUnlessSystemCall => {
-                !probe::enters_kernel(&self.space.remote.memory.read_vec(registers.rip, 2)?)
+                !probe::enters_kernel(&self.space.remote.memory.read_vec(registers.pc(), 2)?)
             }
         };
         if advances {
@@ -102,7 +98,8 @@ impl StoppedThread<'_> {
             self.space.is_pinned = true;
         } else if situation.is_in_trampoline {
             thread::set_pc(self.tid, address)?;
-            self.thread.context.hooks.done_at = hooks_done.then_some(ThreadPosition { pc: address, sp: registers.rsp });
+            self.thread.context.hooks.done_at =
+                hooks_done.then_some(ThreadPosition { pc: address, sp: registers.stack_pointer() });
         }
         if !self.thread.is_at_skipped_call() {
             return Ok(Some(address));
@@ -119,7 +116,7 @@ impl StoppedThread<'_> {
         Ok(None)
     }
 
-    fn situation(&self, registers: &Registers, address: u64, hooks_done: bool) -> Situation {
+    fn situation(&self, registers: &Registers, address: Address, hooks_done: bool) -> Situation {
         let is_within_tail_call = self.space.instrumentation.as_ref().is_some_and(|instrumentation| {
             let probes = &instrumentation.probes;
             probes.within_tail_calls.contains(&(address, hooks_done)) && !probes.debugger.is_wanted(address)
@@ -127,10 +124,10 @@ impl StoppedThread<'_> {
         let kind_of = |signal| if FAULTS.contains(&signal) { HeldSignal::Fault } else { HeldSignal::Asynchronous };
         Situation {
             address,
-            is_in_trampoline: address != registers.rip,
+            is_in_trampoline: address != registers.pc(),
             is_patched: self.space.is_patched(address),
             hooks_done,
-            is_in_system_call: is_in_system_call(registers),
+            is_in_system_call: registers.is_in_system_call(),
             is_within_tail_call: is_within_tail_call && self.thread.context.hooks.done_at.is_none(),
             must_stay: self.is_halting || !self.thread.violations.list.is_empty(),
             held: self.thread.signals.held_number().map(kind_of),
@@ -142,9 +139,9 @@ impl StoppedThread<'_> {
     /// Takes the thread out of the middle of a trampoline's saving or restoring of registers, so that its `registers` are
     /// the program's. A save is undone, and a restore is finished.
     pub(super) fn undo_spill(&mut self, registers: &mut Registers) -> Result<()> {
-        let PcLocation::Trampoline(position) = self.space.locate(registers.rip) else { return Ok(()) };
+        let PcLocation::Trampoline(position) = self.space.locate(registers.pc()) else { return Ok(()) };
         let remote = self.space.remote.clone();
-        let mut state = state_of(registers);
+        let mut state = ThreadRegisters::of(registers);
         let read = |address| Ok(remote.memory.read_u64(address)?);
         match position {
             TrampolinePosition::Claiming(_) if state.has_zero_flag() => return Ok(()),
@@ -166,8 +163,8 @@ impl StoppedThread<'_> {
     }
 
     /// Lets a thread that has a `frame` on a side stack run its steps, and has it stop before it leaves that frame.
-    fn finish_steps(&mut self, frame: u64) -> Result<()> {
-        self.space.remote.memory.write(frame.wrapping_add(frame::STOP_REQUEST as u64), &[1])?;
+    fn finish_steps(&mut self, frame: Address) -> Result<()> {
+        self.space.remote.memory.write(frame + frame::STOP_REQUEST as u64, &[1])?;
         self.run_to_system_call()
     }
 
@@ -182,22 +179,21 @@ impl StoppedThread<'_> {
     /// Deals with a stop at a system call, while the thread is on its way to a safe point.
     pub fn on_awaited_call(&mut self) -> Result<()> {
         let registers = thread::registers(self.tid)?;
-        let has_ended_injected_step = registers.rip == self.space.instrumented()?.stub.step_end;
+        let has_ended_injected_step = registers.pc() == self.space.instrumented()?.stub.step_end;
         match self.thread.advance.awaits {
-            Awaited::RepeatedCall if is_in_system_call(&registers) && !is_entering_system_call(&registers) => {
+            Awaited::RepeatedCall if registers.is_in_system_call() && !registers.is_entering_system_call() => {
                 self.thread.advance.awaits = Awaited::Nothing;
                 Ok(())
             }
             Awaited::RepeatedCall => self.run_to_system_call(),
             _ if has_ended_injected_step => self.enter_next_injected_step(),
             // A step makes calls of its own, to wait for a lock or around an upcall. Those must not be skipped.
-            _ if self.space.locate(registers.rip) == PcLocation::Step => {
-                let (rip, rax) = (registers.rip - SYSCALL_LENGTH, registers.orig_rax);
-                thread::set_registers(self.tid, &Registers { rip, rax, orig_rax: NO_SYSCALL, ..registers })?;
+            _ if self.space.locate(registers.pc()) == PcLocation::Step => {
+                thread::set_registers(self.tid, &registers.rewound_to_syscall())?;
                 self.thread.advance.awaits = Awaited::RepeatedCall;
                 self.run_to_system_call()
             }
-            _ => Ok(thread::set_registers(self.tid, &Registers { orig_rax: NO_SYSCALL, ..registers })?),
+            _ => Ok(thread::set_registers(self.tid, &registers.without_syscall())?),
         }
     }
 
@@ -205,7 +201,7 @@ impl StoppedThread<'_> {
     /// stopped. For anything else it is resumed, and it always is for a debugger's step.
     pub(super) fn advance(&mut self) -> Result<()> {
         let mut registers = thread::registers(self.tid)?;
-        let pc = registers.rip;
+        let pc = registers.pc();
         if let Some(framed) = self.space.patcher().and_then(|patcher| patcher.frame_entry(pc)) {
             return self.enter_steps(registers, framed);
         }
@@ -219,7 +215,7 @@ impl StoppedThread<'_> {
         let Some(patcher) = instrumentation.probes.patcher_mut() else { return self.single_step() };
         let mut code = [0; LONGEST_INSTRUCTION];
         remote.memory.read_some(pc, &mut code)?;
-        let mut state = state_of(&registers);
+        let mut state = ThreadRegisters::of(&registers);
         if let Some(entry) = patcher.redirect(pc).filter(|&entry| entry != pc) {
             state.pc = entry;
         } else if !state.emulate(&code, has_shadow_stack, |address| Ok(remote.memory.read_u64(address)?)) {
@@ -236,10 +232,10 @@ impl StoppedThread<'_> {
 
     /// Runs the steps that the thread is about to call on a borrowed side stack, which takes none of its own stack.
     /// `framed` is the address in the trampoline at which the frame is complete.
-    pub(super) fn enter_steps(&mut self, mut registers: Registers, framed: u64) -> Result<()> {
+    pub(super) fn enter_steps(&mut self, mut registers: Registers, framed: Address) -> Result<()> {
         let frame = self.borrow_stack()?;
-        let mut state = state_of(&registers);
-        self.space.remote.memory.write(frame, &state.enter_frame(framed, frame, registers.fs_base))?;
+        let mut state = ThreadRegisters::of(&registers);
+        self.space.remote.memory.write(frame, &state.enter_frame(framed, frame, registers.thread_pointer()))?;
         set_state(self.tid, &mut registers, &state)?;
         self.thread.advance.moves += 1;
         if let Some(stepping) = &mut self.thread.stepping {
@@ -249,7 +245,7 @@ impl StoppedThread<'_> {
     }
 
     /// Returns the frame of a side stack that is this thread's until it has left it.
-    pub(super) fn borrow_stack(&mut self) -> Result<u64> {
+    pub(super) fn borrow_stack(&mut self) -> Result<Address> {
         let remote = self.space.remote.clone();
         remote.worker.set(self.tid);
         let frame = match self.thread.advance.borrowed_stack {

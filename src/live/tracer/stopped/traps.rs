@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::{StoppedThread, is_in_system_call};
+use super::StoppedThread;
+use crate::base::address::Address;
 use crate::live::instrument::PcLocation;
 use crate::live::tracer::thread::{FIRST_REAL_TIME_SIGNAL, Motion, ThreadPosition};
 use crate::target::probe::{self, INT3, LONGEST_INSTRUCTION, TrampolinePosition, frame};
@@ -47,7 +48,7 @@ impl StoppedThread<'_> {
     /// stands for, and `info` and `registers` are changed to match.
     pub fn on_fault_at_spill(&mut self, info: &mut SignalInfo, registers: &mut Registers) -> Result<bool> {
         let Some(patcher) = self.space.patcher() else { return Ok(false) };
-        let pc = registers.rip;
+        let pc = registers.pc();
         let has_pushed = match patcher.locate(pc) {
             Some(TrampolinePosition::Spilled(spill)) => spill.depth() > 0,
             Some(TrampolinePosition::Claiming(_) | TrampolinePosition::Leaving { .. }) => true,
@@ -64,21 +65,21 @@ impl StoppedThread<'_> {
             && (has_pushed || patcher.frame_entry(pc).is_some());
         self.undo_spill(registers)?;
         if info.address() == pc {
-            info.set_address(registers.rip);
+            info.set_address(registers.pc());
         }
         if !is_push {
             return Ok(false);
         }
         self.restore_handler(info.signal())?;
         // The program's stack is full. It overflows, or does not, just as it would alone.
-        if let Some(framed) = self.space.patcher().and_then(|patcher| patcher.frame_entry(registers.rip)) {
+        if let Some(framed) = self.space.patcher().and_then(|patcher| patcher.frame_entry(registers.pc())) {
             self.enter_steps(*registers, framed)?;
         }
         Ok(true)
     }
 
     /// Sends the thread on from an `int3` at `address`, if that is or was part of a patch. Returns true if so.
-    pub fn on_patch_breakpoint(&mut self, address: u64) -> Result<bool> {
+    pub fn on_patch_breakpoint(&mut self, address: Address) -> Result<bool> {
         let Some(patcher) = self.space.patcher() else { return Ok(false) };
         match patcher.redirect(address) {
             Some(destination) => thread::set_pc(self.tid, destination)?,
@@ -90,7 +91,7 @@ impl StoppedThread<'_> {
 
     /// Sends the thread on from an illegal instruction at `pc`, if that is part of a patch. A patch fills the instructions
     /// that it covers with opcodes that trap, some of them in this way. Returns true if the fault was ours.
-    pub fn on_illegal_instruction(&mut self, pc: u64) -> Result<bool> {
+    pub fn on_illegal_instruction(&mut self, pc: Address) -> Result<bool> {
         let Some(patcher) = self.space.patcher() else { return Ok(false) };
         let retried = &mut self.thread.context.hooks.retried;
         let Some(destination) = patcher.redirect(pc) else {
@@ -105,21 +106,21 @@ impl StoppedThread<'_> {
     /// Skips an instruction of ours that has faulted while it read the program's memory, which makes the expression that
     /// it belongs to undefined. Returns true if the fault was of that kind.
     pub fn on_bad_read(&mut self, registers: &Registers) -> Result<bool> {
-        let pc = registers.rip;
+        let pc = registers.pc();
         if let Some(TrampolinePosition::Framed { on_fault: Some(onward) }) =
             self.space.patcher().and_then(|it| it.locate(pc))
         {
             thread::set_pc(self.tid, onward)?;
             return Ok(true);
         }
-        if self.space.locate(pc) != PcLocation::Step || !self.space.instrumented()?.engine.reads_program_at(pc) {
+        if self.space.locate(pc) != PcLocation::Step || !self.space.instrumented()?.engine.reads_program_at(pc.get()) {
             return Ok(false);
         }
         let memory = &self.space.remote.memory;
         let mut code = [0; LONGEST_INSTRUCTION];
         memory.read_some(pc, &mut code)?;
         let Some(length) = probe::instruction_length(&code) else { return Ok(false) };
-        memory.write_u64(registers.r15 + frame::FAULT as u64, 1)?;
+        memory.write_u64(registers.probe_frame() + frame::FAULT as u64, 1)?;
         thread::set_pc(self.tid, pc + length as u64)?;
         Ok(true)
     }
@@ -129,8 +130,8 @@ impl StoppedThread<'_> {
     pub fn on_unexpected_fault(&mut self, mut info: SignalInfo, mut registers: Registers) -> Result<FaultOrigin> {
         // `stack_change` is `None` if the hooks at `original` have yet to run. Otherwise it undoes what the copy has
         // done to the stack pointer so far.
-        let (original, stack_change) = match self.space.locate(registers.rip) {
-            PcLocation::Program => (registers.rip, None),
+        let (original, stack_change) = match self.space.locate(registers.pc()) {
+            PcLocation::Program => (registers.pc(), None),
             PcLocation::Trampoline(TrampolinePosition::At { original, hooks_done }) => {
                 (original, hooks_done.then_some(0))
             }
@@ -143,12 +144,12 @@ impl StoppedThread<'_> {
                 return Ok(FaultOrigin::DamagedMonitor);
             }
         };
-        if original != registers.rip {
-            if info.address() == registers.rip {
+        if original != registers.pc() {
+            if info.address() == registers.pc() {
                 info.set_address(original);
             }
-            registers.rip = original;
-            registers.rsp = registers.rsp.wrapping_add_signed(stack_change.unwrap_or(0));
+            registers.set_pc(original);
+            registers.set_stack_pointer(registers.stack_pointer().offset_by(stack_change.unwrap_or(0)));
             thread::set_registers(self.tid, &registers)?;
             self.thread.context.hooks.done_at = stack_change.map(|_| ThreadPosition::of(&registers));
         }
@@ -184,10 +185,10 @@ impl StoppedThread<'_> {
             }
             return Ok(());
         }
-        let is_in_our_code = self.space.locate(registers.rip) != PcLocation::Program;
-        if is_in_system_call(registers) || is_in_our_code {
+        let is_in_our_code = self.space.locate(registers.pc()) != PcLocation::Program;
+        if registers.is_in_system_call() || is_in_our_code {
             let disposition = proc::status(self.tid)?.disposition(signal);
-            if disposition == Disposition::Ignored && is_in_system_call(registers) {
+            if disposition == Disposition::Ignored && registers.is_in_system_call() {
                 // Alone, the program would not have been woken.
                 self.thread.undisturbed.repair(self.tid, &self.space.remote.memory)?;
             }
@@ -213,7 +214,7 @@ impl StoppedThread<'_> {
     /// to copy it to, so it is put back for one single step, and the caller must have paused the other threads.
     ///
     /// Returns false if something else stopped the thread first. That stop is then first in the backlog.
-    pub fn step_over(&mut self, address: u64, original: u8) -> Result<bool> {
+    pub fn step_over(&mut self, address: Address, original: u8) -> Result<bool> {
         self.load_debug_registers()?;
         self.thread.signals.block_all(self.tid)?;
         let memory = &self.space.remote.memory;

@@ -3,6 +3,7 @@
 //! A thread that is taken out of a trampoline is shown at the probe's address, though the hooks there may have run
 //! already. It must then go on behind them, even if a signal handler or a function that the debugger calls comes first.
 
+use crate::base::address::Address;
 use crate::target::process::Registers;
 
 /// How many signal handlers, one inside another, are followed. The older ones have surely left by `longjmp`.
@@ -11,13 +12,13 @@ const MOST_HANDLERS: usize = 64;
 /// Where a thread stands. The stack pointer tells apart the activations of a function that calls itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ThreadPosition {
-    pub pc: u64,
-    pub sp: u64,
+    pub pc: Address,
+    pub sp: Address,
 }
 
 impl ThreadPosition {
     pub fn of(registers: &Registers) -> ThreadPosition {
-        ThreadPosition { pc: registers.rip, sp: registers.rsp }
+        ThreadPosition { pc: registers.pc(), sp: registers.stack_pointer() }
     }
 }
 
@@ -30,10 +31,10 @@ pub struct HookProgress {
     /// The positions with their hooks done that the thread has left for a function that the debugger called.
     under_calls: Vec<ThreadPosition>,
     /// The address of an illegal instruction that may have been part of a patch, and that is being tried again.
-    pub retried: Option<u64>,
+    pub retried: Option<Address>,
     /// The addresses before and after the last instruction that was stepped over, while steps run in the tracer. A hook
     /// at the second can tell from the first whether a loop has led to it.
-    pub last_branch: Option<(u64, u64)>,
+    pub last_branch: Option<(Address, Address)>,
 }
 
 impl HookProgress {
@@ -74,8 +75,8 @@ impl HookProgress {
 mod tests {
     use super::*;
 
-    const PROBE: ThreadPosition = ThreadPosition { pc: 0x1000, sp: 0x8000 };
-    const CALLEE: ThreadPosition = ThreadPosition { pc: 0x2000, sp: 0x7000 };
+    const PROBE: ThreadPosition = ThreadPosition { pc: Address::new(0x1000), sp: Address::new(0x8000) };
+    const CALLEE: ThreadPosition = ThreadPosition { pc: Address::new(0x2000), sp: Address::new(0x7000) };
 
     fn done_at_probe() -> HookProgress {
         HookProgress { done_at: Some(PROBE), ..HookProgress::default() }
@@ -103,7 +104,7 @@ mod tests {
     #[test]
     fn hooks_run_again_after_the_debugger_has_jumped_away() {
         let mut hooks = done_at_probe();
-        hooks.depart_from(ThreadPosition { pc: 0x1010, ..PROBE });
+        hooks.depart_from(ThreadPosition { pc: Address::new(0x1010), ..PROBE });
         hooks.depart_from(PROBE);
         assert_eq!(hooks.done_at, None);
     }

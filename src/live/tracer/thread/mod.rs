@@ -7,6 +7,7 @@ mod table;
 pub use self::hooks::{HookProgress, ThreadPosition};
 pub use self::signals::{FIRST_REAL_TIME_SIGNAL, Signals};
 pub use self::table::Threads;
+use crate::base::address::Address;
 use crate::base::report::Violation;
 use crate::base::source::Span;
 use crate::lang::ir::DebuggerAction;
@@ -74,9 +75,9 @@ pub struct Identity {
     /// The value of `thread` in a property. The first thread of a forked child keeps its parent's.
     pub number: u64,
     /// The thread pointer when we first met the thread, or when it last started another.
-    pub pointer: Option<u64>,
+    pub pointer: Option<Address>,
     /// The thread pointer under which generated code finds `number` without an upcall.
-    pub cached_under: Option<u64>,
+    pub cached_under: Option<Address>,
     /// Whether another live thread has the same thread pointer, so that only the tracer can tell them apart.
     pub shares_pointer: bool,
 }
@@ -100,7 +101,7 @@ pub struct Advance {
     /// The number of instructions and steps that the thread has been moved over.
     pub moves: u32,
     /// The frame of the side stack that we have lent the thread.
-    pub borrowed_stack: Option<u64>,
+    pub borrowed_stack: Option<Address>,
 }
 
 /// The stop that the tracer has arranged for a thread that it is moving.
@@ -160,7 +161,7 @@ pub struct QueuedViolations {
 #[derive(Clone, Copy, Debug)]
 pub struct Stepping {
     /// The address that the step started from.
-    pub start: u64,
+    pub start: Address,
     pub has_run: bool,
 }
 

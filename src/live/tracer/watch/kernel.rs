@@ -9,9 +9,9 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::{AccessEvent, races};
+use crate::base::address::Address;
 use crate::live::instrument::{PcLocation, first_word};
 use crate::live::tracer::process::Process;
-use crate::live::tracer::stopped::is_entering_system_call;
 use crate::target::arch::PAGE_SIZE;
 use crate::target::process::{Pid, Registers, WaitStatus, thread};
 
@@ -31,8 +31,8 @@ pub fn kernel_stores(process: &mut Process, tid: Pid) -> Result<Vec<AccessEvent>
         return Ok(events);
     }
     let registers = thread::registers(tid)?;
-    if is_entering_system_call(&registers)
-        || process.space.locate(registers.rip) == PcLocation::Step
+    if registers.is_entering_system_call()
+        || process.space.locate(registers.pc()) == PcLocation::Step
         || process.threads.require(tid)?.undisturbed.is_mid_transfer()
     {
         return Ok(events);
@@ -51,20 +51,20 @@ pub fn kernel_stores(process: &mut Process, tid: Pid) -> Result<Vec<AccessEvent>
 }
 
 /// Whether the system `call` that has just ended was given a buffer that may hold a part of `range`.
-fn may_have_filled(call: &Registers, range: &Range<u64>) -> bool {
-    let reach = call.rax.cast_signed().max(0).cast_unsigned().max(PAGE_SIZE);
-    let buffers = [call.rdi, call.rsi, call.rdx, call.r10, call.r8, call.r9];
+fn may_have_filled(call: &Registers, range: &Range<Address>) -> bool {
+    let reach = call.syscall_result().max(0).cast_unsigned().max(PAGE_SIZE);
+    let buffers = call.syscall_arguments().map(Address::new);
     buffers.into_iter().any(|buffer| buffer < range.end && range.start < buffer.saturating_add(reach))
 }
 
 /// Whether a system call of another thread, whose stop is in the backlog, explains a change of `range` better than the
 /// thread's `own` call does.
-fn is_filled_by_another(process: &Process, own: &Registers, range: &Range<u64>) -> bool {
+fn is_filled_by_another(process: &Process, own: &Registers, range: &Range<Address>) -> bool {
     let has_filled = |&(other, status): &(Pid, WaitStatus)| {
         status == WaitStatus::Syscall
             && process.threads.get(other).is_some_and(|thread| thread.space == process.id)
             && thread::registers(other)
-                .is_ok_and(|call| !is_entering_system_call(&call) && may_have_filled(&call, range))
+                .is_ok_and(|call| !call.is_entering_system_call() && may_have_filled(&call, range))
     };
     !may_have_filled(own, range) && process.threads.backlog.iter().any(has_filled)
 }

@@ -10,6 +10,7 @@ use anyhow::Result;
 
 pub use self::kernel::kernel_stores;
 use super::process::Process;
+use crate::base::address::Address;
 use crate::engine::EventId;
 use crate::engine::bound::Expr;
 use crate::live::instrument::{CheckId, Loss, PcLocation, Space, Variable, first_word};
@@ -30,13 +31,13 @@ pub struct Hits {
     /// The automata that need the values of a store, where those cannot be told.
     pub losses: Vec<Loss>,
     /// The address and the kind of the debugger's watchpoint, if one of those was hit.
-    pub for_debugger: Option<(u64, WatchKind)>,
+    pub for_debugger: Option<(Address, WatchKind)>,
 }
 
 /// Whether the debug trap of the thread `tid` must be postponed, because another thread's access has its events first.
 pub fn must_wait(process: &mut Process, tid: Pid, registers: &Registers) -> Result<bool> {
     // A thread that is in a step may have a lock that the other thread's injected steps need, so it does not wait for them.
-    let waits_for_steps = process.space.locate(registers.rip) != PcLocation::Step
+    let waits_for_steps = process.space.locate(registers.pc()) != PcLocation::Step
         && process.own_threads().any(|other| other.injected.is_some() && other.tid != tid)
         && thread::watch_hits(tid)?.contains(&true);
     Ok(waits_for_steps || races::must_wait_for_earlier_store(process, tid, registers)?)
@@ -55,12 +56,12 @@ pub fn take_hits(process: &mut Process, tid: Pid, registers: &Registers) -> Resu
     }
     let mut hits = Hits::default();
     // A guard may read the variable too, which is no event.
-    if process.space.locate(registers.rip) == PcLocation::Step || process.space.instrumentation.is_none() {
+    if process.space.locate(registers.pc()) == PcLocation::Step || process.space.instrumentation.is_none() {
         return Ok(Some(hits));
     }
     let is_hit =
-        |range: &Range<u64>, kind| hit.iter().any(|watch| watch.kind == kind && range.contains(&watch.address));
-    let access = access_before(process.space, process.space.original_pc(registers.rip));
+        |range: &Range<Address>, kind| hit.iter().any(|watch| watch.kind == kind && range.contains(&watch.address));
+    let access = access_before(process.space, process.space.original_pc(registers.pc()));
     let mut writes = Vec::new();
     for index in 0..process.instrumented()?.watches.variables.len() {
         let variable = process.instrumented()?.watches.variables[index].clone();
@@ -95,8 +96,8 @@ pub fn take_hits(process: &mut Process, tid: Pid, registers: &Registers) -> Resu
 }
 
 /// The instruction that ends at the program's address `pc`, with the function around it.
-fn access_before(space: &mut Space, pc: u64) -> Option<(Rc<Body>, probe::MemoryAccess)> {
-    let body = space.instrumentation.as_mut()?.probes.body(&space.remote, &space.modules, pc.wrapping_sub(1)).ok()?;
+fn access_before(space: &mut Space, pc: Address) -> Option<(Rc<Body>, probe::MemoryAccess)> {
+    let body = space.instrumentation.as_mut()?.probes.body(&space.remote, &space.modules, pc - 1).ok()?;
     let access = probe::access_before(&body, pc)?;
     Some((body, access))
 }

@@ -142,7 +142,7 @@ pub fn outcome_of_store(
 
 /// Decodes the store to a `variable` that a thread with these `registers` has just made.
 fn store_before(space: &mut Space, registers: &Registers, variable: &Variable) -> Store {
-    let access = access_before(space, space.original_pc(registers.rip));
+    let access = access_before(space, space.original_pc(registers.pc()));
     let store = access
         .and_then(|(body, access)| Store::of(&body.code, body.address, access.address, registers, &variable.range));
     store.unwrap_or(Store::UNKNOWN)

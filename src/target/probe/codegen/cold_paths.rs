@@ -10,6 +10,7 @@ use iced_x86::code_asm::*;
 use super::emitter::{Emitter, Fixup, JumpCondition};
 use super::save::{SPILLED, restore_flags, restore_last_registers};
 use super::{STOP_CALL, has_rdfsbase};
+use crate::base::address::Address;
 use crate::target::arch::register::RSP;
 use crate::target::probe::decode::LiveState;
 use crate::target::probe::frame;
@@ -29,11 +30,11 @@ pub struct ColdPaths {
     /// The jump that is taken after the steps, when the frame has a request to stop or is the shared one.
     pub to_attention: Fixup,
     /// The address at which the main path goes on once r15 points to the frame.
-    pub found: u64,
+    pub found: Address,
     /// The address at which the main path restores the last registers.
-    pub last_registers: u64,
+    pub last_registers: Address,
     /// The address behind the restore.
-    pub end: u64,
+    pub end: Address,
 }
 
 impl ColdPaths {

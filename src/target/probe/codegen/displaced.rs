@@ -8,6 +8,7 @@ use iced_x86::code_asm::*;
 
 use super::STOP_CALL;
 use super::emitter::Emitter;
+use crate::base::address::Address;
 use crate::target::arch::RED_ZONE;
 use crate::target::arch::register::{R11, RAX, RCX};
 use crate::target::probe::stopped::{Spill, SpillSlot, TrampolinePosition};
@@ -17,7 +18,7 @@ const SPILLED: [SpillSlot; 3] = [SpillSlot::Register(RAX), SpillSlot::Register(R
 
 /// Makes code for the address `base` that runs `instruction`, whose own address is `address`, then stops, and then
 /// jumps to the instruction behind the original. The instruction must not be a branch.
-pub fn emit(instruction: &[u8], address: u64, base: u64) -> Result<Emitter> {
+pub fn emit(instruction: &[u8], address: Address, base: Address) -> Result<Emitter> {
     let next = address + instruction.len() as u64;
     let mut out = Emitter::new(base);
     out.begin(TrampolinePosition::Spilled(Spill::none(address)));

@@ -6,8 +6,9 @@ use anyhow::{Context, Result};
 use iced_x86::code_asm::{CodeAssembler, rax};
 use iced_x86::{Code, IcedError, Instruction, OpKind, Register};
 
+use crate::base::address::Address;
 use crate::target::probe::JUMP;
-use crate::target::probe::decode::decoder;
+use crate::target::probe::decode::{InstructionAddresses, decoder};
 use crate::target::probe::stopped::{CodeMap, TrampolinePosition};
 
 /// How much longer `mov rax, imm64; call rax` is than a direct call.
@@ -30,14 +31,14 @@ pub struct Emitter {
     /// The code's address, and the positions that have been recorded so far.
     map: CodeMap,
     /// The program's addresses that the code refers to by 32-bit offsets. The code must be placed within reach of them.
-    pub references: Vec<u64>,
+    pub references: Vec<Address>,
     /// The number of bytes by which the code could be longer at another address.
     pub slack: u64,
 }
 
 impl Emitter {
     /// Starts on code that will be at the address `base`.
-    pub fn new(base: u64) -> Self {
+    pub fn new(base: Address) -> Self {
         let map = CodeMap {
             range: base..base,
             marks: BTreeMap::new(),
@@ -47,12 +48,12 @@ impl Emitter {
         Self { code: Vec::new(), map, references: Vec::new(), slack: 0 }
     }
 
-    pub fn base(&self) -> u64 {
+    pub fn base(&self) -> Address {
         self.map.range.start
     }
 
     /// The address of the next instruction.
-    pub fn here(&self) -> u64 {
+    pub fn here(&self) -> Address {
         self.base() + self.code.len() as u64
     }
 
@@ -61,7 +62,7 @@ impl Emitter {
         self.mark_at(self.here(), position);
     }
 
-    pub fn mark_at(&mut self, address: u64, position: TrampolinePosition) {
+    pub fn mark_at(&mut self, address: Address, position: TrampolinePosition) {
         self.map.marks.entry(address).or_insert(position);
     }
 
@@ -70,12 +71,12 @@ impl Emitter {
         self.begin_at(self.here(), position);
     }
 
-    pub fn begin_at(&mut self, address: u64, position: TrampolinePosition) {
+    pub fn begin_at(&mut self, address: Address, position: TrampolinePosition) {
         self.map.spans.insert(address, position);
     }
 
     /// Records that the save of the registers that began at `start` has got its frame here.
-    pub fn mark_frame_entry(&mut self, start: u64) {
+    pub fn mark_frame_entry(&mut self, start: Address) {
         self.map.frame_entries.insert(start, self.here());
     }
 
@@ -87,7 +88,7 @@ impl Emitter {
     pub fn assemble(&mut self, write: impl FnOnce(&mut CodeAssembler) -> Result<(), IcedError>) -> Result<()> {
         let mut assembler = CodeAssembler::new(64)?;
         write(&mut assembler)?;
-        self.code.extend(assembler.assemble(self.here())?);
+        self.code.extend(assembler.assemble(self.here().get())?);
         Ok(())
     }
 
@@ -119,22 +120,22 @@ impl Emitter {
     }
 
     /// Makes the offset of a fixup lead to `destination`.
-    pub fn fill(&mut self, Fixup(end): Fixup, destination: u64) -> Result<()> {
+    pub fn fill(&mut self, Fixup(end): Fixup, destination: Address) -> Result<()> {
         let offset = offset(self.base() + end as u64, destination)?;
         self.code[end - 4..end].copy_from_slice(&offset);
         Ok(())
     }
 
     /// Makes the offset of a fixup lead to `destination` in the program's code, and notes that it must stay in reach.
-    pub fn refer(&mut self, fixup: Fixup, destination: u64) -> Result<()> {
+    pub fn refer(&mut self, fixup: Fixup, destination: Address) -> Result<()> {
         self.references.push(destination);
         self.fill(fixup, destination)
     }
 
     /// Emits a call of the address `function`. If that is too far for a direct call, the code changes rax.
-    pub fn call(&mut self, function: u64) -> Result<()> {
+    pub fn call(&mut self, function: Address) -> Result<()> {
         if distance(self.here() + 5, function).is_none() {
-            return self.assemble(|a| a.mov(rax, function).and_then(|()| a.call(rax)));
+            return self.assemble(|a| a.mov(rax, function.get()).and_then(|()| a.call(rax)));
         }
         self.slack += FAR_CALL_EXTRA;
         let fixup = self.with_fixup(&[0xE8]);
@@ -142,7 +143,7 @@ impl Emitter {
     }
 
     /// Copies the instruction `bytes` from `address` unchanged, except that a RIP-relative operand keeps its meaning.
-    pub fn copy(&mut self, bytes: &[u8], address: u64) -> Result<()> {
+    pub fn copy(&mut self, bytes: &[u8], address: Address) -> Result<()> {
         let mut decoder = decoder(bytes, address);
         let instruction = decoder.decode();
         let start = self.code.len();
@@ -150,7 +151,7 @@ impl Emitter {
         if instruction.is_ip_rel_memory_operand() {
             let field = start + decoder.get_constant_offsets(&instruction).displacement_offset();
             let distance = instruction.ip_rel_memory_address().wrapping_sub(instruction.next_ip()) as i32;
-            let operand = instruction.next_ip().wrapping_add_signed(distance.into());
+            let operand = instruction.end().offset_by(distance.into());
             self.references.push(operand);
             let offset = offset(self.here(), operand)?;
             self.code[field..field + 4].copy_from_slice(&offset);
@@ -176,25 +177,25 @@ impl Emitter {
             instruction.set_memory_displacement64(branch.memory_displacement64().wrapping_add_signed(shift));
             instruction.set_memory_displ_size(branch.memory_displ_size().max((shift != 0).into()));
         }
-        self.mark(TrampolinePosition::Between { fault: Some((branch.ip(), PUSHED)) });
+        self.mark(TrampolinePosition::Between { fault: Some((branch.start(), PUSHED)) });
         self.instruction(instruction)
     }
 
     /// Emits an instruction whose operand may be an address of the program's, which must then stay in reach.
     pub fn instruction(&mut self, instruction: Instruction) -> Result<()> {
         if instruction.is_ip_rel_memory_operand() {
-            self.references.push(instruction.ip_rel_memory_address());
+            self.references.push(Address::new(instruction.ip_rel_memory_address()));
         }
         self.assemble(|a| a.add_instruction(instruction))
     }
 }
 
 /// The 32-bit offset with which an instruction that ends at `end` refers to `destination`.
-pub fn offset(end: u64, destination: u64) -> Result<[u8; 4]> {
+pub fn offset(end: Address, destination: Address) -> Result<[u8; 4]> {
     let offset = distance(end, destination);
     Ok(offset.with_context(|| format!("{destination:#x} is more than 2 GiB from the code at {end:#x}"))?.to_le_bytes())
 }
 
-fn distance(end: u64, destination: u64) -> Option<i32> {
-    i32::try_from(destination.wrapping_sub(end) as i64).ok()
+fn distance(end: Address, destination: Address) -> Option<i32> {
+    i32::try_from((destination - end) as i64).ok()
 }

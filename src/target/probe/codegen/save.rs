@@ -24,6 +24,7 @@ use iced_x86::{Code, Instruction, MemoryOperand, OpKind, Register};
 use super::cold_paths::ColdPaths;
 use super::emitter::{Emitter, JumpCondition};
 use super::{general_register, has_rdfsbase};
+use crate::base::address::Address;
 use crate::target::arch::register::{R11, R15, RAX, RCX, RSP, general_from_iced};
 use crate::target::probe::decode::LiveState;
 use crate::target::probe::frame::{self, Step};
@@ -49,7 +50,7 @@ const SPARE: i32 = frame::MXCSR + 4;
 /// Where the probed instruction is about to go, for the steps that ask.
 #[derive(Clone, Copy)]
 pub enum Destination<'a> {
-    Known(u64),
+    Known(Address),
     /// The destination is the operand of this indirect jump, and is known only at run time.
     OperandOf(&'a Instruction),
 }
@@ -94,7 +95,7 @@ pub fn call_steps(
     let load = needs.save_destination(out, destination)?;
     out.assemble(|a| needs.save_rest(a))?;
     for step in steps {
-        out.call(step.address)?;
+        out.call(Address::new(step.address))?;
     }
     out.assemble(|a| needs.restore_vectors(a))?;
     if let Some(load) = load {
@@ -197,13 +198,13 @@ impl StepNeeds {
 
     /// Emits the code that puts a jump's destination in the frame, if a step wants it. Returns the address of the
     /// instruction that reads the program's memory for that, if there is one, because it may fault.
-    fn save_destination(&self, out: &mut Emitter, destination: Destination) -> Result<Option<u64>> {
+    fn save_destination(&self, out: &mut Emitter, destination: Destination) -> Result<Option<Address>> {
         if !self.destination {
             return Ok(None);
         }
         let mut load = None;
         match destination {
-            Destination::Known(address) => out.assemble(|a| a.mov(rax, address))?,
+            Destination::Known(address) => out.assemble(|a| a.mov(rax, address.get()))?,
             Destination::OperandOf(jump) if jump.op0_kind() == OpKind::Register => {
                 copy_from_frame(out, jump.op0_register(), rax, eax)?;
             }

@@ -17,7 +17,8 @@ use iced_x86::{Code, Instruction, MemoryOperand, Register};
 use super::cold_paths::ColdPaths;
 use super::emitter::{Emitter, Fixup, offset};
 use super::save::{Destination, call_steps};
-use crate::target::probe::decode::{FlowKind, LiveState};
+use crate::base::address::Address;
+use crate::target::probe::decode::{FlowKind, InstructionAddresses, LiveState};
 use crate::target::probe::plan::{Moved, Window};
 use crate::target::probe::{INT3, JUMP, ProbeKind, StackDirectory, Step, TrampolinePosition};
 
@@ -27,12 +28,12 @@ const IDLE_PREFIX: u8 = 0x3E;
 /// The two addresses in a trampoline at which a thread can be sent to one moved instruction.
 #[derive(Clone, Copy)]
 pub struct EntryPoints {
-    pub before_hooks: u64,
-    pub after_hooks: u64,
+    pub before_hooks: Address,
+    pub after_hooks: Address,
 }
 
 /// For each original address that linked branches lead to, the different lists of steps that they run there.
-pub type LinkTargets<'a> = HashMap<u64, Vec<&'a [Step]>>;
+pub type LinkTargets<'a> = HashMap<Address, Vec<&'a [Step]>>;
 
 /// Collects where the linked branches of a `group` of windows lead.
 pub fn link_targets(group: &[Window]) -> LinkTargets<'_> {
@@ -48,7 +49,7 @@ pub fn link_targets(group: &[Window]) -> LinkTargets<'_> {
 
 /// Makes each linked branch in a group of trampolines lead to the entry that runs its steps.
 pub fn link(group: &mut [TrampolineCode]) -> Result<()> {
-    let mut entries: HashMap<u64, Vec<LinkEntry>> = HashMap::new();
+    let mut entries: HashMap<Address, Vec<LinkEntry>> = HashMap::new();
     for &entry in group.iter().flat_map(|code| &code.link_entries) {
         entries.entry(entry.original).or_default().push(entry);
     }
@@ -63,8 +64,8 @@ pub fn link(group: &mut [TrampolineCode]) -> Result<()> {
 }
 
 /// The bytes that take the place of a window's instructions, and lead to its trampoline at `base`.
-pub fn patch_bytes(window: &Window, base: u64) -> Result<Vec<u8>> {
-    let mut patch = vec![INT3; window.patched().count()];
+pub fn patch_bytes(window: &Window, base: Address) -> Result<Vec<u8>> {
+    let mut patch = vec![INT3; Address::each_in(window.patched()).count()];
     if window.kind == ProbeKind::Jump {
         let mut jump = vec![IDLE_PREFIX; window.prefixes()];
         jump.push(JUMP);
@@ -79,16 +80,16 @@ pub fn patch_bytes(window: &Window, base: u64) -> Result<Vec<u8>> {
 /// A linked branch that is to go to the copy of the instruction at `original`, and run `steps` there.
 struct LinkedBranch<'a> {
     fixup: Fixup,
-    original: u64,
+    original: Address,
     steps: &'a [Step],
 }
 
 /// An `address` in a trampoline at which `steps` run, and then the copy of the instruction at `original`.
 #[derive(Clone, Copy)]
 struct LinkEntry<'a> {
-    original: u64,
+    original: Address,
     steps: &'a [Step],
-    address: u64,
+    address: Address,
 }
 
 /// The code of one trampoline. It is complete once [`link`] has filled in its linked branches.
@@ -105,7 +106,7 @@ pub struct TrampolineCode<'a> {
 
 impl<'a> TrampolineCode<'a> {
     /// Makes the code for `window` at the address `base`, with an entry for each link in `wanted` that leads into it.
-    pub fn new(window: &'a Window, base: u64, directory: StackDirectory, wanted: &LinkTargets<'a>) -> Result<Self> {
+    pub fn new(window: &'a Window, base: Address, directory: StackDirectory, wanted: &LinkTargets<'a>) -> Result<Self> {
         let mut code = Self {
             window,
             directory,
@@ -116,7 +117,7 @@ impl<'a> TrampolineCode<'a> {
             link_entries: Vec::new(),
         };
         for moved in &window.moved {
-            let original = moved.instruction.ip();
+            let original = moved.instruction.start();
             let before_hooks = code.out.here();
             code.out.mark(TrampolinePosition::At { original, hooks_done: false });
             code.hooks(moved, &moved.requirement.steps)?;
@@ -127,12 +128,12 @@ impl<'a> TrampolineCode<'a> {
         if let Some(last) = window.moved.last().map(|moved| &moved.instruction)
             && (FlowKind::of(last).falls_through() || FlowKind::of(last) == FlowKind::Trap)
         {
-            code.out.mark(TrampolinePosition::At { original: last.next_ip(), hooks_done: false });
+            code.out.mark(TrampolinePosition::At { original: last.end(), hooks_done: false });
             let back = code.out.jump();
-            code.out.refer(back, last.next_ip())?;
+            code.out.refer(back, last.end())?;
         }
         for (index, moved) in window.moved.iter().enumerate() {
-            let original = moved.instruction.ip();
+            let original = moved.instruction.start();
             for &steps in wanted.get(&original).map(Vec::as_slice).unwrap_or_default() {
                 let address = code.side_entry(moved, steps, code.entries[index])?;
                 code.link_entries.push(LinkEntry { original, steps, address });
@@ -153,7 +154,7 @@ impl<'a> TrampolineCode<'a> {
 
     /// Finds or emits an entry that runs just `steps`, and then the instruction `moved`, whose own entries are
     /// `entries`.
-    fn side_entry(&mut self, moved: &Moved, steps: &[Step], entries: EntryPoints) -> Result<u64> {
+    fn side_entry(&mut self, moved: &Moved, steps: &[Step], entries: EntryPoints) -> Result<Address> {
         let EntryPoints { before_hooks, after_hooks } = entries;
         if steps == moved.requirement.steps {
             return Ok(before_hooks);
@@ -172,7 +173,7 @@ impl<'a> TrampolineCode<'a> {
     /// only if the jump is taken.
     fn hooks(&mut self, moved: &Moved, steps: &[Step]) -> Result<()> {
         let instruction = &moved.instruction;
-        let known = Destination::Known(instruction.near_branch64());
+        let known = Destination::Known(instruction.branch_target());
         let (when_taken, always): (Vec<Step>, Vec<Step>) = steps.iter().partition(|step| step.reads_destination);
         match FlowKind::of(instruction) {
             FlowKind::Jump => self.call_steps(moved, steps, known),
@@ -229,15 +230,15 @@ impl<'a> TrampolineCode<'a> {
                 // The trap stops speculative execution from running on into the data.
                 self.out.code.push(INT3);
                 self.out.fill(return_address, self.out.here())?;
-                self.out.code.extend(instruction.next_ip().to_le_bytes());
+                self.out.code.extend(instruction.end().to_le_bytes());
             }
-            _ => self.out.copy(bytes, instruction.ip())?,
+            _ => self.out.copy(bytes, instruction.start())?,
         }
         if moved.falls_out {
             let steps: Vec<_> = moved.requirement.steps.iter().copied().filter(|step| step.reads_destination).collect();
             // The instruction has run, so what was dead before it may now be live.
             let moved = Moved { live: LiveState::ALL, ..moved.clone() };
-            self.call_steps(&moved, &steps, Destination::Known(instruction.next_ip()))?;
+            self.call_steps(&moved, &steps, Destination::Known(instruction.end()))?;
         }
         Ok(())
     }
@@ -251,7 +252,7 @@ impl<'a> TrampolineCode<'a> {
     fn aim(&mut self, fixup: Fixup, branch: &'a Moved) -> Result<()> {
         match branch.linked_to() {
             Some((original, steps)) => self.links.push(LinkedBranch { fixup, original, steps }),
-            None => self.out.refer(fixup, branch.requirement.bypass.unwrap_or(branch.instruction.near_branch64()))?,
+            None => self.out.refer(fixup, branch.requirement.bypass.unwrap_or(branch.instruction.branch_target()))?,
         }
         Ok(())
     }

@@ -2,6 +2,9 @@
 
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use super::InstructionAddresses;
+use crate::base::address::Address;
+
 /// What an instruction does to the flow of control, as far as moving it is concerned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlowKind {
@@ -65,6 +68,6 @@ fn push_changes_operand(call: &Instruction) -> bool {
 }
 
 /// The address that a direct jump or call goes to, or `None` for any other instruction.
-pub fn destination(instruction: &Instruction) -> Option<u64> {
-    (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.near_branch64())
+pub fn destination(instruction: &Instruction) -> Option<Address> {
+    (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.branch_target())
 }

@@ -5,8 +5,10 @@ use std::ops::Range;
 
 use iced_x86::{Code, Instruction, Mnemonic};
 
+use super::InstructionAddresses;
 use super::rseq::SIGNATURE_LENGTH;
 use super::{FlowKind, decoder, destination};
+use crate::base::address::Address;
 use crate::target::arch::RED_ZONE;
 use crate::target::probe::{Body, INT3};
 
@@ -41,7 +43,7 @@ impl Listing {
     pub fn new(body: &Body) -> Self {
         let (function, rest) = body.code.split_at(body.length.min(body.code.len()));
         // The bytes before the abort handler of a restartable sequence are a signature, and need not be an instruction.
-        let handlers = body.sequences.iter().map(|sequence| sequence.abort.wrapping_sub(body.address) as usize);
+        let handlers = body.sequences.iter().map(|sequence| (sequence.abort - body.address) as usize);
         let mut cuts: Vec<_> = handlers.filter(|&offset| offset < function.len()).chain([0, function.len()]).collect();
         cuts.sort_unstable();
         let mut instructions = Vec::new();
@@ -51,7 +53,7 @@ impl Listing {
         let own = instructions.len();
         if let Some(last) = instructions.last().copied().filter(|last| FlowKind::of(last).is_dead_end()) {
             let filler = if rest.first() == Some(&INT3) { Mnemonic::Int3 } else { Mnemonic::Nop };
-            instructions.extend(decoder(rest, last.next_ip()).into_iter().take_while(|it| it.mnemonic() == filler));
+            instructions.extend(decoder(rest, last.end()).into_iter().take_while(|it| it.mnemonic() == filler));
         }
         let mut listing = Self {
             body: body.clone(),
@@ -73,13 +75,13 @@ impl Listing {
     }
 
     /// The instruction that has a byte at `address`.
-    pub fn holding(&self, address: u64) -> Option<usize> {
-        let index = self.instructions.partition_point(|it| it.next_ip() <= address);
-        self.instructions.get(index).filter(|it| it.ip() <= address).map(|_| index)
+    pub fn holding(&self, address: Address) -> Option<usize> {
+        let index = self.instructions.partition_point(|it| it.end() <= address);
+        self.instructions.get(index).filter(|it| it.start() <= address).map(|_| index)
     }
 
-    pub fn starting_at(&self, address: u64) -> Option<usize> {
-        self.holding(address).filter(|&index| self.instructions[index].ip() == address)
+    pub fn starting_at(&self, address: Address) -> Option<usize> {
+        self.holding(address).filter(|&index| self.instructions[index].start() == address)
     }
 
     pub fn flow(&self, index: usize) -> FlowKind {
@@ -99,7 +101,7 @@ impl Listing {
     /// The reason why the instruction cannot be moved to a trampoline, or `None` if it can.
     pub fn why_pinned(&self, index: usize) -> Option<&'static str> {
         let instruction = &self.instructions[index];
-        let overlaps = |range: &Range<u64>| range.start < instruction.next_ip() && instruction.ip() < range.end;
+        let overlaps = |range: &Range<Address>| range.start < instruction.end() && instruction.start() < range.end;
         let is_restartable = self.body.sequences.iter().any(|sequence| {
             overlaps(&sequence.critical) || overlaps(&(sequence.abort.saturating_sub(SIGNATURE_LENGTH)..sequence.abort))
         });
@@ -156,13 +158,13 @@ impl Listing {
 
     /// The original bytes of a run of instructions, which must not be empty.
     pub fn bytes(&self, run: Range<usize>) -> &[u8] {
-        let offset = |address: u64| address.wrapping_sub(self.body.address) as usize;
-        &self.body.code[offset(self.instructions[run.start].ip())..offset(self.instructions[run.end - 1].next_ip())]
+        let offset = |address: Address| (address - self.body.address) as usize;
+        &self.body.code[offset(self.instructions[run.start].start())..offset(self.instructions[run.end - 1].end())]
     }
 
     /// Whether the instruction is a jump that may leave the body.
     pub fn jumps_out(&self, index: usize) -> bool {
-        let is_inside = |address: u64| address.wrapping_sub(self.body.address) < self.body.length as u64;
+        let is_inside = |address: Address| address - self.body.address < self.body.length as u64;
         self.flow(index).is_jump() && !destination(&self.instructions[index]).is_some_and(is_inside)
     }
 

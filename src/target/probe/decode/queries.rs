@@ -2,7 +2,9 @@
 
 use iced_x86::{Code, InstructionInfoFactory, OpAccess};
 
+use super::InstructionAddresses;
 use super::{FlowKind, Listing, decoder, destination};
+use crate::base::address::Address;
 use crate::target::arch::register::{RSP, general_from_iced};
 use crate::target::probe::Body;
 
@@ -10,10 +12,10 @@ use crate::target::probe::Body;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Exits {
     /// The addresses of the `ret` instructions.
-    pub returns: Vec<u64>,
+    pub returns: Vec<Address>,
     /// The address of each jump out of the body, with its destination unless the jump is indirect. If the body falls
     /// through at its end, its last instruction counts as such a jump.
-    pub jumps: Vec<(u64, Option<u64>)>,
+    pub jumps: Vec<(Address, Option<Address>)>,
     /// Whether a `ret` is really an indirect branch, to an address that was just stored over the return address.
     pub has_retpoline: bool,
 }
@@ -23,14 +25,14 @@ pub fn exits(body: &Body) -> Exits {
     let mut exits = Exits::default();
     for (index, instruction) in listing.instructions[..listing.own].iter().enumerate() {
         if listing.flow(index) == FlowKind::Return {
-            exits.returns.push(instruction.ip());
+            exits.returns.push(instruction.start());
             exits.has_retpoline |= listing.instructions[..index].last().is_some_and(replaces_return_address);
         }
         if listing.jumps_out(index) {
-            exits.jumps.push((instruction.ip(), destination(instruction)));
+            exits.jumps.push((instruction.start(), destination(instruction)));
         }
         if listing.falls_out(index) {
-            exits.jumps.push((instruction.ip(), Some(instruction.next_ip())));
+            exits.jumps.push((instruction.start(), Some(instruction.end())));
         }
     }
     exits
@@ -44,31 +46,31 @@ fn replaces_return_address(instruction: &iced_x86::Instruction) -> bool {
 }
 
 /// The direct jumps of a body, conditional ones included: the address and the destination of each.
-pub fn branches(body: &Body) -> Vec<(u64, u64)> {
+pub fn branches(body: &Body) -> Vec<(Address, Address)> {
     let listing = Listing::new(body);
     let jumps = listing.instructions[..listing.own]
         .iter()
         .filter(|it| matches!(FlowKind::of(it), FlowKind::Jump | FlowKind::Conditional));
-    jumps.filter_map(|instruction| Some((instruction.ip(), destination(instruction)?))).collect()
+    jumps.filter_map(|instruction| Some((instruction.start(), destination(instruction)?))).collect()
 }
 
 /// The addresses in a body at which a hook need not keep the status flags.
 #[cfg(feature = "internals")]
-pub fn with_dead_flags(body: &Body) -> Vec<u64> {
+pub fn with_dead_flags(body: &Body) -> Vec<Address> {
     let listing = Listing::new(body);
     let dead = (0..listing.own).filter(|&index| !listing.live_at(index).flags);
-    dead.map(|index| listing.instructions[index].ip()).collect()
+    dead.map(|index| listing.instructions[index].start()).collect()
 }
 
 /// The length of the instruction that `bytes` start with, or `None` if they start with no valid one.
 pub fn instruction_length(bytes: &[u8]) -> Option<usize> {
-    let instruction = decoder(bytes, 0).decode();
+    let instruction = decoder(bytes, Address::ZERO).decode();
     (!instruction.is_invalid()).then(|| instruction.len())
 }
 
 /// Whether `bytes` start with `syscall` or `int 0x80`.
 pub fn enters_kernel(bytes: &[u8]) -> bool {
-    let instruction = decoder(bytes, 0).decode();
+    let instruction = decoder(bytes, Address::ZERO).decode();
     instruction.code() == Code::Syscall || (instruction.code() == Code::Int_imm8 && instruction.immediate8() == 0x80)
 }
 
@@ -76,21 +78,21 @@ pub fn enters_kernel(bytes: &[u8]) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MemoryAccess {
     /// The address of the instruction.
-    pub address: u64,
+    pub address: Address,
     pub reads: bool,
     pub writes: bool,
 }
 
 /// How the instruction of `body` that ends at `pc` uses memory, if there is one and it does. A watchpoint stops a
 /// thread at such a `pc`.
-pub fn access_before(body: &Body, pc: u64) -> Option<MemoryAccess> {
-    let instruction = decoder(&body.code, body.address).into_iter().find(|it| it.next_ip() >= pc)?;
+pub fn access_before(body: &Body, pc: Address) -> Option<MemoryAccess> {
+    let instruction = decoder(&body.code, body.address).into_iter().find(|it| it.end() >= pc)?;
     let mut factory = InstructionInfoFactory::new();
     let memory = factory.info(&instruction).used_memory();
     let reads = memory.iter().any(|used| is_read(used.access()));
     let writes = memory.iter().any(|used| is_write(used.access()));
-    (instruction.next_ip() == pc && (reads || writes)).then_some(MemoryAccess {
-        address: instruction.ip(),
+    (instruction.end() == pc && (reads || writes)).then_some(MemoryAccess {
+        address: instruction.start(),
         reads,
         writes,
     })
@@ -118,11 +120,11 @@ pub fn registers_written(code: &[u8]) -> (u16, u16) {
             continue;
         }
         seen[offset] = true;
-        let instruction = decoder(&code[offset..], offset as u64).decode();
+        let instruction = decoder(&code[offset..], Address::new(offset as u64)).decode();
         let next = offset + instruction.len().max(1);
         pending.push(next);
         if let Some(target) = destination(&instruction) {
-            pending.push(target as usize);
+            pending.push(target.get() as usize);
         }
         if FlowKind::of(&instruction) == FlowKind::IndirectJump {
             pending.extend(jump_table(code, next));

@@ -10,6 +10,7 @@ use std::ops::Range;
 use iced_x86::{Instruction, Mnemonic, OpKind};
 
 use super::decoder;
+use crate::base::address::Address;
 
 /// The size and the alignment of a descriptor, which is a `struct rseq_cs`:
 ///
@@ -30,34 +31,35 @@ const USUAL_SIGNATURE: u32 = 0x5305_3053;
 pub struct RestartableSequence {
     /// The addresses from the store that names the descriptor to the end of the sequence. The store counts, because a
     /// thread that was preempted between it and the start of the sequence would lose the descriptor.
-    pub critical: Range<u64>,
+    pub critical: Range<Address>,
     /// The address to which the kernel sends a thread that it has interrupted in the sequence.
-    pub abort: u64,
+    pub abort: Address,
 }
 
 /// Finds the sequences in the function `code` at `address`. `module` is the span of the function's module, and `read`
 /// gives the four words at an address in that module, after relocation.
 pub fn restartable_sequences(
-    address: u64,
+    address: Address,
     code: &[u8],
-    module: Range<u64>,
-    read: impl Fn(u64) -> Option<[u64; 4]>,
+    module: Range<Address>,
+    read: impl Fn(Address) -> Option<[u64; 4]>,
 ) -> Vec<RestartableSequence> {
     let function = address..address + code.len() as u64;
-    let described_at = |descriptor: u64| {
+    let described_at = |descriptor: Address| {
         let [version_and_flags, start, length, abort] = read(descriptor)?;
+        let start = Address::new(start);
         let is_sequence = version_and_flags & !(KNOWN_FLAGS << 32) == 0
             && function.contains(&start)
             && (1..=function.end - start).contains(&length);
         // The store ends where the sequence starts. Its length is unknown, so its last byte stands for it.
-        is_sequence.then(|| RestartableSequence { critical: start - 1..start + length, abort })
+        is_sequence.then(|| RestartableSequence { critical: start - 1..start + length, abort: Address::new(abort) })
     };
     if memchr::memmem::find(code, &USUAL_SIGNATURE.to_le_bytes()).is_some() {
-        let first = module.start.next_multiple_of(DESCRIPTOR_SIZE);
-        return (first..module.end).step_by(DESCRIPTOR_SIZE as usize).filter_map(described_at).collect();
+        let first = module.start.align_up(DESCRIPTOR_SIZE);
+        return Address::every(DESCRIPTOR_SIZE, first..module.end).filter_map(described_at).collect();
     }
     let taken = decoder(code, address).into_iter().filter_map(|instruction| address_taken(&instruction));
-    taken.filter(|taken| taken.is_multiple_of(DESCRIPTOR_SIZE)).filter_map(described_at).collect()
+    taken.filter(|taken| taken.is_multiple_of(DESCRIPTOR_SIZE)).map(Address::new).filter_map(described_at).collect()
 }
 
 /// The constant address that an instruction may be loading, with `lea` or `mov`.

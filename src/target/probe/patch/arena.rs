@@ -5,6 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::constraint::{AddressConstraint, USER_SPACE};
+use crate::base::address::Address;
 use crate::target::probe::PatchTarget;
 
 const MAP_ATTEMPTS: usize = 4;
@@ -16,15 +17,19 @@ const ALIGNMENT: u64 = 16;
 #[derive(Clone, Default)]
 pub struct Arena {
     /// The mappings.
-    pub chunks: Vec<Range<u64>>,
+    pub chunks: Vec<Range<Address>>,
     /// The free parts of the chunks, in ascending order.
-    holes: Vec<Range<u64>>,
+    holes: Vec<Range<Address>>,
 }
 
 impl Arena {
     /// Takes memory that meets `constraint`, mapping a new chunk if need be. Returns `None` if no suitable address is
     /// free, and fails if the target refuses to map those that are.
-    pub fn allocate(&mut self, target: &mut dyn PatchTarget, constraint: &AddressConstraint) -> Result<Option<u64>> {
+    pub fn allocate(
+        &mut self,
+        target: &mut dyn PatchTarget,
+        constraint: &AddressConstraint,
+    ) -> Result<Option<Address>> {
         let fit = self.holes.iter().enumerate().find_map(|(index, hole)| Some((index, constraint.first_in(hole)?)));
         let (hole, address) = match fit {
             Some((index, address)) => (self.holes.remove(index), address),
@@ -34,12 +39,12 @@ impl Arena {
             },
         };
         self.keep(hole.start..address);
-        self.keep((address + constraint.size).next_multiple_of(ALIGNMENT)..hole.end);
+        self.keep((address + constraint.size).align_up(ALIGNMENT)..hole.end);
         Ok(Some(address))
     }
 
     /// Remembers that `hole` is free.
-    fn keep(&mut self, hole: Range<u64>) {
+    fn keep(&mut self, hole: Range<Address>) {
         if !hole.is_empty() {
             self.holes.insert(self.holes.partition_point(|it| it.start < hole.start), hole);
         }
@@ -54,7 +59,7 @@ impl Arena {
         &mut self,
         target: &mut dyn PatchTarget,
         constraint: &AddressConstraint,
-    ) -> Result<Option<(Range<u64>, u64)>> {
+    ) -> Result<Option<(Range<Address>, Address)>> {
         let mut occupied = target.occupied()?;
         occupied.extend(self.chunks.iter().cloned());
         let gaps = gaps(occupied);
@@ -74,8 +79,8 @@ impl Arena {
 }
 
 /// The parts of the user's address space that the `occupied` ranges, which may overlap, leave free.
-fn gaps(mut occupied: Vec<Range<u64>>) -> Vec<Range<u64>> {
-    occupied.push(USER_SPACE.end..u64::MAX);
+fn gaps(mut occupied: Vec<Range<Address>>) -> Vec<Range<Address>> {
+    occupied.push(USER_SPACE.end..Address::MAX);
     occupied.sort_by_key(|range| range.start);
     let mut free = USER_SPACE.start;
     let mut gaps = Vec::new();

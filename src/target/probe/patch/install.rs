@@ -10,6 +10,7 @@ use anyhow::Result;
 
 use super::arena::Arena;
 use super::constraint::AddressConstraint;
+use crate::base::address::Address;
 use crate::target::probe::codegen::displaced;
 use crate::target::probe::codegen::trampoline::{self, EntryPoints, TrampolineCode};
 use crate::target::probe::decode::{FlowKind, decoder};
@@ -31,7 +32,7 @@ pub struct Trampoline {
 
 impl Trampoline {
     /// The entry points of the moved instruction whose own address is `original`.
-    pub fn entries_for(&self, original: u64) -> Option<EntryPoints> {
+    pub fn entries_for(&self, original: Address) -> Option<EntryPoints> {
         self.window.starts().position(|start| start == original).map(|index| self.entries[index])
     }
 }
@@ -46,7 +47,7 @@ pub fn trampolines(
     let wanted = trampoline::link_targets(group);
     let mut codes = Vec::new();
     // The trampolines of a group jump to each other, so each must be in reach of the span of those before it.
-    let mut neighbours: Option<Range<u64>> = None;
+    let mut neighbours: Option<Range<Address>> = None;
     for window in group {
         let trial = TrampolineCode::new(window, window.address, directory, &wanted)?.out;
         let size = trial.code.len() as u64 + trial.slack;
@@ -76,7 +77,7 @@ fn write(code: TrampolineCode, target: &mut dyn PatchTarget) -> Result<Trampolin
 /// Returns `None` if the instruction is a branch or the like, or if there is no room.
 pub fn displaced_copy(
     code: &[u8],
-    address: u64,
+    address: Address,
     arena: &mut Arena,
     target: &mut dyn PatchTarget,
 ) -> Result<Option<CodeMap>> {

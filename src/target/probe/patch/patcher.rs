@@ -14,13 +14,14 @@ use super::arena::Arena;
 use super::install::{self, Trampoline};
 use super::rewrite;
 use super::update::PatchedBody;
+use crate::base::address::Address;
 use crate::target::probe::codegen::trampoline::EntryPoints;
 use crate::target::probe::plan::Pun;
 use crate::target::probe::stopped::CodeMap;
 use crate::target::probe::{PatchTarget, ProbeEngine, ProbeKind, StackDirectory, TrampolinePosition};
 
 /// Trampolines, by the address of their window.
-pub(super) type Trampolines = BTreeMap<u64, Arc<Trampoline>>;
+pub(super) type Trampolines = BTreeMap<Address, Arc<Trampoline>>;
 
 /// The patches and the trampolines of one address space. [`Patcher::set`] changes them.
 #[derive(Clone)]
@@ -29,19 +30,19 @@ pub struct Patcher {
     pub(super) directory: StackDirectory,
     pub(super) arena: Arena,
     /// Every body that has had hooks, by its address.
-    pub(super) bodies: BTreeMap<u64, PatchedBody>,
+    pub(super) bodies: BTreeMap<Address, PatchedBody>,
     /// The trampolines whose patches are in place.
     pub(super) current: Trampolines,
     /// All the code that has ever been written, by its own address.
-    pub(super) code: BTreeMap<u64, Arc<CodeMap>>,
+    pub(super) code: BTreeMap<Address, Arc<CodeMap>>,
     /// For each instruction in a trampoline that has been single-stepped, the address of its displaced copy.
-    displaced: HashMap<u64, u64>,
+    displaced: HashMap<Address, Address>,
     /// For each `endbr64` whose hooks run behind it, the address at which they do.
-    pub(super) deferred: HashMap<u64, u64>,
+    pub(super) deferred: HashMap<Address, Address>,
     /// For each eviction trap, the program's address that it stands for.
-    pub(super) evictions: BTreeMap<u64, u64>,
+    pub(super) evictions: BTreeMap<Address, Address>,
     /// The addresses for which [`Patcher::was_patched`] holds.
-    pub(super) trapped: BTreeSet<u64>,
+    pub(super) trapped: BTreeSet<Address>,
 }
 
 impl Patcher {
@@ -81,7 +82,7 @@ impl Patcher {
     }
 
     /// Forgets the patches in the range `unmapped`, whose code is gone, and writes nothing.
-    pub fn forget(&mut self, unmapped: Range<u64>) {
+    pub fn forget(&mut self, unmapped: Range<Address>) {
         for patched in self.bodies.values_mut() {
             patched.forget(&unmapped);
         }
@@ -91,13 +92,13 @@ impl Patcher {
     }
 
     /// The kind of probe that serves the hooks at `hook_address`, if any does.
-    pub fn probe_kind(&self, hook_address: u64) -> Option<ProbeKind> {
+    pub fn probe_kind(&self, hook_address: Address) -> Option<ProbeKind> {
         self.covering(self.where_hooks_run(hook_address)).map(|trampoline| trampoline.window.kind)
     }
 
     /// Where a thread that has trapped at `address` goes on, so that the hooks there run and then the instruction.
     /// Returns `None` unless `address` is an instruction start under a current patch, or an eviction trap.
-    pub fn redirect(&self, address: u64) -> Option<u64> {
+    pub fn redirect(&self, address: Address) -> Option<Address> {
         match self.evictions.get(&address) {
             Some(&original) => Some(self.entries(original).map_or(original, |entries| entries.before_hooks)),
             None => self.entries(address).map(|entries| entries.before_hooks),
@@ -106,29 +107,29 @@ impl Patcher {
 
     /// Where a thread goes on so that the instruction at `address` runs without its hooks. Returns `None` unless the
     /// instruction starts under a current patch.
-    pub fn resume_after_hooks(&self, address: u64) -> Option<u64> {
+    pub fn resume_after_hooks(&self, address: Address) -> Option<Address> {
         self.entries(self.where_hooks_run(address)).map(|entries| entries.after_hooks)
     }
 
     /// Whether the patcher has ever put a trap at `address`, where the program has none of its own. A thread may report
     /// such a trap after the patch has been removed.
-    pub fn was_patched(&self, address: u64) -> bool {
+    pub fn was_patched(&self, address: Address) -> bool {
         self.trapped.contains(&address)
     }
 
     /// What the address `pc` means to the program, if it is in any trampoline, current or retired.
-    pub fn locate(&self, pc: u64) -> Option<TrampolinePosition> {
+    pub fn locate(&self, pc: Address) -> Option<TrampolinePosition> {
         Some(self.code_at(pc)?.position(pc))
     }
 
     /// If a trampoline starts to save the registers at `pc`, the address at which that code has got its frame.
-    pub fn frame_entry(&self, pc: u64) -> Option<u64> {
+    pub fn frame_entry(&self, pc: Address) -> Option<Address> {
         self.code_at(pc)?.frame_entries.get(&pc).copied()
     }
 
     /// Finds or writes a copy of the trampoline's instruction at `pc`, with a stop behind it, and returns the copy's
     /// address. `code` are the bytes at `pc`. Returns `None` for a branch or the like, or if there is no room.
-    pub fn displace(&mut self, target: &mut dyn PatchTarget, pc: u64, code: &[u8]) -> Result<Option<u64>> {
+    pub fn displace(&mut self, target: &mut dyn PatchTarget, pc: Address, code: &[u8]) -> Result<Option<Address>> {
         if !self.displaced.contains_key(&pc)
             && let Some(copy) = install::displaced_copy(code, pc, &mut self.arena, target)?
         {
@@ -139,16 +140,16 @@ impl Patcher {
     }
 
     /// Whether a patch covers `address`, or a punned jump borrows the byte there.
-    pub fn relies_on(&self, address: u64) -> bool {
+    pub fn relies_on(&self, address: Address) -> bool {
         let mut nearest = self.current.range(..=address).rev().take(Pun::MOST_BORROWED + 1);
         nearest.any(|(_, trampoline)| address < trampoline.window.borrowed().end)
     }
 
     /// Replaces the patches in `bytes`, which were read from `address`, by the original code.
-    pub fn show_original(&self, address: u64, bytes: &mut [u8]) {
+    pub fn show_original(&self, address: Address, bytes: &mut [u8]) {
         for trampoline in self.overlapping(address..address.saturating_add(bytes.len() as u64)) {
-            for (patched, &original) in trampoline.window.patched().zip(&trampoline.window.original) {
-                if let Some(byte) = patched.checked_sub(address).and_then(|offset| bytes.get_mut(offset as usize)) {
+            for (patched, &original) in Address::each_in(trampoline.window.patched()).zip(&trampoline.window.original) {
+                if let Some(byte) = patched.offset_from(address).and_then(|offset| bytes.get_mut(offset as usize)) {
                     *byte = original;
                 }
             }
@@ -156,30 +157,30 @@ impl Patcher {
     }
 
     /// The mappings that hold the trampolines.
-    pub fn regions(&self) -> impl Iterator<Item = Range<u64>> {
+    pub fn regions(&self) -> impl Iterator<Item = Range<Address>> {
         self.arena.chunks.iter().cloned()
     }
 
-    fn code_at(&self, pc: u64) -> Option<&CodeMap> {
+    fn code_at(&self, pc: Address) -> Option<&CodeMap> {
         let (_, map) = self.code.range(..=pc).next_back()?;
         map.range.contains(&pc).then_some(map)
     }
 
-    fn where_hooks_run(&self, address: u64) -> u64 {
+    fn where_hooks_run(&self, address: Address) -> Address {
         self.deferred.get(&address).copied().unwrap_or(address)
     }
 
     /// The current trampolines whose patches overlap `range`, from the highest address down.
-    pub(super) fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &Arc<Trampoline>> {
+    pub(super) fn overlapping(&self, range: Range<Address>) -> impl Iterator<Item = &Arc<Trampoline>> {
         let before_end = self.current.range(..range.end).rev().map(|(_, trampoline)| trampoline);
         before_end.take_while(move |trampoline| trampoline.window.patched().end > range.start)
     }
 
-    fn covering(&self, address: u64) -> Option<&Arc<Trampoline>> {
+    fn covering(&self, address: Address) -> Option<&Arc<Trampoline>> {
         self.overlapping(address..address.saturating_add(1)).next()
     }
 
-    fn entries(&self, address: u64) -> Option<EntryPoints> {
+    fn entries(&self, address: Address) -> Option<EntryPoints> {
         self.covering(address)?.entries_for(address)
     }
 }

@@ -11,6 +11,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::install::Trampoline;
+use crate::base::address::Address;
+use crate::target::probe::decode::InstructionAddresses;
 use crate::target::probe::{INT3, PatchTarget};
 
 /// One byte of the code that an old or a new patch covers.
@@ -30,7 +32,8 @@ pub fn replace(target: &mut dyn PatchTarget, old: &[&Trampoline], new: &[&Trampo
     let mut bytes = BTreeMap::new();
     for (trampolines, is_new) in [(old, false), (new, true)] {
         for Trampoline { window, patch, .. } in trampolines {
-            for ((address, &original), &patched) in window.patched().zip(&window.original).zip(patch) {
+            for ((address, &original), &patched) in Address::each_in(window.patched()).zip(&window.original).zip(patch)
+            {
                 let byte = bytes.entry(address).or_insert(Byte {
                     now: original,
                     wanted: original,
@@ -61,12 +64,12 @@ pub fn replace(target: &mut dyn PatchTarget, old: &[&Trampoline], new: &[&Trampo
 /// The addresses that must trap first: those of the branches that are to skip a hook, each after the start of the old
 /// window that holds it. If the hook's own address trapped before them, a thread that is looping would seem to arrive
 /// afresh.
-fn loop_branches(old: &[&Trampoline], new: &[&Trampoline]) -> Vec<u64> {
+fn loop_branches(old: &[&Trampoline], new: &[&Trampoline]) -> Vec<Address> {
     let heads: BTreeMap<_, _> =
         old.iter().flat_map(|it| it.window.starts().map(|start| (start, it.window.address))).collect();
     let branches = new.iter().flat_map(|it| &it.window.moved).filter(|moved| moved.requirement.looping.is_some());
     let mut addresses = Vec::new();
-    for branch in branches.map(|moved| moved.instruction.ip()) {
+    for branch in branches.map(|moved| moved.instruction.start()) {
         if let Some(&head) = heads.get(&branch) {
             addresses.push(head);
         }
@@ -77,14 +80,14 @@ fn loop_branches(old: &[&Trampoline], new: &[&Trampoline]) -> Vec<u64> {
 
 struct Rewrite<'a> {
     target: &'a mut dyn PatchTarget,
-    bytes: BTreeMap<u64, Byte>,
+    bytes: BTreeMap<Address, Byte>,
     /// The address of each write so far, with the bytes that it replaced.
-    undo: Vec<(u64, Vec<u8>)>,
+    undo: Vec<(Address, Vec<u8>)>,
 }
 
 impl Rewrite<'_> {
     /// Goes through the phases. The instruction starts in `urgent` get their `int3` before all others.
-    fn run(&mut self, urgent: &[u64]) -> Result<()> {
+    fn run(&mut self, urgent: &[Address]) -> Result<()> {
         let all: Vec<_> = self.bytes.iter().map(|(&address, &byte)| (address, byte)).collect();
         if all.is_empty() {
             return Ok(());
@@ -95,7 +98,7 @@ impl Rewrite<'_> {
             self.write(start, &[INT3])?;
         }
         self.target.serialise();
-        for run in all.chunk_by(|(one, _), (next, _)| one + 1 == *next) {
+        for run in all.chunk_by(|(one, _), (next, _)| *one + 1 == *next) {
             let bytes: Vec<_> = run.iter().map(|(_, byte)| if byte.is_start { INT3 } else { byte.wanted }).collect();
             let (address, _) = run[0];
             self.write(address, &bytes)?;
@@ -122,7 +125,7 @@ impl Rewrite<'_> {
     }
 
     /// Writes `bytes` at `address`, unless they are there already.
-    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+    fn write(&mut self, address: Address, bytes: &[u8]) -> Result<()> {
         let known = self.bytes.range_mut(address..).zip(bytes);
         let before: Vec<_> = known.map(|((_, byte), &value)| std::mem::replace(&mut byte.now, value)).collect();
         if before != bytes {

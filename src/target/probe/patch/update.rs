@@ -10,7 +10,8 @@ use iced_x86::Mnemonic;
 use super::install::{self, Trampoline};
 use super::patcher::{Patcher, Trampolines};
 use super::rewrite;
-use crate::target::probe::decode::{FlowKind, Listing};
+use crate::base::address::Address;
+use crate::target::probe::decode::{FlowKind, InstructionAddresses, Listing};
 use crate::target::probe::plan::{self, Jumps, NO_ROOM, Pun, Requirement, Requirements, Window, linked_groups};
 use crate::target::probe::{Body, Hook, INT3, PatchTarget, ProbeEngine, Retry};
 
@@ -19,9 +20,9 @@ use crate::target::probe::{Body, Hook, INT3, PatchTarget, ProbeEngine, Retry};
 struct PatchRequest {
     hooks: Vec<Hook>,
     /// For each retry, the address of its jump, and the address that the jump is to lead to.
-    bypasses: Vec<(u64, u64)>,
+    bypasses: Vec<(Address, Address)>,
     /// The addresses in or just behind the body that no jump may cover or borrow.
-    avoid: Vec<u64>,
+    avoid: Vec<Address>,
 }
 
 /// What the patcher knows of a body that has had hooks.
@@ -35,12 +36,12 @@ pub(super) struct PatchedBody {
     /// The body's trampolines whose patches are in place.
     current: Trampolines,
     /// Every group of linked trampolines that has been made for the body, by the address of the group's first window.
-    made: HashMap<u64, Vec<Vec<Arc<Trampoline>>>>,
+    made: HashMap<Address, Vec<Vec<Arc<Trampoline>>>>,
 }
 
 impl PatchedBody {
     /// Forgets the patches in the range `unmapped`.
-    pub(super) fn forget(&mut self, unmapped: &Range<u64>) {
+    pub(super) fn forget(&mut self, unmapped: &Range<Address>) {
         let count = self.current.len();
         self.current.retain(|address, _| !unmapped.contains(address));
         if self.current.len() < count {
@@ -54,7 +55,7 @@ struct Borrower {
     listing: Arc<Listing>,
     request: PatchRequest,
     /// The address of the first byte that the jump borrows.
-    borrowed: u64,
+    borrowed: Address,
 }
 
 impl Patcher {
@@ -68,9 +69,10 @@ impl Patcher {
         body: &Body,
         hooks: &[Hook],
         retries: &[Retry],
-        avoid: &[u64],
+        avoid: &[Address],
     ) -> Result<()> {
-        let Some(end) = body.address.checked_add(body.code.len() as u64).filter(|&end| end < 1 << 63) else {
+        let Some(end) = body.address.checked_add(body.code.len() as u64).filter(|&end| end < Address::new(1 << 63))
+        else {
             bail!("cannot probe {:#x}: it is outside the program's address space", body.address);
         };
         let nearby = body.address..end + Pun::MOST_BORROWED as u64;
@@ -108,7 +110,7 @@ impl Patcher {
     }
 
     /// The bodies whose punned jumps borrow from the range `lender`, or from another such body, the nearest first.
-    fn borrowers_of(&self, mut lender: Range<u64>) -> Vec<Borrower> {
+    fn borrowers_of(&self, mut lender: Range<Address>) -> Vec<Borrower> {
         let mut borrowers = Vec::new();
         for (&address, patched) in self.bodies.range(..lender.start).rev() {
             let borrowed = patched.current.values().next_back().map(|last| last.window.borrowed());
@@ -173,7 +175,7 @@ impl Patcher {
         let moved = new.iter().flat_map(|trampoline| &trampoline.window.moved).map(|moved| &moved.instruction);
         // A trap that the program has itself must never be taken for a patch that has just been removed.
         let without_own_trap = moved.filter(|it| FlowKind::of(it) != FlowKind::Trap || it.mnemonic() == Mnemonic::Hlt);
-        self.trapped.extend(without_own_trap.map(|instruction| instruction.ip()));
+        self.trapped.extend(without_own_trap.map(|instruction| instruction.start()));
         rewrite::replace(target, &old, &new)?;
         for address in patched.current.keys() {
             self.current.remove(address);
@@ -183,7 +185,7 @@ impl Patcher {
 
         let entry = listing.body.address;
         if hooks.iter().any(|hook| hook.address == entry) && listing.has_separable_endbr() {
-            self.deferred.insert(entry, listing.instructions[0].next_ip());
+            self.deferred.insert(entry, listing.instructions[0].end());
         } else {
             self.deferred.remove(&entry);
         }
@@ -197,14 +199,14 @@ impl Patcher {
         target: &mut dyn PatchTarget,
         patched: &mut PatchedBody,
         requirements: &Requirements,
-        avoid: &[u64],
+        avoid: &[Address],
     ) -> Result<Trampolines> {
         let listing = patched.listing.clone();
         let Body { address, code, .. } = &listing.body;
         // Symbols may overlap, so another body's patches can lie in this one.
-        let foreign: BTreeSet<_> = (self.overlapping(*address..address + code.len() as u64))
+        let foreign: BTreeSet<_> = (self.overlapping(*address..*address + code.len() as u64))
             .filter(|trampoline| !patched.current.contains_key(&trampoline.window.address))
-            .flat_map(|trampoline| trampoline.window.patched())
+            .flat_map(|trampoline| Address::each_in(trampoline.window.patched()))
             .collect();
         let avoid: Vec<_> = avoid.iter().chain(&foreign).copied().collect();
         let choices = match self.engine {
@@ -270,7 +272,7 @@ impl Patcher {
         let idle = Requirement::default();
         for trampoline in patched.made.values().flatten().flatten() {
             for (index, moved) in trampoline.window.moved.iter().enumerate() {
-                let original = moved.instruction.ip();
+                let original = moved.instruction.start();
                 let address = trampoline.entries[index].before_hooks;
                 let wanted = patched.listing.starting_at(original).and_then(|index| requirements.get(&index));
                 let must_evict = !requirements.is_empty() && !moved.requirement.serves_for(wanted.unwrap_or(&idle));
@@ -291,8 +293,8 @@ impl Patcher {
 
 /// The choices of a punned jump at the end of a body, one for each number of prefixes. If the bytes behind the body
 /// cannot be relied on, each is `None`, so that the later choices keep their indices.
-fn puns(target: &mut dyn PatchTarget, listing: &Listing, avoid: &[u64]) -> Vec<Option<Jumps>> {
-    let end = listing.instructions.last().map_or(listing.body.address, |last| last.next_ip());
+fn puns(target: &mut dyn PatchTarget, listing: &Listing, avoid: &[Address]) -> Vec<Option<Jumps>> {
+    let end = listing.instructions.last().map_or(listing.body.address, |last| last.end());
     let mut following = [0; Pun::MOST_BORROWED];
     let is_avoided = avoid.iter().any(|address| (end..end + following.len() as u64).contains(address));
     let is_usable = !is_avoided && target.read(end, &mut following).is_ok();

@@ -10,7 +10,8 @@ use std::ops::Range;
 use iced_x86::Mnemonic;
 
 use super::{Moved, Pun, Requirements, Window};
-use crate::target::probe::decode::{FlowKind, Listing, destination};
+use crate::base::address::Address;
+use crate::target::probe::decode::{FlowKind, InstructionAddresses, Listing, destination};
 use crate::target::probe::{JUMP_LENGTH, ProbeKind};
 
 const MAX_WINDOW_BYTES: usize = 256;
@@ -45,7 +46,7 @@ pub enum Jumps {
 
 /// Chooses windows that hold every instruction in `requirements`, in ascending order. No jump covers an address in
 /// `avoid`.
-pub fn windows(listing: &Listing, requirements: &Requirements, avoid: &[u64], jumps: Jumps) -> Vec<Window> {
+pub fn windows(listing: &Listing, requirements: &Requirements, avoid: &[Address], jumps: Jumps) -> Vec<Window> {
     let avoided = avoid.iter().filter_map(|&address| listing.holding(address)).collect();
     let mut planner = Planner { listing, avoided, jumps, runs: BTreeMap::new(), undo_log: Vec::new(), attempts: 0 };
     let mut refusals = Vec::new();
@@ -195,11 +196,11 @@ impl Planner<'_> {
         if self.avoided.range(run.clone()).next().is_some() {
             return Err("a jump would cover another breakpoint");
         }
-        let top_byte = listing.instructions[run.start].ip() + JUMP_LENGTH - 1;
+        let top_byte = listing.instructions[run.start].start() + JUMP_LENGTH - 1;
         let mut cost = MERGE_COST * self.runs.range(run.clone()).count();
         for index in run.clone().filter(|&index| !listing.is_filler(index)) {
             let instruction = &listing.instructions[index];
-            if self.jumps == Jumps::Near && instruction.ip() == top_byte {
+            if self.jumps == Jumps::Near && instruction.start() == top_byte {
                 return Err(NO_ROOM);
             }
             if let Some(why) = listing.why_pinned(index) {
@@ -259,7 +260,7 @@ impl Planner<'_> {
                 live: listing.live_at(index),
             }
         });
-        let address = listing.instructions[run.start].ip();
+        let address = listing.instructions[run.start].start();
         let original = listing.bytes(run).to_vec();
         let pun = match self.jumps {
             Jumps::Punned(pun) if kind == ProbeKind::Jump && (original.len() as u64) < JUMP_LENGTH => Some(pun),

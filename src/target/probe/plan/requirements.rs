@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::target::probe::decode::{FlowKind, Listing};
+use crate::base::address::Address;
+use crate::target::probe::decode::{FlowKind, InstructionAddresses, Listing};
 use crate::target::probe::{Hook, Step};
 
 /// What a trampoline must do at one instruction, beside running it.
@@ -16,7 +17,7 @@ pub struct Requirement {
     pub looping: Option<Vec<Step>>,
     /// For the jump of a [`Retry`](crate::target::probe::Retry), the address to go to instead: the one behind the hooks
     /// in the trampoline of its destination.
-    pub bypass: Option<u64>,
+    pub bypass: Option<Address>,
 }
 
 impl Requirement {
@@ -59,7 +60,7 @@ pub fn requirements(listing: &Listing, hooks: &[Hook]) -> Result<Requirements> {
     for (&index, hooks) in &hooked {
         requirements.entry(index).or_default().steps = hooks.iter().map(|hook| hook.step).collect();
         for &source in listing.sources(index) {
-            let from = listing.instructions[source].ip();
+            let from = listing.instructions[source].start();
             let runs = |hook: &&&Hook| !hook.loops_from.iter().any(|range| range.contains(&from));
             let remaining: Vec<_> = hooks.iter().filter(runs).map(|hook| hook.step).collect();
             if remaining.len() < hooks.len() && matches!(listing.flow(source), FlowKind::Jump | FlowKind::Conditional) {
@@ -69,7 +70,7 @@ pub fn requirements(listing: &Listing, hooks: &[Hook]) -> Result<Requirements> {
     }
     for &index in requirements.keys() {
         if let Some(why) = listing.why_pinned(index) {
-            bail!("cannot probe {:#x}: {why}", listing.instructions[index].ip());
+            bail!("cannot probe {:#x}: {why}", listing.instructions[index].start());
         }
     }
     Ok(requirements)

@@ -5,7 +5,8 @@ use std::ops::Range;
 use iced_x86::Instruction;
 
 use super::Requirement;
-use crate::target::probe::decode::{LiveState, destination};
+use crate::base::address::Address;
+use crate::target::probe::decode::{InstructionAddresses, LiveState, destination};
 use crate::target::probe::{JUMP_LENGTH, ProbeKind, Step};
 
 /// An instruction of the program's that runs in a trampoline instead.
@@ -24,7 +25,7 @@ pub struct Moved {
 
 impl Moved {
     /// For a linked branch, its original destination and the steps that it runs there.
-    pub fn linked_to(&self) -> Option<(u64, &[Step])> {
+    pub fn linked_to(&self) -> Option<(Address, &[Step])> {
         destination(&self.instruction).zip(self.link.as_deref())
     }
 }
@@ -57,7 +58,7 @@ pub enum OffsetByte {
 /// A run of whole instructions that is moved into one trampoline.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Window {
-    pub address: u64,
+    pub address: Address,
     /// The bytes of the moved instructions, and of any `int3` padding that the jump needs.
     pub original: Vec<u8>,
     pub moved: Vec<Moved>,
@@ -67,13 +68,13 @@ pub struct Window {
 
 impl Window {
     /// The addresses of the bytes that the patch replaces.
-    pub fn patched(&self) -> Range<u64> {
+    pub fn patched(&self) -> Range<Address> {
         self.address..self.address + if self.kind == ProbeKind::Jump { self.original.len() as u64 } else { 1 }
     }
 
     /// The addresses at which the moved instructions start.
-    pub fn starts(&self) -> impl Iterator<Item = u64> {
-        self.moved.iter().map(|moved| moved.instruction.ip())
+    pub fn starts(&self) -> impl Iterator<Item = Address> {
+        self.moved.iter().map(|moved| moved.instruction.start())
     }
 
     pub fn prefixes(&self) -> usize {
@@ -81,12 +82,12 @@ impl Window {
     }
 
     /// The address from which the jump's offset counts.
-    pub fn jump_end(&self) -> u64 {
+    pub fn jump_end(&self) -> Address {
         self.address + self.prefixes() as u64 + JUMP_LENGTH
     }
 
     /// The addresses of the bytes behind the window that a punned jump relies on. For other patches the range is empty.
-    pub fn borrowed(&self) -> Range<u64> {
+    pub fn borrowed(&self) -> Range<Address> {
         let end = self.patched().end;
         end..if self.pun.is_some() { self.jump_end() } else { end }
     }
@@ -106,7 +107,7 @@ impl Window {
     }
 
     pub fn bytes_of(&self, instruction: &Instruction) -> &[u8] {
-        &self.original[(instruction.ip() - self.address) as usize..][..instruction.len()]
+        &self.original[(instruction.start() - self.address) as usize..][..instruction.len()]
     }
 }
 

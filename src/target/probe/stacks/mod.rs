@@ -18,6 +18,7 @@ use anyhow::{Context, Result};
 pub use self::directory::{DIRECTORY_WORDS, StackDirectory};
 use self::directory::{FIRST_HINT, FIRST_SLOT, NO_POINTER, SHARED, SOLE, home_slot};
 use super::{PatchTarget, frame};
+use crate::base::address::Address;
 use crate::target::arch::register::RSP;
 
 /// The size of a stack with its frame. Only the pages that are touched take up memory.
@@ -40,21 +41,21 @@ const KEPT_FOR_TRACER: usize = 2;
 pub struct SideStacks {
     directory: StackDirectory,
     /// The mappings that hold the stacks.
-    regions: Vec<Range<u64>>,
-    free: Vec<u64>,
+    regions: Vec<Range<Address>>,
+    free: Vec<Address>,
     /// The stack that is used while the process is single-threaded.
-    sole: u64,
+    sole: Address,
     /// The stack that the threads without one of their own take turns on.
-    shared: u64,
-    for_calls: u64,
+    shared: Address,
+    for_calls: Address,
     /// The threads that have a stack of their own, by thread pointer.
-    listed: HashMap<u64, ListedStack>,
+    listed: HashMap<Address, ListedStack>,
 }
 
 /// A stack that is in the directory's hash table.
 #[derive(Clone, Copy)]
 struct ListedStack {
-    frame: u64,
+    frame: Address,
     /// The index of the directory's word that holds `frame`.
     slot: usize,
 }
@@ -65,9 +66,9 @@ impl SideStacks {
             directory,
             regions: Vec::new(),
             free: Vec::new(),
-            sole: 0,
-            shared: 0,
-            for_calls: 0,
+            sole: Address::ZERO,
+            shared: Address::ZERO,
+            for_calls: Address::ZERO,
             listed: HashMap::new(),
         };
         stacks.grow(target, FEWEST_PER_MAPPING)?;
@@ -85,17 +86,17 @@ impl SideStacks {
         self.reset(target, self.sole)?;
         self.reset(target, self.shared)?;
         words[NO_POINTER].store(u64::MAX, Release);
-        words[SHARED].store(self.shared, Release);
+        words[SHARED].store(self.shared.get(), Release);
         Ok(())
     }
 
     /// The stack on which the tracer calls the program's own functions, one at a time.
-    pub fn for_calls(&self) -> u64 {
+    pub fn for_calls(&self) -> Address {
         self.for_calls
     }
 
     /// Clears the request to stop in `frame`. If that is the frame of the shared stack, this also unlocks it.
-    pub fn reset(&self, target: &mut dyn PatchTarget, frame: u64) -> Result<()> {
+    pub fn reset(&self, target: &mut dyn PatchTarget, frame: Address) -> Result<()> {
         target.write(frame + frame::STOP_REQUEST as u64, &[0, u8::from(frame == self.shared)])?;
         if frame == self.shared {
             target.write(frame + frame::register(RSP) as u64, &frame.to_le_bytes())?;
@@ -106,12 +107,12 @@ impl SideStacks {
     /// Tells the trampolines whether only one thread runs steps. This must be called with `false` before a second
     /// thread runs, or the two would use one stack.
     pub fn set_single_threaded(&self, words: &[AtomicU64], is_single_threaded: bool) {
-        words[SOLE].store(if is_single_threaded { self.sole } else { 0 }, Release);
+        words[SOLE].store(if is_single_threaded { self.sole.get() } else { 0 }, Release);
     }
 
     /// Gives the thread with the thread pointer `pointer` a stack of its own. If there is no room for one, the thread
     /// uses the shared stack. No other thread may have the same pointer.
-    pub fn list(&mut self, target: &mut dyn PatchTarget, words: &[AtomicU64], pointer: u64) -> Result<()> {
+    pub fn list(&mut self, target: &mut dyn PatchTarget, words: &[AtomicU64], pointer: Address) -> Result<()> {
         if self.listed.contains_key(&pointer) {
             return Ok(());
         }
@@ -119,17 +120,17 @@ impl SideStacks {
             return Ok(());
         }
         let is_empty = |slot: &usize| [0, self.directory.tombstone()].contains(&words[*slot].load(Acquire));
-        let Some(slot) = (home_slot(pointer)..DIRECTORY_WORDS - 1).find(is_empty) else { return Ok(()) };
+        let Some(slot) = (home_slot(pointer.get())..DIRECTORY_WORDS - 1).find(is_empty) else { return Ok(()) };
         let frame = self.borrow(target)?;
         self.reset(target, frame)?;
         target.write(frame + frame::THREAD_POINTER as u64, &pointer.to_le_bytes())?;
-        words[slot].store(frame, Release);
+        words[slot].store(frame.get(), Release);
         self.listed.insert(pointer, ListedStack { frame, slot });
         Ok(())
     }
 
     /// Takes back the stack of the thread with the thread pointer `pointer`. The thread must not be running on it.
-    pub fn unlist(&mut self, words: &[AtomicU64], pointer: u64) {
+    pub fn unlist(&mut self, words: &[AtomicU64], pointer: Address) {
         let Some(ListedStack { frame, mut slot }) = self.listed.remove(&pointer) else { return };
         let tombstone = self.directory.tombstone();
         words[slot].store(tombstone, Release);
@@ -139,21 +140,21 @@ impl SideStacks {
             slot -= 1;
         }
         // Only the thread itself writes hints that lead to its frame, so no new one can appear meanwhile.
-        for hint in words[FIRST_HINT..FIRST_SLOT].iter().filter(|hint| hint.load(Acquire) == frame) {
+        for hint in words[FIRST_HINT..FIRST_SLOT].iter().filter(|hint| hint.load(Acquire) == frame.get()) {
             hint.store(0, Release);
         }
         self.free.push(frame);
     }
 
     /// Lends the caller a stack that no thread can find by itself. [`SideStacks::give_back`] ends the loan.
-    pub fn borrow(&mut self, target: &mut dyn PatchTarget) -> Result<u64> {
+    pub fn borrow(&mut self, target: &mut dyn PatchTarget) -> Result<Address> {
         if self.free.is_empty() {
             self.grow_a_little(target)?;
         }
         self.free.pop().context("there is no stack for the checks to run on")
     }
 
-    pub fn give_back(&mut self, frame: u64) {
+    pub fn give_back(&mut self, frame: Address) {
         self.free.push(frame);
     }
 
@@ -171,11 +172,11 @@ impl SideStacks {
     }
 
     /// The mappings that hold the stacks.
-    pub fn regions(&self) -> impl Iterator<Item = Range<u64>> {
+    pub fn regions(&self) -> impl Iterator<Item = Range<Address>> {
         self.regions.iter().cloned()
     }
 }
 
-fn frames_in(region: &Range<u64>) -> impl Iterator<Item = u64> + use<> {
-    region.clone().step_by(SIZE as usize).map(|bottom| bottom + SIZE - FRAME_ROOM)
+fn frames_in(region: &Range<Address>) -> impl Iterator<Item = Address> + use<> {
+    Address::every(SIZE, region.clone()).map(|bottom| bottom + SIZE - FRAME_ROOM)
 }

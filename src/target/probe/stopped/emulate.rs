@@ -4,37 +4,38 @@ use anyhow::Result;
 use iced_x86::{Code, ConditionCode, Instruction, Mnemonic, OpKind, Register};
 
 use super::state::{CARRY, OVERFLOW, PARITY, SIGN, ThreadRegisters, ZERO};
+use crate::base::address::Address;
 use crate::target::arch::register::general_from_iced;
-use crate::target::probe::decode::decoder;
+use crate::target::probe::decode::{InstructionAddresses, decoder};
 
 impl ThreadRegisters {
     /// Carries out the instruction that `code` starts with, if it changes only the pc or is a plain `ret`, and says
     /// whether it did. Under a shadow stack, a `ret` must really run. `read` reads a word of the thread's memory.
-    pub fn emulate(&mut self, code: &[u8], has_shadow_stack: bool, read: impl Fn(u64) -> Result<u64>) -> bool {
+    pub fn emulate(&mut self, code: &[u8], has_shadow_stack: bool, read: impl Fn(Address) -> Result<u64>) -> bool {
         let instruction = decoder(code, self.pc).decode();
         let destination = match instruction.code() {
-            _ if matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Endbr64) => Some(instruction.next_ip()),
+            _ if matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Endbr64) => Some(instruction.end()),
             _ if instruction.is_jcc_short_or_near() && !self.holds(instruction.condition_code()) => {
-                Some(instruction.next_ip())
+                Some(instruction.end())
             }
             _ if instruction.is_jcc_short_or_near() || instruction.is_jmp_short_or_near() => {
-                Some(instruction.near_branch64())
+                Some(instruction.branch_target())
             }
-            Code::Jmp_rm64 => self.operand(&instruction, &read),
-            Code::Retnq if !has_shadow_stack => read(self.stack_pointer()).ok(),
+            Code::Jmp_rm64 => self.operand(&instruction, &read).map(Address::new),
+            Code::Retnq if !has_shadow_stack => read(self.stack_pointer()).ok().map(Address::new),
             _ => None,
         };
         // A jump to an address that is not canonical faults at the jump itself, so the thread has to run that one.
-        let Some(destination) = destination.filter(|&address| address < 1 << 47) else { return false };
+        let Some(destination) = destination.filter(|&address| address < Address::new(1 << 47)) else { return false };
         if instruction.code() == Code::Retnq {
-            self.set_stack_pointer(self.stack_pointer().wrapping_add(8));
+            self.set_stack_pointer(self.stack_pointer() + 8);
         }
         self.pc = destination;
         true
     }
 
     /// The destination of an indirect `jump`, if it can be read.
-    fn operand(&self, jump: &Instruction, read: impl Fn(u64) -> Result<u64>) -> Option<u64> {
+    fn operand(&self, jump: &Instruction, read: impl Fn(Address) -> Result<u64>) -> Option<u64> {
         let value_of = |register: Register| match register {
             Register::ES | Register::CS | Register::SS | Register::DS => Some(0),
             _ => general_from_iced(register).map(|number| self.general[usize::from(number)]),
@@ -42,7 +43,7 @@ impl ThreadRegisters {
         if jump.op0_kind() == OpKind::Register {
             return value_of(jump.op0_register());
         }
-        read(jump.virtual_address(0, 0, |register, _, _| value_of(register))?).ok()
+        read(Address::new(jump.virtual_address(0, 0, |register, _, _| value_of(register))?)).ok()
     }
 
     /// Whether the thread's flags meet the `condition` of a jump.

@@ -13,6 +13,7 @@
 use anyhow::Result;
 
 use super::ThreadRegisters;
+use crate::base::address::Address;
 use crate::target::arch::register::RAX;
 
 /// What one pushed word holds.
@@ -27,7 +28,7 @@ pub enum SpillSlot {
 /// How a thread's registers differ from those with which it can go on at `resume`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Spill {
-    pub resume: u64,
+    pub resume: Address,
     /// The number of bytes by which rsp was moved down before the first push, to spare the red zone.
     pub gap: i32,
     /// What has been pushed, in order.
@@ -38,7 +39,7 @@ pub struct Spill {
 
 impl Spill {
     /// The state of a thread that has spilled nothing yet.
-    pub(crate) fn none(resume: u64) -> Spill {
+    pub(crate) fn none(resume: Address) -> Spill {
         Spill { resume, gap: 0, slots: &[], has_flags_in_ax: false }
     }
 
@@ -48,18 +49,18 @@ impl Spill {
     }
 
     /// Gives `thread` the program's registers back, and sets its pc to `resume`. `read` reads a word of its memory.
-    pub fn undo(&self, thread: &mut ThreadRegisters, read: impl Fn(u64) -> Result<u64>) -> Result<()> {
+    pub fn undo(&self, thread: &mut ThreadRegisters, read: impl Fn(Address) -> Result<u64>) -> Result<()> {
         if self.has_flags_in_ax {
             thread.unpack_flags(thread.general[usize::from(RAX)]);
         }
         let top = thread.stack_pointer();
-        for (slot, address) in self.slots.iter().rev().zip((top..).step_by(8)) {
+        for (slot, address) in self.slots.iter().rev().zip(top.upwards().step_by(8)) {
             match *slot {
                 SpillSlot::Register(number) => thread.general[usize::from(number)] = read(address)?,
                 SpillSlot::Flags => thread.unpack_flags(read(address)?),
             }
         }
-        thread.set_stack_pointer(top.wrapping_add_signed(self.depth().into()));
+        thread.set_stack_pointer(top.offset_by(self.depth().into()));
         thread.pc = self.resume;
         Ok(())
     }

@@ -2,6 +2,8 @@
 
 use anyhow::Result;
 
+use crate::base::address::Address;
+use crate::target::arch::Registers;
 use crate::target::arch::register::{GENERAL_COUNT, R11, R15, RAX, RCX, RSP};
 use crate::target::probe::frame;
 
@@ -18,17 +20,31 @@ const LOW_STATUS: u64 = 0xD5;
 pub struct ThreadRegisters {
     /// The general registers, by DWARF number.
     pub general: [u64; GENERAL_COUNT],
-    pub pc: u64,
+    pub pc: Address,
     pub flags: u64,
 }
 
 impl ThreadRegisters {
-    pub fn stack_pointer(&self) -> u64 {
-        self.general[usize::from(RSP)]
+    /// The part of `registers` that trampolines save and restore.
+    pub fn of(registers: &Registers) -> ThreadRegisters {
+        let [general @ .., _] = registers.dwarf_order();
+        ThreadRegisters { general, pc: registers.pc(), flags: registers.eflags }
     }
 
-    pub(super) fn set_stack_pointer(&mut self, value: u64) {
-        self.general[usize::from(RSP)] = value;
+    /// Overwrites the part of `registers` that trampolines save and restore.
+    pub fn write_to(&self, registers: &mut Registers) {
+        let mut values = [self.pc.get(); GENERAL_COUNT + 1];
+        values[..GENERAL_COUNT].copy_from_slice(&self.general);
+        registers.set_dwarf_order(&values);
+        registers.eflags = self.flags;
+    }
+
+    pub fn stack_pointer(&self) -> Address {
+        Address::new(self.general[usize::from(RSP)])
+    }
+
+    pub(super) fn set_stack_pointer(&mut self, pointer: Address) {
+        self.general[usize::from(RSP)] = pointer.get();
     }
 
     pub fn has_zero_flag(&self) -> bool {
@@ -48,19 +64,19 @@ impl ThreadRegisters {
     /// Does what a trampoline does up to the address `framed`, but with a `frame` of the tracer's choice, and without
     /// using the program's stack. Returns the first bytes of the frame, which the caller must write. They hold a
     /// request to stop, so the thread stops when its steps have run.
-    pub fn enter_frame(&mut self, framed: u64, frame: u64, thread_pointer: u64) -> Vec<u8> {
+    pub fn enter_frame(&mut self, framed: Address, frame: Address, thread_pointer: Address) -> Vec<u8> {
         let stop_request = 1 << (8 * (frame::STOP_REQUEST - frame::FLAGS));
-        let words = self.general.into_iter().chain([self.packed_flags() | stop_request, thread_pointer]);
-        self.general[usize::from(R15)] = frame;
+        let words = self.general.into_iter().chain([self.packed_flags() | stop_request, thread_pointer.get()]);
+        self.general[usize::from(R15)] = frame.get();
         self.pc = framed;
         words.flat_map(u64::to_le_bytes).collect()
     }
 
     /// Does the rest of a trampoline's restore, for a thread at [`TrampolinePosition::Leaving`](super::Position::Leaving). `read`
     /// reads a word of the thread's memory.
-    pub fn leave_frame(&mut self, resume: u64, read: impl Fn(u64) -> Result<u64>) -> Result<()> {
+    pub fn leave_frame(&mut self, resume: Address, read: impl Fn(Address) -> Result<u64>) -> Result<()> {
         let frame = self.stack_pointer();
-        let read_slot = |offset: i32| read(frame.wrapping_add_signed(offset.into()));
+        let read_slot = |offset: i32| read(frame.offset_by(offset.into()));
         for number in [RAX, RCX, R11, R15, RSP] {
             self.general[usize::from(number)] = read_slot(frame::register(number))?;
         }

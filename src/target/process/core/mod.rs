@@ -21,13 +21,14 @@ use tempfile::NamedTempFile;
 
 use super::memory::pages::{self, LARGEST_SEARCHED, PageMap, SmapsEntry};
 use super::{Mapping, PAGE_SIZE, Pid, SignalInfo, is_gone};
+use crate::base::address::Address;
 
 type FileHeader = FileHeader64<LittleEndian>;
 type ProgramHeader = ProgramHeader64<LittleEndian>;
 
 /// A function that fills a buffer from an address of the target, up to the first page that is not mapped, and returns
 /// the number of bytes.
-pub type Reader<'a> = dyn Fn(u64, &mut [u8]) -> Result<usize> + 'a;
+pub type Reader<'a> = dyn Fn(Address, &mut [u8]) -> Result<usize> + 'a;
 
 /// Creates an empty temporary file of mode 0600 that can be renamed to `path`. This way nothing is ever written through
 /// a link or to a device.
@@ -74,7 +75,7 @@ pub fn write(path: &Path, threads: &[Pid], signal: Option<SignalInfo>, read: &Re
 
 /// The parts of a mapping that go into the core file. A debugger takes the rest to be zeroes, or reads it from the
 /// mapping's file.
-fn runs_to_store(entry: &SmapsEntry, page_map: &PageMap) -> Result<Vec<Range<u64>>> {
+fn runs_to_store(entry: &SmapsEntry, page_map: &PageMap) -> Result<Vec<Range<Address>>> {
     let mapping = &entry.mapping;
     let whole = || pages::runs(mapping.range()).collect();
     if mapping.is_vdso() {
@@ -97,7 +98,7 @@ fn runs_to_store(entry: &SmapsEntry, page_map: &PageMap) -> Result<Vec<Range<u64
 
 /// Copies the target's memory in `run` to `file` at `offset`. A run of zeroes is left as a hole in the file, and so are
 /// the pages past the end of a mapped file, which cannot be read.
-fn copy(read: &Reader, run: Range<u64>, file: &File, offset: u64) -> Result<()> {
+fn copy(read: &Reader, run: Range<Address>, file: &File, offset: u64) -> Result<()> {
     let mut bytes = vec![0; (run.end - run.start) as usize];
     let length = match read(run.start, &mut bytes) {
         Ok(length) => length,
@@ -164,7 +165,7 @@ fn load_segment(mapping: &Mapping, offset: u64, stored: u64) -> ProgramHeader {
         p_type: elf::PT_LOAD.into(),
         p_flags: flags.into(),
         p_offset: offset.into(),
-        p_vaddr: mapping.start.into(),
+        p_vaddr: mapping.start.get().into(),
         p_paddr: 0.into(),
         p_filesz: stored.into(),
         p_memsz: mapping.length().into(),

@@ -8,7 +8,7 @@ use object::elf::{self, ELF_NOTE_CORE, ELF_NOTE_LINUX, NoteHeader64, NoteType};
 use object::pod::bytes_of;
 
 use crate::target::process::memory::pages::SmapsEntry;
-use crate::target::process::tracing::registers::kernel_order;
+
 use crate::target::process::{ExtendedState, PAGE_SIZE, Pid, SignalInfo, proc, thread};
 
 /// The name and the body of each note are padded to a multiple of this size.
@@ -73,7 +73,7 @@ fn thread_status(tid: Pid, signal: i32) -> Result<Vec<u8>> {
     const PR_PID: usize = 32;
     const PR_REG: usize = 112;
     const PR_FPVALID: usize = 328;
-    let registers = words(kernel_order(&thread::registers(tid)?));
+    let registers = words(thread::registers(tid)?.kernel_order());
     let signal = signal.to_le_bytes();
     let id = tid.as_raw().to_le_bytes();
     Ok(structure(
@@ -105,7 +105,7 @@ fn mapped_files(entries: &[SmapsEntry]) -> Vec<u8> {
     let files: Vec<_> = mappings.filter(|mapping| mapping.inode != 0 && !mapping.deleted).collect();
     let mut table = words([files.len() as u64, PAGE_SIZE]);
     for file in &files {
-        table.extend(words([file.start, file.end, file.offset / PAGE_SIZE]));
+        table.extend(words([file.start.get(), file.end.get(), file.offset / PAGE_SIZE]));
     }
     for file in &files {
         table.extend(file.path.as_os_str().as_encoded_bytes());

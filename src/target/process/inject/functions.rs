@@ -3,31 +3,32 @@
 use anyhow::{Context, Result, ensure};
 
 use super::Injector;
+use crate::base::address::Address;
 use crate::target::process::{Registers, SYSCALL_LENGTH, thread};
 
 /// A stub and a stack that the tracer has put in the target, with which a function can be called.
 #[derive(Clone, Copy)]
 pub struct CallStub {
     /// The address of the stub, which calls the function in rax, and then makes a system call with the result in rdi.
-    pub entry: u64,
+    pub entry: Address,
     /// The address behind the stub's `syscall` instruction.
-    pub end: u64,
+    pub end: Address,
     /// The stack pointer for the call.
-    pub stack: u64,
+    pub stack: Address,
 }
 
 impl Injector<'_> {
     /// Calls a function that takes no arguments and makes no system call, such as an IFUNC resolver, and returns its
     /// result. Without a `caller`, the function runs on the thread's own stack.
-    pub fn call(&mut self, function: u64, caller: Option<CallStub>) -> Result<u64> {
+    pub fn call(&mut self, function: Address, caller: Option<CallStub>) -> Result<u64> {
         if let Some(caller) = caller {
-            let entry = Registers { rsp: caller.stack, rax: function, ..self.registers_at(caller.entry) };
+            let entry = Registers { rsp: caller.stack.get(), rax: function.get(), ..self.registers_at(caller.entry) };
             return Ok(self.run_function(function, &entry, caller.end)?.rdi);
         }
         let return_address = self.instruction;
         // The function returns to the borrowed `syscall` instruction. Its result in rax then shows as the number of a
         // system call, which is skipped.
-        self.with_stack_word(return_address, |this, rsp| {
+        self.with_stack_word(return_address.get(), |this, rsp| {
             let entry = Registers { rsp, rax: 0, ..this.registers_at(function) };
             Ok(this.run_function(function, &entry, return_address + SYSCALL_LENGTH)?.orig_rax)
         })
@@ -35,13 +36,13 @@ impl Injector<'_> {
 
     /// Runs the thread from the registers `entry` to the `syscall` instruction that ends at `end`, and returns its
     /// registers there. The vector registers are put back afterwards.
-    fn run_function(&mut self, function: u64, entry: &Registers, end: u64) -> Result<Registers> {
+    fn run_function(&mut self, function: Address, entry: &Registers, end: Address) -> Result<Registers> {
         let tid = self.tid;
         let extended = thread::extended_state(tid)?;
         let result = self.start(entry, thread::skip_syscall).and_then(|()| {
             let returned = thread::registers(tid)?;
             self.run_to_syscall_stop(thread::syscall, 0)?;
-            ensure!(returned.rip == end, "it made a system call");
+            ensure!(returned.pc() == end, "it made a system call");
             Ok(returned)
         });
         thread::set_extended_state(tid, &extended)?;

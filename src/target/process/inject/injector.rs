@@ -5,7 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::seccomp::{self, Seccomp};
-use crate::target::process::tracing::registers::{INTERRUPTED, RESTART_UNLESS_HANDLED, rewound_to_syscall};
+use crate::base::address::Address;
+use crate::target::process::tracing::registers::{INTERRUPTED, RESTART_UNLESS_HANDLED};
 use crate::target::process::tracing::thread::{self, Resume};
 use crate::target::process::tracing::wait::next_stop;
 use crate::target::process::{
@@ -22,7 +23,7 @@ pub struct Injector<'a> {
     pub(super) tid: Pid,
     pub(super) memory: &'a Memory,
     /// The address of the `syscall` instruction that the thread is made to run.
-    pub(super) instruction: u64,
+    pub(super) instruction: Address,
     /// The registers that the thread had, and gets back.
     registers: Registers,
     /// The stop that the thread was found in.
@@ -33,7 +34,7 @@ pub struct Injector<'a> {
     has_temporary_mask: bool,
     rseq: Option<SavedRseq>,
     /// The stack below this address is in use by neither the program nor an injected call.
-    pub(super) free_stack: u64,
+    pub(super) free_stack: Address,
     /// The task that the last injected `clone` has made.
     pub(super) spawned: Option<Pid>,
     /// Whether the thread has been resumed, and so must be restored.
@@ -51,7 +52,7 @@ pub struct Injector<'a> {
 /// the pc outside the sequence, as it does during an injected call.
 #[derive(Clone, Copy)]
 struct SavedRseq {
-    address: u64,
+    address: Address,
     value: u64,
 }
 
@@ -86,11 +87,11 @@ pub fn inject<T>(
 }
 
 /// Finds the two bytes of a `syscall` instruction in code that cannot change, looking in the vDSO first.
-fn find_syscall_instruction(tid: Pid, memory: &Memory) -> Result<u64> {
+fn find_syscall_instruction(tid: Pid, memory: &Memory) -> Result<Address> {
     let mut code = memory.maps()?;
     code.retain(|mapping| mapping.executable && !mapping.writable && (mapping.inode != 0 || mapping.is_vdso()));
     code.sort_by_key(|mapping| !mapping.is_vdso());
-    for page in code.iter().flat_map(|mapping| (mapping.start..mapping.end).step_by(PAGE_SIZE as usize)) {
+    for page in code.iter().flat_map(|mapping| Address::every(PAGE_SIZE, mapping.range())) {
         match memory.read_vec(page, PAGE_SIZE as usize).map(|bytes| memchr::memmem::find(&bytes, &[0x0f, 0x05])) {
             Ok(Some(offset)) => return Ok(page + offset as u64),
             Ok(None) | Err(Errno::EIO) => {}
@@ -127,7 +128,7 @@ impl<'a> Injector<'a> {
             has_temporary_mask: interrupted && proc::status(tid)?.blocked != mask,
             rseq: thread::rseq_pointer(tid)
                 .and_then(|address| Some(SavedRseq { address, value: memory.read_u64(address).ok()? })),
-            free_stack: registers.rsp.wrapping_sub(RED_ZONE),
+            free_stack: registers.stack_pointer() - RED_ZONE,
             spawned: None,
             has_run: false,
             saw_job_control: false,
@@ -142,9 +143,9 @@ impl<'a> Injector<'a> {
 
     /// The thread's own registers, changed so that it runs from `rip`, outside any system call and without
     /// single-stepping.
-    pub(super) fn registers_at(&self, rip: u64) -> Registers {
+    pub(super) fn registers_at(&self, pc: Address) -> Registers {
         Registers {
-            rip,
+            rip: pc.get(),
             orig_rax: NO_SYSCALL,
             eflags: self.registers.eflags & !TRAP_AND_DIRECTION_FLAGS,
             ..self.registers
@@ -268,7 +269,7 @@ impl<'a> Injector<'a> {
     /// saved signal mask, so the thread enters the call again, with an interrupt pending. If the thread was found at a
     /// signal stop, that signal has gone back to its queue, and is reported a second time.
     fn repeat_interrupted_call(&mut self) -> Result<()> {
-        self.start(&rewound_to_syscall(&self.registers), thread::syscall)?;
+        self.start(&self.registers.rewound_to_syscall(), thread::syscall)?;
         thread::set_signal_mask(self.tid, self.mask)?;
         self.run_to_interrupt_stop()?;
         let now = thread::registers(self.tid)?;

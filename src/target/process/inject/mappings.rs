@@ -5,6 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::Injector;
+use crate::base::address::Address;
 use crate::target::process::{PAGE_SIZE, ProtFlags};
 
 /// The `mmap` flags for private zeroes, for which no swap space is reserved.
@@ -15,14 +16,14 @@ pub(super) const PRIVATE: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::
 pub enum MapAddress {
     Anywhere,
     /// Exactly at this address. The call fails with `EEXIST` if something is mapped there.
-    Vacant(u64),
+    Vacant(Address),
     /// Exactly at this address, in place of whatever is mapped there.
-    Over(u64),
+    Over(Address),
 }
 
 impl Injector<'_> {
     /// Maps private zeroes, which cost memory only once they are touched.
-    pub fn mmap(&mut self, place: MapAddress, length: u64, protection: ProtFlags) -> Result<u64> {
+    pub fn mmap(&mut self, place: MapAddress, length: u64, protection: ProtFlags) -> Result<Address> {
         self.map(place, length, protection, PRIVATE, u64::MAX)
     }
 
@@ -34,17 +35,17 @@ impl Injector<'_> {
         protection: ProtFlags,
         flags: i32,
         fd: u64,
-    ) -> Result<u64> {
+    ) -> Result<Address> {
         if self.locks_new_mappings && length > PAGE_SIZE {
             return self.map_unlocked(place, length, protection, flags, fd);
         }
         let (wanted, placement) = match place {
-            MapAddress::Anywhere => (0, 0),
+            MapAddress::Anywhere => (Address::ZERO, 0),
             MapAddress::Vacant(address) => (address, libc::MAP_FIXED_NOREPLACE),
             MapAddress::Over(address) => (address, libc::MAP_FIXED),
         };
-        let arguments = [wanted, length, protection.bits() as u64, (flags | placement) as u64, fd, 0];
-        self.syscall(libc::SYS_mmap, &arguments)
+        let arguments = [wanted.get(), length, protection.bits() as u64, (flags | placement) as u64, fd, 0];
+        self.syscall(libc::SYS_mmap, &arguments).map(Address::new)
     }
 
     /// Does what `map` does, in a process that locks its new mappings. A locked mapping would count against the
@@ -56,7 +57,7 @@ impl Injector<'_> {
         protection: ProtFlags,
         flags: i32,
         fd: u64,
-    ) -> Result<u64> {
+    ) -> Result<Address> {
         if let MapAddress::Over(address) = place {
             self.munmap(address, length)?;
         }
@@ -64,23 +65,24 @@ impl Injector<'_> {
         let may_move = if place == MapAddress::Anywhere { libc::MREMAP_MAYMOVE } else { 0 };
         let grown = self
             .unlock(page..page + PAGE_SIZE)
-            .and_then(|()| self.syscall(libc::SYS_mremap, &[page, PAGE_SIZE, length, may_move as u64]));
+            .and_then(|()| self.syscall(libc::SYS_mremap, &[page.get(), PAGE_SIZE, length, may_move as u64]))
+            .map(Address::new);
         if grown.is_err() {
             let _ = self.munmap(page, PAGE_SIZE);
         }
         grown
     }
 
-    pub fn unlock(&mut self, range: Range<u64>) -> Result<()> {
-        self.syscall(libc::SYS_munlock, &[range.start, range.end - range.start]).map(drop)
+    pub fn unlock(&mut self, range: Range<Address>) -> Result<()> {
+        self.syscall(libc::SYS_munlock, &[range.start.get(), range.end - range.start]).map(drop)
     }
 
     /// Asks for huge pages in a range. A failure is ignored, since not every kernel has them.
-    pub fn prefer_huge_pages(&mut self, address: u64, length: u64) {
-        let _ = self.syscall(libc::SYS_madvise, &[address, length, libc::MADV_HUGEPAGE as u64]);
+    pub fn prefer_huge_pages(&mut self, address: Address, length: u64) {
+        let _ = self.syscall(libc::SYS_madvise, &[address.get(), length, libc::MADV_HUGEPAGE as u64]);
     }
 
-    pub fn munmap(&mut self, address: u64, length: u64) -> Result<()> {
-        self.syscall(libc::SYS_munmap, &[address, length]).map(drop)
+    pub fn munmap(&mut self, address: Address, length: u64) -> Result<()> {
+        self.syscall(libc::SYS_munmap, &[address.get(), length]).map(drop)
     }
 }

@@ -8,11 +8,12 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::Injector;
+use crate::base::address::Address;
 
 /// Does what `mlockall` with `flags` would do if the ranges in `ours` were not mapped, and says whether that succeeds.
-pub fn lock_all_but(target: &mut Injector, flags: i32, ours: &[Range<u64>]) -> Result<bool> {
+pub fn lock_all_but(target: &mut Injector, flags: i32, ours: &[Range<Address>]) -> Result<bool> {
     /// The vsyscall page is listed above this address, but does not count as the process's own.
-    const GATE: u64 = 1 << 63;
+    const GATE: Address = Address::new(1 << 63);
     let mappings = target.memory.maps()?;
     let counted = mappings.iter().filter(|mapping| mapping.start < GATE);
     let own: Vec<_> = counted.flat_map(|mapping| without(mapping.range(), ours)).collect();
@@ -23,7 +24,7 @@ pub fn lock_all_but(target: &mut Injector, flags: i32, ours: &[Range<u64>]) -> R
     let on_fault = if flags & libc::MCL_ONFAULT != 0 { libc::MLOCK_ONFAULT } else { 0 };
     for range in own {
         // A failure is ignored, because `mlockall` too passes over a mapping that it cannot fill, such as a guard page.
-        let _ = target.syscall(libc::SYS_mlock2, &[range.start, range.end - range.start, on_fault.into()]);
+        let _ = target.syscall(libc::SYS_mlock2, &[range.start.get(), range.end - range.start, on_fault.into()]);
     }
     if flags & libc::MCL_FUTURE != 0 {
         target.syscall(libc::SYS_mlockall, &[(flags & !libc::MCL_CURRENT) as u64])?;
@@ -33,10 +34,11 @@ pub fn lock_all_but(target: &mut Injector, flags: i32, ours: &[Range<u64>]) -> R
 
 /// The parts of `mapping` outside `ranges`. The kernel may have merged a mapping of the tracer's with one of the
 /// program's.
-fn without(mapping: Range<u64>, ranges: &[Range<u64>]) -> Vec<Range<u64>> {
+fn without(mapping: Range<Address>, ranges: &[Range<Address>]) -> Vec<Range<Address>> {
     let mut parts = vec![mapping];
     for range in ranges {
-        let around = |part: Range<u64>| [part.start..part.end.min(range.start), part.start.max(range.end)..part.end];
+        let around =
+            |part: Range<Address>| [part.start..part.end.min(range.start), part.start.max(range.end)..part.end];
         parts = parts.into_iter().flat_map(around).filter(|part| !part.is_empty()).collect();
     }
     parts

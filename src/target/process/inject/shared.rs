@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use memmap2::MmapRaw;
 
 use super::{Injector, MapAddress};
+use crate::base::address::Address;
 use crate::target::process::{Errno, PAGE_SIZE, ProtFlags, proc};
 
 /// Zeroed pages that both the tracer and the target can write. The tracer can still read them after the target's `exec`
@@ -24,7 +25,7 @@ use crate::target::process::{Errno, PAGE_SIZE, ProtFlags, proc};
 /// most.
 pub struct SharedMemory {
     local: MmapRaw,
-    address: u64,
+    address: Address,
     /// The value must stay on its thread, because the mutex belongs to the thread that locked it.
     not_send: PhantomData<*const ()>,
 }
@@ -58,7 +59,8 @@ impl SharedMemory {
         let path = proc::path(target.tid(), &format!("fd/{fd}"));
         let file = File::options().read(true).write(true).open(path).map_err(proc::gone_if_missing)?;
         file.set_len(length)?;
-        let mut shared = SharedMemory { local: MmapRaw::map_raw(&file)?, address: 0, not_send: PhantomData };
+        let mut shared =
+            SharedMemory { local: MmapRaw::map_raw(&file)?, address: Address::ZERO, not_send: PhantomData };
         let mut attributes = MaybeUninit::uninit();
         // SAFETY: the attributes are initialised before their use. The mutex fits in the header of a fresh page, which
         // stays mapped until `drop` has unlocked it.
@@ -80,7 +82,7 @@ impl SharedMemory {
     }
 
     /// The address of the memory in the target.
-    pub fn address(&self) -> u64 {
+    pub fn address(&self) -> Address {
         self.address
     }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::{Injector, Seccomp, inject};
+use crate::base::address::Address;
 use crate::target::process::tracing::registers::{abandon_syscall, syscall_arguments};
 use crate::target::process::tracing::wait::next_stop;
 use crate::target::process::{Errno, Memory, Pid, Registers, WaitStatus, is_gone, thread, wait_for};
@@ -42,7 +43,7 @@ impl Injector<'_> {
     }
 
     /// Makes later calls put their arguments below `address`, and not on the thread's stack, whose end is not known.
-    pub fn use_scratch_below(&mut self, address: u64) {
+    pub fn use_scratch_below(&mut self, address: Address) {
         self.free_stack = address;
     }
 
@@ -63,11 +64,11 @@ impl Injector<'_> {
         work: impl FnOnce(&mut Self, u64) -> Result<T>,
     ) -> Result<T> {
         let free = self.free_stack;
-        let address = (free.wrapping_sub(bytes.len().saturating_sub(8) as u64) & !15).wrapping_sub(8);
+        let address = (free - bytes.len().saturating_sub(8) as u64).align_down(16) - 8;
         let borrowed = self.memory.read_vec(address, bytes.len()).context("the thread's stack is full")?;
         self.memory.write(address, bytes)?;
         self.free_stack = address;
-        let result = work(self, address);
+        let result = work(self, address.get());
         self.free_stack = free;
         self.memory.write(address, &borrowed)?;
         result
@@ -82,7 +83,7 @@ impl Injector<'_> {
     ) -> Result<[u64; N]> {
         self.with_stack_bytes([[0; 8]; N].as_flattened(), |this, address| {
             this.syscall(number, &arguments(address))?;
-            Ok(this.memory.read_words(address)?)
+            Ok(this.memory.read_words(Address::new(address))?)
         })
     }
 

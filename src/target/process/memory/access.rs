@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 
 use super::{Mapping, maps};
+use crate::base::address::Address;
 use crate::target::process::fault_injection::before_request;
 use crate::target::process::{Errno, PAGE_SIZE, Pid, errno_of, proc};
 
@@ -74,36 +75,41 @@ impl Memory {
 
     /// Fills `buffer` up to the first page that is not mapped, and returns the number of bytes. Fails if there are
     /// none.
-    pub fn read_some(&self, address: u64, buffer: &mut [u8]) -> nix::Result<usize> {
-        transferred(buffer.len(), self.0.borrow().contents.read_at(buffer, address))
+    pub fn read_some(&self, address: Address, buffer: &mut [u8]) -> nix::Result<usize> {
+        transferred(buffer.len(), self.0.borrow().contents.read_at(buffer, address.get()))
     }
 
-    pub fn read(&self, address: u64, buffer: &mut [u8]) -> nix::Result<()> {
+    pub fn read(&self, address: Address, buffer: &mut [u8]) -> nix::Result<()> {
         if self.read_some(address, buffer)? == buffer.len() { Ok(()) } else { Err(Errno::EIO) }
     }
 
-    pub fn read_vec(&self, address: u64, length: usize) -> nix::Result<Vec<u8>> {
+    pub fn read_vec(&self, address: Address, length: usize) -> nix::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         self.read(address, &mut bytes)?;
         Ok(bytes)
     }
 
-    pub fn read_u64(&self, address: u64) -> nix::Result<u64> {
+    pub fn read_u64(&self, address: Address) -> nix::Result<u64> {
         self.read_words(address).map(|[word]| word)
     }
 
-    pub fn read_words<const N: usize>(&self, address: u64) -> nix::Result<[u64; N]> {
+    /// Reads the pointer at `address`.
+    pub fn read_pointer(&self, address: Address) -> nix::Result<Address> {
+        self.read_u64(address).map(Address::new)
+    }
+
+    pub fn read_words<const N: usize>(&self, address: Address) -> nix::Result<[u64; N]> {
         let mut words = [[0; 8]; N];
         self.read(address, words.as_flattened_mut())?;
         Ok(words.map(u64::from_le_bytes))
     }
 
     /// The bytes from `address` up to the first NUL, but at most `limit` of them.
-    pub fn read_c_string(&self, address: u64, limit: usize) -> nix::Result<Vec<u8>> {
+    pub fn read_c_string(&self, address: Address, limit: usize) -> nix::Result<Vec<u8>> {
         let mut text = Vec::new();
         while text.len() < limit {
-            let next = address.wrapping_add(text.len() as u64);
-            let piece = self.read_vec(next, (limit - text.len()).min((PAGE_SIZE - next % PAGE_SIZE) as usize))?;
+            let next = address + text.len() as u64;
+            let piece = self.read_vec(next, (limit - text.len()).min((PAGE_SIZE - next.get() % PAGE_SIZE) as usize))?;
             let end = memchr::memchr(0, &piece);
             text.extend(&piece[..end.unwrap_or(piece.len())]);
             if end.is_some() {
@@ -113,20 +119,20 @@ impl Memory {
         Ok(text)
     }
 
-    pub fn write(&self, address: u64, bytes: &[u8]) -> nix::Result<()> {
+    pub fn write(&self, address: Address, bytes: &[u8]) -> nix::Result<()> {
         before_request();
-        let written = transferred(bytes.len(), self.0.borrow().contents.write_at(bytes, address))?;
+        let written = transferred(bytes.len(), self.0.borrow().contents.write_at(bytes, address.get()))?;
         if written == bytes.len() { Ok(()) } else { Err(Errno::EIO) }
     }
 
-    pub fn write_u64(&self, address: u64, value: u64) -> nix::Result<()> {
+    pub fn write_u64(&self, address: Address, value: u64) -> nix::Result<()> {
         self.write(address, &value.to_le_bytes())
     }
 }
 
 /// Writes to the memory of `tid` as the program itself could. Unlike [`Memory::write`], this fails on read-only pages.
-pub fn store(tid: Pid, address: u64, bytes: &[u8]) -> nix::Result<()> {
-    let place = RemoteIoVec { base: address as usize, len: bytes.len() };
+pub fn store(tid: Pid, address: Address, bytes: &[u8]) -> nix::Result<()> {
+    let place = RemoteIoVec { base: address.get() as usize, len: bytes.len() };
     if process_vm_writev(tid, &[IoSlice::new(bytes)], &[place])? == bytes.len() { Ok(()) } else { Err(Errno::EFAULT) }
 }
 

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use object::LittleEndian;
 use object::elf::{self, DynamicTag, ProgramHeader64};
 
+use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::target::process::proc::Auxv;
 use crate::target::process::{Memory, PAGE_SIZE};
 
@@ -17,31 +18,31 @@ const PROGRAM_HEADER_SIZE: u64 = size_of::<ProgramHeader64<LittleEndian>>() as u
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rendezvous {
     /// The address of the function that the loader calls before and after each change of the list.
-    pub breakpoint: u64,
+    pub breakpoint: Address,
     /// Whether the list is complete, with no object halfway through being added or removed.
     pub consistent: bool,
-    address: u64,
-    first_object: u64,
-    next_namespace: u64,
+    address: Address,
+    first_object: Address,
+    next_namespace: Address,
 }
 
 /// An entry of the loader's list: a `struct link_map`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LoadedObject {
     /// The address of the entry itself.
-    pub entry: u64,
+    pub entry: Address,
     /// The address of its namespace's `r_debug`.
-    pub namespace: u64,
+    pub namespace: Address,
     /// What the loader added to the addresses in the object's file.
-    pub bias: u64,
+    pub bias: LoadBias,
     /// The address of the object's dynamic section.
-    pub dynamic: u64,
+    pub dynamic: Address,
     /// The path that the object was loaded by. It is empty for the program itself.
     pub name: PathBuf,
 }
 
 struct Segment {
-    address: u64,
+    address: FileAddress,
     size: u64,
     alignment: u64,
 }
@@ -50,9 +51,10 @@ struct Segment {
 fn segment(memory: &Memory, auxv: &Auxv, wanted: u32) -> nix::Result<Option<Segment>> {
     let (Some(table), Some(count)) = (auxv.get(libc::AT_PHDR), auxv.get(libc::AT_PHNUM)) else { return Ok(None) };
     for index in 0..count {
-        let [kind, _, address, _, _, size, alignment] = memory.read_words(table + index * PROGRAM_HEADER_SIZE)?;
+        let [kind, _, address, _, _, size, alignment] =
+            memory.read_words(Address::new(table) + index * PROGRAM_HEADER_SIZE)?;
         if kind as u32 == wanted {
-            return Ok(Some(Segment { address, size, alignment }));
+            return Ok(Some(Segment { address: FileAddress::new(address), size, alignment }));
         }
     }
     Ok(None)
@@ -61,25 +63,25 @@ fn segment(memory: &Memory, auxv: &Auxv, wanted: u32) -> nix::Result<Option<Segm
 /// How far below each thread's `fs_base` the program's own thread-local variables start, if it has any.
 pub fn program_tls_offset(memory: &Memory, auxv: &Auxv) -> nix::Result<Option<u64>> {
     Ok(segment(memory, auxv, libc::PT_TLS)?.map(|Segment { address, size, alignment }| {
-        size.wrapping_add(address.wrapping_add(size).wrapping_neg() & alignment.saturating_sub(1))
+        size.wrapping_add((address + size).get().wrapping_neg() & alignment.saturating_sub(1))
     }))
 }
 
 /// Finds the address of `r_debug`. Returns `None` for a static program, and until the loader has started.
-pub fn find_rendezvous(memory: &Memory, auxv: &Auxv) -> nix::Result<Option<u64>> {
+pub fn find_rendezvous(memory: &Memory, auxv: &Auxv) -> nix::Result<Option<Address>> {
     let Some(Segment { address: dynamic, size, .. }) = segment(memory, auxv, libc::PT_DYNAMIC)? else {
         return Ok(None);
     };
-    let table = auxv.get(libc::AT_PHDR).unwrap_or_default();
+    let table = Address::new(auxv.get(libc::AT_PHDR).unwrap_or_default());
     let bias = match (segment(memory, auxv, libc::PT_PHDR)?, segment(memory, auxv, libc::PT_LOAD)?) {
-        (Some(headers), _) => table.wrapping_sub(headers.address),
-        (None, Some(first)) => (table & !(PAGE_SIZE - 1)).wrapping_sub(first.address),
+        (Some(headers), _) => LoadBias::between(headers.address, table),
+        (None, Some(first)) => LoadBias::between(first.address, table.align_down(PAGE_SIZE)),
         (None, None) => return Ok(None),
     };
     for offset in (0..size).step_by(16) {
-        let [tag, value] = memory.read_words(bias.wrapping_add(dynamic).wrapping_add(offset))?;
+        let [tag, value] = memory.read_words(bias.to_process(dynamic) + offset)?;
         match DynamicTag(tag as i64) {
-            elf::DT_DEBUG => return Ok((value != 0).then_some(value)),
+            elf::DT_DEBUG => return Ok((value != 0).then_some(Address::new(value))),
             elf::DT_NULL => break,
             _ => {}
         }
@@ -88,30 +90,36 @@ pub fn find_rendezvous(memory: &Memory, auxv: &Auxv) -> nix::Result<Option<u64>>
 }
 
 impl Rendezvous {
-    pub fn read(memory: &Memory, address: u64) -> nix::Result<Rendezvous> {
+    pub fn read(memory: &Memory, address: Address) -> nix::Result<Rendezvous> {
         let [version, first_object, breakpoint, state, _base] = memory.read_words(address)?;
-        let next_namespace = if version as u32 >= 2 { memory.read_u64(address + 40)? } else { 0 };
-        Ok(Rendezvous { breakpoint, consistent: state as u32 == 0, address, first_object, next_namespace })
+        let next_namespace = if version as u32 >= 2 { memory.read_pointer(address + 40)? } else { Address::ZERO };
+        Ok(Rendezvous {
+            breakpoint: Address::new(breakpoint),
+            consistent: state as u32 == 0,
+            address,
+            first_object: Address::new(first_object),
+            next_namespace,
+        })
     }
 
     /// The objects of every namespace, with the program first. If a corrupt list loops, each entry is still read once.
     pub fn objects(&self, memory: &Memory) -> nix::Result<Vec<LoadedObject>> {
         let mut objects = Vec::new();
-        let mut seen = HashSet::from([0]);
+        let mut seen = HashSet::from([Address::ZERO]);
         let mut namespace = *self;
         loop {
             let mut entry = namespace.first_object;
             while seen.insert(entry) {
                 let [bias, name, dynamic, next] = memory.read_words(entry)?;
-                let name = memory.read_c_string(name, libc::PATH_MAX as usize).unwrap_or_default();
+                let name = memory.read_c_string(Address::new(name), libc::PATH_MAX as usize).unwrap_or_default();
                 objects.push(LoadedObject {
                     entry,
                     namespace: namespace.address,
-                    bias,
-                    dynamic,
+                    bias: LoadBias::new(bias),
+                    dynamic: Address::new(dynamic),
                     name: OsString::from_vec(name).into(),
                 });
-                entry = next;
+                entry = Address::new(next);
             }
             if !seen.insert(namespace.next_namespace) {
                 return Ok(objects);

@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::base::address::Address;
 use crate::target::process::{Errno, Pid, proc};
 
 /// A line of `/proc/TID/maps`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
-    pub start: u64,
-    pub end: u64,
+    pub start: Address,
+    pub end: Address,
     pub readable: bool,
     pub writable: bool,
     pub executable: bool,
@@ -69,8 +70,8 @@ impl Mapping {
         let inode = column()?.parse().ok()?;
         let (path, deleted) = undeleted(columns.next().unwrap_or_default().trim_ascii_start());
         Some(Mapping {
-            start: hex(start)?,
-            end: hex(end)?,
+            start: Address::new(hex(start)?),
+            end: Address::new(hex(end)?),
             readable: permissions.contains('r'),
             writable: permissions.contains('w'),
             executable: permissions.contains('x'),
@@ -83,11 +84,11 @@ impl Mapping {
         })
     }
 
-    pub fn contains(&self, address: u64) -> bool {
+    pub fn contains(&self, address: Address) -> bool {
         (self.start..self.end).contains(&address)
     }
 
-    pub fn range(&self) -> std::ops::Range<u64> {
+    pub fn range(&self) -> std::ops::Range<Address> {
         self.start..self.end
     }
 
@@ -140,6 +141,7 @@ impl Mapping {
 /// numbers.
 fn identity_when_mapped(file: &File) -> Option<((u32, u32), u64)> {
     let mapped = memmap2::MmapOptions::new().len(1).map_raw_read_only(file).ok()?;
-    let own = maps(Pid::this()).ok()?.into_iter().find(|mapping| mapping.contains(mapped.as_ptr() as u64))?;
+    let own =
+        maps(Pid::this()).ok()?.into_iter().find(|mapping| mapping.contains(Address::new(mapped.as_ptr() as u64)))?;
     Some((own.device, own.inode))
 }

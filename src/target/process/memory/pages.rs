@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::Result;
 use procfs::process::MemoryPageFlags;
 
+use crate::base::address::Address;
 use crate::target::process::{Mapping, PAGE_SIZE, Pid, proc};
 
 /// The most bytes that one run of pages covers, and so the size of a buffer for a run.
@@ -57,8 +58,8 @@ pub fn smaps(tid: Pid) -> Result<Vec<SmapsEntry>> {
 }
 
 /// Splits `range` into runs of at most [`RUN_SIZE`] bytes.
-pub fn runs(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-    range.clone().step_by(RUN_SIZE as usize).map(move |start| start..range.end.min(start + RUN_SIZE))
+pub fn runs(range: Range<Address>) -> impl Iterator<Item = Range<Address>> {
+    Address::every(RUN_SIZE, range.clone()).map(move |start| start..range.end.min(start + RUN_SIZE))
 }
 
 /// The file `/proc/TID/pagemap`, which has one word for each page of the address space.
@@ -70,11 +71,11 @@ impl PageMap {
     }
 
     /// The runs of private pages in `range` that the process has written to.
-    pub fn own_runs(&self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
+    pub fn own_runs(&self, range: Range<Address>) -> Result<Vec<Range<Address>>> {
         let mut found = Vec::new();
         for run in runs(range) {
             let mut entries = vec![[0; 8]; ((run.end - run.start) / PAGE_SIZE) as usize];
-            self.0.read_exact_at(entries.as_flattened_mut(), run.start / PAGE_SIZE * 8)?;
+            self.0.read_exact_at(entries.as_flattened_mut(), run.start.get() / PAGE_SIZE * 8)?;
             let mut start = run.start;
             for alike in entries.chunk_by(|first, second| is_own(first) == is_own(second)) {
                 let end = start + alike.len() as u64 * PAGE_SIZE;

@@ -20,7 +20,7 @@ use libc::*;
 use self::timeout::TimedWait;
 use self::transfer::Transfer;
 use super::proc::{self, Disposition};
-use super::tracing::registers::{INTERRUPTED, RESTART_UNLESS_HANDLED, rewound_to_syscall};
+use super::tracing::registers::{INTERRUPTED, RESTART_UNLESS_HANDLED};
 use super::tracing::thread::{self, Resume};
 use super::tracing::wait::{next_stop, peek_stop};
 use super::{Memory, NO_SYSCALL, Pid, Registers, WaitStatus};
@@ -203,7 +203,7 @@ impl SyscallRestarter {
 impl FollowedCall {
     /// The registers with which the thread makes the rest of the call.
     fn next_attempt(&self, memory: &Memory) -> Registers {
-        let again = rewound_to_syscall(&self.registers);
+        let again = self.registers.rewound_to_syscall();
         match &self.remainder {
             Remainder::Wait(wait) => wait.next_attempt(again, memory),
             Remainder::Transfer(transfer) => transfer.next_attempt(again),

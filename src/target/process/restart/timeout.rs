@@ -7,6 +7,7 @@ use nix::sys::socket::sockopt;
 use nix::sys::time::TimeValLike;
 
 use super::{SYS_IO_GETEVENTS, socket};
+use crate::base::address::Address;
 use crate::target::process::tracing::registers::syscall_arguments;
 use crate::target::process::{Memory, Pid, RED_ZONE, Registers};
 
@@ -47,7 +48,8 @@ impl TimedWait {
             Timeout::Socket { .. } => socket_timeout(tid, &call)?,
             Timeout::Milliseconds => Duration::from_millis((call.r10 as i32).try_into().ok()?),
             Timeout::Timespec(argument) => {
-                let [seconds, nanoseconds] = memory.read_words(*syscall_arguments(&mut call)[argument]).ok()?;
+                let [seconds, nanoseconds] =
+                    memory.read_words(Address::new(*syscall_arguments(&mut call)[argument])).ok()?;
                 Duration::from_secs(seconds).checked_add(Duration::from_nanos(nanoseconds))?
             }
         };
@@ -63,7 +65,7 @@ impl TimedWait {
             Timeout::Timespec(argument) => {
                 let scratch = call.rsp.wrapping_sub(RED_ZONE + 16);
                 let timespec = [left.as_secs(), left.subsec_nanos().into()].map(u64::to_le_bytes);
-                if memory.write(scratch, timespec.as_flattened()).is_ok() {
+                if memory.write(Address::new(scratch), timespec.as_flattened()).is_ok() {
                     *syscall_arguments(&mut call)[argument] = scratch;
                 }
             }

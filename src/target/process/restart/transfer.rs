@@ -7,6 +7,7 @@ use libc::*;
 use nix::sys::socket::{SockType, sockopt};
 
 use super::socket;
+use crate::base::address::Address;
 use crate::target::process::{Lineage, Memory, Pid, Registers, is_unconfined, proc};
 
 /// The most bytes that the kernel moves in one call. A call that returns this count was not cut short.
@@ -71,12 +72,13 @@ impl Transfer {
                 return None;
             }
             let piece = |index: u64| {
-                let [address, length] = memory.read_words(address.wrapping_add(16 * index)).ok()?;
+                let [address, length] = memory.read_words(Address::new(address.wrapping_add(16 * index))).ok()?;
                 Some(Piece { address, length })
             };
             (0..count.min(UIO_MAXIOV as u64)).map(piece).collect::<Option<VecDeque<_>>>()
         };
-        let message = || memory.read_words(call.rsi).ok().and_then(|[_, _, address, count]| vector(address, count));
+        let message =
+            || memory.read_words(Address::new(call.rsi)).ok().and_then(|[_, _, address, count]| vector(address, count));
         let by = |number: i64, flags: u64| PieceCall::Descriptor { number, flags };
         let fd = call.rdi as i32;
         // A socket raises SIGPIPE only if a call has sent nothing, and the program's call has sent something.
@@ -86,7 +88,8 @@ impl Transfer {
             if is_socket && may_vary() { by_send(0) } else { by(SYS_write, 0) }
         };
         // An attempt would lose the ancillary data of `recvmsg`, and a caller that asks for those expects short counts.
-        let has_no_control = || memory.read_words(call.rsi).is_ok_and(|[_, _, _, _, control]| control == 0);
+        let has_no_control =
+            || memory.read_words(Address::new(call.rsi)).is_ok_and(|[_, _, _, _, control]| control == 0);
         let (pieces, piece_call) = match call.orig_rax as i64 {
             SYS_write => (single(), by_write()),
             SYS_writev => (vector(call.rsi, call.rdx)?, by_write()),

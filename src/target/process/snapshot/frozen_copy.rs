@@ -9,6 +9,7 @@ use nix::sys::prctl::set_child_subreaper;
 use nix::sys::ptrace::{self, Options};
 
 use super::work;
+use crate::base::address::Address;
 use crate::target::process::tracing::wait::reap;
 use crate::target::process::{Errno, Memory, Pid, proc, thread};
 
@@ -68,7 +69,7 @@ impl FrozenCopy {
     }
 
     pub fn is_alive(&self) -> bool {
-        self.memory.read_some(0, &mut [0]) != Err(Errno::ESRCH)
+        self.memory.read_some(Address::ZERO, &mut [0]) != Err(Errno::ESRCH)
     }
 }
 

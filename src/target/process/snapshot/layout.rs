@@ -6,20 +6,20 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::base::address::Address;
 use crate::target::process::memory::pages::SmapsEntry;
 use crate::target::process::{Injector, MapAddress, Mapping, Pid, ProtFlags, maps};
 
 /// The `items` whose `mapping` overlaps `range`. The items must be in the order of their addresses.
-pub fn overlapping<'a, T>(items: &'a [T], range: &Range<u64>, mapping: impl Fn(&T) -> &Mapping) -> &'a [T] {
+pub fn overlapping<'a, T>(items: &'a [T], range: &Range<Address>, mapping: impl Fn(&T) -> &Mapping) -> &'a [T] {
     let rest = &items[items.partition_point(|item| mapping(item).end <= range.start)..];
     &rest[..rest.partition_point(|item| mapping(item).start < range.end)]
 }
 
 /// The parts of the mappings `these` where `those` do not map the same thing at the same address. The kernel's mappings
 /// and the main stack are left out.
-fn lacking<'a>(these: &'a [Mapping], those: &[Mapping]) -> Vec<(&'a Mapping, Range<u64>)> {
-    let source =
-        |it: &Mapping| (it.shared, it.device, it.inode, (it.inode != 0).then(|| it.start.wrapping_sub(it.offset)));
+fn lacking<'a>(these: &'a [Mapping], those: &[Mapping]) -> Vec<(&'a Mapping, Range<Address>)> {
+    let source = |it: &Mapping| (it.shared, it.device, it.inode, (it.inode != 0).then(|| it.start - it.offset));
     let mut parts = Vec::new();
     for mapping in these.iter().filter(|mapping| !mapping.is_from_kernel() && mapping.path != Path::new("[stack]")) {
         let mut start = mapping.start;
@@ -79,7 +79,9 @@ pub fn restore(target: &mut Injector, saved: &[SmapsEntry], program_break: u64) 
                 let flags = if mapping.shared { libc::MAP_SHARED } else { libc::MAP_PRIVATE } | libc::MAP_FIXED;
                 let protection = protection(mapping).bits();
                 let offset = mapping.offset + (part.start - mapping.start);
-                target.syscall(libc::SYS_mmap, &[part.start, length, protection as u64, flags as u64, fd, offset])
+                target
+                    .syscall(libc::SYS_mmap, &[part.start.get(), length, protection as u64, flags as u64, fd, offset])
+                    .map(Address::new)
             }
         }
         .with_context(|| format!("cannot map {:#x} again", part.start))?;
@@ -87,7 +89,7 @@ pub fn restore(target: &mut Injector, saved: &[SmapsEntry], program_break: u64) 
     let present = maps(target.tid())?;
     for mapping in &saved {
         if overlapping(&present, &mapping.range(), |it| it).iter().any(|it| protection(it) != protection(mapping)) {
-            let arguments = [mapping.start, mapping.length(), protection(mapping).bits() as u64];
+            let arguments = [mapping.start.get(), mapping.length(), protection(mapping).bits() as u64];
             target.syscall(libc::SYS_mprotect, &arguments)?;
         }
     }

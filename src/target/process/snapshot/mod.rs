@@ -25,6 +25,7 @@ use self::threads::SavedThread;
 use super::inject::SignalAction;
 use super::memory::pages::{self, LARGEST_SEARCHED, PageMap, SmapsEntry};
 use super::{Errno, Injector, Memory, PAGE_SIZE, Pid, Registers, Seccomp, inject, proc, signal_bit};
+use crate::base::address::Address;
 
 /// The state of a process at one moment.
 pub struct Snapshot {
@@ -86,7 +87,7 @@ impl Snapshot {
     /// Saves a process. `threads` are all its threads, each with the registers that a restore is to give it. They must
     /// be stopped, and under no seccomp filter of the program's own. The shared mappings that start at the addresses in
     /// `exempt` are the caller's to save.
-    pub fn take(threads: &[(Pid, Registers)], memory: &Memory, exempt: &[u64]) -> Result<Snapshot> {
+    pub fn take(threads: &[(Pid, Registers)], memory: &Memory, exempt: &[Address]) -> Result<Snapshot> {
         let &(worker, _) = threads.first().context("the program has no thread left")?;
         let regions = pages::smaps(worker)?;
         for region in &regions {
@@ -113,7 +114,7 @@ impl Snapshot {
 }
 
 /// The runs of private pages in `regions` that the process `tid` has written to.
-fn own_runs(tid: Pid, regions: &[SmapsEntry]) -> Result<Vec<Range<u64>>> {
+fn own_runs(tid: Pid, regions: &[SmapsEntry]) -> Result<Vec<Range<Address>>> {
     let map = PageMap::open(tid)?;
     let private = regions.iter().filter(|region| region.has_own_pages && !region.mapping.shared);
     let mut runs = Vec::new();
@@ -125,7 +126,7 @@ fn own_runs(tid: Pid, regions: &[SmapsEntry]) -> Result<Vec<Range<u64>>> {
 
 /// Copies `runs` of memory from one process to another. Only the pages that differ are written, so that the two go on
 /// sharing the others.
-fn copy_changes(from: &Memory, to: &Memory, runs: impl IntoIterator<Item = Range<u64>>) -> Result<()> {
+fn copy_changes(from: &Memory, to: &Memory, runs: impl IntoIterator<Item = Range<Address>>) -> Result<()> {
     let mut wanted = vec![0; pages::RUN_SIZE as usize];
     let mut present = vec![0; pages::RUN_SIZE as usize];
     for run in runs {
@@ -135,7 +136,7 @@ fn copy_changes(from: &Memory, to: &Memory, runs: impl IntoIterator<Item = Range
         from.read(run.start, wanted)?;
         to.read(run.start, present)?;
         let pages = wanted.chunks(PAGE_SIZE as usize).zip(present.chunks(PAGE_SIZE as usize));
-        for (address, (wanted, present)) in run.step_by(PAGE_SIZE as usize).zip(pages) {
+        for (address, (wanted, present)) in Address::every(PAGE_SIZE, run).zip(pages) {
             if wanted != present {
                 to.write(address, wanted)?;
             }

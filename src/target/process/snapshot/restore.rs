@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::threads::SavedThread;
 use super::{Snapshot, copy_changes, layout, own_runs, require_no_children, signal_actions, work};
+use crate::base::address::Address;
 use crate::target::process::inject::end_thread;
 use crate::target::process::memory::pages;
 use crate::target::process::{Memory, Pid, proc, thread};
@@ -29,7 +30,7 @@ impl Snapshot {
         &'a self,
         living: &[Pid],
         memory: &'a Memory,
-        ignored: &[Range<u64>],
+        ignored: &[Range<Address>],
     ) -> Result<Restoration<'a>> {
         ensure!(self.copy.is_alive(), "the process that held its memory has been killed");
         let (kept, surplus): (Vec<_>, Vec<_>) =
@@ -65,7 +66,7 @@ impl Snapshot {
 
     /// Whether the saved memory may hold the id of `thread`, as a lock that the thread owns does. The C library's own
     /// record of the id does not count, because a restore corrects that one.
-    fn mentions(&self, thread: &SavedThread, ignored: &[Range<u64>]) -> Result<bool> {
+    fn mentions(&self, thread: &SavedThread, ignored: &[Range<Address>]) -> Result<bool> {
         /// The bits of a futex word that hold its owner's id. The bits above them are flags.
         const ID_BITS: u32 = 0x3fff_ffff;
         let is_dead_stack = |address| {
@@ -77,7 +78,7 @@ impl Snapshot {
         for run in self.own_runs()? {
             let bytes = self.copy.memory.read_vec(run.start, (run.end - run.start) as usize)?;
             let (words, _) = bytes.as_chunks();
-            for (address, word) in run.step_by(4).zip(words) {
+            for (address, word) in Address::every(4, run).zip(words) {
                 if u32::from_le_bytes(*word) & ID_BITS == thread.own_id
                     && address != thread.id_address
                     && !ignored.iter().any(|range| range.contains(&address))
@@ -90,7 +91,7 @@ impl Snapshot {
         Ok(false)
     }
 
-    fn own_runs(&self) -> Result<Vec<Range<u64>>> {
+    fn own_runs(&self) -> Result<Vec<Range<Address>>> {
         own_runs(self.copy.pid, &self.regions)
     }
 }

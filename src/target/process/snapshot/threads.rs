@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 
 use super::work;
+use crate::base::address::Address;
 use crate::target::process::tracing::registers::abandon_syscall;
 use crate::target::process::tracing::thread::{self, Rseq};
-use crate::target::process::{ExtendedState, Memory, NO_SYSCALL, Pid, RED_ZONE, Registers, proc};
+use crate::target::process::{ExtendedState, Memory, Pid, RED_ZONE, Registers, proc};
 
 const THREAD_FLAGS: i32 = libc::CLONE_VM
     | libc::CLONE_FS
@@ -15,7 +16,7 @@ const THREAD_FLAGS: i32 = libc::CLONE_VM
     | libc::CLONE_SYSVSEM;
 const RSEQ_UNREGISTER: u64 = 1;
 /// The value of `id_address` when the kernel does not tell it, which it does only with `CONFIG_CHECKPOINT_RESTORE`.
-const UNKNOWN: u64 = u64::MAX;
+const UNKNOWN: Address = Address::MAX;
 
 /// The state of one thread at a snapshot.
 pub struct SavedThread {
@@ -23,7 +24,7 @@ pub struct SavedThread {
     /// The thread's id as the program sees it, which differs from `tid` in a pid namespace.
     pub own_id: u32,
     /// The address at which the C library keeps `own_id`, and which the kernel clears when the thread ends, or 0.
-    pub id_address: u64,
+    pub id_address: Address,
     registers: Registers,
     extended: ExtendedState,
     mask: u64,
@@ -40,9 +41,9 @@ impl SavedThread {
         let extended = thread::extended_state(tid)?;
         let mask = thread::signal_mask(tid)?;
         work(tid, memory, |target| {
-            let [id_address] = target
+            let id_address = target
                 .query(libc::SYS_prctl, |answer| vec![libc::PR_GET_TID_ADDRESS as u64, answer])
-                .unwrap_or([UNKNOWN]);
+                .map_or(UNKNOWN, |[address]| Address::new(address));
             Ok(SavedThread {
                 tid,
                 own_id: target.syscall(libc::SYS_gettid, &[])? as u32,
@@ -59,13 +60,13 @@ impl SavedThread {
     }
 
     /// The lowest address on the thread's stack whose contents matter to it.
-    pub fn lowest_live_address(&self) -> u64 {
-        self.registers.rsp.wrapping_sub(RED_ZONE)
+    pub fn lowest_live_address(&self) -> Address {
+        self.registers.stack_pointer() - RED_ZONE
     }
 
     /// The saved registers, changed so that the thread is in no system call.
     pub fn idle_registers(&self) -> Registers {
-        Registers { orig_rax: NO_SYSCALL, ..self.registers }
+        self.registers.without_syscall()
     }
 
     /// Has `worker` make a stopped thread to stand for this one, which has ended. Only a privileged program can choose
@@ -115,7 +116,7 @@ impl SavedThread {
             }
             target.syscall(libc::SYS_set_robust_list, &self.robust_list)?;
             if self.id_address != UNKNOWN {
-                let id = target.syscall(libc::SYS_set_tid_address, &[self.id_address])? as u32;
+                let id = target.syscall(libc::SYS_set_tid_address, &[self.id_address.get()])? as u32;
                 if memory.read_vec(self.id_address, 4).is_ok_and(|word| word == self.own_id.to_le_bytes()) {
                     memory.write(self.id_address, &id.to_le_bytes())?;
                 }

@@ -4,15 +4,12 @@ use std::mem::offset_of;
 
 use nix::sys::ptrace;
 
+use crate::base::address::Address;
+use crate::target::arch::Registers;
+use crate::target::arch::register::VECTOR_COUNT;
 use crate::target::process::fault_injection::before_request;
 use crate::target::process::{Errno, Pid};
 
-pub type Registers = libc::user_regs_struct;
-
-/// The length of the `syscall` instruction.
-pub const SYSCALL_LENGTH: u64 = 2;
-/// The value of `orig_rax` when the thread is in no system call, so that the kernel restarts none.
-pub const NO_SYSCALL: u64 = u64::MAX;
 /// The result of a system call that a signal has interrupted: `-EINTR`.
 pub const INTERRUPTED: u64 = -libc::EINTR as u64;
 /// The result `-ERESTARTNOHAND`, which makes the kernel restart the system call. If a signal handler runs first, the
@@ -21,34 +18,23 @@ pub const RESTART_UNLESS_HANDLED: u64 = -514i64 as u64;
 
 pub fn registers(tid: Pid) -> nix::Result<Registers> {
     before_request();
-    ptrace::getregs(tid)
+    ptrace::getregs(tid).map(Registers::from)
 }
 
 pub fn set_registers(tid: Pid, registers: &Registers) -> nix::Result<()> {
     before_request();
-    ptrace::setregs(tid, *registers)
+    ptrace::setregs(tid, (*registers).into())
 }
 
 /// Sets rip alone, which is cheaper than writing every register.
-pub fn set_pc(tid: Pid, pc: u64) -> nix::Result<()> {
+pub fn set_pc(tid: Pid, pc: Address) -> nix::Result<()> {
     before_request();
-    ptrace::write_user(tid, offset_of!(Registers, rip) as _, pc as _)
+    ptrace::write_user(tid, offset_of!(libc::user_regs_struct, rip) as _, pc.get() as _)
 }
 
 /// Takes a stopped thread out of the system call that it is in, so that the kernel does not restart the call.
 pub fn abandon_syscall(tid: Pid) -> nix::Result<()> {
-    set_registers(tid, &Registers { orig_rax: NO_SYSCALL, ..registers(tid)? })
-}
-
-/// The registers with which a thread that has come out of a system call executes its `syscall` instruction again.
-pub fn rewound_to_syscall(after: &Registers) -> Registers {
-    Registers { rip: after.rip - SYSCALL_LENGTH, rax: after.orig_rax, orig_rax: NO_SYSCALL, ..*after }
-}
-
-/// The registers in the order of the kernel's structure, which is also their order in a core file.
-pub fn kernel_order(registers: &Registers) -> [u64; 27] {
-    // SAFETY: the structure is just these words.
-    unsafe { std::mem::transmute(*registers) }
+    set_registers(tid, &registers(tid)?.without_syscall())
 }
 
 /// The registers that hold the six arguments of a system call, in order.
@@ -66,6 +52,10 @@ impl ExtendedState {
     /// The size of the part that every processor has: the x87 and SSE registers.
     pub const LEGACY_SIZE: usize = 512;
     const MAX_SIZE: usize = 1 << 15;
+    /// The offset of the SSE control register, MXCSR.
+    const MXCSR: usize = 24;
+    /// The value of MXCSR that masks every floating-point exception.
+    const DEFAULT_MXCSR: u32 = 0x1F80;
     /// The offset of xmm0.
     const XMM: usize = 160;
     /// ptrace names each set of registers by the type of its note in a core file.
@@ -80,8 +70,15 @@ impl ExtendedState {
         &mut self.0
     }
 
-    /// The values of xmm0 to xmm15.
-    pub fn xmm(&self) -> [u128; 16] {
+    /// A copy of this state in which every floating-point exception is masked, as steps expect.
+    pub fn with_exceptions_masked(&self) -> ExtendedState {
+        let mut masked = self.clone();
+        masked.0[Self::MXCSR..][..4].copy_from_slice(&Self::DEFAULT_MXCSR.to_le_bytes());
+        masked
+    }
+
+    /// The values of the vector registers, xmm0 to xmm15.
+    pub fn vectors(&self) -> [u128; VECTOR_COUNT] {
         let (registers, _) = self.0[Self::XMM..].as_chunks();
         std::array::from_fn(|number| u128::from_le_bytes(registers[number]))
     }

@@ -2,8 +2,9 @@
 
 use nix::sys::ptrace;
 
-pub use super::registers::{extended_state, registers, set_extended_state, set_pc, set_registers};
+pub use super::registers::{abandon_syscall, extended_state, registers, set_extended_state, set_pc, set_registers};
 pub use super::watchpoints::{set_watches, take_watch_hits, watch_hits};
+use crate::base::address::Address;
 use crate::target::process::fault_injection::before_request;
 use crate::target::process::{Errno, Pid, SignalInfo};
 
@@ -107,6 +108,6 @@ pub(crate) fn rseq(tid: Pid) -> Option<Rseq> {
 
 /// The address of the word in which a thread names the restartable sequence that it is in, if it has registered for
 /// those.
-pub(crate) fn rseq_pointer(tid: Pid) -> Option<u64> {
-    rseq(tid).map(|rseq| rseq.address + 8)
+pub(crate) fn rseq_pointer(tid: Pid) -> Option<Address> {
+    rseq(tid).map(|rseq| Address::new(rseq.address) + 8)
 }

@@ -14,6 +14,7 @@ use std::mem::offset_of;
 
 use nix::sys::ptrace;
 
+use crate::base::address::Address;
 use crate::target::process::{Errno, Pid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,19 +27,19 @@ pub enum WatchKind {
 /// What one debug register watches: 1, 2, 4 or 8 bytes, aligned to their length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Watch {
-    pub address: u64,
+    pub address: Address,
     pub length: u64,
     pub kind: WatchKind,
 }
 
 impl Watch {
     /// The fewest watches that cover exactly `length` bytes from `address`, or `None` if that takes more than four.
-    pub fn covering(mut address: u64, length: u64, kind: WatchKind) -> Option<Vec<Watch>> {
+    pub fn covering(mut address: Address, length: u64, kind: WatchKind) -> Option<Vec<Watch>> {
         let end = address.checked_add(length)?;
         let mut watches = Vec::new();
         while address < end && watches.len() < 4 {
             let length =
-                [8, 4, 2, 1].into_iter().find(|&size| address.is_multiple_of(size) && size <= end - address)?;
+                [8, 4, 2, 1].into_iter().find(|&size| address.get().is_multiple_of(size) && size <= end - address)?;
             watches.push(Watch { address, length, kind });
             address += length;
         }
@@ -71,7 +72,7 @@ pub fn set_watches(tid: Pid, slots: &[Option<Watch>; 4]) -> nix::Result<()> {
     for (slot, watch) in slots.iter().enumerate() {
         if let Some(watch) = watch {
             control |= watch.control_bits(slot)?;
-            ptrace::write_user(tid, debug_register(slot), watch.address as _)?;
+            ptrace::write_user(tid, debug_register(slot), watch.address.get() as _)?;
         }
     }
     ptrace::write_user(tid, debug_register(DEBUG_CONTROL), control as _)

@@ -7,6 +7,7 @@ use gimli::{
 };
 
 use super::ExpressionContext;
+use crate::base::address::FileAddress;
 use crate::target::arch::Register;
 use crate::target::arch::register::{CALLEE_SAVED, GENERAL_COUNT, RIP, RSP};
 use crate::target::symbols::elf::{Elf, Reader};
@@ -46,11 +47,11 @@ pub struct FrameTable<S> {
     section: S,
     bases: BaseAddresses,
     /// The code that each FDE covers, and the FDE's offset in the section, sorted by address.
-    entries: Vec<(Range<u64>, usize)>,
+    entries: Vec<(Range<FileAddress>, usize)>,
 }
 
 pub fn eh_frame(elf: &Elf) -> Option<FrameTable<EhFrame<Reader>>> {
-    let bases = BaseAddresses::default().set_eh_frame(elf.section(".eh_frame")?.addresses.start);
+    let bases = BaseAddresses::default().set_eh_frame(elf.section(".eh_frame")?.addresses.start.get());
     Some(FrameTable::new(elf.contents(".eh_frame").ok()?.into(), bases, elf))
 }
 
@@ -69,34 +70,34 @@ impl<S: UnwindSection<Reader>> FrameTable<S> {
             if let CieOrFde::Fde(partial) = entry
                 && let Ok(entry) = partial.parse(S::cie_from_offset)
                 && entry.initial_address() < entry.end_address()
-                && code.iter().any(|code| code.contains(&entry.initial_address()))
+                && code.iter().any(|code| code.contains(&FileAddress::new(entry.initial_address())))
             {
-                entries.push((entry.initial_address()..entry.end_address(), entry.offset()));
+                entries.push((FileAddress::new_range(entry.initial_address()..entry.end_address()), entry.offset()));
             }
         }
         entries.sort_by_key(|(range, _)| range.start);
         FrameTable { section, bases, entries }
     }
 
-    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+    pub fn ranges(&self) -> impl Iterator<Item = Range<FileAddress>> {
         self.entries.iter().map(|(range, _)| range.clone())
     }
 
-    fn find(&self, address: u64) -> Option<&(Range<u64>, usize)> {
+    fn find(&self, address: FileAddress) -> Option<&(Range<FileAddress>, usize)> {
         let before = &self.entries[..self.entries.partition_point(|(range, _)| range.start <= address)];
         before.last().filter(|(range, _)| range.contains(&address))
     }
 
     /// The range of code that the FDE around `address` covers.
-    pub fn range(&self, address: u64) -> Option<Range<u64>> {
+    pub fn range(&self, address: FileAddress) -> Option<Range<FileAddress>> {
         self.find(address).map(|(range, _)| range.clone())
     }
 
-    pub fn rules(&self, address: u64) -> Option<UnwindRules> {
+    pub fn rules(&self, address: FileAddress) -> Option<UnwindRules> {
         let &(_, offset) = self.find(address)?;
         let entry = self.section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok()?;
         let mut context = UnwindContext::new();
-        let row = entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address).ok()?;
+        let row = entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address.get()).ok()?;
         let register = |register: gimli::Register| Register::try_from(register.0).ok().map(Term::Register);
         let computed = |expression: &UnwindExpression<usize>, initial| match ExpressionContext::default().location(
             expression.get(&self.section).ok()?,

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, UnitOffset};
 
 use super::{DebugInfo, Language, Row, Unit};
+use crate::base::address::FileAddress;
 use crate::target::symbols::UnitId;
 use crate::target::symbols::elf::Reader;
 use crate::target::symbols::names::{NamePattern, demangle};
@@ -75,8 +76,13 @@ impl<'a> Die<'a> {
         self.attribute(name) == Some(AttributeValue::Flag(true)) || self.number(name) == Some(1)
     }
 
-    pub fn address(&self, name: DwAt) -> Result<Option<u64>> {
-        Ok(self.attribute(name).map(|value| self.unit.reader().attr_address(value)).transpose()?.flatten())
+    pub fn address(&self, name: DwAt) -> Result<Option<FileAddress>> {
+        Ok(self
+            .attribute(name)
+            .map(|value| self.unit.reader().attr_address(value))
+            .transpose()?
+            .flatten()
+            .map(FileAddress::new))
     }
 
     pub fn reference(&self, name: DwAt) -> Result<Option<Die<'a>>> {
@@ -223,29 +229,30 @@ impl<'a> Die<'a> {
     }
 
     /// The address ranges of the entry's code, in DWARF's order, without those that the linker discarded.
-    pub fn ranges(&self) -> Result<Vec<Range<u64>>> {
+    pub fn ranges(&self) -> Result<Vec<Range<FileAddress>>> {
         let mut list = self.unit.reader().die_ranges(&self.entry)?;
         let mut ranges = Vec::new();
         while let Some(range) = list.next()? {
-            if self.info.is_code(range.begin) {
-                ranges.push(range.begin..range.end);
+            let range = FileAddress::new_range(range.begin..range.end);
+            if self.info.is_code(range.start) {
+                ranges.push(range);
             }
         }
         Ok(ranges)
     }
 
-    pub fn contains(&self, address: u64) -> Result<bool> {
+    pub fn contains(&self, address: FileAddress) -> Result<bool> {
         Ok(self.ranges()?.iter().any(|range| range.contains(&address)))
     }
 
     /// The address at which DWARF says that a function or an inlined copy is entered. `None` if it has no code.
-    pub fn entry_address(&self) -> Result<Option<u64>> {
+    pub fn entry_address(&self) -> Result<Option<FileAddress>> {
         let ranges = self.ranges()?;
         let mut starts = ranges.iter().map(|range| range.start);
         let base = if self.tag() == gimli::DW_TAG_subprogram { starts.next() } else { starts.min() };
         let entry = match self.address(gimli::DW_AT_entry_pc)? {
             Some(address) => Some(address),
-            None => base.map(|base| base.wrapping_add(self.number(gimli::DW_AT_entry_pc).unwrap_or(0))),
+            None => base.map(|base| base + self.number(gimli::DW_AT_entry_pc).unwrap_or(0)),
         };
         Ok(entry.filter(|&entry| self.info.is_code(entry)))
     }

@@ -7,6 +7,7 @@
 use gimli::{Encoding, Expression, Operation, Reader as _, UnitOffset};
 
 use super::Unit;
+use crate::base::address::FileAddress;
 use crate::target::arch::register::{RIP, XMM0};
 use crate::target::arch::{Register, register};
 use crate::target::symbols::elf::{Reader, number};
@@ -142,13 +143,16 @@ impl Evaluator<'_> {
             Operation::Pick { index } => self.stack.iter().rev().nth(index.into())?.clone(),
             Operation::UnsignedConstant { value } => Term::Constant(value),
             Operation::SignedConstant { value } => Term::Constant(value as u64),
-            Operation::Address { address } => Term::Address(address),
-            Operation::AddressIndex { index } => Term::Address(self.context.unit?.reader().address(index).ok()?),
+            Operation::Address { address } => Term::Address(FileAddress::new(address)),
+            Operation::AddressIndex { index } => {
+                Term::Address(FileAddress::new(self.context.unit?.reader().address(index).ok()?))
+            }
             Operation::ConstantIndex { index } => Term::Constant(self.context.unit?.reader().address(index).ok()?),
             Operation::FrameOffset { offset } => self.context.frame_base.clone()?.offset_by(offset),
             Operation::CallFrameCFA => self.context.cfa.clone()?,
             Operation::TLS => match self.stack.pop()? {
-                Term::Constant(offset) | Term::Address(offset) => self.context.thread_local(Term::Constant(offset))?,
+                Term::Constant(offset) => self.context.thread_local(Term::Constant(offset))?,
+                Term::Address(offset) => self.context.thread_local(Term::Constant(offset.get()))?,
                 _ => return None,
             },
             Operation::RegisterOffset { register, offset, base_type } => {

@@ -6,14 +6,15 @@ use anyhow::Result;
 use gimli::ColumnType;
 
 use super::{DebugInfo, ProgramPoint, Unit, cached};
+use crate::base::address::FileAddress;
 use crate::target::symbols::elf::separate::path_of;
 
 /// One row of a line table: a range of instructions and their source position.
 #[derive(Clone, Copy)]
 pub struct Row {
-    pub address: u64,
+    pub address: FileAddress,
     /// The address at which the next row starts. A row without code of its own ends where it starts.
-    pub end: u64,
+    pub end: FileAddress,
     /// The number of rows before this one at the same address. GCC's location lists refer to rows by this number.
     pub view: u32,
     pub file: u32,
@@ -86,7 +87,7 @@ impl DebugInfo {
             let mut rows = Vec::new();
             let mut sequence = Vec::<Row>::new();
             while let Some((_, row)) = program.next_row()? {
-                let address = row.address();
+                let address = FileAddress::new(row.address());
                 let mut view = 0;
                 if let Some(previous) = sequence.last_mut() {
                     previous.end = address;
@@ -118,18 +119,20 @@ impl DebugInfo {
     }
 
     /// The rows of a unit that start within `range`.
-    pub fn rows_within<'a>(&self, unit: &'a Unit, range: &std::ops::Range<u64>) -> Result<&'a [Row]> {
+    pub fn rows_within<'a>(&self, unit: &'a Unit, range: &std::ops::Range<FileAddress>) -> Result<&'a [Row]> {
         let rows = self.rows(unit)?;
         let rows = &rows[rows.partition_point(|row| row.address < range.start)..];
         Ok(&rows[..rows.partition_point(|row| row.address < range.end)])
     }
 
     /// The source file and line of the instruction at `address`.
-    pub fn position(&self, address: u64) -> Result<Option<(&str, u32)>> {
+    pub fn position(&self, address: FileAddress) -> Result<Option<(&str, u32)>> {
         for unit in self.units_at(address)? {
             let unit = &self.units[unit];
-            if let Some(row) =
-                self.rows_within(unit, &(0..address.saturating_add(1)))?.last().filter(|row| address < row.end)
+            if let Some(row) = self
+                .rows_within(unit, &(FileAddress::ZERO..address.saturating_add(1)))?
+                .last()
+                .filter(|row| address < row.end)
             {
                 return Ok(unit.files()?.get(row.file as usize).map(|file| (file.as_str(), row.line)));
             }

@@ -7,6 +7,7 @@ use gimli::{AttributeValue, DwAt, Expression, LocationListsOffset, Operation, Ra
 
 use super::expression::constant;
 use super::{Die, ExpressionContext};
+use crate::base::address::FileAddress;
 use crate::target::arch::Register;
 use crate::target::arch::register::{RBP, RSP};
 use crate::target::symbols::elf::Reader;
@@ -16,18 +17,18 @@ use crate::target::symbols::{Location, Object, Term};
 /// one instruction, and GCC numbers the states between them as *views*.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ProgramPoint {
-    pub address: u64,
+    pub address: FileAddress,
     pub view: u64,
 }
 
 impl ProgramPoint {
     /// The point before any statement at `address` has begun.
-    pub fn first(address: u64) -> ProgramPoint {
+    pub fn first(address: FileAddress) -> ProgramPoint {
         ProgramPoint { address, view: 0 }
     }
 
     /// The point after all the statements at `address` have begun, just as its instruction runs.
-    pub fn last(address: u64) -> ProgramPoint {
+    pub fn last(address: FileAddress) -> ProgramPoint {
         ProgramPoint { address, view: u64::MAX }
     }
 }
@@ -77,7 +78,7 @@ impl Die<'_> {
 
     /// The address range of the item in the variable's location list that covers `point`. `None` if there is no such
     /// item.
-    pub fn location_range(&self, point: ProgramPoint) -> Result<Option<Range<u64>>> {
+    pub fn location_range(&self, point: ProgramPoint) -> Result<Option<Range<FileAddress>>> {
         let Some(value) = self.attribute(gimli::DW_AT_location) else { return Ok(None) };
         let Some(list) = self.unit.reader().attr_locations_offset(value)? else { return Ok(None) };
         Ok(self.select(list, point)?.map(|(range, _)| range))
@@ -109,7 +110,7 @@ impl Die<'_> {
         &self,
         list: LocationListsOffset,
         point: ProgramPoint,
-    ) -> Result<Option<(Range<u64>, Expression<Reader>)>> {
+    ) -> Result<Option<(Range<FileAddress>, Expression<Reader>)>> {
         let unit = self.unit.reader();
         let mut entries = unit.raw_locations(list)?;
         let mut views = self.views();
@@ -126,7 +127,7 @@ impl Die<'_> {
                     continue;
                 }
                 RawLocListEntry::DefaultLocation { data } => {
-                    default = Some((0..u64::MAX, data));
+                    default = Some((FileAddress::ZERO..FileAddress::MAX, data));
                     continue;
                 }
                 RawLocListEntry::AddressOrOffsetPair { begin, end, data }
@@ -141,14 +142,15 @@ impl Die<'_> {
                     (start, start.wrapping_add(length), data)
                 }
             };
+            let addresses = FileAddress::new_range(start..end);
             let mut at = |address| match &mut views {
                 Some(views) => views.read_uleb128().map(|view| ProgramPoint { address, view }),
                 None => Ok(ProgramPoint::first(address)),
             };
-            let range = at(start)?..at(end)?;
+            let range = at(addresses.start)?..at(addresses.end)?;
             // Without views, an item with an empty range gives the location just before the instruction at its address.
             if range.contains(&point) || views.is_none() && range == (point..point) {
-                return Ok(Some((start..end, expression)));
+                return Ok(Some((addresses, expression)));
             }
         }
         Ok(default)

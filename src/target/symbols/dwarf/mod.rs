@@ -36,6 +36,7 @@ pub use self::location::ProgramPoint;
 pub use self::scope::Signature;
 use super::elf::separate::{Locator, Supplement, path_of};
 use super::elf::{Elf, Reader, owned};
+use crate::base::address::FileAddress;
 
 type Dwarf = gimli::Dwarf<Reader>;
 
@@ -68,7 +69,7 @@ pub struct Unit {
     producer: String,
     optimised: OnceCell<bool>,
     nodes: OnceCell<Vec<index::Node>>,
-    functions: OnceCell<Vec<(Range<u64>, DieId)>>,
+    functions: OnceCell<Vec<(Range<FileAddress>, DieId)>>,
     files: OnceCell<Vec<String>>,
     rows: OnceCell<Vec<Row>>,
 }
@@ -83,8 +84,8 @@ pub struct DebugInfo {
     supplement: Range<usize>,
     /// The type that each type unit defines, by the signature with which other units refer to it.
     signatures: HashMap<DebugTypeSignature, DieId>,
-    code: Vec<Range<u64>>,
-    unit_ranges: OnceCell<Vec<(Range<u64>, usize)>>,
+    code: Vec<Range<FileAddress>>,
+    unit_ranges: OnceCell<Vec<(Range<FileAddress>, usize)>>,
 }
 
 /// The value in `cell`, which `compute` fills in on first use. A failure is not cached.
@@ -242,7 +243,7 @@ impl Unit {
 impl DebugInfo {
     /// Loads the units of `elf`, which is at `path` and has the `.debug_info` section. `code` is where the module has
     /// instructions. Returns `None` if a `dwz` file is needed and missing, since that has the names and types.
-    pub fn load(elf: &Elf, path: &Path, locator: &Locator, code: Vec<Range<u64>>) -> Result<Option<DebugInfo>> {
+    pub fn load(elf: &Elf, path: &Path, locator: &Locator, code: Vec<Range<FileAddress>>) -> Result<Option<DebugInfo>> {
         let supplement = match locator.supplement(elf, path) {
             Supplement::NotNeeded => None,
             Supplement::Found(supplement) => Some(supplement),
@@ -291,8 +292,8 @@ impl DebugInfo {
 
     /// Whether the module has instructions at `address`. The entries of discarded functions point elsewhere, often to
     /// zero.
-    fn is_code(&self, address: u64) -> bool {
-        address != 0 && self.code.iter().any(|code| code.contains(&address))
+    fn is_code(&self, address: FileAddress) -> bool {
+        address != FileAddress::ZERO && self.code.iter().any(|code| code.contains(&address))
     }
 
     pub fn die(&self, id: DieId) -> Result<Die<'_>> {

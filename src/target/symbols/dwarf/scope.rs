@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::{DEEPEST, DebugInfo, Die, Language, cached};
+use crate::base::address::FileAddress;
 use crate::target::symbols::SourceFrame;
 
 /// The number of a unit's functions that are examined to tell whether it was optimised.
@@ -10,14 +11,15 @@ const SAMPLE: usize = 64;
 
 impl DebugInfo {
     /// The indices of the units whose code contains `address`.
-    pub(super) fn units_at(&self, address: u64) -> Result<impl Iterator<Item = usize>> {
+    pub(super) fn units_at(&self, address: FileAddress) -> Result<impl Iterator<Item = usize>> {
         let ranges = cached(&self.unit_ranges, || {
             let mut ranges = Vec::new();
             for unit in self.main.clone() {
                 let mut list = self.units[unit].linked().unit_ranges()?;
                 while let Some(range) = list.next()? {
-                    if self.is_code(range.begin) {
-                        ranges.push((range.begin..range.end, unit));
+                    let range = FileAddress::new_range(range.begin..range.end);
+                    if self.is_code(range.start) {
+                        ranges.push((range, unit));
                     }
                 }
             }
@@ -29,7 +31,7 @@ impl DebugInfo {
 
     /// The function whose code contains `address`. If several units describe that code, the result is always the same
     /// one.
-    pub fn function_at(&self, address: u64) -> Result<Option<Die<'_>>> {
+    pub fn function_at(&self, address: FileAddress) -> Result<Option<Die<'_>>> {
         for unit in self.units_at(address)?.filter(|&unit| self.units[unit].language != Language::Assembly) {
             let functions = cached(&self.units[unit].functions, || {
                 let mut functions = Vec::new();
@@ -49,7 +51,7 @@ impl DebugInfo {
 
     /// The functions that are running at `address`, innermost inlined call first. Code that has only a line table gives
     /// one frame without a name.
-    pub fn source_frames(&self, address: u64) -> Result<Vec<SourceFrame>> {
+    pub fn source_frames(&self, address: FileAddress) -> Result<Vec<SourceFrame>> {
         let (mut file, mut line) = self.position(address)?.unzip();
         let mut frame = |function, call: (_, _)| {
             let frame = SourceFrame { function, file: file.map(str::to_owned), line: line.filter(|&line| line != 0) };
@@ -72,7 +74,10 @@ impl DebugInfo {
 
 /// Looks `address` up in ranges that are `sorted` by their start. Only the ranges with the latest start at or before it
 /// are considered, and the values of those that contain it are returned.
-fn starting_last<T: Copy>(sorted: &[(std::ops::Range<u64>, T)], address: u64) -> impl Iterator<Item = T> {
+fn starting_last<T: Copy>(
+    sorted: &[(std::ops::Range<FileAddress>, T)],
+    address: FileAddress,
+) -> impl Iterator<Item = T> {
     let before = &sorted[..sorted.partition_point(|(range, _)| range.start <= address)];
     let last = before.chunk_by(|(one, _), (next, _)| one.start == next.start).next_back().unwrap_or_default();
     last.iter().filter(move |(range, _)| range.contains(&address)).map(|(_, value)| *value)
@@ -244,7 +249,7 @@ impl<'a> Die<'a> {
     }
 
     /// The local variables of this function, and of its blocks that contain `address`, innermost first.
-    pub fn variables(&self, address: Option<u64>) -> Result<Vec<Die<'a>>> {
+    pub fn variables(&self, address: Option<FileAddress>) -> Result<Vec<Die<'a>>> {
         let mut variables = Vec::new();
         let mut blocks = vec![(self.clone(), 0)];
         while let Some((block, depth)) = blocks.pop() {

@@ -16,6 +16,7 @@ use memmap2::Mmap;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Architecture, FileKind, LittleEndian, Object, ObjectKind, ObjectSection, SectionKind, elf};
 
+use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::target::arch::PAGE_SIZE;
 
 /// A slice of a mapped file or of a decompressed section. It shares its storage, so it is cheap to clone.
@@ -69,7 +70,7 @@ pub fn number(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
 
 #[derive(Clone)]
 pub struct Segment {
-    pub addresses: Range<u64>,
+    pub addresses: Range<FileAddress>,
     pub file: Range<u64>,
     pub executable: bool,
     pub writable: bool,
@@ -78,7 +79,7 @@ pub struct Segment {
 #[derive(Clone)]
 pub struct Section {
     pub name: String,
-    pub addresses: Range<u64>,
+    pub addresses: Range<FileAddress>,
     pub is_code: bool,
     contents: object::Result<object::CompressedFileRange>,
 }
@@ -86,7 +87,7 @@ pub struct Section {
 #[derive(Clone)]
 pub struct Elf {
     pub data: Reader,
-    pub entry: u64,
+    pub entry: FileAddress,
     pub segments: Vec<Segment>,
     pub sections: Vec<Section>,
     /// The distance from the start of the module's thread-local variables up to the thread pointer. It is `None` for a
@@ -94,7 +95,7 @@ pub struct Elf {
     pub thread_block: Option<u64>,
     /// The offsets in the file of the dynamic segment.
     dynamic: Range<usize>,
-    relocations: OnceCell<Vec<(u64, u64)>>,
+    relocations: OnceCell<Vec<(FileAddress, u64)>>,
 }
 
 impl Elf {
@@ -123,7 +124,7 @@ impl Elf {
             match header.p_type(LittleEndian) {
                 elf::PT_LOAD => {
                     segments.push(Segment {
-                        addresses,
+                        addresses: FileAddress::new_range(addresses),
                         file,
                         executable: allows(elf::PF_X),
                         writable: allows(elf::PF_W),
@@ -140,11 +141,11 @@ impl Elf {
         }
         let sections = file.sections().map(|section| Section {
             name: section.name().unwrap_or_default().replace(".zdebug_", ".debug_"),
-            addresses: extent(section.address(), section.size()),
+            addresses: FileAddress::new_range(extent(section.address(), section.size())),
             is_code: section.kind() == SectionKind::Text,
             contents: section.compressed_file_range(),
         });
-        let entry = file.entry();
+        let entry = FileAddress::new(file.entry());
         let fixed = file.kind() == ObjectKind::Executable;
         let sections = sections.collect();
         let mut elf = Elf { data, entry, segments, sections, thread_block, dynamic, relocations: OnceCell::new() };
@@ -187,7 +188,7 @@ impl Elf {
     }
 
     /// The file's contents from `address` to the end of the loaded segment that holds it.
-    pub fn bytes(&self, address: u64) -> Option<&[u8]> {
+    pub fn bytes(&self, address: FileAddress) -> Option<&[u8]> {
         let segment = self.segments.iter().find(|segment| segment.addresses.contains(&address))?;
         let start = segment.file.start.checked_add(address - segment.addresses.start)?;
         self.data.get(start as usize..segment.file.end as usize).filter(|bytes| !bytes.is_empty())
@@ -195,29 +196,31 @@ impl Elf {
 
     /// The address ranges of the sections that hold instructions. DWARF that points outside them describes functions
     /// that the linker discarded.
-    pub fn code(&self) -> Vec<Range<u64>> {
+    pub fn code(&self) -> Vec<Range<FileAddress>> {
         self.sections.iter().filter(|section| section.is_code).map(|section| section.addresses.clone()).collect()
     }
 
     /// The load bias, given that the file is mapped as code at `mapping_start`, from `file_offset` on.
-    pub fn bias(&self, mapping_start: u64, file_offset: u64) -> Option<u64> {
+    pub fn bias(&self, mapping_start: Address, file_offset: u64) -> Option<LoadBias> {
         // A page of the file can belong to two segments, at different addresses, so only executable ones are tried.
         let covers =
             |segment: &&Segment| (segment.file.start & !(PAGE_SIZE - 1)..segment.file.end).contains(&file_offset);
         let segment = self.segments.iter().filter(|segment| segment.executable).rfind(covers)?;
-        let address = segment.addresses.start.wrapping_sub(segment.file.start).wrapping_add(file_offset);
-        Some(mapping_start.wrapping_sub(address))
+        let address = segment.addresses.start - segment.file.start + file_offset;
+        Some(LoadBias::between(address, mapping_start))
     }
 
     /// The relative relocations: the address and the value of each pointer that the loader fills in, sorted by address.
-    pub fn relocations(&self) -> &[(u64, u64)] {
+    pub fn relocations(&self) -> &[(FileAddress, u64)] {
         const ENTRY_SIZE: usize = 24;
         self.relocations.get_or_init(|| {
-            let table = || self.bytes(self.dynamic(elf::DT_RELA)?)?.get(..self.dynamic(elf::DT_RELASZ)? as usize);
+            let table =
+                || self.bytes(self.dynamic_address(elf::DT_RELA)?)?.get(..self.dynamic(elf::DT_RELASZ)? as usize);
             let entries = table().unwrap_or_default().as_chunks::<ENTRY_SIZE>().0.iter();
             let relative = entries.filter(|entry| number(*entry, 8, 4) == Some(elf::R_X86_64_RELATIVE.0.into()));
-            let mut relocations: Vec<_> =
-                relative.filter_map(|entry| Some((number(entry, 0, 8)?, number(entry, 16, 8)?))).collect();
+            let mut relocations: Vec<_> = relative
+                .filter_map(|entry| Some((FileAddress::new(number(entry, 0, 8)?), number(entry, 16, 8)?)))
+                .collect();
             relocations.sort_unstable();
             relocations
         })
@@ -225,7 +228,7 @@ impl Elf {
 
     /// The word at `address` once relocations are applied, without a load bias. In a position-independent file, lld
     /// leaves each pointer zero and has its value only in the relocation.
-    pub fn relocated_word(&self, address: u64) -> Option<u64> {
+    pub fn relocated_word(&self, address: FileAddress) -> Option<u64> {
         let stored = number(self.bytes(address)?, 0, 8)?;
         if stored != 0 {
             return Some(stored);
@@ -240,6 +243,11 @@ impl Elf {
         self.dynamic_values(tag).next()
     }
 
+    /// The value of an entry of the dynamic section whose `tag` says that it is an address.
+    pub fn dynamic_address(&self, tag: elf::DynamicTag) -> Option<FileAddress> {
+        self.dynamic(tag).map(FileAddress::new)
+    }
+
     fn dynamic_values(&self, tag: elf::DynamicTag) -> impl Iterator<Item = u64> {
         let entries = self.data.get(self.dynamic.clone()).unwrap_or_default().chunks_exact(16);
         let entries = entries.take_while(|entry| number(entry, 0, 8) != Some(0));
@@ -248,7 +256,7 @@ impl Elf {
 
     pub fn dynamic_strings(&self, tag: elf::DynamicTag) -> impl Iterator<Item = &str> {
         self.dynamic_values(tag).filter_map(|offset| {
-            str::from_utf8(c_string(self.bytes(self.dynamic(elf::DT_STRTAB)?.checked_add(offset)?)?)).ok()
+            str::from_utf8(c_string(self.bytes(self.dynamic_address(elf::DT_STRTAB)?.checked_add(offset)?)?)).ok()
         })
     }
 

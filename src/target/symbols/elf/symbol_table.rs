@@ -9,6 +9,7 @@ use lzma_rust2::XzReader;
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf};
 
 use super::{Elf, Reader, owned};
+use crate::base::address::FileAddress;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SymbolKind {
@@ -26,7 +27,7 @@ pub enum SymbolKind {
 #[derive(Clone)]
 pub struct Symbol {
     name: Reader,
-    pub address: u64,
+    pub address: FileAddress,
     pub size: u64,
     pub kind: SymbolKind,
     pub local: bool,
@@ -44,7 +45,7 @@ impl Symbol {
         str::from_utf8(self.raw_name()).unwrap_or_default()
     }
 
-    pub fn range(&self) -> Range<u64> {
+    pub fn range(&self) -> Range<FileAddress> {
         self.address..self.address.saturating_add(self.size)
     }
 
@@ -67,11 +68,11 @@ pub fn static_symbols(elf: &Elf) -> Vec<Symbol> {
 pub enum Callee {
     /// A function that the dynamic loader looks up by this name, in all modules.
     Symbol(String),
-    Address(u64),
+    Address(FileAddress),
 }
 
 /// What the loader puts in each slot of the global offset table (GOT), by the slot's address.
-pub fn slots(elf: &Elf) -> HashMap<u64, Callee> {
+pub fn slots(elf: &Elf) -> HashMap<FileAddress, Callee> {
     let Some(file) = elf.object() else { return HashMap::new() };
     let tables: Vec<_> = elf.sections.iter().filter(|section| section.name.starts_with(".got")).collect();
     let callee = |relocation: object::Relocation| match relocation.target() {
@@ -79,12 +80,14 @@ pub fn slots(elf: &Elf) -> HashMap<u64, Callee> {
             Some(Callee::Symbol(file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?.to_owned()))
         }
         _ if relocation.flags() == (RelocationFlags::Elf { r_type: elf::R_X86_64_RELATIVE }) => {
-            Some(Callee::Address(relocation.addend() as u64))
+            Some(Callee::Address(FileAddress::new(relocation.addend() as u64)))
         }
         _ => None,
     };
     let relocations = file.dynamic_relocations().into_iter().flatten();
-    let slots = relocations.filter(|(slot, _)| tables.iter().any(|table| table.addresses.contains(slot)));
+    let slots = relocations
+        .map(|(slot, relocation)| (FileAddress::new(slot), relocation))
+        .filter(|(slot, _)| tables.iter().any(|table| table.addresses.contains(slot)));
     slots.filter_map(|(slot, relocation)| Some((slot, callee(relocation)?))).collect()
 }
 
@@ -110,13 +113,14 @@ fn read(file: &Elf, symbols: object::read::elf::ElfSymbolIterator64<object::Litt
         if symbol.elf_symbol().st_type() == elf::STT_FILE {
             is_in_source_file = symbol.name_bytes().is_ok_and(|name| !name.is_empty());
         }
+        let address = FileAddress::new(symbol.address());
         let kind = match symbol.elf_symbol().st_type() {
             _ if symbol.is_undefined() => SymbolKind::Imported,
             elf::STT_FUNC => SymbolKind::Function,
             elf::STT_GNU_IFUNC => SymbolKind::Indirect,
             elf::STT_OBJECT if symbol.section_index().is_some() => SymbolKind::Data,
             elf::STT_TLS => SymbolKind::ThreadLocal,
-            elf::STT_NOTYPE if symbol.is_global() && code.iter().any(|code| code.contains(&symbol.address())) => {
+            elf::STT_NOTYPE if symbol.is_global() && code.iter().any(|code| code.contains(&address)) => {
                 SymbolKind::Function
             }
             elf::STT_NOTYPE => SymbolKind::Label,
@@ -124,7 +128,7 @@ fn read(file: &Elf, symbols: object::read::elf::ElfSymbolIterator64<object::Litt
         };
         let name = symbol.name_bytes().ok()?;
         let name = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
-        let address = symbol.address();
+
         let size = symbol.size();
         let local = symbol.is_local();
         let is_static = local && is_in_source_file && symbol.elf_symbol().st_visibility() == elf::STV_DEFAULT;
@@ -166,7 +170,7 @@ impl SymbolTable {
         })
     }
 
-    pub fn functions_at(&self, address: u64) -> impl Iterator<Item = &Symbol> {
+    pub fn functions_at(&self, address: FileAddress) -> impl Iterator<Item = &Symbol> {
         let order = self.by_address();
         let first = order.partition_point(|&i| self.symbols[i].address < address);
         order[first..].iter().map(|&i| &self.symbols[i]).take_while(move |symbol| symbol.address == address)
@@ -174,7 +178,7 @@ impl SymbolTable {
 
     /// The function whose code contains `address`. Of several aliases, it gives the one that a programmer is likeliest
     /// to know: a global one, without a leading underscore.
-    pub fn function_around(&self, address: u64) -> Option<&Symbol> {
+    pub fn function_around(&self, address: FileAddress) -> Option<&Symbol> {
         let order = self.by_address();
         let before = &order[..order.partition_point(|&i| self.symbols[i].address <= address)];
         let nearest = before.iter().rev().map(|&i| &self.symbols[i]).find(|symbol| symbol.size > 0)?;

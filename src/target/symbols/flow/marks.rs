@@ -7,6 +7,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::region::Region;
+use crate::base::address::FileAddress;
 use crate::target::symbols::dwarf::{Die, ProgramPoint, Row, SourcePosition};
 
 /// The positions of the statements before and after a mark in the line table. Its duplicates have the same neighbours,
@@ -61,7 +62,8 @@ pub fn duplicated_marks(copies: &[Die], known: &[(usize, ProgramPoint)]) -> Resu
     let owner = |(mark, neighbours): (ProgramPoint, Neighbours)| {
         let likeliest = originals.iter().min_by_key(|(_, own, ranges)| {
             let ahead = ranges.iter().filter(|range| mark.address < range.end);
-            let distance = ahead.map(|range| range.start.saturating_sub(mark.address)).min().unwrap_or(u64::MAX);
+            let distance =
+                ahead.map(|range| range.start.offset_from(mark.address).unwrap_or(0)).min().unwrap_or(u64::MAX);
             (own.before != neighbours.before, own.after != neighbours.after, distance)
         });
         likeliest.map(|(copy, ..)| (*copy, mark))
@@ -87,7 +89,7 @@ impl Region<'_> {
     /// The branches that lead to the address of `mark` without starting an execution there. A mark at the end of a
     /// basic block has the address of the next block, which other paths may lead to as well. `everywhere` and `marks`
     /// are the code and the marks of all the copies of the region.
-    pub fn branches_past(&self, mark: ProgramPoint, everywhere: &Region, marks: &[usize]) -> Vec<Range<u64>> {
+    pub fn branches_past(&self, mark: ProgramPoint, everywhere: &Region, marks: &[usize]) -> Vec<Range<FileAddress>> {
         let flow = self.flow;
         let Some(node) = flow.node_at(mark.address).filter(|&node| flow.is_target(node) && flow.is_fallen_into(node))
         else {

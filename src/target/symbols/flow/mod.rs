@@ -31,6 +31,7 @@ pub use self::miscount::{Cause, Miscount};
 pub use self::region::{Region, Variables};
 use super::dwarf::{Die, Row, SourcePosition};
 use super::module::Module;
+use crate::base::address::FileAddress;
 use crate::target::arch::branches::JumpTable;
 use crate::target::arch::{ControlFlow, Instruction, Operation};
 
@@ -87,7 +88,7 @@ impl<'a> FlowGraph<'a> {
     }
 
     /// Builds the graph of the function that has its code in `ranges` and starts at `entry`, without source positions.
-    pub fn from_ranges(module: &Module, ranges: &[Range<u64>], entry: Option<u64>) -> FlowGraph<'a> {
+    pub fn from_ranges(module: &Module, ranges: &[Range<FileAddress>], entry: Option<FileAddress>) -> FlowGraph<'a> {
         let mut instructions: Vec<_> = ranges.iter().flat_map(|range| module.instructions(range.clone())).collect();
         instructions.sort_by_key(Instruction::address);
         let index = |address| instructions.binary_search_by_key(&address, Instruction::address).ok();
@@ -131,16 +132,16 @@ impl<'a> FlowGraph<'a> {
         &self.nodes[node].instruction
     }
 
-    pub fn address(&self, node: usize) -> u64 {
+    pub fn address(&self, node: usize) -> FileAddress {
         self.instruction(node).address()
     }
 
     /// The first node at or after `address`, or the number of nodes if there is none.
-    pub fn first_from(&self, address: u64) -> usize {
+    pub fn first_from(&self, address: FileAddress) -> usize {
         self.nodes.partition_point(|node| node.instruction.address() < address)
     }
 
-    pub fn node_at(&self, address: u64) -> Option<usize> {
+    pub fn node_at(&self, address: FileAddress) -> Option<usize> {
         self.nodes.binary_search_by_key(&address, |node| node.instruction.address()).ok()
     }
 
@@ -202,7 +203,7 @@ impl<'a> FlowGraph<'a> {
         before.is_some_and(|before| self.nodes[before].next.is_some() && self.nodes[node - 1].next.is_some())
     }
 
-    pub fn range(&self, node: usize) -> Range<u64> {
+    pub fn range(&self, node: usize) -> Range<FileAddress> {
         self.instruction(node).range()
     }
 
@@ -242,7 +243,7 @@ impl<'a> FlowGraph<'a> {
 
     /// The addresses that control can reach after the instruction at `address`, up to and including those for which
     /// `stops` holds.
-    pub fn addresses_after(&self, address: u64, stops: impl Fn(u64) -> bool) -> Vec<u64> {
+    pub fn addresses_after(&self, address: FileAddress, stops: impl Fn(FileAddress) -> bool) -> Vec<FileAddress> {
         let Some(start) = self.node_at(address) else { return Vec::new() };
         let nodes = self.after(start, |node| stops(self.address(node)));
         nodes.into_iter().map(|node| self.address(node)).collect()
@@ -250,7 +251,7 @@ impl<'a> FlowGraph<'a> {
 
     /// The nodes from `address` up to and including the first effect, or to the end of the basic block if that is
     /// sooner.
-    pub fn lead_in(&self, address: u64) -> impl Iterator<Item = usize> {
+    pub fn lead_in(&self, address: FileAddress) -> impl Iterator<Item = usize> {
         let next = |&node: &usize| (self.runs_on(node) && !self.has_effect(node)).then_some(node + 1);
         std::iter::successors(self.node_at(address), next)
     }

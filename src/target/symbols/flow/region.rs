@@ -13,6 +13,7 @@ use anyhow::Result;
 use super::loops::WaysIn;
 use super::miscount::{Cause, Miscount};
 use super::{FlowGraph, Origin};
+use crate::base::address::FileAddress;
 use crate::target::arch::{ControlFlow, Operation};
 use crate::target::symbols::{Location, Site};
 
@@ -32,7 +33,7 @@ struct Identity {
     origin: Origin,
     is_branch: bool,
     /// The target of a call or an unconditional jump, which is zero for an indirect call. `None` for any other effect.
-    callee: Option<u64>,
+    callee: Option<FileAddress>,
 }
 
 /// The instructions of one inlined copy or one source line, within the graph of their function.
@@ -57,12 +58,12 @@ impl FlowGraph<'_> {
         let instruction = self.instruction(node);
         let flow = instruction.control_flow();
         let calls = matches!(flow, ControlFlow::Call | ControlFlow::IndirectCall | ControlFlow::Jump);
-        let callee = calls.then(|| instruction.target().unwrap_or(0));
+        let callee = calls.then(|| instruction.target().unwrap_or_default());
         Identity { origin: self.origin(node), is_branch: flow == ControlFlow::ConditionalJump, callee }
     }
 
     /// The region that consists of the instructions in `ranges`, without padding.
-    pub fn region(&self, ranges: &[Range<u64>]) -> Region<'_> {
+    pub fn region(&self, ranges: &[Range<FileAddress>]) -> Region<'_> {
         let nodes = ranges.iter().flat_map(|range| self.first_from(range.start)..self.first_from(range.end));
         let mut nodes: Vec<_> = nodes.filter(|&node| !self.is_padding(node)).collect();
         nodes.sort_unstable();
@@ -169,7 +170,7 @@ impl Region<'_> {
 
     /// The branches to the address `entry` that repeat a loop of the region's own. Any other branch to it starts a new
     /// execution.
-    pub fn loops_to(&self, entry: u64) -> Vec<Range<u64>> {
+    pub fn loops_to(&self, entry: FileAddress) -> Vec<Range<FileAddress>> {
         let instruction = |node: usize| self.flow.instruction(node);
         if let Some(node) = self.flow.node_at(entry).filter(|&node| self.flow.is_target(node))
             && self.own_loop(node).is_some()
@@ -214,7 +215,7 @@ impl Region<'_> {
 
     /// Infers where the region is entered, and whether that can be trusted. `variables` gives the locations of the
     /// variables at an address.
-    pub fn entries(&self, variables: impl Fn(u64) -> Result<Variables>) -> Result<Entries> {
+    pub fn entries(&self, variables: impl Fn(FileAddress) -> Result<Variables>) -> Result<Entries> {
         let (kept, _) = self.partition_by_loop();
         let kept = self.flow.region_of(kept);
         let mut nodes = Vec::new();
@@ -241,7 +242,7 @@ impl Region<'_> {
 
     /// The nodes at which the region's executions start. Optimisers move plain computation freely, but keep effects in
     /// order, so an execution is recognised by its first effect.
-    fn starts(&self, variables: impl Fn(u64) -> Result<Variables>) -> Result<Vec<usize>> {
+    fn starts(&self, variables: impl Fn(FileAddress) -> Result<Variables>) -> Result<Vec<usize>> {
         let mut firsts = self.first_reached(&self.effects);
         Ok(match firsts.first() {
             Some(&first) if !self.loops_at(first) => {
@@ -309,7 +310,7 @@ impl Region<'_> {
         &self,
         duplicate: usize,
         firsts: &[usize],
-        variables: impl Fn(u64) -> Result<Variables>,
+        variables: impl Fn(FileAddress) -> Result<Variables>,
     ) -> Result<bool> {
         let flow = self.flow;
         // Without columns, as in Go, all the effects of a line look alike.

@@ -3,6 +3,7 @@
 
 use gimli::{EndianSlice, LittleEndian, Reader as _};
 
+use crate::base::address::FileAddress;
 use crate::target::symbols::elf::{Elf, number};
 
 // The offsets of the fields of a type descriptor. The binary does not record them. A descriptor that is misread will
@@ -21,7 +22,7 @@ const EXTRA_STAR: u8 = 2;
 const KIND_MASK: u8 = 31;
 const KIND_STRUCT: u8 = 25;
 
-/// A reader of a Go binary's constant data. All its addresses are those in the file, without a load bias.
+/// A reader of a Go binary's constant data.
 pub struct GoData {
     pub elf: Elf,
 }
@@ -32,44 +33,49 @@ impl GoData {
     }
 
     /// The word at the address `base + offset`, with its relocation applied.
-    pub fn word(&self, base: u64, offset: u64) -> Option<u64> {
+    pub fn word(&self, base: FileAddress, offset: u64) -> Option<u64> {
         self.elf.relocated_word(base.checked_add(offset)?)
     }
 
-    fn byte(&self, base: u64, offset: u64) -> Option<u8> {
+    /// The pointer at `base + offset`.
+    pub fn pointer(&self, base: FileAddress, offset: u64) -> Option<FileAddress> {
+        self.word(base, offset).map(FileAddress::new)
+    }
+
+    fn byte(&self, base: FileAddress, offset: u64) -> Option<u8> {
         self.elf.bytes(base.checked_add(offset)?)?.first().copied()
     }
 
     /// The text of the name at `address`. Go stores a name as a byte of flags, a varint length and the text.
-    fn name(&self, address: u64) -> Option<&[u8]> {
+    fn name(&self, address: FileAddress) -> Option<&[u8]> {
         let mut input = EndianSlice::new(self.elf.bytes(address)?.get(1..)?, LittleEndian);
         let length = input.read_uleb128().ok()?;
         input.slice().get(..length as usize)
     }
 
     /// The name of the type that `descriptor` describes. Names are stored as offsets from the address `types`.
-    pub fn type_name(&self, types: u64, descriptor: u64) -> Option<String> {
+    pub fn type_name(&self, types: FileAddress, descriptor: FileAddress) -> Option<String> {
         let offset = number(self.elf.bytes(descriptor.checked_add(NAME)?)?, 0, 4)?;
         let name = self.name(types.checked_add(offset)?)?;
         let stars = usize::from(self.byte(descriptor, FLAGS)? & EXTRA_STAR != 0);
         Some(String::from_utf8_lossy(name.get(stars..)?).into_owned())
     }
 
-    pub fn element(&self, descriptor: u64) -> Option<u64> {
-        self.word(descriptor, ELEMENT)
+    pub fn element(&self, descriptor: FileAddress) -> Option<FileAddress> {
+        self.pointer(descriptor, ELEMENT)
     }
 
     /// The offset and the type descriptor of the field `name`, in the struct that `descriptor` describes.
-    pub fn field(&self, descriptor: u64, name: &str) -> Option<(u64, u64)> {
+    pub fn field(&self, descriptor: FileAddress, name: &str) -> Option<(u64, FileAddress)> {
         if self.byte(descriptor, KIND)? & KIND_MASK != KIND_STRUCT {
             return None;
         }
-        let first = self.word(descriptor, FIELDS)?;
+        let first = self.pointer(descriptor, FIELDS)?;
         let count = self.word(descriptor, FIELDS + 8)?;
         for index in 0..count {
             let field = first.checked_add(index.checked_mul(FIELD_SIZE)?)?;
-            if self.name(self.word(field, 0)?)? == name.as_bytes() {
-                return Some((self.word(field, 16)?, self.word(field, 8)?));
+            if self.name(self.pointer(field, 0)?)? == name.as_bytes() {
+                return Some((self.word(field, 16)?, self.pointer(field, 8)?));
             }
         }
         None

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::{FunctionTable, GoFunction, PCDATA_COUNT};
+use crate::base::address::FileAddress;
 use crate::target::symbols::elf::number;
 
 const PCDATA_STACK_MAP_INDEX: usize = 1;
@@ -45,7 +46,7 @@ impl FunctionTable {
 
 impl<'a> GoFunction<'a> {
     /// The function's frame, as it is just before the instruction at `address`.
-    pub fn frame(&self, address: u64) -> Option<GoFrame> {
+    pub fn frame(&self, address: FileAddress) -> Option<GoFrame> {
         let size = self.frame_size(address)?.try_into().ok()?;
         Some(GoFrame {
             function: self.name(),
@@ -57,7 +58,7 @@ impl<'a> GoFunction<'a> {
 
     /// The offsets of all the words that some stack map of the function marks as a pointer. They are counted from the
     /// stack pointer as it is at `address`.
-    pub fn pointer_slots(&self, address: u64) -> Option<Vec<u64>> {
+    pub fn pointer_slots(&self, address: FileAddress) -> Option<Vec<u64>> {
         let size = self.frame_size(address)?.try_into().ok()?;
         let count = number(self.data(FUNCDATA_LOCAL_MAPS)?, 0, 4)?;
         let mut slots = BTreeSet::new();
@@ -69,7 +70,7 @@ impl<'a> GoFunction<'a> {
     }
 
     /// The entry of the function that this wrapper of a `go` or `defer` statement calls, if that is always the same.
-    pub fn wrapped(&self) -> Option<u64> {
+    pub fn wrapped(&self) -> Option<FileAddress> {
         self.table.text.checked_add(number(self.data(FUNCDATA_WRAPPED)?, 0, 4)?)
     }
 
@@ -114,7 +115,7 @@ impl<'a> GoFunction<'a> {
         Some((words, (0..words).filter(|word| bits[*word as usize / 8] >> (word % 8) & 1 != 0).collect()))
     }
 
-    fn map_index(&self, address: u64) -> u64 {
+    fn map_index(&self, address: FileAddress) -> u64 {
         // The index is -1 until the table first sets it, and the stack map of the function's entry, number 0, applies
         // there.
         self.value_at(self.values(PCDATA_STACK_MAP_INDEX), address).unwrap_or(0).max(0) as u64

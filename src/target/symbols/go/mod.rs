@@ -15,6 +15,7 @@ use self::data::GoData;
 pub use self::frames::GoFrame;
 use super::SourceFrame;
 use super::elf::{Elf, Reader, c_string, number};
+use crate::base::address::FileAddress;
 
 // The first word of the table. Go changes it with the format, so a table that has one of these can be read.
 const MAGIC_1_18: u64 = 0xffff_fff0;
@@ -46,9 +47,9 @@ pub struct FunctionTable {
     functions: Reader,
     count: usize,
     /// The address from which the entries of functions are counted.
-    text: u64,
+    text: FileAddress,
     /// The address from which the names of types are counted.
-    pub types: u64,
+    pub types: FileAddress,
     function_data: Reader,
     /// The `funcID` that marks a function as a compiler-made wrapper. It differs between releases.
     wrapper_id: OnceCell<Option<u8>>,
@@ -61,7 +62,7 @@ pub struct FunctionTable {
 #[derive(Clone, Copy)]
 pub struct GoFunction<'a> {
     pub table: &'a FunctionTable,
-    pub entry: u64,
+    pub entry: FileAddress,
     record: &'a [u8],
 }
 
@@ -69,7 +70,7 @@ pub struct GoFunction<'a> {
 pub struct InlinedCall<'a> {
     pub name: &'a [u8],
     /// The address of an instruction whose source position is that of the call.
-    pub caller: u64,
+    pub caller: FileAddress,
     pub is_wrapper: bool,
 }
 
@@ -91,8 +92,8 @@ impl FunctionTable {
             values: part(7)?,
             count: (word(1)? as usize).min(functions.len() / 8),
             functions,
-            text: data.word(module, moduledata::TEXT)?,
-            types: 0,
+            text: data.pointer(module, moduledata::TEXT)?,
+            types: FileAddress::ZERO,
             function_data: elf.window(&[]),
             wrapper_id: OnceCell::new(),
             since_1_20: number(bytes, 0, 4) == Some(MAGIC_1_20),
@@ -112,8 +113,8 @@ impl FunctionTable {
         (0..self.count).filter_map(|index| self.function(index))
     }
 
-    pub fn function_at(&self, address: u64) -> Option<GoFunction<'_>> {
-        let offset = address.checked_sub(self.text)?;
+    pub fn function_at(&self, address: FileAddress) -> Option<GoFunction<'_>> {
+        let offset = address.offset_from(self.text)?;
         let index =
             self.functions.as_chunks::<8>().0[..self.count].partition_point(|it| number(it, 0, 4) <= Some(offset));
         self.function(index.checked_sub(1)?).filter(|function| function.range().contains(&address))
@@ -143,7 +144,7 @@ impl<'a> GoFunction<'a> {
     }
 
     /// Decodes the pc-value table at `offset`, which gives a value to each range of the function's instructions.
-    fn runs(&self, offset: Option<u64>) -> impl Iterator<Item = (Range<u64>, i64)> + use<'a> {
+    fn runs(&self, offset: Option<u64>) -> impl Iterator<Item = (Range<FileAddress>, i64)> + use<'a> {
         let bytes = offset.filter(|&offset| offset != 0).and_then(|offset| self.table.values.get(offset as usize..));
         let mut input = EndianSlice::new(bytes.unwrap_or_default(), LittleEndian);
         let entry = self.entry;
@@ -158,17 +159,17 @@ impl<'a> GoFunction<'a> {
         })
     }
 
-    fn value_at(&self, offset: Option<u64>, address: u64) -> Option<i64> {
+    fn value_at(&self, offset: Option<u64>, address: FileAddress) -> Option<i64> {
         self.runs(offset).find(|(range, _)| range.contains(&address)).map(|(_, value)| value)
     }
 
     /// The addresses of the function's code, without the padding that follows it.
-    pub fn range(&self) -> Range<u64> {
+    pub fn range(&self) -> Range<FileAddress> {
         self.entry..self.runs(self.field(FRAME_SIZES)).last().map_or(self.entry, |(range, _)| range.end)
     }
 
     /// The distance from the stack pointer up to the return address, just before the instruction at `address`.
-    pub fn frame_size(&self, address: u64) -> Option<i64> {
+    pub fn frame_size(&self, address: FileAddress) -> Option<i64> {
         self.value_at(self.field(FRAME_SIZES), address)
     }
 
@@ -187,7 +188,7 @@ impl<'a> GoFunction<'a> {
         self.record.get(self.header_size() - 3).is_some_and(|flags| flags & TOP_FRAME_OR_WRITES_SP != 0)
     }
 
-    pub fn file(&self, address: u64) -> Option<String> {
+    pub fn file(&self, address: FileAddress) -> Option<String> {
         let index = self.field(FIRST_UNIT_FILE)?.checked_add_signed(self.value_at(self.field(FILES), address)?)?;
         let offset = number(&self.table.unit_files, (index as usize).checked_mul(4)?, 4)?;
         Some(String::from_utf8_lossy(c_string(self.table.files.get(offset as usize..)?)).into_owned())
@@ -199,7 +200,7 @@ impl<'a> GoFunction<'a> {
     }
 
     /// Each range of the function's instructions, with its source line.
-    pub fn lines(&self) -> impl Iterator<Item = (Range<u64>, i64)> + use<'a> {
+    pub fn lines(&self) -> impl Iterator<Item = (Range<FileAddress>, i64)> + use<'a> {
         self.runs(self.field(LINES))
     }
 
@@ -208,7 +209,7 @@ impl<'a> GoFunction<'a> {
     }
 
     /// The index in the inline tree of the innermost inlined call that the instruction at `address` belongs to.
-    pub fn inline_index(&self, address: u64) -> Option<usize> {
+    pub fn inline_index(&self, address: FileAddress) -> Option<usize> {
         self.value_at(self.inline_indices(), address)?.try_into().ok()
     }
 
@@ -228,7 +229,7 @@ impl<'a> GoFunction<'a> {
     }
 
     /// Each range of inlined instructions, with the index of the innermost call that it belongs to.
-    fn inlined_runs(&self) -> impl Iterator<Item = (Range<u64>, usize)> + use<'a> {
+    fn inlined_runs(&self) -> impl Iterator<Item = (Range<FileAddress>, usize)> + use<'a> {
         self.runs(self.inline_indices()).filter_map(|(range, index)| Some((range, index.try_into().ok()?)))
     }
 
@@ -239,7 +240,7 @@ impl<'a> GoFunction<'a> {
     }
 
     /// The callee's name and the code of each inlined call whose name passes `wanted`. Calls of wrappers are left out.
-    pub fn inlined_copies(&self, wanted: impl Fn(&[u8]) -> bool) -> Vec<(String, Vec<Range<u64>>)> {
+    pub fn inlined_copies(&self, wanted: impl Fn(&[u8]) -> bool) -> Vec<(String, Vec<Range<FileAddress>>)> {
         let copies = self.calls().filter(|(_, call)| !call.is_wrapper && wanted(call.name)).map(|(copy, call)| {
             let runs = self.inlined_runs();
             let inside = runs.filter(|(_, index)| self.inlined_calls(Some(*index)).any(|(outer, _)| outer == copy));
@@ -248,7 +249,7 @@ impl<'a> GoFunction<'a> {
         copies.collect()
     }
 
-    pub fn source_frames(&self, mut address: u64) -> Vec<SourceFrame> {
+    pub fn source_frames(&self, mut address: FileAddress) -> Vec<SourceFrame> {
         let frame = |name, address| SourceFrame {
             function: Some(String::from_utf8_lossy(name).into_owned()),
             file: self.file(address),

@@ -5,6 +5,7 @@ use memchr::memmem;
 
 use super::data::GoData;
 use super::{FunctionTable, MAGIC_1_18, MAGIC_1_20};
+use crate::base::address::FileAddress;
 use crate::target::arch::decode;
 use crate::target::symbols::elf::number;
 
@@ -14,7 +15,7 @@ pub const TEXT: u64 = 176;
 
 /// The address of the function table, and that of the module data. External linking merges the table's section into
 /// another, so the table is recognised by its header.
-pub fn locate(data: &GoData) -> Option<(u64, u64)> {
+pub fn locate(data: &GoData) -> Option<(FileAddress, FileAddress)> {
     let sections = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"].into_iter();
     sections.filter_map(|name| data.elf.section(name)).find_map(|section| {
         let bytes = data.elf.bytes(section.addresses.start)?;
@@ -22,29 +23,29 @@ pub fn locate(data: &GoData) -> Option<(u64, u64)> {
             let start = after_first.checked_sub(1)?;
             let table = &bytes[start..];
             number(table, 0, 4).filter(|magic| [MAGIC_1_18, MAGIC_1_20].contains(magic))?;
-            let address = section.addresses.start.wrapping_add(start as u64);
-            let names = address.wrapping_add(number(table, 32, 8)?);
+            let address = section.addresses.start + start as u64;
+            let names = address + number(table, 32, 8)?;
             Some((address, find_pointers(data, address, names)?))
         })
     })
 }
 
 /// Finds the module data, by the two pointers that it starts with: to the function `table`, and to the table's `names`.
-fn find_pointers(data: &GoData, table: u64, names: u64) -> Option<u64> {
-    let pointers = [table, names].map(u64::to_le_bytes).concat();
+fn find_pointers(data: &GoData, table: FileAddress, names: FileAddress) -> Option<FileAddress> {
+    let pointers = [table, names].map(FileAddress::to_le_bytes).concat();
     for segment in data.elf.segments.iter().filter(|segment| segment.writable) {
         let bytes = data.elf.bytes(segment.addresses.start).unwrap_or_default();
         if let Some(offset) = memmem::find(bytes, &pointers) {
             return segment.addresses.start.checked_add(offset as u64);
         }
     }
-    let to_table = data.elf.relocations().iter().filter(|&&(_, value)| value == table);
-    to_table.map(|&(address, _)| address).find(|&address| data.word(address, 8) == Some(names))
+    let to_table = data.elf.relocations().iter().filter(|&&(_, value)| value == table.get());
+    to_table.map(|&(address, _)| address).find(|&address| data.pointer(address, 8) == Some(names))
 }
 
 /// The fields `types` and `gofunc` of the module data at `address`. Their offsets change from release to release, and
 /// so are read from the type's descriptor.
-pub fn bases(table: &FunctionTable, address: u64) -> Option<(u64, u64)> {
+pub fn bases(table: &FunctionTable, address: FileAddress) -> Option<(FileAddress, FileAddress)> {
     let data = &table.data;
     let descriptor = descriptor(table)?;
     // Go 1.18 doubles each field's offset, to keep a flag in its lowest bit. `funcnametab` is always at 8, and so shows
@@ -55,12 +56,12 @@ pub fn bases(table: &FunctionTable, address: u64) -> Option<(u64, u64)> {
     if offset("text")? != TEXT {
         return None;
     }
-    Some((data.word(address, offset("types")?)?, data.word(address, offset("gofunc")?)?))
+    Some((data.pointer(address, offset("types")?)?, data.pointer(address, offset("gofunc")?)?))
 }
 
 /// The address of the descriptor of the type `runtime.moduledata`. It is found through `runtime.modulesinit`, which
 /// allocates a slice of pointers to that type.
-fn descriptor(table: &FunctionTable) -> Option<u64> {
+fn descriptor(table: &FunctionTable) -> Option<FileAddress> {
     let data = &table.data;
     let range = table.functions().find(|function| function.raw_name() == b"runtime.modulesinit")?.range();
     let code = data.elf.bytes(range.start)?.get(..(range.end - range.start) as usize)?;

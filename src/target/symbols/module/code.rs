@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::Module;
+use crate::base::address::FileAddress;
 use crate::target::arch::register::RAX;
 use crate::target::arch::{Access, AccessFinder, ControlFlow, Instruction, Register, branches, decode};
 use crate::target::symbols::Extent;
@@ -46,13 +47,16 @@ pub enum RegisterUse {
 
 impl Module {
     /// Decodes the instructions that start in `range`, up to the first invalid one.
-    pub(in crate::target::symbols) fn instructions(&self, range: Range<u64>) -> impl Iterator<Item = Instruction> {
+    pub(in crate::target::symbols) fn instructions(
+        &self,
+        range: Range<FileAddress>,
+    ) -> impl Iterator<Item = Instruction> {
         let all = decode(self.bytes(range.start).unwrap_or_default(), range.start);
         all.take_while(move |instruction| instruction.address() < range.end && !instruction.is_invalid())
     }
 
-    pub(in crate::target::symbols) fn instruction_at(&self, address: u64) -> Option<Instruction> {
-        self.instructions(address..u64::MAX).next()
+    pub(in crate::target::symbols) fn instruction_at(&self, address: FileAddress) -> Option<Instruction> {
+        self.instructions(address..FileAddress::MAX).next()
     }
 
     /// The function that a call or a jump leads to, be it directly, through the PLT or through the GOT.
@@ -94,14 +98,17 @@ impl Module {
     }
 
     /// The bytes of the file in `range`, or as many of them as its segment has.
-    pub(in crate::target::symbols) fn bytes_in(&self, range: &Range<u64>) -> &[u8] {
+    pub(in crate::target::symbols) fn bytes_in(&self, range: &Range<FileAddress>) -> &[u8] {
         let bytes = self.bytes(range.start).unwrap_or_default();
         bytes.get(..(range.end - range.start) as usize).unwrap_or(bytes)
     }
 
     /// The addresses of whatever looks like a `call` or a long `jmp` to `target`. They are found without decoding, so
     /// some may be in the middle of another instruction.
-    pub(in crate::target::symbols) fn long_branches_to(&self, target: u64) -> impl Iterator<Item = u64> {
+    pub(in crate::target::symbols) fn long_branches_to(
+        &self,
+        target: FileAddress,
+    ) -> impl Iterator<Item = FileAddress> {
         let all = self.long_branches.get_or_init(|| {
             let span = self.span();
             let mut all = Vec::new();
@@ -117,9 +124,11 @@ impl Module {
     }
 
     /// The direct calls and jumps to `entry` from other functions.
-    pub(in crate::target::symbols) fn callers(&self, entry: u64) -> impl Iterator<Item = Instruction> {
-        let is_short_jump = |&address: &u64| self.bytes(address).is_some_and(branches::starts_with_short_jump);
-        let candidates = self.long_branches_to(entry).chain(branches::short_jump_sources(entry).filter(is_short_jump));
+    pub(in crate::target::symbols) fn callers(&self, entry: FileAddress) -> impl Iterator<Item = Instruction> {
+        let is_short_jump = |&address: &FileAddress| self.bytes(address).is_some_and(branches::starts_with_short_jump);
+        let candidates = self
+            .long_branches_to(entry)
+            .chain(FileAddress::each_in(branches::short_jump_sources(entry)).filter(is_short_jump));
         candidates.filter_map(|address| self.instruction_at(address)).filter(move |branch| {
             branch.target() == Some(entry)
                 && self.extent(branch.address()).is_some_and(|extent| extent.range.start != entry)
@@ -127,7 +136,7 @@ impl Module {
     }
 
     /// The strongest use of `register`'s value on any path from the address `start`, within the function.
-    pub(in crate::target::symbols) fn use_of(&self, register: Register, start: u64) -> RegisterUse {
+    pub(in crate::target::symbols) fn use_of(&self, register: Register, start: FileAddress) -> RegisterUse {
         let mut pending = vec![start];
         let mut seen = HashSet::new();
         let mut strongest = RegisterUse::Ignored;

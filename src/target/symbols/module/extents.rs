@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::Module;
 use super::gaps::inferred_extent;
+use crate::base::address::FileAddress;
 use crate::target::arch::ControlFlow;
 use crate::target::symbols::elf::symbol_table::Symbol;
 use crate::target::symbols::names::{SymbolRole, role_of};
@@ -12,7 +13,7 @@ use crate::target::symbols::{Extent, ExtentKind};
 
 impl Module {
     /// The function, fragment or PLT stub that contains `address`.
-    pub fn extent(&self, address: u64) -> Option<Extent> {
+    pub fn extent(&self, address: FileAddress) -> Option<Extent> {
         if self.linkage_tables().any(|table| table.contains(&address)) {
             return self.stub_at(address).cloned();
         }
@@ -28,8 +29,8 @@ impl Module {
     /// All the extents that the module describes, sorted by address. Where two would overlap, a PLT stub or a symbol is
     /// preferred to a range from the unwind tables.
     pub fn extents(&self) -> Vec<Extent> {
-        let mut kept: BTreeMap<u64, Extent> = BTreeMap::new();
-        let is_free = |kept: &BTreeMap<u64, Extent>, range: &Range<u64>| {
+        let mut kept: BTreeMap<FileAddress, Extent> = BTreeMap::new();
+        let is_free = |kept: &BTreeMap<FileAddress, Extent>, range: &Range<FileAddress>| {
             !range.is_empty()
                 && kept.range(..range.end).next_back().is_none_or(|(_, last)| last.range.end <= range.start)
         };
@@ -50,7 +51,7 @@ impl Module {
         kept.into_values().collect()
     }
 
-    pub(in crate::target::symbols) fn stub_at(&self, address: u64) -> Option<&Extent> {
+    pub(in crate::target::symbols) fn stub_at(&self, address: FileAddress) -> Option<&Extent> {
         let stubs = self.stubs();
         stubs.get(stubs.partition_point(|stub| stub.range.end <= address)).filter(|stub| stub.range.contains(&address))
     }
@@ -61,12 +62,12 @@ impl Module {
     }
 
     /// The extent of a `range` of code that has no symbol. Code that starts with a frame already made is a fragment.
-    fn unnamed_extent(&self, range: Range<u64>) -> Extent {
+    fn unnamed_extent(&self, range: Range<FileAddress>) -> Extent {
         let has_frame = self.frame_is_empty(range.start) == Some(false);
         Extent { range, kind: if has_frame { ExtentKind::Fragment } else { ExtentKind::Function } }
     }
 
-    fn linkage_tables(&self) -> impl Iterator<Item = Range<u64>> {
+    fn linkage_tables(&self) -> impl Iterator<Item = Range<FileAddress>> {
         let is_table = |name: &str| matches!(name, ".plt" | ".plt.got" | ".plt.sec" | ".plt.bnd" | ".iplt");
         self.elf.sections.iter().filter(move |section| is_table(&section.name)).map(|section| section.addresses.clone())
     }

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::Module;
+use crate::base::address::FileAddress;
 use crate::target::arch::ControlFlow;
 use crate::target::symbols::{Extent, ExtentKind};
 
@@ -13,7 +14,7 @@ use crate::target::symbols::{Extent, ExtentKind};
 const SAMPLE: usize = 16;
 
 /// The piece of code around `address`, for an address that neither a symbol nor an unwind entry covers.
-pub fn inferred_extent(module: &Module, address: u64) -> Option<Extent> {
+pub fn inferred_extent(module: &Module, address: FileAddress) -> Option<Extent> {
     let pieces = module.inferred_functions.get_or_init(|| infer_functions(module));
     let piece = pieces.get(pieces.partition_point(|piece| piece.end <= address))?;
     piece.contains(&address).then(|| Extent { range: piece.clone(), kind: ExtentKind::Function })
@@ -35,7 +36,7 @@ fn has_unbounded_functions(module: &Module) -> bool {
     without.len() > with.len()
 }
 
-fn infer_functions(module: &Module) -> Vec<Range<u64>> {
+fn infer_functions(module: &Module) -> Vec<Range<FileAddress>> {
     if !has_unbounded_functions(module) {
         return Vec::new();
     }
@@ -54,8 +55,8 @@ fn infer_functions(module: &Module) -> Vec<Range<u64>> {
 }
 
 /// Cuts the code in `gap` into pieces, wherever it is entered from outside. The padding between them is left out.
-fn split_gap(module: &Module, gap: Range<u64>) -> Vec<Range<u64>> {
-    let mut pieces: Vec<Range<u64>> = Vec::new();
+fn split_gap(module: &Module, gap: Range<FileAddress>) -> Vec<Range<FileAddress>> {
+    let mut pieces: Vec<Range<FileAddress>> = Vec::new();
     let mut falls_through = false;
     for instruction in module.instructions(gap.clone()).take_while(|instruction| instruction.end() <= gap.end) {
         if instruction.is_filler() {
@@ -74,7 +75,7 @@ fn split_gap(module: &Module, gap: Range<u64>) -> Vec<Range<u64>> {
     pieces
 }
 
-fn is_entered_from_outside(module: &Module, address: u64, gap: &Range<u64>) -> bool {
+fn is_entered_from_outside(module: &Module, address: FileAddress, gap: &Range<FileAddress>) -> bool {
     let is_call = |source| module.instruction_at(source).is_some_and(|branch| branch.is_direct_call());
     module.table().functions_at(address).next().is_some()
         || module.long_branches_to(address).any(|source| is_call(source) || !gap.contains(&source))

@@ -3,17 +3,18 @@
 use std::ops::Range;
 
 use super::Module;
+use crate::base::address::FileAddress;
 use crate::target::symbols::go::GoFrame;
 
 impl Module {
     /// The frame of the Go function at `address`, as it is just before the instruction there.
-    pub fn go_frame(&self, address: u64) -> Option<GoFrame> {
+    pub fn go_frame(&self, address: FileAddress) -> Option<GoFrame> {
         self.go_function(address)?.frame(address)
     }
 
     /// The offsets from the stack pointer of all the words that hold a pointer at some call that the Go function at
     /// `address` makes.
-    pub fn go_pointer_slots(&self, address: u64) -> Option<Vec<u64>> {
+    pub fn go_pointer_slots(&self, address: FileAddress) -> Option<Vec<u64>> {
         self.go_function(address)?.pointer_slots(address)
     }
 
@@ -23,23 +24,23 @@ impl Module {
     }
 
     /// The name and the entry address of every Go function.
-    pub fn go_functions(&self) -> impl Iterator<Item = (&[u8], u64)> {
+    pub fn go_functions(&self) -> impl Iterator<Item = (&[u8], FileAddress)> {
         self.go().into_iter().flat_map(|table| table.functions()).map(|function| (function.raw_name(), function.entry))
     }
 
     /// The range of addresses of the Go function that contains `address`.
-    pub fn go_code(&self, address: u64) -> Option<Range<u64>> {
+    pub fn go_code(&self, address: FileAddress) -> Option<Range<FileAddress>> {
         Some(self.go_function(address)?.range())
     }
 
     /// The entry of the function that the wrapper of a `go` or `defer` statement calls, if that is always the same.
-    pub fn go_wrapped(&self, wrapper: u64) -> Option<u64> {
+    pub fn go_wrapped(&self, wrapper: FileAddress) -> Option<FileAddress> {
         self.go_function(wrapper)?.wrapped()
     }
 
     /// Whether Go's runtime counts the function at `address` as a compiler-made wrapper. That includes the wrapper of a
     /// `go` statement, which has a line in the source.
-    pub fn is_go_wrapper(&self, address: u64) -> bool {
+    pub fn is_go_wrapper(&self, address: FileAddress) -> bool {
         self.go_function(address).is_some_and(|function| function.has_wrapper_id())
     }
 
@@ -49,23 +50,28 @@ impl Module {
     }
 
     /// The word at the address `base + offset` of a Go binary, as it is once the file is loaded without a bias.
-    pub fn go_word(&self, base: u64, offset: u64) -> Option<u64> {
+    pub fn go_word(&self, base: FileAddress, offset: u64) -> Option<u64> {
         self.go()?.data.word(base, offset)
     }
 
+    /// The pointer at the address `base + offset` of a Go binary.
+    pub fn go_pointer(&self, base: FileAddress, offset: u64) -> Option<FileAddress> {
+        self.go()?.data.pointer(base, offset)
+    }
+
     /// The name of the Go type whose descriptor is at this address, as `reflect` gives it: `[]main.job`.
-    pub fn go_type_name(&self, descriptor: u64) -> Option<String> {
+    pub fn go_type_name(&self, descriptor: FileAddress) -> Option<String> {
         let table = self.go()?;
         table.data.type_name(table.types, descriptor)
     }
 
     /// The type descriptor of the elements of a Go pointer, array or slice type.
-    pub fn go_element(&self, descriptor: u64) -> Option<u64> {
+    pub fn go_element(&self, descriptor: FileAddress) -> Option<FileAddress> {
         self.go()?.data.element(descriptor)
     }
 
     /// The offset and the type descriptor of the field `name`, in the Go struct that `descriptor` describes.
-    pub fn go_field(&self, descriptor: u64, name: &str) -> Option<(u64, u64)> {
+    pub fn go_field(&self, descriptor: FileAddress, name: &str) -> Option<(u64, FileAddress)> {
         self.go()?.data.field(descriptor, name)
     }
 }

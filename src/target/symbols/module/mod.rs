@@ -34,6 +34,7 @@ use super::go::{FunctionTable, GoFunction};
 use super::names::{NamePattern, demangle};
 use super::source::SourceFiles;
 use super::{Extent, ExtentKind, Type, TypeId};
+use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::target::arch::branches::Branch;
 use crate::target::arch::register::RSP;
 
@@ -52,10 +53,10 @@ pub struct Module {
     eh_frame: OnceCell<Option<FrameTable<EhFrame<Reader>>>>,
     debug_frame: OnceCell<Option<FrameTable<DebugFrame<Reader>>>>,
     stubs: OnceCell<Vec<Extent>>,
-    inferred_functions: OnceCell<Vec<Range<u64>>>,
+    inferred_functions: OnceCell<Vec<Range<FileAddress>>>,
     pub(super) lone_jumps: OnceCell<Vec<Branch>>,
     long_branches: OnceCell<Vec<Branch>>,
-    got_slots: OnceCell<HashMap<u64, symbol_table::Callee>>,
+    got_slots: OnceCell<HashMap<FileAddress, symbol_table::Callee>>,
     pub(super) sources: SourceFiles,
     /// The code that LLVM may have merged from inlined calls, by the index of its compilation unit.
     pub(super) merged: RefCell<HashMap<u32, Rc<[MergedCode]>>>,
@@ -70,7 +71,7 @@ pub struct Module {
 pub struct MergedCode {
     /// The name of the function or inlined copy that has the code.
     pub scope: String,
-    pub addresses: Vec<u64>,
+    pub addresses: Vec<FileAddress>,
     /// The functions that its source calls, and of whose calls the code has no other trace.
     pub lost: HashSet<String>,
 }
@@ -152,35 +153,35 @@ impl Module {
         [".gopclntab", ".go.buildinfo", ".note.go.buildid"].iter().any(|name| self.elf.section(name).is_some())
     }
 
-    pub fn entry(&self) -> u64 {
+    pub fn entry(&self) -> FileAddress {
         self.elf.entry
     }
 
     /// The addresses from the start of the module's first loaded segment to the end of its last.
-    pub fn span(&self) -> Range<u64> {
+    pub fn span(&self) -> Range<FileAddress> {
         let ranges = self.elf.segments.iter().map(|segment| segment.addresses.clone());
         ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
     }
 
     /// The load bias, which is what the loader added to the module's addresses. The arguments describe any executable
     /// mapping of the module.
-    pub fn bias(&self, mapping_start: u64, file_offset: u64) -> Option<u64> {
+    pub fn bias(&self, mapping_start: Address, file_offset: u64) -> Option<LoadBias> {
         self.elf.bias(mapping_start, file_offset)
     }
 
     /// The file's contents from `address` to the end of its segment.
-    pub fn bytes(&self, address: u64) -> Option<&[u8]> {
+    pub fn bytes(&self, address: FileAddress) -> Option<&[u8]> {
         self.elf.bytes(address)
     }
 
-    /// The value of the constant pointer at `address` once the loader has filled it in, without the load bias.
-    pub fn pointer_at(&self, address: u64) -> Option<u64> {
-        self.elf.relocated_word(address)
+    /// The value of the constant pointer at `address` once the loader has filled it in, less the load bias.
+    pub fn pointer_at(&self, address: FileAddress) -> Option<FileAddress> {
+        self.elf.relocated_word(address).map(FileAddress::new)
     }
 
     /// The addresses of the symbol that the module defines under this raw name. For a thread-local symbol, they are
     /// offsets in the module's thread-local block.
-    pub fn symbol(&self, name: &str) -> Option<Range<u64>> {
+    pub fn symbol(&self, name: &str) -> Option<Range<FileAddress>> {
         Some(self.dynamic_table().defined(name).or_else(|| self.table().defined(name))?.range())
     }
 
@@ -194,13 +195,13 @@ impl Module {
     }
 
     /// The address of the GOT slot in which the dynamic loader puts the address of its lazy-binding routine.
-    pub fn plt_resolver_slot(&self) -> Option<u64> {
-        self.elf.dynamic(object::elf::DT_PLTGOT)?.checked_add(16)
+    pub fn plt_resolver_slot(&self) -> Option<FileAddress> {
+        self.elf.dynamic_address(object::elf::DT_PLTGOT)?.checked_add(16)
     }
 
     /// Whether the function has only its return address on the stack just before the instruction at `address`, so that
     /// a jump there can be a tail call. `None` if no unwind information says.
-    pub fn frame_is_empty(&self, address: u64) -> Option<bool> {
+    pub fn frame_is_empty(&self, address: FileAddress) -> Option<bool> {
         match self.go_function(address) {
             Some(function) => Some(function.frame_size(address)? == 0),
             // Linkers describe the frame of a PLT by an expression, or not at all.
@@ -253,7 +254,7 @@ impl Module {
         self.go.get_or_init(|| self.is_go().then(|| FunctionTable::find(&self.elf)).flatten()).as_ref()
     }
 
-    pub(super) fn go_function(&self, address: u64) -> Option<GoFunction<'_>> {
+    pub(super) fn go_function(&self, address: FileAddress) -> Option<GoFunction<'_>> {
         self.go()?.function_at(address)
     }
 
@@ -268,7 +269,7 @@ impl Module {
     }
 
     /// The rules for unwinding out of the function at `address`, from Go's table or from the call frame information.
-    pub(super) fn frame_rules(&self, address: u64) -> Option<UnwindRules> {
+    pub(super) fn frame_rules(&self, address: FileAddress) -> Option<UnwindRules> {
         match self.go_function(address) {
             Some(function) if function.is_outermost() => None,
             Some(function) => function.frame_size(address).map(UnwindRules::plain),
@@ -280,20 +281,20 @@ impl Module {
     }
 
     /// The demangled name of the function symbol that covers `address`, or else starts there.
-    pub(super) fn symbol_name(&self, address: u64) -> Option<String> {
+    pub(super) fn symbol_name(&self, address: FileAddress) -> Option<String> {
         let symbol = self.table().function_around(address).or_else(|| self.table().functions_at(address).next())?;
         Some(demangle(symbol.name()).into_owned())
     }
 
     /// The DWARF entry of the function whose first instruction is at `address`.
-    pub(super) fn function_starting_at(&self, address: u64) -> Result<Option<Die<'_>>> {
+    pub(super) fn function_starting_at(&self, address: FileAddress) -> Result<Option<Die<'_>>> {
         let Some(info) = self.debug_info()? else { return Ok(None) };
         let Some(function) = info.function_at(address)? else { return Ok(None) };
         Ok((function.entry_address()? == Some(address)).then_some(function))
     }
 
     /// The addresses at which the section `name` is loaded.
-    pub fn section(&self, name: &str) -> Option<Range<u64>> {
+    pub fn section(&self, name: &str) -> Option<Range<FileAddress>> {
         Some(self.elf.section(name)?.addresses.clone())
     }
 
@@ -309,13 +310,13 @@ impl Module {
     }
 
     /// The addresses of the `static` symbols of this raw name.
-    pub fn static_symbols(&self, name: &str) -> impl Iterator<Item = u64> {
+    pub fn static_symbols(&self, name: &str) -> impl Iterator<Item = FileAddress> {
         self.table().named(name).filter(|symbol| symbol.is_static).map(|symbol| symbol.address)
     }
 
     /// The raw name and the address of each function that is not `static`. A function that is in both symbol tables is
     /// listed twice.
-    pub fn external_functions(&self) -> impl Iterator<Item = (&[u8], u64)> {
+    pub fn external_functions(&self) -> impl Iterator<Item = (&[u8], FileAddress)> {
         let functions = self.table().symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Function);
         functions.filter(|symbol| !symbol.is_static).map(|symbol| (symbol.raw_name(), symbol.address))
     }

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
+use crate::base::address::FileAddress;
 use crate::target::arch::register::RSP;
 use crate::target::symbols::dwarf::{Die, ExpressionContext, ProgramPoint, Signature};
 use crate::target::symbols::module::Module;
@@ -13,14 +14,14 @@ use crate::target::symbols::{Convention, Location, Object, Site, SiteKind, Term}
 const LOST_PARAMETERS: usize = 16;
 
 /// A site at `address` with only what the symbols say: its function's name and calling convention.
-pub fn bare_site(module: &Module, address: u64, kind: SiteKind) -> Site {
+pub fn bare_site(module: &Module, address: FileAddress, kind: SiteKind) -> Site {
     let go = module.go_function(address);
     let convention = if go.is_some() { Convention::Go } else { Convention::SystemV };
     let location = if kind == SiteKind::Inlined { Location::OptimisedOut } else { convention.integer_result() };
     Site {
         address,
         kind,
-        order: (if matches!(kind, SiteKind::Entry | SiteKind::Resolver) { 0 } else { address }, 0),
+        order: (if matches!(kind, SiteKind::Entry | SiteKind::Resolver) { 0 } else { address.get() }, 0),
         function: go
             .map(|it| it.name())
             .or_else(|| module.symbol_name(address))
@@ -61,7 +62,7 @@ pub fn expression_context(module: &Module, scope: &Die, point: ProgramPoint) -> 
 }
 
 /// Whether `function` has yet to make its stack frame at `address`.
-fn frame_is_pending(module: &Module, function: &Die, address: u64) -> Result<bool> {
+fn frame_is_pending(module: &Module, function: &Die, address: FileAddress) -> Result<bool> {
     let Some(entry) = function.entry_address()? else { return Ok(false) };
     if entry == address || module.frame_is_empty(address) != Some(true) {
         return Ok(entry == address);
@@ -81,7 +82,8 @@ pub fn describe_scope(module: &Module, site: &mut Site, scope: &Die, point: Prog
         // GCC's views order the statements at one address. Without them, a line comes before the calls that are inlined
         // on it.
         let nesting = 2 * scope.depth()? + u64::from(site.kind == SiteKind::Line);
-        site.order = (point.address, if point == ProgramPoint::last(point.address) { nesting } else { point.view });
+        site.order =
+            (point.address.get(), if point == ProgramPoint::last(point.address) { nesting } else { point.view });
     }
     site.described = true;
     site.unit = Some(scope.source_unit()?);

@@ -11,6 +11,7 @@ use anyhow::Result;
 
 use super::describe::{bare_site, describe_scope, expression_context};
 use super::retry::retries_of;
+use crate::base::address::FileAddress;
 use crate::target::arch::arguments::{EntryValue, spills};
 use crate::target::arch::register::{RAX, RBP, RSP, XMM0};
 use crate::target::arch::{ControlFlow, Instruction, Register};
@@ -57,7 +58,7 @@ fn is_promoted_float(function: &Die, parameter: &Die) -> Result<bool> {
 
 /// The site of the function that starts at `address`. `declared` is the DWARF entry to describe it by, for code such as
 /// a thunk that has no entry of its own.
-pub fn entry_site(module: &Module, address: u64, declared: Option<&Die>) -> Result<Site> {
+pub fn entry_site(module: &Module, address: FileAddress, declared: Option<&Die>) -> Result<Site> {
     let symbols = || module.table().functions_at(address);
     let go = module.go_function(address);
     let role =
@@ -100,11 +101,11 @@ pub fn entry_site(module: &Module, address: u64, declared: Option<&Die>) -> Resu
 
 /// The code from which a branch to `entry` is a loop and not a call. That is the function's code with its cold parts,
 /// but without the tail calls that it makes to itself.
-pub fn own_ranges(module: &Module, entry: u64, function: Option<&Die>) -> Result<Vec<Range<u64>>> {
+pub fn own_ranges(module: &Module, entry: FileAddress, function: Option<&Die>) -> Result<Vec<Range<FileAddress>>> {
     let Some(function) = function else { return Ok(ranges_by_symbol(module, entry)) };
     // An unoptimised function that starts with a push cannot loop to its entry, or it would push again in each
     // iteration. So any jump to the entry is a call.
-    let first = module.instructions(entry..u64::MAX).find(|it| !it.is_branch_marker());
+    let first = module.instructions(entry..FileAddress::MAX).find(|it| !it.is_branch_marker());
     if first.is_some_and(|first| first.is_push()) && !function.is_optimised()? {
         return Ok(Vec::new());
     }
@@ -119,7 +120,7 @@ pub fn own_ranges(module: &Module, entry: u64, function: Option<&Die>) -> Result
         let start = call.address(gimli::DW_AT_call_pc)?;
         let end = call.address(gimli::DW_AT_call_return_pc)?.or(call.address(gimli::DW_AT_low_pc)?);
         for jump in back.iter().filter(|jump| start == Some(jump.address()) || end == Some(jump.end())) {
-            let around = |range: Range<u64>| {
+            let around = |range: Range<FileAddress>| {
                 [range.start..range.end.min(jump.address()), range.start.max(jump.end())..range.end]
             };
             ranges = ranges.into_iter().flat_map(around).filter(|range| !range.is_empty()).collect();
@@ -129,7 +130,7 @@ pub fn own_ranges(module: &Module, entry: u64, function: Option<&Die>) -> Result
 }
 
 /// The code of the function at `entry` and of its `.cold` parts, for a function that DWARF does not describe.
-fn ranges_by_symbol(module: &Module, entry: u64) -> Vec<Range<u64>> {
+fn ranges_by_symbol(module: &Module, entry: FileAddress) -> Vec<Range<FileAddress>> {
     let mut ranges = Vec::from_iter(module.extent(entry).map(|extent| extent.range));
     for symbol in module.table().functions_at(entry) {
         let name = format!("{}.cold", symbol.name());
@@ -247,7 +248,13 @@ fn locate_values(module: &Module, site: &mut Site, function: &Die, trust: Trust,
 
 /// Whether LLVM's callers really fill `slot`, the stack slot that the convention gives to `parameter`. They need not if
 /// the function never uses the value that it is passed, and only assigns to the parameter.
-fn is_passed_in_slot(module: &Module, function: &Die, parameter: &Die, entry: u64, slot: &Location) -> Result<bool> {
+fn is_passed_in_slot(
+    module: &Module,
+    function: &Die,
+    parameter: &Die,
+    entry: FileAddress,
+    slot: &Location,
+) -> Result<bool> {
     let Some((_, start)) = slot.terms().first().and_then(|address| address.as_register_offset()) else {
         return Ok(false);
     };
@@ -269,7 +276,7 @@ fn is_passed_in_slot(module: &Module, function: &Die, parameter: &Die, entry: u6
 
 /// The location of `parameter` at `entry`, found from the registers with which an unoptimised prologue fills the
 /// parameter's slot. This settles what Rust's convention leaves open, and reveals an `extern "C"` or `ms_abi` function.
-fn traced_location(module: &Module, function: &Die, parameter: &Die, entry: u64) -> Result<Option<Location>> {
+fn traced_location(module: &Module, function: &Die, parameter: &Die, entry: FileAddress) -> Result<Option<Location>> {
     let (Some(end), Some(type_)) = (prologue_end(function, entry)?, parameter.target_definition()?) else {
         return Ok(None);
     };
@@ -281,7 +288,7 @@ fn traced_location(module: &Module, function: &Die, parameter: &Die, entry: u64)
     let mut pieces = Vec::new();
     let mut filled = start;
     let end = start.saturating_add_unsigned(type_.size_of(0)?);
-    let spills = spills(module.instructions(entry..u64::MAX));
+    let spills = spills(module.instructions(entry..FileAddress::MAX));
     for (&(_, offset), &EntryValue { register, size }) in spills.range((base, start)..(base, end)) {
         if filled < offset {
             pieces.push((offset.abs_diff(filled), Location::OptimisedOut));
@@ -297,7 +304,7 @@ fn traced_location(module: &Module, function: &Die, parameter: &Die, entry: u64)
 
 /// Whether the function at `entry` must really leave a result in `register`: some caller uses it, or no caller is
 /// known. Compilers drop a result only if they know all the callers, and none of them wants it.
-fn is_result_used(module: &Module, entry: u64, register: Register) -> Result<bool> {
+fn is_result_used(module: &Module, entry: FileAddress, register: Register) -> Result<bool> {
     let mut is_called = false;
     for call in module.callers(entry) {
         is_called = true;
@@ -319,7 +326,7 @@ fn is_result_used(module: &Module, entry: u64, register: Register) -> Result<boo
 }
 
 /// Whether the function around `address` is declared to return something in `register`.
-fn returns_in(module: &Module, address: u64, register: Register) -> Result<bool> {
+fn returns_in(module: &Module, address: FileAddress, register: Register) -> Result<bool> {
     let Some(function) = module.debug_info()?.map(|info| info.function_at(address)).transpose()?.flatten() else {
         return Ok(false);
     };
@@ -327,7 +334,7 @@ fn returns_in(module: &Module, address: u64, register: Register) -> Result<bool>
 }
 
 /// The end of the prologue of `function`, where GDB would put a breakpoint on it. `None` if it is optimised.
-pub fn prologue_end(function: &Die, entry: u64) -> Result<Option<u64>> {
+pub fn prologue_end(function: &Die, entry: FileAddress) -> Result<Option<FileAddress>> {
     let Some(range) = function.ranges()?.into_iter().find(|range| range.start == entry) else { return Ok(None) };
     if function.is_optimised()? {
         return Ok(None);

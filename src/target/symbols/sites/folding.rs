@@ -5,6 +5,7 @@
 
 use anyhow::Result;
 
+use crate::base::address::FileAddress;
 use crate::target::arch::branches;
 use crate::target::arch::branches::LONE_JUMP_SIZE;
 use crate::target::symbols::dwarf::{Die, FUNCTIONS};
@@ -39,7 +40,11 @@ fn differ_only_in_local_names(one: &Die, one_body: &[Token], other: &Die, other_
 
 /// The member of `dies` that defines the function at `entry` but gives no address, if there is exactly one. GCC gives
 /// no address to a function that it merged with another, even if it kept some code for it.
-pub fn codeless_definition<'a>(module: &Module, entry: u64, dies: &'a [Die<'a>]) -> Result<Option<&'a Die<'a>>> {
+pub fn codeless_definition<'a>(
+    module: &Module,
+    entry: FileAddress,
+    dies: &'a [Die<'a>],
+) -> Result<Option<&'a Die<'a>>> {
     if module.function_starting_at(entry)?.is_some() {
         return Ok(None);
     }
@@ -57,7 +62,7 @@ pub fn codeless_definition<'a>(module: &Module, entry: u64, dies: &'a [Die<'a>])
 
 /// The names of the functions that were merged with the one at `entry`, and that `pattern` does not match. `ours` are
 /// the DWARF entries that `pattern` does match.
-pub fn folded_with(module: &Module, entry: u64, pattern: &NamePattern, ours: &[Die]) -> Result<Vec<String>> {
+pub fn folded_with(module: &Module, entry: FileAddress, pattern: &NamePattern, ours: &[Die]) -> Result<Vec<String>> {
     // A name without a DWARF definition is only an alias. It shares its address by design, and was not merged.
     if !ours.iter().any(defines_function) || module.go_function(entry).is_some() {
         return Ok(Vec::new());
@@ -126,7 +131,7 @@ fn lone_jumps(module: &Module) -> &[branches::Branch] {
 }
 
 /// Where the function at `entry` jumps, if it does nothing else.
-fn lone_jump(module: &Module, entry: u64) -> Option<u64> {
-    let first = module.instructions(entry..u64::MAX).find(|it| !it.is_branch_marker())?;
+fn lone_jump(module: &Module, entry: FileAddress) -> Option<FileAddress> {
+    let first = module.instructions(entry..FileAddress::MAX).find(|it| !it.is_branch_marker())?;
     if first.is_direct_jump() { first.target() } else { None }
 }

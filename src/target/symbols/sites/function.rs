@@ -13,6 +13,7 @@ use super::lost_calls::obstruct_lost_recursion;
 use super::merged::merged_copies;
 use super::short_names::complete_rust_path;
 use super::variants::{Thunk, entry_forwards, resumes_coroutine};
+use crate::base::address::FileAddress;
 use crate::target::symbols::dwarf::{Die, FUNCTIONS};
 use crate::target::symbols::elf::symbol_table::{Symbol, SymbolKind};
 use crate::target::symbols::module::Module;
@@ -58,7 +59,7 @@ fn definition_of(module: &Module, name: &str, dies: &[Die]) -> Result<Definition
     let (entries, resolvers) = entry_addresses(module, &symbols, dies)?;
     let mut definition = Definition { exported: module.exports(name), ..Definition::default() };
     let resolver =
-        |&address: &u64| Site { function: name.to_owned(), ..bare_site(module, address, SiteKind::Resolver) };
+        |&address: &FileAddress| Site { function: name.to_owned(), ..bare_site(module, address, SiteKind::Resolver) };
     definition.sites.extend(resolvers.iter().map(resolver));
     for entry in entries.into_iter().filter(|&entry| !entry_forwards(module, entry)) {
         let mut site = entry_site(module, entry, codeless_definition(module, entry, dies)?)?;
@@ -88,7 +89,11 @@ fn definition_of(module: &Module, name: &str, dies: &[Die]) -> Result<Definition
 
 /// The entry addresses of a function's out-of-line bodies, and then those of its `ifunc` resolvers. `symbols` and
 /// `dies` are the symbols and the DWARF entries that have its name.
-fn entry_addresses(module: &Module, symbols: &[&Symbol], dies: &[Die]) -> Result<(BTreeSet<u64>, BTreeSet<u64>)> {
+fn entry_addresses(
+    module: &Module,
+    symbols: &[&Symbol],
+    dies: &[Die],
+) -> Result<(BTreeSet<FileAddress>, BTreeSet<FileAddress>)> {
     let role = |symbol: &Symbol| role_of(symbol.name());
     // `target_clones` names every version after the function, so there is no need to ask its resolver.
     let has_versions = symbols.iter().any(|symbol| role(symbol) == SymbolRole::Resolver);

@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use crate::base::address::FileAddress;
 use crate::target::arch;
 use crate::target::arch::{ControlFlow, Operation};
 use crate::target::symbols::Site;
@@ -18,7 +19,7 @@ pub struct CopyEntry {
     /// The nodes of which each call passes exactly one.
     pub nodes: Vec<usize>,
     /// If the only node is the header of a loop in the callee, the branches that repeat that loop.
-    loops_from: Vec<Range<u64>>,
+    loops_from: Vec<Range<FileAddress>>,
     /// Whether a probe cannot tell an iteration of that loop from a new call.
     is_ambiguous: bool,
 }

@@ -10,6 +10,7 @@ use anyhow::Result;
 use super::describe::{bare_site, describe_scope, expression_context, locals_at};
 use super::go_inlined::go_copy_entry;
 use super::variants::copy_continues_call;
+use crate::base::address::FileAddress;
 use crate::target::arch::register::{RBP, RSP};
 use crate::target::arch::{Access, AccessFinder, MemoryAccess, Register};
 use crate::target::symbols::dwarf::{Die, Language, ProgramPoint};
@@ -167,7 +168,7 @@ fn best_site(
     Ok(site)
 }
 
-fn variables_of(module: &Module, copy: &Die, address: u64) -> Result<Variables> {
+fn variables_of(module: &Module, copy: &Die, address: FileAddress) -> Result<Variables> {
     let point = ProgramPoint::last(address);
     let own = locals_at(module, copy, point, 0..=u32::MAX)?.into_iter().map(|(_, local)| local.location).collect();
     Ok(Variables { given: parameter_locations(module, copy, point)?, own })
@@ -181,7 +182,13 @@ fn parameter_locations(module: &Module, copy: &Die, point: ProgramPoint) -> Resu
 /// The first address from `entry` on at which the most parameters of `copy` are known. The scheduler mixes a copy's
 /// first instructions with those that compute its arguments. Until the copy has an effect or assigns to a parameter,
 /// any address will do for its site.
-fn best_described(module: &Module, copy: &Die, region: &Region, entry: u64, described_from: &[u64]) -> Result<u64> {
+fn best_described(
+    module: &Module,
+    copy: &Die,
+    region: &Region,
+    entry: FileAddress,
+    described_from: &[FileAddress],
+) -> Result<FileAddress> {
     let mut best = entry;
     let mut most = 0;
     let mut finder = AccessFinder::new();
@@ -230,7 +237,7 @@ fn best_described(module: &Module, copy: &Die, region: &Region, entry: u64, desc
 
 /// The address after the stores with which an inlined `copy`, entered at `entry`, first puts its parameters in their
 /// frame slots. Only the stores before any other effect count. Without such stores, it is `entry`.
-fn address_after_spills(module: &Module, copy: &Die, entry: u64) -> Result<u64> {
+fn address_after_spills(module: &Module, copy: &Die, entry: FileAddress) -> Result<FileAddress> {
     let Some(range) = copy.ranges()?.into_iter().find(|range| range.contains(&entry)) else { return Ok(entry) };
     let point = ProgramPoint::last(entry);
     let mut slots = Vec::new();
@@ -266,7 +273,7 @@ fn address_after_spills(module: &Module, copy: &Die, entry: u64) -> Result<u64> 
 
 /// For each parameter of `copy`, the address from which DWARF's location belongs to the call that starts at the node
 /// `entry`. In an unrolled loop, a parameter keeps its location from the previous call until its new value is computed.
-fn described_from(copy: &Die, region: &Region, entry: usize, entries: &[usize]) -> Result<Vec<u64>> {
+fn described_from(copy: &Die, region: &Region, entry: usize, entries: &[usize]) -> Result<Vec<FileAddress>> {
     let flow = region.flow;
     let previous = region.nodes.iter().rfind(|&&node| node < entry && flow.is_significant(node));
     let Some(&previous) = previous.filter(|_| entries.iter().any(|&other| other < entry)) else {
@@ -278,14 +285,18 @@ fn described_from(copy: &Die, region: &Region, entry: usize, entries: &[usize]) 
     for parameter in copy.signature()?.parameters {
         let range = parameter.location_range(ProgramPoint::last(flow.address(entry)))?;
         let outdated = range.filter(|range| range.start <= flow.address(previous) && range.end <= flow.address(last));
-        starts.push(outdated.map_or(0, |range| range.end));
+        starts.push(outdated.map_or(FileAddress::ZERO, |range| range.end));
     }
     Ok(starts)
 }
 
 /// Marks as optimised out each of `locations` that at `address` still belongs to the previous call. `described_from` has
 /// the address from which each is valid.
-fn forget_outdated<'a>(locations: impl Iterator<Item = &'a mut Location>, described_from: &[u64], address: u64) {
+fn forget_outdated<'a>(
+    locations: impl Iterator<Item = &'a mut Location>,
+    described_from: &[FileAddress],
+    address: FileAddress,
+) {
     for (location, _) in locations.zip(described_from).filter(|(_, from)| address < **from) {
         *location = Location::OptimisedOut;
     }

@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::describe::{bare_site, describe_scope, locals_at};
 use super::entry::{entry_site, prologue_end};
+use crate::base::address::FileAddress;
 use crate::target::symbols::dwarf::{DebugInfo, Die, DieId, Language, ProgramPoint, Row};
 use crate::target::symbols::flow::{Cause, FlowGraph, Miscount, Region, Variables};
 use crate::target::symbols::module::Module;
@@ -19,7 +20,7 @@ enum LineScope {
     /// A function or an inlined copy that DWARF describes.
     Described(DieId),
     /// Code that has only a line table, named by the start of its extent if it has one.
-    Bare(Option<u64>),
+    Bare(Option<FileAddress>),
 }
 
 /// The code of a line within one function or inlined copy.
@@ -28,19 +29,19 @@ struct LineCode {
     /// The line's rows that begin a statement, in order of address.
     rows: Vec<Row>,
     /// All the line's instructions, including those of the calls that were inlined on it.
-    ranges: Vec<Range<u64>>,
+    ranges: Vec<Range<FileAddress>>,
 }
 
 /// One point at which a line starts to run.
 struct LineStart {
     point: ProgramPoint,
     /// The code from which a branch to the point is only a loop within the line.
-    loops_from: Vec<Range<u64>>,
+    loops_from: Vec<Range<FileAddress>>,
 }
 
 impl LineStart {
     /// The start of a line at the instruction at `address`.
-    fn at(address: u64, loops_from: Vec<Range<u64>>) -> LineStart {
+    fn at(address: FileAddress, loops_from: Vec<Range<FileAddress>>) -> LineStart {
         LineStart { point: ProgramPoint::last(address), loops_from }
     }
 }
@@ -131,7 +132,7 @@ pub fn find_line(module: &Module, file: &str, line: u32) -> Result<Vec<Site>> {
     Ok(sites)
 }
 
-fn bare_line_site(module: &Module, address: u64) -> Site {
+fn bare_line_site(module: &Module, address: FileAddress) -> Site {
     Site { returned: None, ..bare_site(module, address, SiteKind::Line) }
 }
 
@@ -315,13 +316,14 @@ fn marked_starts(scope: &Die, flow: &FlowGraph, rows: &[Row]) -> Result<Vec<Line
 
 /// The row `first`, and the rows of the same line that directly follow it.
 fn line_from<'a>(scope: &Die<'a>, first: &Row) -> Result<impl Iterator<Item = &'a Row>> {
-    let following = scope.info.rows_within(scope.unit, &(first.address..u64::MAX))?.iter().skip(first.view as usize);
+    let following =
+        scope.info.rows_within(scope.unit, &(first.address..FileAddress::MAX))?.iter().skip(first.view as usize);
     Ok(following.take_while(|row| (row.file, row.line) == (first.file, first.line)))
 }
 
 /// The code of the line's other statements that directly follows the row `first`. A branch from there back to `first`
 /// is a loop within the line.
-fn rest_of_line(scope: &Die, first: &Row) -> Result<Vec<Range<u64>>> {
+fn rest_of_line(scope: &Die, first: &Row) -> Result<Vec<Range<FileAddress>>> {
     let line = line_from(scope, first)?;
     Ok(line.filter(|row| row.column != first.column && row.address < row.end).map(|row| row.address..row.end).collect())
 }

@@ -10,6 +10,7 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use super::describe::bare_site;
+use crate::base::address::FileAddress;
 use crate::target::arch::{Instruction, Operation};
 use crate::target::symbols::dwarf::Die;
 use crate::target::symbols::flow::Cause;
@@ -141,7 +142,7 @@ fn calls_by_callee(module: &Module, scope: &Die) -> Result<Calls> {
 
 /// The addresses of the calls and long computations that have no line in the unit of `die`, grouped by their innermost
 /// function or inlined copy.
-fn code_without_line<'a>(module: &Module, die: &Die<'a>) -> Result<Vec<(Die<'a>, Vec<u64>)>> {
+fn code_without_line<'a>(module: &Module, die: &Die<'a>) -> Result<Vec<(Die<'a>, Vec<FileAddress>)>> {
     let mut functions = BTreeMap::<_, Vec<_>>::new();
     for row in die.info.rows(die.unit)?.iter().filter(|row| row.line == 0) {
         let instructions: Vec<_> = module.instructions(row.address..row.end).collect();

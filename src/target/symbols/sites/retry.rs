@@ -11,6 +11,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use crate::base::address::FileAddress;
 use crate::target::arch::arguments::ArgumentState;
 use crate::target::arch::{AccessFinder, ControlFlow, Instruction, Register, branches, register};
 use crate::target::symbols::Convention;
@@ -21,12 +22,12 @@ const MOST_FUNCTIONS: usize = 32;
 
 /// A function on a cycle of jumps: its code, and its direct jumps to other functions.
 struct CycleMember {
-    range: Range<u64>,
+    range: Range<FileAddress>,
     jumps: Vec<Instruction>,
 }
 
 /// Where `instruction` leads, if it is a conditional or unconditional jump to a fixed address.
-fn jump_target(instruction: &Instruction) -> Option<u64> {
+fn jump_target(instruction: &Instruction) -> Option<FileAddress> {
     match instruction.control_flow() {
         ControlFlow::Jump | ControlFlow::ConditionalJump => instruction.target(),
         _ => None,
@@ -34,7 +35,7 @@ fn jump_target(instruction: &Instruction) -> Option<u64> {
 }
 
 /// The jumps in other functions that are retries of the function at `entry`, each as the range of its bytes.
-pub fn retries_of(module: &Module, entry: u64) -> Vec<Range<u64>> {
+pub fn retries_of(module: &Module, entry: FileAddress) -> Vec<Range<FileAddress>> {
     let cycle = cycle_through(module, entry);
     let jumps = || cycle.values().flat_map(|member| &member.jumps);
     if jumps().all(|jump| jump.target() != Some(entry)) {
@@ -59,7 +60,7 @@ pub fn retries_of(module: &Module, entry: u64) -> Vec<Range<u64>> {
 }
 
 /// The functions on the chains of direct jumps that lead from the function at `entry` back to it, by their addresses.
-fn cycle_through(module: &Module, entry: u64) -> BTreeMap<u64, CycleMember> {
+fn cycle_through(module: &Module, entry: FileAddress) -> BTreeMap<FileAddress, CycleMember> {
     let mut reached = BTreeMap::new();
     let mut pending = vec![entry];
     while let Some(address) = pending.pop().filter(|_| reached.len() < MOST_FUNCTIONS) {
@@ -84,7 +85,11 @@ fn cycle_through(module: &Module, entry: u64) -> BTreeMap<u64, CycleMember> {
 
 /// Follows the arguments of the function at `entry` through the functions of `cycle`. Returns the state before each
 /// instruction that can be reached without passing `entry` again, by address.
-fn trace_arguments(module: &Module, entry: u64, cycle: &BTreeMap<u64, CycleMember>) -> BTreeMap<u64, ArgumentState> {
+fn trace_arguments(
+    module: &Module,
+    entry: FileAddress,
+    cycle: &BTreeMap<FileAddress, CycleMember>,
+) -> BTreeMap<FileAddress, ArgumentState> {
     let mut states = BTreeMap::from([(entry, ArgumentState::at_entry())]);
     let mut pending = vec![entry];
     let mut finder = AccessFinder::new();
@@ -112,9 +117,9 @@ fn trace_arguments(module: &Module, entry: u64, cycle: &BTreeMap<u64, CycleMembe
 
 /// Whether any code or data may refer to the start of `function`, other than its own branches and those at the `known`
 /// addresses.
-fn has_other_references(module: &Module, function: &Range<u64>, known: &BTreeSet<u64>) -> bool {
+fn has_other_references(module: &Module, function: &Range<FileAddress>, known: &BTreeSet<FileAddress>) -> bool {
     let target = function.start;
-    let is_fixed = module.span().start != 0;
+    let is_fixed = module.span().start != FileAddress::ZERO;
 
     let refers = |instruction: Instruction| {
         let is_branch = instruction.target() == Some(target);
@@ -123,15 +128,16 @@ fn has_other_references(module: &Module, function: &Range<u64>, known: &BTreeSet
     };
     // Decoding all the code would be slow, so only those functions are decoded in which some bytes could be the
     // offset or the address.
-    let in_code = |section: &Range<u64>| {
+    let in_code = |section: &Range<FileAddress>| {
         branches::possible_references(module.bytes_in(section), section.start, target, is_fixed)
             .any(|address| module.extent(address).is_some_and(|extent| module.instructions(extent.range).any(refers)))
     };
     // A search for the address's bytes finds pointers, relocations and the dynamic symbol table alike.
-    let in_data = |range: &Range<u64>| memchr::memmem::find(module.bytes_in(range), &target.to_le_bytes()).is_some();
+    let in_data =
+        |range: &Range<FileAddress>| memchr::memmem::find(module.bytes_in(range), &target.to_le_bytes()).is_some();
     module.elf.segments.iter().any(|segment| in_data(&segment.addresses)) || module.elf.code().iter().any(in_code)
 }
 
-fn member_at(cycle: &BTreeMap<u64, CycleMember>, address: u64) -> Option<&CycleMember> {
+fn member_at(cycle: &BTreeMap<FileAddress, CycleMember>, address: FileAddress) -> Option<&CycleMember> {
     cycle.range(..=address).next_back().map(|(_, member)| member).filter(|member| member.range.contains(&address))
 }

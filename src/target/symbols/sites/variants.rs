@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+use crate::base::address::FileAddress;
 use crate::target::arch::ControlFlow;
 use crate::target::symbols::dwarf::{Die, ProgramPoint};
 use crate::target::symbols::module::Module;
@@ -101,7 +102,7 @@ fn may_forward(symbol: &str) -> bool {
 }
 
 /// Whether the function at `entry` is a variant or a thunk that hands every call on to another body.
-pub fn entry_forwards(module: &Module, entry: u64) -> bool {
+pub fn entry_forwards(module: &Module, entry: FileAddress) -> bool {
     let symbols: Vec<_> = module.table().functions_at(entry).map(|symbol| symbol.name()).collect();
     let ranges = Vec::from_iter(module.table().function_around(entry).map(|symbol| symbol.range()));
     always_forwards(module, &symbols, entry, &ranges, false)
@@ -127,7 +128,13 @@ pub fn copy_continues_call(module: &Module, copy: &Die) -> Result<bool> {
 
 /// Whether every path from `entry` through the code in `ranges` calls another body of the function that has these
 /// `symbols`. A destructor that destroys another object of its class calls such a body too, but only on some paths.
-fn always_forwards(module: &Module, symbols: &[&str], entry: u64, ranges: &[Range<u64>], is_inlined: bool) -> bool {
+fn always_forwards(
+    module: &Module,
+    symbols: &[&str],
+    entry: FileAddress,
+    ranges: &[Range<FileAddress>],
+    is_inlined: bool,
+) -> bool {
     if !symbols.iter().any(|symbol| may_forward(symbol)) {
         return false;
     }
@@ -190,7 +197,7 @@ pub fn resumes_coroutine(function: &Die) -> Result<bool> {
 
 /// Whether `copy`, an inlined constructor or destructor with this `symbol` and `entry` address, is inside another
 /// variant of the same one, and so is no new call.
-fn is_inner_variant(copy: &Die, symbol: &str, entry: u64) -> Result<bool> {
+fn is_inner_variant(copy: &Die, symbol: &str, entry: FileAddress) -> Result<bool> {
     let Some(parent) = copy.parent()? else { return Ok(false) };
     if parent.declaration()?.id != copy.declaration()?.id {
         return Ok(false);
@@ -207,7 +214,7 @@ fn is_inner_variant(copy: &Die, symbol: &str, entry: u64) -> Result<bool> {
     // GCC names every inlined variant after the unified one. But a recursive call is made by a statement, whereas
     // an inner variant starts straight after the mark at which the outer one is entered.
     let Some(view) = copy.number(gimli::DW_AT_GNU_entry_view) else { return Ok(false) };
-    let rows = copy.info.rows_within(copy.unit, &(0..entry.saturating_add(1)))?;
+    let rows = copy.info.rows_within(copy.unit, &(FileAddress::ZERO..entry.saturating_add(1)))?;
     let previous = rows.iter().rfind(|row| row.is_statement && row.point() < ProgramPoint { address: entry, view });
     let name = copy.name_position()?;
     Ok(copy.name()?.is_some_and(|name| name.starts_with('~')) && previous.is_some_and(|row| name.is_at(row)))
