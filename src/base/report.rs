@@ -94,7 +94,8 @@ pub struct Violation {
     pub variables: Vec<(String, Value)>,
     /// The guard that chose the branch, or the expression that was undefined.
     pub cause: Option<Cause>,
-    /// The instance's last moves, oldest first. For [`ViolationKind::State`], the last one is the move that broke the property.
+    /// The instance's last moves, oldest first. For [`ViolationKind::State`], the last one is the move that broke the
+    /// property.
     pub history: Vec<Move>,
     pub history_truncated: bool,
     pub process: Option<i32>,

@@ -115,8 +115,8 @@ impl Checkpoints {
         Ok(self.taken)
     }
 
-    /// Puts a halted process, which has the `living` threads, back as it was at a checkpoint. An error is a refusal, which
-    /// has changed nothing.
+    /// Puts a halted process, which has the `living` threads, back as it was at a checkpoint. An error is a refusal,
+    /// which has changed nothing.
     pub fn restore(
         &mut self,
         process: &mut Process,
@@ -184,7 +184,8 @@ impl Checkpoint {
         engine.regions().map(Address::new_range).chain(probes.stacks.iter().flat_map(SideStacks::regions)).collect()
     }
 
-    /// Brings the probes and the properties in line with the restored process. Returns where its `current` thread stands.
+    /// Brings the probes and the properties in line with the restored process. Returns where its `current` thread
+    /// stands.
     fn resume_checks(&self, process: &mut Process, checks: &mut Checks, current: Pid) -> Result<ThreadPosition> {
         checks.place_probes(process)?;
         checks.restore_selection(process, &self.selection, self.has_run)?;

@@ -1,4 +1,5 @@
-//! Checks a running program: the tracer's process, which places probes in the target and answers for what the steps find.
+//! Checks a running program: the tracer's process, which places probes in the target and answers for what the steps
+//! find.
 //!
 //! It has one thread and one event loop. Each module uses only those that come before it in this table.
 //!

@@ -33,7 +33,8 @@ pub struct Outcome {
     pub remainder: Option<Remainder>,
 }
 
-/// The threads that are still traced after a detach, each in the rest of a read or a write that our stops had cut short.
+/// The threads that are still traced after a detach, each in the rest of a read or a write that our stops had cut
+/// short.
 pub struct Remainder(Box<EventLoop>);
 
 impl Remainder {

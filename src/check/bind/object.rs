@@ -57,7 +57,8 @@ pub enum Operand {
     Object(Object),
 }
 
-/// Where an object is in the running program. It is a [`Location`] whose registers and addresses have become expressions.
+/// Where an object is in the running program. It is a [`Location`] whose registers and addresses have become
+/// expressions.
 #[derive(Clone)]
 pub enum Storage {
     /// The object is in memory, at this address.

@@ -194,8 +194,8 @@ impl Rules<'_> {
         self.depth == 0 || !self.is_tracked(channel)
     }
 
-    /// What is certain of `channel`: the messages that it must hold, and whether it must be closed. That is the state in
-    /// which the most sends and closes succeed.
+    /// What is certain of `channel`: the messages that it must hold, and whether it must be closed. That is the state
+    /// in which the most sends and closes succeed.
     fn certain(&self, global: &GlobalState, channel: ChannelId) -> ChannelState {
         let recorded = self.recorded(global, channel);
         ChannelState { is_closed: recorded.is_closed && self.is_tracked(channel), ..recorded }

@@ -1,7 +1,7 @@
 //! Loads, disables and enables properties in the process that a debugger has halted.
 //!
-//! To disable a property is to detach it, and to load or enable one is to attach it. Several of these functions are told
-//! whether the program `has_run`, in which case a property that starts now has missed events.
+//! To disable a property is to detach it, and to load or enable one is to attach it. Several of these functions are
+//! told whether the program `has_run`, in which case a property that starts now has missed events.
 
 use std::ops::Range;
 
@@ -76,8 +76,8 @@ impl Checks {
         Ok(())
     }
 
-    /// Goes back to the `saved` selection of a checkpoint that has just been restored. An automaton that was loaded since
-    /// then is not in the restored engine, and starts again.
+    /// Goes back to the `saved` selection of a checkpoint that has just been restored. An automaton that was loaded
+    /// since then is not in the restored engine, and starts again.
     pub fn restore_selection(&mut self, process: &mut Process, saved: &Selection, has_run: bool) -> Result<()> {
         let newer = process.instrumented()?.engine.monitors().len()..self.properties.automata.len();
         let Selection { disabled, latecomers } = &mut self.properties.selection;

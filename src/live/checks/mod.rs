@@ -1,7 +1,7 @@
 //! The checks of a run: its properties, and the choreography of a Go program.
 //!
-//! Each check says which probes it wants and what its upcalls mean, and knows nothing of the other. [`Checks`] holds both,
-//! and tells them when a process starts, changes its libraries, forks or ends.
+//! Each check says which probes it wants and what its upcalls mean, and knows nothing of the other. [`Checks`] holds
+//! both, and tells them when a process starts, changes its libraries, forks or ends.
 
 mod choreography;
 mod loading;
@@ -95,8 +95,8 @@ impl Checks {
         Ok(())
     }
 
-    /// Reads the symbols of a process that is not traced yet, and compiles its first steps, so that the pause of an attach
-    /// is short. `space` is used for nothing else.
+    /// Reads the symbols of a process that is not traced yet, and compiles its first steps, so that the pause of an
+    /// attach is short. `space` is used for nothing else.
     pub fn precompile(&mut self, mut space: Space, has_unseen_past: bool) -> Result<()> {
         space.modules.refresh(&space.remote, &mut self.cache)?;
         if let Some(choreography) = &mut self.choreography {
@@ -124,8 +124,8 @@ impl Checks {
         self.find_events(process, is_relocated)
     }
 
-    /// Finds the events of all checks in the modules of a process, and probes those that are awaited. `is_relocated` says
-    /// that the loader has finished with every module, so that their code can be called.
+    /// Finds the events of all checks in the modules of a process, and probes those that are awaited. `is_relocated`
+    /// says that the loader has finished with every module, so that their code can be called.
     pub fn find_events(&mut self, process: &mut Process, is_relocated: bool) -> Result<()> {
         let is_starting = process.is_starting();
         if let Some(choreography) = &mut self.choreography

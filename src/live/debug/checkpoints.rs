@@ -80,8 +80,8 @@ fn threads_at_rest(events: &mut EventLoop, id: SpaceId) -> Result<Vec<Pid>> {
     Ok(tids)
 }
 
-/// Steps the thread that a restore has put on a breakpoint off it, when the debugger's `actions` resume it. A debugger does
-/// that itself only where it saw the thread stop.
+/// Steps the thread that a restore has put on a breakpoint off it, when the debugger's `actions` resume it. A debugger
+/// does that itself only where it saw the thread stop.
 pub fn leave_restored_stop(events: &mut EventLoop, id: SpaceId, actions: &[(Pid, ResumeAction)]) -> Result<()> {
     let action_of =
         |tid| actions.iter().find(|(listed, _)| *listed == tid).map_or(ResumeAction::Stay, |(_, action)| *action);

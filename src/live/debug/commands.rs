@@ -26,7 +26,8 @@ monitor help                this list
 A FILTER is any of: a property, a state, NAME=VALUE for a key or a variable, and how many to show.
 ";
 
-/// Runs a `command` on the halted address space `id`, and returns the text that the debugger shows, which may be an error.
+/// Runs a `command` on the halted address space `id`, and returns the text that the debugger shows, which may be an
+/// error.
 pub fn answer(events: &mut EventLoop, id: SpaceId, command: &str) -> String {
     run_command(events, id, command).unwrap_or_else(|error| match error.downcast_ref::<Diagnostic>() {
         Some(diagnostic) => diagnostic.render(false),

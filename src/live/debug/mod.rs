@@ -1,7 +1,7 @@
 //! What happens to a process once it has halted: actions, core files, and the session with a debugger.
 //!
-//! `session` opens a debugger at an incident, and `debuggee` is the process as that sees it. `commands` and `queries` answer
-//! the debugger's `monitor` commands.
+//! `session` opens a debugger at an incident, and `debuggee` is the process as that sees it. `commands` and `queries`
+//! answer the debugger's `monitor` commands.
 
 mod actions;
 mod checkpoints;

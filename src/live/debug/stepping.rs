@@ -38,8 +38,8 @@ pub fn step_alone(events: &mut EventLoop, id: SpaceId, tid: Pid) -> Result<()> {
     events.run_until(|run| Ok(run.tracer.threads.require(tid)?.is_halted()))
 }
 
-/// Steps a thread that stands at the entry of a function through the prologue. In unoptimised code, a debugger finds the
-/// parameters only once the prologue has stored them.
+/// Steps a thread that stands at the entry of a function through the prologue. In unoptimised code, a debugger finds
+/// the parameters only once the prologue has stored them.
 pub fn pass_prologue(events: &mut EventLoop, id: SpaceId, tid: Pid) -> Result<()> {
     let entry = thread::registers(tid)?.pc();
     let space = events.run.tracer.process(id)?.space;

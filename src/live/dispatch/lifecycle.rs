@@ -65,7 +65,8 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Deals with the stop of a thread that is about to end with the `raw` wait status, while its memory is still there.
+    /// Deals with the stop of a thread that is about to end with the `raw` wait status, while its memory is still
+    /// there.
     pub(super) fn on_exiting(&mut self, tid: Pid, raw: i32) -> Result<()> {
         let mut process = self.tracer.process_of(tid)?;
         let id = process.id;
@@ -145,7 +146,8 @@ impl Dispatcher {
         self.checks.end_process(&mut process, fate);
     }
 
-    /// Deals with the stop after an `exec`. The thread `former` has made the call, and now has the id `pid` of its process.
+    /// Deals with the stop after an `exec`. The thread `former` has made the call, and now has the id `pid` of its
+    /// process.
     pub(super) fn on_exec(&mut self, pid: Pid, former: Pid) -> Result<()> {
         let was_let_go = self.tracer.threads.get(former).is_some_and(|thread| self.tracer.was_let_go(thread.space));
         if let Some(track) = self.track_of(former).filter(|track| track.process == pid) {
@@ -216,7 +218,8 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Ends the checks of a halted address space, takes out all that we put into it, and detaches from its parked threads.
+    /// Ends the checks of a halted address space, takes out all that we put into it, and detaches from its parked
+    /// threads.
     pub fn release_halted(&mut self, id: SpaceId) -> Result<()> {
         // A program whose memory could not be opened has never had an address space.
         let verified = if self.tracer.space(id).is_some() { ignoring_death(self.verify_probes(id)) } else { Ok(()) };

@@ -4,8 +4,8 @@
 //! runs to its end before another starts. Whatever needs a whole process stopped, such as a violation, is queued as an
 //! [`Incident`] for the caller of the loop.
 //!
-//! A stop of a thread comes to `stops` first. From there, a trap or a signal goes on to `signals`, a call from a step to
-//! `upcalls`, and the birth or death of a thread to `lifecycle`.
+//! A stop of a thread comes to `stops` first. From there, a trap or a signal goes on to `signals`, a call from a step
+//! to `upcalls`, and the birth or death of a thread to `lifecycle`.
 
 mod decisions;
 mod incidents;

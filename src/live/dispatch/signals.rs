@@ -101,8 +101,8 @@ impl Dispatcher {
         }
     }
 
-    /// Deals with the trap after a single step or a watched access, and returns true if we caused it. `has_stepped` says
-    /// that the caller has just made a single step itself.
+    /// Deals with the trap after a single step or a watched access, and returns true if we caused it. `has_stepped`
+    /// says that the caller has just made a single step itself.
     fn on_debug_trap(&mut self, tid: Pid, registers: &Registers, has_stepped: bool) -> Result<bool> {
         let mut process = self.tracer.process_of(tid)?;
         let thread = process.threads.require(tid)?;
@@ -163,8 +163,8 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Deals with a breakpoint at the pc of `registers`, in a process whose steps run in the tracer. The hooks run, and the
-    /// instruction is stepped over. Returns true if the breakpoint was ours.
+    /// Deals with a breakpoint at the pc of `registers`, in a process whose steps run in the tracer. The hooks run, and
+    /// the instruction is stepped over. Returns true if the breakpoint was ours.
     fn on_tracer_hook(&mut self, tid: Pid, registers: Registers) -> Result<bool> {
         let stopped = self.tracer.stopped(tid)?;
         let here = ThreadPosition::of(&registers);
@@ -193,7 +193,8 @@ impl Dispatcher {
         if instruction.retried_entry == Some(after.pc()) {
             progress.done_at = Some(ThreadPosition::of(&after));
         }
-        // The hook of a jump needs the destination, which is known only now. A jump within the function is no tail call.
+        // The hook of a jump needs the destination, which is known only now. A jump within the function is no tail
+        // call.
         if !instruction.function.contains(&after.pc()) || after.pc() == instruction.function.start {
             for hook in instruction.hooks.iter().filter(|hook| hook.step.reads_destination) {
                 self.run_hook(tid, hook.step, &after, after.pc())?;

@@ -99,7 +99,8 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Probes the exits of the function at `destination`, which an indirect tail call is about to reach for the first time.
+    /// Probes the exits of the function at `destination`, which an indirect tail call is about to reach for the first
+    /// time.
     fn follow_tail_call(&mut self, tid: Pid, destination: Address) -> Result<u64> {
         let mut process = self.tracer.process_of(tid)?;
         let modules = &process.space.modules;
@@ -125,7 +126,8 @@ impl Dispatcher {
                 self.checks.update_modules(&mut process, false)?;
             }
             InternalProbe::Loader => {
-                // The loader also calls when it starts on the first libraries, which can be searched once all are there.
+                // The loader also calls when it starts on the first libraries, which can be searched once all are
+                // there.
                 let are_all_loaded = match loader::find_rendezvous(&remote.memory, &remote.auxv)? {
                     Some(address) => loader::Rendezvous::read(&remote.memory, address)?.consistent,
                     None => true,

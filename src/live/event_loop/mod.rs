@@ -20,8 +20,8 @@ pub struct EventLoop {
 }
 
 impl EventLoop {
-    /// Dispatches events until `poll` returns a value, which it is asked for before each. Returns `None` if `input` can be
-    /// read before that.
+    /// Dispatches events until `poll` returns a value, which it is asked for before each. Returns `None` if `input` can
+    /// be read before that.
     pub fn run_until_or_input<T>(
         &mut self,
         input: Option<BorrowedFd>,

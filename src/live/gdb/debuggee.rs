@@ -55,8 +55,8 @@ pub enum Wake {
     Input,
 }
 
-/// One process under a debugger, in GDB's all-stop mode. From a [`DebuggerStop`] until `resume`, every thread is in a ptrace
-/// stop, with the program's own values in its registers.
+/// One process under a debugger, in GDB's all-stop mode. From a [`DebuggerStop`] until `resume`, every thread is in a
+/// ptrace stop, with the program's own values in its registers.
 pub trait Debuggee {
     fn pid(&self) -> Pid;
 

@@ -65,13 +65,14 @@ pub struct DebuggerBreakpoints {
     /// Every address that has had a breakpoint, which patches keep clear of. A debugger removes its breakpoints at each
     /// stop, and this saves the patches from following each time.
     avoided: BTreeSet<Address>,
-    /// Whether a `vfork` child is running in this memory. The debugger knows nothing of it, so no breakpoint is planted.
+    /// Whether a `vfork` child is running in this memory. The debugger knows nothing of it, so no breakpoint is
+    /// planted.
     pub has_vfork_child: bool,
 }
 
 impl DebuggerBreakpoints {
-    /// Asks for a breakpoint, which the next [`DebuggerBreakpoints::plant`] puts in. Returns true if the address has never
-    /// had one, so that a patch may still rely on its byte.
+    /// Asks for a breakpoint, which the next [`DebuggerBreakpoints::plant`] puts in. Returns true if the address has
+    /// never had one, so that a patch may still rely on its byte.
     pub fn add(&mut self, address: Address) -> bool {
         self.wanted.insert(address);
         self.avoided.insert(address)

@@ -62,7 +62,7 @@ pub struct Instrumentation {
     pub given_up: BTreeSet<usize>,
 }
 
-/// The addresses in the target of the labels of [`probe::UpcallStub`]. All are zero if the steps run in the tracer.
+/// The addresses in the target of the labels of [`probe::upcall_stub`]. All are zero if the steps run in the tracer.
 #[derive(Clone, Copy, Default)]
 pub struct Stub {
     pub upcall_trap: Address,

@@ -53,8 +53,8 @@ pub struct Probes {
     /// For `--verbose`, the purpose of each probe that is not at the site of an event.
     pub purposes: BTreeMap<Address, &'static str>,
     pub debugger: DebuggerBreakpoints,
-    /// Whether `_exit` has a probe. Checkpoints need one, since they cannot be restored once the kernel has begun to end
-    /// the process.
+    /// Whether `_exit` has a probe. Checkpoints need one, since they cannot be restored once the kernel has begun to
+    /// end the process.
     pub stops_before_exit: bool,
 }
 

@@ -68,7 +68,8 @@ impl Sites {
         self.ifunc_choices.retain(|resolver, _| !span.contains(resolver));
     }
 
-    /// Notes what a resolver has chosen. The sites that waited for it are dropped, so that the next search finds them anew.
+    /// Notes what a resolver has chosen. The sites that waited for it are dropped, so that the next search finds them
+    /// anew.
     pub fn record_ifunc_choice(&mut self, resolver: Address, implementation: Address) {
         self.ifunc_choices.insert(resolver, implementation);
         let awaits = |site: &ProbeSite| site.address == resolver && matches!(site.binding, Binding::UnresolvedIfunc);

@@ -131,7 +131,8 @@ impl Space {
         }
     }
 
-    /// Goes back to the `saved` state of a checkpoint. The debugger's breakpoints and watchpoints do not go back in time.
+    /// Goes back to the `saved` state of a checkpoint. The debugger's breakpoints and watchpoints do not go back in
+    /// time.
     pub fn restore(&mut self, saved: &Space) {
         let latest = std::mem::replace(self, saved.clone());
         if let (Some(restored), Some(latest)) = (&mut self.instrumentation, latest.instrumentation) {

@@ -1,4 +1,5 @@
-//! Probes for a process that cannot be given code or memory. Each is a plain breakpoint, and its steps run in the tracer.
+//! Probes for a process that cannot be given code or memory. Each is a plain breakpoint, and its steps run in the
+//! tracer.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -46,7 +47,8 @@ impl TracerHooks {
         }
         for address in wanted {
             let code = body.code.get((address - body.address) as usize..).unwrap_or_default();
-            // The other threads are paused while this instruction is stepped over, and a system call could wait for them.
+            // The other threads are paused while this instruction is stepped over, and a system call could wait for
+            // them.
             ensure!(
                 !code.is_empty() && !probe::enters_kernel(code),
                 "cannot probe the system call at {address:#x} under this seccomp filter"

@@ -16,8 +16,8 @@ use crate::target::process::{RoundTrips, WaitStatus, Waiter, proc, thread};
 const PERIOD: Duration = Duration::from_millis(2);
 /// The time until the next sample is at least this many times as long as the last sample took.
 const REST_PER_SAMPLE: u32 = 10;
-/// The time after a stop in which no sample is taken. The thread may still be on its way out of the kernel, and that time
-/// is counted as part of the stop.
+/// The time after a stop in which no sample is taken. The thread may still be on its way out of the kernel, and that
+/// time is counted as part of the stop.
 const AFTER_STOP: Duration = Duration::from_micros(100);
 
 pub struct Meter {

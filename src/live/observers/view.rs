@@ -26,7 +26,8 @@ pub struct LiveView {
 }
 
 impl LiveView {
-    /// Opens the view, and has the `automata` count their transitions. If it cannot be opened, the checks go on without.
+    /// Opens the view, and has the `automata` count their transitions. If it cannot be opened, the checks go on
+    /// without.
     pub fn open(front: &FrontProcess, keyboard: Keyboard, automata: &[Rc<Automaton>]) -> Option<LiveView> {
         for automaton in automata {
             automaton.count_arrows();

@@ -93,7 +93,8 @@ impl Remote {
             return open_and_work();
         }
         let seccomp = self.injection_into(child)?.context("the program is not dumpable, and has a seccomp filter")?;
-        // The child's memory is a copy of its parent's, which is all that is needed to find a `syscall` instruction in it.
+        // The child's memory is a copy of its parent's, which is all that is needed to find a `syscall` instruction in
+        // it.
         let set_dumpable = |value| process::inject(child, &self.memory, seccomp, |target| target.set_dumpable(value));
         set_dumpable(true)?;
         let result = open_and_work();
@@ -171,8 +172,8 @@ impl Remote {
         self.journal.borrow().restore(&self.memory).context("cannot restore the program's code")
     }
 
-    /// Stops each thread of [`Remote::running`] that is on a processor. The stop drains that processor's store buffer and
-    /// its fetched instructions. The kernel does the same for a sleeping thread before it runs again.
+    /// Stops each thread of [`Remote::running`] that is on a processor. The stop drains that processor's store buffer
+    /// and its fetched instructions. The kernel does the same for a sleeping thread before it runs again.
     pub fn interrupt_running(&self) {
         let mut running = self.running.borrow_mut();
         let asked: Vec<Pid> =

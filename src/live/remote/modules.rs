@@ -94,8 +94,8 @@ impl Modules {
         self.extent_at(address).is_some_and(|extent| extent.kind == ExtentKind::LazyBinding)
     }
 
-    /// The executable, and then the libraries in the order in which the dynamic linker searches them. Those that are not
-    /// on its list come last, and a static program has no list.
+    /// The executable, and then the libraries in the order in which the dynamic linker searches them. Those that are
+    /// not on its list come last, and a static program has no list.
     pub fn in_lookup_order(&self, remote: &Remote) -> Vec<LoadedModule> {
         let read_list = || {
             let found = loader::find_rendezvous(&remote.memory, &proc::auxv(remote.worker.get()).ok()?).ok()?;

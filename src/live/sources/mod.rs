@@ -22,12 +22,13 @@ use crate::target::probe::{self, frame};
 
 /// One kind of event: how it is found in a process, and how it is made to run its step.
 ///
-/// A source is made anew for each [`Plan`]. It needs no way to disarm an event, because what a plan leaves out is removed.
+/// A source is made anew for each [`Plan`]. It needs no way to disarm an event, because what a plan leaves out is
+/// removed.
 trait EventSource {
     fn handles(&self, trigger: &Trigger) -> bool;
 
-    /// Looks for a trigger in the modules of a process, and adds its events to the engine. This is called again whenever
-    /// the modules change.
+    /// Looks for a trigger in the modules of a process, and adds its events to the engine. This is called again
+    /// whenever the modules change.
     fn resolve(&self, search: &mut Search, trigger: &Trigger) -> Result<Found>;
 
     /// Adds the hooks for an armed `event` at one `site` in the code. The sites of all sources come in one order.

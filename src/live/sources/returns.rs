@@ -187,8 +187,8 @@ impl Returns {
     }
 }
 
-/// Hooks `swapcontext` and `setcontext`. The calls of coroutines that share a stack may differ in nothing but the context
-/// that they were made in.
+/// Hooks `swapcontext` and `setcontext`. The calls of coroutines that share a stack may differ in nothing but the
+/// context that they were made in.
 fn hook_context_switches(plan: &mut Plan) -> Result<()> {
     let modules = &plan.modules.loaded;
     for (name, register) in CONTEXT_SWITCHES {

@@ -101,8 +101,8 @@ impl Search<'_> {
         unqualified.is_some_and(|function| is_unused(self.libraries.modules, loaded, &function.name))
     }
 
-    /// Whether a site belongs to this trigger. Under `use exports`, a function with several names goes by the first that
-    /// the property uses, so that one call is one event.
+    /// Whether a site belongs to this trigger. Under `use exports`, a function with several names goes by the first
+    /// that the property uses, so that one call is one event.
     fn claim(&mut self, trigger: &Trigger, loaded: &LoadedModule, site: &Site) -> bool {
         match trigger.function() {
             Some(function) if self.property.linkage.uses_exports && site.kind != SiteKind::Inlined => {

@@ -64,8 +64,8 @@ pub fn next_move(thread: Situation) -> NextMove {
         && held == HeldSignal::Asynchronous
         && thread.stepping.is_none()
         && thread.moves < MOST_MOVES_IN_TAIL_CALL;
-    // A handler returns to the address that it interrupted. Inside a patch that would trap, and at a hook it would repeat
-    // the event.
+    // A handler returns to the address that it interrupted. Inside a patch that would trap, and at a hook it would
+    // repeat the event.
     let must_leave_probe =
         thread.is_in_trampoline && (thread.hooks_done || thread.is_patched) && thread.moves < MOST_MOVES;
     if must_finish_tail_call || must_leave_probe { NextMove::AdvanceUnlessSystemCall } else { NextMove::None }
@@ -86,8 +86,8 @@ pub enum Request {
     Run,
 }
 
-/// Decides how a thread leaves a `stop`, and what its motion is afterwards. This is the one place that weighs the reasons
-/// for stopping at system calls: that the thread `is_followed`, or that a `write` event `needs_system_calls`.
+/// Decides how a thread leaves a `stop`, and what its motion is afterwards. This is the one place that weighs the
+/// reasons for stopping at system calls: that the thread `is_followed`, or that a `write` event `needs_system_calls`.
 pub fn resumption(stop: Option<WaitStatus>, is_followed: bool, needs_system_calls: bool) -> (Request, Motion) {
     match stop {
         Some(WaitStatus::GroupStop(_)) => (Request::Listen, Motion::Listening),

@@ -56,8 +56,8 @@ impl Tracer {
         self.let_go(tid)
     }
 
-    /// Detaches from a thread whose address space is no longer ours, if it is stopped. If our stops have left it halfway
-    /// through a read or a write, it is resumed to make the rest of that first.
+    /// Detaches from a thread whose address space is no longer ours, if it is stopped. If our stops have left it
+    /// halfway through a read or a write, it is resumed to make the rest of that first.
     pub fn let_go(&mut self, tid: Pid) -> Result<()> {
         let thread = self.threads.require(tid)?;
         let status = match thread.motion {

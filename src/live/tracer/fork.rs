@@ -24,8 +24,8 @@ pub struct Forked {
 }
 
 impl Tracer {
-    /// Deals with a stop at a system call, of a thread that is followed to its fork. Returns true if the thread now waits
-    /// there for [`Tracer::advance_forks`].
+    /// Deals with a stop at a system call, of a thread that is followed to its fork. Returns true if the thread now
+    /// waits there for [`Tracer::advance_forks`].
     pub fn on_call_before_fork(&mut self, tid: Pid) -> Result<bool> {
         let registers = thread::registers(tid)?;
         if !FORKS.contains(&(registers.syscall_number())) {

@@ -56,8 +56,8 @@ impl Process<'_> {
         Ok(())
     }
 
-    /// Answers a step that asks for the value of `thread` on the thread `tid`, which has this thread `pointer`. Where it
-    /// is safe, the answer is cached in the target, so that the question is asked only once.
+    /// Answers a step that asks for the value of `thread` on the thread `tid`, which has this thread `pointer`. Where
+    /// it is safe, the answer is cached in the target, so that the question is asked only once.
     pub fn answer_identity(&mut self, tid: Pid, pointer: Address) -> Result<u64> {
         let thread = self.threads.require(tid)?;
         let identity = &mut thread.context.identity;
@@ -85,8 +85,8 @@ impl Process<'_> {
         Ok(())
     }
 
-    /// Takes back the identity and the side stack of a thread at its exit stop. Its thread pointer is free for a new thread
-    /// as soon as it goes on from there.
+    /// Takes back the identity and the side stack of a thread at its exit stop. Its thread pointer is free for a new
+    /// thread as soon as it goes on from there.
     pub fn retire_thread(&mut self, tid: Pid) -> Result<()> {
         self.uncache_identity(tid)?;
         if let Some(Instrumentation { machine, probes, .. }) = &mut self.space.instrumentation

@@ -170,8 +170,8 @@ impl Tracer {
     }
 }
 
-/// Turns the error of a request to a thread that has died into success. A traced thread can be killed at any moment, and
-/// its end is reported like any other, so there is nothing to do about it here.
+/// Turns the error of a request to a thread that has died into success. A traced thread can be killed at any moment,
+/// and its end is reported like any other, so there is nothing to do about it here.
 pub fn ignoring_death(outcome: Result<()>) -> Result<()> {
     match outcome {
         Err(error) if is_gone(&error) => Ok(()),

@@ -114,8 +114,8 @@ impl<'a> Process<'a> {
         Ok(())
     }
 
-    /// Does `work` that may have to interrupt the threads that are on a processor, such as changing their code. The stops
-    /// that it causes go into the backlog.
+    /// Does `work` that may have to interrupt the threads that are on a processor, such as changing their code. The
+    /// stops that it causes go into the backlog.
     pub fn while_threads_run<T>(&mut self, work: impl FnOnce(&mut Space) -> T) -> T {
         let remote = self.space.remote.clone();
         remote.running.replace(self.threads.running_in(self.id));
@@ -175,8 +175,8 @@ impl<'a> Process<'a> {
         Ok(())
     }
 
-    /// Opens the `/proc` files of the memory again, through a thread that is not ending. If no thread allows that, the old
-    /// files mostly go on working.
+    /// Opens the `/proc` files of the memory again, through a thread that is not ending. If no thread allows that, the
+    /// old files mostly go on working.
     pub fn reopen_memory(&self) {
         for thread in self.own_threads().filter(|thread| thread.process == self.space.owner && thread.is_alive()) {
             if self.space.remote.memory.reopen(thread.tid).is_ok() {

@@ -1,7 +1,7 @@
 //! Lets every process go after a panic, or after the usual way has failed.
 //!
-//! The tracer's tables may be in any state then, so this goes by what the kernel says of each thread, and by the journals
-//! of the code that was changed. It unmaps nothing, so a thread that is in our code finds its own way out.
+//! The tracer's tables may be in any state then, so this goes by what the kernel says of each thread, and by the
+//! journals of the code that was changed. It unmaps nothing, so a thread that is in our code finds its own way out.
 
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
@@ -154,7 +154,8 @@ impl Tracer {
     }
 }
 
-/// Returns true if the signal of a `stop` is our own doing. The `registers` then become those with which the thread goes on.
+/// Returns true if the signal of a `stop` is our own doing. The `registers` then become those with which the thread
+/// goes on.
 fn undo_trap(stop: &SignalInfo, registers: &mut Registers, changes: &Changes) -> bool {
     let trap = registers.breakpoint_address();
     match stop.signal() {
@@ -182,8 +183,8 @@ fn is_waiting_for_vfork(tid: Pid) -> bool {
     thread::signal_info(tid).is_err() && proc::children(tid).is_ok_and(|children| children.iter().any(borrows_memory))
 }
 
-/// Stops a thread that we trace. If it is entering a system call, it makes that first, unless the kernel `is_skipping` it
-/// for us. If it has hit a trap that it has not reported yet, it is brought to the stop of that trap.
+/// Stops a thread that we trace. If it is entering a system call, it makes that first, unless the kernel `is_skipping`
+/// it for us. If it has hit a trap that it has not reported yet, it is brought to the stop of that trap.
 fn stop_outside_any_call(tid: Pid, is_skipping: bool) -> Result<()> {
     if thread::signal_info(tid).is_err() {
         thread::interrupt(tid)?;

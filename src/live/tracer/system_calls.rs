@@ -1,5 +1,5 @@
-//! The program's own system calls that concern what we have added or changed. An internal probe in the C library has the
-//! thread followed to each of them.
+//! The program's own system calls that concern what we have added or changed. An internal probe in the C library has
+//! the thread followed to each of them.
 
 use anyhow::Result;
 
@@ -31,8 +31,8 @@ pub fn note_handler(process: &mut Process, tid: Pid, call: &Registers) -> Result
     Ok(())
 }
 
-/// Lets a thread make the `mlockall` or `madvise` that it is entering, and then repairs what that did to our memory. The
-/// caller must have paused the other threads.
+/// Lets a thread make the `mlockall` or `madvise` that it is entering, and then repairs what that did to our memory.
+/// The caller must have paused the other threads.
 pub fn make_call_and_repair(process: &mut Process, tid: Pid, number: i64) -> Result<()> {
     process::leave_syscall(tid)?;
     process.space.remote.worker.set(tid);

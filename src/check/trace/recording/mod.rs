@@ -1,5 +1,5 @@
-//! The format of a recording, which docs/traces.md describes. It is a stored format: a change that an older reader would
-//! get wrong needs a new [`VERSION`].
+//! The format of a recording, which docs/traces.md describes. It is a stored format: a change that an older reader
+//! would get wrong needs a new [`VERSION`].
 
 mod datum;
 mod read;

@@ -40,8 +40,8 @@ impl Properties {
         self.is_found.retain(|(automaton, _), _| *automaton < count);
     }
 
-    /// The triggers that an automaton cannot do without and that no process has had, each with whether it has been looked
-    /// for at all.
+    /// The triggers that an automaton cannot do without and that no process has had, each with whether it has been
+    /// looked for at all.
     pub fn missing_triggers(&self, number: usize) -> Vec<(&Trigger, bool)> {
         let automaton = &self.automata[number];
         let mut missing = Vec::new();

@@ -26,7 +26,8 @@ pub struct SearchResults {
 }
 
 impl Properties {
-    /// Finds the sites of all automata for a precompilation. This neither calls into the program nor notes what is missing.
+    /// Finds the sites of all automata for a precompilation. This neither calls into the program nor notes what is
+    /// missing.
     pub fn find_events_quietly(&self, space: &mut Space, cache: &mut ModuleCache) -> Result<()> {
         for number in 0..self.automata.len() {
             search(space, cache, number, &self.automata[number], false, &mut |_, _| {})?;
@@ -91,13 +92,14 @@ fn search(
 }
 
 impl SearchResults {
-    /// Tells the user what matters of these results. With `is_strict`, a mistake in the property is returned as an error,
-    /// and missing events are announced. Otherwise a later process may still have them.
+    /// Tells the user what matters of these results. With `is_strict`, a mistake in the property is returned as an
+    /// error, and missing events are announced. Otherwise a later process may still have them.
     pub fn report(self, space: &Space, reporter: &mut Reporter, is_strict: bool) -> Result<()> {
         let property = &self.automaton.property;
         let modules = &space.modules.loaded;
         let required = |trigger| events_on(property, trigger).find(|event| !event.optional);
-        // A shell or a helper on the way to the real program lacks some of the events, and may have namesakes of others.
+        // A shell or a helper on the way to the real program lacks some of the events, and may have namesakes of
+        // others.
         let is_meant_program = self.missing.iter().all(|trigger| required(trigger).is_none());
         if self.missing.iter().any(|trigger| trigger.function().is_some()) && hides_its_functions(modules) {
             let program = modules[0].module.path().display();

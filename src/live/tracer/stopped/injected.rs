@@ -1,8 +1,8 @@
 //! Runs the steps of an access to a watched variable.
 //!
-//! A watchpoint traps after the access, wherever that is. No trampoline is there, so the tracer builds the frame itself,
-//! has the thread call the steps on a side stack, and puts its registers back afterwards. Threads do this one at a time,
-//! so that each event's `old` is the `new` of the one before.
+//! A watchpoint traps after the access, wherever that is. No trampoline is there, so the tracer builds the frame
+//! itself, has the thread call the steps on a side stack, and puts its registers back afterwards. Threads do this one
+//! at a time, so that each event's `old` is the `new` of the one before.
 
 use anyhow::Result;
 

@@ -2,8 +2,8 @@
 //!
 //! A thread may be anywhere in our code, perhaps with a lock, when a signal arrives for it or its process must halt.
 //! Neither a handler nor a debugger may see it there. So it is first brought to a *safe point*: an address of the
-//! program's own, with the registers that the program has there. `safe_point` does that, `traps` tells our own traps and
-//! faults from the program's, and `injected` runs steps where there is no trampoline.
+//! program's own, with the registers that the program has there. `safe_point` does that, `traps` tells our own traps
+//! and faults from the program's, and `injected` runs steps where there is no trampoline.
 
 mod injected;
 mod safe_point;
@@ -121,8 +121,8 @@ impl StoppedThread<'_> {
         Ok(())
     }
 
-    /// Returns the number with which to resume the thread so that it gets the signal that it holds, or 0. A signal can be
-    /// passed on only from the stop of a signal, so from any other stop it is sent again.
+    /// Returns the number with which to resume the thread so that it gets the signal that it holds, or 0. A signal can
+    /// be passed on only from the stop of a signal, so from any other stop it is sent again.
     fn hand_over_signal(&mut self) -> Result<i32> {
         let is_at_signal = matches!(self.thread.stop(), Some(WaitStatus::Signal(_)));
         let signals = &mut self.thread.signals;

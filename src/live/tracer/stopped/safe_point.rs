@@ -136,8 +136,8 @@ impl StoppedThread<'_> {
         }
     }
 
-    /// Takes the thread out of the middle of a trampoline's saving or restoring of registers, so that its `registers` are
-    /// the program's. A save is undone, and a restore is finished.
+    /// Takes the thread out of the middle of a trampoline's saving or restoring of registers, so that its `registers`
+    /// are the program's. A save is undone, and a restore is finished.
     pub(super) fn undo_spill(&mut self, registers: &mut Registers) -> Result<()> {
         let PcLocation::Trampoline(position) = self.space.locate(registers.pc()) else { return Ok(()) };
         let remote = self.space.remote.clone();

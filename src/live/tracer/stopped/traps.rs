@@ -43,9 +43,9 @@ pub enum FaultOrigin {
 }
 
 impl StoppedThread<'_> {
-    /// Deals with a fault or a debug trap that a trampoline's use of the program's stack has caused, and returns true if
-    /// this was one. Otherwise, a thread at either end of a displaced instruction is taken to the place that the copy
-    /// stands for, and `info` and `registers` are changed to match.
+    /// Deals with a fault or a debug trap that a trampoline's use of the program's stack has caused, and returns true
+    /// if this was one. Otherwise, a thread at either end of a displaced instruction is taken to the place that the
+    /// copy stands for, and `info` and `registers` are changed to match.
     pub fn on_fault_at_spill(&mut self, info: &mut SignalInfo, registers: &mut Registers) -> Result<bool> {
         let Some(patcher) = self.space.patcher() else { return Ok(false) };
         let pc = registers.pc();
@@ -89,8 +89,9 @@ impl StoppedThread<'_> {
         Ok(true)
     }
 
-    /// Sends the thread on from an illegal instruction at `pc`, if that is part of a patch. A patch fills the instructions
-    /// that it covers with opcodes that trap, some of them in this way. Returns true if the fault was ours.
+    /// Sends the thread on from an illegal instruction at `pc`, if that is part of a patch. A patch fills the
+    /// instructions that it covers with opcodes that trap, some of them in this way. Returns true if the fault was
+    /// ours.
     pub fn on_illegal_instruction(&mut self, pc: Address) -> Result<bool> {
         let Some(patcher) = self.space.patcher() else { return Ok(false) };
         let retried = &mut self.thread.context.hooks.retried;
@@ -103,8 +104,8 @@ impl StoppedThread<'_> {
         Ok(true)
     }
 
-    /// Skips an instruction of ours that has faulted while it read the program's memory, which makes the expression that
-    /// it belongs to undefined. Returns true if the fault was of that kind.
+    /// Skips an instruction of ours that has faulted while it read the program's memory, which makes the expression
+    /// that it belongs to undefined. Returns true if the fault was of that kind.
     pub fn on_bad_read(&mut self, registers: &Registers) -> Result<bool> {
         let pc = registers.pc();
         if let Some(TrampolinePosition::Framed { on_fault: Some(onward) }) =
@@ -125,8 +126,8 @@ impl StoppedThread<'_> {
         Ok(true)
     }
 
-    /// Holds a fault or a trap that is not ours, for the program. If its instruction was displaced, it is made to seem to
-    /// have happened where that belongs. If our own code has faulted, the checks are switched off instead.
+    /// Holds a fault or a trap that is not ours, for the program. If its instruction was displaced, it is made to seem
+    /// to have happened where that belongs. If our own code has faulted, the checks are switched off instead.
     pub fn on_unexpected_fault(&mut self, mut info: SignalInfo, mut registers: Registers) -> Result<FaultOrigin> {
         // `stack_change` is `None` if the hooks at `original` have yet to run. Otherwise it undoes what the copy has
         // done to the stack pointer so far.
@@ -210,8 +211,8 @@ impl StoppedThread<'_> {
         self.space.handlers.restore(&self.space.remote, self.tid, signal)
     }
 
-    /// Runs the `original` instruction under the breakpoint at `address`, while steps run in the tracer. There is nowhere
-    /// to copy it to, so it is put back for one single step, and the caller must have paused the other threads.
+    /// Runs the `original` instruction under the breakpoint at `address`, while steps run in the tracer. There is
+    /// nowhere to copy it to, so it is put back for one single step, and the caller must have paused the other threads.
     ///
     /// Returns false if something else stopped the thread first. That stop is then first in the backlog.
     pub fn step_over(&mut self, address: Address, original: u8) -> Result<bool> {

@@ -60,8 +60,8 @@ impl HookProgress {
         self.under_handlers.clear();
     }
 
-    /// Notes that the thread is about to go on from `here`. The debugger may have moved it there: into a function that it
-    /// calls, back from one, or anywhere else.
+    /// Notes that the thread is about to go on from `here`. The debugger may have moved it there: into a function that
+    /// it calls, back from one, or anywhere else.
     pub fn depart_from(&mut self, here: ThreadPosition) {
         if let Some(done_at) = self.done_at.take() {
             self.under_calls.push(done_at);

@@ -140,8 +140,8 @@ impl Signals {
         self.held.filter(must_be_sent).into_iter().chain(self.requeued.iter().copied()).collect()
     }
 
-    /// The state after a checkpoint with these `saved` signals has been restored over this one. Our copies of signals are
-    /// still on their way, and the debugger will still answer for the signal of its last stop.
+    /// The state after a checkpoint with these `saved` signals has been restored over this one. Our copies of signals
+    /// are still on their way, and the debugger will still answer for the signal of its last stop.
     pub fn after_restore(self, saved: &[SignalInfo]) -> Signals {
         Signals { requeued: saved.to_vec(), is_offered: self.is_offered, owed: self.owed, ..Signals::default() }
     }

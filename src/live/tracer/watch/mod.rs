@@ -36,14 +36,16 @@ pub struct Hits {
 
 /// Whether the debug trap of the thread `tid` must be postponed, because another thread's access has its events first.
 pub fn must_wait(process: &mut Process, tid: Pid, registers: &Registers) -> Result<bool> {
-    // A thread that is in a step may have a lock that the other thread's injected steps need, so it does not wait for them.
+    // A thread that is in a step may have a lock that the other thread's injected steps need, so it does not wait for
+    // them.
     let waits_for_steps = process.space.locate(registers.pc()) != PcLocation::Step
         && process.own_threads().any(|other| other.injected.is_some() && other.tid != tid)
         && thread::watch_hits(tid)?.contains(&true);
     Ok(waits_for_steps || races::must_wait_for_earlier_store(process, tid, registers)?)
 }
 
-/// Reads and clears the hits in a thread's debug registers. Returns `None` if no watchpoint of ours has caused its trap.
+/// Reads and clears the hits in a thread's debug registers. Returns `None` if no watchpoint of ours has caused its
+/// trap.
 pub fn take_hits(process: &mut Process, tid: Pid, registers: &Registers) -> Result<Option<Hits>> {
     let slots = process.threads.require(tid)?.debug_registers.slots;
     if slots.iter().all(Option::is_none) {

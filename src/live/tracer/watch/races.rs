@@ -110,8 +110,8 @@ pub fn outcome_of_store(
     let own = store_before(process.space, registers, variable);
     let is_locked = own.is_locked;
     let alone = |old, new, now| Outcome { old, new: Some(new), now, is_locked, is_raced: false, earlier: Vec::new() };
-    // Looking for rivals costs time for each thread, so a plain store that explains the memory is taken as it is. That is
-    // not enough among atomic updates, where an exchange that fails leaves no trace in the memory.
+    // Looking for rivals costs time for each thread, so a plain store that explains the memory is taken as it is. That
+    // is not enough among atomic updates, where an exchange that fails leaves no trace in the memory.
     let is_plain = !is_locked && !variable.is_lock_free && own.result(old) == Some(first_word(&now));
     // A correct program makes a store that is not atomic under a lock, which the thread still holds.
     if is_plain || !own.is_atomic {

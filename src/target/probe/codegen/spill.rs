@@ -1,4 +1,5 @@
-//! The code that pushes registers on the program's stack and pops them, with a [`TrampolinePosition`] for every instruction.
+//! The code that pushes registers on the program's stack and pops them, with a [`TrampolinePosition`] for every
+//! instruction.
 
 use anyhow::Result;
 use iced_x86::code_asm::*;

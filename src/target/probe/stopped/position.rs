@@ -23,7 +23,7 @@ pub enum TrampolinePosition {
     /// r15 points to a frame, and the thread will heed a request to stop that is put in that frame. If the instruction
     /// here faults, the thread can go on at `on_fault`.
     Framed { on_fault: Option<Address> },
-    /// rsp points to a frame whose steps have run. [`ThreadRegisters::leave_frame`](super::ThreadState::leave_frame) takes
+    /// rsp points to a frame whose steps have run. [`ThreadRegisters::leave_frame`](super::ThreadRegisters::leave_frame) takes
     /// the thread to `resume`.
     Leaving { resume: Address },
 }

@@ -72,8 +72,8 @@ impl ThreadRegisters {
         words.flat_map(u64::to_le_bytes).collect()
     }
 
-    /// Does the rest of a trampoline's restore, for a thread at [`TrampolinePosition::Leaving`](super::Position::Leaving). `read`
-    /// reads a word of the thread's memory.
+    /// Does the rest of a trampoline's restore, for a thread at
+    /// [`TrampolinePosition::Leaving`](super::TrampolinePosition::Leaving). `read` reads a word of the thread's memory.
     pub fn leave_frame(&mut self, resume: Address, read: impl Fn(Address) -> Result<u64>) -> Result<()> {
         let frame = self.stack_pointer();
         let read_slot = |offset: i32| read(frame.offset_by(offset.into()));

@@ -70,7 +70,8 @@ impl ToFront {
 /// ```
 #[derive(Clone, Copy)]
 pub enum ToTracer {
-    /// The front process has received a signal. The fields are those of [`FrontMessage::Signal`](super::Message::Signal).
+    /// The front process has received a signal. The fields are those of
+    /// [`FrontMessage::Signal`](super::FrontMessage::Signal).
     Signal { signal: i32, to_group: bool, sender: Pid },
     /// This byte was typed at the terminal.
     Key(u8),

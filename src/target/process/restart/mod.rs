@@ -59,10 +59,10 @@ fn can_restart(tid: Pid, call: &Registers) -> bool {
 
 /// Sees one thread's interrupted system call through to the result that it would have had without the tracer.
 ///
-/// At every stop, call [`stopped`](Self::stopped) first. If the tracer caused the stop, call [`repair`](Self::mend) next.
-/// Then continue the thread with [`resume`](Self::resume). While no call is followed, `stopped` and `resume` make no
-/// extra request at a trap. An attempt ends in a [`WaitStatus::Syscall`], which also takes the place of an interrupt stop.
-/// Between `stopped` and `resume` the thread has the program's registers, so it can be stepped, injected into or
+/// At every stop, call [`stopped`](Self::stopped) first. If the tracer caused the stop, call [`repair`](Self::repair)
+/// next. Then continue the thread with [`resume`](Self::resume). While no call is followed, `stopped` and `resume` make
+/// no extra request at a trap. An attempt ends in a [`WaitStatus::Syscall`], which also takes the place of an interrupt
+/// stop. Between `stopped` and `resume` the thread has the program's registers, so it can be stepped, injected into or
 /// detached.
 #[derive(Default)]
 pub struct SyscallRestarter {

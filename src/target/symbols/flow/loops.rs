@@ -1,7 +1,8 @@
 //! The loops of a function and their nesting.
 //!
-//! As in Havlak's method, a loop's header is the target of a back edge in a depth-first search, and its body is those of
-//! the header's descendants from which such an edge is reached. That also gives a loop for a cycle with several ways in.
+//! As in Havlak's method, a loop's header is the target of a back edge in a depth-first search, and its body is those
+//! of the header's descendants from which such an edge is reached. That also gives a loop for a cycle with several ways
+//! in.
 
 use super::FlowGraph;
 

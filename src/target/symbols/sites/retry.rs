@@ -1,8 +1,8 @@
 //! Finds the jumps by which a function's helpers start it again.
 //!
-//! A function may hand a rare case to a helper, which removes the obstacle and jumps back to the entry, as glibc's `free`
-//! does on a thread's first call. To the caller that is one call. Mutual recursion also compiles to such jumps, so a jump
-//! counts as a *retry* only if all of this holds:
+//! A function may hand a rare case to a helper, which removes the obstacle and jumps back to the entry, as glibc's
+//! `free` does on a thread's first call. To the caller that is one call. Mutual recursion also compiles to such jumps,
+//! so a jump counts as a *retry* only if all of this holds:
 //!
 //! - The helpers can be reached from nowhere else, so the jump is always made within a call of the function.
 //! - The function has neither stored nor called anything before it jumps to them.

@@ -1,9 +1,9 @@
 //! The several bodies that a C++ compiler makes of one function, of which a call must count in exactly one.
 //!
-//! The Itanium ABI gives a constructor or destructor variants: deleting (`D0`), complete (`C1`, `D1`), base (`C2`, `D2`)
-//! and unified (`C4`, `D4`). It gives a virtual function a thunk for each base class that lies at another address. Each
-//! of these either calls the next or has a copy of its code, often with no debug information that says so. A coroutine
-//! has further bodies under its name, which resume and destroy it.
+//! The Itanium ABI gives a constructor or destructor variants: deleting (`D0`), complete (`C1`, `D1`), base (`C2`,
+//! `D2`) and unified (`C4`, `D4`). It gives a virtual function a thunk for each base class that lies at another
+//! address. Each of these either calls the next or has a copy of its code, often with no debug information that says
+//! so. A coroutine has further bodies under its name, which resume and destroy it.
 
 use std::collections::HashSet;
 use std::ops::Range;
