@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::path::Path;
-use std::process::Command;
 
+use harness::Folder;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use propmon::internals::base::address::{Address, FileAddress, LoadBias};
 use propmon::internals::target::probe::{Body, instruction_length};
@@ -18,18 +18,10 @@ pub struct Library {
 impl Library {
     /// Compiles the fixture `source` with gcc's `flags`, and loads a copy of it that no other test uses.
     pub fn load(source: &str, flags: &[&str]) -> Self {
-        let directory = tempfile::tempdir().unwrap();
-        let source = Path::new("tests/probe").join(source);
-        let path = directory.path().join("fixture.so");
-        let mut gcc = Command::new("gcc");
-        assert!(
-            gcc.args(["-shared", "-fPIC", "-nostdlib", "-o"])
-                .args([&path, &source])
-                .args(flags)
-                .status()
-                .unwrap()
-                .success()
-        );
+        let folder = Folder::new();
+        let flags = format!("-shared -fPIC -nostdlib {}", flags.join(" "));
+        folder.compile(&format!("tests/probe/{source}"), "fixture.so", &flags);
+        let path = folder.path("fixture.so");
         let name = CString::new(path.to_str().unwrap()).unwrap();
         // SAFETY: the fixtures have no constructors. A handle points at a link map, which starts with the load bias.
         let bias = unsafe { *libc::dlopen(name.as_ptr(), libc::RTLD_NOW).cast::<u64>().as_ref().unwrap() };

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::os::fd::AsFd;
 use std::time::Instant;
 
+use harness::Folder;
 use propmon::internals::target::process::*;
 
 use crate::support::*;
@@ -80,8 +81,8 @@ fn a_program_that_cannot_run_has_the_status_that_env_gives() {
 fn a_program_does_not_run_where_ptrace_is_forbidden() {
     traced(|front| {
         forbid(libc::SYS_ptrace, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32);
-        let directory = tempfile::tempdir()?;
-        let marker = directory.path().join("ran");
+        let folder = Folder::new();
+        let marker = folder.path("ran");
         let error = launch(&["touch".as_ref(), marker.as_os_str()], front).unwrap_err();
         assert!(error.to_string().contains("ptrace is forbidden"), "{error}");
         assert!(!marker.exists(), "{marker:?} exists");

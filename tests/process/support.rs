@@ -2,11 +2,11 @@
 
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use harness::Folder;
 use nix::unistd::{ForkResult, fork, setpgid};
 use propmon::internals::target::process::{
     FrontProcess, Memory, Pid, WaitStatus, launch, proc, split, thread, wait_for,
@@ -19,9 +19,7 @@ pub static TARGET: LazyLock<PathBuf> = LazyLock::new(|| {
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR"));
     // A runner may start each test in a process of its own, and none may replace another's file.
     let program = directory.join(format!("process-target-{}", Pid::this()));
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/process/fixtures/target.c");
-    assert!(Command::new("gcc").args(["-O1", "-pthread", source, "-o"]).arg(&program).status().unwrap().success());
-
+    Folder::new().compile("tests/process/fixtures/target.c", program.to_str().unwrap(), "-O1");
     program
 });
 

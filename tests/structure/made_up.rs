@@ -1,8 +1,7 @@
 //! The rules find what they should in small made-up trees, and nothing else.
 
-use std::fs;
+use harness::Folder;
 
-use crate::folder::Folder;
 use crate::rules;
 use crate::tree::Tree;
 
@@ -16,13 +15,11 @@ const PAGE: &str = "
 
 /// Applies `rule` to a package with these files under `src`.
 fn offenders(files: &[(&str, &str)], rule: impl Fn(&Tree) -> Vec<String>) -> Vec<String> {
-    let package = Folder::with(&[]);
+    let package = Folder::new();
     for (name, text) in files {
-        let path = package.path("src").join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
+        package.write(&format!("src/{name}"), text);
     }
-    rule(&Tree::read(&package.path("")))
+    rule(&Tree::read(package.root()))
 }
 
 /// What breaks the order of layers if `low::part` has this code.

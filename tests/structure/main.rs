@@ -2,8 +2,6 @@
 //!
 //! `parse` reads the modules, `tree` resolves their paths, `rules` has the rules, and `made_up` tests those three.
 
-#[path = "../support/folder.rs"]
-mod folder;
 mod made_up;
 mod parse;
 mod rules;

@@ -43,6 +43,7 @@ fn a_debug_file_of_another_build_is_ignored() {
 fn a_build_id_is_looked_up_under_the_targets_root() {
     let program = Program::build(&SPLIT_OFF.replace("gcc", "gcc -Wl,--build-id=0xabcdef01"));
     program
+        .folder
         .shell("mkdir -p root/usr/lib/debug/.build-id/ab; mv prog.debug root/usr/lib/debug/.build-id/ab/cdef01.debug");
     let path = program.path();
     let module =
@@ -59,7 +60,7 @@ fn extents_cover_functions_fragments_and_stubs() {
     let main = module.symbol("main").unwrap();
     let cold = module.symbol("main.cold").unwrap();
     assert!(module.function("main").unwrap().sites[0].loops_from.contains(&cold));
-    program.shell("cp prog whole; strip whole; mv whole prog");
+    program.folder.shell("cp prog whole; strip whole; mv whole prog");
     for module in [module, program.module()] {
         let extents = module.extents();
         assert!(extents.windows(2).all(|pair| pair[0].range.end <= pair[1].range.start));

@@ -95,7 +95,7 @@ impl Folder {
     /// Compiles the repository's C file `source` to the file `program`, with debug information and further `flags`.
     #[track_caller]
     pub fn compile(&self, source: &str, program: &str, flags: &str) -> &Folder {
-        self.shell(&format!("gcc -g -pthread '{}' {flags} -o {program}", repository().join(source).display()))
+        self.shell(&format!("gcc -g -pthread '{}' {flags} -o '{program}'", repository().join(source).display()))
     }
 
     /// Compiles a fixture with optimisation. For `SUITE/NAME`, `tests/SUITE/fixtures/NAME.c` becomes the file `NAME`.
